@@ -1,0 +1,139 @@
+use futures_util::{Stream, TryStreamExt, stream};
+
+use crate::{
+    AgentId, AgentQuery, AgentRecord, BlobInfo, BlobQuery, Entry, EntryQuery, Event, EventQuery,
+    EventRange, LocalAgentStore, Page, Result, RunId, RunQuery, RunRecord, StoreError, Stored,
+    TreeId, TreeQuery, TreeRecord,
+};
+
+/// Single records and whole listings, for every [`LocalAgentStore`].
+///
+/// A listing is read a page at a time as its stream is polled, and `limit` sets the page's size.
+pub trait StoreExt: LocalAgentStore {
+    /// Reads one tree.
+    fn tree(&self, id: &TreeId) -> impl Future<Output = Result<Option<TreeRecord>>> + Send {
+        first(self.trees(TreeQuery { id: Some(id.clone()), ..TreeQuery::default() }))
+    }
+
+    /// Reads one agent.
+    fn agent(
+        &self,
+        id: &AgentId,
+    ) -> impl Future<Output = Result<Option<Stored<AgentRecord>>>> + Send {
+        first(self.agents(AgentQuery { id: Some(id.clone()), ..AgentQuery::default() }))
+    }
+
+    /// Reads one run.
+    fn run(&self, id: &RunId) -> impl Future<Output = Result<Option<Stored<RunRecord>>>> + Send {
+        first(self.runs(RunQuery { id: Some(id.clone()), ..RunQuery::default() }))
+    }
+
+    /// Reads the first event in `range`.
+    fn event(
+        &self,
+        tree: &TreeId,
+        range: EventRange,
+    ) -> impl Future<Output = Result<Option<Event>>> + Send {
+        first(self.events(EventQuery { tree: tree.clone(), range, limit: Some(1) }))
+    }
+
+    /// Reads one entry.
+    fn entry(
+        &self,
+        namespace: &str,
+        key: &str,
+    ) -> impl Future<Output = Result<Option<Entry>>> + Send {
+        let (namespace, key) = (Some(namespace.to_owned()), Some(key.to_owned()));
+        first(self.entries(EntryQuery { namespace, key, ..EntryQuery::default() }))
+    }
+
+    /// Every tree that `query` selects.
+    fn all_trees(&self, query: TreeQuery) -> impl Stream<Item = Result<TreeRecord>> + Send + Unpin {
+        pages(query, |query| self.trees(query), |query, last| query.after = Some(last.id.clone()))
+    }
+
+    /// Every agent that `query` selects.
+    fn all_agents(
+        &self,
+        query: AgentQuery,
+    ) -> impl Stream<Item = Result<Stored<AgentRecord>>> + Send + Unpin {
+        pages(
+            query,
+            |query| self.agents(query),
+            |query, last| query.after = Some((last.record.updated_at, last.record.id.clone())),
+        )
+    }
+
+    /// Every run that `query` selects.
+    fn all_runs(
+        &self,
+        query: RunQuery,
+    ) -> impl Stream<Item = Result<Stored<RunRecord>>> + Send + Unpin {
+        pages(
+            query,
+            |query| self.runs(query),
+            |query, last| query.after = Some((last.record.turn, last.record.id.clone())),
+        )
+    }
+
+    /// Every event of `tree` in `range`.
+    fn all_events(
+        &self,
+        tree: TreeId,
+        range: EventRange,
+    ) -> impl Stream<Item = Result<Event>> + Send + Unpin {
+        pages(
+            EventQuery { tree, range, limit: None },
+            |query| self.events(query),
+            |query, last| match &mut query.range {
+                EventRange::After(seq) => *seq = last.seq,
+                EventRange::Run(_, index) => *index = last.index,
+                EventRange::Key(..) => {}
+            },
+        )
+    }
+
+    /// Every blob of `tree`.
+    fn all_blobs(&self, tree: TreeId) -> impl Stream<Item = Result<BlobInfo>> + Send + Unpin {
+        pages(
+            BlobQuery { tree, after: None, limit: None },
+            |query| self.blobs(query),
+            |query, last| query.after = Some(last.id.clone()),
+        )
+    }
+
+    /// Every entry that `query` selects.
+    fn all_entries(&self, query: EntryQuery) -> impl Stream<Item = Result<Entry>> + Send + Unpin {
+        pages(
+            query,
+            |query| self.entries(query),
+            |query, last| query.after = Some((last.namespace.clone(), last.key.clone())),
+        )
+    }
+}
+
+impl<S: LocalAgentStore + ?Sized> StoreExt for S {}
+
+async fn first<T>(page: impl Future<Output = Result<Page<T>>>) -> Result<Option<T>> {
+    Ok(page.await?.items.into_iter().next())
+}
+
+fn pages<Q: Clone + Send, T: Send, F: Future<Output = Result<Page<T>>> + Send>(
+    query: Q,
+    read: impl Fn(Q) -> F + Send,
+    advance: fn(&mut Q, &T),
+) -> impl Stream<Item = Result<T>> + Send + Unpin {
+    let pages = stream::try_unfold(Some(query), move |query| {
+        let reading = query.map(|query| (read(query.clone()), query));
+        async move {
+            let Some((page, mut query)) = reading else { return Ok::<_, StoreError>(None) };
+            let Page { items, more } = page.await?;
+            let next = items.last().filter(|_| more).map(|last| {
+                advance(&mut query, last);
+                query
+            });
+            Ok(Some((stream::iter(items.into_iter().map(Ok)), next)))
+        }
+    });
+    Box::pin(pages.try_flatten())
+}
