@@ -1,0 +1,1 @@
+//! Decides which calls may run unasked.
