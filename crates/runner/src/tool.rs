@@ -159,3 +159,10 @@ pub struct ToolContext {
     /// The tree and its workspace.
     pub session: Session,
 }
+
+/// The [`ToolError`] for arguments that a tool would not run with.
+///
+/// A model is told of these only so many times in a row before its run fails.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct InvalidArguments(pub String);
