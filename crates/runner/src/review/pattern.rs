@@ -1,0 +1,140 @@
+//! What the entries of the lists mean.
+//!
+//! Where an entry could be read two ways, a deny rule matches more and an allowlist less.
+
+use super::shell::Command;
+
+/// Whether `text` fits `pattern`, in which `*` stands for any text.
+fn fits(pattern: &str, text: &str) -> bool {
+    let Some((first, rest)) = pattern.split_once('*') else { return pattern == text };
+    let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let inner = text.strip_prefix(first).and_then(|text| text.strip_suffix(last));
+    inner
+        .and_then(|text| {
+            middle.split('*').try_fold(text, |text, part| Some(text.split_once(part)?.1))
+        })
+        .is_some()
+}
+
+fn fits_any_case(pattern: &str, text: &str) -> bool {
+    fits(&pattern.trim().to_lowercase(), &text.to_lowercase())
+}
+
+pub(super) fn mcp(entry: &str, server: &str, tool: &str) -> bool {
+    // A server's name can hold a colon too.
+    let mut splits = entry.match_indices(':').map(|(at, _)| (&entry[..at], &entry[at + 1..]));
+    fits_any_case(entry, server) && !entry.contains(':')
+        || splits.any(|(left, right)| fits_any_case(left, server) && fits_any_case(right, tool))
+}
+
+/// Whether `entry` names `tool`, with no path or with one that `covers` accepts.
+fn names_tool(entry: &str, tool: &str, covers: impl FnOnce(&str) -> bool) -> bool {
+    match entry.split_once(':') {
+        Some((name, pattern)) => fits_any_case(name, tool) && covers(pattern.trim()),
+        None => fits_any_case(entry, tool),
+    }
+}
+
+pub(super) fn denies_tool(entry: &str, tool: &str, path: Option<&str>) -> bool {
+    // Some file systems ignore letter case, and a path may be absolute, so neither is relied on.
+    names_tool(entry, tool, |pattern| {
+        path.is_some_and(|path| {
+            let [pattern, path] = [pattern, path].map(|s| s.to_lowercase().replace('\\', "/"));
+            covers(&format!("**/{pattern}"), &parts(&path))
+        })
+    })
+}
+
+pub(super) fn allows_tool(entry: &str, tool: &str, path: Option<&str>) -> bool {
+    let is_direct = |path: &&str| {
+        !path.starts_with(['/', '~'])
+            && !path.contains(['\\', ':'])
+            && !path.split('/').any(|part| part == "..")
+    };
+    names_tool(entry, tool, |pattern| {
+        !pattern.is_empty() && path.filter(is_direct).is_some_and(|p| covers(pattern, &parts(p)))
+    })
+}
+
+/// The names along `path`, with `.` and `..` worked out.
+fn parts(path: &str) -> Vec<&str> {
+    let mut parts = Vec::new();
+    for part in path.split('/') {
+        match part {
+            "" | "." => {}
+            ".." => drop(parts.pop()),
+            name => parts.push(name),
+        }
+    }
+    parts
+}
+
+/// Whether `pattern` fits `path` or a folder above it. `**` stands for any number of folders.
+fn covers(pattern: &str, path: &[&str]) -> bool {
+    // How much of the path the pattern so far can have used, in ascending order.
+    let mut used = vec![0];
+    for part in parts(pattern) {
+        used = match used.first() {
+            Some(&least) if part == "**" => (least..=path.len()).collect(),
+            _ => {
+                let fitting = used.iter().filter(|&&n| path.get(n).is_some_and(|p| fits(part, p)));
+                fitting.map(|n| n + 1).collect()
+            }
+        };
+    }
+    !used.is_empty()
+}
+
+/// The two sides of an entry of the form `command:arguments`.
+///
+/// A later colon with no `*` after it is only part of a word, as in `npm run test:unit`.
+fn command_and_arguments(entry: &str) -> Option<(&str, &str)> {
+    entry.trim().split_once(':').filter(|(command, arguments)| {
+        !command.contains(char::is_whitespace) || arguments.contains('*')
+    })
+}
+
+pub(super) fn allows_command(entry: &str, words: &[String]) -> bool {
+    let after = |prefix: &str| {
+        let mut patterns = prefix.split_whitespace().peekable();
+        patterns.peek()?;
+        patterns.try_fold(words, |words, pattern| match words {
+            [word, rest @ ..] if fits(pattern, word) => Some(rest),
+            _ => (pattern == "*").then_some(words),
+        })
+    };
+    after(entry).is_some()
+        || command_and_arguments(entry).is_some_and(|(command, arguments)| {
+            after(command).is_some_and(|rest| fits(arguments.trim(), &rest.join(" ")))
+        })
+}
+
+pub(super) fn denies_any(entry: &str, commands: &[Command]) -> bool {
+    let split = command_and_arguments(entry).map(|(command, rest)| format!("{command} {rest}"));
+    [Some(entry), split.as_deref()].into_iter().flatten().any(|entry| {
+        let mut words = entry.split_whitespace().map(|word| word.trim_matches(['"', '\'']));
+        let Some(program) = words.next() else { return false };
+        let program = program.rsplit('/').next().unwrap_or(program);
+        let (options, operands): (Vec<_>, Vec<_>) =
+            words.filter(|word| *word != "*").partition(|word| word.starts_with('-'));
+        commands.iter().any(|command| {
+            command.arguments_of(|name| fits_any_case(program, name)).is_some_and(|arguments| {
+                let mut rest = arguments.iter();
+                operands.iter().all(|operand| rest.any(|word| fits(operand, word)))
+                    && options.iter().all(|option| has_option(arguments, option))
+            })
+        })
+    })
+}
+
+/// Whether `option` is among `arguments`, `-rf` being the same as `-fr` and as `-r -f`.
+fn has_option(arguments: &[String], option: &str) -> bool {
+    fn letters(word: &str) -> Option<&str> {
+        word.strip_prefix('-').filter(|rest| rest.starts_with(char::is_alphanumeric))
+    }
+    let has_letter =
+        |letter| arguments.iter().filter_map(|word| letters(word)).any(|l| l.contains(letter));
+    let name = |word: &'_ String| word.split('=').next().is_some_and(|name| fits(option, name));
+    arguments.iter().any(|word| fits(option, word) || name(word))
+        || letters(option).is_some_and(|letters| letters.chars().all(has_letter))
+}

@@ -1,0 +1,303 @@
+//! Finds the commands in a shell script.
+//!
+//! An allowlist must be sure of everything that a script does, and a deny rule must hear of
+//! everything that it might do, so there are two readings.
+
+use std::iter;
+
+use tree_sitter::{Node, Parser, Tree};
+
+/// The longest script that is parsed.
+const MAX_SCRIPT_BYTES: usize = 256 * 1024;
+/// How many scripts within scripts are parsed.
+const MAX_SCRIPT_DEPTH: usize = 8;
+/// Stands in a word for a part that is known only when it runs. It parses as such a part too.
+const UNKNOWN: &str = "${_}";
+
+/// Programs and keywords that run one of their arguments, with the arguments after it.
+const WRAPPERS: &[&str] = &[
+    "builtin",
+    "bunx",
+    "busybox",
+    "caffeinate",
+    "chroot",
+    "chrt",
+    "command",
+    "coproc",
+    "doas",
+    "env",
+    "exec",
+    "fakeroot",
+    "ionice",
+    "ltrace",
+    "nice",
+    "nohup",
+    "npx",
+    "nsenter",
+    "pkexec",
+    "setsid",
+    "stdbuf",
+    "strace",
+    "sudo",
+    "taskset",
+    "time",
+    "timeout",
+    "unbuffer",
+    "unshare",
+    "uvx",
+    "xargs",
+];
+/// Programs that take a script as an argument.
+const EVALUATORS: &[&str] =
+    &["eval", "flock", "parallel", "runuser", "script", "ssh", "su", "trap", "watch"];
+/// Programs that take a script after `-c`, and otherwise may read one from their input.
+const SHELLS: &[&str] = &["ash", "bash", "dash", "fish", "ksh", "sh", "zsh"];
+/// The options after which `find` runs a command.
+const FIND_ACTIONS: &[&str] = &["-exec", "-execdir", "-ok", "-okdir"];
+
+/// The commands of `script`, if it is nothing but literal words joined by `;`, `&&`, `||`, `|` and
+/// line breaks.
+pub(super) fn plain_commands(script: &str) -> Option<Vec<Vec<String>>> {
+    let tree = parse(script)?;
+    let mut commands = Vec::new();
+    let mut read_to = 0;
+    for node in nodes(&tree) {
+        let text = text(node, script);
+        let is_plain = match node.kind() {
+            "program" | "list" | "pipeline" | ";" | "&&" | "||" | "|" => true,
+            "command_name" | "concatenation" | "raw_string" | "string_content" | "\"" => true,
+            "string" => !text.contains(['$', '`', '\\']),
+            "word" | "number" => is_literal(text),
+            "command" => {
+                commands.push(words(node, script));
+                !gaps(node, script).any(|gap| gap.is_empty() || gap.contains('\n'))
+            }
+            _ => false,
+        };
+        // The grammar passes over more kinds of space than a shell does.
+        let mut skipped = "";
+        if node.child_count() == 0 {
+            skipped = script.get(read_to..node.start_byte())?;
+            read_to = node.end_byte();
+        }
+        if !is_plain || !is_blank(skipped) {
+            return None;
+        }
+    }
+    (is_blank(script.get(read_to..)?) && !commands.is_empty()).then_some(commands)
+}
+
+fn is_blank(text: &str) -> bool {
+    text.chars().all(|c| matches!(c, ' ' | '\t' | '\n'))
+}
+
+/// Whether every shell takes an unquoted `word` as it stands.
+fn is_literal(word: &str) -> bool {
+    !word.starts_with(['~', '='])
+        && !word.contains("=~")
+        && word.chars().all(|c| c.is_alphanumeric() || "%+,-./:=@^_~".contains(c))
+}
+
+/// The text between the children of `node`.
+fn gaps<'s>(node: Node<'_>, script: &'s str) -> impl Iterator<Item = &'s str> {
+    let children = children(node);
+    (1..children.len()).map(move |i| {
+        script.get(children[i - 1].end_byte()..children[i].start_byte()).unwrap_or_default()
+    })
+}
+
+/// Words that a script may run.
+pub(super) struct Command {
+    words: Vec<String>,
+    /// Besides the first word, any from this one on may be a program.
+    wrapped_from: usize,
+}
+
+impl Command {
+    fn new(words: Vec<String>) -> Self {
+        let after = |found: Option<usize>| found.map_or(words.len(), |at| at + 1);
+        let wrapped_from = match words.first().map_or("", |word| program(word)) {
+            "command" if words.get(1).is_some_and(|w| w.eq_ignore_ascii_case("-v")) => words.len(),
+            "find" => after(words.iter().position(|word| FIND_ACTIONS.contains(&word.as_str()))),
+            name if [WRAPPERS, EVALUATORS, SHELLS].iter().any(|list| list.contains(&name)) => 1,
+            _ => words.len(),
+        };
+        Self { words, wrapped_from }
+    }
+
+    /// Every word of a script that cannot be followed, any of which may be a program.
+    fn guess(script: &str) -> Self {
+        let bare = script.replace("\\n", " ").replace(['"', '\'', '\\'], "");
+        let words = bare.split(|c: char| c.is_whitespace() || ";&|()<>`${},=".contains(c));
+        let words = words.filter(|word| !word.is_empty()).map(str::to_owned).collect();
+        Self { words, wrapped_from: 1 }
+    }
+
+    /// The words after the first program whose name, without its folder, is `wanted`.
+    pub(super) fn arguments_of(&self, wanted: impl Fn(&str) -> bool) -> Option<&[String]> {
+        let mut programs = iter::once(0).chain(self.wrapped_from..self.words.len());
+        let at = programs.find(|&at| self.words.get(at).is_some_and(|w| wanted(program(w))))?;
+        Some(&self.words[at + 1..])
+    }
+
+    /// The arguments that may be scripts themselves.
+    fn scripts(&self) -> &[String] {
+        let splits = |arguments: &&[String]| {
+            arguments.iter().any(|word| word.starts_with("-S") || word.starts_with("--split"))
+        };
+        self.arguments_of(|name| EVALUATORS.contains(&name) || SHELLS.contains(&name))
+            .or_else(|| self.arguments_of(|name| name == "env").filter(splits))
+            .unwrap_or_default()
+    }
+
+    /// Whether what it runs comes from elsewhere in the script: a variable, a pipe, a here-document.
+    fn is_indirect(&self) -> bool {
+        let reads_input = |arguments: &[String]| {
+            arguments.iter().all(|word| word.starts_with('-'))
+                || arguments.iter().any(|word| matches!(word.as_str(), "-s" | "/dev/stdin"))
+        };
+        let is_unknown = |word: &String| program(word).contains(['$', '{']);
+        let is_operand = |word: &&String| {
+            !word.contains('=') && !word.starts_with(|c: char| c == '-' || c.is_ascii_digit())
+        };
+        self.words.first().is_some_and(is_unknown)
+            || self.words.iter().skip(self.wrapped_from).find(is_operand).is_some_and(is_unknown)
+            || self.arguments_of(|name| SHELLS.contains(&name)).is_some_and(reads_input)
+    }
+}
+
+fn program(word: &str) -> &str {
+    word.rsplit('/').next().unwrap_or(word)
+}
+
+/// All that `script` may run, as far as its text tells.
+pub(super) fn possible_commands(script: &str) -> Vec<Command> {
+    let script = script.replace("\\\n", "");
+    let mut commands = Vec::new();
+    let mut followed = true;
+    let mut pending = vec![(script.clone(), 0)];
+    while let Some((script, depth)) = pending.pop() {
+        let Some(tree) = parse(&script).filter(|_| depth < MAX_SCRIPT_DEPTH) else {
+            followed = false;
+            continue;
+        };
+        for node in nodes(&tree) {
+            followed &= !hides_words(node, &script);
+            if matches!(node.kind(), "command" | "declaration_command" | "unset_command") {
+                let command = Command::new(words(node, &script));
+                followed &= !command.is_indirect();
+                let scripts = command.scripts().iter().filter(|word| !is_literal(word));
+                pending.extend(scripts.map(|script| (script.clone(), depth + 1)));
+                commands.push(command);
+            }
+        }
+    }
+    if !followed {
+        commands.push(Command::guess(&script));
+    }
+    commands
+}
+
+/// Whether `node` holds commands or arguments that the grammar does not show as such.
+fn hides_words(node: Node<'_>, script: &str) -> bool {
+    let substitutes = |node| ["`", "$("].iter().any(|start| text(node, script).contains(start));
+    let count = |field| node.children_by_field_name(field, &mut node.walk()).count();
+    match node.kind() {
+        // The grammar runs a line that begins with a backslash into the line before.
+        "command" => gaps(node, script).any(|gap| gap.contains('\n')),
+        "word" | "regex" => substitutes(node) || text(node, script).contains('\n'),
+        "command_substitution" => {
+            let text = text(node, script);
+            text.starts_with('`') && text.contains("\\`")
+        }
+        "file_redirect" => count("destination") > 1,
+        "heredoc_redirect" => {
+            let children = children(node);
+            let child = |kind| children.iter().copied().find(|child| child.kind() == kind);
+            let is_quoted = child("heredoc_start")
+                .is_some_and(|start| text(start, script).contains(['\'', '"', '\\']));
+            count("argument") > 0 || !is_quoted && child("heredoc_body").is_some_and(substitutes)
+        }
+        _ => false,
+    }
+}
+
+/// The tree of a script that is short enough and has no syntax error.
+fn parse(script: &str) -> Option<Tree> {
+    if script.len() > MAX_SCRIPT_BYTES || script.contains('\0') {
+        return None;
+    }
+    let mut parser = Parser::new();
+    parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok()?;
+    parser.parse(script, None).filter(|tree| !tree.root_node().has_error())
+}
+
+/// Every node, parents first. It uses no native stack, however deep the tree.
+fn nodes(tree: &Tree) -> impl Iterator<Item = Node<'_>> {
+    let mut cursor = tree.walk();
+    iter::successors(Some(tree.root_node()), move |_| {
+        if !cursor.goto_first_child() {
+            while !cursor.goto_next_sibling() {
+                cursor.goto_parent().then_some(())?;
+            }
+        }
+        Some(cursor.node())
+    })
+}
+
+fn children(node: Node<'_>) -> Vec<Node<'_>> {
+    node.children(&mut node.walk()).collect()
+}
+
+fn text<'s>(node: Node<'_>, script: &'s str) -> &'s str {
+    script.get(node.byte_range()).unwrap_or_default()
+}
+
+/// A command's program and arguments, with their quoting taken off.
+fn words(command: Node<'_>, script: &str) -> Vec<String> {
+    let is_word = |node: &Node<'_>| {
+        !matches!(node.kind(), "variable_assignment" | "file_redirect" | "herestring_redirect")
+    };
+    children(command).into_iter().filter(is_word).map(|word| unquote(word, script)).collect()
+}
+
+fn unquote(word: Node<'_>, script: &str) -> String {
+    let mut value = String::new();
+    let mut parts = vec![word];
+    while let Some(part) = parts.pop() {
+        let text = text(part, script);
+        match part.kind() {
+            "command_name" | "concatenation" | "translated_string" => {
+                parts.extend(children(part).into_iter().rev());
+            }
+            "string" => {
+                // Line breaks are not part of any child, so the text between expansions is copied.
+                let mut from = part.start_byte() + 1;
+                let is_expansion = |n: &Node<'_>| n.is_named() && n.kind() != "string_content";
+                let mut copy = |range, then| {
+                    let text = script.get(range).unwrap_or_default();
+                    unescape(text, |c| "\"$\\`".contains(c), &mut value);
+                    value.push_str(then);
+                };
+                for expansion in children(part).into_iter().filter(is_expansion) {
+                    copy(from..expansion.start_byte(), UNKNOWN);
+                    from = expansion.end_byte();
+                }
+                copy(from..part.end_byte() - 1, "");
+            }
+            "raw_string" => value.push_str(text.trim_matches('\'')),
+            "ansi_c_string" => value.push_str(&text.replace("\\n", "\n").replace(['$', '\''], "")),
+            "$" => {}
+            _ if part.child_count() == 0 => unescape(text, |_| true, &mut value),
+            _ => value.push_str(UNKNOWN),
+        }
+    }
+    value
+}
+
+fn unescape(text: &str, escapes: impl Fn(char) -> bool, value: &mut String) {
+    let mut chars = text.chars().peekable();
+    while let Some(c) = chars.next() {
+        value.push(chars.next_if(|&next| c == '\\' && escapes(next)).unwrap_or(c));
+    }
+}

@@ -1,0 +1,140 @@
+//! Keys that can be told by their look.
+//!
+//! A false match hides code from the agent, so each shape has a fixed prefix and a random tail.
+
+use std::sync::LazyLock;
+
+use aho_corasick::{AhoCorasick, MatchKind};
+
+use super::Found;
+
+struct Shape {
+    label: &'static str,
+    prefixes: &'static [&'static str],
+    /// The length of the key's tail, if the text after the prefix begins with one.
+    tail: fn(&str) -> Option<usize>,
+}
+
+const SHAPES: &[Shape] = &[
+    Shape { label: "anthropic-key", prefixes: &["sk-ant-"], tail: |s| random(s, b"-_", 32) },
+    Shape { label: "api-key", prefixes: &["sk-"], tail: |s| random(s, b"-_", 32) },
+    Shape { label: "aws-key-id", prefixes: &["AKIA", "ASIA"], tail: aws_key_id },
+    Shape {
+        label: "github-token",
+        prefixes: &["ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_"],
+        tail: |s| random(s, b"_", 36),
+    },
+    Shape { label: "gitlab-token", prefixes: &["glpat-"], tail: |s| random(s, b"-_", 20) },
+    Shape { label: "google-key", prefixes: &["AIza"], tail: |s| random(s, b"-_", 35) },
+    Shape { label: "hugging-face-token", prefixes: &["hf_"], tail: |s| random(s, b"", 34) },
+    Shape { label: "npm-token", prefixes: &["npm_"], tail: |s| random(s, b"", 36) },
+    Shape { label: "pypi-token", prefixes: &["pypi-AgE"], tail: |s| random(s, b"-_", 50) },
+    Shape {
+        label: "slack-token",
+        prefixes: &["xoxa-", "xoxb-", "xoxp-", "xoxr-", "xoxs-"],
+        tail: |s| random(s, b"-", 24),
+    },
+    Shape {
+        label: "stripe-key",
+        prefixes: &["sk_live_", "rk_live_"],
+        tail: |s| random(s, b"", 24),
+    },
+    Shape { label: "private-key", prefixes: &["-----BEGIN "], tail: private_key },
+];
+
+pub(super) fn labels<'l>() -> impl Iterator<Item = &'l str> {
+    SHAPES.iter().map(|shape| shape.label)
+}
+
+/// The keys in `text`. One begins a word, or begins where `is_boundary` says.
+pub(super) fn find(text: &str, is_boundary: impl Fn(usize) -> bool) -> Vec<Found<'static>> {
+    static PREFIXES: LazyLock<(AhoCorasick, Vec<&Shape>)> = LazyLock::new(|| {
+        let (prefixes, shapes): (Vec<&str>, _) =
+            SHAPES.iter().flat_map(|shape| shape.prefixes.iter().map(move |p| (*p, shape))).unzip();
+        let prefixes =
+            AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(prefixes);
+        (prefixes.expect("the prefixes are few and short"), shapes)
+    });
+
+    let (prefixes, shapes) = &*PREFIXES;
+    let mut found = Vec::new();
+    let mut done = 0;
+    for prefix in prefixes.find_iter(text) {
+        let (start, shape) = (prefix.start(), shapes[prefix.pattern()]);
+        let stands_alone =
+            text[start..].starts_with('-') || ends_a_word(&text[..start]) || is_boundary(start);
+        if start >= done
+            && stands_alone
+            && let Some(length) = (shape.tail)(&text[prefix.end()..])
+        {
+            done = prefix.end() + length;
+            found.push(Found { range: start..done, label: shape.label });
+        }
+    }
+    found
+}
+
+/// Whether a new word can begin after `text`, as it can after `\n`, `%3D` or a colour code.
+fn ends_a_word(text: &str) -> bool {
+    match text.as_bytes() {
+        [] | [.., b'\\', b'n' | b'r' | b't'] | [.., b'%', _, _] => true,
+        [.., b'm'] => text[..text.len() - 1]
+            .trim_end_matches(|c: char| c.is_ascii_digit() || c == ';')
+            .ends_with("\x1b["),
+        [.., last] => !last.is_ascii_alphanumeric(),
+    }
+}
+
+/// The letters, digits and `punctuation` with which `text` begins.
+fn run<'t>(text: &'t [u8], punctuation: &[u8]) -> impl Iterator<Item = &'t u8> {
+    text.iter().take_while(|byte| byte.is_ascii_alphanumeric() || punctuation.contains(byte))
+}
+
+/// The length of a tail of at least `min_bytes` that is neither words nor a row of `x`.
+fn random(text: &str, punctuation: &[u8], min_bytes: usize) -> Option<usize> {
+    // Judging a bounded sample keeps the search linear.
+    let sample: Vec<u8> = run(text.as_bytes(), punctuation).take(2 * min_bytes).copied().collect();
+    let class = |byte: &u8| (byte.is_ascii_digit(), byte.is_ascii_uppercase());
+    let pairs = sample.windows(2).filter(|pair| pair.iter().all(u8::is_ascii_alphanumeric));
+    let changes = pairs.filter(|pair| class(&pair[0]) != class(&pair[1])).count();
+    (sample.len() >= min_bytes && changes >= sample.len() / 8)
+        .then(|| run(text.as_bytes(), punctuation).count())
+}
+
+fn aws_key_id(text: &str) -> Option<usize> {
+    let tail = &text[..run(text.as_bytes(), b"").take(17).count()];
+    let is_base32 = tail.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'2'..=b'7'));
+    (tail.len() == 16 && is_base32 && !tail.ends_with("EXAMPLE")).then_some(16)
+}
+
+/// The length of a PEM block after its `-----BEGIN `, up to its last line if it was cut short.
+///
+/// Lines can be numbered, quoted or escaped, so it goes from one long run of Base64 to the next.
+/// Code that only mentions the markers has no such run.
+fn private_key(text: &str) -> Option<usize> {
+    const MIN_LINE_BYTES: usize = 40;
+    const MAX_GAP_BYTES: usize = 256;
+
+    let mut at = marker(text)?;
+    let mut last_line = None;
+    let mut gap_from = at;
+    while at < text.len() && at - gap_from <= MAX_GAP_BYTES {
+        let rest = &text.as_bytes()[at..];
+        if rest.starts_with(b"-----END ") {
+            let name = at + "-----END ".len();
+            return last_line.map(|end| marker(&text[name..]).map_or(end, |length| name + length));
+        }
+        let length = run(rest, b"+/=").count();
+        at += length.max(1);
+        if length >= MIN_LINE_BYTES {
+            (gap_from, last_line) = (at, Some(at));
+        }
+    }
+    last_line
+}
+
+/// The length of a private key's name and the dashes after it, as in `RSA PRIVATE KEY-----`.
+fn marker(text: &str) -> Option<usize> {
+    let (name, rest) = text.split_at(run(text.as_bytes(), b" ").take(40).count());
+    (name.contains("PRIVATE KEY") && rest.starts_with("-----")).then_some(name.len() + 5)
+}

@@ -1,0 +1,130 @@
+use super::*;
+
+/// Text that looks random. It is made here so that no scanner finds a key in this file.
+fn noise(length: usize) -> String {
+    let mut rng = fastrand::Rng::with_seed(length as u64);
+    std::iter::repeat_with(|| rng.alphanumeric()).take(length).collect()
+}
+
+#[track_caller]
+fn check(secrets: &Secrets, text: &str, expected: &str) {
+    assert_eq!(secrets.redact(text), expected);
+    assert!(matches!(secrets.redact(expected), Cow::Borrowed(_)), "changed again: {expected}");
+}
+
+#[test]
+fn the_longest_secret_wins_and_overlaps_leave_nothing() {
+    let secrets =
+        Secrets::default().with("A", "abcdefgh").with("B", "abcdefghij").with("C", "ghijklmnop");
+    check(&secrets, "é abcdefghij é", "é [redacted:B] é");
+    check(&secrets, "<abcdefghijklmnop>", "<[redacted:B]>");
+    check(&secrets, "abcdefghabcdefgh", "[redacted:A][redacted:A]");
+    check(&Secrets::default().with("A", "abababab"), "ababababab!", "[redacted:A]!");
+}
+
+#[test]
+fn a_value_that_is_part_of_a_placeholder_does_not_spoil_it() {
+    let secrets = Secrets::default().with("db_password", "password").with("R", "redacted");
+    check(&secrets, "password redacted", "[redacted:db_password] [redacted:R]");
+}
+
+#[test]
+fn a_secret_cannot_pass_as_a_placeholder() {
+    let secrets = Secrets::default().with("A", "abcdefgh");
+    assert!(!secrets.redact("[redacted:abcdefgh]").contains("abcdefgh"));
+}
+
+#[test]
+fn a_short_value_is_left_in_text_but_its_name_is_still_hidden() {
+    let secrets = Secrets::default().with("PIN", " 1234567 ").with("EMPTY", "");
+    check(&secrets, " 1234567 ", " 1234567 ");
+    assert_eq!(secrets.names().collect::<Vec<_>>(), ["EMPTY", "PIN"]);
+    assert_eq!(format!("{secrets:?}"), r#"{"EMPTY", "PIN"}"#);
+}
+
+#[test]
+fn a_secret_added_after_first_use_is_found() {
+    let secrets = Secrets::default();
+    check(&secrets, "abcdefgh", "abcdefgh");
+    check(&secrets.with("A", "abcdefgh"), "abcdefgh", "[redacted:A]");
+}
+
+#[test]
+fn a_value_is_found_trimmed_escaped_and_encoded() {
+    let secrets = Secrets::default().with("P", " p@ss \"w/ö&rd\r\n");
+    for spelling in [
+        "p@ss \"w/ö&rd",
+        r#"p@ss \"w/ö&rd"#,
+        r#"p@ss \"w\/ö&rd"#,
+        r#"p@ss \"w/\u00f6&rd"#,
+        r#"p@ss \"w/ö\u0026rd"#,
+        "p%40ss%20%22w%2F%C3%B6%26rd",
+        "p%40ss%20%22w/%C3%B6%26rd",
+        "p%40ss+%22w%2f%c3%b6%26rd",
+    ] {
+        check(&secrets, &format!("={spelling};"), "=[redacted:P];");
+    }
+    assert_eq!(secrets.value("P"), Some(" p@ss \"w/ö&rd\r\n"));
+}
+
+#[test]
+fn keys_are_found_by_shape_unless_that_is_switched_off() {
+    for (key, label) in [
+        (format!("sk-ant-api03-{}", noise(95)), "anthropic-key"),
+        (format!("sk-proj-{}", noise(120)), "api-key"),
+        (format!("sk-{}", "3f9a0c7e".repeat(4)), "api-key"),
+        (format!("AKIA{}", "Q7ZW".repeat(4)), "aws-key-id"),
+        (format!("ghp_{}", noise(36)), "github-token"),
+        (format!("xoxb-123456789012-1234567890123-{}", noise(24)), "slack-token"),
+    ] {
+        for before in ["", "KEY=", "鍵", "\\n", "%3D", "\x1b[1;31m"] {
+            let text = format!("{before}{key}\".");
+            check(&Secrets::default(), &text, &format!("{before}[redacted:{label}]\"."));
+            check(&Secrets::default().without_shapes(), &text, &text);
+        }
+        check(&Secrets::default().with("MINE", &key), &key, "[redacted:MINE]");
+        let expected = format!("[redacted:A][redacted:{label}]");
+        check(&Secrets::default().with("A", "abcdefgh"), &format!("abcdefgh{key}"), &expected);
+    }
+}
+
+#[test]
+fn ordinary_code_is_not_taken_for_a_key() {
+    for text in [
+        "sk-learn-is-a-library-with-a-very-long-name-2024".to_owned(),
+        format!("task-{}", noise(40)),
+        format!("ghp_{}", "x".repeat(36)),
+        format!("AKIA{}EXAMPLE", "IOSFODNN7"),
+        "npm_config_registry hf_hub_download sk-ant-... ASIAN".to_owned(),
+        format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----", noise(64)),
+        "s.starts_with(\"-----BEGIN PRIVATE KEY-----\") && é(\"-----END PRIVATE KEY-----\")".into(),
+    ] {
+        check(&Secrets::default(), &text, &text);
+    }
+}
+
+#[test]
+fn a_private_key_goes_whole_however_its_lines_are_shown() {
+    let name = "RSA PRIVATE KEY-----";
+    let lines =
+        [format!("-----BEGIN {name}"), noise(64), noise(64), noise(9), format!("-----END {name}")];
+    for separator in ["\n", "\r\n", "\\n", "\n    12\t", "\nkeys/é.pem:3:"] {
+        let text = format!("a {} b", lines.join(separator));
+        check(&Secrets::default(), &text, "a [redacted:private-key] b");
+    }
+    check(
+        &Secrets::default(),
+        &format!("{}\n$", lines[..3].join("\n")),
+        "[redacted:private-key]\n$",
+    );
+}
+
+#[test]
+fn only_well_formed_placeholders_count() {
+    let text = "[redacted:] [redacted: a] [redacted:{name}] [redacted:[redacted:A_1] [redacted:é";
+    assert_eq!(Secrets::placeholders(text).collect::<Vec<_>>(), ["[redacted:A_1]"]);
+    for name in ["", "the store's pässword]", &"N".repeat(999)] {
+        let redacted = Secrets::default().with(name, "abcdefgh").redact("abcdefgh");
+        assert_eq!(Secrets::placeholders(&redacted).collect::<Vec<_>>(), [&*redacted]);
+    }
+}
