@@ -1,0 +1,53 @@
+//! Connections for reading, which no writer blocks.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use abide_store_api::Result;
+use tokio::sync::Semaphore;
+
+use crate::{db::Db, location::Location, worker::blocking};
+
+const MAX_CONNECTIONS: usize = 4;
+
+/// A pool that opens its connections as they are needed.
+#[derive(Debug)]
+pub(crate) struct Readers {
+    location: Arc<Location>,
+    slots: Arc<Semaphore>,
+    idle: Arc<Idle>,
+}
+
+impl Readers {
+    pub(crate) fn new(location: Arc<Location>) -> Self {
+        Self { location, slots: Arc::new(Semaphore::new(MAX_CONNECTIONS)), idle: Arc::default() }
+    }
+
+    /// Runs `read` against one state of the store, off the async threads.
+    pub(crate) async fn read<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Db) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let slot = self.slots.clone().acquire_owned().await;
+        let (location, idle) = (self.location.clone(), self.idle.clone());
+        blocking(move || {
+            let _slot = slot;
+            let spare = idle.lock().pop();
+            let db = spare.map_or_else(|| Db::open(&location), Ok)?;
+            let outcome = db.snapshot(read);
+            if db.connection.is_autocommit() {
+                idle.lock().push(db);
+            }
+            outcome
+        })
+        .await
+    }
+}
+
+#[derive(Debug, Default)]
+struct Idle(Mutex<Vec<Db>>);
+
+impl Idle {
+    fn lock(&self) -> MutexGuard<'_, Vec<Db>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
