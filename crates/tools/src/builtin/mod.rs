@@ -1,0 +1,130 @@
+//! The tools that every agent can have.
+
+mod edit;
+mod glob;
+mod grep;
+mod ls;
+mod page;
+mod read;
+mod shell;
+mod write;
+
+use std::{
+    marker::PhantomData,
+    path::{self, PathBuf},
+    sync::Arc,
+};
+
+use abide_runner::{Effect, Session, Tool, ToolContext, ToolError, ToolOrigin, ToolSpec, Toolset};
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    process, schema, unblock,
+    workspace::{FileError, Workspace},
+};
+
+/// `read`, `write`, `edit`, `ls`, `glob`, `grep` and `shell`.
+///
+/// File tools cannot leave the workspace, nor write any `.git`, `.abide`, `bot/permissions.json`
+/// or `.cursor/permissions.json`. `shell` is not confined: it can do all that its user can.
+///
+/// ```
+/// let tools = abide_tools::BuiltinTools::new().protect("state.db").protect("abide.toml");
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct BuiltinTools {
+    protected: Vec<PathBuf>,
+}
+
+impl BuiltinTools {
+    /// All of the built-in tools.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Also keeps file tools from writing `path`, which need not exist yet.
+    ///
+    /// A folder is protected with all that it holds, and a file with its sidecars: whatever goes on
+    /// from its name with `-` or `.`, such as `state.db-wal`. A relative path starts at the current
+    /// folder.
+    #[must_use]
+    pub fn protect(mut self, path: impl Into<PathBuf>) -> Self {
+        self.protected.push(path.into());
+        self
+    }
+}
+
+#[async_trait]
+impl Toolset for BuiltinTools {
+    async fn open(&self, session: &Session) -> Result<Vec<Arc<dyn Tool>>, ToolError> {
+        process::wait_for_orphans(&session.tree).await?;
+        let protected = self.protected.iter().map(path::absolute).collect::<Result<_, _>>()?;
+        Ok(vec![
+            file_tool::<read::Read>(&protected),
+            file_tool::<write::Write>(&protected),
+            file_tool::<edit::Edit>(&protected),
+            file_tool::<ls::Ls>(&protected),
+            file_tool::<glob::Glob>(&protected),
+            file_tool::<grep::Grep>(&protected),
+            Arc::new(shell::Shell),
+        ])
+    }
+}
+
+/// The arguments of a file tool, and what it does with them.
+trait FileCall: DeserializeOwned + JsonSchema + Send + 'static {
+    const NAME: &str;
+    const DESCRIPTION: &str;
+    const EFFECT: Effect;
+
+    /// The path that errors are about.
+    fn path(&self) -> &str;
+
+    fn run(&self, workspace: &Workspace) -> Result<String, FileError>;
+}
+
+struct FileTool<C> {
+    spec: ToolSpec,
+    protected: Arc<[PathBuf]>,
+    call: PhantomData<fn(C)>,
+}
+
+fn file_tool<C: FileCall>(protected: &Arc<[PathBuf]>) -> Arc<dyn Tool> {
+    let spec = spec::<C>(C::NAME, C::DESCRIPTION, C::EFFECT);
+    Arc::new(FileTool::<C> { spec, protected: protected.clone(), call: PhantomData })
+}
+
+fn spec<A: JsonSchema>(name: &str, description: &str, effect: Effect) -> ToolSpec {
+    let spec = ToolSpec::new(name, description, schema::of::<A>());
+    ToolSpec { effect, origin: ToolOrigin::Builtin, ..spec }
+}
+
+#[async_trait]
+impl<C: FileCall> Tool for FileTool<C> {
+    fn spec(&self) -> &ToolSpec {
+        &self.spec
+    }
+
+    async fn call(
+        &self,
+        input: Map<String, Value>,
+        ToolContext { session, .. }: ToolContext,
+    ) -> Result<String, ToolError> {
+        let call: C = schema::parse(input)?;
+        let protected = self.protected.clone();
+        // Blocking work goes on when its future is dropped, unless it is told.
+        let cancel = CancellationToken::new();
+        let _on_drop = cancel.clone().drop_guard();
+        unblock(move || {
+            let workspace = Workspace::open(&session, protected, cancel).map_err(|error| {
+                format!("cannot open the workspace {}: {error}", session.workspace.display())
+            })?;
+            call.run(&workspace).map_err(|error| format!("{}: {error}", call.path()).into())
+        })
+        .await
+    }
+}

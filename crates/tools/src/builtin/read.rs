@@ -1,0 +1,49 @@
+//! `read`: a range of a text file's lines.
+
+use abide_runner::Effect;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{
+    FileCall,
+    page::{Page, excerpt},
+};
+use crate::workspace::{FileError, Workspace};
+
+const DEFAULT_LINES: usize = 2000;
+const LINE_BYTES: usize = 4000;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Read {
+    /// The file, relative to the workspace.
+    path: String,
+    /// The first line to show, counting from 1.
+    offset: Option<usize>,
+    /// How many lines to show. The default is 2000.
+    limit: Option<usize>,
+}
+
+impl FileCall for Read {
+    const NAME: &str = "read";
+    const DESCRIPTION: &str = "\
+        Read a text file. Each line is shown after its number and a tab, which are not part of \
+        the file. A long file comes in pages: use offset and limit for the part you need. Lines \
+        over 4000 bytes are cut; use grep or shell to see the rest of one.";
+    const EFFECT: Effect = Effect::Read;
+
+    fn path(&self) -> &str {
+        &self.path
+    }
+
+    fn run(&self, workspace: &Workspace) -> Result<String, FileError> {
+        let text = workspace.text(&workspace.locate(&self.path)?)?;
+        let mut page = Page::new(self.offset, self.limit.unwrap_or(DEFAULT_LINES));
+        for (number, line) in (1..).zip(text.lines()) {
+            if !page.push(format_args!("{number}\t{}", excerpt(line, 0, LINE_BYTES))) {
+                break;
+            }
+        }
+        Ok(page.finish("lines"))
+    }
+}

@@ -1,0 +1,68 @@
+//! `shell`: a command line.
+
+use std::{path::Path, sync::LazyLock, time::Duration};
+
+use abide_runner::{Effect, Tool, ToolContext, ToolError, ToolSpec};
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::{
+    process::{self, Capture, Process},
+    schema, unblock,
+};
+
+const DEFAULT_TIMEOUT_SECONDS: u64 = 120;
+const MAX_TIMEOUT_SECONDS: u64 = 3600;
+
+const DESCRIPTION: &str = "\
+    Run a bash command in the workspace, and get its stdout and stderr together, with the exit \
+    status if it is not 0. Each call starts a new shell with no stdin and no terminal. Background \
+    processes are killed when the command ends, so start a server and use it in the same call. \
+    For files, prefer read, edit, write, glob and grep.";
+
+/// Models write bash, so `sh` is only for systems that lack it.
+static PROGRAM: LazyLock<&str> = LazyLock::new(|| {
+    let usual = ["/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash"];
+    usual.into_iter().find(|path| Path::new(path).is_file()).unwrap_or("/bin/sh")
+});
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Arguments {
+    /// The command line.
+    command: String,
+    /// When to kill it. The default is 120, and the most is 3600.
+    timeout_seconds: Option<u64>,
+}
+
+pub(super) struct Shell;
+
+#[async_trait]
+impl Tool for Shell {
+    fn spec(&self) -> &ToolSpec {
+        static SPEC: LazyLock<ToolSpec> =
+            LazyLock::new(|| super::spec::<Arguments>("shell", DESCRIPTION, Effect::Write));
+        &SPEC
+    }
+
+    async fn call(
+        &self,
+        input: Map<String, Value>,
+        context: ToolContext,
+    ) -> Result<String, ToolError> {
+        let arguments: Arguments = schema::parse(input)?;
+        let seconds = arguments.timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS);
+        if !(1..=MAX_TIMEOUT_SECONDS).contains(&seconds) {
+            return Err(format!("timeout_seconds must be from 1 to {MAX_TIMEOUT_SECONDS}").into());
+        }
+
+        let (output, writer) = Capture::new(Capture::OUTPUT_BYTES)?;
+        let mut command = process::command_for_call(&PROGRAM, &context);
+        command.args(["-c", "--", &arguments.command]).stdout(writer.try_clone()?).stderr(writer);
+        let process = Process::spawn(command, &context.session.tree).await?;
+        let exit = process.finish(Duration::from_secs(seconds), output.fill()).await?;
+        Ok(exit.report(unblock(move || output.text(&context.session.secrets)).await)?)
+    }
+}

@@ -1,0 +1,27 @@
+//! The tools that abide's agents call.
+//!
+//! [`BuiltinTools`] reads, searches and edits a workspace, and runs commands in it. The `mcp`
+//! feature adds `McpServer`, a client for any MCP server, and `CustomTools`, which makes tools of
+//! Rust functions and of commands.
+//!
+//! No process that a tool starts outlives its call, or this process, however either ends.
+
+#[cfg(not(unix))]
+compile_error!("abide-tools needs a Unix system. On Windows, use WSL.");
+
+mod builtin;
+mod process;
+mod schema;
+mod workspace;
+
+pub use builtin::BuiltinTools;
+
+/// Runs blocking work off the async threads, and passes on its panic.
+async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
+        Ok(value) => value,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and is about to drop the caller too.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}

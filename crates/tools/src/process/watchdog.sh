@@ -1,0 +1,18 @@
+# Kills a session when stdin closes. Stdout holds a lock; the arguments are files to remove.
+trap '' HUP INT QUIT TERM
+if read -r leader; then
+    read -r _
+    kill -s KILL -- "-$leader"
+    # On Linux, also find the groups that `timeout` and job control make, and see everything die.
+    round=0
+    while [ /proc/self -ef /proc/$$ ] && [ $((round += 1)) -le 100 ]; do
+        alive=$(grep -lsE "\) [^ZX] [0-9]+ [0-9]+ $leader [^)]*\$" /proc/[0-9]*/stat)
+        [ -n "$alive" ] || break
+        for stat in $alive; do
+            pid=${stat#/proc/}
+            kill -s KILL "${pid%/stat}"
+        done
+        [ $round -le 2 ] || sleep 0.05
+    done
+fi
+exec rm -f -- "$@"

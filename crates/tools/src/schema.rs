@@ -1,0 +1,22 @@
+//! Tools' arguments as Rust types.
+
+use schemars::{JsonSchema, generate::SchemaSettings};
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+/// The schema of `A`, flat and without the keywords that tell a model nothing.
+pub(crate) fn of<A: JsonSchema>() -> Value {
+    let settings = SchemaSettings::draft2020_12().with(|settings| {
+        settings.meta_schema = None;
+        settings.inline_subschemas = true;
+    });
+    let mut schema = settings.into_generator().into_root_schema_for::<A>();
+    schema.remove("title");
+    schema.remove("description");
+    schema.to_value()
+}
+
+/// Reads a call's arguments.
+pub(crate) fn parse<A: DeserializeOwned>(input: Map<String, Value>) -> Result<A, String> {
+    serde_json::from_value(input.into()).map_err(|error| format!("invalid arguments: {error}"))
+}

@@ -1,0 +1,185 @@
+//! The only part of the file system that file tools can reach.
+//!
+//! A path is first resolved to the real place that it names, which is what the rules are checked
+//! against. All reading and writing then goes through `cap_std`, so that a symlink swapped in
+//! afterwards still cannot lead outside.
+
+mod protect;
+mod replace;
+mod text;
+mod walk;
+
+use std::{
+    fmt, fs,
+    io::{self, Read},
+    path::{Component, Path, PathBuf},
+    sync::Arc,
+};
+
+use abide_runner::{Secrets, Session};
+use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
+use rustix::fs::OFlags;
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use text::is_binary;
+
+/// The largest file that is read, searched or edited.
+const MAX_FILE_BYTES: u64 = 32 << 20;
+const MAX_SYMLINKS: u8 = 40;
+
+/// Why a file could not be used. It reads well after the file's name and a colon.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum FileError {
+    #[error("it is outside the workspace, which file tools cannot leave")]
+    Outside,
+    #[error("it is protected, so tools may not write it; ask the user to make this change")]
+    Protected,
+    #[error("it is read-only")]
+    ReadOnly,
+    #[error("no such file or folder; use ls or glob to find it")]
+    NotFound,
+    #[error("it is a folder; use ls to see what it holds")]
+    Folder,
+    #[error("it is a pipe, socket or device, not a regular file")]
+    Special,
+    #[error("it is not UTF-8 text; use shell to work with it")]
+    Binary,
+    #[error("it is over the limit of {} MiB; use shell to work with it", MAX_FILE_BYTES >> 20)]
+    TooLarge,
+    #[error(
+        "{0} stands for a secret that you cannot see, and must not be written to a file; \
+         use edit on the text around it"
+    )]
+    Placeholder(String),
+    #[error("the call was cancelled")]
+    Cancelled,
+    /// The arguments do not fit the file.
+    #[error("{0}")]
+    Request(String),
+    #[error(transparent)]
+    Io(io::Error),
+}
+
+impl From<io::Error> for FileError {
+    fn from(error: io::Error) -> Self {
+        if error.kind() == io::ErrorKind::NotFound { Self::NotFound } else { Self::Io(error) }
+    }
+}
+
+/// A place in the workspace: relative to its root, and free of symlinks and `..`.
+#[derive(PartialEq, Eq)]
+pub(crate) struct Place(PathBuf);
+
+impl Place {
+    /// The path to give `cap_std`, which has no name for the root but `.`.
+    fn path(&self) -> &Path {
+        if self.0.as_os_str().is_empty() { Path::new(".") } else { &self.0 }
+    }
+
+    /// Its path from `folder`, or its name if it is not below that.
+    pub(crate) fn below(&self, folder: &Place) -> &Path {
+        let rest = self.0.strip_prefix(&folder.0).ok().filter(|rest| !rest.as_os_str().is_empty());
+        rest.unwrap_or_else(|| Path::new(self.0.file_name().unwrap_or_default()))
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.path().display().fmt(f)
+    }
+}
+
+/// The workspace, opened for one call. Every method blocks.
+pub(crate) struct Workspace {
+    root: PathBuf,
+    dir: Dir,
+    protected: Arc<[PathBuf]>,
+    secrets: Arc<Secrets>,
+    cancel: CancellationToken,
+}
+
+impl Workspace {
+    pub(crate) fn open(
+        session: &Session,
+        protected: Arc<[PathBuf]>,
+        cancel: CancellationToken,
+    ) -> io::Result<Self> {
+        let root = session.workspace.canonicalize()?;
+        let dir = Dir::open_ambient_dir(&root, cap_std::ambient_authority())?;
+        Ok(Self { root, dir, protected, secrets: session.secrets.clone(), cancel })
+    }
+
+    /// The place that `path` names, which need not exist.
+    pub(crate) fn locate(&self, path: &str) -> Result<Place, FileError> {
+        self.place(&resolve(&self.root.join(path))?)
+    }
+
+    /// The entries of a folder.
+    pub(crate) fn entries(&self, folder: &Place) -> Result<cap_std::fs::ReadDir, FileError> {
+        Ok(self.dir.read_dir(folder.path())?)
+    }
+
+    /// A file's text as a model may see it: decoded, and redacted before anything cuts it.
+    pub(crate) fn text(&self, file: &Place) -> Result<String, FileError> {
+        let text = text::decode(self.bytes(file)?).ok_or(FileError::Binary)?;
+        Ok(self.secrets.redact(&text).into_owned())
+    }
+
+    fn bytes(&self, file: &Place) -> Result<Vec<u8>, FileError> {
+        // Opening a device can have effects, and opening a pipe can block.
+        let size = self.regular_file(file)?.len();
+        if size > MAX_FILE_BYTES {
+            return Err(FileError::TooLarge);
+        }
+        let mut options = OpenOptions::new();
+        options.read(true).custom_flags(OFlags::NONBLOCK.bits().cast_signed());
+        let mut bytes = Vec::with_capacity(size as usize);
+        self.dir
+            .open_with(file.path(), &options)?
+            .take(MAX_FILE_BYTES + 1)
+            .read_to_end(&mut bytes)?;
+        if bytes.len() as u64 > MAX_FILE_BYTES { Err(FileError::TooLarge) } else { Ok(bytes) }
+    }
+
+    fn regular_file(&self, file: &Place) -> Result<cap_std::fs::Metadata, FileError> {
+        match self.dir.metadata(file.path())? {
+            found if found.is_file() => Ok(found),
+            found if found.is_dir() => Err(FileError::Folder),
+            _ => Err(FileError::Special),
+        }
+    }
+
+    fn place(&self, real: &Path) -> Result<Place, FileError> {
+        Ok(Place(real.strip_prefix(&self.root).map_err(|_| FileError::Outside)?.to_owned()))
+    }
+
+    fn check_cancelled(&self) -> Result<(), FileError> {
+        if self.cancel.is_cancelled() { Err(FileError::Cancelled) } else { Ok(()) }
+    }
+}
+
+/// Like [`fs::canonicalize`] of an absolute path, but the path, or a link's target, need not exist.
+fn resolve(path: &Path) -> io::Result<PathBuf> {
+    fn follow(real: &mut PathBuf, path: &Path, links: &mut u8) -> io::Result<()> {
+        for component in path.components() {
+            match component {
+                Component::CurDir => {}
+                Component::ParentDir => _ = real.pop(),
+                Component::RootDir | Component::Prefix(_) => real.push(component),
+                Component::Normal(name) => {
+                    real.push(name);
+                    if let Ok(target) = fs::read_link(&real) {
+                        *links = links.checked_sub(1).ok_or(rustix::io::Errno::LOOP)?;
+                        real.pop();
+                        follow(real, &target, links)?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    let mut real = PathBuf::new();
+    follow(&mut real, path, &mut { MAX_SYMLINKS })?;
+    Ok(real)
+}
