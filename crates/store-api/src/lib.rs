@@ -13,6 +13,7 @@ mod json;
 mod lease;
 pub mod limits;
 mod maintenance;
+mod memory;
 mod query;
 mod record;
 mod store;
@@ -28,6 +29,7 @@ pub use id::{AgentId, BlobId, CommitId, Fence, Revision, RunId, Seq, TreeId};
 pub use json::Json;
 pub use lease::{Claim, ClaimTarget, Claimed, Holder, Lease, Tenure};
 pub use maintenance::{Damage, Maintenance, Repair};
+pub use memory::MemoryLocalAgentStore;
 pub use query::{
     AgentQuery, BlobQuery, EntryQuery, EventQuery, EventRange, Page, RunQuery, TreeQuery, Watch,
 };
