@@ -6,6 +6,8 @@
 
 pub mod backend;
 mod commit;
+#[cfg(feature = "conformance")]
+pub mod conformance;
 mod error;
 mod ext;
 mod id;

@@ -1,0 +1,3 @@
+//! Tests of the stores and tools in this crate, through its public API.
+
+mod memory;
