@@ -1,0 +1,25 @@
+//! Anthropic's Messages API.
+
+mod reply;
+mod request;
+
+use abide_runner::{ModelOptions, ModelRequest};
+use serde_json::Value;
+
+use super::{Api, Assembler};
+use crate::Provider;
+
+pub(crate) struct Anthropic;
+
+impl Api for Anthropic {
+    const PROVIDER: Provider = Provider::Anthropic;
+    const PATH: &str = "/messages";
+
+    fn body(model: &str, request: &ModelRequest) -> Value {
+        request::body(model, request)
+    }
+
+    fn assembler(_: &ModelOptions) -> impl Assembler {
+        reply::Draft::default()
+    }
+}

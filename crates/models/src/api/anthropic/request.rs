@@ -1,0 +1,107 @@
+use abide_runner::ModelRequest;
+use serde_json::{Value, json};
+
+use crate::api::{
+    declare,
+    history::{self, NO_REPLY, Outcome, Part, Turn, is_blank},
+    restore,
+};
+
+/// The API requires a limit, and every current model accepts this one.
+const DEFAULT_MAX_TOKENS: u32 = 32_000;
+
+pub(super) fn body(model: &str, request: &ModelRequest) -> Value {
+    let max_tokens = request.options.max_output_tokens.unwrap_or(DEFAULT_MAX_TOKENS);
+    let mut body = json!({ "model": model, "stream": true, "max_tokens": max_tokens });
+    if let Some(effort) = &request.options.effort {
+        body["thinking"] = json!({ "type": "adaptive", "display": "summarized" });
+        body["output_config"] = json!({ "effort": effort });
+    }
+
+    let has_tools = !request.tools.is_empty();
+    if has_tools {
+        body["tools"] = request.tools.iter().map(|tool| declare(tool, "input_schema")).collect();
+        cache_through(&mut body["tools"]);
+    }
+    if !is_blank(&request.system) {
+        body["system"] = json!([text_block(&request.system)]);
+        cache_through(&mut body["system"]);
+    }
+
+    let turns = history::turns(&request.messages, history::is_word);
+    let mut messages: Vec<_> = turns.iter().map(|turn| message(turn, has_tools)).collect();
+    // One breakpoint writes this request to the cache. The other is where the last request ended,
+    // since the API looks back only 20 blocks for it, and a turn can hold more.
+    let last_reply = turns.iter().rposition(|turn| matches!(turn, Turn::Assistant(_)));
+    for end in last_reply.into_iter().chain([turns.len()]) {
+        if let Some(message) = messages[..end].last_mut() {
+            cache_through(&mut message["content"]);
+        }
+    }
+    body["messages"] = messages.into();
+    body
+}
+
+/// Without tools, calls and results go as text, since their own blocks can be refused.
+fn message(turn: &Turn<'_>, has_tools: bool) -> Value {
+    let (role, content) = match turn {
+        Turn::User(text) => ("user", vec![text_block(text)]),
+        Turn::Results(outcomes) => {
+            ("user", outcomes.iter().map(|outcome| result_block(outcome, has_tools)).collect())
+        }
+        Turn::Assistant(parts) => {
+            let mut blocks: Vec<_> = parts.iter().filter_map(|it| block(it, has_tools)).collect();
+            let is_thinking =
+                |it: &Value| it["type"] == "thinking" || it["type"] == "redacted_thinking";
+            // A reply may neither be empty nor end in thinking.
+            if blocks.last().is_none_or(is_thinking) {
+                blocks.push(text_block(NO_REPLY));
+            }
+            ("assistant", blocks)
+        }
+    };
+    let mut message = json!({ "role": role });
+    message["content"] = content.into();
+    message
+}
+
+fn block(part: &Part<'_>, has_tools: bool) -> Option<Value> {
+    Some(match part {
+        Part::Text { text, .. } if is_blank(text) => return None,
+        Part::Text { text, native } => restore(*native, text_block(text)),
+        Part::Reasoning { text, native } if native["type"] == "thinking" => {
+            restore(Some(native), json!({ "thinking": text }))
+        }
+        Part::Reasoning { native, .. } => (*native).clone(),
+        Part::Call(call) if has_tools => restore(
+            call.source.native.as_ref(),
+            json!({ "type": "tool_use", "id": call.id, "name": call.name, "input": call.source.input }),
+        ),
+        Part::Call(call) => {
+            text_block(&format!("[{}: called {} with {}]", call.id, call.name, call.arguments()))
+        }
+    })
+}
+
+fn result_block(outcome: &Outcome<'_>, has_tools: bool) -> Value {
+    let Outcome { call_id, output, is_error } = outcome;
+    if !has_tools {
+        return text_block(&format!("[{call_id}: result]\n{}", outcome.labelled()));
+    }
+    let mut block = json!({ "type": "tool_result", "tool_use_id": call_id, "content": output });
+    if *is_error {
+        block["is_error"] = true.into();
+    }
+    block
+}
+
+fn text_block(text: &str) -> Value {
+    json!({ "type": "text", "text": text })
+}
+
+/// Sets a cache breakpoint at the end of a list. A request may have four.
+fn cache_through(list: &mut Value) {
+    if let Some(Value::Object(last)) = list.as_array_mut().and_then(|list| list.last_mut()) {
+        last.insert("cache_control".into(), json!({ "type": "ephemeral" }));
+    }
+}

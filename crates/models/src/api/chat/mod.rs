@@ -1,0 +1,26 @@
+//! OpenAI's Chat Completions API, and the dialects of compatible servers.
+
+mod calls;
+mod reply;
+mod request;
+
+use abide_runner::{ModelOptions, ModelRequest};
+use serde_json::Value;
+
+use super::{Api, Assembler};
+use crate::Provider;
+
+pub(crate) struct Chat;
+
+impl Api for Chat {
+    const PROVIDER: Provider = Provider::OpenAi;
+    const PATH: &str = "/chat/completions";
+
+    fn body(model: &str, request: &ModelRequest) -> Value {
+        request::body(model, request)
+    }
+
+    fn assembler(_: &ModelOptions) -> impl Assembler {
+        reply::Draft::default()
+    }
+}

@@ -1,0 +1,130 @@
+use std::ops::ControlFlow;
+
+use abide_runner::{Block, Delta, OnDelta, Reply, StopReason, Usage};
+use serde_json::{Value, json};
+
+use super::calls::Calls;
+use crate::{
+    api::{Assembler, native, openai_usage, show},
+    http::Failure,
+    json::{Object, ValueExt, append},
+};
+
+/// The key under which a reasoning block's native names the field that its text came in. Its other
+/// keys are fields of the message.
+pub(super) const TEXT_FIELD: &str = "textField";
+
+const REASONING_FIELDS: [&str; 2] = ["reasoning_content", "reasoning"];
+
+#[derive(Default)]
+pub(super) struct Draft {
+    text: String,
+    reasoning: String,
+    reasoning_field: Option<&'static str>,
+    reasoning_details: Vec<Object>,
+    extra_content: Option<Value>,
+    calls: Calls,
+    is_refusal: bool,
+    stop: Option<StopReason>,
+    usage: Usage,
+}
+
+impl Assembler for Draft {
+    fn accept(&mut self, event: Value, on_delta: &OnDelta<'_>) -> Result<ControlFlow<()>, Failure> {
+        let delta = &event["choices"][0]["delta"];
+        self.add_content(delta, on_delta);
+        delta["tool_calls"].items().iter().for_each(|call| self.calls.add_fragment(call));
+        self.note_ending(&event)?;
+        // Usage follows the finish reason, so only the stream's own end is the end.
+        Ok(ControlFlow::Continue(()))
+    }
+
+    fn accept_whole(&mut self, reply: Value, on_delta: &OnDelta<'_>) -> Result<(), Failure> {
+        let message = reply["choices"][0].get("message").ok_or(Failure::NotAReply)?;
+        self.add_content(message, on_delta);
+        message["tool_calls"].items().iter().for_each(|call| self.calls.add_whole(call));
+        self.stop = Some(StopReason::Complete);
+        self.note_ending(&reply)
+    }
+
+    fn finish(self) -> Result<Reply, Failure> {
+        let stop = self.stop.ok_or(Failure::Unfinished)?;
+        let stop = if self.is_refusal { StopReason::Refusal } else { stop };
+        let details = Some(self.reasoning_details).filter(|details| !details.is_empty());
+        let mut fields = json!({
+            TEXT_FIELD: self.reasoning_field,
+            "reasoning_details": details,
+            "extra_content": self.extra_content,
+        })
+        .into_object();
+        fields.retain(|_, value| !value.is_null());
+
+        let reasoning =
+            native(fields).map(|it| Block::Reasoning { text: self.reasoning, native: Some(it) });
+        let text = (!self.text.is_empty()).then(|| Block::text(self.text));
+        let blocks = reasoning.into_iter().chain(text).chain(self.calls.finish().map(Block::Call));
+        Ok(Reply { blocks: blocks.collect(), stop, usage: self.usage })
+    }
+}
+
+impl Draft {
+    fn add_content(&mut self, delta: &Value, on_delta: &OnDelta<'_>) {
+        // A server that sends both fields puts the same text in each. An empty one is still noted,
+        // since a server that sends it may insist on having it back.
+        let sent = || REASONING_FIELDS.into_iter().filter(|field| delta[field].is_string());
+        if let Some(field) = sent().find(|field| delta[field] != "").or_else(|| sent().next()) {
+            if self.reasoning.is_empty() {
+                self.reasoning_field = Some(field);
+            }
+            self.reasoning.push_str(delta[field].text());
+            show(on_delta, Delta::Reasoning, &delta[field]);
+        }
+        delta["reasoning_details"].items().iter().for_each(|detail| self.add_detail(detail));
+        if delta["extra_content"].is_object() {
+            self.extra_content = Some(delta["extra_content"].clone());
+        }
+
+        let parts = delta["content"].items().iter().map(|part| &part["text"]);
+        for piece in parts.chain([&delta["content"], &delta["refusal"]]) {
+            self.text.push_str(piece.text());
+            show(on_delta, Delta::Text, piece);
+        }
+        self.is_refusal |= !delta["refusal"].text().is_empty();
+    }
+
+    /// Gateways stream a signed block as many details, and want it back as one.
+    fn add_detail(&mut self, detail: &Value) {
+        let is_open = |last: &&mut Object| {
+            detail["type"] != "reasoning.encrypted"
+                && ["type", "index"].iter().all(|key| last.get(*key) == detail.get(key))
+                && last.get("signature").is_none_or(|signature| signature.text().is_empty())
+        };
+        let Some(last) = self.reasoning_details.last_mut().filter(is_open) else {
+            return self.reasoning_details.push(detail.clone().into_object());
+        };
+        for (key, piece) in detail.clone().into_object() {
+            if matches!(key.as_str(), "text" | "summary" | "signature") {
+                append(last, &key, &piece);
+            } else {
+                last.entry(key).or_insert(piece);
+            }
+        }
+    }
+
+    fn note_ending(&mut self, chunk: &Value) -> Result<(), Failure> {
+        if chunk["usage"].is_object() {
+            self.usage = openai_usage(&chunk["usage"], "prompt_tokens", "completion_tokens");
+        }
+        let choice = &chunk["choices"][0];
+        match choice["finish_reason"].text() {
+            "" => {}
+            "length" | "model_length" => self.stop = Some(StopReason::Length),
+            "content_filter" => self.stop = Some(StopReason::Refusal),
+            reason @ ("error" | "abort" | "insufficient_system_resource") => {
+                return Err(Failure::reported(choice.get("error").unwrap_or(&reason.into())));
+            }
+            _ => _ = self.stop.get_or_insert(StopReason::Complete),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,142 @@
+//! Turns any conversation into one that providers accept.
+//!
+//! Each turn depends only on the messages up to it, so a longer conversation keeps a shorter one as
+//! its prefix, which prompt caches and reasoning signatures rely on.
+
+use std::{borrow::Cow, collections::HashSet};
+
+use abide_runner::{Block, Message, ToolCall};
+use serde_json::Value;
+
+/// Stands in for a reply with nothing in it that can be sent.
+pub(super) const NO_REPLY: &str = "(no reply)";
+const NO_TEXT: &str = "(empty message)";
+const NO_OUTPUT: &str = "(no output)";
+/// Follows a reply that nothing else does, as few models will extend a reply of their own.
+const GO_ON: &str = "Continue.";
+
+const MAX_NAME_CHARS: usize = 64;
+
+pub(super) enum Turn<'a> {
+    /// Never blank.
+    User(&'a str),
+    Assistant(Vec<Part<'a>>),
+    Results(Vec<Outcome<'a>>),
+}
+
+pub(super) enum Part<'a> {
+    Text { text: &'a str, native: Option<&'a Value> },
+    Reasoning { text: &'a str, native: &'a Value },
+    Call(Call<'a>),
+}
+
+pub(super) struct Call<'a> {
+    /// Well formed, and unique in the conversation.
+    pub(super) id: String,
+    /// Well formed.
+    pub(super) name: String,
+    pub(super) source: &'a ToolCall,
+}
+
+impl Call<'_> {
+    /// The arguments as JSON text. Malformed ones are `{}`, as servers parse what they are sent.
+    pub(super) fn arguments(&self) -> String {
+        serde_json::to_string(&self.source.input).expect("a JSON object can be written")
+    }
+}
+
+pub(super) struct Outcome<'a> {
+    pub(super) call_id: String,
+    /// Never blank.
+    pub(super) output: &'a str,
+    pub(super) is_error: bool,
+}
+
+impl Outcome<'_> {
+    /// The output, for an API that has no other way to say that a call failed.
+    pub(super) fn labelled(&self) -> Cow<'_, str> {
+        if self.is_error { format!("Error: {}", self.output).into() } else { self.output.into() }
+    }
+}
+
+/// The conversation, with call ids that satisfy `is_valid_id`, which must accept `call_1`.
+pub(super) fn turns(messages: &[Message], is_valid_id: fn(&str) -> bool) -> Vec<Turn<'_>> {
+    let mut ids = Ids { is_valid: is_valid_id, used: HashSet::new(), unanswered: Vec::new() };
+    let mut turns = Vec::with_capacity(messages.len());
+    for (index, message) in messages.iter().enumerate() {
+        match message {
+            Message::User(text) => turns.push(Turn::User(or_else(text, NO_TEXT))),
+            Message::Assistant(blocks) => {
+                let parts = blocks.iter().filter_map(|block| part(block, &mut ids));
+                turns.push(Turn::Assistant(parts.collect()));
+                let is_answered = match messages.get(index + 1) {
+                    Some(Message::User(_)) => true,
+                    Some(Message::Results(results)) => !results.is_empty(),
+                    Some(Message::Assistant(_)) | None => false,
+                };
+                if !is_answered {
+                    turns.push(Turn::User(GO_ON));
+                }
+            }
+            Message::Results(results) if results.is_empty() => {}
+            Message::Results(results) => {
+                let outcomes = ids.unanswered.drain(..).zip(results).map(|(call_id, result)| {
+                    let output = or_else(&result.output, NO_OUTPUT);
+                    Outcome { call_id, output, is_error: result.is_error }
+                });
+                turns.push(Turn::Results(outcomes.collect()));
+            }
+        }
+    }
+    turns
+}
+
+fn part<'a>(block: &'a Block, ids: &mut Ids) -> Option<Part<'a>> {
+    Some(match block {
+        Block::Text { text, native } => Part::Text { text, native: native.as_ref() },
+        Block::Reasoning { text, native } => Part::Reasoning { text, native: native.as_ref()? },
+        Block::Call(source) => {
+            let name = or_else(&source.name, "unnamed").chars().take(MAX_NAME_CHARS);
+            let name = name.map(|c| if is_word_char(c) { c } else { '_' }).collect();
+            Part::Call(Call { id: ids.assign(source), name, source })
+        }
+    })
+}
+
+struct Ids {
+    is_valid: fn(&str) -> bool,
+    used: HashSet<String>,
+    unanswered: Vec<String>,
+}
+
+impl Ids {
+    /// The provider's id if it will do, else the runner's, else a number.
+    fn assign(&mut self, call: &ToolCall) -> String {
+        let known = call.provider_id.iter().cloned().chain([call.id.to_string()]);
+        let id = (known.filter(|id| (self.is_valid)(id)))
+            .chain((self.used.len()..).map(|number| format!("call_{number}")))
+            .find(|id| !self.used.contains(id))
+            .expect("there are more numbers than calls");
+        self.used.insert(id.clone());
+        self.unanswered.push(id.clone());
+        id
+    }
+}
+
+/// Whether `id` matches `[A-Za-z0-9_-]{1,64}`.
+pub(super) fn is_word(id: &str) -> bool {
+    (1..=MAX_NAME_CHARS).contains(&id.len()) && id.chars().all(is_word_char)
+}
+
+fn is_word_char(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '_' || c == '-'
+}
+
+/// Control characters count, as some of them are white space to a provider.
+pub(super) fn is_blank(text: &str) -> bool {
+    text.chars().all(|c| c.is_whitespace() || c.is_control())
+}
+
+fn or_else<'a>(text: &'a str, stand_in: &'a str) -> &'a str {
+    if is_blank(text) { stand_in } else { text }
+}

@@ -1,0 +1,25 @@
+//! OpenAI's Responses API, with nothing stored at the provider.
+
+mod reply;
+mod request;
+
+use abide_runner::{ModelOptions, ModelRequest};
+use serde_json::Value;
+
+use super::{Api, Assembler};
+use crate::Provider;
+
+pub(crate) struct Responses;
+
+impl Api for Responses {
+    const PROVIDER: Provider = Provider::OpenAi;
+    const PATH: &str = "/responses";
+
+    fn body(model: &str, request: &ModelRequest) -> Value {
+        request::body(model, request)
+    }
+
+    fn assembler(options: &ModelOptions) -> impl Assembler {
+        reply::Draft::new(options.max_output_tokens)
+    }
+}

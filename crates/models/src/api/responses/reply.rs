@@ -1,0 +1,112 @@
+use std::ops::ControlFlow;
+
+use abide_runner::{Block, Delta, OnDelta, Reply, StopReason};
+use serde_json::Value;
+
+use crate::{
+    api::{Assembler, native, openai_usage, read_call, show},
+    http::Failure,
+    json::ValueExt,
+};
+
+/// Deltas are only shown. The reply is made of finished items, since nothing else holds all of the
+/// encrypted content, and since some servers do not say which item a delta belongs to.
+pub(super) struct Draft {
+    max_output_tokens: Option<u32>,
+    /// The `response.output_item.done` events.
+    finished: Vec<Value>,
+    /// The response as it ended.
+    response: Option<Value>,
+}
+
+impl Draft {
+    pub(super) fn new(max_output_tokens: Option<u32>) -> Self {
+        Self { max_output_tokens, finished: Vec::new(), response: None }
+    }
+}
+
+impl Assembler for Draft {
+    fn accept(&mut self, event: Value, on_delta: &OnDelta<'_>) -> Result<ControlFlow<()>, Failure> {
+        match event["type"].text() {
+            "response.output_text.delta" | "response.refusal.delta" => {
+                show(on_delta, Delta::Text, &event["delta"]);
+            }
+            "response.reasoning_summary_text.delta" | "response.reasoning_text.delta" => {
+                show(on_delta, Delta::Reasoning, &event["delta"]);
+            }
+            "response.output_item.done" => self.finished.push(event),
+            "response.completed" | "response.incomplete" => {
+                self.response = Some(event["response"].clone());
+                return Ok(ControlFlow::Break(()));
+            }
+            "response.failed" => return Err(Failure::reported(&event["response"]["error"])),
+            _ => {}
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+
+    fn accept_whole(&mut self, reply: Value, on_delta: &OnDelta<'_>) -> Result<(), Failure> {
+        let items = reply["output"].as_array().ok_or(Failure::NotAReply)?;
+        for part in items.iter().filter(|it| it["type"] == "message").flat_map(content) {
+            show(on_delta, Delta::Text, &part["text"]);
+        }
+        self.response = Some(reply);
+        Ok(())
+    }
+
+    fn finish(mut self) -> Result<Reply, Failure> {
+        let response = self.response.ok_or(Failure::Unfinished)?;
+        self.finished.sort_by_key(|event| event["output_index"].as_u64().unwrap_or(u64::MAX));
+        let mut items: Vec<_> = self.finished.iter().map(|event| &event["item"]).collect();
+        if items.len() < response["output"].items().len() {
+            items = response["output"].items().iter().collect();
+        }
+
+        let usage = openai_usage(&response["usage"], "input_tokens", "output_tokens");
+        // Some servers report a reply that hit the limit as completed.
+        let is_at_limit = self.max_output_tokens.is_some_and(|it| usage.output_tokens >= it.into());
+        let is_refusal = response["incomplete_details"]["reason"] == "content_filter"
+            || items.iter().copied().flat_map(content).any(|part| part["type"] == "refusal");
+        let stop = match response["status"].text() {
+            "failed" | "cancelled" | "in_progress" | "queued" => return Err(Failure::Unfinished),
+            _ if is_refusal => StopReason::Refusal,
+            "incomplete" => StopReason::Length,
+            _ if is_at_limit => StopReason::Length,
+            _ => StopReason::Complete,
+        };
+        Ok(Reply { blocks: items.into_iter().map(block).collect(), stop, usage })
+    }
+}
+
+fn block(item: &Value) -> Block {
+    match item["type"].text() {
+        "message" => {
+            let pieces = content(item).iter().flat_map(|part| [&part["text"], &part["refusal"]]);
+            // Plain text is rebuilt when it is sent back, so that it is stored once.
+            let is_plain = matches!(content(item), [part]
+                if part["type"] == "output_text" && part["annotations"].items().is_empty());
+            let rest = item.without(if is_plain { &["content"] } else { &[] });
+            Block::Text { text: pieces.map(Value::text).collect(), native: native(rest) }
+        }
+        "function_call" => {
+            let rest = item.without(&["type", "call_id", "name", "arguments"]);
+            Block::Call(read_call(
+                item["call_id"].text(),
+                item["name"].text(),
+                &item["arguments"],
+                rest,
+            ))
+        }
+        _ => {
+            let parts =
+                if content(item).is_empty() { item["summary"].items() } else { content(item) };
+            let paragraphs: Vec<_> =
+                parts.iter().filter_map(|part| part["text"].as_str()).collect();
+            Block::Reasoning { text: paragraphs.join("\n\n"), native: native(item.without(&[])) }
+        }
+    }
+}
+
+fn content(item: &Value) -> &[Value] {
+    item["content"].items()
+}

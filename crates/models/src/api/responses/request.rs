@@ -1,0 +1,93 @@
+use abide_runner::ModelRequest;
+use serde_json::{Value, json};
+
+use crate::{
+    api::{
+        declare,
+        history::{self, NO_REPLY, Part, Turn, is_blank},
+        restore,
+    },
+    json::ValueExt,
+};
+
+pub(super) fn body(model: &str, request: &ModelRequest) -> Value {
+    let mut body = json!({ "model": model, "stream": true, "store": false });
+    if let Some(limit) = request.options.max_output_tokens {
+        body["max_output_tokens"] = limit.into();
+    }
+    if let Some(effort) = &request.options.effort {
+        body["reasoning"] = json!({ "effort": effort });
+        // OpenAI includes it unasked, and models that do not reason can refuse the asking.
+        body["include"] = json!(["reasoning.encrypted_content"]);
+    }
+    if !request.tools.is_empty() {
+        // Left unsaid, `strict` makes every optional argument a required one.
+        let function = json!({ "type": "function", "strict": false });
+        let declare = |tool| restore(Some(&function), declare(tool, "parameters").into());
+        body["tools"] = request.tools.iter().map(declare).collect();
+    }
+    if !is_blank(&request.system) {
+        body["instructions"] = (*request.system).into();
+    }
+
+    let mut input = Vec::new();
+    for turn in history::turns(&request.messages, history::is_word) {
+        match turn {
+            Turn::User(text) => input.push(json!({ "role": "user", "content": text })),
+            Turn::Assistant(parts) => input.extend(output_items(&parts)),
+            Turn::Results(outcomes) => input.extend(outcomes.iter().map(|outcome| {
+                let (id, output) = (&outcome.call_id, outcome.labelled());
+                json!({ "type": "function_call_output", "call_id": id, "output": output })
+            })),
+        }
+    }
+    body["input"] = input.into();
+    body
+}
+
+fn output_items(parts: &[Part<'_>]) -> Vec<Value> {
+    let mut items: Vec<_> = parts.iter().filter_map(item).collect();
+    // Reasoning is refused without the item that it led to.
+    while items.pop_if(|item| item["type"] == "reasoning").is_some() {}
+
+    // Nothing is stored, so reasoning that does not carry its content cannot be sent. The items
+    // after it would be refused for lacking it, unless they go without their ids.
+    let count = items.len();
+    items.retain(|item| {
+        item["type"] != "reasoning"
+            || !item["encrypted_content"].text().is_empty()
+            || !item["content"].items().is_empty()
+    });
+    if items.len() < count {
+        let others = items.iter_mut().filter(|item| item["type"] != "reasoning");
+        others.filter_map(Value::as_object_mut).for_each(|item| _ = item.shift_remove("id"));
+    }
+
+    if items.is_empty() {
+        items.push(message(NO_REPLY, None));
+    }
+    items
+}
+
+fn item(part: &Part<'_>) -> Option<Value> {
+    Some(match part {
+        Part::Text { text, native: None } if is_blank(text) => return None,
+        Part::Text { native: Some(whole), .. } if whole["content"].is_array() => (*whole).clone(),
+        Part::Text { text, native } => message(text, *native),
+        Part::Reasoning { native, .. } => (*native).clone(),
+        Part::Call(call) => restore(
+            call.source.native.as_ref(),
+            json!({
+                "type": "function_call",
+                "call_id": call.id,
+                "name": call.name,
+                "arguments": call.arguments(),
+            }),
+        ),
+    })
+}
+
+fn message(text: &str, native: Option<&Value>) -> Value {
+    let content = json!([{ "type": "output_text", "text": text, "annotations": [] }]);
+    restore(native, json!({ "type": "message", "role": "assistant", "content": content }))
+}

@@ -1,0 +1,130 @@
+//! Where requests go, and with what key.
+
+use std::{cmp::Reverse, net::IpAddr};
+
+use reqwest::{RequestBuilder, header::CONTENT_TYPE};
+use url::{Host, Url};
+
+use crate::Provider;
+
+/// Shorter values are stand-ins that local servers accept, and would match ordinary words.
+const MIN_SECRET_BYTES: usize = 6;
+
+pub(crate) struct Endpoint {
+    pub(super) provider: Provider,
+    url: Url,
+    key: Option<String>,
+}
+
+impl Endpoint {
+    /// Checks the settings. Errors never quote them, as a key may be in the wrong variable.
+    pub(crate) fn new(
+        provider: Provider,
+        path: &str,
+        base_url: Option<&str>,
+        key: Option<&str>,
+    ) -> Result<Self, String> {
+        let (key_variable, url_variable) = (provider.key_variable(), provider.base_url_variable());
+        let default_url = format!("https://{}", provider.default_host());
+        let mut url = parse_base(base_url.unwrap_or(&default_url)).map_err(|problem| {
+            format!(
+                "{url_variable} {problem}: write it like {default_url} or http://localhost:8080"
+            )
+        })?;
+        url.set_path(&format!("{}{path}", api_root(provider, url.path())));
+
+        match key {
+            None if url.host_str() == Some(provider.default_host()) => Err(format!(
+                "{key_variable} is not set: set it to your key, or set {url_variable} to a server \
+                 that needs none"
+            )),
+            Some(key) if !key.bytes().all(|byte| matches!(byte, b' '..=b'~')) => Err(format!(
+                "{key_variable} has a line break or a character that no key has: copy the key again"
+            )),
+            _ => Ok(Self { provider, url, key: key.map(str::to_owned) }),
+        }
+    }
+
+    pub(super) fn post(&self, client: &reqwest::Client) -> RequestBuilder {
+        let mut post = client.post(self.url.clone()).header(CONTENT_TYPE, "application/json");
+        if self.provider == Provider::Anthropic {
+            post = post.header("anthropic-version", "2023-06-01");
+        }
+        match (&self.key, self.provider) {
+            (Some(key), Provider::Anthropic) => post.header("x-api-key", key),
+            (Some(key), Provider::OpenAi) => post.bearer_auth(key),
+            (None, _) => post,
+        }
+    }
+
+    pub(super) fn is_tls(&self) -> bool {
+        self.url.scheme() == "https"
+    }
+
+    pub(super) fn is_local(&self) -> bool {
+        is_local(&self.url)
+    }
+
+    /// The URL without its password and query.
+    pub(super) fn address(&self) -> String {
+        format!("{}{}", self.url.origin().ascii_serialization(), self.url.path())
+    }
+
+    /// Takes the key, and whatever in the URL could be one, out of what a server said.
+    pub(super) fn redact(&self, text: &str) -> String {
+        let query = self.url.query().unwrap_or_default().split('&');
+        let mut secrets: Vec<_> = (query.filter_map(|pair| Some(pair.split_once('=')?.1)))
+            .chain(self.url.password())
+            .chain(self.key.as_deref())
+            .filter(|secret| secret.len() >= MIN_SECRET_BYTES)
+            .collect();
+        secrets.sort_by_key(|secret| Reverse(secret.len()));
+        secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[redacted]"))
+    }
+}
+
+fn parse_base(base: &str) -> Result<Url, String> {
+    if !base.contains("://") {
+        // Anywhere but on this machine, guessing http would send the key in the clear.
+        let local = Url::parse(&format!("http://{base}")).ok().filter(is_local);
+        return local.ok_or_else(|| "does not begin with https:// or http://".to_owned());
+    }
+    match Url::parse(base) {
+        Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
+        Ok(_) => Err("does not begin with https:// or http://".to_owned()),
+        Err(error) => Err(format!("is not a URL ({error})")),
+    }
+}
+
+/// The path that an API's own goes after, by the convention of the provider's SDK.
+fn api_root(provider: Provider, path: &str) -> String {
+    let path = path.trim_end_matches('/');
+    let whole_endpoint = match provider {
+        Provider::Anthropic => path.strip_suffix("/messages"),
+        Provider::OpenAi => {
+            path.strip_suffix("/chat/completions").or(path.strip_suffix("/responses"))
+        }
+    };
+    let needs_version = match provider {
+        Provider::Anthropic => !path.ends_with("/v1"),
+        // Compatible servers have roots such as /v1beta/openai, so only a bare host is clear.
+        Provider::OpenAi => path.is_empty(),
+    };
+    match whole_endpoint {
+        Some(root) => root.to_owned(),
+        None if needs_version => format!("{path}/v1"),
+        None => path.to_owned(),
+    }
+}
+
+fn is_local(url: &Url) -> bool {
+    let address = match url.host() {
+        Some(Host::Ipv4(address)) => IpAddr::from(address),
+        Some(Host::Ipv6(address)) => address.to_canonical(),
+        Some(Host::Domain(name)) => {
+            return name.trim_end_matches('.').rsplit('.').next() == Some("localhost");
+        }
+        None => return false,
+    };
+    address.is_loopback() || address.is_unspecified()
+}

@@ -1,0 +1,266 @@
+//! What can go wrong with an attempt, and what the runner should do about each.
+
+use std::{
+    error::Error,
+    io, iter,
+    time::{Duration, SystemTime},
+};
+
+use abide_runner::ModelError;
+use reqwest::{StatusCode, header::HeaderMap};
+use serde_json::Value;
+
+use super::Endpoint;
+use crate::json::{self, ValueExt};
+
+const MAX_MESSAGE_BYTES: usize = 600;
+
+// Providers share no codes for the next three causes, and some give nothing but words.
+const TOO_LONG: &[&str] = &[
+    "context_length_exceeded",
+    "exceed_context_size",
+    "request_too_large",
+    "string_above_max_length",
+    "context length",
+    "context limit",
+    "context size",
+    "context window",
+    "exceeds the maximum number of tokens",
+    "input is too long",
+    "maximum prompt length",
+    "prompt is too long",
+    "request too large",
+];
+const NO_CREDIT: &[&str] = &[
+    "billing_error",
+    "billing_hard_limit_reached",
+    "billing_not_active",
+    "insufficient_quota",
+    "api usage limits",
+    "credit balance",
+];
+const BAD_KEY: &[&str] = &["invalid_api_key", "api key not valid", "incorrect api key"];
+
+#[derive(Debug)]
+pub(crate) enum Failure {
+    NoClient(reqwest::Error),
+    Network(reqwest::Error),
+    Silent(Duration),
+    /// The body ended before the reply did.
+    Unfinished,
+    Garbled(serde_json::Error),
+    /// The body is some other service's.
+    NotAReply,
+    TooLarge {
+        limit_bytes: usize,
+    },
+    Reported(Report),
+}
+
+/// An error in the provider's own words.
+#[derive(Debug, Default)]
+pub(crate) struct Report {
+    /// The HTTP status, unless the error came inside a success.
+    status: Option<StatusCode>,
+    /// The error's `code` and `type`, where it has them.
+    codes: Vec<String>,
+    message: String,
+    retry_after: Option<Duration>,
+}
+
+impl Failure {
+    /// A response whose status is not a success.
+    pub(super) fn refused(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Self {
+        let mut report = Report::from_body(body);
+        if status.is_redirection() {
+            let location = header(headers, "location").and_then(|it| it.split('?').next());
+            report.message = format!("redirects are not followed ({})", location.unwrap_or("?"));
+        }
+        Self::Reported(Report { status: Some(status), retry_after: retry_after(headers), ..report })
+    }
+
+    /// The data of an event that is named `error`.
+    pub(super) fn reported_in(data: &[u8]) -> Self {
+        Self::Reported(Report::from_body(data))
+    }
+
+    /// An error object inside a success.
+    pub(crate) fn reported(error: &Value) -> Self {
+        Self::Reported(Report::from_json(error))
+    }
+
+    /// Fails if an event or a whole reply is an error, in any API's shape.
+    pub(super) fn check(value: &Value) -> Result<(), Self> {
+        let has_error = value["error"].is_object() || !value["error"].text().is_empty();
+        if has_error || value["type"] == "error" || value["object"] == "error" {
+            return Err(Self::reported(value));
+        }
+        Ok(())
+    }
+
+    pub(super) fn explain(self, endpoint: &Endpoint) -> ModelError {
+        let (kind, what) = match &self {
+            Self::NoClient(error) => (Kind::Untrusted, format!("needs TLS: {}", root_cause(error))),
+            Self::Network(error) => {
+                let what = if error.is_connect() { "cannot be reached" } else { "broke off" };
+                (Kind::of_network(error), format!("{what}: {}", root_cause(error)))
+            }
+            Self::Silent(limit) => (Kind::Transient, format!("sent nothing for {limit:?}")),
+            Self::Unfinished => (Kind::Transient, "stopped before the reply was complete".into()),
+            Self::Garbled(error) => (Kind::Transient, format!("sent invalid JSON: {error}")),
+            Self::NotAReply => (Kind::WrongAddress, "did not answer as this API does".into()),
+            Self::TooLarge { limit_bytes } => {
+                (Kind::Rejected, format!("sent a reply over the limit of {limit_bytes} bytes"))
+            }
+            Self::Reported(report) => (report.kind(), report.describe()),
+        };
+        let message = format!("{} {}", endpoint.address(), one_line(&endpoint.redact(&what)));
+        let (key, url) = (endpoint.provider.key_variable(), endpoint.provider.base_url_variable());
+        let mend = |advice: &str| {
+            ModelError::Settings(format!("{}; check {advice}", message.trim_end_matches('.')))
+        };
+        match kind {
+            Kind::Transient => {
+                let retry_after = if let Self::Reported(it) = self { it.retry_after } else { None };
+                ModelError::Transient { message, retry_after }
+            }
+            Kind::TooLong => ModelError::TooLong(message),
+            Kind::Rejected => ModelError::Rejected(message),
+            Kind::BadKey => mend(key),
+            Kind::NoCredit => mend("the account's credit and spending limit"),
+            Kind::NotFound => mend(&format!("the model's name and {url}")),
+            Kind::WrongAddress => mend(url),
+            Kind::Untrusted => mend(&format!("{url} and the CA certificates (SSL_CERT_FILE)")),
+        }
+    }
+}
+
+enum Kind {
+    Transient,
+    TooLong,
+    Rejected,
+    BadKey,
+    NoCredit,
+    NotFound,
+    WrongAddress,
+    Untrusted,
+}
+
+impl Kind {
+    fn of_network(error: &reqwest::Error) -> Self {
+        match causes(error).find_map(|cause| cause.downcast_ref()) {
+            Some(rustls::Error::InvalidCertificate(_)) => Self::Untrusted,
+            // What https:// gets from a server that speaks plain HTTP.
+            Some(rustls::Error::InvalidMessage(_)) if error.is_connect() => Self::WrongAddress,
+            _ => Self::Transient,
+        }
+    }
+}
+
+impl Report {
+    fn from_body(body: &[u8]) -> Self {
+        match json::parse(body) {
+            Ok(value) => Self::from_json(&value),
+            Err(_) => Self { message: String::from_utf8_lossy(body).into(), ..Self::default() },
+        }
+    }
+
+    fn from_json(value: &Value) -> Self {
+        let value = value.get(0).unwrap_or(value);
+        let error = value.get("error").filter(|error| !error.is_null()).unwrap_or(value);
+        let codes = [&error["code"], &error["type"]].into_iter().filter_map(|code| match code {
+            Value::String(code) => Some(code.clone()),
+            Value::Number(status) => Some(status.to_string()),
+            _ => None,
+        });
+        let message = [&error["message"], &error["detail"], &value["message"], error]
+            .into_iter()
+            .find_map(Value::as_str)
+            .map_or_else(|| error.to_string(), str::to_owned);
+        Self { codes: codes.collect(), message, ..Self::default() }
+    }
+
+    fn kind(&self) -> Kind {
+        let words = format!("{} {}", self.codes.join(" "), self.message).to_lowercase();
+        let says = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
+        let implied = || self.codes.iter().find_map(|code| implied_status(code));
+        match self.status.map(|status| status.as_u16()).or_else(implied) {
+            Some(300..400 | 405 | 407 | 501) => Kind::WrongAddress,
+            Some(402) => Kind::NoCredit,
+            _ if says(NO_CREDIT) => Kind::NoCredit,
+            Some(401 | 403) => Kind::BadKey,
+            _ if says(BAD_KEY) => Kind::BadKey,
+            Some(404 | 410) => Kind::NotFound,
+            _ if says(&["model_not_found", "invalid model", "not a valid model"]) => Kind::NotFound,
+            Some(413) => Kind::TooLong,
+            _ if says(TOO_LONG) => Kind::TooLong,
+            Some(408 | 409 | 425 | 429 | 498 | 499) => Kind::Transient,
+            Some(400..=499) => Kind::Rejected,
+            _ => Kind::Transient,
+        }
+    }
+
+    fn describe(&self) -> String {
+        let what = match self.status {
+            Some(status) => format!("answered {}", status.as_u16()),
+            None => "failed during the reply".to_owned(),
+        };
+        if self.message.trim().is_empty() { what } else { format!("{what}: {}", self.message) }
+    }
+}
+
+/// The status that an error would have had, had the stream not begun.
+fn implied_status(code: &str) -> Option<u16> {
+    match code {
+        "invalid_request_error" | "invalid_prompt" => Some(400),
+        _ if code.ends_with("_policy") || code.ends_with("_policy_violation") => Some(400),
+        "authentication_error" => Some(401),
+        "permission_error" => Some(403),
+        "not_found_error" => Some(404),
+        "rate_limit_exceeded" => Some(429),
+        _ => code.parse().ok().filter(|status| (400..600).contains(status)),
+    }
+}
+
+/// Reads `retry-after-ms`, or else `retry-after` as seconds or as a date.
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let number = |name, per_second: f64| {
+        let count: f64 = header(headers, name)?.parse().ok()?;
+        Duration::try_from_secs_f64(count / per_second).ok()
+    };
+    let date = |name| httpdate::parse_http_date(header(headers, name)?).ok();
+    number("retry-after-ms", 1000.0).or_else(|| number("retry-after", 1.0)).or_else(|| {
+        // Counting from the server's own time makes a wrong clock here harmless.
+        let now = date("date").unwrap_or_else(SystemTime::now);
+        Some(date("retry-after")?.duration_since(now).unwrap_or_default())
+    })
+}
+
+fn header<'h>(headers: &'h HeaderMap, name: &str) -> Option<&'h str> {
+    Some(headers.get(name)?.to_str().ok()?.trim())
+}
+
+fn causes(error: &reqwest::Error) -> impl Iterator<Item = &(dyn Error + 'static)> {
+    iter::successors(Some(error as &(dyn Error + 'static)), |&error| {
+        // An `io::Error`'s `source` skips the error that it wraps.
+        match error.downcast_ref().and_then(io::Error::get_ref) {
+            Some(wrapped) => Some(wrapped as &(dyn Error + 'static)),
+            None => error.source(),
+        }
+    })
+}
+
+/// The innermost cause, which says the most and does not quote the URL.
+fn root_cause(error: &reqwest::Error) -> String {
+    causes(error).skip(1).last().map_or_else(|| "no cause given".to_owned(), ToString::to_string)
+}
+
+fn one_line(text: &str) -> String {
+    let words = text.split(|c: char| c.is_whitespace() || c.is_control());
+    let mut line = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ");
+    if line.len() > MAX_MESSAGE_BYTES {
+        line.truncate(line.floor_char_boundary(MAX_MESSAGE_BYTES));
+        line.push('…');
+    }
+    line
+}

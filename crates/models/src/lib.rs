@@ -1,0 +1,30 @@
+//! Clients for the Anthropic and OpenAI APIs, and a model that replies from a script.
+//!
+//! [`Providers`] turns a model's name into a [`Model`](abide_runner::Model):
+//!
+//! | Name | Model |
+//! |---|---|
+//! | `anthropic/NAME` | Anthropic Messages |
+//! | `openai/NAME` | OpenAI Chat Completions, or any compatible server |
+//! | `openai-responses/NAME` | OpenAI Responses |
+//! | `script/PATH` | a [`Script`] |
+//!
+//! ```
+//! use abide_models::{Provider, Providers};
+//! use abide_runner::Models;
+//!
+//! let providers = Providers::new().with_base_url(Provider::OpenAi, "http://localhost:8080");
+//! let model = providers.resolve("openai/smollm2")?;
+//! # Ok::<_, String>(())
+//! ```
+//!
+//! A client makes one attempt and says what kind of failure it met. Retrying is the runner's job.
+
+mod api;
+mod http;
+mod json;
+mod providers;
+mod script;
+
+pub use providers::{Provider, Providers};
+pub use script::{Script, ScriptError};

@@ -1,0 +1,158 @@
+//! The script file.
+
+use std::num::NonZeroU64;
+
+use abide_runner::Usage;
+use serde::Deserialize;
+use toml::{Spanned, Table};
+
+const VERSION: u64 = 1;
+
+/// Read before the rest, so that a newer file is refused as newer and not for its new keys.
+#[derive(Deserialize)]
+struct Header {
+    version: Option<Spanned<u64>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    #[serde(rename = "version")]
+    _version: Option<u64>,
+    #[serde(default)]
+    conversation: Vec<Spanned<Conversation>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Conversation {
+    pub(super) system: String,
+    pub(super) prompt: String,
+    reply: Vec<Spanned<ScriptedReply>>,
+}
+
+impl Conversation {
+    /// The reply that follows `given` others.
+    pub(super) fn reply_after(&self, mut given: u64) -> Option<&ScriptedReply> {
+        for reply in self.reply.iter().map(Spanned::get_ref) {
+            match reply.repeat {
+                Repeat::Times(times) if given >= times.get() => given -= times.get(),
+                _ => return Some(reply),
+            }
+        }
+        None
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct ScriptedReply {
+    pub(super) text: String,
+    pub(super) calls: Vec<ScriptedCall>,
+    pub(super) delay_ms: u64,
+    pub(super) usage: Option<ScriptedUsage>,
+    repeat: Repeat,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ScriptedCall {
+    pub(super) name: String,
+    #[serde(default)]
+    pub(super) input: Table,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct ScriptedUsage {
+    input_tokens: u64,
+    output_tokens: u64,
+}
+
+impl From<ScriptedUsage> for Usage {
+    fn from(ScriptedUsage { input_tokens, output_tokens }: ScriptedUsage) -> Self {
+        Self { input_tokens, output_tokens, ..Self::default() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "toml::Value")]
+enum Repeat {
+    Times(NonZeroU64),
+    Forever,
+}
+
+impl Default for Repeat {
+    fn default() -> Self {
+        Self::Times(NonZeroU64::MIN)
+    }
+}
+
+impl TryFrom<toml::Value> for Repeat {
+    type Error = &'static str;
+
+    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
+        if value.as_str() == Some("forever") {
+            return Ok(Self::Forever);
+        }
+        let times = value.as_integer().and_then(|times| NonZeroU64::new(times.try_into().ok()?));
+        times.map(Self::Times).ok_or("`repeat` must be a count of 1 or more, or \"forever\"")
+    }
+}
+
+pub(super) struct Mistake {
+    pub(super) line: usize,
+    pub(super) problem: String,
+}
+
+impl Mistake {
+    fn at(source: &[u8], offset: usize, problem: &str) -> Self {
+        let line = 1 + source.iter().take(offset).filter(|&&byte| byte == b'\n').count();
+        Self { line, problem: problem.replace(char::is_control, " ") }
+    }
+}
+
+pub(super) fn parse(bytes: &[u8]) -> Result<Vec<Conversation>, Mistake> {
+    let source = decode(bytes)?;
+    let mistake = |offset, problem: &str| Mistake::at(source.as_bytes(), offset, problem);
+    let invalid =
+        |error: toml::de::Error| mistake(error.span().unwrap_or(0..0).start, error.message());
+
+    let header: Header = toml::from_str(&source).map_err(invalid)?;
+    if let Some(version) = header.version.filter(|version| *version.get_ref() > VERSION) {
+        let problem = format!("this abide reads scripts up to version {VERSION}; upgrade it");
+        return Err(mistake(version.span().start, &problem));
+    }
+
+    let file: File = toml::from_str(&source).map_err(invalid)?;
+    if file.conversation.is_empty() {
+        return Err(mistake(0, "a script needs at least one [[conversation]]"));
+    }
+    for conversation in &file.conversation {
+        let Some((_, earlier)) = conversation.get_ref().reply.split_last() else {
+            let problem = "this conversation needs at least one [[conversation.reply]]";
+            return Err(mistake(conversation.span().start, problem));
+        };
+        if let Some(endless) = earlier.iter().find(|it| it.get_ref().repeat == Repeat::Forever) {
+            let problem = "this reply repeats forever, so it must be its conversation's last";
+            return Err(mistake(endless.span().start, problem));
+        }
+    }
+    Ok(file.conversation.into_iter().map(Spanned::into_inner).collect())
+}
+
+/// The file's text, alike whichever byte order mark and line ends it was saved with.
+fn decode(bytes: &[u8]) -> Result<String, Mistake> {
+    const ADVICE: &str = "this is not valid text; save the file as UTF-8";
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        let units = bytes.as_chunks().0.iter().copied().map(unit);
+        char::decode_utf16(units).collect::<Result<_, _>>().map_err(|_| Mistake::at(b"", 0, ADVICE))
+    };
+    let text = match bytes {
+        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes)?,
+        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes)?,
+        _ => String::from_utf8(bytes.to_vec())
+            .map_err(|error| Mistake::at(bytes, error.utf8_error().valid_up_to(), ADVICE))?,
+    };
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+}

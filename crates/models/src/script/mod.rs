@@ -1,0 +1,164 @@
+//! A model that replies from a file.
+
+mod format;
+mod quote;
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use abide_runner::{
+    Block, Delta, Message, Model, ModelError, ModelRequest, OnDelta, Reply, ToolCall, Usage,
+    async_trait,
+};
+
+use format::{Conversation, ScriptedReply};
+use quote::Position;
+
+/// The rate at which usage is estimated for a reply that states none.
+const BYTES_PER_TOKEN: usize = 4;
+
+/// A model that replies from a TOML file, for tests and demos.
+///
+/// It keeps no state: the request alone picks the reply, so a script survives a restart.
+///
+/// ```
+/// let script = abide_models::Script::parse("greeter.toml", r#"
+///     [[conversation]]
+///     prompt = "notes"    # if the latest user message contains this
+///
+///     [[conversation.reply]]
+///     calls = [{ name = "read", input = { path = "notes.md" } }]
+///
+///     [[conversation.reply]]
+///     text = "Your notes say: {{results}}"
+/// "#)?;
+/// # Ok::<_, abide_models::ScriptError>(())
+/// ```
+#[derive(Debug)]
+pub struct Script {
+    path: PathBuf,
+    conversations: Vec<Conversation>,
+}
+
+/// Why a file is not a [`Script`].
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ScriptError {
+    /// The file could not be read.
+    #[error("cannot read the script {path:?}: {cause}; script/PATH must name a TOML file")]
+    Unreadable {
+        /// The file.
+        path: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// The file has a mistake in it.
+    #[error("{}:{line}: {problem}", path.display())]
+    Invalid {
+        /// The file.
+        path: PathBuf,
+        /// Where the mistake is, counting from 1.
+        line: usize,
+        /// What it is.
+        problem: String,
+    },
+}
+
+impl Script {
+    /// Reads a script from a file.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, ScriptError> {
+        let path = path.as_ref();
+        match fs::read(path) {
+            Ok(bytes) => Self::parse(path, bytes),
+            Err(cause) => Err(ScriptError::Unreadable { path: path.to_owned(), cause }),
+        }
+    }
+
+    /// Reads a script from memory. `path` is what errors call it.
+    pub fn parse(path: impl Into<PathBuf>, source: impl AsRef<[u8]>) -> Result<Self, ScriptError> {
+        let path = path.into();
+        match format::parse(source.as_ref()) {
+            Ok(conversations) => Ok(Self { path, conversations }),
+            Err(format::Mistake { line, problem }) => {
+                Err(ScriptError::Invalid { path, line, problem })
+            }
+        }
+    }
+
+    fn choose(&self, system: &str, position: &Position<'_>) -> Result<&ScriptedReply, String> {
+        let path = self.path.display();
+        let (conversation, number) = (self.conversations.iter().zip(1..))
+            .find(|(it, _)| system.contains(&it.system) && position.prompt.contains(&it.prompt))
+            .ok_or_else(|| {
+                format!(
+                    "{path} has no [[conversation]] for the prompt {} with the system prompt {}",
+                    excerpt(position.prompt),
+                    excerpt(system)
+                )
+            })?;
+        conversation.reply_after(position.replies).ok_or_else(|| {
+            format!(
+                "{path} has run out: add reply {} to [[conversation]] {number}",
+                position.replies + 1
+            )
+        })
+    }
+}
+
+#[async_trait]
+impl Model for Script {
+    async fn reply(
+        &self,
+        request: &ModelRequest,
+        on_delta: &OnDelta<'_>,
+    ) -> Result<Reply, ModelError> {
+        let position = Position::of(&request.messages);
+        let scripted = self.choose(&request.system, &position).map_err(ModelError::Rejected)?;
+        if scripted.delay_ms > 0 {
+            tokio::time::sleep(Duration::from_millis(scripted.delay_ms)).await;
+        }
+
+        let text = position.quote_in(&scripted.text);
+        text.split_inclusive(char::is_whitespace).for_each(|word| on_delta(Delta::Text(word)));
+        let calls = scripted.calls.iter().map(|call| {
+            Block::Call(ToolCall::new(&call.name, position.quote_in_table(&call.input)))
+        });
+        let text = (!text.is_empty()).then(|| Block::text(text));
+        let mut reply = Reply::new(text.into_iter().chain(calls));
+        reply.usage = scripted.usage.map_or_else(|| estimate(request, &reply), Usage::from);
+        Ok(reply)
+    }
+}
+
+fn estimate(request: &ModelRequest, reply: &Reply) -> Usage {
+    let history = request.messages.iter().map(|message| match message {
+        Message::User(text) => text.len(),
+        Message::Assistant(blocks) => bytes_in(blocks),
+        Message::Results(results) => results.iter().map(|result| result.output.len()).sum(),
+    });
+    let tokens = |bytes: usize| bytes.div_ceil(BYTES_PER_TOKEN) as u64;
+    Usage {
+        input_tokens: tokens(request.system.len() + history.sum::<usize>()),
+        output_tokens: tokens(bytes_in(&reply.blocks)),
+        ..Usage::default()
+    }
+}
+
+fn bytes_in(blocks: &[Block]) -> usize {
+    let sizes = blocks.iter().map(|block| match block {
+        Block::Text { text, .. } | Block::Reasoning { text, .. } => text.len(),
+        Block::Call(call) => {
+            let strings = call.input.values().filter_map(|value| value.as_str());
+            call.name.len() + strings.map(str::len).sum::<usize>()
+        }
+    });
+    sizes.sum()
+}
+
+fn excerpt(text: &str) -> String {
+    let start = &text[..text.floor_char_boundary(80)];
+    format!("{start:?}{}", if start.len() < text.len() { "…" } else { "" })
+}

@@ -1,0 +1,71 @@
+//! Where a conversation stands, and how a scripted reply quotes it.
+
+use abide_runner::{Message, ToolResult};
+use serde_json::Value;
+
+#[derive(Default)]
+pub(super) struct Position<'a> {
+    /// The latest user message.
+    pub(super) prompt: &'a str,
+    /// How many replies have followed it.
+    pub(super) replies: u64,
+    /// The latest results since it.
+    results: Option<&'a [ToolResult]>,
+}
+
+impl<'a> Position<'a> {
+    pub(super) fn of(messages: &'a [Message]) -> Self {
+        let mut position = Self::default();
+        for message in messages.iter().rev() {
+            match message {
+                Message::User(prompt) => return Self { prompt, ..position },
+                Message::Assistant(_) => position.replies += 1,
+                Message::Results(results) => position.results = position.results.or(Some(results)),
+            }
+        }
+        position
+    }
+
+    /// Fills the placeholders in `template`. What is quoted is never searched for more of them.
+    pub(super) fn quote_in(&self, mut template: &str) -> String {
+        let mut text = String::new();
+        while let Some(start) = template.find("{{") {
+            text.push_str(&template[..start]);
+            let filled = (template[start + 2..].split_once("}}"))
+                .and_then(|(name, rest)| Some((self.value_of(name.trim())?, rest)));
+            let (value, rest) = filled.unwrap_or_else(|| ("{".to_owned(), &template[start + 1..]));
+            text.push_str(&value);
+            template = rest;
+        }
+        text + template
+    }
+
+    /// Turns a table into JSON, filling the placeholders in its strings.
+    pub(super) fn quote_in_table(&self, table: &toml::Table) -> Value {
+        table.iter().map(|(key, value)| (key, self.quote_in_value(value))).collect()
+    }
+
+    fn quote_in_value(&self, value: &toml::Value) -> Value {
+        match value {
+            toml::Value::String(text) => self.quote_in(text).into(),
+            toml::Value::Integer(number) => (*number).into(),
+            toml::Value::Float(number) => (*number).into(),
+            toml::Value::Boolean(flag) => (*flag).into(),
+            toml::Value::Datetime(time) => time.to_string().into(),
+            toml::Value::Array(items) => items.iter().map(|it| self.quote_in_value(it)).collect(),
+            toml::Value::Table(table) => self.quote_in_table(table),
+        }
+    }
+
+    fn value_of(&self, placeholder: &str) -> Option<String> {
+        match placeholder {
+            "prompt" => Some(self.prompt.to_owned()),
+            "step" => Some((self.replies + 1).to_string()),
+            "results" => {
+                let outputs = self.results.unwrap_or_default().iter().map(|it| it.output.as_str());
+                Some(outputs.collect::<Vec<_>>().join("\n"))
+            }
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! A strict loopback stand-in for the Anthropic and OpenAI APIs.
