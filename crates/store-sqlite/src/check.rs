@@ -144,6 +144,10 @@ fn rows(db: &Db) -> Result<Vec<Damage>> {
         let judge = |row: &Row| json(row, 2).err().map(|_| format!("its {column} is not JSON"));
         found.extend(find(db, table, column, "true", judge)?);
     }
+    if db.value("SELECT count(*) FROM entries_head", [])? != Some(1) {
+        let place = format!("{}, table entries_head", db.location);
+        found.push(Damage { tree: None, place, problem: "it must have one row".to_owned() });
+    }
     Ok(found)
 }
 

@@ -29,6 +29,8 @@ mod receipts;
 mod schema;
 mod select;
 mod store;
+#[cfg(test)]
+mod tests;
 mod turnstile;
 mod upkeep;
 mod worker;

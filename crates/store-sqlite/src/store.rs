@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// Only a commit changes a tree, and the poller hears of those, so this is a safety net.
-const TREE_POLL: Duration = Duration::from_secs(10);
+const TREE_POLL: Duration = Duration::from_secs(60);
 
 /// A queue also changes when time passes or an owner dies, which nothing announces.
 const QUEUE_POLL: Duration = Duration::from_millis(100);

@@ -36,11 +36,8 @@ impl Writer {
 
     /// Runs `work` in a write transaction, and returns once that is synced.
     ///
-    /// `work` must refuse before it writes anything, for only [`Unavailable`] and [`Corrupt`] roll
-    /// back. It runs again if another job's failure undoes it.
-    ///
-    /// [`Unavailable`]: StoreError::Unavailable
-    /// [`Corrupt`]: StoreError::Corrupt
+    /// `work` must [refuse](is_refusal) before it writes anything, for only other errors roll back.
+    /// It runs again if another job's failure undoes it.
     pub(crate) async fn write<T: Send + 'static>(
         &self,
         work: impl Fn(&Db) -> Result<T> + Send + 'static,
@@ -69,14 +66,10 @@ struct Call<F, T> {
 impl<T: Send, F: Fn(&Db) -> Result<T> + Send> Job for Call<F, T> {
     fn run(&mut self, db: &Db) -> Result<()> {
         match (self.work)(db) {
-            Err(error @ (StoreError::Unavailable { .. } | StoreError::Corrupt { .. })) => {
-                Err(error)
-            }
-            outcome => {
-                self.outcome = Some(outcome);
-                Ok(())
-            }
+            Err(error) if !is_refusal(&error) => return Err(error),
+            outcome => self.outcome = Some(outcome),
         }
+        Ok(())
     }
 
     fn finish(self: Box<Self>, transaction: Result<()>) {
@@ -85,6 +78,12 @@ impl<T: Send, F: Fn(&Db) -> Result<T> + Send> Job for Call<F, T> {
             self.reply.send(outcome).ok();
         }
     }
+}
+
+/// Whether `error` is a verdict on the request, as opposed to a failure of the store.
+fn is_refusal(error: &StoreError) -> bool {
+    use StoreError::{Conflict, LeaseLost, NotFound, TooLarge};
+    matches!(error, Conflict(_) | LeaseLost(_) | NotFound(_) | TooLarge { .. })
 }
 
 struct Batcher {

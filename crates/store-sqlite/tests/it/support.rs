@@ -1,0 +1,102 @@
+use std::{path::PathBuf, time::Duration};
+
+use abide_store_api::{
+    AgentRecord, Change, Claim, ClaimTarget, Claimed, Event, EventRange, Expect, Json, Lease,
+    LocalAgentStore, NewEvent, RunRecord, Seq, StoreExt, Timestamp, TreeCommit,
+};
+pub(crate) use abide_store_sqlite::SqliteLocalAgentStore as Store;
+use futures_util::TryStreamExt;
+use rusqlite::Connection;
+use tempfile::TempDir;
+
+/// A path for a store, in a folder that is removed afterwards.
+pub(crate) struct Site {
+    pub(crate) dir: TempDir,
+    pub(crate) path: PathBuf,
+}
+
+impl Site {
+    pub(crate) fn new() -> Self {
+        let dir = TempDir::new().unwrap();
+        Self { path: dir.path().join("state.db"), dir }
+    }
+
+    pub(crate) async fn store(&self) -> Store {
+        Store::open(&self.path).await.unwrap()
+    }
+
+    /// Opens a store that holds the tree "t".
+    pub(crate) async fn planted(&self) -> Store {
+        let store = self.store().await;
+        plant(&store, "t").await;
+        store
+    }
+
+    /// Connects as another program would.
+    pub(crate) fn sqlite(&self) -> Connection {
+        Connection::open(&self.path).unwrap()
+    }
+
+    /// The names in the folder, in order.
+    pub(crate) fn listing(&self) -> Vec<String> {
+        let entries = self.dir.path().read_dir().unwrap();
+        let mut names: Vec<_> =
+            entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        names.sort();
+        names
+    }
+}
+
+/// Creates a tree whose root agent and one run have its id.
+pub(crate) async fn plant(store: &Store, tree: &str) {
+    let root = AgentRecord {
+        id: tree.into(),
+        parent: None,
+        origin: "test".into(),
+        project: "project".into(),
+        status: "idle".into(),
+        updated_at: Timestamp(0),
+        body: Json::default(),
+    };
+    let commit = TreeCommit::new(tree.into()).with(Change::PutAgent(root, Expect::Any));
+    store.commit(commit.with(put_run(tree, tree)).into()).await.unwrap();
+}
+
+pub(crate) fn put_run(agent: &str, run: &str) -> Change {
+    let (status, body) = ("running".into(), Json::default());
+    Change::PutRun(
+        RunRecord { id: run.into(), agent: agent.into(), turn: 0, status, body },
+        Expect::Any,
+    )
+}
+
+pub(crate) fn event(run: &str, text: &str) -> Change {
+    Change::Append(NewEvent::new(run.into(), "note", Json::encode(text).unwrap()))
+}
+
+/// A commit of one event to the run that [`plant`] made.
+pub(crate) fn append(tree: &str, text: &str) -> TreeCommit {
+    TreeCommit::new(tree.into()).with(event(tree, text))
+}
+
+pub(crate) async fn events(store: &Store, tree: &str, range: EventRange) -> Vec<Event> {
+    store.all_events(tree.into(), range).try_collect().await.unwrap()
+}
+
+/// The texts of a tree's events.
+pub(crate) async fn texts(store: &Store, tree: &str) -> Vec<String> {
+    let events = events(store, tree, EventRange::After(Seq::ZERO)).await;
+    events.iter().map(|event| event.payload.decode().unwrap()).collect()
+}
+
+/// A claim whose `ttl` no test outlasts.
+pub(crate) fn claim(tree: &str, holder: &str) -> Claim {
+    Claim::new(ClaimTarget::Tree(tree.into()), holder, Duration::from_secs(3_600))
+}
+
+pub(crate) async fn own(store: &Store, tree: &str) -> Lease {
+    match store.claim(claim(tree, "the test")).await.unwrap() {
+        Claimed::Granted(lease) => lease,
+        other => panic!("{other:?}"),
+    }
+}
