@@ -1,0 +1,62 @@
+use serde_json::Value;
+
+use super::{Conversation, Item, Verdict, list, require, string, text};
+
+pub(super) fn read(body: &Value, conversation: &mut Conversation) -> Verdict {
+    require(body["max_tokens"].as_u64().is_some_and(|it| it > 0), "max_tokens is required")?;
+    conversation.system = text(&body["system"]);
+    let has_blank = list(&body["system"]).iter().any(|it| string(&it["text"]).trim().is_empty());
+    require(!has_blank, "a system block must not be blank")?;
+    list(&body["tools"]).iter().for_each(|tool| conversation.declare(tool, "input_schema"));
+
+    let messages = list(&body["messages"]);
+    let blocks = messages.iter().flat_map(|message| list(&message["content"]));
+    let cacheable = blocks.chain(list(&body["system"])).chain(list(&body["tools"]));
+    let breakpoints = cacheable.filter(|block| block.get("cache_control").is_some()).count();
+    require(breakpoints <= 4, "at most 4 blocks may have cache_control")?;
+
+    for message in messages {
+        let is_assistant = message["role"] == "assistant";
+        require(is_assistant || message["role"] == "user", "a role must be user or assistant")?;
+        if let Some(text) = message["content"].as_str() {
+            conversation.push(is_assistant, Item::Text(text.to_owned()));
+            continue;
+        }
+        let last = list(&message["content"]).last().ok_or("a message must have content")?;
+        require(last["type"] != "thinking", "a message must not end in thinking")?;
+        for block in list(&message["content"]) {
+            let item = item(block)?;
+            let needs_tools = matches!(item, Item::Call { .. } | Item::Result { .. });
+            let has_tools = !conversation.tools.is_empty();
+            require(has_tools || !needs_tools, "tool blocks need tools to be declared")?;
+            conversation.push(is_assistant, item);
+        }
+    }
+    Ok(())
+}
+
+fn item(block: &Value) -> Verdict<Item> {
+    let reasoning = |text, seal| {
+        require(block.get("cache_control").is_none(), "thinking cannot have cache_control")?;
+        Ok(Item::Reasoning { text, seal: Some(string(seal)) })
+    };
+    match block["type"].as_str().unwrap_or_default() {
+        "text" => Ok(Item::Text(string(&block["text"]))),
+        "thinking" => {
+            let text = block["thinking"].as_str().ok_or("a thinking block needs its thinking")?;
+            reasoning(text.to_owned(), &block["signature"])
+        }
+        "redacted_thinking" => reasoning(String::new(), &block["data"]),
+        "tool_use" => Ok(Item::Call {
+            id: string(&block["id"]),
+            name: string(&block["name"]),
+            input: block["input"].clone(),
+        }),
+        "tool_result" => {
+            let (output, is_error) = (text(&block["content"]), block["is_error"] == true);
+            require(!is_error || !output.is_empty(), "an error result must have content")?;
+            Ok(Item::Result { id: string(&block["tool_use_id"]), output, is_error })
+        }
+        other => Err(format!("unknown block type {other:?}")),
+    }
+}

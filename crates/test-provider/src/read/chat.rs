@@ -1,0 +1,44 @@
+use serde_json::Value;
+
+use super::{Conversation, Item, Verdict, list, require, string, text};
+
+pub(super) fn read(body: &Value, conversation: &mut Conversation) -> Verdict {
+    for tool in list(&body["tools"]) {
+        require(tool["type"] == "function", "a tool must be a function")?;
+        conversation.declare(&tool["function"], "parameters");
+    }
+    for message in list(&body["messages"]) {
+        let content = &message["content"];
+        match message["role"].as_str().unwrap_or_default() {
+            "system" | "developer" => conversation.system += &text(content),
+            "user" => conversation.push(false, Item::Text(text(content))),
+            "tool" => {
+                conversation.push(false, Item::openai_result(&message["tool_call_id"], content)?);
+            }
+            "assistant" => read_assistant(message, conversation)?,
+            other => return Err(format!("unknown role {other:?}")),
+        }
+    }
+    Ok(())
+}
+
+fn read_assistant(message: &Value, conversation: &mut Conversation) -> Verdict {
+    let calls = list(&message["tool_calls"]);
+    require(message["tool_calls"].is_null() || !calls.is_empty(), "tool_calls is empty")?;
+    if let Some(text) = message["reasoning_content"].as_str() {
+        conversation.push(true, Item::Reasoning { text: text.to_owned(), seal: None });
+    }
+    for detail in list(&message["reasoning_details"]) {
+        let seal = Some(string(&detail["data"]));
+        conversation.push(true, Item::Reasoning { text: String::new(), seal });
+    }
+    let content = text(&message["content"]);
+    if calls.is_empty() || !content.is_empty() {
+        conversation.push(true, Item::Text(content));
+    }
+    for call in calls {
+        require(call["type"] == "function", "a call must have the type function")?;
+        conversation.push(true, Item::openai_call(&call["id"], &call["function"]));
+    }
+    Ok(())
+}

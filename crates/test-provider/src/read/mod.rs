@@ -1,0 +1,162 @@
+//! Reads each API's request into one form, and refuses what only that API forbids.
+
+mod anthropic;
+mod chat;
+mod responses;
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde_json::Value;
+
+use crate::{Api, Request, ToolResult};
+
+/// `Err` is the reason for a refusal.
+pub(crate) type Verdict<T = ()> = Result<T, String>;
+
+pub(crate) fn require(holds: bool, otherwise: impl Into<String>) -> Verdict {
+    if holds { Ok(()) } else { Err(otherwise.into()) }
+}
+
+#[derive(Default)]
+pub(crate) struct Conversation {
+    pub(crate) model: String,
+    pub(crate) system: String,
+    pub(crate) tools: Vec<Tool>,
+    /// These alternate, since messages of one role in a row are one turn.
+    pub(crate) turns: Vec<Turn>,
+}
+
+#[derive(Hash)]
+pub(crate) struct Tool {
+    pub(crate) name: String,
+    description: String,
+    pub(crate) schema: Value,
+}
+
+#[derive(Hash)]
+pub(crate) struct Turn {
+    pub(crate) is_assistant: bool,
+    pub(crate) items: Vec<Item>,
+}
+
+#[derive(Hash)]
+pub(crate) enum Item {
+    Text(String),
+    Reasoning { text: String, seal: Option<String> },
+    Call { id: String, name: String, input: Value },
+    Result { id: String, output: String, is_error: bool },
+}
+
+/// As much of the conversation as could be read, and whether that was all of it.
+pub(crate) fn conversation(
+    api: Api,
+    headers: &BTreeMap<String, String>,
+    body: &[u8],
+) -> (Conversation, Verdict) {
+    let mut conversation = Conversation::default();
+    let body = serde_json::from_slice(body).map_err(|error| format!("invalid JSON: {error}"));
+    let verdict = body.and_then(|body: Value| {
+        conversation.model = string(&body["model"]);
+        require(body["stream"] == true, "this provider only streams")?;
+        require(body["tools"].as_array().is_none_or(|it| !it.is_empty()), "tools is empty")?;
+        match api {
+            Api::Anthropic => {
+                require(
+                    headers.contains_key("anthropic-version"),
+                    "anthropic-version is required",
+                )?;
+                anthropic::read(&body, &mut conversation)
+            }
+            Api::Chat => chat::read(&body, &mut conversation),
+            Api::Responses => responses::read(&body, &mut conversation),
+        }
+    });
+    (conversation, verdict)
+}
+
+impl Conversation {
+    fn push(&mut self, is_assistant: bool, item: Item) {
+        match self.turns.last_mut() {
+            Some(turn) if turn.is_assistant == is_assistant => turn.items.push(item),
+            _ => self.turns.push(Turn { is_assistant, items: vec![item] }),
+        }
+    }
+
+    fn declare(&mut self, tool: &Value, schema_key: &str) {
+        let (name, description) = (string(&tool["name"]), string(&tool["description"]));
+        self.tools.push(Tool { name, description, schema: tool[schema_key].clone() });
+    }
+
+    /// What a test sees, less what is known only to the connection.
+    pub(crate) fn view(&self, api: Api) -> Request {
+        let mut request = Request {
+            number: 0,
+            api,
+            model: self.model.clone(),
+            system: self.system.clone(),
+            tools: self.tools.iter().map(|tool| tool.name.clone()).collect(),
+            user_texts: Vec::new(),
+            results: Vec::new(),
+            reasoning: Vec::new(),
+            turns: 0,
+            turns_since_prompt: 0,
+            target: String::new(),
+            headers: BTreeMap::new(),
+            body: Vec::new(),
+        };
+        let mut calls = HashMap::new();
+        for turn in &self.turns {
+            request.turns += usize::from(turn.is_assistant);
+            request.turns_since_prompt += usize::from(turn.is_assistant);
+            for item in &turn.items {
+                match item {
+                    Item::Text(_) if turn.is_assistant => {}
+                    Item::Text(text) => {
+                        request.user_texts.push(text.clone());
+                        request.turns_since_prompt = 0;
+                    }
+                    Item::Reasoning { text, .. } => request.reasoning.push(text.clone()),
+                    Item::Call { id, name, input } => _ = calls.insert(id, (name, input)),
+                    Item::Result { id, output, is_error } => {
+                        request.results.extend(calls.get(id).map(|&(name, input)| ToolResult {
+                            id: id.clone(),
+                            name: name.clone(),
+                            input: input.clone(),
+                            output: output.clone(),
+                            is_error: *is_error,
+                        }));
+                    }
+                }
+            }
+        }
+        request
+    }
+}
+
+impl Item {
+    fn openai_call(id: &Value, function: &Value) -> Self {
+        let input = serde_json::from_str(&string(&function["arguments"])).unwrap_or_default();
+        Self::Call { id: string(id), name: string(&function["name"]), input }
+    }
+
+    fn openai_result(id: &Value, output: &Value) -> Verdict<Self> {
+        require(!output.is_null(), "a tool's output is required")?;
+        let output = text(output);
+        let error = output.strip_prefix("Error: ");
+        let (is_error, output) = (error.is_some(), error.unwrap_or(&output).to_owned());
+        Ok(Self::Result { id: string(id), output, is_error })
+    }
+}
+
+fn string(value: &Value) -> String {
+    value.as_str().unwrap_or_default().to_owned()
+}
+
+fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Content that is a string, or a list of parts with text.
+fn text(content: &Value) -> String {
+    list(content).iter().map(|part| &part["text"]).chain([content]).map(string).collect()
+}

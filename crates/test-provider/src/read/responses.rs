@@ -1,0 +1,49 @@
+use std::collections::HashSet;
+
+use serde_json::Value;
+
+use super::{Conversation, Item, Verdict, list, require, string, text};
+
+pub(super) fn read(body: &Value, conversation: &mut Conversation) -> Verdict {
+    require(body["store"] == false, "this provider stores nothing, so store must be false")?;
+    conversation.system = string(&body["instructions"]);
+    for tool in list(&body["tools"]) {
+        require(tool["type"] == "function", "a tool must be a function")?;
+        conversation.declare(tool, "parameters");
+    }
+
+    let mut ids = HashSet::new();
+    let mut awaits_sequel = false;
+    for item in list(&body["input"]) {
+        if let Some(id) = item["id"].as_str() {
+            require(ids.insert(id), format!("the item {id} is there twice"))?;
+        }
+        let is_assistant = item["role"] == "assistant";
+        let kind = item["type"].as_str().unwrap_or("message");
+        let is_output = is_assistant || matches!(kind, "reasoning" | "function_call");
+        require(is_output || !awaits_sequel, "reasoning came without its following item")?;
+        awaits_sequel = kind == "reasoning";
+
+        let item = match kind {
+            "message" => {
+                let part_type = if is_assistant { "output_text" } else { "input_text" };
+                let fits = list(&item["content"]).iter().all(|part| part["type"] == part_type);
+                require(fits, format!("this role's content must be {part_type}"))?;
+                let text = text(&item["content"]);
+                // The model's own messages may be blank, and must still come back.
+                let is_own_blank = item["id"].is_string() && text.trim().is_empty();
+                Item::Text(if is_own_blank { string(&item["id"]) } else { text })
+            }
+            "reasoning" => {
+                require(item["summary"].is_array(), "reasoning needs its summary")?;
+                let seal = Some(string(&item["encrypted_content"]));
+                Item::Reasoning { text: text(&item["summary"]), seal }
+            }
+            "function_call" => Item::openai_call(&item["call_id"], item),
+            "function_call_output" => Item::openai_result(&item["call_id"], &item["output"])?,
+            other => return Err(format!("unknown item type {other:?}")),
+        };
+        conversation.push(is_output, item);
+    }
+    Ok(())
+}

@@ -1,0 +1,304 @@
+//! The listener, and its record of what it was sent.
+
+use std::{
+    collections::BTreeMap,
+    io::{self, BufRead, BufReader, Read, Write},
+    net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream},
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{Arc, Condvar, Mutex, MutexGuard},
+    thread,
+    time::Duration,
+};
+
+use crate::{
+    Action, Api, Quirk, Reply, Request, read,
+    rules::{self, Sealer},
+    write::{self, Ending},
+};
+
+/// Only a test that has already failed waits this long.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// A provider on a loopback port. It stops serving when it is dropped.
+pub struct TestProvider {
+    address: SocketAddr,
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    answer: Box<dyn Fn(&Request) -> Action + Send + Sync>,
+    record: Mutex<Record>,
+    received: Condvar,
+}
+
+#[derive(Default)]
+struct Record {
+    requests: Vec<Arc<Request>>,
+    refusals: Vec<String>,
+    connections: usize,
+    is_stopped: bool,
+}
+
+impl TestProvider {
+    /// The key that [`env`](Self::env) sets. The provider accepts any key, or none.
+    pub const KEY: &str = "sk-test-0123456789abcdef";
+
+    /// Starts a provider that asks `answer` what to do with each valid request.
+    ///
+    /// `answer` runs on the connection's thread, so it may block. A panic in it is a refusal.
+    pub fn start<A: Into<Action>>(answer: impl Fn(&Request) -> A + Send + Sync + 'static) -> Self {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).expect("a free loopback port");
+        let address = listener.local_addr().expect("a bound socket has an address");
+        let shared = Arc::new(Shared {
+            answer: Box::new(move |request| answer(request).into()),
+            record: Mutex::default(),
+            received: Condvar::new(),
+        });
+        let provider = Self { address, shared: shared.clone() };
+        thread::spawn(move || {
+            for stream in listener.incoming().flatten().take_while(|_| !shared.record().is_stopped)
+            {
+                shared.record().connections += 1;
+                let shared = shared.clone();
+                // A client that hangs up or is killed is routine, so errors only end the thread.
+                thread::spawn(move || shared.serve(stream));
+            }
+        });
+        provider
+    }
+
+    /// Its base URL, such as `http://127.0.0.1:4000`.
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address)
+    }
+
+    /// The variables that point every API at it.
+    pub fn env(&self) -> [(&'static str, String); 4] {
+        [
+            ("ANTHROPIC_BASE_URL", self.url()),
+            ("ANTHROPIC_API_KEY", Self::KEY.to_owned()),
+            ("OPENAI_BASE_URL", format!("{}/v1", self.url())),
+            ("OPENAI_API_KEY", Self::KEY.to_owned()),
+        ]
+    }
+
+    /// Every request so far, refused ones included, in order.
+    pub fn requests(&self) -> Vec<Arc<Request>> {
+        self.shared.record().requests.clone()
+    }
+
+    /// Blocks until the request with this [number](Request::number) has arrived. The first is 1.
+    #[track_caller]
+    pub fn wait_for(&self, number: usize) -> Arc<Request> {
+        self.wait_until(|request| request.number == number)
+    }
+
+    /// Blocks until a request that satisfies `is_it` has arrived, and returns the first such.
+    ///
+    /// # Panics
+    ///
+    /// After two minutes, or as soon as there has been a refusal instead.
+    #[track_caller]
+    pub fn wait_until(&self, is_it: impl Fn(&Request) -> bool) -> Arc<Request> {
+        let find = |record: &Record| record.requests.iter().find(|it| is_it(it)).cloned();
+        let is_pending = |record: &mut Record| record.refusals.is_empty() && find(record).is_none();
+        let waited =
+            self.shared.received.wait_timeout_while(self.shared.record(), PATIENCE, is_pending);
+        let record = waited.unwrap().0;
+        let (found, count) = (find(&record), record.requests.len());
+        drop(record);
+        let Some(request) = found else {
+            panic!("no such request among {count}; refusals: {:#?}", self.refusals());
+        };
+        request
+    }
+
+    /// How many connections it has accepted.
+    pub fn connections(&self) -> usize {
+        self.shared.record().connections
+    }
+
+    /// Why each refused request was refused. Errors that a test asked for are not refusals.
+    pub fn refusals(&self) -> Vec<String> {
+        self.shared.record().refusals.clone()
+    }
+
+    /// Panics if any request was refused.
+    #[track_caller]
+    pub fn assert_no_refusals(&self) {
+        let refusals = self.refusals();
+        assert!(refusals.is_empty(), "the provider refused requests: {refusals:#?}");
+    }
+}
+
+impl Drop for TestProvider {
+    fn drop(&mut self) {
+        self.shared.record().is_stopped = true;
+        // Wakes the listener, so that it sees the flag.
+        _ = TcpStream::connect(self.address);
+    }
+}
+
+impl Shared {
+    fn record(&self) -> MutexGuard<'_, Record> {
+        self.record.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+    }
+
+    fn serve(&self, stream: TcpStream) -> io::Result<()> {
+        stream.set_nodelay(true)?;
+        let mut connection = Connection(BufReader::new(stream));
+        loop {
+            let (target, headers, body) = connection.read_request()?;
+            if self.record().is_stopped {
+                return Ok(());
+            }
+            let Some(api) = route(&target) else {
+                self.refuse(format!("no API is at {target}"));
+                connection.respond(404, &[], b"Not Found")?;
+                continue;
+            };
+
+            let (conversation, reading) = read::conversation(api, &headers, &body);
+            let verdict = reading.and_then(|()| rules::check(api, &conversation));
+            let request = {
+                let mut record = self.record();
+                let number = record.requests.len() + 1;
+                let request = Request { number, target, headers, body, ..conversation.view(api) };
+                let request = Arc::new(request);
+                record.requests.push(request.clone());
+                request
+            };
+            self.received.notify_all();
+
+            let answered = verdict.and_then(|sealer| {
+                let action = catch_unwind(AssertUnwindSafe(|| (self.answer)(&request)));
+                Ok((action.map_err(|_| "the test's closure panicked")?, sealer))
+            });
+            match answered {
+                Ok((action, sealer)) => connection.act(action, &request, sealer)?,
+                Err(reason) => {
+                    self.refuse(format!("request {} to {api:?}: {reason}", request.number));
+                    connection.respond_with_error(api, 400, &reason, None)?;
+                }
+            }
+        }
+    }
+
+    fn refuse(&self, reason: String) {
+        self.record().refusals.push(reason);
+        self.received.notify_all();
+    }
+}
+
+/// A gateway may put anything before `/v1`, but not another `/v1`.
+fn route(target: &str) -> Option<Api> {
+    match target.split('?').next()?.split_once("/v1/")?.1 {
+        "messages" => Some(Api::Anthropic),
+        "chat/completions" => Some(Api::Chat),
+        "responses" => Some(Api::Responses),
+        _ => None,
+    }
+}
+
+/// Just enough HTTP/1.1 to stall, cut and drop a response at a chosen point.
+struct Connection(BufReader<TcpStream>);
+
+impl Connection {
+    fn read_request(&mut self) -> io::Result<(String, BTreeMap<String, String>, Vec<u8>)> {
+        let mut head = Vec::new();
+        loop {
+            if self.0.read_until(b'\n', &mut head)? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+            let mut fields = [httparse::EMPTY_HEADER; 64];
+            let mut request = httparse::Request::new(&mut fields);
+            match request.parse(&head) {
+                Ok(httparse::Status::Partial) => continue,
+                Ok(httparse::Status::Complete(_)) => {}
+                Err(error) => return Err(io::Error::other(error)),
+            }
+            let headers: BTreeMap<_, String> = (request.headers.iter())
+                .map(|it| (it.name.to_lowercase(), String::from_utf8_lossy(it.value).into()))
+                .collect();
+            let length = headers.get("content-length").and_then(|it| it.parse().ok());
+            let mut body = vec![0; length.unwrap_or(0)];
+            self.0.read_exact(&mut body)?;
+            return Ok((request.path.unwrap_or_default().to_owned(), headers, body));
+        }
+    }
+
+    /// An error closes the connection.
+    fn act(&mut self, action: Action, request: &Request, sealer: Sealer) -> io::Result<()> {
+        match action {
+            Action::Reply(reply) => self.stream(&reply, request, sealer, Ending::Proper)?,
+            Action::ErrorMidStream(reply) => self.stream(&reply, request, sealer, Ending::Error)?,
+            Action::Cut(reply) => self.stream(&reply, request, sealer, Ending::None)?,
+            Action::Disconnect(reply) => {
+                self.stream(&reply, request, sealer, Ending::None)?;
+                return Err(io::ErrorKind::ConnectionAborted.into());
+            }
+            Action::Stall(reply) => {
+                self.stream(&reply, request, sealer, Ending::None)?;
+                return self.wait_for_hang_up();
+            }
+            Action::Silence => return self.wait_for_hang_up(),
+            Action::Held(gate, action) => {
+                gate.wait();
+                return self.act(*action, request, sealer);
+            }
+            Action::Error { status, message, retry_after } => {
+                return self.respond_with_error(request.api, status, &message, retry_after);
+            }
+            Action::Raw { status, headers, body } => return self.respond(status, &headers, &body),
+        }
+        self.0.get_mut().write_all(b"0\r\n\r\n")
+    }
+
+    /// Sends all of a streamed response but its last, empty chunk.
+    fn stream(
+        &mut self,
+        reply: &Reply,
+        request: &Request,
+        sealer: Sealer,
+        ending: Ending,
+    ) -> io::Result<()> {
+        let mut wire = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\
+            transfer-encoding: chunked\r\n\r\n"
+            .to_vec();
+        let chunk_bytes = if reply.quirks.contains(&Quirk::ByteByByte) { 1 } else { usize::MAX };
+        for event in write::events(reply, request, sealer, ending) {
+            for chunk in event.as_bytes().chunks(chunk_bytes) {
+                write!(wire, "{:x}\r\n", chunk.len())?;
+                wire.extend(chunk.iter().chain(b"\r\n"));
+            }
+        }
+        self.0.get_mut().write_all(&wire)
+    }
+
+    fn respond_with_error(
+        &mut self,
+        api: Api,
+        status: u16,
+        message: &str,
+        retry_after: Option<String>,
+    ) -> io::Result<()> {
+        let mut headers = vec![("content-type".to_owned(), "application/json".to_owned())];
+        headers.extend(retry_after.map(|value| ("retry-after".to_owned(), value)));
+        self.respond(status, &headers, write::error(api, status, message).to_string().as_bytes())
+    }
+
+    fn respond(
+        &mut self,
+        status: u16,
+        headers: &[(String, String)],
+        body: &[u8],
+    ) -> io::Result<()> {
+        let fields: String = headers.iter().map(|(name, it)| format!("{name}: {it}\r\n")).collect();
+        let head = format!("HTTP/1.1 {status} \r\n{fields}content-length: {}\r\n\r\n", body.len());
+        self.0.get_mut().write_all(&[head.as_bytes(), body].concat())
+    }
+
+    fn wait_for_hang_up(&mut self) -> io::Result<()> {
+        io::copy(&mut self.0, &mut io::sink()).map(drop)
+    }
+}

@@ -1,0 +1,74 @@
+use serde_json::{Value, json};
+
+use super::{Ending, Stream, error, openai_usage};
+use crate::{Api, Call, Quirk, Stop, action::Part};
+
+pub(super) fn write(stream: &mut Stream<'_>, ending: Ending) {
+    let reply = stream.reply;
+    send_delta(stream, json!({ "role": "assistant", "content": "" }), None);
+    let mut calls = 0;
+    for part in &reply.parts {
+        let deltas = |key: &str, text| -> Vec<_> {
+            stream.pieces(text).iter().map(|piece| json!({ key: piece })).collect()
+        };
+        let deltas = match part {
+            Part::Text(text) => deltas("content", text),
+            Part::Thinking(Some(text)) if text.is_empty() => {
+                vec![json!({ "reasoning_content": "" })]
+            }
+            Part::Thinking(Some(text)) => deltas("reasoning_content", text),
+            Part::Thinking(None) => {
+                let detail =
+                    json!({ "type": "reasoning.encrypted", "data": stream.sealer.seal("") });
+                vec![json!({ "reasoning_details": [detail] })]
+            }
+            Part::Call(call) => {
+                calls += 1;
+                call_deltas(stream, call, calls - 1)
+            }
+        };
+        deltas.into_iter().for_each(|delta| send_delta(stream, delta, None));
+    }
+
+    let finish_reason = match reply.stop {
+        Stop::Complete if calls > 0 => "tool_calls",
+        Stop::Complete => "stop",
+        Stop::Length => "length",
+        Stop::Refusal => "content_filter",
+    };
+    match ending {
+        Ending::Proper => {
+            send_delta(stream, json!({}), Some(finish_reason));
+            if stream.request.json()["stream_options"]["include_usage"] == true {
+                let usage = openai_usage(reply.usage, "prompt_tokens", "completion_tokens");
+                stream.send(json!({ "choices": [], "usage": usage }));
+            }
+            stream.events.push("data: [DONE]\n\n".to_owned());
+        }
+        Ending::Error => stream.send(error(Api::Chat, 529, "Overloaded")),
+        Ending::None => {}
+    }
+}
+
+fn call_deltas(stream: &Stream<'_>, call: &Call, index: usize) -> Vec<Value> {
+    let opening = json!({ "type": "function", "function": { "name": call.name, "arguments": "" } });
+    let opening = stream.with_call_id(opening, "id", call, index);
+    let sequel = if stream.has(Quirk::RepeatCallNames) { opening.clone() } else { json!({}) };
+    let sequels = stream.pieces(&call.arguments).into_iter().map(|piece| {
+        let mut sequel = sequel.clone();
+        sequel["function"]["arguments"] = piece.into();
+        sequel
+    });
+    let fragments = [opening].into_iter().chain(sequels);
+    fragments.map(|it| json!({ "tool_calls": [stream.indexed(it, "index", index)] })).collect()
+}
+
+fn send_delta(stream: &mut Stream<'_>, delta: Value, finish_reason: Option<&str>) {
+    stream.send(json!({
+        "id": stream.id("chatcmpl", 0),
+        "object": "chat.completion.chunk",
+        "model": stream.request.model,
+        "choices": [{ "index": 0, "delta": delta, "finish_reason": finish_reason }],
+        "usage": null,
+    }));
+}
