@@ -10,7 +10,7 @@ use crate::support::{Site, append, event, events, own, plant, put_run, texts};
 async fn a_thousand_turns_take_little_more_room_than_their_payloads() {
     let site = Site::new();
     let store = site.planted().await;
-    // With a neighbour after it, the tree grows in the middle of the table, which packs worse.
+    // With a neighbour after it, the tree grows in the middle of the table, as most do.
     plant(&store, "u").await;
     store.commit(append("u", "neighbour").into()).await.unwrap();
     let fence = own(&store, "t").await.fence;
