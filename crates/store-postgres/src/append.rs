@@ -1,0 +1,117 @@
+//! The fast way for a runner's steady stream of events.
+//!
+//! Appends that wait at the same time go in one call and share one sync. Nothing waits for company:
+//! a batch is whatever gathered while the ones before it were under way. A batch only ever says
+//! yes, and whatever it does not apply takes the [general way](crate::commit) alone.
+
+use std::{borrow::Cow, sync::Arc};
+
+use abide_store_api::{NewEvent, Receipt, Revision, Seq, TreeCommit};
+use tokio::{
+    sync::{Mutex, mpsc, oneshot},
+    time::timeout,
+};
+
+use crate::{
+    commit::work_bytes,
+    database::Database,
+    request::Request,
+    value::{Columns, counter, escape},
+};
+
+/// Batches under way at once: one can be worked on while the other is synced.
+const LANES: usize = 2;
+const MAX_BATCH_COMMITS: usize = 64;
+/// A larger commit gains little from sharing a sync, and would delay the others.
+const MAX_COMMIT_WORK_BYTES: usize = 128 << 10;
+
+/// What became of a commit that was offered to a batch.
+pub(crate) enum Appended {
+    Yes(Receipt),
+    No,
+    Maybe,
+}
+
+type Waiting = (Arc<TreeCommit>, oneshot::Sender<Appended>);
+
+/// The queue for batches. Its tasks end when it is dropped.
+#[derive(Debug)]
+pub(crate) struct Appender {
+    database: Arc<Database>,
+    queue: mpsc::UnboundedSender<Waiting>,
+}
+
+impl Appender {
+    pub(crate) fn start(database: Arc<Database>) -> Self {
+        let (queue, waiting) = mpsc::unbounded_channel();
+        let waiting = Arc::new(Mutex::new(waiting));
+        for _ in 0..LANES {
+            tokio::spawn(lane(database.clone(), waiting.clone()));
+        }
+        Self { database, queue }
+    }
+
+    /// Applies a valid `commit`, if it is a small conditional append whose conditions hold.
+    pub(crate) async fn offer(&self, commit: &Arc<TreeCommit>) -> Appended {
+        let fits = commit.guards_itself()
+            && commit.skip == 0
+            && commit.events().count() == commit.changes.len()
+            && work_bytes(commit) <= MAX_COMMIT_WORK_BYTES;
+        let (reply, answer) = oneshot::channel();
+        if !fits || self.queue.send((commit.clone(), reply)).is_err() {
+            return Appended::No;
+        }
+        match timeout(self.database.patience(), answer).await {
+            Ok(Ok(appended)) => appended,
+            _ => Appended::Maybe,
+        }
+    }
+}
+
+async fn lane(database: Arc<Database>, waiting: Arc<Mutex<mpsc::UnboundedReceiver<Waiting>>>) {
+    let mut batch = Vec::new();
+    while waiting.lock().await.recv_many(&mut batch, MAX_BATCH_COMMITS).await > 0 {
+        batch.retain(|(_, reply)| !reply.is_closed());
+        if batch.is_empty() {
+            continue;
+        }
+        batch.sort_by(|(a, _), (b, _)| a.tree.cmp(&b.tree));
+        let revisions: Vec<i64> = match database.attempt(&call(&batch), database.patience()).await {
+            Ok(rows) => {
+                rows.first().and_then(|row| row.value("revisions").ok()).unwrap_or_default()
+            }
+            Err(failure) if failure.leaves_doubt() => Vec::new(),
+            Err(_) => vec![0; batch.len()],
+        };
+        for (i, (commit, reply)) in batch.drain(..).enumerate() {
+            let appended = match revisions.get(i) {
+                None => Appended::Maybe,
+                Some(0) => Appended::No,
+                Some(revision) => Appended::Yes(Receipt {
+                    revision: Revision(revision.cast_unsigned()),
+                    last_seq: Seq(commit.after.unwrap_or_default().0 + commit.changes.len() as u64),
+                }),
+            };
+            reply.send(appended).ok();
+        }
+    }
+}
+
+fn call(batch: &[Waiting]) -> Request<'_> {
+    let commits = || batch.iter().map(|(commit, _)| &**commit);
+    let events = || commits().flat_map(TreeCommit::events);
+    let numbers = |field: fn(&TreeCommit) -> i64| commits().map(field).collect::<Vec<_>>();
+    let labels = |field: fn(&NewEvent) -> Cow<'_, str>| events().map(field).collect::<Vec<_>>();
+    Request::new("CALL abide.append(?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")
+        .bind(commits().map(|commit| escape(commit.tree.as_str())).collect::<Vec<_>>())
+        .bind(numbers(|commit| commit.id.0.cast_signed()))
+        .bind(numbers(|commit| commit.fence.map_or(0, |fence| fence.0.cast_signed())))
+        .bind(numbers(|commit| counter(commit.after.unwrap_or_default().0)))
+        .bind(numbers(|commit| counter(commit.changes.len() as u64)))
+        .bind(labels(|event| escape(event.run.as_str())))
+        .bind(labels(|event| escape(&event.kind)))
+        .bind(events().map(|event| event.key.as_deref().map(escape)).collect::<Vec<_>>())
+        .bind(events().map(|event| event.at.0).collect::<Vec<_>>())
+        .bind(events().map(|event| event.payload.as_str()).collect::<Vec<_>>())
+        .work_bytes(commits().map(work_bytes).sum())
+}

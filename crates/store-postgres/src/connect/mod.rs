@@ -1,0 +1,108 @@
+//! From a URL to connections, by libpq's rules.
+
+mod connector;
+mod params;
+mod passfile;
+mod tls;
+
+use std::time::Duration;
+
+use abide_store_api::{Result, StoreError};
+use deadpool_postgres::{Manager, ManagerConfig, Pool};
+use tokio_postgres::Config;
+
+pub(crate) use self::connector::Connector;
+use self::params::{Params, invalid};
+use crate::{
+    database::Database,
+    request::Request,
+    schema::{self, Schema},
+    value::Columns,
+};
+
+pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+const DEFAULT_POOL_SIZE: u16 = 8;
+
+/// The password that connecting to `url` would use: its own, `PGPASSWORD`, or the password file's.
+///
+/// It may read that file, so it blocks.
+pub fn password(url: &str) -> Option<String> {
+    Params::parse(url).ok()?.or_environment().password()
+}
+
+/// `url` as it may be shown: its user, hosts, database and schema, and never a password.
+///
+/// Nothing is shown of a URL that cannot be read, as any part of it may be the password.
+pub fn display_url(url: &str) -> String {
+    Params::parse(url).map_or_else(|_| "postgres://…".to_owned(), |params| params.to_string())
+}
+
+/// What a URL and the environment say.
+pub(crate) struct Settings {
+    pub(crate) connector: Connector,
+    place: String,
+    schema: Schema,
+    pool_size: u16,
+    timeout: Duration,
+    /// Whether there is a transaction pooler, if the URL says.
+    pooler: Option<bool>,
+    application_name: String,
+}
+
+impl Settings {
+    pub(crate) async fn load(url: &str) -> Result<Self> {
+        let params = Params::parse(url)?;
+        let reading_files = tokio::task::spawn_blocking(|| Self::new(&params.or_environment()));
+        reading_files
+            .await
+            .map_err(|error| StoreError::unavailable("cannot open Postgres", error))?
+    }
+
+    fn new(params: &Params) -> Result<Self> {
+        let positive = |name| {
+            let number = params.parsed::<std::num::NonZeroU16>(name, "a number from 1 to 65535");
+            number.map(|number| number.map(u16::from))
+        };
+        Ok(Self {
+            connector: Connector::new(params)?,
+            place: params.to_string(),
+            schema: Schema::new(params.get("schema").unwrap_or(schema::DEFAULT_NAME))?,
+            pool_size: positive("pool_size")?.unwrap_or(DEFAULT_POOL_SIZE),
+            timeout: positive("timeout")?
+                .map_or(DEFAULT_TIMEOUT, |s| Duration::from_secs(s.into())),
+            pooler: params.parsed("pgbouncer", "true or false")?,
+            application_name: params.get("application_name").unwrap_or_default().to_owned(),
+        })
+    }
+
+    /// The store's database, on a new pool that is not yet trusted to be direct.
+    pub(crate) fn database(&self) -> Result<Database> {
+        // The connector has the settings, so that the pool has no password to show.
+        let manager =
+            Manager::from_connect(Config::new(), self.connector.clone(), ManagerConfig::default());
+        let pool = Pool::builder(manager).max_size(self.pool_size.into()).build();
+        Ok(Database {
+            pool: pool.map_err(invalid)?,
+            owns_pool: true,
+            schema: self.schema.clone(),
+            place: self.place.clone(),
+            direct: false,
+            timeout: self.timeout,
+        })
+    }
+
+    /// Whether each connection has a server session to itself.
+    ///
+    /// Such a session began with our startup message. A pooler begins sessions with its own, and
+    /// applies ours with `SET`, which the server records as another source.
+    pub(crate) async fn is_direct(&self, database: &Database) -> Result<bool> {
+        if let Some(pooler) = self.pooler {
+            return Ok(!pooler);
+        }
+        let request = Request::new(
+            "SELECT count(*) = 2 AS direct FROM pg_catalog.pg_settings WHERE source = 'client'
+             AND (name = 'client_encoding' OR name = 'application_name' AND setting = ?::name)",
+        );
+        database.row(request.bind(self.application_name.as_str())).await?.value("direct")
+    }
+}

@@ -1,0 +1,103 @@
+//! The schema: its name, its format, and making it.
+
+use std::time::Duration;
+
+use abide_store_api::{Result, StoreError};
+
+use crate::{database::Database, request::Request, value::Columns};
+
+/// The name that SQL is written with, and the one used unless another is given.
+pub(crate) const DEFAULT_NAME: &str = "abide";
+const FORMAT: u32 = 1;
+const DEFINITION: [&str; 4] = [
+    include_str!("../sql/tables.sql"),
+    include_str!("../sql/commit.sql"),
+    include_str!("../sql/lease.sql"),
+    include_str!("../sql/check.sql"),
+];
+const BEGIN_WRITE: &str = include_str!("../sql/begin_write.sql");
+/// A server that has never answered is more likely misnamed than restarting.
+const FIRST_CONTACT_WINDOW: Duration = Duration::from_secs(3);
+
+/// A schema's name, which is safe between quotes of either kind.
+#[derive(Clone, Debug)]
+pub(crate) struct Schema(String);
+
+impl Schema {
+    pub(crate) fn new(name: &str) -> Result<Self> {
+        let plain = name.chars().all(|char| char.is_alphanumeric() || "_-".contains(char));
+        if plain && (1..=63).contains(&name.len()) && !name.starts_with("pg_") {
+            return Ok(Self(name.to_owned()));
+        }
+        Err(StoreError::Invalid(format!(
+            "{name:?} cannot name the Postgres schema: use up to 63 bytes of letters, digits, _ \
+             and -, not starting with pg_"
+        )))
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.0
+    }
+
+    /// Puts this name wherever `sql` has the default one as a qualifier or a string.
+    pub(crate) fn qualify(&self, sql: &str) -> String {
+        sql.replace("'abide'", &format!("'{}'", self.0))
+            .replace("abide.", &format!("\"{}\".", self.0))
+    }
+}
+
+/// Makes the schema unless it exists, and refuses a database that this release cannot use.
+pub(crate) async fn ensure(database: &Database) -> Result<()> {
+    let place = &database.place;
+    let probe = Request::new(&format!(
+        "SELECT current_setting('server_encoding') AS encoding,
+                current_setting('server_version_num')::bigint / 10000 AS version, {EXISTS} AS made"
+    ));
+    let mut made = false;
+    for row in database.retry(&probe, FIRST_CONTACT_WINDOW.min(database.timeout)).await? {
+        let (encoding, version): (&str, _) = (row.value("encoding")?, row.counter("version")?);
+        // SQL_ASCII keeps whatever bytes it is given.
+        if !matches!(encoding, "UTF8" | "SQL_ASCII") {
+            return Err(StoreError::Invalid(format!(
+                "{place}: the encoding {encoding} cannot hold all text; use a database created \
+                 with ENCODING 'UTF8'"
+            )));
+        }
+        if version < 13 {
+            let problem = format!("{place}: PostgreSQL {version} is too old; use 13 or later");
+            return Err(StoreError::Invalid(problem));
+        }
+        made = row.value("made")?;
+    }
+    if !made {
+        database.rows(Request::script(creation())).await?;
+    }
+
+    let format = Request::new("SELECT format::bigint FROM abide.abide_store ORDER BY 1");
+    match database.row(format).await?.counter("format")?.try_into().unwrap_or(u32::MAX) {
+        FORMAT => Ok(()),
+        0 => Err(StoreError::corrupt(place, "abide_store gives format 0, which never existed")),
+        found => Err(StoreError::NewerFormat { place: place.clone(), found, supported: FORMAT }),
+    }
+}
+
+const EXISTS: &str = "EXISTS (
+    SELECT FROM pg_catalog.pg_tables WHERE schemaname = 'abide' AND tablename = 'abide_store')";
+
+/// One transaction, which leaves everything or nothing, and in which racing processes take turns.
+fn creation() -> String {
+    let definition = DEFINITION.concat().replace("    -- begin_write\n", BEGIN_WRITE);
+    // `CREATE SCHEMA IF NOT EXISTS` would need a right that the owner of an empty one may lack.
+    format!(
+        "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+         SET LOCAL synchronous_commit = on;
+         SELECT pg_advisory_xact_lock(hashtext('abide_store'), hashtext('abide'));
+         DO $create$ BEGIN
+             IF {EXISTS} THEN RETURN; END IF;
+             IF NOT EXISTS (SELECT FROM pg_catalog.pg_namespace WHERE nspname = 'abide') THEN
+                 EXECUTE format('CREATE SCHEMA %I', 'abide');
+             END IF;
+             EXECUTE $definition${definition}$definition$;
+         END $create$"
+    )
+}

@@ -1,0 +1,3 @@
+//! The Postgres store, against real servers.
+
+mod conformance;

@@ -1,0 +1,65 @@
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use crate::{USER, programs};
+
+/// PEM files made for one cluster. The server's certificate names `localhost` and no address.
+#[derive(Debug)]
+pub struct Certificates {
+    /// The authority that signed the server's and the client's.
+    pub authority: PathBuf,
+    /// A self-signed certificate for `localhost`, which signed nothing.
+    pub self_signed: PathBuf,
+    /// Its key.
+    pub self_signed_key: PathBuf,
+    /// A certificate for [`USER`].
+    pub client: PathBuf,
+    /// Its key.
+    pub client_key: PathBuf,
+    pub(crate) server: PathBuf,
+    pub(crate) server_key: PathBuf,
+}
+
+const CONFIG: &str = "[req]\ndistinguished_name = name\n[name]\n\
+    [root]\nbasicConstraints = critical, CA:true\nsubjectAltName = DNS:localhost\n\
+    [leaf]\nbasicConstraints = CA:false\nsubjectAltName = DNS:localhost\n";
+
+impl Certificates {
+    pub(crate) fn make(dir: &Path) -> Self {
+        fs::write(dir.join("openssl.cnf"), CONFIG).expect("the folder is writable");
+        programs::hand_over(&dir.join("openssl.cnf"));
+        let openssl = |args: String| {
+            programs::run(
+                programs::as_server(programs::find("openssl"), dir).args(args.split(' ')),
+            );
+        };
+        let request = |file: &str, name: &str, rest: &str| {
+            openssl(format!("ecparam -genkey -name prime256v1 -noout -out {file}.key"));
+            programs::run(programs::as_server("chmod", dir).args(["600", &format!("{file}.key")]));
+            openssl(format!(
+                "req -new -config openssl.cnf -key {file}.key -subj /CN={name} {rest}"
+            ));
+        };
+        for file in ["authority", "self-signed"] {
+            request(file, file, &format!("-x509 -sha256 -days 2 -extensions root -out {file}.crt"));
+        }
+        for (file, name) in [("server", "localhost"), ("client", USER)] {
+            request(file, name, &format!("-out {file}.csr"));
+            openssl(format!(
+                "x509 -req -in {file}.csr -CA authority.crt -CAkey authority.key -CAcreateserial \
+                 -sha256 -days 2 -extfile openssl.cnf -extensions leaf -out {file}.crt"
+            ));
+        }
+        Self {
+            authority: dir.join("authority.crt"),
+            self_signed: dir.join("self-signed.crt"),
+            self_signed_key: dir.join("self-signed.key"),
+            client: dir.join("client.crt"),
+            client_key: dir.join("client.key"),
+            server: dir.join("server.crt"),
+            server_key: dir.join("server.key"),
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Finding and running programs.
+
+use std::{
+    env, fs,
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::Command,
+    sync::{LazyLock, Once},
+};
+
+/// Folders that hold a folder for each installed version.
+const VERSIONED: [(&str, &str); 3] = [
+    ("/usr/lib/postgresql", ""),
+    ("/opt/homebrew/opt", "postgresql"),
+    ("/usr/local/opt", "postgresql"),
+];
+
+/// The user and group for servers, which refuse to run as root.
+static UNPRIVILEGED: LazyLock<Option<(u32, u32)>> = LazyLock::new(|| {
+    let id = |args: &[&str]| run(Command::new("id").args(args)).parse().expect("id gives a number");
+    (id(&["-u"]) == 0).then(|| (id(&["-u", "nobody"]), id(&["-g", "nobody"])))
+});
+
+/// The path of a program, in the places that `scripts/install-postgres` also looks.
+pub(crate) fn find(name: &str) -> PathBuf {
+    let mut versions: Vec<_> = (VERSIONED.iter())
+        .flat_map(|(parent, prefix)| {
+            let entries = fs::read_dir(parent).into_iter().flatten().flatten();
+            entries.filter(move |entry| entry.file_name().to_string_lossy().starts_with(prefix))
+        })
+        .map(|entry| entry.path().join("bin"))
+        .collect();
+    versions.sort();
+    env::split_paths(&env::var_os("PATH").unwrap_or_default())
+        .chain(env::var_os("CONDA_PREFIX").map(|prefix| Path::new(&prefix).join("bin")))
+        .chain([PathBuf::from("/usr/sbin")])
+        .chain(versions.into_iter().rev())
+        .find_map(|dir| dir.join(name).canonicalize().ok())
+        .unwrap_or_else(|| panic!("{name} is not installed: run scripts/install-postgres"))
+}
+
+/// One of PostgreSQL's programs, all from the same version.
+pub(crate) fn postgres(name: &str) -> PathBuf {
+    find("initdb").with_file_name(name)
+}
+
+/// A command that runs in `dir` as the servers' user.
+pub(crate) fn as_server(program: impl AsRef<Path>, dir: &Path) -> Command {
+    let mut command = Command::new(program.as_ref());
+    command.current_dir(dir).env("LC_ALL", "C");
+    if let Some((user, group)) = *UNPRIVILEGED {
+        command.uid(user).gid(group);
+    }
+    command
+}
+
+/// Gives `path` to the servers' user.
+pub(crate) fn hand_over(path: &Path) {
+    if let Some((user, group)) = *UNPRIVILEGED {
+        std::os::unix::fs::chown(path, Some(user), Some(group)).expect("root can give files away");
+    }
+}
+
+/// Runs a command that must succeed, and gives its output.
+pub(crate) fn run(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).trim().to_owned()
+}
+
+/// Keeps the developer's own `PG*` variables from steering a test to another server.
+#[allow(unsafe_code)]
+pub(crate) fn clear_variables() {
+    static CLEARED: Once = Once::new();
+    CLEARED.call_once(|| {
+        for (name, _) in env::vars_os().filter(|(it, _)| it.as_encoded_bytes().starts_with(b"PG")) {
+            // SAFETY: Rust's own readers take a lock, so only C code could race with this. It
+            // happens before any server exists for C code to look up.
+            unsafe { env::remove_var(name) };
+        }
+    });
+}
