@@ -1,0 +1,9 @@
+//! The models, tested against a strict provider on loopback.
+
+mod dialects;
+mod failures;
+mod history;
+mod replies;
+mod script;
+mod settings;
+mod support;
