@@ -2,7 +2,7 @@ use abide_store_api::{Result, StoreError};
 use futures_util::{FutureExt, future::join_all};
 
 use super::new_db;
-use crate::{db::Db, writer::Writer};
+use crate::{db::Db, turnstile::Turnstile, writer::Writer};
 
 type Work = fn(&Db) -> Result<()>;
 
@@ -76,4 +76,13 @@ fn every_commit_is_synced_to_the_log() {
     let pragma = |name| db.value::<i64>(&format!("PRAGMA {name}"), []).unwrap();
     assert_eq!((pragma("synchronous"), pragma("fullfsync")), (Some(2), Some(1)));
     assert_eq!(db.value::<String>("PRAGMA journal_mode", []).unwrap().unwrap(), "wal");
+}
+
+#[test]
+fn the_turnstile_is_shut_for_just_as_long_as_a_writer_is_entering() {
+    let (_dir, db) = new_db();
+    let turnstile = Turnstile::open(&db.location).unwrap();
+    let other = std::fs::File::open(db.location.locks().join("turnstile")).unwrap();
+    assert!(turnstile.pass(|| other.try_lock()).is_err());
+    assert!(other.try_lock().is_ok());
 }
