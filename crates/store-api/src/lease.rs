@@ -28,6 +28,12 @@ impl Claim {
         let tenure = Tenure::Process;
         Self { target, fence: Fence::random(), holder: holder.into(), ttl, tenure }
     }
+
+    /// A claim for a fence alone. Its lease has run out from the start, so it keeps nobody waiting,
+    /// even after a crash, and it commits until someone else claims the tree.
+    pub(crate) fn yielding(tree: TreeId, holder: &str) -> Self {
+        Self { tenure: Tenure::Timed, ..Self::new(ClaimTarget::Tree(tree), holder, Duration::ZERO) }
+    }
 }
 
 /// Which tree a [`Claim`] asks for.

@@ -3,11 +3,52 @@
 //! A [`LocalAgentStore`] holds *trees*: a root agent and its descendants, with their runs, events
 //! and blobs. Beside the trees it holds small versioned [entries](Entry). Every write is one atomic
 //! [`Commit`], and a [`Lease`] gives a tree one owner at a time.
+//!
+//! ```
+//! use abide_store_api::*;
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let store = MemoryLocalAgentStore::new();
+//! let tree = TreeId::from("reviewer");
+//! let root = AgentRecord {
+//!     id: tree.root(),
+//!     parent: None,
+//!     origin: "example".into(),
+//!     project: "default".into(),
+//!     status: "idle".into(),
+//!     updated_at: Timestamp::now(),
+//!     body: Json::parse(r#"{"name":"Reviewer"}"#)?,
+//! };
+//! let create = TreeCommit::new(tree.clone()).with(Change::PutAgent(root, Expect::Absent));
+//! let receipt = store.commit(create.clone().into()).await?;
+//!
+//! // Sending a commit again is safe: it applies once.
+//! assert_eq!(store.commit(create.into()).await?, receipt);
+//!
+//! // An owner's commits carry its fence, and are refused once its lease has ended.
+//! let ttl = std::time::Duration::from_secs(15);
+//! let claim = Claim::new(ClaimTarget::Tree(tree.clone()), "this process", ttl);
+//! let Claimed::Granted(lease) = store.claim(claim).await? else { panic!("the tree is free") };
+//! store.release(&lease).await?;
+//! let late = TreeCommit::new(tree).fenced(lease.fence).with(Change::SetDue(None));
+//! assert!(matches!(store.commit(late.into()).await, Err(StoreError::LeaseLost(_))));
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! | To | See |
+//! |---|---|
+//! | keep blobs apart from records | [`ComposedLocalAgentStore`] |
+//! | move trees between stores | [`copy`] |
+//! | write a backend | [`backend`], and the suite behind the `conformance` feature |
 
 pub mod backend;
 mod commit;
+mod composed;
 #[cfg(feature = "conformance")]
 pub mod conformance;
+pub mod copy;
 mod error;
 mod ext;
 mod id;
@@ -25,6 +66,7 @@ pub use async_trait::async_trait;
 pub use bytes::Bytes;
 
 pub use commit::{Change, Commit, EntryChange, EntryCommit, Expect, Receipt, TreeCommit};
+pub use composed::{ComposedLocalAgentStore, is_blob_pointer};
 pub use error::{Cause, Conflict, Result, StoreError, Subject};
 pub use ext::StoreExt;
 pub use id::{AgentId, BlobId, CommitId, Fence, Revision, RunId, Seq, TreeId};

@@ -91,15 +91,17 @@ pub(super) async fn an_ended_lease_leaves_its_successor_alone(stores: &Stores) -
 
 pub(super) async fn a_timed_lease_works_until_it_is_taken(stores: &Stores) -> Result<()> {
     let (store, other) = (stores.with(&["t"]).await?, stores.open().await);
-    let old = store.own("t", Tenure::Timed, SHORT).await?;
-    wait_until_free(&other, "t").await?;
-    commit_as(&store, &old).await?;
-    store.renew(&old).await?;
+    for ttl in [SHORT, Duration::ZERO] {
+        let old = store.own("t", Tenure::Timed, ttl).await?;
+        wait_until_free(&other, "t").await?;
+        commit_as(&store, &old).await?;
+        store.renew(&old).await?;
 
-    let new = other.take_over("t").await?;
-    assert_lost(&store, &old).await;
-    other.release(&new).await?;
-    assert_lost(&store, &old).await;
+        let new = other.take_over("t").await?;
+        assert_lost(&store, &old).await;
+        other.release(&new).await?;
+        assert_lost(&store, &old).await;
+    }
     Ok(())
 }
 

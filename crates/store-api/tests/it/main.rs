@@ -1,3 +1,7 @@
 //! Tests of the stores and tools in this crate, through its public API.
 
+mod composed;
+mod copy;
+mod kit;
 mod memory;
+mod support;

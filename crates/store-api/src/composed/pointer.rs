@@ -1,0 +1,76 @@
+//! The line that stands in the record store for a blob that is kept elsewhere.
+
+use bytes::Bytes;
+use sha2::{Digest, Sha256};
+
+use crate::{BlobId, Result, StoreError};
+
+const MAGIC: &str = "abide-blob ";
+const FORMAT: u32 = 1;
+
+/// No pointer of any format is longer, so a larger blob is never read to find out if it is one.
+pub(super) const MAX_POINTER_BYTES: u64 = 256;
+
+/// More than this is hashed off the async threads.
+const INLINE_HASH_BYTES: usize = 64 << 10;
+
+/// Whether `bytes` stand for a blob that a [`ComposedLocalAgentStore`] put in its blob store.
+///
+/// A caller that reads such a blob has opened the record store without its blob store.
+///
+/// [`ComposedLocalAgentStore`]: crate::ComposedLocalAgentStore
+pub fn is_blob_pointer(bytes: &[u8]) -> bool {
+    !matches!(Pointer::decode(bytes), Ok(None))
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Pointer {
+    /// The SHA-256 of the bytes in hex, which is their id in the blob store.
+    pub hash: BlobId,
+    pub size_bytes: u64,
+}
+
+impl Pointer {
+    pub(super) async fn to(bytes: &Bytes) -> Result<Self> {
+        let bytes = bytes.clone();
+        let is_small = bytes.len() <= INLINE_HASH_BYTES;
+        let hash = move || Self {
+            hash: hex::encode(Sha256::digest(&bytes)).into(),
+            size_bytes: bytes.len() as u64,
+        };
+        if is_small {
+            return Ok(hash());
+        }
+        let hashed = tokio::task::spawn_blocking(hash).await;
+        hashed.map_err(|cause| StoreError::unavailable("hashing a blob", cause))
+    }
+
+    pub(super) fn encode(&self) -> Bytes {
+        format!("{MAGIC}{FORMAT} sha256:{} {}\n", self.hash, self.size_bytes).into()
+    }
+
+    /// `None` if `bytes` are an ordinary blob.
+    pub(super) fn decode(bytes: &[u8]) -> Result<Option<Self>> {
+        match Self::split_format(bytes) {
+            Some((FORMAT, fields)) => Ok(Self::from_fields(fields)),
+            Some((found, _)) if found > FORMAT => {
+                let place = "a pointer to a blob".to_owned();
+                Err(StoreError::NewerFormat { place, found, supported: FORMAT })
+            }
+            _ => Ok(None),
+        }
+    }
+
+    fn split_format(bytes: &[u8]) -> Option<(u32, &str)> {
+        let is_short = bytes.len() as u64 <= MAX_POINTER_BYTES;
+        let line = bytes.strip_prefix(MAGIC.as_bytes()).filter(|_| is_short)?;
+        let (format, fields) = str::from_utf8(line).ok()?.trim_end().split_once(' ')?;
+        Some((format.parse().ok()?, fields))
+    }
+
+    fn from_fields(fields: &str) -> Option<Self> {
+        let (hash, size_bytes) = fields.strip_prefix("sha256:")?.split_once(' ')?;
+        let pointer = Self { hash: hash.into(), size_bytes: size_bytes.parse().ok()? };
+        (hash.len() == 64 && hash.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(pointer)
+    }
+}

@@ -1,0 +1,166 @@
+//! Whether a tree at the destination can be brought up to date without losing anything.
+
+use futures_util::{Stream, TryStreamExt};
+
+use super::{Difference, Seen};
+use crate::{AgentQuery, Event, EventRange, Result, RunQuery, Seq, StoreExt, Subject};
+
+/// How the destination stands to the source.
+pub(super) enum Standing {
+    Same,
+    /// It is an earlier state, or part of a copy that can go on.
+    Behind,
+    /// It is part of a copy, and the source has since dropped some of that part.
+    Outdated,
+    Apart(Difference),
+}
+
+pub(super) async fn compare(source: &Seen<'_>, found: &Seen<'_>) -> Result<Standing> {
+    let mut comparison = Comparison { source, found, newer_agent: false, shared_records: 0 };
+    let difference = match comparison.events().await? {
+        None => comparison.records().await?,
+        difference => difference,
+    };
+    Ok(match difference {
+        None if comparison.source_is_later() || comparison.source_has_more().await? => {
+            Standing::Behind
+        }
+        None => Standing::Same,
+        // Even part of a copy is kept if its history is not this source's.
+        Some(it @ (Difference::Event(_) | Difference::Ahead(_))) => Standing::Apart(it),
+        Some(_) if found.is_partial() => Standing::Outdated,
+        Some(difference) => Standing::Apart(difference),
+    })
+}
+
+/// Each step walks what the destination has, and looks for it in the source.
+struct Comparison<'a> {
+    source: &'a Seen<'a>,
+    found: &'a Seen<'a>,
+    newer_agent: bool,
+    /// The agents, runs and blobs that both have.
+    shared_records: usize,
+}
+
+impl Comparison<'_> {
+    fn source_has_later_events(&self) -> bool {
+        self.found.is_partial() || self.source.head.last_seq > self.found.head.last_seq
+    }
+
+    fn source_is_later(&self) -> bool {
+        self.source_has_later_events() || self.newer_agent
+    }
+
+    async fn events(&self) -> Result<Option<Difference>> {
+        let (source_end, found_end) = (self.source.head.last_seq, self.found.head.last_seq);
+        let [mut ours, mut theirs] = [self.source, self.found]
+            .map(|it| it.store.all_events(it.head.id.clone(), EventRange::After(Seq::ZERO)));
+        let (mut our, mut their) = (ours.try_next().await?, theirs.try_next().await?);
+        let mut deleted = None;
+        while let Some(seq) = our.iter().chain(&their).map(|event| event.seq).min()
+            && seq <= source_end.min(found_end)
+        {
+            let pair = [&mut our, &mut their].map(|it| it.take_if(|event| event.seq == seq));
+            match pair {
+                // An index follows from the events before it, which have been compared.
+                [Some(a), Some(b)] if a != (Event { index: a.index, ..b.clone() }) => {
+                    return Ok(Some(Difference::Event(seq)));
+                }
+                [Some(_), Some(_)] => {}
+                _ => deleted = deleted.or(Some(Difference::DeletedEvent(seq))),
+            }
+            if our.is_none() {
+                our = ours.try_next().await?;
+            }
+            if their.is_none() {
+                their = theirs.try_next().await?;
+            }
+        }
+        Ok(if found_end > source_end { Some(Difference::Ahead(source_end)) } else { deleted })
+    }
+
+    async fn records(&mut self) -> Result<Option<Difference>> {
+        if let Some(difference) = self.agents().await? {
+            return Ok(Some(difference));
+        }
+        if let Some(difference) = self.runs().await? {
+            return Ok(Some(difference));
+        }
+        let [ours, theirs] = [self.source, self.found].map(|it| (&it.head.queue, it.head.due_at));
+        if ours != theirs && !self.source_is_later() {
+            return Ok(Some(Difference::Schedule));
+        }
+        self.blobs().await
+    }
+
+    async fn agents(&mut self) -> Result<Option<Difference>> {
+        let mut agents = self.found.store.all_agents(self.found.agents());
+        while let Some(theirs) = agents.try_next().await? {
+            let subject = Subject::Agent(theirs.record.id.clone());
+            let ours = self.source.store.agent(&theirs.record.id).await?;
+            let Some(ours) = ours.filter(|ours| ours.tree == theirs.tree) else {
+                return Ok(Some(Difference::Extra(subject)));
+            };
+            let age = ours.record.updated_at.cmp(&theirs.record.updated_at);
+            let supersedes = age.is_gt() || (age.is_eq() && self.source_has_later_events());
+            if ours.record != theirs.record && !supersedes {
+                return Ok(Some(Difference::Record(subject)));
+            }
+            self.newer_agent |= age.is_gt();
+            self.shared_records += 1;
+        }
+        Ok(None)
+    }
+
+    async fn runs(&mut self) -> Result<Option<Difference>> {
+        let mut runs = self.found.store.all_runs(self.found.runs());
+        while let Some(theirs) = runs.try_next().await? {
+            let subject = Subject::Run(theirs.record.id.clone());
+            let ours = self.source.store.run(&theirs.record.id).await?;
+            match ours.filter(|ours| ours.tree == theirs.tree) {
+                None => return Ok(Some(Difference::Extra(subject))),
+                Some(ours) if ours.record != theirs.record && !self.source_is_later() => {
+                    return Ok(Some(Difference::Record(subject)));
+                }
+                Some(_) => self.shared_records += 1,
+            }
+        }
+        Ok(None)
+    }
+
+    async fn blobs(&mut self) -> Result<Option<Difference>> {
+        let tree = &self.found.head.id;
+        let mut blobs = self.found.store.all_blobs(tree.clone());
+        while let Some(blob) = blobs.try_next().await? {
+            match self.source.store.blob(tree, &blob.id).await? {
+                None => return Ok(Some(Difference::Extra(Subject::Blob(blob.id)))),
+                ours if ours != self.found.store.blob(tree, &blob.id).await? => {
+                    return Ok(Some(Difference::Record(Subject::Blob(blob.id))));
+                }
+                Some(_) => self.shared_records += 1,
+            }
+        }
+        Ok(None)
+    }
+
+    async fn source_has_more(&self) -> Result<bool> {
+        async fn count<T>(items: impl Stream<Item = Result<T>>) -> Result<usize> {
+            items.try_fold(0, |count, _| std::future::ready(Ok(count + 1))).await
+        }
+        let Seen { store, head, .. } = self.source;
+        let records = count(store.all_agents(self.source.agents())).await?
+            + count(store.all_runs(self.source.runs())).await?
+            + count(store.all_blobs(head.id.clone())).await?;
+        Ok(records > self.shared_records)
+    }
+}
+
+impl Seen<'_> {
+    pub(super) fn agents(&self) -> AgentQuery {
+        AgentQuery { tree: Some(self.head.id.clone()), ..AgentQuery::default() }
+    }
+
+    pub(super) fn runs(&self) -> RunQuery {
+        RunQuery { tree: Some(self.head.id.clone()), ..RunQuery::default() }
+    }
+}

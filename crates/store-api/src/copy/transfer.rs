@@ -1,0 +1,78 @@
+//! Walks the source and hands the writer what the destination lacks, each record after those that
+//! it refers to.
+
+use futures_util::TryStreamExt;
+
+use super::{
+    Difference, Seen, Side, Stop,
+    writer::{Meter, Writer},
+};
+use crate::{Change, EventRange, Expect, LocalAgentStore, Seq, StoreExt, Stored, Subject};
+
+/// `found` is the destination's tree, if it has one, and must be behind the source.
+pub(super) async fn transfer(
+    source: &Seen<'_>,
+    to: &dyn LocalAgentStore,
+    found: Option<&Seen<'_>>,
+    meter: &mut Meter<'_>,
+) -> Result<(), Stop> {
+    let (from, tree) = (source.store, &source.head.id);
+    if found.is_none() {
+        // Refuses a root whose id the destination uses for a subagent.
+        needed(&source.root, to.agent(&tree.root()).await?, Subject::Agent(tree.root()))?;
+    }
+    let mut writer = Writer::open(source, to, found, meter).await?;
+
+    let mut agents = from.all_agents(source.agents());
+    while let Some(agent) = agents.try_next().await? {
+        let id = &agent.record.id;
+        if agent.record.parent.is_some()
+            && let Some(expect) = needed(&agent, to.agent(id).await?, Subject::Agent(id.clone()))?
+        {
+            writer.push(Change::PutAgent(agent.record, expect)).await?;
+        }
+    }
+
+    let mut runs = from.all_runs(source.runs());
+    while let Some(run) = runs.try_next().await? {
+        let id = &run.record.id;
+        if let Some(expect) = needed(&run, to.run(id).await?, Subject::Run(id.clone()))? {
+            writer.push(Change::PutRun(run.record, expect)).await?;
+        }
+    }
+
+    // Both listings are in order, and the destination's is part of the source's.
+    let (mut blobs, mut present) = (from.all_blobs(tree.clone()), to.all_blobs(tree.clone()));
+    let mut next_present = present.try_next().await?;
+    while let Some(blob) = blobs.try_next().await? {
+        if next_present.as_ref() == Some(&blob) {
+            next_present = present.try_next().await?;
+        } else {
+            let bytes = from.blob(tree, &blob.id).await?.ok_or(Stop::Moved(Side::Source))?;
+            writer.push(Change::PutBlob(blob.id, bytes, Expect::Absent)).await?;
+        }
+    }
+
+    let copied = found.map_or(Seq::ZERO, |found| found.head.last_seq);
+    let mut events = from.all_events(tree.clone(), EventRange::After(copied));
+    while let Some(event) = events.try_next().await? {
+        writer.skip_to(Seq(event.seq.0.saturating_sub(1))).await?;
+        writer.push(Change::Append(event.into())).await?;
+    }
+    writer.finish().await
+}
+
+/// The precondition for putting `ours` where `theirs` is, or `None` if it is there already.
+fn needed<T: PartialEq>(
+    ours: &Stored<T>,
+    theirs: Option<Stored<T>>,
+    subject: Subject,
+) -> Result<Option<Expect>, Stop> {
+    match theirs {
+        None => Ok(Some(Expect::Absent)),
+        Some(theirs) if theirs.tree != ours.tree => Err(Stop::Differs(Difference::Record(subject))),
+        Some(theirs) => {
+            Ok((theirs.record != ours.record).then_some(Expect::Version(theirs.version)))
+        }
+    }
+}
