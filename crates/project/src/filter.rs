@@ -1,0 +1,103 @@
+//! Lists of tools, in our names or in Claude's.
+
+use abide_runner::ToolFilter;
+
+use crate::{
+    Severity,
+    field::{Field, Table},
+    folder::Owner,
+    problem::likely,
+    syntax::Kind,
+};
+
+pub(crate) const BUILTIN: [&str; 8] =
+    ["read", "write", "edit", "ls", "glob", "grep", "shell", "task"];
+const ALIASES: [(&str, &str); 3] = [("bash", "shell"), ("multiedit", "edit"), ("agent", "task")];
+
+/// The root agent's filter: a list of tools, or a table of `only`, `except` and `readonly`.
+pub(crate) fn root(field: Field<'_>, custom_tools: &[String]) -> Option<ToolFilter> {
+    if matches!(field.node.kind, Kind::Table(_)) {
+        return field.table(|table| read(table, ["only", "except"], custom_tools));
+    }
+    let mut filter = ToolFilter::default();
+    filter.only = Some(names(field, custom_tools));
+    Some(filter)
+}
+
+/// The filter in `table`, whose two lists are at the keys `only` and `except`.
+pub(crate) fn read(
+    table: &mut Table<'_>,
+    [only, except]: [&'static str; 2],
+    custom_tools: &[String],
+) -> ToolFilter {
+    let mut filter = ToolFilter::default();
+    filter.only = table.get(only).map(|field| names(field, custom_tools));
+    filter.except = table.get(except).map(|field| names(field, custom_tools)).unwrap_or_default();
+    filter.readonly = table.get("readonly").and_then(Field::boolean).unwrap_or(false);
+    filter
+}
+
+fn names(field: Field<'_>, custom_tools: &[String]) -> Vec<String> {
+    let mut names = Vec::new();
+    let mut unknown = Vec::new();
+    for item in field.items() {
+        let Some(list) = item.word() else { continue };
+        for written in split(&list) {
+            let name = written.split('(').next().unwrap_or(written);
+            if name != written {
+                let fix = "put limits on a tool in bot/permissions.json";
+                let message = format!("`{written}` can only mean all of `{name}`; {fix}");
+                item.report(field.file.owner.severity(), message);
+            }
+            let known = BUILTIN.into_iter().chain(custom_tools.iter().map(String::as_str));
+            let name = match (translate(name, custom_tools), field.file.owner) {
+                (Some(name), _) => name,
+                (None, Owner::Abide) if let Some(meant) = likely(name, known) => {
+                    let message = format!("unknown tool `{name}`; did you mean `{meant}`?");
+                    item.report(Severity::Error, message);
+                    continue;
+                }
+                // It is kept, because code can add a tool of that name.
+                (None, _) => {
+                    unknown.push(name.to_owned());
+                    name.to_owned()
+                }
+            };
+            if !names.contains(&name) {
+                names.push(name);
+            }
+        }
+    }
+    if !unknown.is_empty() {
+        let message =
+            format!("`{}` names tools that this project lacks: {}", field.key, unknown.join(", "));
+        field.report(Severity::Warning, message);
+    }
+    names
+}
+
+/// The names in `Read, Bash(git add:*) Grep`, or in a list that was not valid YAML.
+fn split(list: &str) -> impl Iterator<Item = &str> {
+    let list = if ["all", "all tools"].contains(&&*list.to_lowercase()) { "*" } else { list };
+    let mut in_brackets = false;
+    let is_separator = move |c: char| {
+        in_brackets = c == '(' || in_brackets && c != ')';
+        !in_brackets && (c.is_whitespace() || ",;，、[]\"'".contains(c))
+    };
+    list.split(is_separator).filter(|name| !matches!(*name, "" | "-"))
+}
+
+/// Our name for the tool or tools that `name` stands for.
+fn translate(name: &str, custom_tools: &[String]) -> Option<String> {
+    if let Some(name) = name.strip_prefix("mcp__") {
+        // `*` alone would be every tool, not every MCP tool.
+        let is_server = !name.contains("__") && !name.ends_with('*');
+        return (name != "*")
+            .then(|| if is_server { format!("{name}__*") } else { name.to_owned() });
+    }
+    if name.contains("__") || name.ends_with('*') || custom_tools.iter().any(|tool| tool == name) {
+        return Some(name.to_owned());
+    }
+    let mut spellings = BUILTIN.map(|tool| (tool, tool)).into_iter().chain(ALIASES);
+    spellings.find(|(spelling, _)| spelling.eq_ignore_ascii_case(name)).map(|(_, tool)| tool.into())
+}

@@ -1,0 +1,179 @@
+//! Finds and reads a project's files, and gathers what is wrong with them.
+
+use std::{
+    cell::RefCell,
+    fs,
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use crate::{Problem, Problems, Severity, text};
+
+const MAX_FILE_BYTES: u64 = 1024 * 1024;
+
+/// Whose format a file is in, which decides how strictly it is read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Owner {
+    Abide,
+    /// Another tool, which may know keys and values that we do not.
+    Other,
+}
+
+impl Owner {
+    /// How bad it is to hold something that we cannot use.
+    pub(crate) fn severity(self) -> Severity {
+        match self {
+            Self::Abide => Severity::Error,
+            Self::Other => Severity::Warning,
+        }
+    }
+}
+
+/// A project's folder. All other paths are relative to it.
+pub(crate) struct Folder {
+    pub(crate) dir: PathBuf,
+    problems: RefCell<Vec<Problem>>,
+    files_read: RefCell<Vec<PathBuf>>,
+}
+
+impl Folder {
+    pub(crate) fn open(dir: &Path) -> Result<Self, Problems> {
+        match fs::read_dir(dir).and_then(|_| std::path::absolute(dir)) {
+            Ok(dir) => {
+                Ok(Self { dir, problems: RefCell::default(), files_read: RefCell::default() })
+            }
+            Err(error) => Err(Problems(vec![Problem {
+                severity: Severity::Error,
+                file: dir.to_owned(),
+                line: None,
+                message: format!("cannot open the project's folder: {error}"),
+            }])),
+        }
+    }
+
+    pub(crate) fn files_read(&self) -> Vec<PathBuf> {
+        self.files_read.borrow().clone()
+    }
+
+    /// The warnings, unless there was an error.
+    pub(crate) fn finish(self) -> Result<Vec<Problem>, Problems> {
+        let mut problems = self.problems.into_inner();
+        problems.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));
+        problems.dedup();
+        let failed = problems.iter().any(|problem| problem.severity == Severity::Error);
+        if failed { Err(Problems(problems)) } else { Ok(problems) }
+    }
+
+    /// Reports a problem with a file as a whole.
+    pub(crate) fn report(&self, severity: Severity, file: &Path, message: impl Into<String>) {
+        let (file, message) = (file.to_owned(), message.into());
+        self.problems.borrow_mut().push(Problem { severity, file, line: None, message });
+    }
+
+    /// The path that is spelled `path`, in that letter case or else in any.
+    pub(crate) fn find(&self, path: &str) -> Option<PathBuf> {
+        path.split('/').try_fold(PathBuf::new(), |parent, name| {
+            let exact = parent.join(name);
+            if self.dir.join(&exact).symlink_metadata().is_ok() {
+                return Some(exact);
+            }
+            let is_named = |entry: &PathBuf| file_name(entry).eq_ignore_ascii_case(name);
+            self.entries(&parent).into_iter().find(is_named)
+        })
+    }
+
+    /// What is in the folder `path`, sorted, less hidden files and editors' backups.
+    pub(crate) fn list(&self, path: &Path) -> Vec<PathBuf> {
+        let mut entries = self.entries(path);
+        entries.retain(|entry| {
+            let name = file_name(entry);
+            !name.starts_with(['.', '#', '~']) && !name.ends_with('~')
+        });
+        entries
+    }
+
+    fn entries(&self, path: &Path) -> Vec<PathBuf> {
+        let entries = fs::read_dir(self.dir.join(path)).and_then(|entries| {
+            entries.map(|entry| Ok(path.join(entry?.file_name()))).collect::<io::Result<Vec<_>>>()
+        });
+        let mut entries = entries.unwrap_or_else(|error| {
+            if error.kind() != io::ErrorKind::NotADirectory {
+                self.report(Severity::Error, path, format!("cannot list it: {error}"));
+            }
+            Vec::new()
+        });
+        entries.sort();
+        entries
+    }
+
+    /// The file spelled `path`, if there is one and it can be read.
+    pub(crate) fn optional(&self, path: &str, owner: Owner) -> Option<File<'_>> {
+        self.read(self.find(path)?, owner)
+    }
+
+    /// The file at `path`. If it cannot be read, that is reported.
+    pub(crate) fn read(&self, path: PathBuf, owner: Owner) -> Option<File<'_>> {
+        let decoded = read_bounded(&self.dir.join(&path)).and_then(|bytes| {
+            text::decode(&bytes).ok_or_else(|| io::Error::other("it is not text; save it as UTF-8"))
+        });
+        let report =
+            |error: &_| self.report(Severity::Error, &path, format!("cannot read it: {error}"));
+        let text::Decoded { text, guessed_at } = decoded.inspect_err(report).ok()?;
+        self.files_read.borrow_mut().push(path.clone());
+        let line_ends = text.match_indices('\n').map(|(at, _)| at).collect();
+        let file = File { folder: self, path, owner, text, line_ends };
+        if let Some(line) = guessed_at {
+            let message =
+                "this line is not UTF-8, so its letters may be misread; save the file as UTF-8";
+            file.report(Severity::Warning, line, message);
+        }
+        Some(file)
+    }
+}
+
+fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
+    // Opening a pipe would wait for ever.
+    if !fs::metadata(path)?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    let mut bytes = Vec::new();
+    fs::File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(io::Error::other("it is larger than the limit of 1 MiB"));
+    }
+    Ok(bytes)
+}
+
+pub(crate) fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+pub(crate) fn stem(path: &Path) -> String {
+    path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// The extension, in lower case.
+pub(crate) fn extension(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+/// A file's text, and where to report what is wrong with it.
+pub(crate) struct File<'f> {
+    pub(crate) folder: &'f Folder,
+    pub(crate) path: PathBuf,
+    pub(crate) owner: Owner,
+    pub(crate) text: String,
+    line_ends: Vec<usize>,
+}
+
+impl File<'_> {
+    /// The line that holds the byte at `offset`.
+    pub(crate) fn line_at(&self, offset: usize) -> usize {
+        self.line_ends.partition_point(|&end| end < offset) + 1
+    }
+
+    pub(crate) fn report(&self, severity: Severity, line: usize, message: impl Into<String>) {
+        let (file, line, message) = (self.path.clone(), Some(line), message.into());
+        self.folder.problems.borrow_mut().push(Problem { severity, file, line, message });
+    }
+}

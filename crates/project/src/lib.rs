@@ -1,0 +1,35 @@
+//! Reads an abide project's folder into plain data.
+//!
+//! Every file is optional, and all that is wrong is reported at once.
+//!
+//! ```
+//! use abide_project::Project;
+//!
+//! match Project::load(".", &|name| std::env::var(name).ok()) {
+//!     Ok(project) => println!("{} subagents", project.subagents.len()),
+//!     Err(problems) => eprintln!("{problems}"),
+//! }
+//! ```
+
+mod duration;
+mod field;
+mod filter;
+mod folder;
+mod mcp;
+mod permissions;
+mod problem;
+mod project;
+mod settings;
+mod strays;
+mod subagents;
+mod syntax;
+mod text;
+mod tools;
+mod variables;
+
+pub use duration::{InvalidDuration, parse_duration};
+pub use mcp::{McpServer, McpTransport};
+pub use problem::{Problem, Problems, Severity};
+pub use project::Project;
+pub use settings::{LimitSettings, OnInterrupted, Settings};
+pub use tools::{Command, CommandTool};

@@ -1,0 +1,212 @@
+//! `mcp.json`.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    path::PathBuf,
+};
+
+use crate::{
+    Severity,
+    field::{Field, Table},
+    folder::{Folder, Owner},
+    syntax,
+    variables::{Env, Expander, read_env_file},
+};
+
+/// Of two servers with one name, the one in the earlier file counts.
+pub(crate) const FILES: [(&str, Owner); 3] = [
+    ("bot/mcp.json", Owner::Abide),
+    (".cursor/mcp.json", Owner::Other),
+    (".mcp.json", Owner::Other),
+];
+
+/// Variables that are handed on to servers, but that every process needs and anyone may see.
+const ORDINARY_VARIABLES: &[&str] = &[
+    "APPDATA",
+    "HOME",
+    "LANG",
+    "LOGNAME",
+    "PATH",
+    "PWD",
+    "PYTHONPATH",
+    "SHELL",
+    "TEMP",
+    "TERM",
+    "TMP",
+    "TMPDIR",
+    "TZ",
+    "USER",
+    "USERNAME",
+    "USERPROFILE",
+];
+
+/// An MCP server, with its variables expanded. `Debug` shows none of their values.
+#[derive(Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct McpServer {
+    /// Its name.
+    pub name: String,
+    /// How to reach it.
+    pub transport: McpTransport,
+    /// The variables that went into its `env` or `headers`, by name, to be treated as secrets.
+    /// `HOME`, `PATH` and their like are left out.
+    pub secrets: BTreeMap<String, String>,
+    /// The file that defines it, from the project's folder.
+    pub file: PathBuf,
+}
+
+impl fmt::Debug for McpServer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("McpServer")
+            .field("name", &self.name)
+            .field("transport", &self.transport)
+            .field("secrets", &self.secrets.keys())
+            .field("file", &self.file)
+            .finish()
+    }
+}
+
+/// How to reach an [`McpServer`]. Any part can hold a secret, so `Debug` shows only names.
+#[derive(Clone, PartialEq, Eq)]
+pub enum McpTransport {
+    /// A process, over its standard input and output.
+    Stdio {
+        /// The program.
+        command: String,
+        /// Its arguments.
+        args: Vec<String>,
+        /// What to add to its environment: `env`, over what `envFile` holds.
+        env: BTreeMap<String, String>,
+        /// Where it runs: the project's folder, unless `cwd` says otherwise.
+        cwd: PathBuf,
+    },
+    /// Streamable HTTP.
+    Http {
+        /// The endpoint.
+        url: String,
+        /// What to send with each request.
+        headers: BTreeMap<String, String>,
+    },
+}
+
+impl fmt::Debug for McpTransport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (kind, field, values) = match self {
+            Self::Stdio { env, .. } => ("Stdio", "env", env),
+            Self::Http { headers, .. } => ("Http", "headers", headers),
+        };
+        f.debug_struct(kind).field(field, &values.keys()).finish_non_exhaustive()
+    }
+}
+
+/// The servers, sorted by name.
+pub(crate) fn load(folder: &Folder, env: Env<'_>) -> Vec<McpServer> {
+    let mut servers = Vec::new();
+    let mut names = BTreeSet::new();
+    for (path, owner) in FILES {
+        let Some(file) = folder.optional(path, owner) else { continue };
+        let Some(root) = syntax::json::parse(&file) else { continue };
+        let entries = Field::root(&file, &root).table(|table| {
+            let (ours, theirs) = (table.get("mcpServers"), table.get("servers"));
+            [ours, theirs].into_iter().flatten().filter_map(Field::entries).flatten().collect()
+        });
+        // A server that is overridden is not read, so its variables need not be set.
+        for entry in entries.unwrap_or_else(Vec::new) {
+            if names.insert(entry.key.to_owned()) {
+                servers.extend(entry.table(|table| read(entry, table, env)).flatten());
+            }
+        }
+    }
+    servers.sort_by(|a, b| a.name.cmp(&b.name));
+    servers
+}
+
+fn read(entry: Field<'_>, table: &mut Table<'_>, env: Env<'_>) -> Option<McpServer> {
+    let disabled = table.get("disabled").and_then(Field::boolean) == Some(true);
+    let disabled = disabled || table.get("enabled").and_then(Field::boolean) == Some(false);
+    let kind = table.get("type").and_then(Field::word).unwrap_or_default().to_lowercase();
+    let (command, url) = (table.get("command"), table.get("url"));
+    let (mut plain, mut secret) = (Expander::new(env), Expander::new(env));
+    let transport = match (kind.replace(['-', '_'], "").as_str(), command, url) {
+        _ if disabled => Err(None),
+        ("" | "stdio", Some(command), None) => Ok(stdio(command, table, &mut plain, &mut secret)),
+        ("" | "http" | "streamablehttp", None, Some(url)) => {
+            Ok(http(url, table, &mut plain, &mut secret))
+        }
+        ("" | "stdio" | "http" | "streamablehttp", ..) => {
+            Err(Some("give it either a `command` (type stdio) or a `url` (type http)".to_owned()))
+        }
+        _ => Err(Some(format!("its type is `{kind}`, and abide speaks only stdio and http"))),
+    };
+    match transport {
+        Ok(transport) => {
+            let mut secrets = secret.used;
+            secrets.retain(|name, _| !ORDINARY_VARIABLES.contains(&name.as_str()));
+            let (name, file) = (entry.key.to_owned(), entry.file.path.clone());
+            Some(McpServer { name, transport: transport?, secrets, file })
+        }
+        Err(problem) => {
+            table.ignore_rest();
+            let message = format!("the server `{}` cannot be used: {}", entry.key, problem?);
+            entry.report(entry.file.owner.severity(), message);
+            None
+        }
+    }
+}
+
+fn stdio(
+    command: Field<'_>,
+    table: &mut Table<'_>,
+    plain: &mut Expander<'_>,
+    secret: &mut Expander<'_>,
+) -> Option<McpTransport> {
+    let folder = command.file.folder;
+    let mut expand = |field: Field<'_>| Some(plain.expand(field, &field.word()?));
+    let args: Vec<_> =
+        table.get("args").into_iter().flat_map(Field::items).filter_map(&mut expand).collect();
+    let cwd = table.get("cwd").and_then(&mut expand);
+    let env_file = table.get("envFile").and_then(expand);
+    let env_file = env_file.and_then(|path| folder.read(path.into(), command.file.owner));
+    let mut env = env_file.map(|file| read_env_file(&file)).unwrap_or_default();
+    env.extend(values(table.get("env"), secret));
+
+    // `npx -y server` is a command line, but `C:\Program Files\node.exe` is a program.
+    let line = command.text()?;
+    let is_line = line.split_once(' ').is_some_and(|(first, _)| !first.contains(['/', '\\', '$']));
+    let words = is_line.then(|| shlex::split(&line.replace('\\', "\\\\"))).flatten();
+    let mut words =
+        words.unwrap_or(vec![line]).into_iter().map(|word| plain.expand(command, &word));
+    Some(McpTransport::Stdio {
+        command: words.next().or_else(|| command.expected("a program"))?,
+        args: words.chain(args).collect(),
+        env,
+        cwd: cwd.map_or_else(|| folder.dir.clone(), |cwd| folder.dir.join(cwd)),
+    })
+}
+
+fn http(
+    field: Field<'_>,
+    table: &mut Table<'_>,
+    plain: &mut Expander<'_>,
+    secret: &mut Expander<'_>,
+) -> Option<McpTransport> {
+    let headers = values(table.get("headers"), secret);
+    if let Some(auth) = table.get("auth") {
+        auth.report(
+            Severity::Warning,
+            "abide does not sign in with OAuth; send a token in `headers`",
+        );
+    }
+    let written = field.text()?;
+    if !["http://", "https://", "${"].iter().any(|start| written.to_lowercase().starts_with(start))
+    {
+        return field.expected("an address that begins with http:// or https://");
+    }
+    Some(McpTransport::Http { url: plain.expand(field, &written), headers })
+}
+
+fn values(table: Option<Field<'_>>, expander: &mut Expander<'_>) -> BTreeMap<String, String> {
+    let fields = table.and_then(Field::entries).into_iter().flatten();
+    fields.filter_map(|f| Some((f.key.to_owned(), expander.expand(f, &f.word()?)))).collect()
+}

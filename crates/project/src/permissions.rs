@@ -1,0 +1,104 @@
+//! `permissions.json`.
+
+use abide_runner::review::Permissions;
+
+use crate::{
+    field::{Field, Table},
+    filter::BUILTIN,
+    folder::{Folder, Owner},
+    problem::advice,
+    syntax::{self, Kind},
+};
+
+/// Read in this order. A later file adds to what forbids, and replaces what allows.
+pub(crate) const FILES: [(&str, Owner); 2] =
+    [(".cursor/permissions.json", Owner::Other), ("bot/permissions.json", Owner::Abide)];
+
+/// Says why a rule can match nothing.
+type Check = fn(&str) -> Option<String>;
+
+pub(crate) fn load(folder: &Folder) -> Permissions {
+    let mut permissions = Permissions::default();
+    for (path, owner) in FILES {
+        if let Some(file) = folder.optional(path, owner)
+            && let Some(root) = syntax::json::parse(&file)
+        {
+            Field::root(&file, &root).table(|table| read(table, &mut permissions));
+        }
+    }
+    permissions
+}
+
+fn read(table: &mut Table<'_>, all: &mut Permissions) {
+    let any: Check = |_| None;
+    let mut list = |key, check| table.get(key).map(|field| rules(field, check));
+    add(&mut all.terminal_denylist, list("terminalDenylist", one_command));
+    add(&mut all.mcp_denylist, list("mcpDenylist", claude_style));
+    add(&mut all.tool_denylist, list("toolDenylist", builtin_tool));
+    replace(&mut all.terminal_allowlist, list("terminalAllowlist", one_command));
+    replace(&mut all.mcp_allowlist, list("mcpAllowlist", server_and_tool));
+    replace(&mut all.tool_allowlist, list("toolAllowlist", builtin_tool));
+
+    let top_keys = table.known();
+    table.refuse(&["allow_instructions", "block_instructions"], "into \"autoRun\": {…}");
+    if let Some(auto_run) = table.get("autoRun") {
+        auto_run.table(|table| {
+            let mut list = |key| table.get(key).map(|field| rules(field, any));
+            add(&mut all.block_instructions, list("block_instructions"));
+            replace(&mut all.allow_instructions, list("allow_instructions"));
+            table.refuse(&top_keys, "out of \"autoRun\"");
+        });
+    }
+}
+
+fn add(list: &mut Vec<String>, more: Option<Vec<String>>) {
+    list.extend(more.into_iter().flatten());
+}
+
+fn replace(list: &mut Vec<String>, new: Option<Vec<String>>) {
+    if let Some(new) = new {
+        *list = new;
+    }
+}
+
+fn rules(field: Field<'_>, check: Check) -> Vec<String> {
+    let rule = |item: Field<'_>| {
+        let problem = match &item.node.kind {
+            Kind::Text(rule) if rule.trim().is_empty() => return None,
+            Kind::Text(rule) => match check(rule.trim()) {
+                Some(fix) => format!("`{rule}` in `{}` would match nothing; {fix}", field.key),
+                None => return Some(rule.trim().to_owned()),
+            },
+            _ => format!("each entry of `{}` must be text, in quotes", field.key),
+        };
+        item.report(field.file.owner.severity(), problem);
+        None
+    };
+    field.items().filter_map(rule).collect()
+}
+
+fn one_command(rule: &str) -> Option<String> {
+    if rule.starts_with("Bash(") || rule.starts_with("Shell(") {
+        return Some("write the command alone, such as `git status`".into());
+    }
+    let joins = |word: &str| matches!(word, "|" | "&&" | "||" | ";" | ">" | ">>");
+    rule.split_whitespace().any(joins).then(|| "a rule names one command, with no operator".into())
+}
+
+fn claude_style(rule: &str) -> Option<String> {
+    (rule.contains("__") && !rule.contains(':')).then(|| "write it as `server:tool`".into())
+}
+
+fn server_and_tool(rule: &str) -> Option<String> {
+    (!rule.contains(':')).then(|| "write `server:tool`, or `server:*` for all its tools".into())
+}
+
+fn builtin_tool(rule: &str) -> Option<String> {
+    let (tool, path) = rule.split_once(':').map_or((rule, None), |(tool, path)| (tool, Some(path)));
+    match tool.trim().to_lowercase().as_str() {
+        "shell" if path.is_some() => Some("commands go in the terminal lists".into()),
+        "task" if path.is_some() => Some("`task` takes no path".into()),
+        tool if tool == "*" || BUILTIN.contains(&tool) => None,
+        tool => Some(format!("for its tool, {}", advice(tool, &BUILTIN))),
+    }
+}

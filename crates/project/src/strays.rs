@@ -1,0 +1,65 @@
+//! Warns of files that look meant for abide but that it does not read.
+
+use std::path::Path;
+
+use crate::{
+    Severity,
+    folder::{Folder, extension, file_name, stem},
+    problem::likely,
+    project::INSTRUCTIONS_FILE,
+    settings, tools,
+};
+
+/// What a file or folder may be called before its first dot, and where abide reads such a thing.
+const PLACES: [(&str, &str); 7] = [
+    ("abide", settings::FILE),
+    ("instructions", INSTRUCTIONS_FILE),
+    ("permissions", "bot/permissions.json"),
+    ("mcp", "bot/mcp.json"),
+    ("subagents", "bot/subagents"),
+    ("agents", "bot/subagents"),
+    ("tools", tools::FOLDER),
+];
+
+/// Extensions that a settings file gets by mistake.
+const SETTINGS_EXTENSIONS: [&str; 7] = ["json", "jsonc", "tml", "toml", "txt", "yaml", "yml"];
+
+pub(crate) fn report(folder: &Folder) {
+    let list = |dir| folder.find(dir).map(|dir| folder.list(&dir)).unwrap_or_default();
+    let is_settings = |path: &Path| SETTINGS_EXTENSIONS.contains(&extension(path).as_str());
+    let warn = |path: &Path, place: &str| {
+        if !path.to_string_lossy().replace('\\', "/").eq_ignore_ascii_case(place) {
+            folder.report(
+                Severity::Warning,
+                path,
+                format!("it is not read; did you mean {place}?"),
+            );
+        }
+    };
+
+    for path in folder.list(Path::new("")) {
+        if is_settings(&path) && first_part(&path) == "abide" {
+            warn(&path, settings::FILE);
+        }
+    }
+    for path in list("bot") {
+        let meant = likely(&first_part(&path), PLACES.map(|(name, _)| name));
+        let place = PLACES.iter().find(|(name, _)| Some(*name) == meant);
+        // `bot/` can be a package of the user's too, with its own `tools.py`.
+        let is_ours = is_settings(&path) || matches!(extension(&path).as_str(), "" | "md");
+        if let Some((_, place)) = place.filter(|_| is_ours) {
+            warn(&path, place);
+        }
+    }
+    for path in list(tools::FOLDER).iter().filter(|path| is_settings(path)) {
+        let place = format!("{}/{}.toml", tools::FOLDER, stem(path).trim_end_matches(".toml"));
+        // Beside a tool's own file, it is that tool's data.
+        if folder.find(&place).is_none() {
+            warn(path, &place);
+        }
+    }
+}
+
+fn first_part(path: &Path) -> String {
+    file_name(path).split('.').next().unwrap_or_default().to_lowercase()
+}

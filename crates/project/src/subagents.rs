@@ -1,0 +1,120 @@
+//! Subagents, one to a Markdown file.
+
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    path::{Path, PathBuf},
+};
+
+use abide_runner::Subagent;
+
+use crate::{
+    Severity,
+    field::Field,
+    filter,
+    folder::{File, Folder, Owner, extension, stem},
+    settings::{model_fix, model_options},
+    syntax::front_matter,
+};
+
+/// Of two subagents with one name, the one in the earlier folder counts.
+pub(crate) const FOLDERS: [(&str, Owner); 3] = [
+    ("bot/subagents", Owner::Abide),
+    (".cursor/agents", Owner::Other),
+    (".claude/agents", Owner::Other),
+];
+
+/// How many folders within folders are searched. A link can make a loop of them.
+const MAX_FOLDER_DEPTH: usize = 4;
+
+/// Every subagent by name, with its file.
+pub(crate) fn load(
+    folder: &Folder,
+    custom_tools: &[String],
+) -> BTreeMap<String, (Subagent, PathBuf)> {
+    let mut subagents = BTreeMap::new();
+    for (dir, owner) in FOLDERS {
+        let Some(dir) = folder.find(dir) else { continue };
+        for path in markdown_files(folder, &dir, owner, MAX_FOLDER_DEPTH) {
+            let Some(file) = folder.read(path, owner) else { continue };
+            let Some(subagent) = read(&file, custom_tools) else { continue };
+            match subagents.entry(subagent.name.clone()) {
+                Entry::Vacant(entry) => drop(entry.insert((subagent, file.path))),
+                Entry::Occupied(entry) if entry.get().1.starts_with(&dir) => {
+                    let (name, first) = (entry.key(), entry.get().1.display());
+                    let message = format!("{first} defines `{name}` too; rename one of them");
+                    folder.report(owner.severity(), &file.path, message);
+                }
+                Entry::Occupied(_) => {}
+            }
+        }
+    }
+    subagents
+}
+
+fn markdown_files(folder: &Folder, dir: &Path, owner: Owner, depth: usize) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    for path in folder.list(dir) {
+        if folder.dir.join(&path).is_dir() {
+            if let Some(depth) = depth.checked_sub(1) {
+                files.extend(markdown_files(folder, &path, owner, depth));
+            }
+        } else if stem(&path).eq_ignore_ascii_case("readme") {
+            continue;
+        } else if matches!(extension(&path).as_str(), "md" | "markdown") {
+            files.push(path);
+        } else if owner == Owner::Abide {
+            folder.report(
+                Severity::Warning,
+                &path,
+                "it is not read; a subagent's file ends in .md",
+            );
+        }
+    }
+    files
+}
+
+fn read(file: &File<'_>, custom_tools: &[String]) -> Option<Subagent> {
+    if file.text.trim().is_empty() {
+        file.report(Severity::Warning, 1, "it is empty, so it defines no subagent");
+        return None;
+    }
+    let front_matter::Document { front, body } = front_matter::parse(file)?;
+    Field::root(file, &front).table(|table| {
+        let name = table.get("name").and_then(filled).unwrap_or_else(|| stem(&file.path));
+        let first_line = body.lines().next().unwrap_or_default().trim_start_matches(['#', ' ']);
+        let description = table.get("description").and_then(filled);
+        let mut subagent = Subagent::new(name, description.unwrap_or(first_line.to_owned()), body);
+        subagent.tools = filter::read(table, ["tools", "disallowedTools"], custom_tools);
+        let model_field = table.get("model");
+        subagent.model = model_field.and_then(model);
+        let options = model_options(table);
+        if subagent.model.is_some() {
+            subagent.model_options = options;
+        } else if file.owner == Owner::Abide && options != subagent.model_options {
+            let message = "`effort` and `max_output_tokens` are inherited with the model; name a `model` to set them";
+            file.report(Severity::Warning, model_field.map_or(1, |field| field.node.line), message);
+        }
+        if file.owner == Owner::Other {
+            let mode = table.get("permissionMode").and_then(filled);
+            subagent.tools.readonly |= mode.is_some_and(|mode| mode == "plan");
+        }
+        subagent
+    })
+}
+
+/// The text of `field`, unless it is blank.
+fn filled(field: Field<'_>) -> Option<String> {
+    field.word().filter(|text| !text.is_empty())
+}
+
+/// `None` means that the model is inherited.
+fn model(field: Field<'_>) -> Option<String> {
+    let name = filled(field).filter(|name| !name.eq_ignore_ascii_case("inherit"))?;
+    let Some(fix) = model_fix(&name) else { return Some(name) };
+    let outcome = match field.file.owner {
+        Owner::Abide => "",
+        Owner::Other => ", so this subagent inherits its parent's",
+    };
+    field.report(field.file.owner.severity(), format!("unknown model `{name}`{outcome}; {fix}"));
+    None
+}

@@ -1,0 +1,51 @@
+use serde_json::Number;
+use toml::de::{DeTable, DeValue};
+
+use super::{Kind, Node};
+use crate::{Severity, folder::File};
+
+pub(crate) fn parse(file: &File<'_>) -> Option<Node> {
+    let (table, errors) = DeTable::parse_recoverable(&file.text);
+    let mut last_line = None;
+    for error in &errors {
+        let line = file.line_at(error.span().map_or(0, |span| span.start));
+        // A line's further errors follow from its first.
+        if last_line.replace(line) != Some(line) {
+            file.report(Severity::Error, line, format!("not valid TOML: {}", error.message()));
+        }
+    }
+    errors.is_empty().then(|| node(file, 0, &DeValue::Table(table.into_inner())))
+}
+
+/// The parser bounds the depth of this recursion.
+fn node(file: &File<'_>, offset: usize, value: &DeValue<'_>) -> Node {
+    let line = file.line_at(offset);
+    let number = |number: Option<Number>| {
+        let report = || {
+            file.report(Severity::Error, line, "this number is out of range");
+            Kind::Null
+        };
+        number.map_or_else(report, Kind::Number)
+    };
+    let kind = match value {
+        DeValue::String(text) => Kind::Text(text.to_string()),
+        DeValue::Datetime(time) => Kind::Text(time.to_string()),
+        DeValue::Boolean(value) => Kind::Bool(*value),
+        DeValue::Integer(n) => {
+            number(i64::from_str_radix(n.as_str(), n.radix()).ok().map(Into::into))
+        }
+        DeValue::Float(n) => number(n.as_str().parse().ok().and_then(Number::from_f64)),
+        DeValue::Array(items) => Kind::List(
+            items.iter().map(|item| node(file, item.span().start, item.get_ref())).collect(),
+        ),
+        DeValue::Table(table) => Kind::Table(
+            table
+                .iter()
+                .map(|(key, v)| {
+                    (key.get_ref().to_string(), node(file, key.span().start, v.get_ref()))
+                })
+                .collect(),
+        ),
+    };
+    Node { line, kind }
+}

@@ -1,0 +1,152 @@
+//! Custom tools, one to a TOML file.
+
+use std::{path::PathBuf, time::Duration};
+
+use abide_runner::{Effect, ToolSpec};
+use serde_json::{Map, Value, json};
+
+use crate::{
+    Severity,
+    field::Field,
+    filter::BUILTIN,
+    folder::{File, Folder, Owner, extension, stem},
+    syntax::{self, Kind},
+    variables,
+};
+
+pub(crate) const FOLDER: &str = "bot/tools";
+
+const EFFECTS: [(&str, Effect); 3] =
+    [("read", Effect::Read), ("idempotent", Effect::Idempotent), ("write", Effect::Write)];
+
+/// A tool that runs a command, from `bot/tools/NAME.toml`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CommandTool {
+    /// Its name, description, effect and arguments. The schema is an object's, and is not checked.
+    pub spec: ToolSpec,
+    /// What it runs.
+    pub command: Command,
+    /// How long a call may take.
+    pub timeout: Option<Duration>,
+    /// The secret variables that its process gets.
+    pub secrets: Vec<String>,
+    /// Its file, from the project's folder.
+    pub file: PathBuf,
+}
+
+/// A command, in either of the ways that it can be written.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Command {
+    /// A line for the shell.
+    Shell(String),
+    /// A program and its arguments, which no shell sees. It is never empty.
+    Argv(Vec<String>),
+}
+
+impl Command {
+    pub(crate) fn read(field: Field<'_>) -> Option<Self> {
+        match &field.node.kind {
+            Kind::Text(_) => field.text().map(Self::Shell),
+            Kind::List(words) if !words.is_empty() => {
+                field.items().map(Field::word).collect::<Option<_>>().map(Self::Argv)
+            }
+            _ => field.expected(r#"a line for the shell, or a list such as ["python3", "x.py"]"#),
+        }
+    }
+}
+
+fn files(folder: &Folder) -> Vec<PathBuf> {
+    let mut files = folder.find(FOLDER).map(|dir| folder.list(&dir)).unwrap_or_default();
+    files.retain(|path| extension(path) == "toml");
+    files
+}
+
+/// The tools' names, whether or not their files are valid.
+pub(crate) fn names(folder: &Folder) -> Vec<String> {
+    files(folder).iter().map(|path| stem(path)).collect()
+}
+
+pub(crate) fn load(folder: &Folder) -> Vec<CommandTool> {
+    let mut tools: Vec<CommandTool> = Vec::new();
+    for path in files(folder) {
+        let name = stem(&path);
+        let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
+        if name.len() > 64 || !name.bytes().all(is_allowed) {
+            let message = "a tool's name is up to 64 of A-Z, a-z, 0-9, _ and -; rename the file";
+            folder.report(Severity::Error, &path, message);
+        } else if BUILTIN.contains(&&*name) || tools.iter().any(|tool| tool.spec.name == name) {
+            let message = format!("there is already a tool called `{name}`; rename the file");
+            folder.report(Severity::Error, &path, message);
+        }
+        tools.extend(folder.read(path, Owner::Abide).and_then(|file| read(&file, name)));
+    }
+    tools
+}
+
+fn read(file: &File<'_>, name: String) -> Option<CommandTool> {
+    if file.text.trim().is_empty() {
+        file.report(Severity::Warning, 1, "it is empty, so it defines no tool");
+        return None;
+    }
+    let root = syntax::toml::parse(file)?;
+    Field::root(file, &root).table(|table| {
+        let description = table.require("description", "what the tool does").and_then(Field::text);
+        let command = table.require("command", "what the tool runs").and_then(Command::read);
+        let effect = table.get("effect").and_then(|field| field.choice(&EFFECTS));
+        let needs_approval = table.get("needs_approval").and_then(Field::boolean);
+        let timeout = table.get("timeout").and_then(Field::duration);
+        let secrets = variables::names(table.get("secrets"));
+        let top_keys = table.known();
+        let schema = input_schema(table.get("input"), &top_keys);
+        let spec = ToolSpec {
+            effect: effect.unwrap_or_default(),
+            needs_approval: needs_approval.unwrap_or(false),
+            ..ToolSpec::new(name, description?, schema?)
+        };
+        Some(CommandTool { spec, command: command?, timeout, secrets, file: file.path.clone() })
+    })?
+}
+
+fn input_schema(input: Option<Field<'_>>, top_keys: &[&str]) -> Option<Value> {
+    let mut schema =
+        Map::from_iter([("type".into(), json!("object")), ("properties".into(), json!({}))]);
+    for field in input.map_or(Some(Vec::new()), Field::entries)? {
+        let value = field.node.to_json();
+        match field.key {
+            "type" if value != "object" => return field.expected(r#""object" for a tool's input"#),
+            "required" if !value.is_array() => return field.expected("a list of names"),
+            key if value["type"].is_string() && !holds_schemas(key) => {
+                let message =
+                    format!("`{key}` is not a schema keyword; put it in [input.properties]");
+                field.report(Severity::Error, message);
+            }
+            key => drop(schema.insert(key.to_owned(), value)),
+        }
+        refuse_sunken_keys(field, top_keys);
+    }
+    Some(schema.into())
+}
+
+fn holds_schemas(keyword: &str) -> bool {
+    keyword.ends_with("Properties")
+        || ["properties", "propertyNames", "not", "if", "then", "else"].contains(&keyword)
+}
+
+/// In TOML, a `needs_approval` at the end of the file falls into the last table, where a schema
+/// would pass over it.
+fn refuse_sunken_keys(field: Field<'_>, top_keys: &[&str]) {
+    match &field.node.kind {
+        Kind::Table(_) if ["default", "const"].contains(&field.key) => {}
+        Kind::Table(entries) => {
+            for (key, node) in entries {
+                refuse_sunken_keys(Field { key, node, ..field }, top_keys);
+            }
+        }
+        _ if field.key != "description" && top_keys.contains(&field.key) => {
+            let message = format!("`{}` is out of place; move it above [input]", field.key);
+            field.report(Severity::Error, message);
+        }
+        _ => {}
+    }
+}

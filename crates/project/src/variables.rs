@@ -1,0 +1,127 @@
+//! Environment variables: their names, `${…}` in `mcp.json`, and files of them.
+
+use std::{collections::BTreeMap, path::MAIN_SEPARATOR_STR};
+
+use crate::{
+    Severity,
+    field::Field,
+    folder::{File, file_name},
+};
+
+/// Looks up a variable.
+pub(crate) type Env<'e> = &'e dyn Fn(&str) -> Option<String>;
+
+fn is_name(name: &str) -> bool {
+    name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+/// A list of variables' names. A wrong one may be a secret itself, so it is not shown.
+pub(crate) fn names(list: Option<Field<'_>>) -> Vec<String> {
+    let name = |item: Field<'_>| match item.text()? {
+        name if is_name(&name) => Some(name),
+        _ => item.expected(r#"names of variables, as in ["GITHUB_TOKEN", "NPM_TOKEN"]"#),
+    };
+    list.into_iter().flat_map(Field::items).filter_map(name).collect()
+}
+
+/// Replaces `${…}` in values.
+pub(crate) struct Expander<'e> {
+    env: Env<'e>,
+    /// The variables that it has read.
+    pub(crate) used: BTreeMap<String, String>,
+}
+
+impl<'e> Expander<'e> {
+    pub(crate) fn new(env: Env<'e>) -> Self {
+        Self { env, used: BTreeMap::new() }
+    }
+
+    /// Expands `text`, which is all or part of `field`. What a variable holds is not expanded again.
+    pub(crate) fn expand(&mut self, field: Field<'_>, mut text: &str) -> String {
+        let mut expanded = String::new();
+        while let Some((before, rest)) = text.split_once("${")
+            && let Some((variable, after)) = rest.split_once('}')
+        {
+            expanded.push_str(before);
+            match self.value(field, variable) {
+                Ok(value) => expanded.push_str(&value),
+                Err(message) => field.report(Severity::Error, message),
+            }
+            text = after;
+        }
+        expanded + text
+    }
+
+    fn value(&mut self, field: Field<'_>, variable: &str) -> Result<String, String> {
+        let dir = &field.file.folder.dir;
+        let reference = variable.strip_prefix("env:").unwrap_or(variable);
+        let (name, default) =
+            reference.split_once(":-").map_or((reference, None), |(n, d)| (n, Some(d)));
+        match variable {
+            "workspaceFolder" | "workspaceRoot" | "CLAUDE_PROJECT_DIR" => {
+                Ok(dir.display().to_string())
+            }
+            "workspaceFolderBasename" => Ok(file_name(dir)),
+            "pathSeparator" | "/" => Ok(MAIN_SEPARATOR_STR.to_owned()),
+            "userHome" => (self.env)("HOME")
+                .or_else(|| (self.env)("USERPROFILE"))
+                .ok_or_else(|| "`${userHome}` needs the variable HOME; set it".to_owned()),
+            _ if variable.starts_with("input:") => {
+                Err(format!("abide cannot ask for `${{{variable}}}`; write `${{env:NAME}}`"))
+            }
+            // It is meant for a shell, as `${1}` is.
+            _ if !is_name(name.trim()) => Ok(format!("${{{variable}}}")),
+            _ => self.lookup(name.trim(), default),
+        }
+    }
+
+    fn lookup(&mut self, name: &str, default: Option<&str>) -> Result<String, String> {
+        match ((self.env)(name), default) {
+            (Some(value), _) if !value.is_empty() || default.is_none() => {
+                self.used.insert(name.to_owned(), value.clone());
+                Ok(value)
+            }
+            (_, Some(default)) => Ok(default.to_owned()),
+            (_, None) => Err(format!(
+                "the variable {name} is not set; set it, or give a default as `${{env:{name}:-default}}`"
+            )),
+        }
+    }
+}
+
+/// The `NAME=value` lines of a `.env` file. Nothing in them is expanded.
+pub(crate) fn read_env_file(file: &File<'_>) -> BTreeMap<String, String> {
+    let mut variables = BTreeMap::new();
+    let mut rest = file.text.trim_start();
+    while !rest.is_empty() {
+        if let Some((name, value, after)) = assignment(rest) {
+            variables.insert(name.to_owned(), value);
+            rest = after;
+        } else if !rest.starts_with('#') {
+            let line = file.line_at(file.text.len() - rest.len());
+            file.report(file.owner.severity(), line, "write this line as NAME=value");
+        }
+        rest = rest.split_once('\n').map_or("", |(_, rest)| rest.trim_start());
+    }
+    variables
+}
+
+/// The name and value with which `text` begins, and the text after them.
+fn assignment(text: &str) -> Option<(&str, String, &str)> {
+    let text = text.strip_prefix("export ").unwrap_or(text);
+    let (name, rest) = text.split_at(text.find(['=', '\n'])?);
+    let name = Some(name.trim()).filter(|name| is_name(name))?;
+    let rest = rest.strip_prefix('=')?;
+    let quoted = rest.trim_start_matches([' ', '\t']);
+    if let Some(quoted) = quoted.strip_prefix('\'') {
+        return quoted.split_once('\'').map(|(value, after)| (name, value.to_owned(), after));
+    }
+    if let Some(quoted) = quoted.strip_prefix('"') {
+        let (end, _) = quoted.match_indices('"').find(|&(at, _)| !quoted[..at].ends_with('\\'))?;
+        let value = quoted[..end].replace("\\n", "\n").replace("\\\"", "\"");
+        return Some((name, value, &quoted[end + 1..]));
+    }
+    let (line, after) = rest.split_at(rest.find('\n').unwrap_or(rest.len()));
+    Some((name, line.split(" #").next()?.trim().to_owned(), after))
+}

@@ -1,0 +1,147 @@
+use abide_project::{Project, Settings};
+
+use crate::{assert_problems, assert_refused, env, folder, load};
+
+const SAMPLES: [(&str, &str); 7] = [
+    ("abide.toml", crate::settings::SAMPLE),
+    ("AGENTS.md", "# 规则\nUse tabs.\n"),
+    ("bot/instructions.md", "Sei höflich.\nBe brief.\n"),
+    ("bot/mcp.json", crate::mcp::SAMPLE),
+    ("bot/permissions.json", crate::permissions::SAMPLE),
+    ("bot/subagents/a.md", crate::subagents::SAMPLE),
+    ("bot/tools/a.toml", crate::tools::SAMPLE),
+];
+
+fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
+    text.encode_utf16().flat_map(bytes).collect()
+}
+
+#[test]
+fn files_read_alike_however_they_were_saved() {
+    let clean = load(&SAMPLES);
+    let ways: [fn(&str) -> Vec<u8>; 7] = [
+        |text| format!("\u{feff}{text}").into(),
+        |text| text.replace('\n', "\r\n").into(),
+        |text| text.replace('\n', "\r").into(),
+        |text| format!("\n\n{}", text.trim_end()).into(),
+        |text| utf16(&format!("\u{feff}{}", text.replace('\n', "\r\n")), u16::to_le_bytes),
+        |text| utf16(&format!("\u{feff}{text}"), u16::to_be_bytes),
+        |text| utf16(text, u16::to_le_bytes),
+    ];
+    for save in ways {
+        let mut project =
+            Project::load(folder(&SAMPLES.map(|(path, text)| (path, save(text)))), &env).unwrap();
+        project.dir.clone_from(&clean.dir);
+        assert_eq!(project, clean);
+    }
+}
+
+#[test]
+fn a_legacy_encoding_is_read_with_a_warning() {
+    let project = Project::load(folder(&[("AGENTS.md", b"a\ncaf\xe9")]), &env).unwrap();
+    assert_eq!(project.agents_md.unwrap(), "a\ncafé");
+    assert_problems(&project.warnings, &["AGENTS.md:2: warning: this line is not UTF-8"]);
+}
+
+#[test]
+fn missing_and_empty_files_say_nothing() {
+    for project in
+        [load(&[]), load(&[("bot", "a file")]), load(&SAMPLES.map(|(path, _)| (path, " \n")))]
+    {
+        assert_eq!(project.system_prompt("Default."), "Default.");
+        assert_eq!((project.settings, project.permissions), (Settings::default(), <_>::default()));
+        assert!(project.subagents.is_empty() && project.tools.is_empty());
+        assert!(project.mcp_servers.is_empty());
+    }
+}
+
+#[test]
+fn agents_md_follows_the_instructions_in_any_letter_case() {
+    let project = load(&[("agents.md", "Second."), ("Bot/Instructions.MD", "First.\n")]);
+    assert_eq!(project.system_prompt("Default."), "First.\n\nSecond.");
+    assert_eq!(load(&[("AGENTS.md", "Second.")]).system_prompt("Default."), "Default.\n\nSecond.");
+}
+
+#[test]
+fn a_file_that_is_nearly_in_the_right_place_gets_a_warning() {
+    let paths = [
+        "abide.toml.txt",
+        "bot/agents/a.md",
+        "bot/permission.json",
+        "bot/subagents/a.txt",
+        "bot/tools/a.yaml",
+        "bot/tools/b.sh",
+        "bot/mcp.py",
+        "bot/notes.md",
+    ];
+    assert_problems(
+        &load(&paths.map(|path| (path, "x"))).warnings,
+        &[
+            "abide.toml.txt: warning: it is not read; did you mean abide.toml?",
+            "bot/agents: warning: it is not read; did you mean bot/subagents?",
+            "bot/permission.json: warning: it is not read; did you mean bot/permissions.json?",
+            "bot/subagents/a.txt: warning: it is not read; a subagent's file ends in .md",
+            "bot/tools/a.yaml: warning: it is not read; did you mean bot/tools/a.toml?",
+        ],
+    );
+}
+
+#[test]
+fn what_cannot_be_read_is_an_error_and_never_a_crash() {
+    let deep = "[".repeat(100_000);
+    assert_refused(
+        &[
+            (".mcp.json", &deep),
+            ("AGENTS.md", &"x".repeat(2 << 20)),
+            ("abide.toml", &format!("a = {deep}")),
+            ("bot/instructions.md", "PK\x03\x04\0\0\0\0x"),
+            ("bot/permissions.json/x", ""),
+            ("bot/subagents/a.md", &format!("---\nreadonly: {deep}\n---")),
+            ("bot/tools/a.toml", &format!("[{}a]", "a.".repeat(100_000))),
+        ],
+        &[
+            ".mcp.json:1: error: not valid JSON",
+            "AGENTS.md: error: cannot read it: it is larger than the limit of 1 MiB",
+            "abide.toml:1: error: not valid TOML",
+            "bot/instructions.md: error: cannot read it: it is not text",
+            "bot/permissions.json: error: cannot read it: it is not a regular file",
+            "bot/subagents/a.md:2: error: `readonly` must be true or false",
+            "bot/tools/a.toml:1: error: not valid TOML",
+        ],
+    );
+    let problems = Project::load("no/such/folder", &env).unwrap_err();
+    assert_problems(problems.iter(), &["no/such/folder: error: cannot open the project's folder"]);
+}
+
+#[test]
+fn no_cut_of_a_file_causes_a_panic_or_a_message_with_control_codes() {
+    for (path, text) in SAMPLES {
+        let dir = folder(&[(path, "")]);
+        for cut in 0..text.len() {
+            let (head, tail) = text.as_bytes().split_at(cut);
+            for bytes in [head.to_vec(), [head, b"\x1b\n", tail].concat()] {
+                std::fs::write(dir.path().join(path), bytes).unwrap();
+                if let Err(problems) = Project::load(&dir, &env) {
+                    assert!(problems.iter().all(|p| !p.to_string().contains(char::is_control)));
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn every_settings_file_is_protected_before_it_exists() {
+    let project = load(&[("AGENTS.md", "x")]);
+    let protected = project.protected_paths();
+    let is_protected = |path: &str| protected.iter().any(|p| project.dir.join(path).starts_with(p));
+    let theirs = [
+        ".mcp.json",
+        ".cursor/mcp.json",
+        ".cursor/permissions.json",
+        ".cursor/agents/a.md",
+        ".claude/agents/a.md",
+    ];
+    for path in SAMPLES.map(|(path, _)| path).into_iter().chain(theirs) {
+        assert_eq!(is_protected(path), path != "AGENTS.md", "{path}");
+    }
+}

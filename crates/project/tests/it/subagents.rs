@@ -1,0 +1,121 @@
+use abide_runner::Subagent;
+
+use crate::{assert_problems, assert_refused, load};
+
+pub(crate) const SAMPLE: &str = "---\ndescription: Prüft: 变更\nmodel: openai/x\neffort: low\n\
+    tools:\n  - read\n  - grep\nreadonly: true\n---\n\nReview.\n\n---\nBe brief.\n";
+
+fn theirs(front_matter: &str) -> Subagent {
+    load(&[(".claude/agents/a.md", &format!("---\n{front_matter}\n---\nBody"))]).subagents.remove(0)
+}
+
+#[test]
+fn a_file_gives_a_subagent_its_name_prompt_model_and_tools() {
+    let mut expected = Subagent::new("reviewer", "Prüft: 变更", "Review.\n\n---\nBe brief.")
+        .model("openai/x")
+        .tools(["read", "grep"])
+        .readonly();
+    expected.model_options.effort = Some("low".into());
+    assert_eq!(load(&[("bot/subagents/reviewer.md", SAMPLE)]).subagents, [expected]);
+}
+
+#[test]
+fn ours_beat_cursors_which_beat_claudes() {
+    let project = load(&[
+        ("bot/subagents/a.md", "# Ours"),
+        (".cursor/agents/other.MD", "---\nname: a\n---\nCursor's"),
+        (".cursor/agents/b.md", "Cursor's"),
+        (".claude/agents/b.md", "Claude's"),
+        (".claude/agents/team/c.md", "Claude's"),
+        (".claude/agents/README.md", "About these"),
+        (".claude/agents/._c.md", "\0\x05"),
+    ]);
+    let found: Vec<_> = project.subagents.iter().map(|s| (&*s.name, &*s.description)).collect();
+    assert_eq!(found, [("a", "Ours"), ("b", "Cursor's"), ("c", "Claude's")]);
+    assert!(project.subagent_files["b"].starts_with(".cursor"));
+    assert_problems(&project.warnings, &[]);
+}
+
+#[test]
+fn a_description_reads_as_its_author_meant() {
+    for (written, meant) in [
+        ("description: Use when: x. user: \"hi\"", "Use when: x. user: \"hi\""),
+        ("description: Fixes #12 in C# code  # note", "Fixes #12 in C# code"),
+        ("description: \"a: \\\"b\\\" # c\" # note", "a: \"b\" # c"),
+        ("description: 'it''s'", "it's"),
+        ("description: \"Fast\" reviews", "\"Fast\" reviews"),
+        ("description: [beta] reviews", "[beta] reviews"),
+        ("description: >-\n  one\n  model: two", "one model: two"),
+        ("description: |\n  one\n\n  # two", "one\n\n# two"),
+        ("description:\n  one\n  two", "one two"),
+        (
+            "description: Use it.\n<example>\nContext: x\nuser: y\n</example>",
+            "Use it. <example> Context: x user: y </example>",
+        ),
+        ("# note\n  Description : 42", "42"),
+        ("description:", "Body"),
+    ] {
+        let margin = if written.starts_with('#') { "  " } else { "" };
+        let subagent = theirs(&format!("{written}\n{margin}readonly: Yes"));
+        assert_eq!((&*subagent.description, subagent.tools.readonly), (meant, true), "{written}");
+    }
+}
+
+#[test]
+fn claudes_tool_lists_become_ours_however_they_are_written() {
+    for list in [
+        " Read, Bash, MultiEdit, Edit, mcp__db__query, mcp__web",
+        " Read Bash(git add:*, git commit:*) Edit mcp__db__query mcp__web__*",
+        " [Read, \"Bash\", Edit, mcp__db__query, mcp__web] # note",
+        " \"Read,Bash,Edit,mcp__db__query,mcp__web,\"",
+        "\n- Read\n- Bash # note\n# - Write\n- Edit\n- mcp__db__query\n- mcp__web",
+        "\n\t- Read\n\t- Bash\n  - Edit\n - mcp__db__query\n\t- mcp__web",
+    ] {
+        let tools = theirs(&format!("tools:{list}\ndisallowedTools:{list}")).tools;
+        assert_eq!(tools.except, ["read", "shell", "edit", "db__query", "web__*"], "{list}");
+        assert_eq!(tools.only, Some(tools.except));
+    }
+    assert_eq!(theirs("tools:").tools.only, None);
+    assert_eq!(theirs("tools: []").tools.only, Some(vec![]));
+    assert_eq!(theirs("tools: *").tools.only.unwrap(), ["*"]);
+    assert!(theirs("permissionMode: plan").tools.readonly);
+}
+
+#[test]
+fn what_is_passed_over_in_their_files_is_an_error_in_ours() {
+    let text = "---\nmodel: sonnet\ncolor: blue\ntools: Read, WebFetch\ndescripton: x\n---\nBody";
+    let project = load(&[(".cursor/agents/a.md", text)]);
+    assert_eq!(project.subagents[0].model, None);
+    assert_problems(
+        &project.warnings,
+        &[
+            ".cursor/agents/a.md:2: warning: unknown model `sonnet`, so this subagent inherits",
+            ".cursor/agents/a.md:4: warning: `tools` names tools that this project lacks: WebFetch",
+            ".cursor/agents/a.md:5: warning: unknown key `descripton`",
+        ],
+    );
+    assert_refused(
+        &[("bot/subagents/a.md", text)],
+        &[
+            "bot/subagents/a.md:2: error: unknown model `sonnet`; write provider/NAME",
+            "bot/subagents/a.md:3: error: unknown key `color`; use one of name, description",
+            "bot/subagents/a.md:4: warning:",
+            "bot/subagents/a.md:5: error: unknown key `descripton`; did you mean `description`?",
+        ],
+    );
+}
+
+#[test]
+fn unclosed_front_matter_and_a_name_used_twice_are_errors() {
+    assert_refused(
+        &[
+            ("bot/subagents/a.md", "A"),
+            ("bot/subagents/b.md", "<!-- Licence -->\n---\nname: a\n---"),
+            ("bot/subagents/c.md", "\n---\nreadonly: true\nBody"),
+        ],
+        &[
+            "bot/subagents/b.md: error: bot/subagents/a.md defines `a` too",
+            "bot/subagents/c.md:2: error: the front matter never ends",
+        ],
+    );
+}
