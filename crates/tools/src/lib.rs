@@ -10,11 +10,19 @@
 compile_error!("abide-tools needs a Unix system. On Windows, use WSL.");
 
 mod builtin;
+#[cfg(feature = "mcp")]
+mod custom;
+#[cfg(feature = "mcp")]
+mod mcp;
 mod process;
 mod schema;
 mod workspace;
 
 pub use builtin::BuiltinTools;
+#[cfg(feature = "mcp")]
+pub use custom::{CommandLine, CommandTool, CustomTool, CustomTools, InvalidTool};
+#[cfg(feature = "mcp")]
+pub use mcp::{McpServer, McpTransport};
 
 /// Runs blocking work off the async threads, and passes on its panic.
 async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {

@@ -1,6 +1,6 @@
 //! `shell`: a command line.
 
-use std::{path::Path, sync::LazyLock, time::Duration};
+use std::{sync::LazyLock, time::Duration};
 
 use abide_runner::{Effect, Tool, ToolContext, ToolError, ToolSpec};
 use async_trait::async_trait;
@@ -21,12 +21,6 @@ const DESCRIPTION: &str = "\
     status if it is not 0. Each call starts a new shell with no stdin and no terminal. Background \
     processes are killed when the command ends, so start a server and use it in the same call. \
     For files, prefer read, edit, write, glob and grep.";
-
-/// Models write bash, so `sh` is only for systems that lack it.
-static PROGRAM: LazyLock<&str> = LazyLock::new(|| {
-    let usual = ["/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash"];
-    usual.into_iter().find(|path| Path::new(path).is_file()).unwrap_or("/bin/sh")
-});
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -59,8 +53,8 @@ impl Tool for Shell {
         }
 
         let (output, writer) = Capture::new(Capture::OUTPUT_BYTES)?;
-        let mut command = process::command_for_call(&PROGRAM, &context);
-        command.args(["-c", "--", &arguments.command]).stdout(writer.try_clone()?).stderr(writer);
+        let mut command = process::shell(&arguments.command, &context);
+        command.stdout(writer.try_clone()?).stderr(writer);
         let process = Process::spawn(command, &context.session.tree).await?;
         let exit = process.finish(Duration::from_secs(seconds), output.fill()).await?;
         Ok(exit.report(unblock(move || output.text(&context.session.secrets)).await)?)

@@ -24,6 +24,9 @@ pub(crate) struct Capture {
 impl Capture {
     /// What is kept of a tool's output.
     pub(crate) const OUTPUT_BYTES: usize = 8 << 20;
+    /// What is kept of a stderr that is read apart.
+    #[cfg(feature = "mcp")]
+    pub(crate) const STDERR_BYTES: usize = 256 << 10;
 
     /// A capture that keeps up to `limit_bytes`, and the end of the pipe to give the command.
     pub(crate) fn new(limit_bytes: usize) -> io::Result<(Self, PipeWriter)> {

@@ -2,8 +2,8 @@
 //!
 //! Each running command has two files in a folder of this user's. We lock `NAME.owner` for as long
 //! as we want the command, and its watchdog locks `NAME.watchdog` until the command is gone. So if
-//! only the second is locked, the command is being killed. Locks die with their holders, so no pid
-//! is kept, and a command inherits neither.
+//! only the second is locked, the command is being killed. Locks die with their holders, so nothing
+//! here signals a pid, and a command inherits neither.
 
 use std::{
     env,
@@ -11,6 +11,7 @@ use std::{
     io,
     os::unix::fs::{DirBuilderExt, MetadataExt},
     path::{Path, PathBuf},
+    process,
     time::Duration,
 };
 
@@ -40,7 +41,8 @@ impl Entry {
     pub(super) fn create(tree: &TreeId) -> io::Result<(Self, File)> {
         let folder = folder()?;
         loop {
-            let path = folder.join(format!("{}{:016x}.{OWNER}", prefix(tree), fastrand::u64(..)));
+            let (tree, unique) = (prefix(tree), fastrand::u64(..));
+            let path = folder.join(format!("{tree}{}-{unique:016x}.{OWNER}", process::id()));
             let lock = File::create_new(&path)?;
             lock.lock()?;
             // Until it was locked, it looked like litter to anyone tidying up.
@@ -102,12 +104,15 @@ enum State {
 fn survey(prefix: &str) -> io::Result<State> {
     // Where there can be no folder, no command can have started.
     let Ok(folder) = folder() else { return Ok(State::Gone) };
+    let ours = format!("{prefix}{}-", process::id());
     let mut worst = State::Gone;
     for file in fs::read_dir(folder)? {
         let file = file?;
         if file.path().extension().is_some_and(|extension| extension == OWNER) {
             let state = inspect(&file.path())?;
-            if file.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()) {
+            let name = file.file_name().to_string_lossy().into_owned();
+            // This process needs no grace to show that it is alive.
+            if name.starts_with(prefix) && !(state == State::Owned && name.starts_with(&ours)) {
                 worst = worst.max(state);
             }
         }

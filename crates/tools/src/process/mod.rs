@@ -11,7 +11,9 @@ mod ledger;
 use std::{
     env, fmt,
     io::{self, PipeWriter, Write},
+    path::Path,
     process::Stdio,
+    sync::LazyLock,
     time::Duration,
 };
 
@@ -28,6 +30,12 @@ pub(crate) use capture::Capture;
 pub(crate) use ledger::wait_for_orphans;
 
 use crate::unblock;
+
+/// People and models write bash, so `sh` is only for systems that lack it.
+static SHELL: LazyLock<&str> = LazyLock::new(|| {
+    let usual = ["/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash"];
+    usual.into_iter().find(|path| Path::new(path).is_file()).unwrap_or("/bin/sh")
+});
 
 /// A command that runs in the workspace and inherits no secret.
 pub(crate) fn command(program: &str, session: &Session) -> Command {
@@ -47,6 +55,20 @@ pub(crate) fn command_for_call(program: &str, context: &ToolContext) -> Command 
     command
 }
 
+/// A [`command_for_call`] that runs a line of shell.
+pub(crate) fn shell(line: &str, context: &ToolContext) -> Command {
+    let mut command = command_for_call(&SHELL, context);
+    command.args(["-c", "--", line]);
+    command
+}
+
+/// Makes sure that whatever is added to `output` starts a line.
+pub(crate) fn end_line(output: &mut String) {
+    if !output.is_empty() && !output.ends_with('\n') {
+        output.push('\n');
+    }
+}
+
 /// How a command ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Exit {
@@ -61,9 +83,7 @@ impl Exit {
         if self == Self::Status(0) {
             return Ok(output);
         }
-        if !output.is_empty() && !output.ends_with('\n') {
-            output.push('\n');
-        }
+        end_line(&mut output);
         Err(format!("{output}[{self}]"))
     }
 }
@@ -121,7 +141,7 @@ impl Process {
     }
 
     /// Waits for the command itself to end. What it started may live on.
-    pub(crate) async fn exited(&self) -> io::Result<Exit> {
+    async fn exited(&self) -> io::Result<Exit> {
         let mut changes = signal(SignalKind::child())?;
         let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         loop {

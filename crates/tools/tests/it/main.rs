@@ -1,8 +1,12 @@
 //! The tools, on real files and real processes.
 
 mod confinement;
+#[cfg(feature = "mcp")]
+mod custom;
 mod files;
 mod kills;
+#[cfg(feature = "mcp")]
+mod mcp;
 mod search;
 mod shell;
 mod support;

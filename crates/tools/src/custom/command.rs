@@ -1,0 +1,159 @@
+//! A tool that is a command.
+
+use std::{
+    env, io,
+    path::{self, PathBuf},
+    time::Duration,
+};
+
+use abide_runner::{Effect, Purpose, ToolContext, ToolError, ToolSpec};
+use async_trait::async_trait;
+use serde_json::{Map, Value};
+use tokio::{io::AsyncWriteExt, net::unix::pipe, process::Command};
+
+use super::tool::{CustomTool, DEFAULT_TIMEOUT, Handler};
+use crate::{
+    process::{self, Capture, Exit, Process},
+    unblock,
+};
+
+/// A tool that runs a command, in any language.
+///
+/// The command gets its arguments as one line of JSON on stdin, and `ABIDE_CALL_ID`,
+/// `ABIDE_AGENT_ID`, `ABIDE_WORKSPACE`, `ABIDE_PROJECT_DIR` and `ABIDE_PURPOSE` in its environment.
+/// Its stdout is the result. Any exit status but 0 is an error, which shows its stderr too.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CommandTool {
+    /// What the model calls it.
+    pub name: String,
+    /// What the model is told about it.
+    pub description: String,
+    /// What to run.
+    pub command: CommandLine,
+    /// Where it runs, relative to the workspace, which is the default.
+    pub cwd: Option<PathBuf>,
+    /// The project that it belongs to. The default is the workspace.
+    pub project_dir: Option<PathBuf>,
+    /// Whether a call is safe to run again after a crash.
+    pub effect: Effect,
+    /// Whether a person must approve every call.
+    pub needs_approval: bool,
+    /// A JSON Schema of its arguments.
+    pub input_schema: Value,
+    /// How long a call may take.
+    pub timeout: Duration,
+    /// The secrets that it asks to have in its environment. A call fails if one is not set.
+    pub secrets: Vec<String>,
+}
+
+/// A command. A call's arguments never become part of it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum CommandLine {
+    /// A program and its arguments.
+    Argv(Vec<String>),
+    /// A line for the shell that the `shell` tool uses.
+    Shell(String),
+}
+
+impl CommandTool {
+    /// A tool that writes, needs no approval or secret, takes any arguments and has 120 seconds.
+    pub fn new(
+        name: impl Into<String>,
+        description: impl Into<String>,
+        command: CommandLine,
+    ) -> Self {
+        Self {
+            name: name.into(),
+            description: description.into(),
+            command,
+            cwd: None,
+            project_dir: None,
+            effect: Effect::Write,
+            needs_approval: false,
+            input_schema: Map::new().into(),
+            timeout: DEFAULT_TIMEOUT,
+            secrets: Vec::new(),
+        }
+    }
+
+    fn command(&self, context: &ToolContext) -> Result<Command, ToolError> {
+        let mut command = match &self.command {
+            CommandLine::Shell(line) => process::shell(line, context),
+            CommandLine::Argv(argv) => {
+                let (program, args) = argv.split_first().ok_or("the tool's command is empty")?;
+                let mut command = process::command_for_call(program, context);
+                command.args(args);
+                command
+            }
+        };
+        let workspace = path::absolute(&context.session.workspace)?;
+        if let Some(cwd) = &self.cwd {
+            command.current_dir(workspace.join(cwd));
+        }
+        let purpose = match context.purpose {
+            Purpose::Live => "live",
+            Purpose::Eval => "eval",
+        };
+        command
+            .env(
+                "ABIDE_PROJECT_DIR",
+                path::absolute(self.project_dir.as_ref().unwrap_or(&workspace))?,
+            )
+            .env("ABIDE_WORKSPACE", workspace)
+            .env("ABIDE_PURPOSE", purpose);
+        for name in &self.secrets {
+            let known = context.session.secrets.value(name).map(Into::into);
+            let value = known.or_else(|| env::var_os(name));
+            command.env(
+                name,
+                value.ok_or_else(|| format!("the tool needs {name}, which is not set"))?,
+            );
+        }
+        Ok(command)
+    }
+}
+
+impl From<CommandTool> for CustomTool {
+    fn from(tool: CommandTool) -> Self {
+        let spec = ToolSpec {
+            effect: tool.effect,
+            needs_approval: tool.needs_approval,
+            ..ToolSpec::new(&tool.name, &tool.description, tool.input_schema.clone())
+        };
+        Self { spec, timeout: tool.timeout, handler: Box::new(tool) }
+    }
+}
+
+#[async_trait]
+impl Handler for CommandTool {
+    async fn run(
+        &self,
+        input: Map<String, Value>,
+        context: ToolContext,
+        timeout: Duration,
+    ) -> Result<String, ToolError> {
+        let (stdin, feed) = io::pipe()?;
+        let (output, stdout) = Capture::new(Capture::OUTPUT_BYTES)?;
+        let (errors, stderr) = Capture::new(Capture::STDERR_BYTES)?;
+        let mut command = self.command(&context)?;
+        command.stdin(stdin).stdout(stdout).stderr(stderr);
+        let process = Process::spawn(command, &context.session.tree).await?;
+
+        let mut feed = pipe::Sender::from_owned_fd(feed.into())?;
+        // It need not read its arguments, so a failure to write them is no error.
+        let feed =
+            async move { feed.write_all(format!("{}\n", Value::from(input)).as_bytes()).await };
+        let pipes = async { tokio::join!(feed, output.fill(), errors.fill()) };
+        let exit = process.finish(timeout, pipes).await?;
+
+        let text = unblock(move || {
+            let mut text = output.text(&context.session.secrets);
+            if exit != Exit::Status(0) {
+                process::end_line(&mut text);
+                text.push_str(&errors.text(&context.session.secrets));
+            }
+            text
+        });
+        Ok(exit.report(text.await)?)
+    }
+}

@@ -1,0 +1,104 @@
+//! Tools made of Rust functions and of commands.
+
+mod command;
+mod server;
+mod tool;
+
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+use abide_runner::{Session, Tool, ToolError, ToolOrigin, Toolset};
+use async_trait::async_trait;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+pub use command::{CommandLine, CommandTool};
+pub use tool::{CustomTool, InvalidTool};
+
+use crate::mcp::{Client, Timeouts};
+use server::{Audience, Server};
+use tool::CheckedTool;
+
+/// Your own tools, served to agents by an in-process MCP server named `custom-user-tools`.
+///
+/// Clones share the tools.
+///
+/// ```
+/// use abide_runner::Effect;
+/// use abide_tools::{CustomTool, CustomTools};
+///
+/// #[derive(serde::Deserialize, schemars::JsonSchema)]
+/// struct Text {
+///     /// The text to measure.
+///     text: String,
+/// }
+///
+/// let count = CustomTool::new("count_words", "Count words.", |input: Text, _context| async move {
+///     Ok(input.text.split_whitespace().count())
+/// });
+/// let tools = CustomTools::new().with(count.effect(Effect::Read))?;
+/// # Ok::<(), abide_tools::InvalidTool>(())
+/// ```
+#[derive(Clone, Default)]
+pub struct CustomTools {
+    tools: Arc<BTreeMap<String, Arc<CheckedTool>>>,
+}
+
+impl CustomTools {
+    /// No tools yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a [`CustomTool`] or a [`CommandTool`].
+    ///
+    /// # Errors
+    /// If its name is invalid or taken, or its schema is not a valid schema of an object.
+    pub fn with(mut self, tool: impl Into<CustomTool>) -> Result<Self, InvalidTool> {
+        let tool = tool.into().check()?;
+        let name = tool.spec.name.clone();
+        match Arc::make_mut(&mut self.tools).insert(name.clone(), Arc::new(tool)) {
+            Some(_) => Err(InvalidTool::Duplicate { name }),
+            None => Ok(self),
+        }
+    }
+
+    /// Serves the tools to an MCP client on stdin and stdout, until stdin closes.
+    ///
+    /// There is no one to ask here, so a tool that needs approval is neither listed nor run. Output
+    /// is redacted. Nothing else in the process may write to stdout meanwhile.
+    ///
+    /// # Errors
+    /// If the client does not speak MCP.
+    pub async fn serve_stdio(&self, session: Session) -> Result<(), ToolError> {
+        self.serve(session, tokio::io::stdin(), tokio::io::stdout()).await
+    }
+
+    /// Like [`serve_stdio`](Self::serve_stdio), on any pair of streams.
+    ///
+    /// # Errors
+    /// If the client does not speak MCP.
+    pub async fn serve(
+        &self,
+        session: Session,
+        input: impl AsyncRead + Send + Unpin + 'static,
+        output: impl AsyncWrite + Send + Unpin + 'static,
+    ) -> Result<(), ToolError> {
+        Server::new(self.clone(), session, Audience::Outside).run(input, output).await
+    }
+}
+
+#[async_trait]
+impl Toolset for CustomTools {
+    async fn open(&self, session: &Session) -> Result<Vec<Arc<dyn Tool>>, ToolError> {
+        // Each tool has a timeout of its own.
+        let never = std::time::Duration::MAX;
+        let timeouts = Timeouts { start: never, call: never };
+        let client = Client::new(ToolOrigin::CUSTOM, self.clone(), timeouts, session);
+        client.open(|listed| self.tools[&*listed.name].spec.clone()).await
+    }
+}
+
+impl fmt::Debug for CustomTools {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.tools.keys()).finish()
+    }
+}

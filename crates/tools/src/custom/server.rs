@@ -1,0 +1,136 @@
+//! `custom-user-tools`: the MCP server for custom tools.
+
+use abide_runner::{Purpose, Session, ToolContext, ToolError, ToolOrigin};
+use async_trait::async_trait;
+use rmcp::{
+    ErrorData, RoleServer, ServerHandler, ServiceExt,
+    model::{
+        CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ListToolsResult,
+        PaginatedRequestParams, ServerCapabilities, ServerConfig,
+    },
+    service::{ClientLifecycleMode, RequestContext, ServerInitializeError},
+    transport::async_rw::AsyncRwTransport,
+};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_util::sync::CancellationToken;
+
+use super::{CheckedTool, CustomTools};
+use crate::mcp::{
+    Endpoint, Link,
+    wire::{self, Caller},
+};
+
+const BUFFER_BYTES: usize = 64 << 10;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Audience {
+    /// Our own runner, which asks for approvals and redacts output.
+    Runner,
+    /// A client that might do neither.
+    Outside,
+}
+
+pub(super) struct Server {
+    tools: CustomTools,
+    session: Session,
+    audience: Audience,
+    /// Stops every call at once, where rmcp would give them time to finish.
+    stop: CancellationToken,
+}
+
+impl Server {
+    pub(super) fn new(tools: CustomTools, session: Session, audience: Audience) -> Self {
+        Self { tools, session, audience, stop: CancellationToken::new() }
+    }
+
+    /// Serves one client until it leaves.
+    pub(super) async fn run(
+        self,
+        input: impl AsyncRead + Send + Unpin + 'static,
+        output: impl AsyncWrite + Send + Unpin + 'static,
+    ) -> Result<(), ToolError> {
+        let _on_drop = self.stop.clone().drop_guard();
+        match self.serve((input, output)).await {
+            Ok(service) => _ = service.waiting().await?,
+            Err(ServerInitializeError::ConnectionClosed(_)) => {}
+            Err(error) => return Err(error.into()),
+        }
+        Ok(())
+    }
+
+    fn offers(&self, tool: &CheckedTool) -> bool {
+        self.audience == Audience::Runner || !tool.spec.needs_approval
+    }
+
+    async fn call(&self, request: CallToolRequestParams, caller: Caller) -> Result<String, String> {
+        let name = &*request.name;
+        let tool = self.tools.tools.get(name).ok_or_else(|| format!("no tool is named {name}"))?;
+        if !self.offers(tool) {
+            return Err(format!(
+                "{name} needs a person's approval, so only an abide run can call it"
+            ));
+        }
+        let Caller { call_id, agent_id, purpose } = caller;
+        let context = ToolContext { call_id, agent_id, purpose, session: self.session.clone() };
+        tool.call(request.arguments.unwrap_or_default(), context).await
+    }
+
+    fn content(&self, text: String) -> Vec<ContentBlock> {
+        vec![ContentBlock::text(match self.audience {
+            Audience::Runner => text,
+            Audience::Outside => self.session.secrets.redact(&text).into_owned(),
+        })]
+    }
+}
+
+impl ServerHandler for Server {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(wire::implementation(ToolOrigin::CUSTOM))
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        let offered = self.tools.tools.values().filter(|tool| self.offers(tool));
+        Ok(ListToolsResult::with_all_items(offered.map(|tool| wire::tool(&tool.spec)).collect()))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let caller = Caller::from_meta(&context.meta).unwrap_or_else(|| Caller {
+            call_id: format!("call_{:032x}", fastrand::u128(..)).as_str().into(),
+            agent_id: self.session.tree.root(),
+            purpose: Purpose::Live,
+        });
+        let call = context.ct.run_until_cancelled(self.call(request, caller));
+        let result = match self.stop.run_until_cancelled(call).await.flatten() {
+            Some(Ok(output)) => CallToolResult::success(self.content(output)),
+            Some(Err(error)) => CallToolResult::error(self.content(error)),
+            None => CallToolResult::error(self.content("the call was cancelled".to_owned())),
+        };
+        Ok(result.into())
+    }
+}
+
+#[async_trait]
+impl Endpoint for CustomTools {
+    async fn link(&self, session: &Session, mode: ClientLifecycleMode) -> Result<Link, ToolError> {
+        let (near, far) = tokio::io::duplex(BUFFER_BYTES);
+        let server = Server::new(self.clone(), session.clone(), Audience::Runner);
+        let stop = server.stop.clone();
+        let (input, output) = tokio::io::split(far);
+        tokio::spawn(server.run(input, output));
+
+        let (input, output) = tokio::io::split(near);
+        // Output is already in this process's memory, so a limit here would only lose it.
+        let transport =
+            AsyncRwTransport::new_client(input, output).with_max_line_length(usize::MAX);
+        Ok(Link::new(transport, mode, stop))
+    }
+}

@@ -1,0 +1,199 @@
+//! One custom tool: how it is declared, checked and called.
+
+use std::{any::Any, fmt, panic::AssertUnwindSafe, time::Duration};
+
+use abide_runner::{Effect, ToolContext, ToolError, ToolSpec};
+use async_trait::async_trait;
+use futures_util::FutureExt;
+use jsonschema::Validator;
+use schemars::JsonSchema;
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Map, Value};
+
+use crate::{mcp::wire, schema};
+
+pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
+const MAX_PROBLEMS: usize = 5;
+
+/// Why a custom tool was refused.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum InvalidTool {
+    /// Some provider would reject its name.
+    #[error("{name:?} cannot name a tool; use 1 to 64 ASCII letters, digits, _ and -")]
+    Name {
+        /// The name.
+        name: String,
+    },
+    /// Another tool has its name.
+    #[error("two tools are named {name}; rename one")]
+    Duplicate {
+        /// The name.
+        name: String,
+    },
+    /// Its arguments cannot be checked.
+    #[error("the input schema of {name} is invalid: {problem}")]
+    Schema {
+        /// The tool's name.
+        name: String,
+        /// What is wrong.
+        problem: String,
+    },
+}
+
+/// What a tool does with arguments that fit its schema.
+#[async_trait]
+pub(super) trait Handler: Send + Sync + 'static {
+    async fn run(
+        &self,
+        input: Map<String, Value>,
+        context: ToolContext,
+        timeout: Duration,
+    ) -> Result<String, ToolError>;
+}
+
+/// A tool for [`CustomTools`](super::CustomTools).
+///
+/// Unless told otherwise it [writes](Effect::Write), needs no approval and has 120 seconds.
+pub struct CustomTool {
+    pub(super) spec: ToolSpec,
+    pub(super) timeout: Duration,
+    pub(super) handler: Box<dyn Handler>,
+}
+
+impl CustomTool {
+    /// A tool that calls `function`, whose first argument gives the schema.
+    ///
+    /// A string that it returns is shown as it is, `()` as nothing, and anything else as JSON. Its
+    /// future is dropped if the call is stopped or times out.
+    pub fn new<A, R, F>(
+        name: impl Into<String>,
+        description: impl Into<String>,
+        function: impl Fn(A, ToolContext) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: DeserializeOwned + JsonSchema,
+        R: Serialize,
+        F: Future<Output = Result<R, ToolError>> + Send + 'static,
+    {
+        let untyped = move |input, context| {
+            let started = schema::parse(input).map(|input| function(input, context));
+            async move {
+                Ok(match serde_json::to_value(started?.await?)? {
+                    Value::String(text) => text,
+                    Value::Null => String::new(),
+                    json => json.to_string(),
+                })
+            }
+        };
+        let spec = ToolSpec::new(name, description, schema::of::<A>());
+        Self { spec, timeout: DEFAULT_TIMEOUT, handler: Box::new(Function(untyped)) }
+    }
+
+    /// Says whether a call is safe to run again after a crash.
+    #[must_use]
+    pub fn effect(mut self, effect: Effect) -> Self {
+        self.spec.effect = effect;
+        self
+    }
+
+    /// Says whether a person must approve every call.
+    #[must_use]
+    pub fn needs_approval(mut self, needs_approval: bool) -> Self {
+        self.spec.needs_approval = needs_approval;
+        self
+    }
+
+    /// Says how long a call may take.
+    #[must_use]
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    pub(super) fn check(self) -> Result<CheckedTool, InvalidTool> {
+        let Self { mut spec, timeout, handler } = self;
+        if !wire::is_valid_name(&spec.name) {
+            return Err(InvalidTool::Name { name: spec.name });
+        }
+        let invalid = |problem| InvalidTool::Schema { name: spec.name.clone(), problem };
+        let schema = spec.input_schema.as_object().cloned().map(wire::complete_schema);
+        let Some(schema) = schema.filter(|schema| schema["type"] == "object") else {
+            return Err(invalid("it must describe an object, as a struct does".to_owned()));
+        };
+        spec.input_schema = schema.into();
+        let validator = jsonschema::validator_for(&spec.input_schema)
+            .map_err(|error| invalid(locate(&error, error.instance_path())))?;
+        Ok(CheckedTool { spec, validator, timeout, handler })
+    }
+}
+
+impl fmt::Debug for CustomTool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CustomTool").field("spec", &self.spec).finish_non_exhaustive()
+    }
+}
+
+struct Function<F>(F);
+
+#[async_trait]
+impl<F, Output> Handler for Function<F>
+where
+    F: Fn(Map<String, Value>, ToolContext) -> Output + Send + Sync + 'static,
+    Output: Future<Output = Result<String, ToolError>> + Send,
+{
+    async fn run(
+        &self,
+        input: Map<String, Value>,
+        context: ToolContext,
+        timeout: Duration,
+    ) -> Result<String, ToolError> {
+        let outcome = tokio::time::timeout(timeout, (self.0)(input, context)).await;
+        outcome.map_err(|_| format!("timed out after {timeout:?} and was stopped"))?
+    }
+}
+
+/// A tool whose name and schema are sound.
+pub(super) struct CheckedTool {
+    pub(super) spec: ToolSpec,
+    validator: Validator,
+    timeout: Duration,
+    handler: Box<dyn Handler>,
+}
+
+impl CheckedTool {
+    pub(super) async fn call(
+        &self,
+        input: Map<String, Value>,
+        context: ToolContext,
+    ) -> Result<String, String> {
+        self.validate(&input.clone().into())?;
+        match AssertUnwindSafe(self.handler.run(input, context, self.timeout)).catch_unwind().await
+        {
+            Ok(result) => result.map_err(|error| error.to_string()),
+            Err(panic) => Err(format!("the tool panicked: {}", panic_message(&*panic))),
+        }
+    }
+
+    fn validate(&self, input: &Value) -> Result<(), String> {
+        let errors = self.validator.iter_errors(input).take(MAX_PROBLEMS);
+        // Values are masked because they can be long, and the caller has them.
+        let problems: Vec<_> =
+            errors.map(|error| locate(error.masked(), error.instance_path())).collect();
+        if problems.is_empty() {
+            return Ok(());
+        }
+        Err(format!("invalid arguments: {}", problems.join("; ")))
+    }
+}
+
+fn locate(problem: impl fmt::Display, path: &jsonschema::paths::Location) -> String {
+    match path.as_str() {
+        "" => problem.to_string(),
+        path => format!("at {path}, {problem}"),
+    }
+}
+
+fn panic_message(panic: &(dyn Any + Send)) -> &str {
+    let owned = panic.downcast_ref::<String>().map(String::as_str);
+    owned.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("no message")
+}

@@ -1,0 +1,161 @@
+//! A server's tools, over a connection that is made again when it breaks.
+
+use std::{sync::Arc, time::Duration};
+
+use abide_runner::{Session, Tool, ToolContext, ToolError, ToolSpec};
+use async_trait::async_trait;
+use rmcp::{
+    ServiceError,
+    model::{self, CallToolRequestParams, ProtocolVersion},
+    service::ClientLifecycleMode,
+};
+use serde_json::{Map, Value};
+use tokio::{sync::Mutex, time::timeout};
+
+use super::{
+    Link,
+    connection::{Connection, Failure},
+    wire::{self, Caller},
+};
+use crate::process;
+
+/// Where a server is.
+#[async_trait]
+pub(crate) trait Endpoint: Send + Sync + 'static {
+    /// Starts the server or finds it.
+    async fn link(&self, session: &Session, mode: ClientLifecycleMode) -> Result<Link, ToolError>;
+}
+
+pub(crate) struct Timeouts {
+    pub(crate) start: Duration,
+    pub(crate) call: Duration,
+}
+
+/// One session's use of one server.
+pub(crate) struct Client {
+    server: String,
+    endpoint: Box<dyn Endpoint>,
+    timeouts: Timeouts,
+    session: Session,
+    /// Calls in flight keep a connection open after it has been taken out of here.
+    connection: Mutex<Option<Arc<Connection>>>,
+}
+
+impl Client {
+    pub(crate) fn new(
+        server: &str,
+        endpoint: impl Endpoint,
+        timeouts: Timeouts,
+        session: &Session,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            server: server.to_owned(),
+            endpoint: Box::new(endpoint),
+            timeouts,
+            session: session.clone(),
+            connection: Mutex::default(),
+        })
+    }
+
+    /// Connects, and gives the server's tools in order of name.
+    pub(crate) async fn open(
+        self: Arc<Self>,
+        describe: impl Fn(&model::Tool) -> ToolSpec,
+    ) -> Result<Vec<Arc<dyn Tool>>, ToolError> {
+        process::wait_for_orphans(&self.session.tree).await?;
+        let connection = self.connection().await?;
+        let tools = connection.tools.iter().map(|listed| -> Arc<dyn Tool> {
+            Arc::new(McpTool {
+                spec: describe(listed),
+                listed: listed.clone(),
+                client: self.clone(),
+            })
+        });
+        Ok(tools.collect())
+    }
+
+    async fn connection(&self) -> Result<Arc<Connection>, String> {
+        let mut current = self.connection.lock().await;
+        if let Some(connection) = current.take().filter(|connection| connection.is_open()) {
+            return Ok(current.insert(connection).clone());
+        }
+        let connection = self.connect().await.map_err(|why| self.blame("did not start", &why))?;
+        Ok(current.insert(Arc::new(connection)).clone())
+    }
+
+    /// Tries `initialize` first: nearly every server knows it, and some die of an unknown method.
+    async fn connect(&self) -> Result<Connection, Failure> {
+        match self.connect_by(ClientLifecycleMode::Initialize).await {
+            Err(refusal) if refusal.is_refusal => {
+                let preferred_versions = vec![ProtocolVersion::LATEST];
+                self.connect_by(ClientLifecycleMode::Discover { preferred_versions })
+                    .await
+                    .or(Err(refusal))
+            }
+            connected => connected,
+        }
+    }
+
+    async fn connect_by(&self, mode: ClientLifecycleMode) -> Result<Connection, Failure> {
+        let link = self.endpoint.link(&self.session, mode).await?;
+        link.connect(self.timeouts.start, self.session.secrets.clone()).await
+    }
+
+    async fn call(
+        &self,
+        tool: &model::Tool,
+        request: CallToolRequestParams,
+    ) -> Result<String, String> {
+        let connection = self.connection().await?;
+        // What was approved, and judged safe to repeat, is the tool as it was first listed.
+        if !connection.tools.iter().any(|now| is_same_tool(now, tool)) {
+            return Err(format!(
+                "MCP server {:?} has changed or dropped this tool since it was listed, \
+                 so the call was not made",
+                self.server
+            ));
+        }
+        let failure = match timeout(self.timeouts.call, connection.service.call_tool(request)).await
+        {
+            Ok(Ok(result)) => return wire::output(result),
+            Ok(Err(ServiceError::McpError(error))) => return Err(error.message.into_owned()),
+            Ok(Err(error)) => connection.server.explain(error).await,
+            Err(_) => connection.server.explain_timeout(self.timeouts.call),
+        };
+        self.connection.lock().await.take_if(|current| Arc::ptr_eq(current, &connection));
+        Err(self.blame("gave no result, so the call may or may not have taken effect", &failure))
+    }
+
+    fn blame(&self, what: &str, failure: &Failure) -> String {
+        let cause = wire::one_line(&self.session.secrets.redact(&failure.cause));
+        format!("MCP server {:?} {what}: {cause}", self.server)
+    }
+}
+
+fn is_same_tool(a: &model::Tool, b: &model::Tool) -> bool {
+    a.name == b.name && a.input_schema == b.input_schema && wire::effect(a) == wire::effect(b)
+}
+
+struct McpTool {
+    spec: ToolSpec,
+    listed: model::Tool,
+    client: Arc<Client>,
+}
+
+#[async_trait]
+impl Tool for McpTool {
+    fn spec(&self) -> &ToolSpec {
+        &self.spec
+    }
+
+    async fn call(
+        &self,
+        input: Map<String, Value>,
+        context: ToolContext,
+    ) -> Result<String, ToolError> {
+        let mut request =
+            CallToolRequestParams::new(self.listed.name.clone()).with_arguments(input);
+        request.meta = Some(Caller::meta(context));
+        Ok(self.client.call(&self.listed, request).await?)
+    }
+}

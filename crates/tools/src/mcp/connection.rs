@@ -1,0 +1,161 @@
+//! One connection to a server, and the reasons why one fails.
+
+use std::{cmp::Reverse, error::Error, iter, sync::Arc, time::Duration};
+
+use abide_runner::{Secrets, ToolError};
+use futures_util::future::BoxFuture;
+use rmcp::{
+    RoleClient, ServiceError,
+    model::{ClientConfig, ProtocolVersion, Tool},
+    service::{
+        ClientInitializeError, ClientLifecycleMode, RunningService, serve_client_with_lifecycle,
+    },
+    transport::{IntoTransport, streamable_http_client::StreamableHttpError},
+};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::{stdio::Child, wire};
+
+const MAX_LIST_PAGES: usize = 1000;
+const CAUSE_BYTES: usize = 400;
+
+type Service = RunningService<RoleClient, ClientConfig>;
+
+/// A way to a server that has not been greeted yet.
+pub(crate) struct Link {
+    handshake: BoxFuture<'static, Result<Service, ClientInitializeError>>,
+    child: Option<Arc<Child>>,
+    stop: DropGuard,
+}
+
+impl Link {
+    /// `stop` is cancelled when the link, or the connection that is made of it, is dropped.
+    pub(crate) fn new<E: Error + Send + Sync + 'static, A: 'static>(
+        transport: impl IntoTransport<RoleClient, E, A>,
+        mode: ClientLifecycleMode,
+        stop: CancellationToken,
+    ) -> Self {
+        let mut config = ClientConfig::default();
+        config.client_info = wire::implementation("abide");
+        if mode == ClientLifecycleMode::Initialize {
+            config.protocol_version = ProtocolVersion::LATEST_WITH_INITIALIZE;
+        }
+        let handshake = Box::pin(serve_client_with_lifecycle(config, transport, mode));
+        Self { handshake, child: None, stop: stop.drop_guard() }
+    }
+
+    pub(super) fn with_child(self, child: Arc<Child>) -> Self {
+        Self { child: Some(child), ..self }
+    }
+
+    /// Greets the server and lists its tools.
+    pub(super) async fn connect(
+        self,
+        limit: Duration,
+        secrets: Arc<Secrets>,
+    ) -> Result<Connection, Failure> {
+        let server = Server { child: self.child, secrets, _stop: self.stop };
+        let greeting = async {
+            let service = self.handshake.await?;
+            Ok::<_, ToolError>((list_tools(&service).await?, service))
+        };
+        match tokio::time::timeout(limit, greeting).await {
+            Ok(Ok((tools, service))) => Ok(Connection { service, tools, server }),
+            Ok(Err(error)) => Err(server.explain(error).await),
+            Err(_) => Err(server.explain_timeout(limit)),
+        }
+    }
+}
+
+/// In order of name. Of two tools with one name, the one with the stricter effect is kept.
+async fn list_tools(service: &Service) -> Result<Vec<Tool>, ServiceError> {
+    if service.peer_info().is_some_and(|info| info.capabilities.tools.is_none()) {
+        return Ok(Vec::new());
+    }
+    let mut tools = service.list_all_tools_with_max_pages(MAX_LIST_PAGES).await?.items;
+    tools.sort_by_cached_key(|tool| (tool.name.clone(), Reverse(wire::effect(tool))));
+    tools.dedup_by(|a, b| a.name == b.name);
+    Ok(tools)
+}
+
+pub(super) struct Connection {
+    pub(super) service: Service,
+    pub(super) tools: Vec<Tool>,
+    pub(super) server: Server,
+}
+
+impl Connection {
+    pub(super) fn is_open(&self) -> bool {
+        let has_exited = self.server.child.as_ref().is_some_and(|child| child.has_exited());
+        !has_exited && !self.service.is_transport_closed()
+    }
+}
+
+/// The far end of a connection. Dropping it stops a server that we started.
+pub(super) struct Server {
+    child: Option<Arc<Child>>,
+    secrets: Arc<Secrets>,
+    _stop: DropGuard,
+}
+
+impl Server {
+    pub(super) async fn explain(&self, error: impl Into<ToolError>) -> Failure {
+        let error = error.into();
+        let is_refusal = match error.downcast_ref() {
+            Some(ClientInitializeError::JsonRpcError(_)) => true,
+            // Over HTTP, a refusal can be a bare status.
+            Some(ClientInitializeError::TransportError { .. }) => self.child.is_none(),
+            _ => false,
+        };
+        let exit = match &self.child {
+            Some(child) if !is_refusal => child.exit().await,
+            _ => None,
+        };
+        let cause = match exit {
+            Some(exit) => format!("it ended ({exit})"),
+            None => root_cause(&*error).to_string(),
+        };
+        Failure { is_refusal, ..self.failure(&cause) }
+    }
+
+    pub(super) fn explain_timeout(&self, limit: Duration) -> Failure {
+        self.failure(&format!("it timed out after {limit:?}"))
+    }
+
+    fn failure(&self, cause: &str) -> Failure {
+        let mut cause = self.secrets.redact(cause).into_owned();
+        cause.truncate(cause.floor_char_boundary(CAUSE_BYTES));
+        if let Some(words) = self.child.as_ref().and_then(|child| child.last_words(&self.secrets)) {
+            cause = format!("{cause}; its last stderr: {words}");
+        }
+        Failure { cause, is_refusal: false }
+    }
+}
+
+/// The outer errors name Rust types, and quote the URL, which can hold a key.
+fn root_cause<'e>(error: &'e (dyn Error + 'static)) -> &'e (dyn Error + 'static) {
+    // Two of rmcp's errors do not give their cause as a `source`.
+    let chain = iter::successors(Some(error), |&error| {
+        if let Some(ClientInitializeError::TransportError { error, .. }) = error.downcast_ref() {
+            return Some(error);
+        }
+        match error.downcast_ref::<StreamableHttpError<reqwest::Error>>() {
+            Some(StreamableHttpError::Client(error)) => Some(error),
+            _ => error.source(),
+        }
+    });
+    chain.last().unwrap_or(error)
+}
+
+/// Why a server could not be used.
+pub(super) struct Failure {
+    pub(super) cause: String,
+    /// Whether it turned down our greeting, and might take another.
+    pub(super) is_refusal: bool,
+}
+
+impl From<ToolError> for Failure {
+    fn from(error: ToolError) -> Self {
+        Self { cause: error.to_string(), is_refusal: false }
+    }
+}

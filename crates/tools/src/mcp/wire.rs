@@ -1,0 +1,164 @@
+//! Between MCP's types and the runner's.
+
+use std::sync::Arc;
+
+use abide_runner::{CallId, Effect, Purpose, ToolContext, ToolOrigin, ToolSpec};
+use abide_store_api::AgentId;
+use rmcp::model::{
+    CallToolResult, ContentBlock, Implementation, MetaObject, RequestMetaObject, ResourceContents,
+    Tool, ToolAnnotations,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use sha2::{Digest, Sha256};
+
+const MAX_NAME_BYTES: usize = 64;
+const HASH_DIGITS: usize = 12;
+
+/// How we introduce ourselves.
+pub(crate) fn implementation(name: &str) -> Implementation {
+    Implementation::new(name, env!("CARGO_PKG_VERSION"))
+}
+
+/// The part of a [`ToolContext`] that travels in a request's `_meta`.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Caller {
+    pub(crate) call_id: CallId,
+    pub(crate) agent_id: AgentId,
+    pub(crate) purpose: Purpose,
+}
+
+impl Caller {
+    const KEY: &str = "abide/call";
+
+    pub(super) fn meta(context: ToolContext) -> RequestMetaObject {
+        let ToolContext { call_id, agent_id, purpose, .. } = context;
+        let caller = json!(Self { call_id, agent_id, purpose });
+        RequestMetaObject(MetaObject(Map::from_iter([(Self::KEY.to_owned(), caller)])))
+    }
+
+    pub(crate) fn from_meta(meta: &RequestMetaObject) -> Option<Self> {
+        Self::deserialize(meta.get(Self::KEY)?).ok()
+    }
+}
+
+/// How the runner sees a server's tool.
+pub(super) fn spec(server: &str, tool: &Tool) -> ToolSpec {
+    ToolSpec {
+        name: model_name(server, &tool.name),
+        description: tool.description.as_deref().or(tool.title.as_deref()).unwrap_or("").to_owned(),
+        input_schema: complete_schema((*tool.input_schema).clone()).into(),
+        effect: effect(tool),
+        needs_approval: false,
+        origin: ToolOrigin::Mcp { server: server.to_owned(), tool: tool.name.to_string() },
+    }
+}
+
+/// How an MCP client sees one of our tools.
+pub(crate) fn tool(spec: &ToolSpec) -> Tool {
+    let schema = Arc::new(spec.input_schema.as_object().cloned().unwrap_or_default());
+    let hints = ToolAnnotations::new()
+        .read_only(spec.effect == Effect::Read)
+        .idempotent(spec.effect != Effect::Write);
+    Tool::new(spec.name.clone(), spec.description.clone(), schema).with_annotations(hints)
+}
+
+pub(super) fn effect(tool: &Tool) -> Effect {
+    match &tool.annotations {
+        Some(hints) if hints.read_only_hint == Some(true) => Effect::Read,
+        Some(hints) if hints.idempotent_hint == Some(true) => Effect::Idempotent,
+        _ => Effect::Write,
+    }
+}
+
+/// Adds the keywords that providers insist on.
+pub(crate) fn complete_schema(mut schema: Map<String, Value>) -> Map<String, Value> {
+    schema.entry("type").or_insert("object".into());
+    schema.entry("properties").or_insert(Map::new().into());
+    schema
+}
+
+/// Whether every provider accepts `name` for a tool.
+pub(crate) fn is_valid_name(name: &str) -> bool {
+    (1..=MAX_NAME_BYTES).contains(&name.len()) && name.chars().all(is_name_character)
+}
+
+fn is_name_character(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '_' || c == '-'
+}
+
+/// `server__tool` if that is valid and can mean nothing else, and otherwise a likeness and a hash.
+///
+/// It depends on no other tool, so a name holds when a server's list changes.
+fn model_name(server: &str, tool: &str) -> String {
+    let plain = format!("{server}__{tool}");
+    let splits_one_way = plain.find("__") == Some(server.len());
+    let looks_hashed = plain.rsplit_once('_').is_some_and(|(_, end)| {
+        end.len() == HASH_DIGITS && end.bytes().all(|byte| byte.is_ascii_hexdigit())
+    });
+    if is_valid_name(&plain) && splits_one_way && !looks_hashed {
+        return plain;
+    }
+    // A long server name must not crowd out the tool's.
+    let likeness = server.chars().take(20).chain("__".chars()).chain(tool.chars());
+    let likeness = likeness.map(|c| if is_name_character(c) { c } else { '_' });
+    let likeness: String = likeness.take(MAX_NAME_BYTES - 1 - HASH_DIGITS).collect();
+    let hash = hex::encode(Sha256::digest(format!("{}:{plain}", server.len())));
+    format!("{likeness}_{}", &hash[..HASH_DIGITS])
+}
+
+/// A result as text, with a note in place of each part that is not text.
+pub(super) fn output(result: CallToolResult) -> Result<String, String> {
+    let has_text = result.content.iter().any(|block| matches!(block, ContentBlock::Text(_)));
+    let structured = result.structured_content.filter(|_| !has_text).map(|json| json.to_string());
+    let parts: Vec<String> = result.content.into_iter().map(text).chain(structured).collect();
+    if result.is_error == Some(true) { Err(parts.join("\n")) } else { Ok(parts.join("\n")) }
+}
+
+fn text(block: ContentBlock) -> String {
+    let not_shown = |what: &str| format!("[{what}: not text, so not shown]");
+    match block {
+        ContentBlock::Text(block) => block.text,
+        ContentBlock::Image(image) => not_shown(&image.mime_type),
+        ContentBlock::Audio(audio) => not_shown(&audio.mime_type),
+        ContentBlock::ResourceLink(link) => format!("[link to {}: {}]", link.name, link.uri),
+        ContentBlock::Resource(embedded) => match embedded.resource {
+            ResourceContents::TextResourceContents { uri, text, .. } => format!("[{uri}]\n{text}"),
+            ResourceContents::BlobResourceContents { uri, .. } => not_shown(&uri),
+            _ => not_shown("resource"),
+        },
+        _ => not_shown("content"),
+    }
+}
+
+/// `text` with each run of spaces and control codes as one space.
+pub(super) fn one_line(text: &str) -> String {
+    let words = text.split(|c: char| c.is_whitespace() || c.is_control());
+    words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn every_tool_of_every_server_gets_a_valid_name_of_its_own() {
+        let (long, longer) = ("x".repeat(70), "x".repeat(71));
+        let mimic = &model_name("a", "a.b")["a__".len()..];
+        let parts = ["", "a", "a_", "_a", "a__a", "a.b", "a_b", "a/b", "é", &long, &longer, mimic];
+        let names: BTreeSet<String> =
+            parts.iter().flat_map(|server| parts.map(|tool| model_name(server, tool))).collect();
+        assert_eq!(names.len(), parts.len().pow(2));
+        assert!(names.iter().all(|name| is_valid_name(name)));
+    }
+
+    /// Journals hold these names, so they must never change.
+    #[test]
+    fn names_are_stable() {
+        assert_eq!(model_name("github", "create_issue"), "github__create_issue");
+        assert_eq!(model_name("py", "files.read"), "py__files_read_3d1d0f26e346");
+    }
+}
