@@ -10,7 +10,10 @@ use rmcp::{
     service::ClientLifecycleMode,
 };
 use serde_json::{Map, Value};
-use tokio::{sync::Mutex, time::timeout};
+use tokio::{
+    sync::{Mutex, Semaphore},
+    time::timeout,
+};
 
 use super::{
     Link,
@@ -18,6 +21,9 @@ use super::{
     wire::{self, Caller},
 };
 use crate::process;
+
+/// rmcp loses the notice that cancels a dropped call if its queue of 1024 messages is full.
+const MAX_CALLS_IN_FLIGHT: usize = 256;
 
 /// Where a server is.
 #[async_trait]
@@ -37,6 +43,7 @@ pub(crate) struct Client {
     endpoint: Box<dyn Endpoint>,
     timeouts: Timeouts,
     session: Session,
+    slots: Semaphore,
     /// Calls in flight keep a connection open after it has been taken out of here.
     connection: Mutex<Option<Arc<Connection>>>,
 }
@@ -53,6 +60,7 @@ impl Client {
             endpoint: Box::new(endpoint),
             timeouts,
             session: session.clone(),
+            slots: Semaphore::new(MAX_CALLS_IN_FLIGHT),
             connection: Mutex::default(),
         })
     }
@@ -106,6 +114,7 @@ impl Client {
         tool: &model::Tool,
         request: CallToolRequestParams,
     ) -> Result<String, String> {
+        let _slot = self.slots.acquire().await;
         let connection = self.connection().await?;
         // What was approved, and judged safe to repeat, is the tool as it was first listed.
         if !connection.tools.iter().any(|now| is_same_tool(now, tool)) {

@@ -18,7 +18,7 @@ use tokio::task::JoinSet;
 use crate::{
     kills::Owner,
     mcp::PYTHON,
-    support::{Folder, TOKEN, Tools, pids_in, session, until, until_gone},
+    support::{Folder, TOKEN, Tools, is_running, pids_in, session, until, until_gone},
 };
 
 #[derive(Deserialize, JsonSchema)]
@@ -109,16 +109,15 @@ async fn an_error_a_panic_or_a_timeout_is_an_error_result() {
 
 #[tokio::test]
 async fn dropping_calls_stops_their_functions_however_many_there_are() {
-    const CALLS: usize = 2000;
     let held = Arc::new(());
     let (_folder, tools) = open([endless(&held).timeout(Duration::MAX)]).await;
     let tools = Arc::new(tools);
     let mut calls = JoinSet::new();
-    for _ in 0..CALLS {
+    for _ in 0..2000 {
         let tools = tools.clone();
         calls.spawn(async move { tools.call("endless", json!({})).await });
     }
-    until("all are running", || Arc::strong_count(&held) == 1 + CALLS).await;
+    until("as many as can are running", || Arc::strong_count(&held) > 256).await;
     drop(calls);
     until("all have stopped", || Arc::strong_count(&held) == 1).await;
 }
@@ -215,7 +214,7 @@ async fn a_retry_after_a_kill_has_the_same_call_id_and_runs_alone() {
     let first = pids_in(folder.path("pids")).await;
     drop(owner);
     let tools = Tools::open(&toolset([busy()]), &folder.root).await;
-    assert!(!first.iter().any(crate::support::is_running));
+    assert!(!first.iter().any(is_running));
 
     folder.put("pids", "");
     tools.abandon("busy", json!({})).await;
