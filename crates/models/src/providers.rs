@@ -53,7 +53,7 @@ impl Provider {
 /// The built-in models, and the settings by which they are reached.
 ///
 /// Settings are checked when a model that needs them is resolved, so a bad one for a provider that
-/// is not used does no harm. Clones, and the models that they resolve, share connections.
+/// is not used does no harm. Clones, and the models that they resolve, share TLS connections.
 #[derive(Clone, Debug, Default)]
 pub struct Providers {
     anthropic: Account,

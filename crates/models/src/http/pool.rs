@@ -1,11 +1,14 @@
 //! The connections to one provider.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use reqwest::{Client, redirect, retry};
 use tokio::{sync::OnceCell, task::spawn_blocking};
 
 use super::{Endpoint, Failure};
+
+/// A model may think in silence for minutes, but a handshake has no such excuse.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// An HTTP client that is built on first use, since that reads the system's certificates.
 #[derive(Clone, Default)]
@@ -37,17 +40,21 @@ impl Route {
         let builder = || {
             let builder = Client::builder()
                 .user_agent(concat!("abide/", env!("CARGO_PKG_VERSION")))
+                .connect_timeout(CONNECT_TIMEOUT)
                 // A redirect would take the key and the conversation to a place nobody chose.
                 .redirect(redirect::Policy::none())
                 .retry(retry::never());
             if self.is_local { builder.no_proxy() } else { builder }
         };
-        let without_certificates = || builder().tls_certs_only([]).build();
+        // llama.cpp closes a connection after a stream without saying so, which fails the next
+        // request on it. Without a handshake, a new connection costs next to nothing.
+        let plain = || builder().pool_max_idle_per_host(0);
+        let without_certificates = || plain().tls_certs_only([]).build();
         match self {
             Self { is_tls: true, .. } => builder().build(),
             Self { is_local: true, .. } => without_certificates(),
             // The proxy may need certificates even though the server does not.
-            _ => builder().build().or_else(|_| without_certificates()),
+            _ => plain().build().or_else(|_| without_certificates()),
         }
     }
 }

@@ -49,7 +49,10 @@ fn responses(items: &Value) -> Action {
 async fn unknown_blocks_and_fields_go_back_to_anthropic() {
     let blocks = json!([
         [{ "type": "novel", "note": "a" }, { "type": "novel_delta", "note": "b" }],
-        [{ "type": "server_tool_use" }, { "type": "input_json_delta", "partial_json": "{\"q\":1}" }],
+        [
+            { "type": "server_tool_use" },
+            { "type": "input_json_delta", "partial_json": "{\"q\":1}" },
+        ],
         [{ "type": "text", "text": "Hi" }, { "type": "citations_delta", "citation": { "n": 1 } }],
         [{ "type": "tool_use", "id": "t", "name": "read", "caller": { "type": "direct" } }],
     ]);
@@ -58,7 +61,13 @@ async fn unknown_blocks_and_fields_go_back_to_anthropic() {
         { "type": "novel", "note": "ab" },
         { "type": "server_tool_use", "input": { "q": 1 } },
         { "type": "text", "text": "Hi", "citations": [{ "n": 1 }] },
-        { "type": "tool_use", "id": "t", "name": "read", "input": {}, "caller": { "type": "direct" } },
+        {
+            "type": "tool_use",
+            "id": "t",
+            "name": "read",
+            "input": {},
+            "caller": { "type": "direct" },
+        },
     ]);
     assert_eq!(body["messages"][1]["content"], expected);
 }
@@ -80,7 +89,8 @@ async fn natives_nest_at_most_64_deep() {
 
 #[tokio::test]
 async fn chat_reasoning_and_call_fields_go_back_where_they_came_from() {
-    let detail = |key: &str, text: &str| json!([{ "type": "reasoning.text", "index": 0, key: text }]);
+    let detail =
+        |key: &str, text: &str| json!([{ "type": "reasoning.text", "index": 0, key: text }]);
     let extra = json!({ "google": { "thought_signature": "abc" } });
     let call = json!({
         "id": "functions.read:0",
@@ -89,7 +99,11 @@ async fn chat_reasoning_and_call_fields_go_back_where_they_came_from() {
         "extra_content": extra,
     });
     let answer = chat([
-        json!({ "reasoning_content": "", "reasoning": "a", "reasoning_details": detail("text", "a") }),
+        json!({
+            "reasoning_content": "",
+            "reasoning": "a",
+            "reasoning_details": detail("text", "a"),
+        }),
         json!({ "reasoning": "b", "reasoning_details": detail("text", "b") }),
         json!({ "reasoning_details": detail("signature", "sig") }),
         json!({ "tool_calls": [call] }),
@@ -97,7 +111,9 @@ async fn chat_reasoning_and_call_fields_go_back_where_they_came_from() {
     let expected = json!({
         "role": "assistant",
         "reasoning": "ab",
-        "reasoning_details": [{ "type": "reasoning.text", "index": 0, "text": "ab", "signature": "sig" }],
+        "reasoning_details": [
+            { "type": "reasoning.text", "index": 0, "text": "ab", "signature": "sig" },
+        ],
         "content": null,
         "tool_calls": [call],
     });
@@ -168,11 +184,28 @@ async fn response_items_go_back_whole_and_in_order() {
     let text = |text| json!({ "type": "output_text", "text": text, "annotations": [] });
     let items = json!([
         { "type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "one" },
-        { "type": "message", "id": "msg_1", "role": "assistant", "phase": "commentary", "content": [text("a")] },
+        {
+            "type": "message",
+            "id": "msg_1",
+            "role": "assistant",
+            "phase": "commentary",
+            "content": [text("a")],
+        },
         { "type": "novel_call", "id": "nc_1" },
-        { "type": "message", "id": "msg_2", "role": "assistant", "content": [text("b"), text("c")] },
+        {
+            "type": "message",
+            "id": "msg_2",
+            "role": "assistant",
+            "content": [text("b"), text("c")],
+        },
         { "type": "reasoning", "id": "rs_2", "summary": [], "encrypted_content": "two" },
-        { "type": "function_call", "id": "fc_1", "call_id": "c", "name": "read", "arguments": "{}" },
+        {
+            "type": "function_call",
+            "id": "fc_1",
+            "call_id": "c",
+            "name": "read",
+            "arguments": "{}",
+        },
     ]);
     let body = sent_back(Api::Responses, responses(&items)).await;
     assert_eq!(body["input"].as_array().unwrap()[1..7], *items.as_array().unwrap());
@@ -182,7 +215,13 @@ async fn response_items_go_back_whole_and_in_order() {
 async fn reasoning_that_only_a_store_could_resolve_is_left_out_with_the_ids_that_need_it() {
     let items = json!([
         { "type": "reasoning", "id": "rs_1", "summary": [] },
-        { "type": "function_call", "id": "fc_1", "call_id": "c", "name": "read", "arguments": "{}" },
+        {
+            "type": "function_call",
+            "id": "fc_1",
+            "call_id": "c",
+            "name": "read",
+            "arguments": "{}",
+        },
     ]);
     let expected =
         json!({ "type": "function_call", "call_id": "c", "name": "read", "arguments": "{}" });

@@ -227,15 +227,11 @@ async fn half_a_character_in_arguments_is_replaced() {
 }
 
 #[tokio::test]
-async fn requests_share_a_connection() {
-    const REQUESTS: usize = 10;
-    for api in Api::ALL {
-        let server = serve(Reply::new().text("Hi"));
-        let dialogue = Dialogue::on(&server, api);
-        for _ in 0..REQUESTS {
-            dialogue.ask().await.unwrap();
-        }
-        // A request may start before the last connection is back in the pool.
-        assert!(server.connections() < REQUESTS, "{api:?}");
+async fn a_plain_connection_is_never_used_twice() {
+    let server = serve(Reply::new().text("Hi"));
+    let dialogue = Dialogue::on(&server, Api::Chat);
+    for _ in 0..5 {
+        dialogue.ask().await.unwrap();
     }
+    assert_eq!(server.connections(), 5);
 }

@@ -75,7 +75,12 @@ fn block(part: &Part<'_>, has_tools: bool) -> Option<Value> {
         Part::Reasoning { native, .. } => (*native).clone(),
         Part::Call(call) if has_tools => restore(
             call.source.native.as_ref(),
-            json!({ "type": "tool_use", "id": call.id, "name": call.name, "input": call.source.input }),
+            json!({
+                "type": "tool_use",
+                "id": call.id,
+                "name": call.name,
+                "input": call.source.input,
+            }),
         ),
         Part::Call(call) => {
             text_block(&format!("[{}: called {} with {}]", call.id, call.name, call.arguments()))

@@ -34,7 +34,8 @@ pub(super) fn body(model: &str, request: &ModelRequest) -> Value {
             Turn::User(text) => messages.push(json!({ "role": "user", "content": text })),
             Turn::Assistant(parts) => messages.push(assistant(&parts)),
             Turn::Results(outcomes) => messages.extend(outcomes.iter().map(|outcome| {
-                json!({ "role": "tool", "tool_call_id": outcome.call_id, "content": outcome.labelled() })
+                let (id, content) = (&outcome.call_id, outcome.labelled());
+                json!({ "role": "tool", "tool_call_id": id, "content": content })
             })),
         }
     }
