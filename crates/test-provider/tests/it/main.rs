@@ -56,12 +56,13 @@ fn messages_refuses_an_invalid_history() {
     let call = |id| json!({ "type": "tool_use", "id": id, "name": "read", "input": {} });
     let result = |id| json!({ "type": "tool_result", "tool_use_id": id, "content": "ok" });
     let text = json!({ "type": "text", "text": "Hi" });
+    let thinking = json!({ "type": "thinking", "thinking": "Hm." });
     let mut body = json!({
         "model": "m", "stream": true, "max_tokens": 9, "system": "s",
         "tools": [{ "name": "read", "description": "d", "input_schema": { "type": "object" } }],
         "messages": [
             { "role": "user", "content": [text] },
-            { "role": "assistant", "content": [{ "type": "thinking", "thinking": "Hm." }, call("a"), call("b")] },
+            { "role": "assistant", "content": [thinking, call("a"), call("b")] },
             { "role": "user", "content": [result("a"), result("b"), text] },
         ],
     });
@@ -118,12 +119,13 @@ fn chat_refuses_an_invalid_history() {
 fn responses_refuses_an_invalid_history() {
     let provider = thinker();
     let user = json!({ "role": "user", "content": "Hi" });
-    let mut body = json!({ "model": "m", "stream": true, "store": false, "instructions": "s", "input": [
+    let mut body = json!({ "model": "m", "stream": true, "store": false, "input": [
         user,
         { "type": "reasoning", "id": "rs", "summary": [{ "type": "summary_text", "text": "Hm." }] },
         { "type": "function_call", "id": "fc", "call_id": "a", "name": "read", "arguments": "{}" },
         { "type": "function_call_output", "call_id": "a", "output": "ok" },
     ]});
+    body["instructions"] = "s".into();
     body["input"][1]["encrypted_content"] =
         seal(&provider, "responses", &body, "input", "encrypted_content");
     assert_strict(
