@@ -40,6 +40,9 @@ impl Default for Json {
     }
 }
 
+/// # Panics
+/// If an object's first key is `$serde_json::private::RawValue`, which `serde_json` reserves. Use
+/// [`Json::encode`] for a value whose keys come from outside.
 impl From<serde_json::Value> for Json {
     fn from(value: serde_json::Value) -> Self {
         Self::encode(&value).expect("a JSON value can be written as JSON")

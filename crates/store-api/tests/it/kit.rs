@@ -80,11 +80,8 @@ fn time_saturates() {
 }
 
 #[test]
-fn json_that_can_be_written_can_be_read_again() {
-    let key = "$serde_json::private::RawValue";
-    for value in [serde_json::json!({ key: "1" }), serde_json::json!([{ "a": 1, key: 2 }])] {
-        if let Ok(json) = Json::encode(&value) {
-            assert_eq!(Json::parse(json.as_str()).unwrap(), json);
-        }
-    }
+fn json_that_could_not_be_read_again_is_not_written() {
+    let reserved = serde_json::json!([{ "$serde_json::private::RawValue": "1" }]);
+    assert!(Json::parse(reserved.to_string()).is_err());
+    assert!(Json::encode(&reserved).is_err());
 }
