@@ -7,9 +7,9 @@ use serde_json::{Map, Value};
 
 use crate::Usage;
 
-/// How deeply a call's arguments may nest. Anything that is journaled must read back, and JSON
+/// How deeply JSON from outside may nest. Anything that is journaled must read back, and JSON
 /// parsers stop at a depth of their own.
-const MAX_INPUT_DEPTH: usize = 64;
+const MAX_DEPTH: usize = 64;
 
 /// Names a tool call, uniquely in the store and alike on every attempt at it.
 ///
@@ -92,6 +92,13 @@ impl Block {
             _ => None,
         }
     }
+
+    pub(crate) fn native_mut(&mut self) -> &mut Option<Value> {
+        let (Self::Text { native, .. }
+        | Self::Reasoning { native, .. }
+        | Self::Call(ToolCall { native, .. })) = self;
+        native
+    }
 }
 
 /// A model's request to run a tool.
@@ -130,8 +137,8 @@ impl ToolCall {
     /// A call with these arguments, which should be an object. `null` means `{}`.
     pub fn new(name: impl Into<String>, input: Value) -> Self {
         let input = match input {
-            input if nests_beyond(&input, MAX_INPUT_DEPTH) => {
-                Err(format!("they nest more than {MAX_INPUT_DEPTH} levels deep"))
+            input if is_too_deep(&input) => {
+                Err(format!("they nest more than {MAX_DEPTH} levels deep"))
             }
             Value::Object(input) => Ok(input),
             Value::Null => Ok(Map::new()),
@@ -147,6 +154,10 @@ impl ToolCall {
         };
         Self { id: CallId::default(), name, input, malformed, provider_id: None, native: None }
     }
+}
+
+pub(crate) fn is_too_deep(value: &Value) -> bool {
+    nests_beyond(value, MAX_DEPTH)
 }
 
 fn nests_beyond(value: &Value, depth: usize) -> bool {
@@ -189,16 +200,17 @@ impl Reply {
 
     /// Its text blocks, joined.
     pub fn text(&self) -> String {
-        text_of(&self.blocks)
+        let texts = self.blocks.iter().filter_map(|block| match block {
+            Block::Text { text, .. } => Some(text.as_str()),
+            _ => None,
+        });
+        texts.collect()
     }
-}
 
-pub(crate) fn text_of(blocks: &[Block]) -> String {
-    let texts = blocks.iter().filter_map(|block| match block {
-        Block::Text { text, .. } => Some(text.as_str()),
-        _ => None,
-    });
-    texts.collect()
+    /// Its calls, in order.
+    pub fn calls(&self) -> impl Iterator<Item = &ToolCall> {
+        self.blocks.iter().filter_map(Block::as_call)
+    }
 }
 
 /// Why a reply ended.

@@ -27,7 +27,7 @@ pub trait Model: Send + Sync + 'static {
 pub trait Models: Send + Sync + 'static {
     /// The model called `name`, or one line that says what the user should do about it.
     ///
-    /// It is asked once for each name whenever a run starts or resumes, before anything is written.
+    /// It is asked about each name whenever a run starts or resumes, before anything is written.
     fn resolve(&self, name: &str) -> Result<Arc<dyn Model>, String>;
 }
 

@@ -1,0 +1,151 @@
+use std::{sync::Arc, time::Duration};
+
+use abide_store_api::{AgentId, AgentQuery, Change, Expect, LocalAgentStore, StoreExt, TreeCommit};
+use futures_util::TryStreamExt;
+use tokio::sync::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    AgentOptions, Error, Prompt, Result, Run, Status,
+    control::root_tree,
+    driver::read_run,
+    enqueue::{enqueue, new_root, unfinished},
+    ids, load,
+    records::{AgentRow, ORIGIN, RunRow},
+};
+
+/// A handle on a root agent: one conversation, which each prompt continues.
+///
+/// Clones share one queue, so runs sent through them are worked on in order.
+#[derive(Clone)]
+pub struct Agent {
+    id: AgentId,
+    options: Arc<AgentOptions>,
+    /// Whether its first prompt may create it.
+    may_create: bool,
+    /// Cancelled once the latest run that was started through this handle has stopped.
+    turnstile: Arc<Mutex<CancellationToken>>,
+}
+
+impl Agent {
+    /// A new agent, which is stored with its first prompt.
+    pub fn new(options: AgentOptions) -> Self {
+        Self::handle(ids::random().into(), options, true)
+    }
+
+    /// The agent that `key` names in the options' project, which is stored with its first prompt
+    /// unless it exists. Give that prompt a [key](field@Prompt::key) too, and the program is safe
+    /// to run again.
+    pub fn keyed(key: &str, options: AgentOptions) -> Self {
+        Self::handle(ids::keyed_agent(&options.project, key), options, true)
+    }
+
+    /// Stores a new agent that has had no prompt.
+    pub async fn create(options: AgentOptions) -> Result<Self> {
+        let agent = Self::handle(ids::random().into(), options, false);
+        let put = Change::PutAgent(new_root(&agent.options, &agent.id).record(), Expect::Absent);
+        agent.store().commit(TreeCommit::new(agent.id.as_tree()).with(put).into()).await?;
+        Ok(agent)
+    }
+
+    /// A stored root agent. Nothing runs until [`carry_on`](Self::carry_on) or a prompt.
+    pub async fn resume(id: &AgentId, options: AgentOptions) -> Result<Self> {
+        root_tree(&*options.store, id).await?;
+        Ok(Self::handle(id.clone(), options, false))
+    }
+
+    /// The agent that was left part-way through `prompt`, sent with no key from this machine and
+    /// workspace, and that no live process is working on.
+    ///
+    /// Sending it the prompt with [`rejoin`](Prompt::rejoin) resumes that run.
+    pub async fn left_unfinished(prompt: &str, options: &AgentOptions) -> Result<Option<Self>> {
+        let store = &*options.store;
+        let place = Some(options.place());
+        let digest = ids::digest(&[&options.secrets.redact(prompt)]);
+        let mut agents = store.all_agents(AgentQuery {
+            roots_only: true,
+            origin: Some(ORIGIN.to_owned()),
+            project: Some(options.project.clone()),
+            // A queued one may be another process's that is just about to start.
+            statuses: [Status::Running, Status::Waiting, Status::Suspended].map(|it| it.to_string()).into(),
+            ..AgentQuery::default()
+        });
+        while let Some(stored) = agents.try_next().await? {
+            let Ok(AgentRow { id, body, .. }) = AgentRow::read(&stored.record) else { continue };
+            let Some(run) = body.run_id.filter(|_| body.place == place) else { continue };
+            let is_it = async || {
+                let RunRow { status, body, .. } = read_run(store, &run).await?;
+                Ok::<_, Error>(status.is_unfinished() && !body.is_keyed && body.prompt_digest == digest)
+            };
+            // It is read again, since an owner that has gone may have finished it first.
+            if is_it().await? && is_unowned(store, &id).await? && is_it().await? {
+                return Ok(Some(Self::handle(id, options.clone(), false)));
+            }
+        }
+        Ok(None)
+    }
+
+    fn handle(id: AgentId, options: AgentOptions, may_create: bool) -> Self {
+        let open = CancellationToken::new();
+        open.cancel();
+        Self { id, options: Arc::new(options), may_create, turnstile: Arc::new(Mutex::new(open)) }
+    }
+
+    /// Its id, by which it can be [resumed](Self::resume).
+    pub fn id(&self) -> &AgentId {
+        &self.id
+    }
+
+    /// Stores `prompt`, and works on it in the background after any unfinished runs before it.
+    pub async fn send(&self, prompt: impl Into<Prompt>) -> Result<Run> {
+        let prompt = prompt.into();
+        let mut turnstile = self.turnstile.lock().await;
+        let run = enqueue(&self.options, &self.id, self.may_create, &prompt).await?;
+        let mut options = self.options.clone();
+        if let Some(tools) = prompt.custom_tools {
+            Arc::make_mut(&mut options).custom_tools = Some(tools);
+        }
+        Ok(Run::spawn(options, run, false, &mut turnstile))
+    }
+
+    /// Works on the agent's unfinished runs, and returns the last. If it has none, the run that is
+    /// returned reports how its latest ended.
+    pub async fn carry_on(&self) -> Result<Run> {
+        self.pick_up(false).await
+    }
+
+    /// As [`carry_on`](Self::carry_on), but first moves the run under way and its subagents from
+    /// the models that they were pinned to, to those in today's options.
+    pub async fn switch_model(&self) -> Result<Run> {
+        self.pick_up(true).await
+    }
+
+    async fn pick_up(&self, switch_model: bool) -> Result<Run> {
+        let (store, id) = (self.store(), &self.id);
+        let mut turnstile = self.turnstile.lock().await;
+        let run = match unfinished(store, id).await?.pop() {
+            Some(run) => run,
+            None => match load::agent(store, id).await?.1.body.run_id {
+                Some(latest) => read_run(store, &latest).await?,
+                None => return Err(Error::Refused(format!("agent {id} has had no prompt yet"))),
+            },
+        };
+        Ok(Run::spawn(self.options.clone(), run, switch_model, &mut turnstile))
+    }
+
+    fn store(&self) -> &dyn LocalAgentStore {
+        &*self.options.store
+    }
+}
+
+/// Whether a tree has no live owner. A timed lease is watched until it is renewed or runs out.
+async fn is_unowned(store: &dyn LocalAgentStore, root: &AgentId) -> Result<bool> {
+    let mut first_seen = None;
+    while let Some(holder) = store.tree(&root.as_tree()).await?.and_then(|tree| tree.holder) {
+        if holder.expires_at.is_none_or(|expiry| expiry != *first_seen.get_or_insert(expiry)) {
+            return Ok(false);
+        }
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    Ok(true)
+}

@@ -1,0 +1,153 @@
+//! Acting on agents from any process, with no models or tools at hand.
+
+use std::{sync::Arc, time::Duration};
+
+use abide_store_api::{
+    AgentId, Change, Expect, LocalAgentStore, RunId, StoreExt, Timestamp, TreeCommit, TreeId, Watch,
+};
+use tokio::time::timeout;
+
+pub use crate::prune::prune;
+use crate::{
+    Error, Result, Status,
+    driver::{self, Tenancy, read_run},
+    enqueue::unfinished,
+    journal::{Event, codec},
+    load,
+    options::DEFAULT_LEASE,
+    records::AgentRow,
+    update::Updates,
+};
+
+/// How often [`cancel`] checks that the owner it is waiting for still lives.
+const OWNER_CHECK: Duration = Duration::from_millis(250);
+
+/// Cancels all of an agent's unfinished runs, and all below them. Returns how many it had.
+///
+/// It returns once they have ended: a live owner ends them, or else this call does. The request is
+/// stored first, and stands if the wait is given up. A subagent's parent gets an error result.
+pub async fn cancel(store: &Arc<dyn LocalAgentStore>, agent: &AgentId, by: &str) -> Result<usize> {
+    let (tree, _) = load::agent(&**store, agent).await?;
+    let runs: Vec<_> = unfinished(&**store, agent).await?.into_iter().map(|run| run.id).collect();
+    cancel_runs(store, &tree, &runs, by).await?;
+    Ok(runs.len())
+}
+
+pub(crate) async fn cancel_runs(
+    store: &Arc<dyn LocalAgentStore>,
+    tree: &TreeId,
+    runs: &[RunId],
+    by: &str,
+) -> Result<()> {
+    if runs.is_empty() {
+        return Ok(());
+    }
+    let request = Event::CancelRequested { by: by.to_owned() };
+    store.commit(from_outside(tree, runs.iter().map(|run| (run, &request))).into()).await?;
+    loop {
+        let record = store.tree(tree).await?.ok_or_else(|| load::no_agent(&tree.root()))?;
+        if have_ended(&**store, runs).await? {
+            return Ok(());
+        }
+        if record.holder.is_some() {
+            let changed = store.watch(Watch::Tree(tree.clone(), record.revision));
+            timeout(OWNER_CHECK, changed).await.unwrap_or(Ok(()))?;
+            continue;
+        }
+        match Tenancy::take(store, tree, DEFAULT_LEASE, &Updates::default()).await {
+            Err(Error::Owned { .. }) => {}
+            taken => return driver::settle(store, taken?).await,
+        }
+    }
+}
+
+async fn have_ended(store: &dyn LocalAgentStore, runs: &[RunId]) -> Result<bool> {
+    for run in runs {
+        if read_run(store, run).await?.status.is_unfinished() {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// A commit of events that need no lease, which also makes the tree runnable.
+pub(crate) fn from_outside<'a>(
+    tree: &TreeId,
+    events: impl IntoIterator<Item = (&'a RunId, &'a Event)>,
+) -> TreeCommit {
+    let now = Timestamp::now();
+    let mut commit = TreeCommit::new(tree.clone()).with(Change::SetDue(Some(now)));
+    commit.changes.extend(events.into_iter().flat_map(|(run, it)| codec::encode(run, now, it)));
+    commit
+}
+
+/// Puts away a root agent that has no work left. Its history stays, and it takes no prompts.
+pub async fn archive(store: &Arc<dyn LocalAgentStore>, agent: &AgentId) -> Result<()> {
+    with_tree(store, agent, async |root, commit| {
+        if root.status.is_unfinished() {
+            return Err(Error::Refused(format!("agent {agent} is unfinished: cancel it first")));
+        }
+        set_status(&**store, root, Status::Archived, commit).await
+    })
+    .await
+}
+
+/// Undoes [`archive`].
+pub async fn unarchive(store: &Arc<dyn LocalAgentStore>, agent: &AgentId) -> Result<()> {
+    with_tree(store, agent, async |root, commit| {
+        let status = match &root.body.run_id {
+            Some(run) => read_run(&**store, run).await?.status,
+            None => Status::Idle,
+        };
+        set_status(&**store, root, status, commit).await
+    })
+    .await
+}
+
+async fn set_status(
+    store: &dyn LocalAgentStore,
+    root: AgentRow,
+    status: Status,
+    commit: TreeCommit,
+) -> Result<()> {
+    let root = AgentRow { status, updated_at: Timestamp::now(), ..root };
+    store.commit(commit.with(Change::PutAgent(root.record(), Expect::Any)).into()).await?;
+    Ok(())
+}
+
+/// Deletes a root agent's tree, finished or not, unless a live process owns it. Its key is free to
+/// run again.
+pub async fn remove(store: &Arc<dyn LocalAgentStore>, agent: &AgentId) -> Result<()> {
+    with_tree(store, agent, async |_, commit: TreeCommit| {
+        store.commit(commit.with(Change::DeleteTree).into()).await?;
+        Ok(())
+    })
+    .await
+}
+
+/// Owns a root agent's tree while `act` runs. It is given the root, and an empty commit that fails
+/// if a prompt has arrived since that was read.
+pub(crate) async fn with_tree<T>(
+    store: &Arc<dyn LocalAgentStore>,
+    agent: &AgentId,
+    act: impl AsyncFnOnce(AgentRow, TreeCommit) -> Result<T>,
+) -> Result<T> {
+    let tree = root_tree(&**store, agent).await?;
+    let tenancy = Tenancy::take(store, &tree, DEFAULT_LEASE, &Updates::default()).await?;
+    let result = async {
+        let record = store.tree(&tree).await?.ok_or_else(|| load::no_agent(agent))?;
+        let (_, root) = load::agent(&**store, agent).await?;
+        act(root, TreeCommit::new(tree).fenced(tenancy.lease.fence).after(record.last_seq)).await
+    };
+    let result = result.await;
+    tenancy.release().await;
+    result
+}
+
+/// The tree of an agent that must be its root.
+pub(crate) async fn root_tree(store: &dyn LocalAgentStore, agent: &AgentId) -> Result<TreeId> {
+    match load::agent(store, agent).await? {
+        (tree, AgentRow { parent: None, .. }) => Ok(tree),
+        (tree, _) => Err(Error::Refused(format!("{agent} is a subagent: name its root, {tree}"))),
+    }
+}

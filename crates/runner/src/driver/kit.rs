@@ -1,0 +1,102 @@
+//! Today's models and tools, readied for one root run before anything of it is written.
+
+use std::{collections::HashMap, sync::Arc};
+
+use abide_store_api::TreeId;
+use futures_util::future::try_join_all;
+
+use crate::{
+    AgentOptions, Error, Model, Result, Session, Tool,
+    journal::{Event, Plan},
+    output::ReadOutput,
+    state::{Rules, Run, Tree},
+    task,
+};
+
+pub(crate) struct Kit {
+    pub(crate) rules: Rules,
+    pub(crate) session: Session,
+    pub(crate) models: HashMap<String, Arc<dyn Model>>,
+    pub(crate) tools: HashMap<String, Arc<dyn Tool>>,
+}
+
+impl Kit {
+    /// Opens the toolsets and draws today's plan. It has no models yet.
+    pub(crate) async fn open(options: &Arc<AgentOptions>, tree: &TreeId) -> Result<Self> {
+        let session = Session {
+            tree: tree.clone(),
+            workspace: options.absolute_workspace(),
+            secrets: Arc::new(options.secrets.clone()),
+        };
+        let toolsets = options.toolsets.iter().chain(&options.custom_tools);
+        let opened = try_join_all(toolsets.map(|toolset| toolset.open(&session))).await;
+        let opened = opened.map_err(|error| {
+            Error::Settings(options.secrets.redact(&error.to_string()).into_owned())
+        })?;
+        let mut tools: Vec<_> = opened.into_iter().flatten().collect();
+        let plan = Plan::draw(options, tools.iter().map(|tool| tool.spec().clone()).collect())?;
+
+        tools.push(Arc::new(ReadOutput::new(options.store.clone())));
+        let specs = tools.iter().map(|tool| tool.spec().clone()).chain([task::spec(&[])]);
+        let offered = specs.map(|spec| (spec.name.clone(), spec.into())).collect();
+        Ok(Self {
+            rules: Rules { options: options.clone(), plan: Arc::new(plan), tools: offered },
+            session,
+            models: HashMap::new(),
+            tools: tools.into_iter().map(|tool| (tool.spec().name.clone(), tool)).collect(),
+        })
+    }
+
+    /// Finds every model and tool that the tree's head run could need once `switches` are applied.
+    pub(crate) fn equip(&mut self, tree: &Tree, head: &Run, switches: &[Switch]) -> Result<()> {
+        let options = self.rules.options.clone();
+        let mut names: Vec<&str> = Vec::new();
+        if head.has_started() {
+            let is_missing = |name: &&String| !self.rules.tools.contains_key(*name);
+            if let Some(name) = tree.plan.tools.iter().map(|tool| &tool.name).find(is_missing) {
+                return Err(Error::Settings(format!(
+                    "this run was started with the tool {name:?}: provide it again, or cancel the run"
+                )));
+            }
+        }
+        if head.has_started() && switches.is_empty() {
+            names.extend(tree.live().filter_map(|run| run.model.as_deref()).chain(tree.plan.models()));
+        } else {
+            names.extend(self.rules.plan.models().chain([options.model.as_str()]));
+        }
+        names.extend(options.review_model.as_deref().filter(|_| options.auto_review));
+        for name in names {
+            if !self.models.contains_key(name) {
+                let model = options.models.resolve(name).map_err(Error::Settings)?;
+                self.models.insert(name.to_owned(), model);
+            }
+        }
+        Ok(())
+    }
+
+    /// The events that move a started head run, and all below it, to today's models.
+    pub(crate) fn switches(&self, tree: &Tree, head: &Run) -> Vec<Switch> {
+        let (options, today) = (&self.rules.options, &self.rules.plan);
+        let own_model = |name: &str| today.subagents.get(name).and_then(|it| it.model.clone());
+        let mut subagents = tree.plan.subagents.clone();
+        subagents.retain(|name, profile| {
+            let model = own_model(name);
+            std::mem::replace(&mut profile.model, model.clone()) != model
+        });
+
+        let mut switches = Vec::new();
+        let mut pending = vec![(head, (options.model.clone(), options.model_options.clone()))];
+        while let Some((run, choice)) = pending.pop().filter(|(run, _)| run.has_started()) {
+            let children = run.calls.iter().filter_map(|call| tree.run(call.child.as_ref()?));
+            pending.extend(children.filter(|child| child.ending.is_none()).map(|child| {
+                let own = child.parent.as_ref().and_then(|parent| own_model(&parent.name));
+                (child, own.unwrap_or_else(|| choice.clone()))
+            }));
+            let ((model, options), subagents) = (choice, std::mem::take(&mut subagents));
+            switches.push((run.id.clone(), Event::ModelSwitched { model, options, subagents }));
+        }
+        switches
+    }
+}
+
+pub(crate) type Switch = (abide_store_api::RunId, Event);

@@ -1,0 +1,288 @@
+//! The owner's hand on the journal: the state, and the events on their way to the store.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+    sync::Arc,
+    time::Duration,
+};
+
+use abide_store_api::{
+    self as store, BlobId, Change, Conflict, EventRange, Expect, Lease, LocalAgentStore, RunId, Seq,
+    StoreError, StoreExt, Timestamp, TreeCommit,
+};
+use futures_util::TryStreamExt;
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    Result, SuspendCause, Update,
+    journal::{Event, Record, codec},
+    load::{self, Loaded},
+    output,
+    records::{AgentRow, RunRow},
+    state::{Run, Step, Tree},
+    update::Updates,
+};
+
+/// A batch is committed once it is this large, well short of a store's limits.
+const FULL_BYTES: usize = 8 << 20;
+const FULL_CHANGES: usize = 1_000;
+
+/// How long a commit is retried while the store is unavailable.
+const STORE_PATIENCE: Duration = Duration::from_secs(15);
+/// How long workers leave a tree alone after a provider's outage.
+const OUTAGE_REST: Duration = Duration::from_secs(60);
+
+/// A tree's state, which runs ahead of its store by the events that are staged.
+pub(crate) struct Ledger {
+    store: Arc<dyn LocalAgentStore>,
+    lease: Lease,
+    updates: Updates,
+    pub(crate) tree: Tree,
+    /// The runs whose next step may have changed.
+    stirred: BTreeSet<RunId>,
+    root: AgentRow,
+    /// The last event in the store that the state includes.
+    pub(crate) seq: Seq,
+    due_at: Option<Timestamp>,
+    batch: Batch,
+}
+
+#[derive(Default)]
+struct Batch {
+    appends: Vec<Change>,
+    blobs: BTreeMap<BlobId, Change>,
+    size_bytes: usize,
+    /// Why it leaves the tree, if it does.
+    suspends: Option<SuspendCause>,
+    /// The runs whose records are to be rewritten, with their agents' if they are subagents.
+    rows: BTreeMap<RunId, (RunRow, Option<AgentRow>)>,
+    /// The same events, for listeners, by their position among `appends`.
+    news: Vec<(usize, Record)>,
+}
+
+impl Ledger {
+    pub(crate) async fn open(
+        store: Arc<dyn LocalAgentStore>,
+        lease: Lease,
+        updates: Updates,
+    ) -> Result<Self> {
+        let Loaded { record, root, mut tree } = load::load(&*store, &lease.tree).await?;
+        tree.take_over();
+        Ok(Self {
+            store,
+            lease,
+            updates,
+            stirred: BTreeSet::new(),
+            tree,
+            root,
+            seq: record.last_seq,
+            due_at: record.due_at,
+            batch: Batch::default(),
+        })
+    }
+
+    pub(crate) fn is_synced(&self) -> bool {
+        self.batch.appends.is_empty()
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.batch.size_bytes >= FULL_BYTES || self.batch.appends.len() >= FULL_CHANGES
+    }
+
+    /// Has the run `id` looked at again.
+    pub(crate) fn stir(&mut self, id: RunId) {
+        self.stirred.insert(id);
+    }
+
+    pub(crate) fn stir_all(&mut self) {
+        self.stirred.extend(self.tree.live().map(|run| run.id.clone()));
+    }
+
+    /// A run to look at, unless the batch must be committed first.
+    pub(crate) fn next_stirred(&mut self) -> Option<RunId> {
+        if self.is_full() { None } else { self.stirred.pop_first() }
+    }
+
+    /// Stages the events of one step of the run `id`.
+    pub(crate) fn stage_step(&mut self, id: RunId, events: Vec<(RunId, Event)>) {
+        events.into_iter().for_each(|(run, event)| self.stage(&run, event));
+        self.stir(id);
+    }
+
+    /// Commits every ending and cancel that is due. It needs no settings, and starts nothing.
+    pub(crate) async fn settle(&mut self) -> Result<()> {
+        self.stir_all();
+        while !self.stirred.is_empty() {
+            while let Some(id) = self.next_stirred() {
+                if let Step::Record(events) = self.tree.next(&id, None) {
+                    self.stage_step(id, events);
+                }
+            }
+            self.sync().await?;
+        }
+        Ok(())
+    }
+
+    /// Applies `event` now, and stores it with the next commit.
+    pub(crate) fn stage(&mut self, id: &RunId, mut event: Event) {
+        let at = Timestamp::now();
+        let spill = match &mut event {
+            Event::CallFinished(result) => output::shrink(result),
+            _ => None,
+        };
+        if let Event::Suspended(suspension) = &event {
+            self.batch.suspends = Some(suspension.cause);
+        }
+        let position = self.batch.appends.len();
+        spill.into_iter().chain(codec::encode(id, at, &event)).for_each(|it| self.batch.add(it));
+        if let Some(run) = self.tree.run(id).filter(|_| self.updates.are_wanted()) {
+            let (agent, run, event) = (run.agent.clone(), id.clone(), event.clone());
+            self.batch.news.push((position, Record { seq: Seq::ZERO, at, agent, run, event }));
+        }
+        let changes_rows = changes_rows(&event, self.tree.run(id));
+        self.tree.apply(id, at, event).expect("the state machine's own events fit its state");
+        self.note(id, changes_rows);
+    }
+
+    /// Marks what an event of the run `id` has affected.
+    fn note(&mut self, id: &RunId, changes_rows: bool) {
+        let Some(run) = self.tree.run(id) else { return };
+        self.stirred.insert(id.clone());
+        if run.ending.is_some() {
+            self.stirred.extend(run.parent.as_ref().map(|parent| parent.run.clone()));
+        }
+        if changes_rows {
+            let agent = AgentRow::subagent(run, &self.root.project, Timestamp::now());
+            self.batch.rows.insert(id.clone(), (RunRow::of(run), agent));
+        }
+    }
+
+    /// Commits what is staged. Returns whether anyone else's events had to be taken in first.
+    ///
+    /// Every commit is conditional on the last event seen, so no decision that is about to take
+    /// effect, such as parking the tree, can have missed a cancel, an answer or a follow-up.
+    pub(crate) async fn sync(&mut self) -> Result<bool> {
+        let mut was_overtaken = false;
+        while !self.is_synced() {
+            let due_at = self.due_at(was_overtaken);
+            let commit = self.commit(due_at);
+            match self.send(commit).await {
+                Ok(last_seq) => {
+                    let first = self.seq.next();
+                    (self.seq, self.due_at) = (last_seq, due_at);
+                    for (position, record) in mem::take(&mut self.batch).news {
+                        let seq = Seq(first.0 + position as u64);
+                        self.updates.send(|| Update::Event(Box::new(Record { seq, ..record })));
+                    }
+                }
+                Err(StoreError::Conflict(Conflict::Behind { .. })) => {
+                    self.catch_up().await?;
+                    was_overtaken = true;
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(was_overtaken)
+    }
+
+    /// Takes in what others are known to have committed.
+    pub(crate) async fn catch_up(&mut self) -> Result<()> {
+        let (store, tree, before) = (self.store.clone(), self.lease.tree.clone(), self.seq);
+        let mut events = store.all_events(tree.clone(), EventRange::After(before));
+        while let Some(stored) = events.try_next().await? {
+            let event = codec::decode(&*store, &tree, &stored).await?;
+            if !event.needs_no_lease() {
+                return Err(StoreError::LeaseLost(tree.clone()).into());
+            }
+            load::apply(&mut self.tree, &stored, event.clone())?;
+            self.seq = stored.seq;
+            self.note(&stored.run, matches!(event, Event::HoldAnswered { .. }));
+            if let Some(run) = self.tree.run(&stored.run) {
+                let store::Event { seq, at, .. } = stored;
+                let record = Record { seq, at, agent: run.agent.clone(), run: stored.run, event };
+                self.updates.send(|| Update::Event(Box::new(record)));
+            }
+        }
+        if self.seq == before {
+            let problem = "events were removed while it was running: resume it";
+            return Err(StoreError::corrupt(format_args!("agent {tree}"), problem).into());
+        }
+        Ok(())
+    }
+
+    /// When the tree should next be picked up, were this commit its owner's last.
+    fn due_at(&self, was_overtaken: bool) -> Option<Timestamp> {
+        self.tree.head()?;
+        match self.batch.suspends.filter(|_| !was_overtaken) {
+            // It keeps its place in the queue.
+            None | Some(SuspendCause::Stopped) => {
+                Some(self.due_at.unwrap_or(Timestamp(i64::MAX)).min(Timestamp::now()))
+            }
+            Some(SuspendCause::Outage) => Some(Timestamp::now().plus(OUTAGE_REST)),
+            Some(_) => None,
+        }
+    }
+
+    fn commit(&mut self, due_at: Option<Timestamp>) -> TreeCommit {
+        let mut commit =
+            TreeCommit::new(self.lease.tree.clone()).fenced(self.lease.fence).after(self.seq);
+        let changes = &mut commit.changes;
+        if self.batch.rows.values().any(|(_, subagent)| subagent.is_none()) {
+            self.root.follow(&self.tree, Timestamp::now());
+            changes.push(Change::PutAgent(self.root.record(), Expect::Any));
+            changes.push(Change::SetDue(due_at));
+        }
+        for (run, agent) in self.batch.rows.values() {
+            changes.extend(agent.iter().map(|agent| Change::PutAgent(agent.record(), Expect::Any)));
+            changes.push(Change::PutRun(run.record(), Expect::Any));
+        }
+        changes.extend(self.batch.blobs.values().chain(&self.batch.appends).cloned());
+        commit
+    }
+
+    /// Sends one commit until the store answers. Its id makes that safe.
+    async fn send(&self, commit: TreeCommit) -> store::Result<Seq> {
+        let (began, mut delay) = (Instant::now(), Duration::from_millis(20));
+        loop {
+            match self.store.commit(commit.clone().into()).await {
+                Err(error @ StoreError::Unavailable { .. }) if began.elapsed() < STORE_PATIENCE => {
+                    tracing::debug!(%error, "retrying a commit");
+                    sleep(delay).await;
+                    delay = (delay * 2).min(Duration::from_secs(1));
+                }
+                result => return result.map(|receipt| receipt.last_seq),
+            }
+        }
+    }
+}
+
+impl Batch {
+    fn add(&mut self, change: Change) {
+        match &change {
+            Change::PutBlob(id, data, _) => {
+                self.size_bytes += data.len();
+                self.blobs.insert(id.clone(), change);
+            }
+            Change::Append(event) => {
+                self.size_bytes += event.payload.as_str().len();
+                self.appends.push(change);
+            }
+            _ => unreachable!("events are stored as blobs and appends"),
+        }
+    }
+}
+
+/// Whether `event` outdates the records of `run`. Those of an ordinary turn never do.
+fn changes_rows(event: &Event, run: Option<&Run>) -> bool {
+    match event {
+        Event::CallFinished(_) => run.is_some_and(|run| run.open_holds().next().is_some()),
+        Event::RunStarted { .. }
+        | Event::RunEnded { .. }
+        | Event::Claimed { .. }
+        | Event::Suspended(_)
+        | Event::ModelSwitched { .. }
+        | Event::CallHeld(_) => true,
+        _ => false,
+    }
+}

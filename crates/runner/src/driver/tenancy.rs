@@ -1,0 +1,163 @@
+//! Taking a tree, keeping it, and letting it go.
+
+use std::{future, sync::Arc, time::Duration};
+
+use abide_store_api::{
+    Claim, ClaimTarget, Claimed, Lease, LocalAgentStore, StoreError, TreeId,
+};
+use tokio::{
+    runtime::Handle,
+    sync::watch,
+    task::JoinSet,
+    time::{Instant, sleep, sleep_until, timeout, timeout_at},
+};
+
+use crate::{
+    Error, Result, Update,
+    options::host_name,
+    update::Updates,
+};
+
+const POLL: Duration = Duration::from_millis(50);
+/// A process that was killed a moment ago may still be exiting, and so holding its lock.
+const EXIT_GRACE: Duration = Duration::from_millis(250);
+/// How long a renewal is given even past the deadline, as after the process was frozen.
+const LAST_CHANCE: Duration = Duration::from_secs(1);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// A lease that is renewed in the background, and released when dropped.
+pub(crate) struct Tenancy {
+    store: Arc<dyn LocalAgentStore>,
+    pub(crate) lease: Lease,
+    pub(crate) standing: Standing,
+    keeper: JoinSet<()>,
+    is_released: bool,
+}
+
+/// Whether the lease is in force, by this process's own monotonic clock.
+#[derive(Clone)]
+pub(crate) struct Standing(watch::Receiver<Term>);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Term {
+    Unlimited,
+    Until(Instant),
+    Lost,
+}
+
+/// What this process calls itself in leases and in the journal.
+pub(crate) fn holder_name() -> String {
+    format!("process {} on {}", std::process::id(), host_name())
+}
+
+impl Tenancy {
+    /// Takes `tree`, waiting out a lease that nobody is renewing.
+    pub(crate) async fn take(
+        store: &Arc<dyn LocalAgentStore>,
+        tree: &TreeId,
+        ttl: Duration,
+        updates: &Updates,
+    ) -> Result<Self> {
+        let claim = Claim::new(ClaimTarget::Tree(tree.clone()), holder_name(), ttl);
+        let began = Instant::now();
+        let mut first_seen = None;
+        loop {
+            let asked_at = Instant::now();
+            let holder = match store.claim(claim.clone()).await? {
+                Claimed::Granted(lease) => return Ok(Self::keep(store.clone(), lease, asked_at)),
+                Claimed::Held(holder) => holder,
+                Claimed::Nothing => return Err(crate::load::no_agent(&tree.root())),
+            };
+            let is_alive = match (holder.expires_at, first_seen) {
+                (None, _) => began.elapsed() > EXIT_GRACE,
+                (Some(expiry), Some(first)) => expiry != first,
+                (Some(expiry), None) => {
+                    first_seen = Some(expiry);
+                    updates.send(|| Update::AwaitingLease { holder: holder.name.clone() });
+                    false
+                }
+            };
+            if is_alive {
+                return Err(Error::Owned { holder: holder.name });
+            }
+            sleep(POLL).await;
+        }
+    }
+
+    /// Keeps a lease that was asked for at `asked_at`. The store's clock started later than that,
+    /// so our deadline falls before its.
+    pub(crate) fn keep(store: Arc<dyn LocalAgentStore>, lease: Lease, asked_at: Instant) -> Self {
+        let (term, standing) =
+            watch::channel(lease.ttl.map_or(Term::Unlimited, |ttl| Term::Until(asked_at + ttl)));
+        let mut keeper = JoinSet::new();
+        if let Some(ttl) = lease.ttl {
+            keeper.spawn(renew(store.clone(), lease.clone(), ttl, asked_at, term));
+        }
+        Self { store, lease, standing: Standing(standing), keeper, is_released: false }
+    }
+
+    /// Lets the tree go. If the store cannot be told, the lease ends by itself.
+    pub(crate) async fn release(mut self) {
+        self.keeper.abort_all();
+        if !matches!(timeout(RELEASE_TIMEOUT, self.store.release(&self.lease)).await, Ok(Ok(()))) {
+            tracing::debug!(tree = %self.lease.tree, "the lease could not be released");
+        }
+        self.is_released = true;
+    }
+}
+
+impl Drop for Tenancy {
+    fn drop(&mut self) {
+        if let (false, Ok(runtime)) = (self.is_released, Handle::try_current()) {
+            let (store, lease) = (self.store.clone(), self.lease.clone());
+            runtime.spawn(async move { store.release(&lease).await });
+        }
+    }
+}
+
+async fn renew(
+    store: Arc<dyn LocalAgentStore>,
+    lease: Lease,
+    ttl: Duration,
+    mut renewed_at: Instant,
+    term: watch::Sender<Term>,
+) {
+    sleep_until(renewed_at + ttl / 3).await;
+    loop {
+        let (asked_at, deadline) = (Instant::now(), renewed_at + ttl);
+        match timeout_at(deadline.max(asked_at + LAST_CHANCE), store.renew(&lease)).await {
+            Ok(Ok(())) => {
+                renewed_at = asked_at;
+                term.send_replace(Term::Until(renewed_at + ttl));
+                sleep_until(renewed_at + ttl / 3).await;
+            }
+            Ok(Err(StoreError::Unavailable { .. })) if Instant::now() < deadline => sleep(POLL).await,
+            _ => break,
+        }
+    }
+    term.send_replace(Term::Lost);
+}
+
+impl Standing {
+    /// Returns at once while the lease is in force. Past its deadline it waits for a renewal, and
+    /// once it is lost it never returns.
+    pub(crate) async fn in_force(&mut self) {
+        self.when(|term| match term {
+            Term::Unlimited => true,
+            Term::Until(deadline) => Instant::now() < *deadline,
+            Term::Lost => false,
+        })
+        .await;
+    }
+
+    /// Returns once the lease is lost.
+    pub(crate) async fn lost(&mut self) {
+        self.when(|term| *term == Term::Lost).await;
+    }
+
+    async fn when(&mut self, holds: impl FnMut(&Term) -> bool) {
+        if self.0.wait_for(holds).await.is_err() {
+            future::pending().await
+        }
+    }
+}

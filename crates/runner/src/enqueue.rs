@@ -1,0 +1,140 @@
+//! Finds the run that a prompt means, or stores a new one. This needs no lease.
+
+use abide_store_api::{
+    AgentId, Change, Expect, LocalAgentStore, RunId, RunQuery, StoreError, StoreExt, Timestamp,
+    TreeCommit,
+};
+use futures_util::TryStreamExt;
+
+use crate::{
+    AgentOptions, Error, MAX_KEY_BYTES, MAX_PROMPT_BYTES, Prompt, Result, Status, ids,
+    journal::{Event, Request, codec},
+    load::no_agent,
+    prune,
+    records::{AgentRow, RunRow},
+};
+
+/// The run of `prompt` in the root agent `id`, which is created with it if `may_create`.
+pub(crate) async fn enqueue(
+    options: &AgentOptions,
+    id: &AgentId,
+    may_create: bool,
+    prompt: &Prompt,
+) -> Result<RunRow> {
+    check(prompt)?;
+    let store = &*options.store;
+    let text = options.secrets.redact(&prompt.text);
+    loop {
+        let stored = store.agent(id).await?;
+        let (mut agent, expect) = match &stored {
+            Some(stored) => (AgentRow::read(&stored.record)?, Expect::Version(stored.version)),
+            None if may_create => (new_root(options, id), Expect::Absent),
+            None => return Err(no_agent(id)),
+        };
+        let run_id = match find(store, id, prompt, &ids::digest(&[&text])).await? {
+            Found::Run(run) => return Ok(*run),
+            Found::Vacancy(run_id) => run_id,
+        };
+        if agent.status == Status::Archived {
+            return Err(Error::Refused(format!("agent {id} is archived: unarchive it first")));
+        }
+        options.check_models()?;
+
+        let now = Timestamp::now();
+        agent.name_after(&text);
+        (agent.updated_at, agent.body.turns) = (now, agent.body.turns + 1);
+        if !agent.status.is_unfinished() {
+            (agent.status, agent.body.run_id) = (Status::Queued, Some(run_id.clone()));
+        }
+        let request = Request {
+            prompt: text.clone().into_owned(),
+            request_id: ids::request(&run_id),
+            turn: agent.body.turns,
+            purpose: prompt.purpose,
+            key: prompt.key.as_ref().map(|key| options.secrets.redact(key).into_owned()),
+        };
+        let run = RunRow::queued(run_id, id.clone(), &request, now);
+        let mut commit = TreeCommit::new(id.as_tree())
+            .with(Change::PutAgent(agent.record(), expect))
+            .with(Change::PutRun(run.record(), Expect::Absent))
+            .with(Change::SetDue(Some(now)));
+        commit.changes.extend(codec::encode(&run.id, now, &Event::RunQueued(request)));
+        match store.commit(commit.into()).await {
+            Ok(_) => return Ok(run),
+            // Someone else was first, perhaps with this very key.
+            Err(StoreError::Conflict(_)) if store.agent(id).await? != stored => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+}
+
+pub(crate) fn new_root(options: &AgentOptions, id: &AgentId) -> AgentRow {
+    let name = options.name.clone().unwrap_or_default();
+    AgentRow::root(id.clone(), options.project.clone(), name, options.place())
+}
+
+fn check(prompt: &Prompt) -> Result<()> {
+    let problem = match (prompt.text.len(), prompt.key.as_ref().map(String::len)) {
+        _ if prompt.text.trim().is_empty() => "the prompt is empty".to_owned(),
+        (size, _) if size > MAX_PROMPT_BYTES => {
+            format!("the prompt is {size} bytes, and the limit is {MAX_PROMPT_BYTES}")
+        }
+        (_, Some(0)) => "the key is empty".to_owned(),
+        (_, Some(size)) if size > MAX_KEY_BYTES => {
+            format!("the key is {size} bytes, and the limit is {MAX_KEY_BYTES}")
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::Refused(problem))
+}
+
+enum Found {
+    Run(Box<RunRow>),
+    /// There is none, and a new one should have this id.
+    Vacancy(RunId),
+}
+
+async fn find(
+    store: &dyn LocalAgentStore,
+    agent: &AgentId,
+    prompt: &Prompt,
+    prompt_digest: &str,
+) -> Result<Found> {
+    let Some(key) = &prompt.key else {
+        let unfinished = if prompt.rejoin { unfinished(store, agent).await? } else { Vec::new() };
+        return Ok(match unfinished.into_iter().find(|it| it.body.prompt_digest == prompt_digest) {
+            Some(run) => Found::Run(Box::new(run)),
+            None => Found::Vacancy(ids::random().into()),
+        });
+    };
+    let (mut latest, mut attempt) = (None, 0);
+    let vacancy = loop {
+        let id = ids::keyed_run(&agent.as_tree(), key, attempt);
+        let run = match store.run(&id).await? {
+            Some(stored) => Some(RunRow::read(&stored.record)?),
+            None => prune::spent(store, &id).await?,
+        };
+        let Some(run) = run else { break id };
+        (latest, attempt) = (Some(run), attempt + 1);
+    };
+    match latest {
+        Some(run) if run.body.prompt_digest != prompt_digest => Err(Error::Refused(format!(
+            "the key {key:?} was used with another prompt, in agent {agent}: choose a new key"
+        ))),
+        Some(run) if prompt.retry && matches!(run.status, Status::Failed | Status::Cancelled) => {
+            Ok(Found::Vacancy(vacancy))
+        }
+        Some(run) => Ok(Found::Run(Box::new(run))),
+        None => Ok(Found::Vacancy(vacancy)),
+    }
+}
+
+/// An agent's unfinished runs, oldest first.
+pub(crate) async fn unfinished(store: &dyn LocalAgentStore, agent: &AgentId) -> Result<Vec<RunRow>> {
+    let mut unfinished = Vec::new();
+    let mut runs = store.all_runs(RunQuery { agent: Some(agent.clone()), ..RunQuery::default() });
+    while let Some(stored) = runs.try_next().await? {
+        unfinished.extend(Some(RunRow::read(&stored.record)?).filter(|it| it.status.is_unfinished()));
+    }
+    Ok(unfinished)
+}

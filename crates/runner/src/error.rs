@@ -1,0 +1,30 @@
+use abide_store_api::StoreError;
+
+/// The result of a runner operation.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why the runner could not do as asked. Each message is one line that says what to do.
+///
+/// A run that fails or is suspended is not an error but an [`Outcome`](crate::Outcome).
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The store failed.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    /// A model, tool or other setting is missing or wrong. Nothing ran.
+    #[error("{0}")]
+    Settings(String),
+    /// An id names nothing, or more than one thing.
+    #[error("{0}")]
+    NotFound(String),
+    /// The request does not fit what is stored, as when a key is used with another prompt.
+    #[error("{0}")]
+    Refused(String),
+    /// Another process owns the tree.
+    #[error("{holder} is working on this agent")]
+    Owned {
+        /// That process's name for itself.
+        holder: String,
+    },
+}

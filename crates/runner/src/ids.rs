@@ -1,0 +1,58 @@
+//! Ids and digests. Whatever a resumed run must find again is derived, never drawn at random.
+
+use abide_store_api::{AgentId, BlobId, Fence, RunId, TreeId};
+use sha2::{Digest as _, Sha256};
+
+use crate::CallId;
+
+/// Short enough to type, and long enough that a billion ids are unlikely to collide.
+const ID_BYTES: usize = 10;
+
+pub(crate) fn random() -> String {
+    digest(&["random", &Fence::random().to_string(), &Fence::random().to_string()])
+}
+
+pub(crate) fn keyed_agent(project: &str, key: &str) -> AgentId {
+    digest(&["agent", project, key]).into()
+}
+
+pub(crate) fn keyed_run(tree: &TreeId, key: &str, attempt: u32) -> RunId {
+    digest(&["run", tree.as_str(), key, &attempt.to_string()]).into()
+}
+
+/// The call at `position` in a run's reply number `reply`.
+pub(crate) fn call(run: &RunId, reply: u64, position: usize) -> CallId {
+    let digest = digest(&["call", run.as_str(), &reply.to_string(), &position.to_string()]);
+    format!("call_{digest}").as_str().into()
+}
+
+/// The subagent that serves `call`, and its one run.
+pub(crate) fn subagent(parent: &RunId, call: &CallId) -> (AgentId, RunId) {
+    let derive = |what| digest(&[what, parent.as_str(), call.as_str()]);
+    (derive("subagent").into(), derive("subagent run").into())
+}
+
+/// A run's request id, which has the shape of a UUID.
+pub(crate) fn request(run: &RunId) -> String {
+    let bytes = hash(&["request", run.as_str()]);
+    uuid::Builder::from_custom_bytes(std::array::from_fn(|i| bytes[i])).into_uuid().to_string()
+}
+
+pub(crate) fn blob(data: &[u8]) -> BlobId {
+    hex::encode(Sha256::digest(data)).into()
+}
+
+/// A short name for a list of strings.
+pub(crate) fn digest(parts: &[&str]) -> String {
+    hex::encode(&hash(parts)[..ID_BYTES])
+}
+
+fn hash(parts: &[&str]) -> [u8; 32] {
+    let mut hasher = Sha256::new();
+    for part in parts {
+        // The length keeps ["ab", "c"] apart from ["a", "bc"].
+        hasher.update((part.len() as u64).to_le_bytes());
+        hasher.update(part);
+    }
+    hasher.finalize().into()
+}

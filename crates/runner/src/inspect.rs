@@ -1,0 +1,254 @@
+//! Reading agents from any process. Nothing here takes a lease or writes.
+
+use std::{collections::HashMap, sync::Arc};
+
+use abide_store_api::{
+    AgentId, AgentQuery, EventQuery, EventRange, LocalAgentStore, RunId, RunQuery, Seq, StoreExt,
+    Timestamp, TreeId, Watch,
+};
+use futures_util::{Stream, StreamExt, TryStreamExt};
+use serde::Serialize;
+
+use crate::{
+    Error, Result, Status, Tally,
+    driver::read_run,
+    journal::{Record, codec},
+    load::{self, load},
+    records::{AgentRow, ORIGIN, RunRow},
+};
+
+/// An agent, as it is listed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct AgentSummary {
+    /// The agent.
+    pub agent_id: AgentId,
+    /// The agent that started it.
+    pub parent_id: Option<AgentId>,
+    /// A subagent's kind; for a root, what the user named it or how its first prompt begins.
+    pub name: String,
+    /// Where it stands.
+    pub status: Status,
+    /// Its project.
+    pub project: String,
+    /// When it was created.
+    pub created_at: Timestamp,
+    /// When its status last changed.
+    pub updated_at: Timestamp,
+    /// The live process that owns its tree.
+    pub holder: Option<String>,
+}
+
+impl AgentSummary {
+    fn new(row: AgentRow, holder: Option<String>) -> Self {
+        let is_orphan = row.status == Status::Running && holder.is_none();
+        Self {
+            agent_id: row.id,
+            parent_id: row.parent,
+            name: row.body.name,
+            status: if is_orphan { Status::Interrupted } else { row.status },
+            project: row.project,
+            created_at: row.body.created_at,
+            updated_at: row.updated_at,
+            holder,
+        }
+    }
+}
+
+/// Which root agents to list.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    /// Only those of this project.
+    pub project: Option<String>,
+    /// Only those with work left.
+    pub unfinished_only: bool,
+}
+
+/// Root agents, most recently changed first.
+///
+/// One that cannot be read, such as a half-copied one, is an error item, and the rest follow it.
+pub fn roots(
+    store: &dyn LocalAgentStore,
+    filter: Filter,
+) -> impl Stream<Item = Result<AgentSummary>> + Send + Unpin {
+    let statuses = Status::UNFINISHED.iter().filter(|_| filter.unfinished_only);
+    let agents = store.all_agents(AgentQuery {
+        roots_only: true,
+        origin: Some(ORIGIN.to_owned()),
+        project: filter.project,
+        statuses: statuses.map(Status::to_string).collect(),
+        limit: Some(100),
+        ..AgentQuery::default()
+    });
+    Box::pin(agents.then(move |stored| async move {
+        let stored = stored?;
+        let mut row = AgentRow::read(&stored.record)?;
+        let mut holder = None;
+        if row.status.is_unfinished() {
+            holder = store.tree(&stored.tree).await?.and_then(|tree| tree.holder);
+            if holder.is_none() {
+                // Its owner may have finished it, and gone, since the page was read.
+                row = load::agent(store, &row.id).await?.1;
+            }
+        }
+        Ok(AgentSummary::new(row, holder.map(|holder| holder.name)))
+    }))
+}
+
+/// The agent whose id is `prefix`, or else the only one whose id starts so, and its tree's root.
+pub async fn find(store: &dyn LocalAgentStore, prefix: &str) -> Result<Found> {
+    let mut matches = Vec::from_iter(store.agent(&prefix.into()).await?);
+    if matches.is_empty() && !prefix.is_empty() {
+        let (id_prefix, limit) = (Some(prefix.to_owned()), Some(2));
+        matches = store.agents(AgentQuery { id_prefix, limit, ..AgentQuery::default() }).await?.items;
+    }
+    match &matches[..] {
+        [only] => Ok(Found { agent: only.record.id.clone(), root: only.tree.root() }),
+        [] => Err(Error::NotFound(format!("no agent's id starts with {prefix:?} in this store"))),
+        [a, b, ..] => {
+            let (a, b) = (&a.record.id, &b.record.id);
+            Err(Error::NotFound(format!("{prefix:?} could be {a} or {b}: give more of the id")))
+        }
+    }
+}
+
+/// What [`find`] found.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Found {
+    /// The agent.
+    pub agent: AgentId,
+    /// The root of its tree, which may be itself.
+    pub root: AgentId,
+}
+
+/// An agent in a [`tree`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Node {
+    /// The agent.
+    #[serde(flatten)]
+    pub agent: AgentSummary,
+    /// How far below the top of the listing it is.
+    pub depth: u32,
+    /// The model of its latest run to have started.
+    pub model: Option<String>,
+    /// Why its current run has no answer, if that has ended or is suspended.
+    pub reason: Option<String>,
+    /// The request id of its current run.
+    pub request_id: Option<String>,
+    /// What it has done itself, in all its runs.
+    #[serde(flatten)]
+    pub own: Tally,
+}
+
+/// An agent and all below it: each before its subagents, and those in the order they were started.
+pub async fn tree(store: &dyn LocalAgentStore, top: &AgentId) -> Result<Vec<Node>> {
+    let (id, _) = load::agent(store, top).await?;
+    let holder = store.tree(&id).await?.and_then(|tree| tree.holder).map(|holder| holder.name);
+    let mut children: HashMap<Option<AgentId>, Vec<AgentRow>> = HashMap::new();
+    let mut agents = store.all_agents(AgentQuery { tree: Some(id.clone()), ..Default::default() });
+    let mut root_status = Status::Idle;
+    while let Some(stored) = agents.try_next().await? {
+        let row = AgentRow::read(&stored.record)?;
+        if row.parent.is_none() {
+            root_status = row.status;
+        }
+        let parent = row.parent.clone().filter(|_| row.id != *top);
+        if parent.is_some() || row.id == *top {
+            children.entry(parent).or_default().push(row);
+        }
+    }
+    let mut runs = runs_by_agent(store, &id, root_status.is_unfinished()).await?;
+
+    let mut nodes = Vec::new();
+    let mut pending: Vec<_> = children.remove(&None).into_iter().flatten().map(|it| (it, 0)).collect();
+    while let Some((mut row, depth)) = pending.pop() {
+        let mut below = children.remove(&Some(row.id.clone())).unwrap_or_default();
+        below.sort_by_key(|child| (child.body.created_at, child.body.position));
+        pending.extend(below.into_iter().rev().map(|child| (child, depth + 1)));
+
+        // A suspension is recorded on the root alone.
+        if row.status == Status::Running && holder.is_none() && root_status.is_unfinished() {
+            row.status = root_status;
+        }
+        let runs = runs.remove(&row.id).unwrap_or_default();
+        let current = runs.iter().find(|run| Some(&run.id) == row.body.run_id.as_ref());
+        nodes.push(Node {
+            depth,
+            model: runs.iter().rev().find_map(|run| run.body.model.clone()),
+            reason: current.and_then(|run| run.body.reason.clone()),
+            request_id: current.map(|run| run.body.request_id.clone()),
+            own: runs.iter().map(|run| run.body.own).sum(),
+            agent: AgentSummary::new(row, holder.clone()),
+        });
+    }
+    Ok(nodes)
+}
+
+/// A tree's runs. The records of live ones are behind, so those are computed from the journal.
+async fn runs_by_agent(
+    store: &dyn LocalAgentStore,
+    id: &TreeId,
+    has_live_runs: bool,
+) -> Result<HashMap<AgentId, Vec<RunRow>>> {
+    let state = if has_live_runs { Some(load(store, id).await?.tree) } else { None };
+    let mut by_agent: HashMap<_, Vec<_>> = HashMap::new();
+    let mut runs = store.all_runs(RunQuery { tree: Some(id.clone()), ..RunQuery::default() });
+    while let Some(stored) = runs.try_next().await? {
+        let mut row = RunRow::read(&stored.record)?;
+        if let Some(run) = state.as_ref().and_then(|it| it.run(&row.id)).filter(|_| row.status.is_unfinished()) {
+            row = RunRow::of(run);
+        }
+        by_agent.entry(row.agent.clone()).or_default().push(row);
+    }
+    Ok(by_agent)
+}
+
+/// Reads a tree's journal in order, a page at a time.
+pub struct Log {
+    store: Arc<dyn LocalAgentStore>,
+    tree: TreeId,
+    after: Seq,
+    agents: HashMap<RunId, AgentId>,
+}
+
+impl Log {
+    /// The events of `root`'s tree that follow `after`.
+    pub fn new(store: Arc<dyn LocalAgentStore>, root: &AgentId, after: Seq) -> Self {
+        Self { store, tree: root.as_tree(), after, agents: HashMap::new() }
+    }
+
+    /// The next events, or none if all that are stored have been read.
+    pub async fn read(&mut self) -> Result<Vec<Record>> {
+        let (store, range) = (&*self.store, EventRange::After(self.after));
+        let page = store.events(EventQuery { tree: self.tree.clone(), range, limit: None }).await?;
+        let mut records = Vec::with_capacity(page.items.len());
+        for stored in page.items {
+            let agent = match self.agents.get(&stored.run) {
+                Some(agent) => agent.clone(),
+                None => read_run(store, &stored.run).await?.agent,
+            };
+            self.agents.insert(stored.run.clone(), agent.clone());
+            let event = codec::decode(store, &self.tree, &stored).await?;
+            records.push(Record { seq: stored.seq, at: stored.at, agent, run: stored.run, event });
+        }
+        self.after = records.last().map_or(self.after, |record| record.seq);
+        Ok(records)
+    }
+
+    /// As [`read`](Self::read), but it waits for events for as long as the tree has work left.
+    pub async fn follow(&mut self) -> Result<Vec<Record>> {
+        loop {
+            let Some(tree) = self.store.tree(&self.tree).await? else { return Ok(Vec::new()) };
+            let (_, root) = load::agent(&*self.store, &self.tree.root()).await?;
+            let records = self.read().await?;
+            if !records.is_empty() || !root.status.is_unfinished() {
+                return Ok(records);
+            }
+            self.store.watch(Watch::Tree(self.tree.clone(), tree.revision)).await?;
+        }
+    }
+}

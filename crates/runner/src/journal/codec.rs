@@ -1,0 +1,106 @@
+//! Events to and from a store's opaque form.
+
+use std::{collections::BTreeMap, iter};
+
+use abide_store_api::{
+    self as store, BlobId, Bytes, Change, Expect, Json, LocalAgentStore, NewEvent, RunId,
+    StoreError, Timestamp, TreeId,
+};
+use serde::{
+    Deserialize, Serialize,
+    de::value::{MapAccessDeserializer, MapDeserializer},
+};
+use serde_json::value::RawValue;
+
+use super::Event;
+use crate::ids;
+
+/// A larger payload is kept as a blob.
+const MAX_INLINE_BYTES: usize = 256 << 10;
+
+/// The payload of an event whose real one is a blob.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Spilled {
+    #[serde(rename = "$blob")]
+    blob: BlobId,
+}
+
+/// The key of the event that made a hold, by which it is found without reading its run.
+pub(crate) fn hold_key(number: u32) -> String {
+    format!("hold:{number}")
+}
+
+/// The key of a hold's answer, which also keeps it from having two.
+pub(crate) fn answer_key(number: u32) -> String {
+    format!("answer:{number}")
+}
+
+/// The changes that store `event`: a blob if it needs one, then the append.
+pub(crate) fn encode(run: &RunId, at: Timestamp, event: &Event) -> impl Iterator<Item = Change> + use<> {
+    let (kind, payload) = json(event)
+        .decode::<BTreeMap<String, Json>>()
+        .ok()
+        .and_then(|mut tagged| tagged.pop_first())
+        .expect("every event is written as an object with its kind as the one key");
+    let (payload, spill) = if payload.as_str().len() > MAX_INLINE_BYTES {
+        let (blob, put) = put_blob(payload.as_str().to_owned());
+        (json(&Spilled { blob }), Some(put))
+    } else {
+        (payload, None)
+    };
+    let key = match event {
+        Event::CallHeld(hold) => Some(hold_key(hold.number)),
+        Event::HoldAnswered { number, .. } => Some(answer_key(*number)),
+        _ => None,
+    };
+    spill.into_iter().chain([Change::Append(NewEvent { run: run.clone(), kind, at, key, payload })])
+}
+
+pub(crate) async fn decode(
+    store: &dyn LocalAgentStore,
+    tree: &TreeId,
+    stored: &store::Event,
+) -> store::Result<Event> {
+    let event = match stored.payload.decode::<Spilled>() {
+        Ok(Spilled { blob }) => {
+            let data = get_blob(store, tree, &blob).await?;
+            serde_json::from_slice(&data).and_then(|payload| parse(&stored.kind, payload))
+        }
+        Err(_) => stored.payload.decode().and_then(|payload| parse(&stored.kind, payload)),
+    };
+    event.map_err(|error| {
+        StoreError::corrupt(format_args!("event {} of agent {tree}", stored.seq), error)
+    })
+}
+
+fn parse(kind: &str, payload: &RawValue) -> serde_json::Result<Event> {
+    let tagged = MapDeserializer::new(iter::once((kind, payload)));
+    Event::deserialize(MapAccessDeserializer::new(tagged))
+}
+
+/// Writes one of our own types, none of which can fail to be JSON.
+pub(crate) fn json(value: &impl Serialize) -> Json {
+    Json::encode(value).expect("stored types have string keys and infallible serializers")
+}
+
+/// The name of `data`, and the change that stores it. A repeat is stored once.
+pub(crate) fn put_blob(data: impl Into<Bytes>) -> (BlobId, Change) {
+    let data = data.into();
+    let id = ids::blob(&data);
+    (id.clone(), Change::PutBlob(id, data, Expect::Any))
+}
+
+/// Reads a blob that the journal names, and checks it against its name.
+pub(crate) async fn get_blob(
+    store: &dyn LocalAgentStore,
+    tree: &TreeId,
+    id: &BlobId,
+) -> store::Result<Bytes> {
+    let problem = match store.blob(tree, id).await? {
+        Some(data) if ids::blob(&data) == *id => return Ok(data),
+        Some(_) => "it does not hold what was stored; if blobs are kept apart, name their store",
+        None => "it is missing",
+    };
+    Err(StoreError::corrupt(format_args!("blob {id} of agent {tree}"), problem))
+}

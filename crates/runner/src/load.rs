@@ -1,0 +1,83 @@
+//! Rebuilds a tree's state from its store, reading only the journals that still matter.
+
+use std::mem;
+
+use abide_store_api::{
+    self as store, AgentId, EventRange, LocalAgentStore, RunId, RunQuery, Seq, StoreError,
+    StoreExt, TreeId, TreeRecord,
+};
+use futures_util::TryStreamExt;
+
+use crate::{
+    Error, Result,
+    journal::{Event, codec},
+    records::AgentRow,
+    state::Tree,
+};
+
+/// A tree as it stood at one moment.
+pub(crate) struct Loaded {
+    pub(crate) record: TreeRecord,
+    pub(crate) root: AgentRow,
+    pub(crate) tree: Tree,
+}
+
+/// Reads the root's runs, and below them only subagents whose parents still wait.
+///
+/// Others may be committing. Whatever follows the first read is left out, so the state is whole.
+pub(crate) async fn load(store: &dyn LocalAgentStore, id: &TreeId) -> Result<Loaded> {
+    let record = store.tree(id).await?.ok_or_else(|| no_agent(&id.root()))?;
+    let root = agent(store, &id.root()).await?.1;
+    let mut loader = Loader { store, id, last_seq: record.last_seq, tree: Tree::new(id.root()) };
+
+    let mut runs = store.all_runs(RunQuery { agent: Some(id.root()), ..RunQuery::default() });
+    while let Some(run) = runs.try_next().await? {
+        loader.replay(run.record.id).await?;
+    }
+    let mut parents: Vec<_> = loader.tree.head().map(|run| run.id.clone()).into_iter().collect();
+    while !parents.is_empty() {
+        let parents_now = mem::take(&mut parents);
+        let calls = parents_now.iter().filter_map(|id| loader.tree.run(id)).flat_map(|run| &run.calls);
+        parents.extend(calls.filter_map(|call| call.child.clone()));
+        for child in &parents {
+            loader.replay(child.clone()).await?;
+        }
+    }
+    Ok(Loaded { tree: loader.tree, record, root })
+}
+
+struct Loader<'a> {
+    store: &'a dyn LocalAgentStore,
+    id: &'a TreeId,
+    last_seq: Seq,
+    tree: Tree,
+}
+
+impl Loader<'_> {
+    async fn replay(&mut self, run: RunId) -> Result<()> {
+        let mut events = self.store.all_events(self.id.clone(), EventRange::Run(run, 0));
+        while let Some(stored) = events.try_next().await?.filter(|it| it.seq <= self.last_seq) {
+            let event = codec::decode(self.store, self.id, &stored).await?;
+            apply(&mut self.tree, &stored, event)?;
+        }
+        Ok(())
+    }
+}
+
+/// Applies an event that was read from the store, naming it if it does not fit.
+pub(crate) fn apply(tree: &mut Tree, stored: &store::Event, event: Event) -> Result<()> {
+    tree.apply(&stored.run, stored.at, event).map_err(|misfit| {
+        let place = format!("event {} ({}) of agent {}", stored.seq, stored.kind, tree.root);
+        StoreError::corrupt(place, misfit).into()
+    })
+}
+
+/// Reads an agent that must exist, and names its tree.
+pub(crate) async fn agent(store: &dyn LocalAgentStore, id: &AgentId) -> Result<(TreeId, AgentRow)> {
+    let stored = store.agent(id).await?.ok_or_else(|| no_agent(id))?;
+    Ok((stored.tree, AgentRow::read(&stored.record)?))
+}
+
+pub(crate) fn no_agent(id: &AgentId) -> Error {
+    Error::NotFound(format!("there is no agent {id} in this store"))
+}

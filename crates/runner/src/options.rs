@@ -1,0 +1,162 @@
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use abide_store_api::LocalAgentStore;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Error, Result, Limits, ModelOptions, Models, Secrets, Subagent, ToolFilter, Toolset, ids, review::Permissions,
+};
+
+/// Everything that an [`Agent`](crate::Agent) is given. Pass it again to resume.
+///
+/// The model's name and options, the instructions, the subagents and the tools' descriptions are
+/// pinned when a run starts, and that run keeps them whatever is passed later. All else takes
+/// effect as it is passed, and none of it is ever read from the store.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct AgentOptions {
+    /// Where the agent is kept.
+    pub store: Arc<dyn LocalAgentStore>,
+    /// Finds models by name.
+    pub models: Arc<dyn Models>,
+    /// The name of the agent's model.
+    pub model: String,
+    /// Its options.
+    pub model_options: ModelOptions,
+    /// The system prompt.
+    pub instructions: String,
+    /// Built-in tools and MCP servers.
+    pub toolsets: Vec<Arc<dyn Toolset>>,
+    /// The program's own tools, which a [`Prompt`](crate::Prompt) can replace for one run.
+    pub custom_tools: Option<Arc<dyn Toolset>>,
+    /// Which of the tools the root agent gets.
+    pub tool_filter: ToolFilter,
+    /// The agents that any agent in the tree can hand tasks to.
+    pub subagents: Vec<Subagent>,
+    /// The folder where tools work. By default the current one.
+    pub workspace: PathBuf,
+    /// The project's name, which keeps its keys and listings apart from others' in one store.
+    pub project: String,
+    /// What to call a new agent in listings. By default, how its first prompt begins.
+    pub name: Option<String>,
+    /// Bounds on each run.
+    pub limits: Limits,
+    /// Deny rules, allowlists and the reviewer's instructions.
+    pub permissions: Permissions,
+    /// Whether a model reviews each call that is neither a built-in read nor on an allowlist.
+    pub auto_review: bool,
+    /// The name of that model. By default, the model of the agent that made the call.
+    pub review_model: Option<String>,
+    /// What to do about a write that was running when its process died.
+    pub on_interrupted: OnInterrupted,
+    /// What to keep from models, tools and the store.
+    pub secrets: Secrets,
+    /// How long a timed lease lasts, and so how long a dead owner can delay a takeover.
+    pub lease: Duration,
+}
+
+impl AgentOptions {
+    /// An agent with no instructions and no tools but `task`, in the project `default`.
+    pub fn new(
+        store: Arc<dyn LocalAgentStore>,
+        models: impl Models,
+        model: impl Into<String>,
+    ) -> Self {
+        Self {
+            store,
+            models: Arc::new(models),
+            model: model.into(),
+            model_options: ModelOptions::default(),
+            instructions: String::new(),
+            toolsets: Vec::new(),
+            custom_tools: None,
+            tool_filter: ToolFilter::default(),
+            subagents: Vec::new(),
+            workspace: PathBuf::from("."),
+            project: "default".to_owned(),
+            name: None,
+            limits: Limits::default(),
+            permissions: Permissions::default(),
+            auto_review: false,
+            review_model: None,
+            on_interrupted: OnInterrupted::default(),
+            secrets: Secrets::default(),
+            lease: DEFAULT_LEASE,
+        }
+    }
+
+    /// Sets the system prompt.
+    #[must_use]
+    pub fn instructions(mut self, instructions: impl Into<String>) -> Self {
+        self.instructions = instructions.into();
+        self
+    }
+
+    /// Adds built-in tools or an MCP server.
+    #[must_use]
+    pub fn tools(mut self, toolset: impl Toolset) -> Self {
+        self.toolsets.push(Arc::new(toolset));
+        self
+    }
+
+    /// Sets the program's own tools.
+    #[must_use]
+    pub fn custom_tools(mut self, toolset: impl Toolset) -> Self {
+        self.custom_tools = Some(Arc::new(toolset));
+        self
+    }
+
+    /// Adds a subagent.
+    #[must_use]
+    pub fn subagent(mut self, subagent: Subagent) -> Self {
+        self.subagents.push(subagent);
+        self
+    }
+
+    /// Sets the folder where tools work.
+    #[must_use]
+    pub fn workspace(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.workspace = folder.into();
+        self
+    }
+
+    /// Fails if a new run could not have its models, so that none is stored for nothing.
+    pub(crate) fn check_models(&self) -> Result<()> {
+        let subagents = self.subagents.iter().filter_map(|subagent| subagent.model.as_ref());
+        let reviewer = self.review_model.as_ref().filter(|_| self.auto_review);
+        for name in [&self.model].into_iter().chain(subagents).chain(reviewer) {
+            self.models.resolve(name).map_err(Error::Settings)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn absolute_workspace(&self) -> Arc<Path> {
+        std::path::absolute(&self.workspace).unwrap_or_else(|_| self.workspace.clone()).into()
+    }
+
+    /// Names this machine and workspace without giving either away.
+    pub(crate) fn place(&self) -> String {
+        ids::digest(&[&host_name(), &self.absolute_workspace().to_string_lossy()])
+    }
+}
+
+pub(crate) const DEFAULT_LEASE: Duration = Duration::from_secs(15);
+
+pub(crate) fn host_name() -> String {
+    gethostname::gethostname().to_string_lossy().into_owned()
+}
+
+/// What to do about a write that was running when its process died.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum OnInterrupted {
+    /// Tell the model that it may or may not have taken effect.
+    #[default]
+    Tell,
+    /// Hold it for a person, who has it run again or goes on without it.
+    Ask,
+}

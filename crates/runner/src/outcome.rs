@@ -1,0 +1,78 @@
+use abide_store_api::{
+    AgentId, EventRange, LocalAgentStore, RunId, StoreExt, TreeId,
+};
+use futures_util::TryStreamExt;
+
+use crate::{
+    Result, Status, StopReason, SuspendCause, Suspension, Tally,
+    journal::{Event, codec},
+    records::RunRow,
+};
+
+/// Where a run stood when its process stopped working on it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// The agent.
+    pub agent_id: AgentId,
+    /// The run.
+    pub run_id: RunId,
+    /// Names the run in logs. It is the same across restarts.
+    pub request_id: String,
+    /// Finished, failed, cancelled, waiting or suspended.
+    pub status: Status,
+    /// The answer, if it finished.
+    pub text: String,
+    /// Why it did not finish.
+    pub reason: Option<String>,
+    /// Why it is waiting or suspended.
+    pub cause: Option<SuspendCause>,
+    /// What the root agent did itself.
+    pub own: Tally,
+    /// What it did with all its subagents.
+    pub tree: Tally,
+}
+
+impl Outcome {
+    pub(crate) fn of(run: RunRow, text: String) -> Self {
+        Self {
+            agent_id: run.agent,
+            run_id: run.id,
+            request_id: run.body.request_id,
+            status: run.status,
+            text,
+            reason: run.body.reason,
+            cause: None,
+            own: run.body.own,
+            tree: run.body.total,
+        }
+    }
+
+    pub(crate) fn suspended(run: RunRow, suspension: Suspension) -> Self {
+        Self {
+            status: suspension.status(),
+            reason: Some(suspension.reason),
+            cause: Some(suspension.cause),
+            ..Self::of(run, String::new())
+        }
+    }
+
+    /// The outcome of a run that has ended, with its answer read from the journal.
+    pub(crate) async fn stored(store: &dyn LocalAgentStore, tree: &TreeId, run: RunRow) -> Result<Self> {
+        let mut text = String::new();
+        if run.status == Status::Finished {
+            let mut events = store.all_events(tree.clone(), EventRange::Run(run.id.clone(), 0));
+            let mut goes_on = false;
+            while let Some(stored) = events.try_next().await? {
+                if let Event::ModelReplied(reply) = codec::decode(store, tree, &stored).await? {
+                    if !goes_on {
+                        text.clear();
+                    }
+                    text.push_str(&reply.text());
+                    goes_on = reply.stop == StopReason::Length && reply.calls().next().is_none();
+                }
+            }
+        }
+        Ok(Self::of(run, text))
+    }
+}

@@ -1,0 +1,85 @@
+//! Large tool output: a blob for the whole, an excerpt for the model, and a tool to read the rest.
+
+use std::sync::Arc;
+
+use abide_store_api::{Change, LocalAgentStore};
+use async_trait::async_trait;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use crate::{
+    Effect, InvalidArguments, Tool, ToolContext, ToolError, ToolOrigin, ToolSpec,
+    journal::{CallResult, codec},
+    text::excerpt,
+};
+
+pub(crate) const NAME: &str = "read_output";
+
+/// Longer output is not shown whole.
+const MAX_SHOWN_BYTES: usize = 64 << 10;
+/// The size of an excerpt, and of each further part that the model reads.
+const PART_BYTES: usize = 32 << 10;
+/// Of longer output, the middle is not kept.
+const MAX_KEPT_BYTES: usize = 64 << 20;
+
+/// Cuts a large result down to an excerpt, and gives the change that stores the whole.
+pub(crate) fn shrink(result: &mut CallResult) -> Option<Change> {
+    if result.output.len() <= MAX_SHOWN_BYTES {
+        return None;
+    }
+    let whole = excerpt(&result.output, MAX_KEPT_BYTES).into_owned();
+    let shown = excerpt(&whole, PART_BYTES).into_owned();
+    let (id, put) = codec::put_blob(whole);
+    result.output = format!("{shown}\n[To read more, call {NAME} with id \"{id}\" and an offset.]");
+    result.full_output = Some(id);
+    Some(put)
+}
+
+pub(crate) fn spec() -> ToolSpec {
+    let schema = json!({
+        "type": "object",
+        "properties": {
+            "id": {"type": "string", "description": "The id at the end of the excerpt."},
+            "offset": {"type": "integer", "minimum": 0, "description": "The byte to start at."},
+        },
+        "required": ["id"],
+    });
+    let description = "Read more of an earlier tool result that was shown only as an excerpt.";
+    let spec = ToolSpec::new(NAME, description, schema).with_effect(Effect::Read);
+    ToolSpec { origin: ToolOrigin::Builtin, ..spec }
+}
+
+pub(crate) struct ReadOutput {
+    store: Arc<dyn LocalAgentStore>,
+    spec: ToolSpec,
+}
+
+impl ReadOutput {
+    pub(crate) fn new(store: Arc<dyn LocalAgentStore>) -> Self {
+        Self { store, spec: spec() }
+    }
+}
+
+#[derive(Deserialize)]
+struct Input {
+    id: String,
+    #[serde(default)]
+    offset: usize,
+}
+
+#[async_trait]
+impl Tool for ReadOutput {
+    fn spec(&self) -> &ToolSpec {
+        &self.spec
+    }
+
+    async fn call(&self, input: Map<String, Value>, context: ToolContext) -> Result<String, ToolError> {
+        let Input { id, offset } =
+            Input::deserialize(input).map_err(|error| InvalidArguments(error.to_string()))?;
+        let data = codec::get_blob(&*self.store, &context.session.tree, &id.into()).await?;
+        let text = String::from_utf8_lossy(&data);
+        let start = text.floor_char_boundary(offset);
+        let end = text.floor_char_boundary(start + PART_BYTES);
+        Ok(format!("{}\n[bytes {start} to {end} of {}]", &text[start..end], text.len()))
+    }
+}

@@ -1,0 +1,134 @@
+//! What a tree's agents see, fixed when its run starts.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    AgentOptions, Effect, Error, ModelOptions, Result, ToolFilter, ToolOrigin, ToolSpec,
+    message::is_too_deep, output, task,
+};
+
+/// The prompts and tools of a root agent and of every subagent that its run could start.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Plan {
+    /// The root agent's.
+    pub root: Profile,
+    /// The subagents', by name.
+    pub subagents: BTreeMap<String, Profile>,
+    /// Every tool that one of them is offered, by name ascending.
+    pub tools: Vec<ToolSpec>,
+}
+
+/// One kind of agent in a [`Plan`].
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Profile {
+    /// Its system prompt.
+    pub system: String,
+    /// A subagent's own model and options. If unset, it inherits them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<(String, ModelOptions)>,
+    /// The names of its tools.
+    pub tools: Vec<String>,
+}
+
+impl Plan {
+    /// Today's plan, given the tools that today's toolsets offer.
+    pub(crate) fn draw(options: &AgentOptions, mut tools: Vec<ToolSpec>) -> Result<Self> {
+        if options.limits.max_depth > 0 {
+            tools.push(task::spec(&options.subagents));
+        }
+        tools.push(output::spec());
+        // A toolset's order must not matter: a change in it would cost the prompt cache.
+        tools.sort_by(|a, b| a.name.cmp(&b.name));
+        check_tools(&tools)?;
+
+        let profile = |who: &str, system: &str, filter: &ToolFilter| {
+            let tools = select(filter, &tools).map_err(|name| {
+                let known: Vec<_> = tools.iter().map(|tool| tool.name.as_str()).collect();
+                let known = known.join(", ");
+                Error::Settings(format!("{who} lists the tool {name:?}, but there are only {known}"))
+            })?;
+            let system = options.secrets.redact(system).into_owned();
+            Ok::<_, Error>(Profile { system, model: None, tools })
+        };
+        let root = profile("the agent", &options.instructions, &options.tool_filter)?;
+        let mut subagents = BTreeMap::new();
+        for subagent in &options.subagents {
+            let who = format!("subagent {:?}", subagent.name);
+            let model = subagent.model.clone().map(|name| (name, subagent.model_options.clone()));
+            let profile = Profile { model, ..profile(&who, &subagent.prompt, &subagent.tools)? };
+            if subagents.insert(subagent.name.clone(), profile).is_some() {
+                return Err(Error::Settings(format!("{who} is defined twice: rename one")));
+            }
+        }
+
+        let profiles = || subagents.values().chain([&root]);
+        tools.retain(|tool| profiles().any(|profile| profile.tools.contains(&tool.name)));
+        for tool in &mut tools {
+            tool.description = options.secrets.redact(&tool.description).into_owned();
+        }
+        Ok(Self { root, subagents, tools })
+    }
+
+    /// The subagent `name`'s profile, or with no name the root's.
+    pub(crate) fn profile(&self, name: Option<&str>) -> Option<&Profile> {
+        name.map_or(Some(&self.root), |name| self.subagents.get(name))
+    }
+
+    /// The models that subagents have of their own.
+    pub(crate) fn models(&self) -> impl Iterator<Item = &str> {
+        self.subagents.values().filter_map(|profile| Some(profile.model.as_ref()?.0.as_str()))
+    }
+}
+
+fn check_tools(sorted: &[ToolSpec]) -> Result<()> {
+    for (position, tool) in sorted.iter().enumerate() {
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
+        let problem = if !(1..=64).contains(&tool.name.len()) || !tool.name.chars().all(is_allowed) {
+            "needs a name of 1 to 64 letters, digits, '_' and '-'"
+        } else if sorted.get(position + 1).is_some_and(|next| next.name == tool.name) {
+            "is defined twice: rename one"
+        } else if is_too_deep(&tool.input_schema) {
+            "has a schema that nests too deeply"
+        } else {
+            continue;
+        };
+        return Err(Error::Settings(format!("tool {:?} {problem}", tool.name)));
+    }
+    Ok(())
+}
+
+/// The names of the tools that pass `filter`, or a name in it that is no tool's.
+fn select<'a>(filter: &'a ToolFilter, tools: &[ToolSpec]) -> Result<Vec<String>, &'a str> {
+    // An MCP server's tools come and go with its version, so one that is not there is no mistake.
+    let is_mistake = |name: &&String| {
+        let may_be_absent = name.contains("__") || name.ends_with('*') || *name == task::NAME;
+        !may_be_absent && !tools.iter().any(|tool| tool.name == **name)
+    };
+    if let Some(name) = filter.only.iter().flatten().find(is_mistake) {
+        return Err(name);
+    }
+    let passes = |tool: &&ToolSpec| {
+        let is_in = |patterns: &[String]| patterns.iter().any(|it| matches(it, &tool.name));
+        (needs_no_listing(tool) || filter.only.as_deref().is_none_or(is_in))
+            && !is_in(&filter.except)
+            && (!filter.readonly || tool.effect == Effect::Read)
+    };
+    let mut names: Vec<_> = tools.iter().filter(passes).map(|tool| tool.name.clone()).collect();
+    if names == [output::NAME] {
+        names.clear();
+    }
+    Ok(names)
+}
+
+fn needs_no_listing(tool: &ToolSpec) -> bool {
+    match &tool.origin {
+        ToolOrigin::Builtin => tool.name == task::NAME || tool.name == output::NAME,
+        ToolOrigin::Mcp { server, .. } => server == ToolOrigin::CUSTOM,
+    }
+}
+
+fn matches(pattern: &str, name: &str) -> bool {
+    pattern.strip_suffix('*').map_or(pattern == name, |prefix| name.starts_with(prefix))
+}

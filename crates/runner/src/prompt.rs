@@ -1,0 +1,62 @@
+use std::sync::Arc;
+
+use crate::{Purpose, Toolset};
+
+/// The longest prompt.
+pub const MAX_PROMPT_BYTES: usize = 8 << 20;
+
+/// The longest key.
+pub const MAX_KEY_BYTES: usize = 4 << 10;
+
+/// What to [send](crate::Agent::send) to an agent. Plain text converts into one.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct Prompt {
+    /// The words.
+    pub text: String,
+    /// Makes sending safe to repeat: the run that has this key in this agent is started, resumed,
+    /// or if it has ended, reported. The same key with other words is an error.
+    pub key: Option<String>,
+    /// Whether to run the prompt again if the key's run failed or was cancelled. The agent
+    /// remembers that attempt, and so what it has already done.
+    pub retry: bool,
+    /// Whether, with no key, to resume the agent's unfinished run of the same words if it has one.
+    pub rejoin: bool,
+    /// Why the run is made.
+    pub purpose: Purpose,
+    /// Replaces the agent's custom tools for this run.
+    pub custom_tools: Option<Arc<dyn Toolset>>,
+}
+
+impl Prompt {
+    /// A prompt with no key.
+    pub fn new(text: impl Into<String>) -> Self {
+        Self { text: text.into(), ..Self::default() }
+    }
+
+    /// Sets the [`key`](field@Self::key).
+    #[must_use]
+    pub fn key(mut self, key: impl Into<String>) -> Self {
+        self.key = Some(key.into());
+        self
+    }
+
+    /// Sets the [`custom_tools`](field@Self::custom_tools).
+    #[must_use]
+    pub fn custom_tools(mut self, toolset: impl Toolset) -> Self {
+        self.custom_tools = Some(Arc::new(toolset));
+        self
+    }
+}
+
+impl From<&str> for Prompt {
+    fn from(text: &str) -> Self {
+        Self::new(text)
+    }
+}
+
+impl From<String> for Prompt {
+    fn from(text: String) -> Self {
+        Self::new(text)
+    }
+}

@@ -1,0 +1,59 @@
+//! Deleting old trees, while their keys stay spent.
+
+use std::sync::Arc;
+
+use abide_store_api::{
+    AgentId, Change, EntryChange, EntryCommit, Expect, LocalAgentStore, RunId, RunQuery, StoreExt,
+    Timestamp, TreeCommit, limits::MAX_CHANGES,
+};
+use futures_util::TryStreamExt;
+
+use crate::{
+    Result, Status,
+    control::with_tree,
+    journal::codec::json,
+    records::{self, RunRow},
+};
+
+/// Holds, by run id, the records of keyed runs whose trees were pruned.
+const SPENT_KEYS: &str = "abide.spent-keys";
+
+/// Deletes a root agent's tree if it has no work left and has not changed since `before`. Returns
+/// whether it did.
+///
+/// Unlike after [`remove`](crate::control::remove), its keys do not run again: sending one reports
+/// how its run ended, without the answer.
+pub async fn prune(store: &Arc<dyn LocalAgentStore>, agent: &AgentId, before: Timestamp) -> Result<bool> {
+    with_tree(store, agent, async |root, delete: TreeCommit| {
+        if root.status.is_unfinished() || root.updated_at >= before {
+            return Ok(false);
+        }
+        let mut spent = Vec::new();
+        let mut runs = store.all_runs(RunQuery { agent: Some(root.id), ..RunQuery::default() });
+        while let Some(stored) = runs.try_next().await? {
+            let mut run = RunRow::read(&stored.record)?;
+            if run.status == Status::Finished {
+                run.body.reason = Some("its answer has been pruned".to_owned());
+            }
+            spent.extend(run.body.is_keyed.then(|| EntryChange {
+                namespace: SPENT_KEYS.to_owned(),
+                key: run.id.to_string(),
+                value: Some(json(&run)),
+                expect: Expect::Any,
+            }));
+        }
+        // These go first, so that at no moment is a key neither stored nor spent.
+        for changes in spent.chunks(MAX_CHANGES) {
+            store.commit(EntryCommit::new(changes.to_vec()).into()).await?;
+        }
+        store.commit(delete.with(Change::DeleteTree).into()).await?;
+        Ok(true)
+    })
+    .await
+}
+
+/// The record that a pruned run left.
+pub(crate) async fn spent(store: &dyn LocalAgentStore, run: &RunId) -> Result<Option<RunRow>> {
+    let entry = store.entry(SPENT_KEYS, run.as_str()).await?;
+    entry.map(|entry| records::decode(&entry.value, &format!("spent key {run}"))).transpose()
+}

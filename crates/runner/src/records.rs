@@ -1,0 +1,213 @@
+//! Agent and run records: summaries of the journal, kept so that listing need not read it.
+
+use abide_store_api::{
+    AgentId, AgentRecord, Json, RunId, RunRecord, StoreError, Timestamp, copy::COPYING,
+};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::{
+    Error, Result, Status, Tally, ids,
+    journal::{Request, codec::json},
+    state::{Run, Tree},
+    text::title,
+};
+
+/// Marks the agents that this runner wrote. It leaves all others alone.
+pub(crate) const ORIGIN: &str = "abide";
+
+/// The version of the journal and of the bodies below.
+const FORMAT: u32 = 1;
+
+const MAX_NAME_CHARS: usize = 60;
+
+/// An agent, as the runner reads its record.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct AgentRow {
+    pub(crate) id: AgentId,
+    pub(crate) parent: Option<AgentId>,
+    pub(crate) project: String,
+    pub(crate) status: Status,
+    pub(crate) updated_at: Timestamp,
+    pub(crate) body: AgentBody,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct AgentBody {
+    format: u32,
+    /// A subagent's kind; for a root, what the user named it or how its first prompt begins.
+    pub(crate) name: String,
+    pub(crate) created_at: Timestamp,
+    /// Orders subagents that were created in the same millisecond.
+    pub(crate) position: u64,
+    /// How many runs it has been given.
+    pub(crate) turns: i64,
+    /// The run that its status is taken from.
+    pub(crate) run_id: Option<RunId>,
+    /// A digest of the machine and workspace where a root was created.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) place: Option<String>,
+}
+
+impl AgentRow {
+    pub(crate) fn root(id: AgentId, project: String, name: String, place: String) -> Self {
+        let now = Timestamp::now();
+        let body =
+            AgentBody { format: FORMAT, name, created_at: now, place: Some(place), ..Default::default() };
+        Self { id, parent: None, project, status: Status::Idle, updated_at: now, body }
+    }
+
+    /// The subagent that `run` belongs to, if it is a subagent's.
+    pub(crate) fn subagent(run: &Run, project: &str, now: Timestamp) -> Option<Self> {
+        let parent = run.parent.as_ref()?;
+        let body = AgentBody {
+            format: FORMAT,
+            name: parent.name.clone(),
+            created_at: run.queued_at,
+            position: parent.position,
+            turns: 1,
+            run_id: Some(run.id.clone()),
+            place: None,
+        };
+        let (id, parent) = (run.agent.clone(), Some(parent.agent.clone()));
+        Some(Self { id, parent, project: project.into(), status: run.status(), updated_at: now, body })
+    }
+
+    /// Names a root that has no name after its first prompt.
+    pub(crate) fn name_after(&mut self, prompt: &str) {
+        if self.body.name.is_empty() {
+            self.body.name = title(prompt, MAX_NAME_CHARS);
+        }
+    }
+
+    /// Brings a root up to date with its tree.
+    pub(crate) fn follow(&mut self, tree: &Tree, now: Timestamp) {
+        let Some(run) = tree.current() else { return };
+        (self.status, self.updated_at) = (run.status(), now);
+        (self.body.turns, self.body.run_id) = (tree.turns, Some(run.id.clone()));
+    }
+
+    pub(crate) fn read(record: &AgentRecord) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format: u32,
+        }
+
+        let place = format!("agent {}", record.id);
+        if record.origin != ORIGIN {
+            let origin = &record.origin;
+            return Err(Error::Refused(format!("{place} belongs to {origin}, not to abide's runner")));
+        }
+        if record.status == COPYING {
+            return Err(Error::Refused(format!("{place} is half copied: run the copy again")));
+        }
+        let Versioned { format } = decode(&record.body, &place)?;
+        if format > FORMAT {
+            return Err(StoreError::NewerFormat { place, found: format, supported: FORMAT }.into());
+        }
+        Ok(Self {
+            id: record.id.clone(),
+            parent: record.parent.clone(),
+            project: record.project.clone(),
+            status: decode(&json(&record.status), &place)?,
+            updated_at: record.updated_at,
+            body: decode(&record.body, &place)?,
+        })
+    }
+
+    pub(crate) fn record(&self) -> AgentRecord {
+        AgentRecord {
+            id: self.id.clone(),
+            parent: self.parent.clone(),
+            origin: ORIGIN.to_owned(),
+            project: self.project.clone(),
+            status: self.status.to_string(),
+            updated_at: self.updated_at,
+            body: json(&self.body),
+        }
+    }
+}
+
+/// A run, as the runner reads its record.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct RunRow {
+    pub(crate) id: RunId,
+    pub(crate) agent: AgentId,
+    pub(crate) turn: i64,
+    pub(crate) status: Status,
+    pub(crate) body: RunBody,
+}
+
+/// It is rewritten when the run's status changes, so a live run's tallies are behind its journal.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct RunBody {
+    pub(crate) request_id: String,
+    /// Tells whether a repeated command has the same prompt.
+    pub(crate) prompt_digest: String,
+    pub(crate) is_keyed: bool,
+    pub(crate) created_at: Timestamp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) ended_at: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) model: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) reason: Option<String>,
+    /// The numbers of the holds that the owner had seen no answer to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) holds: Vec<u32>,
+    pub(crate) own: Tally,
+    pub(crate) total: Tally,
+}
+
+impl RunRow {
+    pub(crate) fn queued(id: RunId, agent: AgentId, request: &Request, at: Timestamp) -> Self {
+        let body = RunBody {
+            request_id: request.request_id.clone(),
+            prompt_digest: ids::digest(&[&request.prompt]),
+            is_keyed: request.key.is_some(),
+            created_at: at,
+            ..RunBody::default()
+        };
+        Self { id, agent, turn: request.turn, status: Status::Queued, body }
+    }
+
+    pub(crate) fn of(run: &Run) -> Self {
+        let queued = Self::queued(run.id.clone(), run.agent.clone(), &run.request, run.queued_at);
+        let body = RunBody {
+            ended_at: run.ending.as_ref().map(|ending| ending.at),
+            model: run.model.clone(),
+            reason: run.reason().map(str::to_owned),
+            holds: run.open_holds().map(|hold| hold.number).collect(),
+            own: run.own,
+            total: run.total,
+            ..queued.body
+        };
+        Self { status: run.status(), body, ..queued }
+    }
+
+    pub(crate) fn read(record: &RunRecord) -> Result<Self> {
+        let place = format!("run {}", record.id);
+        Ok(Self {
+            id: record.id.clone(),
+            agent: record.agent.clone(),
+            turn: record.turn,
+            status: decode(&json(&record.status), &place)?,
+            body: decode(&record.body, &place)?,
+        })
+    }
+
+    pub(crate) fn record(&self) -> RunRecord {
+        RunRecord {
+            id: self.id.clone(),
+            agent: self.agent.clone(),
+            turn: self.turn,
+            status: self.status.to_string(),
+            body: json(&self.body),
+        }
+    }
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(json: &Json, place: &str) -> Result<T> {
+    json.decode().map_err(|error| StoreError::corrupt(place, error).into())
+}

@@ -1,0 +1,106 @@
+use std::{
+    mem,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use abide_store_api::{AgentId, LocalAgentStore, RunId};
+use futures_util::Stream;
+use tokio::{sync::mpsc, task::JoinHandle};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    AgentOptions, Error, Outcome, Result, Update,
+    control::cancel_runs,
+    driver::{Driver, Stop, holder_name},
+    records::RunRow,
+    update::Updates,
+};
+
+/// A run that this process is working on in the background. Dropping it lets the work go on.
+///
+/// It is a [`Stream`] of [`Update`]s, which ends when the work does. They are kept until they are
+/// read, so read them, [`wait`](Self::wait), or drop it.
+pub struct Run {
+    store: Arc<dyn LocalAgentStore>,
+    row: RunRow,
+    updates: mpsc::UnboundedReceiver<Update>,
+    stop: CancellationToken,
+    driver: JoinHandle<Result<Outcome>>,
+}
+
+impl Run {
+    /// Drives `row` once `turnstile` is cancelled, and leaves one there for the run after it.
+    pub(crate) fn spawn(
+        options: Arc<AgentOptions>,
+        row: RunRow,
+        switch_model: bool,
+        turnstile: &mut CancellationToken,
+    ) -> Self {
+        let (store, stop) = (options.store.clone(), CancellationToken::new());
+        let (sender, updates) = Updates::channel();
+        let earlier = mem::take(turnstile);
+        let (stopped, request, target) = (turnstile.clone().drop_guard(), stop.clone(), row.clone());
+        let driver = tokio::spawn(async move {
+            let _stopped = stopped;
+            request.run_until_cancelled(earlier.cancelled()).await;
+            let (tree, stop) = (target.agent.as_tree(), Stop::new(request, options.limits.timeout));
+            Driver { options, tree, target, switch_model, stop, updates: sender }.drive().await
+        });
+        Self { store, row, updates, stop, driver }
+    }
+
+    /// The run's id.
+    pub fn id(&self) -> &RunId {
+        &self.row.id
+    }
+
+    /// Its agent's id.
+    pub fn agent_id(&self) -> &AgentId {
+        &self.row.agent
+    }
+
+    /// Names the run in logs. It is the same across restarts.
+    pub fn request_id(&self) -> &str {
+        &self.row.body.request_id
+    }
+
+    /// The next update, or `None` once the work has stopped.
+    pub async fn update(&mut self) -> Option<Update> {
+        self.updates.recv().await
+    }
+
+    /// Waits until the run ends, or this process can do no more for it.
+    ///
+    /// Only an [`Outcome`] whose status is [finished](crate::Status::Finished) has an answer.
+    pub async fn wait(self) -> Result<Outcome> {
+        drop(self.updates);
+        match self.driver.await {
+            Ok(outcome) => outcome,
+            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+            Err(_) => Err(Error::Refused("the async runtime is shutting down".to_owned())),
+        }
+    }
+
+    /// Ends the run and its subagents for good, and returns once they have ended.
+    pub async fn cancel(&self) -> Result<()> {
+        let runs = std::slice::from_ref(&self.row.id);
+        cancel_runs(&self.store, &self.row.agent.as_tree(), runs, &holder_name()).await
+    }
+
+    /// Stops work within five seconds, and leaves the run to be resumed.
+    ///
+    /// Requests in flight are dropped. Running tools have three seconds to finish.
+    pub fn suspend(&self) {
+        self.stop.cancel();
+    }
+}
+
+impl Stream for Run {
+    type Item = Update;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Update>> {
+        self.updates.poll_recv(context)
+    }
+}

@@ -1,0 +1,137 @@
+//! What one agent's model sees.
+
+use std::sync::Arc;
+
+use crate::{Block, Message, ModelOptions, ModelRequest, ToolSpec, Usage, journal::Plan};
+
+/// A rough size of a token, for text that no provider has counted yet.
+const BYTES_PER_TOKEN: usize = 3;
+
+/// All of a request but its messages.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct View {
+    pub(crate) model: String,
+    pub(crate) options: ModelOptions,
+    system: Arc<str>,
+    tools: Arc<[ToolSpec]>,
+}
+
+impl View {
+    pub(super) fn new(
+        plan: &Plan,
+        profile: Option<&str>,
+        model: String,
+        options: ModelOptions,
+    ) -> Option<Self> {
+        let profile = plan.profile(profile)?;
+        let tools = plan.tools.iter().filter(|tool| profile.tools.contains(&tool.name));
+        let (system, tools) = (profile.system.as_str().into(), tools.cloned().collect());
+        Some(Self { model, options, system, tools })
+    }
+
+    pub(super) fn tools(&self) -> &[ToolSpec] {
+        &self.tools
+    }
+
+    pub(super) fn tool(&self, name: &str) -> Option<&ToolSpec> {
+        self.tools.iter().find(|tool| tool.name == name)
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Conversation {
+    pub(crate) view: View,
+    /// Shared with the request in flight. That is over before the next message arrives, so a turn
+    /// never copies the history.
+    messages: Arc<Vec<Message>>,
+    /// The size of the next request: the provider's last count, and a guess at what came since.
+    tokens: u64,
+}
+
+impl Conversation {
+    pub(crate) fn request(&self) -> ModelRequest {
+        let View { options, system, tools, .. } = &self.view;
+        ModelRequest {
+            system: system.clone(),
+            tools: tools.clone(),
+            messages: self.messages.clone(),
+            options: options.clone(),
+        }
+    }
+
+    pub(super) fn tokens(&self) -> u64 {
+        self.tokens
+    }
+
+    pub(super) fn push(&mut self, message: Message) {
+        self.tokens = self.tokens.saturating_add((size_bytes(&message) / BYTES_PER_TOKEN) as u64);
+        Arc::make_mut(&mut self.messages).push(message);
+    }
+
+    pub(super) fn push_reply(&mut self, blocks: Vec<Block>, usage: Usage) {
+        self.push(Message::Assistant(blocks));
+        if usage.total_tokens() > 0 {
+            self.tokens = usage.total_tokens();
+        }
+    }
+
+    pub(super) fn set_view(&mut self, view: View) {
+        let old = &self.view;
+        if (&old.model, &old.system, &old.tools) != (&view.model, &view.system, &view.tools) {
+            self.drop_reasoning();
+        }
+        self.view = view;
+    }
+
+    pub(super) fn switch(&mut self, model: String, options: ModelOptions) {
+        self.set_view(View { model, options, ..self.view.clone() });
+    }
+
+    /// How many of the latest messages to keep when the rest are summarised: up to a quarter of
+    /// the whole, and never results without their calls. `None` if there is nothing to summarise.
+    pub(super) fn to_keep(&self) -> Option<usize> {
+        // The summary takes one message's place, so at least two must go for there to be progress.
+        let candidates = self.messages.get(2..)?;
+        let mut room = self.messages.iter().map(size_bytes).sum::<usize>() / 4;
+        let mut kept = 0;
+        for (count, message) in (1..).zip(candidates.iter().rev()) {
+            let Some(left) = room.checked_sub(size_bytes(message)) else { break };
+            room = left;
+            if !matches!(message, Message::Results(_)) {
+                kept = count;
+            }
+        }
+        Some(kept)
+    }
+
+    /// Puts `opening` in place of all but the latest `kept` messages.
+    pub(super) fn compact(&mut self, opening: String, kept: usize) {
+        let messages = Arc::make_mut(&mut self.messages);
+        messages.splice(..messages.len().saturating_sub(kept), [Message::User(opening)]);
+        // The next reply says how large it now is. Until then it must not look full again.
+        self.tokens = 0;
+        self.drop_reasoning();
+    }
+
+    /// Providers bind their own blocks to all that came before them, and refuse them otherwise.
+    fn drop_reasoning(&mut self) {
+        for message in Arc::make_mut(&mut self.messages) {
+            if let Message::Assistant(blocks) = message {
+                blocks.retain(|block| !matches!(block, Block::Reasoning { .. }));
+                blocks.iter_mut().for_each(|block| *block.native_mut() = None);
+            }
+        }
+    }
+}
+
+fn size_bytes(message: &Message) -> usize {
+    let block_bytes = |block: &Block| match block {
+        Block::Text { text, .. } | Block::Reasoning { text, .. } => text.len(),
+        Block::Call(call) => serde_json::to_vec(&call.input).map_or(0, |input| input.len()),
+    };
+    match message {
+        Message::User(text) => text.len(),
+        Message::Assistant(blocks) => blocks.iter().map(block_bytes).sum(),
+        Message::Results(results) => results.iter().map(|result| result.output.len()).sum(),
+    }
+}

@@ -1,0 +1,142 @@
+//! The one check that every call passes before it runs, at every depth.
+
+use super::{
+    Offered, Rules, Run,
+    run::{Attempt, Call},
+};
+use crate::{
+    Effect, ToolOrigin,
+    journal::{Answer, CallOutcome, Hold, HoldCause},
+    review::Rule,
+};
+
+pub(super) const INTERRUPTED: &str = "This call was interrupted, and its outcome is unknown: it \
+    may or may not have taken effect. It was not run again. Check before you repeat it.";
+
+/// What becomes of a call.
+pub(super) enum Passage {
+    /// It does not run, and gets this result.
+    Refuse(CallOutcome, String),
+    /// It is put to a person.
+    Hold(Hold),
+    /// It has been, and they have not answered.
+    Wait,
+    /// The review model must see it.
+    Review,
+    /// It may run, with this effect.
+    Run(Effect),
+}
+
+/// The strictest effect that a call has been, or is now, said to have.
+pub(super) fn effect(run: &Run, call: &Call, rules: &Rules) -> Effect {
+    let name = &call.call.name;
+    let recorded = match call.attempt {
+        Attempt::None => None,
+        Attempt::Ours(effect) | Attempt::Lost(effect) => Some(effect),
+    };
+    let pinned = run.conversation.view.tool(name).map(|spec| spec.effect);
+    let today = rules.tools.get(name).map(|tool| tool.spec.effect);
+    recorded.max(pinned).max(today).unwrap_or(Effect::Read)
+}
+
+pub(super) fn pass(run: &Run, call: &Call, rules: &Rules) -> Passage {
+    let (name, view) = (&call.call.name, &run.conversation.view);
+    let Some((pinned, tool)) = view.tool(name).zip(rules.tools.get(name)) else {
+        let known: Vec<_> = view.tools().iter().map(|tool| tool.name.as_str()).collect();
+        let output = format!("There is no tool called {name:?}. You have: {}.", known.join(", "));
+        return Passage::Refuse(CallOutcome::Invalid, output);
+    };
+    if let Some(problem) = &call.call.malformed {
+        let output = format!("The call was not run because of its arguments: {problem}.");
+        return Passage::Refuse(CallOutcome::Invalid, output);
+    }
+    let effect = effect(run, call, rules);
+    let gate = Gate { run, call, tool, effect };
+
+    let rule = rules.options.permissions.rule(&tool.spec, &call.call.input);
+    if let Rule::Deny(reason) = &rule {
+        return gate.refuse(format!("The call was not run: {reason}."));
+    }
+    let is_in_doubt = matches!(call.attempt, Attempt::Lost(_)) && effect == Effect::Write;
+    let was_asked_about_doubt =
+        call.hold.as_ref().is_some_and(|(hold, _)| hold.cause == HoldCause::Interrupted);
+    if is_in_doubt && !was_asked_about_doubt {
+        if !rules.asks_when_interrupted() {
+            return Passage::Refuse(CallOutcome::Interrupted, INTERRUPTED.to_owned());
+        }
+        let reason = "it was interrupted and may or may not have taken effect: approve to run it \
+            again, or deny to go on without";
+        return gate.hold(HoldCause::Interrupted, reason);
+    }
+    if let Some((hold, answer)) = &call.hold {
+        return gate.follow(hold, answer.as_ref());
+    }
+    if let Some(digest) = &call.approved_for {
+        return gate.run_if_unchanged(digest, HoldCause::ToolChanged);
+    }
+    if tool.spec.needs_approval || pinned.needs_approval {
+        return gate.hold(HoldCause::NeedsApproval, "this tool always needs approval");
+    }
+    let is_builtin_read = tool.spec.origin == ToolOrigin::Builtin && effect == Effect::Read;
+    let is_exempt = !rules.options.auto_review || is_builtin_read || matches!(rule, Rule::Allow);
+    match call.review.as_ref().filter(|review| review.tool_digest == tool.digest) {
+        Some(review) => review.hold.map_or(Passage::Run(effect), |it| gate.hold(it, &review.reason)),
+        None if is_exempt => Passage::Run(effect),
+        None => Passage::Review,
+    }
+}
+
+struct Gate<'a> {
+    run: &'a Run,
+    call: &'a Call,
+    tool: &'a Offered,
+    effect: Effect,
+}
+
+impl Gate<'_> {
+    fn follow(&self, hold: &Hold, answer: Option<&Answer>) -> Passage {
+        match answer {
+            None => Passage::Wait,
+            // Asking again must not forget that the call may already have taken effect.
+            Some(Answer { approved: true, .. }) if hold.cause == HoldCause::Interrupted => {
+                self.run_if_unchanged(&hold.tool_digest, HoldCause::Interrupted)
+            }
+            Some(Answer { approved: true, .. }) => {
+                self.run_if_unchanged(&hold.tool_digest, HoldCause::ToolChanged)
+            }
+            Some(Answer { reason: Some(reason), .. }) => {
+                self.refuse(format!("The user denied this call: {reason}"))
+            }
+            Some(_) => self.refuse("The user denied this call.".to_owned()),
+        }
+    }
+
+    fn run_if_unchanged(&self, approved_digest: &str, otherwise: HoldCause) -> Passage {
+        if approved_digest == self.tool.digest {
+            return Passage::Run(self.effect);
+        }
+        self.hold(otherwise, "the tool's definition has changed since the call was approved")
+    }
+
+    fn refuse(&self, output: String) -> Passage {
+        match self.call.attempt {
+            Attempt::Lost(effect) if effect > Effect::Read => {
+                Passage::Refuse(CallOutcome::Interrupted, format!("{INTERRUPTED}\n{output}"))
+            }
+            _ => Passage::Refuse(CallOutcome::Denied, output),
+        }
+    }
+
+    fn hold(&self, cause: HoldCause, reason: &str) -> Passage {
+        let call = &self.call.call;
+        Passage::Hold(Hold {
+            number: self.run.holds + 1,
+            call: call.id.clone(),
+            tool: call.name.clone(),
+            input: call.input.clone(),
+            cause,
+            reason: reason.to_owned(),
+            tool_digest: self.tool.digest.clone(),
+        })
+    }
+}

@@ -1,0 +1,231 @@
+//! What a run does next.
+
+use abide_store_api::RunId;
+use serde::Deserialize;
+
+use super::{
+    Rules, Run, Tree,
+    gate::{self, Passage},
+    run::{Attempt, Call},
+};
+use crate::{
+    Effect, Status, StopReason, ids,
+    journal::{CallOutcome, CallResult, Event, Request},
+    task,
+};
+
+/// How many replies in a row may be cut off, or hold only invalid calls, before the run fails.
+const MAX_FUMBLES: u32 = 4;
+
+/// What a run needs of its driver.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Step {
+    /// These events, in one commit. Then ask again.
+    Record(Vec<(RunId, Event)>),
+    /// That this work be under way, once all that has been recorded is synced. With none, the run
+    /// is waiting for a subagent, a person or its turn.
+    Work(Vec<Work>),
+}
+
+/// I/O for the driver to do. Each kind ends in an event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Work {
+    /// Ask the model for its next reply.
+    Reply,
+    /// Have the model summarise all but this many of the latest messages.
+    Summary(usize),
+    /// Ask the review model about the call at this position.
+    Review(usize),
+    /// Run the call at this position.
+    Call(usize),
+}
+
+impl Work {
+    pub(crate) fn asks_a_model(self) -> bool {
+        !matches!(self, Self::Call(_))
+    }
+}
+
+const WAIT: Step = Step::Work(Vec::new());
+
+impl Run {
+    fn record(&self, event: Event) -> Step {
+        Step::Record(vec![(self.id.clone(), event)])
+    }
+
+    fn finish(&self, call: &Call, outcome: CallOutcome, output: impl Into<String>) -> Step {
+        self.record(Event::CallFinished(CallResult::new(&call.call.id, outcome, output)))
+    }
+}
+
+impl Tree {
+    /// The next step of the run `id`.
+    ///
+    /// Without `rules` nothing new begins: endings and cancels are recorded, and calls whose intent
+    /// has been are carried out. That is how a tree is wound down, and it needs no settings.
+    pub(crate) fn next(&self, id: &RunId, rules: Option<&Rules>) -> Step {
+        let Some(run) = self.run(id).filter(|run| run.ending.is_none()) else { return WAIT };
+        if let Some(step) = self.pass_cancel_down(run).or_else(|| self.collect_subagent(run)) {
+            return step;
+        }
+        if let Some(ending) = ending(run) {
+            return run.record(ending);
+        }
+        if let Some(by) = &run.cancelled_by {
+            return cancel(run, by);
+        }
+        let ours = run.calls.iter().position(|call| {
+            call.result.is_none() && matches!(call.attempt, Attempt::Ours(_))
+        });
+        match (ours, rules) {
+            (Some(position), _) => Step::Work(vec![Work::Call(position)]),
+            (None, None) => WAIT,
+            (None, Some(rules)) if !run.has_started() => self.start(run, rules),
+            (None, Some(rules)) if run.calls.is_empty() => converse(run, rules),
+            (None, Some(rules)) => self.serve_calls(run, rules),
+        }
+    }
+
+    fn start(&self, run: &Run, rules: &Rules) -> Step {
+        if !self.is_head(&run.id) {
+            return WAIT;
+        }
+        run.record(Event::RunStarted {
+            model: rules.options.model.clone(),
+            options: rules.options.model_options.clone(),
+            profile: None,
+            plan: (rules.plan != self.plan).then(|| rules.plan.clone()),
+        })
+    }
+
+    /// Turns the ending of one of the run's subagents into its call's result.
+    fn collect_subagent(&self, run: &Run) -> Option<Step> {
+        run.calls.iter().find_map(|call| {
+            let child = self.run(call.child.as_ref()?)?;
+            let ending = child.ending.as_ref()?;
+            let reason = ending.reason.as_deref().unwrap_or_default();
+            let (outcome, output) = match ending.status {
+                Status::Finished => (CallOutcome::Ok, child.final_answer().to_owned()),
+                Status::Cancelled => (
+                    CallOutcome::Interrupted,
+                    format!("The subagent was {reason}. It may have done part of its task."),
+                ),
+                _ => (CallOutcome::Error, format!("The subagent failed: {reason}")),
+            };
+            let result = CallResult::new(&call.call.id, outcome, output);
+            Some(run.record(Event::CallFinished(CallResult { subagent: Some(child.total), ..result })))
+        })
+    }
+
+    fn pass_cancel_down(&self, run: &Run) -> Option<Step> {
+        let by = run.cancelled_by.as_ref()?;
+        let mut children = run.calls.iter().filter_map(|call| self.run(call.child.as_ref()?));
+        let child = children.find(|child| child.cancelled_by.is_none() && child.ending.is_none())?;
+        Some(child.record(Event::CancelRequested { by: by.clone() }))
+    }
+
+    fn serve_calls(&self, run: &Run, rules: &Rules) -> Step {
+        let mut work = Vec::new();
+        let is_read = |call: &Call| gate::effect(run, call, rules) == Effect::Read;
+        for (position, call) in run.calls_in_hand(is_read).filter(|(_, call)| call.child.is_none()) {
+            match gate::pass(run, call, rules) {
+                Passage::Refuse(outcome, output) => return run.finish(call, outcome, output),
+                Passage::Hold(hold) => return run.record(Event::CallHeld(hold)),
+                Passage::Wait => {}
+                Passage::Review => work.push(Work::Review(position)),
+                Passage::Run(_) if call.call.name == task::NAME => {
+                    return self.delegate(run, call, rules);
+                }
+                Passage::Run(Effect::Read) => work.push(Work::Call(position)),
+                Passage::Run(effect) => {
+                    return run.record(Event::CallStarted { call: call.call.id.clone(), effect });
+                }
+            }
+        }
+        Step::Work(work)
+    }
+
+    fn delegate(&self, run: &Run, call: &Call, rules: &Rules) -> Step {
+        let invalid = |problem| run.finish(call, CallOutcome::Invalid, problem);
+        let task::Input { subagent_type: name, prompt } =
+            match task::Input::deserialize(&call.call.input) {
+                Ok(input) if input.prompt.trim().is_empty() => {
+                    return invalid("The prompt is empty.".to_owned());
+                }
+                Ok(input) => input,
+                Err(error) => return invalid(format!("The arguments are wrong: {error}.")),
+            };
+        let (profile, own_model) = match self.plan.subagents.get(&name) {
+            Some(profile) => (Some(name.clone()), profile.model.clone()),
+            None if name == task::GENERAL => (run.profile.clone(), None),
+            None => return invalid(format!("There is no subagent called {name:?}.")),
+        };
+
+        let limits = &rules.options.limits;
+        let refuse = |limit: String| {
+            let output = format!("No subagent was started: {limit}. Do the work yourself.");
+            run.finish(call, CallOutcome::Denied, output)
+        };
+        if run.depth() >= limits.max_depth {
+            return refuse(format!("the limit on depth is {}", limits.max_depth));
+        }
+        if self.spent().subagents >= limits.max_subagents {
+            return refuse(format!("the limit on subagents is {}", limits.max_subagents));
+        }
+
+        let view = &run.conversation.view;
+        let (model, options) =
+            own_model.unwrap_or_else(|| (view.model.clone(), view.options.clone()));
+        let (child_agent_id, child) = ids::subagent(&run.id, &call.call.id);
+        let (request_id, purpose) = (ids::request(&child), run.request.purpose);
+        let (call, child_run_id) = (call.call.id.clone(), child.clone());
+        Step::Record(vec![
+            (run.id.clone(), Event::SubagentStarted { call, name, child_agent_id, child_run_id }),
+            (child.clone(), Event::RunQueued(Request { prompt, request_id, turn: 1, purpose, key: None })),
+            (child, Event::RunStarted { model, options, profile, plan: None }),
+        ])
+    }
+}
+
+/// Gives every open call a result, and once its subagents have ended, ends the run.
+fn cancel(run: &Run, by: &str) -> Step {
+    match run.calls.iter().find(|call| call.result.is_none() && call.child.is_none()) {
+        Some(call) if matches!(call.attempt, Attempt::None | Attempt::Lost(Effect::Read)) => {
+            let output = "The run was cancelled, and this call had no effect.";
+            run.finish(call, CallOutcome::Cancelled, output)
+        }
+        Some(call) => run.finish(call, CallOutcome::Interrupted, gate::INTERRUPTED),
+        None if run.calls.is_empty() => {
+            let reason = Some(format!("cancelled by {by}"));
+            run.record(Event::RunEnded { status: Status::Cancelled, reason })
+        }
+        None => WAIT,
+    }
+}
+
+/// The end that the model's replies have brought the run to, if any.
+fn ending(run: &Run) -> Option<Event> {
+    match run.last_word {
+        Some(StopReason::Refusal) => Some(Event::failed("the model declined to answer")),
+        Some(_) => Some(Event::RunEnded { status: Status::Finished, reason: None }),
+        None => (run.fumbles >= MAX_FUMBLES && run.calls.is_empty()).then(|| {
+            Event::failed(format!(
+                "{MAX_FUMBLES} replies in a row were cut off or held only invalid calls"
+            ))
+        }),
+    }
+}
+
+/// Asks for a reply, or first for a summary if the conversation has grown too long.
+fn converse(run: &Run, rules: &Rules) -> Step {
+    let context_tokens = rules.options.limits.context_tokens;
+    let is_full = context_tokens.is_some_and(|size| run.conversation.tokens() > size / 5 * 4);
+    let to_keep = (is_full || run.overflow.is_some()).then(|| run.conversation.to_keep()).flatten();
+    match (to_keep, &run.overflow) {
+        (Some(kept), _) => Step::Work(vec![Work::Summary(kept)]),
+        (None, Some(reason)) => {
+            run.record(Event::failed(format!("the prompt is too long for the model: {reason}")))
+        }
+        (None, None) => Step::Work(vec![Work::Reply]),
+    }
+}

@@ -1,0 +1,41 @@
+//! The `task` tool as a model sees it. The state machine is what carries it out.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::{Effect, Subagent, ToolOrigin, ToolSpec};
+
+pub(crate) const NAME: &str = "task";
+
+/// The subagent that is always there: a fresh copy of its caller, unless the user defines another.
+pub(crate) const GENERAL: &str = "general";
+
+#[derive(Deserialize)]
+pub(crate) struct Input {
+    pub(crate) subagent_type: String,
+    pub(crate) prompt: String,
+}
+
+pub(crate) fn spec(subagents: &[Subagent]) -> ToolSpec {
+    let mut kinds = BTreeMap::from([(GENERAL, "Has your instructions and your tools.")]);
+    kinds.extend(subagents.iter().map(|it| (it.name.as_str(), it.description.trim())));
+    let list: String = kinds.iter().map(|(name, what)| format!("\n- {name}: {what}")).collect();
+    let description = format!(
+        "Hand a self-contained task to a subagent and get its final answer. It sees none of this \
+         conversation, so the prompt must say all that it needs. Several task calls in one reply \
+         run at the same time. The subagents are:{list}"
+    );
+    let schema = json!({
+        "type": "object",
+        "properties": {
+            "subagent_type": {"type": "string", "enum": kinds.keys().collect::<Vec<_>>()},
+            "prompt": {"type": "string", "description": "The task, and what to report."},
+        },
+        "required": ["subagent_type", "prompt"],
+    });
+    // It has no effect of its own: each of the subagent's calls is journaled and reviewed.
+    let spec = ToolSpec::new(NAME, description, schema).with_effect(Effect::Read);
+    ToolSpec { origin: ToolOrigin::Builtin, ..spec }
+}

@@ -1,0 +1,65 @@
+//! What a caller sees while a run is under way.
+
+use std::time::Duration;
+
+use abide_store_api::AgentId;
+use tokio::sync::mpsc;
+
+use crate::journal::Record;
+
+/// News of a run or one of its subagents.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Update {
+    /// An event, once it is on disk.
+    Event(Box<Record>),
+    /// More text of a reply that is still arriving. It is void if a `Retry` follows.
+    Text {
+        /// The agent whose model is replying.
+        agent: AgentId,
+        /// The new text.
+        text: String,
+    },
+    /// The same for its reasoning.
+    Reasoning {
+        /// The agent whose model is replying.
+        agent: AgentId,
+        /// The new text.
+        text: String,
+    },
+    /// A request failed, and will be sent again.
+    Retry {
+        /// The agent whose request it is.
+        agent: AgentId,
+        /// What went wrong.
+        reason: String,
+        /// How long until the next attempt.
+        delay: Duration,
+    },
+    /// The tree has an owner that may be dead, so its lease is being waited out.
+    AwaitingLease {
+        /// That owner's name for itself.
+        holder: String,
+    },
+}
+
+/// Sends updates to whoever still listens.
+#[derive(Clone, Default)]
+pub(crate) struct Updates(Option<mpsc::UnboundedSender<Update>>);
+
+impl Updates {
+    pub(crate) fn channel() -> (Self, mpsc::UnboundedReceiver<Update>) {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        (Self(Some(sender)), receiver)
+    }
+
+    pub(crate) fn are_wanted(&self) -> bool {
+        self.0.as_ref().is_some_and(|sender| !sender.is_closed())
+    }
+
+    pub(crate) fn send(&self, update: impl FnOnce() -> Update) {
+        if let Some(sender) = self.0.as_ref().filter(|_| self.are_wanted()) {
+            sender.send(update()).ok();
+        }
+    }
+}
