@@ -67,7 +67,9 @@ impl Agent {
             origin: Some(ORIGIN.to_owned()),
             project: Some(options.project.clone()),
             // A queued one may be another process's that is just about to start.
-            statuses: [Status::Running, Status::Waiting, Status::Suspended].map(|it| it.to_string()).into(),
+            statuses: [Status::Running, Status::Waiting, Status::Suspended]
+                .map(|it| it.to_string())
+                .into(),
             ..AgentQuery::default()
         });
         while let Some(stored) = agents.try_next().await? {
@@ -75,7 +77,9 @@ impl Agent {
             let Some(run) = body.run_id.filter(|_| body.place == place) else { continue };
             let is_it = async || {
                 let RunRow { status, body, .. } = read_run(store, &run).await?;
-                Ok::<_, Error>(status.is_unfinished() && !body.is_keyed && body.prompt_digest == digest)
+                Ok::<_, Error>(
+                    status.is_unfinished() && !body.is_keyed && body.prompt_digest == digest,
+                )
             };
             // It is read again, since an owner that has gone may have finished it first.
             if is_it().await? && is_unowned(store, &id).await? && is_it().await? {

@@ -99,7 +99,9 @@ pub async fn answer(store: &dyn LocalAgentStore, id: &str, answer: Answer) -> Re
                 return Err(Error::Refused(format!("{id} was already {verdict} by {by}")));
             }
             None if !is_open => {
-                return Err(Error::Refused(format!("the call that {id} held is no longer waiting")));
+                return Err(Error::Refused(format!(
+                    "the call that {id} held is no longer waiting"
+                )));
             }
             None => {}
         }
@@ -122,7 +124,9 @@ async fn complete(store: &dyn LocalAgentStore, id: &str) -> Result<String> {
     match &matches[..] {
         [only] => Ok(only.id.clone()),
         [] => Err(Error::NotFound(format!("no pending approval's id starts with {id:?}"))),
-        [a, b, ..] => Err(Error::NotFound(format!("{id:?} could be {} or {}: give more", a.id, b.id))),
+        [a, b, ..] => {
+            Err(Error::NotFound(format!("{id:?} could be {} or {}: give more", a.id, b.id)))
+        }
     }
 }
 
@@ -133,7 +137,9 @@ async fn read(
     run: &RunId,
     number: u32,
 ) -> Result<Option<Approval>> {
-    let Some((held_at, Event::CallHeld(hold))) = keyed(store, tree, run, codec::hold_key(number)).await? else {
+    let Some((held_at, Event::CallHeld(hold))) =
+        keyed(store, tree, run, codec::hold_key(number)).await?
+    else {
         return Ok(None);
     };
     let answer = match keyed(store, tree, run, codec::answer_key(number)).await? {

@@ -102,10 +102,12 @@ async fn find(
 ) -> Result<Found> {
     let Some(key) = &prompt.key else {
         let unfinished = if prompt.rejoin { unfinished(store, agent).await? } else { Vec::new() };
-        return Ok(match unfinished.into_iter().find(|it| it.body.prompt_digest == prompt_digest) {
-            Some(run) => Found::Run(Box::new(run)),
-            None => Found::Vacancy(ids::random().into()),
-        });
+        return Ok(
+            match unfinished.into_iter().find(|it| it.body.prompt_digest == prompt_digest) {
+                Some(run) => Found::Run(Box::new(run)),
+                None => Found::Vacancy(ids::random().into()),
+            },
+        );
     };
     let (mut latest, mut attempt) = (None, 0);
     let vacancy = loop {
@@ -130,11 +132,15 @@ async fn find(
 }
 
 /// An agent's unfinished runs, oldest first.
-pub(crate) async fn unfinished(store: &dyn LocalAgentStore, agent: &AgentId) -> Result<Vec<RunRow>> {
+pub(crate) async fn unfinished(
+    store: &dyn LocalAgentStore,
+    agent: &AgentId,
+) -> Result<Vec<RunRow>> {
     let mut unfinished = Vec::new();
     let mut runs = store.all_runs(RunQuery { agent: Some(agent.clone()), ..RunQuery::default() });
     while let Some(stored) = runs.try_next().await? {
-        unfinished.extend(Some(RunRow::read(&stored.record)?).filter(|it| it.status.is_unfinished()));
+        unfinished
+            .extend(Some(RunRow::read(&stored.record)?).filter(|it| it.status.is_unfinished()));
     }
     Ok(unfinished)
 }

@@ -11,6 +11,7 @@ use serde::Serialize;
 
 use crate::{
     Error, Result, Status, Tally,
+    checkpoint::History,
     driver::read_run,
     journal::{Record, codec},
     load::{self, load},
@@ -101,7 +102,8 @@ pub async fn find(store: &dyn LocalAgentStore, prefix: &str) -> Result<Found> {
     let mut matches = Vec::from_iter(store.agent(&prefix.into()).await?);
     if matches.is_empty() && !prefix.is_empty() {
         let (id_prefix, limit) = (Some(prefix.to_owned()), Some(2));
-        matches = store.agents(AgentQuery { id_prefix, limit, ..AgentQuery::default() }).await?.items;
+        matches =
+            store.agents(AgentQuery { id_prefix, limit, ..AgentQuery::default() }).await?.items;
     }
     match &matches[..] {
         [only] => Ok(Found { agent: only.record.id.clone(), root: only.tree.root() }),
@@ -164,7 +166,8 @@ pub async fn tree(store: &dyn LocalAgentStore, top: &AgentId) -> Result<Vec<Node
     let mut runs = runs_by_agent(store, &id, root_status.is_unfinished()).await?;
 
     let mut nodes = Vec::new();
-    let mut pending: Vec<_> = children.remove(&None).into_iter().flatten().map(|it| (it, 0)).collect();
+    let mut pending: Vec<_> =
+        children.remove(&None).into_iter().flatten().map(|it| (it, 0)).collect();
     while let Some((mut row, depth)) = pending.pop() {
         let mut below = children.remove(&Some(row.id.clone())).unwrap_or_default();
         below.sort_by_key(|child| (child.body.created_at, child.body.position));
@@ -199,12 +202,20 @@ async fn runs_by_agent(
     let mut runs = store.all_runs(RunQuery { tree: Some(id.clone()), ..RunQuery::default() });
     while let Some(stored) = runs.try_next().await? {
         let mut row = RunRow::read(&stored.record)?;
-        if let Some(run) = state.as_ref().and_then(|it| it.run(&row.id)).filter(|_| row.status.is_unfinished()) {
+        if let Some(run) =
+            state.as_ref().and_then(|it| it.run(&row.id)).filter(|_| row.status.is_unfinished())
+        {
             row = RunRow::of(run);
         }
         by_agent.entry(row.agent.clone()).or_default().push(row);
     }
     Ok(by_agent)
+}
+
+/// The checkpoints of `root`'s tree.
+pub async fn checkpoints(store: &Arc<dyn LocalAgentStore>, root: &AgentId) -> Result<History> {
+    let checkpoints = load(&**store, &root.as_tree()).await?.tree.checkpoints;
+    Ok(History::new(store.clone(), root.as_tree(), checkpoints))
 }
 
 /// Reads a tree's journal in order, a page at a time.

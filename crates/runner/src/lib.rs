@@ -1,23 +1,83 @@
 //! Runs trees of agents from a journal, and resumes them after any stop.
+//!
+//! ```
+//! # use std::sync::Arc;
+//! # use abide_runner::*;
+//! # struct Echo;
+//! # #[async_trait]
+//! # impl Model for Echo {
+//! #     async fn reply(&self, _: &ModelRequest, _: &OnDelta<'_>) -> Result<Reply, ModelError> {
+//! #         Ok(Reply::new([Block::text("Looks good.")]))
+//! #     }
+//! # }
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<()> {
+//! # let store = Arc::new(abide_store_api::MemoryLocalAgentStore::new());
+//! # let models = |_: &str| Ok(Arc::new(Echo) as Arc<dyn Model>);
+//! let options = AgentOptions::new(store, models, "echo")
+//!     .instructions("You review code.")
+//!     .subagent(Subagent::new("tester", "Writes tests.", "You write tests."));
+//! // With these keys, running the program again resumes the run or reports its outcome.
+//! let agent = Agent::keyed("review-42", options);
+//! let run = agent.send(Prompt::new("Review the change.").key("review-42")).await?;
+//! assert_eq!(run.wait().await?.text, "Looks good.");
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! An [`Agent`] runs prompts. [`inspect`], [`control`] and [`approvals`] need only the store, so
+//! they work from any process. All that is known about a run is computed from its [`journal`].
 
+mod agent;
+pub mod approvals;
+pub mod checkpoint;
+pub mod control;
 mod definition;
+mod driver;
+mod enqueue;
+mod error;
+mod ids;
+pub mod inspect;
+pub mod journal;
 mod limits;
+mod load;
 mod message;
 mod model;
+mod options;
+mod outcome;
+mod output;
+mod plan;
+mod prompt;
+mod prune;
+mod records;
 pub mod review;
+mod run;
 mod secrets;
+mod state;
+mod status;
+mod task;
+mod text;
 mod tool;
+mod update;
 mod usage;
 
 pub use async_trait::async_trait;
 
+pub use agent::Agent;
 pub use definition::{Subagent, ToolFilter};
+pub use error::{Error, Result};
 pub use limits::Limits;
 pub use message::{Block, CallId, Message, Reply, StopReason, ToolCall, ToolResult};
 pub use model::{Delta, Model, ModelError, ModelOptions, ModelRequest, Models, OnDelta};
+pub use options::{AgentOptions, OnInterrupted};
+pub use outcome::Outcome;
+pub use prompt::{MAX_KEY_BYTES, MAX_PROMPT_BYTES, Prompt};
+pub use run::Run;
 pub use secrets::Secrets;
+pub use status::{Status, SuspendCause, Suspension};
 pub use tool::{
     Effect, InvalidArguments, Purpose, Session, Tool, ToolContext, ToolError, ToolOrigin, ToolSpec,
     Toolset,
 };
-pub use usage::Usage;
+pub use update::Update;
+pub use usage::{Tally, Usage};

@@ -8,7 +8,8 @@ use abide_store_api::LocalAgentStore;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Error, Result, Limits, ModelOptions, Models, Secrets, Subagent, ToolFilter, Toolset, ids, review::Permissions,
+    Error, Limits, ModelOptions, Models, Result, Secrets, Subagent, ToolFilter, Toolset,
+    checkpoint::Checkpoints, ids, review::Permissions,
 };
 
 /// Everything that an [`Agent`](crate::Agent) is given. Pass it again to resume.
@@ -39,6 +40,8 @@ pub struct AgentOptions {
     pub subagents: Vec<Subagent>,
     /// The folder where tools work. By default the current one.
     pub workspace: PathBuf,
+    /// Saves the workspace's files with the tree, so that it can resume on another machine.
+    pub checkpoints: Option<Arc<dyn Checkpoints>>,
     /// The project's name, which keeps its keys and listings apart from others' in one store.
     pub project: String,
     /// What to call a new agent in listings. By default, how its first prompt begins.
@@ -77,6 +80,7 @@ impl AgentOptions {
             tool_filter: ToolFilter::default(),
             subagents: Vec::new(),
             workspace: PathBuf::from("."),
+            checkpoints: None,
             project: "default".to_owned(),
             name: None,
             limits: Limits::default(),

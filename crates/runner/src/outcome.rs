@@ -1,6 +1,4 @@
-use abide_store_api::{
-    AgentId, EventRange, LocalAgentStore, RunId, StoreExt, TreeId,
-};
+use abide_store_api::{AgentId, EventRange, LocalAgentStore, RunId, StoreExt, TreeId};
 use futures_util::TryStreamExt;
 
 use crate::{
@@ -58,7 +56,11 @@ impl Outcome {
     }
 
     /// The outcome of a run that has ended, with its answer read from the journal.
-    pub(crate) async fn stored(store: &dyn LocalAgentStore, tree: &TreeId, run: RunRow) -> Result<Self> {
+    pub(crate) async fn stored(
+        store: &dyn LocalAgentStore,
+        tree: &TreeId,
+        run: RunRow,
+    ) -> Result<Self> {
         let mut text = String::new();
         if run.status == Status::Finished {
             let mut events = store.all_events(tree.clone(), EventRange::Run(run.id.clone(), 0));

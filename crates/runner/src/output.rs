@@ -73,7 +73,11 @@ impl Tool for ReadOutput {
         &self.spec
     }
 
-    async fn call(&self, input: Map<String, Value>, context: ToolContext) -> Result<String, ToolError> {
+    async fn call(
+        &self,
+        input: Map<String, Value>,
+        context: ToolContext,
+    ) -> Result<String, ToolError> {
         let Input { id, offset } =
             Input::deserialize(input).map_err(|error| InvalidArguments(error.to_string()))?;
         let data = codec::get_blob(&*self.store, &context.session.tree, &id.into()).await?;

@@ -47,7 +47,9 @@ impl Plan {
             let tools = select(filter, &tools).map_err(|name| {
                 let known: Vec<_> = tools.iter().map(|tool| tool.name.as_str()).collect();
                 let known = known.join(", ");
-                Error::Settings(format!("{who} lists the tool {name:?}, but there are only {known}"))
+                Error::Settings(format!(
+                    "{who} lists the tool {name:?}, but there are only {known}"
+                ))
             })?;
             let system = options.secrets.redact(system).into_owned();
             Ok::<_, Error>(Profile { system, model: None, tools })
@@ -85,7 +87,8 @@ impl Plan {
 fn check_tools(sorted: &[ToolSpec]) -> Result<()> {
     for (position, tool) in sorted.iter().enumerate() {
         let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
-        let problem = if !(1..=64).contains(&tool.name.len()) || !tool.name.chars().all(is_allowed) {
+        let problem = if !(1..=64).contains(&tool.name.len()) || !tool.name.chars().all(is_allowed)
+        {
             "needs a name of 1 to 64 letters, digits, '_' and '-'"
         } else if sorted.get(position + 1).is_some_and(|next| next.name == tool.name) {
             "is defined twice: rename one"

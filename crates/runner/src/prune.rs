@@ -23,7 +23,11 @@ const SPENT_KEYS: &str = "abide.spent-keys";
 ///
 /// Unlike after [`remove`](crate::control::remove), its keys do not run again: sending one reports
 /// how its run ended, without the answer.
-pub async fn prune(store: &Arc<dyn LocalAgentStore>, agent: &AgentId, before: Timestamp) -> Result<bool> {
+pub async fn prune(
+    store: &Arc<dyn LocalAgentStore>,
+    agent: &AgentId,
+    before: Timestamp,
+) -> Result<bool> {
     with_tree(store, agent, async |root, delete: TreeCommit| {
         if root.status.is_unfinished() || root.updated_at >= before {
             return Ok(false);

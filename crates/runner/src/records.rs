@@ -52,8 +52,13 @@ pub(crate) struct AgentBody {
 impl AgentRow {
     pub(crate) fn root(id: AgentId, project: String, name: String, place: String) -> Self {
         let now = Timestamp::now();
-        let body =
-            AgentBody { format: FORMAT, name, created_at: now, place: Some(place), ..Default::default() };
+        let body = AgentBody {
+            format: FORMAT,
+            name,
+            created_at: now,
+            place: Some(place),
+            ..Default::default()
+        };
         Self { id, parent: None, project, status: Status::Idle, updated_at: now, body }
     }
 
@@ -70,7 +75,14 @@ impl AgentRow {
             place: None,
         };
         let (id, parent) = (run.agent.clone(), Some(parent.agent.clone()));
-        Some(Self { id, parent, project: project.into(), status: run.status(), updated_at: now, body })
+        Some(Self {
+            id,
+            parent,
+            project: project.into(),
+            status: run.status(),
+            updated_at: now,
+            body,
+        })
     }
 
     /// Names a root that has no name after its first prompt.
@@ -96,7 +108,9 @@ impl AgentRow {
         let place = format!("agent {}", record.id);
         if record.origin != ORIGIN {
             let origin = &record.origin;
-            return Err(Error::Refused(format!("{place} belongs to {origin}, not to abide's runner")));
+            return Err(Error::Refused(format!(
+                "{place} belongs to {origin}, not to abide's runner"
+            )));
         }
         if record.status == COPYING {
             return Err(Error::Refused(format!("{place} is half copied: run the copy again")));

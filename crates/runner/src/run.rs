@@ -41,7 +41,8 @@ impl Run {
         let (store, stop) = (options.store.clone(), CancellationToken::new());
         let (sender, updates) = Updates::channel();
         let earlier = mem::take(turnstile);
-        let (stopped, request, target) = (turnstile.clone().drop_guard(), stop.clone(), row.clone());
+        let (stopped, request, target) =
+            (turnstile.clone().drop_guard(), stop.clone(), row.clone());
         let driver = tokio::spawn(async move {
             let _stopped = stopped;
             request.run_until_cancelled(earlier.cancelled()).await;

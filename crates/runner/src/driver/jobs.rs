@@ -61,13 +61,18 @@ pub(super) fn job(
             let call = &run.calls[position].call;
             let tool = &kit.rules.tools[&call.name];
             let prompt = tree.head().map_or("", |root| &root.request.prompt);
-            let request = classifier::request(&options.permissions, prompt, &tool.spec, &call.input);
+            let request =
+                classifier::request(&options.permissions, prompt, &tool.spec, &call.input);
             let mut asker = asker(options.review_model.as_ref().unwrap_or(own_model), standing);
             asker.max_retries = asker.max_retries.min(MAX_REVIEW_RETRIES);
             let (call, tool_digest) = (call.id.clone(), tool.digest.clone());
             async move {
                 let (hold, reason, usage) = review(asker, request).await;
-                Ok(Event::CallReviewed { call, review: Review { hold, reason, tool_digest }, usage })
+                Ok(Event::CallReviewed {
+                    call,
+                    review: Review { hold, reason, tool_digest },
+                    usage,
+                })
             }
             .boxed()
         }
@@ -94,7 +99,9 @@ async fn run_tool(tool: Arc<dyn Tool>, call: ToolCall, context: ToolContext) -> 
     let running = AssertUnwindSafe(async { tool.call(call.input, context).await });
     let (outcome, output) = match running.catch_unwind().await {
         Ok(Ok(output)) => (CallOutcome::Ok, output),
-        Ok(Err(error)) if error.is::<InvalidArguments>() => (CallOutcome::Invalid, error.to_string()),
+        Ok(Err(error)) if error.is::<InvalidArguments>() => {
+            (CallOutcome::Invalid, error.to_string())
+        }
         Ok(Err(error)) => (CallOutcome::Error, error.to_string()),
         Err(panic) => (CallOutcome::Error, format!("The tool panicked: {}", describe(&*panic))),
     };
@@ -130,7 +137,9 @@ async fn reply(mut asker: Asker, request: ModelRequest, run: RunId, number: u64)
 /// Fails the run for an error that is its own, and suspends the tree for any other.
 pub(super) fn give_up(error: ModelError) -> Done {
     match error {
-        ModelError::Transient { message, .. } => Err(Suspension::new(SuspendCause::Outage, message)),
+        ModelError::Transient { message, .. } => {
+            Err(Suspension::new(SuspendCause::Outage, message))
+        }
         ModelError::Settings(message) => Err(Suspension::new(SuspendCause::Settings, message)),
         ModelError::TooLong(message) | ModelError::Rejected(message) => Ok(Event::failed(message)),
     }
@@ -188,7 +197,8 @@ impl Asker {
             };
             let ModelError::Transient { message, retry_after } = &error else { return Err(error) };
             // The jitter keeps agents that failed together from retrying together.
-            let delay = retry_after.unwrap_or_default().max(backoff.mul_f64(0.5 + fastrand::f64() / 2.0));
+            let delay =
+                retry_after.unwrap_or_default().max(backoff.mul_f64(0.5 + fastrand::f64() / 2.0));
             if retries == self.max_retries || delay > MAX_RETRY_AFTER {
                 return Err(error);
             }
@@ -199,12 +209,18 @@ impl Asker {
         }
     }
 
-    async fn attempt(&self, request: &ModelRequest, show_deltas: bool) -> Result<Reply, ModelError> {
+    async fn attempt(
+        &self,
+        request: &ModelRequest,
+        show_deltas: bool,
+    ) -> Result<Reply, ModelError> {
         let on_delta = |delta: Delta<'_>| {
             if show_deltas {
                 self.updates.send(|| match (self.agent.clone(), delta) {
                     (agent, Delta::Text(text)) => Update::Text { agent, text: text.into() },
-                    (agent, Delta::Reasoning(text)) => Update::Reasoning { agent, text: text.into() },
+                    (agent, Delta::Reasoning(text)) => {
+                        Update::Reasoning { agent, text: text.into() }
+                    }
                 });
             }
         };

@@ -2,11 +2,11 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use abide_store_api::TreeId;
+use abide_store_api::{RunId, StoreError, TreeId};
 use futures_util::future::try_join_all;
 
 use crate::{
-    AgentOptions, Error, Model, Result, Session, Tool,
+    AgentOptions, Error, Model, Result, Session, Tool, ToolError,
     journal::{Event, Plan},
     output::ReadOutput,
     state::{Rules, Run, Tree},
@@ -30,9 +30,7 @@ impl Kit {
         };
         let toolsets = options.toolsets.iter().chain(&options.custom_tools);
         let opened = try_join_all(toolsets.map(|toolset| toolset.open(&session))).await;
-        let opened = opened.map_err(|error| {
-            Error::Settings(options.secrets.redact(&error.to_string()).into_owned())
-        })?;
+        let opened = opened.map_err(|error| refusal(options, error))?;
         let mut tools: Vec<_> = opened.into_iter().flatten().collect();
         let plan = Plan::draw(options, tools.iter().map(|tool| tool.spec().clone()).collect())?;
 
@@ -47,11 +45,12 @@ impl Kit {
         })
     }
 
-    /// Finds every model and tool that the tree's head run could need once `switches` are applied.
-    pub(crate) fn equip(&mut self, tree: &Tree, head: &Run, switches: &[Switch]) -> Result<()> {
+    /// Finds every model and tool that the tree's head run could need.
+    pub(crate) fn equip(&mut self, tree: &Tree, is_switching: bool) -> Result<()> {
         let options = self.rules.options.clone();
+        let is_pinned = tree.head().is_some_and(Run::has_started);
         let mut names: Vec<&str> = Vec::new();
-        if head.has_started() {
+        if is_pinned {
             let is_missing = |name: &&String| !self.rules.tools.contains_key(*name);
             if let Some(name) = tree.plan.tools.iter().map(|tool| &tool.name).find(is_missing) {
                 return Err(Error::Settings(format!(
@@ -59,8 +58,10 @@ impl Kit {
                 )));
             }
         }
-        if head.has_started() && switches.is_empty() {
-            names.extend(tree.live().filter_map(|run| run.model.as_deref()).chain(tree.plan.models()));
+        if is_pinned && !is_switching {
+            names.extend(
+                tree.live().filter_map(|run| run.model.as_deref()).chain(tree.plan.models()),
+            );
         } else {
             names.extend(self.rules.plan.models().chain([options.model.as_str()]));
         }
@@ -75,7 +76,7 @@ impl Kit {
     }
 
     /// The events that move a started head run, and all below it, to today's models.
-    pub(crate) fn switches(&self, tree: &Tree, head: &Run) -> Vec<Switch> {
+    pub(crate) fn switches(&self, tree: &Tree) -> Vec<(RunId, Event)> {
         let (options, today) = (&self.rules.options, &self.rules.plan);
         let own_model = |name: &str| today.subagents.get(name).and_then(|it| it.model.clone());
         let mut subagents = tree.plan.subagents.clone();
@@ -85,8 +86,10 @@ impl Kit {
         });
 
         let mut switches = Vec::new();
-        let mut pending = vec![(head, (options.model.clone(), options.model_options.clone()))];
-        while let Some((run, choice)) = pending.pop().filter(|(run, _)| run.has_started()) {
+        let choice = (options.model.clone(), options.model_options.clone());
+        let head = tree.head().filter(|head| head.has_started());
+        let mut pending = Vec::from_iter(head.map(|head| (head, choice)));
+        while let Some((run, choice)) = pending.pop() {
             let children = run.calls.iter().filter_map(|call| tree.run(call.child.as_ref()?));
             pending.extend(children.filter(|child| child.ending.is_none()).map(|child| {
                 let own = child.parent.as_ref().and_then(|parent| own_model(&parent.name));
@@ -99,4 +102,10 @@ impl Kit {
     }
 }
 
-pub(crate) type Switch = (abide_store_api::RunId, Event);
+/// Why a toolset or a workspace could not be readied. An outage of the store stays one.
+pub(super) fn refusal(options: &AgentOptions, error: ToolError) -> Error {
+    match error.downcast::<StoreError>() {
+        Ok(error) => Error::Store(*error),
+        Err(error) => Error::Settings(options.secrets.redact(&error.to_string()).into_owned()),
+    }
+}

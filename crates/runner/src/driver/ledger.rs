@@ -8,14 +8,15 @@ use std::{
 };
 
 use abide_store_api::{
-    self as store, BlobId, Change, Conflict, EventRange, Expect, Lease, LocalAgentStore, RunId, Seq,
-    StoreError, StoreExt, Timestamp, TreeCommit,
+    self as store, BlobId, Change, Conflict, EventRange, Expect, Lease, LocalAgentStore, RunId,
+    Seq, StoreError, StoreExt, Timestamp, TreeCommit,
 };
 use futures_util::TryStreamExt;
 use tokio::time::{Instant, sleep};
 
 use crate::{
     Result, SuspendCause, Update,
+    checkpoint::{Checkpoint, NewCheckpoint},
     journal::{Event, Record, codec},
     load::{self, Loaded},
     output,
@@ -108,6 +109,14 @@ impl Ledger {
     pub(crate) fn stage_step(&mut self, id: RunId, events: Vec<(RunId, Event)>) {
         events.into_iter().for_each(|(run, event)| self.stage(&run, event));
         self.stir(id);
+    }
+
+    /// Stages a checkpoint, if one was taken, in the root run `head`.
+    pub(crate) fn stage_checkpoint(&mut self, head: &RunId, checkpoint: Option<NewCheckpoint>) {
+        let Some(NewCheckpoint { manifest, blobs, warnings }) = checkpoint else { return };
+        let (blobs, puts): (_, Vec<_>) = blobs.into_iter().map(codec::put_blob).unzip();
+        puts.into_iter().for_each(|put| self.batch.add(put));
+        self.stage(head, Event::Checkpointed(Checkpoint { manifest, blobs, warnings }));
     }
 
     /// Commits every ending and cancel that is due. It needs no settings, and starts nothing.

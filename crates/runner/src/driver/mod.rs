@@ -1,9 +1,11 @@
 //! Does the I/O that the state machine asks for. Starting a run and resuming one are both this:
 //! take the tree, load it, and work until the run ends or cannot go on.
 
+mod flights;
 mod jobs;
 mod kit;
 mod ledger;
+mod saver;
 mod shift;
 mod stop;
 mod summary;
@@ -17,12 +19,10 @@ use tokio::{sync::watch, task::JoinSet, time::sleep};
 pub(crate) use stop::Stop;
 pub(crate) use tenancy::{Tenancy, holder_name};
 
-use self::{kit::Kit, ledger::Ledger, shift::Shift};
+use self::{kit::Kit, ledger::Ledger, saver::Saver, shift::Post};
 use crate::{
-    AgentOptions, Error, Outcome, Result, SuspendCause, Suspension,
-    journal::Event,
-    records::RunRow,
-    update::Updates,
+    AgentOptions, Error, Outcome, Result, SuspendCause, Suspension, checkpoint::History,
+    journal::Event, records::RunRow, update::Updates,
 };
 
 /// After this many owners in a row have died with nothing to show, the run is suspended.
@@ -81,49 +81,74 @@ impl Driver {
 
     async fn work(&self, tenancy: &Tenancy) -> Result<Outcome> {
         let store = &self.options.store;
-        let mut ledger = Ledger::open(store.clone(), tenancy.lease.clone(), self.updates.clone()).await?;
-        let (seen, mut last_seq) = watch::channel(ledger.seq);
+        let ledger =
+            Ledger::open(store.clone(), tenancy.lease.clone(), self.updates.clone()).await?;
+        let (seen, last_seq) = watch::channel(ledger.seq);
         let mut watcher = JoinSet::new();
         watcher.spawn(watch_tree(store.clone(), self.tree.clone(), seen));
+        let mut post = Post { tenancy, ledger, saver: None, last_seq };
 
-        let mut kit = None;
-        let mut switch_model = self.switch_model;
+        // A run that is only to be cancelled needs no settings, so they are read after this.
+        let Some(mut head) = self.next_head(&mut post.ledger).await? else {
+            return self.ended(&post.ledger).await;
+        };
+        let mut kit = tokio::select! {
+            kit = self.prepare(&mut post) => kit?,
+            stop = self.stop.requested() => return Ok(self.suspended(&post.ledger, stop)),
+        };
         loop {
-            ledger.settle().await?;
-            let is_left = ledger.tree.run(&self.target.id).is_some_and(|run| run.ending.is_none());
-            let Some(head) = ledger.tree.head().filter(|_| is_left).map(|run| run.id.clone()) else {
-                return self.ended(&ledger).await;
-            };
-            let kit = match &mut kit {
-                Some(kit) => kit,
-                None => kit.insert(tokio::select! {
-                    kit = Kit::open(&self.options, &self.tree) => kit?,
-                    stop = self.stop.requested() => return Ok(self.suspended(&ledger, stop)),
-                }),
-            };
-            let suspension = match check_in(&mut ledger, kit, std::mem::take(&mut switch_model))? {
+            let suspension = match check_in(&mut post.ledger) {
                 Some(crash_loop) => Some(crash_loop),
-                None => {
-                    let (stop, updates, flights) = (&self.stop, &self.updates, Default::default());
-                    let (ledger, last_seq) = (&mut ledger, &mut last_seq);
-                    Shift { ledger, tenancy, kit, stop, updates, last_seq, flights }.work(&head).await?
-                }
+                None => shift::work(self, &kit, &mut post, &head).await?,
             };
-            let Some(suspension) = suspension else { continue };
-            ledger.stage(&head, Event::Suspended(suspension.clone()));
-            // What arrived just now may be the answer, or a cancel.
-            let was_overtaken = ledger.sync().await?;
-            if !was_overtaken || suspension.cause == SuspendCause::CrashLoop {
-                return Ok(self.suspended(&ledger, suspension));
+            if let Some(suspension) = suspension {
+                post.ledger.stage(&head, Event::Suspended(suspension.clone()));
+                // What arrives at the last moment may be the answer, or a cancel.
+                let was_overtaken = post.ledger.sync().await?;
+                if !was_overtaken || suspension.cause == SuspendCause::CrashLoop {
+                    return Ok(self.suspended(&post.ledger, suspension));
+                }
             }
+            match self.next_head(&mut post.ledger).await? {
+                Some(next) => head = next,
+                None => return self.ended(&post.ledger).await,
+            }
+            kit.equip(&post.ledger.tree, false)?;
         }
+    }
+
+    /// The root run to work on next, unless the target has ended.
+    async fn next_head(&self, ledger: &mut Ledger) -> Result<Option<RunId>> {
+        ledger.settle().await?;
+        let is_left = ledger.tree.run(&self.target.id).is_some_and(|run| run.ending.is_none());
+        Ok(ledger.tree.head().filter(|_| is_left).map(|run| run.id.clone()))
+    }
+
+    /// Readies tools, models and files, in the order that lets a mistake change nothing.
+    async fn prepare(&self, post: &mut Post<'_>) -> Result<Kit> {
+        let mut kit = Kit::open(&self.options, &self.tree).await?;
+        let tree = &post.ledger.tree;
+        kit.equip(tree, self.switch_model)?;
+        if let Some(checkpoints) = &self.options.checkpoints {
+            let store = self.options.store.clone();
+            let history = History::new(store, self.tree.clone(), tree.checkpoints.clone());
+            let attached = checkpoints.attach(&kit.session, &history).await;
+            post.saver =
+                attached.map_err(|error| kit::refusal(&self.options, error))?.map(Saver::new);
+        }
+        if self.switch_model {
+            kit.switches(tree).into_iter().for_each(|(run, event)| post.ledger.stage(&run, event));
+        }
+        Ok(kit)
     }
 
     async fn ended(&self, ledger: &Ledger) -> Result<Outcome> {
         let store = &*self.options.store;
         match ledger.tree.run(&self.target.id) {
             Some(run) => Ok(Outcome::of(RunRow::of(run), run.final_answer().to_owned())),
-            None => Outcome::stored(store, &self.tree, read_run(store, &self.target.id).await?).await,
+            None => {
+                Outcome::stored(store, &self.tree, read_run(store, &self.target.id).await?).await
+            }
         }
     }
 
@@ -137,25 +162,19 @@ impl Driver {
     }
 }
 
-/// Checks that the head run has all it needs, and stages this process's claim to it. Returns why
-/// not to work on it instead, if it keeps killing its owners.
-fn check_in(ledger: &mut Ledger, kit: &mut Kit, switch_model: bool) -> Result<Option<Suspension>> {
-    let Some(head) = ledger.tree.head() else { return Ok(None) };
-    let switches = if switch_model { kit.switches(&ledger.tree, head) } else { Vec::new() };
-    kit.equip(&ledger.tree, head, &switches)?;
-
-    let spent = ledger.tree.spent();
+/// Stages this process's claim to the head run, or returns why not if it keeps killing its owners.
+fn check_in(ledger: &mut Ledger) -> Option<Suspension> {
+    let (head, spent) = (ledger.tree.head()?, ledger.tree.spent());
     let progress = spent.steps + spent.calls;
-    let strikes = head.claim.filter(|(at, _)| *at == progress).map_or(0, |(_, strikes)| strikes + 1);
-    if strikes >= MAX_STRIKES && switches.is_empty() {
+    let strikes =
+        head.claim.filter(|(at, _)| *at == progress).map_or(0, |(_, strikes)| strikes + 1);
+    if strikes >= MAX_STRIKES {
         let reason = format!("its process died {strikes} times in a row without making progress");
-        return Ok(Some(Suspension::new(SuspendCause::CrashLoop, reason)));
+        return Some(Suspension::new(SuspendCause::CrashLoop, reason));
     }
-    let id = head.id.clone();
-    ledger.stage(&id, Event::Claimed { holder: holder_name(), progress, strikes });
-    ledger.stage_step(id, switches);
+    ledger.stage(&head.id.clone(), Event::Claimed { holder: holder_name(), progress, strikes });
     ledger.stir_all();
-    Ok(None)
+    None
 }
 
 /// Takes a tree only to commit its endings and cancels, which needs no settings.

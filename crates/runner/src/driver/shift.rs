@@ -1,56 +1,71 @@
 //! The loop that moves one root run on until it ends or nothing more can be done.
 
-use std::{
-    collections::{HashMap, VecDeque},
-    future, mem,
-    time::Duration,
-};
+use std::{collections::VecDeque, future, mem, time::Duration};
 
 use abide_store_api::{RunId, Seq, StoreError};
 use tokio::{
     sync::watch,
-    task::{AbortHandle, JoinError, JoinSet},
     time::{Instant, timeout},
 };
 
 use super::{
-    stop::{Stop, until},
-    jobs::{self, Done},
+    Driver,
+    flights::{Flights, Landing},
+    jobs,
     kit::Kit,
     ledger::Ledger,
+    saver::Saver,
+    stop::until,
     tenancy::Tenancy,
 };
 use crate::{
     Result, SuspendCause, Suspension,
+    checkpoint::Occasion,
     state::{Rules, Step, Work},
-    update::Updates,
 };
 
 /// How long running tools have to finish once the run is told to stop.
 const TOOL_GRACE: Duration = Duration::from_secs(3);
-/// How long to wait for aborted jobs to be dropped, which is what ends their processes.
+/// How long to wait for aborted jobs to be dropped.
 const ABORT_GRACE: Duration = Duration::from_millis(500);
 
-pub(super) struct Shift<'a> {
-    pub(super) ledger: &'a mut Ledger,
+/// What an owner keeps from one root run to the next.
+pub(super) struct Post<'a> {
     pub(super) tenancy: &'a Tenancy,
-    pub(super) kit: &'a Kit,
-    pub(super) stop: &'a Stop,
-    pub(super) updates: &'a Updates,
+    pub(super) ledger: Ledger,
+    pub(super) saver: Option<Saver>,
     /// The tree's last event, as a watcher last saw it.
-    pub(super) last_seq: &'a mut watch::Receiver<Seq>,
-    pub(super) flights: Flights,
+    pub(super) last_seq: watch::Receiver<Seq>,
 }
 
-/// The jobs under way, and those that wait for room.
-#[derive(Default)]
-pub(super) struct Flights {
-    jobs: JoinSet<Done>,
-    by_task: HashMap<tokio::task::Id, (RunId, Work)>,
-    by_run: HashMap<RunId, HashMap<Work, AbortHandle>>,
-    /// How many of the jobs ask a model.
-    requests: usize,
-    /// Runs that want a model while there is no room for another request.
+/// Works until the run `head` ends, or returns why it cannot yet. No job outlives this.
+pub(super) async fn work(
+    driver: &Driver,
+    kit: &Kit,
+    post: &mut Post<'_>,
+    head: &RunId,
+) -> Result<Option<Suspension>> {
+    let mut standing = post.tenancy.standing.clone();
+    let (flights, waiting) = Default::default();
+    let mut shift =
+        Shift { driver, kit, post, head, flights, waiting, blocked: None, stopping: None };
+    let result = tokio::select! {
+        biased;
+        () = standing.lost() => Err(StoreError::LeaseLost(driver.tree.clone()).into()),
+        result = shift.turn_over() => result,
+    };
+    timeout(ABORT_GRACE, shift.flights.abort_all()).await.ok();
+    post.saver.iter_mut().for_each(Saver::abandon);
+    result
+}
+
+struct Shift<'a, 'p> {
+    driver: &'a Driver,
+    kit: &'a Kit,
+    post: &'a mut Post<'p>,
+    head: &'a RunId,
+    flights: Flights,
+    /// Runs that want a model while no further request may be sent.
     waiting: VecDeque<RunId>,
     /// Why no more requests will be sent. Tools still run, so that nothing is thrown away.
     blocked: Option<Suspension>,
@@ -58,185 +73,176 @@ pub(super) struct Flights {
     stopping: Option<(Suspension, Instant)>,
 }
 
-impl<'a> Shift<'a> {
-    /// Works until the run `head` ends, or returns why it cannot yet. No job outlives this.
-    pub(super) async fn work(mut self, head: &RunId) -> Result<Option<Suspension>> {
-        let mut standing = self.tenancy.standing.clone();
-        let lost = StoreError::LeaseLost(self.tenancy.lease.tree.clone());
-        let result = tokio::select! {
-            biased;
-            () = standing.lost() => Err(lost.into()),
-            result = self.turn_over(head) => result,
-        };
-        timeout(ABORT_GRACE, self.flights.jobs.shutdown()).await.ok();
-        result
-    }
-
-    async fn turn_over(&mut self, head: &RunId) -> Result<Option<Suspension>> {
+impl<'a> Shift<'a, '_> {
+    async fn turn_over(&mut self) -> Result<Option<Suspension>> {
+        self.save_first().await;
         let mut ready = Vec::new();
         loop {
             self.heed_stop();
-            self.advance(head, &mut ready);
-            if !self.ledger.is_synced() {
+            self.advance(&mut ready);
+            if !self.post.ledger.is_synced() {
                 // Whatever this takes in, such as a cancel, is acted on before any work begins.
-                self.ledger.sync().await?;
+                self.post.ledger.sync().await?;
                 continue;
             }
-            if !self.ledger.tree.is_head(head) {
+            if !self.post.ledger.tree.is_head(self.head) {
                 return Ok(None);
             }
-            let rules = self.rules(head);
-            for run in mem::take(&mut ready) {
-                self.launch(&run, rules);
+            self.post.saver.iter_mut().for_each(Saver::begin);
+            // Those that have waited go first.
+            while self.has_room()
+                && let Some(run) = self.waiting.pop_front()
+            {
+                self.launch(run);
             }
-            while self.flights.requests < self.max_requests() {
-                let Some(run) = self.flights.waiting.pop_front() else { break };
-                if !self.launch(&run, rules) {
-                    break;
-                }
-            }
-            if self.flights.jobs.is_empty() || !self.wait().await? {
+            mem::take(&mut ready).into_iter().for_each(|run| self.launch(run));
+            if self.flights.is_empty() || !self.wait().await? {
                 return Ok(Some(self.suspension()));
             }
         }
     }
 
+    /// Saves the files as this owner found them, which covers a call that was interrupted.
+    async fn save_first(&mut self) {
+        let Post { saver: Some(saver), ledger, .. } = self.post else { return };
+        let has_started = ledger.tree.head().is_some_and(|run| run.has_started());
+        let occasion = if has_started { Occasion::Progress } else { Occasion::RunStart };
+        tokio::select! {
+            biased;
+            _ = self.driver.stop.requested() => {}
+            saved = saver.save_first(occasion) => ledger.stage_checkpoint(self.head, saved),
+        }
+    }
+
+    fn heed_stop(&mut self) {
+        if let (None, Some(suspension)) = (&self.stopping, self.driver.stop.reason()) {
+            self.stopping = Some((suspension, Instant::now() + TOOL_GRACE));
+            self.flights.abort_requests();
+        }
+    }
+
     /// Today's rules, unless nothing new may begin.
-    fn rules(&self, head: &RunId) -> Option<&'a Rules> {
-        let may_begin = self.flights.stopping.is_none() && self.ledger.tree.is_head(head);
+    fn rules(&self) -> Option<&'a Rules> {
+        let may_begin = self.stopping.is_none() && self.post.ledger.tree.is_head(self.head);
         may_begin.then_some(&self.kit.rules)
     }
 
     /// Stages all that follows from the state without I/O, and lists the runs that want work done.
-    fn advance(&mut self, head: &RunId, ready: &mut Vec<RunId>) {
-        while let Some(id) = self.ledger.next_stirred() {
-            let tree = &self.ledger.tree;
+    fn advance(&mut self, ready: &mut Vec<RunId>) {
+        while let Some(id) = self.post.ledger.next_stirred() {
+            let tree = &self.post.ledger.tree;
             let is_cancelled = tree.run(&id).is_some_and(|run| run.cancelled_by.is_some());
-            let doomed = self.flights.by_run.get(&id).filter(|_| is_cancelled);
-            doomed.into_iter().flat_map(HashMap::values).for_each(AbortHandle::abort);
-            match tree.next(&id, self.rules(head)) {
+            let is_aborting = is_cancelled && self.flights.abort_run(&id);
+            match tree.next(&id, self.rules()) {
                 // A call is written off only once it has stopped. Its landing stirs the run again.
-                Step::Record(events) if doomed.is_some() && events[0].0 == id => {}
-                Step::Record(events) => self.ledger.stage_step(id, events),
+                Step::Record(events) if is_aborting && events[0].0 == id => {}
+                Step::Record(events) => self.post.ledger.stage_step(id, events),
                 Step::Work(work) => ready.extend((!work.is_empty()).then_some(id)),
             }
         }
     }
 
-    fn max_requests(&self) -> usize {
-        self.kit.rules.options.limits.max_concurrency.max(1)
-    }
-
-    /// Starts the work that `id` wants and does not have. Returns whether there was room for all.
-    fn launch(&mut self, id: &RunId, rules: Option<&Rules>) -> bool {
-        let tree = &self.ledger.tree;
-        let (Some(run), Step::Work(wanted)) = (tree.run(id), tree.next(id, rules)) else {
-            return true;
+    /// Starts the work that the run `id` wants and does not have.
+    fn launch(&mut self, id: RunId) {
+        let tree = &self.post.ledger.tree;
+        let (Some(run), Step::Work(wanted)) = (tree.run(&id), tree.next(&id, self.rules())) else {
+            return;
         };
-        let mut had_room = true;
         for work in wanted {
-            if self.flights.by_run.get(id).is_some_and(|flying| flying.contains_key(&work)) {
+            if self.flights.has(&id, work) {
                 continue;
             }
-            if work.asks_a_model()
-                && (self.flights.requests >= self.max_requests() || self.refusal().is_some())
-            {
-                had_room = false;
+            if work.asks_a_model() && !self.has_room() {
+                self.waiting.extend((!self.waiting.contains(&id)).then(|| id.clone()));
                 continue;
             }
-            let standing = self.tenancy.standing.clone();
-            let job = jobs::job(tree, run, work, self.kit, standing, self.updates);
-            let handle = self.flights.jobs.spawn(job);
-            self.flights.requests += usize::from(work.asks_a_model());
-            self.flights.by_task.insert(handle.id(), (id.clone(), work));
-            self.flights.by_run.entry(id.clone()).or_default().insert(work, handle);
+            let standing = self.post.tenancy.standing.clone();
+            let job = jobs::job(tree, run, work, self.kit, standing, &self.driver.updates);
+            self.flights.launch(&id, work, job);
         }
-        if !had_room && !self.flights.waiting.contains(id) {
-            self.flights.waiting.push_back(id.clone());
-        }
-        had_room
     }
 
-    /// Why another request may not be sent now.
-    fn refusal(&self) -> Option<Suspension> {
-        let limits = &self.kit.rules.options.limits;
-        if self.flights.blocked.is_some() || (limits.max_steps, limits.max_tokens) == (None, None) {
-            return self.flights.blocked.clone();
-        }
-        let spent = self.ledger.tree.spent();
-        let steps = spent.steps + self.flights.requests as u64;
-        [(limits.max_steps, steps, "steps"), (limits.max_tokens, spent.usage.total_tokens(), "tokens")]
-            .into_iter()
-            .find_map(|(limit, used, unit)| {
-                let limit = limit.filter(|limit| used >= *limit)?;
-                let reason = format!("it has used {used} {unit}, and the limit is {limit}");
-                Some(Suspension::new(SuspendCause::Limit, reason))
-            })
+    /// Whether another request may be sent now.
+    fn has_room(&self) -> bool {
+        self.flights.requests() < self.driver.options.limits.max_concurrency.max(1)
+            && self.blocked.is_none()
+            && self.limit_reached().is_none()
+    }
+
+    /// Requests in flight count as steps, so that agents side by side cannot pass the limit.
+    fn limit_reached(&self) -> Option<Suspension> {
+        let limits = &self.driver.options.limits;
+        limits.max_steps.or(limits.max_tokens)?;
+        let spent = self.post.ledger.tree.spent();
+        let steps = (limits.max_steps, spent.steps + self.flights.requests() as u64, "steps");
+        let tokens = (limits.max_tokens, spent.usage.total_tokens(), "tokens");
+        [steps, tokens].into_iter().find_map(|(limit, used, unit)| {
+            let limit = limit.filter(|limit| used >= *limit)?;
+            let reason = format!("it has used {used} {unit}, and the limit is {limit}");
+            Some(Suspension::new(SuspendCause::Limit, reason))
+        })
     }
 
     /// Why nothing is under way, though the run has not ended.
-    fn suspension(&self) -> Suspension {
-        let stopped = self.flights.stopping.as_ref().map(|(suspension, _)| suspension.clone());
-        let refused = || self.refusal().filter(|_| !self.flights.waiting.is_empty());
-        stopped.or_else(refused).unwrap_or_else(|| {
+    fn suspension(&mut self) -> Suspension {
+        let limit = self.limit_reached().filter(|_| !self.waiting.is_empty());
+        let stopped = self.stopping.take().map(|(suspension, _)| suspension);
+        stopped.or(self.blocked.take()).or(limit).unwrap_or_else(|| {
             Suspension::new(SuspendCause::Approval, "a call is waiting for approval")
         })
     }
 
-    fn heed_stop(&mut self) {
-        if let (None, Some(suspension)) = (&self.flights.stopping, self.stop.reason()) {
-            self.flights.stopping = Some((suspension, Instant::now() + TOOL_GRACE));
-            let flying = self.flights.by_run.values().flatten();
-            flying.filter(|(work, _)| work.asks_a_model()).for_each(|(_, job)| job.abort());
-        }
-    }
-
     /// Waits for something to act on. Returns false if the tools' time is up instead.
     async fn wait(&mut self) -> Result<bool> {
-        let grace_ends = self.flights.stopping.as_ref().map(|(_, at)| *at);
-        let seen = self.ledger.seq;
+        let grace_ends = self.stopping.as_ref().map(|(_, at)| *at);
+        let Post { ledger, saver, last_seq, .. } = &mut *self.post;
+        let seen = ledger.seq;
         let overtaken = async {
-            if self.last_seq.wait_for(|last_seq| *last_seq > seen).await.is_err() {
+            if last_seq.wait_for(|last_seq| *last_seq > seen).await.is_err() {
                 future::pending().await
             }
         };
         tokio::select! {
             biased;
-            Some(joined) = self.flights.jobs.join_next_with_id() => {
-                self.land(joined);
+            Some(landing) = self.flights.land() => {
+                self.receive(landing);
                 // All that finished meanwhile shares the commit.
-                while !self.ledger.is_full()
-                    && let Some(joined) = self.flights.jobs.try_join_next_with_id()
+                while !self.post.ledger.is_full()
+                    && let Some(landing) = self.flights.try_land()
                 {
-                    self.land(joined);
+                    self.receive(landing);
                 }
             }
-            _ = self.stop.requested(), if grace_ends.is_none() => {}
+            Some((checkpoint, results)) = async { saver.as_mut()?.finish().await } => {
+                self.post.ledger.stage_checkpoint(self.head, checkpoint);
+                results.into_iter().for_each(|result| self.record(result));
+            }
+            _ = self.driver.stop.requested(), if grace_ends.is_none() => {}
             () = until(grace_ends) => return Ok(false),
-            () = overtaken => self.ledger.catch_up().await?,
+            () = overtaken => self.post.ledger.catch_up().await?,
         }
         Ok(true)
     }
 
-    fn land(&mut self, joined: Result<(tokio::task::Id, Done), JoinError>) {
-        let (task, done) = match joined {
-            Ok((task, done)) => (task, Some(done)),
-            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-            Err(aborted) => (aborted.id(), None),
+    fn receive(&mut self, landing: Landing) {
+        let run = self.post.ledger.tree.run(&landing.run);
+        let may_have_changed_files = match (run, landing.work, &landing.done) {
+            (Some(run), Work::Call(position), Some(_)) => run.calls[position].has_our_intent(),
+            _ => false,
         };
-        let (run, work) = self.flights.by_task.remove(&task).expect("every job is listed");
-        self.flights.requests -= usize::from(work.asks_a_model());
-        if let Some(flying) = self.flights.by_run.get_mut(&run) {
-            flying.remove(&work);
-            if flying.is_empty() {
-                self.flights.by_run.remove(&run);
-            }
+        match &mut self.post.saver {
+            Some(saver) if may_have_changed_files => saver.hold(landing),
+            _ => self.record(landing),
         }
+    }
+
+    fn record(&mut self, Landing { run, work, done }: Landing) {
+        self.flights.clear(&run, work);
         match done {
-            Some(Ok(event)) => self.ledger.stage(&run, event),
-            Some(Err(suspension)) => _ = self.flights.blocked.get_or_insert(suspension),
+            Some(Ok(event)) => self.post.ledger.stage(&run, event),
+            Some(Err(suspension)) => _ = self.blocked.get_or_insert(suspension),
             None => {}
         }
-        self.ledger.stir(run);
+        self.post.ledger.stir(run);
     }
 }

@@ -23,7 +23,8 @@ impl Stop {
         if self.request.is_cancelled() {
             return Some(Suspension::new(SuspendCause::Stopped, "it was told to stop"));
         }
-        let timeout = self.timeout.filter(|_| self.deadline.is_some_and(|at| Instant::now() >= at))?;
+        let timeout =
+            self.timeout.filter(|_| self.deadline.is_some_and(|at| Instant::now() >= at))?;
         Some(Suspension::new(SuspendCause::Limit, format!("its time limit of {timeout:?} is up")))
     }
 

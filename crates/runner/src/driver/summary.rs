@@ -28,8 +28,9 @@ pub(super) async fn summarise(
 ) -> Done {
     let ModelRequest { messages, options, .. } = conversation;
     let parts: Vec<_> = messages[..messages.len() - kept].iter().flat_map(parts).collect();
-    let mut room_bytes =
-        context_tokens.and_then(|size| size.saturating_mul(2).try_into().ok()).unwrap_or(usize::MAX);
+    let mut room_bytes = context_tokens
+        .and_then(|size| size.saturating_mul(2).try_into().ok())
+        .unwrap_or(usize::MAX);
     loop {
         let transcript = fit(&parts, room_bytes);
         room_bytes = transcript.len().min(room_bytes) / 2;

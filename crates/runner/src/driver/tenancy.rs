@@ -2,9 +2,7 @@
 
 use std::{future, sync::Arc, time::Duration};
 
-use abide_store_api::{
-    Claim, ClaimTarget, Claimed, Lease, LocalAgentStore, StoreError, TreeId,
-};
+use abide_store_api::{Claim, ClaimTarget, Claimed, Lease, LocalAgentStore, StoreError, TreeId};
 use tokio::{
     runtime::Handle,
     sync::watch,
@@ -12,11 +10,7 @@ use tokio::{
     time::{Instant, sleep, sleep_until, timeout, timeout_at},
 };
 
-use crate::{
-    Error, Result, Update,
-    options::host_name,
-    update::Updates,
-};
+use crate::{Error, Result, Update, options::host_name, update::Updates};
 
 const POLL: Duration = Duration::from_millis(50);
 /// A process that was killed a moment ago may still be exiting, and so holding its lock.
@@ -131,7 +125,9 @@ async fn renew(
                 term.send_replace(Term::Until(renewed_at + ttl));
                 sleep_until(renewed_at + ttl / 3).await;
             }
-            Ok(Err(StoreError::Unavailable { .. })) if Instant::now() < deadline => sleep(POLL).await,
+            Ok(Err(StoreError::Unavailable { .. })) if Instant::now() < deadline => {
+                sleep(POLL).await
+            }
             _ => break,
         }
     }

@@ -37,7 +37,11 @@ pub(crate) fn answer_key(number: u32) -> String {
 }
 
 /// The changes that store `event`: a blob if it needs one, then the append.
-pub(crate) fn encode(run: &RunId, at: Timestamp, event: &Event) -> impl Iterator<Item = Change> + use<> {
+pub(crate) fn encode(
+    run: &RunId,
+    at: Timestamp,
+    event: &Event,
+) -> impl Iterator<Item = Change> + use<> {
     let (kind, payload) = json(event)
         .decode::<BTreeMap<String, Json>>()
         .ok()

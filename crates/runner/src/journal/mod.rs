@@ -12,7 +12,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 pub use crate::plan::{Plan, Profile};
-use crate::{CallId, ModelOptions, Purpose, Reply, Status, Suspension, Tally, Usage, tool::Effect};
+use crate::{
+    CallId, Effect, ModelOptions, Purpose, Reply, Status, Suspension, Tally, Usage,
+    checkpoint::Checkpoint,
+};
 
 /// An [`Event`] in its place.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -132,6 +135,9 @@ pub enum Event {
         /// Its run.
         child_run_id: RunId,
     },
+    /// The workspace's files were saved. It is part of the root run, whichever agent changed them,
+    /// and shares a commit with the results of the calls that it covers.
+    Checkpointed(Checkpoint),
     /// A call got its result.
     CallFinished(CallResult),
     /// The run is over. A finished run's answer is the text of its last reply.
@@ -146,7 +152,10 @@ pub enum Event {
 
 impl Event {
     pub(crate) fn needs_no_lease(&self) -> bool {
-        matches!(self, Self::RunQueued(_) | Self::CancelRequested { .. } | Self::HoldAnswered { .. })
+        matches!(
+            self,
+            Self::RunQueued(_) | Self::CancelRequested { .. } | Self::HoldAnswered { .. }
+        )
     }
 
     pub(crate) fn failed(reason: impl Into<String>) -> Self {
@@ -192,7 +201,13 @@ pub struct CallResult {
 
 impl CallResult {
     pub(crate) fn new(call: &CallId, outcome: CallOutcome, output: impl Into<String>) -> Self {
-        Self { call: call.clone(), outcome, output: output.into(), full_output: None, subagent: None }
+        Self {
+            call: call.clone(),
+            outcome,
+            output: output.into(),
+            full_output: None,
+            subagent: None,
+        }
     }
 }
 

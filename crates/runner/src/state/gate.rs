@@ -80,7 +80,9 @@ pub(super) fn pass(run: &Run, call: &Call, rules: &Rules) -> Passage {
     let is_builtin_read = tool.spec.origin == ToolOrigin::Builtin && effect == Effect::Read;
     let is_exempt = !rules.options.auto_review || is_builtin_read || matches!(rule, Rule::Allow);
     match call.review.as_ref().filter(|review| review.tool_digest == tool.digest) {
-        Some(review) => review.hold.map_or(Passage::Run(effect), |it| gate.hold(it, &review.reason)),
+        Some(review) => {
+            review.hold.map_or(Passage::Run(effect), |it| gate.hold(it, &review.reason))
+        }
         None if is_exempt => Passage::Run(effect),
         None => Passage::Review,
     }

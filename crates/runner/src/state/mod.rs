@@ -17,10 +17,11 @@ use abide_store_api::{AgentId, RunId, Timestamp};
 pub(crate) use conversation::{Conversation, View};
 pub(crate) use next::{Step, Work};
 pub(crate) use rules::{Offered, Rules};
-pub(crate) use run::{Parent, Run};
+pub(crate) use run::Run;
 
 use crate::{
     Tally,
+    checkpoint::Checkpoint,
     journal::{Event, Plan},
 };
 
@@ -39,6 +40,8 @@ pub(crate) struct Tree {
     conversation: Conversation,
     /// The plan of the root's latest run to have started.
     pub(crate) plan: Arc<Plan>,
+    /// Its workspace checkpoints, oldest first.
+    pub(crate) checkpoints: Vec<Checkpoint>,
     /// The highest turn that the root has been given.
     pub(crate) turns: i64,
 }
@@ -57,6 +60,7 @@ impl Tree {
             last: None,
             conversation: Conversation::default(),
             plan: Arc::default(),
+            checkpoints: Vec::new(),
             turns: 0,
         }
     }
@@ -129,6 +133,7 @@ impl Tree {
                 run.conversation.switch(model, options);
                 Arc::make_mut(&mut self.plan).subagents.extend(subagents);
             }
+            Event::Checkpointed(checkpoint) => self.checkpoints.push(checkpoint),
             Event::SubagentStarted { call, name, child_agent_id, child_run_id } => {
                 let parent = run.delegate(&call, name, child_run_id.clone())?;
                 let child = Run::new(child_run_id.clone(), child_agent_id, Some(parent));

@@ -74,10 +74,7 @@ impl Tree {
         if let Some(by) = &run.cancelled_by {
             return cancel(run, by);
         }
-        let ours = run.calls.iter().position(|call| {
-            call.result.is_none() && matches!(call.attempt, Attempt::Ours(_))
-        });
-        match (ours, rules) {
+        match (run.calls.iter().position(Call::has_our_intent), rules) {
             (Some(position), _) => Step::Work(vec![Work::Call(position)]),
             (None, None) => WAIT,
             (None, Some(rules)) if !run.has_started() => self.start(run, rules),
@@ -113,21 +110,28 @@ impl Tree {
                 _ => (CallOutcome::Error, format!("The subagent failed: {reason}")),
             };
             let result = CallResult::new(&call.call.id, outcome, output);
-            Some(run.record(Event::CallFinished(CallResult { subagent: Some(child.total), ..result })))
+            Some(
+                run.record(Event::CallFinished(CallResult {
+                    subagent: Some(child.total),
+                    ..result
+                })),
+            )
         })
     }
 
     fn pass_cancel_down(&self, run: &Run) -> Option<Step> {
         let by = run.cancelled_by.as_ref()?;
         let mut children = run.calls.iter().filter_map(|call| self.run(call.child.as_ref()?));
-        let child = children.find(|child| child.cancelled_by.is_none() && child.ending.is_none())?;
+        let child =
+            children.find(|child| child.cancelled_by.is_none() && child.ending.is_none())?;
         Some(child.record(Event::CancelRequested { by: by.clone() }))
     }
 
     fn serve_calls(&self, run: &Run, rules: &Rules) -> Step {
         let mut work = Vec::new();
         let is_read = |call: &Call| gate::effect(run, call, rules) == Effect::Read;
-        for (position, call) in run.calls_in_hand(is_read).filter(|(_, call)| call.child.is_none()) {
+        for (position, call) in run.calls_in_hand(is_read).filter(|(_, call)| call.child.is_none())
+        {
             match gate::pass(run, call, rules) {
                 Passage::Refuse(outcome, output) => return run.finish(call, outcome, output),
                 Passage::Hold(hold) => return run.record(Event::CallHeld(hold)),
@@ -181,7 +185,10 @@ impl Tree {
         let (call, child_run_id) = (call.call.id.clone(), child.clone());
         Step::Record(vec![
             (run.id.clone(), Event::SubagentStarted { call, name, child_agent_id, child_run_id }),
-            (child.clone(), Event::RunQueued(Request { prompt, request_id, turn: 1, purpose, key: None })),
+            (
+                child.clone(),
+                Event::RunQueued(Request { prompt, request_id, turn: 1, purpose, key: None }),
+            ),
             (child, Event::RunStarted { model, options, profile, plan: None }),
         ])
     }

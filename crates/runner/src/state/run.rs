@@ -203,7 +203,9 @@ impl Run {
             Event::Claimed { progress, strikes, .. } => {
                 (self.claim, self.suspension) = (Some((progress, strikes)), None);
             }
-            Event::Suspended(suspension) => (self.claim, self.suspension) = (None, Some(suspension)),
+            Event::Suspended(suspension) => {
+                (self.claim, self.suspension) = (None, Some(suspension))
+            }
             Event::ModelReplied(reply) => self.hear(reply)?,
             Event::Overflowed { reason } => self.overflow = Some(reason),
             Event::Compacted { summary, kept, usage } => {
@@ -237,9 +239,12 @@ impl Run {
             }
             Event::RunStarted { .. }
             | Event::ModelSwitched { .. }
+            | Event::Checkpointed(_)
             | Event::SubagentStarted { .. }
             | Event::CallFinished(_)
-            | Event::RunEnded { .. } => unreachable!("the tree applies what reaches beyond one run"),
+            | Event::RunEnded { .. } => {
+                unreachable!("the tree applies what reaches beyond one run")
+            }
         }
         Ok(())
     }
@@ -270,7 +275,12 @@ impl Run {
         Ok(())
     }
 
-    pub(super) fn delegate(&mut self, call: &CallId, name: String, child: RunId) -> Result<Parent, Misfit> {
+    pub(super) fn delegate(
+        &mut self,
+        call: &CallId,
+        name: String,
+        child: RunId,
+    ) -> Result<Parent, Misfit> {
         self.open_call(call)?.child = Some(child);
         let (position, depth) = (self.own.subagents, self.depth() + 1);
         self.count(Tally { subagents: 1, ..Tally::default() });
@@ -301,7 +311,12 @@ impl Run {
         self.fumbles = if all_invalid { self.fumbles + 1 } else { 0 };
     }
 
-    pub(super) fn end(&mut self, at: Timestamp, status: Status, reason: Option<String>) -> Result<(), Misfit> {
+    pub(super) fn end(
+        &mut self,
+        at: Timestamp,
+        status: Status,
+        reason: Option<String>,
+    ) -> Result<(), Misfit> {
         if !self.calls.is_empty() {
             return Err(Misfit("the run ends while a call has no result"));
         }
@@ -325,6 +340,11 @@ impl Run {
 }
 
 impl Call {
+    /// Whether this owner has recorded that it is running the call, which is then not a read.
+    pub(crate) fn has_our_intent(&self) -> bool {
+        self.result.is_none() && matches!(self.attempt, Attempt::Ours(_))
+    }
+
     fn new(call: ToolCall) -> Self {
         Self {
             call,

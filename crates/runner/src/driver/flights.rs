@@ -1,0 +1,100 @@
+//! The jobs that are under way.
+
+use std::collections::HashMap;
+
+use abide_store_api::RunId;
+use futures_util::future::BoxFuture;
+use tokio::task::{self, AbortHandle, JoinError, JoinSet};
+
+use super::jobs::Done;
+use crate::state::Work;
+
+/// A job stays listed from its launch until it is [cleared](Self::clear), which for a call can be
+/// well after it has landed, so that the same work is never launched twice.
+#[derive(Default)]
+pub(super) struct Flights {
+    jobs: JoinSet<Done>,
+    by_task: HashMap<task::Id, (RunId, Work)>,
+    by_run: HashMap<RunId, HashMap<Work, AbortHandle>>,
+    /// How many of the jobs ask a model.
+    requests: usize,
+}
+
+/// A job that has stopped.
+pub(super) struct Landing {
+    pub(super) run: RunId,
+    pub(super) work: Work,
+    /// What came of it, unless it was aborted.
+    pub(super) done: Option<Done>,
+}
+
+impl Flights {
+    pub(super) fn is_empty(&self) -> bool {
+        self.by_run.is_empty()
+    }
+
+    pub(super) fn requests(&self) -> usize {
+        self.requests
+    }
+
+    pub(super) fn has(&self, run: &RunId, work: Work) -> bool {
+        self.by_run.get(run).is_some_and(|flying| flying.contains_key(&work))
+    }
+
+    pub(super) fn launch(&mut self, run: &RunId, work: Work, job: BoxFuture<'static, Done>) {
+        let handle = self.jobs.spawn(job);
+        self.requests += usize::from(work.asks_a_model());
+        self.by_task.insert(handle.id(), (run.clone(), work));
+        self.by_run.entry(run.clone()).or_default().insert(work, handle);
+    }
+
+    /// Aborts a run's jobs, and returns whether it has any that are yet to be cleared.
+    pub(super) fn abort_run(&self, run: &RunId) -> bool {
+        self.by_run
+            .get(run)
+            .inspect(|flying| flying.values().for_each(AbortHandle::abort))
+            .is_some()
+    }
+
+    pub(super) fn abort_requests(&self) {
+        let flying = self.by_run.values().flatten();
+        flying.filter(|(work, _)| work.asks_a_model()).for_each(|(_, job)| job.abort());
+    }
+
+    /// Aborts every job, and waits until each has been dropped, which is what ends its processes.
+    pub(super) async fn abort_all(&mut self) {
+        self.jobs.shutdown().await;
+    }
+
+    /// Waits for a job to stop, or returns `None` if none is running.
+    pub(super) async fn land(&mut self) -> Option<Landing> {
+        let joined = self.jobs.join_next_with_id().await?;
+        self.landing(joined)
+    }
+
+    pub(super) fn try_land(&mut self) -> Option<Landing> {
+        let joined = self.jobs.try_join_next_with_id()?;
+        self.landing(joined)
+    }
+
+    fn landing(&mut self, joined: Result<(task::Id, Done), JoinError>) -> Option<Landing> {
+        let (task, done) = match joined {
+            Ok((task, done)) => (task, Some(done)),
+            // Tools' and models' panics are caught in the job, so this one is our own.
+            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+            Err(aborted) => (aborted.id(), None),
+        };
+        let (run, work) = self.by_task.remove(&task)?;
+        self.requests -= usize::from(work.asks_a_model());
+        Some(Landing { run, work, done })
+    }
+
+    pub(super) fn clear(&mut self, run: &RunId, work: Work) {
+        if let Some(flying) = self.by_run.get_mut(run) {
+            flying.remove(&work);
+            if flying.is_empty() {
+                self.by_run.remove(run);
+            }
+        }
+    }
+}

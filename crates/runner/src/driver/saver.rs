@@ -1,0 +1,65 @@
+//! Holds the results of calls that may have changed files until a checkpoint covers them.
+
+use std::collections::VecDeque;
+
+use tokio::task::JoinSet;
+
+use super::flights::Landing;
+use crate::checkpoint::{Checkpointer, NewCheckpoint, Occasion};
+
+/// The most results that share a checkpoint, and so a commit.
+const MAX_RESULTS: usize = 16;
+
+type Saved = (Option<NewCheckpoint>, Vec<Landing>);
+
+/// Takes a tree's checkpoints, one at a time.
+pub(super) struct Saver {
+    /// `None` while a save is under way, and after one that was given up.
+    checkpointer: Option<Box<dyn Checkpointer>>,
+    waiting: VecDeque<Landing>,
+    saving: JoinSet<(Box<dyn Checkpointer>, Saved)>,
+}
+
+impl Saver {
+    pub(super) fn new(checkpointer: Box<dyn Checkpointer>) -> Self {
+        Self { checkpointer: Some(checkpointer), waiting: VecDeque::new(), saving: JoinSet::new() }
+    }
+
+    /// Takes a checkpoint before any work has begun.
+    pub(super) async fn save_first(&mut self, occasion: Occasion) -> Option<NewCheckpoint> {
+        let mut checkpointer = self.checkpointer.take()?;
+        let checkpoint = checkpointer.save(occasion).await;
+        self.checkpointer = Some(checkpointer);
+        checkpoint
+    }
+
+    pub(super) fn hold(&mut self, result: Landing) {
+        self.waiting.push_back(result);
+    }
+
+    /// Begins a save for the results that wait. The last one must have been committed.
+    pub(super) fn begin(&mut self) {
+        if let Some(mut checkpointer) = self.checkpointer.take_if(|_| !self.waiting.is_empty()) {
+            let results = self.waiting.drain(..self.waiting.len().min(MAX_RESULTS)).collect();
+            self.saving.spawn(async move {
+                let checkpoint = checkpointer.save(Occasion::Progress).await;
+                (checkpointer, (checkpoint, results))
+            });
+        }
+    }
+
+    /// Waits for the save that is under way, or returns `None` if none is.
+    pub(super) async fn finish(&mut self) -> Option<Saved> {
+        let joined = self.saving.join_next().await?;
+        let (checkpointer, saved) =
+            joined.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
+        self.checkpointer = Some(checkpointer);
+        Some(saved)
+    }
+
+    /// Gives up the results that wait, and with them all further saves if one was under way.
+    pub(super) fn abandon(&mut self) {
+        self.waiting.clear();
+        self.saving = JoinSet::new();
+    }
+}
