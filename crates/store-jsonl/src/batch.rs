@@ -1,0 +1,84 @@
+//! Gathers the commits that arrive while a log is being synced, so that they share the next sync.
+
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    hash::Hash,
+    mem,
+    sync::{Arc, Mutex},
+};
+
+use abide_store_api::{Receipt, Result};
+use tokio::sync::oneshot;
+
+use crate::engine::locked;
+
+type Reply = oneshot::Sender<Result<Receipt>>;
+
+/// The commits `C` that wait for each log `K`. A log has an entry for as long as it has a writer.
+pub(crate) struct Batches<K, C>(Mutex<HashMap<K, Vec<(C, Reply)>>>);
+
+impl<K: Clone + Eq + Hash, C> Batches<K, C> {
+    pub(crate) fn new() -> Arc<Self> {
+        Arc::new(Self(Mutex::default()))
+    }
+
+    /// Queues a commit. If its log has no writer, the caller gets one and must run it.
+    pub(crate) fn join(self: &Arc<Self>, log: K, commit: C, reply: Reply) -> Option<Writer<K, C>> {
+        match locked(&self.0).entry(log) {
+            Entry::Occupied(mut waiting) => {
+                waiting.get_mut().push((commit, reply));
+                None
+            }
+            Entry::Vacant(idle) => {
+                let log = Some(idle.key().clone());
+                idle.insert(vec![(commit, reply)]);
+                Some(Writer { batches: Arc::clone(self), log })
+            }
+        }
+    }
+}
+
+/// The duty to write one log's commits. Dropping it early fails those that wait.
+pub(crate) struct Writer<K: Eq + Hash, C> {
+    batches: Arc<Batches<K, C>>,
+    /// `None` once the duty is over.
+    log: Option<K>,
+}
+
+impl<K: Eq + Hash, C> Writer<K, C> {
+    /// Passes batch after batch to `write`, which gives each commit's outcome, until none waits.
+    pub(crate) fn run(mut self, write: impl Fn(&[C]) -> Vec<Result<Receipt>>) {
+        let mut batch = self.next_batch();
+        while !batch.is_empty() {
+            let (commits, replies): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
+            for (reply, outcome) in replies.into_iter().zip(write(&commits)) {
+                // The caller may have stopped waiting.
+                reply.send(outcome).ok();
+            }
+            batch = self.next_batch();
+        }
+    }
+
+    fn next_batch(&mut self) -> Vec<(C, Reply)> {
+        let mut waiting = locked(&self.batches.0);
+        let queue = self.log.as_ref().and_then(|log| waiting.get_mut(log));
+        let batch = queue.map(mem::take).unwrap_or_default();
+        if let Some(log) = self.log.take_if(|_| batch.is_empty()) {
+            waiting.remove(&log);
+        }
+        batch
+    }
+}
+
+impl<K: Eq + Hash, C> Drop for Writer<K, C> {
+    fn drop(&mut self) {
+        if let Some(log) = &self.log {
+            locked(&self.batches.0).remove(log);
+        }
+    }
+}
+
+/// The outcome of each of `count` commits, given that of their batch.
+pub(crate) fn each(batch: Result<Vec<Result<Receipt>>>, count: usize) -> Vec<Result<Receipt>> {
+    batch.unwrap_or_else(|error| vec![Err(error); count])
+}

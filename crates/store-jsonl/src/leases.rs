@@ -1,0 +1,151 @@
+//! Leases, each kept as the note in its tree's lock file.
+
+use std::collections::HashSet;
+
+use abide_store_api::{
+    Claim, ClaimTarget, Claimed, Fence, Holder, Lease, Result, StoreError, Subject, Timestamp,
+    backend::{LeaseState, Presence, PresenceId},
+};
+
+use crate::{
+    disk::IoContext,
+    engine::{Session, is_refusal, locked},
+    layout::TreeName,
+    lock::{Lock, PATIENCE},
+    tree::Tree,
+};
+
+impl Session<'_> {
+    /// The owner under `lease`, if it is in force.
+    pub(crate) fn holder(&self, lease: Option<&LeaseState>) -> Result<Option<Holder>> {
+        let Some(lease) = lease else { return Ok(None) };
+        lease.live_holder(|id| {
+            if locked(&self.engine.presence).as_ref().is_some_and(|own| own.id() == id) {
+                return Ok(true);
+            }
+            let dir = self.local.presences();
+            Presence::is_alive(&dir, id).doing("read", &dir)
+        })
+    }
+
+    /// A tree's lease, without waiting for its lock.
+    pub(crate) fn peek_lease(&self, name: &TreeName) -> Result<Option<LeaseState>> {
+        Lock::peek(&self.local.tree_lock(name))
+    }
+
+    fn announce(&self) -> Result<PresenceId> {
+        let (mut presence, dir) = (locked(&self.engine.presence), self.local.presences());
+        if let Some(id) = presence.as_ref().map(Presence::id)
+            && Presence::is_alive(&dir, id).doing("read", &dir)?
+        {
+            return Ok(id);
+        }
+        Ok(presence.insert(Presence::announce(&dir).doing("write in", &dir)?).id())
+    }
+
+    pub(crate) fn claim(&self, claim: &Claim) -> Result<Claimed> {
+        match &claim.target {
+            ClaimTarget::Tree(id) => self
+                .with_existing(&TreeName::of(id), |tree| grant(tree, claim))?
+                .ok_or_else(|| StoreError::NotFound(Subject::Tree(id.clone()))),
+            ClaimTarget::Queue(project) => {
+                let granted = self.offer(project, Some(claim.fence), |tree| grant(tree, claim))?;
+                Ok(granted.unwrap_or(Claimed::Nothing))
+            }
+        }
+    }
+
+    pub(crate) fn has_claimable(&self, project: &str) -> Result<bool> {
+        Ok(self.offer(project, None, |_| Ok(()))?.is_some())
+    }
+
+    /// Passes `take` the tree that `fence` already holds, or else the first that can be claimed
+    /// from a project's queue.
+    fn offer<T>(
+        &self,
+        project: &str,
+        fence: Option<Fence>,
+        take: impl Fn(&mut Tree<'_>) -> Result<T>,
+    ) -> Result<Option<T>> {
+        let take_if = |name: &TreeName, fits: &dyn Fn(&Tree<'_>) -> bool| match self
+            .with_existing(name, |tree| fits(tree).then(|| take(tree)).transpose())
+        {
+            Err(error) if is_refusal(&error) => Ok(None),
+            taken => taken.map(Option::flatten),
+        };
+        let mut held = HashSet::new();
+        for name in TreeName::all_in(&self.local.held())? {
+            let Some(lease) = self.peek_lease(&name)? else { continue };
+            if Some(lease.fence) == fence
+                && let Some(taken) = take_if(&name, &|tree| holds(tree, lease.fence))?
+            {
+                return Ok(Some(taken));
+            }
+            held.extend(self.holder(Some(&lease))?.map(|_| name));
+        }
+        let is_claimable = |tree: &Tree<'_>| {
+            tree.record().is_some_and(|record| {
+                record.holder.is_none()
+                    && record.queue.as_deref() == Some(project)
+                    && record.due_at.is_some_and(|due_at| due_at <= Timestamp::now())
+            })
+        };
+        self.find_due(project, |name| match held.contains(name) {
+            true => Ok(None),
+            false => take_if(name, &is_claimable),
+        })
+    }
+
+    pub(crate) fn renew(&self, lease: &Lease) -> Result<()> {
+        let name = TreeName::of(&lease.tree);
+        self.with_lock(&self.engine.slot(&name), PATIENCE, |tree| {
+            // A lease in force needs no look at the log, which a tool may have stashed for now.
+            let stands = holds(tree, lease.fence)
+                && (tree.holder.is_some() || tree.refresh().map(|()| tree.record().is_some())?);
+            match (tree.lease.clone().filter(|_| stands), lease.ttl) {
+                (Some(state), Some(ttl)) if state.expires_at.is_some() => {
+                    tree.set_lease(LeaseState {
+                        expires_at: Some(Timestamp::now().plus(ttl)),
+                        ..state
+                    })
+                }
+                (Some(_), _) if tree.holder.is_some() => Ok(()),
+                _ => Err(StoreError::LeaseLost(lease.tree.clone())),
+            }
+        })
+    }
+
+    pub(crate) fn release(&self, lease: &Lease) -> Result<()> {
+        let name = TreeName::of(&lease.tree);
+        self.with_lock(&self.engine.slot(&name), PATIENCE, |tree| {
+            if !holds(tree, lease.fence) {
+                return Ok(());
+            }
+            // This is the last chance to put anything back, so take nothing on trust.
+            tree.cached.blobs_checked = None;
+            match tree.refresh() {
+                Err(error) if !is_refusal(&error) => Err(error),
+                _ => tree.end_lease(),
+            }
+        })
+    }
+}
+
+fn holds(tree: &Tree<'_>, fence: Fence) -> bool {
+    tree.lease.as_ref().is_some_and(|lease| lease.fence == fence)
+}
+
+fn grant(tree: &mut Tree<'_>, claim: &Claim) -> Result<Claimed> {
+    let Some(record) = tree.record() else { return Ok(Claimed::Nothing) };
+    if let Some(holder) = record.holder.filter(|_| !holds(tree, claim.fence)) {
+        return Ok(Claimed::Held(holder));
+    }
+    let replaces_timed = tree.lease.as_ref().is_some_and(|lease| lease.expires_at.is_some());
+    let (state, lease) = LeaseState::grant(claim, record.id, tree.session.announce()?);
+    tree.set_lease(state)?;
+    // The owner of a timed lease may be on another machine, and outlive this one's loss of power.
+    if replaces_timed || lease.ttl.is_some() {
+        tree.lock.sync()?;
+    }
+    Ok(Claimed::Granted(lease))
+}

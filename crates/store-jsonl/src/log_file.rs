@@ -1,0 +1,260 @@
+//! One append-only file of lines, and how far it has been read.
+//!
+//! No descriptor is kept. Opening by name for each append costs little beside the sync, lets any
+//! number of logs be live, and cannot reach a file that git has unlinked.
+
+use std::{
+    fs::{self, File},
+    io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write},
+    mem,
+    path::{Path, PathBuf},
+};
+
+use abide_store_api::{Result, StoreError};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
+
+use crate::{
+    disk::{self, FileStamp, IoContext},
+    layout::{format_of, require_supported},
+    local::Local,
+};
+
+pub(crate) const EXTENSION: &str = ".jsonl";
+/// A line that would take a file past this size starts the next file.
+const FULL_BYTES: u64 = 16 << 20;
+/// Keeps every file under the 50 MiB at which git hosts begin to object.
+const MAX_LINE_BYTES: usize = 49 << 20;
+/// Enough of a line to take in its revision and its random id.
+const LANDMARK_BYTES: usize = 56;
+
+/// A line that is not blank, without its white space.
+#[derive(Clone, Copy)]
+pub(crate) struct RawLine<'a> {
+    pub(crate) bytes: &'a [u8],
+    /// Where `bytes` starts in the file.
+    pub(crate) offset: u64,
+}
+
+impl<'a> RawLine<'a> {
+    /// The error is worded to follow a file's name and a line's number.
+    pub(crate) fn parse<T: Deserialize<'a>>(&self) -> Result<T, String> {
+        if self.bytes.starts_with(b"\xff\xfe") || self.bytes.starts_with(b"\xfe\xff") {
+            return Err("the file is in UTF-16, and must be saved as UTF-8".to_owned());
+        }
+        let text = str::from_utf8(self.bytes)
+            .map_err(|error| format!("not UTF-8 at column {}", error.valid_up_to() + 1))?;
+        serde_json::from_str(text).map_err(|error| {
+            let problem = error.to_string().replace(" at line 1 column ", " at column ");
+            // It may quote the file, and is bound for a terminal.
+            problem.replace(char::is_control, "\u{fffd}").chars().take(300).collect()
+        })
+    }
+
+    /// The character that this line repeats, if it is one of git's conflict markers.
+    pub(crate) fn conflict_marker(&self) -> Option<u8> {
+        let run = self.bytes.get(..7)?;
+        (b"<|=>".contains(&run[0]) && run.iter().all(|byte| *byte == run[0])).then_some(run[0])
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct LogFile {
+    pub(crate) path: PathBuf,
+    /// The file as it was last read or written. `None` until it exists.
+    pub(crate) stamp: Option<FileStamp>,
+    /// The end of the last whole line. What lies beyond, up to the stamp's size, is a torn tail.
+    end: u64,
+    lines: u64,
+    lacks_newline: bool,
+    /// The offset and first bytes of the last line, to tell an append from a rewrite.
+    landmark: (u64, Vec<u8>),
+    staged: Vec<u8>,
+}
+
+impl LogFile {
+    pub(crate) fn new(path: PathBuf) -> Self {
+        let (landmark, staged) = Default::default();
+        Self { path, stamp: None, end: 0, lines: 0, lacks_newline: false, landmark, staged }
+    }
+
+    /// Whether the file, now at `now`, still holds all that was read from it.
+    pub(crate) fn only_grew(&self, now: FileStamp) -> bool {
+        let Some(was) = self.stamp.filter(|was| *was != now) else { return true };
+        let (offset, start) = &self.landmark;
+        was.is_same_file(&now)
+            && now.size_bytes > was.size_bytes
+            && read_at(&self.path, *offset, start.len() as u64).is_ok_and(|found| found == *start)
+    }
+
+    /// Passes the lines not yet read to `take`, whose error says what is wrong with one.
+    pub(crate) fn catch_up(
+        &mut self,
+        now: FileStamp,
+        mut take: impl FnMut(RawLine<'_>) -> Result<(), String>,
+    ) -> Result<()> {
+        if self.stamp == Some(now) {
+            return Ok(());
+        }
+        let mut file = File::open(&self.path).doing("open", &self.path)?;
+        file.seek(SeekFrom::Start(self.end)).doing("read", &self.path)?;
+        let unread = file.take(now.size_bytes.saturating_sub(self.end));
+        let (mut reader, mut buffer) = (BufReader::with_capacity(1 << 16, unread), Vec::new());
+        while reader.read_until(b'\n', &mut buffer).doing("read", &self.path)? > 0 {
+            let (bytes, is_ended) = (trim(&buffer), buffer.ends_with(b"\n"));
+            if !is_ended && is_torn(bytes) {
+                break;
+            }
+            if !bytes.is_empty() {
+                let indent = bytes.as_ptr().addr() - buffer.as_ptr().addr();
+                let line = RawLine { bytes, offset: self.end + indent as u64 };
+                take(line).map_err(|problem| self.refusal(line, &problem))?;
+                self.set_landmark(line);
+            }
+            self.end += buffer.len() as u64;
+            self.lines += u64::from(is_ended);
+            self.lacks_newline = !is_ended;
+            buffer.clear();
+        }
+        self.stamp = Some(now);
+        Ok(())
+    }
+
+    fn refusal(&self, line: RawLine<'_>, problem: &str) -> StoreError {
+        let newer = format_of(line.bytes).and_then(|it| require_supported(it, &self.path).err());
+        newer.unwrap_or_else(|| {
+            let place = format!("{}:{}", self.path.display(), self.lines + 1);
+            StoreError::corrupt(place, format!("{problem}; mend it or run `abide store repair`"))
+        })
+    }
+
+    fn set_landmark(&mut self, line: RawLine<'_>) {
+        self.landmark.0 = line.offset;
+        line.bytes[..line.bytes.len().min(LANDMARK_BYTES)].clone_into(&mut self.landmark.1);
+    }
+
+    pub(crate) fn has_torn_tail(&self) -> bool {
+        self.stamp.is_some_and(|stamp| stamp.size_bytes > self.end)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.landmark.1.is_empty()
+    }
+
+    pub(crate) fn has_room_for(&self, line: &[u8]) -> bool {
+        self.is_empty() || self.end + ((self.staged.len() + line.len()) as u64) < FULL_BYTES
+    }
+
+    /// Whether [`flush`](Self::flush) would change the file.
+    pub(crate) fn is_dirty(&self) -> bool {
+        !self.staged.is_empty() || self.has_torn_tail()
+    }
+
+    /// Adds a line to the next flush, and says where it will be.
+    pub(crate) fn stage<'a>(&mut self, bytes: &'a [u8]) -> RawLine<'a> {
+        if mem::take(&mut self.lacks_newline) {
+            self.staged.push(b'\n');
+            self.lines += 1;
+        }
+        let line = RawLine { bytes, offset: self.end + self.staged.len() as u64 };
+        self.staged.reserve(bytes.len() + 1);
+        self.staged.extend_from_slice(bytes);
+        self.staged.push(b'\n');
+        self.lines += 1;
+        self.set_landmark(line);
+        line
+    }
+
+    /// Drops a torn tail, appends the staged lines and syncs. `twin` is a copy to keep equal, which
+    /// is not synced. After an error this value is useless, and the file must be read again.
+    pub(crate) fn flush(&mut self, twin: Option<&Path>, local: &Local) -> Result<()> {
+        let (path, is_new) = (&self.path, self.stamp.is_none());
+        let open =
+            |path| File::options().append(true).create(is_new).open(path).doing("open", path);
+        let file = open(path)?;
+        let before = FileStamp::of_open(&file, path)?;
+        if self.stamp.map_or(before.size_bytes > 0, |stamp| stamp != before) {
+            return disk::moved(path);
+        }
+        let twin_file = twin.map(open).transpose()?;
+        // The twin is cut first and written last, so that a kill never leaves it ahead.
+        let cut = || twin_file.iter().chain([&file]).try_for_each(|file| file.set_len(self.end));
+        if self.has_torn_tail() {
+            self.report_torn_tail(before.size_bytes - self.end, local);
+            cut().doing("cut the torn tail of", path)?;
+        }
+        let staged = mem::take(&mut self.staged);
+        let appended =
+            [&file].into_iter().chain(&twin_file).try_for_each(|mut it| it.write_all(&staged));
+        if let Err(error) = appended.and_then(|()| file.sync_data()) {
+            // If this fails too, what is left is whole commits and a torn tail.
+            cut().and_then(|()| file.sync_data()).ok();
+            for path in twin.into_iter().chain([path.as_path()]).filter(|_| is_new) {
+                fs::remove_file(path).ok();
+            }
+            return Err(error).doing("append to", path);
+        }
+        self.end += staged.len() as u64;
+        self.stamp = FileStamp::of(path)?;
+        match self.stamp {
+            Some(after) if after.is_same_file(&before) && after.size_bytes == self.end => Ok(()),
+            _ => disk::moved(path),
+        }
+    }
+
+    fn report_torn_tail(&self, size_bytes: u64, local: &Local) {
+        // It may be a hand's slip rather than a crash, so keep it unless the disk is full.
+        let kept = local.new_backup().and_then(|backup| {
+            let tail = read_at(&self.path, self.end, size_bytes).doing("read", &self.path)?;
+            disk::replace(&backup.join("torn-tail"), &tail).map(|()| backup)
+        });
+        tracing::warn!(
+            "{}:{}: dropped a torn tail of {size_bytes} bytes, a commit that was never finished{}",
+            self.path.display(),
+            self.lines + 1,
+            kept.map(|backup| format!(" (kept in {})", backup.display())).unwrap_or_default(),
+        );
+    }
+}
+
+/// Spells one line, without its newline.
+pub(crate) fn encode(line: &impl Serialize) -> Result<Vec<u8>> {
+    let bytes = serde_json::to_vec(line).map_err(|error| StoreError::Invalid(error.to_string()))?;
+    if bytes.len() <= MAX_LINE_BYTES {
+        return Ok(bytes);
+    }
+    let what = "a commit's line in bytes".to_owned();
+    Err(StoreError::TooLarge { what, size: bytes.len() as u64, limit: MAX_LINE_BYTES as u64 })
+}
+
+/// Every line of `content`, however damaged.
+pub(crate) fn split(content: &[u8]) -> impl Iterator<Item = RawLine<'_>> {
+    let lines = content.split(|byte| *byte == b'\n').map(trim).filter(|line| !line.is_empty());
+    let start = content.as_ptr().addr();
+    lines.map(move |bytes| RawLine { bytes, offset: (bytes.as_ptr().addr() - start) as u64 })
+}
+
+/// Strips what editors add: a byte order mark, a carriage return, spaces.
+pub(crate) fn trim(line: &[u8]) -> &[u8] {
+    line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii()
+}
+
+/// Whether a last line that lacks its newline is what a crash leaves: the start of an object, up to
+/// the end of the file or to blocks that were never written.
+fn is_torn(line: &[u8]) -> bool {
+    let written = line.split(|byte| *byte == 0).next().unwrap_or_default();
+    let runs_out =
+        |json: &[u8]| serde_json::from_slice::<IgnoredAny>(json).is_err_and(|e| e.is_eof());
+    match written.first() {
+        None => !line.is_empty(),
+        // A number that is cut after its sign, point or exponent reads as malformed, not as short.
+        Some(b'{') => written != line || runs_out(line) || runs_out(&[line, b"0"].concat()),
+        Some(_) => false,
+    }
+}
+
+fn read_at(path: &Path, offset: u64, size_bytes: u64) -> io::Result<Vec<u8>> {
+    let (mut file, mut bytes) = (File::open(path)?, Vec::new());
+    file.seek(SeekFrom::Start(offset))?;
+    file.take(size_bytes).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}

@@ -1,0 +1,231 @@
+//! The asynchronous face of the store. All its work is done on blocking threads.
+
+use std::{
+    fmt,
+    hash::Hash,
+    path::Path,
+    sync::{Arc, Mutex},
+};
+
+use abide_store_api::{
+    AgentQuery, AgentRecord, BlobId, BlobInfo, BlobQuery, Bytes, Claim, Claimed, Commit, Damage,
+    Entry, EntryCommit, EntryQuery, Event, EventQuery, Lease, LocalAgentStore, Maintenance, Page,
+    Receipt, Repair, Result, RunQuery, RunRecord, StoreError, Stored, TreeCommit, TreeId,
+    TreeQuery, TreeRecord, Watch, async_trait,
+    backend::{Topic, Watchers, validate, validate_claim},
+};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore, oneshot},
+    task::spawn_blocking,
+};
+
+use crate::{
+    batch::{self, Batches},
+    engine::{Engine, Session, locked},
+    layout::Layout,
+    watch, write,
+};
+
+/// How many operations run at once. Each holds up to four descriptors, and none is kept after.
+const MAX_OPERATIONS: usize = 48;
+
+/// A store in a folder of JSONL files, which any number of processes on one machine may share.
+///
+/// Dropping the handle ends the leases that depend on it, as the death of its process would.
+pub struct JsonlLocalAgentStore {
+    engine: Arc<Engine>,
+    operations: Arc<Semaphore>,
+    tree_commits: Arc<Batches<TreeId, TreeCommit>>,
+    entry_commits: Arc<Batches<(), EntryCommit>>,
+    watchers: Arc<Watchers>,
+    has_lookout: Mutex<bool>,
+}
+
+impl JsonlLocalAgentStore {
+    /// Opens the store in `dir`, which is created if need be.
+    ///
+    /// Nothing that git would track is written before the first commit. A store that a later
+    /// release has written is refused untouched.
+    pub async fn open(dir: impl AsRef<Path>) -> Result<Self> {
+        let dir = dir.as_ref().to_owned();
+        let engine = spawn_blocking(move || Engine::open(&dir)).await.map_err(interrupted)??;
+        Ok(Self {
+            engine: Arc::new(engine),
+            operations: Arc::new(Semaphore::new(MAX_OPERATIONS)),
+            tree_commits: Batches::new(),
+            entry_commits: Batches::new(),
+            watchers: Arc::default(),
+            has_lookout: Mutex::new(false),
+        })
+    }
+
+    async fn permit(&self) -> Result<OwnedSemaphorePermit> {
+        Arc::clone(&self.operations).acquire_owned().await.map_err(interrupted)
+    }
+
+    async fn run<T: Send + 'static>(
+        &self,
+        operation: impl FnMut(&Session<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (engine, permit) = (Arc::clone(&self.engine), self.permit().await?);
+        let work = move || {
+            let _permit = permit;
+            engine.run(operation)
+        };
+        spawn_blocking(work).await.map_err(interrupted)?
+    }
+
+    /// Adds a commit to the next batch for `log`, which `write` is to apply.
+    async fn submit<K: Clone + Eq + Hash + Send + 'static, C: Send + 'static>(
+        &self,
+        batches: &Arc<Batches<K, C>>,
+        log: K,
+        commit: C,
+        write: fn(&Engine, &[C]) -> Vec<Result<Receipt>>,
+    ) -> Result<Receipt> {
+        let (permit, (reply, outcome)) = (self.permit().await?, oneshot::channel());
+        match batches.join(log, commit, reply) {
+            Some(writer) => {
+                let engine = Arc::clone(&self.engine);
+                spawn_blocking(move || {
+                    let _permit = permit;
+                    writer.run(|commits| write(&engine, commits));
+                });
+            }
+            None => drop(permit),
+        }
+        outcome.await.map_err(interrupted)?
+    }
+
+    fn ensure_lookout(&self) -> Result<()> {
+        let mut has_lookout = locked(&self.has_lookout);
+        if !*has_lookout {
+            watch::start_lookout(Layout::new(self.engine.layout.root.clone()), &self.watchers)
+                .map_err(|error| StoreError::unavailable("cannot watch the JSONL store", error))?;
+            *has_lookout = true;
+        }
+        Ok(())
+    }
+}
+
+fn interrupted(cause: impl std::error::Error + Send + Sync + 'static) -> StoreError {
+    StoreError::unavailable("an operation on the JSONL store was cut short", cause)
+}
+
+#[async_trait]
+impl LocalAgentStore for JsonlLocalAgentStore {
+    async fn commit(&self, commit: Commit) -> Result<Receipt> {
+        validate(&commit)?;
+        match commit {
+            Commit::Tree(commit) => {
+                let (tree, schedules) = (commit.tree.clone(), write::schedules(&commit));
+                let receipt = self
+                    .submit(&self.tree_commits, tree.clone(), commit, write::commit_all)
+                    .await?;
+                self.watchers.wake(&Topic::Tree(tree));
+                if schedules {
+                    self.watchers.wake(&Topic::Queues);
+                }
+                Ok(receipt)
+            }
+            Commit::Entries(commit) => {
+                let write = |engine: &Engine, commits: &[EntryCommit]| {
+                    batch::each(
+                        engine.run(|session| session.commit_entries(commits)),
+                        commits.len(),
+                    )
+                };
+                self.submit(&self.entry_commits, (), commit, write).await
+            }
+        }
+    }
+
+    async fn trees(&self, query: TreeQuery) -> Result<Page<TreeRecord>> {
+        self.run(move |session| session.trees(&query)).await
+    }
+
+    async fn agents(&self, query: AgentQuery) -> Result<Page<Stored<AgentRecord>>> {
+        self.run(move |session| session.records(&query)).await
+    }
+
+    async fn runs(&self, query: RunQuery) -> Result<Page<Stored<RunRecord>>> {
+        self.run(move |session| session.records(&query)).await
+    }
+
+    async fn events(&self, query: EventQuery) -> Result<Page<Event>> {
+        self.run(move |session| session.events(&query)).await
+    }
+
+    async fn blobs(&self, query: BlobQuery) -> Result<Page<BlobInfo>> {
+        self.run(move |session| session.blobs(&query)).await
+    }
+
+    async fn blob(&self, tree: &TreeId, id: &BlobId) -> Result<Option<Bytes>> {
+        let (tree, id) = (tree.clone(), id.clone());
+        self.run(move |session| session.blob(&tree, &id)).await
+    }
+
+    async fn entries(&self, query: EntryQuery) -> Result<Page<Entry>> {
+        self.run(move |session| session.entries(&query)).await
+    }
+
+    async fn claim(&self, claim: Claim) -> Result<Claimed> {
+        validate_claim(&claim)?;
+        self.run(move |session| session.claim(&claim)).await
+    }
+
+    async fn renew(&self, lease: &Lease) -> Result<()> {
+        let lease = lease.clone();
+        self.run(move |session| session.renew(&lease)).await
+    }
+
+    async fn release(&self, lease: &Lease) -> Result<()> {
+        let lease = lease.clone();
+        self.run(move |session| session.release(&lease)).await?;
+        self.watchers.wake(&Topic::Queues);
+        Ok(())
+    }
+
+    async fn watch(&self, watch: Watch) -> Result<()> {
+        self.ensure_lookout()?;
+        let holds = || {
+            let watch = watch.clone();
+            self.run(move |session| session.holds(&watch))
+        };
+        self.watchers.wait(Topic::from(&watch), watch::poll_interval(&watch), holds).await
+    }
+}
+
+#[async_trait]
+impl Maintenance for JsonlLocalAgentStore {
+    async fn check(&self) -> Result<Vec<Damage>> {
+        self.run(|session| session.check()).await
+    }
+
+    async fn repair(&self) -> Result<Vec<Repair>> {
+        // Outside the attempt, so that what one has mended is reported even if it is repeated.
+        let mut repairs = Vec::new();
+        self.run(move |session| session.repair(&mut repairs).map(|()| repairs.clone())).await
+    }
+
+    async fn reclaim(&self) -> Result<()> {
+        self.run(|session| session.reclaim()).await
+    }
+
+    async fn size_bytes(&self) -> Result<u64> {
+        self.run(|session| session.size_bytes()).await
+    }
+}
+
+impl Drop for JsonlLocalAgentStore {
+    fn drop(&mut self) {
+        // A blocking thread may keep the engine a moment longer, and leases must end now.
+        locked(&self.engine.presence).take();
+    }
+}
+
+impl fmt::Debug for JsonlLocalAgentStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("JsonlLocalAgentStore").field(&self.engine.layout.root).finish()
+    }
+}

@@ -1,0 +1,126 @@
+//! One tree, locked and up to date with its files.
+
+pub(crate) mod blobs;
+pub(crate) mod line;
+pub(crate) mod log;
+mod mirror;
+pub(crate) mod state;
+
+use std::time::Duration;
+
+use abide_store_api::{Holder, Result, TreeRecord, backend::LeaseState};
+
+use self::{blobs::Blobs, log::Log};
+use crate::{disk::FileStamp, engine::Session, lock::Lock};
+pub(crate) use mirror::Mirror;
+
+/// What a handle remembers of a tree between operations.
+#[derive(Debug)]
+pub(crate) struct Cached {
+    pub(crate) log: Log,
+    /// The blobs' folder when it was last known to hold all that the mirror does.
+    pub(crate) blobs_checked: Option<Option<FileStamp>>,
+}
+
+impl Cached {
+    pub(crate) fn new(log: Log) -> Self {
+        Self { log, blobs_checked: None }
+    }
+}
+
+pub(crate) struct Tree<'a> {
+    pub(crate) session: &'a Session<'a>,
+    pub(crate) cached: &'a mut Cached,
+    /// Its note is the lease.
+    pub(crate) lock: Lock,
+    /// The latest lease, unless that was released.
+    pub(crate) lease: Option<LeaseState>,
+    /// The owner, if the lease is in force. For that long the mirror is kept equal to the log.
+    pub(crate) holder: Option<Holder>,
+    pub(crate) mirror: Mirror<'a>,
+}
+
+impl<'a> Tree<'a> {
+    /// Locks the tree and reads its lease, but not its log.
+    pub(crate) fn lock(
+        session: &'a Session<'a>,
+        cached: &'a mut Cached,
+        patience: Duration,
+    ) -> Result<Self> {
+        let name = cached.log.name.clone();
+        let lock = Lock::acquire(session.local.tree_lock(&name), patience)?;
+        let lease = lock.note();
+        let holder = session.holder(lease.as_ref())?;
+        Ok(Self { session, cached, lock, lease, holder, mirror: Mirror::new(session, name) })
+    }
+
+    /// Catches up with the files, after putting back what an owner has lost.
+    pub(crate) fn refresh(&mut self) -> Result<()> {
+        let log = &mut self.cached.log;
+        if self.holder.is_none() {
+            if self.lease.is_some() {
+                self.mirror.wind_up()?;
+            }
+            return log.refresh(&log::stamp(&log.dir)?);
+        }
+
+        let now = log::stamp(&log.dir)?;
+        // Other writers append to the mirror too. Any other change calls for a comparison.
+        let is_sound = log.only_grew(&now)
+            && (log.stamp() == now || self.mirror.is_as_long_as(&now)?)
+            && log.refresh(&now).is_ok();
+        if !is_sound {
+            self.mirror.defend()?;
+            log.refresh(&log::stamp(&log.dir)?)?;
+        }
+        let blobs = Some(self.blobs().stamp()?);
+        if self.cached.blobs_checked != blobs {
+            self.mirror.restore_blobs()?;
+            self.cached.blobs_checked = blobs;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn log(&self) -> &Log {
+        &self.cached.log
+    }
+
+    pub(crate) fn state(&self) -> &state::TreeState {
+        &self.cached.log.state
+    }
+
+    pub(crate) fn blobs(&self) -> Blobs {
+        Blobs::of(&self.cached.log.dir)
+    }
+
+    pub(crate) fn record(&self) -> Option<TreeRecord> {
+        let record = self.state().record.clone()?;
+        Some(TreeRecord { holder: self.holder.clone(), ..record })
+    }
+
+    /// Stores a lease that is in force, and mirrors the tree for it.
+    pub(crate) fn set_lease(&mut self, lease: LeaseState) -> Result<()> {
+        if self.holder.is_none() {
+            self.mirror.take()?;
+        }
+        self.lock.set_note(Some(&lease))?;
+        self.lease = Some(lease);
+        Ok(())
+    }
+
+    pub(crate) fn end_lease(&mut self) -> Result<()> {
+        self.holder = None;
+        if self.lease.take().is_some() {
+            self.mirror.discard()?;
+            self.lock.set_note(None::<&LeaseState>)?;
+        }
+        Ok(())
+    }
+
+    /// Removes the files of the blobs that the log does not name.
+    pub(crate) fn sweep_blobs(&self) -> Result<()> {
+        // The mirror's go first, or they would be put back.
+        let folders = [Blobs::of(&self.mirror.dir), self.blobs()];
+        folders.iter().try_for_each(|blobs| blobs.sweep(self.state().blobs.values()))
+    }
+}
