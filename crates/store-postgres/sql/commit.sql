@@ -184,7 +184,7 @@ BEGIN
 
     -- NOTIFY takes a server-wide lock until its transaction ends, so it stays out of the sync.
     PERFORM pg_notify('abide', 'tree:' || _tree);
-    IF t.due_ms IS NOT NULL AND t.fence IS NULL THEN
+    IF t.due_ms IS NOT NULL AND (t.fence IS NULL OR t.expires_ms <= abide.now_ms()) THEN
         PERFORM pg_notify('abide', 'queues');
     END IF;
     SELECT 'done', t.revision, t.last_seq INTO outcome, new_revision, new_seq;

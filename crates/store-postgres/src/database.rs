@@ -14,6 +14,7 @@ use crate::{failure::Failure, request::Request, schema::Schema};
 
 /// The slowest that a request's bytes are expected to move.
 const BYTES_PER_SECOND: usize = 1 << 20;
+const FIRST_CONTACT_WINDOW: Duration = Duration::from_secs(3);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
@@ -44,8 +45,13 @@ impl Database {
         row.ok_or_else(|| StoreError::corrupt(&self.place, "a row that must exist is missing"))
     }
 
-    /// As [`rows`](Self::rows), starting no attempt once `window` has passed.
-    pub(crate) async fn retry(&self, request: &Request<'_>, window: Duration) -> Result<Vec<Row>> {
+    /// As [`rows`](Self::rows), but soon giving up on a server that cannot be reached: one that has
+    /// never answered is more likely misnamed than restarting.
+    pub(crate) async fn first_rows(&self, request: Request<'_>) -> Result<Vec<Row>> {
+        self.retry(&request, FIRST_CONTACT_WINDOW.min(self.timeout)).await
+    }
+
+    async fn retry(&self, request: &Request<'_>, unreachable_window: Duration) -> Result<Vec<Row>> {
         let started = Instant::now();
         let (mut patience, mut pause) = (self.patience(), FIRST_PAUSE);
         let mut in_doubt = request.in_doubt;
@@ -54,6 +60,7 @@ impl Database {
                 Ok(rows) => return Ok(rows),
                 Err(failure) => failure,
             };
+            let window = if failure.is_unreachable() { unreachable_window } else { self.timeout };
             if !failure.is_transient() || started.elapsed() >= window {
                 // Any other error would promise that nothing was applied.
                 let report = if in_doubt { Failure::into_unavailable } else { Failure::into_error };

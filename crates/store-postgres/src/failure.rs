@@ -4,7 +4,7 @@ use std::{error::Error, fmt, io, iter, time::Duration};
 
 use abide_store_api::StoreError;
 use deadpool_postgres::PoolError;
-use tokio_postgres::error::{DbError, SqlState};
+use tokio_postgres::error::{DbError, Severity, SqlState};
 
 /// Why one attempt at a request failed.
 #[derive(Debug)]
@@ -33,14 +33,21 @@ impl Failure {
         matches!(self, Self::Request(_))
             && self.answer().is_some_and(|answer| {
                 // After a failover, the primary is at the end of a new connection.
-                answer.parsed_severity() == Some(tokio_postgres::error::Severity::Error)
+                answer.parsed_severity() == Some(Severity::Error)
                     && *answer.code() != SqlState::READ_ONLY_SQL_TRANSACTION
             })
     }
 
+    /// Whether no server was found to talk to.
+    pub(crate) fn is_unreachable(&self) -> bool {
+        matches!(self, Self::Connect(_)) && self.answer().is_none()
+    }
+
     /// Whether the request may have taken effect.
     pub(crate) fn leaves_doubt(&self) -> bool {
-        !matches!(self, Self::Connect(_)) && !self.is_refusal()
+        // A cancel can strike after a procedure has committed.
+        let refused = self.is_refusal() && self.code() != Some(&SqlState::QUERY_CANCELED);
+        !refused && !matches!(self, Self::Connect(_))
     }
 
     pub(crate) fn code(&self) -> Option<&SqlState> {

@@ -1,7 +1,5 @@
 //! The schema: its name, its format, and making it.
 
-use std::time::Duration;
-
 use abide_store_api::{Result, StoreError};
 
 use crate::{database::Database, request::Request, value::Columns};
@@ -16,8 +14,6 @@ const DEFINITION: [&str; 4] = [
     include_str!("../sql/check.sql"),
 ];
 const BEGIN_WRITE: &str = include_str!("../sql/begin_write.sql");
-/// A server that has never answered is more likely misnamed than restarting.
-const FIRST_CONTACT_WINDOW: Duration = Duration::from_secs(3);
 
 /// A schema's name, which is safe between quotes of either kind.
 #[derive(Clone, Debug)]
@@ -54,7 +50,7 @@ pub(crate) async fn ensure(database: &Database) -> Result<()> {
                 current_setting('server_version_num')::bigint / 10000 AS version, {EXISTS} AS made"
     ));
     let mut made = false;
-    for row in database.retry(&probe, FIRST_CONTACT_WINDOW.min(database.timeout)).await? {
+    for row in database.first_rows(probe).await? {
         let (encoding, version): (&str, _) = (row.value("encoding")?, row.counter("version")?);
         // SQL_ASCII keeps whatever bytes it is given.
         if !matches!(encoding, "UTF8" | "SQL_ASCII") {

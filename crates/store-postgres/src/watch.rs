@@ -170,7 +170,8 @@ impl Shared {
              FROM unnest(?) tree",
         )
         .bind(trees.iter().map(|tree| escape(tree.as_str())).collect::<Vec<_>>());
-        let rows = self.database.retry(&request, Duration::ZERO).await?;
+        let rows = self.database.attempt(&request, self.database.patience()).await;
+        let rows = rows.map_err(|failure| failure.into_error(&self.database.place))?;
         rows.iter().map(|row| Ok((row.label("tree")?, row.counter("revision")?))).collect()
     }
 

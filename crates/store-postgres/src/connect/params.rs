@@ -94,7 +94,9 @@ impl Params {
                     return Err(invalid(format_args!("{name:?} is not a parameter; {advice}")));
                 }
                 _ => {
-                    return Err(invalid(format_args!("the URL has an unknown parameter; {ENCODE}")));
+                    return Err(invalid(format_args!(
+                        "the URL has an unknown parameter; {ENCODE}"
+                    )));
                 }
             }
             may_be_password = pair.starts_with("password=");
