@@ -2,6 +2,7 @@
 
 use std::{
     cell::RefCell,
+    fmt::Display,
     fs,
     io::{self, Read},
     path::{Path, PathBuf},
@@ -170,6 +171,21 @@ impl File<'_> {
     /// The line that holds the byte at `offset`.
     pub(crate) fn line_at(&self, offset: usize) -> usize {
         self.line_ends.partition_point(|&end| end < offset) + 1
+    }
+
+    /// Reports a syntax error. What pasting leaves behind is hard to see, so it is named.
+    pub(crate) fn report_syntax(&self, format: &str, line: usize, detail: impl Display) {
+        let text = self.text.lines().nth(line - 1).unwrap_or_default();
+        let hint = if text.trim_start().starts_with("```") {
+            "; remove the ``` lines"
+        } else if text.contains(['“', '”', '‘', '’', '„']) {
+            "; this line has curly quotes, so try straight ones"
+        } else if text.contains(|c: char| c.is_whitespace() && !c.is_ascii() || c == '\u{200b}') {
+            "; this line has an unusual space, so type it again"
+        } else {
+            ""
+        };
+        self.report(Severity::Error, line, format!("not valid {format}: {detail}{hint}"));
     }
 
     pub(crate) fn report(&self, severity: Severity, line: usize, message: impl Into<String>) {

@@ -4,6 +4,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
     path::PathBuf,
+    time::Duration,
 };
 
 use crate::{
@@ -49,6 +50,10 @@ pub struct McpServer {
     pub name: String,
     /// How to reach it.
     pub transport: McpTransport,
+    /// How long it may take to start.
+    pub start_timeout: Option<Duration>,
+    /// How long a call may take.
+    pub call_timeout: Option<Duration>,
     /// The variables that went into its `env` or `headers`, by name, to be treated as secrets.
     /// `HOME`, `PATH` and their like are left out.
     pub secrets: BTreeMap<String, String>,
@@ -61,6 +66,8 @@ impl fmt::Debug for McpServer {
         f.debug_struct("McpServer")
             .field("name", &self.name)
             .field("transport", &self.transport)
+            .field("start_timeout", &self.start_timeout)
+            .field("call_timeout", &self.call_timeout)
             .field("secrets", &self.secrets.keys())
             .field("file", &self.file)
             .finish()
@@ -107,12 +114,12 @@ pub(crate) fn load(folder: &Folder, env: Env<'_>) -> Vec<McpServer> {
     for (path, owner) in FILES {
         let Some(file) = folder.optional(path, owner) else { continue };
         let Some(root) = syntax::json::parse(&file) else { continue };
-        let entries = Field::root(&file, &root).table(|table| {
+        let entries: Option<Vec<_>> = Field::root(&file, &root).table(|table| {
             let (ours, theirs) = (table.get("mcpServers"), table.get("servers"));
             [ours, theirs].into_iter().flatten().filter_map(Field::entries).flatten().collect()
         });
         // A server that is overridden is not read, so its variables need not be set.
-        for entry in entries.unwrap_or_else(Vec::new) {
+        for entry in entries.unwrap_or_default() {
             if names.insert(entry.key.to_owned()) {
                 servers.extend(entry.table(|table| read(entry, table, env)).flatten());
             }
@@ -127,6 +134,10 @@ fn read(entry: Field<'_>, table: &mut Table<'_>, env: Env<'_>) -> Option<McpServ
     let disabled = disabled || table.get("enabled").and_then(Field::boolean) == Some(false);
     let kind = table.get("type").and_then(Field::word).unwrap_or_default().to_lowercase();
     let (command, url) = (table.get("command"), table.get("url"));
+    // Other tools write these as bare numbers, and disagree on the unit.
+    let mut duration =
+        |key| (entry.file.owner == Owner::Abide).then(|| table.get(key))??.duration();
+    let (start_timeout, call_timeout) = (duration("startTimeout"), duration("timeout"));
     let (mut plain, mut secret) = (Expander::new(env), Expander::new(env));
     let transport = match (kind.replace(['-', '_'], "").as_str(), command, url) {
         _ if disabled => Err(None),
@@ -144,7 +155,14 @@ fn read(entry: Field<'_>, table: &mut Table<'_>, env: Env<'_>) -> Option<McpServ
             let mut secrets = secret.used;
             secrets.retain(|name, _| !ORDINARY_VARIABLES.contains(&name.as_str()));
             let (name, file) = (entry.key.to_owned(), entry.file.path.clone());
-            Some(McpServer { name, transport: transport?, secrets, file })
+            Some(McpServer {
+                name,
+                transport: transport?,
+                start_timeout,
+                call_timeout,
+                secrets,
+                file,
+            })
         }
         Err(problem) => {
             table.ignore_rest();

@@ -185,7 +185,7 @@ fn read(table: &mut Table<'_>, custom_tools: &[String]) -> Settings {
 
 pub(crate) fn model_options(table: &mut Table<'_>) -> ModelOptions {
     ModelOptions {
-        effort: table.get("effort").and_then(Field::text),
+        effort: table.get("effort").and_then(Field::text).map(|word| word.to_lowercase()),
         max_output_tokens: table.get("max_output_tokens").and_then(|field| field.count(1)),
     }
 }

@@ -91,7 +91,7 @@ fn read(file: &File<'_>, custom_tools: &[String]) -> Option<Subagent> {
         if subagent.model.is_some() {
             subagent.model_options = options;
         } else if file.owner == Owner::Abide && options != subagent.model_options {
-            let message = "`effort` and `max_output_tokens` are inherited with the model; name a `model` to set them";
+            let message = "an inherited model keeps its options; name a `model` to set them";
             file.report(Severity::Warning, model_field.map_or(1, |field| field.node.line), message);
         }
         if file.owner == Owner::Other {

@@ -37,7 +37,7 @@ impl<'e> Expander<'e> {
         Self { env, used: BTreeMap::new() }
     }
 
-    /// Expands `text`, which is all or part of `field`. What a variable holds is not expanded again.
+    /// Expands `text`, which is all or part of `field`. A value is not expanded again.
     pub(crate) fn expand(&mut self, field: Field<'_>, mut text: &str) -> String {
         let mut expanded = String::new();
         while let Some((before, rest)) = text.split_once("${")
@@ -84,7 +84,7 @@ impl<'e> Expander<'e> {
             }
             (_, Some(default)) => Ok(default.to_owned()),
             (_, None) => Err(format!(
-                "the variable {name} is not set; set it, or give a default as `${{env:{name}:-default}}`"
+                "the variable {name} is not set; set it, or write `${{env:{name}:-default}}`"
             )),
         }
     }

@@ -5,7 +5,7 @@ mod spellings;
 
 use std::{borrow::Cow, cmp::Reverse, collections::BTreeMap, fmt, ops::Range, sync::OnceLock};
 
-use aho_corasick::AhoCorasick;
+use aho_corasick::{AhoCorasick, AhoCorasickKind};
 
 /// How every placeholder begins. It goes on with a label and `]`.
 const PLACEHOLDER: &str = "[redacted:";
@@ -136,8 +136,12 @@ impl Finder {
             .filter(|(placeholder, _)| patterns.iter().any(|(s, _)| placeholder.contains(s)))
             .collect();
         let (patterns, labels): (Vec<_>, Vec<_>) = patterns.into_iter().chain(placeholders).unzip();
+        // The default, a DFA, is slow to build for a value as long as a certificate.
+        let is_large = patterns.iter().map(String::len).sum::<usize>() > 4096;
+        let mut builder = AhoCorasick::builder();
+        builder.kind(is_large.then_some(AhoCorasickKind::ContiguousNFA));
         let automaton = (!patterns.is_empty())
-            .then(|| AhoCorasick::new(patterns).expect("secrets total less than 2 GiB"));
+            .then(|| builder.build(patterns).expect("secrets are far smaller than a gigabyte"));
         Self { automaton, labels }
     }
 

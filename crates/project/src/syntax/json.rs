@@ -3,7 +3,7 @@
 use jsonc_parser::{CollectOptions, ParseOptions, ast::Value, common::Ranged};
 
 use super::{Kind, Node};
-use crate::{Severity, folder::File};
+use crate::folder::File;
 
 /// A file that holds no value reads as `{}`.
 pub(crate) fn parse(file: &File<'_>) -> Option<Node> {
@@ -15,8 +15,7 @@ pub(crate) fn parse(file: &File<'_>) -> Option<Node> {
             None => Node { line: 1, kind: Kind::Table(Vec::new()) },
         }),
         Err(error) => {
-            let message = format!("not valid JSON: {}", error.kind());
-            file.report(Severity::Error, file.line_at(error.range().start), message);
+            file.report_syntax("JSON", file.line_at(error.range().start), error.kind());
             None
         }
     }

@@ -1,17 +1,22 @@
+use std::collections::HashSet;
+
 use serde_json::Number;
 use toml::de::{DeTable, DeValue};
 
 use super::{Kind, Node};
 use crate::{Severity, folder::File};
 
+/// More than this, and the file is hardly TOML at all.
+const MAX_ERRORS: usize = 50;
+
 pub(crate) fn parse(file: &File<'_>) -> Option<Node> {
     let (table, errors) = DeTable::parse_recoverable(&file.text);
-    let mut last_line = None;
-    for error in &errors {
+    // A line's further errors follow from its first.
+    let mut lines = HashSet::new();
+    for error in errors.iter().take(MAX_ERRORS) {
         let line = file.line_at(error.span().map_or(0, |span| span.start));
-        // A line's further errors follow from its first.
-        if last_line.replace(line) != Some(line) {
-            file.report(Severity::Error, line, format!("not valid TOML: {}", error.message()));
+        if lines.insert(line) {
+            file.report_syntax("TOML", line, error.message());
         }
     }
     errors.is_empty().then(|| node(file, 0, &DeValue::Table(table.into_inner())))

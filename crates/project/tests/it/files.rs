@@ -44,6 +44,18 @@ fn a_legacy_encoding_is_read_with_a_warning() {
 }
 
 #[test]
+fn a_syntax_error_names_what_pasting_left_behind() {
+    for (path, text, hint) in [
+        ("abide.toml", "name =\u{a0}'a'", "unusual space"),
+        ("abide.toml", "name = “a”", "curly quotes"),
+        ("bot/mcp.json", "```json\n{}\n```", "remove the ``` lines"),
+    ] {
+        let problems = Project::load(folder(&[(path, text)]), &env).unwrap_err().to_string();
+        assert!(problems.contains(hint), "{problems}");
+    }
+}
+
+#[test]
 fn missing_and_empty_files_say_nothing() {
     for project in
         [load(&[]), load(&[("bot", "a file")]), load(&SAMPLES.map(|(path, _)| (path, " \n")))]

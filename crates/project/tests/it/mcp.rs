@@ -27,7 +27,7 @@ fn variables_are_expanded_once_and_never_shown() {
 #[test]
 fn a_process_gets_its_arguments_and_environment() {
     let text = r#"{"mcpServers": {"db": {
-        "command": "npx -y 'my db'", "envFile": "${workspaceFolder}/.env", "autoApprove": [],
+        "command": "npx -y 'my db'", "envFile": "${workspaceFolder}/.env", "timeout": 60,
         "args": ["${userHome}/x", 80, "${EMPTY:-a}${env:UNSET:-b}${EMPTY}", "${1} ${"],
         "env": {"A": "${HOME}", "PORT": 1}}}}"#;
     let env_file = "# note\nA=lost\nexport B = \"x\ny\\n\" # note\n\nC=a#b # note\nD='$A'\nE=";
@@ -49,10 +49,12 @@ fn a_process_gets_its_arguments_and_environment() {
 fn an_earlier_file_overrides_or_switches_off_a_server() {
     let theirs = r#"{"mcpServers": {"a": {"command": "${UNSET}"}, "b": {"command": "${UNSET}"},
         "old": {"type": "sse", "url": "http://localhost"}}}"#;
-    let ours = r#"{"mcpServers": {"a": {"command": "a"}, "b": {"disabled": true}}}"#;
+    let ours = r#"{"mcpServers": {"a": {"command": "a", "timeout": "9s", "startTimeout": "1s"},
+        "b": {"disabled": true}}}"#;
     let project = load(&[(".cursor/mcp.json", theirs), ("bot/mcp.json", ours)]);
     let [server] = &project.mcp_servers[..] else { panic!("{project:?}") };
     assert!(server.name == "a" && server.file.starts_with("bot"));
+    assert_eq!([server.start_timeout, server.call_timeout].map(|d| d.unwrap().as_secs()), [1, 9]);
     assert_problems(
         &project.warnings,
         &[".cursor/mcp.json:2: warning: the server `old` cannot be used"],

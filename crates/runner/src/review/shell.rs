@@ -70,7 +70,7 @@ pub(super) fn plain_commands(script: &str) -> Option<Vec<Vec<String>>> {
             "word" | "number" => is_literal(text),
             "command" => {
                 commands.push(words(node, script));
-                !gaps(node, script).any(|gap| gap.is_empty() || gap.contains('\n'))
+                !is_misdivided(node, script)
             }
             _ => false,
         };
@@ -98,11 +98,12 @@ fn is_literal(word: &str) -> bool {
         && word.chars().all(|c| c.is_alphanumeric() || "%+,-./:=@^_~".contains(c))
 }
 
-/// The text between the children of `node`.
-fn gaps<'s>(node: Node<'_>, script: &'s str) -> impl Iterator<Item = &'s str> {
-    let children = children(node);
-    (1..children.len()).map(move |i| {
-        script.get(children[i - 1].end_byte()..children[i].start_byte()).unwrap_or_default()
+/// Whether `command` has words that touch, or that are on two lines. Before a backslash, the
+/// grammar can split a word or miss the end of a line.
+fn is_misdivided(command: Node<'_>, script: &str) -> bool {
+    children(command).windows(2).any(|pair| {
+        let gap = script.get(pair[0].end_byte()..pair[1].start_byte()).unwrap_or_default();
+        gap.is_empty() || gap.replace("\\\n", "").contains('\n')
     })
 }
 
@@ -150,7 +151,7 @@ impl Command {
             .unwrap_or_default()
     }
 
-    /// Whether what it runs comes from elsewhere in the script: a variable, a pipe, a here-document.
+    /// Whether what it runs comes from a variable, a pipe or a here-document.
     fn is_indirect(&self) -> bool {
         let reads_input = |arguments: &[String]| {
             arguments.iter().all(|word| word.starts_with('-'))
@@ -172,10 +173,12 @@ fn program(word: &str) -> &str {
 
 /// All that `script` may run, as far as its text tells.
 pub(super) fn possible_commands(script: &str) -> Vec<Command> {
-    let script = script.replace("\\\n", "");
+    // A backslash joins two lines, even within a word, but not after a comment. Both are tried.
+    let mut readings = vec![script.to_owned(), script.replace("\\\n", "")];
+    readings.dedup();
     let mut commands = Vec::new();
-    let mut followed = true;
-    let mut pending = vec![(script.clone(), 0)];
+    let mut followed = !script.contains('\r');
+    let mut pending = readings.iter().map(|script| (script.clone(), 0)).collect::<Vec<_>>();
     while let Some((script, depth)) = pending.pop() {
         let Some(tree) = parse(&script).filter(|_| depth < MAX_SCRIPT_DEPTH) else {
             followed = false;
@@ -193,7 +196,7 @@ pub(super) fn possible_commands(script: &str) -> Vec<Command> {
         }
     }
     if !followed {
-        commands.push(Command::guess(&script));
+        commands.extend(readings.iter().map(|script| Command::guess(script)));
     }
     commands
 }
@@ -203,13 +206,13 @@ fn hides_words(node: Node<'_>, script: &str) -> bool {
     let substitutes = |node| ["`", "$("].iter().any(|start| text(node, script).contains(start));
     let count = |field| node.children_by_field_name(field, &mut node.walk()).count();
     match node.kind() {
-        // The grammar runs a line that begins with a backslash into the line before.
-        "command" => gaps(node, script).any(|gap| gap.contains('\n')),
+        "command" => is_misdivided(node, script),
         "word" | "regex" => substitutes(node) || text(node, script).contains('\n'),
         "command_substitution" => {
             let text = text(node, script);
             text.starts_with('`') && text.contains("\\`")
         }
+        "``" => true,
         "file_redirect" => count("destination") > 1,
         "heredoc_redirect" => {
             let children = children(node);

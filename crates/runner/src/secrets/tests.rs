@@ -43,6 +43,15 @@ fn a_short_value_is_left_in_text_but_its_name_is_still_hidden() {
 }
 
 #[test]
+fn a_long_value_is_found_in_megabytes_of_near_misses() {
+    let value = format!("{}\n{}", noise(3_000), noise(2_000));
+    let hay = format!("{} sk-sk-sk- -----BEGIN ", &value[..999]).repeat(2_000);
+    let redacted =
+        Secrets::default().with("PEM", &value).redact(&(hay.clone() + &value)).into_owned();
+    assert!(redacted == hay + "[redacted:PEM]");
+}
+
+#[test]
 fn a_secret_added_after_first_use_is_found() {
     let secrets = Secrets::default();
     check(&secrets, "abcdefgh", "abcdefgh");

@@ -117,6 +117,10 @@ fn a_deny_rule_finds_its_command_anywhere() {
         "\\rm x",
         "r\\\nm x",
         "$'rm' x",
+        "ls ` `\nrm x",
+        "rm ``x",
+        "ls # \\\nrm x",
+        "''\\rm x",
         "/bin/rm x",
         "\"$BIN\"/rm x",
         "RM x",
@@ -151,6 +155,7 @@ fn a_deny_rule_leaves_mere_mentions_alone() {
         "git commit -m 'rm x'",
         "timeout 9 git commit -m 'rm x'",
         "ls # rm x",
+        "echo \\\n  rm",
         "find . -name rm",
         "command -v rm",
         "bash -c 'echo rm'",
@@ -247,4 +252,39 @@ fn built_in_tools_are_allowed_only_under_the_path_as_written() {
         |path: &str| builtin(&permissions, "edit", json!({ "path": path })) == Rule::Allow;
     all(&["src/a.rs", "./src/a/b.rs", "docs/a.md", "docs/a/b/c.md"], allowed);
     all(&["src/../x", "../src/a", "/src/a", "x/src/a", "srcs/a", "docs/a.sh"], |p| !allowed(p));
+}
+
+/// The grammar is not the shell's own, so random scripts are run to see what they really do.
+#[cfg(unix)]
+#[test]
+fn the_rules_agree_with_a_real_shell() {
+    const PIECES: &[&str] = &[
+        "good", "good ", "good ", "bad", " bad", "bad ", " ", " ", "\t", "\n", "\n", "\r", ";",
+        "&&", "||", "|", "'", "\"", "''", "\"\"", "\\", "\\\n", "#", "`", "$(", ")", "$", "$x",
+        "x=", "=", "==", "-", "1", "é", "!", "{ ", "}", ">&2", "eval ", "<<E\n", "\nE\n",
+    ];
+    let mut rng = fastrand::Rng::with_seed(2);
+    let (mut allowed, mut caught, mut wrong) = (0, 0, Vec::new());
+    for _ in 0..4_000 {
+        let start = ["", "good ", "good "][rng.usize(..3)];
+        let pieces = (0..rng.usize(1..7)).map(|_| PIECES[rng.usize(..PIECES.len())]);
+        let script: String = std::iter::once(start).chain(pieces).collect();
+        if !script.contains("bad") {
+            continue;
+        }
+        let program =
+            format!("PATH=/none; exec 3>&1; good() {{ :; }}; bad() {{ echo RAN >&3; }}\n{script}");
+        let output = std::process::Command::new("bash").args(["-c", &program]).output().unwrap();
+        let ran = String::from_utf8_lossy(&output.stdout).contains("RAN");
+        let is_allowed = allows(&["good"], &script);
+        allowed += usize::from(is_allowed);
+        caught += usize::from(ran);
+        // A name that is built from a variable, as in `$1bad`, is beyond a deny rule.
+        let has_variable = script.replace("$(", "").contains('$');
+        if ran && (is_allowed || !has_variable && !denies("bad", &script)) {
+            wrong.push((script, is_allowed));
+        }
+    }
+    assert!(wrong.is_empty(), "{wrong:?}");
+    assert!(allowed > 10 && caught > 10, "{allowed} allowed, {caught} caught");
 }
