@@ -14,6 +14,8 @@ const CHUNK_BYTES: usize = 64 << 10;
 const PIPE_BYTES: usize = 1 << 20;
 /// Longer than any key that is known only by its shape.
 const KEY_BYTES: usize = 16 << 10;
+/// The most that one byte of a secret can take when escaped, as in `\u001b`.
+const ESCAPE_BYTES: usize = 6;
 
 /// Reads a pipe, and keeps the start and the end of what comes.
 pub(crate) struct Capture {
@@ -97,7 +99,7 @@ impl Ends {
         }
         // The gap may have split a secret, or a character, so a margin goes from each side of it.
         let longest = secrets.names().filter_map(|name| secrets.value(name)).map(str::len).max();
-        let margin = KEY_BYTES + longest.unwrap_or(0);
+        let margin = KEY_BYTES + longest.unwrap_or(0) * ESCAPE_BYTES;
         let (head, tail) = (redact(&self.head), redact(tail));
         let (head, before) =
             head.split_at(head.floor_char_boundary(head.len().saturating_sub(margin)));
