@@ -82,3 +82,31 @@ impl<K: Eq + Hash, C> Drop for Writer<K, C> {
 pub(crate) fn each(batch: Result<Vec<Result<Receipt>>>, count: usize) -> Vec<Result<Receipt>> {
     batch.unwrap_or_else(|error| vec![Err(error); count])
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn commits_that_arrive_during_a_write_share_the_next() {
+        let (batches, written) = (Batches::new(), Mutex::new(Vec::new()));
+        let join = |log, commit| batches.join(log, commit, oneshot::channel().0);
+        join("log", 1).unwrap().run(|commits| {
+            if commits == [1] {
+                assert!(join("log", 2).is_none() && join("log", 3).is_none());
+                assert!(join("another log", 4).is_some());
+            }
+            locked(&written).push(commits.to_vec());
+            each(Ok(vec![Ok(Receipt::default()); commits.len()]), commits.len())
+        });
+        assert_eq!(*locked(&written), [vec![1], vec![2, 3]]);
+        assert!(join("log", 5).is_some());
+    }
+
+    #[test]
+    fn a_writer_that_never_runs_leaves_nobody_waiting() {
+        let (batches, (reply, mut outcome)) = (Batches::new(), oneshot::channel());
+        drop(batches.join("log", (), reply));
+        assert!(matches!(outcome.try_recv(), Err(oneshot::error::TryRecvError::Closed)));
+    }
+}

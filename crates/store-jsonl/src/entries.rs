@@ -11,7 +11,7 @@ use std::{
 
 use abide_store_api::{
     CommitId, Entry, EntryCommit, EntryQuery, Json, Page, Receipt, Result, Revision, Seq,
-    backend::check_entries,
+    StoreError, backend::check_entries,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -82,7 +82,8 @@ pub(crate) struct EntryState {
     revision: Revision,
     /// The change that stands for each key. A deletion has no value.
     latest: BTreeMap<Key, ((Revision, CommitId), Option<Span>)>,
-    receipts: HashMap<CommitId, Revision>,
+    /// Each commit's revision, and the file that has it.
+    receipts: HashMap<CommitId, (Revision, usize)>,
 }
 
 impl EntryState {
@@ -106,7 +107,7 @@ impl EntryState {
             }
         }
         self.revision = self.revision.max(rev);
-        self.receipts.insert(id, rev);
+        self.receipts.insert(id, (rev, file));
         Ok(())
     }
 
@@ -166,7 +167,7 @@ impl Entries {
             }
         };
         let raw = self.files[index].stage(&bytes);
-        self.state.apply(index, raw).map_err(abide_store_api::StoreError::Invalid)
+        self.state.apply(index, raw).map_err(StoreError::Invalid)
     }
 }
 
@@ -213,9 +214,12 @@ impl Session<'_> {
             let mut own =
                 entries.files.iter().position(|file| left.is_some() && file.stamp == left);
             let mut outcomes = Vec::with_capacity(commits.len());
+            // A retry may rest on a line whose writer was killed before it synced.
+            let mut retried = Vec::new();
             for commit in commits {
                 let state = &entries.state;
-                if let Some(&revision) = state.receipts.get(&commit.id) {
+                if let Some(&(revision, file)) = state.receipts.get(&commit.id) {
+                    retried.push(file);
                     outcomes.push(Ok(Receipt { revision, last_seq: Seq::ZERO }));
                     continue;
                 }
@@ -228,13 +232,16 @@ impl Session<'_> {
             if outcomes.iter().all(Result::is_err) {
                 return Ok(outcomes);
             }
-            for file in entries.files.iter_mut().filter(|file| file.is_dirty()) {
-                let is_new = file.stamp.is_none();
+            for (index, file) in entries.files.iter_mut().enumerate() {
+                let (is_new, is_retried) = (file.stamp.is_none(), retried.contains(&index));
+                if !file.is_dirty() && !is_retried {
+                    continue;
+                }
                 if is_new {
                     self.layout().prepare_entries()?;
                 }
                 file.flush(None, &self.local)?;
-                if is_new {
+                if is_new || is_retried {
                     disk::sync_dir(dir)?;
                 }
             }

@@ -7,6 +7,7 @@ use std::{
     fs::{self, File},
     io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write},
     mem,
+    ops::Range,
     path::{Path, PathBuf},
 };
 
@@ -66,24 +67,55 @@ pub(crate) struct LogFile {
     end: u64,
     lines: u64,
     lacks_newline: bool,
-    /// The offset and first bytes of the last line, to tell an append from a rewrite.
-    landmark: (u64, Vec<u8>),
+    landmark: Landmark,
     staged: Vec<u8>,
+    staged_lines: u64,
+}
+
+/// Where the last line lies and how it starts, to tell an append from a rewrite.
+#[derive(Debug, Default)]
+struct Landmark {
+    span: Range<u64>,
+    start: Vec<u8>,
+}
+
+impl Landmark {
+    fn set(&mut self, RawLine { bytes, offset }: RawLine<'_>) {
+        self.span = offset..offset + bytes.len() as u64;
+        bytes[..bytes.len().min(LANDMARK_BYTES)].clone_into(&mut self.start);
+    }
+
+    /// Whether a file that has grown still has the line, no longer than it was.
+    fn is_in(&self, path: &Path) -> io::Result<bool> {
+        let is_line_end = |found: Vec<u8>| matches!(found[..], [b'}', b'\n' | b'\r']);
+        Ok(self.span.is_empty()
+            || (read_at(path, self.span.start, self.start.len() as u64)? == self.start
+                && is_line_end(read_at(path, self.span.end - 1, 2)?)))
+    }
 }
 
 impl LogFile {
     pub(crate) fn new(path: PathBuf) -> Self {
-        let (landmark, staged) = Default::default();
-        Self { path, stamp: None, end: 0, lines: 0, lacks_newline: false, landmark, staged }
+        let (landmark, staged, staged_lines) = Default::default();
+        Self {
+            path,
+            stamp: None,
+            end: 0,
+            lines: 0,
+            lacks_newline: false,
+            landmark,
+            staged,
+            staged_lines,
+        }
     }
 
     /// Whether the file, now at `now`, still holds all that was read from it.
     pub(crate) fn only_grew(&self, now: FileStamp) -> bool {
         let Some(was) = self.stamp.filter(|was| *was != now) else { return true };
-        let (offset, start) = &self.landmark;
+
         was.is_same_file(&now)
             && now.size_bytes > was.size_bytes
-            && read_at(&self.path, *offset, start.len() as u64).is_ok_and(|found| found == *start)
+            && self.landmark.is_in(&self.path).unwrap_or(false)
     }
 
     /// Passes the lines not yet read to `take`, whose error says what is wrong with one.
@@ -108,7 +140,7 @@ impl LogFile {
                 let indent = bytes.as_ptr().addr() - buffer.as_ptr().addr();
                 let line = RawLine { bytes, offset: self.end + indent as u64 };
                 take(line).map_err(|problem| self.refusal(line, &problem))?;
-                self.set_landmark(line);
+                self.landmark.set(line);
             }
             self.end += buffer.len() as u64;
             self.lines += u64::from(is_ended);
@@ -127,17 +159,12 @@ impl LogFile {
         })
     }
 
-    fn set_landmark(&mut self, line: RawLine<'_>) {
-        self.landmark.0 = line.offset;
-        line.bytes[..line.bytes.len().min(LANDMARK_BYTES)].clone_into(&mut self.landmark.1);
-    }
-
     pub(crate) fn has_torn_tail(&self) -> bool {
         self.stamp.is_some_and(|stamp| stamp.size_bytes > self.end)
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.landmark.1.is_empty()
+        self.landmark.span.is_empty()
     }
 
     pub(crate) fn has_room_for(&self, line: &[u8]) -> bool {
@@ -153,14 +180,14 @@ impl LogFile {
     pub(crate) fn stage<'a>(&mut self, bytes: &'a [u8]) -> RawLine<'a> {
         if mem::take(&mut self.lacks_newline) {
             self.staged.push(b'\n');
-            self.lines += 1;
+            self.staged_lines += 1;
         }
         let line = RawLine { bytes, offset: self.end + self.staged.len() as u64 };
         self.staged.reserve(bytes.len() + 1);
         self.staged.extend_from_slice(bytes);
         self.staged.push(b'\n');
-        self.lines += 1;
-        self.set_landmark(line);
+        self.staged_lines += 1;
+        self.landmark.set(line);
         line
     }
 
@@ -194,6 +221,7 @@ impl LogFile {
             return Err(error).doing("append to", path);
         }
         self.end += staged.len() as u64;
+        self.lines += mem::take(&mut self.staged_lines);
         self.stamp = FileStamp::of(path)?;
         match self.stamp {
             Some(after) if after.is_same_file(&before) && after.size_bytes == self.end => Ok(()),

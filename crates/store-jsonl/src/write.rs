@@ -13,7 +13,7 @@ use crate::{
     index::{Notice, RecordId},
     layout::TreeName,
     lock::{Lock, PATIENCE},
-    tree::{Tree, blobs::Blobs, line::Line, state::TreeState},
+    tree::{Tree, line::Line, state::TreeState},
 };
 
 type Outcomes = Vec<Result<Receipt>>;
@@ -129,10 +129,7 @@ fn stage_and_flush(tree: &mut Tree<'_>, commits: &[TreeCommit], taken: &Taken) -
             }
             for (put, data) in puts.iter().zip(blob_data(commit)) {
                 has_blobs = true;
-                tree.blobs().write(put, data)?;
-                if tree.holder.is_some() {
-                    tree.blobs().share([put], &Blobs::of(&tree.mirror.dir))?;
-                }
+                tree.write_blob(put, data)?;
             }
             tree.cached.log.stage(line)?;
         }

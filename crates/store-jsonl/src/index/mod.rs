@@ -27,7 +27,8 @@ use crate::{
 pub(crate) use {notices::Notice, summary::Summary};
 
 const MIN_SCAN_INTERVAL: Duration = Duration::from_millis(250);
-/// Scans that nobody asked for take at most one part in this many of a handle's time.
+const MAX_SCAN_INTERVAL: Duration = Duration::from_secs(10);
+/// Between those bounds, scans that nobody asked for take one part in this many of a handle's time.
 const SCAN_DUTY: u32 = 50;
 
 /// An id that is unique in the store.
@@ -136,9 +137,8 @@ impl Catalog {
         let names = session.tree_names()?;
         let gone = self.summaries.keys().filter(|name| names.binary_search(name).is_err());
         gone.cloned().collect::<Vec<_>>().iter().for_each(|name| self.remove(name));
-        let changed = self.changed(session, names)?;
-        let interval = MIN_SCAN_INTERVAL.max(start.elapsed() * SCAN_DUTY);
-        self.summarise(session, &changed)?;
+        self.summarise(session, &self.changed(session, names)?)?;
+        let interval = (start.elapsed() * SCAN_DUTY).clamp(MIN_SCAN_INTERVAL, MAX_SCAN_INTERVAL);
         self.next_scan = Some((Instant::now() + interval, git));
         Ok(())
     }
@@ -148,7 +148,8 @@ impl Catalog {
         let mut changed = Vec::new();
         for name in names {
             let now = log::stamp(&session.layout().tree(&name))?;
-            if now.is_empty() || self.summaries.get(&name).is_none_or(|known| known.stamp != now) {
+            let is_lost = now.is_empty() && session.local.held().join(&name).exists();
+            if is_lost || self.summaries.get(&name).is_none_or(|known| known.stamp != now) {
                 changed.push(name);
             }
         }

@@ -6,6 +6,7 @@
 use std::{
     fs::{self, File},
     io::{Read, Write},
+    mem,
     path::{Path, PathBuf},
 };
 
@@ -67,8 +68,9 @@ pub(super) struct Subscription {
     file: File,
     opened: FileStamp,
     read_bytes: u64,
-    /// The start of a notice that was still being written.
+    /// All from the last newline on: the start of a notice that was still being written.
     partial: Vec<u8>,
+    is_unread: bool,
 }
 
 impl Subscription {
@@ -76,19 +78,25 @@ impl Subscription {
         let path = path(local);
         let file = open(&path)?;
         let opened = FileStamp::of_open(&file, &path)?;
-        Ok(Self { file, opened, read_bytes: 0, partial: Vec::new() })
+        Ok(Self { file, opened, read_bytes: 0, partial: Vec::new(), is_unread: true })
     }
 
     /// The notices since the last call, or `None` if some may have been lost.
     pub(super) fn poll(&mut self, local: &Local) -> Result<Option<Vec<Notice>>> {
         let path = path(local);
+        let is_first = mem::take(&mut self.is_unread);
         match FileStamp::of(&path)?.filter(|now| now.is_same_file(&self.opened)) {
             Some(now) if now.size_bytes == self.read_bytes => return Ok(Some(Vec::new())),
             Some(now) if now.size_bytes > self.read_bytes => {}
             _ => return Ok(None),
         }
         self.read_bytes += self.file.read_to_end(&mut self.partial).doing("read", &path)? as u64;
-        let whole = self.partial.iter().rposition(|byte| *byte == b'\n').unwrap_or(0);
+        // Notices begin and end with a newline, so anything else was written over them.
+        if !is_first && !self.partial.starts_with(b"\n") {
+            return Ok(None);
+        }
+        let whole = self.partial.iter().rposition(|byte| *byte == b'\n');
+        let whole = whole.unwrap_or(self.partial.len());
         let notices = log_file::split(&self.partial[..whole]).filter_map(|line| line.parse().ok());
         let notices = notices.collect();
         self.partial = self.partial.split_off(whole);

@@ -53,9 +53,12 @@ impl Blobs {
         FileStamp::of(&self.0)
     }
 
+    pub(crate) fn create(&self) -> Result<()> {
+        disk::ensure_dir(&self.0)
+    }
+
     /// Writes a blob. It is durable after [`sync`](Self::sync).
     pub(crate) fn write(&self, blob: &BlobPut, data: &[u8]) -> Result<()> {
-        disk::ensure_dir(&self.0)?;
         let mut parts = data.chunks(PART_BYTES);
         for name in part_names(blob) {
             let (path, part) = (self.0.join(name), parts.next().unwrap_or_default());

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use abide_store_api::{Holder, Result, TreeRecord, backend::LeaseState};
 
-use self::{blobs::Blobs, log::Log};
+use self::{blobs::Blobs, line::BlobPut, log::Log};
 use crate::{disk::FileStamp, engine::Session, lock::Lock};
 pub(crate) use mirror::Mirror;
 
@@ -115,6 +115,20 @@ impl<'a> Tree<'a> {
             self.lock.set_note(None::<&LeaseState>)?;
         }
         Ok(())
+    }
+
+    /// Writes a blob's files. They are durable once their folder is synced.
+    pub(crate) fn write_blob(&self, blob: &BlobPut, data: &[u8]) -> Result<()> {
+        let blobs = self.blobs();
+        blobs.create()?;
+        if self.holder.is_none() {
+            return blobs.write(blob, data);
+        }
+        // The mirror gets it first, where git cannot take it away in between.
+        let mirrored = Blobs::of(&self.mirror.dir);
+        mirrored.create()?;
+        mirrored.write(blob, data)?;
+        mirrored.share([blob], &blobs).map(drop)
     }
 
     /// Removes the files of the blobs that the log does not name.

@@ -1,15 +1,16 @@
+//! The suite that every backend passes.
+
 use abide_store_api::conformance::Fixture;
 use abide_store_jsonl::JsonlLocalAgentStore;
-use tempfile::TempDir;
 
-struct Folder(TempDir);
+use crate::support::Folder;
 
 impl Fixture for Folder {
     type Store = JsonlLocalAgentStore;
 
     async fn open(&self) -> Self::Store {
-        JsonlLocalAgentStore::open(self.0.path()).await.unwrap()
+        JsonlLocalAgentStore::open(self.store()).await.unwrap()
     }
 }
 
-abide_store_api::conformance!(Folder(TempDir::new().unwrap()));
+abide_store_api::conformance!(Folder::repository());

@@ -1,3 +1,12 @@
 //! The JSONL store against the shared suite, real git, real processes and real kills.
+#![cfg(unix)]
 
+mod child;
 mod contract;
+mod damage;
+mod format;
+mod git;
+mod merging;
+mod owner;
+mod processes;
+mod support;
