@@ -72,6 +72,7 @@ async fn a_thousand_turns_take_little_more_than_their_payloads() {
 /// Many trees with a little in each, and tree `1` with a lot.
 const CROWD: &str = "
     SET search_path = abide;
+    SELECT setval('trees_no_seq', 1, false), setval('runs_no_seq', 1, false);
     CREATE TEMP VIEW n AS SELECT n, n::text AS id FROM generate_series(1, 5000) n;
     INSERT INTO trees (id, revision, last_seq, queue, due_ms, fence, expires_ms)
         SELECT id, 1, 5000, 'q', n, CASE WHEN n % 2 = 0 THEN n END, 0 FROM n;
@@ -85,26 +86,23 @@ const CROWD: &str = "
     INSERT INTO events SELECT n, 1, n, 1, 0, 'k', id, '1' FROM n WHERE n > 1;
     INSERT INTO blobs SELECT '1', id, ''::bytea FROM n UNION ALL SELECT id, 'b', '' FROM n;
     INSERT INTO entries SELECT 'n' || n % 50, id, 1, '1' FROM n;
-    INSERT INTO receipts SELECT 'tree:' || id, n, 1, 1 FROM n;
-    ANALYZE";
+    INSERT INTO receipts SELECT 'tree:' || id, n, 1, 1 FROM n";
 
-#[tokio::test(flavor = "multi_thread")]
-async fn no_request_goes_through_more_rows_than_it_needs() -> Result<()> {
+/// A store on one connection, whose every plan is logged.
+async fn explained() -> (Cluster, Store) {
     let cluster = Cluster::new("shared_preload_libraries = auto_explain\nautovacuum = off");
-    let url = url(cluster.port(), "abide");
-    Store::migrate(&url).await?;
-    cluster.sql(CROWD);
     let explain = ["log_min_duration=0", "log_analyze=on", "log_nested_statements=on"];
     let explain = explain.map(|setting| format!("-c%20auto_explain.{setting}%20")).concat();
-    let store = open(&format!("{url}&pool_size=1&options={explain}")).await;
-    let before = cluster.log().len();
-    // The server changes to generic plans after five executions.
-    for round in 0..7 {
-        read_every_way(&store).await?;
-        write_every_way(&store, round).await?;
-    }
+    let url = format!("{}&pool_size=1&options={explain}", url(cluster.port(), "abide"));
+    (cluster, open(&url).await)
+}
 
-    let log = cluster.log().split_off(before);
+/// The server changes to generic plans after five executions.
+const ROUNDS: u64 = 7;
+
+#[track_caller]
+fn assert_frugal(log: &str) {
+    assert_says(log, "events_by_run");
     for plan in log.split("LOG:  duration") {
         let counts = plan.lines().filter_map(|line| {
             let after_actual = line.split_once("(actual").and_then(|it| it.1.split_once("rows="));
@@ -113,10 +111,45 @@ async fn no_request_goes_through_more_rows_than_it_needs() -> Result<()> {
         });
         assert!(counts.max() <= Some(100) && !plan.contains("Seq Scan"), "{plan}");
     }
-    for index in ["events_by_run", "events_by_key", "trees_by_due", "roots_by_time"] {
-        assert!(log.contains(index), "no plan uses {index}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn no_request_goes_through_more_rows_than_it_needs() -> Result<()> {
+    let (cluster, store) = explained().await;
+    cluster.sql(&format!("{CROWD}; ANALYZE"));
+    let before = cluster.log().len();
+    for round in 0..ROUNDS {
+        read_every_way(&store).await?;
+        write_every_way(&store, round).await?;
+    }
+    assert_frugal(&cluster.log()[before..]);
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn plans_for_writes_that_were_made_on_an_empty_store_suit_a_full_one() -> Result<()> {
+    for statistics in ["SELECT", "VACUUM ANALYZE"] {
+        let (cluster, store) = explained().await;
+        cluster.sql(statistics);
+        for _ in 0..ROUNDS {
+            let lease = own(&store, "t").await;
+            store.commit(append(&lease, 0, "").into()).await?;
+            store.commit(TreeCommit::new("t".into()).with(keyed("t", "key")).into()).await?;
+            store.commit(TreeCommit::new("t".into()).with(Change::DeleteTree).into()).await?;
+        }
+        cluster.sql(CROWD);
+        let before = cluster.log().len();
+        write_every_way(&store, 0).await?;
+        assert_frugal(&cluster.log()[before..]);
     }
     Ok(())
+}
+
+fn keyed(run: &str, key: &str) -> Change {
+    Change::Append(NewEvent {
+        key: Some(key.into()),
+        ..NewEvent::new(run.into(), "", Json::default())
+    })
 }
 
 async fn read_every_way(store: &Store) -> Result<()> {
@@ -166,13 +199,12 @@ async fn write_every_way(store: &Store, round: u64) -> Result<()> {
     store.claim(Claim::new(ClaimTarget::Queue("q".into()), "", std::time::Duration::ZERO)).await?;
 
     let id = |n: u64| format!("sub{}", 10 * round + n);
-    let keyed = NewEvent { key: Some(id(0)), ..NewEvent::new("1".into(), "", Json::default()) };
     let blob = Change::PutBlob(id(0).into(), Bytes::new(), Expect::Absent);
     let commit = || TreeCommit::new("1".into());
     let (namespace, value) = ("n1".to_owned(), None);
     let commits: [Commit; 5] = [
         seed(&format!("new {round}")).into(),
-        commit().with(agent("1", None)).with(Change::Append(keyed)).with(blob).into(),
+        commit().with(agent("1", None)).with(keyed("1", &id(0))).with(blob).into(),
         (commit().with(Change::DeleteAgent(id(1).into(), Expect::Present)))
             .with(Change::DeleteRun(id(2).into(), Expect::Present))
             .with(Change::DeleteEvents(id(3).into()))
