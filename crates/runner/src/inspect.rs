@@ -1,6 +1,9 @@
 //! Reading agents from any process. Nothing here takes a lease or writes.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use abide_store_api::{
     AgentId, AgentQuery, EventQuery, EventRange, LocalAgentStore, RunId, RunQuery, Seq, StoreExt,
@@ -10,12 +13,13 @@ use futures_util::{Stream, StreamExt, TryStreamExt};
 use serde::Serialize;
 
 use crate::{
-    Error, Result, Status, Tally,
+    Error, Outcome, Result, Status, Tally,
     checkpoint::History,
     driver::read_run,
     journal::{Record, codec},
     load::{self, load},
     records::{AgentRow, ORIGIN, RunRow},
+    state::Tree,
 };
 
 /// An agent, as it is listed.
@@ -84,17 +88,57 @@ pub fn roots(
     });
     Box::pin(agents.then(move |stored| async move {
         let stored = stored?;
-        let mut row = AgentRow::read(&stored.record)?;
-        let mut holder = None;
-        if row.status.is_unfinished() {
-            holder = store.tree(&stored.tree).await?.and_then(|tree| tree.holder);
-            if holder.is_none() {
-                // Its owner may have finished it, and gone, since the page was read.
-                row = load::agent(store, &row.id).await?.1;
-            }
-        }
-        Ok(AgentSummary::new(row, holder.map(|holder| holder.name)))
+        summarise(store, &stored.tree, AgentRow::read(&stored.record)?).await
     }))
+}
+
+/// One agent.
+pub async fn agent(store: &dyn LocalAgentStore, id: &AgentId) -> Result<AgentSummary> {
+    let (tree, row) = load::agent(store, id).await?;
+    summarise(store, &tree, row).await
+}
+
+async fn summarise(
+    store: &dyn LocalAgentStore,
+    tree: &TreeId,
+    mut row: AgentRow,
+) -> Result<AgentSummary> {
+    let mut holder = None;
+    if row.status.is_unfinished() {
+        holder = store.tree(tree).await?.and_then(|tree| tree.holder);
+        if holder.is_none() {
+            // Its owner may have finished it, and gone, since it was read.
+            row = load::agent(store, &row.id).await?.1;
+        }
+    }
+    Ok(AgentSummary::new(row, holder.map(|holder| holder.name)))
+}
+
+/// The answer of an agent's current run, which is empty unless that has finished.
+pub async fn answer(store: &dyn LocalAgentStore, id: &AgentId) -> Result<String> {
+    let (tree, row) = load::agent(store, id).await?;
+    let Some(run) = row.body.run_id else { return Ok(String::new()) };
+    Ok(Outcome::stored(store, &tree, read_run(store, &run).await?).await?.text)
+}
+
+/// Replays all of a tree's journal, and reads every blob that it names, to find the first thing
+/// that is wrong. A tree that another kind of program wrote is passed over.
+pub async fn verify(store: &Arc<dyn LocalAgentStore>, root: &AgentId) -> Result<()> {
+    if store.agent(root).await?.is_none_or(|stored| stored.record.origin != ORIGIN) {
+        return Ok(());
+    }
+    let (id, _) = load::agent(&**store, root).await?;
+    let (mut state, mut blobs) = (Tree::new(root.clone()), BTreeSet::new());
+    let mut events = store.all_events(id.clone(), EventRange::After(Seq::ZERO));
+    while let Some(stored) = events.try_next().await? {
+        let event = codec::decode(&**store, &id, &stored).await?;
+        blobs.extend(event.blobs().iter().cloned());
+        load::apply(&mut state, &stored, event)?;
+    }
+    for blob in &blobs {
+        codec::get_blob(&**store, &id, blob).await?;
+    }
+    tree(&**store, root).await.map(drop)
 }
 
 /// The agent whose id is `prefix`, or else the only one whose id starts so, and its tree's root.

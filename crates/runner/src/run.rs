@@ -67,6 +67,11 @@ impl Run {
         &self.row.body.request_id
     }
 
+    /// The model that it is pinned to, if an earlier process started it and left it unfinished.
+    pub fn pinned_model(&self) -> Option<&str> {
+        self.row.body.model.as_deref().filter(|_| self.row.status.is_unfinished())
+    }
+
     /// The next update, or `None` once the work has stopped.
     pub async fn update(&mut self) -> Option<Update> {
         self.updates.recv().await

@@ -1,8 +1,12 @@
 //! Tools' arguments as Rust types.
 
+use abide_runner::InvalidArguments;
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
+
+/// How a refusal of arguments begins. Over MCP, this is all that tells it from a tool's failure.
+pub(crate) const INVALID: &str = "invalid arguments: ";
 
 /// The schema of `A`, flat and without the keywords that tell a model nothing.
 pub(crate) fn of<A: JsonSchema>() -> Value {
@@ -17,6 +21,7 @@ pub(crate) fn of<A: JsonSchema>() -> Value {
 }
 
 /// Reads a call's arguments.
-pub(crate) fn parse<A: DeserializeOwned>(input: Map<String, Value>) -> Result<A, String> {
-    serde_json::from_value(input.into()).map_err(|error| format!("invalid arguments: {error}"))
+pub(crate) fn parse<A: DeserializeOwned>(input: Map<String, Value>) -> Result<A, InvalidArguments> {
+    serde_json::from_value(input.into())
+        .map_err(|error| InvalidArguments(format!("{INVALID}{error}")))
 }

@@ -158,6 +158,15 @@ impl Event {
         )
     }
 
+    /// The blobs that it names.
+    pub(crate) fn blobs(&self) -> &[BlobId] {
+        match self {
+            Self::CallFinished(result) => result.full_output.as_slice(),
+            Self::Checkpointed(checkpoint) => &checkpoint.blobs,
+            _ => &[],
+        }
+    }
+
     pub(crate) fn failed(reason: impl Into<String>) -> Self {
         Self::RunEnded { status: Status::Failed, reason: Some(reason.into()) }
     }

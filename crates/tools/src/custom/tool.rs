@@ -182,7 +182,7 @@ impl CheckedTool {
         if problems.is_empty() {
             return Ok(());
         }
-        Err(format!("invalid arguments: {}", problems.join("; ")))
+        Err(format!("{}{}", schema::INVALID, problems.join("; ")))
     }
 }
 

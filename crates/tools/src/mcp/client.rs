@@ -165,6 +165,12 @@ impl Tool for McpTool {
         let mut request =
             CallToolRequestParams::new(self.listed.name.clone()).with_arguments(input);
         request.meta = Some(Caller::meta(context));
-        Ok(self.client.call(&self.listed, request).await?)
+        self.client.call(&self.listed, request).await.map_err(|error| {
+            if error.starts_with(crate::schema::INVALID) {
+                abide_runner::InvalidArguments(error).into()
+            } else {
+                error.into()
+            }
+        })
     }
 }

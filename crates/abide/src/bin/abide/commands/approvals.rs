@@ -1,0 +1,125 @@
+//! `approvals`, `approve` and `deny`, and asking at a terminal.
+
+use std::io::{self, IsTerminal};
+
+use abide::{
+    approvals::{self, Approval, Filter},
+    inspect,
+    journal::Answer,
+    store::{AgentId, LocalAgentStore},
+};
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    args,
+    context::{Context, given, user},
+    exit::{Exit, Result},
+    output::{self, json, note, words},
+};
+
+pub(super) async fn list(args: args::Approvals) -> Result {
+    let context = Context::load(&args.place)?;
+    let filter = Filter { project: (!args.all).then(|| context.project_name()), root: None };
+    let pending = approvals::pending(&*context.store_or_empty().await?, filter).await?;
+    for approval in &pending {
+        if context.json {
+            json::print(approval)?;
+        } else {
+            lines(approval).iter().try_for_each(|line| output::print(output::one_line(line)))?;
+        }
+    }
+    if pending.is_empty() && !context.json {
+        note("no call is waiting for approval");
+    }
+    Ok(Exit::Finished)
+}
+
+pub(super) async fn answer(args: args::Verdict, approved: bool) -> Result {
+    let context = Context::load(&args.place)?;
+    let store = context.stores.open_existing().await?;
+    let by = given(&args.by).map_or_else(user, str::to_owned);
+    let secrets = context.secrets();
+    let reason = given(&args.reason).map(|reason| secrets.redact(reason).into_owned());
+    let approval = approvals::answer(&*store, &args.id, Answer { approved, by, reason }).await?;
+    if context.json {
+        json::print(&approval)?;
+    }
+    let verdict = if approved { "approved" } else { "denied" };
+    note(format_args!(
+        "{} {verdict}: {} {}",
+        approval.id,
+        approval.tool,
+        words::gist(&input(&approval), 120)
+    ));
+    let root = inspect::agent(&*store, &approval.root_agent_id).await?;
+    if root.status.is_unfinished() && root.holder.is_none() {
+        note(format_args!(
+            "to go on: {}",
+            context.command(format_args!("resume {}", root.agent_id))
+        ));
+    }
+    Ok(Exit::Finished)
+}
+
+/// Shows a held call on standard error.
+pub(super) fn describe(approval: &Approval) {
+    lines(approval).iter().for_each(note);
+}
+
+/// The arguments are never shortened: what is approved must be all that was shown.
+fn lines(approval: &Approval) -> [String; 3] {
+    let Approval { id, agent_id, tool, reason, held_at, .. } = approval;
+    [
+        format!("{id}  agent {agent_id}, {}", words::age(*held_at)),
+        format!("  {tool} {}", input(approval)),
+        format!("  held because {reason}"),
+    ]
+}
+
+fn input(approval: &Approval) -> String {
+    Value::Object(approval.input.clone()).to_string()
+}
+
+/// Puts each of a tree's held calls to whoever is at the terminal. Returns whether to go on.
+pub(super) async fn ask_at_terminal(
+    store: &dyn LocalAgentStore,
+    root: &AgentId,
+    stop: &CancellationToken,
+) -> Result<bool> {
+    if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
+        return Ok(false);
+    }
+    let mut has_answer = false;
+    for approval in
+        approvals::pending(store, Filter { project: None, root: Some(root.clone()) }).await?
+    {
+        describe(&approval);
+        let Some(answer) = stop.run_until_cancelled(ask()).await else { return Ok(false) };
+        let Some(answer) = answer else { continue };
+        has_answer = true;
+        match approvals::answer(store, &approval.id, answer).await {
+            // Someone else answered while we asked, and theirs stands.
+            Err(abide::Error::Refused(why)) => note(why),
+            answered => _ = answered?,
+        }
+    }
+    Ok(has_answer)
+}
+
+/// A person's answer, or `None` if they leave it for later.
+async fn ask() -> Option<Answer> {
+    loop {
+        note("Run it? y = yes, n [reason] = no, l = later");
+        let line = tokio::task::spawn_blocking(|| io::stdin().lines().next()).await.ok()??.ok()?;
+        let (word, reason) = line.trim().split_once(' ').unwrap_or((line.trim(), ""));
+        let approved = match word.to_lowercase().as_str() {
+            "y" | "yes" => true,
+            "n" | "no" => false,
+            "l" | "later" => return None,
+            _ => continue,
+        };
+        let reason = Some(reason.trim().to_owned()).filter(|reason| !reason.is_empty());
+        return Some(Answer { approved, by: user(), reason });
+    }
+}

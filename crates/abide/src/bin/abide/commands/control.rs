@@ -1,0 +1,64 @@
+//! `cancel`, `archive` and `rm`.
+
+use std::time::Duration;
+
+use abide::{
+    control, inspect,
+    store::{AgentId, LocalAgentStore},
+};
+use serde_json::json;
+
+use crate::{
+    args,
+    context::{Context, user},
+    exit::{Exit, Failure, Result},
+    output::{json, note},
+};
+
+/// Longer than it takes a dead owner's lease to run out, by default.
+const CANCEL_PATIENCE: Duration = Duration::from_secs(20);
+
+pub(super) async fn cancel(args: args::Target) -> Result {
+    let context = Context::load(&args.place)?;
+    let (store, found) = context.find(&args.id).await?;
+    let (id, by) = (&found.agent, user());
+    match tokio::time::timeout(CANCEL_PATIENCE, control::cancel(&store, id, &by)).await {
+        Ok(cancelled) => _ = cancelled?,
+        Err(_) => {
+            let message = format!("the owner of {id} is not responding; it will stop once it does");
+            return Err(Failure::new(Exit::Suspended, message));
+        }
+    }
+    report(&context, &*store, id).await
+}
+
+pub(super) async fn archive(args: args::Archive) -> Result {
+    let context = Context::load(&args.target.place)?;
+    let (store, found) = context.find(&args.target.id).await?;
+    if args.undo {
+        control::unarchive(&store, &found.agent).await?;
+    } else {
+        control::archive(&store, &found.agent).await?;
+    }
+    report(&context, &*store, &found.agent).await
+}
+
+pub(super) async fn remove(args: args::Target) -> Result {
+    let context = Context::load(&args.place)?;
+    let (store, found) = context.find(&args.id).await?;
+    control::remove(&store, &found.agent).await?;
+    if context.json {
+        json::print(&json!({"agentId": found.agent, "status": "deleted"}))?;
+    }
+    note(format_args!("agent {} is deleted", found.agent));
+    Ok(Exit::Finished)
+}
+
+async fn report(context: &Context, store: &dyn LocalAgentStore, id: &AgentId) -> Result {
+    let agent = inspect::agent(store, id).await?;
+    if context.json {
+        json::print(&agent)?;
+    }
+    note(format_args!("agent {id} is {}", agent.status));
+    Ok(Exit::Finished)
+}

@@ -1,0 +1,62 @@
+use abide::{
+    Error, Status,
+    inspect::{self, AgentSummary, Filter},
+};
+use futures_util::StreamExt;
+
+use crate::{
+    args,
+    context::Context,
+    exit::{Exit, Result},
+    output::{self, json, note, table, words},
+};
+
+const DEFAULT_LIMIT: usize = 50;
+
+pub(super) async fn ls(args: args::Ls) -> Result {
+    let context = Context::load(&args.place)?;
+    let store = context.store_or_empty().await?;
+    let filter =
+        Filter { project: (!args.all).then(|| context.project_name()), unfinished_only: false };
+    let limit = args.limit.or((!args.all && !context.json).then_some(DEFAULT_LIMIT));
+
+    let mut roots = inspect::roots(&*store, filter);
+    let (mut rows, mut listed, mut is_cut) = (Vec::new(), 0, false);
+    while !is_cut && let Some(root) = roots.next().await {
+        match root {
+            Ok(root) if root.status == Status::Archived && !args.all => {}
+            Ok(_) if Some(listed) == limit => is_cut = true,
+            Ok(root) if context.json => json::print(&root).map(|()| listed += 1)?,
+            Ok(root) => {
+                rows.push(row(root, args.all));
+                listed += 1;
+            }
+            Err(error @ Error::Store(abide::store::StoreError::Unavailable { .. })) => {
+                return Err(error.into());
+            }
+            Err(error) => tracing::warn!("{error}"),
+        }
+    }
+    if !rows.is_empty() {
+        let project = if args.all { "PROJECT" } else { "" };
+        rows.insert(0, ["ID", "STATUS", "UPDATED", project, "NAME"].map(str::to_owned));
+        table::lay_out(&rows, &[]).iter().try_for_each(output::print)?;
+    } else if !context.json && !is_cut {
+        note(format_args!("there are no agents in {}", context.stores.records));
+    }
+    if is_cut {
+        note("there are more: pass a higher --limit, or --all");
+    }
+    Ok(Exit::Finished)
+}
+
+fn row(root: AgentSummary, with_project: bool) -> [String; 5] {
+    let project = if with_project { root.project } else { String::new() };
+    [
+        root.agent_id.to_string(),
+        root.status.to_string(),
+        words::age(root.updated_at),
+        project,
+        root.name,
+    ]
+}

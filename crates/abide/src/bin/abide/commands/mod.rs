@@ -1,0 +1,31 @@
+//! One module for each command, or family of them.
+
+mod approvals;
+mod control;
+mod logs;
+mod ls;
+mod mcp;
+mod outcome;
+mod run;
+mod show;
+mod store;
+
+use crate::{args::Command, exit::Result};
+
+pub(crate) async fn dispatch(command: Command) -> Result {
+    match command {
+        Command::Run(args) => run::run(args).await,
+        Command::Resume(args) => run::resume(args).await,
+        Command::Ls(args) => ls::ls(args).await,
+        Command::Show(args) => show::show(args).await,
+        Command::Logs(args) => logs::logs(args).await,
+        Command::Cancel(args) => control::cancel(args).await,
+        Command::Archive(args) => control::archive(args).await,
+        Command::Rm(args) => control::remove(args).await,
+        Command::Approvals(args) => approvals::list(args).await,
+        Command::Approve(args) => approvals::answer(args, true).await,
+        Command::Deny(args) => approvals::answer(args, false).await,
+        Command::Mcp(args) => mcp::serve(args).await,
+        Command::Store(command) => store::dispatch(command).await,
+    }
+}

@@ -1,0 +1,214 @@
+//! `run` and `resume`.
+
+use std::{
+    io::{self, IsTerminal, Read},
+    time::Duration,
+};
+
+use abide::{
+    Agent, AgentOptions, MAX_PROMPT_BYTES, Outcome, Prompt, Run, Status,
+    inspect::{self, Filter},
+    store::AgentId,
+};
+use futures_util::StreamExt;
+use tokio_util::sync::CancellationToken;
+
+use super::{approvals, outcome};
+use crate::{
+    args::{self, Asking},
+    context::{Context, find, given},
+    equipment::Equipment,
+    exit::{Exit, Failure, Result},
+    output::{note, progress::Progress},
+    signals::stop_on_signal,
+};
+
+const FRAME: Duration = Duration::from_millis(100);
+
+pub(super) async fn run(args: args::Run) -> Result {
+    let context = Context::load(&args.place)?;
+    let equipment = Equipment::load(&context)?;
+    let prompt = prompt(&args.asking)?;
+    let stop = stop_on_signal()?;
+    let store = match args.asking.agent {
+        Some(_) => context.stores.open_existing().await?,
+        None => context.stores.open().await?,
+    };
+    let options = equipment.options(&context, &args.running, store)?;
+    let agent = agent_for(&args.asking, &prompt, options.clone()).await?;
+    let session =
+        Session { context: &context, options: &options, stop: &stop, is_switching: false };
+    session.see_through(&agent, async || agent.send(prompt.clone()).await).await
+}
+
+pub(super) async fn resume(mut args: args::Resume) -> Result {
+    // In `resume --switch-model ID`, the flag has taken the id for its value.
+    if args.id.is_none() && !args.all {
+        args.id =
+            args.switch_model.as_mut().and_then(|it| it.take_if(|value| !value.contains('/')));
+    }
+    args.running.model = args.switch_model.clone().flatten().or(args.running.model);
+    let context = Context::load(&args.place)?;
+    let equipment = Equipment::load(&context)?;
+    let stop = stop_on_signal()?;
+    let (store, roots) = match &args.id {
+        Some(id) => context.find(id).await.map(|(store, found)| (store, vec![found.root]))?,
+        None => {
+            let store = context.store_or_empty().await?;
+            let roots = unfinished(&context, &*store, args.all).await?;
+            (store, roots)
+        }
+    };
+    if roots.is_empty() {
+        note("there is nothing to resume");
+    }
+    let options = equipment.options(&context, &args.running, store)?;
+    let session = Session {
+        context: &context,
+        options: &options,
+        stop: &stop,
+        is_switching: args.switch_model.is_some(),
+    };
+    let mut exit = Exit::Finished;
+    for root in &roots {
+        if stop.is_cancelled() {
+            return Ok(Exit::Suspended);
+        }
+        let resumed = async {
+            let agent = Agent::resume(root, options.clone()).await?;
+            let start = async || match args.switch_model {
+                Some(_) => agent.switch_model().await,
+                None => agent.carry_on().await,
+            };
+            session.see_through(&agent, start).await
+        };
+        exit = exit.max(resumed.await.unwrap_or_else(Failure::report));
+    }
+    Ok(exit)
+}
+
+/// The project's unfinished agents, oldest first: all of them, or the latest.
+async fn unfinished(
+    context: &Context,
+    store: &dyn abide::store::LocalAgentStore,
+    all: bool,
+) -> Result<Vec<AgentId>> {
+    let filter = Filter { project: Some(context.project_name()), unfinished_only: true };
+    let (mut listed, mut roots) = (inspect::roots(store, filter), Vec::new());
+    while (all || roots.is_empty())
+        && let Some(root) = listed.next().await
+    {
+        roots.push(root?.agent_id);
+    }
+    roots.reverse();
+    Ok(roots)
+}
+
+pub(super) fn prompt(asking: &Asking) -> Result<Prompt> {
+    let text = match asking.prompt.as_deref() {
+        None if io::stdin().is_terminal() => {
+            return Err(Failure::usage("give a prompt, or - to read it from standard input"));
+        }
+        None | Some("-") => read_prompt()?,
+        Some(text) => text.to_owned(),
+    };
+    let mut prompt = Prompt::new(text);
+    (prompt.key, prompt.retry, prompt.rejoin) = (asking.key.clone(), asking.retry, true);
+    Ok(prompt)
+}
+
+/// Reads a prompt so that a file gives the same one however a checkout or an editor has saved it.
+fn read_prompt() -> Result<String> {
+    let mut bytes = Vec::new();
+    let read = io::stdin().take(MAX_PROMPT_BYTES as u64 + 1).read_to_end(&mut bytes);
+    read.map_err(|error| Failure::usage(format!("cannot read the prompt: {error}")))?;
+    if bytes.len() > MAX_PROMPT_BYTES {
+        return Err(Failure::usage(format!(
+            "the prompt is over the limit of {MAX_PROMPT_BYTES} bytes"
+        )));
+    }
+    if matches!(bytes[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
+        return Err(Failure::usage("the prompt is UTF-16: save it as UTF-8"));
+    }
+    let text = String::from_utf8_lossy(&bytes).replace("\r\n", "\n");
+    Ok(text.trim_start_matches('\u{feff}').trim_end_matches('\n').to_owned())
+}
+
+/// The agent that a prompt goes to.
+pub(super) async fn agent_for(
+    asking: &Asking,
+    prompt: &Prompt,
+    mut options: AgentOptions,
+) -> Result<Agent> {
+    options.name = given(&asking.name).map(str::to_owned);
+    if let Some(id) = &asking.agent {
+        return Ok(Agent::resume(&find(&*options.store, id).await?.agent, options).await?);
+    }
+    if let Some(key) = &asking.key {
+        return Ok(Agent::keyed(key, options));
+    }
+    let left =
+        if prompt.rejoin { Agent::left_unfinished(&prompt.text, &options).await? } else { None };
+    if let Some(id) = left.as_ref().map(Agent::id) {
+        note(format_args!("resuming {id}, which was left unfinished; to start afresh, cancel it"));
+    }
+    Ok(left.unwrap_or_else(|| Agent::new(options)))
+}
+
+struct Session<'a> {
+    context: &'a Context,
+    options: &'a AgentOptions,
+    stop: &'a CancellationToken,
+    is_switching: bool,
+}
+
+impl Session<'_> {
+    /// Shows the run that `start` gives, puts held calls to whoever is at the terminal, and reports.
+    async fn see_through(
+        &self,
+        agent: &Agent,
+        start: impl AsyncFn() -> abide::Result<Run>,
+    ) -> Result {
+        let (context, store) = (self.context, &self.options.store);
+        let progress = async || Progress::new(store.clone(), agent.id(), context.json).await;
+        let (shown, run) = (progress().await, start().await?);
+        if let Some(pinned) = run.pinned_model().filter(|_| !self.is_switching)
+            && ![pinned, ""].contains(&self.options.model.as_str())
+        {
+            note(format_args!(
+                "this run stays on {pinned}; `abide resume --switch-model` moves it"
+            ));
+        }
+        let mut outcome = follow(run, shown, self.stop).await?;
+        while outcome.status == Status::Waiting
+            && approvals::ask_at_terminal(&**store, agent.id(), self.stop).await?
+        {
+            let shown = progress().await;
+            outcome = follow(start().await?, shown, self.stop).await?;
+        }
+        outcome::report(context, &**store, &outcome).await
+    }
+}
+
+/// Shows `run` until it stops, and suspends it on a signal.
+pub(super) async fn follow(
+    mut run: Run,
+    mut progress: Progress,
+    stop: &CancellationToken,
+) -> Result<Outcome> {
+    let mut frames = tokio::time::interval_at(tokio::time::Instant::now() + FRAME, FRAME);
+    let mut is_stopping = false;
+    loop {
+        tokio::select! {
+            update = run.update() => match update {
+                Some(update) => progress.show(update).await,
+                None => return Ok(run.wait().await?),
+            },
+            _ = frames.tick() => progress.tick(),
+            () = stop.cancelled(), if !is_stopping => {
+                is_stopping = true;
+                run.suspend();
+            }
+        }
+    }
+}

@@ -1,0 +1,95 @@
+use abide::{
+    Tally,
+    approvals::{self, Approval, Filter},
+    inspect::{self, Node},
+};
+use serde_json::json;
+
+use crate::{
+    args,
+    context::Context,
+    exit::{Exit, Result},
+    output::{self, json, one_line, table, tree::branches, words},
+};
+
+pub(super) async fn show(args: args::Show) -> Result {
+    let context = Context::load(&args.target.place)?;
+    let (store, found) = context.find(&args.target.id).await?;
+    let nodes = inspect::tree(&*store, &found.agent).await?;
+    if context.json {
+        for node in &nodes {
+            let mut row = json!(node);
+            row["usage"] = json::usage(&node.own.usage);
+            json::print(&row)?;
+        }
+        return Ok(Exit::Finished);
+    }
+    let pending =
+        approvals::pending(&*store, Filter { project: None, root: Some(found.root) }).await?;
+    let lines = if args.markdown {
+        markdown(&nodes, &pending, &inspect::answer(&*store, &found.agent).await?)
+    } else {
+        plain(&nodes, &pending).iter().map(|line| one_line(line)).collect()
+    };
+    lines.iter().try_for_each(output::print)?;
+    Ok(Exit::Finished)
+}
+
+fn plain(nodes: &[Node], pending: &[Approval]) -> Vec<String> {
+    let depths: Vec<_> = nodes.iter().map(|node| node.depth as usize).collect();
+    let mut rows = vec![["AGENT", "ID", "STATUS", "MODEL", "STEPS", "TOKENS"].map(str::to_owned)];
+    rows.extend(nodes.iter().zip(branches(&depths)).map(|(node, branch)| {
+        [
+            format!("{branch}{}", words::gist(&node.agent.name, 40)),
+            node.agent.agent_id.to_string(),
+            node.agent.status.to_string(),
+            node.model.clone().unwrap_or_default(),
+            words::number(node.own.steps),
+            words::number(node.own.usage.total_tokens()),
+        ]
+    }));
+    let mut lines = table::lay_out(&rows, &[4, 5]);
+    let total: Tally = nodes.iter().map(|node| node.own).sum();
+    let agents = words::count(nodes.len() as u64, "agent");
+    lines.extend([String::new(), format!("{agents}, {}", words::tally(&total))]);
+    if let Some(top) = nodes.first() {
+        lines.extend(top.request_id.iter().map(|id| format!("request id {id}")));
+        lines.extend(top.agent.holder.iter().map(|holder| format!("owned by {holder}")));
+    }
+    for Node { agent, reason, .. } in nodes {
+        lines
+            .extend(reason.iter().map(|why| format!("{} {}: {why}", agent.agent_id, agent.status)));
+    }
+    lines.extend(
+        pending.iter().map(|it| format!("approval {} holds {}: {}", it.id, it.tool, it.reason)),
+    );
+    lines
+}
+
+/// All that a model or a user wrote goes inside fences, where it cannot be markup.
+fn markdown(nodes: &[Node], pending: &[Approval], answer: &str) -> Vec<String> {
+    let status = nodes.first().map_or("", |top| top.agent.status.as_str());
+    let mut lines = vec![format!("### abide: {status}"), String::new()];
+    if !answer.is_empty() {
+        lines.extend([fenced(answer), String::new()]);
+    }
+    let tree: Vec<_> = plain(nodes, pending).iter().map(|line| one_line(line)).collect();
+    lines.push(fenced(&tree.join("\n")));
+    lines
+}
+
+fn fenced(text: &str) -> String {
+    let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or_default();
+    let fence = "`".repeat(longest.max(2) + 1);
+    format!("{fence}text\n{}\n{fence}", text.trim_end())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_cannot_close_its_own_fence() {
+        assert_eq!(fenced("a\n````\n<img>"), "`````text\na\n````\n<img>\n`````");
+    }
+}

@@ -1,0 +1,113 @@
+use std::{
+    path::Path,
+    time::{Duration, Instant},
+};
+
+use abide::store::{
+    LocalAgentStore, StoreError, StoreExt, TreeId, TreeQuery,
+    copy::{Copied, Progress, Side, copy_entries, copy_tree},
+};
+use futures_util::TryStreamExt;
+use indicatif::HumanBytes;
+use serde_json::json;
+
+use crate::{
+    args,
+    context::find,
+    exit::{Exit, Failure, Result},
+    output::{self, json, note, one_line, words},
+    stores::{StoreUrl, Stores},
+};
+
+/// How often the copy of a large tree says how far it is.
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
+
+pub(super) async fn copy(args: args::Copy) -> Result {
+    let (from, to) = (stores(&args.from, &args.from_blobs)?, stores(&args.to, &args.to_blobs)?);
+    if from.records == to.records {
+        return Err(Failure::usage("FROM and TO are the same store"));
+    }
+    let from = from.open_existing().await?;
+    let mut chosen = Vec::new();
+    for id in &args.ids {
+        chosen.push(find(&*from, id).await?.root.as_tree());
+    }
+    let to = to.open().await?;
+
+    let mut copier =
+        Copier { from: &*from, to: &*to, json: args.json, exit: Exit::Finished, trees: 0 };
+    for tree in &chosen {
+        copier.copy(tree).await?;
+    }
+    if chosen.is_empty() {
+        let mut trees = from.all_trees(TreeQuery::default());
+        while let Some(tree) = trees.try_next().await? {
+            copier.copy(&tree.id).await?;
+        }
+        for entry in copy_entries(&*from, &*to).await?.differing {
+            tracing::warn!("{entry} has another value there, which is kept");
+        }
+        // A damaged tree may be missing from the listing, and must not go unmentioned.
+        for damage in from.check().await? {
+            note(format_args!("error: {}: {}", damage.place, damage.problem));
+            copier.exit = copier.exit.max(Exit::Failed);
+        }
+    }
+    note(format_args!(
+        "the destination now has {} as the source does",
+        words::count(copier.trees, "tree")
+    ));
+    Ok(copier.exit)
+}
+
+fn stores(records: &str, blobs: &Option<String>) -> Result<Stores> {
+    let parse = |url: &str| StoreUrl::parse(url, Path::new("."));
+    Stores::new(parse(records)?, blobs.as_deref().map(parse).transpose()?)
+}
+
+struct Copier<'a> {
+    from: &'a dyn LocalAgentStore,
+    to: &'a dyn LocalAgentStore,
+    json: bool,
+    exit: Exit,
+    /// How many are now the same on both sides.
+    trees: u64,
+}
+
+impl Copier<'_> {
+    async fn copy(&mut self, tree: &TreeId) -> Result<()> {
+        let mut said_at = Instant::now();
+        let on_progress = |Progress { events, bytes, .. }| {
+            if said_at.elapsed() >= PROGRESS_INTERVAL {
+                note(format_args!(
+                    "{tree}: {}, {}",
+                    words::count(events, "event"),
+                    HumanBytes(bytes)
+                ));
+                said_at = Instant::now();
+            }
+        };
+        let (exit, result, reason) = match copy_tree(self.from, self.to, tree, on_progress).await {
+            Ok(Copied::Created) => (Exit::Finished, "copied", None),
+            Ok(Copied::Updated) => (Exit::Finished, "updated", None),
+            Ok(Copied::Unchanged) => (Exit::Finished, "unchanged", None),
+            Ok(Copied::Differs(difference)) => {
+                (Exit::Failed, "differs", Some(difference.to_string()))
+            }
+            Ok(Copied::InUse { side, holder }) => {
+                let who = holder.map_or_else(|| "a process".to_owned(), |holder| holder.name);
+                let side = if side == Side::Source { "source" } else { "destination" };
+                (Exit::Suspended, "busy", Some(format!("{who} is working on it in the {side}")))
+            }
+            Err(error @ StoreError::Unavailable { .. }) => return Err(error.into()),
+            Err(error) => (Exit::Failed, "failed", Some(error.to_string())),
+        };
+        self.exit = self.exit.max(exit);
+        self.trees += u64::from(exit == Exit::Finished);
+        if self.json {
+            return json::print(&json!({"agentId": tree, "result": result, "reason": reason}));
+        }
+        let reason = reason.map(|reason| format!(": {reason}")).unwrap_or_default();
+        output::print(one_line(&format!("{tree}  {result}{reason}")))
+    }
+}

@@ -1,0 +1,40 @@
+//! `abide store …`.
+
+mod copy;
+mod health;
+mod prune;
+mod stats;
+
+use abide::postgres::PostgresLocalAgentStore;
+
+use crate::{
+    args::{Place, Store},
+    context::Context,
+    exit::{Exit, Result},
+    output::note,
+    stores::StoreUrl,
+};
+
+pub(super) async fn dispatch(command: Store) -> Result {
+    match command {
+        Store::Check(place) => health::check(&Context::load(&place)?).await,
+        Store::Repair(place) => health::repair(&Context::load(&place)?).await,
+        Store::Stats(place) => stats::stats(&Context::load(&place)?).await,
+        Store::Migrate(place) => migrate(&place).await,
+        Store::Copy(args) => copy::copy(args).await,
+        Store::Prune(args) => prune::prune(args).await,
+    }
+}
+
+async fn migrate(place: &Place) -> Result {
+    let context = Context::load(place)?;
+    for url in context.stores.urls() {
+        if let StoreUrl::Postgres(url) = url {
+            PostgresLocalAgentStore::migrate(url).await?;
+        }
+    }
+    // An embedded store is brought up to date by being opened.
+    context.stores.open().await?;
+    context.stores.urls().for_each(|url| note(format_args!("{url} is up to date")));
+    Ok(Exit::Finished)
+}

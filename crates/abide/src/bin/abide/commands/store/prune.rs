@@ -1,0 +1,64 @@
+use std::sync::Arc;
+
+use abide::{
+    Error, control,
+    inspect::{self, Filter},
+    store::{LocalAgentStore, StoreError, Timestamp},
+};
+use futures_util::StreamExt;
+use indicatif::HumanBytes;
+
+use crate::{
+    args,
+    context::Context,
+    exit::{Exit, Result},
+    output::{self, json, note, one_line, words},
+};
+
+pub(super) async fn prune(args: args::Prune) -> Result {
+    let context = Context::load(&args.place)?;
+    let backend = context.stores.open_existing().await?;
+    let store: Arc<dyn LocalAgentStore> = backend.clone();
+    let before = Timestamp::now().minus(args.older_than);
+    let size_before = backend.size_bytes().await?;
+
+    let project = (!args.all).then(|| context.project_name());
+    let mut roots = inspect::roots(&*store, Filter { project, unfinished_only: false });
+    let mut pruned = 0;
+    while let Some(root) = roots.next().await {
+        let deleted = async {
+            let root = root?;
+            let is_old = !root.status.is_unfinished() && root.updated_at < before;
+            let goes =
+                is_old && (args.dry_run || control::prune(&store, &root.agent_id, before).await?);
+            Ok::<_, Error>(goes.then_some(root))
+        };
+        match deleted.await {
+            Ok(None) => continue,
+            Ok(Some(root)) if context.json => json::print(&root)?,
+            Ok(Some(root)) => {
+                let age = words::age(root.updated_at);
+                output::print(one_line(&format!(
+                    "{}  {}  {age}  {}",
+                    root.agent_id, root.status, root.name
+                )))?;
+            }
+            Err(error @ Error::Store(StoreError::Unavailable { .. })) => return Err(error.into()),
+            Err(error) => {
+                tracing::warn!("a tree is kept: {error}");
+                continue;
+            }
+        }
+        pruned += 1;
+    }
+
+    let trees = words::count(pruned, "tree");
+    if args.dry_run {
+        note(format_args!("{trees} would be deleted"));
+    } else {
+        backend.reclaim().await?;
+        let freed = HumanBytes(size_before.saturating_sub(backend.size_bytes().await?));
+        note(format_args!("deleted {trees}, and freed {freed}"));
+    }
+    Ok(Exit::Finished)
+}

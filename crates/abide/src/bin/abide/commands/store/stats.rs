@@ -1,0 +1,83 @@
+use std::collections::BTreeMap;
+
+use abide::store::{AgentQuery, EntryQuery, RunQuery, StoreExt, TreeQuery};
+use futures_util::{Stream, TryStreamExt, future::ok};
+use indicatif::HumanBytes;
+use serde::Serialize;
+
+use crate::{
+    context::Context,
+    exit::{Exit, Result},
+    output::{self, json, table, words::number},
+};
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Stats {
+    store: String,
+    trees: u64,
+    trees_by_status: BTreeMap<String, u64>,
+    agents: u64,
+    runs: u64,
+    /// All that the trees have ever had, which is all that they hold unless some were deleted.
+    events: u64,
+    blobs: u64,
+    blob_bytes: u64,
+    entries: u64,
+    size_bytes: u64,
+}
+
+pub(super) async fn stats(context: &Context) -> Result {
+    let store = context.stores.open_existing().await?;
+    let mut stats = Stats {
+        store: context.stores.records.to_string(),
+        runs: count(store.all_runs(RunQuery::default())).await?,
+        entries: count(store.all_entries(EntryQuery::default())).await?,
+        size_bytes: store.size_bytes().await?,
+        ..Stats::default()
+    };
+    let mut agents = store.all_agents(AgentQuery::default());
+    while let Some(agent) = agents.try_next().await? {
+        stats.agents += 1;
+        if agent.record.parent.is_none() {
+            *stats.trees_by_status.entry(agent.record.status).or_default() += 1;
+        }
+    }
+    let mut trees = store.all_trees(TreeQuery::default());
+    while let Some(tree) = trees.try_next().await? {
+        stats.trees += 1;
+        stats.events += tree.last_seq.0;
+        let mut blobs = store.all_blobs(tree.id);
+        while let Some(blob) = blobs.try_next().await? {
+            stats.blobs += 1;
+            stats.blob_bytes += blob.size_bytes;
+        }
+    }
+    if context.json {
+        json::print(&stats)?;
+    } else {
+        table::lay_out(&rows(&stats), &[]).iter().try_for_each(output::print)?;
+    }
+    Ok(Exit::Finished)
+}
+
+async fn count<T>(items: impl Stream<Item = abide::store::Result<T>>) -> Result<u64> {
+    Ok(items.try_fold(0, |count, _| ok(count + 1)).await?)
+}
+
+fn rows(stats: &Stats) -> Vec<[String; 2]> {
+    let mut rows =
+        vec![["store".into(), stats.store.clone()], ["trees".into(), number(stats.trees)]];
+    rows.extend(
+        stats.trees_by_status.iter().map(|(status, n)| [format!("  {status}"), number(*n)]),
+    );
+    rows.extend([
+        ["agents".into(), number(stats.agents)],
+        ["runs".into(), number(stats.runs)],
+        ["events".into(), number(stats.events)],
+        ["blobs".into(), format!("{} ({})", number(stats.blobs), HumanBytes(stats.blob_bytes))],
+        ["entries".into(), number(stats.entries)],
+        ["size".into(), HumanBytes(stats.size_bytes).to_string()],
+    ]);
+    rows
+}

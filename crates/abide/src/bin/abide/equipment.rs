@@ -1,0 +1,166 @@
+//! Turns flags, variables and a project's files into what an agent is given.
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use abide::{
+    AgentOptions, Limits, Model, Models, Secrets,
+    models::Providers,
+    project::{self, Project},
+    store::LocalAgentStore,
+    tools::{BuiltinTools, CommandLine, CommandTool, CustomTools, McpServer, McpTransport},
+};
+
+use crate::{
+    args::{OnInterrupted, Running},
+    context::{Context, absolute, given, with_variable},
+    exit::{Failure, Result},
+    output::note,
+};
+
+/// The system prompt of a project that has none. It names no date or folder, so that it is the same
+/// on every machine and every day.
+const DEFAULT_INSTRUCTIONS: &str = "You are a careful software engineer, working alone in a \
+    workspace with the tools that you are given. Nobody can answer questions, so find things out \
+    and use your judgement. Paths are relative to the workspace. Check your work. Your last message \
+    is your answer: make it complete and brief.";
+
+/// A project, read whole.
+pub(crate) struct Equipment {
+    project: Project,
+    pub(crate) secrets: Secrets,
+}
+
+impl Equipment {
+    pub(crate) fn load(context: &Context) -> Result<Self> {
+        let project = Project::load(&context.dir, &|name| env::var(name).ok())?;
+        project.warnings.iter().for_each(note);
+        Ok(Self { secrets: secrets(context, &project), project })
+    }
+
+    /// Everything for an agent. Flags beat variables, which beat `abide.toml`.
+    pub(crate) fn options(
+        &self,
+        context: &Context,
+        flags: &Running,
+        store: Arc<dyn LocalAgentStore>,
+    ) -> Result<AgentOptions> {
+        let (project, settings) = (&self.project, &context.settings);
+        let model = given(&flags.model).or(settings.model.as_deref()).unwrap_or_default();
+        let mut options = AgentOptions::new(store, models(context, flags), model)
+            .instructions(project.system_prompt(DEFAULT_INSTRUCTIONS))
+            .workspace(workspace(&flags.workspace)?);
+        options.model_options = settings.model_options.clone();
+        options.project = context.project_name();
+        options.subagents = project.subagents.clone();
+        options.tool_filter = settings.tools.clone();
+        options.limits = limits(flags, settings.limits.or_defaults());
+        options.lease = flags.lease.or(settings.lease).unwrap_or(options.lease);
+        options.secrets = self.secrets.clone();
+        options.permissions = project.permissions.clone();
+        options.auto_review = flags.auto_review.or(settings.auto_review).unwrap_or(false);
+        options.review_model =
+            given(&flags.review_model).or(settings.review_model.as_deref()).map(str::to_owned);
+        options.on_interrupted = match (flags.on_interrupted, settings.on_interrupted) {
+            (Some(OnInterrupted::Ask), _) | (None, Some(project::OnInterrupted::Ask)) => {
+                abide::OnInterrupted::Ask
+            }
+            _ => abide::OnInterrupted::Tell,
+        };
+
+        let store_paths = context.stores.urls().filter_map(|url| url.path().map(Path::to_owned));
+        let protected = store_paths.chain(project.protected_paths());
+        options = options.tools(protected.fold(BuiltinTools::new(), BuiltinTools::protect));
+        options = project.mcp_servers.iter().map(mcp_server).fold(options, AgentOptions::tools);
+        if !project.tools.is_empty() {
+            options = options.custom_tools(self.custom_tools()?);
+        }
+        Ok(options)
+    }
+
+    pub(crate) fn custom_tools(&self) -> Result<CustomTools> {
+        self.project.tools.iter().try_fold(CustomTools::new(), |tools, defined| {
+            let (spec, line) = (defined.spec.clone(), command_line(&defined.command));
+            let mut tool = CommandTool::new(spec.name, spec.description, line);
+            tool.project_dir = Some(self.project.dir.clone());
+            tool.effect = spec.effect;
+            tool.needs_approval = spec.needs_approval;
+            tool.input_schema = spec.input_schema;
+            tool.timeout = defined.timeout.unwrap_or(tool.timeout);
+            tool.secrets = defined.secrets.clone();
+            let file = defined.file.display();
+            tools.with(tool).map_err(|error| Failure::usage(format!("{file}: {error}")))
+        })
+    }
+}
+
+pub(crate) fn workspace(folder: &Path) -> Result<PathBuf> {
+    if !folder.is_dir() {
+        let folder = folder.display();
+        return Err(Failure::usage(format!("the workspace {folder} is not a folder")));
+    }
+    absolute(folder)
+}
+
+fn models(context: &Context, flags: &Running) -> impl Models {
+    let mut providers = Providers::from_env();
+    if let Some(timeout) = flags.idle_timeout.or(context.settings.idle_timeout) {
+        providers = providers.with_idle_timeout(timeout);
+    }
+    let (here, project) = (providers.clone(), context.dir.clone());
+    let providers = providers.with_script_dir(&project);
+    move |name: &str| -> std::result::Result<Arc<dyn Model>, String> {
+        match name.strip_prefix("script/").map(Path::new) {
+            _ if name.is_empty() => {
+                Err("no model is set: pass --model, set ABIDE_MODEL, or put model in abide.toml"
+                    .into())
+            }
+            // A path on the command line may well start where the user is.
+            Some(script) if !project.join(script).exists() && script.exists() => here.resolve(name),
+            _ => providers.resolve(name),
+        }
+    }
+}
+
+fn limits(flags: &Running, mut limits: Limits) -> Limits {
+    limits.max_steps = flags.max_steps.or(limits.max_steps);
+    limits.max_tokens = flags.max_tokens.or(limits.max_tokens);
+    limits.timeout = flags.timeout.or(limits.timeout);
+    limits.context_tokens = flags.context_tokens.or(limits.context_tokens);
+    limits.max_depth = flags.max_depth.unwrap_or(limits.max_depth);
+    limits.max_subagents = flags.max_subagents.unwrap_or(limits.max_subagents);
+    limits.max_concurrency = flags.max_concurrency.map_or(limits.max_concurrency, Into::into);
+    limits.max_retries = flags.max_retries.unwrap_or(limits.max_retries);
+    limits
+}
+
+/// The context's secrets, and those that the project's tools and servers are given.
+fn secrets(context: &Context, project: &Project) -> Secrets {
+    let asked_for = project.tools.iter().flat_map(|tool| &tool.secrets);
+    let secrets = asked_for.map(String::as_str).fold(context.secrets(), with_variable);
+    let expanded = project.mcp_servers.iter().flat_map(|server| &server.secrets);
+    expanded.fold(secrets, |secrets, (name, value)| secrets.with(name, value))
+}
+
+fn command_line(command: &project::Command) -> CommandLine {
+    match command.clone() {
+        project::Command::Shell(line) => CommandLine::Shell(line),
+        project::Command::Argv(argv) => CommandLine::Argv(argv),
+    }
+}
+
+fn mcp_server(server: &project::McpServer) -> McpServer {
+    let transport = match server.transport.clone() {
+        project::McpTransport::Stdio { command, args, env, cwd } => {
+            McpTransport::Stdio { command, args, env, cwd: Some(cwd) }
+        }
+        project::McpTransport::Http { url, headers } => McpTransport::Http { url, headers },
+    };
+    let mut client = McpServer::new(&server.name, transport);
+    client.start_timeout = server.start_timeout.unwrap_or(client.start_timeout);
+    client.call_timeout = server.call_timeout.unwrap_or(client.call_timeout);
+    client
+}

@@ -1,0 +1,107 @@
+//! How a command ends.
+
+use std::{fmt::Display, process::ExitCode};
+
+use abide::{Error, Status, project::Problems, store::StoreError};
+
+use crate::output;
+
+/// The process's exit status. Where a command has several, the latest case here is reported.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Exit {
+    Finished,
+    Failed,
+    /// Wrong usage or settings. Nothing ran.
+    Usage,
+    Waiting,
+    /// Running the command again goes on from here.
+    Suspended,
+}
+
+impl Exit {
+    pub(crate) fn code(self) -> u8 {
+        match self {
+            Self::Finished => 0,
+            Self::Failed => 1,
+            Self::Usage => 2,
+            Self::Waiting => 3,
+            Self::Suspended => 75,
+        }
+    }
+}
+
+impl From<Exit> for ExitCode {
+    fn from(exit: Exit) -> Self {
+        exit.code().into()
+    }
+}
+
+impl From<Status> for Exit {
+    fn from(status: Status) -> Self {
+        match status {
+            Status::Finished => Self::Finished,
+            Status::Waiting => Self::Waiting,
+            status if status.is_unfinished() => Self::Suspended,
+            _ => Self::Failed,
+        }
+    }
+}
+
+pub(crate) type Result<T = Exit> = std::result::Result<T, Failure>;
+
+/// Why a command stopped short, and what to exit with.
+#[derive(Debug)]
+pub(crate) struct Failure {
+    exit: Exit,
+    /// One line for each thing that is wrong.
+    lines: Vec<String>,
+}
+
+impl Failure {
+    pub(crate) fn new(exit: Exit, message: impl Display) -> Self {
+        Self { exit, lines: vec![format!("error: {message}")] }
+    }
+
+    pub(crate) fn usage(message: impl Display) -> Self {
+        Self::new(Exit::Usage, message)
+    }
+
+    /// A stop that needs no words, as when whoever was reading our output has gone.
+    pub(crate) fn silent(exit: Exit) -> Self {
+        Self { exit, lines: Vec::new() }
+    }
+
+    pub(crate) fn report(self) -> Exit {
+        self.lines.iter().for_each(output::note);
+        self.exit
+    }
+}
+
+impl From<StoreError> for Failure {
+    fn from(error: StoreError) -> Self {
+        let exit = match error {
+            StoreError::Unavailable { .. } | StoreError::LeaseLost(_) | StoreError::Conflict(_) => {
+                Exit::Suspended
+            }
+            StoreError::Corrupt { .. } => Exit::Failed,
+            _ => Exit::Usage,
+        };
+        Self::new(exit, error)
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Store(error) => error.into(),
+            Error::Owned { .. } => Self::new(Exit::Suspended, error),
+            _ => Self::usage(error),
+        }
+    }
+}
+
+impl From<Problems> for Failure {
+    fn from(problems: Problems) -> Self {
+        Self { exit: Exit::Usage, lines: problems.iter().map(ToString::to_string).collect() }
+    }
+}

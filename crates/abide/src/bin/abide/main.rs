@@ -1,0 +1,34 @@
+//! The `abide` command.
+
+mod args;
+mod commands;
+mod context;
+mod equipment;
+mod exit;
+mod output;
+mod signals;
+mod stores;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::{
+    args::Cli,
+    exit::{Exit, Failure},
+};
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    output::logging::install();
+    let result = match tokio::runtime::Runtime::new() {
+        Ok(runtime) => {
+            let result = runtime.block_on(commands::dispatch(cli.command));
+            // Dropping it would wait for a blocking read that may never return.
+            runtime.shutdown_timeout(std::time::Duration::from_millis(250));
+            result
+        }
+        Err(error) => Err(Failure::new(Exit::Suspended, format!("cannot start: {error}"))),
+    };
+    result.unwrap_or_else(Failure::report).into()
+}

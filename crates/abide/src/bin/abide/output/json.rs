@@ -1,0 +1,75 @@
+//! `--json`: one object a line.
+
+use std::fmt::Write;
+
+use abide::{Outcome, Usage, approvals::Approval, journal::Record};
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use super::{is_unsafe, print_raw};
+use crate::exit::{Exit, Failure, Result};
+
+/// Prints `value`. JSON allows some control codes raw, so those are escaped too.
+pub(crate) fn print(value: &impl Serialize) -> Result<()> {
+    let text = serde_json::to_string(value).map_err(|error| Failure::new(Exit::Failed, error))?;
+    let mut line = String::with_capacity(text.len() + 1);
+    for c in text.chars() {
+        if is_unsafe(c) {
+            write!(line, "\\u{:04x}", u32::from(c)).ok();
+        } else {
+            line.push(c);
+        }
+    }
+    line.push('\n');
+    print_raw(line.as_bytes())
+}
+
+/// An event's own fields, after its `type` and its place.
+pub(crate) fn event(record: &Record) -> Value {
+    let Record { seq, at, agent, run, event } = record;
+    let mut line = Map::new();
+    if let Value::Object(tagged) = json!(event) {
+        for (kind, fields) in tagged {
+            let place = json!({"type": kind, "seq": seq, "at": at, "agentId": agent, "runId": run});
+            line.extend([place, fields].into_iter().flat_map(into_fields));
+        }
+    }
+    line.into()
+}
+
+fn into_fields(value: Value) -> Map<String, Value> {
+    match value {
+        Value::Object(fields) => fields,
+        _ => Map::new(),
+    }
+}
+
+pub(crate) fn result(outcome: &Outcome, approvals: &[Approval]) -> Value {
+    json!({
+        "type": "result",
+        "agentId": outcome.agent_id,
+        "runId": outcome.run_id,
+        "requestId": outcome.request_id,
+        "status": outcome.status,
+        "text": outcome.text,
+        "usage": usage(&outcome.tree.usage),
+        "ownUsage": usage(&outcome.own.usage),
+        "steps": outcome.tree.steps,
+        "subagents": outcome.tree.subagents,
+        "cause": outcome.cause,
+        "reason": outcome.reason,
+        "approvals": approvals,
+    })
+}
+
+/// Unlike in the journal, every field is there even if it is zero.
+pub(crate) fn usage(usage: &Usage) -> Value {
+    json!({
+        "inputTokens": usage.input_tokens,
+        "outputTokens": usage.output_tokens,
+        "cacheReadTokens": usage.cache_read_tokens,
+        "cacheWriteTokens": usage.cache_write_tokens,
+        "reasoningTokens": usage.reasoning_tokens,
+        "totalTokens": usage.total_tokens(),
+    })
+}

@@ -1,0 +1,102 @@
+//! All that is printed passes through here, so that no control code from a model, a tool or a
+//! store reaches a terminal.
+
+pub(crate) mod json;
+pub(crate) mod logging;
+pub(crate) mod narrator;
+pub(crate) mod progress;
+pub(crate) mod table;
+pub(crate) mod tree;
+pub(crate) mod words;
+
+use std::{
+    borrow::Cow,
+    fmt::Display,
+    io::{self, ErrorKind, Write},
+    sync::LazyLock,
+};
+
+use indicatif::{ProgressBar, ProgressDrawTarget};
+
+use crate::exit::{Exit, Failure, Result};
+
+/// The part of a terminal that is redrawn in place. It is hidden unless a run is being shown.
+static LIVE: LazyLock<ProgressBar> =
+    LazyLock::new(|| ProgressBar::with_draw_target(None, ProgressDrawTarget::hidden()));
+
+/// Prints lines of text to standard output.
+pub(crate) fn print(text: impl Display) -> Result<()> {
+    print_raw(format!("{}\n", printable(&text.to_string())).as_bytes())
+}
+
+/// Prints bytes that are known to be safe, or are not going to a terminal.
+pub(crate) fn print_raw(bytes: &[u8]) -> Result<()> {
+    let written = LIVE.suspend(|| {
+        let mut stdout = io::stdout().lock();
+        stdout.write_all(bytes).and_then(|()| stdout.flush())
+    });
+    written.map_err(|error| match error.kind() {
+        ErrorKind::BrokenPipe => Failure::silent(Exit::Failed),
+        _ => Failure::new(Exit::Failed, format!("cannot write to standard output: {error}")),
+    })
+}
+
+/// Prints one line to standard error. If nobody is there to read it, work goes on regardless.
+pub(crate) fn note(text: impl Display) {
+    let line = format!("{}\n", one_line(&text.to_string()));
+    LIVE.suspend(|| io::stderr().write_all(line.as_bytes())).ok();
+}
+
+/// Whether a character could move the cursor, restyle a terminal or reorder what it shows.
+fn is_unsafe(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// `text` with its line breaks and tabs, and every other control code spelled out.
+pub(crate) fn printable(text: &str) -> Cow<'_, str> {
+    let needs_escape = |c| is_unsafe(c) && c != '\n' && c != '\t';
+    if !text.contains(needs_escape) {
+        return text.into();
+    }
+    let mut safe = String::with_capacity(text.len());
+    for c in text.replace("\r\n", "\n").chars() {
+        if needs_escape(c) {
+            safe.extend(c.escape_default());
+        } else {
+            safe.push(c);
+        }
+    }
+    safe.into()
+}
+
+/// As [`printable`], on one line, so that text cannot pose as a line of ours.
+pub(crate) fn one_line(text: &str) -> String {
+    printable(text).replace(['\n', '\t'], " ")
+}
+
+/// `text` as one word of a shell command.
+pub(crate) fn shell_word(text: &str) -> Cow<'_, str> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:@=+,".contains(c);
+    if !text.is_empty() && text.chars().all(is_plain) {
+        return text.into();
+    }
+    format!("'{}'", text.replace('\'', r"'\''")).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_codes_are_spelled_out_and_layout_is_kept() {
+        let text = "a\x1b[2J\r\n\tb\rc\u{9b}\u{202e}\0é🦀";
+        assert_eq!(printable(text), "a\\u{1b}[2J\n\tb\\rc\\u{9b}\\u{202e}\\u{0}é🦀");
+        assert_eq!(one_line("a\nerror: b"), "a error: b");
+    }
+
+    #[test]
+    fn a_shell_word_is_quoted_only_where_it_must_be() {
+        assert_eq!(shell_word("sqlite:a/b.db"), "sqlite:a/b.db");
+        assert_eq!(shell_word("it's $HOME"), r"'it'\''s $HOME'");
+    }
+}

@@ -1,0 +1,192 @@
+//! The tree of agents, redrawn in place.
+
+use std::collections::HashMap;
+
+use abide::{
+    CallId, Status, inspect,
+    journal::{CallOutcome, Event, Record},
+    store::{AgentId, LocalAgentStore},
+};
+use console::{Style, Term, truncate_str};
+use indicatif::{ProgressDrawTarget, ProgressStyle};
+
+use crate::output::{
+    LIVE,
+    narrator::arguments,
+    note, one_line,
+    tree::branches,
+    words::{count, gist, short_id},
+};
+
+const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
+/// How much of a reply that is arriving is shown.
+const TAIL_BYTES: usize = 60;
+
+pub(super) struct LiveTree {
+    root: AgentId,
+    agents: HashMap<AgentId, Agent>,
+    frame: usize,
+}
+
+#[derive(Default)]
+struct Agent {
+    name: String,
+    children: Vec<AgentId>,
+    /// How its run ended, once it has.
+    ending: Option<Status>,
+    steps: u64,
+    tokens: u64,
+    /// Its calls that have no result, described.
+    calls: Vec<(CallId, String)>,
+    /// The end of the reply that is arriving.
+    tail: String,
+}
+
+impl LiveTree {
+    pub(super) async fn new(store: &dyn LocalAgentStore, root: &AgentId) -> Self {
+        let mut agents: HashMap<_, Agent> = HashMap::new();
+        // A new agent has no tree yet, and for any other the run itself reports what is wrong.
+        for node in inspect::tree(store, root).await.unwrap_or_default() {
+            if let Some(parent) = node.agent.parent_id.and_then(|id| agents.get_mut(&id)) {
+                parent.children.push(node.agent.agent_id.clone());
+            }
+            let agent = Agent {
+                name: node.agent.name,
+                ending: Some(node.agent.status).filter(|status| !status.is_unfinished()),
+                steps: node.own.steps,
+                tokens: node.own.usage.total_tokens(),
+                ..Agent::default()
+            };
+            agents.insert(node.agent.agent_id, agent);
+        }
+        agents.entry(root.clone()).or_default().name = "root".to_owned();
+        LIVE.set_style(ProgressStyle::with_template("{msg}").expect("the template is valid"));
+        LIVE.set_draw_target(ProgressDrawTarget::stderr());
+        LIVE.reset();
+        Self { root: root.clone(), agents, frame: 0 }
+    }
+
+    pub(super) fn apply(&mut self, record: &Record) {
+        let agent = self.agents.entry(record.agent.clone()).or_default();
+        match &record.event {
+            Event::RunStarted { .. } => agent.ending = None,
+            Event::RunEnded { status, .. } => agent.ending = Some(*status),
+            Event::ModelReplied(reply) => {
+                agent.steps += 1;
+                agent.tokens = agent.tokens.saturating_add(reply.usage.total_tokens());
+                agent.tail.clear();
+                let calls = reply.calls().filter(|call| call.name != "task");
+                agent.calls = calls
+                    .map(|it| (it.id.clone(), format!("{} {}", it.name, gist(&arguments(it), 200))))
+                    .collect();
+            }
+            Event::CallHeld(hold) => {
+                let id = abide::approvals::id_of(&record.run, hold);
+                agent.calls.retain(|(call, _)| *call != hold.call);
+                agent.calls.insert(
+                    0,
+                    (hold.call.clone(), format!("{} waits for approval {id}", hold.tool)),
+                );
+            }
+            Event::CallFinished(result) => {
+                agent.calls.retain(|(call, _)| *call != result.call);
+                if result.outcome == CallOutcome::Interrupted && result.subagent.is_none() {
+                    let name = &agent.name;
+                    note(format_args!(
+                        "note: a call of {name} was interrupted, and is not run again"
+                    ));
+                }
+            }
+            Event::Checkpointed(checkpoint) => {
+                checkpoint.warnings.iter().for_each(|it| note(format_args!("warning: {it}")));
+            }
+            Event::SubagentStarted { name, child_agent_id, .. } => {
+                agent.children.push(child_agent_id.clone());
+                let child = Agent { name: name.clone(), ..Agent::default() };
+                self.agents.insert(child_agent_id.clone(), child);
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn hear(&mut self, agent: &AgentId, text: &str) {
+        if let Some(Agent { tail, .. }) = self.agents.get_mut(agent) {
+            tail.push_str(text);
+            tail.drain(..tail.ceil_char_boundary(tail.len().saturating_sub(TAIL_BYTES)));
+        }
+    }
+
+    pub(super) fn restart_reply(&mut self, agent: &AgentId) {
+        self.agents.get_mut(agent).into_iter().for_each(|agent| agent.tail.clear());
+    }
+
+    pub(super) fn draw(&mut self) {
+        self.frame += 1;
+        LIVE.set_message(self.render(true));
+    }
+
+    fn render(&self, is_moving: bool) -> String {
+        let (rows, columns) = Term::stderr().size();
+        let room = usize::from(rows).saturating_sub(3).max(1);
+        let mut shown = self.walk(true);
+        if shown.len() > room {
+            shown = self.walk(false);
+        }
+        let branches = branches(&shown.iter().map(|(_, depth)| *depth).collect::<Vec<_>>());
+        let mut lines = Vec::new();
+        for ((id, _), branch) in shown.iter().zip(branches).take(room) {
+            let line = self.line(id, &branch, is_moving);
+            lines.push(
+                truncate_str(&line, usize::from(columns).saturating_sub(1), "…").into_owned(),
+            );
+        }
+        let hidden = self.agents.len().saturating_sub(lines.len());
+        lines.extend((hidden > 0).then(|| format!("and {}", count(hidden as u64, "more agent"))));
+        lines.join("\n")
+    }
+
+    /// The agents and their depths, each parent first.
+    fn walk(&self, with_ended: bool) -> Vec<(&AgentId, usize)> {
+        let (mut walked, mut pending) = (Vec::new(), vec![(&self.root, 0)]);
+        while let Some((id, depth)) = pending.pop() {
+            walked.push((id, depth));
+            let children = self.agents[id].children.iter().rev();
+            let children =
+                children.filter(|child| with_ended || self.agents[*child].ending.is_none());
+            pending.extend(children.map(|child| (child, depth + 1)));
+        }
+        walked
+    }
+
+    fn line(&self, id: &AgentId, branch: &str, is_moving: bool) -> String {
+        let (agent, plain) = (&self.agents[id], Style::new().for_stderr());
+        let mark = match agent.ending {
+            Some(Status::Finished) => plain.clone().green().apply_to('✓'),
+            Some(_) => plain.clone().red().apply_to('✗'),
+            None if is_moving => plain.clone().cyan().apply_to(SPINNER[self.frame % SPINNER.len()]),
+            None => plain.clone().yellow().apply_to('‖'),
+        };
+        let doing = match (agent.ending, agent.calls.first()) {
+            (Some(Status::Finished), _) => "",
+            (Some(status), _) => status.as_str(),
+            (None, Some((_, call))) => call,
+            (None, None) => &agent.tail,
+        };
+        let (steps, tokens) = (count(agent.steps, "step"), count(agent.tokens, "token"));
+        let facts =
+            plain.clone().dim().apply_to(format!("{}  {steps}, {tokens}", short_id(id.as_str())));
+        let name = plain.bold().apply_to(one_line(&agent.name));
+        format!("{branch}{mark} {name} {facts}  {}", one_line(doing))
+    }
+}
+
+/// Leaves the tree on the screen as it ended.
+impl Drop for LiveTree {
+    fn drop(&mut self) {
+        LIVE.finish_and_clear();
+        LIVE.set_draw_target(ProgressDrawTarget::hidden());
+        if self.frame > 0 {
+            Term::stderr().write_line(&self.render(false)).ok();
+        }
+    }
+}

@@ -1,0 +1,18 @@
+use console::{Alignment, measure_text_width, pad_str};
+
+use super::one_line;
+
+/// Lines up `rows` in columns. Those whose positions are in `numeric` are set to the right.
+pub(crate) fn lay_out<const N: usize>(rows: &[[String; N]], numeric: &[usize]) -> Vec<String> {
+    let rows: Vec<_> = rows.iter().map(|row| row.each_ref().map(|cell| one_line(cell))).collect();
+    let width = |column: usize| rows.iter().map(|row| measure_text_width(&row[column])).max();
+    let widths: [_; N] = std::array::from_fn(|column| width(column).unwrap_or_default());
+    let line = |row: &[String; N]| {
+        let cells = row.iter().zip(widths).enumerate().map(|(column, (cell, width))| {
+            let side = if numeric.contains(&column) { Alignment::Right } else { Alignment::Left };
+            pad_str(cell, width, side, None)
+        });
+        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
+    };
+    rows.iter().map(line).collect()
+}

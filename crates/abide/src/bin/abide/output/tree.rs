@@ -1,0 +1,34 @@
+/// Below this depth a tree is indented no further, or a deep one would not fit any screen.
+const MAX_INDENT: usize = 12;
+
+/// The lines that go in front of each node of a tree, given their depths, each parent first.
+pub(crate) fn branches(depths: &[usize]) -> Vec<String> {
+    // Walking upwards, whether a node has been seen at each depth since one above it.
+    let mut has_sibling_below: Vec<bool> = Vec::new();
+    let mut branches = Vec::with_capacity(depths.len());
+    for &depth in depths.iter().rev() {
+        has_sibling_below.resize(depth + 1, false);
+        let ancestors = has_sibling_below.get(1..depth).unwrap_or_default().iter().take(MAX_INDENT);
+        let mut branch: String = ancestors.map(|&more| if more { "│  " } else { "   " }).collect();
+        if depth > 0 {
+            branch += if has_sibling_below[depth] { "├─ " } else { "└─ " };
+        }
+        if depth > MAX_INDENT + 1 {
+            branch += &format!("({depth}) ");
+        }
+        has_sibling_below[depth] = true;
+        branches.push(branch);
+    }
+    branches.reverse();
+    branches
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_runs_down_to_each_later_sibling() {
+        assert_eq!(branches(&[0, 1, 2, 2, 1, 2]), ["", "├─ ", "│  ├─ ", "│  └─ ", "└─ ", "   └─ "]);
+    }
+}

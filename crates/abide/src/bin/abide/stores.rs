@@ -1,0 +1,179 @@
+//! Stores by their URLs.
+
+use std::{
+    fmt, fs,
+    path::{self, Path, PathBuf},
+    sync::Arc,
+};
+
+use abide::{
+    jsonl::JsonlLocalAgentStore,
+    postgres::{self, PostgresLocalAgentStore},
+    sqlite::SqliteLocalAgentStore,
+    store::{ComposedLocalAgentStore, LocalAgentStore, Maintenance, MemoryLocalAgentStore},
+};
+
+use crate::exit::{Failure, Result};
+
+/// Where the default store goes outside git.
+const LOCAL_FOLDER: &str = ".abide";
+
+/// A store that can also be looked after, as all of ours can.
+pub(crate) trait Backend: LocalAgentStore + Maintenance {}
+
+impl<S: LocalAgentStore + Maintenance> Backend for S {}
+
+/// A store's address. It is displayed without its password.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) enum StoreUrl {
+    Sqlite(PathBuf),
+    Jsonl(PathBuf),
+    Postgres(String),
+    Memory,
+}
+
+impl StoreUrl {
+    /// Reads `url`, in which a relative path starts at `base`.
+    pub(crate) fn parse(url: &str, base: &Path) -> Result<Self> {
+        let path = |rest: &str| {
+            // `sqlite:///var/a.db` is how many tools spell it.
+            let rest = rest.strip_prefix("//").unwrap_or(rest);
+            let path = match (rest.strip_prefix("~/"), std::env::home_dir()) {
+                (Some(rest), Some(home)) => home.join(rest),
+                _ => base.join(rest),
+            };
+            path::absolute(path).ok().filter(|_| !rest.is_empty())
+        };
+        let url = url.trim();
+        let parsed = match url.split_once(':') {
+            Some(("sqlite", ":memory:") | ("memory", "")) => Some(Self::Memory),
+            Some(("sqlite", rest)) => path(rest).map(Self::Sqlite),
+            Some(("jsonl", rest)) => path(rest).map(Self::Jsonl),
+            Some(("postgres" | "postgresql", _)) => Some(Self::Postgres(url.to_owned())),
+            _ => None,
+        };
+        // It is not quoted back, since a mistyped URL can hold a password anywhere.
+        parsed.ok_or_else(|| {
+            Failure::usage("a store's URL must be sqlite:PATH, jsonl:DIR, postgres://… or memory:")
+        })
+    }
+
+    /// The store of a project that names none.
+    pub(crate) fn default_for(project: &Path) -> Self {
+        let outside_git = project.join(LOCAL_FOLDER).join("state.db");
+        let in_git = git_common_dir(project).map(|dir| dir.join("abide").join("state.db"));
+        // An agent may run `git init`, and its store must not move because of that.
+        Self::Sqlite(
+            in_git.filter(|it| it.exists() || !outside_git.exists()).unwrap_or(outside_git),
+        )
+    }
+
+    /// Its file or folder, if it is on this machine.
+    pub(crate) fn path(&self) -> Option<&Path> {
+        match self {
+            Self::Sqlite(path) | Self::Jsonl(path) => Some(path),
+            Self::Postgres(_) | Self::Memory => None,
+        }
+    }
+
+    pub(crate) fn password(&self) -> Option<String> {
+        match self {
+            Self::Postgres(url) => postgres::password(url),
+            _ => None,
+        }
+    }
+
+    /// Opens it, creating it if need be.
+    async fn open(&self) -> Result<Arc<dyn Backend>> {
+        Ok(match self {
+            Self::Sqlite(path) => {
+                let store = SqliteLocalAgentStore::open(path).await?;
+                keep_out_of_git(path);
+                Arc::new(store)
+            }
+            Self::Jsonl(path) => Arc::new(JsonlLocalAgentStore::open(path).await?),
+            Self::Postgres(url) => Arc::new(PostgresLocalAgentStore::connect(url).await?),
+            Self::Memory => Arc::new(MemoryLocalAgentStore::new()),
+        })
+    }
+}
+
+impl fmt::Display for StoreUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Sqlite(path) => write!(f, "sqlite:{}", path.display()),
+            Self::Jsonl(path) => write!(f, "jsonl:{}", path.display()),
+            Self::Postgres(url) => f.write_str(&postgres::display_url(url)),
+            Self::Memory => f.write_str("memory:"),
+        }
+    }
+}
+
+/// A store for records, and perhaps another for blobs.
+#[derive(Clone)]
+pub(crate) struct Stores {
+    pub(crate) records: StoreUrl,
+    blobs: Option<StoreUrl>,
+}
+
+impl Stores {
+    pub(crate) fn new(records: StoreUrl, blobs: Option<StoreUrl>) -> Result<Self> {
+        if blobs.as_ref() == Some(&records) {
+            return Err(Failure::usage("blobs need a store of their own: name another, or none"));
+        }
+        Ok(Self { records, blobs })
+    }
+
+    pub(crate) fn urls(&self) -> impl Iterator<Item = &StoreUrl> {
+        [&self.records].into_iter().chain(&self.blobs)
+    }
+
+    pub(crate) fn exists(&self) -> bool {
+        self.records.path().is_none_or(Path::exists)
+    }
+
+    /// Opens the store, creating it if need be.
+    pub(crate) async fn open(&self) -> Result<Arc<dyn Backend>> {
+        let records = self.records.open().await?;
+        Ok(match &self.blobs {
+            Some(blobs) => Arc::new(ComposedLocalAgentStore::new(records, blobs.open().await?)),
+            None => records,
+        })
+    }
+
+    /// Opens a store that should be there already, so that a mistyped path creates nothing.
+    pub(crate) async fn open_existing(&self) -> Result<Arc<dyn Backend>> {
+        if !self.exists() {
+            let url = &self.records;
+            return Err(Failure::usage(format!(
+                "there is no store at {url}: check --store and --dir"
+            )));
+        }
+        self.open().await
+    }
+}
+
+/// Makes our own folder ignore itself, should the project become a repository.
+fn keep_out_of_git(database: &Path) {
+    let folder = database.parent().filter(|folder| folder.ends_with(LOCAL_FOLDER));
+    if let Some(ignore) = folder.map(|folder| folder.join(".gitignore")).filter(|it| !it.exists())
+        && let Err(error) = fs::write(&ignore, "*\n")
+    {
+        tracing::warn!("cannot write {}: {error}", ignore.display());
+    }
+}
+
+/// The directory that all worktrees of the repository around `dir` share. Git need not be installed.
+pub(crate) fn git_common_dir(dir: &Path) -> Option<PathBuf> {
+    let dir = dir.canonicalize().ok()?;
+    let git_dir = dir.ancestors().find_map(|folder| {
+        let dot_git = folder.join(".git");
+        let git_dir = match fs::read_to_string(&dot_git) {
+            Ok(link) => folder.join(link.strip_prefix("gitdir:")?.trim()),
+            Err(_) => dot_git,
+        };
+        git_dir.join("HEAD").exists().then_some(git_dir)
+    })?;
+    let common = fs::read_to_string(git_dir.join("commondir")).unwrap_or_default();
+    git_dir.join(common.trim()).canonicalize().ok()
+}

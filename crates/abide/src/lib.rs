@@ -1,0 +1,40 @@
+//! Runs trees of agents that survive any stop, from the store of your choice.
+//!
+//! ```no_run
+//! use std::sync::Arc;
+//!
+//! use abide::{Agent, AgentOptions, Prompt, Subagent};
+//! use abide::{models::Providers, sqlite::SqliteLocalAgentStore, tools::BuiltinTools};
+//!
+//! # #[tokio::main]
+//! # async fn main() -> abide::Result<()> {
+//! let store = Arc::new(SqliteLocalAgentStore::open("agents.db").await?);
+//! let options = AgentOptions::new(store, Providers::from_env(), "anthropic/claude-sonnet-4-6")
+//!     .tools(BuiltinTools::new().protect("agents.db"))
+//!     .subagent(Subagent::new("tester", "Writes tests.", "You write and run tests."));
+//! // Kill this anywhere and run it again: the keys lead back to the same run.
+//! let agent = Agent::keyed("review-42", options);
+//! let run = agent.send(Prompt::new("Review the last commit.").key("review-42")).await?;
+//! println!("{}", run.wait().await?.text);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! The runner and [`store`] are always here. Each other module is behind the feature of its name,
+//! and `mcp` adds custom tools and the MCP client to `tools`. The default feature, `cli`, turns on
+//! all of them, so a library sets `default-features = false`.
+
+#[cfg(feature = "models")]
+pub use abide_models as models;
+#[cfg(feature = "project")]
+pub use abide_project as project;
+pub use abide_runner::*;
+pub use abide_store_api as store;
+#[cfg(feature = "jsonl")]
+pub use abide_store_jsonl as jsonl;
+#[cfg(feature = "postgres")]
+pub use abide_store_postgres as postgres;
+#[cfg(feature = "sqlite")]
+pub use abide_store_sqlite as sqlite;
+#[cfg(feature = "tools")]
+pub use abide_tools as tools;
