@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     disk::{self, FileStamp, IoContext, TEMP_SUFFIX},
-    engine::Session,
+    engine::{Session, is_refusal},
     layout::TreeName,
 };
 
@@ -79,8 +79,8 @@ impl<'a> Mirror<'a> {
         if standing == Standing::Same {
             return Ok(());
         }
-        let has_gained = standing == Standing::Ahead && self.reads_well(self.original());
-        if has_gained || !self.reads_well(self.dir.clone()) {
+        let has_gained = standing == Standing::Ahead && self.reads_well(self.original())?;
+        if has_gained || !self.reads_well(self.dir.clone())? {
             self.restore_blobs()?;
             return self.take();
         }
@@ -108,7 +108,7 @@ impl<'a> Mirror<'a> {
             Standing::Same | Standing::Ahead => self.restore_blobs()?,
             Standing::Behind
                 if !self.session.local.switched_branch_since(&newest)
-                    && self.reads_well(self.dir.clone()) =>
+                    && self.reads_well(self.dir.clone())? =>
             {
                 self.restore()?;
             }
@@ -149,8 +149,11 @@ impl<'a> Mirror<'a> {
         Ok(())
     }
 
-    fn reads_well(&self, dir: PathBuf) -> bool {
-        Log::load(self.name.clone(), dir).is_ok_and(|log| log.state.record.is_some())
+    fn reads_well(&self, dir: PathBuf) -> Result<bool> {
+        match Log::load(self.name.clone(), dir) {
+            Err(error) if is_refusal(&error) => Ok(false),
+            log => Ok(log?.state.record.is_some()),
+        }
     }
 
     fn standing(&self) -> Result<Standing> {

@@ -11,7 +11,11 @@ use std::time::Duration;
 use abide_store_api::{Holder, Result, TreeRecord, backend::LeaseState};
 
 use self::{blobs::Blobs, line::BlobPut, log::Log};
-use crate::{disk::FileStamp, engine::Session, lock::Lock};
+use crate::{
+    disk::{self, FileStamp},
+    engine::Session,
+    lock::Lock,
+};
 pub(crate) use mirror::Mirror;
 
 /// What a handle remembers of a tree between operations.
@@ -71,7 +75,14 @@ impl<'a> Tree<'a> {
             && log.refresh(&now).is_ok();
         if !is_sound {
             self.mirror.defend()?;
-            log.refresh(&log::stamp(&log.dir)?)?;
+            let now = log::stamp(&log.dir)?;
+            let read = log.refresh(&now);
+            // Git may still be at work, and what it has left must not pass for the tree.
+            if log::stamp(&log.dir)? != now || !self.mirror.is_as_long_as(&now)? {
+                log.forget();
+                return disk::moved(&log.dir);
+            }
+            read?;
         }
         let blobs = Some(self.blobs().stamp()?);
         if self.cached.blobs_checked != blobs {

@@ -1,6 +1,6 @@
 //! A store in a checkout.
 
-use std::fs;
+use std::{fs, time::Duration};
 
 use abide_store_api::{
     Change, ClaimTarget, Claimed, LocalAgentStore, Maintenance, StoreExt, Timestamp,
@@ -171,6 +171,13 @@ async fn handles_from_before_and_after_git_init_agree() {
     assert!(!folder.git("ls-files").contains(".abide-local"));
 
     drop((early, also_early));
+    // A process that another test is starting may share their locks for a moment.
+    let moved = async {
+        while folder.store().join(".abide-local").exists() {
+            folder.open().await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(120), moved).await.unwrap();
     folder.open().await.own("t").await;
     assert_eq!(folder.git("status --porcelain --ignored"), "");
 }
