@@ -1,8 +1,7 @@
 //! Calls that wait for a person, listed and answered from any process.
 
 use abide_store_api::{
-    AgentId, AgentQuery, Conflict, EventRange, LocalAgentStore, RunId, StoreError, StoreExt,
-    Timestamp, TreeId,
+    AgentId, AgentQuery, EventRange, LocalAgentStore, RunId, StoreExt, Timestamp, TreeId,
 };
 use futures_util::TryStreamExt;
 use serde::Serialize;
@@ -13,6 +12,7 @@ use crate::{
     control::from_outside,
     driver::read_run,
     journal::{Answer, Event, Hold, HoldCause, codec},
+    load,
     records::{AgentRow, ORIGIN, RunRow},
 };
 
@@ -89,6 +89,8 @@ pub async fn answer(store: &dyn LocalAgentStore, id: &str, answer: Answer) -> Re
     let (run, number) = (RunId::from(run), number.parse().map_err(|_| unknown())?);
     loop {
         let stored = store.run(&run).await?.ok_or_else(unknown)?;
+        // The root says whether this release may write to the tree.
+        load::agent(store, &stored.tree.root()).await?;
         let is_open = RunRow::read(&stored.record)?.body.holds.contains(&number);
         let approval = read(store, &stored.tree, &stored.record.agent, &run, number).await?;
         let approval = approval.ok_or_else(unknown)?;
@@ -106,10 +108,8 @@ pub async fn answer(store: &dyn LocalAgentStore, id: &str, answer: Answer) -> Re
             None => {}
         }
         let event = Event::HoldAnswered { number, answer: answer.clone() };
-        match store.commit(from_outside(&stored.tree, [(&run, &event)]).into()).await {
-            Ok(_) => return Ok(Approval { answer: Some(answer), ..approval }),
-            Err(StoreError::Conflict(Conflict::Exists(_))) => {}
-            Err(error) => return Err(error.into()),
+        if from_outside(store, &stored.tree.clone(), vec![stored], &event).await? {
+            return Ok(Approval { answer: Some(answer), ..approval });
         }
     }
 }

@@ -3,7 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use abide_store_api::{
-    AgentId, Change, Expect, LocalAgentStore, RunId, StoreExt, Timestamp, TreeCommit, TreeId, Watch,
+    AgentId, Change, Expect, LocalAgentStore, RunId, RunRecord, StoreError, StoreExt, Stored,
+    Timestamp, TreeCommit, TreeId, Watch,
 };
 use tokio::time::timeout;
 
@@ -15,7 +16,8 @@ use crate::{
     journal::{Event, codec},
     load,
     options::DEFAULT_LEASE,
-    records::AgentRow,
+    patience,
+    records::{AgentRow, RunRow},
     update::Updates,
 };
 
@@ -39,14 +41,19 @@ pub(crate) async fn cancel_runs(
     runs: &[RunId],
     by: &str,
 ) -> Result<()> {
-    if runs.is_empty() {
-        return Ok(());
-    }
     let request = Event::CancelRequested { by: by.to_owned() };
-    store.commit(from_outside(tree, runs.iter().map(|run| (run, &request))).into()).await?;
+    loop {
+        let left = still_unfinished(&**store, runs).await?;
+        if left.is_empty() {
+            return Ok(());
+        }
+        if from_outside(&**store, tree, left, &request).await? {
+            break;
+        }
+    }
     loop {
         let record = store.tree(tree).await?.ok_or_else(|| load::no_agent(&tree.root()))?;
-        if have_ended(&**store, runs).await? {
+        if still_unfinished(&**store, runs).await?.is_empty() {
             return Ok(());
         }
         if record.holder.is_some() {
@@ -61,24 +68,43 @@ pub(crate) async fn cancel_runs(
     }
 }
 
-async fn have_ended(store: &dyn LocalAgentStore, runs: &[RunId]) -> Result<bool> {
+async fn still_unfinished(
+    store: &dyn LocalAgentStore,
+    runs: &[RunId],
+) -> Result<Vec<Stored<RunRecord>>> {
+    let mut left = Vec::new();
     for run in runs {
-        if read_run(store, run).await?.status.is_unfinished() {
-            return Ok(false);
+        if let Some(stored) = store.run(run).await?
+            && RunRow::read(&stored.record)?.status.is_unfinished()
+        {
+            left.push(stored);
         }
     }
-    Ok(true)
+    Ok(left)
 }
 
-/// A commit of events that need no lease, which also makes the tree runnable.
-pub(crate) fn from_outside<'a>(
+/// Adds an event that needs no lease to each of `runs`, and makes the tree runnable.
+///
+/// Returns false, and does neither, if one of them has changed since it was read. It may have
+/// ended, and a tree with no work left must not stay due.
+pub(crate) async fn from_outside(
+    store: &dyn LocalAgentStore,
     tree: &TreeId,
-    events: impl IntoIterator<Item = (&'a RunId, &'a Event)>,
-) -> TreeCommit {
+    runs: Vec<Stored<RunRecord>>,
+    event: &Event,
+) -> Result<bool> {
     let now = Timestamp::now();
     let mut commit = TreeCommit::new(tree.clone()).with(Change::SetDue(Some(now)));
-    commit.changes.extend(events.into_iter().flat_map(|(run, it)| codec::encode(run, now, it)));
-    commit
+    for Stored { record, version, .. } in runs {
+        let append = codec::encode(&record.id, now, event);
+        commit.changes.push(Change::PutRun(record, Expect::Version(version)));
+        commit.changes.extend(append);
+    }
+    match patience::commit(store, commit).await {
+        Ok(_) => Ok(true),
+        Err(StoreError::Conflict(_)) => Ok(false),
+        Err(error) => Err(error.into()),
+    }
 }
 
 /// Puts away a root agent that has no work left. Its history stays, and it takes no prompts.

@@ -10,7 +10,7 @@ use crate::{
     AgentOptions, Error, MAX_KEY_BYTES, MAX_PROMPT_BYTES, Prompt, Result, Status, ids,
     journal::{Event, Request, codec},
     load::no_agent,
-    prune,
+    patience, prune,
     records::{AgentRow, RunRow},
 };
 
@@ -59,7 +59,7 @@ pub(crate) async fn enqueue(
             .with(Change::PutRun(run.record(), Expect::Absent))
             .with(Change::SetDue(Some(now)));
         commit.changes.extend(codec::encode(&run.id, now, &Event::RunQueued(request)));
-        match store.commit(commit.into()).await {
+        match patience::commit(store, commit).await {
             Ok(_) => return Ok(run),
             // Someone else was first, perhaps with this very key.
             Err(StoreError::Conflict(_)) if store.agent(id).await? != stored => {}

@@ -1,4 +1,5 @@
 use abide_store_api::StoreError;
+use tokio::task::JoinError;
 
 /// The result of a runner operation.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -27,4 +28,12 @@ pub enum Error {
         /// That process's name for itself.
         holder: String,
     },
+}
+
+/// The result of a task that nobody aborts. Its panic goes on from here.
+pub(crate) fn joined<T>(task: Result<Result<T>, JoinError>) -> Result<T> {
+    task.unwrap_or_else(|error| match error.try_into_panic() {
+        Ok(panic) => std::panic::resume_unwind(panic),
+        Err(_) => Err(Error::Refused("the async runtime is shutting down".to_owned())),
+    })
 }

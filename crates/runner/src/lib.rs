@@ -46,6 +46,7 @@ mod model;
 mod options;
 mod outcome;
 mod output;
+mod patience;
 mod plan;
 mod prompt;
 mod prune;

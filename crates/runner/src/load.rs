@@ -12,7 +12,7 @@ use crate::{
     Error, Result,
     journal::{Event, codec},
     records::AgentRow,
-    state::Tree,
+    state::{Run, Tree},
 };
 
 /// A tree as it stood at one moment.
@@ -32,7 +32,10 @@ pub(crate) async fn load(store: &dyn LocalAgentStore, id: &TreeId) -> Result<Loa
 
     let mut runs = store.all_runs(RunQuery { agent: Some(id.root()), ..RunQuery::default() });
     while let Some(run) = runs.try_next().await? {
-        loader.replay(run.record.id).await?;
+        let has_events = loader.replay(run.record.id.clone()).await?;
+        if !has_events && run.version <= record.revision {
+            return Err(no_events(id, &run.record.id));
+        }
     }
     let mut parents: Vec<_> = loader.tree.head().map(|run| run.id.clone()).into_iter().collect();
     while !parents.is_empty() {
@@ -42,6 +45,9 @@ pub(crate) async fn load(store: &dyn LocalAgentStore, id: &TreeId) -> Result<Loa
         parents.extend(calls.filter_map(|call| call.child.clone()));
         for child in &parents {
             loader.replay(child.clone()).await?;
+            if !loader.tree.run(child).is_some_and(Run::has_started) {
+                return Err(no_events(id, child));
+            }
         }
     }
     Ok(Loaded { tree: loader.tree, record, root })
@@ -55,14 +61,21 @@ struct Loader<'a> {
 }
 
 impl Loader<'_> {
-    async fn replay(&mut self, run: RunId) -> Result<()> {
+    /// Applies the events of `run`, and returns whether it has any.
+    async fn replay(&mut self, run: RunId) -> Result<bool> {
+        let mut has_events = false;
         let mut events = self.store.all_events(self.id.clone(), EventRange::Run(run, 0));
         while let Some(stored) = events.try_next().await?.filter(|it| it.seq <= self.last_seq) {
             let event = codec::decode(self.store, self.id, &stored).await?;
             apply(&mut self.tree, &stored, event)?;
+            has_events = true;
         }
-        Ok(())
+        Ok(has_events)
     }
+}
+
+fn no_events(tree: &TreeId, run: &RunId) -> Error {
+    StoreError::corrupt(format_args!("run {run} of agent {tree}"), "its events are missing").into()
 }
 
 /// Applies an event that was read from the store, naming it if it does not fit.

@@ -223,7 +223,7 @@ pub enum StopReason {
     Complete,
     /// The limit on output cut it short. A call that ends such a reply never runs.
     Length,
-    /// The model, or the provider's filter, declined to go on.
+    /// The model, or the provider's filter, declined to go on. Nor does a call that ends this.
     Refusal,
 }
 

@@ -11,9 +11,10 @@ use tokio::{sync::mpsc, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    AgentOptions, Error, Outcome, Result, Update,
+    AgentOptions, Outcome, Result, Update,
     control::cancel_runs,
     driver::{Driver, Stop, holder_name},
+    error::joined,
     records::RunRow,
     update::Updates,
 };
@@ -44,10 +45,16 @@ impl Run {
         let (stopped, request, target) =
             (turnstile.clone().drop_guard(), stop.clone(), row.clone());
         let driver = tokio::spawn(async move {
-            let _stopped = stopped;
             request.run_until_cancelled(earlier.cancelled()).await;
             let (tree, stop) = (target.agent.as_tree(), Stop::new(request, options.limits.timeout));
-            Driver { options, tree, target, switch_model, stop, updates: sender }.drive().await
+            let driver = Driver { options, tree, target, switch_model, stop, updates: sender };
+            let outcome = driver.drive().await;
+            // If it was suspended before its turn, the next run must still wait for the earlier.
+            tokio::spawn(async move {
+                earlier.cancelled().await;
+                drop(stopped);
+            });
+            outcome
         });
         Self { store, row, updates, stop, driver }
     }
@@ -82,11 +89,7 @@ impl Run {
     /// Only an [`Outcome`] whose status is [finished](crate::Status::Finished) has an answer.
     pub async fn wait(self) -> Result<Outcome> {
         drop(self.updates);
-        match self.driver.await {
-            Ok(outcome) => outcome,
-            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-            Err(_) => Err(Error::Refused("the async runtime is shutting down".to_owned())),
-        }
+        joined(self.driver.await)
     }
 
     /// Ends the run and its subagents for good, and returns once they have ended.

@@ -123,8 +123,13 @@ async fn reply(mut asker: Asker, request: ModelRequest, run: RunId, number: u64)
         return Ok(Event::failed("the model's reply nests too deeply to be stored"));
     }
     // Cut-off arguments can look whole: a call that was cut after its name has none at all.
-    if let (StopReason::Length, Some(Block::Call(call))) = (reply.stop, reply.blocks.last_mut()) {
-        call.malformed = Some("the limit on output cut them off; send less at a time".to_owned());
+    let cut_off = match reply.stop {
+        StopReason::Complete => None,
+        StopReason::Length => Some("the limit on output cut them off; send less at a time"),
+        StopReason::Refusal => Some("the provider stopped the reply before they were whole"),
+    };
+    if let (Some(problem), Some(Block::Call(call))) = (cut_off, reply.blocks.last_mut()) {
+        call.malformed = Some(problem.to_owned());
     }
     for (position, block) in reply.blocks.iter_mut().enumerate() {
         if let Block::Call(call) = block {

@@ -8,18 +8,17 @@ use std::{
 };
 
 use abide_store_api::{
-    self as store, BlobId, Change, Conflict, EventRange, Expect, Lease, LocalAgentStore, RunId,
-    Seq, StoreError, StoreExt, Timestamp, TreeCommit,
+    self as store, BlobId, Change, Conflict, EventRange, Expect, Lease, LocalAgentStore, Receipt,
+    RunId, Seq, StoreError, StoreExt, Timestamp, TreeCommit,
 };
 use futures_util::TryStreamExt;
-use tokio::time::{Instant, sleep};
 
 use crate::{
     Result, SuspendCause, Update,
     checkpoint::{Checkpoint, NewCheckpoint},
     journal::{Event, Record, codec},
     load::{self, Loaded},
-    output,
+    output, patience,
     records::{AgentRow, RunRow},
     state::{Run, Step, Tree},
     update::Updates,
@@ -29,8 +28,6 @@ use crate::{
 const FULL_BYTES: usize = 8 << 20;
 const FULL_CHANGES: usize = 1_000;
 
-/// How long a commit is retried while the store is unavailable.
-const STORE_PATIENCE: Duration = Duration::from_secs(15);
 /// How long workers leave a tree alone after a provider's outage.
 const OUTAGE_REST: Duration = Duration::from_secs(60);
 
@@ -70,7 +67,9 @@ impl Ledger {
     ) -> Result<Self> {
         let Loaded { record, root, mut tree } = load::load(&*store, &lease.tree).await?;
         tree.take_over();
-        Ok(Self {
+        let held: Vec<_> =
+            tree.live().filter(|run| run.has_holds()).map(|run| run.id.clone()).collect();
+        let mut ledger = Self {
             store,
             lease,
             updates,
@@ -80,7 +79,10 @@ impl Ledger {
             seq: record.last_seq,
             due_at: record.due_at,
             batch: Batch::default(),
-        })
+        };
+        // Their records do not show the answers that came while the tree had no owner.
+        held.iter().for_each(|run| ledger.note(run, true));
+        Ok(ledger)
     }
 
     pub(crate) fn is_synced(&self) -> bool {
@@ -176,8 +178,8 @@ impl Ledger {
         while !self.is_synced() {
             let due_at = self.due_at(was_overtaken);
             let commit = self.commit(due_at);
-            match self.send(commit).await {
-                Ok(last_seq) => {
+            match patience::commit(&*self.store, commit).await {
+                Ok(Receipt { last_seq, .. }) => {
                     let first = self.seq.next();
                     (self.seq, self.due_at) = (last_seq, due_at);
                     for (position, record) in mem::take(&mut self.batch).news {
@@ -198,9 +200,11 @@ impl Ledger {
     /// Takes in what others are known to have committed.
     pub(crate) async fn catch_up(&mut self) -> Result<()> {
         let (store, tree, before) = (self.store.clone(), self.lease.tree.clone(), self.seq);
-        let mut events = store.all_events(tree.clone(), EventRange::After(before));
-        while let Some(stored) = events.try_next().await? {
-            let event = codec::decode(&*store, &tree, &stored).await?;
+        // Giving up would stop the tools that are running, so an outage is waited out.
+        let read =
+            || store.all_events(tree.clone(), EventRange::After(before)).try_collect::<Vec<_>>();
+        for stored in patience::retry(read).await? {
+            let event = patience::retry(|| codec::decode(&*store, &tree, &stored)).await?;
             if !event.needs_no_lease() {
                 return Err(StoreError::LeaseLost(tree.clone()).into());
             }
@@ -248,21 +252,6 @@ impl Ledger {
         }
         changes.extend(self.batch.blobs.values().chain(&self.batch.appends).cloned());
         commit
-    }
-
-    /// Sends one commit until the store answers. Its id makes that safe.
-    async fn send(&self, commit: TreeCommit) -> store::Result<Seq> {
-        let (began, mut delay) = (Instant::now(), Duration::from_millis(20));
-        loop {
-            match self.store.commit(commit.clone().into()).await {
-                Err(error @ StoreError::Unavailable { .. }) if began.elapsed() < STORE_PATIENCE => {
-                    tracing::debug!(%error, "retrying a commit");
-                    sleep(delay).await;
-                    delay = (delay * 2).min(Duration::from_secs(1));
-                }
-                result => return result.map(|receipt| receipt.last_seq),
-            }
-        }
     }
 }
 

@@ -102,6 +102,8 @@ impl Driver {
                 None => shift::work(self, &kit, &mut post, &head).await?,
             };
             if let Some(suspension) = suspension {
+                // Should this owner go on, a call that it has just cut short is in doubt too.
+                post.ledger.tree.take_over();
                 post.ledger.stage(&head, Event::Suspended(suspension.clone()));
                 // What arrives at the last moment may be the answer, or a cancel.
                 let was_overtaken = post.ledger.sync().await?;
@@ -166,8 +168,10 @@ impl Driver {
 fn check_in(ledger: &mut Ledger) -> Option<Suspension> {
     let (head, spent) = (ledger.tree.head()?, ledger.tree.spent());
     let progress = spent.steps + spent.calls;
-    let strikes =
-        head.claim.filter(|(at, _)| *at == progress).map_or(0, |(_, strikes)| strikes + 1);
+    let strikes = head
+        .claim
+        .filter(|(at, _)| *at == progress)
+        .map_or(0, |(_, strikes)| strikes.saturating_add(1));
     if strikes >= MAX_STRIKES {
         let reason = format!("its process died {strikes} times in a row without making progress");
         return Some(Suspension::new(SuspendCause::CrashLoop, reason));

@@ -1,8 +1,10 @@
 //! Taking a tree, keeping it, and letting it go.
 
-use std::{future, sync::Arc, time::Duration};
+use std::{future, ops::RangeInclusive, sync::Arc, time::Duration};
 
-use abide_store_api::{Claim, ClaimTarget, Claimed, Lease, LocalAgentStore, StoreError, TreeId};
+use abide_store_api::{
+    Claim, ClaimTarget, Claimed, Holder, Lease, LocalAgentStore, StoreError, TreeId,
+};
 use tokio::{
     runtime::Handle,
     sync::watch,
@@ -10,8 +12,9 @@ use tokio::{
     time::{Instant, sleep, sleep_until, timeout, timeout_at},
 };
 
-use crate::{Error, Result, Update, options::host_name, update::Updates};
+use crate::{Error, Result, Update, error::joined, options::host_name, update::Updates};
 
+const TTLS: RangeInclusive<Duration> = Duration::from_millis(10)..=Duration::from_secs(86_400);
 const POLL: Duration = Duration::from_millis(50);
 /// A process that was killed a moment ago may still be exiting, and so holding its lock.
 const EXIT_GRACE: Duration = Duration::from_millis(250);
@@ -52,15 +55,21 @@ impl Tenancy {
         ttl: Duration,
         updates: &Updates,
     ) -> Result<Self> {
+        if !TTLS.contains(&ttl) {
+            let (min, max) = TTLS.into_inner();
+            let problem = format!("a lease must last from {min:?} to {max:?}, not {ttl:?}");
+            return Err(Error::Settings(problem));
+        }
         let claim = Claim::new(ClaimTarget::Tree(tree.clone()), holder_name(), ttl);
         let began = Instant::now();
         let mut first_seen = None;
         loop {
-            let asked_at = Instant::now();
-            let holder = match store.claim(claim.clone()).await? {
-                Claimed::Granted(lease) => return Ok(Self::keep(store.clone(), lease, asked_at)),
-                Claimed::Held(holder) => holder,
-                Claimed::Nothing => return Err(crate::load::no_agent(&tree.root())),
+            // A task of its own sees the claim through, so a lease that is granted after the caller
+            // has given up is still released.
+            let asking = tokio::spawn(Self::ask(store.clone(), tree.clone(), claim.clone()));
+            let holder = match joined(asking.await)? {
+                Ok(tenancy) => return Ok(tenancy),
+                Err(holder) => holder,
             };
             let is_alive = match (holder.expires_at, first_seen) {
                 (None, _) => began.elapsed() > EXIT_GRACE,
@@ -75,6 +84,20 @@ impl Tenancy {
                 return Err(Error::Owned { holder: holder.name });
             }
             sleep(POLL).await;
+        }
+    }
+
+    /// Makes one claim, and gets the tree or its holder.
+    async fn ask(
+        store: Arc<dyn LocalAgentStore>,
+        tree: TreeId,
+        claim: Claim,
+    ) -> Result<Result<Self, Holder>> {
+        let asked_at = Instant::now();
+        match store.claim(claim).await? {
+            Claimed::Granted(lease) => Ok(Ok(Self::keep(store, lease, asked_at))),
+            Claimed::Held(holder) => Ok(Err(holder)),
+            Claimed::Nothing => Err(crate::load::no_agent(&tree.root())),
         }
     }
 

@@ -132,7 +132,7 @@ impl Gate<'_> {
     fn hold(&self, cause: HoldCause, reason: &str) -> Passage {
         let call = &self.call.call;
         Passage::Hold(Hold {
-            number: self.run.holds + 1,
+            number: self.run.holds.saturating_add(1),
             call: call.id.clone(),
             tool: call.name.clone(),
             input: call.input.clone(),

@@ -94,7 +94,7 @@ impl Tree {
         self.runs.values().filter(in_hand).map(|run| run.total).sum()
     }
 
-    /// Notes that the calls in hand may have been started by an owner that is gone.
+    /// Notes that the calls in hand may have been started, and are no longer running.
     pub(crate) fn take_over(&mut self) {
         self.runs.values_mut().for_each(Run::take_over);
     }
@@ -137,7 +137,9 @@ impl Tree {
             Event::SubagentStarted { call, name, child_agent_id, child_run_id } => {
                 let parent = run.delegate(&call, name, child_run_id.clone())?;
                 let child = Run::new(child_run_id.clone(), child_agent_id, Some(parent));
-                self.runs.insert(child_run_id, child);
+                if self.runs.insert(child_run_id, child).is_some() {
+                    return Err(Misfit("its subagent's run is under way already"));
+                }
             }
             Event::CallFinished(result) => {
                 if let Some(child) = run.finish_call(result)? {

@@ -154,6 +154,11 @@ impl Run {
         })
     }
 
+    /// Whether any of its calls is held, answered or not.
+    pub(crate) fn has_holds(&self) -> bool {
+        self.calls.iter().any(|call| call.hold.is_some())
+    }
+
     pub(super) fn depth(&self) -> u32 {
         self.parent.as_ref().map_or(0, |parent| parent.depth)
     }
@@ -319,6 +324,9 @@ impl Run {
     ) -> Result<(), Misfit> {
         if !self.calls.is_empty() {
             return Err(Misfit("the run ends while a call has no result"));
+        }
+        if !matches!(status, Status::Finished | Status::Failed | Status::Cancelled) {
+            return Err(Misfit("no run ends with that status"));
         }
         self.ending = Some(Ending { at, status, reason });
         Ok(())

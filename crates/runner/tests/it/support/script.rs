@@ -1,0 +1,113 @@
+//! Prompts that tell the model what to do.
+
+use super::*;
+
+/// A prompt for the calls of each turn. The answer is `name(the last turn's results)`.
+pub(crate) fn script<const N: usize>(name: &str, turns: [Vec<Value>; N]) -> String {
+    json!({"name": name, "turns": turns[..]}).to_string()
+}
+
+/// A prompt for one turn of calls.
+pub(crate) fn once<const N: usize>(name: &str, calls: [Value; N]) -> String {
+    script(name, [calls.into()])
+}
+
+pub(crate) fn call(tool: &str, label: &str) -> Value {
+    json!([tool, {"label": label}])
+}
+
+pub(crate) fn task(prompt: String) -> Value {
+    task_for("general", prompt)
+}
+
+pub(crate) fn task_for(subagent: &str, prompt: String) -> Value {
+    json!(["task", {"subagent_type": subagent, "prompt": prompt}])
+}
+
+/// A reply of calls, all under one provider id.
+pub(crate) fn calling(calls: impl IntoIterator<Item = Value>) -> Reply {
+    Reply::new(calls.into_iter().map(|call| {
+        let call = ToolCall::new(call[0].as_str().unwrap(), call[1].clone());
+        Block::Call(ToolCall { provider_id: Some("call_0".into()), ..call })
+    }))
+}
+
+pub(crate) fn saying(text: impl Into<String>) -> Reply {
+    Reply::new([Block::text(text)])
+}
+
+/// A request, as a model got it.
+#[derive(Clone, Debug)]
+pub(crate) struct Asked {
+    pub(crate) model: String,
+    pub(crate) request: ModelRequest,
+    /// The latest user message.
+    pub(crate) prompt: String,
+    /// How many replies follow that.
+    pub(crate) turn: usize,
+    /// How many requests directly before it were the same.
+    pub(crate) repeats: usize,
+    pub(crate) at: tokio::time::Instant,
+}
+
+impl Asked {
+    /// Reads a request, in which every call must be followed by its one result.
+    pub(super) fn new(model: &str, request: &ModelRequest) -> Self {
+        let (mut prompt, mut turn, mut open) = ("", 0, Vec::new());
+        for message in request.messages.iter() {
+            let answered = match message {
+                Message::Results(results) => results.iter().map(|it| &it.call).collect(),
+                _ => Vec::new(),
+            };
+            assert_eq!(std::mem::take(&mut open), answered);
+            match message {
+                Message::User(text) => (prompt, turn) = (text, 0),
+                Message::Assistant(blocks) => {
+                    open.extend(blocks.iter().filter_map(Block::as_call).map(|call| &call.id));
+                    turn += 1;
+                }
+                Message::Results(_) => {}
+            }
+        }
+        assert!(open.is_empty());
+        let (model, request, prompt) = (model.to_owned(), request.clone(), prompt.to_owned());
+        Self { model, request, prompt, turn, repeats: 0, at: tokio::time::Instant::now() }
+    }
+
+    /// The script's name and the turn, as in `root/0`. A prompt that is no script is its own name.
+    pub(crate) fn label(&self) -> String {
+        format!("{}/{}", self.name(), self.turn)
+    }
+
+    pub(crate) fn name(&self) -> String {
+        match self.script()["name"].as_str() {
+            _ if self.request.system.starts_with("You summarise") => "summary".to_owned(),
+            _ if self.request.system.contains("\"verdict\"") => "review".to_owned(),
+            name => name.unwrap_or(&self.prompt).to_owned(),
+        }
+    }
+
+    pub(crate) fn tools(&self) -> Vec<&str> {
+        self.request.tools.iter().map(|tool| tool.name.as_str()).collect()
+    }
+
+    /// The results that the request ends with.
+    pub(crate) fn results(&self) -> &[ToolResult] {
+        match self.request.messages.last() {
+            Some(Message::Results(results)) => results,
+            _ => &[],
+        }
+    }
+
+    pub(crate) fn scripted(&self) -> Reply {
+        if let Some(calls) = self.script()["turns"][self.turn].as_array() {
+            return calling(calls.clone());
+        }
+        let results: Vec<_> = self.results().iter().map(|it| it.output.as_str()).collect();
+        saying(format!("{}({})", self.name(), results.join(", ")))
+    }
+
+    fn script(&self) -> Value {
+        serde_json::from_str(&self.prompt).unwrap_or_default()
+    }
+}
