@@ -10,6 +10,7 @@
 compile_error!("abide-tools needs a Unix system. On Windows, use WSL.");
 
 mod builtin;
+pub mod checkpoint;
 #[cfg(feature = "mcp")]
 mod custom;
 #[cfg(feature = "mcp")]

@@ -32,7 +32,7 @@ pub(crate) use ledger::wait_for_orphans;
 use crate::unblock;
 
 /// People and models write bash, so `sh` is only for systems that lack it.
-static SHELL: LazyLock<&str> = LazyLock::new(|| {
+pub(crate) static SHELL: LazyLock<&str> = LazyLock::new(|| {
     let usual = ["/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash"];
     usual.into_iter().find(|path| Path::new(path).is_file()).unwrap_or("/bin/sh")
 });

@@ -1,0 +1,91 @@
+//! Why files could not be restored or handed over.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+use abide_store_api::StoreError;
+
+/// Why a checkpoint could not be restored, shown or applied, or a checkout made.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The folder is not in a git checkout, or git is not installed.
+    #[error("{} is not in a git checkout: {why}", folder.display())]
+    NoRepository {
+        /// The folder.
+        folder: PathBuf,
+        /// What git, or the system, said.
+        why: String,
+    },
+    /// The workspace is not one that the checkpoints lead on from. Nothing was written.
+    #[error(
+        "cannot restore the agent's files: {0}. Use a clean checkout of the commit that the run \
+         began on, or pass --no-restore to go on without them"
+    )]
+    Mismatch(String),
+    /// The repository lacks history that the checkpoints build on.
+    #[error("this repository lacks the commit {0} or its history; fetch it and try again")]
+    MissingCommit(String),
+    /// The tree has no checkpoints.
+    #[error("no files were saved for this agent")]
+    NothingSaved,
+    /// The branch to apply to holds other work.
+    #[error("the branch {0:?} exists and holds other work; choose another name")]
+    BranchExists(String),
+    /// An argument cannot be used.
+    #[error("{0}")]
+    Invalid(String),
+    /// The `setup` command failed. It runs again at the next attempt.
+    #[error("the setup command failed: {0}")]
+    Setup(String),
+    /// A checkpoint is not one that this program wrote.
+    #[error("a workspace checkpoint is damaged: {0}; pass --no-restore to go on without it")]
+    Corrupt(String),
+    /// A later release wrote a checkpoint, or a record in git's directory.
+    #[error("workspace checkpoints of format {0} need a newer abide")]
+    NewerFormat(u64),
+    /// A git command failed.
+    #[error("git {command} failed: {message}")]
+    Git {
+        /// Its name, such as `fetch`.
+        command: String,
+        /// What it said.
+        message: String,
+    },
+    /// A file could not be read or written.
+    #[error("{}: {source}", path.display())]
+    Io {
+        /// The file.
+        path: PathBuf,
+        /// What the system said.
+        source: io::Error,
+    },
+    /// The store could not give a blob.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+pub(super) type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Names the file in an I/O error.
+pub(super) trait At<T> {
+    fn at(self, path: impl AsRef<Path>) -> Result<T>;
+}
+
+impl<T> At<T> for io::Result<T> {
+    fn at(self, path: impl AsRef<Path>) -> Result<T> {
+        self.map_err(|source| Error::Io { path: path.as_ref().to_owned(), source })
+    }
+}
+
+/// The first few of `items`, for a message.
+pub(super) fn some_of(items: impl IntoIterator<Item = impl ToString>) -> String {
+    let mut items = items.into_iter();
+    let shown: Vec<_> = items.by_ref().take(5).map(|item| item.to_string()).collect();
+    match items.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}

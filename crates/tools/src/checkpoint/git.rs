@@ -1,0 +1,159 @@
+//! Runs the `git` program. Everything here blocks.
+
+use std::{
+    env,
+    ffi::{OsStr, OsString},
+    fs::File,
+    io::{Seek, Write},
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::{Command, Output, Stdio},
+};
+
+use super::{
+    error::{At, Error, Result},
+    names::Oid,
+};
+
+/// The `GIT_*` variables that say how to find git, its settings and its remotes. The others would
+/// point it at another repository or change its output, as when abide is started from a hook.
+const INHERITED: [&str; 10] = [
+    "GIT_ALLOW_PROTOCOL",
+    "GIT_ASKPASS",
+    "GIT_CEILING_DIRECTORIES",
+    "GIT_CONFIG_",
+    "GIT_EXEC_PATH",
+    "GIT_HTTP_",
+    "GIT_LFS_",
+    "GIT_PROXY_",
+    "GIT_SSH",
+    "GIT_SSL_",
+];
+
+/// Where and how to run git.
+#[derive(Clone, Debug)]
+pub(super) struct Git {
+    folder: PathBuf,
+    settings: Vec<&'static str>,
+    /// Variables to set, or with `None` to remove.
+    variables: Vec<(OsString, Option<OsString>)>,
+}
+
+impl Git {
+    pub(super) fn new(folder: &Path) -> Self {
+        let is_misleading = |name: &str| {
+            name.starts_with("GIT_") && !INHERITED.iter().any(|start| name.starts_with(start))
+        };
+        let names = env::vars_os().map(|(name, _)| name);
+        let variables = names.filter(|name| name.to_str().is_some_and(is_misleading));
+        let variables = variables.map(|name| (name, None)).collect();
+        Self { folder: folder.to_owned(), settings: Vec::new(), variables }
+            .env("GIT_LITERAL_PATHSPECS", "1")
+            .env("GIT_NO_REPLACE_OBJECTS", "1")
+            .env("GIT_TERMINAL_PROMPT", "0")
+    }
+
+    pub(super) fn without_hooks(self) -> Self {
+        self.settings(&["core.hooksPath=/dev/null", "core.fsmonitor=false"])
+    }
+
+    pub(super) fn settings(mut self, settings: &[&'static str]) -> Self {
+        self.settings.extend(settings);
+        self
+    }
+
+    pub(super) fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.variables.push((name.into(), Some(value.as_ref().to_owned())));
+        self
+    }
+
+    /// Keeps variables from git, and so from the filters that it runs.
+    pub(super) fn hiding<'n>(mut self, names: impl IntoIterator<Item = &'n str>) -> Self {
+        self.variables.extend(names.into_iter().map(|name| (name.into(), None)));
+        self
+    }
+
+    pub(super) fn call(&self, arguments: &[&str]) -> Call {
+        let mut command = Command::new("git");
+        // In a group of its own, it is not cut short by a Ctrl-C that is meant for us.
+        command.current_dir(&self.folder).process_group(0).stdin(Stdio::null());
+        command.args(self.settings.iter().flat_map(|setting| ["-c", setting])).args(arguments);
+        for (name, value) in &self.variables {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+        Call { command, name: arguments[0].to_owned() }
+    }
+}
+
+/// One git command, yet to be run.
+#[must_use]
+pub(super) struct Call {
+    command: Command,
+    name: String,
+}
+
+impl Call {
+    pub(super) fn args(mut self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        self.command.args(arguments);
+        self
+    }
+
+    /// Gives it `input` in a nameless file in `folder`. A pipe would be cut short if we died.
+    pub(super) fn input(mut self, input: &[u8], folder: &Path) -> Result<Self> {
+        let mut file = tempfile::tempfile_in(folder).at(folder)?;
+        file.write_all(input).and_then(|()| file.rewind()).at(folder)?;
+        self.command.stdin(file);
+        Ok(self)
+    }
+
+    /// Has it hold `lock` until it ends, even if we end first. Its output is lost.
+    pub(super) fn holding(mut self, lock: &File) -> Result<Self> {
+        self.command.stdout(lock.try_clone().at("git")?);
+        Ok(self)
+    }
+
+    pub(super) fn run(mut self) -> Result<Vec<u8>> {
+        let output = self.output()?;
+        if output.status.success() { Ok(output.stdout) } else { Err(self.failure(&output)) }
+    }
+
+    /// Runs a command whose exit status 1 means "no".
+    pub(super) fn ask(mut self) -> Result<Option<Vec<u8>>> {
+        let output = self.output()?;
+        match output.status.code() {
+            Some(0) => Ok(Some(output.stdout)),
+            Some(1) => Ok(None),
+            _ => Err(self.failure(&output)),
+        }
+    }
+
+    /// Runs a command that prints an object's id.
+    pub(super) fn oid(self) -> Result<Oid> {
+        let command = self.name.clone();
+        Oid::parse(&self.run()?).ok_or_else(|| garbled(&command))
+    }
+
+    fn output(&mut self) -> Result<Output> {
+        tracing::trace!(command = self.name, "running git");
+        self.command.output().map_err(|error| Error::Git {
+            command: self.name.clone(),
+            message: format!("cannot run git: {error}"),
+        })
+    }
+
+    fn failure(self, output: &Output) -> Error {
+        let said = String::from_utf8_lossy(&output.stderr);
+        let lines = said.lines().filter(|line| !line.is_empty() && !line.starts_with("hint:"));
+        let message = lines.take(3).collect::<Vec<_>>().join("; ").replace(char::is_control, " ");
+        let message = if message.is_empty() { output.status.to_string() } else { message };
+        Error::Git { command: self.name, message }
+    }
+}
+
+/// The error for output that is not in the documented form.
+pub(super) fn garbled(command: &str) -> Error {
+    Error::Git { command: command.to_owned(), message: "its output is not understood".to_owned() }
+}

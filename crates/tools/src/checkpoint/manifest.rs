@@ -1,0 +1,125 @@
+//! The stored description of a checkpoint.
+
+use std::fmt;
+
+use abide_runner::checkpoint::History;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::Value;
+
+use super::{
+    error::{Error, Result},
+    names::{Branch, Oid},
+};
+
+/// The version of manifests, and of the records in git's directory.
+pub(super) const VERSION: u64 = 1;
+
+/// The whole state of a workspace, in terms of objects.
+///
+/// The checkpoint's blob, if it has one, is a thin pack of the objects that are new. A *chain* is a
+/// checkpoint whose pack needs only its base, and those that follow it up to the next such one.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Manifest {
+    pub(super) version: u64,
+    /// Stands for the checkout that saved it. See [`Marker`](super::marker::Marker).
+    pub(super) site: String,
+    /// The workspace, from the top of the checkout.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub(super) folder: String,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) starts_chain: bool,
+    /// The commit that the work began on, if there was one yet.
+    pub(super) base: Option<Oid>,
+    pub(super) base_tree: Oid,
+    pub(super) head: Option<Oid>,
+    pub(super) place: Place,
+    /// The files.
+    pub(super) tree: Oid,
+    /// The files as they would be without the agent's work.
+    pub(super) origin: Oid,
+    #[serde(default, skip_serializing_if = "Gaps::is_empty")]
+    pub(super) left_out: Gaps,
+}
+
+/// Where the agent has put `HEAD`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) enum Place {
+    /// Where it found it, which is a branch in one checkout and detached in another.
+    Home,
+    Detached,
+    Branch(Branch),
+}
+
+/// What a checkpoint lacks.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Gaps {
+    pub(super) named: Vec<Gap>,
+    /// How many more there are.
+    pub(super) more: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Gap {
+    /// A quoted path, or words.
+    pub(super) what: String,
+    pub(super) why: String,
+}
+
+impl Gaps {
+    const MAX_NAMED: usize = 50;
+
+    pub(super) fn add(&mut self, what: impl ToString, why: impl ToString) {
+        if self.named.len() < Self::MAX_NAMED {
+            self.named.push(Gap { what: what.to_string(), why: why.to_string() });
+        } else {
+            self.more += 1;
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.named.is_empty()
+    }
+
+    /// One line for each.
+    pub(super) fn lines(&self) -> Vec<String> {
+        let more = (self.more > 0).then(|| format!("{} more", self.more));
+        self.named.iter().map(Gap::to_string).chain(more).collect()
+    }
+}
+
+impl fmt::Display for Gap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{} ({})", self.what, self.why).replace(char::is_control, " "))
+    }
+}
+
+/// A tree's manifests, oldest first.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Manifests(pub(super) Vec<Manifest>);
+
+impl Manifests {
+    pub(super) fn of(history: &History) -> Result<Self> {
+        let manifests = history.checkpoints.iter().map(|checkpoint| decode(&checkpoint.manifest));
+        manifests.collect::<Result<_>>().map(Self)
+    }
+
+    /// Where the last chain begins.
+    pub(super) fn chain_start(&self) -> usize {
+        self.0.iter().rposition(|manifest| manifest.starts_chain).unwrap_or(0)
+    }
+
+    pub(super) fn chain(&self) -> &[Manifest] {
+        &self.0[self.chain_start()..]
+    }
+}
+
+/// Reads a stored value, unless a later release wrote it.
+pub(super) fn decode<T: DeserializeOwned>(value: &Value) -> Result<T> {
+    match value["version"].as_u64() {
+        Some(newer) if newer > VERSION => Err(Error::NewerFormat(newer)),
+        _ => T::deserialize(value)
+            .map_err(|error| Error::Corrupt(error.to_string().replace(char::is_control, " "))),
+    }
+}

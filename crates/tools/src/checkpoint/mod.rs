@@ -1,0 +1,220 @@
+//! Workspace checkpoints in git, so that a tree's files go wherever it resumes.
+//!
+//! [`GitCheckpoints`] saves and restores them. [`diff`] and [`apply`] hand the work to a person, and
+//! a [`Worktree`] is where a worker runs a tree. Settings that a restore wrote are not to be used
+//! while [`restored_unconfirmed`] names them.
+//!
+//! A checkpoint is a git tree of the workspace's files, and the commit at `HEAD`. It is made in an
+//! index and an object store of our own, and stored as a thin pack of what the one before it lacks.
+
+mod error;
+mod files;
+mod git;
+mod handover;
+mod manifest;
+mod marker;
+mod names;
+mod pack;
+mod plan;
+mod refs;
+mod repo;
+mod restore;
+mod save;
+mod scan;
+mod scope;
+mod scratch;
+mod trust;
+mod worktree;
+
+use std::{
+    path::PathBuf,
+    sync::{Arc, Once},
+    time::Duration,
+};
+
+use abide_runner::{
+    Session, ToolError,
+    checkpoint::{Checkpointer, Checkpoints, History, MAX_CHECKPOINT_BYTES},
+};
+use async_trait::async_trait;
+
+pub use error::Error;
+pub use handover::{Applied, Diff, apply, diff, head_commit};
+pub use trust::{confirm, restored_unconfirmed};
+pub use worktree::Worktree;
+
+use self::{
+    error::{At, Result},
+    manifest::Manifests,
+    marker::Marker,
+    repo::Repo,
+    restore::Restorer,
+    save::{Attached, Saver},
+    scan::Scanner,
+    scope::Scope,
+    scratch::Scratch,
+};
+use crate::{
+    process::{self, Capture, Process},
+    unblock,
+};
+
+const SETUP_TIMEOUT: Duration = Duration::from_secs(3600);
+/// How much of a failed setup's output is shown.
+const SETUP_OUTPUT_LINES: usize = 20;
+
+/// What [`GitCheckpoints`] saves, and how it restores.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CheckpointOptions {
+    /// The store's files and folders, which are never saved, restored or compared.
+    ///
+    /// A file's sidecars, such as `state.db-wal`, go with it.
+    pub exclude: Vec<PathBuf>,
+    /// A line of shell that rebuilds ignored files after a restore. It runs until it has succeeded.
+    pub setup: Option<String>,
+    /// With `false`, a tree goes on from the workspace as it is, whatever its checkpoints hold.
+    pub restore: bool,
+    /// The most that one checkpoint takes of changed files, and again of commits, uncompressed.
+    ///
+    /// It is 32 MiB by default, and at most [`Self::MAX_BYTES`].
+    pub max_bytes: u64,
+}
+
+impl CheckpointOptions {
+    /// The highest [`max_bytes`](Self::max_bytes).
+    pub const MAX_BYTES: u64 = 60 << 20;
+}
+
+impl Default for CheckpointOptions {
+    fn default() -> Self {
+        Self { exclude: Vec::new(), setup: None, restore: true, max_bytes: 32 << 20 }
+    }
+}
+
+/// Saves and restores workspaces that are in git checkouts, with the `git` program.
+///
+/// It fails with an [`Error`], or with the store's own error.
+#[derive(Clone, Debug)]
+pub struct GitCheckpoints {
+    options: Arc<CheckpointOptions>,
+    no_git_notice: Arc<Once>,
+}
+
+impl GitCheckpoints {
+    /// Checkpoints with these options.
+    pub fn new(options: CheckpointOptions) -> Self {
+        Self { options: Arc::new(options), no_git_notice: Arc::new(Once::new()) }
+    }
+
+    async fn take_up(&self, session: &Session, history: &History) -> Result<Option<Saver>> {
+        let CheckpointOptions { restore, max_bytes, .. } = *self.options;
+        if max_bytes > CheckpointOptions::MAX_BYTES {
+            let most = CheckpointOptions::MAX_BYTES >> 20;
+            return Err(Error::Invalid(format!("a checkpoint's size limit is at most {most} MiB")));
+        }
+        let manifests = match Manifests::of(history) {
+            Err(Error::Corrupt(_)) if !restore => Manifests::default(),
+            manifests => manifests?,
+        };
+        let (options, owned) = (self.options.clone(), session.clone());
+        let (repo, scope, scratch) = match unblock(move || open(&options, &owned)).await {
+            Err(error @ Error::NoRepository { .. }) if restore && !manifests.0.is_empty() => {
+                return Err(Error::Mismatch(error.to_string()));
+            }
+            Err(error @ Error::NoRepository { .. }) => {
+                let notice = || tracing::warn!("files will not travel with this run: {error}");
+                self.no_git_notice.call_once(notice);
+                return Ok(None);
+            }
+            opened => opened?,
+        };
+        let (scratch, is_loaded) = if restore {
+            pack::load(scratch, history, &manifests).await?
+        } else {
+            (scratch, false)
+        };
+
+        let marker_path = Marker::path(&repo, &session.tree);
+        let mut restorer = Restorer {
+            scanner: Scanner::new(repo, scope, scratch),
+            manifests,
+            marker_path,
+            excluded: self.options.exclude.clone(),
+            is_loaded,
+        };
+        let ((mut marker, follows), restorer) = unblock(move || {
+            let restored = if restore { restorer.restore() } else { restorer.start_afresh() };
+            restored.map(|restored| (restored, restorer))
+        })
+        .await?;
+
+        let Restorer { scanner, manifests, marker_path, .. } = restorer;
+        if let Some(line) = self.options.setup.as_ref().filter(|_| marker.needs_setup) {
+            set_up(line, session).await?;
+            marker.needs_setup = false;
+            let done = marker.clone();
+            unblock(move || marker::write(&marker_path, &done)).await?;
+        }
+        Ok(Some(Saver::new(
+            scanner,
+            marker,
+            manifests.chain(),
+            follows,
+            &session.secrets,
+            max_bytes,
+        )))
+    }
+}
+
+impl Default for GitCheckpoints {
+    fn default() -> Self {
+        Self::new(CheckpointOptions::default())
+    }
+}
+
+#[async_trait]
+impl Checkpoints for GitCheckpoints {
+    async fn attach(
+        &self,
+        session: &Session,
+        history: &History,
+    ) -> Result<Option<Box<dyn Checkpointer>>, ToolError> {
+        match self.take_up(session, history).await {
+            Ok(saver) => Ok(saver.map(|saver| Box::new(Attached(Some(saver))) as _)),
+            Err(Error::Store(error)) => Err(error.into()),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+fn open(options: &CheckpointOptions, session: &Session) -> Result<(Repo, Scope, Scratch)> {
+    let mut repo = Repo::find(&session.workspace)?;
+    repo.git = repo.git.hiding(session.secrets.names());
+    let scope = Scope::new(&repo, &session.workspace, &options.exclude)?;
+    if scope.is_ignored(&repo)? {
+        let why = "its repository ignores it".to_owned();
+        return Err(Error::NoRepository { folder: session.workspace.to_path_buf(), why });
+    }
+    let scratch = Scratch::new(&repo)?;
+    Ok((repo, scope, scratch))
+}
+
+/// Runs the setup command as the shell tool would, so that it ends when we do.
+async fn set_up(line: &str, session: &Session) -> Result<()> {
+    tracing::info!("running the setup command");
+    let run = async {
+        process::wait_for_orphans(&session.tree).await?;
+        let (output, writer) = Capture::new(Capture::OUTPUT_BYTES)?;
+        let mut command = process::command(&process::SHELL, session);
+        command.args(["-c", "--", line]).stdout(writer.try_clone()?).stderr(writer);
+        let running = Process::spawn(command, &session.tree).await?;
+        Ok((running.finish(SETUP_TIMEOUT, output.fill()).await?, output))
+    };
+    let ran: std::io::Result<_> = run.await;
+    let (exit, output) = ran.at("the setup command")?;
+    let secrets = session.secrets.clone();
+    let output = unblock(move || output.text(&secrets)).await;
+    let lines: Vec<_> = output.lines().collect();
+    let tail = lines[lines.len().saturating_sub(SETUP_OUTPUT_LINES)..].join("\n");
+    exit.report(tail).map(drop).map_err(Error::Setup)
+}

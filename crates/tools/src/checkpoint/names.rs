@@ -1,0 +1,123 @@
+//! What git calls things. No value of these types can be taken for an option.
+
+use std::{ffi::OsStr, fmt, os::unix::ffi::OsStrExt, path::Path};
+
+use serde::{Deserialize, Serialize};
+
+/// An object's full id, in SHA-1 or SHA-256.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub(super) struct Oid(String);
+
+impl Oid {
+    pub(super) fn parse(hex: &[u8]) -> Option<Self> {
+        String::from_utf8_lossy(hex.trim_ascii()).into_owned().try_into().ok()
+    }
+
+    pub(super) fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub(super) fn short(&self) -> &str {
+        &self.0[..12]
+    }
+}
+
+impl TryFrom<String> for Oid {
+    type Error = &'static str;
+
+    fn try_from(hex: String) -> Result<Self, Self::Error> {
+        let is_hex = hex.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+        (is_hex && matches!(hex.len(), 40 | 64)).then_some(Self(hex)).ok_or("not an object id")
+    }
+}
+
+impl fmt::Display for Oid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// A local branch.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(super) struct Branch(pub(super) String);
+
+impl Branch {
+    pub(super) fn reference(&self) -> String {
+        format!("refs/heads/{}", self.0)
+    }
+}
+
+/// A path from the top of a checkout, in git's bytes.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct RepoPath(pub(super) Vec<u8>);
+
+impl RepoPath {
+    pub(super) fn as_path(&self) -> &Path {
+        Path::new(OsStr::from_bytes(&self.0))
+    }
+
+    /// Whether it stays in the checkout and out of every `.git`, as any file system reads it.
+    pub(super) fn is_safe(&self) -> bool {
+        let text = String::from_utf8_lossy(&self.0);
+        let is_plain = text.split('/').all(|name| !matches!(name, "" | "." | ".."));
+        is_plain && !text.split(['/', '\\']).any(could_mean_dot_git)
+    }
+}
+
+fn could_mean_dot_git(name: &str) -> bool {
+    // HFS+ passes over these characters, and NTFS over a stream's name and trailing dots.
+    let is_unseen = |c| matches!(c, '\u{200c}'..='\u{206f}' | '\u{feff}');
+    let name: String = name.chars().take_while(|&c| c != ':').filter(|&c| !is_unseen(c)).collect();
+    [".git", "git~1"].iter().any(|git| name.trim_end_matches(['.', ' ']).eq_ignore_ascii_case(git))
+}
+
+impl From<&Path> for RepoPath {
+    fn from(path: &Path) -> Self {
+        Self(path.as_os_str().as_bytes().to_vec())
+    }
+}
+
+/// Quoted, so that it is safe on a terminal.
+impl fmt::Display for RepoPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}", self.as_path())
+    }
+}
+
+/// What a tree holds at a path.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Entry {
+    pub(super) mode: u32,
+    pub(super) oid: Oid,
+}
+
+impl Entry {
+    pub(super) const FOLDER: u32 = 0o040_000;
+    pub(super) const SUBMODULE: u32 = 0o160_000;
+}
+
+/// How two trees differ at a path.
+#[derive(Clone, Debug)]
+pub(super) struct Change {
+    pub(super) path: RepoPath,
+    pub(super) old: Option<Entry>,
+    pub(super) new: Option<Entry>,
+}
+
+impl Change {
+    pub(super) fn involves_submodule(&self) -> bool {
+        self.old.iter().chain(&self.new).any(|entry| entry.mode == Entry::SUBMODULE)
+    }
+}
+
+/// The records of output that was asked for with `-z`.
+pub(super) fn records(output: &[u8]) -> impl Iterator<Item = &[u8]> {
+    output.split(|&byte| byte == 0).filter(|record| !record.is_empty())
+}
+
+/// Input for a command that reads paths with `-z`.
+pub(super) fn path_list<'p>(paths: impl IntoIterator<Item = &'p RepoPath>) -> Vec<u8> {
+    paths.into_iter().flat_map(|path| path.0.iter().copied().chain([0])).collect()
+}

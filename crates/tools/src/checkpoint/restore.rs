@@ -1,0 +1,164 @@
+//! Brings a checkout up to a tree's last checkpoint.
+
+use std::{
+    collections::BTreeSet,
+    fs::{File, TryLockError},
+    io,
+    path::{Path, PathBuf},
+    thread,
+    time::{Duration, Instant},
+};
+
+use super::{
+    error::{At, Error, Result, some_of},
+    files::Staged,
+    manifest::{Manifest, Manifests},
+    marker::{self, Marker},
+    names::{Change, Oid},
+    plan::{Arrival, Plan},
+    refs::Move,
+    repo::{Head, Repo},
+    scan::Scanner,
+    scope::PathSet,
+    trust, worktree,
+};
+
+/// How long to wait for another restore in the same checkout.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// A tree that is taking up a checkout.
+pub(super) struct Restorer {
+    pub(super) scanner: Scanner,
+    pub(super) manifests: Manifests,
+    pub(super) marker_path: PathBuf,
+    /// The store's paths.
+    pub(super) excluded: Vec<PathBuf>,
+    /// Whether the last chain's objects are at hand.
+    pub(super) is_loaded: bool,
+}
+
+impl Restorer {
+    /// Takes the checkout as it is, as the start of a new chain.
+    pub(super) fn start_afresh(&self) -> Result<(Marker, bool)> {
+        let marker = Marker::new(self.scanner.repo.head()?.branch);
+        marker::write(&self.marker_path, &marker)?;
+        Ok((marker, false))
+    }
+
+    /// Returns the new marker, and whether the next checkpoint can build on the last.
+    pub(super) fn restore(&mut self) -> Result<(Marker, bool)> {
+        let Some(last) = self.manifests.0.last().cloned() else { return self.start_afresh() };
+        let lock = lock(&self.scanner.repo)?;
+        let made_at = worktree::made_at(&self.scanner.repo)?;
+        let knows = |state: &Manifest| state.base == made_at || state.head == made_at;
+        let is_disposable = made_at.is_some();
+        if let Some(commit) = made_at.as_ref().filter(|_| !self.manifests.0.iter().any(knows)) {
+            tracing::warn!("this run begins on {}, without earlier runs' files", commit.short());
+            return self.start_afresh();
+        }
+
+        let head = self.scanner.repo.head()?;
+        let stored: Option<Marker> = marker::read(&self.marker_path)?;
+        let mut marker = stored.clone().unwrap_or_else(|| Marker::new(head.branch.clone()));
+        let mut arrival = Arrival {
+            scanner: &mut self.scanner,
+            head: &head,
+            marker: &marker,
+            manifests: &self.manifests,
+            last: &last,
+            is_loaded: self.is_loaded,
+            is_disposable,
+        };
+        let plan = arrival.plan()?;
+        let stays = matches!(plan, Plan::Stay);
+        let follows = match plan {
+            Plan::Stay => true,
+            Plan::Adopt => false,
+            Plan::Roll { from, changes } => {
+                let roll = Roll { last: &last, head: &head, from, changes, is_disposable };
+                self.roll(roll, &mut marker, &lock)?
+            }
+        };
+        if !stays {
+            if !last.left_out.is_empty() {
+                let gaps = last.left_out.lines().join(", ");
+                tracing::warn!("not restored, as they were not saved: {gaps}");
+            }
+            marker.reached = Some((self.manifests.0.len(), last.site.clone()));
+            marker.mixture.clear();
+            marker.needs_setup = true;
+            marker::write(&self.marker_path, &marker)?;
+        }
+        Ok((marker, follows && self.is_loaded))
+    }
+
+    /// Returns whether `HEAD` is then the checkpoint's.
+    fn roll(&self, roll: Roll<'_>, marker: &mut Marker, lock: &File) -> Result<bool> {
+        let Roll { last, head, from, changes, is_disposable } = roll;
+        let Scanner { repo, scope, .. } = &self.scanner;
+        let protected = PathSet::new(repo, repo.settings_paths()?.iter().chain(&self.excluded));
+        let (withheld, changes): (Vec<_>, Vec<_>) =
+            changes.into_iter().partition(|change| protected.depends_on(&change.path));
+        let staged = Staged::new(&self.scanner, &last.tree, changes)?;
+        let step = Move::new(&self.scanner, head, (&self.manifests, last), marker, is_disposable)?;
+
+        // Nothing has been written up to here.
+        marker.mixture = from.into_iter().chain([last.tree.clone()]).collect();
+        marker::write(&self.marker_path, marker)?;
+        trust::record(repo, &staged)?;
+        let count = staged.changes.len();
+        staged.install()?;
+        let since_base = self.scanner.scratch.diff(&last.base_tree, &last.tree)?;
+        let written = since_base.into_iter().filter(|it| it.new.is_some()).map(|it| it.path);
+        let written: BTreeSet<_> = written.filter(|it| self.scanner.metadata(it).is_ok()).collect();
+        step.make(lock)?;
+        step.track_ignored(&written, lock)?;
+
+        let outside = step.changes.iter().filter(|change| {
+            change.involves_submodule() || !change.path.as_path().starts_with(&scope.folder)
+        });
+        for (paths, why) in [
+            (some_of(withheld.iter().map(|it| &it.path)), "git's hooks or settings, or the store"),
+            (some_of(outside.map(|it| &it.path)), "submodules, or outside the workspace"),
+        ] {
+            if !paths.is_empty() {
+                tracing::warn!("not restored, as they are {why}: {paths}");
+            }
+        }
+        if count > 0 {
+            tracing::info!("restored {count} of the workspace's files from its last checkpoint");
+        }
+        Ok(step.to.commit == last.head)
+    }
+}
+
+struct Roll<'r> {
+    last: &'r Manifest,
+    head: &'r Head,
+    from: Vec<Oid>,
+    changes: Vec<Change>,
+    is_disposable: bool,
+}
+
+/// Waits for other restores in the checkout, and for git commands that a killed one left running.
+pub(super) fn lock(repo: &Repo) -> Result<File> {
+    lock_in(&repo.state_dir())
+}
+
+pub(super) fn lock_in(state_dir: &Path) -> Result<File> {
+    let path = state_dir.join("lock");
+    let (file, start) = (File::create(&path).at(&path)?, Instant::now());
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(file),
+            Err(TryLockError::WouldBlock) if start.elapsed() < PATIENCE => {
+                thread::sleep(Duration::from_millis(10));
+            }
+            Err(TryLockError::WouldBlock) => {
+                let source = io::Error::other("another process is restoring files here; try again");
+                return Err(Error::Io { path, source });
+            }
+            Err(TryLockError::Error(source)) => return Err(Error::Io { path, source }),
+        }
+    }
+}

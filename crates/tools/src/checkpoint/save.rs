@@ -1,0 +1,328 @@
+//! Takes checkpoints.
+
+use std::{
+    borrow::Cow,
+    collections::BTreeSet,
+    fs::{self, File},
+    io::{self, Read},
+    os::unix::ffi::OsStringExt,
+};
+
+use abide_runner::{
+    Secrets,
+    checkpoint::{Checkpointer, NewCheckpoint, Occasion},
+};
+use abide_store_api::Bytes;
+use async_trait::async_trait;
+
+use super::{
+    error::{Error, Result, some_of},
+    manifest::{Gaps, Manifest, Place, VERSION},
+    marker::Marker,
+    names::{Change, Oid, RepoPath},
+    pack::Object,
+    repo::Head,
+    scan::{Scan, Scanner},
+};
+use crate::unblock;
+
+const HOLDS_SECRET: &str = "it holds a secret";
+const TOO_LARGE: &str = "over the size limit";
+
+/// Saves one workspace for one owner.
+pub(super) struct Saver {
+    scanner: Scanner,
+    marker: Marker,
+    secrets: Secrets,
+    max_bytes: u64,
+    /// The tree's last checkpoint.
+    last: Option<Manifest>,
+    /// Whether the workspace comes from `last`, whose objects are at hand.
+    follows_last: bool,
+    /// The commits that a reader of the chain has.
+    saved_commits: BTreeSet<Oid>,
+    /// The tree in our index, if that is known.
+    indexed: Option<Oid>,
+    /// A head that cannot be saved, and why, so that it is looked at once.
+    refused: Option<(Oid, &'static str)>,
+}
+
+/// How much a checkpoint relies on what came before. After a failure, the next one is tried.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Footing {
+    /// The last checkpoint.
+    Last,
+    /// The same base and origin. `git gc` may have taken objects that the last checkpoint names.
+    Base,
+    /// Today's `HEAD`.
+    Head,
+}
+
+impl Saver {
+    /// A saver that goes on from `chain`, or, if not `follows`, starts another.
+    pub(super) fn new(
+        scanner: Scanner,
+        marker: Marker,
+        chain: &[Manifest],
+        follows: bool,
+        secrets: &Secrets,
+        max_bytes: u64,
+    ) -> Self {
+        Self {
+            scanner,
+            marker,
+            // Test files are full of what only looks like a key.
+            secrets: secrets.clone().without_shapes(),
+            max_bytes,
+            last: chain.last().cloned(),
+            follows_last: follows,
+            saved_commits: chain
+                .iter()
+                .flat_map(|it| [&it.base, &it.head])
+                .flatten()
+                .cloned()
+                .collect(),
+            indexed: None,
+            refused: None,
+        }
+    }
+
+    fn save(&mut self, occasion: Occasion) -> Option<NewCheckpoint> {
+        // A file that changes under git's hands fails an attempt, so the best one is made thrice.
+        let footings = [Footing::Last, Footing::Last, Footing::Last, Footing::Base, Footing::Head];
+        let mut failure = None;
+        for footing in footings {
+            match self.attempt(occasion, footing) {
+                Ok((manifest, pack)) => {
+                    self.indexed = Some(manifest.tree.clone());
+                    self.follows_last = true;
+                    return self.publish(manifest, pack);
+                }
+                Err(error) => _ = failure.get_or_insert(error),
+            }
+            self.indexed = None;
+        }
+        self.admit(&failure?)
+    }
+
+    /// Says in a checkpoint that the last changes are not in it.
+    fn admit(&mut self, error: &Error) -> Option<NewCheckpoint> {
+        let why = self.secrets.redact(&error.to_string()).into_owned();
+        let Some(mut manifest) = self.last.clone() else {
+            // With no checkpoint at all, there is none that could pass for whole.
+            tracing::warn!("the workspace's files could not be saved: {why}");
+            return None;
+        };
+        manifest.starts_chain = false;
+        manifest.site.clone_from(&self.marker.site);
+        manifest.left_out = Gaps::default();
+        manifest.left_out.add("the latest changes", why);
+        self.publish(manifest, None)
+    }
+
+    fn publish(&mut self, manifest: Manifest, pack: Option<Bytes>) -> Option<NewCheckpoint> {
+        let known = self.last.as_ref().map(|last| &last.left_out.named[..]).unwrap_or_default();
+        // The first checkpoint at a site also tells the others that the tree has moved on.
+        let as_next = |last: &Manifest| Manifest { starts_chain: false, ..last.clone() };
+        if self.last.as_ref().is_some_and(|last| as_next(last) == manifest) {
+            return None;
+        }
+        let new_gaps = manifest.left_out.named.iter().filter(|gap| !known.contains(gap));
+        let warning = Some(some_of(new_gaps)).filter(|gaps| !gaps.is_empty());
+        let warning = warning.map(|gaps| format!("left out of the checkpoint: {gaps}"));
+        if manifest.starts_chain {
+            self.saved_commits.clear();
+        }
+        self.saved_commits.extend(manifest.base.iter().chain(&manifest.head).cloned());
+        let json = serde_json::to_value(&manifest).expect("a manifest is plain data");
+        self.last = Some(manifest);
+        let (blobs, warnings) = (Vec::from_iter(pack), Vec::from_iter(warning));
+        Some(NewCheckpoint { manifest: json, blobs, warnings })
+    }
+
+    fn attempt(
+        &mut self,
+        occasion: Occasion,
+        footing: Footing,
+    ) -> Result<(Manifest, Option<Bytes>)> {
+        let last = self.last.clone().filter(|_| self.follows_last);
+        let is_start = occasion == Occasion::RunStart || last.is_none();
+        let has_moved =
+            |last: &Manifest| Ok::<_, Error>(last.head != self.scanner.repo.head()?.commit);
+        let before = match (&last, footing) {
+            (Some(last), _) if is_start && has_moved(last)? => self.at_head()?,
+            (Some(last), Footing::Last) => Manifest { starts_chain: false, ..last.clone() },
+            (Some(last), Footing::Base) => Manifest {
+                starts_chain: true,
+                head: last.base.clone(),
+                tree: last.base_tree.clone(),
+                ..last.clone()
+            },
+            _ => self.at_head()?,
+        };
+        if self.indexed.as_ref() != Some(&before.tree) {
+            self.scanner.reset(&before.tree)?;
+        }
+
+        let mut scan = self.scanner.scan()?;
+        let mut next = Manifest {
+            site: self.marker.site.clone(),
+            place: self.place(&scan.head),
+            left_out: self.screen(&mut scan),
+            ..before.clone()
+        };
+        if !(scan.changed.is_empty() && scan.removed.is_empty()) {
+            next.tree = self.scanner.record(&scan)?;
+        }
+        let scratch = &self.scanner.scratch;
+        let mut objects = scratch.objects_between(&before.tree, &next.tree)?;
+        if is_start {
+            next.origin = self.origin(last.as_ref().filter(|_| footing != Footing::Head), &next)?;
+        }
+        if next.starts_chain || next.origin != before.origin {
+            // A reader has the base, and will have these files, so only the rest is needed.
+            let beyond_base = scratch.objects_between(&next.base_tree, &next.origin)?;
+            objects.extend(beyond_base);
+        }
+        // What counts is what git read, which may be later than what was screened.
+        if let Some(object) = scratch.find(&objects, |content| self.holds_secret(content))? {
+            return Err(Error::Invalid(format!("{} holds a secret", object.path)));
+        }
+        if let Some(commits) = self.commits(scan.head.commit.as_ref(), &mut next)? {
+            next.head = scan.head.commit;
+            objects.extend(commits);
+        }
+        let pack = (!objects.is_empty()).then(|| self.scanner.scratch.pack(&objects, &before.tree));
+        let pack = pack.transpose()?;
+        if pack.as_ref().is_some_and(|pack| pack.len() > super::MAX_CHECKPOINT_BYTES) {
+            return Err(Error::Invalid(TOO_LARGE.to_owned()));
+        }
+        Ok((next, pack))
+    }
+
+    /// A clean checkout of `HEAD`, as the start of a chain.
+    fn at_head(&self) -> Result<Manifest> {
+        let head = self.scanner.repo.head()?.commit;
+        let tree = self.scanner.repo.git.tree_of(head.as_ref())?;
+        Ok(Manifest {
+            version: VERSION,
+            site: self.marker.site.clone(),
+            folder: self.scanner.scope.name(),
+            starts_chain: true,
+            base: head.clone(),
+            base_tree: tree.clone(),
+            head,
+            place: Place::Home,
+            origin: tree.clone(),
+            tree,
+            left_out: Gaps::default(),
+        })
+    }
+
+    fn place(&self, head: &Head) -> Place {
+        match &head.branch {
+            branch if *branch == self.marker.home => Place::Home,
+            Some(branch) if !self.holds_secret(branch.0.as_bytes()) => {
+                Place::Branch(branch.clone())
+            }
+            _ => Place::Detached,
+        }
+    }
+
+    /// The files that a run begins on, without what earlier runs did and its base does not hold.
+    fn origin(&self, last: Option<&Manifest>, next: &Manifest) -> Result<Oid> {
+        let Some(last) = last else { return Ok(next.tree.clone()) };
+        let scratch = &self.scanner.scratch;
+        let earlier_work = scratch.diff(&last.tree, &last.origin)?;
+        let paths: BTreeSet<_> = earlier_work.iter().map(|change| &change.path).collect();
+        let undone = if next.base == last.base { &last.origin } else { &next.base_tree };
+        let mut undo: Vec<Change> = scratch.diff(&next.tree, undone)?;
+        undo.retain(|change| paths.contains(&change.path));
+        scratch.patched(&next.tree, &undo)
+    }
+
+    /// Takes out of `scan` what may not be saved. Small files come first within the limit.
+    fn screen(&self, scan: &mut Scan) -> Gaps {
+        let ignored: BTreeSet<_> = scan.ignored.iter().collect();
+        scan.changed.retain(|(path, _)| !ignored.contains(path));
+        scan.removed.append(&mut scan.ignored);
+        scan.changed.sort_by_key(|&(_, bytes)| bytes);
+        let mut room_bytes = self.max_bytes;
+        for (path, bytes) in std::mem::take(&mut scan.changed) {
+            let content = (bytes <= room_bytes).then(|| self.read(&path));
+            match content {
+                None => scan.skipped.push((path, TOO_LARGE)),
+                Some(Err(error)) if error.kind() == io::ErrorKind::NotFound => {
+                    scan.removed.push(path);
+                }
+                Some(Err(_)) => scan.skipped.push((path, "it cannot be read")),
+                Some(Ok(content)) if self.holds_secret(&content) || self.holds_secret(&path.0) => {
+                    scan.skipped.push((path, HOLDS_SECRET));
+                }
+                Some(Ok(_)) => {
+                    room_bytes -= bytes;
+                    scan.changed.push((path, bytes));
+                }
+            }
+        }
+        scan.skipped.sort();
+        let mut gaps = Gaps::default();
+        for (path, why) in &scan.skipped {
+            gaps.add(self.secrets.redact(&path.to_string()), why);
+        }
+        gaps
+    }
+
+    fn read(&self, path: &RepoPath) -> io::Result<Vec<u8>> {
+        let path = self.scanner.repo.top.join(path.as_path());
+        if let Ok(target) = fs::read_link(&path) {
+            return Ok(target.into_os_string().into_vec());
+        }
+        let mut content = Vec::new();
+        File::open(path)?.take(self.max_bytes).read_to_end(&mut content)?;
+        Ok(content)
+    }
+
+    /// The objects that a reader needs to have `head`, or `None` if it has to be left out.
+    fn commits(&mut self, head: Option<&Oid>, next: &mut Manifest) -> Result<Option<Vec<Object>>> {
+        let saved = self.saved_commits.iter().filter(|_| !next.starts_chain).chain(&next.base);
+        let Some(head) = head.filter(|head| !saved.clone().any(|commit| commit == *head)) else {
+            return Ok(Some(Vec::new()));
+        };
+        let why = match &self.refused {
+            Some((refused, why)) if refused == head => *why,
+            _ => {
+                let scratch = &self.scanner.scratch;
+                let objects = scratch.objects_of(head, saved.chain([&next.tree]))?;
+                if scratch.total_bytes(&objects)? > self.max_bytes {
+                    TOO_LARGE
+                } else if scratch.find(&objects, |content| self.holds_secret(content))?.is_some() {
+                    "one holds a secret"
+                } else {
+                    return Ok(Some(objects));
+                }
+            }
+        };
+        self.refused = Some((head.clone(), why));
+        next.left_out.add(format!("the commits up to {}", head.short()), why);
+        Ok(None)
+    }
+
+    fn holds_secret(&self, content: &[u8]) -> bool {
+        self.secrets.names().next().is_some()
+            && matches!(self.secrets.redact(&String::from_utf8_lossy(content)), Cow::Owned(_))
+    }
+}
+
+/// Lends a [`Saver`] to a blocking thread for each save.
+pub(super) struct Attached(pub(super) Option<Saver>);
+
+#[async_trait]
+impl Checkpointer for Attached {
+    async fn save(&mut self, occasion: Occasion) -> Option<NewCheckpoint> {
+        let mut saver = self.0.take()?;
+        let (checkpoint, saver) = unblock(move || (saver.save(occasion), saver)).await;
+        self.0 = Some(saver);
+        checkpoint
+    }
+}
