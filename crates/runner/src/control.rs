@@ -41,6 +41,8 @@ pub(crate) async fn cancel_runs(
     runs: &[RunId],
     by: &str,
 ) -> Result<()> {
+    // The root says whether this release may write to the tree.
+    load::agent(&**store, &tree.root()).await?;
     let request = Event::CancelRequested { by: by.to_owned() };
     loop {
         let left = still_unfinished(&**store, runs).await?;

@@ -147,9 +147,9 @@ async fn a_key_stays_spent_after_prune_and_is_free_after_remove() {
 
 #[tokio::test(start_paused = true)]
 async fn only_a_finished_agent_is_archived_and_it_then_takes_no_prompts() {
-    let (rig, store) = (Rig::new(), |rig: &Rig| rig.store.clone());
+    let rig = Rig::new();
     rig.kill_at("go/0", &rig.options(), "go");
-    assert!(matches!(control::archive(&store(&rig), &rig.root()).await, Err(Error::Refused(_))));
+    assert!(matches!(control::archive(&rig.store, &rig.root()).await, Err(Error::Refused(_))));
     run(&rig.options(), "go").await;
     control::archive(&rig.store, &rig.root()).await.unwrap();
     let agent = Agent::keyed("key", rig.options());

@@ -1,4 +1,11 @@
 //! The runner, with models and tools in this process and the store in memory.
 
+mod calls;
+mod damage;
+mod holds;
 mod library;
+mod long_runs;
+mod outages;
+mod resuming;
+mod subagents;
 mod support;

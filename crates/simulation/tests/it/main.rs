@@ -1,1 +1,82 @@
 //! The simulation, on each store.
+
+use std::sync::Arc;
+
+use abide_simulation::{Clock, Coverage, Simulation, seeds_are_chosen};
+use abide_store_api::{LocalAgentStore, MemoryLocalAgentStore, Result};
+use abide_store_jsonl::JsonlLocalAgentStore;
+use abide_store_postgres::PostgresLocalAgentStore;
+use abide_store_sqlite::SqliteLocalAgentStore;
+use abide_test_postgres::Cluster;
+use futures_util::FutureExt;
+
+fn simulation<S, F>(clock: Clock, max_agents: usize, open: impl Fn() -> F + 'static) -> Simulation
+where
+    S: LocalAgentStore,
+    F: Future<Output = Result<S>> + Send + 'static,
+{
+    let open = move || open().map(|store| Arc::new(store.unwrap()) as _).boxed();
+    Simulation { open: Box::new(open), clock, max_agents }
+}
+
+fn in_memory() -> Simulation {
+    let store = MemoryLocalAgentStore::new();
+    simulation(Clock::Paused, 5, move || std::future::ready(Ok(store.reopen())))
+}
+
+/// Fails unless the histories stored events of all these kinds.
+fn assert_covers(coverage: &Coverage, kinds: &str) {
+    println!("{} histories", coverage.histories);
+    let missing =
+        Vec::from_iter(kinds.split_whitespace().filter(|it| !coverage.kinds.contains(*it)));
+    assert!(missing.is_empty() || seeds_are_chosen(), "no history had {missing:?}");
+}
+
+#[test]
+fn a_crash_before_or_after_any_commit_breaks_no_guarantee() {
+    let kinds = "subagentStarted callHeld callReviewed compacted checkpointed runEnded:failed \
+        callFinished:interrupted callFinished:denied";
+    assert_covers(&in_memory().crash_at_every_commit(8), kinds);
+}
+
+#[test]
+fn a_lost_reply_or_a_takeover_at_any_commit_breaks_no_guarantee() {
+    assert_covers(&in_memory().stall_at_every_commit(3), "callFinished:interrupted");
+}
+
+#[test]
+fn many_faults_in_one_history_break_no_guarantee() {
+    let kinds = "overflowed suspended holdAnswered runEnded:cancelled callFinished:cancelled";
+    assert_covers(&in_memory().mix_faults(300), kinds);
+}
+
+fn on_disk<S, F>(open: impl Fn() -> F + 'static)
+where
+    S: LocalAgentStore,
+    F: Future<Output = Result<S>> + Send + 'static,
+{
+    let simulation = simulation(Clock::Real, 2, open);
+    assert_covers(&simulation.crash_at_every_commit(1), "subagentStarted");
+    assert_covers(&simulation.mix_faults(4), "callFinished:ok");
+}
+
+#[test]
+fn the_guarantees_hold_on_sqlite() {
+    let dir = tempfile::tempdir().unwrap();
+    on_disk(move || SqliteLocalAgentStore::open(dir.path().join("state.db")));
+}
+
+#[test]
+fn the_guarantees_hold_on_jsonl() {
+    let dir = tempfile::tempdir().unwrap();
+    on_disk(move || JsonlLocalAgentStore::open(dir.path().join("store")));
+}
+
+#[test]
+fn the_guarantees_hold_on_postgres() {
+    let url = Cluster::shared().fresh_url();
+    on_disk(move || {
+        let url = url.clone();
+        async move { PostgresLocalAgentStore::connect(&url).await }
+    });
+}

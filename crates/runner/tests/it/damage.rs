@@ -1,0 +1,91 @@
+//! Journals that are damaged, or that a later release wrote.
+
+use abide_store_api::{Change, Expect, Json, NewEvent, RunId, StoreError, TreeCommit};
+
+use crate::support::*;
+
+fn prompt() -> String {
+    once("root", [task(once("child", [call("deploy", "a")]))])
+}
+
+/// A tree whose subagent waits for an approval, and its two runs.
+async fn parked() -> (Rig, [RunId; 2]) {
+    let rig = Rig::new();
+    let root = run(&rig.options(), &prompt()).await.run_id;
+    let child = rig.journal().await.into_iter().find(|it| it.run != root).unwrap().run;
+    (rig, [root, child])
+}
+
+async fn tamper(rig: &Rig, change: Change) {
+    rig.store.commit(TreeCommit::new(rig.root().as_tree()).with(change).into()).await.unwrap();
+    rig.wire.state().commits.clear();
+}
+
+async fn assert_refused_as_corrupt(rig: &Rig, what: &str) {
+    let result = start(&rig.options(), &prompt()).await.wait().await;
+    assert!(matches!(result, Err(Error::Store(StoreError::Corrupt { .. }))), "{what}: {result:?}");
+    assert!(rig.wire.state().commits.is_empty());
+    assert!(inspect::tree(&*rig.store, &rig.root()).await.is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_event_that_cannot_be_read_or_does_not_fit_is_an_error() {
+    for (kind, payload) in [
+        ("invented", json!({})),
+        ("modelReplied", json!(7)),
+        ("modelReplied", json!({"$blob": "missing"})),
+        ("modelReplied", json!({"blocks": [], "usage": {}})),
+        ("runStarted", json!({"model": "m", "options": {}})),
+        ("callFinished", json!({"call": "call_0", "output": ""})),
+        ("runEnded", json!({"status": "finished"})),
+    ] {
+        for depth in 0..2 {
+            let (rig, runs) = parked().await;
+            let event = NewEvent::new(runs[depth].clone(), kind, payload.clone().into());
+            tamper(&rig, Change::Append(event)).await;
+            assert_refused_as_corrupt(&rig, kind).await;
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_whose_events_are_gone_is_an_error() {
+    for depth in 0..2 {
+        let (rig, runs) = parked().await;
+        tamper(&rig, Change::DeleteEvents(runs[depth].clone())).await;
+        assert_refused_as_corrupt(&rig, "no events").await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_that_is_its_own_subagent_is_an_error() {
+    let (rig, [_, child]) = parked().await;
+    let call = rig.journal().await.into_iter().find_map(|record| match record.event {
+        Event::CallHeld(hold) => Some(hold.call),
+        _ => None,
+    });
+    let payload = json!({"call": call, "name": "", "childAgentId": "x", "childRunId": child});
+    tamper(&rig, Change::Append(NewEvent::new(child, "subagentStarted", payload.into()))).await;
+    assert_refused_as_corrupt(&rig, "a cycle").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tree_of_a_newer_format_is_refused_untouched() {
+    let (rig, _) = parked().await;
+    let (held, root) = (rig.pending().await.remove(0), rig.root());
+    let mut record = rig.store.agent(&root).await.unwrap().unwrap().record;
+    record.body = Json::from(json!({"format": 2}));
+    tamper(&rig, Change::PutAgent(record, Expect::Any)).await;
+    let before = rig.store.tree(&root.as_tree()).await.unwrap();
+    for error in [
+        Agent::keyed("key", rig.options()).send("more").await.err(),
+        Agent::resume(&root, rig.options()).await.err(),
+        control::cancel(&rig.store, &root, "me").await.err(),
+        control::cancel(&rig.store, &held.agent_id, "me").await.err(),
+        control::remove(&rig.store, &root).await.err(),
+        rig.decide(&held.id, true).await.err(),
+    ] {
+        assert!(matches!(error, Some(Error::Store(StoreError::NewerFormat { .. }))), "{error:?}");
+    }
+    assert_eq!(rig.store.tree(&root.as_tree()).await.unwrap(), before);
+}

@@ -1,0 +1,124 @@
+//! Large outputs, compaction, and what a turn costs.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use futures_util::TryStreamExt;
+
+use crate::support::*;
+
+fn repeated(label: &str, times: usize) -> Value {
+    json!(["look", {"label": label, "times": times}])
+}
+
+/// Options that do not search megabytes for the shapes of keys.
+fn options(rig: &Rig) -> AgentOptions {
+    let mut options = rig.options();
+    options.secrets = Secrets::default().without_shapes();
+    options
+}
+
+/// Its model makes `call(turn)` for so many turns, and refuses requests over `max_bytes`.
+fn looping(turns: usize, max_bytes: usize, call: fn(usize) -> Value) -> Rig {
+    let made = AtomicUsize::new(0);
+    Rig::with(move |asked| {
+        let sizes = asked.request.messages.iter().map(|message| match message {
+            Message::User(text) => text.len(),
+            Message::Results(results) => results.iter().map(|it| it.output.len()).sum(),
+            Message::Assistant(_) => 100,
+        });
+        if sizes.sum::<usize>() > max_bytes {
+            return Some(Err(ModelError::TooLong("too long".into())));
+        }
+        if asked.request.tools.is_empty() {
+            return Some(Ok(saying("So far, so good.")));
+        }
+        let turn = made.fetch_add(1, Relaxed);
+        Some(Ok(if turn < turns { calling([call(turn)]) } else { saying("done") }))
+    })
+}
+
+async fn compactions(rig: &Rig) -> usize {
+    rig.journal().await.iter().filter(|it| matches!(it.event, Event::Compacted { .. })).count()
+}
+
+#[tokio::test(start_paused = true)]
+async fn output_is_shown_whole_up_to_64_kib_and_as_an_excerpt_past_that() {
+    let rig = Rig::new();
+    answer(&options(&rig), &once("root", [repeated("x", 65_536), repeated("x", 65_537)])).await;
+    let asked = rig.request("root/1");
+    let [whole, excerpt] = asked.results() else { panic!("{:?}", rig.asked()) };
+    assert_eq!(whole.output.len(), 65_536);
+    assert!(excerpt.output.len() < 33_000 && excerpt.output.contains("read_output"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_rest_of_a_50_mb_output_can_be_read_after_a_restart() {
+    let rig = Rig::with(|asked| {
+        let id = asked.results().first().filter(|_| asked.turn == 1)?.output.rsplit('"').nth(1)?;
+        let reads = [(id, 49_999_991), (id, u64::MAX), ("wrong", 0)];
+        Some(Ok(calling(reads.map(|(id, at)| json!(["read_output", {"id": id, "offset": at}])))))
+    });
+    let prompt = once("root", [repeated("é2345678é", 50_000_000 / 11)]);
+    rig.kill_at("root/1", &options(&rig), &prompt);
+    answer(&options(&rig), &prompt).await;
+    let asked = rig.request("root/2");
+    let [tail, past_the_end, unknown] = asked.results() else { panic!("{:?}", rig.asked()) };
+    assert_eq!(tail.output, "8é\n[bytes 49999991 to 49999994 of 49999994]");
+    assert!(!past_the_end.is_error && unknown.is_error);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reply_too_large_for_an_event_reads_back_whole() {
+    let rig = Rig::with(|_| Some(Ok(saying("x".repeat(300_000)))));
+    for _ in 0..2 {
+        assert_eq!(answer(&options(&rig), "go").await.len(), 300_000);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn compaction_succeeds_though_the_provider_refuses_long_summaries_too() {
+    let rig = looping(12, 40_000, |_| repeated("x", 60_000));
+    assert_eq!(answer(&options(&rig), "go").await, "done");
+    assert_eq!(compactions(&rig).await, 12);
+    let last = rig.seen().requests.last().unwrap().prompt.clone();
+    assert!(last.contains("So far, so good.") && last.ends_with("go"), "{last}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn older_turns_are_summarised_once_usage_passes_four_fifths_of_the_context() {
+    for (input_tokens, expected) in [(800, 0), (801, 1)] {
+        let rig = Rig::with(move |asked| {
+            let usage = Usage { input_tokens, ..Usage::default() };
+            (asked.label() == "root/0").then(|| Ok(Reply { usage, ..asked.scripted() }))
+        });
+        let mut options = rig.options();
+        options.limits.context_tokens = Some(1_000);
+        answer(&options, &once("root", [call("look", "a")])).await;
+        assert_eq!(compactions(&rig).await, expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_prompt_that_is_too_long_by_itself_fails_its_run() {
+    let outcome = run(&looping(1, 1, |_| call("look", "a")).options(), "go").await;
+    assert_eq!(outcome.status, Status::Failed);
+    assert!(outcome.reason.unwrap().contains("the prompt is too long"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_turn_costs_two_commits_of_the_same_size_however_long_the_run() {
+    let cost = async |turns| {
+        let rig = looping(turns, 5_000, |turn| match turn % 500 {
+            0 => repeated("x", 1 << 20),
+            _ => call("send", "a"),
+        });
+        let outcome = run(&options(&rig), "go").await;
+        let blobs = rig.store.all_blobs(rig.root().as_tree()).map_ok(|blob| blob.size_bytes);
+        assert_eq!(blobs.try_collect::<Vec<_>>().await.unwrap(), [1 << 20]);
+        let commits = &rig.wire.state().commits;
+        assert!(outcome.status == Status::Finished && commits.len() < turns * 21 / 10);
+        commits.iter().sum::<usize>()
+    };
+    let (short, long) = (cost(1_000).await, cost(10_000).await);
+    assert!(long <= short * 10, "{short} bytes, and then {long}");
+}

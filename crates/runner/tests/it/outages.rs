@@ -1,0 +1,149 @@
+//! Providers, stores and leases that fail.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use crate::support::*;
+
+const SECOND: Duration = Duration::from_secs(1);
+
+/// Its model fails so many times, asking each time for this wait.
+fn failing(times: usize, retry_after: Option<Duration>) -> Rig {
+    Rig::with(move |asked| {
+        let error = ModelError::Transient { message: "busy".into(), retry_after };
+        (asked.repeats < times).then_some(Err(error))
+    })
+}
+
+fn waits(rig: &Rig) -> Vec<Duration> {
+    rig.seen().requests.windows(2).map(|pair| pair[1].at - pair[0].at).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_is_sent_again_six_times_with_growing_waits_and_no_more() {
+    let rig = failing(6, None);
+    assert_eq!(run(&rig.options(), "go").await.tree.steps, 1);
+    let waits = waits(&rig);
+    assert!(waits.len() == 6 && waits[0] < SECOND && waits[5] >= 8 * SECOND, "{waits:?}");
+
+    let rig = failing(7, None);
+    assert_eq!(run(&rig.options(), "go").await.cause, Some(SuspendCause::Outage));
+    assert_eq!(rig.asked().len(), 7);
+}
+
+#[tokio::test(start_paused = true)]
+async fn retry_after_is_waited_out_up_to_five_minutes() {
+    let rig = failing(1, Some(300 * SECOND));
+    answer(&rig.options(), "go").await;
+    assert_eq!(waits(&rig)[0].as_secs(), 300);
+
+    let rig = failing(1, Some(301 * SECOND));
+    assert_eq!(run(&rig.options(), "go").await.cause, Some(SuspendCause::Outage));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_a_bad_key_or_a_clients_panic_suspends_the_tree_and_fails_no_child() {
+    for (error, cause) in [
+        (Some(ModelError::transient("busy")), SuspendCause::Outage),
+        (Some(ModelError::Settings("bad key".into())), SuspendCause::Settings),
+        (None, SuspendCause::Settings),
+    ] {
+        let rig = Rig::with(move |asked| {
+            (asked.prompt == "child" && asked.repeats == 0).then(|| Err(error.clone().unwrap()))
+        });
+        let (mut options, prompt) = (rig.options(), once("root", [task("child".into())]));
+        options.limits.max_retries = 0;
+        assert_eq!(run(&options, &prompt).await.cause, Some(cause));
+        assert_eq!(rig.statuses().await, [Status::Suspended; 2]);
+        assert_eq!(answer(&options, &prompt).await, "root(child())");
+    }
+}
+
+/// Starts two writes, and returns while the first is stuck.
+async fn mid_write(rig: &Rig) -> (Run, String) {
+    let prompt = once("root", [call("send", "a"), call("send", "b")]);
+    rig.stick("a");
+    let run = start(&rig.options(), &prompt).await;
+    stillness().await;
+    (run, prompt)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_store_outage_of_under_fifteen_seconds_is_ridden_out_and_a_longer_one_suspends() {
+    for (outage, cause) in [(14 * SECOND, None), (17 * SECOND, Some(SuspendCause::Store))] {
+        let rig = Rig::new();
+        let (run, prompt) = mid_write(&rig).await;
+        rig.wire.go_down(outage);
+        rig.free();
+        assert_eq!(run.wait().await.unwrap().cause, cause);
+        stillness().await;
+        answer(&rig.options(), &prompt).await;
+        assert_eq!(rig.ran(), ["a", "b"]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_short_outage_while_news_is_being_read_stops_no_tool() {
+    let rig = Rig::new();
+    let (run, _) = mid_write(&rig).await;
+    let mut elsewhere = rig.options();
+    elsewhere.store = rig.store.clone();
+    rig.wire.go_down(5 * SECOND);
+    Agent::keyed("key", elsewhere).send("next").await.unwrap().suspend();
+    stillness().await;
+    rig.free();
+    assert_eq!(run.wait().await.unwrap().text, "root(a, b)");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_prompt_whose_commit_lost_its_reply_is_stored_once() {
+    let rig = Rig::new();
+    rig.wire.state().loses_reply = true;
+    Agent::keyed("key", rig.options()).send("go").await.unwrap().wait().await.unwrap();
+    assert_eq!(rig.request("go/0").request.messages.len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_second_process_is_told_who_owns_the_tree_and_disturbs_nothing() {
+    let rig = Rig::new();
+    let (first, prompt) = mid_write(&rig).await;
+    let second = run(&rig.options(), &prompt).await;
+    assert_eq!(second.cause, Some(SuspendCause::Owned));
+    assert!(second.reason.unwrap().contains(&std::process::id().to_string()));
+    assert!(matches!(control::remove(&rig.store, &rig.root()).await, Err(Error::Owned { .. })));
+    rig.free();
+    assert_eq!(first.wait().await.unwrap().text, "root(a, b)");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_owner_whose_lease_is_taken_or_runs_out_stops_its_tools_and_commits_nothing() {
+    for (is_taken, within) in [(true, 6 * SECOND), (false, 16 * SECOND)] {
+        let rig = Rig::new();
+        rig.wire.state().is_timed = true;
+        let (run, _) = mid_write(&rig).await;
+        assert_eq!(rig.seen().busy, ["a"], "renewals keep it in force");
+        let (journal, began) = (rig.journal().await, Instant::now());
+        let lease = rig.wire.state().lease.clone().unwrap();
+        if is_taken {
+            rig.store.release(&lease).await.unwrap();
+        } else {
+            rig.wire.go_down(60 * SECOND);
+        }
+        assert_eq!(run.wait().await.unwrap().cause, Some(SuspendCause::Owned));
+        assert!(began.elapsed() <= within && rig.seen().busy.is_empty());
+        assert_eq!(rig.journal().await, journal);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lease_that_is_granted_after_a_stop_is_released() {
+    let rig = Rig::new();
+    rig.wire.state().claim_delay = 2 * SECOND;
+    let run = start(&rig.options(), "go").await;
+    sleep(SECOND).await;
+    run.suspend();
+    assert_eq!(run.wait().await.unwrap().cause, Some(SuspendCause::Stopped));
+    stillness().await;
+    assert_eq!(answer(&rig.options(), "go").await, "go()");
+}

@@ -1,0 +1,174 @@
+//! The models and tools that play a scenario. They keep no state, as real ones need keep none.
+
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
+
+use abide_runner::{
+    Agent, AgentOptions, Block, Effect, Message, Model, ModelError, ModelRequest, OnDelta,
+    OnInterrupted, Reply, Secrets, Tool, ToolCall, ToolContext, ToolError, ToolSpec, Usage,
+    async_trait,
+};
+use serde_json::{Map, Value, json};
+
+use crate::{
+    Tapped,
+    fault::Process,
+    oracle::Oracle,
+    scenario::{Kind, Place, last_mark, mark},
+    workspace::Workspace,
+};
+
+const CONTEXT_TOKENS: u64 = 1_000_000;
+
+/// The scenario's agent, in a process on a machine of its own.
+pub(crate) fn agent(process: &Arc<Process>, life: usize) -> Agent {
+    let scenario = &process.world.scenario;
+    let store = Arc::new(Tapped { store: process.elsewhere.clone(), tap: process.clone() });
+    let provider = Arc::new(Provider(process.clone()));
+    let models = move |_: &str| Ok(provider.clone() as Arc<dyn Model>);
+    let workspace = Workspace::new(process.world.clone());
+    let tools = [
+        (Kind::Read, Effect::Read),
+        (Kind::Idempotent, Effect::Idempotent),
+        (Kind::Write, Effect::Write),
+        (Kind::Guarded, Effect::Write),
+    ];
+    let tools = tools.map(|(kind, effect)| {
+        let mut spec = ToolSpec::new(kind.tool(), "", json!({})).with_effect(effect);
+        spec.needs_approval = kind == Kind::Guarded;
+        Arc::new(Hand { spec, process: process.clone(), workspace: workspace.clone() }) as _
+    });
+    // The instructions differ in each process, so a request repeats only if they are pinned.
+    let mut options = AgentOptions::new(store, models, "model")
+        .instructions(format!("Life {life}."))
+        .custom_tools(Vec::<Arc<dyn Tool>>::from(tools));
+    options.auto_review = scenario.auto_review;
+    options.secrets = Secrets::default().without_shapes();
+    options.limits.max_concurrency = scenario.max_concurrency;
+    options.limits.context_tokens = Some(CONTEXT_TOKENS);
+    options.checkpoints = scenario.has_checkpoints.then(|| Arc::new(workspace) as _);
+    if scenario.asks_when_interrupted {
+        options.on_interrupted = OnInterrupted::Ask;
+    }
+    Agent::keyed(&scenario.seed.to_string(), options)
+}
+
+/// The call that has these arguments.
+pub(crate) fn place(input: &Map<String, Value>) -> Place {
+    serde_json::from_value(input["place"].clone()).expect("every call says its place")
+}
+
+/// The signed block that opens the reply with this text.
+pub(crate) fn reasoning(text: &str) -> Block {
+    Block::Reasoning { text: "Hm.".to_owned(), native: Some(json!({"signs": text, "at": 0.1})) }
+}
+
+impl Process {
+    /// Shows the oracle something that this process begins.
+    fn begin(&self, show: impl FnOnce(&mut Oracle)) {
+        let mut oracle = self.world.oracle();
+        oracle.require(!self.is_stale.load(Relaxed), || "a stale owner began work".into());
+        show(&mut oracle);
+    }
+}
+
+struct Provider(Arc<Process>);
+
+#[async_trait]
+impl Model for Provider {
+    async fn reply(&self, request: &ModelRequest, _: &OnDelta<'_>) -> Result<Reply, ModelError> {
+        let mut reply = match &request.messages[..] {
+            [Message::User(case)] if request.tools.is_empty() => {
+                Ok(Reply::new([Block::text(match serde_json::from_str::<Value>(case) {
+                    Ok(case) => self.review(&case["arguments"]),
+                    Err(_) => self.summarise(case),
+                })]))
+            }
+            _ => self.converse(request),
+        };
+        if let Ok(reply) = &mut reply {
+            reply.usage.output_tokens = fastrand::u64(1..100);
+        }
+        self.0.world.dawdle().await;
+        reply
+    }
+}
+
+impl Provider {
+    fn review(&self, arguments: &Value) -> String {
+        let place = place(arguments.as_object().expect("arguments are an object"));
+        self.0.begin(|oracle| oracle.reviewing(place));
+        let allows = self.0.world.scenario.call(place).reviewer_allows;
+        json!({"verdict": if allows { "allow" } else { "hold" }}).to_string()
+    }
+
+    fn summarise(&self, transcript: &str) -> String {
+        let (script, replies) = last_mark(transcript).expect("a transcript holds a prompt");
+        let mut hasher = DefaultHasher::new();
+        transcript.hash(&mut hasher);
+        let summary = format!("{}\n{:x}", mark(script, replies), hasher.finish());
+        self.0.begin(|oracle| oracle.summarising(&summary));
+        summary
+    }
+
+    fn converse(&self, request: &ModelRequest) -> Result<Reply, ModelError> {
+        let found = request.messages.iter().rev().find_map(|message| match message {
+            Message::User(text) => last_mark(&format!("User: {text}")),
+            Message::Assistant(blocks) => last_mark(&Reply::new(blocks.clone()).text()),
+            Message::Results(_) => None,
+        });
+        let (index, number) = found.expect("a conversation holds a prompt");
+        self.0.begin(|oracle| oracle.asking(index, number, request));
+
+        let scenario = &self.0.world.scenario;
+        let (script, text) = (&scenario.scripts[index], mark(index, number + 1));
+        if request.messages.len() > scenario.max_messages {
+            return Err(ModelError::TooLong("too many messages".to_owned()));
+        }
+        let mut reply = Reply::new([reasoning(&text), Block::text(text)]);
+        let Some(turn) = script.turns.get(number) else {
+            return if script.fails {
+                Err(ModelError::Rejected("no".to_owned()))
+            } else {
+                Ok(reply)
+            };
+        };
+        reply.blocks.extend(turn.calls.iter().enumerate().map(|(position, call)| {
+            let input = match call.kind {
+                Kind::Task(child) => {
+                    json!({"subagent_type": "general", "prompt": format!("#{child}")})
+                }
+                _ => json!({"place": [index, number, position]}),
+            };
+            Block::Call(ToolCall::new(call.kind.tool(), input))
+        }));
+        let input_tokens = if turn.fills_context { CONTEXT_TOKENS } else { 10 };
+        Ok(Reply { usage: Usage { input_tokens, ..Usage::default() }, ..reply })
+    }
+}
+
+struct Hand {
+    spec: ToolSpec,
+    process: Arc<Process>,
+    workspace: Workspace,
+}
+
+#[async_trait]
+impl Tool for Hand {
+    fn spec(&self) -> &ToolSpec {
+        &self.spec
+    }
+
+    async fn call(&self, input: Map<String, Value>, on: ToolContext) -> Result<String, ToolError> {
+        let (place, world) = (place(&input), &self.process.world);
+        self.process.begin(|oracle| oracle.calling(place, on.call_id.as_str()));
+        let call = world.scenario.call(place);
+        world.pass(call.ticks).await;
+        if call.kind.has_effect() {
+            self.workspace.write(place);
+        }
+        Ok(world.scenario.output(place))
+    }
+}

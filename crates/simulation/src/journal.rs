@@ -1,0 +1,178 @@
+//! What has been stored, read from the commits' own JSON and not by the runner's code.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use abide_runner::Tally;
+use abide_store_api::{AgentId, Change, NewEvent, RunId, TreeCommit};
+use serde_json::Value;
+
+use crate::scenario::Place;
+
+#[derive(Default)]
+pub(crate) struct Journal {
+    pub(crate) root: Option<AgentId>,
+    pub(crate) events: Vec<NewEvent>,
+    /// By script.
+    pub(crate) runs: BTreeMap<usize, Run>,
+    pub(crate) calls: BTreeMap<Place, Call>,
+    pub(crate) summaries: BTreeSet<String>,
+    /// The files that checkpoints hold.
+    pub(crate) files: BTreeSet<Place>,
+    pub(crate) kinds: BTreeSet<String>,
+    /// Each event in short, for a failure's report.
+    pub(crate) trace: Vec<String>,
+    pub(crate) scripts: HashMap<RunId, usize>,
+    places: HashMap<String, Place>,
+    holds: HashMap<(usize, u64), Place>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Run {
+    pub(crate) agent: Option<AgentId>,
+    /// The status in its record.
+    pub(crate) recorded: String,
+    pub(crate) has_started: bool,
+    pub(crate) replies: usize,
+    pub(crate) compactions: usize,
+    /// Whether a summary has come since its last reply.
+    pub(crate) is_just_compacted: bool,
+    pub(crate) has_overflowed: bool,
+    pub(crate) is_cancelled: bool,
+    suspended_for: Option<String>,
+    pub(crate) ending: Option<String>,
+    pub(crate) own: Tally,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Call {
+    pub(crate) id: String,
+    pub(crate) reviews: usize,
+    pub(crate) intents: usize,
+    is_held: bool,
+    pub(crate) approvals: usize,
+    /// How many of its holds were for having been interrupted.
+    pub(crate) doubts: usize,
+    pub(crate) is_denied: bool,
+    /// Its outcome and output.
+    pub(crate) result: Option<(String, String)>,
+}
+
+impl Journal {
+    /// Takes in a commit, and returns the calls that it gives their results.
+    pub(crate) fn add(&mut self, commit: &TreeCommit) -> Result<Vec<Place>, String> {
+        self.root = Some(commit.tree.root());
+        let mut finished = Vec::new();
+        for event in commit.events() {
+            let payload: Value = event.payload.decode().map_err(|error| error.to_string())?;
+            let place = self.apply(event, &payload);
+            let place = place.ok_or_else(|| format!("{event:?} does not follow what is stored"))?;
+            finished.extend(place);
+            self.trace.push(format!("{}:{}", self.scripts[&event.run], event.kind));
+            self.kinds.insert(event.kind.clone());
+            self.events.push(event.clone());
+        }
+        self.trace.push("|".to_owned());
+        for change in &commit.changes {
+            if let Change::PutRun(record, _) = change {
+                let run = self.scripts.get(&record.id).and_then(|it| self.runs.get_mut(it));
+                let run = run.ok_or("a run has a record and no events")?;
+                (run.agent, run.recorded) = (Some(record.agent.clone()), record.status.clone());
+            }
+        }
+        Ok(finished)
+    }
+
+    /// Returns `None` if the event does not fit, and otherwise the call that it finishes, if any.
+    fn apply(&mut self, event: &NewEvent, payload: &Value) -> Option<Option<Place>> {
+        let text = |key: &str| payload[key].as_str().map(str::to_owned);
+        if event.kind == "runQueued" {
+            let script = text("prompt")?.strip_prefix('#')?.parse().ok()?;
+            self.scripts.insert(event.run.clone(), script);
+            return self.runs.insert(script, Run::default()).is_none().then_some(None);
+        }
+        let script = *self.scripts.get(&event.run)?;
+        let run = self.runs.get_mut(&script).filter(|run| run.ending.is_none())?;
+        if let Some(usage) = payload.get("usage") {
+            run.own.steps += 1;
+            run.own.usage += serde_json::from_value(usage.clone()).ok()?;
+        }
+        let place = match event.kind.as_str() {
+            "holdAnswered" => self.holds.get(&(script, payload["number"].as_u64()?)).copied(),
+            _ => text("call").and_then(|id| self.places.get(&id).copied()),
+        };
+        let call = place.and_then(|it| self.calls.get_mut(&it)).filter(|it| it.result.is_none());
+        match event.kind.as_str() {
+            "runStarted" => run.has_started = true,
+            "claimed" => run.suspended_for = None,
+            "suspended" => run.suspended_for = text("cause"),
+            "cancelRequested" => run.is_cancelled = true,
+            "overflowed" => run.has_overflowed = true,
+            "subagentStarted" => run.own.subagents += 1,
+            "callReviewed" => call?.reviews += 1,
+            "callStarted" => call?.intents += 1,
+            "checkpointed" => {
+                self.files.append(&mut serde_json::from_value(payload["manifest"].clone()).ok()?);
+            }
+            "compacted" => {
+                run.compactions += 1;
+                (run.has_overflowed, run.is_just_compacted) = (false, true);
+                self.summaries.insert(text("summary")?);
+            }
+            "modelReplied" => {
+                let ids = payload["blocks"].as_array()?.iter().filter_map(|it| it["id"].as_str());
+                for (position, id) in ids.enumerate() {
+                    let place = (script, run.replies, position);
+                    self.places.insert(id.to_owned(), place).is_none().then_some(())?;
+                    self.calls.insert(place, Call { id: id.to_owned(), ..Call::default() });
+                }
+                (run.replies, run.is_just_compacted) = (run.replies + 1, false);
+            }
+            "callHeld" => {
+                let call = call?;
+                call.is_held = true;
+                call.doubts += usize::from(payload["cause"] == "interrupted");
+                self.holds.insert((script, payload["number"].as_u64()?), place?);
+            }
+            "holdAnswered" => {
+                let (call, approved) = (call?, payload["approved"].as_bool()?);
+                (call.is_held, call.is_denied) = (false, !approved);
+                call.approvals += usize::from(approved);
+            }
+            "callFinished" => {
+                let (call, outcome) = (call?, text("outcome").unwrap_or("ok".to_owned()));
+                self.kinds.insert(format!("callFinished:{outcome}"));
+                (call.is_held, call.result) = (false, Some((outcome, text("output")?)));
+                run.own.calls += 1;
+                return Some(place);
+            }
+            "runEnded" => {
+                self.kinds.insert(format!("runEnded:{}", text("status")?));
+                run.ending = text("status");
+            }
+            _ => return None,
+        }
+        Some(None)
+    }
+
+    /// The status that a run's record should have.
+    pub(crate) fn status(&self, script: usize) -> &str {
+        let run = &self.runs[&script];
+        let is_held = self.calls.iter().any(|(place, call)| place.0 == script && call.is_held);
+        match (&run.ending, run.suspended_for.as_deref()) {
+            (Some(status), _) => status,
+            (None, Some("approval")) => "waiting",
+            (None, Some(_)) => "suspended",
+            _ if !run.has_started => "queued",
+            _ if is_held => "waiting",
+            _ => "running",
+        }
+    }
+
+    pub(crate) fn root_runs(&self) -> usize {
+        self.runs.values().filter(|run| run.agent == self.root).count()
+    }
+
+    pub(crate) fn unfinished_agent(&self, pick: usize) -> Option<AgentId> {
+        self.runs.values().filter(|run| run.ending.is_none()).cycle().nth(pick)?.agent.clone()
+    }
+}

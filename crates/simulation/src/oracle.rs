@@ -1,0 +1,223 @@
+//! Judges each commit, request and call by what had been stored when it was made.
+
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    sync::Arc,
+};
+
+use abide_runner::{Message, ModelRequest, Outcome, Reply, Tally, inspect::Node};
+use abide_store_api::{CommitId, Event, NewEvent, RunRecord, TreeCommit};
+
+use crate::{
+    cast,
+    journal::Journal,
+    scenario::{Kind, Place, Scenario},
+};
+
+pub(crate) struct Oracle {
+    scenario: Arc<Scenario>,
+    pub(crate) journal: Journal,
+    pub(crate) objections: Vec<String>,
+    commits: HashSet<CommitId>,
+    /// By script, replies and compactions.
+    requests: HashMap<(usize, usize, usize), ModelRequest>,
+    /// How often each call has begun.
+    begun: HashMap<Place, usize>,
+}
+
+/// Objects, in these words, unless the condition holds.
+macro_rules! require {
+    ($oracle:ident, $holds:expr, $($words:tt)+) => {
+        if !$holds {
+            $oracle.objections.push(format!($($words)+));
+        }
+    };
+}
+
+impl Oracle {
+    pub(crate) fn new(scenario: Arc<Scenario>) -> Self {
+        let (journal, objections, commits, requests, begun) = Default::default();
+        Self { scenario, journal, objections, commits, requests, begun }
+    }
+
+    pub(crate) fn object(&mut self, objection: impl Into<String>) {
+        self.objections.push(objection.into());
+    }
+
+    pub(crate) fn require(&mut self, holds: bool, objection: impl FnOnce() -> String) {
+        self.objections.extend((!holds).then(objection));
+    }
+
+    /// The store has accepted a commit, perhaps not for the first time.
+    pub(crate) fn committed(&mut self, commit: &TreeCommit, is_stale: bool) {
+        if !self.commits.insert(commit.id) {
+            return;
+        }
+        require!(self, !is_stale, "a stale owner committed");
+        match self.journal.add(commit) {
+            Ok(finished) => finished.into_iter().for_each(|place| self.finished(place)),
+            Err(misfit) => self.object(misfit),
+        }
+        // Those without the lease leave it to the owner to bring records up to date.
+        for (script, run) in self.journal.runs.iter().filter(|_| commit.fence.is_some()) {
+            let (recorded, status) = (&run.recorded, self.journal.status(*script));
+            require!(self, recorded == status, "run {script} is {status}, not {recorded}");
+        }
+    }
+
+    fn finished(&mut self, place: Place) {
+        let (plan, call) = (self.scenario.call(place), &self.journal.calls[&place]);
+        let Some((outcome, output)) = &call.result else { return };
+        let begun = self.begun.get(&place).copied().unwrap_or_default();
+        let is_cancelled = self.journal.runs[&place.0].is_cancelled;
+        let child = match plan.kind {
+            Kind::Task(script) => self.journal.runs.get(&script).map(|run| run.ending.as_deref()),
+            _ => None,
+        };
+        let is_right = match (outcome.as_str(), child) {
+            ("ok", Some(ending)) => {
+                ending == Some("finished") && *output == self.scenario.output(place)
+            }
+            ("error", Some(ending)) => ending == Some("failed"),
+            ("interrupted", Some(ending)) => ending == Some("cancelled"),
+            ("ok", None) if plan.is_large => {
+                begun > 0 && output.starts_with(&format!("{place:?}")) && output.len() < 40_000
+            }
+            ("ok", None) => begun > 0 && *output == self.scenario.output(place),
+            ("denied", None) => call.is_denied && begun == 0,
+            ("interrupted", None) => call.intents > 0 && (plan.kind.is_write() || is_cancelled),
+            ("cancelled", None) => is_cancelled && (begun == 0 || !plan.kind.has_effect()),
+            _ => false,
+        };
+        require!(self, is_right, "call {place:?} ({plan:?}) began {begun} times and is {outcome}");
+        if outcome == "ok" && plan.kind.has_effect() && self.scenario.has_checkpoints {
+            let is_saved = self.journal.files.contains(&place);
+            require!(self, is_saved, "the result of {place:?} was stored without its file");
+        }
+    }
+
+    /// A workspace was restored with these files.
+    pub(crate) fn restored(&mut self, files: &BTreeSet<Place>) {
+        require!(self, *files == self.journal.files, "a restore gave {files:?}");
+    }
+
+    /// A model is asked for the reply that follows `replies` others.
+    pub(crate) fn asking(&mut self, script: usize, replies: usize, request: &ModelRequest) {
+        let name = format!("request {script}/{replies}");
+        let Some(run) = self.journal.runs.get(&script).filter(|run| run.has_started) else {
+            return self.object(format!("{name} was sent before its run was stored"));
+        };
+        let is_answered = run.replies > replies || run.ending.is_some() || run.has_overflowed;
+        require!(self, !is_answered, "{name} was sent again after its reply was stored");
+        require!(self, run.replies >= replies, "{name} was sent before the last reply was stored");
+        let first = self.requests.entry((script, replies, run.compactions));
+        let is_same = first.or_insert_with(|| request.clone()) == request;
+        require!(self, is_same, "{name} changed when it was sent again");
+
+        let (mut open, mut last_reply) = (Vec::new(), None);
+        for message in request.messages.iter() {
+            let results = if let Message::Results(results) = message { &results[..] } else { &[] };
+            let is_paired = open.drain(..).eq(results.iter().map(|result| &result.call));
+            require!(self, is_paired, "{name} does not have one result for each call");
+            for result in results {
+                let call = self.journal.calls.values().find(|it| it.id == result.call.as_str());
+                let is_stored = call.and_then(|it| it.result.as_ref()).is_some_and(|stored| {
+                    (stored.0 != "ok", &stored.1) == (result.is_error, &result.output)
+                });
+                require!(self, is_stored, "{name} holds a result that is not the stored one");
+            }
+            if let Message::Assistant(blocks) = message {
+                open.extend(blocks.iter().filter_map(|block| Some(&block.as_call()?.id)));
+                last_reply = Some(blocks);
+            }
+        }
+        require!(self, open.is_empty(), "{name} ends with a call");
+        if let Some(blocks) = last_reply.filter(|_| replies > 0) {
+            let is_kept = blocks[0] == cast::reasoning(&Reply::new(blocks.clone()).text());
+            require!(self, is_kept != run.is_just_compacted, "{name} has the wrong reasoning");
+        }
+    }
+
+    pub(crate) fn summarising(&mut self, summary: &str) {
+        let is_new = !self.journal.summaries.contains(summary);
+        require!(self, is_new, "the stored summary {summary:?} was asked for again");
+    }
+
+    pub(crate) fn reviewing(&mut self, place: Place) {
+        let reviews = self.journal.calls.get(&place).map(|call| call.reviews);
+        require!(self, reviews == Some(0), "call {place:?} was reviewed with {reviews:?} stored");
+    }
+
+    /// A tool begins a call.
+    pub(crate) fn calling(&mut self, place: Place, id: &str) {
+        let (plan, name) = (self.scenario.call(place), format!("call {place:?}"));
+        let begun = *self.begun.entry(place).and_modify(|count| *count += 1).or_insert(1);
+        let Some(call) = self.journal.calls.get(&place) else {
+            return self.object(format!("{name} began before its reply was stored"));
+        };
+        require!(self, call.id == id, "{name} began under another id");
+        require!(self, call.result.is_none(), "{name} ran again after its result was stored");
+        require!(self, !call.is_denied, "{name} ran though it was denied");
+        if plan.kind.has_effect() {
+            require!(self, begun <= call.intents, "{name} began with no intent stored");
+        }
+        if plan.kind.is_write() {
+            let allowed = 1 + call.doubts.min(call.approvals);
+            require!(self, begun <= allowed, "{name} is a write, and ran again unasked");
+        }
+        if self.scenario.is_held(plan) {
+            require!(self, call.approvals > 0, "{name} ran with no approval");
+        } else if self.scenario.auto_review {
+            require!(self, call.reviews > 0, "{name} ran with no verdict");
+        }
+        for (earlier, call) in self.journal.calls.range((place.0, place.1, 0)..place) {
+            let may_overlap =
+                !plan.kind.has_effect() && !self.scenario.call(*earlier).kind.has_effect();
+            require!(self, may_overlap || call.result.is_some(), "{name} overtook {earlier:?}");
+        }
+    }
+
+    /// Compares a finished tree, as it is read back, with the commits that were seen.
+    pub(crate) fn audit(&mut self, events: &[Event], records: &[RunRecord], nodes: &[Node]) {
+        let Journal { runs, scripts, .. } = &self.journal;
+        let is_same = events.iter().cloned().map(NewEvent::from).eq(self.journal.events.clone());
+        require!(self, is_same, "the store does not hold each committed event once, in order");
+        require!(self, records.len() == runs.len(), "runs and their records differ in number");
+        for RunRecord { id, status, .. } in records {
+            let (script, run) = (scripts[id], &runs[&scripts[id]]);
+            let plan = &self.scenario.scripts[script];
+            let is_right = match status.as_str() {
+                "finished" => !plan.fails && run.replies == plan.turns.len() + 1,
+                "failed" => plan.fails && run.replies == plan.turns.len(),
+                "cancelled" => run.is_cancelled,
+                _ => false,
+            };
+            let agrees = run.ending.as_ref() == Some(status);
+            require!(self, is_right && agrees, "run {script} is {status}: {run:?}");
+        }
+        let agents: HashSet<_> = runs.values().map(|run| &run.agent).collect();
+        require!(self, nodes.len() == agents.len(), "the tree lists {} agents", nodes.len());
+        for Node { agent, own, .. } in nodes {
+            let its = || runs.values().filter(|run| run.agent.as_ref() == Some(&agent.agent_id));
+            let agrees = its().any(|run| run.recorded == agent.status.as_str())
+                && its().map(|run| run.own).sum::<Tally>() == *own;
+            require!(self, agrees, "{agent:?} with {own:?} disagrees with its journal");
+        }
+    }
+
+    pub(crate) fn audit_outcome(&mut self, script: usize, outcome: &Outcome) {
+        let run = &self.journal.runs[&script];
+        let expected = (run.ending.as_deref(), run.own, self.total(script));
+        let agrees = expected == (Some(outcome.status.as_str()), outcome.own, outcome.tree);
+        require!(self, agrees, "{outcome:?} should have {expected:?}");
+    }
+
+    fn total(&self, script: usize) -> Tally {
+        let calls = self.scenario.scripts[script].turns.iter().flat_map(|turn| &turn.calls);
+        let below = calls.filter_map(|call| match call.kind {
+            Kind::Task(child) => Some(self.total(child)),
+            _ => None,
+        });
+        below.chain(self.journal.runs.get(&script).map(|run| run.own)).sum()
+    }
+}

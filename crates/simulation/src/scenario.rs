@@ -1,0 +1,169 @@
+//! What a seed decides: all that models will say, tools will return and people will answer.
+
+use fastrand::Rng;
+
+const MAX_DEPTH: usize = 4;
+
+/// A call's script, its turn in that, and its place in the turn.
+pub(crate) type Place = (usize, usize, usize);
+
+#[derive(Debug)]
+pub(crate) struct Scenario {
+    pub(crate) seed: u64,
+    /// One for each run. A run's prompt is `#` and its script's index.
+    pub(crate) scripts: Vec<Script>,
+    /// The scripts of the root agent's runs.
+    pub(crate) prompts: Vec<usize>,
+    pub(crate) auto_review: bool,
+    pub(crate) asks_when_interrupted: bool,
+    pub(crate) has_checkpoints: bool,
+    pub(crate) max_concurrency: usize,
+    /// The provider refuses a request with more messages.
+    pub(crate) max_messages: usize,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Script {
+    pub(crate) turns: Vec<Turn>,
+    /// Whether the provider rejects the request after the last turn, instead of answering.
+    pub(crate) fails: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Turn {
+    pub(crate) calls: Vec<Call>,
+    /// Whether its usage says that the context is nearly full.
+    pub(crate) fills_context: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Call {
+    pub(crate) kind: Kind,
+    pub(crate) is_large: bool,
+    pub(crate) reviewer_allows: bool,
+    pub(crate) person_approves: bool,
+    pub(crate) ticks: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Read,
+    Idempotent,
+    Write,
+    /// A write that needs approval.
+    Guarded,
+    /// A subagent with this script.
+    Task(usize),
+}
+
+impl Kind {
+    pub(crate) fn tool(self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Idempotent => "idempotent",
+            Self::Write => "write",
+            Self::Guarded => "guarded",
+            Self::Task(_) => "task",
+        }
+    }
+
+    pub(crate) fn has_effect(self) -> bool {
+        !matches!(self, Self::Read | Self::Task(_))
+    }
+
+    pub(crate) fn is_write(self) -> bool {
+        matches!(self, Self::Write | Self::Guarded)
+    }
+}
+
+impl Scenario {
+    pub(crate) fn new(seed: u64, max_agents: usize) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let mut scenario = Self {
+            seed,
+            scripts: Vec::new(),
+            prompts: Vec::new(),
+            auto_review: rng.u8(..3) == 0,
+            asks_when_interrupted: rng.u8(..3) == 0,
+            has_checkpoints: rng.bool(),
+            max_concurrency: [1, 2, 32][rng.usize(..3)],
+            max_messages: [5, usize::MAX, usize::MAX][rng.usize(..3)],
+        };
+        for _ in 0..rng.usize(1..=2) {
+            let end = scenario.scripts.len() + max_agents;
+            let prompt = scenario.grow(&mut rng, 0, end);
+            scenario.prompts.push(prompt);
+        }
+        scenario
+    }
+
+    /// Adds a script, and below it others until there are `end` in all.
+    fn grow(&mut self, rng: &mut Rng, depth: usize, end: usize) -> usize {
+        let index = self.scripts.len();
+        self.scripts.push(Script { turns: Vec::new(), fails: depth > 0 && rng.u8(..5) == 0 });
+        for _ in 0..rng.usize(usize::from(depth == 0)..=3 - depth.min(1)) {
+            let calls = (0..rng.usize(1..=3)).map(|_| self.draw_call(rng, depth, end)).collect();
+            self.scripts[index].turns.push(Turn { calls, fills_context: rng.u8(..8) == 0 });
+        }
+        index
+    }
+
+    fn draw_call(&mut self, rng: &mut Rng, depth: usize, end: usize) -> Call {
+        let kind = if depth < MAX_DEPTH && self.scripts.len() < end && rng.bool() {
+            Kind::Task(self.grow(rng, depth + 1, end))
+        } else {
+            use Kind::{Guarded, Idempotent, Read, Write};
+            [Read, Read, Idempotent, Write, Write, Guarded][rng.usize(..6)]
+        };
+        Call {
+            kind,
+            is_large: rng.u8(..20) == 0,
+            reviewer_allows: rng.u8(..4) > 0,
+            person_approves: rng.u8(..3) > 0,
+            // The longest outlasts the time that tools are given when a run is told to stop.
+            ticks: [0, 0, 1, 2, 5, 200][rng.usize(..6)],
+        }
+    }
+
+    pub(crate) fn call(&self, (script, turn, position): Place) -> Call {
+        self.scripts[script].turns[turn].calls[position]
+    }
+
+    /// Whether the call may run only once a person has approved it.
+    pub(crate) fn is_held(&self, call: Call) -> bool {
+        match call.kind {
+            Kind::Task(_) => false,
+            Kind::Guarded => true,
+            _ => self.auto_review && !call.reviewer_allows,
+        }
+    }
+
+    /// What a call returns if it succeeds.
+    pub(crate) fn output(&self, place: Place) -> String {
+        match self.call(place) {
+            Call { kind: Kind::Task(script), .. } => self.answer(script),
+            Call { is_large, .. } => format!("{place:?}").repeat(if is_large { 8_000 } else { 1 }),
+        }
+    }
+
+    pub(crate) fn answer(&self, script: usize) -> String {
+        mark(script, self.scripts[script].turns.len() + 1)
+    }
+}
+
+/// The text of a reply, and the first line of a summary: a script, and how many replies it has had.
+pub(crate) fn mark(script: usize, replies: usize) -> String {
+    format!("@{script}/{replies}")
+}
+
+/// The last [`mark`] in a transcript, where a prompt stands for a script with no replies.
+pub(crate) fn last_mark(transcript: &str) -> Option<(usize, usize)> {
+    transcript.lines().rev().find_map(|line| {
+        if let Some(script) = line.strip_prefix("User: #") {
+            return Some((script.parse().ok()?, 0));
+        }
+        let (script, replies) =
+            line.trim_start_matches("Agent: ").strip_prefix('@')?.split_once('/')?;
+        Some((script.parse().ok()?, replies.parse().ok()?))
+    })
+}
