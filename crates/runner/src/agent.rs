@@ -8,9 +8,10 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     AgentOptions, Error, Prompt, Result, Run, Status,
     control::root_tree,
-    driver::read_run,
-    enqueue::{enqueue, new_root, unfinished},
+    driver::{Start, read_run},
+    enqueue::{Runs, enqueue, new_root, unfinished},
     ids, load,
+    queue::{self, Submission},
     records::{AgentRow, ORIGIN, RunRow},
 };
 
@@ -104,27 +105,38 @@ impl Agent {
     pub async fn send(&self, prompt: impl Into<Prompt>) -> Result<Run> {
         let prompt = prompt.into();
         let mut turnstile = self.turnstile.lock().await;
-        let run = enqueue(&self.options, &self.id, self.may_create, &prompt).await?;
+        let run = enqueue(&self.options, &self.id, self.may_create, &prompt, Runs::Here).await?;
         let mut options = self.options.clone();
         if let Some(tools) = prompt.custom_tools {
             Arc::make_mut(&mut options).custom_tools = Some(tools);
         }
-        Ok(Run::spawn(options, run, false, &mut turnstile))
+        Ok(Run::spawn(options, run, Start::Take, &mut turnstile))
+    }
+
+    /// Stores `prompt` for any of the project's [workers](crate::queue), which use their own
+    /// models, tools and limits. Submitting a run again wakes it if a limit had stopped it.
+    pub async fn submit(&self, prompt: impl Into<Prompt>) -> Result<Submission> {
+        let (options, prompt) = (&self.options, prompt.into());
+        let run = enqueue(options, &self.id, self.may_create, &prompt, Runs::OnAWorker).await?;
+        if run.status.is_unfinished() {
+            queue::offer(self.store(), &self.id.as_tree(), &options.project).await?;
+        }
+        Ok(Submission { store: options.store.clone(), run })
     }
 
     /// Works on the agent's unfinished runs, and returns the last. If it has none, the run that is
     /// returned reports how its latest ended.
     pub async fn carry_on(&self) -> Result<Run> {
-        self.pick_up(false).await
+        self.pick_up(Start::Take).await
     }
 
     /// As [`carry_on`](Self::carry_on), but first moves the run under way and its subagents from
     /// the models that they were pinned to, to those in today's options.
     pub async fn switch_model(&self) -> Result<Run> {
-        self.pick_up(true).await
+        self.pick_up(Start::SwitchModel).await
     }
 
-    async fn pick_up(&self, switch_model: bool) -> Result<Run> {
+    async fn pick_up(&self, start: Start) -> Result<Run> {
         let (store, id) = (self.store(), &self.id);
         let mut turnstile = self.turnstile.lock().await;
         let run = match unfinished(store, id).await?.pop() {
@@ -134,7 +146,7 @@ impl Agent {
                 None => return Err(Error::Refused(format!("agent {id} has had no prompt yet"))),
             },
         };
-        Ok(Run::spawn(self.options.clone(), run, switch_model, &mut turnstile))
+        Ok(Run::spawn(self.options.clone(), run, start, &mut turnstile))
     }
 
     fn store(&self) -> &dyn LocalAgentStore {

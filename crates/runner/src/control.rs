@@ -3,12 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use abide_store_api::{
-    AgentId, Change, Expect, LocalAgentStore, RunId, RunRecord, StoreError, StoreExt, Stored,
-    Timestamp, TreeCommit, TreeId, Watch,
+    AgentId, Change, Expect, LocalAgentStore, RunId, RunRecord, StoreExt, Stored, Timestamp,
+    TreeCommit, TreeId, Watch,
 };
 use tokio::time::timeout;
 
-pub use crate::prune::prune;
 use crate::{
     Error, Result, Status,
     driver::{self, Tenancy, read_run},
@@ -20,6 +19,7 @@ use crate::{
     records::{AgentRow, RunRow},
     update::Updates,
 };
+pub use crate::{fork::fork, prune::prune};
 
 /// How often [`cancel`] checks that the owner it is waiting for still lives.
 const OWNER_CHECK: Duration = Duration::from_millis(250);
@@ -102,11 +102,7 @@ pub(crate) async fn from_outside(
         commit.changes.push(Change::PutRun(record, Expect::Version(version)));
         commit.changes.extend(append);
     }
-    match patience::commit(store, commit).await {
-        Ok(_) => Ok(true),
-        Err(StoreError::Conflict(_)) => Ok(false),
-        Err(error) => Err(error.into()),
-    }
+    Ok(patience::commit_unless_overtaken(store, commit).await?)
 }
 
 /// Puts away a root agent that has no work left. Its history stays, and it takes no prompts.

@@ -14,12 +14,20 @@ use crate::{
     records::{AgentRow, RunRow},
 };
 
+/// Where a new run is to be worked on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Runs {
+    Here,
+    OnAWorker,
+}
+
 /// The run of `prompt` in the root agent `id`, which is created with it if `may_create`.
 pub(crate) async fn enqueue(
     options: &AgentOptions,
     id: &AgentId,
     may_create: bool,
     prompt: &Prompt,
+    runs: Runs,
 ) -> Result<RunRow> {
     check(prompt)?;
     let store = &*options.store;
@@ -38,7 +46,9 @@ pub(crate) async fn enqueue(
         if agent.status == Status::Archived {
             return Err(Error::Refused(format!("agent {id} is archived: unarchive it first")));
         }
-        options.check_models()?;
+        if runs == Runs::Here {
+            options.check_models()?;
+        }
 
         let now = Timestamp::now();
         agent.name_after(&text);
@@ -51,6 +61,7 @@ pub(crate) async fn enqueue(
             request_id: ids::request(&run_id),
             turn: agent.body.turns,
             purpose: prompt.purpose,
+            base_commit: prompt.base_commit.clone(),
             key: prompt.key.as_ref().map(|key| options.secrets.redact(key).into_owned()),
         };
         let run = RunRow::queued(run_id, id.clone(), &request, now);
@@ -58,6 +69,9 @@ pub(crate) async fn enqueue(
             .with(Change::PutAgent(agent.record(), expect))
             .with(Change::PutRun(run.record(), Expect::Absent))
             .with(Change::SetDue(Some(now)));
+        if runs == Runs::OnAWorker {
+            commit.changes.push(Change::SetQueue(Some(options.project.clone())));
+        }
         commit.changes.extend(codec::encode(&run.id, now, &Event::RunQueued(request)));
         match patience::commit(store, commit).await {
             Ok(_) => return Ok(run),
@@ -70,7 +84,7 @@ pub(crate) async fn enqueue(
 
 pub(crate) fn new_root(options: &AgentOptions, id: &AgentId) -> AgentRow {
     let name = options.name.clone().unwrap_or_default();
-    AgentRow::root(id.clone(), options.project.clone(), name, options.place())
+    AgentRow::root(id.clone(), options.project.clone(), name, Some(options.place()))
 }
 
 fn check(prompt: &Prompt) -> Result<()> {

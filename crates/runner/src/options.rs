@@ -128,8 +128,8 @@ impl AgentOptions {
         self
     }
 
-    /// Fails if a new run could not have its models, so that none is stored for nothing.
-    pub(crate) fn check_models(&self) -> Result<()> {
+    /// Fails if a new run could not have its models, as sending a prompt would.
+    pub fn check_models(&self) -> Result<()> {
         let subagents = self.subagents.iter().filter_map(|subagent| subagent.model.as_ref());
         let reviewer = self.review_model.as_ref().filter(|_| self.auto_review);
         for name in [&self.model].into_iter().chain(subagents).chain(reviewer) {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use abide_store_api::{Commit, LocalAgentStore, Receipt, Result, StoreError};
+use abide_store_api::{Commit, LocalAgentStore, Receipt, Result, StoreError, TreeCommit};
 use tokio::time::{Instant, sleep};
 
 /// How long a request is sent again while the store is unavailable.
@@ -29,5 +29,17 @@ pub(crate) async fn retry<T, F: Future<Output = Result<T>>>(request: impl Fn() -
         }
         sleep(delay).await;
         delay = (delay * 2).min(Duration::from_secs(1));
+    }
+}
+
+/// As [`commit`], for one whose preconditions may well not hold. Returns whether they did.
+pub(crate) async fn commit_unless_overtaken(
+    store: &dyn LocalAgentStore,
+    tree_commit: TreeCommit,
+) -> Result<bool> {
+    match commit(store, tree_commit).await {
+        Ok(_) => Ok(true),
+        Err(StoreError::Conflict(_)) => Ok(false),
+        Err(error) => Err(error),
     }
 }

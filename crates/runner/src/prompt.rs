@@ -24,6 +24,9 @@ pub struct Prompt {
     pub rejoin: bool,
     /// Why the run is made.
     pub purpose: Purpose,
+    /// For a run that is [submitted](crate::Agent::submit), the commit that its worker is to check
+    /// out.
+    pub base_commit: Option<String>,
     /// Replaces the agent's custom tools for this run.
     pub custom_tools: Option<Arc<dyn Toolset>>,
 }

@@ -50,15 +50,9 @@ pub(crate) struct AgentBody {
 }
 
 impl AgentRow {
-    pub(crate) fn root(id: AgentId, project: String, name: String, place: String) -> Self {
+    pub(crate) fn root(id: AgentId, project: String, name: String, place: Option<String>) -> Self {
         let now = Timestamp::now();
-        let body = AgentBody {
-            format: FORMAT,
-            name,
-            created_at: now,
-            place: Some(place),
-            ..Default::default()
-        };
+        let body = AgentBody { format: FORMAT, name, created_at: now, place, ..Default::default() };
         Self { id, parent: None, project, status: Status::Idle, updated_at: now, body }
     }
 
@@ -83,6 +77,11 @@ impl AgentRow {
             updated_at: now,
             body,
         })
+    }
+
+    /// A new root that is to be given this one's history.
+    pub(crate) fn forked(self, id: AgentId) -> Self {
+        Self::root(id, self.project, format!("{} (fork)", self.body.name), None)
     }
 
     /// Names a root that has no name after its first prompt.
@@ -160,6 +159,8 @@ pub(crate) struct RunBody {
     /// Tells whether a repeated command has the same prompt.
     pub(crate) prompt_digest: String,
     pub(crate) is_keyed: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) base_commit: Option<String>,
     pub(crate) created_at: Timestamp,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) ended_at: Option<Timestamp>,
@@ -180,6 +181,7 @@ impl RunRow {
             request_id: request.request_id.clone(),
             prompt_digest: ids::digest(&[&request.prompt]),
             is_keyed: request.key.is_some(),
+            base_commit: request.base_commit.clone(),
             created_at: at,
             ..RunBody::default()
         };

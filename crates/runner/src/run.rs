@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     AgentOptions, Outcome, Result, Update,
     control::cancel_runs,
-    driver::{Driver, Stop, holder_name},
+    driver::{Driver, Start, Stop, holder_name},
     error::joined,
     records::RunRow,
     update::Updates,
@@ -36,7 +36,7 @@ impl Run {
     pub(crate) fn spawn(
         options: Arc<AgentOptions>,
         row: RunRow,
-        switch_model: bool,
+        start: Start,
         turnstile: &mut CancellationToken,
     ) -> Self {
         let (store, stop) = (options.store.clone(), CancellationToken::new());
@@ -47,8 +47,8 @@ impl Run {
         let driver = tokio::spawn(async move {
             request.run_until_cancelled(earlier.cancelled()).await;
             let (tree, stop) = (target.agent.as_tree(), Stop::new(request, options.limits.timeout));
-            let driver = Driver { options, tree, target, switch_model, stop, updates: sender };
-            let outcome = driver.drive().await;
+            let driver = Driver { options, tree, target, stop, updates: sender };
+            let outcome = driver.drive(start).await;
             // If it was suspended before its turn, the next run must still wait for the earlier.
             tokio::spawn(async move {
                 earlier.cancelled().await;

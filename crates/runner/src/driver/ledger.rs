@@ -8,8 +8,8 @@ use std::{
 };
 
 use abide_store_api::{
-    self as store, BlobId, Change, Conflict, EventRange, Expect, Lease, LocalAgentStore, Receipt,
-    RunId, Seq, StoreError, StoreExt, Timestamp, TreeCommit,
+    self as store, BlobId, Bytes, Change, Conflict, EventRange, Expect, Lease, LocalAgentStore,
+    Receipt, RunId, Seq, StoreError, StoreExt, Timestamp, TreeCommit,
 };
 use futures_util::TryStreamExt;
 
@@ -28,8 +28,9 @@ use crate::{
 const FULL_BYTES: usize = 8 << 20;
 const FULL_CHANGES: usize = 1_000;
 
-/// How long workers leave a tree alone after a provider's outage.
-const OUTAGE_REST: Duration = Duration::from_secs(60);
+/// How long workers leave a tree alone after an outage. It doubles with each, up to the longest.
+const FIRST_REST: Duration = Duration::from_secs(2);
+pub(super) const LONGEST_REST: Duration = Duration::from_secs(600);
 
 /// A tree's state, which runs ahead of its store by the events that are staged.
 pub(crate) struct Ledger {
@@ -67,8 +68,11 @@ impl Ledger {
     ) -> Result<Self> {
         let Loaded { record, root, mut tree } = load::load(&*store, &lease.tree).await?;
         tree.take_over();
-        let held: Vec<_> =
-            tree.live().filter(|run| run.has_holds()).map(|run| run.id.clone()).collect();
+        let held: Vec<_> = tree
+            .live()
+            .filter(|run| run.all_holds().next().is_some())
+            .map(|run| run.id.clone())
+            .collect();
         let mut ledger = Self {
             store,
             lease,
@@ -113,11 +117,17 @@ impl Ledger {
         self.stir(id);
     }
 
+    /// Stores `data` with the next commit, and gives its name.
+    pub(crate) fn stage_blob(&mut self, data: Bytes) -> BlobId {
+        let (id, put) = codec::put_blob(data);
+        self.batch.add(put);
+        id
+    }
+
     /// Stages a checkpoint, if one was taken, in the root run `head`.
     pub(crate) fn stage_checkpoint(&mut self, head: &RunId, checkpoint: Option<NewCheckpoint>) {
         let Some(NewCheckpoint { manifest, blobs, warnings }) = checkpoint else { return };
-        let (blobs, puts): (_, Vec<_>) = blobs.into_iter().map(codec::put_blob).unzip();
-        puts.into_iter().for_each(|put| self.batch.add(put));
+        let blobs = blobs.into_iter().map(|data| self.stage_blob(data)).collect();
         self.stage(head, Event::Checkpointed(Checkpoint { manifest, blobs, warnings }));
     }
 
@@ -136,8 +146,12 @@ impl Ledger {
     }
 
     /// Applies `event` now, and stores it with the next commit.
-    pub(crate) fn stage(&mut self, id: &RunId, mut event: Event) {
-        let at = Timestamp::now();
+    pub(crate) fn stage(&mut self, id: &RunId, event: Event) {
+        self.stage_at(id, Timestamp::now(), event);
+    }
+
+    /// As [`stage`](Self::stage), for an event that happened `at` some other time.
+    pub(crate) fn stage_at(&mut self, id: &RunId, at: Timestamp, mut event: Event) {
         let spill = match &mut event {
             Event::CallFinished(result) => output::shrink(result),
             _ => None,
@@ -226,13 +240,18 @@ impl Ledger {
 
     /// When the tree should next be picked up, were this commit its owner's last.
     fn due_at(&self, was_overtaken: bool) -> Option<Timestamp> {
-        self.tree.head()?;
+        let (setbacks, _) = self.tree.head()?.setbacks;
         match self.batch.suspends.filter(|_| !was_overtaken) {
             // It keeps its place in the queue.
             None | Some(SuspendCause::Stopped) => {
                 Some(self.due_at.unwrap_or(Timestamp(i64::MAX)).min(Timestamp::now()))
             }
-            Some(SuspendCause::Outage) => Some(Timestamp::now().plus(OUTAGE_REST)),
+            // Another worker, or this one restarted, may have the right settings.
+            Some(SuspendCause::Outage | SuspendCause::Settings) => {
+                let rest =
+                    FIRST_REST.saturating_mul(2u32.saturating_pow(setbacks.saturating_sub(1)));
+                Some(Timestamp::now().plus(rest.min(LONGEST_REST)))
+            }
             Some(_) => None,
         }
     }
@@ -275,7 +294,8 @@ impl Batch {
 fn changes_rows(event: &Event, run: Option<&Run>) -> bool {
     match event {
         Event::CallFinished(_) => run.is_some_and(|run| run.open_holds().next().is_some()),
-        Event::RunStarted { .. }
+        Event::RunQueued(_)
+        | Event::RunStarted { .. }
         | Event::RunEnded { .. }
         | Event::Claimed { .. }
         | Event::Suspended(_)

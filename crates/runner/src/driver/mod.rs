@@ -13,13 +13,16 @@ mod tenancy;
 
 use std::{sync::Arc, time::Duration};
 
-use abide_store_api::{LocalAgentStore, RunId, Seq, StoreError, StoreExt, TreeId, Watch};
+use abide_store_api::{
+    Change, LocalAgentStore, RunId, Seq, StoreError, StoreExt, Timestamp, TreeCommit, TreeId, Watch,
+};
 use tokio::{sync::watch, task::JoinSet, time::sleep};
 
+pub(crate) use ledger::Ledger;
 pub(crate) use stop::Stop;
 pub(crate) use tenancy::{Tenancy, holder_name};
 
-use self::{kit::Kit, ledger::Ledger, saver::Saver, shift::Post};
+use self::{kit::Kit, saver::Saver, shift::Post};
 use crate::{
     AgentOptions, Error, Outcome, Result, SuspendCause, Suspension, checkpoint::History,
     journal::Event, records::RunRow, update::Updates,
@@ -38,13 +41,22 @@ pub(crate) struct Driver {
     pub(crate) tree: TreeId,
     /// The run, as it was last read.
     pub(crate) target: RunRow,
-    pub(crate) switch_model: bool,
     pub(crate) stop: Stop,
     pub(crate) updates: Updates,
 }
 
+/// How a driver comes by its tree.
+pub(crate) enum Start {
+    /// It takes it.
+    Take,
+    /// It takes it, and moves the run under way to today's models.
+    SwitchModel,
+    /// It was claimed from a queue, where it must not stay due if this process cannot work on it.
+    Assigned(Tenancy),
+}
+
 impl Driver {
-    pub(crate) async fn drive(self) -> Result<Outcome> {
+    pub(crate) async fn drive(self, start: Start) -> Result<Outcome> {
         if !self.target.status.is_unfinished() {
             return Outcome::stored(&*self.options.store, &self.tree, self.target).await;
         }
@@ -55,7 +67,7 @@ impl Driver {
         };
         let suspension = tokio::select! {
             suspension = overdue => suspension,
-            result = self.take_and_work() => match result {
+            result = self.take_and_work(start) => match result {
                 Err(error @ (Error::Owned { .. } | Error::Store(StoreError::LeaseLost(_)))) => {
                     Suspension::new(SuspendCause::Owned, error.to_string())
                 }
@@ -68,18 +80,28 @@ impl Driver {
         Ok(Outcome::suspended(self.target, suspension))
     }
 
-    async fn take_and_work(&self) -> Result<Outcome> {
+    async fn take_and_work(&self, start: Start) -> Result<Outcome> {
         let AgentOptions { store, lease, .. } = &*self.options;
-        let tenancy = tokio::select! {
-            tenancy = Tenancy::take(store, &self.tree, *lease, &self.updates) => tenancy?,
-            stop = self.stop.requested() => return Ok(Outcome::suspended(self.target.clone(), stop)),
+        let switch_model = matches!(start, Start::SwitchModel);
+        let (tenancy, is_assigned) = match start {
+            Start::Assigned(tenancy) => (tenancy, true),
+            Start::Take | Start::SwitchModel => tokio::select! {
+                tenancy = Tenancy::take(store, &self.tree, *lease, &self.updates) => (tenancy?, false),
+                stop = self.stop.requested() => return Ok(Outcome::suspended(self.target.clone(), stop)),
+            },
         };
-        let outcome = self.work(&tenancy).await;
-        tenancy.release().await;
+        let outcome = self.work(&tenancy, switch_model).await;
+        match &outcome {
+            Err(Error::Store(StoreError::LeaseLost(_) | StoreError::Unavailable { .. })) => {
+                tenancy.release().await;
+            }
+            Err(error) if is_assigned => put_off(store, tenancy, error.to_string()).await?,
+            _ => tenancy.release().await,
+        }
         outcome
     }
 
-    async fn work(&self, tenancy: &Tenancy) -> Result<Outcome> {
+    async fn work(&self, tenancy: &Tenancy, switch_model: bool) -> Result<Outcome> {
         let store = &self.options.store;
         let ledger =
             Ledger::open(store.clone(), tenancy.lease.clone(), self.updates.clone()).await?;
@@ -93,7 +115,7 @@ impl Driver {
             return self.ended(&post.ledger).await;
         };
         let mut kit = tokio::select! {
-            kit = self.prepare(&mut post) => kit?,
+            kit = self.prepare(&mut post, switch_model) => kit?,
             stop = self.stop.requested() => return Ok(self.suspended(&post.ledger, stop)),
         };
         loop {
@@ -127,10 +149,10 @@ impl Driver {
     }
 
     /// Readies tools, models and files, in the order that lets a mistake change nothing.
-    async fn prepare(&self, post: &mut Post<'_>) -> Result<Kit> {
+    async fn prepare(&self, post: &mut Post<'_>, switch_model: bool) -> Result<Kit> {
         let mut kit = Kit::open(&self.options, &self.tree).await?;
         let tree = &post.ledger.tree;
-        kit.equip(tree, self.switch_model)?;
+        kit.equip(tree, switch_model)?;
         if let Some(checkpoints) = &self.options.checkpoints {
             let store = self.options.store.clone();
             let history = History::new(store, self.tree.clone(), tree.checkpoints.clone());
@@ -138,7 +160,7 @@ impl Driver {
             post.saver =
                 attached.map_err(|error| kit::refusal(&self.options, error))?.map(Saver::new);
         }
-        if self.switch_model {
+        if switch_model {
             kit.switches(tree).into_iter().for_each(|(run, event)| post.ledger.stage(&run, event));
         }
         Ok(kit)
@@ -187,6 +209,32 @@ pub(crate) async fn settle(store: &Arc<dyn LocalAgentStore>, tenancy: Tenancy) -
     let settled = async { ledger.await?.settle().await }.await;
     tenancy.release().await;
     settled
+}
+
+/// Lets go of a claimed tree that this process cannot work on, so that workers leave it for a time.
+pub(crate) async fn put_off(
+    store: &Arc<dyn LocalAgentStore>,
+    tenancy: Tenancy,
+    reason: String,
+) -> Result<()> {
+    let lease = &tenancy.lease;
+    let recorded = async {
+        let mut ledger = Ledger::open(store.clone(), lease.clone(), Updates::default()).await?;
+        ledger.settle().await?;
+        if let Some(head) = ledger.tree.head().map(|head| head.id.clone()) {
+            ledger.stage(&head, Event::Suspended(Suspension::new(SuspendCause::Settings, reason)));
+        }
+        ledger.sync().await.map(drop)
+    };
+    let mut result = recorded.await;
+    if result.is_err() {
+        // Its journal cannot be read, so nothing can be added to that.
+        let later = Change::SetDue(Some(Timestamp::now().plus(ledger::LONGEST_REST)));
+        let commit = TreeCommit::new(lease.tree.clone()).fenced(lease.fence).with(later);
+        result = store.commit(commit.into()).await.map(drop).map_err(Error::from);
+    }
+    tenancy.release().await;
+    result
 }
 
 pub(crate) async fn read_run(store: &dyn LocalAgentStore, id: &RunId) -> Result<RunRow> {

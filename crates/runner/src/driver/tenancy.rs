@@ -47,7 +47,27 @@ pub(crate) fn holder_name() -> String {
     format!("process {} on {}", std::process::id(), host_name())
 }
 
+fn claim(target: ClaimTarget, ttl: Duration) -> Result<Claim> {
+    if !TTLS.contains(&ttl) {
+        let (min, max) = TTLS.into_inner();
+        return Err(Error::Settings(format!(
+            "a lease must last from {min:?} to {max:?}, not {ttl:?}"
+        )));
+    }
+    Ok(Claim::new(target, holder_name(), ttl))
+}
+
 impl Tenancy {
+    /// Takes the next tree that is due in `project`'s queue, if any is.
+    pub(crate) async fn next(
+        store: &Arc<dyn LocalAgentStore>,
+        project: &str,
+        ttl: Duration,
+    ) -> Result<Option<Self>> {
+        let claim = claim(ClaimTarget::Queue(project.to_owned()), ttl)?;
+        Ok(Self::ask(store.clone(), claim).await?.ok())
+    }
+
     /// Takes `tree`, waiting out a lease that nobody is renewing.
     pub(crate) async fn take(
         store: &Arc<dyn LocalAgentStore>,
@@ -55,21 +75,13 @@ impl Tenancy {
         ttl: Duration,
         updates: &Updates,
     ) -> Result<Self> {
-        if !TTLS.contains(&ttl) {
-            let (min, max) = TTLS.into_inner();
-            let problem = format!("a lease must last from {min:?} to {max:?}, not {ttl:?}");
-            return Err(Error::Settings(problem));
-        }
-        let claim = Claim::new(ClaimTarget::Tree(tree.clone()), holder_name(), ttl);
+        let claim = claim(ClaimTarget::Tree(tree.clone()), ttl)?;
         let began = Instant::now();
         let mut first_seen = None;
         loop {
-            // A task of its own sees the claim through, so a lease that is granted after the caller
-            // has given up is still released.
-            let asking = tokio::spawn(Self::ask(store.clone(), tree.clone(), claim.clone()));
-            let holder = match joined(asking.await)? {
+            let holder = match Self::ask(store.clone(), claim.clone()).await? {
                 Ok(tenancy) => return Ok(tenancy),
-                Err(holder) => holder,
+                Err(holder) => holder.ok_or_else(|| crate::load::no_agent(&tree.root()))?,
             };
             let is_alive = match (holder.expires_at, first_seen) {
                 (None, _) => began.elapsed() > EXIT_GRACE,
@@ -87,23 +99,28 @@ impl Tenancy {
         }
     }
 
-    /// Makes one claim, and gets the tree or its holder.
+    /// Makes one claim, and gets a tree or else the holder of the one that it named.
+    ///
+    /// A task of its own sees the claim through, so a lease that is granted after the caller has
+    /// given up is still released.
     async fn ask(
         store: Arc<dyn LocalAgentStore>,
-        tree: TreeId,
         claim: Claim,
-    ) -> Result<Result<Self, Holder>> {
-        let asked_at = Instant::now();
-        match store.claim(claim).await? {
-            Claimed::Granted(lease) => Ok(Ok(Self::keep(store, lease, asked_at))),
-            Claimed::Held(holder) => Ok(Err(holder)),
-            Claimed::Nothing => Err(crate::load::no_agent(&tree.root())),
-        }
+    ) -> Result<Result<Self, Option<Holder>>> {
+        let asking = tokio::spawn(async move {
+            let asked_at = Instant::now();
+            Ok(match store.claim(claim).await? {
+                Claimed::Granted(lease) => Ok(Self::keep(store, lease, asked_at)),
+                Claimed::Held(holder) => Err(Some(holder)),
+                Claimed::Nothing => Err(None),
+            })
+        });
+        joined(asking.await)
     }
 
     /// Keeps a lease that was asked for at `asked_at`. The store's clock started later than that,
     /// so our deadline falls before its.
-    pub(crate) fn keep(store: Arc<dyn LocalAgentStore>, lease: Lease, asked_at: Instant) -> Self {
+    fn keep(store: Arc<dyn LocalAgentStore>, lease: Lease, asked_at: Instant) -> Self {
         let (term, standing) =
             watch::channel(lease.ttl.map_or(Term::Unlimited, |ttl| Term::Until(asked_at + ttl)));
         let mut keeper = JoinSet::new();

@@ -187,6 +187,9 @@ pub struct Request {
     /// The key that makes sending it safe to repeat.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
+    /// The commit that a worker is to check out for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub base_commit: Option<String>,
 }
 
 /// A call's result.

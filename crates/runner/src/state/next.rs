@@ -187,7 +187,13 @@ impl Tree {
             (run.id.clone(), Event::SubagentStarted { call, name, child_agent_id, child_run_id }),
             (
                 child.clone(),
-                Event::RunQueued(Request { prompt, request_id, turn: 1, purpose, key: None }),
+                Event::RunQueued(Request {
+                    prompt,
+                    request_id,
+                    turn: 1,
+                    purpose,
+                    ..Request::default()
+                }),
             ),
             (child, Event::RunStarted { model, options, profile, plan: None }),
         ])

@@ -47,6 +47,8 @@ pub(crate) struct Run {
     /// The `progress` and `strikes` of an owner that claimed it and did not let it go.
     pub(crate) claim: Option<(u64, u32)>,
     pub(crate) suspension: Option<Suspension>,
+    /// How often it has been suspended since it last made progress, and how far it had got then.
+    pub(crate) setbacks: (u32, u64),
     pub(crate) ending: Option<Ending>,
 }
 
@@ -115,6 +117,7 @@ impl Run {
             cancelled_by: None,
             claim: None,
             suspension: None,
+            setbacks: (0, 0),
             ending: None,
         }
     }
@@ -154,9 +157,9 @@ impl Run {
         })
     }
 
-    /// Whether any of its calls is held, answered or not.
-    pub(crate) fn has_holds(&self) -> bool {
-        self.calls.iter().any(|call| call.hold.is_some())
+    /// The holds on its calls that have not started, answered or not.
+    pub(crate) fn all_holds(&self) -> impl Iterator<Item = &Hold> {
+        self.calls.iter().filter_map(|call| Some(&call.hold.as_ref()?.0))
     }
 
     pub(super) fn depth(&self) -> u32 {
@@ -207,9 +210,13 @@ impl Run {
             }
             Event::Claimed { progress, strikes, .. } => {
                 (self.claim, self.suspension) = (Some((progress, strikes)), None);
+                if progress != self.setbacks.1 {
+                    self.setbacks = (0, progress);
+                }
             }
             Event::Suspended(suspension) => {
-                (self.claim, self.suspension) = (None, Some(suspension))
+                (self.claim, self.suspension) = (None, Some(suspension));
+                self.setbacks.0 = self.setbacks.0.saturating_add(1);
             }
             Event::ModelReplied(reply) => self.hear(reply)?,
             Event::Overflowed { reason } => self.overflow = Some(reason),

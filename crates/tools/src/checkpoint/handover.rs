@@ -84,6 +84,11 @@ pub async fn apply(
     .await
 }
 
+/// The commit that the last checkpoint in `history` builds on. A clean checkout of it can be restored.
+pub fn base_commit(history: &History) -> Result<Option<String>> {
+    Ok(Manifests::of(history)?.0.pop().and_then(|last| last.base).map(|base| base.to_string()))
+}
+
 /// The commit that is checked out in `folder`, or `None` if there is none yet.
 pub async fn head_commit(folder: &Path) -> Result<Option<String>> {
     let folder = folder.to_owned();

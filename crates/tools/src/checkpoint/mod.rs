@@ -39,7 +39,7 @@ use abide_runner::{
 use async_trait::async_trait;
 
 pub use error::Error;
-pub use handover::{Applied, Diff, apply, diff, head_commit};
+pub use handover::{Applied, Diff, apply, base_commit, diff, head_commit};
 pub use trust::{confirm, restored_unconfirmed};
 pub use worktree::Worktree;
 

@@ -46,6 +46,14 @@ pub(crate) enum Command {
     Approve(Verdict),
     /// Refuse a held call
     Deny(Verdict),
+    /// Start a new agent from an earlier point of another, files included
+    Fork(Fork),
+    /// Put what an agent changed on a local branch
+    Apply(Apply),
+    /// Queue a prompt for the project's workers, at the commit that is checked out
+    Submit(Submit),
+    /// Run the project's submitted agents, each in a checkout of its own
+    Worker(Worker),
     /// Serve the project's custom tools to an MCP client, over standard input and output
     Mcp(Mcp),
     /// Look after a store
@@ -66,6 +74,9 @@ pub(crate) struct Place {
     /// Keep blobs in this store instead
     #[arg(long, env = "ABIDE_BLOBS", value_name = "URL", hide_env_values = true)]
     pub(crate) blobs: Option<String>,
+    /// Consent to using settings files that a checkpoint has restored
+    #[arg(long)]
+    pub(crate) trust_restored: bool,
     /// Print one JSON object a line
     #[arg(long)]
     pub(crate) json: bool,
@@ -120,6 +131,12 @@ pub(crate) struct Running {
     /// What to do about a write that was running when its process died [default: tell]
     #[arg(long, value_name = "WHAT")]
     pub(crate) on_interrupted: Option<OnInterrupted>,
+    /// Neither save the workspace's files nor restore them
+    #[arg(long)]
+    pub(crate) no_checkpoints: bool,
+    /// Go on from the workspace as it is, whatever files were saved
+    #[arg(long)]
+    pub(crate) no_restore: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -200,6 +217,9 @@ pub(crate) struct Show {
     /// Print a summary in Markdown, as for a CI job's page
     #[arg(long, conflicts_with = "json")]
     pub(crate) markdown: bool,
+    /// Print what its tree changed in the workspace, as a patch
+    #[arg(long, conflicts_with_all = ["json", "markdown"])]
+    pub(crate) diff: bool,
     #[command(flatten)]
     pub(crate) target: Target,
 }
@@ -247,6 +267,58 @@ pub(crate) struct Verdict {
     /// Whom to record as having answered [default: USER@HOST]
     #[arg(long, value_name = "NAME")]
     pub(crate) by: Option<String>,
+    #[command(flatten)]
+    pub(crate) place: Place,
+}
+
+#[derive(Args)]
+pub(crate) struct Fork {
+    /// The last event to keep, as `logs` numbers them [default: the latest]
+    #[arg(long, value_name = "SEQ")]
+    pub(crate) at: Option<u64>,
+    #[command(flatten)]
+    pub(crate) target: Target,
+}
+
+#[derive(Args)]
+pub(crate) struct Apply {
+    /// The branch to make [default: abide/ and the start of the id]
+    #[arg(long, value_name = "NAME")]
+    pub(crate) branch: Option<String>,
+    #[command(flatten)]
+    pub(crate) target: Target,
+}
+
+#[derive(Args)]
+pub(crate) struct Submit {
+    #[command(flatten)]
+    pub(crate) asking: Asking,
+    /// Follow the run, and exit as `run` would
+    #[arg(long)]
+    pub(crate) wait: bool,
+    /// The checkout whose commit is submitted
+    #[arg(long, default_value = ".", value_name = "DIR")]
+    pub(crate) workspace: PathBuf,
+    #[command(flatten)]
+    pub(crate) place: Place,
+}
+
+#[derive(Args)]
+pub(crate) struct Worker {
+    /// How many trees to run at once
+    #[arg(long, value_name = "N", default_value = "4")]
+    pub(crate) concurrency: NonZeroUsize,
+    /// Exit once nothing is runnable
+    #[arg(long)]
+    pub(crate) drain: bool,
+    /// The git remote to fetch a submitted commit from, if it is not here
+    #[arg(long, env = "ABIDE_REMOTE", value_name = "NAME", default_value = "origin")]
+    pub(crate) remote: String,
+    /// Where to keep the trees' checkouts [default: ~/.cache/abide/worktrees]
+    #[arg(long, env = "ABIDE_WORKTREES", value_name = "DIR")]
+    pub(crate) worktrees: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) running: Running,
     #[command(flatten)]
     pub(crate) place: Place,
 }

@@ -12,6 +12,7 @@ use abide::{
     models::Provider,
     project::Settings,
     store::{LocalAgentStore, MemoryLocalAgentStore},
+    tools::checkpoint,
 };
 
 use crate::{
@@ -30,6 +31,7 @@ pub(crate) struct Context {
     pub(crate) settings: Settings,
     pub(crate) stores: Stores,
     pub(crate) json: bool,
+    pub(crate) trusts_restored: bool,
     /// The flags that a further command needs in order to reach the same store.
     flags: String,
 }
@@ -37,8 +39,9 @@ pub(crate) struct Context {
 impl Context {
     /// Reads `abide.toml` alone, so that a mistake in another file does not hide the agents.
     pub(crate) fn load(place: &Place) -> Result<Self> {
-        let settings = Settings::load(&place.dir)?;
         let dir = absolute(&place.dir)?;
+        require_consent(&[dir.join("abide.toml")], place.trust_restored)?;
+        let settings = Settings::load(&place.dir)?;
         // A path in a flag starts where the user is, and one in the file where the file is.
         let url = |flag: &Option<String>, file: &Option<String>| match (given(flag), file) {
             (Some(url), _) => StoreUrl::parse(url, Path::new(".")).map(Some),
@@ -47,7 +50,14 @@ impl Context {
         let records = url(&place.store, &settings.store)?;
         let records = records.unwrap_or_else(|| StoreUrl::default_for(&dir));
         let stores = Stores::new(records, url(&place.blobs, &settings.blobs)?)?;
-        Ok(Self { flags: flags(place), dir, settings, stores, json: place.json })
+        Ok(Self {
+            flags: flags(place),
+            dir,
+            settings,
+            stores,
+            json: place.json,
+            trusts_restored: place.trust_restored,
+        })
     }
 
     pub(crate) fn project_name(&self) -> String {
@@ -101,6 +111,20 @@ pub(crate) async fn find(store: &dyn LocalAgentStore, prefix: &str) -> Result<Fo
         }
         error => error.into(),
     })
+}
+
+/// Refuses settings that came out of the store, which anyone who can write to it could have put
+/// there, unless the user has consented to them before or does so now.
+pub(crate) fn require_consent(settings: &[PathBuf], consents: bool) -> Result<()> {
+    let restored = checkpoint::restored_unconfirmed(settings);
+    match restored.first() {
+        Some(_) if consents => Ok(checkpoint::confirm(&restored)?),
+        Some(path) => Err(Failure::usage(format!(
+            "a checkpoint restored {}: look it over, then undo that or pass --trust-restored",
+            path.display()
+        ))),
+        None => Ok(()),
+    }
 }
 
 /// Adds the variable `name`, if it is set.

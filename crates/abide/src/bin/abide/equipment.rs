@@ -11,14 +11,17 @@ use abide::{
     models::Providers,
     project::{self, Project},
     store::LocalAgentStore,
-    tools::{BuiltinTools, CommandLine, CommandTool, CustomTools, McpServer, McpTransport},
+    tools::{
+        BuiltinTools, CommandLine, CommandTool, CustomTools, McpServer, McpTransport,
+        checkpoint::{CheckpointOptions, GitCheckpoints},
+    },
 };
 
 use crate::{
     args::{OnInterrupted, Running},
-    context::{Context, absolute, given, with_variable},
+    context::{Context, absolute, given, require_consent, with_variable},
     exit::{Failure, Result},
-    output::note,
+    output::{note, shell_word},
 };
 
 /// The system prompt of a project that has none. It names no date or folder, so that it is the same
@@ -37,6 +40,7 @@ pub(crate) struct Equipment {
 impl Equipment {
     pub(crate) fn load(context: &Context) -> Result<Self> {
         let project = Project::load(&context.dir, &|name| env::var(name).ok())?;
+        require_consent(&project.protected_paths(), context.trusts_restored)?;
         project.warnings.iter().for_each(note);
         Ok(Self { secrets: secrets(context, &project), project })
     }
@@ -71,8 +75,18 @@ impl Equipment {
             _ => abide::OnInterrupted::Tell,
         };
 
-        let store_paths = context.stores.urls().filter_map(|url| url.path().map(Path::to_owned));
-        let protected = store_paths.chain(project.protected_paths());
+        let store_paths = || context.stores.urls().filter_map(|url| url.path().map(Path::to_owned));
+        if flags.no_checkpoints || settings.checkpoints == Some(false) {
+            tracing::warn!("checkpoints are off, so files will not travel with a run");
+        } else {
+            options.checkpoints = Some(Arc::new(GitCheckpoints::new(CheckpointOptions {
+                exclude: store_paths().collect(),
+                setup: settings.setup.as_ref().map(shell_line),
+                restore: !flags.no_restore,
+                ..CheckpointOptions::default()
+            })));
+        }
+        let protected = store_paths().chain(project.protected_paths());
         options = options.tools(protected.fold(BuiltinTools::new(), BuiltinTools::protect));
         options = project.mcp_servers.iter().map(mcp_server).fold(options, AgentOptions::tools);
         if !project.tools.is_empty() {
@@ -149,6 +163,15 @@ fn command_line(command: &project::Command) -> CommandLine {
     match command.clone() {
         project::Command::Shell(line) => CommandLine::Shell(line),
         project::Command::Argv(argv) => CommandLine::Argv(argv),
+    }
+}
+
+fn shell_line(command: &project::Command) -> String {
+    match command {
+        project::Command::Shell(line) => line.clone(),
+        project::Command::Argv(argv) => {
+            argv.iter().map(|it| shell_word(it)).collect::<Vec<_>>().join(" ")
+        }
     }
 }
 

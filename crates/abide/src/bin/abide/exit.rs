@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, process::ExitCode};
 
-use abide::{Error, Status, project::Problems, store::StoreError};
+use abide::{Error, Status, project::Problems, store::StoreError, tools::checkpoint};
 
 use crate::output;
 
@@ -95,6 +95,15 @@ impl From<Error> for Failure {
         match error {
             Error::Store(error) => error.into(),
             Error::Owned { .. } => Self::new(Exit::Suspended, error),
+            _ => Self::usage(error),
+        }
+    }
+}
+
+impl From<checkpoint::Error> for Failure {
+    fn from(error: checkpoint::Error) -> Self {
+        match error {
+            checkpoint::Error::Store(error) => error.into(),
             _ => Self::usage(error),
         }
     }

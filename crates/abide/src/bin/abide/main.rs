@@ -1,6 +1,7 @@
 //! The `abide` command.
 
 mod args;
+mod checkout;
 mod commands;
 mod context;
 mod equipment;

@@ -13,7 +13,10 @@ use abide::{
     store::{ComposedLocalAgentStore, LocalAgentStore, Maintenance, MemoryLocalAgentStore},
 };
 
-use crate::exit::{Failure, Result};
+use crate::{
+    checkout::Checkout,
+    exit::{Failure, Result},
+};
 
 /// Where the default store goes outside git.
 const LOCAL_FOLDER: &str = ".abide";
@@ -61,7 +64,8 @@ impl StoreUrl {
     /// The store of a project that names none.
     pub(crate) fn default_for(project: &Path) -> Self {
         let outside_git = project.join(LOCAL_FOLDER).join("state.db");
-        let in_git = git_common_dir(project).map(|dir| dir.join("abide").join("state.db"));
+        let in_git =
+            Checkout::around(project).map(|it| it.common_dir.join("abide").join("state.db"));
         // An agent may run `git init`, and its store must not move because of that.
         Self::Sqlite(
             in_git.filter(|it| it.exists() || !outside_git.exists()).unwrap_or(outside_git),
@@ -161,19 +165,4 @@ fn keep_out_of_git(database: &Path) {
     {
         tracing::warn!("cannot write {}: {error}", ignore.display());
     }
-}
-
-/// The directory that all worktrees of the repository around `dir` share. Git need not be installed.
-pub(crate) fn git_common_dir(dir: &Path) -> Option<PathBuf> {
-    let dir = dir.canonicalize().ok()?;
-    let git_dir = dir.ancestors().find_map(|folder| {
-        let dot_git = folder.join(".git");
-        let git_dir = match fs::read_to_string(&dot_git) {
-            Ok(link) => folder.join(link.strip_prefix("gitdir:")?.trim()),
-            Err(_) => dot_git,
-        };
-        git_dir.join("HEAD").exists().then_some(git_dir)
-    })?;
-    let common = fs::read_to_string(git_dir.join("commondir")).unwrap_or_default();
-    git_dir.join(common.trim()).canonicalize().ok()
 }

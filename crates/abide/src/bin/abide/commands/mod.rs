@@ -2,6 +2,7 @@
 
 mod approvals;
 mod control;
+mod files;
 mod logs;
 mod ls;
 mod mcp;
@@ -9,6 +10,8 @@ mod outcome;
 mod run;
 mod show;
 mod store;
+mod submit;
+mod worker;
 
 use crate::{args::Command, exit::Result};
 
@@ -25,6 +28,10 @@ pub(crate) async fn dispatch(command: Command) -> Result {
         Command::Approvals(args) => approvals::list(args).await,
         Command::Approve(args) => approvals::answer(args, true).await,
         Command::Deny(args) => approvals::answer(args, false).await,
+        Command::Fork(args) => files::fork(args).await,
+        Command::Apply(args) => files::apply(args).await,
+        Command::Submit(args) => submit::submit(args).await,
+        Command::Worker(args) => worker::worker(args).await,
         Command::Mcp(args) => mcp::serve(args).await,
         Command::Store(command) => store::dispatch(command).await,
     }

@@ -29,8 +29,7 @@ pub(super) async fn report(
         output::print(outcome.text.strip_suffix('\n').unwrap_or(&outcome.text))?;
     }
 
-    let reason = outcome.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-    note(format_args!("agent {id} {status} after {}{reason}", words::tally(&outcome.tree)));
+    note(words::outcome(outcome));
     for approval in &pending {
         super::approvals::describe(approval);
         note(format_args!("  {}", context.command(format_args!("approve {}", approval.id))));

@@ -8,7 +8,7 @@ use std::{
 use abide::{
     Agent, AgentOptions, MAX_PROMPT_BYTES, Outcome, Prompt, Run, Status,
     inspect::{self, Filter},
-    store::AgentId,
+    store::{AgentId, LocalAgentStore, StoreExt},
 };
 use futures_util::StreamExt;
 use tokio_util::sync::CancellationToken;
@@ -90,7 +90,7 @@ pub(super) async fn resume(mut args: args::Resume) -> Result {
 /// The project's unfinished agents, oldest first: all of them, or the latest.
 async fn unfinished(
     context: &Context,
-    store: &dyn abide::store::LocalAgentStore,
+    store: &dyn LocalAgentStore,
     all: bool,
 ) -> Result<Vec<AgentId>> {
     let filter = Filter { project: Some(context.project_name()), unfinished_only: true };
@@ -98,7 +98,11 @@ async fn unfinished(
     while (all || roots.is_empty())
         && let Some(root) = listed.next().await
     {
-        roots.push(root?.agent_id);
+        let id = root?.agent_id;
+        // A submitted tree is the workers', unless it is asked for by name.
+        if store.tree(&id.as_tree()).await?.is_some_and(|tree| tree.queue.is_none()) {
+            roots.push(id);
+        }
     }
     roots.reverse();
     Ok(roots)

@@ -15,6 +15,9 @@ use crate::{
 pub(super) async fn show(args: args::Show) -> Result {
     let context = Context::load(&args.target.place)?;
     let (store, found) = context.find(&args.target.id).await?;
+    if args.diff {
+        return super::files::diff(&context, &store, &found.root).await;
+    }
     let nodes = inspect::tree(&*store, &found.agent).await?;
     if context.json {
         for node in &nodes {

@@ -1,6 +1,6 @@
 //! Numbers, times and long text, as a person wants them.
 
-use abide::{Tally, store::Timestamp};
+use abide::{Outcome, Tally, store::Timestamp};
 
 /// `1 step`, `2 steps`.
 pub(crate) fn count(count: u64, noun: &str) -> String {
@@ -14,6 +14,12 @@ pub(crate) fn number(number: u64) -> String {
 
 pub(crate) fn tally(tally: &Tally) -> String {
     format!("{}, {}", count(tally.steps, "step"), count(tally.usage.total_tokens(), "token"))
+}
+
+/// How a run stands, on one line.
+pub(crate) fn outcome(outcome: &Outcome) -> String {
+    let reason = outcome.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+    format!("agent {} {} after {}{reason}", outcome.agent_id, outcome.status, tally(&outcome.tree))
 }
 
 /// `5m ago`.

@@ -1,0 +1,101 @@
+//! `show --diff`, `apply` and `fork`: an agent's files, in a person's hands.
+
+use std::{
+    io::{self, IsTerminal},
+    path::Path,
+    sync::Arc,
+};
+
+use abide::{
+    control, inspect,
+    store::{AgentId, LocalAgentStore, Seq},
+    tools::checkpoint,
+};
+use serde_json::json;
+
+use crate::{
+    args,
+    checkout::Checkout,
+    context::Context,
+    exit::{Exit, Result},
+    output::{self, json, note, words},
+};
+
+pub(super) async fn diff(
+    context: &Context,
+    store: &Arc<dyn LocalAgentStore>,
+    root: &AgentId,
+) -> Result {
+    let diff = checkpoint::diff(&inspect::checkpoints(store, root).await?, &context.dir).await?;
+    if io::stdout().is_terminal() {
+        output::print_raw(output::printable(&String::from_utf8_lossy(&diff.patch)).as_bytes())?;
+    } else {
+        // A patch applies only as it is.
+        output::print_raw(&diff.patch)?;
+    }
+    warn_of(&diff.left_out);
+    Ok(Exit::Finished)
+}
+
+pub(super) async fn apply(args: args::Apply) -> Result {
+    let context = Context::load(&args.target.place)?;
+    let (store, found) = context.find(&args.target.id).await?;
+    let root = inspect::agent(&*store, &found.root).await?;
+    let branch =
+        args.branch.unwrap_or_else(|| format!("abide/{}", words::short_id(root.agent_id.as_str())));
+    let message =
+        format!("{}\n\nThe work of abide agent {}.", output::one_line(&root.name), root.agent_id);
+    let history = inspect::checkpoints(&store, &found.root).await?;
+    let applied = checkpoint::apply(&history, &context.dir, &branch, &message).await?;
+    if context.json {
+        let (commit, left_out) = (&applied.commit, &applied.left_out);
+        json::print(
+            &json!({"agentId": root.agent_id, "branch": branch, "commit": commit, "leftOut": left_out}),
+        )?;
+    } else {
+        output::print(&branch)?;
+    }
+    warn_of(&applied.left_out);
+    if root.status.is_unfinished() {
+        tracing::warn!("the agent is {}, so this is only its work so far", root.status);
+    }
+    Ok(Exit::Finished)
+}
+
+fn warn_of(left_out: &[String]) {
+    left_out.iter().for_each(|what| tracing::warn!("this was not saved, and is left out: {what}"));
+}
+
+pub(super) async fn fork(args: args::Fork) -> Result {
+    let context = Context::load(&args.target.place)?;
+    let (store, found) = context.find(&args.target.id).await?;
+    let id = control::fork(&store, &found.root, args.at.map(Seq)).await?;
+    let fork = inspect::agent(&*store, &id).await?;
+    if context.json {
+        json::print(&fork)?;
+    } else {
+        output::print(&id)?;
+    }
+    let go_on = if fork.status.is_unfinished() {
+        format!("resume {id}")
+    } else {
+        format!("run --agent {id} PROMPT")
+    };
+    match checkpoint::base_commit(&inspect::checkpoints(&store, &id).await?)? {
+        Some(base) => {
+            let folder = format!("../fork-{}", words::short_id(id.as_str()));
+            let inside = Checkout::around(&context.dir).map(|it| it.subfolder);
+            let workspace = Path::new(&folder).join(inside.unwrap_or_default());
+            note("its files are restored in a clean checkout of the commit that it began on:");
+            note(format_args!("  git worktree add --detach {folder} {base}"));
+            let workspace = workspace.to_string_lossy();
+            let workspace = output::shell_word(workspace.trim_end_matches('/'));
+            note(format_args!(
+                "  {}",
+                context.command(format_args!("{go_on} --workspace {workspace}"))
+            ));
+        }
+        None => note(format_args!("to go on: {}", context.command(go_on))),
+    }
+    Ok(Exit::Finished)
+}

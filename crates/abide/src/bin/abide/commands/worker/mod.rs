@@ -1,0 +1,152 @@
+//! `worker`: claims the project's submitted trees, and runs each in a checkout of its own.
+
+mod yard;
+
+use std::{sync::Arc, time::Duration};
+
+use abide::{
+    AgentOptions, Error, Outcome, SuspendCause,
+    queue::{Assignment, Queue},
+    store::StoreError,
+};
+use tokio::{task::JoinSet, time::sleep};
+use tokio_util::sync::CancellationToken;
+
+use self::yard::Yard;
+use super::run::follow;
+use crate::{
+    args,
+    context::Context,
+    equipment::Equipment,
+    exit::{Exit, Failure, Result},
+    output::{json, note, progress::Progress, words},
+    signals::stop_on_signal,
+};
+
+/// How long to wait before asking again, of a store that was unavailable or a queue that is not
+/// yet drained.
+const PAUSE: Duration = Duration::from_millis(250);
+
+struct Worker {
+    options: AgentOptions,
+    yard: Yard,
+    json: bool,
+    stop: CancellationToken,
+}
+
+pub(super) async fn worker(args: args::Worker) -> Result {
+    let context = Context::load(&args.place)?;
+    let equipment = Equipment::load(&context)?;
+    let stop = stop_on_signal()?;
+    let options = equipment.options(&context, &args.running, context.stores.open().await?)?;
+    options.check_models()?;
+    let yard = Yard::open(&options, args.worktrees, args.remote)?;
+    let queue = Queue::new(&options);
+    note(format_args!("working for project {:?} on {}", options.project, context.stores.records));
+    let worker = Arc::new(Worker { options, yard, json: context.json, stop: stop.clone() });
+
+    let mut stays = JoinSet::new();
+    let mut exit = Exit::Finished;
+    let mut is_store_down = false;
+    while !stop.is_cancelled() {
+        let (has_room, may_exit) =
+            (stays.len() < args.concurrency.get(), args.drain && stays.is_empty());
+        let found = tokio::select! {
+            biased;
+            () = stop.cancelled() => break,
+            Some(stay) = stays.join_next() => {
+                exit = exit.max(stay.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())));
+                continue;
+            }
+            ready = wait_for_work(&queue, may_exit), if has_room => ready,
+        };
+        let claimed = match found {
+            Ok(true) => stop.run_until_cancelled(queue.claim()).await.unwrap_or(Ok(None)),
+            Ok(false) => break,
+            Err(error) => Err(error),
+        };
+        match claimed {
+            Ok(assignment) => {
+                is_store_down = false;
+                if let Some(assignment) = assignment {
+                    stays.spawn(worker.clone().stay(assignment));
+                }
+            }
+            Err(Error::Store(
+                error @ (StoreError::Unavailable { .. } | StoreError::LeaseLost(_)),
+            )) => {
+                if !std::mem::replace(&mut is_store_down, true) {
+                    tracing::warn!("{error}; trying again");
+                }
+                stop.run_until_cancelled(sleep(PAUSE)).await;
+            }
+            Err(error) => {
+                exit = Failure::from(error).report();
+                stop.cancel();
+            }
+        }
+    }
+    Ok(stays.join_all().await.into_iter().fold(exit, Exit::max))
+}
+
+/// Returns true once there may be a tree to claim, or if `may_exit`, false once none is due.
+async fn wait_for_work(queue: &Queue, may_exit: bool) -> abide::Result<bool> {
+    let drained = async {
+        while !queue.is_drained().await? {
+            sleep(PAUSE).await;
+        }
+        Ok(false)
+    };
+    tokio::select! {
+        biased;
+        ready = queue.ready() => ready.map(|()| true),
+        drained = drained, if may_exit => drained,
+    }
+}
+
+impl Worker {
+    /// Works on one tree for as long as it can. Only a tree that it hands over affects its exit.
+    async fn stay(self: Arc<Self>, assignment: Assignment) -> Exit {
+        let id = assignment.agent_id().clone();
+        let plot = self.yard.plot();
+        let result = self.work(assignment, &plot).await;
+        let exit = match result {
+            Ok(Some(outcome)) => self.report(&outcome),
+            Ok(None) => Exit::Suspended,
+            Err(failure) => {
+                note(format_args!("agent {id} is put off"));
+                failure.report();
+                Exit::Finished
+            }
+        };
+        // A worker that is stopping has no time for this, and the next to start will do it.
+        self.stop.run_until_cancelled(plot.clear()).await;
+        exit
+    }
+
+    /// `None` if it was told to stop before it began.
+    async fn work(&self, assignment: Assignment, plot: &yard::Plot<'_>) -> Result<Option<Outcome>> {
+        let store = self.options.store.clone();
+        let workspace = match self.stop.run_until_cancelled(plot.prepare(&store, &assignment)).await
+        {
+            None => return Ok(None),
+            Some(Ok(workspace)) => workspace,
+            Some(Err(error)) => {
+                let reason = self.options.secrets.redact(&error.to_string()).into_owned();
+                assignment.put_off(&reason).await?;
+                return Err(Failure::usage(reason));
+            }
+        };
+        let run = assignment.work(self.options.clone().workspace(workspace));
+        follow(run, Progress::lines(store, self.json), &self.stop).await.map(Some)
+    }
+
+    fn report(&self, outcome: &Outcome) -> Exit {
+        if self.json {
+            // The result is in the store whether or not anyone reads this.
+            json::print(&json::result(outcome, &[])).ok();
+        }
+        note(words::outcome(outcome));
+        if outcome.cause == Some(SuspendCause::Stopped) { Exit::Suspended } else { Exit::Finished }
+    }
+}

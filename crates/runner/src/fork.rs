@@ -1,0 +1,130 @@
+//! Starts a new tree from an earlier point of another.
+
+use std::{collections::HashSet, sync::Arc};
+
+use abide_store_api::{
+    AgentId, Change, EventRange, Expect, LocalAgentStore, RunId, Seq, StoreExt, TreeCommit, TreeId,
+};
+use futures_util::TryStreamExt;
+
+use crate::{
+    Error, Result, SuspendCause, Suspension,
+    control::root_tree,
+    driver::{Ledger, Tenancy},
+    ids,
+    journal::{Event, codec},
+    load,
+    options::DEFAULT_LEASE,
+    patience,
+    state::Tree,
+    update::Updates,
+};
+
+/// Copies a root agent's tree up to the event `at`, or whole, and returns the new root.
+///
+/// The fork has the conversations and the checkpoints of that moment, under new ids, and goes its
+/// own way once it is resumed. It is in no queue and has no key. A call that was running then
+/// counts as interrupted, and one that was approved but had not started is held again.
+pub async fn fork(
+    store: &Arc<dyn LocalAgentStore>,
+    root: &AgentId,
+    at: Option<Seq>,
+) -> Result<AgentId> {
+    let from = root_tree(&**store, root).await?;
+    let cut = Cut::find(&**store, &from, at).await?;
+    let to = TreeId::from(ids::random());
+    let record = load::agent(&**store, root).await?.1.forked(to.root()).record();
+    patience::commit(
+        &**store,
+        TreeCommit::new(to.clone()).with(Change::PutAgent(record, Expect::Absent)),
+    )
+    .await?;
+
+    let tenancy = Tenancy::take(store, &to, DEFAULT_LEASE, &Updates::default()).await?;
+    let copied = async {
+        let mut ledger =
+            Ledger::open(store.clone(), tenancy.lease.clone(), Updates::default()).await?;
+        copy(&**store, &from, &cut, &mut ledger).await?;
+        if let Some(head) = ledger.tree.head().map(|head| head.id.clone()) {
+            let reason = format!("it was forked from {from} at event {}", cut.last);
+            ledger.stage(&head, Event::Suspended(Suspension::new(SuspendCause::Stopped, reason)));
+        }
+        ledger.sync().await
+    };
+    let copied = copied.await;
+    tenancy.release().await;
+    copied.map(|_| to.root())
+}
+
+/// Where a fork leaves its source.
+struct Cut {
+    last: Seq,
+    /// The holds whose calls had not started. An approval is for one call, not for its copy too.
+    open_holds: HashSet<(RunId, u32)>,
+}
+
+impl Cut {
+    async fn find(store: &dyn LocalAgentStore, id: &TreeId, at: Option<Seq>) -> Result<Self> {
+        let end = store.tree(id).await?.map_or(Seq::ZERO, |tree| tree.last_seq);
+        let at = at.unwrap_or(end);
+        if at == Seq::ZERO || at > end {
+            return Err(Error::NotFound(format!(
+                "agent {id} has no event {at}: its last is {end}"
+            )));
+        }
+        let (mut tree, mut last) = (Tree::new(id.root()), Seq::ZERO);
+        let mut events = store.all_events(id.clone(), EventRange::After(Seq::ZERO));
+        while (last < at || is_starting_a_subagent(&tree))
+            && let Some(stored) = events.try_next().await?
+        {
+            load::apply(&mut tree, &stored, codec::decode(store, id, &stored).await?)?;
+            last = stored.seq;
+        }
+        let holds =
+            tree.live().flat_map(|run| run.all_holds().map(|it| (run.id.clone(), it.number)));
+        Ok(Self { last, open_holds: holds.collect() })
+    }
+}
+
+/// A subagent's first events share a commit with its parent's, and cannot be parted from them.
+fn is_starting_a_subagent(tree: &Tree) -> bool {
+    tree.live().any(|run| run.parent.is_some() && !run.has_started())
+}
+
+async fn copy(
+    store: &dyn LocalAgentStore,
+    from: &TreeId,
+    cut: &Cut,
+    ledger: &mut Ledger,
+) -> Result<()> {
+    let to = ledger.tree.root.clone();
+    let rename = |id: &str| ids::digest(&["fork", to.as_str(), id]);
+    let mut events = store.all_events(from.clone(), EventRange::After(Seq::ZERO));
+    while let Some(stored) = events.try_next().await?.filter(|stored| stored.seq <= cut.last) {
+        let run = RunId::from(rename(stored.run.as_str()));
+        let mut event = codec::decode(store, from, &stored).await?;
+        match &mut event {
+            Event::HoldAnswered { number, .. }
+                if cut.open_holds.contains(&(stored.run, *number)) =>
+            {
+                continue;
+            }
+            Event::RunQueued(request) => {
+                (request.request_id, request.key) = (ids::request(&run), None)
+            }
+            Event::SubagentStarted { child_agent_id, child_run_id, .. } => {
+                *child_agent_id = rename(child_agent_id.as_str()).into();
+                *child_run_id = rename(child_run_id.as_str()).into();
+            }
+            _ => {}
+        }
+        for blob in event.blobs() {
+            ledger.stage_blob(codec::get_blob(store, from, blob).await?);
+        }
+        ledger.stage_at(&run, stored.at, event);
+        if ledger.is_full() && !is_starting_a_subagent(&ledger.tree) {
+            ledger.sync().await?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,199 @@
+//! Runs that wait in the store for any of their project's workers. There is no coordinator: a
+//! worker claims a tree that is due, and a tree whose worker dies is due again.
+
+use std::{sync::Arc, time::Duration};
+
+use abide_store_api::{
+    AgentId, AgentQuery, Change, LocalAgentStore, RunId, StoreExt, Timestamp, TreeCommit, TreeId,
+    Watch,
+};
+use futures_util::TryStreamExt;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    AgentOptions, Outcome, Result, Run, Status, Suspension,
+    driver::{self, Start, Tenancy, read_run},
+    enqueue::unfinished,
+    load, patience,
+    records::{ORIGIN, RunRow},
+};
+
+/// One project's submitted trees, as a worker sees them.
+#[derive(Clone)]
+pub struct Queue {
+    store: Arc<dyn LocalAgentStore>,
+    project: String,
+    lease: Duration,
+}
+
+impl Queue {
+    /// The queue of the options' project, in their store.
+    pub fn new(options: &AgentOptions) -> Self {
+        Self {
+            store: options.store.clone(),
+            project: options.project.clone(),
+            lease: options.lease,
+        }
+    }
+
+    /// Takes the tree that has been due the longest, if any is.
+    pub async fn claim(&self) -> Result<Option<Assignment>> {
+        while let Some(tenancy) = Tenancy::next(&self.store, &self.project, self.lease).await? {
+            match self.runs_left(&tenancy).await {
+                Ok(Some(runs)) => {
+                    return Ok(Some(Assignment { store: self.store.clone(), tenancy, runs }));
+                }
+                Ok(None) => tenancy.release().await,
+                Err(error) => {
+                    tracing::warn!("agent {} is put off: {error}", tenancy.lease.tree);
+                    driver::put_off(&self.store, tenancy, error.to_string()).await?;
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// The first and last of a tree's unfinished runs. With none, it stops being due.
+    async fn runs_left(&self, tenancy: &Tenancy) -> Result<Option<(RunRow, RunRow)>> {
+        let (store, id) = (&*self.store, &tenancy.lease.tree);
+        let tree = store.tree(id).await?.ok_or_else(|| load::no_agent(&id.root()))?;
+        let runs = unfinished(store, &load::agent(store, &id.root()).await?.1.id).await?;
+        if runs.is_empty() {
+            let commit = TreeCommit::new(tree.id).fenced(tenancy.lease.fence).after(tree.last_seq);
+            patience::commit_unless_overtaken(store, commit.with(Change::SetDue(None))).await?;
+        }
+        Ok(runs.first().cloned().zip(runs.last().cloned()))
+    }
+
+    /// Returns once there may be a tree to claim.
+    pub async fn ready(&self) -> Result<()> {
+        Ok(self.store.watch(Watch::Queue(self.project.clone())).await?)
+    }
+
+    /// Whether no tree is due. One that a worker has still is, since that worker may be dead.
+    pub async fn is_drained(&self) -> Result<bool> {
+        let mut roots = self.store.all_agents(AgentQuery {
+            roots_only: true,
+            origin: Some(ORIGIN.to_owned()),
+            project: Some(self.project.clone()),
+            statuses: Status::UNFINISHED.iter().map(Status::to_string).collect(),
+            limit: Some(100),
+            ..AgentQuery::default()
+        });
+        while let Some(root) = roots.try_next().await? {
+            if let Some(tree) = self.store.tree(&root.tree).await?
+                && tree.queue.as_ref() == Some(&self.project)
+                && tree.due_at.is_some_and(|due_at| due_at <= Timestamp::now())
+            {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
+
+/// A tree that this process has claimed. Dropping it gives the tree back.
+pub struct Assignment {
+    store: Arc<dyn LocalAgentStore>,
+    tenancy: Tenancy,
+    /// The first and the last of its unfinished runs.
+    runs: (RunRow, RunRow),
+}
+
+impl Assignment {
+    /// Its root agent.
+    pub fn agent_id(&self) -> &AgentId {
+        &self.runs.0.agent
+    }
+
+    /// The [commit](crate::Prompt::base_commit) that its next run was submitted at.
+    pub fn base_commit(&self) -> Option<&str> {
+        self.runs.0.body.base_commit.as_deref()
+    }
+
+    /// Works on its runs in the background, as [`Agent::carry_on`](crate::Agent::carry_on) does.
+    ///
+    /// If that ends in an error, such as a missing tool, the tree is [put off](Self::put_off).
+    pub fn work(self, options: AgentOptions) -> Run {
+        let mut turnstile = CancellationToken::new();
+        turnstile.cancel();
+        Run::spawn(Arc::new(options), self.runs.1, Start::Assigned(self.tenancy), &mut turnstile)
+    }
+
+    /// Gives the tree back with the reason why this worker could not begin on it. Workers try it
+    /// again after a delay that grows with each setback.
+    pub async fn put_off(self, reason: impl Into<String>) -> Result<()> {
+        driver::put_off(&self.store, self.tenancy, reason.into()).await
+    }
+}
+
+/// A run that was [submitted](crate::Agent::submit).
+#[derive(Clone)]
+pub struct Submission {
+    pub(crate) store: Arc<dyn LocalAgentStore>,
+    pub(crate) run: RunRow,
+}
+
+impl Submission {
+    /// Its agent.
+    pub fn agent_id(&self) -> &AgentId {
+        &self.run.agent
+    }
+
+    /// The run.
+    pub fn run_id(&self) -> &RunId {
+        &self.run.id
+    }
+
+    /// Names the run in logs.
+    pub fn request_id(&self) -> &str {
+        &self.run.body.request_id
+    }
+
+    /// Where it stood when it was submitted. A repeated key's run may have ended.
+    pub fn status(&self) -> Status {
+        self.run.status
+    }
+
+    /// Waits until it has ended, or its tree waits for a person.
+    pub async fn wait(&self) -> Result<Outcome> {
+        let (store, id) = (&*self.store, self.run.agent.as_tree());
+        let mut run = self.run.clone();
+        while run.status.is_unfinished() {
+            let tree = store.tree(&id).await?.ok_or_else(|| load::no_agent(&id.root()))?;
+            run = read_run(store, &run.id).await?;
+            if !run.status.is_unfinished() {
+                break;
+            }
+            if tree.due_at.is_none()
+                && let Some(suspension) = head_suspension(store, &id).await?
+            {
+                return Ok(Outcome::suspended(run, suspension));
+            }
+            store.watch(Watch::Tree(id.clone(), tree.revision)).await?;
+        }
+        Outcome::stored(store, &id, run).await
+    }
+}
+
+async fn head_suspension(store: &dyn LocalAgentStore, id: &TreeId) -> Result<Option<Suspension>> {
+    let loaded = load::load(store, id).await?;
+    let head = loaded.tree.head().filter(|_| loaded.record.due_at.is_none());
+    Ok(head.and_then(|head| head.suspension.clone()))
+}
+
+/// Puts a tree that has work left in `project`'s queue, and wakes it if it was parked.
+pub(crate) async fn offer(store: &dyn LocalAgentStore, id: &TreeId, project: &str) -> Result<()> {
+    let tree = store.tree(id).await?.ok_or_else(|| load::no_agent(&id.root()))?;
+    let mut commit = TreeCommit::new(tree.id);
+    if tree.queue.as_deref() != Some(project) {
+        commit.changes.push(Change::SetQueue(Some(project.to_owned())));
+    }
+    if tree.due_at.is_none() {
+        commit.changes.push(Change::SetDue(Some(Timestamp::now())));
+    }
+    if !commit.changes.is_empty() {
+        patience::commit(store, commit).await?;
+    }
+    Ok(())
+}
