@@ -1,0 +1,221 @@
+//! A project, a home folder, a store and a provider that belong to one test.
+
+use std::{
+    collections::BTreeMap,
+    env,
+    ffi::{OsStr, OsString},
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+    sync::Arc,
+    thread,
+};
+
+use abide_test_postgres::Cluster;
+use abide_test_provider::TestProvider;
+use tempfile::TempDir;
+
+use super::{Action, Invocation, Request, Value, text, wait_until};
+
+/// A kill on Postgres costs up to this long, and a busy machine must still renew within it.
+const LEASE: &str = "3s";
+
+/// What `ABIDE_STORE` is set to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Store {
+    /// It is unset.
+    Default,
+    Sqlite,
+    Jsonl,
+    Postgres,
+}
+
+/// Commands start in [`project`](Self::project), with none of the user's variables or settings.
+///
+/// The model is `anthropic/test`. When the sandbox is dropped, the test fails if the provider has
+/// refused any request.
+pub(crate) struct Sandbox {
+    pub(crate) provider: TestProvider,
+    /// The project and workspace. It is empty, and not a repository.
+    pub(crate) project: PathBuf,
+    /// The folder around the project, the home folder, the marks and any embedded store.
+    pub(crate) root: PathBuf,
+    env: BTreeMap<String, OsString>,
+    _folder: TempDir,
+}
+
+impl Sandbox {
+    pub(crate) fn new(
+        store: Store,
+        model: impl Fn(&Request) -> Action + Send + Sync + 'static,
+    ) -> Self {
+        let folder = tempfile::Builder::new().prefix("abide-test-").tempdir().unwrap();
+        let root = folder.path().canonicalize().unwrap();
+        for name in ["project", "home", "marks"] {
+            fs::create_dir(root.join(name)).unwrap();
+        }
+        let mut sandbox = Self {
+            provider: TestProvider::start(model),
+            project: root.join("project"),
+            root: root.clone(),
+            env: BTreeMap::new(),
+            _folder: folder,
+        };
+        for (name, value) in sandbox.provider.env() {
+            sandbox.set(name, value);
+        }
+        sandbox.set("PATH", env::var_os("PATH").unwrap_or_default());
+        sandbox.set("HOME", root.join("home")).set("MARKS", root.join("marks"));
+        sandbox.set("USER", "tester").set("GIT_CONFIG_NOSYSTEM", "1");
+        for role in ["AUTHOR", "COMMITTER"] {
+            sandbox.set(&format!("GIT_{role}_NAME"), "Tester");
+            sandbox.set(&format!("GIT_{role}_EMAIL"), "tester@example.com");
+        }
+        sandbox.set("ABIDE_MODEL", "anthropic/test").set("ABIDE_LEASE", LEASE);
+        if store != Store::Default {
+            sandbox.set("ABIDE_STORE", sandbox.store_url(store, "store"));
+        }
+        sandbox
+    }
+
+    /// Sets a variable for all later commands.
+    pub(crate) fn set(&mut self, name: &str, value: impl AsRef<OsStr>) -> &mut Self {
+        self.env.insert(name.to_owned(), value.as_ref().to_owned());
+        self
+    }
+
+    pub(crate) fn unset(&mut self, name: &str) -> &mut Self {
+        self.env.remove(name);
+        self
+    }
+
+    pub(crate) fn var(&self, name: &str) -> &str {
+        self.env[name].to_str().unwrap()
+    }
+
+    /// The URL of a store that does not exist yet, outside the project.
+    pub(crate) fn store_url(&self, store: Store, name: &str) -> String {
+        let path = self.root.join(name);
+        match store {
+            Store::Default | Store::Sqlite => format!("sqlite:{}.db", path.display()),
+            Store::Jsonl => format!("jsonl:{}", path.display()),
+            Store::Postgres => Cluster::shared().fresh_url(),
+        }
+    }
+
+    pub(crate) fn abide<A: AsRef<OsStr>>(&self, args: impl IntoIterator<Item = A>) -> Invocation {
+        self.program(env!("CARGO_BIN_EXE_abide"), args)
+    }
+
+    /// A script for `sh`, in which `$ABIDE` is the binary.
+    pub(crate) fn sh(&self, script: &str) -> Invocation {
+        self.program("sh", ["-ec", script]).env("ABIDE", env!("CARGO_BIN_EXE_abide"))
+    }
+
+    pub(crate) fn program<A: AsRef<OsStr>>(
+        &self,
+        program: &str,
+        args: impl IntoIterator<Item = A>,
+    ) -> Invocation {
+        let mut command = Command::new(program);
+        command.args(args).current_dir(&self.project).env_clear().envs(&self.env);
+        Invocation::new(command)
+    }
+
+    /// Makes the project a repository, with all that it holds committed on `main`.
+    pub(crate) fn git_init(&self) {
+        self.sh("git init -qb main; git add -A; git commit -qm Start --allow-empty").succeeds();
+    }
+
+    /// Writes a file, and any folders for it, at a path that starts in the project.
+    pub(crate) fn write(&self, path: impl AsRef<Path>, contents: impl AsRef<[u8]>) {
+        let path = self.project.join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, contents).unwrap();
+    }
+
+    #[track_caller]
+    pub(crate) fn read(&self, path: impl AsRef<Path>) -> String {
+        fs::read_to_string(self.project.join(path)).unwrap()
+    }
+
+    /// Defines a custom tool that runs `command`, with `more` lines of settings.
+    pub(crate) fn define_tool(&self, name: &str, command: &str, more: &str) {
+        let definition = format!("description = 'A tool.'\ncommand = '''{command}'''\n{more}\n");
+        self.write(format!("bot/tools/{name}.toml"), definition);
+    }
+
+    /// Makes a mark: a file in `$MARKS`, outside the workspace, by which tools and tests talk.
+    pub(crate) fn mark(&self, name: &str) {
+        self.write(self.root.join("marks").join(name), "");
+    }
+
+    /// The whole lines of a mark, or none if it has not been made.
+    pub(crate) fn marks(&self, name: &str) -> Vec<String> {
+        let text = fs::read_to_string(self.root.join("marks").join(name)).unwrap_or_default();
+        text.split_inclusive('\n')
+            .filter_map(|line| Some(line.strip_suffix('\n')?.into()))
+            .collect()
+    }
+
+    /// Waits for a mark to have a line, and returns its lines.
+    pub(crate) fn wait_for_marks(&self, name: &str) -> Vec<String> {
+        wait_until(&format!("a tool writes the mark {name}"), || !self.marks(name).is_empty());
+        self.marks(name)
+    }
+
+    pub(crate) fn requests(&self) -> Vec<Arc<Request>> {
+        self.provider.requests()
+    }
+
+    #[track_caller]
+    pub(crate) fn last_request(&self) -> Arc<Request> {
+        self.requests().pop().expect("the model was asked")
+    }
+
+    /// The rows of `abide ls`.
+    #[track_caller]
+    pub(crate) fn agents(&self) -> Vec<Value> {
+        self.abide(["ls", "--json"]).succeeds().json()
+    }
+
+    /// The id of the only root agent.
+    #[track_caller]
+    pub(crate) fn root_id(&self) -> String {
+        let agents = self.agents();
+        assert_eq!(agents.len(), 1, "{agents:#?}");
+        text(&agents[0], "agentId")
+    }
+
+    /// The rows of `abide approvals`.
+    #[track_caller]
+    pub(crate) fn approvals(&self) -> Vec<Value> {
+        self.abide(["approvals", "--json"]).succeeds().json()
+    }
+
+    /// An agent's journal, from `abide logs`.
+    #[track_caller]
+    pub(crate) fn events(&self, id: &str) -> Vec<Value> {
+        self.abide(["logs", id, "--json"]).succeeds().json()
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            self.provider.refusals().iter().for_each(|refusal| eprintln!("refused: {refusal}"));
+        } else {
+            self.provider.assert_no_refusals();
+        }
+    }
+}
+
+/// Every file at or below `path`, in order.
+pub(crate) fn files_under(path: &Path) -> Vec<PathBuf> {
+    let Ok(entries) = fs::read_dir(path) else {
+        return Vec::from_iter(path.is_file().then(|| path.to_owned()));
+    };
+    let mut files: Vec<_> = entries.flat_map(|it| files_under(&it.unwrap().path())).collect();
+    files.sort();
+    files
+}
