@@ -52,7 +52,8 @@ pub enum Occasion {
 pub struct NewCheckpoint {
     /// A small description, for the implementation alone to read.
     pub manifest: Value,
-    /// The bulk, within [`MAX_CHECKPOINT_BYTES`]. Each is stored under its [`blob_id`].
+    /// The bulk: at most 5,000 blobs, since they share a commit, and [`MAX_CHECKPOINT_BYTES`] in
+    /// all. Each is stored under its [`blob_id`].
     pub blobs: Vec<Bytes>,
     /// What the user should know, such as that a file was left out.
     pub warnings: Vec<String>,

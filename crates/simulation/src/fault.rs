@@ -34,7 +34,7 @@ pub(crate) enum Fault {
     StallBefore,
     /// Its reply is.
     StallAfter,
-    /// The process is told to suspend its run.
+    /// The process is told to suspend its run, and a follow-up overtakes it as it does.
     Stop,
     /// Just ahead of the commit, a person answers every held call.
     Answer,
@@ -48,7 +48,7 @@ pub(crate) enum Fault {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Faults {
     at: BTreeMap<usize, Fault>,
-    /// What happens just ahead of the first commit that would suspend the tree.
+    /// What happens just ahead of the next commit that would suspend the tree.
     at_suspension: Option<Fault>,
 }
 
@@ -82,7 +82,11 @@ impl Faults {
     }
 
     pub(crate) fn take(&mut self, number: usize, suspends: bool) -> Option<Fault> {
-        self.at.remove(&number).or_else(|| self.at_suspension.take_if(|_| suspends))
+        let fault = self.at.remove(&number).or_else(|| self.at_suspension.take_if(|_| suspends));
+        if fault == Some(Fault::Stop) {
+            self.at_suspension = Some(Fault::FollowUp);
+        }
+        fault
     }
 }
 

@@ -2,8 +2,9 @@
 
 use std::{
     mem,
+    panic::AssertUnwindSafe,
     sync::{
-        Arc, Mutex, MutexGuard,
+        Arc, Mutex, MutexGuard, PoisonError,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
     time::Duration,
@@ -14,7 +15,7 @@ use abide_runner::{
     journal::Answer,
 };
 use abide_store_api::{AgentId, EventRange, Lease, LocalAgentStore, RunQuery, Seq, StoreExt};
-use futures_util::TryStreamExt;
+use futures_util::{FutureExt, TryStreamExt};
 use tokio::time::{sleep, timeout};
 
 use crate::{
@@ -63,10 +64,12 @@ pub(crate) fn run(
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         runtime.enable_all().start_paused(simulation.clock == Clock::Paused);
         let living = async { timeout(MAX_LIFE, world.live(simulation, life)).await };
-        match runtime.build().expect("a runtime can be built").block_on(living) {
-            Ok(Ok(is_over)) => return is_over || !world.oracle().objections.is_empty(),
-            Ok(Err(error)) => world.oracle().object(format!("the runner failed: {error}")),
-            Err(_) => world.oracle().object("the runner hangs"),
+        let runtime = runtime.build().expect("a runtime can be built");
+        match runtime.block_on(AssertUnwindSafe(living).catch_unwind()) {
+            Ok(Ok(Ok(is_over))) => return is_over || !world.oracle().objections.is_empty(),
+            Ok(Ok(Err(error))) => world.oracle().object(format!("the runner failed: {error}")),
+            Ok(Err(_)) => world.oracle().object("the runner hangs"),
+            Err(_) => world.oracle().object("a process panicked"),
         }
         true
     });
@@ -86,7 +89,7 @@ pub(crate) fn run(
 
 impl World {
     pub(crate) fn oracle(&self) -> MutexGuard<'_, Oracle> {
-        self.oracle.lock().unwrap()
+        self.oracle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Counts a commit, and says what goes wrong with it.
@@ -136,7 +139,7 @@ impl World {
                 Some(SuspendCause::Stopped | SuspendCause::Owned | SuspendCause::CrashLoop) => {
                     return Ok(false);
                 }
-                Some(_) => panic!("nothing causes {outcome:?} with seed {}", self.scenario.seed),
+                Some(_) => panic!("no fault causes {outcome:?}"),
             }
         }
         self.audit(&store, agent.id(), &outcomes).await?;

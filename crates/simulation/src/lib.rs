@@ -71,9 +71,13 @@ impl Simulation {
         self.at_every_commit(seeds, &[Fault::CrashBefore, Fault::CrashAfter])
     }
 
-    /// The same, but the owner lives on: the reply is lost, or the tree is taken while it waits.
-    pub fn stall_at_every_commit(&self, seeds: u64) -> Coverage {
-        self.at_every_commit(seeds, &[Fault::LostReply, Fault::StallBefore, Fault::StallAfter])
+    /// The same, but the owner lives on: the reply is lost, the tree is taken while it waits, or it
+    /// is told to stop.
+    pub fn upset_every_commit(&self, seeds: u64) -> Coverage {
+        self.at_every_commit(
+            seeds,
+            &[Fault::LostReply, Fault::StallBefore, Fault::StallAfter, Fault::Stop],
+        )
     }
 
     /// For each seed, runs one history with many faults of all kinds.

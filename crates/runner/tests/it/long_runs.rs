@@ -68,6 +68,14 @@ async fn the_rest_of_a_50_mb_output_can_be_read_after_a_restart() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn of_output_past_64_mib_the_middle_is_not_kept() {
+    let rig = Rig::new();
+    answer(&options(&rig), &once("root", [repeated("x", 65 << 20)])).await;
+    let blob = rig.store.all_blobs(rig.root().as_tree()).try_next().await.unwrap().unwrap();
+    assert_eq!(blob.size_bytes >> 10, 64 << 10);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_reply_too_large_for_an_event_reads_back_whole() {
     let rig = Rig::with(|_| Some(Ok(saying("x".repeat(300_000)))));
     for _ in 0..2 {

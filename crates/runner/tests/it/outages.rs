@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use abide_store_api::{Claim, ClaimTarget, Tenure};
 use tokio::time::{Instant, sleep};
 
 use crate::support::*;
@@ -146,4 +147,20 @@ async fn a_lease_that_is_granted_after_a_stop_is_released() {
     assert_eq!(run.wait().await.unwrap().cause, Some(SuspendCause::Stopped));
     stillness().await;
     assert_eq!(answer(&rig.options(), "go").await, "go()");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_timed_lease_that_nobody_renews_is_waited_out() {
+    let rig = Rig::new();
+    rig.kill_at("go/0", &rig.options(), "go");
+    let tree = ClaimTarget::Tree(rig.root().as_tree());
+    let long = Claim { tenure: Tenure::Timed, ..Claim::new(tree, "the dead", 3_600 * SECOND) };
+    rig.store.claim(long.clone()).await.unwrap();
+    let mut run = start(&rig.options(), "go").await;
+    assert_eq!(run.update().await, Some(Update::AwaitingLease { holder: "the dead".into() }));
+    stillness().await;
+    assert_eq!(rig.asked().len(), 1);
+    // The store's clock is not the paused one, so the lease is made to run out now.
+    rig.store.claim(Claim { ttl: Duration::ZERO, ..long }).await.unwrap();
+    assert_eq!(run.wait().await.unwrap().text, "go()");
 }

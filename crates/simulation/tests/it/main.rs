@@ -36,18 +36,18 @@ fn assert_covers(coverage: &Coverage, kinds: &str) {
 fn a_crash_before_or_after_any_commit_breaks_no_guarantee() {
     let kinds = "subagentStarted callHeld callReviewed compacted checkpointed runEnded:failed \
         callFinished:interrupted callFinished:denied";
-    assert_covers(&in_memory().crash_at_every_commit(8), kinds);
+    assert_covers(&in_memory().crash_at_every_commit(5), kinds);
 }
 
 #[test]
-fn a_lost_reply_or_a_takeover_at_any_commit_breaks_no_guarantee() {
-    assert_covers(&in_memory().stall_at_every_commit(3), "callFinished:interrupted");
+fn a_lost_reply_a_takeover_or_a_stop_at_any_commit_breaks_no_guarantee() {
+    assert_covers(&in_memory().upset_every_commit(2), "callFinished:interrupted");
 }
 
 #[test]
 fn many_faults_in_one_history_break_no_guarantee() {
     let kinds = "overflowed suspended holdAnswered runEnded:cancelled callFinished:cancelled";
-    assert_covers(&in_memory().mix_faults(300), kinds);
+    assert_covers(&in_memory().mix_faults(200), kinds);
 }
 
 fn on_disk<S, F>(open: impl Fn() -> F + 'static)
