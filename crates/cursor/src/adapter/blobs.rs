@@ -1,0 +1,81 @@
+use std::collections::BTreeSet;
+
+use abide_store_api::{AgentId, BlobId, BlobQuery, Change, Expect, Json};
+use futures_util::stream;
+use serde_json::json;
+
+use super::{
+    Adapter, delete_filter,
+    page::{self, Page},
+};
+use crate::{
+    failure::Result,
+    object::Object,
+    record::{self, encode},
+};
+
+impl Adapter {
+    pub(super) async fn get_blob(&self, input: &Object<'_>) -> Result<Json> {
+        let id = input.required("blobId")?;
+        let data = match self.agent(&input.required("agentId")?).await? {
+            Some(agent) => self.store.blob(&agent.id.as_tree(), &id).await?,
+            None => None,
+        };
+        Ok(encode(&match data {
+            Some(data) => json!({ "found": true, "data": record::blob_text(&data) }),
+            None => json!({ "found": false }),
+        }))
+    }
+
+    pub(super) async fn put_blob(&self, input: &Object<'_>, expect: Expect) -> Result<()> {
+        let put = Change::PutBlob(input.required("blobId")?, record::blob(input, "data")?, expect);
+        let agent = self.require_agent(&input.required("agentId")?).await?;
+        self.commit(&agent.id, vec![put]).await?;
+        Ok(())
+    }
+
+    /// An id that several agents hold is listed once, so the last id is enough to go on from.
+    pub(super) async fn list_blobs(&self, input: &Object<'_>) -> Result<Json> {
+        let filter: Object = input.or_empty("filter")?;
+        let limit = page::limit(&filter, page::DEFAULT_ITEMS)?;
+        let after = filter.optional::<BlobId>("cursor")?.filter(|id| !id.as_str().is_empty());
+        let wanted = BTreeSet::from_iter(filter.or_empty::<Vec<BlobId>>("blobIds")?);
+        let mut ids = BTreeSet::new();
+        for agent in self.agents_among(filter.or_empty("agentIds")?).await? {
+            ids.extend(self.select_blobs(&agent.id, &wanted, after.clone(), limit + 1).await?);
+        }
+        let items = ids.into_iter().map(|id| Ok((encode(&id), id.to_string())));
+        Ok(encode(&Page::take(stream::iter(items), limit).await?))
+    }
+
+    pub(super) async fn delete_blobs(&self, input: &Object<'_>) -> Result<()> {
+        let filter = delete_filter(input, &["agentIds", "blobIds"])?;
+        let wanted = BTreeSet::from_iter(filter.or_empty::<Vec<BlobId>>("blobIds")?);
+        for agent in self.agents_among(filter.or_empty("agentIds")?).await? {
+            let ids = self.select_blobs(&agent.id, &wanted, None, usize::MAX).await?;
+            self.remove(&agent.id, ids.into_iter().map(Change::DeleteBlob).collect()).await?;
+        }
+        Ok(())
+    }
+
+    /// An agent's blobs after an id, of those `wanted` if any are: at least the first `count`.
+    async fn select_blobs(
+        &self,
+        agent: &AgentId,
+        wanted: &BTreeSet<BlobId>,
+        mut after: Option<BlobId>,
+        count: usize,
+    ) -> Result<Vec<BlobId>> {
+        let limit = wanted.is_empty().then_some(count);
+        let mut ids = Vec::new();
+        loop {
+            let page = self.store.blobs(BlobQuery { tree: agent.as_tree(), after, limit }).await?;
+            after = page.items.last().map(|blob| blob.id.clone());
+            let found = page.items.into_iter().map(|blob| blob.id);
+            ids.extend(found.filter(|id| wanted.is_empty() || wanted.contains(id)));
+            if !page.more || ids.len() >= count {
+                return Ok(ids);
+            }
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! Pages as the SDK reads them, and the cursors between them.
+
+use abide_store_api::Json;
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use futures_util::{Stream, TryStreamExt};
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::{
+    failure::{Failure, Result},
+    object::Object,
+    record::encode,
+};
+
+pub(super) const DEFAULT_ITEMS: usize = 50;
+const MAX_ITEMS: usize = 10_000;
+/// A page ends with the item that brings it to this size.
+const MAX_BYTES: usize = 32 << 20;
+
+/// How many items to put in a page.
+pub(super) fn limit(fields: &Object<'_>, default: usize) -> Result<usize> {
+    let limit = fields.optional::<u64>("limit")?;
+    Ok(limit.map_or(default, |limit| limit.min(MAX_ITEMS as u64) as usize))
+}
+
+/// Part of a listing, with the token for the rest if there is any.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Page {
+    items: Vec<Json>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    next_cursor: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    next_offset: Option<String>,
+}
+
+impl Page {
+    /// The first page of `items`, each of which comes with the cursor for going on after it.
+    pub(super) async fn take(
+        mut items: impl Stream<Item = Result<(Json, String)>> + Unpin,
+        limit: usize,
+    ) -> Result<Self> {
+        let (mut page, mut size_bytes, mut last_cursor) = (Self::default(), 0, None);
+        while let Some((item, cursor)) = items.try_next().await? {
+            if page.items.len() == limit || size_bytes >= MAX_BYTES {
+                page.next_cursor = last_cursor;
+                break;
+            }
+            size_bytes += item.as_str().len();
+            page.items.push(item);
+            last_cursor = Some(cursor);
+        }
+        Ok(page)
+    }
+
+    /// As a page of events, whose cursor is called an offset.
+    pub(super) fn by_offset(self) -> Self {
+        Self { next_cursor: None, next_offset: self.next_cursor, ..self }
+    }
+}
+
+pub(super) fn write_cursor(position: &impl Serialize) -> String {
+    URL_SAFE_NO_PAD.encode(encode(position).as_str())
+}
+
+/// The position in a filter's `cursor`, or `None` for the start.
+pub(super) fn read_cursor<T: DeserializeOwned>(filter: &Object<'_>) -> Result<Option<T>> {
+    let cursor: String = filter.or_empty("cursor")?;
+    if cursor.is_empty() {
+        return Ok(None);
+    }
+    let json = URL_SAFE_NO_PAD.decode(cursor).ok();
+    let position = json.and_then(|json| serde_json::from_slice(&json).ok());
+    position.map(Some).ok_or_else(|| {
+        Failure::Invalid("cursor must be the nextCursor of a page of this listing".to_owned())
+    })
+}

@@ -1,0 +1,119 @@
+//! Reads a few members of a JSON object and leaves the rest as text.
+//!
+//! A derived `Deserialize` would refuse the lone surrogates that JavaScript allows in any string,
+//! and would quote the offending value, which may be secret, in its errors.
+
+use std::{borrow::Borrow, collections::HashMap, fmt};
+
+use abide_store_api::{AgentId, BlobId, Json, RunId};
+use serde::{Deserialize, Deserializer, de};
+use serde_json::value::RawValue;
+
+use crate::failure::{Failure, Result};
+
+/// The members of an object. As in JavaScript, the last of one name counts.
+#[derive(Default)]
+pub(crate) struct Object<'a>(HashMap<JsString, &'a RawValue>);
+
+impl<'a> Object<'a> {
+    pub(crate) fn parse(text: &'a [u8]) -> Result<Self> {
+        serde_json::from_slice(text).map(Self).map_err(|error| {
+            let problem = if error.is_data() { "another value" } else { "broken JSON" };
+            let (line, column) = (error.line(), error.column());
+            let place = if line > 1 { format!("line {line}, ") } else { String::new() };
+            Failure::Invalid(format!(
+                "expected a JSON object, but found {problem} at {place}column {column}"
+            ))
+        })
+    }
+
+    /// A member that may be absent or null.
+    pub(crate) fn optional<T: Member<'a>>(&self, name: &str) -> Result<Option<T>> {
+        let value = self.0.get(name.as_bytes()).filter(|value| value.get() != "null");
+        value.map(|value| T::read(value).ok_or_else(|| must_be::<T>(name))).transpose()
+    }
+
+    pub(crate) fn required<T: Member<'a>>(&self, name: &str) -> Result<T> {
+        self.optional(name)?.ok_or_else(|| must_be::<T>(name))
+    }
+
+    /// A member that reads as empty when it is absent or null.
+    pub(crate) fn or_empty<T: Member<'a> + Default>(&self, name: &str) -> Result<T> {
+        self.optional(name).map(Option::unwrap_or_default)
+    }
+
+    pub(crate) fn names(&self) -> impl Iterator<Item = &[u8]> {
+        self.0.keys().map(Borrow::borrow)
+    }
+}
+
+fn must_be<'a, T: Member<'a>>(name: &str) -> Failure {
+    Failure::Invalid(format!("{name} must be {}", T::EXPECTED))
+}
+
+/// A type that a member can be read as.
+pub(crate) trait Member<'a>: Sized {
+    /// Ends the sentence "it must be".
+    const EXPECTED: &'static str;
+
+    fn read(value: &'a RawValue) -> Option<Self>;
+}
+
+macro_rules! members {
+    ($($expected:literal: $($kind:ty),+;)+) => {$($(
+        impl<'a> Member<'a> for $kind {
+            const EXPECTED: &'static str = $expected;
+
+            fn read(value: &'a RawValue) -> Option<Self> {
+                serde_json::from_str(value.get()).ok()
+            }
+        }
+    )+)+};
+}
+
+members! {
+    "JSON": Json, &'a RawValue;
+    "a number": f64;
+    "a whole number, zero or more": u64;
+    "a string": JsString;
+    "a well-formed string": String, AgentId, RunId, BlobId;
+    "an array of well-formed strings": Vec<AgentId>, Vec<RunId>, Vec<BlobId>;
+}
+
+impl<'a> Member<'a> for Object<'a> {
+    const EXPECTED: &'static str = "an object";
+
+    fn read(value: &'a RawValue) -> Option<Self> {
+        Self::parse(value.get().as_bytes()).ok()
+    }
+}
+
+/// A string as WTF-8: UTF-8 in which lone surrogates are allowed.
+#[derive(PartialEq, Eq, Hash)]
+pub(crate) struct JsString(pub(crate) Vec<u8>);
+
+impl Borrow<[u8]> for JsString {
+    fn borrow(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl<'de> Deserialize<'de> for JsString {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Visitor;
+
+        impl de::Visitor<'_> for Visitor {
+            type Value = JsString;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a string")
+            }
+
+            fn visit_bytes<E>(self, bytes: &[u8]) -> Result<JsString, E> {
+                Ok(JsString(bytes.to_vec()))
+            }
+        }
+
+        deserializer.deserialize_bytes(Visitor)
+    }
+}

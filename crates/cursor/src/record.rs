@@ -1,0 +1,148 @@
+//! How the SDK's documents and events are kept as a store's records.
+
+use abide_store_api::{
+    AgentRecord, Bytes, Event, Json, NewEvent, RunId, RunRecord, StoreError, Timestamp,
+    limits::MAX_ID_BYTES,
+};
+use base64::{Engine, engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use sha2::{Digest, Sha256};
+
+use crate::{
+    failure::{Failure, Result},
+    object::{JsString, Object},
+};
+
+/// The [origin](AgentRecord::origin) of the SDK's agents. The body of such an agent is secret.
+pub const ORIGIN: &str = "cursor-sdk";
+
+const EVENT_FORMAT: u32 = 1;
+
+/// An agent's document, whole, under the fields that it is found by.
+pub(crate) fn agent(body: Json) -> Result<AgentRecord> {
+    let document = Object::parse(body.as_str().as_bytes())?;
+    document.required::<f64>("createdAt")?;
+    Ok(AgentRecord {
+        id: document.required("agentId")?,
+        parent: None,
+        origin: ORIGIN.to_owned(),
+        project: label(document.required("cwd")?),
+        status: document.required("status")?,
+        updated_at: Timestamp(rank(document.required("updatedAt")?)),
+        body,
+    })
+}
+
+/// A run's document, whole, under the fields that it is found by.
+pub(crate) fn run(body: Json) -> Result<RunRecord> {
+    let document = Object::parse(body.as_str().as_bytes())?;
+    document.required::<f64>("createdAt")?;
+    document.required::<f64>("updatedAt")?;
+    Ok(RunRecord {
+        id: document.required("runId")?,
+        agent: document.required("agentId")?,
+        turn: rank(document.required("turnNumber")?),
+        status: document.required("status")?,
+        body,
+    })
+}
+
+pub(crate) fn has_secrets(agent: &AgentRecord) -> bool {
+    let metadata = Object::parse(agent.body.as_str().as_bytes())
+        .and_then(|document| document.or_empty::<Object>("sdkMetadata"));
+    !metadata.is_ok_and(|metadata| metadata.names().next().is_none())
+}
+
+/// The payload of a stored event: what the SDK gave that a store has no field for, or cannot hold
+/// there as it was given.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Contents<'a> {
+    format: u32,
+    #[serde(borrow, skip_serializing_if = "Option::is_none")]
+    payload: Option<&'a RawValue>,
+    #[serde(borrow, skip_serializing_if = "Option::is_none")]
+    payload_ref: Option<&'a RawValue>,
+    #[serde(borrow, skip_serializing_if = "Option::is_none")]
+    idempotency_key: Option<&'a RawValue>,
+}
+
+/// The event that the fields of an append describe.
+pub(crate) fn event(fields: &Object<'_>, at: Timestamp) -> Result<NewEvent> {
+    let key = fields.optional::<JsString>("idempotencyKey")?;
+    Ok(NewEvent {
+        run: fields.required("runId")?,
+        kind: fields.required("eventType")?,
+        at,
+        key: key.filter(|key| !key.0.is_empty()).map(label),
+        payload: encode(&Contents {
+            format: EVENT_FORMAT,
+            payload: fields.optional("payload")?,
+            payload_ref: fields.optional("payloadRef")?,
+            idempotency_key: fields.optional("idempotencyKey")?,
+        }),
+    })
+}
+
+/// A stored event as the SDK reads it.
+pub(crate) fn event_document(event: &Event) -> Result<Json> {
+    #[derive(Serialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Document<'a> {
+        run_id: &'a RunId,
+        seq: u64,
+        offset: String,
+        event_type: &'a str,
+        payload: Option<&'a RawValue>,
+        payload_ref: Option<&'a RawValue>,
+        idempotency_key: Option<&'a RawValue>,
+        created_at: Timestamp,
+    }
+
+    let place = || format!("event {} of run {:?}", event.index, event.run.as_str());
+    let Contents { format, payload, payload_ref, idempotency_key } = (event.payload.decode())
+        .map_err(|_| StoreError::corrupt(place(), "it is not an event of the Cursor SDK"))?;
+    if format > EVENT_FORMAT {
+        let (place, supported) = (place(), EVENT_FORMAT);
+        return Err(StoreError::NewerFormat { place, found: format, supported }.into());
+    }
+    Ok(encode(&Document {
+        run_id: &event.run,
+        seq: event.index,
+        offset: event.index.to_string(),
+        event_type: &event.kind,
+        payload,
+        payload_ref,
+        idempotency_key,
+        created_at: event.at,
+    }))
+}
+
+/// The bytes that the member `name` spells in base64.
+pub(crate) fn blob(fields: &Object<'_>, name: &str) -> Result<Bytes> {
+    let data = BASE64.decode(fields.required::<JsString>(name)?.0);
+    data.map(Bytes::from).map_err(|_| Failure::Invalid(format!("{name} must be base64")))
+}
+
+pub(crate) fn blob_text(data: &[u8]) -> String {
+    BASE64.encode(data)
+}
+
+/// A label that a store can index and that only `text` has: the text if it fits, else its hash.
+pub(crate) fn label(JsString(text): JsString) -> String {
+    const HASHED: &str = "sha256:";
+    match str::from_utf8(&text) {
+        Ok(text) if text.len() <= MAX_ID_BYTES && !text.starts_with(HASHED) => text.to_owned(),
+        _ => format!("{HASHED}{}", hex::encode(Sha256::digest(&text))),
+    }
+}
+
+/// The integer that a JavaScript number is ordered by. Its document keeps the number itself.
+fn rank(number: f64) -> i64 {
+    number.floor() as i64
+}
+
+pub(crate) fn encode(value: &impl Serialize) -> Json {
+    Json::encode(value).expect("strings, numbers and JSON text can be written as JSON")
+}

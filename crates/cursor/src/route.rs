@@ -1,0 +1,106 @@
+//! `CallStore`: a unary Connect procedure, in JSON.
+
+use std::sync::Arc;
+
+use abide_store_api::{Conflict, Json, LocalAgentStore, StoreError};
+use axum::{
+    Router,
+    body::Body,
+    extract::{Request, State},
+    http::{HeaderMap, HeaderName, StatusCode, header},
+    response::{IntoResponse, Response},
+    routing::post,
+};
+use futures_util::StreamExt;
+use serde_json::json;
+
+use crate::{
+    Options,
+    adapter::Adapter,
+    failure::{Failure, Result},
+    object::Object,
+};
+
+/// Where [`router`] answers, below the base URL that the SDK is given.
+pub const PATH: &str = "/sdk.v1.SdkStoreCallbackService/CallStore";
+
+/// Serves `store` to the Cursor SDK at [`PATH`].
+///
+/// It checks no credentials: put it behind a layer that does. A request may be as large as
+/// [`Options::max_request_bytes`], and what it writes must be within the store's
+/// [limits](abide_store_api::limits). A page ends at 10,000 items or after 32 MiB.
+pub fn router(store: Arc<dyn LocalAgentStore>, options: Options) -> Router {
+    Router::new().route(PATH, post(answer)).with_state(Arc::new(Adapter::new(store, options)))
+}
+
+async fn answer(State(adapter): State<Arc<Adapter>>, request: Request) -> Response {
+    let (status, body) = match call(&adapter, request).await {
+        Ok(output) => (StatusCode::OK, format!(r#"{{"output":{}}}"#, output.as_str())),
+        Err(failure) => {
+            let (status, code) = classify(&failure);
+            if status.is_server_error() {
+                tracing::warn!("a store call from the Cursor SDK failed: {failure}");
+            }
+            (status, json!({ "code": code, "message": failure.to_string() }).to_string())
+        }
+    };
+    (status, [(header::CONTENT_TYPE, "application/json")], body).into_response()
+}
+
+async fn call(adapter: &Adapter, request: Request) -> Result<Json> {
+    require_plain_json(request.headers())?;
+    let body = read(request.into_body(), adapter.options.max_request_bytes).await?;
+    let call = Object::parse(&body)?;
+    let (substore, method): (String, String) =
+        (call.required("substore")?, call.required("method")?);
+    adapter.call(&substore, &method, &call.or_empty("input")?).await
+}
+
+fn require_plain_json(headers: &HeaderMap) -> Result<()> {
+    let is = |name: HeaderName, wanted: &str| {
+        let value = headers.get(name)?.to_str().unwrap_or_default();
+        Some(value.split(';').next()?.trim().eq_ignore_ascii_case(wanted))
+    };
+    if is(header::CONTENT_TYPE, "application/json") != Some(true)
+        || is(header::CONTENT_ENCODING, "identity") == Some(false)
+    {
+        return Err(Failure::Invalid("send the request as application/json, uncompressed".into()));
+    }
+    Ok(())
+}
+
+/// The SDK sends no `Content-Length`, so the limit is kept as the body arrives.
+async fn read(body: Body, max_bytes: usize) -> Result<Vec<u8>> {
+    let mut chunks = body.into_data_stream();
+    let mut body = Vec::new();
+    while let Some(chunk) = chunks.next().await {
+        let chunk =
+            chunk.map_err(|error| Failure::Invalid(format!("cannot read the request: {error}")))?;
+        if body.len() + chunk.len() > max_bytes {
+            return Err(Failure::Invalid(format!("a request may be at most {max_bytes} bytes")));
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body)
+}
+
+/// The Connect error code, and the status that the protocol pairs with it.
+fn classify(failure: &Failure) -> (StatusCode, &'static str) {
+    match failure {
+        Failure::Invalid(_)
+        | Failure::Store(StoreError::Invalid(_) | StoreError::TooLarge { .. }) => {
+            (StatusCode::BAD_REQUEST, "invalid_argument")
+        }
+        Failure::NoMatch | Failure::Store(StoreError::NotFound(_)) => {
+            (StatusCode::NOT_FOUND, "not_found")
+        }
+        Failure::Unsupported(_) => (StatusCode::NOT_IMPLEMENTED, "unimplemented"),
+        Failure::Store(StoreError::Conflict(Conflict::Exists(_))) => {
+            (StatusCode::CONFLICT, "already_exists")
+        }
+        Failure::Store(StoreError::Unavailable { .. }) => {
+            (StatusCode::SERVICE_UNAVAILABLE, "unavailable")
+        }
+        Failure::Store(_) => (StatusCode::INTERNAL_SERVER_ERROR, "internal"),
+    }
+}
