@@ -41,7 +41,7 @@ pub enum Error {
     #[error("the setup command failed: {0}")]
     Setup(String),
     /// A checkpoint is not one that this program wrote.
-    #[error("a workspace checkpoint is damaged: {0}; pass --no-restore to go on without it")]
+    #[error("a workspace checkpoint is damaged: {0}; a run can go on without it with --no-restore")]
     Corrupt(String),
     /// A later release wrote a checkpoint, or a record in git's directory.
     #[error("workspace checkpoints of format {0} need a newer abide")]
@@ -77,6 +77,14 @@ pub(super) trait At<T> {
 impl<T> At<T> for io::Result<T> {
     fn at(self, path: impl AsRef<Path>) -> Result<T> {
         self.map_err(|source| Error::Io { path: path.as_ref().to_owned(), source })
+    }
+}
+
+/// Blames the checkpoint for a failure of git to take it in, but not for an I/O error.
+pub(super) fn corrupt(error: Error) -> Error {
+    match error {
+        Error::Git { .. } => Error::Corrupt(error.to_string()),
+        other => other,
     }
 }
 

@@ -12,7 +12,7 @@ use std::{
 use cap_std::{ambient_authority, fs::Dir};
 
 use super::{
-    error::{At, Error, Result, some_of},
+    error::{At, Error, Result, corrupt, some_of},
     names::{Change, Oid, RepoPath, path_list},
     scan::Scanner,
     scope::PARTIAL_FILE,
@@ -173,8 +173,4 @@ fn holds_only(top: &Path, folder: &Path, files: &BTreeSet<&Path>) -> bool {
             if is_folder { holds_only(top, &path, files) } else { files.contains(&*path) }
         })
     })
-}
-
-pub(super) fn corrupt(error: Error) -> Error {
-    Error::Corrupt(error.to_string())
 }

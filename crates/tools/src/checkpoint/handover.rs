@@ -5,8 +5,7 @@ use std::{collections::BTreeSet, path::Path};
 use abide_runner::checkpoint::History;
 
 use super::{
-    error::{Error, Result},
-    files::corrupt,
+    error::{Error, Result, corrupt},
     manifest::{Manifest, Manifests},
     names::{Branch, Oid},
     pack,
@@ -121,13 +120,12 @@ fn commit_the_rest(scratch: &Scratch, last: &Manifest, message: &str) -> Result<
     }
     let touched = scratch.diff(&last.origin, &last.tree)?.into_iter();
     let committed = scratch.diff(&last.base_tree, &head_tree)?.into_iter();
-    // What the agent committed outside its workspace, the checkpoint's files do not follow.
+    // The checkpoint's files say nothing of what is outside the workspace, or was left out.
     let committed = committed.filter(|change| {
-        !change.involves_submodule() && change.path.as_path().starts_with(&last.folder)
+        let is_within = change.path.as_path().starts_with(&last.folder);
+        is_within && !change.involves_submodule() && !last.left_out.names(&change.path)
     });
-    let is_whole = last.left_out.is_empty();
-    let paths = touched.chain(committed.filter(|_| is_whole)).map(|change| change.path);
-    let paths: BTreeSet<_> = paths.collect();
+    let paths: BTreeSet<_> = touched.chain(committed).map(|change| change.path).collect();
     let mut rest = scratch.diff(&head_tree, &last.tree)?;
     rest.retain(|change| paths.contains(&change.path));
 

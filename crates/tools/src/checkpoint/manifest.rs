@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{
     error::{Error, Result},
-    names::{Branch, Oid},
+    names::{Branch, Oid, RepoPath},
 };
 
 /// The version of manifests, and of the records in git's directory.
@@ -82,6 +82,11 @@ impl Gaps {
         self.named.is_empty()
     }
 
+    pub(super) fn names(&self, path: &RepoPath) -> bool {
+        let path = path.to_string();
+        self.named.iter().any(|gap| gap.what == path)
+    }
+
     /// One line for each.
     pub(super) fn lines(&self) -> Vec<String> {
         let more = (self.more > 0).then(|| format!("{} more", self.more));
@@ -100,18 +105,22 @@ impl fmt::Display for Gap {
 pub(super) struct Manifests(pub(super) Vec<Manifest>);
 
 impl Manifests {
+    /// Damage matters only in the last chain. Whatever is before a damaged manifest is dropped.
     pub(super) fn of(history: &History) -> Result<Self> {
-        let manifests = history.checkpoints.iter().map(|checkpoint| decode(&checkpoint.manifest));
-        manifests.collect::<Result<_>>().map(Self)
+        let mut manifests: Vec<Manifest> = Vec::new();
+        for checkpoint in history.checkpoints.iter().rev() {
+            match decode(&checkpoint.manifest) {
+                Err(Error::Corrupt(_)) if manifests.iter().any(|it| it.starts_chain) => break,
+                manifest => manifests.push(manifest?),
+            }
+        }
+        manifests.reverse();
+        Ok(Self(manifests))
     }
 
-    /// Where the last chain begins.
-    pub(super) fn chain_start(&self) -> usize {
-        self.0.iter().rposition(|manifest| manifest.starts_chain).unwrap_or(0)
-    }
-
+    /// The last chain.
     pub(super) fn chain(&self) -> &[Manifest] {
-        &self.0[self.chain_start()..]
+        &self.0[self.0.iter().rposition(|manifest| manifest.starts_chain).unwrap_or(0)..]
     }
 }
 

@@ -142,7 +142,7 @@ impl GitCheckpoints {
             excluded: self.options.exclude.clone(),
             is_loaded,
         };
-        let ((mut marker, follows), restorer) = unblock(move || {
+        let ((mut marker, lineage), restorer) = unblock(move || {
             let restored = if restore { restorer.restore() } else { restorer.start_afresh() };
             restored.map(|restored| (restored, restorer))
         })
@@ -159,7 +159,7 @@ impl GitCheckpoints {
             scanner,
             marker,
             manifests.chain(),
-            follows,
+            lineage,
             &session.secrets,
             max_bytes,
         )))

@@ -94,7 +94,6 @@ pub(super) struct Entry {
 }
 
 impl Entry {
-    pub(super) const FOLDER: u32 = 0o040_000;
     pub(super) const SUBMODULE: u32 = 0o160_000;
 }
 

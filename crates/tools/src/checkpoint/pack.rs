@@ -8,7 +8,7 @@ use sha1::Sha1;
 use sha2::{Digest, Sha256};
 
 use super::{
-    error::{Error, Result},
+    error::{Error, Result, corrupt},
     git::garbled,
     manifest::Manifests,
     names::{Entry, Oid, RepoPath},
@@ -72,9 +72,6 @@ impl Scratch {
         objects: &'o [Object],
         test: impl Fn(&[u8]) -> bool,
     ) -> Result<Option<&'o Object>> {
-        if objects.is_empty() {
-            return Ok(None);
-        }
         let output = self.feed(&["cat-file", "--batch=%(objectsize)"], &id_list(objects))?;
         let mut rest = &output[..];
         for object in objects {
@@ -137,7 +134,7 @@ pub(super) async fn load(
         return Ok((scratch, false));
     }
 
-    let chain = &history.checkpoints[manifests.chain_start()..];
+    let chain = &history.checkpoints[history.checkpoints.len() - manifests.chain().len()..];
     let ids: Vec<_> = chain.iter().flat_map(|checkpoint| &checkpoint.blobs).collect();
     let mut ids = ids.into_iter().peekable();
     while ids.peek().is_some() {
@@ -150,7 +147,7 @@ pub(super) async fn load(
         scratch = unblock(move || {
             let pack = join(&packs, is_sha256).ok_or(Error::Corrupt("not a pack".to_owned()))?;
             let unpacked = scratch.feed(&["unpack-objects", "-q"], &pack);
-            unpacked.map(|_| scratch).map_err(|error| Error::Corrupt(error.to_string()))
+            unpacked.map(|_| scratch).map_err(corrupt)
         })
         .await?;
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    error::{Error, Result, some_of},
+    error::{Error, Result, corrupt, some_of},
     manifest::{Manifest, Manifests},
     marker::Marker,
     names::{Change, Oid, RepoPath},
@@ -11,7 +11,7 @@ use super::{
     scan::Scanner,
 };
 
-/// What to do.
+/// What a checkout calls for.
 pub(super) enum Plan {
     /// The tree last worked here, so whatever differs is its own or the user's doing.
     Stay,
@@ -48,7 +48,11 @@ impl Arrival<'_> {
         let last_here = self.marker.last_here(self.manifests);
         let is_current = last_here.is_some_and(|(_, is_current)| is_current);
         let head_tree = self.scanner.repo.git.tree_of(self.head.commit.as_ref())?;
-        self.scanner.reset(if self.is_loaded { &last.tree } else { &head_tree })?;
+        if self.is_loaded {
+            self.scanner.reset(&last.tree).map_err(corrupt)?;
+        } else {
+            self.scanner.reset(&head_tree)?;
+        }
         let scan = self.scanner.scan()?;
         let found = self.scanner.measure(&scan)?;
         if !self.is_loaded {
@@ -140,11 +144,11 @@ impl Arrival<'_> {
         let mut changes = scratch.diff(found, tree)?;
         changes.retain(|it| self.scanner.scope.contains(&it.path) && !it.involves_submodule());
         if let Some((here, _)) = self.marker.last_here(self.manifests)
+            && !here.left_out.is_empty()
             && let Ok(since) = scratch.diff(&here.tree, &self.last.tree)
         {
-            let mut spared: BTreeSet<_> = here.left_out.named.iter().map(|it| &it.what).collect();
-            since.iter().for_each(|change| _ = spared.remove(&change.path.to_string()));
-            changes.retain(|change| !spared.contains(&change.path.to_string()));
+            let is_touched = |path: &RepoPath| since.iter().any(|change| change.path == *path);
+            changes.retain(|it| !here.left_out.names(&it.path) || is_touched(&it.path));
         }
         Ok(changes)
     }

@@ -3,8 +3,7 @@
 use std::{collections::BTreeSet, fs::File};
 
 use super::{
-    error::{Error, Result},
-    files::corrupt,
+    error::{Error, Result, corrupt},
     manifest::{Manifest, Manifests, Place},
     marker::Marker,
     names::{Branch, Change, Oid, RepoPath, path_list},
@@ -37,18 +36,16 @@ impl<'s> Move<'s> {
         let is_known = |commit: &Option<Oid>| {
             manifests.0.iter().any(|state| state.base == *commit || state.head == *commit)
         };
-        let is_agents = |branch: &Branch| {
-            manifests
-                .0
-                .iter()
-                .any(|state| matches!(&state.place, Place::Branch(it) if it == branch))
+        let is_agents = |branch: &Option<Branch>| {
+            let place = branch.clone().map_or(Place::Detached, Place::Branch);
+            manifests.0.iter().any(|state| state.place == place)
         };
         let stays = !is_known(&from.commit) && last.head == last.base && !is_disposable;
         let commit = if stays { from.commit.clone() } else { last.head.clone() };
         let branch = match &last.place {
             Place::Branch(branch) => Some(branch.clone()),
             Place::Detached => None,
-            Place::Home if from.branch.as_ref().is_none_or(is_agents) => marker.home.clone(),
+            Place::Home if is_agents(&from.branch) => marker.home.clone(),
             Place::Home => from.branch.clone(),
         };
         let to = Head { commit, branch };

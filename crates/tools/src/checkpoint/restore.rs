@@ -12,12 +12,13 @@ use std::{
 use super::{
     error::{At, Error, Result, some_of},
     files::Staged,
-    manifest::{Manifest, Manifests},
+    manifest::{Manifest, Manifests, Place},
     marker::{self, Marker},
     names::{Change, Oid},
     plan::{Arrival, Plan},
     refs::Move,
-    repo::{Head, Repo},
+    repo::Head,
+    save::Lineage,
     scan::Scanner,
     scope::PathSet,
     trust, worktree,
@@ -39,16 +40,16 @@ pub(super) struct Restorer {
 
 impl Restorer {
     /// Takes the checkout as it is, as the start of a new chain.
-    pub(super) fn start_afresh(&self) -> Result<(Marker, bool)> {
+    pub(super) fn start_afresh(&self) -> Result<(Marker, Lineage)> {
         let marker = Marker::new(self.scanner.repo.head()?.branch);
         marker::write(&self.marker_path, &marker)?;
-        Ok((marker, false))
+        Ok((marker, Lineage::Unrelated))
     }
 
-    /// Returns the new marker, and whether the next checkpoint can build on the last.
-    pub(super) fn restore(&mut self) -> Result<(Marker, bool)> {
+    /// Does what the checkout calls for, and returns the tree's new standing in it.
+    pub(super) fn restore(&mut self) -> Result<(Marker, Lineage)> {
         let Some(last) = self.manifests.0.last().cloned() else { return self.start_afresh() };
-        let lock = lock(&self.scanner.repo)?;
+        let lock = lock(&self.scanner.repo.state_dir())?;
         let made_at = worktree::made_at(&self.scanner.repo)?;
         let knows = |state: &Manifest| state.base == made_at || state.head == made_at;
         let is_disposable = made_at.is_some();
@@ -71,9 +72,9 @@ impl Restorer {
         };
         let plan = arrival.plan()?;
         let stays = matches!(plan, Plan::Stay);
-        let follows = match plan {
-            Plan::Stay => true,
-            Plan::Adopt => false,
+        let lineage = match plan {
+            Plan::Stay => Lineage::Follows,
+            Plan::Adopt => Lineage::Rebased,
             Plan::Roll { from, changes } => {
                 let roll = Roll { last: &last, head: &head, from, changes, is_disposable };
                 self.roll(roll, &mut marker, &lock)?
@@ -89,11 +90,10 @@ impl Restorer {
             marker.needs_setup = true;
             marker::write(&self.marker_path, &marker)?;
         }
-        Ok((marker, follows && self.is_loaded))
+        Ok((marker, if self.is_loaded { lineage } else { Lineage::Unrelated }))
     }
 
-    /// Returns whether `HEAD` is then the checkpoint's.
-    fn roll(&self, roll: Roll<'_>, marker: &mut Marker, lock: &File) -> Result<bool> {
+    fn roll(&self, roll: Roll<'_>, marker: &mut Marker, lock: &File) -> Result<Lineage> {
         let Roll { last, head, from, changes, is_disposable } = roll;
         let Scanner { repo, scope, .. } = &self.scanner;
         let protected = PathSet::new(repo, repo.settings_paths()?.iter().chain(&self.excluded));
@@ -102,7 +102,10 @@ impl Restorer {
         let staged = Staged::new(&self.scanner, &last.tree, changes)?;
         let step = Move::new(&self.scanner, head, (&self.manifests, last), marker, is_disposable)?;
 
-        // Nothing has been written up to here.
+        // No file or ref has been written up to here.
+        if last.place == Place::Home {
+            marker.home.clone_from(&step.to.branch);
+        }
         marker.mixture = from.into_iter().chain([last.tree.clone()]).collect();
         marker::write(&self.marker_path, marker)?;
         trust::record(repo, &staged)?;
@@ -128,10 +131,11 @@ impl Restorer {
         if count > 0 {
             tracing::info!("restored {count} of the workspace's files from its last checkpoint");
         }
-        Ok(step.to.commit == last.head)
+        Ok(if step.to.commit == last.head { Lineage::Follows } else { Lineage::Rebased })
     }
 }
 
+/// A [`Plan::Roll`], with what it was drawn from.
 struct Roll<'r> {
     last: &'r Manifest,
     head: &'r Head,
@@ -141,11 +145,7 @@ struct Roll<'r> {
 }
 
 /// Waits for other restores in the checkout, and for git commands that a killed one left running.
-pub(super) fn lock(repo: &Repo) -> Result<File> {
-    lock_in(&repo.state_dir())
-}
-
-pub(super) fn lock_in(state_dir: &Path) -> Result<File> {
+pub(super) fn lock(state_dir: &Path) -> Result<File> {
     let path = state_dir.join("lock");
     let (file, start) = (File::create(&path).at(&path)?, Instant::now());
     loop {

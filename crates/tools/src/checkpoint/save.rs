@@ -37,14 +37,24 @@ pub(super) struct Saver {
     max_bytes: u64,
     /// The tree's last checkpoint.
     last: Option<Manifest>,
-    /// Whether the workspace comes from `last`, whose objects are at hand.
-    follows_last: bool,
+    lineage: Lineage,
     /// The commits that a reader of the chain has.
     saved_commits: BTreeSet<Oid>,
     /// The tree in our index, if that is known.
     indexed: Option<Oid>,
     /// A head that cannot be saved, and why, so that it is looked at once.
     refused: Option<(Oid, &'static str)>,
+}
+
+/// How the workspace stands to the tree's last checkpoint.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Lineage {
+    /// It comes from it, so the chain goes on.
+    Follows,
+    /// It has its files on another commit, which becomes the base.
+    Rebased,
+    /// It does not come from it, or that checkpoint's objects are not at hand.
+    Unrelated,
 }
 
 /// How much a checkpoint relies on what came before. After a failure, the next one is tried.
@@ -54,17 +64,16 @@ enum Footing {
     Last,
     /// The same base and origin. `git gc` may have taken objects that the last checkpoint names.
     Base,
-    /// Today's `HEAD`.
-    Head,
+    /// The same base, or today's `HEAD` if even that is gone.
+    Nothing,
 }
 
 impl Saver {
-    /// A saver that goes on from `chain`, or, if not `follows`, starts another.
     pub(super) fn new(
         scanner: Scanner,
         marker: Marker,
         chain: &[Manifest],
-        follows: bool,
+        lineage: Lineage,
         secrets: &Secrets,
         max_bytes: u64,
     ) -> Self {
@@ -75,7 +84,7 @@ impl Saver {
             secrets: secrets.clone().without_shapes(),
             max_bytes,
             last: chain.last().cloned(),
-            follows_last: follows,
+            lineage,
             saved_commits: chain
                 .iter()
                 .flat_map(|it| [&it.base, &it.head])
@@ -89,13 +98,14 @@ impl Saver {
 
     fn save(&mut self, occasion: Occasion) -> Option<NewCheckpoint> {
         // A file that changes under git's hands fails an attempt, so the best one is made thrice.
-        let footings = [Footing::Last, Footing::Last, Footing::Last, Footing::Base, Footing::Head];
+        let footings =
+            [Footing::Last, Footing::Last, Footing::Last, Footing::Base, Footing::Nothing];
         let mut failure = None;
         for footing in footings {
             match self.attempt(occasion, footing) {
                 Ok((manifest, pack)) => {
                     self.indexed = Some(manifest.tree.clone());
-                    self.follows_last = true;
+                    self.lineage = Lineage::Follows;
                     return self.publish(manifest, pack);
                 }
                 Err(error) => _ = failure.get_or_insert(error),
@@ -145,20 +155,20 @@ impl Saver {
         occasion: Occasion,
         footing: Footing,
     ) -> Result<(Manifest, Option<Bytes>)> {
-        let last = self.last.clone().filter(|_| self.follows_last);
-        let is_start = occasion == Occasion::RunStart || last.is_none();
-        let has_moved =
-            |last: &Manifest| Ok::<_, Error>(last.head != self.scanner.repo.head()?.commit);
+        let last = self.last.clone().filter(|_| self.lineage != Lineage::Unrelated);
+        let is_start = occasion == Occasion::RunStart || self.lineage != Lineage::Follows;
+
         let before = match (&last, footing) {
-            (Some(last), _) if is_start && has_moved(last)? => self.at_head()?,
+            (Some(last), _) if is_start && last.head != self.head()? => self.clean(self.head()?)?,
             (Some(last), Footing::Last) => Manifest { starts_chain: false, ..last.clone() },
-            (Some(last), Footing::Base) => Manifest {
-                starts_chain: true,
-                head: last.base.clone(),
-                tree: last.base_tree.clone(),
-                ..last.clone()
+            (Some(last), Footing::Base) => {
+                Manifest { origin: last.origin.clone(), ..self.clean(last.base.clone())? }
+            }
+            (Some(last), Footing::Nothing) => match self.clean(last.base.clone()) {
+                Err(Error::MissingCommit(_)) => self.clean(self.head()?)?,
+                clean => clean?,
             },
-            _ => self.at_head()?,
+            (None, _) => self.clean(self.head()?)?,
         };
         if self.indexed.as_ref() != Some(&before.tree) {
             self.scanner.reset(&before.tree)?;
@@ -177,15 +187,15 @@ impl Saver {
         let scratch = &self.scanner.scratch;
         let mut objects = scratch.objects_between(&before.tree, &next.tree)?;
         if is_start {
-            next.origin = self.origin(last.as_ref().filter(|_| footing != Footing::Head), &next)?;
+            next.origin =
+                self.origin(last.as_ref().filter(|_| footing != Footing::Nothing), &next)?;
         }
-        if next.starts_chain || next.origin != before.origin {
-            // A reader has the base, and will have these files, so only the rest is needed.
-            let beyond_base = scratch.objects_between(&next.base_tree, &next.origin)?;
-            objects.extend(beyond_base);
+        let known_origin = if next.starts_chain { &next.base_tree } else { &before.origin };
+        if next.origin != next.tree {
+            objects.extend(scratch.objects_between(known_origin, &next.origin)?);
         }
         // What counts is what git read, which may be later than what was screened.
-        if let Some(object) = scratch.find(&objects, |content| self.holds_secret(content))? {
+        if let Some(object) = self.find_secret(&objects)? {
             return Err(Error::Invalid(format!("{} holds a secret", object.path)));
         }
         if let Some(commits) = self.commits(scan.head.commit.as_ref(), &mut next)? {
@@ -200,9 +210,12 @@ impl Saver {
         Ok((next, pack))
     }
 
-    /// A clean checkout of `HEAD`, as the start of a chain.
-    fn at_head(&self) -> Result<Manifest> {
-        let head = self.scanner.repo.head()?.commit;
+    fn head(&self) -> Result<Option<Oid>> {
+        self.scanner.repo.git.resolve("HEAD^{commit}")
+    }
+
+    /// A clean checkout of `head`, as the start of a chain.
+    fn clean(&self, head: Option<Oid>) -> Result<Manifest> {
         let tree = self.scanner.repo.git.tree_of(head.as_ref())?;
         Ok(Manifest {
             version: VERSION,
@@ -296,7 +309,7 @@ impl Saver {
                 let objects = scratch.objects_of(head, saved.chain([&next.tree]))?;
                 if scratch.total_bytes(&objects)? > self.max_bytes {
                     TOO_LARGE
-                } else if scratch.find(&objects, |content| self.holds_secret(content))?.is_some() {
+                } else if self.find_secret(&objects)?.is_some() {
                     "one holds a secret"
                 } else {
                     return Ok(Some(objects));
@@ -308,9 +321,15 @@ impl Saver {
         Ok(None)
     }
 
+    fn find_secret<'o>(&self, objects: &'o [Object]) -> Result<Option<&'o Object>> {
+        if objects.is_empty() || self.secrets.names().next().is_none() {
+            return Ok(None);
+        }
+        self.scanner.scratch.find(objects, |content| self.holds_secret(content))
+    }
+
     fn holds_secret(&self, content: &[u8]) -> bool {
-        self.secrets.names().next().is_some()
-            && matches!(self.secrets.redact(&String::from_utf8_lossy(content)), Cow::Owned(_))
+        matches!(self.secrets.redact(&String::from_utf8_lossy(content)), Cow::Owned(_))
     }
 }
 

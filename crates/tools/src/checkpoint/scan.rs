@@ -185,7 +185,7 @@ impl Scanner {
     fn stage(&mut self, scan: &Scan, options: &[&str]) -> Result<()> {
         let changed: Vec<_> = scan.changed.iter().map(|(path, _)| path.clone()).collect();
         self.update_index(&["--force-remove"], &scan.removed)?;
-        self.update_index(&[&["--add", "--replace"], options].concat(), &changed)?;
+        self.update_index(&[&["--add", "--remove", "--replace"], options].concat(), &changed)?;
         let Forced { all, unlisted, .. } = &mut self.forced;
         unlisted.extend(scan.removed.iter().filter(|path| all.contains(path)).cloned());
         changed.iter().for_each(|path| _ = unlisted.remove(path));

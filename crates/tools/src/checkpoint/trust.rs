@@ -17,7 +17,7 @@ use super::{
     manifest::VERSION,
     marker,
     repo::{Repo, state_dir},
-    restore::lock_in,
+    restore::lock,
     scope::spellings,
 };
 
@@ -48,7 +48,7 @@ pub fn confirm(paths: &[PathBuf]) -> Result<()> {
     let places: BTreeSet<_> = paths.iter().flat_map(|path| reach(path)).collect();
     let found: BTreeMap<_, _> = places.iter().flat_map(|place| checkouts(place)).collect();
     for (top, state) in found {
-        let _lock = lock_in(&state)?;
+        let _lock = lock(&state)?;
         let mut record = Record::read(&state)?;
         let is_confirmed = |file: PathBuf| places.iter().any(|place| affects(&file, place));
         record.files.retain(|name, _| !is_confirmed(locate(top, name)));

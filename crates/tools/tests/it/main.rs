@@ -1,5 +1,6 @@
 //! The tools, on real files and real processes.
 
+mod checkpoint;
 mod confinement;
 #[cfg(feature = "mcp")]
 mod custom;

@@ -1,0 +1,12 @@
+//! Workspace checkpoints, on real repositories, clones and kills.
+
+mod handover;
+mod kills;
+mod layouts;
+mod left_out;
+mod mismatch;
+mod runner;
+mod support;
+mod travel;
+mod untrusted;
+mod worktree;
