@@ -1,0 +1,51 @@
+use std::fmt;
+
+use abide_store_api::{Result, StoreError};
+use url::{Host, Url};
+
+/// A server's URL. It has no place for a secret, so it can be shown.
+#[derive(Clone)]
+pub(super) struct Address(Url);
+
+impl Address {
+    /// No error quotes `url`, which could hold a token anywhere.
+    pub(super) fn parse(url: &str) -> Result<Self> {
+        let invalid = |why: &str| StoreError::Invalid(format!("a remote store's URL {why}"));
+        let url = Url::parse(url).map_err(|error| invalid(&format!("is malformed: {error}")))?;
+        if !matches!(url.scheme(), "http" | "https") {
+            return Err(invalid("must start with http:// or https://"));
+        }
+        let has_user = !url.username().is_empty() || url.password().is_some();
+        if has_user || url.query().is_some() || url.fragment().is_some() {
+            return Err(invalid("takes no user, password, ? or #: give the token apart from it"));
+        }
+        Ok(Self(url))
+    }
+
+    /// The URL of `path`, below any prefix.
+    pub(super) fn join(&self, path: &str) -> Url {
+        let mut url = self.0.clone();
+        url.set_path(&[self.0.path().trim_end_matches('/'), path].concat());
+        url
+    }
+
+    pub(super) fn is_tls(&self) -> bool {
+        self.0.scheme() == "https"
+    }
+
+    /// Whether it names this machine, which a proxy would take to mean its own.
+    pub(super) fn is_local(&self) -> bool {
+        match self.0.host() {
+            Some(Host::Domain(name)) => name == "localhost" || name.ends_with(".localhost"),
+            Some(Host::Ipv4(ip)) => ip.is_loopback() || ip.is_unspecified(),
+            Some(Host::Ipv6(ip)) => ip.to_canonical().is_loopback() || ip.is_unspecified(),
+            None => false,
+        }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0.as_str().trim_end_matches('/'))
+    }
+}

@@ -1,0 +1,225 @@
+//! Single attempts at requests, and what their failures mean.
+
+use std::{error::Error, fmt::Display, io, iter, time::Duration};
+
+use abide_store_api::{Bytes, Result, StoreError};
+use reqwest::{
+    Client, Response, StatusCode,
+    header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue},
+    redirect, retry,
+};
+use serde::de::DeserializeOwned;
+use tokio::{task::spawn_blocking, time::timeout};
+
+use super::address::Address;
+use crate::wire::{self, PROTOCOL, PROTOCOL_HEADER, Problem, path};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// An upload's progress cannot be seen from here, so it is given the time that this rate needs.
+const SLOWEST_UPLOAD_BYTES_PER_MS: u64 = 100;
+
+/// The connections to one server.
+pub(super) struct Link {
+    http: Client,
+    address: Address,
+    timeout: Duration,
+}
+
+/// Why an attempt brought no answer.
+enum Failure {
+    /// Something other than abide's store answered, as this says.
+    Stranger(String),
+    Other(StoreError),
+}
+
+impl From<StoreError> for Failure {
+    fn from(error: StoreError) -> Self {
+        Self::Other(error)
+    }
+}
+
+impl Link {
+    pub(super) async fn new(url: &str, token: &str, timeout: Duration) -> Result<Self> {
+        let (address, headers) = (Address::parse(url)?, headers(token)?);
+        let target = address.clone();
+        // It reads the system's certificates.
+        let built = spawn_blocking(move || client(&target, headers)).await;
+        let context = format!("cannot set up a client for {address}");
+        let http = built
+            .map_err(|error| StoreError::unavailable(&context, error))?
+            .map_err(|error| StoreError::Invalid(format!("{context}: {}", root_cause(&error))))?;
+        Ok(Self { http, address, timeout })
+    }
+
+    pub(super) fn address(&self) -> &Address {
+        &self.address
+    }
+
+    /// Checks that the server is abide, speaks our protocol and takes our token.
+    pub(super) async fn greet(&self) -> Result<()> {
+        match self.exchange(path::HELLO, wire::JSON, wire::to_json(&()).into()).await {
+            Ok(_) => Ok(()),
+            Err(Failure::Stranger(how)) => {
+                Err(self.invalid(format!("is not an abide server ({how}): check the URL")))
+            }
+            Err(Failure::Other(error)) => Err(error),
+        }
+    }
+
+    /// Sends `body`, and returns the reply's content if it has any.
+    pub(super) async fn post(
+        &self,
+        path: &str,
+        media_type: &'static str,
+        body: Bytes,
+    ) -> Result<Option<Bytes>> {
+        self.exchange(path, media_type, body).await.map_err(|failure| match failure {
+            // abide was there when we greeted it, so this is a proxy that has lost it for now.
+            Failure::Stranger(how) => self.unavailable(how),
+            Failure::Other(error) => error,
+        })
+    }
+
+    /// As [`post`](Self::post), for a reply of JSON.
+    pub(super) async fn json<A: DeserializeOwned>(
+        &self,
+        path: &str,
+        media_type: &'static str,
+        body: Bytes,
+    ) -> Result<A> {
+        self.parse(&self.post(path, media_type, body).await?.unwrap_or_default())
+    }
+
+    pub(super) fn unavailable(&self, cause: impl Into<Box<dyn Error + Send + Sync>>) -> StoreError {
+        StoreError::unavailable(format!("cannot reach the store at {}", self.address), cause)
+    }
+
+    async fn exchange(
+        &self,
+        path: &str,
+        media_type: &'static str,
+        body: Bytes,
+    ) -> Result<Option<Bytes>, Failure> {
+        let size_bytes = body.len() as u64;
+        let upload = Duration::from_millis(size_bytes / SLOWEST_UPLOAD_BYTES_PER_MS);
+        let request = self.http.post(self.address.join(path));
+        let request = request.header(CONTENT_TYPE, HeaderValue::from_static(media_type)).body(body);
+        let mut reply = self.wait(self.timeout.saturating_add(upload), request.send()).await?;
+        self.recognise(&reply, size_bytes)?;
+
+        let mut content = Vec::new();
+        while let Some(chunk) = self.wait(self.timeout, reply.chunk()).await? {
+            content.extend_from_slice(&chunk);
+        }
+        match reply.status() {
+            StatusCode::OK => Ok(Some(content.into())),
+            StatusCode::NO_CONTENT => Ok(None),
+            _ => Err(Failure::Other(self.parse::<Problem>(&content)?.into())),
+        }
+    }
+
+    /// Passes a reply from the store's own routes. The text of any other is never read or shown.
+    fn recognise(&self, reply: &Response, sent_bytes: u64) -> Result<(), Failure> {
+        let status = reply.status();
+        let answered = || format!("it answered {status}");
+        let error = match (reply.headers().get(PROTOCOL_HEADER), status.as_u16()) {
+            (Some(theirs), _) if theirs == PROTOCOL => return Ok(()),
+            (Some(theirs), _) => self.invalid(format!(
+                "speaks store protocol {theirs:?} and this abide \"{PROTOCOL}\": upgrade the older"
+            )),
+            (None, 401 | 403) => {
+                self.invalid(format!("refused the token ({status}): use the one that it was given"))
+            }
+            (None, 413) => self.invalid(format!(
+                "refused a request of {sent_bytes} bytes: raise the body limit of its proxy"
+            )),
+            (None, 408 | 429 | 500 | 502..) => self.unavailable(answered()),
+            (None, 300..=399) => {
+                return Err(Failure::Stranger(answered() + ", and redirects are not followed"));
+            }
+            (None, _) => return Err(Failure::Stranger(answered())),
+        };
+        Err(error.into())
+    }
+
+    async fn wait<T>(
+        &self,
+        limit: Duration,
+        step: impl Future<Output = reqwest::Result<T>>,
+    ) -> Result<T, Failure> {
+        let silent = |_| self.unavailable(format!("it was silent for {limit:.1?}"));
+        timeout(limit, step).await.map_err(silent)?.map_err(|error| {
+            let cause = root_cause(&error);
+            match (cause.downcast_ref::<rustls::Error>(), cause.downcast_ref::<hyper::Error>()) {
+                (Some(rustls::Error::InvalidCertificate(_)), _) => Failure::Other(self.invalid(
+                    format!("is not trusted ({cause}): name a private CA in SSL_CERT_FILE"),
+                )),
+                (Some(rustls::Error::InvalidMessage(_)), _) => {
+                    Failure::Stranger("it does not speak TLS".into())
+                }
+                (_, Some(error)) if error.is_parse() => {
+                    Failure::Stranger("it does not speak plain HTTP".into())
+                }
+                _ => Failure::Other(self.unavailable(cause.to_string())),
+            }
+        })
+    }
+
+    /// A reply that cannot be read leaves open what became of the request.
+    fn parse<A: DeserializeOwned>(&self, content: &[u8]) -> Result<A> {
+        serde_json::from_slice(content)
+            .map_err(|error| self.unavailable(format!("its reply is malformed: {error}")))
+    }
+
+    fn invalid(&self, predicate: impl Display) -> StoreError {
+        StoreError::Invalid(format!("{} {predicate}", self.address))
+    }
+}
+
+fn headers(token: &str) -> Result<HeaderMap> {
+    // A token that was read from a file brings its line break along.
+    let token = token.trim();
+    let is_plain = !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
+    let bearer = HeaderValue::from_str(&format!("Bearer {token}")).ok().filter(|_| is_plain);
+    let mut bearer = bearer.ok_or_else(|| {
+        StoreError::Invalid("a remote store needs a token of visible ASCII, with no spaces".into())
+    })?;
+    bearer.set_sensitive(true);
+    let mut headers = HeaderMap::new();
+    headers.insert(AUTHORIZATION, bearer);
+    headers.insert(PROTOCOL_HEADER, HeaderValue::from_static(PROTOCOL));
+    Ok(headers)
+}
+
+fn client(address: &Address, headers: HeaderMap) -> reqwest::Result<Client> {
+    // This fails only if the program has chosen a provider of its own, which then serves.
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let builder = || {
+        Client::builder()
+            .default_headers(headers.clone())
+            .user_agent(concat!("abide/", env!("CARGO_PKG_VERSION")))
+            .connect_timeout(CONNECT_TIMEOUT)
+            // A redirect would take the agents' history to a place nobody chose.
+            .redirect(redirect::Policy::none())
+            .retry(retry::never())
+    };
+    match (address.is_local(), address.is_tls()) {
+        (true, true) => builder().no_proxy().build(),
+        (true, false) => builder().no_proxy().tls_certs_only([]).build(),
+        (false, true) => builder().build(),
+        // A proxy may need certificates, but a machine that has none can still speak plain HTTP.
+        (false, false) => builder().build().or_else(|_| builder().tls_certs_only([]).build()),
+    }
+}
+
+/// The error at the bottom, which says what happened. Those above it only say "request failed".
+fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
+    let beneath = |error: &&'a (dyn Error + 'static)| match error.downcast_ref::<io::Error>() {
+        // Its `source` passes over the error that it wraps.
+        Some(error) => error.get_ref().map(|inner| inner as &(dyn Error + 'static)),
+        None => (*error).source(),
+    };
+    iter::successors(Some(error), beneath).last().unwrap_or(error)
+}
