@@ -132,8 +132,10 @@ impl World {
                 None if process.is_stale.load(Relaxed) => return Ok(false),
                 None => outcomes.push(outcome),
                 Some(SuspendCause::Approval) => {
-                    let answered = self.answer(&store).await?;
-                    self.oracle().require(answered > 0, || "it waits for no approval".into());
+                    self.answer(&store).await?;
+                    let tree = store.tree(&agent.id().as_tree()).await?;
+                    let is_due = tree.is_some_and(|tree| tree.due_at.is_some());
+                    self.oracle().require(is_due, || "no answer makes the tree runnable".into());
                     return Ok(false);
                 }
                 Some(SuspendCause::Stopped | SuspendCause::Owned | SuspendCause::CrashLoop) => {
@@ -164,7 +166,7 @@ impl World {
                     let Some(script) = next else { return Ok(()) };
                     cast::agent(&visitor, 0).send(prompt(*script)).await.map(drop)
                 }
-                _ => self.answer(store).await.map(drop),
+                _ => self.answer(store).await,
             }
         };
         tokio::select! {
@@ -175,8 +177,8 @@ impl World {
         }
     }
 
-    /// Answers every held call, each from a process of its own, and returns how many there were.
-    async fn answer(self: &Arc<Self>, store: &Arc<dyn LocalAgentStore>) -> Result<usize> {
+    /// Answers every held call, each from a process of its own.
+    async fn answer(self: &Arc<Self>, store: &Arc<dyn LocalAgentStore>) -> Result<()> {
         let filter = approvals::Filter { root: self.oracle().journal.root.clone(), project: None };
         let pending = approvals::pending(&**store, filter).await?;
         for approval in &pending {
@@ -188,7 +190,7 @@ impl World {
                 answered = approvals::answer(&*tapped, &approval.id, answer) => drop(answered?),
             }
         }
-        Ok(pending.len())
+        Ok(())
     }
 
     /// A process that dies after one commit, and its view of the store.
