@@ -1,0 +1,59 @@
+"""Turns as a DBOS workflow, with one step for each reply and one for each call."""
+
+import sqlite3
+import threading
+import time
+from contextlib import closing
+
+from dbos import DBOS
+from trial import finish, tool_output, trial, wants_tool
+
+url = trial.place
+if trial.backend == "sqlite":
+    path = f"{trial.place}/state.db"
+    url = f"sqlite:///{path}"
+    # DBOS leaves SQLite in its slower default mode.
+    with closing(sqlite3.connect(path)) as db:
+        db.execute("PRAGMA journal_mode = WAL")
+
+DBOS(
+    config={
+        "name": "bench",
+        "system_database_url": url,
+        "application_version": "1",
+        "sys_db_pool_size": max(20, trial.width),
+        "enable_otlp": False,
+        "log_level": "ERROR",
+    }
+)
+
+
+@DBOS.step()
+def model(run, turns_done):
+    if wants_tool(run, turns_done):
+        return {"role": "assistant", "call": {"id": f"call_{turns_done}", "name": "look", "input": {}}}
+    return {"role": "assistant", "text": "Done."}
+
+
+@DBOS.step()
+def look():
+    return tool_output()
+
+
+@DBOS.workflow()
+def agent(run):
+    history = []
+    while "call" in (reply := model(run, len(history) // 2)):
+        history += [reply, look()]
+    return len(history) // 2
+
+
+DBOS.launch()
+if trial.workload == "resume":
+    # Launching has recovered the workflow, which reports from its first live step.
+    threading.Event().wait()
+
+began = time.perf_counter()
+runs = [DBOS.start_workflow(agent, run) for run in range(trial.width)]
+assert all(run.get_result() == trial.count for run in runs)
+finish(began)

@@ -1,0 +1,44 @@
+"""What the Python peers share.
+
+crates/bench/benches/compare/trial.rs defines the argument and the report.
+"""
+
+import json
+import os
+import sys
+import time
+from collections import defaultdict
+from itertools import pairwise
+from types import SimpleNamespace
+
+trial = SimpleNamespace(**json.loads(sys.argv[1]))
+_asked_at = defaultdict(list)
+
+
+def wants_tool(run, turns_done):
+    """Stands for the model: whether its reply calls the tool again."""
+    _asked_at[run].append(time.perf_counter())
+    if trial.workload == "resume":
+        assert turns_done == trial.count, f"it resumed after {turns_done} turns"
+    if trial.workload in ("stall", "resume") and turns_done == trial.count:
+        _report(0, [])
+    return turns_done < trial.count
+
+
+def tool_output():
+    return os.urandom(512).hex()
+
+
+def finish(began):
+    """Checks that every run has had all its turns, and reports."""
+    elapsed = time.perf_counter() - began
+    turns = [later - earlier for run in _asked_at.values() for earlier, later in pairwise(run)]
+    assert len(turns) == trial.count * trial.width
+    _report(elapsed, turns)
+
+
+def _report(elapsed, latencies):
+    report = {"elapsedMs": elapsed * 1e3, "latenciesMs": [it * 1e3 for it in latencies]}
+    print(json.dumps(report), flush=True)
+    sys.stdin.read()
+    os._exit(0)

@@ -1,0 +1,83 @@
+//! Listing and claiming in a store of many agents.
+
+use std::time::{Duration, Instant};
+
+use abide_runner::{Agent, AgentOptions, inspect};
+use abide_store_api::{
+    AgentRecord, Change, Claim, ClaimTarget, Claimed, Expect, StoreExt, Timestamp, TreeCommit,
+    TreeId,
+};
+use futures_util::{StreamExt, TryStreamExt};
+
+use super::{Store, side_by_side};
+use crate::{
+    Result,
+    trial::{Report, Trial, ms_since, random_hex},
+};
+
+const PROJECT: &str = "default";
+const LISTED: usize = 50;
+
+/// Adds copies of a real agent's record, each the root of a tree that is due.
+pub(super) async fn fill(store: &Store, trial: Trial) -> Result<Report> {
+    let no_models = |_: &str| Err("nothing runs".to_owned());
+    let first = Agent::create(AgentOptions::new(store.clone(), no_models, "bench")).await?;
+    let pattern = store.agent(first.id()).await?.ok_or("the agent was not stored")?.record;
+    side_by_side((0..trial.width).map(|_| {
+        let (store, pattern) = (store.clone(), pattern.clone());
+        async move {
+            for _ in 0..trial.count {
+                let (tree, now) = (TreeId::from(random_hex(20)), Timestamp::now());
+                let agent = AgentRecord { id: tree.root(), updated_at: now, ..pattern.clone() };
+                let create = TreeCommit::new(tree)
+                    .with(Change::PutAgent(agent, Expect::Absent))
+                    .with(Change::SetQueue(Some(PROJECT.into())))
+                    .with(Change::SetDue(Some(now)));
+                store.commit(create.into()).await?;
+            }
+            Ok(())
+        }
+    }))
+    .await?;
+    Ok(Report::default())
+}
+
+/// Lists as `abide ls` does.
+pub(super) async fn list(store: &Store, trial: Trial) -> Result<Report> {
+    repeat(trial.count, async || {
+        let began = Instant::now();
+        let filter = inspect::Filter { project: Some(PROJECT.into()), unfinished_only: false };
+        let rows: Vec<_> = inspect::roots(&**store, filter).take(LISTED).try_collect().await?;
+        assert_eq!(rows.len(), LISTED);
+        Ok(ms_since(began))
+    })
+    .await
+}
+
+/// Takes trees off the queue as a worker does. Only the claims are timed.
+pub(super) async fn claim(store: &Store, trial: Trial) -> Result<Report> {
+    repeat(trial.count, async || {
+        let began = Instant::now();
+        let claim =
+            Claim::new(ClaimTarget::Queue(PROJECT.into()), "bench", Duration::from_secs(15));
+        let Claimed::Granted(lease) = store.claim(claim).await? else {
+            return Err("the queue gave no tree".into());
+        };
+        let latency_ms = ms_since(began);
+        let finish = TreeCommit::new(lease.tree.clone()).fenced(lease.fence);
+        store.commit(finish.with(Change::SetDue(None)).into()).await?;
+        store.release(&lease).await?;
+        Ok(latency_ms)
+    })
+    .await
+}
+
+/// Gathers the times that `operation` gives, after once to open connections and read indexes.
+async fn repeat(count: usize, operation: impl AsyncFn() -> Result<f64>) -> Result<Report> {
+    operation().await?;
+    let mut latencies_ms = Vec::with_capacity(count);
+    for _ in 0..count {
+        latencies_ms.push(operation().await?);
+    }
+    Ok(Report { elapsed_ms: latencies_ms.iter().sum(), latencies_ms })
+}
