@@ -118,10 +118,20 @@ impl Agent {
     pub async fn submit(&self, prompt: impl Into<Prompt>) -> Result<Submission> {
         let (options, prompt) = (&self.options, prompt.into());
         let run = enqueue(options, &self.id, self.may_create, &prompt, Runs::OnAWorker).await?;
+        self.offer(run).await
+    }
+
+    /// Hands the agent's unfinished runs to the project's workers, and returns the last, or else
+    /// the latest to have ended. This is how a person lets a tree go on that a limit has stopped.
+    pub async fn resubmit(&self) -> Result<Submission> {
+        self.offer(self.last_run().await?).await
+    }
+
+    async fn offer(&self, run: RunRow) -> Result<Submission> {
         if run.status.is_unfinished() {
-            queue::offer(self.store(), &self.id.as_tree(), &options.project).await?;
+            queue::offer(self.store(), &self.id.as_tree(), &self.options.project).await?;
         }
-        Ok(Submission { store: options.store.clone(), run })
+        Ok(Submission { store: self.options.store.clone(), run })
     }
 
     /// Works on the agent's unfinished runs, and returns the last. If it has none, the run that is
@@ -137,16 +147,20 @@ impl Agent {
     }
 
     async fn pick_up(&self, start: Start) -> Result<Run> {
-        let (store, id) = (self.store(), &self.id);
         let mut turnstile = self.turnstile.lock().await;
-        let run = match unfinished(store, id).await?.pop() {
-            Some(run) => run,
+        Ok(Run::spawn(self.options.clone(), self.last_run().await?, start, &mut turnstile))
+    }
+
+    /// The last of its unfinished runs, or else the latest to have ended.
+    async fn last_run(&self) -> Result<RunRow> {
+        let (store, id) = (self.store(), &self.id);
+        match unfinished(store, id).await?.pop() {
+            Some(run) => Ok(run),
             None => match load::agent(store, id).await?.1.body.run_id {
-                Some(latest) => read_run(store, &latest).await?,
-                None => return Err(Error::Refused(format!("agent {id} has had no prompt yet"))),
+                Some(latest) => read_run(store, &latest).await,
+                None => Err(Error::Refused(format!("agent {id} has had no prompt yet"))),
             },
-        };
-        Ok(Run::spawn(self.options.clone(), run, start, &mut turnstile))
+        }
     }
 
     fn store(&self) -> &dyn LocalAgentStore {

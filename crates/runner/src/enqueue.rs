@@ -53,7 +53,8 @@ pub(crate) async fn enqueue(
         let now = Timestamp::now();
         agent.name_after(&text);
         (agent.updated_at, agent.body.turns) = (now, agent.body.turns + 1);
-        if !agent.status.is_unfinished() {
+        let was_at_rest = !agent.status.is_unfinished();
+        if was_at_rest {
             (agent.status, agent.body.run_id) = (Status::Queued, Some(run_id.clone()));
         }
         let request = Request {
@@ -71,6 +72,9 @@ pub(crate) async fn enqueue(
             .with(Change::SetDue(Some(now)));
         if runs == Runs::OnAWorker {
             commit.changes.push(Change::SetQueue(Some(options.project.clone())));
+        } else if was_at_rest && stored.is_some() {
+            // Its last run may have been the workers', who would otherwise race for this one.
+            commit.changes.push(Change::SetQueue(None));
         }
         commit.changes.extend(codec::encode(&run.id, now, &Event::RunQueued(request)));
         match patience::commit(store, commit).await {

@@ -52,6 +52,11 @@ pub async fn fork(
         ledger.sync().await
     };
     let copied = copied.await;
+    if copied.is_err() {
+        // The first error is the one to report, whatever comes of this.
+        let undo = TreeCommit::new(to.clone()).fenced(tenancy.lease.fence).with(Change::DeleteTree);
+        store.commit(undo.into()).await.ok();
+    }
     tenancy.release().await;
     copied.map(|_| to.root())
 }

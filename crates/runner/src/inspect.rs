@@ -159,6 +159,17 @@ pub async fn find(store: &dyn LocalAgentStore, prefix: &str) -> Result<Found> {
     }
 }
 
+/// The root agent that `key` started in `project`.
+pub async fn find_keyed(store: &dyn LocalAgentStore, project: &str, key: &str) -> Result<Found> {
+    let root = crate::ids::keyed_agent(project, key);
+    match store.agent(&root).await? {
+        Some(_) => Ok(Found { agent: root.clone(), root }),
+        None => {
+            Err(Error::NotFound(format!("project {project:?} has no agent for the key {key:?}")))
+        }
+    }
+}
+
 /// What [`find`] found.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]

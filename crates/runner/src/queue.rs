@@ -4,14 +4,14 @@
 use std::{sync::Arc, time::Duration};
 
 use abide_store_api::{
-    AgentId, AgentQuery, Change, LocalAgentStore, RunId, StoreExt, Timestamp, TreeCommit, TreeId,
-    Watch,
+    AgentId, AgentQuery, Change, LocalAgentStore, RunId, StoreError, StoreExt, Timestamp,
+    TreeCommit, TreeId, Watch,
 };
 use futures_util::TryStreamExt;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    AgentOptions, Outcome, Result, Run, Status, Suspension,
+    AgentOptions, Error, Outcome, Result, Run, Status, Suspension,
     driver::{self, Start, Tenancy, read_run},
     enqueue::unfinished,
     load, patience,
@@ -44,6 +44,8 @@ impl Queue {
                     return Ok(Some(Assignment { store: self.store.clone(), tenancy, runs }));
                 }
                 Ok(None) => tenancy.release().await,
+                // An outage is not the tree's fault.
+                Err(error @ Error::Store(StoreError::Unavailable { .. })) => return Err(error),
                 Err(error) => {
                     tracing::warn!("agent {} is put off: {error}", tenancy.lease.tree);
                     driver::put_off(&self.store, tenancy, error.to_string()).await?;
@@ -92,7 +94,7 @@ impl Queue {
     }
 }
 
-/// A tree that this process has claimed. Dropping it gives the tree back.
+/// A tree that this process has claimed. Dropping it gives the tree back in the background.
 pub struct Assignment {
     store: Arc<dyn LocalAgentStore>,
     tenancy: Tenancy,
@@ -118,6 +120,11 @@ impl Assignment {
         let mut turnstile = CancellationToken::new();
         turnstile.cancel();
         Run::spawn(Arc::new(options), self.runs.1, Start::Assigned(self.tenancy), &mut turnstile)
+    }
+
+    /// Gives the tree back untouched, for another worker to take at once.
+    pub async fn give_back(self) {
+        self.tenancy.release().await;
     }
 
     /// Gives the tree back with the reason why this worker could not begin on it. Workers try it

@@ -227,7 +227,10 @@ pub(crate) async fn put_off(
         ledger.sync().await.map(drop)
     };
     let mut result = recorded.await;
-    if result.is_err() {
+    let is_passing = |error: &Error| {
+        matches!(error, Error::Store(StoreError::LeaseLost(_) | StoreError::Unavailable { .. }))
+    };
+    if result.as_ref().is_err_and(|error| !is_passing(error)) {
         // Its journal cannot be read, so nothing can be added to that.
         let later = Change::SetDue(Some(Timestamp::now().plus(ledger::LONGEST_REST)));
         let commit = TreeCommit::new(lease.tree.clone()).fenced(lease.fence).with(later);
