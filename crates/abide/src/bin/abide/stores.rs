@@ -136,6 +136,14 @@ impl Stores {
         self.records.path().is_none_or(Path::exists)
     }
 
+    /// Refuses a store that no other process could see.
+    pub(crate) fn require_lasting(&self) -> Result<()> {
+        if self.urls().any(|url| *url == StoreUrl::Memory) {
+            return Err(Failure::usage("workers cannot share the store memory: name another"));
+        }
+        Ok(())
+    }
+
     /// Opens the store, creating it if need be.
     pub(crate) async fn open(&self) -> Result<Arc<dyn Backend>> {
         let records = self.records.open().await?;

@@ -37,6 +37,10 @@ struct Worker {
 pub(super) async fn worker(args: args::Worker) -> Result {
     let context = Context::load(&args.place)?;
     let equipment = Equipment::load(&context)?;
+    context.stores.require_lasting()?;
+    if args.running.no_restore {
+        return Err(Failure::usage("a worker restores each tree's files: drop --no-restore"));
+    }
     let stop = stop_on_signal()?;
     let options = equipment.options(&context, &args.running, context.stores.open().await?)?;
     options.check_models()?;
@@ -61,7 +65,8 @@ pub(super) async fn worker(args: args::Worker) -> Result {
             ready = wait_for_work(&queue, may_exit), if has_room => ready,
         };
         let claimed = match found {
-            Ok(true) => stop.run_until_cancelled(queue.claim()).await.unwrap_or(Ok(None)),
+            // A claim is seen through, so that what it wins during a stop is given back.
+            Ok(true) => queue.claim().await,
             Ok(false) => break,
             Err(error) => Err(error),
         };
@@ -86,7 +91,9 @@ pub(super) async fn worker(args: args::Worker) -> Result {
             }
         }
     }
-    Ok(stays.join_all().await.into_iter().fold(exit, Exit::max))
+    let exit = stays.join_all().await.into_iter().fold(exit, Exit::max);
+    worker.yard.tidy().await;
+    Ok(exit)
 }
 
 /// Returns true once there may be a tree to claim, or if `may_exit`, false once none is due.
@@ -119,8 +126,7 @@ impl Worker {
                 Exit::Finished
             }
         };
-        // A worker that is stopping has no time for this, and the next to start will do it.
-        self.stop.run_until_cancelled(plot.clear()).await;
+        plot.clear().await;
         exit
     }
 
@@ -129,7 +135,10 @@ impl Worker {
         let store = self.options.store.clone();
         let workspace = match self.stop.run_until_cancelled(plot.prepare(&store, &assignment)).await
         {
-            None => return Ok(None),
+            None => {
+                assignment.give_back().await;
+                return Ok(None);
+            }
             Some(Ok(workspace)) => workspace,
             Some(Err(error)) => {
                 let reason = self.options.secrets.redact(&error.to_string()).into_owned();

@@ -18,6 +18,7 @@ use abide::{
     store::{LocalAgentStore, backend::Presence},
     tools::checkpoint::{self, Worktree},
 };
+use tokio::task::spawn_blocking;
 
 use crate::{
     checkout::Checkout,
@@ -42,13 +43,15 @@ struct Git {
     remote: String,
     /// The workspace, from the top of its checkout.
     subfolder: PathBuf,
-    /// This worker's part of the yard.
+    /// The folder that all of a machine's workers share.
+    yard: PathBuf,
+    /// This worker's part of it.
     folder: PathBuf,
     _presence: Presence,
 }
 
 impl Yard {
-    /// Takes a part of `folder`, and clears away what dead workers left there.
+    /// Takes a part of `folder`, and begins to clear away what dead workers left there.
     pub(super) fn open(
         options: &AgentOptions,
         folder: Option<PathBuf>,
@@ -72,12 +75,22 @@ impl Yard {
             Failure::usage(format!("cannot use {}: {error}; pass --worktrees", folder.display()))
         })?;
         let own = folder.join(format!("{WORKER}{}", presence.id()));
-        tokio::task::spawn_blocking(move || {
-            sweep(&folder)
-                .inspect_err(|error| tracing::warn!("cannot tidy {}: {error}", folder.display()))
-        });
-        yard.git = Some(Git { remote, subfolder, folder: own, _presence: presence });
+        yard.git =
+            Some(Git { remote, subfolder, folder: own, yard: folder.clone(), _presence: presence });
+        spawn_blocking(move || sweep(&folder));
         Ok(yard)
+    }
+
+    /// Removes this worker's part, in which no stay may be left, and what dead workers left.
+    pub(super) async fn tidy(&self) {
+        let Some(git) = &self.git else { return };
+        let (own, yard) = (git.folder.clone(), git.yard.clone());
+        let tidying = spawn_blocking(move || {
+            // What cannot be removed now is a dead worker's to the next one.
+            fs::remove_dir_all(own).ok();
+            sweep(&yard);
+        });
+        tidying.await.ok();
     }
 
     pub(super) fn plot(&self) -> Plot<'_> {
@@ -90,14 +103,20 @@ fn default_folder() -> Option<PathBuf> {
     Some(cache.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("abide").join("worktrees"))
 }
 
-fn sweep(yard: &Path) -> io::Result<()> {
+fn sweep(yard: &Path) {
+    if let Err(error) = try_sweep(yard) {
+        tracing::warn!("cannot tidy {}: {error}", yard.display());
+    }
+}
+
+fn try_sweep(yard: &Path) -> io::Result<()> {
     for entry in fs::read_dir(yard)? {
         let entry = entry?;
         let name = entry.file_name();
         if let Some(id) = name.to_str().and_then(|name| name.strip_prefix(WORKER)?.parse().ok())
             && !Presence::is_alive(&yard.join(LOCKS), id)?
         {
-            // Another worker that is starting may be at it too.
+            // Another sweep may be at it too.
             fs::remove_dir_all(entry.path()).ok();
         }
     }
@@ -118,18 +137,22 @@ impl Plot<'_> {
         assignment: &Assignment,
     ) -> std::result::Result<PathBuf, ToolError> {
         // A follow-up goes on from the tree's own files, wherever its sender has got to.
-        let saved =
-            checkpoint::base_commit(&inspect::checkpoints(store, assignment.agent_id()).await?)?;
-        let Some(commit) = saved.as_deref().or(assignment.base_commit()) else {
-            return Ok(self.yard.workspace.clone());
-        };
+        let history = inspect::checkpoints(store, assignment.agent_id()).await?;
+        let mut commit =
+            checkpoint::base_commit(&history)?.or(assignment.base_commit().map(str::to_owned));
+        if commit.is_none() && history.checkpoints.is_empty() && self.yard.git.is_some() {
+            // The worker's own checkout holds its settings, so no tree is let loose in it.
+            commit = checkpoint::head_commit(&self.yard.workspace).await?;
+        }
+        let Some(commit) = commit else { return Ok(self.yard.workspace.clone()) };
         let git = self
             .yard
             .git
             .as_ref()
             .ok_or("it needs a commit, and this worker is not in a git checkout")?;
         let folder = git.folder.join(self.number.to_string());
-        let worktree = Worktree::ensure(&self.yard.workspace, &folder, commit, &git.remote).await?;
+        let worktree =
+            Worktree::ensure(&self.yard.workspace, &folder, &commit, &git.remote).await?;
         let workspace = worktree.path().join(&git.subfolder);
         if !workspace.is_dir() {
             return Err(format!("commit {commit} has no folder {}", git.subfolder.display()).into());
