@@ -220,8 +220,24 @@ pub(crate) struct Show {
     /// Print what its tree changed in the workspace, as a patch
     #[arg(long, conflicts_with_all = ["json", "markdown"])]
     pub(crate) diff: bool,
+    /// The agent, or any unique prefix of its id
+    #[arg(required_unless_present = "key")]
+    pub(crate) id: Option<String>,
+    /// Show the agent that this key started instead
+    #[arg(long, conflicts_with = "id")]
+    pub(crate) key: Option<String>,
     #[command(flatten)]
-    pub(crate) target: Target,
+    pub(crate) clone: AnyClone,
+    #[command(flatten)]
+    pub(crate) place: Place,
+}
+
+/// Where an agent's files are put together.
+#[derive(Args)]
+pub(crate) struct AnyClone {
+    /// The workspace, in any clone [default: the project if it is in git, or else the current folder]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) workspace: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -277,6 +293,8 @@ pub(crate) struct Fork {
     #[arg(long, value_name = "SEQ")]
     pub(crate) at: Option<u64>,
     #[command(flatten)]
+    pub(crate) clone: AnyClone,
+    #[command(flatten)]
     pub(crate) target: Target,
 }
 
@@ -286,6 +304,8 @@ pub(crate) struct Apply {
     #[arg(long, value_name = "NAME")]
     pub(crate) branch: Option<String>,
     #[command(flatten)]
+    pub(crate) clone: AnyClone,
+    #[command(flatten)]
     pub(crate) target: Target,
 }
 
@@ -293,6 +313,9 @@ pub(crate) struct Apply {
 pub(crate) struct Submit {
     #[command(flatten)]
     pub(crate) asking: Asking,
+    /// Queue an unfinished agent instead of a prompt, such as one that a limit has stopped
+    #[arg(long, value_name = "ID", conflicts_with = "Asking")]
+    pub(crate) resume: Option<String>,
     /// Follow the run, and exit as `run` would
     #[arg(long)]
     pub(crate) wait: bool,

@@ -6,6 +6,8 @@ use std::{
 };
 
 pub(crate) struct Checkout {
+    /// Its top folder.
+    pub(crate) top: PathBuf,
     /// The directory that all worktrees of its repository share.
     pub(crate) common_dir: PathBuf,
     /// The folder that was asked about, from the top of the checkout.
@@ -18,6 +20,7 @@ impl Checkout {
         let (top, git_dir) = folder.ancestors().find_map(|top| Some((top, git_dir(top)?)))?;
         let common = fs::read_to_string(git_dir.join("commondir")).unwrap_or_default();
         Some(Self {
+            top: top.to_owned(),
             common_dir: git_dir.join(common.trim()).canonicalize().ok()?,
             subfolder: folder.strip_prefix(top).ok()?.to_owned(),
         })

@@ -2,7 +2,7 @@
 
 use std::{
     io::{self, IsTerminal},
-    path::Path,
+    path::{Path, PathBuf},
     sync::Arc,
 };
 
@@ -17,16 +17,22 @@ use crate::{
     args,
     checkout::Checkout,
     context::Context,
+    equipment,
     exit::{Exit, Result},
     output::{self, json, note, words},
 };
 
+pub(super) fn workspace(context: &Context, clone: &args::AnyClone) -> Result<PathBuf> {
+    let project = Checkout::around(&context.dir).map(|_| context.dir.as_path());
+    equipment::workspace(clone.workspace.as_deref().or(project).unwrap_or(Path::new(".")))
+}
+
 pub(super) async fn diff(
-    context: &Context,
     store: &Arc<dyn LocalAgentStore>,
     root: &AgentId,
+    workspace: &Path,
 ) -> Result {
-    let diff = checkpoint::diff(&inspect::checkpoints(store, root).await?, &context.dir).await?;
+    let diff = checkpoint::diff(&inspect::checkpoints(store, root).await?, workspace).await?;
     if io::stdout().is_terminal() {
         output::print_raw(output::printable(&String::from_utf8_lossy(&diff.patch)).as_bytes())?;
     } else {
@@ -46,7 +52,8 @@ pub(super) async fn apply(args: args::Apply) -> Result {
     let message =
         format!("{}\n\nThe work of abide agent {}.", output::one_line(&root.name), root.agent_id);
     let history = inspect::checkpoints(&store, &found.root).await?;
-    let applied = checkpoint::apply(&history, &context.dir, &branch, &message).await?;
+    let workspace = workspace(&context, &args.clone)?;
+    let applied = checkpoint::apply(&history, &workspace, &branch, &message).await?;
     if context.json {
         let (commit, left_out) = (&applied.commit, &applied.left_out);
         json::print(
@@ -69,6 +76,7 @@ fn warn_of(left_out: &[String]) {
 pub(super) async fn fork(args: args::Fork) -> Result {
     let context = Context::load(&args.target.place)?;
     let (store, found) = context.find(&args.target.id).await?;
+    let checkout = Checkout::around(&workspace(&context, &args.clone)?);
     let id = control::fork(&store, &found.root, args.at.map(Seq)).await?;
     let fork = inspect::agent(&*store, &id).await?;
     if context.json {
@@ -81,21 +89,19 @@ pub(super) async fn fork(args: args::Fork) -> Result {
     } else {
         format!("run --agent {id} PROMPT")
     };
-    match checkpoint::base_commit(&inspect::checkpoints(&store, &id).await?)? {
-        Some(base) => {
-            let folder = format!("../fork-{}", words::short_id(id.as_str()));
-            let inside = Checkout::around(&context.dir).map(|it| it.subfolder);
-            let workspace = Path::new(&folder).join(inside.unwrap_or_default());
-            note("its files are restored in a clean checkout of the commit that it began on:");
-            note(format_args!("  git worktree add --detach {folder} {base}"));
-            let workspace = workspace.to_string_lossy();
-            let workspace = output::shell_word(workspace.trim_end_matches('/'));
-            note(format_args!(
-                "  {}",
-                context.command(format_args!("{go_on} --workspace {workspace}"))
-            ));
-        }
-        None => note(format_args!("to go on: {}", context.command(go_on))),
-    }
+    let base = checkpoint::base_commit(&inspect::checkpoints(&store, &id).await?)?;
+    let Some((base, Checkout { top, subfolder, .. })) = base.zip(checkout) else {
+        note(format_args!("to go on: {}", context.command(go_on)));
+        return Ok(Exit::Finished);
+    };
+    let word = |path: &Path| output::shell_word(&path.to_string_lossy()).into_owned();
+    let beside = top.with_file_name(format!("fork-{}", words::short_id(id.as_str())));
+    let workspace: PathBuf = beside.join(subfolder).components().collect();
+    note("its files are restored in a clean checkout of the commit that it began on:");
+    note(format_args!("  git -C {} worktree add --detach {} {base}", word(&top), word(&beside)));
+    note(format_args!(
+        "  {}",
+        context.command(format_args!("{go_on} --workspace {}", word(&workspace)))
+    ));
     Ok(Exit::Finished)
 }

@@ -12,11 +12,35 @@ use crate::{
     output::{self, json, note, words},
 };
 
+/// Reports on a run that this process worked on.
 pub(super) async fn report(
     context: &Context,
     store: &dyn LocalAgentStore,
     outcome: &Outcome,
 ) -> Result {
+    describe(context, store, outcome).await?;
+    let Outcome { agent_id: id, status, .. } = outcome;
+    let advice = match outcome.cause {
+        None => return Ok((*status).into()),
+        Some(SuspendCause::Approval) => "once you have answered, run the same command again",
+        Some(SuspendCause::Limit) => "to go on, run the same command with a higher limit",
+        Some(SuspendCause::Settings) => {
+            let switch = context.command(format_args!("resume {id} --switch-model MODEL"));
+            note(format_args!("mend that and run the same command again, or: {switch}"));
+            return Ok((*status).into());
+        }
+        Some(_) => "to go on, run the same command again",
+    };
+    note(format_args!("{advice}, or: {}", context.command(format_args!("resume {id}"))));
+    Ok((*status).into())
+}
+
+/// Prints the answer, or why there is none.
+pub(super) async fn describe(
+    context: &Context,
+    store: &dyn LocalAgentStore,
+    outcome: &Outcome,
+) -> Result<()> {
     let Outcome { agent_id: id, status, .. } = outcome;
     let mut pending = Vec::new();
     if *status == Status::Waiting {
@@ -38,17 +62,5 @@ pub(super) async fn report(
             context.command(format_args!("deny {} --reason TEXT", approval.id))
         ));
     }
-    let advice = match outcome.cause {
-        None => return Ok((*status).into()),
-        Some(SuspendCause::Approval) => "once you have answered, run the same command again",
-        Some(SuspendCause::Limit) => "to go on, run the same command with a higher limit",
-        Some(SuspendCause::Settings) => {
-            let switch = context.command(format_args!("resume {id} --switch-model MODEL"));
-            note(format_args!("mend that and run the same command again, or: {switch}"));
-            return Ok((*status).into());
-        }
-        Some(_) => "to go on, run the same command again",
-    };
-    note(format_args!("{advice}, or: {}", context.command(format_args!("resume {id}"))));
-    Ok((*status).into())
+    Ok(())
 }

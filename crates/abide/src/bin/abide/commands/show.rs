@@ -1,10 +1,14 @@
+use std::sync::Arc;
+
 use abide::{
     Tally,
     approvals::{self, Approval, Filter},
     inspect::{self, Node},
+    store::LocalAgentStore,
 };
 use serde_json::json;
 
+use super::files;
 use crate::{
     args,
     context::Context,
@@ -12,11 +16,21 @@ use crate::{
     output::{self, json, one_line, table, tree::branches, words},
 };
 
+/// GitHub drops a summary of over 1 MiB. A fence can be as long as what is inside it.
+const MAX_FENCED_BYTES: usize = 128 << 10;
+
 pub(super) async fn show(args: args::Show) -> Result {
-    let context = Context::load(&args.target.place)?;
-    let (store, found) = context.find(&args.target.id).await?;
+    let context = Context::load(&args.place)?;
+    let (store, found) = match &args.key {
+        Some(key) => {
+            let store: Arc<dyn LocalAgentStore> = context.stores.open_existing().await?;
+            let found = inspect::find_keyed(&*store, &context.project_name(), key).await?;
+            (store, found)
+        }
+        None => context.find(args.id.as_deref().unwrap_or_default()).await?,
+    };
     if args.diff {
-        return super::files::diff(&context, &store, &found.root).await;
+        return files::diff(&store, &found.root, &files::workspace(&context, &args.clone)?).await;
     }
     let nodes = inspect::tree(&*store, &found.agent).await?;
     if context.json {
@@ -74,7 +88,7 @@ fn markdown(nodes: &[Node], pending: &[Approval], answer: &str) -> Vec<String> {
     let status = nodes.first().map_or("", |top| top.agent.status.as_str());
     let mut lines = vec![format!("### abide: {status}"), String::new()];
     if !answer.is_empty() {
-        lines.extend([fenced(answer), String::new()]);
+        lines.extend([fenced(&output::printable(answer)), String::new()]);
     }
     let tree: Vec<_> = plain(nodes, pending).iter().map(|line| one_line(line)).collect();
     lines.push(fenced(&tree.join("\n")));
@@ -82,9 +96,11 @@ fn markdown(nodes: &[Node], pending: &[Approval], answer: &str) -> Vec<String> {
 }
 
 fn fenced(text: &str) -> String {
-    let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or_default();
+    let kept = &text[..text.floor_char_boundary(MAX_FENCED_BYTES)];
+    let rest = if kept.len() < text.len() { "\n\nThe rest is left out." } else { "" };
+    let longest = kept.split(|c| c != '`').map(str::len).max().unwrap_or_default();
     let fence = "`".repeat(longest.max(2) + 1);
-    format!("{fence}text\n{}\n{fence}", text.trim_end())
+    format!("{fence}text\n{}\n{fence}{rest}", kept.trim_end())
 }
 
 #[cfg(test)]
@@ -94,5 +110,12 @@ mod tests {
     #[test]
     fn text_cannot_close_its_own_fence() {
         assert_eq!(fenced("a\n````\n<img>"), "`````text\na\n````\n<img>\n`````");
+    }
+
+    #[test]
+    fn any_answer_fits_a_summary() {
+        for text in ["`", "é", "\x1b"] {
+            assert!(markdown(&[], &[], &text.repeat(1 << 20)).concat().len() < 400 << 10);
+        }
     }
 }

@@ -1,12 +1,14 @@
-use std::{path::Path, process::Command, sync::Arc};
+//! `submit`: queues a run for the project's workers, and with `--wait` follows it.
+
+use std::{path::Path, process::Command, sync::Arc, time::Duration};
 
 use abide::{
-    AgentOptions, Outcome, Update,
-    inspect::Log,
-    journal::Record,
+    Agent, AgentOptions, Error, Outcome, Status, SuspendCause, Update,
+    inspect::{self, Log},
+    journal::{Event, Record},
     models::Providers,
     queue::Submission,
-    store::{LocalAgentStore, Seq},
+    store::{LocalAgentStore, Seq, StoreError},
     tools::checkpoint,
 };
 use serde_json::json;
@@ -14,31 +16,31 @@ use serde_json::json;
 use super::{outcome, run};
 use crate::{
     args,
-    context::Context,
+    context::{Context, find},
     equipment::{Equipment, workspace},
-    exit::{Exit, Result},
+    exit::{Exit, Failure, Result},
     output::{self, json, note, progress::Progress},
 };
 
+/// How long to wait before asking a store that was unavailable again.
+const PAUSE: Duration = Duration::from_millis(500);
+
 pub(super) async fn submit(args: args::Submit) -> Result {
     let context = Context::load(&args.place)?;
-    let equipment = Equipment::load(&context)?;
-    let mut prompt = run::prompt(&args.asking)?;
-    // With no key, each submission is a run of its own.
-    prompt.rejoin = false;
-    prompt.base_commit = base_commit(&workspace(&args.workspace)?).await?;
-
-    let store = context.stores.open().await?;
-    // Models and tools are the workers' to choose.
-    let mut options = AgentOptions::new(store.clone(), Providers::new(), "");
-    (options.project, options.secrets) = (context.project_name(), equipment.secrets);
-    let agent = run::agent_for(&args.asking, &prompt, options).await?;
-    let submission = agent.submit(prompt).await?;
+    context.stores.require_lasting()?;
+    let (store, submission) = queue(&context, &args).await?;
     let (id, status) = (submission.agent_id(), submission.status());
     if args.wait {
         note(format_args!("agent {id} is {status}"));
-        let outcome = wait(store.clone(), &submission, context.json).await?;
-        return outcome::report(&context, &*store, &outcome).await;
+        let outcome = Follower::new(&store, &submission, context.json).wait().await?;
+        outcome::describe(&context, &*store, &outcome).await?;
+        let go_on = context.command(format_args!("submit --resume {id} --wait"));
+        match outcome.status {
+            Status::Waiting => note(format_args!("a worker goes on once you answer; see: {go_on}")),
+            Status::Suspended => note(format_args!("mend that on the workers, and then: {go_on}")),
+            _ => {}
+        }
+        return Ok(outcome.status.into());
     }
     if context.json {
         let (run, request) = (submission.run_id(), submission.request_id());
@@ -46,62 +48,148 @@ pub(super) async fn submit(args: args::Submit) -> Result {
     } else {
         output::print(id)?;
     }
-    note(format_args!(
-        "it is {status}; to follow it: {}",
-        context.command(format_args!("logs {id} --follow"))
-    ));
+    if !status.is_unfinished() {
+        note(format_args!("nothing is queued, as the run has ended: {status}"));
+        return Ok(status.into());
+    }
+    let follow = context.command(format_args!("logs {id} --follow"));
+    note(format_args!("it is with the workers; to follow it: {follow}"));
     Ok(Exit::Finished)
 }
 
-async fn base_commit(workspace: &Path) -> Result<Option<String>> {
-    let commit = match checkpoint::head_commit(workspace).await {
+async fn queue(
+    context: &Context,
+    args: &args::Submit,
+) -> Result<(Arc<dyn LocalAgentStore>, Submission)> {
+    let secrets = Equipment::load(context)?.secrets;
+    let store: Arc<dyn LocalAgentStore> = match args.resume.as_ref().or(args.asking.agent.as_ref())
+    {
+        Some(id) => store_of_own_agent(context, id).await?,
+        None => context.stores.open().await?,
+    };
+    // Models and tools are the workers' to choose.
+    let mut options = AgentOptions::new(store.clone(), Providers::new(), "");
+    (options.project, options.secrets) = (context.project_name(), secrets);
+    if let Some(id) = &args.resume {
+        let agent = Agent::resume(&find(&*store, id).await?.root, options).await?;
+        return Ok((store, agent.resubmit().await?));
+    }
+
+    let mut prompt = run::prompt(&args.asking)?;
+    let workspace = workspace(&args.workspace)?;
+    // With no key, each submission is a run of its own.
+    prompt.rejoin = false;
+    prompt.base_commit = match checkpoint::head_commit(&workspace).await {
         Err(checkpoint::Error::NoRepository { .. }) => None,
         commit => commit?,
     };
-    let mut status = Command::new("git");
-    status.current_dir(workspace).args(["--no-optional-locks", "status", "--porcelain", "-uno"]);
-    if commit.is_none() {
-        tracing::warn!("there is no commit here, so a worker will run this in its own workspace");
-    } else if status.output().is_ok_and(|output| !output.stdout.is_empty()) {
-        tracing::warn!("uncommitted changes are not submitted: a worker checks out HEAD");
+    let has_commit = prompt.base_commit.is_some();
+    let submission = run::agent_for(&args.asking, &prompt, options).await?.submit(prompt).await?;
+    // A follow-up goes on from its agent's own files.
+    if args.asking.agent.is_none() && submission.status() == Status::Queued {
+        let is_shared = context.stores.records.path().is_none();
+        let warning = move || warn_of_what_stays_here(&workspace, has_commit, is_shared);
+        tokio::task::spawn_blocking(warning).await.ok();
     }
-    Ok(commit)
+    Ok((store, submission))
 }
 
-/// Shows the run's events as workers commit them, until it ends or waits for a person.
-async fn wait(
-    store: Arc<dyn LocalAgentStore>,
-    submission: &Submission,
-    json: bool,
-) -> Result<Outcome> {
-    if !submission.status().is_unfinished() {
-        return Ok(submission.wait().await?);
+/// Another project's workers have other repositories and tools, so an agent stays in its own.
+async fn store_of_own_agent(context: &Context, id: &str) -> Result<Arc<dyn LocalAgentStore>> {
+    let (store, found) = context.find(id).await?;
+    let (own, project) =
+        (context.project_name(), inspect::agent(&*store, &found.root).await?.project);
+    if project != own {
+        return Err(Failure::usage(format!(
+            "agent {} belongs to project {project:?}, not {own:?}: pass that project's --dir",
+            found.root
+        )));
     }
-    let mut log = Log::new(store.clone(), submission.agent_id(), Seq::ZERO);
-    let mut progress = Progress::lines(store, json);
-    let mut has_begun = false;
-    let mut show = async |records: Vec<Record>| {
-        for record in records {
-            has_begun |= record.run == *submission.run_id();
-            if has_begun {
-                progress.show(Update::Event(Box::new(record))).await;
+    Ok(store)
+}
+
+fn warn_of_what_stays_here(workspace: &Path, has_commit: bool, is_shared: bool) {
+    if !has_commit {
+        return tracing::warn!("there is no commit here, so a worker will begin on its own files");
+    }
+    let lists_any = |args: &[&str]| {
+        let mut git = Command::new("git");
+        let output = git.current_dir(workspace).arg("--no-optional-locks").args(args).output();
+        output.is_ok_and(|output| !output.stdout.is_empty())
+    };
+    if lists_any(&["status", "--porcelain"]) {
+        tracing::warn!("uncommitted changes are not submitted: a worker checks out HEAD");
+    }
+    if is_shared && lists_any(&["rev-list", "-1", "HEAD", "--not", "--remotes", "--"]) {
+        tracing::warn!("HEAD is on no remote branch: push it, so that workers can fetch it");
+    }
+}
+
+/// Shows a run's events as workers commit them.
+struct Follower<'a> {
+    submission: &'a Submission,
+    log: Log,
+    progress: Progress,
+    has_begun: bool,
+}
+
+impl<'a> Follower<'a> {
+    fn new(store: &Arc<dyn LocalAgentStore>, submission: &'a Submission, json: bool) -> Self {
+        let log = Log::new(store.clone(), submission.agent_id(), Seq::ZERO);
+        Self { submission, log, progress: Progress::lines(store.clone(), json), has_begun: false }
+    }
+
+    /// Returns once the run has ended or waits for a person. Like the run, it outlasts outages.
+    async fn wait(mut self) -> Result<Outcome> {
+        let mut has_warned = false;
+        loop {
+            match self.follow().await {
+                Err(Error::Store(error @ StoreError::Unavailable { .. })) => {
+                    if !std::mem::replace(&mut has_warned, true) {
+                        tracing::warn!("{error}; trying again");
+                    }
+                    tokio::time::sleep(PAUSE).await;
+                }
+                outcome => return Ok(outcome?),
             }
         }
-    };
-    let mut waiting = std::pin::pin!(submission.wait());
-    let outcome = loop {
-        tokio::select! {
-            outcome = &mut waiting => break outcome?,
-            records = log.follow() => match records? {
-                records if records.is_empty() => break waiting.await?,
-                records => show(records).await,
-            },
+    }
+
+    async fn follow(&mut self) -> abide::Result<Outcome> {
+        let mut waiting = std::pin::pin!(self.submission.wait());
+        if !self.submission.status().is_unfinished() {
+            return waiting.await;
         }
-    };
-    loop {
-        match log.read().await? {
-            records if records.is_empty() => return Ok(outcome),
-            records => show(records).await,
+        let outcome = loop {
+            tokio::select! {
+                outcome = &mut waiting => break outcome?,
+                records = self.log.follow() => match records? {
+                    records if records.is_empty() => break waiting.await?,
+                    records => self.show(records).await,
+                },
+            }
+        };
+        loop {
+            match self.log.read().await? {
+                records if records.is_empty() => return Ok(outcome),
+                records => self.show(records).await,
+            }
+        }
+    }
+
+    async fn show(&mut self, records: Vec<Record>) {
+        for record in records {
+            self.has_begun |= record.run == *self.submission.run_id();
+            if !self.has_begun {
+                continue;
+            }
+            // No outcome will tell of these, since workers keep trying.
+            if let Event::Suspended(why) = &record.event
+                && matches!(why.cause, SuspendCause::Settings | SuspendCause::Outage)
+            {
+                tracing::warn!("a worker has put it off: {}", why.reason);
+            }
+            self.progress.show(Update::Event(Box::new(record))).await;
         }
     }
 }
