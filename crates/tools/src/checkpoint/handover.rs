@@ -83,7 +83,7 @@ pub async fn apply(
     .await
 }
 
-/// The commit that the last checkpoint in `history` builds on. A clean checkout of it can be restored.
+/// The commit that the last checkpoint in `history` builds on, and so can be restored on.
 pub fn base_commit(history: &History) -> Result<Option<String>> {
     Ok(Manifests::of(history)?.0.pop().and_then(|last| last.base).map(|base| base.to_string()))
 }

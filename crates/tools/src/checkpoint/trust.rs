@@ -23,7 +23,7 @@ use super::{
 
 const FILE: &str = "restored.json";
 
-/// Those of `paths` whose present content came from a restore, and has not been [confirmed](confirm).
+/// Those of `paths` whose present content came from a restore and is not [confirmed](confirm).
 ///
 /// A folder counts if anything in it does. So does a file that a restore deleted, and a path that
 /// leads to or through a restored file by a symbolic link. If the record cannot be read, every path

@@ -37,7 +37,8 @@ pub(super) fn sh(folder: &Path, script: &str) -> String {
 
 /// Every file's name, kind, executable bit and content, outside `.git`.
 pub(super) fn files(folder: &Path) -> String {
-    let script = r#"find . -name .git -prune -o -type l -exec sh -c 'echo "$0 -> $(readlink "$0")"' {} \; \
+    let script = r#"find . -name .git -prune \
+        -o -type l -exec sh -c 'echo "$0 -> $(readlink "$0")"' {} \; \
         -o -type f -perm -100 -print -exec cksum {} + -o -type f -exec cksum {} + | LC_ALL=C sort"#;
     sh(folder, script)
 }

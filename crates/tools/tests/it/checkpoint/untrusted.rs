@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::support::{Tree, World, files, sh};
 
-/// A tree whose last checkpoint is the git tree that `script` prints, made with `entry MODE NAME ID`.
+/// A tree whose last checkpoint is the git tree that `script` makes with `entry MODE NAME ID`.
 async fn forged(world: &World, script: &str) -> Tree {
     let (mut tree, forge) = world.worked("echo x > x").await;
     let tools = r#"blob() { printf %s "$1" | git hash-object -w --stdin; }
