@@ -6,9 +6,11 @@ use abide_simulation::{Clock, Coverage, Simulation, seeds_are_chosen};
 use abide_store_api::{LocalAgentStore, MemoryLocalAgentStore, Result};
 use abide_store_jsonl::JsonlLocalAgentStore;
 use abide_store_postgres::PostgresLocalAgentStore;
+use abide_store_remote::{RemoteLocalAgentStore, router};
 use abide_store_sqlite::SqliteLocalAgentStore;
 use abide_test_postgres::Cluster;
 use futures_util::FutureExt;
+use tokio::{net::TcpListener, runtime::Runtime};
 
 fn simulation<S, F>(clock: Clock, max_agents: usize, open: impl Fn() -> F + 'static) -> Simulation
 where
@@ -78,5 +80,18 @@ fn the_guarantees_hold_on_postgres() {
     on_disk(move || {
         let url = url.clone();
         async move { PostgresLocalAgentStore::connect(&url).await }
+    });
+}
+
+#[test]
+fn the_guarantees_hold_over_http() {
+    let (dir, server) = (tempfile::tempdir().unwrap(), Runtime::new().unwrap());
+    let store = server.block_on(SqliteLocalAgentStore::open(dir.path().join("state.db"))).unwrap();
+    let listener = server.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    server.spawn(axum::serve(listener, router(Arc::new(store), Default::default())).into_future());
+    on_disk(move || {
+        let url = url.clone();
+        async move { RemoteLocalAgentStore::connect(&url, "token").await }
     });
 }

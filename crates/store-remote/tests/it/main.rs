@@ -1,0 +1,9 @@
+//! The remote store, over real HTTP on loopback.
+
+mod conformance;
+mod connecting;
+mod faults;
+mod kills;
+mod sharing;
+mod support;
+mod wire;
