@@ -1,7 +1,9 @@
 //! A tool that is a command.
 
 use std::{
-    env, io,
+    env,
+    fs::File,
+    io::{self, Seek, Write},
     path::{self, PathBuf},
     time::Duration,
 };
@@ -9,7 +11,7 @@ use std::{
 use abide_runner::{Effect, Purpose, ToolContext, ToolError, ToolSpec};
 use async_trait::async_trait;
 use serde_json::{Map, Value};
-use tokio::{io::AsyncWriteExt, net::unix::pipe, process::Command};
+use tokio::process::Command;
 
 use super::tool::{CustomTool, DEFAULT_TIMEOUT, Handler};
 use crate::{
@@ -132,18 +134,14 @@ impl Handler for CommandTool {
         context: ToolContext,
         timeout: Duration,
     ) -> Result<String, ToolError> {
-        let (stdin, feed) = io::pipe()?;
+        let stdin = unblock(move || arguments_file(input)).await?;
         let (output, stdout) = Capture::new(Capture::OUTPUT_BYTES)?;
         let (errors, stderr) = Capture::new(Capture::STDERR_BYTES)?;
         let mut command = self.command(&context)?;
         command.stdin(stdin).stdout(stdout).stderr(stderr);
         let process = Process::spawn(command, &context.session.tree).await?;
 
-        let mut feed = pipe::Sender::from_owned_fd(feed.into())?;
-        // It need not read its arguments, so a failure to write them is no error.
-        let feed =
-            async move { feed.write_all(format!("{}\n", Value::from(input)).as_bytes()).await };
-        let pipes = async { tokio::join!(feed, output.fill(), errors.fill()) };
+        let pipes = async { tokio::join!(output.fill(), errors.fill()) };
         let exit = process.finish(timeout, pipes).await?;
 
         let text = unblock(move || {
@@ -156,4 +154,13 @@ impl Handler for CommandTool {
         });
         Ok(exit.report(text.await)?)
     }
+}
+
+/// A nameless file that holds `input`. With a pipe, our death could leave a command running on a
+/// part of its arguments, or on none.
+fn arguments_file(input: Map<String, Value>) -> io::Result<File> {
+    let mut file = tempfile::tempfile()?;
+    file.write_all(format!("{}\n", Value::from(input)).as_bytes())?;
+    file.rewind()?;
+    Ok(file)
 }
