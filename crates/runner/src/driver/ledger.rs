@@ -9,9 +9,10 @@ use std::{
 
 use abide_store_api::{
     self as store, BlobId, Bytes, Change, Conflict, EventRange, Expect, Lease, LocalAgentStore,
-    Receipt, RunId, Seq, StoreError, StoreExt, Timestamp, TreeCommit,
+    Receipt, Revision, RunId, Seq, StoreError, StoreExt, Timestamp, TreeCommit,
 };
 use futures_util::TryStreamExt;
+use tokio::sync::watch;
 
 use crate::{
     Result, SuspendCause, Update,
@@ -43,6 +44,8 @@ pub(crate) struct Ledger {
     root: AgentRow,
     /// The last event in the store that the state includes.
     pub(crate) seq: Seq,
+    /// The revision at which the tree was loaded, or to which this ledger last brought it.
+    pub(super) revision: watch::Sender<Revision>,
     due_at: Option<Timestamp>,
     batch: Batch,
 }
@@ -81,6 +84,7 @@ impl Ledger {
             tree,
             root,
             seq: record.last_seq,
+            revision: watch::Sender::new(record.revision),
             due_at: record.due_at,
             batch: Batch::default(),
         };
@@ -193,7 +197,8 @@ impl Ledger {
             let due_at = self.due_at(was_overtaken);
             let commit = self.commit(due_at);
             match patience::commit(&*self.store, commit).await {
-                Ok(Receipt { last_seq, .. }) => {
+                Ok(Receipt { last_seq, revision }) => {
+                    self.revision.send_replace(revision);
                     let first = self.seq.next();
                     (self.seq, self.due_at) = (last_seq, due_at);
                     for (position, record) in mem::take(&mut self.batch).news {

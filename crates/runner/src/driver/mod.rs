@@ -14,7 +14,8 @@ mod tenancy;
 use std::{sync::Arc, time::Duration};
 
 use abide_store_api::{
-    Change, LocalAgentStore, RunId, Seq, StoreError, StoreExt, Timestamp, TreeCommit, TreeId, Watch,
+    Change, LocalAgentStore, Revision, RunId, Seq, StoreError, StoreExt, Timestamp, TreeCommit,
+    TreeId, Watch,
 };
 use tokio::{sync::watch, task::JoinSet, time::sleep};
 
@@ -107,7 +108,12 @@ impl Driver {
             Ledger::open(store.clone(), tenancy.lease.clone(), self.updates.clone()).await?;
         let (seen, last_seq) = watch::channel(ledger.seq);
         let mut watcher = JoinSet::new();
-        watcher.spawn(watch_tree(store.clone(), self.tree.clone(), seen));
+        watcher.spawn(watch_tree(
+            store.clone(),
+            self.tree.clone(),
+            ledger.revision.subscribe(),
+            seen,
+        ));
         let mut post = Post { tenancy, ledger, saver: None, last_seq };
 
         // A run that is only to be cancelled needs no settings, so they are read after this.
@@ -245,14 +251,27 @@ pub(crate) async fn read_run(store: &dyn LocalAgentStore, id: &RunId) -> Result<
     RunRow::read(&stored.ok_or_else(|| Error::NotFound(format!("there is no run {id}")))?.record)
 }
 
-/// Publishes the tree's last sequence number as it moves. An outage only delays the news, and the
-/// owner's next commit would bring it anyway.
-async fn watch_tree(store: Arc<dyn LocalAgentStore>, id: TreeId, seen: watch::Sender<Seq>) {
+/// Publishes the tree's last sequence number as others move it. An outage only delays the news, and
+/// the owner's next commit would bring it anyway.
+///
+/// The owner's `own` commits cause no read. It would come just as a tool starts, and have a store in
+/// the workspace put back the very files that the tool's git is removing.
+async fn watch_tree(
+    store: Arc<dyn LocalAgentStore>,
+    id: TreeId,
+    own: watch::Receiver<Revision>,
+    seen: watch::Sender<Seq>,
+) {
+    let mut known = *own.borrow();
     loop {
+        store.watch(Watch::Tree(id.clone(), known)).await.ok();
         sleep(WATCH_REST).await;
-        if let Ok(Some(tree)) = store.tree(&id).await {
+        let committed = *own.borrow();
+        if committed > known {
+            known = committed;
+        } else if let Ok(Some(tree)) = store.tree(&id).await {
             seen.send_replace(tree.last_seq);
-            store.watch(Watch::Tree(id.clone(), tree.revision)).await.ok();
+            known = tree.revision;
         }
     }
 }
