@@ -66,6 +66,11 @@ impl Failure {
         Self::new(Exit::Usage, message)
     }
 
+    /// Wrong usage that has been put into words already.
+    pub(crate) fn explained(text: &str) -> Self {
+        Self { exit: Exit::Usage, lines: text.lines().map(str::to_owned).collect() }
+    }
+
     /// A stop that needs no words, as when whoever was reading our output has gone.
     pub(crate) fn silent(exit: Exit) -> Self {
         Self { exit, lines: Vec::new() }

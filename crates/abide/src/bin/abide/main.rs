@@ -9,18 +9,17 @@ mod exit;
 mod output;
 mod signals;
 mod stores;
+mod usage;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
-use crate::{
-    args::Cli,
-    exit::{Exit, Failure},
-};
+use crate::exit::{Exit, Failure};
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = match usage::parse() {
+        Ok(cli) => cli,
+        Err(failure) => return failure.report().into(),
+    };
     output::logging::install();
     let result = match tokio::runtime::Runtime::new() {
         Ok(runtime) => {
