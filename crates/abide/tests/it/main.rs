@@ -1,7 +1,18 @@
 //! The `abide` binary, used as a person would use it.
 
-// The harness offers a little more than today's tests use.
-#[allow(unused)]
-mod support;
-
+mod approvals;
+mod asking;
+mod commands;
 mod crashes;
+mod jsonl;
+mod long_runs;
+mod mcp;
+mod outages;
+mod owners;
+mod postgres;
+mod random_kills;
+mod requests;
+mod secrets;
+mod stops;
+mod support;
+mod upkeep;

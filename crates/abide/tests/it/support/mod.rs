@@ -19,7 +19,7 @@ use std::{
 
 pub(crate) use abide_test_postgres::wait_until;
 pub(crate) use abide_test_provider::{Action, Api, Gate, Reply, Request};
-pub(crate) use process::{Invocation, Output, is_alive};
+pub(crate) use process::{Invocation, Output, Process, is_alive};
 pub(crate) use rustix::process::Signal;
 pub(crate) use sandbox::{Sandbox, Store, files_under};
 pub(crate) use serde_json::{Value, json};
@@ -91,6 +91,16 @@ pub(crate) fn until_marked(mark: &str) -> String {
 #[track_caller]
 pub(crate) fn text(line: &Value, key: &str) -> String {
     line[key].as_str().unwrap_or_else(|| panic!("{line} has no {key}")).to_owned()
+}
+
+/// The lines of `--json` that have this `type`.
+pub(crate) fn of_type<'a>(lines: &'a [Value], kind: &str) -> Vec<&'a Value> {
+    lines.iter().filter(|line| line["type"] == kind).collect()
+}
+
+#[track_caller]
+pub(crate) fn assert_has_keys<const N: usize>(line: &Value, keys: [&str; N]) {
+    assert!(keys.iter().all(|key| !line[key].is_null()), "{line} lacks one of {keys:?}");
 }
 
 #[track_caller]

@@ -15,7 +15,7 @@ use abide_test_postgres::Cluster;
 use abide_test_provider::TestProvider;
 use tempfile::TempDir;
 
-use super::{Action, Invocation, Request, Value, text, wait_until};
+use super::{Action, Invocation, Request, Value, in_repository, json, python, text};
 
 /// A kill on Postgres costs up to this long, and a busy machine must still renew within it.
 const LEASE: &str = "3s";
@@ -107,6 +107,14 @@ impl Sandbox {
         self.program(env!("CARGO_BIN_EXE_abide"), args)
     }
 
+    /// The binary on a pseudo-terminal, all of whose screen comes back as standard output.
+    pub(crate) fn abide_at_a_terminal<const N: usize>(&self, args: [&str; N]) -> Invocation {
+        const RELAY: &str =
+            "import os, pty, sys; sys.exit(os.waitstatus_to_exitcode(pty.spawn(sys.argv[1:])))";
+        let relay = self.program(python(), ["-c", RELAY, env!("CARGO_BIN_EXE_abide")]);
+        relay.args(args).env("TERM", "xterm").with_keyboard()
+    }
+
     /// A script for `sh`, in which `$ABIDE` is the binary.
     pub(crate) fn sh(&self, script: &str) -> Invocation {
         self.program("sh", ["-ec", script]).env("ABIDE", env!("CARGO_BIN_EXE_abide"))
@@ -145,6 +153,13 @@ impl Sandbox {
         self.write(format!("bot/tools/{name}.toml"), definition);
     }
 
+    /// Defines the MCP server `notes`, which is `mcp_server.py` beside this file.
+    pub(crate) fn define_mcp_server(&self) {
+        let script = in_repository("crates/abide/tests/it/support/mcp_server.py");
+        let server = json!({"command": python(), "args": [script], "startTimeout": "2m"});
+        self.write("bot/mcp.json", json!({"mcpServers": {"notes": server}}).to_string());
+    }
+
     /// Makes a mark: a file in `$MARKS`, outside the workspace, by which tools and tests talk.
     pub(crate) fn mark(&self, name: &str) {
         self.write(self.root.join("marks").join(name), "");
@@ -156,12 +171,6 @@ impl Sandbox {
         text.split_inclusive('\n')
             .filter_map(|line| Some(line.strip_suffix('\n')?.into()))
             .collect()
-    }
-
-    /// Waits for a mark to have a line, and returns its lines.
-    pub(crate) fn wait_for_marks(&self, name: &str) -> Vec<String> {
-        wait_until(&format!("a tool writes the mark {name}"), || !self.marks(name).is_empty());
-        self.marks(name)
     }
 
     pub(crate) fn requests(&self) -> Vec<Arc<Request>> {

@@ -1,0 +1,177 @@
+//! Calls that wait for a person, who answers from another process or at a terminal.
+
+use std::fs;
+
+use crate::support::*;
+
+on_every_store!(
+    calls_that_share_a_provider_id_are_answered_apart,
+    a_reviewer_that_fails_or_refuses_leaves_an_approval_that_says_which,
+    a_live_owner_hears_of_an_approval,
+);
+
+/// A sandbox with `deploy`, a tool that needs approval and notes its arguments in the mark `ran`.
+fn with_deploy(
+    store: Store,
+    model: impl Fn(&Request) -> Action + Send + Sync + 'static,
+) -> Sandbox {
+    let sandbox = Sandbox::new(store, model);
+    sandbox.define_tool("deploy", "tee -a $MARKS/ran", "needs_approval = true");
+    sandbox
+}
+
+/// Has a subagent deploy to each of `staging` and `production`.
+fn deploy_twice(request: &Request) -> Action {
+    match (request.prompt(), request.turns) {
+        ("root", 0) => delegate(["staging", "production"]),
+        (to, 0) => {
+            let call = abide_test_provider::Call::new("deploy", json!({"to": to}).to_string());
+            Reply::new().raw_call(call.with_id("call_0")).into()
+        }
+        _ => report(request),
+    }
+}
+
+#[track_caller]
+fn approval_for(sandbox: &Sandbox, to: &str) -> String {
+    let approvals = sandbox.approvals();
+    text(approvals.iter().find(|it| it["input"] == json!({"to": to})).unwrap(), "id")
+}
+
+fn calls_that_share_a_provider_id_are_answered_apart(store: Store) {
+    let sandbox = with_deploy(store, deploy_twice);
+    let paused = sandbox.abide(["run", "root"]).exits(3);
+    let [yes, no] = ["staging", "production"].map(|to| approval_for(&sandbox, to));
+    assert_ne!(yes, no);
+    assert_eq!(paused.stdout, "");
+    assert_contains(&paused.stderr, &format!("abide approve {yes}"));
+    assert_contains(&sandbox.abide(["approvals"]).succeeds().stdout, r#"deploy {"to":"staging"}"#);
+    assert_has_keys(&sandbox.approvals()[0], ["id", "agentId", "tool", "input", "reason"]);
+    assert_eq!(sandbox.agents()[0]["status"], "waiting");
+
+    sandbox.abide(["approve", &yes[..8], "--by", "release manager"]).succeeds();
+    sandbox.abide(["approve", &yes]).succeeds();
+    sandbox.abide(["deny", &no, "--reason", "not today"]).succeeds();
+    sandbox.abide(["approve", &no]).is_refused("already denied by tester@");
+    let finished = sandbox.abide(["run", "root"]).succeeds();
+
+    assert_eq!(finished.stdout, "{\"to\":\"staging\"}\nThe user denied this call: not today\n");
+    assert_eq!(sandbox.marks("ran"), [r#"{"to":"staging"}"#]);
+    assert!(sandbox.approvals().is_empty());
+    let events = sandbox.events(&sandbox.root_id());
+    let [approved, _] = of_type(&events, "holdAnswered")[..] else { panic!("{events:#?}") };
+    assert_eq!(approved["by"], "release manager");
+}
+
+fn a_live_owner_hears_of_an_approval(store: Store) {
+    let sandbox = with_deploy(store, |request| match (request.prompt(), request.turns) {
+        ("production", 0) => shell(until_marked("ran")),
+        _ => deploy_twice(request),
+    });
+    let mut run = sandbox.abide(["run", "root"]).spawn();
+    run.wait_for_output("waits for approval");
+
+    sandbox.abide(["approve", &approval_for(&sandbox, "staging")]).succeeds();
+
+    run.exits(0);
+    assert_eq!(sandbox.marks("ran").len(), 1);
+}
+
+fn a_reviewer_that_fails_or_refuses_leaves_an_approval_that_says_which(store: Store) {
+    let sandbox = Sandbox::new(store, |request| {
+        let is_about = |word| request.model == "reviewer" && request.prompt().contains(word);
+        match (request.prompt(), request.turns) {
+            _ if is_about("echo down") => Action::error(503, "down for maintenance"),
+            _ if is_about("echo vague") => say("Looks fine to me!"),
+            _ if is_about("echo risky") => say(r#"{"reason": "too risky", "verdict": "hold"}"#),
+            _ if is_about("echo fine") => say(r#"{"reason": "harmless", "verdict": "allow"}"#),
+            ("root", 0) => delegate(["child"]),
+            ("child", 0) => delegate(["down", "vague", "risky", "fine"]),
+            (word, 0) => shell(format!("echo {word} >>$MARKS/ran")),
+            _ => say("done"),
+        }
+    });
+    let flags = ["--auto-review", "--review-model", "anthropic/reviewer", "--max-retries", "1"];
+    let run = || sandbox.abide(["run", "root"]).args(flags);
+
+    run().exits(3);
+
+    let approvals = sandbox.approvals();
+    for (cause, reason) in [
+        ("reviewUnavailable", "down for maintenance"),
+        ("reviewUnreadable", "Looks fine to me!"),
+        ("reviewRefused", "too risky"),
+    ] {
+        let approval = approvals.iter().find(|it| it["cause"] == cause).expect(cause);
+        assert_contains(&text(approval, "reason"), reason);
+    }
+    let asked = sandbox.requests().len();
+    run().exits(3);
+    assert_eq!(sandbox.requests().len(), asked, "no verdict is asked for twice");
+    assert_eq!(sandbox.marks("ran"), ["fine"]);
+}
+
+#[test]
+fn an_approval_survives_a_move_through_every_store_to_another_home() {
+    let mut sandbox = with_deploy(Store::Sqlite, deploy_twice);
+    let run = ["run", "root", "--key", "release"];
+    sandbox.abide(run).exits(3);
+    let id = sandbox.root_id();
+    let view = |sandbox: &Sandbox| (sandbox.agents(), sandbox.events(&id), sandbox.approvals());
+    let before = view(&sandbox);
+
+    for store in [Store::Jsonl, Store::Postgres] {
+        let to = sandbox.store_url(store, "next");
+        sandbox.abide(["store", "copy", sandbox.var("ABIDE_STORE"), &to]).succeeds();
+        sandbox.set("ABIDE_STORE", to);
+        assert_eq!(view(&sandbox), before);
+    }
+    let (checkout, home) = (sandbox.root.join("checkout"), sandbox.root.join("other home"));
+    fs::rename(&sandbox.project, &checkout).and_then(|()| fs::create_dir(&home)).unwrap();
+    sandbox.set("HOME", home).project = checkout;
+    for approval in &before.2 {
+        sandbox.abide(["approve", &text(approval, "id")]).succeeds();
+    }
+
+    let finished = sandbox.abide(run).succeeds();
+    assert_eq!(finished.stdout, "{\"to\":\"staging\"}\n{\"to\":\"production\"}\n");
+    assert_eq!((sandbox.root_id(), sandbox.requests().len()), (id, 6));
+}
+
+#[test]
+fn a_person_at_a_terminal_is_asked() {
+    let sandbox = with_deploy(Store::Sqlite, |request| match request.turns {
+        0 => call("deploy", json!({"to": "staging"})),
+        1 => call("deploy", json!({"to": "production"})),
+        2 => call("deploy", json!({"to": "the moon"})),
+        _ => say("done"),
+    });
+    let mut run = sandbox.abide_at_a_terminal(["run", "Deploy"]).spawn();
+
+    for (asked, answer) in (1..).zip(["what?", "y", "n too early", "l"]) {
+        run.runs_until(|run| run.printed().matches("Run it?").count() == asked);
+        run.type_line(answer);
+    }
+
+    assert_contains(&run.exits(3).stdout, r#"deploy {"to":"production"}"#);
+    assert_eq!(sandbox.marks("ran"), [r#"{"to":"staging"}"#]);
+    assert_contains(outputs(&sandbox.last_request())[1], "too early");
+    approval_for(&sandbox, "the moon");
+}
+
+#[test]
+fn a_deny_rule_holds_in_a_subagent_with_review_off() {
+    let sandbox = Sandbox::new(Store::Sqlite, |request| match (request.prompt(), request.turns) {
+        ("root", 0) => delegate(["child"]),
+        ("child", 0) => shell("true; rm keep.txt"),
+        _ => report(request),
+    });
+    sandbox.write("keep.txt", "kept");
+    sandbox.write(
+        "bot/permissions.json",
+        "\u{feff}{\r\n// never\r\n\"terminalDenylist\": [\"rm\",],}",
+    );
+
+    assert_contains(&sandbox.abide(["run", "root"]).succeeds().stdout, "was not run");
+    assert_eq!(sandbox.read("keep.txt"), "kept");
+}

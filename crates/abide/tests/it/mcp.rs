@@ -1,0 +1,93 @@
+//! abide as a client and as a server of MCP.
+
+use crate::support::*;
+
+on_every_store!(an_approval_is_not_carried_over_to_a_changed_tool);
+
+fn erase(request: &Request) -> Action {
+    match request.turns {
+        _ if request.tools.is_empty() => say(r#"{"reason": "it erases", "verdict": "hold"}"#),
+        0 => call("notes__erase", json!({})),
+        _ => report(request),
+    }
+}
+
+#[track_caller]
+fn assert_no_server_lives(sandbox: &Sandbox) {
+    let servers = sandbox.marks("servers");
+    assert!(!servers.is_empty());
+    wait_until("the servers are gone", || !servers.iter().any(|pid| is_alive(pid)));
+}
+
+fn an_approval_is_not_carried_over_to_a_changed_tool(store: Store) {
+    let sandbox = Sandbox::new(store, erase);
+    sandbox.define_mcp_server();
+    let run = || sandbox.abide(["run", "Erase", "--auto-review", "--json"]);
+    let first = run().exits(3).result()["approvals"][0].clone();
+    sandbox.abide(["approve", &text(&first, "id")]).succeeds();
+
+    sandbox.mark("changed");
+    let second = run().exits(3).result()["approvals"][0].clone();
+
+    assert_eq!(second["cause"], "toolChanged");
+    assert_ne!(second["id"], first["id"]);
+    assert!(sandbox.marks("ran").is_empty());
+    sandbox.abide(["approve", &text(&second, "id")]).succeeds();
+    assert_eq!(run().succeeds().result()["text"], "did erase");
+    assert_no_server_lives(&sandbox);
+}
+
+#[test]
+fn a_silent_server_times_out_and_is_ended() {
+    let sandbox = Sandbox::new(Store::Sqlite, erase);
+    let args = ["-c", "echo $$ >>$MARKS/servers; exec sleep 600"];
+    let server = json!({"command": "sh", "args": args, "startTimeout": "3s"});
+    sandbox.write("bot/mcp.json", json!({"mcpServers": {"notes": server}}).to_string());
+
+    sandbox.abide(["run", "Erase"]).is_refused("notes");
+
+    assert!(sandbox.requests().is_empty());
+    assert_no_server_lives(&sandbox);
+}
+
+#[test]
+fn no_server_outlives_a_kill() {
+    let sandbox = Sandbox::new(Store::Sqlite, |_| Action::Silence);
+    sandbox.define_mcp_server();
+    let mut run = sandbox.abide(["run", "Wait"]).spawn();
+    run.runs_until(|_| !sandbox.requests().is_empty());
+
+    run.kill();
+
+    assert_no_server_lives(&sandbox);
+}
+
+#[test]
+fn resuming_without_a_tool_that_the_run_needs_changes_nothing() {
+    let sandbox = Sandbox::new(Store::Sqlite, |_| call("lint", json!({})));
+    sandbox.define_tool("lint", "true", "");
+    sandbox.abide(["run", "Lint", "--max-steps", "1"]).exits(75);
+    let id = sandbox.root_id();
+    let before = sandbox.events(&id);
+
+    sandbox.sh("rm bot/tools/lint.toml; exec $ABIDE resume").is_refused("\"lint\"");
+
+    assert_eq!(sandbox.events(&id), before);
+}
+
+#[test]
+fn the_official_client_can_use_a_projects_tools() {
+    let sandbox = Sandbox::new(Store::Default, |_| say("unused"));
+    let schema = "effect = 'read'\n[input]\nrequired = ['text']";
+    sandbox.define_tool("shout", "tr a-z A-Z | tr -d '\\n'", schema);
+    sandbox.define_tool("deploy", "echo deployed >$MARKS/ran", "needs_approval = true");
+    let client = in_repository("crates/tools/tests/python/client.py");
+    let args = [client.to_str().unwrap(), "auto", env!("CARGO_BIN_EXE_abide"), "mcp"];
+    let calls = json!([["shout", {"text": "hi"}], ["shout", {}]]);
+
+    let output = sandbox.program(python(), args).stdin(calls.to_string()).succeeds();
+
+    let lines: Vec<Value> = output.stdout.lines().map(|it| it.parse().unwrap()).collect();
+    assert_eq!(lines[..2], [json!({"shout": true}), json!([false, r#"{"TEXT":"HI"}"#])]);
+    assert_eq!(lines[2][0], true, "arguments are checked against the schema");
+}

@@ -1,0 +1,269 @@
+//! Random trees, run by a binary that is killed at random until they finish.
+//!
+//! `ABIDE_KILL_SEED` replays the trees and the plan of kills of a failure, whose timing still
+//! varies. `ABIDE_KILL_TREES` sets how many trees each store gets.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    env,
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    thread,
+    time::Duration,
+};
+
+use fastrand::Rng;
+
+use crate::support::*;
+
+on_every_store!(random_trees_finish_through_random_kills);
+
+/// A life is one process. This one, if it comes to that, is left alone.
+const LAST_LIFE: usize = 10;
+const MAX_DEPTH: usize = 3;
+
+/// Notes `LIFE LABEL CALL_ID` in the mark `effects`, perhaps kills abide, and prints the life.
+///
+/// After a kill it goes on leaving traces, so that it is seen if it is left running.
+const EFFECT: &str = r#"echo "$LIFE $1 $ABIDE_CALL_ID" >>$MARKS/effects
+if [ "$(grep -c "^$LIFE " $MARKS/effects)" = "$KILL_AT_EFFECT" ]; then
+    kill -9 $RUNNER
+    for _ in $(seq 500); do echo "$LIFE lingers -" >>$MARKS/effects; sleep 0.01; done
+fi
+echo $LIFE"#;
+
+fn random_trees_finish_through_random_kills(store: Store) {
+    let number = |name| env::var(name).ok().map(|value| value.parse::<u64>().expect(name));
+    let first = number("ABIDE_KILL_SEED").unwrap_or_else(|| fastrand::u64(..1 << 32));
+    for seed in (first..).take(number("ABIDE_KILL_TREES").unwrap_or(2) as usize) {
+        println!("ABIDE_KILL_SEED={seed}");
+        let trial = Trial::run(store, seed);
+        trial.check_journal();
+        trial.check_requests();
+        trial.check_effects();
+    }
+}
+
+/// The reply to `request`, whose shape depends only on the seed and on where in the tree it is.
+///
+/// Its calls carry the request's number, so a reply that was given twice can be told from its twin.
+fn reply(seed: u64, request: &Request) -> Action {
+    let (path, turn) = place(request);
+    let mut hasher = DefaultHasher::new();
+    (seed, path, turn).hash(&mut hasher);
+    let mut rng = Rng::with_seed(hasher.finish());
+    let depth = path.matches('/').count();
+    let least_turns = if depth == 0 { 3 } else { 1 };
+    if turn >= least_turns && (turn == 4 || rng.bool()) {
+        return say(format!("answer of {}", request.prompt()));
+    }
+    let mut reply = Reply::new().thinking(format!("Reply {}.", request.number));
+    for position in 0..rng.usize(1..=3) {
+        let label = format!("{path}/{turn}.{position}@{}", request.number);
+        reply = match rng.usize(..6) {
+            0 | 1 if depth < MAX_DEPTH && rng.usize(..=depth) == 0 => {
+                reply.call("task", json!({"subagent_type": "general", "prompt": label}))
+            }
+            2 => reply.call("idempotent", json!({"label": label})),
+            3 => reply.call("look", json!({"label": label})),
+            _ => reply.call("shell", json!({"command": format!("sh effect.sh {label}")})),
+        };
+    }
+    reply.into()
+}
+
+/// The agent's path from the root, and its turn.
+fn place(request: &Request) -> (&str, usize) {
+    (request.prompt().split('@').next().unwrap(), request.turns)
+}
+
+/// Each life has a key of its own, by which the provider knows who is asking.
+fn life_of(request: &Request) -> usize {
+    let life = |header: &String| header.split_once("key-of-life-")?.1.parse().ok();
+    request.headers.values().find_map(life).unwrap()
+}
+
+/// How a life ends.
+#[derive(Clone, Copy, Debug)]
+enum Kill {
+    AfterStart(Duration),
+    AfterClaim(Duration),
+    OnRequest(usize),
+    FromEffect(usize),
+    Never,
+}
+
+impl Kill {
+    fn choose(life: usize, rng: &mut Rng) -> Self {
+        match rng.usize(..10) {
+            _ if life >= LAST_LIFE => Self::Never,
+            _ if life == 1 => Self::OnRequest(rng.usize(1..=3)),
+            0 => Self::AfterStart(Duration::from_micros(rng.u64(..60_000))),
+            1..5 => Self::AfterClaim(Duration::from_micros(rng.u64(..80_000))),
+            5..7 => Self::OnRequest(rng.usize(1..=4)),
+            _ => Self::FromEffect(rng.usize(1..=4)),
+        }
+    }
+}
+
+/// What was seen of one tree, from outside.
+struct Trial {
+    sandbox: Sandbox,
+    /// Every event that any life printed.
+    printed: Vec<Value>,
+    result: Value,
+}
+
+impl Trial {
+    fn run(store: Store, seed: u64) -> Self {
+        let fatal_request = Arc::new(AtomicUsize::new(0));
+        let fatal = fatal_request.clone();
+        let mut sandbox = Sandbox::new(store, move |request| {
+            let is_fatal = request.number == fatal.load(Ordering::SeqCst);
+            if is_fatal { Action::Silence } else { reply(seed, request) }
+        });
+        let mut rng = Rng::with_seed(seed);
+        sandbox.set("ABIDE_MODEL", rng.choice(Api::ALL).unwrap().model("test"));
+        sandbox.write("effect.sh", EFFECT);
+        let command = r#"sh effect.sh "$(cut -d'"' -f4)""#;
+        sandbox.define_tool("idempotent", command, "effect = 'idempotent'");
+        sandbox.define_tool("look", command, "effect = 'read'");
+
+        let mut printed = Vec::new();
+        for life in 0..LAST_LIFE + 3 {
+            let kill = Kill::choose(life, &mut rng);
+            let output = live(&sandbox, life, kill, &fatal_request);
+            println!("life {life}, {kill:?}: {}", output.status);
+            // A kill can cut the last line short.
+            printed.extend(output.stdout.lines().filter_map(|line| line.parse::<Value>().ok()));
+            printed.retain(|line| line["type"] != "result");
+            match output.status.code() {
+                Some(0) => return Self { sandbox, printed, result: output.result() },
+                // Kills with no progress between them, or a lease that a busy machine let slip.
+                None | Some(75) => {}
+                Some(_) => panic!("{output}"),
+            }
+        }
+        panic!("the tree does not finish, although it is left alone");
+    }
+
+    /// What was reported as done is in the store, which is sound and counts each step once.
+    fn check_journal(&self) {
+        let journal = self.sandbox.events(&self.sandbox.root_id());
+        for event in &self.printed {
+            assert!(journal.contains(event), "this was printed, and then lost: {event}");
+        }
+        self.sandbox.abide(["store", "check"]).succeeds();
+        let requests = self.sandbox.requests();
+        let places: BTreeSet<_> = requests.iter().map(|request| place(request)).collect();
+        assert_eq!(self.result["text"], "answer of root");
+        assert_eq!(self.result["steps"], places.len());
+        assert_eq!(of_type(&journal, "modelReplied").len(), places.len());
+    }
+
+    /// A request is sent again only by a later process, unchanged, and before anything that
+    /// follows from its reply.
+    fn check_requests(&self) {
+        let mut requests = self.sandbox.requests();
+        requests.sort_by_key(|request| (life_of(request), request.number));
+        let mut latest: BTreeMap<&str, &Request> = BTreeMap::new();
+        let mut answered = BTreeSet::new();
+        for request in &requests {
+            let (path, turn) = place(request);
+            assert!(!answered.contains(request.prompt()), "a finished agent went on: {request:?}");
+            match latest.insert(path, request) {
+                Some(before) if before.turns == turn => {
+                    assert!(before.body == request.body, "it changed:\n{before:?}\n{request:?}");
+                    assert!(life_of(before) < life_of(request), "one process sent it twice");
+                }
+                Some(before) => {
+                    assert_eq!(before.turns + 1, turn, "{path} did not go on where it was");
+                    assert!(request.results.starts_with(&before.results), "a result changed");
+                }
+                None => assert_eq!(turn, 0),
+            }
+            for result in request.results.iter().filter(|result| result.name == "task") {
+                let prompt = result.input["prompt"].as_str().unwrap();
+                assert_eq!(result.output, format!("answer of {prompt}"));
+                answered.insert(prompt);
+            }
+        }
+    }
+
+    /// Every effect is one that the model was told of, truthfully, and owners never overlap.
+    fn check_effects(&self) {
+        let lines = self.sandbox.marks("effects");
+        let mut attempts: BTreeMap<&str, Vec<(&str, &str)>> = BTreeMap::new();
+        let mut latest_life = 0;
+        for line in &lines {
+            let [life, label, id] = line.split(' ').collect::<Vec<_>>()[..] else {
+                panic!("{line}")
+            };
+            let number = life.parse().unwrap();
+            assert!(latest_life <= number, "a dead owner's tool outlived a takeover: {lines:#?}");
+            latest_life = number;
+            attempts.entry(label).or_default().push((life, id));
+        }
+        attempts.remove("lingers");
+
+        let requests = self.sandbox.requests();
+        let results = requests.iter().flat_map(|request| &request.results);
+        let told: BTreeMap<_, _> = (results.filter(|result| result.name != "task"))
+            .map(|result| {
+                let argument = result.input.get("label").unwrap_or(&result.input["command"]);
+                (argument.as_str().unwrap().rsplit(' ').next().unwrap(), result)
+            })
+            .collect();
+        for (label, result) in told {
+            let attempts = attempts.remove(label).unwrap_or_default();
+            assert!(attempts.iter().all(|(_, id)| *id == attempts[0].1), "{label} changed its id");
+            if result.name == "shell" {
+                assert!(attempts.len() <= 1, "the write {label} ran twice: {attempts:?}");
+                if result.output.contains("outcome is unknown") {
+                    continue;
+                }
+            }
+            let last_life = attempts.last().map(|(life, _)| *life);
+            assert_eq!(Some(result.output.trim()), last_life, "{label} ran after it had a result");
+        }
+        assert!(attempts.is_empty(), "calls ran for replies that were lost: {attempts:?}");
+    }
+}
+
+/// Runs one process until `kill` or its own end.
+fn live(sandbox: &Sandbox, life: usize, kill: Kill, fatal_request: &AtomicUsize) -> Output {
+    let (request, effect) = match kill {
+        Kill::OnRequest(nth) => (sandbox.requests().len() + nth, 0),
+        Kill::FromEffect(nth) => (0, nth),
+        _ => (0, 0),
+    };
+    fatal_request.store(request, Ordering::SeqCst);
+    let key = format!("key-of-life-{life}");
+    let mut process = sandbox
+        .sh("export RUNNER=$$; exec $ABIDE run root --key k --json")
+        .env("ANTHROPIC_API_KEY", &key)
+        .env("OPENAI_API_KEY", &key)
+        .env("LIFE", life.to_string())
+        .env("KILL_AT_EFFECT", effect.to_string())
+        .env("ABIDE_LEASE", if matches!(kill, Kill::Never) { "1m" } else { "1s" })
+        .spawn();
+    let mut wait_for = |holds: &dyn Fn(&Process) -> bool| {
+        wait_until("the moment to kill", || holds(&process) || process.has_ended());
+    };
+    match kill {
+        Kill::Never | Kill::FromEffect(_) => return process.wait(),
+        Kill::OnRequest(_) => wait_for(&|_| sandbox.requests().len() >= request),
+        Kill::AfterStart(delay) => thread::sleep(delay),
+        Kill::AfterClaim(delay) => {
+            wait_for(&|process| process.printed().contains("\"claimed\""));
+            thread::sleep(delay);
+        }
+    }
+    if !process.has_ended() {
+        process.signal(Signal::KILL);
+    }
+    process.wait()
+}

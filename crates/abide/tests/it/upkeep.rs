@@ -1,0 +1,163 @@
+//! `abide store …`.
+
+use std::{fs, thread, time::Duration};
+
+use abide_test_postgres::Cluster;
+
+use crate::support::*;
+
+on_every_store!(
+    eight_processes_migrate_an_empty_store_although_one_is_killed,
+    a_newer_store_is_refused_untouched,
+    prune_deletes_only_old_finished_trees_and_their_keys_stay_spent,
+);
+
+/// A subagent prints more than fits in an event, and then reads a part of it back.
+fn bulky(request: &Request) -> Action {
+    match (request.prompt(), request.turns) {
+        ("child", 0) => {
+            Reply::new().thinking("Count.").call("shell", json!({"command": "seq 99999"})).into()
+        }
+        ("child", 1) => {
+            let id = request.results[0].output.split('"').nth_back(1).unwrap();
+            call("read_output", json!({"id": id, "offset": 288_888}))
+        }
+        ("child", _) => say(outputs(request)[1].lines().next().unwrap()),
+        (_, 0) => delegate(["child"]),
+        _ => report(request),
+    }
+}
+
+fn stats(sandbox: &Sandbox) -> Value {
+    sandbox.abide(["store", "stats", "--json"]).succeeds().json().remove(0)
+}
+
+fn eight_processes_migrate_an_empty_store_although_one_is_killed(store: Store) {
+    let sandbox = Sandbox::new(store, |_| say("done"));
+    let migrate = || sandbox.abide(["store", "migrate"]).spawn();
+
+    let doomed = migrate();
+    let others: Vec<_> = (0..7).map(|_| migrate()).collect();
+    thread::sleep(Duration::from_millis(fastrand::u64(..40)));
+    drop(doomed);
+
+    others.into_iter().for_each(|process| _ = process.exits(0));
+    sandbox.sh("$ABIDE run Work; $ABIDE store check").succeeds();
+}
+
+fn a_newer_store_is_refused_untouched(store: Store) {
+    let sandbox = Sandbox::new(store, |_| say("done"));
+    sandbox.abide(["run", "Work"]).succeeds();
+    let schema = sandbox.var("ABIDE_STORE").rsplit('=').next().unwrap();
+    match store {
+        Store::Jsonl => sandbox.write("../store/abide-store.json", r#"{"format":2}"#),
+        Store::Postgres => {
+            _ = Cluster::shared().sql(&format!("UPDATE {schema}.abide_store SET format = 2"))
+        }
+        _ => {
+            let script = "import sqlite3; db = sqlite3.connect('../store.db'); \
+                db.execute('PRAGMA user_version = 2'); db.close()";
+            sandbox.program(python(), ["-c", script]).succeeds();
+        }
+    }
+    let contents = || match store {
+        Store::Postgres => {
+            vec![Cluster::shared().sql(&format!("TABLE {schema}.trees")).into_bytes()]
+        }
+        Store::Jsonl => files_under(&sandbox.root).iter().map(|it| fs::read(it).unwrap()).collect(),
+        _ => vec![fs::read(sandbox.root.join("store.db")).unwrap()],
+    };
+    let before = contents();
+
+    for args in [&["run", "More"][..], &["ls"], &["store", "migrate"], &["store", "repair"]] {
+        sandbox.abide(args).is_refused("format 2");
+    }
+
+    assert!(contents() == before);
+}
+
+fn prune_deletes_only_old_finished_trees_and_their_keys_stay_spent(store: Store) {
+    let sandbox = Sandbox::new(store, bulky);
+    let keyed = ["run", "root", "--key", "k"];
+    sandbox.abide(keyed).succeeds();
+    let finished = sandbox.root_id();
+    sandbox.abide(["run", "unfinished", "--max-steps", "1"]).exits(75);
+    let (before, asked) = (stats(&sandbox), sandbox.requests().len());
+    assert_eq!(before["treesByStatus"], json!({"finished": 1, "suspended": 1}));
+    assert!(before["agents"] == 4 && before["blobBytes"].as_u64() > Some(500_000), "{before}");
+    let prune = |age| sandbox.abide(["store", "prune", "--older-than", age]);
+
+    assert_eq!(prune("1d").succeeds().stdout, "");
+    assert_contains(&prune("0s").args(["--dry-run"]).succeeds().stdout, &finished);
+    assert_eq!(sandbox.agents().len(), 2);
+    assert_contains(&prune("0s").succeeds().stdout, &finished);
+
+    let after = stats(&sandbox);
+    assert_eq!(after["treesByStatus"], json!({"suspended": 1}));
+    assert!(after["blobBytes"].as_u64() < Some(100_000), "{after}");
+    sandbox.abide(keyed).succeeds();
+    sandbox.abide(["run", "other", "--key", "k"]).is_refused("another prompt");
+    // A copy carries spent keys along.
+    let copy = sandbox.store_url(Store::Sqlite, "copy");
+    sandbox.abide(["store", "copy", sandbox.var("ABIDE_STORE"), &copy]).succeeds();
+    sandbox.abide(keyed).args(["--store", &copy]).succeeds();
+    assert_eq!(sandbox.requests().len(), asked);
+}
+
+#[test]
+fn a_half_done_tree_copied_through_every_store_finishes_with_the_same_requests() {
+    let bodies = |sandbox: &Sandbox| -> Vec<_> {
+        sandbox.requests().iter().map(|request| request.body.clone()).collect()
+    };
+    let run = ["run", "root", "--key", "k"];
+    let undisturbed = Sandbox::new(Store::Sqlite, bulky);
+    assert_eq!(undisturbed.abide(run).succeeds().stdout, "50000\n");
+
+    let mut sandbox = Sandbox::new(Store::Sqlite, bulky);
+    sandbox.abide(run).args(["--max-steps", "2"]).exits(75);
+    for store in [Store::Jsonl, Store::Postgres] {
+        let to = sandbox.store_url(store, "next");
+        for expected in ["copied", "unchanged"] {
+            let copy = sandbox.abide(["store", "copy", sandbox.var("ABIDE_STORE"), &to, "--json"]);
+            assert_eq!(copy.succeeds().json()[0]["result"], expected);
+        }
+        sandbox.set("ABIDE_STORE", to);
+    }
+
+    assert_eq!(sandbox.abide(run).succeeds().stdout, "50000\n");
+    assert!(bodies(&sandbox) == bodies(&undisturbed));
+}
+
+#[test]
+fn a_copy_never_overwrites_a_tree_that_differs() {
+    let sandbox = Sandbox::new(Store::Sqlite, |request| say(request.number.to_string()));
+    let other = sandbox.store_url(Store::Jsonl, "other");
+    let run = || sandbox.abide(["run", "Count", "--key", "k"]);
+    run().succeeds();
+    run().args(["--store", &other]).succeeds();
+
+    let copy = sandbox.abide(["store", "copy", sandbox.var("ABIDE_STORE"), &other]).exits(1);
+
+    assert_contains(&copy.stdout, "differs");
+    assert_eq!(run().args(["--store", &other]).succeeds().stdout, "2\n");
+}
+
+#[test]
+fn blobs_can_be_kept_apart_from_the_history() {
+    let mut sandbox = Sandbox::new(Store::Jsonl, bulky);
+    let blobs = sandbox.store_url(Store::Sqlite, "blobs");
+    sandbox.abide(["run", "root", "--max-steps", "2", "--blobs", &blobs]).exits(75);
+    let sizes =
+        files_under(&sandbox.root.join("store")).into_iter().map(|it| it.metadata().unwrap().len());
+    assert!(sizes.sum::<u64>() < 200_000);
+
+    sandbox.set("ABIDE_BLOBS", &blobs);
+    sandbox.abide(["store", "check"]).succeeds();
+    let whole = sandbox.store_url(Store::Sqlite, "whole");
+    let from = sandbox.var("ABIDE_STORE");
+    sandbox.abide(["store", "copy", from, &whole, "--from-blobs", &blobs]).succeeds();
+
+    assert_eq!(sandbox.abide(["resume"]).succeeds().stdout, "50000\n");
+    sandbox.unset("ABIDE_BLOBS").set("ABIDE_STORE", whole);
+    assert_eq!(sandbox.abide(["resume"]).succeeds().stdout, "50000\n");
+}
