@@ -10,7 +10,7 @@ use crate::{
     control::root_tree,
     driver::{Start, read_run},
     enqueue::{Runs, enqueue, new_root, unfinished},
-    ids, load,
+    ids, load, patience,
     queue::{self, Submission},
     records::{AgentRow, ORIGIN, RunRow},
 };
@@ -43,10 +43,15 @@ impl Agent {
 
     /// Stores a new agent that has had no prompt.
     pub async fn create(options: AgentOptions) -> Result<Self> {
-        let agent = Self::handle(ids::random().into(), options, false);
-        let put = Change::PutAgent(new_root(&agent.options, &agent.id).record(), Expect::Absent);
-        agent.store().commit(TreeCommit::new(agent.id.as_tree()).with(put).into()).await?;
-        Ok(agent)
+        Self::new(options).save().await
+    }
+
+    /// Stores a [`new`](Self::new) or [`keyed`](Self::keyed) agent now, unless it exists.
+    pub async fn save(self) -> Result<Self> {
+        let put = Change::PutAgent(new_root(&self.options, &self.id).record(), Expect::Absent);
+        let commit = TreeCommit::new(self.id.as_tree()).with(put);
+        patience::commit_unless_overtaken(self.store(), commit).await?;
+        Ok(Self { may_create: false, ..self })
     }
 
     /// A stored root agent. Nothing runs until [`carry_on`](Self::carry_on) or a prompt.
@@ -131,7 +136,7 @@ impl Agent {
         if run.status.is_unfinished() {
             queue::offer(self.store(), &self.id.as_tree(), &self.options.project).await?;
         }
-        Ok(Submission { store: self.options.store.clone(), run })
+        Ok(Submission { store: self.options.store.clone(), tree: self.id.as_tree(), run })
     }
 
     /// Works on the agent's unfinished runs, and returns the last. If it has none, the run that is

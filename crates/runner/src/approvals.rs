@@ -1,19 +1,13 @@
 //! Calls that wait for a person, listed and answered from any process.
 
-use abide_store_api::{
-    AgentId, AgentQuery, EventRange, LocalAgentStore, RunId, StoreExt, Timestamp, TreeId,
-};
-use futures_util::TryStreamExt;
+use abide_store_api::{AgentId, LocalAgentStore, RunId, Timestamp};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::{
-    Error, Result, Status,
-    control::from_outside,
-    driver::read_run,
-    journal::{Answer, Event, Hold, HoldCause, codec},
-    load,
-    records::{AgentRow, ORIGIN, RunRow},
+    Error, Result,
+    holds::Held,
+    journal::{Answer, Event, Hold, HoldCause},
 };
 
 /// A held call.
@@ -42,6 +36,22 @@ pub struct Approval {
     pub answer: Option<Answer>,
 }
 
+impl Approval {
+    /// `held`, unless it waits for a client and not a person.
+    fn of(held: &Held) -> Option<Self> {
+        let Hold { tool, input, cause, reason, .. } = held.hold.clone();
+        let answer = match &held.answer {
+            Some(Event::HoldAnswered { answer, .. }) => Some(answer.clone()),
+            _ => None,
+        };
+        let (agent_id, root_agent_id) = (held.run.record.agent.clone(), held.run.tree.root());
+        let (id, held_at) = (held.id(), held.at);
+        let approval =
+            Self { id, agent_id, root_agent_id, tool, input, cause, reason, held_at, answer };
+        (cause != HoldCause::Client).then_some(approval)
+    }
+}
+
 /// The id of the approval for `hold`, in `run`.
 pub fn id_of(run: &RunId, hold: &Hold) -> String {
     format!("{run}.{}", hold.number)
@@ -58,24 +68,7 @@ pub struct Filter {
 
 /// The calls that wait for an answer, oldest first.
 pub async fn pending(store: &dyn LocalAgentStore, filter: Filter) -> Result<Vec<Approval>> {
-    let mut agents = store.all_agents(AgentQuery {
-        origin: Some(ORIGIN.to_owned()),
-        project: filter.project,
-        tree: filter.root.map(|root| root.as_tree()),
-        // A root that holds a call can be suspended for another reason as well.
-        statuses: vec![Status::Waiting.to_string(), Status::Suspended.to_string()],
-        ..AgentQuery::default()
-    });
-    let mut pending = Vec::new();
-    while let Some(stored) = agents.try_next().await? {
-        let Some(run) = AgentRow::read(&stored.record)?.body.run_id else { continue };
-        for number in read_run(store, &run).await?.body.holds {
-            let approval = read(store, &stored.tree, &stored.record.id, &run, number).await?;
-            pending.extend(approval.filter(|approval| approval.answer.is_none()));
-        }
-    }
-    pending.sort_by(|a, b| (a.held_at, &a.id).cmp(&(b.held_at, &b.id)));
-    Ok(pending)
+    Ok(Held::pending(store, filter).await?.iter().filter_map(Approval::of).collect())
 }
 
 /// Answers the approval `id`, or the one pending approval whose id starts so.
@@ -85,30 +78,19 @@ pub async fn pending(store: &dyn LocalAgentStore, filter: Filter) -> Result<Vec<
 pub async fn answer(store: &dyn LocalAgentStore, id: &str, answer: Answer) -> Result<Approval> {
     let id = complete(store, id).await?;
     let unknown = || Error::NotFound(format!("there is no approval {id}"));
-    let (run, number) = id.rsplit_once('.').ok_or_else(unknown)?;
-    let (run, number) = (RunId::from(run), number.parse().map_err(|_| unknown())?);
     loop {
-        let stored = store.run(&run).await?.ok_or_else(unknown)?;
-        // The root says whether this release may write to the tree.
-        load::agent(store, &stored.tree.root()).await?;
-        let is_open = RunRow::read(&stored.record)?.body.holds.contains(&number);
-        let approval = read(store, &stored.tree, &stored.record.agent, &run, number).await?;
-        let approval = approval.ok_or_else(unknown)?;
+        let held = Held::find(store, &id).await?.ok_or_else(unknown)?;
+        let approval = Approval::of(&held).ok_or_else(unknown)?;
         match &approval.answer {
             Some(earlier) if earlier.approved == answer.approved => return Ok(approval),
             Some(Answer { approved, by, .. }) => {
                 let verdict = if *approved { "approved" } else { "denied" };
                 return Err(Error::Refused(format!("{id} was already {verdict} by {by}")));
             }
-            None if !is_open => {
-                return Err(Error::Refused(format!(
-                    "the call that {id} held is no longer waiting"
-                )));
-            }
             None => {}
         }
-        let event = Event::HoldAnswered { number, answer: answer.clone() };
-        if from_outside(store, &stored.tree.clone(), vec![stored], &event).await? {
+        let event = Event::HoldAnswered { number: held.hold.number, answer: answer.clone() };
+        if held.note(store, &event).await? {
             return Ok(Approval { answer: Some(answer), ..approval });
         }
     }
@@ -128,38 +110,4 @@ async fn complete(store: &dyn LocalAgentStore, id: &str) -> Result<String> {
             Err(Error::NotFound(format!("{id:?} could be {} or {}: give more", a.id, b.id)))
         }
     }
-}
-
-async fn read(
-    store: &dyn LocalAgentStore,
-    tree: &TreeId,
-    agent: &AgentId,
-    run: &RunId,
-    number: u32,
-) -> Result<Option<Approval>> {
-    let Some((held_at, Event::CallHeld(hold))) =
-        keyed(store, tree, run, codec::hold_key(number)).await?
-    else {
-        return Ok(None);
-    };
-    let answer = match keyed(store, tree, run, codec::answer_key(number)).await? {
-        Some((_, Event::HoldAnswered { answer, .. })) => Some(answer),
-        _ => None,
-    };
-    let id = id_of(run, &hold);
-    let Hold { tool, input, cause, reason, .. } = hold;
-    let (agent_id, root_agent_id) = (agent.clone(), tree.root());
-    Ok(Some(Approval { id, agent_id, root_agent_id, tool, input, cause, reason, held_at, answer }))
-}
-
-async fn keyed(
-    store: &dyn LocalAgentStore,
-    tree: &TreeId,
-    run: &RunId,
-    key: String,
-) -> Result<Option<(Timestamp, Event)>> {
-    let Some(stored) = store.event(tree, EventRange::Key(run.clone(), key)).await? else {
-        return Ok(None);
-    };
-    Ok(Some((stored.at, codec::decode(store, tree, &stored).await?)))
 }

@@ -10,7 +10,7 @@ use crate::{
     AgentOptions, Error, MAX_KEY_BYTES, MAX_PROMPT_BYTES, Prompt, Result, Status, ids,
     journal::{Event, Request, codec},
     load::no_agent,
-    patience, prune,
+    patience, plan, prune,
     records::{AgentRow, RunRow},
 };
 
@@ -30,6 +30,7 @@ pub(crate) async fn enqueue(
     runs: Runs,
 ) -> Result<RunRow> {
     check(prompt)?;
+    plan::check_alone(prompt.client_tools.clone())?;
     let store = &*options.store;
     let text = options.secrets.redact(&prompt.text);
     loop {
@@ -62,6 +63,7 @@ pub(crate) async fn enqueue(
             request_id: ids::request(&run_id),
             turn: agent.body.turns,
             purpose: prompt.purpose,
+            client_tools: prompt.client_tools.clone(),
             base_commit: prompt.base_commit.clone(),
             key: prompt.key.as_ref().map(|key| options.secrets.redact(key).into_owned()),
         };

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeSet, HashMap},
+    future::ready,
     sync::Arc,
 };
 
@@ -66,8 +67,12 @@ impl AgentSummary {
 pub struct Filter {
     /// Only those of this project.
     pub project: Option<String>,
-    /// Only those with work left.
-    pub unfinished_only: bool,
+    /// Only those with one of these statuses, unless it is empty.
+    pub statuses: Vec<Status>,
+    /// Only those whose name or id holds this, in any letter case.
+    pub text: String,
+    /// Go on after the agent with this `updated_at` and id.
+    pub after: Option<(Timestamp, AgentId)>,
 }
 
 /// Root agents, most recently changed first.
@@ -77,19 +82,26 @@ pub fn roots(
     store: &dyn LocalAgentStore,
     filter: Filter,
 ) -> impl Stream<Item = Result<AgentSummary>> + Send + Unpin {
-    let statuses = Status::UNFINISHED.iter().filter(|_| filter.unfinished_only);
+    let Filter { project, statuses, text, after } = filter;
+    let as_stored = |status| if status == Status::Interrupted { Status::Running } else { status };
     let agents = store.all_agents(AgentQuery {
         roots_only: true,
         origin: Some(ORIGIN.to_owned()),
-        project: filter.project,
-        statuses: statuses.map(Status::to_string).collect(),
+        project,
+        statuses: statuses.iter().map(|status| as_stored(*status).to_string()).collect(),
+        after,
         limit: Some(100),
         ..AgentQuery::default()
     });
-    Box::pin(agents.then(move |stored| async move {
-        let stored = stored?;
-        summarise(store, &stored.tree, AgentRow::read(&stored.record)?).await
-    }))
+    let text = text.to_lowercase();
+    let rows = agents.map(|stored| AgentRow::read(&stored?.record)).try_filter(move |row| {
+        ready(row.body.name.to_lowercase().contains(&text) || row.id.as_str().contains(&text))
+    });
+    let summaries =
+        rows.and_then(move |row| async move { summarise(store, &row.id.as_tree(), row).await });
+    Box::pin(
+        summaries.try_filter(move |it| ready(statuses.is_empty() || statuses.contains(&it.status))),
+    )
 }
 
 /// One agent.
@@ -307,11 +319,20 @@ impl Log {
 
     /// As [`read`](Self::read), but it waits for events for as long as the tree has work left.
     pub async fn follow(&mut self) -> Result<Vec<Record>> {
+        self.wait_while(Status::is_unfinished).await
+    }
+
+    /// As [`read`](Self::read), but it waits for events for as long as the tree exists.
+    pub async fn tail(&mut self) -> Result<Vec<Record>> {
+        self.wait_while(|_| true).await
+    }
+
+    async fn wait_while(&mut self, goes_on: fn(Status) -> bool) -> Result<Vec<Record>> {
         loop {
             let Some(tree) = self.store.tree(&self.tree).await? else { return Ok(Vec::new()) };
             let (_, root) = load::agent(&*self.store, &self.tree.root()).await?;
             let records = self.read().await?;
-            if !records.is_empty() || !root.status.is_unfinished() {
+            if !records.is_empty() || !goes_on(root.status) {
                 return Ok(records);
             }
             self.store.watch(Watch::Tree(self.tree.clone(), tree.revision)).await?;

@@ -31,12 +31,14 @@
 mod agent;
 pub mod approvals;
 pub mod checkpoint;
+pub mod client_calls;
 pub mod control;
 mod definition;
 mod driver;
 mod enqueue;
 mod error;
 mod fork;
+mod holds;
 mod ids;
 pub mod inspect;
 pub mod journal;

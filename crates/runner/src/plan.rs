@@ -39,9 +39,7 @@ impl Plan {
             tools.push(task::spec(&options.subagents));
         }
         tools.push(output::spec());
-        // A toolset's order must not matter: a change in it would cost the prompt cache.
-        tools.sort_by(|a, b| a.name.cmp(&b.name));
-        check_tools(&tools)?;
+        sort_and_check(&mut tools)?;
 
         let profile = |who: &str, system: &str, filter: &ToolFilter| {
             let tools = select(filter, &tools).map_err(|name| {
@@ -84,13 +82,24 @@ impl Plan {
     }
 }
 
-fn check_tools(sorted: &[ToolSpec]) -> Result<()> {
-    for (position, tool) in sorted.iter().enumerate() {
+/// Refuses tools that could be in no plan.
+pub(crate) fn check_alone(mut tools: Vec<ToolSpec>) -> Result<()> {
+    if tools.is_empty() {
+        return Ok(());
+    }
+    tools.extend([task::spec(&[]), output::spec()]);
+    sort_and_check(&mut tools)
+}
+
+fn sort_and_check(tools: &mut [ToolSpec]) -> Result<()> {
+    // A toolset's order must not matter: a change in it would cost the prompt cache.
+    tools.sort_by(|a, b| a.name.cmp(&b.name));
+    for (position, tool) in tools.iter().enumerate() {
         let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
         let problem = if !(1..=64).contains(&tool.name.len()) || !tool.name.chars().all(is_allowed)
         {
             "needs a name of 1 to 64 letters, digits, '_' and '-'"
-        } else if sorted.get(position + 1).is_some_and(|next| next.name == tool.name) {
+        } else if tools.get(position + 1).is_some_and(|next| next.name == tool.name) {
             "is defined twice: rename one"
         } else if is_too_deep(&tool.input_schema) {
             "has a schema that nests too deeply"

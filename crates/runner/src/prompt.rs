@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use crate::{Purpose, Toolset};
+use crate::{Purpose, ToolSpec, Toolset};
 
 /// The longest prompt.
 pub const MAX_PROMPT_BYTES: usize = 8 << 20;
@@ -27,6 +27,9 @@ pub struct Prompt {
     /// For a run that is [submitted](crate::Agent::submit), the commit that its worker is to check
     /// out.
     pub base_commit: Option<String>,
+    /// Tools that the sender runs itself, through [`client_calls`](crate::client_calls). Each takes
+    /// the place of any other of its name.
+    pub client_tools: Vec<ToolSpec>,
     /// Replaces the agent's custom tools for this run.
     pub custom_tools: Option<Arc<dyn Toolset>>,
 }

@@ -4,16 +4,18 @@
 use std::{sync::Arc, time::Duration};
 
 use abide_store_api::{
-    AgentId, AgentQuery, Change, LocalAgentStore, RunId, StoreError, StoreExt, Timestamp,
+    AgentId, AgentQuery, Change, EventRange, LocalAgentStore, RunId, Seq, StoreError, StoreExt, Timestamp,
     TreeCommit, TreeId, Watch,
 };
 use futures_util::TryStreamExt;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    AgentOptions, Error, Outcome, Result, Run, Status, Suspension,
+    AgentOptions, Error, Outcome, Result, Run, Status, SuspendCause, Suspension,
+    control::cancel_runs,
     driver::{self, Start, Tenancy, read_run},
     enqueue::unfinished,
+    inspect::Log,
     load, patience,
     records::{ORIGIN, RunRow},
 };
@@ -138,10 +140,41 @@ impl Assignment {
 #[derive(Clone)]
 pub struct Submission {
     pub(crate) store: Arc<dyn LocalAgentStore>,
+    pub(crate) tree: TreeId,
     pub(crate) run: RunRow,
 }
 
 impl Submission {
+    /// Any stored run, whoever works on it.
+    pub async fn find(store: &Arc<dyn LocalAgentStore>, id: &RunId) -> Result<Self> {
+        let stored = store.run(id).await?;
+        let stored = stored.ok_or_else(|| Error::NotFound(format!("there is no run {id}")))?;
+        load::agent(&**store, &stored.record.agent).await?;
+        Ok(Self { store: store.clone(), tree: stored.tree, run: RunRow::read(&stored.record)? })
+    }
+
+    /// Its tree's journal from its own first event on, or from after `seen` if that is later.
+    pub async fn log(&self, seen: Seq) -> Result<Log> {
+        let first = self.store.event(&self.tree, EventRange::Run(self.run.id.clone(), 0)).await?;
+        let before = first.map_or(0, |first| first.seq.0.saturating_sub(1));
+        Ok(Log::new(self.store.clone(), &self.tree.root(), seen.max(Seq(before))))
+    }
+
+    /// Where it stands now. The tallies of a live run are as of its last change of status.
+    pub async fn outcome(&self) -> Result<Outcome> {
+        let run = if self.run.status.is_unfinished() {
+            read_run(&*self.store, &self.run.id).await?
+        } else {
+            self.run.clone()
+        };
+        Outcome::stored(&*self.store, &self.tree, run).await
+    }
+
+    /// Ends it and its subagents for good, and returns once they have ended.
+    pub async fn cancel(&self, by: &str) -> Result<()> {
+        cancel_runs(&self.store, &self.tree, std::slice::from_ref(&self.run.id), by).await
+    }
+
     /// Its agent.
     pub fn agent_id(&self) -> &AgentId {
         &self.run.agent
@@ -164,7 +197,7 @@ impl Submission {
 
     /// Waits until it has ended, or its tree waits for a person.
     pub async fn wait(&self) -> Result<Outcome> {
-        let (store, id) = (&*self.store, self.run.agent.as_tree());
+        let (store, id) = (&*self.store, self.tree.clone());
         let mut run = self.run.clone();
         while run.status.is_unfinished() {
             let tree = store.tree(&id).await?.ok_or_else(|| load::no_agent(&id.root()))?;
@@ -186,7 +219,7 @@ impl Submission {
 async fn head_suspension(store: &dyn LocalAgentStore, id: &TreeId) -> Result<Option<Suspension>> {
     let loaded = load::load(store, id).await?;
     let head = loaded.tree.head().filter(|_| loaded.record.due_at.is_none());
-    Ok(head.and_then(|head| head.suspension.clone()))
+    Ok(head.and_then(|head| head.suspension.clone()).filter(|it| it.cause != SuspendCause::Client))
 }
 
 /// Puts a tree that has work left in `project`'s queue, and wakes it if it was parked.

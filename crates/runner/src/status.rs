@@ -17,7 +17,7 @@ pub enum Status {
     Running,
     /// Its process died. This is never stored: it is what `Running` means once the owner is gone.
     Interrupted,
-    /// It cannot go on until a person answers an approval.
+    /// It cannot go on until a person answers an approval, or a client runs a call.
     Waiting,
     /// It was stopped, and goes on when it is resumed.
     Suspended,
@@ -32,13 +32,13 @@ pub enum Status {
 }
 
 impl Status {
-    /// The stored statuses of a run that has work left.
-    pub(crate) const UNFINISHED: [Self; 4] =
-        [Self::Queued, Self::Running, Self::Waiting, Self::Suspended];
+    /// The statuses of a run that has work left.
+    pub const UNFINISHED: &[Self] =
+        &[Self::Queued, Self::Running, Self::Interrupted, Self::Waiting, Self::Suspended];
 
     /// Whether there is work left to do.
     pub fn is_unfinished(self) -> bool {
-        self == Self::Interrupted || Self::UNFINISHED.contains(&self)
+        Self::UNFINISHED.contains(&self)
     }
 
     /// The word that is stored and shown.
@@ -71,6 +71,8 @@ impl fmt::Display for Status {
 pub enum SuspendCause {
     /// A held call has no answer, and nothing else can move.
     Approval,
+    /// A call waits for the client that runs its tool, and nothing else can move.
+    Client,
     /// The process was told to stop.
     Stopped,
     /// It reached its limit on steps, tokens or time.
@@ -102,6 +104,9 @@ impl Suspension {
     }
 
     pub(crate) fn status(&self) -> Status {
-        if self.cause == SuspendCause::Approval { Status::Waiting } else { Status::Suspended }
+        match self.cause {
+            SuspendCause::Approval | SuspendCause::Client => Status::Waiting,
+            _ => Status::Suspended,
+        }
     }
 }

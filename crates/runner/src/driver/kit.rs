@@ -6,22 +6,24 @@ use abide_store_api::{RunId, StoreError, TreeId};
 use futures_util::future::try_join_all;
 
 use crate::{
-    AgentOptions, Error, Model, Result, Session, Tool, ToolError,
+    AgentOptions, Error, Model, Result, Session, Tool, ToolError, ToolSpec,
     journal::{Event, Plan},
-    output::ReadOutput,
-    state::{Rules, Run, Tree},
+    output::{self, ReadOutput},
+    state::{Offered, Rules, Run, Tree},
     task,
 };
 
 pub(crate) struct Kit {
     pub(crate) rules: Rules,
     pub(crate) session: Session,
+    /// What the toolsets offer.
+    specs: Vec<ToolSpec>,
     pub(crate) models: HashMap<String, Arc<dyn Model>>,
     pub(crate) tools: HashMap<String, Arc<dyn Tool>>,
 }
 
 impl Kit {
-    /// Opens the toolsets and draws today's plan. It has no models yet.
+    /// Opens the toolsets. It is of no use until it is [equipped](Self::equip).
     pub(crate) async fn open(options: &Arc<AgentOptions>, tree: &TreeId) -> Result<Self> {
         let session = Session {
             tree: tree.clone(),
@@ -32,22 +34,29 @@ impl Kit {
         let opened = try_join_all(toolsets.map(|toolset| toolset.open(&session))).await;
         let opened = opened.map_err(|error| refusal(options, error))?;
         let mut tools: Vec<_> = opened.into_iter().flatten().collect();
-        let plan = Plan::draw(options, tools.iter().map(|tool| tool.spec().clone()).collect())?;
-
+        let specs = tools.iter().map(|tool| tool.spec().clone()).collect();
         tools.push(Arc::new(ReadOutput::new(options.store.clone())));
-        let specs = tools.iter().map(|tool| tool.spec().clone()).chain([task::spec(&[])]);
-        let offered = specs.map(|spec| (spec.name.clone(), spec.into())).collect();
         Ok(Self {
-            rules: Rules { options: options.clone(), plan: Arc::new(plan), tools: offered },
+            rules: Rules { options: options.clone(), plan: Arc::default(), tools: HashMap::new() },
             session,
+            specs,
             models: HashMap::new(),
             tools: tools.into_iter().map(|tool| (tool.spec().name.clone(), tool)).collect(),
         })
     }
 
-    /// Finds every model and tool that the tree's head run could need.
+    /// Draws today's plan for the tree's head run, and finds every model and tool that it could need.
     pub(crate) fn equip(&mut self, tree: &Tree, is_switching: bool) -> Result<()> {
         let options = self.rules.options.clone();
+        let theirs = tree.head().map_or(&[][..], |head| &head.request.client_tools);
+        let is_theirs = |spec: &ToolSpec| theirs.iter().any(|it| it.name == spec.name);
+        let specs = || self.specs.iter().filter(|spec| !is_theirs(spec)).chain(theirs).cloned();
+        self.rules.plan = Arc::new(Plan::draw(&options, specs().collect())?);
+        let offer = |spec: ToolSpec| {
+            (spec.name.clone(), Offered { runs_in_client: is_theirs(&spec), ..spec.into() })
+        };
+        self.rules.tools = specs().chain([task::spec(&[]), output::spec()]).map(offer).collect();
+
         let is_pinned = tree.head().is_some_and(Run::has_started);
         let mut names: Vec<&str> = Vec::new();
         if is_pinned {

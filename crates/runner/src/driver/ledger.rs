@@ -229,7 +229,10 @@ impl Ledger {
             }
             load::apply(&mut self.tree, &stored, event.clone())?;
             self.seq = stored.seq;
-            self.note(&stored.run, matches!(event, Event::HoldAnswered { .. }));
+            self.note(
+                &stored.run,
+                matches!(event, Event::HoldAnswered { .. } | Event::CallReturned { .. }),
+            );
             if let Some(run) = self.tree.run(&stored.run) {
                 let store::Event { seq, at, .. } = stored;
                 let record = Record { seq, at, agent: run.agent.clone(), run: stored.run, event };
@@ -298,7 +301,7 @@ impl Batch {
 /// Whether `event` outdates the records of `run`. Those of an ordinary turn never do.
 fn changes_rows(event: &Event, run: Option<&Run>) -> bool {
     match event {
-        Event::CallFinished(_) => run.is_some_and(|run| run.open_holds().next().is_some()),
+        Event::CallFinished(_) => run.is_some_and(|run| run.all_holds().next().is_some()),
         Event::RunQueued(_)
         | Event::RunStarted { .. }
         | Event::RunEnded { .. }

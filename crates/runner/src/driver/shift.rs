@@ -26,6 +26,8 @@ use crate::{
 
 /// How long running tools have to finish once the run is told to stop.
 const TOOL_GRACE: Duration = Duration::from_secs(3);
+/// How long a tree is kept for a client's result, since most come at once.
+const CLIENT_GRACE: Duration = Duration::from_secs(3);
 /// How long to wait for aborted jobs to be dropped.
 const ABORT_GRACE: Duration = Duration::from_millis(500);
 
@@ -96,7 +98,12 @@ impl<'a> Shift<'a, '_> {
                 self.launch(run);
             }
             mem::take(&mut ready).into_iter().for_each(|run| self.launch(run));
-            if self.flights.is_empty() || !self.wait().await? {
+            let deadline = match (&self.stopping, self.flights.is_empty()) {
+                (None, true) if self.waits_for_a_client() => Some(Instant::now() + CLIENT_GRACE),
+                (_, true) => return Ok(Some(self.suspension())),
+                (stopping, false) => stopping.as_ref().map(|(_, at)| *at),
+            };
+            if !self.wait(deadline).await? {
                 return Ok(Some(self.suspension()));
             }
         }
@@ -183,18 +190,25 @@ impl<'a> Shift<'a, '_> {
         })
     }
 
+    fn waits_for_a_client(&self) -> bool {
+        self.post.ledger.tree.live().flat_map(|run| &run.calls).any(|call| call.is_with_a_client())
+    }
+
     /// Why nothing is under way, though the run has not ended.
     fn suspension(&mut self) -> Suspension {
         let limit = self.limit_reached().filter(|_| !self.waiting.is_empty());
         let stopped = self.stopping.take().map(|(suspension, _)| suspension);
         stopped.or(self.blocked.take()).or(limit).unwrap_or_else(|| {
-            Suspension::new(SuspendCause::Approval, "a call is waiting for approval")
+            if self.waits_for_a_client() {
+                Suspension::new(SuspendCause::Client, "a call is waiting for its client")
+            } else {
+                Suspension::new(SuspendCause::Approval, "a call is waiting for approval")
+            }
         })
     }
 
-    /// Waits for something to act on. Returns false if the tools' time is up instead.
-    async fn wait(&mut self) -> Result<bool> {
-        let grace_ends = self.stopping.as_ref().map(|(_, at)| *at);
+    /// Waits for something to act on. Returns false if `deadline` comes first.
+    async fn wait(&mut self, deadline: Option<Instant>) -> Result<bool> {
         let Post { ledger, saver, last_seq, .. } = &mut *self.post;
         let seen = ledger.seq;
         let overtaken = async {
@@ -217,8 +231,8 @@ impl<'a> Shift<'a, '_> {
                 self.post.ledger.stage_checkpoint(self.head, checkpoint);
                 results.into_iter().for_each(|result| self.record(result));
             }
-            _ = self.driver.stop.requested(), if grace_ends.is_none() => {}
-            () = until(grace_ends) => return Ok(false),
+            _ = self.driver.stop.requested(), if self.stopping.is_none() => {}
+            () = until(deadline) => return Ok(false),
             () = overtaken => self.post.ledger.catch_up().await?,
         }
         Ok(true)

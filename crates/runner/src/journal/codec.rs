@@ -36,17 +36,18 @@ pub(crate) fn answer_key(number: u32) -> String {
     format!("answer:{number}")
 }
 
+/// The key of the event by which a client took a call, which keeps two from both being first.
+pub(crate) fn take_key(number: u32) -> String {
+    format!("take:{number}")
+}
+
 /// The changes that store `event`: a blob if it needs one, then the append.
 pub(crate) fn encode(
     run: &RunId,
     at: Timestamp,
     event: &Event,
 ) -> impl Iterator<Item = Change> + use<> {
-    let (kind, payload) = json(event)
-        .decode::<BTreeMap<String, Json>>()
-        .ok()
-        .and_then(|mut tagged| tagged.pop_first())
-        .expect("every event is written as an object with its kind as the one key");
+    let (kind, payload) = split(event);
     let (payload, spill) = if payload.as_str().len() > MAX_INLINE_BYTES {
         let (blob, put) = put_blob(payload.as_str().to_owned());
         (json(&Spilled { blob }), Some(put))
@@ -55,10 +56,22 @@ pub(crate) fn encode(
     };
     let key = match event {
         Event::CallHeld(hold) => Some(hold_key(hold.number)),
-        Event::HoldAnswered { number, .. } => Some(answer_key(*number)),
+        Event::CallTaken { number, .. } => Some(take_key(*number)),
+        Event::HoldAnswered { number, .. } | Event::CallReturned { number, .. } => {
+            Some(answer_key(*number))
+        }
         _ => None,
     };
     spill.into_iter().chain([Change::Append(NewEvent { run: run.clone(), kind, at, key, payload })])
+}
+
+/// An event's kind and its payload.
+pub(super) fn split(event: &Event) -> (String, Json) {
+    json(event)
+        .decode::<BTreeMap<String, Json>>()
+        .ok()
+        .and_then(|mut tagged| tagged.pop_first())
+        .expect("every event is written as an object with its kind as the one key")
 }
 
 pub(crate) async fn decode(

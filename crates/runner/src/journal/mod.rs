@@ -8,16 +8,18 @@ pub(crate) mod codec;
 use std::{collections::BTreeMap, sync::Arc};
 
 use abide_store_api::{AgentId, BlobId, RunId, Seq, Timestamp};
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde::{Deserialize, Serialize, Serializer, ser};
+use serde_json::{Map, Value, json};
 
 pub use crate::plan::{Plan, Profile};
 use crate::{
-    CallId, Effect, ModelOptions, Purpose, Reply, Status, Suspension, Tally, Usage,
+    CallId, Effect, ModelOptions, Purpose, Reply, Status, Suspension, Tally, ToolSpec, Usage,
     checkpoint::Checkpoint,
 };
 
 /// An [`Event`] in its place.
+///
+/// As JSON it is flat: `type`, `seq`, `at`, `agentId`, `runId`, and then the event's own fields.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
     /// Its place in the tree.
@@ -32,9 +34,20 @@ pub struct Record {
     pub event: Event,
 }
 
+impl Serialize for Record {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self { seq, at, agent, run, event } = self;
+        let (kind, payload) = codec::split(event);
+        let fields: Map<String, Value> = payload.decode().map_err(ser::Error::custom)?;
+        let mut flat = json!({"type": kind, "seq": seq, "at": at, "agentId": agent, "runId": run});
+        fields.into_iter().for_each(|(name, value)| flat[name] = value);
+        flat.serialize(serializer)
+    }
+}
+
 /// Something that happened in a run.
 ///
-/// The first three are written by anyone, with no lease. Each only leaves a note for the owner to
+/// The first five are written by anyone, with no lease. Each only leaves a note for the owner to
 /// act on, so it means the same before or after an event that the owner was about to commit.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
@@ -54,6 +67,23 @@ pub enum Event {
         /// The answer.
         #[serde(flatten)]
         answer: Answer,
+    },
+    /// A client is about to run a call that was held for it.
+    CallTaken {
+        /// [`Hold::number`].
+        number: u32,
+        /// The client's name for itself.
+        by: String,
+    },
+    /// A client gave the result of a call that was held for it.
+    CallReturned {
+        /// [`Hold::number`].
+        number: u32,
+        /// How it went.
+        #[serde(default, skip_serializing_if = "CallOutcome::is_ok")]
+        outcome: CallOutcome,
+        /// What the model is to be told.
+        output: String,
     },
     /// A process took the tree to work on this root run.
     Claimed {
@@ -115,7 +145,7 @@ pub enum Event {
         /// What it cost.
         usage: Usage,
     },
-    /// A call was put to a person.
+    /// A call was put to a person, or left for a client.
     CallHeld(Hold),
     /// A call that is not a read is about to run.
     CallStarted {
@@ -154,7 +184,11 @@ impl Event {
     pub(crate) fn needs_no_lease(&self) -> bool {
         matches!(
             self,
-            Self::RunQueued(_) | Self::CancelRequested { .. } | Self::HoldAnswered { .. }
+            Self::RunQueued(_)
+                | Self::CancelRequested { .. }
+                | Self::HoldAnswered { .. }
+                | Self::CallTaken { .. }
+                | Self::CallReturned { .. }
         )
     }
 
@@ -190,6 +224,9 @@ pub struct Request {
     /// The commit that a worker is to check out for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub base_commit: Option<String>,
+    /// The tools that its sender runs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub client_tools: Vec<ToolSpec>,
 }
 
 /// A call's result.
@@ -263,7 +300,7 @@ pub struct Review {
     pub tool_digest: String,
 }
 
-/// A call that waits for a person.
+/// A call that waits for a person or a client.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Hold {
@@ -300,6 +337,8 @@ pub enum HoldCause {
     ToolChanged,
     /// It was running when its process died. Approving runs it again.
     Interrupted,
+    /// Its tool runs in a [client](crate::client_calls). No person is asked.
+    Client,
 }
 
 /// A person's answer to a [`Hold`].

@@ -10,14 +10,14 @@ use crate::{
     review::Rule,
 };
 
-pub(super) const INTERRUPTED: &str = "This call was interrupted, and its outcome is unknown: it \
+pub(crate) const INTERRUPTED: &str = "This call was interrupted, and its outcome is unknown: it \
     may or may not have taken effect. It was not run again. Check before you repeat it.";
 
 /// What becomes of a call.
 pub(super) enum Passage {
     /// It does not run, and gets this result.
     Refuse(CallOutcome, String),
-    /// It is put to a person.
+    /// It is put to a person, or left for a client.
     Hold(Hold),
     /// It has been, and they have not answered.
     Wait,
@@ -40,6 +40,9 @@ pub(super) fn effect(run: &Run, call: &Call, rules: &Rules) -> Effect {
 }
 
 pub(super) fn pass(run: &Run, call: &Call, rules: &Rules) -> Passage {
+    if call.is_with_a_client() {
+        return Passage::Wait;
+    }
     let (name, view) = (&call.call.name, &run.conversation.view);
     let Some((pinned, tool)) = view.tool(name).zip(rules.tools.get(name)) else {
         let known: Vec<_> = view.tools().iter().map(|tool| tool.name.as_str()).collect();
@@ -81,9 +84,9 @@ pub(super) fn pass(run: &Run, call: &Call, rules: &Rules) -> Passage {
     let is_exempt = !rules.options.auto_review || is_builtin_read || matches!(rule, Rule::Allow);
     match call.review.as_ref().filter(|review| review.tool_digest == tool.digest) {
         Some(review) => {
-            review.hold.map_or(Passage::Run(effect), |it| gate.hold(it, &review.reason))
+            review.hold.map_or_else(|| gate.let_through(), |it| gate.hold(it, &review.reason))
         }
-        None if is_exempt => Passage::Run(effect),
+        None if is_exempt => gate.let_through(),
         None => Passage::Review,
     }
 }
@@ -115,9 +118,16 @@ impl Gate<'_> {
 
     fn run_if_unchanged(&self, approved_digest: &str, otherwise: HoldCause) -> Passage {
         if approved_digest == self.tool.digest {
-            return Passage::Run(self.effect);
+            return self.let_through();
         }
         self.hold(otherwise, "the tool's definition has changed since the call was approved")
+    }
+
+    fn let_through(&self) -> Passage {
+        if self.tool.runs_in_client {
+            return self.hold(HoldCause::Client, "its tool runs in the client");
+        }
+        Passage::Run(self.effect)
     }
 
     fn refuse(&self, output: String) -> Passage {

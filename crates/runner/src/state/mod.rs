@@ -15,6 +15,7 @@ use std::{
 use abide_store_api::{AgentId, RunId, Timestamp};
 
 pub(crate) use conversation::{Conversation, View};
+pub(crate) use gate::INTERRUPTED;
 pub(crate) use next::{Step, Work};
 pub(crate) use rules::{Offered, Rules};
 pub(crate) use run::Run;
@@ -109,7 +110,7 @@ impl Tree {
         let Some(run) = self.runs.get_mut(id).filter(|run| run.ending.is_none()) else {
             return match event {
                 // Their writers hold no lease, so they can lose a race with the run's end.
-                Event::CancelRequested { .. } | Event::HoldAnswered { .. } => Ok(()),
+                event if event.needs_no_lease() => Ok(()),
                 _ => Err(Misfit("its run is not under way")),
             };
         };

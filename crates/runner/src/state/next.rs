@@ -65,7 +65,11 @@ impl Tree {
     /// has been are carried out. That is how a tree is wound down, and it needs no settings.
     pub(crate) fn next(&self, id: &RunId, rules: Option<&Rules>) -> Step {
         let Some(run) = self.run(id).filter(|run| run.ending.is_none()) else { return WAIT };
-        if let Some(step) = self.pass_cancel_down(run).or_else(|| self.collect_subagent(run)) {
+        if let Some(step) = self
+            .pass_cancel_down(run)
+            .or_else(|| self.collect_subagent(run))
+            .or_else(|| collect_from_client(run))
+        {
             return step;
         }
         if let Some(ending) = ending(run) {
@@ -200,10 +204,20 @@ impl Tree {
     }
 }
 
+/// Turns what a client has returned into its call's result.
+fn collect_from_client(run: &Run) -> Option<Step> {
+    run.calls.iter().filter(|call| call.is_with_a_client()).find_map(|call| {
+        call.returned.as_ref().map(|(outcome, output)| run.finish(call, *outcome, output))
+    })
+}
+
 /// Gives every open call a result, and once its subagents have ended, ends the run.
 fn cancel(run: &Run, by: &str) -> Step {
     match run.calls.iter().find(|call| call.result.is_none() && call.child.is_none()) {
-        Some(call) if matches!(call.attempt, Attempt::None | Attempt::Lost(Effect::Read)) => {
+        Some(call)
+            if matches!(call.attempt, Attempt::None | Attempt::Lost(Effect::Read))
+                && !call.is_with_a_client() =>
+        {
             let output = "The run was cancelled, and this call had no effect.";
             run.finish(call, CallOutcome::Cancelled, output)
         }

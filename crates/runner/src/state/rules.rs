@@ -26,10 +26,11 @@ pub(crate) struct Offered {
     pub(crate) spec: ToolSpec,
     /// Changes whenever the definition does.
     pub(crate) digest: String,
+    pub(crate) runs_in_client: bool,
 }
 
 impl From<ToolSpec> for Offered {
     fn from(spec: ToolSpec) -> Self {
-        Self { digest: ids::digest(&[codec::json(&spec).as_str()]), spec }
+        Self { digest: ids::digest(&[codec::json(&spec).as_str()]), spec, runs_in_client: false }
     }
 }

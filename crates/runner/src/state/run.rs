@@ -80,6 +80,8 @@ pub(crate) struct Call {
     /// The digest of the tool as it was when an approval was spent on starting this call.
     pub(super) approved_for: Option<String>,
     pub(crate) child: Option<RunId>,
+    /// What a client has made of it, until the owner records that as its result.
+    pub(super) returned: Option<(CallOutcome, String)>,
     pub(super) result: Option<(CallOutcome, String)>,
 }
 
@@ -149,10 +151,10 @@ impl Run {
         }
     }
 
-    /// The holds that a person has yet to answer.
+    /// The holds that a person or a client has yet to answer.
     pub(crate) fn open_holds(&self) -> impl Iterator<Item = &Hold> {
-        self.calls.iter().filter_map(|call| match (&call.hold, &call.result) {
-            (Some((hold, None)), None) => Some(hold),
+        self.calls.iter().filter_map(|call| match (&call.hold, &call.returned, &call.result) {
+            (Some((hold, None)), None, None) => Some(hold),
             _ => None,
         })
     }
@@ -203,9 +205,15 @@ impl Run {
             Event::RunQueued(request) => (self.request, self.queued_at) = (request, at),
             Event::CancelRequested { by } => _ = self.cancelled_by.get_or_insert(by),
             Event::HoldAnswered { number, answer } => {
-                let mut holds = self.calls.iter_mut().filter_map(|call| call.hold.as_mut());
-                if let Some((_, slot)) = holds.find(|(hold, _)| hold.number == number) {
+                if let Some((_, slot)) = self.held_call(number).and_then(|it| it.hold.as_mut()) {
                     slot.get_or_insert(answer);
+                }
+            }
+            // Only clients act on this. To the owner, a call is in doubt once it is held for one.
+            Event::CallTaken { .. } => {}
+            Event::CallReturned { number, outcome, output } => {
+                if let Some(call) = self.held_call(number) {
+                    call.returned.get_or_insert((outcome, output));
                 }
             }
             Event::Claimed { progress, strikes, .. } => {
@@ -344,6 +352,12 @@ impl Run {
         open.find(|call| call.call.id == *id).ok_or(Misfit("its call is not under way"))
     }
 
+    fn held_call(&mut self, number: u32) -> Option<&mut Call> {
+        let has_it =
+            |call: &Call| call.hold.as_ref().is_some_and(|(hold, _)| hold.number == number);
+        self.calls.iter_mut().find(|call| has_it(call))
+    }
+
     fn count_step(&mut self, usage: Usage) {
         self.count(Tally { steps: 1, usage, ..Tally::default() });
     }
@@ -355,6 +369,12 @@ impl Run {
 }
 
 impl Call {
+    /// Whether it has been left for a client, which may be running it.
+    pub(crate) fn is_with_a_client(&self) -> bool {
+        self.result.is_none()
+            && self.hold.as_ref().is_some_and(|(it, _)| it.cause == HoldCause::Client)
+    }
+
     /// Whether this owner has recorded that it is running the call, which is then not a read.
     pub(crate) fn has_our_intent(&self) -> bool {
         self.result.is_none() && matches!(self.attempt, Attempt::Ours(_))
@@ -368,6 +388,7 @@ impl Call {
             hold: None,
             approved_for: None,
             child: None,
+            returned: None,
             result: None,
         }
     }

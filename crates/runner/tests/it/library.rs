@@ -165,7 +165,7 @@ async fn inspecting_a_killed_tree_shows_it_interrupted_with_its_work_so_far() {
     let nodes = inspect::tree(&*rig.store, &rig.root()).await.unwrap();
     let shown: Vec<_> = nodes.iter().map(|it| (it.depth, it.agent.status, it.own.steps)).collect();
     assert_eq!(shown, [0, 1, 2].map(|depth| (depth, Status::Interrupted, 1)));
-    let filter = inspect::Filter { unfinished_only: true, project: None };
+    let filter = inspect::Filter { statuses: Status::UNFINISHED.into(), ..Default::default() };
     let roots: Vec<_> = inspect::roots(&*rig.store, filter).try_collect().await.unwrap();
     assert_eq!(roots, [nodes[0].agent.clone()]);
     let found = inspect::find(&*rig.store, &nodes[2].agent.agent_id.as_str()[..8]).await.unwrap();

@@ -39,7 +39,7 @@ pub(super) async fn logs(args: args::Logs) -> Result {
                 }
             }
             if context.json {
-                json::print(&json::event(record))?;
+                json::print(record)?;
             } else {
                 print(&mut narrator, record, args.full).await?;
             }

@@ -17,7 +17,7 @@ pub(super) async fn ls(args: args::Ls) -> Result {
     let context = Context::load(&args.place)?;
     let store = context.store_or_empty().await?;
     let filter =
-        Filter { project: (!args.all).then(|| context.project_name()), unfinished_only: false };
+        Filter { project: (!args.all).then(|| context.project_name()), ..Filter::default() };
     let limit = args.limit.or((!args.all && !context.json).then_some(DEFAULT_LIMIT));
 
     let mut roots = inspect::roots(&*store, filter);

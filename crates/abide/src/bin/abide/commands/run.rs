@@ -93,7 +93,11 @@ async fn unfinished(
     store: &dyn LocalAgentStore,
     all: bool,
 ) -> Result<Vec<AgentId>> {
-    let filter = Filter { project: Some(context.project_name()), unfinished_only: true };
+    let filter = Filter {
+        project: Some(context.project_name()),
+        statuses: Status::UNFINISHED.into(),
+        ..Filter::default()
+    };
     let (mut listed, mut roots) = (inspect::roots(store, filter), Vec::new());
     while (all || roots.is_empty())
         && let Some(root) = listed.next().await

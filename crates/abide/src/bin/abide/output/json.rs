@@ -2,9 +2,9 @@
 
 use std::fmt::Write;
 
-use abide::{Outcome, Usage, approvals::Approval, journal::Record};
+use abide::{Outcome, Usage, approvals::Approval};
 use serde::Serialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::{is_unsafe, print_raw};
 use crate::exit::{Exit, Failure, Result};
@@ -22,26 +22,6 @@ pub(crate) fn print(value: &impl Serialize) -> Result<()> {
     }
     line.push('\n');
     print_raw(line.as_bytes())
-}
-
-/// An event's own fields, after its `type` and its place.
-pub(crate) fn event(record: &Record) -> Value {
-    let Record { seq, at, agent, run, event } = record;
-    let mut line = Map::new();
-    if let Value::Object(tagged) = json!(event) {
-        for (kind, fields) in tagged {
-            let place = json!({"type": kind, "seq": seq, "at": at, "agentId": agent, "runId": run});
-            line.extend([place, fields].into_iter().flat_map(into_fields));
-        }
-    }
-    line.into()
-}
-
-fn into_fields(value: Value) -> Map<String, Value> {
-    match value {
-        Value::Object(fields) => fields,
-        _ => Map::new(),
-    }
 }
 
 pub(crate) fn result(outcome: &Outcome, approvals: &[Approval]) -> Value {

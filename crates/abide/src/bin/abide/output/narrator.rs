@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use abide::{
     Block, CallId, ToolCall, approvals, inspect,
-    journal::{CallOutcome, Event, Record},
+    journal::{CallOutcome, Event, HoldCause, Record},
     store::{AgentId, LocalAgentStore},
 };
 use serde_json::Value;
@@ -93,6 +93,10 @@ impl Narrator {
                     if review.hold.is_some() { "may not run unasked" } else { "is allowed" };
                 Remark::detail(format!("{} {verdict}", tool(call)), &review.reason)
             }
+            Event::CallHeld(hold) if hold.cause == HoldCause::Client => {
+                Remark::new(format!("{} waits for its client", hold.tool), "")
+            }
+            Event::CallTaken { by, .. } => Remark::detail(format!("client {by} takes a call"), ""),
             Event::CallHeld(hold) => {
                 let id = approvals::id_of(&record.run, hold);
                 Remark::new(format!("{} waits for approval {id}", hold.tool), &hold.reason)

@@ -58,7 +58,7 @@ impl Progress {
                 note(format_args!("[{who}] retries in {:.1}s: {reason}", delay.as_secs_f64()));
             }
             // A reader that has gone is reported with the result. The run goes on meanwhile.
-            (Update::Event(record), Style::Json) => _ = json::print(&json::event(&record)),
+            (Update::Event(record), Style::Json) => _ = json::print(&record),
             (Update::Event(record), Style::Lines) => {
                 for remark in self.narrator.remarks(&record).iter().filter(|it| !it.is_detail) {
                     let who = self.narrator.who(&record.agent).await;

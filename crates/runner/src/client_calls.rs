@@ -1,0 +1,139 @@
+//! Calls to [tools that run in a client](crate::Prompt::client_tools), which may be away for days.
+//!
+//! Such a call is held like an approval. A client [takes](take) it, which records the intent, runs
+//! it, and [finishes](finish) it. The tree's owner, now or later, makes that the call's result.
+
+use abide_store_api::{AgentId, EventRange, LocalAgentStore, StoreError, StoreExt};
+use serde_json::{Map, Value};
+
+use crate::{
+    CallId, Effect, Error, Purpose, Result, ToolSpec,
+    approvals::Filter,
+    holds::{Held, keyed},
+    journal::{CallOutcome, Event, HoldCause, Request, codec},
+    load,
+    state::INTERRUPTED,
+};
+
+/// A call that waits for a client.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ClientCall {
+    /// What it is taken and finished by.
+    pub id: String,
+    /// The call. It is the same on every attempt, so it can serve as an idempotency key.
+    pub call_id: CallId,
+    /// The agent that made it.
+    pub agent_id: AgentId,
+    /// The tool, as the client described it.
+    pub tool: ToolSpec,
+    /// The arguments, which have not been checked against the tool's schema.
+    pub input: Map<String, Value>,
+    /// Why the run is made.
+    pub purpose: Purpose,
+    /// The client that took it first.
+    pub taken_by: Option<String>,
+}
+
+/// The calls in `root`'s tree that have no result, oldest first.
+pub async fn pending(store: &dyn LocalAgentStore, root: &AgentId) -> Result<Vec<ClientCall>> {
+    let mut calls = Vec::new();
+    for held in Held::pending(store, Filter { project: None, root: Some(root.clone()) }).await? {
+        if held.hold.cause == HoldCause::Client {
+            calls.extend(describe(store, &held).await?);
+        }
+    }
+    Ok(calls)
+}
+
+/// The call `id`, unless it has its result or its run has moved on.
+pub async fn get(store: &dyn LocalAgentStore, id: &str) -> Result<Option<ClientCall>> {
+    describe(store, &find(store, id).await?).await
+}
+
+/// Records that `client` is about to run the call `id`, and returns whether it may.
+///
+/// The first client to ask may, however often it asks. Another may only if it means to `take_over`
+/// from one that is gone, and the call is safe to repeat. A write is then finished as interrupted.
+pub async fn take(
+    store: &dyn LocalAgentStore,
+    id: &str,
+    client: &str,
+    take_over: bool,
+) -> Result<bool> {
+    loop {
+        let held = find(store, id).await?;
+        let Some(call) = describe(store, &held).await? else { return Ok(false) };
+        let number = held.hold.number;
+        let (event, may_run) = match call.taken_by {
+            None => (Event::CallTaken { number, by: client.to_owned() }, true),
+            Some(taker) if taker == client => return Ok(true),
+            Some(_) if !take_over || call.tool.effect < Effect::Write => return Ok(take_over),
+            Some(_) => {
+                let (outcome, output) = (CallOutcome::Interrupted, INTERRUPTED.to_owned());
+                (Event::CallReturned { number, outcome, output }, false)
+            }
+        };
+        if held.note(store, &event).await? {
+            return Ok(may_run);
+        }
+    }
+}
+
+/// Gives the call `id` its result, which must be free of secrets. Giving the same one again changes
+/// nothing, and giving another is refused.
+pub async fn finish(
+    store: &dyn LocalAgentStore,
+    id: &str,
+    outcome: CallOutcome,
+    output: &str,
+) -> Result<()> {
+    loop {
+        let held = find(store, id).await?;
+        let event =
+            Event::CallReturned { number: held.hold.number, outcome, output: output.into() };
+        match &held.answer {
+            Some(earlier) if *earlier == event => return Ok(()),
+            Some(_) => return Err(Error::Refused(format!("call {id} already has another result"))),
+            None if held.note(store, &event).await? => return Ok(()),
+            None => {}
+        }
+    }
+}
+
+async fn find(store: &dyn LocalAgentStore, id: &str) -> Result<Held> {
+    let held = Held::find(store, id).await?.filter(|held| held.hold.cause == HoldCause::Client);
+    held.ok_or_else(|| Error::NotFound(format!("there is no call {id}")))
+}
+
+async fn describe(store: &dyn LocalAgentStore, held: &Held) -> Result<Option<ClientCall>> {
+    if !held.is_open()? {
+        return Ok(None);
+    }
+    let Request { client_tools, purpose, .. } = root_request(store, held).await?;
+    let taken_by = match keyed(store, &held.run, codec::take_key(held.hold.number)).await? {
+        Some((_, Event::CallTaken { by, .. })) => Some(by),
+        _ => None,
+    };
+    Ok(client_tools.into_iter().find(|tool| tool.name == held.hold.tool).map(|tool| ClientCall {
+        id: held.id(),
+        call_id: held.hold.call.clone(),
+        agent_id: held.run.record.agent.clone(),
+        tool,
+        input: held.hold.input.clone(),
+        purpose,
+        taken_by,
+    }))
+}
+
+/// The request of the root run that is under way.
+async fn root_request(store: &dyn LocalAgentStore, held: &Held) -> Result<Request> {
+    let tree = &held.run.tree;
+    if let Some(run) = load::agent(store, &tree.root()).await?.1.body.run_id
+        && let Some(first) = store.event(tree, EventRange::Run(run, 0)).await?
+        && let Event::RunQueued(request) = codec::decode(store, tree, &first).await?
+    {
+        return Ok(request);
+    }
+    Err(StoreError::corrupt(format_args!("agent {tree}"), "its run has no request").into())
+}

@@ -1,0 +1,101 @@
+//! Finds held calls and answers them, from outside. Approvals and clients' calls are both holds.
+
+use abide_store_api::{
+    AgentQuery, EventRange, LocalAgentStore, RunId, RunRecord, StoreExt, Stored, Timestamp,
+};
+use futures_util::TryStreamExt;
+
+use crate::{
+    Error, Result, Status,
+    approvals::{Filter, id_of},
+    control::from_outside,
+    journal::{Event, Hold, codec},
+    load,
+    records::{AgentRow, ORIGIN, RunRow},
+};
+
+/// A hold, and the run that has it.
+pub(crate) struct Held {
+    pub(crate) run: Stored<RunRecord>,
+    pub(crate) hold: Hold,
+    pub(crate) at: Timestamp,
+    pub(crate) answer: Option<Event>,
+}
+
+impl Held {
+    /// The holds that have no answer, oldest first.
+    pub(crate) async fn pending(store: &dyn LocalAgentStore, filter: Filter) -> Result<Vec<Self>> {
+        let mut agents = store.all_agents(AgentQuery {
+            origin: Some(ORIGIN.to_owned()),
+            project: filter.project,
+            tree: filter.root.map(|root| root.as_tree()),
+            // A root that holds a call can be suspended for another reason as well.
+            statuses: vec![Status::Waiting.to_string(), Status::Suspended.to_string()],
+            ..AgentQuery::default()
+        });
+        let mut pending = Vec::new();
+        while let Some(agent) = agents.try_next().await? {
+            let Some(id) = AgentRow::read(&agent.record)?.body.run_id else { continue };
+            let Some(run) = store.run(&id).await? else { continue };
+            for number in RunRow::read(&run.record)?.body.holds {
+                let held = Self::read(store, run.clone(), number).await?;
+                pending.extend(held.filter(|held| held.answer.is_none()));
+            }
+        }
+        pending.sort_by_cached_key(|held| (held.at, held.id()));
+        Ok(pending)
+    }
+
+    /// The hold with this whole id.
+    pub(crate) async fn find(store: &dyn LocalAgentStore, id: &str) -> Result<Option<Self>> {
+        let parts = id.rsplit_once('.').and_then(|(run, number)| Some((run, number.parse().ok()?)));
+        let Some((run, number)) = parts else { return Ok(None) };
+        let Some(run) = store.run(&RunId::from(run)).await? else { return Ok(None) };
+        // The root says whether this release may write to the tree.
+        load::agent(store, &run.tree.root()).await?;
+        Self::read(store, run, number).await
+    }
+
+    async fn read(
+        store: &dyn LocalAgentStore,
+        run: Stored<RunRecord>,
+        number: u32,
+    ) -> Result<Option<Self>> {
+        let Some((at, Event::CallHeld(hold))) = keyed(store, &run, codec::hold_key(number)).await?
+        else {
+            return Ok(None);
+        };
+        let answer = keyed(store, &run, codec::answer_key(number)).await?.map(|(_, event)| event);
+        Ok(Some(Self { run, hold, at, answer }))
+    }
+
+    pub(crate) fn id(&self) -> String {
+        id_of(&self.run.record.id, &self.hold)
+    }
+
+    /// Whether its call still waits for an answer.
+    pub(crate) fn is_open(&self) -> Result<bool> {
+        let holds = RunRow::read(&self.run.record)?.body.holds;
+        Ok(self.answer.is_none() && holds.contains(&self.hold.number))
+    }
+
+    /// Commits `event` to its run. Returns false if that has changed, so that it must be read again.
+    pub(crate) async fn note(&self, store: &dyn LocalAgentStore, event: &Event) -> Result<bool> {
+        if !self.is_open()? {
+            let id = self.id();
+            return Err(Error::Refused(format!("the call that {id} held is no longer waiting")));
+        }
+        from_outside(store, &self.run.tree, vec![self.run.clone()], event).await
+    }
+}
+
+/// The event of `run` that has `key`, and when it happened.
+pub(crate) async fn keyed(
+    store: &dyn LocalAgentStore,
+    run: &Stored<RunRecord>,
+    key: String,
+) -> Result<Option<(Timestamp, Event)>> {
+    let range = EventRange::Key(run.record.id.clone(), key);
+    let Some(stored) = store.event(&run.tree, range).await? else { return Ok(None) };
+    Ok(Some((stored.at, codec::decode(store, &run.tree, &stored).await?)))
+}
