@@ -89,7 +89,7 @@ pub(crate) async fn enqueue(
 }
 
 pub(crate) fn new_root(options: &AgentOptions, id: &AgentId) -> AgentRow {
-    let name = options.name.clone().unwrap_or_default();
+    let name = options.secrets.redact(options.name.as_deref().unwrap_or_default()).into_owned();
     AgentRow::root(id.clone(), options.project.clone(), name, Some(options.place()))
 }
 
@@ -105,7 +105,7 @@ fn check(prompt: &Prompt) -> Result<()> {
         }
         _ => return Ok(()),
     };
-    Err(Error::Refused(problem))
+    Err(Error::Invalid(problem))
 }
 
 enum Found {

@@ -16,6 +16,9 @@ pub enum Error {
     /// A model, tool or other setting is missing or wrong. Nothing ran.
     #[error("{0}")]
     Settings(String),
+    /// A prompt or key is empty or too long.
+    #[error("{0}")]
+    Invalid(String),
     /// An id names nothing, or more than one thing.
     #[error("{0}")]
     NotFound(String),

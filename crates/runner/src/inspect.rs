@@ -7,8 +7,8 @@ use std::{
 };
 
 use abide_store_api::{
-    AgentId, AgentQuery, EventQuery, EventRange, LocalAgentStore, RunId, RunQuery, Seq, StoreExt,
-    Timestamp, TreeId, Watch,
+    AgentId, AgentQuery, EventQuery, EventRange, LocalAgentStore, Page, RunId, RunQuery, Seq,
+    StoreExt, Timestamp, TreeId, Watch, limits::MAX_PAGE_ITEMS,
 };
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use serde::Serialize;
@@ -301,8 +301,14 @@ impl Log {
 
     /// The next events, or none if all that are stored have been read.
     pub async fn read(&mut self) -> Result<Vec<Record>> {
+        Ok(self.page(MAX_PAGE_ITEMS).await?.items)
+    }
+
+    /// As [`read`](Self::read), for at most `limit` events, and saying whether more follow.
+    pub async fn page(&mut self, limit: usize) -> Result<Page<Record>> {
         let (store, range) = (&*self.store, EventRange::After(self.after));
-        let page = store.events(EventQuery { tree: self.tree.clone(), range, limit: None }).await?;
+        let page =
+            store.events(EventQuery { tree: self.tree.clone(), range, limit: Some(limit) }).await?;
         let mut records = Vec::with_capacity(page.items.len());
         for stored in page.items {
             let agent = match self.agents.get(&stored.run) {
@@ -314,7 +320,7 @@ impl Log {
             records.push(Record { seq: stored.seq, at: stored.at, agent, run: stored.run, event });
         }
         self.after = records.last().map_or(self.after, |record| record.seq);
-        Ok(records)
+        Ok(Page { items: records, more: page.more })
     }
 
     /// As [`read`](Self::read), but it waits for events for as long as the tree has work left.

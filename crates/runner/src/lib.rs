@@ -37,6 +37,7 @@ mod definition;
 mod driver;
 mod enqueue;
 mod error;
+mod follower;
 mod fork;
 mod holds;
 mod ids;

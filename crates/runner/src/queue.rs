@@ -10,6 +10,7 @@ use abide_store_api::{
 use futures_util::TryStreamExt;
 use tokio_util::sync::CancellationToken;
 
+pub use crate::follower::{Followed, Follower};
 use crate::{
     AgentOptions, Error, Outcome, Result, Run, Status, SuspendCause, Suspension,
     control::cancel_runs,
@@ -153,11 +154,12 @@ impl Submission {
         Ok(Self { store: store.clone(), tree: stored.tree, run: RunRow::read(&stored.record)? })
     }
 
-    /// Its tree's journal from its own first event on, or from after `seen` if that is later.
-    pub async fn log(&self, seen: Seq) -> Result<Log> {
+    /// Follows its tree's events from its own first on, or from after `seen` if that is later.
+    pub async fn follow(&self, seen: Seq) -> Result<Follower> {
         let first = self.store.event(&self.tree, EventRange::Run(self.run.id.clone(), 0)).await?;
         let before = first.map_or(0, |first| first.seq.0.saturating_sub(1));
-        Ok(Log::new(self.store.clone(), &self.tree.root(), seen.max(Seq(before))))
+        let log = Log::new(self.store.clone(), &self.tree.root(), seen.max(Seq(before)));
+        Ok(Follower::new(self.clone(), log))
     }
 
     /// Where it stands now. The tallies of a live run are as of its last change of status.

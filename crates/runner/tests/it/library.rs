@@ -199,7 +199,7 @@ async fn prompts_and_keys_are_taken_up_to_their_limits_and_refused_past_them() {
     let keyed = |size| Prompt::new("go").key("k".repeat(size));
     let sized = |size| Prompt::new("p".repeat(size));
     for prompt in [keyed(0), keyed(MAX_KEY_BYTES + 1), " \n".into(), sized(MAX_PROMPT_BYTES + 1)] {
-        assert!(matches!(agent.send(prompt).await, Err(Error::Refused(_))));
+        assert!(matches!(agent.send(prompt).await, Err(Error::Invalid(_))));
     }
     assert!(rig.wire.state().commits.is_empty());
     for prompt in [keyed(MAX_KEY_BYTES), sized(MAX_PROMPT_BYTES)] {

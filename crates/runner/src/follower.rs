@@ -1,0 +1,61 @@
+use crate::{
+    Outcome, Result,
+    inspect::Log,
+    journal::{Event, Record},
+    queue::Submission,
+};
+
+/// Reads a run's events as its owners commit them, from any process.
+pub struct Follower {
+    run: Submission,
+    log: Log,
+    /// Whether the run's last event has been given. Those after it are a later run's.
+    has_ended: bool,
+}
+
+/// What a [`Follower`] gives.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Followed {
+    /// The tree's next events.
+    Events(Vec<Record>),
+    /// There are no more, as the run has ended or waits for a person.
+    Outcome(Box<Outcome>),
+}
+
+impl Follower {
+    pub(crate) fn new(run: Submission, log: Log) -> Self {
+        Self { run, log, has_ended: false }
+    }
+
+    /// Waits for what comes next. After an error, or if it is dropped, it can be called again.
+    pub async fn next(&mut self) -> Result<Followed> {
+        if self.has_ended {
+            return Ok(Followed::Outcome(Box::new(self.run.wait().await?)));
+        }
+        let outcome = tokio::select! {
+            biased;
+            records = self.log.tail() => match records? {
+                // The tree is gone, and waiting says so.
+                records if records.is_empty() => self.run.wait().await?,
+                records => return Ok(self.up_to_its_end(records)),
+            },
+            outcome = self.run.wait() => outcome?,
+        };
+        // What brought the run to rest may have come since the last read.
+        Ok(match self.log.read().await? {
+            records if records.is_empty() => Followed::Outcome(Box::new(outcome)),
+            records => self.up_to_its_end(records),
+        })
+    }
+
+    fn up_to_its_end(&mut self, mut records: Vec<Record>) -> Followed {
+        let is_end = |it: &Record| {
+            it.run == *self.run.run_id() && matches!(it.event, Event::RunEnded { .. })
+        };
+        if let Some(end) = records.iter().position(is_end) {
+            records.truncate(end + 1);
+            self.has_ended = true;
+        }
+        Followed::Events(records)
+    }
+}
