@@ -29,6 +29,8 @@ pub use abide_models as models;
 #[cfg(feature = "project")]
 pub use abide_project as project;
 pub use abide_runner::*;
+#[cfg(feature = "server")]
+pub use abide_server as server;
 pub use abide_store_api as store;
 #[cfg(feature = "jsonl")]
 pub use abide_store_jsonl as jsonl;

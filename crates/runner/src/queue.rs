@@ -4,8 +4,8 @@
 use std::{sync::Arc, time::Duration};
 
 use abide_store_api::{
-    AgentId, AgentQuery, Change, EventRange, LocalAgentStore, RunId, Seq, StoreError, StoreExt, Timestamp,
-    TreeCommit, TreeId, Watch,
+    AgentId, AgentQuery, Change, EventRange, LocalAgentStore, RunId, Seq, StoreError, StoreExt,
+    Timestamp, TreeCommit, TreeId, Watch,
 };
 use futures_util::TryStreamExt;
 use tokio_util::sync::CancellationToken;

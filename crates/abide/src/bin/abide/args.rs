@@ -54,6 +54,8 @@ pub(crate) enum Command {
     Submit(Submit),
     /// Run the project's submitted agents, each in a checkout of its own
     Worker(Worker),
+    /// Serve the project over HTTP, with a web page and a worker. Clients need ABIDE_TOKEN
+    Serve(Serve),
     /// Serve the project's custom tools to an MCP client, over standard input and output
     Mcp(Mcp),
     /// Look after a store
@@ -334,12 +336,35 @@ pub(crate) struct Worker {
     /// Exit once nothing is runnable
     #[arg(long)]
     pub(crate) drain: bool,
+    #[command(flatten)]
+    pub(crate) checkouts: Checkouts,
+    #[command(flatten)]
+    pub(crate) running: Running,
+    #[command(flatten)]
+    pub(crate) place: Place,
+}
+
+/// How a worker comes by its trees' checkouts.
+#[derive(Args)]
+pub(crate) struct Checkouts {
     /// The git remote to fetch a submitted commit from, if it is not here
     #[arg(long, env = "ABIDE_REMOTE", value_name = "NAME", default_value = "origin")]
     pub(crate) remote: String,
     /// Where to keep the trees' checkouts [default: ~/.cache/abide/worktrees]
     #[arg(long, env = "ABIDE_WORKTREES", value_name = "DIR")]
     pub(crate) worktrees: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub(crate) struct Serve {
+    /// The address and port. Port 0 takes any free one
+    #[arg(long, env = "ABIDE_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7077")]
+    pub(crate) listen: String,
+    /// How many trees to run at once. With 0, they are left to other workers
+    #[arg(long, value_name = "N", default_value_t = 4)]
+    pub(crate) concurrency: usize,
+    #[command(flatten)]
+    pub(crate) checkouts: Checkouts,
     #[command(flatten)]
     pub(crate) running: Running,
     #[command(flatten)]

@@ -263,6 +263,8 @@ fn the_rules_agree_with_a_real_shell() {
         "&&", "||", "|", "'", "\"", "''", "\"\"", "\\", "\\\n", "#", "`", "$(", ")", "$", "$x",
         "x=", "=", "==", "-", "1", "é", "!", "{ ", "}", ">&2", "eval ", "<<E\n", "\nE\n",
     ];
+    // Their redirects create files.
+    let scratch = tempfile::tempdir().unwrap();
     let mut rng = fastrand::Rng::with_seed(2);
     let (mut allowed, mut caught, mut wrong) = (0, 0, Vec::new());
     for _ in 0..4_000 {
@@ -274,7 +276,8 @@ fn the_rules_agree_with_a_real_shell() {
         }
         let program =
             format!("PATH=/none; exec 3>&1; good() {{ :; }}; bad() {{ echo RAN >&3; }}\n{script}");
-        let output = std::process::Command::new("bash").args(["-c", &program]).output().unwrap();
+        let mut bash = std::process::Command::new("bash");
+        let output = bash.current_dir(&scratch).args(["-c", &program]).output().unwrap();
         let ran = String::from_utf8_lossy(&output.stdout).contains("RAN");
         let is_allowed = allows(&["good"], &script);
         allowed += usize::from(is_allowed);

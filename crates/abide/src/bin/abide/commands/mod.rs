@@ -8,6 +8,7 @@ mod ls;
 mod mcp;
 mod outcome;
 mod run;
+mod serve;
 mod show;
 mod store;
 mod submit;
@@ -32,6 +33,7 @@ pub(crate) async fn dispatch(command: Command) -> Result {
         Command::Apply(args) => files::apply(args).await,
         Command::Submit(args) => submit::submit(args).await,
         Command::Worker(args) => worker::worker(args).await,
+        Command::Serve(args) => serve::serve(args).await,
         Command::Mcp(args) => mcp::serve(args).await,
         Command::Store(command) => store::dispatch(command).await,
     }

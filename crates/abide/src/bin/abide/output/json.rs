@@ -9,9 +9,13 @@ use serde_json::{Value, json};
 use super::{is_unsafe, print_raw};
 use crate::exit::{Exit, Failure, Result};
 
-/// Prints `value`. JSON allows some control codes raw, so those are escaped too.
 pub(crate) fn print(value: &impl Serialize) -> Result<()> {
     let text = serde_json::to_string(value).map_err(|error| Failure::new(Exit::Failed, error))?;
+    print_raw(line(&text).as_bytes())
+}
+
+/// Compact JSON as a line. JSON allows some control codes raw, so those are escaped too.
+pub(super) fn line(text: &str) -> String {
     let mut line = String::with_capacity(text.len() + 1);
     for c in text.chars() {
         if is_unsafe(c) {
@@ -21,7 +25,7 @@ pub(crate) fn print(value: &impl Serialize) -> Result<()> {
         }
     }
     line.push('\n');
-    print_raw(line.as_bytes())
+    line
 }
 
 pub(crate) fn result(outcome: &Outcome, approvals: &[Approval]) -> Value {

@@ -1,56 +1,87 @@
 //! Shows the libraries' warnings and notices. `ABIDE_LOG=debug` shows more.
 
-use std::{env, io};
-
-use tracing::{Event, Level, Subscriber};
-use tracing_subscriber::{
-    filter::Targets,
-    fmt::{FmtContext, FormatEvent, FormatFields, format::Writer},
-    prelude::*,
-    registry::LookupSpan,
+use std::{
+    env, fmt,
+    io::{self, Write},
+    sync::atomic::{AtomicBool, Ordering},
 };
+
+use serde_json::{Map, Value, json};
+use tracing::{
+    Event, Level, Subscriber,
+    field::{Field, Visit},
+};
+use tracing_subscriber::{Layer, filter::Targets, layer::Context, prelude::*};
+
+use super::json;
+
+static USES_JSON: AtomicBool = AtomicBool::new(false);
 
 pub(crate) fn install() {
     let level = env::var("ABIDE_LOG").ok().and_then(|level| level.parse().ok());
     // Dependencies' logs are left out: they can quote queries, headers and URLs.
     let ours = Targets::new().with_target("abide", level.unwrap_or(Level::INFO));
-    let lines = tracing_subscriber::fmt::layer().event_format(Plain).with_writer(|| Notes);
-    tracing_subscriber::registry().with(lines).with(ours).init();
+    tracing_subscriber::registry().with(Lines).with(ours).init();
 }
 
-struct Plain;
+/// From now on, every line on standard error is a JSON object.
+pub(crate) fn use_json() {
+    USES_JSON.store(true, Ordering::Relaxed);
+}
 
-impl<S, N> FormatEvent<S, N> for Plain
-where
-    S: Subscriber + for<'a> LookupSpan<'a>,
-    N: for<'a> FormatFields<'a> + 'static,
-{
-    fn format_event(
-        &self,
-        context: &FmtContext<'_, S, N>,
-        mut writer: Writer<'_>,
-        event: &Event<'_>,
-    ) -> std::fmt::Result {
-        writer.write_str(match *event.metadata().level() {
-            Level::ERROR => "error: ",
-            Level::WARN => "warning: ",
-            Level::INFO => "note: ",
-            _ => "debug: ",
-        })?;
-        context.format_fields(writer, event)
+pub(super) fn uses_json() -> bool {
+    USES_JSON.load(Ordering::Relaxed)
+}
+
+struct Lines;
+
+impl<S: Subscriber> Layer<S> for Lines {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        let (level, mut fields) = (*event.metadata().level(), Fields(Map::new()));
+        event.record(&mut fields);
+        if uses_json() {
+            let (time, level) = (format!("{:.3}", jiff::Timestamp::now()), level.as_str());
+            let mut line = json!({"time": time, "level": level.to_lowercase()});
+            fields.0.into_iter().for_each(|(name, value)| line[name] = value);
+            // With nobody to read it, work goes on regardless.
+            io::stderr().write_all(json::line(&line.to_string()).as_bytes()).ok();
+            return;
+        }
+        let label = match level {
+            Level::ERROR => "error",
+            Level::WARN => "warning",
+            Level::INFO => "note",
+            _ => "debug",
+        };
+        let message = fields.0.shift_remove("message").unwrap_or_default();
+        let rest: String =
+            fields.0.iter().map(|(name, value)| format!(" {name}={value}")).collect();
+        super::note(format_args!("{label}: {}{rest}", message.as_str().unwrap_or_default()));
     }
 }
 
-/// Is given each formatted event whole.
-struct Notes;
+struct Fields(Map<String, Value>);
 
-impl io::Write for Notes {
-    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        super::note(String::from_utf8_lossy(line));
-        Ok(line.len())
+impl Fields {
+    fn set(&mut self, field: &Field, value: impl Into<Value>) {
+        self.0.insert(field.name().to_owned(), value.into());
+    }
+}
+
+impl Visit for Fields {
+    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
+        self.set(field, format!("{value:?}"));
     }
 
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+    fn record_str(&mut self, field: &Field, value: &str) {
+        self.set(field, value);
+    }
+
+    fn record_u64(&mut self, field: &Field, value: u64) {
+        self.set(field, value);
+    }
+
+    fn record_f64(&mut self, field: &Field, value: f64) {
+        self.set(field, value);
     }
 }

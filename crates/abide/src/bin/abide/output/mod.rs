@@ -43,6 +43,9 @@ pub(crate) fn print_raw(bytes: &[u8]) -> Result<()> {
 
 /// Prints one line to standard error. If nobody is there to read it, work goes on regardless.
 pub(crate) fn note(text: impl Display) {
+    if logging::uses_json() {
+        return tracing::info!("{text}");
+    }
     let line = format!("{}\n", one_line(&text.to_string()));
     LIVE.suspend(|| io::stderr().write_all(line.as_bytes())).ok();
 }

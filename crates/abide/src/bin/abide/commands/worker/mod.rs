@@ -2,11 +2,12 @@
 
 mod yard;
 
-use std::{sync::Arc, time::Duration};
+use std::{num::NonZeroUsize, sync::Arc, time::Duration};
 
 use abide::{
     AgentOptions, Error, Outcome, SuspendCause,
     queue::{Assignment, Queue},
+    server::Server,
     store::StoreError,
 };
 use tokio::{task::JoinSet, time::sleep};
@@ -27,73 +28,35 @@ use crate::{
 /// yet drained.
 const PAUSE: Duration = Duration::from_millis(250);
 
-struct Worker {
+pub(super) struct Worker {
     options: AgentOptions,
     yard: Yard,
-    json: bool,
+    audience: Audience,
     stop: CancellationToken,
+}
+
+/// Whom a worker tells of its runs.
+pub(super) enum Audience {
+    /// Whoever started it, event by event.
+    User { json: bool },
+    /// A server's log and metrics, once a run.
+    Service(Server),
 }
 
 pub(super) async fn worker(args: args::Worker) -> Result {
     let context = Context::load(&args.place)?;
     let equipment = Equipment::load(&context)?;
     context.stores.require_lasting()?;
-    if args.running.no_restore {
-        return Err(Failure::usage("a worker restores each tree's files: drop --no-restore"));
-    }
     let stop = stop_on_signal()?;
     let options = equipment.options(&context, &args.running, context.stores.open().await?)?;
-    options.check_models()?;
-    let yard = Yard::open(&options, args.worktrees, args.remote)?;
-    let queue = Queue::new(&options);
-    note(format_args!("working for project {:?} on {}", options.project, context.stores.records));
-    let worker = Arc::new(Worker { options, yard, json: context.json, stop: stop.clone() });
-
-    let mut stays = JoinSet::new();
-    let mut exit = Exit::Finished;
-    let mut is_store_down = false;
-    while !stop.is_cancelled() {
-        let (has_room, may_exit) =
-            (stays.len() < args.concurrency.get(), args.drain && stays.is_empty());
-        let found = tokio::select! {
-            biased;
-            () = stop.cancelled() => break,
-            Some(stay) = stays.join_next() => {
-                exit = exit.max(stay.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())));
-                continue;
-            }
-            ready = wait_for_work(&queue, may_exit), if has_room => ready,
-        };
-        let claimed = match found {
-            // A claim is seen through, so that what it wins during a stop is given back.
-            Ok(true) => queue.claim().await,
-            Ok(false) => break,
-            Err(error) => Err(error),
-        };
-        match claimed {
-            Ok(assignment) => {
-                is_store_down = false;
-                if let Some(assignment) = assignment {
-                    stays.spawn(worker.clone().stay(assignment));
-                }
-            }
-            Err(Error::Store(
-                error @ (StoreError::Unavailable { .. } | StoreError::LeaseLost(_)),
-            )) => {
-                if !std::mem::replace(&mut is_store_down, true) {
-                    tracing::warn!("{error}; trying again");
-                }
-                stop.run_until_cancelled(sleep(PAUSE)).await;
-            }
-            Err(error) => {
-                exit = Failure::from(error).report();
-                stop.cancel();
-            }
-        }
-    }
-    let exit = stays.join_all().await.into_iter().fold(exit, Exit::max);
-    worker.yard.tidy().await;
-    Ok(exit)
+    let audience = Audience::User { json: context.json };
+    let worker = Worker::new(options, &args.running, args.checkouts, audience, stop)?;
+    note(format_args!(
+        "working for project {:?} on {}",
+        context.project_name(),
+        context.stores.records
+    ));
+    Ok(worker.run(args.concurrency, args.drain).await)
 }
 
 /// Returns true once there may be a tree to claim, or if `may_exit`, false once none is due.
@@ -112,6 +75,70 @@ async fn wait_for_work(queue: &Queue, may_exit: bool) -> abide::Result<bool> {
 }
 
 impl Worker {
+    pub(super) fn new(
+        options: AgentOptions,
+        running: &args::Running,
+        checkouts: args::Checkouts,
+        audience: Audience,
+        stop: CancellationToken,
+    ) -> Result<Arc<Self>> {
+        if running.no_restore {
+            return Err(Failure::usage("a worker restores each tree's files: drop --no-restore"));
+        }
+        options.check_models()?;
+        let yard = Yard::open(&options, checkouts.worktrees, checkouts.remote)?;
+        Ok(Arc::new(Self { options, yard, audience, stop }))
+    }
+
+    /// Claims trees until it is told to stop, or if it is to `drain`, until none is due.
+    pub(super) async fn run(self: Arc<Self>, concurrency: NonZeroUsize, drain: bool) -> Exit {
+        let (queue, stop) = (Queue::new(&self.options), &self.stop);
+        let mut stays = JoinSet::new();
+        let mut exit = Exit::Finished;
+        let mut is_store_down = false;
+        while !stop.is_cancelled() {
+            let (has_room, may_exit) = (stays.len() < concurrency.get(), drain && stays.is_empty());
+            let found = tokio::select! {
+                biased;
+                () = stop.cancelled() => break,
+                Some(stay) = stays.join_next() => {
+                    exit = exit.max(stay.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())));
+                    continue;
+                }
+                ready = wait_for_work(&queue, may_exit), if has_room => ready,
+            };
+            let claimed = match found {
+                // A claim is seen through, so that what it wins during a stop is given back.
+                Ok(true) => queue.claim().await,
+                Ok(false) => break,
+                Err(error) => Err(error),
+            };
+            match claimed {
+                Ok(assignment) => {
+                    is_store_down = false;
+                    if let Some(assignment) = assignment {
+                        stays.spawn(self.clone().stay(assignment));
+                    }
+                }
+                Err(Error::Store(
+                    error @ (StoreError::Unavailable { .. } | StoreError::LeaseLost(_)),
+                )) => {
+                    if !std::mem::replace(&mut is_store_down, true) {
+                        tracing::warn!("{error}; trying again");
+                    }
+                    stop.run_until_cancelled(sleep(PAUSE)).await;
+                }
+                Err(error) => {
+                    exit = Failure::from(error).report();
+                    stop.cancel();
+                }
+            }
+        }
+        let exit = stays.join_all().await.into_iter().fold(exit, Exit::max);
+        self.yard.tidy().await;
+        exit
+    }
+
     /// Works on one tree for as long as it can. Only a tree that it hands over affects its exit.
     async fn stay(self: Arc<Self>, assignment: Assignment) -> Exit {
         let id = assignment.agent_id().clone();
@@ -147,15 +174,24 @@ impl Worker {
             }
         };
         let run = assignment.work(self.options.clone().workspace(workspace));
-        follow(run, Progress::lines(store, self.json), &self.stop).await.map(Some)
+        let progress = match self.audience {
+            Audience::User { json } => Progress::lines(store, json),
+            Audience::Service(_) => Progress::quiet(store),
+        };
+        follow(run, progress, &self.stop).await.map(Some)
     }
 
     fn report(&self, outcome: &Outcome) -> Exit {
-        if self.json {
-            // The result is in the store whether or not anyone reads this.
-            json::print(&json::result(outcome, &[])).ok();
+        match &self.audience {
+            Audience::User { json } => {
+                if *json {
+                    // The result is in the store whether or not anyone reads this.
+                    json::print(&json::result(outcome, &[])).ok();
+                }
+                note(words::outcome(outcome));
+            }
+            Audience::Service(server) => server.observe(outcome),
         }
-        note(words::outcome(outcome));
         if outcome.cause == Some(SuspendCause::Stopped) { Exit::Suspended } else { Exit::Finished }
     }
 }

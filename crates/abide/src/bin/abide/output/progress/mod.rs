@@ -22,6 +22,8 @@ pub(crate) struct Progress {
 
 enum Style {
     Json,
+    /// Only what is amiss.
+    Quiet,
     Lines,
     Live(LiveTree),
 }
@@ -43,6 +45,10 @@ impl Progress {
             narrator: Narrator::new(store),
             style: if json { Style::Json } else { Style::Lines },
         }
+    }
+
+    pub(crate) fn quiet(store: Arc<dyn LocalAgentStore>) -> Self {
+        Self { narrator: Narrator::new(store), style: Style::Quiet }
     }
 
     pub(crate) async fn show(&mut self, update: Update) {

@@ -1,0 +1,78 @@
+//! Accepts connections, and bounds what each can cost.
+
+use std::time::Duration;
+
+use axum::Router;
+use hyper::server::conn::http1;
+use hyper_util::{
+    rt::{TokioIo, TokioTimer},
+    server::graceful::GracefulShutdown,
+    service::TowerToHyperService,
+};
+use tokio::{
+    io::{self, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
+    task::JoinSet,
+    time::{sleep, timeout},
+};
+use tokio_io_timeout::TimeoutStream;
+
+use crate::{Server, error::ApiError};
+
+/// How long the requests in hand have to finish once the server is told to stop.
+const STOP_GRACE: Duration = Duration::from_secs(3);
+/// Accepting fails when descriptors run out, and would only fail again at once.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(1);
+
+pub(crate) async fn accept(server: &Server, listener: TcpListener, router: Router) {
+    let options = server.options();
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(options.idle_timeout);
+    let (graceful, mut connections) = (GracefulShutdown::new(), JoinSet::new());
+
+    while let Some(accepted) = options.stopping.run_until_cancelled(listener.accept()).await {
+        while connections.try_join_next().is_some() {}
+        let socket = match accepted {
+            Ok((socket, _)) if connections.len() < options.max_connections => socket,
+            Ok((socket, _)) => {
+                tokio::spawn(timeout(REFUSAL_TIMEOUT, refuse(socket, options.max_connections)));
+                continue;
+            }
+            Err(error) => {
+                tracing::warn!("cannot accept a connection: {error}");
+                sleep(ACCEPT_PAUSE).await;
+                continue;
+            }
+        };
+        // Without it an event would only arrive a little later.
+        socket.set_nodelay(true).ok();
+        let mut socket = TimeoutStream::new(socket);
+        socket.set_write_timeout(Some(options.idle_timeout.saturating_mul(3)));
+        let service = TowerToHyperService::new(router.clone());
+        let connection =
+            graceful.watch(http.serve_connection(TokioIo::new(Box::pin(socket)), service));
+        let open = server.0.metrics.open_connection();
+        connections.spawn(async move {
+            let _open = open;
+            connection.await.unwrap_or_else(|error| tracing::debug!(%error, "a connection ended"));
+        });
+    }
+    drop(listener);
+    timeout(STOP_GRACE, graceful.shutdown()).await.ok();
+}
+
+async fn refuse(mut socket: TcpStream, max_connections: usize) -> io::Result<()> {
+    let error = ApiError::unavailable(format!(
+        "the server is at its limit of {max_connections} connections"
+    ));
+    let body = serde_json::to_string(&error)?;
+    let head =
+        "HTTP/1.1 503 Service Unavailable\r\ncontent-type: application/json\r\nconnection: close";
+    socket
+        .write_all(format!("{head}\r\ncontent-length: {}\r\n\r\n{body}", body.len()).as_bytes())
+        .await?;
+    socket.shutdown().await?;
+    // Closing with its request unread would reset the connection, and lose the answer.
+    io::copy(&mut socket, &mut io::sink()).await.map(drop)
+}

@@ -1,0 +1,38 @@
+//! The web page's files, which are part of the binary.
+
+use axum::{
+    http::{Method, Uri, header},
+    response::{IntoResponse, Response},
+};
+use include_dir::{Dir, include_dir};
+
+use crate::error::{ApiError, Result};
+
+static FILES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/page/public");
+
+/// The page shows what models and tools wrote. Should any of it ever be taken for markup, it can
+/// still run nothing and reach nowhere.
+const POLICY: &str = "default-src 'self'; base-uri 'none'; form-action 'none'; object-src 'none'; \
+    frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
+
+pub(crate) async fn file(method: Method, uri: Uri) -> Result<Response> {
+    let name = match uri.path().trim_start_matches('/') {
+        "" => "index.html",
+        name => name,
+    };
+    let file = FILES.get_file(name).filter(|_| method == Method::GET || method == Method::HEAD);
+    let file = file.ok_or_else(|| ApiError::not_found("such route; /openapi.json lists them"))?;
+    let content_type = match name.rsplit('.').next() {
+        Some("html") => "text/html; charset=utf-8",
+        Some("css") => "text/css; charset=utf-8",
+        Some("js") => "text/javascript; charset=utf-8",
+        Some("svg") => "image/svg+xml",
+        _ => "application/octet-stream",
+    };
+    let headers = [
+        (header::CONTENT_TYPE, content_type),
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::REFERRER_POLICY, "no-referrer"),
+    ];
+    Ok((headers, file.contents()).into_response())
+}

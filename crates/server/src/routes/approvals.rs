@@ -1,0 +1,92 @@
+use abide_runner::{
+    approvals::{self, Filter},
+    journal::Answer,
+};
+use axum::{Json, extract::State};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::ANONYMOUS;
+use crate::{
+    Server,
+    error::Result,
+    extract::{Body, Ids, Params},
+    wire::{self, Approval},
+};
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[into_params(parameter_in = Query)]
+pub(super) struct Scope {
+    /// Only those in this agent's tree.
+    agent_id: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Approvals {
+    approvals: Vec<Approval>,
+}
+
+/// List the calls that wait for a person, oldest first
+#[utoipa::path(get, path = "/v1/approvals", params(Scope), responses((status = 200, description = "Those with no answer", body = Approvals)))]
+pub(super) async fn list_approvals(
+    State(server): State<Server>,
+    Params(scope): Params<Scope>,
+) -> Result<Json<Approvals>> {
+    let mut filter = Filter { project: Some(server.options().agent.project.clone()), root: None };
+    if let Some(id) = scope.agent_id {
+        filter.root = Some(server.root(&id).await?);
+    }
+    Ok(Json(Approvals {
+        approvals: wire::all(approvals::pending(&**server.store(), filter).await?),
+    }))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Verdict {
+    /// Why. For a denial, the model is told.
+    reason: Option<String>,
+    /// Whom to record as having answered.
+    by: Option<String>,
+}
+
+/// Let a held call run
+///
+/// Approving again changes nothing. One that was denied is a conflict.
+#[utoipa::path(post, path = "/v1/approvals/{id}/approve", params(("id" = String, Path)), request_body = Verdict, responses((status = 200, description = "The approval, with its answer", body = Approval)))]
+pub(super) async fn approve(
+    State(server): State<Server>,
+    Ids(id): Ids,
+    Body(verdict): Body<Verdict>,
+) -> Result<Json<Approval>> {
+    answer(&server, &id, true, verdict).await
+}
+
+/// Refuse a held call
+///
+/// Denying again changes nothing. One that was approved is a conflict.
+#[utoipa::path(post, path = "/v1/approvals/{id}/deny", params(("id" = String, Path)), request_body = Verdict, responses((status = 200, description = "The approval, with its answer", body = Approval)))]
+pub(super) async fn deny(
+    State(server): State<Server>,
+    Ids(id): Ids,
+    Body(verdict): Body<Verdict>,
+) -> Result<Json<Approval>> {
+    answer(&server, &id, false, verdict).await
+}
+
+async fn answer(
+    server: &Server,
+    id: &str,
+    approved: bool,
+    verdict: Verdict,
+) -> Result<Json<Approval>> {
+    server.require_hold("approval", id).await?;
+    let clean = |text: Option<String>| {
+        let text = text.filter(|text| !text.trim().is_empty())?;
+        Some(server.options().agent.secrets.redact(text.trim()).into_owned())
+    };
+    let by = clean(verdict.by).unwrap_or_else(|| ANONYMOUS.to_owned());
+    let answer = Answer { approved, by, reason: clean(verdict.reason) };
+    Ok(Json(approvals::answer(&**server.store(), id, answer).await?.into()))
+}

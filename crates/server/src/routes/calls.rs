@@ -1,0 +1,108 @@
+//! Calls to tools that run in the client.
+
+use abide_runner::{
+    client_calls::{self, ClientCall},
+    journal::CallOutcome,
+};
+use abide_store_api::limits::MAX_ID_BYTES;
+use axum::{Json, extract::State, http::StatusCode};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use crate::{
+    Server,
+    error::{ApiError, Result},
+    extract::{Body, Ids},
+    wire::{self, Call},
+};
+
+/// The most that a model is told is wrong with one call's arguments.
+const MAX_PROBLEMS: usize = 5;
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Calls {
+    calls: Vec<Call>,
+}
+
+/// List the calls in an agent's tree that wait for a client, oldest first
+#[utoipa::path(get, path = "/v1/agents/{id}/calls", params(("id" = String, Path)), responses((status = 200, description = "Those with no result", body = Calls)))]
+pub(super) async fn list_calls(State(server): State<Server>, Ids(id): Ids) -> Result<Json<Calls>> {
+    let calls = client_calls::pending(&**server.store(), &server.root(&id).await?).await?;
+    Ok(Json(Calls { calls: wire::all(calls) }))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub(super) struct Taking {
+    /// Made up by the client's process, and never used by another.
+    client_id: String,
+    /// Whether the client that has the call is gone.
+    take_over: Option<bool>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Taken {
+    /// Whether this client is to run it.
+    run: bool,
+}
+
+/// Record the intent to run a call
+///
+/// A write is only ever given to one client. Taking it over tells the model that it was interrupted.
+#[utoipa::path(post, path = "/v1/calls/{id}/take", params(("id" = String, Path)), request_body = Taking, responses((status = 200, description = "Whether to run it", body = Taken)))]
+pub(super) async fn take_call(
+    State(server): State<Server>,
+    Ids(id): Ids,
+    Body(Taking { client_id, take_over }): Body<Taking>,
+) -> Result<Json<Taken>> {
+    if !(1..=MAX_ID_BYTES).contains(&client_id.len()) {
+        return Err(ApiError::invalid(format!("a clientId has from 1 to {MAX_ID_BYTES} bytes")));
+    }
+    server.require_hold("call", &id).await?;
+    let store = &**server.store();
+    if let Some(problem) = client_calls::get(store, &id).await?.as_ref().and_then(misfit) {
+        client_calls::finish(store, &id, CallOutcome::Invalid, &problem).await?;
+    }
+    let run = client_calls::take(store, &id, &client_id, take_over.unwrap_or_default()).await?;
+    Ok(Json(Taken { run }))
+}
+
+/// What is wrong with a call's arguments, if anything.
+fn misfit(call: &ClientCall) -> Option<String> {
+    let input = Value::Object(call.input.clone());
+    let problems: Vec<_> = match jsonschema::validator_for(&call.tool.input_schema) {
+        Ok(validator) => {
+            let errors = validator.iter_errors(&input).take(MAX_PROBLEMS);
+            errors
+                .map(|it| format!("{} {}", it.instance_path(), it.masked()).trim().to_owned())
+                .collect()
+        }
+        Err(error) => vec![format!("the tool's schema is wrong: {error}")],
+    };
+    (!problems.is_empty()).then(|| format!("invalid arguments: {}", problems.join("; ")))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub(super) struct CallResult {
+    /// What the model is told.
+    output: String,
+    is_error: Option<bool>,
+}
+
+/// Give a call its result
+///
+/// Giving the same result again changes nothing. Another is a conflict.
+#[utoipa::path(post, path = "/v1/calls/{id}/result", params(("id" = String, Path)), request_body = CallResult, responses((status = 204, description = "It is stored")))]
+pub(super) async fn finish_call(
+    State(server): State<Server>,
+    Ids(id): Ids,
+    Body(result): Body<CallResult>,
+) -> Result<StatusCode> {
+    server.require_hold("call", &id).await?;
+    let outcome = if result.is_error == Some(true) { CallOutcome::Error } else { CallOutcome::Ok };
+    let output = server.options().agent.secrets.redact(&result.output);
+    client_calls::finish(&**server.store(), &id, outcome, &output).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

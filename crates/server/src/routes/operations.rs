@@ -1,0 +1,62 @@
+//! For whoever runs the server: health, readiness, metrics, and what it is.
+
+use std::time::Duration;
+
+use abide_store_api::StoreExt;
+use axum::{
+    Json, Router, extract::State, http::header::CONTENT_TYPE, response::IntoResponse, routing::get,
+};
+use serde::Serialize;
+use utoipa::{ToSchema, openapi::OpenApi};
+
+use crate::{
+    Server,
+    error::{ApiError, Result},
+};
+
+const READY_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The routes that need no token, since they tell nothing of the project.
+pub(crate) fn open(description: &OpenApi) -> Router<Server> {
+    let description = Json(description.clone());
+    Router::new()
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(ready))
+        .route("/openapi.json", get(async move || description))
+}
+
+pub(crate) fn guarded() -> Router<Server> {
+    Router::new().route("/metrics", get(metrics))
+}
+
+async fn ready(State(server): State<Server>) -> Result<&'static str> {
+    if server.options().stopping.is_cancelled() {
+        return Err(ApiError::unavailable("the server is stopping"));
+    }
+    match tokio::time::timeout(READY_TIMEOUT, server.store().entry("abide.ready", "")).await {
+        Ok(Ok(_)) => Ok("ok\n"),
+        // The cause names the store, and this route is open to anyone.
+        _ => Err(ApiError::unavailable("the store is not answering")),
+    }
+}
+
+async fn metrics(State(server): State<Server>) -> impl IntoResponse {
+    let content_type = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+    ([(CONTENT_TYPE, content_type)], server.0.metrics.text())
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Info {
+    project: String,
+    /// The server's release.
+    version: &'static str,
+}
+
+/// Say what is served
+#[utoipa::path(get, path = "/v1/info", responses((status = 200, description = "The project", body = Info)))]
+pub(super) async fn info(State(server): State<Server>) -> Json<Info> {
+    Json(Info {
+        project: server.options().agent.project.clone(),
+        version: env!("CARGO_PKG_VERSION"),
+    })
+}

@@ -1,0 +1,102 @@
+use abide_runner::{Agent, Effect, Prompt, ToolSpec};
+use abide_tools::checkpoint;
+use axum::{Json, extract::State, http::StatusCode};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use utoipa::ToSchema;
+
+use super::{ANONYMOUS, agents::see_cancel_through};
+use crate::{
+    Server,
+    error::{ApiError, Result},
+    extract::{Body, Ids},
+    wire::Run,
+};
+
+const MAX_TOOLS: usize = 128;
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct NewRun {
+    prompt: String,
+    /// The same key in the same agent always gives the same run. With another prompt it is refused.
+    key: Option<String>,
+    /// Whether to run the prompt again if the key's run failed or was cancelled.
+    retry: Option<bool>,
+    /// Tools that the client runs.
+    tools: Option<Vec<ClientTool>>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct ClientTool {
+    /// From 1 to 64 letters, digits, `_` and `-`.
+    name: String,
+    description: String,
+    /// A JSON Schema of its arguments, whose type is object.
+    #[schema(value_type = Object)]
+    input_schema: Map<String, Value>,
+    /// One of read, idempotent and write, which is the default.
+    #[schema(value_type = Option<String>)]
+    effect: Option<Effect>,
+    /// Whether a person must approve every call.
+    needs_approval: Option<bool>,
+}
+
+impl TryFrom<ClientTool> for ToolSpec {
+    type Error = ApiError;
+
+    fn try_from(mut tool: ClientTool) -> Result<Self> {
+        let refuse =
+            |why| ApiError::invalid(format!("the inputSchema of tool {:?} {why}", tool.name));
+        if *tool.input_schema.entry("type").or_insert("object".into()) != "object" {
+            return Err(refuse("must have the type object".to_owned()));
+        }
+        let schema = Value::Object(tool.input_schema);
+        jsonschema::validator_for(&schema).map_err(|error| refuse(format!("is wrong: {error}")))?;
+        let spec = Self::new(tool.name, tool.description, schema)
+            .with_effect(tool.effect.unwrap_or_default());
+        Ok(Self { needs_approval: tool.needs_approval.unwrap_or_default(), ..spec })
+    }
+}
+
+/// Give an agent a prompt
+///
+/// The run waits in the store for a worker, after any of the agent's that are unfinished.
+#[utoipa::path(post, path = "/v1/agents/{id}/runs", params(("id" = String, Path)), request_body = NewRun, responses((status = 202, description = "The run, once it is stored", body = Run)))]
+pub(super) async fn send(
+    State(server): State<Server>,
+    Ids(id): Ids,
+    Body(new): Body<NewRun>,
+) -> Result<(StatusCode, Json<Run>)> {
+    let options = &server.options().agent;
+    let tools = new.tools.unwrap_or_default();
+    if tools.len() > MAX_TOOLS {
+        return Err(ApiError::invalid(format!("a run has at most {MAX_TOOLS} tools")));
+    }
+    let agent = Agent::resume(&server.agent(&id).await?.agent_id, options.clone()).await?;
+    let mut prompt = Prompt::new(new.prompt);
+    (prompt.key, prompt.retry) = (new.key, new.retry.unwrap_or_default());
+    prompt.client_tools = tools.into_iter().map(ToolSpec::try_from).collect::<Result<_>>()?;
+    prompt.base_commit = match checkpoint::head_commit(&options.workspace).await {
+        Err(checkpoint::Error::NoRepository { .. }) => None,
+        commit => commit?,
+    };
+    let run = agent.submit(prompt).await?;
+    tracing::info!(requestId = run.request_id(), agentId = id, runId = %run.run_id(), "run submitted");
+    Ok((StatusCode::ACCEPTED, Json(run.outcome().await?.into())))
+}
+
+/// Get a run
+#[utoipa::path(get, path = "/v1/runs/{id}", params(("id" = String, Path)), responses((status = 200, description = "The run", body = Run)))]
+pub(super) async fn get_run(State(server): State<Server>, Ids(id): Ids) -> Result<Json<Run>> {
+    Ok(Json(server.run(&id).await?.outcome().await?.into()))
+}
+
+/// End a run, and all below it
+#[utoipa::path(post, path = "/v1/runs/{id}/cancel", params(("id" = String, Path)), responses((status = 200, description = "The run, once it has ended", body = Run)))]
+pub(super) async fn cancel_run(State(server): State<Server>, Ids(id): Ids) -> Result<Json<Run>> {
+    let run = server.run(&id).await?;
+    see_cancel_through(run.cancel(ANONYMOUS)).await?;
+    Ok(Json(run.outcome().await?.into()))
+}
