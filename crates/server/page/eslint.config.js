@@ -1,0 +1,20 @@
+import js from "@eslint/js";
+import globals from "globals";
+
+const parsesHtml = ["innerHTML", "outerHTML", "insertAdjacentHTML", "setHTMLUnsafe"];
+
+export default [
+  js.configs.recommended,
+  { rules: { eqeqeq: "error", "no-shadow": "error", "no-var": "error", "prefer-const": "error" } },
+  {
+    files: ["public/**"],
+    languageOptions: { globals: globals.browser },
+    rules: {
+      "no-restricted-properties": [
+        "error",
+        ...parsesHtml.map((property) => ({ property, message: "Text must stay text: use h()." })),
+      ],
+    },
+  },
+  { files: ["tests/**"], languageOptions: { globals: { ...globals.node, ...globals.browser } } },
+];

@@ -1,0 +1,86 @@
+// A held call, put to the user.
+
+/** @import { Answer, Approval } from "../wire.js" */
+/** @import { Child } from "./dom.js" */
+import * as api from "./api.js";
+import { h } from "./dom.js";
+import { argumentList, revealed } from "./text.js";
+import { act, problemLine, time } from "./widgets.js";
+
+/** Fires `answered` when this page has answered an approval. */
+export const answers = new EventTarget();
+
+/** @type {Record<string, string>} */
+const CAUSES = {
+  needsApproval: "Always asks",
+  reviewRefused: "Refused by the reviewer",
+  reviewUnavailable: "The reviewer could not be asked",
+  reviewUnreadable: "The reviewer gave no verdict",
+  toolChanged: "The tool changed after it was approved",
+  interrupted: "Interrupted: approving runs it again",
+};
+
+/** @param {Answer} answer */
+export function describeAnswer({ approved, by, reason }) {
+  return `${approved ? "Approved" : "Denied"} by ${by}${reason ? `: ${reason}` : ""}`;
+}
+
+/**
+ * @param {Approval} approval
+ * @param {Child} [origin] Says whose call it is.
+ */
+export function approvalCard({ id, tool, input, cause, reason, heldAt }, origin) {
+  const problem = problemLine();
+  const why = h("input", { placeholder: "Reason", "aria-label": "Reason (optional)" });
+  const outcome = h("p", { role: "status", tabindex: -1 });
+  const controls = h(
+    "div",
+    { class: "controls" },
+    why,
+    h("button", { class: "danger", onclick: () => answer("deny") }, "Deny"),
+    h("button", { class: "primary", onclick: () => answer("approve") }, "Approve"),
+  );
+  const element = h(
+    "div",
+    { class: "approval", role: "group", "aria-label": `Approval for ${tool}` },
+    h(
+      "header",
+      {},
+      h("code", {}, revealed(tool)),
+      h("span", { class: "cause" }, CAUSES[cause] ?? cause),
+      origin,
+      time(heldAt),
+    ),
+    h("p", { class: "prose muted" }, revealed(reason)),
+    argumentList(input),
+    h("footer", {}, controls, outcome),
+    problem.element,
+  );
+
+  /** @param {"approve" | "deny"} verdict */
+  function answer(verdict) {
+    act(controls, problem, async () => {
+      const answered = await api.answer(id, verdict, why.value.trim());
+      settle(answered.answer ? describeAnswer(answered.answer) : "Answered");
+      answers.dispatchEvent(new Event("answered"));
+    });
+  }
+
+  /** @param {string} text */
+  function settle(text) {
+    outcome.textContent = text;
+    if (controls.contains(document.activeElement)) outcome.focus();
+    controls.remove();
+    element.classList.add("settled");
+  }
+
+  return {
+    element,
+    /** Says that it waits no longer, unless it was answered here. */
+    withdraw() {
+      if (controls.isConnected && !controls.hasAttribute("aria-busy")) {
+        settle("Answered elsewhere, or cancelled");
+      }
+    },
+  };
+}

@@ -1,0 +1,109 @@
+// A tool call in a transcript.
+
+/** @import { CallResult, Input } from "../wire.js" */
+/** @import { Row } from "./dom.js" */
+/** @import { Call, Entry } from "./journal.js" */
+/** @import { Tree } from "./tree-view.js" */
+import * as api from "./api.js";
+import { approvalCard, describeAnswer } from "./approval.js";
+import { fold, h, slot } from "./dom.js";
+import { duration } from "./format.js";
+import { treeLink } from "./route.js";
+import { argumentList, revealed, withLongText } from "./text.js";
+import { act, badge, problemLine } from "./widgets.js";
+
+const GIST_CHARS = 160;
+const WHOLE_OUTPUT_FIRST_CHARS = 1_000_000;
+
+/**
+ * @param {Call} call
+ * @param {Tree} tree
+ * @returns {Row<Entry>}
+ */
+export function callRow(call, tree) {
+  const { name, input } = call.block;
+  const rootId = tree.journal.root.id;
+  const [state, outcome, below] = [h("span", { class: "state" }), h("div"), h("div")];
+  const [setState, setOutcome, setBelow] = [slot(state), slot(outcome), slot(below)];
+  const gist = h("span", { class: "gist" }, revealed(gistOf(input)));
+  const details = fold("call", [h("code", {}, revealed(name)), gist, state], () => [
+    h("div", { class: "body" }, argumentList(input), outcome),
+  ]);
+  details.addEventListener("toggle", showOutcome);
+
+  function showOutcome() {
+    if (!details.open) return;
+    const { review, answer, result } = call;
+    setOutcome([review, answer, result], () => [
+      review && h("p", { class: "muted" }, `Allowed by the reviewer: ${review}`),
+      answer && h("p", { class: "muted" }, describeAnswer(answer)),
+      result && resultBlock(result, rootId),
+    ]);
+  }
+
+  function update() {
+    const { hold, result, subagent } = call;
+    const status = statusOf(call, tree);
+    setState([status], () => [
+      result && h("small", {}, duration(result.at - call.at)),
+      badge(status),
+    ]);
+    showOutcome();
+    const hadFocus = below.contains(document.activeElement);
+    setBelow([hold, subagent], () => [
+      hold && api.isForPerson(hold) && approvalCard(hold).element,
+      subagent &&
+        h(
+          "a",
+          { class: "subagent", href: treeLink({ rootId, agentId: subagent.id }) },
+          `Open ${subagent.name}`,
+        ),
+    ]);
+    if (hadFocus && !below.contains(document.activeElement)) {
+      details.querySelector("summary")?.focus();
+    }
+  }
+
+  return { element: h("li", {}, details, below), update };
+}
+
+/**
+ * @param {Call} call
+ * @param {Tree} tree
+ */
+function statusOf({ hold, result }, tree) {
+  if (result) return result.outcome ?? "done";
+  if (hold) return api.isForPerson(hold) ? "waiting" : "with its client";
+  return tree.isOwned ? "running" : "pending";
+}
+
+/**
+ * One line of the arguments, to tell a call from its neighbours.
+ * @param {Input} input
+ */
+function gistOf(input) {
+  const main = input.command ?? input.pattern ?? input.path ?? input.prompt;
+  const isEmpty = Object.keys(input).length === 0;
+  const text = typeof main === "string" ? main : isEmpty ? "" : JSON.stringify(input);
+  return text.length > GIST_CHARS ? `${text.slice(0, GIST_CHARS)}…` : text;
+}
+
+/**
+ * @param {CallResult} result
+ * @param {string} rootId
+ */
+function resultBlock({ output, fullOutput }, rootId) {
+  const text = withLongText(h("pre", { class: "output", tabindex: 0 }), output);
+  if (fullOutput === undefined) return output ? text : h("p", { class: "muted" }, "No output");
+  const problem = problemLine();
+  const load = async () => {
+    const all = await api.output(rootId, fullOutput);
+    text.replaceChildren();
+    withLongText(text, all, WHOLE_OUTPUT_FIRST_CHARS).focus();
+    button.remove();
+  };
+  const onclick = () => act(button, problem, load);
+  /** @type {HTMLButtonElement} */
+  const button = h("button", { class: "more", onclick }, "Show the whole output");
+  return h("div", {}, text, button, problem.element);
+}

@@ -1,0 +1,247 @@
+// A tree's agents and their transcripts, computed from its events.
+
+/** @import { Answer, Approval, CallBlock, CallResult, Event, Status, Usage } from "../wire.js" */
+import { isForPerson } from "./api.js";
+
+/**
+ * @typedef {object} Call
+ * @property {"call"} kind
+ * @property {number} at
+ * @property {CallBlock} block
+ * @property {Approval} [hold] The hold that it waits on now.
+ * @property {Answer} [answer] The answer to its latest hold.
+ * @property {string} [review] Why the reviewer allowed it.
+ * @property {Member} [subagent]
+ * @property {CallResult & { at: number }} [result]
+ */
+/** @typedef {{ kind: "prompt" | "reply" | "reasoning" | "summary", at: number, text: string }} Said */
+/** @typedef {{ kind: "note", text: string, isBad: boolean }} Note */
+/** @typedef {Call | Said | Note} Entry */
+
+const STOPS = {
+  length: "The reply was cut off at the limit on output.",
+  refusal: "The model declined to go on.",
+};
+
+/** Work done, and what it cost. */
+export class Tally {
+  steps = 0;
+  calls = 0;
+  inputTokens = 0;
+  cachedTokens = 0;
+  outputTokens = 0;
+
+  get tokens() {
+    return this.inputTokens + this.outputTokens;
+  }
+
+  /** @param {Usage} usage */
+  addStep({ inputTokens, outputTokens, cacheReadTokens = 0, cacheWriteTokens = 0 }) {
+    this.steps += 1;
+    this.inputTokens += inputTokens + cacheReadTokens + cacheWriteTokens;
+    this.cachedTokens += cacheReadTokens;
+    this.outputTokens += outputTokens;
+  }
+}
+
+/** One agent of a tree. */
+export class Member {
+  /** @type {Member[]} */
+  children = [];
+  /** @type {Entry[]} */
+  entries = [];
+  /**
+   * Prompts by run, which join the transcript when their turn comes.
+   * @type {Map<string, Said>}
+   */
+  queued = new Map();
+  /**
+   * Calls that wait for a person or a client, by their hold's id.
+   * @type {Map<string, Call>}
+   */
+  held = new Map();
+  /** @type {Status | undefined} */
+  ending;
+  model = "";
+  tally = new Tally();
+
+  /**
+   * @param {string} id
+   * @param {string} name
+   * @param {Member} [parent]
+   */
+  constructor(id, name, parent) {
+    this.id = id;
+    this.name = name;
+    this.parent = parent;
+    /** @type {number} */
+    this.depth = parent ? parent.depth + 1 : 0;
+  }
+
+  /** How many of its calls wait for a person. */
+  get approvals() {
+    return [...this.held.values()].filter(({ hold }) => hold && isForPerson(hold)).length;
+  }
+
+  /**
+   * @param {string} text
+   * @param {{ isBad?: boolean }} options
+   */
+  note(text, { isBad = false } = {}) {
+    this.entries.push({ kind: "note", text, isBad });
+  }
+
+  /** @param {string} runId */
+  dequeue(runId) {
+    const prompt = this.queued.get(runId);
+    if (prompt) this.entries.push(prompt);
+    this.queued.delete(runId);
+  }
+}
+
+export class Journal {
+  tally = new Tally();
+  checkpoints = 0;
+  /** Why the root run is suspended, if it is. */
+  suspension = "";
+  /** @type {Map<string, Call>} */
+  calls = new Map();
+
+  /** @param {string} rootId */
+  constructor(rootId) {
+    this.root = new Member(rootId, "");
+    this.members = new Map([[rootId, this.root]]);
+  }
+
+  /**
+   * Where an agent stands. Only the server knows whether the tree's owner is alive.
+   * @param {Member} member
+   * @param {{ status: Status, isOwned: boolean }} root
+   * @returns {Status}
+   */
+  statusOf(member, { status, isOwned }) {
+    if (member === this.root) return status;
+    if (member.ending) return member.ending;
+    if (member.held.size > 0) return "waiting";
+    return isOwned ? "running" : status;
+  }
+
+  /**
+   * Takes the next event. One of a kind that it does not know changes nothing.
+   * @param {Event} event
+   */
+  apply(event) {
+    const member = this.members.get(event.agentId);
+    if (!member) return;
+    if ("usage" in event) for (const { tally } of [member, this]) tally.addStep(event.usage);
+    if ("call" in event) return this.#applyToCall(member, event);
+    const { at, runId } = event;
+    switch (event.type) {
+      case "runQueued":
+        member.queued.set(runId, { kind: "prompt", at, text: event.prompt });
+        break;
+      case "runStarted":
+        member.dequeue(runId);
+        member.model = event.model;
+        break;
+      case "modelSwitched":
+        member.model = event.model;
+        member.note(`The model was switched to ${event.model}.`);
+        break;
+      case "modelReplied":
+        for (const block of event.blocks) this.#addBlock(member, at, block);
+        if (event.stop) member.note(STOPS[event.stop], { isBad: true });
+        break;
+      case "overflowed":
+        member.note(`The conversation was too long for the model: ${event.reason}`);
+        break;
+      case "compacted":
+        member.entries.push({ kind: "summary", at, text: event.summary });
+        break;
+      case "holdAnswered": {
+        const call = member.held.get(`${runId}.${event.number}`);
+        if (call?.hold && isForPerson(call.hold)) call.answer = event;
+        if (call) release(member, call);
+        break;
+      }
+      case "checkpointed":
+        this.checkpoints += 1;
+        break;
+      case "claimed":
+        this.suspension = "";
+        break;
+      case "suspended":
+        this.suspension = event.reason;
+        break;
+      case "runEnded":
+        member.dequeue(runId);
+        member.ending = event.status;
+        if (event.status === "finished") break;
+        member.note(`The run ${howItEnded(event)}`, { isBad: event.status === "failed" });
+    }
+  }
+
+  /**
+   * @param {Member} member
+   * @param {number} at
+   * @param {Extract<Event, { type: "modelReplied" }>["blocks"][number]} block
+   */
+  #addBlock(member, at, block) {
+    if (block.type === "call") {
+      /** @type {Call} */
+      const call = { kind: "call", at, block };
+      this.calls.set(block.id, call);
+      member.entries.push(call);
+    } else if (block.text) {
+      const kind = block.type === "text" ? "reply" : "reasoning";
+      member.entries.push({ kind, at, text: block.text });
+    }
+  }
+
+  /**
+   * @param {Member} member
+   * @param {Extract<Event, { call: string }>} event
+   */
+  #applyToCall(member, event) {
+    const call = this.calls.get(event.call);
+    if (!call) return;
+    switch (event.type) {
+      case "callReviewed":
+        if (!event.hold) call.review = event.reason;
+        break;
+      case "callHeld": {
+        release(member, call);
+        const id = `${event.runId}.${event.number}`;
+        call.hold = { ...event, id, rootAgentId: this.root.id, heldAt: event.at };
+        member.held.set(id, call);
+        break;
+      }
+      case "callStarted":
+        release(member, call);
+        break;
+      case "subagentStarted":
+        call.subagent = new Member(event.childAgentId, event.name, member);
+        member.children.push(call.subagent);
+        this.members.set(event.childAgentId, call.subagent);
+        break;
+      case "callFinished":
+        release(member, call);
+        call.result = event;
+        for (const { tally } of [member, this]) tally.calls += 1;
+    }
+  }
+}
+
+/**
+ * @param {Member} member
+ * @param {Call} call
+ */
+function release(member, call) {
+  if (call.hold) member.held.delete(call.hold.id);
+  call.hold = undefined;
+}
+
+/** @param {Extract<Event, { type: "runEnded" }>} event */
+function howItEnded({ status, reason }) {
+  return `${status === "failed" ? "failed" : "was cancelled"}${reason ? `: ${reason}` : "."}`;
+}

@@ -1,0 +1,118 @@
+// Keeping what is shown up to date, through outages and restarts of the server.
+
+/** @import { Event } from "../wire.js" */
+import * as api from "./api.js";
+import { Away } from "./http.js";
+import { parseJson } from "./json.js";
+import { messages } from "./sse.js";
+
+const POLL_MS = 2000;
+const RECONNECT_MS = 1000;
+
+/**
+ * @template T
+ * @typedef {object} Listener
+ * @property {AbortSignal} signal Ends it. Nothing is called after that.
+ * @property {(value: T) => void} onValue
+ * @property {(error: unknown) => void} [onError] Not told of outages, which the page's banner shows.
+ */
+
+/**
+ * Reads something again and again. Returns a function that has it read without delay.
+ * @template T
+ * @param {() => Promise<T>} read
+ * @param {Listener<T>} listener
+ */
+export function poll(read, { signal, onValue, onError }) {
+  let hurry = new AbortController();
+  (async () => {
+    while (!signal.aborted) {
+      hurry = new AbortController();
+      try {
+        const value = await read();
+        if (!signal.aborted) onValue(value);
+      } catch (error) {
+        if (!signal.aborted && !(error instanceof Away)) onError?.(error);
+      }
+      await sleep(POLL_MS, hurry.signal);
+    }
+  })();
+  return () => hurry.abort();
+}
+
+/**
+ * Gives each event of a tree once, in order: first its history in one batch, then as they happen.
+ * @param {string} agentId
+ * @param {Listener<Event[]>} listener
+ */
+export async function follow(agentId, { signal, onValue, onError }) {
+  /** @type {number | undefined} */
+  let seq;
+  /** @param {Event[]} events */
+  const deliver = (events) => {
+    seq = events.at(-1)?.seq ?? seq ?? 0;
+    if (!signal.aborted) onValue(events);
+  };
+  while (!signal.aborted) {
+    try {
+      if (seq === undefined) deliver(await history(agentId, signal));
+      if (!document.hidden) await streamWhileVisible(agentId, seq ?? 0, signal, deliver);
+    } catch (error) {
+      if (!signal.aborted && !(error instanceof Away)) onError?.(error);
+    }
+    await sleep(RECONNECT_MS, signal);
+  }
+}
+
+/**
+ * @param {string} agentId
+ * @param {AbortSignal} signal
+ */
+async function history(agentId, signal) {
+  /** @type {Event[]} */
+  const events = [];
+  for (;;) {
+    const page = await api.events(agentId, events.at(-1)?.seq ?? 0);
+    events.push(...page.events);
+    if (!page.more || signal.aborted) return events;
+  }
+}
+
+/**
+ * A browser has six connections to a server for all its tabs, so a hidden tab gives its own up.
+ * @param {string} agentId
+ * @param {number} after
+ * @param {AbortSignal} signal
+ * @param {(events: Event[]) => void} deliver
+ */
+async function streamWhileVisible(agentId, after, signal, deliver) {
+  const done = new AbortController();
+  const stop = AbortSignal.any([signal, done.signal]);
+  document.addEventListener("visibilitychange", () => done.abort(), { signal: stop });
+  try {
+    for await (const batch of messages(await api.stream(agentId, after, stop))) {
+      if (batch.length > 0) deliver(batch.map(parseJson));
+    }
+  } catch (error) {
+    if (!stop.aborted) throw error;
+  } finally {
+    done.abort();
+  }
+}
+
+/**
+ * @param {number} ms
+ * @param {AbortSignal} signal Cuts it short.
+ * @returns {Promise<void>}
+ */
+function sleep(ms, signal) {
+  return new Promise((resolve) => {
+    const wake = () => {
+      clearTimeout(timer);
+      signal.removeEventListener("abort", wake);
+      resolve();
+    };
+    const timer = setTimeout(wake, signal.aborted ? 0 : ms);
+    signal.addEventListener("abort", wake);
+  });
+}

@@ -1,0 +1,81 @@
+// Shows the view that the address names, and keeps the top bar up to date.
+
+/** @import { Route } from "./route.js" */
+import { agentsView } from "./agents-view.js";
+import * as api from "./api.js";
+import { answers } from "./approval.js";
+import { byId, h, setAttribute, setText } from "./dom.js";
+import { connection } from "./http.js";
+import { inboxView } from "./inbox-view.js";
+import { poll } from "./live.js";
+import { agentsLink, parseRoute } from "./route.js";
+import { startTheme } from "./theme.js";
+import { takeTokenFromLink } from "./token.js";
+import { treeView } from "./tree-view.js";
+import { blank } from "./widgets.js";
+
+/**
+ * @typedef {object} View
+ * @property {HTMLElement} element
+ * @property {(route: Route) => void} [show] Told each route that it is kept for, from the first.
+ */
+
+/** @type {{ key: string, view: View, leave: AbortController } | undefined} */
+let current;
+
+function navigate() {
+  takeTokenFromLink();
+  const route = parseRoute(location.hash);
+  const key = route.view === "tree" ? `tree ${route.rootId}` : route.view;
+  if (current?.key !== key) {
+    const previous = current;
+    const leave = new AbortController();
+    previous?.leave.abort();
+    current = { key, view: open(route, leave.signal), leave };
+    byId("view", HTMLElement).replaceChildren(current.view.element);
+    if (previous) current.view.element.querySelector("h1")?.focus();
+  }
+  current.view.show?.(route);
+  const isInbox = route.view === "inbox";
+  setAttribute(byId("to-agents", HTMLElement), "aria-current", !isInbox && "page");
+  setAttribute(byId("to-inbox", HTMLElement), "aria-current", isInbox && "page");
+}
+
+/**
+ * @param {Route} route
+ * @param {AbortSignal} signal Fires when the user leaves the view.
+ * @returns {View}
+ */
+function open(route, signal) {
+  document.title = "abide";
+  switch (route.view) {
+    case "agents":
+      return agentsView(signal);
+    case "inbox":
+      return inboxView(signal);
+    case "tree":
+      return treeView(route, signal);
+    case "unknown":
+      return { element: blank("No such page", h("a", { href: agentsLink() }, "See all agents")) };
+  }
+}
+
+function startTopBar() {
+  const away = byId("away", HTMLElement);
+  connection.addEventListener("away", () => setText(away, "The server is away. Reconnecting…"));
+  connection.addEventListener("back", () => setText(away, ""));
+
+  const recount = poll(() => Promise.all([api.info(), api.approvals()]), {
+    signal: new AbortController().signal,
+    onValue([{ project }, { length }]) {
+      setText(byId("project", HTMLElement), project);
+      setText(byId("pending", HTMLElement), length > 0 ? String(length) : "");
+    },
+  });
+  answers.addEventListener("answered", recount);
+  startTheme(byId("theme", HTMLElement));
+}
+
+addEventListener("hashchange", navigate);
+navigate();
+startTopBar();

@@ -1,0 +1,120 @@
+// A tree's agents, as a list to pick one from.
+//
+// The rows are siblings and the walk is a loop, so depth costs neither nesting nor stack.
+
+/** @import { Row } from "./dom.js" */
+/** @import { Member } from "./journal.js" */
+/** @import { Tree } from "./tree-view.js" */
+import { h, keyedList, setAttribute, setText, slot } from "./dom.js";
+import { compact } from "./format.js";
+import { badge } from "./widgets.js";
+
+/** Deeper rows are indented no further, and show their depth instead. */
+const MAX_INDENT = 6;
+
+/**
+ * @param {Tree} tree
+ * @param {(member: Member) => void} select
+ */
+export function outline(tree, select) {
+  const element = h("ul", { class: "outline", role: "tree", "aria-label": "Agents", onkeydown });
+  const setRows = keyedList(element, row);
+  /** @type {Set<Member>} */
+  const folded = new Set();
+  /** @type {Member[]} */
+  let visible = [];
+  /** @type {Member | undefined} */
+  let selected;
+
+  function render() {
+    visible = [];
+    const pending = [tree.journal.root];
+    for (let member; (member = pending.pop());) {
+      visible.push(member);
+      if (!folded.has(member)) for (const it of member.children.toReversed()) pending.push(it);
+    }
+    setRows(visible);
+  }
+
+  /** @param {Member} member */
+  function toggle(member) {
+    if (!folded.delete(member)) folded.add(member);
+    render();
+  }
+
+  /**
+   * @param {Member} member
+   * @returns {Row<Member>}
+   */
+  function row(member) {
+    const name = h("bdi", { class: "name" });
+    const [tokens, status] = [h("span", { class: "tokens" }), h("span", { class: "status" })];
+    const setStatus = slot(status);
+    const item = h(
+      "li",
+      { role: "treeitem", "aria-level": member.depth + 1, onclick: () => select(member) },
+      h("span", { class: "twisty", onclick: () => toggle(member) }),
+      member.depth > MAX_INDENT && h("small", { "aria-hidden": "true" }, `↳${member.depth}`),
+      ...[name, status, tokens],
+    );
+    item.style.setProperty("--indent", String(Math.min(member.depth, MAX_INDENT)));
+    return {
+      element: item,
+      update() {
+        const now = tree.journal.statusOf(member, tree);
+        setStatus([now], () => [badge(now)]);
+        setText(name, member.name);
+        setText(tokens, `${compact(member.tally.tokens)} tokens`);
+        const isParent = member.children.length > 0;
+        setAttribute(item, "aria-expanded", isParent && String(!folded.has(member)));
+        setAttribute(item, "aria-selected", String(member === selected));
+        setAttribute(item, "tabindex", member === (selected ?? tree.journal.root) ? 0 : -1);
+      },
+    };
+  }
+
+  /** @param {KeyboardEvent} event */
+  function onkeydown(event) {
+    const index = [...element.children].findIndex((it) => it === event.target);
+    const member = visible[index];
+    if (!member || event.altKey || event.ctrlKey || event.metaKey) return;
+    const isOpen = member.children.length > 0 && !folded.has(member);
+    /** @type {Record<string, () => void>} */
+    const moves = {
+      ArrowDown: () => go(visible[index + 1]),
+      ArrowUp: () => go(visible[index - 1]),
+      ArrowLeft: () => (isOpen ? toggle(member) : go(member.parent)),
+      ArrowRight: () => (folded.has(member) ? toggle(member) : go(member.children[0])),
+      Home: () => go(visible[0]),
+      End: () => go(visible.at(-1)),
+      Enter: () => select(member),
+      " ": () => select(member),
+    };
+    if (!Object.hasOwn(moves, event.key)) return;
+    event.preventDefault();
+    moves[event.key]?.();
+  }
+
+  /** @param {Member | undefined} member */
+  function rowOf(member) {
+    const found = member && element.children[visible.indexOf(member)];
+    return found instanceof HTMLElement ? found : undefined;
+  }
+
+  /** @param {Member | undefined} member */
+  function go(member) {
+    rowOf(member)?.focus();
+  }
+
+  return {
+    element,
+    /** @param {Member | undefined} member The selected one. */
+    update(member) {
+      const isNew = member !== selected;
+      selected = member;
+      if (isNew) for (let it = member?.parent; it; it = it.parent) folded.delete(it);
+      render();
+      if (isNew) rowOf(member)?.scrollIntoView({ block: "nearest" });
+    },
+  };
+}

@@ -1,0 +1,67 @@
+// A long list, of which only one page is ever in the document.
+
+/** @import { Row } from "./dom.js" */
+import { h, keyedList, setAttribute, setText } from "./dom.js";
+import { whole } from "./format.js";
+
+/**
+ * @template T
+ * @param {object} options
+ * @param {string} options.className The list's.
+ * @param {(item: T) => Row<T>} options.create
+ * @param {number} options.size How many items a page has.
+ * @param {"first" | "last"} options.startAt The last page moves on as items are added.
+ * @param {() => boolean} [options.isBeingRead] While so, the last page stays where it is.
+ */
+export function pager({ className, create, size, startAt, isBeingRead = () => false }) {
+  /** @type {T[]} */
+  let items = [];
+  let start = 0;
+  let isFollowing = startAt === "last";
+  const lastStart = () => Math.max(0, items.length - size);
+
+  const list = h("ol", { class: className });
+  const setRows = keyedList(list, create);
+  const place = h("span");
+  const back = [button("First", () => 0), button("Earlier", () => start - size)];
+  const forth = [button("Later", () => start + size), button("Last", lastStart)];
+  const controls = h(
+    "div",
+    { class: "pager", role: "group", "aria-label": "Pages", hidden: true },
+    ...[...back, place, ...forth],
+  );
+  const element = h("div", {}, controls, list);
+
+  /**
+   * @param {string} label
+   * @param {() => number} target
+   */
+  function button(label, target) {
+    const onclick = () => {
+      start = Math.max(0, Math.min(target(), lastStart()));
+      isFollowing = startAt === "last" && start === lastStart();
+      render();
+      element.scrollIntoView({ block: ["Earlier", "Last"].includes(label) ? "end" : "start" });
+    };
+    return h("button", { onclick }, label);
+  }
+
+  function render() {
+    const end = Math.min(start + size, items.length);
+    setRows(items.slice(start, end));
+    controls.hidden = items.length <= size;
+    setText(place, `${whole(start + 1)}–${whole(end)} of ${whole(items.length)}`);
+    for (const it of back) setAttribute(it, "aria-disabled", start === 0 && "true");
+    for (const it of forth) setAttribute(it, "aria-disabled", end === items.length && "true");
+  }
+
+  return {
+    element,
+    /** @param {T[]} all */
+    update(all) {
+      items = all;
+      start = isFollowing && !isBeingRead() ? lastStart() : Math.min(start, lastStart());
+      render();
+    },
+  };
+}

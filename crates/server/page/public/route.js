@@ -1,0 +1,50 @@
+// Each view's link. Routes are in the fragment, so the page works under any path.
+
+/** @typedef {"transcript" | "timeline" | "changes"} Tab */
+/** @typedef {{ view: "agents", q: string, status: string, cursor: string }} AgentsRoute */
+/** @typedef {{ view: "tree", rootId: string, tab: Tab, agentId: string }} TreeRoute */
+/** @typedef {AgentsRoute | TreeRoute | { view: "inbox" } | { view: "unknown" }} Route */
+
+/** @type {Tab[]} */
+export const TABS = ["transcript", "timeline", "changes"];
+
+/**
+ * @param {string} hash
+ * @returns {Route}
+ */
+export function parseRoute(hash) {
+  try {
+    const { pathname, searchParams } = new URL(`route:${hash.slice(1) || "/"}`);
+    /** @param {string} name */
+    const get = (name) => searchParams.get(name) ?? "";
+    const [, first, rootId, last = "transcript"] = pathname.split("/").map(decodeURIComponent);
+    const tab = TABS.find((it) => it === last);
+    if (first === "") {
+      return { view: "agents", q: get("q"), status: get("status"), cursor: get("cursor") };
+    }
+    if (first === "approvals") return { view: "inbox" };
+    if (first === "agents" && rootId && tab) {
+      return { view: "tree", rootId, tab, agentId: get("agent") || rootId };
+    }
+  } catch {
+    // It is badly escaped, and so names nothing.
+  }
+  return { view: "unknown" };
+}
+
+/** @param {Partial<AgentsRoute>} filter */
+export function agentsLink({ q = "", status = "", cursor = "" } = {}) {
+  return `#/${query({ q, status, cursor })}`;
+}
+
+/** @param {{ rootId: string, tab?: Tab, agentId?: string }} place */
+export function treeLink({ rootId, tab = "transcript", agentId = rootId }) {
+  const path = `#/agents/${encodeURIComponent(rootId)}${tab === "transcript" ? "" : `/${tab}`}`;
+  return path + query({ agent: agentId === rootId ? "" : agentId });
+}
+
+/** @param {Record<string, string>} fields */
+function query(fields) {
+  const text = String(new URLSearchParams(Object.entries(fields).filter(([, value]) => value)));
+  return text && `?${text}`;
+}

@@ -1,0 +1,99 @@
+// The top of a tree's view: its name, where it stands, and what can be done about that.
+
+/** @import { Status } from "../wire.js" */
+/** @import { Tree } from "./tree-view.js" */
+import * as api from "./api.js";
+import { h, setText, slot } from "./dom.js";
+import { counted } from "./format.js";
+import { treeLink } from "./route.js";
+import { act, badge, problemLine } from "./widgets.js";
+
+/** @type {Status[]} */
+const STOPPED = ["suspended", "interrupted"];
+/** @type {Status[]} */
+const UNFINISHED = ["queued", "running", "waiting", ...STOPPED];
+
+/**
+ * @param {Tree} tree
+ * @param {() => void} onChanged
+ */
+export function treeHeader(tree, onChanged) {
+  const { journal } = tree;
+  const rootId = journal.root.id;
+  const problem = problemLine();
+  const heading = h("h1", { tabindex: -1, dir: "auto" }, "Loading…");
+  const [status, facts, notice] = [h("span", { role: "status" }), h("span"), h("div")];
+  const [setStatus, setNotice] = [slot(status), slot(notice)];
+
+  const resume = h("button", { class: "primary", hidden: true }, "Resume");
+  const cancel = h("button", { hidden: true }, "Cancel run");
+  const question = confirmation(() => change(cancel, api.cancel));
+  resume.addEventListener("click", () => change(resume, api.resume));
+  cancel.addEventListener("click", () => question.showModal());
+
+  /**
+   * @param {HTMLElement} button
+   * @param {(id: string) => Promise<unknown>} request
+   */
+  function change(button, request) {
+    act(button, problem, () => request(rootId).then(onChanged));
+  }
+
+  function update() {
+    const { root, members, tally, suspension } = journal;
+    setText(heading, root.name);
+    setStatus([tree.status], () => [badge(tree.status)]);
+    const counts = [counted(members.size, "agent"), counted(tally.steps, "step")];
+    setText(facts, [...counts, counted(tally.tokens, "token")].join(" · "));
+
+    const focused = document.activeElement;
+    resume.hidden = !STOPPED.includes(tree.status);
+    cancel.hidden = !UNFINISHED.includes(tree.status);
+    if ([resume, cancel].some((it) => it === focused && it.hidden)) heading.focus();
+
+    const asking = [...members.values()].filter((member) => member.approvals > 0);
+    const count = asking.reduce((sum, member) => sum + member.approvals, 0);
+    setNotice([tree.status, suspension, count, asking[0]], () => {
+      const lines = [
+        tree.status === "suspended" && `Suspended: ${suspension}`,
+        tree.status === "interrupted" && "The process that was running this tree has gone.",
+        asking[0] &&
+          h(
+            "a",
+            { href: treeLink({ rootId, agentId: asking[0].id }) },
+            `${counted(count, "call")} waiting for approval`,
+          ),
+      ];
+      return lines.map((it) => it && h("p", { class: "notice", "data-tone": "warn" }, it));
+    });
+  }
+
+  const element = h(
+    "header",
+    { class: "tree-header" },
+    h(
+      "div",
+      { class: "title" },
+      h("div", {}, heading, h("p", { class: "facts" }, status, facts, h("code", {}, rootId))),
+      ...[resume, cancel],
+    ),
+    ...[notice, problem.element, question],
+  );
+  return { element, update };
+}
+
+/** @param {() => void} onConfirmed */
+function confirmation(onConfirmed) {
+  return h(
+    "dialog",
+    { "aria-labelledby": "cancel-title" },
+    h("h2", { id: "cancel-title" }, "Cancel this run?"),
+    h("p", { class: "muted" }, "It ends with all its subagents, and cannot be resumed."),
+    h(
+      "form",
+      { method: "dialog", class: "controls" },
+      h("button", {}, "Keep it"),
+      h("button", { class: "danger", onclick: onConfirmed }, "Cancel it"),
+    ),
+  );
+}

@@ -1,0 +1,162 @@
+// One root agent and all below it, live.
+
+/** @import { Agent, Event, Status } from "../wire.js" */
+/** @import { Member } from "./journal.js" */
+/** @import { View } from "./main.js" */
+/** @import { TreeRoute } from "./route.js" */
+import * as api from "./api.js";
+import { changesPanel } from "./changes.js";
+import { Chronicle } from "./chronicle.js";
+import { composer } from "./composer.js";
+import { h, setAttribute } from "./dom.js";
+import { Refused } from "./http.js";
+import { Journal } from "./journal.js";
+import { follow, poll } from "./live.js";
+import { outline } from "./outline.js";
+import { agentsLink, TABS, treeLink } from "./route.js";
+import { timelinePanel } from "./timeline.js";
+import { transcriptPanel } from "./transcript.js";
+import { treeHeader } from "./tree-header.js";
+import { blank, problemLine } from "./widgets.js";
+
+/** @typedef {{ journal: Journal, chronicle: Chronicle, status: Status, isOwned: boolean }} Tree */
+/** @typedef {{ element: HTMLElement, update?: () => void }} Panel */
+
+const TAB_LABELS = { transcript: "Transcript", timeline: "Timeline", changes: "Changes" };
+const CHANGES_STATUS = [
+  "runQueued",
+  "claimed",
+  "suspended",
+  "callHeld",
+  "holdAnswered",
+  "runEnded",
+];
+
+/**
+ * @param {TreeRoute} route
+ * @param {AbortSignal} signal
+ * @returns {View}
+ */
+export function treeView(route, signal) {
+  const { rootId } = route;
+  const journal = new Journal(rootId);
+  /** @type {Tree} */
+  const tree = { journal, chronicle: new Chronicle(journal), status: "idle", isOwned: false };
+  const loaded = { agent: false, history: false };
+  const gone = new AbortController();
+  const listening = AbortSignal.any([signal, gone.signal]);
+
+  const problem = problemLine();
+  const refresh = poll(() => api.agent(rootId), { signal: listening, onValue: onAgent, onError });
+  follow(rootId, { signal: listening, onValue: onEvents, onError });
+
+  const header = treeHeader(tree, refresh);
+  const agents = outline(tree, ({ id }) => (location.hash = treeLink({ rootId, agentId: id })));
+  const tabs = TABS.map((tab) => ({ tab, link: h("a", {}, TAB_LABELS[tab]) }));
+  const pane = h("section", { class: "pane", tabindex: 0 });
+  const box = composer({
+    draftId: rootId,
+    label: "Continue the conversation",
+    verb: "Send",
+    async send(run) {
+      await api.send(rootId, run);
+      pane.scrollTop = pane.scrollHeight;
+    },
+  });
+  const nav = h("nav", { class: "tabs", "aria-label": "Views" }, ...tabs.map(({ link }) => link));
+  const body = h(
+    "div",
+    { class: "tree-body", hidden: true },
+    agents.element,
+    h("div", { class: "stage" }, nav, pane, box),
+  );
+  const element = h("div", { class: "tree-view" }, header.element, problem.element, body);
+
+  /** @type {{ subject: unknown, panel: Panel } | undefined} */
+  let shown;
+  let frame = 0;
+
+  /** @param {Agent} agent */
+  function onAgent({ name, status, parentId, holder }) {
+    // A link may name a subagent as if it were the root.
+    if (parentId) return location.replace(treeLink({ ...route, rootId: parentId }));
+    journal.root.name = name || "Untitled";
+    document.title = `${journal.root.name} · abide`;
+    tree.status = status;
+    tree.isOwned = holder !== null;
+    loaded.agent = true;
+    if (loaded.history) problem.clear();
+    renderSoon();
+  }
+
+  /** @param {Event[]} events */
+  function onEvents(events) {
+    for (const event of events) {
+      journal.apply(event);
+      tree.chronicle.apply(event);
+      // Until the next poll, the new owner would be taken for the one that died.
+      if (loaded.history && event.type === "claimed") tree.status = "running";
+    }
+    loaded.history = true;
+    if (events.some(({ type }) => CHANGES_STATUS.includes(type))) refresh();
+    renderSoon();
+  }
+
+  /** @param {unknown} error */
+  function onError(error) {
+    if (!(error instanceof Refused && error.status === 404)) return problem.show(error);
+    gone.abort();
+    const back = h("a", { href: agentsLink() }, "See all agents");
+    element.replaceChildren(blank("No such agent", "It may have been removed. ", back));
+  }
+
+  function renderSoon() {
+    frame ||= requestAnimationFrame(render);
+  }
+
+  function render() {
+    frame = 0;
+    if (listening.aborted || !loaded.agent || !loaded.history) return;
+    const member = journal.members.get(route.agentId);
+    const isTranscript = route.tab === "transcript";
+    body.hidden = false;
+    box.hidden = !isTranscript || member !== journal.root || tree.status === "archived";
+    header.update();
+    agents.update(member);
+    for (const { tab, link } of tabs) {
+      setAttribute(link, "href", treeLink({ ...route, tab }));
+      setAttribute(link, "aria-current", tab === route.tab && "page");
+    }
+    const subject = isTranscript ? member : route.tab;
+    if (!shown || shown.subject !== subject) {
+      const hadFocus = pane.contains(document.activeElement);
+      shown = { subject, panel: panelFor(member) };
+      pane.replaceChildren(shown.panel.element);
+      pane.scrollTop = 0;
+      pane.ariaLabel = isTranscript
+        ? `Transcript of ${member?.name ?? "nobody"}`
+        : TAB_LABELS[route.tab];
+      if (hadFocus) pane.focus();
+    }
+    shown.panel.update?.();
+  }
+
+  /**
+   * @param {Member | undefined} member
+   * @returns {Panel}
+   */
+  function panelFor(member) {
+    if (route.tab === "timeline") return timelinePanel(tree);
+    if (route.tab === "changes") return changesPanel(tree);
+    if (member) return transcriptPanel(tree, member, pane);
+    return { element: blank("No such subagent", "Pick one from the tree.") };
+  }
+
+  return {
+    element,
+    show(next) {
+      if (next.view === "tree") route = next;
+      renderSoon();
+    },
+  };
+}

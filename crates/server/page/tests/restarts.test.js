@@ -1,0 +1,53 @@
+import assert from "node:assert/strict";
+import { button, pageTest, see, seeStatus } from "./support/session.js";
+
+/** @param {import("playwright-core").Page} page */
+const titles = (page) => page.locator(".moments strong").allTextContents();
+
+pageTest("the page outlives a kill -9, and shows who died and who resumed", async (session) => {
+  const { server, page, visit } = session;
+  const id = await server.run("Await", { until: "running" });
+  await visit(`/agents/${id}`);
+  await see(page.locator(".call"), "running");
+  const killed = server.pid;
+  await server.stop("SIGKILL");
+  await see(page, "The server is away");
+
+  // With no workers, nothing takes the tree over yet.
+  const reconnection = page.waitForRequest("**/stream");
+  await server.start({ flags: ["--concurrency", "0"] });
+  assert(Number((await reconnection).headers()["last-event-id"]) > 0);
+  await seeStatus(page, "interrupted");
+  await page.getByText("The server is away").waitFor({ state: "hidden" });
+  await page.getByRole("link", { name: "Timeline" }).click();
+  await see(page.locator(".moments li", { hasText: "Died" }), `process ${killed} `);
+
+  await server.stop("SIGKILL");
+  await server.start();
+  await see(page.locator(".moments"), "Finished");
+  await see(page.locator(".moments li", { hasText: "Resumed" }), `by process ${server.pid} `);
+  assert.deepEqual(await titles(page), [
+    ...["Prompted", "Started", "Died"],
+    ...["Resumed", "A call to shell was interrupted", "Finished"],
+  ]);
+  await page.getByRole("link", { name: "Transcript" }).click();
+  await see(page, "The wait is over.");
+  assert.equal(await page.locator(".entries > li").count(), 3);
+});
+
+pageTest(
+  "a run that stopped at a limit is resumed",
+  async ({ server, page, visit }) => {
+    await visit(`/agents/${await server.run("Delegate", { until: "suspended" })}/timeline`);
+    await see(page, /^Suspended: /);
+    await see(page, `process ${server.pid} `);
+    await server.stop("SIGTERM");
+    await server.start();
+    await button(page, "Resume").click();
+    await seeStatus(page, "finished");
+    await see(page.locator(".moments"), "Resumed");
+    const stops = (await titles(page)).filter((title) => /Stopped|Died|Resumed/.test(title));
+    assert.deepEqual(stops, ["Stopped at a limit", "Resumed"]);
+  },
+  { flags: ["--max-steps", "2"] },
+);

@@ -1,0 +1,43 @@
+import assert from "node:assert/strict";
+import { button, pageTest, see } from "./support/session.js";
+
+/** @param {import("playwright-core").Page} page */
+async function assertSmall(page) {
+  const elements = await page.locator("*").count();
+  assert(elements < 2000, `the document has ${elements} elements`);
+}
+
+pageTest(
+  "10,000 events make a small document, and all can be reached",
+  async ({ server, page, visit }) => {
+    const id = await server.run("Toil", { until: "running" });
+    await visit(`/agents/${id}`);
+    await page.getByText("The toil is over.").waitFor({ timeout: 600_000 });
+    await assertSmall(page);
+
+    await page.reload();
+    await see(page, "9,903–10,002 of 10,002");
+    await assertSmall(page);
+    await button(page, "Earlier").click();
+    await see(page, "9,803–9,902 of 10,002");
+    await button(page, "First").click();
+    await see(page.locator(".prompt"), "Toil");
+    await assertSmall(page);
+  },
+  { flags: ["--max-steps", "1000", "--context-tokens", "10000000"] },
+);
+
+pageTest(
+  "the deepest agent of 200 can be read",
+  async ({ server, page, visit }) => {
+    await visit(`/agents/${await server.run("Dive")}`);
+    await page.getByRole("treeitem", { level: 1 }).press("End");
+    await page.keyboard.press("Enter");
+    const deepest = page.getByRole("treeitem", { level: 201, selected: true });
+    const name = await deepest.getByText("diver").boundingBox();
+    assert(name && name.width > 100 && name.y < 720, "its name has room, and is in view");
+    await see(page, "Go deeper.");
+    await assertSmall(page);
+  },
+  { flags: ["--max-depth", "200"] },
+);

@@ -1,0 +1,79 @@
+// A browser tab and a server for each test.
+
+/** @import { Locator, Page } from "playwright-core" */
+/** @import { ServerOptions } from "./server.js" */
+import assert from "node:assert/strict";
+import { after, test } from "node:test";
+import { chromium } from "playwright-core";
+import { PATIENCE_MS, required, Server } from "./server.js";
+
+const browser = await chromium.launch({
+  executablePath: required("CHROMIUM"),
+  args: ["--disable-gpu", "--disable-quic"],
+});
+after(() => browser.close());
+
+/**
+ * @typedef {object} Session
+ * @property {Server} server
+ * @property {Page} page It has followed the server's link.
+ * @property {(route: string) => Promise<unknown>} visit
+ * @property {import("node:test").TestContext} context
+ */
+
+/**
+ * A test that also fails if the page throws, breaks its security policy or asks another origin.
+ * @param {string} name
+ * @param {(session: Session) => Promise<void>} body
+ * @param {ServerOptions} [options]
+ */
+export function pageTest(name, body, options) {
+  test(name, async (context) => {
+    const server = new Server();
+    const tabs = await browser.newContext();
+    context.after(() => tabs.close().finally(() => server.remove()));
+    await server.start(options);
+    tabs.setDefaultTimeout(PATIENCE_MS);
+
+    /** @type {string[]} */
+    const faults = [];
+    tabs.on("weberror", (thrown) => faults.push(String(thrown.error().stack)));
+    tabs.on("console", (line) => /Policy|Trusted/.test(line.text()) && faults.push(line.text()));
+    tabs.on("request", (sent) => {
+      if (new URL(sent.url()).hostname !== server.link.hostname) faults.push(sent.url());
+    });
+
+    const page = await tabs.newPage();
+    await page.goto(server.link.href);
+    /** @param {string} route */
+    const visit = (route) => page.goto(new URL(`#${route}`, server.link).href);
+    await body({ server, page, visit, context });
+    assert.deepEqual(faults, []);
+  });
+}
+
+/**
+ * Waits until `scope` shows `text`.
+ * @param {Page | Locator} scope
+ * @param {string | RegExp} text
+ */
+export function see(scope, text) {
+  return scope.getByText(text).filter({ visible: true }).first().waitFor();
+}
+
+/**
+ * @param {Page | Locator} scope
+ * @param {string} name
+ */
+export function button(scope, name) {
+  return scope.getByRole("button", { name, exact: true });
+}
+
+/**
+ * Waits until the open tree has `status`.
+ * @param {Page} page
+ * @param {string} status
+ */
+export function seeStatus(page, status) {
+  return see(page.locator(".tree-header").getByRole("status"), status);
+}

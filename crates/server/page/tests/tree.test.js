@@ -1,0 +1,120 @@
+import assert from "node:assert/strict";
+import { once } from "node:events";
+import { createServer } from "node:http";
+import { button, pageTest, see, seeStatus } from "./support/session.js";
+
+pageTest("a tree grows live, with each agent's transcript and tokens", async (session) => {
+  const { server, page, visit } = session;
+  const { agentId } = await server.api("agents", { name: "notes" });
+  await visit(`/agents/${agentId}`);
+  await see(page, "No messages yet");
+  await server.api(`agents/${agentId}/runs`, { prompt: "Delegate" });
+  await see(page, "All is delegated.");
+  await seeStatus(page, "finished");
+  await see(page, "3 agents · 6 steps · 2,816 tokens");
+
+  await page.getByRole("link", { name: "Open planner" }).click();
+  await see(page, "The plan is carried out.");
+  await page.getByRole("treeitem", { name: /writer finished 770 tokens/, level: 3 }).click();
+  await see(page, "2 steps · 3 calls · 700 tokens in, 70 out");
+  await page.reload();
+  await see(page, "The notes are written.");
+
+  const failed = page.locator(".call", { hasText: "missing.txt" });
+  await see(failed, "error");
+  await failed.locator("summary").click();
+  await see(failed.locator(".arguments"), "missing.txt");
+  await see(failed.locator(".output"), "missing.txt");
+  await page.goBack();
+  await see(page, "The plan is carried out.");
+});
+
+pageTest("a subagent's id alone leads to its place in the tree", async (session) => {
+  const { server, page, visit } = session;
+  const { agents } = await server.api(`agents/${await server.run("Delegate")}/tree`);
+  await visit(`/agents/${agents[2].agentId}`);
+  await page.getByRole("treeitem", { name: /writer/, level: 3, selected: true }).waitFor();
+});
+
+pageTest("the diff shows what the tree changes, as it does", async ({ server, page, visit }) => {
+  const id = await server.run("Hello");
+  await visit(`/agents/${id}/changes`);
+  await see(page, "No changes to files");
+  await server.api(`agents/${id}/runs`, { prompt: "Delegate" });
+  await see(page, "2 files changed +2 −1");
+  const texts = (/** @type {string} */ selector) => page.locator(selector).allTextContents();
+  assert.deepEqual(await texts(".patch .file"), ["new café.txt", "notes.txt"]);
+  assert.deepEqual(await texts(".patch ins"), ["fresh", "++ 2"]);
+  assert.deepEqual(await texts('.patch [data-before="2"] del'), ["two"]);
+});
+
+pageTest("the whole of a long output comes on demand", async ({ server, page, visit }) => {
+  await visit(`/agents/${await server.run("Count")}`);
+  await page.locator(".call summary").click();
+  const output = page.locator(".output");
+  assert.doesNotMatch(await output.innerText(), /\n20000\n/);
+  await button(page, "Show the whole output").click();
+  await see(page, /\b20000\s20001\b/);
+  assert.match(await output.innerText(), /^1\n2\n[^]*\n40000\n?$/);
+});
+
+pageTest("reasoning is folded until it is asked for", async ({ server, page, visit, context }) => {
+  // A scripted model does not reason, so this stands in for a provider.
+  const provider = createServer((_request, response) => {
+    const delta = { reasoning_content: "Six sevens.", content: "It is 42." };
+    const chunk = JSON.stringify({ choices: [{ index: 0, delta, finish_reason: "stop" }] });
+    response.writeHead(200, { "content-type": "text/event-stream" });
+    response.end(`data: ${chunk}\n\ndata: [DONE]\n\n`);
+  }).listen(0, "127.0.0.1");
+  context.after(() => provider.close());
+  await once(provider, "listening");
+  const { port } = /** @type {import("node:net").AddressInfo} */ (provider.address());
+  await server.stop("SIGTERM");
+  await server.start({
+    flags: ["--model", "openai/thinker"],
+    env: { ABIDE_TOKEN: server.token, OPENAI_BASE_URL: `http://127.0.0.1:${port}/v1` },
+  });
+
+  await visit(`/agents/${await server.run("Think")}`);
+  await see(page, "It is 42.");
+  assert.equal(await page.getByText("Six sevens.").isVisible(), false);
+  await page.getByText("Reasoning").click();
+  await see(page, "Six sevens.");
+});
+
+pageTest("a run is cancelled only once that is confirmed", async ({ server, page, visit }) => {
+  const id = await server.run("Await", { until: "running" });
+  await visit(`/agents/${id}`);
+  await button(page, "Cancel run").click();
+  await button(page, "Keep it").click();
+  assert.equal((await server.api(`agents/${id}`)).status, "running");
+  await button(page, "Cancel run").click();
+  await button(page, "Cancel it").click();
+  await seeStatus(page, "cancelled");
+  await see(page, "The run was cancelled");
+  assert.equal(await button(page, "Cancel run").isVisible(), false);
+});
+
+pageTest("markup from a user, a model or a tool stays text", async ({ server, page, visit }) => {
+  const markup = `<img src=x onerror=alert(1)><script>alert(2)</script> [a](javascript:alert(3))`;
+  /** @param {import("playwright-core").Locator} place */
+  const isText = async (place) => {
+    await see(place, markup);
+    assert.equal(await page.locator("main :is(img, script, a:not([href^='#/']))").count(), 0);
+  };
+  const id = await server.run(`Spread ${markup}`, { name: markup });
+  await isText(page.locator(".agents"));
+  await visit(`/agents/${id}`);
+  await isText(page.locator(".reply"));
+  for (const call of await page.locator(".call summary").all()) await call.click();
+  for (const place of [".title", ".outline", ".prompt", ".arguments", ".output"]) {
+    await isText(page.locator(place));
+  }
+  await visit(`/agents/${id}/timeline`);
+  await isText(page.locator(".moments"));
+  await visit(`/agents/${id}/changes`);
+  await isText(page.locator(".patch"));
+  await server.run(`Deploy ${markup}`, { until: "waiting" });
+  await visit("/approvals");
+  await isText(page.locator(".approval"));
+});
