@@ -75,6 +75,7 @@ impl Invocation {
 
     /// Runs it, and expects exit code 2 and nothing but one line of error that holds `part`.
     #[track_caller]
+    #[expect(clippy::wrong_self_convention, reason = "it is an assertion, as `succeeds` is")]
     pub(crate) fn is_refused(self, part: &str) -> Output {
         let output = self.exits(2);
         assert!(output.stdout.is_empty() && output.stderr.lines().count() == 1, "{output}");
