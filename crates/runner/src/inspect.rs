@@ -44,6 +44,8 @@ pub struct AgentSummary {
     pub updated_at: Timestamp,
     /// The live process that owns its tree.
     pub holder: Option<String>,
+    /// The run that its status is taken from.
+    pub run_id: Option<RunId>,
 }
 
 impl AgentSummary {
@@ -58,6 +60,7 @@ impl AgentSummary {
             created_at: row.body.created_at,
             updated_at: row.updated_at,
             holder,
+            run_id: row.body.run_id,
         }
     }
 }

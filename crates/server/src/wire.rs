@@ -30,6 +30,8 @@ pub(crate) struct Agent {
     updated_at: i64,
     /// The live process that owns its tree.
     holder: Option<String>,
+    /// The run that its status is taken from: the first that is unfinished, or else the latest.
+    run_id: Option<String>,
 }
 
 impl From<AgentSummary> for Agent {
@@ -43,6 +45,7 @@ impl From<AgentSummary> for Agent {
             created_at: agent.created_at.0,
             updated_at: agent.updated_at.0,
             holder: agent.holder,
+            run_id: agent.run_id.map(|id| id.to_string()),
         }
     }
 }
