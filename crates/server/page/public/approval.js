@@ -38,7 +38,7 @@ export function approvalCard({ id, tool, input, cause, reason, heldAt }, origin)
     { class: "controls" },
     why,
     h("button", { class: "danger", onclick: () => answer("deny") }, "Deny"),
-    h("button", { class: "primary", onclick: () => answer("approve") }, "Approve"),
+    h("button", { class: "primary", onclick: approve }, "Approve"),
   );
   const element = h(
     "div",
@@ -56,6 +56,12 @@ export function approvalCard({ id, tool, input, cause, reason, heldAt }, origin)
     h("footer", {}, controls, outcome),
     problem.element,
   );
+
+  /** @param {MouseEvent} click */
+  function approve(click) {
+    // The second half of a double click may have been aimed at the card that was here before.
+    if (click.detail < 2) answer("approve");
+  }
 
   /** @param {"approve" | "deny"} verdict */
   function answer(verdict) {

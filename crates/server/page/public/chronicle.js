@@ -11,7 +11,8 @@ import { duration } from "./format.js";
 
 /** @type {Record<string, string>} */
 const SUSPENSIONS = {
-  approval: "Paused for an answer",
+  approval: "Paused for an approval",
+  client: "Paused for a client’s tool",
   stopped: "Stopped",
   limit: "Stopped at a limit",
   outage: "Stopped by an outage",
@@ -26,6 +27,9 @@ const ENDINGS = {
   cancelled: ["plain", "Cancelled"],
 };
 
+/** These need no lease, so they are no sign that the owner lives. */
+const FROM_ANYONE = ["runQueued", "cancelRequested", "holdAnswered", "callTaken", "callReturned"];
+
 export class Chronicle {
   /** @type {Moment[]} */
   moments = [];
@@ -39,11 +43,6 @@ export class Chronicle {
    * @type {{ name: string, seenAt: number } | undefined}
    */
   #owner;
-  /**
-   * The ids of the holds that were put to a person.
-   * @type {Set<string>}
-   */
-  #asked = new Set();
   #journal;
 
   /** @param {Journal} journal It must be given each event first. */
@@ -71,8 +70,7 @@ export class Chronicle {
       const agentId = isRoot ? undefined : event.agentId;
       if (told) this.moments.push({ at: event.at, detail: "", agentId, ...told });
     }
-    const isFromOutside = ["runQueued", "cancelRequested", "holdAnswered"].includes(event.type);
-    if (this.#owner && !isFromOutside) this.#owner.seenAt = event.at;
+    if (this.#owner && !FROM_ANYONE.includes(event.type)) this.#owner.seenAt = event.at;
     if (event.type === "suspended" || (event.type === "runEnded" && isRoot)) {
       this.#owner = undefined;
       this.#enter(event.type === "suspended" ? "stopped" : undefined, event.at);
@@ -112,10 +110,8 @@ export class Chronicle {
         return { tone: "plain", title: "Subagent started", agentId: event.childAgentId };
       case "callHeld":
         if (!isForPerson(event)) return false;
-        this.#asked.add(`${event.runId}.${event.number}`);
         return { tone: "warn", title: `Asked to run ${event.tool}`, detail: event.reason };
       case "holdAnswered":
-        if (!this.#asked.has(`${event.runId}.${event.number}`)) return false;
         return {
           tone: event.approved ? "good" : "bad",
           title: event.approved ? "Approved" : "Denied",

@@ -22,9 +22,10 @@ export class Refused extends Error {
 
 /** No answer came, so the request may or may not have arrived. */
 export class Away extends Error {
-  /** @param {unknown} cause */
+  /** @param {unknown} cause The server's own words, if it had any. */
   constructor(cause) {
-    super("The server did not answer. It is safe to try again.", { cause });
+    const what = typeof cause === "string" ? cause : "The server did not answer";
+    super(`${what}. It is safe to try again.`, { cause });
   }
 }
 
@@ -91,5 +92,5 @@ function away(cause) {
 /** @param {Response} response */
 async function messageOf(response) {
   const body = await response.json().catch(() => null);
-  return String(body?.message ?? `The server answered with status ${response.status}.`);
+  return String(body?.message ?? `The server answered with status ${response.status}`);
 }

@@ -160,8 +160,9 @@ export class Journal {
         break;
       case "holdAnswered": {
         const call = member.held.get(`${runId}.${event.number}`);
-        if (call?.hold && isForPerson(call.hold)) call.answer = event;
-        if (call) release(member, call);
+        if (!call) break;
+        call.answer = event;
+        release(member, call);
         break;
       }
       case "checkpointed":

@@ -26,7 +26,7 @@ export class Server {
   #project = join(this.#home, "project");
   /** @type {import("node:child_process").ChildProcess | undefined} */
   #child;
-  /** The link that it printed. */
+  /** The link to its page, with the token. */
   link = new URL("http://127.0.0.1:0");
 
   constructor() {
@@ -61,6 +61,8 @@ export class Server {
     const log = text(child.stderr);
     for await (const line of createInterface(child.stdout)) {
       this.link = new URL(line);
+      // It prints only a token that it made up.
+      this.link.hash ||= `token=${env.ABIDE_TOKEN}`;
       return;
     }
     assert.fail(`abide serve printed no link: ${await log}`);
