@@ -1,0 +1,26 @@
+"""A client for `abide serve`."""
+
+from ._client import Agent, Client, Run
+from ._error import AbideError, ErrorCode
+from ._tools import Effect, Tool, ToolContext, tool
+from ._types import AgentInfo, Answer, Approval, Event, RunInfo, RunResult, Status, Usage
+
+__all__ = [
+    "AbideError",
+    "Agent",
+    "AgentInfo",
+    "Answer",
+    "Approval",
+    "Client",
+    "Effect",
+    "ErrorCode",
+    "Event",
+    "Run",
+    "RunInfo",
+    "RunResult",
+    "Status",
+    "Tool",
+    "ToolContext",
+    "Usage",
+    "tool",
+]

@@ -1,0 +1,165 @@
+import functools
+import inspect
+import re
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import wait
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, NamedTuple, ParamSpec, TypedDict, TypeVar, overload
+
+import pydantic
+from pydantic_core import to_json
+from typing_extensions import Unpack
+
+from ._background import in_loop, in_thread
+from ._error import AbideError
+from ._types import Purpose
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+Effect = Literal["read", "idempotent", "write"]
+"""What happens to a call whose client died: a `write` is the only one that does not run again."""
+
+
+@dataclass(frozen=True)
+class ToolContext:
+    """Given to a parameter of this type, which the model does not see."""
+
+    call_id: str
+    """The same on every attempt at a call, so it serves as an idempotency key."""
+    agent_id: str
+    """The agent that made the call, which may be a subagent."""
+    purpose: Purpose
+
+
+class ToolOptions(TypedDict, total=False):
+    name: str
+    description: str
+    effect: Effect
+    needs_approval: bool
+    timeout: float
+
+
+class CallResult(NamedTuple):
+    output: str
+    is_error: bool
+
+
+class Tool(Generic[P, R]):
+    """A function that the model can call, and that you still can. `tool` makes one."""
+
+    def __init__(
+        self,
+        function: Callable[P, R],
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        effect: Effect = "write",
+        needs_approval: bool = False,
+        timeout: float = 120,
+    ) -> None:
+        named = function.func if isinstance(function, functools.partial) else function
+        self.name: str = name or str(getattr(named, "__name__", ""))
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
+            raise AbideError(
+                "invalid_argument",
+                f"a tool is named {self.name!r}: give it a `name` of 1 to 64 letters, digits, _, -",
+            )
+        self._function: Callable[..., R] = function
+        self._timeout = min(timeout, threading.TIMEOUT_MAX)
+        try:
+            self._signature = inspect.signature(function, eval_str=True)
+            self._arguments = _arguments_model(self.name, self._signature)
+            schema = self._arguments.model_json_schema()
+        except (NameError, TypeError, ValueError, pydantic.PydanticUserError) as error:
+            why = str(error).partition("\n")[0]
+            raise AbideError(
+                "invalid_argument", f"the signature of {self.name} gives no schema: {why}"
+            ) from error
+        self.declaration: Mapping[str, object] = {
+            "name": self.name,
+            "description": description or inspect.getdoc(named) or self.name,
+            "inputSchema": schema,
+            "effect": effect,
+            "needsApproval": needs_approval,
+        }
+        """What the server is told of it."""
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self._function(*args, **kwargs)
+
+    def invoke(self, input: object, context: ToolContext) -> CallResult:
+        """Calls it as the model does. Whatever goes wrong is an error result."""
+        output = in_thread(lambda: self._output(input, context))
+        if not wait([output], self._timeout).done:
+            message = f"timed out after {self._timeout} s, and may or may not have taken effect"
+            return CallResult(message, is_error=True)
+        if (error := output.exception()) is not None:
+            return CallResult(f"{type(error).__name__}: {error}", is_error=True)
+        return CallResult(output.result(), is_error=False)
+
+    def _output(self, input: object, context: ToolContext) -> str:
+        given = self._arguments.model_validate(input)
+        bound = self._signature.bind_partial()
+        for name, parameter in self._signature.parameters.items():
+            is_context = _is_context(parameter)
+            bound.arguments[name] = context if is_context else getattr(given, _field(name))
+        value: object = self._function(*bound.args, **bound.kwargs)
+        if inspect.isawaitable(value):
+            # Cancelled just after `invoke` has given up, so that it is `invoke` that says why.
+            value = in_loop(value, min(self._timeout + 0.1, threading.TIMEOUT_MAX))
+        if value is None:
+            return ""
+        return value if isinstance(value, str) else to_json(value).decode()
+
+
+@overload
+def tool(function: Callable[P, R], /, **options: Unpack[ToolOptions]) -> Tool[P, R]: ...
+@overload
+def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOptions]) -> Any:
+    """Sets a tool's options, as a decorator or in a call. A plain function needs none.
+
+    `effect` is `write` by default. After `timeout` seconds, 120 by default, the model is told that
+    the call timed out. It is shown a string as it is, `None` as nothing, and anything else as JSON.
+    """
+    return functools.partial(Tool, **options) if function is None else Tool(function, **options)
+
+
+Tools = Iterable[Callable[..., object]]
+Toolbox = Mapping[str, Tool[..., object]]
+
+
+def toolbox(functions: Tools) -> Toolbox:
+    by_name: dict[str, Tool[..., object]] = {}
+    for function in functions:
+        each = function if isinstance(function, Tool) else Tool(function)
+        if each.name in by_name:
+            raise AbideError("invalid_argument", f"two tools are named {each.name}")
+        by_name[each.name] = each
+    return by_name
+
+
+def _arguments_model(name: str, signature: inspect.Signature) -> type[pydantic.BaseModel]:
+    fields: dict[str, Any] = {}
+    for each in signature.parameters.values():
+        if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
+            raise TypeError(f"name each parameter in place of {each}")
+        if not _is_context(each):
+            annotation = Any if each.annotation is each.empty else each.annotation
+            default = ... if each.default is each.empty else each.default
+            fields[_field(each.name)] = (annotation, default)
+    config = pydantic.ConfigDict(
+        extra="forbid", alias_generator=lambda field: field.removeprefix(_field(""))
+    )
+    return pydantic.create_model(name, __config__=config, **fields)
+
+
+def _field(parameter: str) -> str:
+    # Pydantic keeps names like `json`, `model_config` and `_x` for itself.
+    return f"argument_{parameter}"
+
+
+def _is_context(parameter: inspect.Parameter) -> bool:
+    return parameter.annotation in (ToolContext, ToolContext | None)

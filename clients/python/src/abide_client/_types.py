@@ -1,0 +1,148 @@
+from typing import Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic.alias_generators import to_camel
+
+from ._error import AbideError
+
+Status = Literal[
+    "idle",
+    "queued",
+    "running",
+    "interrupted",
+    "waiting",
+    "suspended",
+    "finished",
+    "failed",
+    "cancelled",
+    "archived",
+]
+Purpose = Literal["live", "eval"]
+
+
+class Wire(BaseModel):
+    """An object from the server. Times are milliseconds since the Unix epoch."""
+
+    model_config = ConfigDict(alias_generator=to_camel, frozen=True)
+
+
+W = TypeVar("W", bound=Wire)
+
+
+def parse(model: type[W], value: object) -> W:
+    try:
+        return model.model_validate(value)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        why = " ".join([*map(str, problem["loc"]), problem["msg"]])
+    # Raised out here to leave behind the cause, which quotes the answer.
+    raise AbideError("bad_response", f"the answer is no {model.__name__} ({why}): check the URL")
+
+
+class AgentInfo(Wire):
+    """An agent as it was when the server was asked."""
+
+    agent_id: str
+    parent_id: str | None = None
+    run_id: str | None = None
+    """The run that its status is taken from."""
+    name: str
+    status: Status
+    project: str
+    created_at: int
+    updated_at: int
+
+
+class AgentPage(Wire):
+    agents: list[AgentInfo]
+    next_cursor: str | None = None
+
+
+class Usage(Wire):
+    input_tokens: int
+    output_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+    reasoning_tokens: int
+    total_tokens: int
+
+
+class RunInfo(Wire):
+    """A run as it was when the server was asked."""
+
+    agent_id: str
+    run_id: str
+    request_id: str
+    status: Status
+    text: str
+    """The answer, once it has finished."""
+    reason: str | None = None
+    """Why it failed, was cancelled or is suspended."""
+    steps: int
+    usage: Usage
+    """With its subagents'."""
+    own_usage: Usage
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status in ("finished", "failed", "cancelled")
+
+
+class RunResult(RunInfo):
+    """The last message of a run's stream."""
+
+    type: Literal["result"] = "result"
+
+
+class Event(Wire):
+    """An event of the journal."""
+
+    type: str
+    seq: int
+    at: int
+    agent_id: str
+    run_id: str
+    data: dict[str, Any]
+    """The event as it was sent, with the fields of its type."""
+
+
+class Answer(Wire):
+    approved: bool
+    by: str
+    reason: str | None = None
+
+
+class Approval(Wire):
+    """A call that was put to a person."""
+
+    id: str
+    agent_id: str
+    root_agent_id: str
+    tool: str
+    input: Any
+    cause: str
+    reason: str
+    held_at: int
+    answer: Answer | None = None
+
+
+class ApprovalList(Wire):
+    approvals: list[Approval]
+
+
+class Call(Wire):
+    id: str
+    call_id: str
+    agent_id: str
+    tool: str
+    input: Any
+    purpose: Purpose
+    taken_by: str | None = None
+
+
+class CallList(Wire):
+    calls: list[Call]
+
+
+class Taken(Wire):
+    run: bool

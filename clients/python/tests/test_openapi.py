@@ -1,0 +1,68 @@
+import re
+from urllib.parse import parse_qs
+
+import pytest
+from harness import PATIENCE
+
+from abide_client import _types, tool
+
+
+@pytest.fixture
+def api(server):
+    return server.get("/openapi.json")
+
+
+def fields(api, schema):
+    return set(api["components"]["schemas"][schema.rpartition("/")[2]]["properties"])
+
+
+def use_everything(client):
+    agent = client.create(name="one", tools=[tool(lambda: "", name="work", needs_approval=True)])
+    for answer in [client.approve, client.deny]:
+        run = agent.send("work")
+        run.wait(timeout=PATIENCE)
+        answer(client.approvals(agent_id=agent.id)[0].id, reason="because", by="a test")
+        run.wait(timeout=PATIENCE)
+    client.create(name="one more")
+    list(client.list(status=["idle", "finished"], search="one", page_size=1))
+    agent.send("stall").cancel()
+    client.resume(agent.id).info()
+    agent.cancel()
+    next(agent.watch(timeout=PATIENCE))
+
+
+def test_every_route_parameter_and_field_that_the_client_sends_is_described(server, proxy, api):
+    with server.client(url=proxy.url) as client:
+        use_everything(client)
+
+    routes = set()
+    for method, path, query, body in proxy.seen:
+        route = re.sub(r"^(/v1/\w+)/[^/]+", r"\1/{id}", path)
+        routes.add((method, route))
+        operation = api["paths"][route][method.lower()]
+        assert set(parse_qs(query)) <= {each["name"] for each in operation.get("parameters", [])}
+        if body:
+            schema = operation["requestBody"]["content"]["application/json"]["schema"]["$ref"]
+            assert set(body) <= fields(api, schema)
+        for declaration in body.get("tools", []):
+            assert set(declaration) <= fields(api, "ClientTool")
+    assert len(routes) == 16
+
+
+@pytest.mark.parametrize(
+    ("model", "schema"),
+    [
+        (_types.AgentInfo, "Agent"),
+        (_types.AgentPage, "AgentPage"),
+        (_types.Answer, "Answer"),
+        (_types.Approval, "Approval"),
+        (_types.ApprovalList, "Approvals"),
+        (_types.Call, "Call"),
+        (_types.CallList, "Calls"),
+        (_types.RunInfo, "Run"),
+        (_types.Taken, "Taken"),
+        (_types.Usage, "Usage"),
+    ],
+)
+def test_every_field_of_the_clients_types_is_described(api, model, schema):
+    assert {field.alias for field in model.model_fields.values()} <= fields(api, schema)

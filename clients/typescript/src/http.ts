@@ -1,0 +1,233 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { AbideError, hasCode, type ErrorCode } from "./error.js";
+import { SseParser, type Message } from "./sse.js";
+
+const MAX_BODY_BYTES = 10 * 1024 * 1024;
+/** The server sends a comment every 10 seconds, so this much silence is a dead connection. */
+const STREAM_SILENCE_MS = 30_000;
+
+export interface Settings {
+  readonly url: string;
+  readonly token: string;
+  readonly timeoutMs: number;
+  readonly retryForMs: number;
+}
+
+/** A path whose interpolated ids are each one segment, whatever they hold. */
+export function path(parts: TemplateStringsArray, ...ids: string[]): string {
+  const segments = ids.map((id) => {
+    // URL parsers resolve dot segments even when they are escaped.
+    if (typeof id !== "string" || /^\.{0,2}$|\p{Surrogate}/u.test(id)) {
+      throw new AbideError("invalid_argument", `${JSON.stringify(id)} is not an id`);
+    }
+    return encodeURIComponent(id);
+  });
+  return String.raw(parts, ...segments);
+}
+
+/** A query string of the parameters that are set. */
+export function query(parameters: Record<string, string | number | undefined>): string {
+  const search = new URLSearchParams();
+  for (const [name, value] of Object.entries(parameters)) {
+    if (value !== undefined && value !== "") search.set(name, String(value));
+  }
+  return `?${search.toString()}`;
+}
+
+/** A timer with a longer delay, such as `Infinity`, would fire at once. */
+export function timerDelay(delayMs: number): number {
+  return Math.min(delayMs, 2 ** 31 - 1);
+}
+
+/** The waits between the attempts of one outage. */
+export class Backoff {
+  readonly #limitMs: number;
+  #since: number | undefined;
+  #delayMs = 0;
+
+  constructor(limitMs: number) {
+    this.#limitMs = limitMs;
+  }
+
+  /** Ends the outage. */
+  reset(): void {
+    this.#since = undefined;
+  }
+
+  /** Waits for the next attempt, or throws `error` if it is lasting or the time is up. */
+  async after(error: unknown, signal?: AbortSignal): Promise<void> {
+    if (!hasCode(error, "unavailable", "timeout")) throw error;
+    this.#delayMs = this.#since === undefined ? 100 : Math.min(this.#delayMs * 2, 2000);
+    this.#since ??= performance.now();
+    const leftMs = this.#since + this.#limitMs - performance.now();
+    if (leftMs <= 0) throw error;
+    await sleep(Math.min(leftMs, this.#delayMs * (0.5 + Math.random() / 2)), null, { signal });
+  }
+}
+
+/** Requests to one server. Every one that the client makes is safe to send again. */
+export class Http {
+  readonly url: string;
+  readonly #token: string;
+  readonly #timeoutMs: number;
+  readonly #retryForMs: number;
+
+  constructor(settings: Settings) {
+    const url = URL.canParse(settings.url) ? new URL(settings.url) : undefined;
+    if (!url || !/^https?:$/.test(url.protocol) || url.username || url.password) {
+      throw new AbideError(
+        "invalid_argument",
+        "the URL must be like http://127.0.0.1:7077, with no user or password: check ABIDE_URL",
+      );
+    }
+    // Checked here because fetch quotes a header that it refuses.
+    this.#token = settings.token.trim();
+    if (!/^[ -~]+$/.test(this.#token)) {
+      throw new AbideError(
+        "invalid_argument",
+        "the token is missing or is not printable ASCII: pass `token` or set ABIDE_TOKEN",
+      );
+    }
+    this.url = url.origin + url.pathname.replace(/\/+$/, "");
+    this.#timeoutMs = settings.timeoutMs;
+    this.#retryForMs = settings.retryForMs;
+  }
+
+  backoff(): Backoff {
+    return new Backoff(this.#retryForMs);
+  }
+
+  get<Reply>(path: string, signal?: AbortSignal): Promise<Reply> {
+    return this.#request(path, { method: "GET" }, signal) as Promise<Reply>;
+  }
+
+  async post<Reply>(path: string, input: object = {}): Promise<Reply> {
+    const body = JSON.stringify(input);
+    const bytes = Buffer.byteLength(body);
+    // A server may hang up on such a body, which would look like an outage.
+    if (bytes > MAX_BODY_BYTES) {
+      throw new AbideError("too_large", `${bytes} bytes is over a request's limit of 10 MiB`);
+    }
+    return (await this.#request(path, { method: "POST", body })) as Reply;
+  }
+
+  /** The messages of one connection, with `undefined` for each comment. */
+  async *messages(
+    path: string,
+    after: number | undefined,
+    signal: AbortSignal,
+  ): AsyncGenerator<Message | undefined> {
+    const connection = new AbortController();
+    const close = () => {
+      connection.abort();
+    };
+    signal.throwIfAborted();
+    signal.addEventListener("abort", close);
+    try {
+      const headers: Record<string, string> = { accept: "text/event-stream" };
+      if (after !== undefined) headers["last-event-id"] = String(after);
+      const response = await this.#within(this.#timeoutMs, connection, () =>
+        this.#fetch(path, { headers, signal: connection.signal }),
+      );
+      if (!response.body || !response.headers.get("content-type")?.includes("event-stream")) {
+        throw this.#refusal(response, "");
+      }
+      const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+      const parser = new SseParser();
+      for (;;) {
+        const chunk = await this.#within(STREAM_SILENCE_MS, connection, () => reader.read());
+        if (chunk.done) return;
+        yield* parser.feed(chunk.value);
+      }
+    } finally {
+      signal.removeEventListener("abort", close);
+      close();
+    }
+  }
+
+  async #request(path: string, init: RequestInit, signal?: AbortSignal): Promise<unknown> {
+    const backoff = this.backoff();
+    for (;;) {
+      const attempt = new AbortController();
+      try {
+        return await this.#within(this.#timeoutMs, attempt, async () => {
+          const response = await this.#fetch(path, {
+            ...init,
+            signal: signal ? AbortSignal.any([signal, attempt.signal]) : attempt.signal,
+          });
+          const reply = parseObject(await response.text());
+          if (!reply && response.status !== 204) throw this.#refusal(response, "");
+          return reply;
+        });
+      } catch (error) {
+        await backoff.after(error, signal);
+      }
+    }
+  }
+
+  async #fetch(
+    path: string,
+    init: Omit<RequestInit, "headers"> & { headers?: object },
+  ): Promise<Response> {
+    const response = await fetch(this.url + path, {
+      ...init,
+      headers: {
+        ...init.headers,
+        authorization: `Bearer ${this.#token}`,
+        "content-type": "application/json",
+      },
+      redirect: "manual",
+    });
+    if (!response.ok) throw this.#refusal(response, await response.text());
+    return response;
+  }
+
+  /** Does some network work, aborting it at the limit. Any failure is an `AbideError`. */
+  async #within<T>(limitMs: number, control: AbortController, work: () => Promise<T>): Promise<T> {
+    const timer = setTimeout(() => {
+      control.abort(new Error(`nothing came for ${limitMs} ms`));
+    }, timerDelay(limitMs));
+    try {
+      return await work();
+    } catch (error) {
+      if (error instanceof AbideError) throw error;
+      // Only the text is kept: a parser's error holds the bytes that it was given.
+      const cause = error instanceof Error && error.cause instanceof Error ? error.cause : error;
+      const why = cause instanceof Error && cause.message ? cause.message : "no connection";
+      throw new AbideError(
+        "unavailable",
+        this.#redact(`no answer from ${this.url} (${why}): check that \`abide serve\` is there`),
+      );
+    } finally {
+      clearTimeout(timer);
+    }
+  }
+
+  #refusal({ status, headers }: Response, text: string): AbideError {
+    const answer = { status, requestId: headers.get("x-request-id") ?? undefined };
+    const { code, message } = parseObject(text) ?? {};
+    if (typeof code === "string" && typeof message === "string") {
+      return new AbideError(code as ErrorCode, this.#redact(message), answer);
+    }
+    // A proxy answers for itself when the server is away, or a body is over its own limit.
+    const isOutage = status >= 502 && status <= 504;
+    return new AbideError(
+      isOutage ? "unavailable" : status === 413 ? "too_large" : "bad_response",
+      `${this.url} answered ${status}, and not as abide does: check the URL and any proxy`,
+      answer,
+    );
+  }
+
+  #redact(text: string): string {
+    return text.replaceAll(this.#token, "[token]");
+  }
+}
+
+export function parseObject(text: string): Record<string, unknown> | undefined {
+  try {
+    const value: unknown = JSON.parse(text);
+    return value instanceof Object ? (value as Record<string, unknown>) : undefined;
+  } catch {
+    return undefined;
+  }
+}

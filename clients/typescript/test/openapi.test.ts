@@ -1,0 +1,83 @@
+import assert from "node:assert/strict";
+import { after, before, test } from "node:test";
+import ts from "typescript";
+import { collect, patience, proxy, Server } from "./harness.js";
+
+interface Schema {
+  $ref?: string;
+  properties?: Record<string, unknown>;
+}
+
+interface Operation {
+  parameters?: { name: string }[];
+  requestBody?: { content: { "application/json": { schema: Schema } } };
+}
+
+const server = new Server();
+let api: {
+  paths: Record<string, Record<string, Operation>>;
+  components: { schemas: Record<string, Schema> };
+};
+before(async () => {
+  await server.start();
+  api = await server.get("/openapi.json");
+});
+after(() => server.remove());
+
+function assertDescribed(fields: string[], schema: string | undefined) {
+  const described = api.components.schemas[schema?.split("/").pop() ?? ""]?.properties ?? {};
+  assert.deepEqual(
+    fields.filter((field) => !(field in described)),
+    [],
+    schema,
+  );
+}
+
+test("every route, parameter and field that the client sends is described", async (t) => {
+  const { url, seen } = await proxy(t, server);
+  const client = server.client({ url });
+  const tools = [{ name: "work", run: () => "", needsApproval: true }];
+  const agent = await client.create({ name: "one", tools });
+  for (const verdict of ["approve", "deny"] as const) {
+    const run = await agent.send("work");
+    await run.wait(patience);
+    const [approval] = await client.approvals({ agentId: agent.id });
+    await client[verdict](approval?.id ?? "", { reason: "because", by: "a test" });
+    await run.wait(patience);
+  }
+  await client.create({ name: "one more" });
+  await collect(client.list({ status: ["idle", "finished"], search: "one", pageSize: 1 }));
+  await (await agent.send("stall")).cancel();
+  await (await client.resume(agent.id)).info();
+  await agent.cancel();
+  for await (const event of agent.watch(patience)) if (event.type === "runQueued") break;
+
+  const routes = new Set<string>();
+  for (const { method, url, body } of seen) {
+    const route = url.pathname.replace(/^(\/v1\/\w+)\/[^/]+/, "$1/{id}");
+    routes.add(`${method} ${route}`);
+    const operation = api.paths[route]?.[method.toLowerCase()] ?? assert.fail(`${method} ${route}`);
+    for (const name of url.searchParams.keys()) {
+      assert(
+        operation.parameters?.some((each) => each.name === name),
+        `${route} ${name}`,
+      );
+    }
+    const sent = JSON.parse(body || "{}") as { tools?: object[] };
+    const schema = operation.requestBody?.content["application/json"].schema.$ref;
+    assertDescribed(Object.keys(sent), schema);
+    assertDescribed(sent.tools?.flatMap(Object.keys) ?? [], "ClientTool");
+  }
+  assert.equal(routes.size, 16);
+});
+
+test("every field of the client's types is described", () => {
+  const source = ["src/types.ts", "src/calls.ts"].map((file) => ts.sys.readFile(file)).join("\n");
+  const file = ts.createSourceFile("all.ts", source, ts.ScriptTarget.Latest, true);
+  const interfaces = file.statements.filter(ts.isInterfaceDeclaration);
+  for (const type of ["AgentInfo", "RunInfo", "Usage", "Approval", "Call"]) {
+    const { members } = interfaces.find(({ name }) => name.text === type) ?? assert.fail(type);
+    const fields = members.map(({ name }) => name?.getText() ?? "");
+    assertDescribed(fields, type.replace("Info", ""));
+  }
+});
