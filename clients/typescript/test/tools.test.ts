@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { after, before, test } from "node:test";
-import type { Tool, ToolContext } from "../src/index.js";
+import type { Tool, ToolContext, ToolDefinition } from "../src/index.js";
 import { collect, gate, patience, Server } from "./harness.js";
 
 const server = new Server();
@@ -39,7 +39,7 @@ test("a tool is given its context, and its value is sent as JSON", async () => {
   assert.deepEqual(JSON.parse(finished.output), [finished.call, agent.id, "live"]);
 });
 
-const failures: [string, Tool, RegExp][] = [
+const failures: [string, ToolDefinition, RegExp][] = [
   ["an exception", { run: () => Promise.reject(new RangeError("no")) }, /^RangeError: no$/],
   ["a value that is not JSON", { run: () => 1n }, /BigInt/],
   ["a result that is too large", { run: () => "x".repeat(11 << 20) }, /too large.*10 MiB/],
@@ -47,7 +47,7 @@ const failures: [string, Tool, RegExp][] = [
 ];
 for (const [what, tool, expected] of failures) {
   test(`${what} becomes an error result`, async () => {
-    const { outcome, output } = await outcomeOf("work", { ...tool, name: "work" } as Tool);
+    const { outcome, output } = await outcomeOf("work", { ...tool, name: "work" });
     assert.equal(outcome, "error");
     assert.match(output, expected);
   });

@@ -201,7 +201,8 @@ class Run:
 
     def wait(self, *, timeout: float | None = None) -> RunResult:
         """Runs its tools until it has ended or waits for a person. Check the `status`."""
-        return next(each for each in self.stream(timeout=timeout) if isinstance(each, RunResult))
+        [result] = (each for each in self.stream(timeout=timeout) if isinstance(each, RunResult))
+        return result
 
     def cancel(self) -> RunInfo:
         """Ends it for good."""

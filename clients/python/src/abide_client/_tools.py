@@ -2,6 +2,7 @@ import functools
 import inspect
 import re
 import threading
+import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import wait
 from dataclasses import dataclass
@@ -91,8 +92,11 @@ class Tool(Generic[P, R]):
 
     def invoke(self, input: object, context: ToolContext) -> CallResult:
         """Calls it as the model does. Whatever goes wrong is an error result."""
+        deadline = time.monotonic() + self._timeout
         output = in_thread(lambda: self._output(input, context))
-        if not wait([output], self._timeout).done:
+        is_done = wait([output], self._timeout).done
+        # An async function fails by being cancelled, which may be seen here first.
+        if not is_done or (output.exception() and time.monotonic() >= deadline):
             message = f"timed out after {self._timeout} s, and may or may not have taken effect"
             return CallResult(message, is_error=True)
         if (error := output.exception()) is not None:
@@ -107,8 +111,7 @@ class Tool(Generic[P, R]):
             bound.arguments[name] = context if is_context else getattr(given, _field(name))
         value: object = self._function(*bound.args, **bound.kwargs)
         if inspect.isawaitable(value):
-            # Cancelled just after `invoke` has given up, so that it is `invoke` that says why.
-            value = in_loop(value, min(self._timeout + 0.1, threading.TIMEOUT_MAX))
+            value = in_loop(value, self._timeout)
         if value is None:
             return ""
         return value if isinstance(value, str) else to_json(value).decode()
