@@ -243,6 +243,7 @@ function release(member, call) {
 }
 
 /** @param {Extract<Event, { type: "runEnded" }>} event */
-function howItEnded({ status, reason }) {
-  return `${status === "failed" ? "failed" : "was cancelled"}${reason ? `: ${reason}` : "."}`;
+function howItEnded({ status, reason = "no reason was given" }) {
+  if (status === "failed") return `failed: ${reason}`;
+  return reason.startsWith("cancelled") ? `was ${reason}.` : `was cancelled: ${reason}`;
 }

@@ -90,7 +90,7 @@ function momentRow({ at, tone, title, detail, agentId }, { journal }) {
       "div",
       {},
       h("strong", {}, title),
-      " ",
+      member && " · ",
       member && h("a", { href: treeLink({ rootId: journal.root.id, agentId }) }, member.name),
       short && h("p", {}, short),
     ),

@@ -120,7 +120,7 @@ export function treeView(route, signal) {
     const member = journal.members.get(route.agentId);
     const isTranscript = route.tab === "transcript";
     body.hidden = false;
-    box.hidden = !isTranscript || member !== journal.root || tree.status === "archived";
+    box.hidden = !isTranscript || member !== journal.root;
     header.update();
     agents.update(member);
     for (const { tab, link } of tabs) {

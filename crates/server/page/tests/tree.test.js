@@ -58,6 +58,40 @@ pageTest("the whole of a long output comes on demand", async ({ server, page, vi
   assert.match(await output.innerText(), /^1\n2\n[^]*\n40000\n?$/);
 });
 
+pageTest("a long reply is shown in parts, and all of it", async ({ server, page, visit }) => {
+  const prompt = `${"word ".repeat(6000)}end`;
+  await visit(`/agents/${await server.run(prompt)}`);
+  await button(page.locator(".reply"), "Show more (10,013 characters left)").click();
+  assert.equal(await page.locator(".reply .prose").textContent(), `You said: ${prompt}`);
+});
+
+pageTest("the latest reply is kept in view, unless the user scrolled away", async (session) => {
+  const { server, page, visit } = session;
+  const id = await server.run("line\n".repeat(60));
+  await visit(`/agents/${id}`);
+  await see(page, "You said: line");
+  const pane = page.locator(".pane");
+  await server.api(`agents/${id}/runs`, { prompt: "Second" });
+  await see(page, "You said: Second");
+  assert(await pane.evaluate((it) => it.scrollHeight - it.scrollTop - it.clientHeight < 2));
+  await pane.evaluate((it) => it.scrollTo(0, 100));
+  await server.api(`agents/${id}/runs`, { prompt: "Third" });
+  await see(page, "You said: Third");
+  assert.equal(await pane.evaluate((it) => it.scrollTop), 100);
+});
+
+pageTest("a failed run and a refused prompt say why", async ({ server, page, visit }) => {
+  const id = await server.run("Fail", { until: "failed" });
+  await visit(`/agents/${id}`);
+  await see(page, /The run failed: .*script/);
+  const box = page.getByLabel("Continue the conversation");
+  await box.fill("One more");
+  server.abide("archive", id);
+  await box.press("Enter");
+  await see(page.getByRole("alert"), "archived");
+  assert.equal(await box.inputValue(), "One more");
+});
+
 pageTest("reasoning is folded until it is asked for", async ({ server, page, visit, context }) => {
   // A scripted model does not reason, so this stands in for a provider.
   const provider = createServer((_request, response) => {
