@@ -41,7 +41,9 @@ pub(super) struct Restorer {
 impl Restorer {
     /// Takes the checkout as it is, as the start of a new chain.
     pub(super) fn start_afresh(&self) -> Result<(Marker, Lineage)> {
-        let marker = Marker::new(self.scanner.repo.head()?.branch);
+        let mut marker = Marker::new(self.scanner.repo.head()?.branch);
+        // Nobody else will have built the ignored files of a worker's checkout.
+        marker.needs_setup = worktree::made_at(&self.scanner.repo)?.is_some();
         marker::write(&self.marker_path, &marker)?;
         Ok((marker, Lineage::Unrelated))
     }
