@@ -1,0 +1,129 @@
+#!/usr/bin/env bash
+# The steps of action.yml. `prepare` makes a folder of small files, which `run` and `report` read.
+set -euo pipefail
+
+max_answer_bytes=$((256 * 1024))
+shared_store=${ACTION_STORE:-${ABIDE_STORE:-}}
+
+fail() {
+    echo "::error title=abide::$1"
+    exit 2
+}
+
+random() {
+    od -An -N16 -tx1 /dev/urandom | tr -d ' \n'
+}
+
+digest() {
+    if command -v sha256sum >/dev/null; then sha256sum; else shasum -a 256; fi | cut -c1-32
+}
+
+# The delimiter is chosen after the value was written, so no value can end itself early.
+output() {
+    local delimiter
+    delimiter=$(random)
+    printf '%s<<%s\n%s\n%s\n' "$1" "$delimiter" "$2" "$delimiter" >>"$GITHUB_OUTPUT"
+}
+
+find_binary() {
+    if [ -n "$ACTION_BINARY" ]; then
+        binary=$(command -v -- "$ACTION_BINARY") || fail "the binary input names no program"
+        [[ $binary == /* ]] || binary=$PWD/$binary
+    else
+        command -v cargo >/dev/null || fail "install Rust to build abide, or set the binary input"
+        # From its own folder, so that the project's toolchain and cargo settings do not apply.
+        (cd "$GITHUB_ACTION_PATH" &&
+            cargo build --release --locked -p abide --target-dir "$RUNNER_TEMP/abide-build")
+        binary=$RUNNER_TEMP/abide-build/release/abide
+    fi
+}
+
+prepare() {
+    folder=$(mktemp -d "$RUNNER_TEMP/abide-step.XXXXXX")
+    if [ -n "$ACTION_PROMPT" ] && [ -z "$ACTION_PROMPT_FILE" ]; then
+        printf '%s' "$ACTION_PROMPT" >"$folder/prompt"
+    elif [ -z "$ACTION_PROMPT" ] && [ -n "$ACTION_PROMPT_FILE" ]; then
+        cat -- "$ACTION_PROMPT_FILE" >"$folder/prompt" || fail "cannot read the prompt-file"
+    else
+        fail "set one of the inputs prompt and prompt-file"
+    fi
+    find_binary
+    key=${ACTION_KEY:-github-$GITHUB_RUN_ID-$GITHUB_JOB-$ACTION_JOB_INDEX-$(digest <"$folder/prompt")}
+    printf '%s' "$key" >"$folder/key"
+    printf '%s' "$binary" >"$folder/binary"
+    # The report goes by the settings that the run began with, whatever the agent does to them.
+    if [ -f abide.toml ]; then cp abide.toml "$folder"; fi
+
+    if [ -z "$shared_store" ]; then
+        name=abide-$(digest <"$folder/key")
+        printf '%s' "sqlite:$RUNNER_TEMP/$name/state.db" >"$folder/store"
+        # If an earlier step of this job has used the store, it is newer than any save.
+        if [ ! -d "$RUNNER_TEMP/$name" ]; then
+            output needs-restore true
+            echo "$name-$GITHUB_RUN_ID-$((GITHUB_RUN_ATTEMPT - 1))-" >"$folder/last-save"
+        fi
+        output store "$(<"$folder/store")"
+        output cache-path "$RUNNER_TEMP/$name"
+        output cache-prefix "$name-"
+        # An entry cannot be replaced, so each save has a name of its own.
+        output cache-key "$name-$GITHUB_RUN_ID-$GITHUB_RUN_ATTEMPT-$(random)"
+    fi
+    output binary "$binary"
+    output folder "$folder"
+}
+
+load() {
+    folder=$ACTION_FOLDER
+    binary=$(<"$folder/binary")
+    key=$(<"$folder/key")
+    export ABIDE_STORE=${shared_store:-$(<"$folder/store")}
+}
+
+run() {
+    load
+    local flags=()
+    read -r -d '' -a flags <<<"$ACTION_ARGS" || true
+    if [ "$GITHUB_RUN_ATTEMPT" -gt 1 ]; then
+        flags+=(--retry)
+        if [ -f "$folder/last-save" ] && [[ $ACTION_RESTORED != "$(<"$folder/last-save")"* ]]; then
+            echo "::warning title=abide::No save was found from attempt $((GITHUB_RUN_ATTEMPT - 1))." \
+                "Whatever it did will be done again, side effects included. A shared store avoids this."
+        fi
+    fi
+    # Progress quotes the model. This goes down the same pipe, so that it is sure to arrive first.
+    random >"$folder/token"
+    echo "::stop-commands::$(<"$folder/token")" >&2
+    # Tools get neither the store's password nor the files that speak to the runner.
+    unset ACTION_{FOLDER,STORE,ARGS,RESTORED} GITHUB_{OUTPUT,ENV,PATH,STATE,STEP_SUMMARY}
+    exec "$binary" run "--key=$key" ${flags[@]+"${flags[@]}"} - <"$folder/prompt" >"$folder/answer"
+}
+
+# Takes a word from a line of JSON. Within a string every quote is escaped, so none can pose as it.
+field() {
+    sed -n "1s/.*[{,]\"$1\":\"\([0-9A-Za-z_-]*\)\".*/\1/p"
+}
+
+report() {
+    load
+    if [ -f "$folder/token" ]; then echo "::$(<"$folder/token")::"; fi
+    show() { "$binary" show "--key=$key" --dir "$folder" "$1" 2>/dev/null; }
+    rows=$(show --json) || rows=
+    status=$(field status <<<"$rows")
+    # A refused command leaves the key's earlier outcome in the store, which is not this step's.
+    if [ -z "$status" ] || [ "$status.$ACTION_OUTCOME" = finished.failure ]; then
+        status=error
+        echo "### abide: error" >>"$GITHUB_STEP_SUMMARY"
+    else
+        show --markdown >>"$GITHUB_STEP_SUMMARY" || echo "::warning title=abide::There is no summary."
+    fi
+    touch "$folder/answer"
+    output status "$status"
+    output agent-id "$(field agentId <<<"$rows")"
+    output answer "$(head -c "$max_answer_bytes" "$folder/answer")"
+    output answer-file "$folder/answer"
+}
+
+case ${1:-} in
+prepare | run | report) "$1" ;;
+*) fail "usage: github.sh prepare, run or report" ;;
+esac
