@@ -17,4 +17,5 @@ export default [
     },
   },
   { files: ["tests/**"], languageOptions: { globals: { ...globals.node, ...globals.browser } } },
+  { files: ["**/*.mjs"], languageOptions: { globals: globals.node } },
 ];
