@@ -1,7 +1,8 @@
 //! Any abide store as the store of the Cursor SDK.
 //!
-//! [`router`] serves the SDK's `CallStore` procedure. Each of the SDK's agents is a tree of its own
-//! whose origin is [`ORIGIN`], and nothing here sees or changes a tree of any other origin.
+//! [`router`] serves the SDK's `CallStore` procedure, and [`import()`] reads its on-disk stores. Each
+//! of the SDK's agents is a tree of its own whose origin is [`ORIGIN`], and nothing here sees or
+//! changes a tree of any other origin.
 //!
 //! ```
 //! use std::sync::Arc;
@@ -12,11 +13,13 @@
 
 mod adapter;
 mod failure;
+mod import;
 mod object;
 mod options;
 mod record;
 mod route;
 
+pub use import::{ImportError, Imported, Omission, import};
 pub use options::Options;
 pub use record::ORIGIN;
 pub use route::{PATH, router};

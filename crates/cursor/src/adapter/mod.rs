@@ -75,7 +75,7 @@ impl Adapter {
         }
     }
 
-    pub(crate) async fn agent(&self, id: &AgentId) -> Result<Option<AgentRecord>, StoreError> {
+    async fn agent(&self, id: &AgentId) -> Result<Option<AgentRecord>, StoreError> {
         let agent = self.store.agent(id).await?.map(|stored| stored.record);
         Ok(agent.filter(|agent| agent.origin == ORIGIN && agent.parent.is_none()))
     }
@@ -102,11 +102,7 @@ impl Adapter {
         Ok(agents)
     }
 
-    pub(crate) async fn commit(
-        &self,
-        agent: &AgentId,
-        changes: Vec<Change>,
-    ) -> Result<Receipt, StoreError> {
+    async fn commit(&self, agent: &AgentId, changes: Vec<Change>) -> Result<Receipt, StoreError> {
         self.send(TreeCommit { changes, ..TreeCommit::new(agent.as_tree()) }).await
     }
 

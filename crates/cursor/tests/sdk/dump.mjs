@@ -1,0 +1,6 @@
+// dump.mjs KIND [DIR]: prints all that a store holds.
+import { writeFileSync } from "node:fs";
+
+import { dump, open } from "./support.mjs";
+
+writeFileSync(1, await dump(await open(...process.argv.slice(2))));
