@@ -24,6 +24,8 @@
 //! and `mcp` adds custom tools and the MCP client to `tools`. The default feature, `cli`, turns on
 //! all of them, so a library sets `default-features = false`.
 
+#[cfg(feature = "cursor")]
+pub use abide_cursor as cursor;
 #[cfg(feature = "models")]
 pub use abide_models as models;
 #[cfg(feature = "project")]

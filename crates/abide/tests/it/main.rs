@@ -4,6 +4,7 @@ mod approvals;
 mod asking;
 mod commands;
 mod crashes;
+mod cursor;
 mod jsonl;
 mod long_runs;
 mod mcp;

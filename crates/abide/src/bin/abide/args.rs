@@ -392,6 +392,8 @@ pub(crate) enum Store {
     Migrate(Place),
     /// Copy trees to another store. It is safe to repeat, and never overwrites a tree that differs
     Copy(Copy),
+    /// Add what a store of the Cursor SDK holds. It is safe to repeat, and overwrites nothing
+    Import(Import),
     /// Delete old trees that have no work left. Their keys stay spent
     Prune(Prune),
 }
@@ -414,6 +416,14 @@ pub(crate) struct Copy {
     /// Print one JSON object a line
     #[arg(long)]
     pub(crate) json: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Import {
+    /// The folder with the SDK's index.db or agents.ndjson. Nothing in it is changed
+    pub(crate) path: PathBuf,
+    #[command(flatten)]
+    pub(crate) place: Place,
 }
 
 #[derive(Args)]

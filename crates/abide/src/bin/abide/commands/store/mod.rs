@@ -2,6 +2,7 @@
 
 mod copy;
 mod health;
+mod import;
 mod prune;
 mod stats;
 
@@ -22,6 +23,7 @@ pub(super) async fn dispatch(command: Store) -> Result {
         Store::Stats(place) => stats::stats(&Context::load(&place)?).await,
         Store::Migrate(place) => migrate(&place).await,
         Store::Copy(args) => copy::copy(args).await,
+        Store::Import(args) => import::import(args).await,
         Store::Prune(args) => prune::prune(args).await,
     }
 }

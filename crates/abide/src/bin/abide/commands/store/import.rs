@@ -1,0 +1,41 @@
+use abide::cursor::{self, ImportError, Imported, Options};
+use serde_json::json;
+
+use crate::{
+    args,
+    context::Context,
+    exit::{Exit, Failure, Result},
+    output::{self, json, note, words::count},
+    stores::StoreUrl,
+};
+
+pub(super) async fn import(args: args::Import) -> Result {
+    let context = Context::load(&args.place)?;
+    let warn_of_secrets = matches!(context.stores.records, StoreUrl::Jsonl(_));
+    let options = Options { warn_of_secrets, ..Options::default() };
+    let imported = cursor::import(&args.path, context.stores.open().await?, options).await;
+    let Imported { agents, runs, events, blobs, unchanged_agents, left_out, .. } = imported
+        .map_err(|error| match error {
+            ImportError::Store(error) => error.into(),
+            error => Failure::usage(error),
+        })?;
+
+    if context.json {
+        let left_out = left_out.iter().map(|it| json!({"what": it.what, "why": it.why}));
+        json::print(&json!({
+            "agents": agents, "runs": runs, "events": events, "blobs": blobs,
+            "unchangedAgents": unchanged_agents, "leftOut": Vec::from_iter(left_out),
+        }))?;
+    } else {
+        left_out.iter().for_each(|omission| note(format_args!("error: left out {omission}")));
+        output::print(format_args!(
+            "added {}, {}, {} and {}; {} needed nothing",
+            count(agents, "agent"),
+            count(runs, "run"),
+            count(events, "event"),
+            count(blobs, "blob"),
+            count(unchanged_agents, "agent"),
+        ))?;
+    }
+    Ok(if left_out.is_empty() { Exit::Finished } else { Exit::Failed })
+}
