@@ -38,6 +38,8 @@ pub use abide_store_api as store;
 pub use abide_store_jsonl as jsonl;
 #[cfg(feature = "postgres")]
 pub use abide_store_postgres as postgres;
+#[cfg(feature = "remote")]
+pub use abide_store_remote as remote;
 #[cfg(feature = "sqlite")]
 pub use abide_store_sqlite as sqlite;
 #[cfg(feature = "tools")]

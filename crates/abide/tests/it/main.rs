@@ -12,6 +12,7 @@ mod outages;
 mod owners;
 mod postgres;
 mod random_kills;
+mod remote;
 mod requests;
 mod secrets;
 mod stops;

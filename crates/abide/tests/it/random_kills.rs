@@ -21,6 +21,11 @@ use crate::support::*;
 
 on_every_store!(random_trees_finish_through_random_kills);
 
+#[test]
+fn random_trees_finish_through_random_kills_over_http() {
+    random_trees_finish_through_random_kills(Store::Remote);
+}
+
 /// A life is one process. This one, if it comes to that, is left alone.
 const LAST_LIFE: usize = 10;
 const MAX_DEPTH: usize = 3;
@@ -156,7 +161,7 @@ impl Trial {
         for event in &self.printed {
             assert!(journal.contains(event), "this was printed, and then lost: {event}");
         }
-        self.sandbox.abide(["store", "check"]).succeeds();
+        self.sandbox.check_store().succeeds();
         let requests = self.sandbox.requests();
         let places: BTreeSet<_> = requests.iter().map(|request| place(request)).collect();
         assert_eq!(self.result["text"], "answer of root");

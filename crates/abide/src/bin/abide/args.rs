@@ -70,7 +70,7 @@ pub(crate) struct Place {
     /// The project's folder, where settings are read from
     #[arg(long, default_value = ".", value_name = "DIR")]
     pub(crate) dir: PathBuf,
-    /// sqlite:PATH, jsonl:DIR, postgres://… or memory: [default: abide/state.db in git's directory]
+    /// sqlite:PATH, jsonl:DIR, postgres://…, https://… or memory: [default: abide/state.db in git's directory]
     #[arg(long, env = "ABIDE_STORE", value_name = "URL", hide_env_values = true)]
     pub(crate) store: Option<String>,
     /// Keep blobs in this store instead

@@ -1,7 +1,7 @@
 //! Stores by their URLs.
 
 use std::{
-    fmt, fs,
+    env, fmt, fs,
     path::{self, Path, PathBuf},
     sync::Arc,
 };
@@ -9,6 +9,7 @@ use std::{
 use abide::{
     jsonl::JsonlLocalAgentStore,
     postgres::{self, PostgresLocalAgentStore},
+    remote::RemoteLocalAgentStore,
     sqlite::SqliteLocalAgentStore,
     store::{ComposedLocalAgentStore, LocalAgentStore, Maintenance, MemoryLocalAgentStore},
 };
@@ -21,6 +22,9 @@ use crate::{
 /// Where the default store goes outside git.
 const LOCAL_FOLDER: &str = ".abide";
 
+/// Holds the token of a server, for the server itself and for its clients.
+pub(crate) const TOKEN_VARIABLE: &str = "ABIDE_TOKEN";
+
 /// A store that can also be looked after, as all of ours can.
 pub(crate) trait Backend: LocalAgentStore + Maintenance {}
 
@@ -32,6 +36,8 @@ pub(crate) enum StoreUrl {
     Sqlite(PathBuf),
     Jsonl(PathBuf),
     Postgres(String),
+    /// An abide server.
+    Remote(String),
     Memory,
 }
 
@@ -41,7 +47,7 @@ impl StoreUrl {
         let path = |rest: &str| {
             // `sqlite:///var/a.db` is how many tools spell it.
             let rest = rest.strip_prefix("//").unwrap_or(rest);
-            let path = match (rest.strip_prefix("~/"), std::env::home_dir()) {
+            let path = match (rest.strip_prefix("~/"), env::home_dir()) {
                 (Some(rest), Some(home)) => home.join(rest),
                 _ => base.join(rest),
             };
@@ -53,11 +59,19 @@ impl StoreUrl {
             Some(("sqlite", rest)) => path(rest).map(Self::Sqlite),
             Some(("jsonl", rest)) => path(rest).map(Self::Jsonl),
             Some(("postgres" | "postgresql", _)) => Some(Self::Postgres(url.to_owned())),
+            Some(("http" | "https", rest)) if rest.contains(['@', '?', '#']) => {
+                return Err(Failure::usage(
+                    "a server's URL takes no user, password, ? or #: put its token in ABIDE_TOKEN",
+                ));
+            }
+            Some(("http" | "https", _)) => Some(Self::Remote(url.trim_end_matches('/').to_owned())),
             _ => None,
         };
         // It is not quoted back, since a mistyped URL can hold a password anywhere.
         parsed.ok_or_else(|| {
-            Failure::usage("a store's URL must be sqlite:PATH, jsonl:DIR, postgres://… or memory:")
+            Failure::usage(
+                "a store's URL must be sqlite:PATH, jsonl:DIR, postgres://…, https://… or memory:",
+            )
         })
     }
 
@@ -76,7 +90,7 @@ impl StoreUrl {
     pub(crate) fn path(&self) -> Option<&Path> {
         match self {
             Self::Sqlite(path) | Self::Jsonl(path) => Some(path),
-            Self::Postgres(_) | Self::Memory => None,
+            Self::Postgres(_) | Self::Remote(_) | Self::Memory => None,
         }
     }
 
@@ -97,6 +111,12 @@ impl StoreUrl {
             }
             Self::Jsonl(path) => Arc::new(JsonlLocalAgentStore::open(path).await?),
             Self::Postgres(url) => Arc::new(PostgresLocalAgentStore::connect(url).await?),
+            Self::Remote(url) => {
+                let missing =
+                    || Failure::usage(format!("set {TOKEN_VARIABLE} to the token of {url}"));
+                let token = given_token().ok_or_else(missing)?;
+                Arc::new(RemoteLocalAgentStore::connect(url, &token).await?)
+            }
             Self::Memory => Arc::new(MemoryLocalAgentStore::new()),
         })
     }
@@ -108,6 +128,7 @@ impl fmt::Display for StoreUrl {
             Self::Sqlite(path) => write!(f, "sqlite:{}", path.display()),
             Self::Jsonl(path) => write!(f, "jsonl:{}", path.display()),
             Self::Postgres(url) => f.write_str(&postgres::display_url(url)),
+            Self::Remote(url) => f.write_str(url),
             Self::Memory => f.write_str("memory:"),
         }
     }
@@ -163,6 +184,11 @@ impl Stores {
         }
         self.open().await
     }
+}
+
+/// The value of [`TOKEN_VARIABLE`], unless it is blank.
+pub(crate) fn given_token() -> Option<String> {
+    env::var(TOKEN_VARIABLE).ok().filter(|token| !token.trim().is_empty())
 }
 
 /// Makes our own folder ignore itself, should the project become a repository.

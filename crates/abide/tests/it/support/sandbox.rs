@@ -15,7 +15,7 @@ use abide_test_postgres::Cluster;
 use abide_test_provider::TestProvider;
 use tempfile::TempDir;
 
-use super::{Action, Invocation, Request, Value, in_repository, json, python, text};
+use super::{Action, Invocation, Process, Request, Value, in_repository, json, python, text};
 
 /// A kill on Postgres costs up to this long, and a busy machine must still renew within it.
 const LEASE: &str = "3s";
@@ -28,6 +28,8 @@ pub(crate) enum Store {
     Sqlite,
     Jsonl,
     Postgres,
+    /// An `abide serve` in front of the SQLite store that [`Sandbox::store_url`] names.
+    Remote,
 }
 
 /// Commands start in [`project`](Self::project), with none of the user's variables or settings.
@@ -41,6 +43,8 @@ pub(crate) struct Sandbox {
     /// The folder around the project, the home folder, the marks and any embedded store.
     pub(crate) root: PathBuf,
     env: BTreeMap<String, OsString>,
+    /// The server of a remote store, and the URL of the store behind it.
+    served: Option<(Process, String)>,
     _folder: TempDir,
 }
 
@@ -59,6 +63,7 @@ impl Sandbox {
             project: root.join("project"),
             root: root.clone(),
             env: BTreeMap::new(),
+            served: None,
             _folder: folder,
         };
         for (name, value) in sandbox.provider.env() {
@@ -75,7 +80,26 @@ impl Sandbox {
         if store != Store::Default {
             sandbox.set("ABIDE_STORE", sandbox.store_url(store, "store"));
         }
+        if store == Store::Remote {
+            sandbox.serve_store();
+        }
         sandbox
+    }
+
+    /// Puts the store behind a server, through which later commands reach it.
+    fn serve_store(&mut self) {
+        self.set("ABIDE_TOKEN", "the-token-of-the-store");
+        let mut server = self.abide(["serve", "--listen=127.0.0.1:0", "--concurrency=0"]).spawn();
+        server.wait_for_output("serving");
+        let url = server.printed().lines().next().unwrap().to_owned();
+        self.served = Some((server, self.var("ABIDE_STORE").to_owned()));
+        self.set("ABIDE_STORE", url);
+    }
+
+    /// `abide store check`, which has to go round any server.
+    pub(crate) fn check_store(&self) -> Invocation {
+        self.abide(["store", "check"])
+            .args(self.served.iter().flat_map(|(_, url)| ["--store", url]))
     }
 
     /// Sets a variable for all later commands.
@@ -97,7 +121,9 @@ impl Sandbox {
     pub(crate) fn store_url(&self, store: Store, name: &str) -> String {
         let path = self.root.join(name);
         match store {
-            Store::Default | Store::Sqlite => format!("sqlite:{}.db", path.display()),
+            Store::Default | Store::Sqlite | Store::Remote => {
+                format!("sqlite:{}.db", path.display())
+            }
             Store::Jsonl => format!("jsonl:{}", path.display()),
             Store::Postgres => Cluster::shared().fresh_url(),
         }

@@ -1,6 +1,6 @@
 //! `serve`: the HTTP service, with a worker beside it.
 
-use std::{env, net::SocketAddr, num::NonZeroUsize};
+use std::{net::SocketAddr, num::NonZeroUsize};
 
 use abide::server::{Server, ServerOptions, Token};
 use tokio::net::TcpListener;
@@ -13,15 +13,13 @@ use crate::{
     exit::{Exit, Failure, Result},
     output::{self, json, logging},
     signals::stop_on_signal,
-    stores::StoreUrl,
+    stores::{StoreUrl, TOKEN_VARIABLE, given_token},
 };
-
-const TOKEN_VARIABLE: &str = "ABIDE_TOKEN";
 
 pub(super) async fn serve(args: args::Serve) -> Result {
     let context = Context::load(&args.place)?;
     let mut equipment = Equipment::load(&context)?;
-    let given = env::var(TOKEN_VARIABLE).ok().filter(|token| !token.trim().is_empty());
+    let given = given_token();
     let token = given.as_deref().map_or_else(|| Ok(Token::random()), Token::new);
     let token = token.map_err(|error| Failure::usage(format!("{TOKEN_VARIABLE}: {error}")))?;
     equipment.secrets = equipment.secrets.with(TOKEN_VARIABLE, token.expose());

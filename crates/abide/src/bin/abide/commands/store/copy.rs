@@ -27,6 +27,7 @@ pub(super) async fn copy(args: args::Copy) -> Result {
     if from.records == to.records {
         return Err(Failure::usage("FROM and TO are the same store"));
     }
+    let is_remote = from.urls().any(|url| matches!(url, StoreUrl::Remote(_)));
     let from = from.open_existing().await?;
     let mut chosen = Vec::new();
     for id in &args.ids {
@@ -48,7 +49,13 @@ pub(super) async fn copy(args: args::Copy) -> Result {
             tracing::warn!("{entry} has another value there, which is kept");
         }
         // A damaged tree may be missing from the listing, and must not go unmentioned.
-        for damage in from.check().await? {
+        let damage = if is_remote {
+            note("the source was not checked for damage: run `abide store check` on its server");
+            Vec::new()
+        } else {
+            from.check().await?
+        };
+        for damage in damage {
             note(format_args!("error: {}: {}", damage.place, damage.problem));
             copier.exit = copier.exit.max(Exit::Failed);
         }

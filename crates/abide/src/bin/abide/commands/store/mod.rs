@@ -11,7 +11,7 @@ use abide::postgres::PostgresLocalAgentStore;
 use crate::{
     args::{Place, Store},
     context::Context,
-    exit::{Exit, Result},
+    exit::{Exit, Failure, Result},
     output::note,
     stores::StoreUrl,
 };
@@ -31,8 +31,14 @@ pub(super) async fn dispatch(command: Store) -> Result {
 async fn migrate(place: &Place) -> Result {
     let context = Context::load(place)?;
     for url in context.stores.urls() {
-        if let StoreUrl::Postgres(url) = url {
-            PostgresLocalAgentStore::migrate(url).await?;
+        match url {
+            StoreUrl::Postgres(url) => PostgresLocalAgentStore::migrate(url).await?,
+            StoreUrl::Remote(url) => {
+                return Err(Failure::usage(format!(
+                    "cannot migrate {url} over HTTP: do it on the server, with its own store's URL"
+                )));
+            }
+            _ => {}
         }
     }
     // An embedded store is brought up to date by being opened.
