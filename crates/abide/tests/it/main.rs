@@ -15,6 +15,7 @@ mod random_kills;
 mod remote;
 mod requests;
 mod secrets;
+mod service;
 mod stops;
 mod support;
 mod upkeep;
