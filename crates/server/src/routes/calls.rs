@@ -35,7 +35,7 @@ pub(super) async fn list_calls(State(server): State<Server>, Ids(id): Ids) -> Re
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct Taking {
-    /// Made up by the client's process, and never used by another.
+    /// Made up for this attempt at the call, and used again only to repeat this request.
     client_id: String,
     /// Whether the client that has the call is gone.
     take_over: Option<bool>,

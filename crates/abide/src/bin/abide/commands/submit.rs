@@ -3,11 +3,10 @@
 use std::{path::Path, process::Command, sync::Arc, time::Duration};
 
 use abide::{
-    Agent, AgentOptions, Error, Outcome, Status, SuspendCause, Update,
-    inspect::{self, Log},
-    journal::{Event, Record},
+    Agent, AgentOptions, Error, Outcome, Status, SuspendCause, Update, inspect,
+    journal::Event,
     models::Providers,
-    queue::Submission,
+    queue::{Followed, Submission},
     store::{LocalAgentStore, Seq, StoreError},
     tools::checkpoint,
 };
@@ -32,7 +31,7 @@ pub(super) async fn submit(args: args::Submit) -> Result {
     let (id, status) = (submission.agent_id(), submission.status());
     if args.wait {
         note(format_args!("agent {id} is {status}"));
-        let outcome = Follower::new(&store, &submission, context.json).wait().await?;
+        let outcome = wait(&submission, Progress::lines(store.clone(), context.json)).await?;
         outcome::describe(&context, &*store, &outcome).await?;
         let go_on = context.command(format_args!("submit --resume {id} --wait"));
         match outcome.status {
@@ -125,71 +124,35 @@ fn warn_of_what_stays_here(workspace: &Path, has_commit: bool, is_shared: bool) 
     }
 }
 
-/// Shows a run's events as workers commit them.
-struct Follower<'a> {
-    submission: &'a Submission,
-    log: Log,
-    progress: Progress,
-    has_begun: bool,
-}
-
-impl<'a> Follower<'a> {
-    fn new(store: &Arc<dyn LocalAgentStore>, submission: &'a Submission, json: bool) -> Self {
-        let log = Log::new(store.clone(), submission.agent_id(), Seq::ZERO);
-        Self { submission, log, progress: Progress::lines(store.clone(), json), has_begun: false }
+/// Shows a run's events as workers commit them, until it ends or waits for a person. Like the run,
+/// it outlasts the store's outages.
+async fn wait(submission: &Submission, mut progress: Progress) -> Result<Outcome> {
+    if !submission.status().is_unfinished() {
+        return Ok(submission.outcome().await?);
     }
-
-    /// Returns once the run has ended or waits for a person. Like the run, it outlasts outages.
-    async fn wait(mut self) -> Result<Outcome> {
-        let mut has_warned = false;
-        loop {
-            match self.follow().await {
-                Err(Error::Store(error @ StoreError::Unavailable { .. })) => {
-                    if !std::mem::replace(&mut has_warned, true) {
-                        tracing::warn!("{error}; trying again");
+    let mut follower = submission.follow(Seq::ZERO).await?;
+    let mut has_warned = false;
+    loop {
+        match follower.next().await {
+            Ok(Followed::Outcome(outcome)) => return Ok(*outcome),
+            Ok(Followed::Events(records)) => {
+                for record in records {
+                    // No outcome will tell of these, since workers keep trying.
+                    if let Event::Suspended(why) = &record.event
+                        && matches!(why.cause, SuspendCause::Settings | SuspendCause::Outage)
+                    {
+                        tracing::warn!("a worker has put it off: {}", why.reason);
                     }
-                    tokio::time::sleep(PAUSE).await;
+                    progress.show(Update::Event(Box::new(record))).await;
                 }
-                outcome => return Ok(outcome?),
             }
-        }
-    }
-
-    async fn follow(&mut self) -> abide::Result<Outcome> {
-        let mut waiting = std::pin::pin!(self.submission.wait());
-        if !self.submission.status().is_unfinished() {
-            return waiting.await;
-        }
-        let outcome = loop {
-            tokio::select! {
-                outcome = &mut waiting => break outcome?,
-                records = self.log.follow() => match records? {
-                    records if records.is_empty() => break waiting.await?,
-                    records => self.show(records).await,
-                },
+            Err(Error::Store(error @ StoreError::Unavailable { .. })) => {
+                if !std::mem::replace(&mut has_warned, true) {
+                    tracing::warn!("{error}; trying again");
+                }
+                tokio::time::sleep(PAUSE).await;
             }
-        };
-        loop {
-            match self.log.read().await? {
-                records if records.is_empty() => return Ok(outcome),
-                records => self.show(records).await,
-            }
-        }
-    }
-
-    async fn show(&mut self, records: Vec<Record>) {
-        for record in records {
-            self.has_begun |= record.run == *self.submission.run_id();
-            if !self.has_begun {
-                continue;
-            }
-            // No outcome will tell of these, since workers keep trying.
-            if let Event::Suspended(why) = &record.event
-                && matches!(why.cause, SuspendCause::Settings | SuspendCause::Outage)
-            {
-                tracing::warn!("a worker has put it off: {}", why.reason);
-            }
-            self.progress.show(Update::Event(Box::new(record))).await;
+            Err(error) => return Err(error.into()),
         }
     }
 }
