@@ -29,20 +29,23 @@ DBOS(
 
 
 @DBOS.step()
-def model(run, turns_done):
+def model(run: int, turns_done: int) -> dict[str, object]:
     if wants_tool(run, turns_done):
-        return {"role": "assistant", "call": {"id": f"call_{turns_done}", "name": "look", "input": {}}}
+        return {
+            "role": "assistant",
+            "call": {"id": f"call_{turns_done}", "name": "look", "input": {}},
+        }
     return {"role": "assistant", "text": "Done."}
 
 
 @DBOS.step()
-def look():
+def look() -> str:
     return tool_output()
 
 
 @DBOS.workflow()
-def agent(run):
-    history = []
+def agent(run: int) -> int:
+    history: list[object] = []
     while "call" in (reply := model(run, len(history) // 2)):
         history += [reply, look()]
     return len(history) // 2

@@ -1,7 +1,7 @@
 """Turns as a LangGraph graph, with one node for replies and one for calls."""
 
 import time
-from typing import Annotated, TypedDict
+from typing import Annotated, Any, TypedDict
 
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.channels.delta import DeltaChannel
@@ -21,16 +21,16 @@ else:
 
 class State(TypedDict):
     # The default reducer would store the whole history again at each step.
-    messages: Annotated[list, DeltaChannel(_messages_delta_reducer, snapshot_frequency=1000)]
+    messages: Annotated[list[Any], DeltaChannel(_messages_delta_reducer, snapshot_frequency=1000)]
 
 
-def model(state):
+def model(state: State) -> State:
     turn = len(state["messages"]) // 2
     calls = [{"id": f"call_{turn}", "name": "look", "args": {}}] if wants_tool(0, turn) else []
     return {"messages": [AIMessage("" if calls else "Done.", tool_calls=calls, id=f"reply_{turn}")]}
 
 
-def look(state):
+def look(state: State) -> State:
     call = state["messages"][-1].tool_calls[0]["id"]
     return {"messages": [ToolMessage(tool_output(), tool_call_id=call, id=call)]}
 
@@ -43,7 +43,9 @@ with connection as saver:
     saver.setup()
     agent = graph.compile(checkpointer=saver)
     config = {"configurable": {"thread_id": "bench"}, "recursion_limit": 2 * trial.count + 10}
-    prompt = None if trial.workload == "resume" else {"messages": [HumanMessage("Go.", id="prompt")]}
+    prompt = (
+        None if trial.workload == "resume" else {"messages": [HumanMessage("Go.", id="prompt")]}
+    )
     began = time.perf_counter()
     state = agent.invoke(prompt, config, durability="sync")
     assert len(state["messages"]) == 2 * trial.count + 2

@@ -12,24 +12,24 @@ from itertools import pairwise
 from types import SimpleNamespace
 
 trial = SimpleNamespace(**json.loads(sys.argv[1]))
-_asked_at = defaultdict(list)
+_asked_at: defaultdict[int, list[float]] = defaultdict(list)
 
 
-def wants_tool(run, turns_done):
+def wants_tool(run: int, turns_done: int) -> bool:
     """Stands for the model: whether its reply calls the tool again."""
     _asked_at[run].append(time.perf_counter())
     if trial.workload == "resume":
         assert turns_done == trial.count, f"it resumed after {turns_done} turns"
     if trial.workload in ("stall", "resume") and turns_done == trial.count:
         _report(0, [])
-    return turns_done < trial.count
+    return turns_done < int(trial.count)
 
 
-def tool_output():
+def tool_output() -> str:
     return os.urandom(512).hex()
 
 
-def finish(began):
+def finish(began: float) -> None:
     """Checks that every run has had all its turns, and reports."""
     elapsed = time.perf_counter() - began
     turns = [later - earlier for run in _asked_at.values() for earlier, later in pairwise(run)]
@@ -37,7 +37,7 @@ def finish(began):
     _report(elapsed, turns)
 
 
-def _report(elapsed, latencies):
+def _report(elapsed: float, latencies: list[float]) -> None:
     report = {"elapsedMs": elapsed * 1e3, "latenciesMs": [it * 1e3 for it in latencies]}
     print(json.dumps(report), flush=True)
     sys.stdin.read()

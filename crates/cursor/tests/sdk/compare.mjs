@@ -19,10 +19,15 @@ const anAgent = () => `a${below(4)}`;
 const aRun = (agentId = anAgent()) => `${agentId}r${below(3)}`;
 const aBlob = (agentId = anAgent()) => `0${below(3)}${agentId}`;
 const aFolder = () => oneOf("", "/work", "/wörk\udfff", `/${"deep/".repeat(200)}`);
-const aValue = () => oneOf(undefined, null, -0.5, 1e21, "\0\ud800\u2028", "🦀", [[], {}], { "\udc00": true });
+const aValue = () =>
+  oneOf(undefined, null, -0.5, 1e21, "\0\ud800\u2028", "🦀", [[], {}], { "\udc00": true });
 const aFew = (make) => oneOf(undefined, [], [make()], [make(), make(), make()]);
 const aLimit = () => oneOf(undefined, 0, 1, 2, 5);
-const common = () => ({ createdAt: START + below(9), updatedAt: START + below(3), unheardOf: aValue() });
+const common = () => ({
+  createdAt: START + below(9),
+  updatedAt: START + below(3),
+  unheardOf: aValue(),
+});
 
 function* step() {
   const agentId = anAgent();
@@ -32,13 +37,21 @@ function* step() {
   const blobs = { agentIds: aFew(anAgent), blobIds: aFew(aBlob) };
   const status = oneOf("running", "error");
   yield oneOf(
-    ["agents", put, { agent: { agentId, cwd: aFolder(), status, sdkMetadata: { k: aValue() }, ...common() } }],
+    [
+      "agents",
+      put,
+      { agent: { agentId, cwd: aFolder(), status, sdkMetadata: { k: aValue() }, ...common() } },
+    ],
     ["runs", put, { run: { runId, agentId, turnNumber: oneOf(1, 2, 10), status, ...common() } }],
     ["checkpoints", put, { agentId, blobId, data: new Uint8Array(below(5)).map(() => below(256)) }],
   );
   const idempotencyKey = oneOf(undefined, null, "", "once", "long".repeat(200));
   yield oneOf(
-    ["runEvents", "append", { runId, eventType: "e", payload: aValue(), payloadRef: oneOf(null, "r"), idempotencyKey }],
+    [
+      "runEvents",
+      "append",
+      { runId, eventType: "e", payload: aValue(), payloadRef: oneOf(null, "r"), idempotencyKey },
+    ],
     ["runEvents", "append", { runId, eventType: "f", payload: aValue() }],
     ["runEvents", "list", { runId, limit: aLimit(), afterOffset: oneOf(undefined, "1", "99") }],
     ["agents", "get", { agentId }],
@@ -64,8 +77,10 @@ async function reference(operation) {
   const [substore, method, input] = operation;
   const agentIds = async () => (await pages(theirs, "agents", {})).flat().map((it) => it.agentId);
   const before = await agentIds();
-  if (method === "append") assert.ok((await theirs.runs.list({ filter: { runIds: [input.runId] } })).items[0]);
-  if (method === "create" && substore !== "agents") assert.ok(before.includes((input.run ?? input).agentId));
+  if (method === "append")
+    assert.ok((await theirs.runs.list({ filter: { runIds: [input.runId] } })).items[0]);
+  if (method === "create" && substore !== "agents")
+    assert.ok(before.includes((input.run ?? input).agentId));
   const output = await call(theirs, operation);
   const after = await agentIds();
   for (const agentId of before.filter((it) => !after.includes(it))) {
@@ -78,7 +93,8 @@ async function reference(operation) {
 /** As JSON, less the times of events, which come from each store's clock. */
 function comparable(output) {
   if (output instanceof Uint8Array) return [...output];
-  const untimed = (_, value) => (value?.seq ? { ...value, createdAt: typeof value.createdAt } : value);
+  const untimed = (_, value) =>
+    value?.seq ? { ...value, createdAt: typeof value.createdAt } : value;
   return output === undefined ? "nothing" : JSON.parse(JSON.stringify(output, untimed));
 }
 

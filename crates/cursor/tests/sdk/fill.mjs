@@ -31,12 +31,31 @@ for (const run of [
     status: "finished",
     result: "a\u2028b\0\udc00",
     model: { id: "m", params: [{ id: "effort", value: "low" }], maxMode: true },
-    usage: { inputTokens: 3, outputTokens: 4, cacheReadTokens: 0, cacheWriteTokens: 0, totalTokens: 7 },
+    usage: {
+      inputTokens: 3,
+      outputTokens: 4,
+      cacheReadTokens: 0,
+      cacheWriteTokens: 0,
+      totalTokens: 7,
+    },
     startedAt: START + 2,
     endedAt: START + 3,
   },
-  { runId: "run-bad", agentId: "agent-done", turnNumber: 2, status: "error", error: "no", model: { id: "m" } },
-  { runId: "run-live", agentId: "agent-busy", turnNumber: 1, status: "running", startCheckpointRef: checkpoint },
+  {
+    runId: "run-bad",
+    agentId: "agent-done",
+    turnNumber: 2,
+    status: "error",
+    error: "no",
+    model: { id: "m" },
+  },
+  {
+    runId: "run-live",
+    agentId: "agent-busy",
+    turnNumber: 1,
+    status: "running",
+    startCheckpointRef: checkpoint,
+  },
 ]) {
   await store.runs.create({ run: { ...times(5), ...run } });
 }
@@ -45,14 +64,29 @@ for (const run of [
 for (let n = 0; n < 120; n++) {
   const [agentId, runId] = ["agent-done", "run-long"];
   const content = [{ type: "text", text: `part ${n}` }];
-  const message = { type: "assistant", agent_id: agentId, run_id: runId, message: { role: "assistant", content } };
+  const message = {
+    type: "assistant",
+    agent_id: agentId,
+    run_id: runId,
+    message: { role: "assistant", content },
+  };
   const payload = { schemaVersion: 1, type: "sdk_message", agentId, runId, message };
   await store.runEvents.append({ runId, eventType: "run_stream_event", payload });
 }
 for (const [n, payload] of [undefined, "\0\ud800", { big: 1e308 }].entries()) {
-  await store.runEvents.append({ runId: "run-bad", eventType: "note", payload, payloadRef: "r", idempotencyKey: `k${n}` });
+  await store.runEvents.append({
+    runId: "run-bad",
+    eventType: "note",
+    payload,
+    payloadRef: "r",
+    idempotencyKey: `k${n}`,
+  });
 }
-await store.checkpoints.create({ agentId: "agent-done", blobId: "0a", data: Uint8Array.of(0, 255, 10) });
+await store.checkpoints.create({
+  agentId: "agent-done",
+  blobId: "0a",
+  data: Uint8Array.of(0, 255, 10),
+});
 await store.checkpoints.create({ agentId: "agent-busy", blobId: "0a", data: new Uint8Array() });
 
 writeFileSync(1, await dump(store));

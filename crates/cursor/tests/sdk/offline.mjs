@@ -16,7 +16,10 @@ assert.deepEqual(runs.map((run) => run.id).sort(), ["run-bad", "run-long"]);
 
 const run = await Agent.getRun("run-long", options);
 const texts = await Array.fromAsync(run.stream(), (event) => event.message.content[0].text);
-assert.deepEqual(texts, Array.from({ length: 120 }, (_, n) => `part ${n}`));
+assert.deepEqual(
+  texts,
+  Array.from({ length: 120 }, (_, n) => `part ${n}`),
+);
 assert.equal((await run.wait()).result, "a\u2028b\0\udc00");
 assert.deepEqual(await Agent.messages.list("agent-done", options), []);
 

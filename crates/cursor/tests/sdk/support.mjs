@@ -11,7 +11,8 @@ export const START = Date.UTC(2026, 0, 1);
 
 /** `abide`, or one of the SDK's own stores in `dir`. */
 export async function open(kind, dir) {
-  if (kind === "abide") return cursorStore({ url: process.env.STORE_URL, token: "a-token-for-these-tests" });
+  if (kind === "abide")
+    return cursorStore({ url: process.env.STORE_URL, token: "a-token-for-these-tests" });
   if (kind === "jsonl") return new sdk.JsonlLocalAgentStore(dir);
   const { SqliteLocalAgentStore } = require("@cursor/sdk/sqlite");
   return SqliteLocalAgentStore.open({ workspaceRef: "/work", stateRoot: dir });
