@@ -2,9 +2,13 @@
 
 mod approvals;
 mod asking;
+mod ci;
+mod clones;
 mod commands;
 mod crashes;
 mod cursor;
+mod fleets;
+mod handover;
 mod jsonl;
 mod long_runs;
 mod mcp;
@@ -16,6 +20,8 @@ mod remote;
 mod requests;
 mod secrets;
 mod service;
+mod soak;
 mod stops;
 mod support;
+mod travel;
 mod upkeep;

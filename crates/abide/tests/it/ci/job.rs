@@ -1,0 +1,177 @@
+//! Plays `action.yml` as GitHub's runner would, with a folder for the cache service.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use crate::{clones::clone, support::*};
+
+pub(super) fn yaml(path: &str) -> Value {
+    serde_saphyr::from_str(&fs::read_to_string(in_repository(path)).unwrap()).unwrap()
+}
+
+/// One attempt of a job, on a machine of its own.
+pub(super) struct Job<'a> {
+    pub(super) sandbox: &'a Sandbox,
+    pub(super) attempt: u32,
+    pub(super) inputs: &'a [(&'a str, &'a str)],
+    /// Whether the machine lasts long enough to save.
+    pub(super) saves: bool,
+}
+
+/// What a job leaves to see.
+#[derive(Debug, Default)]
+pub(super) struct Played {
+    pub(super) failure: Option<Option<i32>>,
+    pub(super) outputs: BTreeMap<String, String>,
+    pub(super) log: String,
+    /// The lines of the log that the runner would have obeyed.
+    pub(super) commands: Vec<String>,
+    pub(super) summary: String,
+}
+
+/// What expressions can name.
+#[derive(Default)]
+struct Contexts(BTreeMap<String, String>);
+
+impl Contexts {
+    fn get(&self, name: &str) -> &str {
+        self.0.get(name).map_or("", String::as_str)
+    }
+
+    /// An expression here is always a whole value.
+    fn evaluate(&self, value: &Value) -> String {
+        let value = value.as_str().unwrap_or_default();
+        let name = value.strip_prefix("${{ ").and_then(|rest| rest.strip_suffix(" }}"));
+        name.map_or(value, |name| self.get(name)).to_owned()
+    }
+
+    fn allows(&self, condition: &Value, has_failed: bool) -> bool {
+        let terms: Vec<_> =
+            condition.as_str().into_iter().flat_map(|it| it.split(" && ")).collect();
+        (!has_failed || terms.contains(&"always()"))
+            && terms.iter().all(|term| *term == "always()" || !self.get(term).is_empty())
+    }
+}
+
+impl Job<'_> {
+    pub(super) fn play(&self) -> Played {
+        self.play_with(|run| run.wait())
+    }
+
+    /// `end` is given the process of the step that runs the agent.
+    pub(super) fn play_with(&self, end: impl Fn(Process) -> Output) -> Played {
+        let (action, root) = (yaml("action.yml"), &self.sandbox.root);
+        self.sandbox
+            .sh("cd ..; rm -rf checkout temp; mkdir -p temp cache; : > temp/summary")
+            .succeeds();
+        clone(self.sandbox, "checkout", "--depth 1");
+        let mut contexts = Contexts::default();
+        let defaults = [("working-directory", "."), ("binary", env!("CARGO_BIN_EXE_abide"))];
+        for (name, value) in defaults.iter().chain(self.inputs) {
+            assert!(action["inputs"][name].is_object(), "there is no input {name}");
+            contexts.0.insert(format!("inputs.{name}"), (*value).to_owned());
+        }
+
+        let mut played = Played::default();
+        for step in action["runs"]["steps"].as_array().unwrap() {
+            let id = text(step, "id");
+            if !contexts.allows(&step["if"], played.failure.is_some()) {
+                continue;
+            }
+            let outputs = if step["uses"].is_string() {
+                self.use_cache(step, &contexts)
+            } else {
+                let process = self.shell(step, &contexts).spawn();
+                let output = if id == "run" { end(process) } else { process.wait() };
+                let outcome = if output.status.success() { "success" } else { "failure" };
+                contexts.0.insert(format!("steps.{id}.outcome"), outcome.into());
+                if !output.status.success() {
+                    played.failure.get_or_insert(output.status.code());
+                }
+                played.log += &output.printed();
+                read_outputs(&root.join("temp/output"))
+            };
+            let named = |(name, value)| (format!("steps.{id}.outputs.{name}"), value);
+            contexts.0.extend(outputs.into_iter().map(named));
+        }
+        for (name, output) in action["outputs"].as_object().unwrap() {
+            played.outputs.insert(name.clone(), contexts.evaluate(&output["value"]));
+        }
+        played.commands = commands(&played.log);
+        played.summary = self.sandbox.read("../temp/summary");
+        played
+    }
+
+    fn shell(&self, step: &Value, contexts: &Contexts) -> Invocation {
+        let temp = self.sandbox.root.join("temp");
+        fs::write(temp.join("step.sh"), text(step, "run")).unwrap();
+        fs::write(temp.join("output"), "").unwrap();
+        let folder = contexts.evaluate(&step["working-directory"]);
+        let shell = self
+            .sandbox
+            .program("bash", ["--noprofile", "--norc", "-eo", "pipefail"])
+            .args([temp.join("step.sh")])
+            .in_dir(self.sandbox.root.join("checkout").join(folder))
+            .env("GITHUB_ACTION_PATH", in_repository(""))
+            .env("GITHUB_JOB", "fix")
+            .env("GITHUB_RUN_ID", "7")
+            .env("GITHUB_RUN_ATTEMPT", self.attempt.to_string())
+            .env("GITHUB_OUTPUT", temp.join("output"))
+            .env("GITHUB_STEP_SUMMARY", temp.join("summary"))
+            .env("RUNNER_TEMP", &temp);
+        let variables = step["env"].as_object().unwrap().iter();
+        variables.fold(shell, |shell, (name, value)| shell.env(name, contexts.evaluate(value)))
+    }
+
+    fn use_cache(&self, step: &Value, contexts: &Contexts) -> Vec<(String, String)> {
+        let with = |name: &str| contexts.evaluate(&step["with"][name]);
+        let cache = self.sandbox.root.join("cache");
+        let copy = |from: PathBuf, to: PathBuf| {
+            assert!(!to.exists(), "{to:?} cannot be replaced");
+            self.sandbox.program("cp", ["-R"]).args([from, to]).succeeds();
+        };
+        if text(step, "uses").starts_with("actions/cache/save@") {
+            if self.saves && Path::new(&with("path")).exists() {
+                copy(with("path").into(), cache.join(with("key")));
+            }
+            return Vec::new();
+        }
+        let saves =
+            fs::read_dir(&cache).unwrap().map(|it| it.unwrap().file_name().into_string().unwrap());
+        let latest = saves.filter(|key| key.starts_with(&with("restore-keys"))).max();
+        latest.iter().for_each(|key| copy(cache.join(key), with("path").into()));
+        Vec::from_iter(latest.map(|key| ("cache-matched-key".to_owned(), key)))
+    }
+}
+
+fn read_outputs(path: &Path) -> Vec<(String, String)> {
+    let text = fs::read_to_string(path).unwrap();
+    let (mut lines, mut outputs) = (text.lines(), Vec::new());
+    while let Some(line) = lines.next() {
+        let (name, value) = match line.split_once("<<") {
+            Some((name, end)) => {
+                (name, lines.by_ref().take_while(|it| *it != end).collect::<Vec<_>>().join("\n"))
+            }
+            None => line.split_once('=').map(|(name, value)| (name, value.into())).unwrap(),
+        };
+        outputs.push((name.to_owned(), value));
+    }
+    outputs
+}
+
+/// The older spelling of a command counts anywhere in a line.
+fn commands(log: &str) -> Vec<String> {
+    let (mut lines, mut commands) = (log.lines(), Vec::new());
+    while let Some(line) = lines.next() {
+        if let Some(token) = line.strip_prefix("::stop-commands::") {
+            let resume = format!("::{token}::");
+            assert!(lines.any(|line| line == resume), "commands stay off:\n{log}");
+        } else if line.trim_start().starts_with("::") || line.contains("##[") {
+            commands.push(line.to_owned());
+        }
+    }
+    commands
+}

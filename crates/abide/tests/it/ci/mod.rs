@@ -1,0 +1,186 @@
+//! The GitHub action and the GitLab recipe, with their real scripts.
+
+mod job;
+
+use std::{fs, os::unix::fs::symlink, process::Command};
+
+use self::job::{Job, Played, yaml};
+use crate::{clones::*, support::*};
+
+const FIX: &[(&str, &str)] = &[("prompt", "Fix it")];
+
+/// As GitHub cancels: the step's own process is signalled, and in the end its tree is killed.
+fn cancel(sandbox: &Sandbox, signal: Signal) -> impl Fn(Process) -> Output {
+    move |mut step| {
+        step.runs_until(|_| sandbox.requests().len() == 3);
+        if signal == Signal::KILL {
+            step.signal_group(signal)
+        } else {
+            step.signal(signal)
+        }
+        step.wait()
+    }
+}
+
+#[track_caller]
+fn assert_finished_with_no_repeats(sandbox: &Sandbox, retry: &Played) {
+    assert_eq!((retry.failure, &*retry.outputs["status"]), (None, "finished"), "{retry:#?}");
+    assert_eq!(retry.outputs["answer"], EDITED);
+    assert!(retry.commands.is_empty(), "{retry:#?}");
+    assert_contains(&retry.summary, EDITED);
+    assert_eq!(sandbox.marks("ran"), ["1", "2"]);
+}
+
+#[test]
+fn a_cancelled_job_is_carried_on_by_its_retry_in_a_fresh_clone() {
+    for (signal, code, status) in
+        [(Signal::INT, Some(75), "suspended"), (Signal::KILL, None, "interrupted")]
+    {
+        let sandbox = repository(Store::Default, "", stalling_editor);
+        let job = Job { sandbox: &sandbox, attempt: 1, inputs: FIX, saves: true };
+        let first = job.play_with(cancel(&sandbox, signal));
+        assert_eq!((first.failure, &*first.outputs["status"]), (Some(code), status), "{first:#?}");
+        assert_contains(&first.summary, status);
+
+        for attempt in [2, 3] {
+            let retry = Job { attempt, ..job }.play();
+            assert_finished_with_no_repeats(&sandbox, &retry);
+            assert_eq!(retry.outputs["agent-id"], first.outputs["agent-id"]);
+            assert_eq!(sandbox.requests().len(), 5);
+        }
+    }
+}
+
+#[test]
+fn a_retry_warns_when_the_attempt_before_saved_nothing() {
+    let sandbox = repository(Store::Default, "", editor);
+    let inputs = &[FIX[0], ("args", "--max-steps\n  1\n")];
+    for (attempt, saves, warns) in
+        [(1, false, false), (2, true, true), (3, false, false), (4, true, true)]
+    {
+        let played = Job { sandbox: &sandbox, attempt, inputs, saves }.play();
+        assert_eq!(played.failure, Some(Some(75)), "{played:#?}");
+        let warning =
+            format!("::warning title=abide::No save was found from attempt {}.", attempt - 1);
+        assert_eq!(played.commands.iter().any(|it| it.starts_with(&warning)), warns, "{played:#?}");
+    }
+}
+
+#[test]
+fn a_shared_store_needs_no_save() {
+    let sandbox = repository(Store::Default, "", stalling_editor);
+    let url = sandbox.store_url(Store::Postgres, "shared");
+    let job =
+        Job { sandbox: &sandbox, attempt: 1, inputs: &[FIX[0], ("store", &url)], saves: true };
+    let first = job.play_with(cancel(&sandbox, Signal::KILL));
+    let retry = Job { attempt: 2, ..job }.play();
+    assert_finished_with_no_repeats(&sandbox, &retry);
+    assert!(files_under(&sandbox.root.join("cache")).is_empty());
+    assert!(!format!("{first:?}{retry:?}").contains(abide_test_postgres::PASSWORD));
+}
+
+#[test]
+fn prompts_and_answers_stay_text() {
+    const PROMPT: &str = "--help $(touch $MARKS/ran) `false` \"'\n::error::a ##[error]b";
+    const ANSWER: &str = "##[error]c\n::error::d\nEOF\nstatus=failed\nstatus<<EOF\n```\n# e";
+    let sandbox = repository(Store::Default, "", |request| match request.turns {
+        0 => shell("echo 'name = 1' > abide.toml; echo $GITHUB_OUTPUT$GITHUB_STEP_SUMMARY."),
+        _ => say(ANSWER),
+    });
+    let inputs = &[("prompt", PROMPT), ("key", "-a key, \"$HOME\"")];
+    let played = Job { sandbox: &sandbox, attempt: 1, inputs, saves: true }.play();
+    assert_eq!(sandbox.last_request().prompt(), PROMPT);
+    assert_eq!(outputs(&sandbox.last_request()), ["."]);
+    assert_eq!((&*played.outputs["status"], &*played.outputs["answer"]), ("finished", ANSWER));
+    assert_eq!(sandbox.read(&played.outputs["answer-file"]).trim_end(), ANSWER);
+    assert!(played.log.contains("##[error]c") && played.commands.is_empty(), "{played:#?}");
+    assert_contains(&played.summary, &format!("````text\n{ANSWER}\n````"));
+    assert!(!sandbox.root.join("marks/ran").exists());
+}
+
+#[test]
+fn a_step_that_is_set_up_wrongly_fails_and_says_why() {
+    let sandbox = repository(Store::Default, "", |request| say(request.prompt()));
+    let play = |inputs| Job { sandbox: &sandbox, attempt: 1, inputs, saves: true }.play();
+    assert_eq!(play(&[("key", "k"), ("prompt-file", "edited")]).outputs["answer"], "broken");
+    let mistakes: [(&[(&str, &str)], &str); 4] = [
+        (&[], "set one of the inputs"),
+        (&[("prompt-file", "missing")], "cannot read the prompt-file"),
+        (&[("prompt", "Go"), ("binary", "./missing")], "names no program"),
+        (&[("prompt", "Go"), ("key", "k")], "was used with another prompt"),
+    ];
+    for (inputs, why) in mistakes {
+        let played = play(inputs);
+        assert_eq!(played.failure, Some(Some(2)), "{played:#?}");
+        assert_contains(&played.log, why);
+        assert!(["", "error"].contains(&&*played.outputs["status"]), "{played:#?}");
+    }
+}
+
+#[test]
+fn actionlint_accepts_the_action_and_the_guides_workflows() {
+    let sandbox = Sandbox::new(Store::Default, |_| say(""));
+    let action = yaml("action.yml");
+    let steps = &action["runs"]["steps"];
+    let has_expression = |step: &Value| step["run"].as_str().is_some_and(|it| it.contains("${{"));
+    assert!(!steps.as_array().unwrap().iter().any(has_expression));
+
+    // It checks only an action's outline, so the steps are also given to it as a workflow's.
+    let map = |key: &str, value: fn(&Value) -> Value| -> Value {
+        action[key]
+            .as_object()
+            .unwrap()
+            .iter()
+            .map(|(name, it)| (name.clone(), value(it)))
+            .collect()
+    };
+    let inputs = map("inputs", |_| json!({"type": "string"}));
+    let outputs = map("outputs", |output| output["value"].clone());
+    let job = json!({"runs-on": "ubuntu-latest", "outputs": outputs, "steps": steps});
+    let inlined = json!({"on": {"workflow_call": {"inputs": inputs}}, "jobs": {"abide": job}});
+    sandbox.write(".github/workflows/inlined.yml", format!("{inlined:#}"));
+
+    let guide = fs::read_to_string(in_repository("docs/ci.md")).unwrap();
+    let workflow = guide.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
+    assert_contains(workflow, "uses: ./vendor/abide");
+    sandbox.write(".github/workflows/guide.yml", workflow);
+    sandbox.write("vendor/abide/action.yml", fs::read(in_repository("action.yml")).unwrap());
+    sandbox.git_init();
+
+    let installed = Command::new(in_repository("scripts/install-actionlint")).output().unwrap();
+    assert!(installed.status.success(), "{}", String::from_utf8_lossy(&installed.stderr));
+    let actionlint = String::from_utf8(installed.stdout).unwrap();
+    assert_contains(
+        &sandbox.program(actionlint.trim(), ["-verbose"]).succeeds().stderr,
+        "0 errors in 2 files",
+    );
+}
+
+#[test]
+fn the_gitlab_recipe_goes_on_from_its_cache_and_warns_without_one() {
+    let mut sandbox = repository(Store::Default, "", editor);
+    let recipe = &yaml("ci/gitlab.yml")[".abide"];
+    symlink(env!("CARGO_BIN_EXE_abide"), sandbox.root.join("home/abide")).unwrap();
+    let path = format!("{}:{}", sandbox.var("HOME"), sandbox.var("PATH"));
+    sandbox.set("PATH", path).set("ABIDE_PROMPT", "Fix it");
+    for (name, value) in recipe["variables"].as_object().unwrap() {
+        sandbox.set(name, value.as_str().unwrap());
+    }
+    let cached = recipe["cache"]["paths"][0].as_str().unwrap().trim_end_matches('/');
+    let attempt = |retries: u32, cache_from: Option<u32>, steps: u32, code| {
+        let folder = clone(&sandbox, &format!("attempt-{retries}"), "--depth 1");
+        if let Some(earlier) = cache_from {
+            printed_in(&sandbox, &folder, &format!("cp -R ../attempt-{earlier}/{cached} ."));
+        }
+        let script = |name: &str| sandbox.sh(recipe[name][0].as_str().unwrap()).in_dir(&folder);
+        let run = script("script").env("CI_JOB_RETRY_COUNT", retries.to_string());
+        let log = run.env("ABIDE_ARGS", format!("--max-steps {steps}")).exits(code).stderr;
+        script("after_script").succeeds();
+        log.contains("no save was found")
+    };
+    assert!(!attempt(0, None, 2, 75) && !attempt(1, Some(0), 9, 0));
+    assert_eq!(sandbox.read("../attempt-1/.abide/report/answer.txt").trim_end(), EDITED);
+    assert_contains(&sandbox.read("../attempt-1/.abide/report/summary.md"), "abide: finished");
+    assert_eq!(sandbox.marks("ran"), ["1", "2"]);
+    assert!(attempt(2, Some(0), 2, 75) && attempt(3, None, 1, 75));
+}
