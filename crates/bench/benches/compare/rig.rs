@@ -129,6 +129,10 @@ impl Rig {
             let stored: usize = self.cluster.sql("SELECT count(*) FROM events").parse()?;
             assert_eq!(stored, trial.count * trial.width);
         }
+        if (trial.workload, trial.backend) == (Workload::Fill, Backend::Postgres) {
+            // Autovacuum would have done this in the time that real agents take to gather.
+            self.cluster.sql("VACUUM ANALYZE");
+        }
         let stored_bytes = match (trial.workload, place) {
             (Workload::Reads, Place::Folder(folder)) => folder_bytes(folder.path())?,
             (Workload::Reads, Place::Database(_)) => self.database_bytes()?,

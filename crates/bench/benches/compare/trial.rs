@@ -117,7 +117,9 @@ pub(crate) fn ms_since(instant: Instant) -> f64 {
 
 /// Text that compresses no better than hashes do.
 pub(crate) fn random_hex(size_bytes: usize) -> String {
-    let mut bytes = vec![0; size_bytes / 2];
+    let (mut bytes, mut text) = (vec![0; size_bytes / 2], vec![0; size_bytes]);
     fastrand::fill(&mut bytes);
-    hex::encode(bytes)
+    // `hex::encode` is slow enough to show in a turn.
+    hex::encode_to_slice(bytes, &mut text).expect("the size is even");
+    String::from_utf8(text).expect("hex is ASCII")
 }
