@@ -192,18 +192,20 @@ END $$;
 
 -- Owners' conditional appends to many trees, under one sync. The first five arrays have an element
 -- for each commit, sorted by tree so that batches cannot deadlock, and the rest one for each event.
+-- An event's rank is its place among its commit's events of the same run, from 1.
 --
 -- This only ever says yes. A commit whose revision comes back as 0, and every commit after an
 -- error, goes on to `commit_tree` for its own answer.
 CREATE PROCEDURE abide.append(
     _trees text[], _ids bigint[], _fences bigint[], _afters bigint[], _counts bigint[],
+    _commits bigint[], _seqs bigint[], _ranks bigint[],
     _runs text[], _kinds text[], _keys text[], _times bigint[], _payloads text[],
     INOUT revisions bigint[] = NULL)
 LANGUAGE plpgsql AS $$
 DECLARE
     _tree_no bigint;
     _revision bigint;
-    _before integer := 0;
+    _tree_nos bigint[];
 BEGIN
     -- begin_write
     -- One busy tree must not hold up the others.
@@ -215,22 +217,22 @@ BEGIN
         WHERE id = _trees[c] AND fence IS NOT DISTINCT FROM _fences[c] AND last_seq = _afters[c]
           AND append_id IS DISTINCT FROM _ids[c]
         RETURNING no, revision INTO _tree_no, _revision;
-        IF FOUND THEN
-            FOR e IN _before + 1 .. _before + _counts[c] LOOP
-                INSERT INTO abide.events
-                SELECT _tree_no, _afters[c] + e - _before, r.no,
-                       coalesce((SELECT index FROM abide.events WHERE run_no = r.no
-                                 ORDER BY index DESC LIMIT 1), 0) + 1,
-                       _times[e], _kinds[e], _keys[e], _payloads[e]
-                FROM abide.runs r WHERE r.id = _runs[e] AND r.tree IS NOT DISTINCT FROM _trees[c];
-                IF NOT FOUND THEN
-                    RAISE foreign_key_violation USING MESSAGE = 'an event has no run in its tree';
-                END IF;
-            END LOOP;
-        END IF;
+        _tree_nos[c] := _tree_no;
         revisions[c] := coalesce(_revision, 0);
-        _before := _before + _counts[c];
     END LOOP;
+    -- Starting a statement costs more than a row does, so all the events go in one. An event whose
+    -- run is not in its tree gets no `run_no`, which is an error.
+    INSERT INTO abide.events
+    SELECT _tree_nos[_commits[e]], _seqs[e], r.no,
+           coalesce((SELECT index FROM abide.events WHERE run_no = r.no
+                     ORDER BY index DESC LIMIT 1), 0) + _ranks[e],
+           _times[e], _kinds[e], _keys[e], _payloads[e]
+    FROM generate_subscripts(_runs, 1) e
+    LEFT JOIN LATERAL (
+        SELECT no FROM abide.runs
+        WHERE id = _runs[e] AND tree IS NOT DISTINCT FROM _trees[_commits[e]] LIMIT 1
+    ) r ON true
+    WHERE _tree_nos[_commits[e]] IS NOT NULL;
     COMMIT;
 END $$;
 

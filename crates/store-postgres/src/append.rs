@@ -102,12 +102,25 @@ fn call(batch: &[Waiting]) -> Request<'_> {
     let events = || commits().flat_map(TreeCommit::events);
     let numbers = |field: fn(&TreeCommit) -> i64| commits().map(field).collect::<Vec<_>>();
     let labels = |field: fn(&NewEvent) -> Cow<'_, str>| events().map(field).collect::<Vec<_>>();
-    Request::new("CALL abide.append(?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")
+    let (mut positions, mut seqs, mut ranks) = (Vec::new(), Vec::new(), Vec::new());
+    for (position, commit) in (1..).zip(commits()) {
+        let after = commit.after.unwrap_or_default().0;
+        for (count, event) in (1..).zip(commit.events()) {
+            let rank = commit.events().take(count).filter(|it| it.run == event.run).count();
+            positions.push(position);
+            seqs.push(counter(after.saturating_add(count as u64)));
+            ranks.push(counter(rank as u64));
+        }
+    }
+    Request::new("CALL abide.append(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")
         .bind(commits().map(|commit| escape(commit.tree.as_str())).collect::<Vec<_>>())
         .bind(numbers(|commit| commit.id.0.cast_signed()))
         .bind(numbers(|commit| commit.fence.map_or(0, |fence| fence.0.cast_signed())))
         .bind(numbers(|commit| counter(commit.after.unwrap_or_default().0)))
         .bind(numbers(|commit| counter(commit.changes.len() as u64)))
+        .bind(positions)
+        .bind(seqs)
+        .bind(ranks)
         .bind(labels(|event| escape(event.run.as_str())))
         .bind(labels(|event| escape(&event.kind)))
         .bind(events().map(|event| event.key.as_deref().map(escape)).collect::<Vec<_>>())
