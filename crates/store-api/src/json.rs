@@ -27,6 +27,11 @@ impl Json {
         serde_json::from_str(self.as_str())
     }
 
+    /// The text, for a deserializer that need not check it again.
+    pub fn as_raw(&self) -> &RawValue {
+        &self.0
+    }
+
     /// The text.
     pub fn as_str(&self) -> &str {
         self.0.get()

@@ -84,7 +84,7 @@ pub(crate) async fn decode(
             let data = get_blob(store, tree, &blob).await?;
             serde_json::from_slice(&data).and_then(|payload| parse(&stored.kind, payload))
         }
-        Err(_) => stored.payload.decode().and_then(|payload| parse(&stored.kind, payload)),
+        Err(_) => parse(&stored.kind, stored.payload.as_raw()),
     };
     event.map_err(|error| {
         StoreError::corrupt(format_args!("event {} of agent {tree}", stored.seq), error)
