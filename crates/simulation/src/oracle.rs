@@ -153,7 +153,7 @@ impl Oracle {
         let (plan, name) = (self.scenario.call(place), format!("call {place:?}"));
         let begun = *self.begun.entry(place).and_modify(|count| *count += 1).or_insert(1);
         let Some(call) = self.journal.calls.get(&place) else {
-            return self.object(format!("{name} began before its reply was stored"));
+            return self.calling_ahead(place);
         };
         require!(self, call.id == id, "{name} began under another id");
         require!(self, call.result.is_none(), "{name} ran again after its result was stored");
@@ -175,6 +175,15 @@ impl Oracle {
                 !plan.kind.has_effect() && !self.scenario.call(*earlier).kind.has_effect();
             require!(self, may_overlap || call.result.is_some(), "{name} overtook {earlier:?}");
         }
+    }
+
+    /// A call begins before its reply is stored, as only a read that waits for nothing may.
+    fn calling_ahead(&mut self, place @ (script, reply, position): Place) {
+        let is_due = self.journal.runs.get(&script).is_some_and(|run| run.replies == reply);
+        let is_read = |position| self.scenario.call((script, reply, position)).kind == Kind::Read;
+        let is_free = is_due && !self.scenario.auto_review && (0..=position).all(is_read);
+        require!(self, is_free, "call {place:?} began before its reply was stored");
+        self.journal.kinds.insert("readAhead".to_owned());
     }
 
     /// Compares a finished tree, as it is read back, with the commits that were seen.

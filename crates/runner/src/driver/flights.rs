@@ -1,10 +1,13 @@
 //! The jobs that are under way.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, time::Duration};
 
 use abide_store_api::RunId;
 use futures_util::future::BoxFuture;
-use tokio::task::{self, AbortHandle, JoinError, JoinSet};
+use tokio::{
+    task::{self, AbortHandle, JoinError, JoinSet},
+    time::Instant,
+};
 
 use super::jobs::Done;
 use crate::state::Work;
@@ -14,7 +17,7 @@ use crate::state::Work;
 #[derive(Default)]
 pub(super) struct Flights {
     jobs: JoinSet<Done>,
-    by_task: HashMap<task::Id, (RunId, Work)>,
+    by_task: HashMap<task::Id, (RunId, Work, Instant)>,
     by_run: HashMap<RunId, HashMap<Work, AbortHandle>>,
     /// How many of the jobs ask a model.
     requests: usize,
@@ -26,6 +29,8 @@ pub(super) struct Landing {
     pub(super) work: Work,
     /// What came of it, unless it was aborted.
     pub(super) done: Option<Done>,
+    /// The time since its launch.
+    pub(super) took: Duration,
 }
 
 impl Flights {
@@ -44,7 +49,7 @@ impl Flights {
     pub(super) fn launch(&mut self, run: &RunId, work: Work, job: BoxFuture<'static, Done>) {
         let handle = self.jobs.spawn(job);
         self.requests += usize::from(work.asks_a_model());
-        self.by_task.insert(handle.id(), (run.clone(), work));
+        self.by_task.insert(handle.id(), (run.clone(), work, Instant::now()));
         self.by_run.entry(run.clone()).or_default().insert(work, handle);
     }
 
@@ -84,9 +89,9 @@ impl Flights {
             Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
             Err(aborted) => (aborted.id(), None),
         };
-        let (run, work) = self.by_task.remove(&task)?;
+        let (run, work, launched_at) = self.by_task.remove(&task)?;
         self.requests -= usize::from(work.asks_a_model());
-        Some(Landing { run, work, done })
+        Some(Landing { run, work, done, took: launched_at.elapsed() })
     }
 
     pub(super) fn clear(&mut self, run: &RunId, work: Work) {

@@ -55,6 +55,8 @@ struct Batch {
     appends: Vec<Change>,
     blobs: BTreeMap<BlobId, Change>,
     size_bytes: usize,
+    /// The run whose model's reply is the one event in it, if that is so.
+    lone_reply: Option<RunId>,
     /// Why it leaves the tree, if it does.
     suspends: Option<SuspendCause>,
     /// The runs whose records are to be rewritten, with their agents' if they are subagents.
@@ -99,6 +101,11 @@ impl Ledger {
 
     pub(crate) fn is_full(&self) -> bool {
         self.batch.size_bytes >= FULL_BYTES || self.batch.appends.len() >= FULL_CHANGES
+    }
+
+    /// The run that has had a reply, if that is all that is staged.
+    pub(crate) fn lone_reply(&self) -> Option<&RunId> {
+        self.batch.lone_reply.as_ref()
     }
 
     /// Has the run `id` looked at again.
@@ -164,6 +171,8 @@ impl Ledger {
             self.batch.suspends = Some(suspension.cause);
         }
         let position = self.batch.appends.len();
+        let is_lone_reply = position == 0 && matches!(event, Event::ModelReplied(_));
+        self.batch.lone_reply = is_lone_reply.then(|| id.clone());
         spill.into_iter().chain(codec::encode(id, at, &event)).for_each(|it| self.batch.add(it));
         if let Some(run) = self.tree.run(id).filter(|_| self.updates.are_wanted()) {
             let (agent, run, event) = (run.agent.clone(), id.clone(), event.clone());

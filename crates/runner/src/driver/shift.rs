@@ -1,11 +1,15 @@
 //! The loop that moves one root run on until it ends or nothing more can be done.
 
-use std::{collections::VecDeque, future, mem, time::Duration};
+use std::{
+    collections::{HashSet, VecDeque},
+    future, mem,
+    time::Duration,
+};
 
 use abide_store_api::{RunId, Seq, StoreError};
 use tokio::{
     sync::watch,
-    time::{Instant, timeout},
+    time::{Instant, timeout, timeout_at},
 };
 
 use super::{
@@ -30,6 +34,8 @@ const TOOL_GRACE: Duration = Duration::from_secs(3);
 const CLIENT_GRACE: Duration = Duration::from_secs(3);
 /// How long to wait for aborted jobs to be dropped.
 const ABORT_GRACE: Duration = Duration::from_millis(500);
+/// How long a reply's commit waits for its reads, and so how soon a tool must answer to be quick.
+const QUICK: Duration = Duration::from_millis(2);
 
 /// What an owner keeps from one root run to the next.
 pub(super) struct Post<'a> {
@@ -48,9 +54,9 @@ pub(super) async fn work(
     head: &RunId,
 ) -> Result<Option<Suspension>> {
     let mut standing = post.tenancy.standing.clone();
-    let (flights, waiting) = Default::default();
+    let (flights, waiting, quick_tools, blocked, stopping) = Default::default();
     let mut shift =
-        Shift { driver, kit, post, head, flights, waiting, blocked: None, stopping: None };
+        Shift { driver, kit, post, head, flights, waiting, quick_tools, blocked, stopping };
     let result = tokio::select! {
         biased;
         () = standing.lost() => Err(StoreError::LeaseLost(driver.tree.clone()).into()),
@@ -69,6 +75,8 @@ struct Shift<'a, 'p> {
     flights: Flights,
     /// Runs that want a model while no further request may be sent.
     waiting: VecDeque<RunId>,
+    /// The tools whose latest call in this shift was [`QUICK`].
+    quick_tools: HashSet<String>,
     /// Why no more requests will be sent. Tools still run, so that nothing is thrown away.
     blocked: Option<Suspension>,
     /// Why nothing more will begin at all, and until when running tools may finish.
@@ -83,6 +91,8 @@ impl<'a> Shift<'a, '_> {
             self.heed_stop();
             self.advance(&mut ready);
             if !self.post.ledger.is_synced() {
+                self.read_ahead().await;
+                self.advance(&mut ready);
                 // Whatever this takes in, such as a cancel, is acted on before any work begins.
                 self.post.ledger.sync().await?;
                 continue;
@@ -147,6 +157,37 @@ impl<'a> Shift<'a, '_> {
                 Step::Work(work) => ready.extend((!work.is_empty()).then_some(id)),
             }
         }
+    }
+
+    /// Runs the reads that a new reply asks for before it is committed, so that it and their
+    /// results share a sync.
+    ///
+    /// A crash meanwhile loses the reply, as it would have a moment earlier, and reads leave no
+    /// trace. The next owner knows no tool to be quick until it has stored a result of its own, so
+    /// a read that kills its process cannot keep its reply from being stored.
+    async fn read_ahead(&mut self) {
+        let Some((id, reads)) = self.quick_reads() else { return };
+        self.launch(id.clone());
+        let deadline = Instant::now() + QUICK;
+        while reads.iter().any(|read| self.flights.has(&id, *read))
+            && !self.post.ledger.is_full()
+            && let Ok(Some(landing)) = timeout_at(deadline, self.flights.land()).await
+        {
+            self.receive(landing);
+        }
+    }
+
+    /// The calls that the one staged reply leads to, if all are reads by quick tools.
+    fn quick_reads(&self) -> Option<(RunId, Vec<Work>)> {
+        let tree = &self.post.ledger.tree;
+        let run = tree.run(self.post.ledger.lone_reply()?)?;
+        let Step::Work(wanted) = tree.next(&run.id, self.rules()) else { return None };
+        // Any other call would have had its intent staged, and the reply would not be alone.
+        let is_quick_read = |work: &Work| match work {
+            Work::Call(position) => self.quick_tools.contains(&run.calls[*position].call.name),
+            _ => false,
+        };
+        wanted.iter().all(is_quick_read).then(|| (run.id.clone(), wanted))
     }
 
     /// Starts the work that the run `id` wants and does not have.
@@ -240,17 +281,23 @@ impl<'a> Shift<'a, '_> {
 
     fn receive(&mut self, landing: Landing) {
         let run = self.post.ledger.tree.run(&landing.run);
-        let may_have_changed_files = match (run, landing.work, &landing.done) {
-            (Some(run), Work::Call(position), Some(_)) => run.calls[position].has_our_intent(),
-            _ => false,
+        let call = match (run, landing.work, &landing.done) {
+            (Some(run), Work::Call(position), Some(_)) => Some(&run.calls[position]),
+            _ => None,
         };
+        match call.map(|it| &it.call.name) {
+            Some(tool) if landing.took <= QUICK => _ = self.quick_tools.insert(tool.clone()),
+            Some(tool) => _ = self.quick_tools.remove(tool),
+            None => {}
+        }
+        let may_have_changed_files = call.is_some_and(|call| call.has_our_intent());
         match &mut self.post.saver {
             Some(saver) if may_have_changed_files => saver.hold(landing),
             _ => self.record(landing),
         }
     }
 
-    fn record(&mut self, Landing { run, work, done }: Landing) {
+    fn record(&mut self, Landing { run, work, done, .. }: Landing) {
         self.flights.clear(&run, work);
         match done {
             Some(Ok(event)) => self.post.ledger.stage(&run, event),

@@ -6,6 +6,7 @@ mod holds;
 mod library;
 mod long_runs;
 mod outages;
+mod read_ahead;
 mod resuming;
 mod subagents;
 mod support;

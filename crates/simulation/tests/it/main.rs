@@ -48,7 +48,8 @@ fn a_lost_reply_a_takeover_or_a_stop_at_any_commit_breaks_no_guarantee() {
 
 #[test]
 fn many_faults_in_one_history_break_no_guarantee() {
-    let kinds = "overflowed suspended holdAnswered runEnded:cancelled callFinished:cancelled";
+    let kinds = "overflowed suspended holdAnswered runEnded:cancelled callFinished:cancelled \
+        readAhead";
     assert_covers(&in_memory().mix_faults(200), kinds);
 }
 

@@ -179,7 +179,7 @@ impl Rig {
         approvals::answer(&*self.store, id, Answer { approved, by: "tester".into(), reason }).await
     }
 
-    /// Takes a little while, or for as long as `label` is stuck.
+    /// Takes a little while unless `label` starts with `quick`, and for as long as it is stuck.
     async fn work(&self, label: String) {
         struct Busy<'a>(&'a Rig, String);
         impl Drop for Busy<'_> {
@@ -195,7 +195,9 @@ impl Rig {
             seen.busy.push(label.clone());
             seen.most_busy = seen.most_busy.max(seen.busy.len());
         }
-        sleep(Duration::from_millis(10)).await;
+        if !label.starts_with("quick") {
+            sleep(Duration::from_millis(10)).await;
+        }
         self.stuck.subscribe().wait_for(|stuck| !stuck.contains(&label)).await.unwrap();
     }
 }
