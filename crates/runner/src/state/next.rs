@@ -22,8 +22,9 @@ const MAX_FUMBLES: u32 = 4;
 pub(crate) enum Step {
     /// These events, in one commit. Then ask again.
     Record(Vec<(RunId, Event)>),
-    /// That this work be under way, once all that has been recorded is synced. With none, the run
-    /// is waiting for a subagent, a person or its turn.
+    /// That this work be under way, once all that has been recorded is synced, though reads need
+    /// not wait for their own reply to be. With none, the run is waiting for a subagent, a person
+    /// or its turn.
     Work(Vec<Work>),
 }
 
