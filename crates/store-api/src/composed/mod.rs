@@ -33,18 +33,26 @@ use crate::{
 /// when read. Blobs that the record store already had stay there and read as before.
 ///
 /// Deleting a tree deletes its bytes, and [`reclaim`](crate::Maintenance::reclaim) frees those that
-/// a tree no longer points to. Neither knows of other copies of the record store, such as other
-/// branches in git, that still point to them.
+/// a tree no longer points to, unless the record store has [branches](Self::with_branches).
 pub struct ComposedLocalAgentStore<R: ?Sized = dyn LocalAgentStore, B: ?Sized = dyn LocalAgentStore>
 {
     records: Arc<R>,
     blobs: Arc<B>,
+    has_branches: bool,
 }
 
 impl<R: LocalAgentStore + ?Sized, B: LocalAgentStore + ?Sized> ComposedLocalAgentStore<R, B> {
     /// Composes two stores. The result has [`Maintenance`](crate::Maintenance) if both do.
     pub fn new(records: Arc<R>, blobs: Arc<B>) -> Self {
-        Self { records, blobs }
+        Self { records, blobs, has_branches: false }
+    }
+
+    /// Says whether the record store may have other versions, as a folder in git does.
+    ///
+    /// A tree may have gone further in one of them, so its bytes are kept until it is deleted.
+    #[must_use]
+    pub fn with_branches(self, has_branches: bool) -> Self {
+        Self { has_branches, ..self }
     }
 
     fn shelf(&self, tree: &TreeId) -> Shelf<'_, B> {
@@ -86,19 +94,21 @@ impl<R: LocalAgentStore + ?Sized, B: LocalAgentStore + ?Sized> ComposedLocalAgen
     }
 
     async fn sweep(&self, tree: &TreeId) -> Result<()> {
-        let in_use = async {
-            let mut hashes = HashSet::new();
-            let mut blobs = self.records.all_blobs(tree.clone());
-            while let Some(blob) = blobs.try_next().await? {
-                if blob.size_bytes <= MAX_POINTER_BYTES
-                    && let Some(bytes) = self.records.blob(tree, &blob.id).await?
-                {
-                    hashes.extend(Pointer::decode(&bytes)?.map(|pointer| pointer.hash));
-                }
+        self.shelf(tree).sweep(self.pointed_to(tree)).await
+    }
+
+    /// The hashes in a tree's pointers.
+    async fn pointed_to(&self, tree: &TreeId) -> Result<HashSet<BlobId>> {
+        let mut hashes = HashSet::new();
+        let mut blobs = self.records.all_blobs(tree.clone());
+        while let Some(blob) = blobs.try_next().await? {
+            if blob.size_bytes <= MAX_POINTER_BYTES
+                && let Some(bytes) = self.records.blob(tree, &blob.id).await?
+            {
+                hashes.extend(Pointer::decode(&bytes)?.map(|pointer| pointer.hash));
             }
-            Ok(hashes)
-        };
-        self.shelf(tree).sweep(in_use).await
+        }
+        Ok(hashes)
     }
 }
 

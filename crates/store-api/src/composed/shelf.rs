@@ -46,6 +46,10 @@ impl<'a, B: LocalAgentStore + ?Sized> Shelf<'a, B> {
         self.store.blob(&self.id, hash).await
     }
 
+    pub(super) async fn hashes(&self) -> Result<HashSet<BlobId>> {
+        self.store.all_blobs(self.id.clone()).map_ok(|blob| blob.id).try_collect().await
+    }
+
     /// Stores `blobs` by hash, and returns the pin that keeps them.
     pub(super) async fn upload(&self, blobs: BTreeMap<BlobId, Bytes>) -> Result<RunId> {
         let now = Timestamp::now();
@@ -97,10 +101,8 @@ impl<'a, B: LocalAgentStore + ?Sized> Shelf<'a, B> {
         if wanted.is_empty() {
             deletes = vec![Change::DeleteTree];
         } else {
-            let mut blobs = self.store.all_blobs(self.id.clone());
-            while let Some(blob) = blobs.try_next().await? {
-                deletes.extend((!wanted.contains(&blob.id)).then_some(Change::DeleteBlob(blob.id)));
-            }
+            let held = self.hashes().await?;
+            deletes.extend(held.difference(&wanted).cloned().map(Change::DeleteBlob));
         }
         let guarded = TreeCommit::new(self.id.clone()).fenced(lease.fence).after(head.last_seq);
         match self.commit_all(guarded, deletes).await {

@@ -169,7 +169,10 @@ impl Stores {
     pub(crate) async fn open(&self) -> Result<Arc<dyn Backend>> {
         let records = self.records.open().await?;
         Ok(match &self.blobs {
-            Some(blobs) => Arc::new(ComposedLocalAgentStore::new(records, blobs.open().await?)),
+            Some(blobs) => Arc::new(
+                ComposedLocalAgentStore::new(records, blobs.open().await?)
+                    .with_branches(matches!(self.records, StoreUrl::Jsonl(_))),
+            ),
             None => records,
         })
     }
