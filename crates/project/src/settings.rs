@@ -49,6 +49,8 @@ pub struct Settings {
     pub redact_key_shapes: Option<bool>,
     /// Whether to save checkpoints of the workspace.
     pub checkpoints: Option<bool>,
+    /// The most that one checkpoint takes, in MiB.
+    pub max_checkpoint_mib: Option<u64>,
     /// What rebuilds ignored files after a checkpoint is restored.
     pub setup: Option<Command>,
     /// `[limits]`.
@@ -160,6 +162,7 @@ fn read(table: &mut Table<'_>, custom_tools: &[String]) -> Settings {
         secret_names: variables::names(table.get("secret_names")),
         redact_key_shapes: table.get("redact_key_shapes").and_then(Field::boolean),
         checkpoints: table.get("checkpoints").and_then(Field::boolean),
+        max_checkpoint_mib: table.get("max_checkpoint_mib").and_then(|field| field.count(1)),
         setup: table.get("setup").and_then(Command::read),
         limits: LimitSettings::default(),
     };

@@ -2,6 +2,7 @@
 
 mod approvals;
 mod asking;
+mod checkouts;
 mod ci;
 mod clones;
 mod commands;

@@ -14,7 +14,7 @@ use super::{
 /// What a checkout calls for.
 pub(super) enum Plan {
     /// The tree last worked here, so whatever differs is its own or the user's doing.
-    Stay,
+    Stay { changes: Vec<Change> },
     /// The checkout holds the work already, on a commit that the checkpoints do not know.
     Adopt,
     /// Bring it up to the last checkpoint.
@@ -57,7 +57,7 @@ impl Arrival<'_> {
         let found = self.scanner.measure(&scan)?;
         if !self.is_loaded {
             return match found == last.tree {
-                _ if is_current => Ok(Plan::Stay),
+                _ if is_current => Ok(Plan::Stay { changes: Vec::new() }),
                 true => Ok(Plan::Adopt),
                 false => {
                     Err(Error::Mismatch(format!("this repository lacks {}", name(&last.base))))
@@ -68,9 +68,10 @@ impl Arrival<'_> {
         let changes = self.differences(&found, &last.tree)?;
         // Where the tree has stayed, to go back to an earlier run's base is to leave it.
         let states = if is_current { self.manifests.chain() } else { &self.manifests.0[..] };
-        let is_head_known = self.is_head_known(states, &head_tree);
+        let is_head_known = self.is_head_known(states, &head_tree)
+            || !is_current && self.adds_only_history(&head_tree);
         if changes.is_empty() && is_current && self.head.commit == last.head {
-            return Ok(Plan::Stay);
+            return Ok(Plan::Stay { changes });
         }
         if is_head_known {
             if let Some(from) = self.source(states, &found, &head_tree, &changes)? {
@@ -84,7 +85,7 @@ impl Arrival<'_> {
             }
         }
         if is_current {
-            return Ok(Plan::Stay);
+            return Ok(Plan::Stay { changes });
         }
         if self.is_disposable {
             return Ok(Plan::Roll { from: Vec::new(), changes });
@@ -108,6 +109,15 @@ impl Arrival<'_> {
             || states.iter().any(is_at) && git.leads_to(head.as_ref(), last.head.as_ref())
             // A pull request's merge commit is made anew for each attempt. HEAD then stays.
             || last.head == last.base && *head_tree == last.base_tree
+    }
+
+    /// Whether `HEAD` is the last checkpoint's with only the store committed on top. It then stays.
+    fn adds_only_history(&self, head_tree: &Oid) -> bool {
+        let Scanner { scope, scratch, .. } = &*self.scanner;
+        let saved = self.last.head.as_ref();
+        let since = || scratch.diff(&scratch.git.tree_of(saved)?, head_tree);
+        scratch.git.leads_to(saved, self.head.commit.as_ref())
+            && since().is_ok_and(|changes| changes.iter().all(|it| scope.excludes(&it.path)))
     }
 
     /// The saved trees that account for every file that was found, if any do.
@@ -154,6 +164,6 @@ impl Arrival<'_> {
     }
 }
 
-fn name(commit: &Option<Oid>) -> String {
+pub(super) fn name(commit: &Option<Oid>) -> String {
     commit.as_ref().map_or("no commit".to_owned(), |commit| format!("commit {}", commit.short()))
 }

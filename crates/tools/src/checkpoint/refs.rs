@@ -40,7 +40,7 @@ impl<'s> Move<'s> {
             let place = branch.clone().map_or(Place::Detached, Place::Branch);
             manifests.0.iter().any(|state| state.place == place)
         };
-        let stays = !is_known(&from.commit) && last.head == last.base && !is_disposable;
+        let stays = !is_known(&from.commit) && !is_disposable;
         let commit = if stays { from.commit.clone() } else { last.head.clone() };
         let branch = match &last.place {
             Place::Branch(branch) => Some(branch.clone()),

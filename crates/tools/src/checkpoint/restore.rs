@@ -15,7 +15,7 @@ use super::{
     manifest::{Manifest, Manifests, Place},
     marker::{self, Marker},
     names::{Change, Oid},
-    plan::{Arrival, Plan},
+    plan::{self, Arrival, Plan},
     refs::Move,
     repo::Head,
     save::Lineage,
@@ -73,9 +73,15 @@ impl Restorer {
             is_disposable,
         };
         let plan = arrival.plan()?;
-        let stays = matches!(plan, Plan::Stay);
+        let stays = matches!(plan, Plan::Stay { .. });
         let lineage = match plan {
-            Plan::Stay => Lineage::Follows,
+            Plan::Stay { changes } => {
+                if !changes.is_empty() {
+                    let paths = some_of(changes.iter().map(|it| &it.path));
+                    tracing::info!("changed since the last checkpoint, and left so: {paths}");
+                }
+                Lineage::Follows
+            }
             Plan::Adopt => Lineage::Rebased,
             Plan::Roll { from, changes } => {
                 let roll = Roll { last: &last, head: &head, from, changes, is_disposable };
@@ -132,6 +138,11 @@ impl Restorer {
         }
         if count > 0 {
             tracing::info!("restored {count} of the workspace's files from its last checkpoint");
+        }
+        if step.to != *head && !is_disposable {
+            let Head { commit, branch } = &step.to;
+            let branch = branch.as_ref().map(|it| format!(" on {:?}", it.0)).unwrap_or_default();
+            tracing::info!("moved HEAD to {}{branch}, as the agent had it", plan::name(commit));
         }
         Ok(if step.to.commit == last.head { Lineage::Follows } else { Lineage::Rebased })
     }

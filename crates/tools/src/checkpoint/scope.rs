@@ -34,7 +34,12 @@ impl Scope {
 
     pub(super) fn contains(&self, path: &RepoPath) -> bool {
         let is_within = path.as_path().starts_with(&self.folder) && path.as_path() != self.folder;
-        is_within && !path.as_path().ends_with(PARTIAL_FILE) && !self.excluded.covers(path)
+        is_within && !path.as_path().ends_with(PARTIAL_FILE) && !self.excludes(path)
+    }
+
+    /// Whether `path` is the store's, or git's own.
+    pub(super) fn excludes(&self, path: &RepoPath) -> bool {
+        self.excluded.covers(path)
     }
 
     /// Arguments that keep a command to the workspace.

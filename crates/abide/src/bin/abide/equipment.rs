@@ -79,11 +79,12 @@ impl Equipment {
         if flags.no_checkpoints || settings.checkpoints == Some(false) {
             tracing::warn!("checkpoints are off, so files will not travel with a run");
         } else {
+            let max_bytes = settings.max_checkpoint_mib.map(|mib| mib.saturating_mul(1 << 20));
             options.checkpoints = Some(Arc::new(GitCheckpoints::new(CheckpointOptions {
                 exclude: store_paths().collect(),
                 setup: settings.setup.as_ref().map(shell_line),
                 restore: !flags.no_restore,
-                ..CheckpointOptions::default()
+                max_bytes: max_bytes.unwrap_or(CheckpointOptions::default().max_bytes),
             })));
         }
         let protected = store_paths().chain(project.protected_paths());
