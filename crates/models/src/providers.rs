@@ -116,6 +116,15 @@ impl Providers {
         self
     }
 
+    /// The password in a provider's base URL, which is as secret as its key.
+    pub fn base_url_password(&self, provider: Provider) -> Option<String> {
+        let account = match provider {
+            Provider::Anthropic => &self.anthropic,
+            Provider::OpenAi => &self.openai,
+        };
+        Endpoint::password_in(account.base_url.as_deref()?)
+    }
+
     fn account_mut(&mut self, provider: Provider) -> &mut Account {
         match provider {
             Provider::Anthropic => &mut self.anthropic,

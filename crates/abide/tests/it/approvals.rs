@@ -160,6 +160,57 @@ fn a_person_at_a_terminal_is_asked() {
 }
 
 #[test]
+fn a_line_that_was_typed_ahead_approves_nothing() {
+    let sandbox = with_deploy(Store::Sqlite, deploy_twice);
+    let mut run = sandbox.abide_at_a_terminal(["run", "root"]).spawn();
+
+    for (asked, answer) in (1..).zip(["y\ny", "l"]) {
+        run.runs_until(|run| run.printed().matches("Run it?").count() == asked);
+        run.type_line(answer);
+    }
+    run.runs_until(|_| sandbox.marks("ran").len() == 1);
+
+    assert_eq!(sandbox.approvals().len(), 1);
+    run.kill();
+}
+
+#[test]
+fn a_secret_in_a_denials_reason_is_redacted_however_it_is_given() {
+    let mut sandbox = Sandbox::new(Store::Sqlite, deploy_twice);
+    sandbox.set("TOKEN", "correct-horse");
+    sandbox.define_tool("deploy", "true", "needs_approval = true\nsecrets = ['TOKEN']");
+    sandbox.abide(["run", "root"]).exits(3);
+
+    let id = approval_for(&sandbox, "staging");
+    sandbox.abide(["deny", &id, "--reason", "not correct-horse"]).succeeds();
+    let mut run = sandbox.abide_at_a_terminal(["run", "root"]).spawn();
+    run.wait_for_output("Run it?");
+    run.type_line("no, not correct-horse");
+    run.exits(0);
+
+    let denial = "The user denied this call: not [redacted:TOKEN]";
+    assert_eq!(outputs(&sandbox.last_request()), [denial, denial]);
+}
+
+#[test]
+fn a_suggested_command_keeps_the_review_and_the_workspace() {
+    let sandbox = Sandbox::new(Store::Sqlite, |request| match request.turns {
+        _ if request.tools.is_empty() => say(r#"{"reason": "it writes", "verdict": "hold"}"#),
+        turn => shell(format!("touch {turn}")),
+    });
+    sandbox.write("my work/notes.txt", "");
+    let paused = sandbox.abide(["run", "Go", "--auto-review", "--workspace", "my work"]).exits(3);
+    let approved = sandbox.abide(["approve", &text(&sandbox.approvals()[0], "id")]).succeeds();
+    assert_contains(&approved.stderr, "--auto-review");
+
+    let (_, suggested) = paused.stderr.rsplit_once("or: abide ").unwrap();
+    sandbox.sh(&format!("$ABIDE {suggested}")).exits(3);
+
+    assert!(sandbox.project.join("my work/0").exists());
+    assert_eq!(sandbox.approvals()[0]["input"]["command"], "touch 1");
+}
+
+#[test]
 fn a_deny_rule_holds_in_a_subagent_with_review_off() {
     let sandbox = Sandbox::new(Store::Sqlite, |request| match (request.prompt(), request.turns) {
         ("root", 0) => delegate(["child"]),

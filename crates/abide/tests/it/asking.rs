@@ -16,7 +16,7 @@ fn a_key_starts_resumes_or_prints_and_runs_again_only_with_retry(store: Store) {
     });
     let run = || sandbox.abide(["run", "Work", "--key", "job 1"]);
 
-    run().exits(1);
+    assert_contains(&run().exits(1).stderr, "--retry");
     assert_contains(&run().exits(1).stderr, "never this");
     run().args(["--retry", "--max-steps", "1"]).exits(75);
     for flags in [&[][..], &[], &["--retry"]] {
@@ -38,6 +38,15 @@ fn a_keyed_agents_id_depends_on_the_projects_name_and_on_no_path() {
 
     assert_eq!(id_in(""), id_in("name = 'default'"));
     assert_ne!(id_in(""), id_in("name = 'other'"));
+}
+
+#[test]
+fn an_empty_list_points_to_other_projects_agents() {
+    let sandbox = Sandbox::new(Store::Sqlite, echo);
+    sandbox.write("other/abide.toml", "name = 'other'");
+    sandbox.abide(["run", "Work", "--dir", "other"]).succeeds();
+
+    assert_contains(&sandbox.abide(["ls"]).succeeds().stderr, "--all");
 }
 
 #[test]

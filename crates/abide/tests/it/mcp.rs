@@ -51,6 +51,30 @@ fn a_silent_server_times_out_and_is_ended() {
 }
 
 #[test]
+fn a_run_that_its_server_kept_from_starting_is_resumed_by_the_same_command() {
+    let sandbox = Sandbox::new(Store::Sqlite, |_| say("done"));
+    let define = |script: &str| {
+        let server = json!({"command": "sh", "args": ["-c", script], "startTimeout": "2m"});
+        sandbox.write("bot/mcp.json", json!({"mcpServers": {"notes": server}}).to_string());
+    };
+    define("exit 1");
+    sandbox.abide(["run", "Broken"]).is_refused("notes");
+    define("echo $$ >>$MARKS/servers; exec sleep 600");
+    let mut slow = sandbox.abide(["run", "Slow"]).spawn();
+    slow.runs_until(|_| !sandbox.marks("servers").is_empty());
+    slow.signal(Signal::INT);
+    slow.exits(75);
+
+    sandbox.write("bot/mcp.json", r#"{"mcpServers": {}}"#);
+    for prompt in ["Broken", "Slow"] {
+        sandbox.abide(["run", prompt]).succeeds();
+    }
+
+    let statuses: Vec<_> = sandbox.agents().iter().map(|it| text(it, "status")).collect();
+    assert_eq!(statuses, ["finished", "finished"]);
+}
+
+#[test]
 fn no_server_outlives_a_kill() {
     let sandbox = Sandbox::new(Store::Sqlite, |_| Action::Silence);
     sandbox.define_mcp_server();

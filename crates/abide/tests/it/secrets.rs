@@ -57,6 +57,21 @@ fn a_secret_reaches_no_request_store_or_log_and_stays_in_its_file(store: Store) 
 }
 
 #[test]
+fn a_password_in_a_providers_url_is_a_secret() {
+    let mut sandbox = Sandbox::new(Store::Sqlite, |request| match request.turns {
+        0 => shell("echo \"[$OPENAI_BASE_URL]\"; cat notes.txt"),
+        _ => report(request),
+    });
+    let url = sandbox.var("OPENAI_BASE_URL").replace("://", &format!("://me:{SECRET}@"));
+    sandbox.set("OPENAI_BASE_URL", url).write("notes.txt", SECRET);
+
+    assert_eq!(
+        sandbox.abide(["run", "Look"]).succeeds().stdout,
+        "[]\n[redacted:OPENAI_BASE_URL]\n"
+    );
+}
+
+#[test]
 fn no_command_prints_a_stores_password() {
     let sandbox = Sandbox::new(Store::Default, |_| call("deploy", json!({})));
     sandbox.define_tool("deploy", "true", "needs_approval = true");

@@ -45,6 +45,11 @@ impl Endpoint {
         }
     }
 
+    /// The password in a base URL, as it is written there.
+    pub(crate) fn password_in(base_url: &str) -> Option<String> {
+        parse_base(base_url).ok()?.password().map(str::to_owned)
+    }
+
     pub(super) fn post(&self, client: &reqwest::Client) -> RequestBuilder {
         let mut post = client.post(self.url.clone()).header(CONTENT_TYPE, "application/json");
         if self.provider == Provider::Anthropic {

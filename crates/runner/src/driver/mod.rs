@@ -25,7 +25,7 @@ pub(crate) use tenancy::{Tenancy, holder_name};
 
 use self::{kit::Kit, saver::Saver, shift::Post};
 use crate::{
-    AgentOptions, Error, Outcome, Result, SuspendCause, Suspension, checkpoint::History,
+    AgentOptions, Error, Outcome, Result, Status, SuspendCause, Suspension, checkpoint::History,
     journal::Event, records::RunRow, update::Updates,
 };
 
@@ -97,6 +97,10 @@ impl Driver {
                 tenancy.release().await;
             }
             Err(error) if is_assigned => put_off(store, tenancy, error.to_string()).await?,
+            // Left as queued, it would pass for a run that another process is about to start.
+            Err(error @ Error::Settings(_)) if self.target.status == Status::Queued => {
+                put_off(store, tenancy, error.to_string()).await?;
+            }
             _ => tenancy.release().await,
         }
         outcome
@@ -122,7 +126,13 @@ impl Driver {
         };
         let mut kit = tokio::select! {
             kit = self.prepare(&mut post, switch_model) => kit?,
-            stop = self.stop.requested() => return Ok(self.suspended(&post.ledger, stop)),
+            stop = self.stop.requested() => {
+                if self.target.status == Status::Queued {
+                    post.ledger.stage(&head, Event::Suspended(stop.clone()));
+                    post.ledger.sync().await?;
+                }
+                return Ok(self.suspended(&post.ledger, stop));
+            }
         };
         loop {
             let suspension = match check_in(&mut post.ledger) {

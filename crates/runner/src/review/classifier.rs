@@ -115,11 +115,11 @@ pub fn verdict(reply: &Reply) -> Result<Verdict, String> {
 
     match reply.stop {
         StopReason::Complete => {}
-        StopReason::Length => return Err("the review model's answer was cut short".into()),
-        StopReason::Refusal => return Err("the review model declined to answer".into()),
+        StopReason::Length => return Err("its answer was cut short".into()),
+        StopReason::Refusal => return Err("it declined to answer".into()),
     }
     let text = reply.text();
-    let unclear = || format!("the review model gave no clear verdict: \"{}\"", one_line(&text));
+    let unclear = || format!("its answer was \"{}\"", one_line(&text));
     let answer = Some(unfence(&text))
         .filter(|json| json.starts_with('{') && reply.blocks.iter().all(|b| b.as_call().is_none()))
         .and_then(|json| serde_json::from_str::<Answer>(json).ok())

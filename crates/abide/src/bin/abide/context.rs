@@ -9,7 +9,7 @@ use std::{
 use abide::{
     Secrets,
     inspect::{self, Found},
-    models::Provider,
+    models::{Provider, Providers},
     project::Settings,
     store::{LocalAgentStore, MemoryLocalAgentStore},
     tools::checkpoint,
@@ -74,6 +74,12 @@ impl Context {
         for (url, name) in self.stores.urls().zip(["ABIDE_STORE", "ABIDE_BLOBS"]) {
             if let Some(password) = url.password() {
                 secrets = secrets.with(name, password);
+            }
+        }
+        let providers = Providers::from_env();
+        for &provider in Provider::ALL {
+            if let Some(password) = providers.base_url_password(provider) {
+                secrets = secrets.with(provider.base_url_variable(), password);
             }
         }
         if self.settings.redact_key_shapes == Some(false) {

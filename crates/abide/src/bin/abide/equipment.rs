@@ -152,6 +152,14 @@ fn limits(flags: &Running, mut limits: Limits) -> Limits {
     limits
 }
 
+/// All secrets that can be known, for a command that must work even if the project does not load.
+pub(crate) fn known_secrets(context: &Context) -> Secrets {
+    match Project::load(&context.dir, &|name| env::var(name).ok()) {
+        Ok(project) => secrets(context, &project),
+        Err(_) => context.secrets(),
+    }
+}
+
 /// The context's secrets, and those that the project's tools and servers are given.
 fn secrets(context: &Context, project: &Project) -> Secrets {
     let asked_for = project.tools.iter().flat_map(|tool| &tool.secrets);

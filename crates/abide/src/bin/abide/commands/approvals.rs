@@ -3,17 +3,20 @@
 use std::io::{self, IsTerminal};
 
 use abide::{
+    Secrets,
     approvals::{self, Approval, Filter},
     inspect,
-    journal::Answer,
+    journal::{Answer, HoldCause},
     store::{AgentId, LocalAgentStore},
 };
+use rustix::termios::{QueueSelector, tcflush};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     args,
     context::{Context, given, user},
+    equipment::known_secrets,
     exit::{Exit, Result},
     output::{self, json, note, words},
 };
@@ -39,8 +42,7 @@ pub(super) async fn answer(args: args::Verdict, approved: bool) -> Result {
     let context = Context::load(&args.place)?;
     let store = context.stores.open_existing().await?;
     let by = given(&args.by).map_or_else(user, str::to_owned);
-    let secrets = context.secrets();
-    let reason = given(&args.reason).map(|reason| secrets.redact(reason).into_owned());
+    let reason = given(&args.reason).map(|it| known_secrets(&context).redact(it).into_owned());
     let approval = approvals::answer(&*store, &args.id, Answer { approved, by, reason }).await?;
     if context.json {
         json::print(&approval)?;
@@ -54,9 +56,15 @@ pub(super) async fn answer(args: args::Verdict, approved: bool) -> Result {
     ));
     let root = inspect::agent(&*store, &approval.root_agent_id).await?;
     if root.status.is_unfinished() && root.holder.is_none() {
+        let review = match approval.cause {
+            HoldCause::ReviewRefused
+            | HoldCause::ReviewUnavailable
+            | HoldCause::ReviewUnreadable => " --auto-review",
+            _ => "",
+        };
+        let resume = context.command(format_args!("resume {}{review}", root.agent_id));
         note(format_args!(
-            "to go on: {}",
-            context.command(format_args!("resume {}", root.agent_id))
+            "to go on, repeat the command that ran it, or add its flags to: {resume}"
         ));
     }
     Ok(Exit::Finished)
@@ -85,6 +93,7 @@ fn input(approval: &Approval) -> String {
 pub(super) async fn ask_at_terminal(
     store: &dyn LocalAgentStore,
     root: &AgentId,
+    secrets: &Secrets,
     stop: &CancellationToken,
 ) -> Result<bool> {
     if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
@@ -94,8 +103,10 @@ pub(super) async fn ask_at_terminal(
     for approval in
         approvals::pending(store, Filter { project: None, root: Some(root.clone()) }).await?
     {
+        // What was typed before the call was shown is no answer to it.
+        tcflush(io::stdin(), QueueSelector::IFlush).ok();
         describe(&approval);
-        let Some(answer) = stop.run_until_cancelled(ask()).await else { return Ok(false) };
+        let Some(answer) = stop.run_until_cancelled(ask(secrets)).await else { return Ok(false) };
         let Some(answer) = answer else { continue };
         has_answer = true;
         match approvals::answer(store, &approval.id, answer).await {
@@ -108,18 +119,19 @@ pub(super) async fn ask_at_terminal(
 }
 
 /// A person's answer, or `None` if they leave it for later.
-async fn ask() -> Option<Answer> {
+async fn ask(secrets: &Secrets) -> Option<Answer> {
     loop {
         note("Run it? y = yes, n [reason] = no, l = later");
         let line = tokio::task::spawn_blocking(|| io::stdin().lines().next()).await.ok()??.ok()?;
         let (word, reason) = line.trim().split_once(' ').unwrap_or((line.trim(), ""));
-        let approved = match word.to_lowercase().as_str() {
+        let approved = match word.to_lowercase().trim_end_matches([',', ':', '.']) {
             "y" | "yes" => true,
             "n" | "no" => false,
             "l" | "later" => return None,
             _ => continue,
         };
-        let reason = Some(reason.trim().to_owned()).filter(|reason| !reason.is_empty());
+        let reason =
+            Some(secrets.redact(reason.trim()).into_owned()).filter(|reason| !reason.is_empty());
         return Some(Answer { approved, by: user(), reason });
     }
 }

@@ -42,7 +42,12 @@ pub(super) async fn ls(args: args::Ls) -> Result {
         rows.insert(0, ["ID", "STATUS", "UPDATED", project, "NAME"].map(str::to_owned));
         table::lay_out(&rows, &[]).iter().try_for_each(output::print)?;
     } else if !context.json && !is_cut {
-        note(format_args!("there are no agents in {}", context.stores.records));
+        let (name, store) = (context.project_name(), &context.stores.records);
+        note(if args.all {
+            format!("there are no agents in {store}")
+        } else {
+            format!("the project {name:?} has no agents in {store}; --all lists every project's")
+        });
     }
     if is_cut {
         note("there are more: pass a higher --limit, or --all");

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{approvals, outcome};
 use crate::{
-    args::{self, Asking},
+    args::{self, Asking, Running},
     context::{Context, find, given},
     equipment::Equipment,
     exit::{Exit, Failure, Result},
@@ -36,9 +36,18 @@ pub(super) async fn run(args: args::Run) -> Result {
     };
     let options = equipment.options(&context, &args.running, store)?;
     let agent = agent_for(&args.asking, &prompt, options.clone()).await?;
-    let session =
-        Session { context: &context, options: &options, stop: &stop, is_switching: false };
-    session.see_through(&agent, async || agent.send(prompt.clone()).await).await
+    let session = Session {
+        context: &context,
+        running: &args.running,
+        options: &options,
+        stop: &stop,
+        is_switching: false,
+    };
+    let exit = session.see_through(&agent, async || agent.send(prompt.clone()).await).await?;
+    if exit == Exit::Failed && prompt.key.is_some() && !prompt.retry {
+        note("to run this key again, add --retry");
+    }
+    Ok(exit)
 }
 
 pub(super) async fn resume(mut args: args::Resume) -> Result {
@@ -65,6 +74,7 @@ pub(super) async fn resume(mut args: args::Resume) -> Result {
     let options = equipment.options(&context, &args.running, store)?;
     let session = Session {
         context: &context,
+        running: &args.running,
         options: &options,
         stop: &stop,
         is_switching: args.switch_model.is_some(),
@@ -165,6 +175,7 @@ pub(super) async fn agent_for(
 
 struct Session<'a> {
     context: &'a Context,
+    running: &'a Running,
     options: &'a AgentOptions,
     stop: &'a CancellationToken,
     is_switching: bool,
@@ -189,12 +200,13 @@ impl Session<'_> {
         }
         let mut outcome = follow(run, shown, self.stop).await?;
         while outcome.status == Status::Waiting
-            && approvals::ask_at_terminal(&**store, agent.id(), self.stop).await?
+            && approvals::ask_at_terminal(&**store, agent.id(), &self.options.secrets, self.stop)
+                .await?
         {
             let shown = progress().await;
             outcome = follow(start().await?, shown, self.stop).await?;
         }
-        outcome::report(context, &**store, &outcome).await
+        outcome::report(context, self.running, &**store, &outcome).await
     }
 }
 
