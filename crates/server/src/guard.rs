@@ -1,9 +1,10 @@
 //! Who may call: whoever has the token, unless they are another site's page.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use abide_store_api::Fence;
 use axum::{
+    body::to_bytes,
     extract::{Request, State},
     http::{
         HeaderMap, HeaderValue, StatusCode,
@@ -13,10 +14,14 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use sha2::{Digest, Sha256};
+use tokio::time::timeout;
 
 use crate::{Server, error::ApiError};
 
 const MIN_TOKEN_CHARS: usize = 16;
+/// How much of a refused request's body is read, and for how long.
+const DRAIN_BYTES: usize = 64 << 10;
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The secret that a server's clients must send. `Debug` does not show it.
 #[derive(Clone)]
@@ -58,18 +63,26 @@ impl fmt::Debug for Token {
 }
 
 pub(crate) async fn admit(State(server): State<Server>, request: Request, next: Next) -> Response {
-    let headers = request.headers();
+    let Some(refusal) = refusal(&server.options().token, request.headers()) else {
+        return next.run(request).await;
+    };
+    // A client that is still sending would see a broken pipe, and not why.
+    timeout(DRAIN_TIMEOUT, to_bytes(request.into_body(), DRAIN_BYTES)).await.ok();
+    refusal
+}
+
+fn refusal(token: &Token, headers: &HeaderMap) -> Option<Response> {
     if is_from_another_site(headers) {
         let message = "other sites' pages may not call this server";
-        return ApiError::new(StatusCode::FORBIDDEN, message).into_response();
+        return Some(ApiError::new(StatusCode::FORBIDDEN, message).into_response());
     }
     let message = match bearer(headers) {
-        Some(offered) if server.options().token.is(offered) => return next.run(request).await,
+        Some(offered) if token.is(offered) => return None,
         Some(_) => "the token is wrong",
         None => "send the server's token as `Authorization: Bearer TOKEN`",
     };
     let challenge = [(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))];
-    (challenge, ApiError::new(StatusCode::UNAUTHORIZED, message)).into_response()
+    Some((challenge, ApiError::new(StatusCode::UNAUTHORIZED, message)).into_response())
 }
 
 fn bearer(headers: &HeaderMap) -> Option<&str> {

@@ -29,8 +29,7 @@ fn an_imported_store_is_served_to_an_unmodified_python_program() {
             .env("CURSOR_SDK_STORE_CALLBACK_AUTH_TOKEN", token)
             .env("CURSOR_SDK_LOCAL_STORE", r#"{"type":"custom"}"#)
     };
-    python("not-the-token").exits(1);
-    server.wait_for_output(r#""status":401"#);
+    assert_contains(&python("not-the-token").exits(1).stderr, "AuthenticationError");
     python(TOKEN).succeeds();
     assert!(!server.kill().printed().contains(SECRET));
 }

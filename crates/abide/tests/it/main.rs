@@ -9,6 +9,7 @@ mod commands;
 mod crashes;
 mod cursor;
 mod fleets;
+mod growth;
 mod handover;
 mod jsonl;
 mod long_runs;
