@@ -7,7 +7,7 @@ use abide_store_api::{
 use futures_util::TryStreamExt;
 
 use crate::{
-    AgentOptions, Error, MAX_KEY_BYTES, MAX_PROMPT_BYTES, Prompt, Result, Status, ids,
+    AgentOptions, Error, MAX_KEY_BYTES, MAX_PROMPT_BYTES, Prompt, Result, Status, ToolSpec, ids,
     journal::{Event, Request, codec},
     load::no_agent,
     patience, plan, prune,
@@ -30,7 +30,8 @@ pub(crate) async fn enqueue(
     runs: Runs,
 ) -> Result<RunRow> {
     check(prompt)?;
-    plan::check_alone(prompt.client_tools.clone())?;
+    let client_tools = without_secrets(&prompt.client_tools, options)?;
+    plan::check_alone(client_tools.clone())?;
     let store = &*options.store;
     let text = options.secrets.redact(&prompt.text);
     loop {
@@ -63,7 +64,7 @@ pub(crate) async fn enqueue(
             request_id: ids::request(&run_id),
             turn: agent.body.turns,
             purpose: prompt.purpose,
-            client_tools: prompt.client_tools.clone(),
+            client_tools: client_tools.clone(),
             base_commit: prompt.base_commit.clone(),
             key: prompt.key.as_ref().map(|key| options.secrets.redact(key).into_owned()),
         };
@@ -91,6 +92,11 @@ pub(crate) async fn enqueue(
 pub(crate) fn new_root(options: &AgentOptions, id: &AgentId) -> AgentRow {
     let name = options.secrets.redact(options.name.as_deref().unwrap_or_default()).into_owned();
     AgentRow::root(id.clone(), options.project.clone(), name, Some(options.place()))
+}
+
+fn without_secrets(tools: &[ToolSpec], options: &AgentOptions) -> Result<Vec<ToolSpec>> {
+    serde_json::from_str(&options.secrets.redact(codec::json(&tools).as_str()))
+        .map_err(|error| Error::Invalid(format!("the client's tools cannot be stored: {error}")))
 }
 
 fn check(prompt: &Prompt) -> Result<()> {

@@ -23,8 +23,8 @@ pub enum Followed {
 }
 
 impl Follower {
-    pub(crate) fn new(run: Submission, log: Log) -> Self {
-        Self { run, log, has_ended: false }
+    pub(crate) fn new(run: Submission, log: Log, has_ended: bool) -> Self {
+        Self { run, log, has_ended }
     }
 
     /// Waits for what comes next. After an error, or if it is dropped, it can be called again.

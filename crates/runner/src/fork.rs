@@ -1,6 +1,9 @@
 //! Starts a new tree from an earlier point of another.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use abide_store_api::{
     AgentId, Change, EventRange, Expect, LocalAgentStore, RunId, Seq, StoreExt, TreeCommit, TreeId,
@@ -8,11 +11,11 @@ use abide_store_api::{
 use futures_util::TryStreamExt;
 
 use crate::{
-    Error, Result, SuspendCause, Suspension,
+    CallId, Error, Result, SuspendCause, Suspension,
     control::root_tree,
     driver::{Ledger, Tenancy},
     ids,
-    journal::{Event, codec},
+    journal::{CallResult, Event, HoldCause, codec},
     load,
     options::DEFAULT_LEASE,
     patience,
@@ -64,8 +67,42 @@ pub async fn fork(
 /// Where a fork leaves its source.
 struct Cut {
     last: Seq,
-    /// The holds whose calls had not started. An approval is for one call, not for its copy too.
-    open_holds: HashSet<(RunId, u32)>,
+    /// The events that the fork does not get.
+    omitted: HashSet<Seq>,
+}
+
+/// The events that let a call run which has not yet begun. An approval is for one call, not for its
+/// copy too.
+#[derive(Default)]
+struct Unspent {
+    calls: HashMap<(RunId, u32), CallId>,
+    events: HashMap<CallId, Vec<Seq>>,
+}
+
+impl Unspent {
+    fn note(&mut self, run: &RunId, seq: Seq, event: &Event) {
+        let held = |number: &u32| self.calls.get(&(run.clone(), *number)).cloned();
+        match event {
+            Event::CallHeld(hold) => {
+                self.calls.insert((run.clone(), hold.number), hold.call.clone());
+                if hold.cause == HoldCause::Client {
+                    self.events.entry(hold.call.clone()).or_default().push(seq);
+                }
+            }
+            Event::HoldAnswered { number, .. } => {
+                held(number)
+                    .into_iter()
+                    .for_each(|it| self.events.entry(it).or_default().push(seq));
+            }
+            Event::CallTaken { number, .. } | Event::CallReturned { number, .. } => {
+                held(number).iter().for_each(|call| _ = self.events.remove(call));
+            }
+            Event::CallStarted { call, .. } | Event::CallFinished(CallResult { call, .. }) => {
+                self.events.remove(call);
+            }
+            _ => {}
+        }
+    }
 }
 
 impl Cut {
@@ -77,17 +114,18 @@ impl Cut {
                 "agent {id} has no event {at}: its last is {end}"
             )));
         }
-        let (mut tree, mut last) = (Tree::new(id.root()), Seq::ZERO);
+        let (mut tree, mut unspent, mut last) =
+            (Tree::new(id.root()), Unspent::default(), Seq::ZERO);
         let mut events = store.all_events(id.clone(), EventRange::After(Seq::ZERO));
         while (last < at || is_starting_a_subagent(&tree))
             && let Some(stored) = events.try_next().await?
         {
-            load::apply(&mut tree, &stored, codec::decode(store, id, &stored).await?)?;
+            let event = codec::decode(store, id, &stored).await?;
+            unspent.note(&stored.run, stored.seq, &event);
+            load::apply(&mut tree, &stored, event)?;
             last = stored.seq;
         }
-        let holds =
-            tree.live().flat_map(|run| run.all_holds().map(|it| (run.id.clone(), it.number)));
-        Ok(Self { last, open_holds: holds.collect() })
+        Ok(Self { last, omitted: unspent.events.into_values().flatten().collect() })
     }
 }
 
@@ -109,11 +147,7 @@ async fn copy(
         let run = RunId::from(rename(stored.run.as_str()));
         let mut event = codec::decode(store, from, &stored).await?;
         match &mut event {
-            Event::HoldAnswered { number, .. }
-                if cut.open_holds.contains(&(stored.run, *number)) =>
-            {
-                continue;
-            }
+            _ if cut.omitted.contains(&stored.seq) => continue,
             Event::RunQueued(request) => {
                 (request.request_id, request.key) = (ids::request(&run), None)
             }

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 
 use abide_store_api::{
     AgentId, AgentQuery, Change, EventRange, LocalAgentStore, RunId, Seq, StoreError, StoreExt,
-    Timestamp, TreeCommit, TreeId, Watch,
+    Timestamp, TreeCommit, TreeId, TreeRecord, Watch,
 };
 use futures_util::TryStreamExt;
 use tokio_util::sync::CancellationToken;
@@ -159,7 +159,18 @@ impl Submission {
         let first = self.store.event(&self.tree, EventRange::Run(self.run.id.clone(), 0)).await?;
         let before = first.map_or(0, |first| first.seq.0.saturating_sub(1));
         let log = Log::new(self.store.clone(), &self.tree.root(), seen.max(Seq(before)));
-        Ok(Follower::new(self.clone(), log))
+        let has_seen_end = seen.0 > before && self.end().await?.is_some_and(|end| end <= seen);
+        Ok(Follower::new(self.clone(), log, has_seen_end))
+    }
+
+    /// Its last event, if it had ended when it was read.
+    async fn end(&self) -> Result<Option<Seq>> {
+        if self.run.status.is_unfinished() {
+            return Ok(None);
+        }
+        let events =
+            self.store.all_events(self.tree.clone(), EventRange::Run(self.run.id.clone(), 0));
+        Ok(events.try_fold(None, async |_, event| Ok(Some(event.seq))).await?)
     }
 
     /// Where it stands now. The tallies of a live run are as of its last change of status.
@@ -207,7 +218,7 @@ impl Submission {
             if !run.status.is_unfinished() {
                 break;
             }
-            if tree.due_at.is_none()
+            if is_at_rest(&tree)
                 && let Some(suspension) = head_suspension(store, &id).await?
             {
                 return Ok(Outcome::suspended(run, suspension));
@@ -218,9 +229,14 @@ impl Submission {
     }
 }
 
+/// Whether no process has the tree, and no worker is going to take it.
+fn is_at_rest(tree: &TreeRecord) -> bool {
+    tree.due_at.is_none() || tree.queue.is_none() && tree.holder.is_none()
+}
+
 async fn head_suspension(store: &dyn LocalAgentStore, id: &TreeId) -> Result<Option<Suspension>> {
     let loaded = load::load(store, id).await?;
-    let head = loaded.tree.head().filter(|_| loaded.record.due_at.is_none());
+    let head = loaded.tree.head().filter(|_| is_at_rest(&loaded.record));
     Ok(head.and_then(|head| head.suspension.clone()).filter(|it| it.cause != SuspendCause::Client))
 }
 

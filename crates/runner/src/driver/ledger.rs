@@ -73,11 +73,8 @@ impl Ledger {
     ) -> Result<Self> {
         let Loaded { record, root, mut tree } = load::load(&*store, &lease.tree).await?;
         tree.take_over();
-        let held: Vec<_> = tree
-            .live()
-            .filter(|run| run.all_holds().next().is_some())
-            .map(|run| run.id.clone())
-            .collect();
+        let held: Vec<_> =
+            tree.live().filter(|run| run.has_holds()).map(|run| run.id.clone()).collect();
         let mut ledger = Self {
             store,
             lease,
@@ -310,7 +307,7 @@ impl Batch {
 /// Whether `event` outdates the records of `run`. Those of an ordinary turn never do.
 fn changes_rows(event: &Event, run: Option<&Run>) -> bool {
     match event {
-        Event::CallFinished(_) => run.is_some_and(|run| run.all_holds().next().is_some()),
+        Event::CallFinished(_) => run.is_some_and(Run::has_holds),
         Event::RunQueued(_)
         | Event::RunStarted { .. }
         | Event::RunEnded { .. }

@@ -25,6 +25,7 @@ use super::{
 use crate::{
     Result, SuspendCause, Suspension,
     checkpoint::Occasion,
+    journal::HoldCause,
     state::{Rules, Step, Work},
 };
 
@@ -93,7 +94,7 @@ impl<'a> Shift<'a, '_> {
             if !self.post.ledger.is_synced() {
                 self.read_ahead().await;
                 self.advance(&mut ready);
-                // Whatever this takes in, such as a cancel, is acted on before any work begins.
+                // Whatever this takes in, such as a cancel, is acted on before more work begins.
                 self.post.ledger.sync().await?;
                 continue;
             }
@@ -179,8 +180,10 @@ impl<'a> Shift<'a, '_> {
 
     /// The calls that the one staged reply leads to, if all are reads by quick tools.
     fn quick_reads(&self) -> Option<(RunId, Vec<Work>)> {
-        let tree = &self.post.ledger.tree;
-        let run = tree.run(self.post.ledger.lone_reply()?)?;
+        let Post { ledger, last_seq, .. } = &*self.post;
+        // What someone else is known to have committed may be a cancel.
+        let id = ledger.lone_reply().filter(|_| *last_seq.borrow() <= ledger.seq)?;
+        let (tree, run) = (&ledger.tree, ledger.tree.run(id)?);
         let Step::Work(wanted) = tree.next(&run.id, self.rules()) else { return None };
         // Any other call would have had its intent staged, and the reply would not be alone.
         let is_quick_read = |work: &Work| match work {
@@ -240,7 +243,8 @@ impl<'a> Shift<'a, '_> {
         let limit = self.limit_reached().filter(|_| !self.waiting.is_empty());
         let stopped = self.stopping.take().map(|(suspension, _)| suspension);
         stopped.or(self.blocked.take()).or(limit).unwrap_or_else(|| {
-            if self.waits_for_a_client() {
+            let mut holds = self.post.ledger.tree.live().flat_map(|run| run.open_holds());
+            if holds.all(|hold| hold.cause == HoldCause::Client) {
                 Suspension::new(SuspendCause::Client, "a call is waiting for its client")
             } else {
                 Suspension::new(SuspendCause::Approval, "a call is waiting for approval")

@@ -159,9 +159,9 @@ impl Run {
         })
     }
 
-    /// The holds on its calls that have not started, answered or not.
-    pub(crate) fn all_holds(&self) -> impl Iterator<Item = &Hold> {
-        self.calls.iter().filter_map(|call| Some(&call.hold.as_ref()?.0))
+    /// Whether any of its calls is held, answered or not.
+    pub(crate) fn has_holds(&self) -> bool {
+        self.calls.iter().any(|call| call.hold.is_some())
     }
 
     pub(super) fn depth(&self) -> u32 {

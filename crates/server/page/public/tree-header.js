@@ -46,13 +46,16 @@ export function treeHeader(tree, onChanged) {
     const counts = [counted(members.size, "agent"), counted(tally.steps, "step")];
     setText(facts, [...counts, counted(tally.tokens, "token")].join(" · "));
 
+    const asking = [...members.values()].filter((member) => member.approvals > 0);
+    const count = asking.reduce((sum, member) => sum + member.approvals, 0);
+    // A tree that was started on the command line does not go on by itself once it is answered.
+    const isAnswered = tree.status === "waiting" && count === 0;
+
     const focused = document.activeElement;
-    resume.hidden = !STOPPED.includes(tree.status);
+    resume.hidden = !STOPPED.includes(tree.status) && !isAnswered;
     cancel.hidden = !UNFINISHED.includes(tree.status);
     if ([resume, cancel].some((it) => it === focused && it.hidden)) heading.focus();
 
-    const asking = [...members.values()].filter((member) => member.approvals > 0);
-    const count = asking.reduce((sum, member) => sum + member.approvals, 0);
     setNotice([tree.status, suspension, count, asking[0]], () => {
       const lines = [
         tree.status === "suspended" && `Suspended: ${suspension}`,

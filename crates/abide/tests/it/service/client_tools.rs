@@ -102,3 +102,19 @@ fn a_call_passes_its_schema_and_the_gate_before_a_client_gets_it() {
         "interrupted"
     );
 }
+
+#[test]
+fn a_fork_asks_again_for_an_approved_call_that_no_client_has_taken() {
+    let sandbox = calling(Store::Sqlite);
+    let (_server, client) = serve(&sandbox, &[]);
+    let (agent, run) =
+        start(&client, json!({}), json!({"needsApproval": true, "description": TOKEN}));
+    assert_eq!(client.result(&run)["status"], "waiting");
+    sandbox.abide(["approve", &text(&sandbox.approvals()[0], "id")]).succeeds();
+    waiting_call(&client, &agent);
+    assert!(!client.get(&format!("{agent}/events")).to_string().contains(TOKEN));
+
+    let fork = sandbox.abide(["fork", &sandbox.root_id()]).succeeds().stdout.trim().to_owned();
+    assert_eq!(client.get(&format!("/v1/agents/{fork}/calls"))["calls"], json!([]));
+    assert_eq!(sandbox.approvals()[0]["rootAgentId"], fork);
+}

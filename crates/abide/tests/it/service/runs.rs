@@ -33,6 +33,10 @@ fn a_conversation_is_started_followed_and_continued(store: Store) {
     let kinds = |run| client.stream(run, "").messages().map(|it| it.data["type"].clone());
     assert_eq!(kinds(&second).next().unwrap(), "runQueued");
     assert_eq!(kinds(&run).filter(|kind| kind == "runEnded").count(), 2, "its own and its child's");
+    let end = client.stream(&run, "").messages().filter_map(|it| it.id).last().unwrap();
+    let after_its_end: Vec<_> =
+        client.stream(&run, &format!("last-event-id: {end}\r\n")).messages().collect();
+    assert_eq!(after_its_end.iter().map(|it| &it.data).collect::<Vec<_>>(), [&result]);
 
     let tree = client.get(&format!("{agent}/tree"));
     let depths: Vec<_> = tree["agents"].as_array().unwrap().iter().map(|it| &it["depth"]).collect();
@@ -147,6 +151,26 @@ fn held_calls_are_answered_and_runs_cancelled() {
     assert_eq!(client.post(&format!("{run}/cancel"), json!({}), 200)["status"], "cancelled");
     client.post(&format!("{approval}/approve"), json!({}), 409);
     assert_eq!(client.get("/v1/approvals")["approvals"], json!([]));
+}
+
+#[test]
+fn a_run_from_the_command_line_that_is_answered_waits_to_be_resumed() {
+    let sandbox = Sandbox::new(Store::Sqlite, |request| match request.turns {
+        0 => call("deploy", json!({})),
+        _ => report(request),
+    });
+    sandbox.define_tool("deploy", "echo deployed", "needs_approval = true");
+    let parked = sandbox.abide(["run", "go", "--json"]).exits(3).result();
+    let (_server, client) = serve(&sandbox, &[]);
+    let run = format!("/v1/runs/{}", text(&parked, "runId"));
+    client.post(
+        &format!("/v1/approvals/{}/approve", text(&parked["approvals"][0], "id")),
+        json!({}),
+        200,
+    );
+    assert_eq!(client.result(&run)["status"], "waiting");
+    client.post(&format!("/v1/agents/{}/resume", text(&parked, "agentId")), json!({}), 200);
+    assert_eq!(client.result(&run)["text"], "deployed");
 }
 
 #[test]
