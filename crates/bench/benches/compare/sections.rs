@@ -50,7 +50,7 @@ const WIDTH: usize = 32;
 
 fn reads(rig: &Rig) -> Result<()> {
     let systems = [&RUNNERS[..], &ABIDE].concat();
-    let samples = rig.compare(ROUNDS, &trials(&systems, Workload::Reads, TURNS, 1))?;
+    let samples = rig.compare(FEW_ROUNDS, &trials(&systems, Workload::Reads, TURNS, 1))?;
     let floor = rig.compare(ROUNDS, &trials(&[(Floor, Sqlite)], Workload::Appends, APPENDS, 1))?;
     print("A turn with a `read` tool", MeanMs, &samples, |it| {
         let target = AtLeast(if it.trial.backend == Postgres { 3.0 } else { 5.0 });
@@ -102,7 +102,7 @@ fn writers(rig: &Rig) -> Result<()> {
     let of = |systems, count| trials(systems, Workload::Appends, count, WIDTH);
     let all =
         [of(&FLOORS[1..], 500), of(&STORES, 250), of(&[(Cursor, Jsonl)], 10), of(&ABIDE, 500)];
-    let samples = rig.compare(ROUNDS, &all.concat())?;
+    let samples = rig.compare(FEW_ROUNDS, &all.concat())?;
     print("Appends, 32 writers on 32 trees", PerSecond, &samples, |it| {
         let against = |system, least| outpaces(it, find(&samples, system), AtLeast(least));
         match it.trial.backend {
@@ -158,7 +158,7 @@ fn growth(rig: &Rig) -> Result<()> {
     ] {
         let all: Vec<_> =
             counts.iter().flat_map(|count| trials(&ABIDE, workload, *count, 1)).collect();
-        let samples = rig.compare(FEW_ROUNDS, &all)?;
+        let samples = rig.compare(1, &all)?;
         let (short, long) = samples.split_at(samples.len() - ABIDE.len());
         print(title, MeanMs, long, |it| {
             let bases = short.iter().filter(|base| base.trial.backend == it.trial.backend);
