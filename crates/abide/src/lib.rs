@@ -26,6 +26,8 @@
 
 #[cfg(feature = "cursor")]
 pub use abide_cursor as cursor;
+#[cfg(feature = "evals")]
+pub use abide_evals as evals;
 #[cfg(feature = "models")]
 pub use abide_models as models;
 #[cfg(feature = "project")]
@@ -44,3 +46,5 @@ pub use abide_store_remote as remote;
 pub use abide_store_sqlite as sqlite;
 #[cfg(feature = "tools")]
 pub use abide_tools as tools;
+#[cfg(feature = "triggers")]
+pub use abide_triggers as triggers;

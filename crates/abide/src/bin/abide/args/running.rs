@@ -1,0 +1,72 @@
+//! The flags of every command that runs agents.
+
+use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
+
+use clap::{Args, ValueEnum};
+
+use super::positive_duration;
+
+/// How agents run.
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Running")]
+pub(crate) struct Running {
+    /// anthropic/NAME, openai/NAME, openai-responses/NAME or script/PATH
+    #[arg(long, env = "ABIDE_MODEL")]
+    pub(crate) model: Option<String>,
+    /// The folder where tools work
+    #[arg(long, default_value = ".", value_name = "DIR")]
+    pub(crate) workspace: PathBuf,
+    /// Suspend after this many model calls, counted over the whole tree and across restarts
+    #[arg(long, value_name = "N")]
+    pub(crate) max_steps: Option<u64>,
+    /// Suspend after this many tokens, counted likewise
+    #[arg(long, value_name = "N")]
+    pub(crate) max_tokens: Option<u64>,
+    /// How deeply subagents may nest [default: 16]
+    #[arg(long, value_name = "N")]
+    pub(crate) max_depth: Option<u32>,
+    /// How many subagents a run may start [default: 1000]
+    #[arg(long, value_name = "N")]
+    pub(crate) max_subagents: Option<u64>,
+    /// How many model requests a tree may have in flight [default: 32]
+    #[arg(long, value_name = "N")]
+    pub(crate) max_concurrency: Option<NonZeroUsize>,
+    /// How often to retry a request during an outage [default: 6]
+    #[arg(long, value_name = "N")]
+    pub(crate) max_retries: Option<u32>,
+    /// The model's context size: older turns are summarised as a conversation nears it
+    #[arg(long, value_name = "N")]
+    pub(crate) context_tokens: Option<u64>,
+    /// Suspend after this long, as in 90s or 1h30m
+    #[arg(long, value_name = "TIME", value_parser = positive_duration)]
+    pub(crate) timeout: Option<Duration>,
+    /// How long a model may be silent before it is asked again [default: 5m]
+    #[arg(long, env = "ABIDE_IDLE_TIMEOUT", value_name = "TIME", value_parser = positive_duration)]
+    pub(crate) idle_timeout: Option<Duration>,
+    /// How long a dead owner keeps a tree on Postgres [default: 15s]
+    #[arg(long, env = "ABIDE_LEASE", value_name = "TIME", value_parser = positive_duration)]
+    pub(crate) lease: Option<Duration>,
+    /// Have a model review each call that is not a read or on an allowlist
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub(crate) auto_review: Option<bool>,
+    /// The model that reviews [default: the agent's own]
+    #[arg(long, env = "ABIDE_REVIEW_MODEL", value_name = "MODEL")]
+    pub(crate) review_model: Option<String>,
+    /// What to do about a write that was running when its process died [default: tell]
+    #[arg(long, value_name = "WHAT")]
+    pub(crate) on_interrupted: Option<OnInterrupted>,
+    /// Neither save the workspace's files nor restore them
+    #[arg(long)]
+    pub(crate) no_checkpoints: bool,
+    /// Go on from the workspace as it is, whatever files were saved
+    #[arg(long)]
+    pub(crate) no_restore: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum OnInterrupted {
+    /// Tell the model that it may or may not have taken effect
+    Tell,
+    /// Hold it for a person
+    Ask,
+}

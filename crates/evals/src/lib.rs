@@ -1,0 +1,1 @@
+//! Runs a project's evals, and checks what its agent did.

@@ -1,0 +1,1 @@
+//! Turns events into durable, keyed runs.
