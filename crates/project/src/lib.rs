@@ -31,5 +31,5 @@ pub use duration::{InvalidDuration, parse_duration};
 pub use mcp::{McpServer, McpTransport};
 pub use problem::{Problem, Problems, Severity};
 pub use project::Project;
-pub use settings::{LimitSettings, OnInterrupted, Settings};
+pub use settings::{LimitSettings, Settings};
 pub use tools::{Command, CommandTool};

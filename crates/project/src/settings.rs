@@ -2,7 +2,7 @@
 
 use std::{path::Path, time::Duration};
 
-use abide_runner::{Limits, ModelOptions, ToolFilter};
+use abide_runner::{Limits, ModelOptions, OnInterrupted, ToolFilter};
 
 use crate::{
     Command, Problems, Severity,
@@ -57,15 +57,6 @@ pub struct Settings {
     pub limits: LimitSettings,
 }
 
-/// What to do about a write that a crash interrupted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum OnInterrupted {
-    /// Tell the model that it may or may not have taken effect.
-    Tell,
-    /// Hold it for a person.
-    Ask,
-}
-
 /// The [`Limits`] that a project sets.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -100,9 +91,8 @@ impl LimitSettings {
         "context_tokens",
     ];
 
-    /// These limits, and the default for each that is not set.
-    pub fn or_defaults(&self) -> Limits {
-        let mut limits = Limits::default();
+    /// `limits`, with each one that is set here in its place.
+    pub fn over(&self, mut limits: Limits) -> Limits {
         limits.max_steps = self.max_steps.or(limits.max_steps);
         limits.max_tokens = self.max_tokens.or(limits.max_tokens);
         limits.timeout = self.timeout.or(limits.timeout);
@@ -114,7 +104,7 @@ impl LimitSettings {
         limits
     }
 
-    fn read(table: &mut Table<'_>) -> Self {
+    pub(crate) fn read(table: &mut Table<'_>) -> Self {
         Self {
             max_steps: table.get("max_steps").and_then(|field| field.count(1)),
             max_tokens: table.get("max_tokens").and_then(|field| field.count(1)),

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
-use abide_project::{Command, OnInterrupted, Settings, parse_duration};
+use abide_project::{Command, Settings, parse_duration};
+use abide_runner::{Limits, OnInterrupted};
 
 use crate::{assert_refused, folder, load};
 
@@ -54,7 +55,7 @@ fn every_key_reaches_its_field() {
     assert_eq!(settings.on_interrupted, Some(OnInterrupted::Ask));
     assert_eq!(settings.secret_names, ["A", "B", "C"]);
     assert_eq!(settings.setup, Some(Command::Shell("npm ci".into())));
-    let limits = settings.limits.or_defaults();
+    let limits = settings.limits.over(Limits::default());
     assert_eq!([limits.max_steps, limits.max_tokens, limits.context_tokens], [1, 2, 8].map(Some));
     assert_eq!(limits.timeout, Some(Duration::from_secs(3 * 3600)));
     assert_eq!((limits.max_depth, limits.max_subagents), (0, 5));

@@ -18,7 +18,7 @@ use abide::{
 };
 
 use crate::{
-    args::{OnInterrupted, Running},
+    args::Running,
     context::{Context, absolute, given, require_consent, with_variable},
     exit::{Failure, Result},
     output::{note, shell_word},
@@ -33,7 +33,7 @@ const DEFAULT_INSTRUCTIONS: &str = "You are a careful software engineer, working
 
 /// A project, read whole.
 pub(crate) struct Equipment {
-    project: Project,
+    pub(crate) project: Project,
     pub(crate) secrets: Secrets,
 }
 
@@ -61,19 +61,15 @@ impl Equipment {
         options.project = context.project_name();
         options.subagents = project.subagents.clone();
         options.tool_filter = settings.tools.clone();
-        options.limits = limits(flags, settings.limits.or_defaults());
+        options.limits = flags.limits().over(settings.limits.over(Limits::default()));
         options.lease = flags.lease.or(settings.lease).unwrap_or(options.lease);
         options.secrets = self.secrets.clone();
         options.permissions = project.permissions.clone();
         options.auto_review = flags.auto_review.or(settings.auto_review).unwrap_or(false);
         options.review_model =
             given(&flags.review_model).or(settings.review_model.as_deref()).map(str::to_owned);
-        options.on_interrupted = match (flags.on_interrupted, settings.on_interrupted) {
-            (Some(OnInterrupted::Ask), _) | (None, Some(project::OnInterrupted::Ask)) => {
-                abide::OnInterrupted::Ask
-            }
-            _ => abide::OnInterrupted::Tell,
-        };
+        options.on_interrupted =
+            flags.on_interrupted.map(Into::into).or(settings.on_interrupted).unwrap_or_default();
 
         let store_paths = || context.stores.urls().filter_map(|url| url.path().map(Path::to_owned));
         if flags.no_checkpoints || settings.checkpoints == Some(false) {
@@ -138,18 +134,6 @@ fn models(context: &Context, flags: &Running) -> impl Models {
             _ => providers.resolve(name),
         }
     }
-}
-
-fn limits(flags: &Running, mut limits: Limits) -> Limits {
-    limits.max_steps = flags.max_steps.or(limits.max_steps);
-    limits.max_tokens = flags.max_tokens.or(limits.max_tokens);
-    limits.timeout = flags.timeout.or(limits.timeout);
-    limits.context_tokens = flags.context_tokens.or(limits.context_tokens);
-    limits.max_depth = flags.max_depth.unwrap_or(limits.max_depth);
-    limits.max_subagents = flags.max_subagents.unwrap_or(limits.max_subagents);
-    limits.max_concurrency = flags.max_concurrency.map_or(limits.max_concurrency, Into::into);
-    limits.max_retries = flags.max_retries.unwrap_or(limits.max_retries);
-    limits
 }
 
 /// All secrets that can be known, for a command that must work even if the project does not load.

@@ -6,6 +6,7 @@ mod commands;
 mod context;
 mod equipment;
 mod exit;
+mod loaded;
 mod output;
 mod signals;
 mod stores;

@@ -1,6 +1,7 @@
 //! What a user types. The doc comments here are the help text.
 
 mod agents;
+mod project;
 mod running;
 mod service;
 mod store;
@@ -10,7 +11,7 @@ use std::{path::PathBuf, time::Duration};
 use abide::project::parse_duration;
 use clap::{Args, Parser, Subcommand};
 
-pub(crate) use self::{agents::*, running::*, service::*, store::*};
+pub(crate) use self::{agents::*, project::*, running::*, service::*, store::*};
 
 const EXIT_CODES: &str = "Exit codes:
    0  finished
@@ -63,6 +64,8 @@ pub(crate) enum Command {
     Worker(Worker),
     /// Serve the project over HTTP, with a web page and a worker. Clients need ABIDE_TOKEN
     Serve(Serve),
+    /// Try the project in a web page, on the files as they are. It reloads on change
+    Dev(Dev),
     /// Serve the project's custom tools to an MCP client, over standard input and output
     Mcp(Mcp),
     /// Look after a store

@@ -2,6 +2,7 @@
 
 use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
 
+use abide::project::LimitSettings;
 use clap::{Args, ValueEnum};
 
 use super::positive_duration;
@@ -63,10 +64,35 @@ pub(crate) struct Running {
     pub(crate) no_restore: bool,
 }
 
+impl Running {
+    /// The limits that these flags set.
+    pub(crate) fn limits(&self) -> LimitSettings {
+        let mut limits = LimitSettings::default();
+        limits.max_steps = self.max_steps;
+        limits.max_tokens = self.max_tokens;
+        limits.timeout = self.timeout;
+        limits.max_depth = self.max_depth;
+        limits.max_subagents = self.max_subagents;
+        limits.max_concurrency = self.max_concurrency.map(Into::into);
+        limits.max_retries = self.max_retries;
+        limits.context_tokens = self.context_tokens;
+        limits
+    }
+}
+
 #[derive(Clone, Copy, ValueEnum)]
 pub(crate) enum OnInterrupted {
     /// Tell the model that it may or may not have taken effect
     Tell,
     /// Hold it for a person
     Ask,
+}
+
+impl From<OnInterrupted> for abide::OnInterrupted {
+    fn from(choice: OnInterrupted) -> Self {
+        match choice {
+            OnInterrupted::Tell => Self::Tell,
+            OnInterrupted::Ask => Self::Ask,
+        }
+    }
 }

@@ -2,6 +2,7 @@
 
 mod approvals;
 mod control;
+mod dev;
 mod files;
 mod logs;
 mod ls;
@@ -34,6 +35,7 @@ pub(crate) async fn dispatch(command: Command) -> Result {
         Command::Submit(args) => submit::submit(args).await,
         Command::Worker(args) => worker::worker(args).await,
         Command::Serve(args) => serve::serve(args).await,
+        Command::Dev(args) => dev::dev(args).await,
         Command::Mcp(args) => mcp::serve(args).await,
         Command::Store(command) => store::dispatch(command).await,
     }

@@ -1,16 +1,18 @@
 //! `serve`: the HTTP service, with a worker beside it.
 
-use std::{net::SocketAddr, num::NonZeroUsize};
+use std::{net::SocketAddr, num::NonZeroUsize, sync::Arc};
 
 use abide::server::{Server, ServerOptions, Token};
 use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
 
-use super::worker::{Audience, Worker};
+use super::worker::{Audience, Worker, Yard};
 use crate::{
     args,
     context::Context,
     equipment::Equipment,
     exit::{Exit, Failure, Result},
+    loaded::{Loaded, Source},
     output::{self, json, logging},
     signals::stop_on_signal,
     stores::{StoreUrl, TOKEN_VARIABLE, given_token},
@@ -19,63 +21,138 @@ use crate::{
 pub(super) async fn serve(args: args::Serve) -> Result {
     let context = Context::load(&args.place)?;
     let mut equipment = Equipment::load(&context)?;
-    let given = given_token();
-    let token = given.as_deref().map_or_else(|| Ok(Token::random()), Token::new);
-    let token = token.map_err(|error| Failure::usage(format!("{TOKEN_VARIABLE}: {error}")))?;
-    equipment.secrets = equipment.secrets.with(TOKEN_VARIABLE, token.expose());
-
+    let access = Access::from_env()?;
+    access.keep_from(&mut equipment);
     let stop = stop_on_signal()?;
-    let agent = equipment.options(&context, &args.running, context.stores.open().await?)?;
-    let mut options = ServerOptions::new(agent.clone(), token.clone(), stop.clone());
-    options.store_is_readable_files = matches!(context.stores.records, StoreUrl::Jsonl(_));
-    let server = Server::new(options);
+    let store = context.stores.open().await?;
+    let source = Source::new(Loaded::new(context, equipment, &args.running, store)?);
 
+    let mut service = Service::new(source, access, Mode::Live, stop);
     // Serving a store alone needs no model, so having none is not a mistake.
-    let lacks_model = agent.model.is_empty() && args.concurrency > 0;
-    let concurrency = NonZeroUsize::new(args.concurrency).filter(|_| !lacks_model);
-    let audience = Audience::Service(server.clone());
-    let hire = |_| Worker::new(agent, &args.running, args.checkouts, audience, stop.clone());
-    let worker = concurrency.map(hire).transpose()?;
-    let listen = &args.listen;
-    let refuse =
-        |error| Failure::usage(format!("cannot listen on {listen}: {error}; see --listen"));
-    let listener = TcpListener::bind(listen).await.map_err(refuse)?;
-    let address = listener.local_addr().map_err(refuse)?;
-
-    // A token that the user chose is theirs to keep out of logs.
-    let link = link(address, given.is_none().then_some(&token));
-    if context.json {
-        json::print(&serde_json::json!({"url": link}))?;
-    } else {
-        output::print(link)?;
+    let loaded = service.source.current();
+    if let Some(concurrency) = NonZeroUsize::new(args.concurrency)
+        && !loaded.options.model.is_empty()
+    {
+        service.hire(Yard::open(&loaded.options, &args.running, args.checkouts)?, concurrency)?;
     }
-    logging::use_json();
-    let (project, store) = (context.project_name(), context.stores.records.to_string());
-    tracing::info!(%address, project, store, "serving");
-    if !address.ip().is_loopback() {
-        tracing::warn!("other machines can reach this plain HTTP: put a proxy with TLS in front");
-    }
-    if lacks_model {
+    let listener = service.listen(&args.listen).await?;
+    if service.worker.is_none() && args.concurrency > 0 {
         tracing::warn!(
             "no model is set, so runs wait for another worker: pass --model to run them"
         );
     }
-
-    let working = async {
-        match worker.zip(concurrency) {
-            Some((worker, concurrency)) => worker.run(concurrency, false).await,
-            None => Exit::Finished,
-        }
-    };
-    let ((), exit) = tokio::join!(server.serve(listener), working);
-    tracing::info!("stopped");
-    Ok(exit)
+    Ok(service.run(listener).await)
 }
 
-fn link(mut address: SocketAddr, token: Option<&Token>) -> String {
-    if address.ip().is_unspecified() {
-        address.set_ip([127, 0, 0, 1].into());
+/// What a service is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Mode {
+    /// Real work. Its log is JSON.
+    Live,
+    /// Trying a project out. Its log is for a person, and no trigger that keeps its own time, such
+    /// as a schedule or a poll, may fire.
+    Playground,
+}
+
+/// The token that clients need.
+#[derive(Clone)]
+pub(super) struct Access {
+    token: Token,
+    /// Whether we made it up. One that the user chose is theirs to keep out of logs.
+    is_ours: bool,
+}
+
+impl Access {
+    pub(super) fn from_env() -> Result<Self> {
+        let given = given_token();
+        let token = given.as_deref().map_or_else(|| Ok(Token::random()), Token::new);
+        let token = token.map_err(|error| Failure::usage(format!("{TOKEN_VARIABLE}: {error}")))?;
+        Ok(Self { token, is_ours: given.is_none() })
     }
-    let fragment = token.map(|token| format!("#token={}", token.expose())).unwrap_or_default();
-    format!("http://{address}/{fragment}")
+
+    /// Makes the token a secret, which no model or tool sees.
+    pub(super) fn keep_from(&self, equipment: &mut Equipment) {
+        equipment.secrets = equipment.secrets.clone().with(TOKEN_VARIABLE, self.token.expose());
+    }
+
+    /// The page's address.
+    fn link(&self, mut address: SocketAddr) -> String {
+        if address.ip().is_unspecified() {
+            address.set_ip([127, 0, 0, 1].into());
+        }
+        let fragment = self.is_ours.then(|| format!("#token={}", self.token.expose()));
+        format!("http://{address}/{}", fragment.unwrap_or_default())
+    }
+}
+
+/// A server and what works beside it: make one, [hire](Self::hire), [listen](Self::listen), and
+/// [run](Self::run).
+pub(super) struct Service {
+    source: Source,
+    access: Access,
+    mode: Mode,
+    server: Server,
+    worker: Option<(Arc<Worker>, NonZeroUsize)>,
+    stop: CancellationToken,
+}
+
+impl Service {
+    pub(super) fn new(source: Source, access: Access, mode: Mode, stop: CancellationToken) -> Self {
+        let loaded = source.current();
+        let mut options =
+            ServerOptions::new(loaded.options.clone(), access.token.clone(), stop.clone());
+        options.store_is_readable_files =
+            matches!(loaded.context.stores.records, StoreUrl::Jsonl(_));
+        Self { source, access, mode, server: Server::new(options), worker: None, stop }
+    }
+
+    /// Gives it a worker, which runs up to `concurrency` trees at once in `yard`.
+    pub(super) fn hire(&mut self, yard: Yard, concurrency: NonZeroUsize) -> Result<()> {
+        let audience = match self.mode {
+            Mode::Live => Audience::Service(self.server.clone()),
+            Mode::Playground => Audience::User { json: self.source.current().context.json },
+        };
+        let worker = Worker::new(self.source.clone(), yard, audience, self.stop.clone())?;
+        self.worker = Some((worker, concurrency));
+        Ok(())
+    }
+
+    /// Takes the address `listen`, and prints the page's.
+    pub(super) async fn listen(&self, listen: &str) -> Result<TcpListener> {
+        let refuse =
+            |error| Failure::usage(format!("cannot listen on {listen}: {error}; see --listen"));
+        let listener = TcpListener::bind(listen).await.map_err(refuse)?;
+        let address = listener.local_addr().map_err(refuse)?;
+
+        let (link, context) = (self.access.link(address), &self.source.current().context);
+        if context.json {
+            json::print(&serde_json::json!({"url": link}))?;
+        } else {
+            output::print(link)?;
+        }
+        if self.mode == Mode::Live {
+            logging::use_json();
+            let (project, store) = (context.project_name(), context.stores.records.to_string());
+            tracing::info!(%address, project, store, "serving");
+        }
+        if !address.ip().is_loopback() {
+            tracing::warn!(
+                "other machines can reach this plain HTTP: put a proxy with TLS in front"
+            );
+        }
+        Ok(listener)
+    }
+
+    /// Serves and works until it is told to stop.
+    pub(super) async fn run(self, listener: TcpListener) -> Exit {
+        let working = async {
+            match self.worker {
+                Some((worker, concurrency)) => worker.run(concurrency, false).await,
+                None => Exit::Finished,
+            }
+        };
+        let ((), exit) = tokio::join!(self.server.serve(listener), working);
+        tracing::info!("stopped");
+        exit
+    }
 }

@@ -5,7 +5,7 @@ mod yard;
 use std::{num::NonZeroUsize, sync::Arc, time::Duration};
 
 use abide::{
-    AgentOptions, Error, Outcome, SuspendCause,
+    Error, Outcome, SuspendCause,
     queue::{Assignment, Queue},
     server::Server,
     store::StoreError,
@@ -13,13 +13,14 @@ use abide::{
 use tokio::{task::JoinSet, time::sleep};
 use tokio_util::sync::CancellationToken;
 
-use self::yard::Yard;
+pub(super) use self::yard::Yard;
 use super::run::follow;
 use crate::{
     args,
     context::Context,
     equipment::Equipment,
     exit::{Exit, Failure, Result},
+    loaded::{Loaded, Source},
     output::{json, note, progress::Progress, words},
     signals::stop_on_signal,
 };
@@ -29,7 +30,7 @@ use crate::{
 const PAUSE: Duration = Duration::from_millis(250);
 
 pub(super) struct Worker {
-    options: AgentOptions,
+    source: Source,
     yard: Yard,
     audience: Audience,
     stop: CancellationToken,
@@ -48,14 +49,12 @@ pub(super) async fn worker(args: args::Worker) -> Result {
     let equipment = Equipment::load(&context)?;
     context.stores.require_lasting()?;
     let stop = stop_on_signal()?;
-    let options = equipment.options(&context, &args.running, context.stores.open().await?)?;
-    let audience = Audience::User { json: context.json };
-    let worker = Worker::new(options, &args.running, args.checkouts, audience, stop)?;
-    note(format_args!(
-        "working for project {:?} on {}",
-        context.project_name(),
-        context.stores.records
-    ));
+    let store = context.stores.open().await?;
+    let source = Source::new(Loaded::new(context, equipment, &args.running, store)?);
+    let Loaded { context, options, .. } = &*source.current();
+    let yard = Yard::open(options, &args.running, args.checkouts)?;
+    let worker = Worker::new(source, yard, Audience::User { json: context.json }, stop)?;
+    note(format_args!("working for project {:?} on {}", options.project, context.stores.records));
     Ok(worker.run(args.concurrency, args.drain).await)
 }
 
@@ -76,23 +75,18 @@ async fn wait_for_work(queue: &Queue, may_exit: bool) -> abide::Result<bool> {
 
 impl Worker {
     pub(super) fn new(
-        options: AgentOptions,
-        running: &args::Running,
-        checkouts: args::Checkouts,
+        source: Source,
+        yard: Yard,
         audience: Audience,
         stop: CancellationToken,
     ) -> Result<Arc<Self>> {
-        if running.no_restore {
-            return Err(Failure::usage("a worker restores each tree's files: drop --no-restore"));
-        }
-        options.check_models()?;
-        let yard = Yard::open(&options, checkouts.worktrees, checkouts.remote)?;
-        Ok(Arc::new(Self { options, yard, audience, stop }))
+        source.current().options.check_models()?;
+        Ok(Arc::new(Self { source, yard, audience, stop }))
     }
 
     /// Claims trees until it is told to stop, or if it is to `drain`, until none is due.
     pub(super) async fn run(self: Arc<Self>, concurrency: NonZeroUsize, drain: bool) -> Exit {
-        let (queue, stop) = (Queue::new(&self.options), &self.stop);
+        let (queue, stop) = (Queue::new(&self.source.current().options), &self.stop);
         let mut stays = JoinSet::new();
         let mut exit = Exit::Finished;
         let mut is_store_down = false;
@@ -159,7 +153,8 @@ impl Worker {
 
     /// `None` if it was told to stop before it began.
     async fn work(&self, assignment: Assignment, plot: &yard::Plot<'_>) -> Result<Option<Outcome>> {
-        let store = self.options.store.clone();
+        let loaded = self.source.for_tree(&assignment);
+        let store = loaded.options.store.clone();
         let workspace = match self.stop.run_until_cancelled(plot.prepare(&store, &assignment)).await
         {
             None => {
@@ -168,12 +163,12 @@ impl Worker {
             }
             Some(Ok(workspace)) => workspace,
             Some(Err(error)) => {
-                let reason = self.options.secrets.redact(&error.to_string()).into_owned();
+                let reason = loaded.equipment.secrets.redact(&error.to_string()).into_owned();
                 assignment.put_off(&reason).await?;
                 return Err(Failure::usage(reason));
             }
         };
-        let run = assignment.work(self.options.clone().workspace(workspace));
+        let run = assignment.work(loaded.options.clone().workspace(workspace));
         let progress = match self.audience {
             Audience::User { json } => Progress::lines(store, json),
             Audience::Service(_) => Progress::quiet(store),

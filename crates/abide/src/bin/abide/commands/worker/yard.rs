@@ -21,6 +21,7 @@ use abide::{
 use tokio::task::spawn_blocking;
 
 use crate::{
+    args::{Checkouts, Running},
     checkout::Checkout,
     context::absolute,
     exit::{Failure, Result},
@@ -31,11 +32,13 @@ const LOCKS: &str = "locks";
 /// How the name of a worker's own folder begins. It goes on with its lock's.
 const WORKER: &str = "worker-";
 
-pub(super) struct Yard {
+pub(crate) struct Yard {
     /// The worker's own workspace.
     workspace: PathBuf,
     /// `None` outside git.
     git: Option<Git>,
+    /// Whether every tree works in the workspace itself, whatever commit it was sent at.
+    is_in_place: bool,
     plots: AtomicU64,
 }
 
@@ -51,14 +54,21 @@ struct Git {
 }
 
 impl Yard {
-    /// Takes a part of `folder`, and begins to clear away what dead workers left there.
-    pub(super) fn open(
+    /// No checkouts: trees work on the files in `workspace` as they are.
+    pub(crate) fn in_place(workspace: PathBuf) -> Self {
+        Self { workspace, git: None, is_in_place: true, plots: AtomicU64::new(0) }
+    }
+
+    /// Takes a part of the folder of checkouts, and begins to clear away what dead workers left there.
+    pub(crate) fn open(
         options: &AgentOptions,
-        folder: Option<PathBuf>,
-        remote: String,
+        running: &Running,
+        Checkouts { remote, worktrees: folder }: Checkouts,
     ) -> Result<Self> {
-        let mut yard =
-            Self { workspace: options.workspace.clone(), git: None, plots: AtomicU64::new(0) };
+        if running.no_restore {
+            return Err(Failure::usage("a worker restores each tree's files: drop --no-restore"));
+        }
+        let mut yard = Self { is_in_place: false, ..Self::in_place(options.workspace.clone()) };
         let Some(Checkout { subfolder, .. }) = Checkout::around(&yard.workspace) else {
             return Ok(yard);
         };
@@ -136,6 +146,9 @@ impl Plot<'_> {
         store: &Arc<dyn LocalAgentStore>,
         assignment: &Assignment,
     ) -> std::result::Result<PathBuf, ToolError> {
+        if self.yard.is_in_place {
+            return Ok(self.yard.workspace.clone());
+        }
         // A follow-up goes on from the tree's own files, wherever its sender has got to.
         let history = inspect::checkpoints(store, assignment.agent_id()).await?;
         let mut commit =
