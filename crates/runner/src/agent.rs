@@ -10,7 +10,7 @@ use crate::{
     control::root_tree,
     driver::{Start, read_run},
     enqueue::{Runs, enqueue, new_root, unfinished},
-    ids, load, patience,
+    ids, load, patience, prune,
     queue::{self, Submission},
     records::{AgentRow, ORIGIN, RunRow},
 };
@@ -110,7 +110,8 @@ impl Agent {
     pub async fn send(&self, prompt: impl Into<Prompt>) -> Result<Run> {
         let prompt = prompt.into();
         let mut turnstile = self.turnstile.lock().await;
-        let run = enqueue(&self.options, &self.id, self.may_create, &prompt, Runs::Here).await?;
+        let (run, _) =
+            enqueue(&self.options, &self.id, self.may_create, &prompt, Runs::Here).await?;
         let mut options = self.options.clone();
         if let Some(tools) = prompt.custom_tools {
             Arc::make_mut(&mut options).custom_tools = Some(tools);
@@ -122,7 +123,12 @@ impl Agent {
     /// models, tools and limits. Submitting a run again wakes it if a limit had stopped it.
     pub async fn submit(&self, prompt: impl Into<Prompt>) -> Result<Submission> {
         let (options, prompt) = (&self.options, prompt.into());
-        let run = enqueue(options, &self.id, self.may_create, &prompt, Runs::OnAWorker).await?;
+        let (run, is_new) =
+            enqueue(options, &self.id, self.may_create, &prompt, Runs::OnAWorker).await?;
+        // A new run was offered in its own commit, and an event's repeat is to change nothing.
+        if is_new || prompt.origin.is_some() {
+            return Ok(self.submission(run, is_new));
+        }
         self.offer(run).await
     }
 
@@ -136,7 +142,17 @@ impl Agent {
         if run.status.is_unfinished() {
             queue::offer(self.store(), &self.id.as_tree(), &self.options.project).await?;
         }
-        Ok(Submission { store: self.options.store.clone(), tree: self.id.as_tree(), run })
+        Ok(self.submission(run, false))
+    }
+
+    fn submission(&self, run: RunRow, is_new: bool) -> Submission {
+        Submission { store: self.options.store.clone(), tree: self.id.as_tree(), run, is_new }
+    }
+
+    /// Whether it has been given a prompt with this [key](field@Prompt::key), even if pruned since.
+    pub async fn has_key(&self, key: &str) -> Result<bool> {
+        let (store, run) = (self.store(), ids::keyed_run(&self.id.as_tree(), key, 0));
+        Ok(store.run(&run).await?.is_some() || prune::spent(store, &run).await?.is_some())
     }
 
     /// Works on the agent's unfinished runs, and returns the last. If it has none, the run that is

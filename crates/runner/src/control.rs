@@ -28,6 +28,8 @@ const OWNER_CHECK: Duration = Duration::from_millis(250);
 ///
 /// It returns once they have ended: a live owner ends them, or else this call does. The request is
 /// stored first, and stands if the wait is given up. A subagent's parent gets an error result.
+/// A run that has [errands](crate::origin) for its end stays unfinished until a worker makes them,
+/// which this does not wait for.
 pub async fn cancel(store: &Arc<dyn LocalAgentStore>, agent: &AgentId, by: &str) -> Result<usize> {
     let (tree, _) = load::agent(&**store, agent).await?;
     let runs: Vec<_> = unfinished(&**store, agent).await?.into_iter().map(|run| run.id).collect();
@@ -77,7 +79,9 @@ async fn still_unfinished(
     let mut left = Vec::new();
     for run in runs {
         if let Some(stored) = store.run(run).await?
-            && RunRow::read(&stored.record)?.status.is_unfinished()
+            && let RunRow { status, body, .. } = RunRow::read(&stored.record)?
+            && status.is_unfinished()
+            && !body.is_concluded
         {
             left.push(stored);
         }

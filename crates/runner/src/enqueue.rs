@@ -10,6 +10,7 @@ use crate::{
     AgentOptions, Error, MAX_KEY_BYTES, MAX_PROMPT_BYTES, Prompt, Result, Status, ToolSpec, ids,
     journal::{Event, Request, codec},
     load::no_agent,
+    message::is_too_deep,
     patience, plan, prune,
     records::{AgentRow, RunRow},
 };
@@ -21,19 +22,21 @@ pub(crate) enum Runs {
     OnAWorker,
 }
 
-/// The run of `prompt` in the root agent `id`, which is created with it if `may_create`.
+/// The run of `prompt` in the root agent `id`, which is created with it if `may_create`, and
+/// whether the run is new.
 pub(crate) async fn enqueue(
     options: &AgentOptions,
     id: &AgentId,
     may_create: bool,
     prompt: &Prompt,
     runs: Runs,
-) -> Result<RunRow> {
+) -> Result<(RunRow, bool)> {
     check(prompt)?;
     let client_tools = without_secrets(&prompt.client_tools, options)?;
     plan::check_alone(client_tools.clone())?;
     let store = &*options.store;
     let text = options.secrets.redact(&prompt.text);
+    let origin = prompt.origin.clone().map(|it| Box::new(it.without_secrets(&options.secrets)));
     loop {
         let stored = store.agent(id).await?;
         let (mut agent, expect) = match &stored {
@@ -42,10 +45,10 @@ pub(crate) async fn enqueue(
             None => return Err(no_agent(id)),
         };
         let run_id = match find(store, id, prompt, &ids::digest(&[&text])).await? {
-            Found::Run(run) => return Ok(*run),
+            Found::Run(run) => return Ok((*run, false)),
             Found::Vacancy(run_id) => run_id,
         };
-        if agent.status == Status::Archived {
+        if agent.status == Status::Archived && origin.is_none() {
             return Err(Error::Refused(format!("agent {id} is archived: unarchive it first")));
         }
         if runs == Runs::Here {
@@ -65,6 +68,7 @@ pub(crate) async fn enqueue(
             turn: agent.body.turns,
             purpose: prompt.purpose,
             client_tools: client_tools.clone(),
+            origin: origin.clone(),
             base_commit: prompt.base_commit.clone(),
             key: prompt.key.as_ref().map(|key| options.secrets.redact(key).into_owned()),
         };
@@ -81,7 +85,7 @@ pub(crate) async fn enqueue(
         }
         commit.changes.extend(codec::encode(&run.id, now, &Event::RunQueued(request)));
         match patience::commit(store, commit).await {
-            Ok(_) => return Ok(run),
+            Ok(_) => return Ok((run, true)),
             // Someone else was first, perhaps with this very key.
             Err(StoreError::Conflict(_)) if store.agent(id).await? != stored => {}
             Err(error) => return Err(error.into()),
@@ -108,6 +112,9 @@ fn check(prompt: &Prompt) -> Result<()> {
         (_, Some(0)) => "the key is empty".to_owned(),
         (_, Some(size)) if size > MAX_KEY_BYTES => {
             format!("the key is {size} bytes, and the limit is {MAX_KEY_BYTES}")
+        }
+        _ if prompt.origin.as_ref().is_some_and(|origin| is_too_deep(&origin.data)) => {
+            "the origin's data nests too deeply to be stored".to_owned()
         }
         _ => return Ok(()),
     };
@@ -145,10 +152,13 @@ async fn find(
         let Some(run) = run else { break id };
         (latest, attempt) = (Some(run), attempt + 1);
     };
+    let has_other_words = |run: &RunRow| run.body.prompt_digest != prompt_digest;
     match latest {
-        Some(run) if run.body.prompt_digest != prompt_digest => Err(Error::Refused(format!(
-            "the key {key:?} was used with another prompt, in agent {agent}: choose a new key"
-        ))),
+        Some(run) if prompt.origin.is_none() && has_other_words(&run) => {
+            Err(Error::Refused(format!(
+                "the key {key:?} was used with another prompt, in agent {agent}: choose a new key"
+            )))
+        }
         Some(run) if prompt.retry && matches!(run.status, Status::Failed | Status::Cancelled) => {
             Ok(Found::Vacancy(vacancy))
         }

@@ -26,8 +26,8 @@ use crate::{
 /// Copies a root agent's tree up to the event `at`, or whole, and returns the new root.
 ///
 /// The fork has the conversations and the checkpoints of that moment, under new ids, and goes its
-/// own way once it is resumed. It is in no queue and has no key. A call that was running then
-/// counts as interrupted, and one that was approved but had not started is held again.
+/// own way once it is resumed. It is in no queue, has no key and makes no errands. A call that was
+/// running then counts as interrupted, and one that was approved but had not started is held again.
 pub async fn fork(
     store: &Arc<dyn LocalAgentStore>,
     root: &AgentId,
@@ -149,7 +149,8 @@ async fn copy(
         match &mut event {
             _ if cut.omitted.contains(&stored.seq) => continue,
             Event::RunQueued(request) => {
-                (request.request_id, request.key) = (ids::request(&run), None)
+                (request.request_id, request.key) = (ids::request(&run), None);
+                request.origin.iter_mut().for_each(|origin| origin.errands.clear());
             }
             Event::SubagentStarted { child_agent_id, child_run_id, .. } => {
                 *child_agent_id = rename(child_agent_id.as_str()).into();

@@ -48,6 +48,7 @@ mod load;
 mod message;
 mod model;
 mod options;
+pub mod origin;
 mod outcome;
 mod output;
 mod patience;

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Error, Limits, ModelOptions, Models, Result, Secrets, Subagent, ToolFilter, Toolset,
-    checkpoint::Checkpoints, ids, review::Permissions,
+    checkpoint::Checkpoints, ids, origin::Errands, review::Permissions,
 };
 
 /// Everything that an [`Agent`](crate::Agent) is given. Pass it again to resume.
@@ -42,6 +42,8 @@ pub struct AgentOptions {
     pub workspace: PathBuf,
     /// Saves the workspace's files with the tree, so that it can resume on another machine.
     pub checkpoints: Option<Arc<dyn Checkpoints>>,
+    /// Makes the errands of runs that have an [origin](crate::origin), which are refused without it.
+    pub errands: Option<Arc<dyn Errands>>,
     /// The project's name, which keeps its keys and listings apart from others' in one store.
     pub project: String,
     /// What to call a new agent in listings. By default, how its first prompt begins.
@@ -81,6 +83,7 @@ impl AgentOptions {
             subagents: Vec::new(),
             workspace: PathBuf::from("."),
             checkpoints: None,
+            errands: None,
             project: "default".to_owned(),
             name: None,
             limits: Limits::default(),

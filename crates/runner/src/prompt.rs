@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use crate::{Purpose, ToolSpec, Toolset};
+use crate::{Purpose, ToolSpec, Toolset, origin::Origin};
 
 /// The longest prompt.
 pub const MAX_PROMPT_BYTES: usize = 8 << 20;
@@ -32,6 +32,9 @@ pub struct Prompt {
     pub client_tools: Vec<ToolSpec>,
     /// Replaces the agent's custom tools for this run.
     pub custom_tools: Option<Arc<dyn Toolset>>,
+    /// What asked for the run, if an event did. Its key then names the event, so other words under
+    /// the same key are a repeat, and an archived agent is brought back for it.
+    pub origin: Option<Origin>,
 }
 
 impl Prompt {

@@ -4,8 +4,8 @@
 use std::{sync::Arc, time::Duration};
 
 use abide_store_api::{
-    AgentId, AgentQuery, Change, EventRange, LocalAgentStore, RunId, Seq, StoreError, StoreExt,
-    Timestamp, TreeCommit, TreeId, TreeRecord, Watch,
+    AgentId, AgentQuery, Change, EventRange, LocalAgentStore, RunId, RunQuery, Seq, StoreError,
+    StoreExt, Timestamp, TreeCommit, TreeId, TreeRecord, Watch,
 };
 use futures_util::TryStreamExt;
 use tokio_util::sync::CancellationToken;
@@ -15,9 +15,11 @@ use crate::{
     AgentOptions, Error, Outcome, Result, Run, Status, SuspendCause, Suspension,
     control::cancel_runs,
     driver::{self, Start, Tenancy, read_run},
-    enqueue::unfinished,
     inspect::Log,
-    load, patience,
+    journal::{Event, codec},
+    load,
+    origin::Origin,
+    patience,
     records::{ORIGIN, RunRow},
 };
 
@@ -58,16 +60,32 @@ impl Queue {
         Ok(None)
     }
 
-    /// The first and last of a tree's unfinished runs. With none, it stops being due.
-    async fn runs_left(&self, tenancy: &Tenancy) -> Result<Option<(RunRow, RunRow)>> {
+    /// What a worker is to do in a tree. With nothing, the tree stops being due.
+    async fn runs_left(&self, tenancy: &Tenancy) -> Result<Option<Stint>> {
         let (store, id) = (&*self.store, &tenancy.lease.tree);
         let tree = store.tree(id).await?.ok_or_else(|| load::no_agent(&id.root()))?;
-        let runs = unfinished(store, &load::agent(store, &id.root()).await?.1.id).await?;
-        if runs.is_empty() {
+        let agent = Some(load::agent(store, &id.root()).await?.1.id);
+        let (mut left, mut with_origin) = (Vec::new(), None);
+        let mut runs = store.all_runs(RunQuery { agent, ..RunQuery::default() });
+        while let Some(stored) = runs.try_next().await? {
+            let run = RunRow::read(&stored.record)?;
+            if left.is_empty() && run.body.origin.is_some() {
+                with_origin = Some(run.id.clone());
+            }
+            left.extend(Some(run).filter(|run| run.status.is_unfinished()));
+        }
+        let Some(first) = left.first().cloned() else {
             let commit = TreeCommit::new(tree.id).fenced(tenancy.lease.fence).after(tree.last_seq);
             patience::commit_unless_overtaken(store, commit.with(Change::SetDue(None))).await?;
-        }
-        Ok(runs.first().cloned().zip(runs.last().cloned()))
+            return Ok(None);
+        };
+        // Each run that has an origin may need a checkout and settings of its own.
+        let last = left.into_iter().take_while(|run| run.body.origin.is_none()).last();
+        let origin = match with_origin {
+            Some(run) => origin_of(store, id, run).await?,
+            None => None,
+        };
+        Ok(Some(Stint { last: last.unwrap_or_else(|| first.clone()), first, origin }))
     }
 
     /// Returns once there may be a tree to claim.
@@ -101,28 +119,58 @@ impl Queue {
 pub struct Assignment {
     store: Arc<dyn LocalAgentStore>,
     tenancy: Tenancy,
-    /// The first and the last of its unfinished runs.
-    runs: (RunRow, RunRow),
+    runs: Stint,
+}
+
+/// The runs that a worker is to see through in one stay.
+struct Stint {
+    first: RunRow,
+    last: RunRow,
+    origin: Option<Origin>,
+}
+
+async fn origin_of(store: &dyn LocalAgentStore, id: &TreeId, run: RunId) -> Result<Option<Origin>> {
+    let Some(first) = store.event(id, EventRange::Run(run, 0)).await? else { return Ok(None) };
+    Ok(match codec::decode(store, id, &first).await? {
+        Event::RunQueued(request) => request.origin.map(|origin| *origin),
+        _ => None,
+    })
 }
 
 impl Assignment {
     /// Its root agent.
     pub fn agent_id(&self) -> &AgentId {
-        &self.runs.0.agent
+        &self.runs.first.agent
     }
 
     /// The [commit](crate::Prompt::base_commit) that its next run was submitted at.
     pub fn base_commit(&self) -> Option<&str> {
-        self.runs.0.body.base_commit.as_deref()
+        self.runs.first.body.base_commit.as_deref()
+    }
+
+    /// What asked for its next run, or else for the latest before it to have an origin.
+    pub fn origin(&self) -> Option<&Origin> {
+        self.runs.origin.as_ref()
+    }
+
+    /// Whether its next run has been started before.
+    pub fn has_started(&self) -> bool {
+        self.runs.first.body.model.is_some()
+    }
+
+    /// Whether only errands are left to do, which need no workspace.
+    pub fn is_concluded(&self) -> bool {
+        self.runs.first.body.is_concluded
     }
 
     /// Works on its runs in the background, as [`Agent::carry_on`](crate::Agent::carry_on) does.
+    /// A run that has an origin is worked on alone, and the tree is then due again for the rest.
     ///
     /// If that ends in an error, such as a missing tool, the tree is [put off](Self::put_off).
     pub fn work(self, options: AgentOptions) -> Run {
         let mut turnstile = CancellationToken::new();
         turnstile.cancel();
-        Run::spawn(Arc::new(options), self.runs.1, Start::Assigned(self.tenancy), &mut turnstile)
+        Run::spawn(Arc::new(options), self.runs.last, Start::Assigned(self.tenancy), &mut turnstile)
     }
 
     /// Gives the tree back untouched, for another worker to take at once.
@@ -143,6 +191,7 @@ pub struct Submission {
     pub(crate) store: Arc<dyn LocalAgentStore>,
     pub(crate) tree: TreeId,
     pub(crate) run: RunRow,
+    pub(crate) is_new: bool,
 }
 
 impl Submission {
@@ -151,7 +200,13 @@ impl Submission {
         let stored = store.run(id).await?;
         let stored = stored.ok_or_else(|| Error::NotFound(format!("there is no run {id}")))?;
         load::agent(&**store, &stored.record.agent).await?;
-        Ok(Self { store: store.clone(), tree: stored.tree, run: RunRow::read(&stored.record)? })
+        let run = RunRow::read(&stored.record)?;
+        Ok(Self { store: store.clone(), tree: stored.tree, run, is_new: false })
+    }
+
+    /// Whether submitting stored it, and did not find it by its key.
+    pub fn is_new(&self) -> bool {
+        self.is_new
     }
 
     /// Follows its tree's events from its own first on, or from after `seen` if that is later.

@@ -161,6 +161,12 @@ pub(crate) struct RunBody {
     pub(crate) is_keyed: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) base_commit: Option<String>,
+    /// What asked for it, in words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) origin: Option<String>,
+    /// Whether it has only errands left.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_concluded: bool,
     pub(crate) created_at: Timestamp,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) ended_at: Option<Timestamp>,
@@ -182,6 +188,7 @@ impl RunRow {
             prompt_digest: ids::digest(&[&request.prompt]),
             is_keyed: request.key.is_some(),
             base_commit: request.base_commit.clone(),
+            origin: request.origin.as_ref().map(ToString::to_string),
             created_at: at,
             ..RunBody::default()
         };
@@ -192,6 +199,7 @@ impl RunRow {
         let queued = Self::queued(run.id.clone(), run.agent.clone(), &run.request, run.queued_at);
         let body = RunBody {
             ended_at: run.ending.as_ref().map(|ending| ending.at),
+            is_concluded: run.conclusion.is_some() && run.ending.is_none(),
             model: run.model.clone(),
             reason: run.reason().map(str::to_owned),
             holds: run.open_holds().map(|hold| hold.number).collect(),

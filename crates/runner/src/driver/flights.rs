@@ -53,12 +53,11 @@ impl Flights {
         self.by_run.entry(run.clone()).or_default().insert(work, handle);
     }
 
-    /// Aborts a run's jobs, and returns whether it has any that are yet to be cleared.
+    /// Aborts a run's jobs but for an errand, and returns whether any is yet to be cleared.
     pub(super) fn abort_run(&self, run: &RunId) -> bool {
-        self.by_run
-            .get(run)
-            .inspect(|flying| flying.values().for_each(AbortHandle::abort))
-            .is_some()
+        let Some(flying) = self.by_run.get(run) else { return false };
+        flying.iter().filter(|(work, _)| **work != Work::Errand).for_each(|(_, job)| job.abort());
+        true
     }
 
     pub(super) fn abort_requests(&self) {

@@ -10,8 +10,9 @@ use super::{kit::Kit, summary, tenancy::Standing};
 use crate::{
     Block, Delta, InvalidArguments, Model, ModelError, ModelRequest, Reply, Secrets, StopReason,
     SuspendCause, Suspension, Tool, ToolCall, ToolContext, Update, Usage, ids,
-    journal::{CallOutcome, CallResult, Event, HoldCause, Review},
+    journal::{CallOutcome, CallResult, ErrandResult, Event, HoldCause, Review},
     message::is_too_deep,
+    origin::{Errand, ErrandError, Errands},
     review::classifier,
     state::{Run, Tree, Work},
     text::excerpt,
@@ -91,7 +92,32 @@ pub(super) fn job(
             }
             .boxed()
         }
+        Work::Errand => {
+            let errand = tree.errand(run).expect("only an errand that has been started is made");
+            let errands = options.errands.clone().expect("a kit is refused without them");
+            let secrets = kit.session.secrets.clone();
+            async move {
+                standing.in_force().await;
+                Ok(run_errand(&*errands, errand, &secrets).await)
+            }
+            .boxed()
+        }
     }
+}
+
+async fn run_errand(errands: &dyn Errands, errand: Errand, secrets: &Secrets) -> Event {
+    let (call, name) = (errand.call_id.clone(), errand.name.clone());
+    let clean = |text: &str| excerpt(&secrets.redact(text), MAX_REASON_BYTES).into_owned();
+    let running = AssertUnwindSafe(async { errands.run(errand).await });
+    let (outcome, output) = match running.catch_unwind().await {
+        Ok(Ok(output)) => (CallOutcome::Ok, output),
+        Ok(Err(ErrandError::Unavailable(reason))) => {
+            return Event::ErrandPutOff { call, reason: clean(&format!("{name}: {reason}")) };
+        }
+        Ok(Err(ErrandError::Failed(reason))) => (CallOutcome::Error, reason),
+        Err(panic) => (CallOutcome::Error, format!("it panicked: {}", describe(&*panic))),
+    };
+    Event::ErrandFinished(ErrandResult { call, name, outcome, output: clean(&output) })
 }
 
 async fn run_tool(tool: Arc<dyn Tool>, call: ToolCall, context: ToolContext) -> CallResult {

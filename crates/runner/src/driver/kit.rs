@@ -23,26 +23,32 @@ pub(crate) struct Kit {
 }
 
 impl Kit {
+    /// A kit with no models or tools, which is enough for a run that has only errands left.
+    pub(crate) fn bare(options: &Arc<AgentOptions>, tree: &TreeId) -> Self {
+        Self {
+            rules: Rules { options: options.clone(), plan: Arc::default(), tools: HashMap::new() },
+            session: Session {
+                tree: tree.clone(),
+                workspace: options.absolute_workspace(),
+                secrets: Arc::new(options.secrets.clone()),
+            },
+            specs: Vec::new(),
+            models: HashMap::new(),
+            tools: HashMap::new(),
+        }
+    }
+
     /// Opens the toolsets. It is of no use until it is [equipped](Self::equip).
     pub(crate) async fn open(options: &Arc<AgentOptions>, tree: &TreeId) -> Result<Self> {
-        let session = Session {
-            tree: tree.clone(),
-            workspace: options.absolute_workspace(),
-            secrets: Arc::new(options.secrets.clone()),
-        };
+        let bare = Self::bare(options, tree);
         let toolsets = options.toolsets.iter().chain(&options.custom_tools);
-        let opened = try_join_all(toolsets.map(|toolset| toolset.open(&session))).await;
+        let opened = try_join_all(toolsets.map(|toolset| toolset.open(&bare.session))).await;
         let opened = opened.map_err(|error| refusal(options, error))?;
         let mut tools: Vec<_> = opened.into_iter().flatten().collect();
         let specs = tools.iter().map(|tool| tool.spec().clone()).collect();
         tools.push(Arc::new(ReadOutput::new(options.store.clone())));
-        Ok(Self {
-            rules: Rules { options: options.clone(), plan: Arc::default(), tools: HashMap::new() },
-            session,
-            specs,
-            models: HashMap::new(),
-            tools: tools.into_iter().map(|tool| (tool.spec().name.clone(), tool)).collect(),
-        })
+        let tools = tools.into_iter().map(|tool| (tool.spec().name.clone(), tool)).collect();
+        Ok(Self { specs, tools, ..bare })
     }
 
     /// Draws today's plan for the tree's head run, and finds every model and tool that it could need.

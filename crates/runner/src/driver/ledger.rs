@@ -155,6 +155,10 @@ impl Ledger {
 
     /// Applies `event` now, and stores it with the next commit.
     pub(crate) fn stage(&mut self, id: &RunId, event: Event) {
+        let event = match self.tree.run(id) {
+            Some(run) => run.defer_end(event),
+            None => event,
+        };
         self.stage_at(id, Timestamp::now(), event);
     }
 
@@ -310,6 +314,7 @@ fn changes_rows(event: &Event, run: Option<&Run>) -> bool {
         Event::CallFinished(_) => run.is_some_and(Run::has_holds),
         Event::RunQueued(_)
         | Event::RunStarted { .. }
+        | Event::RunConcluded { .. }
         | Event::RunEnded { .. }
         | Event::Claimed { .. }
         | Event::Suspended(_)

@@ -120,24 +120,34 @@ impl Driver {
         ));
         let mut post = Post { tenancy, ledger, saver: None, last_seq };
 
+        let mut opened: Option<Kit> = None;
         // A run that is only to be cancelled needs no settings, so they are read after this.
-        let Some(mut head) = self.next_head(&mut post.ledger).await? else {
-            return self.ended(&post.ledger).await;
-        };
-        let mut kit = tokio::select! {
-            kit = self.prepare(&mut post, switch_model) => kit?,
-            stop = self.stop.requested() => {
-                if self.target.status == Status::Queued {
-                    post.ledger.stage(&head, Event::Suspended(stop.clone()));
-                    post.ledger.sync().await?;
+        while let Some(head) = self.next_head(&mut post.ledger).await? {
+            self.require_errands(&post.ledger)?;
+            let bare;
+            let kit = match &mut opened {
+                _ if post.ledger.tree.head().is_some_and(|run| run.conclusion.is_some()) => {
+                    bare = Kit::bare(&self.options, &self.tree);
+                    &bare
                 }
-                return Ok(self.suspended(&post.ledger, stop));
-            }
-        };
-        loop {
+                Some(kit) => {
+                    kit.equip(&post.ledger.tree, false)?;
+                    kit
+                }
+                None => tokio::select! {
+                    kit = self.prepare(&mut post, switch_model) => opened.insert(kit?),
+                    stop = self.stop.requested() => {
+                        if self.target.status == Status::Queued {
+                            post.ledger.stage(&head, Event::Suspended(stop.clone()));
+                            post.ledger.sync().await?;
+                        }
+                        return Ok(self.suspended(&post.ledger, stop));
+                    }
+                },
+            };
             let suspension = match check_in(&mut post.ledger) {
                 Some(crash_loop) => Some(crash_loop),
-                None => shift::work(self, &kit, &mut post, &head).await?,
+                None => shift::work(self, kit, &mut post, &head).await?,
             };
             if let Some(suspension) = suspension {
                 // Should this owner go on, a call that it has just cut short is in doubt too.
@@ -149,11 +159,16 @@ impl Driver {
                     return Ok(self.suspended(&post.ledger, suspension));
                 }
             }
-            match self.next_head(&mut post.ledger).await? {
-                Some(next) => head = next,
-                None => return self.ended(&post.ledger).await,
-            }
-            kit.equip(&post.ledger.tree, false)?;
+        }
+        self.ended(&post.ledger).await
+    }
+
+    fn require_errands(&self, ledger: &Ledger) -> Result<()> {
+        match ledger.tree.head().and_then(|head| head.origin_to_tell()) {
+            Some(origin) if self.options.errands.is_none() => Err(Error::Settings(format!(
+                "this agent has a run from {origin}: leave it to one of the project's workers"
+            ))),
+            _ => Ok(()),
         }
     }
 
@@ -222,7 +237,19 @@ fn check_in(ledger: &mut Ledger) -> Option<Suspension> {
 /// Takes a tree only to commit its endings and cancels, which needs no settings.
 pub(crate) async fn settle(store: &Arc<dyn LocalAgentStore>, tenancy: Tenancy) -> Result<()> {
     let ledger = Ledger::open(store.clone(), tenancy.lease.clone(), Updates::default());
-    let settled = async { ledger.await?.settle().await }.await;
+    let settled = async {
+        let mut ledger = ledger.await?;
+        ledger.settle().await?;
+        if let Some(head) = ledger.tree.head()
+            && let Some(((status, _), origin)) = head.conclusion.as_ref().zip(head.origin_to_tell())
+        {
+            let reason = format!("it ends as {status} once a worker has told {origin}");
+            let suspension = Suspension::new(SuspendCause::Stopped, reason);
+            ledger.stage(&head.id.clone(), Event::Suspended(suspension));
+        }
+        ledger.sync().await.map(drop)
+    };
+    let settled = settled.await;
     tenancy.release().await;
     settled
 }

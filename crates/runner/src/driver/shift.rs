@@ -242,7 +242,9 @@ impl<'a> Shift<'a, '_> {
     fn suspension(&mut self) -> Suspension {
         let limit = self.limit_reached().filter(|_| !self.waiting.is_empty());
         let stopped = self.stopping.take().map(|(suspension, _)| suspension);
-        stopped.or(self.blocked.take()).or(limit).unwrap_or_else(|| {
+        let outage = self.post.ledger.tree.live().find_map(|run| run.errands.outage());
+        let outage = outage.map(|reason| Suspension::new(SuspendCause::Outage, reason));
+        stopped.or(self.blocked.take()).or(outage).or(limit).unwrap_or_else(|| {
             let mut holds = self.post.ledger.tree.live().flat_map(|run| run.open_holds());
             if holds.all(|hold| hold.cause == HoldCause::Client) {
                 Suspension::new(SuspendCause::Client, "a call is waiting for its client")

@@ -15,6 +15,7 @@ pub use crate::plan::{Plan, Profile};
 use crate::{
     CallId, Effect, ModelOptions, Purpose, Reply, Status, Suspension, Tally, ToolSpec, Usage,
     checkpoint::Checkpoint,
+    origin::{Moment, Origin},
 };
 
 /// An [`Event`] in its place.
@@ -170,6 +171,37 @@ pub enum Event {
     Checkpointed(Checkpoint),
     /// A call got its result.
     CallFinished(CallResult),
+    /// An [errand](crate::origin) is about to be made.
+    ErrandStarted {
+        /// Its call, which is the same at every attempt.
+        call: CallId,
+        /// Its name.
+        name: String,
+        /// What it is made for.
+        moment: Moment,
+        /// The [`Hold::number`] that it tells of.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        hold: Option<u32>,
+        /// Its effect.
+        effect: Effect,
+    },
+    /// An errand met an outage, and is to be made again.
+    ErrandPutOff {
+        /// Its call.
+        call: CallId,
+        /// What went wrong.
+        reason: String,
+    },
+    /// An errand got its result.
+    ErrandFinished(ErrandResult),
+    /// It is settled how the run ends, which it does once its last errands have been made.
+    RunConcluded {
+        /// Finished, failed or cancelled.
+        status: Status,
+        /// Why, unless it finished.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reason: Option<String>,
+    },
     /// The run is over. A finished run's answer is the text of its last reply.
     RunEnded {
         /// Finished, failed or cancelled.
@@ -227,6 +259,24 @@ pub struct Request {
     /// The tools that its sender runs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub client_tools: Vec<ToolSpec>,
+    /// What asked for it, if an event did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Box<Origin>>,
+}
+
+/// What came of an [errand](crate::origin).
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ErrandResult {
+    /// Its call.
+    pub call: CallId,
+    /// Its name.
+    pub name: String,
+    /// How it went.
+    #[serde(default, skip_serializing_if = "CallOutcome::is_ok")]
+    pub outcome: CallOutcome,
+    /// What it did, or why it did not.
+    pub output: String,
 }
 
 /// A call's result.

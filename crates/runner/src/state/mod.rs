@@ -1,6 +1,7 @@
 //! The state machine. [`Tree::apply`] and [`Tree::next`] are pure: they do no I/O and read no clock.
 
 mod conversation;
+mod errands;
 mod gate;
 mod next;
 mod rules;

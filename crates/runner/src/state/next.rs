@@ -39,18 +39,20 @@ pub(crate) enum Work {
     Review(usize),
     /// Run the call at this position.
     Call(usize),
+    /// Make the errand that has been started.
+    Errand,
 }
 
 impl Work {
     pub(crate) fn asks_a_model(self) -> bool {
-        !matches!(self, Self::Call(_))
+        !matches!(self, Self::Call(_) | Self::Errand)
     }
 }
 
-const WAIT: Step = Step::Work(Vec::new());
+pub(super) const WAIT: Step = Step::Work(Vec::new());
 
 impl Run {
-    fn record(&self, event: Event) -> Step {
+    pub(super) fn record(&self, event: Event) -> Step {
         Step::Record(vec![(self.id.clone(), event)])
     }
 
@@ -70,6 +72,7 @@ impl Tree {
             .pass_cancel_down(run)
             .or_else(|| self.collect_subagent(run))
             .or_else(|| collect_from_client(run))
+            .or_else(|| self.serve_errands(run, rules.is_some()))
         {
             return step;
         }
@@ -231,8 +234,11 @@ fn cancel(run: &Run, by: &str) -> Step {
     }
 }
 
-/// The end that the model's replies have brought the run to, if any.
+/// The end that a failed errand or the model's replies have brought the run to, if any.
 fn ending(run: &Run) -> Option<Event> {
+    if let Some(reason) = &run.errands.false_start {
+        return Some(Event::failed(reason));
+    }
     match run.last_word {
         Some(StopReason::Refusal) => Some(Event::failed("the model declined to answer")),
         Some(_) => Some(Event::RunEnded { status: Status::Finished, reason: None }),

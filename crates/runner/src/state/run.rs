@@ -4,11 +4,12 @@ use std::mem;
 
 use abide_store_api::{AgentId, RunId, Timestamp};
 
-use super::{Conversation, Misfit, View};
+use super::{Conversation, Misfit, View, errands::ErrandLog};
 use crate::{
     CallId, Effect, Message, Reply, Status, StopReason, Suspension, Tally, ToolCall, ToolResult,
     Usage,
     journal::{Answer, CallOutcome, CallResult, Event, Hold, HoldCause, Request, Review},
+    origin::ErrandSpec,
 };
 
 const CONTINUE: &str =
@@ -32,7 +33,7 @@ pub(crate) struct Run {
     /// Set once a reply has neither calls nor more to come.
     pub(super) last_word: Option<StopReason>,
     /// The text of the latest reply, and of those that it continues.
-    answer: String,
+    pub(super) answer: String,
     /// Replies in a row that could not be acted on.
     pub(super) fumbles: u32,
     /// The provider's words, if it refused the conversation as it stands for its length.
@@ -49,6 +50,9 @@ pub(crate) struct Run {
     pub(crate) suspension: Option<Suspension>,
     /// How often it has been suspended since it last made progress, and how far it had got then.
     pub(crate) setbacks: (u32, u64),
+    pub(crate) errands: ErrandLog,
+    /// How it is going to end and why, once only errands are left.
+    pub(crate) conclusion: Option<(Status, Option<String>)>,
     pub(crate) ending: Option<Ending>,
 }
 
@@ -120,6 +124,8 @@ impl Run {
             claim: None,
             suspension: None,
             setbacks: (0, 0),
+            errands: ErrandLog::default(),
+            conclusion: None,
             ending: None,
         }
     }
@@ -181,6 +187,7 @@ impl Run {
     }
 
     pub(super) fn take_over(&mut self) {
+        self.errands.take_over();
         // Reads record no intent, so any that could have been running may have been.
         let view = &self.conversation.view;
         let was_read =
@@ -256,6 +263,15 @@ impl Run {
                 if let Some((hold, _)) = call.hold.take() {
                     call.approved_for = Some(hold.tool_digest);
                 }
+            }
+            Event::ErrandStarted { call, name, moment, hold, effect } => {
+                self.start_errand(call, ErrandSpec { at: moment, name, effect }, hold);
+            }
+            Event::ErrandPutOff { call, reason } => self.errands.put_off(&call, reason)?,
+            Event::ErrandFinished(result) => self.errands.finish(result)?,
+            Event::RunConcluded { status, reason } => {
+                self.check_end(status)?;
+                self.conclusion = Some((status, reason));
             }
             Event::RunStarted { .. }
             | Event::ModelSwitched { .. }
@@ -337,13 +353,18 @@ impl Run {
         status: Status,
         reason: Option<String>,
     ) -> Result<(), Misfit> {
+        self.check_end(status)?;
+        self.ending = Some(Ending { at, status, reason });
+        Ok(())
+    }
+
+    fn check_end(&self, status: Status) -> Result<(), Misfit> {
         if !self.calls.is_empty() {
             return Err(Misfit("the run ends while a call has no result"));
         }
         if !matches!(status, Status::Finished | Status::Failed | Status::Cancelled) {
             return Err(Misfit("no run ends with that status"));
         }
-        self.ending = Some(Ending { at, status, reason });
         Ok(())
     }
 

@@ -1,0 +1,206 @@
+//! Which errand a run owes, and what became of those before it.
+
+use super::{Misfit, Run, Step, Tree, Work, next::WAIT, run::Attempt};
+use crate::{
+    CallId, Effect, Purpose, Status, approvals, ids,
+    journal::{CallOutcome, ErrandResult, Event, Hold, HoldCause},
+    origin::{Errand, ErrandSpec, Moment, News, Origin},
+};
+
+const INTERRUPTED: &str = "it may or may not have taken effect, and was not made again";
+
+/// One run's errands, which are made one at a time.
+#[derive(Debug, Default)]
+pub(crate) struct ErrandLog {
+    /// The latest to have been started, until it has a result.
+    open: Option<Open>,
+    results: Vec<ErrandResult>,
+    /// Why the first errand of the run's start to fail did so.
+    pub(super) false_start: Option<String>,
+}
+
+#[derive(Debug)]
+struct Open {
+    call: CallId,
+    name: String,
+    at: Moment,
+    /// `None` once it has been put off, and so is known to be safe to make again.
+    attempt: Attempt,
+    is_repeat: bool,
+    /// Why it was put off, if that was since the tree was last taken up.
+    outage: Option<String>,
+    /// The hold that it tells of, which may be answered while it is under way.
+    hold: Option<Hold>,
+}
+
+/// An errand that is owed.
+struct Due<'t> {
+    call: CallId,
+    spec: &'t ErrandSpec,
+    /// The number of the hold that it tells of.
+    hold: Option<u32>,
+}
+
+impl ErrandLog {
+    pub(super) fn take_over(&mut self) {
+        if let Some(open) = &mut self.open {
+            open.outage = None;
+            if let Attempt::Ours(effect) = open.attempt {
+                open.attempt = Attempt::Lost(effect);
+            }
+        }
+    }
+
+    /// Why an errand cannot be made for now.
+    pub(crate) fn outage(&self) -> Option<&str> {
+        self.open.as_ref()?.outage.as_deref()
+    }
+
+    pub(super) fn put_off(&mut self, call: &CallId, reason: String) -> Result<(), Misfit> {
+        let open = self.open(call)?;
+        (open.attempt, open.outage) = (Attempt::None, Some(reason));
+        Ok(())
+    }
+
+    pub(super) fn finish(&mut self, result: ErrandResult) -> Result<(), Misfit> {
+        if self.open(&result.call)?.at == Moment::Start && result.outcome == CallOutcome::Error {
+            self.false_start = Some(format!("{} failed: {}", result.name, result.output));
+        }
+        self.open = None;
+        self.results.push(result);
+        Ok(())
+    }
+
+    fn open(&mut self, call: &CallId) -> Result<&mut Open, Misfit> {
+        let open = self.open.as_mut().filter(|open| open.call == *call);
+        open.ok_or(Misfit("its errand is not under way"))
+    }
+}
+
+impl Run {
+    /// Its origin, if that has errands for it.
+    pub(crate) fn origin_to_tell(&self) -> Option<&Origin> {
+        let origin = self.request.origin.as_deref().filter(|origin| !origin.errands.is_empty());
+        origin.filter(|_| self.request.purpose == Purpose::Live)
+    }
+
+    /// `event`, unless it is an end that errands must come before.
+    pub(crate) fn defer_end(&self, event: Event) -> Event {
+        let has_any = |origin: &Origin| origin.errands.iter().any(|it| it.at == Moment::End);
+        match event {
+            Event::RunEnded { status, reason }
+                if self.conclusion.is_none() && self.origin_to_tell().is_some_and(has_any) =>
+            {
+                Event::RunConcluded { status, reason }
+            }
+            event => event,
+        }
+    }
+
+    pub(super) fn start_errand(&mut self, call: CallId, spec: ErrandSpec, hold: Option<u32>) {
+        let ErrandSpec { at, name, effect } = spec;
+        let is_repeat = self.errands.open.is_some();
+        // Its answer may have been stored first, so this looks at more than the open holds.
+        let mut holds = self.calls.iter().filter_map(|call| Some(&call.hold.as_ref()?.0));
+        let hold = holds.find(|it| Some(it.number) == hold).cloned();
+        let attempt = Attempt::Ours(effect);
+        self.errands.open = Some(Open { call, name, at, attempt, is_repeat, outage: None, hold });
+    }
+
+    /// The moments that it is at, each with the number of its hold if it is one.
+    fn moments(&self) -> Vec<(Moment, Option<u32>)> {
+        if self.conclusion.is_some() {
+            vec![(Moment::End, None)]
+        } else if self.cancelled_by.is_some() || self.errands.false_start.is_some() {
+            Vec::new()
+        } else if !self.has_started() {
+            vec![(Moment::Start, None)]
+        } else {
+            let holds = self.open_holds().filter(|hold| hold.cause != HoldCause::Client);
+            holds.map(|hold| (Moment::Hold, Some(hold.number))).collect()
+        }
+    }
+}
+
+impl Tree {
+    /// The step that `run`'s errands call for, which comes before any other of its own.
+    pub(super) fn serve_errands(&self, run: &Run, may_begin: bool) -> Option<Step> {
+        let due = self.errand_due(run);
+        if let Some(Open { call, name, attempt, outage, .. }) = &run.errands.open {
+            let is_due = due.as_ref().is_some_and(|due| due.call == *call);
+            let give_up = |outcome, output: &str| {
+                let (call, name, output) = (call.clone(), name.clone(), output.to_owned());
+                Some(run.record(Event::ErrandFinished(ErrandResult {
+                    call,
+                    name,
+                    outcome,
+                    output,
+                })))
+            };
+            match attempt {
+                Attempt::Ours(_) => return Some(Step::Work(vec![Work::Errand])),
+                Attempt::Lost(effect) if *effect == Effect::Write || !is_due => {
+                    return give_up(CallOutcome::Interrupted, INTERRUPTED);
+                }
+                Attempt::None if !is_due => {
+                    return give_up(CallOutcome::Cancelled, "its moment has passed");
+                }
+                _ if outage.is_some() => return Some(WAIT),
+                _ => {}
+            }
+        }
+        let Some(Due { call, spec, hold }) = due else {
+            let (status, reason) = run.conclusion.clone()?;
+            return Some(run.record(Event::RunEnded { status, reason }));
+        };
+        if !may_begin || run.parent.is_none() && !self.is_head(&run.id) {
+            return Some(WAIT);
+        }
+        let ErrandSpec { at: moment, name, effect } = spec.clone();
+        Some(run.record(Event::ErrandStarted { call, name, moment, hold, effect }))
+    }
+
+    fn root_of<'t>(&'t self, run: &'t Run) -> Option<&'t Run> {
+        if run.parent.is_some() { self.head() } else { Some(run) }
+    }
+
+    /// The first errand that `run` owes.
+    fn errand_due<'t>(&'t self, run: &'t Run) -> Option<Due<'t>> {
+        let specs = &self.root_of(run)?.origin_to_tell()?.errands;
+        run.moments().into_iter().find_map(|(moment, hold)| {
+            let specs = specs.iter().enumerate().filter(|(_, spec)| spec.at == moment);
+            let mut all = specs.map(|(position, spec)| Due {
+                call: ids::errand(&run.id, position, hold),
+                spec,
+                hold,
+            });
+            let is_owed = |due: &Due<'_>| run.errands.results.iter().all(|it| it.call != due.call);
+            all.find(is_owed)
+        })
+    }
+
+    /// The errand that `run` has started.
+    pub(crate) fn errand(&self, run: &Run) -> Option<Errand> {
+        let (root, open) = (self.root_of(run)?, run.errands.open.as_ref()?);
+        let news = match (&open.hold, &run.conclusion) {
+            (Some(hold), _) => {
+                News::Held { approval_id: approvals::id_of(&run.id, hold), hold: hold.clone() }
+            }
+            (None, Some((status, reason))) => {
+                let answer = if *status == Status::Finished { &run.answer } else { "" };
+                News::Ended { status: *status, answer: answer.to_owned(), reason: reason.clone() }
+            }
+            (None, None) => News::Starting,
+        };
+        Some(Errand {
+            name: open.name.clone(),
+            call_id: open.call.clone(),
+            is_repeat: open.is_repeat,
+            origin: root.origin_to_tell()?.clone(),
+            agent_id: root.agent.clone(),
+            run_id: root.id.clone(),
+            news,
+            earlier: root.errands.results.clone(),
+        })
+    }
+}
