@@ -44,6 +44,7 @@ pub(crate) async fn enqueue(
             None if may_create => (new_root(options, id), Expect::Absent),
             None => return Err(no_agent(id)),
         };
+        options.check_purpose(agent.body.purpose)?;
         let run_id = match find(store, id, prompt, &ids::digest(&[&text])).await? {
             Found::Run(run) => return Ok((*run, false)),
             Found::Vacancy(run_id) => run_id,
@@ -66,7 +67,7 @@ pub(crate) async fn enqueue(
             prompt: text.clone().into_owned(),
             request_id: ids::request(&run_id),
             turn: agent.body.turns,
-            purpose: prompt.purpose,
+            purpose: options.purpose,
             client_tools: client_tools.clone(),
             origin: origin.clone(),
             base_commit: prompt.base_commit.clone(),
@@ -95,7 +96,9 @@ pub(crate) async fn enqueue(
 
 pub(crate) fn new_root(options: &AgentOptions, id: &AgentId) -> AgentRow {
     let name = options.secrets.redact(options.name.as_deref().unwrap_or_default()).into_owned();
-    AgentRow::root(id.clone(), options.project.clone(), name, Some(options.place()))
+    let mut root = AgentRow::root(id.clone(), options.project.clone(), name, Some(options.place()));
+    root.body.purpose = options.purpose;
+    root
 }
 
 fn without_secrets(tools: &[ToolSpec], options: &AgentOptions) -> Result<Vec<ToolSpec>> {

@@ -8,7 +8,7 @@ use abide_store_api::LocalAgentStore;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Error, Limits, ModelOptions, Models, Result, Secrets, Subagent, ToolFilter, Toolset,
+    Error, Limits, ModelOptions, Models, Purpose, Result, Secrets, Subagent, ToolFilter, Toolset,
     checkpoint::Checkpoints, ids, origin::Errands, review::Permissions,
 };
 
@@ -46,6 +46,9 @@ pub struct AgentOptions {
     pub errands: Option<Arc<dyn Errands>>,
     /// The project's name, which keeps its keys and listings apart from others' in one store.
     pub project: String,
+    /// Why the agent runs. It keeps the purpose that it was created with, as do its forks, and
+    /// options with another can neither prompt nor resume it.
+    pub purpose: Purpose,
     /// What to call a new agent in listings. By default, how its first prompt begins.
     pub name: Option<String>,
     /// Bounds on each run.
@@ -85,6 +88,7 @@ impl AgentOptions {
             checkpoints: None,
             errands: None,
             project: "default".to_owned(),
+            purpose: Purpose::Live,
             name: None,
             limits: Limits::default(),
             permissions: Permissions::default(),
@@ -139,6 +143,18 @@ impl AgentOptions {
             self.models.resolve(name).map_err(Error::Settings)?;
         }
         Ok(())
+    }
+
+    /// Fails unless these options may work on an agent that was created for `purpose`.
+    ///
+    /// An eval's tools are stood in for by its options, so any others would run them for real.
+    pub(crate) fn check_purpose(&self, purpose: Purpose) -> Result<()> {
+        let problem = match purpose {
+            _ if purpose == self.purpose => return Ok(()),
+            Purpose::Eval => "this agent is an eval's, so only `abide eval` may run it",
+            Purpose::Live => "this agent is live, so an eval may not run it",
+        };
+        Err(Error::Settings(problem.to_owned()))
     }
 
     pub(crate) fn absolute_workspace(&self) -> Arc<Path> {

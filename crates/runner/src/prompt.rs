@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use crate::{Purpose, ToolSpec, Toolset, origin::Origin};
+use crate::{ToolSpec, Toolset, origin::Origin};
 
 /// The longest prompt.
 pub const MAX_PROMPT_BYTES: usize = 8 << 20;
@@ -22,8 +22,6 @@ pub struct Prompt {
     pub retry: bool,
     /// Whether, with no key, to resume the agent's unfinished run of the same words if it has one.
     pub rejoin: bool,
-    /// Why the run is made.
-    pub purpose: Purpose,
     /// For a run that is [submitted](crate::Agent::submit), the commit that its worker is to check
     /// out.
     pub base_commit: Option<String>,

@@ -6,7 +6,7 @@ use abide_store_api::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
-    Error, Result, Status, Tally, ids,
+    Error, Purpose, Result, Status, Tally, ids,
     journal::{Request, codec::json},
     state::{Run, Tree},
     text::title,
@@ -47,6 +47,8 @@ pub(crate) struct AgentBody {
     /// A digest of the machine and workspace where a root was created.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) place: Option<String>,
+    #[serde(default, skip_serializing_if = "Purpose::is_live")]
+    pub(crate) purpose: Purpose,
 }
 
 impl AgentRow {
@@ -67,6 +69,7 @@ impl AgentRow {
             turns: 1,
             run_id: Some(run.id.clone()),
             place: None,
+            purpose: run.request.purpose,
         };
         let (id, parent) = (run.agent.clone(), Some(parent.agent.clone()));
         Some(Self {
@@ -81,7 +84,9 @@ impl AgentRow {
 
     /// A new root that is to be given this one's history.
     pub(crate) fn forked(self, id: AgentId) -> Self {
-        Self::root(id, self.project, format!("{} (fork)", self.body.name), None)
+        let mut fork = Self::root(id, self.project, format!("{} (fork)", self.body.name), None);
+        fork.body.purpose = self.body.purpose;
+        fork
     }
 
     /// Names a root that has no name after its first prompt.

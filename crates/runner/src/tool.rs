@@ -136,6 +136,12 @@ pub enum Purpose {
     Eval,
 }
 
+impl Purpose {
+    pub(crate) fn is_live(&self) -> bool {
+        *self == Self::Live
+    }
+}
+
 /// One owner's time with a tree.
 #[derive(Clone, Debug)]
 pub struct Session {

@@ -54,6 +54,7 @@ impl Kit {
     /// Draws today's plan for the tree's head run, and finds every model and tool that it could need.
     pub(crate) fn equip(&mut self, tree: &Tree, is_switching: bool) -> Result<()> {
         let options = self.rules.options.clone();
+        tree.head().map_or(Ok(()), |head| options.check_purpose(head.request.purpose))?;
         let theirs = tree.head().map_or(&[][..], |head| &head.request.client_tools);
         let is_theirs = |spec: &ToolSpec| theirs.iter().any(|it| it.name == spec.name);
         let specs = || self.specs.iter().filter(|spec| !is_theirs(spec)).chain(theirs).cloned();

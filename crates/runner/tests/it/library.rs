@@ -175,10 +175,11 @@ async fn inspecting_a_killed_tree_shows_it_interrupted_with_its_work_so_far() {
 #[tokio::test(start_paused = true)]
 async fn a_prompts_custom_tools_replace_the_agents_for_that_run_at_every_depth() {
     let rig = Rig::new();
-    let agent = Agent::new(rig.options());
+    let mut options = rig.options();
+    options.purpose = Purpose::Eval;
+    let agent = Agent::new(options);
     let prompt = once("root", [task(once("child", [call("special", "a")]))]);
-    let mut prompt = Prompt::new(prompt).custom_tools(rig.tools([spec("special")]));
-    prompt.purpose = Purpose::Eval;
+    let prompt = Prompt::new(prompt).custom_tools(rig.tools([spec("special")]));
     assert_eq!(agent.send(prompt).await.unwrap().wait().await.unwrap().text, "root(child(a))");
     assert_eq!(rig.request("child/0").tools(), ["read_output", "special", "task"]);
     let context = rig.seen().calls[0].1.clone();
