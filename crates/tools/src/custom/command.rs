@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use abide_runner::{Effect, Purpose, ToolContext, ToolError, ToolSpec};
+use abide_runner::{Effect, ToolContext, ToolError, ToolSpec};
 use async_trait::async_trait;
 use serde_json::{Map, Value};
 use tokio::process::Command;
@@ -92,17 +92,12 @@ impl CommandTool {
         if let Some(cwd) = &self.cwd {
             command.current_dir(workspace.join(cwd));
         }
-        let purpose = match context.purpose {
-            Purpose::Live => "live",
-            Purpose::Eval => "eval",
-        };
         command
             .env(
                 "ABIDE_PROJECT_DIR",
                 path::absolute(self.project_dir.as_ref().unwrap_or(&workspace))?,
             )
-            .env("ABIDE_WORKSPACE", workspace)
-            .env("ABIDE_PURPOSE", purpose);
+            .env("ABIDE_WORKSPACE", workspace);
         for name in &self.secrets {
             let known = context.session.secrets.value(name).map(Into::into);
             let value = known.or_else(|| env::var_os(name));

@@ -17,7 +17,7 @@ use std::{
     time::Duration,
 };
 
-use abide_runner::{Session, ToolContext};
+use abide_runner::{Purpose, Session, ToolContext};
 use abide_store_api::TreeId;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 use tokio::{
@@ -52,6 +52,11 @@ pub(crate) fn command_for_call(program: &str, context: &ToolContext) -> Command 
     let mut command = command(program, &context.session);
     command.env("ABIDE_CALL_ID", context.call_id.as_str());
     command.env("ABIDE_AGENT_ID", context.agent_id.as_str());
+    let purpose = match context.purpose {
+        Purpose::Live => "live",
+        Purpose::Eval => "eval",
+    };
+    command.env("ABIDE_PURPOSE", purpose);
     command
 }
 
