@@ -28,6 +28,8 @@ struct File {
 pub(super) struct Conversation {
     pub(super) system: String,
     pub(super) prompt: String,
+    pub(super) turn: Option<NonZeroU64>,
+    pub(super) verbatim: bool,
     reply: Vec<Spanned<ScriptedReply>>,
 }
 
@@ -58,8 +60,15 @@ pub(super) struct ScriptedReply {
 #[serde(deny_unknown_fields)]
 pub(super) struct ScriptedCall {
     pub(super) name: String,
-    #[serde(default)]
-    pub(super) input: Table,
+    pub(super) input: Option<ScriptedInput>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(untagged, expecting = "`input` must be a table of arguments, or their JSON as text")]
+pub(super) enum ScriptedInput {
+    Table(Table),
+    /// As a provider would send it, so it can hold a null, or be malformed.
+    Json(String),
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize)]

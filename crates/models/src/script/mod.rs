@@ -14,7 +14,7 @@ use abide_runner::{
     async_trait,
 };
 
-use format::{Conversation, ScriptedReply};
+use format::{Conversation, ScriptedInput, ScriptedReply};
 use quote::Position;
 
 /// The rate at which usage is estimated for a reply that states none.
@@ -88,9 +88,15 @@ impl Script {
         }
     }
 
-    fn choose(&self, system: &str, position: &Position<'_>) -> Result<&ScriptedReply, String> {
-        let path = self.path.display();
+    fn choose(
+        &self,
+        request: &ModelRequest,
+        position: &Position<'_>,
+    ) -> Result<(&Conversation, &ScriptedReply), String> {
+        let (path, system) = (self.path.display(), &*request.system);
+        let turn = || request.messages.iter().filter(|it| matches!(it, Message::User(_))).count();
         let (conversation, number) = (self.conversations.iter().zip(1..))
+            .filter(|(it, _)| it.turn.is_none_or(|wanted| wanted.get() == turn() as u64))
             .find(|(it, _)| system.contains(&it.system) && position.prompt.contains(&it.prompt))
             .ok_or_else(|| {
                 format!(
@@ -99,12 +105,14 @@ impl Script {
                     excerpt(system)
                 )
             })?;
-        conversation.reply_after(position.replies).ok_or_else(|| {
-            format!(
-                "{path} has run out: add reply {} to [[conversation]] {number}",
-                position.replies + 1
-            )
-        })
+        conversation.reply_after(position.replies).map(|reply| (conversation, reply)).ok_or_else(
+            || {
+                format!(
+                    "{path} has run out: add reply {} to [[conversation]] {number}",
+                    position.replies + 1
+                )
+            },
+        )
     }
 }
 
@@ -115,8 +123,10 @@ impl Model for Script {
         request: &ModelRequest,
         on_delta: &OnDelta<'_>,
     ) -> Result<Reply, ModelError> {
-        let position = Position::of(&request.messages);
-        let scripted = self.choose(&request.system, &position).map_err(ModelError::Rejected)?;
+        let mut position = Position::of(&request.messages);
+        let (conversation, scripted) =
+            self.choose(request, &position).map_err(ModelError::Rejected)?;
+        position.verbatim = conversation.verbatim;
         if scripted.delay_ms > 0 {
             tokio::time::sleep(Duration::from_millis(scripted.delay_ms)).await;
         }
@@ -124,7 +134,13 @@ impl Model for Script {
         let text = position.quote_in(&scripted.text);
         text.split_inclusive(char::is_whitespace).for_each(|word| on_delta(Delta::Text(word)));
         let calls = scripted.calls.iter().map(|call| {
-            Block::Call(ToolCall::new(&call.name, position.quote_in_table(&call.input)))
+            Block::Call(match &call.input {
+                Some(ScriptedInput::Table(input)) => {
+                    ToolCall::new(&call.name, position.quote_in_table(input))
+                }
+                Some(ScriptedInput::Json(input)) => ToolCall::parse(&call.name, input),
+                None => ToolCall::parse(&call.name, "{}"),
+            })
         });
         let text = (!text.is_empty()).then(|| Block::text(text));
         let mut reply = Reply::new(text.into_iter().chain(calls));

@@ -11,6 +11,8 @@ pub(super) struct Position<'a> {
     pub(super) replies: u64,
     /// The latest results since it.
     results: Option<&'a [ToolResult]>,
+    /// Whether placeholders are left as they are.
+    pub(super) verbatim: bool,
 }
 
 impl<'a> Position<'a> {
@@ -59,6 +61,7 @@ impl<'a> Position<'a> {
 
     fn value_of(&self, placeholder: &str) -> Option<String> {
         match placeholder {
+            _ if self.verbatim => None,
             "prompt" => Some(self.prompt.to_owned()),
             "step" => Some((self.replies + 1).to_string()),
             "results" => {
