@@ -12,6 +12,7 @@
 //! ```
 
 mod duration;
+pub mod evals;
 mod field;
 mod filter;
 mod folder;

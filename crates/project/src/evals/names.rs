@@ -1,0 +1,126 @@
+//! The names that a case may use. A check of a misspelt name would pass or fail for no reason.
+
+use std::{collections::BTreeMap, fmt, path::Path};
+
+use serde_json::Value;
+
+use super::{Matcher, matcher};
+use crate::{
+    Problems, Severity, field::Field, filter::BUILTIN, folder::Folder, mcp, problem::advice,
+    subagents, tools,
+};
+
+/// Built-in tools that a project does not choose among.
+const ALWAYS_THERE: [&str; 2] = ["read_output", "skill"];
+
+const BUILTIN_ARGUMENTS: [(&str, &[&str]); 4] = [
+    ("read", &["path", "offset", "limit"]),
+    ("write", &["path", "content"]),
+    ("shell", &["command", "timeout_seconds"]),
+    ("task", &["subagent_type", "prompt"]),
+];
+
+/// A tool's name, or if it ends in `*`, all the names that begin so.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ToolPattern(String);
+
+impl ToolPattern {
+    /// The pattern as it was written.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// Whether it stands for the tool `name`.
+    pub fn matches(&self, name: &str) -> bool {
+        self.0.strip_suffix('*').map_or(self.0 == name, |prefix| name.starts_with(prefix))
+    }
+
+    /// The MCP server that it names, which alone knows whether it has such a tool.
+    pub fn server(&self) -> Option<&str> {
+        self.0.split_once("__").map(|(server, _)| server)
+    }
+}
+
+impl fmt::Display for ToolPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+pub(super) struct Names {
+    tools: Vec<String>,
+    /// The arguments of each tool for which all are known.
+    arguments: BTreeMap<String, Vec<String>>,
+    subagents: Vec<String>,
+    has_servers: bool,
+}
+
+impl Names {
+    /// What is wrong with the files that define them is the project's to report.
+    pub(super) fn load(dir: &Path, env: &dyn Fn(&str) -> Option<String>) -> Result<Self, Problems> {
+        let folder = Folder::open(dir)?;
+        let custom = tools::names(&folder);
+        let mut arguments = BTreeMap::from(BUILTIN_ARGUMENTS.map(|(tool, names)| {
+            (tool.to_owned(), names.iter().map(|name| (*name).to_owned()).collect())
+        }));
+        for tool in tools::load(&folder) {
+            let listed = tool.spec.input_schema.get("properties").and_then(Value::as_object);
+            if let Some(listed) = listed.filter(|listed| !listed.is_empty()) {
+                arguments.insert(tool.spec.name.clone(), listed.keys().cloned().collect());
+            }
+        }
+        let subagents = subagents::load(&folder, &custom).into_keys();
+        let servers = Folder::open(dir)?;
+        Ok(Self {
+            subagents: subagents.chain(["general".to_owned()]).collect(),
+            tools: BUILTIN
+                .into_iter()
+                .chain(ALWAYS_THERE)
+                .map(String::from)
+                .chain(custom)
+                .collect(),
+            arguments,
+            has_servers: !mcp::load(&servers, env).is_empty() || servers.finish().is_err(),
+        })
+    }
+
+    pub(super) fn tool(&self, field: Field<'_>) -> Option<ToolPattern> {
+        self.tool_called(&field.text()?, field)
+    }
+
+    /// The tools that `name`, which is written at `place`, stands for.
+    pub(super) fn tool_called(&self, name: &str, place: Field<'_>) -> Option<ToolPattern> {
+        let pattern = ToolPattern(name.to_owned());
+        let may_be_a_servers = self.has_servers && pattern.server().is_some();
+        if may_be_a_servers || self.tools.iter().any(|tool| pattern.matches(tool)) {
+            return Some(pattern);
+        }
+        unknown(place, "tool", name, &self.tools)
+    }
+
+    /// A subagent's name, or one of `others`.
+    pub(super) fn subagent(&self, field: Field<'_>, others: &[&str]) -> Option<String> {
+        let name = field.text()?;
+        let mut known = self.subagents.clone();
+        known.extend(others.iter().map(|other| (*other).to_owned()));
+        if known.contains(&name) { Some(name) } else { unknown(field, "subagent", &name, &known) }
+    }
+
+    /// A test of `tool`'s arguments. Each key of `field` is an argument, and never a test.
+    pub(super) fn input(&self, tool: &ToolPattern, field: Field<'_>) -> Option<Matcher> {
+        let known = self.arguments.get(tool.as_str());
+        let tests = field.entries()?.into_iter().filter_map(|entry| match known {
+            Some(known) if !known.iter().any(|name| name == entry.key) => {
+                unknown(entry, "argument", entry.key, known)
+            }
+            _ => matcher::field(entry),
+        });
+        Some(Matcher::All(tests.collect()))
+    }
+}
+
+fn unknown<T>(place: Field<'_>, what: &str, name: &str, known: &[String]) -> Option<T> {
+    let known: Vec<_> = known.iter().map(String::as_str).collect();
+    place.report(Severity::Error, format!("unknown {what} `{name}`; {}", advice(name, &known)));
+    None
+}

@@ -1,0 +1,86 @@
+//! A case's scripted model, checked here so that its mistakes are reported with all others.
+
+use serde_json::Value;
+
+use super::{case::filled_list, files};
+use crate::{
+    Severity,
+    field::{Field, Table},
+    folder::Owner,
+    syntax,
+};
+
+/// The conversations of the script file that `field` names.
+pub(super) fn beside(field: Field<'_>) -> Option<Value> {
+    let file = field.file.folder.read(files::beside(field)?, Owner::Abide)?;
+    let root = syntax::toml::parse(&file)?;
+    Field::root(&file, &root).table(|table| {
+        typed(table, &["version"], |it| it == 1, "1, the only version that this abide reads");
+        table.require("conversation", "what the model replies").map(conversations)
+    })?
+}
+
+pub(super) fn conversations(field: Field<'_>) -> Value {
+    list(field, conversation);
+    field.node.to_json()
+}
+
+fn conversation(table: &mut Table<'_>) {
+    typed(table, &["system", "prompt"], Value::is_string, "text, in quotes");
+    typed(table, &["turn"], is_positive, "a whole number, 1 or more");
+    typed(table, &["verbatim"], Value::is_boolean, "true or false");
+    let Some(replies) = table.require("reply", "a list of replies") else { return };
+    list(replies, reply);
+    let earlier = replies.items().take(replies.items().count().saturating_sub(1));
+    for endless in earlier.filter(|it| it.node.to_json()["repeat"] == "forever") {
+        let message = "this reply repeats forever, so it must be its conversation's last";
+        endless.report(Severity::Error, message);
+    }
+}
+
+fn reply(table: &mut Table<'_>) {
+    typed(table, &["text"], Value::is_string, "text, in quotes");
+    typed(table, &["delay_ms"], Value::is_u64, "a whole number");
+    let is_repeat = |it: &Value| it == "forever" || is_positive(it);
+    typed(table, &["repeat"], is_repeat, r#"a count of 1 or more, or "forever""#);
+    if let Some(usage) = table.get("usage") {
+        usage.table(|it| {
+            typed(it, &["input_tokens", "output_tokens"], Value::is_u64, "a whole number")
+        });
+    }
+    if let Some(calls) = table.get("calls").filter(|it| it.items().next().is_some()) {
+        list(calls, call);
+    }
+}
+
+fn call(table: &mut Table<'_>) {
+    if let Some(name) = table.require("name", "the tool to call") {
+        name.text();
+    }
+    let is_input = |it: &Value| it.is_object() || it.is_string();
+    typed(table, &["input"], is_input, "a table of arguments, or their JSON as text");
+}
+
+/// Checks each table of a list with `check`.
+fn list(field: Field<'_>, check: fn(&mut Table<'_>)) {
+    if !field.node.to_json().is_array() {
+        field.expected::<()>("a list of tables, whose headings have double brackets");
+        return;
+    }
+    for item in filled_list(field) {
+        item.table(check);
+    }
+}
+
+/// Checks that each of `keys` that is set `fits`.
+fn typed(table: &mut Table<'_>, keys: &[&'static str], fits: fn(&Value) -> bool, what: &str) {
+    for field in keys.iter().filter_map(|key| table.get(key)) {
+        if !fits(&field.node.to_json()) {
+            field.expected::<()>(what);
+        }
+    }
+}
+
+fn is_positive(value: &Value) -> bool {
+    value.as_u64().is_some_and(|count| count > 0)
+}
