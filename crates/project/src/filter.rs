@@ -10,8 +10,8 @@ use crate::{
     syntax::Kind,
 };
 
-pub(crate) const BUILTIN: [&str; 8] =
-    ["read", "write", "edit", "ls", "glob", "grep", "shell", "task"];
+pub(crate) const BUILTIN: [&str; 9] =
+    ["read", "write", "edit", "ls", "glob", "grep", "shell", "task", "skill"];
 const ALIASES: [(&str, &str); 3] = [("bash", "shell"), ("multiedit", "edit"), ("agent", "task")];
 
 /// The root agent's filter: a list of tools, or a table of `only`, `except` and `readonly`.
@@ -20,7 +20,7 @@ pub(crate) fn root(field: Field<'_>, custom_tools: &[String]) -> Option<ToolFilt
         return field.table(|table| read(table, ["only", "except"], custom_tools));
     }
     let mut filter = ToolFilter::default();
-    filter.only = Some(names(field, custom_tools));
+    filter.only = Some(names(field, custom_tools).known);
     Some(filter)
 }
 
@@ -31,13 +31,20 @@ pub(crate) fn read(
     custom_tools: &[String],
 ) -> ToolFilter {
     let mut filter = ToolFilter::default();
-    filter.only = table.get(only).map(|field| names(field, custom_tools));
-    filter.except = table.get(except).map(|field| names(field, custom_tools)).unwrap_or_default();
+    filter.only = table.get(only).map(|field| names(field, custom_tools).known);
+    let except = table.get(except).map(|field| names(field, custom_tools));
+    filter.except = except.map(|names| [names.known, names.unknown].concat()).unwrap_or_default();
     filter.readonly = table.get("readonly").and_then(Field::boolean).unwrap_or(false);
     filter
 }
 
-fn names(field: Field<'_>, custom_tools: &[String]) -> Vec<String> {
+struct Names {
+    known: Vec<String>,
+    /// A run refuses to be given these, but they can be withheld: code can add such a tool.
+    unknown: Vec<String>,
+}
+
+fn names(field: Field<'_>, custom_tools: &[String]) -> Names {
     let mut names = Vec::new();
     let mut unknown = Vec::new();
     for item in field.items() {
@@ -57,10 +64,9 @@ fn names(field: Field<'_>, custom_tools: &[String]) -> Vec<String> {
                     item.report(Severity::Error, message);
                     continue;
                 }
-                // It is kept, because code can add a tool of that name.
                 (None, _) => {
                     unknown.push(name.to_owned());
-                    name.to_owned()
+                    continue;
                 }
             };
             if !names.contains(&name) {
@@ -73,7 +79,7 @@ fn names(field: Field<'_>, custom_tools: &[String]) -> Vec<String> {
             format!("`{}` names tools that this project lacks: {}", field.key, unknown.join(", "));
         field.report(Severity::Warning, message);
     }
-    names
+    Names { known: names, unknown }
 }
 
 /// The names in `Read, Bash(git add:*) Grep`, or in a list that was not valid YAML.

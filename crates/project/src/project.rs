@@ -6,9 +6,9 @@ use std::{
 use abide_runner::{Subagent, review::Permissions};
 
 use crate::{
-    CommandTool, McpServer, Problem, Problems, Settings,
+    CommandTool, McpServer, Problem, Problems, Settings, Severity, Skill,
     folder::{Folder, Owner},
-    mcp, permissions, settings, strays, subagents, tools,
+    hooks, mcp, permissions, settings, skills, strays, subagents, tools,
 };
 
 pub(crate) const INSTRUCTIONS_FILE: &str = "bot/instructions.md";
@@ -30,6 +30,8 @@ pub struct Project {
     pub subagents: Vec<Subagent>,
     /// The file that defines each subagent, by name.
     pub subagent_files: BTreeMap<String, PathBuf>,
+    /// The skills, sorted by name.
+    pub skills: Vec<Skill>,
     /// The custom tools, sorted by file.
     pub tools: Vec<CommandTool>,
     /// The MCP servers, sorted by name.
@@ -50,6 +52,17 @@ impl Project {
         dir: impl AsRef<Path>,
         env: &dyn Fn(&str) -> Option<String>,
     ) -> Result<Self, Problems> {
+        let (project, problems) = Self::read(dir, env)?;
+        let failed = problems.iter().any(|problem| problem.severity == Severity::Error);
+        if failed { Err(Problems(problems)) } else { Ok(project) }
+    }
+
+    /// As [`load`](Self::load), but unless there is no folder it gives what could be read, and all
+    /// of the problems. With an error among them, the project is fit only for further checks.
+    pub fn read(
+        dir: impl AsRef<Path>,
+        env: &dyn Fn(&str) -> Option<String>,
+    ) -> Result<(Self, Vec<Problem>), Problems> {
         let folder = Folder::open(dir.as_ref())?;
         let prose = |path, owner| {
             let file = folder.optional(path, owner)?;
@@ -61,19 +74,25 @@ impl Project {
             .map(|(name, (subagent, file))| (subagent, (name, file)))
             .unzip();
         strays::report(&folder);
-        Ok(Self {
+        let mut project = Self {
             dir: folder.dir.clone(),
             settings: settings::load(&folder, &custom_tools),
             instructions: prose(INSTRUCTIONS_FILE, Owner::Abide),
             agents_md: prose(AGENTS_FILE, Owner::Other),
             subagents,
             subagent_files,
+            skills: skills::load(&folder),
             tools: tools::load(&folder),
             mcp_servers: mcp::load(&folder, env),
             permissions: permissions::load(&folder),
             files: folder.files_read(),
-            warnings: folder.finish()?,
-        })
+            warnings: Vec::new(),
+        };
+        let problems = folder.finish().unwrap_or_else(|problems| problems.0);
+        project
+            .warnings
+            .extend(problems.iter().filter(|it| it.severity == Severity::Warning).cloned());
+        Ok((project, problems))
     }
 
     /// The root agent's system prompt: its instructions, or else `default`, and then `AGENTS.md`.
@@ -87,10 +106,12 @@ impl Project {
     ///
     /// `AGENTS.md` grants nothing and is not among them. A server's `envFile` is.
     pub fn protected_paths(&self) -> Vec<PathBuf> {
-        let places = [&subagents::FOLDERS[..], &mcp::FILES, &permissions::FILES].concat();
-        let places = places.iter().map(|(path, _)| *path);
         let places =
-            places.chain([settings::FILE, tools::FOLDER, INSTRUCTIONS_FILE]).map(Path::new);
+            [&subagents::FOLDERS[..], &skills::FOLDERS, &mcp::FILES, &permissions::FILES].concat();
+        let places = places.iter().map(|(path, _)| *path);
+        let places = places
+            .chain([settings::FILE, tools::FOLDER, hooks::FOLDER, INSTRUCTIONS_FILE])
+            .map(Path::new);
         // A file that was read can differ in letter case from its place, or be a link out of it.
         let read =
             self.files.iter().filter(|path| !path.as_os_str().eq_ignore_ascii_case(AGENTS_FILE));

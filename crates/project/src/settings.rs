@@ -5,10 +5,11 @@ use std::{path::Path, time::Duration};
 use abide_runner::{Limits, ModelOptions, OnInterrupted, ToolFilter};
 
 use crate::{
-    Command, Problems, Severity,
+    Command, Hook, Problems, Severity,
     field::{Field, Table},
     filter,
     folder::{Folder, Owner},
+    hooks,
     problem::advice,
     syntax, tools, variables,
 };
@@ -55,6 +56,8 @@ pub struct Settings {
     pub setup: Option<Command>,
     /// `[limits]`.
     pub limits: LimitSettings,
+    /// `[hooks.NAME]`, sorted by name.
+    pub hooks: Vec<Hook>,
 }
 
 /// The [`Limits`] that a project sets.
@@ -155,6 +158,7 @@ fn read(table: &mut Table<'_>, custom_tools: &[String]) -> Settings {
         max_checkpoint_mib: table.get("max_checkpoint_mib").and_then(|field| field.count(1)),
         setup: table.get("setup").and_then(Command::read),
         limits: LimitSettings::default(),
+        hooks: Vec::new(),
     };
     let top_keys = table.known();
     let above = "above the first [table]";
@@ -165,6 +169,7 @@ fn read(table: &mut Table<'_>, custom_tools: &[String]) -> Settings {
             table.refuse(&top_keys, above);
         });
     }
+    settings.hooks = table.get("hooks").map(hooks::read).unwrap_or_default();
     if let Some(hosting) = table.get("hosting") {
         hosting.table(|table| {
             settings.secret_names.extend(variables::names(table.get("secret_names")));

@@ -11,13 +11,14 @@ use crate::{
 };
 
 /// What a file or folder may be called before its first dot, and where abide reads such a thing.
-const PLACES: [(&str, &str); 7] = [
+const PLACES: [(&str, &str); 8] = [
     ("abide", settings::FILE),
     ("instructions", INSTRUCTIONS_FILE),
     ("permissions", "bot/permissions.json"),
     ("mcp", "bot/mcp.json"),
     ("subagents", "bot/subagents"),
     ("agents", "bot/subagents"),
+    ("skills", "bot/skills"),
     ("tools", tools::FOLDER),
 ];
 

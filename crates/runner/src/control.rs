@@ -12,6 +12,7 @@ use crate::{
     Error, Result, Status,
     driver::{self, Tenancy, read_run},
     enqueue::unfinished,
+    hooks::outbox,
     journal::{Event, codec},
     load,
     options::DEFAULT_LEASE,
@@ -147,6 +148,7 @@ async fn set_status(
 /// run again.
 pub async fn remove(store: &Arc<dyn LocalAgentStore>, agent: &AgentId) -> Result<()> {
     with_tree(store, agent, async |_, commit: TreeCommit| {
+        outbox::discard(&**store, agent).await?;
         store.commit(commit.with(Change::DeleteTree).into()).await?;
         Ok(())
     })

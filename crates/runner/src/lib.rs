@@ -40,6 +40,7 @@ mod error;
 mod follower;
 mod fork;
 mod holds;
+pub mod hooks;
 mod ids;
 pub mod inspect;
 pub mod journal;

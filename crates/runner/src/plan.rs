@@ -9,6 +9,9 @@ use crate::{
     message::is_too_deep, output, task,
 };
 
+/// The built-in tools that every agent gets unless they are withheld. None reaches the workspace.
+const NEED_NO_LISTING: [&str; 3] = [task::NAME, output::NAME, "skill"];
+
 /// The prompts and tools of a root agent and of every subagent that its run could start.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Plan {
@@ -33,8 +36,8 @@ pub struct Profile {
 }
 
 impl Plan {
-    /// Today's plan, given the tools that today's toolsets offer.
-    pub(crate) fn draw(options: &AgentOptions, mut tools: Vec<ToolSpec>) -> Result<Self> {
+    /// What a run with these options would be pinned to, given the tools that their toolsets offer.
+    pub fn draw(options: &AgentOptions, mut tools: Vec<ToolSpec>) -> Result<Self> {
         if options.limits.max_depth > 0 {
             tools.push(task::spec(&options.subagents));
         }
@@ -115,7 +118,8 @@ fn sort_and_check(tools: &mut [ToolSpec]) -> Result<()> {
 fn select<'a>(filter: &'a ToolFilter, tools: &[ToolSpec]) -> Result<Vec<String>, &'a str> {
     // An MCP server's tools come and go with its version, so one that is not there is no mistake.
     let is_mistake = |name: &&String| {
-        let may_be_absent = name.contains("__") || name.ends_with('*') || *name == task::NAME;
+        let may_be_absent =
+            name.contains("__") || name.ends_with('*') || NEED_NO_LISTING.contains(&name.as_str());
         !may_be_absent && !tools.iter().any(|tool| tool.name == **name)
     };
     if let Some(name) = filter.only.iter().flatten().find(is_mistake) {
@@ -136,7 +140,7 @@ fn select<'a>(filter: &'a ToolFilter, tools: &[ToolSpec]) -> Result<Vec<String>,
 
 fn needs_no_listing(tool: &ToolSpec) -> bool {
     match &tool.origin {
-        ToolOrigin::Builtin => tool.name == task::NAME || tool.name == output::NAME,
+        ToolOrigin::Builtin => NEED_NO_LISTING.contains(&tool.name.as_str()),
         ToolOrigin::Mcp { server, .. } => server == ToolOrigin::CUSTOM,
     }
 }

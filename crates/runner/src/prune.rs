@@ -11,6 +11,7 @@ use futures_util::TryStreamExt;
 use crate::{
     Result, Status,
     control::with_tree,
+    hooks::outbox,
     journal::codec::json,
     records::{self, RunRow},
 };
@@ -50,6 +51,7 @@ pub async fn prune(
         for changes in spent.chunks(MAX_CHANGES) {
             store.commit(EntryCommit::new(changes.to_vec()).into()).await?;
         }
+        outbox::discard(&**store, agent).await?;
         store.commit(delete.with(Change::DeleteTree).into()).await?;
         Ok(true)
     })

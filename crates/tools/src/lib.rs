@@ -2,7 +2,7 @@
 //!
 //! [`BuiltinTools`] reads, searches and edits a workspace, and runs commands in it. The `mcp`
 //! feature adds `McpServer`, a client for any MCP server, and `CustomTools`, which makes tools of
-//! Rust functions and of commands.
+//! Rust functions and of commands, and `CommandHook`. [`Skills`] are instructions on demand.
 //!
 //! No process that a tool starts outlives its call, or this process, however either ends.
 
@@ -14,14 +14,18 @@ pub mod checkpoint;
 #[cfg(feature = "mcp")]
 mod custom;
 #[cfg(feature = "mcp")]
+mod hook;
+#[cfg(feature = "mcp")]
 mod mcp;
 mod process;
 mod schema;
 mod workspace;
 
-pub use builtin::BuiltinTools;
+pub use builtin::{BuiltinTools, Skill, Skills};
 #[cfg(feature = "mcp")]
 pub use custom::{CommandLine, CommandTool, CustomTool, CustomTools, InvalidTool};
+#[cfg(feature = "mcp")]
+pub use hook::CommandHook;
 #[cfg(feature = "mcp")]
 pub use mcp::{McpServer, McpTransport};
 

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// Built-in tools that a project does not choose among.
-const ALWAYS_THERE: [&str; 2] = ["read_output", "skill"];
+const ALWAYS_THERE: [&str; 1] = ["read_output"];
 
 const BUILTIN_ARGUMENTS: [(&str, &[&str]); 4] = [
     ("read", &["path", "offset", "limit"]),

@@ -1,9 +1,11 @@
 //! Loads projects from real folders.
 
 mod files;
+mod hooks;
 mod mcp;
 mod permissions;
 mod settings;
+mod skills;
 mod subagents;
 mod tools;
 

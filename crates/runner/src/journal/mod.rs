@@ -213,6 +213,33 @@ pub enum Event {
 }
 
 impl Event {
+    /// Every event's `type` in JSON.
+    pub const TYPES: &[&str] = &[
+        "runQueued",
+        "cancelRequested",
+        "holdAnswered",
+        "callTaken",
+        "callReturned",
+        "claimed",
+        "suspended",
+        "runStarted",
+        "modelSwitched",
+        "modelReplied",
+        "overflowed",
+        "compacted",
+        "callReviewed",
+        "callHeld",
+        "callStarted",
+        "subagentStarted",
+        "checkpointed",
+        "callFinished",
+        "errandStarted",
+        "errandPutOff",
+        "errandFinished",
+        "runConcluded",
+        "runEnded",
+    ];
+
     pub(crate) fn needs_no_lease(&self) -> bool {
         matches!(
             self,

@@ -3,6 +3,7 @@
 mod calls;
 mod damage;
 mod holds;
+mod hooks;
 mod library;
 mod long_runs;
 mod outages;

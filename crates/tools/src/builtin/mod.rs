@@ -7,6 +7,7 @@ mod ls;
 mod page;
 mod read;
 mod shell;
+mod skill;
 mod write;
 
 use std::{
@@ -22,6 +23,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
+pub use self::skill::{Skill, Skills};
 use crate::{
     process, schema, unblock,
     workspace::{FileError, Workspace},

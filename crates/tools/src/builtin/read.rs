@@ -17,11 +17,11 @@ const LINE_BYTES: usize = 4000;
 #[serde(deny_unknown_fields)]
 pub(super) struct Read {
     /// The file, relative to the workspace.
-    path: String,
+    pub(super) path: String,
     /// The first line to show, counting from 1.
-    offset: Option<usize>,
+    pub(super) offset: Option<usize>,
     /// How many lines to show. The default is 2000.
-    limit: Option<usize>,
+    pub(super) limit: Option<usize>,
 }
 
 impl FileCall for Read {

@@ -2,8 +2,6 @@
 
 use std::{
     env,
-    fs::File,
-    io::{self, Seek, Write},
     path::{self, PathBuf},
     time::Duration,
 };
@@ -129,7 +127,7 @@ impl Handler for CommandTool {
         context: ToolContext,
         timeout: Duration,
     ) -> Result<String, ToolError> {
-        let stdin = unblock(move || arguments_file(input)).await?;
+        let stdin = unblock(move || process::input_file(&input.into())).await?;
         let (output, stdout) = Capture::new(Capture::OUTPUT_BYTES)?;
         let (errors, stderr) = Capture::new(Capture::STDERR_BYTES)?;
         let mut command = self.command(&context)?;
@@ -149,13 +147,4 @@ impl Handler for CommandTool {
         });
         Ok(exit.report(text.await)?)
     }
-}
-
-/// A nameless file that holds `input`. With a pipe, our death could leave a command running on a
-/// part of its arguments, or on none.
-fn arguments_file(input: Map<String, Value>) -> io::Result<File> {
-    let mut file = tempfile::tempfile()?;
-    file.write_all(format!("{}\n", Value::from(input)).as_bytes())?;
-    file.rewind()?;
-    Ok(file)
 }

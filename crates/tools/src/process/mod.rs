@@ -67,6 +67,16 @@ pub(crate) fn shell(line: &str, context: &ToolContext) -> Command {
     command
 }
 
+/// A nameless file that holds `input` as a line. With a pipe, our death could leave a command
+/// running on a part of its input, or on none.
+#[cfg(feature = "mcp")]
+pub(crate) fn input_file(input: &serde_json::Value) -> io::Result<std::fs::File> {
+    let mut file = tempfile::tempfile()?;
+    file.write_all(format!("{input}\n").as_bytes())?;
+    io::Seek::rewind(&mut file)?;
+    Ok(file)
+}
+
 /// Makes sure that whatever is added to `output` starts a line.
 pub(crate) fn end_line(output: &mut String) {
     if !output.is_empty() && !output.ends_with('\n') {

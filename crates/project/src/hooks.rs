@@ -1,0 +1,66 @@
+//! `[hooks.NAME]` in `abide.toml`.
+
+use std::time::Duration;
+
+use abide_runner::journal::Event;
+
+use crate::{Command, Severity, field::Field, syntax::Kind, variables};
+
+/// Where hooks' scripts are safe from an agent's file tools.
+pub(crate) const FOLDER: &str = "bot/hooks";
+
+/// A command that gets chosen journal events.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Hook {
+    /// Its name, under which its progress is stored.
+    pub name: String,
+    /// What it runs.
+    pub command: Command,
+    /// The [types](Event::TYPES) of the events that it gets, sorted.
+    pub events: Vec<String>,
+    /// How long it may take over one.
+    pub timeout: Option<Duration>,
+    /// The secret variables that its process gets.
+    pub secrets: Vec<String>,
+}
+
+/// The hooks, sorted by name.
+pub(crate) fn read(hooks: Field<'_>) -> Vec<Hook> {
+    let is_table = |field: &Field<'_>| matches!(field.node.kind, Kind::Table(_));
+    let entries = is_table(&hooks).then(|| hooks.entries()).flatten();
+    let Some(entries) =
+        entries.filter(|entries| entries.iter().any(is_table) || entries.is_empty())
+    else {
+        hooks.report(Severity::Error, "each hook needs a name; write [hooks.NAME] above it");
+        return Vec::new();
+    };
+    let mut hooks: Vec<_> = entries.into_iter().filter_map(hook).collect();
+    hooks.sort_by(|a, b| a.name.cmp(&b.name));
+    hooks
+}
+
+fn hook(entry: Field<'_>) -> Option<Hook> {
+    entry.table(|table| {
+        let command = table.require("command", "what the hook runs").and_then(Command::read);
+        let events = table.require("events", r#"a list such as ["runEnded"]"#).and_then(events);
+        let timeout = table.get("timeout").and_then(Field::duration);
+        let secrets = variables::names(table.get("secrets"));
+        let name = entry.key.to_owned();
+        Some(Hook { name, command: command?, events: events?, timeout, secrets })
+    })?
+}
+
+fn events(list: Field<'_>) -> Option<Vec<String>> {
+    if list.items().next().is_none() {
+        return list.expected(r#"at least one type of event, or "*" for all"#);
+    }
+    let all = Event::TYPES;
+    let choices = all.iter().map(|name| (*name, std::slice::from_ref(name)));
+    let choices: Vec<_> = choices.chain([("*", all)]).collect();
+    let chosen = list.items().filter_map(|item| item.choice(&choices)).flatten();
+    let mut events: Vec<_> = chosen.map(|name| (*name).to_owned()).collect();
+    events.sort();
+    events.dedup();
+    Some(events)
+}

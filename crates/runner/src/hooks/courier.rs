@@ -1,0 +1,128 @@
+//! Finds the trees that have events to deliver, and gives each a task that sees to it.
+
+use std::{collections::hash_map::Entry, sync::Arc};
+
+use abide_store_api::{AgentId, EventRange, StoreError, StoreExt};
+use futures_util::{FutureExt, StreamExt, TryStreamExt};
+use tokio::sync::Notify;
+
+use super::{
+    Hook, Reach, Shared,
+    outbox::{self, Outbox},
+    round::{self, Round},
+};
+use crate::{Error, Result, driver::Tenancy, update::Updates};
+
+impl Shared {
+    /// Has `root`'s tree looked at, by its courier or a new one.
+    pub(super) fn ring(self: &Arc<Self>, root: AgentId) {
+        if self.reach.get().is_none() || self.closing.is_cancelled() {
+            return;
+        }
+        self.couriers.send_modify(|couriers| match couriers.entry(root.clone()) {
+            Entry::Occupied(bell) => bell.get().notify_one(),
+            Entry::Vacant(place) => {
+                tokio::spawn(self.clone().courier(root, place.insert(Arc::default()).clone()));
+            }
+        });
+    }
+
+    /// Rings for every tree within reach whose outbox needs something done.
+    pub(super) async fn sweep(self: &Arc<Self>) {
+        let hooks = self.hooks();
+        let Some(&reach) = self.reach.get().filter(|_| !hooks.is_empty()) else { return };
+        let mut outboxes = Outbox::all(&*self.store, &self.project);
+        while let Some(outbox) = outboxes.next().await {
+            let looked = async {
+                let outbox = outbox?;
+                let tree = self.store.tree(&outbox.root.as_tree()).await?;
+                let is_ours = reach == Reach::Project || tree.is_none_or(|it| it.queue.is_none());
+                if is_ours && self.is_behind_or_spent(&outbox, &hooks).await? {
+                    self.ring(outbox.root);
+                }
+                Ok(())
+            };
+            looked.await.unwrap_or_else(report);
+        }
+    }
+
+    async fn courier(self: Arc<Self>, root: AgentId, bell: Arc<Notify>) {
+        loop {
+            if let Some(Ok(_slot)) = self.closing.run_until_cancelled(self.slots.acquire()).await {
+                self.deliver(&root, &bell).await.unwrap_or_else(report);
+            }
+            // Under the lock that `ring` takes, so that no ring falls between the two.
+            let has_left = self.couriers.send_if_modified(|couriers| {
+                bell.notified().now_or_never().is_none() && couriers.remove(&root).is_some()
+            });
+            if has_left {
+                return;
+            }
+        }
+    }
+
+    async fn deliver(&self, root: &AgentId, bell: &Notify) -> Result<()> {
+        let (store, hooks) = (&*self.store, self.hooks());
+        if Outbox::read(store, root).await?.is_none() {
+            outbox::open(store, &self.project, root).await?;
+        }
+        let mut is_first = true;
+        // A process that finds the outbox leased leaves it to us, so we look again after each round.
+        while let Some(outbox) = Outbox::read(store, root).await? {
+            let is_needed = match std::mem::take(&mut is_first) {
+                true => self.is_behind_or_spent(&outbox, &hooks).await?,
+                false => {
+                    self.has_mail(&outbox, &hooks).await? || round::is_over(store, root).await?
+                }
+            };
+            if !is_needed || hooks.is_empty() {
+                break;
+            }
+            let (id, updates) = (outbox::id(root), Updates::default());
+            let taking = Tenancy::take(&self.store, &id, self.lease, &updates);
+            let Some(tenancy) = self.closing.run_until_cancelled(taking).await.transpose()? else {
+                tracing::warn!("events of agent {root} are left for a later run's hooks");
+                break;
+            };
+            let mut standing = tenancy.standing.clone();
+            let result = tokio::select! {
+                result = Round::make(self, &tenancy.lease, root, &hooks, bell) => result,
+                () = standing.lost() => Ok(()),
+                () = self.abandoned.cancelled() => Ok(()),
+            };
+            tenancy.release().await;
+            result?;
+        }
+        Ok(())
+    }
+
+    /// Whether a cursor is short of the tree's end, or the outbox is no longer needed.
+    async fn is_behind_or_spent(&self, outbox: &Outbox, hooks: &[Hook]) -> Result<bool> {
+        let Some(tree) = self.store.tree(&outbox.root.as_tree()).await? else { return Ok(true) };
+        Ok(hooks.iter().any(|hook| outbox.cursor(&hook.name).after < tree.last_seq)
+            || round::is_over(&*self.store, &outbox.root).await?)
+    }
+
+    /// Whether a hook has an event coming.
+    async fn has_mail(&self, outbox: &Outbox, hooks: &[Hook]) -> Result<bool> {
+        for hook in hooks {
+            let range = EventRange::After(outbox.cursor(&hook.name).after);
+            let events = self.store.all_events(outbox.root.as_tree(), range);
+            if events.try_any(|event| std::future::ready(hook.wants(&event.kind))).await? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+/// Whatever went wrong, a later sweep tries again.
+fn report(error: Error) {
+    match error {
+        // Another process delivers, or the tree has been deleted.
+        Error::Owned { .. }
+        | Error::NotFound(_)
+        | Error::Store(StoreError::LeaseLost(_) | StoreError::NotFound(_)) => {}
+        error => tracing::warn!("hooks are held up: {error}"),
+    }
+}

@@ -1,0 +1,176 @@
+//! How far each hook has got in one tree.
+//!
+//! An outbox is a small tree of its own. So it has a lease, can be listed by project, never gets in
+//! the way of its tree's owner, and leaves nothing behind in any store when it is deleted.
+
+use std::collections::BTreeMap;
+
+use abide_store_api::{
+    AgentId, AgentQuery, AgentRecord, Change, EventRange, Expect, Lease, LocalAgentStore, NewEvent,
+    RunRecord, Seq, StoreError, StoreExt, Timestamp, TreeCommit, TreeId,
+};
+use futures_util::{Stream, StreamExt};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Purpose, Result,
+    enqueue::unfinished,
+    ids,
+    journal::{Event, codec},
+    records::{self, ORIGIN as RUNNER},
+};
+
+const ORIGIN: &str = "abide.hooks";
+const FORMAT: u32 = 1;
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Outbox {
+    format: u32,
+    /// The root of the tree that it serves.
+    pub(super) root: AgentId,
+    /// Where a hook that has no cursor begins.
+    from: Seq,
+    /// By hook. Those of hooks that this process lacks are kept for processes that have them.
+    cursors: BTreeMap<String, Cursor>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Cursor {
+    /// The last event that needs nothing more.
+    pub(super) after: Seq,
+    /// How often the hook has failed on the next one that it wants.
+    pub(super) failures: u32,
+}
+
+impl Cursor {
+    pub(super) fn after(after: Seq) -> Self {
+        Self { after, failures: 0 }
+    }
+}
+
+pub(super) fn id(root: &AgentId) -> TreeId {
+    format!("hooks-{}", ids::digest(&["outbox", root.as_str()])).into()
+}
+
+impl Outbox {
+    pub(super) async fn read(store: &dyn LocalAgentStore, root: &AgentId) -> Result<Option<Self>> {
+        store.agent(&id(root).root()).await?.map(|it| Self::decode(&it.record)).transpose()
+    }
+
+    pub(super) fn all(
+        store: &dyn LocalAgentStore,
+        project: &str,
+    ) -> impl Stream<Item = Result<Self>> + Unpin {
+        let (origin, project) = (Some(ORIGIN.to_owned()), Some(project.to_owned()));
+        let query = AgentQuery { roots_only: true, origin, project, ..AgentQuery::default() };
+        store.all_agents(query).map(|stored| Self::decode(&stored?.record))
+    }
+
+    fn decode(record: &AgentRecord) -> Result<Self> {
+        let place = format!("outbox {}", record.id);
+        match records::decode::<Self>(&record.body, &place)? {
+            Self { format: found, .. } if found > FORMAT => {
+                Err(StoreError::NewerFormat { place, found, supported: FORMAT }.into())
+            }
+            outbox => Ok(outbox),
+        }
+    }
+
+    pub(super) fn cursor(&self, hook: &str) -> Cursor {
+        self.cursors.get(hook).copied().unwrap_or(Cursor::after(self.from))
+    }
+
+    pub(super) fn set_cursor(&mut self, hook: &str, cursor: Cursor) {
+        self.cursors.insert(hook.to_owned(), cursor);
+    }
+
+    /// The commit by which the holder of `lease` stores it.
+    pub(super) fn save(&self, project: &str, lease: &Lease) -> TreeCommit {
+        let put = Change::PutAgent(self.record(project), Expect::Present);
+        TreeCommit::new(lease.tree.clone()).fenced(lease.fence).with(put)
+    }
+
+    fn record(&self, project: &str) -> AgentRecord {
+        AgentRecord {
+            id: id(&self.root).root(),
+            parent: None,
+            origin: ORIGIN.to_owned(),
+            project: project.to_owned(),
+            status: "open".to_owned(),
+            updated_at: Timestamp::now(),
+            body: codec::json(self),
+        }
+    }
+}
+
+/// Sees to it that `root`'s tree, if it has work left, has an outbox until that work is delivered.
+///
+/// One that exists gets an event, which fails a deletion that was decided on before now.
+pub(super) async fn keep(store: &dyn LocalAgentStore, project: &str, root: &AgentId) -> Result<()> {
+    let id = id(root);
+    if store.tree(&id).await?.is_some() {
+        let kept = NewEvent::new(id.as_str().into(), "kept", codec::json(&()));
+        match store.commit(TreeCommit::new(id).with(Change::Append(kept)).into()).await {
+            Err(StoreError::NotFound(_)) => {}
+            result => return Ok(result.map(drop)?),
+        }
+    }
+    open(store, project, root).await
+}
+
+/// Creates `root`'s outbox, if it needs one.
+pub(super) async fn open(store: &dyn LocalAgentStore, project: &str, root: &AgentId) -> Result<()> {
+    let Some(from) = before_work_left(store, project, root).await? else { return Ok(()) };
+    let outbox = Outbox { format: FORMAT, root: root.clone(), from, cursors: BTreeMap::new() };
+    let (id, agent) = (id(root), outbox.record(project));
+    let run = RunRecord {
+        id: id.as_str().into(),
+        agent: agent.id.clone(),
+        turn: 1,
+        status: agent.status.clone(),
+        body: codec::json(&()),
+    };
+    let commit = TreeCommit::new(id)
+        .with(Change::PutAgent(agent, Expect::Absent))
+        .with(Change::PutRun(run, Expect::Any));
+    match store.commit(commit.into()).await {
+        // Someone else was first.
+        Err(StoreError::Conflict(_)) => Ok(()),
+        result => Ok(result.map(drop)?),
+    }
+}
+
+/// The event before the first of the tree's unfinished runs, if that is one of `project`'s and live.
+async fn before_work_left(
+    store: &dyn LocalAgentStore,
+    project: &str,
+    root: &AgentId,
+) -> Result<Option<Seq>> {
+    let is_ours = |record: &AgentRecord| {
+        record.origin == RUNNER
+            && record.project == project
+            && record.status != abide_store_api::copy::COPYING
+    };
+    if store.agent(root).await?.is_none_or(|stored| !is_ours(&stored.record)) {
+        return Ok(None);
+    }
+    let Some(run) = unfinished(store, root).await?.into_iter().next() else { return Ok(None) };
+    let tree = root.as_tree();
+    let Some(first) = store.event(&tree, EventRange::Run(run.id, 0)).await? else {
+        return Ok(None);
+    };
+    Ok(match codec::decode(store, &tree, &first).await? {
+        Event::RunQueued(request) if request.purpose == Purpose::Eval => None,
+        _ => Some(Seq(first.seq.0.saturating_sub(1))),
+    })
+}
+
+/// Deletes `root`'s outbox, if it has one, whatever is left in it.
+pub(crate) async fn discard(store: &dyn LocalAgentStore, root: &AgentId) -> Result<()> {
+    let id = id(root);
+    if store.tree(&id).await?.is_some() {
+        store.commit(TreeCommit::new(id).with(Change::DeleteTree).into()).await?;
+    }
+    Ok(())
+}

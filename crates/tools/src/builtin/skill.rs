@@ -1,0 +1,175 @@
+//! `skill`: instructions that a model loads when it wants them.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use abide_runner::{
+    Effect, InvalidArguments, Session, Tool, ToolContext, ToolError, ToolSpec, Toolset,
+};
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use tokio_util::sync::CancellationToken;
+
+use super::{FileCall, read::Read};
+use crate::{
+    schema, unblock,
+    workspace::{FileError, Workspace},
+};
+
+/// How many of a skill's other files are named after its body.
+const MAX_LISTED_FILES: usize = 100;
+
+/// Instructions for one kind of task.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Skill {
+    /// What the model calls it.
+    pub name: String,
+    /// What the model sees until it loads it.
+    pub description: String,
+    /// What it sees then.
+    pub body: String,
+    /// A folder of other files that the model may read, wherever the workspace is. Hidden files,
+    /// and what links lead to outside it, are not among them.
+    pub folder: Option<PathBuf>,
+}
+
+impl Skill {
+    /// A skill with no other files.
+    pub fn new(
+        name: impl Into<String>,
+        description: impl Into<String>,
+        body: impl Into<String>,
+    ) -> Self {
+        Self { name: name.into(), description: description.into(), body: body.into(), folder: None }
+    }
+}
+
+/// The built-in read tool `skill`, whose description lists the skills. With none, there is no tool.
+#[derive(Clone, Debug)]
+pub struct Skills {
+    spec: ToolSpec,
+    skills: Arc<BTreeMap<String, Skill>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Input {
+    /// The skill.
+    name: String,
+    /// One of the skill's other files, to read instead of its instructions.
+    path: Option<String>,
+    /// The first line of that file to show, counting from 1.
+    offset: Option<usize>,
+}
+
+impl Skills {
+    /// Offers `skills`. Of two with one name, the last counts.
+    pub fn new(skills: impl IntoIterator<Item = Skill>) -> Self {
+        let skills: BTreeMap<_, _> = skills.into_iter().map(|it| (it.name.clone(), it)).collect();
+        let line = |skill: &Skill| {
+            let words: Vec<_> = skill.description.split_whitespace().collect();
+            format!("\n- {}: {}", skill.name, words.join(" "))
+        };
+        let description = format!(
+            "Load a skill: this project's instructions for one kind of task. Before you start a \
+             task that one describes, load it and follow it. The skills are:{}",
+            skills.values().map(line).collect::<String>()
+        );
+        Self {
+            spec: super::spec::<Input>("skill", &description, Effect::Read),
+            skills: skills.into(),
+        }
+    }
+}
+
+#[async_trait]
+impl Toolset for Skills {
+    async fn open(&self, _: &Session) -> Result<Vec<Arc<dyn Tool>>, ToolError> {
+        Ok(if self.skills.is_empty() { Vec::new() } else { vec![Arc::new(self.clone())] })
+    }
+}
+
+#[async_trait]
+impl Tool for Skills {
+    fn spec(&self) -> &ToolSpec {
+        &self.spec
+    }
+
+    async fn call(
+        &self,
+        input: Map<String, Value>,
+        ToolContext { session, .. }: ToolContext,
+    ) -> Result<String, ToolError> {
+        let Input { name, path, offset } = schema::parse(input)?;
+        let Some(Skill { body, folder, .. }) = self.skills.get(&name).cloned() else {
+            let known = self.skills.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
+            return Err(
+                InvalidArguments(format!("there is no skill {name:?}, only {known}")).into()
+            );
+        };
+        let path = path.filter(|path| !path.is_empty());
+        let folder = match (folder, &path) {
+            (Some(folder), _) => folder,
+            (None, None) => return Ok(body),
+            (None, Some(_)) => return Err(format!("{name} has no other files: omit path").into()),
+        };
+        let cancel = CancellationToken::new();
+        let _on_drop = cancel.clone().drop_guard();
+        unblock(move || {
+            let session = Session { workspace: folder.into(), ..session };
+            let files = Workspace::open(&session, Arc::default(), cancel)
+                .map_err(|error| format!("cannot open the folder of {name}: {error}"))?;
+            match path {
+                None => Ok(body + &listing(&files, &session.workspace)?),
+                Some(path) => {
+                    read(&files, &path, offset).map_err(|why| format!("{path}: {why}").into())
+                }
+            }
+        })
+        .await
+    }
+}
+
+fn is_hidden(path: &str) -> bool {
+    path.split('/').any(|name| name.starts_with('.') && name != ".")
+}
+
+/// What follows a skill's body, to tell of its other files.
+fn listing(files: &Workspace, folder: &Path) -> Result<String, FileError> {
+    let top = files.locate(".")?;
+    let paths = files.walk(&top, true)?.flatten().map(|place| place.to_string());
+    let paths = paths.filter(|path| !is_hidden(path) && !path.eq_ignore_ascii_case("SKILL.md"));
+    let mut paths: Vec<_> = paths.take(MAX_LISTED_FILES + 1).collect();
+    if paths.is_empty() {
+        return Ok(String::new());
+    }
+    if let Some(last) = paths.get_mut(MAX_LISTED_FILES) {
+        *last = "and more".to_owned();
+    }
+    Ok(format!(
+        "\n\n[To read one of this skill's other files, call skill again with its path. To run one, \
+         find it under {}. They are:\n{}]",
+        folder.display(),
+        paths.join("\n")
+    ))
+}
+
+fn read(files: &Workspace, path: &str, offset: Option<usize>) -> Result<String, String> {
+    let read = files.locate(path).and_then(|place| match is_hidden(&place.to_string()) {
+        true => Err(FileError::NotFound),
+        false => Read { path: path.to_owned(), offset, limit: None }.run(files),
+    });
+    read.map_err(|error| match error {
+        FileError::Outside | FileError::NotFound | FileError::Folder => {
+            "it is not one of this skill's files, which are listed after its instructions"
+                .to_owned()
+        }
+        error => error.to_string(),
+    })
+}
