@@ -41,7 +41,12 @@ impl Context {
     pub(crate) fn load(place: &Place) -> Result<Self> {
         let dir = absolute(&place.dir)?;
         require_consent(&[dir.join("abide.toml")], place.trust_restored)?;
-        let settings = Settings::load(&place.dir)?;
+        Self::new(place, Settings::load(&place.dir)?)
+    }
+
+    /// With settings that need no consent, or that are only to be looked at.
+    pub(crate) fn new(place: &Place, settings: Settings) -> Result<Self> {
+        let dir = absolute(&place.dir)?;
         // A path in a flag starts where the user is, and one in the file where the file is.
         let url = |flag: &Option<String>, file: &Option<String>| match (given(flag), file) {
             (Some(url), _) => StoreUrl::parse(url, Path::new(".")).map(Some),
@@ -67,7 +72,8 @@ impl Context {
     /// The secrets that are known without reading the rest of the project.
     pub(crate) fn secrets(&self) -> Secrets {
         let keys = Provider::ALL.iter().map(|provider| provider.key_variable());
-        let named = self.settings.secret_names.iter().map(String::as_str);
+        let asked_for = self.settings.hooks.iter().flat_map(|hook| &hook.secrets);
+        let named = self.settings.secret_names.iter().chain(asked_for).map(String::as_str);
         let mut secrets =
             keys.chain(SECRET_VARIABLES).chain(named).fold(Secrets::default(), with_variable);
         // Under these names, the variables that could hold the whole URL are hidden from tools too.

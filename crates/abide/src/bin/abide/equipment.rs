@@ -12,7 +12,8 @@ use abide::{
     project::{self, Project},
     store::LocalAgentStore,
     tools::{
-        BuiltinTools, CommandLine, CommandTool, CustomTools, McpServer, McpTransport,
+        BuiltinTools, CommandLine, CommandTool, CustomTools, McpServer, McpTransport, Skill,
+        Skills,
         checkpoint::{CheckpointOptions, GitCheckpoints},
     },
 };
@@ -42,11 +43,37 @@ impl Equipment {
         let project = Project::load(&context.dir, &|name| env::var(name).ok())?;
         require_consent(&project.protected_paths(), context.trusts_restored)?;
         project.warnings.iter().for_each(note);
-        Ok(Self { secrets: secrets(context, &project), project })
+        Ok(Self::new(context, project))
+    }
+
+    pub(crate) fn new(context: &Context, project: Project) -> Self {
+        Self { secrets: secrets(context, &project), project }
     }
 
     /// Everything for an agent. Flags beat variables, which beat `abide.toml`.
     pub(crate) fn options(
+        &self,
+        context: &Context,
+        flags: &Running,
+        store: Arc<dyn LocalAgentStore>,
+    ) -> Result<AgentOptions> {
+        let mut options = self.options_without_checkpoints(context, flags, store)?;
+        let settings = &context.settings;
+        if flags.no_checkpoints || settings.checkpoints == Some(false) {
+            tracing::warn!("checkpoints are off, so files will not travel with a run");
+        } else {
+            let max_bytes = settings.max_checkpoint_mib.map(|mib| mib.saturating_mul(1 << 20));
+            options.checkpoints = Some(Arc::new(GitCheckpoints::new(CheckpointOptions {
+                exclude: store_paths(context).collect(),
+                setup: settings.setup.as_ref().map(shell_line),
+                restore: !flags.no_restore,
+                max_bytes: max_bytes.unwrap_or(CheckpointOptions::default().max_bytes),
+            })));
+        }
+        Ok(options)
+    }
+
+    pub(crate) fn options_without_checkpoints(
         &self,
         context: &Context,
         flags: &Running,
@@ -71,20 +98,9 @@ impl Equipment {
         options.on_interrupted =
             flags.on_interrupted.map(Into::into).or(settings.on_interrupted).unwrap_or_default();
 
-        let store_paths = || context.stores.urls().filter_map(|url| url.path().map(Path::to_owned));
-        if flags.no_checkpoints || settings.checkpoints == Some(false) {
-            tracing::warn!("checkpoints are off, so files will not travel with a run");
-        } else {
-            let max_bytes = settings.max_checkpoint_mib.map(|mib| mib.saturating_mul(1 << 20));
-            options.checkpoints = Some(Arc::new(GitCheckpoints::new(CheckpointOptions {
-                exclude: store_paths().collect(),
-                setup: settings.setup.as_ref().map(shell_line),
-                restore: !flags.no_restore,
-                max_bytes: max_bytes.unwrap_or(CheckpointOptions::default().max_bytes),
-            })));
-        }
-        let protected = store_paths().chain(project.protected_paths());
+        let protected = store_paths(context).chain(project.protected_paths());
         options = options.tools(protected.fold(BuiltinTools::new(), BuiltinTools::protect));
+        options = options.tools(Skills::new(project.skills.iter().map(|it| skill(project, it))));
         options = project.mcp_servers.iter().map(mcp_server).fold(options, AgentOptions::tools);
         if !project.tools.is_empty() {
             options = options.custom_tools(self.custom_tools()?);
@@ -94,18 +110,32 @@ impl Equipment {
 
     pub(crate) fn custom_tools(&self) -> Result<CustomTools> {
         self.project.tools.iter().try_fold(CustomTools::new(), |tools, defined| {
-            let (spec, line) = (defined.spec.clone(), command_line(&defined.command));
-            let mut tool = CommandTool::new(spec.name, spec.description, line);
-            tool.project_dir = Some(self.project.dir.clone());
-            tool.effect = spec.effect;
-            tool.needs_approval = spec.needs_approval;
-            tool.input_schema = spec.input_schema;
-            tool.timeout = defined.timeout.unwrap_or(tool.timeout);
-            tool.secrets = defined.secrets.clone();
-            let file = defined.file.display();
-            tools.with(tool).map_err(|error| Failure::usage(format!("{file}: {error}")))
+            let refuse = |error| Failure::usage(format!("{}: {error}", defined.file.display()));
+            tools.with(custom_tool(&self.project, defined)).map_err(refuse)
         })
     }
+}
+
+pub(crate) fn custom_tool(project: &Project, defined: &project::CommandTool) -> CommandTool {
+    let (spec, line) = (defined.spec.clone(), command_line(&defined.command));
+    let mut tool = CommandTool::new(spec.name, spec.description, line);
+    tool.project_dir = Some(project.dir.clone());
+    tool.effect = spec.effect;
+    tool.needs_approval = spec.needs_approval;
+    tool.input_schema = spec.input_schema;
+    tool.timeout = defined.timeout.unwrap_or(tool.timeout);
+    tool.secrets = defined.secrets.clone();
+    tool
+}
+
+fn skill(project: &Project, defined: &project::Skill) -> Skill {
+    let mut skill = Skill::new(&defined.name, &defined.description, &defined.body);
+    skill.folder = defined.folder.as_ref().map(|folder| project.dir.join(folder));
+    skill
+}
+
+fn store_paths(context: &Context) -> impl Iterator<Item = PathBuf> {
+    context.stores.urls().filter_map(|url| url.path().map(Path::to_owned))
 }
 
 pub(crate) fn workspace(folder: &Path) -> Result<PathBuf> {
@@ -152,14 +182,14 @@ fn secrets(context: &Context, project: &Project) -> Secrets {
     expanded.fold(secrets, |secrets, (name, value)| secrets.with(name, value))
 }
 
-fn command_line(command: &project::Command) -> CommandLine {
+pub(crate) fn command_line(command: &project::Command) -> CommandLine {
     match command.clone() {
         project::Command::Shell(line) => CommandLine::Shell(line),
         project::Command::Argv(argv) => CommandLine::Argv(argv),
     }
 }
 
-fn shell_line(command: &project::Command) -> String {
+pub(crate) fn shell_line(command: &project::Command) -> String {
     match command {
         project::Command::Shell(line) => line.clone(),
         project::Command::Argv(argv) => {

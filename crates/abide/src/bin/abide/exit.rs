@@ -76,6 +76,11 @@ impl Failure {
         Self { exit, lines: Vec::new() }
     }
 
+    /// What is wrong, as one line with no label.
+    pub(crate) fn message(&self) -> String {
+        self.lines.join("; ").trim_start_matches("error: ").to_owned()
+    }
+
     pub(crate) fn report(self) -> Exit {
         self.lines.iter().for_each(output::note);
         self.exit

@@ -2,16 +2,19 @@
 
 use std::sync::Arc;
 
-use abide::{AgentOptions, queue::Assignment, store::LocalAgentStore};
+use abide::{AgentOptions, hooks::Hooks, queue::Assignment, store::LocalAgentStore};
 use tokio::sync::watch;
 
-use crate::{args::Running, context::Context, equipment::Equipment, exit::Result};
+use crate::{args::Running, context::Context, equipment::Equipment, exit::Result, hooks};
 
 /// One reading of a project's files, with all that follows from it.
 pub(crate) struct Loaded {
     pub(crate) context: Context,
     pub(crate) equipment: Equipment,
+    /// Hooks hear of whatever is committed to its store.
     pub(crate) options: AgentOptions,
+    /// They deliver once they are started, and are to be [wound down](hooks::wind_down).
+    pub(crate) hooks: Hooks,
 }
 
 impl Loaded {
@@ -21,8 +24,22 @@ impl Loaded {
         flags: &Running,
         store: Arc<dyn LocalAgentStore>,
     ) -> Result<Self> {
-        let options = equipment.options(&context, flags, store)?;
-        Ok(Self { context, equipment, options })
+        let mut options = equipment.options(&context, flags, store)?;
+        let hooks = Hooks::attach(&mut options);
+        hooks.set(hooks::defined(&context, &equipment.secrets));
+        Ok(Self { context, equipment, options, hooks })
+    }
+
+    /// Another reading of the same project, on the same store, for [`Source::replace`].
+    pub(crate) fn successor(
+        &self,
+        context: Context,
+        equipment: Equipment,
+        flags: &Running,
+    ) -> Result<Self> {
+        let options = equipment.options(&context, flags, self.options.store.clone())?;
+        options.check_models()?;
+        Ok(Self { context, equipment, options, hooks: self.hooks.clone() })
     }
 }
 
@@ -46,6 +63,7 @@ impl Source {
 
     /// Uses `loaded` from now on. It must have the same name, store and workspace.
     pub(crate) fn replace(&self, loaded: Loaded) {
+        loaded.hooks.set(hooks::defined(&loaded.context, &loaded.equipment.secrets));
         self.0.send_replace(Arc::new(loaded));
     }
 }

@@ -6,10 +6,12 @@ mod commands;
 mod context;
 mod equipment;
 mod exit;
+mod hooks;
 mod loaded;
 mod output;
 mod signals;
 mod stores;
+mod survey;
 mod usage;
 
 use std::process::ExitCode;

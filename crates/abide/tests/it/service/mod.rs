@@ -1,6 +1,7 @@
 //! `abide serve`, through HTTP as it is on the wire.
 
 mod client_tools;
+mod dev;
 mod guards;
 mod runs;
 

@@ -64,6 +64,15 @@ pub(crate) enum Command {
     Worker(Worker),
     /// Serve the project over HTTP, with a web page and a worker. Clients need ABIDE_TOKEN
     Serve(Serve),
+    /// Write a small project that works with no key. It overwrites nothing
+    Init(Init),
+    /// Report all that is wrong with the project, and exit with 2 on any error
+    Validate(Folder),
+    /// Show what the project comes to: models, tools, who may call them, and the rules
+    Info(Info),
+    /// Try the project's tools by hand
+    #[command(subcommand)]
+    Tool(Tool),
     /// Try the project in a web page, on the files as they are. It reloads on change
     Dev(Dev),
     /// Serve the project's custom tools to an MCP client, over standard input and output

@@ -8,7 +8,7 @@ use clap::{Args, ValueEnum};
 use super::positive_duration;
 
 /// How agents run.
-#[derive(Args, Clone)]
+#[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Running")]
 pub(crate) struct Running {
     /// anthropic/NAME, openai/NAME, openai-responses/NAME or script/PATH

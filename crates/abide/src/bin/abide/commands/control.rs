@@ -3,15 +3,21 @@
 use std::time::Duration;
 
 use abide::{
-    control, inspect,
-    store::{AgentId, LocalAgentStore},
+    AgentOptions, control,
+    hooks::{Hooks, Reach},
+    inspect,
+    models::Providers,
+    store::{AgentId, LocalAgentStore, StoreExt},
 };
 use serde_json::json;
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     args,
     context::{Context, user},
+    equipment::known_secrets,
     exit::{Exit, Failure, Result},
+    hooks,
     output::{json, note},
 };
 
@@ -22,6 +28,16 @@ pub(super) async fn cancel(args: args::Target) -> Result {
     let context = Context::load(&args.place)?;
     let (store, found) = context.find(&args.id).await?;
     let (id, by) = (&found.agent, user());
+    let mut options = AgentOptions::new(store, Providers::new(), "");
+    options.project = context.project_name();
+    let (hooks, store) = (Hooks::attach(&mut options), options.store);
+    if !context.settings.hooks.is_empty() {
+        hooks.set(hooks::defined(&context, &known_secrets(&context)));
+        // A submitted tree's hooks run where its workers are.
+        if store.tree(&found.root.as_tree()).await?.is_some_and(|tree| tree.queue.is_none()) {
+            hooks.start(Reach::Unqueued);
+        }
+    }
     match tokio::time::timeout(CANCEL_PATIENCE, control::cancel(&store, id, &by)).await {
         Ok(cancelled) => _ = cancelled?,
         Err(_) => {
@@ -29,7 +45,9 @@ pub(super) async fn cancel(args: args::Target) -> Result {
             return Err(Failure::new(Exit::Suspended, message));
         }
     }
-    report(&context, &*store, id).await
+    let exit = report(&context, &*store, id).await;
+    hooks::wind_down(&hooks, &CancellationToken::new()).await;
+    exit
 }
 
 pub(super) async fn archive(args: args::Archive) -> Result {

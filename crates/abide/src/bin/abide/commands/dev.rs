@@ -3,14 +3,10 @@
 use std::{
     env,
     path::{Path, PathBuf},
-    sync::Arc,
     time::Duration,
 };
 
-use abide::{
-    project::{Problems, Project},
-    store::LocalAgentStore,
-};
+use abide::project::{Problems, Project};
 use tokio::{task::spawn_blocking, time::sleep};
 
 use super::{
@@ -39,7 +35,7 @@ pub(super) async fn dev(mut args: args::Dev) -> Result {
     let (context, equipment) = playground.read()?;
     let stop = stop_on_signal()?;
     let store = context.stores.open().await?;
-    let source = Source::new(playground.load(context, equipment, store)?);
+    let source = Source::new(Loaded::new(context, equipment, &playground.args.running, store)?);
 
     let Playground { args, access } = &playground;
     let mut service = Service::new(source.clone(), access.clone(), Mode::Playground, stop.clone());
@@ -77,17 +73,6 @@ impl Playground {
         Ok((context, equipment))
     }
 
-    fn load(
-        &self,
-        context: Context,
-        equipment: Equipment,
-        store: Arc<dyn LocalAgentStore>,
-    ) -> Result<Loaded> {
-        let loaded = Loaded::new(context, equipment, &self.args.running, store)?;
-        loaded.options.check_models()?;
-        Ok(loaded)
-    }
-
     /// Reloads whenever the files come to differ from `seen`.
     async fn keep_fresh(&self, source: &Source, mut seen: Reading) {
         let dir = &self.args.place.dir;
@@ -121,7 +106,7 @@ impl Playground {
         if place(&context) != place(&last.context) {
             return Err(Failure::usage("the name or the store has changed: start `dev` again"));
         }
-        source.replace(self.load(context, equipment, last.options.store.clone())?);
+        source.replace(last.successor(context, equipment, &self.args.running)?);
         Ok(())
     }
 }

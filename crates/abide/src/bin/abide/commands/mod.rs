@@ -4,6 +4,8 @@ mod approvals;
 mod control;
 mod dev;
 mod files;
+mod info;
+mod init;
 mod logs;
 mod ls;
 mod mcp;
@@ -13,9 +15,14 @@ mod serve;
 mod show;
 mod store;
 mod submit;
+mod tool;
+mod validate;
 mod worker;
 
-use crate::{args::Command, exit::Result};
+use crate::{
+    args::{Command, Tool},
+    exit::Result,
+};
 
 pub(crate) async fn dispatch(command: Command) -> Result {
     match command {
@@ -35,6 +42,10 @@ pub(crate) async fn dispatch(command: Command) -> Result {
         Command::Submit(args) => submit::submit(args).await,
         Command::Worker(args) => worker::worker(args).await,
         Command::Serve(args) => serve::serve(args).await,
+        Command::Init(args) => init::init(&args),
+        Command::Validate(args) => validate::validate(args).await,
+        Command::Info(args) => info::info(args).await,
+        Command::Tool(Tool::Call(args)) => tool::call(args).await,
         Command::Dev(args) => dev::dev(args).await,
         Command::Mcp(args) => mcp::serve(args).await,
         Command::Store(command) => store::dispatch(command).await,

@@ -7,6 +7,7 @@ use std::{
 
 use abide::{
     Agent, AgentOptions, MAX_PROMPT_BYTES, Outcome, Prompt, Run, Status,
+    hooks::Reach,
     inspect::{self, Filter},
     store::{AgentId, LocalAgentStore, StoreExt},
 };
@@ -19,6 +20,8 @@ use crate::{
     context::{Context, find, given},
     equipment::Equipment,
     exit::{Exit, Failure, Result},
+    hooks::wind_down,
+    loaded::Loaded,
     output::{note, progress::Progress},
     signals::stop_on_signal,
 };
@@ -34,7 +37,8 @@ pub(super) async fn run(args: args::Run) -> Result {
         Some(_) => context.stores.open_existing().await?,
         None => context.stores.open().await?,
     };
-    let options = equipment.options(&context, &args.running, store)?;
+    let Loaded { context, options, hooks, .. } =
+        Loaded::new(context, equipment, &args.running, store)?;
     let agent = agent_for(&args.asking, &prompt, options.clone()).await?;
     let session = Session {
         context: &context,
@@ -43,7 +47,10 @@ pub(super) async fn run(args: args::Run) -> Result {
         stop: &stop,
         is_switching: false,
     };
-    let exit = session.see_through(&agent, async || agent.send(prompt.clone()).await).await?;
+    hooks.start(Reach::Unqueued);
+    let exit = session.see_through(&agent, async || agent.send(prompt.clone()).await).await;
+    wind_down(&hooks, &stop).await;
+    let exit = exit?;
     if exit == Exit::Failed && prompt.key.is_some() && !prompt.retry {
         note("to run this key again, add --retry");
     }
@@ -71,7 +78,9 @@ pub(super) async fn resume(mut args: args::Resume) -> Result {
     if roots.is_empty() {
         note("there is nothing to resume");
     }
-    let options = equipment.options(&context, &args.running, store)?;
+    let Loaded { context, options, hooks, .. } =
+        Loaded::new(context, equipment, &args.running, store)?;
+    hooks.start(Reach::Unqueued);
     let session = Session {
         context: &context,
         running: &args.running,
@@ -82,7 +91,8 @@ pub(super) async fn resume(mut args: args::Resume) -> Result {
     let mut exit = Exit::Finished;
     for root in &roots {
         if stop.is_cancelled() {
-            return Ok(Exit::Suspended);
+            exit = Exit::Suspended;
+            break;
         }
         let resumed = async {
             let agent = Agent::resume(root, options.clone()).await?;
@@ -94,6 +104,7 @@ pub(super) async fn resume(mut args: args::Resume) -> Result {
         };
         exit = exit.max(resumed.await.unwrap_or_else(Failure::report));
     }
+    wind_down(&hooks, &stop).await;
     Ok(exit)
 }
 

@@ -2,7 +2,10 @@
 
 use std::{net::SocketAddr, num::NonZeroUsize, sync::Arc};
 
-use abide::server::{Server, ServerOptions, Token};
+use abide::{
+    hooks::Reach,
+    server::{Server, ServerOptions, Token},
+};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
@@ -12,6 +15,7 @@ use crate::{
     context::Context,
     equipment::Equipment,
     exit::{Exit, Failure, Result},
+    hooks::wind_down,
     loaded::{Loaded, Source},
     output::{self, json, logging},
     signals::stop_on_signal,
@@ -148,7 +152,13 @@ impl Service {
         let working = async {
             match self.worker {
                 Some((worker, concurrency)) => worker.run(concurrency, false).await,
-                None => Exit::Finished,
+                None => {
+                    let hooks = self.source.current().hooks.clone();
+                    hooks.start(Reach::Project);
+                    self.stop.cancelled().await;
+                    wind_down(&hooks, &self.stop).await;
+                    Exit::Finished
+                }
             }
         };
         let ((), exit) = tokio::join!(self.server.serve(listener), working);

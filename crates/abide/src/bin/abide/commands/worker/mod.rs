@@ -6,6 +6,7 @@ use std::{num::NonZeroUsize, sync::Arc, time::Duration};
 
 use abide::{
     Error, Outcome, SuspendCause,
+    hooks::Reach,
     queue::{Assignment, Queue},
     server::Server,
     store::StoreError,
@@ -20,6 +21,7 @@ use crate::{
     context::Context,
     equipment::Equipment,
     exit::{Exit, Failure, Result},
+    hooks::wind_down,
     loaded::{Loaded, Source},
     output::{json, note, progress::Progress, words},
     signals::stop_on_signal,
@@ -87,6 +89,8 @@ impl Worker {
     /// Claims trees until it is told to stop, or if it is to `drain`, until none is due.
     pub(super) async fn run(self: Arc<Self>, concurrency: NonZeroUsize, drain: bool) -> Exit {
         let (queue, stop) = (Queue::new(&self.source.current().options), &self.stop);
+        let hooks = self.source.current().hooks.clone();
+        hooks.start(Reach::Project);
         let mut stays = JoinSet::new();
         let mut exit = Exit::Finished;
         let mut is_store_down = false;
@@ -129,7 +133,7 @@ impl Worker {
             }
         }
         let exit = stays.join_all().await.into_iter().fold(exit, Exit::max);
-        self.yard.tidy().await;
+        tokio::join!(self.yard.tidy(), wind_down(&hooks, stop));
         exit
     }
 

@@ -1,0 +1,33 @@
+//! JSON as an indented outline. Nothing is aligned, so a change touches only its own lines.
+
+use serde_json::Value;
+
+use crate::output::one_line;
+
+/// The lines of the object `top`. Below the top, what is null or false is left out.
+pub(super) fn lines(top: &Value) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (name, section) in top.as_object().into_iter().flatten() {
+        add(&mut lines, "", &format!("{name}:"), section);
+    }
+    lines
+}
+
+fn add(lines: &mut Vec<String>, indent: &str, label: &str, value: &Value) {
+    let (at, deeper) = (lines.len(), format!("{indent}  "));
+    lines.push(one_line(&format!("{indent}{label}")));
+    match value {
+        Value::Object(fields) => {
+            let said =
+                fields.iter().filter(|(_, it)| !matches!(it, Value::Null | Value::Bool(false)));
+            said.for_each(|(name, field)| add(lines, &deeper, &format!("{name}:"), field));
+        }
+        Value::Array(items) => items.iter().for_each(|item| add(lines, &deeper, "-", item)),
+        Value::Null => {}
+        Value::String(text) => return lines[at].push_str(&format!(" {}", one_line(text))),
+        other => return lines[at].push_str(&format!(" {other}")),
+    }
+    if lines.len() == at + 1 {
+        lines[at].push_str(" none");
+    }
+}

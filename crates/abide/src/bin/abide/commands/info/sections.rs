@@ -1,0 +1,223 @@
+//! What `info` says of each part of a project.
+
+use std::{collections::BTreeMap, env, path::Path, time::Duration};
+
+use abide::{
+    Effect, ToolOrigin, ToolSpec,
+    journal::Plan,
+    project::{McpServer, McpTransport, Project},
+    review::Rule,
+};
+use serde_json::{Map, Value, json};
+
+use crate::{
+    equipment::shell_line,
+    output::shell_word,
+    survey::{ANY, Survey},
+};
+
+type Section = fn(&Facts) -> Value;
+
+/// The sections, in order. Each is made of what the files say, with lists sorted and paths from the
+/// project's folder. A null or false field is left out of the text.
+pub(super) const SECTIONS: &[(&str, Section)] = &[
+    ("agent", agent),
+    ("limits", limits),
+    ("subagents", subagents),
+    ("tools", tools),
+    ("mcpServers", mcp_servers),
+    ("permissions", permissions),
+    ("skills", skills),
+    ("hooks", hooks),
+];
+
+pub(super) struct Facts {
+    /// As read with each variable's name for its value.
+    pub(super) project: Project,
+    pub(super) survey: Survey,
+    /// Stand-ins for the tools of servers that were not started.
+    pub(super) unlisted: Vec<ToolSpec>,
+    pub(super) plan: Plan,
+}
+
+/// An object of `items`, sorted by name.
+pub(super) fn by_name<N: ToString>(items: impl IntoIterator<Item = (N, Value)>) -> Value {
+    let sorted: BTreeMap<_, _> = items.into_iter().map(|(n, item)| (n.to_string(), item)).collect();
+    Value::Object(sorted.into_iter().collect())
+}
+
+/// `items` sorted, or null if there are none.
+pub(super) fn list(items: impl IntoIterator<Item = impl ToString>) -> Value {
+    let mut items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    items.sort();
+    items.dedup();
+    Some(items).filter(|items| !items.is_empty()).into()
+}
+
+pub(super) fn path(path: &Path) -> Value {
+    path.to_string_lossy().into()
+}
+
+pub(super) fn time(duration: Option<Duration>) -> Value {
+    duration.map(|duration| format!("{duration:?}")).into()
+}
+
+/// The files that were read and are called one of `names`.
+fn files(project: &Project, names: &[&str]) -> Value {
+    let is_named = |file: &Path| names.iter().any(|it| file.as_os_str().eq_ignore_ascii_case(it));
+    list(project.files.iter().filter(|file| is_named(file)).map(|file| file.display()))
+}
+
+fn agent(Facts { project, survey, .. }: &Facts) -> Value {
+    let (settings, options) = (&project.settings, &survey.options);
+    // The rest of a store's URL may be a secret, or a path on one machine.
+    let kind = |url: &Option<String>| url.as_deref()?.split(':').next().map(str::to_owned);
+    json!({
+        "project": options.project,
+        "files": files(project, &["abide.toml", "bot/instructions.md", "AGENTS.md"]),
+        "model": settings.model,
+        "effort": settings.model_options.effort,
+        "maxOutputTokens": settings.model_options.max_output_tokens,
+        "store": kind(&settings.store),
+        "blobs": kind(&settings.blobs),
+        "checkpoints": if settings.checkpoints == Some(false) { "off" } else { "on" },
+        "setup": settings.setup.as_ref().map(shell_line),
+        "onInterrupted": options.on_interrupted,
+        "secrets": list(&settings.secret_names),
+        "redactKeyShapes": if settings.redact_key_shapes == Some(false) { "off" } else { "on" },
+    })
+}
+
+fn limits(facts: &Facts) -> Value {
+    let limits = &facts.survey.options.limits;
+    json!({
+        "maxSteps": limits.max_steps,
+        "maxTokens": limits.max_tokens,
+        "timeout": time(limits.timeout),
+        "maxDepth": limits.max_depth,
+        "maxSubagents": limits.max_subagents,
+        "maxConcurrency": limits.max_concurrency,
+        "maxRetries": limits.max_retries,
+        "contextTokens": limits.context_tokens,
+    })
+}
+
+fn subagents(Facts { project, .. }: &Facts) -> Value {
+    by_name(project.subagents.iter().map(|subagent| {
+        let said = json!({
+            "file": path(&project.subagent_files[&subagent.name]),
+            "model": subagent.model.as_deref().unwrap_or("inherit"),
+            "effort": subagent.model_options.effort,
+            "readonly": subagent.tools.readonly,
+        });
+        (&subagent.name, said)
+    }))
+}
+
+fn tools(facts: &Facts) -> Value {
+    // The plan adds the runner's own tools, and drops those that nobody gets.
+    let specs = facts.survey.specs().chain(facts.unlisted.iter().chain(&facts.plan.tools).cloned());
+    by_name(specs.map(|spec| {
+        let is_unlisted = facts.unlisted.iter().any(|it| it.name == spec.name);
+        let name = if is_unlisted { spec.name.replace(ANY, "*") } else { spec.name.clone() };
+        (name, tool(facts, &spec, is_unlisted))
+    }))
+}
+
+fn tool(facts: &Facts, spec: &ToolSpec, is_unlisted: bool) -> Value {
+    let Facts { project, plan, .. } = facts;
+    let custom = project.tools.iter().find(|tool| tool.spec.name == spec.name);
+    let from = match (&spec.origin, custom) {
+        (_, Some(custom)) => path(&custom.file),
+        (ToolOrigin::Mcp { server, .. }, None) => format!("MCP server {server}").into(),
+        (ToolOrigin::Builtin, None) => "abide".into(),
+    };
+    let profiles = plan.subagents.iter().map(|(name, profile)| (name.as_str(), profile));
+    let profiles = [("(root)", &plan.root)].into_iter().chain(profiles);
+    let callers = profiles.filter(|(_, profile)| profile.tools.contains(&spec.name));
+    json!({
+        "from": from,
+        "effect": if is_unlisted { json!("unknown") } else { json!(spec.effect) },
+        "gate": gate(facts, spec),
+        "command": custom.map(|tool| shell_line(&tool.command)),
+        "timeout": time(custom.and_then(|tool| tool.timeout)),
+        "secrets": list(custom.into_iter().flat_map(|tool| &tool.secrets)),
+        "callers": callers.map(|(name, _)| name).collect::<Vec<_>>(),
+    })
+}
+
+/// What a call must pass, unless a rule names its arguments.
+fn gate(facts: &Facts, spec: &ToolSpec) -> &'static str {
+    let options = &facts.survey.options;
+    let is_builtin_read = spec.origin == ToolOrigin::Builtin && spec.effect == Effect::Read;
+    match options.permissions.rule(spec, &Map::new()) {
+        Rule::Deny(_) => "denied",
+        _ if spec.needs_approval => "approval",
+        Rule::Unlisted if options.auto_review && !is_builtin_read => "review",
+        _ => "open",
+    }
+}
+
+fn mcp_servers(Facts { project, .. }: &Facts) -> Value {
+    by_name(project.mcp_servers.iter().map(|it| (&it.name, mcp_server(project, it))))
+}
+
+fn mcp_server(project: &Project, server: &McpServer) -> Value {
+    let home = env::home_dir().filter(|home| home.parent().is_some());
+    let portable = |text: &str| {
+        let text = text.replace(&*project.dir.to_string_lossy(), "${workspaceFolder}");
+        home.iter().fold(text, |text, home| text.replace(&*home.to_string_lossy(), "${userHome}"))
+    };
+    let file = path(&server.file);
+    match &server.transport {
+        McpTransport::Stdio { command, args, env, cwd } => {
+            let words = [command].into_iter().chain(args).map(|it| without_login(&portable(it)));
+            let words: Vec<_> = words.map(|word| shell_word(&word).into_owned()).collect();
+            let cwd = (*cwd != project.dir).then(|| portable(&cwd.to_string_lossy()));
+            json!({"file": file, "command": words.join(" "), "cwd": cwd, "env": list(env.keys())})
+        }
+        McpTransport::Http { url, headers } => {
+            json!({"file": file, "url": without_login(url), "headers": list(headers.keys())})
+        }
+    }
+}
+
+/// `text`, less any user, password and query if it is a URL.
+fn without_login(text: &str) -> String {
+    let Some((scheme, rest)) = text.split_once("://") else { return text.to_owned() };
+    let rest = rest.rsplit_once('@').map_or(rest, |(_, after)| after);
+    format!("{scheme}://{}", rest.split(['?', '#']).next().unwrap_or(rest))
+}
+
+fn permissions(Facts { project, survey, .. }: &Facts) -> Value {
+    let (rules, options) = (&project.permissions, &survey.options);
+    json!({
+        "files": files(project, &["bot/permissions.json", ".cursor/permissions.json"]),
+        "autoReview": if options.auto_review { "on" } else { "off" },
+        "reviewModel": options.review_model,
+        "terminalDenylist": list(&rules.terminal_denylist),
+        "mcpDenylist": list(&rules.mcp_denylist),
+        "toolDenylist": list(&rules.tool_denylist),
+        "terminalAllowlist": list(&rules.terminal_allowlist),
+        "mcpAllowlist": list(&rules.mcp_allowlist),
+        "toolAllowlist": list(&rules.tool_allowlist),
+        "allowInstructions": list(&rules.allow_instructions),
+        "blockInstructions": list(&rules.block_instructions),
+    })
+}
+
+fn skills(Facts { project, .. }: &Facts) -> Value {
+    by_name(project.skills.iter().map(|it| (&it.name, json!({"file": path(&it.file)}))))
+}
+
+fn hooks(Facts { project, .. }: &Facts) -> Value {
+    by_name(project.settings.hooks.iter().map(|hook| {
+        let said = json!({
+            "command": shell_line(&hook.command),
+            "timeout": time(hook.timeout),
+            "secrets": list(&hook.secrets),
+            "events": hook.events,
+        });
+        (&hook.name, said)
+    }))
+}

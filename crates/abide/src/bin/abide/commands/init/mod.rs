@@ -1,0 +1,93 @@
+//! `init`: a small project that works with no key.
+
+use std::{
+    fs,
+    io::{self, ErrorKind, Write},
+    path::Path,
+};
+
+use serde_json::json;
+
+use crate::{
+    args,
+    context::absolute,
+    exit::{Exit, Failure, Result},
+    output::{self, json, note, shell_word},
+};
+
+macro_rules! template {
+    ($($path:literal),+ $(,)?) => { [$(($path, include_str!(concat!("template/", $path)))),+] };
+}
+
+const FILES: [(&str, &str); 8] = template![
+    "abide.toml",
+    "bot/instructions.md",
+    "bot/subagents/reader.md",
+    "bot/skills/report.md",
+    "bot/tools/find_todos.toml",
+    "bot/permissions.json",
+    "bot/script.toml",
+    "evals/reports-todos.eval.toml",
+];
+
+/// In the template, where the project's name goes.
+const NAME: &str = "\"my-agent\"";
+
+pub(super) fn init(args: &args::Init) -> Result {
+    let (dir, mut kept) = (&args.dir, 0);
+    let name = name(&absolute(dir)?);
+    for (path, text) in FILES {
+        let refuse = |error: io::Error| {
+            Failure::usage(format!("cannot write {}: {error}", dir.join(path).display()))
+        };
+        let is_new = create(dir, path, &text.replace(NAME, &name)).map_err(refuse)?;
+        kept += usize::from(!is_new);
+        let action = if is_new { "created" } else { "kept" };
+        if args.json {
+            json::print(&json!({"file": path, "action": action}))?;
+        } else {
+            output::print(format_args!("{action:7}  {path}"))?;
+        }
+    }
+    if kept > 0 {
+        note("the files that were there already are unchanged, and the new ones may not fit them");
+    }
+    note("next, with no key:");
+    if dir != Path::new(".") {
+        note(format_args!("  cd {}", shell_word(&dir.to_string_lossy())));
+    }
+    for command in ["validate", "eval", "run 'What is left to do?'", "dev"] {
+        note(format_args!("  abide {command}"));
+    }
+    note("then choose a real model in abide.toml");
+    Ok(Exit::Finished)
+}
+
+/// The folder's name, as a TOML string.
+fn name(dir: &Path) -> String {
+    let dir = dir.canonicalize().unwrap_or_else(|_| dir.to_owned());
+    let name = dir.file_name().unwrap_or_default().to_string_lossy();
+    let words = name.split(|c: char| !c.is_alphanumeric() && !"._".contains(c));
+    match words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-") {
+        name if name.is_empty() => NAME.to_owned(),
+        name => format!("\"{name}\""),
+    }
+}
+
+/// Writes `path` in `dir`, and returns true, unless something has that name. A project's files are
+/// found in any letter case, so one that differs only in that counts as there.
+fn create(dir: &Path, path: &str, text: &str) -> io::Result<bool> {
+    let path = path.split('/').fold(dir.to_owned(), |parent, name| {
+        let entries = fs::read_dir(&parent).into_iter().flatten().flatten();
+        let mut names = entries.map(|entry| entry.file_name());
+        parent.join(names.find(|it| it.eq_ignore_ascii_case(name)).unwrap_or(name.into()))
+    });
+    fs::create_dir_all(path.parent().unwrap_or(dir))?;
+    match fs::File::create_new(&path) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
+        // A part of a file would be kept by the next attempt.
+        file => file?.write_all(text.as_bytes()).map(|()| true).inspect_err(|_| {
+            fs::remove_file(&path).ok();
+        }),
+    }
+}

@@ -1,0 +1,133 @@
+//! `validate`: all that is wrong with a project. It needs no key, starts nothing and writes nothing.
+
+use std::{collections::BTreeSet, env, path::Path};
+
+use abide::{
+    models::{Script, ScriptError},
+    project::{Problem, Project, Severity, evals::Evals},
+};
+use serde_json::json;
+
+use crate::{
+    args,
+    context::Context,
+    equipment::{Equipment, custom_tool},
+    exit::{Exit, Result},
+    output::{self, json, note, words},
+    survey::Survey,
+};
+
+const SETTINGS_FILE: &str = "abide.toml";
+
+/// What is checked beyond each file's own form. A check is given as much as could be read.
+const CHECKS: &[fn(&Project) -> Vec<Problem>] = &[tool_schemas, scripts, evals];
+
+pub(super) async fn validate(args: args::Folder) -> Result {
+    let problems = problems(&args).await;
+    for problem in &problems {
+        if args.json {
+            let Problem { severity, file, line, message, .. } = problem;
+            let (severity, file) = (severity.to_string(), file.to_string_lossy());
+            json::print(
+                &json!({"severity": severity, "file": file, "line": line, "message": message}),
+            )?;
+        } else {
+            output::print(problem)?;
+        }
+    }
+    let errors = problems.iter().filter(|problem| is_error(problem)).count();
+    let count = |count: usize, what| words::count(count as u64, what);
+    let warnings = count(problems.len() - errors, "warning");
+    match errors {
+        0 if problems.is_empty() => note("the project is valid"),
+        0 => note(format_args!("the project is valid, with {warnings}")),
+        _ => note(format_args!("the project has {} and {warnings}", count(errors, "error"))),
+    }
+    Ok(if errors == 0 { Exit::Finished } else { Exit::Usage })
+}
+
+async fn problems(args: &args::Folder) -> Vec<Problem> {
+    let (project, mut problems) = match Project::read(&args.dir, &variable_or_its_name) {
+        Ok(read) => read,
+        Err(problems) => return problems.iter().cloned().collect(),
+    };
+    problems.extend(unset_variables(&project, &problems));
+    problems.extend(CHECKS.iter().flat_map(|check| check(&project)));
+    if project.files.is_empty() && problems.is_empty() {
+        let message = "there is no project here, so all is as by default; `abide init` writes one";
+        problems.push(Problem::new(Severity::Warning, SETTINGS_FILE, None, message));
+    }
+    let is_whole = !problems.iter().any(is_error);
+    if let Err(failure) = as_a_run_would(args, project, is_whole).await {
+        problems.push(error(SETTINGS_FILE, None, failure.message()));
+    }
+    problems.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));
+    problems.dedup();
+    problems
+}
+
+fn is_error(problem: &Problem) -> bool {
+    problem.severity == Severity::Error
+}
+
+fn error(file: impl AsRef<Path>, line: Option<usize>, message: impl ToString) -> Problem {
+    Problem::new(Severity::Error, file.as_ref(), line, message.to_string())
+}
+
+/// A project is checked where its keys are not, so every variable counts as set.
+fn variable_or_its_name(name: &str) -> Option<String> {
+    Some(env::var(name).unwrap_or_else(|_| format!("${{{name}}}")))
+}
+
+/// What would go wrong only for want of a variable, as warnings.
+fn unset_variables(project: &Project, known: &[Problem]) -> Vec<Problem> {
+    let read = Project::read(&project.dir, &|name| env::var(name).ok());
+    let mut problems = read.map(|(_, problems)| problems).unwrap_or_default();
+    problems.retain(|problem| !known.contains(problem));
+    problems.iter_mut().for_each(|problem| problem.severity = Severity::Warning);
+    problems
+}
+
+fn tool_schemas(project: &Project) -> Vec<Problem> {
+    let check = |tool| abide::tools::CustomTools::new().with(custom_tool(project, tool)).err();
+    project.tools.iter().filter_map(|tool| Some(error(&tool.file, None, check(tool)?))).collect()
+}
+
+/// The files of scripted models.
+fn scripts(project: &Project) -> Vec<Problem> {
+    let settings = &project.settings;
+    let own = [&settings.model, &settings.review_model].map(|it| (it, Path::new(SETTINGS_FILE)));
+    let theirs = project.subagents.iter().map(|it| (&it.model, &*project.subagent_files[&it.name]));
+    let named = own.into_iter().chain(theirs);
+    let named: BTreeSet<_> = named
+        .filter_map(|(model, file)| Some((model.as_deref()?.strip_prefix("script/")?, file)))
+        .collect();
+    let check =
+        |(script, file): (&str, &Path)| match Script::load(project.dir.join(script)).err()? {
+            ScriptError::Invalid { line, problem, .. } => Some(error(script, Some(line), problem)),
+            ScriptError::Unreadable { cause, .. } => {
+                let fix = "its path starts in the project's folder";
+                Some(error(file, None, format!("cannot read the script {script}: {cause}; {fix}")))
+            }
+            other => Some(error(script, None, other)),
+        };
+    named.into_iter().filter_map(check).collect()
+}
+
+fn evals(project: &Project) -> Vec<Problem> {
+    match Evals::load(&project.dir, &variable_or_its_name) {
+        Ok(evals) => evals.warnings,
+        Err(problems) => problems.iter().cloned().collect(),
+    }
+}
+
+/// Puts the parts together. If some are missing, what follows from that would only mislead.
+async fn as_a_run_would(args: &args::Folder, mut project: Project, is_whole: bool) -> Result<()> {
+    let context = Context::new(&args.place(), project.settings.clone())?;
+    if is_whole {
+        project.mcp_servers.clear();
+        let equipment = Equipment::new(&context, project);
+        Survey::open(&context, &equipment, &context.dir).await?.plan(&[])?;
+    }
+    Ok(())
+}

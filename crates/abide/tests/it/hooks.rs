@@ -1,0 +1,79 @@
+//! Hooks that are commands, with real kills and stores.
+
+use crate::support::*;
+
+fn define_hook(sandbox: &Sandbox, command: &str, more: &str) {
+    sandbox.write("abide.toml", format!("[hooks.log]\ncommand = '''{command}'''\n{more}\n"));
+}
+
+fn heard(sandbox: &Sandbox) -> Vec<Value> {
+    sandbox.marks("heard").iter().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+fn trees(sandbox: &Sandbox) -> Value {
+    sandbox.abide(["store", "stats", "--json"]).succeeds().json()[0]["trees"].clone()
+}
+
+fn what_a_kill_leaves_after_the_run_has_ended_is_delivered_by_the_next_process(store: Store) {
+    let sandbox = Sandbox::new(store, |_| say("done"));
+    let command =
+        format!("cat >> $MARKS/heard; [ $ABIDE_EVENT != modelReplied ] || {}", until_marked("go"));
+    define_hook(&sandbox, &command, "events = '*'\ntimeout = '5m'");
+    let mut run = sandbox.abide(["run", "Hello"]).spawn();
+    run.wait_for_output("done");
+    run.runs_until(|_| !of_type(&heard(&sandbox), "modelReplied").is_empty());
+    run.kill();
+
+    sandbox.mark("go");
+    sandbox.abide(["worker", "--drain"]).succeeds();
+    let mut expected = sandbox.events(&sandbox.root_id());
+    let in_hand = expected.iter().position(|event| event["type"] == "modelReplied").unwrap();
+    expected.insert(in_hand, expected[in_hand].clone());
+    assert_eq!(heard(&sandbox), expected);
+    assert_eq!(trees(&sandbox), 1);
+}
+on_every_store!(what_a_kill_leaves_after_the_run_has_ended_is_delivered_by_the_next_process);
+
+#[test]
+fn a_cancel_is_delivered_and_leaves_a_jsonl_store_with_the_tree_alone() {
+    let sandbox = Sandbox::new(Store::Jsonl, |_| call("deploy", json!({})));
+    sandbox.define_tool("deploy", "true", "needs_approval = true");
+    define_hook(&sandbox, "cat >> $MARKS/heard", "events = ['callHeld', 'runEnded']");
+    sandbox.abide(["run", "Deploy"]).exits(3);
+    assert_eq!(heard(&sandbox)[0]["tool"], "deploy");
+    sandbox.check_store().succeeds();
+
+    let id = sandbox.root_id();
+    sandbox.abide(["cancel", &id]).succeeds();
+    assert_eq!((heard(&sandbox).len(), &heard(&sandbox)[1]["status"]), (2, &json!("cancelled")));
+    let mut logs = files_under(&sandbox.root.join("store"));
+    logs.retain(|file| file.extension().is_some_and(|it| it == "jsonl"));
+    logs.retain(|file| !file.to_string_lossy().contains(".abide-local"));
+    assert_eq!(logs, [sandbox.root.join(format!("store/trees/{id}/000001.jsonl"))]);
+}
+
+#[test]
+fn a_hook_that_hangs_and_floods_is_tried_three_times_and_the_run_succeeds() {
+    let sandbox = Sandbox::new(Store::Sqlite, |_| say("done"));
+    define_hook(&sandbox, "yes flood", "events = ['runEnded']\ntimeout = '100ms'");
+    let output = sandbox.abide(["run", "Hello"]).succeeds();
+    assert_eq!(output.stdout, "done\n");
+    assert_eq!(output.stderr.matches("timed out").count(), 3, "{}", output.stderr);
+    assert_contains(&output.stderr, "goes on without it");
+    assert!(output.stderr.len() < 4_000);
+}
+
+#[test]
+fn a_hook_gets_only_the_secrets_that_it_asks_for_and_tools_get_none_of_them() {
+    let mut sandbox = Sandbox::new(Store::Sqlite, |request| match request.results.len() {
+        0 => shell("echo \"[$PAGER_KEY]\""),
+        _ => report(request),
+    });
+    sandbox.set("PAGER_KEY", "the-key-of-the-pager");
+    let command = "echo \"[$PAGER_KEY] [$ANTHROPIC_API_KEY]\" | tee -a $MARKS/env; exit 1";
+    define_hook(&sandbox, command, "events = ['runEnded']\nsecrets = ['PAGER_KEY']");
+    let output = sandbox.abide(["run", "Hello"]).succeeds();
+    assert_eq!(output.stdout, "[]\n");
+    assert_eq!(sandbox.marks("env")[0], "[the-key-of-the-pager] []");
+    assert_contains(&output.stderr, "[exit status 1] [[redacted:PAGER_KEY]] []");
+}

@@ -1,0 +1,58 @@
+//! `abide dev`.
+
+use super::*;
+
+fn dev(sandbox: &Sandbox) -> (Process, Client) {
+    let mut dev = sandbox.abide(["dev", "--listen", "127.0.0.1:0"]).spawn();
+    dev.wait_for_output("open that page");
+    let client = Client::at(dev.printed().lines().next().unwrap());
+    (dev, client)
+}
+
+#[test]
+fn a_change_reaches_new_runs_alone_and_a_mistake_reaches_none() {
+    let sandbox = Sandbox::new(Store::Sqlite, |request| match request.results.len() {
+        0 => call("version", json!({})),
+        _ => say(format!("{} {}", request.system, outputs(request).join(""))),
+    });
+    sandbox.write("bot/instructions.md", "First.");
+    let slow = format!("echo >> $MARKS/begun; {}; echo one", until_marked("go"));
+    sandbox.define_tool("version", &slow, "");
+    let (mut dev, client) = dev(&sandbox);
+    let (_, under_way) = client.start(json!({"prompt": "Go"}));
+    dev.runs_until(|_| !sandbox.marks("begun").is_empty());
+
+    sandbox.write("bot/instructions.md", "Second.");
+    dev.wait_for_output("reloaded");
+    sandbox.define_tool("version", "echo two", "");
+    dev.runs_until(|dev| dev.printed().matches("reloaded").count() == 2);
+    sandbox.define_tool("version", "echo three", "efect = 'read'");
+    dev.wait_for_output("the last good project stays");
+    assert_contains(&dev.printed(), "bot/tools/version.toml:3: error: unknown key `efect`");
+
+    assert_eq!(client.result(&client.start(json!({"prompt": "Go"})).1)["text"], "Second. two");
+    sandbox.mark("go");
+    assert_eq!(client.result(&under_way)["text"], "First. one");
+}
+
+#[test]
+fn the_playground_works_on_uncommitted_files_and_leaves_the_workers_queue_alone() {
+    let sandbox =
+        Sandbox::new(Store::Sqlite, |request| match (&*request.prompt, request.results.len()) {
+            ("Go", 0) | ("Again", 1) => shell("cat notes.txt; echo agent > notes.txt"),
+            _ => say(*outputs(request).last().unwrap()),
+        });
+    sandbox.write("notes.txt", "committed");
+    sandbox.git_init();
+    sandbox.abide(["submit", "For the workers"]).succeeds();
+    let (_dev, client) = dev(&sandbox);
+
+    sandbox.write("notes.txt", "uncommitted");
+    let (agent, run) = client.start(json!({"prompt": "Go"}));
+    assert_eq!(client.result(&run)["text"], "uncommitted");
+    sandbox.write("notes.txt", "edited since");
+    let again = client.post(&format!("{agent}/runs"), json!({"prompt": "Again"}), 202);
+    let again = client.result(&format!("/v1/runs/{}", text(&again, "runId")));
+    assert_eq!(again["text"], "edited since");
+    assert_eq!(sandbox.agents()[0]["status"], "queued");
+}
