@@ -37,11 +37,10 @@ fn a_change_reaches_new_runs_alone_and_a_mistake_reaches_none() {
 
 #[test]
 fn the_playground_works_on_uncommitted_files_and_leaves_the_workers_queue_alone() {
-    let sandbox =
-        Sandbox::new(Store::Sqlite, |request| match (&*request.prompt, request.results.len()) {
-            ("Go", 0) | ("Again", 1) => shell("cat notes.txt; echo agent > notes.txt"),
-            _ => say(*outputs(request).last().unwrap()),
-        });
+    let sandbox = Sandbox::new(Store::Sqlite, |request| match request.turns_since_prompt {
+        0 => shell("cat notes.txt; echo agent > notes.txt"),
+        _ => say(*outputs(request).last().unwrap()),
+    });
     sandbox.write("notes.txt", "committed");
     sandbox.git_init();
     sandbox.abide(["submit", "For the workers"]).succeeds();
