@@ -1,1 +1,35 @@
 //! Runs a project's evals, and checks what its agent did.
+//!
+//! A [`Suite`] runs the cases that [`abide_project::evals`] reads, and gives a [`CaseReport`] for
+//! each. All that it has paid for is in the store, so it resumes as any run does. [`Recording`] goes
+//! the other way, from a stored run to a case.
+
+mod attempt;
+mod checks;
+mod error;
+mod fingerprint;
+mod judge;
+mod junit;
+mod matching;
+mod record;
+mod report;
+mod stand_ins;
+mod suite;
+mod transcript;
+mod trial;
+
+pub use error::{Error, Result};
+pub use junit::junit;
+pub use record::{RecordOptions, Recording};
+pub use report::{CaseReport, CheckReport, Verdict};
+pub use suite::{Suite, SuiteOptions};
+
+/// Runs blocking work off the async threads, and passes on its panic.
+async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
+        Ok(value) => value,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and is about to drop the caller too.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}

@@ -1,0 +1,115 @@
+//! Tests values against a case's matchers.
+
+use std::borrow::Cow;
+
+use abide_project::evals::Matcher;
+use regex::Regex;
+use serde_json::Value;
+
+/// What a matcher is tried on.
+#[derive(Clone, Copy)]
+pub(crate) enum Subject<'a> {
+    /// A reply or an output, which a test that needs JSON reads as such.
+    Text(&'a str),
+    Json(&'a Value),
+}
+
+impl<'a> Subject<'a> {
+    pub(crate) fn fits(self, matcher: &Matcher) -> bool {
+        self.test(matcher).is_ok()
+    }
+
+    /// Fails with what is wrong, where that is not plain from the subject and the matcher.
+    pub(crate) fn test(self, matcher: &Matcher) -> Result<(), Option<String>> {
+        let passes = match matcher {
+            Matcher::Equals(expected) => match (self, expected) {
+                (Self::Text(text), Value::String(expected)) => text.trim() == expected.trim(),
+                _ => is_same(&*self.json()?, expected),
+            },
+            Matcher::Contains(part) => self.text().contains(part),
+            Matcher::Matches(pattern) => {
+                Regex::new(pattern).map_err(|error| error.to_string())?.is_match(&self.text())
+            }
+            Matcher::Schema(schema) => return fits_schema(schema, &*self.json()?).map_err(Some),
+            Matcher::Field(name, test) => {
+                let json = self.json()?;
+                // So that `not` holds of a field that is not there.
+                return match json.get(name) {
+                    Some(field) => Subject::Json(field).test(test),
+                    None if is_only_negative(test) => Ok(()),
+                    None => Err(Some(format!("it has no `{name}`"))),
+                };
+            }
+            Matcher::Items(tests) => self.json()?.as_array().is_some_and(|items| {
+                items.len() == tests.len()
+                    && items.iter().zip(tests).all(|(item, test)| Subject::Json(item).fits(test))
+            }),
+            Matcher::All(tests) => return tests.iter().try_for_each(|test| self.test(test)),
+            Matcher::None(tests) => !tests.iter().any(|test| self.fits(test)),
+            _ => return Err(Some("this abide cannot make that test".to_owned())),
+        };
+        if passes { Ok(()) } else { Err(None) }
+    }
+
+    fn text(self) -> Cow<'a, str> {
+        match self {
+            Self::Text(text) => text.into(),
+            Self::Json(Value::String(text)) => text.into(),
+            Self::Json(other) => other.to_string().into(),
+        }
+    }
+
+    fn json(self) -> Result<Cow<'a, Value>, String> {
+        match self {
+            Self::Json(value) => Ok(Cow::Borrowed(value)),
+            Self::Text(text) => serde_json::from_str(unfence(text))
+                .map(Cow::Owned)
+                .map_err(|error| format!("it is not JSON: {error}")),
+        }
+    }
+}
+
+fn is_only_negative(matcher: &Matcher) -> bool {
+    match matcher {
+        Matcher::All(tests) => tests.iter().all(is_only_negative),
+        other => matches!(other, Matcher::None(_)),
+    }
+}
+
+/// Equality in which `1.0` is `1`, since a model may write either.
+fn is_same(a: &Value, b: &Value) -> bool {
+    match (a, b) {
+        (Value::Number(a), Value::Number(b)) if a.is_f64() || b.is_f64() => {
+            a.as_f64() == b.as_f64()
+        }
+        (Value::Array(a), Value::Array(b)) => {
+            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| is_same(a, b))
+        }
+        (Value::Object(a), Value::Object(b)) => {
+            a.len() == b.len() && a.iter().all(|(key, a)| b.get(key).is_some_and(|b| is_same(a, b)))
+        }
+        _ => a == b,
+    }
+}
+
+fn fits_schema(schema: &Value, value: &Value) -> Result<(), String> {
+    let validator = jsonschema::validator_for(schema).map_err(|error| error.to_string())?;
+    misfit(&validator, value).map_or(Ok(()), Err)
+}
+
+/// The first few ways in which `value` does not fit a schema, in the words that a live tool uses.
+pub(crate) fn misfit(validator: &jsonschema::Validator, value: &Value) -> Option<String> {
+    let problems =
+        validator.iter_errors(value).take(5).map(|error| match error.instance_path().as_str() {
+            "" => error.masked().to_string(),
+            path => format!("at {path}, {}", error.masked()),
+        });
+    Some(problems.collect::<Vec<_>>().join("; ")).filter(|problems| !problems.is_empty())
+}
+
+/// `text` less a Markdown code fence around the whole of it.
+pub(crate) fn unfence(text: &str) -> &str {
+    let text = text.trim();
+    let fenced = text.strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
+    fenced.map_or(text, |code| code.trim_start_matches(char::is_alphabetic).trim())
+}

@@ -1,0 +1,163 @@
+//! The stand-ins, approvals and checks of a recorded case.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use abide_runner::{Effect, Status, ToolOrigin, ToolSpec, journal::CallOutcome};
+use serde_json::{Map, Value, json};
+
+use super::fits_toml;
+use crate::{
+    checks::word,
+    transcript::{Call, Transcript},
+};
+
+/// A longer output or reply is checked by how it begins.
+const MAX_CHECKED_BYTES: usize = 2_000;
+
+/// How a call is replayed.
+#[derive(PartialEq)]
+enum Replay {
+    /// It gets its recorded result, since running it could have effects or need a service.
+    StandIn,
+    /// It is the project's own, and should give the same result again.
+    Same,
+    /// It runs, but may see fewer files than it did.
+    Loosely,
+    /// No case can name its tool: there was none, or a client ran it.
+    Unnamed,
+}
+
+fn spec(call: &Call) -> Option<&ToolSpec> {
+    call.plan.tools.iter().find(|tool| tool.name == call.tool)
+}
+
+fn replay(call: &Call) -> Replay {
+    let Some(spec) = spec(call).filter(|_| !call.fate.was_for_a_client) else {
+        return Replay::Unnamed;
+    };
+    match &spec.origin {
+        ToolOrigin::Builtin if call.tool == "shell" => Replay::StandIn,
+        ToolOrigin::Builtin => Replay::Loosely,
+        ToolOrigin::Mcp { server, .. }
+            if server == ToolOrigin::CUSTOM && spec.effect == Effect::Read =>
+        {
+            Replay::Same
+        }
+        ToolOrigin::Mcp { .. } => Replay::StandIn,
+    }
+}
+
+pub(super) fn approved(transcript: &Transcript) -> BTreeSet<&str> {
+    let approved = transcript.calls.iter().filter(|call| call.fate.was_approved);
+    approved.filter(|call| replay(call) != Replay::Unnamed).map(|call| &*call.tool).collect()
+}
+
+pub(super) fn stand_ins(transcript: &Transcript, caveats: &mut Vec<String>) -> Value {
+    let mut by_tool = BTreeMap::<&str, Vec<Value>>::new();
+    for call in &transcript.calls {
+        if call.fate.was_for_a_client {
+            caveats.push(format!("a client ran `{}`, so the replay has no such tool", call.tool));
+        }
+        if replay(call) != Replay::StandIn {
+            continue;
+        }
+        let results = by_tool.entry(&call.tool).or_default();
+        let key = match call.fate.outcome {
+            Some(CallOutcome::Ok) => "output",
+            Some(CallOutcome::Error | CallOutcome::Interrupted) => "error",
+            _ => continue,
+        };
+        let input = input(call);
+        if results.iter().all(|earlier| earlier["input"] != input) {
+            results.push(json!({"input": input, key: call.fate.output}));
+        }
+    }
+    for (tool, results) in &mut by_tool {
+        // The first that fits is used, so one that looks at more arguments must come earlier.
+        results.sort_by_key(|it| std::cmp::Reverse(it["input"].as_object().map_or(0, Map::len)));
+        // Should a rule stop forbidding a command, it must still not run.
+        if *tool == "shell" {
+            results.push(json!({"error": "this command was not run in the recording"}));
+        }
+    }
+    by_tool.retain(|_, results| !results.is_empty());
+    json!(by_tool)
+}
+
+pub(super) fn checks(transcript: &Transcript) -> Vec<Value> {
+    let turns = transcript.turns().count();
+    let turn = |turn: usize| (turns > 1).then_some(turn);
+    let mut checks = Vec::new();
+    for (run, number) in transcript.turns().zip(1..) {
+        let has_failed = matches!(run.ending, Some((Status::Failed, _)));
+        checks.push(json!({"succeeded": !has_failed, "turn": turn(number)}));
+    }
+    let mut seen = Vec::new();
+    for call in transcript.calls.iter().filter(|call| replay(call) != Replay::Unnamed) {
+        // A stand-in gives equal calls one result, so only the first of them is checked.
+        let is_repeat = seen.contains(&(&call.tool, &call.input));
+        seen.push((&call.tool, &call.input));
+        if is_repeat {
+            continue;
+        }
+        let held = call.fate.was_held.then(|| json!({"held": call.tool, "input": input(call)}));
+        for check in held.into_iter().chain(check_of(call)) {
+            if !checks.contains(&check) {
+                checks.push(check);
+            }
+        }
+    }
+    for (run, number) in transcript.turns().zip(1..) {
+        let reply = run.answer().map(|answer| text(&answer));
+        checks.extend(reply.map(|reply| json!({"reply": reply, "turn": turn(number)})));
+    }
+    checks
+}
+
+fn check_of(call: &Call) -> Option<Value> {
+    let outcome = call.fate.outcome.filter(|outcome| {
+        use CallOutcome::{Denied, Error, Invalid, Ok};
+        matches!(outcome, Ok | Error | Invalid | Denied)
+    })?;
+    let named = (outcome != CallOutcome::Ok).then(|| word(Some(outcome)));
+    if call.tool == "task" && outcome == CallOutcome::Ok {
+        return Some(json!({ "subagent": call.input["subagent_type"] }));
+    }
+    let (named, output) = match (replay(call), outcome) {
+        (Replay::Same, CallOutcome::Ok) => (named, Some(text(&call.fate.output))),
+        (Replay::Loosely, CallOutcome::Ok | CallOutcome::Error) if !is_certain(call) => {
+            (Some("any"), None)
+        }
+        (Replay::StandIn, CallOutcome::Invalid) => (Some("any"), None),
+        _ => (named, None),
+    };
+    Some(json!({"called": call.tool, "input": input(call), "output": output, "outcome": named}))
+}
+
+/// Whether a built-in call went well, and needs no file that might be missing from the replay.
+fn is_certain(call: &Call) -> bool {
+    call.fate.outcome == Some(CallOutcome::Ok)
+        && (call.tool == "write" || call.tool == "read" && super::files::whole(call).is_some())
+}
+
+/// A test for the arguments of `call`, less those that a case could not name or write.
+fn input(call: &Call) -> Value {
+    let listed = spec(call).and_then(|spec| spec.input_schema["properties"].as_object());
+    let is_known = |name: &str| listed.is_none_or(|it| it.is_empty() || it.contains_key(name));
+    let arguments = call.input.as_object().into_iter().flatten();
+    let tests = arguments.filter(|(name, value)| is_known(name) && fits_toml(value));
+    let tests: Map<_, _> = tests
+        .map(|(name, value)| match value {
+            Value::Object(_) | Value::Array(_) => (name.clone(), json!({ "equals": value })),
+            _ => (name.clone(), value.clone()),
+        })
+        .collect();
+    if tests.is_empty() { Value::Null } else { tests.into() }
+}
+
+fn text(text: &str) -> Value {
+    match text.floor_char_boundary(MAX_CHECKED_BYTES) {
+        end if end == text.len() => text.into(),
+        end => json!({ "contains": text[..end] }),
+    }
+}

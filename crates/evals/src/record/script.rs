@@ -1,0 +1,110 @@
+//! The scripted model that replays a transcript.
+
+use std::{cmp::Reverse, collections::HashMap};
+
+use abide_runner::{Reply, Status, StopReason, ToolCall};
+use serde_json::{Value, json};
+
+use super::fits_toml;
+use crate::transcript::{Run, Transcript};
+
+/// Where the run was cancelled or is unfinished, what its model goes on to say.
+const THE_END: &str = "(The recording ends here.)";
+/// Words from the system prompt of the model that reviews calls.
+const REVIEWER: &str = "Decide whether the call may run now";
+
+pub(super) fn conversations(transcript: &Transcript, caveats: &mut Vec<String>) -> Vec<Value> {
+    if transcript.was_compacted {
+        caveats.push("the run was summarised on its way, and the replay is not".to_owned());
+    }
+    let mut turns = 1..;
+    let mut runs: Vec<_> = (transcript.runs.iter())
+        .map(|run| (run, if run.subagent.is_none() { turns.next() } else { Some(1) }))
+        .collect();
+    // The first conversation whose prompt is part of the message is used, so the longer must come
+    // before any that it holds.
+    runs.sort_by_key(|(run, _)| Reverse(run.prompt.trim().len()));
+
+    let mut conversations = reviews(transcript);
+    let mut said = HashMap::new();
+    for (run, turn) in runs {
+        let (prompt, replies) = (run.prompt.trim(), replies(run));
+        let system = distinguish(run, transcript);
+        match said.insert((prompt, turn, system), replies.clone()) {
+            None if !replies.is_empty() => {
+                let has_braces = Value::from(replies.clone()).to_string().contains("{{");
+                conversations.push(json!({
+                    "system": system,
+                    "prompt": prompt,
+                    "turn": turn,
+                    "verbatim": has_braces.then_some(true),
+                    "reply": replies,
+                }));
+            }
+            Some(earlier) if earlier != replies => caveats.push(format!(
+                "two agents had the same instructions and the prompt {:?}, so both replay the first",
+                crate::report::excerpt(prompt)
+            )),
+            _ => {}
+        }
+    }
+    conversations
+}
+
+/// Words from `run`'s system prompt that tell it from other agents with the same prompt, if there
+/// are any. Otherwise the case does not depend on the instructions' wording.
+fn distinguish<'a>(run: &'a Run, transcript: &Transcript) -> Option<&'a str> {
+    let is_rival =
+        |other: &&Run| other.prompt.trim() == run.prompt.trim() && other.system != run.system;
+    let rivals: Vec<_> = transcript.runs.iter().filter(is_rival).collect();
+    let is_its_own = |line: &&str| rivals.iter().all(|rival| !rival.system.contains(line));
+    (!rivals.is_empty()).then(|| run.system.lines().find(is_its_own).unwrap_or(&run.system))
+}
+
+/// A script that has run out fails its run, which is how a run that failed is replayed.
+fn replies(run: &Run) -> Vec<Value> {
+    let is_answer = |reply: &Reply| reply.calls().next().is_none();
+    let given = run.replies.iter().filter(|it| it.stop == StopReason::Complete || !is_answer(it));
+    let mut replies: Vec<_> = given.clone().map(reply).collect();
+    let has_failed = matches!(run.ending, Some((Status::Failed, _)));
+    if !has_failed && !given.clone().next_back().is_some_and(is_answer) {
+        replies.push(json!({ "text": THE_END }));
+    }
+    replies
+}
+
+fn reply(reply: &Reply) -> Value {
+    let (text, calls) = (reply.text(), reply.calls().map(call).collect::<Vec<_>>());
+    json!({
+        "text": (!text.is_empty() || calls.is_empty()).then_some(text),
+        "calls": (!calls.is_empty()).then_some(calls),
+    })
+}
+
+fn call(call: &ToolCall) -> Value {
+    let input = match Value::from(call.input.clone()) {
+        _ if call.malformed.is_some() => "malformed".into(),
+        input if fits_toml(&input) => input,
+        input => input.to_string().into(),
+    };
+    json!({"name": call.name, "input": input})
+}
+
+/// What the reviewer said, found again by the arguments in what it is sent.
+fn reviews(transcript: &Transcript) -> Vec<Value> {
+    let mut conversations = Vec::new();
+    for call in &transcript.calls {
+        let Some(review) = &call.fate.review else { continue };
+        let verdict = if review.hold.is_some() { "hold" } else { "allow" };
+        let conversation = json!({
+            "system": REVIEWER,
+            "prompt": format!("\"arguments\":{}", call.input),
+            "verbatim": true,
+            "reply": [{"text": json!({"reason": review.reason, "verdict": verdict}).to_string()}],
+        });
+        if !conversations.contains(&conversation) {
+            conversations.push(conversation);
+        }
+    }
+    conversations
+}

@@ -1,0 +1,88 @@
+//! Keeps an eval's calls from having effects outside its workspace.
+
+use std::sync::Arc;
+
+use abide_project::evals::Case;
+use abide_runner::{
+    Effect, InvalidArguments, Session, Tool, ToolContext, ToolError, ToolOrigin, ToolSpec, Toolset,
+    async_trait,
+};
+use jsonschema::Validator;
+use serde_json::{Map, Value};
+
+use crate::matching::{Subject, misfit};
+
+const RECORDED: &str =
+    "This is an eval, so the call was recorded and not run. Go on as if it had succeeded.";
+
+/// A toolset whose calls get a case's stand-in results.
+///
+/// Each tool keeps its name, schema, origin and need for approval, so the model, the permissions and
+/// the reviewer treat it as they would live.
+pub(crate) struct StandIns {
+    pub(crate) tools: Arc<dyn Toolset>,
+    pub(crate) case: Arc<Case>,
+}
+
+#[async_trait]
+impl Toolset for StandIns {
+    async fn open(&self, session: &Session) -> Result<Vec<Arc<dyn Tool>>, ToolError> {
+        let tools = self.tools.open(session).await?;
+        Ok(tools.into_iter().map(|tool| Understudy::of(tool, &self.case)).collect())
+    }
+}
+
+struct Understudy {
+    spec: ToolSpec,
+    /// What serves the calls that the case has no result for, if they may run.
+    real: Option<Arc<dyn Tool>>,
+    /// Unset if an MCP server's schema is one that only the server understands.
+    validator: Option<Validator>,
+    case: Arc<Case>,
+}
+
+impl Understudy {
+    fn of(tool: Arc<dyn Tool>, case: &Arc<Case>) -> Arc<dyn Tool> {
+        let mut spec = tool.spec().clone();
+        let stand_ins = || case.stand_ins.iter().filter(|it| it.tool.matches(&spec.name));
+        let may_run = spec.origin == ToolOrigin::Builtin
+            || spec.effect == Effect::Read
+            || case.allow.iter().any(|allowed| allowed.matches(&spec.name));
+        if may_run && stand_ins().next().is_none() {
+            return tool;
+        }
+        let real = (may_run && stand_ins().all(|it| it.input.is_some())).then_some(tool);
+        if real.is_none() {
+            // A kill must not leave in doubt a call that does nothing.
+            spec.effect = spec.effect.min(Effect::Idempotent);
+        }
+        let validator = jsonschema::validator_for(&spec.input_schema).ok();
+        Arc::new(Self { spec, real, validator, case: case.clone() })
+    }
+}
+
+#[async_trait]
+impl Tool for Understudy {
+    fn spec(&self) -> &ToolSpec {
+        &self.spec
+    }
+
+    async fn call(
+        &self,
+        input: Map<String, Value>,
+        context: ToolContext,
+    ) -> Result<String, ToolError> {
+        let arguments = Value::Object(input.clone());
+        let stand_in = self.case.stand_ins.iter().find(|it| {
+            it.tool.matches(&self.spec.name)
+                && it.input.as_ref().is_none_or(|test| Subject::Json(&arguments).fits(test))
+        });
+        if let (None, Some(real)) = (stand_in, &self.real) {
+            return real.call(input, context).await;
+        }
+        if let Some(problems) = self.validator.as_ref().and_then(|it| misfit(it, &arguments)) {
+            return Err(InvalidArguments(format!("invalid arguments: {problems}")).into());
+        }
+        Ok(stand_in.map_or_else(|| Ok(RECORDED.to_owned()), |it| it.result.clone())?)
+    }
+}

@@ -1,0 +1,131 @@
+//! Sends a case's inputs to its agent, and leaves nothing waiting.
+
+use abide_project::evals::{Case, Expectation, Input, ToolPattern};
+use abide_runner::{
+    Agent, AgentOptions, Outcome, Prompt, Status, SuspendCause, approvals, control, journal::Answer,
+};
+use abide_store_api::AgentId;
+use tokio::time::Instant;
+
+use super::{ACTOR, Halt, Sitting};
+
+const NOT_APPROVED: &str = "nobody approves this call in this eval";
+
+impl Sitting<'_> {
+    /// Returns once all the agent's runs have ended.
+    pub(super) async fn converse(&self) -> Result<(), Halt> {
+        if self.attempt.is_done {
+            return Ok(());
+        }
+        self.unless_stopped(self.check_servers_tools()).await??;
+        let deadline = Instant::now() + self.trial.timeout;
+        for (input, turn) in self.trial.case.inputs.iter().zip(1..) {
+            let Input::Message(text) = input;
+            let prompt = Prompt::new(text).key(format!("message {turn}"));
+            if self.see_through(prompt, deadline).await? == Status::Cancelled {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    async fn see_through(&self, prompt: Prompt, deadline: Instant) -> Result<Status, Halt> {
+        loop {
+            let mut options = self.options.clone();
+            options.limits.timeout = Some(deadline.saturating_duration_since(Instant::now()));
+            let outcome = match self.send(&self.attempt.key, options, prompt.clone()).await {
+                Err(Halt::Broken(reason)) => {
+                    // Its prompt may not have been stored, and then there is nothing to cancel.
+                    self.cancel(&self.agent, &reason).await.ok();
+                    return Err(Halt::Broken(reason));
+                }
+                outcome => outcome?,
+            };
+            let is_late = Instant::now() >= deadline;
+            let reason = match outcome.cause {
+                None => return Ok(outcome.status),
+                Some(SuspendCause::Approval | SuspendCause::Limit) if is_late => {
+                    format!("the case ran out of its {:?}", self.trial.timeout)
+                }
+                Some(SuspendCause::Approval) => {
+                    self.answer_held_calls().await?;
+                    continue;
+                }
+                Some(SuspendCause::Limit | SuspendCause::CrashLoop | SuspendCause::Client) => {
+                    outcome.reason.unwrap_or_default()
+                }
+                Some(_) => return Err(Halt::Unfinished(outcome.reason.unwrap_or_default())),
+            };
+            self.cancel(&self.agent, &reason).await?;
+            return Ok(Status::Cancelled);
+        }
+    }
+
+    /// Starts, resumes or recalls the run of `prompt` in the agent that has `key`.
+    pub(super) async fn send(
+        &self,
+        key: &str,
+        options: AgentOptions,
+        prompt: Prompt,
+    ) -> Result<Outcome, Halt> {
+        if self.stop.is_cancelled() {
+            return Err(Halt::stopped());
+        }
+        let mut run = Agent::keyed(key, options).send(prompt).await?;
+        let ended = async { while run.update().await.is_some() {} };
+        if self.stop.run_until_cancelled(ended).await.is_none() {
+            run.suspend();
+        }
+        let outcome = run.wait().await?;
+        if outcome.cause == Some(SuspendCause::Stopped) {
+            Err(Halt::stopped())
+        } else {
+            Ok(outcome)
+        }
+    }
+
+    pub(super) async fn cancel(&self, agent: &AgentId, reason: &str) -> Result<(), Halt> {
+        let by = format!("{ACTOR}: {}", self.options.secrets.redact(reason));
+        self.unless_stopped(control::cancel(&self.options.store, agent, &by)).await??;
+        Ok(())
+    }
+
+    async fn answer_held_calls(&self) -> Result<(), Halt> {
+        let store = &*self.options.store;
+        let filter = approvals::Filter { project: None, root: Some(self.agent.clone()) };
+        for held in approvals::pending(store, filter).await? {
+            let approved = self.trial.case.approve.iter().any(|tool| tool.matches(&held.tool));
+            let reason = (!approved).then(|| NOT_APPROVED.to_owned());
+            approvals::answer(store, &held.id, Answer { approved, by: ACTOR.into(), reason })
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// Refuses a case that names an MCP tool which no server has.
+    async fn check_servers_tools(&self) -> Result<(), Halt> {
+        let mut named = tools_named(&self.trial.case).filter(|it| it.server().is_some()).peekable();
+        if named.peek().is_none() {
+            return Ok(());
+        }
+        let (session, mut known) = (self.session(), Vec::new());
+        for toolset in self.options.toolsets.iter().chain(&self.options.custom_tools) {
+            let tools = toolset.open(&session).await.map_err(|it| Halt::Broken(it.to_string()))?;
+            known.extend(tools.iter().map(|tool| tool.spec().name.clone()));
+        }
+        let Some(unknown) = named.find(|it| !known.iter().any(|name| it.matches(name))) else {
+            return Ok(());
+        };
+        known.retain(|name| name.contains("__"));
+        Err(Halt::Broken(format!("unknown tool `{unknown}`; use one of {}", known.join(", "))))
+    }
+}
+
+fn tools_named(case: &Case) -> impl Iterator<Item = &ToolPattern> {
+    let checked = case.checks.iter().flat_map(|check| match &check.expectation {
+        Expectation::Calls(calls, _) => std::slice::from_ref(&calls.tool),
+        Expectation::Order(tools) => tools,
+        _ => &[],
+    });
+    checked.chain(&case.allow).chain(&case.approve).chain(case.stand_ins.iter().map(|it| &it.tool))
+}
