@@ -8,6 +8,7 @@ mod clones;
 mod commands;
 mod crashes;
 mod cursor;
+mod evals;
 mod fleets;
 mod growth;
 mod handover;

@@ -1,5 +1,6 @@
 //! Loads projects from real folders.
 
+mod evals;
 mod files;
 mod hooks;
 mod mcp;

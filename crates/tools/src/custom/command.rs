@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use abide_runner::{Effect, ToolContext, ToolError, ToolSpec};
+use abide_runner::{Effect, Purpose, ToolContext, ToolError, ToolSpec};
 use async_trait::async_trait;
 use serde_json::{Map, Value};
 use tokio::process::Command;
@@ -42,7 +42,8 @@ pub struct CommandTool {
     pub input_schema: Value,
     /// How long a call may take.
     pub timeout: Duration,
-    /// The secrets that it asks to have in its environment. A call fails if one is not set.
+    /// The secrets that it asks to have in its environment. A call fails if one is not set, except
+    /// in an eval, where the command may be able to do without.
     pub secrets: Vec<String>,
 }
 
@@ -98,11 +99,11 @@ impl CommandTool {
             .env("ABIDE_WORKSPACE", workspace);
         for name in &self.secrets {
             let known = context.session.secrets.value(name).map(Into::into);
-            let value = known.or_else(|| env::var_os(name));
-            command.env(
-                name,
-                value.ok_or_else(|| format!("the tool needs {name}, which is not set"))?,
-            );
+            match known.or_else(|| env::var_os(name)) {
+                Some(value) => _ = command.env(name, value),
+                None if context.purpose == Purpose::Eval => {}
+                None => return Err(format!("the tool needs {name}, which is not set").into()),
+            }
         }
         Ok(command)
     }

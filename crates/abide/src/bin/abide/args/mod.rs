@@ -1,6 +1,7 @@
 //! What a user types. The doc comments here are the help text.
 
 mod agents;
+mod evals;
 mod project;
 mod running;
 mod service;
@@ -11,7 +12,7 @@ use std::{path::PathBuf, time::Duration};
 use abide::project::parse_duration;
 use clap::{Args, Parser, Subcommand};
 
-pub(crate) use self::{agents::*, project::*, running::*, service::*, store::*};
+pub(crate) use self::{agents::*, evals::*, project::*, running::*, service::*, store::*};
 
 const EXIT_CODES: &str = "Exit codes:
    0  finished
@@ -77,6 +78,8 @@ pub(crate) enum Command {
     Dev(Dev),
     /// Serve the project's custom tools to an MCP client, over standard input and output
     Mcp(Mcp),
+    /// Run the project's evals. After a stop, the same command resumes them
+    Eval(Box<Eval>),
     /// Look after a store
     #[command(subcommand)]
     Store(Store),

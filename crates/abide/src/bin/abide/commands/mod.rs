@@ -3,6 +3,7 @@
 mod approvals;
 mod control;
 mod dev;
+mod eval;
 mod files;
 mod info;
 mod init;
@@ -48,6 +49,7 @@ pub(crate) async fn dispatch(command: Command) -> Result {
         Command::Tool(Tool::Call(args)) => tool::call(args).await,
         Command::Dev(args) => dev::dev(args).await,
         Command::Mcp(args) => mcp::serve(args).await,
+        Command::Eval(args) => eval::eval(*args).await,
         Command::Store(command) => store::dispatch(command).await,
     }
 }

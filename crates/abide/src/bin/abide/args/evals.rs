@@ -1,0 +1,68 @@
+//! The arguments of `eval`.
+
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+
+use super::{Place, Running};
+
+const EXIT_CODES: &str = "Exit codes:
+   0  every case passed
+   1  a case failed
+   2  no case matched, or a case or a setting is wrong; nothing ran
+  75  unfinished: run it again";
+
+#[derive(Args)]
+#[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
+#[command(after_help = EXIT_CODES)]
+#[command(mut_arg("max_concurrency", |it| it.help("How many cases run at once [default: 4]")))]
+#[command(mut_arg("timeout", |it| it.help("Fail a case after this long [default: 10m]")))]
+#[command(mut_arg("max_steps", |it| it.help("Fail a case after this many model calls for one message")))]
+#[command(mut_arg("workspace", |it| it.hide(true)))]
+#[command(mut_arg("no_checkpoints", |it| it.hide(true)))]
+#[command(mut_arg("no_restore", |it| it.hide(true)))]
+pub(crate) struct Eval {
+    #[command(subcommand)]
+    pub(crate) command: Option<EvalCommand>,
+    /// The cases to run, each an id, a folder below evals/ or a file [default: all]
+    pub(crate) ids: Vec<String>,
+    /// Only the cases with this tag, or with any of several
+    #[arg(long, value_delimiter = ',')]
+    pub(crate) tag: Vec<String>,
+    /// List the cases, and run none
+    #[arg(long)]
+    pub(crate) list: bool,
+    /// Write a JUnit report here
+    #[arg(long, value_name = "FILE", conflicts_with = "list")]
+    pub(crate) junit: Option<PathBuf>,
+    /// Do not resume an interrupted suite
+    #[arg(long)]
+    pub(crate) fresh: bool,
+    /// The model that judges [default: the case's own]
+    #[arg(long, env = "ABIDE_JUDGE_MODEL", value_name = "MODEL")]
+    pub(crate) judge_model: Option<String>,
+    #[command(flatten)]
+    pub(crate) place: Place,
+    #[command(flatten)]
+    pub(crate) running: Running,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum EvalCommand {
+    /// Write a case whose scripted model replays a stored agent
+    Record(Record),
+}
+
+#[derive(Args)]
+pub(crate) struct Record {
+    /// The agent, or any unique start of its id
+    pub(crate) id: String,
+    /// The case's id [default: recorded-ID]
+    #[arg(long)]
+    pub(crate) name: Option<String>,
+    /// Where the agent worked, for files that its journal does not hold whole [default: the project]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) workspace: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) place: Place,
+}

@@ -1,0 +1,64 @@
+use super::*;
+
+#[test]
+fn a_recorded_run_replays_for_free_and_fails_once_a_tool_changes() {
+    let sandbox =
+        Sandbox::new(Store::Sqlite, |request| match (request.prompt(), request.results.len()) {
+            _ if request.system.contains("Decide whether") => say(r#"{"verdict": "allow"}"#),
+            ("Go", 0) => delegate(["Go deeper"]),
+            ("Go", 1) => call("post", json!({"body": {"contains": "{{prompt}}"}, "label": null})),
+            ("Go", 2) => shell("echo >> $MARKS/effects"),
+            ("Go deeper", 0) => call("read", json!({"path": "src/a.txt"})),
+            ("Go deeper", 1) => {
+                call("edit", json!({"path": "b.txt", "old_string": "old", "new_string": "new"}))
+            }
+            ("Go deeper", 2) => call("count", json!({"file": "c.txt"})),
+            ("Go deeper", 3) => call("no_such_tool", json!({})),
+            _ => say(format!("{{{{step}}}} after {} bytes", request.body.len())),
+        });
+    sandbox.define_tool("post", "echo >> $MARKS/effects; echo Posted", "");
+    sandbox.define_tool("count", "wc -l < c.txt", "effect = 'read'");
+    for (path, text) in [("src/a.txt", "one\n\ttwo\n"), ("b.txt", "old\n"), ("c.txt", "1\n2\n")] {
+        sandbox.write(path, text);
+    }
+    sandbox.abide(["run", "Go", "--auto-review"]).succeeds();
+    let id = sandbox.root_id();
+    for _ in 0..2 {
+        sandbox.abide(["run", "More", "--agent", &id]).succeeds();
+    }
+    sandbox.write("src/a.txt", "changed since");
+    let paid = sandbox.requests().len();
+
+    let written = sandbox.abide(["eval", "record", &id[..6], "--name", "bugs/one"]).succeeds();
+    assert_eq!(written.stdout, "evals/bugs/one.eval.toml\n");
+    assert_eq!(sandbox.read("evals/bugs/one.fixtures/src/a.txt"), "one\n\ttwo\n");
+    assert_eq!(sandbox.read("evals/bugs/one.fixtures/b.txt"), "old\n");
+    assert_eq!(sandbox.abide(["eval"]).succeeds().stderr, "");
+    assert_eq!((sandbox.requests().len(), sandbox.marks("effects").len()), (paid, 2));
+
+    let case = sandbox.read("evals/bugs/one.eval.toml");
+    sandbox.abide(["eval", "record", &id, "--name", "bugs/one"]).is_refused("exists already");
+    sandbox.abide(["eval", "record", &id, "--name", "../one"]).is_refused("cannot be a case's id");
+    assert_eq!(sandbox.read("evals/bugs/one.eval.toml"), case);
+
+    sandbox.define_tool("count", "wc -c < c.txt", "effect = 'read'");
+    assert_contains(&sandbox.abide(["eval"]).exits(1).stdout, "call of count");
+}
+
+#[test]
+fn runs_that_failed_or_wait_for_a_person_are_recorded_too() {
+    let sandbox =
+        Sandbox::new(Store::Sqlite, |request| match (request.prompt(), request.results.len()) {
+            ("Ask", _) => call("deploy", json!({})),
+            (_, 0) => call("ls", json!({})),
+            _ => Action::error(400, "no"),
+        });
+    sandbox.define_tool("deploy", "true", "needs_approval = true");
+    for (prompt, code) in [("Ask", 3), ("Fail", 1)] {
+        let id = text(&sandbox.abide(["run", prompt, "--json"]).exits(code).result(), "agentId");
+        sandbox.abide(["eval", "record", &id, "--name", prompt]).succeeds();
+    }
+    assert_contains(&sandbox.read("evals/Ask.eval.toml"), "held = \"deploy\"");
+    assert_contains(&sandbox.read("evals/Fail.eval.toml"), "succeeded = false");
+    sandbox.abide(["eval"]).succeeds();
+}
