@@ -43,10 +43,13 @@ impl Db {
     }
 
     /// Makes commits and checkpoints durable. Any connection may checkpoint, if it closes last.
+    ///
+    /// The log is kept short, since writing over an old part of it syncs faster than extending it.
     pub(crate) fn configure(&self) -> Result<()> {
         self.script(
             "PRAGMA synchronous = FULL;
              PRAGMA fullfsync = ON;
+             PRAGMA wal_autocheckpoint = 512;
              PRAGMA journal_size_limit = 16777216;",
         )
     }
@@ -119,7 +122,7 @@ impl Db {
 }
 
 /// Lets `take` draw from `items` as if none could fail, and returns the error if one did.
-pub(crate) fn until_error<T, U, E>(
+fn until_error<T, U, E>(
     items: impl Iterator<Item = Result<T, E>>,
     take: impl FnOnce(&mut dyn Iterator<Item = T>) -> U,
 ) -> Result<U, E> {

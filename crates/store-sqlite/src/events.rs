@@ -12,7 +12,7 @@ use abide_store_api::{
 };
 use rusqlite::{Row, ToSql, types::Assign};
 
-use crate::db::{Db, id, json, until_error};
+use crate::db::{Db, id, json};
 
 /// The places that each tree has. The SQL of the schema and of the checks spells it out too.
 const PLACES_PER_TREE: u64 = 100_000_000_000;
@@ -140,10 +140,11 @@ pub(crate) fn delete(db: &Db, run: RunNumber) -> Result<()> {
 
 /// A query for events `e`, in the columns that [`event`] reads.
 macro_rules! select_events {
-    ($condition:literal) => {
+    ($source:literal, $condition:literal) => {
         concat!(
-            "SELECT e.place, e.idx, r.id, e.kind, e.at, e.key, e.payload
-             FROM events e LEFT JOIN runs r ON r.n = e.run WHERE ",
+            "SELECT e.place, e.idx, r.id, e.kind, e.at, e.key, e.payload FROM ",
+            $source,
+            " LEFT JOIN runs r ON r.n = e.run WHERE ",
             $condition
         )
     };
@@ -159,26 +160,28 @@ pub(crate) fn list(db: &Db, query: &EventQuery) -> Result<Page<Event>> {
     };
     match &query.range {
         EventRange::After(seq) => {
-            let sql = select_events!("e.place > ? AND e.place <= ? ORDER BY e.place");
+            let sql = select_events!("events e", "e.place > ? AND e.place <= ? ORDER BY e.place");
             db.rows(sql, (tree.place(*seq), tree.places().1), event, page)
         }
         EventRange::Key(run, key) => {
-            let sql = select_events!("e.run = ? AND e.key = ?");
+            let sql = select_events!("events e", "e.run = ? AND e.key = ?");
             db.rows(sql, (find_run(db, tree, run)?, key), event, page)
         }
         EventRange::Run(run, after) => {
+            // Each mark's stretch is as long as the step to the next mark's index.
             let sql = select_events!(
-                "e.run = ?1 AND e.idx = ?2 AND e.place = (
-                     SELECT place + (?2 - idx) FROM events
-                     WHERE run = ?1 AND marked AND idx <= ?2 ORDER BY idx DESC LIMIT 1
-                 )"
+                "events mark CROSS JOIN events e",
+                "mark.run = ?1 AND mark.marked AND mark.idx >= (
+                     SELECT max(idx) FROM events WHERE run = ?1 AND marked AND idx <= ?2
+                 )
+                 AND e.place >= mark.place + max(?2 - mark.idx, 0)
+                 AND e.place < mark.place + ifnull((
+                     SELECT min(idx) FROM events WHERE run = ?1 AND marked AND idx > mark.idx
+                 ) - mark.idx, ?3)
+                 AND +e.run = ?1 ORDER BY mark.idx, e.place"
             );
-            let run = find_run(db, tree, run)?;
-            let indexes = after.saturating_add(1)..=MAX_SEQ;
-            until_error(
-                indexes.map_while(|index| db.row(sql, (run, index), event).transpose()),
-                page,
-            )
+            let first = after.min(&MAX_SEQ) + 1;
+            db.rows(sql, (find_run(db, tree, run)?, first, MARK_EVERY), event, page)
         }
     }
 }

@@ -13,6 +13,8 @@ use crate::{
 /// "abid" in ASCII.
 const APPLICATION_ID: i32 = 0x6162_6964;
 const FORMAT: u32 = 1;
+/// A commit logs each page that it changes whole, and most events are far smaller than a page.
+const PAGE_BYTES: u32 = 1_024;
 
 const TABLES: &str = include_str!("tables.sql");
 pub(crate) const INDEXES: &str = include_str!("indexes.sql");
@@ -29,6 +31,8 @@ pub(crate) fn open(location: &Arc<Location>) -> Result<Db> {
     let db = Db::connect(location)?;
     let contents = db.snapshot(identify).inspect_err(|_| leave_untouched(&db))?;
     db.configure()?;
+    // This affects only an empty file.
+    db.script(&format!("PRAGMA page_size = {PAGE_BYTES}"))?;
     db.with(switch_to_wal)?;
     if contents == Contents::Blank {
         db.execute("BEGIN IMMEDIATE", [])?;

@@ -6,6 +6,8 @@ use std::{
         Arc,
         mpsc::{self, Receiver, Sender},
     },
+    thread,
+    time::{Duration, Instant},
 };
 
 use abide_store_api::{Result, StoreError};
@@ -15,6 +17,10 @@ use crate::{db::Db, location::Location, turnstile::Turnstile, worker::Worker};
 
 /// Bounds how long a batch keeps its first job, and other processes, waiting.
 const MAX_BATCH_JOBS: usize = 256;
+
+/// How long the thread stays awake after a batch. Commits come in bursts, and waking it can take a
+/// fifth as long as a sync.
+const LINGER: Duration = Duration::from_micros(100);
 
 /// Dropping it finishes the jobs that were sent and closes the connection.
 #[derive(Debug)]
@@ -96,7 +102,7 @@ struct Batcher {
 
 impl Batcher {
     fn run(mut self) {
-        while let Some(first) = self.again.pop_front().or_else(|| self.inbox.recv().ok()) {
+        while let Some(first) = self.wait() {
             match self.turnstile.pass(|| self.db.execute("BEGIN IMMEDIATE", [])) {
                 Ok(()) => self.batch(first),
                 Err(error) => {
@@ -107,6 +113,21 @@ impl Batcher {
                 }
             }
         }
+    }
+
+    /// Waits for a job, or returns `None` once no more can come.
+    fn wait(&mut self) -> Option<Box<dyn Job>> {
+        let began = Instant::now();
+        loop {
+            match self.waiting() {
+                None if began.elapsed() < LINGER => thread::yield_now(),
+                job => return job.or_else(|| self.inbox.recv().ok()),
+            }
+        }
+    }
+
+    fn waiting(&mut self) -> Option<Box<dyn Job>> {
+        self.again.pop_front().or_else(|| self.inbox.try_recv().ok())
     }
 
     /// Runs `first` and the jobs that arrive meanwhile, and ends the transaction.
@@ -123,7 +144,7 @@ impl Batcher {
             }
             done.push(job);
             if done.len() < MAX_BATCH_JOBS {
-                next = self.again.pop_front().or_else(|| self.inbox.try_recv().ok());
+                next = self.waiting();
             }
         }
         let committed = self.db.execute("COMMIT", []);

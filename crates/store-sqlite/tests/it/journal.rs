@@ -31,11 +31,11 @@ async fn an_owners_small_append_changes_one_page() {
     store.commit(append("t", "first").into()).await.unwrap();
     let other = site.sqlite();
     other.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)").unwrap();
-    for seq in 1..=20 {
+    for seq in 1..=12 {
         store.commit(append("t", "next").fenced(fence).after(Seq(seq)).into()).await.unwrap();
     }
     let pages: u64 = other.query_row("PRAGMA wal_checkpoint", [], |row| row.get(1)).unwrap();
-    assert_eq!(pages, 20);
+    assert_eq!(pages, 12);
 }
 
 #[tokio::test]

@@ -22,7 +22,7 @@ fn ruin(site: &Site, name: &str) {
     let sql = "SELECT rootpage FROM sqlite_schema WHERE name = ?";
     let page: usize = site.sqlite().query_row(sql, [name], |row| row.get(0)).unwrap();
     let mut bytes = fs::read(&site.path).unwrap();
-    bytes[(page - 1) * 4_096..page * 4_096].fill(0xAB);
+    bytes[(page - 1) * 1_024..page * 1_024].fill(0xAB);
     fs::write(&site.path, bytes).unwrap();
 }
 
