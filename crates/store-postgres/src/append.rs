@@ -7,8 +7,9 @@
 use std::{borrow::Cow, sync::Arc};
 
 use abide_store_api::{NewEvent, Receipt, Revision, Seq, TreeCommit};
+use futures_util::{StreamExt, stream};
 use tokio::{
-    sync::{Mutex, mpsc, oneshot},
+    sync::{mpsc, oneshot},
     time::timeout,
 };
 
@@ -34,7 +35,7 @@ pub(crate) enum Appended {
 
 type Waiting = (Arc<TreeCommit>, oneshot::Sender<Appended>);
 
-/// The queue for batches. Its tasks end when it is dropped.
+/// The queue for batches. Its task ends when it is dropped.
 #[derive(Debug)]
 pub(crate) struct Appender {
     database: Arc<Database>,
@@ -43,11 +44,11 @@ pub(crate) struct Appender {
 
 impl Appender {
     pub(crate) fn start(database: Arc<Database>) -> Self {
-        let (queue, waiting) = mpsc::unbounded_channel();
-        let waiting = Arc::new(Mutex::new(waiting));
-        for _ in 0..LANES {
-            tokio::spawn(lane(database.clone(), waiting.clone()));
-        }
+        let (queue, mut waiting) = mpsc::unbounded_channel();
+        let batches = stream::poll_fn(move |context| waiting.poll_recv(context));
+        let batches = batches.ready_chunks(MAX_BATCH_COMMITS);
+        let sender = database.clone();
+        tokio::spawn(batches.for_each_concurrent(LANES, move |batch| send(sender.clone(), batch)));
         Self { database, queue }
     }
 
@@ -68,32 +69,27 @@ impl Appender {
     }
 }
 
-async fn lane(database: Arc<Database>, waiting: Arc<Mutex<mpsc::UnboundedReceiver<Waiting>>>) {
-    let mut batch = Vec::new();
-    while waiting.lock().await.recv_many(&mut batch, MAX_BATCH_COMMITS).await > 0 {
-        batch.retain(|(_, reply)| !reply.is_closed());
-        if batch.is_empty() {
-            continue;
-        }
-        batch.sort_by(|(a, _), (b, _)| a.tree.cmp(&b.tree));
-        let revisions: Vec<i64> = match database.attempt(&call(&batch), database.patience()).await {
-            Ok(rows) => {
-                rows.first().and_then(|row| row.value("revisions").ok()).unwrap_or_default()
-            }
-            Err(failure) if failure.leaves_doubt() => Vec::new(),
-            Err(_) => vec![0; batch.len()],
+async fn send(database: Arc<Database>, mut batch: Vec<Waiting>) {
+    batch.retain(|(_, reply)| !reply.is_closed());
+    if batch.is_empty() {
+        return;
+    }
+    batch.sort_by(|(a, _), (b, _)| a.tree.cmp(&b.tree));
+    let revisions: Vec<i64> = match database.attempt(&call(&batch), database.patience()).await {
+        Ok(rows) => rows.first().and_then(|row| row.value("revisions").ok()).unwrap_or_default(),
+        Err(failure) if failure.leaves_doubt() => Vec::new(),
+        Err(_) => vec![0; batch.len()],
+    };
+    for (i, (commit, reply)) in batch.into_iter().enumerate() {
+        let appended = match revisions.get(i) {
+            None => Appended::Maybe,
+            Some(0) => Appended::No,
+            Some(revision) => Appended::Yes(Receipt {
+                revision: Revision(revision.cast_unsigned()),
+                last_seq: Seq(commit.after.unwrap_or_default().0 + commit.changes.len() as u64),
+            }),
         };
-        for (i, (commit, reply)) in batch.drain(..).enumerate() {
-            let appended = match revisions.get(i) {
-                None => Appended::Maybe,
-                Some(0) => Appended::No,
-                Some(revision) => Appended::Yes(Receipt {
-                    revision: Revision(revision.cast_unsigned()),
-                    last_seq: Seq(commit.after.unwrap_or_default().0 + commit.changes.len() as u64),
-                }),
-            };
-            reply.send(appended).ok();
-        }
+        reply.send(appended).ok();
     }
 }
 

@@ -105,10 +105,14 @@ pub(crate) async fn events(db: &Database, query: &EventQuery) -> Result<Page<Eve
     const OF_RUN: &str =
         "run_no = (SELECT no FROM abide.runs WHERE id = ? AND tree IS NOT DISTINCT FROM ?)";
     let tree = query.tree.as_str();
-    let order = if matches!(query.range, EventRange::After(_)) { "seq" } else { "index" };
+    // Only a whole tree's events need their runs looked up.
+    let (order, run, known_run) = match &query.range {
+        EventRange::After(_) => ("seq", "(SELECT id FROM abide.runs WHERE no = run_no)", None),
+        EventRange::Run(run, _) | EventRange::Key(run, _) => ("index", "NULL", Some(run)),
+    };
     // Events past the page's size only show that there are more, so their payloads stay behind.
     let request = Request::new(&format!(
-        "SELECT seq, index, at_ms, kind, key, (SELECT id FROM abide.runs WHERE no = run_no) AS run,
+        "SELECT seq, index, at_ms, kind, key, {run} AS run,
                 CASE WHEN sum(octet_length(payload)) OVER (ORDER BY {order} ROWS UNBOUNDED PRECEDING)
                           - octet_length(payload) < {PAGE_PAYLOAD_BYTES}
                      THEN payload ELSE 'null' END AS payload
@@ -132,7 +136,7 @@ pub(crate) async fn events(db: &Database, query: &EventQuery) -> Result<Page<Eve
         Ok(Event {
             seq,
             index: row.counter("index")?,
-            run: row.label("run")?,
+            run: known_run.map_or_else(|| row.label("run"), |run| Ok(run.clone()))?,
             kind: row.label("kind")?,
             at: Timestamp(row.value("at_ms")?),
             key: row.optional_label("key")?,

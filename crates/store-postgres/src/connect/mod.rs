@@ -8,7 +8,7 @@ mod tls;
 use std::time::Duration;
 
 use abide_store_api::{Result, StoreError};
-use deadpool_postgres::{Manager, ManagerConfig, Pool};
+use deadpool_postgres::{Manager, ManagerConfig, Pool, QueueMode};
 use tokio_postgres::Config;
 
 pub(crate) use self::connector::Connector;
@@ -80,7 +80,9 @@ impl Settings {
         // The connector has the settings, so that the pool has no password to show.
         let manager =
             Manager::from_connect(Config::new(), self.connector.clone(), ManagerConfig::default());
-        let pool = Pool::builder(manager).max_size(self.pool_size.into()).build();
+        // The connection that was used last has the warmest server process.
+        let pool = Pool::builder(manager).queue_mode(QueueMode::Lifo);
+        let pool = pool.max_size(self.pool_size.into()).build();
         Ok(Database {
             pool: pool.map_err(invalid)?,
             owns_pool: true,
