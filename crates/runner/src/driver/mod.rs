@@ -300,6 +300,8 @@ async fn watch_tree(
     seen: watch::Sender<Seq>,
 ) {
     let mut known = *own.borrow();
+    // Watching may take connections of its own, and opening them would delay the first step.
+    sleep(WATCH_REST).await;
     loop {
         store.watch(Watch::Tree(id.clone(), known)).await.ok();
         sleep(WATCH_REST).await;

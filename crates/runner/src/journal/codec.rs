@@ -26,6 +26,13 @@ struct Spilled {
     blob: BlobId,
 }
 
+impl Spilled {
+    fn of(payload: &Json) -> Option<Self> {
+        // Nearly every payload would fail to decode, and failing is slow.
+        payload.as_str().contains("$blob").then(|| payload.decode().ok()).flatten()
+    }
+}
+
 /// The key of the event that made a hold, by which it is found without reading its run.
 pub(crate) fn hold_key(number: u32) -> String {
     format!("hold:{number}")
@@ -79,12 +86,12 @@ pub(crate) async fn decode(
     tree: &TreeId,
     stored: &store::Event,
 ) -> store::Result<Event> {
-    let event = match stored.payload.decode::<Spilled>() {
-        Ok(Spilled { blob }) => {
+    let event = match Spilled::of(&stored.payload) {
+        Some(Spilled { blob }) => {
             let data = get_blob(store, tree, &blob).await?;
             serde_json::from_slice(&data).and_then(|payload| parse(&stored.kind, payload))
         }
-        Err(_) => parse(&stored.kind, stored.payload.as_raw()),
+        None => parse(&stored.kind, stored.payload.as_raw()),
     };
     event.map_err(|error| {
         StoreError::corrupt(format_args!("event {} of agent {tree}", stored.seq), error)
