@@ -11,6 +11,7 @@
 //! }
 //! ```
 
+mod channels;
 mod duration;
 pub mod evals;
 mod field;
@@ -30,6 +31,7 @@ mod text;
 mod tools;
 mod variables;
 
+pub use channels::{Channel, ChannelEvent, ChannelKind, WebhookAuth, WebhookSettings};
 pub use duration::{InvalidDuration, parse_duration};
 pub use hooks::Hook;
 pub use mcp::{McpServer, McpTransport};

@@ -5,7 +5,7 @@ use std::{path::Path, time::Duration};
 use abide_runner::{Limits, ModelOptions, OnInterrupted, ToolFilter};
 
 use crate::{
-    Command, Hook, Problems, Severity,
+    Channel, Command, Hook, Problems, Severity, channels,
     field::{Field, Table},
     filter,
     folder::{Folder, Owner},
@@ -44,7 +44,7 @@ pub struct Settings {
     pub review_model: Option<String>,
     /// What to do about a write that a crash interrupted.
     pub on_interrupted: Option<OnInterrupted>,
-    /// The variables that hold secrets, those under `[hosting]` included, sorted.
+    /// The variables that hold secrets, those of `[hosting]` and `[channels]` included, sorted.
     pub secret_names: Vec<String>,
     /// Whether to redact what only looks like a key.
     pub redact_key_shapes: Option<bool>,
@@ -58,6 +58,8 @@ pub struct Settings {
     pub limits: LimitSettings,
     /// `[hooks.NAME]`, sorted by name.
     pub hooks: Vec<Hook>,
+    /// `[channels.NAME]`, in the order of the file.
+    pub channels: Vec<Channel>,
 }
 
 /// The [`Limits`] that a project sets.
@@ -159,6 +161,7 @@ fn read(table: &mut Table<'_>, custom_tools: &[String]) -> Settings {
         setup: table.get("setup").and_then(Command::read),
         limits: LimitSettings::default(),
         hooks: Vec::new(),
+        channels: Vec::new(),
     };
     let top_keys = table.known();
     let above = "above the first [table]";
@@ -170,6 +173,10 @@ fn read(table: &mut Table<'_>, custom_tools: &[String]) -> Settings {
         });
     }
     settings.hooks = table.get("hooks").map(hooks::read).unwrap_or_default();
+    settings.channels = channels::read(table.get("channels"));
+    settings
+        .secret_names
+        .extend(settings.channels.iter().flat_map(Channel::secret_names).map(str::to_owned));
     if let Some(hosting) = table.get("hosting") {
         hosting.table(|table| {
             settings.secret_names.extend(variables::names(table.get("secret_names")));

@@ -1,5 +1,6 @@
 //! Loads projects from real folders.
 
+mod channels;
 mod evals;
 mod files;
 mod hooks;

@@ -1,0 +1,328 @@
+//! `[channels.NAME]`: the services whose webhooks start runs.
+
+use crate::{
+    Severity,
+    field::{Field, Table},
+};
+
+const MAX_NAME_BYTES: usize = 64;
+
+/// One `[channels.NAME]`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Channel {
+    /// What its route, and the keys of its conversations, are named after.
+    pub name: String,
+    /// The service at its other end.
+    pub kind: ChannelKind,
+    /// The variable that holds what deliveries are verified with.
+    pub secret_env: String,
+    /// The variable that holds the token of the service's API. A generic webhook has none.
+    pub token_env: Option<String>,
+    /// The base of the service's API, or where a generic webhook's answers go, if anywhere.
+    pub url: Option<String>,
+    /// The repositories that a forge's channel hears, as `owner/name`.
+    pub repositories: Vec<String>,
+    /// The ids of the Slack channels that it hears. If there are none, it hears all.
+    pub rooms: Vec<String>,
+    /// What starts a run.
+    pub events: Vec<ChannelEvent>,
+    /// If there are any, the only accounts that are heard, whether or not they are members.
+    pub authors: Vec<String>,
+    /// Accounts that are never heard.
+    pub ignore_authors: Vec<String>,
+    /// Whether people outside the project or workspace are heard.
+    pub allow_outsiders: bool,
+    /// Whether a comment must mention the bot.
+    pub require_mention: bool,
+    /// The account that the token posts as. If unset, the service is asked.
+    pub bot: Option<String>,
+    /// How a generic webhook's deliveries are read.
+    pub webhook: WebhookSettings,
+    /// The template of its prompts.
+    pub prompt: Option<String>,
+    /// The profile that picks its runs' model and limits.
+    pub profile: Option<String>,
+    /// Its line in `abide.toml`.
+    pub line: usize,
+}
+
+/// The service at the other end of a [`Channel`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ChannelKind {
+    /// GitHub, or GitHub Enterprise.
+    GitHub,
+    /// GitLab, wherever it is hosted.
+    GitLab,
+    /// Bitbucket Cloud.
+    Bitbucket,
+    /// Slack's Events API.
+    Slack,
+    /// Anything that can send a request.
+    Webhook,
+}
+
+impl ChannelKind {
+    const ALL: [Self; 5] =
+        [Self::GitHub, Self::GitLab, Self::Bitbucket, Self::Slack, Self::Webhook];
+
+    /// Its name in `type`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::GitHub => "github",
+            Self::GitLab => "gitlab",
+            Self::Bitbucket => "bitbucket",
+            Self::Slack => "slack",
+            Self::Webhook => "webhook",
+        }
+    }
+
+    fn default_url(self) -> Option<&'static str> {
+        match self {
+            Self::GitHub => Some("https://api.github.com"),
+            Self::GitLab => Some("https://gitlab.com/api/v4"),
+            Self::Bitbucket => Some("https://api.bitbucket.org/2.0"),
+            Self::Slack => Some("https://slack.com/api"),
+            Self::Webhook => None,
+        }
+    }
+
+    fn events(self) -> &'static [ChannelEvent] {
+        use ChannelEvent::*;
+        match self {
+            Self::Slack => &[Message, DirectMessage],
+            Self::Webhook => &[Request],
+            _ => &[PullRequest, Push, Comment, CiFailure, CiSuccess],
+        }
+    }
+}
+
+/// Something that can start a [`Channel`]'s run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ChannelEvent {
+    /// A pull request was opened, reopened or marked as ready.
+    PullRequest,
+    /// A pull request got a new head commit.
+    Push,
+    /// Someone commented on a pull request.
+    Comment,
+    /// A check of a pull request's head commit failed.
+    CiFailure,
+    /// One passed.
+    CiSuccess,
+    /// Someone wrote in a Slack channel.
+    Message,
+    /// Someone wrote to the bot alone in Slack.
+    DirectMessage,
+    /// A generic webhook was called.
+    Request,
+}
+
+impl ChannelEvent {
+    /// Its name in `events`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::PullRequest => "pull_request",
+            Self::Push => "push",
+            Self::Comment => "comment",
+            Self::CiFailure => "ci_failure",
+            Self::CiSuccess => "ci_success",
+            Self::Message => "message",
+            Self::DirectMessage => "direct_message",
+            Self::Request => "request",
+        }
+    }
+}
+
+/// How a generic webhook's deliveries are read.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct WebhookSettings {
+    /// How a sender shows that it has the secret.
+    pub auth: WebhookAuth,
+    /// The header of a [`WebhookAuth::Hmac`] signature.
+    pub signature_header: Option<String>,
+    /// The dotted path of the body's field that tells one event from another.
+    pub id_field: Option<String>,
+    /// The dotted path of the body's field that names the conversation.
+    pub conversation_field: Option<String>,
+}
+
+/// How a generic webhook's sender shows that it has the secret.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WebhookAuth {
+    /// With the body's HMAC-SHA256, in hex.
+    #[default]
+    Hmac,
+    /// With the secret itself, as a bearer token.
+    Bearer,
+    /// As the Standard Webhooks specification has it.
+    Standard,
+}
+
+impl Channel {
+    /// The variables that hold its secrets.
+    pub fn secret_names(&self) -> impl Iterator<Item = &str> {
+        [Some(self.secret_env.as_str()), self.token_env.as_deref()].into_iter().flatten()
+    }
+}
+
+pub(crate) fn read(channels: Option<Field<'_>>) -> Vec<Channel> {
+    let entries = channels.and_then(Field::entries).unwrap_or_default();
+    entries.into_iter().filter_map(|entry| entry.table(|table| channel(entry, table))?).collect()
+}
+
+fn channel(entry: Field<'_>, table: &mut Table<'_>) -> Option<Channel> {
+    let name = entry.key;
+    if !(1..=MAX_NAME_BYTES).contains(&name.len()) || !name.chars().all(is_word) {
+        let rule = format!("1 to {MAX_NAME_BYTES} letters, digits, `_` and `-`");
+        entry.report(Severity::Error, format!("the channel `{name}` needs a name of {rule}"));
+    }
+    let Some(kind) = kind(name, table) else {
+        table.ignore_rest();
+        return None;
+    };
+    table.refuse(&["secret"], "into a variable, and name that in `secret_env`");
+    table.refuse(&["token"], "into a variable, and name that in `token_env`");
+    let secret_env = table.require("secret_env", "the name of the variable that holds the secret");
+    let by_default = |event: &ChannelEvent| *event != ChannelEvent::CiSuccess;
+    let mut channel = Channel {
+        name: name.to_owned(),
+        kind,
+        secret_env: secret_env.and_then(variable).unwrap_or_default(),
+        token_env: None,
+        url: None,
+        repositories: Vec::new(),
+        rooms: Vec::new(),
+        events: kind.events().iter().copied().filter(by_default).collect(),
+        authors: Vec::new(),
+        ignore_authors: Vec::new(),
+        allow_outsiders: false,
+        require_mention: true,
+        bot: None,
+        webhook: WebhookSettings::default(),
+        prompt: table.get("prompt").and_then(Field::text),
+        profile: table.get("profile").and_then(Field::text),
+        line: entry.node.line,
+    };
+    match kind {
+        ChannelKind::Webhook => read_webhook(table, &mut channel),
+        _ => read_service(table, &mut channel),
+    }
+    Some(channel)
+}
+
+/// A channel that is named after its service needs no `type`.
+fn kind(name: &str, table: &mut Table<'_>) -> Option<ChannelKind> {
+    let choices = ChannelKind::ALL.map(|kind| (kind.as_str(), kind));
+    match ChannelKind::ALL.into_iter().find(|kind| kind.as_str() == name) {
+        Some(named) => table.get("type").map_or(Some(named), |field| field.choice(&choices)),
+        None => {
+            table.require("type", "github, gitlab, bitbucket, slack or webhook")?.choice(&choices)
+        }
+    }
+}
+
+fn read_service(table: &mut Table<'_>, channel: &mut Channel) {
+    let kind = channel.kind;
+    let token_env = table.require("token_env", "the name of the variable that holds the API token");
+    channel.token_env = token_env.and_then(variable);
+    channel.url = table.get("api_url").and_then(url).or(kind.default_url().map(str::to_owned));
+    if kind == ChannelKind::Slack {
+        channel.rooms = list(table.get("channels"), room);
+    } else {
+        let repositories = table.require("repositories", r#"a list such as ["owner/name"]"#);
+        channel.repositories = list(repositories, repository);
+        channel.bot = table.get("bot").and_then(account);
+    }
+    if let Some(events) = table.get("events") {
+        let choices: Vec<_> = kind.events().iter().map(|event| (event.as_str(), *event)).collect();
+        channel.events = list(Some(events), |item| item.choice(&choices));
+    }
+    channel.authors = list(table.get("authors"), account);
+    channel.ignore_authors = table
+        .get("ignore_authors")
+        .into_iter()
+        .flat_map(Field::items)
+        .filter_map(account)
+        .collect();
+    channel.allow_outsiders = table.get("allow_outsiders").and_then(Field::boolean) == Some(true);
+    channel.require_mention = table.get("require_mention").and_then(Field::boolean) != Some(false);
+}
+
+fn read_webhook(table: &mut Table<'_>, channel: &mut Channel) {
+    use WebhookAuth::{Bearer, Hmac, Standard};
+    let choices = [("hmac", Hmac), ("bearer", Bearer), ("standard", Standard)];
+    let header = |field: Field<'_>| match field.text()? {
+        name if name.chars().all(is_word) => Some(name),
+        _ => field.expected("the name of a header, such as X-Signature"),
+    };
+    channel.url = table.get("reply_url").and_then(url);
+    channel.webhook = WebhookSettings {
+        auth: table.get("auth").and_then(|field| field.choice(&choices)).unwrap_or_default(),
+        signature_header: table.get("signature_header").and_then(header),
+        id_field: table.get("id_field").and_then(Field::text),
+        conversation_field: table.get("conversation_field").and_then(Field::text),
+    };
+}
+
+/// A filter's items. An empty one is refused, since it could mean either all or none.
+fn list<T>(field: Option<Field<'_>>, item: impl FnMut(Field<'_>) -> Option<T>) -> Vec<T> {
+    let Some(field) = field else { return Vec::new() };
+    if field.items().next().is_none() {
+        field.expected::<()>("a list with something in it");
+    }
+    field.items().filter_map(item).collect()
+}
+
+fn is_word(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '_' || c == '-'
+}
+
+/// Capitals alone, so that a pasted secret is not taken for a name, and then shown as one.
+fn variable(field: Field<'_>) -> Option<String> {
+    let name = field.text()?;
+    let is_name = name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')
+        && !name.starts_with(|c: char| c.is_ascii_digit());
+    if is_name {
+        Some(name)
+    } else {
+        field.expected("a variable's name in capitals, not its value")
+    }
+}
+
+fn url(field: Field<'_>) -> Option<String> {
+    let url = field.text()?;
+    let rest = url.strip_prefix("https://").or_else(|| url.strip_prefix("http://"));
+    match rest.and_then(|rest| rest.split(['/', '?', '#']).next()) {
+        None | Some("") => field.expected("a URL that begins with https:// or http://"),
+        Some(host) if host.contains('@') => field.expected("a URL with no user or password in it"),
+        Some(_) => Some(url),
+    }
+}
+
+fn repository(field: Field<'_>) -> Option<String> {
+    let path = field.text()?;
+    let is_part = |part: &str| {
+        !matches!(part, "" | "." | "..") && part.chars().all(|c| is_word(c) || c == '.')
+    };
+    if path.contains('/') && path.split('/').all(is_part) {
+        Some(path)
+    } else {
+        field.expected(r#"paths such as "owner/name", with no host"#)
+    }
+}
+
+fn room(field: Field<'_>) -> Option<String> {
+    match field.text()? {
+        id if id.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit()) => Some(id),
+        _ => field.expected(r#"ids such as "C0123ABCD", not names"#),
+    }
+}
+
+fn account(field: Field<'_>) -> Option<String> {
+    Some(field.text()?.trim_start_matches('@').to_owned())
+}
