@@ -20,7 +20,7 @@ use crate::{
 
 type Section = fn(&Rig) -> Result<()>;
 
-pub(crate) const SECTIONS: [(&str, Section); 9] = [
+pub(crate) const SECTIONS: [(&str, Section); 10] = [
     ("reads", reads),
     ("writes", writes),
     ("appends", appends),
@@ -30,6 +30,7 @@ pub(crate) const SECTIONS: [(&str, Section); 9] = [
     ("live", live),
     ("growth", growth),
     ("crowd", crowd),
+    ("wakes", wakes),
 ];
 
 type System = (Program, Backend);
@@ -193,6 +194,16 @@ fn crowd(rig: &Rig) -> Result<()> {
             vec![grows(it, base, few_agents(backend), target)]
         });
     }
+    Ok(())
+}
+
+fn wakes(rig: &Rig) -> Result<()> {
+    let samples = rig.compare(1, &trials(&ABIDE, Workload::Wakes, 100, 1))?;
+    print("From a commit to another handle's hearing of it", MeanMs, &samples, |it| {
+        let slowest_ms = it.report.latencies_ms.iter().copied().fold(0.0, f64::max);
+        let target = if it.trial.backend == Postgres { AtMost(100.0) } else { Target::None };
+        vec![target.check(slowest_ms, "ms at the slowest")]
+    });
     Ok(())
 }
 

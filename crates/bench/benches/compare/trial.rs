@@ -52,6 +52,8 @@ pub(crate) enum Workload {
     List,
     /// Claims from the queue.
     Claim,
+    /// Appends, each of which ends a watch by another handle.
+    Wakes,
 }
 
 /// A workload, `count` times over in each of `width` trees at once.

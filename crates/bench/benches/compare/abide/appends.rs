@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use abide_store_api::{
     AgentRecord, Change, Claim, ClaimTarget, Claimed, EventRange, Expect, Json, Lease, NewEvent,
-    RunId, RunRecord, Seq, StoreExt, Timestamp, TreeCommit, TreeId,
+    Receipt, RunId, RunRecord, Seq, StoreExt, Timestamp, TreeCommit, TreeId,
 };
 use futures_util::TryStreamExt;
 
@@ -17,7 +17,7 @@ use crate::{
 pub(super) async fn run(store: &Store, trial: Trial) -> Result<Report> {
     let owners = side_by_side((0..trial.width).map(|_| Owner::of_new_tree(store.clone()))).await?;
     let began = Instant::now();
-    let appends = owners.iter().map(|owner| owner.clone().append(trial.count));
+    let appends = owners.iter().map(|owner| owner.clone().append_many(trial.count));
     let latencies_ms = side_by_side(appends).await?.concat();
     let elapsed_ms = ms_since(began);
 
@@ -30,7 +30,7 @@ pub(super) async fn run(store: &Store, trial: Trial) -> Result<Report> {
 }
 
 #[derive(Clone)]
-struct Owner {
+pub(super) struct Owner {
     store: Store,
     lease: Lease,
     run: RunId,
@@ -38,7 +38,7 @@ struct Owner {
 }
 
 impl Owner {
-    async fn of_new_tree(store: Store) -> Result<Self> {
+    pub(super) async fn of_new_tree(store: Store) -> Result<Self> {
         let (tree, run) = (TreeId::from(random_hex(20)), RunId::from(random_hex(20)));
         let agent = AgentRecord {
             id: tree.root(),
@@ -63,19 +63,21 @@ impl Owner {
         Ok(Self { store, lease, run, payload: Json::encode(&random_hex(EVENT_BYTES - 2))? })
     }
 
-    async fn append(self, count: usize) -> Result<Vec<f64>> {
+    pub(super) fn tree(&self) -> &TreeId {
+        &self.lease.tree
+    }
+
+    pub(super) async fn append(&self, last_seq: Seq) -> Result<Receipt> {
+        let event = NewEvent::new(self.run.clone(), "note", self.payload.clone());
+        let commit = TreeCommit::new(self.tree().clone()).fenced(self.lease.fence).after(last_seq);
+        Ok(self.store.commit(commit.with(Change::Append(event)).into()).await?)
+    }
+
+    async fn append_many(self, count: usize) -> Result<Vec<f64>> {
         let (mut last_seq, mut latencies_ms) = (Seq::ZERO, Vec::with_capacity(count));
         for _ in 0..count {
             let sent = Instant::now();
-            let commit = TreeCommit::new(self.lease.tree.clone())
-                .fenced(self.lease.fence)
-                .after(last_seq)
-                .with(Change::Append(NewEvent::new(
-                    self.run.clone(),
-                    "note",
-                    self.payload.clone(),
-                )));
-            last_seq = self.store.commit(commit.into()).await?.last_seq;
+            last_seq = self.append(last_seq).await?.last_seq;
             latencies_ms.push(ms_since(sent));
         }
         Ok(latencies_ms)

@@ -3,6 +3,7 @@
 mod appends;
 mod crowd;
 mod turns;
+mod wakes;
 
 use std::{path::Path, sync::Arc};
 
@@ -21,13 +22,7 @@ use crate::{
 type Store = Arc<dyn LocalAgentStore>;
 
 pub(crate) async fn run(Order { trial, place }: Order) -> Result<()> {
-    let store: Store = match trial.backend {
-        Backend::Sqlite => {
-            Arc::new(SqliteLocalAgentStore::open(Path::new(&place).join("state.db")).await?)
-        }
-        Backend::Jsonl => Arc::new(JsonlLocalAgentStore::open(&place).await?),
-        Backend::Postgres => Arc::new(PostgresLocalAgentStore::connect(&place).await?),
-    };
+    let store = open(trial.backend, &place).await?;
     let report = match trial.workload {
         Workload::Appends => appends::run(&store, trial).await,
         Workload::Reads | Workload::Writes => turns::finish(&store, trial).await,
@@ -35,8 +30,19 @@ pub(crate) async fn run(Order { trial, place }: Order) -> Result<()> {
         Workload::Fill => crowd::fill(&store, trial).await,
         Workload::List => crowd::list(&store, trial).await,
         Workload::Claim => crowd::claim(&store, trial).await,
+        Workload::Wakes => wakes::run(&store, &open(trial.backend, &place).await?, trial).await,
     };
     report?.deliver()
+}
+
+async fn open(backend: Backend, place: &str) -> Result<Store> {
+    Ok(match backend {
+        Backend::Sqlite => {
+            Arc::new(SqliteLocalAgentStore::open(Path::new(place).join("state.db")).await?)
+        }
+        Backend::Jsonl => Arc::new(JsonlLocalAgentStore::open(place).await?),
+        Backend::Postgres => Arc::new(PostgresLocalAgentStore::connect(place).await?),
+    })
 }
 
 /// Runs each of `jobs` as a task of its own.
