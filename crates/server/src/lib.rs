@@ -14,10 +14,10 @@ mod wire;
 
 use std::{sync::Arc, time::Duration};
 
-use abide_runner::{AgentOptions, Outcome};
+use abide_runner::{AgentOptions, Outcome, Secrets};
 use abide_store_api::LocalAgentStore;
 use axum::{Router, middleware::from_fn_with_state};
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, sync::watch};
 use tokio_util::sync::CancellationToken;
 use tower_http::timeout::RequestBodyTimeoutLayer;
 
@@ -63,13 +63,21 @@ pub struct Server(Arc<Shared>);
 
 struct Shared {
     options: ServerOptions,
+    /// In place of those in the options.
+    secrets: watch::Sender<Secrets>,
     metrics: Metrics,
 }
 
 impl Server {
     /// A server that is not yet listening.
     pub fn new(options: ServerOptions) -> Self {
-        Self(Arc::new(Shared { options, metrics: Metrics::new() }))
+        let secrets = watch::Sender::new(options.agent.secrets.clone());
+        Self(Arc::new(Shared { options, secrets, metrics: Metrics::new() }))
+    }
+
+    /// Keeps these secrets out of what it stores from now on, in place of those that it had.
+    pub fn set_secrets(&self, secrets: Secrets) {
+        self.0.secrets.send_replace(secrets);
     }
 
     /// Serves until it is told to stop, and then for up to three seconds more for the requests in
@@ -115,6 +123,17 @@ impl Server {
 
     fn options(&self) -> &ServerOptions {
         &self.0.options
+    }
+
+    /// The options for storing what a client has written.
+    fn agent_options(&self) -> AgentOptions {
+        let mut options = self.options().agent.clone();
+        options.secrets = self.0.secrets.borrow().clone();
+        options
+    }
+
+    fn redact(&self, text: &str) -> String {
+        self.0.secrets.borrow().redact(text).into_owned()
     }
 
     fn store(&self) -> &Arc<dyn LocalAgentStore> {

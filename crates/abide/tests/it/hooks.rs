@@ -35,6 +35,27 @@ fn what_a_kill_leaves_after_the_run_has_ended_is_delivered_by_the_next_process(s
 on_every_store!(what_a_kill_leaves_after_the_run_has_ended_is_delivered_by_the_next_process);
 
 #[test]
+fn what_a_kill_leaves_is_delivered_through_a_server_too() {
+    what_a_kill_leaves_after_the_run_has_ended_is_delivered_by_the_next_process(Store::Remote);
+}
+
+#[test]
+fn a_server_and_a_worker_on_one_store_deliver_each_tree_in_order() {
+    let sandbox = Sandbox::new(Store::Postgres, |_| say("done"));
+    define_hook(&sandbox, "cat >> $MARKS/$ABIDE_ROOT_AGENT_ID", "events = '*'\ntimeout = '5m'");
+    let mut server = sandbox.abide(["serve", "--listen=127.0.0.1:0", "--lease=1m"]).spawn();
+    let _worker = sandbox.abide(["worker", "--lease=1m"]).spawn();
+    let submit =
+        |_| text(&sandbox.abide(["submit", "Hello", "--json"]).succeeds().json()[0], "agentId");
+    for id in [(); 4].map(submit) {
+        server.runs_until(|_| sandbox.marks(&id).last().is_some_and(|it| it.contains("runEnded")));
+        let logs = sandbox.abide(["logs", &id, "--json"]).succeeds().stdout;
+        assert_eq!(sandbox.marks(&id), logs.lines().collect::<Vec<_>>());
+    }
+    server.runs_until(|_| trees(&sandbox) == 4);
+}
+
+#[test]
 fn a_cancel_is_delivered_and_leaves_a_jsonl_store_with_the_tree_alone() {
     let sandbox = Sandbox::new(Store::Jsonl, |_| call("deploy", json!({})));
     sandbox.define_tool("deploy", "true", "needs_approval = true");

@@ -73,7 +73,7 @@ fn info_is_the_same_in_any_folder_and_with_any_variables() {
     sandbox.abide(["init"]).succeeds();
     let servers = json!({"mcpServers": {
         "db": {"command": "${workspaceFolder}/db", "args": ["${userHome}/x", "${KEY}"], "env": {"K": "literal"}},
-        "web": {"url": "http://me:literal@127.0.0.1:9/mcp?key=literal", "headers": {"A": "${KEY}"}},
+        "web": {"url": "http://me:literal@127.0.0.1:9/@team/mcp?key=literal", "headers": {"A": "${KEY}"}},
     }});
     sandbox.write("bot/mcp.json", servers.to_string());
     sandbox.sh("cp -R . ../copy").succeeds();
@@ -81,6 +81,7 @@ fn info_is_the_same_in_any_folder_and_with_any_variables() {
     let there = sandbox.abide(["info", "--dir=../copy"]).env("KEY", "the-value-of-the-key");
     let there = there.env("ABIDE_MODEL", "openai/other").env("HOME", sandbox.root.join("marks"));
     assert_eq!(here, there.succeeds().stdout);
+    assert_contains(&here, "url: http://127.0.0.1:9/@team/mcp\n");
     assert!(!here.contains("literal") && !here.contains(sandbox.root.to_str().unwrap()), "{here}");
 }
 
@@ -110,7 +111,19 @@ fn info_shows_who_may_call_each_tool_and_what_stands_in_the_way() {
 }
 
 #[test]
-fn a_tool_of_any_kind_can_be_called_by_hand_unless_a_rule_denies_it() {
+fn a_servers_tools_are_listed_on_request_and_can_be_called_by_hand() {
+    let sandbox = keyless();
+    sandbox.define_mcp_server();
+    let tools = &sandbox.abide(["info", "--json", "--connect"]).succeeds().json()[0]["tools"];
+    assert_eq!(tools["notes__add"]["effect"], "write");
+    let call = || sandbox.abide(["tool", "call", "notes__add", "--input", "{}"]);
+    assert_eq!(call().succeeds().stdout, "did add\n");
+    sandbox.write("bot/permissions.json", r#"{"mcpDenylist": ["notes"]}"#);
+    call().is_refused("mcpDenylist");
+}
+
+#[test]
+fn a_tool_can_be_called_by_hand_unless_a_rule_denies_it() {
     let sandbox = keyless();
     sandbox.define_tool("echo", "cat", "needs_approval = true\ninput.required = ['a']");
     sandbox.write("bot/permissions.json", r#"{"terminalDenylist": ["touch"]}"#);

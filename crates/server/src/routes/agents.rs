@@ -43,7 +43,7 @@ pub(super) async fn create_agent(
     if new.name.as_ref().is_some_and(|name| name.chars().count() > MAX_NAME_CHARS) {
         return Err(ApiError::invalid(format!("a name has at most {MAX_NAME_CHARS} characters")));
     }
-    let mut options = server.options().agent.clone();
+    let mut options = server.agent_options();
     options.name = new.name;
     let agent = match new.key {
         Some(key) if (1..=MAX_KEY_BYTES).contains(&key.len()) => {

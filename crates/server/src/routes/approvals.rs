@@ -84,7 +84,7 @@ async fn answer(
     server.require_hold("approval", id).await?;
     let clean = |text: Option<String>| {
         let text = text.filter(|text| !text.trim().is_empty())?;
-        Some(server.options().agent.secrets.redact(text.trim()).into_owned())
+        Some(server.redact(text.trim()))
     };
     let by = clean(verdict.by).unwrap_or_else(|| ANONYMOUS.to_owned());
     let answer = Answer { approved, by, reason: clean(verdict.reason) };

@@ -102,7 +102,7 @@ pub(super) async fn finish_call(
 ) -> Result<StatusCode> {
     server.require_hold("call", &id).await?;
     let outcome = if result.is_error == Some(true) { CallOutcome::Error } else { CallOutcome::Ok };
-    let output = server.options().agent.secrets.redact(&result.output);
+    let output = server.redact(&result.output);
     client_calls::finish(&**server.store(), &id, outcome, &output).await?;
     Ok(StatusCode::NO_CONTENT)
 }

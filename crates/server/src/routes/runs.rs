@@ -69,7 +69,7 @@ pub(super) async fn send(
     Ids(id): Ids,
     Body(new): Body<NewRun>,
 ) -> Result<(StatusCode, Json<Run>)> {
-    let options = &server.options().agent;
+    let options = server.agent_options();
     let tools = new.tools.unwrap_or_default();
     if tools.len() > MAX_TOOLS {
         return Err(ApiError::invalid(format!("a run has at most {MAX_TOOLS} tools")));

@@ -55,3 +55,16 @@ fn the_playground_works_on_uncommitted_files_and_leaves_the_workers_queue_alone(
     assert_eq!(again["text"], "edited since");
     assert_eq!(sandbox.agents()[0]["status"], "queued");
 }
+
+#[test]
+fn a_hook_and_its_secret_take_effect_when_they_are_added() {
+    let mut sandbox = Sandbox::new(Store::Sqlite, |_| say("done"));
+    sandbox.set("PAGER_KEY", "the-key-of-the-pager");
+    let (mut dev, client) = dev(&sandbox);
+    let hook = "events = 'runQueued'\ncommand = 'cat >> $MARKS/heard'\nsecrets = ['PAGER_KEY']";
+    sandbox.write("abide.toml", format!("[hooks.log]\n{hook}"));
+    dev.wait_for_output("reloaded");
+    client.start(json!({"prompt": "Use the-key-of-the-pager"}));
+    dev.runs_until(|_| !sandbox.marks("heard").is_empty());
+    assert_contains(&sandbox.marks("heard")[0], "Use [redacted:PAGER_KEY]");
+}

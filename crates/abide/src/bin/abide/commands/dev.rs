@@ -3,14 +3,18 @@
 use std::{
     env,
     path::{Path, PathBuf},
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
-use abide::project::{Problems, Project};
+use abide::{
+    project::{Problems, Project},
+    server::Server,
+};
 use tokio::{task::spawn_blocking, time::sleep};
 
 use super::{
     serve::{Access, Mode, Service},
+    validate::named_scripts,
     worker::Yard,
 };
 use crate::{
@@ -46,16 +50,23 @@ pub(super) async fn dev(mut args: args::Dev) -> Result {
         "open that page; agents work in {}, and the project reloads when it changes",
         workspace.display()
     ));
-    let reloading = stop.run_until_cancelled(playground.keep_fresh(&source, seen));
+    let server = service.server.clone();
+    let reloading = stop.run_until_cancelled(playground.keep_fresh(&source, &server, seen));
     Ok(tokio::join!(service.run(listener), reloading).0)
 }
 
-/// What a project's files say at one moment.
-type Reading = Option<std::result::Result<Project, Problems>>;
+/// What a project's files say at one moment, and when each of its scripts was last written.
+type Reading = Option<std::result::Result<(Project, Vec<Option<SystemTime>>), Problems>>;
 
 async fn read(dir: &Path) -> Reading {
     let dir = PathBuf::from(dir);
-    spawn_blocking(move || Project::load(dir, &|name| env::var(name).ok())).await.ok()
+    let read = move || {
+        let project = Project::load(&dir, &|name| env::var(name).ok())?;
+        let written = |(script, _)| dir.join::<&str>(script).metadata().ok()?.modified().ok();
+        let scripts = named_scripts(&project).into_iter().map(written).collect();
+        Ok((project, scripts))
+    };
+    spawn_blocking(read).await.ok()
 }
 
 struct Playground {
@@ -74,7 +85,7 @@ impl Playground {
     }
 
     /// Reloads whenever the files come to differ from `seen`.
-    async fn keep_fresh(&self, source: &Source, mut seen: Reading) {
+    async fn keep_fresh(&self, source: &Source, server: &Server, mut seen: Reading) {
         let dir = &self.args.place.dir;
         loop {
             sleep(POLL).await;
@@ -89,7 +100,10 @@ impl Playground {
             }
             seen = now;
             match self.reload(source) {
-                Ok(()) => note("reloaded the project"),
+                Ok(()) => {
+                    server.set_secrets(source.current().equipment.secrets.clone());
+                    note("reloaded the project");
+                }
                 Err(failure) => {
                     failure.report();
                     note("the last good project stays in use");

@@ -95,7 +95,7 @@ pub(super) struct Service {
     source: Source,
     access: Access,
     mode: Mode,
-    server: Server,
+    pub(super) server: Server,
     worker: Option<(Arc<Worker>, NonZeroUsize)>,
     stop: CancellationToken,
 }
@@ -138,6 +138,8 @@ impl Service {
             logging::use_json();
             let (project, store) = (context.project_name(), context.stores.records.to_string());
             tracing::info!(%address, project, store, "serving");
+        } else {
+            logging::omit_requests();
         }
         if !address.ip().is_loopback() {
             tracing::warn!(

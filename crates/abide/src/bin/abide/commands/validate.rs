@@ -93,15 +93,18 @@ fn tool_schemas(project: &Project) -> Vec<Problem> {
     project.tools.iter().filter_map(|tool| Some(error(&tool.file, None, check(tool)?))).collect()
 }
 
-/// The files of scripted models.
-fn scripts(project: &Project) -> Vec<Problem> {
+/// The file of each scripted model, with the file that names it.
+pub(super) fn named_scripts(project: &Project) -> BTreeSet<(&str, &Path)> {
     let settings = &project.settings;
     let own = [&settings.model, &settings.review_model].map(|it| (it, Path::new(SETTINGS_FILE)));
     let theirs = project.subagents.iter().map(|it| (&it.model, &*project.subagent_files[&it.name]));
     let named = own.into_iter().chain(theirs);
-    let named: BTreeSet<_> = named
+    named
         .filter_map(|(model, file)| Some((model.as_deref()?.strip_prefix("script/")?, file)))
-        .collect();
+        .collect()
+}
+
+fn scripts(project: &Project) -> Vec<Problem> {
     let check =
         |(script, file): (&str, &Path)| match Script::load(project.dir.join(script)).err()? {
             ScriptError::Invalid { line, problem, .. } => Some(error(script, Some(line), problem)),
@@ -111,7 +114,7 @@ fn scripts(project: &Project) -> Vec<Problem> {
             }
             other => Some(error(script, None, other)),
         };
-    named.into_iter().filter_map(check).collect()
+    named_scripts(project).into_iter().filter_map(check).collect()
 }
 
 fn evals(project: &Project) -> Vec<Problem> {

@@ -16,6 +16,7 @@ use tracing_subscriber::{Layer, filter::Targets, layer::Context, prelude::*};
 use super::json;
 
 static USES_JSON: AtomicBool = AtomicBool::new(false);
+static OMITS_REQUESTS: AtomicBool = AtomicBool::new(false);
 
 pub(crate) fn install() {
     let level = env::var("ABIDE_LOG").ok().and_then(|level| level.parse().ok());
@@ -29,6 +30,11 @@ pub(crate) fn use_json() {
     USES_JSON.store(true, Ordering::Relaxed);
 }
 
+/// From now on, the server's account of each request is left out. Its warnings are not.
+pub(crate) fn omit_requests() {
+    OMITS_REQUESTS.store(true, Ordering::Relaxed);
+}
+
 pub(super) fn uses_json() -> bool {
     USES_JSON.load(Ordering::Relaxed)
 }
@@ -38,6 +44,11 @@ struct Lines;
 impl<S: Subscriber> Layer<S> for Lines {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
         let (level, mut fields) = (*event.metadata().level(), Fields(Map::new()));
+        let is_request =
+            level == Level::INFO && event.metadata().target().starts_with("abide_server");
+        if is_request && OMITS_REQUESTS.load(Ordering::Relaxed) {
+            return;
+        }
         event.record(&mut fields);
         if uses_json() {
             let (time, level) = (format!("{:.3}", jiff::Timestamp::now()), level.as_str());

@@ -24,7 +24,11 @@ fn add(lines: &mut Vec<String>, indent: &str, label: &str, value: &Value) {
         }
         Value::Array(items) => items.iter().for_each(|item| add(lines, &deeper, "-", item)),
         Value::Null => {}
-        Value::String(text) => return lines[at].push_str(&format!(" {}", one_line(text))),
+        Value::String(text) => {
+            // In a command, a line break does not mean what a space does.
+            let text = one_line(&text.replace('\n', "\\n"));
+            return lines[at].push_str(&format!(" {text}"));
+        }
         other => return lines[at].push_str(&format!(" {other}")),
     }
     if lines.len() == at + 1 {

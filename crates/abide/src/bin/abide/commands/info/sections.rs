@@ -185,8 +185,10 @@ fn mcp_server(project: &Project, server: &McpServer) -> Value {
 /// `text`, less any user, password and query if it is a URL.
 fn without_login(text: &str) -> String {
     let Some((scheme, rest)) = text.split_once("://") else { return text.to_owned() };
-    let rest = rest.rsplit_once('@').map_or(rest, |(_, after)| after);
-    format!("{scheme}://{}", rest.split(['?', '#']).next().unwrap_or(rest))
+    let rest = rest.split(['?', '#']).next().unwrap_or(rest);
+    let (authority, path) = rest.split_at(rest.find(['/', '\\']).unwrap_or(rest.len()));
+    let host = authority.rsplit_once('@').map_or(authority, |(_, host)| host);
+    format!("{scheme}://{host}{path}")
 }
 
 fn permissions(Facts { project, survey, .. }: &Facts) -> Value {

@@ -35,6 +35,9 @@ const NAME: &str = "\"my-agent\"";
 
 pub(super) fn init(args: &args::Init) -> Result {
     let (dir, mut kept) = (&args.dir, 0);
+    if dir.exists() && !dir.is_dir() {
+        return Err(Failure::usage(format!("{} is not a folder", dir.display())));
+    }
     let name = name(&absolute(dir)?);
     for (path, text) in FILES {
         let refuse = |error: io::Error| {
