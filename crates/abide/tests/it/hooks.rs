@@ -30,7 +30,8 @@ fn what_a_kill_leaves_after_the_run_has_ended_is_delivered_by_the_next_process(s
     let in_hand = expected.iter().position(|event| event["type"] == "modelReplied").unwrap();
     expected.insert(in_hand, expected[in_hand].clone());
     assert_eq!(heard(&sandbox), expected);
-    assert_eq!(trees(&sandbox), 1);
+    // A server does not give its store's figures.
+    assert!(store == Store::Remote || trees(&sandbox) == 1);
 }
 on_every_store!(what_a_kill_leaves_after_the_run_has_ended_is_delivered_by_the_next_process);
 

@@ -10,13 +10,23 @@ fn keyless() -> Sandbox {
 }
 
 #[test]
-fn a_new_project_validates_and_runs_with_no_key() {
+fn a_new_project_validates_runs_and_passes_its_eval_with_no_key() {
     let sandbox = keyless();
     assert_contains(&sandbox.abide(["init", "my bot"]).succeeds().stderr, "cd 'my bot'");
     let abide = |args: &[&str]| sandbox.abide(args).in_dir(sandbox.project.join("my bot"));
     assert_eq!(abide(&["validate"]).succeeds().stdout, "");
     assert_contains(&abide(&["run", "What is left?"]).succeeds().stdout, "There are no notes.");
     assert_eq!(abide(&["info", "--json"]).succeeds().json()[0]["agent"]["project"], "my-bot");
+
+    let settings = sandbox.read("my bot/abide.toml").replace("\n# [hooks", "\n[hooks");
+    let settings = settings.replace("# events", "events").replace("# command", "command");
+    sandbox.write("my bot/abide.toml", settings);
+    abide(&["eval"]).succeeds();
+    assert!(!sandbox.project.join("my bot/ended.jsonl").exists(), "an eval ran a hook");
+    abide(&["run", "Again"]).succeeds();
+    assert_contains(&sandbox.read("my bot/ended.jsonl"), "runEnded");
+    sandbox.write("my bot/bot/tools/find_todos.toml", "description = 'Broken.'\ncommand = 'false'");
+    abide(&["eval"]).exits(1);
 }
 
 #[test]
@@ -45,6 +55,7 @@ fn validate_reports_every_error_at_once_and_writes_nothing() {
         "bot/mcp.json",
         r#"{"mcpServers": {"m": {"command": "x", "env": {"K": "${KEY}"}}}}"#,
     );
+    sandbox.write("evals/unchecked.eval.toml", "message = 'Hello'");
     let before = files_under(&sandbox.root);
 
     let problems = sandbox.abide(["validate", "--json"]).exits(2).json();
@@ -58,6 +69,7 @@ fn validate_reports_every_error_at_once_and_writes_nothing() {
             "bot/permission.json:null warning",
             "bot/subagents/a.md:null error",
             "bot/tools/t.toml:null error",
+            "evals/unchecked.eval.toml:1 error",
             "s.toml:2 error",
         ]
     );
