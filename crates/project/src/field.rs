@@ -191,6 +191,16 @@ impl<'a> Table<'a> {
         self.known.clone()
     }
 
+    /// Whether it has `key`, which has not been asked for.
+    pub(crate) fn has(&self, key: &str) -> bool {
+        self.unread.iter().any(|field| field.key == key)
+    }
+
+    /// The values whose keys have not been asked for.
+    pub(crate) fn take_rest(&mut self) -> Vec<Field<'a>> {
+        std::mem::take(&mut self.unread)
+    }
+
     /// Accepts the keys that have not been asked for.
     pub(crate) fn ignore_rest(&mut self) {
         self.unread.clear();

@@ -29,6 +29,7 @@ mod subagents;
 mod syntax;
 mod text;
 mod tools;
+pub mod triggers;
 mod variables;
 
 pub use channels::{Channel, ChannelEvent, ChannelKind, WebhookAuth, WebhookSettings};

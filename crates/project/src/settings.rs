@@ -11,7 +11,9 @@ use crate::{
     folder::{Folder, Owner},
     hooks,
     problem::advice,
-    syntax, tools, variables,
+    syntax, tools,
+    triggers::Triggers,
+    variables,
 };
 
 pub(crate) const FILE: &str = "abide.toml";
@@ -58,6 +60,8 @@ pub struct Settings {
     pub limits: LimitSettings,
     /// `[hooks.NAME]`, sorted by name.
     pub hooks: Vec<Hook>,
+    /// `[automations]`, and the tables that they name.
+    pub triggers: Triggers,
     /// `[channels.NAME]`, in the order of the file.
     pub channels: Vec<Channel>,
 }
@@ -161,6 +165,7 @@ fn read(table: &mut Table<'_>, custom_tools: &[String]) -> Settings {
         setup: table.get("setup").and_then(Command::read),
         limits: LimitSettings::default(),
         hooks: Vec::new(),
+        triggers: Triggers::default(),
         channels: Vec::new(),
     };
     let top_keys = table.known();
@@ -172,6 +177,7 @@ fn read(table: &mut Table<'_>, custom_tools: &[String]) -> Settings {
             table.refuse(&top_keys, above);
         });
     }
+    settings.triggers = Triggers::read(table);
     settings.hooks = table.get("hooks").map(hooks::read).unwrap_or_default();
     settings.channels = channels::read(table.get("channels"));
     settings
@@ -195,7 +201,7 @@ pub(crate) fn model_options(table: &mut Table<'_>) -> ModelOptions {
     }
 }
 
-fn model(field: Field<'_>) -> Option<String> {
+pub(crate) fn model(field: Field<'_>) -> Option<String> {
     let name = field.text()?;
     let Some(fix) = model_fix(&name) else { return Some(name) };
     field.report(Severity::Error, format!("unknown model `{name}`; {fix}"));

@@ -11,7 +11,7 @@ use crate::{
 /// Looks up a variable.
 pub(crate) type Env<'e> = &'e dyn Fn(&str) -> Option<String>;
 
-fn is_name(name: &str) -> bool {
+pub(crate) fn is_name(name: &str) -> bool {
     name.starts_with(|c: char| !c.is_ascii_digit())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }

@@ -17,7 +17,7 @@ use crate::{
     Error, Outcome, Result, Status, Tally,
     checkpoint::History,
     driver::read_run,
-    journal::{Record, codec},
+    journal::{ErrandResult, Event, Record, codec},
     load::{self, load},
     records::{AgentRow, ORIGIN, RunRow},
     state::Tree,
@@ -136,6 +136,20 @@ pub async fn answer(store: &dyn LocalAgentStore, id: &AgentId) -> Result<String>
     Ok(Outcome::stored(store, &tree, read_run(store, &run).await?).await?.text)
 }
 
+/// What came of the [errands](crate::origin) of an agent's current run, oldest first.
+pub async fn errands(store: &dyn LocalAgentStore, id: &AgentId) -> Result<Vec<ErrandResult>> {
+    let (tree, row) = load::agent(store, id).await?;
+    let Some(run) = row.body.run_id else { return Ok(Vec::new()) };
+    let (mut events, mut results) =
+        (store.all_events(tree.clone(), EventRange::Run(run, 0)), vec![]);
+    while let Some(stored) = events.try_next().await? {
+        if let Event::ErrandFinished(result) = codec::decode(store, &tree, &stored).await? {
+            results.push(result);
+        }
+    }
+    Ok(results)
+}
+
 /// Replays all of a tree's journal, and reads every blob that it names, to find the first thing
 /// that is wrong. A tree that another kind of program wrote is passed over.
 pub async fn verify(store: &Arc<dyn LocalAgentStore>, root: &AgentId) -> Result<()> {
@@ -211,6 +225,9 @@ pub struct Node {
     pub reason: Option<String>,
     /// The request id of its current run.
     pub request_id: Option<String>,
+    /// What asked for its current run, in words, if an event did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub origin: Option<String>,
     /// What it has done itself, in all its runs.
     #[serde(flatten)]
     pub own: Tally,
@@ -254,6 +271,7 @@ pub async fn tree(store: &dyn LocalAgentStore, top: &AgentId) -> Result<Vec<Node
             model: runs.iter().rev().find_map(|run| run.body.model.clone()),
             reason: current.and_then(|run| run.body.reason.clone()),
             request_id: current.map(|run| run.body.request_id.clone()),
+            origin: current.and_then(|run| run.body.origin.clone()),
             own: runs.iter().map(|run| run.body.own).sum(),
             agent: AgentSummary::new(row, holder.clone()),
         });

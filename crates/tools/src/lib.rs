@@ -19,6 +19,7 @@ mod hook;
 mod mcp;
 mod process;
 mod schema;
+mod supervised;
 mod workspace;
 
 pub use builtin::{BuiltinTools, Skill, Skills};
@@ -28,6 +29,7 @@ pub use custom::{CommandLine, CommandTool, CustomTool, CustomTools, InvalidTool}
 pub use hook::CommandHook;
 #[cfg(feature = "mcp")]
 pub use mcp::{McpServer, McpTransport};
+pub use supervised::Supervised;
 
 /// Runs blocking work off the async threads, and passes on its panic.
 async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {

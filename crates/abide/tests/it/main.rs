@@ -2,6 +2,7 @@
 
 mod approvals;
 mod asking;
+mod automations;
 mod checkouts;
 mod ci;
 mod clones;

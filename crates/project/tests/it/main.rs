@@ -10,6 +10,7 @@ mod settings;
 mod skills;
 mod subagents;
 mod tools;
+mod triggers;
 
 use std::fs;
 

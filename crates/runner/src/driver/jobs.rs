@@ -106,7 +106,8 @@ pub(super) fn job(
 }
 
 async fn run_errand(errands: &dyn Errands, errand: Errand, secrets: &Secrets) -> Event {
-    let (call, name) = (errand.call_id.clone(), errand.name.clone());
+    let (call, name, agent) =
+        (errand.call_id.clone(), errand.name.clone(), errand.agent_id.clone());
     let clean = |text: &str| excerpt(&secrets.redact(text), MAX_REASON_BYTES).into_owned();
     let running = AssertUnwindSafe(async { errands.run(errand).await });
     let (outcome, output) = match running.catch_unwind().await {
@@ -117,7 +118,12 @@ async fn run_errand(errands: &dyn Errands, errand: Errand, secrets: &Secrets) ->
         Ok(Err(ErrandError::Failed(reason))) => (CallOutcome::Error, reason),
         Err(panic) => (CallOutcome::Error, format!("it panicked: {}", describe(&*panic))),
     };
-    Event::ErrandFinished(ErrandResult { call, name, outcome, output: clean(&output) })
+    let output = clean(&output);
+    if !outcome.is_ok() {
+        // Its run may well finish, and then nothing else would say so.
+        tracing::warn!("{name} failed for agent {agent}: {output}");
+    }
+    Event::ErrandFinished(ErrandResult { call, name, outcome, output })
 }
 
 async fn run_tool(tool: Arc<dyn Tool>, call: ToolCall, context: ToolContext) -> CallResult {

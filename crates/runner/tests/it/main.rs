@@ -2,6 +2,7 @@
 
 mod calls;
 mod damage;
+mod errands;
 mod holds;
 mod hooks;
 mod library;

@@ -40,6 +40,7 @@ use crate::{
 #[derive(Clone, Debug, Default)]
 pub struct BuiltinTools {
     protected: Vec<PathBuf>,
+    variables: Vec<(String, String)>,
 }
 
 impl BuiltinTools {
@@ -58,6 +59,13 @@ impl BuiltinTools {
         self.protected.push(path.into());
         self
     }
+
+    /// Sets a variable for the commands that `shell` runs.
+    #[must_use]
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.variables.push((name.into(), value.into()));
+        self
+    }
 }
 
 #[async_trait]
@@ -72,7 +80,7 @@ impl Toolset for BuiltinTools {
             file_tool::<ls::Ls>(&protected),
             file_tool::<glob::Glob>(&protected),
             file_tool::<grep::Grep>(&protected),
-            Arc::new(shell::Shell),
+            Arc::new(shell::Shell { variables: self.variables.clone() }),
         ])
     }
 }

@@ -31,7 +31,9 @@ struct Arguments {
     timeout_seconds: Option<u64>,
 }
 
-pub(super) struct Shell;
+pub(super) struct Shell {
+    pub(super) variables: Vec<(String, String)>,
+}
 
 #[async_trait]
 impl Tool for Shell {
@@ -54,7 +56,7 @@ impl Tool for Shell {
 
         let (output, writer) = Capture::new(Capture::OUTPUT_BYTES)?;
         let mut command = process::shell(&arguments.command, &context);
-        command.stdout(writer.try_clone()?).stderr(writer);
+        command.envs(self.variables.iter().cloned()).stdout(writer.try_clone()?).stderr(writer);
         let process = Process::spawn(command, &context.session.tree).await?;
         let exit = process.finish(Duration::from_secs(seconds), output.fill()).await?;
         Ok(exit.report(unblock(move || output.text(&context.session.secrets)).await)?)

@@ -8,6 +8,7 @@ use std::{
 
 use abide::{
     AgentOptions, Limits, Model, Models, Secrets,
+    checkpoint::Checkpoints,
     models::Providers,
     project::{self, Project},
     store::LocalAgentStore,
@@ -58,17 +59,9 @@ impl Equipment {
         store: Arc<dyn LocalAgentStore>,
     ) -> Result<AgentOptions> {
         let mut options = self.options_without_checkpoints(context, flags, store)?;
-        let settings = &context.settings;
-        if flags.no_checkpoints || settings.checkpoints == Some(false) {
+        options.checkpoints = checkpoints(context, flags, context.settings.setup.as_ref());
+        if options.checkpoints.is_none() {
             tracing::warn!("checkpoints are off, so files will not travel with a run");
-        } else {
-            let max_bytes = settings.max_checkpoint_mib.map(|mib| mib.saturating_mul(1 << 20));
-            options.checkpoints = Some(Arc::new(GitCheckpoints::new(CheckpointOptions {
-                exclude: store_paths(context).collect(),
-                setup: settings.setup.as_ref().map(shell_line),
-                restore: !flags.no_restore,
-                max_bytes: max_bytes.unwrap_or(CheckpointOptions::default().max_bytes),
-            })));
         }
         Ok(options)
     }
@@ -80,7 +73,9 @@ impl Equipment {
         store: Arc<dyn LocalAgentStore>,
     ) -> Result<AgentOptions> {
         let (project, settings) = (&self.project, &context.settings);
-        let model = given(&flags.model).or(settings.model.as_deref()).unwrap_or_default();
+        let model = given(&flags.model).or(settings.model.as_deref());
+        let profile = settings.triggers.profile(None);
+        let model = model.or_else(|| profile?.model.as_deref()).unwrap_or_default();
         let mut options = AgentOptions::new(store, models(context, flags), model)
             .instructions(project.system_prompt(DEFAULT_INSTRUCTIONS))
             .workspace(workspace(&flags.workspace)?);
@@ -99,7 +94,9 @@ impl Equipment {
             flags.on_interrupted.map(Into::into).or(settings.on_interrupted).unwrap_or_default();
 
         let protected = store_paths(context).chain(project.protected_paths());
-        options = options.tools(protected.fold(BuiltinTools::new(), BuiltinTools::protect));
+        let builtin = protected.fold(BuiltinTools::new(), BuiltinTools::protect);
+        let variables = settings.triggers.environment.iter();
+        options = options.tools(variables.fold(builtin, |tools, (name, it)| tools.env(name, it)));
         options = options.tools(Skills::new(project.skills.iter().map(|it| skill(project, it))));
         options = project.mcp_servers.iter().map(mcp_server).fold(options, AgentOptions::tools);
         if !project.tools.is_empty() {
@@ -132,6 +129,25 @@ fn skill(project: &Project, defined: &project::Skill) -> Skill {
     let mut skill = Skill::new(&defined.name, &defined.description, &defined.body);
     skill.folder = defined.folder.as_ref().map(|folder| project.dir.join(folder));
     skill
+}
+
+/// Checkpoints that run `setup` after a restore, unless they are turned off.
+pub(crate) fn checkpoints(
+    context: &Context,
+    flags: &Running,
+    setup: Option<&project::Command>,
+) -> Option<Arc<dyn Checkpoints>> {
+    let settings = &context.settings;
+    if flags.no_checkpoints || settings.checkpoints == Some(false) {
+        return None;
+    }
+    let max_bytes = settings.max_checkpoint_mib.map(|mib| mib.saturating_mul(1 << 20));
+    Some(Arc::new(GitCheckpoints::new(CheckpointOptions {
+        exclude: store_paths(context).collect(),
+        setup: setup.map(shell_line),
+        restore: !flags.no_restore,
+        max_bytes: max_bytes.unwrap_or(CheckpointOptions::default().max_bytes),
+    })))
 }
 
 fn store_paths(context: &Context) -> impl Iterator<Item = PathBuf> {
@@ -177,6 +193,8 @@ pub(crate) fn known_secrets(context: &Context) -> Secrets {
 /// The context's secrets, and those that the project's tools and servers are given.
 fn secrets(context: &Context, project: &Project) -> Secrets {
     let asked_for = project.tools.iter().flat_map(|tool| &tool.secrets);
+    let plugins = project.settings.triggers.plugins.values();
+    let asked_for = asked_for.chain(plugins.flat_map(|plugin| &plugin.secrets));
     let secrets = asked_for.map(String::as_str).fold(context.secrets(), with_variable);
     let expanded = project.mcp_servers.iter().flat_map(|server| &server.secrets);
     expanded.fold(secrets, |secrets, (name, value)| secrets.with(name, value))

@@ -2,7 +2,12 @@
 
 use std::{fmt::Display, process::ExitCode};
 
-use abide::{Error, Status, project::Problems, store::StoreError, tools::checkpoint};
+use abide::{
+    Error, Status,
+    project::{Problem, Problems},
+    store::StoreError,
+    tools::checkpoint,
+};
 
 use crate::output;
 
@@ -119,8 +124,14 @@ impl From<checkpoint::Error> for Failure {
     }
 }
 
+impl From<Vec<Problem>> for Failure {
+    fn from(problems: Vec<Problem>) -> Self {
+        Self { exit: Exit::Usage, lines: problems.iter().map(ToString::to_string).collect() }
+    }
+}
+
 impl From<Problems> for Failure {
     fn from(problems: Problems) -> Self {
-        Self { exit: Exit::Usage, lines: problems.iter().map(ToString::to_string).collect() }
+        problems.iter().cloned().collect::<Vec<_>>().into()
     }
 }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use abide::{AgentOptions, hooks::Hooks, queue::Assignment, store::LocalAgentStore};
 use tokio::sync::watch;
 
-use crate::{args::Running, context::Context, equipment::Equipment, exit::Result, hooks};
+use crate::{
+    args::Running, context::Context, equipment::Equipment, exit::Result, hooks, triggers::Triggers,
+};
 
 /// One reading of a project's files, with all that follows from it.
 pub(crate) struct Loaded {
@@ -15,6 +17,7 @@ pub(crate) struct Loaded {
     pub(crate) options: AgentOptions,
     /// They deliver once they are started, and are to be [wound down](hooks::wind_down).
     pub(crate) hooks: Hooks,
+    pub(crate) triggers: Triggers,
 }
 
 impl Loaded {
@@ -27,7 +30,8 @@ impl Loaded {
         let mut options = equipment.options(&context, flags, store)?;
         let hooks = Hooks::attach(&mut options);
         hooks.set(hooks::defined(&context, &equipment.secrets));
-        Ok(Self { context, equipment, options, hooks })
+        let triggers = Triggers::new(&context, &equipment, flags, &options)?;
+        Ok(Self { context, equipment, options, hooks, triggers })
     }
 
     /// Another reading of the same project, on the same store, for [`Source::replace`].
@@ -39,7 +43,8 @@ impl Loaded {
     ) -> Result<Self> {
         let options = equipment.options(&context, flags, self.options.store.clone())?;
         options.check_models()?;
-        Ok(Self { context, equipment, options, hooks: self.hooks.clone() })
+        let triggers = Triggers::new(&context, &equipment, flags, &options)?;
+        Ok(Self { context, equipment, options, hooks: self.hooks.clone(), triggers })
     }
 }
 

@@ -12,6 +12,7 @@ mod output;
 mod signals;
 mod stores;
 mod survey;
+mod triggers;
 mod usage;
 
 use std::process::ExitCode;

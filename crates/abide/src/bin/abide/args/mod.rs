@@ -6,13 +6,16 @@ mod project;
 mod running;
 mod service;
 mod store;
+mod triggers;
 
 use std::{path::PathBuf, time::Duration};
 
 use abide::project::parse_duration;
 use clap::{Args, Parser, Subcommand};
 
-pub(crate) use self::{agents::*, evals::*, project::*, running::*, service::*, store::*};
+pub(crate) use self::{
+    agents::*, evals::*, project::*, running::*, service::*, store::*, triggers::*,
+};
 
 const EXIT_CODES: &str = "Exit codes:
    0  finished
@@ -65,6 +68,12 @@ pub(crate) enum Command {
     Worker(Worker),
     /// Serve the project over HTTP, with a web page and a worker. Clients need ABIDE_TOKEN
     Serve(Serve),
+    /// Poll the automations' plugins, fire the schedules that are due, and run what they start
+    #[command(after_help = EXIT_CODES)]
+    Dispatch(Dispatch),
+    /// Look at trigger plugins
+    #[command(subcommand)]
+    Plugins(Plugins),
     /// Write a small project that works with no key. It overwrites nothing
     Init(Init),
     /// Report all that is wrong with the project, and exit with 2 on any error

@@ -46,6 +46,14 @@ pub(super) async fn cancel(args: args::Target) -> Result {
         }
     }
     let exit = report(&context, &*store, id).await;
+    if let Some(top) = inspect::tree(&*store, id).await?.first()
+        && let Some(origin) = top.origin.as_ref().filter(|_| top.agent.status.is_unfinished())
+    {
+        let command = context.command("worker --drain");
+        note(format_args!(
+            "it ends once a worker has told {origin}; if none is running: {command}"
+        ));
+    }
     hooks::wind_down(&hooks, &CancellationToken::new()).await;
     exit
 }

@@ -3,6 +3,7 @@
 mod approvals;
 mod control;
 mod dev;
+mod dispatch;
 mod eval;
 mod files;
 mod info;
@@ -11,6 +12,7 @@ mod logs;
 mod ls;
 mod mcp;
 mod outcome;
+mod plugins;
 mod run;
 mod serve;
 mod show;
@@ -43,6 +45,8 @@ pub(crate) async fn dispatch(command: Command) -> Result {
         Command::Submit(args) => submit::submit(args).await,
         Command::Worker(args) => worker::worker(args).await,
         Command::Serve(args) => serve::serve(args).await,
+        Command::Dispatch(args) => dispatch::dispatch(args).await,
+        Command::Plugins(command) => plugins::plugins(command).await,
         Command::Init(args) => init::init(&args),
         Command::Validate(args) => validate::validate(args).await,
         Command::Info(args) => info::info(args).await,

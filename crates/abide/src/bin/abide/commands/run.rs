@@ -95,6 +95,7 @@ pub(super) async fn resume(mut args: args::Resume) -> Result {
             break;
         }
         let resumed = async {
+            refuse_if_from_an_event(&context, &*options.store, root).await?;
             let agent = Agent::resume(root, options.clone()).await?;
             let start = async || match args.switch_model {
                 Some(_) => agent.switch_model().await,
@@ -106,6 +107,28 @@ pub(super) async fn resume(mut args: args::Resume) -> Result {
     }
     wind_down(&hooks, &stop).await;
     Ok(exit)
+}
+
+/// Only a worker checks out what an event's run needs, and tells its sender how it went.
+async fn refuse_if_from_an_event(
+    context: &Context,
+    store: &dyn LocalAgentStore,
+    root: &AgentId,
+) -> Result<()> {
+    let Some(tree) = store.tree(&root.as_tree()).await?.filter(|it| it.queue.is_some()) else {
+        return Ok(());
+    };
+    let top = inspect::tree(store, root).await?.into_iter().next();
+    let Some(origin) = top.filter(|it| it.agent.status.is_unfinished()).and_then(|it| it.origin)
+    else {
+        return Ok(());
+    };
+    let mut commands = context.command("worker --drain");
+    if tree.due_at.is_none() {
+        commands =
+            format!("{} && {commands}", context.command(format_args!("submit --resume {root}")));
+    }
+    Err(Failure::usage(format!("{origin} started this run, so a worker must have it: {commands}")))
 }
 
 /// The project's unfinished agents, oldest first: all of them, or the latest.

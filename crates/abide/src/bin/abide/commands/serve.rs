@@ -37,7 +37,7 @@ pub(super) async fn serve(args: args::Serve) -> Result {
     if let Some(concurrency) = NonZeroUsize::new(args.concurrency)
         && !loaded.options.model.is_empty()
     {
-        service.hire(Yard::open(&loaded.options, &args.running, args.checkouts)?, concurrency)?;
+        service.hire(Yard::open(&loaded, &args.running, args.checkouts)?, concurrency)?;
     }
     let listener = service.listen(&args.listen).await?;
     if service.worker.is_none() && args.concurrency > 0 {
@@ -163,7 +163,13 @@ impl Service {
                 }
             }
         };
-        let ((), exit) = tokio::join!(self.server.serve(listener), working);
+        let dispatching = self.stop.run_until_cancelled(async {
+            if self.mode == Mode::Live {
+                let automations = self.source.current().triggers.automations.clone();
+                automations.watch(|round| super::dispatch::log(&round)).await;
+            }
+        });
+        let ((), exit, _) = tokio::join!(self.server.serve(listener), working, dispatching);
         tracing::info!("stopped");
         exit
     }

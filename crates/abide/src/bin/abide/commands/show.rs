@@ -13,7 +13,7 @@ use crate::{
     args,
     context::Context,
     exit::{Exit, Result},
-    output::{self, json, one_line, table, tree::branches, words},
+    output::{self, json, narrator, one_line, table, tree::branches, words},
 };
 
 /// GitHub drops a summary of over 1 MiB. A fence can be as long as what is inside it.
@@ -43,10 +43,15 @@ pub(super) async fn show(args: args::Show) -> Result {
     }
     let pending =
         approvals::pending(&*store, Filter { project: None, root: Some(found.root) }).await?;
+    let mut errands = Vec::new();
+    if nodes.first().is_some_and(|top| top.origin.is_some()) {
+        errands = inspect::errands(&*store, &found.agent).await?;
+    }
     let lines = if args.markdown {
         markdown(&nodes, &pending, &inspect::answer(&*store, &found.agent).await?)
     } else {
-        plain(&nodes, &pending).iter().map(|line| one_line(line)).collect()
+        let told = errands.iter().map(|it| format!("{}: {}", narrator::of_errand(it), it.output));
+        plain(&nodes, &pending).into_iter().chain(told).map(|line| one_line(&line)).collect()
     };
     lines.iter().try_for_each(output::print)?;
     Ok(Exit::Finished)
@@ -71,6 +76,7 @@ fn plain(nodes: &[Node], pending: &[Approval]) -> Vec<String> {
     lines.extend([String::new(), format!("{agents}, {}", words::tally(&total))]);
     if let Some(top) = nodes.first() {
         lines.extend(top.request_id.iter().map(|id| format!("request id {id}")));
+        lines.extend(top.origin.iter().map(|origin| format!("started by {origin}")));
         lines.extend(top.agent.holder.iter().map(|holder| format!("owned by {holder}")));
     }
     for Node { agent, reason, .. } in nodes {

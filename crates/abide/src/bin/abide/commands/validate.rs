@@ -1,16 +1,18 @@
-//! `validate`: all that is wrong with a project. It needs no key, starts nothing and writes nothing.
+//! `validate`: all that is wrong with a project. It needs no key, starts only plugins, and writes
+//! nothing.
 
 use std::{collections::BTreeSet, env, path::Path};
 
 use abide::{
     models::{Script, ScriptError},
     project::{Problem, Project, Severity, evals::Evals},
+    triggers::Automations,
 };
 use serde_json::json;
 
 use crate::{
     args,
-    context::Context,
+    context::{Context, require_consent},
     equipment::{Equipment, custom_tool},
     exit::{Exit, Result},
     output::{self, json, note, words},
@@ -58,8 +60,9 @@ async fn problems(args: &args::Folder) -> Vec<Problem> {
         problems.push(Problem::new(Severity::Warning, SETTINGS_FILE, None, message));
     }
     let is_whole = !problems.iter().any(is_error);
-    if let Err(failure) = as_a_run_would(args, project, is_whole).await {
-        problems.push(error(SETTINGS_FILE, None, failure.message()));
+    match as_a_run_would(args, project, is_whole).await {
+        Ok(more) => problems.extend(more),
+        Err(failure) => problems.push(error(SETTINGS_FILE, None, failure.message())),
     }
     problems.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));
     problems.dedup();
@@ -125,12 +128,26 @@ fn evals(project: &Project) -> Vec<Problem> {
 }
 
 /// Puts the parts together. If some are missing, what follows from that would only mislead.
-async fn as_a_run_would(args: &args::Folder, mut project: Project, is_whole: bool) -> Result<()> {
+async fn as_a_run_would(
+    args: &args::Folder,
+    mut project: Project,
+    is_whole: bool,
+) -> Result<Vec<Problem>> {
     let context = Context::new(&args.place(), project.settings.clone())?;
-    if is_whole {
-        project.mcp_servers.clear();
-        let equipment = Equipment::new(&context, project);
-        Survey::open(&context, &equipment, &context.dir).await?.plan(&[])?;
+    if !is_whole {
+        return Ok(Vec::new());
     }
-    Ok(())
+    project.mcp_servers.clear();
+    let equipment = Equipment::new(&context, project);
+    let survey = Survey::open(&context, &equipment, &context.dir).await?;
+    survey.plan(&[])?;
+    let automations = match Automations::new(&equipment.project, &survey.options) {
+        Ok(automations) => automations,
+        Err(problems) => return Ok(problems),
+    };
+    if !context.settings.triggers.plugins.is_empty() {
+        // Plugins are commands from the settings.
+        require_consent(&[context.dir.join(SETTINGS_FILE)], context.trusts_restored)?;
+    }
+    Ok(automations.validate().await)
 }

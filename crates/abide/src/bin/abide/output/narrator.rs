@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use abide::{
     Block, CallId, ToolCall, approvals, inspect,
-    journal::{CallOutcome, Event, HoldCause, Record},
+    journal::{CallOutcome, ErrandResult, Event, HoldCause, Record},
     store::{AgentId, LocalAgentStore},
 };
 use serde_json::Value;
@@ -75,7 +75,10 @@ impl Narrator {
                 }
                 Remark::new("says nothing", "")
             }
-            Event::RunQueued(request) => Remark::new("is asked", &request.prompt),
+            Event::RunQueued(request) => {
+                let by = request.origin.as_ref().map(|it| format!(" by {it}")).unwrap_or_default();
+                Remark::new(format!("is asked{by}"), &request.prompt)
+            }
             Event::RunStarted { model, .. } => Remark::detail(format!("starts on {model}"), ""),
             Event::Claimed { holder, progress: 0, .. } => {
                 Remark::detail(format!("is taken by {holder}"), "")
@@ -126,6 +129,14 @@ impl Narrator {
                 self.tools.remove(&result.call);
                 Remark::new(what, &result.output)
             }
+            Event::ErrandStarted { name, .. } => {
+                Remark::detail(format!("errand {name} starts"), "")
+            }
+            Event::ErrandPutOff { reason, .. } => Remark::new("puts off an errand", reason),
+            Event::ErrandFinished(result) => Remark::new(of_errand(result), &result.output),
+            Event::RunConcluded { status, .. } => {
+                Remark::detail(format!("is to end as {status}, after its errands"), "")
+            }
             Event::RunEnded { status, reason } => {
                 Remark::new(status.as_str(), reason.clone().unwrap_or_default())
             }
@@ -150,6 +161,11 @@ pub(crate) fn arguments(call: &ToolCall) -> String {
         [Value::String(only)] => only.clone(),
         _ => Value::Object(call.input.clone()).to_string(),
     }
+}
+
+/// How an errand went.
+pub(crate) fn of_errand(result: &ErrandResult) -> String {
+    format!("errand {} {}", result.name, verb(result.outcome))
 }
 
 fn verb(outcome: CallOutcome) -> &'static str {

@@ -5,6 +5,7 @@
 
 mod outline;
 mod sections;
+mod triggers;
 
 use std::env;
 

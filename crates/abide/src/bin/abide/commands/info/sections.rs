@@ -10,6 +10,7 @@ use abide::{
 };
 use serde_json::{Map, Value, json};
 
+use super::triggers;
 use crate::{
     equipment::shell_line,
     output::shell_word,
@@ -29,6 +30,10 @@ pub(super) const SECTIONS: &[(&str, Section)] = &[
     ("permissions", permissions),
     ("skills", skills),
     ("hooks", hooks),
+    ("automations", triggers::automations),
+    ("plugins", triggers::plugins),
+    ("repositories", triggers::repositories),
+    ("profiles", triggers::profiles),
 ];
 
 pub(super) struct Facts {
@@ -183,7 +188,7 @@ fn mcp_server(project: &Project, server: &McpServer) -> Value {
 }
 
 /// `text`, less any user, password and query if it is a URL.
-fn without_login(text: &str) -> String {
+pub(super) fn without_login(text: &str) -> String {
     let Some((scheme, rest)) = text.split_once("://") else { return text.to_owned() };
     let rest = rest.split(['?', '#']).next().unwrap_or(rest);
     let (authority, path) = rest.split_at(rest.find(['/', '\\']).unwrap_or(rest.len()));

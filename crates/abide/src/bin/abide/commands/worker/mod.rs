@@ -1,5 +1,6 @@
 //! `worker`: claims the project's submitted trees, and runs each in a checkout of its own.
 
+mod plot;
 mod yard;
 
 use std::{num::NonZeroUsize, sync::Arc, time::Duration};
@@ -14,6 +15,7 @@ use abide::{
 use tokio::{task::JoinSet, time::sleep};
 use tokio_util::sync::CancellationToken;
 
+use self::plot::Plot;
 pub(super) use self::yard::Yard;
 use super::run::follow;
 use crate::{
@@ -42,6 +44,8 @@ pub(super) struct Worker {
 pub(super) enum Audience {
     /// Whoever started it, event by event.
     User { json: bool },
+    /// The same, and a run that ends badly fails the command.
+    Batch { json: bool },
     /// A server's log and metrics, once a run.
     Service(Server),
 }
@@ -53,8 +57,8 @@ pub(super) async fn worker(args: args::Worker) -> Result {
     let stop = stop_on_signal()?;
     let store = context.stores.open().await?;
     let source = Source::new(Loaded::new(context, equipment, &args.running, store)?);
-    let Loaded { context, options, .. } = &*source.current();
-    let yard = Yard::open(options, &args.running, args.checkouts)?;
+    let loaded @ Loaded { context, options, .. } = &*source.current();
+    let yard = Yard::open(loaded, &args.running, args.checkouts)?;
     let worker = Worker::new(source, yard, Audience::User { json: context.json }, stop)?;
     note(format_args!("working for project {:?} on {}", options.project, context.stores.records));
     Ok(worker.run(args.concurrency, args.drain).await)
@@ -137,11 +141,11 @@ impl Worker {
         exit
     }
 
-    /// Works on one tree for as long as it can. Only a tree that it hands over affects its exit.
+    /// Works on one tree for as long as it can.
     async fn stay(self: Arc<Self>, assignment: Assignment) -> Exit {
         let id = assignment.agent_id().clone();
-        let plot = self.yard.plot();
-        let result = self.work(assignment, &plot).await;
+        let mut plot = Plot::new(&self.yard);
+        let result = self.work(assignment, &mut plot).await;
         let exit = match result {
             Ok(Some(outcome)) => self.report(&outcome),
             Ok(None) => Exit::Suspended,
@@ -156,25 +160,25 @@ impl Worker {
     }
 
     /// `None` if it was told to stop before it began.
-    async fn work(&self, assignment: Assignment, plot: &yard::Plot<'_>) -> Result<Option<Outcome>> {
+    async fn work(&self, assignment: Assignment, plot: &mut Plot<'_>) -> Result<Option<Outcome>> {
         let loaded = self.source.for_tree(&assignment);
         let store = loaded.options.store.clone();
-        let workspace = match self.stop.run_until_cancelled(plot.prepare(&store, &assignment)).await
+        let options = match self.stop.run_until_cancelled(plot.prepare(&loaded, &assignment)).await
         {
             None => {
                 assignment.give_back().await;
                 return Ok(None);
             }
-            Some(Ok(workspace)) => workspace,
+            Some(Ok(options)) => options,
             Some(Err(error)) => {
                 let reason = loaded.equipment.secrets.redact(&error.to_string()).into_owned();
                 assignment.put_off(&reason).await?;
                 return Err(Failure::usage(reason));
             }
         };
-        let run = assignment.work(loaded.options.clone().workspace(workspace));
+        let run = assignment.work(options);
         let progress = match self.audience {
-            Audience::User { json } => Progress::lines(store, json),
+            Audience::User { json } | Audience::Batch { json } => Progress::lines(store, json),
             Audience::Service(_) => Progress::quiet(store),
         };
         follow(run, progress, &self.stop).await.map(Some)
@@ -182,7 +186,7 @@ impl Worker {
 
     fn report(&self, outcome: &Outcome) -> Exit {
         match &self.audience {
-            Audience::User { json } => {
+            Audience::User { json } | Audience::Batch { json } => {
                 if *json {
                     // The result is in the store whether or not anyone reads this.
                     json::print(&json::result(outcome, &[])).ok();
@@ -191,6 +195,10 @@ impl Worker {
             }
             Audience::Service(server) => server.observe(outcome),
         }
-        if outcome.cause == Some(SuspendCause::Stopped) { Exit::Suspended } else { Exit::Finished }
+        match (outcome.cause, &self.audience) {
+            (Some(SuspendCause::Stopped), _) => Exit::Suspended,
+            (None, Audience::Batch { .. }) => outcome.status.into(),
+            _ => Exit::Finished,
+        }
     }
 }

@@ -6,18 +6,10 @@
 use std::{
     env, fs, io,
     path::{Path, PathBuf},
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
+    sync::atomic::{AtomicU64, Ordering},
 };
 
-use abide::{
-    AgentOptions, ToolError, inspect,
-    queue::Assignment,
-    store::{LocalAgentStore, backend::Presence},
-    tools::checkpoint::{self, Worktree},
-};
+use abide::store::backend::Presence;
 use tokio::task::spawn_blocking;
 
 use crate::{
@@ -25,6 +17,7 @@ use crate::{
     checkout::Checkout,
     context::absolute,
     exit::{Failure, Result},
+    loaded::Loaded,
 };
 
 /// In the yard, the folder of the locks that show which workers are alive.
@@ -34,18 +27,19 @@ const WORKER: &str = "worker-";
 
 pub(crate) struct Yard {
     /// The worker's own workspace.
-    workspace: PathBuf,
-    /// `None` outside git.
-    git: Option<Git>,
+    pub(super) workspace: PathBuf,
+    /// That workspace, from the top of its checkout. `None` outside git.
+    pub(super) subfolder: Option<PathBuf>,
+    /// Where the worker's own repository fetches from.
+    pub(super) remote: String,
     /// Whether every tree works in the workspace itself, whatever commit it was sent at.
-    is_in_place: bool,
+    pub(super) is_in_place: bool,
+    /// `None` if there is nothing to check out.
+    ground: Option<Ground>,
     plots: AtomicU64,
 }
 
-struct Git {
-    remote: String,
-    /// The workspace, from the top of its checkout.
-    subfolder: PathBuf,
+struct Ground {
     /// The folder that all of a machine's workers share.
     yard: PathBuf,
     /// This worker's part of it.
@@ -56,22 +50,25 @@ struct Git {
 impl Yard {
     /// No checkouts: trees work on the files in `workspace` as they are.
     pub(crate) fn in_place(workspace: PathBuf) -> Self {
-        Self { workspace, git: None, is_in_place: true, plots: AtomicU64::new(0) }
+        let (subfolder, remote, ground, plots) = Default::default();
+        Self { workspace, subfolder, remote, is_in_place: true, ground, plots }
     }
 
     /// Takes a part of the folder of checkouts, and begins to clear away what dead workers left there.
     pub(crate) fn open(
-        options: &AgentOptions,
+        Loaded { context, options, .. }: &Loaded,
         running: &Running,
         Checkouts { remote, worktrees: folder }: Checkouts,
     ) -> Result<Self> {
         if running.no_restore {
             return Err(Failure::usage("a worker restores each tree's files: drop --no-restore"));
         }
-        let mut yard = Self { is_in_place: false, ..Self::in_place(options.workspace.clone()) };
-        let Some(Checkout { subfolder, .. }) = Checkout::around(&yard.workspace) else {
+        let workspace = options.workspace.clone();
+        let subfolder = Checkout::around(&workspace).map(|checkout| checkout.subfolder);
+        let mut yard = Self { subfolder, remote, is_in_place: false, ..Self::in_place(workspace) };
+        if yard.subfolder.is_none() && context.settings.triggers.repositories.is_empty() {
             return Ok(yard);
-        };
+        }
         if options.checkpoints.is_none() {
             return Err(Failure::usage(
                 "a worker in git needs checkpoints, which carry a tree's files: turn them on",
@@ -85,16 +82,15 @@ impl Yard {
             Failure::usage(format!("cannot use {}: {error}; pass --worktrees", folder.display()))
         })?;
         let own = folder.join(format!("{WORKER}{}", presence.id()));
-        yard.git =
-            Some(Git { remote, subfolder, folder: own, yard: folder.clone(), _presence: presence });
+        yard.ground = Some(Ground { folder: own, yard: folder.clone(), _presence: presence });
         spawn_blocking(move || sweep(&folder));
         Ok(yard)
     }
 
     /// Removes this worker's part, in which no stay may be left, and what dead workers left.
     pub(super) async fn tidy(&self) {
-        let Some(git) = &self.git else { return };
-        let (own, yard) = (git.folder.clone(), git.yard.clone());
+        let Some(ground) = &self.ground else { return };
+        let (own, yard) = (ground.folder.clone(), ground.yard.clone());
         let tidying = spawn_blocking(move || {
             // What cannot be removed now is a dead worker's to the next one.
             fs::remove_dir_all(own).ok();
@@ -103,8 +99,10 @@ impl Yard {
         tidying.await.ok();
     }
 
-    pub(super) fn plot(&self) -> Plot<'_> {
-        Plot { yard: self, number: self.plots.fetch_add(1, Ordering::Relaxed) }
+    /// A place for a checkout that no other has had.
+    pub(super) fn vacancy(&self) -> Option<PathBuf> {
+        let number = self.plots.fetch_add(1, Ordering::Relaxed);
+        Some(self.ground.as_ref()?.folder.join(number.to_string()))
     }
 }
 
@@ -131,52 +129,4 @@ fn try_sweep(yard: &Path) -> io::Result<()> {
         }
     }
     Ok(())
-}
-
-/// The place for one stay's checkout.
-pub(super) struct Plot<'a> {
-    yard: &'a Yard,
-    number: u64,
-}
-
-impl Plot<'_> {
-    /// Checks out the commit that the tree's work builds on, and returns where its tools work.
-    pub(super) async fn prepare(
-        &self,
-        store: &Arc<dyn LocalAgentStore>,
-        assignment: &Assignment,
-    ) -> std::result::Result<PathBuf, ToolError> {
-        if self.yard.is_in_place {
-            return Ok(self.yard.workspace.clone());
-        }
-        // A follow-up goes on from the tree's own files, wherever its sender has got to.
-        let history = inspect::checkpoints(store, assignment.agent_id()).await?;
-        let mut commit =
-            checkpoint::base_commit(&history)?.or(assignment.base_commit().map(str::to_owned));
-        if commit.is_none() && history.checkpoints.is_empty() && self.yard.git.is_some() {
-            // The worker's own checkout holds its settings, so no tree is let loose in it.
-            commit = checkpoint::head_commit(&self.yard.workspace).await?;
-        }
-        let Some(commit) = commit else { return Ok(self.yard.workspace.clone()) };
-        let git = self
-            .yard
-            .git
-            .as_ref()
-            .ok_or("it needs a commit, and this worker is not in a git checkout")?;
-        let folder = git.folder.join(self.number.to_string());
-        let worktree =
-            Worktree::ensure(&self.yard.workspace, &folder, &commit, &git.remote).await?;
-        let workspace = worktree.path().join(&git.subfolder);
-        if !workspace.is_dir() {
-            return Err(format!("commit {commit} has no folder {}", git.subfolder.display()).into());
-        }
-        Ok(workspace)
-    }
-
-    pub(super) async fn clear(self) {
-        let Some(git) = &self.yard.git else { return };
-        if let Err(error) = Worktree::remove(&git.folder.join(self.number.to_string())).await {
-            tracing::warn!("a checkout is left behind: {error}");
-        }
-    }
 }

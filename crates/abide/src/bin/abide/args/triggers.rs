@@ -1,0 +1,32 @@
+//! The commands of automations and their plugins.
+
+use std::num::NonZeroUsize;
+
+use clap::{Args, Subcommand};
+
+use super::{Checkouts, Folder, Place, Running};
+
+#[derive(Args)]
+pub(crate) struct Dispatch {
+    /// Keep polling and firing schedules until stopped
+    #[arg(long)]
+    pub(crate) watch: bool,
+    /// Print the prompts that would run, and write nothing
+    #[arg(long, conflicts_with = "watch")]
+    pub(crate) dry_run: bool,
+    /// How many trees to run at once [default: max_active_tasks, or 1]
+    #[arg(long, value_name = "N")]
+    pub(crate) concurrency: Option<NonZeroUsize>,
+    #[command(flatten)]
+    pub(crate) checkouts: Checkouts,
+    #[command(flatten)]
+    pub(crate) running: Running,
+    #[command(flatten)]
+    pub(crate) place: Place,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Plugins {
+    /// List the project's plugins and those that Curupira has installed, with their triggers
+    List(Folder),
+}

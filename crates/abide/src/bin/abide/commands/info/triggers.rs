@@ -1,0 +1,68 @@
+//! What `info` says of automations, and of what they name.
+
+use abide::project::triggers::Trigger;
+use serde_json::{Value, json};
+
+use super::sections::{Facts, by_name, list, path, time, without_login};
+use crate::{equipment::shell_line, output::shell_word};
+
+pub(super) fn automations(Facts { project, .. }: &Facts) -> Value {
+    let triggers = &project.settings.triggers;
+    by_name(triggers.automations.iter().map(|(id, automation)| {
+        let mut said = match &automation.trigger {
+            Trigger::Schedule(schedule) => json!({
+                "schedule": schedule.cron,
+                "timezone": schedule.timezone.as_deref().unwrap_or("UTC"),
+                "startDate": schedule.start_date,
+                "endDate": schedule.end_date,
+            }),
+            // A parameter may be a token, so only its name is shown.
+            Trigger::Plugin { alias, name, parameters } => {
+                json!({"trigger": format!("{alias}/{name}"), "parameters": list(parameters.keys())})
+            }
+            _ => json!({}),
+        };
+        said["repository"] = json!(automation.repository);
+        said["checkout"] = json!(if automation.is_in_place { "main" } else { "worktree" });
+        said["profile"] = json!(automation.profile.as_ref().or(triggers.default_profile.as_ref()));
+        (id, said)
+    }))
+}
+
+pub(super) fn plugins(Facts { project, .. }: &Facts) -> Value {
+    by_name(project.settings.triggers.plugins.iter().map(|(alias, plugin)| {
+        let words = plugin.argv.iter().map(|word| shell_word(&without_login(word)).into_owned());
+        let said = json!({
+            "command": words.collect::<Vec<_>>().join(" "),
+            "tools": list(&plugin.tools),
+            "timeout": time(plugin.timeout),
+            "secrets": list(&plugin.secrets),
+        });
+        (alias, said)
+    }))
+}
+
+pub(super) fn repositories(Facts { project, .. }: &Facts) -> Value {
+    by_name(project.settings.triggers.repositories.iter().map(|(alias, repository)| {
+        let said = json!({
+            "remote": without_login(&repository.remote),
+            "path": repository.path.as_deref().map(path),
+            "setupScript": repository.setup_script.as_deref().map(path),
+            "setup": repository.setup.as_ref().map(shell_line),
+        });
+        (alias, said)
+    }))
+}
+
+pub(super) fn profiles(Facts { project, .. }: &Facts) -> Value {
+    by_name(project.settings.triggers.profiles.iter().map(|(name, profile)| {
+        let said = json!({
+            "model": profile.model.as_deref().unwrap_or("inherit"),
+            "effort": profile.model_options.effort,
+            "maxSteps": profile.limits.max_steps,
+            "maxTokens": profile.limits.max_tokens,
+            "timeout": time(profile.limits.timeout),
+        });
+        (name, said)
+    }))
+}

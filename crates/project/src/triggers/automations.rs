@@ -1,0 +1,172 @@
+//! `[plugins.ALIAS]` and `[automations.ID]`.
+
+use std::time::Duration;
+
+use serde_json::{Map, Value};
+
+use super::{Triggers, is_among, one_of};
+use crate::{
+    Severity,
+    field::{Field, Table},
+    variables,
+};
+
+const CRON: &str = "cron";
+/// What Curupira polls for an automation that names no trigger and has no schedule.
+const DEFAULT_TRIGGER: &str = "plugins-py/github-issues";
+
+/// A program that speaks Curupira's trigger protocol.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Plugin {
+    /// The program and its arguments.
+    pub argv: Vec<String>,
+    /// Patterns for the triggers that may be used. With none, all may.
+    pub tools: Vec<String>,
+    /// How long it has to answer one request.
+    pub timeout: Option<Duration>,
+    /// The secret variables that it is given.
+    pub secrets: Vec<String>,
+    /// Its line in `abide.toml`.
+    pub line: usize,
+}
+
+/// A prompt, and what sets it off.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Automation {
+    /// What sets it off.
+    pub trigger: Trigger,
+    /// The template of its prompts.
+    pub prompt: String,
+    /// The repository that it works in. If unset, that is the worker's own.
+    pub repository: Option<String>,
+    /// Its profile, in place of the default.
+    pub profile: Option<String>,
+    /// Whether it works in the repository's own folder: `checkout = "main"`.
+    pub is_in_place: bool,
+    /// Its line in `abide.toml`.
+    pub line: usize,
+}
+
+/// What sets an [`Automation`] off.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Trigger {
+    /// The time.
+    Schedule(Schedule),
+    /// Each item that a plugin finds.
+    Plugin {
+        /// The plugin.
+        alias: String,
+        /// Its own name for the trigger.
+        name: String,
+        /// All the keys that are not abide's.
+        parameters: Map<String, Value>,
+    },
+}
+
+/// A schedule, as written.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Schedule {
+    /// Five fields of cron.
+    pub cron: String,
+    /// Its time zone, or else that of `[agents.defaults]`.
+    pub timezone: Option<String>,
+    /// No tick is before this.
+    pub start_date: Option<String>,
+    /// No tick is after this.
+    pub end_date: Option<String>,
+}
+
+impl Plugin {
+    pub(super) fn read(field: Field<'_>, table: &mut Table<'_>) -> Self {
+        let words = |list: Option<Field<'_>>| -> Vec<String> {
+            list.into_iter().flat_map(Field::items).filter_map(Field::word).collect()
+        };
+        let launchers = [("uvx", Some("uvx")), ("npx", Some("npx")), ("command", None)];
+        let kind = table.require("type", "uvx, npx or command");
+        let launcher = kind.and_then(|kind| kind.choice(&launchers)).flatten();
+        let args = table.require("args", "a list of arguments");
+        if let Some(args) = args.filter(|args| args.items().next().is_none()) {
+            args.expected::<()>("a list of one argument or more");
+        }
+        Self {
+            argv: launcher.map(str::to_owned).into_iter().chain(words(args)).collect(),
+            tools: words(table.get("tools")),
+            timeout: table.get("timeout").and_then(Field::duration),
+            secrets: variables::names(table.get("secrets")),
+            line: field.node.line,
+        }
+    }
+
+    /// Whether [`tools`](Self::tools) lets the trigger `name` be used.
+    pub fn allows(&self, name: &str) -> bool {
+        let (barred, wanted): (Vec<_>, Vec<_>) =
+            self.tools.iter().partition(|pattern| pattern.starts_with('!'));
+        (wanted.is_empty() || wanted.iter().any(|pattern| matches(pattern, name)))
+            && !barred.iter().any(|pattern| matches(&pattern[1..], name))
+    }
+}
+
+/// Whether `name` fits `pattern`, in which `*` stands for anything.
+fn matches(pattern: &str, name: &str) -> bool {
+    let Some((first, rest)) = pattern.split_once('*') else { return pattern == name };
+    let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let between = name.strip_prefix(first).and_then(|name| name.strip_suffix(last));
+    let after = |name, part| str::split_once(name, part).map(|(_, after)| after);
+    between.and_then(|name| middle.split('*').try_fold(name, after)).is_some()
+}
+
+impl Automation {
+    pub(super) fn read(field: Field<'_>, table: &mut Table<'_>, triggers: &Triggers) -> Self {
+        let prompt = table.require("prompt", "what the agent is to do");
+        let checkouts = [("worktree", false), ("main", true)];
+        Self {
+            prompt: prompt
+                .filter(|it| it.text().is_some())
+                .and_then(Field::word)
+                .unwrap_or_default(),
+            repository: one_of(table.get("repository"), &triggers.repositories, "repositories"),
+            profile: one_of(table.get("profile"), &triggers.profiles, "agents.profiles"),
+            is_in_place: table.get("checkout").and_then(|it| it.choice(&checkouts)) == Some(true),
+            trigger: Trigger::read(field, table, triggers),
+            line: field.node.line,
+        }
+    }
+}
+
+impl Trigger {
+    fn read(automation: Field<'_>, table: &mut Table<'_>, triggers: &Triggers) -> Self {
+        let field = table.get("trigger_type");
+        let default = if table.has("schedule") { CRON } else { DEFAULT_TRIGGER };
+        let kind = field.and_then(Field::text).unwrap_or_else(|| default.to_owned());
+        if kind == CRON {
+            let cron = table.require("schedule", r#"five fields of cron, such as "0 9 * * MON""#);
+            let mut text = |key| table.get(key).and_then(Field::text);
+            return Self::Schedule(Schedule {
+                cron: cron.and_then(Field::text).unwrap_or_default(),
+                timezone: text("timezone").or_else(|| triggers.timezone.clone()),
+                start_date: text("start_date"),
+                end_date: text("end_date"),
+            });
+        }
+        let (alias, name) = kind.split_once('/').unwrap_or_default();
+        let place = field.unwrap_or(automation);
+        if field.is_none() && !triggers.plugins.contains_key(alias) {
+            let message = "set `trigger_type` to PLUGIN/TRIGGER, or set `schedule`";
+            place.report(Severity::Error, message);
+        } else if alias.is_empty() || name.is_empty() {
+            place.expected::<()>("`cron` or PLUGIN/TRIGGER");
+        } else if is_among(place, alias, &triggers.plugins, "plugins")
+            && !triggers.plugins[alias].allows(name)
+        {
+            let message = format!("the `tools` of [plugins.{alias}] leave out `{name}`");
+            place.report(Severity::Error, message);
+        }
+        let parameter = |field: Field<'_>| (field.key.to_owned(), field.node.to_json());
+        let parameters = table.take_rest().into_iter().map(parameter).collect();
+        Self::Plugin { alias: alias.to_owned(), name: name.to_owned(), parameters }
+    }
+}

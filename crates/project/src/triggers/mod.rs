@@ -1,0 +1,193 @@
+//! The tables of `abide.toml` that start agents from events, in the shape that Curupira gives them.
+
+mod automations;
+mod profiles;
+
+use std::{
+    collections::BTreeMap,
+    num::NonZeroUsize,
+    path::{Component, Path, PathBuf},
+    time::Duration,
+};
+
+pub use self::{
+    automations::{Automation, Plugin, Schedule, Trigger},
+    profiles::Profile,
+};
+use crate::{
+    Command, Severity,
+    field::{Field, Table},
+    problem::advice,
+    variables,
+};
+
+const MAX_NAME_BYTES: usize = 64;
+
+/// Automations, and what they name. Every name in one is known to be here.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Triggers {
+    /// `[automations]`, by id.
+    pub automations: BTreeMap<String, Automation>,
+    /// `[plugins]`, by alias.
+    pub plugins: BTreeMap<String, Plugin>,
+    /// `[repositories]`, by alias.
+    pub repositories: BTreeMap<String, Repository>,
+    /// `[agents.profiles]`, by name.
+    pub profiles: BTreeMap<String, Profile>,
+    /// The profile of a run whose source names none.
+    pub default_profile: Option<String>,
+    /// The time zone of a schedule that names none.
+    pub timezone: Option<String>,
+    /// `[environment.vars]`.
+    pub environment: BTreeMap<String, String>,
+    /// How many runs `dispatch` works on at once.
+    pub max_active_tasks: Option<NonZeroUsize>,
+    /// How long one process works on a run that an event started.
+    pub task_timeout: Option<Duration>,
+    /// Where repositories with no `path` are cloned, as written.
+    pub workspace_dir: Option<PathBuf>,
+    /// The shortest time between two polls of an automation.
+    pub poll_interval: Option<Duration>,
+    /// The most new items that one poll takes.
+    pub batch_size: Option<NonZeroUsize>,
+}
+
+/// One `[repositories.ALIAS]`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Repository {
+    /// What it is cloned from.
+    pub remote: String,
+    /// Where its clone is, as written.
+    pub path: Option<PathBuf>,
+    /// A program in it, which is run in the clone once that has been made.
+    pub setup_script: Option<PathBuf>,
+    /// What builds ignored files in each run's checkout.
+    pub setup: Option<Command>,
+}
+
+impl Triggers {
+    /// The profile called `name`, or without one, the default.
+    pub fn profile(&self, name: Option<&str>) -> Option<&Profile> {
+        self.profiles.get(name.or(self.default_profile.as_deref())?)
+    }
+
+    pub(crate) fn read(top: &mut Table<'_>) -> Self {
+        let mut triggers = Self {
+            repositories: named(top.get("repositories"), Repository::read),
+            plugins: named(top.get("plugins"), Plugin::read),
+            ..Self::default()
+        };
+        within(top.get("settings"), |table| triggers.read_settings(table));
+        within(top.get("environment"), |table| {
+            let entries = table.get("vars").and_then(Field::entries).unwrap_or_default();
+            triggers.environment = entries.into_iter().filter_map(variable).collect();
+        });
+        within(top.get("agents"), |table| {
+            triggers.profiles = named(table.get("profiles"), |_, table| Profile::read(table));
+            within(table.get("defaults"), |table| {
+                let profile = table.get("profile");
+                triggers.default_profile = one_of(profile, &triggers.profiles, "agents.profiles");
+                triggers.timezone = table.get("timezone").and_then(Field::text);
+            });
+        });
+        let read = |field, table: &mut _| Automation::read(field, table, &triggers);
+        triggers.automations = named(top.get("automations"), read);
+        triggers
+    }
+
+    fn read_settings(&mut self, table: &mut Table<'_>) {
+        let count = |field: Option<Field<'_>>| NonZeroUsize::new(field?.count(1)?);
+        let lasting = |field: Option<Field<'_>>, unit_seconds: u64| {
+            Some(Duration::from_secs(u64::from(field?.count::<u32>(1)?) * unit_seconds))
+        };
+        self.max_active_tasks = count(table.get("max_active_tasks"));
+        self.task_timeout = lasting(table.get("task_timeout_minutes"), 60);
+        self.workspace_dir = table.get("workspace_dir").and_then(Field::text).map(PathBuf::from);
+        within(table.get("polling"), |table| {
+            self.poll_interval = lasting(table.get("poll_interval_seconds"), 1);
+            self.batch_size = count(table.get("batch_size"));
+            unused(table.get("cron_poll_interval_seconds"), "schedules fire on time");
+        });
+        unused(table.get("state_db_path"), "state is kept in the `store`");
+        unused(table.get("log_level"), "set the variable ABIDE_LOG");
+        unused(table.get("max_output_bytes"), "long output is stored, and read in parts");
+        unused(table.get("max_pending_tasks"), "pending runs wait in the store");
+        unused(table.get("otlp_endpoint"), "`serve` has metrics at /metrics");
+    }
+}
+
+impl Repository {
+    fn read(_: Field<'_>, table: &mut Table<'_>) -> Self {
+        let script = |field: Field<'_>| {
+            let path = PathBuf::from(field.text()?);
+            let stays = |path: &Path| {
+                path.components().all(|it| matches!(it, Component::Normal(_) | Component::CurDir))
+            };
+            if stays(&path) { Some(path) } else { field.expected("a path within the repository") }
+        };
+        let remote = table.require("remote", "the URL to clone").and_then(Field::text);
+        Self {
+            remote: remote.unwrap_or_default(),
+            path: table.get("path").and_then(Field::text).map(PathBuf::from),
+            setup_script: table.get("setup_script").and_then(script),
+            setup: table.get("setup").and_then(Command::read),
+        }
+    }
+}
+
+fn within<'a>(field: Option<Field<'a>>, read: impl FnOnce(&mut Table<'a>)) {
+    field.and_then(|field| field.table(read));
+}
+
+/// Reads each `[KIND.NAME]`. One with mistakes is kept, so that naming it is not a further one.
+fn named<'a, T>(
+    tables: Option<Field<'a>>,
+    read: impl Fn(Field<'a>, &mut Table<'a>) -> T,
+) -> BTreeMap<String, T> {
+    let entry = |field: Field<'a>| {
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '-');
+        if !(1..=MAX_NAME_BYTES).contains(&field.key.len()) || !field.key.chars().all(is_plain) {
+            field.expected::<()>(&format!(
+                "named with 1 to {MAX_NAME_BYTES} letters, digits, _ or -"
+            ));
+        }
+        Some((field.key.to_owned(), field.table(|table| read(field, table))?))
+    };
+    tables.and_then(Field::entries).into_iter().flatten().filter_map(entry).collect()
+}
+
+/// The name in `field`, which must be that of one of the `tables` called `kind`.
+pub(crate) fn one_of<T>(
+    field: Option<Field<'_>>,
+    tables: &BTreeMap<String, T>,
+    kind: &str,
+) -> Option<String> {
+    let name = field?.text()?;
+    is_among(field?, &name, tables, kind).then_some(name)
+}
+
+fn is_among<T>(field: Field<'_>, name: &str, tables: &BTreeMap<String, T>, kind: &str) -> bool {
+    let known: Vec<_> = tables.keys().map(String::as_str).collect();
+    if !known.contains(&name) {
+        let fix = if known.is_empty() { "add it".to_owned() } else { advice(name, &known) };
+        field.report(Severity::Error, format!("there is no [{kind}.{name}]; {fix}"));
+    }
+    known.contains(&name)
+}
+
+fn variable(field: Field<'_>) -> Option<(String, String)> {
+    if !variables::is_name(field.key) {
+        return field.expected("the name of a variable");
+    }
+    Some((field.key.to_owned(), field.word()?))
+}
+
+/// Passes over one of Curupira's keys that means nothing here.
+fn unused(field: Option<Field<'_>>, why: &str) {
+    if let Some(field) = field {
+        let message = format!("`{}` does not apply to abide, so remove it: {why}", field.key);
+        field.report(Severity::Warning, message);
+    }
+}

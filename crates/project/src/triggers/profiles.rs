@@ -1,0 +1,62 @@
+//! `[agents.profiles.NAME]`.
+
+use abide_runner::ModelOptions;
+
+use super::unused;
+use crate::{
+    LimitSettings, Severity,
+    field::{Field, Table},
+    settings::{self, model_fix, model_options},
+};
+
+/// A model and limits for runs that events start. What it does not set is the project's.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Profile {
+    /// The root agent's model, as `provider/NAME`.
+    pub model: Option<String>,
+    /// `effort` and `max_output_tokens`.
+    pub model_options: ModelOptions,
+    /// The keys of `[limits]`.
+    pub limits: LimitSettings,
+}
+
+impl Profile {
+    pub(super) fn read(table: &mut Table<'_>) -> Self {
+        let (provider, name) = (table.get("provider"), table.get("model"));
+        let mut profile = Self {
+            model: None,
+            model_options: model_options(table),
+            limits: LimitSettings::read(table),
+        };
+        let Some(provider) = provider else {
+            return Self { model: name.and_then(settings::model), ..profile };
+        };
+        // Curupira's providers are other agents' commands, of which we can use only a model's name.
+        let command = provider.text().unwrap_or_default();
+        profile.model = name.and_then(Field::text).and_then(|name| translate(&command, name));
+        if profile.model.is_none() {
+            profile.model_options = ModelOptions::default();
+            let message = format!(
+                "abide runs its own agent in place of `{command}`, on the project's model; to \
+                 choose another, remove `provider` and write `model` as provider/NAME"
+            );
+            provider.report(Severity::Warning, message);
+        }
+        for field in table.take_rest() {
+            unused(Some(field), &format!("it is an option of `{command}`"));
+        }
+        profile
+    }
+}
+
+/// Our name for the model that `command` calls `name`, if we can tell.
+fn translate(command: &str, name: String) -> Option<String> {
+    match command {
+        _ if model_fix(&name).is_none() => Some(name),
+        // Short names such as `sonnet` are the command's own, and unknown to the API.
+        "claude" if name.starts_with("claude-") => Some(format!("anthropic/{name}")),
+        "codex" => Some(format!("openai-responses/{name}")),
+        _ => None,
+    }
+}

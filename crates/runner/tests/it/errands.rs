@@ -1,0 +1,345 @@
+//! Runs that an event asked for, and the calls that the runner makes for them.
+
+use std::sync::{
+    Arc, Mutex,
+    atomic::{AtomicUsize, Ordering},
+};
+
+use abide_runner::{origin::*, queue::Queue};
+use abide_simulation::{Tap, Tapped};
+use abide_store_api::{
+    self as store, Claim, Claimed, Commit, Lease, MemoryLocalAgentStore, Receipt, Timestamp,
+};
+
+use crate::support::*;
+
+fn origin() -> Origin {
+    Origin::new("test", "desk", json!({"thread": 7}))
+        .errand(Moment::Start, "greet", Effect::Write)
+        .errand(Moment::Hold, "announce", Effect::Idempotent)
+        .errand(Moment::End, "post", Effect::Idempotent)
+        .errand(Moment::End, "close", Effect::Write)
+}
+
+fn event(key: &str, text: &str) -> Prompt {
+    let mut prompt = Prompt::new(text).key(key);
+    prompt.origin = Some(origin());
+    prompt
+}
+
+/// Keeps the errands that it is given, and fails each that has an error waiting, once.
+#[derive(Default)]
+struct Desk {
+    made: Mutex<Vec<Errand>>,
+    errors: Mutex<Vec<(&'static str, ErrandError)>>,
+}
+
+#[async_trait]
+impl Errands for Desk {
+    async fn run(&self, errand: Errand) -> Result<String, ErrandError> {
+        self.made.lock().unwrap().push(errand.clone());
+        tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        let mut errors = self.errors.lock().unwrap();
+        match errors.iter().position(|(name, _)| *name == errand.name) {
+            Some(at) => Err(errors.remove(at).1),
+            None => Ok(format!("errand {}", errand.name)),
+        }
+    }
+}
+
+impl Desk {
+    fn names(&self) -> Vec<String> {
+        self.made.lock().unwrap().iter().map(|it| it.name.clone()).collect()
+    }
+
+    fn all(&self, name: &str) -> Vec<Errand> {
+        self.made.lock().unwrap().iter().filter(|it| it.name == name).cloned().collect()
+    }
+
+    fn fail(&self, name: &'static str, error: ErrandError) {
+        self.errors.lock().unwrap().push((name, error));
+    }
+}
+
+fn set_up() -> (Rig, Arc<Desk>, AgentOptions) {
+    let (rig, desk) = (Rig::new(), Arc::new(Desk::default()));
+    let mut options = rig.options();
+    options.errands = Some(desk.clone());
+    (rig, desk, options)
+}
+
+fn agent(options: &AgentOptions) -> Agent {
+    Agent::keyed("key", options.clone())
+}
+
+async fn work(options: &AgentOptions) -> Outcome {
+    agent(options).carry_on().await.unwrap().wait().await.unwrap()
+}
+
+fn ended(status: Status, answer: &str, reason: Option<&str>) -> News {
+    News::Ended { status, answer: answer.to_owned(), reason: reason.map(str::to_owned) }
+}
+
+/// Lets some commits through, and then stops its process for good just before or after one.
+struct Fuse {
+    left: AtomicUsize,
+    lets_the_last_through: bool,
+}
+
+#[async_trait]
+impl Tap for Fuse {
+    async fn commit(&self, store: &dyn LocalAgentStore, commit: Commit) -> store::Result<Receipt> {
+        match self.left.try_update(Ordering::SeqCst, Ordering::SeqCst, |left| left.checked_sub(1)) {
+            Ok(2..) => return store.commit(commit).await,
+            Ok(_) if self.lets_the_last_through => _ = store.commit(commit).await,
+            _ => {}
+        }
+        std::future::pending().await
+    }
+
+    async fn claim(&self, store: &dyn LocalAgentStore, claim: Claim) -> store::Result<Claimed> {
+        store.claim(claim).await
+    }
+
+    async fn renew(&self, store: &dyn LocalAgentStore, lease: &Lease) -> store::Result<()> {
+        store.renew(lease).await
+    }
+}
+
+/// Runs `life` in a runtime of its own, which is destroyed once it can get no further.
+fn process<T>(life: impl Future<Output = T>) -> Option<T> {
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    runtime.enable_time().start_paused(true).build().unwrap().block_on(async {
+        tokio::select! {
+            result = life => Some(result),
+            () = stillness() => None,
+        }
+    })
+}
+
+/// Delivers an event, and answers its subagent's hold by approving or by cancelling the run.
+async fn see_through(options: &AgentOptions, approves: bool) -> Outcome {
+    let prompt = once("root", [task(once("child", [call("deploy", "a")]))]);
+    agent(options).submit(event("1", &prompt)).await.unwrap();
+    loop {
+        let outcome = work(options).await;
+        let pending = approvals::pending(&*options.store, Default::default()).await.unwrap();
+        match pending.first() {
+            None if !outcome.status.is_unfinished() => return outcome,
+            None => {}
+            Some(held) if approves => {
+                let answer = Answer { approved: true, by: "me".into(), reason: None };
+                approvals::answer(&*options.store, &held.id, answer).await.unwrap();
+            }
+            Some(_) => _ = control::cancel(&options.store, &outcome.agent_id, "me").await.unwrap(),
+        }
+    }
+}
+
+#[test]
+fn a_crash_at_any_commit_loses_no_errand_and_repeats_no_write() {
+    let (mut repeats, mut interruptions) = (0, 0);
+    for (approves, is_after) in [(true, true), (true, false), (false, true), (false, false)] {
+        for commit in 1.. {
+            let ((rig, desk, mut options), memory) = (set_up(), MemoryLocalAgentStore::new());
+            let tap = Arc::new(Fuse { left: commit.into(), lets_the_last_through: is_after });
+            options.store = Arc::new(Tapped { store: Arc::new(memory.reopen()), tap });
+            let has_crashed = process(see_through(&options, approves)).is_none();
+            options.store = Arc::new(memory.reopen());
+            let outcome = process(see_through(&options, approves)).unwrap();
+            let mut log =
+                inspect::Log::new(options.store.clone(), &outcome.agent_id, store::Seq::ZERO);
+            let journal = process(log.read()).unwrap().unwrap();
+            process(inspect::verify(&options.store, &outcome.agent_id)).unwrap().unwrap();
+
+            let case = format!("commit {commit}, after: {is_after}, approves: {approves}");
+            assert_eq!(outcome.status, if approves { Status::Finished } else { Status::Cancelled });
+            assert!(matches!(journal.last().unwrap().event, Event::RunEnded { .. }), "{case}");
+            let results: Vec<_> = journal
+                .iter()
+                .filter_map(|record| match &record.event {
+                    Event::ErrandFinished(result) => Some(result),
+                    _ => None,
+                })
+                .collect();
+            let names: Vec<_> = results.iter().map(|it| it.name.as_str()).collect();
+            assert_eq!(names, ["greet", "announce", "post", "close"], "{case}");
+            for result in results {
+                let made = desk.all(&result.name);
+                assert!(made.iter().all(|it| it.call_id == result.call), "{case}");
+                assert!(made.iter().skip(1).all(|it| it.is_repeat), "{case}");
+                match (result.name.as_str(), result.outcome, made.len()) {
+                    (_, CallOutcome::Ok, 1) => {}
+                    ("announce" | "post", CallOutcome::Ok, 2) => repeats += 1,
+                    ("greet" | "close", CallOutcome::Interrupted, 0 | 1) => interruptions += 1,
+                    wrong => panic!("{case}: {wrong:?}"),
+                }
+            }
+            let news = ended(outcome.status, &outcome.text, outcome.reason.as_deref());
+            assert!(desk.all("post").iter().all(|it| it.news == news), "{case}");
+            assert!(!format!("{:?}", rig.seen().requests).contains("errand"), "{case}");
+            if !has_crashed {
+                break;
+            }
+        }
+    }
+    assert!(repeats >= 4 && interruptions >= 8, "{repeats} and {interruptions}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_start_fails_the_run_unasked_and_a_failed_end_changes_nothing() {
+    let (rig, desk, options) = set_up();
+    desk.fail("greet", ErrandError::Failed("no such ticket".into()));
+    agent(&options).submit(event("1", "first")).await.unwrap();
+    assert_eq!(work(&options).await.status, Status::Failed);
+    assert_eq!(
+        desk.all("post")[0].news,
+        ended(Status::Failed, "", Some("greet failed: no such ticket"))
+    );
+    assert!(rig.asked().is_empty());
+
+    desk.fail("post", ErrandError::Failed("the thread is locked".into()));
+    agent(&options).submit(event("2", "second")).await.unwrap();
+    assert_eq!(work(&options).await.text, "second()");
+    let earlier = &desk.all("close")[1].earlier;
+    assert_eq!(
+        earlier.iter().map(|it| it.outcome).collect::<Vec<_>>(),
+        [CallOutcome::Ok, CallOutcome::Error]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_suspends_and_the_answer_is_posted_later_with_no_model_at_hand() {
+    let (rig, desk, mut options) = set_up();
+    for name in ["greet", "post"] {
+        desk.fail(name, ErrandError::Unavailable("503".into()));
+    }
+    agent(&options).submit(event("1", "hello")).await.unwrap();
+    for reason in ["greet: 503", "post: 503"] {
+        let outcome = work(&options).await;
+        assert_eq!(
+            (outcome.cause, outcome.reason.as_deref()),
+            (Some(SuspendCause::Outage), Some(reason))
+        );
+        assert!(rig.store.tree(&rig.root().as_tree()).await.unwrap().unwrap().due_at.is_some());
+    }
+    options.models = Arc::new(|_: &str| Err::<Arc<dyn Model>, _>("no key".to_owned()));
+    assert_eq!(work(&options).await.text, "hello()");
+    assert_eq!(desk.names(), ["greet", "greet", "post", "post", "close"]);
+    assert_eq!(rig.asked(), ["hello/0"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hold_that_cannot_be_announced_can_still_be_answered() {
+    let (rig, desk, options) = set_up();
+    desk.fail("announce", ErrandError::Unavailable("503".into()));
+    agent(&options).submit(event("1", &once("root", [call("deploy", "a")]))).await.unwrap();
+    assert_eq!(work(&options).await.cause, Some(SuspendCause::Outage));
+    let id = rig.pending().await.remove(0).id;
+    assert!(
+        matches!(&desk.all("announce")[0].news, News::Held { approval_id, .. } if *approval_id == id)
+    );
+    rig.decide(&id, true).await.unwrap();
+    assert_eq!(work(&options).await.text, "root(a)");
+    assert_eq!(desk.names(), ["greet", "announce", "post", "close"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn cancels_with_no_owner_are_told_in_order_by_a_worker_that_needs_no_workspace() {
+    let (rig, desk, options) = set_up();
+    for key in ["1", "2"] {
+        agent(&options).submit(event(key, key)).await.unwrap();
+    }
+    assert_eq!(control::cancel(&rig.store, &rig.root(), "me").await.unwrap(), 2);
+    assert_eq!((rig.statuses().await, desk.names().len()), (vec![Status::Suspended], 0));
+    while let Some(assignment) = Queue::new(&options).claim().await.unwrap() {
+        assert!(assignment.is_concluded() && assignment.origin() == Some(&origin()));
+        assignment.work(options.clone()).wait().await.unwrap();
+    }
+    assert_eq!(desk.names(), ["post", "close", "post", "close"]);
+    assert_eq!(desk.all("post")[1].news, ended(Status::Cancelled, "", Some("cancelled by me")));
+    assert_eq!((rig.statuses().await, rig.asked().len()), (vec![Status::Cancelled], 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_live_owner_tells_of_a_cancel_and_lets_the_errand_in_hand_finish() {
+    let (rig, desk, options) = set_up();
+    let run = agent(&options).send(event("1", "hello")).await.unwrap();
+    while desk.names().is_empty() {
+        tokio::task::yield_now().await;
+    }
+    run.cancel().await.unwrap();
+    assert_eq!(run.wait().await.unwrap().status, Status::Cancelled);
+    assert_eq!(desk.names(), ["greet", "post", "close"]);
+    assert_eq!(desk.all("post")[0].earlier[0].outcome, CallOutcome::Ok);
+    assert!(rig.asked().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_event_runs_once_through_an_edit_an_archive_and_a_prune() {
+    let (rig, _, options) = set_up();
+    let deliver =
+        async |key, text| agent(&options).submit(event(key, text)).await.unwrap().is_new();
+    assert!(deliver("1", "first").await && !deliver("1", "edited").await);
+    assert_eq!(rig.wire.state().commits.len(), 1);
+    work(&options).await;
+
+    control::archive(&rig.store, &rig.root()).await.unwrap();
+    assert!(!deliver("1", "first").await && deliver("2", "second").await);
+    work(&options).await;
+    assert_eq!(rig.request("second/0").request.messages.len(), 3);
+
+    assert!(control::prune(&rig.store, &rig.root(), Timestamp(i64::MAX)).await.unwrap());
+    assert!(!deliver("1", "edited").await && !deliver("2", "second").await);
+    assert!(deliver("3", "third").await);
+    work(&options).await;
+    assert_eq!(rig.asked(), ["first/0", "second/0", "third/0"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_worker_takes_one_event_at_a_time_and_a_follow_up_keeps_the_last_origin() {
+    let (_, _, options) = set_up();
+    for number in [1, 2] {
+        let mut prompt = event(&number.to_string(), "hello");
+        prompt.origin.as_mut().unwrap().data = json!(number);
+        agent(&options).submit(prompt).await.unwrap();
+    }
+    agent(&options).submit("and then?").await.unwrap();
+    let mut seen = Vec::new();
+    while let Some(assignment) = Queue::new(&options).claim().await.unwrap() {
+        seen.push(assignment.origin().unwrap().data.clone());
+        assignment.work(options.clone()).wait().await.unwrap();
+    }
+    assert_eq!(seen, [1, 2, 2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fork_and_an_eval_make_no_errand_and_a_process_that_cannot_is_refused() {
+    let (rig, desk, options) = set_up();
+    agent(&options).submit(event("1", "hello")).await.unwrap();
+    let refusal = agent(&rig.options()).carry_on().await.unwrap().wait().await.unwrap_err();
+    assert!(refusal.to_string().contains("test desk") && rig.asked().is_empty(), "{refusal}");
+    work(&options).await;
+
+    for record in rig.journal().await {
+        let fork = control::fork(&rig.store, &rig.root(), Some(record.seq)).await.unwrap();
+        assert_eq!(
+            Agent::resume(&fork, options.clone())
+                .await
+                .unwrap()
+                .carry_on()
+                .await
+                .unwrap()
+                .wait()
+                .await
+                .unwrap()
+                .text,
+            "hello()"
+        );
+    }
+    let mut trial = event("1", "hello");
+    trial.purpose = Purpose::Eval;
+    let run = Agent::new(options).send(trial).await.unwrap();
+    assert_eq!(run.wait().await.unwrap().text, "hello()");
+    assert_eq!(desk.names(), ["greet", "post", "close"]);
+}

@@ -1,0 +1,78 @@
+//! How a project's own programs are run: plugins, git and setup scripts.
+
+use std::{
+    env,
+    ffi::OsStr,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use abide_project::{Project, triggers::Triggers};
+use abide_runner::Secrets;
+use abide_tools::Supervised;
+use tokio::{
+    io::{self, AsyncReadExt},
+    process::Command,
+    time::timeout,
+};
+
+/// What is kept of a program's standard output.
+const OUTPUT_BYTES: u64 = 1 << 20;
+
+/// Today's settings for triggers.
+pub(crate) struct Host {
+    /// The project's folder.
+    pub(crate) dir: PathBuf,
+    pub(crate) settings: Triggers,
+    pub(crate) secrets: Secrets,
+}
+
+impl Host {
+    pub(crate) fn new(project: &Project, secrets: &Secrets) -> Self {
+        let settings = project.settings.triggers.clone();
+        Self { dir: project.dir.clone(), settings, secrets: secrets.clone() }
+    }
+
+    /// A command that runs in the project's folder, and inherits only the secrets that `may_see`.
+    pub(crate) fn command(
+        &self,
+        program: impl AsRef<OsStr>,
+        may_see: impl Fn(&str) -> bool,
+    ) -> Command {
+        let mut command = Command::new(program);
+        for name in self.secrets.names().filter(|name| !may_see(name)) {
+            command.env_remove(name);
+        }
+        command.current_dir(&self.dir).envs(&self.settings.environment);
+        command
+    }
+
+    /// Runs `command` with no input, and gives its output, or else what went wrong.
+    pub(crate) async fn run(&self, command: Command, limit: Duration) -> Result<String, String> {
+        let (child, input, mut output) =
+            Supervised::spawn(command).await.map_err(|error| error.to_string())?;
+        drop(input);
+        let mut kept = Vec::new();
+        let ended = timeout(limit, async {
+            // A pipe that cannot be read has nothing more to give, and the exit says the rest.
+            (&mut output).take(OUTPUT_BYTES).read_to_end(&mut kept).await.ok();
+            io::copy(&mut output, &mut io::sink()).await.ok();
+            child.wait().await
+        });
+        match ended.await.unwrap_or_else(|_| Err(format!("it took longer than {limit:?}"))) {
+            Ok(()) => Ok(String::from_utf8_lossy(&kept).into_owned()),
+            Err(how) => Err(match child.last_words(&self.secrets) {
+                Some(words) => format!("{words} ({how})"),
+                None => how,
+            }),
+        }
+    }
+
+    /// A path from `abide.toml`, which starts at the project's folder or, with `~`, at home.
+    pub(crate) fn path(&self, written: &Path) -> PathBuf {
+        match (written.strip_prefix("~"), env::home_dir()) {
+            (Ok(rest), Some(home)) => home.join(rest),
+            _ => self.dir.join(written),
+        }
+    }
+}

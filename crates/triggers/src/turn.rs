@@ -1,0 +1,80 @@
+//! Working in a repository's own folder, one agent at a time.
+
+use std::{
+    fs::File,
+    path::{Path, PathBuf},
+};
+
+use abide_runner::{Error, inspect};
+use abide_store_api::{AgentId, LocalAgentStore};
+use tokio::{fs, time::sleep};
+
+use crate::{
+    Repositories, RepositoryError,
+    repository::{LOCK_POLL, at, lock},
+};
+
+/// One agent's hold on a folder, against every process on this machine.
+///
+/// Once it is dropped, the folder stays that agent's for as long as the agent is unfinished, since
+/// its half-done work is there.
+#[derive(Debug)]
+pub struct Turn {
+    _lock: File,
+}
+
+/// Why an agent cannot have its [`Turn`].
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum TurnError {
+    /// The folder is another agent's, and no process is working on that one.
+    #[error("{} is in use by agent {agent}, which is unfinished", folder.display())]
+    Taken {
+        /// The folder.
+        folder: PathBuf,
+        /// The other agent.
+        agent: AgentId,
+    },
+    /// The lock could not be had.
+    #[error(transparent)]
+    Repository(#[from] RepositoryError),
+    /// The other agent could not be read.
+    #[error(transparent)]
+    Store(#[from] Error),
+}
+
+impl Repositories {
+    /// Waits until no live process is working on another agent in `folder`, and takes it.
+    pub async fn take_turn(
+        &self,
+        folder: &Path,
+        agent: &AgentId,
+        store: &dyn LocalAgentStore,
+    ) -> Result<Turn, TurnError> {
+        let is_in_git = folder.ancestors().any(|it| it.join(".git").exists());
+        let state_dir =
+            if is_in_git { self.state_dir(folder).await? } else { folder.join(".abide") };
+        let path = state_dir.join("turn");
+        loop {
+            let lock = lock(&path).await?;
+            let last = AgentId::from(fs::read_to_string(&path).await.map_err(at(&path))?);
+            let other = match &last {
+                last if last == agent || last.as_str().is_empty() => None,
+                last => match inspect::agent(store, last).await {
+                    Err(Error::NotFound(_)) => None,
+                    other => Some(other?).filter(|other| other.status.is_unfinished()),
+                },
+            };
+            match other.map(|other| other.holder) {
+                None => {
+                    fs::write(&path, agent.as_str()).await.map_err(at(&path))?;
+                    return Ok(Turn { _lock: lock });
+                }
+                Some(None) => return Err(TurnError::Taken { folder: folder.into(), agent: last }),
+                // Its worker is about to ask for the lock.
+                Some(Some(_)) => drop(lock),
+            }
+            sleep(2 * LOCK_POLL).await;
+        }
+    }
+}
