@@ -57,6 +57,7 @@ impl Agent {
     /// A stored root agent. Nothing runs until [`carry_on`](Self::carry_on) or a prompt.
     pub async fn resume(id: &AgentId, options: AgentOptions) -> Result<Self> {
         root_tree(&*options.store, id).await?;
+        options.check_purpose(load::agent(&*options.store, id).await?.1.body.purpose)?;
         Ok(Self::handle(id.clone(), options, false))
     }
 

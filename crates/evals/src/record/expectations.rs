@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use abide_runner::{Effect, Status, ToolOrigin, ToolSpec, journal::CallOutcome};
+use abide_runner::{Status, ToolOrigin, ToolSpec, journal::CallOutcome};
 use serde_json::{Map, Value, json};
 
 use super::fits_toml;
@@ -16,7 +16,7 @@ const MAX_CHECKED_BYTES: usize = 2_000;
 
 /// How a call is replayed.
 #[derive(PartialEq)]
-enum Replay {
+enum Way {
     /// It gets its recorded result, since running it could have effects or need a service.
     StandIn,
     /// It is the project's own, and should give the same result again.
@@ -27,111 +27,124 @@ enum Replay {
     Unnamed,
 }
 
-fn spec(call: &Call) -> Option<&ToolSpec> {
-    call.plan.tools.iter().find(|tool| tool.name == call.tool)
+/// How a transcript is to be replayed.
+pub(super) struct Replay<'a> {
+    pub(super) transcript: &'a Transcript,
+    /// The custom reads that run again.
+    pub(super) repeatable: BTreeSet<String>,
 }
 
-fn replay(call: &Call) -> Replay {
-    let Some(spec) = spec(call).filter(|_| !call.fate.was_for_a_client) else {
-        return Replay::Unnamed;
-    };
-    match &spec.origin {
-        ToolOrigin::Builtin if call.tool == "shell" => Replay::StandIn,
-        ToolOrigin::Builtin => Replay::Loosely,
-        ToolOrigin::Mcp { server, .. }
-            if server == ToolOrigin::CUSTOM && spec.effect == Effect::Read =>
-        {
-            Replay::Same
-        }
-        ToolOrigin::Mcp { .. } => Replay::StandIn,
-    }
-}
-
-pub(super) fn approved(transcript: &Transcript) -> BTreeSet<&str> {
-    let approved = transcript.calls.iter().filter(|call| call.fate.was_approved);
-    approved.filter(|call| replay(call) != Replay::Unnamed).map(|call| &*call.tool).collect()
-}
-
-pub(super) fn stand_ins(transcript: &Transcript, caveats: &mut Vec<String>) -> Value {
-    let mut by_tool = BTreeMap::<&str, Vec<Value>>::new();
-    for call in &transcript.calls {
-        if call.fate.was_for_a_client {
-            caveats.push(format!("a client ran `{}`, so the replay has no such tool", call.tool));
-        }
-        if replay(call) != Replay::StandIn {
-            continue;
-        }
-        let results = by_tool.entry(&call.tool).or_default();
-        let key = match call.fate.outcome {
-            Some(CallOutcome::Ok) => "output",
-            Some(CallOutcome::Error | CallOutcome::Interrupted) => "error",
-            _ => continue,
+impl Replay<'_> {
+    fn way(&self, call: &Call) -> Way {
+        let Some(spec) = spec(call).filter(|_| !call.fate.was_for_a_client) else {
+            return Way::Unnamed;
         };
-        let input = input(call);
-        if results.iter().all(|earlier| earlier["input"] != input) {
-            results.push(json!({"input": input, key: call.fate.output}));
+        match &spec.origin {
+            ToolOrigin::Builtin if call.tool == "shell" => Way::StandIn,
+            ToolOrigin::Builtin => Way::Loosely,
+            ToolOrigin::Mcp { .. } if self.repeatable.contains(&call.tool) => Way::Same,
+            ToolOrigin::Mcp { .. } => Way::StandIn,
         }
     }
-    for (tool, results) in &mut by_tool {
-        // The first that fits is used, so one that looks at more arguments must come earlier.
-        results.sort_by_key(|it| std::cmp::Reverse(it["input"].as_object().map_or(0, Map::len)));
-        // Should a rule stop forbidding a command, it must still not run.
-        if *tool == "shell" {
-            results.push(json!({"error": "this command was not run in the recording"}));
-        }
-    }
-    by_tool.retain(|_, results| !results.is_empty());
-    json!(by_tool)
-}
 
-pub(super) fn checks(transcript: &Transcript) -> Vec<Value> {
-    let turns = transcript.turns().count();
-    let turn = |turn: usize| (turns > 1).then_some(turn);
-    let mut checks = Vec::new();
-    for (run, number) in transcript.turns().zip(1..) {
-        let has_failed = matches!(run.ending, Some((Status::Failed, _)));
-        checks.push(json!({"succeeded": !has_failed, "turn": turn(number)}));
+    pub(super) fn approved(&self) -> BTreeSet<&str> {
+        let approved = self.transcript.calls.iter().filter(|call| call.fate.was_approved);
+        approved.filter(|call| self.way(call) != Way::Unnamed).map(|call| &*call.tool).collect()
     }
-    let mut seen = Vec::new();
-    for call in transcript.calls.iter().filter(|call| replay(call) != Replay::Unnamed) {
-        // A stand-in gives equal calls one result, so only the first of them is checked.
-        let is_repeat = seen.contains(&(&call.tool, &call.input));
-        seen.push((&call.tool, &call.input));
-        if is_repeat {
-            continue;
-        }
-        let held = call.fate.was_held.then(|| json!({"held": call.tool, "input": input(call)}));
-        for check in held.into_iter().chain(check_of(call)) {
-            if !checks.contains(&check) {
-                checks.push(check);
+
+    pub(super) fn stand_ins(&self, caveats: &mut Vec<String>) -> Value {
+        let mut by_tool = BTreeMap::<&str, Vec<Value>>::new();
+        for call in &self.transcript.calls {
+            if call.fate.was_for_a_client {
+                caveats
+                    .push(format!("a client ran `{}`, so the replay has no such tool", call.tool));
+            }
+            if self.way(call) != Way::StandIn {
+                continue;
+            }
+            let results = by_tool.entry(&call.tool).or_default();
+            let key = match call.fate.outcome {
+                Some(CallOutcome::Ok) => "output",
+                Some(CallOutcome::Error | CallOutcome::Interrupted) => "error",
+                _ => continue,
+            };
+            let input = input(call);
+            if results.iter().all(|earlier| earlier["input"] != input) {
+                results.push(json!({"input": input, key: call.fate.output}));
             }
         }
+        for (tool, results) in &mut by_tool {
+            // The first that fits is used, so one that looks at more arguments must come earlier.
+            results
+                .sort_by_key(|it| std::cmp::Reverse(it["input"].as_object().map_or(0, Map::len)));
+            // Should a rule stop forbidding a command, it must still not run.
+            if *tool == "shell" {
+                results.push(json!({"error": "this command was not run in the recording"}));
+            }
+        }
+        by_tool.retain(|_, results| !results.is_empty());
+        json!(by_tool)
     }
-    for (run, number) in transcript.turns().zip(1..) {
-        let reply = run.answer().map(|answer| text(&answer));
-        checks.extend(reply.map(|reply| json!({"reply": reply, "turn": turn(number)})));
+
+    pub(super) fn checks(&self) -> Vec<Value> {
+        let turns = self.transcript.turns().count();
+        let turn = |turn: usize| (turns > 1).then_some(turn);
+        let mut checks = Vec::new();
+        for (run, number) in self.transcript.turns().zip(1..) {
+            let has_failed = matches!(run.ending, Some((Status::Failed, _)));
+            checks.push(json!({"succeeded": !has_failed, "turn": turn(number)}));
+        }
+        let mut seen = Vec::new();
+        for call in self.transcript.calls.iter().filter(|call| self.way(call) != Way::Unnamed) {
+            // A stand-in gives equal calls one result, so only the first of them is checked.
+            let is_repeat = seen.contains(&(&call.tool, &call.input));
+            seen.push((&call.tool, &call.input));
+            if is_repeat {
+                continue;
+            }
+            let held = call.fate.was_held.then(|| json!({"held": call.tool, "input": input(call)}));
+            for check in held.into_iter().chain(self.check_of(call)) {
+                if !checks.contains(&check) {
+                    checks.push(check);
+                }
+            }
+        }
+        for (run, number) in self.transcript.turns().zip(1..) {
+            let reply = run.answer().map(|answer| text(&answer));
+            checks.extend(reply.map(|reply| json!({"reply": reply, "turn": turn(number)})));
+        }
+        checks
     }
-    checks
+
+    fn check_of(&self, call: &Call) -> Option<Value> {
+        let outcome = call.fate.outcome.filter(|outcome| {
+            use CallOutcome::{Denied, Error, Invalid, Ok};
+            matches!(outcome, Ok | Error | Invalid | Denied)
+        })?;
+        let named = (outcome != CallOutcome::Ok).then(|| word(Some(outcome)));
+        if call.tool == "task" && outcome == CallOutcome::Ok {
+            return Some(json!({ "subagent": call.input["subagent_type"] }));
+        }
+        let (named, output) = match (self.way(call), outcome) {
+            (Way::Same, CallOutcome::Ok) => (named, Some(text(&call.fate.output))),
+            (Way::Loosely, CallOutcome::Ok | CallOutcome::Error) if !is_certain(call) => {
+                (Some("any"), None)
+            }
+            // A case approves all of a tool's calls or none.
+            (_, CallOutcome::Denied)
+                if call.fate.was_held && self.approved().contains(&*call.tool) =>
+            {
+                (Some("any"), None)
+            }
+            (Way::StandIn, CallOutcome::Invalid) => (Some("any"), None),
+            _ => (named, None),
+        };
+        Some(json!({"called": call.tool, "input": input(call), "output": output, "outcome": named}))
+    }
 }
 
-fn check_of(call: &Call) -> Option<Value> {
-    let outcome = call.fate.outcome.filter(|outcome| {
-        use CallOutcome::{Denied, Error, Invalid, Ok};
-        matches!(outcome, Ok | Error | Invalid | Denied)
-    })?;
-    let named = (outcome != CallOutcome::Ok).then(|| word(Some(outcome)));
-    if call.tool == "task" && outcome == CallOutcome::Ok {
-        return Some(json!({ "subagent": call.input["subagent_type"] }));
-    }
-    let (named, output) = match (replay(call), outcome) {
-        (Replay::Same, CallOutcome::Ok) => (named, Some(text(&call.fate.output))),
-        (Replay::Loosely, CallOutcome::Ok | CallOutcome::Error) if !is_certain(call) => {
-            (Some("any"), None)
-        }
-        (Replay::StandIn, CallOutcome::Invalid) => (Some("any"), None),
-        _ => (named, None),
-    };
-    Some(json!({"called": call.tool, "input": input(call), "output": output, "outcome": named}))
+fn spec(call: &Call) -> Option<&ToolSpec> {
+    call.plan.tools.iter().find(|tool| tool.name == call.tool)
 }
 
 /// Whether a built-in call went well, and needs no file that might be missing from the replay.

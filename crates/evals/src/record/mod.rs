@@ -2,6 +2,7 @@
 
 mod expectations;
 mod files;
+mod rehearsal;
 mod script;
 
 use std::{
@@ -13,17 +14,18 @@ use std::{
 };
 
 use abide_project::evals::{FOLDER, SUFFIX};
-use abide_runner::Secrets;
+use abide_runner::{Secrets, Toolset, review::Permissions};
 use abide_store_api::{AgentId, LocalAgentStore};
 use serde_json::{Value, json};
 
+use self::expectations::Replay;
 use crate::{Error, Result, attempt::create_parent, transcript::Transcript, unblock};
 
 /// The largest file that a project can have.
 const MAX_CASE_BYTES: usize = 1 << 20;
 
 /// What a [`Recording`] is made with.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 #[non_exhaustive]
 pub struct RecordOptions {
     /// The id that the case is to have.
@@ -32,19 +34,33 @@ pub struct RecordOptions {
     pub workspace: PathBuf,
     /// What to keep out of the case and its files.
     pub secrets: Secrets,
+    /// Today's custom tools. Each read among them is tried on the recorded calls, and if it gives
+    /// the same outputs, the case runs it and does not stand in for it.
+    pub custom_tools: Option<Arc<dyn Toolset>>,
+    /// Today's rules. What they deny is not tried.
+    pub permissions: Permissions,
+    /// Whether the project reviews calls, so that the case need not ask for it.
+    pub auto_review: bool,
 }
 
 impl RecordOptions {
     /// Options for the case `id`, of a run that worked in the current folder.
     pub fn new(id: impl Into<String>) -> Self {
-        Self { id: id.into(), workspace: ".".into(), secrets: Secrets::default() }
+        Self {
+            id: id.into(),
+            workspace: ".".into(),
+            secrets: Secrets::default(),
+            custom_tools: None,
+            permissions: Permissions::default(),
+            auto_review: false,
+        }
     }
 }
 
 /// A case whose scripted model replays a stored agent, with its subagents and follow-ups.
 ///
-/// File tools and custom reads run again. `shell`, MCP tools and custom writes get their recorded
-/// results, so that replaying repeats no effect.
+/// File tools run again, as do custom reads that [can](RecordOptions::custom_tools). All other calls
+/// get their recorded results, so that replaying repeats no effect and needs no service.
 #[derive(Clone, Debug)]
 pub struct Recording {
     id: String,
@@ -70,16 +86,18 @@ impl Recording {
         if transcript.runs.iter().all(|run| run.replies.is_empty()) {
             return Err(Error::Unrecordable(format!("agent {root} has had no reply to replay")));
         }
-        let root = root.clone();
-        unblock(move || Self::compose(&transcript, &root, options)).await
-    }
-
-    fn compose(transcript: &Transcript, root: &AgentId, options: RecordOptions) -> Result<Self> {
-        let RecordOptions { id, workspace, secrets } = options;
-        let workspace = workspace.canonicalize().map_err(Error::at(&workspace))?;
-        let mut caveats = Vec::new();
-        let mut files = files::before_the_run(transcript, &workspace, &mut caveats);
-        files.values_mut().for_each(|text| *text = secrets.redact(text).into_owned());
+        let workspace = options.workspace.clone();
+        let (transcript, workspace, mut files, mut caveats) = unblock(move || {
+            let workspace = workspace.canonicalize().map_err(Error::at(&workspace))?;
+            let mut caveats = Vec::new();
+            let files = files::before_the_run(&transcript, &workspace, &mut caveats);
+            Ok::<_, Error>((transcript, workspace, files, caveats))
+        })
+        .await?;
+        files.values_mut().for_each(|text| *text = options.secrets.redact(text).into_owned());
+        let repeatable = rehearsal::repeatable(&transcript, root, &files, &options).await?;
+        let replay = Replay { transcript: &transcript, repeatable };
+        let RecordOptions { id, secrets, auto_review, .. } = options;
 
         let messages: Vec<_> = transcript.turns().map(|run| &run.prompt).collect();
         let was_reviewed = transcript.calls.iter().any(|call| call.fate.review.is_some());
@@ -89,11 +107,11 @@ impl Recording {
             "tags": ["recorded"],
             "messages": messages,
             "fixtures": (!files.is_empty()).then(|| format!("{name}.fixtures")),
-            "auto_review": was_reviewed.then_some(true),
-            "approve": expectations::approved(transcript),
-            "stand_in": expectations::stand_ins(transcript, &mut caveats),
-            "check": expectations::checks(transcript),
-            "conversation": script::conversations(transcript, &mut caveats),
+            "auto_review": (was_reviewed && !auto_review).then_some(true),
+            "approve": replay.approved(),
+            "stand_in": replay.stand_ins(&mut caveats),
+            "check": replay.checks(),
+            "conversation": script::conversations(&transcript, &mut caveats),
         });
         let prefix = format!("{}/", workspace.display());
         tidy(&mut case, &prefix, &secrets);

@@ -30,12 +30,13 @@ impl Sitting<'_> {
         report.usage = transcript.usage;
 
         // Otherwise an agent that fell over at once would pass every `not_called`.
-        let says_how_it_ends = case.checks.iter().any(|check| match check.expectation {
-            Expectation::Succeeded(wanted) => !wanted || check.turn.is_none(),
-            _ => false,
-        });
-        let implied = Some(scope(None).succeeded(true));
-        report.checks.extend(implied.filter(|it| !it.passed && !says_how_it_ends));
+        let is_stated = |turn: &usize| {
+            let mut about_it = case.checks.iter().filter(|it| it.turn.is_none_or(|it| it == *turn));
+            about_it.any(|check| matches!(check.expectation, Expectation::Succeeded(_)))
+        };
+        let unstated = (1..=case.inputs.len()).filter(|turn| !is_stated(turn));
+        let mut implied = unstated.map(|turn| scope(Some(turn)).succeeded(true));
+        report.checks.extend(implied.find(|check| !check.passed));
 
         for (position, check) in case.checks.iter().enumerate() {
             let scope = scope(check.turn);

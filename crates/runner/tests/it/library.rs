@@ -227,3 +227,20 @@ async fn wrong_settings_are_named_and_run_nothing() {
     assert!(rig.asked().is_empty());
     assert_eq!(answer(&named("n".repeat(64)), "go").await, "go()");
 }
+
+#[tokio::test(start_paused = true)]
+async fn live_options_can_neither_prompt_nor_carry_on_an_evals_agent() {
+    let rig = Rig::new();
+    let mut options = rig.options();
+    options.purpose = Purpose::Eval;
+    let eval = Agent::keyed("case", options);
+    eval.submit(once("root", [call("send", "a")])).await.unwrap();
+
+    let is_refusal = |error: Option<Error>| error.unwrap().to_string().contains("an eval's");
+    let live = Agent::keyed("case", rig.options());
+    assert!(is_refusal(Agent::resume(eval.id(), rig.options()).await.err()));
+    assert!(is_refusal(live.send("more").await.err()));
+    assert!(is_refusal(live.carry_on().await.unwrap().wait().await.err()));
+    assert!(rig.seen().calls.is_empty());
+    assert_eq!(eval.carry_on().await.unwrap().wait().await.unwrap().text, "root(a)");
+}

@@ -86,7 +86,7 @@ fn no_other_command_runs_an_evals_agent_even_if_a_kill_leaves_it_unfinished() {
         sandbox.abide(["resume", id]).is_refused("only `abide eval` may run it");
         sandbox.abide(["resume", id, "--switch-model"]).is_refused("only `abide eval`");
         sandbox.abide(["run", "Go on", "--agent", id]).is_refused("only `abide eval`");
-        sandbox.abide(["submit", "Go on", "--agent", id]).is_refused("only `abide eval`");
+        sandbox.abide(["submit", "Go on", "--agent", id]).is_refused("default/evals");
     }
     assert_eq!(sandbox.requests().len(), 1);
 

@@ -48,3 +48,38 @@ fn its_evals_fail_when_its_permissions_are_broken() {
     let close = "bot/tools/close_pull_request.toml";
     assert_caught(close, "needs_approval = true", "", "asks-before-closing");
 }
+
+#[test]
+fn a_live_review_reaches_github_and_its_recording_passes_without() {
+    const GITHUB: &str = r#"
+import http.server, os
+class GitHub(http.server.BaseHTTPRequestHandler):
+    def answer(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
+        with open(os.environ["MARKS"] + "/github", "a") as log:
+            print(self.command, self.path, self.headers["Authorization"], body, file=log)
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(b'{"id": 41}' if body else b"@@ -1 +1 @@\n+new\n")
+    do_GET = do_POST = answer
+server = http.server.HTTPServer(("127.0.0.1", 0), GitHub)
+print(f"http://127.0.0.1:{server.server_port} ready", flush=True)
+server.serve_forever()"#;
+    let mut sandbox = example();
+    let mut github = sandbox.program("python3", ["-c", GITHUB]).spawn();
+    github.wait_for_output("ready");
+    sandbox.set("GITHUB_API_URL", github.printed().split(' ').next().unwrap());
+    let case = sandbox.read("evals/finds-a-bug.eval.toml");
+    sandbox.write("script.toml", &case[case.find("[[conversation]]").unwrap()..]);
+    let run = sandbox.abide(["run", "Review 7.", "--model=script/script.toml"]);
+    let run =
+        run.args(["--workspace=evals/fixtures/leap-year"]).env("GITHUB_TOKEN", "a-test-token");
+    assert_contains(&run.succeeds().stdout, "Posted review 41.");
+
+    sandbox.abide(["eval", "record", &sandbox.root_id()]).succeeds();
+    assert_contains(&sandbox.abide(["eval"]).succeeds().stdout, "4 passed");
+    let [get, post] = &sandbox.marks("github")[..] else { panic!("{:?}", sandbox.marks("github")) };
+    assert_contains(get, "GET /repos/example/almanac/pulls/7 Bearer a-test-token");
+    assert_contains(post, "POST /repos/example/almanac/pulls/7/reviews Bearer a-test-token {");
+    github.kill();
+}

@@ -14,9 +14,11 @@ fn a_recorded_run_replays_for_free_and_fails_once_a_tool_changes() {
             }
             ("Go deeper", 2) => call("count", json!({"file": "c.txt"})),
             ("Go deeper", 3) => call("no_such_tool", json!({})),
+            ("Go deeper", 4) => call("fickle", json!({})),
             _ => say(format!("{{{{step}}}} after {} bytes", request.body.len())),
         });
     sandbox.define_tool("post", "echo >> $MARKS/effects; echo Posted", "");
+    sandbox.define_tool("fickle", "echo $ABIDE_CALL_ID", "effect = 'read'");
     sandbox.define_tool("count", "wc -l < c.txt", "effect = 'read'");
     for (path, text) in [("src/a.txt", "one\n\ttwo\n"), ("b.txt", "old\n"), ("c.txt", "1\n2\n")] {
         sandbox.write(path, text);

@@ -18,6 +18,7 @@ const EXIT_CODES: &str = "Exit codes:
 #[command(mut_arg("max_concurrency", |it| it.help("How many cases run at once [default: 4]")))]
 #[command(mut_arg("timeout", |it| it.help("Fail a case after this long [default: 10m]")))]
 #[command(mut_arg("max_steps", |it| it.help("Fail a case after this many model calls for one message")))]
+#[command(mut_arg("max_tokens", |it| it.help("Fail a case after this many tokens for one message")))]
 #[command(mut_arg("workspace", |it| it.hide(true)))]
 #[command(mut_arg("no_checkpoints", |it| it.hide(true)))]
 #[command(mut_arg("no_restore", |it| it.hide(true)))]

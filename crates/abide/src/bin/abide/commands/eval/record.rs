@@ -1,12 +1,14 @@
 //! `eval record`.
 
+use std::sync::Arc;
+
 use abide::evals::{RecordOptions, Recording};
 use serde_json::json;
 
 use crate::{
     args,
     context::Context,
-    equipment::{known_secrets, workspace},
+    equipment::{Equipment, workspace},
     exit::{Exit, Result},
     output::{self, note, shell_word, words::short_id},
 };
@@ -17,7 +19,12 @@ pub(super) async fn record(args: args::Record) -> Result {
     let id = args.name.unwrap_or_else(|| format!("recorded-{}", short_id(found.root.as_str())));
     let mut options = RecordOptions::new(&id);
     options.workspace = workspace(args.workspace.as_ref().unwrap_or(&context.dir))?;
-    options.secrets = known_secrets(&context);
+    let mut equipment = Equipment::load(&context)?;
+    // A tool that has a key talks to a service, which the case must not need.
+    equipment.project.tools.retain(|tool| tool.secrets.is_empty());
+    options.custom_tools = Some(Arc::new(equipment.custom_tools()?));
+    (options.secrets, options.permissions) = (equipment.secrets, equipment.project.permissions);
+    options.auto_review = context.settings.auto_review.unwrap_or(false);
     let recording = Recording::of(&store, &found.root, options).await?;
     let file = recording.save(&context.dir)?.display().to_string();
     if context.json {

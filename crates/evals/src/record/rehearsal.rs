@@ -1,0 +1,67 @@
+//! Finds the custom reads that a recorded case can leave running, and so goes on testing.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    sync::Arc,
+};
+
+use abide_project::evals::Fixture;
+use abide_runner::{Effect, Purpose, Session, ToolContext, journal::CallOutcome, review::Rule};
+use abide_store_api::AgentId;
+
+use super::RecordOptions;
+use crate::{Error, Result, attempt::furnish, transcript::Transcript, unblock};
+
+/// The tools whose every call gives its recorded output again, in a workspace of just `files`.
+///
+/// Only what an agent could call unasked today, and with no effect, is tried.
+pub(super) async fn repeatable(
+    transcript: &Transcript,
+    root: &AgentId,
+    files: &BTreeMap<PathBuf, String>,
+    options: &RecordOptions,
+) -> Result<BTreeSet<String>> {
+    let mut repeatable = BTreeSet::new();
+    let Some(tools) = &options.custom_tools else { return Ok(repeatable) };
+    let files =
+        files.iter().map(|(path, text)| (path.clone(), Fixture::Text(text.clone()))).collect();
+    let workspace = unblock(move || {
+        let folder = tempfile::tempdir().map_err(Error::at(&std::env::temp_dir()))?;
+        furnish(folder.path(), &files).map(|()| folder)
+    })
+    .await?;
+    let session = Session {
+        tree: root.as_tree(),
+        workspace: workspace.path().into(),
+        secrets: Arc::new(options.secrets.clone()),
+    };
+    let tools = tools.open(&session).await.map_err(|it| Error::Unrecordable(it.to_string()))?;
+    'tools: for tool in tools {
+        let spec = tool.spec();
+        if spec.effect != Effect::Read || spec.needs_approval {
+            continue;
+        }
+        for call in transcript.calls.iter().filter(|call| call.tool == spec.name) {
+            let input = call.input.as_object().cloned().unwrap_or_default();
+            let is_denied = matches!(options.permissions.rule(spec, &input), Rule::Deny(_));
+            match call.fate.outcome {
+                Some(CallOutcome::Denied | CallOutcome::Invalid) => continue,
+                Some(CallOutcome::Ok) if !is_denied && !call.fate.was_held => {}
+                _ => continue 'tools,
+            }
+            let context = ToolContext {
+                call_id: "rehearsal".into(),
+                agent_id: root.clone(),
+                purpose: Purpose::Eval,
+                session: session.clone(),
+            };
+            let output = tool.call(input, context).await;
+            if !output.is_ok_and(|output| options.secrets.redact(&output) == call.fate.output) {
+                continue 'tools;
+            }
+        }
+        repeatable.insert(spec.name.clone());
+    }
+    Ok(repeatable)
+}
