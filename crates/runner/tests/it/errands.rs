@@ -337,9 +337,9 @@ async fn a_fork_and_an_eval_make_no_errand_and_a_process_that_cannot_is_refused(
             "hello()"
         );
     }
-    let mut trial = event("1", "hello");
+    let mut trial = options;
     trial.purpose = Purpose::Eval;
-    let run = Agent::new(options).send(trial).await.unwrap();
+    let run = Agent::new(trial).send(event("1", "hello")).await.unwrap();
     assert_eq!(run.wait().await.unwrap().text, "hello()");
     assert_eq!(desk.names(), ["greet", "post", "close"]);
 }
