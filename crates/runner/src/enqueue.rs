@@ -56,10 +56,20 @@ pub(crate) async fn enqueue(
             options.check_models()?;
         }
 
+        let was_at_rest = !agent.status.is_unfinished();
+        let _turn = if runs == Runs::OnAWorker && was_at_rest {
+            match options.capacity.admit(store, &options.project).await {
+                // The last place may have gone to this very key.
+                Err(Error::QueueFull { .. }) if store.agent(id).await? != stored => continue,
+                admitted => admitted?,
+            }
+        } else {
+            None
+        };
+
         let now = Timestamp::now();
         agent.name_after(&text);
         (agent.updated_at, agent.body.turns) = (now, agent.body.turns + 1);
-        let was_at_rest = !agent.status.is_unfinished();
         if was_at_rest {
             (agent.status, agent.body.run_id) = (Status::Queued, Some(run_id.clone()));
         }

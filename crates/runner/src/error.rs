@@ -25,6 +25,14 @@ pub enum Error {
     /// The request does not fit what is stored, as when a key is used with another prompt.
     #[error("{0}")]
     Refused(String),
+    /// The project is at its [limit](crate::Capacity::max_queued_trees). Nothing was stored.
+    #[error("project {project:?} is at its limit of {limit} queued trees: try again later")]
+    QueueFull {
+        /// The project.
+        project: String,
+        /// The limit.
+        limit: usize,
+    },
     /// Another process owns the tree.
     #[error("{holder} is working on this agent")]
     Owned {

@@ -30,6 +30,7 @@
 
 mod agent;
 pub mod approvals;
+mod capacity;
 pub mod checkpoint;
 pub mod client_calls;
 pub mod control;
@@ -58,6 +59,7 @@ mod prompt;
 mod prune;
 pub mod queue;
 mod records;
+mod release;
 pub mod review;
 mod run;
 mod secrets;
@@ -72,6 +74,7 @@ mod usage;
 pub use async_trait::async_trait;
 
 pub use agent::Agent;
+pub use capacity::Capacity;
 pub use definition::{Subagent, ToolFilter};
 pub use error::{Error, Result};
 pub use limits::Limits;
@@ -80,6 +83,7 @@ pub use model::{Delta, Model, ModelError, ModelOptions, ModelRequest, Models, On
 pub use options::{AgentOptions, OnInterrupted};
 pub use outcome::Outcome;
 pub use prompt::{MAX_KEY_BYTES, MAX_PROMPT_BYTES, Prompt};
+pub use release::Release;
 pub use run::Run;
 pub use secrets::Secrets;
 pub use status::{Status, SuspendCause, Suspension};

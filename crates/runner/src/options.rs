@@ -8,8 +8,8 @@ use abide_store_api::LocalAgentStore;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Error, Limits, ModelOptions, Models, Purpose, Result, Secrets, Subagent, ToolFilter, Toolset,
-    checkpoint::Checkpoints, ids, origin::Errands, review::Permissions,
+    Capacity, Error, Limits, ModelOptions, Models, Purpose, Release, Result, Secrets, Subagent,
+    ToolFilter, Toolset, checkpoint::Checkpoints, ids, origin::Errands, review::Permissions,
 };
 
 /// Everything that an [`Agent`](crate::Agent) is given. Pass it again to resume.
@@ -53,6 +53,10 @@ pub struct AgentOptions {
     pub name: Option<String>,
     /// Bounds on each run.
     pub limits: Limits,
+    /// Bounds on the project's submitted trees.
+    pub capacity: Capacity,
+    /// The deployed commit that these options were read from, which each run records as it starts.
+    pub release: Option<Release>,
     /// Deny rules, allowlists and the reviewer's instructions.
     pub permissions: Permissions,
     /// Whether a model reviews each call that is neither a built-in read nor on an allowlist.
@@ -91,6 +95,8 @@ impl AgentOptions {
             purpose: Purpose::Live,
             name: None,
             limits: Limits::default(),
+            capacity: Capacity::default(),
+            release: None,
             permissions: Permissions::default(),
             auto_review: false,
             review_model: None,

@@ -2,7 +2,7 @@ use abide_store_api::{AgentId, EventRange, LocalAgentStore, RunId, StoreExt, Tre
 use futures_util::TryStreamExt;
 
 use crate::{
-    Result, Status, StopReason, SuspendCause, Suspension, Tally,
+    Release, Result, Status, StopReason, SuspendCause, Suspension, Tally,
     journal::{Event, codec},
     records::RunRow,
 };
@@ -25,6 +25,8 @@ pub struct Outcome {
     pub reason: Option<String>,
     /// Why it is waiting or suspended.
     pub cause: Option<SuspendCause>,
+    /// The deployed commit that it was started on.
+    pub release: Option<Release>,
     /// What the root agent did itself.
     pub own: Tally,
     /// What it did with all its subagents.
@@ -41,6 +43,7 @@ impl Outcome {
             text,
             reason: run.body.reason,
             cause: None,
+            release: run.body.release,
             own: run.body.own,
             tree: run.body.total,
         }

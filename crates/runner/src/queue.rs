@@ -12,7 +12,8 @@ use tokio_util::sync::CancellationToken;
 
 pub use crate::follower::{Followed, Follower};
 use crate::{
-    AgentOptions, Error, Outcome, Result, Run, Status, SuspendCause, Suspension,
+    AgentOptions, Error, Outcome, Release, Result, Run, Status, SuspendCause, Suspension,
+    capacity::Seats,
     control::cancel_runs,
     driver::{self, Start, Tenancy, read_run},
     inspect::Log,
@@ -29,23 +30,33 @@ pub struct Queue {
     store: Arc<dyn LocalAgentStore>,
     project: String,
     lease: Duration,
+    seats: Option<Seats>,
 }
 
 impl Queue {
     /// The queue of the options' project, in their store.
     pub fn new(options: &AgentOptions) -> Self {
+        let limit = options.capacity.max_running_trees;
         Self {
+            seats: limit.map(|limit| Seats::new(options.store.clone(), &options.project, limit)),
             store: options.store.clone(),
             project: options.project.clone(),
             lease: options.lease,
         }
     }
 
-    /// Takes the tree that has been due the longest, if any is.
+    /// Takes the tree that has been due the longest, if any is and the project has
+    /// [room](crate::Capacity::max_running_trees) to run it.
     pub async fn claim(&self) -> Result<Option<Assignment>> {
         while let Some(tenancy) = Tenancy::next(&self.store, &self.project, self.lease).await? {
             match self.runs_left(&tenancy).await {
                 Ok(Some(runs)) => {
+                    if let Some(seats) = &self.seats
+                        && !seats.take(&tenancy.lease.tree).await?
+                    {
+                        tenancy.release().await;
+                        return Ok(None);
+                    }
                     return Ok(Some(Assignment { store: self.store.clone(), tenancy, runs }));
                 }
                 Ok(None) => tenancy.release().await,
@@ -90,7 +101,11 @@ impl Queue {
 
     /// Returns once there may be a tree to claim.
     pub async fn ready(&self) -> Result<()> {
-        Ok(self.store.watch(Watch::Queue(self.project.clone())).await?)
+        self.store.watch(Watch::Queue(self.project.clone())).await?;
+        match &self.seats {
+            Some(seats) => seats.vacancy().await,
+            None => Ok(()),
+        }
     }
 
     /// Whether no tree is due. One that a worker has still is, since that worker may be dead.
@@ -153,6 +168,11 @@ impl Assignment {
         self.runs.origin.as_ref()
     }
 
+    /// The release that its next run was started on, and is to be finished on.
+    pub fn release(&self) -> Option<&Release> {
+        self.runs.first.body.release.as_ref()
+    }
+
     /// Whether its next run has been started before.
     pub fn has_started(&self) -> bool {
         self.runs.first.body.model.is_some()
@@ -164,13 +184,15 @@ impl Assignment {
     }
 
     /// Works on its runs in the background, as [`Agent::carry_on`](crate::Agent::carry_on) does.
-    /// A run that has an origin is worked on alone, and the tree is then due again for the rest.
+    /// A run that has an origin or a release is worked on alone, and the tree is then due again for
+    /// the rest.
     ///
     /// If that ends in an error, such as a missing tool, the tree is [put off](Self::put_off).
     pub fn work(self, options: AgentOptions) -> Run {
         let mut turnstile = CancellationToken::new();
         turnstile.cancel();
-        Run::spawn(Arc::new(options), self.runs.last, Start::Assigned(self.tenancy), &mut turnstile)
+        let last = if options.release.is_some() { self.runs.first } else { self.runs.last };
+        Run::spawn(Arc::new(options), last, Start::Assigned(self.tenancy), &mut turnstile)
     }
 
     /// Gives the tree back untouched, for another worker to take at once.

@@ -6,7 +6,7 @@ use abide_store_api::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
-    Error, Purpose, Result, Status, Tally, ids,
+    Error, Purpose, Release, Result, Status, Tally, ids,
     journal::{Request, codec::json},
     state::{Run, Tree},
     text::title,
@@ -178,6 +178,8 @@ pub(crate) struct RunBody {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) model: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) release: Option<Release>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) reason: Option<String>,
     /// The numbers of the holds that the owner had seen no answer to.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -206,6 +208,7 @@ impl RunRow {
             ended_at: run.ending.as_ref().map(|ending| ending.at),
             is_concluded: run.conclusion.is_some() && run.ending.is_none(),
             model: run.model.clone(),
+            release: run.release.clone(),
             reason: run.reason().map(str::to_owned),
             holds: run.open_holds().map(|hold| hold.number).collect(),
             own: run.own,

@@ -3,11 +3,19 @@ use abide_store_api::StoreError;
 use abide_tools::checkpoint;
 use axum::{
     Json,
-    http::StatusCode,
+    http::{
+        HeaderValue, StatusCode,
+        header::{RETRY_AFTER, WWW_AUTHENTICATE},
+    },
     response::{IntoResponse, Response},
 };
 use serde::Serialize;
 use utoipa::ToSchema;
+
+use crate::TokenError;
+
+/// How many seconds a client whose run finds the queue full is told to wait.
+const FULL_QUEUE_WAIT: HeaderValue = HeaderValue::from_static("5");
 
 pub(crate) type Result<T> = std::result::Result<T, ApiError>;
 
@@ -33,6 +41,7 @@ impl ApiError {
             StatusCode::REQUEST_TIMEOUT => "timeout",
             StatusCode::CONFLICT => "conflict",
             StatusCode::PAYLOAD_TOO_LARGE => "too_large",
+            StatusCode::TOO_MANY_REQUESTS => "resource_exhausted",
             StatusCode::SERVICE_UNAVAILABLE => "unavailable",
             _ => "internal",
         };
@@ -41,6 +50,10 @@ impl ApiError {
 
     pub(crate) fn invalid(message: impl ToString) -> Self {
         Self::new(StatusCode::BAD_REQUEST, message)
+    }
+
+    pub(crate) fn forbidden(message: impl ToString) -> Self {
+        Self::new(StatusCode::FORBIDDEN, message)
     }
 
     pub(crate) fn not_found(what: impl std::fmt::Display) -> Self {
@@ -59,6 +72,13 @@ impl ApiError {
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let mut response = (self.status, Json(&self)).into_response();
+        response.headers_mut().extend(match self.status {
+            StatusCode::UNAUTHORIZED => {
+                Some((WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")))
+            }
+            StatusCode::TOO_MANY_REQUESTS => Some((RETRY_AFTER, FULL_QUEUE_WAIT)),
+            _ => None,
+        });
         // For the request's log line.
         response.extensions_mut().insert(self);
         response
@@ -84,7 +104,37 @@ impl From<Error> for ApiError {
             Error::Store(error) => return error.into(),
             Error::Settings(_) | Error::Invalid(_) => StatusCode::BAD_REQUEST,
             Error::NotFound(_) => StatusCode::NOT_FOUND,
+            Error::QueueFull { .. } => StatusCode::TOO_MANY_REQUESTS,
             _ => StatusCode::CONFLICT,
+        };
+        Self::new(status, error)
+    }
+}
+
+impl From<TokenError> for ApiError {
+    fn from(error: TokenError) -> Self {
+        let status = match error {
+            TokenError::Store(error) => return error.into(),
+            TokenError::Misnamed => StatusCode::BAD_REQUEST,
+            TokenError::Exists(_) => StatusCode::CONFLICT,
+            TokenError::NotFound(_) => StatusCode::NOT_FOUND,
+        };
+        Self::new(status, error)
+    }
+}
+
+impl From<abide_deploy::Error> for ApiError {
+    fn from(error: abide_deploy::Error) -> Self {
+        use abide_deploy::Error;
+        let status = match error {
+            Error::Store(error) => return error.into(),
+            Error::Invalid(_) | Error::Project { .. } | Error::Git { .. } => {
+                StatusCode::BAD_REQUEST
+            }
+            Error::Unlisted(_) => StatusCode::FORBIDDEN,
+            Error::NotFound(_) => StatusCode::NOT_FOUND,
+            Error::Conflict(_) => StatusCode::CONFLICT,
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Self::new(status, error)
     }

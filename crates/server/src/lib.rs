@@ -3,9 +3,9 @@
 //! The server only reads and writes the store. What it is sent waits in the project's
 //! [queue](abide_runner::queue) for a worker, in this process or any other.
 
+mod access;
 mod error;
 mod extract;
-mod guard;
 mod listener;
 mod observe;
 mod page;
@@ -14,14 +14,15 @@ mod wire;
 
 use std::{sync::Arc, time::Duration};
 
-use abide_runner::{AgentOptions, Outcome, Secrets};
+use abide_deploy::Deployer;
+use abide_runner::{AgentOptions, Outcome};
 use abide_store_api::LocalAgentStore;
 use axum::{Router, middleware::from_fn_with_state};
 use tokio::{net::TcpListener, sync::watch};
 use tokio_util::sync::CancellationToken;
 use tower_http::timeout::RequestBodyTimeoutLayer;
 
-pub use guard::{InvalidToken, Token};
+pub use access::{InvalidToken, Role, Token, TokenError, TokenInfo, Tokens};
 
 use crate::{error::ApiError, observe::Metrics};
 
@@ -30,8 +31,10 @@ use crate::{error::ApiError, observe::Metrics};
 pub struct ServerOptions {
     /// The store, the project, its secrets, and the workspace whose commit runs are queued at.
     pub agent: AgentOptions,
-    /// What every request must carry.
+    /// The operator's token, which allows everything. Others are the project's [`Tokens`].
     pub token: Token,
+    /// Carries out editors' deploys, which are refused without it.
+    pub deployer: Option<Deployer>,
     /// Cancel it to stop the server.
     pub stopping: CancellationToken,
     /// Whether the store is one that people commit and read, and so no place for secrets.
@@ -49,6 +52,7 @@ impl ServerOptions {
         Self {
             agent,
             token,
+            deployer: None,
             stopping,
             store_is_readable_files: false,
             idle_timeout: Duration::from_secs(20),
@@ -64,20 +68,21 @@ pub struct Server(Arc<Shared>);
 struct Shared {
     options: ServerOptions,
     /// In place of those in the options.
-    secrets: watch::Sender<Secrets>,
+    agent: watch::Sender<AgentOptions>,
     metrics: Metrics,
 }
 
 impl Server {
     /// A server that is not yet listening.
     pub fn new(options: ServerOptions) -> Self {
-        let secrets = watch::Sender::new(options.agent.secrets.clone());
-        Self(Arc::new(Shared { options, secrets, metrics: Metrics::new() }))
+        let agent = watch::Sender::new(options.agent.clone());
+        Self(Arc::new(Shared { options, agent, metrics: Metrics::new() }))
     }
 
-    /// Keeps these secrets out of what it stores from now on, in place of those that it had.
-    pub fn set_secrets(&self, secrets: Secrets) {
-        self.0.secrets.send_replace(secrets);
+    /// Uses another reading of the project from now on. Its store and its name stay as they were.
+    pub fn reload(&self, mut agent: AgentOptions) {
+        (agent.store, agent.project) = (self.store().clone(), self.options().agent.project.clone());
+        self.0.agent.send_replace(agent);
     }
 
     /// Serves until it is told to stop, and then for up to three seconds more for the requests in
@@ -104,17 +109,7 @@ impl Server {
 
     fn router(&self) -> Router {
         let options = self.options();
-        let warn_of_secrets = options.store_is_readable_files;
-        let cursor = abide_cursor::Options { warn_of_secrets, ..Default::default() };
-        let (api, description) = routes::api();
-        let guarded = api
-            .merge(routes::operations::guarded())
-            .with_state(self.clone())
-            .merge(abide_store_remote::router(self.store().clone(), options.stopping.clone()))
-            .merge(abide_cursor::router(self.store().clone(), cursor))
-            .route_layer(from_fn_with_state(self.clone(), guard::admit));
-        guarded
-            .merge(routes::operations::open(&description).with_state(self.clone()))
+        routes::all(self)
             .method_not_allowed_fallback(async || ApiError::method_not_allowed())
             .fallback(page::file)
             .layer(RequestBodyTimeoutLayer::new(options.idle_timeout))
@@ -127,13 +122,15 @@ impl Server {
 
     /// The options for storing what a client has written.
     fn agent_options(&self) -> AgentOptions {
-        let mut options = self.options().agent.clone();
-        options.secrets = self.0.secrets.borrow().clone();
-        options
+        self.0.agent.borrow().clone()
     }
 
     fn redact(&self, text: &str) -> String {
-        self.0.secrets.borrow().redact(text).into_owned()
+        self.0.agent.borrow().secrets.redact(text).into_owned()
+    }
+
+    fn tokens(&self) -> Tokens {
+        Tokens::new(self.store().clone(), &self.options().agent.project)
     }
 
     fn store(&self) -> &Arc<dyn LocalAgentStore> {

@@ -21,7 +21,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::{Server, error::ApiError};
+use crate::{Server, access::Caller, error::ApiError};
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 const MAX_REQUEST_ID_BYTES: usize = 128;
@@ -105,12 +105,13 @@ pub(crate) async fn request(
 
     let (status, seconds) = (response.status(), began.elapsed().as_secs_f64());
     let error = response.extensions().get::<ApiError>().map(|error| error.message.as_str());
+    let caller = response.extensions().get().and_then(Caller::token).map(|it| it.name.as_str());
     let is_routine = status.is_success() && is_chatty(&route);
     let (method, status) = (method.as_str(), status.as_u16());
     if is_routine {
-        tracing::debug!(requestId = id, method, path, status, seconds, "request");
+        tracing::debug!(requestId = id, method, path, status, seconds, caller, "request");
     } else {
-        tracing::info!(requestId = id, method, path, status, seconds, error, "request");
+        tracing::info!(requestId = id, method, path, status, seconds, caller, error, "request");
     }
     let metrics = &server.0.metrics;
     metrics.seconds.get_or_create(&[("route", route.clone())]).observe(seconds);

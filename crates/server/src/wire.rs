@@ -96,6 +96,8 @@ pub(crate) struct Run {
     /// With its subagents'.
     usage: Usage,
     own_usage: Usage,
+    /// What it was started on, if a deployment's worker has started it.
+    release: Option<Release>,
 }
 
 impl From<Outcome> for Run {
@@ -110,7 +112,23 @@ impl From<Outcome> for Run {
             steps: outcome.tree.steps,
             usage: outcome.tree.usage.into(),
             own_usage: outcome.own.usage.into(),
+            release: outcome.release.map(Into::into),
         }
+    }
+}
+
+/// A deployed commit.
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Release {
+    deployment: String,
+    /// Its place among the deployment's releases, from 1.
+    number: u64,
+    commit: String,
+}
+
+impl From<runner::Release> for Release {
+    fn from(runner::Release { deployment, number, commit, .. }: runner::Release) -> Self {
+        Self { deployment, number, commit }
     }
 }
 

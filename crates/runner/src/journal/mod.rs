@@ -13,7 +13,8 @@ use serde_json::{Map, Value, json};
 
 pub use crate::plan::{Plan, Profile};
 use crate::{
-    CallId, Effect, ModelOptions, Purpose, Reply, Status, Suspension, Tally, ToolSpec, Usage,
+    CallId, Effect, ModelOptions, Purpose, Release, Reply, Status, Suspension, Tally, ToolSpec,
+    Usage,
     checkpoint::Checkpoint,
     origin::{Moment, Origin},
 };
@@ -109,6 +110,9 @@ pub enum Event {
         /// For a root run, the plan for its tree, unless it is the same as the run before had.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         plan: Option<Arc<Plan>>,
+        /// For a root run, the deployed commit that its settings come from.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        release: Option<Box<Release>>,
     },
     /// The user moved the run to another model.
     ModelSwitched {

@@ -117,7 +117,7 @@ impl Tree {
         };
         let is_root = run.parent.is_none();
         match event {
-            Event::RunStarted { model, options, profile, plan } => {
+            Event::RunStarted { model, options, profile, plan, release } => {
                 if run.has_started() || is_root && self.queue.front() != Some(id) {
                     return Err(Misfit("the run starts out of turn"));
                 }
@@ -128,6 +128,7 @@ impl Tree {
                     self.plan = plan;
                 }
                 let view = View::new(&self.plan, profile.as_deref(), model, options);
+                run.release = release.map(|release| *release);
                 run.start(view.ok_or(Misfit("the plan has no such subagent"))?, profile);
             }
             Event::ModelSwitched { model, options, subagents } => {

@@ -100,6 +100,7 @@ impl Tree {
             options: rules.options.model_options.clone(),
             profile: None,
             plan: (rules.plan != self.plan).then(|| rules.plan.clone()),
+            release: rules.options.release.clone().map(Box::new),
         })
     }
 
@@ -203,7 +204,7 @@ impl Tree {
                     ..Request::default()
                 }),
             ),
-            (child, Event::RunStarted { model, options, profile, plan: None }),
+            (child, Event::RunStarted { model, options, profile, plan: None, release: None }),
         ])
     }
 }

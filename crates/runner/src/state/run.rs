@@ -6,8 +6,8 @@ use abide_store_api::{AgentId, RunId, Timestamp};
 
 use super::{Conversation, Misfit, View, errands::ErrandLog};
 use crate::{
-    CallId, Effect, Message, Reply, Status, StopReason, Suspension, Tally, ToolCall, ToolResult,
-    Usage,
+    CallId, Effect, Message, Release, Reply, Status, StopReason, Suspension, Tally, ToolCall,
+    ToolResult, Usage,
     journal::{Answer, CallOutcome, CallResult, Event, Hold, HoldCause, Request, Review},
     origin::ErrandSpec,
 };
@@ -24,6 +24,7 @@ pub(crate) struct Run {
     pub(crate) queued_at: Timestamp,
     /// The name of its model, once it has started.
     pub(crate) model: Option<String>,
+    pub(crate) release: Option<Release>,
     /// The subagent whose prompt and tools it has. If unset, it has the root's.
     pub(crate) profile: Option<String>,
     pub(crate) conversation: Conversation,
@@ -109,6 +110,7 @@ impl Run {
             request: Request::default(),
             queued_at: Timestamp::default(),
             model: None,
+            release: None,
             profile: None,
             conversation: Conversation::default(),
             calls: Vec::new(),

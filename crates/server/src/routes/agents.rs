@@ -6,14 +6,14 @@ use abide_runner::{
 };
 use abide_store_api::{StoreError, Timestamp};
 use abide_tools::checkpoint;
-use axum::{Json, extract::State, http::StatusCode};
+use axum::{Extension, Json, extract::State, http::StatusCode};
 use futures_util::StreamExt;
 use serde::{Deserialize, Serialize, de::value::StrDeserializer};
 use utoipa::{IntoParams, ToSchema};
 
-use super::ANONYMOUS;
 use crate::{
     Server,
+    access::Caller,
     error::{ApiError, Result},
     extract::{Body, Ids, Params, page_size},
     wire::{self, Agent, TreeAgent},
@@ -158,14 +158,24 @@ pub(super) async fn resume_agent(
     get_agent(State(server), Ids(id)).await
 }
 
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Cancellation {
+    /// Whom to record as having cancelled, after the token's name.
+    pub(super) by: Option<String>,
+}
+
 /// End an agent's unfinished runs, and all below them
-#[utoipa::path(post, path = "/v1/agents/{id}/cancel", params(("id" = String, Path)), responses((status = 200, description = "The agent, once they have ended", body = Agent)))]
+#[utoipa::path(post, path = "/v1/agents/{id}/cancel", params(("id" = String, Path)), request_body = Cancellation, responses((status = 200, description = "The agent, once they have ended", body = Agent)))]
 pub(super) async fn cancel_agent(
     State(server): State<Server>,
+    Extension(caller): Extension<Caller>,
     Ids(id): Ids,
+    Body(Cancellation { by }): Body<Cancellation>,
 ) -> Result<Json<Agent>> {
     let agent = server.agent(&id).await?.agent_id;
-    see_cancel_through(control::cancel(server.store(), &agent, ANONYMOUS)).await?;
+    let by = caller.signature(&server, by.as_deref());
+    see_cancel_through(control::cancel(server.store(), &agent, &by)).await?;
     get_agent(State(server), Ids(id)).await
 }
 
@@ -194,7 +204,7 @@ pub(super) async fn get_diff(State(server): State<Server>, Ids(id): Ids) -> Resu
     if history.checkpoints.is_empty() {
         return Ok(Json(Diff::default()));
     }
-    let diff = checkpoint::diff(&history, &server.options().agent.workspace).await?;
+    let diff = checkpoint::diff(&history, &server.agent_options().workspace).await?;
     Ok(Json(Diff {
         patch: String::from_utf8_lossy(&diff.patch).into_owned(),
         left_out: diff.left_out,

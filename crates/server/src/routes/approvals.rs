@@ -2,13 +2,13 @@ use abide_runner::{
     approvals::{self, Filter},
     journal::Answer,
 };
-use axum::{Json, extract::State};
+use axum::{Extension, Json, extract::State};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::ANONYMOUS;
 use crate::{
     Server,
+    access::Caller,
     error::Result,
     extract::{Body, Ids, Params},
     wire::{self, Approval},
@@ -47,7 +47,7 @@ pub(super) async fn list_approvals(
 pub(super) struct Verdict {
     /// Why. For a denial, the model is told.
     reason: Option<String>,
-    /// Whom to record as having answered.
+    /// Whom to record as having answered, after the token's name.
     by: Option<String>,
 }
 
@@ -57,10 +57,11 @@ pub(super) struct Verdict {
 #[utoipa::path(post, path = "/v1/approvals/{id}/approve", params(("id" = String, Path)), request_body = Verdict, responses((status = 200, description = "The approval, with its answer", body = Approval)))]
 pub(super) async fn approve(
     State(server): State<Server>,
+    Extension(caller): Extension<Caller>,
     Ids(id): Ids,
     Body(verdict): Body<Verdict>,
 ) -> Result<Json<Approval>> {
-    answer(&server, &id, true, verdict).await
+    answer(&server, &caller, &id, true, verdict).await
 }
 
 /// Refuse a held call
@@ -69,24 +70,23 @@ pub(super) async fn approve(
 #[utoipa::path(post, path = "/v1/approvals/{id}/deny", params(("id" = String, Path)), request_body = Verdict, responses((status = 200, description = "The approval, with its answer", body = Approval)))]
 pub(super) async fn deny(
     State(server): State<Server>,
+    Extension(caller): Extension<Caller>,
     Ids(id): Ids,
     Body(verdict): Body<Verdict>,
 ) -> Result<Json<Approval>> {
-    answer(&server, &id, false, verdict).await
+    answer(&server, &caller, &id, false, verdict).await
 }
 
 async fn answer(
     server: &Server,
+    caller: &Caller,
     id: &str,
     approved: bool,
     verdict: Verdict,
 ) -> Result<Json<Approval>> {
     server.require_hold("approval", id).await?;
-    let clean = |text: Option<String>| {
-        let text = text.filter(|text| !text.trim().is_empty())?;
-        Some(server.redact(text.trim()))
-    };
-    let by = clean(verdict.by).unwrap_or_else(|| ANONYMOUS.to_owned());
-    let answer = Answer { approved, by, reason: clean(verdict.reason) };
+    let reason = verdict.reason.as_deref().map(str::trim).filter(|text| !text.is_empty());
+    let by = caller.signature(server, verdict.by.as_deref());
+    let answer = Answer { approved, by, reason: reason.map(|text| server.redact(text)) };
     Ok(Json(approvals::answer(&**server.store(), id, answer).await?.into()))
 }

@@ -8,7 +8,7 @@ use std::{convert::Infallible, time::Duration};
 use abide_runner::{inspect::Log, journal::Record, queue::Followed};
 use abide_store_api::{Seq, limits::MAX_PAGE_ITEMS};
 use axum::{
-    Json,
+    Extension, Json,
     extract::State,
     http::HeaderMap,
     response::{
@@ -22,6 +22,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::{
     Server,
+    access::Caller,
     error::{ApiError, Result},
     extract::{Ids, Params, page_size},
     wire::Run,
@@ -82,6 +83,7 @@ impl Position {
 #[utoipa::path(get, path = "/v1/agents/{id}/stream", params(("id" = String, Path), Position), responses((status = 200, description = "Server-sent events, without end", body = String, content_type = "text/event-stream")))]
 pub(super) async fn stream_agent(
     State(server): State<Server>,
+    Extension(caller): Extension<Caller>,
     Ids(id): Ids,
     Params(position): Params<Position>,
     headers: HeaderMap,
@@ -92,13 +94,14 @@ pub(super) async fn stream_agent(
         let records = or_end(log.tail().await).filter(|records| !records.is_empty())?;
         Some((records.iter().map(message).collect(), log))
     });
-    Ok(respond(&server, batches))
+    Ok(respond(server, caller, batches))
 }
 
 /// Follow a run
 #[utoipa::path(get, path = "/v1/runs/{id}/stream", params(("id" = String, Path), Position), responses((status = 200, description = "Server-sent events, and last `result` with the run", body = String, content_type = "text/event-stream")))]
 pub(super) async fn stream_run(
     State(server): State<Server>,
+    Extension(caller): Extension<Caller>,
     Ids(id): Ids,
     Params(position): Params<Position>,
     headers: HeaderMap,
@@ -112,7 +115,7 @@ pub(super) async fn stream_run(
             Followed::Outcome(outcome) => (vec![data(&Run::from(*outcome)).event("result")], None),
         })
     });
-    Ok(respond(&server, batches))
+    Ok(respond(server, caller, batches))
 }
 
 /// An error ends a stream. Its client connects again, and is told then if the error lasts.
@@ -128,11 +131,22 @@ fn data(value: &impl Serialize) -> Event {
     Event::default().json_data(value).expect("events and runs can be written as JSON")
 }
 
-fn respond(server: &Server, batches: impl Stream<Item = Vec<Event>> + Send + 'static) -> Response {
+fn respond(
+    server: Server,
+    caller: Caller,
+    batches: impl Stream<Item = Vec<Event>> + Send + 'static,
+) -> Response {
+    let stopping = server.options().stopping.clone();
+    let lapse = caller.clone().lapse(server.clone());
+    // The token is looked up after each read, so nothing that follows a revocation is ever sent.
+    let batches = batches.take_while(move |_| {
+        let (server, caller) = (server.clone(), caller.clone());
+        async move { caller.stands(&server).await }
+    });
     // The comment makes a proxy pass the headers on at once.
     let messages =
         stream::iter([Event::default().comment("open")]).chain(batches.flat_map(stream::iter));
-    let messages = messages.take_until(server.options().stopping.clone().cancelled_owned());
+    let messages = messages.take_until(stopping.cancelled_owned()).take_until(lapse);
     let sse = Sse::new(messages.map(Ok::<_, Infallible>))
         .keep_alive(KeepAlive::new().interval(KEEP_ALIVE));
     ([("x-accel-buffering", "no")], sse).into_response()

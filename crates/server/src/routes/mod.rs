@@ -1,11 +1,13 @@
-//! The runs API. Each handler's declaration gives both its route and its OpenAPI description.
+//! The API. Each handler's declaration gives both its route and its OpenAPI description.
 
 mod agents;
 mod approvals;
 mod calls;
+mod deployments;
 mod events;
-pub(crate) mod operations;
+mod operations;
 mod runs;
+mod tokens;
 
 use abide_runner::{
     Error,
@@ -21,48 +23,58 @@ use utoipa::{
         security::{Http, HttpAuthScheme, SecurityScheme},
     },
 };
-use utoipa_axum::{router::OpenApiRouter, routes};
+use utoipa_axum::routes;
 
 use crate::{
+    Role::{Editor, Owner, Viewer, Worker},
     Server,
+    access::{Routes, store_routes},
     error::{ApiError, Result},
 };
 
-/// What is recorded of a caller who gives no name.
-const ANONYMOUS: &str = "an API client";
-
 #[derive(OpenApi)]
-#[openapi(info(title = "abide"), security(("token" = [])), components(schemas(ApiError)))]
+#[openapi(info(title = "abide"), components(schemas(ApiError)))]
 struct Description;
 
-pub(crate) fn api() -> (Router<Server>, openapi::OpenApi) {
-    let (router, mut description) = OpenApiRouter::with_openapi(Description::openapi())
-        .routes(routes!(operations::info))
-        .routes(routes!(agents::create_agent, agents::list_agents))
-        .routes(routes!(agents::get_agent))
-        .routes(routes!(agents::get_tree))
-        .routes(routes!(agents::resume_agent))
-        .routes(routes!(agents::cancel_agent))
-        .routes(routes!(agents::get_diff))
-        .routes(routes!(agents::get_output))
-        .routes(routes!(runs::send))
-        .routes(routes!(runs::get_run))
-        .routes(routes!(runs::cancel_run))
-        .routes(routes!(events::list_events))
-        .routes(routes!(events::stream_agent))
-        .routes(routes!(events::stream_run))
-        .routes(routes!(approvals::list_approvals))
-        .routes(routes!(approvals::approve))
-        .routes(routes!(approvals::deny))
-        .routes(routes!(calls::list_calls))
-        .routes(routes!(calls::take_call))
-        .routes(routes!(calls::finish_call))
-        .split_for_parts();
+/// Every route, with the least role that may call it.
+pub(crate) fn all(server: &Server) -> Router {
+    let routes = Routes::new(server, Description::openapi())
+        .api(Viewer, routes!(operations::info))
+        .api(Viewer, routes!(agents::list_agents))
+        .api(Viewer, routes!(agents::get_agent))
+        .api(Viewer, routes!(agents::get_tree))
+        .api(Viewer, routes!(agents::get_diff))
+        .api(Viewer, routes!(agents::get_output))
+        .api(Viewer, routes!(runs::get_run))
+        .api(Viewer, routes!(events::list_events))
+        .api(Viewer, routes!(events::stream_agent))
+        .api(Viewer, routes!(events::stream_run))
+        .api(Viewer, routes!(approvals::list_approvals))
+        .api(Viewer, routes!(calls::list_calls))
+        .api(Viewer, routes!(deployments::list_deployments))
+        .api(Viewer, routes!(deployments::get_deployment))
+        .api(Editor, routes!(agents::create_agent))
+        .api(Editor, routes!(agents::resume_agent))
+        .api(Editor, routes!(agents::cancel_agent))
+        .api(Editor, routes!(runs::send))
+        .api(Editor, routes!(runs::cancel_run))
+        .api(Editor, routes!(approvals::approve))
+        .api(Editor, routes!(approvals::deny))
+        .api(Editor, routes!(calls::take_call))
+        .api(Editor, routes!(calls::finish_call))
+        .api(Editor, routes!(deployments::deploy))
+        .api(Editor, routes!(deployments::roll_back))
+        .api(Owner, routes!(tokens::create_token))
+        .api(Owner, routes!(tokens::list_tokens))
+        .api(Owner, routes!(tokens::revoke_token))
+        .guarded(Viewer, operations::guarded())
+        .guarded(Worker, store_routes(server));
+    let mut description = routes.description().clone();
     Common.modify(&mut description);
-    (router, description)
+    routes.open_to_anyone(operations::open(&description)).finish()
 }
 
-/// What is true of every route: it needs the token, and it can fail.
+/// What is true of every route: it needs a token, and it can fail.
 struct Common;
 
 impl Modify for Common {

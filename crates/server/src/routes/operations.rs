@@ -4,14 +4,17 @@ use std::time::Duration;
 
 use abide_store_api::StoreExt;
 use axum::{
-    Json, Router, extract::State, http::header::CONTENT_TYPE, response::IntoResponse, routing::get,
+    Extension, Json, Router, extract::State, http::header::CONTENT_TYPE, response::IntoResponse,
+    routing::get,
 };
 use serde::Serialize;
 use utoipa::{ToSchema, openapi::OpenApi};
 
 use crate::{
-    Server,
+    Role, Server,
+    access::Caller,
     error::{ApiError, Result},
+    wire::Release,
 };
 
 const READY_TIMEOUT: Duration = Duration::from_secs(2);
@@ -48,15 +51,27 @@ async fn metrics(State(server): State<Server>) -> impl IntoResponse {
 #[derive(Serialize, ToSchema)]
 pub(super) struct Info {
     project: String,
-    /// The server's release.
+    /// abide's own version.
     version: &'static str,
+    /// The name of the caller's token. Null for the operator's.
+    caller: Option<String>,
+    /// What that token allows. The operator's is an owner's here.
+    role: Role,
+    /// What this server runs, if it follows a deployment.
+    release: Option<Release>,
 }
 
 /// Say what is served
 #[utoipa::path(get, path = "/v1/info", responses((status = 200, description = "The project", body = Info)))]
-pub(super) async fn info(State(server): State<Server>) -> Json<Info> {
+pub(super) async fn info(
+    State(server): State<Server>,
+    Extension(caller): Extension<Caller>,
+) -> Json<Info> {
     Json(Info {
         project: server.options().agent.project.clone(),
         version: env!("CARGO_PKG_VERSION"),
+        caller: caller.token().map(|token| token.name.clone()),
+        role: caller.token().map_or(Role::Owner, |token| token.role),
+        release: server.agent_options().release.map(Into::into),
     })
 }

@@ -1,13 +1,14 @@
 use abide_runner::{Agent, Effect, Prompt, ToolSpec};
 use abide_tools::checkpoint;
-use axum::{Json, extract::State, http::StatusCode};
+use axum::{Extension, Json, extract::State, http::StatusCode};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
-use super::{ANONYMOUS, agents::see_cancel_through};
+use super::agents::{Cancellation, see_cancel_through};
 use crate::{
     Server,
+    access::Caller,
     error::{ApiError, Result},
     extract::{Body, Ids},
     wire::Run,
@@ -78,10 +79,13 @@ pub(super) async fn send(
     let mut prompt = Prompt::new(new.prompt);
     (prompt.key, prompt.retry) = (new.key, new.retry.unwrap_or_default());
     prompt.client_tools = tools.into_iter().map(ToolSpec::try_from).collect::<Result<_>>()?;
-    prompt.base_commit = match checkpoint::head_commit(&options.workspace).await {
-        Err(checkpoint::Error::NoRepository { .. }) => None,
-        commit => commit?,
-    };
+    // A deployment's run works on the commit that is current when it starts.
+    if options.release.is_none() {
+        prompt.base_commit = match checkpoint::head_commit(&options.workspace).await {
+            Err(checkpoint::Error::NoRepository { .. }) => None,
+            commit => commit?,
+        };
+    }
     let run = agent.submit(prompt).await?;
     tracing::info!(requestId = run.request_id(), agentId = id, runId = %run.run_id(), "run submitted");
     Ok((StatusCode::ACCEPTED, Json(run.outcome().await?.into())))
@@ -94,9 +98,14 @@ pub(super) async fn get_run(State(server): State<Server>, Ids(id): Ids) -> Resul
 }
 
 /// End a run, and all below it
-#[utoipa::path(post, path = "/v1/runs/{id}/cancel", params(("id" = String, Path)), responses((status = 200, description = "The run, once it has ended", body = Run)))]
-pub(super) async fn cancel_run(State(server): State<Server>, Ids(id): Ids) -> Result<Json<Run>> {
+#[utoipa::path(post, path = "/v1/runs/{id}/cancel", params(("id" = String, Path)), request_body = Cancellation, responses((status = 200, description = "The run, once it has ended", body = Run)))]
+pub(super) async fn cancel_run(
+    State(server): State<Server>,
+    Extension(caller): Extension<Caller>,
+    Ids(id): Ids,
+    Body(Cancellation { by }): Body<Cancellation>,
+) -> Result<Json<Run>> {
     let run = server.run(&id).await?;
-    see_cancel_through(run.cancel(ANONYMOUS)).await?;
+    see_cancel_through(run.cancel(&caller.signature(&server, by.as_deref()))).await?;
     Ok(Json(run.outcome().await?.into()))
 }

@@ -22,14 +22,14 @@ enum Case {
     TooLarge { what: String, size: u64, limit: u64 },
     Corrupt { place: String, problem: String },
     NewerFormat { place: String, found: u32, supported: u32 },
-    Invalid,
+    InvalidArgument,
 }
 
 impl Problem {
     /// The HTTP status of a reply that holds it. Clients go by its code instead.
     pub(crate) fn status(&self) -> StatusCode {
         match self.case {
-            Case::Invalid => StatusCode::BAD_REQUEST,
+            Case::InvalidArgument => StatusCode::BAD_REQUEST,
             Case::NotFound { .. } => StatusCode::NOT_FOUND,
             Case::Conflict { .. } | Case::LeaseLost { .. } => StatusCode::CONFLICT,
             Case::TooLarge { .. } => StatusCode::PAYLOAD_TOO_LARGE,
@@ -54,7 +54,7 @@ impl From<StoreError> for Problem {
             StoreError::NewerFormat { place, found, supported } => {
                 Case::NewerFormat { place, found, supported }
             }
-            _ => Case::Invalid,
+            _ => Case::InvalidArgument,
         };
         Self { case, message }
     }
@@ -72,7 +72,7 @@ impl From<Problem> for StoreError {
             Case::NewerFormat { place, found, supported } => {
                 Self::NewerFormat { place, found, supported }
             }
-            Case::Invalid => Self::Invalid(message),
+            Case::InvalidArgument => Self::Invalid(message),
         }
     }
 }

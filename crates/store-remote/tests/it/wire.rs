@@ -70,7 +70,10 @@ async fn a_malformed_request_is_refused_whole() {
         ("trees", r#"{"limit":-1}"#.to_owned(), "malformed"),
     ] {
         let reply = post(&server, operation, &body).await;
-        assert!(reply.starts_with(r#"400 {"code":"invalid""#) && reply.contains(why), "{reply}");
+        assert!(
+            reply.starts_with(r#"400 {"code":"invalid_argument""#) && reply.contains(why),
+            "{reply}"
+        );
     }
     let crowd = format!("[{}]", vec![good.as_str(); 257].join(","));
     assert!(post(&server, "commit", &crowd).await.starts_with(r#"413 {"code":"too_large""#));

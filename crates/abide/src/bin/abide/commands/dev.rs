@@ -101,7 +101,7 @@ impl Playground {
             seen = now;
             match self.reload(source) {
                 Ok(()) => {
-                    server.set_secrets(source.current().equipment.secrets.clone());
+                    server.reload(source.current().options.clone());
                     note("reloaded the project");
                 }
                 Err(failure) => {

@@ -1,0 +1,69 @@
+//! Runs `git` so that a repository's contents can make it run nothing and reach nowhere else.
+
+use std::{env, path::Path, process::Stdio, time::Duration};
+
+use tokio::{process::Command, time::timeout};
+
+use crate::{Error, Repository, Result, repository::PROTOCOLS};
+
+const TIME_LIMIT: Duration = Duration::from_secs(600);
+const MAX_MESSAGE_BYTES: usize = 600;
+
+/// The `GIT_*` variables that say how to find git, its settings and its remotes. The others would
+/// point it at another repository, as when abide is started from a hook.
+const INHERITED: [&str; 7] = [
+    "GIT_ASKPASS",
+    "GIT_CONFIG_",
+    "GIT_EXEC_PATH",
+    "GIT_HTTP_",
+    "GIT_PROXY_",
+    "GIT_SSH",
+    "GIT_SSL_",
+];
+
+const SETTINGS: [&str; 5] = [
+    "core.hooksPath=/dev/null",
+    "core.fsmonitor=false",
+    // It could lead to a repository that is not listed.
+    "http.followRedirects=false",
+    // Checkouts borrow objects, which must therefore stay.
+    "gc.auto=0",
+    "maintenance.auto=false",
+];
+
+/// Runs git in `folder`, with the credentials of `repository`, and returns its output.
+pub(crate) async fn git(repository: &Repository, folder: &Path, words: &[&str]) -> Result<Vec<u8>> {
+    let mut command = Command::new("git");
+    for name in env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
+        if name.starts_with("GIT_") && !INHERITED.iter().any(|start| name.starts_with(start)) {
+            command.env_remove(name);
+        }
+    }
+    // Other users can read a command's arguments, but not its environment.
+    if let Some(secret_address) = repository.address_with_credentials() {
+        let count = env::var("GIT_CONFIG_COUNT").ok().and_then(|it| it.parse::<u16>().ok());
+        let index = u32::from(count.unwrap_or_default());
+        command.env(format!("GIT_CONFIG_KEY_{index}"), format!("url.{secret_address}.insteadOf"));
+        command.env(format!("GIT_CONFIG_VALUE_{index}"), repository.address());
+        command.env("GIT_CONFIG_COUNT", (index + 1).to_string());
+    }
+    command.env("GIT_ALLOW_PROTOCOL", PROTOCOLS.join(":"));
+    command.envs([("GIT_TERMINAL_PROMPT", "0"), ("GIT_LFS_SKIP_SMUDGE", "1")]);
+    command.env("GIT_NO_REPLACE_OBJECTS", "1");
+    command.args(SETTINGS.iter().flat_map(|setting| ["-c", setting])).args(words);
+    command.current_dir(folder).stdin(Stdio::null()).kill_on_drop(true);
+
+    let mut message = match timeout(TIME_LIMIT, command.output()).await {
+        Ok(Ok(output)) if output.status.success() => return Ok(output.stdout),
+        Ok(Ok(output)) if output.stderr.is_empty() => output.status.to_string(),
+        Ok(Ok(output)) => String::from_utf8_lossy(&output.stderr).into_owned(),
+        Ok(Err(error)) => error.to_string(),
+        Err(_) => format!("it took longer than {TIME_LIMIT:?}"),
+    };
+    if let Some(credential) = repository.credential() {
+        message = message.replace(credential, "***");
+    }
+    let mut message = message.split_whitespace().collect::<Vec<_>>().join(" ");
+    message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
+    Err(Error::Git { command: words[0].to_owned(), message })
+}

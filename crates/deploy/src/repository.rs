@@ -1,0 +1,153 @@
+use std::{fmt, path, str::FromStr};
+
+use url::Url;
+
+use crate::{Error, Result};
+
+const MAX_URL_BYTES: usize = 1_024;
+
+/// The transports that git may use. Others can run commands.
+pub(crate) const PROTOCOLS: [&str; 5] = ["https", "http", "ssh", "git", "file"];
+
+/// A git repository's URL, `user@host:path`, or folder.
+///
+/// Any credentials in it are kept apart, and neither `Display` nor `Debug` shows them.
+#[derive(Clone)]
+pub struct Repository {
+    address: String,
+    with_credentials: Option<Url>,
+}
+
+impl FromStr for Repository {
+    type Err = Error;
+
+    /// A relative folder starts at the current one. An error never quotes `text`.
+    fn from_str(text: &str) -> Result<Self> {
+        let text = text.trim();
+        let is_plain = !text.starts_with('-') && !text.contains(char::is_control);
+        let repository = match text.split_once(':') {
+            _ if !is_plain => None,
+            Some((_, rest)) if rest.starts_with("//") => Self::from_url(text),
+            Some((host, path)) if !host.contains('/') => Self::from_scp(host, path),
+            _ => path::absolute(text).ok().and_then(|it| Some(Self::open(it.to_str()?))),
+        };
+        repository.filter(|it| it.address.len() <= MAX_URL_BYTES).ok_or_else(|| {
+            Error::Invalid(format!(
+                "a repository is a folder, user@host:path, or a URL ({}) with no ? or #, \
+                 of up to {MAX_URL_BYTES} bytes",
+                PROTOCOLS.join(", ")
+            ))
+        })
+    }
+}
+
+impl Repository {
+    fn open(address: &str) -> Self {
+        Self { address: address.to_owned(), with_credentials: None }
+    }
+
+    fn from_url(text: &str) -> Option<Self> {
+        let given = Url::parse(text).ok()?;
+        let is_fit = PROTOCOLS.contains(&given.scheme())
+            && given.query().or(given.fragment()).is_none()
+            && !given.host_str().is_some_and(|host| host.starts_with('-'))
+            && !given.username().starts_with('-')
+            // A password with a slash in it would be read as part of the path, and so be shown.
+            && (given.scheme() == "file" || !given.path().contains('@'));
+        let mut url = is_fit.then(|| given.clone())?;
+        // Both fail only for a URL that can have neither. Over HTTP, a user's name may be a token.
+        url.set_password(None).ok();
+        if url.scheme() != "ssh" {
+            url.set_username("").ok();
+        }
+        Some(Self { address: url.to_string(), with_credentials: (url != given).then_some(given) })
+    }
+
+    fn from_scp(host: &str, path: &str) -> Option<Self> {
+        let is_fit = !host.is_empty()
+            && host.chars().all(|c| c.is_ascii_alphanumeric() || "@._-".contains(c))
+            && !host.contains("@-")
+            && !path.is_empty()
+            && !path.starts_with([':', '-'])
+            && !path.contains('@');
+        is_fit.then(|| Self::open(&format!("{host}:{path}")))
+    }
+
+    /// The password or token in its URL, as it is spelled there.
+    pub fn credential(&self) -> Option<&str> {
+        self.with_credentials.as_ref().map(|url| url.password().unwrap_or(url.username()))
+    }
+
+    pub(crate) fn address(&self) -> &str {
+        &self.address
+    }
+
+    pub(crate) fn address_with_credentials(&self) -> Option<&str> {
+        self.with_credentials.as_ref().map(Url::as_str)
+    }
+
+    /// Whether `other` differs at most in its credentials, and in a last `/` or `.git`.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        fn stem(address: &str) -> &str {
+            let address = address.trim_end_matches('/');
+            address.strip_suffix(".git").unwrap_or(address)
+        }
+        stem(&self.address) == stem(&other.address)
+    }
+}
+
+impl fmt::Display for Repository {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.address)
+    }
+}
+
+impl fmt::Debug for Repository {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Repository").field(&self.address).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn credentials_are_never_shown() {
+        for (text, shown) in [
+            ("https://me:sesame@example.com/a.git", "https://example.com/a.git"),
+            ("https://sesame@example.com/a", "https://example.com/a"),
+            ("ssh://git:sesame@example.com/a", "ssh://git@example.com/a"),
+        ] {
+            let repository: Repository = text.parse().unwrap();
+            assert_eq!(
+                (&*repository.to_string(), repository.credential()),
+                (shown, Some("sesame"))
+            );
+            assert!(!format!("{repository:?}").contains("sesame"));
+        }
+    }
+
+    #[test]
+    fn only_plain_addresses_are_read() {
+        let long = |bytes: usize| format!("/{}", "a".repeat(bytes - 1));
+        for text in ["git@example.com:a/b.git", "/srv/a b.git", "file:///srv/a", &long(1_024)] {
+            assert_eq!(text.parse::<Repository>().unwrap().to_string(), text);
+        }
+        for text in [
+            "",
+            "--sesame",
+            "ext::sesame",
+            "ext::sesame://a",
+            "ftp://example.com/sesame",
+            "ssh://-sesame/a",
+            "https://example.com/a?token=sesame",
+            "https://me:1/sesame@example.com/a",
+            "me:sesame@example.com:a",
+            "/a\nsesame",
+            &long(1_025),
+        ] {
+            assert!(!text.parse::<Repository>().expect_err(text).to_string().contains("sesame"));
+        }
+    }
+}

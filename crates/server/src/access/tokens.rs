@@ -1,0 +1,172 @@
+//! Named tokens in a store's entries.
+//!
+//! A token is `abide_ID_SECRET`. The id derives from its project and name, and is its entry's key.
+//! The secret is 128 random bits, so a plain hash of the whole is all that needs to be kept.
+
+use std::{future::ready, sync::Arc};
+
+use abide_store_api::{
+    Entry, EntryChange, EntryCommit, EntryQuery, Expect, Json, LocalAgentStore, StoreError,
+    StoreExt, Timestamp,
+};
+use futures_util::TryStreamExt;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use utoipa::ToSchema;
+
+use super::{Role, Token};
+
+pub(super) const TOKENS: &str = "abide.tokens";
+const PREFIX: &str = "abide_";
+const ID_CHARS: usize = 24;
+const MAX_NAME_BYTES: usize = 64;
+const FORMAT: u32 = 1;
+
+/// All that can be known of a token once it has been made.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct TokenInfo {
+    /// What is recorded of whoever uses it. No two in a project have the same.
+    pub name: String,
+    /// What it allows.
+    pub role: Role,
+    /// The project whose servers accept it.
+    pub project: String,
+    /// When it was made.
+    #[schema(value_type = i64)]
+    pub created_at: Timestamp,
+    /// Who made it.
+    pub created_by: String,
+}
+
+/// Why a token was not made or revoked.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum TokenError {
+    /// The store failed.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    /// The name is not one that a token can have.
+    #[error(
+        "a token's name has up to {MAX_NAME_BYTES} ASCII letters, digits and any of . _ @ -, and \
+         begins with a letter or a digit"
+    )]
+    Misnamed,
+    /// The project has a token of this name.
+    #[error("there is already a token {0}: revoke it, or choose another name")]
+    Exists(String),
+    /// The project has no token of this name.
+    #[error("there is no token {0}")]
+    NotFound(String),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    format: u32,
+    sha256: String,
+    #[serde(flatten)]
+    info: TokenInfo,
+}
+
+/// One project's tokens. Nothing is cached, so a change takes effect everywhere at once.
+#[derive(Clone)]
+pub struct Tokens {
+    store: Arc<dyn LocalAgentStore>,
+    project: String,
+}
+
+impl Tokens {
+    /// Those of `project` in `store`.
+    pub fn new(store: Arc<dyn LocalAgentStore>, project: impl Into<String>) -> Self {
+        Self { store, project: project.into() }
+    }
+
+    /// Makes a token, which cannot be had again, and records `by` as having made it.
+    pub async fn create(
+        &self,
+        name: &str,
+        role: Role,
+        by: &str,
+    ) -> Result<(Token, TokenInfo), TokenError> {
+        let id = self.id(name)?;
+        let token = Token(format!("{PREFIX}{id}_{}", Token::random().expose()));
+        let info = TokenInfo {
+            name: name.to_owned(),
+            role,
+            project: self.project.clone(),
+            created_at: Timestamp::now(),
+            created_by: by.to_owned(),
+        };
+        let stored = Stored { format: FORMAT, sha256: digest(token.expose()), info };
+        let value = Json::encode(&stored).expect("its fields are text and numbers");
+        match self.write(id, Some(value), Expect::Absent).await {
+            Err(StoreError::Conflict(_)) => Err(TokenError::Exists(name.to_owned())),
+            written => Ok(written.map(|()| (token, stored.info))?),
+        }
+    }
+
+    /// All of them, by name.
+    pub async fn list(&self) -> Result<Vec<TokenInfo>, TokenError> {
+        let query = EntryQuery { namespace: Some(TOKENS.to_owned()), ..EntryQuery::default() };
+        let all = self.store.all_entries(query).and_then(|entry| ready(decode(&entry)));
+        let own = all.map_ok(|it| it.info).try_filter(|it| ready(it.project == self.project));
+        let mut tokens: Vec<_> = own.try_collect().await?;
+        tokens.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(tokens)
+    }
+
+    /// Deletes a token. A later one may have its name.
+    pub async fn revoke(&self, name: &str) -> Result<(), TokenError> {
+        match self.write(self.id(name)?, None, Expect::Present).await {
+            Err(StoreError::NotFound(_)) => Err(TokenError::NotFound(name.to_owned())),
+            written => Ok(written?),
+        }
+    }
+
+    /// What `token` is, if it is one of them.
+    pub(super) async fn find(&self, token: &Token) -> Result<Option<TokenInfo>, StoreError> {
+        let parts = token.expose().strip_prefix(PREFIX).and_then(|rest| rest.split_once('_'));
+        let Some((id, _)) = parts.filter(|(id, _)| id.len() == ID_CHARS) else { return Ok(None) };
+        let stored = self.store.entry(TOKENS, id).await?.as_ref().map(decode).transpose()?;
+        let stored = stored.filter(|stored| stored.sha256 == digest(token.expose()));
+        Ok(stored.map(|stored| stored.info).filter(|info| info.project == self.project))
+    }
+
+    fn id(&self, name: &str) -> Result<String, TokenError> {
+        let is_fit = name.len() <= MAX_NAME_BYTES
+            && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || "._@-".contains(c));
+        let id = || digest(&format!("{name}/{}", self.project))[..ID_CHARS].to_owned();
+        is_fit.then(id).ok_or(TokenError::Misnamed)
+    }
+
+    async fn write(
+        &self,
+        key: String,
+        value: Option<Json>,
+        expect: Expect,
+    ) -> Result<(), StoreError> {
+        let change = EntryChange { namespace: TOKENS.to_owned(), key, value, expect };
+        self.store.commit(EntryCommit::new([change]).into()).await.map(drop)
+    }
+}
+
+fn digest(text: &str) -> String {
+    hex::encode(Sha256::digest(text))
+}
+
+fn decode(entry: &Entry) -> Result<Stored, StoreError> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        format: u32,
+    }
+
+    let place = format!("token {}", entry.key);
+    let corrupt = |error| StoreError::corrupt(&place, error);
+    let Versioned { format } = entry.value.decode().map_err(corrupt)?;
+    if format > FORMAT {
+        return Err(StoreError::NewerFormat { place, found: format, supported: FORMAT });
+    }
+    entry.value.decode().map_err(corrupt)
+}
