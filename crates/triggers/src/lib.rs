@@ -5,6 +5,7 @@
 //! [`Sources`] where the run is to work, and has them make its errands.
 
 mod automation;
+pub mod channels;
 mod host;
 mod intake;
 mod plugin;

@@ -6,7 +6,7 @@ use abide::{
     AgentOptions,
     checkpoint::Checkpoints,
     project::LimitSettings,
-    triggers::{Automations, Placement, Repositories, Sources},
+    triggers::{Automations, Placement, Repositories, Sources, channels::Channels},
 };
 
 use crate::{
@@ -19,6 +19,7 @@ use crate::{
 
 pub(crate) struct Triggers {
     pub(crate) automations: Automations,
+    pub(crate) channels: Channels,
     pub(crate) repositories: Repositories,
     pub(crate) sources: Arc<Sources>,
     /// By repository, since each has a `setup` of its own.
@@ -38,12 +39,15 @@ impl Triggers {
         let automations = Automations::new(project, options)?;
         let mut sources = Sources::default();
         automations.add_to(&mut sources);
+        let channels = Channels::new(&project.settings, &options.secrets)?;
+        channels.add_to(&mut sources);
 
         let repositories = project.settings.triggers.repositories.iter();
         let checkpoints = repositories
             .map(|(alias, it)| (alias.clone(), checkpoints(context, flags, it.setup.as_ref())));
         Ok(Self {
             automations,
+            channels,
             repositories: Repositories::new(project, &options.secrets),
             sources: Arc::new(sources),
             checkpoints: checkpoints.collect(),

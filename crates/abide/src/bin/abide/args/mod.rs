@@ -2,6 +2,7 @@
 
 mod agents;
 mod evals;
+mod github;
 mod project;
 mod running;
 mod service;
@@ -14,7 +15,7 @@ use abide::project::parse_duration;
 use clap::{Args, Parser, Subcommand};
 
 pub(crate) use self::{
-    agents::*, evals::*, project::*, running::*, service::*, store::*, triggers::*,
+    agents::*, evals::*, github::*, project::*, running::*, service::*, store::*, triggers::*,
 };
 
 const EXIT_CODES: &str = "Exit codes:
@@ -74,6 +75,9 @@ pub(crate) enum Command {
     /// Look at trigger plugins
     #[command(subcommand)]
     Plugins(Plugins),
+    /// Try a GitHub channel on a real pull request
+    #[command(subcommand)]
+    Github(Github),
     /// Write a small project that works with no key. It overwrites nothing
     Init(Init),
     /// Report all that is wrong with the project, and exit with 2 on any error

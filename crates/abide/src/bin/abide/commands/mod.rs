@@ -6,6 +6,7 @@ mod dev;
 mod dispatch;
 mod eval;
 mod files;
+mod github;
 mod info;
 mod init;
 mod logs;
@@ -47,6 +48,7 @@ pub(crate) async fn dispatch(command: Command) -> Result {
         Command::Serve(args) => serve::serve(args).await,
         Command::Dispatch(args) => dispatch::dispatch(args).await,
         Command::Plugins(command) => plugins::plugins(command).await,
+        Command::Github(command) => github::dispatch(command).await,
         Command::Init(args) => init::init(&args),
         Command::Validate(args) => validate::validate(args).await,
         Command::Info(args) => info::info(args).await,

@@ -5,6 +5,7 @@ use std::{net::SocketAddr, num::NonZeroUsize, sync::Arc};
 use abide::{
     hooks::Reach,
     server::{Server, ServerOptions, Token},
+    triggers::channels,
 };
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
@@ -30,6 +31,7 @@ pub(super) async fn serve(args: args::Serve) -> Result {
     let stop = stop_on_signal()?;
     let store = context.stores.open().await?;
     let source = Source::new(Loaded::new(context, equipment, &args.running, store)?);
+    source.current().triggers.channels.require_secrets()?;
 
     let mut service = Service::new(source, access, Mode::Live, stop);
     // Serving a store alone needs no model, so having none is not a mistake.
@@ -169,7 +171,20 @@ impl Service {
                 automations.watch(|round| super::dispatch::log(&round)).await;
             }
         });
-        let ((), exit, _) = tokio::join!(self.server.serve(listener), working, dispatching);
+        let serving = async {
+            if self.mode != Mode::Live {
+                return self.server.serve(listener).await;
+            }
+            let (source, first) =
+                (self.source.clone(), self.source.current().triggers.channels.clone());
+            let webhooks = channels::router(move || {
+                let loaded = source.current();
+                (loaded.triggers.channels.clone(), loaded.options.clone())
+            });
+            let introducing = self.stop.run_until_cancelled(first.introduce());
+            tokio::join!(self.server.serve_with(listener, webhooks), introducing);
+        };
+        let ((), exit, _) = tokio::join!(serving, working, dispatching);
         tracing::info!("stopped");
         exit
     }

@@ -31,6 +31,7 @@ pub(super) const SECTIONS: &[(&str, Section)] = &[
     ("skills", skills),
     ("hooks", hooks),
     ("automations", triggers::automations),
+    ("channels", triggers::channels),
     ("plugins", triggers::plugins),
     ("repositories", triggers::repositories),
     ("profiles", triggers::profiles),

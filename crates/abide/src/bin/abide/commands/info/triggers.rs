@@ -1,6 +1,9 @@
-//! What `info` says of automations, and of what they name.
+//! What `info` says of automations and channels, and of what they name.
 
-use abide::project::triggers::Trigger;
+use abide::{
+    project::{ChannelKind, triggers::Trigger},
+    triggers::channels::route,
+};
 use serde_json::{Value, json};
 
 use super::sections::{Facts, by_name, list, path, time, without_login};
@@ -26,6 +29,37 @@ pub(super) fn automations(Facts { project, .. }: &Facts) -> Value {
         said["checkout"] = json!(if automation.is_in_place { "main" } else { "worktree" });
         said["profile"] = json!(automation.profile.as_ref().or(triggers.default_profile.as_ref()));
         (id, said)
+    }))
+}
+
+pub(super) fn channels(Facts { project, .. }: &Facts) -> Value {
+    let settings = &project.settings;
+    by_name(settings.channels.iter().map(|channel| {
+        let is_generic = channel.kind == ChannelKind::Webhook;
+        // The path of a webhook's URL is often its secret.
+        let host = |url: String| url.split('/').take(3).collect::<Vec<_>>().join("/");
+        let url = channel.url.as_deref().map(without_login);
+        let hears = match channel.authors.is_empty() {
+            _ if is_generic => json!("whoever has the secret"),
+            true if channel.allow_outsiders => json!("anyone"),
+            true => json!("members"),
+            false => list(&channel.authors),
+        };
+        let said = json!({
+            "type": channel.kind.as_str(),
+            "route": route(&channel.name),
+            "auth": is_generic.then(|| format!("{:?}", channel.webhook.auth).to_lowercase()),
+            "postsTo": if is_generic { url.map(host) } else { url },
+            "secrets": list(channel.secret_names()),
+            "repositories": list(&channel.repositories),
+            "channels": list(&channel.rooms),
+            "events": list(channel.events.iter().map(|event| event.as_str())),
+            "hears": hears,
+            "ignores": list(&channel.ignore_authors),
+            "requireMention": channel.require_mention && !is_generic,
+            "profile": channel.profile.as_ref().or(settings.triggers.default_profile.as_ref()),
+        });
+        (&channel.name, said)
     }))
 }
 

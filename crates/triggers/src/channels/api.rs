@@ -1,0 +1,276 @@
+//! Calls to a service's API, at the base URL of the settings and nowhere else.
+
+use std::{
+    error::Error as _,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
+
+use reqwest::{
+    Client, Method, StatusCode,
+    header::{self, HeaderMap, HeaderValue},
+    redirect, retry,
+};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::{sync::OnceCell, task::spawn_blocking};
+use url::{Host, Url};
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_REPLY_BYTES: usize = 32 << 20;
+const MAX_MESSAGE_BYTES: usize = 300;
+/// The wait after a limit that names none. GitHub asks for at least this.
+const DEFAULT_WAIT: Duration = Duration::from_secs(60);
+/// No service's limit lasts longer, so a longer wait is a mistake.
+const MAX_WAIT: Duration = Duration::from_secs(60 * 60);
+
+/// Why a call to a service failed.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum ApiError {
+    #[error("the service's rate limit asks for a wait of {} s", .0.as_secs())]
+    Limited(Duration),
+    #[error("{call} was answered with {status}: {message}")]
+    Status { call: String, status: StatusCode, message: String },
+    #[error("{call} failed: {}", causes(.source))]
+    Network { call: String, source: reqwest::Error },
+    #[error("the answer to {call} cannot be used: {reason}")]
+    Unusable { call: String, reason: String },
+    /// Something that the operator must mend, such as a token.
+    #[error("{0}")]
+    Settings(String),
+    /// Today's settings do not allow what a stored run asks for.
+    #[error("{0}")]
+    Withdrawn(String),
+}
+
+pub(super) type Result<T> = std::result::Result<T, ApiError>;
+
+impl ApiError {
+    pub(super) fn is_not_found(&self) -> bool {
+        matches!(self, Self::Status { status: StatusCode::NOT_FOUND, .. })
+    }
+
+    /// Whether the same call may work later, with nothing changed here.
+    pub(super) fn is_passing(&self) -> bool {
+        match self {
+            Self::Limited(_) | Self::Network { .. } => true,
+            Self::Status { status, .. } => {
+                status.is_server_error() || *status == StatusCode::REQUEST_TIMEOUT
+            }
+            Self::Unusable { .. } | Self::Settings(_) | Self::Withdrawn(_) => false,
+        }
+    }
+
+    /// Whether it may work once the operator has mended a token.
+    pub(super) fn is_mendable(&self) -> bool {
+        matches!(self, Self::Settings(_) | Self::Status { status: StatusCode::UNAUTHORIZED, .. })
+    }
+}
+
+fn causes(error: &reqwest::Error) -> String {
+    let innermost = std::iter::successors(error.source(), |cause| (*cause).source()).last();
+    innermost.map_or_else(|| error.to_string(), ToString::to_string)
+}
+
+pub(super) struct Api {
+    base: Url,
+    /// The value of `Authorization`, or why there is none though there must be.
+    authorization: std::result::Result<Option<HeaderValue>, String>,
+    /// Built on first use, since that reads the system's certificates.
+    client: OnceCell<Client>,
+}
+
+impl Api {
+    pub(super) fn new(
+        base: Url,
+        authorization: std::result::Result<Option<HeaderValue>, String>,
+    ) -> Self {
+        Self { base, authorization, client: OnceCell::new() }
+    }
+
+    /// Each of `path` is one segment, whatever it holds.
+    pub(super) async fn get<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        query: &[(&str, &str)],
+    ) -> Result<T> {
+        let mut url = self.url(path);
+        if !query.is_empty() {
+            url.query_pairs_mut().extend_pairs(query);
+        }
+        let call = format!("GET {}", url.path());
+        let reply = self.send(Method::GET, url, HeaderMap::new(), None).await?;
+        serde_json::from_slice(&reply)
+            .map_err(|error| ApiError::Unusable { call, reason: error.to_string() })
+    }
+
+    pub(super) async fn post(&self, path: &[&str], body: &Value) -> Result<Vec<u8>> {
+        self.post_with(path, HeaderMap::new(), body.to_string()).await
+    }
+
+    pub(super) async fn post_with(
+        &self,
+        path: &[&str],
+        headers: HeaderMap,
+        json: String,
+    ) -> Result<Vec<u8>> {
+        self.send(Method::POST, self.url(path), headers, Some(json)).await
+    }
+
+    fn url(&self, path: &[&str]) -> Url {
+        let mut url = self.base.clone();
+        if !path.is_empty()
+            && let Ok(mut segments) = url.path_segments_mut()
+        {
+            segments.pop_if_empty().extend(path);
+        }
+        url
+    }
+
+    async fn send(
+        &self,
+        method: Method,
+        url: Url,
+        mut headers: HeaderMap,
+        json: Option<String>,
+    ) -> Result<Vec<u8>> {
+        let call = format!("{method} {}", url.path());
+        let failed = |source: reqwest::Error| ApiError::Network {
+            call: call.clone(),
+            source: source.without_url(),
+        };
+        let authorization = self.authorization.clone().map_err(ApiError::Settings)?;
+        headers.extend(authorization.map(|value| (header::AUTHORIZATION, value)));
+        headers.insert(header::ACCEPT, HeaderValue::from_static("application/json"));
+        let mut request = self.client().await?.request(method, url).headers(headers);
+        if let Some(json) = json {
+            request =
+                request.header(header::CONTENT_TYPE, "application/json; charset=utf-8").body(json);
+        }
+        let mut response = request.send().await.map_err(failed)?;
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(failed)? {
+            if body.len() + chunk.len() > MAX_REPLY_BYTES {
+                let reason = format!("it is over {MAX_REPLY_BYTES} bytes");
+                return Err(ApiError::Unusable { call, reason });
+            }
+            body.extend(chunk);
+        }
+        let status = response.status();
+        if status.is_success() {
+            return Ok(body);
+        }
+        let message = message(&body);
+        Err(match wait(status, response.headers(), &message, SystemTime::now()) {
+            Some(wait) => ApiError::Limited(wait),
+            None => ApiError::Status { call, status, message },
+        })
+    }
+
+    async fn client(&self) -> Result<&Client> {
+        let base = self.base.clone();
+        let build = || async {
+            let built = spawn_blocking(move || client(&base).map_err(|error| causes(&error))).await;
+            built.unwrap_or_else(|error| Err(error.to_string()))
+        };
+        let client = self.client.get_or_try_init(build).await;
+        client.map_err(|cause| ApiError::Settings(format!("there is no HTTP client: {cause}")))
+    }
+}
+
+fn client(base: &Url) -> reqwest::Result<Client> {
+    // This fails only if the program has chosen a provider of its own, which then serves.
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let is_local = match base.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        host => host == Some(Host::Domain("localhost")),
+    };
+    let mut builder = Client::builder()
+        .user_agent(concat!("abide/", env!("CARGO_PKG_VERSION")))
+        .timeout(TIMEOUT)
+        // A redirect would take the token and the answer to a place that nobody chose.
+        .redirect(redirect::Policy::none())
+        .retry(retry::never());
+    if is_local {
+        builder = builder.no_proxy();
+        if base.scheme() == "http" {
+            builder = builder.tls_certs_only([]);
+        }
+    }
+    builder.build()
+}
+
+/// What a service says is wrong, on one short line.
+fn message(body: &[u8]) -> String {
+    let json: Value = serde_json::from_slice(body).unwrap_or_default();
+    let places = ["/message", "/error/message", "/error", "/reason"];
+    let said = places.iter().find_map(|place| json.pointer(place)?.as_str());
+    let text = said.map_or_else(|| String::from_utf8_lossy(body), Into::into);
+    text[..text.floor_char_boundary(MAX_MESSAGE_BYTES)].replace(char::is_control, " ")
+}
+
+/// How long to wait, if this refusal is a rate limit. GitHub's may be a 403.
+fn wait(
+    status: StatusCode,
+    headers: &HeaderMap,
+    message: &str,
+    now: SystemTime,
+) -> Option<Duration> {
+    let header = |name: &str| Some(headers.get(name)?.to_str().ok()?.trim());
+    let until = |then: SystemTime| then.duration_since(now).unwrap_or_default();
+    let seconds = |text: &str| text.parse().ok().map(Duration::from_secs);
+    let retry_after = header("retry-after")
+        .and_then(|text| seconds(text).or_else(|| httpdate::parse_http_date(text).ok().map(until)));
+    let reset = ["x-ratelimit", "ratelimit"].iter().find_map(|family| {
+        header(&format!("{family}-remaining")).filter(|left| *left == "0")?;
+        UNIX_EPOCH.checked_add(seconds(header(&format!("{family}-reset"))?)?).map(until)
+    });
+    let wait = match status {
+        StatusCode::TOO_MANY_REQUESTS => retry_after.or(reset).unwrap_or(DEFAULT_WAIT),
+        StatusCode::FORBIDDEN => {
+            let is_secondary = message.to_lowercase().contains("rate limit");
+            retry_after.or(reset).or(is_secondary.then_some(DEFAULT_WAIT))?
+        }
+        StatusCode::SERVICE_UNAVAILABLE => retry_after?,
+        _ => return None,
+    };
+    Some(wait.clamp(Duration::from_secs(1), MAX_WAIT))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_limit_is_told_from_a_refusal_and_its_wait_is_the_services() {
+        let spent = [("x-ratelimit-remaining", "0"), ("x-ratelimit-reset", "1090")];
+        let left = [("x-ratelimit-remaining", "7"), ("x-ratelimit-reset", "1090")];
+        let cases: [(u16, &[(&str, &str)], _, _); 9] = [
+            (429, &[("retry-after", "7")], "", Some(7)),
+            (429, &[("retry-after", "Thu, 01 Jan 1970 00:17:00 GMT")], "", Some(20)),
+            (429, &[("retry-after", "18446744073709551615")], "", Some(3_600)),
+            (429, &[], "", Some(60)),
+            (403, &spent, "", Some(90)),
+            (403, &left, "You have exceeded a secondary rate limit", Some(60)),
+            (403, &left, "Resource not accessible", None),
+            (503, &[("retry-after", "0")], "", Some(1)),
+            (404, &spent, "", None),
+        ];
+        for (status, headers, message, expected) in cases {
+            let parse =
+                |&(name, value): &(&str, &str)| (name.parse().unwrap(), value.parse().unwrap());
+            let (status, headers) =
+                (status.try_into().unwrap(), headers.iter().map(parse).collect());
+            let wait = wait(status, &headers, message, UNIX_EPOCH + Duration::from_secs(1_000));
+            assert_eq!(wait, expected.map(Duration::from_secs), "{status} {headers:?}");
+        }
+    }
+
+    #[test]
+    fn a_part_of_a_path_cannot_leave_its_segment() {
+        let api = Api::new("https://example.com/api/v4/".parse().unwrap(), Ok(None));
+        let url = api.url(&["projects", "a/b", "../../x?y#z"]);
+        assert_eq!(url.as_str(), "https://example.com/api/v4/projects/a%2Fb/..%2F..%2Fx%3Fy%23z");
+    }
+}

@@ -1,0 +1,308 @@
+//! Bitbucket Cloud's webhooks and REST API.
+
+use std::time::SystemTime;
+
+use abide_runner::async_trait;
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::json;
+
+use super::{
+    Forge, Page, Thread,
+    notice::{self, Check, Notice, Person, Pull, What},
+};
+use crate::channels::{
+    api::{self, Api},
+    delivery::{Delivery, Result, ignore, parse},
+    verify,
+};
+
+pub(in crate::channels) struct Bitbucket(pub(in crate::channels) Api);
+
+#[derive(Deserialize)]
+struct Payload {
+    actor: Option<User>,
+    repository: Option<Repository>,
+    pullrequest: Option<PullRequest>,
+    comment: Option<Comment>,
+    commit_status: Option<Status>,
+}
+
+#[derive(Deserialize)]
+struct User {
+    account_id: Option<String>,
+    uuid: Option<String>,
+    display_name: Option<String>,
+    r#type: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Repository {
+    full_name: String,
+}
+
+#[derive(Deserialize)]
+struct PullRequest {
+    id: u64,
+    title: Option<String>,
+    description: Option<String>,
+    author: Option<User>,
+    state: Option<String>,
+    draft: Option<bool>,
+    source: End,
+    destination: End,
+    #[serde(default)]
+    links: Links,
+}
+
+#[derive(Deserialize)]
+struct End {
+    branch: Option<Branch>,
+    commit: Option<Commit>,
+    repository: Option<Repository>,
+}
+
+#[derive(Deserialize)]
+struct Branch {
+    name: String,
+}
+
+#[derive(Deserialize)]
+struct Commit {
+    hash: String,
+    author: Option<Author>,
+}
+
+#[derive(Deserialize)]
+struct Author {
+    user: Option<User>,
+}
+
+#[derive(Default, Deserialize)]
+struct Links {
+    html: Option<Link>,
+    commit: Option<Link>,
+}
+
+#[derive(Deserialize)]
+struct Link {
+    href: String,
+}
+
+#[derive(Deserialize)]
+struct Comment {
+    id: u64,
+    content: Content,
+    user: Option<User>,
+    inline: Option<Inline>,
+    pending: Option<bool>,
+}
+
+#[derive(Deserialize)]
+struct Content {
+    raw: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Inline {
+    path: Option<String>,
+    to: Option<u64>,
+}
+
+#[derive(Deserialize)]
+struct Status {
+    state: String,
+    name: Option<String>,
+    description: Option<String>,
+    url: Option<String>,
+    commit: Option<Commit>,
+    #[serde(default)]
+    links: Links,
+}
+
+#[derive(Deserialize)]
+struct List<T> {
+    values: Vec<T>,
+    next: Option<IgnoredAny>,
+}
+
+/// Anyone can take any nickname, so an account is known by its id.
+fn person(user: Option<User>) -> Person {
+    let Some(user) = user else { return Person::default() };
+    Person {
+        account: user.account_id.clone().or(user.uuid.clone()).unwrap_or_default(),
+        name: user.display_name.unwrap_or_default(),
+        credential: user.uuid.or(user.account_id).unwrap_or_default(),
+        is_bot: user.r#type.as_deref() == Some("app_user"),
+    }
+}
+
+impl From<PullRequest> for Pull {
+    fn from(it: PullRequest) -> Self {
+        let name = |branch: Option<Branch>| branch.map(|branch| branch.name).unwrap_or_default();
+        Self {
+            number: it.id,
+            url: it.links.html.map(|link| link.href).unwrap_or_default(),
+            title: it.title.unwrap_or_default(),
+            description: it.description.unwrap_or_default(),
+            author: person(it.author),
+            head: it.source.commit.map(|commit| commit.hash).unwrap_or_default(),
+            tested: None,
+            head_branch: name(it.source.branch),
+            base_branch: name(it.destination.branch),
+            is_open: it.state.as_deref() == Some("OPEN"),
+            is_draft: it.draft == Some(true),
+        }
+    }
+}
+
+impl Comment {
+    fn heard(self) -> Result<What> {
+        if self.pending == Some(true) {
+            return ignore("the comment is not published yet");
+        }
+        Ok(What::Comment(notice::Comment {
+            key: format!("comment:{}", self.id),
+            author: person(self.user),
+            text: self.content.raw.unwrap_or_default(),
+            location: self.inline.and_then(|at| notice::location(at.path, at.to)),
+            thread: Some(self.id.to_string()),
+        }))
+    }
+}
+
+impl Status {
+    fn heard(self) -> Result<What> {
+        let has_passed = match self.state.as_str() {
+            "SUCCESSFUL" => true,
+            "FAILED" => false,
+            _ => return ignore("the build has neither passed nor failed"),
+        };
+        let linked = || Some(self.links.commit?.href.rsplit('/').next()?.to_owned());
+        Ok(What::Check(Check {
+            name: self.name.unwrap_or_default(),
+            commit: self.commit.map(|commit| commit.hash).or_else(linked).unwrap_or_default(),
+            has_passed,
+            summary: self.description.unwrap_or_default(),
+            url: self.url.unwrap_or_default(),
+        }))
+    }
+}
+
+fn path<'a>(repository: &'a str, rest: &[&'a str]) -> Vec<&'a str> {
+    ["repositories"].into_iter().chain(repository.split('/')).chain(rest.iter().copied()).collect()
+}
+
+impl Bitbucket {
+    async fn commit(&self, repository: &str, hash: &str) -> api::Result<Commit> {
+        self.0.get(&path(repository, &["commit", hash]), &[]).await
+    }
+}
+
+#[async_trait]
+impl Forge for Bitbucket {
+    const NAME: &str = "Bitbucket";
+    const PULL: (&str, char) = ("pull request", '#');
+    const MAX_COMMENT_BYTES: usize = 32_768;
+    /// It shows HTML as text, but not a link's definition.
+    const HIDDEN: (&str, &str) = ("[//]: # (abide:", ")");
+
+    fn verify(delivery: &Delivery, secret: &str, _: SystemTime) -> verify::Result {
+        verify::body(delivery, "X-Hub-Signature", secret)
+    }
+
+    fn read(delivery: &Delivery) -> Result<Notice> {
+        let it: Payload = parse(&delivery.body)?;
+        let Some(repository) = it.repository else { return ignore("it is about no repository") };
+        // Only this header tells a new comment from an edit. It is not signed, but it is no part of
+        // a key either, so changing it cannot run a comment or a commit twice.
+        let event = delivery.header("X-Event-Key");
+        let what = match (event, it.pullrequest.is_some(), it.comment, it.commit_status) {
+            (.., Some(status)) => status.heard()?,
+            (None | Some("pullrequest:comment_created"), true, Some(comment), _) => {
+                comment.heard()?
+            }
+            (None | Some("pullrequest:created"), true, None, _) => What::Opened,
+            (Some("pullrequest:updated"), true, None, _) => What::Pushed,
+            _ => return ignore("it is not a new pull request, commit, comment or result"),
+        };
+        let (actor, pull) = (person(it.actor).account, it.pullrequest.map(Pull::from));
+        Ok(Notice { repository: repository.full_name, actor, pull, what })
+    }
+
+    fn mention(account: &str) -> String {
+        format!("@{{{}}}", account.trim_matches(['{', '}']))
+    }
+
+    fn head_ref(_: u64) -> Option<String> {
+        None
+    }
+
+    async fn account(&self) -> api::Result<String> {
+        Ok(person(Some(self.0.get(&["user"], &[]).await?)).account)
+    }
+
+    /// It abbreviates a pull request's head, which is left so if it is only in a fork.
+    async fn pull(&self, repository: &str, number: u64) -> api::Result<Pull> {
+        let number = number.to_string();
+        let request: PullRequest =
+            self.0.get(&path(repository, &["pullrequests", &number]), &[]).await?;
+        let source = request.source.repository.as_ref();
+        let is_here =
+            source.is_some_and(|source| source.full_name.eq_ignore_ascii_case(repository));
+        let mut pull = Pull::from(request);
+        if is_here {
+            pull.head = self.commit(repository, &pull.head).await?.hash;
+        }
+        Ok(pull)
+    }
+
+    async fn pull_at(&self, repository: &str, commit: &str) -> api::Result<Option<u64>> {
+        let query = [("state", "OPEN"), ("sort", "-updated_on"), ("pagelen", "50")];
+        let list: List<PullRequest> =
+            self.0.get(&path(repository, &["pullrequests"]), &query).await?;
+        let is_at = |it: &&PullRequest| {
+            it.source.commit.as_ref().is_some_and(|head| commit.starts_with(&head.hash))
+        };
+        Ok(list.values.iter().find(is_at).map(|it| it.id))
+    }
+
+    async fn committers(&self, repository: &str, commit: &str) -> api::Result<Vec<String>> {
+        let author = self.commit(repository, commit).await?.author;
+        Ok(Vec::from_iter(author.map(|author| person(author.user).account)))
+    }
+
+    async fn is_member(&self, repository: &str, person: &Person) -> api::Result<bool> {
+        if person.credential.is_empty() {
+            return Ok(false);
+        }
+        let workspace = repository.split('/').next().unwrap_or_default();
+        let path = ["workspaces", workspace, "members", &person.credential];
+        match self.0.get::<IgnoredAny>(&path, &[]).await {
+            Ok(_) => Ok(true),
+            // A token that cannot see the workspace is told the same, but cannot list members either.
+            Err(error) if error.is_not_found() => {
+                self.0.get::<IgnoredAny>(&path[..3], &[("pagelen", "1")]).await.map(|_| false)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn comments(&self, thread: Thread<'_>, page: u32) -> api::Result<Page> {
+        let (number, page) = (thread.number.to_string(), page.to_string());
+        let path = path(thread.repository, &["pullrequests", &number, "comments"]);
+        let list: List<Comment> = self.0.get(&path, &[("pagelen", "100"), ("page", &page)]).await?;
+        let said = |it: Comment| Some((person(it.user).account, it.content.raw?));
+        let comments = list.values.into_iter().filter_map(said).collect();
+        Ok(Page { comments, is_last: list.next.is_none() })
+    }
+
+    async fn comment(&self, thread: Thread<'_>, text: &str) -> api::Result<()> {
+        let mut body = json!({"content": {"raw": text}});
+        if let Some(parent) = thread.id.and_then(|id| id.parse::<u64>().ok()) {
+            body["parent"] = json!({"id": parent});
+        }
+        let number = thread.number.to_string();
+        let path = path(thread.repository, &["pullrequests", &number, "comments"]);
+        self.0.post(&path, &body).await.map(drop)
+    }
+}

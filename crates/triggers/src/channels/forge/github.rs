@@ -1,0 +1,289 @@
+//! GitHub's webhooks and REST API.
+
+use std::time::SystemTime;
+
+use abide_runner::async_trait;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{
+    Forge, Page, Thread,
+    notice::{self, Check, Notice, Person, Pull, What},
+};
+use crate::channels::{
+    api::{self, Api},
+    delivery::{Delivery, Result, ignore, parse},
+    verify,
+};
+
+const PAGE_SIZE: usize = 100;
+const MEMBERS: [&str; 3] = ["OWNER", "MEMBER", "COLLABORATOR"];
+
+pub(in crate::channels) struct GitHub(pub(in crate::channels) Api);
+
+/// Every event that is heard. They are told apart by their fields, since no signature covers the
+/// header that names them.
+#[derive(Deserialize)]
+struct Payload {
+    #[serde(default)]
+    action: String,
+    repository: Option<Repository>,
+    sender: Option<User>,
+    pull_request: Option<PullRequest>,
+    issue: Option<PullRequest>,
+    comment: Option<Comment>,
+    review: Option<Comment>,
+    check_run: Option<CheckRun>,
+    check_suite: Option<CheckRun>,
+    workflow_run: Option<CheckRun>,
+    // A commit status has no object of its own.
+    sha: Option<String>,
+    state: Option<String>,
+    context: Option<String>,
+    description: Option<String>,
+    target_url: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Repository {
+    full_name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct User {
+    login: String,
+    r#type: String,
+}
+
+/// A pull request, or the issue that stands for it, which has no branches.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PullRequest {
+    number: u64,
+    html_url: String,
+    title: String,
+    body: Option<String>,
+    user: Option<User>,
+    author_association: String,
+    state: String,
+    draft: bool,
+    head: Branch,
+    base: Branch,
+    /// Set in an issue that is a pull request.
+    pull_request: Option<serde::de::IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Branch {
+    r#ref: String,
+    sha: String,
+}
+
+#[derive(Deserialize)]
+struct Comment {
+    id: u64,
+    body: Option<String>,
+    user: Option<User>,
+    #[serde(default)]
+    author_association: String,
+    path: Option<String>,
+    line: Option<u64>,
+    in_reply_to_id: Option<u64>,
+}
+
+#[derive(Deserialize)]
+struct CheckRun {
+    name: Option<String>,
+    head_sha: String,
+    conclusion: Option<String>,
+    html_url: Option<String>,
+    output: Option<Output>,
+    app: Option<App>,
+}
+
+#[derive(Deserialize)]
+struct Output {
+    title: Option<String>,
+    summary: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct App {
+    name: Option<String>,
+}
+
+fn person(user: Option<User>, association: String) -> Person {
+    let User { login, r#type } = user.unwrap_or_default();
+    Person { name: login.clone(), account: login, credential: association, is_bot: r#type == "Bot" }
+}
+
+impl From<PullRequest> for Pull {
+    fn from(it: PullRequest) -> Self {
+        Self {
+            number: it.number,
+            url: it.html_url,
+            title: it.title,
+            description: it.body.unwrap_or_default(),
+            author: person(it.user, it.author_association),
+            head: it.head.sha,
+            tested: None,
+            head_branch: it.head.r#ref,
+            base_branch: it.base.r#ref,
+            is_open: it.state == "open",
+            is_draft: it.draft,
+        }
+    }
+}
+
+impl Comment {
+    fn heard(self, kind: &str) -> Result<What> {
+        let Some(text) = self.body.filter(|text| !text.trim().is_empty()) else {
+            return ignore("it has no text");
+        };
+        // Only a comment on a line has a thread, and replies go to that thread's first comment.
+        let thread =
+            self.path.is_some().then(|| self.in_reply_to_id.unwrap_or(self.id).to_string());
+        Ok(What::Comment(notice::Comment {
+            key: format!("{kind}:{}", self.id),
+            author: person(self.user, self.author_association),
+            text,
+            location: notice::location(self.path, self.line),
+            thread,
+        }))
+    }
+}
+
+impl CheckRun {
+    fn heard(self) -> Result<What> {
+        let lines = self.output.into_iter().flat_map(|output| [output.title, output.summary]);
+        Ok(What::Check(Check {
+            has_passed: has_passed(self.conclusion)?,
+            name: self.name.or_else(|| self.app?.name).unwrap_or_default(),
+            commit: self.head_sha,
+            summary: lines.flatten().collect::<Vec<_>>().join("\n"),
+            url: self.html_url.unwrap_or_default(),
+        }))
+    }
+}
+
+fn has_passed(conclusion: Option<String>) -> Result<bool> {
+    match conclusion.as_deref() {
+        Some("success") => Ok(true),
+        Some("failure" | "error" | "timed_out" | "startup_failure") => Ok(false),
+        _ => ignore("the check has neither passed nor failed"),
+    }
+}
+
+fn path<'a>(repository: &'a str, rest: &[&'a str]) -> Vec<&'a str> {
+    ["repos"].into_iter().chain(repository.split('/')).chain(rest.iter().copied()).collect()
+}
+
+#[async_trait]
+impl Forge for GitHub {
+    const NAME: &str = "GitHub";
+    const PULL: (&str, char) = ("pull request", '#');
+    const MAX_COMMENT_BYTES: usize = 65_536;
+
+    fn verify(delivery: &Delivery, secret: &str, _: SystemTime) -> verify::Result {
+        verify::body(delivery, "X-Hub-Signature-256", secret)
+    }
+
+    fn read(delivery: &Delivery) -> Result<Notice> {
+        let it: Payload = parse(&delivery.json())?;
+        let Some(repository) = it.repository else { return ignore("it is about no repository") };
+        let is_issue = it.issue.is_some();
+        let pull = it.pull_request.or(it.issue.filter(|issue| issue.pull_request.is_some()));
+        let check = it.check_run.or(it.check_suite).or(it.workflow_run);
+        let what = match (it.action.as_str(), pull.is_some(), it.comment, it.review, check) {
+            ("opened" | "reopened" | "ready_for_review", true, ..) if !is_issue => What::Opened,
+            ("synchronize", true, ..) => What::Pushed,
+            ("created", true, Some(comment), ..) if is_issue => comment.heard("comment")?,
+            ("created", true, Some(comment), ..) => comment.heard("review-comment")?,
+            ("submitted", true, _, Some(review), _) => review.heard("review")?,
+            ("completed", .., Some(check)) => check.heard()?,
+            _ => match it.context.zip(it.sha) {
+                Some((name, commit)) => What::Check(Check {
+                    has_passed: has_passed(it.state)?,
+                    name,
+                    commit,
+                    summary: it.description.unwrap_or_default(),
+                    url: it.target_url.unwrap_or_default(),
+                }),
+                None => return ignore("it is not a new pull request, commit, comment or result"),
+            },
+        };
+        let actor = it.sender.unwrap_or_default().login;
+        Ok(Notice { repository: repository.full_name, actor, pull: pull.map(Pull::from), what })
+    }
+
+    fn mention(account: &str) -> String {
+        format!("@{}", account.trim_end_matches("[bot]"))
+    }
+
+    fn head_ref(number: u64) -> Option<String> {
+        Some(format!("refs/pull/{number}/head"))
+    }
+
+    async fn account(&self) -> api::Result<String> {
+        #[derive(Deserialize)]
+        struct Me {
+            login: String,
+        }
+        Ok(self.0.get::<Me>(&["user"], &[]).await?.login)
+    }
+
+    async fn pull(&self, repository: &str, number: u64) -> api::Result<Pull> {
+        let number = number.to_string();
+        Ok(self.0.get::<PullRequest>(&path(repository, &["pulls", &number]), &[]).await?.into())
+    }
+
+    // A check's own list of pull requests leaves out those from forks.
+    async fn pull_at(&self, repository: &str, commit: &str) -> api::Result<Option<u64>> {
+        let query =
+            [("state", "open"), ("sort", "updated"), ("direction", "desc"), ("per_page", "100")];
+        let pulls: Vec<PullRequest> = self.0.get(&path(repository, &["pulls"]), &query).await?;
+        Ok(pulls.iter().find(|pull| pull.head.sha == commit).map(|pull| pull.number))
+    }
+
+    async fn committers(&self, repository: &str, commit: &str) -> api::Result<Vec<String>> {
+        #[derive(Deserialize)]
+        struct Commit {
+            author: Option<User>,
+            committer: Option<User>,
+        }
+        let path = path(repository, &["commits", commit]);
+        let Commit { author, committer } = self.0.get(&path, &[("per_page", "1")]).await?;
+        Ok(author.into_iter().chain(committer).map(|user| user.login).collect())
+    }
+
+    async fn is_member(&self, _: &str, person: &Person) -> api::Result<bool> {
+        Ok(MEMBERS.contains(&person.credential.as_str()))
+    }
+
+    async fn comments(&self, thread: Thread<'_>, page: u32) -> api::Result<Page> {
+        let (number, page, size) =
+            (thread.number.to_string(), page.to_string(), PAGE_SIZE.to_string());
+        let mut all = Page { comments: Vec::new(), is_last: true };
+        // Comments on lines are listed apart from the others.
+        for list in ["issues"].into_iter().chain(thread.id.map(|_| "pulls")) {
+            let path = path(thread.repository, &[list, &number, "comments"]);
+            let found: Vec<Comment> =
+                self.0.get(&path, &[("per_page", &size), ("page", &page)]).await?;
+            all.is_last &= found.len() < PAGE_SIZE;
+            all.comments
+                .extend(found.into_iter().filter_map(|it| Some((it.user?.login, it.body?))));
+        }
+        Ok(all)
+    }
+
+    async fn comment(&self, thread: Thread<'_>, text: &str) -> api::Result<()> {
+        let number = thread.number.to_string();
+        let path = match thread.id {
+            Some(id) => path(thread.repository, &["pulls", &number, "comments", id, "replies"]),
+            None => path(thread.repository, &["issues", &number, "comments"]),
+        };
+        self.0.post(&path, &json!({"body": text})).await.map(drop)
+    }
+}

@@ -1,0 +1,227 @@
+//! A forge's payload, in words that fit every forge.
+
+use abide_project::ChannelEvent;
+
+use super::Forge;
+use crate::channels::{
+    delivery::{Head, Heard, Place},
+    prompt::{CAUTION, one_line, quote},
+};
+
+pub(super) const FIELDS: [&str; 14] = [
+    "event",
+    "repository",
+    "number",
+    "url",
+    "title",
+    "description",
+    "head",
+    "head_branch",
+    "base_branch",
+    "author",
+    "text",
+    "location",
+    "check",
+    "check_url",
+];
+
+pub(in crate::channels) struct Notice {
+    pub(super) repository: String,
+    /// The account whose doing it is. It is empty if the payload names none.
+    pub(super) actor: String,
+    /// As much of it as the payload tells. A check may name only its commit.
+    pub(super) pull: Option<Pull>,
+    pub(super) what: What,
+}
+
+pub(super) enum What {
+    Opened,
+    Pushed,
+    Comment(Comment),
+    Check(Check),
+}
+
+#[derive(Clone, Default)]
+pub(in crate::channels) struct Pull {
+    pub(super) number: u64,
+    pub(super) url: String,
+    pub(super) title: String,
+    pub(super) description: String,
+    pub(super) author: Person,
+    pub(super) head: String,
+    /// The commit that checks run on in the head's place, such as its merge with the base.
+    pub(super) tested: Option<String>,
+    pub(super) head_branch: String,
+    pub(super) base_branch: String,
+    pub(super) is_open: bool,
+    pub(super) is_draft: bool,
+}
+
+#[derive(Clone, Default)]
+pub(in crate::channels) struct Person {
+    /// What settings call them. Nobody else can have it.
+    pub(super) account: String,
+    /// What people call them.
+    pub(super) name: String,
+    /// What the forge's membership is judged by.
+    pub(super) credential: String,
+    pub(super) is_bot: bool,
+}
+
+pub(super) struct Comment {
+    /// No other comment on the pull request has it, of whatever kind.
+    pub(super) key: String,
+    pub(super) author: Person,
+    pub(super) text: String,
+    /// The file and line that it is about.
+    pub(super) location: Option<String>,
+    /// The discussion to answer in.
+    pub(super) thread: Option<String>,
+}
+
+pub(super) struct Check {
+    pub(super) name: String,
+    pub(super) commit: String,
+    pub(super) has_passed: bool,
+    pub(super) summary: String,
+    pub(super) url: String,
+}
+
+pub(super) fn location(path: Option<String>, line: Option<u64>) -> Option<String> {
+    Some(path? + &line.map(|line| format!(":{line}")).unwrap_or_default())
+}
+
+impl Pull {
+    /// What a payload that gives only the number tells.
+    pub(super) fn numbered(number: u64) -> Self {
+        Self { number, ..Self::default() }
+    }
+
+    /// Whether it has an author, and a full commit id that is safe to hand to git.
+    pub(super) fn is_whole(&self) -> bool {
+        matches!(self.head.len(), 40 | 64)
+            && self.head.bytes().all(|byte| byte.is_ascii_hexdigit())
+            && !self.author.account.is_empty()
+    }
+}
+
+impl Notice {
+    pub(super) fn event(&self) -> ChannelEvent {
+        match &self.what {
+            What::Opened => ChannelEvent::PullRequest,
+            What::Pushed => ChannelEvent::Push,
+            What::Comment(_) => ChannelEvent::Comment,
+            What::Check(check) if check.has_passed => ChannelEvent::CiSuccess,
+            What::Check(_) => ChannelEvent::CiFailure,
+        }
+    }
+
+    /// It comes from the body alone, so neither a header nor a later lookup can change it.
+    fn key(&self) -> String {
+        match &self.what {
+            What::Opened | What::Pushed => {
+                format!("head:{}", self.pull.as_ref().map_or("", |pull| &pull.head))
+            }
+            What::Comment(comment) => comment.key.clone(),
+            What::Check(check) if check.has_passed => {
+                format!("passed:{}:{}", check.commit, check.name)
+            }
+            // One failure is announced as a job, a suite and a workflow, and seldom comes alone.
+            What::Check(check) => format!("failed:{}", check.commit),
+        }
+    }
+
+    pub(super) fn heard<F: Forge>(self, pull: Pull) -> Heard {
+        let reference = format!("{}{}{}", self.repository, F::PULL.1, pull.number);
+        let (mut author, mut text) = (pull.author.name.clone(), String::new());
+        let (mut location, mut thread, mut check, mut check_url) = Default::default();
+        match &self.what {
+            What::Opened | What::Pushed => {}
+            What::Comment(it) => {
+                (author, text) = (it.author.name.clone(), it.text.clone());
+                (location, thread) = (it.location.clone().unwrap_or_default(), it.thread.clone());
+            }
+            What::Check(it) => {
+                (text, check, check_url) = (it.summary.clone(), it.name.clone(), it.url.clone());
+            }
+        }
+        Heard {
+            conversation: reference.to_lowercase(),
+            key: self.key(),
+            title: one_line(&format!("{reference} {}", pull.title)),
+            default_prompt: self.prompt::<F>(&pull, &reference),
+            place: Place::Pull { repository: self.repository.clone(), number: pull.number, thread },
+            head: pull.is_whole().then(|| Head {
+                repository: self.repository.clone(),
+                commit: pull.head.to_lowercase(),
+                reference: F::head_ref(pull.number),
+            }),
+            values: vec![
+                self.event().as_str().to_owned(),
+                self.repository,
+                pull.number.to_string(),
+                pull.url,
+                pull.title,
+                pull.description,
+                pull.head,
+                pull.head_branch,
+                pull.base_branch,
+                author,
+                text,
+                location,
+                check,
+                check_url,
+            ],
+        }
+    }
+
+    fn prompt<F: Forge>(&self, pull: &Pull, reference: &str) -> String {
+        let subject = format!("{} {} {reference}", F::NAME, F::PULL.0);
+        let (task, details) = match &self.what {
+            What::Opened => (format!("{subject} is ready for review. Review its changes."), None),
+            What::Pushed => (format!("{subject} has new commits. Review what has changed."), None),
+            What::Comment(Comment { author, text, location, .. }) => {
+                let about =
+                    location.as_ref().map(|it| format!("About: {it}\n")).unwrap_or_default();
+                let words = format!("From: {}\n{about}\n{text}", author.name);
+                (
+                    format!("{subject} has a new comment. Answer it."),
+                    Some(quote("The comment", &words)),
+                )
+            }
+            What::Check(Check { name, has_passed, summary, url, .. }) => {
+                let task = if *has_passed {
+                    format!("A check of {subject} has passed. Say what is left to do, if anything.")
+                } else {
+                    format!(
+                        "A check of {subject} has failed. Find the cause, and say how to fix it."
+                    )
+                };
+                (task, Some(quote("The check", &format!("{name}\n{url}\n\n{summary}"))))
+            }
+        };
+        let Pull { title, description, author, head_branch, base_branch, .. } = pull;
+        let mut about = String::new();
+        let facts = [
+            ("Title", title),
+            ("Author", &author.name),
+            ("Branch", head_branch),
+            ("Into", base_branch),
+        ];
+        for (label, fact) in facts.into_iter().filter(|(_, fact)| !fact.is_empty()) {
+            about += &format!("{label}: {fact}\n");
+        }
+        let workspace = match pull.is_whole() {
+            true => format!("Your workspace is a checkout of its head commit, {}. ", pull.head),
+            false => String::new(),
+        };
+        let paragraphs = [
+            Some(task),
+            Some(format!("{workspace}Your last message is posted there as a comment. {CAUTION}")),
+            (!about.is_empty())
+                .then(|| quote(&format!("The {}", F::PULL.0), &format!("{about}\n{description}"))),
+            details,
+        ];
+        paragraphs.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
+    }
+}

@@ -1,0 +1,140 @@
+//! What is said back, and how it comes to be said once.
+//!
+//! Each part of a post carries a mark that derives from its errand. After any attempt that may have
+//! got through, the service is asked for the marks that it has, and only the other parts are sent.
+
+use std::{sync::Mutex, time::Duration};
+
+use abide_runner::{
+    Status,
+    origin::{Errand, ErrandError, News},
+};
+use abide_store_api::{AgentId, RunId};
+use tokio::time::{Instant, sleep_until, timeout_at};
+
+use super::{
+    api::ApiError,
+    delivery::{Place, Service},
+};
+
+/// How long one errand holds its worker. After that, the run waits in the queue for another go.
+const TIME_LIMIT: Duration = Duration::from_secs(3 * 60);
+/// The waits after failures that are not rate limits. They also let a request whose reply was lost
+/// take effect before it is looked for.
+const PAUSES: [Duration; 3] =
+    [Duration::from_secs(1), Duration::from_secs(4), Duration::from_secs(10)];
+
+pub(super) struct Post {
+    /// The same at every attempt.
+    pub(super) id: String,
+    /// Whether an attempt has been made before.
+    pub(super) is_repeat: bool,
+    pub(super) text: String,
+    pub(super) agent_id: AgentId,
+    pub(super) run_id: RunId,
+    /// How the run ended, or `held`.
+    pub(super) status: &'static str,
+    pub(super) approval_id: Option<String>,
+}
+
+impl Post {
+    /// What there is to say of `errand`'s news, if anything.
+    pub(super) fn of(errand: Errand) -> Option<Self> {
+        let Errand { call_id, is_repeat, agent_id, run_id, news, .. } = errand;
+        let (status, approval_id, text) = match news {
+            // The arguments are for whoever may approve, and a pull request may be public.
+            News::Held { approval_id: id, hold } => {
+                let text = format!(
+                    "A call to `{}` is waiting for approval. `abide approvals` shows it. Let it run \
+                     with `abide approve {id}`, or refuse it with `abide deny {id}`.",
+                    hold.tool
+                );
+                ("held", Some(id), text)
+            }
+            News::Ended { status, answer, reason } => {
+                let reason = reason.map(|reason| format!(": {reason}")).unwrap_or_default();
+                let text = match status {
+                    Status::Finished if !answer.trim().is_empty() => answer,
+                    Status::Finished => "The run finished, with nothing to say.".to_owned(),
+                    Status::Cancelled => {
+                        format!("The run was cancelled. See `abide show {agent_id}`.")
+                    }
+                    _ => format!("The run failed{reason}\n\nSee `abide show {agent_id}`."),
+                };
+                (status.as_str(), None, text)
+            }
+            _ => return None,
+        };
+        Some(Self {
+            id: call_id.to_string(),
+            is_repeat,
+            text,
+            agent_id,
+            run_id,
+            status,
+            approval_id,
+        })
+    }
+
+    /// Those of `parts` whose marks are not among `posted`, each after its mark.
+    pub(super) fn missing(&self, parts: Vec<String>, posted: &[String]) -> Vec<(String, String)> {
+        let marked = (1..).map(|number| format!("{}.{number}", self.id)).zip(parts);
+        marked.filter(|(mark, _)| !posted.contains(mark)).collect()
+    }
+}
+
+/// Sends one channel's posts, and keeps all of them to a rate limit that any has met.
+#[derive(Default)]
+pub(super) struct Courier {
+    not_before: Mutex<Option<Instant>>,
+}
+
+impl Courier {
+    pub(super) async fn deliver(
+        &self,
+        service: &dyn Service,
+        place: &Place,
+        mut post: Post,
+    ) -> Result<(), ErrandError> {
+        let (deadline, mut pauses) = (Instant::now() + TIME_LIMIT, PAUSES.into_iter());
+        let mut pause = if post.is_repeat { PAUSES[0] } else { Duration::ZERO };
+        loop {
+            let start = self.not_before(Instant::now() + pause);
+            if start >= deadline {
+                let wait = start.saturating_duration_since(Instant::now());
+                return Err(ErrandError::Unavailable(ApiError::Limited(wait).to_string()));
+            }
+            sleep_until(start).await;
+            let Ok(result) = timeout_at(deadline, service.post(place, &post)).await else {
+                return Err(ErrandError::Unavailable("posting is taking too long".to_owned()));
+            };
+            let Err(error) = result else { return Ok(()) };
+            post.is_repeat = true;
+            pause = match error {
+                ApiError::Limited(wait) => {
+                    self.hold_off(Instant::now() + wait);
+                    Duration::ZERO
+                }
+                _ if error.is_passing() => {
+                    pauses.next().ok_or_else(|| ErrandError::Unavailable(error.to_string()))?
+                }
+                _ if error.is_mendable() => {
+                    return Err(ErrandError::Unavailable(error.to_string()));
+                }
+                _ => return Err(ErrandError::Failed(error.to_string())),
+            };
+        }
+    }
+
+    fn not_before(&self, wanted: Instant) -> Instant {
+        self.not_before
+            .lock()
+            .unwrap_or_else(|it| it.into_inner())
+            .map_or(wanted, |it| it.max(wanted))
+    }
+
+    fn hold_off(&self, until: Instant) {
+        let mut not_before = self.not_before.lock().unwrap_or_else(|it| it.into_inner());
+        *not_before = Some(until).max(*not_before);
+    }
+}

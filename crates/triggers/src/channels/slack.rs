@@ -1,0 +1,298 @@
+//! Slack's Events API and Web API.
+
+use std::time::SystemTime;
+
+use abide_project::{Channel, ChannelEvent};
+use abide_runner::async_trait;
+use reqwest::StatusCode;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+use tokio::sync::OnceCell;
+
+use super::{
+    api::{self, Api, ApiError},
+    delivery::{Delivery, Heard, Place, Result, Service, Stop, ignore, parse},
+    filter::{self, Standing},
+    post::Post,
+    prompt::{CAUTION, one_line, quote},
+    text, verify,
+};
+
+/// The most that a section block holds.
+const MAX_MESSAGE_BYTES: usize = 3_000;
+/// The most pages of messages that are searched for a post.
+const MAX_PAGES: usize = 100;
+/// The errors that Slack reports with a 200 though they are its own trouble.
+const PASSING_ERRORS: [&str; 5] =
+    ["internal_error", "fatal_error", "service_unavailable", "request_timeout", "ratelimited"];
+const TOKEN_ERRORS: [&str; 5] =
+    ["not_authed", "invalid_auth", "token_expired", "token_revoked", "missing_scope"];
+
+pub(super) struct Slack {
+    api: Api,
+    settings: Channel,
+    me: OnceCell<Identity>,
+}
+
+#[derive(Deserialize)]
+struct Identity {
+    user_id: String,
+    team_id: String,
+}
+
+#[derive(Deserialize)]
+struct Envelope {
+    r#type: String,
+    challenge: Option<String>,
+    team_id: Option<String>,
+    is_ext_shared_channel: Option<bool>,
+    /// Each type of event has a shape of its own.
+    #[serde(default)]
+    event: Value,
+}
+
+#[derive(Deserialize)]
+struct Message {
+    user: String,
+    channel: String,
+    channel_type: Option<String>,
+    ts: String,
+    thread_ts: Option<String>,
+    #[serde(default)]
+    text: String,
+    user_team: Option<String>,
+    bot_id: Option<String>,
+}
+
+impl Envelope {
+    fn message(&mut self) -> Result<Message> {
+        if self.r#type == "url_verification" {
+            return Err(Stop::Challenge(self.challenge.take().unwrap_or_default()));
+        }
+        let word = |key| self.event.get(key).and_then(Value::as_str);
+        let is_new = matches!(word("type"), Some("app_mention" | "message"))
+            && matches!(word("subtype"), None | Some("file_share" | "thread_broadcast"));
+        if !is_new || word("user").is_none() {
+            return ignore("it is not someone's new message");
+        }
+        serde_json::from_value(self.event.take())
+            .map_err(|error| Stop::Malformed(error.to_string()))
+    }
+}
+
+impl Message {
+    fn event(&self) -> ChannelEvent {
+        // An `app_mention` does not say what kind of channel it is in, but the id does.
+        if self.channel_type.as_deref() == Some("im") || self.channel.starts_with('D') {
+            ChannelEvent::DirectMessage
+        } else {
+            ChannelEvent::Message
+        }
+    }
+
+    fn heard(self) -> Heard {
+        let event = self.event();
+        let Self { user, channel, ts, thread_ts, text, .. } = self;
+        let (conversation, thread, kind) = match event {
+            ChannelEvent::DirectMessage => (channel.clone(), thread_ts, "a direct message"),
+            _ => {
+                let thread = thread_ts.unwrap_or_else(|| ts.clone());
+                (format!("{channel}/{thread}"), Some(thread), "a message in a thread")
+            }
+        };
+        let text = text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&");
+        let default_prompt = format!(
+            "You have {kind} in Slack. Answer it.\n\nYour last message is posted there, so use \
+             Slack's formatting: *bold*, _italics_ and code, with no headings or tables. {CAUTION}\n\n{}",
+            quote(&format!("The message, from {user}"), &text)
+        );
+        Heard {
+            conversation,
+            // A message comes as an `app_mention` and as a `message`, with two event ids.
+            key: ts.clone(),
+            title: one_line(&text),
+            default_prompt,
+            place: Place::Chat { room: channel.clone(), thread: thread.clone(), after: ts },
+            values: vec![
+                event.as_str().to_owned(),
+                channel,
+                thread.unwrap_or_default(),
+                user,
+                text,
+            ],
+            head: None,
+        }
+    }
+}
+
+/// What a method returned, unless it says that it failed.
+fn unwrap<T: DeserializeOwned>(method: &str, reply: Value) -> api::Result<T> {
+    let call = method.to_owned();
+    if reply["ok"] != true {
+        let message = reply["error"].as_str().unwrap_or("no reason").to_owned();
+        return Err(if PASSING_ERRORS.contains(&message.as_str()) {
+            ApiError::Status { call, status: StatusCode::SERVICE_UNAVAILABLE, message }
+        } else if TOKEN_ERRORS.contains(&message.as_str()) {
+            ApiError::Settings(format!("Slack refuses the token for {method}: {message}"))
+        } else {
+            ApiError::Unusable { call, reason: one_line(&message) }
+        });
+    }
+    serde_json::from_value(reply)
+        .map_err(|error| ApiError::Unusable { call, reason: error.to_string() })
+}
+
+impl Slack {
+    pub(super) fn new(api: Api, settings: Channel) -> Self {
+        Self { api, settings, me: OnceCell::new() }
+    }
+
+    async fn get<T: DeserializeOwned>(
+        &self,
+        method: &str,
+        query: &[(&str, &str)],
+    ) -> api::Result<T> {
+        unwrap(method, self.api.get(&[method], query).await?)
+    }
+
+    async fn me(&self) -> api::Result<&Identity> {
+        self.me.get_or_try_init(|| self.get("auth.test", &[])).await
+    }
+
+    async fn is_member(&self, envelope: &Envelope, message: &Message) -> api::Result<bool> {
+        #[derive(Deserialize)]
+        struct Info {
+            user: User,
+        }
+        #[derive(Deserialize)]
+        struct User {
+            team_id: String,
+        }
+        let home = &self.me().await?.team_id;
+        if let Some(team) = &message.user_team {
+            return Ok(team == home);
+        }
+        if envelope.is_ext_shared_channel == Some(false) && envelope.team_id.as_ref() == Some(home)
+        {
+            return Ok(true);
+        }
+        Ok(self.get::<Info>("users.info", &[("user", &message.user)]).await?.user.team_id == *home)
+    }
+
+    /// The block ids of what the bot has posted since the message `after`.
+    async fn marks(
+        &self,
+        room: &str,
+        thread: Option<&str>,
+        after: &str,
+    ) -> api::Result<Vec<String>> {
+        #[derive(Deserialize)]
+        struct History {
+            messages: Vec<Posted>,
+            #[serde(default)]
+            response_metadata: Value,
+        }
+        #[derive(Deserialize)]
+        struct Posted {
+            user: Option<String>,
+            #[serde(default)]
+            blocks: Vec<Block>,
+        }
+        #[derive(Deserialize)]
+        struct Block {
+            block_id: Option<String>,
+        }
+        let method =
+            if thread.is_some() { "conversations.replies" } else { "conversations.history" };
+        let (bot, mut marks, mut cursor) = (&self.me().await?.user_id, Vec::new(), None::<String>);
+        for _ in 0..MAX_PAGES {
+            let mut query = vec![("channel", room), ("oldest", after), ("limit", "200")];
+            query.extend(thread.map(|thread| ("ts", thread)));
+            query.extend(cursor.as_deref().map(|cursor| ("cursor", cursor)));
+            let page: History = self.get(method, &query).await?;
+            let own = page.messages.into_iter().filter(|it| it.user.as_ref() == Some(bot));
+            marks.extend(own.flat_map(|it| it.blocks).filter_map(|block| block.block_id));
+            match page.response_metadata["next_cursor"].as_str() {
+                None | Some("") => return Ok(marks),
+                Some(next) => cursor = Some(next.to_owned()),
+            }
+        }
+        let reason = format!("it has over {MAX_PAGES} pages");
+        Err(ApiError::Unusable { call: method.to_owned(), reason })
+    }
+}
+
+#[async_trait]
+impl Service for Slack {
+    fn verify(&self, delivery: &Delivery, secret: &str, now: SystemTime) -> verify::Result {
+        verify::slack(delivery, secret, now)
+    }
+
+    async fn hear(&self, delivery: &Delivery) -> Result<Heard> {
+        let mut envelope: Envelope = parse(&delivery.body)?;
+        let (message, settings) = (envelope.message()?, &self.settings);
+        filter::event(settings, message.event())?;
+        let bot = &self.me().await?.user_id;
+        if message.user == *bot {
+            return ignore("it is the bot's own message");
+        }
+        if message.event() == ChannelEvent::Message {
+            if !settings.rooms.is_empty() && !settings.rooms.contains(&message.channel) {
+                return ignore(format!("{} is not among the `channels`", message.channel));
+            }
+            let is_mentioned =
+                ['>', '|'].iter().any(|end| message.text.contains(&format!("<@{bot}{end}")));
+            if settings.require_mention && !is_mentioned {
+                return ignore("it does not mention the bot");
+            }
+        }
+        if filter::author(settings, &message.user, message.bot_id.is_some())?
+            == Standing::HeardIfMember
+            && !self.is_member(&envelope, &message).await?
+        {
+            return ignore(format!("{} is not a member of the workspace", message.user));
+        }
+        Ok(message.heard())
+    }
+
+    fn preview(&self, delivery: &Delivery) -> Result<Heard> {
+        Ok(parse::<Envelope>(&delivery.body)?.message()?.heard())
+    }
+
+    fn fields(&self) -> &'static [&'static str] {
+        &["event", "room", "thread", "author", "text"]
+    }
+
+    async fn post(&self, place: &Place, post: &Post) -> api::Result<()> {
+        const METHOD: &str = "chat.postMessage";
+        let Place::Chat { room, thread, after } = place else { return Err(Place::mismatch()) };
+        let marks = match post.is_repeat {
+            true => self.marks(room, thread.as_deref(), after).await?,
+            false => Vec::new(),
+        };
+        for (mark, part) in post.missing(text::for_slack(&post.text, MAX_MESSAGE_BYTES), &marks) {
+            // Unless it is `verbatim`, Slack makes a mention of a plain `@channel`.
+            let text = json!({"type": "mrkdwn", "text": part, "verbatim": true});
+            let mut body = json!({
+                "channel": room,
+                "text": part,
+                "blocks": [{"type": "section", "block_id": mark, "text": text, "expand": true}],
+                "parse": "none",
+                "link_names": false,
+                // To unfurl a link is to fetch it, with whatever the model has put in it.
+                "unfurl_links": false,
+                "unfurl_media": false,
+            });
+            if let Some(thread) = thread {
+                body["thread_ts"] = thread.as_str().into();
+            }
+            let reply = self.api.post(&[METHOD], &body).await?;
+            unwrap::<Value>(METHOD, serde_json::from_slice(&reply).unwrap_or_default())?;
+        }
+        Ok(())
+    }
+
+    async fn introduce(&self) -> api::Result<()> {
+        self.me().await.map(drop)
+    }
+}
