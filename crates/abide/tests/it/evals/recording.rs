@@ -64,3 +64,11 @@ fn runs_that_failed_or_wait_for_a_person_are_recorded_too() {
     assert_contains(&sandbox.read("evals/Fail.eval.toml"), "succeeded = false");
     sandbox.abide(["eval"]).succeeds();
 }
+
+#[test]
+fn a_run_too_large_for_a_case_is_refused_and_nothing_is_written() {
+    let sandbox = Sandbox::new(Store::Sqlite, |_| say("Done"));
+    sandbox.abide(["run", "-"]).stdin("x".repeat(1 << 20)).succeeds();
+    sandbox.abide(["eval", "record", &sandbox.root_id()]).is_refused("the limit is 1048576");
+    assert!(!sandbox.project.join("evals").exists());
+}

@@ -92,3 +92,15 @@ fn an_outage_leaves_a_case_unfinished_and_not_failed() {
     sandbox.abide(["eval", "--max-retries=0", "--junit=junit.xml"]).exits(75);
     assert_contains(&sandbox.read("junit.xml"), r#"errors="1""#);
 }
+
+#[test]
+fn a_store_in_the_project_is_no_change_to_it() {
+    for url in ["sqlite:state.db", "jsonl:runs"] {
+        let mut sandbox = suite(Store::Default);
+        sandbox.set("ABIDE_STORE", url);
+        halfway(&sandbox).kill();
+        sandbox.mark("go");
+        sandbox.abide(["eval"]).succeeds();
+        assert_eq!(sandbox.requests().len(), 5, "{url}");
+    }
+}
