@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::{
-    Severity,
+    Severity, evals,
     folder::{Folder, extension, file_name, stem},
     problem::likely,
     project::INSTRUCTIONS_FILE,
@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// What a file or folder may be called before its first dot, and where abide reads such a thing.
-const PLACES: [(&str, &str); 8] = [
+const PLACES: [(&str, &str); 9] = [
     ("abide", settings::FILE),
     ("instructions", INSTRUCTIONS_FILE),
     ("permissions", "bot/permissions.json"),
@@ -19,8 +19,12 @@ const PLACES: [(&str, &str); 8] = [
     ("subagents", "bot/subagents"),
     ("agents", "bot/subagents"),
     ("skills", "bot/skills"),
+    ("evals", evals::FOLDER),
     ("tools", tools::FOLDER),
 ];
+
+/// What gets put beside `bot/` by mistake.
+const BELONG_IN_BOT: [&str; 4] = ["instructions.md", "permissions.json", "mcp.json", "subagents"];
 
 /// Extensions that a settings file gets by mistake.
 const SETTINGS_EXTENSIONS: [&str; 7] = ["json", "jsonc", "tml", "toml", "txt", "yaml", "yml"];
@@ -41,6 +45,15 @@ pub(crate) fn report(folder: &Folder) {
     for path in folder.list(Path::new("")) {
         if is_settings(&path) && first_part(&path) == "abide" {
             warn(&path, settings::FILE);
+        }
+        // These could be another program's, unless this is a project that lacks its own.
+        let name = file_name(&path).to_lowercase();
+        let place = format!("bot/{name}");
+        if BELONG_IN_BOT.contains(&name.as_str())
+            && folder.find(settings::FILE).is_some()
+            && folder.find(&place).is_none()
+        {
+            warn(&path, &place);
         }
     }
     for path in list("bot") {

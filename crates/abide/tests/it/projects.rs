@@ -67,8 +67,8 @@ fn validate_reports_every_error_at_once_and_writes_nothing() {
             "abide.toml:2 error",
             "bot/mcp.json:1 warning",
             "bot/permission.json:null warning",
-            "bot/subagents/a.md:null error",
-            "bot/tools/t.toml:null error",
+            "bot/subagents/a.md:2 error",
+            "bot/tools/t.toml:3 error",
             "evals/unchecked.eval.toml:1 error",
             "s.toml:2 error",
         ]

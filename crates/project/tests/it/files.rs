@@ -99,6 +99,19 @@ fn a_file_that_is_nearly_in_the_right_place_gets_a_warning() {
 }
 
 #[test]
+fn a_file_on_the_wrong_side_of_bot_gets_a_warning_only_in_a_project() {
+    let files = [("permissions.json", ""), ("bot/evals/a.eval.toml", ""), ("abide.toml", "")];
+    assert_problems(
+        &load(&files).warnings,
+        &[
+            "bot/evals: warning: it is not read; did you mean evals?",
+            "permissions.json: warning: it is not read; did you mean bot/permissions.json?",
+        ],
+    );
+    assert_eq!(load(&files[..1]).warnings, []);
+}
+
+#[test]
 fn what_cannot_be_read_is_an_error_and_never_a_crash() {
     let deep = "[".repeat(100_000);
     assert_refused(

@@ -9,11 +9,11 @@ use abide_store_api::{
     AgentId, AgentQuery, AgentRecord, Change, EventRange, Expect, Lease, LocalAgentStore, NewEvent,
     RunRecord, Seq, StoreError, StoreExt, Timestamp, TreeCommit, TreeId,
 };
-use futures_util::{Stream, StreamExt};
+use futures_util::{Stream, TryStreamExt};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Purpose, Result,
+    Error, Purpose, Result,
     enqueue::unfinished,
     ids,
     journal::{Event, codec},
@@ -58,13 +58,23 @@ impl Outbox {
         store.agent(&id(root).root()).await?.map(|it| Self::decode(&it.record)).transpose()
     }
 
+    /// The project's outboxes. A copy that a store's repair has split off is deleted on the way.
     pub(super) fn all(
         store: &dyn LocalAgentStore,
         project: &str,
-    ) -> impl Stream<Item = Result<Self>> + Unpin {
+    ) -> impl Stream<Item = Result<Self>> + Send + Unpin {
         let (origin, project) = (Some(ORIGIN.to_owned()), Some(project.to_owned()));
         let query = AgentQuery { roots_only: true, origin, project, ..AgentQuery::default() };
-        store.all_agents(query).map(|stored| Self::decode(&stored?.record))
+        let outboxes =
+            store.all_agents(query).map_err(Error::from).try_filter_map(move |stored| async move {
+                let outbox = Self::decode(&stored.record)?;
+                if stored.tree == id(&outbox.root) {
+                    return Ok(Some(outbox));
+                }
+                store.commit(TreeCommit::new(stored.tree).with(Change::DeleteTree).into()).await?;
+                Ok(None)
+            });
+        Box::pin(outboxes)
     }
 
     fn decode(record: &AgentRecord) -> Result<Self> {

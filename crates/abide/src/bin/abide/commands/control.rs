@@ -1,6 +1,6 @@
 //! `cancel`, `archive` and `rm`.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use abide::{
     AgentOptions, control,
@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     args,
     context::{Context, user},
-    equipment::known_secrets,
+    equipment::Equipment,
     exit::{Exit, Failure, Result},
     hooks,
     output::{json, note},
@@ -28,16 +28,7 @@ pub(super) async fn cancel(args: args::Target) -> Result {
     let context = Context::load(&args.place)?;
     let (store, found) = context.find(&args.id).await?;
     let (id, by) = (&found.agent, user());
-    let mut options = AgentOptions::new(store, Providers::new(), "");
-    options.project = context.project_name();
-    let (hooks, store) = (Hooks::attach(&mut options), options.store);
-    if !context.settings.hooks.is_empty() {
-        hooks.set(hooks::defined(&context, &known_secrets(&context)));
-        // A submitted tree's hooks run where its workers are.
-        if store.tree(&found.root.as_tree()).await?.is_some_and(|tree| tree.queue.is_none()) {
-            hooks.start(Reach::Unqueued);
-        }
-    }
+    let (store, hooks) = with_hooks(&context, store, &found.root).await?;
     match tokio::time::timeout(CANCEL_PATIENCE, control::cancel(&store, id, &by)).await {
         Ok(cancelled) => _ = cancelled?,
         Err(_) => {
@@ -56,6 +47,32 @@ pub(super) async fn cancel(args: args::Target) -> Result {
     }
     hooks::wind_down(&hooks, &CancellationToken::new()).await;
     exit
+}
+
+/// `store`, with the project's hooks hearing of what is committed to it.
+async fn with_hooks(
+    context: &Context,
+    store: Arc<dyn LocalAgentStore>,
+    root: &AgentId,
+) -> Result<(Arc<dyn LocalAgentStore>, Hooks)> {
+    let mut options = AgentOptions::new(store, Providers::new(), "");
+    options.project = context.project_name();
+    let (hooks, store) = (Hooks::attach(&mut options), options.store);
+    hooks.set(hooks::defined(context, &context.secrets()));
+    // A submitted tree's hooks run where its workers are.
+    if !context.settings.hooks.is_empty()
+        && store.tree(&root.as_tree()).await?.is_some_and(|tree| tree.queue.is_none())
+    {
+        // Only the whole project says which secrets to keep from them, and whether they are trusted.
+        match Equipment::load(context) {
+            Ok(equipment) => {
+                hooks.set(hooks::defined(context, &equipment.secrets));
+                hooks.start(Reach::Unqueued);
+            }
+            Err(failure) => tracing::warn!("hooks are left for later: {}", failure.message()),
+        }
+    }
+    Ok((store, hooks))
 }
 
 pub(super) async fn archive(args: args::Archive) -> Result {

@@ -1,7 +1,7 @@
 //! `validate`: all that is wrong with a project. It needs no key, starts only plugins, and writes
 //! nothing.
 
-use std::{collections::BTreeSet, env, path::Path};
+use std::{collections::BTreeSet, env, fs, path::Path};
 
 use abide::{
     models::{Script, ScriptError},
@@ -77,6 +77,13 @@ fn error(file: impl AsRef<Path>, line: Option<usize>, message: impl ToString) ->
     Problem::new(Severity::Error, file.as_ref(), line, message.to_string())
 }
 
+/// The first line of `file` that `fits` and is no comment, for a check of what was read from it.
+fn line_where(project: &Project, file: &Path, fits: impl Fn(&str) -> bool) -> Option<usize> {
+    let bytes = fs::read(project.dir.join(file)).ok()?;
+    let is_it = |line: &str| !line.trim_start().starts_with('#') && fits(line);
+    String::from_utf8_lossy(&bytes).lines().position(is_it).map(|at| at + 1)
+}
+
 /// A project is checked where its keys are not, so every variable counts as set.
 fn variable_or_its_name(name: &str) -> Option<String> {
     Some(env::var(name).unwrap_or_else(|_| format!("${{{name}}}")))
@@ -93,7 +100,9 @@ fn unset_variables(project: &Project, known: &[Problem]) -> Vec<Problem> {
 
 fn tool_schemas(project: &Project) -> Vec<Problem> {
     let check = |tool| abide::tools::CustomTools::new().with(custom_tool(project, tool)).err();
-    project.tools.iter().filter_map(|tool| Some(error(&tool.file, None, check(tool)?))).collect()
+    let wrong = project.tools.iter().filter_map(|tool| Some((&tool.file, check(tool)?)));
+    let is_input = |line: &str| line.trim_start_matches(['[', ' ', '\t']).starts_with("input");
+    wrong.map(|(file, why)| error(file, line_where(project, file, is_input), why)).collect()
 }
 
 /// The file of each scripted model, with the file that names it.
@@ -113,7 +122,8 @@ fn scripts(project: &Project) -> Vec<Problem> {
             ScriptError::Invalid { line, problem, .. } => Some(error(script, Some(line), problem)),
             ScriptError::Unreadable { cause, .. } => {
                 let fix = "its path starts in the project's folder";
-                Some(error(file, None, format!("cannot read the script {script}: {cause}; {fix}")))
+                let line = line_where(project, file, |line| line.contains(script));
+                Some(error(file, line, format!("cannot read the script {script}: {cause}; {fix}")))
             }
             other => Some(error(script, None, other)),
         };
