@@ -109,7 +109,7 @@ impl Folder {
 
     /// The file spelled `path`, if there is one and it can be read.
     pub(crate) fn optional(&self, path: &str, owner: Owner) -> Option<File<'_>> {
-        self.read(self.find(path)?, owner)
+        self.read(self.find(path).filter(|path| !is_placeholder(&self.dir.join(path)))?, owner)
     }
 
     /// The file at `path`. If it cannot be read, that is reported.
@@ -130,6 +130,15 @@ impl Folder {
         }
         Some(file)
     }
+}
+
+/// Whether `path` is what a sandbox puts in the place of a missing file: an empty, sticky folder.
+fn is_placeholder(path: &Path) -> bool {
+    #[cfg(unix)]
+    let is_sticky = |found| std::os::unix::fs::MetadataExt::mode(&found) & 0o1000 != 0;
+    #[cfg(not(unix))]
+    let is_sticky = |_| false;
+    path.metadata().is_ok_and(is_sticky) && fs::read_dir(path).is_ok_and(|it| it.count() == 0)
 }
 
 fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {

@@ -57,6 +57,9 @@ pub struct McpServer {
     /// The variables that went into its `env` or `headers`, by name, to be treated as secrets.
     /// `HOME`, `PATH` and their like are left out.
     pub secrets: BTreeMap<String, String>,
+    /// The name of every variable whose value it is given, in any part of it or by `envFile`.
+    /// `HOME`, `PATH` and their like are left out.
+    pub variables: BTreeSet<String>,
     /// The file that defines it, from the project's folder.
     pub file: PathBuf,
 }
@@ -69,6 +72,7 @@ impl fmt::Debug for McpServer {
             .field("start_timeout", &self.start_timeout)
             .field("call_timeout", &self.call_timeout)
             .field("secrets", &self.secrets.keys())
+            .field("variables", &self.variables)
             .field("file", &self.file)
             .finish()
     }
@@ -139,9 +143,12 @@ fn read(entry: Field<'_>, table: &mut Table<'_>, env: Env<'_>) -> Option<McpServ
         |key| (entry.file.owner == Owner::Abide).then(|| table.get(key))??.duration();
     let (start_timeout, call_timeout) = (duration("startTimeout"), duration("timeout"));
     let (mut plain, mut secret) = (Expander::new(env), Expander::new(env));
+    let mut variables = BTreeSet::new();
     let transport = match (kind.replace(['-', '_'], "").as_str(), command, url) {
         _ if disabled => Err(None),
-        ("" | "stdio", Some(command), None) => Ok(stdio(command, table, &mut plain, &mut secret)),
+        ("" | "stdio", Some(command), None) => {
+            Ok(stdio(command, table, &mut plain, &mut secret, &mut variables))
+        }
         ("" | "http" | "streamablehttp", None, Some(url)) => {
             Ok(http(url, table, &mut plain, &mut secret))
         }
@@ -154,6 +161,8 @@ fn read(entry: Field<'_>, table: &mut Table<'_>, env: Env<'_>) -> Option<McpServ
         Ok(transport) => {
             let mut secrets = secret.used;
             secrets.retain(|name, _| !ORDINARY_VARIABLES.contains(&name.as_str()));
+            variables.extend(plain.used.keys().chain(secrets.keys()).cloned());
+            variables.retain(|name| !ORDINARY_VARIABLES.contains(&name.as_str()));
             let (name, file) = (entry.key.to_owned(), entry.file.path.clone());
             Some(McpServer {
                 name,
@@ -161,6 +170,7 @@ fn read(entry: Field<'_>, table: &mut Table<'_>, env: Env<'_>) -> Option<McpServ
                 start_timeout,
                 call_timeout,
                 secrets,
+                variables,
                 file,
             })
         }
@@ -178,6 +188,7 @@ fn stdio(
     table: &mut Table<'_>,
     plain: &mut Expander<'_>,
     secret: &mut Expander<'_>,
+    from_file: &mut BTreeSet<String>,
 ) -> Option<McpTransport> {
     let folder = command.file.folder;
     let mut expand = |field: Field<'_>| Some(plain.expand(field, &field.word()?));
@@ -187,6 +198,7 @@ fn stdio(
     let env_file = table.get("envFile").and_then(expand);
     let env_file = env_file.and_then(|path| folder.read(path.into(), command.file.owner));
     let mut env = env_file.map(|file| read_env_file(&file)).unwrap_or_default();
+    from_file.extend(env.keys().cloned());
     env.extend(values(table.get("env"), secret));
 
     // `npx -y server` is a command line, but `C:\Program Files\node.exe` is a program.

@@ -5,7 +5,7 @@ use std::{path::Path, time::Duration};
 use abide_runner::{Limits, ModelOptions, OnInterrupted, ToolFilter};
 
 use crate::{
-    Channel, Command, Hook, Problems, Severity, channels,
+    Channel, Command, Hook, Hosting, Problems, Severity, channels,
     field::{Field, Table},
     filter,
     folder::{Folder, Owner},
@@ -56,6 +56,8 @@ pub struct Settings {
     pub max_checkpoint_mib: Option<u64>,
     /// What rebuilds ignored files after a checkpoint is restored.
     pub setup: Option<Command>,
+    /// `[hosting]`.
+    pub hosting: Hosting,
     /// `[limits]`.
     pub limits: LimitSettings,
     /// `[hooks.NAME]`, sorted by name.
@@ -163,6 +165,7 @@ fn read(table: &mut Table<'_>, custom_tools: &[String]) -> Settings {
         checkpoints: table.get("checkpoints").and_then(Field::boolean),
         max_checkpoint_mib: table.get("max_checkpoint_mib").and_then(|field| field.count(1)),
         setup: table.get("setup").and_then(Command::read),
+        hosting: Hosting::default(),
         limits: LimitSettings::default(),
         hooks: Vec::new(),
         triggers: Triggers::default(),
@@ -183,9 +186,11 @@ fn read(table: &mut Table<'_>, custom_tools: &[String]) -> Settings {
     settings
         .secret_names
         .extend(settings.channels.iter().flat_map(Channel::secret_names).map(str::to_owned));
+    table.refuse(&["egress_domains"], "under [hosting]");
     if let Some(hosting) = table.get("hosting") {
         hosting.table(|table| {
-            settings.secret_names.extend(variables::names(table.get("secret_names")));
+            settings.hosting = Hosting::read(table);
+            settings.secret_names.extend_from_slice(&settings.hosting.secret_names);
             table.refuse(&top_keys, above);
         });
     }

@@ -62,6 +62,7 @@ mod records;
 mod release;
 pub mod review;
 mod run;
+pub mod sandbox;
 mod secrets;
 mod state;
 mod status;

@@ -3,9 +3,19 @@
 mod shapes;
 mod spellings;
 
-use std::{borrow::Cow, cmp::Reverse, collections::BTreeMap, fmt, ops::Range, sync::OnceLock};
+use std::{
+    borrow::Cow,
+    cmp::Reverse,
+    collections::BTreeMap,
+    fmt,
+    ops::Range,
+    path::{Path, PathBuf},
+    sync::OnceLock,
+};
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
+
+use crate::sandbox::Sandbox;
 
 /// How every placeholder begins. It goes on with a label and `]`.
 const PLACEHOLDER: &str = "[redacted:";
@@ -14,10 +24,15 @@ const MAX_LABEL_BYTES: usize = 128;
 /// Secrets by name, and how to take them out of text.
 ///
 /// Besides the values that it is given, it finds well-known kinds of key by their shape.
+///
+/// Whatever starts a process has to be given these, so they also carry the rest of what is kept
+/// from processes: the [files](Self::with_file) that hold secrets, and any [sandbox](Self::sandboxed).
 #[derive(Clone, Default)]
 pub struct Secrets {
     values: BTreeMap<String, String>,
     ignores_shapes: bool,
+    files: Vec<PathBuf>,
+    sandbox: Option<Sandbox>,
     /// Built on first use, so that adding a secret costs nothing.
     finder: OnceLock<Finder>,
 }
@@ -38,6 +53,30 @@ impl Secrets {
     #[must_use]
     pub fn without_shapes(self) -> Self {
         Self { ignores_shapes: true, ..self }
+    }
+
+    /// Adds a file or folder of secrets, by its absolute path. File tools cannot read or write it,
+    /// and a sandbox hides it.
+    #[must_use]
+    pub fn with_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.files.push(path.into());
+        self
+    }
+
+    /// Has every process that is started with these run in `sandbox`.
+    #[must_use]
+    pub fn sandboxed(self, sandbox: Sandbox) -> Self {
+        Self { sandbox: Some(sandbox), ..self }
+    }
+
+    /// The files and folders that hold secrets.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        self.files.iter().map(PathBuf::as_path)
+    }
+
+    /// The sandbox that processes must run in, if any.
+    pub fn sandbox(&self) -> Option<&Sandbox> {
+        self.sandbox.as_ref()
     }
 
     /// The variables that a tool's process must not inherit unless it asks for them.

@@ -26,6 +26,6 @@ mod store;
 mod value;
 mod watch;
 
-pub use connect::{display_url, password};
+pub use connect::{display_url, local_paths, password};
 pub use deadpool_postgres;
 pub use store::{PoolOptions, PostgresLocalAgentStore};

@@ -73,11 +73,11 @@ impl Handler for CommandHook {
         command.env("ABIDE_EVENT", event["type"].as_str().unwrap_or_default());
         command.env("ABIDE_ROOT_AGENT_ID", root.as_str());
         let (output, pipe) = Capture::new(Capture::STDERR_BYTES)?;
-        command.stdin(unblock(move || process::input_file(&event)).await?);
-        command.stdout(pipe.try_clone()?).stderr(pipe);
+        let input = unblock(move || process::input_file(&event)).await?;
+        let streams = [input.into(), pipe.try_clone()?.into(), pipe.into()];
 
         process::wait_for_orphans(&session.tree).await?;
-        let process = Process::spawn(command, &session.tree).await?;
+        let process = Process::spawn(command, streams, &session).await?;
         match process.finish(self.timeout, output.fill()).await? {
             Exit::Status(0) => Ok(()),
             exit => {

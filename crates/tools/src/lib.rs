@@ -4,7 +4,8 @@
 //! feature adds `McpServer`, a client for any MCP server, and `CustomTools`, which makes tools of
 //! Rust functions and of commands, and `CommandHook`. [`Skills`] are instructions on demand.
 //!
-//! No process that a tool starts outlives its call, or this process, however either ends.
+//! No process that a tool starts outlives its call, or this process, however either ends. Each
+//! can be confined to a [`sandbox`].
 
 #[cfg(not(unix))]
 compile_error!("abide-tools needs a Unix system. On Windows, use WSL.");
@@ -18,7 +19,9 @@ mod hook;
 #[cfg(feature = "mcp")]
 mod mcp;
 mod process;
+pub mod sandbox;
 mod schema;
+mod secret_file;
 mod supervised;
 mod workspace;
 
@@ -29,6 +32,7 @@ pub use custom::{CommandLine, CommandTool, CustomTool, CustomTools, InvalidTool}
 pub use hook::CommandHook;
 #[cfg(feature = "mcp")]
 pub use mcp::{McpServer, McpTransport};
+pub use secret_file::{SecretFile, SecretFileError};
 pub use supervised::Supervised;
 
 /// Runs blocking work off the async threads, and passes on its panic.

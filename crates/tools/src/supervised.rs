@@ -2,7 +2,7 @@
 
 use std::{io, sync::Arc, time::Duration};
 
-use abide_runner::Secrets;
+use abide_runner::{Secrets, Session};
 use tokio::{net::unix::pipe, process::Command, sync::SetOnce};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -25,12 +25,22 @@ struct Child {
 
 impl Supervised {
     /// Starts `command`, and gives its standard input and output too.
-    pub async fn spawn(mut command: Command) -> io::Result<(Self, pipe::Sender, pipe::Receiver)> {
+    ///
+    /// If `secrets` have a sandbox it runs in that, with its own folder as the workspace.
+    pub async fn spawn(
+        command: Command,
+        secrets: &Secrets,
+    ) -> io::Result<(Self, pipe::Sender, pipe::Receiver)> {
         let ((stdin, input), (output, stdout)) = (io::pipe()?, io::pipe()?);
         let (capture, stderr) = Capture::new(STDERR_BYTES)?;
-        command.stdin(stdin).stdout(stdout).stderr(stderr);
-        // It belongs to no tree, so no tree's next owner waits for it.
-        let process = Process::spawn(command, &"".into()).await?;
+        let session = Session {
+            // It belongs to no tree, so no tree's next owner waits for it.
+            tree: "".into(),
+            workspace: command.as_std().get_current_dir().unwrap_or(".".as_ref()).into(),
+            secrets: Arc::new(secrets.clone()),
+        };
+        let streams = [stdin.into(), stdout.into(), stderr.into()];
+        let process = Process::spawn(command, streams, &session).await?;
         let input = pipe::Sender::from_owned_fd(input.into())?;
         let output = pipe::Receiver::from_owned_fd(output.into())?;
 

@@ -33,24 +33,50 @@ impl Host {
         Self { dir: project.dir.clone(), settings, secrets: secrets.clone() }
     }
 
-    /// A command that runs in the project's folder, and inherits only the secrets that `may_see`.
-    pub(crate) fn command(
-        &self,
-        program: impl AsRef<OsStr>,
-        may_see: impl Fn(&str) -> bool,
-    ) -> Command {
+    /// A command that runs in the project's folder, and gets only the secrets that it `wants`.
+    pub(crate) fn command(&self, program: impl AsRef<OsStr>, wants: &[String]) -> Command {
         let mut command = Command::new(program);
-        for name in self.secrets.names().filter(|name| !may_see(name)) {
+        for name in self.secrets.names() {
             command.env_remove(name);
         }
         command.current_dir(&self.dir).envs(&self.settings.environment);
+        command.envs(wants.iter().filter_map(|name| Some((name, self.secrets.value(name)?))));
+        command
+    }
+
+    /// Git, which is to be [run as our own](Self::run_as_ours). It inherits secrets, since
+    /// credential helpers take their tokens from the environment.
+    pub(crate) fn git(&self) -> Command {
+        let mut command = Command::new("git");
+        // With `GIT_SSH_COMMAND`, a project could run what it liked outside its sandbox.
+        if self.secrets.sandbox().is_none() {
+            command.envs(&self.settings.environment);
+        }
         command
     }
 
     /// Runs `command` with no input, and gives its output, or else what went wrong.
     pub(crate) async fn run(&self, command: Command, limit: Duration) -> Result<String, String> {
+        self.run_with(&self.secrets, command, limit).await
+    }
+
+    /// As [`run`](Self::run), but outside any sandbox.
+    pub(crate) async fn run_as_ours(
+        &self,
+        command: Command,
+        limit: Duration,
+    ) -> Result<String, String> {
+        self.run_with(&Secrets::default(), command, limit).await
+    }
+
+    async fn run_with(
+        &self,
+        walls: &Secrets,
+        command: Command,
+        limit: Duration,
+    ) -> Result<String, String> {
         let (child, input, mut output) =
-            Supervised::spawn(command).await.map_err(|error| error.to_string())?;
+            Supervised::spawn(command, walls).await.map_err(|error| error.to_string())?;
         drop(input);
         let mut kept = Vec::new();
         let ended = timeout(limit, async {

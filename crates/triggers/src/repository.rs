@@ -95,7 +95,7 @@ impl Repositories {
         }
         if marker.exists() {
             if let Some(script) = &settings.setup_script {
-                let mut command = self.0.command(folder.join(script), |_| false);
+                let mut command = self.0.command(folder.join(script), &[]);
                 command.current_dir(&folder);
                 self.0.run(command, SETUP_TIMEOUT).await.map_err(|why| {
                     RepositoryError::Program { program: script.display().to_string(), why }
@@ -168,15 +168,14 @@ impl Repositories {
     }
 
     async fn git(&self, folder: &Path, words: &[&str], paths: &[&OsStr]) -> Result<String> {
-        // Credential helpers take their tokens from the environment.
-        let mut command = self.0.command("git", |_| true);
+        let mut command = self.0.git();
         for name in MISLEADING {
             command.env_remove(name);
         }
         command.current_dir(folder).env("GIT_TERMINAL_PROMPT", "0");
         command.args(["-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false"]);
         command.args(words).args(paths);
-        match self.0.run(command, GIT_TIMEOUT).await {
+        match self.0.run_as_ours(command, GIT_TIMEOUT).await {
             Ok(output) => Ok(output.trim_end().to_owned()),
             Err(why) => Err(RepositoryError::Program { program: format!("git {}", words[0]), why }),
         }

@@ -4,6 +4,7 @@ mod channels;
 mod evals;
 mod files;
 mod hooks;
+mod hosting;
 mod mcp;
 mod permissions;
 mod settings;

@@ -30,6 +30,15 @@ pub fn password(url: &str) -> Option<String> {
     Params::parse(url).ok()?.or_environment().password()
 }
 
+/// The files on this machine that give access to `url`: its Unix sockets, password file and key.
+pub fn local_paths(url: &str) -> Vec<std::path::PathBuf> {
+    let Ok(params) = Params::parse(url).map(Params::or_environment) else { return Vec::new() };
+    let local = params.servers().filter(|(host, _)| host.starts_with('/'));
+    let sockets = local.map(|(host, port)| format!("{host}/.s.PGSQL.{}", port.unwrap_or("5432")));
+    let files = ["passfile", "sslkey"].into_iter().filter_map(|name| params.get(name));
+    sockets.chain(files.map(str::to_owned)).filter_map(|it| std::path::absolute(it).ok()).collect()
+}
+
 /// `url` as it may be shown: its user, hosts, database and schema, and never a password.
 ///
 /// Nothing is shown of a URL that cannot be read, as any part of it may be the password.

@@ -32,7 +32,8 @@ use crate::{
 /// `read`, `write`, `edit`, `ls`, `glob`, `grep` and `shell`.
 ///
 /// File tools cannot leave the workspace, nor write any `.git`, `.abide`, `bot/permissions.json`
-/// or `.cursor/permissions.json`. `shell` is not confined: it can do all that its user can.
+/// or `.cursor/permissions.json`. Without a [sandbox](crate::sandbox), `shell` can do all that its
+/// user can.
 ///
 /// ```
 /// let tools = abide_tools::BuiltinTools::new().protect("state.db").protect("abide.toml");

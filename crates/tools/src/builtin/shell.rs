@@ -56,8 +56,9 @@ impl Tool for Shell {
 
         let (output, writer) = Capture::new(Capture::OUTPUT_BYTES)?;
         let mut command = process::shell(&arguments.command, &context);
-        command.envs(self.variables.iter().cloned()).stdout(writer.try_clone()?).stderr(writer);
-        let process = Process::spawn(command, &context.session.tree).await?;
+        command.envs(self.variables.iter().cloned());
+        let process =
+            Process::spawn(command, process::output_only(writer)?, &context.session).await?;
         let exit = process.finish(Duration::from_secs(seconds), output.fill()).await?;
         Ok(exit.report(unblock(move || output.text(&context.session.secrets)).await)?)
     }

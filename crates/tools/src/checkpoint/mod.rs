@@ -15,6 +15,7 @@ mod manifest;
 mod marker;
 mod names;
 mod pack;
+mod paths;
 mod plan;
 mod refs;
 mod repo;
@@ -40,6 +41,7 @@ use async_trait::async_trait;
 
 pub use error::Error;
 pub use handover::{Applied, Diff, apply, base_commit, diff, head_commit};
+pub(crate) use paths::GitPaths;
 pub use trust::{confirm, restored_unconfirmed};
 pub use worktree::Worktree;
 
@@ -190,6 +192,7 @@ impl Checkpoints for GitCheckpoints {
 fn open(options: &CheckpointOptions, session: &Session) -> Result<(Repo, Scope, Scratch)> {
     let mut repo = Repo::find(&session.workspace)?;
     repo.git = repo.git.hiding(session.secrets.names());
+    repo.enters_submodules = session.secrets.sandbox().is_none();
     let scope = Scope::new(&repo, &session.workspace, &options.exclude)?;
     if scope.is_ignored(&repo)? {
         let why = "its repository ignores it".to_owned();
@@ -206,8 +209,8 @@ async fn set_up(line: &str, session: &Session) -> Result<()> {
         process::wait_for_orphans(&session.tree).await?;
         let (output, writer) = Capture::new(Capture::OUTPUT_BYTES)?;
         let mut command = process::command(&process::SHELL, session);
-        command.args(["-c", "--", line]).stdout(writer.try_clone()?).stderr(writer);
-        let running = Process::spawn(command, &session.tree).await?;
+        command.args(["-c", "--", line]);
+        let running = Process::spawn(command, process::output_only(writer)?, session).await?;
         Ok((running.finish(SETUP_TIMEOUT, output.fill()).await?, output))
     };
     let ran: std::io::Result<_> = run.await;

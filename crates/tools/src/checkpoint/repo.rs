@@ -25,6 +25,9 @@ pub(super) struct Repo {
     pub(super) common_dir: PathBuf,
     pub(super) hooks_dir: PathBuf,
     pub(super) is_sha256: bool,
+    /// Whether to look for changes in the repositories inside it. Git then runs the filters that
+    /// their own settings name, which a sandboxed process may have written.
+    pub(super) enters_submodules: bool,
 }
 
 /// What is checked out.
@@ -39,18 +42,20 @@ pub(super) struct Head {
 impl Repo {
     /// The checkout that `folder` is in.
     pub(super) fn find(folder: &Path) -> Result<Self> {
-        Self::describe(folder, "--show-toplevel")
+        // Ordinary files can pass for a bare repository, whose settings could name any checkout.
+        Self::describe(folder, "--show-toplevel", &["safe.bareRepository=explicit"])
     }
 
     /// The repository that `folder` is in, which may be bare. Its `top` is its git directory.
     pub(super) fn find_store(folder: &Path) -> Result<Self> {
-        Self::describe(folder, "--git-common-dir")
+        Self::describe(folder, "--git-common-dir", &[])
     }
 
-    fn describe(folder: &Path, top: &str) -> Result<Self> {
+    fn describe(folder: &Path, top: &str, settings: &[&'static str]) -> Result<Self> {
         let missing = |why| Error::NoRepository { folder: folder.to_owned(), why };
         folder.metadata().map_err(|error| missing(error.to_string()))?;
-        let asked = Git::new(folder).call(&["rev-parse", "--path-format=absolute", top]).args([
+        let git = Git::new(folder).settings(settings);
+        let asked = git.call(&["rev-parse", "--path-format=absolute", top]).args([
             "--git-dir",
             "--git-common-dir",
             "--git-path",
@@ -67,12 +72,13 @@ impl Repo {
             return Err(missing("it takes git 2.31 or later, and a path on one line".to_owned()));
         };
         Ok(Self {
-            git: Git::new(top).without_hooks(),
+            git: Git::new(top).without_hooks().settings(settings),
             top: top.canonicalize().at(top)?,
             git_dir: git_dir.to_owned(),
             common_dir: common_dir.to_owned(),
             hooks_dir: hooks_dir.to_owned(),
             is_sha256: format == "sha256",
+            enters_submodules: true,
         })
     }
 

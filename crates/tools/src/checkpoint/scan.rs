@@ -132,7 +132,9 @@ impl Scanner {
             git = git.env("GIT_OPTIONAL_LOCKS", "0");
         }
         let status = git.call(&["status", "--porcelain=v2", "-z", "--branch", "-uall"]);
-        let status = status.args(["--no-ahead-behind", "--no-renames", "--ignore-submodules=none"]);
+        let ignored = if self.repo.enters_submodules { "none" } else { "dirty" };
+        let ignored = format!("--ignore-submodules={ignored}");
+        let status = status.args(["--no-ahead-behind", "--no-renames", &ignored]);
         let output = status.args(self.scope.pathspec()).run()?;
 
         let (mut scan, mut paths) = (Scan::default(), BTreeSet::new());

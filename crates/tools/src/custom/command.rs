@@ -131,9 +131,8 @@ impl Handler for CommandTool {
         let stdin = unblock(move || process::input_file(&input.into())).await?;
         let (output, stdout) = Capture::new(Capture::OUTPUT_BYTES)?;
         let (errors, stderr) = Capture::new(Capture::STDERR_BYTES)?;
-        let mut command = self.command(&context)?;
-        command.stdin(stdin).stdout(stdout).stderr(stderr);
-        let process = Process::spawn(command, &context.session.tree).await?;
+        let streams = [stdin.into(), stdout.into(), stderr.into()];
+        let process = Process::spawn(self.command(&context)?, streams, &context.session).await?;
 
         let pipes = async { tokio::join!(output.fill(), errors.fill()) };
         let exit = process.finish(timeout, pipes).await?;

@@ -15,15 +15,15 @@ const QUOTED_BYTES: usize = 400;
 const EXIT_GRACE: Duration = Duration::from_secs(2);
 
 pub(super) async fn link(
-    mut command: Command,
+    command: Command,
     session: &Session,
     mode: ClientLifecycleMode,
 ) -> Result<Link, ToolError> {
     let (stdin, requests) = io::pipe()?;
     let (replies, stdout) = io::pipe()?;
     let (capture, stderr) = Capture::new(Capture::STDERR_BYTES)?;
-    command.stdin(stdin).stdout(stdout).stderr(stderr);
-    let process = Process::spawn(command, &session.tree).await?;
+    let streams = [stdin.into(), stdout.into(), stderr.into()];
+    let process = Process::spawn(command, streams, session).await?;
 
     let requests = pipe::Sender::from_owned_fd(requests.into())?;
     let replies = pipe::Receiver::from_owned_fd(replies.into())?;

@@ -23,6 +23,7 @@ use crate::unblock;
 
 const OWNER: &str = "owner";
 const WATCHDOG: &str = "watchdog";
+const PROXY: &str = "proxy";
 
 /// How long an owner must keep its lock to count as alive. One that is dying closes its files one
 /// by one, so it can let go of the tree a moment before it lets go of these.
@@ -55,8 +56,13 @@ impl Entry {
     }
 
     /// Its files, in the order in which to remove them.
-    pub(super) fn files(&self) -> [PathBuf; 2] {
+    pub(super) fn files(&self) -> [PathBuf; 3] {
         files(&self.path)
+    }
+
+    /// Where its sandbox's proxy may listen. It is removed with the entry.
+    pub(super) fn socket(&self) -> PathBuf {
+        self.path.with_extension(PROXY)
     }
 
     /// Does the watchdog's tidying for it.
@@ -139,8 +145,8 @@ fn open(path: &Path) -> io::Result<Option<File>> {
     }
 }
 
-fn files(path: &Path) -> [PathBuf; 2] {
-    [path.with_extension(WATCHDOG), path.to_owned()]
+fn files(path: &Path) -> [PathBuf; 3] {
+    [path.with_extension(PROXY), path.with_extension(WATCHDOG), path.to_owned()]
 }
 
 fn remove(path: &Path) {

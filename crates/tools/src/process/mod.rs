@@ -4,6 +4,8 @@
 //! own. Before it starts, a watchdog (`watchdog.sh`) is started in another group, reading a pipe:
 //! the lifeline. The command writes its pid there between `fork` and `exec`. When the lifeline
 //! closes, which the kernel sees to however we end, the watchdog kills the session.
+//!
+//! If there is a sandbox, what runs in that way is bubblewrap, with the command inside it.
 
 mod capture;
 mod ledger;
@@ -29,7 +31,10 @@ use tokio::{
 pub(crate) use capture::Capture;
 pub(crate) use ledger::wait_for_orphans;
 
-use crate::unblock;
+use crate::{
+    sandbox::{self, Enclosure},
+    unblock,
+};
 
 /// People and models write bash, so `sh` is only for systems that lack it.
 pub(crate) static SHELL: LazyLock<&str> = LazyLock::new(|| {
@@ -40,7 +45,7 @@ pub(crate) static SHELL: LazyLock<&str> = LazyLock::new(|| {
 /// A command that runs in the workspace and inherits no secret.
 pub(crate) fn command(program: &str, session: &Session) -> Command {
     let mut command = Command::new(program);
-    command.current_dir(&session.workspace).stdin(Stdio::null());
+    command.current_dir(&session.workspace);
     for name in session.secrets.names() {
         command.env_remove(name);
     }
@@ -113,6 +118,14 @@ impl fmt::Display for Exit {
     }
 }
 
+/// A command's standard input, output and error.
+pub(crate) type Streams = [Stdio; 3];
+
+/// No input, and both outputs to `pipe`.
+pub(crate) fn output_only(pipe: PipeWriter) -> io::Result<Streams> {
+    Ok([Stdio::null(), pipe.try_clone()?.into(), pipe.into()])
+}
+
 /// A running command and all that it has started. Dropping it kills them.
 pub(crate) struct Process {
     pid: Pid,
@@ -126,15 +139,27 @@ struct Running {
     watchdog: Child,
     lifeline: PipeWriter,
     entry: ledger::Entry,
+    enclosure: Option<Enclosure>,
 }
 
 impl Process {
-    /// Starts `command` on behalf of `tree`.
-    pub(crate) async fn spawn(mut command: Command, tree: &TreeId) -> io::Result<Self> {
-        let tree = tree.clone();
+    /// Starts `command` on behalf of `session`, in its sandbox if it has one.
+    pub(crate) async fn spawn(
+        command: Command,
+        [stdin, stdout, stderr]: Streams,
+        session: &Session,
+    ) -> io::Result<Self> {
+        let tree = session.tree.clone();
         // Only the watchdog starts on the other thread: it does no harm if we are dropped meanwhile.
         let (mut watchdog, lifeline, entry) = unblock(move || start_watchdog(&tree)).await?;
 
+        let (mut command, enclosure) = if session.secrets.sandbox().is_some() {
+            let (outer, enclosure) = sandbox::enclose(&command, session, &entry.socket()).await?;
+            (outer, Some(enclosure))
+        } else {
+            (command, None)
+        };
+        command.stdin(stdin).stdout(stdout).stderr(stderr);
         let announcer = lifeline.try_clone()?;
         #[expect(unsafe_code, reason = "std has no stable way to call setsid in a child")]
         // SAFETY: the closure makes two system calls, and neither allocates nor takes a lock.
@@ -152,7 +177,7 @@ impl Process {
         };
         let pid = leader.id().and_then(|id| Pid::from_raw(id.cast_signed()));
         let pid = pid.expect("a child has a pid until it is reaped");
-        Ok(Self { pid, running: Some(Running { leader, watchdog, lifeline, entry }) })
+        Ok(Self { pid, running: Some(Running { leader, watchdog, lifeline, entry, enclosure }) })
     }
 
     /// Waits for the command itself to end. What it started may live on.
@@ -189,14 +214,14 @@ impl Process {
 
     /// Kills the group at once. The future waits until the watchdog has seen the whole session off.
     fn kill(&mut self) -> Option<impl Future<Output = ()> + use<>> {
-        let Running { leader, mut watchdog, lifeline, entry } = self.running.take()?;
+        let Running { leader, mut watchdog, lifeline, entry, enclosure } = self.running.take()?;
         // This fails only if nothing is left that we may signal.
         let _ = rustix::process::kill_process_group(self.pid, Signal::KILL);
         drop(lifeline);
         drop(entry);
         Some(async move {
             let _ = watchdog.wait().await;
-            drop(leader);
+            drop((leader, enclosure));
         })
     }
 }

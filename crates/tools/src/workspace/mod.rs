@@ -25,7 +25,7 @@ pub(crate) use text::is_binary;
 
 /// The largest file that is read, searched or edited.
 const MAX_FILE_BYTES: u64 = 32 << 20;
-const MAX_SYMLINKS: u8 = 40;
+const MAX_SYMLINKS: usize = 40;
 
 /// Why a file could not be used. It reads well after the file's name and a colon.
 #[derive(Debug, thiserror::Error)]
@@ -34,6 +34,8 @@ pub(crate) enum FileError {
     Outside,
     #[error("it is protected, so tools may not write it; ask the user to make this change")]
     Protected,
+    #[error("it holds secrets or the store, so tools may not use it")]
+    Hidden,
     #[error("it is read-only")]
     ReadOnly,
     #[error("no such file or folder; use ls or glob to find it")]
@@ -94,6 +96,8 @@ pub(crate) struct Workspace {
     root: PathBuf,
     dir: Dir,
     protected: Arc<[PathBuf]>,
+    /// The real places of what may not even be read.
+    hidden: Vec<PathBuf>,
     secrets: Arc<Secrets>,
     cancel: CancellationToken,
 }
@@ -106,7 +110,10 @@ impl Workspace {
     ) -> io::Result<Self> {
         let root = session.workspace.canonicalize()?;
         let dir = Dir::open_ambient_dir(&root, cap_std::ambient_authority())?;
-        Ok(Self { root, dir, protected, secrets: session.secrets.clone(), cancel })
+        let sandboxed = session.secrets.sandbox().into_iter().flat_map(|it| &it.hidden);
+        let hidden = session.secrets.files().chain(sandboxed.map(PathBuf::as_path));
+        let hidden = hidden.filter_map(|path| resolve(path).ok()).collect();
+        Ok(Self { root, dir, protected, hidden, secrets: session.secrets.clone(), cancel })
     }
 
     /// The place that `path` names, which need not exist.
@@ -150,7 +157,8 @@ impl Workspace {
     }
 
     fn place(&self, real: &Path) -> Result<Place, FileError> {
-        Ok(Place(real.strip_prefix(&self.root).map_err(|_| FileError::Outside)?.to_owned()))
+        let place = Place(real.strip_prefix(&self.root).map_err(|_| FileError::Outside)?.into());
+        if self.is_hidden(real) { Err(FileError::Hidden) } else { Ok(place) }
     }
 
     fn check_cancelled(&self) -> Result<(), FileError> {
@@ -160,7 +168,15 @@ impl Workspace {
 
 /// Like [`fs::canonicalize`] of an absolute path, but the path, or a link's target, need not exist.
 fn resolve(path: &Path) -> io::Result<PathBuf> {
-    fn follow(real: &mut PathBuf, path: &Path, links: &mut u8) -> io::Result<()> {
+    resolve_noting_links(path).map(|(real, _)| real)
+}
+
+/// A symbolic link's real place, and its target as it is written.
+type Link = (PathBuf, PathBuf);
+
+/// As [`resolve`], with the links on the way.
+pub(crate) fn resolve_noting_links(path: &Path) -> io::Result<(PathBuf, Vec<Link>)> {
+    fn follow(real: &mut PathBuf, path: &Path, links: &mut Vec<Link>) -> io::Result<()> {
         for component in path.components() {
             match component {
                 Component::CurDir => {}
@@ -169,7 +185,10 @@ fn resolve(path: &Path) -> io::Result<PathBuf> {
                 Component::Normal(name) => {
                     real.push(name);
                     if let Ok(target) = fs::read_link(&real) {
-                        *links = links.checked_sub(1).ok_or(rustix::io::Errno::LOOP)?;
+                        if links.len() == MAX_SYMLINKS {
+                            return Err(rustix::io::Errno::LOOP.into());
+                        }
+                        links.push((real.clone(), target.clone()));
                         real.pop();
                         follow(real, &target, links)?;
                     }
@@ -179,7 +198,7 @@ fn resolve(path: &Path) -> io::Result<PathBuf> {
         Ok(())
     }
 
-    let mut real = PathBuf::new();
-    follow(&mut real, path, &mut { MAX_SYMLINKS })?;
-    Ok(real)
+    let (mut real, mut links) = (PathBuf::new(), Vec::new());
+    follow(&mut real, path, &mut links)?;
+    Ok((real, links))
 }

@@ -6,6 +6,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{FileError, Place, Workspace, resolve};
+use crate::checkpoint::GitPaths;
 
 /// Protected at any depth.
 const ALWAYS: [&str; 4] = [".git", ".abide", "bot/permissions.json", ".cursor/permissions.json"];
@@ -20,13 +21,30 @@ impl Workspace {
         // A protected path may itself be a link, and then its target is protected too.
         let always = ALWAYS.iter().map(|name| self.root.join(name));
         let mut linked = always.filter_map(|path| resolve(&path).ok());
-        let mut added = self.protected.iter().filter_map(|path| resolve(path).ok());
+        let of_git = self.git_settings()?;
+        let mut added = self.protected.iter().chain(&of_git).filter_map(|path| resolve(path).ok());
 
         let is_protected = has_protected_name(&place.0)
             || spelled.is_relative() && has_protected_name(spelled)
             || linked.any(|path| fold(&real).starts_with(fold(&path)))
             || added.any(|path| is_within_or_beside(&real, &path));
         if is_protected { Err(FileError::Protected) } else { Ok(place) }
+    }
+
+    /// Whether the real path `real` may not even be read.
+    pub(super) fn is_hidden(&self, real: &Path) -> bool {
+        // A worker's checkouts may be kept inside a hidden folder.
+        let mut hidden = self.hidden.iter().filter(|path| path.starts_with(&self.root));
+        hidden.any(|path| is_within_or_beside(real, path))
+    }
+
+    /// With a sandbox, the hooks and included settings of git's, which runs outside it.
+    fn git_settings(&self) -> Result<Vec<PathBuf>, FileError> {
+        if self.secrets.sandbox().is_none() {
+            return Ok(Vec::new());
+        }
+        let git = GitPaths::of(&self.root).map_err(std::io::Error::other)?;
+        Ok(git.map(|git| git.settings).unwrap_or_default())
     }
 }
 

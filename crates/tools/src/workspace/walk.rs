@@ -7,7 +7,7 @@ use super::{FileError, Place, Workspace};
 impl Workspace {
     /// The files and symlinks at or below `start`, in order of path. Links are not followed.
     ///
-    /// `.git` and `.abide` are passed over, as are folders that cannot be read.
+    /// `.git` and `.abide` are passed over, as is what is hidden or cannot be read.
     pub(crate) fn walk(
         &self,
         start: &Place,
@@ -26,6 +26,7 @@ impl Workspace {
             .sort_by_file_name(Ord::cmp)
             .build();
         let files = walk.flatten().filter(|entry| entry.file_type().is_some_and(|it| !it.is_dir()));
+        let files = files.filter(|entry| !self.is_hidden(entry.path()));
         Ok(files.map(|entry| self.check_cancelled().and_then(|()| self.place(entry.path()))))
     }
 

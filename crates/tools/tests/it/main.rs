@@ -9,5 +9,6 @@ mod kills;
 #[cfg(feature = "mcp")]
 mod mcp;
 mod search;
+mod secret_file;
 mod shell;
 mod support;

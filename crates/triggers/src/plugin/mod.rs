@@ -58,7 +58,7 @@ fn command(host: &Host, alias: &str) -> (Command, Duration) {
     let (program, arguments) = argv.split_first().map_or(("", &[][..]), |(it, rest)| (it, rest));
     // Where a relative program is looked for is otherwise up to the system.
     let program = if program.contains('/') { host.path(program.as_ref()) } else { program.into() };
-    let mut command = host.command(program, |name| secrets.iter().any(|it| it == name));
+    let mut command = host.command(program, secrets);
     command.args(arguments);
     (command, timeout.unwrap_or(DEFAULT_TIMEOUT))
 }
@@ -67,9 +67,12 @@ impl<'h> Session<'h> {
     /// Starts the plugin `alias`, and agrees on the protocol.
     pub(crate) async fn open(host: &'h Host, alias: &'h str) -> Result<Self> {
         let (command, limit) = command(host, alias);
-        let (child, requests, replies) = Supervised::spawn(command).await.map_err(|error| {
-            PluginError { alias: alias.to_owned(), fault: Fault::Start(error), stderr: None }
-        })?;
+        let (child, requests, replies) =
+            Supervised::spawn(command, &host.secrets).await.map_err(|error| PluginError {
+                alias: alias.to_owned(),
+                fault: Fault::Start(error),
+                stderr: None,
+            })?;
         let (secrets, unread) = (&host.secrets, Vec::new());
         let mut session =
             Self { alias, secrets, limit, child, requests, replies, unread, last_id: 0 };

@@ -9,7 +9,7 @@ use std::{
 use abide::{
     Secrets,
     inspect::{self, Found},
-    models::{Provider, Providers},
+    models::Provider,
     project::Settings,
     store::{LocalAgentStore, MemoryLocalAgentStore},
     tools::checkpoint,
@@ -20,6 +20,7 @@ use crate::{
     exit::{Failure, Result},
     output,
     stores::{StoreUrl, Stores},
+    variables::Variables,
 };
 
 /// Variables that always hold secrets, beside the providers' keys.
@@ -30,6 +31,7 @@ pub(crate) struct Context {
     pub(crate) dir: PathBuf,
     pub(crate) settings: Settings,
     pub(crate) stores: Stores,
+    pub(crate) variables: Variables,
     pub(crate) json: bool,
     pub(crate) trusts_restored: bool,
     /// The flags that a further command needs in order to reach the same store.
@@ -60,6 +62,7 @@ impl Context {
             dir,
             settings,
             stores,
+            variables: Variables::load()?,
             json: place.json,
             trusts_restored: place.trust_restored,
         })
@@ -74,15 +77,15 @@ impl Context {
         let keys = Provider::ALL.iter().map(|provider| provider.key_variable());
         let asked_for = self.settings.hooks.iter().flat_map(|hook| &hook.secrets);
         let named = self.settings.secret_names.iter().chain(asked_for).map(String::as_str);
-        let mut secrets =
-            keys.chain(SECRET_VARIABLES).chain(named).fold(Secrets::default(), with_variable);
+        let names = keys.chain(SECRET_VARIABLES).chain(named);
+        let mut secrets = self.variables.add(self.variables.stored(), names);
         // Under these names, the variables that could hold the whole URL are hidden from tools too.
         for (url, name) in self.stores.urls().zip(["ABIDE_STORE", "ABIDE_BLOBS"]) {
             if let Some(password) = url.password() {
                 secrets = secrets.with(name, password);
             }
         }
-        let providers = Providers::from_env();
+        let providers = self.variables.providers();
         for &provider in Provider::ALL {
             if let Some(password) = providers.base_url_password(provider) {
                 secrets = secrets.with(provider.base_url_variable(), password);
@@ -136,14 +139,6 @@ pub(crate) fn require_consent(settings: &[PathBuf], consents: bool) -> Result<()
             path.display()
         ))),
         None => Ok(()),
-    }
-}
-
-/// Adds the variable `name`, if it is set.
-pub(crate) fn with_variable(secrets: Secrets, name: &str) -> Secrets {
-    match env::var_os(name) {
-        Some(value) => secrets.with(name, value.to_string_lossy()),
-        None => secrets,
     }
 }
 

@@ -1,7 +1,6 @@
 //! Turns flags, variables and a project's files into what an agent is given.
 
 use std::{
-    env,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -9,7 +8,6 @@ use std::{
 use abide::{
     AgentOptions, Limits, Model, Models, Secrets,
     checkpoint::Checkpoints,
-    models::Providers,
     project::{self, Project},
     store::LocalAgentStore,
     tools::{
@@ -20,8 +18,8 @@ use abide::{
 };
 
 use crate::{
-    args::Running,
-    context::{Context, absolute, given, require_consent, with_variable},
+    args::{Confining, Running},
+    context::{Context, absolute, given, require_consent},
     exit::{Failure, Result},
     output::{note, shell_word},
 };
@@ -40,8 +38,16 @@ pub(crate) struct Equipment {
 }
 
 impl Equipment {
+    /// The project, ready to start processes: in a sandbox, if it asks for one itself.
     pub(crate) fn load(context: &Context) -> Result<Self> {
-        let project = Project::load(&context.dir, &|name| env::var(name).ok())?;
+        let equipment = Self::read(context)?;
+        equipment.report_missing_secrets();
+        equipment.confined(context, &Confining::default())
+    }
+
+    /// The project, for a command that starts none of its processes.
+    pub(crate) fn read(context: &Context) -> Result<Self> {
+        let project = Project::load(&context.dir, &|name| context.variables.get(name))?;
         require_consent(&project.protected_paths(), context.trusts_restored)?;
         project.warnings.iter().for_each(note);
         Ok(Self::new(context, project))
@@ -143,7 +149,9 @@ pub(crate) fn checkpoints(
     }
     let max_bytes = settings.max_checkpoint_mib.map(|mib| mib.saturating_mul(1 << 20));
     Some(Arc::new(GitCheckpoints::new(CheckpointOptions {
-        exclude: store_paths(context).collect(),
+        exclude: store_paths(context)
+            .chain(context.variables.folder().map(Path::to_owned))
+            .collect(),
         setup: setup.map(shell_line),
         restore: !flags.no_restore,
         max_bytes: max_bytes.unwrap_or(CheckpointOptions::default().max_bytes),
@@ -163,7 +171,7 @@ pub(crate) fn workspace(folder: &Path) -> Result<PathBuf> {
 }
 
 fn models(context: &Context, flags: &Running) -> impl Models {
-    let mut providers = Providers::from_env();
+    let mut providers = context.variables.providers();
     if let Some(timeout) = flags.idle_timeout.or(context.settings.idle_timeout) {
         providers = providers.with_idle_timeout(timeout);
     }
@@ -184,7 +192,7 @@ fn models(context: &Context, flags: &Running) -> impl Models {
 
 /// All secrets that can be known, for a command that must work even if the project does not load.
 pub(crate) fn known_secrets(context: &Context) -> Secrets {
-    match Project::load(&context.dir, &|name| env::var(name).ok()) {
+    match Project::load(&context.dir, &|name| context.variables.get(name)) {
         Ok(project) => secrets(context, &project),
         Err(_) => context.secrets(),
     }
@@ -195,7 +203,7 @@ fn secrets(context: &Context, project: &Project) -> Secrets {
     let asked_for = project.tools.iter().flat_map(|tool| &tool.secrets);
     let plugins = project.settings.triggers.plugins.values();
     let asked_for = asked_for.chain(plugins.flat_map(|plugin| &plugin.secrets));
-    let secrets = asked_for.map(String::as_str).fold(context.secrets(), with_variable);
+    let secrets = context.variables.add(context.secrets(), asked_for.map(String::as_str));
     let expanded = project.mcp_servers.iter().flat_map(|server| &server.secrets);
     expanded.fold(secrets, |secrets, (name, value)| secrets.with(name, value))
 }

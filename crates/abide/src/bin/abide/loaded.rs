@@ -27,6 +27,7 @@ impl Loaded {
         flags: &Running,
         store: Arc<dyn LocalAgentStore>,
     ) -> Result<Self> {
+        let equipment = equipment.confined(&context, &flags.confining)?;
         let mut options = equipment.options(&context, flags, store)?;
         let hooks = Hooks::attach(&mut options);
         hooks.set(hooks::defined(&context, &equipment.secrets));
@@ -41,6 +42,7 @@ impl Loaded {
         equipment: Equipment,
         flags: &Running,
     ) -> Result<Self> {
+        let equipment = equipment.confined(&context, &flags.confining)?;
         let options = equipment.options(&context, flags, self.options.store.clone())?;
         options.check_models()?;
         let triggers = Triggers::new(&context, &equipment, flags, &options)?;

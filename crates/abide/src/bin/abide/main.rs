@@ -7,6 +7,7 @@ mod context;
 mod equipment;
 mod exit;
 mod hooks;
+mod hosting;
 mod loaded;
 mod output;
 mod signals;
@@ -14,12 +15,14 @@ mod stores;
 mod survey;
 mod triggers;
 mod usage;
+mod variables;
 
 use std::process::ExitCode;
 
 use crate::exit::{Exit, Failure};
 
 fn main() -> ExitCode {
+    abide::tools::sandbox::forward_if_asked();
     let cli = match usage::parse() {
         Ok(cli) => cli,
         Err(failure) => return failure.report().into(),

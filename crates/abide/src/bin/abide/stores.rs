@@ -17,10 +17,11 @@ use abide::{
 use crate::{
     checkout::Checkout,
     exit::{Failure, Result},
+    variables::Variables,
 };
 
 /// Where the default store goes outside git.
-const LOCAL_FOLDER: &str = ".abide";
+pub(crate) const LOCAL_FOLDER: &str = ".abide";
 
 /// Holds the token of a server, for the server itself and for its clients.
 pub(crate) const TOKEN_VARIABLE: &str = "ABIDE_TOKEN";
@@ -191,7 +192,7 @@ impl Stores {
 
 /// The value of [`TOKEN_VARIABLE`], unless it is blank.
 pub(crate) fn given_token() -> Option<String> {
-    env::var(TOKEN_VARIABLE).ok().filter(|token| !token.trim().is_empty())
+    Variables::lookup()(TOKEN_VARIABLE).filter(|token| !token.trim().is_empty())
 }
 
 /// Makes our own folder ignore itself, should the project become a repository.

@@ -24,7 +24,12 @@ pub(crate) fn parse() -> Result<Cli> {
 /// Has a variable that is blank, as CI leaves one that it has no value for, count as unset.
 fn without_blank_variables(command: Command) -> Command {
     let is_blank = |arg: &Arg| {
-        arg.get_env().and_then(env::var_os).is_some_and(|it| it.to_string_lossy().trim().is_empty())
+        // An operator's list that is blank allows nothing, which is the safe way to be wrong.
+        !matches!(arg.get_id().as_str(), "allow_domains" | "allow_secrets")
+            && arg
+                .get_env()
+                .and_then(env::var_os)
+                .is_some_and(|it| it.to_string_lossy().trim().is_empty())
     };
     command
         .mut_args(|arg| if is_blank(&arg) { arg.env(None) } else { arg })

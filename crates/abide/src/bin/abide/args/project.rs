@@ -74,5 +74,7 @@ pub(crate) struct ToolCall {
     #[arg(long, default_value = ".", value_name = "DIR")]
     pub(crate) workspace: PathBuf,
     #[command(flatten)]
+    pub(crate) confining: super::Confining,
+    #[command(flatten)]
     pub(crate) place: Place,
 }

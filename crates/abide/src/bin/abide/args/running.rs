@@ -2,8 +2,8 @@
 
 use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
 
-use abide::project::LimitSettings;
-use clap::{Args, ValueEnum};
+use abide::{project::LimitSettings, sandbox::Domain, tools::SecretFile};
+use clap::{Args, ValueEnum, builder::FalseyValueParser};
 
 use super::positive_duration;
 
@@ -62,6 +62,8 @@ pub(crate) struct Running {
     /// Go on from the workspace as it is, whatever files were saved
     #[arg(long)]
     pub(crate) no_restore: bool,
+    #[command(flatten)]
+    pub(crate) confining: Confining,
 }
 
 impl Running {
@@ -95,4 +97,40 @@ impl From<OnInterrupted> for abide::OnInterrupted {
             OnInterrupted::Ask => Self::Ask,
         }
     }
+}
+
+/// What whoever runs the command holds a project to.
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Sandbox")]
+pub(crate) struct Confining {
+    /// Let tools write only in the workspace, and reach only hosting.egress_domains
+    #[arg(long, env = "ABIDE_SANDBOX", value_parser = FalseyValueParser::new())]
+    pub(crate) sandbox: bool,
+    /// Further files and folders that a sandbox can read, such as a toolchain's
+    #[arg(long, env = "ABIDE_SANDBOX_READ", value_name = "PATHS", value_delimiter = ':')]
+    pub(crate) sandbox_read: Vec<PathBuf>,
+    /// Refuse a project that asks for any other hosts, or with '', for any. Implies --sandbox
+    #[arg(long, env = "ABIDE_ALLOW_DOMAINS", value_name = "A,B", value_parser = domains)]
+    pub(crate) allow_domains: Option<List<Domain>>,
+    /// Refuse a project that asks for any other secrets or variables. Implies --sandbox
+    #[arg(long, env = "ABIDE_ALLOW_SECRETS", value_name = "A,B", value_parser = names)]
+    pub(crate) allow_secrets: Option<List<String>>,
+}
+
+/// Items that are given as one value, so that having none differs from having no list.
+#[derive(Clone)]
+pub(crate) struct List<T>(pub(crate) Vec<T>);
+
+fn items(text: &str) -> impl Iterator<Item = &str> {
+    text.split([',', ' ', '\t', '\r', '\n']).filter(|item| !item.is_empty())
+}
+
+fn domains(text: &str) -> Result<List<Domain>, String> {
+    let domain = |item: &str| item.parse().map_err(|fix| format!("for {item}, {fix}"));
+    items(text).map(domain).collect::<Result<_, _>>().map(List)
+}
+
+fn names(text: &str) -> Result<List<String>, String> {
+    items(text).try_for_each(SecretFile::check_name).map_err(|error| error.to_string())?;
+    Ok(List(items(text).map(str::to_owned).collect()))
 }

@@ -1,7 +1,6 @@
 //! `dev`: the page as a playground, on a project that is read again whenever it changes.
 
 use std::{
-    env,
     path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
@@ -25,6 +24,7 @@ use crate::{
     loaded::{Loaded, Source},
     output::note,
     signals::stop_on_signal,
+    variables::Variables,
 };
 
 /// How often the project is read. Unlike a file system's notices, this sees through links, shared
@@ -61,7 +61,7 @@ type Reading = Option<std::result::Result<(Project, Vec<Option<SystemTime>>), Pr
 async fn read(dir: &Path) -> Reading {
     let dir = PathBuf::from(dir);
     let read = move || {
-        let project = Project::load(&dir, &|name| env::var(name).ok())?;
+        let project = Project::load(&dir, &Variables::lookup())?;
         let written = |(script, _)| dir.join::<&str>(script).metadata().ok()?.modified().ok();
         let scripts = named_scripts(&project).into_iter().map(written).collect();
         Ok((project, scripts))

@@ -31,6 +31,7 @@ pub(super) async fn dispatch(args: args::Dispatch) -> Result {
         ));
     }
     if args.dry_run {
+        let equipment = equipment.confined(&context, &args.running.confining)?;
         let store = context.store_or_empty().await?;
         let options = equipment.options_without_checkpoints(&context, &args.running, store)?;
         return preview(&Automations::new(&equipment.project, &options)?, context.json).await;

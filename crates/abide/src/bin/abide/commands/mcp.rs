@@ -10,7 +10,8 @@ use crate::{
 };
 
 pub(super) async fn serve(args: args::Mcp) -> Result {
-    let equipment = Equipment::load(&Context::load(&args.place)?)?;
+    let context = Context::load(&args.place)?;
+    let equipment = Equipment::load(&context)?.confined(&context, &args.confining)?;
     let tools = equipment.custom_tools()?;
     let session = Session {
         // Its calls belong to no stored tree.

@@ -60,7 +60,7 @@ async fn queue(
     context: &Context,
     args: &args::Submit,
 ) -> Result<(Arc<dyn LocalAgentStore>, Submission)> {
-    let secrets = Equipment::load(context)?.secrets;
+    let secrets = Equipment::read(context)?.secrets;
     let store: Arc<dyn LocalAgentStore> = match args.resume.as_ref().or(args.asking.agent.as_ref())
     {
         Some(id) => store_of_own_agent(context, id).await?,

@@ -19,7 +19,7 @@ const MAX_INPUT_BYTES: usize = 8 << 20;
 pub(super) async fn call(args: args::ToolCall) -> Result {
     let (name, input) = (&args.name, input(&args.input)?);
     let context = Context::load(&args.place)?;
-    let mut equipment = Equipment::load(&context)?;
+    let mut equipment = Equipment::load(&context)?.confined(&context, &args.confining)?;
     keep_servers_for(name, &mut equipment.project.mcp_servers);
     let Survey { options, session, tools } =
         Survey::open(&context, &equipment, &args.workspace).await?;

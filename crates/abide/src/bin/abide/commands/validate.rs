@@ -17,6 +17,7 @@ use crate::{
     exit::{Exit, Result},
     output::{self, json, note, words},
     survey::Survey,
+    variables::Variables,
 };
 
 const SETTINGS_FILE: &str = "abide.toml";
@@ -91,7 +92,7 @@ fn variable_or_its_name(name: &str) -> Option<String> {
 
 /// What would go wrong only for want of a variable, as warnings.
 fn unset_variables(project: &Project, known: &[Problem]) -> Vec<Problem> {
-    let read = Project::read(&project.dir, &|name| env::var(name).ok());
+    let read = Project::read(&project.dir, &Variables::lookup());
     let mut problems = read.map(|(_, problems)| problems).unwrap_or_default();
     problems.retain(|problem| !known.contains(problem));
     problems.iter_mut().for_each(|problem| problem.severity = Severity::Warning);

@@ -36,7 +36,7 @@ pub(super) async fn eval(mut args: args::Eval) -> Result {
     if args.list {
         return report::list(&cases, context.json);
     }
-    let equipment = Equipment::load(&context)?;
+    let equipment = Equipment::load(&context)?.confined(&context, &args.running.confining)?;
     let stop = stop_on_signal()?;
     // Opened first, so that a wrong path costs nothing and an old report does not outlive a kill.
     let junit = args.junit.as_deref().map(create).transpose()?;
@@ -76,7 +76,7 @@ pub(super) async fn eval(mut args: args::Eval) -> Result {
 }
 
 fn load(context: &Context) -> Result<Vec<Case>> {
-    let evals = Evals::load(&context.dir, &|name| env::var(name).ok())?;
+    let evals = Evals::load(&context.dir, &|name| context.variables.get(name))?;
     evals.warnings.iter().for_each(note);
     Ok(evals.cases)
 }

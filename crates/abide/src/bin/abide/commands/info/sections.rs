@@ -28,6 +28,7 @@ pub(super) const SECTIONS: &[(&str, Section)] = &[
     ("tools", tools),
     ("mcpServers", mcp_servers),
     ("permissions", permissions),
+    ("hosting", hosting),
     ("skills", skills),
     ("hooks", hooks),
     ("automations", triggers::automations),
@@ -211,6 +212,15 @@ fn permissions(Facts { project, survey, .. }: &Facts) -> Value {
         "toolAllowlist": list(&rules.tool_allowlist),
         "allowInstructions": list(&rules.allow_instructions),
         "blockInstructions": list(&rules.block_instructions),
+    })
+}
+
+fn hosting(Facts { project, .. }: &Facts) -> Value {
+    let hosting = &project.settings.hosting;
+    json!({
+        "sandbox": if hosting.egress_domains.is_some() { "on" } else { "off" },
+        "egressDomains": list(hosting.egress_domains.iter().flatten()),
+        "secretNames": list(&hosting.secret_names),
     })
 }
 

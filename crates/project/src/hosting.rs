@@ -1,0 +1,45 @@
+//! `[hosting]` in `abide.toml`.
+
+use abide_runner::sandbox::Domain;
+
+use crate::{
+    Severity,
+    field::{Field, Table},
+    variables,
+};
+
+/// What a project needs of the machine that runs it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Hosting {
+    /// The secrets that should have values there, sorted.
+    pub secret_names: Vec<String>,
+    /// The hosts that its processes may reach, sorted. Any list, even an empty one, asks for a
+    /// sandbox.
+    pub egress_domains: Option<Vec<Domain>>,
+}
+
+impl Hosting {
+    pub(crate) fn read(table: &mut Table<'_>) -> Self {
+        let domains = |list: Field<'_>| sorted(list.items().filter_map(domain).collect());
+        Self {
+            secret_names: sorted(variables::names(table.get("secret_names"))),
+            egress_domains: table.get("egress_domains").map(domains),
+        }
+    }
+}
+
+fn domain(item: Field<'_>) -> Option<Domain> {
+    let text = item.text()?;
+    // What comes before an `@` may be a password.
+    let shown = text.rsplit('@').next().unwrap_or_default();
+    let report =
+        |fix: &_| item.report(Severity::Error, format!("`{shown}` is not a domain; {fix}"));
+    text.parse().inspect_err(report).ok()
+}
+
+fn sorted<T: Ord>(mut items: Vec<T>) -> Vec<T> {
+    items.sort();
+    items.dedup();
+    items
+}

@@ -1,0 +1,135 @@
+//! What a sandbox shows of the host.
+//!
+//! It starts from nothing. A read-only view of everything would still let a process connect to any
+//! Unix socket, and read its user's keys.
+
+use std::{
+    env, fs,
+    io::{self, Write},
+    path::{self, Path, PathBuf},
+};
+
+use abide_runner::Session;
+use tempfile::NamedTempFile;
+
+use super::{environment::TOOLCHAINS, mounts::Mounts, placeholder::is_beyond_reach, search_path};
+use crate::checkpoint::GitPaths;
+
+const SYSTEM: [&str; 9] =
+    ["/usr", "/etc", "/opt", "/nix/store", "/bin", "/sbin", "/lib", "/lib32", "/lib64"];
+/// What the programs in a folder on `PATH` need beside it.
+const BESIDE_PROGRAMS: [&str; 5] = ["lib", "lib64", "libexec", "include", "pyvenv.cfg"];
+
+/// The system's programs alone.
+pub(super) fn bare() -> Mounts {
+    let mut mounts = Mounts::default();
+    SYSTEM.iter().for_each(|folder| mounts.read(Path::new(folder)));
+    mounts.private(Path::new("/tmp"));
+    mounts
+}
+
+/// The files of a process of `session`, from which the folder `locks` is hidden too. It blocks.
+pub(super) fn of(session: &Session, locks: &Path) -> io::Result<Mounts> {
+    let sandbox = session.secrets.sandbox().cloned().unwrap_or_default();
+    let workspace = session.workspace.canonicalize().map_err(|error| {
+        let problem = format!("cannot enter {}: {error}", session.workspace.display());
+        io::Error::new(error.kind(), problem)
+    })?;
+    if workspace.parent().is_none() {
+        return Err(io::Error::other("a sandbox's workspace cannot be /"));
+    }
+    let git = GitPaths::of(&workspace).map_err(io::Error::other)?;
+
+    let mut mounts = bare();
+    mounts.write(&path::absolute(&session.workspace)?);
+    if let Some(git) = &git {
+        mounts.write(&git.common_dir);
+    }
+    env::home_dir().iter().for_each(|home| mounts.private(home));
+    let mut readable = [toolchains(), sandbox.readable].concat();
+    if let Some(git) = &git {
+        readable.extend([&git.top].into_iter().chain(&git.settings).chain(&git.borrowed).cloned());
+    }
+    for path in &readable {
+        mounts.read(path);
+    }
+
+    // Or else a process could make a repository of its own there, for our git to find.
+    let dot_git = workspace.join(".git");
+    if git.as_ref().is_none_or(|git| git.common_dir != dot_git) {
+        mounts.protect(&dot_git)?;
+    }
+    if let Some(git) = &git {
+        guard_repository(&mut mounts, git)?;
+    }
+    sandbox.protected.iter().try_for_each(|path| mounts.protect(path))?;
+    let hidden = sandbox.hidden.iter().map(PathBuf::as_path).chain(session.secrets.files());
+    hidden.chain([locks]).try_for_each(|path| mounts.hide(path))?;
+    Ok(mounts)
+}
+
+/// Programs that are installed outside the system's folders.
+fn toolchains() -> Vec<PathBuf> {
+    let mut folders = search_path();
+    let beside =
+        folders.iter().flat_map(|bin| BESIDE_PROGRAMS.map(|name| bin.with_file_name(name)));
+    folders.extend(beside.collect::<Vec<_>>());
+    folders.extend(TOOLCHAINS.iter().filter_map(env::var_os).map(PathBuf::from));
+    folders.extend(env::home_dir().map(|home| home.join(".rustup")));
+    folders
+}
+
+/// Leaves enough of git's directory to commit with, and nothing that makes git run a program.
+fn guard_repository(mounts: &mut Mounts, git: &GitPaths) -> io::Result<()> {
+    let GitPaths { git_dir, common_dir, .. } = git;
+    // Git takes its settings from the folder that `commondir` names, and fails on a placeholder.
+    // These two files, which change nothing, stay.
+    create_if_missing(&common_dir.join("commondir"), "./\n")?;
+    if git.has_worktree_config {
+        create_if_missing(&git_dir.join("config.worktree"), "")?;
+        mounts.protect(&git_dir.join("config.worktree"))?;
+    }
+    // `objects/info` lists the folders that the repository borrows from, which are then shown.
+    for name in ["commondir", "config", "hooks", "objects/info"] {
+        mounts.protect(&common_dir.join(name))?;
+    }
+    // Submodules and other checkouts have settings of their own.
+    for folder in ["modules", "worktrees"].map(|name| common_dir.join(name)) {
+        if folder.exists() {
+            mounts.protect(&folder)?;
+        }
+    }
+    if git_dir != common_dir {
+        mounts.write(git_dir);
+        ["commondir", "gitdir"].iter().try_for_each(|name| mounts.protect(&git_dir.join(name)))?;
+    }
+    git.settings.iter().try_for_each(|path| mounts.protect(path))?;
+    for ours in [common_dir.join("abide"), git_dir.join("abide")] {
+        unless_beyond_reach(fs::create_dir_all(&ours), &ours)?;
+        mounts.hide(&ours)?;
+    }
+    Ok(())
+}
+
+fn create_if_missing(path: &Path, text: &str) -> io::Result<()> {
+    if path.symlink_metadata().is_ok() {
+        return Ok(());
+    }
+    let create = || {
+        // Git must never find it half written, and other users of the repository must read it.
+        let folder = path.parent().unwrap_or(path);
+        let mut file = NamedTempFile::new_in(folder)?;
+        file.write_all(text.as_bytes())?;
+        file.as_file().set_permissions(fs::metadata(folder.join("HEAD"))?.permissions())?;
+        file.as_file().sync_data()?;
+        match file.persist_noclobber(path) {
+            Err(failed) if failed.error.kind() != io::ErrorKind::AlreadyExists => Err(failed.error),
+            _ => Ok(()),
+        }
+    };
+    unless_beyond_reach(create(), path)
+}
+
+fn unless_beyond_reach(made: io::Result<()>, path: &Path) -> io::Result<()> {
+    made.or_else(|error| if is_beyond_reach(&error, path) { Ok(()) } else { Err(error) })
+}

@@ -1,0 +1,67 @@
+//! Runs processes in a [`Sandbox`], with bubblewrap, on Linux.
+//!
+//! Every process that this crate starts for a session is confined if the session's secrets are
+//! [sandboxed](abide_runner::Secrets::sandboxed). Where that cannot be done, it does not start.
+//!
+//! ```no_run
+//! use abide_runner::{Secrets, sandbox::Sandbox};
+//!
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! abide_tools::sandbox::forward_if_asked();
+//! abide_tools::sandbox::check()?;
+//! let mut sandbox = Sandbox::default();
+//! sandbox.egress = Some(vec!["*.crates.io".parse()?]);
+//! let secrets = Secrets::default().sandboxed(sandbox);
+//! # Ok(()) }
+//! ```
+//!
+//! [`Sandbox`]: abide_runner::sandbox::Sandbox
+
+use std::io;
+
+#[cfg(target_os = "linux")]
+mod linux;
+#[cfg(target_os = "linux")]
+use linux as system;
+#[cfg(not(target_os = "linux"))]
+mod unsupported;
+#[cfg(not(target_os = "linux"))]
+use unsupported as system;
+
+pub(crate) use system::{Enclosure, enclose};
+
+/// Why processes cannot be sandboxed here.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Unavailable {
+    /// This is not Linux.
+    #[error("the sandbox needs Linux")]
+    System,
+    /// There is no `bwrap` on `PATH`.
+    #[error("the sandbox needs the program bwrap: install the package bubblewrap")]
+    NoBubblewrap,
+    /// Bubblewrap failed, in these words.
+    #[error("bubblewrap cannot make a sandbox ({0}): let this user create user namespaces")]
+    Refused(String),
+}
+
+impl From<Unavailable> for io::Error {
+    fn from(why: Unavailable) -> Self {
+        Self::new(io::ErrorKind::Unsupported, why)
+    }
+}
+
+/// Makes an empty sandbox, to see that one can be made. It blocks, the first time.
+pub fn check() -> Result<(), Unavailable> {
+    system::check()
+}
+
+/// Call this first in `main`, if a sandbox of this program's has
+/// [egress](abide_runner::sandbox::Sandbox::egress).
+///
+/// Such a sandbox starts this very program inside, to carry connections out to the proxy. There,
+/// this does that and never returns. Anywhere else it does nothing.
+pub fn forward_if_asked() {
+    #[cfg(target_os = "linux")]
+    linux::forward_if_asked();
+}
