@@ -68,7 +68,7 @@ export interface CallResult {
 }
 
 export type Event = { seq: number; at: number; agentId: string; runId: string } & (
-  | { type: "runQueued"; prompt: string }
+  | { type: "runQueued"; prompt: string; origin?: { kind: string; name: string } }
   | { type: "cancelRequested"; by: string }
   | ({ type: "holdAnswered"; number: number } & Answer)
   | { type: "claimed"; holder: string }
@@ -91,5 +91,7 @@ export type Event = { seq: number; at: number; agentId: string; runId: string } 
   | { type: "subagentStarted"; call: string; name: string; childAgentId: string }
   | { type: "checkpointed"; warnings?: string[] }
   | ({ type: "callFinished" } & CallResult)
+  | { type: "errandPutOff"; reason: string }
+  | ({ type: "errandFinished"; name: string } & Pick<CallResult, "outcome" | "output">)
   | { type: "runEnded"; status: "finished" | "failed" | "cancelled"; reason?: string }
 );

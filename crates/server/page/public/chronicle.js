@@ -5,6 +5,7 @@
 /** @import { Tone } from "./widgets.js" */
 import { isForPerson } from "./api.js";
 import { duration } from "./format.js";
+import { howItWent } from "./journal.js";
 
 /** @typedef {{ at: number, tone: Tone, title: string, detail: string, agentId?: string }} Moment */
 /** @typedef {{ state: "working" | "stopped" | "dead", from: number, to?: number }} Span */
@@ -99,8 +100,18 @@ export class Chronicle {
    */
   #tell(event, isRoot) {
     switch (event.type) {
-      case "runQueued":
-        return isRoot && { tone: "plain", title: "Prompted", detail: event.prompt };
+      case "runQueued": {
+        const by = event.origin ? ` by ${event.origin.kind} ${event.origin.name}` : "";
+        return isRoot && { tone: "plain", title: `Prompted${by}`, detail: event.prompt };
+      }
+      case "errandPutOff":
+        return { tone: "warn", title: "An errand was put off", detail: event.reason };
+      case "errandFinished":
+        return {
+          tone: event.outcome ? "warn" : "plain",
+          title: howItWent(event),
+          detail: event.output,
+        };
       case "suspended": {
         const by = this.#owner ? `${this.#owner.name} let the tree go: ` : "";
         const title = SUSPENSIONS[event.cause] ?? "Stopped";

@@ -134,6 +134,10 @@ export class Journal {
     const member = this.members.get(event.agentId);
     if (!member) return;
     if ("usage" in event) for (const { tally } of [member, this]) tally.addStep(event.usage);
+    if (event.type === "errandFinished") {
+      member.dequeue(event.runId);
+      return member.note(`${howItWent(event)}: ${event.output}`, { isBad: "outcome" in event });
+    }
     if ("call" in event) return this.#applyToCall(member, event);
     const { at, runId } = event;
     switch (event.type) {
@@ -240,6 +244,12 @@ export class Journal {
 function release(member, call) {
   if (call.hold) member.held.delete(call.hold.id);
   call.hold = undefined;
+}
+
+/** @param {Extract<Event, { type: "errandFinished" }>} event */
+export function howItWent({ name, outcome }) {
+  if (!outcome) return `Errand ${name}`;
+  return `Errand ${name} ${outcome === "error" ? "failed" : `was ${outcome}`}`;
 }
 
 /** @param {Extract<Event, { type: "runEnded" }>} event */

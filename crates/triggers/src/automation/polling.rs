@@ -58,7 +58,10 @@ impl Automation {
             polls += 1;
             if ids.insert(item.id()) {
                 match self.offer_item(polled, &item, mode, round).await {
-                    Err(error @ AutomationError::Intake(Error::Store(_))) => return Err(error),
+                    // The next would fare no better, and a plugin may give an item only once.
+                    Err(AutomationError::Intake(error)) if !matches!(error, Error::Invalid(_)) => {
+                        return Err(error.into());
+                    }
                     result => round.errors.extend(result.err()),
                 }
             }

@@ -1,7 +1,5 @@
 //! Plugins that are written with Curupira's SDK, and some that break its protocol.
 
-use std::time::Duration;
-
 use abide_store_api::Timestamp;
 use abide_triggers::{Automations, Mode, Round, list_plugins};
 use serde_json::json;
@@ -133,11 +131,17 @@ async fn watching_goes_on_after_errors_and_backs_off_to_five_minutes() {
     let automations = rig.load(&(missing + &automation("a", "prompt = 'p'")));
     let (sender, mut rounds) = mpsc::unbounded_channel();
     let watching = automations.watch(|round| sender.send((Instant::now(), round)).unwrap());
-    tokio::time::timeout(Duration::from_secs(1100), watching).await.unwrap_err();
     let mut times = Vec::new();
-    while let Ok((time, round)) = rounds.try_recv() {
-        assert!(round.errors[0].to_string().contains("did not start: cannot run"));
-        times.push(time);
+    let counting = async {
+        while times.len() < 7 {
+            let (time, round) = rounds.recv().await.unwrap();
+            assert!(round.errors[0].to_string().contains("did not start: cannot run"));
+            times.push(time);
+        }
+    };
+    tokio::select! {
+        () = watching => panic!("it stopped watching"),
+        () = counting => {}
     }
     let waits: Vec<_> = times.windows(2).map(|pair| (pair[1] - pair[0]).as_secs()).collect();
     assert_eq!(waits, [30, 60, 120, 240, 300, 300]);
