@@ -3,6 +3,7 @@
 mod approvals;
 mod asking;
 mod automations;
+mod channels;
 mod checkouts;
 mod ci;
 mod clones;

@@ -1,0 +1,62 @@
+use super::*;
+
+const REPOSITORY: &str = "/repositories/acme/app";
+
+fn user(name: &str) -> Value {
+    json!({"account_id": name, "uuid": format!("{{{name}}}"), "display_name": "Ada", "type": "user"})
+}
+
+fn hook(key: &str, payload: &Value) -> Hook {
+    Hook::new(payload).with("X-Event-Key", key).signed("X-Hub-Signature", SECRET)
+}
+
+#[test]
+fn a_pull_request_its_comments_and_its_builds_are_answered() {
+    let settings = github::SETTINGS.replace("github", "bitbucket") + "bot = 'bot'";
+    let world = World::new(Store::Sqlite, &settings, tell_version);
+    let (head, service) = (world.push("refs/heads/fast", "one"), &world.service);
+    let here = json!({"full_name": "acme/app"});
+    let pull = json!({
+        "id": 7, "title": "Speed up", "state": "OPEN", "author": user("ada"),
+        "source": {"commit": {"hash": head[..12]}, "repository": here}, "destination": {},
+    });
+    service.answer(&format!("{REPOSITORY}/pullrequests/7"), 200, pull.clone());
+    service.answer(&format!("{REPOSITORY}/pullrequests"), 200, json!({"values": [pull]}));
+    for hash in [&head, &head[..12]] {
+        let commit = json!({"hash": head, "author": {"user": user("ada")}});
+        service.answer(&format!("{REPOSITORY}/commit/{hash}"), 200, commit);
+    }
+    service.answer("/workspaces/acme/members", 200, json!({"values": []}));
+    service.answer("/workspaces/acme/members/%7Bada%7D", 200, json!({}));
+    let mut server = world.serve();
+
+    let created = json!({"actor": user("ada"), "repository": here, "pullrequest": pull});
+    let forged = hook("pullrequest:created", &created).signed("X-Hub-Signature", "a guess");
+    server.refuses(&forged, 401, "does not match");
+    server.queues(&hook("pullrequest:created", &created));
+    server.has_had(&hook("pullrequest:updated", &created).with("X-Request-UUID", "another"));
+
+    service.doom([Fate::Kept, Fate::KeptWithReplyLost]);
+    let comment = json!({"id": 9, "user": user("ada"), "content": {"raw": "@{bot} why?"}});
+    let comment = with(created.clone(), "/comment", comment);
+    let commenting = |payload| hook("pullrequest:comment_created", &payload);
+    server.ignores(&hook("pullrequest:comment_deleted", &comment), "not a new");
+    server.ignores(&commenting(with(comment.clone(), "/actor", user("bot"))), "the bot's own");
+    let stranger = commenting(with(comment.clone(), "/comment/user", user("eve")));
+    server.ignores(&stranger, "eve is not a member");
+    service.answer("/workspaces/acme/members", 404, json!({"error": {"message": "No workspace"}}));
+    server.refuses(&stranger, 503, "No workspace");
+    server.queues(&commenting(comment));
+
+    let link = json!({"commit": {"href": format!("https://example.com/commit/{head}")}});
+    let status = json!({"repository": here, "commit_status": {"state": "FAILED", "links": link}});
+    server.queues(&hook("repo:commit_status_updated", &status));
+    let posts = world.settled(&mut server, 3);
+    assert_eq!(posts[1].path, format!("{REPOSITORY}/pullrequests/7/comments"));
+    assert_eq!(posts[1].body["parent"]["id"], 9);
+    assert!(posts[2].text().ends_with("answer 3 at one"), "{posts:?}");
+
+    let fork = with(pull, "/source/repository/full_name", "eve/app");
+    service.answer(&format!("{REPOSITORY}/pullrequests/7"), 200, fork);
+    server.ignores(&hook("pullrequest:updated", &created), "cannot be fetched");
+}

@@ -1,0 +1,100 @@
+use super::*;
+
+const PROJECT: &str = "/projects/acme%2Fapp";
+
+fn world(model: impl Fn(&Request) -> Action + Send + Sync + 'static) -> (World, String) {
+    let world = World::new(Store::Sqlite, &github::SETTINGS.replace("github", "gitlab"), model);
+    let (head, service) = (world.push("refs/merge-requests/7/head", "one"), &world.service);
+    service.answer("/user", 200, json!({"id": 1, "username": "bot"}));
+    service.answer(&format!("{PROJECT}/members/all"), 200, json!([]));
+    service.answer(
+        &format!("{PROJECT}/members/all/2"),
+        200,
+        json!({"access_level": 30, "state": "active"}),
+    );
+    let request = json!({
+        "iid": 7, "sha": head, "state": "opened", "author": {"id": 2, "username": "ada"},
+        "head_pipeline": {"sha": "merged", "status": "failed"},
+    });
+    service.answer(&format!("{PROJECT}/merge_requests/7"), 200, request);
+    (world, head)
+}
+
+fn event(kind: &str, attributes: Value) -> Value {
+    json!({
+        "object_kind": kind, "object_attributes": attributes,
+        "user": {"id": 2, "username": "ada"}, "project": {"path_with_namespace": "acme/app"},
+    })
+}
+
+fn merge_request(head: &str) -> Value {
+    json!({"iid": 7, "author_id": 2, "title": "Speed up", "state": "opened", "last_commit": {"id": head}})
+}
+
+fn note(head: &str) -> Value {
+    let note = json!({"id": 9, "note": "@bot why?", "action": "create", "discussion_id": "d1", "position": null});
+    with(event("note", note), "/merge_request", merge_request(head))
+}
+
+fn hook(payload: Value) -> Hook {
+    Hook::new(payload).with("X-Gitlab-Token", SECRET)
+}
+
+#[test]
+fn a_merge_request_its_notes_and_its_pipelines_are_answered() {
+    let (world, head) = world(tell_version);
+    let mut server = world.serve();
+    let opened = event("merge_request", with(merge_request(&head), "/action", "open"));
+    server.refuses(&hook(opened.clone()).with("X-Gitlab-Token", "a guess"), 401, "does not match");
+    server.queues(&hook(opened.clone()));
+    server.has_had(&hook(opened.clone()).with("Idempotency-Key", "another"));
+    server.ignores(&hook(with(opened, "/object_attributes/action", "update")), "neither new");
+
+    world.service.doom([Fate::Kept, Fate::KeptWithReplyLost]);
+    server.queues(&hook(note(&head)));
+    let pipeline = event("pipeline", json!({"sha": "merged", "status": "failed"}));
+    let pipeline = with(pipeline, "/merge_request", json!({"iid": 7}));
+    server.ignores(&hook(with(pipeline.clone(), "/user/username", "bot")), "the bot's own");
+    server.ignores(&hook(with(pipeline.clone(), "/object_attributes/sha", "old")), "moved on");
+    server.queues(&hook(pipeline));
+    let posts = world.settled(&mut server, 3);
+    assert_eq!(posts[0].path, format!("{PROJECT}/merge_requests/7/notes"));
+    assert_eq!(posts[1].path, format!("{PROJECT}/merge_requests/7/discussions/d1/notes"));
+    assert!(posts[2].text().ends_with("answer 3 at one"), "{posts:?}");
+}
+
+#[test]
+fn a_signing_token_cannot_be_downgraded_and_an_answer_fires_no_quick_action() {
+    let (mut world, head) = world(|_| say("/merge\nDone, @all."));
+    world.sandbox.set("HOOK_SECRET", STANDARD_SECRET);
+    let mut server = world.serve();
+    let plain = Hook::new(note(&head)).with("X-Gitlab-Token", STANDARD_SECRET);
+    server.refuses(&plain, 401, "webhook-signature is missing");
+    server.refuses(&plain.clone().signed_as_standard("a", "a guess"), 401, "does not match");
+    server.queues(&plain.clone().signed_as_standard("a", SECRET));
+    server.has_had(&plain.signed_as_standard("b", SECRET));
+    assert!(world.settled(&mut server, 1)[0].text().ends_with("\n /merge\nDone, @\u{2060}all."));
+}
+
+#[test]
+fn a_failed_lookup_is_neither_a_member_nor_an_outsider() {
+    let (world, head) = world(tell_version);
+    let (server, service) = (world.serve(), &world.service);
+    let stranger = hook(with(note(&head), "/user", json!({"id": 3, "username": "eve"})));
+    server.ignores(&stranger, "eve is not a member");
+    service.answer(
+        &format!("{PROJECT}/members/all"),
+        404,
+        json!({"message": "404 Project Not Found"}),
+    );
+    server.refuses(&stranger, 503, "404 Project Not Found");
+    service.answer(&format!("{PROJECT}/members/all/3"), 403, json!({"message": "403 Forbidden"}));
+    server.refuses(&stranger, 503, "a lookup failed");
+    service.answer(
+        &format!("{PROJECT}/members/all/3"),
+        200,
+        json!({"access_level": 10, "state": "active"}),
+    );
+    server.ignores(&stranger, "eve is not a member");
+    assert!(world.sandbox.agents().is_empty());
+}

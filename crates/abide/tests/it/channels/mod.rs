@@ -1,0 +1,216 @@
+//! Channels under `abide serve`, from signed request to posted reply, against mocks on loopback.
+
+mod bitbucket;
+mod faults;
+mod github;
+mod gitlab;
+mod mock;
+mod replay;
+mod slack;
+mod webhook;
+
+use std::{
+    io::{Read, Write},
+    net::TcpStream,
+    process::{Command, Stdio},
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
+
+use self::mock::{Fate, Mock, Posted};
+use crate::support::*;
+
+const SECRET: &str = "the-webhooks-secret";
+/// The same, as Standard Webhooks writes it.
+const STANDARD_SECRET: &str = "whsec_dGhlLXdlYmhvb2tzLXNlY3JldA==";
+const API_TOKEN: &str = "the-services-token";
+
+/// A project whose channel `hook` leads to a mock, in a clone of a bare repository.
+struct World {
+    sandbox: Sandbox,
+    service: Mock,
+}
+
+impl World {
+    /// In `settings`, `URL` stands for the mock's.
+    fn new(
+        store: Store,
+        settings: &str,
+        model: impl Fn(&Request) -> Action + Send + Sync + 'static,
+    ) -> Self {
+        let (mut sandbox, service) = (Sandbox::new(store, model), Mock::start());
+        sandbox.set("HOOK_SECRET", SECRET).set("HOOK_TOKEN", API_TOKEN);
+        let settings = settings.replace("URL", &service.url);
+        sandbox.write(
+            "abide.toml",
+            format!("[channels.hook]\nsecret_env = 'HOOK_SECRET'\n{settings}"),
+        );
+        sandbox.write("version", "main");
+        sandbox.git_init();
+        sandbox
+            .sh("git clone -q --bare . ../acme/app.git; git remote add origin ../acme/app.git")
+            .succeeds();
+        Self { sandbox, service }
+    }
+
+    /// Puts a commit on the remote alone, at `reference`, and returns its id. Its settings are broken.
+    fn push(&self, reference: &str, version: &str) -> String {
+        let script = format!(
+            "rm -rf ../fork; git clone -q ../acme/app.git ../fork; cd ../fork
+             printf {version} > version; echo 'not settings' > abide.toml; git commit -qam {version}
+             git push -qf origin HEAD:{reference}; git rev-parse HEAD"
+        );
+        self.sandbox.sh(&script).succeeds().stdout.trim().to_owned()
+    }
+
+    fn serve(&self) -> Server {
+        let mut process = self.sandbox.abide(["serve", "--listen", "127.0.0.1:0"]).spawn();
+        process.wait_for_output("serving");
+        let address = process.printed().split('/').nth(2).unwrap().to_owned();
+        Server { process, address }
+    }
+
+    /// Waits until no run is left unfinished, and returns all that has been posted.
+    #[track_caller]
+    fn settled(&self, server: &mut Server, posts: usize) -> Vec<Posted> {
+        server.process.runs_until(|_| self.service.posts().len() >= posts);
+        let has_ended =
+            |agent: &Value| ["finished", "failed", "cancelled"].contains(&&*text(agent, "status"));
+        server.process.runs_until(|_| self.sandbox.agents().iter().all(has_ended));
+        let found = self.service.posts();
+        assert_eq!(found.len(), posts, "{found:#?}");
+        found
+    }
+}
+
+/// Reads the workspace's `version`, and answers with it and the number of prompts so far.
+fn tell_version(request: &Request) -> Action {
+    match request.turns_since_prompt {
+        0 => call("read", json!({"path": "version"})),
+        _ => {
+            let version = outputs(request).pop().unwrap().split_whitespace().last().unwrap();
+            say(format!("answer {} at {version}", request.user_texts.len()))
+        }
+    }
+}
+
+struct Server {
+    process: Process,
+    address: String,
+}
+
+/// A request to the channel.
+#[derive(Clone)]
+struct Hook {
+    headers: Vec<(&'static str, String)>,
+    body: String,
+}
+
+impl Hook {
+    fn new(body: impl ToString) -> Self {
+        Self { headers: Vec::new(), body: body.to_string() }
+    }
+
+    fn with(mut self, header: &'static str, value: impl ToString) -> Self {
+        self.headers.retain(|(name, _)| *name != header);
+        self.headers.push((header, value.to_string()));
+        self
+    }
+
+    /// With the body's signature in `header`.
+    fn signed(self, header: &'static str, secret: &str) -> Self {
+        let signature = format!("sha256={}", hmac(secret, &self.body, "hex"));
+        self.with(header, signature)
+    }
+
+    fn signed_as_standard(self, id: &str, secret: &str) -> Self {
+        let time = now();
+        let signature = hmac(secret, &format!("{id}.{time}.{}", self.body), "base64");
+        self.with("webhook-id", id)
+            .with("webhook-timestamp", time)
+            .with("webhook-signature", format!("v1,{signature}"))
+    }
+}
+
+/// HMAC-SHA256 in `encoding`, by another implementation than the server's.
+fn hmac(secret: &str, message: &str, encoding: &str) -> String {
+    const SCRIPT: &str = "import codecs, hmac, sys
+digest = hmac.digest(sys.argv[1].encode(), sys.stdin.buffer.read(), 'sha256')
+print(codecs.encode(digest, sys.argv[2]).decode())";
+    let mut python = Command::new("python3");
+    python.args(["-ISc", SCRIPT, secret, encoding]).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut python = python.spawn().unwrap();
+    python.stdin.take().unwrap().write_all(message.as_bytes()).unwrap();
+    String::from_utf8(python.wait_with_output().unwrap().stdout).unwrap().trim().to_owned()
+}
+
+fn now() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs()
+}
+
+/// `payload`, with `value` at `pointer`.
+fn with(mut payload: Value, pointer: &str, value: impl Into<Value>) -> Value {
+    let (parent, key) = pointer.rsplit_once('/').unwrap();
+    payload.pointer_mut(parent).unwrap()[key] = value.into();
+    payload
+}
+
+impl Server {
+    /// Sends it as a proxy would pass it on: with a public host, and no token.
+    fn send(&self, hook: &Hook) -> (u16, Value) {
+        let mut request =
+            "POST /v1/channels/hook HTTP/1.0\r\nhost: agents.example.com\r\n".to_owned();
+        for (name, value) in &hook.clone().with("content-length", hook.body.len()).headers {
+            request += &format!("{name}: {value}\r\n");
+        }
+        let mut socket = TcpStream::connect(&self.address).unwrap();
+        socket.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
+        write!(socket, "{request}\r\n{}", hook.body).unwrap();
+        let mut response = String::new();
+        socket.read_to_string(&mut response).unwrap();
+        let (head, body) = response.split_once("\r\n\r\n").unwrap();
+        (head[9..12].parse().unwrap(), serde_json::from_str(body).unwrap())
+    }
+
+    /// Sends it again, as a service would, while a busy machine keeps the server from answering.
+    fn deliver(&self, hook: &Hook) -> (u16, Value) {
+        let is_late = |answer: &Value| answer["reason"] == "it is not stored yet: send it again";
+        let (status, answer) = self.send(hook);
+        if !is_late(&answer) {
+            return (status, answer);
+        }
+        match self.deliver(hook) {
+            (200, answer) if answer["status"] == "repeated" => (202, answer),
+            other => other,
+        }
+    }
+
+    #[track_caller]
+    fn queues(&self, hook: &Hook) -> Value {
+        let (status, answer) = self.deliver(hook);
+        assert_eq!(status, 202, "{answer}");
+        answer
+    }
+
+    #[track_caller]
+    fn has_had(&self, hook: &Hook) {
+        let mut answer = Value::Null;
+        wait_until("the server answers in time", || {
+            let status;
+            (status, answer) = self.send(hook);
+            status != 503
+        });
+        assert_eq!(answer["status"], "repeated", "{answer}");
+    }
+
+    #[track_caller]
+    fn ignores(&self, hook: &Hook, reason: &str) {
+        self.refuses(hook, 200, reason);
+    }
+
+    #[track_caller]
+    fn refuses(&self, hook: &Hook, expected: u16, reason: &str) {
+        let (status, answer) = self.deliver(hook);
+        assert_eq!(status, expected, "{answer}");
+        assert_contains(&text(&answer, "reason"), reason);
+    }
+}

@@ -1,0 +1,99 @@
+use super::*;
+
+fn world(model: impl Fn(&Request) -> Action + Send + Sync + 'static) -> World {
+    let settings = "type = 'slack'\napi_url = 'URL'\ntoken_env = 'HOOK_TOKEN'\nchannels = ['C1']";
+    let world = World::new(Store::Sqlite, settings, model);
+    world.service.answer(
+        "/auth.test",
+        200,
+        json!({"ok": true, "user_id": "UBOT", "team_id": "T1"}),
+    );
+    world
+}
+
+fn mention(ts: &str) -> Value {
+    json!({
+        "type": "event_callback", "team_id": "T1", "event_id": "Ev1", "is_ext_shared_channel": false,
+        "event": {"type": "app_mention", "user": "U1", "channel": "C1", "ts": ts, "text": "<@UBOT> is 1 &lt; 2?"},
+    })
+}
+
+fn hook_at(payload: Value, secret: &str, time: u64) -> Hook {
+    let signature = format!("v0={}", hmac(secret, &format!("v0:{time}:{payload}"), "hex"));
+    Hook::new(payload).with("X-Slack-Request-Timestamp", time).with("X-Slack-Signature", signature)
+}
+
+fn hook(payload: Value) -> Hook {
+    hook_at(payload, SECRET, now())
+}
+
+#[test]
+fn a_thread_is_one_conversation_and_a_message_runs_once_however_it_comes() {
+    let world = world(tell_version);
+    let mut server = world.serve();
+    let check = json!({"type": "url_verification", "challenge": "abc"});
+    server.refuses(&hook_at(check.clone(), "a guess", now()), 401, "does not match");
+    assert_eq!(server.deliver(&hook(check)), (200, json!({"challenge": "abc"})));
+    server.refuses(&hook_at(mention("1.1"), SECRET, now() - 301), 401, "five minutes");
+
+    server.queues(&hook(mention("1.1")));
+    server.has_had(&hook(mention("1.1")).with("X-Slack-Retry-Num", 1));
+    server.has_had(&hook(with(with(mention("1.1"), "/event/type", "message"), "/event_id", "Ev2")));
+    server.queues(&hook(with(mention("1.2"), "/event/thread_ts", "1.1")));
+    let posts = world.settled(&mut server, 2);
+    assert_contains(world.sandbox.last_request().prompt(), "> <@UBOT> is 1 < 2?");
+    assert_eq!(
+        (posts[1].path.as_str(), posts[1].text()),
+        ("/chat.postMessage", "answer 2 at main")
+    );
+    assert!(posts.iter().all(|it| it.body["channel"] == "C1" && it.body["thread_ts"] == "1.1"));
+
+    let direct = json!({"type": "message", "channel_type": "im", "channel": "D1", "user": "U1", "ts": "2.1", "text": "Hi"});
+    server.queues(&hook(with(mention(""), "/event", direct)));
+    let post = world.settled(&mut server, 3).remove(2);
+    assert_eq!((post.text(), &post.body["thread_ts"]), ("answer 1 at main", &Value::Null));
+}
+
+#[test]
+fn the_bot_and_other_workspaces_start_nothing_and_a_slow_lookup_asks_for_a_retry() {
+    let world = world(tell_version);
+    let server = world.serve();
+    let shared = || with(mention("1.1"), "/is_ext_shared_channel", true);
+    world.service.answer("/users.info", 200, json!({"ok": true, "user": {"team_id": "T2"}}));
+    let cases = [
+        (with(mention("1.1"), "/event/user", "UBOT"), "the bot's own"),
+        (with(mention("1.1"), "/event/bot_id", "B2"), "is a bot"),
+        (with(mention("1.1"), "/event/subtype", "message_changed"), "new message"),
+        (with(mention("1.1"), "/event/text", "Hello"), "does not mention"),
+        (with(mention("1.1"), "/event/channel", "C2"), "`channels`"),
+        (with(shared(), "/event/user_team", "T2"), "not a member"),
+        (shared(), "not a member"),
+    ];
+    for (payload, reason) in cases {
+        server.ignores(&hook(payload), reason);
+    }
+    world.service.answer("/users.info", 200, json!({"ok": false, "error": "missing_scope"}));
+    server.refuses(&hook(shared()), 503, "missing_scope");
+    world.service.answer("/users.info", 0, Value::Null);
+    let (status, answer) = server.send(&hook(shared()));
+    assert_eq!((status, &answer["reason"]), (503, &json!("it is not stored yet: send it again")));
+    assert!(world.sandbox.agents().is_empty());
+}
+
+#[test]
+fn a_long_answer_arrives_whole_and_as_text_through_a_limit_and_a_lost_reply() {
+    let long = "🌈".repeat(1_500);
+    let answer = format!("<!channel> @here & {long}");
+    let world = world(move |_| say(&answer));
+    let limit = Fate::Refused { status: 429, headers: "retry-after: 1\r\n", message: "" };
+    world.service.doom([Fate::Kept, limit, Fate::KeptWithReplyLost]);
+    let mut server = world.serve();
+    server.queues(&hook(mention("1.1")));
+    let posts = world.settled(&mut server, 3);
+    assert_eq!(
+        posts.iter().map(Posted::text).collect::<String>(),
+        format!("&lt;!channel&gt; @here &amp; {long}")
+    );
+    assert!(posts.iter().all(|it| it.text().len() <= 3_000));
+    assert_eq!(posts[0].body["blocks"][0]["text"]["verbatim"], true);
+}
