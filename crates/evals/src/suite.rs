@@ -5,10 +5,11 @@ use std::{num::NonZeroUsize, path::PathBuf, sync::Arc, time::Duration};
 use abide_models::Script;
 use abide_project::{
     Project,
-    evals::{Case, CaseModel, Expectation},
+    evals::{Case, CaseModel, Expectation, Input},
 };
-use abide_runner::{AgentOptions, Model, Purpose, Toolset};
+use abide_runner::{AgentOptions, Model, Purpose, Secrets, Toolset};
 use abide_store_api::{EntryCommit, LocalAgentStore, limits::MAX_CHANGES};
+use abide_triggers::channels::Channels;
 use futures_util::{Stream, StreamExt, stream};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
@@ -137,12 +138,28 @@ fn trial(case: Arc<Case>, suite: &SuiteOptions, shared: &Fingerprint) -> Result<
         slot: Slot::new(&suite.scratch, (&options.project, &dir), &case.id),
         fingerprint: shared.clone().with_case(&case, &dir, &suite.agent.model).finish(),
         timeout: case.timeout.or(options.limits.timeout).unwrap_or(DEFAULT_TIMEOUT),
+        prompts: prompts(&case, &suite.project).map_err(refuse)?,
         may_resume: !suite.fresh,
         project_dir: suite.project.dir.clone(),
         case,
         options,
         judge_model,
     })
+}
+
+/// What the agent is asked. A delivery gives only its prompt, so there is nowhere to post to.
+fn prompts(case: &Case, project: &Project) -> Result<Vec<String>, String> {
+    let prompt = |input: &Input| match input {
+        Input::Message(text) => Ok(text.clone()),
+        Input::Delivery { channel, body } => {
+            let channels = Channels::new(&project.settings, &Secrets::default());
+            let channels = channels.map_err(|problems| problems[0].to_string())?;
+            channels
+                .prompt_for(channel.as_deref(), body.as_bytes())
+                .map_err(|error| error.to_string())
+        }
+    };
+    case.inputs.iter().map(prompt).collect()
 }
 
 fn script(case: &Case, conversations: &Value) -> Result<Arc<dyn Model>, String> {

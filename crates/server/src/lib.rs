@@ -88,7 +88,13 @@ impl Server {
     /// Serves until it is told to stop, and then for up to three seconds more for the requests in
     /// hand.
     pub async fn serve(&self, listener: TcpListener) {
-        listener::accept(self, listener, self.router()).await;
+        self.serve_with(listener, Router::new()).await;
+    }
+
+    /// As [`serve`](Self::serve), with `open` too: routes that need no token, and so must check
+    /// their callers themselves. They are logged, counted and timed out like the others.
+    pub async fn serve_with(&self, listener: TcpListener, open: Router) {
+        listener::accept(self, listener, self.router(open)).await;
     }
 
     /// Logs and counts a run that a worker in this process has stopped working on.
@@ -107,9 +113,10 @@ impl Server {
         self.0.metrics.count_run(outcome);
     }
 
-    fn router(&self) -> Router {
+    fn router(&self, open: Router) -> Router {
         let options = self.options();
         routes::all(self)
+            .merge(open)
             .method_not_allowed_fallback(async || ApiError::method_not_allowed())
             .fallback(page::file)
             .layer(RequestBodyTimeoutLayer::new(options.idle_timeout))

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use axum::{Router, middleware::from_fn_with_state};
+use axum::Router;
 use hyper::server::conn::http1;
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
@@ -16,26 +16,14 @@ use tokio::{
     time::{sleep, timeout},
 };
 use tokio_io_timeout::TimeoutStream;
-use tower_http::timeout::RequestBodyTimeoutLayer;
 
-use crate::{Server, error::ApiError, observe};
+use crate::{Server, error::ApiError};
 
 /// How long the requests in hand have to finish once the server is told to stop.
 const STOP_GRACE: Duration = Duration::from_secs(3);
 /// Accepting fails when descriptors run out, and would only fail again at once.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(1);
-
-impl Server {
-    /// As [`serve`](Self::serve), with `open` too: routes that need no token, and so must check
-    /// their callers themselves. They are logged, counted and timed out like the others.
-    pub async fn serve_with(&self, listener: TcpListener, open: Router) {
-        let open = open
-            .layer(RequestBodyTimeoutLayer::new(self.options().idle_timeout))
-            .layer(from_fn_with_state(self.clone(), observe::request));
-        accept(self, listener, self.router().merge(open)).await;
-    }
-}
 
 pub(crate) async fn accept(server: &Server, listener: TcpListener, router: Router) {
     let options = server.options();

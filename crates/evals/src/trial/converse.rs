@@ -1,6 +1,6 @@
 //! Sends a case's inputs to its agent, and leaves nothing waiting.
 
-use abide_project::evals::{Case, Expectation, Input, ToolPattern};
+use abide_project::evals::{Case, Expectation, ToolPattern};
 use abide_runner::{
     Agent, AgentOptions, Outcome, Prompt, Status, SuspendCause, approvals, control, journal::Answer,
 };
@@ -19,8 +19,7 @@ impl Sitting<'_> {
         }
         self.unless_stopped(self.check_servers_tools()).await??;
         let deadline = Instant::now() + self.trial.timeout;
-        for (input, turn) in self.trial.case.inputs.iter().zip(1..) {
-            let Input::Message(text) = input;
+        for (text, turn) in self.trial.prompts.iter().zip(1..) {
             let prompt = Prompt::new(text).key(format!("message {turn}"));
             if self.see_through(prompt, deadline).await? == Status::Cancelled {
                 break;

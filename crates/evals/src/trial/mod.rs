@@ -23,6 +23,8 @@ const ACTOR: &str = "abide eval";
 /// A case, with all that it needs to run.
 pub(crate) struct Trial {
     pub(crate) case: Arc<Case>,
+    /// What its inputs come to.
+    pub(crate) prompts: Vec<String>,
     /// Its agent's, but for the workspace.
     pub(crate) options: AgentOptions,
     pub(crate) judge_model: String,

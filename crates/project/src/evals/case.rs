@@ -8,7 +8,7 @@ use super::{Check, Fixture, Matcher, ToolPattern, check, files, names::Names, sc
 use crate::{
     Severity,
     field::{Field, Table},
-    folder::File,
+    folder::{File, Owner},
     settings::model_fix,
     syntax::{self, Kind},
 };
@@ -52,6 +52,13 @@ pub struct Case {
 pub enum Input {
     /// A prompt.
     Message(String),
+    /// The body of a webhook, which a channel makes a prompt of.
+    Delivery {
+        /// The channel, unless the project has only one.
+        channel: Option<String>,
+        /// The body.
+        body: String,
+    },
 }
 
 /// A model that a case names for itself.
@@ -120,6 +127,15 @@ pub(super) fn filled_list(field: Field<'_>) -> impl Iterator<Item = Field<'_>> {
 }
 
 fn inputs(table: &mut Table<'_>) -> Vec<Input> {
+    if let Some(list) = table.get("delivery") {
+        table.refuse(&["message", "messages"], "to a case that has no `delivery`");
+        let channel = table.get("channel").and_then(Field::text);
+        let delivery = |item: Field<'_>| {
+            let file = item.file.folder.read(files::beside(item)?, Owner::Abide)?;
+            Some(Input::Delivery { channel: channel.clone(), body: file.text })
+        };
+        return filled_list(list).filter_map(delivery).collect();
+    }
     let field = match table.get("messages") {
         Some(list) => {
             if let Some(single) = table.get("message") {

@@ -185,6 +185,16 @@ fn a_held_call_is_announced_and_secrets_reach_no_tool_model_or_store() {
 }
 
 #[test]
+fn a_listed_repository_is_cloned_from_the_remote_of_the_settings() {
+    let settings = "[repositories.app]\nremote = '../acme/app.git'\npath = '../clone'";
+    let (world, head) = world(Store::Sqlite, settings, tell_version);
+    world.sandbox.sh("git remote remove origin").succeeds();
+    let mut server = world.serve();
+    server.queues(&hook(opened(&head)));
+    assert!(world.settled(&mut server, 1)[0].text().ends_with("answer 1 at one"));
+}
+
+#[test]
 fn a_channel_with_no_secret_or_no_token_does_not_start() {
     let (world, _) = world(Store::Sqlite, "", tell_version);
     for name in ["HOOK_SECRET", "HOOK_TOKEN"] {
