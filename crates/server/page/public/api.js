@@ -15,7 +15,7 @@ async function json(path, options) {
 /** @param {string} id */
 const agentPath = (id) => `v1/agents/${encodeURIComponent(id)}`;
 
-/** @returns {Promise<{ project: string }>} */
+/** @returns {Promise<{ project: string, caller: string | null, role: string }>} */
 export const info = () => json("v1/info");
 
 /**

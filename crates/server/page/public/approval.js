@@ -35,11 +35,12 @@ export function approvalCard({ id, tool, input, cause, reason, heldAt }, origin)
   const outcome = h("p", { role: "status", tabindex: -1 });
   const controls = h(
     "div",
-    { class: "controls" },
+    { class: "controls for-editors" },
     why,
     h("button", { class: "danger", onclick: () => answer("deny") }, "Deny"),
     h("button", { class: "primary", onclick: approve }, "Approve"),
   );
+  const wait = h("p", { class: "muted for-viewers" }, "It waits for an editor's answer.");
   const element = h(
     "div",
     { class: "approval", role: "group", "aria-label": `Approval for ${tool}` },
@@ -53,7 +54,7 @@ export function approvalCard({ id, tool, input, cause, reason, heldAt }, origin)
     ),
     h("p", { class: "prose muted" }, revealed(reason)),
     argumentList(input),
-    h("footer", {}, controls, outcome),
+    h("footer", {}, controls, wait, outcome),
     problem.element,
   );
 
@@ -77,6 +78,7 @@ export function approvalCard({ id, tool, input, cause, reason, heldAt }, origin)
     outcome.textContent = text;
     if (controls.contains(document.activeElement)) outcome.focus();
     controls.remove();
+    wait.remove();
     element.classList.add("settled");
   }
 

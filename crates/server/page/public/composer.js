@@ -21,7 +21,7 @@ export function composer({ draftId, label, verb, send }) {
   const button = h("button", { class: "primary", title: hint }, verb);
   const form = h(
     "form",
-    { class: "composer", onsubmit },
+    { class: "composer for-editors", onsubmit },
     h("div", {}, box, button),
     problem.element,
   );

@@ -43,8 +43,10 @@ export async function request(path, options = {}) {
   if (GATEWAY_STATUSES.includes(response.status)) throw away(await messageOf(response));
   connection.dispatchEvent(new Event("back"));
   if (response.ok) return response;
-  if (response.status !== 401) throw new Refused(response.status, await messageOf(response));
-  forgetToken(bearer);
+  // A token that may not even read, as a worker's may not, is of no use here.
+  const isUnfit = response.status === 401 || (response.status === 403 && !options.body);
+  if (!isUnfit) throw new Refused(response.status, await messageOf(response));
+  forgetToken(bearer, await messageOf(response));
   return request(path, options);
 }
 

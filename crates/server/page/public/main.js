@@ -67,8 +67,10 @@ function startTopBar() {
 
   const recount = poll(() => Promise.all([api.info(), api.approvals()]), {
     signal: new AbortController().signal,
-    onValue([{ project }, { length }]) {
+    onValue([{ project, caller, role }, { length }]) {
       setText(byId("project", HTMLElement), project);
+      setText(byId("caller", HTMLElement), caller === null ? "" : `${caller} (${role})`);
+      document.body.dataset.role = role;
       setText(byId("pending", HTMLElement), length > 0 ? String(length) : "");
     },
   });

@@ -41,12 +41,14 @@ export async function token() {
 /**
  * Forgets a token that the server refused, unless another has replaced it already.
  * @param {string} refused
+ * @param {string} why
  */
-export function forgetToken(refused) {
+export function forgetToken(refused, why) {
   if (forTab.get("token") !== refused) return;
   forTab.set("token", null);
   problem.textContent =
-    "The server refused that token. Unless ABIDE_TOKEN is set, it makes a new one at each start.";
+    `The server refused that token: ${why}. ` +
+    "The one in its link lasts until it restarts, unless ABIDE_TOKEN is set.";
 }
 
 /** @param {string} text A token, or a link with one. */

@@ -25,8 +25,8 @@ export function treeHeader(tree, onChanged) {
   const [status, facts, notice] = [h("span", { role: "status" }), h("span"), h("div")];
   const [setStatus, setNotice] = [slot(status), slot(notice)];
 
-  const resume = h("button", { class: "primary", hidden: true }, "Resume");
-  const cancel = h("button", { hidden: true }, "Cancel run");
+  const resume = h("button", { class: "primary for-editors", hidden: true }, "Resume");
+  const cancel = h("button", { class: "for-editors", hidden: true }, "Cancel run");
   const question = confirmation(() => change(cancel, api.cancel));
   resume.addEventListener("click", () => change(resume, api.resume));
   cancel.addEventListener("click", () => question.showModal());

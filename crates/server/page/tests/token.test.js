@@ -63,3 +63,25 @@ pageTest("it works under a proxy's path prefix", async ({ server, page, context 
   await see(page, "You said: Hello");
   assert.equal(new URL(page.url()).pathname, "/abide/");
 });
+
+pageTest("a viewer sees all, and is offered nothing to do", async ({ server, page, visit }) => {
+  const id = await server.run("Deploy to staging", { until: "waiting" });
+  /** @param {string} role */
+  async function signIn(role) {
+    const { token } = await server.api("tokens", { name: `the-${role}`, role });
+    await visit(`token=${token}`);
+  }
+  await signIn("viewer");
+  await see(page, "the-viewer (viewer)");
+  await visit(`/agents/${id}`);
+  await see(page, "It waits for an editor's answer.");
+  const controls = [button(page, "Approve"), button(page, "Cancel run"), page.getByRole("textbox")];
+  assert.deepEqual(await Promise.all(controls.map((it) => it.count())), [0, 0, 0]);
+
+  await signIn("editor");
+  await visit("/approvals");
+  await button(page, "Approve").click();
+  await see(page, "Approved by the-editor (the web page)");
+  await signIn("worker");
+  await see(page, "this needs the viewer role");
+});

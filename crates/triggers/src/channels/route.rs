@@ -104,12 +104,14 @@ fn status(refusal: &Refusal) -> StatusCode {
         Refusal::Prompt(_) | Refusal::Store(abide_runner::Error::Invalid(_)) => {
             StatusCode::UNPROCESSABLE_ENTITY
         }
+        Refusal::Store(abide_runner::Error::QueueFull { .. }) => StatusCode::TOO_MANY_REQUESTS,
         _ => StatusCode::SERVICE_UNAVAILABLE,
     }
 }
 
 fn refuse(status: StatusCode, reason: &str) -> Response {
-    reply(status, json!({"status": "refused", "reason": reason}))
+    let wait = (status == StatusCode::TOO_MANY_REQUESTS).then_some([(header::RETRY_AFTER, "5")]);
+    (wait, reply(status, json!({"status": "refused", "reason": reason}))).into_response()
 }
 
 fn reply(status: StatusCode, body: Value) -> Response {
