@@ -138,3 +138,73 @@ impl Courier {
         *not_before = Some(until).max(*not_before);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::SystemTime;
+
+    use abide_runner::async_trait;
+
+    use super::*;
+    use crate::channels::{
+        api,
+        delivery::{self, Delivery, Heard, ignore},
+        verify,
+    };
+
+    /// A service whose first post meets a limit of this length. It notes when each came.
+    struct Limiting(Duration, Mutex<Vec<Instant>>);
+
+    #[async_trait]
+    impl Service for Limiting {
+        fn verify(&self, _: &Delivery, _: &str, _: SystemTime) -> verify::Result {
+            Ok(())
+        }
+
+        async fn hear(&self, delivery: &Delivery) -> delivery::Result<Heard> {
+            self.preview(delivery)
+        }
+
+        fn preview(&self, _: &Delivery) -> delivery::Result<Heard> {
+            ignore("it only posts")
+        }
+
+        fn fields(&self) -> &'static [&'static str] {
+            &[]
+        }
+
+        async fn post(&self, _: &Place, _: &Post) -> api::Result<()> {
+            let mut times = self.1.lock().unwrap();
+            times.push(Instant::now());
+            if times.len() == 1 { Err(ApiError::Limited(self.0)) } else { Ok(()) }
+        }
+
+        async fn introduce(&self) -> api::Result<()> {
+            Ok(())
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_long_limit_frees_the_worker_and_no_post_is_sent_before_it_ends() {
+        const LIMIT: Duration = Duration::from_secs(30 * 60);
+        let (service, courier) = (Limiting(LIMIT, Mutex::default()), Courier::default());
+        let place = Place::Caller { conversation: String::new(), event: String::new() };
+        let post = || Post {
+            id: "call".to_owned(),
+            is_repeat: false,
+            text: String::new(),
+            agent_id: "agent".into(),
+            run_id: "run".into(),
+            status: "finished",
+            approval_id: None,
+        };
+        let began = Instant::now();
+        for _ in 0..2 {
+            let result = courier.deliver(&service, &place, post()).await;
+            assert!(matches!(result, Err(ErrandError::Unavailable(_))), "{result:?}");
+        }
+        sleep_until(began + LIMIT - Duration::from_secs(60)).await;
+        assert_eq!(courier.deliver(&service, &place, post()).await, Ok(()));
+        assert_eq!(*service.1.lock().unwrap(), [began, began + LIMIT]);
+    }
+}

@@ -202,3 +202,53 @@ fn a_channel_with_no_secret_or_no_token_does_not_start() {
         serve.is_refused(&format!("the channel hook needs the variable {name}"));
     }
 }
+
+#[test]
+fn an_agent_keeps_its_files_between_comments_and_leaves_them_after_a_push() {
+    let (world, _) = world(Store::Sqlite, "", |request| match request.turns_since_prompt {
+        0 => shell("printf + >> version; cat version"),
+        _ => say(outputs(request).pop().unwrap()),
+    });
+    let mut server = world.serve();
+    server.queues(&hook(comment(1, "@bot edit")));
+    server.queues(&hook(comment(2, "@bot edit")));
+    let head = push(&world, "two", "ada");
+    server.queues(&hook(event("synchronize", "pull_request", pull(&head))));
+    server.queues(&hook(comment(3, "@bot edit")));
+    let posts = world.settled(&mut server, 4);
+    let answers: Vec<_> = posts.iter().map(|post| post.text().lines().last().unwrap()).collect();
+    assert_eq!(answers, ["one+", "one++", "two+", "two++"]);
+}
+
+#[test]
+fn validate_and_info_cover_channels_with_no_secret_set() {
+    let (mut world, _) = world(Store::Sqlite, "", tell_version);
+    let sandbox = world.sandbox.unset("HOOK_SECRET");
+    let warning = "abide.toml:1: warning: the channel hook needs the variable HOOK_SECRET";
+    assert_contains(&sandbox.abide(["validate"]).succeeds().stdout, warning);
+    let channel =
+        sandbox.abide(["info", "--json"]).succeeds().json()[0]["channels"]["hook"].clone();
+    assert_eq!([&channel["route"], &channel["hears"]], ["/v1/channels/hook", "members"]);
+
+    sandbox.write("evals/fixtures/ping.json", "{}");
+    sandbox
+        .write("evals/a.eval.toml", "delivery = 'fixtures/ping.json'\n[[check]]\nsucceeded = true");
+    assert_contains(
+        &sandbox.abide(["validate"]).exits(2).stdout,
+        "a.eval.toml:1: error: the delivery",
+    );
+
+    let settings = sandbox.read("abide.toml");
+    let mistakes = [
+        (format!("{settings}prompt = '${{titel}}'"), "did you mean `title`?"),
+        (format!("{settings}profile = 'quick'"), "there is no [agents.profiles.quick]"),
+        (
+            settings.replace("'acme/app'", "'acme/app', 'acme/web'"),
+            "only one of acme/app, acme/web",
+        ),
+    ];
+    for (settings, problem) in mistakes {
+        sandbox.write("abide.toml", settings);
+        assert_contains(&sandbox.abide(["validate"]).exits(2).stdout, problem);
+    }
+}

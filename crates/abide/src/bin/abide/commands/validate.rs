@@ -4,9 +4,13 @@
 use std::{collections::BTreeSet, env, fs, path::Path};
 
 use abide::{
+    Secrets,
     models::{Script, ScriptError},
-    project::{Problem, Project, Severity, evals::Evals},
-    triggers::Automations,
+    project::{
+        Problem, Project, Severity,
+        evals::{Evals, Input},
+    },
+    triggers::{Automations, channels::Channels},
 };
 use serde_json::json;
 
@@ -23,7 +27,7 @@ use crate::{
 const SETTINGS_FILE: &str = "abide.toml";
 
 /// What is checked beyond each file's own form. A check is given as much as could be read.
-const CHECKS: &[fn(&Project) -> Vec<Problem>] = &[tool_schemas, scripts, evals];
+const CHECKS: &[fn(&Project) -> Vec<Problem>] = &[tool_schemas, scripts, evals, channels];
 
 pub(super) async fn validate(args: args::Folder) -> Result {
     let problems = problems(&args).await;
@@ -129,6 +133,31 @@ fn scripts(project: &Project) -> Vec<Problem> {
             other => Some(error(script, None, other)),
         };
     named_scripts(project).into_iter().filter_map(check).collect()
+}
+
+/// Their settings, their variables, and the deliveries that evals give them.
+fn channels(project: &Project) -> Vec<Problem> {
+    let (settings, lookup) = (&project.settings, Variables::lookup());
+    let set = settings.secret_names.iter().filter_map(|name| Some((name, lookup(name)?)));
+    let secrets = set.fold(Secrets::default(), |secrets, (name, value)| secrets.with(name, value));
+    let channels = match Channels::new(settings, &secrets) {
+        Ok(channels) => channels,
+        Err(problems) => return problems,
+    };
+    let mut problems = channels.require_secrets().err().unwrap_or_default();
+    problems.iter_mut().for_each(|problem| problem.severity = Severity::Warning);
+    for case in Evals::load(&project.dir, &variable_or_its_name).into_iter().flat_map(|it| it.cases)
+    {
+        for input in &case.inputs {
+            if let Input::Delivery { channel, body } = input
+                && let Err(why) = channels.prompt_for(channel.as_deref(), body.as_bytes())
+            {
+                let line = line_where(project, &case.file, |line| line.contains("delivery"));
+                problems.push(error(&case.file, line, why));
+            }
+        }
+    }
+    problems
 }
 
 fn evals(project: &Project) -> Vec<Problem> {
