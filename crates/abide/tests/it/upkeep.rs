@@ -155,7 +155,13 @@ fn blobs_can_be_kept_apart_from_the_history() {
     sandbox.abide(["store", "check"]).succeeds();
     let whole = sandbox.store_url(Store::Sqlite, "whole");
     let from = sandbox.var("ABIDE_STORE");
-    sandbox.abide(["store", "copy", from, &whole, "--from-blobs", &blobs]).succeeds();
+    let copy = sandbox.abide(["store", "copy", from, &whole, "--from-blobs", &blobs]).succeeds();
+    assert!(!copy.stderr.contains("--from-blobs"), "{}", copy.stderr);
+    let thin = sandbox.store_url(Store::Sqlite, "thin");
+    assert_contains(
+        &sandbox.abide(["store", "copy", from, &thin]).succeeds().stderr,
+        "--from-blobs",
+    );
 
     assert_eq!(sandbox.abide(["resume"]).succeeds().stdout, "50000\n");
     sandbox.unset("ABIDE_BLOBS").set("ABIDE_STORE", whole);

@@ -94,6 +94,8 @@ pub struct Progress {
     pub events: u64,
     /// Blobs.
     pub blobs: u64,
+    /// How many of the blobs only [point](crate::is_blob_pointer) to another store's.
+    pub pointers: u64,
     /// The size of all bodies, payloads and blobs.
     pub bytes: u64,
 }

@@ -6,7 +6,7 @@
 use super::{BATCH_BYTES, BATCH_CHANGES, COPYING, Progress, Seen, Side, Stop};
 use crate::{
     AgentRecord, Change, Claim, Claimed, Expect, Lease, LocalAgentStore, Receipt, Seq, StoreError,
-    StoreExt, TreeCommit, TreeId, limits::MAX_SKIP,
+    StoreExt, TreeCommit, TreeId, is_blob_pointer, limits::MAX_SKIP,
 };
 
 const MOVED: Stop = Stop::Moved(Side::Destination);
@@ -69,7 +69,10 @@ impl<'a, 'm> Writer<'a, 'm> {
         };
         self.make_room(size_bytes).await?;
         self.batch_size.events += u64::from(matches!(change, Change::Append(_)));
-        self.batch_size.blobs += u64::from(matches!(change, Change::PutBlob(..)));
+        if let Change::PutBlob(_, data, _) = &change {
+            self.batch_size.blobs += 1;
+            self.batch_size.pointers += u64::from(is_blob_pointer(data));
+        }
         self.batch.changes.push(change);
         Ok(())
     }
@@ -144,6 +147,7 @@ impl<'a, 'm> Writer<'a, 'm> {
         let (sent, total) = (std::mem::take(&mut self.batch_size), &mut self.meter.total);
         total.events += sent.events;
         total.blobs += sent.blobs;
+        total.pointers += sent.pointers;
         total.bytes += sent.bytes;
         (self.meter.report)(*total);
         Ok(())

@@ -35,8 +35,14 @@ pub(super) async fn copy(args: args::Copy) -> Result {
     }
     let to = to.open().await?;
 
-    let mut copier =
-        Copier { from: &*from, to: &*to, json: args.json, exit: Exit::Finished, trees: 0 };
+    let mut copier = Copier {
+        from: &*from,
+        to: &*to,
+        json: args.json,
+        exit: Exit::Finished,
+        trees: 0,
+        has_pointers: false,
+    };
     for tree in &chosen {
         copier.copy(tree).await?;
     }
@@ -60,6 +66,11 @@ pub(super) async fn copy(args: args::Copy) -> Result {
             copier.exit = copier.exit.max(Exit::Failed);
         }
     }
+    if copier.has_pointers {
+        tracing::warn!(
+            "the source keeps its blobs apart, so the copy needs the same --blobs: see --from-blobs"
+        );
+    }
     note(format_args!(
         "the destination now has {} as the source does",
         words::count(copier.trees, "tree")
@@ -79,12 +90,15 @@ struct Copier<'a> {
     exit: Exit,
     /// How many are now the same on both sides.
     trees: u64,
+    /// Whether any blob that was copied only points to another store.
+    has_pointers: bool,
 }
 
 impl Copier<'_> {
     async fn copy(&mut self, tree: &TreeId) -> Result<()> {
         let mut said_at = Instant::now();
-        let on_progress = |Progress { events, bytes, .. }| {
+        let on_progress = |Progress { events, bytes, pointers, .. }| {
+            self.has_pointers |= pointers > 0;
             if said_at.elapsed() >= PROGRESS_INTERVAL {
                 note(format_args!(
                     "{tree}: {}, {}",
