@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use abide_store_api::{
     AgentId, Change, Expect, LocalAgentStore, RunId, RunRecord, StoreExt, Stored, Timestamp,
-    TreeCommit, TreeId, Watch,
+    TreeCommit, TreeId, Watch, copy::COPYING,
 };
 use tokio::time::timeout;
 
@@ -147,7 +147,12 @@ async fn set_status(
 /// Deletes a root agent's tree, finished or not, unless a live process owns it. Its key is free to
 /// run again.
 pub async fn remove(store: &Arc<dyn LocalAgentStore>, agent: &AgentId) -> Result<()> {
-    with_tree(store, agent, async |_, commit: TreeCommit| {
+    let tree = match store.agent(agent).await? {
+        // The runner reads nothing else of such a tree.
+        Some(root) if root.record.status == COPYING => root.tree,
+        _ => root_tree(&**store, agent).await?,
+    };
+    owning(store, tree, async |commit: TreeCommit| {
         outbox::discard(&**store, agent).await?;
         store.commit(commit.with(Change::DeleteTree).into()).await?;
         Ok(())
@@ -163,11 +168,19 @@ pub(crate) async fn with_tree<T>(
     act: impl AsyncFnOnce(AgentRow, TreeCommit) -> Result<T>,
 ) -> Result<T> {
     let tree = root_tree(&**store, agent).await?;
+    owning(store, tree, async |commit| act(load::agent(&**store, agent).await?.1, commit).await)
+        .await
+}
+
+async fn owning<T>(
+    store: &Arc<dyn LocalAgentStore>,
+    tree: TreeId,
+    act: impl AsyncFnOnce(TreeCommit) -> Result<T>,
+) -> Result<T> {
     let tenancy = Tenancy::take(store, &tree, DEFAULT_LEASE, &Updates::default()).await?;
     let result = async {
-        let record = store.tree(&tree).await?.ok_or_else(|| load::no_agent(agent))?;
-        let (_, root) = load::agent(&**store, agent).await?;
-        act(root, TreeCommit::new(tree).fenced(tenancy.lease.fence).after(record.last_seq)).await
+        let record = store.tree(&tree).await?.ok_or_else(|| load::no_agent(&tree.root()))?;
+        act(TreeCommit::new(tree).fenced(tenancy.lease.fence).after(record.last_seq)).await
     };
     let result = result.await;
     tenancy.release().await;

@@ -28,6 +28,7 @@ use crate::{
 /// The fork has the conversations and the checkpoints of that moment, under new ids, and goes its
 /// own way once it is resumed. It is in no queue, has no key and makes no errands. A call that was
 /// running then counts as interrupted, and one that was approved but had not started is held again.
+/// A fork that is killed part-way can only be [removed](crate::control::remove).
 pub async fn fork(
     store: &Arc<dyn LocalAgentStore>,
     root: &AgentId,
@@ -158,13 +159,13 @@ async fn copy(
             }
             _ => {}
         }
+        if ledger.is_full() && !is_starting_a_subagent(&ledger.tree) {
+            ledger.sync_partial().await?;
+        }
         for blob in event.blobs() {
             ledger.stage_blob(codec::get_blob(store, from, blob).await?);
         }
         ledger.stage_at(&run, stored.at, event);
-        if ledger.is_full() && !is_starting_a_subagent(&ledger.tree) {
-            ledger.sync().await?;
-        }
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ use std::{
 
 use abide_store_api::{
     AgentId, AgentQuery, EventQuery, EventRange, LocalAgentStore, Page, RunId, RunQuery, Seq,
-    StoreExt, Timestamp, TreeId, Watch, limits::MAX_PAGE_ITEMS,
+    StoreExt, Stored, Timestamp, TreeId, Watch, copy::COPYING, limits::MAX_PAGE_ITEMS,
 };
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use serde::Serialize;
@@ -95,6 +95,12 @@ pub fn roots(
         after,
         limit: Some(100),
         ..AgentQuery::default()
+    });
+    let agents = agents.try_filter(|Stored { record, .. }| {
+        if record.status == COPYING {
+            tracing::warn!("agent {} is half copied, and is not listed", record.id);
+        }
+        ready(record.status != COPYING)
     });
     let text = text.to_lowercase();
     let rows = agents.map(|stored| AgentRow::read(&stored?.record)).try_filter(move |row| {

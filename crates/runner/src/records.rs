@@ -117,7 +117,9 @@ impl AgentRow {
             )));
         }
         if record.status == COPYING {
-            return Err(Error::Refused(format!("{place} is half copied: run the copy again")));
+            return Err(Error::Refused(format!(
+                "{place} is half copied: copy it again, or remove it"
+            )));
         }
         let Versioned { format } = decode(&record.body, &place)?;
         if format > FORMAT {

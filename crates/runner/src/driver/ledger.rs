@@ -8,8 +8,9 @@ use std::{
 };
 
 use abide_store_api::{
-    self as store, BlobId, Bytes, Change, Conflict, EventRange, Expect, Lease, LocalAgentStore,
-    Receipt, Revision, RunId, Seq, StoreError, StoreExt, Timestamp, TreeCommit,
+    self as store, AgentRecord, BlobId, Bytes, Change, Conflict, EventRange, Expect, Lease,
+    LocalAgentStore, Receipt, Revision, RunId, Seq, StoreError, StoreExt, Timestamp, TreeCommit,
+    copy::COPYING,
 };
 use futures_util::TryStreamExt;
 use tokio::sync::watch;
@@ -47,6 +48,8 @@ pub(crate) struct Ledger {
     /// The revision at which the tree was loaded, or to which this ledger last brought it.
     pub(super) revision: watch::Sender<Revision>,
     due_at: Option<Timestamp>,
+    /// Whether the stored root says that the tree is half copied.
+    is_marked_partial: bool,
     batch: Batch,
 }
 
@@ -55,6 +58,8 @@ struct Batch {
     appends: Vec<Change>,
     blobs: BTreeMap<BlobId, Change>,
     size_bytes: usize,
+    /// Whether it leaves the tree half copied.
+    is_partial: bool,
     /// The run whose model's reply is the one event in it, if that is so.
     lone_reply: Option<RunId>,
     /// Why it leaves the tree, if it does.
@@ -85,6 +90,7 @@ impl Ledger {
             seq: record.last_seq,
             revision: watch::Sender::new(record.revision),
             due_at: record.due_at,
+            is_marked_partial: false,
             batch: Batch::default(),
         };
         // Their records do not show the answers that came while the tree had no owner.
@@ -211,6 +217,7 @@ impl Ledger {
                     self.revision.send_replace(revision);
                     let first = self.seq.next();
                     (self.seq, self.due_at) = (last_seq, due_at);
+                    self.is_marked_partial = self.batch.is_partial;
                     for (position, record) in mem::take(&mut self.batch).news {
                         let seq = Seq(first.0 + position as u64);
                         self.updates.send(|| Update::Event(Box::new(Record { seq, ..record })));
@@ -224,6 +231,12 @@ impl Ledger {
             }
         }
         Ok(was_overtaken)
+    }
+
+    /// Commits part of a history. Nobody can use the tree until a [`sync`](Self::sync) adds more.
+    pub(crate) async fn sync_partial(&mut self) -> Result<()> {
+        self.batch.is_partial = true;
+        self.sync().await.map(drop)
     }
 
     /// Takes in what others are known to have committed.
@@ -278,9 +291,14 @@ impl Ledger {
         let mut commit =
             TreeCommit::new(self.lease.tree.clone()).fenced(self.lease.fence).after(self.seq);
         let changes = &mut commit.changes;
-        if self.batch.rows.values().any(|(_, subagent)| subagent.is_none()) {
+        let Batch { rows, is_partial, .. } = &self.batch;
+        if rows.values().any(|(_, subagent)| subagent.is_none())
+            || *is_partial != self.is_marked_partial
+        {
             self.root.follow(&self.tree, Timestamp::now());
-            changes.push(Change::PutAgent(self.root.record(), Expect::Any));
+            let root = self.root.record();
+            let status = if *is_partial { COPYING.to_owned() } else { root.status };
+            changes.push(Change::PutAgent(AgentRecord { status, ..root }, Expect::Any));
             changes.push(Change::SetDue(due_at));
         }
         for (run, agent) in self.batch.rows.values() {

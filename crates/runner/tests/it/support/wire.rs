@@ -23,6 +23,8 @@ pub(crate) struct State {
     pub(crate) is_timed: bool,
     /// Whether the next commit's reply is lost.
     pub(crate) loses_reply: bool,
+    /// How many more commits to a tree get through. Those after them never return.
+    pub(crate) commits_left: Option<usize>,
     /// How long a granted lease takes to arrive.
     pub(crate) claim_delay: Duration,
     /// A commit for someone else to make just before the next run is suspended.
@@ -50,6 +52,11 @@ impl Tap for Wire {
     async fn commit(&self, store: &dyn LocalAgentStore, commit: Commit) -> store::Result<Receipt> {
         self.reach()?;
         let Commit::Tree(tree) = &commit else { return store.commit(commit).await };
+        let left = self.state().commits_left;
+        match left {
+            Some(0) => std::future::pending().await,
+            _ => self.state().commits_left = left.map(|left| left - 1),
+        }
         let suspends = tree.events().any(|event| event.kind == "suspended");
         let ahead = self.state().ahead_of_suspension.take_if(|_| suspends);
         if let Some(ahead) = ahead {
