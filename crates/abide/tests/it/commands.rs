@@ -219,3 +219,21 @@ fn the_example_can_be_killed_and_resumed() {
     assert_contains(&resumed.stdout, "year_1900_is_common ... ok");
     assert_contains(&resumed.stdout, "year_2000_is_leap ... FAILED");
 }
+
+#[test]
+fn bash_completes_commands_and_flags() {
+    let sandbox = Sandbox::new(Store::Sqlite, |_| unreachable!("no model is asked"));
+    let script = sandbox.abide(["completions", "bash"]).succeeds().stdout;
+    let complete = |words: &str| {
+        let ask = format!(
+            "COMP_WORDS=({words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
+             _abide abide ${{COMP_WORDS[COMP_CWORD]}} ${{COMP_WORDS[COMP_CWORD - 1]}}; echo $COMPREPLY"
+        );
+        let file = sandbox.root.join("complete.bash");
+        std::fs::write(&file, format!("{script}\n{ask}")).unwrap();
+        String::from_utf8(std::process::Command::new("bash").arg(file).output().unwrap().stdout)
+            .unwrap()
+    };
+    assert_eq!(complete("abide resu"), "resume\n");
+    assert_eq!(complete("abide store prune --older"), "--older-than\n");
+}

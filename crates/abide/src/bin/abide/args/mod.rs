@@ -96,6 +96,11 @@ pub(crate) enum Command {
     /// Look after a store
     #[command(subcommand)]
     Store(Store),
+    /// Print a script that completes commands and flags in a shell
+    Completions {
+        /// The shell that is to load it
+        shell: clap_complete::Shell,
+    },
 }
 
 /// Where the project and its agents are.

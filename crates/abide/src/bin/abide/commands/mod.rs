@@ -1,6 +1,7 @@
 //! One module for each command, or family of them.
 
 mod approvals;
+mod completions;
 mod control;
 mod dev;
 mod dispatch;
@@ -57,5 +58,6 @@ pub(crate) async fn dispatch(command: Command) -> Result {
         Command::Mcp(args) => mcp::serve(args).await,
         Command::Eval(args) => eval::eval(*args).await,
         Command::Store(command) => store::dispatch(command).await,
+        Command::Completions { shell } => completions::completions(shell),
     }
 }
