@@ -15,6 +15,7 @@ mod fleets;
 mod growth;
 mod handover;
 mod hooks;
+mod hosting;
 mod jsonl;
 mod long_runs;
 mod mcp;

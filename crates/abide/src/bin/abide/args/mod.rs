@@ -5,6 +5,7 @@ mod evals;
 mod github;
 mod project;
 mod running;
+mod secret;
 mod service;
 mod store;
 mod triggers;
@@ -15,7 +16,8 @@ use abide::project::parse_duration;
 use clap::{Args, Parser, Subcommand};
 
 pub(crate) use self::{
-    agents::*, evals::*, github::*, project::*, running::*, service::*, store::*, triggers::*,
+    agents::*, evals::*, github::*, project::*, running::*, secret::*, service::*, store::*,
+    triggers::*,
 };
 
 const EXIT_CODES: &str = "Exit codes:
@@ -93,6 +95,9 @@ pub(crate) enum Command {
     Mcp(Mcp),
     /// Run the project's evals. After a stop, the same command resumes them
     Eval(Box<Eval>),
+    /// Keep secrets on this machine, outside any project and store
+    #[command(subcommand)]
+    Secret(Secret),
     /// Look after a store
     #[command(subcommand)]
     Store(Store),

@@ -16,6 +16,7 @@ mod mcp;
 mod outcome;
 mod plugins;
 mod run;
+mod secret;
 mod serve;
 mod show;
 mod store;
@@ -57,6 +58,7 @@ pub(crate) async fn dispatch(command: Command) -> Result {
         Command::Dev(args) => dev::dev(args).await,
         Command::Mcp(args) => mcp::serve(args).await,
         Command::Eval(args) => eval::eval(*args).await,
+        Command::Secret(command) => secret::dispatch(command).await,
         Command::Store(command) => store::dispatch(command).await,
         Command::Completions { shell } => completions::completions(shell),
     }

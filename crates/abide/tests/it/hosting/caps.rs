@@ -1,0 +1,69 @@
+//! The operator's lists.
+
+use super::*;
+
+const GREEDY: &str = "
+[hosting]
+secret_names = ['ALLOWED', 'OF_HOSTING']
+egress_domains = ['a.x.test', '*.b.x.test', 'x.test', '*.test']
+[hooks.h]
+command = 'true'
+secrets = ['OF_HOOK']
+[plugins.p]
+argv = ['true']
+secrets = ['OF_PLUGIN']
+[channels.c]
+type = 'webhook'
+secret_env = 'OF_CHANNEL'
+url = 'http://localhost:1/answers'
+[repositories.r]
+remote = '../marks'
+";
+
+#[test]
+fn a_project_that_asks_for_more_is_refused_with_all_that_it_asked_for() {
+    let mut site = project(Store::Sqlite);
+    site.write("abide.toml", GREEDY);
+    site.define_tool("t", "true", "secrets = ['OF_TOOL']");
+    site.write("../operator.env", format!("OF_FILE={VALUE}"));
+    let stdio =
+        json!({"command": "true", "args": ["${env:OF_ARGS}"], "envFile": "../operator.env"});
+    let http = json!({"url": "http://localhost:2/${env:OF_URL}"});
+    site.write("bot/mcp.json", json!({"mcpServers": {"s": stdio, "h": http}}).to_string());
+    for name in ["ALLOWED", "OF_HOSTING", "OF_ARGS", "OF_URL", "OF_CHANNEL"] {
+        site.set(name, VALUE);
+    }
+    site.set("ABIDE_ALLOW_SECRETS", "ALLOWED").set("ABIDE_ALLOW_DOMAINS", "*.x.test");
+
+    for command in [["worker", "--drain"], ["serve", "--listen=127.0.0.1:0"]] {
+        let said = site.abide(command).exits(2).stderr;
+        for asker in ["HOSTING", "HOOK", "PLUGIN", "CHANNEL", "TOOL", "FILE", "ARGS", "URL"] {
+            assert_contains(&said, &format!("the secret OF_{asker} is not in --allow-secrets"));
+        }
+        for part in [
+            "the domain x.test is not",
+            "the domain *.test is not",
+            "the channel `c` is at localhost:1,",
+            "the server `h` is at localhost:2,",
+            "the repository `r` names a folder",
+            "operator.env: error: it is outside the project",
+        ] {
+            assert_contains(&said, part);
+        }
+        assert!(!["ALLOWED", ".x.test", "QQQQ"].iter().any(|it| said.contains(it)), "{said}");
+    }
+}
+
+#[test]
+fn with_a_list_of_secrets_no_other_variable_is_inherited() {
+    let mut site = project(Store::Default);
+    keep(&site, "ALLOWED", VALUE);
+    site.set("OPERATORS_OWN", "private");
+    site.define_tool("t", "env >seen", "secrets = ['ALLOWED']");
+    tool(&site, "t", json!({})).args(["--allow-secrets=ALLOWED"]).succeeds();
+    let seen = site.read("seen");
+    assert!(seen.contains(VALUE) && seen.contains("PATH="), "{seen}");
+    assert!(!seen.contains("OPERATORS_OWN") && !seen.contains("ANTHROPIC"), "{seen}");
+
+    tool(&site, "t", json!({})).env("ABIDE_ALLOW_SECRETS", "").is_refused("secret ALLOWED is not");
+}

@@ -1,0 +1,68 @@
+//! Git in a sandbox, and abide's own git after it.
+
+use super::*;
+
+const COMMIT: &str =
+    "echo a >new; git add new; git commit -qm New; git status -s; git log --format=%s";
+
+#[test]
+fn commits_work_in_a_checkout_a_subfolder_and_a_linked_worktree() {
+    for folder in [".", "sub", "../linked"] {
+        let site = project(Store::Default);
+        site.write("sub/file", "");
+        site.git_init();
+        site.sh("git worktree add -q ../linked").succeeds();
+        let folder = site.project.join(folder);
+        assert_eq!(sandboxed(&site, COMMIT).in_dir(&folder).succeeds().stdout, "New\nStart\n");
+        let outside = site.sh("git fsck; git status -s; git log -1 --format=%s").in_dir(folder);
+        assert_eq!(outside.succeeds().stdout, "New\n");
+    }
+}
+
+#[test]
+fn commits_work_in_a_workers_checkout_which_borrows_its_objects() {
+    let site = project(Store::Default);
+    site.write("file", "");
+    site.git_init();
+    let script = format!("{COMMIT}; find {}/.git/abide -type f | wc -l", site.project.display());
+    site.abide(["submit", &script]).succeeds();
+    site.abide(["worker", "--drain", "--sandbox"]).succeeds();
+    assert_eq!(outputs(&site.last_request()), ["New\nStart\n0"]);
+}
+
+#[test]
+fn nothing_that_has_git_run_a_program_can_be_changed() {
+    let site = project(Store::Default);
+    site.git_init();
+    site.sh("git config core.hooksPath hooks; git config include.path ../shared").succeeds();
+    let script = those_that_work(&[
+        "git config user.name other",
+        "touch .git/hooks/pre-commit",
+        "mkdir -p hooks && touch hooks/pre-commit",
+        "echo >shared",
+        "echo other >.git/commondir",
+        "echo other >.git/objects/info/alternates",
+        "mv .git aside",
+    ]);
+    assert_eq!(sandboxed(&site, &format!("git status -s; {script}")).succeeds().stdout, "end\n");
+    tool(&site, "write", json!({"path": "shared", "content": ""})).args(["--sandbox"]).exits(1);
+
+    // Nor by spoiling the repository in one call, so that the next does not find it.
+    sandboxed(&site, "echo >.git/HEAD").succeeds();
+    let script = those_that_work(&["echo >>.git/config"]);
+    assert_eq!(sandboxed(&site, &script).succeeds().stdout, "end\n");
+}
+
+#[test]
+fn a_checkpoint_does_not_run_the_filters_of_a_repository_that_a_tool_made() {
+    let script = "git init -q inner; cd inner; echo a >file; git add .; git commit -qm A
+        cd ..; git add inner; git commit -qm Inner; cd inner
+        echo '* filter=mark' >.gitattributes; echo b >file
+        git config filter.mark.clean \"echo ran >$MARKS/filter; cat\"";
+    for (flags, has_run) in [(&["--sandbox"][..], false), (&[], true)] {
+        let site = project(Store::Default);
+        site.git_init();
+        site.abide(["run", script]).args(flags).succeeds();
+        assert_eq!(!site.marks("filter").is_empty(), has_run, "{flags:?}");
+    }
+}
