@@ -22,6 +22,8 @@ pub(crate) struct GitPaths {
     pub(crate) common_dir: PathBuf,
     /// The files that git reads its settings from, and the folder of its hooks.
     pub(crate) settings: Vec<PathBuf>,
+    /// That folder.
+    pub(crate) hooks_dir: PathBuf,
     /// Whether git would also read a `config.worktree`.
     pub(crate) has_worktree_config: bool,
     /// The folders of the objects that it borrows.
@@ -49,6 +51,7 @@ impl GitPaths {
             settings: repo.settings_paths()?,
             has_worktree_config: config.contains("worktreeconfig"),
             borrowed: lenders(&repo.common_dir.join("objects"), MAX_BORROWING_DEPTH),
+            hooks_dir: repo.hooks_dir,
             top: repo.top,
             git_dir: repo.git_dir,
             common_dir: repo.common_dir,

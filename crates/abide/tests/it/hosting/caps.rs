@@ -8,14 +8,16 @@ secret_names = ['ALLOWED', 'OF_HOSTING']
 egress_domains = ['a.x.test', '*.b.x.test', 'x.test', '*.test']
 [hooks.h]
 command = 'true'
+events = 'runEnded'
 secrets = ['OF_HOOK']
 [plugins.p]
-argv = ['true']
+type = 'command'
+args = ['true']
 secrets = ['OF_PLUGIN']
 [channels.c]
 type = 'webhook'
 secret_env = 'OF_CHANNEL'
-url = 'http://localhost:1/answers'
+reply_url = 'http://localhost:1/answers'
 [repositories.r]
 remote = '../marks'
 ";

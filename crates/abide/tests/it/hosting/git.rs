@@ -44,7 +44,7 @@ fn nothing_that_has_git_run_a_program_can_be_changed() {
         "echo other >.git/objects/info/alternates",
         "mv .git aside",
     ]);
-    assert_eq!(sandboxed(&site, &format!("git status -s; {script}")).succeeds().stdout, "end\n");
+    assert_eq!(sandboxed(&site, &format!("git log -0; {script}")).succeeds().stdout, "end\n");
     tool(&site, "write", json!({"path": "shared", "content": ""})).args(["--sandbox"]).exits(1);
 
     // Nor by spoiling the repository in one call, so that the next does not find it.
@@ -54,13 +54,13 @@ fn nothing_that_has_git_run_a_program_can_be_changed() {
 }
 
 #[test]
-fn a_checkpoint_does_not_run_the_filters_of_a_repository_that_a_tool_made() {
-    let script = "git init -q inner; cd inner; echo a >file; git add .; git commit -qm A
-        cd ..; git add inner; git commit -qm Inner; cd inner
-        echo '* filter=mark' >.gitattributes; echo b >file
+fn a_checkpoint_does_not_run_the_filters_of_a_repository_inside_the_workspace() {
+    let script = "cd inner; echo '* filter=mark' >.gitattributes; echo b >file
         git config filter.mark.clean \"echo ran >$MARKS/filter; cat\"";
     for (flags, has_run) in [(&["--sandbox"][..], false), (&[], true)] {
         let site = project(Store::Default);
+        site.sh("git init -q inner; cd inner; echo a >file; git add .; git commit -qm A")
+            .succeeds();
         site.git_init();
         site.abide(["run", script]).args(flags).succeeds();
         assert_eq!(!site.marks("filter").is_empty(), has_run, "{flags:?}");

@@ -30,8 +30,9 @@ fn hooks_servers_and_plugins_are_sandboxed_too() {
     site.write(
         "abide.toml",
         format!(
-            "[hosting]\negress_domains = []\n[hooks.h]\ncommand = '{hook}'\nsecrets = ['KEY']\n\
-             [plugins.p]\nargv = ['sh', '-c', '{plugin}']\nsecrets = ['KEY']"
+            "[hosting]\negress_domains = []\n\
+             [hooks.h]\nevents = '*'\ncommand = '{hook}'\nsecrets = ['KEY']\n\
+             [plugins.p]\ntype = 'command'\nargs = ['sh', '-c', '{plugin}']\nsecrets = ['KEY']"
         ),
     );
     site.abide(["run", "true"]).succeeds();

@@ -35,7 +35,10 @@ fn a_providers_key_and_a_hooks_secret_come_from_the_file() {
     keep(&site, "ANTHROPIC_API_KEY", site.var("ANTHROPIC_API_KEY"));
     keep(&site, "KEY", VALUE);
     site.unset("ANTHROPIC_API_KEY");
-    site.write("abide.toml", "[hooks.h]\ncommand = 'echo $KEY >heard'\nsecrets = ['KEY']\n");
+    site.write(
+        "abide.toml",
+        "[hooks.h]\nevents = '*'\ncommand = 'echo $KEY >heard'\nsecrets = ['KEY']\n",
+    );
     site.abide(["run", "true"]).succeeds();
     assert_eq!(site.read("heard").trim(), VALUE);
 }

@@ -6,6 +6,7 @@
 use std::{
     env, fs,
     io::{self, Write},
+    os::unix::fs::PermissionsExt,
     path::{self, Path, PathBuf},
 };
 
@@ -103,7 +104,13 @@ fn guard_repository(mounts: &mut Mounts, git: &GitPaths) -> io::Result<()> {
         mounts.write(git_dir);
         ["commondir", "gitdir"].iter().try_for_each(|name| mounts.protect(&git_dir.join(name)))?;
     }
-    git.settings.iter().try_for_each(|path| mounts.protect(path))?;
+    for path in &git.settings {
+        // Git also fails on a placeholder for a file that its settings include.
+        if *path != git.hooks_dir && mounts.could_create(path) {
+            create_if_missing(path, "")?;
+        }
+        mounts.protect(path)?;
+    }
     for ours in [common_dir.join("abide"), git_dir.join("abide")] {
         unless_beyond_reach(fs::create_dir_all(&ours), &ours)?;
         mounts.hide(&ours)?;
@@ -120,7 +127,7 @@ fn create_if_missing(path: &Path, text: &str) -> io::Result<()> {
         let folder = path.parent().unwrap_or(path);
         let mut file = NamedTempFile::new_in(folder)?;
         file.write_all(text.as_bytes())?;
-        file.as_file().set_permissions(fs::metadata(folder.join("HEAD"))?.permissions())?;
+        file.as_file().set_permissions(fs::Permissions::from_mode(0o644))?;
         file.as_file().sync_data()?;
         match file.persist_noclobber(path) {
             Err(failed) if failed.error.kind() != io::ErrorKind::AlreadyExists => Err(failed.error),

@@ -160,6 +160,11 @@ impl Mounts {
         matches!(self.around(real), Some(Mount::Readable | Mount::Writable))
     }
 
+    /// Whether a process could create `path` without making a folder first.
+    pub(super) fn could_create(&self, path: &Path) -> bool {
+        path.with_file_name("").canonicalize().is_ok_and(|folder| self.is_writable(&folder))
+    }
+
     fn is_writable(&self, real: &Path) -> bool {
         self.around(real) == Some(Mount::Writable)
     }
