@@ -107,7 +107,7 @@ fn serve(mut socket: TcpStream, state: &Mutex<State>) -> io::Result<()> {
     let mut state = state.lock().unwrap();
     let (status, headers, body) = if head.starts_with("GET") {
         let listing = || {
-            (!target.contains("&page=2")).then(|| state.listing(&path)).unwrap_or(Some(json!([])))
+            if target.contains("&page=2") { Some(json!([])) } else { state.listing(&path) }
         };
         let answer = state.answers.get(&path).cloned().or_else(|| Some((200, listing()?)));
         let (status, body) = answer.unwrap_or((404, json!({"message": "Not Found"})));
