@@ -26,6 +26,8 @@
 
 #[cfg(feature = "cursor")]
 pub use abide_cursor as cursor;
+#[cfg(feature = "deploy")]
+pub use abide_deploy as deploy;
 #[cfg(feature = "evals")]
 pub use abide_evals as evals;
 #[cfg(feature = "models")]

@@ -17,8 +17,8 @@ use tokio::fs;
 use crate::{Error, Pin, Repository, Result, error::at, git::git, names};
 
 const CLONE: &str = "clone.git";
-/// From a checkout's `.git/objects` to the clone's.
-const ALTERNATES: (&str, &str) = (".git/objects/info/alternates", "../../../clone.git/objects\n");
+/// Where a checkout names the objects that it borrows.
+const ALTERNATES: &str = ".git/objects/info/alternates";
 const SYMLINK_MODE: &[u8] = b"120000 ";
 
 /// Fetches from the repositories that it is given, and from no other.
@@ -126,8 +126,11 @@ impl Origin<'_> {
         let format = if commit.len() == 64 { "sha256" } else { "sha1" };
         let format = format!("--object-format={format}");
         self.git(draft, &["init", "-q", "--template=", &format]).await?;
-        let alternates = draft.join(ALTERNATES.0);
-        fs::write(&alternates, ALTERNATES.1).await.map_err(at(alternates))?;
+        let objects = fs::canonicalize(clone.join("objects")).await.map_err(at(&clone))?;
+        let alternates = draft.join(ALTERNATES);
+        fs::write(&alternates, [objects.as_os_str().as_bytes(), b"\n"].concat())
+            .await
+            .map_err(at(alternates))?;
         self.git(draft, &["remote", "add", "--", "origin", self.repository.address()]).await?;
         self.git(draft, &["checkout", "-q", "--no-recurse-submodules", "--detach", commit]).await?;
 

@@ -249,3 +249,32 @@ fn decode<T: DeserializeOwned>(entry: &Entry) -> Result<T, StoreError> {
     }
     value.decode().map_err(corrupt)
 }
+
+#[cfg(test)]
+mod tests {
+    use abide_store_api::MemoryLocalAgentStore;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_history_of_the_longest_names_stays_bounded_and_no_pin_is_forgotten() {
+        let deployments = Deployments::new(Arc::new(MemoryLocalAgentStore::new()));
+        for count in 1..=MAX_RELEASES + 1 {
+            let record = Record {
+                number: 0,
+                repo: "\"".repeat(1_024),
+                reference: "\"".repeat(255),
+                path: "\"".repeat(255),
+                commit: format!("{count:064}"),
+                deployed_at: Timestamp::now(),
+                by: "\"".repeat(1_000),
+                restores: None,
+            };
+            let deployment = deployments.add("prod", "team", record).await.unwrap();
+            assert_eq!(deployment.earlier.len() + 1, count.min(MAX_RELEASES));
+        }
+        assert!(matches!(deployments.rollback("prod", Some(1), "").await, Err(Error::NotFound(_))));
+        let first = deployments.pin("prod", Some(1)).await.unwrap();
+        assert_eq!(first.release.commit, format!("{:064}", 1));
+    }
+}

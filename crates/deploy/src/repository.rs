@@ -1,4 +1,8 @@
-use std::{fmt, path, str::FromStr};
+use std::{
+    fmt,
+    path::{self, Component, Path},
+    str::FromStr,
+};
 
 use url::Url;
 
@@ -29,7 +33,7 @@ impl FromStr for Repository {
             _ if !is_plain => None,
             Some((_, rest)) if rest.starts_with("//") => Self::from_url(text),
             Some((host, path)) if !host.contains('/') => Self::from_scp(host, path),
-            _ => path::absolute(text).ok().and_then(|it| Some(Self::open(it.to_str()?))),
+            _ => Self::from_folder(Path::new(text)),
         };
         repository.filter(|it| it.address.len() <= MAX_URL_BYTES).ok_or_else(|| {
             Error::Invalid(format!(
@@ -44,6 +48,15 @@ impl FromStr for Repository {
 impl Repository {
     fn open(address: &str) -> Self {
         Self { address: address.to_owned(), with_credentials: None }
+    }
+
+    fn from_folder(folder: &Path) -> Option<Self> {
+        let mut folder = path::absolute(folder).ok()?;
+        // Otherwise one folder would have another address from each place that it is named in.
+        if folder.components().any(|part| part == Component::ParentDir) {
+            folder = folder.canonicalize().unwrap_or(folder);
+        }
+        Some(Self::open(folder.to_str()?))
     }
 
     fn from_url(text: &str) -> Option<Self> {

@@ -1,6 +1,8 @@
 //! `[hosting]` in `abide.toml`.
 
-use abide_runner::sandbox::Domain;
+use std::num::NonZeroUsize;
+
+use abide_runner::{Capacity, sandbox::Domain};
 
 use crate::{
     Severity,
@@ -17,14 +19,29 @@ pub struct Hosting {
     /// The hosts that its processes may reach, sorted. Any list, even an empty one, asks for a
     /// sandbox.
     pub egress_domains: Option<Vec<Domain>>,
+    /// [`Capacity::max_queued_trees`].
+    pub max_queued_trees: Option<NonZeroUsize>,
+    /// [`Capacity::max_running_trees`].
+    pub max_running_trees: Option<NonZeroUsize>,
 }
 
 impl Hosting {
+    /// Its limits on trees.
+    pub fn capacity(&self) -> Capacity {
+        let mut capacity = Capacity::default();
+        capacity.max_queued_trees = self.max_queued_trees;
+        capacity.max_running_trees = self.max_running_trees;
+        capacity
+    }
+
     pub(crate) fn read(table: &mut Table<'_>) -> Self {
         let domains = |list: Field<'_>| sorted(list.items().filter_map(domain).collect());
+        let limit = |field: Field<'_>| NonZeroUsize::new(field.count(1)?);
         Self {
             secret_names: sorted(variables::names(table.get("secret_names"))),
             egress_domains: table.get("egress_domains").map(domains),
+            max_queued_trees: table.get("max_queued_trees").and_then(limit),
+            max_running_trees: table.get("max_running_trees").and_then(limit),
         }
     }
 }

@@ -37,6 +37,11 @@ pub struct Capacity {
 }
 
 impl Capacity {
+    /// Fails as a submission to `project` would now, if its queue is full.
+    pub async fn require_room(&self, store: &dyn LocalAgentStore, project: &str) -> Result<()> {
+        self.admit(store, project).await.map(drop)
+    }
+
     /// Fails unless there is room in the queue, which stays so while the result is kept.
     pub(crate) async fn admit(
         &self,

@@ -14,7 +14,7 @@ use futures_util::{Stream, StreamExt, TryStreamExt};
 use serde::Serialize;
 
 use crate::{
-    Error, Outcome, Result, Status, Tally,
+    Error, Outcome, Release, Result, Status, Tally,
     checkpoint::History,
     driver::read_run,
     journal::{ErrandResult, Event, Record, codec},
@@ -234,6 +234,8 @@ pub struct Node {
     /// What asked for its current run, in words, if an event did.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub origin: Option<String>,
+    /// For a root, the deployed commit that its current run was started on.
+    pub release: Option<Release>,
     /// What it has done itself, in all its runs.
     #[serde(flatten)]
     pub own: Tally,
@@ -278,6 +280,7 @@ pub async fn tree(store: &dyn LocalAgentStore, top: &AgentId) -> Result<Vec<Node
             reason: current.and_then(|run| run.body.reason.clone()),
             request_id: current.map(|run| run.body.request_id.clone()),
             origin: current.and_then(|run| run.body.origin.clone()),
+            release: current.and_then(|run| run.body.release.clone()),
             own: runs.iter().map(|run| run.body.own).sum(),
             agent: AgentSummary::new(row, holder.clone()),
         });

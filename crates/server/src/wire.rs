@@ -62,6 +62,8 @@ pub(crate) struct TreeAgent {
     /// Why its current run has no answer.
     reason: Option<String>,
     request_id: Option<String>,
+    /// For a root, what its current run was started on.
+    release: Option<Release>,
     /// Model calls.
     steps: u64,
     /// Tool calls.
@@ -71,9 +73,10 @@ pub(crate) struct TreeAgent {
 
 impl From<Node> for TreeAgent {
     fn from(node: Node) -> Self {
-        let Node { agent, depth, model, reason, request_id, own, .. } = node;
+        let Node { agent, depth, model, reason, request_id, release, own, .. } = node;
+        let release = release.map(Into::into);
         let (steps, calls, usage) = (own.steps, own.calls, own.usage.into());
-        Self { agent: agent.into(), depth, model, reason, request_id, steps, calls, usage }
+        Self { agent: agent.into(), depth, model, reason, request_id, release, steps, calls, usage }
     }
 }
 

@@ -79,6 +79,17 @@ fn an_item_resumes_with_its_files_after_a_kill_and_never_runs_again(store: Store
 on_every_store!(an_item_resumes_with_its_files_after_a_kill_and_never_runs_again);
 
 #[test]
+fn items_that_a_full_queue_has_no_room_for_are_left_for_the_next_dispatch() {
+    let sandbox = Sandbox::new(Store::Sqlite, |_| say("done"));
+    set_up(&sandbox, 3, "");
+    let dispatch = || sandbox.abide(["dispatch", "--max-queued-trees=2"]);
+    assert_contains(&dispatch().exits(75).stderr, "limit of 2 queued trees");
+    assert_eq!(sandbox.requests().len(), 2);
+    dispatch().succeeds();
+    assert_eq!(sandbox.requests().len(), 3);
+}
+
+#[test]
 fn a_dry_run_validate_and_the_list_of_plugins_write_nothing() {
     let sandbox = Sandbox::new(Store::Default, |_| say("never"));
     set_up(&sandbox, 2, "");

@@ -50,11 +50,14 @@ impl Automation {
         let batch_size = self.host.settings.batch_size.map_or(DEFAULT_BATCH_SIZE, usize::from);
         let (mut ids, mut polls) = (HashSet::new(), 0);
         // Items that have run take no room in a batch, so they cannot hide those behind them.
-        while polls - round.repeats < batch_size
-            && round.repeats < MAX_REPEATS
-            && let Some(item) =
-                session.poll(&polled.name, &parameters, mode == Mode::Preview).await?
-        {
+        while polls - round.repeats < batch_size && round.repeats < MAX_REPEATS {
+            if mode == Mode::Queue {
+                // An item that is never asked for cannot be lost to a full queue.
+                let options = &self.options;
+                options.capacity.require_room(&*options.store, &options.project).await?;
+            }
+            let item = session.poll(&polled.name, &parameters, mode == Mode::Preview).await?;
+            let Some(item) = item else { break };
             polls += 1;
             if ids.insert(item.id()) {
                 match self.offer_item(polled, &item, mode, round).await {

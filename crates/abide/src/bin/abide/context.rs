@@ -151,6 +151,12 @@ pub(crate) fn absolute(path: &Path) -> Result<PathBuf> {
     path::absolute(path).map_err(|error| Failure::usage(format!("{}: {error}", path.display())))
 }
 
+/// Our folder `name` in the user's cache, if there is one.
+pub(crate) fn cache_folder(name: &str) -> Option<PathBuf> {
+    let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    Some(cache.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("abide").join(name))
+}
+
 /// Whom to record as having cancelled or answered.
 pub(crate) fn user() -> String {
     let name = ["USER", "LOGNAME"].into_iter().find_map(|name| env::var(name).ok());

@@ -90,6 +90,7 @@ impl Equipment {
         options.subagents = project.subagents.clone();
         options.tool_filter = settings.tools.clone();
         options.limits = flags.limits().over(settings.limits.over(Limits::default()));
+        options.capacity = settings.hosting.capacity();
         options.lease = flags.lease.or(settings.lease).unwrap_or(options.lease);
         options.secrets = self.secrets.clone();
         options.permissions = project.permissions.clone();

@@ -3,8 +3,9 @@
 use std::{fmt::Display, process::ExitCode};
 
 use abide::{
-    Error, Status,
+    Error, Status, deploy,
     project::{Problem, Problems},
+    server::TokenError,
     store::StoreError,
     tools::checkpoint,
 };
@@ -109,7 +110,7 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         match error {
             Error::Store(error) => error.into(),
-            Error::Owned { .. } => Self::new(Exit::Suspended, error),
+            Error::Owned { .. } | Error::QueueFull { .. } => Self::new(Exit::Suspended, error),
             _ => Self::usage(error),
         }
     }
@@ -127,6 +128,24 @@ impl From<checkpoint::Error> for Failure {
 impl From<Vec<Problem>> for Failure {
     fn from(problems: Vec<Problem>) -> Self {
         Self { exit: Exit::Usage, lines: problems.iter().map(ToString::to_string).collect() }
+    }
+}
+
+impl From<TokenError> for Failure {
+    fn from(error: TokenError) -> Self {
+        match error {
+            TokenError::Store(error) => error.into(),
+            _ => Self::usage(error),
+        }
+    }
+}
+
+impl From<deploy::Error> for Failure {
+    fn from(error: deploy::Error) -> Self {
+        match error {
+            deploy::Error::Store(error) => error.into(),
+            _ => Self::usage(error),
+        }
     }
 }
 

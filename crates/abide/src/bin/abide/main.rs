@@ -1,5 +1,6 @@
 //! The `abide` command.
 
+mod api;
 mod args;
 mod checkout;
 mod commands;
@@ -7,6 +8,7 @@ mod context;
 mod equipment;
 mod exit;
 mod hooks;
+mod hosted;
 mod hosting;
 mod loaded;
 mod output;

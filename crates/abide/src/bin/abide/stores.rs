@@ -113,10 +113,7 @@ impl StoreUrl {
             Self::Jsonl(path) => Arc::new(JsonlLocalAgentStore::open(path).await?),
             Self::Postgres(url) => Arc::new(PostgresLocalAgentStore::connect(url).await?),
             Self::Remote(url) => {
-                let missing =
-                    || Failure::usage(format!("set {TOKEN_VARIABLE} to the token of {url}"));
-                let token = given_token().ok_or_else(missing)?;
-                Arc::new(RemoteLocalAgentStore::connect(url, &token).await?)
+                Arc::new(RemoteLocalAgentStore::connect(url, &required_token(url)?).await?)
             }
             Self::Memory => Arc::new(MemoryLocalAgentStore::new()),
         })
@@ -193,6 +190,12 @@ impl Stores {
 /// The value of [`TOKEN_VARIABLE`], unless it is blank.
 pub(crate) fn given_token() -> Option<String> {
     Variables::lookup()(TOKEN_VARIABLE).filter(|token| !token.trim().is_empty())
+}
+
+/// The token for the server at `url`.
+pub(crate) fn required_token(url: &str) -> Result<String> {
+    given_token()
+        .ok_or_else(|| Failure::usage(format!("set {TOKEN_VARIABLE} to the token of {url}")))
 }
 
 /// Makes our own folder ignore itself, should the project become a repository.

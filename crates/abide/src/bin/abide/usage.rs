@@ -36,13 +36,17 @@ fn without_blank_variables(command: Command) -> Command {
         .mut_subcommands(without_blank_variables)
 }
 
-/// A complaint quotes the argument at fault, which may be a store's URL in the wrong place.
+/// A complaint quotes the argument at fault, which may be a store's or a repository's URL in the
+/// wrong place.
 fn without_passwords(complaint: String) -> String {
     env::args_os().fold(complaint, |complaint, arg| {
         let arg = arg.to_string_lossy();
         match ["postgres://", "postgresql://"].iter().find_map(|scheme| arg.find(scheme)) {
             Some(start) => complaint.replace(&arg[start..], &postgres::display_url(&arg[start..])),
-            None => complaint,
+            None => match arg.split_once("://").and_then(|(_, rest)| rest.rsplit_once('@')) {
+                Some((credentials, _)) => complaint.replace(&format!("://{credentials}@"), "://"),
+                None => complaint,
+            },
         }
     })
 }

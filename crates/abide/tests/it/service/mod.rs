@@ -1,9 +1,12 @@
 //! `abide serve`, through HTTP as it is on the wire.
 
 mod client_tools;
+mod deployments;
 mod dev;
 mod guards;
+mod limits;
 mod runs;
+mod tokens;
 
 use std::{
     io::{self, BufRead, BufReader, Read, Write},

@@ -8,6 +8,7 @@ mod running;
 mod secret;
 mod service;
 mod store;
+mod team;
 mod triggers;
 
 use std::{path::PathBuf, time::Duration};
@@ -17,7 +18,7 @@ use clap::{Args, Parser, Subcommand};
 
 pub(crate) use self::{
     agents::*, evals::*, github::*, project::*, running::*, secret::*, service::*, store::*,
-    triggers::*,
+    team::*, triggers::*,
 };
 
 const EXIT_CODES: &str = "Exit codes:
@@ -98,6 +99,11 @@ pub(crate) enum Command {
     /// Keep secrets on this machine, outside any project and store
     #[command(subcommand)]
     Secret(Secret),
+    /// Make a pushed commit the one that servers and workers run
+    Deploy(Deploy),
+    /// Manage the tokens of the project's servers
+    #[command(subcommand)]
+    Token(Token),
     /// Look after a store
     #[command(subcommand)]
     Store(Store),

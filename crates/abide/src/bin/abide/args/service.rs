@@ -4,7 +4,7 @@ use std::{num::NonZeroUsize, path::PathBuf};
 
 use clap::Args;
 
-use super::{Asking, Place, Running};
+use super::{Asking, Capacity, Hosted, Place, Running};
 
 #[derive(Args)]
 pub(crate) struct Submit {
@@ -19,6 +19,8 @@ pub(crate) struct Submit {
     /// The checkout whose commit is submitted
     #[arg(long, default_value = ".", value_name = "DIR")]
     pub(crate) workspace: PathBuf,
+    #[command(flatten)]
+    pub(crate) capacity: Capacity,
     #[command(flatten)]
     pub(crate) place: Place,
 }
@@ -35,6 +37,8 @@ pub(crate) struct Worker {
     pub(crate) checkouts: Checkouts,
     #[command(flatten)]
     pub(crate) running: Running,
+    #[command(flatten)]
+    pub(crate) hosted: Hosted,
     #[command(flatten)]
     pub(crate) place: Place,
 }
@@ -62,6 +66,8 @@ pub(crate) struct Serve {
     pub(crate) checkouts: Checkouts,
     #[command(flatten)]
     pub(crate) running: Running,
+    #[command(flatten)]
+    pub(crate) hosted: Hosted,
     #[command(flatten)]
     pub(crate) place: Place,
 }

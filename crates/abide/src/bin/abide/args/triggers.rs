@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 
 use clap::{Args, Subcommand};
 
-use super::{Checkouts, Folder, Place, Running};
+use super::{Capacity, Checkouts, Folder, Place, Running};
 
 #[derive(Args)]
 pub(crate) struct Dispatch {
@@ -21,6 +21,8 @@ pub(crate) struct Dispatch {
     pub(crate) checkouts: Checkouts,
     #[command(flatten)]
     pub(crate) running: Running,
+    #[command(flatten)]
+    pub(crate) capacity: Capacity,
     #[command(flatten)]
     pub(crate) place: Place,
 }

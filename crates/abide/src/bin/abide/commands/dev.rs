@@ -5,10 +5,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use abide::{
-    project::{Problems, Project},
-    server::Server,
-};
+use abide::project::{Problems, Project};
 use tokio::{task::spawn_blocking, time::sleep};
 
 use super::{
@@ -42,16 +39,16 @@ pub(super) async fn dev(mut args: args::Dev) -> Result {
     let source = Source::new(Loaded::new(context, equipment, &playground.args.running, store)?);
 
     let Playground { args, access } = &playground;
-    let mut service = Service::new(source.clone(), access.clone(), Mode::Playground, stop.clone());
+    let mut service =
+        Service::new(source.clone(), access.clone(), None, Mode::Playground, stop.clone());
     let workspace = source.current().options.workspace.clone();
-    service.hire(Yard::in_place(workspace.clone()), args.concurrency)?;
+    service.hire(Yard::in_place(), args.concurrency)?;
     let listener = service.listen(&args.listen).await?;
     note(format_args!(
         "open that page; agents work in {}, and the project reloads when it changes",
         workspace.display()
     ));
-    let server = service.server.clone();
-    let reloading = stop.run_until_cancelled(playground.keep_fresh(&source, &server, seen));
+    let reloading = stop.run_until_cancelled(playground.keep_fresh(&source, seen));
     Ok(tokio::join!(service.run(listener), reloading).0)
 }
 
@@ -85,7 +82,7 @@ impl Playground {
     }
 
     /// Reloads whenever the files come to differ from `seen`.
-    async fn keep_fresh(&self, source: &Source, server: &Server, mut seen: Reading) {
+    async fn keep_fresh(&self, source: &Source, mut seen: Reading) {
         let dir = &self.args.place.dir;
         loop {
             sleep(POLL).await;
@@ -100,10 +97,7 @@ impl Playground {
             }
             seen = now;
             match self.reload(source) {
-                Ok(()) => {
-                    server.reload(source.current().options.clone());
-                    note("reloaded the project");
-                }
+                Ok(()) => note("reloaded the project"),
                 Err(failure) => {
                     failure.report();
                     note("the last good project stays in use");
@@ -120,7 +114,9 @@ impl Playground {
         if place(&context) != place(&last.context) {
             return Err(Failure::usage("the name or the store has changed: start `dev` again"));
         }
-        source.replace(last.successor(context, equipment, &self.args.running)?);
+        let loaded = last.successor(context, equipment, &self.args.running)?;
+        loaded.options.check_models()?;
+        source.replace(loaded);
         Ok(())
     }
 }

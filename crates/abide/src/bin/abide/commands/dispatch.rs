@@ -3,10 +3,10 @@
 use std::num::NonZeroUsize;
 
 use abide::{
-    Status,
+    Error, Status,
     inspect::{self, Filter},
     store::{StoreExt, Timestamp},
-    triggers::{Automations, Found, Mode, Placement, Round},
+    triggers::{AutomationError, Automations, Found, Mode, Placement, Round},
 };
 use futures_util::StreamExt;
 use serde_json::json;
@@ -23,7 +23,8 @@ use crate::{
 };
 
 pub(super) async fn dispatch(args: args::Dispatch) -> Result {
-    let context = Context::load(&args.place)?;
+    let mut context = Context::load(&args.place)?;
+    args.capacity.apply(&mut context.settings);
     let equipment = Equipment::load(&context)?;
     if context.settings.triggers.automations.is_empty() {
         return Err(Failure::usage(
@@ -126,7 +127,11 @@ fn summary(rounds: &[Round]) -> String {
 }
 
 fn exit_of(rounds: &[Round]) -> Exit {
-    if rounds.iter().all(|round| round.errors.is_empty()) { Exit::Finished } else { Exit::Failed }
+    let exit = |error: &AutomationError| match error {
+        AutomationError::Intake(Error::QueueFull { .. }) => Exit::Suspended,
+        _ => Exit::Failed,
+    };
+    rounds.iter().flat_map(|round| &round.errors).map(exit).max().unwrap_or(Exit::Finished)
 }
 
 /// Says what is still unfinished in the project's queue.

@@ -3,6 +3,7 @@
 mod approvals;
 mod completions;
 mod control;
+mod deploy;
 mod dev;
 mod dispatch;
 mod eval;
@@ -21,6 +22,7 @@ mod serve;
 mod show;
 mod store;
 mod submit;
+mod token;
 mod tool;
 mod validate;
 mod worker;
@@ -59,6 +61,8 @@ pub(crate) async fn dispatch(command: Command) -> Result {
         Command::Mcp(args) => mcp::serve(args).await,
         Command::Eval(args) => eval::eval(*args).await,
         Command::Secret(command) => secret::dispatch(command).await,
+        Command::Deploy(args) => deploy::dispatch(args).await,
+        Command::Token(command) => token::dispatch(command).await,
         Command::Store(command) => store::dispatch(command).await,
         Command::Completions { shell } => completions::completions(shell),
     }

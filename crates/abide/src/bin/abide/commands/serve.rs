@@ -3,6 +3,7 @@
 use std::{net::SocketAddr, num::NonZeroUsize, sync::Arc};
 
 use abide::{
+    deploy::Deployer,
     hooks::Reach,
     server::{Server, ServerOptions, Token},
     triggers::channels,
@@ -10,30 +11,33 @@ use abide::{
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use super::worker::{Audience, Worker, Yard};
+use super::{
+    deploy::Validation,
+    worker::{Audience, Worker, Yard},
+};
 use crate::{
     args,
-    context::Context,
     equipment::Equipment,
     exit::{Exit, Failure, Result},
     hooks::wind_down,
-    loaded::{Loaded, Source},
+    hosted::Operator,
+    loaded::Source,
     output::{self, json, logging},
     signals::stop_on_signal,
     stores::{StoreUrl, TOKEN_VARIABLE, given_token},
 };
 
 pub(super) async fn serve(args: args::Serve) -> Result {
-    let context = Context::load(&args.place)?;
-    let mut equipment = Equipment::load(&context)?;
     let access = Access::from_env()?;
-    access.keep_from(&mut equipment);
+    let mut operator = Operator::new(&args.place, &args.running, &args.hosted)?;
+    (operator.token, operator.works) = (Some(access.token.clone()), args.concurrency > 0);
+    let deployer = operator.checkouts()?.map(|checkouts| Deployer::new(checkouts, Validation));
     let stop = stop_on_signal()?;
-    let store = context.stores.open().await?;
-    let source = Source::new(Loaded::new(context, equipment, &args.running, store)?);
-    source.current().triggers.channels.require_secrets()?;
+    let Some(source) = stop.run_until_cancelled(operator.open()).await.transpose()? else {
+        return Ok(Exit::Finished);
+    };
 
-    let mut service = Service::new(source, access, Mode::Live, stop);
+    let mut service = Service::new(source, access, deployer, Mode::Live, stop);
     // Serving a store alone needs no model, so having none is not a mistake.
     let loaded = service.source.current();
     if let Some(concurrency) = NonZeroUsize::new(args.concurrency)
@@ -97,16 +101,23 @@ pub(super) struct Service {
     source: Source,
     access: Access,
     mode: Mode,
-    pub(super) server: Server,
+    server: Server,
     worker: Option<(Arc<Worker>, NonZeroUsize)>,
     stop: CancellationToken,
 }
 
 impl Service {
-    pub(super) fn new(source: Source, access: Access, mode: Mode, stop: CancellationToken) -> Self {
+    pub(super) fn new(
+        source: Source,
+        access: Access,
+        deployer: Option<Deployer>,
+        mode: Mode,
+        stop: CancellationToken,
+    ) -> Self {
         let loaded = source.current();
         let mut options =
             ServerOptions::new(loaded.options.clone(), access.token.clone(), stop.clone());
+        options.deployer = deployer;
         options.store_is_readable_files =
             matches!(loaded.context.stores.records, StoreUrl::Jsonl(_));
         Self { source, access, mode, server: Server::new(options), worker: None, stop }
@@ -139,7 +150,8 @@ impl Service {
         if self.mode == Mode::Live {
             logging::use_json();
             let (project, store) = (context.project_name(), context.stores.records.to_string());
-            tracing::info!(%address, project, store, "serving");
+            let release = self.source.current().options.release.as_ref().map(ToString::to_string);
+            tracing::info!(%address, project, store, release, "serving");
         } else {
             logging::omit_requests();
         }
@@ -154,8 +166,8 @@ impl Service {
     /// Serves and works until it is told to stop.
     pub(super) async fn run(self, listener: TcpListener) -> Exit {
         let working = async {
-            match self.worker {
-                Some((worker, concurrency)) => worker.run(concurrency, false).await,
+            match &self.worker {
+                Some((worker, concurrency)) => worker.clone().run(*concurrency, false).await,
                 None => {
                     let hooks = self.source.current().hooks.clone();
                     hooks.start(Reach::Project);
@@ -165,27 +177,41 @@ impl Service {
                 }
             }
         };
-        let dispatching = self.stop.run_until_cancelled(async {
-            if self.mode == Mode::Live {
-                let automations = self.source.current().triggers.automations.clone();
-                automations.watch(|round| super::dispatch::log(&round)).await;
-            }
-        });
+        let keeping_up = self
+            .stop
+            .run_until_cancelled(async { tokio::join!(self.source.follow(), self.keep_up()) });
         let serving = async {
             if self.mode != Mode::Live {
                 return self.server.serve(listener).await;
             }
-            let (source, first) =
-                (self.source.clone(), self.source.current().triggers.channels.clone());
+            let source = self.source.clone();
             let webhooks = channels::router(move || {
                 let loaded = source.current();
                 (loaded.triggers.channels.clone(), loaded.options.clone())
             });
-            let introducing = self.stop.run_until_cancelled(first.introduce());
-            tokio::join!(self.server.serve_with(listener, webhooks), introducing);
+            self.server.serve_with(listener, webhooks).await;
         };
-        let ((), exit, _) = tokio::join!(serving, working, dispatching);
+        let ((), exit, _) = tokio::join!(serving, working, keeping_up);
         tracing::info!("stopped");
         exit
+    }
+
+    /// Has the server and the triggers follow the project through each change.
+    async fn keep_up(&self) {
+        let mut project = self.source.subscribe();
+        loop {
+            let loaded = project.borrow_and_update().clone();
+            self.server.reload(loaded.options.clone());
+            let triggering = async {
+                let watching =
+                    loaded.triggers.automations.watch(|round| super::dispatch::log(&round));
+                tokio::join!(loaded.triggers.channels.introduce(), watching);
+            };
+            tokio::select! {
+                () = triggering, if self.mode == Mode::Live => return,
+                // `self` holds the sender, so this cannot fail.
+                _ = project.changed() => {}
+            }
+        }
     }
 }

@@ -77,6 +77,7 @@ fn plain(nodes: &[Node], pending: &[Approval]) -> Vec<String> {
     if let Some(top) = nodes.first() {
         lines.extend(top.request_id.iter().map(|id| format!("request id {id}")));
         lines.extend(top.origin.iter().map(|origin| format!("started by {origin}")));
+        lines.extend(top.release.iter().map(|release| format!("runs on {release}")));
         lines.extend(top.agent.holder.iter().map(|holder| format!("owned by {holder}")));
     }
     for Node { agent, reason, .. } in nodes {

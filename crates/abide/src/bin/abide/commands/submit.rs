@@ -25,7 +25,8 @@ use crate::{
 const PAUSE: Duration = Duration::from_millis(500);
 
 pub(super) async fn submit(args: args::Submit) -> Result {
-    let context = Context::load(&args.place)?;
+    let mut context = Context::load(&args.place)?;
+    args.capacity.apply(&mut context.settings);
     context.stores.require_lasting()?;
     let (store, submission) = queue(&context, &args).await?;
     let (id, status) = (submission.agent_id(), submission.status());
@@ -69,6 +70,7 @@ async fn queue(
     // Models and tools are the workers' to choose.
     let mut options = AgentOptions::new(store.clone(), Providers::new(), "");
     (options.project, options.secrets) = (context.project_name(), secrets);
+    options.capacity = context.settings.hosting.capacity();
     if let Some(id) = &args.resume {
         let agent = Agent::resume(&find(&*store, id).await?.root, options).await?;
         return Ok((store, agent.resubmit().await?));

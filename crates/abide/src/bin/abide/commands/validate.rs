@@ -30,7 +30,7 @@ const SETTINGS_FILE: &str = "abide.toml";
 const CHECKS: &[fn(&Project) -> Vec<Problem>] = &[tool_schemas, scripts, evals, channels];
 
 pub(super) async fn validate(args: args::Folder) -> Result {
-    let problems = problems(&args).await;
+    let problems = problems(&args, Plugins::Ask).await;
     for problem in &problems {
         if args.json {
             let Problem { severity, file, line, message, .. } = problem;
@@ -53,7 +53,26 @@ pub(super) async fn validate(args: args::Folder) -> Result {
     Ok(if errors == 0 { Exit::Finished } else { Exit::Usage })
 }
 
-async fn problems(args: &args::Folder) -> Vec<Problem> {
+/// The name of the project in `dir`, or else all of its errors but those that only its plugins know.
+pub(super) async fn without_running(dir: &Path) -> std::result::Result<String, Vec<String>> {
+    let folder = args::Folder { dir: dir.to_owned(), json: false };
+    let problems = problems(&folder, Plugins::Leave).await;
+    let errors: Vec<_> =
+        problems.iter().filter(|it| is_error(it)).map(Problem::to_string).collect();
+    if !errors.is_empty() {
+        return Err(errors);
+    }
+    Context::load(&folder.place()).map(|it| it.project_name()).map_err(|it| vec![it.message()])
+}
+
+/// Whether to start the project's plugins, which check their own parameters.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Plugins {
+    Ask,
+    Leave,
+}
+
+async fn problems(args: &args::Folder, plugins: Plugins) -> Vec<Problem> {
     let (project, mut problems) = match Project::read(&args.dir, &variable_or_its_name) {
         Ok(read) => read,
         Err(problems) => return problems.iter().cloned().collect(),
@@ -65,7 +84,7 @@ async fn problems(args: &args::Folder) -> Vec<Problem> {
         problems.push(Problem::new(Severity::Warning, SETTINGS_FILE, None, message));
     }
     let is_whole = !problems.iter().any(is_error);
-    match as_a_run_would(args, project, is_whole).await {
+    match as_a_run_would(args, project, is_whole, plugins).await {
         Ok(more) => problems.extend(more),
         Err(failure) => problems.push(error(SETTINGS_FILE, None, failure.message())),
     }
@@ -172,6 +191,7 @@ async fn as_a_run_would(
     args: &args::Folder,
     mut project: Project,
     is_whole: bool,
+    plugins: Plugins,
 ) -> Result<Vec<Problem>> {
     let context = Context::new(&args.place(), project.settings.clone())?;
     if !is_whole {
@@ -185,6 +205,9 @@ async fn as_a_run_would(
         Ok(automations) => automations,
         Err(problems) => return Ok(problems),
     };
+    if plugins == Plugins::Leave {
+        return Ok(Vec::new());
+    }
     if !context.settings.triggers.plugins.is_empty() {
         // Plugins are commands from the settings.
         require_consent(&[context.dir.join(SETTINGS_FILE)], context.trusts_restored)?;

@@ -20,10 +20,9 @@ pub(super) use self::yard::Yard;
 use super::run::follow;
 use crate::{
     args,
-    context::Context,
-    equipment::Equipment,
     exit::{Exit, Failure, Result},
     hooks::wind_down,
+    hosted::Operator,
     loaded::{Loaded, Source},
     output::{json, note, progress::Progress, words},
     signals::stop_on_signal,
@@ -51,17 +50,20 @@ pub(super) enum Audience {
 }
 
 pub(super) async fn worker(args: args::Worker) -> Result {
-    let context = Context::load(&args.place)?;
-    let equipment = Equipment::load(&context)?;
-    context.stores.require_lasting()?;
     let stop = stop_on_signal()?;
-    let store = context.stores.open().await?;
-    let source = Source::new(Loaded::new(context, equipment, &args.running, store)?);
+    let opening = Operator::new(&args.place, &args.running, &args.hosted)?.open();
+    let Some(source) = stop.run_until_cancelled(opening).await.transpose()? else {
+        return Ok(Exit::Finished);
+    };
     let loaded @ Loaded { context, options, .. } = &*source.current();
     let yard = Yard::open(loaded, &args.running, args.checkouts)?;
-    let worker = Worker::new(source, yard, Audience::User { json: context.json }, stop)?;
+    let worker = Worker::new(source.clone(), yard, Audience::User { json: context.json }, stop)?;
     note(format_args!("working for project {:?} on {}", options.project, context.stores.records));
-    Ok(worker.run(args.concurrency, args.drain).await)
+    options.release.iter().for_each(|release| note(format_args!("starting on {release}")));
+    let following = tokio::spawn(async move { source.follow().await });
+    let exit = worker.run(args.concurrency, args.drain).await;
+    following.abort();
+    Ok(exit)
 }
 
 /// Returns true once there may be a tree to claim, or if `may_exit`, false once none is due.
@@ -92,13 +94,14 @@ impl Worker {
 
     /// Claims trees until it is told to stop, or if it is to `drain`, until none is due.
     pub(super) async fn run(self: Arc<Self>, concurrency: NonZeroUsize, drain: bool) -> Exit {
-        let (queue, stop) = (Queue::new(&self.source.current().options), &self.stop);
+        let (mut project, stop) = (self.source.subscribe(), &self.stop);
         let hooks = self.source.current().hooks.clone();
         hooks.start(Reach::Project);
         let mut stays = JoinSet::new();
         let mut exit = Exit::Finished;
         let mut is_store_down = false;
         while !stop.is_cancelled() {
+            let queue = Queue::new(&project.borrow_and_update().options);
             let (has_room, may_exit) = (stays.len() < concurrency.get(), drain && stays.is_empty());
             let found = tokio::select! {
                 biased;
@@ -107,6 +110,8 @@ impl Worker {
                     exit = exit.max(stay.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())));
                     continue;
                 }
+                // It may have another lease, or another limit on running trees.
+                Ok(()) = project.changed() => continue,
                 ready = wait_for_work(&queue, may_exit), if has_room => ready,
             };
             let claimed = match found {
@@ -161,21 +166,25 @@ impl Worker {
 
     /// `None` if it was told to stop before it began.
     async fn work(&self, assignment: Assignment, plot: &mut Plot<'_>) -> Result<Option<Outcome>> {
-        let loaded = self.source.for_tree(&assignment);
-        let store = loaded.options.store.clone();
-        let options = match self.stop.run_until_cancelled(plot.prepare(&loaded, &assignment)).await
-        {
+        let preparing = async {
+            let loaded = self.source.for_tree(&assignment).await.map_err(|it| it.message())?;
+            let prepared = plot.prepare(&loaded, &assignment).await;
+            prepared
+                .map_err(|error| loaded.equipment.secrets.redact(&error.to_string()).into_owned())
+        };
+        let options = match self.stop.run_until_cancelled(preparing).await {
             None => {
                 assignment.give_back().await;
                 return Ok(None);
             }
             Some(Ok(options)) => options,
-            Some(Err(error)) => {
-                let reason = loaded.equipment.secrets.redact(&error.to_string()).into_owned();
+            Some(Err(reason)) => {
+                let reason = self.source.current().equipment.secrets.redact(&reason).into_owned();
                 assignment.put_off(&reason).await?;
                 return Err(Failure::usage(reason));
             }
         };
+        let store = options.store.clone();
         let run = assignment.work(options);
         let progress = match self.audience {
             Audience::User { json } | Audience::Batch { json } => Progress::lines(store, json),

@@ -1,6 +1,6 @@
 //! The checkout for one stay of a tree.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use abide::{
     AgentOptions, ToolError, inspect,
@@ -10,7 +10,7 @@ use abide::{
 };
 
 use super::Yard;
-use crate::loaded::Loaded;
+use crate::{checkout::Checkout, loaded::Loaded};
 
 type Result<T> = std::result::Result<T, ToolError>;
 
@@ -26,7 +26,7 @@ struct Repository<'a> {
     /// Where tools would work in the repository's own folder.
     workspace: PathBuf,
     /// The same, from the top of a checkout. `None` if it is not in git after all.
-    subfolder: Option<&'a Path>,
+    subfolder: Option<PathBuf>,
     remote: &'a str,
     /// Whether it is one of `[repositories]`, and not the worker's own.
     is_clone: bool,
@@ -70,17 +70,17 @@ impl<'a> Plot<'a> {
     }
 
     async fn repository(&self, loaded: &Loaded, placement: &Placement) -> Result<Repository<'a>> {
-        let Yard { workspace, subfolder, remote, .. } = self.yard;
+        let (workspace, remote) = (&loaded.options.workspace, &self.yard.remote);
         Ok(match &placement.repository {
             Some(alias) => Repository {
                 workspace: loaded.triggers.repositories.open(alias).await?,
-                subfolder: Some(Path::new("")),
+                subfolder: Some(PathBuf::new()),
                 remote: "origin",
                 is_clone: true,
             },
             None => Repository {
                 workspace: workspace.clone(),
-                subfolder: subfolder.as_deref(),
+                subfolder: Checkout::around(workspace).map(|checkout| checkout.subfolder),
                 remote,
                 is_clone: false,
             },
@@ -88,7 +88,7 @@ impl<'a> Plot<'a> {
     }
 
     async fn check_out(&self, repository: &Repository<'_>, commit: &str) -> Result<PathBuf> {
-        let (folder, subfolder) = (self.folder.as_ref().zip(repository.subfolder))
+        let (folder, subfolder) = (self.folder.as_ref().zip(repository.subfolder.as_ref()))
             .ok_or("it needs a commit, and this worker is not in a git checkout")?;
         let worktree =
             Worktree::ensure(&repository.workspace, folder, commit, repository.remote).await?;

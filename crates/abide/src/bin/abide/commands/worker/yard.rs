@@ -4,7 +4,7 @@
 //! which worker had the tree before, and a frozen worker's tools cannot reach its successor's files.
 
 use std::{
-    env, fs, io,
+    fs, io,
     path::{Path, PathBuf},
     sync::atomic::{AtomicU64, Ordering},
 };
@@ -14,8 +14,7 @@ use tokio::task::spawn_blocking;
 
 use crate::{
     args::{Checkouts, Running},
-    checkout::Checkout,
-    context::absolute,
+    context::{absolute, cache_folder},
     exit::{Failure, Result},
     loaded::Loaded,
 };
@@ -26,10 +25,6 @@ const LOCKS: &str = "locks";
 const WORKER: &str = "worker-";
 
 pub(crate) struct Yard {
-    /// The worker's own workspace.
-    pub(super) workspace: PathBuf,
-    /// That workspace, from the top of its checkout. `None` outside git.
-    pub(super) subfolder: Option<PathBuf>,
     /// Where the worker's own repository fetches from.
     pub(super) remote: String,
     /// Whether every tree works in the workspace itself, whatever commit it was sent at.
@@ -48,33 +43,26 @@ struct Ground {
 }
 
 impl Yard {
-    /// No checkouts: trees work on the files in `workspace` as they are.
-    pub(crate) fn in_place(workspace: PathBuf) -> Self {
-        let (subfolder, remote, ground, plots) = Default::default();
-        Self { workspace, subfolder, remote, is_in_place: true, ground, plots }
+    /// No checkouts: trees work on the files in the workspace as they are.
+    pub(crate) fn in_place() -> Self {
+        Self { remote: String::new(), is_in_place: true, ground: None, plots: AtomicU64::new(0) }
     }
 
     /// Takes a part of the folder of checkouts, and begins to clear away what dead workers left there.
     pub(crate) fn open(
-        Loaded { context, options, .. }: &Loaded,
+        loaded: &Loaded,
         running: &Running,
         Checkouts { remote, worktrees: folder }: Checkouts,
     ) -> Result<Self> {
         if running.no_restore {
             return Err(Failure::usage("a worker restores each tree's files: drop --no-restore"));
         }
-        let workspace = options.workspace.clone();
-        let subfolder = Checkout::around(&workspace).map(|checkout| checkout.subfolder);
-        let mut yard = Self { subfolder, remote, is_in_place: false, ..Self::in_place(workspace) };
-        if yard.subfolder.is_none() && context.settings.triggers.repositories.is_empty() {
+        let mut yard = Self { remote, is_in_place: false, ..Self::in_place() };
+        // A later release may need them.
+        if !loaded.needs_checkouts()? && loaded.options.release.is_none() {
             return Ok(yard);
         }
-        if options.checkpoints.is_none() {
-            return Err(Failure::usage(
-                "a worker in git needs checkpoints, which carry a tree's files: turn them on",
-            ));
-        }
-        let folder = folder.or_else(default_folder);
+        let folder = folder.or_else(|| cache_folder("worktrees"));
         let folder = absolute(
             &folder.ok_or_else(|| Failure::usage("there is no home folder: pass --worktrees"))?,
         )?;
@@ -104,11 +92,6 @@ impl Yard {
         let number = self.plots.fetch_add(1, Ordering::Relaxed);
         Some(self.ground.as_ref()?.folder.join(number.to_string()))
     }
-}
-
-fn default_folder() -> Option<PathBuf> {
-    let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    Some(cache.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("abide").join("worktrees"))
 }
 
 fn sweep(yard: &Path) {

@@ -1,0 +1,86 @@
+//! A server's API, for what a token with a role may do there but not to the raw store.
+
+use std::{error::Error, iter, time::Duration};
+
+use reqwest::{Client, RequestBuilder, Url, header::CONTENT_TYPE, redirect};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::{
+    context::Context,
+    exit::{Exit, Failure, Result},
+    stores::{StoreUrl, required_token},
+};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// A deploy waits for the server to fetch.
+const TIMEOUT: Duration = Duration::from_secs(30 * 60);
+
+pub(crate) struct Api {
+    http: Client,
+    base: Url,
+    token: String,
+}
+
+impl Api {
+    /// That of the server whose URL is the store's, if it is one's.
+    pub(crate) fn of(context: &Context) -> Result<Option<Self>> {
+        let StoreUrl::Remote(url) = &context.stores.records else { return Ok(None) };
+        let base = Url::parse(url).map_err(|error| Failure::usage(format!("{url}: {error}")))?;
+        // This fails only if one has been chosen already.
+        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
+        rustls::crypto::ring::default_provider().install_default().ok();
+        let mut http = Client::builder().redirect(redirect::Policy::none());
+        if matches!(base.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
+            http = http.no_proxy();
+        }
+        if base.scheme() == "http" {
+            http = http.tls_certs_only([]);
+        }
+        let http = http.connect_timeout(CONNECT_TIMEOUT).timeout(TIMEOUT).build();
+        Ok(Some(Self { http: http.map_err(Failure::usage)?, base, token: required_token(url)? }))
+    }
+
+    /// Reads the route whose path is `/v1` and then `segments`.
+    pub(crate) async fn get<T: DeserializeOwned>(&self, segments: &[&str]) -> Result<T> {
+        self.send(self.http.get(self.url(segments))).await
+    }
+
+    pub(crate) async fn post<T: DeserializeOwned>(
+        &self,
+        segments: &[&str],
+        body: Value,
+    ) -> Result<T> {
+        let request = self.http.post(self.url(segments)).header(CONTENT_TYPE, "application/json");
+        self.send(request.body(body.to_string())).await
+    }
+
+    fn url(&self, segments: &[&str]) -> Url {
+        let mut url = self.base.clone();
+        let mut path = url.path_segments_mut().expect("an HTTP URL has a path");
+        path.pop_if_empty().push("v1").extend(segments);
+        drop(path);
+        url
+    }
+
+    async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
+        let base = &self.base;
+        let broken = |error: reqwest::Error| {
+            let exit = if error.is_builder() { Exit::Usage } else { Exit::Suspended };
+            let cause = iter::successors(Some(&error as &dyn Error), |it| (*it).source()).last();
+            Failure::new(exit, format!("cannot reach {base}: {}", cause.unwrap_or(&error)))
+        };
+        let response = request.bearer_auth(self.token.trim()).send().await.map_err(broken)?;
+        let status = response.status();
+        let body = response.bytes().await.map_err(broken)?;
+        let body: Value = serde_json::from_slice(&body).unwrap_or_default();
+        if status.is_success() {
+            let stranger = |_| Failure::usage(format!("{base} is not an abide server"));
+            return T::deserialize(body).map_err(stranger);
+        }
+        let exit =
+            if matches!(status.as_u16(), 429 | 502..=504) { Exit::Suspended } else { Exit::Usage };
+        let message = body["message"].as_str().map(str::to_owned);
+        Err(Failure::new(exit, message.unwrap_or_else(|| format!("{base} answered {status}"))))
+    }
+}

@@ -1,0 +1,108 @@
+//! `token`: who may call a project's servers.
+
+use abide::server::{TokenInfo, Tokens};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::{
+    api::Api,
+    args::{NewToken, Token, TokenPlace},
+    context::{Context, given, user},
+    exit::{Exit, Failure, Result},
+    output::{self, json, note, table, words},
+};
+
+pub(super) async fn dispatch(command: Token) -> Result {
+    match command {
+        Token::Create(args) => create(args).await,
+        Token::List(at) => list(at).await,
+        Token::Revoke { name, at } => revoke(&name, at).await,
+    }?;
+    Ok(Exit::Finished)
+}
+
+/// Where a command's tokens are.
+enum Keeper {
+    Store(Tokens),
+    Server(Api),
+}
+
+impl Keeper {
+    async fn open(at: &TokenPlace, may_create: bool) -> Result<Self> {
+        let context = Context::load(&at.place)?;
+        context.stores.require_lasting()?;
+        match (Api::of(&context)?, given(&at.project)) {
+            (Some(_), Some(_)) => Err(Failure::usage("a server has one project: drop --project")),
+            (Some(api), None) => Ok(Self::Server(api)),
+            (None, project) => {
+                let store = if may_create {
+                    context.stores.open().await?
+                } else {
+                    context.store_or_empty().await?
+                };
+                let project = project.map_or_else(|| context.project_name(), str::to_owned);
+                Ok(Self::Store(Tokens::new(store, project)))
+            }
+        }
+    }
+}
+
+async fn create(NewToken { name, role, at }: NewToken) -> Result<()> {
+    #[derive(Serialize, Deserialize)]
+    struct Created {
+        token: String,
+        #[serde(flatten)]
+        info: TokenInfo,
+    }
+
+    let role = role.into();
+    let created = match Keeper::open(&at, true).await? {
+        Keeper::Server(api) => api.post(&["tokens"], json!({"name": name, "role": role})).await?,
+        Keeper::Store(tokens) => {
+            let (token, info) = tokens.create(&name, role, &user()).await?;
+            Created { token: token.expose().to_owned(), info }
+        }
+    };
+    if at.place.json { json::print(&created) } else { output::print(&created.token) }?;
+    let project = created.info.project;
+    note(format_args!(
+        "made the {role} token {name} for project {project:?}; it is not shown again"
+    ));
+    Ok(())
+}
+
+async fn list(at: TokenPlace) -> Result<()> {
+    #[derive(Deserialize)]
+    struct Listing {
+        tokens: Vec<TokenInfo>,
+    }
+
+    let tokens = match Keeper::open(&at, false).await? {
+        Keeper::Server(api) => api.get::<Listing>(&["tokens"]).await?.tokens,
+        Keeper::Store(tokens) => tokens.list().await?,
+    };
+    if at.place.json {
+        return tokens.iter().try_for_each(json::print);
+    }
+    if tokens.is_empty() {
+        note("the project has no tokens");
+        return Ok(());
+    }
+    let mut rows = vec![["NAME", "ROLE", "PROJECT", "CREATED", "BY"].map(str::to_owned)];
+    rows.extend(tokens.into_iter().map(|it| {
+        [it.name, it.role.to_string(), it.project, words::age(it.created_at), it.created_by]
+    }));
+    table::lay_out(&rows, &[]).iter().try_for_each(output::print)
+}
+
+async fn revoke(name: &str, at: TokenPlace) -> Result<()> {
+    match Keeper::open(&at, false).await? {
+        Keeper::Server(api) => api.post(&["tokens", name, "revoke"], json!({})).await?,
+        Keeper::Store(tokens) => tokens.revoke(name).await?,
+    }
+    if at.place.json {
+        json::print(&json!({"name": name, "revoked": true}))?;
+    }
+    note(format_args!("revoked {name}"));
+    Ok(())
+}
