@@ -10,7 +10,7 @@ use crate::{
     AgentOptions, Error, MAX_KEY_BYTES, MAX_PROMPT_BYTES, Prompt, Result, Status, ToolSpec, ids,
     journal::{Event, Request, codec},
     load::no_agent,
-    message::is_too_deep,
+    message::check_storable,
     patience, plan, prune,
     records::{AgentRow, RunRow},
 };
@@ -69,7 +69,7 @@ pub(crate) async fn enqueue(
 
         let now = Timestamp::now();
         agent.name_after(&text);
-        (agent.updated_at, agent.body.turns) = (now, agent.body.turns + 1);
+        (agent.updated_at, agent.body.turns) = (now, agent.body.turns.saturating_add(1));
         if was_at_rest {
             (agent.status, agent.body.run_id) = (Status::Queued, Some(run_id.clone()));
         }
@@ -126,8 +126,8 @@ fn check(prompt: &Prompt) -> Result<()> {
         (_, Some(size)) if size > MAX_KEY_BYTES => {
             format!("the key is {size} bytes, and the limit is {MAX_KEY_BYTES}")
         }
-        _ if prompt.origin.as_ref().is_some_and(|origin| is_too_deep(&origin.data)) => {
-            "the origin's data nests too deeply to be stored".to_owned()
+        _ if let Some(Err(fault)) = prompt.origin.as_ref().map(|it| check_storable(&it.data)) => {
+            format!("the origin's data cannot be stored: it is {fault}")
         }
         _ => return Ok(()),
     };

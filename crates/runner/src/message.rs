@@ -10,6 +10,8 @@ use crate::Usage;
 /// How deeply JSON from outside may nest. Anything that is journaled must read back, and JSON
 /// parsers stop at a depth of their own.
 const MAX_DEPTH: usize = 64;
+/// `serde_json` does not read an object that begins with this key as an object.
+const RESERVED_KEY: &str = "$serde_json::private::RawValue";
 
 /// Names a tool call, uniquely in the store and alike on every attempt at it.
 ///
@@ -136,12 +138,10 @@ impl ToolCall {
 
     /// A call with these arguments, which should be an object. `null` means `{}`.
     pub fn new(name: impl Into<String>, input: Value) -> Self {
-        let input = match input {
-            input if is_too_deep(&input) => {
-                Err(format!("they nest more than {MAX_DEPTH} levels deep"))
-            }
-            Value::Object(input) => Ok(input),
-            Value::Null => Ok(Map::new()),
+        let input = match (check_storable(&input), input) {
+            (Err(fault), _) => Err(format!("they are {fault}")),
+            (_, Value::Object(input)) => Ok(input),
+            (_, Value::Null) => Ok(Map::new()),
             _ => Err("they are not a JSON object".to_owned()),
         };
         Self::build(name.into(), input)
@@ -156,17 +156,27 @@ impl ToolCall {
     }
 }
 
-pub(crate) fn is_too_deep(value: &Value) -> bool {
-    nests_beyond(value, MAX_DEPTH)
+/// Why JSON from outside cannot be journaled. It reads well after "it is".
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub(crate) enum Unstorable {
+    #[error("nested more than {MAX_DEPTH} levels deep")]
+    TooDeep,
+    #[error("written with the reserved key {RESERVED_KEY:?}")]
+    ReservedKey,
 }
 
-fn nests_beyond(value: &Value, depth: usize) -> bool {
-    let too_deep = |inner| nests_beyond(inner, depth - 1);
-    match value {
-        Value::Array(items) => depth == 0 || items.iter().any(too_deep),
-        Value::Object(fields) => depth == 0 || fields.values().any(too_deep),
-        _ => false,
+pub(crate) fn check_storable(value: &Value) -> Result<(), Unstorable> {
+    fn check(value: &Value, room: usize) -> Result<(), Unstorable> {
+        let check_inner = |inner| check(inner, room - 1);
+        match value {
+            Value::Array(_) | Value::Object(_) if room == 0 => Err(Unstorable::TooDeep),
+            Value::Array(items) => items.iter().try_for_each(check_inner),
+            Value::Object(it) if it.contains_key(RESERVED_KEY) => Err(Unstorable::ReservedKey),
+            Value::Object(fields) => fields.values().try_for_each(check_inner),
+            _ => Ok(()),
+        }
     }
+    check(value, MAX_DEPTH)
 }
 
 /// What came of a [`ToolCall`].

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     AgentOptions, Effect, Error, ModelOptions, Result, ToolFilter, ToolOrigin, ToolSpec,
-    message::is_too_deep, output, task,
+    message::check_storable, output, task,
 };
 
 /// The built-in tools that every agent gets unless they are withheld. None reaches the workspace.
@@ -104,8 +104,8 @@ fn sort_and_check(tools: &mut [ToolSpec]) -> Result<()> {
             "needs a name of 1 to 64 letters, digits, '_' and '-'"
         } else if tools.get(position + 1).is_some_and(|next| next.name == tool.name) {
             "is defined twice: rename one"
-        } else if is_too_deep(&tool.input_schema) {
-            "has a schema that nests too deeply"
+        } else if let Err(fault) = check_storable(&tool.input_schema) {
+            &format!("has a schema that is {fault}")
         } else {
             continue;
         };

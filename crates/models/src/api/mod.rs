@@ -21,6 +21,8 @@ pub(crate) use responses::Responses;
 
 /// How deeply a native may nest. It is journaled, and must read back inside other values.
 const MAX_NATIVE_DEPTH: usize = 64;
+/// `serde_json` does not read an object that begins with this key as an object.
+const RESERVED_KEY: &str = "$serde_json::private::RawValue";
 
 pub(crate) trait Api: 'static {
     const PROVIDER: Provider;
@@ -71,18 +73,20 @@ fn read_call(id: &str, name: &str, arguments: &Value, other_fields: Object) -> T
     ToolCall { provider_id, native: native(other_fields), ..call }
 }
 
-/// The fields to send back with a block, less any that nest too deeply to be kept.
+/// The fields to send back with a block, less any that a journal could not keep.
 fn native(mut fields: Object) -> Option<Value> {
-    fields.retain(|_, value| depth(value) < MAX_NATIVE_DEPTH);
+    fields.retain(|key, value| key != RESERVED_KEY && can_keep(value, MAX_NATIVE_DEPTH - 1));
     (!fields.is_empty()).then_some(Value::Object(fields))
 }
 
-/// The parser's own limit bounds the recursion.
-fn depth(value: &Value) -> usize {
+fn can_keep(value: &Value, levels: usize) -> bool {
+    let can_keep_inner = |inner| can_keep(inner, levels - 1);
     match value {
-        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
-        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
-        _ => 0,
+        Value::Array(items) => levels > 0 && items.iter().all(can_keep_inner),
+        Value::Object(fields) => {
+            levels > 0 && !fields.contains_key(RESERVED_KEY) && fields.values().all(can_keep_inner)
+        }
+        _ => true,
     }
 }
 

@@ -88,6 +88,13 @@ async fn natives_nest_at_most_64_deep() {
 }
 
 #[tokio::test]
+async fn a_field_whose_name_the_journal_s_parser_reserves_is_not_kept() {
+    let blocks = json!([[{ "type": "text", "text": "Hi.", "$serde_json::private::RawValue": 1 }]]);
+    let body = sent_back(Api::Anthropic, messages(blocks, "end_turn")).await;
+    assert_eq!(body["messages"][1]["content"], json!([{ "type": "text", "text": "Hi." }]));
+}
+
+#[tokio::test]
 async fn chat_reasoning_and_call_fields_go_back_where_they_came_from() {
     let detail =
         |key: &str, text: &str| json!([{ "type": "reasoning.text", "index": 0, key: text }]);

@@ -11,7 +11,7 @@ use crate::{
     Block, Delta, InvalidArguments, Model, ModelError, ModelRequest, Reply, Secrets, StopReason,
     SuspendCause, Suspension, Tool, ToolCall, ToolContext, Update, Usage, ids,
     journal::{CallOutcome, CallResult, ErrandResult, Event, HoldCause, Review},
-    message::is_too_deep,
+    message::check_storable,
     origin::{Errand, ErrandError, Errands},
     review::classifier,
     state::{Run, Tree, Work},
@@ -151,8 +151,9 @@ async fn reply(mut asker: Asker, request: ModelRequest, run: RunId, number: u64)
         Err(ModelError::TooLong(reason)) => return Ok(Event::Overflowed { reason }),
         Err(error) => return give_up(error),
     };
-    if reply.blocks.iter_mut().any(|block| block.native_mut().as_ref().is_some_and(is_too_deep)) {
-        return Ok(Event::failed("the model's reply nests too deeply to be stored"));
+    let mut natives = reply.blocks.iter_mut().filter_map(|block| block.native_mut().as_ref());
+    if let Err(fault) = natives.try_for_each(check_storable) {
+        return Ok(Event::failed(format!("the model's reply cannot be stored: it is {fault}")));
     }
     // Cut-off arguments can look whole: a call that was cut after its name has none at all.
     let cut_off = match reply.stop {

@@ -220,7 +220,7 @@ impl Driver {
 /// Stages this process's claim to the head run, or returns why not if it keeps killing its owners.
 fn check_in(ledger: &mut Ledger) -> Option<Suspension> {
     let (head, spent) = (ledger.tree.head()?, ledger.tree.spent());
-    let progress = spent.steps + spent.calls;
+    let progress = spent.steps.saturating_add(spent.calls);
     let strikes = head
         .claim
         .filter(|(at, _)| *at == progress)

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::Misfit;
 use crate::{Block, Message, ModelOptions, ModelRequest, ToolSpec, Usage, journal::Plan};
 
 /// A rough size of a token, for text that no provider has counted yet.
@@ -105,12 +106,16 @@ impl Conversation {
     }
 
     /// Puts `opening` in place of all but the latest `kept` messages.
-    pub(super) fn compact(&mut self, opening: String, kept: usize) {
-        let messages = Arc::make_mut(&mut self.messages);
-        messages.splice(..messages.len().saturating_sub(kept), [Message::User(opening)]);
+    pub(super) fn compact(&mut self, opening: String, kept: usize) -> Result<(), Misfit> {
+        let first_kept = self.messages.len().saturating_sub(kept);
+        if let Some(Message::Results(_)) = self.messages.get(first_kept) {
+            return Err(Misfit("the summary parts calls from their results"));
+        }
+        Arc::make_mut(&mut self.messages).splice(..first_kept, [Message::User(opening)]);
         // The next reply says how large it now is. Until then it must not look full again.
         self.tokens = 0;
         self.drop_reasoning();
+        Ok(())
     }
 
     /// Providers bind their own blocks to all that came before them, and refuse them otherwise.

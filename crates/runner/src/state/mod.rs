@@ -132,6 +132,9 @@ impl Tree {
                 run.start(view.ok_or(Misfit("the plan has no such subagent"))?, profile);
             }
             Event::ModelSwitched { model, options, subagents } => {
+                if !run.has_started() {
+                    return Err(Misfit("the run has no model to switch from"));
+                }
                 run.model = Some(model.clone());
                 run.conversation.switch(model, options);
                 Arc::make_mut(&mut self.plan).subagents.extend(subagents);

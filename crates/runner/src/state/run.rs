@@ -238,12 +238,15 @@ impl Run {
             Event::ModelReplied(reply) => self.hear(reply)?,
             Event::Overflowed { reason } => self.overflow = Some(reason),
             Event::Compacted { summary, kept, usage } => {
+                if !self.has_started() || !self.calls.is_empty() {
+                    return Err(Misfit("no summary is due"));
+                }
                 let opening = format!(
                     "The earlier part of this conversation was replaced by this summary:\n\n\
                      {summary}\n\nThe request that you are working on is:\n\n{}",
                     self.request.prompt
                 );
-                self.conversation.compact(opening, kept);
+                self.conversation.compact(opening, kept)?;
                 self.overflow = None;
                 self.count_step(usage);
             }

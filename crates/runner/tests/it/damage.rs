@@ -37,6 +37,7 @@ async fn an_event_that_cannot_be_read_or_does_not_fit_is_an_error() {
         ("modelReplied", json!({"blocks": [], "usage": {}})),
         ("runStarted", json!({"model": "m", "options": {}})),
         ("callFinished", json!({"call": "call_0", "output": ""})),
+        ("compacted", json!({"summary": "", "kept": 0, "usage": {}})),
         ("runEnded", json!({"status": "finished"})),
     ] {
         for depth in 0..2 {
@@ -46,6 +47,47 @@ async fn an_event_that_cannot_be_read_or_does_not_fit_is_an_error() {
             assert_refused_as_corrupt(&rig, kind).await;
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_event_that_would_make_an_invalid_conversation_is_an_error() {
+    let call = json!({"type": "call", "id": "c", "name": "look", "input": {}});
+    let parted = vec![
+        ("runStarted", json!({"model": "m", "options": {}})),
+        ("modelReplied", json!({"blocks": [call], "usage": {}})),
+        ("callFinished", json!({"call": "c", "output": ""})),
+        ("compacted", json!({"summary": "", "kept": 1, "usage": {}})),
+    ];
+    let unstarted = vec![("modelSwitched", json!({"model": "m", "options": {}}))];
+    for (events, cause) in [(parted, "parts calls from their results"), (unstarted, "no model")] {
+        let rig = Rig::new();
+        let agent = Agent::new(rig.options());
+        let (tree, run) =
+            (agent.id().as_tree(), agent.submit("go").await.unwrap().run_id().clone());
+        let append = |(kind, payload): (_, Value)| {
+            Change::Append(NewEvent::new(run.clone(), kind, payload.into()))
+        };
+        let changes = events.into_iter().map(append).collect();
+        rig.store.commit(TreeCommit { changes, ..TreeCommit::new(tree) }.into()).await.unwrap();
+        let error = async { agent.carry_on().await?.wait().await }.await.unwrap_err();
+        assert!(error.to_string().contains(cause), "{error}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn json_that_would_not_read_back_is_refused_before_it_is_journaled() {
+    let reserved = json!({"a": {"$serde_json::private::RawValue": 1}});
+    assert!(ToolCall::new("t", reserved.clone()).malformed.unwrap().contains("reserved key"));
+
+    let native = Some(reserved.clone());
+    let reply = Reply::new([Block::Reasoning { text: String::new(), native }]);
+    let rig = Rig::with(move |_| Some(Ok(reply.clone())));
+    assert!(run(&rig.options(), "go").await.reason.unwrap().contains("reserved key"));
+
+    let tools = rig.tools([ToolSpec::new("t", "", reserved)]);
+    let agent = Agent::new(rig.options().custom_tools(tools));
+    let error = async { agent.send("go").await?.wait().await }.await.unwrap_err();
+    assert!(error.to_string().contains("reserved key"), "{error}");
 }
 
 #[tokio::test(start_paused = true)]
