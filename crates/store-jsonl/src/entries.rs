@@ -96,6 +96,7 @@ impl EntryState {
         if format.is_some_and(|format| format != FORMAT) || rev > MAX_REVISION {
             return Err("`format` or `rev` is out of range".to_owned());
         }
+        log_file::check_labels(put.iter().flat_map(|put| [&*put.namespace, &*put.key]))?;
         let puts = put.into_iter().map(|Put { namespace, key, value, value_text }| {
             let span = Span::locate(file, raw, "value", (value, value_text))?;
             Ok::<_, String>((Key { namespace, key }, Some(span)))

@@ -11,7 +11,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use abide_store_api::{Result, StoreError};
+use abide_store_api::{Result, StoreError, limits::MAX_ID_BYTES};
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 
 use crate::{
@@ -252,6 +252,14 @@ pub(crate) fn encode(line: &impl Serialize) -> Result<Vec<u8>> {
     }
     let what = "a commit's line in bytes".to_owned();
     Err(StoreError::TooLarge { what, size: bytes.len() as u64, limit: MAX_LINE_BYTES as u64 })
+}
+
+/// Refuses what only a hand could have written, and no commit could write again or copy.
+pub(crate) fn check_labels<'a>(mut labels: impl Iterator<Item = &'a str>) -> Result<(), String> {
+    if labels.all(|label| label.len() <= MAX_ID_BYTES) {
+        return Ok(());
+    }
+    Err(format!("an id or label is over the limit of {MAX_ID_BYTES} bytes"))
 }
 
 /// Every line of `content`, however damaged.

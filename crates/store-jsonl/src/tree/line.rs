@@ -106,6 +106,21 @@ pub(crate) struct BlobPut {
     pub(crate) sha256: String,
 }
 
+impl<J> Line<J> {
+    /// The ids and labels that it writes.
+    pub(crate) fn labels(&self) -> impl Iterator<Item = &str> {
+        let agents = self.agents.iter().flat_map(|agent| {
+            let parent = agent.parent.as_ref().map_or("", AgentId::as_str);
+            [agent.id.as_str(), parent, &agent.origin, &agent.project, &agent.status]
+        });
+        let runs = self.runs.iter().flat_map(|run| [run.id.as_str(), &run.status]);
+        let events = self.events.iter().flat_map(|it| [&it.kind, it.key.as_deref().unwrap_or("")]);
+        let blobs = self.blobs.iter().map(|blob| blob.id.as_str());
+        let queue = self.queue.iter().filter_map(Option::as_deref);
+        agents.chain(runs).chain(events).chain(blobs).chain(queue)
+    }
+}
+
 impl Line<Json> {
     /// The line for a commit that has been checked and given `receipt`.
     pub(crate) fn new(commit: &TreeCommit, receipt: Receipt) -> Self {

@@ -13,7 +13,7 @@ use super::line::{AgentPut, BlobPut, EventPut, Line, RunPut};
 use crate::{
     embed::{Span, Spelling},
     layout::FORMAT,
-    log_file::RawLine,
+    log_file::{RawLine, check_labels},
 };
 
 /// A body up to this size is kept in memory and in the index, so that listings open no log.
@@ -108,6 +108,7 @@ impl TreeState {
             return Err(format!("a conflict marker: {DIVERGED}"));
         }
         let line: Line<&RawValue> = raw.parse()?;
+        check_labels(line.labels())?;
         let mut record = self.follow(&line)?;
         let source = Source { file, raw, tree: record.id.clone(), rev: line.rev };
 
@@ -163,6 +164,9 @@ impl TreeState {
 
     fn put_agent(&mut self, put: AgentPut<&RawValue>, source: &Source<'_>) -> Result<(), String> {
         let AgentPut { id, parent, origin, project, status, updated_at, body, body_text } = put;
+        if parent.is_none() != (id.as_str() == source.tree.as_str()) {
+            return Err("the root agent has no `parent`, and every other agent has one".to_owned());
+        }
         let row = source.row((body, body_text), |body| AgentRecord {
             id: id.clone(),
             parent,

@@ -61,8 +61,20 @@ async fn blocks_that_a_power_cut_left_unwritten_are_a_torn_tail() {
 
 #[tokio::test]
 async fn damage_names_its_line_and_spares_other_trees() {
+    const ORPHAN: &str =
+        r#"{"id":"a","origin":"o","project":"p","status":"s","updatedAt":1,"body":{}}"#;
     type Edit = fn(String) -> String;
-    let cases: [(Edit, usize, &str); 8] = [
+    let cases: [(Edit, usize, &str); 10] = [
+        (
+            |log| log.replace("\"seq\":2", &format!("\"seq\":2,\"key\":{:?}", "k".repeat(513))),
+            3,
+            "512",
+        ),
+        (
+            |log| log.replace("\"rev\":3,", &format!("\"rev\":3,\"agents\":[{ORPHAN}],")),
+            3,
+            "`parent`",
+        ),
         (|log| log.replace("two", "\0\0\0"), 3, "control character"),
         (|log| log.replace("{\"rev\":3", "\0\0{\"rev\":3"), 3, "expected value"),
         (|log| log.replace("\"two\"}]}", "\"tw"), 3, "EOF"),
@@ -185,4 +197,14 @@ async fn a_torn_commit_of_entries_applies_not_at_all() {
     assert!(corruption(store.settings().await).0.ends_with(".jsonl:1"));
     assert_eq!(store.repair().await.unwrap().len(), 1);
     assert_eq!(store.settings().await.unwrap(), ["a=2", "b=2", "c=3"]);
+}
+
+#[tokio::test]
+async fn an_entry_s_key_that_a_hand_made_too_long_is_damage() {
+    let folder = Folder::plain();
+    folder.open().await.set(&[("short", "1")]).await;
+    let log = files(&folder.store().join("entries")).pop().unwrap();
+    fs::write(&log, fs::read_to_string(&log).unwrap().replace("short", &"k".repeat(513))).unwrap();
+    let (place, problem) = corruption(folder.open().await.settings().await);
+    assert!(place.ends_with(".jsonl:1") && problem.contains("512 bytes"), "{place}: {problem}");
 }
