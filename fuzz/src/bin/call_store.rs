@@ -1,0 +1,31 @@
+//! The Cursor SDK's `CallStore` bodies, one to a line, against one store.
+
+#![no_main]
+
+use std::sync::Arc;
+
+use abide_cursor::{Options, PATH, router};
+use abide_fuzz::{assert_copies, block_on, post};
+use abide_store_api::{Json, MemoryLocalAgentStore};
+use axum::http::StatusCode;
+
+abide_fuzz::target!(|input| block_on(check(input)));
+
+async fn check(input: &[u8]) {
+    let store = Arc::new(MemoryLocalAgentStore::new());
+    let routes = router(store.clone(), Options::default());
+    for body in input.split(|byte| *byte == b'\n') {
+        let (status, reply) = post(&routes, PATH, body.to_vec()).await;
+        let reply = Json::parse(String::from_utf8(reply).unwrap()).expect("a reply is JSON");
+        // Connect pairs an unknown method with 501.
+        let is_ours = status.is_server_error() && status != StatusCode::NOT_IMPLEMENTED;
+        assert!(!is_ours, "{status}: {reply:?}");
+    }
+
+    // Whatever was accepted can be listed.
+    for substore in ["agents", "runs", "checkpoints"] {
+        let list = format!(r#"{{"substore":"{substore}","method":"list"}}"#);
+        assert_eq!(post(&routes, PATH, list.into()).await.0, StatusCode::OK);
+    }
+    assert_copies(&*store).await;
+}

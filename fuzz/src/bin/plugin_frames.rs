@@ -1,0 +1,39 @@
+//! What a trigger plugin writes to its standard output.
+
+#![no_main]
+
+// The public way to it starts a process for each input.
+#[path = "../../../crates/triggers/src/plugin/frame.rs"]
+mod frame;
+
+use frame::BadFrame;
+
+abide_fuzz::target!(|input| {
+    let (bodies, rest) = read(input, usize::MAX);
+    let (cut_bodies, cut_rest) = read(input, 1 + input.len() % 13);
+    assert_eq!((&bodies, &rest), (&cut_bodies, &cut_rest), "how the output is cut matters");
+
+    // The frames, and what is left over, are the whole input.
+    let frames = bodies.iter().flat_map(|body| frame::encode(body).unwrap());
+    let again: Vec<u8> = frames.chain(rest.clone().unwrap_or_default()).collect();
+    assert!(again.eq_ignore_ascii_case(&input[..again.len()]));
+    assert!(rest.is_err() || again.len() == input.len());
+});
+
+/// The frames' bodies, and then the bytes that are not yet a frame.
+fn read(input: &[u8], chunk_bytes: usize) -> (Vec<Vec<u8>>, Result<Vec<u8>, BadFrame>) {
+    let (mut bodies, mut unread) = (Vec::new(), Vec::new());
+    for chunk in input.chunks(chunk_bytes) {
+        unread.extend_from_slice(chunk);
+        while let Some(next) = frame::decode(&unread).transpose() {
+            match next {
+                Ok((body, rest)) => {
+                    bodies.push(body.to_vec());
+                    unread = rest.to_vec();
+                }
+                Err(error) => return (bodies, Err(error)),
+            }
+        }
+    }
+    (bodies, Ok(unread))
+}

@@ -1,0 +1,73 @@
+//! Scripts for the `shell` tool, judged by the rules and by a reading of our own. None is run.
+
+#![no_main]
+
+use std::mem;
+
+use abide_runner::{
+    ToolOrigin, ToolSpec,
+    review::{Permissions, Rule},
+};
+use serde_json::{Map, json};
+
+abide_fuzz::target!(|input| {
+    let script = String::from_utf8_lossy(input);
+    let commands = plain_commands(&script);
+
+    let mut allowing = Permissions::default();
+    allowing.terminal_allowlist = vec!["ls".into(), "git status".into()];
+    if rule(&allowing, &script) == Rule::Allow {
+        for words in commands.as_ref().expect("an allowed script is of plain words") {
+            let words: Vec<_> = words.iter().map(String::as_str).collect();
+            assert!(
+                matches!(words[..], ["ls", ..] | ["git", "status", ..]),
+                "{words:?} is allowed"
+            );
+        }
+    }
+
+    let mut denying = Permissions::default();
+    denying.terminal_denylist = vec!["rm".into()];
+    let is_denied = matches!(rule(&denying, &script), Rule::Deny(_));
+    assert!(is_denied || commands.iter().flatten().all(|words| words[0] != "rm"), "`rm` gets by");
+});
+
+fn rule(permissions: &Permissions, script: &str) -> Rule {
+    let shell = ToolSpec { origin: ToolOrigin::Builtin, ..ToolSpec::new("shell", "", json!({})) };
+    permissions.rule(&shell, &Map::from_iter([("command".into(), script.into())]))
+}
+
+/// The commands that a POSIX shell would run, unless it would also expand or redirect anything.
+fn plain_commands(script: &str) -> Option<Vec<Vec<String>>> {
+    let (mut commands, mut words, mut word) = (Vec::new(), Vec::new(), None::<String>);
+    let mut chars = script.chars().chain(['\n']).peekable();
+    while let Some(c) = chars.next() {
+        match c {
+            ' ' | '\t' => words.extend(word.take()),
+            '\n' | ';' | '|' | '&' => {
+                if c == '&' && chars.next()? != '&' {
+                    return None;
+                }
+                words.extend(word.take());
+                commands.push(mem::take(&mut words));
+            }
+            '\'' | '"' => {
+                let word = word.get_or_insert_default();
+                loop {
+                    match chars.next()? {
+                        end if end == c => break,
+                        '$' | '`' | '\\' if c == '"' => return None,
+                        quoted => word.push(quoted),
+                    }
+                }
+            }
+            '\\' if chars.next_if_eq(&'\n').is_some() => {}
+            '\\' => word.get_or_insert_default().push(chars.next()?),
+            '#' | '~' if word.is_none() => return None,
+            '$' | '`' | '<' | '>' | '(' | ')' | '{' | '}' | '*' | '?' | '[' | '\0' => return None,
+            _ => word.get_or_insert_default().push(c),
+        }
+    }
+    commands.retain(|words| !words.is_empty());
+    Some(commands)
+}
