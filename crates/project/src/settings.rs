@@ -18,6 +18,7 @@ use crate::{
 
 pub(crate) const FILE: &str = "abide.toml";
 
+const MAX_CHECKPOINT_MIB: u64 = 60;
 const PROVIDERS: [&str; 4] = ["anthropic", "openai", "openai-responses", "script"];
 
 /// What `abide.toml` says. What it does not say is `None`, and is left to flags and defaults.
@@ -163,7 +164,12 @@ fn read(table: &mut Table<'_>, custom_tools: &[String]) -> Settings {
         secret_names: variables::names(table.get("secret_names")),
         redact_key_shapes: table.get("redact_key_shapes").and_then(Field::boolean),
         checkpoints: table.get("checkpoints").and_then(Field::boolean),
-        max_checkpoint_mib: table.get("max_checkpoint_mib").and_then(|field| field.count(1)),
+        max_checkpoint_mib: table.get("max_checkpoint_mib").and_then(|field| {
+            match field.count(1)? {
+                mib @ ..=MAX_CHECKPOINT_MIB => Some(mib),
+                _ => field.expected(&format!("at most {MAX_CHECKPOINT_MIB}")),
+            }
+        }),
         setup: table.get("setup").and_then(Command::read),
         hosting: Hosting::default(),
         limits: LimitSettings::default(),

@@ -97,3 +97,14 @@ fn creation() -> String {
          END $create$"
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_is_no_longer_than_postgres_keeps_whole() {
+        let of_63_bytes = "é".repeat(31) + "x";
+        assert!(Schema::new(&of_63_bytes).is_ok() && Schema::new(&(of_63_bytes + "x")).is_err());
+    }
+}

@@ -176,3 +176,18 @@ async fn requests_and_pages_end_at_their_limits() {
     let error = post(&routes, format!("{call} ")).await.unwrap_err();
     assert_eq!(error["message"], "a request may be at most 37 bytes");
 }
+
+#[tokio::test]
+async fn a_page_ends_at_10_000_items() {
+    let service = Service::start(Backend::Memory).await;
+    with_a_run(&service).await;
+    let event = NewEvent::new("r".into(), "e", json!({"format": 1}).into());
+    let append = async |count| {
+        let changes = vec![Change::Append(event.clone()); count];
+        let commit = TreeCommit { changes, ..TreeCommit::new("a".into()) };
+        service.store.commit(commit.into()).await.unwrap();
+        service.ok("runEvents.list", json!({"runId": "r", "limit": 20_000})).await
+    };
+    assert_eq!(append(10_000).await["nextOffset"], Value::Null);
+    assert_eq!(append(1).await["nextOffset"], "10000");
+}

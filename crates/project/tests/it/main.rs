@@ -5,6 +5,7 @@ mod evals;
 mod files;
 mod hooks;
 mod hosting;
+mod limits;
 mod mcp;
 mod permissions;
 mod settings;

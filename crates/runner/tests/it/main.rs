@@ -7,6 +7,7 @@ mod errands;
 mod holds;
 mod hooks;
 mod library;
+mod limits;
 mod long_runs;
 mod outages;
 mod read_ahead;

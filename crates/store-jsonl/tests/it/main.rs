@@ -6,6 +6,7 @@ mod contract;
 mod damage;
 mod format;
 mod git;
+mod limits;
 mod merging;
 mod owner;
 mod processes;

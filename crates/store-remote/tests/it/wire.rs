@@ -83,6 +83,16 @@ async fn a_malformed_request_is_refused_whole() {
 }
 
 #[tokio::test]
+async fn a_request_at_its_limits_is_taken() {
+    let server = Server::start().await;
+    let padded = "{}".to_owned() + &" ".repeat((1 << 20) - 2);
+    assert!(post(&server, "trees", &padded).await.starts_with("200"));
+    let commits = vec![r#"{"entries":{"id":"1","changes":[]}}"#; 256].join(",");
+    let reply = post(&server, "commit", &format!("[{commits}]")).await;
+    assert_eq!(reply.matches("receipt").count(), 256, "{reply}");
+}
+
+#[tokio::test]
 async fn a_body_past_its_limit_is_refused_without_waiting_for_it() {
     let server = Server::start().await;
     for (operation, limit) in [("commit", 448 << 20), ("trees", 1 << 20), ("blob", 1 << 20)] {

@@ -5,7 +5,7 @@ use abide_store_api::{
     StoreExt, TreeCommit,
 };
 
-use crate::support::{Site, Store, append, plant, texts};
+use crate::support::{Site, Store, append, event, plant, texts};
 
 /// A closed store whose tree "t" has three events.
 async fn filled() -> Site {
@@ -91,6 +91,18 @@ async fn rows_that_contradict_each_other_are_named() {
         assert!(found[0].place.ends_with(place) && found[0].problem.contains(problem), "{found:?}");
         assert_eq!(found[0].tree, (place != "entries_head").then(|| "t".into()));
         assert!(matches!(store.repair().await, Err(StoreError::Corrupt { .. })));
+    }
+}
+
+#[tokio::test]
+async fn up_to_100_faults_of_a_kind_are_reported() {
+    let site = Site::new();
+    let store = site.planted().await;
+    let changes = (0..101).map(|_| event("t", "a")).collect();
+    store.commit(TreeCommit { changes, ..TreeCommit::new("t".into()) }.into()).await.unwrap();
+    for (damaged, reported) in [(99, 99), (100, 100), (101, 100)] {
+        site.sqlite().execute("UPDATE events SET payload = '{' WHERE idx <= ?", [damaged]).unwrap();
+        assert_eq!(store.check().await.unwrap().len(), reported);
     }
 }
 

@@ -132,3 +132,17 @@ pub(super) fn decode<T: DeserializeOwned>(value: &Value) -> Result<T> {
             .map_err(|error| Error::Corrupt(error.to_string().replace(char::is_control, " "))),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fifty_gaps_are_named_and_the_rest_counted() {
+        let mut gaps = Gaps::default();
+        (1..=50).for_each(|number| gaps.add(number, "why"));
+        assert_eq!(gaps.lines()[49..], ["50 (why)"]);
+        gaps.add(51, "why");
+        assert_eq!(gaps.lines()[49..], ["50 (why)", "1 more"]);
+    }
+}

@@ -111,9 +111,13 @@ impl Server {
             Some(child) if !is_refusal => child.exit().await,
             _ => None,
         };
-        let cause = match exit {
-            Some(exit) => format!("it ended ({exit})"),
-            None => root_cause(&*error).to_string(),
+        let cause = match (exit, error.downcast_ref()) {
+            // rmcp's own words say which Rust method raises the limit.
+            (_, Some(ServiceError::ResponseTooLarge { max_line_length })) => {
+                format!("its message was over the limit of {} MiB", max_line_length >> 20)
+            }
+            (Some(exit), _) => format!("it ended ({exit})"),
+            (None, _) => root_cause(&*error).to_string(),
         };
         Failure { is_refusal, ..self.failure(&cause) }
     }

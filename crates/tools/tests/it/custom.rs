@@ -118,6 +118,7 @@ async fn dropping_calls_stops_their_functions_however_many_there_are() {
         calls.spawn(async move { tools.call("endless", json!({})).await });
     }
     until("as many as can are running", || Arc::strong_count(&held) > 256).await;
+    assert_eq!(Arc::strong_count(&held), 1 + 256);
     drop(calls);
     until("all have stopped", || Arc::strong_count(&held) == 1).await;
 }

@@ -6,6 +6,7 @@ mod confinement;
 mod custom;
 mod files;
 mod kills;
+mod limits;
 #[cfg(feature = "mcp")]
 mod mcp;
 mod search;

@@ -109,6 +109,18 @@ async fn check_listing_results_and_cancelling(server: McpServer, folder: &Folder
 }
 
 #[tokio::test]
+async fn a_message_over_16_mib_fails_its_call_and_no_other() {
+    let folder = Folder::new();
+    let tools = Tools::open(&python(), &folder.root).await;
+    // The server's own framing takes some of the room.
+    let echo = |size_bytes: usize| tools.call("py__echo", json!({"a": "x".repeat(size_bytes)}));
+    assert!(echo((16 << 20) - 1_024).await.is_ok());
+    let error = echo(16 << 20).await.map(|output| output.len()).unwrap_err();
+    assert!(error.contains("16 MiB"), "{error}");
+    assert!(echo(1).await.is_ok());
+}
+
+#[tokio::test]
 async fn a_stdio_server_works() {
     check_listing_results_and_cancelling(python(), &Folder::new()).await;
 }

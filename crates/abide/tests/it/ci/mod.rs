@@ -80,6 +80,15 @@ fn a_shared_store_needs_no_save() {
 }
 
 #[test]
+fn the_answer_output_is_its_first_256_kib_and_its_file_has_all() {
+    let sandbox = repository(Store::Default, "", |_| say("x".repeat(256 << 10) + "y"));
+    let inputs = &[("prompt", "go"), ("key", "k")];
+    let played = Job { sandbox: &sandbox, attempt: 1, inputs, saves: true }.play();
+    assert!(played.outputs["answer"] == "x".repeat(256 << 10));
+    assert!(sandbox.read(&played.outputs["answer-file"]).trim_end().ends_with("xy"));
+}
+
+#[test]
 fn prompts_and_answers_stay_text() {
     const PROMPT: &str = "--help $(touch $MARKS/ran) `false` \"'\n::error::a ##[error]b";
     const ANSWER: &str = "##[error]c\n::error::d\nEOF\nstatus=failed\nstatus<<EOF\n```\n# e";

@@ -81,7 +81,9 @@ fn another_projects_agents_cannot_be_seen() {
 fn bad_requests_are_refused_with_their_cause_at_each_limit() {
     let sandbox = Sandbox::new(Store::Sqlite, |_| say("unused"));
     let (_server, client) = serve(&sandbox, &["--concurrency", "0"]);
-    let send = format!("POST {}/runs", client.start(json!({"prompt": "go"})).0);
+    let agent = client.start(json!({"prompt": "go"})).0;
+    let send = format!("POST {agent}/runs");
+    let named = |length| json!({"name": "é".repeat(length)});
     let tool =
         |name: String, schema| json!({"name": name, "description": "", "inputSchema": schema});
     let with_tools = |tools: Vec<Value>| json!({"prompt": "go", "tools": tools}).to_string();
@@ -95,6 +97,8 @@ fn bad_requests_are_refused_with_their_cause_at_each_limit() {
         client.request(&send, "", &body).unwrap().json(202);
     }
     client.get("/v1/agents?limit=200");
+    client.get(&format!("{agent}/events?limit=1000"));
+    client.post("/v1/agents", named(200), 201);
 
     for (route, body, cause) in [
         (send.as_str(), "{".to_owned(), "JSON"),
@@ -106,6 +110,8 @@ fn bad_requests_are_refused_with_their_cause_at_each_limit() {
         (&send, with_tools(vec![tool("task".into(), json!({}))]), "twice"),
         (&send, with_tools(vec![tool("t".into(), json!({"required": 1}))]), "inputSchema"),
         ("GET /v1/agents?limit=201", String::new(), "1 to 200"),
+        (&format!("GET {agent}/events?limit=1001"), String::new(), "1 to 1000"),
+        ("POST /v1/agents", named(201).to_string(), "at most 200"),
         ("GET /v1/agents?status=done", String::new(), "finished"),
         ("GET /v1/agents?cursor=x", String::new(), "nextCursor"),
     ] {
