@@ -297,7 +297,7 @@ impl Run {
     }
 
     fn hear(&mut self, reply: Reply) -> Result<(), Misfit> {
-        if !self.has_started() || !self.calls.is_empty() {
+        if !self.has_started() || !self.calls.is_empty() || self.last_word.is_some() {
             return Err(Misfit("no reply is due"));
         }
         self.replies += 1;

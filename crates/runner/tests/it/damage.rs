@@ -59,7 +59,13 @@ async fn an_event_that_would_make_an_invalid_conversation_is_an_error() {
         ("compacted", json!({"summary": "", "kept": 1, "usage": {}})),
     ];
     let unstarted = vec![("modelSwitched", json!({"model": "m", "options": {}}))];
-    for (events, cause) in [(parted, "parts calls from their results"), (unstarted, "no model")] {
+    let answer = ("modelReplied", json!({"blocks": [], "usage": {}}));
+    let talks_on = vec![parted[0].clone(), answer, parted[1].clone()];
+    for (events, cause) in [
+        (parted, "parts calls from their results"),
+        (unstarted, "no model"),
+        (talks_on, "no reply is due"),
+    ] {
         let rig = Rig::new();
         let agent = Agent::new(rig.options());
         let (tree, run) =
