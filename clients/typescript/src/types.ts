@@ -85,7 +85,7 @@ type Payload =
   | { type: "runEnded"; status: "finished" | "failed" | "cancelled"; reason?: string }
   | { type: "cancelRequested" | "holdAnswered" | "claimed" | "runStarted" | "modelSwitched" }
   | { type: "overflowed" | "compacted" | "callReviewed" | "callStarted" | "checkpointed" }
-  | { type: "errandStarted" | "errandPutOff" | "errandFinished" | "runConcluded" }
+  | { type: "errandStarted" | "errandPutOff" | "errandFinished" | "runStalled" | "runConcluded" }
   | { type: "callTaken" | "callReturned" };
 
 /** An event of the journal. The fields that are not typed here are there too. */

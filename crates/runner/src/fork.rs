@@ -149,6 +149,7 @@ async fn copy(
         let mut event = codec::decode(store, from, &stored).await?;
         match &mut event {
             _ if cut.omitted.contains(&stored.seq) => continue,
+            Event::RunStalled(_) => continue,
             Event::RunQueued(request) => {
                 (request.request_id, request.key) = (ids::request(&run), None);
                 request.origin.iter_mut().for_each(|origin| origin.errands.clear());

@@ -27,11 +27,13 @@ pub(crate) fn call(run: &RunId, reply: u64, position: usize) -> CallId {
 }
 
 /// The call of the errand at `position` in an origin's list, for one of `run`'s holds or for none.
-pub(crate) fn errand(run: &RunId, position: usize, hold: Option<u32>) -> CallId {
-    let hold = hold.unwrap_or(0).to_string();
-    format!("call_{}", digest(&["errand", run.as_str(), &position.to_string(), &hold]))
-        .as_str()
-        .into()
+pub(crate) fn errand(run: &RunId, position: usize, occasion: u32) -> CallId {
+    format!(
+        "call_{}",
+        digest(&["errand", run.as_str(), &position.to_string(), &occasion.to_string()])
+    )
+    .as_str()
+    .into()
 }
 
 /// The subagent that serves `call`, and its one run.

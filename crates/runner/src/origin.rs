@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    CallId, Effect, Secrets, Status,
+    CallId, Effect, Secrets, Status, Suspension,
     journal::{ErrandResult, Hold},
 };
 
@@ -86,6 +86,9 @@ pub enum Moment {
     Start,
     /// For each call, at any depth, that is held for a person who has not yet answered.
     Hold,
+    /// Each time that the run is to be parked until a person resumes it: at a limit, or because it
+    /// keeps killing its process.
+    Stall,
     /// Once it is settled how the run ends. The run is unfinished until these have been made, and a
     /// failure changes nothing about its end.
     End,
@@ -96,8 +99,8 @@ pub enum Moment {
 pub trait Errands: Send + Sync + 'static {
     /// Makes one, and returns a few words for the journal.
     ///
-    /// A cancel waits for it, so it must have a time limit of its own. It is dropped if the process
-    /// is told to stop, and that counts as a crash.
+    /// A cancel waits for it, and at a stall or an end the run's time limit does too, so it must have
+    /// a limit of its own. It is dropped if the process is told to stop, and that counts as a crash.
     async fn run(&self, errand: Errand) -> Result<String, ErrandError>;
 }
 
@@ -136,6 +139,8 @@ pub enum News {
         /// The call, and why it is held.
         hold: Hold,
     },
+    /// The run can go no further until a person resumes it.
+    Stalled(Suspension),
     /// The run is ending.
     Ended {
         /// Finished, failed or cancelled.

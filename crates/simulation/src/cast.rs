@@ -17,6 +17,7 @@ use crate::{
     fault::Process,
     oracle::Oracle,
     scenario::{Kind, Place, last_mark, mark},
+    sender::Sender,
     workspace::Workspace,
 };
 
@@ -49,6 +50,10 @@ pub(crate) fn agent(process: &Arc<Process>, life: usize) -> Agent {
     options.limits.max_concurrency = scenario.max_concurrency;
     options.limits.context_tokens = Some(CONTEXT_TOKENS);
     options.checkpoints = scenario.has_checkpoints.then(|| Arc::new(workspace) as _);
+    if scenario.has_origin {
+        options.errands = Some(Arc::new(Sender(process.clone())));
+        options.limits.max_steps = (life == 0).then_some(1);
+    }
     if scenario.asks_when_interrupted {
         options.on_interrupted = OnInterrupted::Ask;
     }
@@ -67,7 +72,7 @@ pub(crate) fn reasoning(text: &str) -> Block {
 
 impl Process {
     /// Shows the oracle something that this process begins.
-    fn begin(&self, show: impl FnOnce(&mut Oracle)) {
+    pub(crate) fn begin(&self, show: impl FnOnce(&mut Oracle)) {
         let mut oracle = self.world.oracle();
         oracle.require(!self.is_stale.load(Relaxed), || "a stale owner began work".into());
         show(&mut oracle);

@@ -23,6 +23,7 @@ use crate::{
     fault::{Fault, Faults, Process},
     oracle::Oracle,
     scenario::Scenario,
+    sender,
 };
 
 /// A process that takes longer is taken to hang.
@@ -59,7 +60,7 @@ pub(crate) fn run(
     });
     // Each fault can cost a process, and so can each call, by being held.
     let calls = scenario.scripts.iter().flat_map(|it| &it.turns).map(|it| it.calls.len());
-    let max_lives = 3 * faults.len() + calls.sum::<usize>() + 3;
+    let max_lives = 3 * faults.len() + calls.sum::<usize>() + 5;
     let is_over = (0..max_lives).any(|life| {
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         runtime.enable_all().start_paused(simulation.clock == Clock::Paused);
@@ -141,6 +142,7 @@ impl World {
                 Some(SuspendCause::Stopped | SuspendCause::Owned | SuspendCause::CrashLoop) => {
                     return Ok(false);
                 }
+                Some(SuspendCause::Limit) if self.scenario.has_origin => return Ok(false),
                 Some(_) => panic!("no fault causes {outcome:?}"),
             }
         }
@@ -164,7 +166,7 @@ impl World {
                     let queued = self.oracle().journal.root_runs();
                     let next = self.scenario.prompts.get(queued).filter(|_| queued > 0);
                     let Some(script) = next else { return Ok(()) };
-                    cast::agent(&visitor, 0).send(prompt(*script)).await.map(drop)
+                    cast::agent(&visitor, 0).send(prompt(&self.scenario, *script)).await.map(drop)
                 }
                 _ => self.answer(store).await,
             }
@@ -235,7 +237,7 @@ impl World {
 }
 
 async fn work(process: &Process, agent: &Agent, script: usize) -> Result<Outcome> {
-    let mut run = agent.send(prompt(script)).await?;
+    let mut run = agent.send(prompt(&process.world.scenario, script)).await?;
     loop {
         tokio::select! {
             biased;
@@ -247,6 +249,8 @@ async fn work(process: &Process, agent: &Agent, script: usize) -> Result<Outcome
     }
 }
 
-fn prompt(script: usize) -> Prompt {
-    Prompt::new(format!("#{script}")).key(script.to_string())
+fn prompt(scenario: &Scenario, script: usize) -> Prompt {
+    let mut prompt = Prompt::new(format!("#{script}")).key(script.to_string());
+    prompt.origin = scenario.has_origin.then(sender::origin);
+    prompt
 }

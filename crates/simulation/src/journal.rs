@@ -15,6 +15,8 @@ pub(crate) struct Journal {
     /// By script.
     pub(crate) runs: BTreeMap<usize, Run>,
     pub(crate) calls: BTreeMap<Place, Call>,
+    /// By call id.
+    pub(crate) errands: HashMap<String, Errand>,
     pub(crate) summaries: BTreeSet<String>,
     /// The files that checkpoints hold.
     pub(crate) files: BTreeSet<Place>,
@@ -39,8 +41,28 @@ pub(crate) struct Run {
     pub(crate) has_overflowed: bool,
     pub(crate) is_cancelled: bool,
     suspended_for: Option<String>,
+    has_origin: bool,
+    /// The outcome of its latest errand of each name.
+    told: HashMap<String, String>,
+    pub(crate) is_stalled: bool,
+    pub(crate) conclusion: Option<String>,
     pub(crate) ending: Option<String>,
     pub(crate) own: Tally,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Errand {
+    pub(crate) intents: usize,
+    pub(crate) begun: usize,
+    pub(crate) has_result: bool,
+}
+
+impl Run {
+    /// Whether its origin has had the errand `name`. Only a write may be left in doubt.
+    fn has_told(&self, name: &str) -> bool {
+        let is_done = |outcome: &String| outcome == "ok" || name.ends_with("write");
+        !self.has_origin || self.told.get(name).is_some_and(is_done)
+    }
 }
 
 #[derive(Debug, Default)]
@@ -88,7 +110,8 @@ impl Journal {
         if event.kind == "runQueued" {
             let script = text("prompt")?.strip_prefix('#')?.parse().ok()?;
             self.scripts.insert(event.run.clone(), script);
-            return self.runs.insert(script, Run::default()).is_none().then_some(None);
+            let run = Run { has_origin: payload.get("origin").is_some(), ..Run::default() };
+            return self.runs.insert(script, run).is_none().then_some(None);
         }
         let script = *self.scripts.get(&event.run)?;
         let run = self.runs.get_mut(&script).filter(|run| run.ending.is_none())?;
@@ -102,9 +125,32 @@ impl Journal {
         };
         let call = place.and_then(|it| self.calls.get_mut(&it)).filter(|it| it.result.is_none());
         match event.kind.as_str() {
-            "runStarted" => run.has_started = true,
+            "runStarted" if run.has_told("start write") => run.has_started = true,
             "claimed" => run.suspended_for = None,
-            "suspended" => run.suspended_for = text("cause"),
+            "suspended" if payload["cause"] == "limit" => {
+                (run.has_told("stall") || run.is_cancelled).then_some(())?;
+                (run.suspended_for, run.is_stalled) = (text("cause"), false);
+            }
+            "suspended" => {
+                run.is_stalled &= payload["cause"] != "crashLoop";
+                run.suspended_for = text("cause");
+            }
+            "runStalled" if !run.is_stalled => {
+                run.told.remove("stall");
+                run.is_stalled = true;
+            }
+            "runConcluded" if run.conclusion.is_none() => run.conclusion = text("status"),
+            "errandStarted" => {
+                let errand = self.errands.entry(text("call")?).or_default();
+                (!errand.has_result).then(|| errand.intents += 1)?;
+            }
+            "errandFinished" => {
+                let outcome = text("outcome").unwrap_or("ok".to_owned());
+                let errand = self.errands.get_mut(&text("call")?).filter(|it| !it.has_result)?;
+                (outcome != "ok" || errand.begun > 0).then(|| errand.has_result = true)?;
+                self.kinds.insert(format!("errandFinished:{outcome}"));
+                run.told.insert(text("name")?, outcome);
+            }
             "cancelRequested" => run.is_cancelled = true,
             "overflowed" => run.has_overflowed = true,
             "subagentStarted" => run.own.subagents += 1,
@@ -145,7 +191,8 @@ impl Journal {
                 run.own.calls += 1;
                 return Some(place);
             }
-            "runEnded" => {
+            "runEnded" if run.has_told("end") && run.has_told("end write") => {
+                (!run.has_origin || run.conclusion == text("status")).then_some(())?;
                 self.kinds.insert(format!("runEnded:{}", text("status")?));
                 run.ending = text("status");
             }

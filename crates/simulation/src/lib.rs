@@ -19,6 +19,7 @@ mod history;
 mod journal;
 mod oracle;
 mod scenario;
+mod sender;
 mod tap;
 mod workspace;
 
@@ -61,7 +62,7 @@ pub struct Simulation {
 pub struct Coverage {
     /// How many were run.
     pub histories: usize,
-    /// The kinds of event that they stored, and each `callFinished:OUTCOME` and `runEnded:STATUS`.
+    /// The kinds of event that they stored, and each result's as `KIND:OUTCOME` or `KIND:STATUS`.
     pub kinds: BTreeSet<String>,
 }
 

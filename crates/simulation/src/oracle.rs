@@ -107,7 +107,8 @@ impl Oracle {
         let Some(run) = self.journal.runs.get(&script).filter(|run| run.has_started) else {
             return self.object(format!("{name} was sent before its run was stored"));
         };
-        let is_answered = run.replies > replies || run.ending.is_some() || run.has_overflowed;
+        let is_over = run.ending.is_some() || run.conclusion.is_some();
+        let is_answered = run.replies > replies || is_over || run.has_overflowed;
         require!(self, !is_answered, "{name} was sent again after its reply was stored");
         require!(self, run.replies >= replies, "{name} was sent before the last reply was stored");
         let first = self.requests.entry((script, replies, run.compactions));

@@ -17,6 +17,8 @@ pub(crate) struct Scenario {
     pub(crate) auto_review: bool,
     pub(crate) asks_when_interrupted: bool,
     pub(crate) has_checkpoints: bool,
+    /// Whether its prompts are events, whose first process has a limit on steps.
+    pub(crate) has_origin: bool,
     pub(crate) max_concurrency: usize,
     /// The provider refuses a request with more messages.
     pub(crate) max_messages: usize,
@@ -86,6 +88,7 @@ impl Scenario {
             auto_review: rng.u8(..3) == 0,
             asks_when_interrupted: rng.u8(..3) == 0,
             has_checkpoints: rng.bool(),
+            has_origin: seed % 2 == 1,
             max_concurrency: [1, 2, 32][rng.usize(..3)],
             max_messages: [5, usize::MAX, usize::MAX][rng.usize(..3)],
         };

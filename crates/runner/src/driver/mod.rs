@@ -26,7 +26,7 @@ pub(crate) use tenancy::{Tenancy, holder_name};
 use self::{kit::Kit, saver::Saver, shift::Post};
 use crate::{
     AgentOptions, Error, Outcome, Result, Status, SuspendCause, Suspension, checkpoint::History,
-    journal::Event, records::RunRow, update::Updates,
+    journal::Event, records::RunRow, state::Run, update::Updates,
 };
 
 /// After this many owners in a row have died with nothing to show, the run is suspended.
@@ -62,9 +62,14 @@ impl Driver {
             return Outcome::stored(&*self.options.store, &self.tree, self.target).await;
         }
         let overdue = async {
-            let suspension = self.stop.requested().await;
-            sleep(STOP_LIMIT).await;
-            suspension
+            loop {
+                self.stop.requested().await;
+                sleep(STOP_LIMIT).await;
+                // A time limit may have been lifted meanwhile.
+                if let Some(suspension) = self.stop.reason() {
+                    break suspension;
+                }
+            }
         };
         let suspension = tokio::select! {
             suspension = overdue => suspension,
@@ -124,9 +129,10 @@ impl Driver {
         // A run that is only to be cancelled needs no settings, so they are read after this.
         while let Some(head) = self.next_head(&mut post.ledger).await? {
             self.require_errands(&post.ledger)?;
+            self.stop.follow(&post.ledger.tree);
             let bare;
             let kit = match &mut opened {
-                _ if post.ledger.tree.head().is_some_and(|run| run.conclusion.is_some()) => {
+                _ if post.ledger.tree.head().is_some_and(Run::has_only_errands) => {
                     bare = Kit::bare(&self.options, &self.tree);
                     &bare
                 }
@@ -152,7 +158,19 @@ impl Driver {
             if let Some(suspension) = suspension {
                 // Should this owner go on, a call that it has just cut short is in doubt too.
                 post.ledger.tree.take_over();
-                post.ledger.stage(&head, Event::Suspended(suspension.clone()));
+                match post.ledger.tree.run(&head) {
+                    // Its time ran out just as it concluded.
+                    Some(run)
+                        if run.conclusion.is_some() && suspension.cause == SuspendCause::Limit =>
+                    {
+                        continue;
+                    }
+                    Some(run) if run.must_stall_for(&suspension) => {
+                        post.ledger.stage(&head, Event::RunStalled(suspension));
+                        continue;
+                    }
+                    _ => post.ledger.stage(&head, Event::Suspended(suspension.clone())),
+                }
                 // What arrives at the last moment may be the answer, or a cancel.
                 let was_overtaken = post.ledger.sync().await?;
                 if !was_overtaken || suspension.cause == SuspendCause::CrashLoop {

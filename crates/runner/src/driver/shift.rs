@@ -133,6 +133,7 @@ impl<'a> Shift<'a, '_> {
     }
 
     fn heed_stop(&mut self) {
+        self.driver.stop.follow(&self.post.ledger.tree);
         if let (None, Some(suspension)) = (&self.stopping, self.driver.stop.reason()) {
             self.stopping = Some((suspension, Instant::now() + TOOL_GRACE));
             self.flights.abort_requests();
@@ -244,7 +245,8 @@ impl<'a> Shift<'a, '_> {
         let stopped = self.stopping.take().map(|(suspension, _)| suspension);
         let outage = self.post.ledger.tree.live().find_map(|run| run.errands.outage());
         let outage = outage.map(|reason| Suspension::new(SuspendCause::Outage, reason));
-        stopped.or(self.blocked.take()).or(outage).or(limit).unwrap_or_else(|| {
+        let stall = self.post.ledger.tree.head().and_then(|head| head.stall().cloned());
+        stopped.or(self.blocked.take()).or(outage).or(stall).or(limit).unwrap_or_else(|| {
             let mut holds = self.post.ledger.tree.live().flat_map(|run| run.open_holds());
             if holds.all(|hold| hold.cause == HoldCause::Client) {
                 Suspension::new(SuspendCause::Client, "a call is waiting for its client")

@@ -1,21 +1,40 @@
-use std::{future, time::Duration};
+use std::{future, mem, time::Duration};
 
-use tokio::time::{Instant, sleep_until};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep_until},
+};
 use tokio_util::sync::CancellationToken;
 
-use crate::{SuspendCause, Suspension};
+use crate::{
+    SuspendCause, Suspension,
+    state::{Run, Tree},
+};
 
 /// Tells a driver to suspend its run: on request, or when its time is up.
 pub(crate) struct Stop {
     request: CancellationToken,
     timeout: Option<Duration>,
     deadline: Option<Instant>,
+    is_waived: watch::Sender<bool>,
 }
 
 impl Stop {
     pub(crate) fn new(request: CancellationToken, timeout: Option<Duration>) -> Self {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        Self { request, timeout, deadline }
+        Self { request, timeout, deadline, is_waived: watch::Sender::new(false) }
+    }
+
+    /// Lifts the time limit while `tree` has only errands left, and restores it otherwise.
+    ///
+    /// It bounds the agent's work. Parked by it, a run that has its answer would never deliver it.
+    pub(super) fn follow(&self, tree: &Tree) {
+        let is_waived = tree.head().is_some_and(Run::has_only_errands);
+        self.is_waived.send_if_modified(|was| mem::replace(was, is_waived) != is_waived);
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        self.deadline.filter(|_| !*self.is_waived.borrow())
     }
 
     /// Why to stop, once it is time.
@@ -24,16 +43,22 @@ impl Stop {
             return Some(Suspension::new(SuspendCause::Stopped, "it was told to stop"));
         }
         let timeout =
-            self.timeout.filter(|_| self.deadline.is_some_and(|at| Instant::now() >= at))?;
+            self.timeout.filter(|_| self.deadline().is_some_and(|at| Instant::now() >= at))?;
         Some(Suspension::new(SuspendCause::Limit, format!("its time limit of {timeout:?} is up")))
     }
 
     pub(super) async fn requested(&self) -> Suspension {
+        let mut waiver = self.is_waived.subscribe();
         loop {
             if let Some(suspension) = self.reason() {
                 return suspension;
             }
-            self.request.run_until_cancelled(until(self.deadline)).await;
+            tokio::select! {
+                biased;
+                () = self.request.cancelled() => {}
+                () = until(self.deadline()) => {}
+                _ = waiver.changed() => {}
+            }
         }
     }
 }

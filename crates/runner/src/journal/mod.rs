@@ -198,6 +198,8 @@ pub enum Event {
     },
     /// An errand got its result.
     ErrandFinished(ErrandResult),
+    /// The run is to be suspended so, once the errands that tell of it have been made.
+    RunStalled(Suspension),
     /// It is settled how the run ends, which it does once its last errands have been made.
     RunConcluded {
         /// Finished, failed or cancelled.
@@ -240,6 +242,7 @@ impl Event {
         "errandStarted",
         "errandPutOff",
         "errandFinished",
+        "runStalled",
         "runConcluded",
         "runEnded",
     ];

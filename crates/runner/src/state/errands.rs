@@ -2,7 +2,7 @@
 
 use super::{Misfit, Run, Step, Tree, Work, next::WAIT, run::Attempt};
 use crate::{
-    CallId, Effect, Purpose, Status, approvals, ids,
+    CallId, Effect, Purpose, Status, SuspendCause, Suspension, approvals, ids,
     journal::{CallOutcome, ErrandResult, Event, Hold, HoldCause},
     origin::{Errand, ErrandSpec, Moment, News, Origin},
 };
@@ -17,6 +17,10 @@ pub(crate) struct ErrandLog {
     results: Vec<ErrandResult>,
     /// Why the first errand of the run's start to fail did so.
     pub(super) false_start: Option<String>,
+    /// How the run is to be parked, from when that is settled until it is.
+    pub(super) stall: Option<Suspension>,
+    /// How often it has stalled.
+    stalls: u32,
 }
 
 #[derive(Debug)]
@@ -41,7 +45,18 @@ struct Due<'t> {
     hold: Option<u32>,
 }
 
+impl Suspension {
+    /// Whether it leaves its run to a person who has no other way to hear of it.
+    pub(super) fn is_stall(&self) -> bool {
+        matches!(self.cause, SuspendCause::Limit | SuspendCause::CrashLoop)
+    }
+}
+
 impl ErrandLog {
+    pub(super) fn begin_stall(&mut self, suspension: Suspension) {
+        (self.stall, self.stalls) = (Some(suspension), self.stalls.saturating_add(1));
+    }
+
     pub(super) fn take_over(&mut self) {
         if let Some(open) = &mut self.open {
             open.outage = None;
@@ -84,12 +99,34 @@ impl Run {
         origin.filter(|_| self.request.purpose == Purpose::Live)
     }
 
+    fn has_errands_at(&self, moment: Moment) -> bool {
+        self.origin_to_tell().is_some_and(|origin| origin.errands.iter().any(|it| it.at == moment))
+    }
+
+    /// How it is to be parked once its errands are made, unless it is going to end instead.
+    pub(crate) fn stall(&self) -> Option<&Suspension> {
+        let is_ending = self.cancelled_by.is_some() || self.conclusion.is_some();
+        self.errands.stall.as_ref().filter(|_| !is_ending)
+    }
+
+    /// Whether errands must come before it is suspended so.
+    pub(crate) fn must_stall_for(&self, suspension: &Suspension) -> bool {
+        suspension.is_stall()
+            && self.has_started()
+            && !self.has_only_errands()
+            && self.has_errands_at(Moment::Stall)
+    }
+
+    /// Whether it has nothing else to do, and so needs no model, tool or workspace.
+    pub(crate) fn has_only_errands(&self) -> bool {
+        self.conclusion.is_some() || self.stall().is_some()
+    }
+
     /// `event`, unless it is an end that errands must come before.
     pub(crate) fn defer_end(&self, event: Event) -> Event {
-        let has_any = |origin: &Origin| origin.errands.iter().any(|it| it.at == Moment::End);
         match event {
             Event::RunEnded { status, reason }
-                if self.conclusion.is_none() && self.origin_to_tell().is_some_and(has_any) =>
+                if self.conclusion.is_none() && self.has_errands_at(Moment::End) =>
             {
                 Event::RunConcluded { status, reason }
             }
@@ -107,17 +144,18 @@ impl Run {
         self.errands.open = Some(Open { call, name, at, attempt, is_repeat, outage: None, hold });
     }
 
-    /// The moments that it is at, each with the number of its hold if it is one.
-    fn moments(&self) -> Vec<(Moment, Option<u32>)> {
+    /// The moments that it is at, each with the number of its hold or stall, or else 0.
+    fn moments(&self) -> Vec<(Moment, u32)> {
         if self.conclusion.is_some() {
-            vec![(Moment::End, None)]
+            vec![(Moment::End, 0)]
         } else if self.cancelled_by.is_some() || self.errands.false_start.is_some() {
             Vec::new()
         } else if !self.has_started() {
-            vec![(Moment::Start, None)]
+            vec![(Moment::Start, 0)]
         } else {
             let holds = self.open_holds().filter(|hold| hold.cause != HoldCause::Client);
-            holds.map(|hold| (Moment::Hold, Some(hold.number))).collect()
+            let stall = self.stall().map(|_| (Moment::Stall, self.errands.stalls));
+            holds.map(|hold| (Moment::Hold, hold.number)).chain(stall).collect()
         }
     }
 }
@@ -167,12 +205,12 @@ impl Tree {
     /// The first errand that `run` owes.
     fn errand_due<'t>(&'t self, run: &'t Run) -> Option<Due<'t>> {
         let specs = &self.root_of(run)?.origin_to_tell()?.errands;
-        run.moments().into_iter().find_map(|(moment, hold)| {
+        run.moments().into_iter().find_map(|(moment, number)| {
             let specs = specs.iter().enumerate().filter(|(_, spec)| spec.at == moment);
             let mut all = specs.map(|(position, spec)| Due {
-                call: ids::errand(&run.id, position, hold),
+                call: ids::errand(&run.id, position, number),
                 spec,
-                hold,
+                hold: (moment == Moment::Hold).then_some(number),
             });
             let is_owed = |due: &Due<'_>| run.errands.results.iter().all(|it| it.call != due.call);
             all.find(is_owed)
@@ -182,15 +220,18 @@ impl Tree {
     /// The errand that `run` has started.
     pub(crate) fn errand(&self, run: &Run) -> Option<Errand> {
         let (root, open) = (self.root_of(run)?, run.errands.open.as_ref()?);
-        let news = match (&open.hold, &run.conclusion) {
-            (Some(hold), _) => {
+        let news = match open.at {
+            Moment::Start => News::Starting,
+            Moment::Hold => {
+                let hold = open.hold.as_ref()?;
                 News::Held { approval_id: approvals::id_of(&run.id, hold), hold: hold.clone() }
             }
-            (None, Some((status, reason))) => {
+            Moment::Stall => News::Stalled(run.errands.stall.clone()?),
+            Moment::End => {
+                let (status, reason) = run.conclusion.as_ref()?;
                 let answer = if *status == Status::Finished { &run.answer } else { "" };
                 News::Ended { status: *status, answer: answer.to_owned(), reason: reason.clone() }
             }
-            (None, None) => News::Starting,
         };
         Some(Errand {
             name: open.name.clone(),

@@ -68,11 +68,15 @@ impl Tree {
     /// has been are carried out. That is how a tree is wound down, and it needs no settings.
     pub(crate) fn next(&self, id: &RunId, rules: Option<&Rules>) -> Step {
         let Some(run) = self.run(id).filter(|run| run.ending.is_none()) else { return WAIT };
+        // In a stalled tree, nothing begins but the root's errands.
+        let is_stalled = self.head().is_some_and(|head| head.stall().is_some());
+        let may_tell = rules.is_some() && (!is_stalled || run.parent.is_none());
+        let rules = rules.filter(|_| !is_stalled);
         if let Some(step) = self
             .pass_cancel_down(run)
             .or_else(|| self.collect_subagent(run))
             .or_else(|| collect_from_client(run))
-            .or_else(|| self.serve_errands(run, rules.is_some()))
+            .or_else(|| self.serve_errands(run, may_tell))
         {
             return step;
         }

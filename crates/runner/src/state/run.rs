@@ -231,7 +231,12 @@ impl Run {
                     self.setbacks = (0, progress);
                 }
             }
+            Event::RunStalled(suspension) => {
+                self.claim = None;
+                self.errands.begin_stall(suspension);
+            }
             Event::Suspended(suspension) => {
+                self.errands.stall.take_if(|_| suspension.is_stall());
                 (self.claim, self.suspension) = (None, Some(suspension));
                 self.setbacks.0 = self.setbacks.0.saturating_add(1);
             }

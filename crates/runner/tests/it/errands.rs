@@ -1,8 +1,11 @@
 //! Runs that an event asked for, and the calls that the runner makes for them.
 
-use std::sync::{
-    Arc, Mutex,
-    atomic::{AtomicUsize, Ordering},
+use std::{
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
 };
 
 use abide_runner::{origin::*, queue::Queue};
@@ -17,6 +20,7 @@ fn origin() -> Origin {
     Origin::new("test", "desk", json!({"thread": 7}))
         .errand(Moment::Start, "greet", Effect::Write)
         .errand(Moment::Hold, "announce", Effect::Idempotent)
+        .errand(Moment::Stall, "explain", Effect::Idempotent)
         .errand(Moment::End, "post", Effect::Idempotent)
         .errand(Moment::End, "close", Effect::Write)
 }
@@ -38,7 +42,8 @@ struct Desk {
 impl Errands for Desk {
     async fn run(&self, errand: Errand) -> Result<String, ErrandError> {
         self.made.lock().unwrap().push(errand.clone());
-        tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        let is_slow = matches!(errand.news, News::Stalled(_) | News::Ended { .. });
+        tokio::time::sleep(Duration::from_millis(if is_slow { 20_000 } else { 10 })).await;
         let mut errors = self.errors.lock().unwrap();
         match errors.iter().position(|(name, _)| *name == errand.name) {
             Some(at) => Err(errors.remove(at).1),
@@ -342,4 +347,60 @@ async fn a_fork_and_an_eval_make_no_errand_and_a_process_that_cannot_is_refused(
     let run = Agent::new(trial).send(event("1", "hello")).await.unwrap();
     assert_eq!(run.wait().await.unwrap().text, "hello()");
     assert_eq!(desk.names(), ["greet", "post", "close"]);
+}
+
+async fn is_due(rig: &Rig) -> bool {
+    rig.store.tree(&rig.root().as_tree()).await.unwrap().unwrap().due_at.is_some()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_time_limit_does_not_cut_off_the_errands_of_a_run_that_has_its_answer() {
+    let (_, desk, mut options) = set_up();
+    options.limits.timeout = Some(Duration::from_secs(5));
+    agent(&options).submit(event("1", "hello")).await.unwrap();
+    assert_eq!(work(&options).await.text, "hello()");
+    assert_eq!(desk.names(), ["greet", "post", "close"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_time_limit_is_told_through_an_outage_and_only_then_parks_the_run() {
+    let (rig, desk, mut options) = set_up();
+    options.limits.timeout = Some(Duration::from_secs(5));
+    rig.stick("hello/0");
+    desk.fail("explain", ErrandError::Unavailable("503".into()));
+    agent(&options).submit(event("1", "hello")).await.unwrap();
+    assert_eq!(
+        (work(&options).await.cause, is_due(&rig).await),
+        (Some(SuspendCause::Outage), true)
+    );
+
+    // The owner that comes to tell of it has time of its own, and must not spend it.
+    rig.free();
+    assert_eq!(
+        (work(&options).await.cause, is_due(&rig).await),
+        (Some(SuspendCause::Limit), false)
+    );
+    let [first, second] = &desk.all("explain")[..] else { panic!("{:?}", desk.names()) };
+    assert!(first.call_id == second.call_id && second.is_repeat);
+    assert!(matches!(&second.news, News::Stalled(why) if why.reason.contains("time limit of 5s")));
+    assert_eq!(rig.asked(), ["hello/0"]);
+    assert_eq!(work(&options).await.text, "hello()");
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_stall_is_told_and_a_cancel_during_one_ends_the_run() {
+    let (rig, desk, mut options) = set_up();
+    options.limits.max_steps = Some(1);
+    agent(&options).submit(event("1", &once("root", [task("child".into())]))).await.unwrap();
+    assert_eq!(work(&options).await.cause, Some(SuspendCause::Limit));
+
+    let run = agent(&options).carry_on().await.unwrap();
+    while desk.all("explain").len() < 2 {
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+    run.cancel().await.unwrap();
+    assert_eq!(run.wait().await.unwrap().status, Status::Cancelled);
+    assert_eq!(desk.names(), ["greet", "explain", "explain", "post", "close"]);
+    assert_ne!(desk.all("explain")[0].call_id, desk.all("explain")[1].call_id);
+    assert_eq!(rig.asked(), ["root/0"]);
 }

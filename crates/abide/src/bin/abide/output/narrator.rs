@@ -134,6 +134,7 @@ impl Narrator {
             }
             Event::ErrandPutOff { reason, .. } => Remark::new("puts off an errand", reason),
             Event::ErrandFinished(result) => Remark::new(of_errand(result), &result.output),
+            Event::RunStalled(why) => Remark::detail("is to stop, after its errands", &why.reason),
             Event::RunConcluded { status, .. } => {
                 Remark::detail(format!("is to end as {status}, after its errands"), "")
             }
