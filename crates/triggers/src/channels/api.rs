@@ -160,7 +160,8 @@ impl Api {
             return Ok(body);
         }
         let message = message(&body);
-        Err(match wait(status, response.headers(), &message, SystemTime::now()) {
+        let said = String::from_utf8_lossy(&body);
+        Err(match wait(status, response.headers(), &said, SystemTime::now()) {
             Some(wait) => ApiError::Limited(wait),
             None => ApiError::Status { call, status, message },
         })
@@ -210,13 +211,8 @@ fn message(body: &[u8]) -> String {
     text[..text.floor_char_boundary(MAX_MESSAGE_BYTES)].replace(char::is_control, " ")
 }
 
-/// How long to wait, if this refusal is a rate limit. GitHub's may be a 403.
-fn wait(
-    status: StatusCode,
-    headers: &HeaderMap,
-    message: &str,
-    now: SystemTime,
-) -> Option<Duration> {
+/// How long to wait, if this refusal is a rate limit. GitHub's may be a 403 or a 422.
+fn wait(status: StatusCode, headers: &HeaderMap, body: &str, now: SystemTime) -> Option<Duration> {
     let header = |name: &str| Some(headers.get(name)?.to_str().ok()?.trim());
     let until = |then: SystemTime| then.duration_since(now).unwrap_or_default();
     let seconds = |text: &str| text.parse().ok().map(Duration::from_secs);
@@ -229,9 +225,10 @@ fn wait(
     let wait = match status {
         StatusCode::TOO_MANY_REQUESTS => retry_after.or(reset).unwrap_or(DEFAULT_WAIT),
         StatusCode::FORBIDDEN => {
-            let is_secondary = message.to_lowercase().contains("rate limit");
+            let is_secondary = body.to_lowercase().contains("rate limit");
             retry_after.or(reset).or(is_secondary.then_some(DEFAULT_WAIT))?
         }
+        StatusCode::UNPROCESSABLE_ENTITY if body.contains("submitted too quickly") => DEFAULT_WAIT,
         StatusCode::SERVICE_UNAVAILABLE => retry_after?,
         _ => return None,
     };
@@ -246,7 +243,7 @@ mod tests {
     fn a_limit_is_told_from_a_refusal_and_its_wait_is_the_services() {
         let spent = [("x-ratelimit-remaining", "0"), ("x-ratelimit-reset", "1090")];
         let left = [("x-ratelimit-remaining", "7"), ("x-ratelimit-reset", "1090")];
-        let cases: [(u16, &[(&str, &str)], _, _); 9] = [
+        let cases: [(u16, &[(&str, &str)], _, _); 11] = [
             (429, &[("retry-after", "7")], "", Some(7)),
             (429, &[("retry-after", "Thu, 01 Jan 1970 00:17:00 GMT")], "", Some(20)),
             (429, &[("retry-after", "18446744073709551615")], "", Some(3_600)),
@@ -254,6 +251,8 @@ mod tests {
             (403, &spent, "", Some(90)),
             (403, &left, "You have exceeded a secondary rate limit", Some(60)),
             (403, &left, "Resource not accessible", None),
+            (422, &left, r#"{"errors": [{"message": "was submitted too quickly"}]}"#, Some(60)),
+            (422, &left, "Validation Failed", None),
             (503, &[("retry-after", "0")], "", Some(1)),
             (404, &spent, "", None),
         ];

@@ -180,6 +180,7 @@ impl Channel {
             Origin::new(KIND, &self.settings.name, serde_json::json!(Data { place, head }));
         if self.settings.url.is_some() {
             origin = origin.errand(Moment::Hold, "announce", Effect::Idempotent);
+            origin = origin.errand(Moment::Stall, "explain", Effect::Idempotent);
             origin = origin.errand(Moment::End, "reply", Effect::Idempotent);
         }
         let mut event = Event::new(origin, conversation, key, prompt);

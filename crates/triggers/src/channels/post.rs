@@ -6,7 +6,7 @@
 use std::{sync::Mutex, time::Duration};
 
 use abide_runner::{
-    Status,
+    Status, Suspension,
     origin::{Errand, ErrandError, News},
 };
 use abide_store_api::{AgentId, RunId};
@@ -27,14 +27,16 @@ const PAUSES: [Duration; 3] =
 pub(super) struct Post {
     /// The same at every attempt.
     pub(super) id: String,
-    /// Whether an attempt has been made before.
+    /// Whether a part may have got through unknown to this process.
     pub(super) is_repeat: bool,
     pub(super) text: String,
     pub(super) agent_id: AgentId,
     pub(super) run_id: RunId,
-    /// How the run ended, or `held`.
+    /// How the run ended, or `held` or `suspended`.
     pub(super) status: &'static str,
     pub(super) approval_id: Option<String>,
+    /// The marks of the parts that the service has told this process it has taken.
+    taken: Mutex<Vec<String>>,
 }
 
 impl Post {
@@ -50,6 +52,13 @@ impl Post {
                     hold.tool
                 );
                 ("held", Some(id), text)
+            }
+            News::Stalled(Suspension { reason, .. }) => {
+                let text = format!(
+                    "The run is suspended: {reason}. Later messages wait behind it. Let it go on \
+                     with `abide submit --resume {agent_id}`, or end it with `abide cancel {agent_id}`."
+                );
+                (Status::Suspended.as_str(), None, text)
             }
             News::Ended { status, answer, reason } => {
                 let reason = reason.map(|reason| format!(": {reason}")).unwrap_or_default();
@@ -73,13 +82,20 @@ impl Post {
             run_id,
             status,
             approval_id,
+            taken: Mutex::default(),
         })
     }
 
     /// Those of `parts` whose marks are not among `posted`, each after its mark.
     pub(super) fn missing(&self, parts: Vec<String>, posted: &[String]) -> Vec<(String, String)> {
         let marked = (1..).map(|number| format!("{}.{number}", self.id)).zip(parts);
-        marked.filter(|(mark, _)| !posted.contains(mark)).collect()
+        let taken = self.taken.lock().unwrap_or_else(|it| it.into_inner());
+        marked.filter(|(mark, _)| !posted.contains(mark) && !taken.contains(mark)).collect()
+    }
+
+    /// Keeps the part with this mark from being sent again, however late the service lists it.
+    pub(super) fn note_taken(&self, mark: String) {
+        self.taken.lock().unwrap_or_else(|it| it.into_inner()).push(mark);
     }
 }
 
@@ -109,7 +125,8 @@ impl Courier {
                 return Err(ErrandError::Unavailable("posting is taking too long".to_owned()));
             };
             let Err(error) = result else { return Ok(()) };
-            post.is_repeat = true;
+            // A limit is a plain refusal, and reading would only meet it again.
+            post.is_repeat |= !matches!(error, ApiError::Limited(_));
             pause = match error {
                 ApiError::Limited(wait) => {
                     self.hold_off(Instant::now() + wait);
@@ -197,6 +214,7 @@ mod tests {
             run_id: "run".into(),
             status: "finished",
             approval_id: None,
+            taken: Mutex::default(),
         };
         let began = Instant::now();
         for _ in 0..2 {

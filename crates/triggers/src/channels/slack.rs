@@ -266,10 +266,15 @@ impl Service for Slack {
     async fn post(&self, place: &Place, post: &Post) -> api::Result<()> {
         const METHOD: &str = "chat.postMessage";
         let Place::Chat { room, thread, after } = place else { return Err(Place::mismatch()) };
-        let marks = match post.is_repeat {
-            true => self.marks(room, thread.as_deref(), after).await?,
-            false => Vec::new(),
-        };
+        let mut marks = Vec::new();
+        if post.is_repeat {
+            match self.marks(room, thread.as_deref(), after).await {
+                Ok(found) => marks = found,
+                Err(error) if error.is_passing() => return Err(error),
+                // A token that may post need not be let read, and then the answer would never come.
+                Err(error) => tracing::warn!("a part of post {} may come twice: {error}", post.id),
+            }
+        }
         for (mark, part) in post.missing(text::for_slack(&post.text, MAX_MESSAGE_BYTES), &marks) {
             // Unless it is `verbatim`, Slack makes a mention of a plain `@channel`.
             let text = json!({"type": "mrkdwn", "text": part, "verbatim": true});
@@ -288,6 +293,7 @@ impl Service for Slack {
             }
             let reply = self.api.post(&[METHOD], &body).await?;
             unwrap::<Value>(METHOD, serde_json::from_slice(&reply).unwrap_or_default())?;
+            post.note_taken(mark);
         }
         Ok(())
     }

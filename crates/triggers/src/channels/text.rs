@@ -1,14 +1,16 @@
 //! Fits a model's text into posts, and keeps it from doing anything but be read.
 
-/// Invisible, and enough to keep `@name` from being a mention.
+use pulldown_cmark::{Event, Options, Parser, Tag};
+
+/// Invisible, and enough to keep `@name` from being a mention or `![…]` an image.
 const WORD_JOINER: char = '\u{2060}';
 /// A longer line is not repeated to reopen its code block.
 const MAX_FENCE_BYTES: usize = 40;
 
-/// `text` as Markdown comments of at most `max_bytes`, which mention nobody and command nothing.
+/// `text` as Markdown comments of at most `max_bytes`, which mention, command and fetch nothing.
 pub(super) fn for_forge(text: &str, max_bytes: usize) -> Vec<String> {
     let size = |c: char| match c {
-        '@' => 1 + WORD_JOINER.len_utf8(),
+        '@' | '&' | '!' | '<' => 1 + WORD_JOINER.len_utf8(),
         '/' => 2,
         c => c.len_utf8(),
     };
@@ -97,39 +99,47 @@ fn marks(line: &str) -> &str {
 
 fn defuse(part: &str) -> String {
     let mut defused = String::with_capacity(part.len());
-    let mut fence = Fence::default();
     for line in part.split_inclusive('\n') {
         // In code blocks too: whether a line is in one is for the service's parser to say, and a
         // wrong guess here would merge a branch.
         if line.strip_prefix('/').is_some_and(|rest| rest.starts_with(char::is_alphanumeric)) {
             defused.push(' ');
         }
-        if fence.0.is_some() {
-            defused.push_str(line);
-        } else {
-            push_without_mentions(&mut defused, line);
+        defused.push_str(line);
+    }
+    without_mentions_or_media(&defused)
+}
+
+/// Leaves alone what is code, which people copy and services do not act on.
+fn without_mentions_or_media(text: &str) -> String {
+    let events = Parser::new_ext(text, Options::ENABLE_TABLES).into_offset_iter();
+    let code =
+        events.filter(|(it, _)| matches!(it, Event::Code(_) | Event::Start(Tag::CodeBlock(_))));
+    let mut code = code.map(|(_, range)| range).peekable();
+    let mut defused = String::with_capacity(text.len());
+    for (at, c) in text.char_indices() {
+        defused.push(c);
+        while code.next_if(|range| range.end <= at).is_some() {}
+        let is_code = code.peek().is_some_and(|range| range.contains(&at));
+        if !is_code && sets_off(c, &text[..at], &text[at + c.len_utf8()..]) {
+            defused.push(WORD_JOINER);
         }
-        fence.pass(line);
     }
     defused
 }
 
-/// Leaves alone what is between backticks, which people copy and services do not link.
-fn push_without_mentions(out: &mut String, line: &str) {
-    let last = line.matches('`').count();
-    for (index, span) in line.split('`').enumerate() {
-        let is_code = index % 2 == 1 && index < last;
-        let mut previous = ' ';
-        for c in span.chars() {
-            out.push(c);
-            if c == '@' && !is_code && !previous.is_ascii_alphanumeric() && previous != '/' {
-                out.push(WORD_JOINER);
-            }
-            previous = c;
-        }
-        if index < last {
-            out.push('`');
-        }
+/// Whether `c` begins a mention, or media. To show that is to fetch its URL, with whatever the model
+/// has put in it.
+fn sets_off(c: char, before: &str, after: &str) -> bool {
+    let is_next =
+        |word: &&str| after.get(..word.len()).is_some_and(|it| it.eq_ignore_ascii_case(word));
+    match c {
+        '@' => !before.ends_with(|it: char| it.is_ascii_alphanumeric() || it == '/'),
+        // An `@` can be written as an entity.
+        '&' => ["#", "commat;"].iter().any(is_next),
+        '!' => after.starts_with('['),
+        '<' => ["img", "image", "source", "video", "audio"].iter().any(is_next),
+        _ => false,
     }
 }
 
@@ -179,5 +189,34 @@ mod tests {
         let kept = "a@example.com `@Test`\n```\n@cache\n// note\n```\n";
         let parts = for_forge(&format!("{kept}@all (@acme/team) ` @x"), 1_000);
         assert_eq!(parts, [format!("{kept}@\u{2060}all (@\u{2060}acme/team) ` @\u{2060}x")]);
+    }
+
+    #[test]
+    fn only_what_markdown_takes_for_code_is_left_alone() {
+        let not_code = [
+            r"\`@all\`",
+            "``a ` b`` @all ` c",
+            "    ```\n@all",
+            "- ```\n  a\n@all",
+            "| a | b |\n|-|-|\n| `c | @all` |",
+            "<p>\n`@all`",
+        ];
+        for text in not_code {
+            assert!(!for_forge(text, 1_000)[0].contains("@all"), "{text}");
+        }
+        for text in ["``@Test``", "> ```\n> @cache\n> ```", "    vec![1]", "`#![no_std] <img>`"] {
+            assert_eq!(for_forge(text, 1_000), [text]);
+        }
+    }
+
+    #[test]
+    fn no_image_is_shown_and_no_entity_is_a_mention() {
+        let text = "![a](https://example.com/?b) <IMG src=c> &#64;d &commat;e <b>f!</b> &amp;";
+        let marked = for_forge(text, 1_000)[0].replace(WORD_JOINER, "^");
+        assert_eq!(
+            marked,
+            "!^[a](https://example.com/?b) <^IMG src=c> &^#64;d &^commat;e <b>f!</b> &amp;"
+        );
+        assert!(for_forge(&"![<img&#".repeat(500), 1_000).iter().all(|part| part.len() <= 1_000));
     }
 }

@@ -97,3 +97,40 @@ fn a_long_answer_arrives_whole_and_as_text_through_a_limit_and_a_lost_reply() {
     assert!(posts.iter().all(|it| it.text().len() <= 3_000));
     assert_eq!(posts[0].body["blocks"][0]["text"]["verbatim"], true);
 }
+
+#[test]
+fn an_answer_arrives_though_the_token_may_not_read_the_thread() {
+    let world = world(|_| say("🌈".repeat(1_000)));
+    world.service.answer(
+        "/conversations.replies",
+        200,
+        json!({"ok": false, "error": "missing_scope"}),
+    );
+    world.service.doom([Fate::Kept, Fate::Refused { status: 500, headers: "", message: "" }]);
+    let mut server = world.serve();
+    server.queues(&hook(mention("1.1")));
+    let posts = world.settled(&mut server, 2);
+    assert_eq!(posts.iter().map(Posted::text).collect::<String>(), "🌈".repeat(1_000));
+    assert_contains(&server.process.printed(), "may come twice");
+}
+
+#[test]
+fn a_run_that_reaches_a_limit_says_so_and_how_to_go_on() {
+    let world = world(tell_version);
+    let settings = world.sandbox.read("abide.toml");
+    let limit_steps = |steps: u32| {
+        world.sandbox.write("abide.toml", format!("{settings}\n[limits]\nmax_steps = {steps}"));
+    };
+    limit_steps(1);
+    let mut server = world.serve();
+    let agent = text(&server.queues(&hook(mention("1.1"))), "agentId");
+    server.process.runs_until(|_| world.sandbox.agents()[0]["status"] == "suspended");
+    let [post] = &world.service.posts()[..] else { panic!("{:?}", world.service.posts()) };
+    assert_contains(post.text(), "the limit is 1");
+    assert_contains(post.text(), &format!("`abide submit --resume {agent}`"));
+    server.process.kill();
+
+    limit_steps(2);
+    world.sandbox.abide(["submit", "--resume", &agent]).succeeds();
+    assert_eq!(world.settled(&mut world.serve(), 2)[1].text(), "answer 1 at main");
+}

@@ -241,6 +241,7 @@ impl<F: Forge> Service for ForgeChannel<F> {
                 }
                 result => result?,
             }
+            post.note_taken(mark);
         }
         Ok(())
     }
