@@ -83,7 +83,7 @@ impl Repositories {
         if is_cloned() && !marker.exists() {
             return Ok(folder);
         }
-        let _lock = lock(&beside(&folder, "lock")).await?;
+        let _lock = lock(&beside(&folder, "lock"), || {}).await?;
         if !is_cloned() {
             let draft = beside(&folder, "draft");
             // It is what a killed clone left, if it is there at all.
@@ -126,11 +126,22 @@ impl Repositories {
 
     /// Fetches the branches of the clone in `folder`, and gives the commit at its remote's `HEAD`.
     pub async fn latest(&self, folder: &Path) -> Result<String> {
-        // Two fetches at once would fail on each other's locks.
-        let _lock = lock(&self.state_dir(folder).await?.join("fetch.lock")).await?;
+        let _lock = self.lock_refs(folder).await?;
         let (branches, head) = ("+refs/heads/*:refs/remotes/origin/*", format!("+HEAD:{LATEST}"));
         self.git(folder, &["fetch", "-q", "--prune", "origin", branches, &head], &[]).await?;
         self.git(folder, &["rev-parse", "--verify", LATEST], &[]).await
+    }
+
+    /// Brings the branches that the repository in `folder` tracks of `remote` up to date.
+    pub async fn refresh(&self, folder: &Path, remote: &str) -> Result<()> {
+        let _lock = self.lock_refs(folder).await?;
+        let fetch = ["fetch", "-q", "--no-tags", "--no-write-fetch-head", "--", remote];
+        self.git(folder, &fetch, &[]).await.map(drop)
+    }
+
+    /// Two fetches at once would fail on each other's locks.
+    async fn lock_refs(&self, folder: &Path) -> Result<File> {
+        lock(&self.state_dir(folder).await?.join("fetch.lock"), || {}).await
     }
 
     /// Fetches `commit` into the repository in `folder` unless it is there: by its id, or if the
@@ -189,7 +200,7 @@ fn beside(folder: &Path, purpose: &str) -> PathBuf {
 }
 
 /// Waits for the lock on `path`, which is held until the file is dropped or its process dies.
-pub(crate) async fn lock(path: &Path) -> Result<File> {
+pub(crate) async fn lock(path: &Path, mut on_wait: impl FnMut()) -> Result<File> {
     let open = async {
         fs::create_dir_all(path.parent().unwrap_or(path)).await?;
         let mut options = fs::OpenOptions::new();
@@ -197,7 +208,10 @@ pub(crate) async fn lock(path: &Path) -> Result<File> {
         loop {
             match file.try_lock() {
                 Ok(()) => return Ok(file),
-                Err(TryLockError::WouldBlock) => sleep(LOCK_POLL).await,
+                Err(TryLockError::WouldBlock) => {
+                    on_wait();
+                    sleep(LOCK_POLL).await;
+                }
                 Err(TryLockError::Error(error)) => return Err(error),
             }
         }

@@ -45,18 +45,21 @@ pub enum TurnError {
 
 impl Repositories {
     /// Waits until no live process is working on another agent in `folder`, and takes it.
+    ///
+    /// `on_wait` is called whenever it is found to be in use.
     pub async fn take_turn(
         &self,
         folder: &Path,
         agent: &AgentId,
         store: &dyn LocalAgentStore,
+        mut on_wait: impl FnMut(),
     ) -> Result<Turn, TurnError> {
         let is_in_git = folder.ancestors().any(|it| it.join(".git").exists());
         let state_dir =
             if is_in_git { self.state_dir(folder).await? } else { folder.join(".abide") };
         let path = state_dir.join("turn");
         loop {
-            let lock = lock(&path).await?;
+            let lock = lock(&path, &mut on_wait).await?;
             let last = AgentId::from(fs::read_to_string(&path).await.map_err(at(&path))?);
             let other = match &last {
                 last if last == agent || last.as_str().is_empty() => None,
@@ -74,6 +77,7 @@ impl Repositories {
                 // Its worker is about to ask for the lock.
                 Some(Some(_)) => drop(lock),
             }
+            on_wait();
             sleep(2 * LOCK_POLL).await;
         }
     }

@@ -138,12 +138,33 @@ fn a_hung_plugin_holds_up_no_other_and_dies_with_abide() {
     let stuck = "[automations.a]\ntrigger_type = 'py/next-job'\nqueue = 'none'\nfault = 'hang'\nprompt = 'p'";
     set_up(&sandbox, 1, stuck);
     sandbox.mark("none");
-    let mut watcher = sandbox.abide(["dispatch", "--watch"]).spawn();
-    watcher.runs_until(|_| sandbox.marks("calls").len() == 2 && !sandbox.marks("hung").is_empty());
-    let plugin = sandbox.marks("hung").remove(0);
-    assert!(is_alive(&plugin));
-    watcher.kill();
-    wait_until("the plugin is gone", || !is_alive(&plugin));
+    for (jobs, command) in [(1, &["dispatch"][..]), (2, &["dispatch", "--watch"])] {
+        fill_queue(&sandbox, jobs as u32);
+        let mut dispatcher = sandbox.abide(command.iter().copied()).spawn();
+        dispatcher.runs_until(|_| {
+            sandbox.marks("calls").len() == 2 * jobs && sandbox.marks("hung").len() == jobs
+        });
+        let plugin = sandbox.marks("hung").remove(jobs - 1);
+        assert!(is_alive(&plugin));
+        dispatcher.kill();
+        wait_until("the plugin is gone", || !is_alive(&plugin));
+    }
+}
+
+#[test]
+fn runs_that_wait_for_the_main_checkout_leave_the_worker_free_for_others() {
+    let sandbox = Sandbox::new(Store::Sqlite, |request| match (request.turns, request.prompt()) {
+        (0, n) if n != "other" => shell(format!("echo {n} >> $MARKS/in; {}", until_marked("go"))),
+        _ => say("done"),
+    });
+    set_up(&sandbox, 3, "checkout = 'main'");
+    let mut dispatcher = sandbox.abide(["dispatch", "--concurrency=2"]).spawn();
+    dispatcher.runs_until(|_| !sandbox.marks("in").is_empty());
+    sandbox.abide(["submit", "other", "--wait"]).succeeds();
+    assert_eq!(sandbox.marks("in").len(), 1);
+    sandbox.mark("go");
+    dispatcher.exits(0);
+    assert_eq!(sandbox.marks("in").len(), 3);
 }
 
 #[test]

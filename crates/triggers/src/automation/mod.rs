@@ -10,7 +10,7 @@ use std::sync::Arc;
 use abide_project::{Problem, Project, Severity, triggers};
 use abide_runner::{AgentOptions, origin::Origin};
 use abide_store_api::Timestamp;
-use futures_util::future::join_all;
+use futures_util::{Stream, StreamExt, future::join_all, stream::FuturesUnordered};
 use serde_json::{Map, Value};
 
 pub use self::round::{AutomationError, Found, Mode, Round};
@@ -89,12 +89,22 @@ impl Automations {
     }
 
     /// Polls each plugin once, and fires each schedule that has ticked by `now`, all side by side.
+    /// The rounds are in the order of their automations' ids.
     pub async fn poll(&self, now: Timestamp, mode: Mode) -> Vec<Round> {
-        let rounds = self.0.iter().map(async |automation| match &automation.trigger {
-            Trigger::Schedule(schedule) => automation.tick(schedule, now, mode).await,
-            Trigger::Plugin(polled) => automation.poll(polled, mode).await,
+        let mut rounds: Vec<_> = self.rounds(now, mode).collect().await;
+        rounds.sort_by(|a, b| a.automation.cmp(&b.automation));
+        rounds
+    }
+
+    /// As [`poll`](Self::poll), but gives each round as it ends.
+    pub fn rounds(&self, now: Timestamp, mode: Mode) -> impl Stream<Item = Round> + Unpin {
+        let rounds = self.0.iter().map(|automation| async move {
+            match &automation.trigger {
+                Trigger::Schedule(schedule) => automation.tick(schedule, now, mode).await,
+                Trigger::Plugin(polled) => automation.poll(polled, mode).await,
+            }
         });
-        join_all(rounds).await
+        rounds.collect::<FuturesUnordered<_>>()
     }
 
     /// Keeps polling and firing, each automation at its own pace, until it is dropped.

@@ -195,6 +195,27 @@ fn a_listed_repository_is_cloned_from_the_remote_of_the_settings() {
 }
 
 #[test]
+fn a_run_sees_todays_base_branch_and_after_a_push_none_of_its_old_files() {
+    let (world, first) = world(Store::Sqlite, "", |request| match request.turns_since_prompt {
+        0 => shell(
+            "echo $(git show origin/next:version) $(cat version notes 2>/dev/null); echo old > notes",
+        ),
+        _ => say(outputs(request).pop().unwrap()),
+    });
+    let mut server = world.serve();
+    world.push("refs/heads/next", "base");
+    server.queues(&hook(opened(&first)));
+    server.queues(&hook(comment(1, "@bot again")));
+    world.settled(&mut server, 2);
+    world.push("refs/heads/next", "newer");
+    let pushed = with(opened(&push(&world, "two", "ada")), "/action", "synchronize");
+    server.queues(&hook(pushed));
+    let posts = world.settled(&mut server, 3);
+    let answers: Vec<_> = posts.iter().map(|post| post.text().lines().last().unwrap()).collect();
+    assert_eq!(answers, ["base one", "base oneold", "newer two"]);
+}
+
+#[test]
 fn a_channel_with_no_secret_or_no_token_does_not_start() {
     let (world, _) = world(Store::Sqlite, "", tell_version);
     for name in ["HOOK_SECRET", "HOOK_TOKEN"] {

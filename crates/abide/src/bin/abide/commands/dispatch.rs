@@ -8,8 +8,9 @@ use abide::{
     store::{StoreExt, Timestamp},
     triggers::{AutomationError, Automations, Found, Mode, Placement, Round},
 };
-use futures_util::StreamExt;
+use futures_util::{StreamExt, stream};
 use serde_json::json;
+use tokio_util::sync::CancellationToken;
 
 use super::worker::{Audience, Worker, Yard};
 use crate::{
@@ -58,12 +59,21 @@ pub(super) async fn dispatch(args: args::Dispatch) -> Result {
         let watching = stop.run_until_cancelled(automations.watch(|round| report(&round, json)));
         return Ok(tokio::join!(worker.run(concurrency, false), watching).0);
     }
-    let polling = stop.run_until_cancelled(automations.poll(Timestamp::now(), Mode::Queue));
-    let Some(rounds) = polling.await else { return Ok(Exit::Suspended) };
-    rounds.iter().for_each(|round| report(round, json));
-    note(summary(&rounds));
-    let exit = exit_of(&rounds).max(worker.run(concurrency, true).await);
-    Ok(exit.max(left_over(&loaded).await?))
+    // Work begins as the first poll ends, so that a plugin that hangs holds up no other's items.
+    let mut rounds =
+        automations.rounds(Timestamp::now(), Mode::Queue).inspect(|round| report(round, json));
+    let Some(first) = stop.run_until_cancelled(rounds.next()).await else {
+        return Ok(Exit::Suspended);
+    };
+    let drain = CancellationToken::new();
+    let polling = stop.run_until_cancelled(async {
+        let rounds: Vec<_> = stream::iter(first).chain(rounds).collect().await;
+        note(summary(&rounds));
+        drain.cancel();
+        exit_of(&rounds)
+    });
+    let (polled, worked) = tokio::join!(polling, worker.run_until_drained(concurrency, &drain));
+    Ok(polled.unwrap_or(Exit::Suspended).max(worked).max(left_over(&loaded).await?))
 }
 
 async fn preview(automations: &Automations, json: bool) -> Result {

@@ -51,6 +51,13 @@ pub(super) async fn serve(args: args::Serve) -> Result {
             "no model is set, so runs wait for another worker: pass --model to run them"
         );
     }
+    if let Some(tasks) = loaded.context.settings.triggers.max_active_tasks
+        && tasks.get() < args.concurrency
+    {
+        tracing::warn!(
+            "max_active_tasks bounds only dispatch: pass --concurrency {tasks} to keep to it"
+        );
+    }
     Ok(service.run(listener).await)
 }
 

@@ -1,6 +1,7 @@
 //! `worker`: claims the project's submitted trees, and runs each in a checkout of its own.
 
 mod plot;
+mod slots;
 mod yard;
 
 use std::{num::NonZeroUsize, sync::Arc, time::Duration};
@@ -15,8 +16,11 @@ use abide::{
 use tokio::{task::JoinSet, time::sleep};
 use tokio_util::sync::CancellationToken;
 
-use self::plot::Plot;
 pub(super) use self::yard::Yard;
+use self::{
+    plot::Plot,
+    slots::{Slot, Slots},
+};
 use super::run::follow;
 use crate::{
     args,
@@ -66,9 +70,15 @@ pub(super) async fn worker(args: args::Worker) -> Result {
     Ok(exit)
 }
 
-/// Returns true once there may be a tree to claim, or if `may_exit`, false once none is due.
-async fn wait_for_work(queue: &Queue, may_exit: bool) -> abide::Result<bool> {
+/// Returns true once there may be a tree to claim, or if it `is_idle` and told to `drain`, false
+/// once none is due.
+async fn wait_for_work(
+    queue: &Queue,
+    is_idle: bool,
+    drain: &CancellationToken,
+) -> abide::Result<bool> {
     let drained = async {
+        drain.cancelled().await;
         while !queue.is_drained().await? {
             sleep(PAUSE).await;
         }
@@ -77,7 +87,7 @@ async fn wait_for_work(queue: &Queue, may_exit: bool) -> abide::Result<bool> {
     tokio::select! {
         biased;
         ready = queue.ready() => ready.map(|()| true),
-        drained = drained, if may_exit => drained,
+        drained = drained, if is_idle => drained,
     }
 }
 
@@ -94,15 +104,32 @@ impl Worker {
 
     /// Claims trees until it is told to stop, or if it is to `drain`, until none is due.
     pub(super) async fn run(self: Arc<Self>, concurrency: NonZeroUsize, drain: bool) -> Exit {
+        let draining = CancellationToken::new();
+        if drain {
+            draining.cancel();
+        }
+        self.run_until_drained(concurrency, &draining).await
+    }
+
+    /// The same, but it begins to drain only once `drain` is cancelled.
+    pub(super) async fn run_until_drained(
+        self: Arc<Self>,
+        concurrency: NonZeroUsize,
+        drain: &CancellationToken,
+    ) -> Exit {
         let (mut project, stop) = (self.source.subscribe(), &self.stop);
         let hooks = self.source.current().hooks.clone();
         hooks.start(Reach::Project);
-        let mut stays = JoinSet::new();
+        let (slots, mut stays) = (Slots::new(concurrency), JoinSet::new());
         let mut exit = Exit::Finished;
         let mut is_store_down = false;
         while !stop.is_cancelled() {
             let queue = Queue::new(&project.borrow_and_update().options);
-            let (has_room, may_exit) = (stays.len() < concurrency.get(), drain && stays.is_empty());
+            let (has_room, is_idle) = (slots.admit(stays.len()), stays.is_empty());
+            let ready = async {
+                slots.vacancy().await;
+                wait_for_work(&queue, is_idle, drain).await
+            };
             let found = tokio::select! {
                 biased;
                 () = stop.cancelled() => break,
@@ -112,8 +139,9 @@ impl Worker {
                 }
                 // It may have another lease, or another limit on running trees.
                 Ok(()) = project.changed() => continue,
-                ready = wait_for_work(&queue, may_exit), if has_room => ready,
+                ready = ready, if has_room => ready,
             };
+            let Some(slot) = slots.try_take() else { continue };
             let claimed = match found {
                 // A claim is seen through, so that what it wins during a stop is given back.
                 Ok(true) => queue.claim().await,
@@ -124,7 +152,7 @@ impl Worker {
                 Ok(assignment) => {
                     is_store_down = false;
                     if let Some(assignment) = assignment {
-                        stays.spawn(self.clone().stay(assignment));
+                        stays.spawn(self.clone().stay(assignment, slot));
                     }
                 }
                 Err(Error::Store(
@@ -147,9 +175,9 @@ impl Worker {
     }
 
     /// Works on one tree for as long as it can.
-    async fn stay(self: Arc<Self>, assignment: Assignment) -> Exit {
+    async fn stay(self: Arc<Self>, assignment: Assignment, slot: Slot) -> Exit {
         let id = assignment.agent_id().clone();
-        let mut plot = Plot::new(&self.yard);
+        let mut plot = Plot::new(&self.yard, slot);
         let result = self.work(assignment, &mut plot).await;
         let exit = match result {
             Ok(Some(outcome)) => self.report(&outcome),

@@ -9,7 +9,7 @@ use abide::{
     triggers::{Placement, Revision, Turn},
 };
 
-use super::Yard;
+use super::{Slot, Yard};
 use crate::{checkout::Checkout, loaded::Loaded};
 
 type Result<T> = std::result::Result<T, ToolError>;
@@ -19,6 +19,7 @@ pub(super) struct Plot<'a> {
     yard: &'a Yard,
     folder: Option<PathBuf>,
     turn: Option<Turn>,
+    slot: Slot,
 }
 
 /// A repository to make checkouts from.
@@ -33,8 +34,8 @@ struct Repository<'a> {
 }
 
 impl<'a> Plot<'a> {
-    pub(super) fn new(yard: &'a Yard) -> Self {
-        Self { yard, folder: yard.vacancy(), turn: None }
+    pub(super) fn new(yard: &'a Yard, slot: Slot) -> Self {
+        Self { yard, folder: yard.vacancy(), turn: None, slot }
     }
 
     /// Checks out what the tree's next run needs, and returns all that the run is given.
@@ -59,7 +60,10 @@ impl<'a> Plot<'a> {
             (self.repository(loaded, &placement).await?, &loaded.triggers.repositories);
         if placement.revision == Revision::InPlace {
             let (folder, agent) = (&repository.workspace, assignment.agent_id());
-            self.turn = Some(repositories.take_turn(folder, agent, &*options.store).await?);
+            let turn =
+                repositories.take_turn(folder, agent, &*options.store, || self.slot.give_up());
+            self.turn = Some(turn.await?);
+            self.slot.regain().await;
             return Ok(options.workspace(folder));
         }
         let workspace = match repository.commit(loaded, assignment, &placement.revision).await? {
@@ -123,6 +127,12 @@ impl Repository<'_> {
         if let Revision::Commit { id, reference } = revision {
             let commit = base.filter(|_| assignment.has_started()).unwrap_or_else(|| id.clone());
             let reference = reference.as_deref();
+            // A commit is judged against the branch that it is for, which goes stale in a server.
+            if !assignment.has_started()
+                && let Err(error) = repositories.refresh(&self.workspace, self.remote).await
+            {
+                tracing::warn!("the branches of {} may be out of date: {error}", self.remote);
+            }
             // If the remote will not give it so, making the checkout tries the branches.
             if let Err(error) =
                 repositories.fetch(&self.workspace, self.remote, &commit, reference).await
