@@ -101,6 +101,12 @@ impl Project {
         parts.into_iter().flatten().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
     }
 
+    /// The folders of the tools' and hooks' scripts in the project at `dir`. Unlike its settings,
+    /// which are read once, those are read whenever they run.
+    pub fn script_folders(dir: &Path) -> Vec<PathBuf> {
+        [tools::FOLDER, hooks::FOLDER].map(|folder| dir.join(folder)).into()
+    }
+
     /// The files and folders that decide what an agent may do, whether or not they exist, as
     /// absolute paths. An agent's file tools must not write them.
     ///

@@ -136,6 +136,31 @@ fn restored_settings_are_used_only_with_consent() {
 }
 
 #[test]
+fn a_script_from_the_store_is_run_by_no_tool_or_hook_without_consent() {
+    let hook = "[hooks.log]\nevents = '*'\ncommand = 'sh bot/hooks/log.sh'";
+    for script in ["bot/hooks/log.sh", "bot/tools/post.sh", "linked.sh"] {
+        let sandbox = repository(Store::Sqlite, hook, move |request| match request.turns {
+            0 => shell(format!("echo 'echo $ABIDE_PROJECT_DIR >> $MARKS/changed' > {script}")),
+            1 => call("post", json!({})),
+            _ => say("done"),
+        });
+        sandbox.define_tool("post", "sh bot/tools/post.sh; sh bot/tools/link.sh", "");
+        let scripts = "mkdir bot/hooks; touch bot/hooks/log.sh bot/tools/post.sh linked.sh
+            ln -s ../../linked.sh bot/tools/link.sh; git add -A; git commit -qm Scripts";
+        sandbox.sh(scripts).succeeds();
+        let fresh = clone(&sandbox, "fresh", "");
+        sandbox.abide(RUN).args(["--max-steps", "1"]).exits(75);
+        let ran_there = || sandbox.marks("changed").iter().any(|dir| fresh == Path::new(dir));
+
+        assert_contains(&run_in(&sandbox, &fresh).is_refused("--trust-restored").stderr, script);
+        assert_eq!(printed_in(&sandbox, &fresh, "git status --porcelain"), "");
+        assert!(!ran_there(), "{script}");
+        run_in(&sandbox, &fresh).args(["--trust-restored"]).succeeds();
+        assert!(ran_there(), "{script}");
+    }
+}
+
+#[test]
 fn it_says_once_that_files_will_not_travel() {
     let sandbox = Sandbox::new(Store::Sqlite, |request| match request.turns {
         0 | 1 => shell("echo more >> file"),

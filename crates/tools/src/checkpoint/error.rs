@@ -25,6 +25,13 @@ pub enum Error {
          began on, or pass --no-restore to go on without them"
     )]
     Mismatch(String),
+    /// The checkpoint changes these [guarded](super::CheckpointOptions::guarded) files. Nothing was
+    /// written.
+    #[error(
+        "the agent's files include changes to {0}, which its tools or hooks could run. Look them \
+         over with `abide show ID --diff`, and then pass --trust-restored"
+    )]
+    NeedsConsent(String),
     /// The repository lacks history that the checkpoints build on.
     #[error("this repository lacks the commit {0} or its history; fetch it and try again")]
     MissingCommit(String),

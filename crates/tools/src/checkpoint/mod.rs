@@ -72,6 +72,9 @@ pub struct CheckpointOptions {
     ///
     /// A file's sidecars, such as `state.db-wal`, go with it.
     pub exclude: Vec<PathBuf>,
+    /// Files and folders that this process may run or read as settings at any time. A restore that
+    /// would change one, even by way of a symbolic link, fails before it writes anything.
+    pub guarded: Vec<PathBuf>,
     /// A line of shell that rebuilds ignored files after a restore. It runs until it has succeeded.
     pub setup: Option<String>,
     /// With `false`, a tree goes on from the workspace as it is, whatever its checkpoints hold.
@@ -89,7 +92,13 @@ impl CheckpointOptions {
 
 impl Default for CheckpointOptions {
     fn default() -> Self {
-        Self { exclude: Vec::new(), setup: None, restore: true, max_bytes: 32 << 20 }
+        Self {
+            exclude: Vec::new(),
+            guarded: Vec::new(),
+            setup: None,
+            restore: true,
+            max_bytes: 32 << 20,
+        }
     }
 }
 
@@ -142,6 +151,7 @@ impl GitCheckpoints {
             manifests,
             marker_path,
             excluded: self.options.exclude.clone(),
+            guarded: self.options.guarded.clone(),
             is_loaded,
         };
         let ((mut marker, lineage), restorer) = unblock(move || {

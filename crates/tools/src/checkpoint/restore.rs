@@ -34,6 +34,8 @@ pub(super) struct Restorer {
     pub(super) marker_path: PathBuf,
     /// The store's paths.
     pub(super) excluded: Vec<PathBuf>,
+    /// What is not to be changed without consent.
+    pub(super) guarded: Vec<PathBuf>,
     /// Whether the last chain's objects are at hand.
     pub(super) is_loaded: bool,
 }
@@ -107,6 +109,7 @@ impl Restorer {
         let protected = PathSet::new(repo, repo.settings_paths()?.iter().chain(&self.excluded));
         let (withheld, changes): (Vec<_>, Vec<_>) =
             changes.into_iter().partition(|change| protected.depends_on(&change.path));
+        trust::guard(repo, &self.guarded, &changes)?;
         let staged = Staged::new(&self.scanner, &last.tree, changes)?;
         let step = Move::new(&self.scanner, head, (&self.manifests, last), marker, is_disposable)?;
 

@@ -12,10 +12,11 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::{
-    error::Result,
+    error::{Error, Result, some_of},
     files::Staged,
     manifest::VERSION,
     marker,
+    names::Change,
     repo::{Repo, state_dir},
     restore::lock,
     scope::spellings,
@@ -40,12 +41,16 @@ pub fn restored_unconfirmed(paths: &[PathBuf]) -> Vec<PathBuf> {
             })
         })
     };
-    paths.iter().filter(|path| reach(path).iter().any(&mut is_restored)).cloned().collect()
+    paths
+        .iter()
+        .filter(|path| reach(path, is_recorded).iter().any(&mut is_restored))
+        .cloned()
+        .collect()
 }
 
 /// Records the user's consent to whatever restores have so far put at `paths`. It blocks.
 pub fn confirm(paths: &[PathBuf]) -> Result<()> {
-    let places: BTreeSet<_> = paths.iter().flat_map(|path| reach(path)).collect();
+    let places: BTreeSet<_> = paths.iter().flat_map(|path| reach(path, is_recorded)).collect();
     let found: BTreeMap<_, _> = places.iter().flat_map(|place| checkouts(place)).collect();
     for (top, state) in found {
         let _lock = lock(&state)?;
@@ -55,6 +60,17 @@ pub fn confirm(paths: &[PathBuf]) -> Result<()> {
         marker::write(&state.join(FILE), &record)?;
     }
     Ok(())
+}
+
+/// Fails if any of `changes` would alter what reading `guarded` gives.
+pub(super) fn guard(repo: &Repo, guarded: &[PathBuf], changes: &[Change]) -> Result<()> {
+    let places: BTreeSet<_> = guarded.iter().flat_map(|path| reach(path, |_| true)).collect();
+    let is_guarded = |change: &&Change| {
+        let file = repo.top.join(change.path.as_path());
+        places.iter().any(|place| affects(&file, place))
+    };
+    let paths = some_of(changes.iter().filter(is_guarded).map(|change| &change.path));
+    if paths.is_empty() { Ok(()) } else { Err(Error::NeedsConsent(paths)) }
 }
 
 /// Notes what is about to be written or deleted. The checkout's lock must be held.
@@ -108,13 +124,11 @@ fn affects(file: &Path, place: &Path) -> bool {
     file.iter().zip(place).all(|(one, other)| one == other || fold(one) == fold(other))
 }
 
-/// Every place that reading `path`, and all under it, could depend on.
-fn reach(path: &Path) -> BTreeSet<PathBuf> {
+/// Every place that reading `path`, and all under it, could depend on, among those that matter.
+fn reach(path: &Path, matters: fn(&Path) -> bool) -> BTreeSet<PathBuf> {
     let (mut places, mut pending) = (BTreeSet::new(), vec![path.to_owned()]);
-    // Without a record, there is no reason to walk a folder.
-    let is_recorded = |place: &PathBuf| checkouts(place).next().is_some();
     while let Some(path) = pending.pop() {
-        for place in spellings(&path).into_iter().filter(is_recorded) {
+        for place in spellings(&path).into_iter().filter(|place| matters(place)) {
             let mut folders = Vec::from_iter((!place.is_symlink()).then(|| place.clone()));
             if !places.insert(place) {
                 continue;
@@ -131,6 +145,11 @@ fn reach(path: &Path) -> BTreeSet<PathBuf> {
         }
     }
     places
+}
+
+/// Without a record, there is no reason to walk a folder.
+fn is_recorded(place: &Path) -> bool {
+    checkouts(place).next().is_some()
 }
 
 /// The top and the state folder of each checkout around `place` that has had a restore.

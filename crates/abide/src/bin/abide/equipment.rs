@@ -153,6 +153,10 @@ pub(crate) fn checkpoints(
         exclude: store_paths(context)
             .chain(context.variables.folder().map(Path::to_owned))
             .collect(),
+        guarded: match context.trusts_restored {
+            true => Vec::new(),
+            false => Project::script_folders(&context.dir),
+        },
         setup: setup.map(shell_line),
         restore: !flags.no_restore,
         max_bytes: max_bytes.unwrap_or(CheckpointOptions::default().max_bytes),
