@@ -5,13 +5,14 @@ use std::path::Path;
 use crate::{
     Severity, evals,
     folder::{Folder, extension, file_name, stem},
+    hooks,
     problem::likely,
     project::INSTRUCTIONS_FILE,
     settings, tools,
 };
 
 /// What a file or folder may be called before its first dot, and where abide reads such a thing.
-const PLACES: [(&str, &str); 9] = [
+const PLACES: [(&str, &str); 10] = [
     ("abide", settings::FILE),
     ("instructions", INSTRUCTIONS_FILE),
     ("permissions", "bot/permissions.json"),
@@ -21,6 +22,7 @@ const PLACES: [(&str, &str); 9] = [
     ("skills", "bot/skills"),
     ("evals", evals::FOLDER),
     ("tools", tools::FOLDER),
+    ("hooks", hooks::FOLDER),
 ];
 
 /// What gets put beside `bot/` by mistake.

@@ -99,3 +99,82 @@ fn a_hook_gets_only_the_secrets_that_it_asks_for_and_tools_get_none_of_them() {
     assert_eq!(sandbox.marks("env")[0], "[the-key-of-the-pager] []");
     assert_contains(&output.stderr, "[exit status 1] [[redacted:PAGER_KEY]] []");
 }
+
+#[test]
+fn a_command_says_that_it_waits_for_a_hook_and_a_signal_loses_no_event() {
+    let sandbox = Sandbox::new(Store::Sqlite, |_| say("done"));
+    let command = format!("{}; cat >> $MARKS/heard", until_marked("go"));
+    define_hook(&sandbox, &command, "events = 'runEnded'\ntimeout = '5m'");
+    let mut run = sandbox.abide(["run", "Hello"]).spawn();
+    run.wait_for_output("waiting for hooks");
+    run.signal(Signal::INT);
+    assert_eq!(run.exits(0).stdout, "done\n");
+    sandbox.mark("go");
+    sandbox.abide(["resume"]).succeeds();
+    assert_eq!(heard(&sandbox).len(), 1);
+}
+
+#[test]
+fn a_store_that_is_copied_again_and_again_neither_repeats_nor_loses_an_event() {
+    let sandbox = Sandbox::new(Store::Jsonl, |request| match request.turns_since_prompt {
+        0 => call("deploy", json!({})),
+        _ => say("done"),
+    });
+    sandbox.define_tool("deploy", "true", "needs_approval = true");
+    define_hook(&sandbox, "cat >> $MARKS/heard", "events = '*'");
+    let (from, to) = (sandbox.var("ABIDE_STORE"), sandbox.store_url(Store::Sqlite, "copy"));
+    let copy = || sandbox.abide(["store", "copy", from, &to]).succeeds().stdout;
+    let resume_the_copy = || sandbox.abide(["resume", "--store", &to]);
+    let approve = || sandbox.abide(["approve", &text(&sandbox.approvals()[0], "id")]).succeeds();
+    let finish = || {
+        approve();
+        sandbox.abide(["resume"]).succeeds()
+    };
+    sandbox.abide(["run", "One"]).exits(3);
+    let id = sandbox.root_id();
+    assert_eq!(copy(), format!("{id}  copied\n"));
+
+    // The copy's outbox is of a run that has since ended, and the source has another.
+    finish();
+    sandbox.abide(["run", "Two", "--agent", &id]).exits(3);
+    assert_eq!(copy(), format!("{id}  updated\n"));
+    // Now the source has none.
+    finish();
+    copy();
+    resume_the_copy().succeeds();
+    assert_eq!(heard(&sandbox), sandbox.events(&id));
+
+    // The answer has yet to be delivered when its tree alone is copied.
+    sandbox.abide(["run", "Three", "--agent", &id]).exits(3);
+    approve();
+    sandbox.abide(["store", "copy", from, &to, &id]).succeeds();
+    resume_the_copy().succeeds();
+    let copied = sandbox.abide(["logs", &id, "--json", "--store", &to]).succeeds().json();
+    assert_eq!(heard(&sandbox), copied);
+}
+
+#[test]
+fn an_outbox_that_no_hook_is_left_for_is_not_an_agent_and_is_pruned_with_its_tree() {
+    let sandbox = Sandbox::new(Store::Sqlite, |_| call("deploy", json!({})));
+    sandbox.define_tool("deploy", "true", "needs_approval = true");
+    define_hook(&sandbox, "true", "events = 'runEnded'");
+    sandbox.abide(["run", "Deploy"]).exits(3);
+    sandbox.write("abide.toml", "");
+    sandbox.abide(["cancel", &sandbox.root_id()]).succeeds();
+    let stats = sandbox.abide(["store", "stats", "--json"]).succeeds().json();
+    assert_eq!(stats[0]["treesByStatus"], json!({"cancelled": 1, "outbox": 1}));
+    assert_eq!(sandbox.abide(["ls", "--all", "--json"]).succeeds().json().len(), 1);
+    sandbox.abide(["store", "prune", "--older-than", "1ms"]).succeeds();
+    assert_eq!(trees(&sandbox), 0);
+}
+
+#[test]
+fn dispatch_delivers_the_events_of_its_runs_before_it_exits() {
+    let sandbox = Sandbox::new(Store::Sqlite, |_| say("done"));
+    let automation = "[automations.new-year]\nschedule = '0 0 1 1 *'\nprompt = 'Celebrate'";
+    define_hook(&sandbox, "cat >> $MARKS/heard", &format!("events = '*'\n{automation}"));
+    sandbox.abide(["submit", "Hello"]).succeeds();
+    sandbox.abide(["dispatch"]).succeeds();
+    assert_eq!(heard(&sandbox), sandbox.events(&sandbox.root_id()));
+    assert_eq!(trees(&sandbox), 1);
+}

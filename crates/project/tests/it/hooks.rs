@@ -27,3 +27,8 @@ fn each_mistake_in_a_hook_is_named_with_its_fix() {
         assert_refused(&[("abide.toml", &text)], &["abide.toml:1: error: each hook needs a name"]);
     }
 }
+
+#[test]
+fn the_folder_of_hooks_scripts_is_not_taken_for_a_misspelling() {
+    assert_eq!(load(&[("bot/hooks/page.py", "")]).warnings, []);
+}

@@ -23,6 +23,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
+pub use self::outbox::{copy_outbox, is_outbox};
 use crate::{AgentOptions, ToolError, journal::Record};
 
 /// How many trees' events are delivered at once.

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use abide_store_api::{
     AgentId, AgentQuery, AgentRecord, Change, EventRange, Expect, Lease, LocalAgentStore, NewEvent,
     RunRecord, Seq, StoreError, StoreExt, Timestamp, TreeCommit, TreeId,
+    copy::{Copied, copy_tree},
 };
 use futures_util::{Stream, TryStreamExt};
 use serde::{Deserialize, Serialize};
@@ -21,6 +22,7 @@ use crate::{
 };
 
 const ORIGIN: &str = "abide.hooks";
+const ID_PREFIX: &str = "hooks-";
 const FORMAT: u32 = 1;
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,7 +52,7 @@ impl Cursor {
 }
 
 pub(super) fn id(root: &AgentId) -> TreeId {
-    format!("hooks-{}", ids::digest(&["outbox", root.as_str()])).into()
+    format!("{ID_PREFIX}{}", ids::digest(&["outbox", root.as_str()])).into()
 }
 
 impl Outbox {
@@ -107,7 +109,7 @@ impl Outbox {
             parent: None,
             origin: ORIGIN.to_owned(),
             project: project.to_owned(),
-            status: "open".to_owned(),
+            status: "outbox".to_owned(),
             updated_at: Timestamp::now(),
             body: codec::json(self),
         }
@@ -177,10 +179,35 @@ async fn before_work_left(
 }
 
 /// Deletes `root`'s outbox, if it has one, whatever is left in it.
-pub(crate) async fn discard(store: &dyn LocalAgentStore, root: &AgentId) -> Result<()> {
+pub(crate) async fn discard(store: &dyn LocalAgentStore, root: &AgentId) -> Result<(), StoreError> {
     let id = id(root);
     if store.tree(&id).await?.is_some() {
         store.commit(TreeCommit::new(id).with(Change::DeleteTree).into()).await?;
     }
     Ok(())
+}
+
+/// Whether `tree` is an outbox, which is only to be [copied](copy_outbox) with the tree it serves.
+pub async fn is_outbox(store: &dyn LocalAgentStore, tree: &TreeId) -> Result<bool, StoreError> {
+    Ok(tree.as_str().starts_with(ID_PREFIX)
+        && store.agent(&tree.root()).await?.is_some_and(|it| it.record.origin == ORIGIN))
+}
+
+/// Leaves hooks as far on in `to` as they are in `from`, once `root`'s tree has been copied.
+///
+/// Outboxes come and go with a tree's runs, so one that an earlier copy left is deleted or replaced.
+pub async fn copy_outbox(
+    from: &dyn LocalAgentStore,
+    to: &dyn LocalAgentStore,
+    root: &AgentId,
+) -> Result<Copied, StoreError> {
+    let id = id(root);
+    match copy_tree(from, to, &id, |_| {}).await {
+        Ok(Copied::Differs(_)) => {
+            discard(to, root).await?;
+            copy_tree(from, to, &id, |_| {}).await
+        }
+        Err(StoreError::NotFound(_)) => discard(to, root).await.map(|()| Copied::Unchanged),
+        copied => copied,
+    }
 }

@@ -6,13 +6,15 @@ use abide::{
     hooks::{Hook, Hooks},
     tools::CommandHook,
 };
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::{context::Context, equipment::command_line};
 
 /// How long a command that has done its work goes on starting hooks.
 const GRACE: Duration = Duration::from_secs(10);
+/// How long it waits for them before it says so.
+const SILENCE: Duration = Duration::from_secs(1);
 /// How long hooks get after a signal.
 const LAST_CHANCE: Duration = Duration::from_secs(1);
 
@@ -31,8 +33,15 @@ pub(crate) fn defined(context: &Context, secrets: &abide::Secrets) -> Vec<Hook> 
 /// Delivers what can be before the process exits.
 pub(crate) async fn wind_down(hooks: &Hooks, stop: &CancellationToken) {
     let mut finishing = std::pin::pin!(hooks.finish(GRACE));
-    if stop.run_until_cancelled(&mut finishing).await.is_none() {
-        timeout(LAST_CHANCE, finishing).await.ok();
-        hooks.abandon().await;
+    let explained = async {
+        sleep(SILENCE).await;
+        tracing::info!("waiting for hooks; Ctrl-C leaves their events to the next command");
+        stop.cancelled().await;
+    };
+    tokio::select! {
+        () = &mut finishing => return,
+        _ = stop.run_until_cancelled(explained) => {}
     }
+    timeout(LAST_CHANCE, finishing).await.ok();
+    hooks.abandon().await;
 }

@@ -3,9 +3,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use abide::store::{
-    LocalAgentStore, StoreError, StoreExt, TreeId, TreeQuery,
-    copy::{Copied, Progress, Side, copy_entries, copy_tree},
+use abide::{
+    hooks::{copy_outbox, is_outbox},
+    store::{
+        LocalAgentStore, StoreError, StoreExt, TreeId, TreeQuery,
+        copy::{Copied, Progress, Side, copy_entries, copy_tree},
+    },
 };
 use futures_util::TryStreamExt;
 use indicatif::HumanBytes;
@@ -49,7 +52,9 @@ pub(super) async fn copy(args: args::Copy) -> Result {
     if chosen.is_empty() {
         let mut trees = from.all_trees(TreeQuery::default());
         while let Some(tree) = trees.try_next().await? {
-            copier.copy(&tree.id).await?;
+            if !is_outbox(&*from, &tree.id).await? {
+                copier.copy(&tree.id).await?;
+            }
         }
         for entry in copy_entries(&*from, &*to).await?.differing {
             tracing::warn!("{entry} has another value there, which is kept");
@@ -108,7 +113,18 @@ impl Copier<'_> {
                 said_at = Instant::now();
             }
         };
-        let (exit, result, reason) = match copy_tree(self.from, self.to, tree, on_progress).await {
+        let is_alike = |copied: &Copied| {
+            matches!(copied, Copied::Created | Copied::Updated | Copied::Unchanged)
+        };
+        let copied = async {
+            let copied = copy_tree(self.from, self.to, tree, on_progress).await?;
+            if !is_alike(&copied) {
+                return Ok(copied);
+            }
+            let outbox = copy_outbox(self.from, self.to, &tree.root()).await?;
+            Ok(if is_alike(&outbox) { copied } else { outbox })
+        };
+        let (exit, result, reason) = match copied.await {
             Ok(Copied::Created) => (Exit::Finished, "copied", None),
             Ok(Copied::Updated) => (Exit::Finished, "updated", None),
             Ok(Copied::Unchanged) => (Exit::Finished, "unchanged", None),
