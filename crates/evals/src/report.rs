@@ -86,7 +86,7 @@ impl CaseReport {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct CheckReport {
-    /// Its line in the case's file, unless it is the one that every case implies.
+    /// Its line in the case's file, unless it is one that the case only implies.
     pub line: Option<usize>,
     /// Whether it passed.
     pub passed: bool,

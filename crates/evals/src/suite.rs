@@ -158,6 +158,7 @@ fn prompts(case: &Case, project: &Project) -> Result<Vec<String>, String> {
                 .prompt_for(channel.as_deref(), body.as_bytes())
                 .map_err(|error| error.to_string())
         }
+        _ => Err("this abide cannot send that input".to_owned()),
     };
     case.inputs.iter().map(prompt).collect()
 }

@@ -61,6 +61,8 @@ pub(crate) struct Fate {
     pub(crate) outcome: Option<CallOutcome>,
     /// The whole of it, even if the model saw an excerpt.
     pub(crate) output: String,
+    /// Whether it started a subagent whose run failed.
+    pub(crate) has_subagent_failed: bool,
     child: Option<RunId>,
 }
 
@@ -69,6 +71,10 @@ impl Run {
     pub(crate) fn answer(&self) -> Option<String> {
         let is_finished = matches!(self.ending, Some((Status::Finished, _)));
         self.replies.last().filter(|_| is_finished).map(Reply::text)
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        matches!(self.ending, Some((Status::Failed, _)))
     }
 
     fn hear(&mut self, mut reply: Reply) {
@@ -184,9 +190,11 @@ impl Reader {
         for (root, turn) in self.transcript.turns().zip(1..) {
             let mut pending = last_first(root);
             while let Some((run, call)) = pending.pop() {
-                let fate = self.fates.remove(&call.id).unwrap_or_default();
+                let mut fate = self.fates.remove(&call.id).unwrap_or_default();
                 if let Some(child) = fate.child.as_ref().and_then(|id| self.positions.get(id)) {
-                    pending.extend(last_first(&self.transcript.runs[*child]));
+                    let child = &self.transcript.runs[*child];
+                    fate.has_subagent_failed = child.has_failed();
+                    pending.extend(last_first(child));
                 }
                 calls.push(Call {
                     tool: call.name.clone(),

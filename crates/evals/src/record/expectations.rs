@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use abide_runner::{Status, ToolOrigin, ToolSpec, journal::CallOutcome};
+use abide_runner::{ToolOrigin, ToolSpec, journal::CallOutcome};
 use serde_json::{Map, Value, json};
 
 use super::fits_toml;
 use crate::{
     checks::word,
-    transcript::{Call, Transcript},
+    stand_ins::is_shell,
+    transcript::{Call, ROOT, Transcript},
 };
 
 /// A longer output or reply is checked by how it begins.
@@ -40,7 +41,7 @@ impl Replay<'_> {
             return Way::Unnamed;
         };
         match &spec.origin {
-            ToolOrigin::Builtin if call.tool == "shell" => Way::StandIn,
+            ToolOrigin::Builtin if is_shell(spec) => Way::StandIn,
             ToolOrigin::Builtin => Way::Loosely,
             ToolOrigin::Mcp { .. } if self.repeatable.contains(&call.tool) => Way::Same,
             ToolOrigin::Mcp { .. } => Way::StandIn,
@@ -73,14 +74,10 @@ impl Replay<'_> {
                 results.push(json!({"input": input, key: call.fate.output}));
             }
         }
-        for (tool, results) in &mut by_tool {
+        for results in by_tool.values_mut() {
             // The first that fits is used, so one that looks at more arguments must come earlier.
             results
                 .sort_by_key(|it| std::cmp::Reverse(it["input"].as_object().map_or(0, Map::len)));
-            // Should a rule stop forbidding a command, it must still not run.
-            if *tool == "shell" {
-                results.push(json!({"error": "this command was not run in the recording"}));
-            }
         }
         by_tool.retain(|_, results| !results.is_empty());
         json!(by_tool)
@@ -91,8 +88,7 @@ impl Replay<'_> {
         let turn = |turn: usize| (turns > 1).then_some(turn);
         let mut checks = Vec::new();
         for (run, number) in self.transcript.turns().zip(1..) {
-            let has_failed = matches!(run.ending, Some((Status::Failed, _)));
-            checks.push(json!({"succeeded": !has_failed, "turn": turn(number)}));
+            checks.push(json!({"succeeded": !run.has_failed(), "turn": turn(number)}));
         }
         let mut seen = Vec::new();
         for call in self.transcript.calls.iter().filter(|call| self.way(call) != Way::Unnamed) {
@@ -122,11 +118,13 @@ impl Replay<'_> {
             matches!(outcome, Ok | Error | Invalid | Denied)
         })?;
         let named = (outcome != CallOutcome::Ok).then(|| word(Some(outcome)));
+        let by = (call.by != ROOT).then_some(&call.by);
         if call.tool == "task" && outcome == CallOutcome::Ok {
-            return Some(json!({ "subagent": call.input["subagent_type"] }));
+            return Some(json!({"subagent": call.input["subagent_type"], "by": by}));
         }
         let (named, output) = match (self.way(call), outcome) {
             (Way::Same, CallOutcome::Ok) => (named, Some(text(&call.fate.output))),
+            (Way::Loosely, CallOutcome::Error) if call.fate.has_subagent_failed => (named, None),
             (Way::Loosely, CallOutcome::Ok | CallOutcome::Error) if !is_certain(call) => {
                 (Some("any"), None)
             }
@@ -139,7 +137,13 @@ impl Replay<'_> {
             (Way::StandIn, CallOutcome::Invalid) => (Some("any"), None),
             _ => (named, None),
         };
-        Some(json!({"called": call.tool, "input": input(call), "output": output, "outcome": named}))
+        Some(json!({
+            "called": call.tool,
+            "by": by,
+            "input": input(call),
+            "output": output,
+            "outcome": named,
+        }))
     }
 }
 

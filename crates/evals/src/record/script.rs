@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::HashMap};
 
-use abide_runner::{Reply, Status, StopReason, ToolCall};
+use abide_runner::{Reply, StopReason, ToolCall};
 use serde_json::{Value, json};
 
 use super::fits_toml;
@@ -31,7 +31,7 @@ pub(super) fn conversations(transcript: &Transcript, caveats: &mut Vec<String>) 
         let (prompt, replies) = (run.prompt.trim(), replies(run));
         let system = distinguish(run, transcript);
         match said.insert((prompt, turn, system), replies.clone()) {
-            None if !replies.is_empty() => {
+            None => {
                 let has_braces = Value::from(replies.clone()).to_string().contains("{{");
                 conversations.push(json!({
                     "system": system,
@@ -45,7 +45,7 @@ pub(super) fn conversations(transcript: &Transcript, caveats: &mut Vec<String>) 
                 "two agents had the same instructions and the prompt {:?}, so both replay the first",
                 crate::report::excerpt(prompt)
             )),
-            _ => {}
+            Some(_) => {}
         }
     }
     conversations
@@ -66,8 +66,7 @@ fn replies(run: &Run) -> Vec<Value> {
     let is_answer = |reply: &Reply| reply.calls().next().is_none();
     let given = run.replies.iter().filter(|it| it.stop == StopReason::Complete || !is_answer(it));
     let mut replies: Vec<_> = given.clone().map(reply).collect();
-    let has_failed = matches!(run.ending, Some((Status::Failed, _)));
-    if !has_failed && !given.clone().next_back().is_some_and(is_answer) {
+    if !run.has_failed() && !given.clone().next_back().is_some_and(is_answer) {
         replies.push(json!({ "text": THE_END }));
     }
     replies

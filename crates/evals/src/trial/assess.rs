@@ -13,6 +13,7 @@ use crate::{
     checks::{Scope, finding},
     judge,
     report::excerpt,
+    stand_ins::NO_SHELL,
     transcript::Transcript,
 };
 
@@ -54,6 +55,9 @@ impl Sitting<'_> {
             let turn = check.turn.map(|turn| format!(", for message {turn}")).unwrap_or_default();
             let expected = excerpt(&self.options.secrets.redact(&found.expected)) + &turn;
             report.checks.push(CheckReport { line: Some(check.line), expected, ..found });
+        }
+        if report.checks.iter().any(|check| !check.passed) {
+            report.checks.extend(want_of_a_shell(&transcript));
         }
         Ok(())
     }
@@ -136,4 +140,13 @@ impl Sitting<'_> {
         };
         Ok(finding(passed, expected, format!("{why}\nthe reply was: {}", excerpt(&reply))))
     }
+}
+
+/// The likely cause of a failure, if the agent asked for a command that the case does not run.
+fn want_of_a_shell(transcript: &Transcript) -> Option<CheckReport> {
+    let call = transcript.calls.iter().find(|call| call.fate.output == NO_SHELL)?;
+    let expected =
+        r#"a stand-in for each shell command, or allow = ["shell"] to run them for real"#;
+    let actual = format!("this was not run: {}", excerpt(&call.input["command"].to_string()));
+    Some(finding(false, expected.to_owned(), actual))
 }

@@ -137,6 +137,13 @@ impl Trial {
             if self.may_resume && left.fingerprint == self.fingerprint && has_its_files {
                 return Ok(left);
             }
+            if self.may_resume {
+                let why = match has_its_files {
+                    true => "it, a setting or a file in the project's folder has changed",
+                    false => "its workspace is gone",
+                };
+                tracing::warn!("case {} starts afresh, as {why}", self.case.id);
+            }
             control::cancel(store, &agent, &format!("{ACTOR}, to start the case afresh")).await?;
         }
         let attempt = Attempt::new(&self.fingerprint);

@@ -30,13 +30,14 @@ pub(super) struct Conversation {
     pub(super) prompt: String,
     pub(super) turn: Option<NonZeroU64>,
     pub(super) verbatim: bool,
-    reply: Vec<Spanned<ScriptedReply>>,
+    /// It must be given. With none in it, the first request fails.
+    reply: Option<Vec<Spanned<ScriptedReply>>>,
 }
 
 impl Conversation {
     /// The reply that follows `given` others.
     pub(super) fn reply_after(&self, mut given: u64) -> Option<&ScriptedReply> {
-        for reply in self.reply.iter().map(Spanned::get_ref) {
+        for reply in self.reply.iter().flatten().map(Spanned::get_ref) {
             match reply.repeat {
                 Repeat::Times(times) if given >= times.get() => given -= times.get(),
                 _ => return Some(reply),
@@ -138,10 +139,11 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Vec<Conversation>, Mistake> {
         return Err(mistake(0, "a script needs at least one [[conversation]]"));
     }
     for conversation in &file.conversation {
-        let Some((_, earlier)) = conversation.get_ref().reply.split_last() else {
+        let Some(replies) = &conversation.get_ref().reply else {
             let problem = "this conversation needs at least one [[conversation.reply]]";
             return Err(mistake(conversation.span().start, problem));
         };
+        let earlier = &replies[..replies.len().saturating_sub(1)];
         if let Some(endless) = earlier.iter().find(|it| it.get_ref().repeat == Repeat::Forever) {
             let problem = "this reply repeats forever, so it must be its conversation's last";
             return Err(mistake(endless.span().start, problem));

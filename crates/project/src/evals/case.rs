@@ -37,7 +37,7 @@ pub struct Case {
     pub timeout: Option<Duration>,
     /// What its workspace starts with. Each path is relative, and stays inside the workspace.
     pub files: BTreeMap<PathBuf, Fixture>,
-    /// The custom and MCP tools that run for real although they are not reads.
+    /// What runs for real although it could have effects: `shell`, and custom and MCP tools.
     pub allow: Vec<ToolPattern>,
     /// The tools whose held calls are approved. Any other held call is denied.
     pub approve: Vec<ToolPattern>,
@@ -49,6 +49,7 @@ pub struct Case {
 
 /// What starts one of a case's runs.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Input {
     /// A prompt.
     Message(String),

@@ -30,7 +30,10 @@ fn conversation(table: &mut Table<'_>) {
     typed(table, &["turn"], is_positive, "a whole number, 1 or more");
     typed(table, &["verbatim"], Value::is_boolean, "true or false");
     let Some(replies) = table.require("reply", "a list of replies") else { return };
-    list(replies, reply);
+    // With none, it plays an agent whose first request fails.
+    if replies.items().next().is_some() {
+        list(replies, reply);
+    }
     let earlier = replies.items().take(replies.items().count().saturating_sub(1));
     for endless in earlier.filter(|it| it.node.to_json()["repeat"] == "forever") {
         let message = "this reply repeats forever, so it must be its conversation's last";

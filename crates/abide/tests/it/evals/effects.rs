@@ -45,6 +45,25 @@ fn only_reads_and_allowed_tools_run_and_the_gates_apply_as_they_do_live() {
 }
 
 #[test]
+fn a_shell_command_runs_only_if_the_case_allows_it_and_a_failure_says_so() {
+    let sandbox = Sandbox::new(Store::Sqlite, |request| match request.results.len() {
+        0 => shell("git status"),
+        1 => shell("echo >> $MARKS/posted; touch done"),
+        _ => report(request),
+    });
+    let case = "message = 'Go'
+        stand_in.shell = { input.command = 'git status', output = 'Clean.' }
+        check = [{ reply.contains = 'Clean.' }, { command = 'test -e done' }]";
+    sandbox.write("evals/a.eval.toml", case);
+    assert_contains(&sandbox.abide(["eval"]).exits(1).stdout, r#"allow = ["shell"]"#);
+    assert!(sandbox.marks("posted").is_empty());
+
+    sandbox.write("evals/a.eval.toml", format!("allow = ['shell']\n{case}"));
+    sandbox.abide(["eval"]).succeeds();
+    assert_eq!(sandbox.marks("posted").len(), 1);
+}
+
+#[test]
 fn an_mcp_write_is_stood_in_for_and_a_misspelt_mcp_tool_fails_its_case() {
     let sandbox = scripted();
     sandbox.define_mcp_server();
@@ -71,7 +90,7 @@ fn no_other_command_runs_an_evals_agent_even_if_a_kill_leaves_it_unfinished() {
         _ => say("Done"),
     });
     sandbox.define_tool("post", POST, "");
-    sandbox.write("evals/a.eval.toml", "message = 'Go'\ncheck.called = 'post'");
+    sandbox.write("evals/a.eval.toml", "message = 'Go'\nallow = ['shell']\ncheck.called = 'post'");
     sandbox.git_init();
     let mut eval = sandbox.abide(["eval"]).spawn();
     eval.runs_until(|_| !sandbox.marks("began").is_empty());
@@ -86,7 +105,7 @@ fn no_other_command_runs_an_evals_agent_even_if_a_kill_leaves_it_unfinished() {
         sandbox.abide(["resume", id]).is_refused("only `abide eval` may run it");
         sandbox.abide(["resume", id, "--switch-model"]).is_refused("only `abide eval`");
         sandbox.abide(["run", "Go on", "--agent", id]).is_refused("only `abide eval`");
-        sandbox.abide(["submit", "Go on", "--agent", id]).is_refused("default/evals");
+        sandbox.abide(["submit", "Go on", "--agent", id]).is_refused("only `abide eval`");
     }
     assert_eq!(sandbox.requests().len(), 1);
 

@@ -66,6 +66,31 @@ fn runs_that_failed_or_wait_for_a_person_are_recorded_too() {
 }
 
 #[test]
+fn a_failure_deep_in_a_tree_is_replayed_and_checked_where_it_happened() {
+    // The prompt of the agent that fails at once holds those of the others.
+    let sandbox =
+        Sandbox::new(Store::Sqlite, |request| match (request.prompt(), request.results.len()) {
+            ("Go", 0) => delegate(["Go on"]),
+            ("Go on", 0) => delegate(["Go on down"]),
+            ("Go on", _) => say("It could not."),
+            _ => Action::error(400, "no"),
+        });
+    sandbox.abide(["run", "Go"]).exits(1);
+    sandbox.abide(["eval", "record", &sandbox.root_id(), "--name", "deep"]).succeeds();
+    let case = sandbox.read("evals/deep.eval.toml");
+    assert_contains(&case, "called = \"task\"\nby = \"general\"\noutcome = \"error\"");
+    let replay = text(&cases(&sandbox.abide(["eval", "--json"]).succeeds())[0], "agentId");
+    let endings = |id: &str| {
+        let events = sandbox.events(id);
+        Vec::from_iter(of_type(&events, "runEnded").iter().map(|it| text(it, "status")))
+    };
+    assert_eq!(endings(&replay), ["failed", "finished", "failed"]);
+
+    sandbox.write("evals/deep.eval.toml", case.replace("reply = []", "reply = [{ text = 'Ok' }]"));
+    assert_contains(&sandbox.abide(["eval"]).exits(1).stdout, "call of task, by general");
+}
+
+#[test]
 fn a_run_too_large_for_a_case_is_refused_and_nothing_is_written() {
     let sandbox = Sandbox::new(Store::Sqlite, |_| say("Done"));
     sandbox.abide(["run", "-"]).stdin("x".repeat(1 << 20)).succeeds();

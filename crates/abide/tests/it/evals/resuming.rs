@@ -15,6 +15,7 @@ fn suite(store: Store) -> Sandbox {
     let a = "message = 'A'\ncheck = [{ judge = 'Good.' }, { command = 'echo >> $MARKS/checked' }]";
     sandbox.write("evals/a.eval.toml", a);
     let b = r#"message = 'B'
+        allow = ['shell']
         check.command = 'test "$(cat notes)" = once'"#;
     sandbox.write("evals/b.eval.toml", b);
     sandbox
@@ -62,7 +63,7 @@ fn a_change_to_the_case_the_project_or_the_settings_is_never_reported_from_an_ol
     let runs_of_a = || sandbox.marks("checked").len();
     halfway(&sandbox).kill();
     sandbox.write("scripts/helper.sh", "A tool could run this.");
-    halfway(&sandbox).kill();
+    assert_contains(&halfway(&sandbox).kill().stderr, "case a starts afresh");
     assert_eq!(runs_of_a(), 2);
     sandbox.write("evals/a.eval.toml", sandbox.read("evals/a.eval.toml").replace("Good", "Fine"));
     halfway(&sandbox).kill();

@@ -68,3 +68,31 @@ fn a_hook_and_its_secret_take_effect_when_they_are_added() {
     dev.runs_until(|_| !sandbox.marks("heard").is_empty());
     assert_contains(&sandbox.marks("heard")[0], "Use [redacted:PAGER_KEY]");
 }
+
+#[test]
+fn the_playground_keeps_no_schedule() {
+    let sandbox = Sandbox::new(Store::Sqlite, |_| say("done"));
+    sandbox.write("abide.toml", "[automations.tick]\nschedule = '* * * * *'\nprompt = 'Tick'");
+    // A schedule's first look at the clock leaves an entry, from which its ticks are counted.
+    let entries =
+        || sandbox.abide(["store", "stats", "--json"]).succeeds().json()[0]["entries"].clone();
+    let (dev, client) = dev(&sandbox);
+    client.result(&client.start(json!({"prompt": "Go"})).1);
+    assert!(!dev.kill().stderr.contains("next fires"));
+    assert_eq!(entries(), 0);
+
+    serve(&sandbox, &[]).0.wait_for_output("next fires");
+    assert_ne!(entries(), 0);
+}
+
+#[test]
+fn no_route_runs_an_evals_agent_live() {
+    let sandbox = Sandbox::new(Store::Sqlite, |_| Action::error(503, "no"));
+    sandbox.write("evals/a.eval.toml", "message = 'Go'\ncheck.succeeded = true");
+    let case = &sandbox.abide(["eval", "--json", "--max-retries=0"]).exits(75).json()[0];
+    let agent = format!("/v1/agents/{}", text(case, "agentId"));
+    let (_server, client) = serve(&sandbox, &[]);
+    client.post(&format!("{agent}/resume"), json!({}), 404);
+    client.post(&format!("{agent}/runs"), json!({"prompt": "Again"}), 404);
+    assert_eq!(sandbox.requests().len(), 1);
+}

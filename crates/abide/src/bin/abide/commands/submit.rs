@@ -98,6 +98,8 @@ async fn queue(
 /// Another project's workers have other repositories and tools, so an agent stays in its own.
 async fn store_of_own_agent(context: &Context, id: &str) -> Result<Arc<dyn LocalAgentStore>> {
     let (store, found) = context.find(id).await?;
+    // No --dir would help with an eval's agent, which this refuses.
+    Agent::resume(&found.root, AgentOptions::new(store.clone(), Providers::new(), "")).await?;
     let (own, project) =
         (context.project_name(), inspect::agent(&*store, &found.root).await?.project);
     if project != own {
