@@ -88,11 +88,24 @@ impl Cluster {
         format!("{}&dbname={name}", url(self.port, "abide"))
     }
 
+    /// The URL of the default schema in a new database, which holds what the SQL in `dump` makes.
+    pub fn restore(&self, dump: &Path) -> String {
+        let url = self.fresh_database_url("");
+        let (_, database) = url.rsplit_once('=').expect("it ends with the database");
+        programs::run(self.psql(database).args(["-v", "ON_ERROR_STOP=1", "-f"]).arg(dump));
+        url
+    }
+
     /// Runs SQL in the `postgres` database, and gives a line for each row with `|` between values.
     pub fn sql(&self, sql: &str) -> String {
+        programs::run(self.psql("postgres").args(["-c", sql]))
+    }
+
+    fn psql(&self, database: &str) -> Command {
         let mut psql = Command::new(programs::postgres("psql"));
-        psql.args(["-XAtqw", "-d", "postgres", "-U", USER, "-p", &self.port.to_string(), "-h"]);
-        programs::run(psql.arg(self.socket_dir()).args(["-c", sql]).env("PGPASSWORD", PASSWORD))
+        psql.args(["-XAtqw", "-d", database, "-U", USER, "-p", &self.port.to_string(), "-h"]);
+        psql.arg(self.socket_dir()).env("PGPASSWORD", PASSWORD);
+        psql
     }
 
     /// What it has logged since it last started.

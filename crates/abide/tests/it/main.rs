@@ -12,6 +12,7 @@ mod crashes;
 mod cursor;
 mod evals;
 mod fleets;
+mod formats;
 mod growth;
 mod handover;
 mod hooks;
