@@ -50,3 +50,12 @@ pub use abide_store_sqlite as sqlite;
 pub use abide_tools as tools;
 #[cfg(feature = "triggers")]
 pub use abide_triggers as triggers;
+
+/// Has the manual's examples compiled.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../../../docs/backends.md")]
+    struct Backends;
+    #[doc = include_str!("../../../docs/library.md")]
+    struct Library;
+}

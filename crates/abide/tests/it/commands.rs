@@ -197,30 +197,6 @@ fn control_codes_are_never_printed() {
 }
 
 #[test]
-fn the_example_can_be_killed_and_resumed() {
-    let mut sandbox = Sandbox::new(Store::Default, |_| say("unused"));
-    sandbox.unset("ABIDE_MODEL").set("EXAMPLE", in_repository("examples/review"));
-    // Its tools run rustc, which rustup finds by these.
-    let rustup = std::env::home_dir().unwrap_or_default().join(".rustup");
-    sandbox.set("RUSTUP_HOME", std::env::var_os("RUSTUP_HOME").unwrap_or(rustup.into()));
-    if let Some(toolchain) = std::env::var_os("RUSTUP_TOOLCHAIN") {
-        sandbox.set("RUSTUP_TOOLCHAIN", toolchain);
-    }
-    let copy = r#"(cd "$EXAMPLE"; tar c abide.toml bot src) | tar x
-        sed 's/^delay_ms.*/delay_ms = 300/' "$EXAMPLE/script.toml" >script.toml"#;
-    sandbox.sh(copy).succeeds();
-    let mut run = sandbox.abide(["run", "Review src/calendar.rs"]).spawn();
-    run.wait_for_output("write returns");
-    run.kill();
-
-    let resumed = sandbox.abide(["run", "Review src/calendar.rs"]).succeeds();
-
-    assert!(!resumed.stderr.contains("calls write"), "{resumed}");
-    assert_contains(&resumed.stdout, "year_1900_is_common ... ok");
-    assert_contains(&resumed.stdout, "year_2000_is_leap ... FAILED");
-}
-
-#[test]
 fn bash_completes_commands_and_flags() {
     let sandbox = Sandbox::new(Store::Sqlite, |_| unreachable!("no model is asked"));
     let script = sandbox.abide(["completions", "bash"]).succeeds().stdout;

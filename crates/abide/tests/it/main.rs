@@ -19,6 +19,7 @@ mod hooks;
 mod hosting;
 mod jsonl;
 mod long_runs;
+mod manual;
 mod mcp;
 mod outages;
 mod owners;
