@@ -1,5 +1,6 @@
 /// How the SDK's data is taken in.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Options {
     /// The largest request body that the route reads. 64 MiB by default.
     pub max_request_bytes: usize,

@@ -26,6 +26,7 @@ pub enum Error {
     Unlisted(String),
     /// The project at a commit has these errors.
     #[error("the project at commit {commit} is not valid: {}", problems.join("; "))]
+    #[non_exhaustive]
     Project {
         /// The commit.
         commit: String,
@@ -34,6 +35,7 @@ pub enum Error {
     },
     /// Git failed, as when a ref does not exist or its repository cannot be reached.
     #[error("git {command} failed: {message}")]
+    #[non_exhaustive]
     Git {
         /// Its subcommand.
         command: String,
@@ -42,6 +44,7 @@ pub enum Error {
     },
     /// A file could not be used.
     #[error("{}: {source}", path.display())]
+    #[non_exhaustive]
     Io {
         /// The file.
         path: PathBuf,

@@ -3,6 +3,16 @@
 //! A [`Deployer`] fetches a ref from a repository that it has been given, has the project there
 //! checked, and adds a release to [`Deployments`]. Servers and workers read which release is
 //! current, and get its files from their own [`Checkouts`].
+//!
+//! ```no_run
+//! use abide_deploy::{Checkouts, Deployments};
+//!
+//! # async fn open(store: std::sync::Arc<dyn abide_store_api::LocalAgentStore>) -> abide_deploy::Result<()> {
+//! let checkouts = Checkouts::new("releases", vec!["https://example.com/bots.git".parse()?]);
+//! let current = Deployments::new(store).pin("reviewer", None).await?;
+//! println!("its files are in {}", checkouts.open(&current).await?.display());
+//! # Ok(()) }
+//! ```
 
 mod checkouts;
 mod deployer;
@@ -14,6 +24,8 @@ mod repository;
 
 pub use checkouts::Checkouts;
 pub use deployer::{Deployer, Order, Validator};
-pub use deployments::{Deployment, Deployments, HISTORY, PUBLISHED, Pin, Record};
+pub use deployments::{Deployment, Deployments, Pin, Record};
+#[doc(hidden)]
+pub use deployments::{HISTORY, PUBLISHED};
 pub use error::{Error, Result};
 pub use repository::Repository;

@@ -18,6 +18,7 @@ pub enum Error {
     Runner(#[from] abide_runner::Error),
     /// A case cannot run with today's settings. Nothing ran.
     #[error("{}: {problem}", file.display())]
+    #[non_exhaustive]
     Case {
         /// The case's file.
         file: PathBuf,
@@ -26,6 +27,7 @@ pub enum Error {
     },
     /// A file could not be read or written.
     #[error("{}: {cause}", path.display())]
+    #[non_exhaustive]
     File {
         /// The file.
         path: PathBuf,

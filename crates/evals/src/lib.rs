@@ -3,6 +3,22 @@
 //! A [`Suite`] runs the cases that [`abide_project::evals`] reads, and gives a [`CaseReport`] for
 //! each. All that it has paid for is in the store, so it resumes as any run does. [`Recording`] goes
 //! the other way, from a stored run to a case.
+//!
+//! ```no_run
+//! use abide_evals::{Suite, SuiteOptions};
+//! use abide_project::{Project, evals::Evals};
+//! use futures_util::StreamExt;
+//! use tokio_util::sync::CancellationToken;
+//!
+//! # async fn run(agent: abide_runner::AgentOptions) -> Result<(), Box<dyn std::error::Error>> {
+//! let env = |name: &str| std::env::var(name).ok();
+//! let options = SuiteOptions::new(Project::load(".", &env)?, agent, "scratch");
+//! let suite = Suite::new(Evals::load(".", &env)?.cases, options).await?;
+//! for report in suite.run(&CancellationToken::new()).collect::<Vec<_>>().await {
+//!     println!("{}: {:?}", report.id, report.status);
+//! }
+//! # Ok(()) }
+//! ```
 
 mod attempt;
 mod checks;

@@ -13,6 +13,7 @@ const EXCERPT_BYTES: usize = 1_000;
 /// How a case stands. Later ones are worse.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
+#[non_exhaustive]
 pub enum Verdict {
     /// Every check passed.
     Passed,

@@ -148,7 +148,7 @@ impl Reader {
                 *spent += usage;
                 *was_compacted = true;
             }
-            Event::CallReviewed { call, review, usage } => {
+            Event::CallReviewed { call, review, usage, .. } => {
                 *spent += usage;
                 self.fates.entry(call).or_default().review = Some(review);
             }
@@ -162,7 +162,7 @@ impl Reader {
                     _ => fate.was_held = true,
                 }
             }
-            Event::HoldAnswered { number, answer } => {
+            Event::HoldAnswered { number, answer, .. } => {
                 if let Some(call) = self.holds.remove(&(id, number)) {
                     self.fates.entry(call).or_default().was_approved = answer.approved;
                 }
@@ -175,7 +175,7 @@ impl Reader {
                 let fate = self.fates.entry(result.call).or_default();
                 (fate.outcome, fate.output) = (Some(result.outcome), result.output);
             }
-            Event::RunEnded { status, reason } => run.ending = Some((status, reason)),
+            Event::RunEnded { status, reason, .. } => run.ending = Some((status, reason)),
             _ => {}
         }
     }

@@ -37,7 +37,9 @@ pub use channels::{Channel, ChannelEvent, ChannelKind, WebhookAuth, WebhookSetti
 pub use duration::{InvalidDuration, parse_duration};
 pub use hooks::Hook;
 pub use hosting::Hosting;
-pub use mcp::{McpServer, McpTransport};
+pub use mcp::McpServer;
+#[doc(hidden)]
+pub use mcp::McpTransport;
 pub use problem::{Problem, Problems, Severity};
 pub use project::Project;
 pub use settings::{LimitSettings, Settings};

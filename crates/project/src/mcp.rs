@@ -49,6 +49,7 @@ pub struct McpServer {
     /// Its name.
     pub name: String,
     /// How to reach it.
+    #[doc(hidden)]
     pub transport: McpTransport,
     /// How long it may take to start.
     pub start_timeout: Option<Duration>,

@@ -3,6 +3,8 @@
 use std::{fmt, fmt::Write, path::PathBuf};
 
 /// Whether a [`Problem`] stops a project from loading.
+///
+/// Closed on purpose: a problem stops a run or does not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Severity {
     /// It does.

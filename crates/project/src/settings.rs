@@ -206,10 +206,10 @@ fn read(table: &mut Table<'_>, custom_tools: &[String]) -> Settings {
 }
 
 pub(crate) fn model_options(table: &mut Table<'_>) -> ModelOptions {
-    ModelOptions {
-        effort: table.get("effort").and_then(Field::text).map(|word| word.to_lowercase()),
-        max_output_tokens: table.get("max_output_tokens").and_then(|field| field.count(1)),
-    }
+    let mut options = ModelOptions::default();
+    options.effort = table.get("effort").and_then(Field::text).map(|word| word.to_lowercase());
+    options.max_output_tokens = table.get("max_output_tokens").and_then(|field| field.count(1));
+    options
 }
 
 pub(crate) fn model(field: Field<'_>) -> Option<String> {

@@ -36,6 +36,8 @@ pub struct CommandTool {
 }
 
 /// A command, in either of the ways that it can be written.
+///
+/// Closed on purpose: a command goes through a shell or does not.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Command {
     /// A line for the shell.
@@ -99,11 +101,9 @@ fn read(file: &File<'_>, name: String) -> Option<CommandTool> {
         let secrets = variables::names(table.get("secrets"));
         let top_keys = table.known();
         let schema = input_schema(table.get("input"), &top_keys);
-        let spec = ToolSpec {
-            effect: effect.unwrap_or_default(),
-            needs_approval: needs_approval.unwrap_or(false),
-            ..ToolSpec::new(name, description?, schema?)
-        };
+        let spec = ToolSpec::new(name, description?, schema?)
+            .with_effect(effect.unwrap_or_default())
+            .with_approval(needs_approval.unwrap_or(false));
         Some(CommandTool { spec, command: command?, timeout, secrets, file: file.path.clone() })
     })?
 }

@@ -59,11 +59,24 @@ pub fn id_of(run: &RunId, hold: &Hold) -> String {
 
 /// Which approvals to list.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct Filter {
     /// Only those of this project.
     pub project: Option<String>,
     /// Only those in this root agent's tree.
     pub root: Option<AgentId>,
+}
+
+impl Filter {
+    /// Those of one project, or with `None` of all.
+    pub fn of_project(project: Option<String>) -> Self {
+        Self { project, ..Self::default() }
+    }
+
+    /// Those in one root agent's tree.
+    pub fn of_tree(root: AgentId) -> Self {
+        Self { root: Some(root), ..Self::default() }
+    }
 }
 
 /// The calls that wait for an answer, oldest first.

@@ -38,6 +38,7 @@ pub struct Capacity {
 
 impl Capacity {
     /// Fails as a submission to `project` would now, if its queue is full.
+    #[doc(hidden)]
     pub async fn require_room(&self, store: &dyn LocalAgentStore, project: &str) -> Result<()> {
         self.admit(store, project).await.map(drop)
     }

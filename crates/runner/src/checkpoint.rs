@@ -40,6 +40,7 @@ pub trait Checkpointer: Send + 'static {
 
 /// Why a checkpoint is taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Occasion {
     /// A root run is about to start. The files as they are now are what it begins on.
     RunStart,
@@ -49,6 +50,7 @@ pub enum Occasion {
 
 /// A checkpoint to store.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct NewCheckpoint {
     /// A small description, for the implementation alone to read.
     pub manifest: Value,
@@ -59,11 +61,19 @@ pub struct NewCheckpoint {
     pub warnings: Vec<String>,
 }
 
+impl NewCheckpoint {
+    /// A checkpoint of these parts.
+    pub fn new(manifest: Value, blobs: Vec<Bytes>, warnings: Vec<String>) -> Self {
+        Self { manifest, blobs, warnings }
+    }
+}
+
 /// The most blob data in one checkpoint.
 pub const MAX_CHECKPOINT_BYTES: usize = 128 << 20;
 
 /// A stored [`NewCheckpoint`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Checkpoint {
     /// See [`NewCheckpoint::manifest`].
     pub manifest: Value,
@@ -73,6 +83,13 @@ pub struct Checkpoint {
     /// See [`NewCheckpoint::warnings`].
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+}
+
+impl Checkpoint {
+    /// A checkpoint of these parts, as for a [`History`] in a test.
+    pub fn new(manifest: Value, blobs: Vec<BlobId>, warnings: Vec<String>) -> Self {
+        Self { manifest, blobs, warnings }
+    }
 }
 
 /// The name under which `data` is stored: its SHA-256.

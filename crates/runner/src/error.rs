@@ -27,6 +27,7 @@ pub enum Error {
     Refused(String),
     /// The project is at its [limit](crate::Capacity::max_queued_trees). Nothing was stored.
     #[error("project {project:?} is at its limit of {limit} queued trees: try again later")]
+    #[non_exhaustive]
     QueueFull {
         /// The project.
         project: String,
@@ -35,6 +36,7 @@ pub enum Error {
     },
     /// Another process owns the tree.
     #[error("{holder} is working on this agent")]
+    #[non_exhaustive]
     Owned {
         /// That process's name for itself.
         holder: String,

@@ -15,6 +15,7 @@ pub struct Follower {
 
 /// What a [`Follower`] gives.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Followed {
     /// The tree's next events.
     Events(Vec<Record>),

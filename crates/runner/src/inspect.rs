@@ -67,6 +67,7 @@ impl AgentSummary {
 
 /// Which root agents to list.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct Filter {
     /// Only those of this project.
     pub project: Option<String>,
@@ -76,6 +77,19 @@ pub struct Filter {
     pub text: String,
     /// Go on after the agent with this `updated_at` and id.
     pub after: Option<(Timestamp, AgentId)>,
+}
+
+impl Filter {
+    /// Those of one project, or with `None` of all.
+    pub fn of_project(project: Option<String>) -> Self {
+        Self { project, ..Self::default() }
+    }
+
+    /// Of those, the ones with one of these statuses.
+    #[must_use]
+    pub fn with_statuses(self, statuses: impl Into<Vec<Status>>) -> Self {
+        Self { statuses: statuses.into(), ..self }
+    }
 }
 
 /// Root agents, most recently changed first.

@@ -43,7 +43,11 @@ impl fmt::Display for CallId {
 ///
 /// An `Assistant` message with calls is always followed by `Results`, with one result for each
 /// call, in the same order. Otherwise any message may follow any other, and the first is `User`.
+///
+/// A [`Model`](crate::Model) that meets a message or a block of a kind that it does not know should
+/// [reject](crate::ModelError::Rejected) the request, and not leave that part out.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Message {
     /// What the user, or the parent agent, said.
     User(String),
@@ -60,6 +64,7 @@ pub enum Message {
 /// the runner drops reasoning blocks and every `native`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "camelCase")]
+#[non_exhaustive]
 pub enum Block {
     /// Words for the reader.
     Text {
@@ -106,6 +111,7 @@ impl Block {
 /// A model's request to run a tool.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct ToolCall {
     /// Set by the runner when it records the reply.
     pub id: CallId,
@@ -181,6 +187,7 @@ pub(crate) fn check_storable(value: &Value) -> Result<(), Unstorable> {
 
 /// What came of a [`ToolCall`].
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct ToolResult {
     /// The call.
     pub call: CallId,
@@ -190,8 +197,16 @@ pub struct ToolResult {
     pub is_error: bool,
 }
 
+impl ToolResult {
+    /// The result of `call`.
+    pub fn new(call: CallId, output: impl Into<String>, is_error: bool) -> Self {
+        Self { call, output: output.into(), is_error }
+    }
+}
+
 /// A model's whole reply to one request.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Reply {
     /// Its parts, in the order in which they came.
     pub blocks: Vec<Block>,
@@ -206,6 +221,18 @@ impl Reply {
     /// A complete reply that reports no usage.
     pub fn new(blocks: impl IntoIterator<Item = Block>) -> Self {
         Self { blocks: blocks.into_iter().collect(), ..Self::default() }
+    }
+
+    /// The same reply, ended for another reason.
+    #[must_use]
+    pub fn with_stop(self, stop: StopReason) -> Self {
+        Self { stop, ..self }
+    }
+
+    /// The same reply, with what it cost.
+    #[must_use]
+    pub fn with_usage(self, usage: Usage) -> Self {
+        Self { usage, ..self }
     }
 
     /// Its text blocks, joined.

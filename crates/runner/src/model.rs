@@ -42,6 +42,7 @@ where
 
 /// All that a model sees. Cloning is cheap.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct ModelRequest {
     /// The system prompt, which can be empty.
     pub system: Arc<str>,
@@ -56,6 +57,7 @@ pub struct ModelRequest {
 /// Settings that are part of a request, and so are pinned when a run starts.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct ModelOptions {
     /// The longest reply. If unset, the client's or the provider's default.
     #[serde(skip_serializing_if = "Option::is_none")]

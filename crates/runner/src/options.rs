@@ -182,6 +182,7 @@ pub(crate) fn host_name() -> String {
 /// What to do about a write that was running when its process died.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+#[non_exhaustive]
 pub enum OnInterrupted {
     /// Tell the model that it may or may not have taken effect.
     #[default]

@@ -133,6 +133,7 @@ pub enum News {
     /// The run is about to start.
     Starting,
     /// A call waits for a person.
+    #[non_exhaustive]
     Held {
         /// The id to approve or deny it by.
         approval_id: String,
@@ -142,6 +143,7 @@ pub enum News {
     /// The run can go no further until a person resumes it.
     Stalled(Suspension),
     /// The run is ending.
+    #[non_exhaustive]
     Ended {
         /// Finished, failed or cancelled.
         status: Status,

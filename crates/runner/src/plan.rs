@@ -14,6 +14,7 @@ const NEED_NO_LISTING: [&str; 3] = [task::NAME, output::NAME, "skill"];
 
 /// The prompts and tools of a root agent and of every subagent that its run could start.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Plan {
     /// The root agent's.
     pub root: Profile,
@@ -25,6 +26,7 @@ pub struct Plan {
 
 /// One kind of agent in a [`Plan`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Profile {
     /// Its system prompt.
     pub system: String,
@@ -37,6 +39,7 @@ pub struct Profile {
 
 impl Plan {
     /// What a run with these options would be pinned to, given the tools that their toolsets offer.
+    #[doc(hidden)]
     pub fn draw(options: &AgentOptions, mut tools: Vec<ToolSpec>) -> Result<Self> {
         if options.limits.max_depth > 0 {
             tools.push(task::spec(&options.subagents));

@@ -91,6 +91,7 @@ pub enum SuspendCause {
 
 /// A [`SuspendCause`] and the words for it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Suspension {
     /// The kind of reason.
     pub cause: SuspendCause,

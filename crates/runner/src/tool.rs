@@ -49,6 +49,7 @@ pub type ToolError = Box<dyn std::error::Error + Send + Sync>;
 /// How a tool is described to the model and treated by the runner.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct ToolSpec {
     /// What the model calls it. Every provider accepts `[A-Za-z0-9_-]{1,64}`, so it must match.
     pub name: String,
@@ -88,11 +89,24 @@ impl ToolSpec {
     pub fn with_effect(self, effect: Effect) -> Self {
         Self { effect, ..self }
     }
+
+    /// The same tool, with or without a person's approval of every call.
+    #[must_use]
+    pub fn with_approval(self, needs_approval: bool) -> Self {
+        Self { needs_approval, ..self }
+    }
+
+    /// The same tool from elsewhere.
+    #[must_use]
+    pub fn with_origin(self, origin: ToolOrigin) -> Self {
+        Self { origin, ..self }
+    }
 }
 
 /// Where a tool comes from.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+#[non_exhaustive]
 pub enum ToolOrigin {
     /// abide itself.
     Builtin,
@@ -111,6 +125,8 @@ impl ToolOrigin {
 }
 
 /// What running a call a second time would do. Later cases are stricter.
+///
+/// Closed on purpose: these are all that can be done about a call that was cut short.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
@@ -126,6 +142,8 @@ pub enum Effect {
 }
 
 /// Why a run is being made.
+///
+/// Closed on purpose: tools decide by it whether to act.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Purpose {
@@ -144,6 +162,7 @@ impl Purpose {
 
 /// One owner's time with a tree.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Session {
     /// The tree.
     pub tree: TreeId,
@@ -153,8 +172,20 @@ pub struct Session {
     pub secrets: Arc<Secrets>,
 }
 
+impl Session {
+    /// A session for opening tools outside a run. The runner makes its own.
+    pub fn new(
+        tree: TreeId,
+        workspace: impl AsRef<Path>,
+        secrets: impl Into<Arc<Secrets>>,
+    ) -> Self {
+        Self { tree, workspace: workspace.as_ref().into(), secrets: secrets.into() }
+    }
+}
+
 /// What a tool knows about the call that it is serving.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct ToolContext {
     /// The call. It is the same after a crash, so it can serve as an idempotency key.
     pub call_id: CallId,
@@ -164,6 +195,13 @@ pub struct ToolContext {
     pub purpose: Purpose,
     /// The tree and its workspace.
     pub session: Session,
+}
+
+impl ToolContext {
+    /// A context for calling a tool outside a run. The runner makes its own.
+    pub fn new(call_id: CallId, agent_id: AgentId, purpose: Purpose, session: Session) -> Self {
+        Self { call_id, agent_id, purpose, session }
+    }
 }
 
 /// The [`ToolError`] for arguments that a tool would not run with.

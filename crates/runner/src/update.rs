@@ -14,6 +14,7 @@ pub enum Update {
     /// An event, once it is on disk.
     Event(Box<Record>),
     /// More text of a reply that is still arriving. It is void if a `Retry` follows.
+    #[non_exhaustive]
     Text {
         /// The agent whose model is replying.
         agent: AgentId,
@@ -21,6 +22,7 @@ pub enum Update {
         text: String,
     },
     /// The same for its reasoning.
+    #[non_exhaustive]
     Reasoning {
         /// The agent whose model is replying.
         agent: AgentId,
@@ -28,6 +30,7 @@ pub enum Update {
         text: String,
     },
     /// A request failed, and will be sent again.
+    #[non_exhaustive]
     Retry {
         /// The agent whose request it is.
         agent: AgentId,
@@ -37,6 +40,7 @@ pub enum Update {
         delay: Duration,
     },
     /// The tree has an owner that may be dead, so its lease is being waited out.
+    #[non_exhaustive]
     AwaitingLease {
         /// That owner's name for itself.
         holder: String,

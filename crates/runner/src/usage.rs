@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 /// Tokens that a provider reported. No token is counted in two of the first four fields.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct Usage {
     /// Input that was neither read from the prompt cache nor written to it.
     pub input_tokens: u64,
@@ -22,6 +23,11 @@ pub struct Usage {
 }
 
 impl Usage {
+    /// Usage with no cache and no reasoning.
+    pub fn new(input_tokens: u64, output_tokens: u64) -> Self {
+        Self { input_tokens, output_tokens, ..Self::default() }
+    }
+
     /// All input and output.
     pub fn total_tokens(&self) -> u64 {
         [self.input_tokens, self.output_tokens, self.cache_read_tokens, self.cache_write_tokens]
@@ -47,6 +53,7 @@ fn is_zero(count: &u64) -> bool {
 /// How much a run has done.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct Tally {
     /// Model calls that were answered, reviews and summaries included.
     pub steps: u64,

@@ -2,6 +2,17 @@
 //!
 //! The server only reads and writes the store. What it is sent waits in the project's
 //! [queue](abide_runner::queue) for a worker, in this process or any other.
+//!
+//! ```no_run
+//! use abide_server::{Server, ServerOptions, Token};
+//! use tokio_util::sync::CancellationToken;
+//!
+//! # async fn serve(agent: abide_runner::AgentOptions, token: Token) -> std::io::Result<()> {
+//! let stopping = CancellationToken::new();
+//! let server = Server::new(ServerOptions::new(agent, token, stopping.clone()));
+//! server.serve(tokio::net::TcpListener::bind("127.0.0.1:7077").await?).await;
+//! # Ok(()) }
+//! ```
 
 mod access;
 mod error;

@@ -190,7 +190,7 @@ struct Answer {
 
 impl From<approvals::Approval> for Approval {
     fn from(approval: approvals::Approval) -> Self {
-        let answer = |journal::Answer { approved, by, reason }| Answer { approved, by, reason };
+        let answer = |journal::Answer { approved, by, reason, .. }| Answer { approved, by, reason };
         Self {
             id: approval.id,
             agent_id: approval.agent_id.to_string(),

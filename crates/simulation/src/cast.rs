@@ -122,7 +122,7 @@ impl Provider {
         let found = request.messages.iter().rev().find_map(|message| match message {
             Message::User(text) => last_mark(&format!("User: {text}")),
             Message::Assistant(blocks) => last_mark(&Reply::new(blocks.clone()).text()),
-            Message::Results(_) => None,
+            _ => None,
         });
         let (index, number) = found.expect("a conversation holds a prompt");
         self.0.begin(|oracle| oracle.asking(index, number, request));
@@ -150,7 +150,7 @@ impl Provider {
             Block::Call(ToolCall::new(call.kind.tool(), input))
         }));
         let input_tokens = if turn.fills_context { CONTEXT_TOKENS } else { 10 };
-        Ok(Reply { usage: Usage { input_tokens, ..Usage::default() }, ..reply })
+        Ok(reply.with_usage(Usage::new(input_tokens, 0)))
     }
 }
 

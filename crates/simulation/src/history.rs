@@ -181,11 +181,12 @@ impl World {
 
     /// Answers every held call, each from a process of its own.
     async fn answer(self: &Arc<Self>, store: &Arc<dyn LocalAgentStore>) -> Result<()> {
-        let filter = approvals::Filter { root: self.oracle().journal.root.clone(), project: None };
+        let mut filter = approvals::Filter::default();
+        filter.root = self.oracle().journal.root.clone();
         let pending = approvals::pending(&**store, filter).await?;
         for approval in &pending {
             let approved = self.scenario.call(cast::place(&approval.input)).person_approves;
-            let answer = Answer { approved, by: "someone".to_owned(), reason: None };
+            let answer = Answer::new(approved, "someone", None);
             let (visitor, tapped) = self.visitor(store);
             tokio::select! {
                 () = visitor.died.notified() => {}

@@ -59,6 +59,6 @@ impl Checkpointer for Saving {
         let manifest = json!(new.first().and(Some(&new))?);
         self.saved.append(&mut new);
         let blobs = vec![manifest.to_string().into()];
-        Some(NewCheckpoint { manifest, blobs, warnings: Vec::new() })
+        Some(NewCheckpoint::new(manifest, blobs, Vec::new()))
     }
 }

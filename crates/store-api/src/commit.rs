@@ -12,6 +12,8 @@ use crate::{
 ///
 /// Every precondition is judged against the store as it was before the commit, and a commit names
 /// each record at most once. A clone has the same id, so sending it is a retry.
+///
+/// Closed on purpose: a backend must handle all of it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Commit {
     /// Changes to one tree.
@@ -23,6 +25,8 @@ pub enum Commit {
 /// Changes to one tree.
 ///
 /// One that deletes agents, runs or events may not also put or append any.
+///
+/// Closed on purpose: a backend must handle all of it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TreeCommit {
     /// Tells a retry from a new commit.
@@ -41,6 +45,8 @@ pub struct TreeCommit {
 }
 
 /// One change to a tree.
+///
+/// Closed on purpose: a backend must handle all of it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
     /// Creates or replaces an agent. An id that another tree holds is a conflict.
@@ -69,6 +75,8 @@ pub enum Change {
 }
 
 /// What must be true of a record for a change to it to apply.
+///
+/// Closed on purpose: a backend must handle all of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Expect {
@@ -133,6 +141,8 @@ impl TreeCommit {
 }
 
 /// Changes to entries, in any namespaces.
+///
+/// Closed on purpose: a backend must handle all of it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EntryCommit {
     /// Tells a retry from a new commit.
@@ -142,6 +152,8 @@ pub struct EntryCommit {
 }
 
 /// One change to an entry.
+///
+/// Closed on purpose: a backend must handle all of it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EntryChange {
     /// The entry's namespace.
@@ -174,6 +186,8 @@ impl From<EntryCommit> for Commit {
 }
 
 /// Where a commit left its tree, or the entries. Both fields are zero once a tree is deleted.
+///
+/// Closed on purpose: backends build it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Receipt {

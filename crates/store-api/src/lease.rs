@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::{Fence, Timestamp, TreeId};
 
 /// A request to own a tree.
+///
+/// Closed on purpose: a backend must handle all of it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Claim {
     /// Which tree.
@@ -37,6 +39,8 @@ impl Claim {
 }
 
 /// Which tree a [`Claim`] asks for.
+///
+/// Closed on purpose: a backend must handle all of it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum ClaimTarget {
@@ -48,6 +52,8 @@ pub enum ClaimTarget {
 }
 
 /// What keeps a lease in force.
+///
+/// Closed on purpose: a backend must handle all of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Tenure {
@@ -59,6 +65,8 @@ pub enum Tenure {
 }
 
 /// The answer to a [`Claim`].
+///
+/// Closed on purpose: backends build it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Claimed {
@@ -73,6 +81,8 @@ pub enum Claimed {
 /// The right to commit to a tree as its owner.
 ///
 /// A timed lease that has run out still commits and renews until someone else claims the tree.
+///
+/// Closed on purpose: backends build it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lease {
     /// The tree.
@@ -84,6 +94,8 @@ pub struct Lease {
 }
 
 /// A tree's live owner.
+///
+/// Closed on purpose: backends build it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Holder {

@@ -37,6 +37,9 @@
 //! # }
 //! ```
 //!
+//! Records, commits and queries are closed, so that a backend cannot pass over part of one
+//! unawares. What is new goes in a record's body, an event's payload or an entry.
+//!
 //! | To | See |
 //! |---|---|
 //! | keep blobs apart from records | [`ComposedLocalAgentStore`] |

@@ -22,6 +22,7 @@ pub trait Maintenance: Send + Sync {
 
 /// A fault that [`Maintenance::check`] found.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct Damage {
     /// The tree that it affects, if only one.
     pub tree: Option<TreeId>,
@@ -31,8 +32,16 @@ pub struct Damage {
     pub problem: String,
 }
 
+impl Damage {
+    /// A `problem` at `place`.
+    pub fn new(tree: Option<TreeId>, place: impl Into<String>, problem: impl Into<String>) -> Self {
+        Self { tree, place: place.into(), problem: problem.into() }
+    }
+}
+
 /// A change that [`Maintenance::repair`] made.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct Repair {
     /// What was changed.
     pub place: String,
@@ -40,4 +49,15 @@ pub struct Repair {
     pub action: String,
     /// Where the copy of its earlier state is.
     pub backup: String,
+}
+
+impl Repair {
+    /// An `action` on `place`, whose earlier state is at `backup`.
+    pub fn new(
+        place: impl Into<String>,
+        action: impl Into<String>,
+        backup: impl Into<String>,
+    ) -> Self {
+        Self { place: place.into(), action: action.into(), backup: backup.into() }
+    }
 }

@@ -10,6 +10,8 @@ use crate::{
 };
 
 /// Part of a listing.
+///
+/// Closed on purpose: backends build it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Page<T> {
     /// The items, in the listing's order.
@@ -57,6 +59,8 @@ impl<T> Default for Page<T> {
 }
 
 /// Selects trees, by id ascending.
+///
+/// Closed on purpose: a backend must handle all of it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TreeQuery {
     /// Only this tree.
@@ -75,6 +79,8 @@ impl TreeQuery {
 }
 
 /// Selects agents, by `updated_at` and then id, both descending.
+///
+/// Closed on purpose: a backend must handle all of it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct AgentQuery {
@@ -117,6 +123,8 @@ impl AgentQuery {
 }
 
 /// Selects runs, by turn and then id, both ascending.
+///
+/// Closed on purpose: a backend must handle all of it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RunQuery {
     /// Only this run.
@@ -143,6 +151,8 @@ impl RunQuery {
 }
 
 /// Selects events of one tree, oldest first. An unknown tree or run has none.
+///
+/// Closed on purpose: a backend must handle all of it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EventQuery {
     /// The tree.
@@ -154,6 +164,8 @@ pub struct EventQuery {
 }
 
 /// Which of a tree's events to read.
+///
+/// Closed on purpose: a backend must handle all of it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum EventRange {
@@ -166,6 +178,8 @@ pub enum EventRange {
 }
 
 /// Selects the blobs of one tree, by id ascending.
+///
+/// Closed on purpose: a backend must handle all of it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BlobQuery {
     /// The tree.
@@ -177,6 +191,8 @@ pub struct BlobQuery {
 }
 
 /// Selects entries, by namespace and then key, both ascending.
+///
+/// Closed on purpose: a backend must handle all of it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EntryQuery {
     /// Only entries in this namespace.
@@ -200,6 +216,8 @@ impl EntryQuery {
 }
 
 /// A condition to wait for.
+///
+/// Closed on purpose: a backend must handle all of it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Watch {

@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 use crate::{AgentId, BlobId, Holder, Json, Revision, RunId, Seq, Timestamp, TreeId};
 
 /// Where a tree stands. It exists from the commit that puts its root agent.
+///
+/// Closed on purpose: backends build it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct TreeRecord {
@@ -23,6 +25,8 @@ pub struct TreeRecord {
 }
 
 /// One conversation.
+///
+/// Closed on purpose: a backend must keep every field, and give it back.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct AgentRecord {
@@ -43,6 +47,8 @@ pub struct AgentRecord {
 }
 
 /// One prompt to an agent and the work up to its answer.
+///
+/// Closed on purpose: a backend must keep every field, and give it back.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RunRecord {
@@ -59,6 +65,8 @@ pub struct RunRecord {
 }
 
 /// A record as it was read, with what the store knows about it.
+///
+/// Closed on purpose: backends build it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stored<T> {
     /// The tree that holds it.
@@ -70,6 +78,8 @@ pub struct Stored<T> {
 }
 
 /// An event to append.
+///
+/// Closed on purpose: a backend must keep every field, and give it back.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NewEvent {
     /// Its run, which must be in the commit's tree.
@@ -98,6 +108,8 @@ impl NewEvent {
 }
 
 /// A stored [`NewEvent`].
+///
+/// Closed on purpose: a backend must keep every field, and give it back.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Event {
     /// Its place in the tree.
@@ -123,6 +135,8 @@ impl From<Event> for NewEvent {
 }
 
 /// A blob as it is listed.
+///
+/// Closed on purpose: backends build it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct BlobInfo {
@@ -133,6 +147,8 @@ pub struct BlobInfo {
 }
 
 /// A small value that belongs to no tree.
+///
+/// Closed on purpose: a backend must keep every field, and give it back.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
     /// Keeps different uses of entries apart.

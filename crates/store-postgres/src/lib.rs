@@ -26,6 +26,7 @@ mod store;
 mod value;
 mod watch;
 
+#[doc(hidden)]
 pub use connect::{display_url, local_paths, password};
 pub use deadpool_postgres;
 pub use store::{PoolOptions, PostgresLocalAgentStore};

@@ -99,8 +99,8 @@ pub(crate) async fn check(db: &Database) -> Result<Vec<Damage>> {
         let sql =
             format!("SELECT {tree} AS tree, {place} AS place FROM abide.{name} x WHERE {damaged}");
         for row in db.rows(Request::new(&sql).work_bytes(work_bytes)).await? {
-            let (tree, place) = (row.optional_label("tree")?, row.value("place")?);
-            damage.push(Damage { tree, place, problem: (*problem).to_owned() });
+            let (tree, place) = (row.optional_label("tree")?, row.value::<String>("place")?);
+            damage.push(Damage::new(tree, place, *problem));
         }
     }
     Ok(damage)
@@ -125,7 +125,7 @@ pub(crate) async fn repair(db: &Database) -> Result<Vec<Repair>> {
         );
         for row in db.rows(Request::new(&sql).work_bytes(work_bytes)).await? {
             let action = format!("{done}, as {problem}");
-            repairs.push(Repair { place: row.value("place")?, action, backup: backup.clone() });
+            repairs.push(Repair::new(row.value::<String>("place")?, action, backup.clone()));
         }
     }
     Ok(repairs)

@@ -30,6 +30,7 @@ pub struct PostgresLocalAgentStore {
 
 /// How a store uses an application's pool.
 #[derive(Clone)]
+#[non_exhaustive]
 pub struct PoolOptions {
     /// The schema. The default is `abide`.
     pub schema: String,

@@ -129,7 +129,7 @@ pub(crate) fn structure(db: &Db) -> Result<Vec<Damage>> {
             problems.push(format!("index {index} is missing"));
         }
     }
-    let damage = |problem| Damage { tree: None, place: db.location.to_string(), problem };
+    let damage = |problem: String| Damage::new(None, db.location.to_string(), problem);
     Ok(problems.into_iter().map(damage).collect())
 }
 
@@ -146,7 +146,7 @@ fn rows(db: &Db) -> Result<Vec<Damage>> {
     }
     if db.value("SELECT count(*) FROM entries_head", [])? != Some(1) {
         let place = format!("{}, table entries_head", db.location);
-        found.push(Damage { tree: None, place, problem: "it must have one row".to_owned() });
+        found.push(Damage::new(None, place, "it must have one row"));
     }
     Ok(found)
 }
@@ -168,15 +168,11 @@ fn find(
     let read = |row: &Row| {
         let Some(problem) = judge(row) else { return Ok(None) };
         let name = String::from_utf8_lossy(row.get_ref(1)?.as_bytes()?);
-        Ok(Some(Damage {
-            tree: row.get_ref(0)?.as_str().ok().map(TreeId::from),
-            place: format!(
-                "{}, table {table}, {}",
-                db.location,
-                name.replace(char::is_control, "?")
-            ),
+        Ok(Some(Damage::new(
+            row.get_ref(0)?.as_str().ok().map(TreeId::from),
+            format!("{}, table {table}, {}", db.location, name.replace(char::is_control, "?")),
             problem,
-        }))
+        )))
     };
     db.rows(&sql, [], read, |found| found.flatten().take(MAX_FINDINGS).collect())
 }

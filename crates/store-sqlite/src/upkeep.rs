@@ -54,7 +54,7 @@ pub(crate) fn repair(db: &Db) -> Result<Vec<Repair>> {
         return Err(beyond_repair(left));
     }
     let (place, backup) = (db.location.to_string(), backup.display().to_string());
-    let repair = |action| Repair { place: place.clone(), action, backup: backup.clone() };
+    let repair = |action: String| Repair::new(place.clone(), action, backup.clone());
     Ok(actions.into_iter().map(repair).collect())
 }
 

@@ -45,7 +45,7 @@ async fn main() -> Result<(), ToolError> {
     }
 
     let secrets = Arc::new(Secrets::default().with("KEY", "a secret to look for"));
-    let session = Session { tree: "tree".into(), workspace: top.into(), secrets };
+    let session = Session::new("tree".into(), top, secrets);
     let history = History::new(Arc::new(MemoryLocalAgentStore::new()), "tree".into(), Vec::new());
     let attached = GitCheckpoints::default().attach(&session, &history).await?;
     let mut saver = attached.ok_or("git is missing")?;

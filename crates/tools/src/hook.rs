@@ -62,12 +62,9 @@ impl CommandHook {
 #[async_trait]
 impl Handler for CommandHook {
     async fn handle(&self, root: &AgentId, record: &Record) -> Result<(), ToolError> {
-        let session = Session {
-            // Apart from the tree's tools, so that its next owner never waits for a hook.
-            tree: format!("hooks of {root}").into(),
-            workspace: self.folder.as_path().into(),
-            secrets: self.secrets.clone(),
-        };
+        // Apart from the tree's tools, so that its next owner never waits for a hook.
+        let session =
+            Session::new(format!("hooks of {root}").into(), &self.folder, self.secrets.clone());
         let event = serde_json::to_value(record)?;
         let mut command = self.command(&session)?;
         command.env("ABIDE_EVENT", event["type"].as_str().unwrap_or_default());

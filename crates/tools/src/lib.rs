@@ -6,6 +6,15 @@
 //!
 //! No process that a tool starts outlives its call, or this process, however either ends. Each
 //! can be confined to a [`sandbox`].
+//!
+//! ```
+//! use abide_runner::AgentOptions;
+//! use abide_tools::BuiltinTools;
+//!
+//! fn equip(options: AgentOptions) -> AgentOptions {
+//!     options.workspace("checkout").tools(BuiltinTools::new().protect("checkout/state.db"))
+//! }
+//! ```
 
 #[cfg(not(unix))]
 compile_error!("abide-tools needs a Unix system. On Windows, use WSL.");
@@ -33,6 +42,7 @@ pub use hook::CommandHook;
 #[cfg(feature = "mcp")]
 pub use mcp::{McpServer, McpTransport};
 pub use secret_file::{SecretFile, SecretFileError};
+#[doc(hidden)]
 pub use supervised::Supervised;
 
 /// Runs blocking work off the async threads, and passes on its panic.

@@ -47,6 +47,7 @@ pub enum SecretFileError {
     Newer(PathBuf),
     /// The system refused.
     #[error("cannot use {path}: {cause}")]
+    #[non_exhaustive]
     Io {
         /// The file.
         path: PathBuf,

@@ -33,12 +33,12 @@ impl Supervised {
     ) -> io::Result<(Self, pipe::Sender, pipe::Receiver)> {
         let ((stdin, input), (output, stdout)) = (io::pipe()?, io::pipe()?);
         let (capture, stderr) = Capture::new(STDERR_BYTES)?;
-        let session = Session {
-            // It belongs to no tree, so no tree's next owner waits for it.
-            tree: "".into(),
-            workspace: command.as_std().get_current_dir().unwrap_or(".".as_ref()).into(),
-            secrets: Arc::new(secrets.clone()),
-        };
+        // It belongs to no tree, so no tree's next owner waits for it.
+        let session = Session::new(
+            "".into(),
+            command.as_std().get_current_dir().unwrap_or(".".as_ref()),
+            secrets.clone(),
+        );
         let streams = [stdin.into(), stdout.into(), stderr.into()];
         let process = Process::spawn(command, streams, &session).await?;
         let input = pipe::Sender::from_owned_fd(input.into())?;

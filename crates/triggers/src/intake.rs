@@ -58,7 +58,7 @@ impl Intake {
     }
 
     /// Whether [`accept`](Self::accept) would find the event to be a repeat. It writes nothing.
-    pub async fn has_seen(&self, event: &Event) -> Result<bool> {
+    pub(crate) async fn has_seen(&self, event: &Event) -> Result<bool> {
         self.agent(event).has_key(&event.key).await
     }
 

@@ -47,11 +47,7 @@ async fn check(model: &dyn Model, body: &[u8]) {
     let journaled = Json::encode(&reply).expect("the reply can be journaled");
     assert_eq!(journaled.decode::<Reply>().expect("the journal reads back"), reply);
 
-    let results = reply.calls().map(|call| ToolResult {
-        call: call.id.clone(),
-        output: "Done.".into(),
-        is_error: false,
-    });
+    let results = reply.calls().map(|call| ToolResult::new(call.id.clone(), "Done.", false));
     let results = Message::Results(results.collect());
     messages.extend([Message::Assistant(reply.blocks), results]);
     _ = ask(model, &messages, b"", 1).await;
@@ -66,11 +62,9 @@ async fn ask(
     chunk_bytes: usize,
 ) -> Result<Reply, ModelError> {
     WIRE.lock().unwrap().0 = body.chunks(chunk_bytes).map(<[u8]>::to_vec).collect();
-    let request = ModelRequest {
-        tools: [ToolSpec::new("read", "Reads.", json!({}))].into(),
-        messages: Arc::new(messages.to_vec()),
-        ..ModelRequest::default()
-    };
+    let mut request = ModelRequest::default();
+    request.tools = [ToolSpec::new("read", "Reads.", json!({}))].into();
+    request.messages = Arc::new(messages.to_vec());
     model.reply(&request, &|_| ()).await
 }
 

@@ -33,7 +33,7 @@ abide_fuzz::target!(|input| {
 });
 
 fn rule(permissions: &Permissions, script: &str) -> Rule {
-    let shell = ToolSpec { origin: ToolOrigin::Builtin, ..ToolSpec::new("shell", "", json!({})) };
+    let shell = ToolSpec::new("shell", "", json!({})).with_origin(ToolOrigin::Builtin);
     permissions.rule(&shell, &Map::from_iter([("command".into(), script.into())]))
 }
 

@@ -35,6 +35,7 @@ pub struct Imported {
 
 /// Something in the source that was not imported. Neither field quotes any value but an id.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Omission {
     /// A record, or a place in a file.
     pub what: String,
@@ -67,6 +68,7 @@ pub enum ImportError {
     NotAStore(PathBuf),
     /// A file of the source cannot be read.
     #[error("cannot read {}: {cause}", path.display())]
+    #[non_exhaustive]
     Unreadable {
         /// The file.
         path: PathBuf,

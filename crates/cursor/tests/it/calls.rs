@@ -170,7 +170,8 @@ async fn requests_and_pages_end_at_their_limits() {
     assert_eq!(service.ok("runEvents.list", json!({"runId": "r"})).await["nextOffset"], "2");
 
     let call = r#"{"substore":"agents","method":"list"}"#;
-    let options = Options { max_request_bytes: call.len(), ..Options::default() };
+    let mut options = Options::default();
+    options.max_request_bytes = call.len();
     let routes = router(service.store.clone(), options);
     post(&routes, call).await.unwrap();
     let error = post(&routes, format!("{call} ")).await.unwrap_err();

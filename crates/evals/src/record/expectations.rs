@@ -44,7 +44,7 @@ impl Replay<'_> {
             ToolOrigin::Builtin if is_shell(spec) => Way::StandIn,
             ToolOrigin::Builtin => Way::Loosely,
             ToolOrigin::Mcp { .. } if self.repeatable.contains(&call.tool) => Way::Same,
-            ToolOrigin::Mcp { .. } => Way::StandIn,
+            _ => Way::StandIn,
         }
     }
 

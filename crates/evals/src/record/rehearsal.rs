@@ -3,7 +3,6 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::PathBuf,
-    sync::Arc,
 };
 
 use abide_project::evals::Fixture;
@@ -31,11 +30,7 @@ pub(super) async fn repeatable(
         furnish(folder.path(), &files).map(|()| folder)
     })
     .await?;
-    let session = Session {
-        tree: root.as_tree(),
-        workspace: workspace.path().into(),
-        secrets: Arc::new(options.secrets.clone()),
-    };
+    let session = Session::new(root.as_tree(), workspace.path(), options.secrets.clone());
     let tools = tools.open(&session).await.map_err(|it| Error::Unrecordable(it.to_string()))?;
     'tools: for tool in tools {
         let spec = tool.spec();
@@ -50,12 +45,8 @@ pub(super) async fn repeatable(
                 Some(CallOutcome::Ok) if !is_denied && !call.fate.was_held => {}
                 _ => continue 'tools,
             }
-            let context = ToolContext {
-                call_id: "rehearsal".into(),
-                agent_id: root.clone(),
-                purpose: Purpose::Eval,
-                session: session.clone(),
-            };
+            let context =
+                ToolContext::new("rehearsal".into(), root.clone(), Purpose::Eval, session.clone());
             let output = tool.call(input, context).await;
             if !output.is_ok_and(|output| options.secrets.redact(&output) == call.fate.output) {
                 continue 'tools;

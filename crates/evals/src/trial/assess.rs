@@ -89,12 +89,8 @@ impl Sitting<'_> {
     async fn execute(&self, line: CommandLine, reply: Option<String>) -> Result<(), ToolError> {
         let mut command = CommandTool::new("check", "", line);
         (command.project_dir, command.timeout) = (Some(self.trial.project_dir.clone()), TIMEOUT);
-        let context = ToolContext {
-            call_id: "check".into(),
-            agent_id: self.agent.clone(),
-            purpose: Purpose::Eval,
-            session: self.session(),
-        };
+        let context =
+            ToolContext::new("check".into(), self.agent.clone(), Purpose::Eval, self.session());
         let tool = CustomTools::new().with(command)?.open(&context.session).await?.pop();
         let input = Map::from_iter([("reply".to_owned(), reply.into())]);
         tool.ok_or("the command was not readied")?.call(input, context).await.map(drop)

@@ -91,12 +91,11 @@ impl Sitting<'_> {
 
     async fn answer_held_calls(&self) -> Result<(), Halt> {
         let store = &*self.options.store;
-        let filter = approvals::Filter { project: None, root: Some(self.agent.clone()) };
+        let filter = approvals::Filter::of_tree(self.agent.clone());
         for held in approvals::pending(store, filter).await? {
             let approved = self.trial.case.approve.iter().any(|tool| tool.matches(&held.tool));
             let reason = (!approved).then(|| NOT_APPROVED.to_owned());
-            approvals::answer(store, &held.id, Answer { approved, by: ACTOR.into(), reason })
-                .await?;
+            approvals::answer(store, &held.id, Answer::new(approved, ACTOR, reason)).await?;
         }
         Ok(())
     }

@@ -166,11 +166,7 @@ impl Trial {
 
 impl Sitting<'_> {
     fn session(&self) -> Session {
-        Session {
-            tree: self.agent.as_tree(),
-            workspace: self.options.workspace.as_path().into(),
-            secrets: Arc::new(self.options.secrets.clone()),
-        }
+        Session::new(self.agent.as_tree(), &self.options.workspace, self.options.secrets.clone())
     }
 
     /// Does `work`, which is safe to drop, unless the suite is stopped first.

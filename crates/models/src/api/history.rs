@@ -60,6 +60,7 @@ impl Outcome<'_> {
 }
 
 /// The conversation, with call ids that satisfy `is_valid_id`, which must accept `call_1`.
+#[warn(clippy::wildcard_enum_match_arm, reason = "a new kind of message must be sent")]
 pub(super) fn turns(messages: &[Message], is_valid_id: fn(&str) -> bool) -> Vec<Turn<'_>> {
     let mut ids = Ids { is_valid: is_valid_id, used: HashSet::new(), unanswered: Vec::new() };
     let mut turns = Vec::with_capacity(messages.len());
@@ -70,9 +71,9 @@ pub(super) fn turns(messages: &[Message], is_valid_id: fn(&str) -> bool) -> Vec<
                 let parts = blocks.iter().filter_map(|block| part(block, &mut ids));
                 turns.push(Turn::Assistant(parts.collect()));
                 let is_answered = match messages.get(index + 1) {
-                    Some(Message::User(_)) => true,
                     Some(Message::Results(results)) => !results.is_empty(),
                     Some(Message::Assistant(_)) | None => false,
+                    Some(_) => true,
                 };
                 if !is_answered {
                     turns.push(Turn::User(GO_ON));
@@ -86,11 +87,13 @@ pub(super) fn turns(messages: &[Message], is_valid_id: fn(&str) -> bool) -> Vec<
                 });
                 turns.push(Turn::Results(outcomes.collect()));
             }
+            _ => unreachable!("the runner is of this crate's own version"),
         }
     }
     turns
 }
 
+#[warn(clippy::wildcard_enum_match_arm, reason = "a new kind of block must be sent")]
 fn part<'a>(block: &'a Block, ids: &mut Ids) -> Option<Part<'a>> {
     Some(match block {
         Block::Text { text, native } => Part::Text { text, native: native.as_ref() },
@@ -100,6 +103,7 @@ fn part<'a>(block: &'a Block, ids: &mut Ids) -> Option<Part<'a>> {
             let name = name.map(|c| if is_word_char(c) { c } else { '_' }).collect();
             Part::Call(Call { id: ids.assign(source), name, source })
         }
+        _ => unreachable!("the runner is of this crate's own version"),
     })
 }
 

@@ -65,12 +65,13 @@ fn declare(tool: &ToolSpec, schema_key: &str) -> Object {
 
 /// A call whose arguments are JSON text or, from some servers, the object itself.
 fn read_call(id: &str, name: &str, arguments: &Value, other_fields: Object) -> ToolCall {
-    let call = match arguments {
+    let mut call = match arguments {
         Value::String(text) => ToolCall::parse(name, &replace_lone_surrogates(text)),
         input => ToolCall::new(name, input.clone()),
     };
-    let provider_id = (!id.is_empty()).then(|| id.to_owned());
-    ToolCall { provider_id, native: native(other_fields), ..call }
+    call.provider_id = (!id.is_empty()).then(|| id.to_owned());
+    call.native = native(other_fields);
+    call
 }
 
 /// The fields to send back with a block, less any that a journal could not keep.
@@ -106,11 +107,10 @@ fn openai_usage(usage: &Value, input_key: &str, output_key: &str) -> Usage {
     let cache_write_tokens = detail(input_key, "cache_write_tokens").min(uncached);
     // Some compatible servers count reasoning in the total alone.
     let beyond_input = usage["total_tokens"].count().saturating_sub(usage[input_key].count());
-    Usage {
-        input_tokens: uncached - cache_write_tokens,
-        output_tokens: usage[output_key].count().max(beyond_input),
-        cache_read_tokens,
-        cache_write_tokens,
-        reasoning_tokens: detail(output_key, "reasoning_tokens"),
-    }
+    let mut counted =
+        Usage::new(uncached - cache_write_tokens, usage[output_key].count().max(beyond_input));
+    counted.cache_read_tokens = cache_read_tokens;
+    counted.cache_write_tokens = cache_write_tokens;
+    counted.reasoning_tokens = detail(output_key, "reasoning_tokens");
+    counted
 }

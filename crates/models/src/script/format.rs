@@ -81,7 +81,7 @@ pub(super) struct ScriptedUsage {
 
 impl From<ScriptedUsage> for Usage {
     fn from(ScriptedUsage { input_tokens, output_tokens }: ScriptedUsage) -> Self {
-        Self { input_tokens, output_tokens, ..Self::default() }
+        Self::new(input_tokens, output_tokens)
     }
 }
 

@@ -49,6 +49,7 @@ pub struct Script {
 pub enum ScriptError {
     /// The file could not be read.
     #[error("cannot read the script {path:?}: {cause}; script/PATH must name a TOML file")]
+    #[non_exhaustive]
     Unreadable {
         /// The file.
         path: PathBuf,
@@ -57,6 +58,7 @@ pub enum ScriptError {
     },
     /// The file has a mistake in it.
     #[error("{}:{line}: {problem}", path.display())]
+    #[non_exhaustive]
     Invalid {
         /// The file.
         path: PathBuf,
@@ -154,13 +156,13 @@ fn estimate(request: &ModelRequest, reply: &Reply) -> Usage {
         Message::User(text) => text.len(),
         Message::Assistant(blocks) => bytes_in(blocks),
         Message::Results(results) => results.iter().map(|result| result.output.len()).sum(),
+        _ => 0,
     });
     let tokens = |bytes: usize| bytes.div_ceil(BYTES_PER_TOKEN) as u64;
-    Usage {
-        input_tokens: tokens(request.system.len() + history.sum::<usize>()),
-        output_tokens: tokens(bytes_in(&reply.blocks)),
-        ..Usage::default()
-    }
+    Usage::new(
+        tokens(request.system.len() + history.sum::<usize>()),
+        tokens(bytes_in(&reply.blocks)),
+    )
 }
 
 fn bytes_in(blocks: &[Block]) -> usize {
@@ -170,6 +172,7 @@ fn bytes_in(blocks: &[Block]) -> usize {
             let strings = call.input.values().filter_map(|value| value.as_str());
             call.name.len() + strings.map(str::len).sum::<usize>()
         }
+        _ => 0,
     });
     sizes.sum()
 }

@@ -23,6 +23,7 @@ impl<'a> Position<'a> {
                 Message::User(prompt) => return Self { prompt, ..position },
                 Message::Assistant(_) => position.replies += 1,
                 Message::Results(results) => position.results = position.results.or(Some(results)),
+                _ => {}
             }
         }
         position

@@ -27,11 +27,10 @@ fn block(rng: &mut Rng) -> Block {
         1 => Block::Reasoning { text: text(rng), native: None },
         _ => {
             let name = pick(rng, &["read", "", "a.b c", "漢", &long]);
-            Block::Call(ToolCall {
-                id: pick(rng, &["call_1", "call_ab", &format!("call_{long}")]).into(),
-                provider_id: rng.bool().then(|| pick(rng, &ids).to_owned()),
-                ..ToolCall::parse(name, pick(rng, &["", "{", r#"{"a":1}"#]))
-            })
+            let mut call = ToolCall::parse(name, pick(rng, &["", "{", r#"{"a":1}"#]));
+            call.id = pick(rng, &["call_1", "call_ab", &format!("call_{long}")]).into();
+            call.provider_id = rng.bool().then(|| pick(rng, &ids).to_owned());
+            Block::Call(call)
         }
     }
 }
@@ -43,7 +42,7 @@ fn event(rng: &mut Rng) -> Vec<Message> {
     }
     let blocks: Vec<_> = (0..rng.u8(..4)).map(|_| block(rng)).collect();
     let results: Vec<_> = (blocks.iter().filter_map(Block::as_call))
-        .map(|call| ToolResult { call: call.id.clone(), output: text(rng), is_error: rng.bool() })
+        .map(|call| ToolResult::new(call.id.clone(), text(rng), rng.bool()))
         .collect();
     let results = (!results.is_empty()).then_some(Message::Results(results));
     [Message::Assistant(blocks)].into_iter().chain(results).collect()

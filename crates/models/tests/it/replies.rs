@@ -1,6 +1,6 @@
 //! What holds of a reply on every API.
 
-use abide_runner::{Message, ModelError, ModelOptions, StopReason, Usage};
+use abide_runner::{Message, ModelError, StopReason, Usage};
 use abide_test_provider::{self as test, Api, Call, Quirk, Reply, Stop, TestProvider};
 use serde_json::json;
 
@@ -26,13 +26,10 @@ async fn no_token_is_counted_twice() {
         cache_write_tokens: 80,
         reasoning_tokens: 30,
     };
-    let expected = Usage {
-        input_tokens: 7,
-        output_tokens: 50,
-        cache_read_tokens: 900,
-        cache_write_tokens: 80,
-        reasoning_tokens: 30,
-    };
+    let mut expected = Usage::new(7, 50);
+    expected.cache_read_tokens = 900;
+    expected.cache_write_tokens = 80;
+    expected.reasoning_tokens = 30;
     for api in Api::ALL {
         let reply = attempt(api, Reply::new().text("Hi").usage(sent)).await.unwrap();
         assert_eq!(reply.usage, expected, "{api:?}");
@@ -63,8 +60,8 @@ async fn options_are_sent_only_when_set() {
         dialogue.ask().await.unwrap();
         assert_eq!(server.wait_for(1).json().pointer(effort), None);
 
-        dialogue.request.options =
-            ModelOptions { max_output_tokens: Some(99), effort: Some("high".into()) };
+        dialogue.request.options.max_output_tokens = Some(99);
+        dialogue.request.options.effort = Some("high".into());
         dialogue.ask().await.unwrap();
         let body = server.wait_for(2).json();
         assert_eq!(body.pointer(limit), Some(&json!(99)));

@@ -60,12 +60,10 @@ impl Dialogue {
     }
 
     pub(crate) fn new(model: Arc<dyn Model>) -> Self {
-        let request = ModelRequest {
-            system: "Be brief.".into(),
-            tools: [ToolSpec::new("read", "Reads a file.", json!({}))].into(),
-            messages: Arc::new(vec![Message::User("Hello".into())]),
-            ..ModelRequest::default()
-        };
+        let mut request = ModelRequest::default();
+        request.system = "Be brief.".into();
+        request.tools = [ToolSpec::new("read", "Reads a file.", json!({}))].into();
+        request.messages = Arc::new(vec![Message::User("Hello".into())]);
         Self { model, request, shown: Mutex::default() }
     }
 
@@ -89,7 +87,7 @@ impl Dialogue {
                     format!("call_{:x}f{index:x}", self.request.messages.len()).as_str().into();
                 let output = format!("ran {}", call.name);
                 let is_error = call.malformed.is_some();
-                results.push(ToolResult { call: call.id.clone(), output, is_error });
+                results.push(ToolResult::new(call.id.clone(), output, is_error));
             }
         }
         self.push(Message::Assistant(reply.blocks.clone()));

@@ -26,8 +26,10 @@ pub struct Case {
     /// Words to select it by.
     pub tags: Vec<String>,
     /// What is sent, in order, to one agent. It is never empty.
+    #[doc(hidden)]
     pub inputs: Vec<Input>,
     /// Its own model, in place of the project's.
+    #[doc(hidden)]
     pub model: Option<CaseModel>,
     /// The model that judges, in place of the case's.
     pub judge_model: Option<String>,
@@ -36,14 +38,19 @@ pub struct Case {
     /// How long the agent may take over all its inputs.
     pub timeout: Option<Duration>,
     /// What its workspace starts with. Each path is relative, and stays inside the workspace.
+    #[doc(hidden)]
     pub files: BTreeMap<PathBuf, Fixture>,
     /// What runs for real although it could have effects: `shell`, and custom and MCP tools.
+    #[doc(hidden)]
     pub allow: Vec<ToolPattern>,
     /// The tools whose held calls are approved. Any other held call is denied.
+    #[doc(hidden)]
     pub approve: Vec<ToolPattern>,
     /// What calls return in place of running. The first that fits a call counts.
+    #[doc(hidden)]
     pub stand_ins: Vec<StandIn>,
     /// What must hold. It is never empty.
+    #[doc(hidden)]
     pub checks: Vec<Check>,
 }
 

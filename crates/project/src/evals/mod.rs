@@ -11,8 +11,11 @@ mod script;
 
 use std::path::{Path, PathBuf};
 
+pub use self::case::Case;
+// What is inside a case is for abide-evals alone, and changes as the file format grows.
+#[doc(hidden)]
 pub use self::{
-    case::{Case, CaseModel, Input, StandIn},
+    case::{CaseModel, Input, StandIn},
     check::{Calls, Check, Count, Expectation},
     files::Fixture,
     matcher::Matcher,

@@ -56,6 +56,7 @@ pub enum Trigger {
     /// The time.
     Schedule(Schedule),
     /// Each item that a plugin finds.
+    #[non_exhaustive]
     Plugin {
         /// The plugin.
         alias: String,

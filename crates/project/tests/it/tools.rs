@@ -27,10 +27,7 @@ fn a_file_gives_a_tool_its_spec_and_command() {
     let properties = json!({ "command": { "type": "number", "maximum": 1.5 } });
     let schema = json!({ "type": "object", "properties": properties, "required": ["command"] });
     let spec = ToolSpec::new("post", "Posts a comment.\nHöflich.", schema);
-    assert_eq!(
-        tool.spec,
-        ToolSpec { needs_approval: true, ..spec.with_effect(Effect::Idempotent) }
-    );
+    assert_eq!(tool.spec, spec.with_effect(Effect::Idempotent).with_approval(true));
     assert_eq!(tool.command, Command::Argv(vec!["python3".into(), "post.py".into()]));
     assert_eq!((tool.timeout.unwrap().as_secs(), tool.secrets), (30, vec!["TOKEN".into()]));
 }

@@ -23,6 +23,7 @@ use crate::{
 ///
 /// As JSON it is flat: `type`, `seq`, `at`, `agentId`, `runId`, and then the event's own fields.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Record {
     /// Its place in the tree.
     pub seq: Seq,
@@ -58,11 +59,13 @@ pub enum Event {
     /// The agent was given a prompt.
     RunQueued(Request),
     /// Someone asked for the run, and all below it, to end.
+    #[non_exhaustive]
     CancelRequested {
         /// Who asked.
         by: String,
     },
     /// A person answered a [`CallHeld`](Self::CallHeld).
+    #[non_exhaustive]
     HoldAnswered {
         /// [`Hold::number`].
         number: u32,
@@ -71,6 +74,7 @@ pub enum Event {
         answer: Answer,
     },
     /// A client is about to run a call that was held for it.
+    #[non_exhaustive]
     CallTaken {
         /// [`Hold::number`].
         number: u32,
@@ -78,6 +82,7 @@ pub enum Event {
         by: String,
     },
     /// A client gave the result of a call that was held for it.
+    #[non_exhaustive]
     CallReturned {
         /// [`Hold::number`].
         number: u32,
@@ -88,6 +93,7 @@ pub enum Event {
         output: String,
     },
     /// A process took the tree to work on this root run.
+    #[non_exhaustive]
     Claimed {
         /// Its name for itself.
         holder: String,
@@ -99,6 +105,7 @@ pub enum Event {
     /// The owner let the tree go with this root run unfinished.
     Suspended(Suspension),
     /// The run began, and what its model sees was pinned.
+    #[non_exhaustive]
     RunStarted {
         /// The model's name.
         model: String,
@@ -115,6 +122,7 @@ pub enum Event {
         release: Option<Box<Release>>,
     },
     /// The user moved the run to another model.
+    #[non_exhaustive]
     ModelSwitched {
         /// The model's name.
         model: String,
@@ -127,11 +135,13 @@ pub enum Event {
     /// The model replied.
     ModelReplied(Reply),
     /// The provider refused the conversation for its length.
+    #[non_exhaustive]
     Overflowed {
         /// The provider's words.
         reason: String,
     },
     /// Older messages gave way to a summary in what the model sees.
+    #[non_exhaustive]
     Compacted {
         /// The summary.
         summary: String,
@@ -141,6 +151,7 @@ pub enum Event {
         usage: Usage,
     },
     /// The review model was asked about a call.
+    #[non_exhaustive]
     CallReviewed {
         /// The call.
         call: CallId,
@@ -153,6 +164,7 @@ pub enum Event {
     /// A call was put to a person, or left for a client.
     CallHeld(Hold),
     /// A call that is not a read is about to run.
+    #[non_exhaustive]
     CallStarted {
         /// The call.
         call: CallId,
@@ -160,6 +172,7 @@ pub enum Event {
         effect: Effect,
     },
     /// A `task` call got its subagent.
+    #[non_exhaustive]
     SubagentStarted {
         /// The call.
         call: CallId,
@@ -176,6 +189,7 @@ pub enum Event {
     /// A call got its result.
     CallFinished(CallResult),
     /// An [errand](crate::origin) is about to be made.
+    #[non_exhaustive]
     ErrandStarted {
         /// Its call, which is the same at every attempt.
         call: CallId,
@@ -190,6 +204,7 @@ pub enum Event {
         effect: Effect,
     },
     /// An errand met an outage, and is to be made again.
+    #[non_exhaustive]
     ErrandPutOff {
         /// Its call.
         call: CallId,
@@ -201,6 +216,7 @@ pub enum Event {
     /// The run is to be suspended so, once the errands that tell of it have been made.
     RunStalled(Suspension),
     /// It is settled how the run ends, which it does once its last errands have been made.
+    #[non_exhaustive]
     RunConcluded {
         /// Finished, failed or cancelled.
         status: Status,
@@ -209,6 +225,7 @@ pub enum Event {
         reason: Option<String>,
     },
     /// The run is over. A finished run's answer is the text of its last reply.
+    #[non_exhaustive]
     RunEnded {
         /// Finished, failed or cancelled.
         status: Status,
@@ -275,6 +292,7 @@ impl Event {
 /// A prompt, and what identifies it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct Request {
     /// The prompt.
     pub prompt: String,
@@ -316,6 +334,7 @@ pub struct ErrandResult {
 /// A call's result.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct CallResult {
     /// The call.
     pub call: CallId,
@@ -374,6 +393,7 @@ impl CallOutcome {
 /// What came of asking the review model about a call.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct Review {
     /// Why the call is to be held. If unset, it is allowed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -387,6 +407,7 @@ pub struct Review {
 /// A call that waits for a person or a client.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct Hold {
     /// Counts the run's holds, from 1.
     pub number: u32,
@@ -427,6 +448,7 @@ pub enum HoldCause {
 
 /// A person's answer to a [`Hold`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Answer {
     /// Whether the call may run.
     pub approved: bool,
@@ -435,4 +457,11 @@ pub struct Answer {
     /// Why. For a denial, the model is told.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+}
+
+impl Answer {
+    /// An approval or a denial, `by` this person.
+    pub fn new(approved: bool, by: impl Into<String>, reason: Option<String>) -> Self {
+        Self { approved, by: by.into(), reason }
+    }
 }

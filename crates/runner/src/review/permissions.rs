@@ -35,6 +35,7 @@ pub struct Permissions {
 
 /// What the rules say of a call.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Rule {
     /// It must not run, with or without review. The reason names the rule.
     Deny(String),

@@ -68,7 +68,7 @@ async fn calls_that_are_cut_off_or_invalid_never_run_and_are_borne_four_times() 
         ("task", "{}", StopReason::Complete, "missing field"),
         ("task", r#"{"subagent_type":"x","prompt":"p"}"#, StopReason::Complete, "no subagent"),
     ] {
-        let reply = Reply { stop, ..Reply::new([Block::Call(ToolCall::parse(tool, arguments))]) };
+        let reply = Reply::new([Block::Call(ToolCall::parse(tool, arguments))]).with_stop(stop);
         let rig = Rig::with(move |_| Some(Ok(reply.clone())));
         rig.kill_at("go/2", &rig.options(), "go");
         let outcome = run(&rig.options(), "go").await;
@@ -88,7 +88,7 @@ async fn a_valid_call_ends_a_row_of_invalid_ones() {
 #[tokio::test(start_paused = true)]
 async fn an_answer_that_is_cut_off_is_continued_and_reported_whole() {
     let rig = Rig::with(|asked| {
-        let first = Reply { stop: StopReason::Length, ..saying("Half ") };
+        let first = saying("Half ").with_stop(StopReason::Length);
         Some(Ok(if asked.prompt == "go" { first } else { saying("and half.") }))
     });
     for _ in 0..2 {

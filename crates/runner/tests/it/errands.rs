@@ -81,8 +81,10 @@ async fn work(options: &AgentOptions) -> Outcome {
     agent(options).carry_on().await.unwrap().wait().await.unwrap()
 }
 
-fn ended(status: Status, answer: &str, reason: Option<&str>) -> News {
-    News::Ended { status, answer: answer.to_owned(), reason: reason.map(str::to_owned) }
+/// The status, the answer and the reason.
+fn ending(news: &News) -> (Status, &str, Option<&str>) {
+    let News::Ended { status, answer, reason, .. } = news else { panic!("{news:?}") };
+    (*status, answer, reason.as_deref())
 }
 
 /// Lets some commits through, and then stops its process for good just before or after one.
@@ -133,7 +135,7 @@ async fn see_through(options: &AgentOptions, approves: bool) -> Outcome {
             None if !outcome.status.is_unfinished() => return outcome,
             None => {}
             Some(held) if approves => {
-                let answer = Answer { approved: true, by: "me".into(), reason: None };
+                let answer = Answer::new(true, "me", None);
                 approvals::answer(&*options.store, &held.id, answer).await.unwrap();
             }
             Some(_) => _ = control::cancel(&options.store, &outcome.agent_id, "me").await.unwrap(),
@@ -180,8 +182,8 @@ fn a_crash_at_any_commit_loses_no_errand_and_repeats_no_write() {
                     wrong => panic!("{case}: {wrong:?}"),
                 }
             }
-            let news = ended(outcome.status, &outcome.text, outcome.reason.as_deref());
-            assert!(desk.all("post").iter().all(|it| it.news == news), "{case}");
+            let news = (outcome.status, &*outcome.text, outcome.reason.as_deref());
+            assert!(desk.all("post").iter().all(|it| ending(&it.news) == news), "{case}");
             assert!(!format!("{:?}", rig.seen().requests).contains("errand"), "{case}");
             if !has_crashed {
                 break;
@@ -198,8 +200,8 @@ async fn a_failed_start_fails_the_run_unasked_and_a_failed_end_changes_nothing()
     agent(&options).submit(event("1", "first")).await.unwrap();
     assert_eq!(work(&options).await.status, Status::Failed);
     assert_eq!(
-        desk.all("post")[0].news,
-        ended(Status::Failed, "", Some("greet failed: no such ticket"))
+        ending(&desk.all("post")[0].news),
+        (Status::Failed, "", Some("greet failed: no such ticket"))
     );
     assert!(rig.asked().is_empty());
 
@@ -262,7 +264,7 @@ async fn cancels_with_no_owner_are_told_in_order_by_a_worker_that_needs_no_works
         assignment.work(options.clone()).wait().await.unwrap();
     }
     assert_eq!(desk.names(), ["post", "close", "post", "close"]);
-    assert_eq!(desk.all("post")[1].news, ended(Status::Cancelled, "", Some("cancelled by me")));
+    assert_eq!(ending(&desk.all("post")[1].news), (Status::Cancelled, "", Some("cancelled by me")));
     assert_eq!((rig.statuses().await, rig.asked().len()), (vec![Status::Cancelled], 0));
 }
 

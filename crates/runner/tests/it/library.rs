@@ -32,8 +32,10 @@ async fn a_run_streams_its_text_and_exactly_the_events_that_are_stored() {
         _ => None,
     });
     assert_eq!(events.collect::<Vec<_>>(), Vec::from_iter(&rig.journal().await[1..]));
-    let text = "root(child(grandchild(a)), b)".to_owned();
-    assert!(updates.contains(&Update::Text { agent: rig.root(), text }));
+    let answer = "root(child(grandchild(a)), b)";
+    assert!(updates.iter().any(|update| {
+        matches!(update, Update::Text { agent, text, .. } if *agent == rig.root() && text == answer)
+    }));
 }
 
 #[tokio::test(start_paused = true)]
@@ -165,7 +167,7 @@ async fn inspecting_a_killed_tree_shows_it_interrupted_with_its_work_so_far() {
     let nodes = inspect::tree(&*rig.store, &rig.root()).await.unwrap();
     let shown: Vec<_> = nodes.iter().map(|it| (it.depth, it.agent.status, it.own.steps)).collect();
     assert_eq!(shown, [0, 1, 2].map(|depth| (depth, Status::Interrupted, 1)));
-    let filter = inspect::Filter { statuses: Status::UNFINISHED.into(), ..Default::default() };
+    let filter = inspect::Filter::default().with_statuses(Status::UNFINISHED);
     let roots: Vec<_> = inspect::roots(&*rig.store, filter).try_collect().await.unwrap();
     assert_eq!(roots, [nodes[0].agent.clone()]);
     let found = inspect::find(&*rig.store, &nodes[2].agent.agent_id.as_str()[..8]).await.unwrap();

@@ -45,7 +45,7 @@ async fn a_payload_over_256_kib_is_a_blob() {
 fn a_script_of_up_to_256_kib_can_be_allowed() {
     let mut permissions = Permissions::default();
     permissions.terminal_allowlist.push("ls".into());
-    let shell = ToolSpec { origin: ToolOrigin::Builtin, ..ToolSpec::new("shell", "", json!({})) };
+    let shell = ToolSpec::new("shell", "", json!({})).with_origin(ToolOrigin::Builtin);
     for (size_bytes, rule) in [(256 << 10, Rule::Allow), ((256 << 10) + 1, Rule::Unlisted)] {
         let command = format!("ls {}", "x".repeat(size_bytes - 3));
         let call = ToolCall::new("shell", json!({ "command": command }));

@@ -24,7 +24,7 @@ fn looping(turns: usize, max_bytes: usize, call: fn(usize) -> Value) -> Rig {
         let sizes = asked.request.messages.iter().map(|message| match message {
             Message::User(text) => text.len(),
             Message::Results(results) => results.iter().map(|it| it.output.len()).sum(),
-            Message::Assistant(_) => 100,
+            _ => 100,
         });
         if sizes.sum::<usize>() > max_bytes {
             return Some(Err(ModelError::TooLong("too long".into())));
@@ -96,8 +96,8 @@ async fn compaction_succeeds_though_the_provider_refuses_long_summaries_too() {
 async fn older_turns_are_summarised_once_usage_passes_four_fifths_of_the_context() {
     for (input_tokens, expected) in [(800, 0), (801, 1)] {
         let rig = Rig::with(move |asked| {
-            let usage = Usage { input_tokens, ..Usage::default() };
-            (asked.label() == "root/0").then(|| Ok(Reply { usage, ..asked.scripted() }))
+            let usage = Usage::new(input_tokens, 0);
+            (asked.label() == "root/0").then(|| Ok(asked.scripted().with_usage(usage)))
         });
         let mut options = rig.options();
         options.limits.context_tokens = Some(1_000);

@@ -157,7 +157,8 @@ async fn a_timed_lease_that_nobody_renews_is_waited_out() {
     let long = Claim { tenure: Tenure::Timed, ..Claim::new(tree, "the dead", 3_600 * SECOND) };
     rig.store.claim(long.clone()).await.unwrap();
     let mut run = start(&rig.options(), "go").await;
-    assert_eq!(run.update().await, Some(Update::AwaitingLease { holder: "the dead".into() }));
+    let update = run.update().await;
+    assert!(matches!(update, Some(Update::AwaitingLease { holder, .. }) if holder == "the dead"));
     stillness().await;
     assert_eq!(rig.asked().len(), 1);
     // The store's clock is not the paused one, so the lease is made to run out now.

@@ -38,7 +38,8 @@ pub(crate) fn store_routes(server: &Server) -> Router<Server> {
         }
     };
     let warn_of_secrets = options.store_is_readable_files;
-    let cursor = abide_cursor::Options { warn_of_secrets, ..Default::default() };
+    let mut cursor = abide_cursor::Options::default();
+    cursor.warn_of_secrets = warn_of_secrets;
     abide_store_remote::router(shielded.clone(), options.stopping.clone())
         .route_layer(from_fn(divert))
         .merge(abide_cursor::router(shielded, cursor))

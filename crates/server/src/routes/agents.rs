@@ -99,8 +99,8 @@ pub(super) async fn list_agents(
     });
     let (project, text) =
         (Some(server.options().agent.project.clone()), listing.q.unwrap_or_default());
-    let filter =
-        Filter { project, statuses, text: text.trim().to_owned(), after: after.transpose()? };
+    let mut filter = Filter::of_project(project).with_statuses(statuses);
+    (filter.text, filter.after) = (text.trim().to_owned(), after.transpose()?);
 
     let (mut roots, mut agents) = (inspect::roots(&**server.store(), filter), Vec::new());
     while agents.len() <= size

@@ -33,7 +33,7 @@ pub(super) async fn list_approvals(
     State(server): State<Server>,
     Params(scope): Params<Scope>,
 ) -> Result<Json<Approvals>> {
-    let mut filter = Filter { project: Some(server.options().agent.project.clone()), root: None };
+    let mut filter = Filter::of_project(Some(server.options().agent.project.clone()));
     if let Some(id) = scope.agent_id {
         filter.root = Some(server.root(&id).await?);
     }
@@ -87,6 +87,6 @@ async fn answer(
     server.require_hold("approval", id).await?;
     let reason = verdict.reason.as_deref().map(str::trim).filter(|text| !text.is_empty());
     let by = caller.signature(server, verdict.by.as_deref());
-    let answer = Answer { approved, by, reason: reason.map(|text| server.redact(text)) };
+    let answer = Answer::new(approved, by, reason.map(|text| server.redact(text)));
     Ok(Json(approvals::answer(&**server.store(), id, answer).await?.into()))
 }

@@ -113,6 +113,7 @@ pub(super) async fn stream_run(
         Some(match or_end(follower.next().await)? {
             Followed::Events(records) => (records.iter().map(message).collect(), Some(follower)),
             Followed::Outcome(outcome) => (vec![data(&Run::from(*outcome)).event("result")], None),
+            _ => (Vec::new(), Some(follower)),
         })
     });
     Ok(respond(server, caller, batches))

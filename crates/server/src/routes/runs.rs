@@ -57,7 +57,7 @@ impl TryFrom<ClientTool> for ToolSpec {
         jsonschema::validator_for(&schema).map_err(|error| refuse(format!("is wrong: {error}")))?;
         let spec = Self::new(tool.name, tool.description, schema)
             .with_effect(tool.effect.unwrap_or_default());
-        Ok(Self { needs_approval: tool.needs_approval.unwrap_or_default(), ..spec })
+        Ok(spec.with_approval(tool.needs_approval.unwrap_or_default()))
     }
 }
 

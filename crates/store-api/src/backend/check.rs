@@ -8,6 +8,8 @@ use crate::{
 };
 
 /// A tree's counters and fence.
+///
+/// Closed on purpose: backends build it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Head {
     /// [`TreeRecord::revision`](crate::TreeRecord::revision).

@@ -70,6 +70,8 @@ impl Drop for Presence {
 }
 
 /// A lease as an embedded store keeps it. Exactly one of `presence` and `expires_at` is set.
+///
+/// Closed on purpose: a backend must keep every field, and give it back.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct LeaseState {

@@ -9,6 +9,8 @@ use tokio::sync::watch;
 use crate::{Result, TreeId, Watch};
 
 /// What a change concerns.
+///
+/// Closed on purpose: a backend must wake each.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Topic {
     /// This tree had a commit.

@@ -11,6 +11,7 @@ const PAGE_ENTRIES: usize = 64;
 /// What [`copy_entries`] did.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[must_use]
+#[non_exhaustive]
 pub struct CopiedEntries {
     /// How many the destination lacked, and now has.
     pub created: u64,

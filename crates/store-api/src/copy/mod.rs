@@ -28,6 +28,7 @@ const BATCH_BYTES: usize = 4 << 20;
 /// How [`copy_tree`] ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
+#[non_exhaustive]
 pub enum Copied {
     /// The destination did not have the tree, and now does.
     Created,

@@ -237,8 +237,9 @@ async fn entries_are_added_and_never_overwritten_however_the_copy_is_cut_off() {
         to.commit(EntryCommit::new([entry(1, 1), entry(2, 99)]).into()).await.unwrap();
         copy_entries(&from, &Hooked::failing_at(&to, moment)).await.unwrap_err();
         let differing = vec![Subject::Entry("space".into(), "2".into())];
-        let expected = CopiedEntries { created, unchanged: 1_499 - created, differing };
-        assert_eq!(copy_entries(&from, &to).await.unwrap(), expected);
+        let copied: CopiedEntries = copy_entries(&from, &to).await.unwrap();
+        assert_eq!((copied.created, copied.unchanged), (created, 1_499 - created));
+        assert_eq!(copied.differing, differing);
         assert_eq!(copy_entries(&from, &to).await.unwrap().unchanged, 1_499);
     }
 }

@@ -93,15 +93,15 @@ fn check_contents(
     let agents = state.agents.keys().cloned().map(RecordId::Agent);
     for id in agents.chain(state.runs.keys().cloned().map(RecordId::Run)) {
         if let Some(other) = homes.insert(id.clone(), record.id.clone()) {
-            found.push(Damage {
-                tree: Some(record.id.clone()),
-                place: tree.log().dir.display().to_string(),
-                problem: format!(
+            found.push(Damage::new(
+                Some(record.id.clone()),
+                tree.log().dir.display().to_string(),
+                format!(
                     "the id {:?} is in tree {:?} too; remove one of the trees",
                     id.as_str(),
                     other.as_str()
                 ),
-            });
+            ));
         }
     }
     Ok(())
@@ -117,10 +117,10 @@ fn read_entries(path: &Path) -> Result<()> {
 fn damage(tree: Option<TreeId>, read: Result<()>) -> Result<Option<Damage>> {
     match read {
         Ok(()) => Ok(None),
-        Err(StoreError::Corrupt { place, problem }) => Ok(Some(Damage { tree, place, problem })),
+        Err(StoreError::Corrupt { place, problem }) => Ok(Some(Damage::new(tree, place, problem))),
         Err(StoreError::NewerFormat { place, found, .. }) => {
             let problem = format!("has the newer format {found}: upgrade abide");
-            Ok(Some(Damage { tree, place, problem }))
+            Ok(Some(Damage::new(tree, place, problem)))
         }
         Err(error) => Err(error),
     }

@@ -143,5 +143,5 @@ fn lines(count: usize) -> String {
 }
 
 fn report(place: &Path, action: String, backup: &Path) -> Repair {
-    Repair { place: place.display().to_string(), action, backup: backup.display().to_string() }
+    Repair::new(place.display().to_string(), action, backup.display().to_string())
 }

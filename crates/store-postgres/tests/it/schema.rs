@@ -134,7 +134,9 @@ async fn it_shares_an_applications_pool_and_leaves_its_sessions_as_they_were() {
     let before = settings().await;
 
     for prepare in [false, true] {
-        let options = PoolOptions { schema: fresh_name(), prepare, ..PoolOptions::default() };
+        let mut options = PoolOptions::default();
+        options.schema = fresh_name();
+        options.prepare = prepare;
         let store = Store::with_pool(pool.clone(), options).await.unwrap();
         let lease = own(&store, "t").await;
         store.commit(append(&lease, 0, "shared").into()).await.unwrap();

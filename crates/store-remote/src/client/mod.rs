@@ -26,6 +26,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 /// How long a [`RemoteLocalAgentStore`] waits.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct RemoteOptions {
     /// How long after its first failure a request is still sent again. 30 s by default.
     pub patience: Duration,

@@ -112,8 +112,7 @@ async fn a_server_that_is_down_or_silent_is_unavailable() {
     for (address, timeout, why) in
         [(down.local_addr(), LONG, "refused"), (silent.local_addr(), brief, "silent")]
     {
-        let (url, options) =
-            (url(address.unwrap().port()), RemoteOptions { patience: brief, timeout });
+        let (url, options) = (url(address.unwrap().port()), waiting(brief, timeout));
         let error = Remote::connect_with(&url, TOKEN, options).await.unwrap_err();
         assert!(matches!(error, StoreError::Unavailable { .. }), "{error:?}");
         assert!(error.to_string().contains(&url) && error.to_string().contains(why), "{error}");

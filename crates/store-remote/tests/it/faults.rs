@@ -97,7 +97,7 @@ async fn a_claim_whose_reply_is_lost_takes_one_tree() {
 async fn a_connection_that_goes_silent_is_replaced() {
     let server = Server::start().await;
     let proxy = Proxy::new(server.port);
-    let options = RemoteOptions { patience: LONG, timeout: Duration::from_secs(2) };
+    let options = waiting(LONG, Duration::from_secs(2));
     let store = connect_with(proxy.port(), options).await;
     plant(&store, "t").await;
     let connections = proxy.connections();
@@ -139,7 +139,7 @@ async fn a_proxy_s_body_limit_is_named() {
 #[tokio::test]
 async fn a_watch_goes_on_through_rounds_and_outages() {
     let site = Tampered::start().await;
-    let options = RemoteOptions { patience: LONG, timeout: Duration::from_secs(1) };
+    let options = waiting(LONG, Duration::from_secs(1));
     let store = connect_with(site.server.port, options).await;
     site.answer(&[502]);
     let watch =

@@ -66,14 +66,20 @@ pub(crate) fn url(port: u16) -> String {
     format!("http://127.0.0.1:{port}")
 }
 
+pub(crate) fn waiting(patience: Duration, timeout: Duration) -> RemoteOptions {
+    let mut options = RemoteOptions::default();
+    (options.patience, options.timeout) = (patience, timeout);
+    options
+}
+
 /// A client that never gives up.
 pub(crate) async fn connect(port: u16) -> Remote {
-    connect_with(port, RemoteOptions { patience: LONG, timeout: LONG }).await
+    connect_with(port, waiting(LONG, LONG)).await
 }
 
 /// A client that makes one attempt at each request.
 pub(crate) async fn connect_impatiently(port: u16) -> Remote {
-    connect_with(port, RemoteOptions { patience: Duration::ZERO, timeout: LONG }).await
+    connect_with(port, waiting(Duration::ZERO, LONG)).await
 }
 
 pub(crate) async fn connect_with(port: u16, options: RemoteOptions) -> Remote {

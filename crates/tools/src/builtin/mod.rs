@@ -111,7 +111,7 @@ fn file_tool<C: FileCall>(protected: &Arc<[PathBuf]>) -> Arc<dyn Tool> {
 
 fn spec<A: JsonSchema>(name: &str, description: &str, effect: Effect) -> ToolSpec {
     let spec = ToolSpec::new(name, description, schema::of::<A>());
-    ToolSpec { effect, origin: ToolOrigin::Builtin, ..spec }
+    spec.with_effect(effect).with_origin(ToolOrigin::Builtin)
 }
 
 #[async_trait]

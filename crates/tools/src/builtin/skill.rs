@@ -122,7 +122,7 @@ impl Tool for Skills {
         let cancel = CancellationToken::new();
         let _on_drop = cancel.clone().drop_guard();
         unblock(move || {
-            let session = Session { workspace: folder.into(), ..session };
+            let session = Session::new(session.tree, folder, session.secrets);
             let files = Workspace::open(&session, Arc::default(), cancel)
                 .map_err(|error| format!("cannot open the folder of {name}: {error}"))?;
             match path {

@@ -13,6 +13,7 @@ use abide_store_api::StoreError;
 pub enum Error {
     /// The folder is not in a git checkout, or git is not installed.
     #[error("{} is not in a git checkout: {why}", folder.display())]
+    #[non_exhaustive]
     NoRepository {
         /// The folder.
         folder: PathBuf,
@@ -55,6 +56,7 @@ pub enum Error {
     NewerFormat(u64),
     /// A git command failed.
     #[error("git {command} failed: {message}")]
+    #[non_exhaustive]
     Git {
         /// Its name, such as `fetch`.
         command: String,
@@ -63,6 +65,7 @@ pub enum Error {
     },
     /// A file could not be read or written.
     #[error("{}: {source}", path.display())]
+    #[non_exhaustive]
     Io {
         /// The file.
         path: PathBuf,

@@ -43,6 +43,7 @@ pub use error::Error;
 pub use handover::{Applied, Diff, apply, base_commit, diff, head_commit};
 pub(crate) use paths::GitPaths;
 pub use trust::{confirm, restored_unconfirmed};
+#[doc(hidden)]
 pub use worktree::Worktree;
 
 use self::{
@@ -67,6 +68,7 @@ const SETUP_OUTPUT_LINES: usize = 20;
 
 /// What [`GitCheckpoints`] saves, and how it restores.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct CheckpointOptions {
     /// The store's files and folders, which are never saved, restored or compared.
     ///

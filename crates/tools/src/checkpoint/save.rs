@@ -147,7 +147,7 @@ impl Saver {
         let json = serde_json::to_value(&manifest).expect("a manifest is plain data");
         self.last = Some(manifest);
         let (blobs, warnings) = (Vec::from_iter(pack), Vec::from_iter(warning));
-        Some(NewCheckpoint { manifest: json, blobs, warnings })
+        Some(NewCheckpoint::new(json, blobs, warnings))
     }
 
     fn attempt(

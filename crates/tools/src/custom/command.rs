@@ -23,6 +23,7 @@ use crate::{
 /// `ABIDE_AGENT_ID`, `ABIDE_WORKSPACE`, `ABIDE_PROJECT_DIR` and `ABIDE_PURPOSE` in its environment.
 /// Its stdout is the result. Any exit status but 0 is an error, which shows its stderr too.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct CommandTool {
     /// What the model calls it.
     pub name: String,
@@ -48,6 +49,8 @@ pub struct CommandTool {
 }
 
 /// A command. A call's arguments never become part of it.
+///
+/// Closed on purpose: a command goes through a shell or does not.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum CommandLine {
     /// A program and its arguments.
@@ -111,11 +114,9 @@ impl CommandTool {
 
 impl From<CommandTool> for CustomTool {
     fn from(tool: CommandTool) -> Self {
-        let spec = ToolSpec {
-            effect: tool.effect,
-            needs_approval: tool.needs_approval,
-            ..ToolSpec::new(&tool.name, &tool.description, tool.input_schema.clone())
-        };
+        let spec = ToolSpec::new(&tool.name, &tool.description, tool.input_schema.clone())
+            .with_effect(tool.effect)
+            .with_approval(tool.needs_approval);
         Self { spec, timeout: tool.timeout, handler: Box::new(tool) }
     }
 }

@@ -71,7 +71,7 @@ impl Server {
             ));
         }
         let Caller { call_id, agent_id, purpose } = caller;
-        let context = ToolContext { call_id, agent_id, purpose, session: self.session.clone() };
+        let context = ToolContext::new(call_id, agent_id, purpose, self.session.clone());
         tool.call(request.arguments.unwrap_or_default(), context).await
     }
 

@@ -21,18 +21,21 @@ const MAX_PROBLEMS: usize = 5;
 pub enum InvalidTool {
     /// Some provider would reject its name.
     #[error("{name:?} cannot name a tool; use 1 to 64 ASCII letters, digits, _ and -")]
+    #[non_exhaustive]
     Name {
         /// The name.
         name: String,
     },
     /// Another tool has its name.
     #[error("two tools are named {name}; rename one")]
+    #[non_exhaustive]
     Duplicate {
         /// The name.
         name: String,
     },
     /// Its arguments cannot be checked.
     #[error("the input schema of {name} is invalid: {problem}")]
+    #[non_exhaustive]
     Schema {
         /// The tool's name.
         name: String,

@@ -20,6 +20,7 @@ pub(crate) use connection::Link;
 /// Opening it connects, and fails if the server cannot start. A server that has died, or has let a
 /// call time out, is started afresh for the next call. No call is ever sent twice.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct McpServer {
     /// Its name in the settings, which is what permissions call it.
     pub name: String,
@@ -45,6 +46,7 @@ impl McpServer {
 
 /// How to reach an MCP server. Its `Debug` form leaves out whatever might hold a secret.
 #[derive(Clone, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum McpTransport {
     /// A child process, which does not outlive this one.
     Stdio {

@@ -45,14 +45,11 @@ impl Caller {
 
 /// How the runner sees a server's tool.
 pub(super) fn spec(server: &str, tool: &Tool) -> ToolSpec {
-    ToolSpec {
-        name: model_name(server, &tool.name),
-        description: tool.description.as_deref().or(tool.title.as_deref()).unwrap_or("").to_owned(),
-        input_schema: complete_schema((*tool.input_schema).clone()).into(),
-        effect: effect(tool),
-        needs_approval: false,
-        origin: ToolOrigin::Mcp { server: server.to_owned(), tool: tool.name.to_string() },
-    }
+    let description = tool.description.as_deref().or(tool.title.as_deref()).unwrap_or("");
+    let schema = complete_schema((*tool.input_schema).clone());
+    ToolSpec::new(model_name(server, &tool.name), description, schema.into())
+        .with_effect(effect(tool))
+        .with_origin(ToolOrigin::Mcp { server: server.to_owned(), tool: tool.name.to_string() })
 }
 
 /// How an MCP client sees one of our tools.

@@ -18,7 +18,7 @@ use tokio::task::JoinSet;
 use crate::{
     kills::Owner,
     mcp::PYTHON,
-    support::{Folder, TOKEN, Tools, is_running, pids_in, session, until, until_gone},
+    support::{Folder, TOKEN, Tools, changed, is_running, pids_in, session, until, until_gone},
 };
 
 #[derive(Deserialize, JsonSchema)]
@@ -82,7 +82,7 @@ async fn a_function_is_a_tool_with_a_checked_schema() {
 #[tokio::test]
 async fn a_closure_gets_the_context() {
     let who = CustomTool::new("who", "", |_: Nothing, context: ToolContext| async move {
-        let ToolContext { call_id, agent_id, purpose, session } = context;
+        let ToolContext { call_id, agent_id, purpose, session, .. } = context;
         Ok(format!("{call_id} {agent_id} {purpose:?} {}", session.workspace.display()))
     });
     let (folder, tools) = open([who]).await;
@@ -125,7 +125,7 @@ async fn dropping_calls_stops_their_functions_however_many_there_are() {
 
 #[test]
 fn bad_names_and_schemas_are_refused() {
-    let with_schema = |input_schema| CommandTool { input_schema, ..shell("t", "") };
+    let with_schema = |input_schema| changed(shell("t", ""), |it| it.input_schema = input_schema);
     for (tool, expected) in [
         (shell("a.b", ""), "\"a.b\" cannot name a tool"),
         (shell(&"x".repeat(65), ""), "cannot name a tool"),
@@ -145,11 +145,10 @@ async fn a_command_gets_json_on_stdin_and_its_context_in_variables() {
         $ABIDE_WORKSPACE $PWD; echo noise >&2";
     let (folder, tools) = open([
         CommandTool::new("cat", "", CommandLine::Argv(vec!["cat".into()])),
-        CommandTool {
-            cwd: Some("sub".into()),
-            project_dir: Some("/p".into()),
-            ..shell("env", line)
-        },
+        changed(shell("env", line), |it| {
+            it.cwd = Some("sub".into());
+            it.project_dir = Some("/p".into());
+        }),
     ])
     .await;
     // It is more than a pipe holds, whether the command echoes it or never reads it.
@@ -165,9 +164,10 @@ async fn a_command_gets_json_on_stdin_and_its_context_in_variables() {
 
 #[tokio::test]
 async fn a_command_has_only_the_secrets_that_it_asks_for() {
-    let asking = |name: &str| CommandTool {
-        secrets: vec![name.to_owned()],
-        ..shell(name, "echo $TOKEN ${CARGO_PKG_NAME-unset}")
+    let asking = |name: &str| {
+        changed(shell(name, "echo $TOKEN ${CARGO_PKG_NAME-unset}"), |it| {
+            it.secrets = vec![name.to_owned()]
+        })
     };
     let (_folder, tools) = open([asking("TOKEN"), asking("ABIDE_NO_SUCH")]).await;
     assert_eq!(tools.ok("TOKEN", json!({})).await, "[redacted:TOKEN] unset\n");
@@ -179,8 +179,8 @@ async fn a_command_that_fails_says_how() {
     let input_schema = json!({"required": ["a"]});
     let (folder, tools) = open([
         shell("fails", "printf out; echo err >&2; exit 4"),
-        CommandTool { timeout: Duration::from_millis(50), ..shell("slow", "sleep 600") },
-        CommandTool { input_schema, ..shell("strict", "touch ran") },
+        changed(shell("slow", "sleep 600"), |it| it.timeout = Duration::from_millis(50)),
+        changed(shell("strict", "touch ran"), |it| it.input_schema = input_schema),
         CommandTool::new("empty", "", CommandLine::Argv(Vec::new())),
     ])
     .await;
@@ -193,7 +193,7 @@ async fn a_command_that_fails_says_how() {
 
 fn busy() -> CommandTool {
     let line = "echo $ABIDE_CALL_ID >> calls; sleep 600 & echo $$ $! > pids; wait";
-    CommandTool { timeout: Duration::MAX, ..shell("busy", line) }
+    changed(shell("busy", line), |it| it.timeout = Duration::MAX)
 }
 
 #[tokio::test]
@@ -230,7 +230,7 @@ async fn stdio_server() {
     let tools = toolset([
         CustomTool::new("add", "Adds.", add).effect(Effect::Read),
         CustomTool::new("leak", "", |_: Nothing, _| async { Ok(TOKEN) }),
-        CommandTool { needs_approval: true, ..shell("deploy", "touch deployed") }.into(),
+        changed(shell("deploy", "touch deployed"), |it| it.needs_approval = true).into(),
     ]);
     tools.serve_stdio(session(&Owner::workspace())).await.unwrap();
     std::fs::write(Owner::workspace().join("served"), "").unwrap();

@@ -16,7 +16,7 @@ use serde_json::json;
 
 use crate::{
     kills::Owner,
-    support::{Folder, TOKEN, Tools, pids, pids_in, session, signal, until, until_gone},
+    support::{Folder, TOKEN, Tools, changed, pids, pids_in, session, signal, until, until_gone},
 };
 
 const SERVER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/python/server.py");
@@ -34,7 +34,7 @@ pub(crate) static PYTHON: LazyLock<String> = LazyLock::new(|| {
 });
 
 fn server(transport: McpTransport) -> McpServer {
-    McpServer { start_timeout: Duration::from_secs(120), ..McpServer::new("py", transport) }
+    changed(McpServer::new("py", transport), |it| it.start_timeout = Duration::from_secs(120))
 }
 
 fn stdio(command: &str, args: &[&str]) -> McpServer {
@@ -199,7 +199,7 @@ async fn a_tool_that_comes_back_changed_is_not_called() {
 #[tokio::test]
 async fn a_hung_server_times_out_and_is_replaced() {
     let folder = Folder::new();
-    let server = McpServer { call_timeout: Duration::from_secs(5), ..python() };
+    let server = changed(python(), |it| it.call_timeout = Duration::from_secs(5));
     let tools = Tools::open(&server, &folder.root).await;
     tools.fails("py__freeze", json!({}), "timed out after 5s").await;
     until_gone(&pids_in(folder.path("pids")).await).await;
@@ -210,14 +210,16 @@ async fn a_hung_server_times_out_and_is_replaced() {
 async fn a_server_that_never_answers_times_out() {
     let script = r#"echo "pid $$"; printf 'log in\nwith %s\n%s' $TOKEN $$ >&2; exec sleep 600"#;
     let start_timeout = Duration::from_secs(3);
-    let error = open_error(McpServer { start_timeout, ..stdio("sh", &["-c", script]) }).await;
+    let error =
+        open_error(changed(stdio("sh", &["-c", script]), |it| it.start_timeout = start_timeout))
+            .await;
     let expected = "MCP server \"py\" did not start: it timed out after 3s; \
         its last stderr: log in with [redacted:TOKEN] ";
     until_gone(&pids(error.strip_prefix(expected).expect(&error))).await;
 
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = silent.local_addr().unwrap().port().to_string();
-    let error = open_error(McpServer { start_timeout, ..http(&port, "") }).await;
+    let error = open_error(changed(http(&port, ""), |it| it.start_timeout = start_timeout)).await;
     assert!(error.ends_with("timed out after 3s"), "{error}");
 }
 
@@ -229,7 +231,7 @@ async fn a_server_that_cannot_start_fails_open() {
         (stdio("sh", &["-c", "echo bad >&2; exit 2"]), "(exit status 2); its last stderr: bad"),
         (server(not_http), "http:// or https://"),
         (http("0", "a\nb"), "header \"Authorization\""),
-        (McpServer { name: ToolOrigin::CUSTOM.into(), ..stdio("true", &[]) }, "is taken"),
+        (changed(stdio("true", &[]), |it| it.name = ToolOrigin::CUSTOM.into()), "is taken"),
     ] {
         let error = open_error(server).await;
         assert!(error.contains(expected), "{error}");

@@ -23,11 +23,11 @@ pub(crate) const PEM: &str = "QQQQ-first\nQQQQ-second";
 /// that stands for a secret in the environment.
 pub(crate) fn session(workspace: &Path) -> Session {
     let secrets = Secrets::default().with("TOKEN", TOKEN).with("PEM", PEM);
-    Session {
-        tree: workspace.display().to_string().into(),
-        workspace: workspace.into(),
-        secrets: Arc::new(secrets.with("CARGO_PKG_NAME", env!("CARGO_PKG_NAME"))),
-    }
+    Session::new(
+        workspace.display().to_string().into(),
+        workspace,
+        secrets.with("CARGO_PKG_NAME", env!("CARGO_PKG_NAME")),
+    )
 }
 
 /// Tools that are open for a session.
@@ -47,12 +47,12 @@ impl Tools {
     }
 
     pub(crate) async fn call(&self, name: &str, input: Value) -> Result<String, String> {
-        let context = ToolContext {
-            call_id: "call_01".into(),
-            agent_id: "agent-1".into(),
-            purpose: Purpose::Eval,
-            session: self.session.clone(),
-        };
+        let context = ToolContext::new(
+            "call_01".into(),
+            "agent-1".into(),
+            Purpose::Eval,
+            self.session.clone(),
+        );
         let input = serde_json::from_value(input).unwrap();
         self.tool(name).call(input, context).await.map_err(|error| error.to_string())
     }
@@ -156,4 +156,10 @@ pub(crate) async fn until_gone(pids: &[Pid]) {
 
 pub(crate) fn signal(pid: Pid, signal: Signal) {
     kill_process(pid, signal).unwrap();
+}
+
+#[cfg(feature = "mcp")]
+pub(crate) fn changed<T>(mut value: T, change: impl FnOnce(&mut T)) -> T {
+    change(&mut value);
+    value
 }

@@ -124,7 +124,7 @@ fn trigger(settings: &triggers::Automation) -> Result<Trigger, String> {
         triggers::Trigger::Schedule(written) => {
             (Trigger::Schedule(Box::new(Schedule::parse(&written)?)), Some(&tick_fields[..]))
         }
-        triggers::Trigger::Plugin { alias, name, parameters } => {
+        triggers::Trigger::Plugin { alias, name, parameters, .. } => {
             (Trigger::Plugin(Polled { alias, name, parameters }), None)
         }
         _ => return Err("its kind of trigger needs a newer abide-triggers".to_owned()),

@@ -8,6 +8,7 @@ use crate::{Event, PluginError, template::TemplateError};
 
 /// What to do with the work that is found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Mode {
     /// Queue it.
     Queue,

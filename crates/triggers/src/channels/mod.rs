@@ -25,10 +25,9 @@ use abide_runner::Secrets;
 use futures_util::future::join_all;
 
 use self::channel::Channel;
-pub use self::{
-    replay::{Payload, PullRef, Replay},
-    route::{route, router},
-};
+#[doc(hidden)]
+pub use self::replay::{Payload, PullRef, Replay};
+pub use self::route::{route, router};
 use crate::Sources;
 
 /// The largest body of a delivery.
@@ -93,6 +92,7 @@ impl Channels {
     ///
     /// It is not verified or filtered, and nothing is looked up, so what only the service knows is
     /// left out.
+    #[doc(hidden)]
     pub fn prompt_for(&self, name: Option<&str>, body: &[u8]) -> Result<String, ChannelError> {
         let fits = |channel: &&Channel| name.is_none_or(|name| name == channel.settings().name);
         let wrong = match (&self.iter().filter(fits).collect::<Vec<_>>()[..], name) {

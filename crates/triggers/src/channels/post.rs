@@ -45,7 +45,7 @@ impl Post {
         let Errand { call_id, is_repeat, agent_id, run_id, news, .. } = errand;
         let (status, approval_id, text) = match news {
             // The arguments are for whoever may approve, and a pull request may be public.
-            News::Held { approval_id: id, hold } => {
+            News::Held { approval_id: id, hold, .. } => {
                 let text = format!(
                     "A call to `{}` is waiting for approval. `abide approvals` shows it. Let it run \
                      with `abide approve {id}`, or refuse it with `abide deny {id}`.",
@@ -60,7 +60,7 @@ impl Post {
                 );
                 (Status::Suspended.as_str(), None, text)
             }
-            News::Ended { status, answer, reason } => {
+            News::Ended { status, answer, reason, .. } => {
                 let reason = reason.map(|reason| format!(": {reason}")).unwrap_or_default();
                 let text = match status {
                     Status::Finished if !answer.trim().is_empty() => answer,

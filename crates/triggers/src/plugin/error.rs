@@ -44,6 +44,7 @@ pub enum Fault {
     Garbled(&'static str, String),
     /// It answered with an error.
     #[error("failed {method}: {message} (code {code})")]
+    #[non_exhaustive]
     Failed {
         /// What it was asked.
         method: &'static str,

@@ -148,19 +148,19 @@ pub(crate) fn checkpoints(
     if flags.no_checkpoints || settings.checkpoints == Some(false) {
         return None;
     }
-    let max_bytes = settings.max_checkpoint_mib.map(|mib| mib.saturating_mul(1 << 20));
-    Some(Arc::new(GitCheckpoints::new(CheckpointOptions {
-        exclude: store_paths(context)
-            .chain(context.variables.folder().map(Path::to_owned))
-            .collect(),
-        guarded: match context.trusts_restored {
-            true => Vec::new(),
-            false => Project::script_folders(&context.dir),
-        },
-        setup: setup.map(shell_line),
-        restore: !flags.no_restore,
-        max_bytes: max_bytes.unwrap_or(CheckpointOptions::default().max_bytes),
-    })))
+    let mut options = CheckpointOptions::default();
+    options.exclude =
+        store_paths(context).chain(context.variables.folder().map(Path::to_owned)).collect();
+    options.guarded = match context.trusts_restored {
+        true => Vec::new(),
+        false => Project::script_folders(&context.dir),
+    };
+    options.setup = setup.map(shell_line);
+    options.restore = !flags.no_restore;
+    if let Some(mib) = settings.max_checkpoint_mib {
+        options.max_bytes = mib.saturating_mul(1 << 20);
+    }
+    Some(Arc::new(GitCheckpoints::new(options)))
 }
 
 fn store_paths(context: &Context) -> impl Iterator<Item = PathBuf> {

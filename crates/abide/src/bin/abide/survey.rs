@@ -36,11 +36,11 @@ impl Survey {
             &flags,
             Arc::new(MemoryLocalAgentStore::new()),
         )?;
-        let session = Session {
-            tree: format!("survey-{}", std::process::id()).into(),
-            workspace: options.workspace.as_path().into(),
-            secrets: Arc::new(options.secrets.clone()),
-        };
+        let session = Session::new(
+            format!("survey-{}", std::process::id()).into(),
+            &options.workspace,
+            options.secrets.clone(),
+        );
         let toolsets = options.toolsets.iter().chain(&options.custom_tools);
         let opened = try_join_all(toolsets.map(|toolset| toolset.open(&session))).await;
         let opened =
@@ -78,7 +78,7 @@ pub(crate) fn stand_ins(project: &Project) -> Vec<ToolSpec> {
             if specs.iter().all(|spec| spec.name != name) {
                 let origin = ToolOrigin::Mcp { server: server.clone(), tool: tool.to_owned() };
                 let spec = ToolSpec::new(name, "", json!({})).with_effect(Effect::Read);
-                specs.push(ToolSpec { origin, ..spec });
+                specs.push(spec.with_origin(origin));
             }
         }
     }

@@ -63,12 +63,10 @@ impl Loaded {
         options.errands = Some(self.triggers.sources.clone());
         options.limits.timeout = settings.task_timeout.or(options.limits.timeout);
         if let Some(profile) = settings.profile(placement.profile.as_deref()) {
-            let (own, project) = (profile.model_options.clone(), options.model_options);
+            let (own, chosen) = (profile.model_options.clone(), &mut options.model_options);
+            chosen.effort = own.effort.or(chosen.effort.take());
+            chosen.max_output_tokens = own.max_output_tokens.or(chosen.max_output_tokens);
             options.model = profile.model.clone().unwrap_or(options.model);
-            options.model_options = abide::ModelOptions {
-                effort: own.effort.or(project.effort),
-                max_output_tokens: own.max_output_tokens.or(project.max_output_tokens),
-            };
             options.limits = profile.limits.over(options.limits);
         }
         options.limits = self.triggers.limits.over(options.limits);

@@ -46,7 +46,7 @@ pub(super) async fn fill(store: &Store, trial: Trial) -> Result<Report> {
 pub(super) async fn list(store: &Store, trial: Trial) -> Result<Report> {
     repeat(trial.count, async || {
         let began = Instant::now();
-        let filter = inspect::Filter { project: Some(PROJECT.into()), ..Default::default() };
+        let filter = inspect::Filter::of_project(Some(PROJECT.into()));
         let rows: Vec<_> = inspect::roots(&**store, filter).take(LISTED).try_collect().await?;
         assert_eq!(rows.len(), LISTED);
         Ok(ms_since(began))

@@ -66,15 +66,12 @@ impl Assembler for Draft {
         {
             native.take_if(|it| it["type"] == "thinking" && it["signature"].text().is_empty());
         }
-        let usage = Value::Object(self.usage);
-        let usage = Usage {
-            input_tokens: usage["input_tokens"].count(),
-            output_tokens: usage["output_tokens"].count(),
-            cache_read_tokens: usage["cache_read_input_tokens"].count(),
-            cache_write_tokens: usage["cache_creation_input_tokens"].count(),
-            reasoning_tokens: usage["output_tokens_details"]["thinking_tokens"].count(),
-        };
-        Ok(Reply { blocks, stop, usage })
+        let counts = Value::Object(self.usage);
+        let mut usage = Usage::new(counts["input_tokens"].count(), counts["output_tokens"].count());
+        usage.cache_read_tokens = counts["cache_read_input_tokens"].count();
+        usage.cache_write_tokens = counts["cache_creation_input_tokens"].count();
+        usage.reasoning_tokens = counts["output_tokens_details"]["thinking_tokens"].count();
+        Ok(Reply::new(blocks).with_stop(stop).with_usage(usage))
     }
 }
 

@@ -63,7 +63,7 @@ impl Assembler for Draft {
             native(fields).map(|it| Block::Reasoning { text: self.reasoning, native: Some(it) });
         let text = (!self.text.is_empty()).then(|| Block::text(self.text));
         let blocks = reasoning.into_iter().chain(text).chain(self.calls.finish().map(Block::Call));
-        Ok(Reply { blocks: blocks.collect(), stop, usage: self.usage })
+        Ok(Reply::new(blocks).with_stop(stop).with_usage(self.usage))
     }
 }
 

@@ -74,7 +74,7 @@ impl Assembler for Draft {
             _ if is_at_limit => StopReason::Length,
             _ => StopReason::Complete,
         };
-        Ok(Reply { blocks: items.into_iter().map(block).collect(), stop, usage })
+        Ok(Reply::new(items.into_iter().map(block)).with_stop(stop).with_usage(usage))
     }
 }
 

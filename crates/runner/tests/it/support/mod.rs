@@ -176,7 +176,7 @@ impl Rig {
 
     pub(crate) async fn decide(&self, id: &str, approved: bool) -> Result<approvals::Approval> {
         let reason = (!approved).then(|| "not today".to_owned());
-        approvals::answer(&*self.store, id, Answer { approved, by: "tester".into(), reason }).await
+        approvals::answer(&*self.store, id, Answer::new(approved, "tester", reason)).await
     }
 
     /// Takes a little while unless `label` starts with `quick`, and for as long as it is stuck.
@@ -211,7 +211,7 @@ fn specs() -> [ToolSpec; 4] {
         spec("look").with_effect(Effect::Read),
         spec("put").with_effect(Effect::Idempotent),
         spec("send"),
-        ToolSpec { needs_approval: true, ..spec("deploy") },
+        spec("deploy").with_approval(true),
     ]
 }
 
@@ -251,7 +251,7 @@ impl Model for Scripted {
         rig.work(asked.label()).await;
         let reply = (rig.model)(&asked).unwrap_or_else(|| Ok(asked.scripted()))?;
         on(Delta::Text(&reply.text()));
-        let usage = Usage { input_tokens: 7, output_tokens: 3, ..Usage::default() };
-        Ok(if reply.usage == Usage::default() { Reply { usage, ..reply } } else { reply })
+        let usage = Usage::new(7, 3);
+        Ok(if reply.usage == Usage::default() { reply.with_usage(usage) } else { reply })
     }
 }

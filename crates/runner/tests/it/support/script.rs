@@ -27,8 +27,9 @@ pub(crate) fn task_for(subagent: &str, prompt: String) -> Value {
 /// A reply of calls, all under one provider id.
 pub(crate) fn calling(calls: impl IntoIterator<Item = Value>) -> Reply {
     Reply::new(calls.into_iter().map(|call| {
-        let call = ToolCall::new(call[0].as_str().unwrap(), call[1].clone());
-        Block::Call(ToolCall { provider_id: Some("call_0".into()), ..call })
+        let mut call = ToolCall::new(call[0].as_str().unwrap(), call[1].clone());
+        call.provider_id = Some("call_0".into());
+        Block::Call(call)
     }))
 }
 
@@ -66,7 +67,7 @@ impl Asked {
                     open.extend(blocks.iter().filter_map(Block::as_call).map(|call| &call.id));
                     turn += 1;
                 }
-                Message::Results(_) => {}
+                _ => {}
             }
         }
         assert!(open.is_empty());

@@ -43,7 +43,7 @@ async fn restore() {
     (tree.id, tree.options.setup) = (id.into(), setup);
     for (manifest, blobs) in saved {
         let blobs = blobs.into_iter().map(Into::into).collect();
-        tree.saved.push(NewCheckpoint { manifest, blobs, warnings: Vec::new() });
+        tree.saved.push(NewCheckpoint::new(manifest, blobs, Vec::new()));
     }
     let is_saving = tree.attach(&workspace).await.unwrap();
     assert_eq!(is_saving, !tree.saved.is_empty());

@@ -128,12 +128,12 @@ impl Tree {
         };
         let mut changes = vec![Change::PutAgent(root, Expect::Any)];
         let mut checkpoints = Vec::new();
-        for NewCheckpoint { manifest, blobs, warnings } in self.saved.iter().cloned() {
+        for NewCheckpoint { manifest, blobs, warnings, .. } in self.saved.iter().cloned() {
             let ids = blobs.iter().map(|blob| blob_id(blob)).collect();
             for blob in blobs {
                 changes.push(Change::PutBlob(blob_id(&blob), blob, Expect::Any));
             }
-            checkpoints.push(Checkpoint { manifest, blobs: ids, warnings });
+            checkpoints.push(Checkpoint::new(manifest, ids, warnings));
         }
         for change in changes {
             store.commit(TreeCommit::new(self.id.clone()).with(change).into()).await.unwrap();
@@ -145,7 +145,7 @@ impl Tree {
     pub(super) async fn attach(&mut self, workspace: &Path) -> Result<bool, String> {
         self.owner = None;
         let secrets = Arc::new(Secrets::default().with("TOKEN", SECRET));
-        let session = Session { tree: self.id.clone(), workspace: workspace.into(), secrets };
+        let session = Session::new(self.id.clone(), workspace, secrets);
         let checkpoints = GitCheckpoints::new(self.options.clone());
         let attached = checkpoints.attach(&session, &self.history().await).await;
         self.owner = attached.map_err(|it| it.to_string())?.map(|it| (it, workspace.to_owned()));

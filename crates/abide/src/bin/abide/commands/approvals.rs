@@ -23,7 +23,7 @@ use crate::{
 
 pub(super) async fn list(args: args::Approvals) -> Result {
     let context = Context::load(&args.place)?;
-    let filter = Filter { project: (!args.all).then(|| context.project_name()), root: None };
+    let filter = Filter::of_project((!args.all).then(|| context.project_name()));
     let pending = approvals::pending(&*context.store_or_empty().await?, filter).await?;
     for approval in &pending {
         if context.json {
@@ -43,7 +43,7 @@ pub(super) async fn answer(args: args::Verdict, approved: bool) -> Result {
     let store = context.stores.open_existing().await?;
     let by = given(&args.by).map_or_else(user, str::to_owned);
     let reason = given(&args.reason).map(|it| known_secrets(&context).redact(it).into_owned());
-    let approval = approvals::answer(&*store, &args.id, Answer { approved, by, reason }).await?;
+    let approval = approvals::answer(&*store, &args.id, Answer::new(approved, by, reason)).await?;
     if context.json {
         json::print(&approval)?;
     }
@@ -100,9 +100,7 @@ pub(super) async fn ask_at_terminal(
         return Ok(false);
     }
     let mut has_answer = false;
-    for approval in
-        approvals::pending(store, Filter { project: None, root: Some(root.clone()) }).await?
-    {
+    for approval in approvals::pending(store, Filter::of_tree(root.clone())).await? {
         // What was typed before the call was shown is no answer to it.
         tcflush(io::stdin(), QueueSelector::IFlush).ok();
         describe(&approval);
@@ -132,6 +130,6 @@ async fn ask(secrets: &Secrets) -> Option<Answer> {
         };
         let reason =
             Some(secrets.redact(reason.trim()).into_owned()).filter(|reason| !reason.is_empty());
-        return Some(Answer { approved, by: user(), reason });
+        return Some(Answer::new(approved, user(), reason));
     }
 }

@@ -146,9 +146,10 @@ fn exit_of(rounds: &[Round]) -> Exit {
 
 /// Says what is still unfinished in the project's queue.
 async fn left_over(Loaded { context, options, .. }: &Loaded) -> Result {
-    let (project, statuses) = (Some(options.project.clone()), Status::UNFINISHED.into());
+    let filter =
+        Filter::of_project(Some(options.project.clone())).with_statuses(Status::UNFINISHED);
     let (store, mut exit) = (&*options.store, Exit::Finished);
-    let mut roots = inspect::roots(store, Filter { project, statuses, ..Filter::default() });
+    let mut roots = inspect::roots(store, filter);
     while let Some(root) = roots.next().await.transpose()? {
         let id = &root.agent_id;
         let tree = store.tree(&id.as_tree()).await?.filter(|tree| tree.queue.is_some());

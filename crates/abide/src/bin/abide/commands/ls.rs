@@ -16,8 +16,7 @@ const DEFAULT_LIMIT: usize = 50;
 pub(super) async fn ls(args: args::Ls) -> Result {
     let context = Context::load(&args.place)?;
     let store = context.store_or_empty().await?;
-    let filter =
-        Filter { project: (!args.all).then(|| context.project_name()), ..Filter::default() };
+    let filter = Filter::of_project((!args.all).then(|| context.project_name()));
     let limit = args.limit.or((!args.all && !context.json).then_some(DEFAULT_LIMIT));
 
     let mut roots = inspect::roots(&*store, filter);

@@ -68,8 +68,7 @@ pub(super) async fn describe(
     let Outcome { agent_id: id, status, .. } = outcome;
     let mut pending = Vec::new();
     if *status == Status::Waiting {
-        pending =
-            approvals::pending(store, Filter { project: None, root: Some(id.clone()) }).await?;
+        pending = approvals::pending(store, Filter::of_tree(id.clone())).await?;
     }
     if context.json {
         json::print(&json::result(outcome, &pending))?;

@@ -137,11 +137,7 @@ async fn unfinished(
     store: &dyn LocalAgentStore,
     all: bool,
 ) -> Result<Vec<AgentId>> {
-    let filter = Filter {
-        project: Some(context.project_name()),
-        statuses: Status::UNFINISHED.into(),
-        ..Filter::default()
-    };
+    let filter = Filter::of_project(Some(context.project_name())).with_statuses(Status::UNFINISHED);
     let (mut listed, mut roots) = (inspect::roots(store, filter), Vec::new());
     while (all || roots.is_empty())
         && let Some(root) = listed.next().await

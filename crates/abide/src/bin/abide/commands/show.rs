@@ -41,8 +41,7 @@ pub(super) async fn show(args: args::Show) -> Result {
         }
         return Ok(Exit::Finished);
     }
-    let pending =
-        approvals::pending(&*store, Filter { project: None, root: Some(found.root) }).await?;
+    let pending = approvals::pending(&*store, Filter::of_tree(found.root)).await?;
     let mut errands = Vec::new();
     if nodes.first().is_some_and(|top| top.origin.is_some()) {
         errands = inspect::errands(&*store, &found.agent).await?;

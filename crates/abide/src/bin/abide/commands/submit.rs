@@ -150,6 +150,7 @@ async fn wait(submission: &Submission, mut progress: Progress) -> Result<Outcome
                     progress.show(Update::Event(Box::new(record))).await;
                 }
             }
+            Ok(_) => {}
             Err(Error::Store(error @ StoreError::Unavailable { .. })) => {
                 if !std::mem::replace(&mut has_warned, true) {
                     tracing::warn!("{error}; trying again");

@@ -37,12 +37,12 @@ pub(super) async fn call(args: args::ToolCall) -> Result {
         return Err(Failure::usage(format!("the call was not run: {reason}")));
     }
     let unique = format!("{}_{}", std::process::id(), jiff::Timestamp::now().as_millisecond());
-    let call = ToolContext {
-        call_id: format!("call_{unique}").as_str().into(),
-        agent_id: session.tree.root(),
-        purpose: Purpose::Live,
+    let call = ToolContext::new(
+        format!("call_{unique}").as_str().into(),
+        session.tree.root(),
+        Purpose::Live,
         session,
-    };
+    );
     let redact = |text: &str| options.secrets.redact(text).into_owned();
     let (outcome, text, exit) = match tool.call(input, call).await {
         Ok(text) => ("ok", redact(&text), Exit::Finished),

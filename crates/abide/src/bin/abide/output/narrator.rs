@@ -86,10 +86,10 @@ impl Narrator {
             Event::Claimed { holder, .. } => Remark::new(format!("is resumed by {holder}"), ""),
             Event::Suspended(suspension) => Remark::detail("stops", &suspension.reason),
             Event::ModelSwitched { model, .. } => Remark::new(format!("switches to {model}"), ""),
-            Event::CancelRequested { by } => {
+            Event::CancelRequested { by, .. } => {
                 Remark::detail(format!("is told to cancel by {by}"), "")
             }
-            Event::Overflowed { reason } => Remark::new("has outgrown its context", reason),
+            Event::Overflowed { reason, .. } => Remark::new("has outgrown its context", reason),
             Event::Compacted { summary, .. } => Remark::new("summarises earlier turns", summary),
             Event::CallReviewed { call, review, .. } => {
                 let verdict =
@@ -104,7 +104,7 @@ impl Narrator {
                 let id = approvals::id_of(&record.run, hold);
                 Remark::new(format!("{} waits for approval {id}", hold.tool), &hold.reason)
             }
-            Event::HoldAnswered { number, answer } => {
+            Event::HoldAnswered { number, answer, .. } => {
                 let verdict = if answer.approved { "approves" } else { "denies" };
                 let what = format!("{} {verdict} {}.{number}", answer.by, record.run);
                 Remark::new(what, answer.reason.clone().unwrap_or_default())
@@ -138,7 +138,7 @@ impl Narrator {
             Event::RunConcluded { status, .. } => {
                 Remark::detail(format!("is to end as {status}, after its errands"), "")
             }
-            Event::RunEnded { status, reason } => {
+            Event::RunEnded { status, reason, .. } => {
                 Remark::new(status.as_str(), reason.clone().unwrap_or_default())
             }
             _ => return Vec::new(),
@@ -153,6 +153,7 @@ fn remark_on(block: &Block) -> Option<Remark> {
         Block::Text { text, .. } => Some(Remark::new("says", text)),
         Block::Reasoning { text, .. } => Some(Remark::detail("thinks", text)),
         Block::Call(call) => Some(Remark::new(format!("calls {}", call.name), arguments(call))),
+        _ => None,
     }
 }
 

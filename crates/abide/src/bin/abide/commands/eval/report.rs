@@ -50,7 +50,7 @@ pub(super) fn case(context: &Context, report: &CaseReport) -> Result<()> {
     let mut text = match report.status {
         Verdict::Passed => return output::print(format_args!("pass  {id} ({cost})")),
         Verdict::Failed => format!("FAIL  {id} ({cost})\n{}", report.explain()),
-        Verdict::Unfinished => format!("todo  {id}: {}", report.explain()),
+        _ => format!("todo  {id}: {}", report.explain()),
     };
     if let Some(agent) = report.agent_id.as_ref().filter(|_| report.status == Verdict::Failed) {
         text += &format!("its run:   {}\n", context.command(format_args!("logs {agent}")));

@@ -137,7 +137,7 @@ fn tool(facts: &Facts, spec: &ToolSpec, is_unlisted: bool) -> Value {
     let from = match (&spec.origin, custom) {
         (_, Some(custom)) => path(&custom.file),
         (ToolOrigin::Mcp { server, .. }, None) => format!("MCP server {server}").into(),
-        (ToolOrigin::Builtin, None) => "abide".into(),
+        (_, None) => "abide".into(),
     };
     let profiles = plan.subagents.iter().map(|(name, profile)| (name.as_str(), profile));
     let profiles = [("(root)", &plan.root)].into_iter().chain(profiles);

@@ -20,7 +20,7 @@ pub(super) fn automations(Facts { project, .. }: &Facts) -> Value {
                 "endDate": schedule.end_date,
             }),
             // A parameter may be a token, so only its name is shown.
-            Trigger::Plugin { alias, name, parameters } => {
+            Trigger::Plugin { alias, name, parameters, .. } => {
                 json!({"trigger": format!("{alias}/{name}"), "parameters": list(parameters.keys())})
             }
             _ => json!({}),

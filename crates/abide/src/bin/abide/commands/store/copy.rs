@@ -131,11 +131,12 @@ impl Copier<'_> {
             Ok(Copied::Differs(difference)) => {
                 (Exit::Failed, "differs", Some(difference.to_string()))
             }
-            Ok(Copied::InUse { side, holder }) => {
+            Ok(Copied::InUse { side, holder, .. }) => {
                 let who = holder.map_or_else(|| "a process".to_owned(), |holder| holder.name);
                 let side = if side == Side::Source { "source" } else { "destination" };
                 (Exit::Suspended, "busy", Some(format!("{who} is working on it in the {side}")))
             }
+            Ok(other) => (Exit::Failed, "failed", Some(format!("{other:?}"))),
             Err(error @ StoreError::Unavailable { .. }) => return Err(error.into()),
             Err(error) => (Exit::Failed, "failed", Some(error.to_string())),
         };

@@ -25,7 +25,7 @@ pub(super) async fn repair(context: &Context) -> Result {
         if context.json {
             json::print(&repair)?;
         } else {
-            let abide::store::Repair { place, action, backup } = repair;
+            let abide::store::Repair { place, action, backup, .. } = repair;
             output::print(one_line(&format!("{place}: {action}; what was there is in {backup}")))?;
         }
     }
@@ -51,7 +51,7 @@ async fn report(context: &Context, store: Arc<dyn Backend>) -> Result {
             Err(error @ Error::Store(StoreError::Unavailable { .. })) => return Err(error.into()),
             Err(error) => (format!("agent {id}"), error.to_string()),
         };
-        damage.push(Damage { tree, place, problem });
+        damage.push(Damage::new(tree, place, problem));
     }
 
     for damage in &damage {

@@ -12,7 +12,8 @@ use crate::{
 pub(super) async fn import(args: args::Import) -> Result {
     let context = Context::load(&args.place)?;
     let warn_of_secrets = matches!(context.stores.records, StoreUrl::Jsonl(_));
-    let options = Options { warn_of_secrets, ..Options::default() };
+    let mut options = Options::default();
+    options.warn_of_secrets = warn_of_secrets;
     let imported = cursor::import(&args.path, context.stores.open().await?, options).await;
     let Imported { agents, runs, events, blobs, unchanged_agents, left_out, .. } = imported
         .map_err(|error| match error {

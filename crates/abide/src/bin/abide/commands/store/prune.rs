@@ -23,7 +23,7 @@ pub(super) async fn prune(args: args::Prune) -> Result {
     let size_before = backend.size_bytes().await?;
 
     let project = (!args.all).then(|| context.project_name());
-    let mut roots = inspect::roots(&*store, Filter { project, ..Filter::default() });
+    let mut roots = inspect::roots(&*store, Filter::of_project(project));
     let mut pruned = 0;
     while let Some(root) = roots.next().await {
         let deleted = async {

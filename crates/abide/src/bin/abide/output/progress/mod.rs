@@ -53,10 +53,10 @@ impl Progress {
 
     pub(crate) async fn show(&mut self, update: Update) {
         match (update, &mut self.style) {
-            (Update::AwaitingLease { holder }, _) => {
+            (Update::AwaitingLease { holder, .. }, _) => {
                 note(format_args!("waiting to see whether {holder} is still alive"));
             }
-            (Update::Retry { agent, reason, delay }, style) => {
+            (Update::Retry { agent, reason, delay, .. }, style) => {
                 if let Style::Live(tree) = style {
                     tree.restart_reply(&agent);
                 }
@@ -73,7 +73,7 @@ impl Progress {
             }
             (Update::Event(record), Style::Live(tree)) => tree.apply(&record),
             (
-                Update::Text { agent, text } | Update::Reasoning { agent, text },
+                Update::Text { agent, text, .. } | Update::Reasoning { agent, text, .. },
                 Style::Live(tree),
             ) => {
                 tree.hear(&agent, &text);
