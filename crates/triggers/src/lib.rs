@@ -36,5 +36,6 @@ pub use plugin::{Listed, ListedTrigger, Manifest, list as list_plugins};
 #[doc(hidden)]
 pub use repository::{Repositories, RepositoryError};
 pub use source::{Placement, Revision, Source, Sources, UnknownOrigin};
+pub use template::TemplateError;
 #[doc(hidden)]
 pub use turn::{Turn, TurnError};

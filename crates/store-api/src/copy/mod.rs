@@ -48,6 +48,8 @@ pub enum Copied {
 }
 
 /// One end of a copy.
+///
+/// Closed on purpose: a copy has two ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
     /// The store that is read.

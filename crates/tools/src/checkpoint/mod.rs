@@ -1,8 +1,7 @@
 //! Workspace checkpoints in git, so that a tree's files go wherever it resumes.
 //!
-//! [`GitCheckpoints`] saves and restores them. [`diff`] and [`apply`] hand the work to a person,
-//! and a [`Worktree`] is where a worker runs a tree. Settings that a restore wrote are not to be
-//! used while [`restored_unconfirmed`] names them.
+//! [`GitCheckpoints`] saves and restores them. [`diff`] and [`apply`] hand the work to a person.
+//! Settings that a restore wrote are not to be used while [`restored_unconfirmed`] names them.
 //!
 //! A checkpoint is a git tree of the workspace's files, and the commit at `HEAD`. It is made in an
 //! index and an object store of our own, and stored as a thin pack of what the one before it lacks.
