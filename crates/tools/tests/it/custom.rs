@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use abide_runner::{Effect, ToolContext, ToolError, ToolOrigin};
+use abide_runner::{Effect, Purpose, ToolContext, ToolError, ToolOrigin};
 use abide_tools::{CommandLine, CommandTool, CustomTool, CustomTools};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -171,7 +171,13 @@ async fn a_command_has_only_the_secrets_that_it_asks_for() {
     };
     let (_folder, tools) = open([asking("TOKEN"), asking("ABIDE_NO_SUCH")]).await;
     assert_eq!(tools.ok("TOKEN", json!({})).await, "[redacted:TOKEN] unset\n");
-    tools.fails("ABIDE_NO_SUCH", json!({}), "needs ABIDE_NO_SUCH, which is not set").await;
+
+    // An eval goes on without one that is missing, and a live call does not.
+    assert_eq!(tools.ok("ABIDE_NO_SUCH", json!({})).await, "unset\n");
+    let live = ToolContext::new("1".into(), "a".into(), Purpose::Live, tools.session.clone());
+    let lacking = tools.all.iter().find(|tool| tool.spec().name == "ABIDE_NO_SUCH").unwrap();
+    let error = lacking.call(Default::default(), live).await.unwrap_err();
+    assert_eq!(error.to_string(), "the tool needs ABIDE_NO_SUCH, which is not set");
 }
 
 #[tokio::test]
