@@ -150,7 +150,9 @@ fn make(folder: &Path, source: &Repo, named_in: &Path, stamp: &Stamp, remote: &s
     git.call(&["init", "-q", "--template=", format]).run()?;
     borrow_objects(&git_dir.join("objects"), source)?;
     fs::create_dir_all(git_dir.join("info")).at(&git_dir)?;
-    for name in ["shallow", "info/exclude", "info/attributes"] {
+    // A sandboxed process could make it a link to a file that it may not read.
+    let shallow = Some("shallow").filter(|name| !source.common_dir.join(name).is_symlink());
+    for name in shallow.into_iter().chain(["info/exclude", "info/attributes"]) {
         match fs::copy(source.common_dir.join(name), git_dir.join(name)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             copied => _ = copied.at(git_dir.join(name))?,

@@ -42,6 +42,7 @@ fn nothing_that_has_git_run_a_program_can_be_changed() {
         "echo >shared",
         "echo other >.git/commondir",
         "echo other >.git/objects/info/alternates",
+        "ln -sf elsewhere .git/info/exclude",
         "mv .git aside",
     ]);
     assert_eq!(sandboxed(&site, &format!("git log -0; {script}")).succeeds().stdout, "end\n");
@@ -65,4 +66,44 @@ fn a_checkpoint_does_not_run_the_filters_of_a_repository_inside_the_workspace() 
         site.abide(["run", script]).args(flags).succeeds();
         assert_eq!(!site.marks("filter").is_empty(), has_run, "{flags:?}");
     }
+}
+
+#[test]
+fn a_commit_of_everything_keeps_a_store_that_is_in_the_checkout() {
+    let mut site = project(Store::Default);
+    site.set("ABIDE_STORE", "jsonl:history");
+    site.abide(["run", "echo a >file"]).succeeds();
+    site.git_init();
+    assert_ne!(site.sh("git ls-files history").succeeds().stdout, "");
+    sandboxed(&site, "echo b >file; git commit -am B; echo c >file; git add -A; git commit -m C")
+        .succeeds();
+    assert_eq!(site.sh("git diff --name-only @~2 @").succeeds().stdout, "file\n");
+}
+
+#[test]
+fn no_program_can_be_put_where_abide_would_find_it() {
+    let mut site = project(Store::Default);
+    site.write("env/bin/tool", "");
+    let path = format!("{}:{}/env/bin:later/bin:.", site.var("PATH"), site.project.display());
+    site.set("PATH", path);
+    let script = those_that_work(&[
+        "echo >env/bin/git",
+        "mv env aside",
+        "mkdir -p later/bin",
+        "echo >git",
+        "echo >env/other",
+    ]);
+    assert_eq!(sandboxed(&site, &script).succeeds().stdout, "worked: echo >env/other\nend\n");
+}
+
+#[test]
+fn setup_runs_in_the_sandbox() {
+    let site = project(Store::Default);
+    site.write("abide.toml", "setup = 'echo ran >set-up; echo ran >$MARKS/setup || true'");
+    site.write(".gitignore", "set-up");
+    site.git_init();
+    site.abide(["submit", "cat set-up"]).succeeds();
+    site.abide(["worker", "--drain", "--sandbox"]).succeeds();
+    assert_eq!(outputs(&site.last_request()), ["ran"]);
+    assert!(site.marks("setup").is_empty());
 }

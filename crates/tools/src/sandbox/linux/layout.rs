@@ -20,6 +20,8 @@ const SYSTEM: [&str; 9] =
     ["/usr", "/etc", "/opt", "/nix/store", "/bin", "/sbin", "/lib", "/lib32", "/lib64"];
 /// What the programs in a folder on `PATH` need beside it.
 const BESIDE_PROGRAMS: [&str; 5] = ["lib", "lib64", "libexec", "include", "pyvenv.cfg"];
+/// What we, and our git, start by name.
+const OWN_PROGRAMS: [&str; 4] = ["bwrap", "git", "git-lfs", "ssh"];
 
 /// The system's programs alone.
 pub(super) fn bare() -> Mounts {
@@ -63,9 +65,16 @@ pub(super) fn of(session: &Session, locks: &Path) -> io::Result<Mounts> {
     if let Some(git) = &git {
         guard_repository(&mut mounts, git)?;
     }
+    guard_programs(&mut mounts, &workspace)?;
     sandbox.protected.iter().try_for_each(|path| mounts.protect(path))?;
     let hidden = sandbox.hidden.iter().map(PathBuf::as_path).chain(session.secrets.files());
     hidden.chain([locks]).try_for_each(|path| mounts.hide(path))?;
+    if let Some(git) = &git {
+        // Git would take the files that it tracks in an empty folder for deleted, and commit that.
+        let hidden = sandbox.hidden.iter().filter_map(|path| path.canonicalize().ok());
+        let in_checkout = hidden.filter(|it| it.starts_with(&git.top));
+        in_checkout.filter(|it| !it.starts_with(&git.common_dir)).for_each(|it| mounts.bar(&it));
+    }
     Ok(mounts)
 }
 
@@ -80,6 +89,20 @@ fn toolchains() -> Vec<PathBuf> {
     folders
 }
 
+/// Keeps a process from putting a program where we would look for one, outside the sandbox.
+fn guard_programs(mounts: &mut Mounts, workspace: &Path) -> io::Result<()> {
+    for folder in env::split_paths(&env::var_os("PATH").unwrap_or_default()) {
+        let folder = workspace.join(folder);
+        if folder.canonicalize().is_ok_and(|real| workspace.starts_with(real)) {
+            // The workspace has to stay writable.
+            OWN_PROGRAMS.iter().try_for_each(|name| mounts.protect(&folder.join(name)))?;
+        } else {
+            mounts.protect(&folder)?;
+        }
+    }
+    Ok(())
+}
+
 /// Leaves enough of git's directory to commit with, and nothing that makes git run a program.
 fn guard_repository(mounts: &mut Mounts, git: &GitPaths) -> io::Result<()> {
     let GitPaths { git_dir, common_dir, .. } = git;
@@ -91,7 +114,8 @@ fn guard_repository(mounts: &mut Mounts, git: &GitPaths) -> io::Result<()> {
         mounts.protect(&git_dir.join("config.worktree"))?;
     }
     // `objects/info` lists the folders that the repository borrows from, which are then shown.
-    for name in ["commondir", "config", "hooks", "objects/info"] {
+    // What is in `info` is copied to workers' checkouts, so a link there would show any file.
+    for name in ["commondir", "config", "hooks", "info", "objects/info"] {
         mounts.protect(&common_dir.join(name))?;
     }
     // Submodules and other checkouts have settings of their own.

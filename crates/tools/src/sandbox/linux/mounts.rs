@@ -22,6 +22,8 @@ enum Mount {
     Private,
     /// Nothing, read-only.
     Hidden,
+    /// A folder that cannot even be entered.
+    Barred,
 }
 
 /// Every path in it is real: it goes through no link.
@@ -84,6 +86,15 @@ impl Mounts {
             }
         }
         Ok(())
+    }
+
+    /// If `real` is a hidden folder of the host's, has a look inside fail instead of finding nothing.
+    pub(super) fn bar(&mut self, real: &Path) {
+        let has_files = fs::read_dir(real).is_ok_and(|mut entries| entries.next().is_some());
+        let is_a_way = self.table.keys().any(|path| path != real && path.starts_with(real));
+        if has_files && !is_a_way && self.table.get(real) == Some(&Mount::Hidden) {
+            self.table.insert(real.into(), Mount::Barred);
+        }
     }
 
     fn close(&mut self, path: &Path, mount: Mount) -> io::Result<()> {
@@ -185,6 +196,11 @@ impl Mounts {
                 Mount::Writable => add("--bind", &[path, path]),
                 Mount::Private => add("--tmpfs", &[path]),
                 Mount::Hidden if path.is_dir() => {
+                    add("--tmpfs", &[path]);
+                    to_seal.push(path);
+                }
+                Mount::Barred => {
+                    add("--perms", &[Path::new("0000")]);
                     add("--tmpfs", &[path]);
                     to_seal.push(path);
                 }

@@ -246,6 +246,33 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn a_connection_past_the_limit_waits_for_another_to_end() {
+        let folder = tempfile::tempdir().unwrap();
+        let socket = folder.path().join("proxy");
+        let _proxy = start(&socket, allowing("x.test")).unwrap();
+        // It is refused, but has its place until it is closed.
+        let ask = async || {
+            let mut client = UnixStream::connect(&socket).await.unwrap();
+            client.write_all(b"GET / HTTP/1.1\r\n\r\n").await.unwrap();
+            client
+        };
+        let mut served = Vec::new();
+        for _ in 0..MAX_CONNECTIONS {
+            let mut client = ask().await;
+            client.read_u8().await.unwrap();
+            served.push(client);
+        }
+        let mut extra = ask().await;
+        // The proxy is on this thread, so these are all turns in which it could answer.
+        for _ in 0..100 {
+            tokio::task::yield_now().await;
+        }
+        assert_eq!(extra.try_read(&mut [0]).unwrap_err().kind(), io::ErrorKind::WouldBlock);
+        served.pop();
+        extra.read_u8().await.unwrap();
+    }
+
+    #[tokio::test]
     async fn a_head_may_fill_its_limit_but_not_pass_it() {
         for (length, fits) in [(MAX_HEAD_BYTES, true), (MAX_HEAD_BYTES + 1, false)] {
             let (mut ours, mut theirs) = UnixStream::pair().unwrap();
