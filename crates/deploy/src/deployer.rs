@@ -66,7 +66,8 @@ impl Deployer {
         let origin = self.checkouts.origin(&repo.parse()?)?;
 
         let commit = origin.resolve(&reference).await?;
-        let project = match self.validator.validate(&origin.project(&commit, &path).await?).await {
+        let folder = origin.project(&commit, &path).await?;
+        let project = match self.validator.validate(folder.as_ref()).await {
             Ok(name) => name,
             Err(problems) => return Err(Error::Project { commit, problems }),
         };

@@ -79,11 +79,13 @@ impl Operator {
         let (stores, store) = (context.stores.clone(), context.stores.open_existing().await?);
         let deployments = Deployments::new(store.clone());
         let pin = deployments.pin(&slug, None).await?;
-        let (context, equipment, running) = self.read(&pin, &checkouts, &stores).await?;
+        let folder = checkouts.open(&pin).await?;
+        let (context, equipment, running) = self.read(&pin, folder.as_ref(), &stores)?;
         let mut loaded = Loaded::new(context, equipment, &running, store)?;
         self.check_channels(&loaded)?;
         self.works &= !loaded.options.model.is_empty();
         loaded.options.release = Some(pin.release);
+        loaded.folder = Some(Box::new(folder));
 
         let deployed = Deployed {
             operator: self,
@@ -98,13 +100,13 @@ impl Operator {
     }
 
     /// Reads the project of a release.
-    async fn read(
+    fn read(
         &self,
         pin: &Pin,
-        checkouts: &Checkouts,
+        folder: &Path,
         stores: &Stores,
     ) -> Result<(Context, Equipment, Running)> {
-        let dir = checkouts.open(pin).await?;
+        let dir = folder.to_owned();
         let mut settings = Settings::load(&dir)?;
         (settings.name, settings.store, settings.blobs) = (Some(pin.project.clone()), None, None);
         let mut running = self.running.clone();
@@ -243,8 +245,9 @@ impl Deployed {
     }
 
     async fn load(&self, pin: &Pin, last: &Loaded) -> Result<Loaded> {
+        let folder = self.checkouts.open(pin).await?;
         let (context, equipment, running) =
-            self.operator.read(pin, &self.checkouts, &self.stores).await?;
+            self.operator.read(pin, folder.as_ref(), &self.stores)?;
         let mut loaded = last.successor(context, equipment, &running)?;
         self.operator.check_channels(&loaded)?;
         if self.operator.works {
@@ -252,6 +255,7 @@ impl Deployed {
             loaded.options.check_models()?;
         }
         loaded.options.release = Some(pin.release.clone());
+        loaded.folder = Some(Box::new(folder));
         Ok(loaded)
     }
 }

@@ -1,6 +1,6 @@
 //! A project that is ready to run agents, and where a worker gets it from.
 
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
 use abide::{AgentOptions, hooks::Hooks, queue::Assignment, store::LocalAgentStore};
 use tokio::sync::watch;
@@ -19,6 +19,8 @@ pub(crate) struct Loaded {
     /// They deliver once they are started, and are to be [wound down](hooks::wind_down).
     pub(crate) hooks: Hooks,
     pub(crate) triggers: Triggers,
+    /// Keeps the files of a deployed project from being removed.
+    pub(crate) folder: Option<Box<dyn AsRef<Path> + Send + Sync>>,
 }
 
 impl Loaded {
@@ -33,7 +35,7 @@ impl Loaded {
         let hooks = Hooks::attach(&mut options);
         hooks.set(hooks::defined(&context, &equipment.secrets));
         let triggers = Triggers::new(&context, &equipment, flags, &options)?;
-        Ok(Self { context, equipment, options, hooks, triggers })
+        Ok(Self { context, equipment, options, hooks, triggers, folder: None })
     }
 
     /// Another reading of the same project, on the same store, for [`Source::replace`].
@@ -46,7 +48,7 @@ impl Loaded {
         let equipment = equipment.confined(&context, &flags.confining)?;
         let options = equipment.options(&context, flags, self.options.store.clone())?;
         let triggers = Triggers::new(&context, &equipment, flags, &options)?;
-        Ok(Self { context, equipment, options, hooks: self.hooks.clone(), triggers })
+        Ok(Self { context, equipment, options, hooks: self.hooks.clone(), triggers, folder: None })
     }
 
     /// Whether a worker gives its trees checkouts of their own. It fails if they need them, but

@@ -197,15 +197,18 @@ impl Worker {
         let preparing = async {
             let loaded = self.source.for_tree(&assignment).await.map_err(|it| it.message())?;
             let prepared = plot.prepare(&loaded, &assignment).await;
-            prepared
-                .map_err(|error| loaded.equipment.secrets.redact(&error.to_string()).into_owned())
+            match prepared {
+                Ok(options) => Ok((options, loaded)),
+                Err(error) => Err(loaded.equipment.secrets.redact(&error.to_string()).into_owned()),
+            }
         };
-        let options = match self.stop.run_until_cancelled(preparing).await {
+        // The project is kept for the whole stay, and with it the files of its release.
+        let (options, _loaded) = match self.stop.run_until_cancelled(preparing).await {
             None => {
                 assignment.give_back().await;
                 return Ok(None);
             }
-            Some(Ok(options)) => options,
+            Some(Ok(prepared)) => prepared,
             Some(Err(reason)) => {
                 let reason = self.source.current().equipment.secrets.redact(&reason).into_owned();
                 assignment.put_off(&reason).await?;

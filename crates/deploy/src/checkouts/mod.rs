@@ -2,24 +2,30 @@
 //!
 //! Each repository has a folder, with one bare clone and a checkout for each commit. They appear
 //! whole or not at all, and each fetch writes a ref of its own. So any number of processes can
-//! share them with no lock, and be killed at any point.
+//! share them, and be killed at any point.
+
+mod held;
 
 use std::{
     ffi::OsStr,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use abide_store_api::Fence;
 use sha2::{Digest, Sha256};
-use tokio::fs;
+use tokio::{fs, task::spawn_blocking, time::sleep};
 
+use self::held::{Hold, ProjectFolder};
 use crate::{Error, Pin, Repository, Result, error::at, git::git, names};
 
 const CLONE: &str = "clone.git";
 /// Where a checkout names the objects that it borrows.
 const ALTERNATES: &str = ".git/objects/info/alternates";
 const SYMLINK_MODE: &[u8] = b"120000 ";
+/// How long to wait for another process to finish with a checkout that it may remove.
+const PAUSE: Duration = Duration::from_millis(10);
 
 /// Fetches from the repositories that it is given, and from no other.
 #[derive(Clone, Debug)]
@@ -36,8 +42,9 @@ impl Checkouts {
 
     /// The folder of the project that `pin` names, which is fetched unless it is here.
     ///
-    /// No symbolic link in the checkout leads out of it.
-    pub async fn open(&self, pin: &Pin) -> Result<PathBuf> {
+    /// No symbolic link in the checkout leads out of it. Its files stay at least until the result
+    /// is dropped. Of the repository's checkouts that no process has open, five are kept.
+    pub async fn open(&self, pin: &Pin) -> Result<impl AsRef<Path> + Send + Sync + use<>> {
         let origin = self.origin(&pin.repo.parse()?)?;
         if !names::is_commit(&pin.release.commit) {
             return Err(Error::Invalid(format!("{:?} is not a commit's id", pin.release.commit)));
@@ -99,9 +106,18 @@ impl Origin<'_> {
     }
 
     /// The folder `path` in a checkout of `commit`.
-    pub(crate) async fn project(&self, commit: &str, path: &str) -> Result<PathBuf> {
+    pub(crate) async fn project(&self, commit: &str, path: &str) -> Result<ProjectFolder> {
         let top = self.folder.join(commit);
-        self.make(&top, async |draft| self.check_out(commit, draft).await).await?;
+        let hold = loop {
+            self.make(&top, async |draft| self.check_out(commit, draft).await).await?;
+            match Hold::take(&top).map_err(at(&top))? {
+                Some(hold) => break hold,
+                None => sleep(PAUSE).await,
+            }
+        };
+        let folder = self.folder.clone();
+        // What this leaves, as when another process is at it too, is for the next sweep.
+        spawn_blocking(move || held::sweep(&folder).ok()).await.ok();
         let top = fs::canonicalize(&top).await.map_err(at(&top))?;
 
         let refuse =
@@ -113,7 +129,7 @@ impl Origin<'_> {
             Some(link) => {
                 Err(refuse(format!("the link {link:?} leads to no file of the repository")))
             }
-            None => Ok(project),
+            None => Ok(ProjectFolder { path: project, _hold: hold }),
         }
     }
 
