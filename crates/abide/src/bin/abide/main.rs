@@ -12,6 +12,7 @@ mod hosted;
 mod hosting;
 mod loaded;
 mod output;
+mod scripts;
 mod signals;
 mod stores;
 mod survey;

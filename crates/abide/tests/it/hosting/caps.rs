@@ -3,6 +3,7 @@
 use super::*;
 
 const GREEDY: &str = "
+review_model = 'script/../operator.env'
 [hosting]
 secret_names = ['ALLOWED', 'OF_HOSTING']
 egress_domains = ['a.x.test', '*.b.x.test', 'x.test', '*.test']
@@ -48,6 +49,7 @@ fn a_project_that_asks_for_more_is_refused_with_all_that_it_asked_for() {
             "the channel `c` is at localhost:1,",
             "the server `h` is at localhost:2,",
             "the repository `r` names a folder",
+            "the script ../operator.env is not a file in the project's folder",
             "operator.env: error: it is outside the project",
         ] {
             assert_contains(&said, part);

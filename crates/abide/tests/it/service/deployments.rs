@@ -59,6 +59,15 @@ fn host(sandbox: &Sandbox, machine: &str, concurrency: &str) -> (Process, Client
     (server, client)
 }
 
+/// Kills a worker after the second request of a run.
+fn leave_a_run_under_way(sandbox: &Sandbox) {
+    sandbox.abide(["submit", "go"]).succeeds();
+    let mut worker = on_machine(sandbox, "one", &["worker"]).spawn();
+    worker.runs_until(|_| !sandbox.marks("working").is_empty());
+    worker.kill();
+    sandbox.mark("go");
+}
+
 fn answer(client: &Client) -> Value {
     client.result(&client.start(json!({"prompt": "now"})).1)
 }
@@ -97,11 +106,7 @@ fn a_run_finishes_on_its_own_commit_after_a_kill_a_deploy_and_a_rollback() {
 fn a_run_under_way_is_left_by_a_worker_that_may_not_load_its_commit() {
     let sandbox = team(Store::Sqlite);
     release(&sandbox, "v1");
-    sandbox.abide(["submit", "go"]).succeeds();
-    let mut worker = on_machine(&sandbox, "one", &["worker"]).spawn();
-    worker.runs_until(|_| !sandbox.marks("working").is_empty());
-    worker.kill();
-    sandbox.mark("go");
+    leave_a_run_under_way(&sandbox);
 
     push(&sandbox, "v2");
     sandbox.abide(["deploy", "--repo=.", "--ref=main", "--slug=prod"]).succeeds();
@@ -252,6 +257,87 @@ fn a_release_is_held_to_the_operators_lists_and_git_works_in_its_sandbox() {
     worker.wait_for_output("more.test is not in --allow-domains");
     sandbox.abide(["submit", "unmarked", "--wait", "--workspace=../marks"]).succeeds();
     assert_eq!(outputs(&sandbox.last_request()).last(), Some(&"vNext"));
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn neither_a_start_nor_an_older_run_gets_past_the_operators_lists() {
+    let sandbox = team(Store::Sqlite);
+    sandbox.write("abide.toml", "name = 'team'\n[hosting]\nsecret_names = ['MORE']");
+    release(&sandbox, "v1");
+    for command in [&["worker"][..], &["serve", "--listen=127.0.0.1:0"]] {
+        let capped = on_machine(&sandbox, "one", command).args(["--allow-secrets="]);
+        assert_contains(&capped.exits(2).stderr, "MORE is not in --allow-secrets");
+    }
+    leave_a_run_under_way(&sandbox);
+
+    sandbox.write("abide.toml", "name = 'team'");
+    release(&sandbox, "v2");
+    let mut capped = on_machine(&sandbox, "one", &["worker", "--allow-secrets="]).spawn();
+    capped.wait_for_output("it was started on release 1");
+    capped.wait_for_output("MORE is not in --allow-secrets");
+    assert_eq!(sandbox.requests().len(), 2);
+}
+
+#[test]
+fn a_deploy_tells_nothing_of_the_machine_that_checks_it() {
+    let mut sandbox = team(Store::Sqlite);
+    sandbox.set("OPERATORS_OWN", "sesame");
+    sandbox.write("../marks/own.toml", "sesame = 1");
+    let refused = |part: &str| {
+        push(&sandbox, "v1");
+        let said = deploy(&sandbox, "main").is_refused(part).printed();
+        assert!(!said.contains("sesame"), "{said}");
+    };
+    let model = format!("script/{}/marks/own.toml", sandbox.root.display());
+    sandbox.write("abide.toml", format!("name = 'team'\nmodel = '{model}'"));
+    refused("is not a file in the project's folder");
+
+    sandbox.write("abide.toml", "name = 'team'");
+    let server = json!({"command": "true", "envFile": "${env:OPERATORS_OWN}"});
+    sandbox.write("bot/mcp.json", json!({"mcpServers": {"s": server}}).to_string());
+    refused("${OPERATORS_OWN}");
+}
+
+#[test]
+fn a_second_deployment_of_one_project_is_warned_of() {
+    let sandbox = team(Store::Sqlite);
+    push(&sandbox, "v1");
+    assert!(!deploy(&sandbox, "main").succeeds().stderr.contains("queue"));
+    let staging = sandbox.abide(["deploy", "--repo", REMOTE, "--ref=main", "--slug=staging"]);
+    assert_contains(&staging.succeeds().stderr, "prod deploys project \"team\" too");
+}
+
+#[test]
+fn old_checkouts_are_removed_but_not_that_of_a_run_under_way() {
+    let sandbox = team(Store::Sqlite);
+    let first = release(&sandbox, "v1");
+    sandbox.abide(["submit", "go"]).succeeds();
+    let mut worker = on_machine(&sandbox, "home", &["worker"]).spawn();
+    worker.runs_until(|_| !sandbox.marks("working").is_empty());
+    let later: Vec<_> = (2..=9).map(|number| release(&sandbox, &format!("v{number}"))).collect();
+    worker.wait_for_output("moved to release 9");
+
+    let kept = sandbox.sh("ls ~/.cache/abide/deployments/*").succeeds().stdout;
+    assert_contains(&kept, &first);
+    assert!(later.iter().any(|commit| !kept.contains(commit)), "{kept}");
+    sandbox.mark("go");
+    worker.wait_for_output("finished after");
+    assert_eq!(outputs(&sandbox.last_request()).last(), Some(&"v1"));
+}
+
+#[test]
+fn a_person_resumes_a_deployed_run_only_on_its_commit() {
+    let sandbox = team(Store::Sqlite);
+    let first = release(&sandbox, "v1");
+    leave_a_run_under_way(&sandbox);
+    push(&sandbox, "v2");
+    let id = sandbox.root_id();
+    sandbox.abide(["resume", &id]).is_refused("worker --deployment prod");
+    sandbox.abide(["run", "now", "--agent", &id]).is_refused(&first);
+
+    sandbox.sh(&format!("git checkout -q {first}")).succeeds();
+    assert_eq!(sandbox.abide(["resume", &id]).succeeds().stdout, "v1v1\n");
 }
 
 #[test]

@@ -58,7 +58,17 @@ async fn deploy(args: args::Order, place: &Place) -> Result<()> {
             deployer.deploy(&deployments, order, &user()).await?
         }
     };
-    announce(&deployment, place)
+    announce(&deployment, place)?;
+    // The deploy has been made, whether or not the others can be listed.
+    for Deployment { slug, project, .. } in all(&context).await.unwrap_or_default() {
+        if project == deployment.project && slug != deployment.slug {
+            tracing::warn!(
+                "{slug} deploys project {project:?} too, so its workers share this one's queue: \
+                 give each a project name or a store of its own"
+            );
+        }
+    }
+    Ok(())
 }
 
 async fn roll_back(name: &str, to: Option<u64>, place: &Place) -> Result<()> {
@@ -78,17 +88,21 @@ fn announce(deployment: &Deployment, place: &Place) -> Result<()> {
     Ok(())
 }
 
-async fn list(place: &Place) -> Result<()> {
+async fn all(context: &Context) -> Result<Vec<Deployment>> {
     #[derive(Deserialize)]
     struct Listing {
         deployments: Vec<Deployment>,
     }
 
-    let context = Context::load(place)?;
-    let deployments = match Api::of(&context)? {
+    Ok(match Api::of(context)? {
         Some(api) => api.get::<Listing>(&["deployments"]).await?.deployments,
-        None => stored(&context).await?.list().await?,
-    };
+        None => stored(context).await?.list().await?,
+    })
+}
+
+async fn list(place: &Place) -> Result<()> {
+    let context = Context::load(place)?;
+    let deployments = all(&context).await?;
     if place.json {
         return deployments.iter().try_for_each(json::print);
     }

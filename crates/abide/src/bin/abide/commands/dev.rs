@@ -10,7 +10,6 @@ use tokio::{task::spawn_blocking, time::sleep};
 
 use super::{
     serve::{Access, Mode, Service},
-    validate::named_scripts,
     worker::Yard,
 };
 use crate::{
@@ -20,6 +19,7 @@ use crate::{
     exit::{Failure, Result},
     loaded::{Loaded, Source},
     output::note,
+    scripts,
     signals::stop_on_signal,
     variables::Variables,
 };
@@ -60,7 +60,7 @@ async fn read(dir: &Path) -> Reading {
     let read = move || {
         let project = Project::load(&dir, &Variables::lookup())?;
         let written = |(script, _)| dir.join::<&str>(script).metadata().ok()?.modified().ok();
-        let scripts = named_scripts(&project).into_iter().map(written).collect();
+        let scripts = scripts::named(&project).into_iter().map(written).collect();
         Ok((project, scripts))
     };
     spawn_blocking(read).await.ok()

@@ -10,6 +10,7 @@ use abide::{
     hooks::Reach,
     inspect::{self, Filter},
     store::{AgentId, LocalAgentStore, StoreExt},
+    tools::checkpoint,
 };
 use futures_util::StreamExt;
 use tokio_util::sync::CancellationToken;
@@ -131,6 +132,32 @@ async fn refuse_if_from_an_event(
     Err(Failure::usage(format!("{origin} started this run, so a worker must have it: {commands}")))
 }
 
+/// A deployed run is finished with the project of its own commit, and no other.
+async fn require_its_release(
+    context: &Context,
+    store: &dyn LocalAgentStore,
+    root: &AgentId,
+) -> Result<()> {
+    if store.tree(&root.as_tree()).await?.is_none_or(|tree| tree.queue.is_none()) {
+        return Ok(());
+    }
+    let top = inspect::tree(store, root).await?.into_iter().next();
+    let Some(release) = top.filter(|it| it.agent.status.is_unfinished()).and_then(|it| it.release)
+    else {
+        return Ok(());
+    };
+    let here = checkpoint::head_commit(&context.dir).await.ok().flatten();
+    if here.as_ref() == Some(&release.commit) {
+        return Ok(());
+    }
+    Err(Failure::usage(format!(
+        "this run was started on {release}: check that commit out here, or leave the run to \
+         `abide worker --deployment {}`, after `{}` if it is suspended",
+        release.deployment,
+        context.command(format_args!("submit --resume {root}"))
+    )))
+}
+
 /// The project's unfinished agents, oldest first: all of them, or the latest.
 async fn unfinished(
     context: &Context,
@@ -219,6 +246,7 @@ impl Session<'_> {
         start: impl AsyncFn() -> abide::Result<Run>,
     ) -> Result {
         let (context, store) = (self.context, &self.options.store);
+        require_its_release(context, &**store, agent.id()).await?;
         let progress = async || Progress::new(store.clone(), agent.id(), context.json).await;
         let (shown, run) = (progress().await, start().await?);
         if let Some(pinned) = run.pinned_model().filter(|_| !self.is_switching)

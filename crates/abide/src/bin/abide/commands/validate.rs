@@ -1,7 +1,7 @@
 //! `validate`: all that is wrong with a project. It needs no key, starts only plugins, and writes
 //! nothing.
 
-use std::{collections::BTreeSet, env, fs, path::Path};
+use std::{env, fs, path::Path};
 
 use abide::{
     Secrets,
@@ -20,6 +20,7 @@ use crate::{
     equipment::{Equipment, custom_tool},
     exit::{Exit, Result},
     output::{self, json, note, words},
+    scripts,
     survey::Survey,
     variables::Variables,
 };
@@ -30,7 +31,7 @@ const SETTINGS_FILE: &str = "abide.toml";
 const CHECKS: &[fn(&Project) -> Vec<Problem>] = &[tool_schemas, scripts, evals, channels];
 
 pub(super) async fn validate(args: args::Folder) -> Result {
-    let problems = problems(&args, Plugins::Ask).await;
+    let problems = problems(&args, Author::User).await;
     for problem in &problems {
         if args.json {
             let Problem { severity, file, line, message, .. } = problem;
@@ -56,7 +57,7 @@ pub(super) async fn validate(args: args::Folder) -> Result {
 /// The name of the project in `dir`, or else all of its errors but those that only its plugins know.
 pub(super) async fn without_running(dir: &Path) -> std::result::Result<String, Vec<String>> {
     let folder = args::Folder { dir: dir.to_owned(), json: false };
-    let problems = problems(&folder, Plugins::Leave).await;
+    let problems = problems(&folder, Author::Deployer).await;
     let errors: Vec<_> =
         problems.iter().filter(|it| is_error(it)).map(Problem::to_string).collect();
     if !errors.is_empty() {
@@ -65,26 +66,41 @@ pub(super) async fn without_running(dir: &Path) -> std::result::Result<String, V
     Context::load(&folder.place()).map(|it| it.project_name()).map_err(|it| vec![it.message()])
 }
 
-/// Whether to start the project's plugins, which check their own parameters.
+/// Whose project it is, and so who is told what is wrong with it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Plugins {
-    Ask,
-    Leave,
+enum Author {
+    /// Whoever runs this process.
+    User,
+    /// Whoever may deploy, who must learn nothing of this machine's files and variables. Its plugins,
+    /// which check their own parameters, are not started.
+    Deployer,
 }
 
-async fn problems(args: &args::Folder, plugins: Plugins) -> Vec<Problem> {
-    let (project, mut problems) = match Project::read(&args.dir, &variable_or_its_name) {
+async fn problems(args: &args::Folder, author: Author) -> Vec<Problem> {
+    let variable = |name: &str| match author {
+        Author::Deployer if name != "HOME" => Some(unexpanded(name)),
+        _ => variable_or_its_name(name),
+    };
+    let (project, mut problems) = match Project::read(&args.dir, &variable) {
         Ok(read) => read,
         Err(problems) => return problems.iter().cloned().collect(),
     };
-    problems.extend(unset_variables(&project, &problems));
+    match author {
+        Author::User => problems.extend(unset_variables(&project, &problems)),
+        Author::Deployer => {
+            let foreign = scripts::foreign(&project);
+            if !foreign.is_empty() {
+                return [problems, foreign].concat();
+            }
+        }
+    }
     problems.extend(CHECKS.iter().flat_map(|check| check(&project)));
     if project.files.is_empty() && problems.is_empty() {
         let message = "there is no project here, so all is as by default; `abide init` writes one";
         problems.push(Problem::new(Severity::Warning, SETTINGS_FILE, None, message));
     }
     let is_whole = !problems.iter().any(is_error);
-    match as_a_run_would(args, project, is_whole, plugins).await {
+    match as_a_run_would(args, project, is_whole, author).await {
         Ok(more) => problems.extend(more),
         Err(failure) => problems.push(error(SETTINGS_FILE, None, failure.message())),
     }
@@ -110,7 +126,11 @@ fn line_where(project: &Project, file: &Path, fits: impl Fn(&str) -> bool) -> Op
 
 /// A project is checked where its keys are not, so every variable counts as set.
 fn variable_or_its_name(name: &str) -> Option<String> {
-    Some(env::var(name).unwrap_or_else(|_| format!("${{{name}}}")))
+    Some(env::var(name).unwrap_or_else(|_| unexpanded(name)))
+}
+
+fn unexpanded(variable: &str) -> String {
+    format!("${{{variable}}}")
 }
 
 /// What would go wrong only for want of a variable, as warnings.
@@ -129,17 +149,6 @@ fn tool_schemas(project: &Project) -> Vec<Problem> {
     wrong.map(|(file, why)| error(file, line_where(project, file, is_input), why)).collect()
 }
 
-/// The file of each scripted model, with the file that names it.
-pub(super) fn named_scripts(project: &Project) -> BTreeSet<(&str, &Path)> {
-    let settings = &project.settings;
-    let own = [&settings.model, &settings.review_model].map(|it| (it, Path::new(SETTINGS_FILE)));
-    let theirs = project.subagents.iter().map(|it| (&it.model, &*project.subagent_files[&it.name]));
-    let named = own.into_iter().chain(theirs);
-    named
-        .filter_map(|(model, file)| Some((model.as_deref()?.strip_prefix("script/")?, file)))
-        .collect()
-}
-
 fn scripts(project: &Project) -> Vec<Problem> {
     let check =
         |(script, file): (&str, &Path)| match Script::load(project.dir.join(script)).err()? {
@@ -151,7 +160,7 @@ fn scripts(project: &Project) -> Vec<Problem> {
             }
             other => Some(error(script, None, other)),
         };
-    named_scripts(project).into_iter().filter_map(check).collect()
+    scripts::named(project).into_iter().filter_map(check).collect()
 }
 
 /// Their settings, their variables, and the deliveries that evals give them.
@@ -191,7 +200,7 @@ async fn as_a_run_would(
     args: &args::Folder,
     mut project: Project,
     is_whole: bool,
-    plugins: Plugins,
+    author: Author,
 ) -> Result<Vec<Problem>> {
     let context = Context::new(&args.place(), project.settings.clone())?;
     if !is_whole {
@@ -205,7 +214,7 @@ async fn as_a_run_would(
         Ok(automations) => automations,
         Err(problems) => return Ok(problems),
     };
-    if plugins == Plugins::Leave {
+    if author == Author::Deployer {
         return Ok(Vec::new());
     }
     if !context.settings.triggers.plugins.is_empty() {

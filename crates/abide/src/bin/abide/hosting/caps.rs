@@ -12,6 +12,7 @@ use abide::{
 use crate::{
     args::{Confining, List},
     exit::{Failure, Result},
+    scripts::{self, is_inside},
 };
 
 const SETTINGS_FILE: &str = "abide.toml";
@@ -119,13 +120,11 @@ fn endpoint(address: &str) -> Option<(&str, u16)> {
 
 /// What would have abide read or write the operator's own files for the project.
 fn paths(project: &Project) -> Vec<Problem> {
-    let top = project.dir.canonicalize().unwrap_or_else(|_| project.dir.clone());
-    let is_inside =
-        |file: &Path| top.join(file).canonicalize().is_ok_and(|it| it.starts_with(&top));
     let forbidden = "which the operator's lists forbid";
-    let outside = project.files.iter().filter(|file| !is_inside(file));
+    let outside = project.files.iter().filter(|file| !is_inside(project, file));
     let mut refusals: Vec<_> =
         outside.map(|it| refusal(it, format!("it is outside the project, {forbidden}"))).collect();
+    refusals.extend(scripts::foreign(project));
 
     let triggers = &project.settings.triggers;
     let is_local = |remote: &str| endpoint(remote).is_none() && !remote.starts_with("https://");
