@@ -40,10 +40,16 @@ fn time_each(count: usize, mut append: impl FnMut() -> Result<()>) -> Result<Vec
 }
 
 /// One prepared insert for each commit, from one connection.
+///
+/// Its pages and its log are as small as abide's, which makes each sync faster.
 fn sqlite(trial: &Trial, folder: &Path) -> Result<Report> {
     let db = Connection::open(folder.join("state.db"))?;
     db.execute_batch(
-        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE events (payload TEXT);",
+        "PRAGMA page_size = 1024;
+         PRAGMA journal_mode = WAL;
+         PRAGMA synchronous = FULL;
+         PRAGMA wal_autocheckpoint = 512;
+         CREATE TABLE events (payload TEXT);",
     )?;
     let (mut insert, event) =
         (db.prepare("INSERT INTO events VALUES (?)")?, random_hex(EVENT_BYTES));
