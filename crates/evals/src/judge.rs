@@ -2,11 +2,11 @@
 //!
 //! A judge is an agent with no tools, so it is retried, stored and resumed as any other is.
 
-use abide_runner::AgentOptions;
+use abide_runner::{AgentOptions, review::classifier::unfence};
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::{matching::unfence, report::excerpt};
+use crate::report::excerpt;
 
 const TASK: &str = "\
 You judge the reply of an AI agent, as part of a test. Decide whether the statement below is true \

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use abide_project::evals::Matcher;
+use abide_runner::review::classifier::unfence;
 use regex::Regex;
 use serde_json::Value;
 
@@ -105,11 +106,4 @@ pub(crate) fn misfit(validator: &jsonschema::Validator, value: &Value) -> Option
             path => format!("at {path}, {}", error.masked()),
         });
     Some(problems.collect::<Vec<_>>().join("; ")).filter(|problems| !problems.is_empty())
-}
-
-/// `text` less a Markdown code fence around the whole of it.
-pub(crate) fn unfence(text: &str) -> &str {
-    let text = text.trim();
-    let fenced = text.strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
-    fenced.map_or(text, |code| code.trim_start_matches(char::is_alphabetic).trim())
 }

@@ -133,7 +133,8 @@ pub fn verdict(reply: &Reply) -> Result<Verdict, String> {
     Ok(Verdict { allow, reason: reason.unwrap_or_else(|| "no reason was given".into()) })
 }
 
-fn unfence(text: &str) -> &str {
+/// `text` less a Markdown code fence around the whole of it.
+pub fn unfence(text: &str) -> &str {
     let text = text.trim();
     let fenced = text.strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
     fenced.map_or(text, |code| code.trim_start_matches(char::is_alphabetic).trim())
