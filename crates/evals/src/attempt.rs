@@ -17,14 +17,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::{CheckReport, Error, Result, fingerprint::Fingerprint};
 
-const NAMESPACE: &str = "abide/evals";
+const NAMESPACE: &str = "abide.evals";
 const FORMAT: u32 = 1;
 
 /// One go at a case. What its agents and judges did is in their journals.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Attempt {
-    format: u32,
     /// Of the case and the project when it began.
     pub(crate) fingerprint: String,
     /// What its agents' keys are made from.
@@ -38,7 +37,6 @@ pub(crate) struct Attempt {
 impl Attempt {
     pub(crate) fn new(fingerprint: &str) -> Self {
         Self {
-            format: FORMAT,
             fingerprint: fingerprint.to_owned(),
             key: Fingerprint::default().with((Fence::random(), Fence::random())).finish(),
             commands: BTreeMap::new(),
@@ -61,24 +59,16 @@ impl Slot {
     }
 
     pub(crate) async fn read(&self, store: &dyn LocalAgentStore) -> Result<Option<Attempt>> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            format: u32,
-        }
-
         let Some(entry) = store.entry(NAMESPACE, &self.name).await? else { return Ok(None) };
-        let place = format!("entry {NAMESPACE}/{}", self.name);
-        match entry.value.decode() {
-            Ok(Versioned { format: found }) if found > FORMAT => {
-                Err(StoreError::NewerFormat { place, found, supported: FORMAT }.into())
-            }
+        match entry.value.decode_versioned(FORMAT, format_args!("eval attempt {}", self.name)) {
             // One that cannot be read costs only a fresh start.
-            _ => Ok(entry.value.decode().ok()),
+            Err(StoreError::Corrupt { .. }) => Ok(None),
+            attempt => Ok(Some(attempt?)),
         }
     }
 
     pub(crate) async fn save(&self, store: &dyn LocalAgentStore, attempt: &Attempt) -> Result<()> {
-        let value = Json::encode(attempt).expect("an attempt is plain data");
+        let value = Json::encode_versioned(attempt, FORMAT).expect("an attempt is plain data");
         store.commit(EntryCommit::new([self.change(Some(value))]).into()).await?;
         Ok(())
     }

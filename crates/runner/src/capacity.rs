@@ -6,6 +6,7 @@ use abide_store_api::{
     AgentQuery, EntryChange, EntryCommit, Expect, LocalAgentStore, StoreError, StoreExt, TreeId,
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
+use serde::{Deserialize, Serialize};
 use tokio::{
     sync::{Mutex, MutexGuard},
     time::sleep,
@@ -13,12 +14,12 @@ use tokio::{
 
 use crate::{
     Error, Result, Status, ids,
-    journal::codec::json,
-    records::{ORIGIN, decode},
+    records::{ORIGIN, versioned},
 };
 
 /// For each project, the trees that its workers have been let run.
 const SEATS: &str = "abide.seats";
+const FORMAT: u32 = 1;
 /// How often a worker looks for a seat while all are taken.
 const SEAT_POLL: Duration = Duration::from_millis(250);
 const CONCURRENT_READS: usize = 16;
@@ -77,6 +78,11 @@ pub(crate) struct Seats {
     limit: usize,
 }
 
+#[derive(Serialize, Deserialize)]
+struct Seated {
+    trees: Vec<TreeId>,
+}
+
 impl Seats {
     pub(crate) fn new(store: Arc<dyn LocalAgentStore>, project: &str, limit: NonZeroUsize) -> Self {
         Self { store, key: ids::digest(&[project]), limit: limit.get() }
@@ -100,7 +106,8 @@ impl Seats {
             // It is written even if it was listed, since another worker may just have found it
             // with no owner, and be about to take its place.
             trees.push(tree.clone());
-            let (namespace, key, value) = (SEATS.to_owned(), self.key.clone(), Some(json(&trees)));
+            let (namespace, key) = (SEATS.to_owned(), self.key.clone());
+            let value = Some(versioned(&Seated { trees }, FORMAT));
             let change = EntryChange { namespace, key, value, expect };
             match self.store.commit(EntryCommit::new([change]).into()).await {
                 Err(StoreError::Conflict(_)) => {}
@@ -114,7 +121,8 @@ impl Seats {
         let Some(entry) = self.store.entry(SEATS, &self.key).await? else {
             return Ok((Vec::new(), Expect::Absent));
         };
-        let mut trees: Vec<TreeId> = decode(&entry.value, "the list of running trees")?;
+        let Seated { mut trees } =
+            entry.value.decode_versioned(FORMAT, "the list of running trees")?;
         trees.retain(|tree| Some(tree) != own);
         if trees.len() >= self.limit {
             let owned = stream::iter(trees).map(|id| async move {

@@ -37,17 +37,13 @@ pub async fn fork(
     let from = root_tree(&**store, root).await?;
     let cut = Cut::find(&**store, &from, at).await?;
     let to = TreeId::from(ids::random());
-    let record = load::agent(&**store, root).await?.1.forked(to.root()).record();
-    patience::commit(
-        &**store,
-        TreeCommit::new(to.clone()).with(Change::PutAgent(record, Expect::Absent)),
-    )
-    .await?;
+    let fork = load::agent(&**store, root).await?.1.forked(to.root());
+    let create = Change::PutAgent(fork.partial_record(), Expect::Absent);
+    patience::commit(&**store, TreeCommit::new(to.clone()).with(create)).await?;
 
     let tenancy = Tenancy::take(store, &to, DEFAULT_LEASE, &Updates::default()).await?;
     let copied = async {
-        let mut ledger =
-            Ledger::open(store.clone(), tenancy.lease.clone(), Updates::default()).await?;
+        let mut ledger = Ledger::open_partial(store.clone(), tenancy.lease.clone(), fork).await?;
         copy(&**store, &from, &cut, &mut ledger).await?;
         if let Some(head) = ledger.tree.head().map(|head| head.id.clone()) {
             let reason = format!("it was forked from {from} at event {}", cut.last);

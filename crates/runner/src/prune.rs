@@ -12,8 +12,7 @@ use crate::{
     Result, Status,
     control::with_tree,
     hooks::outbox,
-    journal::codec::json,
-    records::{self, RunRow},
+    records::{FORMAT, RunRow, versioned},
 };
 
 /// Holds, by run id, the records of keyed runs whose trees were pruned.
@@ -43,7 +42,7 @@ pub async fn prune(
             spent.extend(run.body.is_keyed.then(|| EntryChange {
                 namespace: SPENT_KEYS.to_owned(),
                 key: run.id.to_string(),
-                value: Some(json(&run)),
+                value: Some(versioned(&run, FORMAT)),
                 expect: Expect::Any,
             }));
         }
@@ -60,6 +59,6 @@ pub async fn prune(
 
 /// The record that a pruned run left.
 pub(crate) async fn spent(store: &dyn LocalAgentStore, run: &RunId) -> Result<Option<RunRow>> {
-    let entry = store.entry(SPENT_KEYS, run.as_str()).await?;
-    entry.map(|entry| records::decode(&entry.value, &format!("spent key {run}"))).transpose()
+    let Some(entry) = store.entry(SPENT_KEYS, run.as_str()).await? else { return Ok(None) };
+    Ok(Some(entry.value.decode_versioned(FORMAT, format_args!("spent key {run}"))?))
 }

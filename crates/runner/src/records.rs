@@ -16,7 +16,7 @@ use crate::{
 pub(crate) const ORIGIN: &str = "abide";
 
 /// The version of the journal and of the bodies below.
-const FORMAT: u32 = 1;
+pub(crate) const FORMAT: u32 = 1;
 
 const MAX_NAME_CHARS: usize = 60;
 
@@ -104,11 +104,6 @@ impl AgentRow {
     }
 
     pub(crate) fn read(record: &AgentRecord) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            format: u32,
-        }
-
         let place = format!("agent {}", record.id);
         if record.origin != ORIGIN {
             let origin = &record.origin;
@@ -121,17 +116,14 @@ impl AgentRow {
                 "{place} is half copied: copy it again, or remove it"
             )));
         }
-        let Versioned { format } = decode(&record.body, &place)?;
-        if format > FORMAT {
-            return Err(StoreError::NewerFormat { place, found: format, supported: FORMAT }.into());
-        }
+        let body = record.body.decode_versioned(FORMAT, &place)?;
         Ok(Self {
             id: record.id.clone(),
             parent: record.parent.clone(),
             project: record.project.clone(),
             status: decode(&json(&record.status), &place)?,
             updated_at: record.updated_at,
-            body: decode(&record.body, &place)?,
+            body,
         })
     }
 
@@ -145,6 +137,11 @@ impl AgentRow {
             updated_at: self.updated_at,
             body: json(&self.body),
         }
+    }
+
+    /// Its record while its tree is only partly there, which [`read`](Self::read) refuses.
+    pub(crate) fn partial_record(&self) -> AgentRecord {
+        AgentRecord { status: COPYING.to_owned(), ..self.record() }
     }
 }
 
@@ -242,6 +239,11 @@ impl RunRow {
     }
 }
 
-pub(crate) fn decode<T: DeserializeOwned>(json: &Json, place: &str) -> Result<T> {
+/// Writes one of our own structs with its `format`.
+pub(crate) fn versioned(value: &impl Serialize, format: u32) -> Json {
+    Json::encode_versioned(value, format).expect("stored structs have infallible serializers")
+}
+
+fn decode<T: DeserializeOwned>(json: &Json, place: &str) -> Result<T> {
     json.decode().map_err(|error| StoreError::corrupt(place, error).into())
 }

@@ -3,6 +3,8 @@ use std::{fmt, sync::Arc};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use crate::{Result, StoreError};
+
 /// JSON text that a store keeps byte for byte and never looks into.
 ///
 /// Key order, spacing, number spelling and escapes (a lone surrogate's too) all survive. White
@@ -25,6 +27,41 @@ impl Json {
     /// Reads the text as a `T`.
     pub fn decode<'a, T: Deserialize<'a>>(&'a self) -> serde_json::Result<T> {
         serde_json::from_str(self.as_str())
+    }
+
+    /// Writes the fields of `value`, which must be a struct, after a `format` that says which
+    /// version of them this is.
+    pub fn encode_versioned(value: &impl Serialize, format: u32) -> serde_json::Result<Self> {
+        #[derive(Serialize)]
+        struct Versioned<T> {
+            format: u32,
+            #[serde(flatten)]
+            value: T,
+        }
+
+        Self::encode(&Versioned { format, value })
+    }
+
+    /// Reads an object that has a `format` as a `T`. Errors name it as `place`.
+    ///
+    /// One later than `supported` is a [`NewerFormat`](StoreError::NewerFormat), whatever its other
+    /// fields are. Any other that cannot be read is [`Corrupt`](StoreError::Corrupt).
+    pub fn decode_versioned<'a, T: Deserialize<'a>>(
+        &'a self,
+        supported: u32,
+        place: impl fmt::Display,
+    ) -> Result<T> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format: u32,
+        }
+
+        let corrupt = |error| StoreError::corrupt(&place, error);
+        let Versioned { format: found } = self.decode().map_err(corrupt)?;
+        if found > supported {
+            return Err(StoreError::NewerFormat { place: place.to_string(), found, supported });
+        }
+        self.decode().map_err(corrupt)
     }
 
     /// The text, for a deserializer that need not check it again.
@@ -65,5 +102,28 @@ impl Eq for Json {}
 impl fmt::Debug for Json {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.as_str())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct Cursor {
+        until: u64,
+    }
+
+    #[test]
+    fn a_newer_format_is_told_from_damage_whatever_its_fields() {
+        let written = Json::encode_versioned(&Cursor { until: 7 }, 1).unwrap();
+        assert_eq!(written.as_str(), r#"{"format":1,"until":7}"#);
+        let read = |text| Json::parse(text).unwrap().decode_versioned::<Cursor>(1, "the cursor");
+        assert_eq!(read(written.as_str()).unwrap(), Cursor { until: 7 });
+        let newer = read(r#"{"format":2,"until":"noon"}"#);
+        assert!(matches!(newer, Err(StoreError::NewerFormat { found: 2, supported: 1, .. })));
+        for damaged in [r#"{"format":1,"until":"noon"}"#, r#"{"until":7}"#, "null"] {
+            assert!(matches!(read(damaged), Err(StoreError::Corrupt { .. })), "{damaged}");
+        }
     }
 }

@@ -667,7 +667,7 @@ INSERT INTO abide.blobs VALUES ('9405d79976c986edf53b', 'c8bb99e30f8ff3516e3b1d8
 -- Data for Name: entries; Type: TABLE DATA; Schema: abide; Owner: -
 --
 
-INSERT INTO abide.entries VALUES ('abide.spent-keys', '402a7d1185546b27da1f', 1, '{"id":"402a7d1185546b27da1f","agent":"7eed234560a399d99caf","turn":1,"status":"finished","body":{"requestId":"6fabb4b0-68db-8dc1-8a6d-368d2e4c76d6","promptDigest":"7231f6dc9b6094b93960","isKeyed":true,"createdAt":1798219707785,"endedAt":1798219707966,"model":"script/script.toml","reason":"its answer has been pruned","own":{"steps":1,"calls":0,"subagents":0,"usage":{"inputTokens":7,"outputTokens":4}},"total":{"steps":1,"calls":0,"subagents":0,"usage":{"inputTokens":7,"outputTokens":4}}}}');
+INSERT INTO abide.entries VALUES ('abide.spent-keys', '402a7d1185546b27da1f', 1, '{"format":1,"id":"402a7d1185546b27da1f","agent":"7eed234560a399d99caf","turn":1,"status":"finished","body":{"requestId":"6fabb4b0-68db-8dc1-8a6d-368d2e4c76d6","promptDigest":"7231f6dc9b6094b93960","isKeyed":true,"createdAt":1798219707785,"endedAt":1798219707966,"model":"script/script.toml","reason":"its answer has been pruned","own":{"steps":1,"calls":0,"subagents":0,"usage":{"inputTokens":7,"outputTokens":4}},"total":{"steps":1,"calls":0,"subagents":0,"usage":{"inputTokens":7,"outputTokens":4}}}}');
 INSERT INTO abide.entries VALUES ('abide.tokens', 'e25a96c1264447f77e7f6628', 2, '{"format":1,"sha256":"7933d56e8490ff368d84c1406ac71f52f5a76a1b77b5747a9eaacaeb2da038a9","name":"reader","role":"viewer","project":"release","createdAt":1798219708543,"createdBy":"unknown@builder"}');
 
 

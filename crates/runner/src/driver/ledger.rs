@@ -8,9 +8,8 @@ use std::{
 };
 
 use abide_store_api::{
-    self as store, AgentRecord, BlobId, Bytes, Change, Conflict, EventRange, Expect, Lease,
-    LocalAgentStore, Receipt, Revision, RunId, Seq, StoreError, StoreExt, Timestamp, TreeCommit,
-    copy::COPYING,
+    self as store, BlobId, Bytes, Change, Conflict, EventRange, Expect, Lease, LocalAgentStore,
+    Receipt, Revision, RunId, Seq, StoreError, StoreExt, Timestamp, TreeCommit,
 };
 use futures_util::TryStreamExt;
 use tokio::sync::watch;
@@ -76,7 +75,29 @@ impl Ledger {
         lease: Lease,
         updates: Updates,
     ) -> Result<Self> {
-        let Loaded { record, root, mut tree } = load::load(&*store, &lease.tree).await?;
+        let loaded = load::load(&*store, &lease.tree).await?;
+        Ok(Self::new(store, lease, updates, loaded))
+    }
+
+    /// Opens a tree that has only the [partial record](AgentRow::partial_record) of `root`. Nobody
+    /// can use it until a [`sync`](Self::sync) has given it the last of its history.
+    pub(crate) async fn open_partial(
+        store: Arc<dyn LocalAgentStore>,
+        lease: Lease,
+        root: AgentRow,
+    ) -> Result<Self> {
+        let record = store.tree(&lease.tree).await?.ok_or_else(|| load::no_agent(&root.id))?;
+        let loaded = Loaded { record, tree: Tree::new(root.id.clone()), root };
+        Ok(Self { is_marked_partial: true, ..Self::new(store, lease, Updates::default(), loaded) })
+    }
+
+    fn new(
+        store: Arc<dyn LocalAgentStore>,
+        lease: Lease,
+        updates: Updates,
+        loaded: Loaded,
+    ) -> Self {
+        let Loaded { record, root, mut tree } = loaded;
         tree.take_over();
         let held: Vec<_> =
             tree.live().filter(|run| run.has_holds()).map(|run| run.id.clone()).collect();
@@ -95,7 +116,7 @@ impl Ledger {
         };
         // Their records do not show the answers that came while the tree had no owner.
         held.iter().for_each(|run| ledger.note(run, true));
-        Ok(ledger)
+        ledger
     }
 
     pub(crate) fn is_synced(&self) -> bool {
@@ -296,9 +317,8 @@ impl Ledger {
             || *is_partial != self.is_marked_partial
         {
             self.root.follow(&self.tree, Timestamp::now());
-            let root = self.root.record();
-            let status = if *is_partial { COPYING.to_owned() } else { root.status };
-            changes.push(Change::PutAgent(AgentRecord { status, ..root }, Expect::Any));
+            let root = if *is_partial { self.root.partial_record() } else { self.root.record() };
+            changes.push(Change::PutAgent(root, Expect::Any));
             changes.push(Change::SetDue(due_at));
         }
         for (run, agent) in self.batch.rows.values() {

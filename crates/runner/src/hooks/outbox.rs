@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use abide_store_api::{
     AgentId, AgentQuery, AgentRecord, Change, EventRange, Expect, Lease, LocalAgentStore, NewEvent,
     RunRecord, Seq, StoreError, StoreExt, Timestamp, TreeCommit, TreeId,
-    copy::{Copied, copy_tree},
+    copy::{COPYING, Copied, copy_tree},
 };
 use futures_util::{Stream, TryStreamExt};
 use serde::{Deserialize, Serialize};
@@ -18,7 +18,7 @@ use crate::{
     enqueue::unfinished,
     ids,
     journal::{Event, codec},
-    records::{self, ORIGIN as RUNNER},
+    records::{ORIGIN as RUNNER, versioned},
 };
 
 const ORIGIN: &str = "abide.hooks";
@@ -28,7 +28,6 @@ const FORMAT: u32 = 1;
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Outbox {
-    format: u32,
     /// The root of the tree that it serves.
     pub(super) root: AgentId,
     /// Where a hook that has no cursor begins.
@@ -80,13 +79,7 @@ impl Outbox {
     }
 
     fn decode(record: &AgentRecord) -> Result<Self> {
-        let place = format!("outbox {}", record.id);
-        match records::decode::<Self>(&record.body, &place)? {
-            Self { format: found, .. } if found > FORMAT => {
-                Err(StoreError::NewerFormat { place, found, supported: FORMAT }.into())
-            }
-            outbox => Ok(outbox),
-        }
+        Ok(record.body.decode_versioned(FORMAT, format_args!("outbox {}", record.id))?)
     }
 
     pub(super) fn cursor(&self, hook: &str) -> Cursor {
@@ -111,7 +104,7 @@ impl Outbox {
             project: project.to_owned(),
             status: "outbox".to_owned(),
             updated_at: Timestamp::now(),
-            body: codec::json(self),
+            body: versioned(self, FORMAT),
         }
     }
 }
@@ -134,7 +127,7 @@ pub(super) async fn keep(store: &dyn LocalAgentStore, project: &str, root: &Agen
 /// Creates `root`'s outbox, if it needs one.
 pub(super) async fn open(store: &dyn LocalAgentStore, project: &str, root: &AgentId) -> Result<()> {
     let Some(from) = before_work_left(store, project, root).await? else { return Ok(()) };
-    let outbox = Outbox { format: FORMAT, root: root.clone(), from, cursors: BTreeMap::new() };
+    let outbox = Outbox { root: root.clone(), from, cursors: BTreeMap::new() };
     let (id, agent) = (id(root), outbox.record(project));
     let run = RunRecord {
         id: id.as_str().into(),
@@ -160,9 +153,7 @@ async fn before_work_left(
     root: &AgentId,
 ) -> Result<Option<Seq>> {
     let is_ours = |record: &AgentRecord| {
-        record.origin == RUNNER
-            && record.project == project
-            && record.status != abide_store_api::copy::COPYING
+        record.origin == RUNNER && record.project == project && record.status != COPYING
     };
     if store.agent(root).await?.is_none_or(|stored| !is_ours(&stored.record)) {
         return Ok(None);

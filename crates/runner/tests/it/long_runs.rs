@@ -139,20 +139,23 @@ async fn a_fork_that_is_killed_part_way_can_only_be_removed() {
         let roots = inspect::roots(&*rig.store, inspect::Filter::default());
         roots.map_ok(|root| root.status).try_collect().await.unwrap()
     };
-    rig.wire.state().commits_left = Some(2);
     let (root, wired) = (rig.root(), rig.options().store);
-    tokio::select! {
-        forked = control::fork(&wired, &root, None) => panic!("{forked:?}"),
-        () = stillness() => rig.wire.state().commits_left = None,
-    }
+    // After the first, it has no history at all.
+    for commits in [1, 2] {
+        rig.wire.state().commits_left = Some(commits);
+        tokio::select! {
+            forked = control::fork(&wired, &root, None) => panic!("{forked:?}"),
+            () = stillness() => rig.wire.state().commits_left = None,
+        }
 
-    let agents = rig.store.agents(Default::default()).await.unwrap().items;
-    let half = agents.into_iter().map(|it| it.record.id).find(|id| *id != root).unwrap();
-    let refusal = Agent::resume(&half, options(&rig)).await.err().unwrap();
-    assert!(refusal.to_string().contains("half copied"), "{refusal}");
-    assert_eq!(listed().await, [Status::Finished]);
-    control::remove(&rig.store, &half).await.unwrap();
-    assert_eq!(rig.store.agent(&half).await.unwrap(), None);
+        let agents = rig.store.agents(Default::default()).await.unwrap().items;
+        let half = agents.into_iter().map(|it| it.record.id).find(|id| *id != root).unwrap();
+        let refusal = Agent::resume(&half, options(&rig)).await.err().unwrap();
+        assert!(refusal.to_string().contains("half copied"), "{refusal}");
+        assert_eq!(listed().await, [Status::Finished]);
+        control::remove(&rig.store, &half).await.unwrap();
+        assert_eq!(rig.store.agent(&half).await.unwrap(), None);
+    }
 
     control::fork(&rig.store, &root, None).await.unwrap();
     assert_eq!(listed().await, [Status::Finished; 2]);

@@ -3,6 +3,7 @@
 mod calls;
 mod capacity;
 mod damage;
+mod entries;
 mod errands;
 mod holds;
 mod hooks;

@@ -63,7 +63,6 @@ pub enum TokenError {
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
-    format: u32,
     sha256: String,
     #[serde(flatten)]
     info: TokenInfo,
@@ -98,8 +97,9 @@ impl Tokens {
             created_at: Timestamp::now(),
             created_by: by.to_owned(),
         };
-        let stored = Stored { format: FORMAT, sha256: digest(token.expose()), info };
-        let value = Json::encode(&stored).expect("its fields are text and numbers");
+        let stored = Stored { sha256: digest(token.expose()), info };
+        let value =
+            Json::encode_versioned(&stored, FORMAT).expect("its fields are text and numbers");
         match self.write(id, Some(value), Expect::Absent).await {
             Err(StoreError::Conflict(_)) => Err(TokenError::Exists(name.to_owned())),
             written => Ok(written.map(|()| (token, stored.info))?),
@@ -157,16 +157,5 @@ fn digest(text: &str) -> String {
 }
 
 fn decode(entry: &Entry) -> Result<Stored, StoreError> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        format: u32,
-    }
-
-    let place = format!("token {}", entry.key);
-    let corrupt = |error| StoreError::corrupt(&place, error);
-    let Versioned { format } = entry.value.decode().map_err(corrupt)?;
-    if format > FORMAT {
-        return Err(StoreError::NewerFormat { place, found: format, supported: FORMAT });
-    }
-    entry.value.decode().map_err(corrupt)
+    entry.value.decode_versioned(FORMAT, format_args!("token {}", entry.key))
 }

@@ -15,6 +15,7 @@ use super::{Automation, AutomationError, Mode, Round, TICK_FIELD};
 use crate::schedule::Schedule;
 
 const CURSORS: &str = "abide.schedules";
+const FORMAT: u32 = 1;
 /// How often the wall clock is looked at. A timer alone would be late after the machine has slept.
 const GLANCE: Duration = Duration::from_millis(500);
 const RETRY: Duration = Duration::from_secs(10);
@@ -59,9 +60,8 @@ impl Automation {
         let (store, key) = (&self.options.store, self.cursor_key(schedule));
         let stored = store.entry(CURSORS, &key).await?;
         if let Some(stored) = &stored {
-            let Cursor { until } = stored.value.decode().map_err(|error| {
-                StoreError::corrupt(format_args!("the cursor of automation {}", self.id), error)
-            })?;
+            let place = format!("the cursor of automation {}", self.id);
+            let Cursor { until } = stored.value.decode_versioned(FORMAT, place)?;
             let Some(tick) = schedule.latest(instant(until), instant(now)) else { return Ok(()) };
             let time = tick.strftime("%Y-%m-%dT%H:%M:%S%:z").to_string();
             let origin = self.origin(json!({"scheduledFor": time}));
@@ -72,10 +72,11 @@ impl Automation {
         if mode == Mode::Preview {
             return Ok(());
         }
+        let moved = Json::encode_versioned(&Cursor { until: now }, FORMAT);
         let change = EntryChange {
             namespace: CURSORS.to_owned(),
             key,
-            value: Some(Json::encode(&Cursor { until: now }).expect("a time is a number")),
+            value: Some(moved.expect("a time is a number")),
             expect: stored.map_or(Expect::Absent, |stored| Expect::Version(stored.version)),
         };
         match store.commit(EntryCommit::new(vec![change]).into()).await {

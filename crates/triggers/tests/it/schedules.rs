@@ -1,7 +1,7 @@
 //! Schedules, on a clock that the tests move.
 
 use abide_runner::{control, inspect};
-use abide_store_api::Timestamp;
+use abide_store_api::{Entry, EntryChange, EntryCommit, EntryQuery, Expect, Json, Timestamp};
 use abide_triggers::{Automations, Mode};
 use futures_util::{TryStreamExt, future::join_all};
 
@@ -40,6 +40,23 @@ async fn a_new_or_edited_schedule_does_not_fire_for_the_past() {
     assert_eq!(look(&daily, "2026-05-05T09:00:00Z").await, ["2026-05-05T09:00:00+00:00"]);
     let hourly = rig.load(&settings("0 * * * *", ""));
     assert!(look(&hourly, "2026-05-05T15:30:00Z").await.is_empty());
+}
+
+#[tokio::test]
+async fn a_cursor_of_a_newer_format_is_refused_untouched() {
+    let rig = Rig::new();
+    let (daily, store) = (rig.load(&settings("0 9 * * *", "")), &rig.options.store);
+    look(&daily, "2026-05-04T08:00:00Z").await;
+    let cursor = async || store.entries(EntryQuery::default()).await.unwrap().items.remove(0);
+    let Entry { namespace, key, .. } = cursor().await;
+    let newer = Json::parse(r#"{"format":2,"until":0}"#).unwrap();
+    let change = EntryChange { namespace, key, value: Some(newer.clone()), expect: Expect::Any };
+    store.commit(EntryCommit::new([change]).into()).await.unwrap();
+
+    let round = daily.poll(at("2026-05-04T09:00:00Z"), Mode::Queue).await.remove(0);
+    assert!(round.errors[0].to_string().contains("upgrade abide"), "{:?}", round.errors);
+    assert!(round.found.is_empty());
+    assert_eq!(cursor().await.value, newer);
 }
 
 #[tokio::test]
