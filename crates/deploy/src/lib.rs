@@ -10,7 +10,7 @@
 //! # async fn open(store: std::sync::Arc<dyn abide_store_api::LocalAgentStore>) -> abide_deploy::Result<()> {
 //! let checkouts = Checkouts::new("releases", vec!["https://example.com/bots.git".parse()?]);
 //! let current = Deployments::new(store).pin("reviewer", None).await?;
-//! println!("its files are in {}", checkouts.open(&current).await?.display());
+//! println!("its files are in {}", checkouts.open(&current).await?.as_ref().display());
 //! # Ok(()) }
 //! ```
 
