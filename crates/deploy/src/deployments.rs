@@ -228,26 +228,13 @@ fn pin_key(slug: &str, number: Option<u64>) -> String {
     number.map_or_else(|| slug.to_owned(), |number| format!("{slug}@{number}"))
 }
 
-/// An entry's value.
-#[derive(Serialize, Deserialize)]
-struct Versioned<T> {
-    format: u32,
-    value: T,
-}
-
 fn put(namespace: &str, key: String, value: &impl Serialize, expect: Expect) -> EntryChange {
-    let value = Json::encode(&Versioned { format: FORMAT, value }).expect("it holds no map");
+    let value = Json::encode_versioned(value, FORMAT).expect("it holds no map");
     EntryChange { namespace: namespace.to_owned(), key, value: Some(value), expect }
 }
 
 fn decode<T: DeserializeOwned>(entry: &Entry) -> Result<T, StoreError> {
-    let place = format!("deployment {}", entry.key);
-    let corrupt = |error| StoreError::corrupt(&place, error);
-    let Versioned::<Json> { format, value } = entry.value.decode().map_err(corrupt)?;
-    if format > FORMAT {
-        return Err(StoreError::NewerFormat { place, found: format, supported: FORMAT });
-    }
-    value.decode().map_err(corrupt)
+    entry.value.decode_versioned(FORMAT, format_args!("deployment {}", entry.key))
 }
 
 #[cfg(test)]

@@ -148,7 +148,7 @@ async fn attempt(
         return Err(StoreError::NotFound(subject).into());
     };
     if source.is_partial() {
-        let problem = format!("{subject} is itself an unfinished copy: finish that copy first");
+        let problem = format!("{subject} is itself an unfinished copy: finish or remove it");
         return Err(StoreError::Invalid(problem).into());
     }
     let Some(found) = Seen::read(to, tree, Side::Destination).await? else {
