@@ -2,24 +2,13 @@
 
 use std::{env, path::Path, process::Stdio, time::Duration};
 
+use abide_tools::misleading_git_variables;
 use tokio::{process::Command, time::timeout};
 
 use crate::{Error, Repository, Result, repository::PROTOCOLS};
 
 const TIME_LIMIT: Duration = Duration::from_secs(600);
 const MAX_MESSAGE_BYTES: usize = 600;
-
-/// The `GIT_*` variables that say how to find git, its settings and its remotes. The others would
-/// point it at another repository, as when abide is started from a hook.
-const INHERITED: [&str; 7] = [
-    "GIT_ASKPASS",
-    "GIT_CONFIG_",
-    "GIT_EXEC_PATH",
-    "GIT_HTTP_",
-    "GIT_PROXY_",
-    "GIT_SSH",
-    "GIT_SSL_",
-];
 
 const SETTINGS: [&str; 5] = [
     "core.hooksPath=/dev/null",
@@ -34,10 +23,8 @@ const SETTINGS: [&str; 5] = [
 /// Runs git in `folder`, with the credentials of `repository`, and returns its output.
 pub(crate) async fn git(repository: &Repository, folder: &Path, words: &[&str]) -> Result<Vec<u8>> {
     let mut command = Command::new("git");
-    for name in env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
-        if name.starts_with("GIT_") && !INHERITED.iter().any(|start| name.starts_with(start)) {
-            command.env_remove(name);
-        }
+    for name in misleading_git_variables() {
+        command.env_remove(name);
     }
     // Other users can read a command's arguments, but not its environment.
     if let Some(secret_address) = repository.address_with_credentials() {

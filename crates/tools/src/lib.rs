@@ -23,6 +23,7 @@ mod builtin;
 pub mod checkpoint;
 #[cfg(feature = "mcp")]
 mod custom;
+mod git_variables;
 #[cfg(feature = "mcp")]
 mod hook;
 #[cfg(feature = "mcp")]
@@ -37,6 +38,8 @@ mod workspace;
 pub use builtin::{BuiltinTools, Skill, Skills};
 #[cfg(feature = "mcp")]
 pub use custom::{CommandLine, CommandTool, CustomTool, CustomTools, InvalidTool};
+#[doc(hidden)]
+pub use git_variables::misleading_git_variables;
 #[cfg(feature = "mcp")]
 pub use hook::CommandHook;
 #[cfg(feature = "mcp")]

@@ -48,6 +48,9 @@ impl Host {
     /// credential helpers take their tokens from the environment.
     pub(crate) fn git(&self) -> Command {
         let mut command = Command::new("git");
+        for name in abide_tools::misleading_git_variables() {
+            command.env_remove(name);
+        }
         // With `GIT_SSH_COMMAND`, a project could run what it liked outside its sandbox.
         if self.secrets.sandbox().is_none() {
             command.envs(&self.settings.environment);

@@ -24,9 +24,6 @@ pub(crate) const LOCK_POLL: Duration = Duration::from_millis(50);
 const NEEDS_SETUP: &str = ".git/abide-needs-setup";
 /// Where a fetch leaves the remote's `HEAD`.
 const LATEST: &str = "refs/abide/latest";
-/// These would point git at another repository, as when abide is started from a hook.
-const MISLEADING: [&str; 5] =
-    ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY"];
 
 /// Why a repository is not ready.
 #[derive(Debug, thiserror::Error)]
@@ -180,9 +177,6 @@ impl Repositories {
 
     async fn git(&self, folder: &Path, words: &[&str], paths: &[&OsStr]) -> Result<String> {
         let mut command = self.0.git();
-        for name in MISLEADING {
-            command.env_remove(name);
-        }
         command.current_dir(folder).env("GIT_TERMINAL_PROMPT", "0");
         command.args(["-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false"]);
         command.args(words).args(paths);

@@ -1,7 +1,6 @@
 //! Runs the `git` program. Everything here blocks.
 
 use std::{
-    env,
     ffi::{OsStr, OsString},
     fs::File,
     io::{Seek, Write},
@@ -14,21 +13,7 @@ use super::{
     error::{At, Error, Result},
     names::Oid,
 };
-
-/// The `GIT_*` variables that say how to find git, its settings and its remotes. The others would
-/// point it at another repository or change its output, as when abide is started from a hook.
-const INHERITED: [&str; 10] = [
-    "GIT_ALLOW_PROTOCOL",
-    "GIT_ASKPASS",
-    "GIT_CEILING_DIRECTORIES",
-    "GIT_CONFIG_",
-    "GIT_EXEC_PATH",
-    "GIT_HTTP_",
-    "GIT_LFS_",
-    "GIT_PROXY_",
-    "GIT_SSH",
-    "GIT_SSL_",
-];
+use crate::misleading_git_variables;
 
 /// Where and how to run git.
 #[derive(Clone, Debug)]
@@ -41,12 +26,7 @@ pub(super) struct Git {
 
 impl Git {
     pub(super) fn new(folder: &Path) -> Self {
-        let is_misleading = |name: &str| {
-            name.starts_with("GIT_") && !INHERITED.iter().any(|start| name.starts_with(start))
-        };
-        let names = env::vars_os().map(|(name, _)| name);
-        let variables = names.filter(|name| name.to_str().is_some_and(is_misleading));
-        let variables = variables.map(|name| (name, None)).collect();
+        let variables = misleading_git_variables().map(|name| (name, None)).collect();
         Self { folder: folder.to_owned(), settings: Vec::new(), variables }
             .env("GIT_LITERAL_PATHSPECS", "1")
             .env("GIT_NO_REPLACE_OBJECTS", "1")
