@@ -37,9 +37,39 @@ impl Order {
 /// Decides whether a project may be deployed.
 #[async_trait]
 pub trait Validator: Send + Sync + 'static {
-    /// The name of the project in `folder`, or else a line for each of its errors. It must run none
-    /// of the project's commands.
-    async fn validate(&self, folder: &Path) -> std::result::Result<String, Vec<String>>;
+    /// Checks the project in `folder`. It must run none of the project's commands.
+    async fn validate(&self, folder: &Path) -> Result<ValidProject, InvalidProject>;
+}
+
+/// What a [`Validator`] learnt of a project that may be deployed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ValidProject {
+    /// The project's name.
+    pub name: String,
+}
+
+impl ValidProject {
+    /// The project called `name`.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into() }
+    }
+}
+
+/// Why a [`Validator`] would not have a project deployed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}", problems.join("; "))]
+#[non_exhaustive]
+pub struct InvalidProject {
+    /// One line for each error.
+    pub problems: Vec<String>,
+}
+
+impl InvalidProject {
+    /// A project with these errors.
+    pub fn new(problems: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { problems: problems.into_iter().map(Into::into).collect() }
+    }
 }
 
 /// Turns orders into releases.
@@ -68,8 +98,8 @@ impl Deployer {
         let commit = origin.resolve(&reference).await?;
         let folder = origin.project(&commit, &path).await?;
         let project = match self.validator.validate(folder.as_ref()).await {
-            Ok(name) => name,
-            Err(problems) => return Err(Error::Project { commit, problems }),
+            Ok(ValidProject { name }) => name,
+            Err(InvalidProject { problems }) => return Err(Error::Project { commit, problems }),
         };
         let record = Record {
             number: 0,

@@ -23,7 +23,7 @@ mod names;
 mod repository;
 
 pub use checkouts::Checkouts;
-pub use deployer::{Deployer, Order, Validator};
+pub use deployer::{Deployer, InvalidProject, Order, ValidProject, Validator};
 pub use deployments::{Deployment, Deployments, Pin, Record};
 #[doc(hidden)]
 pub use deployments::{HISTORY, PUBLISHED};

@@ -131,7 +131,7 @@ fn trial(case: Arc<Case>, suite: &SuiteOptions, shared: &Fingerprint) -> Result<
 
     options.check_models().map_err(|error| refuse(error.to_string()))?;
     if case.checks.iter().any(|check| matches!(check.expectation, Expectation::Judge(_))) {
-        options.models.resolve(&judge_model).map_err(refuse)?;
+        options.models.resolve(&judge_model).map_err(|error| refuse(error.to_string()))?;
     }
     let dir = suite.project.dir.canonicalize().map_err(Error::at(&suite.project.dir))?;
     Ok(Trial {

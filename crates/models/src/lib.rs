@@ -15,7 +15,7 @@
 //!
 //! let providers = Providers::new().with_base_url(Provider::OpenAi, "http://localhost:8080");
 //! let model = providers.resolve("openai/smollm2")?;
-//! # Ok::<_, String>(())
+//! # Ok::<_, abide_runner::ModelError>(())
 //! ```
 //!
 //! A client makes one attempt and says what kind of failure it met. Retrying is the runner's job.

@@ -2,7 +2,7 @@
 
 use std::{env, fmt, path::PathBuf, sync::Arc, time::Duration};
 
-use abide_runner::{Model, Models};
+use abide_runner::{Model, ModelError, Models};
 
 use crate::{
     Script,
@@ -137,10 +137,8 @@ impl Providers {
         let endpoint = Endpoint::new(A::PROVIDER, A::PATH, base_url.as_deref(), key.as_deref())?;
         Ok(Arc::new(Client::<A>::new(model, endpoint, pool.clone(), self.limits)))
     }
-}
 
-impl Models for Providers {
-    fn resolve(&self, name: &str) -> Result<Arc<dyn Model>, String> {
+    fn model(&self, name: &str) -> Result<Arc<dyn Model>, String> {
         let parts = name.trim().split_once('/').filter(|(_, model)| !model.is_empty());
         let Some((provider, model)) = parts else {
             return Err(format!("{name:?} is not a model's full name: write {FORMS}"));
@@ -158,6 +156,12 @@ impl Models for Providers {
                  service, openai/NAME with OPENAI_BASE_URL)"
             )),
         }
+    }
+}
+
+impl Models for Providers {
+    fn resolve(&self, name: &str) -> Result<Arc<dyn Model>, ModelError> {
+        self.model(name).map_err(ModelError::Settings)
     }
 }
 

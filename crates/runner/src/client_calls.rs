@@ -51,31 +51,53 @@ pub async fn get(store: &dyn LocalAgentStore, id: &str) -> Result<Option<ClientC
     describe(store, &find(store, id).await?).await
 }
 
-/// Records that `client` is about to run the call `id`, and returns whether it may.
-///
-/// The first client to ask may, however often it asks. Another may only if it means to `take_over`
-/// from one that is gone, and the call is safe to repeat. A write is then finished as interrupted.
-pub async fn take(
-    store: &dyn LocalAgentStore,
-    id: &str,
-    client: &str,
-    take_over: bool,
-) -> Result<bool> {
+/// Whether a client may run a call that it asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use = "only a call that is granted may be run"]
+#[non_exhaustive]
+pub enum Taken {
+    /// It is to run the call, and then [`finish`] it.
+    Granted,
+    /// Another client has the call.
+    Held,
+    /// The call has its result, or its run has moved on.
+    Settled,
+}
+
+/// Records that `client` is about to run the call `id`. Only the first client to ask may, however
+/// often it asks.
+pub async fn take(store: &dyn LocalAgentStore, id: &str, client: &str) -> Result<Taken> {
     loop {
         let held = find(store, id).await?;
-        let Some(call) = describe(store, &held).await? else { return Ok(false) };
-        let number = held.hold.number;
-        let (event, may_run) = match call.taken_by {
-            None => (Event::CallTaken { number, by: client.to_owned() }, true),
-            Some(taker) if taker == client => return Ok(true),
-            Some(_) if !take_over || call.tool.effect < Effect::Write => return Ok(take_over),
-            Some(_) => {
-                let (outcome, output) = (CallOutcome::Interrupted, INTERRUPTED.to_owned());
-                (Event::CallReturned { number, outcome, output }, false)
-            }
-        };
+        let Some(call) = describe(store, &held).await? else { return Ok(Taken::Settled) };
+        if let Some(taker) = call.taken_by {
+            return Ok(if taker == client { Taken::Granted } else { Taken::Held });
+        }
+        let event = Event::CallTaken { number: held.hold.number, by: client.to_owned() };
         if held.note(store, &event).await? {
-            return Ok(may_run);
+            return Ok(Taken::Granted);
+        }
+    }
+}
+
+/// As [`take`], when any other client that has the call is known to be gone.
+///
+/// Such a call is granted if it is safe to repeat. A write is finished as interrupted instead.
+pub async fn take_over(store: &dyn LocalAgentStore, id: &str, client: &str) -> Result<Taken> {
+    match take(store, id, client).await? {
+        Taken::Held => {}
+        taken => return Ok(taken),
+    }
+    loop {
+        let held = find(store, id).await?;
+        let Some(call) = describe(store, &held).await? else { return Ok(Taken::Settled) };
+        if call.tool.effect < Effect::Write {
+            return Ok(Taken::Granted);
+        }
+        let (outcome, output) = (CallOutcome::Interrupted, INTERRUPTED.to_owned());
+        let event = Event::CallReturned { number: held.hold.number, outcome, output };
+        if held.note(store, &event).await? {
+            return Ok(Taken::Settled);
         }
     }
 }

@@ -79,7 +79,7 @@ pub use capacity::Capacity;
 pub use definition::{Subagent, ToolFilter};
 pub use error::{Error, Result};
 pub use limits::Limits;
-pub use message::{Block, CallId, Message, Reply, StopReason, ToolCall, ToolResult};
+pub use message::{Block, CallId, Content, Message, Reply, StopReason, ToolCall, ToolResult};
 pub use model::{Delta, Model, ModelError, ModelOptions, ModelRequest, Models, OnDelta};
 pub use options::{AgentOptions, OnInterrupted};
 pub use outcome::Outcome;

@@ -44,17 +44,37 @@ impl fmt::Display for CallId {
 /// An `Assistant` message with calls is always followed by `Results`, with one result for each
 /// call, in the same order. Otherwise any message may follow any other, and the first is `User`.
 ///
-/// A [`Model`](crate::Model) that meets a message or a block of a kind that it does not know should
-/// [reject](crate::ModelError::Rejected) the request, and not leave that part out.
+/// A [`Model`](crate::Model) that meets a message, content or a block of a kind that it does not
+/// know should [reject](crate::ModelError::Rejected) the request, and not leave that part out.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Message {
     /// What the user, or the parent agent, said.
-    User(String),
+    User(Content),
     /// What the model replied. It can be empty.
     Assistant(Vec<Block>),
     /// What came of the calls in the message before.
     Results(Vec<ToolResult>),
+}
+
+/// What a [`Message::User`] holds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Content {
+    /// Words alone.
+    Text(String),
+}
+
+impl From<String> for Content {
+    fn from(text: String) -> Self {
+        Self::Text(text)
+    }
+}
+
+impl From<&str> for Content {
+    fn from(text: &str) -> Self {
+        Self::Text(text.to_owned())
+    }
 }
 
 /// A part of a model's reply.
@@ -198,9 +218,14 @@ pub struct ToolResult {
 }
 
 impl ToolResult {
-    /// The result of `call`.
-    pub fn new(call: CallId, output: impl Into<String>, is_error: bool) -> Self {
-        Self { call, output: output.into(), is_error }
+    /// The result of a `call` that succeeded.
+    pub fn ok(call: CallId, output: impl Into<String>) -> Self {
+        Self { call, output: output.into(), is_error: false }
+    }
+
+    /// The result of a `call` that failed.
+    pub fn error(call: CallId, output: impl Into<String>) -> Self {
+        Self { call, output: output.into(), is_error: true }
     }
 }
 

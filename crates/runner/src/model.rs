@@ -25,17 +25,18 @@ pub trait Model: Send + Sync + 'static {
 ///
 /// A journal holds a model's name and nothing else about it, so endpoints and keys are today's.
 pub trait Models: Send + Sync + 'static {
-    /// The model called `name`, or one line that says what the user should do about it.
+    /// The model called `name`. A name or a setting that is wrong is [`ModelError::Settings`].
     ///
     /// It is asked about each name whenever a run starts or resumes, before anything is written.
-    fn resolve(&self, name: &str) -> Result<Arc<dyn Model>, String>;
+    /// Any error stops the run from starting or resuming.
+    fn resolve(&self, name: &str) -> Result<Arc<dyn Model>, ModelError>;
 }
 
 impl<F> Models for F
 where
-    F: Fn(&str) -> Result<Arc<dyn Model>, String> + Send + Sync + 'static,
+    F: Fn(&str) -> Result<Arc<dyn Model>, ModelError> + Send + Sync + 'static,
 {
-    fn resolve(&self, name: &str) -> Result<Arc<dyn Model>, String> {
+    fn resolve(&self, name: &str) -> Result<Arc<dyn Model>, ModelError> {
         self(name)
     }
 }

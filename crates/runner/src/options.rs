@@ -8,8 +8,9 @@ use abide_store_api::LocalAgentStore;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Capacity, Error, Limits, ModelOptions, Models, Purpose, Release, Result, Secrets, Subagent,
-    ToolFilter, Toolset, checkpoint::Checkpoints, ids, origin::Errands, review::Permissions,
+    Capacity, Error, Limits, Model, ModelOptions, Models, Purpose, Release, Result, Secrets,
+    Subagent, ToolFilter, Toolset, checkpoint::Checkpoints, ids, origin::Errands,
+    review::Permissions,
 };
 
 /// Everything that an [`Agent`](crate::Agent) is given. Pass it again to resume.
@@ -146,9 +147,13 @@ impl AgentOptions {
         let subagents = self.subagents.iter().filter_map(|subagent| subagent.model.as_ref());
         let reviewer = self.review_model.as_ref().filter(|_| self.auto_review);
         for name in [&self.model].into_iter().chain(subagents).chain(reviewer) {
-            self.models.resolve(name).map_err(Error::Settings)?;
+            self.resolve_model(name)?;
         }
         Ok(())
+    }
+
+    pub(crate) fn resolve_model(&self, name: &str) -> Result<Arc<dyn Model>> {
+        self.models.resolve(name).map_err(|error| Error::Settings(error.to_string()))
     }
 
     /// Fails unless these options may work on an agent that was created for `purpose`.

@@ -6,7 +6,7 @@ use std::{
 };
 
 use abide_runner::{
-    Agent, AgentOptions, Block, Effect, Message, Model, ModelError, ModelRequest, OnDelta,
+    Agent, AgentOptions, Block, Content, Effect, Message, Model, ModelError, ModelRequest, OnDelta,
     OnInterrupted, Reply, Secrets, Tool, ToolCall, ToolContext, ToolError, ToolSpec, Usage,
     async_trait,
 };
@@ -85,7 +85,7 @@ struct Provider(Arc<Process>);
 impl Model for Provider {
     async fn reply(&self, request: &ModelRequest, _: &OnDelta<'_>) -> Result<Reply, ModelError> {
         let mut reply = match &request.messages[..] {
-            [Message::User(case)] if request.tools.is_empty() => {
+            [Message::User(Content::Text(case))] if request.tools.is_empty() => {
                 Ok(Reply::new([Block::text(match serde_json::from_str::<Value>(case) {
                     Ok(case) => self.review(&case["arguments"]),
                     Err(_) => self.summarise(case),
@@ -120,7 +120,7 @@ impl Provider {
 
     fn converse(&self, request: &ModelRequest) -> Result<Reply, ModelError> {
         let found = request.messages.iter().rev().find_map(|message| match message {
-            Message::User(text) => last_mark(&format!("User: {text}")),
+            Message::User(Content::Text(text)) => last_mark(&format!("User: {text}")),
             Message::Assistant(blocks) => last_mark(&Reply::new(blocks.clone()).text()),
             _ => None,
         });

@@ -186,7 +186,8 @@ impl World {
         let pending = approvals::pending(&**store, filter).await?;
         for approval in &pending {
             let approved = self.scenario.call(cast::place(&approval.input)).person_approves;
-            let answer = Answer::new(approved, "someone", None);
+            let answer =
+                if approved { Answer::approve("someone") } else { Answer::deny("someone") };
             let (visitor, tapped) = self.visitor(store);
             tokio::select! {
                 () = visitor.died.notified() => {}

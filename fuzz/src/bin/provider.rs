@@ -47,7 +47,7 @@ async fn check(model: &dyn Model, body: &[u8]) {
     let journaled = Json::encode(&reply).expect("the reply can be journaled");
     assert_eq!(journaled.decode::<Reply>().expect("the journal reads back"), reply);
 
-    let results = reply.calls().map(|call| ToolResult::new(call.id.clone(), "Done.", false));
+    let results = reply.calls().map(|call| ToolResult::ok(call.id.clone(), "Done."));
     let results = Message::Results(results.collect());
     messages.extend([Message::Assistant(reply.blocks), results]);
     _ = ask(model, &messages, b"", 1).await;

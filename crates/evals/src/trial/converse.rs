@@ -94,8 +94,12 @@ impl Sitting<'_> {
         let filter = approvals::Filter::of_tree(self.agent.clone());
         for held in approvals::pending(store, filter).await? {
             let approved = self.trial.case.approve.iter().any(|tool| tool.matches(&held.tool));
-            let reason = (!approved).then(|| NOT_APPROVED.to_owned());
-            approvals::answer(store, &held.id, Answer::new(approved, ACTOR, reason)).await?;
+            let answer = if approved {
+                Answer::approve(ACTOR)
+            } else {
+                Answer::deny(ACTOR).with_reason(NOT_APPROVED)
+            };
+            approvals::answer(store, &held.id, answer).await?;
         }
         Ok(())
     }

@@ -5,8 +5,10 @@
 
 use std::{borrow::Cow, collections::HashSet};
 
-use abide_runner::{Block, Message, ToolCall};
+use abide_runner::{Block, Content, Message, ToolCall};
 use serde_json::Value;
+
+use crate::http::Failure;
 
 /// Stands in for a reply with nothing in it that can be sent.
 pub(super) const NO_REPLY: &str = "(no reply)";
@@ -61,15 +63,21 @@ impl Outcome<'_> {
 
 /// The conversation, with call ids that satisfy `is_valid_id`, which must accept `call_1`.
 #[warn(clippy::wildcard_enum_match_arm, reason = "a new kind of message must be sent")]
-pub(super) fn turns(messages: &[Message], is_valid_id: fn(&str) -> bool) -> Vec<Turn<'_>> {
+pub(super) fn turns(
+    messages: &[Message],
+    is_valid_id: fn(&str) -> bool,
+) -> Result<Vec<Turn<'_>>, Failure> {
     let mut ids = Ids { is_valid: is_valid_id, used: HashSet::new(), unanswered: Vec::new() };
     let mut turns = Vec::with_capacity(messages.len());
     for (index, message) in messages.iter().enumerate() {
         match message {
-            Message::User(text) => turns.push(Turn::User(or_else(text, NO_TEXT))),
+            Message::User(content) => match content {
+                Content::Text(text) => turns.push(Turn::User(or_else(text, NO_TEXT))),
+                _ => return Err(Failure::Unsendable),
+            },
             Message::Assistant(blocks) => {
-                let parts = blocks.iter().filter_map(|block| part(block, &mut ids));
-                turns.push(Turn::Assistant(parts.collect()));
+                let parts = blocks.iter().filter_map(|block| part(block, &mut ids).transpose());
+                turns.push(Turn::Assistant(parts.collect::<Result<_, _>>()?));
                 let is_answered = match messages.get(index + 1) {
                     Some(Message::Results(results)) => !results.is_empty(),
                     Some(Message::Assistant(_)) | None => false,
@@ -87,24 +95,25 @@ pub(super) fn turns(messages: &[Message], is_valid_id: fn(&str) -> bool) -> Vec<
                 });
                 turns.push(Turn::Results(outcomes.collect()));
             }
-            _ => unreachable!("the runner is of this crate's own version"),
+            _ => return Err(Failure::Unsendable),
         }
     }
-    turns
+    Ok(turns)
 }
 
 #[warn(clippy::wildcard_enum_match_arm, reason = "a new kind of block must be sent")]
-fn part<'a>(block: &'a Block, ids: &mut Ids) -> Option<Part<'a>> {
-    Some(match block {
+fn part<'a>(block: &'a Block, ids: &mut Ids) -> Result<Option<Part<'a>>, Failure> {
+    Ok(Some(match block {
         Block::Text { text, native } => Part::Text { text, native: native.as_ref() },
-        Block::Reasoning { text, native } => Part::Reasoning { text, native: native.as_ref()? },
+        Block::Reasoning { text, native: Some(native) } => Part::Reasoning { text, native },
+        Block::Reasoning { native: None, .. } => return Ok(None),
         Block::Call(source) => {
             let name = or_else(&source.name, "unnamed").chars().take(MAX_NAME_CHARS);
             let name = name.map(|c| if is_word_char(c) { c } else { '_' }).collect();
             Part::Call(Call { id: ids.assign(source), name, source })
         }
-        _ => unreachable!("the runner is of this crate's own version"),
-    })
+        _ => return Err(Failure::Unsendable),
+    }))
 }
 
 struct Ids {

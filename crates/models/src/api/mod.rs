@@ -30,7 +30,7 @@ pub(crate) trait Api: 'static {
     const PATH: &str;
 
     /// The request's body. The conversation comes last, so that a later body extends an earlier.
-    fn body(model: &str, request: &ModelRequest) -> Value;
+    fn body(model: &str, request: &ModelRequest) -> Result<Value, Failure>;
 
     fn assembler(options: &ModelOptions) -> impl Assembler;
 }

@@ -43,6 +43,8 @@ const BAD_KEY: &[&str] = &["invalid_api_key", "api key not valid", "incorrect ap
 
 #[derive(Debug)]
 pub(crate) enum Failure {
+    /// The conversation holds something of a kind that is unknown here.
+    Unsendable,
     NoClient(reqwest::Error),
     Network(reqwest::Error),
     Silent(Duration),
@@ -100,6 +102,7 @@ impl Failure {
 
     pub(super) fn explain(self, endpoint: &Endpoint) -> ModelError {
         let (kind, what) = match &self {
+            Self::Unsendable => (Kind::Rejected, "cannot be sent this kind of message".into()),
             Self::NoClient(error) => (Kind::Untrusted, format!("needs TLS: {}", root_cause(error))),
             Self::Network(error) => {
                 let what = if error.is_connect() { "cannot be reached" } else { "broke off" };

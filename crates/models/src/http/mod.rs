@@ -72,7 +72,7 @@ impl<A: Api> Client<A> {
 
     async fn send(&self, request: &ModelRequest) -> Result<Response, Failure> {
         let client = self.pool.client(&self.endpoint).await?;
-        let body = A::body(&self.model, request).to_string();
+        let body = A::body(&self.model, request)?.to_string();
         self.unless_idle(self.endpoint.post(client).body(body).send()).await
     }
 

@@ -10,8 +10,8 @@ use std::{
 };
 
 use abide_runner::{
-    Block, Delta, Message, Model, ModelError, ModelRequest, OnDelta, Reply, ToolCall, Usage,
-    async_trait,
+    Block, Content, Delta, Message, Model, ModelError, ModelRequest, OnDelta, Reply, ToolCall,
+    Usage, async_trait,
 };
 
 use format::{Conversation, ScriptedInput, ScriptedReply};
@@ -153,7 +153,7 @@ impl Model for Script {
 
 fn estimate(request: &ModelRequest, reply: &Reply) -> Usage {
     let history = request.messages.iter().map(|message| match message {
-        Message::User(text) => text.len(),
+        Message::User(Content::Text(text)) => text.len(),
         Message::Assistant(blocks) => bytes_in(blocks),
         Message::Results(results) => results.iter().map(|result| result.output.len()).sum(),
         _ => 0,

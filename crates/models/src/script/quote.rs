@@ -1,6 +1,6 @@
 //! Where a conversation stands, and how a scripted reply quotes it.
 
-use abide_runner::{Message, ToolResult};
+use abide_runner::{Content, Message, ToolResult};
 use serde_json::Value;
 
 #[derive(Default)]
@@ -20,7 +20,7 @@ impl<'a> Position<'a> {
         let mut position = Self::default();
         for message in messages.iter().rev() {
             match message {
-                Message::User(prompt) => return Self { prompt, ..position },
+                Message::User(Content::Text(prompt)) => return Self { prompt, ..position },
                 Message::Assistant(_) => position.replies += 1,
                 Message::Results(results) => position.results = position.results.or(Some(results)),
                 _ => {}

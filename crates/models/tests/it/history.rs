@@ -38,11 +38,14 @@ fn block(rng: &mut Rng) -> Block {
 /// The messages that one event adds.
 fn event(rng: &mut Rng) -> Vec<Message> {
     if rng.u8(..3) == 0 {
-        return vec![Message::User(text(rng))];
+        return vec![Message::User(text(rng).into())];
     }
     let blocks: Vec<_> = (0..rng.u8(..4)).map(|_| block(rng)).collect();
     let results: Vec<_> = (blocks.iter().filter_map(Block::as_call))
-        .map(|call| ToolResult::new(call.id.clone(), text(rng), rng.bool()))
+        .map(|call| {
+            let result = if rng.bool() { ToolResult::error } else { ToolResult::ok };
+            result(call.id.clone(), text(rng))
+        })
         .collect();
     let results = (!results.is_empty()).then_some(Message::Results(results));
     [Message::Assistant(blocks)].into_iter().chain(results).collect()
@@ -56,7 +59,7 @@ async fn any_conversation_is_accepted_and_extends_the_one_before() {
             let rng = &mut Rng::with_seed(seed);
             let mut dialogue = Dialogue::on(&server, api);
             dialogue.request.system = text(rng).into();
-            dialogue.request.messages = Arc::new(vec![Message::User(text(rng))]);
+            dialogue.request.messages = Arc::new(vec![Message::User(text(rng).into())]);
             if rng.u8(..4) == 0 {
                 dialogue.request.tools = [].into();
             }

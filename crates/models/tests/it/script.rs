@@ -133,6 +133,6 @@ fn a_path_is_absolute_or_starts_from_the_script_folder() {
 
     let providers = Providers::new().with_script_dir(dir.path());
     assert!(providers.resolve("script/s.toml").is_ok());
-    let message = providers.resolve("script/missing.toml").err().unwrap();
+    let message = providers.resolve("script/missing.toml").err().unwrap().to_string();
     assert!(message.starts_with("cannot read the script") && message.contains("missing.toml"));
 }

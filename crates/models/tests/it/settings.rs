@@ -10,7 +10,9 @@ use crate::support::{Dialogue, serve};
 
 #[track_caller]
 fn refusal(providers: &Providers, name: &str) -> String {
-    let message = providers.resolve(name).err().expect("it should not resolve");
+    let Err(abide_runner::ModelError::Settings(message)) = providers.resolve(name) else {
+        panic!("{name:?} should be a mistake in the settings")
+    };
     assert_eq!(message.lines().count(), 1, "{message}");
     message
 }

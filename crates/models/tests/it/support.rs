@@ -86,8 +86,10 @@ impl Dialogue {
                 call.id =
                     format!("call_{:x}f{index:x}", self.request.messages.len()).as_str().into();
                 let output = format!("ran {}", call.name);
-                let is_error = call.malformed.is_some();
-                results.push(ToolResult::new(call.id.clone(), output, is_error));
+                results.push(match call.malformed {
+                    Some(_) => ToolResult::error(call.id.clone(), output),
+                    None => ToolResult::ok(call.id.clone(), output),
+                });
             }
         }
         self.push(Message::Assistant(reply.blocks.clone()));

@@ -84,7 +84,7 @@ impl Kit {
         names.extend(options.review_model.as_deref().filter(|_| options.auto_review));
         for name in names {
             if !self.models.contains_key(name) {
-                let model = options.models.resolve(name).map_err(Error::Settings)?;
+                let model = options.resolve_model(name)?;
                 self.models.insert(name.to_owned(), model);
             }
         }

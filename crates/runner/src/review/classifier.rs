@@ -73,7 +73,7 @@ pub fn request(
     });
     Ok(ModelRequest {
         system: system_prompt(permissions).into(),
-        messages: Arc::new(vec![Message::User(case.to_string())]),
+        messages: Arc::new(vec![Message::User(case.to_string().into())]),
         ..ModelRequest::default()
     })
 }
@@ -157,7 +157,9 @@ mod tests {
     }
 
     fn case(request: &ModelRequest) -> Value {
-        let [Message::User(case)] = &request.messages[..] else { panic!("{request:?}") };
+        let [Message::User(crate::Content::Text(case))] = &request.messages[..] else {
+            panic!("{request:?}")
+        };
         serde_json::from_str(case).unwrap()
     }
 

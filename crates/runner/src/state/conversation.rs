@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Misfit;
-use crate::{Block, Message, ModelOptions, ModelRequest, ToolSpec, Usage, journal::Plan};
+use crate::{Block, Content, Message, ModelOptions, ModelRequest, ToolSpec, Usage, journal::Plan};
 
 /// A rough size of a token, for text that no provider has counted yet.
 const BYTES_PER_TOKEN: usize = 3;
@@ -111,7 +111,7 @@ impl Conversation {
         if let Some(Message::Results(_)) = self.messages.get(first_kept) {
             return Err(Misfit("the summary parts calls from their results"));
         }
-        Arc::make_mut(&mut self.messages).splice(..first_kept, [Message::User(opening)]);
+        Arc::make_mut(&mut self.messages).splice(..first_kept, [Message::User(opening.into())]);
         // The next reply says how large it now is. Until then it must not look full again.
         self.tokens = 0;
         self.drop_reasoning();
@@ -135,7 +135,7 @@ fn size_bytes(message: &Message) -> usize {
         Block::Call(call) => serde_json::to_vec(&call.input).map_or(0, |input| input.len()),
     };
     match message {
-        Message::User(text) => text.len(),
+        Message::User(Content::Text(text)) => text.len(),
         Message::Assistant(blocks) => blocks.iter().map(block_bytes).sum(),
         Message::Results(results) => results.iter().map(|result| result.output.len()).sum(),
     }

@@ -1,6 +1,6 @@
 //! Which errand a run owes, and what became of those before it.
 
-use super::{Misfit, Run, Step, Tree, Work, next::WAIT, run::Attempt};
+use super::{Misfit, Run, Step, Tree, Work, call::Attempt, next::WAIT};
 use crate::{
     CallId, Effect, Purpose, Status, SuspendCause, Suspension, approvals, ids,
     journal::{CallOutcome, ErrandResult, Event, Hold, HoldCause},

@@ -2,7 +2,7 @@
 
 use super::{
     Offered, Rules, Run,
-    run::{Attempt, Call},
+    call::{Attempt, Call},
 };
 use crate::{
     Effect, ToolOrigin,

@@ -1,5 +1,7 @@
 //! The state machine. [`Tree::apply`] and [`Tree::next`] are pure: they do no I/O and read no clock.
 
+mod apply;
+mod call;
 mod conversation;
 mod errands;
 mod gate;
@@ -9,11 +11,10 @@ mod run;
 
 use std::{
     collections::{HashMap, VecDeque},
-    mem,
     sync::Arc,
 };
 
-use abide_store_api::{AgentId, RunId, Timestamp};
+use abide_store_api::{AgentId, RunId};
 
 pub(crate) use conversation::{Conversation, View};
 pub(crate) use gate::INTERRUPTED;
@@ -21,11 +22,7 @@ pub(crate) use next::{Step, Work};
 pub(crate) use rules::{Offered, Rules};
 pub(crate) use run::Run;
 
-use crate::{
-    Tally,
-    checkpoint::Checkpoint,
-    journal::{Event, Plan},
-};
+use crate::{Tally, checkpoint::Checkpoint, journal::Plan};
 
 /// The part of a tree that still matters: its root's conversation and its live runs.
 ///
@@ -94,78 +91,5 @@ impl Tree {
     pub(crate) fn spent(&self) -> Tally {
         let in_hand = |run: &&Run| run.parent.is_some() || run.ending.is_none();
         self.runs.values().filter(in_hand).map(|run| run.total).sum()
-    }
-
-    /// Notes that the calls in hand may have been started, and are no longer running.
-    pub(crate) fn take_over(&mut self) {
-        self.runs.values_mut().for_each(Run::take_over);
-    }
-
-    /// Moves the state on by one event of the run `id`.
-    pub(crate) fn apply(&mut self, id: &RunId, at: Timestamp, event: Event) -> Result<(), Misfit> {
-        if let (Event::RunQueued(request), None) = (&event, self.runs.get(id)) {
-            self.turns = self.turns.max(request.turn);
-            self.queue.push_back(id.clone());
-            self.runs.insert(id.clone(), Run::new(id.clone(), self.root.clone(), None));
-        }
-        let Some(run) = self.runs.get_mut(id).filter(|run| run.ending.is_none()) else {
-            return match event {
-                // Their writers hold no lease, so they can lose a race with the run's end.
-                event if event.needs_no_lease() => Ok(()),
-                _ => Err(Misfit("its run is not under way")),
-            };
-        };
-        let is_root = run.parent.is_none();
-        match event {
-            Event::RunStarted { model, options, profile, plan, release } => {
-                if run.has_started() || is_root && self.queue.front() != Some(id) {
-                    return Err(Misfit("the run starts out of turn"));
-                }
-                if is_root {
-                    run.conversation = mem::take(&mut self.conversation);
-                }
-                if let Some(plan) = plan {
-                    self.plan = plan;
-                }
-                let view = View::new(&self.plan, profile.as_deref(), model, options);
-                run.release = release.map(|release| *release);
-                run.start(view.ok_or(Misfit("the plan has no such subagent"))?, profile);
-            }
-            Event::ModelSwitched { model, options, subagents } => {
-                if !run.has_started() {
-                    return Err(Misfit("the run has no model to switch from"));
-                }
-                run.model = Some(model.clone());
-                run.conversation.switch(model, options);
-                Arc::make_mut(&mut self.plan).subagents.extend(subagents);
-            }
-            Event::Checkpointed(checkpoint) => self.checkpoints.push(checkpoint),
-            Event::SubagentStarted { call, name, child_agent_id, child_run_id } => {
-                let parent = run.delegate(&call, name, child_run_id.clone())?;
-                let child = Run::new(child_run_id.clone(), child_agent_id, Some(parent));
-                if self.runs.insert(child_run_id, child).is_some() {
-                    return Err(Misfit("its subagent's run is under way already"));
-                }
-            }
-            Event::CallFinished(result) => {
-                if let Some(child) = run.finish_call(result)? {
-                    self.runs.remove(&child);
-                }
-            }
-            Event::RunEnded { status, reason } => {
-                run.end(at, status, reason)?;
-                if is_root {
-                    if run.has_started() {
-                        self.conversation = mem::take(&mut run.conversation);
-                    }
-                    self.queue.retain(|queued| queued != id);
-                    if let Some(earlier) = self.last.replace(id.clone()) {
-                        self.runs.remove(&earlier);
-                    }
-                }
-            }
-            event => run.apply(at, event)?,
-        }
-        Ok(())
     }
 }

@@ -5,8 +5,8 @@ use serde::Deserialize;
 
 use super::{
     Rules, Run, Tree,
+    call::{Attempt, Call},
     gate::{self, Passage},
-    run::{Attempt, Call},
 };
 use crate::{
     Effect, Status, StopReason, ids,

@@ -2,13 +2,13 @@
 
 use std::{num::NonZeroUsize, sync::Arc};
 
-use abide_runner::{Agent, AgentOptions, Model, queue::Queue};
+use abide_runner::{Agent, AgentOptions, ModelError, queue::Queue};
 use abide_store_api::MemoryLocalAgentStore;
 use futures_util::future::join_all;
 
 #[tokio::test]
 async fn racing_workers_hold_exactly_the_limit_and_a_tree_that_is_let_go_frees_its_seat() {
-    let no_models = |_: &str| Err::<Arc<dyn Model>, _>(String::new());
+    let no_models = |_: &str| Err(ModelError::Settings(String::new()));
     let mut options = AgentOptions::new(Arc::new(MemoryLocalAgentStore::new()), no_models, "");
     options.capacity.max_running_trees = NonZeroUsize::new(3);
     for _ in 0..10 {

@@ -135,7 +135,7 @@ async fn see_through(options: &AgentOptions, approves: bool) -> Outcome {
             None if !outcome.status.is_unfinished() => return outcome,
             None => {}
             Some(held) if approves => {
-                let answer = Answer::new(true, "me", None);
+                let answer = Answer::approve("me");
                 approvals::answer(&*options.store, &held.id, answer).await.unwrap();
             }
             Some(_) => _ = control::cancel(&options.store, &outcome.agent_id, "me").await.unwrap(),
@@ -230,7 +230,7 @@ async fn an_outage_suspends_and_the_answer_is_posted_later_with_no_model_at_hand
         );
         assert!(rig.store.tree(&rig.root().as_tree()).await.unwrap().unwrap().due_at.is_some());
     }
-    options.models = Arc::new(|_: &str| Err::<Arc<dyn Model>, _>("no key".to_owned()));
+    options.models = Arc::new(|_: &str| Err(ModelError::Settings("no key".to_owned())));
     assert_eq!(work(&options).await.text, "hello()");
     assert_eq!(desk.names(), ["greet", "greet", "post", "post", "close"]);
     assert_eq!(rig.asked(), ["hello/0"]);

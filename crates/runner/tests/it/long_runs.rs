@@ -22,7 +22,7 @@ fn looping(turns: usize, max_bytes: usize, call: fn(usize) -> Value) -> Rig {
     let made = AtomicUsize::new(0);
     Rig::with(move |asked| {
         let sizes = asked.request.messages.iter().map(|message| match message {
-            Message::User(text) => text.len(),
+            Message::User(Content::Text(text)) => text.len(),
             Message::Results(results) => results.iter().map(|it| it.output.len()).sum(),
             _ => 100,
         });

@@ -61,7 +61,7 @@ pub(super) async fn approve(
     Ids(id): Ids,
     Body(verdict): Body<Verdict>,
 ) -> Result<Json<Approval>> {
-    answer(&server, &caller, &id, true, verdict).await
+    answer(&server, &caller, &id, Answer::approve, verdict).await
 }
 
 /// Refuse a held call
@@ -74,19 +74,19 @@ pub(super) async fn deny(
     Ids(id): Ids,
     Body(verdict): Body<Verdict>,
 ) -> Result<Json<Approval>> {
-    answer(&server, &caller, &id, false, verdict).await
+    answer(&server, &caller, &id, Answer::deny, verdict).await
 }
 
 async fn answer(
     server: &Server,
     caller: &Caller,
     id: &str,
-    approved: bool,
+    decide: fn(String) -> Answer,
     verdict: Verdict,
 ) -> Result<Json<Approval>> {
     server.require_hold("approval", id).await?;
     let reason = verdict.reason.as_deref().map(str::trim).filter(|text| !text.is_empty());
-    let by = caller.signature(server, verdict.by.as_deref());
-    let answer = Answer::new(approved, by, reason.map(|text| server.redact(text)));
+    let mut answer = decide(caller.signature(server, verdict.by.as_deref()));
+    answer.reason = reason.map(|text| server.redact(text));
     Ok(Json(approvals::answer(&**server.store(), id, answer).await?.into()))
 }

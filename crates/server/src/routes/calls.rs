@@ -64,8 +64,11 @@ pub(super) async fn take_call(
     if let Some(problem) = client_calls::get(store, &id).await?.as_ref().and_then(misfit) {
         client_calls::finish(store, &id, CallOutcome::Invalid, &problem).await?;
     }
-    let run = client_calls::take(store, &id, &client_id, take_over.unwrap_or_default()).await?;
-    Ok(Json(Taken { run }))
+    let taken = match take_over {
+        Some(true) => client_calls::take_over(store, &id, &client_id).await?,
+        _ => client_calls::take(store, &id, &client_id).await?,
+    };
+    Ok(Json(Taken { run: taken == client_calls::Taken::Granted }))
 }
 
 /// What is wrong with a call's arguments, if anything.

@@ -7,7 +7,7 @@ use std::{
 };
 
 use abide_project::{Problem, Project};
-use abide_runner::{AgentOptions, Model, Secrets};
+use abide_runner::{AgentOptions, ModelError, Secrets};
 use abide_store_api::MemoryLocalAgentStore;
 use abide_triggers::{Automations, Round};
 use serde_json::json;
@@ -36,7 +36,7 @@ pub(crate) struct Rig {
 
 impl Rig {
     pub(crate) fn new() -> Self {
-        let no_model = |_: &str| Err::<Arc<dyn Model>, _>("no model is needed".to_owned());
+        let no_model = |_: &str| Err(ModelError::Settings("no model is needed".to_owned()));
         let mut options = AgentOptions::new(Arc::new(MemoryLocalAgentStore::new()), no_model, "");
         options.secrets = Secrets::default().with("JOBS_TOKEN", "hunter2-hunter2");
         Self { dir: TempDir::new().unwrap(), options }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use abide::{
-    AgentOptions, Limits, Model, Models, Secrets,
+    AgentOptions, Limits, ModelError, Models, Secrets,
     checkpoint::Checkpoints,
     project::{self, Project},
     store::LocalAgentStore,
@@ -182,12 +182,11 @@ fn models(context: &Context, flags: &Running) -> impl Models {
     }
     let (here, project) = (providers.clone(), context.dir.clone());
     let providers = providers.with_script_dir(&project);
-    move |name: &str| -> std::result::Result<Arc<dyn Model>, String> {
+    move |name: &str| {
         match name.strip_prefix("script/").map(Path::new) {
-            _ if name.is_empty() => {
-                Err("no model is set: pass --model, set ABIDE_MODEL, or put model in abide.toml"
-                    .into())
-            }
+            _ if name.is_empty() => Err(ModelError::Settings(
+                "no model is set: pass --model, set ABIDE_MODEL, or put model in abide.toml".into(),
+            )),
             // A path on the command line may well start where the user is.
             Some(script) if !project.join(script).exists() && script.exists() => here.resolve(name),
             _ => providers.resolve(name),

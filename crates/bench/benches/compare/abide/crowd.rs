@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use abide_runner::{Agent, AgentOptions, inspect};
+use abide_runner::{Agent, AgentOptions, ModelError, inspect};
 use abide_store_api::{
     AgentRecord, Change, Claim, ClaimTarget, Claimed, Expect, StoreExt, Timestamp, TreeCommit,
     TreeId,
@@ -20,7 +20,7 @@ const LISTED: usize = 50;
 
 /// Adds copies of a real agent's record, each the root of a tree that is due.
 pub(super) async fn fill(store: &Store, trial: Trial) -> Result<Report> {
-    let no_models = |_: &str| Err("nothing runs".to_owned());
+    let no_models = |_: &str| Err(ModelError::Settings("nothing runs".to_owned()));
     let first = Agent::create(AgentOptions::new(store.clone(), no_models, "bench")).await?;
     let pattern = store.agent(first.id()).await?.ok_or("the agent was not stored")?.record;
     side_by_side((0..trial.width).map(|_| {

@@ -7,7 +7,7 @@ use abide_runner::{ModelOptions, ModelRequest};
 use serde_json::Value;
 
 use super::{Api, Assembler};
-use crate::Provider;
+use crate::{Provider, http::Failure};
 
 pub(crate) struct Anthropic;
 
@@ -15,7 +15,7 @@ impl Api for Anthropic {
     const PROVIDER: Provider = Provider::Anthropic;
     const PATH: &str = "/messages";
 
-    fn body(model: &str, request: &ModelRequest) -> Value {
+    fn body(model: &str, request: &ModelRequest) -> Result<Value, Failure> {
         request::body(model, request)
     }
 

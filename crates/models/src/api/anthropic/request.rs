@@ -1,16 +1,19 @@
 use abide_runner::ModelRequest;
 use serde_json::{Value, json};
 
-use crate::api::{
-    declare,
-    history::{self, NO_REPLY, Outcome, Part, Turn, is_blank},
-    restore,
+use crate::{
+    api::{
+        declare,
+        history::{self, NO_REPLY, Outcome, Part, Turn, is_blank},
+        restore,
+    },
+    http::Failure,
 };
 
 /// The API requires a limit, and every current model accepts this one.
 const DEFAULT_MAX_TOKENS: u32 = 32_000;
 
-pub(super) fn body(model: &str, request: &ModelRequest) -> Value {
+pub(super) fn body(model: &str, request: &ModelRequest) -> Result<Value, Failure> {
     let max_tokens = request.options.max_output_tokens.unwrap_or(DEFAULT_MAX_TOKENS);
     let mut body = json!({ "model": model, "stream": true, "max_tokens": max_tokens });
     if let Some(effort) = &request.options.effort {
@@ -28,7 +31,7 @@ pub(super) fn body(model: &str, request: &ModelRequest) -> Value {
         cache_through(&mut body["system"]);
     }
 
-    let turns = history::turns(&request.messages, history::is_word);
+    let turns = history::turns(&request.messages, history::is_word)?;
     let mut messages: Vec<_> = turns.iter().map(|turn| message(turn, has_tools)).collect();
     // One breakpoint writes this request to the cache. The other is where the last request ended,
     // since the API looks back only 20 blocks for it, and a turn can hold more.
@@ -39,7 +42,7 @@ pub(super) fn body(model: &str, request: &ModelRequest) -> Value {
         }
     }
     body["messages"] = messages.into();
-    body
+    Ok(body)
 }
 
 /// Without tools, calls and results go as text, since their own blocks can be refused.

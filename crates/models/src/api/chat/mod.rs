@@ -8,7 +8,7 @@ use abide_runner::{ModelOptions, ModelRequest};
 use serde_json::Value;
 
 use super::{Api, Assembler};
-use crate::Provider;
+use crate::{Provider, http::Failure};
 
 pub(crate) struct Chat;
 
@@ -16,7 +16,7 @@ impl Api for Chat {
     const PROVIDER: Provider = Provider::OpenAi;
     const PATH: &str = "/chat/completions";
 
-    fn body(model: &str, request: &ModelRequest) -> Value {
+    fn body(model: &str, request: &ModelRequest) -> Result<Value, Failure> {
         request::body(model, request)
     }
 

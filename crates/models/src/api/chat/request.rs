@@ -8,10 +8,11 @@ use crate::{
         history::{self, NO_REPLY, Part, Turn, is_blank},
         restore,
     },
+    http::Failure,
     json::ValueExt,
 };
 
-pub(super) fn body(model: &str, request: &ModelRequest) -> Value {
+pub(super) fn body(model: &str, request: &ModelRequest) -> Result<Value, Failure> {
     let mut body =
         json!({ "model": model, "stream": true, "stream_options": { "include_usage": true } });
     if let Some(limit) = request.options.max_output_tokens {
@@ -29,7 +30,7 @@ pub(super) fn body(model: &str, request: &ModelRequest) -> Value {
     if !is_blank(&request.system) {
         messages.push(json!({ "role": "system", "content": request.system }));
     }
-    for turn in history::turns(&request.messages, is_valid_id) {
+    for turn in history::turns(&request.messages, is_valid_id)? {
         match turn {
             Turn::User(text) => messages.push(json!({ "role": "user", "content": text })),
             Turn::Assistant(parts) => messages.push(assistant(&parts)),
@@ -40,7 +41,7 @@ pub(super) fn body(model: &str, request: &ModelRequest) -> Value {
         }
     }
     body["messages"] = messages.into();
-    body
+    Ok(body)
 }
 
 /// OpenAI limits only the length, and some models rely on ids such as `functions.read:0`.

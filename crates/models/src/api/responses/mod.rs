@@ -7,7 +7,7 @@ use abide_runner::{ModelOptions, ModelRequest};
 use serde_json::Value;
 
 use super::{Api, Assembler};
-use crate::Provider;
+use crate::{Provider, http::Failure};
 
 pub(crate) struct Responses;
 
@@ -15,7 +15,7 @@ impl Api for Responses {
     const PROVIDER: Provider = Provider::OpenAi;
     const PATH: &str = "/responses";
 
-    fn body(model: &str, request: &ModelRequest) -> Value {
+    fn body(model: &str, request: &ModelRequest) -> Result<Value, Failure> {
         request::body(model, request)
     }
 

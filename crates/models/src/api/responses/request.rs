@@ -7,10 +7,11 @@ use crate::{
         history::{self, NO_REPLY, Part, Turn, is_blank},
         restore,
     },
+    http::Failure,
     json::ValueExt,
 };
 
-pub(super) fn body(model: &str, request: &ModelRequest) -> Value {
+pub(super) fn body(model: &str, request: &ModelRequest) -> Result<Value, Failure> {
     let mut body = json!({ "model": model, "stream": true, "store": false });
     if let Some(limit) = request.options.max_output_tokens {
         body["max_output_tokens"] = limit.into();
@@ -31,7 +32,7 @@ pub(super) fn body(model: &str, request: &ModelRequest) -> Value {
     }
 
     let mut input = Vec::new();
-    for turn in history::turns(&request.messages, history::is_word) {
+    for turn in history::turns(&request.messages, history::is_word)? {
         match turn {
             Turn::User(text) => input.push(json!({ "role": "user", "content": text })),
             Turn::Assistant(parts) => input.extend(output_items(&parts)),
@@ -42,7 +43,7 @@ pub(super) fn body(model: &str, request: &ModelRequest) -> Value {
         }
     }
     body["input"] = input.into();
-    body
+    Ok(body)
 }
 
 fn output_items(parts: &[Part<'_>]) -> Vec<Value> {

@@ -86,7 +86,7 @@ impl Rig {
     pub(crate) fn options(&self) -> AgentOptions {
         let rig = self.clone();
         let models = move |name: &str| match name {
-            "unknown" => Err("there is no such model".to_owned()),
+            "unknown" => Err(ModelError::Settings("there is no such model".to_owned())),
             _ => Ok(Arc::new(Scripted(rig.clone(), name.to_owned())) as Arc<dyn Model>),
         };
         let store = Arc::new(Tapped { store: self.store.clone(), tap: self.wire.clone() });
@@ -175,8 +175,12 @@ impl Rig {
     }
 
     pub(crate) async fn decide(&self, id: &str, approved: bool) -> Result<approvals::Approval> {
-        let reason = (!approved).then(|| "not today".to_owned());
-        approvals::answer(&*self.store, id, Answer::new(approved, "tester", reason)).await
+        let answer = if approved {
+            Answer::approve("tester")
+        } else {
+            Answer::deny("tester").with_reason("not today")
+        };
+        approvals::answer(&*self.store, id, answer).await
     }
 
     /// Takes a little while unless `label` starts with `quick`, and for as long as it is stuck.

@@ -62,7 +62,7 @@ impl Asked {
             };
             assert_eq!(std::mem::take(&mut open), answered);
             match message {
-                Message::User(text) => (prompt, turn) = (text, 0),
+                Message::User(Content::Text(text)) => (prompt, turn) = (text, 0),
                 Message::Assistant(blocks) => {
                     open.extend(blocks.iter().filter_map(Block::as_call).map(|call| &call.id));
                     turn += 1;

@@ -38,16 +38,16 @@ pub(super) async fn list(args: args::Approvals) -> Result {
     Ok(Exit::Finished)
 }
 
-pub(super) async fn answer(args: args::Verdict, approved: bool) -> Result {
+pub(super) async fn answer(args: args::Verdict, decide: fn(String) -> Answer) -> Result {
     let context = Context::load(&args.place)?;
     let store = context.stores.open_existing().await?;
-    let by = given(&args.by).map_or_else(user, str::to_owned);
-    let reason = given(&args.reason).map(|it| known_secrets(&context).redact(it).into_owned());
-    let approval = approvals::answer(&*store, &args.id, Answer::new(approved, by, reason)).await?;
+    let mut answer = decide(given(&args.by).map_or_else(user, str::to_owned));
+    answer.reason = given(&args.reason).map(|it| known_secrets(&context).redact(it).into_owned());
+    let verdict = if answer.approved { "approved" } else { "denied" };
+    let approval = approvals::answer(&*store, &args.id, answer).await?;
     if context.json {
         json::print(&approval)?;
     }
-    let verdict = if approved { "approved" } else { "denied" };
     note(format_args!(
         "{} {verdict}: {} {}",
         approval.id,
@@ -122,14 +122,14 @@ async fn ask(secrets: &Secrets) -> Option<Answer> {
         note("Run it? y = yes, n [reason] = no, l = later");
         let line = tokio::task::spawn_blocking(|| io::stdin().lines().next()).await.ok()??.ok()?;
         let (word, reason) = line.trim().split_once(' ').unwrap_or((line.trim(), ""));
-        let approved = match word.to_lowercase().trim_end_matches([',', ':', '.']) {
-            "y" | "yes" => true,
-            "n" | "no" => false,
+        let mut answer = match word.to_lowercase().trim_end_matches([',', ':', '.']) {
+            "y" | "yes" => Answer::approve(user()),
+            "n" | "no" => Answer::deny(user()),
             "l" | "later" => return None,
             _ => continue,
         };
-        let reason =
+        answer.reason =
             Some(secrets.redact(reason.trim()).into_owned()).filter(|reason| !reason.is_empty());
-        return Some(Answer::new(approved, user(), reason));
+        return Some(answer);
     }
 }

@@ -4,7 +4,10 @@ use std::{iter, path::Path};
 
 use abide::{
     async_trait,
-    deploy::{Deployer, Deployment, Deployments, Order, Record, Repository, Validator},
+    deploy::{
+        Deployer, Deployment, Deployments, InvalidProject, Order, Record, Repository, ValidProject,
+        Validator,
+    },
 };
 use serde::Deserialize;
 use serde_json::json;
@@ -39,8 +42,8 @@ pub(super) struct Validation;
 
 #[async_trait]
 impl Validator for Validation {
-    async fn validate(&self, folder: &Path) -> std::result::Result<String, Vec<String>> {
-        validate::without_running(folder).await
+    async fn validate(&self, folder: &Path) -> std::result::Result<ValidProject, InvalidProject> {
+        validate::without_running(folder).await.map(ValidProject::new).map_err(InvalidProject::new)
     }
 }
 

@@ -27,6 +27,8 @@ mod tool;
 mod validate;
 mod worker;
 
+use abide::journal::Answer;
+
 use crate::{
     args::{Command, Tool},
     exit::Result,
@@ -43,8 +45,8 @@ pub(crate) async fn dispatch(command: Command) -> Result {
         Command::Archive(args) => control::archive(args).await,
         Command::Rm(args) => control::remove(args).await,
         Command::Approvals(args) => approvals::list(args).await,
-        Command::Approve(args) => approvals::answer(args, true).await,
-        Command::Deny(args) => approvals::answer(args, false).await,
+        Command::Approve(args) => approvals::answer(args, Answer::approve).await,
+        Command::Deny(args) => approvals::answer(args, Answer::deny).await,
         Command::Fork(args) => files::fork(args).await,
         Command::Apply(args) => files::apply(args).await,
         Command::Submit(args) => submit::submit(args).await,

@@ -1,0 +1,283 @@
+//! How each event changes a tree and its runs.
+
+use std::{mem, sync::Arc};
+
+use abide_store_api::{RunId, Timestamp};
+
+use super::{
+    Misfit, Run, Tree, View,
+    call::{Attempt, Call},
+    run::{Ending, Parent},
+};
+use crate::{
+    CallId, Effect, Message, Reply, Status, StopReason, Tally, ToolResult, Usage,
+    journal::{CallOutcome, CallResult, Event, HoldCause},
+    origin::ErrandSpec,
+};
+
+const CONTINUE: &str =
+    "Your reply was cut off by the limit on output. Go on from exactly where it stopped.";
+
+impl Tree {
+    /// Notes that the calls in hand may have been started, and are no longer running.
+    pub(crate) fn take_over(&mut self) {
+        self.runs.values_mut().for_each(Run::take_over);
+    }
+
+    /// Moves the state on by one event of the run `id`.
+    pub(crate) fn apply(&mut self, id: &RunId, at: Timestamp, event: Event) -> Result<(), Misfit> {
+        if let (Event::RunQueued(request), None) = (&event, self.runs.get(id)) {
+            self.turns = self.turns.max(request.turn);
+            self.queue.push_back(id.clone());
+            self.runs.insert(id.clone(), Run::new(id.clone(), self.root.clone(), None));
+        }
+        let Some(run) = self.runs.get_mut(id).filter(|run| run.ending.is_none()) else {
+            return match event {
+                // Their writers hold no lease, so they can lose a race with the run's end.
+                event if event.needs_no_lease() => Ok(()),
+                _ => Err(Misfit("its run is not under way")),
+            };
+        };
+        let is_root = run.parent.is_none();
+        match event {
+            Event::RunStarted { model, options, profile, plan, release } => {
+                if run.has_started() || is_root && self.queue.front() != Some(id) {
+                    return Err(Misfit("the run starts out of turn"));
+                }
+                if is_root {
+                    run.conversation = mem::take(&mut self.conversation);
+                }
+                if let Some(plan) = plan {
+                    self.plan = plan;
+                }
+                let view = View::new(&self.plan, profile.as_deref(), model, options);
+                run.release = release.map(|release| *release);
+                run.start(view.ok_or(Misfit("the plan has no such subagent"))?, profile);
+            }
+            Event::ModelSwitched { model, options, subagents } => {
+                if !run.has_started() {
+                    return Err(Misfit("the run has no model to switch from"));
+                }
+                run.model = Some(model.clone());
+                run.conversation.switch(model, options);
+                Arc::make_mut(&mut self.plan).subagents.extend(subagents);
+            }
+            Event::Checkpointed(checkpoint) => self.checkpoints.push(checkpoint),
+            Event::SubagentStarted { call, name, child_agent_id, child_run_id } => {
+                let parent = run.delegate(&call, name, child_run_id.clone())?;
+                let child = Run::new(child_run_id.clone(), child_agent_id, Some(parent));
+                if self.runs.insert(child_run_id, child).is_some() {
+                    return Err(Misfit("its subagent's run is under way already"));
+                }
+            }
+            Event::CallFinished(result) => {
+                if let Some(child) = run.finish_call(result)? {
+                    self.runs.remove(&child);
+                }
+            }
+            Event::RunEnded { status, reason } => {
+                run.end(at, status, reason)?;
+                if is_root {
+                    if run.has_started() {
+                        self.conversation = mem::take(&mut run.conversation);
+                    }
+                    self.queue.retain(|queued| queued != id);
+                    if let Some(earlier) = self.last.replace(id.clone()) {
+                        self.runs.remove(&earlier);
+                    }
+                }
+            }
+            Event::RunQueued(request) => (run.request, run.queued_at) = (request, at),
+            Event::CancelRequested { by } => _ = run.cancelled_by.get_or_insert(by),
+            Event::HoldAnswered { number, answer } => {
+                if let Some((_, slot)) = run.held_call(number).and_then(|it| it.hold.as_mut()) {
+                    slot.get_or_insert(answer);
+                }
+            }
+            // Only clients act on this. To the owner, a call is in doubt once it is held for one.
+            Event::CallTaken { .. } => {}
+            Event::CallReturned { number, outcome, output } => {
+                if let Some(call) = run.held_call(number) {
+                    call.returned.get_or_insert((outcome, output));
+                }
+            }
+            Event::Claimed { progress, strikes, .. } => {
+                (run.claim, run.suspension) = (Some((progress, strikes)), None);
+                if progress != run.setbacks.1 {
+                    run.setbacks = (0, progress);
+                }
+            }
+            Event::RunStalled(suspension) => {
+                run.claim = None;
+                run.errands.begin_stall(suspension);
+            }
+            Event::Suspended(suspension) => {
+                run.errands.stall.take_if(|_| suspension.is_stall());
+                (run.claim, run.suspension) = (None, Some(suspension));
+                run.setbacks.0 = run.setbacks.0.saturating_add(1);
+            }
+            Event::ModelReplied(reply) => run.hear(reply)?,
+            Event::Overflowed { reason } => run.overflow = Some(reason),
+            Event::Compacted { summary, kept, usage } => run.compact(&summary, kept, usage)?,
+            Event::CallReviewed { call, review, usage } => {
+                let was_answered = review.hold != Some(HoldCause::ReviewUnavailable);
+                run.open_call(&call)?.review = Some(review);
+                if was_answered {
+                    run.count_step(usage);
+                }
+            }
+            Event::CallHeld(hold) => {
+                run.holds = hold.number;
+                let call = run.open_call(&hold.call)?;
+                call.hold = Some((hold, None));
+            }
+            Event::CallStarted { call, effect } => {
+                let call = run.open_call(&call)?;
+                call.attempt = Attempt::Ours(effect);
+                if let Some((hold, _)) = call.hold.take() {
+                    call.approved_for = Some(hold.tool_digest);
+                }
+            }
+            Event::ErrandStarted { call, name, moment, hold, effect } => {
+                run.start_errand(call, ErrandSpec { at: moment, name, effect }, hold);
+            }
+            Event::ErrandPutOff { call, reason } => run.errands.put_off(&call, reason)?,
+            Event::ErrandFinished(result) => run.errands.finish(result)?,
+            Event::RunConcluded { status, reason } => {
+                run.check_end(status)?;
+                run.conclusion = Some((status, reason));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Run {
+    fn take_over(&mut self) {
+        self.errands.take_over();
+        // Reads record no intent, so any that could have been running may have been.
+        let view = &self.conversation.view;
+        let was_read =
+            |call: &Call| view.tool(&call.call.name).is_none_or(|it| it.effect == Effect::Read);
+        let in_hand = self.calls_in_hand(was_read).filter(|(_, call)| was_read(call));
+        for position in in_hand.map(|(position, _)| position).collect::<Vec<_>>() {
+            let call = &mut self.calls[position];
+            if call.attempt == Attempt::None && !matches!(call.hold, Some((_, None))) {
+                call.attempt = Attempt::Lost(Effect::Read);
+            }
+        }
+        for call in &mut self.calls {
+            if let Attempt::Ours(effect) = call.attempt {
+                call.attempt = Attempt::Lost(effect);
+            }
+        }
+    }
+
+    fn start(&mut self, view: View, profile: Option<String>) {
+        (self.model, self.profile) = (Some(view.model.clone()), profile);
+        self.conversation.set_view(view);
+        self.conversation.push(Message::User(self.request.prompt.as_str().into()));
+    }
+
+    fn hear(&mut self, reply: Reply) -> Result<(), Misfit> {
+        if !self.has_started() || !self.calls.is_empty() || self.last_word.is_some() {
+            return Err(Misfit("no reply is due"));
+        }
+        self.replies += 1;
+        self.count_step(reply.usage);
+        self.calls = reply.calls().cloned().map(Call::new).collect();
+        self.answer.push_str(&reply.text());
+        self.conversation.push_reply(reply.blocks, reply.usage);
+        match reply.stop {
+            _ if !self.calls.is_empty() => self.answer.clear(),
+            StopReason::Length => {
+                self.fumbles += 1;
+                self.conversation.push(Message::User(CONTINUE.into()));
+            }
+            stop => self.last_word = Some(stop),
+        }
+        Ok(())
+    }
+
+    fn compact(&mut self, summary: &str, kept: usize, usage: Usage) -> Result<(), Misfit> {
+        if !self.has_started() || !self.calls.is_empty() {
+            return Err(Misfit("no summary is due"));
+        }
+        let opening = format!(
+            "The earlier part of this conversation was replaced by this summary:\n\n\
+                     {summary}\n\nThe request that you are working on is:\n\n{}",
+            self.request.prompt
+        );
+        self.conversation.compact(opening, kept)?;
+        self.overflow = None;
+        self.count_step(usage);
+        Ok(())
+    }
+
+    fn delegate(&mut self, call: &CallId, name: String, child: RunId) -> Result<Parent, Misfit> {
+        self.open_call(call)?.child = Some(child);
+        let (position, depth) = (self.own.subagents, self.depth() + 1);
+        self.count(Tally { subagents: 1, ..Tally::default() });
+        Ok(Parent { agent: self.agent.clone(), run: self.id.clone(), name, position, depth })
+    }
+
+    /// Gives a call its result, and returns the run of the subagent that served it.
+    fn finish_call(&mut self, result: CallResult) -> Result<Option<RunId>, Misfit> {
+        let call = self.open_call(&result.call)?;
+        call.result = Some((result.outcome, result.output));
+        let child = call.child.take();
+        self.count(Tally { calls: 1, ..Tally::default() });
+        self.total += result.subagent.unwrap_or_default();
+        if self.calls.iter().all(|call| call.result.is_some()) {
+            self.close_calls();
+        }
+        Ok(child)
+    }
+
+    fn close_calls(&mut self) {
+        let mut all_invalid = true;
+        let results = mem::take(&mut self.calls).into_iter().filter_map(|call| {
+            let (outcome, output) = call.result?;
+            all_invalid &= outcome == CallOutcome::Invalid;
+            Some(ToolResult { call: call.call.id, output, is_error: !outcome.is_ok() })
+        });
+        self.conversation.push(Message::Results(results.collect()));
+        self.fumbles = if all_invalid { self.fumbles + 1 } else { 0 };
+    }
+
+    fn end(&mut self, at: Timestamp, status: Status, reason: Option<String>) -> Result<(), Misfit> {
+        self.check_end(status)?;
+        self.ending = Some(Ending { at, status, reason });
+        Ok(())
+    }
+
+    fn check_end(&self, status: Status) -> Result<(), Misfit> {
+        if !self.calls.is_empty() {
+            return Err(Misfit("the run ends while a call has no result"));
+        }
+        if !matches!(status, Status::Finished | Status::Failed | Status::Cancelled) {
+            return Err(Misfit("no run ends with that status"));
+        }
+        Ok(())
+    }
+
+    fn open_call(&mut self, id: &CallId) -> Result<&mut Call, Misfit> {
+        let mut open = self.calls.iter_mut().filter(|call| call.result.is_none());
+        open.find(|call| call.call.id == *id).ok_or(Misfit("its call is not under way"))
+    }
+
+    fn held_call(&mut self, number: u32) -> Option<&mut Call> {
+        let has_it =
+            |call: &Call| call.hold.as_ref().is_some_and(|(hold, _)| hold.number == number);
+        self.calls.iter_mut().find(|call| has_it(call))
+    }
+
+    fn count_step(&mut self, usage: Usage) {
+        self.count(Tally { steps: 1, usage, ..Tally::default() });
+    }
+
+    fn count(&mut self, tally: Tally) {
+        self.own += tally;
+        self.total += tally;
+    }
+}
