@@ -34,18 +34,9 @@ mod suite;
 mod transcript;
 mod trial;
 
+use abide_tools::unblock;
 pub use error::{Error, Result};
 pub use junit::junit;
 pub use record::{RecordOptions, Recording};
 pub use report::{CaseReport, CheckReport, Verdict};
 pub use suite::{Suite, SuiteOptions};
-
-/// Runs blocking work off the async threads, and passes on its panic.
-async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
-        Ok(value) => value,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // The runtime is shutting down, and is about to drop the caller too.
-        Err(Err(_)) => std::future::pending().await,
-    }
-}

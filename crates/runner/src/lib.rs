@@ -79,6 +79,8 @@ pub use capacity::Capacity;
 pub use definition::{Subagent, ToolFilter};
 pub use error::{Error, Result};
 pub use limits::Limits;
+#[doc(hidden)]
+pub use message::is_storable_field;
 pub use message::{Block, CallId, Content, Message, Reply, StopReason, ToolCall, ToolResult};
 pub use model::{Delta, Model, ModelError, ModelOptions, ModelRequest, Models, OnDelta};
 pub use options::{AgentOptions, OnInterrupted};

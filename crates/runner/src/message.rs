@@ -192,17 +192,23 @@ pub(crate) enum Unstorable {
 }
 
 pub(crate) fn check_storable(value: &Value) -> Result<(), Unstorable> {
-    fn check(value: &Value, room: usize) -> Result<(), Unstorable> {
-        let check_inner = |inner| check(inner, room - 1);
-        match value {
-            Value::Array(_) | Value::Object(_) if room == 0 => Err(Unstorable::TooDeep),
-            Value::Array(items) => items.iter().try_for_each(check_inner),
-            Value::Object(it) if it.contains_key(RESERVED_KEY) => Err(Unstorable::ReservedKey),
-            Value::Object(fields) => fields.values().try_for_each(check_inner),
-            _ => Ok(()),
-        }
+    check_within(value, MAX_DEPTH)
+}
+
+/// Whether a journal can keep an object that has this field.
+pub fn is_storable_field(key: &str, value: &Value) -> bool {
+    key != RESERVED_KEY && check_within(value, MAX_DEPTH - 1).is_ok()
+}
+
+fn check_within(value: &Value, levels: usize) -> Result<(), Unstorable> {
+    let check_inner = |inner| check_within(inner, levels - 1);
+    match value {
+        Value::Array(_) | Value::Object(_) if levels == 0 => Err(Unstorable::TooDeep),
+        Value::Array(items) => items.iter().try_for_each(check_inner),
+        Value::Object(it) if it.contains_key(RESERVED_KEY) => Err(Unstorable::ReservedKey),
+        Value::Object(fields) => fields.values().try_for_each(check_inner),
+        _ => Ok(()),
     }
-    check(value, MAX_DEPTH)
 }
 
 /// What came of a [`ToolCall`].

@@ -49,7 +49,8 @@ pub use secret_file::{SecretFile, SecretFileError};
 pub use supervised::Supervised;
 
 /// Runs blocking work off the async threads, and passes on its panic.
-async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+#[doc(hidden)]
+pub async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
         Ok(value) => value,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),

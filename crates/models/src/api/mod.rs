@@ -7,7 +7,9 @@ mod responses;
 
 use std::ops::ControlFlow;
 
-use abide_runner::{Delta, ModelOptions, ModelRequest, OnDelta, Reply, ToolCall, ToolSpec, Usage};
+use abide_runner::{
+    Delta, ModelOptions, ModelRequest, OnDelta, Reply, ToolCall, ToolSpec, Usage, is_storable_field,
+};
 use serde_json::{Value, json};
 
 use crate::{
@@ -18,11 +20,6 @@ use crate::{
 pub(crate) use anthropic::Anthropic;
 pub(crate) use chat::Chat;
 pub(crate) use responses::Responses;
-
-/// How deeply a native may nest. It is journaled, and must read back inside other values.
-const MAX_NATIVE_DEPTH: usize = 64;
-/// `serde_json` does not read an object that begins with this key as an object.
-const RESERVED_KEY: &str = "$serde_json::private::RawValue";
 
 pub(crate) trait Api: 'static {
     const PROVIDER: Provider;
@@ -76,19 +73,8 @@ fn read_call(id: &str, name: &str, arguments: &Value, other_fields: Object) -> T
 
 /// The fields to send back with a block, less any that a journal could not keep.
 fn native(mut fields: Object) -> Option<Value> {
-    fields.retain(|key, value| key != RESERVED_KEY && can_keep(value, MAX_NATIVE_DEPTH - 1));
+    fields.retain(|key, value| is_storable_field(key, value));
     (!fields.is_empty()).then_some(Value::Object(fields))
-}
-
-fn can_keep(value: &Value, levels: usize) -> bool {
-    let can_keep_inner = |inner| can_keep(inner, levels - 1);
-    match value {
-        Value::Array(items) => levels > 0 && items.iter().all(can_keep_inner),
-        Value::Object(fields) => {
-            levels > 0 && !fields.contains_key(RESERVED_KEY) && fields.values().all(can_keep_inner)
-        }
-        _ => true,
-    }
 }
 
 /// A block as it came: its native fields, and those that the neutral form holds.
