@@ -1,9 +1,10 @@
 //! Where requests go, and with what key.
 
-use std::{cmp::Reverse, net::IpAddr};
+use std::cmp::Reverse;
 
+use abide_http::is_local;
 use reqwest::{RequestBuilder, header::CONTENT_TYPE};
-use url::{Host, Url};
+use url::Url;
 
 use crate::Provider;
 
@@ -12,7 +13,7 @@ const MIN_SECRET_BYTES: usize = 6;
 
 pub(crate) struct Endpoint {
     pub(super) provider: Provider,
-    url: Url,
+    pub(super) url: Url,
     key: Option<String>,
 }
 
@@ -60,14 +61,6 @@ impl Endpoint {
             (Some(key), Provider::OpenAi) => post.bearer_auth(key),
             (None, _) => post,
         }
-    }
-
-    pub(super) fn is_tls(&self) -> bool {
-        self.url.scheme() == "https"
-    }
-
-    pub(super) fn is_local(&self) -> bool {
-        is_local(&self.url)
     }
 
     /// The URL without its password and query.
@@ -120,16 +113,4 @@ fn api_root(provider: Provider, path: &str) -> String {
         None if needs_version => format!("{path}/v1"),
         None => path.to_owned(),
     }
-}
-
-fn is_local(url: &Url) -> bool {
-    let address = match url.host() {
-        Some(Host::Ipv4(address)) => IpAddr::from(address),
-        Some(Host::Ipv6(address)) => address.to_canonical(),
-        Some(Host::Domain(name)) => {
-            return name.trim_end_matches('.').rsplit('.').next() == Some("localhost");
-        }
-        None => return false,
-    };
-    address.is_loopback() || address.is_unspecified()
 }

@@ -1,11 +1,8 @@
 //! What can go wrong with an attempt, and what the runner should do about each.
 
-use std::{
-    error::Error,
-    io, iter,
-    time::{Duration, SystemTime},
-};
+use std::time::{Duration, SystemTime};
 
+use abide_http::{causes, header, retry_after};
 use abide_runner::ModelError;
 use reqwest::{StatusCode, header::HeaderMap};
 use serde_json::Value;
@@ -78,7 +75,8 @@ impl Failure {
             let location = header(headers, "location").and_then(|it| it.split('?').next());
             report.message = format!("redirects are not followed ({})", location.unwrap_or("?"));
         }
-        Self::Reported(Report { status: Some(status), retry_after: retry_after(headers), ..report })
+        let retry_after = retry_after(headers, SystemTime::now());
+        Self::Reported(Report { status: Some(status), retry_after, ..report })
     }
 
     /// The data of an event that is named `error`.
@@ -225,37 +223,9 @@ fn implied_status(code: &str) -> Option<u16> {
     }
 }
 
-/// Reads `retry-after-ms`, or else `retry-after` as seconds or as a date.
-fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    let number = |name, per_second: f64| {
-        let count: f64 = header(headers, name)?.parse().ok()?;
-        Duration::try_from_secs_f64(count / per_second).ok()
-    };
-    let date = |name| httpdate::parse_http_date(header(headers, name)?).ok();
-    number("retry-after-ms", 1000.0).or_else(|| number("retry-after", 1.0)).or_else(|| {
-        // Counting from the server's own time makes a wrong clock here harmless.
-        let now = date("date").unwrap_or_else(SystemTime::now);
-        Some(date("retry-after")?.duration_since(now).unwrap_or_default())
-    })
-}
-
-fn header<'h>(headers: &'h HeaderMap, name: &str) -> Option<&'h str> {
-    Some(headers.get(name)?.to_str().ok()?.trim())
-}
-
-fn causes(error: &reqwest::Error) -> impl Iterator<Item = &(dyn Error + 'static)> {
-    iter::successors(Some(error as &(dyn Error + 'static)), |&error| {
-        // An `io::Error`'s `source` skips the error that it wraps.
-        match error.downcast_ref().and_then(io::Error::get_ref) {
-            Some(wrapped) => Some(wrapped as &(dyn Error + 'static)),
-            None => error.source(),
-        }
-    })
-}
-
 /// The innermost cause, which says the most and does not quote the URL.
 fn root_cause(error: &reqwest::Error) -> String {
-    causes(error).skip(1).last().map_or_else(|| "no cause given".to_owned(), ToString::to_string)
+    causes(error).last().map_or_else(|| "no cause given".to_owned(), ToString::to_string)
 }
 
 fn one_line(text: &str) -> String {

@@ -71,7 +71,7 @@ impl<A: Api> Client<A> {
     }
 
     async fn send(&self, request: &ModelRequest) -> Result<Response, Failure> {
-        let client = self.pool.client(&self.endpoint).await?;
+        let client = self.pool.client(&self.endpoint.url).await?;
         let body = A::body(&self.model, request)?.to_string();
         self.unless_idle(self.endpoint.post(client).body(body).send()).await
     }

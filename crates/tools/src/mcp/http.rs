@@ -46,22 +46,8 @@ fn header((name, value): (&String, &String)) -> Result<(HeaderName, HeaderValue)
 
 /// Blocks while it loads the system's certificates.
 fn client(url: &Url) -> reqwest::Result<reqwest::Client> {
-    // An error means that a provider is already installed.
-    #[expect(deprecated, reason = "ring keeps the build small")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    let mut builder = reqwest::Client::builder()
-        .redirect(Policy::custom(redirect))
-        .retry(reqwest::retry::never())
-        // A call that meets a stale connection cannot be sent again, so none is kept.
-        .pool_max_idle_per_host(0);
-    if url.scheme() == "http" {
-        // Plain HTTP must work on a system that has no certificates.
-        builder = builder.tls_certs_only([]);
-    }
-    if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
-        builder = builder.no_proxy();
-    }
-    builder.build()
+    // A call that meets a stale connection cannot be sent again, so none is kept.
+    abide_http::client(url, |it| it.redirect(Policy::custom(redirect)).pool_max_idle_per_host(0))
 }
 
 /// Follows `/mcp` to `/mcp/`, but never takes the headers to another host or drops the body.

@@ -1,19 +1,16 @@
 //! Calls to a service's API, at the base URL of the settings and nowhere else.
 
-use std::{
-    error::Error as _,
-    time::{Duration, SystemTime, UNIX_EPOCH},
-};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use abide_http::root_cause;
 use reqwest::{
     Client, Method, StatusCode,
     header::{self, HeaderMap, HeaderValue},
-    redirect, retry,
 };
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::{sync::OnceCell, task::spawn_blocking};
-use url::{Host, Url};
+use url::Url;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_REPLY_BYTES: usize = 32 << 20;
@@ -30,7 +27,7 @@ pub(super) enum ApiError {
     Limited(Duration),
     #[error("{call} was answered with {status}: {message}")]
     Status { call: String, status: StatusCode, message: String },
-    #[error("{call} failed: {}", causes(.source))]
+    #[error("{call} failed: {}", root_cause(.source))]
     Network { call: String, source: reqwest::Error },
     #[error("the answer to {call} cannot be used: {reason}")]
     Unusable { call: String, reason: String },
@@ -64,11 +61,6 @@ impl ApiError {
     pub(super) fn is_mendable(&self) -> bool {
         matches!(self, Self::Settings(_) | Self::Status { status: StatusCode::UNAUTHORIZED, .. })
     }
-}
-
-fn causes(error: &reqwest::Error) -> String {
-    let innermost = std::iter::successors(error.source(), |cause| (*cause).source()).last();
-    innermost.map_or_else(|| error.to_string(), ToString::to_string)
 }
 
 pub(super) struct Api {
@@ -170,36 +162,15 @@ impl Api {
     async fn client(&self) -> Result<&Client> {
         let base = self.base.clone();
         let build = || async {
-            let built = spawn_blocking(move || client(&base).map_err(|error| causes(&error))).await;
-            built.unwrap_or_else(|error| Err(error.to_string()))
+            let built = spawn_blocking(move || abide_http::client(&base, |it| it.timeout(TIMEOUT)));
+            built
+                .await
+                .map_err(|error| error.to_string())?
+                .map_err(|error| root_cause(&error).to_string())
         };
         let client = self.client.get_or_try_init(build).await;
         client.map_err(|cause| ApiError::Settings(format!("there is no HTTP client: {cause}")))
     }
-}
-
-fn client(base: &Url) -> reqwest::Result<Client> {
-    // This fails only if the program has chosen a provider of its own, which then serves.
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    let is_local = match base.host() {
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        host => host == Some(Host::Domain("localhost")),
-    };
-    let mut builder = Client::builder()
-        .user_agent(concat!("abide/", env!("CARGO_PKG_VERSION")))
-        .timeout(TIMEOUT)
-        // A redirect would take the token and the answer to a place that nobody chose.
-        .redirect(redirect::Policy::none())
-        .retry(retry::never());
-    if is_local {
-        builder = builder.no_proxy();
-        if base.scheme() == "http" {
-            builder = builder.tls_certs_only([]);
-        }
-    }
-    builder.build()
 }
 
 /// What a service says is wrong, on one short line.
@@ -213,11 +184,10 @@ fn message(body: &[u8]) -> String {
 
 /// How long to wait, if this refusal is a rate limit. GitHub's may be a 403 or a 422.
 fn wait(status: StatusCode, headers: &HeaderMap, body: &str, now: SystemTime) -> Option<Duration> {
-    let header = |name: &str| Some(headers.get(name)?.to_str().ok()?.trim());
+    let header = |name: &str| abide_http::header(headers, name);
     let until = |then: SystemTime| then.duration_since(now).unwrap_or_default();
     let seconds = |text: &str| text.parse().ok().map(Duration::from_secs);
-    let retry_after = header("retry-after")
-        .and_then(|text| seconds(text).or_else(|| httpdate::parse_http_date(text).ok().map(until)));
+    let retry_after = abide_http::retry_after(headers, now);
     let reset = ["x-ratelimit", "ratelimit"].iter().find_map(|family| {
         header(&format!("{family}-remaining")).filter(|left| *left == "0")?;
         UNIX_EPOCH.checked_add(seconds(header(&format!("{family}-reset"))?)?).map(until)

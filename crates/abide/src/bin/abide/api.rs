@@ -1,8 +1,8 @@
 //! A server's API, for what a token with a role may do there but not to the raw store.
 
-use std::{error::Error, iter, time::Duration};
+use std::time::Duration;
 
-use reqwest::{Client, RequestBuilder, Url, header::CONTENT_TYPE, redirect};
+use reqwest::{Client, RequestBuilder, Url, header::CONTENT_TYPE};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -27,17 +27,8 @@ impl Api {
     pub(crate) fn of(context: &Context) -> Result<Option<Self>> {
         let StoreUrl::Remote(url) = &context.stores.records else { return Ok(None) };
         let base = Url::parse(url).map_err(|error| Failure::usage(format!("{url}: {error}")))?;
-        // This fails only if one has been chosen already.
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
-        rustls::crypto::ring::default_provider().install_default().ok();
-        let mut http = Client::builder().redirect(redirect::Policy::none());
-        if matches!(base.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
-            http = http.no_proxy();
-        }
-        if base.scheme() == "http" {
-            http = http.tls_certs_only([]);
-        }
-        let http = http.connect_timeout(CONNECT_TIMEOUT).timeout(TIMEOUT).build();
+        let http =
+            abide_http::client(&base, |it| it.connect_timeout(CONNECT_TIMEOUT).timeout(TIMEOUT));
         Ok(Some(Self { http: http.map_err(Failure::usage)?, base, token: required_token(url)? }))
     }
 
@@ -67,8 +58,7 @@ impl Api {
         let base = &self.base;
         let broken = |error: reqwest::Error| {
             let exit = if error.is_builder() { Exit::Usage } else { Exit::Suspended };
-            let cause = iter::successors(Some(&error as &dyn Error), |it| (*it).source()).last();
-            Failure::new(exit, format!("cannot reach {base}: {}", cause.unwrap_or(&error)))
+            Failure::new(exit, format!("cannot reach {base}: {}", abide_http::root_cause(&error)))
         };
         let response = request.bearer_auth(self.token.trim()).send().await.map_err(broken)?;
         let status = response.status();
