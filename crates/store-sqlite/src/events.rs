@@ -203,3 +203,17 @@ fn event(row: &Row) -> rusqlite::Result<Event> {
         payload: json(row, 6)?,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_event_of_the_last_tree_has_a_place_and_no_later_one_does() {
+        let (tree, seq) = (92_233_719, 99_999_999_999);
+        assert!(i64::try_from(TreeNumber(tree).place(Seq(seq))).is_ok());
+        for (tree, seq, fits) in [(tree, seq, true), (tree + 1, 1, false), (1, seq + 1, false)] {
+            assert_eq!(TreeNumber(tree).check_room(Seq(seq)).is_ok(), fits);
+        }
+    }
+}

@@ -18,6 +18,7 @@ mod handover;
 mod hooks;
 mod hosting;
 mod jsonl;
+mod limits;
 mod long_runs;
 mod manual;
 mod mcp;

@@ -74,3 +74,22 @@ pub(super) fn read_cursor<T: DeserializeOwned>(filter: &Object<'_>) -> Result<Op
         Failure::Invalid("cursor must be the nextCursor of a page of this listing".to_owned())
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::stream;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_page_ends_with_the_item_that_brings_it_to_32_mib() {
+        let sized = |bytes: usize| Json::parse(format!("\"{}\"", "x".repeat(bytes - 2))).unwrap();
+        let mib = sized(1 << 20);
+        for (first, count) in [(mib.clone(), 32), (sized((1 << 20) - 1), 33)] {
+            let items = [first].into_iter().chain(vec![mib.clone(); 33]);
+            let items = stream::iter(items.map(|item| Ok((item, String::new()))));
+            let page = Page::take(items, MAX_ITEMS).await.unwrap();
+            assert_eq!((page.items.len(), page.next_cursor.is_some()), (count, true));
+        }
+    }
+}

@@ -160,7 +160,7 @@ async fn a_bad_call_names_its_mistake_quotes_no_value_and_changes_nothing() {
 }
 
 #[tokio::test]
-async fn requests_and_pages_end_at_their_limits() {
+async fn a_page_of_large_events_leads_on_to_the_rest() {
     let service = Service::start(Backend::Memory).await;
     with_a_run(&service).await;
     let input = json!({"runId": "r", "eventType": "e", "payload": "x".repeat(20_000_000)});
@@ -168,14 +168,47 @@ async fn requests_and_pages_end_at_their_limits() {
         service.ok("runEvents.append", input.clone()).await;
     }
     assert_eq!(service.ok("runEvents.list", json!({"runId": "r"})).await["nextOffset"], "2");
+}
 
+#[tokio::test]
+async fn a_request_may_be_64_mib_unless_the_options_say_otherwise() {
+    let service = Service::start(Backend::Memory).await;
     let call = r#"{"substore":"agents","method":"list"}"#;
     let mut options = Options::default();
     options.max_request_bytes = call.len();
-    let routes = router(service.store.clone(), options);
-    post(&routes, call).await.unwrap();
-    let error = post(&routes, format!("{call} ")).await.unwrap_err();
-    assert_eq!(error["message"], "a request may be at most 37 bytes");
+    let narrow = router(service.store.clone(), options);
+    for (routes, limit) in [(&service.routes, 64 << 20), (&narrow, call.len())] {
+        let padded = |size: usize| call.to_owned() + &" ".repeat(size - call.len());
+        post(routes, padded(limit)).await.unwrap();
+        let error = post(routes, padded(limit + 1)).await.unwrap_err();
+        assert_eq!(error["message"], format!("a request may be at most {limit} bytes"));
+    }
+}
+
+#[tokio::test]
+async fn an_id_may_be_512_bytes() {
+    let service = Service::start(Backend::Memory).await;
+    let create = |id: String| json!({"agent": agent(&id)});
+    service.ok("agents.create", create("é".repeat(256))).await;
+    let refusal = service.refusal("agents.create", create("é".repeat(256) + "x")).await;
+    assert_eq!(refusal, "invalid_argument");
+}
+
+#[tokio::test]
+async fn a_delete_is_one_commit_up_to_10_000_blobs() {
+    let service = Service::start(Backend::Memory).await;
+    with_a_run(&service).await;
+    let revision = async || service.store.tree(&"a".into()).await.unwrap().unwrap().revision.0;
+    for (count, commits) in [(10_000, 1), (10_001, 2)] {
+        let put = |n| Change::PutBlob(format!("{n}").into(), Bytes::new(), Expect::Absent);
+        for changes in Vec::from_iter((0..count).map(put)).chunks(10_000) {
+            let commit = TreeCommit { changes: changes.to_vec(), ..TreeCommit::new("a".into()) };
+            service.store.commit(commit.into()).await.unwrap();
+        }
+        let before = revision().await;
+        service.ok("checkpoints.delete", json!({"filter": {"agentIds": ["a"]}})).await;
+        assert_eq!(revision().await - before, commits);
+    }
 }
 
 #[tokio::test]

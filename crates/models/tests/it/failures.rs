@@ -144,11 +144,24 @@ async fn a_held_reply_arrives_once_it_is_released() {
 }
 
 #[tokio::test]
-async fn a_reply_over_the_limit_is_rejected() {
-    let server = serve(Reply::new().text("x".repeat(10_000)));
-    let providers = providers(&server).with_max_reply_bytes(9000);
-    let error = Dialogue::with(&providers, Api::Chat).ask().await.unwrap_err();
+async fn a_reply_may_reach_its_limit_and_is_rejected_past_it() {
+    let last = json!({"choices": [{"delta": {"content": "Hi"}, "finish_reason": "stop"}]});
+    let end = format!("\n\ndata: {last}\n\n");
+    let padded = |size: usize| serve(raw_stream(":".repeat(size - end.len()) + &end));
+    let ask = async |server: TestProvider| {
+        Dialogue::with(&providers(&server).with_max_reply_bytes(9000), Api::Chat).ask().await
+    };
+    assert_eq!(ask(padded(9000)).await.unwrap().text(), "Hi");
+    let error = ask(padded(9001)).await.unwrap_err();
     assert!(matches!(&error, ModelError::Rejected(it) if it.contains("9000 bytes")), "{error:?}");
+}
+
+#[tokio::test]
+async fn the_limit_on_a_reply_is_128_mib_by_default() {
+    let server = serve(raw_stream(vec![b':'; (128 << 20) + 1]));
+    let error = Dialogue::on(&server, Api::Chat).ask().await.unwrap_err();
+    let limit = format!("{} bytes", 128 << 20);
+    assert!(matches!(&error, ModelError::Rejected(it) if it.contains(&limit)), "{error:?}");
 }
 
 #[tokio::test]

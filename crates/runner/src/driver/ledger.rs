@@ -300,9 +300,7 @@ impl Ledger {
             }
             // Another worker, or this one restarted, may have the right settings.
             Some(SuspendCause::Outage | SuspendCause::Settings) => {
-                let rest =
-                    FIRST_REST.saturating_mul(2u32.saturating_pow(setbacks.saturating_sub(1)));
-                Some(Timestamp::now().plus(rest.min(LONGEST_REST)))
+                Some(Timestamp::now().plus(rest_after(setbacks)))
             }
             Some(_) => None,
         }
@@ -359,5 +357,20 @@ fn changes_rows(event: &Event, run: Option<&Run>) -> bool {
         | Event::ModelSwitched { .. }
         | Event::CallHeld(_) => true,
         _ => false,
+    }
+}
+
+fn rest_after(setbacks: u32) -> Duration {
+    FIRST_REST.saturating_mul(2u32.saturating_pow(setbacks.saturating_sub(1))).min(LONGEST_REST)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rest_doubles_from_two_seconds_to_ten_minutes() {
+        let seconds = [1, 2, 9, 10, u32::MAX].map(|setbacks| rest_after(setbacks).as_secs());
+        assert_eq!(seconds, [2, 4, 512, 600, 600]);
     }
 }

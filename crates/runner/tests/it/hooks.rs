@@ -123,6 +123,19 @@ async fn a_slow_hook_holds_up_neither_the_run_nor_another_hook() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn up_to_32_trees_are_served_at_once() {
+    let (rig, ear) = (Rig::new(), Ear { takes: Duration::from_secs(1_000), ..Ear::default() });
+    let (options, _hooks) = process(&rig, [ear.hook("slow", &["runEnded"])]);
+    for _ in 0..33 {
+        Agent::new(options.clone()).send("go").await.unwrap().wait().await.unwrap();
+    }
+    for heard in [32, 33] {
+        stillness().await;
+        assert_eq!(ear.heard().len(), heard);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_failing_hook_gets_an_event_three_times_however_many_processes_share_them() {
     let rig = Rig::new();
     let ear = Ear { takes: GRACE * 2, fails_on: "runStarted", ..Ear::default() };

@@ -66,6 +66,13 @@ async fn a_task_past_the_default_depth_gets_an_error_result() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn by_default_a_run_starts_1_000_subagents_and_has_32_requests_in_flight() {
+    let rig = breeding(1_001, 1);
+    assert_eq!(run(&rig.options(), "0").await.tree.subagents, 1_000);
+    assert_eq!(rig.seen().most_busy, 32);
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_limit_on_subagents_counts_the_whole_tree_across_restarts() {
     let rig = breeding(3, usize::MAX);
     let mut options = rig.options();

@@ -41,3 +41,26 @@ pageTest(
   },
   { flags: ["--max-depth", "200"] },
 );
+
+pageTest("a page has 200 moments or 500 lines of a diff", async ({ server, page, visit }) => {
+  // The file's name and the hunk's header take a line each.
+  const id = await server.run(`Copy${"\nline".repeat(497)}`);
+  await visit(`/agents/${id}/changes`);
+  await see(page, "+498");
+  assert.equal(await page.locator(".patch li").count(), 500);
+  assert.equal(await button(page, "Later").isVisible(), false);
+  await server.api(`agents/${id}/runs`, { prompt: `Copy${"\nline".repeat(498)}` });
+  await see(page, "1–500 of 501");
+
+  for (let n = 0; n < 100; n++) await server.api(`agents/${id}/runs`, { prompt: "Hello" });
+  await visit(`/agents/${id}/timeline`);
+  await button(page, "First").click();
+  await see(page, /^1–200 of /);
+});
+
+pageTest("a long text grows by a million characters a click", async ({ server, page, visit }) => {
+  await visit(`/agents/${await server.run(`${"word ".repeat(204_000)}.`)}`);
+  const prompt = page.locator(".prompt");
+  await button(prompt, "Show more (1,000,001 characters left)").click();
+  await button(prompt, "Show more (1 character left)").waitFor();
+});

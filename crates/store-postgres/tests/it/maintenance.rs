@@ -54,13 +54,15 @@ async fn reclaim_frees_deleted_trees_and_old_receipts() {
     let cluster = Cluster::new("autovacuum = off");
     let store = open(&url(cluster.port(), "abide")).await;
     plant(&store, "old").await;
-    cluster.sql("UPDATE abide.receipts SET at = now() - interval '25 hours'");
+    // In the end, this receipt is just over 24 hours old, and the later ones just under.
+    cluster.sql("UPDATE abide.receipts SET at = at - interval '10 minutes'");
     let noise = (0..2 << 20).map(|_| fastrand::u8(..)).collect();
     let blob = Change::PutBlob("blob".into(), noise, Expect::Any);
     store.commit(seed("big").with(blob).into()).await.unwrap();
     let before_bytes = store.size_bytes().await.unwrap();
 
     store.commit(TreeCommit::new("big".into()).with(Change::DeleteTree).into()).await.unwrap();
+    cluster.sql("UPDATE abide.receipts SET at = at - interval '23 hours 50 minutes'");
     store.reclaim().await.unwrap();
     assert!(store.size_bytes().await.unwrap() < before_bytes - (1 << 20));
     assert_eq!(cluster.sql("SELECT scope FROM abide.receipts"), "tree:big");

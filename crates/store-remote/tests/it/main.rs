@@ -4,6 +4,7 @@ mod conformance;
 mod connecting;
 mod faults;
 mod kills;
+mod limits;
 mod sharing;
 mod support;
 mod wire;

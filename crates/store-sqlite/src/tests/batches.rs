@@ -42,6 +42,16 @@ async fn jobs_that_wait_together_share_one_transaction() {
 }
 
 #[tokio::test]
+async fn a_transaction_holds_up_to_256_jobs() {
+    // Each transaction logs the one page that it changes.
+    let count: Work = |db| db.script("UPDATE notes SET note = note + 1");
+    for (jobs, transactions) in [(256, 1), (257, 2)] {
+        let outcome = run_together("INSERT INTO notes VALUES (0)", &vec![count; jobs]).await;
+        assert_eq!(outcome.pages_logged, transactions);
+    }
+}
+
+#[tokio::test]
 async fn a_refusal_does_not_spoil_its_batch() {
     let outcome = run_together("", &[PUT, |_| Err(StoreError::LeaseLost("t".into())), PUT]).await;
     assert!(matches!(outcome.answers[..], [Ok(()), Err(StoreError::LeaseLost(_)), Ok(())]));

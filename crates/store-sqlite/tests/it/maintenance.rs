@@ -128,9 +128,14 @@ async fn reclaiming_shrinks_a_store_that_is_in_use_and_forgets_old_receipts() {
     for change in [blob, Change::DeleteTree] {
         store.commit(TreeCommit::new("big".into()).with(change).into()).await.unwrap();
     }
-    site.sqlite().execute_batch("UPDATE receipts SET at = 0").unwrap();
+    let age = |minutes: u64| {
+        site.sqlite().execute_batch(&format!("UPDATE receipts SET at = at - {minutes} * 60000"))
+    };
+    // In the end, these are just over 24 hours old, and the next is just under.
+    age(10).unwrap();
     let recent = append("t", "d");
     let receipt = other.commit(recent.clone().into()).await.unwrap();
+    age(24 * 60 - 10).unwrap();
     assert!(store.size_bytes().await.unwrap() > 3_000_000);
 
     store.reclaim().await.unwrap();

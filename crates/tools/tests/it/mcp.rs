@@ -20,6 +20,7 @@ use crate::{
 };
 
 const SERVER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/python/server.py");
+const BARE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/python/bare.py");
 
 /// A Python that has the SDK.
 pub(crate) static PYTHON: LazyLock<String> = LazyLock::new(|| {
@@ -65,7 +66,11 @@ struct HttpServer {
 impl HttpServer {
     /// Starts on the port that the folder's last server had, if there was one.
     async fn start(folder: &Folder, mode: &str) -> Self {
-        let process = Command::new(&*PYTHON).args([SERVER, mode]).current_dir(&folder.root).spawn();
+        Self::of(SERVER, folder, mode).await
+    }
+
+    async fn of(script: &str, folder: &Folder, mode: &str) -> Self {
+        let process = Command::new(&*PYTHON).args([script, mode]).current_dir(&folder.root).spawn();
         let mut server = Self { process: process.unwrap(), port: String::new() };
         until("it listens", || fs::remove_file(folder.path("listening")).is_ok()).await;
         server.port = fs::read_to_string(folder.path("port")).unwrap();
@@ -108,16 +113,41 @@ async fn check_listing_results_and_cancelling(server: McpServer, folder: &Folder
     assert_eq!(pids(&tools.ok("py__pid", json!({})).await), before);
 }
 
+/// The bare server, so many redirects away.
+fn behind_redirects(running: &HttpServer, count: usize) -> McpServer {
+    let url = format!("http://127.0.0.1:{}/{count}", running.port);
+    server(McpTransport::Http { url, headers: BTreeMap::new() })
+}
+
 #[tokio::test]
 async fn a_message_over_16_mib_fails_its_call_and_no_other() {
     let folder = Folder::new();
-    let tools = Tools::open(&python(), &folder.root).await;
-    // The server's own framing takes some of the room.
-    let echo = |size_bytes: usize| tools.call("py__echo", json!({"a": "x".repeat(size_bytes)}));
-    assert!(echo((16 << 20) - 1_024).await.is_ok());
-    let error = echo(16 << 20).await.map(|output| output.len()).unwrap_err();
-    assert!(error.contains("16 MiB"), "{error}");
-    assert!(echo(1).await.is_ok());
+    let running = HttpServer::of(BARE, &folder, "http").await;
+    for server in [stdio(&PYTHON, &[BARE, "stdio", "1"]), behind_redirects(&running, 0)] {
+        let tools = Tools::open(&server, &folder.root).await;
+        let reply_of =
+            async |size: usize| tools.call("py__t1", json!({"size": size})).await.map(drop);
+        let error = reply_of((16 << 20) + 1).await.unwrap_err();
+        assert!(error.ends_with("over the limit of 16 MiB"), "{error}");
+        assert_eq!(reply_of(16 << 20).await, Ok(()));
+    }
+}
+
+#[tokio::test]
+async fn tools_are_listed_from_up_to_1_000_pages() {
+    let paged = |pages| stdio(&PYTHON, &[BARE, "stdio", pages]);
+    assert_eq!(Tools::open(&paged("1000"), &Folder::new().root).await.all.len(), 1_000);
+    let error = open_error(paged("1001")).await;
+    assert!(error.contains("1000 pages"), "{error}");
+}
+
+#[tokio::test]
+async fn up_to_five_redirects_are_followed() {
+    let folder = Folder::new();
+    let running = HttpServer::of(BARE, &folder, "http").await;
+    assert_eq!(Tools::open(&behind_redirects(&running, 5), &folder.root).await.all.len(), 1);
+    let error = open_error(behind_redirects(&running, 6)).await;
+    assert!(error.contains("307"), "{error}");
 }
 
 #[tokio::test]

@@ -201,12 +201,9 @@ mod tests {
         }
     }
 
-    #[tokio::test(start_paused = true)]
-    async fn a_long_limit_frees_the_worker_and_no_post_is_sent_before_it_ends() {
-        const LIMIT: Duration = Duration::from_secs(30 * 60);
-        let (service, courier) = (Limiting(LIMIT, Mutex::default()), Courier::default());
+    async fn deliver(courier: &Courier, service: &Limiting) -> Result<(), ErrandError> {
         let place = Place::Caller { conversation: String::new(), event: String::new() };
-        let post = || Post {
+        let post = Post {
             id: "call".to_owned(),
             is_repeat: false,
             text: String::new(),
@@ -216,13 +213,28 @@ mod tests {
             approval_id: None,
             taken: Mutex::default(),
         };
+        courier.deliver(service, &place, post).await
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_limit_of_under_three_minutes_is_waited_out() {
+        for (limit_ms, is_posted) in [(179_999, true), (180_000, false)] {
+            let service = Limiting(Duration::from_millis(limit_ms), Mutex::default());
+            assert_eq!(deliver(&Courier::default(), &service).await.is_ok(), is_posted);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_long_limit_frees_the_worker_and_no_post_is_sent_before_it_ends() {
+        const LIMIT: Duration = Duration::from_secs(30 * 60);
+        let (service, courier) = (Limiting(LIMIT, Mutex::default()), Courier::default());
         let began = Instant::now();
         for _ in 0..2 {
-            let result = courier.deliver(&service, &place, post()).await;
+            let result = deliver(&courier, &service).await;
             assert!(matches!(result, Err(ErrandError::Unavailable(_))), "{result:?}");
         }
         sleep_until(began + LIMIT - Duration::from_secs(60)).await;
-        assert_eq!(courier.deliver(&service, &place, post()).await, Ok(()));
+        assert_eq!(deliver(&courier, &service).await, Ok(()));
         assert_eq!(*service.1.lock().unwrap(), [began, began + LIMIT]);
     }
 }

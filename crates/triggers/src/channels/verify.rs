@@ -165,7 +165,7 @@ mod tests {
             let headers = [signed, ("webhook-id", id), ("webhook-timestamp", "1700000000")];
             standard(&delivery(&headers, BODY), "whsec_a2V5", at(now))
         };
-        assert_eq!(check("one", THEN), Ok(()));
+        assert_eq!(check("one", THEN + 300), Ok(()));
         assert!(check("two", THEN).is_err());
         assert_eq!(check("one", THEN + 301), Err(Unverified::Stale));
     }

@@ -124,6 +124,15 @@ async fn a_batch_bounds_new_items_and_a_plugin_that_repeats_itself_but_not_old_i
     assert_eq!(rig.lines("polls").len(), 2 + 4 + 6);
 }
 
+#[tokio::test]
+async fn a_batch_is_100_items_by_default() {
+    let rig = Rig::new();
+    fill_queue(&rig, 101);
+    let automations = rig.load(&(jobs_plugin("py") + &automation("a", "prompt = '${n}'")));
+    assert_eq!(prompts(poll(&automations).await).len(), 100);
+    assert_eq!(prompts(poll(&automations).await), ["101"]);
+}
+
 #[tokio::test(start_paused = true)]
 async fn watching_goes_on_after_errors_and_backs_off_to_five_minutes() {
     let rig = Rig::new();

@@ -10,10 +10,10 @@ fn hook(key: &str, payload: &Value) -> Hook {
     Hook::new(payload).with("X-Event-Key", key).signed("X-Hub-Signature", SECRET)
 }
 
-#[test]
-fn a_pull_request_its_comments_and_its_builds_are_answered() {
+/// A world with pull request 7, its head commit, and the event of its creation.
+fn world(model: impl Fn(&Request) -> Action + Send + Sync + 'static) -> (World, String, Value) {
     let settings = github::SETTINGS.replace("github", "bitbucket") + "bot = 'bot'";
-    let world = World::new(Store::Sqlite, &settings, tell_version);
+    let world = World::new(Store::Sqlite, &settings, model);
     let (head, service) = (world.push("refs/heads/fast", "one"), &world.service);
     let here = json!({"full_name": "acme/app"});
     let pull = json!({
@@ -28,9 +28,14 @@ fn a_pull_request_its_comments_and_its_builds_are_answered() {
     }
     service.answer("/workspaces/acme/members", 200, json!({"values": []}));
     service.answer("/workspaces/acme/members/%7Bada%7D", 200, json!({}));
-    let mut server = world.serve();
+    (world, head, json!({"actor": user("ada"), "repository": here, "pullrequest": pull}))
+}
 
-    let created = json!({"actor": user("ada"), "repository": here, "pullrequest": pull});
+#[test]
+fn a_pull_request_its_comments_and_its_builds_are_answered() {
+    let (world, head, created) = world(tell_version);
+    let (mut server, service) = (world.serve(), &world.service);
+    let (here, pull) = (&created["repository"], created["pullrequest"].clone());
     let forged = hook("pullrequest:created", &created).signed("X-Hub-Signature", "a guess");
     server.refuses(&forged, 401, "does not match");
     server.queues(&hook("pullrequest:created", &created));
@@ -59,4 +64,12 @@ fn a_pull_request_its_comments_and_its_builds_are_answered() {
     let fork = with(pull, "/source/repository/full_name", "eve/app");
     service.answer(&format!("{REPOSITORY}/pullrequests/7"), 200, fork);
     server.ignores(&hook("pullrequest:updated", &created), "cannot be fetched");
+}
+
+#[test]
+fn a_part_is_at_most_32_768_bytes() {
+    assert_parts_fit(32_768, |answer| {
+        let (world, _, created) = world(move |_| answer.clone());
+        (world, hook("pullrequest:created", &created))
+    });
 }

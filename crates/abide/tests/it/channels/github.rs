@@ -273,3 +273,11 @@ fn validate_and_info_cover_channels_with_no_secret_set() {
         assert_contains(&sandbox.abide(["validate"]).exits(2).stdout, problem);
     }
 }
+
+#[test]
+fn a_part_is_at_most_65_536_bytes() {
+    assert_parts_fit(65_536, |answer| {
+        let (world, head) = world(Store::Sqlite, "", move |_| answer.clone());
+        (world, hook(opened(&head)))
+    });
+}

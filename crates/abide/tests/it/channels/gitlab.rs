@@ -98,3 +98,11 @@ fn a_failed_lookup_is_neither_a_member_nor_an_outsider() {
     server.ignores(&stranger, "eve is not a member");
     assert!(world.sandbox.agents().is_empty());
 }
+
+#[test]
+fn a_part_is_at_most_a_million_bytes() {
+    assert_parts_fit(1_000_000, |answer| {
+        let (world, head) = world(move |_| answer.clone());
+        (world, hook(note(&head)))
+    });
+}

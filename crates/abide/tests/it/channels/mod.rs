@@ -82,6 +82,15 @@ impl World {
     }
 }
 
+/// Checks that an answer just past the limit comes in two parts, and the first all but fills it.
+fn assert_parts_fit(limit_bytes: usize, world_saying: impl FnOnce(Action) -> (World, Hook)) {
+    let (world, hook) = world_saying(say("123456789\n".repeat(limit_bytes / 10 + 1)));
+    let mut server = world.serve();
+    server.queues(&hook);
+    let size_bytes = world.settled(&mut server, 2)[0].text().len();
+    assert!((limit_bytes - 150..=limit_bytes).contains(&size_bytes), "{size_bytes}");
+}
+
 /// Reads the workspace's `version`, and answers with it and the number of prompts so far.
 fn tell_version(request: &Request) -> Action {
     match request.turns_since_prompt {

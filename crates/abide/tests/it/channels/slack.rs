@@ -134,3 +134,8 @@ fn a_run_that_reaches_a_limit_says_so_and_how_to_go_on() {
     world.sandbox.abide(["submit", "--resume", &agent]).succeeds();
     assert_eq!(world.settled(&mut world.serve(), 2)[1].text(), "answer 1 at main");
 }
+
+#[test]
+fn a_part_is_at_most_3_000_bytes() {
+    assert_parts_fit(3_000, |answer| (world(move |_| answer.clone()), hook(mention("1.1"))));
+}

@@ -33,13 +33,15 @@ fn a_signed_body_is_answered_at_the_url_of_the_settings_and_no_header_makes_it_n
 fn a_bearer_names_events_and_conversations_in_headers() {
     let world = world("auth = 'bearer'");
     let mut server = world.serve();
-    let hook = Hook::new("Plain text").with("X-Conversation-Key", "disk");
+    let hook = Hook::new("Plain text").with("X-Conversation-Key", "c".repeat(256));
     server.refuses(&hook.clone().with("Authorization", "Bearer a guess"), 401, "does not match");
     let hook = hook.with("Authorization", format!("Bearer {SECRET}"));
     let first = server.queues(&hook.clone().with("Idempotency-Key", "a"));
     server.has_had(&hook.clone().with("Idempotency-Key", "a"));
     let second = server.queues(&hook.clone().with("Idempotency-Key", "k".repeat(256)));
-    server.refuses(&hook.with("Idempotency-Key", "k".repeat(257)), 400, "the limit is 256");
+    for key in ["Idempotency-Key", "X-Conversation-Key"] {
+        server.refuses(&hook.clone().with(key, "k".repeat(257)), 400, "the limit is 256");
+    }
     assert_eq!(first["agentId"], second["agentId"]);
     world.settled(&mut server, 0);
     assert_eq!(world.sandbox.last_request().user_texts.len(), 2);

@@ -91,9 +91,33 @@ fn a_failure_deep_in_a_tree_is_replayed_and_checked_where_it_happened() {
 }
 
 #[test]
-fn a_run_too_large_for_a_case_is_refused_and_nothing_is_written() {
+fn a_case_may_be_1_mib_and_of_a_larger_one_nothing_is_written() {
     let sandbox = Sandbox::new(Store::Sqlite, |_| say("Done"));
-    sandbox.abide(["run", "-"]).stdin("x".repeat(1 << 20)).succeeds();
-    sandbox.abide(["eval", "record", &sandbox.root_id()]).is_refused("the limit is 1048576");
-    assert!(!sandbox.project.join("evals").exists());
+    // A case holds its message as it is, and its script holds it trimmed.
+    let record = |name: &str, spaces: usize| {
+        let run = sandbox.abide(["run", "-", "--json"]).stdin("x".to_owned() + &" ".repeat(spaces));
+        let id = text(&run.succeeds().result(), "agentId");
+        sandbox.abide(["eval", "record", &id, "--name", name])
+    };
+    record("small", 0).succeeds();
+    let room = (1 << 20) - sandbox.read("evals/small.eval.toml").len();
+    record("full", room).succeeds();
+    record("over", room + 1).is_refused("1048577 bytes, and the limit is 1048576");
+    assert_eq!(files_under(&sandbox.project.join("evals")).len(), 2);
+    sandbox.abide(["eval", "full"]).succeeds();
+}
+
+#[test]
+fn a_file_of_up_to_1_mib_becomes_a_fixture() {
+    let sandbox = Sandbox::new(Store::Sqlite, |request| match request.results.len() {
+        0 => call("read", json!({"path": "full"})),
+        1 => call("read", json!({"path": "over"})),
+        _ => say("Done"),
+    });
+    sandbox.write("full", "x".repeat(1 << 20));
+    sandbox.write("over", "x".repeat((1 << 20) + 1));
+    sandbox.abide(["run", "Go"]).succeeds();
+    let output = sandbox.abide(["eval", "record", &sandbox.root_id(), "--name", "a"]).succeeds();
+    assert_contains(&output.stderr, "over could not be recovered");
+    assert_eq!(sandbox.read("evals/a.fixtures/full").len(), 1 << 20);
 }

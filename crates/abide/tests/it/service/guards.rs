@@ -51,7 +51,8 @@ fn every_route_needs_the_token_and_refuses_other_sites() {
 fn a_token_that_it_makes_is_in_the_link_and_a_weak_one_is_refused() {
     let sandbox = Sandbox::new(Store::Sqlite, |_| say("unused"));
     let serve = || sandbox.abide(["serve", "--listen", "127.0.0.1:0"]);
-    serve().env("ABIDE_TOKEN", "short").is_refused("16 or more");
+    serve().env("ABIDE_TOKEN", "t".repeat(15)).is_refused("16 or more");
+    assert!(Token::new("t".repeat(16)).is_ok());
     let mut server = serve().spawn();
     let client = Client::at(&link(&mut server));
     assert_eq!(client.get("/v1/info")["project"], "default");
@@ -133,6 +134,11 @@ fn with_limits(adjust: impl FnOnce(&mut ServerOptions)) -> (Runtime, Client) {
     let client = Client::at(&format!("http://{}/", listener.local_addr().unwrap()));
     runtime.spawn(async move { Server::new(options).serve(listener).await });
     (runtime, client)
+}
+
+#[test]
+fn by_default_a_client_has_20_seconds_and_there_is_room_for_2_048() {
+    with_limits(|it| assert_eq!((it.idle_timeout.as_secs(), it.max_connections), (20, 2_048)));
 }
 
 #[test]

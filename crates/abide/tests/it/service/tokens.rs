@@ -148,10 +148,12 @@ fn answers_and_cancels_record_whose_token_it_was() {
     ada.post(&format!("{run}/cancel"), json!({}), 200);
     ada.post(&format!("{agent}/runs"), json!({"prompt": "again"}), 202);
     operator.post(&format!("{agent}/cancel"), json!({}), 200);
+    ada.post(&format!("{agent}/runs"), json!({"prompt": "once more"}), 202);
+    operator.post(&format!("{agent}/cancel"), json!({"by": "é".repeat(101)}), 200);
 
     let events = sandbox.events(&sandbox.root_id());
     let by: Vec<_> = of_type(&events, "cancelRequested").iter().map(|it| text(it, "by")).collect();
-    assert_eq!(by, ["ada", "the operator"]);
+    assert_eq!(by, ["ada", "the operator", &"é".repeat(100)]);
 }
 
 #[test]

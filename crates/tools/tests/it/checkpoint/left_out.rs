@@ -81,6 +81,18 @@ async fn what_passes_the_size_limit_is_left_out() {
 }
 
 #[tokio::test]
+async fn what_just_fills_the_size_limit_is_saved() {
+    let (world, mut tree) = (World::new(), Tree::new());
+    let (first, fresh) = (world.checkout("first"), world.checkout("fresh"));
+    assert_eq!(tree.options.max_bytes, 32 << 20);
+    tree.options.max_bytes = 10_000;
+    tree.start(&first).await;
+    tree.step("head -c 9998 /dev/urandom > big; echo s > small").await;
+    tree.resume(&fresh).await;
+    assert_eq!(sh(&fresh, "git status -s"), "?? big\n?? small");
+}
+
+#[tokio::test]
 async fn the_store_is_not_saved_compared_or_written_even_if_it_is_committed() {
     let (world, mut tree) = (World::with("", "mkdir store; echo 0 > store/log"), Tree::new());
     let (first, fresh) = (world.checkout("first"), world.checkout("fresh"));

@@ -69,16 +69,17 @@ fn keep_servers_for(name: &str, servers: &mut Vec<McpServer>) {
 }
 
 fn input(flag: &str) -> Result<Map<String, Value>> {
-    let mut text = flag.to_owned();
+    let mut bytes = Vec::from(flag);
     if flag == "-" {
-        text.clear();
-        let read = io::stdin().take(MAX_INPUT_BYTES as u64 + 1).read_to_string(&mut text);
+        bytes.clear();
+        let read = io::stdin().take(MAX_INPUT_BYTES as u64 + 1).read_to_end(&mut bytes);
         read.map_err(|error| Failure::usage(format!("cannot read the input: {error}")))?;
     }
-    if text.len() > MAX_INPUT_BYTES {
+    if bytes.len() > MAX_INPUT_BYTES {
         return Err(Failure::usage(format!("the input is over {MAX_INPUT_BYTES} bytes")));
     }
-    serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
+    let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+    serde_json::from_slice(json).map_err(|error| {
         Failure::usage(format!(
             r#"--input must be a JSON object, as in '{{"path": "a"}}': {error}"#
         ))

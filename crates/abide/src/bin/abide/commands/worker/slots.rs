@@ -55,3 +55,14 @@ impl Slot {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn up_to_128_trees_may_wait_beyond_the_slots() {
+        let slots = Slots::new(NonZeroUsize::MIN);
+        assert!(slots.admit(128) && !slots.admit(1 + 128));
+    }
+}
