@@ -10,14 +10,15 @@ use crate::{Error, Repository, Result, repository::PROTOCOLS};
 const TIME_LIMIT: Duration = Duration::from_secs(600);
 const MAX_MESSAGE_BYTES: usize = 600;
 
-const SETTINGS: [&str; 5] = [
+const SETTINGS: [&str; 6] = [
     "core.hooksPath=/dev/null",
     "core.fsmonitor=false",
     // It could lead to a repository that is not listed.
     "http.followRedirects=false",
-    // Checkouts borrow objects, which must therefore stay.
-    "gc.auto=0",
-    "maintenance.auto=false",
+    // A fetch may pack the clone, but checkouts borrow its objects, which must therefore all stay.
+    "gc.pruneExpire=never",
+    "gc.autoDetach=false",
+    "maintenance.autoDetach=false",
 ];
 
 /// Runs git in `folder`, with the credentials of `repository`, and returns its output.

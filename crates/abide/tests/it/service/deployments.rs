@@ -309,6 +309,22 @@ fn a_second_deployment_of_one_project_is_warned_of() {
 }
 
 #[test]
+fn a_clone_is_packed_as_it_grows_and_keeps_every_release() {
+    let sandbox = team(Store::Sqlite);
+    let eager = "git config --global gc.autoPackLimit 2; git config --global fetch.unpackLimit 1";
+    sandbox.sh(eager).succeeds();
+    let first = release(&sandbox, "v1");
+    // No branch leads to that release any more.
+    sandbox.sh("git reset -q --hard @~; git config --global gc.pruneExpire now").succeeds();
+    (2..=6).for_each(|number| _ = release(&sandbox, &format!("v{number}")));
+    let look = format!(
+        "cd ~/.cache/abide/deployments/*/clone.git; git cat-file -e {first}; ls objects/pack/*.pack"
+    );
+    let packs = sandbox.sh(&look).succeeds().stdout;
+    assert!(packs.lines().count() <= 2, "{packs}");
+}
+
+#[test]
 fn old_checkouts_are_removed_but_not_that_of_a_run_under_way() {
     let sandbox = team(Store::Sqlite);
     let first = release(&sandbox, "v1");
