@@ -79,14 +79,13 @@ fn an_item_resumes_with_its_files_after_a_kill_and_never_runs_again(store: Store
 on_every_store!(an_item_resumes_with_its_files_after_a_kill_and_never_runs_again);
 
 #[test]
-fn items_that_a_full_queue_has_no_room_for_are_left_for_the_next_dispatch() {
-    let sandbox = Sandbox::new(Store::Sqlite, |_| say("done"));
-    set_up(&sandbox, 3, "");
-    let dispatch = || sandbox.abide(["dispatch", "--max-queued-trees=2"]);
-    assert_contains(&dispatch().exits(75).stderr, "limit of 2 queued trees");
-    assert_eq!(sandbox.requests().len(), 2);
-    dispatch().succeeds();
-    assert_eq!(sandbox.requests().len(), 3);
+fn dispatch_polls_again_once_a_full_queue_has_drained_up_to_its_batch() {
+    for (jobs, expected) in [(2, 2), (3, 3), (9, 5)] {
+        let sandbox = Sandbox::new(Store::Sqlite, |_| say("done"));
+        set_up(&sandbox, jobs, "[settings]\nbatch_size = 5");
+        sandbox.abide(["dispatch", "--max-queued-trees=2"]).succeeds();
+        assert_eq!(sandbox.requests().len(), expected);
+    }
 }
 
 #[test]

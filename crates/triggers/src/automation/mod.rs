@@ -98,13 +98,20 @@ impl Automations {
 
     /// As [`poll`](Self::poll), but gives each round as it ends.
     pub fn rounds(&self, now: Timestamp, mode: Mode) -> impl Stream<Item = Round> + Unpin {
-        let rounds = self.0.iter().map(|automation| async move {
-            match &automation.trigger {
-                Trigger::Schedule(schedule) => automation.tick(schedule, now, mode).await,
-                Trigger::Plugin(polled) => automation.poll(polled, mode).await,
-            }
+        self.0.iter().map(|it| it.round(now, mode, 0)).collect::<FuturesUnordered<_>>()
+    }
+
+    /// Queues the rest for those of the `earlier` rounds that a
+    /// [full queue](AutomationError::is_full_queue) cut short. All that an automation has found in
+    /// them counts towards its batch.
+    pub async fn finish(&self, earlier: &[Round], now: Timestamp) -> Vec<Round> {
+        let rounds = self.0.iter().filter_map(|automation| {
+            let own = earlier.iter().filter(|round| round.automation == automation.id);
+            let taken = own.clone().map(|round| round.found.len()).sum();
+            let is_cut_short = own.flat_map(|it| &it.errors).any(AutomationError::is_full_queue);
+            is_cut_short.then(|| automation.round(now, Mode::Queue, taken))
         });
-        rounds.collect::<FuturesUnordered<_>>()
+        join_all(rounds).await
     }
 
     /// Keeps polling and firing, each automation at its own pace, until it is dropped.
@@ -139,6 +146,13 @@ fn problem(id: &str, settings: &triggers::Automation, message: &str) -> Problem 
 }
 
 impl Automation {
+    async fn round(&self, now: Timestamp, mode: Mode, taken: usize) -> Round {
+        match &self.trigger {
+            Trigger::Schedule(schedule) => self.tick(schedule, now, mode).await,
+            Trigger::Plugin(polled) => self.poll(polled, mode, taken).await,
+        }
+    }
+
     async fn validate(&self) -> Result<Vec<String>, AutomationError> {
         let Trigger::Plugin(Polled { alias, name, parameters }) = &self.trigger else {
             return Ok(Vec::new());

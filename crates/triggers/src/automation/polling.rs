@@ -16,10 +16,11 @@ const DEFAULT_BATCH_SIZE: usize = 100;
 const MAX_REPEATS: usize = 10_000;
 
 impl Automation {
-    /// Plugins keep their place in memory, so each round has a new process.
-    pub(super) async fn poll(&self, polled: &Polled, mode: Mode) -> Round {
+    /// Plugins keep their place in memory, so each round has a new process. Of its batch, earlier
+    /// rounds have `taken` so many items.
+    pub(super) async fn poll(&self, polled: &Polled, mode: Mode, taken: usize) -> Round {
         let mut round = Round::of(self);
-        if let Err(error) = self.drain(polled, mode, &mut round).await {
+        if let Err(error) = self.drain(polled, mode, taken, &mut round).await {
             round.errors.push(error);
         }
         round
@@ -29,7 +30,7 @@ impl Automation {
         let interval = self.host.settings.poll_interval.unwrap_or(DEFAULT_INTERVAL);
         let mut wait = interval;
         loop {
-            let round = self.poll(polled, Mode::Queue).await;
+            let round = self.poll(polled, Mode::Queue, 0).await;
             if !round.found.is_empty() {
                 wait = interval;
             }
@@ -43,6 +44,7 @@ impl Automation {
         &self,
         polled: &Polled,
         mode: Mode,
+        taken: usize,
         round: &mut Round,
     ) -> Result<(), AutomationError> {
         let mut session = Session::open(&self.host, &polled.alias).await?;
@@ -50,7 +52,7 @@ impl Automation {
         let batch_size = self.host.settings.batch_size.map_or(DEFAULT_BATCH_SIZE, usize::from);
         let (mut ids, mut polls) = (HashSet::new(), 0);
         // Items that have run take no room in a batch, so they cannot hide those behind them.
-        while polls - round.repeats < batch_size && round.repeats < MAX_REPEATS {
+        while taken + polls - round.repeats < batch_size && round.repeats < MAX_REPEATS {
             if mode == Mode::Queue {
                 // An item that is never asked for cannot be lost to a full queue.
                 let options = &self.options;

@@ -58,6 +58,13 @@ pub enum AutomationError {
     Intake(#[from] abide_runner::Error),
 }
 
+impl AutomationError {
+    /// Whether it is only that the project's queue has no room for now.
+    pub fn is_full_queue(&self) -> bool {
+        matches!(self, Self::Intake(abide_runner::Error::QueueFull { .. }))
+    }
+}
+
 impl From<StoreError> for AutomationError {
     fn from(error: StoreError) -> Self {
         Self::Intake(error.into())

@@ -3,8 +3,9 @@
 use std::num::NonZeroUsize;
 
 use abide::{
-    Error, Status,
+    Status,
     inspect::{self, Filter},
+    queue::Queue,
     store::{StoreExt, Timestamp},
     triggers::{AutomationError, Automations, Found, Mode, Placement, Round},
 };
@@ -12,7 +13,7 @@ use futures_util::{StreamExt, stream};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-use super::worker::{Audience, Worker, Yard};
+use super::worker::{Audience, Worker, Yard, drained};
 use crate::{
     args,
     context::Context,
@@ -69,11 +70,31 @@ pub(super) async fn dispatch(args: args::Dispatch) -> Result {
     let polling = stop.run_until_cancelled(async {
         let rounds: Vec<_> = stream::iter(first).chain(rounds).collect().await;
         note(summary(&rounds));
+        let rounds = poll_past_full_queues(&loaded, rounds).await;
         drain.cancel();
         exit_of(&rounds)
     });
     let (polled, worked) = tokio::join!(polling, worker.run_until_drained(concurrency, &drain));
     Ok(polled.unwrap_or(Exit::Suspended).max(worked).max(left_over(&loaded).await?))
+}
+
+/// Polls again whenever the queue that cut `rounds` short has drained, while that finds anything.
+async fn poll_past_full_queues(loaded: &Loaded, mut rounds: Vec<Round>) -> Vec<Round> {
+    let queue = Queue::new(&loaded.options);
+    while rounds.iter().flat_map(|round| &round.errors).any(AutomationError::is_full_queue)
+        && drained(&queue).await.is_ok()
+    {
+        let next = loaded.triggers.automations.finish(&rounds, Timestamp::now()).await;
+        next.iter().for_each(|round| report(round, loaded.context.json));
+        note(summary(&next));
+        let is_last = next.iter().all(|round| round.found.is_empty());
+        rounds.iter_mut().for_each(|round| round.errors.retain(|error| !error.is_full_queue()));
+        rounds.extend(next);
+        if is_last {
+            break;
+        }
+    }
+    rounds
 }
 
 async fn preview(automations: &Automations, json: bool) -> Result {
@@ -99,7 +120,11 @@ pub(super) fn log(round: &Round) {
         tracing::info!("automation {automation} queued agent {}", submission.agent_id());
     }
     for error in &round.errors {
-        tracing::error!("automation {automation}: {error}");
+        if error.is_full_queue() {
+            tracing::warn!("automation {automation}: {error}");
+        } else {
+            tracing::error!("automation {automation}: {error}");
+        }
     }
     if let Some(tick) = round.next_tick.and_then(|it| jiff::Timestamp::from_millisecond(it.0).ok())
     {
@@ -130,16 +155,15 @@ fn summary(rounds: &[Round]) -> String {
     let total = |of: fn(&Round) -> usize| rounds.iter().map(of).sum::<usize>() as u64;
     let new = words::count(total(|round| round.found.len()), "new item");
     let summary = format!("{new}, {} seen before", total(|round| round.repeats));
-    match total(|round| round.errors.len()) {
+    match total(|round| round.errors.iter().filter(|error| !error.is_full_queue()).count()) {
         0 => summary,
         errors => format!("{summary}, {}", words::count(errors, "error")),
     }
 }
 
 fn exit_of(rounds: &[Round]) -> Exit {
-    let exit = |error: &AutomationError| match error {
-        AutomationError::Intake(Error::QueueFull { .. }) => Exit::Suspended,
-        _ => Exit::Failed,
+    let exit = |error: &AutomationError| {
+        if error.is_full_queue() { Exit::Suspended } else { Exit::Failed }
     };
     rounds.iter().flat_map(|round| &round.errors).map(exit).max().unwrap_or(Exit::Finished)
 }

@@ -79,16 +79,21 @@ async fn wait_for_work(
 ) -> abide::Result<bool> {
     let drained = async {
         drain.cancelled().await;
-        while !queue.is_drained().await? {
-            sleep(PAUSE).await;
-        }
-        Ok(false)
+        drained(queue).await.map(|()| false)
     };
     tokio::select! {
         biased;
         ready = queue.ready() => ready.map(|()| true),
         drained = drained, if is_idle => drained,
     }
+}
+
+/// Returns once no tree is due.
+pub(super) async fn drained(queue: &Queue) -> abide::Result<()> {
+    while !queue.is_drained().await? {
+        sleep(PAUSE).await;
+    }
+    Ok(())
 }
 
 impl Worker {
