@@ -12,6 +12,7 @@ use std::{
 
 use abide_project::{Project, triggers};
 use abide_runner::Secrets;
+use abide_tools::checkpoint;
 use sha2::{Digest, Sha256};
 use tokio::{fs, time::sleep};
 
@@ -125,15 +126,14 @@ impl Repositories {
     pub async fn latest(&self, folder: &Path) -> Result<String> {
         let _lock = self.lock_refs(folder).await?;
         let (branches, head) = ("+refs/heads/*:refs/remotes/origin/*", format!("+HEAD:{LATEST}"));
-        self.git(folder, &["fetch", "-q", "--prune", "origin", branches, &head], &[]).await?;
+        self.git_fetch(folder, &["--prune", "origin", branches, &head]).await?;
         self.git(folder, &["rev-parse", "--verify", LATEST], &[]).await
     }
 
     /// Brings the branches that the repository in `folder` tracks of `remote` up to date.
     pub async fn refresh(&self, folder: &Path, remote: &str) -> Result<()> {
         let _lock = self.lock_refs(folder).await?;
-        let fetch = ["fetch", "-q", "--no-tags", "--no-write-fetch-head", "--", remote];
-        self.git(folder, &fetch, &[]).await.map(drop)
+        self.git_fetch(folder, &["--no-tags", "--", remote]).await
     }
 
     /// Two fetches at once would fail on each other's locks.
@@ -163,8 +163,7 @@ impl Repositories {
             if has_it().await {
                 return Ok(());
             }
-            let fetch = ["fetch", "-q", "--no-tags", "--no-write-fetch-head", "--", remote, wanted];
-            result = self.git(folder, &fetch, &[]).await.map(drop);
+            result = self.git_fetch(folder, &["--no-tags", "--", remote, wanted]).await;
         }
         result
     }
@@ -173,6 +172,17 @@ impl Repositories {
     pub(crate) async fn state_dir(&self, folder: &Path) -> Result<PathBuf> {
         let git_dir = self.git(folder, &["rev-parse", "--absolute-git-dir"], &[]).await?;
         Ok(Path::new(&git_dir).join("abide"))
+    }
+
+    /// It needs the user's network and credentials, so it cannot run in a sandbox.
+    async fn git_fetch(&self, folder: &Path, words: &[&str]) -> Result<()> {
+        checkpoint::refuse_links(folder).await.map_err(|error| RepositoryError::Program {
+            program: "git fetch".to_owned(),
+            why: error.to_string(),
+        })?;
+        // A submodule has settings of its own, which a sandboxed process may have written.
+        let fetch = ["fetch", "-q", "--no-write-fetch-head", "--no-recurse-submodules"];
+        self.git(folder, &[&fetch, words].concat(), &[]).await.map(drop)
     }
 
     async fn git(&self, folder: &Path, words: &[&str], paths: &[&OsStr]) -> Result<String> {

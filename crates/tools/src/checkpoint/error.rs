@@ -36,6 +36,9 @@ pub enum Error {
     /// The repository lacks history that the checkpoints build on.
     #[error("this repository lacks the commit {0} or its history; fetch it and try again")]
     MissingCommit(String),
+    /// Git would follow this symbolic link in its directory, which a sandbox has been able to write.
+    #[error("{0:?} is a symbolic link that a sandboxed process may have left for git: remove it")]
+    Link(PathBuf),
     /// The tree has no checkpoints.
     #[error("no files were saved for this agent")]
     NothingSaved,

@@ -18,6 +18,9 @@ use super::{
     scope::PARTIAL_FILE,
 };
 
+/// Their folder in the scratch folder.
+const STAGED: &str = "staged";
+
 /// Files that are ready to take their places.
 pub(super) struct Staged<'s> {
     scanner: &'s Scanner,
@@ -28,7 +31,7 @@ pub(super) struct Staged<'s> {
 impl<'s> Staged<'s> {
     /// Renders the new side of `changes`, which is from `tree`, and checks that there is room.
     pub(super) fn new(scanner: &'s Scanner, tree: &Oid, changes: Vec<Change>) -> Result<Self> {
-        let folder = scanner.scratch.path().join("staged");
+        let folder = scanner.scratch.path().join(STAGED);
         let staged = Self { scanner, folder, changes };
         if let Some(change) = staged.changes.iter().find(|change| !change.path.is_safe()) {
             return Err(Error::Corrupt(format!("it holds the path {}", change.path)));
@@ -104,8 +107,11 @@ impl<'s> Staged<'s> {
         for path in self.removed() {
             self.remove(&workspace, path).at(path.as_path())?;
         }
+        // A sandboxed filter can write there, so no link may lead out of it.
+        let scratch = Dir::open_ambient_dir(self.scanner.scratch.path(), ambient_authority());
+        let staged = scratch.and_then(|it| it.open_dir(STAGED)).at(&self.folder)?;
         for path in self.written() {
-            self.write(&workspace, path).at(path.as_path())?;
+            self.write(&staged, &workspace, path).at(path.as_path())?;
         }
         // The marker is about to say that they are there, which has to hold after a power cut.
         #[cfg(target_os = "linux")]
@@ -129,8 +135,7 @@ impl<'s> Staged<'s> {
         Ok(())
     }
 
-    fn write(&self, workspace: &Dir, path: &RepoPath) -> io::Result<()> {
-        let source = self.folder.join(path.as_path());
+    fn write(&self, staged: &Dir, workspace: &Dir, path: &RepoPath) -> io::Result<()> {
         let mut names = self.within(path.as_path()).iter();
         let name = names.next_back().ok_or(io::ErrorKind::InvalidInput)?;
         let mut folder = workspace.try_clone()?;
@@ -145,10 +150,10 @@ impl<'s> Staged<'s> {
 
         // A killed restore may have left one.
         let _ = folder.remove_file(PARTIAL_FILE);
-        if let Ok(target) = source.read_link() {
+        if let Ok(target) = staged.read_link_contents(path.as_path()) {
             folder.symlink_contents(target, PARTIAL_FILE)?;
         } else {
-            let mut content = fs::File::open(&source)?;
+            let mut content = staged.open(path.as_path())?.into_std();
             let mut options = cap_std::fs::OpenOptions::new();
             let mut copy =
                 folder.open_with(PARTIAL_FILE, options.write(true).create_new(true))?.into_std();

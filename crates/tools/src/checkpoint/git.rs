@@ -3,34 +3,44 @@
 use std::{
     ffi::{OsStr, OsString},
     fs::File,
-    io::{Seek, Write},
+    io::{self, Seek, Write},
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Command, Output, Stdio},
+    sync::Arc,
 };
 
 use super::{
     error::{At, Error, Result},
     names::Oid,
 };
-use crate::misleading_git_variables;
+use crate::{misleading_git_variables, sandbox::GitSandbox};
 
 /// Where and how to run git.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(super) struct Git {
     folder: PathBuf,
     settings: Vec<&'static str>,
     /// Variables to set, or with `None` to remove.
     variables: Vec<(OsString, Option<OsString>)>,
+    sandbox: Option<Arc<GitSandbox>>,
+    /// A folder of ours that it needs, which a sandbox would otherwise hide.
+    scratch: Option<PathBuf>,
 }
 
 impl Git {
     pub(super) fn new(folder: &Path) -> Self {
         let variables = misleading_git_variables().map(|name| (name, None)).collect();
-        Self { folder: folder.to_owned(), settings: Vec::new(), variables }
-            .env("GIT_LITERAL_PATHSPECS", "1")
-            .env("GIT_NO_REPLACE_OBJECTS", "1")
-            .env("GIT_TERMINAL_PROMPT", "0")
+        Self {
+            folder: folder.to_owned(),
+            settings: Vec::new(),
+            variables,
+            sandbox: None,
+            scratch: None,
+        }
+        .env("GIT_LITERAL_PATHSPECS", "1")
+        .env("GIT_NO_REPLACE_OBJECTS", "1")
+        .env("GIT_TERMINAL_PROMPT", "0")
     }
 
     pub(super) fn without_hooks(self) -> Self {
@@ -53,10 +63,21 @@ impl Git {
         self
     }
 
-    pub(super) fn call(&self, arguments: &[&str]) -> Call {
+    pub(super) fn within(self, sandbox: GitSandbox) -> Self {
+        Self { sandbox: Some(Arc::new(sandbox)), ..self }
+    }
+
+    pub(super) fn is_sandboxed(&self) -> bool {
+        self.sandbox.is_some()
+    }
+
+    pub(super) fn with_scratch(self, folder: &Path) -> Self {
+        Self { scratch: Some(folder.to_owned()), ..self }
+    }
+
+    pub(super) fn call(&self, arguments: &[&str]) -> Call<'_> {
         let mut command = Command::new("git");
-        // In a group of its own, it is not cut short by a Ctrl-C that is meant for us.
-        command.current_dir(&self.folder).process_group(0).stdin(Stdio::null());
+        command.current_dir(&self.folder);
         command.args(self.settings.iter().flat_map(|setting| ["-c", setting])).args(arguments);
         for (name, value) in &self.variables {
             match value {
@@ -64,18 +85,21 @@ impl Git {
                 None => command.env_remove(name),
             };
         }
-        Call { command, name: arguments[0].to_owned() }
+        Call { git: self, command, name: arguments[0].to_owned(), stdin: None, stdout: None }
     }
 }
 
 /// One git command, yet to be run.
 #[must_use]
-pub(super) struct Call {
+pub(super) struct Call<'g> {
+    git: &'g Git,
     command: Command,
     name: String,
+    stdin: Option<File>,
+    stdout: Option<File>,
 }
 
-impl Call {
+impl Call<'_> {
     pub(super) fn args(mut self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
         self.command.args(arguments);
         self
@@ -85,13 +109,13 @@ impl Call {
     pub(super) fn input(mut self, input: &[u8], folder: &Path) -> Result<Self> {
         let mut file = tempfile::tempfile_in(folder).at(folder)?;
         file.write_all(input).and_then(|()| file.rewind()).at(folder)?;
-        self.command.stdin(file);
+        self.stdin = Some(file);
         Ok(self)
     }
 
     /// Has it hold `lock` until it ends, even if we end first. Its output is lost.
     pub(super) fn holding(mut self, lock: &File) -> Result<Self> {
-        self.command.stdout(lock.try_clone().at("git")?);
+        self.stdout = Some(lock.try_clone().at("git")?);
         Ok(self)
     }
 
@@ -105,7 +129,8 @@ impl Call {
         let output = self.output()?;
         match output.status.code() {
             Some(0) => Ok(Some(output.stdout)),
-            Some(1) => Ok(None),
+            // Bubblewrap fails with that status too.
+            Some(1) if !output.stderr.starts_with(b"bwrap:") => Ok(None),
             _ => Err(self.failure(&output)),
         }
     }
@@ -118,10 +143,21 @@ impl Call {
 
     fn output(&mut self) -> Result<Output> {
         tracing::trace!(command = self.name, "running git");
-        self.command.output().map_err(|error| Error::Git {
+        self.launch().map_err(|error| Error::Git {
             command: self.name.clone(),
             message: format!("cannot run git: {error}"),
         })
+    }
+
+    fn launch(&mut self) -> io::Result<Output> {
+        let Git { sandbox, scratch, .. } = self.git;
+        let enclosed = sandbox.as_ref().map(|it| it.enclose(&self.command, scratch.as_deref()));
+        let mut enclosed = enclosed.transpose()?;
+        let command = enclosed.as_mut().map_or(&mut self.command, |(outer, _)| outer);
+        command.stdin(self.stdin.take().map_or_else(Stdio::null, Stdio::from));
+        command.stdout(self.stdout.take().map_or_else(Stdio::piped, Stdio::from));
+        // In a group of its own, it is not cut short by a Ctrl-C that is meant for us.
+        command.process_group(0).output()
     }
 
     fn failure(self, output: &Output) -> Error {

@@ -6,6 +6,7 @@ use abide_runner::checkpoint::History;
 
 use super::{
     error::{Error, Result, corrupt},
+    links,
     manifest::{Manifest, Manifests},
     names::{Branch, Oid},
     pack,
@@ -91,7 +92,12 @@ pub fn base_commit(history: &History) -> Result<Option<String>> {
 /// The commit that is checked out in `folder`, or `None` if there is none yet.
 pub async fn head_commit(folder: &Path) -> Result<Option<String>> {
     let folder = folder.to_owned();
-    let head = unblock(move || Repo::find(&folder)?.git.resolve("HEAD^{commit}")).await?;
+    let head = unblock(move || {
+        let repo = Repo::find(&folder)?;
+        links::refuse(&repo)?;
+        repo.git.resolve("HEAD^{commit}")
+    })
+    .await?;
     Ok(head.map(|commit| commit.to_string()))
 }
 
@@ -101,6 +107,7 @@ async fn open(history: &History, repository: &Path) -> Result<(Repo, Scratch, Ma
     let repository = repository.to_owned();
     let (scratch, repo) = unblock(move || {
         let repo = Repo::find_store(&repository)?;
+        links::refuse(&repo)?;
         Scratch::new(&repo).map(|scratch| (scratch, repo))
     })
     .await?;

@@ -10,6 +10,7 @@ mod error;
 mod files;
 mod git;
 mod handover;
+mod links;
 mod manifest;
 mod marker;
 mod names;
@@ -40,6 +41,10 @@ use async_trait::async_trait;
 
 pub use error::Error;
 pub use handover::{Applied, Diff, apply, base_commit, diff, head_commit};
+#[cfg(target_os = "linux")]
+pub(crate) use links::SANDBOXED;
+#[doc(hidden)]
+pub use links::refuse_links;
 pub(crate) use paths::GitPaths;
 pub use trust::{confirm, restored_unconfirmed};
 #[doc(hidden)]
@@ -151,7 +156,7 @@ impl GitCheckpoints {
             scanner: Scanner::new(repo, scope, scratch),
             manifests,
             marker_path,
-            excluded: self.options.exclude.clone(),
+            excluded: excluded(&self.options, session),
             guarded: self.options.guarded.clone(),
             is_loaded,
         };
@@ -201,16 +206,21 @@ impl Checkpoints for GitCheckpoints {
 }
 
 fn open(options: &CheckpointOptions, session: &Session) -> Result<(Repo, Scope, Scratch)> {
-    let mut repo = Repo::find(&session.workspace)?;
-    repo.git = repo.git.hiding(session.secrets.names());
-    repo.enters_submodules = session.secrets.sandbox().is_none();
-    let scope = Scope::new(&repo, &session.workspace, &options.exclude)?;
+    let repo = Repo::of(session)?;
+    let scope = Scope::new(&repo, &session.workspace, &excluded(options, session))?;
     if scope.is_ignored(&repo)? {
         let why = "its repository ignores it".to_owned();
         return Err(Error::NoRepository { folder: session.workspace.to_path_buf(), why });
     }
     let scratch = Scratch::new(&repo)?;
     Ok((repo, scope, scratch))
+}
+
+/// Git would take what its sandbox hides for deleted.
+fn excluded(options: &CheckpointOptions, session: &Session) -> Vec<PathBuf> {
+    let hidden = session.secrets.sandbox().into_iter().flat_map(|sandbox| &sandbox.hidden);
+    let secret = session.secrets.files().map(Into::into);
+    options.exclude.iter().chain(hidden).cloned().chain(secret).collect()
 }
 
 /// Runs the setup command as the shell tool would, so that it ends when we do.

@@ -7,7 +7,7 @@ use std::{
 
 use super::{
     error::{Error, Result},
-    repo::Repo,
+    repo::{Repo, Settings},
 };
 
 /// How far git follows borrowed objects.
@@ -24,6 +24,8 @@ pub(crate) struct GitPaths {
     pub(crate) settings: Vec<PathBuf>,
     /// That folder.
     pub(crate) hooks_dir: PathBuf,
+    /// The user's own lists of ignored files and of attributes.
+    pub(crate) patterns: Vec<PathBuf>,
     /// Whether git would also read a `config.worktree`.
     pub(crate) has_worktree_config: bool,
     /// The folders of the objects that it borrows.
@@ -33,10 +35,14 @@ pub(crate) struct GitPaths {
 impl GitPaths {
     /// Those of the checkout that `workspace`, which is a real path, belongs to. It blocks.
     pub(crate) fn of(workspace: &Path) -> Result<Option<Self>> {
-        let repo = match Repo::find(workspace) {
-            Err(Error::NoRepository { .. }) => return Ok(None),
-            found => found?,
-        };
+        match Repo::find(workspace) {
+            Err(Error::NoRepository { .. }) => Ok(None),
+            found => Self::within(&found?, workspace),
+        }
+    }
+
+    /// Those of `repo`, which git found from `workspace`, unless it is not the workspace's own.
+    pub(super) fn within(repo: &Repo, workspace: &Path) -> Result<Option<Self>> {
         // Git looks past a repository that is damaged, and as far as one of a home folder's dotfiles.
         let mut between = workspace.ancestors().take_while(|folder| *folder != repo.top);
         let is_past_another = between.any(|folder| folder.join(".git/config").exists());
@@ -47,14 +53,16 @@ impl GitPaths {
         }
         let config = fs::read(repo.common_dir.join("config")).unwrap_or_default();
         let config = String::from_utf8_lossy(&config).to_lowercase();
+        let Settings { paths: settings, patterns } = repo.settings()?;
         Ok(Some(Self {
-            settings: repo.settings_paths()?,
+            settings,
+            patterns,
             has_worktree_config: config.contains("worktreeconfig"),
             borrowed: lenders(&repo.common_dir.join("objects"), MAX_BORROWING_DEPTH),
-            hooks_dir: repo.hooks_dir,
-            top: repo.top,
-            git_dir: repo.git_dir,
-            common_dir: repo.common_dir,
+            hooks_dir: repo.hooks_dir.clone(),
+            top: repo.top.clone(),
+            git_dir: repo.git_dir.clone(),
+            common_dir: repo.common_dir.clone(),
         }))
     }
 }

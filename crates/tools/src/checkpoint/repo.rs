@@ -2,19 +2,25 @@
 
 use std::{
     collections::BTreeSet,
+    env,
     ffi::OsStr,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
 
+use abide_runner::Session;
+
 use super::{
     error::{At, Error, Result},
     git::{Git, garbled},
+    links,
     names::{Branch, Oid, RepoPath, records},
+    paths::GitPaths,
 };
+use crate::sandbox::GitSandbox;
 
 /// A checkout and its repository.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(super) struct Repo {
     /// Runs at the top, on the user's own index and objects.
     pub(super) git: Git,
@@ -25,9 +31,14 @@ pub(super) struct Repo {
     pub(super) common_dir: PathBuf,
     pub(super) hooks_dir: PathBuf,
     pub(super) is_sha256: bool,
-    /// Whether to look for changes in the repositories inside it. Git then runs the filters that
-    /// their own settings name, which a sandboxed process may have written.
-    pub(super) enters_submodules: bool,
+}
+
+/// Where git's settings are.
+pub(super) struct Settings {
+    /// The files that hold them, and the folder of its hooks.
+    pub(super) paths: Vec<PathBuf>,
+    /// The user's own lists of ignored files and of attributes.
+    pub(super) patterns: Vec<PathBuf>,
 }
 
 /// What is checked out.
@@ -40,6 +51,25 @@ pub(super) struct Head {
 }
 
 impl Repo {
+    /// The checkout of the session's workspace, with a git that gets none of the session's secrets
+    /// and runs in its sandbox.
+    pub(super) fn of(session: &Session) -> Result<Self> {
+        let folder = &*session.workspace;
+        let mut repo = Self::find(folder)?;
+        if session.secrets.sandbox().is_some() {
+            let paths = GitPaths::within(&repo, &folder.canonicalize().at(folder)?)?;
+            let paths = paths.ok_or_else(|| Error::NoRepository {
+                folder: folder.to_owned(),
+                why: format!("a sandbox is not shown the repository in {}", repo.top.display()),
+            })?;
+            repo.git = repo.git.within(GitSandbox::new(session, paths).at(folder)?);
+        } else {
+            links::refuse(&repo)?;
+        }
+        repo.git = repo.git.hiding(session.secrets.names());
+        Ok(repo)
+    }
+
     /// The checkout that `folder` is in.
     pub(super) fn find(folder: &Path) -> Result<Self> {
         // Ordinary files can pass for a bare repository, whose settings could name any checkout.
@@ -55,14 +85,17 @@ impl Repo {
         let missing = |why| Error::NoRepository { folder: folder.to_owned(), why };
         folder.metadata().map_err(|error| missing(error.to_string()))?;
         let git = Git::new(folder).settings(settings);
-        let asked = git.call(&["rev-parse", "--path-format=absolute", top]).args([
-            "--git-dir",
-            "--git-common-dir",
-            "--git-path",
-            "hooks",
-            "--show-object-format",
-        ]);
-        let output = asked.run().map_err(|error| match error {
+        let places = ["--git-dir", "--git-common-dir", "--git-path", "hooks"];
+        let ask = || {
+            let asked = git.call(&["rev-parse", "--path-format=absolute", top]).args(places);
+            asked.args(["--show-object-format"]).run()
+        };
+        let answer = match ask() {
+            // The last sandbox to end has removed that file just as git had found it.
+            Err(Error::Git { message, .. }) if message.contains("commondir") => ask(),
+            answer => answer,
+        };
+        let output = answer.map_err(|error| match error {
             Error::Git { message, .. } => missing(message),
             other => other,
         })?;
@@ -78,7 +111,6 @@ impl Repo {
             common_dir: common_dir.to_owned(),
             hooks_dir: hooks_dir.to_owned(),
             is_sha256: format == "sha256",
-            enters_submodules: true,
         })
     }
 
@@ -94,28 +126,37 @@ impl Repo {
         Ok(Head { commit: self.git.resolve("HEAD^{commit}")?, branch })
     }
 
-    /// The files that git reads its settings from, and the folder of its hooks.
-    pub(super) fn settings_paths(&self) -> Result<Vec<PathBuf>> {
+    /// Asks git where its settings are.
+    pub(super) fn settings(&self) -> Result<Settings> {
         let listed = self.git.call(&["config", "--list", "--show-origin", "-z"]).run()?;
+        let home = env::home_dir();
+        let own = env::var_os("XDG_CONFIG_HOME").filter(|it| !it.is_empty()).map(PathBuf::from);
+        let own = own.or_else(|| Some(home.as_ref()?.join(".config")));
+        let mut patterns = ["git/ignore", "git/attributes"].map(|it| Some(own.as_ref()?.join(it)));
         let mut paths = vec![self.hooks_dir.clone()];
         let mut records = records(&listed);
         while let (Some(origin), Some(setting)) = (records.next(), records.next()) {
-            let Some(file) = origin.strip_prefix(b"file:") else { continue };
-            let file = self.top.join(OsStr::from_bytes(file));
-            // A file that is included counts even if it does not exist yet.
+            let file = origin.strip_prefix(b"file:").map(|it| self.top.join(OsStr::from_bytes(it)));
             let setting = String::from_utf8_lossy(setting);
-            if let (Some((key, value)), Some(folder)) = (setting.split_once('\n'), file.parent())
-                && key.starts_with("include")
-                && key.ends_with(".path")
-            {
-                let in_home = value.strip_prefix("~/").zip(std::env::home_dir());
-                paths.push(in_home.map_or(folder.join(value), |(rest, home)| home.join(rest)));
+            let (key, value) = setting.split_once('\n').unwrap_or_default();
+            let named_from = |folder: &Path| match value.strip_prefix("~/").zip(home.as_ref()) {
+                Some((rest, home)) => home.join(rest),
+                None => folder.join(value),
+            };
+            match key {
+                "core.excludesfile" => patterns[0] = Some(named_from(&self.top)),
+                "core.attributesfile" => patterns[1] = Some(named_from(&self.top)),
+                // A file that is included counts even if it does not exist yet.
+                _ if key.starts_with("include") && key.ends_with(".path") => {
+                    paths.extend(file.as_deref().and_then(Path::parent).map(named_from));
+                }
+                _ => {}
             }
-            paths.push(file);
+            paths.extend(file);
         }
         paths.sort();
         paths.dedup();
-        Ok(paths)
+        Ok(Settings { paths, patterns: patterns.into_iter().flatten().collect() })
     }
 }
 

@@ -106,7 +106,7 @@ impl Restorer {
     fn roll(&self, roll: Roll<'_>, marker: &mut Marker, lock: &File) -> Result<Lineage> {
         let Roll { last, head, from, changes, is_disposable } = roll;
         let Scanner { repo, scope, .. } = &self.scanner;
-        let protected = PathSet::new(repo, repo.settings_paths()?.iter().chain(&self.excluded));
+        let protected = PathSet::new(repo, repo.settings()?.paths.iter().chain(&self.excluded));
         let (withheld, changes): (Vec<_>, Vec<_>) =
             changes.into_iter().partition(|change| protected.depends_on(&change.path));
         trust::guard(repo, &self.guarded, &changes)?;

@@ -3,7 +3,7 @@
 use std::{
     borrow::Cow,
     collections::BTreeSet,
-    fs::{self, File},
+    fs,
     io::{self, Read},
     os::unix::ffi::OsStringExt,
 };
@@ -17,6 +17,7 @@ use async_trait::async_trait;
 
 use super::{
     error::{Error, Result, some_of},
+    links::open_plain,
     manifest::{Gaps, Manifest, Place, VERSION},
     marker::Marker,
     names::{Change, Oid, RepoPath},
@@ -292,7 +293,7 @@ impl Saver {
             return Ok(target.into_os_string().into_vec());
         }
         let mut content = Vec::new();
-        File::open(path)?.take(self.max_bytes).read_to_end(&mut content)?;
+        open_plain(&path)?.take(self.max_bytes).read_to_end(&mut content)?;
         Ok(content)
     }
 

@@ -10,6 +10,7 @@ use std::{
 use super::{
     error::{At, Result},
     git::garbled,
+    links::open_plain,
     names::{Branch, Oid, RepoPath, path_list, records},
     repo::{Head, Repo},
     scope::Scope,
@@ -76,16 +77,17 @@ impl Scanner {
 
     /// Starts from the user's index, whose file times save reading every file.
     fn copy_index(&self) -> io::Result<()> {
-        let mut copy = File::create(self.scratch.path().join("index"))?;
-        match File::open(self.repo.git_dir.join("index")) {
+        let ours = self.scratch.path().join("index");
+        // Made anew, since a sandboxed filter can write there. If it stays, that fails.
+        let _ = fs::remove_file(&ours);
+        match open_plain(&self.repo.git_dir.join("index")) {
             Ok(mut index) => {
+                let mut copy = File::create_new(ours)?;
                 io::copy(&mut index, &mut copy)?;
                 // Git distrusts the times of files that are no older than the index.
                 copy.set_modified(index.metadata()?.modified()?)
             }
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                fs::remove_file(self.scratch.path().join("index"))
-            }
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             Err(error) => Err(error),
         }
     }
@@ -132,7 +134,8 @@ impl Scanner {
             git = git.env("GIT_OPTIONAL_LOCKS", "0");
         }
         let status = git.call(&["status", "--porcelain=v2", "-z", "--branch", "-uall"]);
-        let ignored = if self.repo.enters_submodules { "none" } else { "dirty" };
+        // In a submodule, git runs the filters that its settings name, which a tool can write.
+        let ignored = if git.is_sandboxed() { "dirty" } else { "none" };
         let ignored = format!("--ignore-submodules={ignored}");
         let status = status.args(["--no-ahead-behind", "--no-renames", &ignored]);
         let output = status.args(self.scope.pathspec()).run()?;

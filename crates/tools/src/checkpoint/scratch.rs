@@ -45,7 +45,8 @@ impl Scratch {
         let objects = folder.path().join("objects");
         borrow_objects(&objects, repo)?;
         let git = repo.git.clone().settings(&SETTINGS).env("GIT_OBJECT_DIRECTORY", objects);
-        let git = git.env("GIT_INDEX_FILE", folder.path().join("index"));
+        let git =
+            git.env("GIT_INDEX_FILE", folder.path().join("index")).with_scratch(folder.path());
         Ok(Self { git, folder, _lock: lock })
     }
 

@@ -17,6 +17,7 @@ use tempfile::TempDir;
 use super::{
     error::{At, Error, Result},
     git::Git,
+    links::{self, open_plain},
     manifest::VERSION,
     marker,
     names::Oid,
@@ -68,6 +69,7 @@ impl Worktree {
         let (repository, remote) = (repository.to_owned(), remote.to_owned());
         unblock(move || {
             let source = Repo::find_store(&repository)?;
+            links::refuse(&source)?;
             let name = source.common_dir.to_string_lossy().into_owned();
             let stamp = Stamp { version: VERSION, source: name, commit };
             let is_ready = || Ok::<_, Error>(read_stamp(&path)?.as_ref() == Some(&stamp));
@@ -150,10 +152,13 @@ fn make(folder: &Path, source: &Repo, named_in: &Path, stamp: &Stamp, remote: &s
     git.call(&["init", "-q", "--template=", format]).run()?;
     borrow_objects(&git_dir.join("objects"), source)?;
     fs::create_dir_all(git_dir.join("info")).at(&git_dir)?;
-    // A sandboxed process could make it a link to a file that it may not read.
-    let shallow = Some("shallow").filter(|name| !source.common_dir.join(name).is_symlink());
-    for name in shallow.into_iter().chain(["info/exclude", "info/attributes"]) {
-        match fs::copy(source.common_dir.join(name), git_dir.join(name)) {
+    for name in ["shallow", "info/exclude", "info/attributes"] {
+        let path = source.common_dir.join(name);
+        // A sandboxed process can make that one a link to a file that it may not read.
+        let original = if name == "shallow" { open_plain(&path) } else { fs::File::open(&path) };
+        match original
+            .and_then(|mut it| io::copy(&mut it, &mut fs::File::create(git_dir.join(name))?))
+        {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             copied => _ = copied.at(git_dir.join(name))?,
         }

@@ -161,7 +161,7 @@ fn prefix(tree: &TreeId) -> String {
 }
 
 /// `/tmp` comes before `TMPDIR`, which the next owner may have set differently.
-fn folder() -> io::Result<PathBuf> {
+pub(crate) fn folder() -> io::Result<PathBuf> {
     private_folder(Path::new("/tmp")).or_else(|_| private_folder(&env::temp_dir()))
 }
 

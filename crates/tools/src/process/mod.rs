@@ -29,6 +29,8 @@ use tokio::{
 };
 
 pub(crate) use capture::Capture;
+#[cfg(target_os = "linux")]
+pub(crate) use ledger::folder as locks_folder;
 pub(crate) use ledger::wait_for_orphans;
 
 use crate::{

@@ -28,7 +28,7 @@ mod unsupported;
 #[cfg(not(target_os = "linux"))]
 use unsupported as system;
 
-pub(crate) use system::{Enclosure, enclose};
+pub(crate) use system::{Enclosure, GitSandbox, enclose};
 
 /// Why processes cannot be sandboxed here.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

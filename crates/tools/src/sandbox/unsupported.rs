@@ -6,8 +6,25 @@ use abide_runner::Session;
 use tokio::process::Command;
 
 use super::Unavailable;
+use crate::checkpoint::GitPaths;
 
 pub(crate) enum Enclosure {}
+
+pub(crate) enum GitSandbox {}
+
+impl GitSandbox {
+    pub(crate) fn new(_: &Session, _: GitPaths) -> io::Result<Self> {
+        Err(Unavailable::System.into())
+    }
+
+    pub(crate) fn enclose(
+        &self,
+        _: &std::process::Command,
+        _: Option<&Path>,
+    ) -> io::Result<(std::process::Command, Enclosure)> {
+        match *self {}
+    }
+}
 
 pub(super) fn check() -> Result<(), Unavailable> {
     Err(Unavailable::System)

@@ -107,3 +107,41 @@ fn setup_runs_in_the_sandbox() {
     assert_eq!(outputs(&site.last_request()), ["ran"]);
     assert!(site.marks("setup").is_empty());
 }
+
+#[test]
+fn a_checkpoint_follows_no_link_out_of_the_sandbox() {
+    let site = project(Store::Default);
+    site.write("file", "");
+    site.git_init();
+    site.sh("git pack-refs --all; cp .git/packed-refs $MARKS/refs").succeeds();
+    // Outside, the link leads to the same refs, so only a git that cannot follow it loses its head.
+    let script = "ln -sf $MARKS/refs .git/packed-refs; echo a >file";
+    let run = site.abide(["run", script, "--sandbox"]).succeeds();
+    assert_eq!(site.sh("git log --format=%s").succeeds().stdout, "Start\n");
+    assert_contains(&run.stderr, "left out of the checkpoint");
+}
+
+#[test]
+fn git_outside_a_sandbox_refuses_a_link_that_was_left_inside_one() {
+    let site = project(Store::Default);
+    site.git_init();
+    site.abide(["run", "echo a >file; ln -s $MARKS .git/logs/out", "--sandbox"]).succeeds();
+    let id = site.root_id();
+    for command in [&["apply", &id][..], &["show", &id, "--diff"], &["run", "true"]] {
+        let refused = site.abide(command).output();
+        assert_ne!(refused.code, Some(0), "{command:?}");
+        assert_contains(&refused.stderr, "logs/out\" is a symbolic link");
+    }
+    site.sh("rm .git/logs/out").succeeds();
+    site.abide(["apply", &id]).succeeds();
+}
+
+#[test]
+fn what_stood_in_for_gits_missing_files_goes_with_the_last_sandbox() {
+    let site = project(Store::Default);
+    site.git_init();
+    site.sh("git config include.path ../shared").succeeds();
+    site.abide(["run", "ls .git/commondir shared", "--sandbox"]).succeeds();
+    assert_eq!(outputs(&site.last_request()), [".git/commondir\nshared"]);
+    site.sh("! ls .git/commondir && ! ls shared").succeeds();
+}

@@ -26,6 +26,9 @@ const ORDINARY: [&str; 14] = [
     "USER",
 ];
 
+/// How the names begin that say where git's settings are.
+const GIT_SETTINGS: [&str; 2] = ["GIT_CONFIG_", "XDG_CONFIG_HOME"];
+
 /// Variables that lead to what is not in the sandbox, in any letter case.
 const DEAD_ENDS: [&str; 10] = [
     "ALL_PROXY",
@@ -64,4 +67,14 @@ pub(super) fn of(command: &Command, sandbox: &Sandbox) -> BTreeMap<OsString, OsS
         };
     }
     variables
+}
+
+/// As [`of`], for our own git, which has to find the same settings as it would outside.
+pub(super) fn of_git(command: &Command, sandbox: &Sandbox) -> BTreeMap<OsString, OsString> {
+    let is_setting = |name: &OsString| {
+        let is_named = command.get_envs().any(|(named, _)| named == name);
+        !is_named
+            && GIT_SETTINGS.iter().any(|it| name.as_encoded_bytes().starts_with(it.as_bytes()))
+    };
+    env::vars_os().filter(|(name, _)| is_setting(name)).chain(of(command, sandbox)).collect()
 }

@@ -4,17 +4,17 @@
 //! Unix socket, and read its user's keys.
 
 use std::{
-    env, fs,
-    io::{self, Write},
-    os::unix::fs::PermissionsExt,
+    env, fs, io,
     path::{self, Path, PathBuf},
 };
 
-use abide_runner::Session;
-use tempfile::NamedTempFile;
+use abide_runner::{Session, sandbox::Sandbox};
 
 use super::{environment::TOOLCHAINS, mounts::Mounts, placeholder::is_beyond_reach, search_path};
-use crate::checkpoint::GitPaths;
+use crate::{
+    checkpoint::{GitPaths, SANDBOXED},
+    process::locks_folder,
+};
 
 const SYSTEM: [&str; 9] =
     ["/usr", "/etc", "/opt", "/nix/store", "/bin", "/sbin", "/lib", "/lib32", "/lib64"];
@@ -31,8 +31,8 @@ pub(super) fn bare() -> Mounts {
     mounts
 }
 
-/// The files of a process of `session`, from which the folder `locks` is hidden too. It blocks.
-pub(super) fn of(session: &Session, locks: &Path) -> io::Result<Mounts> {
+/// The files of a process of `session`. It blocks.
+pub(super) fn of(session: &Session) -> io::Result<Mounts> {
     let sandbox = session.secrets.sandbox().cloned().unwrap_or_default();
     let workspace = session.workspace.canonicalize().map_err(|error| {
         let problem = format!("cannot enter {}: {error}", session.workspace.display());
@@ -42,40 +42,65 @@ pub(super) fn of(session: &Session, locks: &Path) -> io::Result<Mounts> {
         return Err(io::Error::other("a sandbox's workspace cannot be /"));
     }
     let git = GitPaths::of(&workspace).map_err(io::Error::other)?;
-
-    let mut mounts = bare();
-    mounts.write(&path::absolute(&session.workspace)?);
-    if let Some(git) = &git {
-        mounts.write(&git.common_dir);
-    }
-    env::home_dir().iter().for_each(|home| mounts.private(home));
-    let mut readable = [toolchains(), sandbox.readable].concat();
-    if let Some(git) = &git {
-        readable.extend([&git.top].into_iter().chain(&git.settings).chain(&git.borrowed).cloned());
-    }
-    for path in &readable {
-        mounts.read(path);
-    }
+    let mut mounts = open(&sandbox, &path::absolute(&session.workspace)?, git.as_ref());
 
     // Or else a process could make a repository of its own there, for our git to find.
     let dot_git = workspace.join(".git");
     if git.as_ref().is_none_or(|git| git.common_dir != dot_git) {
         mounts.protect(&dot_git)?;
     }
-    if let Some(git) = &git {
-        guard_repository(&mut mounts, git)?;
+    close(&mut mounts, session, &workspace, git.as_ref())?;
+    Ok(mounts)
+}
+
+/// The same for our own git, which writes nothing in the checkout but its own directory.
+pub(super) fn for_git(session: &Session, git: &GitPaths) -> io::Result<Mounts> {
+    let sandbox = session.secrets.sandbox().cloned().unwrap_or_default();
+    // It counts as writable at first, so that no link in it decides what is shown.
+    let mut mounts = open(&sandbox, &git.top, Some(git));
+    mounts.freeze(&git.top);
+    close(&mut mounts, session, &git.top, Some(git))?;
+    Ok(mounts)
+}
+
+fn open(sandbox: &Sandbox, workspace: &Path, git: Option<&GitPaths>) -> Mounts {
+    let mut mounts = bare();
+    mounts.write(workspace);
+    if let Some(git) = git {
+        mounts.write(&git.common_dir);
     }
-    guard_programs(&mut mounts, &workspace)?;
+    env::home_dir().iter().for_each(|home| mounts.private(home));
+    let mut readable = toolchains();
+    readable.extend_from_slice(&sandbox.readable);
+    if let Some(git) = git {
+        readable.push(git.top.clone());
+        readable.extend(git.settings.iter().chain(&git.patterns).chain(&git.borrowed).cloned());
+    }
+    readable.iter().for_each(|path| mounts.read(path));
+    mounts
+}
+
+fn close(
+    mounts: &mut Mounts,
+    session: &Session,
+    workspace: &Path,
+    git: Option<&GitPaths>,
+) -> io::Result<()> {
+    let sandbox = session.secrets.sandbox().cloned().unwrap_or_default();
+    if let Some(git) = git {
+        guard_repository(mounts, git)?;
+    }
+    guard_programs(mounts, workspace)?;
     sandbox.protected.iter().try_for_each(|path| mounts.protect(path))?;
     let hidden = sandbox.hidden.iter().map(PathBuf::as_path).chain(session.secrets.files());
-    hidden.chain([locks]).try_for_each(|path| mounts.hide(path))?;
-    if let Some(git) = &git {
+    hidden.chain([&*locks_folder()?]).try_for_each(|path| mounts.hide(path))?;
+    if let Some(git) = git {
         // Git would take the files that it tracks in an empty folder for deleted, and commit that.
         let hidden = sandbox.hidden.iter().filter_map(|path| path.canonicalize().ok());
         let in_checkout = hidden.filter(|it| it.starts_with(&git.top));
         in_checkout.filter(|it| !it.starts_with(&git.common_dir)).for_each(|it| mounts.bar(&it));
     }
-    Ok(mounts)
+    Ok(())
 }
 
 /// Programs that are installed outside the system's folders.
@@ -106,11 +131,10 @@ fn guard_programs(mounts: &mut Mounts, workspace: &Path) -> io::Result<()> {
 /// Leaves enough of git's directory to commit with, and nothing that makes git run a program.
 fn guard_repository(mounts: &mut Mounts, git: &GitPaths) -> io::Result<()> {
     let GitPaths { git_dir, common_dir, .. } = git;
-    // Git takes its settings from the folder that `commondir` names, and fails on a placeholder.
-    // These two files, which change nothing, stay.
-    create_if_missing(&common_dir.join("commondir"), "./\n")?;
+    // Git takes its settings from the folder that `commondir` names, and fails if that is a folder.
+    mounts.supply(&common_dir.join("commondir"), "./\n")?;
     if git.has_worktree_config {
-        create_if_missing(&git_dir.join("config.worktree"), "")?;
+        mounts.supply(&git_dir.join("config.worktree"), "")?;
         mounts.protect(&git_dir.join("config.worktree"))?;
     }
     // `objects/info` lists the folders that the repository borrows from, which are then shown.
@@ -129,9 +153,9 @@ fn guard_repository(mounts: &mut Mounts, git: &GitPaths) -> io::Result<()> {
         ["commondir", "gitdir"].iter().try_for_each(|name| mounts.protect(&git_dir.join(name)))?;
     }
     for path in &git.settings {
-        // Git also fails on a placeholder for a file that its settings include.
+        // Git also fails on a folder in place of a file that its settings include.
         if *path != git.hooks_dir && mounts.could_create(path) {
-            create_if_missing(path, "")?;
+            mounts.supply(path, "")?;
         }
         mounts.protect(path)?;
     }
@@ -139,26 +163,8 @@ fn guard_repository(mounts: &mut Mounts, git: &GitPaths) -> io::Result<()> {
         unless_beyond_reach(fs::create_dir_all(&ours), &ours)?;
         mounts.hide(&ours)?;
     }
-    Ok(())
-}
-
-fn create_if_missing(path: &Path, text: &str) -> io::Result<()> {
-    if path.symlink_metadata().is_ok() {
-        return Ok(());
-    }
-    let create = || {
-        // Git must never find it half written, and other users of the repository must read it.
-        let folder = path.parent().unwrap_or(path);
-        let mut file = NamedTempFile::new_in(folder)?;
-        file.write_all(text.as_bytes())?;
-        file.as_file().set_permissions(fs::Permissions::from_mode(0o644))?;
-        file.as_file().sync_data()?;
-        match file.persist_noclobber(path) {
-            Err(failed) if failed.error.kind() != io::ErrorKind::AlreadyExists => Err(failed.error),
-            _ => Ok(()),
-        }
-    };
-    unless_beyond_reach(create(), path)
+    let mark = common_dir.join(SANDBOXED);
+    if mark.exists() { Ok(()) } else { unless_beyond_reach(fs::write(&mark, ""), &mark) }
 }
 
 fn unless_beyond_reach(made: io::Result<()>, path: &Path) -> io::Result<()> {

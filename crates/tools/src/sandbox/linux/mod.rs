@@ -6,18 +6,24 @@
 mod addresses;
 mod environment;
 mod forwarder;
+mod git;
 mod layout;
 mod mounts;
 mod placeholder;
 mod proxy;
 
 use std::{
+    collections::BTreeMap,
     env,
-    ffi::{OsStr, OsString},
+    ffi::OsString,
     fs::File,
     io::{self, Seek, Write},
-    os::{fd::AsRawFd, unix::ffi::OsStrExt},
-    path::{self, Path, PathBuf},
+    os::{
+        fd::AsRawFd,
+        unix::{ffi::OsStrExt, process::CommandExt},
+    },
+    path::{Path, PathBuf},
+    process,
     sync::LazyLock,
 };
 
@@ -30,6 +36,7 @@ use tokio::process::Command;
 use tokio_util::sync::DropGuard;
 
 pub(super) use self::forwarder::forward_if_asked;
+pub(crate) use self::git::GitSandbox;
 use self::placeholder::Placeholder;
 use super::Unavailable;
 use crate::unblock;
@@ -51,7 +58,7 @@ pub(crate) struct Enclosure {
 
 pub(super) fn check() -> Result<(), Unavailable> {
     static OUTCOME: LazyLock<Result<(), Unavailable>> = LazyLock::new(|| {
-        let mut trial = std::process::Command::new(bubblewrap()?);
+        let mut trial = process::Command::new(bubblewrap()?);
         trial.env_clear().args(ISOLATION).args(layout::bare().arguments());
         match trial.args(["--", "/bin/sh", "-c", ":"]).output() {
             Ok(output) if output.status.success() => Ok(()),
@@ -73,39 +80,50 @@ pub(crate) async fn enclose(
     socket: &Path,
 ) -> io::Result<(Command, Enclosure)> {
     let (inner, sandbox) = (inner.as_std(), session.secrets.sandbox().cloned().unwrap_or_default());
-    let mut outer = Command::new(bubblewrap()?);
-    let (owned, locks) = (session.clone(), socket.with_file_name(""));
-    let mounts = unblock(move || layout::of(&owned, &locks)).await?;
+    let owned = session.clone();
+    let mounts = unblock(move || layout::of(&owned)).await?;
 
-    let mut options: Vec<OsString> = ISOLATION.map(Into::into).into();
-    let mut words: Vec<&OsStr> = Vec::new();
-    let mut proxy = None;
+    let (mut options, mut prefix, mut proxy) = (Vec::new(), &[][..], None);
     if sandbox.egress.is_some() {
         options.extend(forwarder::mounts(socket)?);
-        words.extend(forwarder::COMMAND.map(OsStr::new));
+        prefix = &forwarder::COMMAND;
         proxy = Some(proxy::start(socket, sandbox.clone())?);
     }
     options.extend(mounts.arguments());
-    let folder = path::absolute(inner.get_current_dir().unwrap_or(&session.workspace))?;
+    let folder = inner.get_current_dir().unwrap_or(&session.workspace);
+    let outer = wrap(prefix, inner, folder, environment::of(inner, &sandbox), options)?;
+    Ok((outer.into(), Enclosure { _placeholders: mounts.into_placeholders(), _proxy: proxy }))
+}
+
+/// The `bwrap` command, with further `options`, that runs the words of `prefix` and then `inner`.
+fn wrap(
+    prefix: &[&str],
+    inner: &process::Command,
+    folder: &Path,
+    variables: BTreeMap<OsString, OsString>,
+    mut options: Vec<OsString>,
+) -> io::Result<process::Command> {
     let folder = folder.canonicalize().map_err(|error| {
         io::Error::new(error.kind(), format!("cannot enter {}: {error}", folder.display()))
     })?;
+    options.extend(ISOLATION.map(Into::into));
     options.extend(["--chdir".into(), folder.into()]);
-    for (name, value) in environment::of(inner, &sandbox) {
+    for (name, value) in variables {
         options.extend(["--setenv".into(), name, value]);
     }
 
     // The variables go in a file. As arguments, any user could read them, and as bubblewrap's own
     // environment, a project's `LD_PRELOAD` would act outside the sandbox.
     let options = options_file(&options)?;
+    let mut outer = process::Command::new(bubblewrap()?);
     outer.env_clear().current_dir("/").args(["--args", &options.as_raw_fd().to_string(), "--"]);
-    outer.args(words).arg(inner.get_program()).args(inner.get_args());
+    outer.args(prefix).arg(inner.get_program()).args(inner.get_args());
     #[expect(unsafe_code, reason = "std has no stable way to hand a child a further file")]
     // SAFETY: the closure makes one system call, and neither allocates nor takes a lock.
     unsafe {
         outer.pre_exec(move || Ok(rustix::io::fcntl_setfd(&options, FdFlags::empty())?));
     }
-    Ok((outer, Enclosure { _placeholders: mounts.into_placeholders(), _proxy: proxy }))
+    Ok(outer)
 }
 
 fn bubblewrap() -> Result<&'static Path, Unavailable> {

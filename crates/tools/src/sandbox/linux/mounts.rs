@@ -9,7 +9,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::placeholder::{Placeholder, is_beyond_reach, other_spelling};
+use super::placeholder::{Form, Placeholder, is_beyond_reach, other_spelling};
 use crate::workspace::resolve_noting_links;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -61,6 +61,21 @@ impl Mounts {
         if let Some(real) = self.follow(path) {
             self.table.insert(real, Mount::Writable);
         }
+    }
+
+    /// Takes back the right to [write](Self::write) the folder `real`, but not those inside it.
+    pub(super) fn freeze(&mut self, real: &Path) {
+        self.table.insert(real.into(), Mount::Readable);
+    }
+
+    /// Unless something is at `path`, has a file of `text` stand there, for it to be protected.
+    pub(super) fn supply(&mut self, path: &Path, text: &'static str) -> io::Result<()> {
+        match Placeholder::hold(path, Form::File(text)) {
+            Ok(placeholder) => self.placeholders.extend(placeholder),
+            Err(error) if is_beyond_reach(&error, path) => {}
+            Err(error) => return Err(error),
+        }
+        Ok(())
     }
 
     /// Keeps `path` from being changed, created, or moved aside.
@@ -141,7 +156,7 @@ impl Mounts {
         if self.table.contains_key(place) {
             return Ok(false);
         }
-        match Placeholder::hold(place) {
+        match Placeholder::hold(place, Form::Folder) {
             Ok(None) => return Ok(false),
             Ok(Some(placeholder)) => {
                 self.placeholders.push(placeholder);

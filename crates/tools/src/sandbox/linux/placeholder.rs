@@ -1,29 +1,40 @@
 //! Keeps a sandbox from creating a file that does not exist.
 //!
-//! Only what exists can be mounted over, so an empty folder stands in for it, which git does not
-//! see. Removing the folder would undo that mount in every sandbox. So each holds a shared lock on
-//! it, and the last one out removes it, even if it was left by a process that was killed.
+//! Only what exists can be mounted over, so something stands in for it. Removing that would undo
+//! the mount in every sandbox. So each holds a shared lock on it, and the last one out removes it,
+//! even if it was left by a process that was killed.
 
 use std::{
     fs::{self, DirBuilder, File},
-    io,
-    os::unix::fs::{DirBuilderExt, MetadataExt},
+    io::{self, Write},
+    os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
-/// The mode bit that tells a placeholder from a user's own empty folder.
+use tempfile::NamedTempFile;
+
+/// The mode bit that tells a placeholder from what is the user's own.
 const STICKY: u32 = 0o1000;
 
 pub(super) struct Placeholder {
     path: PathBuf,
+    form: Form,
     lock: File,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Form {
+    /// An empty folder, which git does not see.
+    Folder,
+    /// A file with this text, for where git fails on a folder.
+    File(&'static str),
 }
 
 impl Placeholder {
     /// Makes or shares the placeholder at `path`. `None` if something else is there.
-    pub(super) fn hold(path: &Path) -> io::Result<Option<Self>> {
+    pub(super) fn hold(path: &Path, form: Form) -> io::Result<Option<Self>> {
         loop {
-            match Self::try_hold(path) {
+            match Self::try_hold(path, form) {
                 // Its last holder has just removed it.
                 Err(error) if error.kind() == io::ErrorKind::NotFound && has_parent(path) => {}
                 held => return held,
@@ -31,13 +42,12 @@ impl Placeholder {
         }
     }
 
-    fn try_hold(path: &Path) -> io::Result<Option<Self>> {
-        match DirBuilder::new().mode(STICKY | 0o777).create(path) {
+    fn try_hold(path: &Path, form: Form) -> io::Result<Option<Self>> {
+        match form.create(path) {
             Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
             _ => {}
         }
-        let found = path.symlink_metadata()?;
-        if !found.is_dir() || found.mode() & STICKY == 0 || fs::read_dir(path)?.next().is_some() {
+        if !form.is_at(path)? {
             return Ok(None);
         }
         let lock = File::open(path)?;
@@ -45,19 +55,57 @@ impl Placeholder {
         if lock.metadata()?.ino() != path.symlink_metadata()?.ino() {
             return Err(io::ErrorKind::NotFound.into());
         }
-        Ok(Some(Self { path: path.to_owned(), lock }))
+        Ok(Some(Self { path: path.to_owned(), form, lock }))
+    }
+
+    fn remove_if_last(&self) -> io::Result<()> {
+        self.lock.unlock()?;
+        self.lock.try_lock()?;
+        // Another holder may have removed it since, and a new sandbox have made the one there now.
+        if self.lock.metadata()?.ino() != self.path.symlink_metadata()?.ino() {
+            return Ok(());
+        }
+        match self.form {
+            // A project's files are found in any letter case, but the exact name wins. So if a
+            // process has made `ABIDE.toml`, the placeholder stays to keep that from being read.
+            Form::Folder if other_spelling(&self.path).is_none() => fs::remove_dir(&self.path),
+            // The user may have written to it.
+            Form::File(_) if self.form.is_at(&self.path)? => fs::remove_file(&self.path),
+            _ => Ok(()),
+        }
     }
 }
 
 impl Drop for Placeholder {
     fn drop(&mut self) {
+        let _ = self.remove_if_last();
         let _ = self.lock.unlock();
-        // A project's files are found in any letter case, but the exact name wins. So if a process
-        // has made `ABIDE.toml`, the placeholder stays to keep that from being read.
-        if self.lock.try_lock().is_ok() && other_spelling(&self.path).is_none() {
-            let _ = fs::remove_dir(&self.path);
+    }
+}
+
+impl Form {
+    fn create(self, path: &Path) -> io::Result<()> {
+        match self {
+            Self::Folder => DirBuilder::new().mode(STICKY | 0o777).create(path),
+            Self::File(_) if path.symlink_metadata().is_ok() => Ok(()),
+            Self::File(text) => {
+                // Git must never find it half written, and the repository's other users must read it.
+                let mut file = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+                file.write_all(text.as_bytes())?;
+                file.as_file().set_permissions(fs::Permissions::from_mode(STICKY | 0o644))?;
+                file.as_file().sync_data()?;
+                file.persist_noclobber(path).map(drop).map_err(|failed| failed.error)
+            }
         }
-        let _ = self.lock.unlock();
+    }
+
+    fn is_at(self, path: &Path) -> io::Result<bool> {
+        let found = path.symlink_metadata()?;
+        Ok(found.mode() & STICKY != 0
+            && match self {
+                Self::Folder => found.is_dir() && fs::read_dir(path)?.next().is_none(),
+                Self::File(text) => found.is_file() && found.len() == text.len() as u64,
+            })
     }
 }
 
