@@ -59,6 +59,16 @@ impl<'a> Scope<'a> {
         finding(passed, expected.to_owned(), failure.unwrap_or_else(|| "it answered".to_owned()))
     }
 
+    pub(crate) fn failed(self, matcher: &Matcher) -> CheckReport {
+        let runs = self.transcript.turns().zip(1..);
+        let mut runs = runs.filter(|(_, turn)| self.turn.is_none_or(|it| it == *turn));
+        let expected = format!("a failure whose reason {matcher}");
+        match runs.find_map(|(run, _)| run.failure()) {
+            Some(reason) => finding(Subject::Text(reason).fits(matcher), expected, excerpt(reason)),
+            None => finding(false, expected, self.succeeded(true).actual),
+        }
+    }
+
     pub(crate) fn reply(self, matcher: &Matcher) -> CheckReport {
         let expected = format!("a reply that {matcher}");
         let reply = match self.answer() {

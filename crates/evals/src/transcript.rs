@@ -73,8 +73,12 @@ impl Run {
         self.replies.last().filter(|_| is_finished).map(Reply::text)
     }
 
-    pub(crate) fn has_failed(&self) -> bool {
-        matches!(self.ending, Some((Status::Failed, _)))
+    /// Why it failed, if it did.
+    pub(crate) fn failure(&self) -> Option<&str> {
+        match &self.ending {
+            Some((Status::Failed, reason)) => Some(reason.as_deref().unwrap_or_default()),
+            _ => None,
+        }
     }
 
     fn hear(&mut self, mut reply: Reply) {
@@ -193,7 +197,7 @@ impl Reader {
                 let mut fate = self.fates.remove(&call.id).unwrap_or_default();
                 if let Some(child) = fate.child.as_ref().and_then(|id| self.positions.get(id)) {
                     let child = &self.transcript.runs[*child];
-                    fate.has_subagent_failed = child.has_failed();
+                    fate.has_subagent_failed = child.failure().is_some();
                     pending.extend(last_first(child));
                 }
                 calls.push(Call {

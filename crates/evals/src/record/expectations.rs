@@ -14,6 +14,8 @@ use crate::{
 
 /// A longer output or reply is checked by how it begins.
 const MAX_CHECKED_BYTES: usize = 2_000;
+/// The same for a failure's reason. The runner cuts a long one in the middle, on each replay anew.
+const MAX_REASON_BYTES: usize = 1_000;
 
 /// How a call is replayed.
 #[derive(PartialEq)]
@@ -88,7 +90,12 @@ impl Replay<'_> {
         let turn = |turn: usize| (turns > 1).then_some(turn);
         let mut checks = Vec::new();
         for (run, number) in self.transcript.turns().zip(1..) {
-            checks.push(json!({"succeeded": !run.has_failed(), "turn": turn(number)}));
+            checks.push(match run.failure() {
+                Some(reason) => {
+                    json!({"failed": text(reason, MAX_REASON_BYTES), "turn": turn(number)})
+                }
+                None => json!({"succeeded": true, "turn": turn(number)}),
+            });
         }
         let mut seen = Vec::new();
         for call in self.transcript.calls.iter().filter(|call| self.way(call) != Way::Unnamed) {
@@ -106,7 +113,7 @@ impl Replay<'_> {
             }
         }
         for (run, number) in self.transcript.turns().zip(1..) {
-            let reply = run.answer().map(|answer| text(&answer));
+            let reply = run.answer().map(|answer| text(&answer, MAX_CHECKED_BYTES));
             checks.extend(reply.map(|reply| json!({"reply": reply, "turn": turn(number)})));
         }
         checks
@@ -123,8 +130,12 @@ impl Replay<'_> {
             return Some(json!({"subagent": call.input["subagent_type"], "by": by}));
         }
         let (named, output) = match (self.way(call), outcome) {
-            (Way::Same, CallOutcome::Ok) => (named, Some(text(&call.fate.output))),
-            (Way::Loosely, CallOutcome::Error) if call.fate.has_subagent_failed => (named, None),
+            (Way::Same, CallOutcome::Ok) => {
+                (named, Some(text(&call.fate.output, MAX_CHECKED_BYTES)))
+            }
+            (Way::Loosely, CallOutcome::Error) if call.fate.has_subagent_failed => {
+                (named, Some(text(&call.fate.output, MAX_REASON_BYTES)))
+            }
             (Way::Loosely, CallOutcome::Ok | CallOutcome::Error) if !is_certain(call) => {
                 (Some("any"), None)
             }
@@ -172,8 +183,8 @@ fn input(call: &Call) -> Value {
     if tests.is_empty() { Value::Null } else { tests.into() }
 }
 
-fn text(text: &str) -> Value {
-    match text.floor_char_boundary(MAX_CHECKED_BYTES) {
+fn text(text: &str, max_bytes: usize) -> Value {
+    match text.floor_char_boundary(max_bytes) {
         end if end == text.len() => text.into(),
         end => json!({ "contains": text[..end] }),
     }

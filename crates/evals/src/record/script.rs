@@ -61,12 +61,13 @@ fn distinguish<'a>(run: &'a Run, transcript: &Transcript) -> Option<&'a str> {
     (!rivals.is_empty()).then(|| run.system.lines().find(is_its_own).unwrap_or(&run.system))
 }
 
-/// A script that has run out fails its run, which is how a run that failed is replayed.
 fn replies(run: &Run) -> Vec<Value> {
     let is_answer = |reply: &Reply| reply.calls().next().is_none();
     let given = run.replies.iter().filter(|it| it.stop == StopReason::Complete || !is_answer(it));
     let mut replies: Vec<_> = given.clone().map(reply).collect();
-    if !run.has_failed() && !given.clone().next_back().is_some_and(is_answer) {
+    if let Some(reason) = run.failure() {
+        replies.push(json!({ "error": reason }));
+    } else if !given.clone().next_back().is_some_and(is_answer) {
         replies.push(json!({ "text": THE_END }));
     }
     replies

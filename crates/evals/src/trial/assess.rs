@@ -33,7 +33,9 @@ impl Sitting<'_> {
         // Otherwise an agent that fell over at once would pass every `not_called`.
         let is_stated = |turn: &usize| {
             let mut about_it = case.checks.iter().filter(|it| it.turn.is_none_or(|it| it == *turn));
-            about_it.any(|check| matches!(check.expectation, Expectation::Succeeded(_)))
+            about_it.any(|check| {
+                matches!(check.expectation, Expectation::Succeeded(_) | Expectation::Failed(_))
+            })
         };
         let unstated = (1..=case.inputs.len()).filter(|turn| !is_stated(turn));
         let mut implied = unstated.map(|turn| scope(Some(turn)).succeeded(true));
@@ -43,6 +45,7 @@ impl Sitting<'_> {
             let scope = scope(check.turn);
             let found = match &check.expectation {
                 Expectation::Succeeded(wanted) => scope.succeeded(*wanted),
+                Expectation::Failed(matcher) => scope.failed(matcher),
                 Expectation::Calls(calls, count) => scope.calls(calls, *count),
                 Expectation::Order(tools) => scope.order(tools),
                 Expectation::Reply(matcher) => scope.reply(matcher),

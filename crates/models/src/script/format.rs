@@ -52,6 +52,8 @@ impl Conversation {
 pub(super) struct ScriptedReply {
     pub(super) text: String,
     pub(super) calls: Vec<ScriptedCall>,
+    /// Why the request is rejected, in place of any reply.
+    pub(super) error: Option<String>,
     pub(super) delay_ms: u64,
     pub(super) usage: Option<ScriptedUsage>,
     repeat: Repeat,
@@ -143,6 +145,14 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Vec<Conversation>, Mistake> {
             let problem = "this conversation needs at least one [[conversation.reply]]";
             return Err(mistake(conversation.span().start, problem));
         };
+        let is_both =
+            |it: &ScriptedReply| it.error.is_some() && !(it.text.is_empty() && it.calls.is_empty());
+        if let Some(both) = replies.iter().find(|it| is_both(it.get_ref())) {
+            return Err(mistake(
+                both.span().start,
+                "a reply with `error` has no `text` or `calls`",
+            ));
+        }
         let earlier = &replies[..replies.len().saturating_sub(1)];
         if let Some(endless) = earlier.iter().find(|it| it.get_ref().repeat == Repeat::Forever) {
             let problem = "this reply repeats forever, so it must be its conversation's last";

@@ -132,6 +132,9 @@ impl Model for Script {
         if scripted.delay_ms > 0 {
             tokio::time::sleep(Duration::from_millis(scripted.delay_ms)).await;
         }
+        if let Some(reason) = &scripted.error {
+            return Err(ModelError::Rejected(reason.clone()));
+        }
 
         let text = position.quote_in(&scripted.text);
         text.split_inclusive(char::is_whitespace).for_each(|word| on_delta(Delta::Text(word)));

@@ -9,8 +9,18 @@ use crate::{
     syntax::Kind,
 };
 
-const KINDS: [&str; 9] =
-    ["succeeded", "called", "not_called", "held", "subagent", "order", "reply", "command", "judge"];
+const KINDS: [&str; 10] = [
+    "succeeded",
+    "failed",
+    "called",
+    "not_called",
+    "held",
+    "subagent",
+    "order",
+    "reply",
+    "command",
+    "judge",
+];
 
 const OUTCOMES: [(&str, Option<CallOutcome>); 5] = [
     ("ok", Some(CallOutcome::Ok)),
@@ -39,6 +49,8 @@ pub struct Check {
 pub enum Expectation {
     /// Whether every run ends in an answer.
     Succeeded(bool),
+    /// That a run fails, and the first to do so for a reason that fits.
+    Failed(Matcher),
     /// That so many calls, by any agent in the tree, fit a description.
     Calls(Box<Calls>, Count),
     /// That calls of these tools succeed in this order, with any others between them.
@@ -124,6 +136,10 @@ fn names_no_kind<T>(field: Field<'_>) -> Option<T> {
 fn expectation(kind: Field<'_>, table: &mut Table<'_>, names: &Names) -> Option<Expectation> {
     match kind.key {
         "succeeded" => kind.boolean().map(Expectation::Succeeded),
+        "failed" if matches!(kind.node.kind, Kind::Bool(_)) => {
+            kind.expected("a matcher for the reason; for any reason, write succeeded = false")
+        }
+        "failed" => matcher::read(kind).map(Expectation::Failed),
         "order" if kind.items().count() < 2 => kind.expected("a list of two or more tools"),
         "order" => {
             Some(Expectation::Order(filled_list(kind).flat_map(|it| names.tool(it)).collect()))

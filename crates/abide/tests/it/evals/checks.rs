@@ -104,3 +104,26 @@ fn a_judge_gets_the_reply_as_data_and_only_a_plain_pass_passes() {
     assert_eq!(serde_json::from_str::<Value>(asked.prompt()).unwrap()["reply"], REPLY);
     assert!(asked.tools.is_empty() && !asked.system.contains(REPLY));
 }
+
+#[test]
+fn a_failure_is_checked_by_its_reason_and_its_turn() {
+    let sandbox = scripted();
+    let case = r#"
+        messages = ["One", "Two"]
+        conversation = [
+          { turn = 1, reply = [{ text = "Fine" }] },
+          { reply = [{ error = "No cafe\u0301" }] },
+        ]
+        check = [
+          { failed.matches = '(?i)CAF(é|e\x{301})' },
+          { failed.contains = "No", turn = 2 },
+          { failed.contains = "No", turn = 1 },
+          { failed = "No café" },
+        ]"#;
+    sandbox.write("evals/a.eval.toml", case);
+    let [case] = &cases(&sandbox.abide(["eval", "--json"]).exits(1))[..] else { panic!() };
+    assert_eq!(passes(case), [true, true, false, false], "{case:#}");
+
+    sandbox.write("evals/a.eval.toml", "message = 'One'\ncheck.failed = true");
+    sandbox.abide(["eval"]).is_refused("write succeeded = false");
+}

@@ -61,7 +61,21 @@ fn runs_that_failed_or_wait_for_a_person_are_recorded_too() {
         sandbox.abide(["eval", "record", &id, "--name", prompt]).succeeds();
     }
     assert_contains(&sandbox.read("evals/Ask.eval.toml"), "held = \"deploy\"");
-    assert_contains(&sandbox.read("evals/Fail.eval.toml"), "succeeded = false");
+    sandbox.abide(["eval"]).succeeds();
+
+    // With no conversation for its prompt, it still fails, but for another reason.
+    let case = sandbox.read("evals/Fail.eval.toml");
+    sandbox.write("evals/Fail.eval.toml", case.replace("prompt = \"Fail", "prompt = \"Other"));
+    assert_contains(&sandbox.abide(["eval"]).exits(1).stdout, "a failure whose reason");
+}
+
+#[test]
+fn a_reason_that_the_runner_cut_is_recorded_and_replayed() {
+    let sandbox = scripted();
+    let script = format!("conversation = [{{ reply = [{{ error = '{}' }}] }}]", "語".repeat(999));
+    sandbox.write("script.toml", script);
+    sandbox.abide(["run", "Go", "--model", "script/script.toml"]).exits(1);
+    sandbox.abide(["eval", "record", &sandbox.root_id()]).succeeds();
     sandbox.abide(["eval"]).succeeds();
 }
 
@@ -78,7 +92,6 @@ fn a_failure_deep_in_a_tree_is_replayed_and_checked_where_it_happened() {
     sandbox.abide(["run", "Go"]).exits(1);
     sandbox.abide(["eval", "record", &sandbox.root_id(), "--name", "deep"]).succeeds();
     let case = sandbox.read("evals/deep.eval.toml");
-    assert_contains(&case, "called = \"task\"\nby = \"general\"\noutcome = \"error\"");
     let replay = text(&cases(&sandbox.abide(["eval", "--json"]).succeeds())[0], "agentId");
     let endings = |id: &str| {
         let events = sandbox.events(id);
@@ -86,8 +99,11 @@ fn a_failure_deep_in_a_tree_is_replayed_and_checked_where_it_happened() {
     };
     assert_eq!(endings(&replay), ["failed", "finished", "failed"]);
 
-    sandbox.write("evals/deep.eval.toml", case.replace("reply = []", "reply = [{ text = 'Ok' }]"));
-    assert_contains(&sandbox.abide(["eval"]).exits(1).stdout, "call of task, by general");
+    // The deepest agent, whose conversation comes first, answers or fails for another reason.
+    for instead in ["\ntext = \"", "\nerror = \"Otherwise, "] {
+        sandbox.write("evals/deep.eval.toml", case.replacen("\nerror = \"", instead, 1));
+        assert_contains(&sandbox.abide(["eval"]).exits(1).stdout, "call of task, by general");
+    }
 }
 
 #[test]
