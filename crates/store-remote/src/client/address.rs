@@ -1,7 +1,7 @@
 use std::fmt;
 
 use abide_store_api::{Result, StoreError};
-use url::{Host, Url};
+use url::Url;
 
 /// A server's URL. It has no place for a secret, so it can be shown.
 #[derive(Clone)]
@@ -27,20 +27,6 @@ impl Address {
         let mut url = self.0.clone();
         url.set_path(&[self.0.path().trim_end_matches('/'), path].concat());
         url
-    }
-
-    pub(super) fn is_tls(&self) -> bool {
-        self.0.scheme() == "https"
-    }
-
-    /// Whether it names this machine, which a proxy would take to mean its own.
-    pub(super) fn is_local(&self) -> bool {
-        match self.0.host() {
-            Some(Host::Domain(name)) => name == "localhost" || name.ends_with(".localhost"),
-            Some(Host::Ipv4(ip)) => ip.is_loopback() || ip.is_unspecified(),
-            Some(Host::Ipv6(ip)) => ip.to_canonical().is_loopback() || ip.is_unspecified(),
-            None => false,
-        }
     }
 }
 

@@ -1,12 +1,12 @@
 //! Single attempts at requests, and what their failures mean.
 
-use std::{error::Error, fmt::Display, io, iter, time::Duration};
+use std::{error::Error, fmt::Display, time::Duration};
 
+use abide_http::root_cause;
 use abide_store_api::{Bytes, Result, StoreError};
 use reqwest::{
     Client, Response, StatusCode,
     header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue},
-    redirect, retry,
 };
 use serde::de::DeserializeOwned;
 use tokio::{task::spawn_blocking, time::timeout};
@@ -42,9 +42,13 @@ impl From<StoreError> for Failure {
 impl Link {
     pub(super) async fn new(url: &str, token: &str, timeout: Duration) -> Result<Self> {
         let (address, headers) = (Address::parse(url)?, headers(token)?);
-        let target = address.clone();
-        // It reads the system's certificates.
-        let built = spawn_blocking(move || client(&target, headers)).await;
+        let target = address.join(path::HELLO);
+        let built = spawn_blocking(move || {
+            abide_http::client(&target, |builder| {
+                builder.default_headers(headers.clone()).connect_timeout(CONNECT_TIMEOUT)
+            })
+        })
+        .await;
         let context = format!("cannot set up a client for {address}");
         let http = built
             .map_err(|error| StoreError::unavailable(&context, error))?
@@ -190,36 +194,4 @@ fn headers(token: &str) -> Result<HeaderMap> {
     headers.insert(AUTHORIZATION, bearer);
     headers.insert(PROTOCOL_HEADER, HeaderValue::from_static(PROTOCOL));
     Ok(headers)
-}
-
-fn client(address: &Address, headers: HeaderMap) -> reqwest::Result<Client> {
-    // This fails only if the program has chosen a provider of its own, which then serves.
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    let builder = || {
-        Client::builder()
-            .default_headers(headers.clone())
-            .user_agent(concat!("abide/", env!("CARGO_PKG_VERSION")))
-            .connect_timeout(CONNECT_TIMEOUT)
-            // A redirect would take the agents' history to a place nobody chose.
-            .redirect(redirect::Policy::none())
-            .retry(retry::never())
-    };
-    match (address.is_local(), address.is_tls()) {
-        (true, true) => builder().no_proxy().build(),
-        (true, false) => builder().no_proxy().tls_certs_only([]).build(),
-        (false, true) => builder().build(),
-        // A proxy may need certificates, but a machine that has none can still speak plain HTTP.
-        (false, false) => builder().build().or_else(|_| builder().tls_certs_only([]).build()),
-    }
-}
-
-/// The error at the bottom, which says what happened. Those above it only say "request failed".
-fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
-    let beneath = |error: &&'a (dyn Error + 'static)| match error.downcast_ref::<io::Error>() {
-        // Its `source` passes over the error that it wraps.
-        Some(error) => error.get_ref().map(|inner| inner as &(dyn Error + 'static)),
-        None => (*error).source(),
-    };
-    iter::successors(Some(error), beneath).last().unwrap_or(error)
 }
