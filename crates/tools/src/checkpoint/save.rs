@@ -20,7 +20,7 @@ use super::{
     links::open_plain,
     manifest::{Gaps, Manifest, Place, VERSION},
     marker::Marker,
-    names::{Change, Oid, RepoPath},
+    names::{Change, Oid, RepoPath, path_list},
     pack::Object,
     repo::Head,
     scan::{Scan, Scanner},
@@ -185,6 +185,10 @@ impl Saver {
         if !(scan.changed.is_empty() && scan.removed.is_empty()) {
             next.tree = self.scanner.record(&scan)?;
         }
+        for path in self.lfs_files(&next)? {
+            let what = format!("the content of {}", self.secrets.redact(&path.to_string()));
+            next.left_out.add(what, "Git LFS keeps it");
+        }
         let scratch = &self.scanner.scratch;
         let mut objects = scratch.objects_between(&before.tree, &next.tree)?;
         if is_start {
@@ -285,6 +289,20 @@ impl Saver {
             gaps.add(self.secrets.redact(&path.to_string()), why);
         }
         gaps
+    }
+
+    /// The files since the base of which git has given us only a pointer.
+    fn lfs_files(&self, next: &Manifest) -> Result<Vec<RepoPath>> {
+        let Scanner { repo, scratch, .. } = &self.scanner;
+        if !repo.common_dir.join("lfs").is_dir() {
+            return Ok(Vec::new());
+        }
+        let changes = scratch.diff(&next.base_tree, &next.tree)?;
+        let written = changes.iter().filter(|it| it.new.is_some()).map(|it| &it.path);
+        let filters = scratch.feed(&["check-attr", "-z", "--stdin", "filter"], &path_list(written))?;
+        let fields: Vec<_> = filters.split(|&byte| byte == 0).collect();
+        let in_lfs = fields.chunks_exact(3).filter(|answer| answer[2] == b"lfs");
+        Ok(in_lfs.map(|answer| RepoPath(answer[0].to_vec())).collect())
     }
 
     fn read(&self, path: &RepoPath) -> io::Result<Vec<u8>> {

@@ -45,6 +45,17 @@ async fn no_secret_reaches_the_store_and_a_restore_names_what_is_missing() {
 }
 
 #[tokio::test]
+async fn a_file_of_which_git_lfs_gives_only_a_pointer_is_named() {
+    let world = World::new();
+    let (mut tree, checkout) = world.worked("git lfs install --local; git lfs track '*.bin'").await;
+    let warning = tree.step("echo weights > model.bin; echo text > notes").await;
+    let gap = "the content of \"model.bin\" (Git LFS keeps it)";
+    assert_eq!(warning, format!("left out of the checkpoint: {gap}"));
+    assert_eq!(tree.step("echo more > notes").await, "", "it is said once");
+    assert_eq!(diff(&tree.history().await, &checkout).await.unwrap().left_out, [gap]);
+}
+
+#[tokio::test]
 async fn a_file_travels_once_its_secret_is_gone() {
     let world = World::with("", &format!("echo {SECRET} > committed"));
     let (mut tree, _) = world.worked(&format!("echo {SECRET} > env")).await;
