@@ -62,7 +62,6 @@ impl Outcome<'_> {
 }
 
 /// The conversation, with call ids that satisfy `is_valid_id`, which must accept `call_1`.
-#[warn(clippy::wildcard_enum_match_arm, reason = "a new kind of message must be sent")]
 pub(super) fn turns(
     messages: &[Message],
     is_valid_id: fn(&str) -> bool,
@@ -71,10 +70,7 @@ pub(super) fn turns(
     let mut turns = Vec::with_capacity(messages.len());
     for (index, message) in messages.iter().enumerate() {
         match message {
-            Message::User(content) => match content {
-                Content::Text(text) => turns.push(Turn::User(or_else(text, NO_TEXT))),
-                _ => return Err(Failure::Unsendable),
-            },
+            Message::User(Content::Text(text)) => turns.push(Turn::User(or_else(text, NO_TEXT))),
             Message::Assistant(blocks) => {
                 let parts = blocks.iter().filter_map(|block| part(block, &mut ids).transpose());
                 turns.push(Turn::Assistant(parts.collect::<Result<_, _>>()?));
@@ -101,7 +97,6 @@ pub(super) fn turns(
     Ok(turns)
 }
 
-#[warn(clippy::wildcard_enum_match_arm, reason = "a new kind of block must be sent")]
 fn part<'a>(block: &'a Block, ids: &mut Ids) -> Result<Option<Part<'a>>, Failure> {
     Ok(Some(match block {
         Block::Text { text, native } => Part::Text { text, native: native.as_ref() },

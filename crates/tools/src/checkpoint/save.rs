@@ -299,7 +299,8 @@ impl Saver {
         }
         let changes = scratch.diff(&next.base_tree, &next.tree)?;
         let written = changes.iter().filter(|it| it.new.is_some()).map(|it| &it.path);
-        let filters = scratch.feed(&["check-attr", "-z", "--stdin", "filter"], &path_list(written))?;
+        let filters =
+            scratch.feed(&["check-attr", "-z", "--stdin", "filter"], &path_list(written))?;
         let fields: Vec<_> = filters.split(|&byte| byte == 0).collect();
         let in_lfs = fields.chunks_exact(3).filter(|answer| answer[2] == b"lfs");
         Ok(in_lfs.map(|answer| RepoPath(answer[0].to_vec())).collect())

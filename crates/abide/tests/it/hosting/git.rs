@@ -128,8 +128,8 @@ fn git_outside_a_sandbox_refuses_a_link_that_was_left_inside_one() {
     site.abide(["run", "echo a >file; ln -s $MARKS .git/logs/out", "--sandbox"]).succeeds();
     let id = site.root_id();
     for command in [&["apply", &id][..], &["show", &id, "--diff"], &["run", "true"]] {
-        let refused = site.abide(command).output();
-        assert_ne!(refused.code, Some(0), "{command:?}");
+        let refused = site.abide(command).spawn().wait();
+        assert!(!refused.status.success(), "{command:?}");
         assert_contains(&refused.stderr, "logs/out\" is a symbolic link");
     }
     site.sh("rm .git/logs/out").succeeds();

@@ -52,7 +52,7 @@ fn a_token_that_it_makes_is_in_the_link_and_a_weak_one_is_refused() {
     let sandbox = Sandbox::new(Store::Sqlite, |_| say("unused"));
     let serve = || sandbox.abide(["serve", "--listen", "127.0.0.1:0"]);
     serve().env("ABIDE_TOKEN", "t".repeat(15)).is_refused("16 or more");
-    assert!(Token::new("t".repeat(16)).is_ok());
+    assert!(Token::new(&"t".repeat(16)).is_ok());
     let mut server = serve().spawn();
     let client = Client::at(&link(&mut server));
     assert_eq!(client.get("/v1/info")["project"], "default");
