@@ -56,12 +56,18 @@ pub use abide_triggers as triggers;
 mod manual {
     #[doc = include_str!("../../../docs/backends.md")]
     struct Backends;
+    #[doc = include_str!("../../../docs/checkpoints.md")]
+    struct Checkpoints;
+    #[doc = include_str!("../../../docs/custom-tools.md")]
+    struct CustomTools;
     #[doc = include_str!("../../../docs/hooks.md")]
     struct Hooks;
     #[doc = include_str!("../../../docs/library.md")]
     struct Library;
     #[doc = include_str!("../../../docs/models.md")]
     struct Models;
+    #[doc = include_str!("../../../docs/postgres.md")]
+    struct Postgres;
     #[doc = include_str!("../../../docs/tools.md")]
     struct Tools;
 }
