@@ -55,6 +55,7 @@ pub trait LocalAgentStore: Send + Sync + 'static {
     async fn release(&self, lease: &Lease) -> Result<()>;
 
     /// Returns once the condition holds, whichever process brings it about, and at once if it
-    /// already does. Drop the future to stop waiting.
+    /// already does. Drop the future to stop waiting: one that is kept but not polled may hold a
+    /// connection.
     async fn watch(&self, watch: Watch) -> Result<()>;
 }

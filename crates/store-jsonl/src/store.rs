@@ -12,12 +12,9 @@ use abide_store_api::{
     Entry, EntryCommit, EntryQuery, Event, EventQuery, Lease, LocalAgentStore, Maintenance, Page,
     Receipt, Repair, Result, RunQuery, RunRecord, StoreError, Stored, TreeCommit, TreeId,
     TreeQuery, TreeRecord, Watch, async_trait,
-    backend::{Topic, Watchers, validate, validate_claim},
+    backend::{Slots, Topic, Watchers, validate, validate_claim},
 };
-use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore, oneshot},
-    task::spawn_blocking,
-};
+use tokio::{sync::oneshot, task::spawn_blocking};
 
 use crate::{
     batch::{self, Batches},
@@ -34,7 +31,7 @@ const MAX_OPERATIONS: usize = 48;
 /// Dropping the handle ends the leases that depend on it, as the death of its process would.
 pub struct JsonlLocalAgentStore {
     engine: Arc<Engine>,
-    operations: Arc<Semaphore>,
+    operations: Slots,
     tree_commits: Arc<Batches<TreeId, TreeCommit>>,
     entry_commits: Arc<Batches<(), EntryCommit>>,
     watchers: Arc<Watchers>,
@@ -51,7 +48,7 @@ impl JsonlLocalAgentStore {
         let engine = spawn_blocking(move || Engine::open(&dir)).await.map_err(interrupted)??;
         Ok(Self {
             engine: Arc::new(engine),
-            operations: Arc::new(Semaphore::new(MAX_OPERATIONS)),
+            operations: Slots::new(MAX_OPERATIONS),
             tree_commits: Batches::new(),
             entry_commits: Batches::new(),
             watchers: Arc::default(),
@@ -59,20 +56,12 @@ impl JsonlLocalAgentStore {
         })
     }
 
-    async fn permit(&self) -> Result<OwnedSemaphorePermit> {
-        Arc::clone(&self.operations).acquire_owned().await.map_err(interrupted)
-    }
-
     async fn run<T: Send + 'static>(
         &self,
         operation: impl FnMut(&Session<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (engine, permit) = (Arc::clone(&self.engine), self.permit().await?);
-        let work = move || {
-            let _permit = permit;
-            engine.run(operation)
-        };
-        spawn_blocking(work).await.map_err(interrupted)?
+        let engine = Arc::clone(&self.engine);
+        self.operations.run(move || engine.run(operation)).await.map_err(interrupted)?
     }
 
     /// Adds a commit to the next batch for `log`, which `write` is to apply.
@@ -83,17 +72,17 @@ impl JsonlLocalAgentStore {
         commit: C,
         write: fn(&Engine, &[C]) -> Vec<Result<Receipt>>,
     ) -> Result<Receipt> {
-        let (permit, (reply, outcome)) = (self.permit().await?, oneshot::channel());
-        match batches.join(log, commit, reply) {
-            Some(writer) => {
-                let engine = Arc::clone(&self.engine);
+        let (engine, batches) = (Arc::clone(&self.engine), Arc::clone(batches));
+        let (reply, outcome) = oneshot::channel();
+        let join = move |slot| {
+            if let Some(writer) = batches.join(log, commit, reply) {
                 spawn_blocking(move || {
-                    let _permit = permit;
+                    let _slot = slot;
                     writer.run(|commits| write(&engine, commits));
                 });
             }
-            None => drop(permit),
-        }
+        };
+        self.operations.take(join).await.map_err(interrupted)?;
         outcome.await.map_err(interrupted)?
     }
 

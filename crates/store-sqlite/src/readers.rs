@@ -2,10 +2,9 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use abide_store_api::Result;
-use tokio::sync::Semaphore;
+use abide_store_api::{Result, backend::Slots};
 
-use crate::{db::Db, location::Location, worker::blocking};
+use crate::{db::Db, location::Location, worker::cut_short};
 
 const MAX_CONNECTIONS: usize = 4;
 
@@ -13,13 +12,13 @@ const MAX_CONNECTIONS: usize = 4;
 #[derive(Debug)]
 pub(crate) struct Readers {
     location: Arc<Location>,
-    slots: Arc<Semaphore>,
+    slots: Slots,
     idle: Arc<Idle>,
 }
 
 impl Readers {
     pub(crate) fn new(location: Arc<Location>) -> Self {
-        Self { location, slots: Arc::new(Semaphore::new(MAX_CONNECTIONS)), idle: Arc::default() }
+        Self { location, slots: Slots::new(MAX_CONNECTIONS), idle: Arc::default() }
     }
 
     /// Runs `read` against one state of the store, off the async threads.
@@ -27,10 +26,8 @@ impl Readers {
         &self,
         read: impl FnOnce(&Db) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let slot = self.slots.clone().acquire_owned().await;
         let (location, idle) = (self.location.clone(), self.idle.clone());
-        blocking(move || {
-            let _slot = slot;
+        let work = move || {
             let spare = idle.lock().pop();
             let db = spare.map_or_else(|| Db::open(&location), Ok)?;
             let outcome = db.snapshot(read);
@@ -38,8 +35,8 @@ impl Readers {
                 idle.lock().push(db);
             }
             outcome
-        })
-        .await
+        };
+        self.slots.run(work).await.map_err(cut_short)?
     }
 }
 

@@ -3,6 +3,7 @@
 use std::thread::{self, JoinHandle};
 
 use abide_store_api::{Result, StoreError};
+use tokio::task::JoinError;
 
 use crate::location::Location;
 
@@ -34,7 +35,9 @@ impl Drop for Worker {
 pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| {
-        StoreError::unavailable("a call to the SQLite store was cut short", error)
-    })?
+    tokio::task::spawn_blocking(work).await.map_err(cut_short)?
+}
+
+pub(crate) fn cut_short(error: JoinError) -> StoreError {
+    StoreError::unavailable("a call to the SQLite store was cut short", error)
 }

@@ -10,10 +10,13 @@
 
 mod check;
 mod presence;
+mod slots;
 mod validate;
 mod watchers;
 
 pub use check::{Head, TreeView, check_entries, check_tree};
 pub use presence::{LeaseState, Presence, PresenceId};
+#[doc(hidden)]
+pub use slots::Slots;
 pub use validate::{validate, validate_claim};
 pub use watchers::{Topic, Watchers};
