@@ -173,7 +173,12 @@ impl Automation {
     }
 
     fn intake(&self) -> Intake {
-        Intake::new(self.options.clone())
+        let mut options = self.options.clone();
+        if matches!(self.trigger, Trigger::Plugin(_)) {
+            // There was room when the plugin was asked, and it may give an item only once.
+            options.capacity.max_queued_trees = None;
+        }
+        Intake::new(options)
     }
 
     fn repositories(&self) -> Repositories {
