@@ -82,7 +82,7 @@ on_every_store!(an_item_resumes_with_its_files_after_a_kill_and_never_runs_again
 fn dispatch_polls_again_once_a_full_queue_has_drained_up_to_its_batch() {
     for (jobs, expected) in [(2, 2), (3, 3), (9, 5)] {
         let sandbox = Sandbox::new(Store::Sqlite, |_| say("done"));
-        set_up(&sandbox, jobs, "[settings]\nbatch_size = 5");
+        set_up(&sandbox, jobs, "[settings.polling]\nbatch_size = 5");
         sandbox.abide(["dispatch", "--max-queued-trees=2"]).succeeds();
         assert_eq!(sandbox.requests().len(), expected);
     }

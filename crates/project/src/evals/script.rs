@@ -42,7 +42,12 @@ fn conversation(table: &mut Table<'_>) {
 }
 
 fn reply(table: &mut Table<'_>) {
-    typed(table, &["text"], Value::is_string, "text, in quotes");
+    typed(table, &["text", "error"], Value::is_string, "text, in quotes");
+    if let Some(error) = table.get("error")
+        && ["text", "calls"].iter().any(|key| table.get(key).is_some())
+    {
+        error.report(Severity::Error, "a reply with `error` has no `text` or `calls`");
+    }
     typed(table, &["delay_ms"], Value::is_u64, "a whole number");
     let is_repeat = |it: &Value| it == "forever" || is_positive(it);
     typed(table, &["repeat"], is_repeat, r#"a count of 1 or more, or "forever""#);

@@ -72,7 +72,9 @@ fn runs_that_failed_or_wait_for_a_person_are_recorded_too() {
 #[test]
 fn a_reason_that_the_runner_cut_is_recorded_and_replayed() {
     let sandbox = scripted();
-    let script = format!("conversation = [{{ reply = [{{ error = '{}' }}] }}]", "語".repeat(999));
+    let replies =
+        format!("{{ calls = [{{ name = 'ls' }}] }}, {{ error = '{}' }}", "語".repeat(999));
+    let script = format!("conversation = [{{ reply = [{replies}] }}]");
     sandbox.write("script.toml", script);
     sandbox.abide(["run", "Go", "--model", "script/script.toml"]).exits(1);
     sandbox.abide(["eval", "record", &sandbox.root_id()]).succeeds();
