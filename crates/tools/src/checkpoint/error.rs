@@ -36,9 +36,18 @@ pub enum Error {
     /// The repository lacks history that the checkpoints build on.
     #[error("this repository lacks the commit {0} or its history; fetch it and try again")]
     MissingCommit(String),
-    /// Git would follow this symbolic link in its directory, which a sandbox has been able to write.
-    #[error("{0:?} is a symbolic link that a sandboxed process may have left for git: remove it")]
-    Link(PathBuf),
+    /// Git would follow a symbolic link that came into its directory after a sandbox could write it.
+    #[error(
+        "{link:?} is a symbolic link that a sandboxed tool may have left for git: remove it, or if \
+         every link there is your own, delete {baseline:?}"
+    )]
+    #[non_exhaustive]
+    Link {
+        /// The link.
+        link: PathBuf,
+        /// The file that lists the links from before the first sandbox.
+        baseline: PathBuf,
+    },
     /// The tree has no checkpoints.
     #[error("no files were saved for this agent")]
     NothingSaved,

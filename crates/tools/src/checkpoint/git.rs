@@ -65,6 +65,10 @@ impl Git {
 
     pub(super) fn within(self, sandbox: GitSandbox) -> Self {
         Self { sandbox: Some(Arc::new(sandbox)), ..self }
+            // With no network, a file that is not at hand is restored as its pointer.
+            .env("GIT_LFS_SKIP_DOWNLOAD_ERRORS", "1")
+            // What it says of filters is read.
+            .env("LANGUAGE", "en")
     }
 
     pub(super) fn is_sandboxed(&self) -> bool {
@@ -143,10 +147,24 @@ impl Call<'_> {
 
     fn output(&mut self) -> Result<Output> {
         tracing::trace!(command = self.name, "running git");
-        self.launch().map_err(|error| Error::Git {
-            command: self.name.clone(),
-            message: format!("cannot run git: {error}"),
-        })
+        let failure = |command: &str, message| Error::Git { command: command.to_owned(), message };
+        let output = self.launch();
+        let output =
+            output.map_err(|error| failure(&self.name, format!("cannot run git: {error}")))?;
+        if self.git.is_sandboxed() {
+            for line in String::from_utf8_lossy(&output.stderr).lines() {
+                // Unless the filter is `required`, git would go on with the unfiltered content.
+                if line.starts_with("error: external filter") {
+                    let message = format!("{line}; if the sandbox hides it, add --sandbox-read");
+                    return Err(failure(&self.name, message));
+                } else if line.starts_with("Error downloading object") {
+                    tracing::warn!(
+                        "a sandbox cannot fetch from Git LFS, so run git lfs pull: {line}"
+                    );
+                }
+            }
+        }
+        Ok(output)
     }
 
     fn launch(&mut self) -> io::Result<Output> {

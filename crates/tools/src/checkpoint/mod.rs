@@ -42,7 +42,7 @@ use async_trait::async_trait;
 pub use error::Error;
 pub use handover::{Applied, Diff, apply, base_commit, diff, head_commit};
 #[cfg(target_os = "linux")]
-pub(crate) use links::SANDBOXED;
+pub(crate) use links::note_own_links;
 #[doc(hidden)]
 pub use links::refuse_links;
 pub(crate) use paths::GitPaths;
@@ -63,7 +63,7 @@ use self::{
 };
 use crate::{
     process::{self, Capture, Process},
-    unblock,
+    sandbox, unblock,
 };
 
 const SETUP_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -219,8 +219,9 @@ fn open(options: &CheckpointOptions, session: &Session) -> Result<(Repo, Scope, 
 /// Git would take what its sandbox hides for deleted.
 fn excluded(options: &CheckpointOptions, session: &Session) -> Vec<PathBuf> {
     let hidden = session.secrets.sandbox().into_iter().flat_map(|sandbox| &sandbox.hidden);
+    let sidecars = hidden.clone().flat_map(|path| sandbox::sidecars(path).unwrap_or_default());
     let secret = session.secrets.files().map(Into::into);
-    options.exclude.iter().chain(hidden).cloned().chain(secret).collect()
+    options.exclude.iter().chain(hidden).cloned().chain(sidecars).chain(secret).collect()
 }
 
 /// Runs the setup command as the shell tool would, so that it ends when we do.

@@ -185,10 +185,6 @@ impl Saver {
         if !(scan.changed.is_empty() && scan.removed.is_empty()) {
             next.tree = self.scanner.record(&scan)?;
         }
-        for path in self.lfs_files(&next)? {
-            let what = format!("the content of {}", self.secrets.redact(&path.to_string()));
-            next.left_out.add(what, "Git LFS keeps it");
-        }
         let scratch = &self.scanner.scratch;
         let mut objects = scratch.objects_between(&before.tree, &next.tree)?;
         if is_start {
@@ -203,9 +199,15 @@ impl Saver {
         if let Some(object) = self.find_secret(&objects)? {
             return Err(Error::Invalid(format!("{} holds a secret", object.path)));
         }
-        if let Some(commits) = self.commits(scan.head.commit.as_ref(), &mut next)? {
+        if scan.head.commit.is_none() && next.head.is_some() && next.place == before.place {
+            next.left_out.add("any new commits", "git finds none on the branch any more");
+        } else if let Some(commits) = self.commits(scan.head.commit.as_ref(), &mut next)? {
             next.head = scan.head.commit;
             objects.extend(commits);
+        }
+        for path in self.lfs_files(&next)? {
+            let what = format!("the content of {}", self.secrets.redact(&path.to_string()));
+            next.left_out.add(what, "Git LFS keeps it");
         }
         let pack = (!objects.is_empty()).then(|| self.scanner.scratch.pack(&objects, &before.tree));
         let pack = pack.transpose()?;

@@ -17,7 +17,10 @@
 //!
 //! [`Sandbox`]: abide_runner::sandbox::Sandbox
 
-use std::io;
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
 
 #[cfg(target_os = "linux")]
 mod linux;
@@ -54,6 +57,19 @@ impl From<Unavailable> for io::Error {
 /// Makes an empty sandbox, to see that one can be made. It blocks, the first time.
 pub fn check() -> Result<(), Unavailable> {
     system::check()
+}
+
+/// What is hidden along with `path`, if that is a file: `state.db-wal` or `state.db.bak`. It blocks.
+pub(crate) fn sidecars(path: &Path) -> io::Result<Vec<PathBuf>> {
+    let Some(file) = path.canonicalize().ok().filter(|real| real.is_file()) else {
+        return Ok(Vec::new());
+    };
+    let is_sidecar = |neighbour: &PathBuf| {
+        let bytes = neighbour.as_os_str().as_encoded_bytes();
+        matches!(bytes.strip_prefix(file.as_os_str().as_encoded_bytes()), Some([b'-' | b'.', ..]))
+    };
+    let neighbours = fs::read_dir(file.with_file_name(""))?.map(|entry| Ok(entry?.path()));
+    neighbours.filter(|found| found.as_ref().map_or(true, is_sidecar)).collect()
 }
 
 /// Call this first in `main`, if a sandbox of this program's has

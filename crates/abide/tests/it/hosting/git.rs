@@ -145,3 +145,51 @@ fn what_stood_in_for_gits_missing_files_goes_with_the_last_sandbox() {
     assert_eq!(outputs(&site.last_request()), [".git/commondir\nshared"]);
     site.sh("! ls .git/commondir && ! ls shared").succeeds();
 }
+
+#[test]
+fn the_users_own_links_in_gits_directory_stop_no_run() {
+    let site = project(Store::Default);
+    site.write("githooks/README", "");
+    site.git_init();
+    site.sh("rm -rf .git/hooks; ln -s ../githooks .git/hooks; ln -s $MARKS .git/rr-cache")
+        .succeeds();
+    site.abide(["run", "echo a >file; ! rm .git/hooks", "--sandbox"]).succeeds();
+    assert_contains(&site.abide(["show", &site.root_id(), "--diff"]).succeeds().stdout, "+a");
+    site.sh("test -L .git/hooks").succeeds();
+    site.abide(["run", "true"]).succeeds();
+}
+
+#[test]
+fn a_filter_that_the_sandbox_hides_is_not_passed_over() {
+    let site = project(Store::Default);
+    site.write(".gitattributes", "*.txt filter=loud");
+    site.git_init();
+    site.sh("echo tr a A >$MARKS/loud; git config filter.loud.clean \"sh $MARKS/loud\"").succeeds();
+    let run = site.abide(["run", "echo a >new.txt", "--sandbox"]).succeeds();
+    assert_contains(&run.stderr, "add --sandbox-read");
+    assert_eq!(site.abide(["show", &site.root_id(), "--diff"]).succeeds().stdout, "");
+}
+
+#[test]
+fn a_git_lfs_file_that_a_sandbox_cannot_fetch_is_restored_as_its_pointer() {
+    let site = project(Store::Sqlite);
+    site.write(".gitattributes", "*.bin filter=lfs");
+    site.git_init();
+    site.sh("git lfs install --skip-repo; git clone -q . ../fresh").succeeds();
+    site.abide(["run", "echo weights >model.bin; echo a >file", "--sandbox"]).succeeds();
+    let next = ["run", "cat file model.bin", "--sandbox", "--agent", &site.root_id()];
+    let run = site.abide(next).in_dir(site.project.join("../fresh")).succeeds();
+    assert_contains(&run.stdout, "a\nversion https://git-lfs");
+    assert_contains(&run.stderr, "run git lfs pull");
+}
+
+#[test]
+fn a_file_that_is_hidden_beside_the_store_spoils_no_checkpoint() {
+    let mut site = project(Store::Default);
+    site.set("ABIDE_STORE", "sqlite:state.db");
+    site.write("state.db.md", "About the store");
+    site.git_init();
+    site.abide(["run", "echo a >file", "--sandbox"]).succeeds();
+    let patch = site.abide(["show", &site.root_id(), "--diff"]).succeeds().stdout;
+    assert!(patch.contains("+a") && !patch.contains("state.db"), "{patch}");
+}

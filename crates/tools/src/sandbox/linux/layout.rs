@@ -12,7 +12,7 @@ use abide_runner::{Session, sandbox::Sandbox};
 
 use super::{environment::TOOLCHAINS, mounts::Mounts, placeholder::is_beyond_reach, search_path};
 use crate::{
-    checkpoint::{GitPaths, SANDBOXED},
+    checkpoint::{GitPaths, note_own_links},
     process::locks_folder,
 };
 
@@ -65,7 +65,7 @@ pub(super) fn for_git(session: &Session, git: &GitPaths) -> io::Result<Mounts> {
 
 fn open(sandbox: &Sandbox, workspace: &Path, git: Option<&GitPaths>) -> Mounts {
     let mut mounts = bare();
-    mounts.write(workspace);
+    mounts.work_in(workspace);
     if let Some(git) = git {
         mounts.write(&git.common_dir);
     }
@@ -163,8 +163,7 @@ fn guard_repository(mounts: &mut Mounts, git: &GitPaths) -> io::Result<()> {
         unless_beyond_reach(fs::create_dir_all(&ours), &ours)?;
         mounts.hide(&ours)?;
     }
-    let mark = common_dir.join(SANDBOXED);
-    if mark.exists() { Ok(()) } else { unless_beyond_reach(fs::write(&mark, ""), &mark) }
+    unless_beyond_reach(note_own_links(common_dir), &common_dir.join("abide"))
 }
 
 fn unless_beyond_reach(made: io::Result<()>, path: &Path) -> io::Result<()> {

@@ -10,7 +10,7 @@ use std::{
 };
 
 use super::placeholder::{Form, Placeholder, is_beyond_reach, other_spelling};
-use crate::workspace::resolve_noting_links;
+use crate::{sandbox::sidecars, workspace::resolve_noting_links};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Mount {
@@ -34,6 +34,8 @@ pub(super) struct Mounts {
     /// The host's links that lead to mounts, and their targets.
     links: BTreeMap<PathBuf, PathBuf>,
     placeholders: Vec<Placeholder>,
+    /// The folder that must stay writable.
+    workspace: Option<PathBuf>,
 }
 
 impl Mounts {
@@ -63,6 +65,12 @@ impl Mounts {
         }
     }
 
+    /// As [`write`](Self::write), for a folder that nothing may make read-only to protect a link.
+    pub(super) fn work_in(&mut self, path: &Path) {
+        self.write(path);
+        self.workspace = path.canonicalize().ok();
+    }
+
     /// Takes back the right to [write](Self::write) the folder `real`, but not those inside it.
     pub(super) fn freeze(&mut self, real: &Path) {
         self.table.insert(real.into(), Mount::Readable);
@@ -86,21 +94,11 @@ impl Mounts {
     /// Hides and protects `path`, and its sidecars if it is a file.
     pub(super) fn hide(&mut self, path: &Path) -> io::Result<()> {
         self.close(path, Mount::Hidden)?;
-        let Some(file) = path.canonicalize().ok().filter(|real| real.is_file()) else {
+        let folder = path.canonicalize().map(|real| real.with_file_name(""));
+        if !folder.is_ok_and(|folder| self.is_visible(&folder)) {
             return Ok(());
-        };
-        let Some(folder) = file.parent().filter(|folder| self.is_visible(folder)) else {
-            return Ok(());
-        };
-        for neighbour in fs::read_dir(folder)? {
-            let neighbour = neighbour?.path();
-            let bytes = neighbour.as_os_str().as_encoded_bytes();
-            if let Some([b'-' | b'.', ..]) = bytes.strip_prefix(file.as_os_str().as_encoded_bytes())
-            {
-                self.close(&neighbour, Mount::Hidden)?;
-            }
         }
-        Ok(())
+        sidecars(path)?.iter().try_for_each(|sidecar| self.close(sidecar, Mount::Hidden))
     }
 
     /// If `real` is a hidden folder of the host's, has a look inside fail instead of finding nothing.
@@ -117,7 +115,7 @@ impl Mounts {
         // A link cannot be mounted over, so only its folder can keep it from being replaced.
         for (link, _) in links {
             let Some(folder) = link.parent().filter(|it| self.is_writable(it)) else { continue };
-            if !folder.parent().is_some_and(|above| self.is_writable(above)) {
+            if self.workspace.as_deref() == Some(folder) {
                 let link = link.display();
                 let problem = format!("the sandbox cannot protect {link}, which is a link");
                 return Err(io::Error::other(format!("{problem}: put what it leads to there")));
