@@ -85,4 +85,7 @@ fn nothing_starts_where_there_can_be_no_sandbox() {
     site.abide(["validate"]).succeeds();
     let info = site.abide(["info", "--json"]).succeeds().json();
     assert_eq!(info[0]["hosting"]["egressDomains"], json!(["x.test"]));
+    assert_eq!(info[0]["hosting"]["sandbox"], true);
+    assert_eq!(info[0]["permissions"]["autoReview"], false);
+    assert_eq!(info[0]["permissions"]["toolDenylist"], json!([]));
 }

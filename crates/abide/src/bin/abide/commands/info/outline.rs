@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::output::one_line;
 
-/// The lines of the object `top`. Below the top, what is null or false is left out.
+/// The lines of the object `top`. Below the top, what is null, false or `[]` is left out.
 pub(super) fn lines(top: &Value) -> Vec<String> {
     let mut lines = Vec::new();
     for (name, section) in top.as_object().into_iter().flatten() {
@@ -13,13 +13,16 @@ pub(super) fn lines(top: &Value) -> Vec<String> {
     lines
 }
 
+fn is_blank(value: &Value) -> bool {
+    matches!(value, Value::Null | Value::Bool(false)) || value.as_array().is_some_and(Vec::is_empty)
+}
+
 fn add(lines: &mut Vec<String>, indent: &str, label: &str, value: &Value) {
     let (at, deeper) = (lines.len(), format!("{indent}  "));
     lines.push(one_line(&format!("{indent}{label}")));
     match value {
         Value::Object(fields) => {
-            let said =
-                fields.iter().filter(|(_, it)| !matches!(it, Value::Null | Value::Bool(false)));
+            let said = fields.iter().filter(|(_, it)| !is_blank(it));
             said.for_each(|(name, field)| add(lines, &deeper, &format!("{name}:"), field));
         }
         Value::Array(items) => items.iter().for_each(|item| add(lines, &deeper, "-", item)),

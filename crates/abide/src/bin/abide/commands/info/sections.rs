@@ -20,7 +20,7 @@ use crate::{
 type Section = fn(&Facts) -> Value;
 
 /// The sections, in order. Each is made of what the files say, with lists sorted and paths from the
-/// project's folder. A null or false field is left out of the text.
+/// project's folder. A field that is null, false or an empty list is left out of the text.
 pub(super) const SECTIONS: &[(&str, Section)] = &[
     ("agent", agent),
     ("limits", limits),
@@ -53,12 +53,12 @@ pub(super) fn by_name<N: ToString>(items: impl IntoIterator<Item = (N, Value)>) 
     Value::Object(sorted.into_iter().collect())
 }
 
-/// `items` sorted, or null if there are none.
+/// `items` sorted, each once.
 pub(super) fn list(items: impl IntoIterator<Item = impl ToString>) -> Value {
     let mut items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
     items.sort();
     items.dedup();
-    Some(items).filter(|items| !items.is_empty()).into()
+    items.into()
 }
 
 pub(super) fn path(path: &Path) -> Value {
@@ -87,11 +87,11 @@ fn agent(Facts { project, survey, .. }: &Facts) -> Value {
         "maxOutputTokens": settings.model_options.max_output_tokens,
         "store": kind(&settings.store),
         "blobs": kind(&settings.blobs),
-        "checkpoints": if settings.checkpoints == Some(false) { "off" } else { "on" },
+        "checkpoints": settings.checkpoints != Some(false),
         "setup": settings.setup.as_ref().map(shell_line),
         "onInterrupted": options.on_interrupted,
         "secrets": list(&settings.secret_names),
-        "redactKeyShapes": if settings.redact_key_shapes == Some(false) { "off" } else { "on" },
+        "redactKeyShapes": settings.redact_key_shapes != Some(false),
     })
 }
 
@@ -202,7 +202,7 @@ fn permissions(Facts { project, survey, .. }: &Facts) -> Value {
     let (rules, options) = (&project.permissions, &survey.options);
     json!({
         "files": files(project, &["bot/permissions.json", ".cursor/permissions.json"]),
-        "autoReview": if options.auto_review { "on" } else { "off" },
+        "autoReview": options.auto_review,
         "reviewModel": options.review_model,
         "terminalDenylist": list(&rules.terminal_denylist),
         "mcpDenylist": list(&rules.mcp_denylist),
@@ -218,8 +218,8 @@ fn permissions(Facts { project, survey, .. }: &Facts) -> Value {
 fn hosting(Facts { project, .. }: &Facts) -> Value {
     let hosting = &project.settings.hosting;
     json!({
-        "sandbox": if hosting.egress_domains.is_some() { "on" } else { "off" },
-        "egressDomains": list(hosting.egress_domains.iter().flatten()),
+        "sandbox": hosting.egress_domains.is_some(),
+        "egressDomains": hosting.egress_domains.as_ref().map(list),
         "secretNames": list(&hosting.secret_names),
     })
 }
