@@ -57,10 +57,12 @@ impl Link {
         let server = Server { child: self.child, secrets, _stop: self.stop };
         let greeting = async {
             let service = self.handshake.await?;
-            Ok::<_, ToolError>((list_tools(&service).await?, service))
+            Ok::<_, ToolError>((list_tools(&service).await, service))
         };
         match tokio::time::timeout(limit, greeting).await {
-            Ok(Ok((tools, service))) => Ok(Connection { service, tools, server }),
+            Ok(Ok((Ok(tools), service))) => Ok(Connection { service, tools, server }),
+            // Hanging up first would end the server, which would then pass for the cause.
+            Ok(Ok((Err(error), _service))) => Err(server.explain(error).await),
             Ok(Err(error)) => Err(server.explain(error).await),
             Err(_) => Err(server.explain_timeout(limit)),
         }

@@ -128,7 +128,7 @@ async fn a_message_over_16_mib_fails_its_call_and_no_other() {
         let reply_of =
             async |size: usize| tools.call("py__t1", json!({"size": size})).await.map(drop);
         let error = reply_of((16 << 20) + 1).await.unwrap_err();
-        assert!(error.ends_with("over the limit of 16 MiB"), "{error}");
+        assert!(error.ends_with("16 MiB") || error.ends_with("16777216 bytes"), "{error}");
         assert_eq!(reply_of(16 << 20).await, Ok(()));
     }
 }

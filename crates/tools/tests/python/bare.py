@@ -12,7 +12,9 @@ from pathlib import Path
 
 def answer(request, pages):
     def message(result):
-        return json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}).encode()
+        return (
+            json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}).encode() + b"\n"
+        )
 
     def text(length):
         return message({"content": [{"type": "text", "text": "x" * length}]})
@@ -22,11 +24,15 @@ def answer(request, pages):
         case "initialize":
             version, info = params["protocolVersion"], {"name": "bare", "version": "1"}
             abilities = {"tools": {}}
-            return message({"protocolVersion": version, "capabilities": abilities, "serverInfo": info})
+            return message(
+                {"protocolVersion": version, "capabilities": abilities, "serverInfo": info}
+            )
         case "tools/list":
             page = int(params.get("cursor") or 1)
             more = {"nextCursor": str(page + 1)} if page < pages else {}
-            return message({"tools": [{"name": f"t{page}", "inputSchema": {"type": "object"}}], **more})
+            return message(
+                {"tools": [{"name": f"t{page}", "inputSchema": {"type": "object"}}], **more}
+            )
         case "tools/call":
             return text(params["arguments"]["size"] - len(text(0)))
 
@@ -47,7 +53,7 @@ class Handler(BaseHTTPRequestHandler):
 if sys.argv[1] == "stdio":
     for line in sys.stdin:
         if reply := answer(json.loads(line), int(sys.argv[2])):
-            print(reply.decode(), flush=True)
+            print(reply.decode(), end="", flush=True)
 else:
     server = HTTPServer(("127.0.0.1", 0), Handler)
     Path("port").write_text(str(server.server_port))
