@@ -55,3 +55,22 @@ pub(crate) async fn git(repository: &Repository, folder: &Path, words: &[&str]) 
     message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
     Err(Error::Git { command: words[0].to_owned(), message })
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::Instant;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_command_is_given_ten_minutes() {
+        let folder = tempfile::tempdir().unwrap();
+        // Nothing will ever write to it.
+        let made = std::process::Command::new("mkfifo").arg(folder.path().join("pipe")).status();
+        assert!(made.unwrap().success());
+        let (repository, started) = ("/unused".parse().unwrap(), Instant::now());
+        let error = git(&repository, folder.path(), &["hash-object", "pipe"]).await.unwrap_err();
+        assert!(error.to_string().contains("it took longer"), "{error}");
+        assert_eq!(started.elapsed(), Duration::from_secs(600));
+    }
+}

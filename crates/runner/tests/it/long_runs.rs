@@ -69,10 +69,15 @@ async fn the_rest_of_a_50_mb_output_can_be_read_after_a_restart() {
 
 #[tokio::test(start_paused = true)]
 async fn of_output_past_64_mib_the_middle_is_not_kept() {
-    let rig = Rig::new();
-    answer(&options(&rig), &once("root", [repeated("x", 65 << 20)])).await;
-    let blob = rig.store.all_blobs(rig.root().as_tree()).try_next().await.unwrap().unwrap();
-    assert_eq!(blob.size_bytes >> 10, 64 << 10);
+    for (size_bytes, is_whole) in [(64 << 20, true), ((64 << 20) + 1, false)] {
+        let rig = Rig::new();
+        answer(&options(&rig), &once("root", [repeated("x", size_bytes)])).await;
+        let tree = rig.root().as_tree();
+        let blob = rig.store.all_blobs(tree.clone()).try_next().await.unwrap().unwrap();
+        let kept = rig.store.blob(&tree, &blob.id).await.unwrap().unwrap();
+        assert_eq!(kept.len() >> 10, 64 << 10);
+        assert_eq!(kept.iter().all(|&byte| byte == b'x'), is_whole);
+    }
 }
 
 #[tokio::test(start_paused = true)]
