@@ -239,6 +239,8 @@ fn decode<T: DeserializeOwned>(entry: &Entry) -> Result<T, StoreError> {
 
 #[cfg(test)]
 mod tests {
+    use abide_store_api::assert_reads_back;
+
     use abide_store_api::MemoryLocalAgentStore;
 
     use super::*;
@@ -263,5 +265,20 @@ mod tests {
         assert!(matches!(deployments.rollback("prod", Some(1), "").await, Err(Error::NotFound(_))));
         let first = deployments.pin("prod", Some(1)).await.unwrap();
         assert_eq!(first.release.commit, format!("{:064}", 1));
+    }
+
+    #[test]
+    fn format_1_reads_back_whole() {
+        assert_reads_back::<Deployment>(serde_json::json!({
+            "slug": "prod", "project": "p", "earlier": [],
+            "current": {
+                "number": 2, "repo": "r", "ref": "main", "path": "bot", "commit": "c0ffee",
+                "deployedAt": 1, "by": "token", "restores": 1,
+            },
+        }));
+        assert_reads_back::<Pin>(serde_json::json!({
+            "release": {"deployment": "prod", "number": 2, "commit": "c0ffee"},
+            "project": "p", "repo": "r", "path": "bot",
+        }));
     }
 }

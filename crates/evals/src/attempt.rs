@@ -125,3 +125,18 @@ pub(crate) fn furnish(workspace: &Path, files: &BTreeMap<PathBuf, Fixture>) -> R
 pub(crate) fn create_parent(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)
 }
+
+#[cfg(test)]
+mod tests {
+    use abide_store_api::assert_reads_back;
+
+    use super::*;
+
+    #[test]
+    fn format_1_reads_back_whole() {
+        assert_reads_back::<Attempt>(serde_json::json!({
+            "fingerprint": "f", "key": "k", "isDone": true,
+            "commands": {"0": {"line": 1, "passed": true, "expected": "e", "actual": "a"}},
+        }));
+    }
+}

@@ -135,3 +135,15 @@ impl Seats {
         Ok((trees, Expect::Version(entry.version)))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use abide_store_api::assert_reads_back;
+
+    use super::*;
+
+    #[test]
+    fn format_1_reads_back_whole() {
+        assert_reads_back::<Seated>(serde_json::json!({"trees": ["t"]}));
+    }
+}

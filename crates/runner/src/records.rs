@@ -247,3 +247,27 @@ pub(crate) fn versioned(value: &impl Serialize, format: u32) -> Json {
 fn decode<T: DeserializeOwned>(json: &Json, place: &str) -> Result<T> {
     json.decode().map_err(|error| StoreError::corrupt(place, error).into())
 }
+
+#[cfg(test)]
+mod tests {
+    use abide_store_api::assert_reads_back;
+
+    use super::*;
+
+    #[test]
+    fn format_1_reads_back_whole() {
+        let tally = serde_json::json!({
+            "steps": 1, "calls": 2, "subagents": 3, "usage": {"inputTokens": 4, "outputTokens": 5},
+        });
+        assert_reads_back::<AgentBody>(serde_json::json!({
+            "format": 1, "name": "Go", "createdAt": 1, "position": 2, "turns": 3, "runId": "r",
+            "place": "p", "purpose": "eval",
+        }));
+        assert_reads_back::<RunBody>(serde_json::json!({
+            "requestId": "q", "promptDigest": "d", "isKeyed": true, "baseCommit": "c0ffee",
+            "origin": "hub", "isConcluded": true, "createdAt": 1, "endedAt": 2, "model": "p/m",
+            "release": {"deployment": "prod", "number": 2, "commit": "c0ffee"},
+            "reason": "r", "holds": [1], "own": tally, "total": tally,
+        }));
+    }
+}

@@ -105,6 +105,14 @@ impl fmt::Debug for Json {
     }
 }
 
+/// For the tests that pin a stored format: panics unless a `T` keeps all of `stored`.
+#[doc(hidden)]
+#[track_caller]
+pub fn assert_reads_back<T: Serialize + serde::de::DeserializeOwned>(stored: serde_json::Value) {
+    let read: T = serde_json::from_str(&stored.to_string()).expect("it should be readable");
+    assert_eq!(serde_json::to_value(read).ok(), Some(stored));
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

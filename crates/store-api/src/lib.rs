@@ -74,6 +74,8 @@ pub use error::{Cause, Conflict, Result, StoreError, Subject};
 pub use ext::StoreExt;
 pub use id::{AgentId, BlobId, CommitId, Fence, Revision, RunId, Seq, TreeId};
 pub use json::Json;
+#[doc(hidden)]
+pub use json::assert_reads_back;
 pub use lease::{Claim, ClaimTarget, Claimed, Holder, Lease, Tenure};
 pub use maintenance::{Damage, Maintenance, Repair};
 pub use memory::MemoryLocalAgentStore;

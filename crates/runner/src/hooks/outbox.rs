@@ -202,3 +202,17 @@ pub async fn copy_outbox(
         copied => copied,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use abide_store_api::assert_reads_back;
+
+    use super::*;
+
+    #[test]
+    fn format_1_reads_back_whole() {
+        assert_reads_back::<Outbox>(serde_json::json!({
+            "root": "a", "from": 1, "cursors": {"audit": {"after": 2, "failures": 3}},
+        }));
+    }
+}

@@ -135,6 +135,8 @@ pub(super) fn decode<T: DeserializeOwned>(value: &Value) -> Result<T> {
 
 #[cfg(test)]
 mod tests {
+    use abide_store_api::assert_reads_back;
+
     use super::*;
 
     #[test]
@@ -144,5 +146,15 @@ mod tests {
         assert_eq!(gaps.lines()[49..], ["50 (why)"]);
         gaps.add(51, "why");
         assert_eq!(gaps.lines()[49..], ["50 (why)", "1 more"]);
+    }
+
+    #[test]
+    fn format_1_reads_back_whole() {
+        let oid = "a".repeat(40);
+        assert_reads_back::<Manifest>(serde_json::json!({
+            "version": 1, "site": "s", "folder": "sub", "startsChain": true, "base": oid,
+            "baseTree": oid, "head": oid, "place": {"branch": "work"}, "tree": oid, "origin": oid,
+            "leftOut": {"named": [{"what": "a", "why": "b"}], "more": 1},
+        }));
     }
 }

@@ -286,3 +286,24 @@ impl Errands for Channel {
         posted.map(|()| "posted".to_owned())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use abide_store_api::assert_reads_back;
+
+    use super::*;
+
+    #[test]
+    fn format_1_reads_back_whole() {
+        assert_reads_back::<Data>(serde_json::json!({
+            "place": {"type": "pull", "repository": "acme/app", "number": 7, "thread": "t"},
+            "head": {"repository": "acme/app", "commit": "c0ffee", "reference": "refs/pull/7/head"},
+        }));
+        assert_reads_back::<Data>(serde_json::json!({
+            "place": {"type": "chat", "room": "r", "thread": "t", "after": "1.2"}, "head": null,
+        }));
+        assert_reads_back::<Data>(serde_json::json!({
+            "place": {"type": "caller", "conversation": "c", "event": "e"}, "head": null,
+        }));
+    }
+}
