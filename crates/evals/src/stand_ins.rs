@@ -90,7 +90,7 @@ impl Tool for Understudy {
             return real.call(input, context).await;
         }
         if let Some(problems) = self.validator.as_ref().and_then(|it| misfit(it, &arguments)) {
-            return Err(InvalidArguments(format!("invalid arguments: {problems}")).into());
+            return Err(InvalidArguments::new(format!("invalid arguments: {problems}")).into());
         }
         match stand_in {
             Some(stand_in) => Ok(stand_in.result.clone()?),

@@ -54,8 +54,8 @@ pub enum Occasion {
 pub struct NewCheckpoint {
     /// A small description, for the implementation alone to read.
     pub manifest: Value,
-    /// The bulk: at most 5,000 blobs, since they share a commit, and [`MAX_CHECKPOINT_BYTES`] in
-    /// all. Each is stored under its [`blob_id`].
+    /// The bulk, each stored under its [`blob_id`]. They share a commit with calls' results, so the
+    /// store's [limits](abide_store_api::limits) apply. Keep to [`MAX_CHECKPOINT_BYTES`] in all.
     pub blobs: Vec<Bytes>,
     /// What the user should know, such as that a file was left out.
     pub warnings: Vec<String>,
@@ -68,7 +68,7 @@ impl NewCheckpoint {
     }
 }
 
-/// The most blob data in one checkpoint.
+/// How much of a commit the runner leaves for a checkpoint's blobs.
 pub const MAX_CHECKPOINT_BYTES: usize = 128 << 20;
 
 /// A stored [`NewCheckpoint`].

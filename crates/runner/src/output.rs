@@ -79,7 +79,7 @@ impl Tool for ReadOutput {
         context: ToolContext,
     ) -> Result<String, ToolError> {
         let Input { id, offset } =
-            Input::deserialize(input).map_err(|error| InvalidArguments(error.to_string()))?;
+            Input::deserialize(input).map_err(|error| InvalidArguments::new(error.to_string()))?;
         let data = codec::get_blob(&*self.store, &context.session.tree, &id.into()).await?;
         let text = String::from_utf8_lossy(&data);
         let start = text.floor_char_boundary(offset);

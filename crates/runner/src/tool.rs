@@ -209,4 +209,11 @@ impl ToolContext {
 /// A model is told of these only so many times in a row before its run fails.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct InvalidArguments(pub String);
+pub struct InvalidArguments(String);
+
+impl InvalidArguments {
+    /// `problem` is what the model is told.
+    pub fn new(problem: impl Into<String>) -> Self {
+        Self(problem.into())
+    }
+}

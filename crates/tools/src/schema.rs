@@ -23,5 +23,5 @@ pub(crate) fn of<A: JsonSchema>() -> Value {
 /// Reads a call's arguments.
 pub(crate) fn parse<A: DeserializeOwned>(input: Map<String, Value>) -> Result<A, InvalidArguments> {
     serde_json::from_value(input.into())
-        .map_err(|error| InvalidArguments(format!("{INVALID}{error}")))
+        .map_err(|error| InvalidArguments::new(format!("{INVALID}{error}")))
 }

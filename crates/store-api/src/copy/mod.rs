@@ -39,6 +39,7 @@ pub enum Copied {
     /// The destination holds something that the copy would overwrite.
     Differs(Difference),
     /// The tree kept changing, or the destination's has an owner. Try again later.
+    #[non_exhaustive]
     InUse {
         /// Where it is in use.
         side: Side,

@@ -183,7 +183,8 @@ async fn a_source_that_never_rests_is_in_use() {
         let writer = Arc::clone(&writer);
         async move { writer.commit(commit([]).into()).await.map(drop) }
     });
-    assert_eq!(copy(&*from, &hooked).await, Copied::InUse { side: Side::Source, holder: None });
+    let copied = copy(&*from, &hooked).await;
+    assert!(matches!(copied, Copied::InUse { side: Side::Source, holder: None, .. }), "{copied:?}");
 }
 
 #[tokio::test]
@@ -192,7 +193,8 @@ async fn a_destination_with_an_owner_is_in_use() {
     to.claim(Claim::new(ClaimTarget::Tree(tree()), "worker", Duration::MAX)).await.unwrap();
     let holder = Some(Holder { name: "worker".into(), expires_at: None });
     let copied = copy(&from, &Hooked::failing_at(&to, 0)).await;
-    assert_eq!(copied, Copied::InUse { side: Side::Destination, holder });
+    let Copied::InUse { side, holder: found, .. } = copied else { panic!("{copied:?}") };
+    assert_eq!((side, found), (Side::Destination, holder));
 }
 
 #[tokio::test]

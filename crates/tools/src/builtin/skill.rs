@@ -110,7 +110,7 @@ impl Tool for Skills {
         let Some(Skill { body, folder, .. }) = self.skills.get(&name).cloned() else {
             let known = self.skills.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
             return Err(
-                InvalidArguments(format!("there is no skill {name:?}, only {known}")).into()
+                InvalidArguments::new(format!("there is no skill {name:?}, only {known}")).into()
             );
         };
         let path = path.filter(|path| !path.is_empty());

@@ -167,7 +167,7 @@ impl Tool for McpTool {
         request.meta = Some(Caller::meta(context));
         self.client.call(&self.listed, request).await.map_err(|error| {
             if error.starts_with(crate::schema::INVALID) {
-                abide_runner::InvalidArguments(error).into()
+                abide_runner::InvalidArguments::new(error).into()
             } else {
                 error.into()
             }

@@ -10,7 +10,7 @@
 //! abide_tools::sandbox::forward_if_asked();
 //! abide_tools::sandbox::check()?;
 //! let mut sandbox = Sandbox::default();
-//! sandbox.egress = Some(vec!["*.crates.io".parse()?]);
+//! sandbox.egress = Some(vec!["*.example.org".parse()?]);
 //! let secrets = Secrets::default().sandboxed(sandbox);
 //! # Ok(()) }
 //! ```

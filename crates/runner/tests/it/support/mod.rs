@@ -235,7 +235,7 @@ impl Tool for Echo {
         match label {
             "panic" => panic!("it broke"),
             "error" => Err("it failed".into()),
-            "invalid" => Err(InvalidArguments("wrong label".into()).into()),
+            "invalid" => Err(InvalidArguments::new("wrong label").into()),
             "secret" => Ok(on.session.secrets.value("TOKEN").unwrap().to_owned()),
             _ => Ok(label.repeat(input.get("times").and_then(Value::as_u64).unwrap_or(1) as usize)),
         }
