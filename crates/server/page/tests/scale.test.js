@@ -43,13 +43,13 @@ pageTest(
 );
 
 pageTest("a page has 200 moments or 500 lines of a diff", async ({ server, page, visit }) => {
-  // The file's name and the hunk's header take a line each.
-  const id = await server.run(`Copy${"\nline".repeat(497)}`);
+  // The file's name, its mode and the hunk's header take a line each.
+  const id = await server.run(`Copy${"\nline".repeat(496)}`);
   await visit(`/agents/${id}/changes`);
-  await see(page, "+498");
+  await see(page, "+497");
   assert.equal(await page.locator(".patch li").count(), 500);
   assert.equal(await button(page, "Later").isVisible(), false);
-  await server.api(`agents/${id}/runs`, { prompt: `Copy${"\nline".repeat(498)}` });
+  await server.api(`agents/${id}/runs`, { prompt: `Copy${"\nline".repeat(497)}` });
   await see(page, "1–500 of 501");
 
   for (let n = 0; n < 100; n++) await server.api(`agents/${id}/runs`, { prompt: "Hello" });
