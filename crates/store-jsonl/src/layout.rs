@@ -18,9 +18,10 @@ pub(crate) const FORMAT: u32 = 1;
 // Two branches may both create these files, and merge only if they wrote the same bytes.
 const MARKER: (&str, &str) = ("abide-store.json", "{\"format\":1}\n");
 const IGNORED: &str = "*.tmp\n";
-const TREE_ATTRIBUTES: &str = "* -text -ident -working-tree-encoding\n*.jsonl text eol=lf\n";
+// The encoding is reset with `!`: git also takes `-`, but gitoxide, and so `cargo package`, refuses it.
+const TREE_ATTRIBUTES: &str = "* -text -ident !working-tree-encoding\n*.jsonl text eol=lf\n";
 const ENTRY_ATTRIBUTES: &str =
-    "* -text -ident -working-tree-encoding\n*.jsonl text eol=lf merge=union\n";
+    "* -text -ident !working-tree-encoding\n*.jsonl text eol=lf merge=union\n";
 
 /// A store's folder.
 #[derive(Debug)]
