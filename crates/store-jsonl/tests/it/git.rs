@@ -39,10 +39,11 @@ async fn opening_reading_and_owning_leave_git_clean() {
 }
 
 #[tokio::test]
-async fn autocrlf_changes_no_blob_and_no_log() {
+async fn gits_conversions_change_no_blob_and_no_log() {
     let origin = Folder::repository();
     origin.git("config core.autocrlf true");
-    fs::write(origin.root().join(".gitattributes"), "* text=auto ident\n").unwrap();
+    let attributes = "* text=auto ident\nhistory/trees/** working-tree-encoding=UTF-16\n";
+    fs::write(origin.root().join(".gitattributes"), attributes).unwrap();
     let blobs =
         creation("t").with(put_blob("lf", "$Id$\nb\n")).with(put_blob("crlf", "a\r\nb\r\n"));
     origin.open().await.send(blobs).await.unwrap();
