@@ -26,9 +26,6 @@ use crate::{
     read::try_map,
 };
 
-/// Leaves room to count on from any number that a hand may have written.
-const MAX_REVISION: Revision = Revision(1 << 62);
-
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields, bound(deserialize = "J: Deserialize<'de>"))]
 struct Line<J> {
@@ -93,9 +90,10 @@ impl EntryState {
             return Ok(());
         }
         let Line::<&RawValue> { rev, id, format, put, delete } = raw.parse()?;
-        if format.is_some_and(|format| format != FORMAT) || rev > MAX_REVISION {
-            return Err("`format` or `rev` is out of range".to_owned());
+        if format.is_some_and(|format| format != FORMAT) {
+            return Err("`format` is out of range".to_owned());
         }
+        log_file::check_counter("revision", rev.0)?;
         log_file::check_labels(put.iter().flat_map(|put| [&*put.namespace, &*put.key]))?;
         let puts = put.into_iter().map(|Put { namespace, key, value, value_text }| {
             let span = Span::locate(file, raw, "value", (value, value_text))?;
@@ -154,7 +152,8 @@ impl Entries {
         Ok(())
     }
 
-    /// Stages a line in the file `own`, or in a new one that then becomes `own`.
+    /// Stages a line in the file `own`, or in a new one that then becomes `own`. After an error
+    /// this value is useless, and the files must be read again.
     fn stage(&mut self, mut line: Line<Json>, own: &mut Option<usize>, dir: &Path) -> Result<()> {
         let mut bytes = log_file::encode(&line)?;
         let index = match own.filter(|own| self.files[*own].has_room_for(&bytes)) {
@@ -225,10 +224,11 @@ impl Session<'_> {
                     continue;
                 }
                 let version = |namespace: &str, key: &str| Ok(state.version(namespace, key));
-                outcomes.push(check_entries(commit, state.revision, version).and_then(|receipt| {
+                let outcome = check_entries(commit, state.revision, version);
+                if let Ok(receipt) = &outcome {
                     entries.stage(Line::new(commit, receipt.revision), &mut own, dir)?;
-                    Ok(receipt)
-                }));
+                }
+                outcomes.push(outcome);
             }
             if outcomes.iter().all(Result::is_err) {
                 return Ok(outcomes);

@@ -262,6 +262,14 @@ pub(crate) fn check_labels<'a>(mut labels: impl Iterator<Item = &'a str>) -> Res
     Err(format!("an id or label is over the limit of {MAX_ID_BYTES} bytes"))
 }
 
+/// Refuses a number so large, as a hand may write, that counting on from it could overflow.
+pub(crate) fn check_counter(name: &str, value: u64) -> Result<(), String> {
+    if value <= 1 << 62 {
+        return Ok(());
+    }
+    Err(format!("{name} {value} is over the limit of 2^62"))
+}
+
 /// Every line of `content`, however damaged.
 pub(crate) fn split(content: &[u8]) -> impl Iterator<Item = RawLine<'_>> {
     let lines = content.split(|byte| *byte == b'\n').map(trim).filter(|line| !line.is_empty());

@@ -13,13 +13,11 @@ use super::line::{AgentPut, BlobPut, EventPut, Line, RunPut};
 use crate::{
     embed::{Span, Spelling},
     layout::FORMAT,
-    log_file::{RawLine, check_labels},
+    log_file::{RawLine, check_counter, check_labels},
 };
 
 /// A body up to this size is kept in memory and in the index, so that listings open no log.
 const INLINE_BODY_BYTES: usize = 2048;
-/// Leaves room to count on from any number that a hand may have written.
-const MAX_SEQ: Seq = Seq(1 << 62);
 
 const DIVERGED: &str = "two branches both continued this tree, and repair keeps both sides";
 
@@ -237,7 +235,8 @@ impl TreeState {
 }
 
 fn advance(last: &mut Seq, next: Seq) -> Result<(), String> {
-    if next <= *last || next > MAX_SEQ {
+    check_counter("sequence number", next.0)?;
+    if next <= *last {
         return Err(format!("sequence number {next} cannot follow {last}"));
     }
     *last = next;

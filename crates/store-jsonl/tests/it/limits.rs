@@ -1,8 +1,10 @@
-//! The sizes that the manual gives for the store's files, at each and one past it.
+//! The limits that the manual gives for the store's files, at each and one past it.
 
 use std::fs;
 
-use abide_store_api::{StoreError, TreeCommit};
+use abide_store_api::{
+    EntryChange, EntryCommit, Expect, LocalAgentStore, Maintenance, StoreError, TreeCommit,
+};
 
 use crate::support::{Folder, event, files, json, note, put_blob};
 
@@ -69,4 +71,47 @@ async fn a_line_is_at_most_49_mib() {
     assert!(matches!(refused, Err(StoreError::TooLarge { .. })), "{refused:?}");
     send(breaks, spaces).await.unwrap();
     assert_eq!(size_bytes("000002.jsonl") as usize, LIMIT_BYTES + "\n".len());
+}
+
+const MAX_COUNTER: u64 = 1 << 62;
+
+#[tokio::test]
+async fn sequence_numbers_stop_at_their_limit() {
+    let folder = Folder::plain();
+    folder.open().await.create("t", &["one"]).await;
+    folder.edit_log("t", |log| log.replace("\"seq\":1", &format!("\"seq\":{}", MAX_COUNTER - 1)));
+    let store = folder.open().await;
+
+    assert_eq!(store.send(note("t", "last")).await.unwrap().last_seq.0, MAX_COUNTER);
+    let refusal = store.send(note("t", "past")).await.unwrap_err().to_string();
+    assert!(refusal.contains("over the limit of 2^62"), "{refusal}");
+    assert_eq!(folder.open().await.notes("t").await, ["one", "last"]);
+}
+
+#[tokio::test]
+async fn entries_revisions_stop_at_their_limit_and_a_refused_line_is_never_written() {
+    let folder = Folder::plain();
+    let store = folder.open().await;
+    store.set(&[("first", "1")]).await;
+    let edited =
+        format!("{{\"rev\":{},\"id\":\"0000000000000001\",\"format\":1}}\n", MAX_COUNTER - 1);
+    fs::write(folder.store().join("entries/edited.jsonl"), edited).unwrap();
+    let put = |key: &str| {
+        let (namespace, key) = ("test".to_owned(), key.to_owned());
+        EntryCommit::new([EntryChange {
+            namespace,
+            key,
+            value: Some(json("1")),
+            expect: Expect::Any,
+        }])
+    };
+
+    let last = put("last");
+    assert_eq!(store.commit(last.clone().into()).await.unwrap().revision.0, MAX_COUNTER);
+    let refusal = store.commit(put("past").into()).await.unwrap_err().to_string();
+    // A retry syncs the file, with whatever is staged in it.
+    store.commit(last.into()).await.unwrap();
+    assert_eq!(store.check().await.unwrap(), []);
+    assert_eq!(folder.open().await.settings().await.unwrap(), ["first=1", "last=1"]);
+    assert!(refusal.contains("over the limit of 2^62"), "{refusal}");
 }
