@@ -34,19 +34,19 @@ fn commits_work_in_a_workers_checkout_which_borrows_its_objects() {
 fn nothing_that_has_git_run_a_program_can_be_changed() {
     let site = project(Store::Default);
     site.git_init();
-    site.sh("git config core.hooksPath hooks; git config include.path ../shared").succeeds();
+    site.sh("git config core.hooksPath hooks; git config include.path ../included").succeeds();
     let script = those_that_work(&[
         "git config user.name other",
         "touch .git/hooks/pre-commit",
         "mkdir -p hooks && touch hooks/pre-commit",
-        "echo >shared",
+        "echo >included",
         "echo other >.git/commondir",
         "echo other >.git/objects/info/alternates",
         "ln -sf elsewhere .git/info/exclude",
         "mv .git aside",
     ]);
     assert_eq!(sandboxed(&site, &format!("git log -0; {script}")).succeeds().stdout, "end\n");
-    tool(&site, "write", json!({"path": "shared", "content": ""})).args(["--sandbox"]).exits(1);
+    tool(&site, "write", json!({"path": "included", "content": ""})).args(["--sandbox"]).exits(1);
 
     // Nor by spoiling the repository in one call, so that the next does not find it.
     sandboxed(&site, "echo >.git/HEAD").succeeds();
@@ -140,10 +140,10 @@ fn git_outside_a_sandbox_refuses_a_link_that_was_left_inside_one() {
 fn what_stood_in_for_gits_missing_files_goes_with_the_last_sandbox() {
     let site = project(Store::Default);
     site.git_init();
-    site.sh("git config include.path ../shared").succeeds();
-    site.abide(["run", "ls .git/commondir shared", "--sandbox"]).succeeds();
-    assert_eq!(outputs(&site.last_request()), [".git/commondir\nshared"]);
-    site.sh("! ls .git/commondir && ! ls shared").succeeds();
+    site.sh("git config include.path ../included").succeeds();
+    site.abide(["run", "ls .git/commondir included", "--sandbox"]).succeeds();
+    assert_eq!(outputs(&site.last_request()), [".git/commondir\nincluded"]);
+    site.sh("! ls .git/commondir && ! ls included").succeeds();
 }
 
 #[test]
