@@ -2,11 +2,9 @@
 
 use std::fs;
 
-use abide_store_api::{
-    EntryChange, EntryCommit, Expect, LocalAgentStore, Maintenance, StoreError, TreeCommit,
-};
+use abide_store_api::{LocalAgentStore, Maintenance, StoreError, TreeCommit};
 
-use crate::support::{Folder, event, files, json, note, put_blob};
+use crate::support::{Folder, event, files, json, note, put_blob, setting};
 
 #[tokio::test]
 async fn an_id_of_up_to_64_plain_characters_names_its_folder() {
@@ -96,19 +94,10 @@ async fn entries_revisions_stop_at_their_limit_and_a_refused_line_is_never_writt
     let edited =
         format!("{{\"rev\":{},\"id\":\"0000000000000001\",\"format\":1}}\n", MAX_COUNTER - 1);
     fs::write(folder.store().join("entries/edited.jsonl"), edited).unwrap();
-    let put = |key: &str| {
-        let (namespace, key) = ("test".to_owned(), key.to_owned());
-        EntryCommit::new([EntryChange {
-            namespace,
-            key,
-            value: Some(json("1")),
-            expect: Expect::Any,
-        }])
-    };
 
-    let last = put("last");
+    let last = setting(&[("last", "1")]);
     assert_eq!(store.commit(last.clone().into()).await.unwrap().revision.0, MAX_COUNTER);
-    let refusal = store.commit(put("past").into()).await.unwrap_err().to_string();
+    let refusal = store.commit(setting(&[("past", "1")]).into()).await.unwrap_err().to_string();
     // A retry syncs the file, with whatever is staged in it.
     store.commit(last.into()).await.unwrap();
     assert_eq!(store.check().await.unwrap(), []);

@@ -174,6 +174,16 @@ pub(crate) fn note(tree: &str, text: &str) -> TreeCommit {
     TreeCommit::new(tree.into()).with(event(&format!("{tree}-run"), Json::encode(text).unwrap()))
 }
 
+/// A commit that sets each key to its JSON, or deletes it if that is empty.
+pub(crate) fn setting(entries: &[(&str, &str)]) -> EntryCommit {
+    EntryCommit::new(entries.iter().map(|(key, value)| EntryChange {
+        namespace: "test".to_owned(),
+        key: (*key).to_owned(),
+        value: (!value.is_empty()).then(|| json(value)),
+        expect: Expect::Any,
+    }))
+}
+
 pub(crate) struct Store(JsonlLocalAgentStore);
 
 impl std::ops::Deref for Store {
@@ -239,13 +249,7 @@ impl Store {
 
     /// Sets entries in one commit, and deletes those whose value is empty.
     pub(crate) async fn set(&self, entries: &[(&str, &str)]) {
-        let changes = entries.iter().map(|(key, value)| EntryChange {
-            namespace: "test".to_owned(),
-            key: (*key).to_owned(),
-            value: (!value.is_empty()).then(|| json(value)),
-            expect: Expect::Any,
-        });
-        self.commit(EntryCommit::new(changes).into()).await.unwrap();
+        self.commit(setting(entries).into()).await.unwrap();
     }
 
     /// Every entry, as `key=value`.
