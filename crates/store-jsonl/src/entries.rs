@@ -152,22 +152,29 @@ impl Entries {
         Ok(())
     }
 
-    /// Stages a line in the file `own`, or in a new one that then becomes `own`. After an error
-    /// this value is useless, and the files must be read again.
-    fn stage(&mut self, mut line: Line<Json>, own: &mut Option<usize>, dir: &Path) -> Result<()> {
+    /// Spells the next line, and gives `own` back if the line fits in that file.
+    fn encode(&self, mut line: Line<Json>, own: Option<usize>) -> Result<(Vec<u8>, Option<usize>)> {
         let mut bytes = log_file::encode(&line)?;
-        let index = match own.filter(|own| self.files[*own].has_room_for(&bytes)) {
-            Some(own) => own,
-            None => {
-                line.format = Some(FORMAT);
-                bytes = log_file::encode(&line)?;
-                let name = format!("{:06}-{}{EXTENSION}", line.rev.0, CommitId::random());
-                self.files.push(LogFile::new(dir.join(name)));
-                *own.insert(self.files.len() - 1)
-            }
-        };
-        let raw = self.files[index].stage(&bytes);
-        self.state.apply(index, raw).map_err(StoreError::Invalid)
+        let file = own.filter(|own| self.files[*own].has_room_for(&bytes));
+        if file.is_none() {
+            line.format = Some(FORMAT);
+            bytes = log_file::encode(&line)?;
+        }
+        Ok((bytes, file))
+    }
+
+    /// Adds a file that will begin with the line of `rev`, and gives its index.
+    fn add_file(&mut self, dir: &Path, rev: Revision) -> usize {
+        let name = format!("{:06}-{}{EXTENSION}", rev.0, CommitId::random());
+        self.files.push(LogFile::new(dir.join(name)));
+        self.files.len() - 1
+    }
+
+    /// Applies a line to the state, and adds it to the file's next flush. After an error this value
+    /// is useless, and the files must be read again.
+    fn stage(&mut self, file: usize, bytes: &[u8]) -> Result<()> {
+        let raw = self.files[file].stage(bytes);
+        self.state.apply(file, raw).map_err(StoreError::Invalid)
     }
 }
 
@@ -224,11 +231,15 @@ impl Session<'_> {
                     continue;
                 }
                 let version = |namespace: &str, key: &str| Ok(state.version(namespace, key));
-                let outcome = check_entries(commit, state.revision, version);
-                if let Ok(receipt) = &outcome {
-                    entries.stage(Line::new(commit, receipt.revision), &mut own, dir)?;
+                let accepted = check_entries(commit, state.revision, version).and_then(|receipt| {
+                    Ok((receipt, entries.encode(Line::new(commit, receipt.revision), own)?))
+                });
+                if let Ok((receipt, (bytes, file))) = &accepted {
+                    let file = file.unwrap_or_else(|| entries.add_file(dir, receipt.revision));
+                    entries.stage(file, bytes)?;
+                    own = Some(file);
                 }
-                outcomes.push(outcome);
+                outcomes.push(accepted.map(|(receipt, _)| receipt));
             }
             if outcomes.iter().all(Result::is_err) {
                 return Ok(outcomes);

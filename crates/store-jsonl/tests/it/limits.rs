@@ -71,6 +71,27 @@ async fn a_line_is_at_most_49_mib() {
     assert_eq!(size_bytes("000002.jsonl") as usize, LIMIT_BYTES + "\n".len());
 }
 
+#[tokio::test]
+async fn a_line_of_entries_that_is_too_long_fails_no_other_commit() {
+    let folder = Folder::plain();
+    let store = folder.open().await;
+    let value = format!("[{}]", "\n".repeat((1 << 20) - 2));
+    let keys: Vec<_> = (0..25).map(|key| key.to_string()).collect();
+    let large = setting(&keys.iter().map(|key| (&**key, &*value)).collect::<Vec<_>>());
+
+    // While the first is being refused, the other two gather in one batch.
+    let (first, second, small) = tokio::join!(
+        store.commit(large.clone().into()),
+        store.commit(large.into()),
+        store.commit(setting(&[("small", "1")]).into()),
+    );
+    for refused in [first, second] {
+        assert!(matches!(refused, Err(StoreError::TooLarge { .. })), "{refused:?}");
+    }
+    small.unwrap();
+    assert_eq!(folder.open().await.settings().await.unwrap(), ["small=1"]);
+}
+
 const MAX_COUNTER: u64 = 1 << 62;
 
 #[tokio::test]
