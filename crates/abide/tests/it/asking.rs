@@ -122,8 +122,12 @@ fn an_id_prefix_must_be_unique() {
     ids.sort();
     // Seventeen ids cannot all begin with different hex digits.
     let twins = ids.windows(2).find(|pair| pair[0][..1] == pair[1][..1]).unwrap();
+    let prefix = &twins[0][..1];
 
-    sandbox.abide(["rm", &twins[0][..1]]).is_refused(&twins[0]);
+    // More than two may begin so, and then any two are named.
+    let refusal = sandbox.abide(["rm", prefix]).is_refused("give more of the id").stderr;
+    let named = ids.iter().filter(|id| id.starts_with(prefix) && refusal.contains(id.as_str()));
+    assert_eq!(named.count(), 2, "{refusal}");
     sandbox.abide(["rm", ""]).exits(2);
     assert_eq!(sandbox.agents().len(), 1);
 }
