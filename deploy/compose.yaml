@@ -1,4 +1,4 @@
-# A server and workers on one Postgres. docs/running.md says how to start it.
+# A server and workers on one Postgres. docs/guides/service.md says how to start it.
 name: abide
 
 x-environment: &environment

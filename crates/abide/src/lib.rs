@@ -54,20 +54,20 @@ pub use abide_triggers as triggers;
 /// Has the manual's examples compiled.
 #[cfg(doctest)]
 mod manual {
-    #[doc = include_str!("../../../docs/backends.md")]
+    #[doc = include_str!("../../../docs/guides/backends.md")]
     struct Backends;
-    #[doc = include_str!("../../../docs/checkpoints.md")]
+    #[doc = include_str!("../../../docs/concepts/checkpoints.md")]
     struct Checkpoints;
-    #[doc = include_str!("../../../docs/custom-tools.md")]
+    #[doc = include_str!("../../../docs/reference/custom-tools.md")]
     struct CustomTools;
-    #[doc = include_str!("../../../docs/hooks.md")]
+    #[doc = include_str!("../../../docs/reference/hooks.md")]
     struct Hooks;
-    #[doc = include_str!("../../../docs/library.md")]
+    #[doc = include_str!("../../../docs/guides/library.md")]
     struct Library;
-    #[doc = include_str!("../../../docs/models.md")]
+    #[doc = include_str!("../../../docs/reference/models.md")]
     struct Models;
-    #[doc = include_str!("../../../docs/postgres.md")]
+    #[doc = include_str!("../../../docs/reference/postgres.md")]
     struct Postgres;
-    #[doc = include_str!("../../../docs/tools.md")]
+    #[doc = include_str!("../../../docs/reference/tools.md")]
     struct Tools;
 }

@@ -1,4 +1,4 @@
-// What the server sends, as far as the page reads it. See docs/http.md and docs/journal.md.
+// What the server sends, as far as the page reads it. See docs/reference/http.md and docs/reference/journal.md.
 
 export type Status =
   | "idle"

@@ -2,7 +2,7 @@
 //!
 //! Each tree is a folder with an append-only log, one line of JSON to a commit, and its blobs.
 //! Those files are the whole truth. Locks, leases and indexes live apart from them, in git's
-//! directory where there is one. `docs/jsonl.md` gives the format.
+//! directory where there is one. `docs/reference/jsonl.md` gives the format.
 //!
 //! ```no_run
 //! # async fn open() -> abide_store_api::Result<()> {

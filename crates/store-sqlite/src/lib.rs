@@ -14,7 +14,7 @@
 //! ```
 //!
 //! A handle has one thread that writes, a few connections that read, and one thread that looks for
-//! other processes' commits while someone watches. `docs/sqlite.md` gives the format.
+//! other processes' commits while someone watches. `docs/reference/sqlite.md` gives the format.
 
 mod check;
 mod commit;

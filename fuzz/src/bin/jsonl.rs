@@ -61,7 +61,7 @@ async fn check(dir: &Path) {
     assert_eq!(other.check().await.unwrap(), []);
 }
 
-/// The cases that `docs/jsonl.md` says repair leaves.
+/// The cases that `docs/reference/jsonl.md` says repair leaves.
 fn needs_a_person(Damage { place, problem, .. }: &Damage, dir: &Path) -> bool {
     let first_segment = std::fs::read(dir.join(FILES[0])).unwrap_or_default();
     let lines = String::from_utf8_lossy(&first_segment).into_owned();

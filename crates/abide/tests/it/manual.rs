@@ -145,7 +145,7 @@ fn the_readmes_test_command_is_the_one_that_ci_runs() {
 
 #[test]
 fn the_guide_to_ci_resumes_in_a_fresh_clone() {
-    let output = follow(|_| commands::<1>("docs/ci.md").concat());
+    let output = follow(|_| commands::<1>("docs/guides/ci.md").concat());
 
     assert_once(&output.stderr, "calls find_todos");
     assert_eq!(output.stdout.matches("There are no notes.").count(), 2, "{output}");
@@ -153,7 +153,7 @@ fn the_guide_to_ci_resumes_in_a_fresh_clone() {
 
 #[test]
 fn the_guide_to_history_in_git_ends_with_both_sides_of_a_merge() {
-    let output = follow(|_| commands::<4>("docs/history.md").concat());
+    let output = follow(|_| commands::<4>("docs/guides/history.md").concat());
 
     assert_once(&output.stderr, "calls find_todos");
     assert_contains(&output.stdout, "runEnded");
@@ -165,7 +165,7 @@ fn the_guide_to_history_in_git_ends_with_both_sides_of_a_merge() {
 fn the_guide_to_shared_postgres_has_a_worker_finish_a_run() {
     let output = follow(|sandbox| {
         let url = format!("'{}'", sandbox.store_url(Store::Postgres, "store"));
-        let script = commands::<4>("docs/shared-postgres.md").concat();
+        let script = commands::<4>("docs/guides/shared-postgres.md").concat();
         fill_in(&script, "postgres://abide@db.example.com/abide", &url)
     });
 

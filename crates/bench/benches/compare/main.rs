@@ -1,5 +1,5 @@
 //! Measures abide beside its peers and the hardware's floors. `bench/run` installs the peers and
-//! starts this, and `docs/performance.md` has the method.
+//! starts this, and `docs/reference/performance.md` has the method.
 //!
 //! Every measurement is a [trial] in a process of its own. For abide and the floors, that process
 //! is this program again, with `--trial`.

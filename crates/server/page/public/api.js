@@ -1,4 +1,4 @@
-// The routes of docs/http.md that the page uses.
+// The routes of docs/reference/http.md that the page uses.
 
 /** @import { Agent, Approval, Diff, Event } from "../wire.js" */
 import { request, textOf } from "./http.js";

@@ -90,7 +90,8 @@ impl Params {
             match pair.split_once('=').map(|(name, value)| (name, known(name), value)) {
                 Some((_, Some((name, _)), value)) => params.set(name, value)?,
                 Some((name, None, _)) if !may_be_password => {
-                    let advice = "remove it, or see docs/postgres.md for those that exist";
+                    let advice =
+                        "remove it, or see docs/reference/postgres.md for those that exist";
                     return Err(invalid(format_args!("{name:?} is not a parameter; {advice}")));
                 }
                 _ => {

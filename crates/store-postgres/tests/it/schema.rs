@@ -63,7 +63,7 @@ async fn a_newer_format_is_refused_untouched() {
 
 /// The SQL examples under one heading of the manual.
 fn documented(heading: &str) -> Vec<&'static str> {
-    let manual = include_str!("../../../../docs/postgres.md");
+    let manual = include_str!("../../../../docs/reference/postgres.md");
     let section = manual.split("\n## ").find(|section| section.starts_with(heading)).unwrap();
     section.split("```sql").skip(1).map(|block| block.split("```").next().unwrap()).collect()
 }
@@ -169,5 +169,7 @@ async fn the_manual_lists_every_column() {
          FROM information_schema.columns WHERE table_schema = '{schema}' GROUP BY table_name"
     ));
     assert_eq!(tables.lines().count(), 10);
-    tables.lines().for_each(|row| assert_says(include_str!("../../../../docs/postgres.md"), row));
+    tables
+        .lines()
+        .for_each(|row| assert_says(include_str!("../../../../docs/reference/postgres.md"), row));
 }

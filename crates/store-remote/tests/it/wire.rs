@@ -37,7 +37,7 @@ async fn post(server: &Server, operation: &str, body: &str) -> String {
 
 #[tokio::test]
 async fn the_manual_s_session_is_what_the_server_says() {
-    let page = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/remote-store.md");
+    let page = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/reference/remote-store.md");
     let page = fs::read_to_string(page).unwrap().replace("\r\n", "\n");
     let session = page.split_once("```text\n> ").unwrap().1.split_once("\n```").unwrap().0;
     let server = Server::start().await;

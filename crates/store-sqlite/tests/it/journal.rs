@@ -96,7 +96,7 @@ async fn a_tree_never_spills_into_its_neighbours_places() {
 async fn the_queries_in_the_manual_find_rows() {
     let site = Site::new();
     site.planted().await.commit(append("t", "hello").into()).await.unwrap();
-    let manual = include_str!("../../../../docs/sqlite.md");
+    let manual = include_str!("../../../../docs/reference/sqlite.md");
     let (_, queries) = manual.split_once("```sql\n").unwrap();
     let (queries, _) = queries.split_once(";\n```").unwrap();
     for query in queries.replace("TREE_ID", "t").split(';') {

@@ -149,7 +149,7 @@ fn actionlint_accepts_the_action_and_the_guides_workflows() {
     let inlined = json!({"on": {"workflow_call": {"inputs": inputs}}, "jobs": {"abide": job}});
     sandbox.write(".github/workflows/inlined.yml", format!("{inlined:#}"));
 
-    let guide = fs::read_to_string(in_repository("docs/ci.md")).unwrap();
+    let guide = fs::read_to_string(in_repository("docs/guides/ci.md")).unwrap();
     let workflow = guide.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
     assert_contains(workflow, "uses: ./vendor/abide");
     sandbox.write(".github/workflows/guide.yml", workflow);

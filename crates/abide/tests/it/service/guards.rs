@@ -23,7 +23,7 @@ fn every_route_needs_the_token_and_refuses_other_sites() {
         "POST /v1/store/commit".to_owned(),
         "POST /sdk.v1.SdkStoreCallbackService/CallStore".to_owned(),
     ];
-    let manual = std::fs::read_to_string(in_repository("docs/http.md")).unwrap();
+    let manual = std::fs::read_to_string(in_repository("docs/reference/http.md")).unwrap();
     for (path, methods) in description["paths"].as_object().unwrap() {
         for method in methods.as_object().unwrap().keys().map(|method| method.to_uppercase()) {
             assert_contains(&manual, &format!("{method} {}", path.replace("deny", "approve")));

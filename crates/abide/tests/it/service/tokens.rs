@@ -27,7 +27,7 @@ impl Client {
 
 /// Every route, with what it needs by the rule that roles were made for.
 fn routes(client: &Client) -> Vec<(String, &'static str)> {
-    let manual = std::fs::read_to_string(in_repository("docs/http.md")).unwrap();
+    let manual = std::fs::read_to_string(in_repository("docs/reference/http.md")).unwrap();
     let mut routes = vec![
         ("GET /metrics".to_owned(), "viewer"),
         ("POST /sdk.v1.SdkStoreCallbackService/CallStore".to_owned(), "worker"),
