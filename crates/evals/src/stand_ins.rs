@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use abide_project::evals::Case;
 use abide_runner::{
-    Effect, InvalidArguments, Session, Tool, ToolContext, ToolError, ToolOrigin, ToolSpec, Toolset,
-    async_trait,
+    Effect, InvalidArguments, Session, Tool, ToolContext, ToolError, ToolOrigin, ToolOutput,
+    ToolSpec, Toolset, async_trait,
 };
 use jsonschema::Validator;
 use serde_json::{Map, Value};
@@ -80,7 +80,7 @@ impl Tool for Understudy {
         &self,
         input: Map<String, Value>,
         context: ToolContext,
-    ) -> Result<String, ToolError> {
+    ) -> Result<ToolOutput, ToolError> {
         let arguments = Value::Object(input.clone());
         let stand_in = self.case.stand_ins.iter().find(|it| {
             it.tool.matches(&self.spec.name)
@@ -93,9 +93,9 @@ impl Tool for Understudy {
             return Err(InvalidArguments::new(format!("invalid arguments: {problems}")).into());
         }
         match stand_in {
-            Some(stand_in) => Ok(stand_in.result.clone()?),
-            None if is_shell(&self.spec) => Ok(NO_SHELL.to_owned()),
-            None => Ok(RECORDED.to_owned()),
+            Some(stand_in) => Ok(stand_in.result.clone()?.into()),
+            None if is_shell(&self.spec) => Ok(NO_SHELL.into()),
+            None => Ok(RECORDED.into()),
         }
     }
 }

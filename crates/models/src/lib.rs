@@ -1,6 +1,6 @@
 //! Clients for the Anthropic and OpenAI APIs, and a model that replies from a script.
 //!
-//! [`Providers`] turns a model's name into a [`Model`](abide_runner::Model):
+//! [`Providers`] turns a model's name into a [`Model`](abide_core::Model):
 //!
 //! | Name | Model |
 //! |---|---|
@@ -11,11 +11,11 @@
 //!
 //! ```
 //! use abide_models::{Provider, Providers};
-//! use abide_runner::Models;
+//! use abide_core::Models;
 //!
 //! let providers = Providers::new().with_base_url(Provider::OpenAi, "http://localhost:8080");
 //! let model = providers.resolve("openai/smollm2")?;
-//! # Ok::<_, abide_runner::ModelError>(())
+//! # Ok::<_, abide_core::ModelError>(())
 //! ```
 //!
 //! A client makes one attempt and says what kind of failure it met. Retrying is the runner's job.

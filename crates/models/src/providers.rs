@@ -2,7 +2,7 @@
 
 use std::{env, fmt, path::PathBuf, sync::Arc, time::Duration};
 
-use abide_runner::{Model, ModelError, Models};
+use abide_core::{Model, ModelError, Models};
 
 use crate::{
     Script,

@@ -10,9 +10,9 @@ use crate::{
     AgentOptions, Error, MAX_KEY_BYTES, MAX_PROMPT_BYTES, Prompt, Result, Status, ToolSpec, ids,
     journal::{Event, Request, codec},
     load::no_agent,
-    message::check_storable,
     patience, plan, prune,
     records::{AgentRow, RunRow},
+    storable,
 };
 
 /// Where a new run is to be worked on.
@@ -126,7 +126,7 @@ fn check(prompt: &Prompt) -> Result<()> {
         (_, Some(size)) if size > MAX_KEY_BYTES => {
             format!("the key is {size} bytes, and the limit is {MAX_KEY_BYTES}")
         }
-        _ if let Some(Err(fault)) = prompt.origin.as_ref().map(|it| check_storable(&it.data)) => {
+        _ if let Some(Err(fault)) = prompt.origin.as_ref().map(|it| storable::check(&it.data)) => {
             format!("the origin's data cannot be stored: it is {fault}")
         }
         _ => return Ok(()),

@@ -47,8 +47,6 @@ pub mod inspect;
 pub mod journal;
 mod limits;
 mod load;
-mod message;
-mod model;
 mod options;
 pub mod origin;
 mod outcome;
@@ -62,37 +60,25 @@ mod records;
 mod release;
 pub mod review;
 mod run;
-pub mod sandbox;
-mod secrets;
 mod state;
 mod status;
+mod tally;
 mod task;
 mod text;
-mod tool;
 mod update;
-mod usage;
 
-pub use async_trait::async_trait;
+pub use abide_core::*;
 
 pub use agent::Agent;
 pub use capacity::Capacity;
 pub use definition::{Subagent, ToolFilter};
 pub use error::{Error, Result};
 pub use limits::Limits;
-#[doc(hidden)]
-pub use message::is_storable_field;
-pub use message::{Block, CallId, Content, Message, Reply, StopReason, ToolCall, ToolResult};
-pub use model::{Delta, Model, ModelError, ModelOptions, ModelRequest, Models, OnDelta};
 pub use options::{AgentOptions, OnInterrupted};
 pub use outcome::Outcome;
 pub use prompt::{MAX_KEY_BYTES, MAX_PROMPT_BYTES, Prompt};
 pub use release::Release;
 pub use run::Run;
-pub use secrets::Secrets;
 pub use status::{Status, SuspendCause, Suspension};
-pub use tool::{
-    Effect, InvalidArguments, Purpose, Session, Tool, ToolContext, ToolError, ToolOrigin, ToolSpec,
-    Toolset,
-};
+pub use tally::Tally;
 pub use update::Update;
-pub use usage::{Tally, Usage};

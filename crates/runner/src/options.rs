@@ -4,13 +4,13 @@ use std::{
     time::Duration,
 };
 
-use abide_store_api::LocalAgentStore;
+use abide_store_api::{LocalAgentStore, TreeId};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Capacity, Error, Limits, Model, ModelOptions, Models, Purpose, Release, Result, Secrets,
-    Subagent, ToolFilter, Toolset, checkpoint::Checkpoints, ids, origin::Errands,
-    review::Permissions,
+    Session, Subagent, ToolFilter, Toolset, checkpoint::Checkpoints, ids, origin::Errands,
+    review::Permissions, sandbox::Sandbox,
 };
 
 /// Everything that an [`Agent`](crate::Agent) is given. Pass it again to resume.
@@ -68,6 +68,8 @@ pub struct AgentOptions {
     pub on_interrupted: OnInterrupted,
     /// What to keep from models, tools and the store.
     pub secrets: Secrets,
+    /// The sandbox that every process of a tool, an MCP server or a checkpoint runs in.
+    pub sandbox: Option<Arc<Sandbox>>,
     /// How long a timed lease lasts, and so how long a dead owner can delay a takeover.
     pub lease: Duration,
 }
@@ -103,6 +105,7 @@ impl AgentOptions {
             review_model: None,
             on_interrupted: OnInterrupted::default(),
             secrets: Secrets::default(),
+            sandbox: None,
             lease: DEFAULT_LEASE,
         }
     }
@@ -140,6 +143,20 @@ impl AgentOptions {
     pub fn workspace(mut self, folder: impl Into<PathBuf>) -> Self {
         self.workspace = folder.into();
         self
+    }
+
+    /// Runs every process that a tool starts in `sandbox`.
+    #[must_use]
+    pub fn sandbox(mut self, sandbox: Sandbox) -> Self {
+        self.sandbox = Some(Arc::new(sandbox));
+        self
+    }
+
+    /// Returns the session in which these options open the tools of `tree`.
+    pub fn session(&self, tree: TreeId) -> Session {
+        let mut session = Session::new(tree, self.absolute_workspace(), self.secrets.clone());
+        session.sandbox.clone_from(&self.sandbox);
+        session
     }
 
     /// Fails if a new run could not have its models, as sending a prompt would.

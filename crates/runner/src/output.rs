@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::{
-    Effect, InvalidArguments, Tool, ToolContext, ToolError, ToolOrigin, ToolSpec,
+    Effect, InvalidArguments, Tool, ToolContext, ToolError, ToolOrigin, ToolOutput, ToolSpec,
     journal::{CallResult, codec},
     text::excerpt,
 };
@@ -46,7 +46,7 @@ pub(crate) fn spec() -> ToolSpec {
     });
     let description = "Read more of an earlier tool result that was shown only as an excerpt.";
     let spec = ToolSpec::new(NAME, description, schema).with_effect(Effect::Read);
-    ToolSpec { origin: ToolOrigin::Builtin, ..spec }
+    spec.with_origin(ToolOrigin::Builtin)
 }
 
 pub(crate) struct ReadOutput {
@@ -77,13 +77,13 @@ impl Tool for ReadOutput {
         &self,
         input: Map<String, Value>,
         context: ToolContext,
-    ) -> Result<String, ToolError> {
+    ) -> Result<ToolOutput, ToolError> {
         let Input { id, offset } =
             Input::deserialize(input).map_err(|error| InvalidArguments::new(error.to_string()))?;
         let data = codec::get_blob(&*self.store, &context.session.tree, &id.into()).await?;
         let text = String::from_utf8_lossy(&data);
         let start = text.floor_char_boundary(offset);
         let end = text.floor_char_boundary(start + PART_BYTES);
-        Ok(format!("{}\n[bytes {start} to {end} of {}]", &text[start..end], text.len()))
+        Ok(format!("{}\n[bytes {start} to {end} of {}]", &text[start..end], text.len()).into())
     }
 }

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AgentOptions, Effect, Error, ModelOptions, Result, ToolFilter, ToolOrigin, ToolSpec,
-    message::check_storable, output, task,
+    AgentOptions, Effect, Error, ModelOptions, Result, ToolFilter, ToolOrigin, ToolSpec, output,
+    storable, task,
 };
 
 /// The built-in tools that every agent gets unless they are withheld. None reaches the workspace.
@@ -107,7 +107,7 @@ fn sort_and_check(tools: &mut [ToolSpec]) -> Result<()> {
             "needs a name of 1 to 64 letters, digits, '_' and '-'"
         } else if tools.get(position + 1).is_some_and(|next| next.name == tool.name) {
             "is defined twice: rename one"
-        } else if let Err(fault) = check_storable(&tool.input_schema) {
+        } else if let Err(fault) = storable::check(&tool.input_schema) {
             &format!("has a schema that is {fault}")
         } else {
             continue;
@@ -145,6 +145,7 @@ fn needs_no_listing(tool: &ToolSpec) -> bool {
     match &tool.origin {
         ToolOrigin::Builtin => NEED_NO_LISTING.contains(&tool.name.as_str()),
         ToolOrigin::Mcp { server, .. } => server == ToolOrigin::CUSTOM,
+        _ => false,
     }
 }
 

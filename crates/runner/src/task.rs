@@ -37,5 +37,5 @@ pub(crate) fn spec(subagents: &[Subagent]) -> ToolSpec {
     });
     // It has no effect of its own: each of the subagent's calls is journaled and reviewed.
     let spec = ToolSpec::new(NAME, description, schema).with_effect(Effect::Read);
-    ToolSpec { origin: ToolOrigin::Builtin, ..spec }
+    spec.with_origin(ToolOrigin::Builtin)
 }

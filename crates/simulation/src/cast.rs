@@ -7,8 +7,8 @@ use std::{
 
 use abide_runner::{
     Agent, AgentOptions, Block, Content, Effect, Message, Model, ModelError, ModelRequest, OnDelta,
-    OnInterrupted, Reply, Secrets, Tool, ToolCall, ToolContext, ToolError, ToolSpec, Usage,
-    async_trait,
+    OnInterrupted, Reply, Secrets, Tool, ToolCall, ToolContext, ToolError, ToolOutput, ToolSpec,
+    Usage, async_trait,
 };
 use serde_json::{Map, Value, json};
 
@@ -166,7 +166,11 @@ impl Tool for Hand {
         &self.spec
     }
 
-    async fn call(&self, input: Map<String, Value>, on: ToolContext) -> Result<String, ToolError> {
+    async fn call(
+        &self,
+        input: Map<String, Value>,
+        on: ToolContext,
+    ) -> Result<ToolOutput, ToolError> {
         let (place, world) = (place(&input), &self.process.world);
         self.process.begin(|oracle| oracle.calling(place, on.call_id.as_str()));
         let call = world.scenario.call(place);
@@ -174,6 +178,6 @@ impl Tool for Hand {
         if call.kind.has_effect() {
             self.workspace.write(place);
         }
-        Ok(world.scenario.output(place))
+        Ok(world.scenario.output(place).into())
     }
 }

@@ -2,7 +2,9 @@
 
 use std::{env, path::PathBuf, sync::Arc, time::Duration};
 
-use abide_runner::{Secrets, Session, ToolError, hooks::Handler, journal::Record};
+use abide_runner::{
+    Secrets, Session, ToolError, hooks::Handler, journal::Record, sandbox::Sandbox,
+};
 use abide_store_api::AgentId;
 use async_trait::async_trait;
 use tokio::process::Command;
@@ -32,6 +34,8 @@ pub struct CommandHook {
     pub timeout: Duration,
     /// What to keep out of its environment and its reported output.
     pub secrets: Arc<Secrets>,
+    /// The sandbox that the command runs in. Set it to the sandbox of the agent's options.
+    pub sandbox: Option<Arc<Sandbox>>,
     /// The variables that it gets all the same. It fails if one is not set.
     pub wanted_secrets: Vec<String>,
 }
@@ -40,7 +44,14 @@ impl CommandHook {
     /// A hook that gets none of `secrets`, and has 10 seconds.
     pub fn new(command: CommandLine, folder: impl Into<PathBuf>, secrets: Secrets) -> Self {
         let (folder, secrets) = (folder.into(), Arc::new(secrets));
-        Self { command, folder, timeout: DEFAULT_TIMEOUT, secrets, wanted_secrets: Vec::new() }
+        Self {
+            command,
+            folder,
+            timeout: DEFAULT_TIMEOUT,
+            secrets,
+            sandbox: None,
+            wanted_secrets: Vec::new(),
+        }
     }
 
     fn command(&self, session: &Session) -> Result<Command, ToolError> {
@@ -63,8 +74,9 @@ impl CommandHook {
 impl Handler for CommandHook {
     async fn handle(&self, root: &AgentId, record: &Record) -> Result<(), ToolError> {
         // Apart from the tree's tools, so that its next owner never waits for a hook.
-        let session =
+        let mut session =
             Session::new(format!("hooks of {root}").into(), &self.folder, self.secrets.clone());
+        session.sandbox.clone_from(&self.sandbox);
         let event = serde_json::to_value(record)?;
         let mut command = self.command(&session)?;
         command.env("ABIDE_EVENT", event["type"].as_str().unwrap_or_default());

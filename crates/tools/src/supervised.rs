@@ -29,18 +29,12 @@ impl Supervised {
     /// If `secrets` have a sandbox it runs in that, with its own folder as the workspace.
     pub async fn spawn(
         command: Command,
-        secrets: &Secrets,
+        session: &Session,
     ) -> io::Result<(Self, pipe::Sender, pipe::Receiver)> {
         let ((stdin, input), (output, stdout)) = (io::pipe()?, io::pipe()?);
         let (capture, stderr) = Capture::new(STDERR_BYTES)?;
-        // It belongs to no tree, so no tree's next owner waits for it.
-        let session = Session::new(
-            "".into(),
-            command.as_std().get_current_dir().unwrap_or(".".as_ref()),
-            secrets.clone(),
-        );
         let streams = [stdin.into(), stdout.into(), stderr.into()];
-        let process = Process::spawn(command, streams, &session).await?;
+        let process = Process::spawn(command, streams, session).await?;
         let input = pipe::Sender::from_owned_fd(input.into())?;
         let output = pipe::Receiver::from_owned_fd(output.into())?;
 

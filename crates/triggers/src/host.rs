@@ -24,13 +24,19 @@ pub(crate) struct Host {
     /// The project's folder.
     pub(crate) dir: PathBuf,
     pub(crate) settings: Triggers,
-    pub(crate) secrets: Secrets,
+    pub(crate) secrets: std::sync::Arc<Secrets>,
+    pub(crate) session: abide_runner::Session,
 }
 
 impl Host {
-    pub(crate) fn new(project: &Project, secrets: &Secrets) -> Self {
+    pub(crate) fn new(project: &Project, session: &abide_runner::Session) -> Self {
         let settings = project.settings.triggers.clone();
-        Self { dir: project.dir.clone(), settings, secrets: secrets.clone() }
+        Self {
+            dir: project.dir.clone(),
+            settings,
+            secrets: session.secrets.clone(),
+            session: session.clone(),
+        }
     }
 
     /// A command that runs in the project's folder, and gets only the secrets that it `wants`.
@@ -52,7 +58,7 @@ impl Host {
             command.env_remove(name);
         }
         // With `GIT_SSH_COMMAND`, a project could run what it liked outside its sandbox.
-        if self.secrets.sandbox().is_none() {
+        if self.session.sandbox.is_none() {
             command.envs(&self.settings.environment);
         }
         command
@@ -60,7 +66,12 @@ impl Host {
 
     /// Runs `command` with no input, and gives its output, or else what went wrong.
     pub(crate) async fn run(&self, command: Command, limit: Duration) -> Result<String, String> {
-        self.run_with(&self.secrets, command, limit).await
+        self.run_with(
+            &self.session.in_workspace(command.as_std().get_current_dir().unwrap()),
+            command,
+            limit,
+        )
+        .await
     }
 
     /// As [`run`](Self::run), but outside any sandbox.
@@ -69,12 +80,17 @@ impl Host {
         command: Command,
         limit: Duration,
     ) -> Result<String, String> {
-        self.run_with(&Secrets::default(), command, limit).await
+        self.run_with(
+            &abide_runner::Session::new("".into(), ".", Secrets::default()),
+            command,
+            limit,
+        )
+        .await
     }
 
     async fn run_with(
         &self,
-        walls: &Secrets,
+        walls: &abide_runner::Session,
         command: Command,
         limit: Duration,
     ) -> Result<String, String> {

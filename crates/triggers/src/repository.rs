@@ -11,7 +11,7 @@ use std::{
 };
 
 use abide_project::{Project, triggers};
-use abide_runner::Secrets;
+use abide_runner::Session;
 use abide_tools::checkpoint;
 use sha2::{Digest, Sha256};
 use tokio::{fs, time::sleep};
@@ -66,8 +66,8 @@ pub struct Repositories(pub(crate) Arc<Host>);
 
 impl Repositories {
     /// Those of `project`. What git and scripts say is cleared of `secrets`.
-    pub fn new(project: &Project, secrets: &Secrets) -> Self {
-        Self(Arc::new(Host::new(project, secrets)))
+    pub fn new(project: &Project, session: &Session) -> Self {
+        Self(Arc::new(Host::new(project, session)))
     }
 
     /// The folder of the repository `alias`, which is cloned and set up first if need be.

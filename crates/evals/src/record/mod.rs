@@ -14,7 +14,7 @@ use std::{
 };
 
 use abide_project::evals::{FOLDER, SUFFIX};
-use abide_runner::{Secrets, Toolset, review::Permissions};
+use abide_runner::{Secrets, Session, Toolset, review::Permissions};
 use abide_store_api::{AgentId, LocalAgentStore};
 use serde_json::{Value, json};
 
@@ -30,10 +30,11 @@ const MAX_CASE_BYTES: usize = 1 << 20;
 pub struct RecordOptions {
     /// The id that the case is to have.
     pub id: String,
-    /// Where the run worked. A file that the journal does not hold whole is taken from here.
-    pub workspace: PathBuf,
-    /// What to keep out of the case and its files.
-    pub secrets: Secrets,
+    /// The session of the recorded run's project.
+    ///
+    /// A file that the journal does not contain in full is read from its workspace. Its secrets are
+    /// redacted from the case and the case's files, and custom tools are tried in its sandbox.
+    pub session: Session,
     /// Today's custom tools. Each read among them is tried on the recorded calls, and if it gives
     /// the same outputs, the case runs it and does not stand in for it.
     pub custom_tools: Option<Arc<dyn Toolset>>,
@@ -44,12 +45,11 @@ pub struct RecordOptions {
 }
 
 impl RecordOptions {
-    /// Options for the case `id`, of a run that worked in the current folder.
-    pub fn new(id: impl Into<String>) -> Self {
+    /// Options for the case `id`, with no custom tools and no rules.
+    pub fn new(id: impl Into<String>, session: Session) -> Self {
         Self {
             id: id.into(),
-            workspace: ".".into(),
-            secrets: Secrets::default(),
+            session,
             custom_tools: None,
             permissions: Permissions::default(),
             auto_review: false,
@@ -86,7 +86,7 @@ impl Recording {
         if transcript.runs.iter().all(|run| run.replies.is_empty()) {
             return Err(Error::Unrecordable(format!("agent {root} has had no reply to replay")));
         }
-        let workspace = options.workspace.clone();
+        let workspace = options.session.workspace.clone();
         let (transcript, workspace, mut files, mut caveats) = unblock(move || {
             let workspace = workspace.canonicalize().map_err(Error::at(&workspace))?;
             let mut caveats = Vec::new();
@@ -94,10 +94,12 @@ impl Recording {
             Ok::<_, Error>((transcript, workspace, files, caveats))
         })
         .await?;
-        files.values_mut().for_each(|text| *text = options.secrets.redact(text).into_owned());
+        files
+            .values_mut()
+            .for_each(|text| *text = options.session.secrets.redact(text).into_owned());
         let repeatable = rehearsal::repeatable(&transcript, root, &files, &options).await?;
         let replay = Replay { transcript: &transcript, repeatable };
-        let RecordOptions { id, secrets, auto_review, .. } = options;
+        let RecordOptions { id, session: Session { secrets, .. }, auto_review, .. } = options;
 
         let messages: Vec<_> = transcript.turns().map(|run| &run.prompt).collect();
         let was_reviewed = transcript.calls.iter().any(|call| call.fate.review.is_some());

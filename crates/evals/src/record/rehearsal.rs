@@ -6,7 +6,7 @@ use std::{
 };
 
 use abide_project::evals::Fixture;
-use abide_runner::{Effect, Purpose, Session, ToolContext, journal::CallOutcome, review::Rule};
+use abide_runner::{Effect, Purpose, ToolContext, journal::CallOutcome, review::Rule};
 use abide_store_api::AgentId;
 
 use super::RecordOptions;
@@ -30,7 +30,7 @@ pub(super) async fn repeatable(
         furnish(folder.path(), &files).map(|()| folder)
     })
     .await?;
-    let session = Session::new(root.as_tree(), workspace.path(), options.secrets.clone());
+    let session = options.session.in_workspace(workspace.path());
     let tools = tools.open(&session).await.map_err(|it| Error::Unrecordable(it.to_string()))?;
     'tools: for tool in tools {
         let spec = tool.spec();
@@ -48,7 +48,9 @@ pub(super) async fn repeatable(
             let context =
                 ToolContext::new("rehearsal".into(), root.clone(), Purpose::Eval, session.clone());
             let output = tool.call(input, context).await;
-            if !output.is_ok_and(|output| options.secrets.redact(&output) == call.fate.output) {
+            if !output
+                .is_ok_and(|output| session.secrets.redact(&output.into_text()) == call.fate.output)
+            {
                 continue 'tools;
             }
         }

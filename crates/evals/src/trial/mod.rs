@@ -166,7 +166,7 @@ impl Trial {
 
 impl Sitting<'_> {
     fn session(&self) -> Session {
-        Session::new(self.agent.as_tree(), &self.options.workspace, self.options.secrets.clone())
+        self.options.session(self.agent.as_tree())
     }
 
     /// Does `work`, which is safe to drop, unless the suite is stopped first.

@@ -5,7 +5,7 @@
 
 use std::{borrow::Cow, collections::HashSet};
 
-use abide_runner::{Block, Content, Message, ToolCall};
+use abide_core::{Block, Content, Message, ToolCall};
 use serde_json::Value;
 
 use crate::http::Failure;

@@ -7,8 +7,9 @@ mod responses;
 
 use std::ops::ControlFlow;
 
-use abide_runner::{
-    Delta, ModelOptions, ModelRequest, OnDelta, Reply, ToolCall, ToolSpec, Usage, is_storable_field,
+use abide_core::{
+    Delta, ModelOptions, ModelRequest, OnDelta, Reply, ToolCall, ToolSpec, Usage,
+    storable::is_storable_field,
 };
 use serde_json::{Value, json};
 

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
+use abide_core::ModelError;
 use abide_http::{causes, header, retry_after};
-use abide_runner::ModelError;
 use reqwest::{StatusCode, header::HeaderMap};
 use serde_json::Value;
 

@@ -7,7 +7,7 @@ mod pool;
 
 use std::{marker::PhantomData, ops::ControlFlow, time::Duration};
 
-use abide_runner::{Model, ModelError, ModelRequest, OnDelta, Reply, async_trait};
+use abide_core::{Model, ModelError, ModelRequest, OnDelta, Reply, async_trait};
 use reqwest::{Response, header::CONTENT_TYPE};
 use tokio::time::timeout;
 

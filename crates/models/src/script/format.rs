@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU64;
 
-use abide_runner::Usage;
+use abide_core::Usage;
 use serde::Deserialize;
 use toml::{Spanned, Table};
 

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use abide_runner::{
+use abide_core::{
     Block, Content, Delta, Message, Model, ModelError, ModelRequest, OnDelta, Reply, ToolCall,
     Usage, async_trait,
 };

@@ -1,6 +1,6 @@
 //! Where a conversation stands, and how a scripted reply quotes it.
 
-use abide_runner::{Content, Message, ToolResult};
+use abide_core::{Content, Message, ToolResult};
 use serde_json::Value;
 
 #[derive(Default)]

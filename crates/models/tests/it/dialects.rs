@@ -1,6 +1,6 @@
 //! What only one API, or only some servers, send.
 
-use abide_runner::{Message, StopReason};
+use abide_core::{Message, StopReason};
 use abide_test_provider::{Action, Api, Call, Reply, Usage};
 use serde_json::{Value, json};
 

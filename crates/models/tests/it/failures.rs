@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use abide_core::ModelError;
 use abide_models::Provider;
-use abide_runner::ModelError;
 use abide_test_provider::{Action, Api, Gate, Reply, TestProvider};
 use serde_json::json;
 

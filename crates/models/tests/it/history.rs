@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use abide_runner::{Block, Message, ToolCall, ToolResult};
+use abide_core::{Block, Message, ToolCall, ToolResult};
 use abide_test_provider::{Api, Reply};
 use fastrand::Rng;
 use serde_json::{Value, json};

@@ -1,6 +1,6 @@
 //! What holds of a reply on every API.
 
-use abide_runner::{Message, ModelError, StopReason, Usage};
+use abide_core::{Message, ModelError, StopReason, Usage};
 use abide_test_provider::{self as test, Api, Call, Quirk, Reply, Stop, TestProvider};
 use serde_json::json;
 

@@ -2,8 +2,8 @@
 
 use std::{fs, sync::Arc, time::Duration};
 
+use abide_core::{Message, ModelError, Models};
 use abide_models::{Providers, Script};
-use abide_runner::{Message, ModelError, Models};
 use serde_json::json;
 
 use crate::support::{Dialogue, invocations};

@@ -2,15 +2,15 @@
 
 use std::{env, process::Command};
 
+use abide_core::Models;
 use abide_models::{Provider, Providers};
-use abide_runner::Models;
 use abide_test_provider::{Api, Reply, TestProvider};
 
 use crate::support::{Dialogue, serve};
 
 #[track_caller]
 fn refusal(providers: &Providers, name: &str) -> String {
-    let Err(abide_runner::ModelError::Settings(message)) = providers.resolve(name) else {
+    let Err(abide_core::ModelError::Settings(message)) = providers.resolve(name) else {
         panic!("{name:?} should be a mistake in the settings")
     };
     assert_eq!(message.lines().count(), 1, "{message}");

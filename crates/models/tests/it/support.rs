@@ -1,10 +1,10 @@
 use std::sync::{Arc, Mutex};
 
-use abide_models::{Provider, Providers};
-use abide_runner::{
+use abide_core::{
     Block, Delta, Message, Model, ModelError, ModelRequest, Models, Reply, ToolCall, ToolResult,
     ToolSpec,
 };
+use abide_models::{Provider, Providers};
 use abide_test_provider::{Action, Api, TestProvider};
 use serde_json::{Value, json};
 

@@ -11,10 +11,10 @@ use crate::{
     Block, Delta, InvalidArguments, Model, ModelError, ModelRequest, Reply, Secrets, StopReason,
     SuspendCause, Suspension, Tool, ToolCall, ToolContext, Update, Usage, ids,
     journal::{CallOutcome, CallResult, ErrandResult, Event, HoldCause, Review},
-    message::check_storable,
     origin::{Errand, ErrandError, Errands},
     review::classifier,
     state::{Run, Tree, Work},
+    storable,
     text::excerpt,
     update::Updates,
 };
@@ -80,12 +80,8 @@ pub(super) fn job(
         Work::Call(position) => {
             let call = run.calls[position].call.clone();
             let tool = kit.tools[&call.name].clone();
-            let context = ToolContext {
-                call_id: call.id.clone(),
-                agent_id: run.agent.clone(),
-                purpose: run.request.purpose,
-                session: kit.session.clone(),
-            };
+            let (agent, purpose) = (run.agent.clone(), run.request.purpose);
+            let context = ToolContext::new(call.id.clone(), agent, purpose, kit.session.clone());
             async move {
                 standing.in_force().await;
                 Ok(Event::CallFinished(run_tool(tool, call, context).await))
@@ -130,7 +126,7 @@ async fn run_tool(tool: Arc<dyn Tool>, call: ToolCall, context: ToolContext) -> 
     let secrets = context.session.secrets.clone();
     let running = AssertUnwindSafe(async { tool.call(call.input, context).await });
     let (outcome, output) = match running.catch_unwind().await {
-        Ok(Ok(output)) => (CallOutcome::Ok, output),
+        Ok(Ok(output)) => (CallOutcome::Ok, output.into_text()),
         Ok(Err(error)) if error.is::<InvalidArguments>() => {
             (CallOutcome::Invalid, error.to_string())
         }
@@ -152,14 +148,14 @@ async fn reply(mut asker: Asker, request: ModelRequest, run: RunId, number: u64)
         Err(error) => return give_up(error),
     };
     let mut natives = reply.blocks.iter_mut().filter_map(|block| block.native_mut().as_ref());
-    if let Err(fault) = natives.try_for_each(check_storable) {
+    if let Err(fault) = natives.try_for_each(storable::check) {
         return Ok(Event::failed(format!("the model's reply cannot be stored: it is {fault}")));
     }
     // Cut-off arguments can look whole: a call that was cut after its name has none at all.
     let cut_off = match reply.stop {
         StopReason::Complete => None,
         StopReason::Length => Some("the limit on output cut them off; send less at a time"),
-        StopReason::Refusal => Some("the provider stopped the reply before they were whole"),
+        _ => Some("the provider stopped the reply before they were whole"),
     };
     if let (Some(problem), Some(Block::Call(call))) = (cut_off, reply.blocks.last_mut()) {
         call.malformed = Some(problem.to_owned());
@@ -178,8 +174,8 @@ pub(super) fn give_up(error: ModelError) -> Done {
         ModelError::Transient { message, .. } => {
             Err(Suspension::new(SuspendCause::Outage, message))
         }
-        ModelError::Settings(message) => Err(Suspension::new(SuspendCause::Settings, message)),
         ModelError::TooLong(message) | ModelError::Rejected(message) => Ok(Event::failed(message)),
+        other => Err(Suspension::new(SuspendCause::Settings, other.to_string())),
     }
 }
 
@@ -252,15 +248,15 @@ impl Asker {
         request: &ModelRequest,
         show_deltas: bool,
     ) -> Result<Reply, ModelError> {
-        let on_delta = |delta: Delta<'_>| {
-            if show_deltas {
-                self.updates.send(|| match (self.agent.clone(), delta) {
-                    (agent, Delta::Text(text)) => Update::Text { agent, text: text.into() },
-                    (agent, Delta::Reasoning(text)) => {
-                        Update::Reasoning { agent, text: text.into() }
-                    }
-                });
+        let agent = || self.agent.clone();
+        let on_delta = |delta: Delta<'_>| match delta {
+            Delta::Text(text) if show_deltas => {
+                self.updates.send(|| Update::Text { agent: agent(), text: text.into() });
             }
+            Delta::Reasoning(text) if show_deltas => {
+                self.updates.send(|| Update::Reasoning { agent: agent(), text: text.into() });
+            }
+            _ => {}
         };
         let replying = AssertUnwindSafe(async { self.model.reply(request, &on_delta).await });
         replying.catch_unwind().await.unwrap_or_else(|panic| {
@@ -270,10 +266,7 @@ impl Asker {
 
     /// Makes an error's message fit to be stored.
     fn clean(&self, mut error: ModelError) -> ModelError {
-        let (ModelError::Transient { message, .. }
-        | ModelError::Settings(message)
-        | ModelError::TooLong(message)
-        | ModelError::Rejected(message)) = &mut error;
+        let message = error.message_mut();
         *message = excerpt(&self.secrets.redact(message), MAX_REASON_BYTES).into_owned();
         error
     }

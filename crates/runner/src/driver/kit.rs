@@ -27,11 +27,7 @@ impl Kit {
     pub(crate) fn bare(options: &Arc<AgentOptions>, tree: &TreeId) -> Self {
         Self {
             rules: Rules { options: options.clone(), plan: Arc::default(), tools: HashMap::new() },
-            session: Session {
-                tree: tree.clone(),
-                workspace: options.absolute_workspace(),
-                secrets: Arc::new(options.secrets.clone()),
-            },
+            session: options.session(tree.clone()),
             specs: Vec::new(),
             models: HashMap::new(),
             tools: HashMap::new(),

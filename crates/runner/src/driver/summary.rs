@@ -1,7 +1,5 @@
 //! Has a model summarise the older part of a conversation that has grown too long.
 
-use std::sync::Arc;
-
 use super::jobs::{Asker, Done, give_up};
 use crate::{Block, Content, Message, ModelError, ModelRequest, journal::Event, text::excerpt};
 
@@ -34,12 +32,8 @@ pub(super) async fn summarise(
     loop {
         let transcript = fit(&parts, room_bytes);
         room_bytes = transcript.len().min(room_bytes) / 2;
-        let request = ModelRequest {
-            system: INSTRUCTIONS.into(),
-            tools: Arc::default(),
-            messages: Arc::new(vec![Message::User(transcript.into())]),
-            options: options.clone(),
-        };
+        let mut request = ModelRequest::new(INSTRUCTIONS, vec![Message::User(transcript.into())]);
+        request.options = options.clone();
         match asker.ask(&request, false).await {
             Ok(reply) if reply.text().trim().is_empty() => {
                 return give_up(ModelError::transient("the model's summary was empty"));
@@ -60,7 +54,7 @@ fn parts(message: &Message) -> Vec<String> {
         Block::Call(call) => {
             Some(format!("Agent calls {}: {}", call.name, serde_json::to_string(&call.input).ok()?))
         }
-        Block::Reasoning { .. } => None,
+        _ => None,
     };
     match message {
         Message::User(Content::Text(text)) => vec![format!("User: {text}")],
@@ -69,6 +63,7 @@ fn parts(message: &Message) -> Vec<String> {
             let label = |is_error| if is_error { "Error" } else { "Result" };
             results.iter().map(|it| format!("{}: {}", label(it.is_error), it.output)).collect()
         }
+        _ => Vec::new(),
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! A model can be wrong or be talked round, so this is not a security boundary.
 
-use std::{borrow::Cow, sync::Arc};
+use std::borrow::Cow;
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -71,11 +71,8 @@ pub fn request(
         "tool": tool,
         "arguments": arguments,
     });
-    Ok(ModelRequest {
-        system: system_prompt(permissions).into(),
-        messages: Arc::new(vec![Message::User(case.to_string().into())]),
-        ..ModelRequest::default()
-    })
+    let messages = vec![Message::User(case.to_string().into())];
+    Ok(ModelRequest::new(system_prompt(permissions), messages))
 }
 
 fn system_prompt(permissions: &Permissions) -> String {
@@ -116,7 +113,7 @@ pub fn verdict(reply: &Reply) -> Result<Verdict, String> {
     match reply.stop {
         StopReason::Complete => {}
         StopReason::Length => return Err("its answer was cut short".into()),
-        StopReason::Refusal => return Err("it declined to answer".into()),
+        _ => return Err("it declined to answer".into()),
     }
     let text = reply.text();
     let unclear = || format!("its answer was \"{}\"", one_line(&text));
@@ -227,7 +224,7 @@ mod tests {
         }
         let allow = Block::text(r#"{"verdict": "allow"}"#);
         for stop in [StopReason::Length, StopReason::Refusal] {
-            assert!(verdict(&Reply { stop, ..Reply::new([allow.clone()]) }).is_err());
+            assert!(verdict(&Reply::new([allow.clone()]).with_stop(stop)).is_err());
         }
         assert!(verdict(&Reply::new([allow, Block::Call(ToolCall::parse("x", ""))])).is_err());
     }

@@ -66,6 +66,7 @@ impl Permissions {
                         || script.is_some_and(|script| self.allows_script(script)),
                 )
             }
+            _ => return Rule::Deny("no permission rule covers this kind of tool".to_owned()),
         };
         match denial {
             Some(reason) => Rule::Deny(reason),

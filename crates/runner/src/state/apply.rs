@@ -239,7 +239,8 @@ impl Run {
         let results = mem::take(&mut self.calls).into_iter().filter_map(|call| {
             let (outcome, output) = call.result?;
             all_invalid &= outcome == CallOutcome::Invalid;
-            Some(ToolResult { call: call.call.id, output, is_error: !outcome.is_ok() })
+            let result = if outcome.is_ok() { ToolResult::ok } else { ToolResult::error };
+            Some(result(call.call.id, output))
         });
         self.conversation.push(Message::Results(results.collect()));
         self.fumbles = if all_invalid { self.fumbles + 1 } else { 0 };

@@ -52,12 +52,9 @@ pub(crate) struct Conversation {
 impl Conversation {
     pub(crate) fn request(&self) -> ModelRequest {
         let View { options, system, tools, .. } = &self.view;
-        ModelRequest {
-            system: system.clone(),
-            tools: tools.clone(),
-            messages: self.messages.clone(),
-            options: options.clone(),
-        }
+        let mut request = ModelRequest::new(system.clone(), self.messages.clone());
+        (request.tools, request.options) = (tools.clone(), options.clone());
+        request
     }
 
     pub(super) fn tokens(&self) -> u64 {
@@ -133,10 +130,12 @@ fn size_bytes(message: &Message) -> usize {
     let block_bytes = |block: &Block| match block {
         Block::Text { text, .. } | Block::Reasoning { text, .. } => text.len(),
         Block::Call(call) => serde_json::to_vec(&call.input).map_or(0, |input| input.len()),
+        _ => 0,
     };
     match message {
         Message::User(Content::Text(text)) => text.len(),
         Message::Assistant(blocks) => blocks.iter().map(block_bytes).sum(),
         Message::Results(results) => results.iter().map(|result| result.output.len()).sum(),
+        _ => 0,
     }
 }

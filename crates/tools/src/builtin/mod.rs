@@ -16,7 +16,9 @@ use std::{
     sync::Arc,
 };
 
-use abide_runner::{Effect, Session, Tool, ToolContext, ToolError, ToolOrigin, ToolSpec, Toolset};
+use abide_runner::{
+    Effect, Session, Tool, ToolContext, ToolError, ToolOrigin, ToolOutput, ToolSpec, Toolset,
+};
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
@@ -124,7 +126,7 @@ impl<C: FileCall> Tool for FileTool<C> {
         &self,
         input: Map<String, Value>,
         ToolContext { session, .. }: ToolContext,
-    ) -> Result<String, ToolError> {
+    ) -> Result<ToolOutput, ToolError> {
         let call: C = schema::parse(input)?;
         let protected = self.protected.clone();
         // Blocking work goes on when its future is dropped, unless it is told.
@@ -134,7 +136,7 @@ impl<C: FileCall> Tool for FileTool<C> {
             let workspace = Workspace::open(&session, protected, cancel).map_err(|error| {
                 format!("cannot open the workspace {}: {error}", session.workspace.display())
             })?;
-            call.run(&workspace).map_err(|error| format!("{}: {error}", call.path()).into())
+            Ok(call.run(&workspace).map_err(|error| format!("{}: {error}", call.path()))?.into())
         })
         .await
     }

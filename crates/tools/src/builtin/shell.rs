@@ -2,7 +2,7 @@
 
 use std::{sync::LazyLock, time::Duration};
 
-use abide_runner::{Effect, Tool, ToolContext, ToolError, ToolSpec};
+use abide_runner::{Effect, Tool, ToolContext, ToolError, ToolOutput, ToolSpec};
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -47,7 +47,7 @@ impl Tool for Shell {
         &self,
         input: Map<String, Value>,
         context: ToolContext,
-    ) -> Result<String, ToolError> {
+    ) -> Result<ToolOutput, ToolError> {
         let arguments: Arguments = schema::parse(input)?;
         let seconds = arguments.timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS);
         if !(1..=MAX_TIMEOUT_SECONDS).contains(&seconds) {
@@ -60,6 +60,6 @@ impl Tool for Shell {
         let process =
             Process::spawn(command, process::output_only(writer)?, &context.session).await?;
         let exit = process.finish(Duration::from_secs(seconds), output.fill()).await?;
-        Ok(exit.report(unblock(move || output.text(&context.session.secrets)).await)?)
+        Ok(exit.report(unblock(move || output.text(&context.session.secrets)).await)?.into())
     }
 }

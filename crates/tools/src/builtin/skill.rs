@@ -7,7 +7,7 @@ use std::{
 };
 
 use abide_runner::{
-    Effect, InvalidArguments, Session, Tool, ToolContext, ToolError, ToolSpec, Toolset,
+    Effect, InvalidArguments, Session, Tool, ToolContext, ToolError, ToolOutput, ToolSpec, Toolset,
 };
 use async_trait::async_trait;
 use schemars::JsonSchema;
@@ -105,7 +105,7 @@ impl Tool for Skills {
         &self,
         input: Map<String, Value>,
         ToolContext { session, .. }: ToolContext,
-    ) -> Result<String, ToolError> {
+    ) -> Result<ToolOutput, ToolError> {
         let Input { name, path, offset } = schema::parse(input)?;
         let Some(Skill { body, folder, .. }) = self.skills.get(&name).cloned() else {
             let known = self.skills.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
@@ -116,21 +116,22 @@ impl Tool for Skills {
         let path = path.filter(|path| !path.is_empty());
         let folder = match (folder, &path) {
             (Some(folder), _) => folder,
-            (None, None) => return Ok(body),
+            (None, None) => return Ok(body.into()),
             (None, Some(_)) => return Err(format!("{name} has no other files: omit path").into()),
         };
         let cancel = CancellationToken::new();
         let _on_drop = cancel.clone().drop_guard();
         unblock(move || {
-            let session = Session::new(session.tree, folder, session.secrets);
+            let session = session.in_workspace(folder);
             let files = Workspace::open(&session, Arc::default(), cancel)
                 .map_err(|error| format!("cannot open the folder of {name}: {error}"))?;
-            match path {
-                None => Ok(body + &listing(&files, &session.workspace)?),
+            let text = match path {
+                None => body + &listing(&files, &session.workspace)?,
                 Some(path) => {
-                    read(&files, &path, offset).map_err(|why| format!("{path}: {why}").into())
+                    read(&files, &path, offset).map_err(|why| format!("{path}: {why}"))?
                 }
-            }
+            };
+            Ok(text.into())
         })
         .await
     }

@@ -218,7 +218,7 @@ fn open(options: &CheckpointOptions, session: &Session) -> Result<(Repo, Scope, 
 
 /// Git would take what its sandbox hides for deleted.
 fn excluded(options: &CheckpointOptions, session: &Session) -> Vec<PathBuf> {
-    let hidden = session.secrets.sandbox().into_iter().flat_map(|sandbox| &sandbox.hidden);
+    let hidden = session.sandbox.iter().flat_map(|sandbox| &sandbox.hidden);
     let sidecars = hidden.clone().flat_map(|path| sandbox::sidecars(path).unwrap_or_default());
     let secret = session.secrets.files().map(Into::into);
     options.exclude.iter().chain(hidden).cloned().chain(sidecars).chain(secret).collect()

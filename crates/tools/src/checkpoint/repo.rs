@@ -56,7 +56,7 @@ impl Repo {
     pub(super) fn of(session: &Session) -> Result<Self> {
         let folder = &*session.workspace;
         let mut repo = Self::find(folder)?;
-        if session.secrets.sandbox().is_some() {
+        if session.sandbox.is_some() {
             let paths = GitPaths::within(&repo, &folder.canonicalize().at(folder)?)?;
             let paths = paths.ok_or_else(|| Error::NoRepository {
                 folder: folder.to_owned(),

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use abide_runner::{Session, Tool, ToolContext, ToolError, ToolSpec};
+use abide_runner::{Session, Tool, ToolContext, ToolError, ToolOutput, ToolSpec};
 use async_trait::async_trait;
 use rmcp::{
     ServiceError,
@@ -113,7 +113,7 @@ impl Client {
         &self,
         tool: &model::Tool,
         request: CallToolRequestParams,
-    ) -> Result<String, String> {
+    ) -> Result<ToolOutput, String> {
         let _slot = self.slots.acquire().await;
         let connection = self.connection().await?;
         // What was approved, and judged safe to repeat, is the tool as it was first listed.
@@ -161,7 +161,7 @@ impl Tool for McpTool {
         &self,
         input: Map<String, Value>,
         context: ToolContext,
-    ) -> Result<String, ToolError> {
+    ) -> Result<ToolOutput, ToolError> {
         let mut request =
             CallToolRequestParams::new(self.listed.name.clone()).with_arguments(input);
         request.meta = Some(Caller::meta(context));

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use abide_runner::{CallId, Effect, Purpose, ToolContext, ToolOrigin, ToolSpec};
+use abide_runner::{CallId, Effect, Part, Purpose, ToolContext, ToolOrigin, ToolOutput, ToolSpec};
 use abide_store_api::AgentId;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use rmcp::model::{
     CallToolResult, ContentBlock, Implementation, MetaObject, RequestMetaObject, ResourceContents,
     Tool, ToolAnnotations,
@@ -105,19 +106,27 @@ fn model_name(server: &str, tool: &str) -> String {
     format!("{likeness}_{}", &hash[..HASH_DIGITS])
 }
 
-/// A result as text, with a note in place of each part that is not text.
-pub(super) fn output(result: CallToolResult) -> Result<String, String> {
+/// Converts a call's result. If the server reports an error, the text of its content is returned.
+pub(super) fn output(result: CallToolResult) -> Result<ToolOutput, String> {
     let has_text = result.content.iter().any(|block| matches!(block, ContentBlock::Text(_)));
-    let structured = result.structured_content.filter(|_| !has_text).map(|json| json.to_string());
-    let parts: Vec<String> = result.content.into_iter().map(text).chain(structured).collect();
-    if result.is_error == Some(true) { Err(parts.join("\n")) } else { Ok(parts.join("\n")) }
+    let mut output = ToolOutput::new(result.content.into_iter().map(part));
+    output.structured = result.structured_content;
+    if !has_text {
+        // The notes that replace other content must not hide the structured result from the model.
+        output.parts.extend(output.structured.as_ref().map(|json| Part::Text(json.to_string())));
+    }
+    if result.is_error == Some(true) { Err(output.into_text()) } else { Ok(output) }
 }
 
-fn text(block: ContentBlock) -> String {
+/// Converts one block of content. A block that is neither text nor an image becomes a note.
+fn part(block: ContentBlock) -> Part {
     let not_shown = |what: &str| format!("[{what}: not text, so not shown]");
-    match block {
+    Part::Text(match block {
         ContentBlock::Text(block) => block.text,
-        ContentBlock::Image(image) => not_shown(&image.mime_type),
+        ContentBlock::Image(image) => match BASE64_STANDARD.decode(&image.data) {
+            Ok(data) => return Part::Image { media_type: image.mime_type, data: data.into() },
+            Err(_) => not_shown(&image.mime_type),
+        },
         ContentBlock::Audio(audio) => not_shown(&audio.mime_type),
         ContentBlock::ResourceLink(link) => format!("[link to {}: {}]", link.name, link.uri),
         ContentBlock::Resource(embedded) => match embedded.resource {
@@ -126,7 +135,7 @@ fn text(block: ContentBlock) -> String {
             _ => not_shown("resource"),
         },
         _ => not_shown("content"),
-    }
+    })
 }
 
 /// `text` with each run of spaces and control codes as one space.

@@ -155,7 +155,7 @@ impl Process {
         // Only the watchdog starts on the other thread: it does no harm if we are dropped meanwhile.
         let (mut watchdog, lifeline, entry) = unblock(move || start_watchdog(&tree)).await?;
 
-        let (mut command, enclosure) = if session.secrets.sandbox().is_some() {
+        let (mut command, enclosure) = if session.sandbox.is_some() {
             let (outer, enclosure) = sandbox::enclose(&command, session, &entry.socket()).await?;
             (outer, Some(enclosure))
         } else {

@@ -1,17 +1,17 @@
 //! Runs processes in a [`Sandbox`], with bubblewrap, on Linux.
 //!
-//! Every process that this crate starts for a session is confined if the session's secrets are
-//! [sandboxed](abide_runner::Secrets::sandboxed). Where that cannot be done, it does not start.
+//! Every process that is started for a session runs in the session's sandbox, if it has one. If the
+//! sandbox cannot be created, the process does not start.
 //!
 //! ```no_run
-//! use abide_runner::{Secrets, sandbox::Sandbox};
+//! use abide_runner::{AgentOptions, sandbox::Sandbox};
 //!
-//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # fn confine(options: AgentOptions) -> Result<(), Box<dyn std::error::Error>> {
 //! abide_tools::sandbox::forward_if_asked();
 //! abide_tools::sandbox::check()?;
 //! let mut sandbox = Sandbox::default();
 //! sandbox.egress = Some(vec!["*.example.org".parse()?]);
-//! let secrets = Secrets::default().sandboxed(sandbox);
+//! let options = options.sandbox(sandbox);
 //! # Ok(()) }
 //! ```
 //!

@@ -99,6 +99,7 @@ pub(crate) struct Workspace {
     /// The real places of what may not even be read.
     hidden: Vec<PathBuf>,
     secrets: Arc<Secrets>,
+    is_sandboxed: bool,
     cancel: CancellationToken,
 }
 
@@ -110,10 +111,11 @@ impl Workspace {
     ) -> io::Result<Self> {
         let root = session.workspace.canonicalize()?;
         let dir = Dir::open_ambient_dir(&root, cap_std::ambient_authority())?;
-        let sandboxed = session.secrets.sandbox().into_iter().flat_map(|it| &it.hidden);
+        let sandboxed = session.sandbox.iter().flat_map(|it| &it.hidden);
         let hidden = session.secrets.files().chain(sandboxed.map(PathBuf::as_path));
         let hidden = hidden.filter_map(|path| resolve(path).ok()).collect();
-        Ok(Self { root, dir, protected, hidden, secrets: session.secrets.clone(), cancel })
+        let (secrets, is_sandboxed) = (session.secrets.clone(), session.sandbox.is_some());
+        Ok(Self { root, dir, protected, hidden, secrets, is_sandboxed, cancel })
     }
 
     /// The place that `path` names, which need not exist.

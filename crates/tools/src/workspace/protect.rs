@@ -40,7 +40,7 @@ impl Workspace {
 
     /// With a sandbox, the hooks and included settings of git's, which runs outside it.
     fn git_settings(&self) -> Result<Vec<PathBuf>, FileError> {
-        if self.secrets.sandbox().is_none() {
+        if !self.is_sandboxed {
             return Ok(Vec::new());
         }
         let git = GitPaths::of(&self.root).map_err(std::io::Error::other)?;

@@ -54,7 +54,11 @@ impl Tools {
             self.session.clone(),
         );
         let input = serde_json::from_value(input).unwrap();
-        self.tool(name).call(input, context).await.map_err(|error| error.to_string())
+        self.tool(name)
+            .call(input, context)
+            .await
+            .map(abide_runner::ToolOutput::into_text)
+            .map_err(|error| error.to_string())
     }
 
     pub(crate) async fn ok(&self, name: &str, input: Value) -> String {

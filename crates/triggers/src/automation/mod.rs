@@ -54,7 +54,7 @@ impl Automations {
     ///
     /// Of the options, it uses the store, the project's name, the workspace and the secrets.
     pub fn new(project: &Project, options: &AgentOptions) -> Result<Self, Vec<Problem>> {
-        let host = Arc::new(Host::new(project, &options.secrets));
+        let host = Arc::new(Host::new(project, &options.session("".into())));
         let (mut automations, mut problems) = (Vec::new(), Vec::new());
         for (id, settings) in &host.settings.automations {
             match trigger(settings) {

@@ -6,7 +6,7 @@ use std::{
 };
 
 use abide_project::Project;
-use abide_runner::Secrets;
+
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use tokio::fs;
@@ -84,8 +84,8 @@ impl Manifest {
 }
 
 /// The project's plugins, which are run, and then those in Curupira's folders, which are not.
-pub async fn list(project: &Project, secrets: &Secrets) -> Vec<Listed> {
-    let host = Host::new(project, secrets);
+pub async fn list(project: &Project, session: &abide_runner::Session) -> Vec<Listed> {
+    let host = Host::new(project, session);
     let mut listed = join_all(host.settings.plugins.keys().map(|alias| ask(&host, alias))).await;
     for file in installed(&host).await {
         if listed.iter().all(|it| it.file.as_ref() != Some(&file)) {

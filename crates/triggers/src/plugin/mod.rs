@@ -68,11 +68,13 @@ impl<'h> Session<'h> {
     pub(crate) async fn open(host: &'h Host, alias: &'h str) -> Result<Self> {
         let (command, limit) = command(host, alias);
         let (child, requests, replies) =
-            Supervised::spawn(command, &host.secrets).await.map_err(|error| PluginError {
-                alias: alias.to_owned(),
-                fault: Fault::Start(error),
-                stderr: None,
-            })?;
+            Supervised::spawn(command, &host.session.in_workspace(&host.dir)).await.map_err(
+                |error| PluginError {
+                    alias: alias.to_owned(),
+                    fault: Fault::Start(error),
+                    stderr: None,
+                },
+            )?;
         let (secrets, unread) = (&host.secrets, Vec::new());
         let mut session =
             Self { alias, secrets, limit, child, requests, replies, unread, last_id: 0 };

@@ -186,7 +186,8 @@ async fn a_manifest_is_read_from_beside_the_plugin_or_else_printed_by_it() {
         version = '0.3'\r\nruntime = 'executable'\r\ntrigger_types = ['x']\r\n";
     rig.write("curupira-extension.toml", manifest);
     let settings = jobs_plugin("py") + "[plugins.sh]\ntype = 'command'\nargs = ['sh', 'plugin.sh']";
-    let listed = list_plugins(&rig.project(&settings), &rig.options.secrets).await;
+    let listed =
+        list_plugins(&rig.project(&settings), &rig.options.session("plugins".into())).await;
     let versions = listed[..2].iter().map(|it| it.manifest.as_ref().unwrap().version.as_str());
     assert_eq!(versions.collect::<Vec<_>>(), ["1.2.3", "0.3"]);
     assert_eq!(listed[0].triggers[0].fields, ["n", "title", "tags"]);

@@ -35,6 +35,7 @@ const DEFAULT_INSTRUCTIONS: &str = "You are a careful software engineer, working
 pub(crate) struct Equipment {
     pub(crate) project: Project,
     pub(crate) secrets: Secrets,
+    pub(crate) sandbox: Option<Arc<abide::sandbox::Sandbox>>,
 }
 
 impl Equipment {
@@ -54,7 +55,13 @@ impl Equipment {
     }
 
     pub(crate) fn new(context: &Context, project: Project) -> Self {
-        Self { secrets: secrets(context, &project), project }
+        Self { secrets: secrets(context, &project), project, sandbox: None }
+    }
+
+    pub(crate) fn session(&self, tree: String, workspace: &Path) -> abide::Session {
+        let mut session = abide::Session::new(tree.into(), workspace, self.secrets.clone());
+        session.sandbox.clone_from(&self.sandbox);
+        session
     }
 
     /// Everything for an agent. Flags beat variables, which beat `abide.toml`.
@@ -93,6 +100,7 @@ impl Equipment {
         options.capacity = settings.hosting.capacity();
         options.lease = flags.lease.or(settings.lease).unwrap_or(options.lease);
         options.secrets = self.secrets.clone();
+        options.sandbox.clone_from(&self.sandbox);
         options.permissions = project.permissions.clone();
         options.auto_review = flags.auto_review.or(settings.auto_review).unwrap_or(false);
         options.review_model =

@@ -19,10 +19,15 @@ const SILENCE: Duration = Duration::from_secs(1);
 const LAST_CHANCE: Duration = Duration::from_secs(1);
 
 /// The hooks of `abide.toml`, which see none of `secrets` unless they ask.
-pub(crate) fn defined(context: &Context, secrets: &abide::Secrets) -> Vec<Hook> {
+pub(crate) fn defined(
+    context: &Context,
+    secrets: &abide::Secrets,
+    sandbox: &Option<std::sync::Arc<abide::sandbox::Sandbox>>,
+) -> Vec<Hook> {
     let hooks = context.settings.hooks.iter().map(|hook| {
         let mut command =
             CommandHook::new(command_line(&hook.command), &context.dir, secrets.clone());
+        command.sandbox.clone_from(sandbox);
         command.timeout = hook.timeout.unwrap_or(command.timeout);
         command.wanted_secrets = hook.secrets.clone();
         Hook::new(&hook.name, &hook.events, command)

@@ -33,7 +33,7 @@ impl Loaded {
         let equipment = equipment.confined(&context, &flags.confining)?;
         let mut options = equipment.options(&context, flags, store)?;
         let hooks = Hooks::attach(&mut options);
-        hooks.set(hooks::defined(&context, &equipment.secrets));
+        hooks.set(hooks::defined(&context, &equipment.secrets, &equipment.sandbox));
         let triggers = Triggers::new(&context, &equipment, flags, &options)?;
         Ok(Self { context, equipment, options, hooks, triggers, folder: None })
     }
@@ -119,7 +119,11 @@ impl Source {
 
     /// Uses `loaded` from now on. It must have the same name and store.
     pub(crate) fn replace(&self, loaded: Loaded) {
-        loaded.hooks.set(hooks::defined(&loaded.context, &loaded.equipment.secrets));
+        loaded.hooks.set(hooks::defined(
+            &loaded.context,
+            &loaded.equipment.secrets,
+            &loaded.equipment.sandbox,
+        ));
         self.current.send_replace(Arc::new(loaded));
     }
 }

@@ -36,11 +36,7 @@ impl Survey {
             &flags,
             Arc::new(MemoryLocalAgentStore::new()),
         )?;
-        let session = Session::new(
-            format!("survey-{}", std::process::id()).into(),
-            &options.workspace,
-            options.secrets.clone(),
-        );
+        let session = options.session(format!("survey-{}", std::process::id()).into());
         let toolsets = options.toolsets.iter().chain(&options.custom_tools);
         let opened = try_join_all(toolsets.map(|toolset| toolset.open(&session))).await;
         let opened =

@@ -48,7 +48,7 @@ impl Triggers {
         Ok(Self {
             automations,
             channels,
-            repositories: Repositories::new(project, &options.secrets),
+            repositories: Repositories::new(project, &options.session("".into())),
             sources: Arc::new(sources),
             checkpoints: checkpoints.collect(),
             limits: flags.limits(),

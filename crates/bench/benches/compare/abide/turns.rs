@@ -8,7 +8,8 @@ use std::{
 
 use abide_runner::{
     Agent, AgentOptions, Block, Effect, Message, Model, ModelError, ModelRequest, OnDelta, Outcome,
-    Prompt, Reply, Status, Tool, ToolCall, ToolContext, ToolError, ToolSpec, async_trait, inspect,
+    Prompt, Reply, Status, Tool, ToolCall, ToolContext, ToolError, ToolOutput, ToolSpec,
+    async_trait, inspect,
     journal::{Event, Record},
 };
 use serde_json::{Map, Value, json};
@@ -141,7 +142,7 @@ impl Tool for Look {
         &self,
         _: Map<String, Value>,
         _: ToolContext,
-    ) -> std::result::Result<String, ToolError> {
-        Ok(random_hex(OUTPUT_BYTES))
+    ) -> std::result::Result<ToolOutput, ToolError> {
+        Ok(random_hex(OUTPUT_BYTES).into())
     }
 }

@@ -1,6 +1,6 @@
 use std::ops::ControlFlow;
 
-use abide_runner::{Block, Delta, OnDelta, Reply, StopReason, Usage};
+use abide_core::{Block, Delta, OnDelta, Reply, StopReason, Usage};
 use serde_json::Value;
 
 use crate::{

@@ -1,4 +1,4 @@
-use abide_runner::ModelRequest;
+use abide_core::ModelRequest;
 use serde_json::{Value, json};
 
 use crate::{

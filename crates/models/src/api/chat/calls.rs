@@ -3,7 +3,7 @@
 //! OpenAI gives each call an index. Compatible servers leave it out or always say 0, and leave out,
 //! reuse or repeat ids and names, so every clue is used.
 
-use abide_runner::ToolCall;
+use abide_core::ToolCall;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 

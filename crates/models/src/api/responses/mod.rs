@@ -3,7 +3,7 @@
 mod reply;
 mod request;
 
-use abide_runner::{ModelOptions, ModelRequest};
+use abide_core::{ModelOptions, ModelRequest};
 use serde_json::Value;
 
 use super::{Api, Assembler};

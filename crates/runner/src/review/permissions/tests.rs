@@ -8,7 +8,7 @@ fn list(entries: &[&str]) -> Vec<String> {
 }
 
 fn builtin(permissions: &Permissions, name: &str, input: Value) -> Rule {
-    let spec = ToolSpec { origin: ToolOrigin::Builtin, ..ToolSpec::new(name, "", json!({})) };
+    let spec = ToolSpec::new(name, "", json!({})).with_origin(ToolOrigin::Builtin);
     permissions.rule(&spec, &ToolCall::new(name, input).input)
 }
 
@@ -214,7 +214,7 @@ fn mcp_rules_name_a_server_and_a_tool_in_any_case() {
     };
     let rule = |server: &str, tool: &str| {
         let origin = ToolOrigin::Mcp { server: server.into(), tool: tool.into() };
-        let spec = ToolSpec { origin, ..ToolSpec::new(tool, "", json!({})) };
+        let spec = ToolSpec::new(tool, "", json!({})).with_origin(origin);
         permissions.rule(&spec, &ToolCall::new(tool, json!({ "command": "rm x" })).input)
     };
     assert_eq!(rule("github", "get_issue"), Rule::Allow);

@@ -228,7 +228,11 @@ impl Tool for Echo {
         &self.1
     }
 
-    async fn call(&self, input: Map<String, Value>, on: ToolContext) -> Result<String, ToolError> {
+    async fn call(
+        &self,
+        input: Map<String, Value>,
+        on: ToolContext,
+    ) -> Result<ToolOutput, ToolError> {
         let label = input.get("label").and_then(Value::as_str).unwrap_or("no label");
         self.0.seen().calls.push((label.to_owned(), on.clone()));
         self.0.work(label.to_owned()).await;
@@ -236,8 +240,10 @@ impl Tool for Echo {
             "panic" => panic!("it broke"),
             "error" => Err("it failed".into()),
             "invalid" => Err(InvalidArguments::new("wrong label").into()),
-            "secret" => Ok(on.session.secrets.value("TOKEN").unwrap().to_owned()),
-            _ => Ok(label.repeat(input.get("times").and_then(Value::as_u64).unwrap_or(1) as usize)),
+            "secret" => Ok(on.session.secrets.value("TOKEN").unwrap().into()),
+            _ => Ok(label
+                .repeat(input.get("times").and_then(Value::as_u64).unwrap_or(1) as usize)
+                .into()),
         }
     }
 }

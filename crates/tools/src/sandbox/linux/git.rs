@@ -35,7 +35,7 @@ impl GitSandbox {
         scratch.iter().for_each(|folder| mounts.write(folder));
         let mut options = mounts.arguments();
         options.push("--new-session".into());
-        let sandbox = self.session.secrets.sandbox().cloned().unwrap_or_default();
+        let sandbox = self.session.sandbox.as_deref().cloned().unwrap_or_default();
         let folder = inner.get_current_dir().unwrap_or(&self.git.top);
         let outer = wrap(&[], inner, folder, environment::of_git(inner, &sandbox), options)?;
         Ok((outer, Enclosure { _placeholders: mounts.into_placeholders(), _proxy: None }))

@@ -33,7 +33,7 @@ pub(super) fn bare() -> Mounts {
 
 /// The files of a process of `session`. It blocks.
 pub(super) fn of(session: &Session) -> io::Result<Mounts> {
-    let sandbox = session.secrets.sandbox().cloned().unwrap_or_default();
+    let sandbox = session.sandbox.as_deref().cloned().unwrap_or_default();
     let workspace = session.workspace.canonicalize().map_err(|error| {
         let problem = format!("cannot enter {}: {error}", session.workspace.display());
         io::Error::new(error.kind(), problem)
@@ -55,7 +55,7 @@ pub(super) fn of(session: &Session) -> io::Result<Mounts> {
 
 /// The same for our own git, which writes nothing in the checkout but its own directory.
 pub(super) fn for_git(session: &Session, git: &GitPaths) -> io::Result<Mounts> {
-    let sandbox = session.secrets.sandbox().cloned().unwrap_or_default();
+    let sandbox = session.sandbox.as_deref().cloned().unwrap_or_default();
     // It counts as writable at first, so that no link in it decides what is shown.
     let mut mounts = open(&sandbox, &git.top, Some(git));
     mounts.freeze(&git.top);
@@ -86,7 +86,7 @@ fn close(
     workspace: &Path,
     git: Option<&GitPaths>,
 ) -> io::Result<()> {
-    let sandbox = session.secrets.sandbox().cloned().unwrap_or_default();
+    let sandbox = session.sandbox.as_deref().cloned().unwrap_or_default();
     if let Some(git) = git {
         guard_repository(mounts, git)?;
     }

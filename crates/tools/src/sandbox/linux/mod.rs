@@ -79,7 +79,8 @@ pub(crate) async fn enclose(
     session: &Session,
     socket: &Path,
 ) -> io::Result<(Command, Enclosure)> {
-    let (inner, sandbox) = (inner.as_std(), session.secrets.sandbox().cloned().unwrap_or_default());
+    let (inner, sandbox) =
+        (inner.as_std(), session.sandbox.as_deref().cloned().unwrap_or_default());
     let owned = session.clone();
     let mounts = unblock(move || layout::of(&owned)).await?;
 

@@ -58,7 +58,7 @@ async fn with_hooks(
     let mut options = AgentOptions::new(store, Providers::new(), "");
     options.project = context.project_name();
     let (hooks, store) = (Hooks::attach(&mut options), options.store);
-    hooks.set(hooks::defined(context, &context.secrets()));
+    hooks.set(hooks::defined(context, &context.secrets(), &None));
     // A submitted tree's hooks run where its workers are.
     if !context.settings.hooks.is_empty()
         && store.tree(&root.as_tree()).await?.is_some_and(|tree| tree.queue.is_none())
@@ -66,7 +66,7 @@ async fn with_hooks(
         // Only the whole project says which secrets to keep from them, and whether they are trusted.
         match Equipment::load(context) {
             Ok(equipment) => {
-                hooks.set(hooks::defined(context, &equipment.secrets));
+                hooks.set(hooks::defined(context, &equipment.secrets, &equipment.sandbox));
                 hooks.start(Reach::Unqueued);
             }
             Err(failure) => tracing::warn!("hooks are left for later: {}", failure.message()),

@@ -1,5 +1,3 @@
-use abide::Session;
-
 use crate::{
     args,
     context::Context,
@@ -12,11 +10,8 @@ pub(super) async fn serve(args: args::Mcp) -> Result {
     let equipment = Equipment::load(&context)?.confined(&context, &args.confining)?;
     let tools = equipment.custom_tools()?;
     // Its calls belong to no stored tree.
-    let session = Session::new(
-        format!("mcp-{}", std::process::id()).into(),
-        workspace(&args.workspace)?,
-        equipment.secrets,
-    );
+    let session =
+        equipment.session(format!("mcp-{}", std::process::id()), &workspace(&args.workspace)?);
     tools.serve_stdio(session).await.map_err(|error| Failure::new(Exit::Failed, error))?;
     Ok(Exit::Finished)
 }

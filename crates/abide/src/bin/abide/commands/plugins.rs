@@ -13,7 +13,8 @@ use crate::{
 pub(super) async fn plugins(args::Plugins::List(args): args::Plugins) -> Result {
     let context = Context::load(&args.place())?;
     let equipment = Equipment::load(&context)?;
-    let listed = list_plugins(&equipment.project, &equipment.secrets).await;
+    let listed =
+        list_plugins(&equipment.project, &equipment.session(String::new(), &context.dir)).await;
     if context.json {
         listed.iter().try_for_each(json::print)?;
     } else if listed.is_empty() {

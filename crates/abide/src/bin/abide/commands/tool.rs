@@ -45,7 +45,7 @@ pub(super) async fn call(args: args::ToolCall) -> Result {
     );
     let redact = |text: &str| options.secrets.redact(text).into_owned();
     let (outcome, text, exit) = match tool.call(input, call).await {
-        Ok(text) => ("ok", redact(&text), Exit::Finished),
+        Ok(output) => ("ok", redact(&output.into_text()), Exit::Finished),
         Err(error) if error.is::<InvalidArguments>() => {
             return Err(Failure::usage(redact(&error.to_string())));
         }

@@ -39,7 +39,7 @@ impl Equipment {
         let named = last_word.into_iter().flatten().filter(|domain| !domain.is_wildcard());
         walls.private_hosts = named.cloned().collect();
         walls.has_clean_environment = allow_secrets.is_some();
-        self.secrets = self.secrets.sandboxed(walls);
+        self.sandbox = Some(walls.into());
         Ok(self)
     }
 

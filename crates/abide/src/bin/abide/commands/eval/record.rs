@@ -17,13 +17,14 @@ pub(super) async fn record(args: args::Record) -> Result {
     let context = Context::load(&args.place)?;
     let (store, found) = context.find(&args.id).await?;
     let id = args.name.unwrap_or_else(|| format!("recorded-{}", short_id(found.root.as_str())));
-    let mut options = RecordOptions::new(&id);
-    options.workspace = workspace(args.workspace.as_ref().unwrap_or(&context.dir))?;
+    let workspace = workspace(args.workspace.as_ref().unwrap_or(&context.dir))?;
     let mut equipment = Equipment::load(&context)?;
+    let mut options =
+        RecordOptions::new(&id, equipment.session(found.root.to_string(), &workspace));
     // A tool that has a key talks to a service, which the case must not need.
     equipment.project.tools.retain(|tool| tool.secrets.is_empty());
     options.custom_tools = Some(Arc::new(equipment.custom_tools()?));
-    (options.secrets, options.permissions) = (equipment.secrets, equipment.project.permissions);
+    options.permissions = equipment.project.permissions;
     options.auto_review = context.settings.auto_review.unwrap_or(false);
     let recording = Recording::of(&store, &found.root, options).await?;
     let file = recording.save(&context.dir)?.display().to_string();

@@ -1,4 +1,4 @@
-//! What a sandbox lets a process reach. `abide-tools` enforces it.
+//! What a sandbox lets a process reach. `abide-process` enforces it.
 
 use std::{fmt, path::PathBuf, str::FromStr};
 
@@ -7,7 +7,7 @@ const WEB_PORTS: [u16; 2] = [80, 443];
 const MAX_NAME_BYTES: usize = 253;
 const MAX_LABEL_BYTES: usize = 63;
 
-/// The walls around every process that is started with [these secrets](crate::Secrets::sandboxed).
+/// The limits on every process that is started for a [session](crate::Session::sandbox).
 ///
 /// By default, a process can write its workspace, can read the system's programs, and has no
 /// network. All paths are absolute.
@@ -35,9 +35,9 @@ pub struct Sandbox {
 /// means 80 and 443.
 ///
 /// ```
-/// let domain: abide_runner::sandbox::Domain = "*.example.com".parse()?;
+/// let domain: abide_core::sandbox::Domain = "*.example.com".parse()?;
 /// assert!(domain.allows("api.example.com", 443) && !domain.allows("example.com", 443));
-/// # Ok::<(), abide_runner::sandbox::InvalidDomain>(())
+/// # Ok::<(), abide_core::sandbox::InvalidDomain>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Domain {

@@ -15,8 +15,6 @@ use std::{
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
 
-use crate::sandbox::Sandbox;
-
 /// How every placeholder begins. It goes on with a label and `]`.
 const PLACEHOLDER: &str = "[redacted:";
 const MAX_LABEL_BYTES: usize = 128;
@@ -24,15 +22,11 @@ const MAX_LABEL_BYTES: usize = 128;
 /// Secrets by name, and how to take them out of text.
 ///
 /// Besides the values that it is given, it finds well-known kinds of key by their shape.
-///
-/// Whatever starts a process has to be given these, so they also carry the rest of what is kept
-/// from processes: the [files](Self::with_file) that hold secrets, and any [sandbox](Self::sandboxed).
 #[derive(Clone, Default)]
 pub struct Secrets {
     values: BTreeMap<String, String>,
     ignores_shapes: bool,
     files: Vec<PathBuf>,
-    sandbox: Option<Sandbox>,
     /// Built on first use, so that adding a secret costs nothing.
     finder: OnceLock<Finder>,
 }
@@ -63,20 +57,9 @@ impl Secrets {
         self
     }
 
-    /// Has every process that is started with these run in `sandbox`.
-    #[must_use]
-    pub fn sandboxed(self, sandbox: Sandbox) -> Self {
-        Self { sandbox: Some(sandbox), ..self }
-    }
-
     /// The files and folders that hold secrets.
     pub fn files(&self) -> impl Iterator<Item = &Path> {
         self.files.iter().map(PathBuf::as_path)
-    }
-
-    /// The sandbox that processes must run in, if any.
-    pub fn sandbox(&self) -> Option<&Sandbox> {
-        self.sandbox.as_ref()
     }
 
     /// The variables that a tool's process must not inherit unless it asks for them.

@@ -5,13 +5,7 @@ use std::{fmt, sync::Arc};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::Usage;
-
-/// How deeply JSON from outside may nest. Anything that is journaled must read back, and JSON
-/// parsers stop at a depth of their own.
-const MAX_DEPTH: usize = 64;
-/// `serde_json` does not read an object that begins with this key as an object.
-const RESERVED_KEY: &str = "$serde_json::private::RawValue";
+use crate::{Usage, storable};
 
 /// Names a tool call, uniquely in the store and alike on every attempt at it.
 ///
@@ -120,7 +114,8 @@ impl Block {
         }
     }
 
-    pub(crate) fn native_mut(&mut self) -> &mut Option<Value> {
+    /// Returns the provider's own form of the block, so that the caller can check or remove it.
+    pub fn native_mut(&mut self) -> &mut Option<Value> {
         let (Self::Text { native, .. }
         | Self::Reasoning { native, .. }
         | Self::Call(ToolCall { native, .. })) = self;
@@ -164,7 +159,7 @@ impl ToolCall {
 
     /// A call with these arguments, which should be an object. `null` means `{}`.
     pub fn new(name: impl Into<String>, input: Value) -> Self {
-        let input = match (check_storable(&input), input) {
+        let input = match (storable::check(&input), input) {
             (Err(fault), _) => Err(format!("they are {fault}")),
             (_, Value::Object(input)) => Ok(input),
             (_, Value::Null) => Ok(Map::new()),
@@ -179,35 +174,6 @@ impl ToolCall {
             Err(problem) => (Map::new(), Some(problem)),
         };
         Self { id: CallId::default(), name, input, malformed, provider_id: None, native: None }
-    }
-}
-
-/// Why JSON from outside cannot be journaled. It reads well after "it is".
-#[derive(Clone, Copy, Debug, thiserror::Error)]
-pub(crate) enum Unstorable {
-    #[error("nested more than {MAX_DEPTH} levels deep")]
-    TooDeep,
-    #[error("written with the reserved key {RESERVED_KEY:?}")]
-    ReservedKey,
-}
-
-pub(crate) fn check_storable(value: &Value) -> Result<(), Unstorable> {
-    check_within(value, MAX_DEPTH)
-}
-
-/// Whether a journal can keep an object that has this field.
-pub fn is_storable_field(key: &str, value: &Value) -> bool {
-    key != RESERVED_KEY && check_within(value, MAX_DEPTH - 1).is_ok()
-}
-
-fn check_within(value: &Value, levels: usize) -> Result<(), Unstorable> {
-    let check_inner = |inner| check_within(inner, levels - 1);
-    match value {
-        Value::Array(_) | Value::Object(_) if levels == 0 => Err(Unstorable::TooDeep),
-        Value::Array(items) => items.iter().try_for_each(check_inner),
-        Value::Object(it) if it.contains_key(RESERVED_KEY) => Err(Unstorable::ReservedKey),
-        Value::Object(fields) => fields.values().try_for_each(check_inner),
-        _ => Ok(()),
     }
 }
 

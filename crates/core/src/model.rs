@@ -55,6 +55,13 @@ pub struct ModelRequest {
     pub options: ModelOptions,
 }
 
+impl ModelRequest {
+    /// Creates a request with no tools and the default options.
+    pub fn new(system: impl Into<Arc<str>>, messages: impl Into<Arc<Vec<Message>>>) -> Self {
+        Self { system: system.into(), messages: messages.into(), ..Self::default() }
+    }
+}
+
 /// Settings that are part of a request, and so are pinned when a run starts.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -111,5 +118,14 @@ impl ModelError {
     /// A [`Transient`](Self::Transient) error that names no delay.
     pub fn transient(message: impl Into<String>) -> Self {
         Self::Transient { message: message.into(), retry_after: None }
+    }
+
+    /// Returns the message, so that the caller can redact or shorten it.
+    pub fn message_mut(&mut self) -> &mut String {
+        let (Self::Transient { message, .. }
+        | Self::Settings(message)
+        | Self::TooLong(message)
+        | Self::Rejected(message)) = self;
+        message
     }
 }

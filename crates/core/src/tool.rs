@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{CallId, Secrets};
+use crate::{CallId, Secrets, ToolOutput, sandbox::Sandbox};
 
 /// Something that an agent can call.
 #[async_trait]
@@ -22,7 +22,7 @@ pub trait Tool: Send + Sync + 'static {
         &self,
         input: Map<String, Value>,
         context: ToolContext,
-    ) -> Result<String, ToolError>;
+    ) -> Result<ToolOutput, ToolError>;
 }
 
 /// A source of tools, such as the built-in ones or an MCP server.
@@ -155,7 +155,8 @@ pub enum Purpose {
 }
 
 impl Purpose {
-    pub(crate) fn is_live(&self) -> bool {
+    /// Returns whether the run is made for its effects.
+    pub fn is_live(&self) -> bool {
         *self == Self::Live
     }
 }
@@ -170,16 +171,26 @@ pub struct Session {
     pub workspace: Arc<Path>,
     /// What to keep out of tools' environments and output.
     pub secrets: Arc<Secrets>,
+    /// The sandbox that every process of the session runs in, if there is one.
+    pub sandbox: Option<Arc<Sandbox>>,
 }
 
 impl Session {
-    /// A session for opening tools outside a run. The runner makes its own.
+    /// Creates a session with no sandbox, for opening tools outside a run.
+    ///
+    /// If you have `AgentOptions`, call its `session` method instead, which keeps the sandbox.
     pub fn new(
         tree: TreeId,
         workspace: impl AsRef<Path>,
         secrets: impl Into<Arc<Secrets>>,
     ) -> Self {
-        Self { tree, workspace: workspace.as_ref().into(), secrets: secrets.into() }
+        Self { tree, workspace: workspace.as_ref().into(), secrets: secrets.into(), sandbox: None }
+    }
+
+    /// Returns a session with the same secrets and sandbox, in another workspace.
+    #[must_use]
+    pub fn in_workspace(&self, workspace: impl AsRef<Path>) -> Self {
+        Self { workspace: workspace.as_ref().into(), ..self.clone() }
     }
 }
 

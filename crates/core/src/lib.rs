@@ -1,0 +1,38 @@
+//! The types that authors of models and tools for abide implement and use.
+//!
+//! Implement [`Model`] to add a provider, and [`Tool`] or [`Toolset`] to add tools. This crate does
+//! not depend on the runner, so it compiles quickly. The `abide` crate re-exports all of it.
+//!
+//! ```
+//! use abide_core::{Block, Model, ModelError, ModelRequest, OnDelta, Reply, async_trait};
+//!
+//! struct Counter;
+//!
+//! #[async_trait]
+//! impl Model for Counter {
+//!     async fn reply(&self, request: &ModelRequest, _: &OnDelta<'_>) -> Result<Reply, ModelError> {
+//!         Ok(Reply::new([Block::text(format!("I read {} messages.", request.messages.len()))]))
+//!     }
+//! }
+//! ```
+
+mod message;
+mod model;
+mod output;
+pub mod sandbox;
+mod secrets;
+pub mod storable;
+mod tool;
+mod usage;
+
+pub use async_trait::async_trait;
+
+pub use message::{Block, CallId, Content, Message, Reply, StopReason, ToolCall, ToolResult};
+pub use model::{Delta, Model, ModelError, ModelOptions, ModelRequest, Models, OnDelta};
+pub use output::{Part, ToolOutput};
+pub use secrets::Secrets;
+pub use tool::{
+    Effect, InvalidArguments, Purpose, Session, Tool, ToolContext, ToolError, ToolOrigin, ToolSpec,
+    Toolset,
+};
+pub use usage::Usage;
