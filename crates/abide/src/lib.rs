@@ -68,6 +68,8 @@ mod manual {
     struct Models;
     #[doc = include_str!("../../../docs/reference/postgres.md")]
     struct Postgres;
+    #[doc = include_str!("../../../docs/reference/store-contract.md")]
+    struct StoreContract;
     #[doc = include_str!("../../../docs/reference/tools.md")]
     struct Tools;
 }

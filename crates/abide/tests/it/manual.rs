@@ -1,6 +1,7 @@
-//! The README and the guides, whose commands are taken out of them and run.
+//! Extracts the commands from the README and the guides, and runs them.
 //!
-//! Each test names every block of its page, so a new block fails until it is run here too.
+//! Each test states how many `sh` blocks its page has, so a new block fails the test until the test
+//! runs it too.
 
 use std::{env, fs, os::unix::fs::PermissionsExt, path::Path};
 
@@ -8,7 +9,7 @@ use crate::support::*;
 
 const REVIEW: &str = "is_leap_year forgets that years divisible by 400 are leap years";
 
-/// Stands in for the two uses of cargo in the README, with the binary that is built already.
+/// A stub for the two cargo commands in the README, which uses the binary that is already built.
 const CARGO: &str = r#"#!/bin/sh
 case "$*" in
 "run -- "*) shift 2 && exec "$ABIDE" "$@" ;;
@@ -17,16 +18,16 @@ case "$*" in
 esac
 "#;
 
-/// The language and the text of each fenced block in a page.
+/// Returns the language and the text of each fenced block in a page.
 fn blocks(page: &str) -> Vec<(String, String)> {
     let text = fs::read_to_string(in_repository(page)).unwrap();
     let fenced = text.split("```").skip(1).step_by(2);
     fenced.map(|it| it.split_once('\n').unwrap()).map(|(a, b)| (a.into(), b.into())).collect()
 }
 
-/// All of a page's commands, which must be in `N` blocks.
+/// Returns a script for each of a page's `sh` blocks, of which there must be `N`.
 ///
-/// Each must succeed, unless its line ends in `# exits N`.
+/// Each command must succeed, unless its line ends in `# exits CODE`.
 #[track_caller]
 fn commands<const N: usize>(page: &str) -> [String; N] {
     let checked = |line: &str| match line.split_once("# exits ") {
@@ -37,21 +38,21 @@ fn commands<const N: usize>(page: &str) -> [String; N] {
     for (language, text) in blocks(page) {
         match language.as_str() {
             "sh" => scripts.push(text.lines().map(checked).collect()),
-            "toml" | "yaml" => {}
+            "text" | "toml" | "yaml" => {}
             _ => panic!("{page} has a block of {language:?}, which no test runs:\n{text}"),
         }
     }
-    scripts.try_into().unwrap_or_else(|all| panic!("{page} has not {N} blocks of sh: {all:#?}"))
+    scripts.try_into().unwrap_or_else(|all| panic!("{page} does not have {N} sh blocks: {all:#?}"))
 }
 
-/// Puts `new` where the reader is to put something of their own.
+/// Replaces a placeholder, which the reader would fill in, with `new`.
 #[track_caller]
 fn fill_in(script: &str, placeholder: &str, new: &str) -> String {
     assert_contains(script, placeholder);
     script.replace(placeholder, new)
 }
 
-/// A machine that has Rust and a checkout's examples, but no `abide` and none of its settings.
+/// Sets up a machine with Rust and a checkout's examples, but no `abide` and none of its settings.
 fn newcomer(model: impl Fn(&Request) -> Action + Send + Sync + 'static) -> Sandbox {
     let mut sandbox = Sandbox::new(Store::Default, model);
     let bin = sandbox.root.join("home/bin");
@@ -67,7 +68,7 @@ fn newcomer(model: impl Fn(&Request) -> Action + Send + Sync + 'static) -> Sandb
         sandbox.set("RUSTUP_TOOLCHAIN", toolchain);
     }
 
-    // Whoever has tried the example in this checkout has left its output there.
+    // A developer who has tried the example in this checkout may have left its output there.
     let copy = "cp -R \"$EXAMPLES\" .; cd examples/review; rm -rf tests target .abide";
     sandbox.sh(copy).env("EXAMPLES", in_repository("examples")).succeeds();
     sandbox.git_init();
@@ -88,7 +89,7 @@ fn assert_once(text: &str, part: &str) {
 }
 
 #[test]
-fn the_readmes_first_example_goes_on_after_a_kill() {
+fn the_readmes_first_example_resumes_after_a_kill() {
     let [example, _, _, _] = commands("README.md");
     let sandbox = newcomer(|_| say("The example is scripted."));
     let example = format!("exec {example}");
@@ -135,12 +136,42 @@ fn the_readme_leads_to_a_project_of_ones_own() {
     assert_contains(&shell.printed(), "1 passed, 0 failed");
 }
 
-/// To run it here would be to run this test again.
+/// The command is not run here, because it would run this test again.
 #[test]
 fn the_readmes_test_command_is_the_one_that_ci_runs() {
     let [_, _, _, tests] = commands("README.md");
     let ci = fs::read_to_string(in_repository(".ci/run")).unwrap();
     assert_contains(&ci, &format!("\n{tests}"));
+}
+
+#[test]
+fn the_getting_started_guide_resumes_a_run_and_passes_its_eval() {
+    let page = "docs/guides/getting-started.md";
+    let sandbox = newcomer(|_| say("A new project is scripted."));
+
+    let output = sandbox.sh(&commands::<6>(page).concat()).succeeds();
+
+    assert_contains(&output.stdout, " suspended ");
+    assert_once(&output.stderr, "calls find_todos");
+    let (_, answer) = blocks(page).into_iter().find(|(language, _)| language == "text").unwrap();
+    assert_contains(&output.stdout, &answer);
+    assert_contains(&output.stdout, "1 passed, 0 failed");
+    assert!(sandbox.requests().is_empty());
+}
+
+#[test]
+fn the_guide_to_developing_adds_a_tool_that_passes_its_eval() {
+    let script = commands::<8>("docs/guides/developing.md").concat();
+    let sandbox = newcomer(|_| say("A new project is scripted."));
+    sandbox.sh("cargo install --locked --path crates/abide").succeeds();
+
+    let script = fill_in(&script, "abide dev", "exec abide dev --listen=127.0.0.1:0");
+    let mut shell = sandbox.sh(&script).in_dir(sandbox.var("HOME")).spawn();
+    shell.wait_for_output("http://127.0.0.1:");
+
+    assert_contains(&shell.printed(), "2 passed, 0 failed");
+    let info = fs::read_to_string(sandbox.root.join("home/my-agent/abide.info")).unwrap();
+    assert_contains(&info, "count_lines:");
 }
 
 #[test]
@@ -173,7 +204,7 @@ fn the_guide_to_shared_postgres_has_a_worker_finish_a_run() {
     assert_contains(&output.stdout, "2 agents, 5 steps");
 }
 
-/// The anchors that GitHub gives a page's headings.
+/// Returns the anchors that GitHub gives a page's headings.
 fn anchors(page: &str) -> Vec<String> {
     let anchor = |title: &str| {
         let kept = title.replace(|c: char| !c.is_alphanumeric() && !" -_".contains(c), "");
@@ -184,12 +215,13 @@ fn anchors(page: &str) -> Vec<String> {
 }
 
 #[test]
-fn every_link_leads_somewhere_and_the_readme_lists_every_page() {
-    let readme = fs::read_to_string(in_repository("README.md")).unwrap();
-    let mut pages = files_under(&in_repository("docs"));
+fn every_link_leads_somewhere_and_the_index_lists_every_page() {
+    let docs = in_repository("docs");
+    let index = fs::read_to_string(docs.join("README.md")).unwrap();
+    let mut pages = files_under(&docs);
     pages.retain(|path| path.extension().is_some_and(|it| it == "md"));
-    for page in &pages {
-        assert_contains(&readme, &format!("(docs/{})", page.file_name().unwrap().display()));
+    for page in pages.iter().filter(|page| !page.ends_with("docs/README.md")) {
+        assert_contains(&index, &format!("]({})", page.strip_prefix(&docs).unwrap().display()));
     }
 
     pages.extend(["README.md", "ARCHITECTURE.md"].map(in_repository));
