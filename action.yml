@@ -1,44 +1,54 @@
 name: abide
-description: Runs an agent so that a retried job goes on where the last attempt stopped, files included.
+description: Runs an agent. A retried job restores the agent's files and resumes where it stopped.
 
 inputs:
   prompt:
-    description: What to ask. Give this or prompt-file.
+    description: The prompt for the agent. Set either this or prompt-file.
   prompt-file:
-    description: A file that holds the prompt, from the working directory.
+    description: A file that contains the prompt. The path is relative to the working directory.
   key:
-    description: Names the run. By default it is the same for all attempts of this job with this prompt.
+    description: >-
+      The key that identifies the run. By default, all attempts of this job with this prompt
+      share a key.
   store:
-    description: The URL of a shared store. With neither this nor ABIDE_STORE, the store is kept in the cache.
+    description: >-
+      The URL of a shared store. If neither this nor ABIDE_STORE is set, the store is saved in
+      the Actions cache.
   args:
-    description: More flags for `abide run`, split at white space and not expanded.
+    description: Extra flags for `abide run`. They are split at white space, and are not expanded.
   working-directory:
-    description: The project's folder, which is also the workspace unless args names another.
+    description: The project's folder. It is also the workspace, unless args selects another one.
     default: .
   binary:
-    description: The path of the abide binary. By default it is built with cargo from the action's own checkout.
+    description: >-
+      The path of the abide binary. By default, the action builds abide from its own checkout
+      with cargo.
 
 outputs:
   status:
-    description: How the agent stands, such as finished, failed, waiting or suspended, or error if it did not run.
+    description: >-
+      The agent's status, such as finished, failed, waiting or suspended. The value is error if
+      the agent did not run.
     value: ${{ steps.report.outputs.status }}
   answer:
-    description: The agent's answer, up to 256 KiB. A model wrote it, so never put it in a script.
+    description: >-
+      The first 256 KiB of the agent's answer. A model wrote this text, so never interpolate it
+      into a script.
     value: ${{ steps.report.outputs.answer }}
   answer-file:
-    description: A file that holds the whole answer.
+    description: The path of a file that contains the whole answer.
     value: ${{ steps.report.outputs.answer-file }}
   agent-id:
-    description: The agent, for `abide show` and `abide apply`.
+    description: The agent's id, which you can pass to `abide show` and `abide apply`.
     value: ${{ steps.report.outputs.agent-id }}
   store:
-    description: The URL of the cached store, for later steps. It is empty with a shared store.
+    description: The URL of the cached store, for later steps. It is empty if the store is shared.
     value: ${{ steps.prepare.outputs.store }}
   binary:
     description: The path of the abide binary.
     value: ${{ steps.prepare.outputs.binary }}
 
-# Values reach the scripts as variables only, so no text can become a command.
+# Inputs reach the script only as environment variables, so their text is never run as a command.
 runs:
   using: composite
   steps:
@@ -62,7 +72,8 @@ runs:
         key: ${{ steps.prepare.outputs.cache-key }}
         restore-keys: ${{ steps.prepare.outputs.cache-prefix }}
 
-    # A cancel signals only the step's own process, so both shells give way to abide.
+    # Cancelling a job signals only the step's own process, so both shells use `exec` to make abide
+    # that process.
     - id: run
       shell: bash
       working-directory: ${{ inputs.working-directory }}

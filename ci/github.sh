@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# The steps of action.yml. `prepare` makes a folder of small files, which `run` and `report` read.
+# Implements the steps of action.yml. `prepare` creates a folder of small files, which `run` and
+# `report` read.
 set -euo pipefail
 
 max_answer_bytes=$((256 * 1024))
@@ -18,7 +19,8 @@ digest() {
     if command -v sha256sum >/dev/null; then sha256sum; else shasum -a 256; fi | cut -c1-32
 }
 
-# The delimiter is chosen after the value was written, so no value can end itself early.
+# Sets a step output. The random delimiter is generated after the value is known, so the value
+# cannot contain it and end the output early.
 output() {
     local delimiter
     delimiter=$(random)
@@ -27,11 +29,13 @@ output() {
 
 find_binary() {
     if [ -n "$ACTION_BINARY" ]; then
-        binary=$(command -v -- "$ACTION_BINARY") || fail "the binary input names no program"
+        binary=$(command -v -- "$ACTION_BINARY") ||
+            fail "the binary input is not an executable program"
         [[ $binary == /* ]] || binary=$PWD/$binary
     else
         command -v cargo >/dev/null || fail "install Rust to build abide, or set the binary input"
-        # From its own folder, so that the project's toolchain and cargo settings do not apply.
+        # Build in the action's folder, so that the project's toolchain and cargo settings do not
+        # apply.
         (cd "$GITHUB_ACTION_PATH" &&
             cargo build --release --locked -p abide --target-dir "$RUNNER_TEMP/abide-build")
         binary=$RUNNER_TEMP/abide-build/release/abide
@@ -45,19 +49,20 @@ prepare() {
     elif [ -z "$ACTION_PROMPT" ] && [ -n "$ACTION_PROMPT_FILE" ]; then
         cat -- "$ACTION_PROMPT_FILE" >"$folder/prompt" || fail "cannot read the prompt-file"
     else
-        fail "set one of the inputs prompt and prompt-file"
+        fail "set one of the inputs prompt and prompt-file, but not both"
     fi
     find_binary
     key=${ACTION_KEY:-github-$GITHUB_RUN_ID-$GITHUB_JOB-$ACTION_JOB_INDEX-$(digest <"$folder/prompt")}
     printf '%s' "$key" >"$folder/key"
     printf '%s' "$binary" >"$folder/binary"
-    # The report goes by the settings that the run began with, whatever the agent does to them.
+    # Copy the settings so that the report uses the originals, even if the agent edits them.
     if [ -f abide.toml ]; then cp abide.toml "$folder"; fi
 
     if [ -z "$shared_store" ]; then
         name=abide-$(digest <"$folder/key")
         printf '%s' "sqlite:$RUNNER_TEMP/$name/state.db" >"$folder/store"
-        # If an earlier step of this job has used the store, it is newer than any save.
+        # If an earlier step of this job used the store, the local copy is newer than any cached
+        # one.
         if [ ! -d "$RUNNER_TEMP/$name" ]; then
             output needs-restore true
             echo "$name-$GITHUB_RUN_ID-$((GITHUB_RUN_ATTEMPT - 1))-" >"$folder/last-save"
@@ -65,7 +70,7 @@ prepare() {
         output store "$(<"$folder/store")"
         output cache-path "$RUNNER_TEMP/$name"
         output cache-prefix "$name-"
-        # An entry cannot be replaced, so each save has a name of its own.
+        # A cache entry cannot be overwritten, so each save needs a unique key.
         output cache-key "$name-$GITHUB_RUN_ID-$GITHUB_RUN_ATTEMPT-$(random)"
     fi
     output binary "$binary"
@@ -87,18 +92,22 @@ run() {
         flags+=(--retry)
         if [ -f "$folder/last-save" ] && [[ $ACTION_RESTORED != "$(<"$folder/last-save")"* ]]; then
             echo "::warning title=abide::No save was found from attempt $((GITHUB_RUN_ATTEMPT - 1))." \
-                "Whatever it did will be done again, side effects included. A shared store avoids this."
+                "Its work will be repeated, including side effects." \
+                "Use a shared store to avoid this."
         fi
     fi
-    # Progress quotes the model. This goes down the same pipe, so that it is sure to arrive first.
+    # Progress output quotes the model, so turn off workflow commands. Write this command to
+    # standard error, like the progress output, so that it arrives first.
     random >"$folder/token"
     echo "::stop-commands::$(<"$folder/token")" >&2
-    # Tools get neither the store's password nor the files that speak to the runner.
+    # Hide from the agent's tools the variables that contain the store's password, or that name the
+    # files which control the runner.
     unset ACTION_{FOLDER,STORE,ARGS,RESTORED} GITHUB_{OUTPUT,ENV,PATH,STATE,STEP_SUMMARY}
     exec "$binary" run "--key=$key" ${flags[@]+"${flags[@]}"} - <"$folder/prompt" >"$folder/answer"
 }
 
-# Takes a word from a line of JSON. Within a string every quote is escaped, so none can pose as it.
+# Prints the value of a one-word field in the first line of JSON. Quotes inside JSON strings are
+# escaped, so text inside a string cannot be mistaken for the field.
 field() {
     sed -n "1s/.*[{,]\"$1\":\"\([0-9A-Za-z_-]*\)\".*/\1/p"
 }
@@ -109,12 +118,14 @@ report() {
     show() { "$binary" show "--key=$key" --dir "$folder" "$1" 2>/dev/null; }
     rows=$(show --json) || rows=
     status=$(field status <<<"$rows")
-    # A refused command leaves the key's earlier outcome in the store, which is not this step's.
+    # If abide refused the command, the store still contains the result of an earlier run with this
+    # key. Do not report that result for this step.
     if [ -z "$status" ] || [ "$status.$ACTION_OUTCOME" = finished.failure ]; then
         status=error
         echo "### abide: error" >>"$GITHUB_STEP_SUMMARY"
     else
-        show --markdown >>"$GITHUB_STEP_SUMMARY" || echo "::warning title=abide::There is no summary."
+        show --markdown >>"$GITHUB_STEP_SUMMARY" ||
+            echo "::warning title=abide::Could not write the job summary."
     fi
     touch "$folder/answer"
     output status "$status"

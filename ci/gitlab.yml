@@ -1,11 +1,12 @@
-# A GitLab job that goes on where its last attempt stopped. Copy this file into your repository,
-# include it, and extend .abide with ABIDE_PROMPT. The image needs abide and git.
+# A GitLab job that resumes an agent from where the previous attempt stopped. Copy this file into
+# your repository and include it. Then define a job that extends .abide and sets ABIDE_PROMPT. The
+# job's image must contain abide and git.
 .abide:
   variables:
-    # A project's variable of this name takes its place, as for a shared store.
+    # To use a shared store, override this with a project variable of the same name.
     ABIDE_STORE: sqlite:.abide/state.db
     ABIDE_KEY: gitlab-$CI_PIPELINE_ID-$CI_JOB_NAME
-    # GitLab may end a job with no warning and no save, so abide has to stop first.
+    # GitLab may end a job without warning and without saving the cache, so abide must stop first.
     ABIDE_ARGS: --timeout 50m
   timeout: 1h
   cache:
@@ -23,10 +24,10 @@
       retries=${CI_JOB_RETRY_COUNT:-0}
       saved=$(cat .abide/retries 2>/dev/null || echo none)
       if [ "$retries" -gt 0 ] && [ "$saved" != $((retries - 1)) ] && [ "$ABIDE_STORE" = sqlite:.abide/state.db ]; then
-        echo "warning: no save was found from the last attempt, so whatever it did will be done again" >&2
+        echo "warning: no save was found from the last attempt, so its work will be repeated" >&2
       fi
       echo "$retries" >.abide/retries
-      # The summary goes by the settings that the run began with, whatever the agent does to them.
+      # Copy the settings so that the summary uses the originals, even if the agent edits them.
       if [ -f abide.toml ]; then cp abide.toml .abide; fi
       printf '%s' "$ABIDE_PROMPT" >.abide/prompt
       set -f

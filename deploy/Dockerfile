@@ -1,11 +1,11 @@
-# From the repository's root: docker build -f deploy/Dockerfile -t abide .
+# Build from the repository's root: docker build -f deploy/Dockerfile -t abide .
 
 FROM rust:1.95-trixie AS build
 WORKDIR /source
 COPY . .
 RUN cargo build --locked --release --package abide
 
-# Tools run in this image, so build your own from it with the programs that your agents need.
+# Tools run in this image. Use it as a base, and add the programs that your agents need.
 FROM debian:trixie-slim
 RUN apt-get update \
     && apt-get install -y --no-install-recommends \
@@ -20,6 +20,6 @@ WORKDIR /project
 VOLUME /var/lib/abide
 ENV ABIDE_LISTEN=0.0.0.0:7077
 EXPOSE 7077
-# tini reaps what tools leave behind.
+# tini reaps the orphaned processes that tools leave behind.
 ENTRYPOINT ["tini", "--", "abide"]
 CMD ["serve"]

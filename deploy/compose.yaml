@@ -1,11 +1,11 @@
-# A server and workers on one Postgres. docs/guides/service.md says how to start it.
+# Runs a server and workers that share one Postgres. See docs/guides/service.md to start it.
 name: abide
 
 x-environment: &environment
   ABIDE_STORE: postgres://abide@postgres/abide
   PGPASSWORD: ${POSTGRES_PASSWORD:?set POSTGRES_PASSWORD}
   ABIDE_MODEL: ${ABIDE_MODEL:-}
-  # The most that the project may ask for. A blank list allows nothing.
+  # The domains and secrets that the project may request. An empty list allows nothing.
   ABIDE_ALLOW_DOMAINS: ${ABIDE_ALLOW_DOMAINS:-}
   ABIDE_ALLOW_SECRETS: ${ABIDE_ALLOW_SECRETS:-}
 
@@ -28,7 +28,7 @@ x-abide: &abide
     - ALL
   security_opt:
     - no-new-privileges:true
-    # Docker's own profiles forbid the namespaces, the mounts and the /proc that bubblewrap makes.
+    # Docker's default profiles stop bubblewrap from creating namespaces, mounts and its own /proc.
     - seccomp=unconfined
     - apparmor=unconfined
     - systempaths=unconfined

@@ -13,13 +13,13 @@ import httpx
 from abide_client import Client
 
 TOKEN = "a-token-for-the-tests"
-# Keeps a broken test from waiting for ever.
-PATIENCE = 90
+# A timeout that stops a broken test from waiting forever.
+WAIT_SECONDS = 90
 MODEL = Path(__file__).parents[2] / "test-model.toml"
 
 
 class Server:
-    """A real `abide serve` on loopback, with a store of its own and the scripted model."""
+    """Runs a real `abide serve` on loopback, with its own store and the scripted model."""
 
     def __init__(self, home):
         self.home = home
@@ -30,7 +30,7 @@ class Server:
         return f"http://{self.address}"
 
     def start(self):
-        """Starts it, on the same port as last time."""
+        """Starts the server. A restart reuses the previous port."""
         binary = os.environ.get("ABIDE_BIN")
         assert binary, "set ABIDE_BIN to the abide binary, or run scripts/test-clients"
         log = self.home / "log"
@@ -55,7 +55,9 @@ class Server:
 
     def get(self, path):
         headers = {"authorization": f"Bearer {TOKEN}"}
-        return httpx.get(self.url + path, headers=headers, timeout=PATIENCE, trust_env=False).json()
+        return httpx.get(
+            self.url + path, headers=headers, timeout=WAIT_SECONDS, trust_env=False
+        ).json()
 
 
 class Seen(NamedTuple):
@@ -75,7 +77,11 @@ LOSE_REPLY = "lose reply"
 
 
 class Proxy(ThreadingHTTPServer):
-    """Records requests to a server. `fault` may give a `Reply` in its place, or `LOSE_REPLY`."""
+    """A proxy that records the requests to a server.
+
+    To inject a fault, make `fault` return a `Reply` to send instead, or `LOSE_REPLY` to drop the
+    server's reply.
+    """
 
     def __init__(self, server):
         super().__init__(("127.0.0.1", 0), Relay)
@@ -114,5 +120,5 @@ class Relay(BaseHTTPRequestHandler):
 
 
 def first(events, type):
-    """The fields of the first event of a type."""
+    """Returns the fields of the first event that has the given type."""
     return next(event.data for event in events if event.type == type)

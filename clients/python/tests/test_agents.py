@@ -1,17 +1,17 @@
 import pytest
-from harness import PATIENCE
+from harness import WAIT_SECONDS
 
 from abide_client import AbideError
 
 
-def test_a_run_streams_its_events_and_then_its_answer_whatever_the_text_holds(client):
+def test_a_run_streams_its_events_and_then_its_answer_whatever_the_text_contains(client):
     prompt = "é😀\u2028\r\n\ndata: x" + "🙂" * 50_000
     run = client.create().send(prompt)
-    events = list(run.stream(timeout=PATIENCE))
+    events = list(run.stream(timeout=WAIT_SECONDS))
     result = events[-1]
     assert events[0].type == "runQueued"
     assert (result.type, result.status, result.text) == ("result", "finished", prompt)
-    assert list(run.stream(after=events[0].seq, timeout=PATIENCE)) == events[1:]
+    assert list(run.stream(after=events[0].seq, timeout=WAIT_SECONDS)) == events[1:]
 
 
 def test_a_key_finds_the_same_agent_and_run_and_refuses_another_prompt(client):
@@ -34,7 +34,7 @@ def test_a_list_crosses_pages_and_keeps_its_filter(client):
     assert sorted(agent.name for agent in listed) == names
 
 
-def test_a_wait_that_gives_up_leaves_the_run_and_a_cancel_ends_it(client):
+def test_a_wait_that_times_out_leaves_the_run_active_and_a_cancel_ends_it(client):
     agent = client.create()
     run = agent.send("stall")
     with pytest.raises(AbideError, check=lambda error: error.code == "timeout"):
@@ -44,7 +44,7 @@ def test_a_wait_that_gives_up_leaves_the_run_and_a_cancel_ends_it(client):
 
     run = agent.send("stall")
     agent.cancel()
-    assert run.wait(timeout=PATIENCE).status == "cancelled"
+    assert run.wait(timeout=WAIT_SECONDS).status == "cancelled"
 
 
 def test_a_watch_follows_an_agent_from_one_run_to_the_next(client):
@@ -53,7 +53,7 @@ def test_a_watch_follows_an_agent_from_one_run_to_the_next(client):
         agent.current_run()
     agent.send("one")
     prompts = []
-    for event in agent.watch(timeout=PATIENCE):
+    for event in agent.watch(timeout=WAIT_SECONDS):
         if event.type == "runQueued":
             prompts.append(event.data["prompt"])
         elif event.type == "runEnded":

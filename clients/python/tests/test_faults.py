@@ -8,13 +8,13 @@ import traceback
 from pathlib import Path
 
 import pytest
-from harness import LOSE_REPLY, PATIENCE, TOKEN, Reply, first
+from harness import LOSE_REPLY, TOKEN, WAIT_SECONDS, Reply, first
 
 from abide_client import AbideError, ToolContext, tool
 from abide_client._sse import read_messages
 
 
-def test_a_kill_of_the_server_mid_stream_loses_and_doubles_no_event_and_no_write(server):
+def test_killing_the_server_mid_stream_loses_and_repeats_no_event_or_write(server):
     written, restart = [], threading.Thread(target=server.start)
 
     def step(n: str):
@@ -23,9 +23,9 @@ def test_a_kill_of_the_server_mid_stream_loses_and_doubles_no_event_and_no_write
             server.kill()
             restart.start()
 
-    with server.client(retry_for=PATIENCE) as client:
+    with server.client(retry_for=WAIT_SECONDS) as client:
         agent = client.create(tools=[step])
-        *streamed, result = agent.send("count").stream(timeout=PATIENCE)
+        *streamed, result = agent.send("count").stream(timeout=WAIT_SECONDS)
     restart.join()
 
     events = server.get(f"/v1/agents/{agent.id}/events")["events"]
@@ -41,11 +41,11 @@ def test_a_kill_of_the_server_mid_stream_loses_and_doubles_no_event_and_no_write
 def test_a_killed_clients_call_runs_again_only_if_that_is_safe(
     server, client, effect, times, outcome
 ):
-    program = [sys.executable, Path(__file__).with_name("doomed_client.py"), effect]
+    program = [sys.executable, Path(__file__).with_name("killed_client.py"), effect]
     env = {**os.environ, "ABIDE_URL": server.url, "ABIDE_TOKEN": TOKEN}
-    with subprocess.Popen(program, env=env, stdout=subprocess.PIPE, text=True) as doomed:
-        call_id = doomed.stdout.readline().strip()
-        doomed.kill()
+    with subprocess.Popen(program, env=env, stdout=subprocess.PIPE, text=True) as child:
+        call_id = child.stdout.readline().strip()
+        child.kill()
     repeats = []
 
     @tool(effect=effect)
@@ -53,7 +53,7 @@ def test_a_killed_clients_call_runs_again_only_if_that_is_safe(
         repeats.append(context.call_id)
 
     run = client.create(key=effect, tools=[work]).send("work", key="job")
-    call = first(run.stream(timeout=PATIENCE), "callFinished")
+    call = first(run.stream(timeout=WAIT_SECONDS), "callFinished")
     assert (call["call"], call.get("outcome"), repeats) == (call_id, outcome, [call_id] * times)
 
 
@@ -69,30 +69,30 @@ def test_nothing_is_done_twice_when_the_first_reply_to_every_request_is_lost(ser
     proxy.fault, calls = lose_first, []
     with server.client(url=proxy.url) as client:
         agent = client.create(name="lossy", tools=[work])
-        assert agent.send("work").wait(timeout=PATIENCE).text == "1"
+        assert agent.send("work").wait(timeout=WAIT_SECONDS).text == "1"
         assert len(list(client.list(search="lossy"))) == 1
     events = server.get(f"/v1/agents/{agent.id}/events")["events"]
     assert [event["type"] for event in events].count("runQueued") == 1
 
 
-def test_a_503_is_tried_again(server, proxy):
+def test_a_503_is_retried(server, proxy):
     proxy.fault = lambda _: Reply(503, "<h1>Away</h1>") if len(proxy.seen) < 3 else None
     server.client(url=proxy.url).create()
     assert len(proxy.seen) == 3
 
 
-def test_a_silent_server_is_given_up_on(server):
+def test_a_request_to_a_silent_server_fails(server):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"http://127.0.0.1:{silent.getsockname()[1]}"
         with pytest.raises(AbideError, match="Timeout", check=lambda it: it.code == "unavailable"):
             server.client(url=url, timeout=0.05, retry_for=0.1).create()
 
 
-def test_a_stream_that_keeps_closing_is_given_up_on(server, proxy):
+def test_a_stream_that_keeps_closing_fails(server, proxy):
     run = server.client(url=proxy.url, retry_for=0.1).create().send("hello")
     proxy.fault = lambda _: Reply(200, ": open\n\n", "text/event-stream")
     with pytest.raises(AbideError, match="closed the stream"):
-        run.wait(timeout=PATIENCE)
+        run.wait(timeout=WAIT_SECONDS)
 
 
 def test_an_id_is_one_segment_of_the_path(server, proxy):
@@ -121,7 +121,7 @@ def test_the_token_is_in_no_error_and_no_repr(server, proxy):
     assert TOKEN not in "".join(shown)
 
 
-def test_a_stream_reads_the_same_wherever_it_is_cut_and_half_a_message_is_dropped():
+def test_a_stream_parses_the_same_wherever_it_is_split_and_a_partial_message_is_dropped():
     text = b": hi\n\nid: 1\r\ndata:a\r\ndata:b\r\n\r\nevent: result\ndata:c\n\ndata:half\n"
     for cut in range(len(text)):
         messages = list(read_messages([text[:cut], text[cut:]]))

@@ -2,7 +2,7 @@ import re
 from urllib.parse import parse_qs
 
 import pytest
-from harness import PATIENCE
+from harness import WAIT_SECONDS
 
 from abide_client import _types, tool
 
@@ -20,15 +20,15 @@ def use_everything(client):
     agent = client.create(name="one", tools=[tool(lambda: "", name="work", needs_approval=True)])
     for answer in [client.approve, client.deny]:
         run = agent.send("work")
-        run.wait(timeout=PATIENCE)
+        run.wait(timeout=WAIT_SECONDS)
         answer(client.approvals(agent_id=agent.id)[0].id, reason="because", by="a test")
-        run.wait(timeout=PATIENCE)
+        run.wait(timeout=WAIT_SECONDS)
     client.create(name="one more")
     list(client.list(status=["idle", "finished"], search="one", page_size=1))
     agent.send("stall").cancel()
     client.resume(agent.id).info()
     agent.cancel()
-    next(agent.watch(timeout=PATIENCE))
+    next(agent.watch(timeout=WAIT_SECONDS))
 
 
 def test_every_route_parameter_and_field_that_the_client_sends_is_described(server, proxy, api):

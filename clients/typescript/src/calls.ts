@@ -14,8 +14,8 @@ interface Call {
   readonly takenBy?: string | null;
 }
 
-/** A run, and the functions that this process has for it. */
-export interface Served {
+/** A run, together with the functions that implement its client tools in this process. */
+export interface RunWithTools {
   readonly agentId: string;
   readonly runId: string;
   readonly tools: Toolbox;
@@ -25,46 +25,55 @@ export function hasEnded(run: RunInfo): boolean {
   return ["finished", "failed", "cancelled"].includes(run.status);
 }
 
-/** The calls that one client runs. A call outlives the stream that found it. */
+/**
+ * Runs tool calls for one client.
+ *
+ * A call keeps running even if the stream that discovered it is closed.
+ */
 export class Calls {
   readonly #http: Http;
-  readonly #inHand = new Map<string, Promise<boolean>>();
+  readonly #running = new Map<string, Promise<boolean>>();
 
   constructor(http: Http) {
     this.#http = http;
   }
 
   /**
-   * Starts the calls that wait for `run`'s tools.
+   * Starts the calls that are waiting for `run`'s tools.
    *
-   * Gives each call that is now in hand, as a promise of whether it ran here.
+   * Returns a promise for each call that this client is handling. The promise resolves to whether
+   * this client ran the call. With `takeOver`, calls that another client has claimed are included.
    */
-  async start(run: Served, takeOver: boolean, signal: AbortSignal): Promise<Promise<boolean>[]> {
+  async start(
+    run: RunWithTools,
+    takeOver: boolean,
+    signal: AbortSignal,
+  ): Promise<Promise<boolean>[]> {
     if (run.tools.size === 0) return [];
     const { calls } = await this.#http.get<{ calls: Call[] }>(
       path`/v1/agents/${run.agentId}/calls`,
       signal,
     );
     if (calls.length === 0) return [];
-    // The list is the whole agent's. Unless this run is under way, the calls are another run's,
-    // whose tools may be other functions with the same names.
+    // The server lists the calls of the whole agent. Unless this run is in progress, they belong to
+    // another run, whose tools may be different functions with the same names.
     const now = await this.#http.get<RunInfo>(path`/v1/runs/${run.runId}`, signal);
     if (now.status === "queued" || hasEnded(now)) return [];
 
     return calls.flatMap((call) => {
       const tool = run.tools.get(call.tool);
-      let work = this.#inHand.get(call.id);
+      let work = this.#running.get(call.id);
       if (!work && tool && (takeOver || !call.takenBy)) {
-        work = this.#serve(call, tool).finally(() => this.#inHand.delete(call.id));
-        this.#inHand.set(call.id, work);
+        work = this.#serve(call, tool).finally(() => this.#running.delete(call.id));
+        this.#running.set(call.id, work);
       }
       return work ? [work] : [];
     });
   }
 
   async #serve(call: Call, tool: ToolDefinition): Promise<boolean> {
-    // The id is new for each attempt at a call, so the server can never take a second attempt
-    // for a repeat of the first one's request, and let a write run twice.
+    // Each attempt at a call uses a new id. Otherwise the server could mistake a second attempt for
+    // a retry of the first attempt's request, and allow a write to run twice.
     const take = { clientId: randomUUID(), takeOver: Boolean(call.takenBy) };
     const resultPath = path`/v1/calls/${call.id}/result`;
     try {
@@ -82,7 +91,7 @@ export class Calls {
       });
       return true;
     } catch (error) {
-      // The call was cancelled or taken over meanwhile.
+      // The call was cancelled, or another client took it over, while we were handling it.
       if (hasCode(error, "conflict", "not_found")) return false;
       throw error;
     }

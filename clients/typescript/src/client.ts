@@ -9,13 +9,16 @@ import type { AgentInfo, Approval, JournalEvent, RunInfo, RunResult, Status } fr
 export type { StreamOptions };
 
 export interface ClientOptions {
-  /** `ABIDE_URL` by default, or else `http://127.0.0.1:7077`. A path in it is kept. */
+  /**
+   * The server's address, which may include a path prefix. Defaults to `ABIDE_URL`, or to
+   * `http://127.0.0.1:7077` if that is unset.
+   */
   readonly url?: string | URL;
-  /** `ABIDE_TOKEN` by default. */
+  /** The token to authenticate with. Defaults to `ABIDE_TOKEN`. */
   readonly token?: string;
-  /** How long one attempt at a request may take. 30 seconds by default. */
+  /** How long one attempt at a request may take. Defaults to 30 seconds. */
   readonly timeoutMs?: number;
-  /** How long to keep trying a server that is away. 30 seconds by default. */
+  /** How long to keep retrying while the server is unavailable. Defaults to 30 seconds. */
   readonly retryForMs?: number;
 }
 
@@ -25,11 +28,16 @@ interface WithTools {
 
 interface Answer {
   readonly reason?: string;
-  /** Who answered, for the journal. */
+  /** The name of the person who answered, which is recorded in the journal. */
   readonly by?: string;
 }
 
-/** The agents of one `abide serve`. It holds nothing that needs closing. */
+/**
+ * A client for one `abide serve` server. The client does not need to be closed.
+ *
+ * The constructor throws an `AbideError` if the URL or the token is missing or malformed. Each
+ * method rejects with an `AbideError` if its request fails.
+ */
 export class Client {
   readonly #http: Http;
   readonly #calls: Calls;
@@ -44,7 +52,7 @@ export class Client {
     this.#calls = new Calls(this.#http);
   }
 
-  /** Creates an agent, or finds the one that `key` created before. */
+  /** Creates an agent, or returns the agent that was already created with `key`. */
   async create(options: WithTools & { name?: string; key?: string } = {}): Promise<Agent> {
     const tools = toolbox(options.tools);
     const body = { name: options.name, key: options.key ?? randomUUID() };
@@ -52,14 +60,18 @@ export class Client {
     return new Agent(this.#http, this.#calls, agentId, tools);
   }
 
-  /** Finds an agent, and puts its unfinished runs in the workers' queue. */
+  /** Puts an existing agent's unfinished runs in the workers' queue, and returns the agent. */
   async resume(agentId: string, options: WithTools = {}): Promise<Agent> {
     const tools = toolbox(options.tools);
     await this.#http.post(path`/v1/agents/${agentId}/resume`);
     return new Agent(this.#http, this.#calls, agentId, tools);
   }
 
-  /** Root agents, latest first, fetched a page at a time. `search` is sought in names and ids. */
+  /**
+   * Iterates over the root agents, most recent first.
+   *
+   * The agents are fetched one page at a time. `search` is matched against names and ids.
+   */
   async *list(
     options: { status?: readonly Status[]; search?: string; pageSize?: number } = {},
   ): AsyncGenerator<AgentInfo> {
@@ -74,31 +86,43 @@ export class Client {
     } while (cursor);
   }
 
-  /** Finds a run, and gives it the functions for the tools that it was sent with. */
+  /**
+   * Returns an existing run.
+   *
+   * Pass `tools` to provide the functions for the client tools that the run was started with.
+   */
   async run(runId: string, options: WithTools = {}): Promise<Run> {
     const tools = toolbox(options.tools);
     const info = await this.#http.get<RunInfo>(path`/v1/runs/${runId}`);
     return new Run(this.#http, this.#calls, info, tools);
   }
 
-  /** The approvals with no answer, oldest first: all, or those of one root agent's tree. */
+  /**
+   * Returns the pending approvals, oldest first.
+   *
+   * Pass the id of a root agent to list only the approvals in that agent's tree.
+   */
   async approvals(options: { agentId?: string } = {}): Promise<Approval[]> {
     const route = `/v1/approvals${query({ agentId: options.agentId })}`;
     return (await this.#http.get<{ approvals: Approval[] }>(route)).approvals;
   }
 
-  /** Lets a held call run. */
+  /** Approves a pending call, so that it can run. */
   async approve(id: string, { reason, by }: Answer = {}): Promise<Approval> {
     return this.#http.post(path`/v1/approvals/${id}/approve`, { reason, by });
   }
 
-  /** Refuses a held call. The model is told the reason. */
+  /** Denies a pending call. The model is told the reason. */
   async deny(id: string, { reason, by }: Answer = {}): Promise<Approval> {
     return this.#http.post(path`/v1/approvals/${id}/deny`, { reason, by });
   }
 }
 
-/** One conversation. */
+/**
+ * An agent, which is one conversation.
+ *
+ * Get an agent from `Client.create` or `Client.resume`.
+ */
 export class Agent {
   readonly id: string;
   readonly #http: Http;
@@ -117,9 +141,10 @@ export class Agent {
   }
 
   /**
-   * Queues a prompt, or finds the run that `key` queued before.
+   * Queues a prompt as a new run, or returns the run that was already queued with `key`.
    *
-   * `tools` replace the agent's for this run. With `retry`, a key whose run failed runs again.
+   * `tools` replaces the agent's tools for this run. With `retry`, a key whose run failed starts a
+   * new attempt.
    */
   async send(
     prompt: string,
@@ -135,26 +160,38 @@ export class Agent {
     return new Run(this.#http, this.#calls, info, tools);
   }
 
-  /** The run that is under way, or else the last, with the agent's tools. */
+  /**
+   * Returns the run that is in progress, or else the last run.
+   *
+   * The run uses the agent's tools. Fails with the code `not_found` if the agent has no runs.
+   */
   async currentRun(): Promise<Run> {
     const { runId } = await this.info();
-    if (!runId) throw new AbideError("not_found", `agent ${this.id} has had no prompt`);
+    if (!runId)
+      throw new AbideError(
+        "not_found",
+        `agent ${this.id} has no run, because no prompt was sent to it`,
+      );
     return new Run(this.#http, this.#calls, { agentId: this.id, runId }, this.#tools);
   }
 
-  /** The events of all its runs and subagents, without end. It runs no tools. */
+  /**
+   * Streams the events of all the agent's runs and subagents.
+   *
+   * The stream does not end when a run ends, and does not run any tools.
+   */
   watch(options: StreamOptions = {}): AsyncGenerator<JournalEvent> {
     const events = new Follower(this.#http).follow(path`/v1/agents/${this.id}/stream`, options);
     return events as AsyncGenerator<JournalEvent>;
   }
 
-  /** Ends its unfinished runs for good. */
+  /** Cancels the agent's unfinished runs. A cancelled run cannot be resumed. */
   async cancel(): Promise<AgentInfo> {
     return this.#http.post(path`/v1/agents/${this.id}/cancel`);
   }
 }
 
-/** One prompt, and all the work up to its answer. */
+/** A run, which is one prompt and all of the work that leads to its answer. */
 export class Run {
   readonly id: string;
   readonly agentId: string;
@@ -174,14 +211,24 @@ export class Run {
     return this.#http.get(path`/v1/runs/${this.id}`);
   }
 
-  /** Its tree's events, each once and in order, and then its result. Meanwhile its tools run. */
+  /**
+   * Streams the events of the run's tree, followed by the run's result.
+   *
+   * Each event is delivered once and in order. The run's client tools are called while the stream
+   * is open.
+   */
   stream(options: StreamOptions = {}): AsyncGenerator<JournalEvent | RunResult> {
     const run = { agentId: this.agentId, runId: this.id, tools: this.#tools };
     const follower = new Follower(this.#http, { calls: this.#calls, run });
     return follower.follow(path`/v1/runs/${this.id}/stream`, options);
   }
 
-  /** Runs its tools until it has ended or waits for a person. Check the `status`. */
+  /**
+   * Waits until the run has ended or needs a person, and returns its result.
+   *
+   * The run's client tools are called during the wait. A failed run is a result, not an error, so
+   * check the result's `status`.
+   */
   async wait(options: Omit<StreamOptions, "after"> = {}): Promise<RunResult> {
     for await (const event of this.stream(options)) {
       if (event.type === "result") return event;
@@ -189,7 +236,7 @@ export class Run {
     throw new Error("unreachable: a run's stream ends with its result");
   }
 
-  /** Ends it for good. */
+  /** Cancels the run. A cancelled run cannot be resumed. */
   async cancel(): Promise<RunInfo> {
     return this.#http.post(path`/v1/runs/${this.id}/cancel`);
   }

@@ -1,17 +1,19 @@
 /**
- * An abide server as the store of the Cursor SDK.
+ * Lets the Cursor SDK use an abide server as its store.
  *
- * The types here have the shape of that SDK's, so it need not be installed to use this package.
+ * The types in this module match the SDK's types structurally, so you can use this package without
+ * installing the SDK.
+ *
  * @module
  */
 
-/** Where an agent's conversation is among its checkpoint blobs. */
+/** A reference to the checkpoint blob at the root of an agent's conversation. */
 export interface CursorCheckpointRef {
   readonly schemaVersion: 1;
   readonly rootBlobId: string;
 }
 
-/** An agent of the Cursor SDK. Fields that are not listed here are kept too. */
+/** A Cursor SDK agent. Fields that are not listed here are stored too. */
 export interface CursorAgent {
   readonly agentId: string;
   readonly cwd: string;
@@ -21,11 +23,13 @@ export interface CursorAgent {
   readonly name?: string | null;
   readonly activeRunId?: string | null;
   readonly latestCheckpoint?: CursorCheckpointRef | null;
-  /** Secret: it holds the agent's encryption key. */
+  /** Treat this field as a secret, because it contains the agent's encryption key. */
   readonly sdkMetadata?: Record<string, unknown>;
 }
 
-/** A run of the Cursor SDK. Its other fields, such as `model` and `usage`, are kept too. */
+/**
+ * A Cursor SDK run. Fields that are not listed here, such as `model` and `usage`, are stored too.
+ */
 export interface CursorRun {
   readonly runId: string;
   readonly agentId: string;
@@ -37,7 +41,10 @@ export interface CursorRun {
   readonly error?: string | null;
 }
 
-/** An event to append. One whose key the run already has is not appended again. */
+/**
+ * An event to append. If the run already has an event with the same `idempotencyKey`, this event is
+ * not appended.
+ */
 export interface NewCursorEvent {
   readonly runId: string;
   readonly eventType: string;
@@ -53,17 +60,20 @@ export interface CursorEvent extends Required<NewCursorEvent> {
   readonly createdAt: number;
 }
 
-/** Where the server is. */
+/** The settings for connecting to an abide server. */
 export interface CursorStoreOptions {
-  /** Its base URL, such as `http://127.0.0.1:8080`. A path in it is kept. */
+  /** The server's base URL, such as `http://127.0.0.1:8080`. It may include a path prefix. */
   readonly url: string | URL;
-  /** Its token. */
+  /** The token to authenticate with. */
   readonly token: string;
-  /** How long one call may take. One minute by default. */
+  /** How long one call may take. Defaults to one minute. */
   readonly timeoutMs?: number;
 }
 
-/** A call that failed. If `code` is `unavailable`, a write may or may not have been applied. */
+/**
+ * The error for a failed call. If `code` is `unavailable`, a write may or may not have been
+ * applied.
+ */
 export class CursorStoreError extends Error {
   override readonly name = "CursorStoreError";
   /** The Connect error code, such as `not_found` or `already_exists`. */
@@ -96,7 +106,7 @@ interface NamedBlob extends BlobName {
   readonly data: Uint8Array;
 }
 
-/** What the Cursor SDK calls a `LocalAgentStore`. */
+/** The interface that the Cursor SDK calls `LocalAgentStore`. */
 export interface CursorStore {
   readonly agents: {
     get(input: { agentId: string }): Promise<CursorAgent | null>;
@@ -130,7 +140,9 @@ export interface CursorStore {
   };
 }
 
-/** A store to pass to the Cursor SDK as `local.store`. It holds nothing that needs closing. */
+/**
+ * Returns a store to pass to the Cursor SDK as `local.store`. The store does not need to be closed.
+ */
 export function cursorStore(options: CursorStoreOptions): CursorStore {
   const url = new URL(options.url);
   url.pathname = `${url.pathname.replace(/\/$/, "")}/sdk.v1.SdkStoreCallbackService/CallStore`;
@@ -189,7 +201,7 @@ async function post(url: URL, options: CursorStoreOptions, call: object): Promis
     method: "POST",
     headers: { authorization: `Bearer ${options.token}`, "content-type": "application/json" },
     body: JSON.stringify(call),
-    // A document holds a key, which must not follow a redirect to some other host.
+    // An agent's document contains its encryption key, so never follow a redirect to another host.
     redirect: "manual",
     signal: AbortSignal.timeout(options.timeoutMs ?? 60_000),
   };
@@ -199,18 +211,21 @@ async function post(url: URL, options: CursorStoreOptions, call: object): Promis
     response = await fetch(url, request);
     text = await response.text();
   } catch (cause) {
-    throw new CursorStoreError("unavailable", `no answer from abide at ${url.origin}`, { cause });
+    throw new CursorStoreError("unavailable", `no response from abide at ${url.origin}`, { cause });
   }
   const reply = parse(text);
   if (response.ok && reply?.output !== undefined) return reply.output;
   throw new CursorStoreError(
     reply?.code ?? (response.status >= 500 ? "unavailable" : "unknown"),
     reply?.message ??
-      `${url.origin} answered ${String(response.status)}, and not as abide does: check the URL`,
+      `the ${String(response.status)} response from ${url.origin} is not from abide: check the URL`,
   );
 }
 
-/** A proxy's error page is not JSON, and a parser's error would quote the text. */
+/**
+ * Parses a reply, or returns `null` if it is not JSON, as with a proxy's error page. The parser's
+ * error is discarded because it would quote the text.
+ */
 function parse(text: string): Reply | null {
   try {
     return JSON.parse(text) as Reply | null;

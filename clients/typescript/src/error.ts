@@ -1,4 +1,4 @@
-/** The server's codes, and `bad_response` for an answer that is not abide's. */
+/** The server's error codes, plus `bad_response` for a response that is not from abide. */
 export type ErrorCode =
   | "invalid_argument"
   | "unauthenticated"
@@ -12,20 +12,24 @@ export type ErrorCode =
   | "unavailable"
   | "bad_response";
 
-/** A request that failed. After `unavailable`, it may or may not have been applied. */
+/**
+ * The error for a failed request.
+ *
+ * If `code` is `unavailable`, the request may or may not have been applied.
+ */
 export class AbideError extends Error {
   override readonly name = "AbideError";
   readonly code: ErrorCode;
-  /** The HTTP status, if there was an answer. */
+  /** The HTTP status, if there was a response. */
   readonly status: number | undefined;
-  /** Names the request in the server's log. */
+  /** The id that identifies the request in the server's log. */
   readonly requestId: string | undefined;
 
-  constructor(code: ErrorCode, message: string, answer?: { status: number; requestId?: string }) {
+  constructor(code: ErrorCode, message: string, response?: { status: number; requestId?: string }) {
     super(message);
     this.code = code;
-    this.status = answer?.status;
-    this.requestId = answer?.requestId;
+    this.status = response?.status;
+    this.requestId = response?.requestId;
   }
 }
 

@@ -1,28 +1,30 @@
-import { hasEnded, type Calls, type Served } from "./calls.js";
+import { hasEnded, type Calls, type RunWithTools } from "./calls.js";
 import { AbideError } from "./error.js";
 import { parseObject, timerDelay, type Http } from "./http.js";
 import type { JournalEvent, RunInfo, RunResult } from "./types.js";
 
 export interface StreamOptions {
-  /** The `seq` of the last event that you have. */
+  /** The `seq` of the last event that you received. The stream starts after that event. */
   readonly after?: number;
-  /** Give up with the code `timeout` after this long. The run goes on. No limit by default. */
+  /**
+   * Fails with the code `timeout` after this long. The run continues. By default there is no limit.
+   */
   readonly timeoutMs?: number;
-  /** Give up with the signal's reason. The run goes on. */
+  /** Fails with the signal's reason when the signal is aborted. The run continues. */
   readonly signal?: AbortSignal;
 }
 
-/** One reading of a stream, over as many connections as it takes. */
+/** Reads one event stream, and reconnects whenever the connection is lost. */
 export class Follower {
   readonly #http: Http;
-  readonly #serving: { calls: Calls; run: Served } | undefined;
-  /** Its reason is what the reader is told. */
+  readonly #serving: { calls: Calls; run: RunWithTools } | undefined;
+  /** Stops the stream. The abort reason is thrown to the code that is reading the stream. */
   readonly #stop = new AbortController();
-  #hasLooked = false;
-  #isLookQueued = false;
-  #looks: Promise<unknown> = Promise.resolve();
+  #hasChecked = false;
+  #isCheckQueued = false;
+  #checks: Promise<unknown> = Promise.resolve();
 
-  constructor(http: Http, serving?: { calls: Calls; run: Served }) {
+  constructor(http: Http, serving?: { calls: Calls; run: RunWithTools }) {
     this.#http = http;
     this.#serving = serving;
   }
@@ -35,7 +37,9 @@ export class Follower {
     signal?.throwIfAborted();
     signal?.addEventListener("abort", abort);
     const timer = setTimeout(() => {
-      this.#stop.abort(new AbideError("timeout", `gave up after ${timeoutMs} ms; the run goes on`));
+      this.#stop.abort(
+        new AbideError("timeout", `gave up waiting after ${timeoutMs} ms; the run continues`),
+      );
     }, timerDelay(timeoutMs)).unref();
     try {
       yield* this.#reconnecting(path, options.after);
@@ -58,21 +62,22 @@ export class Follower {
         let isOpen = false;
         for await (const message of this.#http.messages(path, after, signal)) {
           signal.throwIfAborted();
-          // The first message is a greeting, which a server sends even if it then fails.
+          // The server sends the first message even if it fails straight afterwards, so that
+          // message does not count as progress.
           if (isOpen) backoff.reset();
-          else this.#lookForCalls();
+          else this.#checkForCalls();
           isOpen = true;
           if (!message) continue;
 
           const data = parseObject(message.data);
-          if (!data) throw new AbideError("bad_response", "a stream's message is not JSON");
+          if (!data) throw new AbideError("bad_response", "a message in the stream is not JSON");
           if (message.name === "result") {
             result = data as unknown as RunInfo;
             break;
           }
           const event = data as JournalEvent;
           after = event.seq;
-          if (event.type === "callHeld" && event.cause === "client") this.#lookForCalls();
+          if (event.type === "callHeld" && event.cause === "client") this.#checkForCalls();
           yield event;
         }
         if (!result) throw new AbideError("unavailable", `${this.#http.url} closed the stream`);
@@ -80,7 +85,8 @@ export class Follower {
         await backoff.after(error, signal);
         continue;
       }
-      // A run may wait for a person and for this process at once. Its share is done first.
+      // A run can be waiting for both a person and this client. Finish this client's calls before
+      // reporting the result.
       if (hasEnded(result) || !(await this.#finishCalls())) {
         yield { ...result, type: "result" };
         return;
@@ -88,13 +94,13 @@ export class Follower {
     }
   }
 
-  /** Looks in the background, once for any number of requests that come before it begins. */
-  #lookForCalls(): void {
-    if (this.#isLookQueued) return;
-    this.#isLookQueued = true;
-    this.#looks = this.#looks
+  /** Checks for calls in the background. Requests made before the check starts share one check. */
+  #checkForCalls(): void {
+    if (this.#isCheckQueued) return;
+    this.#isCheckQueued = true;
+    this.#checks = this.#checks
       .then(() => {
-        this.#isLookQueued = false;
+        this.#isCheckQueued = false;
         return this.#startCalls();
       })
       .catch(this.#fail);
@@ -102,17 +108,17 @@ export class Follower {
 
   async #startCalls(): Promise<Promise<boolean>[]> {
     if (!this.#serving) return [];
-    // Calls that were taken before this stream began are those of a client that died.
-    const takeOver = !this.#hasLooked;
-    this.#hasLooked = true;
+    // Assume that calls claimed before this stream started belong to a client that died.
+    const takeOver = !this.#hasChecked;
+    this.#hasChecked = true;
     const calls = await this.#serving.calls.start(this.#serving.run, takeOver, this.#stop.signal);
     for (const call of calls) call.catch(this.#fail);
     return calls;
   }
 
-  /** Waits for every call that this process can serve, and says whether any ran. */
+  /** Waits for every call that this process can run, and returns whether it ran any. */
   async #finishCalls(): Promise<boolean> {
-    await this.#looks;
+    await this.#checks;
     const calls = await this.#startCalls();
     const { signal } = this.#stop;
     signal.throwIfAborted();

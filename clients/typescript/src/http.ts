@@ -3,7 +3,10 @@ import { AbideError, hasCode, type ErrorCode } from "./error.js";
 import { SseParser, type Message } from "./sse.js";
 
 const MAX_BODY_BYTES = 10 * 1024 * 1024;
-/** The server sends a comment every 10 seconds, so this much silence is a dead connection. */
+/**
+ * The server sends a comment every 10 seconds, so a connection that is silent for this long is
+ * dead.
+ */
 const STREAM_SILENCE_MS = 30_000;
 
 export interface Settings {
@@ -13,19 +16,19 @@ export interface Settings {
   readonly retryForMs: number;
 }
 
-/** A path whose interpolated ids are each one segment, whatever they hold. */
+/** Builds a URL path, escaping each interpolated id so that it forms exactly one segment. */
 export function path(parts: TemplateStringsArray, ...ids: string[]): string {
   const segments = ids.map((id) => {
     // URL parsers resolve dot segments even when they are escaped.
     if (typeof id !== "string" || /^\.{0,2}$|\p{Surrogate}/u.test(id)) {
-      throw new AbideError("invalid_argument", `${JSON.stringify(id)} is not an id`);
+      throw new AbideError("invalid_argument", `${JSON.stringify(id)} is not a valid id`);
     }
     return encodeURIComponent(id);
   });
   return String.raw(parts, ...segments);
 }
 
-/** A query string of the parameters that are set. */
+/** Builds a query string from the parameters that are set. */
 export function query(parameters: Record<string, string | number | undefined>): string {
   const search = new URLSearchParams();
   for (const [name, value] of Object.entries(parameters)) {
@@ -34,12 +37,14 @@ export function query(parameters: Record<string, string | number | undefined>): 
   return `?${search.toString()}`;
 }
 
-/** A timer with a longer delay, such as `Infinity`, would fire at once. */
+/**
+ * Caps a timer's delay. A longer delay, such as `Infinity`, would make the timer fire immediately.
+ */
 export function timerDelay(delayMs: number): number {
   return Math.min(delayMs, 2 ** 31 - 1);
 }
 
-/** The waits between the attempts of one outage. */
+/** Manages the delays between retries during one outage. */
 export class Backoff {
   readonly #limitMs: number;
   #since: number | undefined;
@@ -49,12 +54,14 @@ export class Backoff {
     this.#limitMs = limitMs;
   }
 
-  /** Ends the outage. */
+  /** Marks the outage as over, so that the next failure starts a new retry period. */
   reset(): void {
     this.#since = undefined;
   }
 
-  /** Waits for the next attempt, or throws `error` if it is lasting or the time is up. */
+  /**
+   * Sleeps until the next attempt. Throws `error` if it is permanent or the retry period is over.
+   */
   async after(error: unknown, signal?: AbortSignal): Promise<void> {
     if (!hasCode(error, "unavailable", "timeout")) throw error;
     this.#delayMs = this.#since === undefined ? 100 : Math.min(this.#delayMs * 2, 2000);
@@ -65,7 +72,7 @@ export class Backoff {
   }
 }
 
-/** Requests to one server. Every one that the client makes is safe to send again. */
+/** Sends requests to one server. Every request that the client makes is safe to retry. */
 export class Http {
   readonly url: string;
   readonly #token: string;
@@ -80,7 +87,7 @@ export class Http {
         "the URL must be like http://127.0.0.1:7077, with no user or password: check ABIDE_URL",
       );
     }
-    // Checked here because fetch quotes a header that it refuses.
+    // Validate the token here, because fetch would include an invalid header in its error message.
     this.#token = settings.token.trim();
     if (!/^[ -~]+$/.test(this.#token)) {
       throw new AbideError(
@@ -104,14 +111,14 @@ export class Http {
   async post<Reply>(path: string, input: object = {}): Promise<Reply> {
     const body = JSON.stringify(input);
     const bytes = Buffer.byteLength(body);
-    // A server may hang up on such a body, which would look like an outage.
+    // The server may close the connection on an oversized body, which would look like an outage.
     if (bytes > MAX_BODY_BYTES) {
-      throw new AbideError("too_large", `${bytes} bytes is over a request's limit of 10 MiB`);
+      throw new AbideError("too_large", `the request has ${bytes} bytes, but the limit is 10 MiB`);
     }
     return (await this.#request(path, { method: "POST", body })) as Reply;
   }
 
-  /** The messages of one connection, with `undefined` for each comment. */
+  /** Opens one connection and yields its messages, with `undefined` for each comment. */
   async *messages(
     path: string,
     after: number | undefined,
@@ -126,16 +133,16 @@ export class Http {
     try {
       const headers: Record<string, string> = { accept: "text/event-stream" };
       if (after !== undefined) headers["last-event-id"] = String(after);
-      const response = await this.#within(this.#timeoutMs, connection, () =>
+      const response = await this.#withTimeout(this.#timeoutMs, connection, () =>
         this.#fetch(path, { headers, signal: connection.signal }),
       );
       if (!response.body || !response.headers.get("content-type")?.includes("event-stream")) {
-        throw this.#refusal(response, "");
+        throw this.#responseError(response, "");
       }
       const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
       const parser = new SseParser();
       for (;;) {
-        const chunk = await this.#within(STREAM_SILENCE_MS, connection, () => reader.read());
+        const chunk = await this.#withTimeout(STREAM_SILENCE_MS, connection, () => reader.read());
         if (chunk.done) return;
         yield* parser.feed(chunk.value);
       }
@@ -150,13 +157,13 @@ export class Http {
     for (;;) {
       const attempt = new AbortController();
       try {
-        return await this.#within(this.#timeoutMs, attempt, async () => {
+        return await this.#withTimeout(this.#timeoutMs, attempt, async () => {
           const response = await this.#fetch(path, {
             ...init,
             signal: signal ? AbortSignal.any([signal, attempt.signal]) : attempt.signal,
           });
           const reply = parseObject(await response.text());
-          if (!reply && response.status !== 204) throw this.#refusal(response, "");
+          if (!reply && response.status !== 204) throw this.#responseError(response, "");
           return reply;
         });
       } catch (error) {
@@ -178,42 +185,50 @@ export class Http {
       },
       redirect: "manual",
     });
-    if (!response.ok) throw this.#refusal(response, await response.text());
+    if (!response.ok) throw this.#responseError(response, await response.text());
     return response;
   }
 
-  /** Does some network work, aborting it at the limit. Any failure is an `AbideError`. */
-  async #within<T>(limitMs: number, control: AbortController, work: () => Promise<T>): Promise<T> {
+  /** Runs a network operation, aborting it after `limitMs`. Any failure becomes an `AbideError`. */
+  async #withTimeout<T>(
+    limitMs: number,
+    control: AbortController,
+    work: () => Promise<T>,
+  ): Promise<T> {
     const timer = setTimeout(() => {
-      control.abort(new Error(`nothing came for ${limitMs} ms`));
+      control.abort(new Error(`received nothing for ${limitMs} ms`));
     }, timerDelay(limitMs));
     try {
       return await work();
     } catch (error) {
       if (error instanceof AbideError) throw error;
-      // Only the text is kept: a parser's error holds the bytes that it was given.
+      // Keep only the message, because a parser's error object contains the bytes that it was
+      // parsing.
       const cause = error instanceof Error && error.cause instanceof Error ? error.cause : error;
       const why = cause instanceof Error && cause.message ? cause.message : "no connection";
       throw new AbideError(
         "unavailable",
-        this.#redact(`no answer from ${this.url} (${why}): check that \`abide serve\` is there`),
+        this.#redact(
+          `no response from ${this.url} (${why}): check that \`abide serve\` is running`,
+        ),
       );
     } finally {
       clearTimeout(timer);
     }
   }
 
-  #refusal({ status, headers }: Response, text: string): AbideError {
+  #responseError({ status, headers }: Response, text: string): AbideError {
     const answer = { status, requestId: headers.get("x-request-id") ?? undefined };
     const { code, message } = parseObject(text) ?? {};
     if (typeof code === "string" && typeof message === "string") {
       return new AbideError(code as ErrorCode, this.#redact(message), answer);
     }
-    // A proxy answers for itself when the server is away, or a body is over its own limit.
+    // A proxy sends its own error response if the server is down, or if a body exceeds the proxy's
+    // limit.
     const isOutage = status >= 502 && status <= 504;
     return new AbideError(
       isOutage ? "unavailable" : status === 413 ? "too_large" : "bad_response",
-      `${this.url} answered ${status}, and not as abide does: check the URL and any proxy`,
+      `the ${status} response from ${this.url} is not from abide: check the URL and any proxy`,
       answer,
     );
   }

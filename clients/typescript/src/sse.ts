@@ -3,13 +3,16 @@ export interface Message {
   readonly data: string;
 }
 
-/** Reads server-sent events from text that is cut anywhere. Half a message is never given. */
+/**
+ * Parses server-sent events from text that may be split at any point. An incomplete message is
+ * never returned.
+ */
 export class SseParser {
   #partialLine = "";
   #name = "";
   #data: string[] = [];
 
-  /** The messages that `text` completes, with `undefined` for each comment. */
+  /** Yields the messages that `text` completes, and `undefined` for each comment. */
   *feed(text: string): Generator<Message | undefined> {
     const [first = "", ...rest] = text.split("\n");
     const lines = [this.#partialLine + first, ...rest];

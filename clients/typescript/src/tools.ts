@@ -2,35 +2,45 @@ import { inspect } from "node:util";
 import { AbideError } from "./error.js";
 import { timerDelay } from "./http.js";
 
-/** What happens to a call whose client died: a `write` is the only one that does not run again. */
+/**
+ * The kind of side effect that a tool has.
+ *
+ * If a client dies during a call, a `read` or `idempotent` call runs again. A `write` call does
+ * not.
+ */
 export type Effect = "read" | "idempotent" | "write";
 
 export interface ToolContext {
-  /** The same on every attempt at a call, so it serves as an idempotency key. */
+  /** The call's id. It is the same on every attempt, so you can use it as an idempotency key. */
   readonly callId: string;
   /** The agent that made the call, which may be a subagent. */
   readonly agentId: string;
   readonly purpose: "live" | "eval";
-  /** Aborted when the call's time is up. */
+  /** A signal that is aborted when the call times out. */
   readonly signal: AbortSignal;
 }
 
-/** The model is shown a string as it is, `undefined` as nothing, and anything else as JSON. */
+/**
+ * A function that implements a tool.
+ *
+ * If it returns a string, the model receives the string unchanged. If it returns `undefined`, the
+ * model receives an empty result. Any other value is sent as JSON.
+ */
 // eslint-disable-next-line @typescript-eslint/no-explicit-any -- only the schema knows the type
 export type ToolFunction = (input: any, context: ToolContext) => unknown;
 
 export interface ToolDefinition {
   readonly run: ToolFunction;
-  /** The name of `run` by default. */
+  /** The name that the model calls the tool by. Defaults to the name of the `run` function. */
   readonly name?: string;
-  /** The name by default. */
+  /** The description that the model sees. Defaults to the tool's name. */
   readonly description?: string;
-  /** A JSON Schema, which the server checks arguments against. Any object by default. */
+  /** The JSON Schema that the server checks arguments against. The default accepts any object. */
   readonly inputSchema?: object;
-  /** `write` by default. */
+  /** The kind of side effect that the tool has. Defaults to `write`. */
   readonly effect?: Effect;
   readonly needsApproval?: boolean;
-  /** After this the model is told that the call timed out. Two minutes by default. */
+  /** How long a call may run before the model is told that it timed out. Defaults to 2 minutes. */
   readonly timeoutMs?: number;
 }
 
@@ -48,13 +58,14 @@ export function toolbox(tools: readonly Tool[] = []): Toolbox {
   const byName = new Map<string, ToolDefinition>();
   for (const tool of tools) {
     const definition = typeof tool === "function" ? { run: tool } : tool;
-    // JavaScript names the function in `{ run() {} }` after its key, which nobody meant.
+    // JavaScript names the function in `{ run() {} }` "run", which is not meant as the tool's name.
     const isUnnamed = definition === tool && definition.run.name === "run";
     const name = definition.name ?? (isUnnamed ? "" : definition.run.name);
     if (!/^[\w-]{1,64}$/.test(name)) {
       throw new AbideError(
         "invalid_argument",
-        `a tool is named ${JSON.stringify(name)}: give it a \`name\` of 1 to 64 letters, digits, _ and -`,
+        `invalid tool name ${JSON.stringify(name)}: ` +
+          "set `name` to 1 to 64 letters, digits, _ or -",
       );
     }
     if (byName.has(name)) throw new AbideError("invalid_argument", `two tools are named ${name}`);
@@ -63,7 +74,7 @@ export function toolbox(tools: readonly Tool[] = []): Toolbox {
   return byName;
 }
 
-/** What the server is told of the tools. */
+/** Returns the tool declarations that are sent to the server. */
 export function declare(tools: Toolbox): object[] {
   return Array.from(tools, ([name, tool]) => ({
     name,
@@ -74,7 +85,7 @@ export function declare(tools: Toolbox): object[] {
   }));
 }
 
-/** Calls a tool. Whatever goes wrong is an error result. */
+/** Calls a tool. Any failure is returned as an error result instead of being thrown. */
 export async function invoke(
   tool: ToolDefinition,
   input: unknown,
@@ -103,7 +114,10 @@ export async function invoke(
   }
 }
 
-/** The server refuses half a surrogate pair, which `slice` readily makes. */
+/**
+ * Builds a result, replacing unpaired surrogates. The server refuses them, and `slice` can easily
+ * produce one.
+ */
 function result(output: string, isError: boolean): CallResult {
   return { output: output.replace(/\p{Surrogate}/gu, "\uFFFD"), isError };
 }

@@ -10,11 +10,11 @@ export type Status =
   | "cancelled"
   | "archived";
 
-/** An agent as it was when the server was asked. Times are milliseconds since the Unix epoch. */
+/** A snapshot of an agent's state. Times are milliseconds since the Unix epoch. */
 export interface AgentInfo {
   readonly agentId: string;
   readonly parentId: string | null;
-  /** The run that its status is taken from. */
+  /** The run that the agent takes its status from. */
   readonly runId: string | null;
   readonly name: string;
   readonly status: Status;
@@ -32,18 +32,18 @@ export interface Usage {
   readonly totalTokens: number;
 }
 
-/** A run as it was when the server was asked. */
+/** A snapshot of a run's state. */
 export interface RunInfo {
   readonly agentId: string;
   readonly runId: string;
   readonly requestId: string;
   readonly status: Status;
-  /** The answer, once it has finished. */
+  /** The run's answer, once the run has finished. */
   readonly text: string;
-  /** Why it failed, was cancelled or is suspended. */
+  /** Why the run failed, was cancelled or is suspended. */
   readonly reason: string | null;
   readonly steps: number;
-  /** With its subagents'. */
+  /** The tokens used by the run and its subagents. */
   readonly usage: Usage;
   readonly ownUsage: Usage;
 }
@@ -53,7 +53,7 @@ export interface RunResult extends RunInfo {
   readonly type: "result";
 }
 
-/** A call that was put to a person. */
+/** A tool call that needs a person's approval, with the answer if there is one. */
 export interface Approval {
   readonly id: string;
   readonly agentId: string;
@@ -88,7 +88,7 @@ type Payload =
   | { type: "errandStarted" | "errandPutOff" | "errandFinished" | "runStalled" | "runConcluded" }
   | { type: "callTaken" | "callReturned" };
 
-/** An event of the journal. The fields that are not typed here are there too. */
+/** A journal event. At run time it also has the fields that this type does not list. */
 export type JournalEvent = Readonly<
   Payload & { seq: number; at: number; agentId: string; runId: string } & Record<string, unknown>
 >;

@@ -1,20 +1,20 @@
 import assert from "node:assert/strict";
 import { after, before, test } from "node:test";
-import { collect, patience, Server } from "./harness.js";
+import { collect, waitLimit, Server } from "./harness.js";
 
 const server = new Server();
 before(() => server.start());
 after(() => server.remove());
 
-test("a run streams its events and then its answer, whatever the text holds", async () => {
+test("a run streams its events and then its answer, whatever the text contains", async () => {
   const prompt = `é😀\u2028\r\n\ndata: x${"🙂".repeat(50_000)}`;
   const agent = await server.client().create();
   const run = await agent.send(prompt);
-  const events = await collect(run.stream(patience));
+  const events = await collect(run.stream(waitLimit));
   assert.equal(events[0]?.type, "runQueued");
   assert.deepEqual(events.at(-1), { ...(await run.info()), type: "result", text: prompt });
 
-  const rest = await collect(run.stream({ ...patience, after: events[0].seq }));
+  const rest = await collect(run.stream({ ...waitLimit, after: events[0].seq }));
   assert.deepEqual(rest, events.slice(1));
 });
 
@@ -36,7 +36,7 @@ test("a list crosses pages and keeps its filter", async () => {
   assert.deepEqual(listed.map(({ name }) => name).sort(), names);
 });
 
-test("a wait that gives up leaves the run, and a cancel ends it", async () => {
+test("a wait that times out leaves the run active, and a cancel ends it", async () => {
   const agent = await server.client().create();
   const run = await agent.send("stall");
   await assert.rejects(run.wait({ timeoutMs: 100 }), { code: "timeout" });
@@ -46,7 +46,7 @@ test("a wait that gives up leaves the run, and a cancel ends it", async () => {
 
   const next = await agent.send("stall");
   await agent.cancel();
-  assert.equal((await next.wait(patience)).status, "cancelled");
+  assert.equal((await next.wait(waitLimit)).status, "cancelled");
 });
 
 test("a watch follows an agent from one run to the next", async () => {
@@ -54,7 +54,7 @@ test("a watch follows an agent from one run to the next", async () => {
   await assert.rejects(agent.currentRun(), { code: "not_found" });
   await agent.send("one");
   const prompts = [];
-  for await (const event of agent.watch(patience)) {
+  for await (const event of agent.watch(waitLimit)) {
     if (event.type === "runQueued") prompts.push(event.prompt);
     if (event.type !== "runEnded") continue;
     if (prompts.length === 2) break;

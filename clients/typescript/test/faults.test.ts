@@ -5,13 +5,13 @@ import { fileURLToPath } from "node:url";
 import { inspect } from "node:util";
 import { AbideError, type Effect, type JournalEvent, type ToolContext } from "../src/index.js";
 import { SseParser } from "../src/sse.js";
-import { collect, firstLine, kill, patience, proxy, Server, TOKEN } from "./harness.js";
+import { collect, firstLine, kill, waitLimit, proxy, Server, TOKEN } from "./harness.js";
 
 const server = new Server();
 before(() => server.start());
 after(() => server.remove());
 
-test("a kill of the server mid-stream loses and doubles no event and no write", async () => {
+test("killing the server mid-stream loses and repeats no event or write", async () => {
   const written: string[] = [];
   let restart: Promise<void> | undefined;
   async function step({ n }: { n: string }) {
@@ -21,7 +21,7 @@ test("a kill of the server mid-stream loses and doubles no event and no write", 
     restart = server.start();
   }
   const agent = await server.client({ retryForMs: 90_000 }).create({ tools: [step] });
-  const streamed = await collect((await agent.send("count")).stream(patience));
+  const streamed = await collect((await agent.send("count")).stream(waitLimit));
   await restart;
 
   const result = streamed.pop();
@@ -32,9 +32,9 @@ test("a kill of the server mid-stream loses and doubles no event and no write", 
   assert(events.every((event) => event.type !== "callFinished" || !event.outcome));
 });
 
-/** Kills a client inside its tool, and comes back with the same keys. */
-async function killAndReturn(t: TestContext, effect: Effect) {
-  const program = fileURLToPath(new URL("doomed-client.js", import.meta.url));
+/** Kills a client while its tool is running, and then reconnects with the same keys. */
+async function killAndReconnect(t: TestContext, effect: Effect) {
+  const program = fileURLToPath(new URL("killed-client.js", import.meta.url));
   const child = spawn(process.execPath, [program, effect], {
     env: { ABIDE_URL: server.url, ABIDE_TOKEN: TOKEN },
     stdio: ["ignore", "pipe", "inherit"],
@@ -46,19 +46,19 @@ async function killAndReturn(t: TestContext, effect: Effect) {
   const repeats: string[] = [];
   const work = (_: unknown, context: ToolContext) => repeats.push(context.callId);
   const agent = await server.client().create({ key: effect, tools: [{ run: work, effect }] });
-  const events = await collect((await agent.send("work", { key: "job" })).stream(patience));
+  const events = await collect((await agent.send("work", { key: "job" })).stream(waitLimit));
   const finished = events.find((event) => event.type === "callFinished") ?? assert.fail();
   assert.equal(finished.call, callId);
   return { callId, repeats, outcome: finished.outcome };
 }
 
 test("a write whose client was killed is not run again", async (t) => {
-  const { repeats, outcome } = await killAndReturn(t, "write");
+  const { repeats, outcome } = await killAndReconnect(t, "write");
   assert.deepEqual([repeats, outcome], [[], "interrupted"]);
 });
 
 test("an idempotent call whose client was killed runs again under the same id", async (t) => {
-  const { callId, repeats, outcome } = await killAndReturn(t, "idempotent");
+  const { callId, repeats, outcome } = await killAndReconnect(t, "idempotent");
   assert.deepEqual([repeats, outcome], [[callId], undefined]);
 });
 
@@ -71,14 +71,14 @@ test("nothing is done twice when the first reply to every request is lost", asyn
   let calls = 0;
   const work = () => ++calls;
   const agent = await server.client({ url }).create({ name: "lossy", tools: [work] });
-  assert.equal((await (await agent.send("work")).wait(patience)).text, "1");
+  assert.equal((await (await agent.send("work")).wait(waitLimit)).text, "1");
 
   const { events } = await server.get<{ events: JournalEvent[] }>(`/v1/agents/${agent.id}/events`);
   assert.equal(events.filter(({ type }) => type === "runQueued").length, 1);
   assert.equal((await collect(server.client().list({ search: "lossy" }))).length, 1);
 });
 
-test("a 503 is tried again", async (t) => {
+test("a 503 is retried", async (t) => {
   let refusals = 2;
   const { url, seen } = await proxy(t, server, () =>
     refusals-- > 0 ? (response) => response.writeHead(503).end("<h1>Away</h1>") : undefined,
@@ -98,7 +98,7 @@ test("silence, and a stream that keeps closing, end in an error", async (t) => {
   const impatient = server.client({ url, timeoutMs: 50, retryForMs: 100 });
   await assert.rejects(impatient.create(), { code: "unavailable", message: /50 ms/ });
   const found = await server.client({ url, retryForMs: 100 }).run(run.id);
-  await assert.rejects(found.wait(patience), { code: "unavailable", message: /closed/ });
+  await assert.rejects(found.wait(waitLimit), { code: "unavailable", message: /closed/ });
 });
 
 test("an id is one segment of the path", async (t) => {
@@ -131,7 +131,7 @@ test("the token is in no error and no printed object", async (t) => {
   assert(!inspect(shown, { depth: null, showHidden: true }).includes(TOKEN));
 });
 
-test("a stream reads the same wherever it is cut, and half a message is dropped", () => {
+test("a stream parses the same wherever it is split, and a partial message is dropped", () => {
   const text = ": hi\n\nid: 1\r\ndata:a\r\ndata:b\r\n\r\nevent: result\ndata:c\n\ndata:half\n";
   for (let cut = 0; cut < text.length; cut++) {
     const parser = new SseParser();

@@ -13,16 +13,16 @@ import type { TestContext } from "node:test";
 import { Client, type ClientOptions } from "../src/index.js";
 
 export const TOKEN = "a-token-for-the-tests";
-/** Keeps a broken test from waiting for ever. */
-export const patience = { timeoutMs: 90_000 };
+/** A timeout that stops a broken test from waiting forever. */
+export const waitLimit = { timeoutMs: 90_000 };
 
-/** A real `abide serve` on loopback, with a store of its own and the scripted model. */
+/** Runs a real `abide serve` on loopback, with its own store and the scripted model. */
 export class Server {
   url = "http://127.0.0.1:0";
   readonly #home = mkdtempSync(join(tmpdir(), "abide-client-"));
   #process: ChildProcess | undefined;
 
-  /** Starts it, on the same port as last time. */
+  /** Starts the server. A restart reuses the previous port. */
   async start(): Promise<void> {
     const binary = process.env.ABIDE_BIN;
     assert(binary, "set ABIDE_BIN to the abide binary, or run scripts/test-clients");
@@ -70,10 +70,12 @@ export interface Seen {
   readonly body: string;
 }
 
-/** What a proxy does with a request in place of passing it on, and the reply back. */
+/** A fault that the proxy injects: it either drops the server's reply or sends its own. */
 export type Fault = "loseReply" | ((response: http.ServerResponse) => void);
 
-/** A proxy in front of `server`, which records requests and spoils those that `fault` picks. */
+/**
+ * Starts a proxy for `server` that records requests and injects the faults that `fault` returns.
+ */
 export async function proxy(
   t: TestContext,
   server: Server,
@@ -111,7 +113,7 @@ export async function collect<Item>(items: AsyncIterable<Item>): Promise<Item[]>
   return all;
 }
 
-/** A promise that the test settles. */
+/** Returns a promise, and a function that resolves it. */
 export function gate(): { opened: Promise<void>; open: () => void } {
   let open!: () => void;
   const opened = new Promise<void>((resolve) => (open = resolve));

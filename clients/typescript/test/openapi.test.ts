@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { after, before, test } from "node:test";
 import ts from "typescript";
-import { collect, patience, proxy, Server } from "./harness.js";
+import { collect, waitLimit, proxy, Server } from "./harness.js";
 
 interface Schema {
   $ref?: string;
@@ -40,17 +40,17 @@ test("every route, parameter and field that the client sends is described", asyn
   const agent = await client.create({ name: "one", tools });
   for (const verdict of ["approve", "deny"] as const) {
     const run = await agent.send("work");
-    await run.wait(patience);
+    await run.wait(waitLimit);
     const [approval] = await client.approvals({ agentId: agent.id });
     await client[verdict](approval?.id ?? "", { reason: "because", by: "a test" });
-    await run.wait(patience);
+    await run.wait(waitLimit);
   }
   await client.create({ name: "one more" });
   await collect(client.list({ status: ["idle", "finished"], search: "one", pageSize: 1 }));
   await (await agent.send("stall")).cancel();
   await (await client.resume(agent.id)).info();
   await agent.cancel();
-  for await (const event of agent.watch(patience)) if (event.type === "runQueued") break;
+  for await (const event of agent.watch(waitLimit)) if (event.type === "runQueued") break;
 
   const routes = new Set<string>();
   for (const { method, url, body } of seen) {

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { after, before, test } from "node:test";
 import type { Tool, ToolContext, ToolDefinition } from "../src/index.js";
-import { collect, gate, patience, Server } from "./harness.js";
+import { collect, gate, waitLimit, Server } from "./harness.js";
 
 const server = new Server();
 before(() => server.start());
@@ -11,20 +11,20 @@ function add({ a, b }: { a: number; b: number }) {
   return a + b;
 }
 
-/** What the model is told of the one call that `prompt` makes. */
+/** Runs `prompt`, which makes one call, and returns that call's `callFinished` event. */
 async function outcomeOf(prompt: string, tool: Tool) {
   const run = await (await server.client().create()).send(prompt, { tools: [tool] });
-  const events = await collect(run.stream(patience));
+  const events = await collect(run.stream(waitLimit));
   const { outcome, output } =
     events.find((event) => event.type === "callFinished") ?? assert.fail();
   return { outcome, output };
 }
 
-test("a plain function is a tool, and those of a send replace the agent's for that run", async () => {
+test("a plain function is a tool, and tools passed to send apply to that run only", async () => {
   const agent = await server.client().create({ tools: [add] });
   const first = await agent.send("add", { tools: [{ name: "add", run: () => "replaced" }] });
-  assert.equal((await first.wait(patience)).text, "replaced");
-  assert.equal((await (await agent.send("add")).wait(patience)).text, "5");
+  assert.equal((await first.wait(waitLimit)).text, "replaced");
+  assert.equal((await (await agent.send("add")).wait(waitLimit)).text, "5");
 });
 
 test("a tool is given its context, and its value is sent as JSON", async () => {
@@ -34,7 +34,7 @@ test("a tool is given its context, and its value is sent as JSON", async () => {
     purpose,
   ];
   const agent = await server.client().create({ tools: [work] });
-  const events = await collect((await agent.send("work")).stream(patience));
+  const events = await collect((await agent.send("work")).stream(waitLimit));
   const finished = events.find((event) => event.type === "callFinished") ?? assert.fail();
   assert.deepEqual(JSON.parse(finished.output), [finished.call, agent.id, "live"]);
 });
@@ -53,7 +53,7 @@ for (const [what, tool, expected] of failures) {
   });
 }
 
-test("half a character does not spoil a result", async () => {
+test("an unpaired surrogate in a result is replaced", async () => {
   const work = () => "😀😀".slice(0, 3);
   assert.deepEqual(await outcomeOf("work", work), { outcome: undefined, output: "😀\uFFFD" });
 });
@@ -63,13 +63,13 @@ test("arguments that do not fit the schema never reach the function", async () =
   assert.equal((await outcomeOf("add", { run: add, inputSchema })).outcome, "invalid");
 });
 
-test("a tool with no name, or another's, is refused", async () => {
+test("a tool with a missing or duplicate name is refused", async () => {
   for (const tools of [[() => 1], [{ run: () => 1 }], [add, add]]) {
     await assert.rejects(server.client().create({ tools }), { code: "invalid_argument" });
   }
 });
 
-test("calls run together, and the stream goes on while they do", async () => {
+test("calls run concurrently and do not block the stream", async () => {
   const [both, seen] = [gate(), gate()];
   let started = 0;
   const run = async () => {
@@ -79,7 +79,7 @@ test("calls run together, and the stream goes on while they do", async () => {
   };
   const tools = ["left", "right"].map((name) => ({ name, run, effect: "read" as const }));
   const sent = await (await server.client().create({ tools })).send("meet");
-  for await (const event of sent.stream(patience)) {
+  for await (const event of sent.stream(waitLimit)) {
     if (event.type === "callTaken") seen.open();
   }
   assert.equal((await sent.info()).text, "met\nmet");
@@ -95,33 +95,33 @@ test("a second wait does not disturb a write that this client is running", async
     return "written";
   };
   const run = await (await server.client().create({ tools: [work] })).send("work");
-  const first = run.wait(patience);
+  const first = run.wait(waitLimit);
   await entered.opened;
   await assert.rejects(run.wait({ timeoutMs: 1000 }), { code: "timeout" });
   released.open();
   assert.deepEqual([(await first).text, calls], ["written", 1]);
 });
 
-test("a call waits for a client that comes back by the run's id, or the agent's", async () => {
+test("a call waits for a client that reconnects by run id or by agent id", async () => {
   for (const by of ["run", "agent"]) {
     const agent = await server.client().create({ tools: [add] });
     const { id } = await agent.send("add");
-    for await (const event of agent.watch(patience)) if (event.type === "callHeld") break;
+    for await (const event of agent.watch(waitLimit)) if (event.type === "callHeld") break;
     const run = await (by === "run"
       ? server.client().run(id, { tools: [add] })
       : (await server.client().resume(agent.id, { tools: [add] })).currentRun());
-    assert.equal((await run.wait(patience)).text, "5");
+    assert.equal((await run.wait(waitLimit)).text, "5");
   }
 });
 
 test("a queued run's functions do not serve the calls of the run before it", async () => {
   const agent = await server.client().create({ tools: [add] });
   const first = await agent.send("add");
-  for await (const event of agent.watch(patience)) if (event.type === "callHeld") break;
+  for await (const event of agent.watch(waitLimit)) if (event.type === "callHeld") break;
   const second = await agent.send("add", { tools: [{ name: "add", run: () => "second" }] });
   await assert.rejects(second.wait({ timeoutMs: 1000 }), { code: "timeout" });
-  assert.equal((await first.wait(patience)).text, "5");
-  assert.equal((await second.wait(patience)).text, "second");
+  assert.equal((await first.wait(waitLimit)).text, "5");
+  assert.equal((await second.wait(waitLimit)).text, "second");
 });
 
 test("a call that needs approval runs only once it is approved", async () => {
@@ -131,19 +131,19 @@ test("a call that needs approval runs only once it is approved", async () => {
   const agent = await client.create({ tools: [{ run: work, needsApproval: true }] });
   for (const verdict of ["deny", "approve"] as const) {
     const run = await agent.send("work");
-    assert.deepEqual([(await run.wait(patience)).status, calls], ["waiting", 0]);
+    assert.deepEqual([(await run.wait(waitLimit)).status, calls], ["waiting", 0]);
     const [approval] = await client.approvals({ agentId: agent.id });
     assert.equal(approval?.tool, "work");
     const { answer } = await client[verdict](approval.id, { reason: "because", by: "a test" });
     assert.deepEqual(answer, { approved: verdict === "approve", by: "a test", reason: "because" });
-    assert.match((await run.wait(patience)).text, verdict === "deny" ? /because/ : /^1$/);
+    assert.match((await run.wait(waitLimit)).text, verdict === "deny" ? /because/ : /^1$/);
   }
 });
 
-test("a wait does its own calls before it reports that a person is needed", async () => {
+test("a wait runs its client calls before it reports that a person is needed", async () => {
   let calls = 0;
   const left = { name: "left", run: () => ++calls, effect: "read" } as const;
   const right = { name: "right", run: () => "", effect: "read", needsApproval: true } as const;
   const run = await (await server.client().create({ tools: [left, right] })).send("meet");
-  assert.deepEqual([(await run.wait(patience)).status, calls], ["waiting", 1]);
+  assert.deepEqual([(await run.wait(waitLimit)).status, calls], ["waiting", 1]);
 });

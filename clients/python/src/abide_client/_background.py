@@ -11,7 +11,7 @@ _loop_lock = threading.Lock()
 
 
 def in_thread(work: Callable[[], T]) -> Future[T]:
-    """Runs `work` on a thread of its own, which does not keep the process alive."""
+    """Runs `work` on a new daemon thread, which does not keep the process alive."""
     future: Future[T] = Future()
 
     def run() -> None:
@@ -25,7 +25,10 @@ def in_thread(work: Callable[[], T]) -> Future[T]:
 
 
 def in_loop(work: Awaitable[T], timeout: float) -> T:
-    """Awaits `work` on the one loop that all async tools share, as their locks and pools must."""
+    """Awaits `work` on the event loop that all async tools share.
+
+    The tools need a single loop because asyncio locks and connection pools are tied to one loop.
+    """
     global _loop
     with _loop_lock:
         if _loop is None:
@@ -36,7 +39,7 @@ def in_loop(work: Awaitable[T], timeout: float) -> T:
         try:
             return await work
         except (SystemExit, KeyboardInterrupt) as error:
-            # These would end the loop, and every other tool with it.
+            # These exceptions would stop the loop, and so stop every other async tool.
             raise RuntimeError(repr(error)) from error
 
     future = asyncio.run_coroutine_threadsafe(run(), _loop)

@@ -11,8 +11,8 @@ from ._tools import Tool, Toolbox, ToolContext
 from ._types import Call, CallList, RunInfo, Taken, parse
 
 
-class Served(NamedTuple):
-    """A run, and the functions that this process has for it."""
+class RunWithTools(NamedTuple):
+    """A run, together with the functions that implement its client tools in this process."""
 
     agent_id: str
     run_id: str
@@ -20,23 +20,30 @@ class Served(NamedTuple):
 
 
 class Calls:
-    """The calls that one client runs. A call outlives the stream that found it."""
+    """Runs tool calls for one client.
+
+    A call keeps running even if the stream that discovered it is closed.
+    """
 
     def __init__(self, http: Http) -> None:
         self._http = http
         self._lock = threading.Lock()
-        self._in_hand: dict[str, Future[bool]] = {}
+        self._running: dict[str, Future[bool]] = {}
 
-    def start(self, run: Served, take_over: bool, stop: threading.Event) -> list[Future[bool]]:
-        """Starts the calls that wait for `run`'s tools, unless `stop` is set by then.
+    def start(
+        self, run: RunWithTools, take_over: bool, stop: threading.Event
+    ) -> list[Future[bool]]:
+        """Starts the calls that are waiting for `run`'s tools, unless `stop` is set first.
 
-        Gives each call that is now in hand, as a future of whether it ran here.
+        Returns a future for each call that this client is handling. The future's result is whether
+        this client ran the call. With `take_over`, calls that another client has claimed are
+        included.
         """
         calls = parse(CallList, self._http.get(path("/v1/agents/{}/calls", run.agent_id))).calls
         if not calls:
             return []
-        # The list is the whole agent's. Unless this run is under way, the calls are another run's,
-        # whose tools may be other functions with the same names.
+        # The server lists the calls of the whole agent. Unless this run is in progress, they belong
+        # to another run, whose tools may be different functions with the same names.
         now = parse(RunInfo, self._http.get(path("/v1/runs/{}", run.run_id)))
         if now.status == "queued" or now.has_ended or stop.is_set():
             return []
@@ -44,20 +51,20 @@ class Calls:
         with self._lock:
             for call in calls:
                 tool = run.tools.get(call.tool)
-                if tool and call.id not in self._in_hand and (take_over or not call.taken_by):
-                    self._in_hand[call.id] = in_thread(partial(self._serve, call, tool))
-            return [self._in_hand[call.id] for call in calls if call.id in self._in_hand]
+                if tool and call.id not in self._running and (take_over or not call.taken_by):
+                    self._running[call.id] = in_thread(partial(self._serve, call, tool))
+            return [self._running[call.id] for call in calls if call.id in self._running]
 
     def finish(self) -> None:
-        """Waits for the calls in hand."""
+        """Waits for the running calls to finish."""
         with self._lock:
-            in_hand = list(self._in_hand.values())
-        wait(in_hand)
+            running = list(self._running.values())
+        wait(running)
 
     def _serve(self, call: Call, tool: Tool[..., object]) -> bool:
         try:
-            # The id is new for each attempt at a call, so the server can never take a second
-            # attempt for a repeat of the first one's request, and let a write run twice.
+            # Each attempt at a call uses a new id. Otherwise the server could mistake a second
+            # attempt for a retry of the first attempt's request, and allow a write to run twice.
             taken = self._http.post(
                 path("/v1/calls/{}/take", call.id),
                 clientId=str(uuid.uuid4()),
@@ -69,13 +76,13 @@ class Calls:
             self._post_result(call, *tool.invoke(call.input, context))
             return True
         except AbideError as error:
-            # The call was cancelled or taken over meanwhile.
+            # The call was cancelled, or another client took it over, while we were handling it.
             if error.code in ("conflict", "not_found"):
                 return False
             raise
         finally:
             with self._lock:
-                del self._in_hand[call.id]
+                del self._running[call.id]
 
     def _post_result(self, call: Call, output: str, is_error: bool) -> None:
         route = path("/v1/calls/{}/result", call.id)

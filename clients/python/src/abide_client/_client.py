@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterator, Sequence
 from functools import partial
 from typing import cast
 
-from ._calls import Calls, Served
+from ._calls import Calls, RunWithTools
 from ._error import AbideError
 from ._follow import Follower
 from ._http import Http, path
@@ -26,11 +26,14 @@ from ._types import (
 
 
 class Client:
-    """The agents of one `abide serve`. Threads may share it.
+    """A client for one `abide serve` server. Several threads can share it.
 
-    `url` is `ABIDE_URL` by default, or else `http://127.0.0.1:7077`, and `token` is `ABIDE_TOKEN`.
-    An attempt at a request may be silent for `timeout` seconds, and a server that is away is tried
-    for `retry_for` seconds.
+    `url` defaults to `ABIDE_URL`, or to `http://127.0.0.1:7077` if that is unset. `token` defaults
+    to `ABIDE_TOKEN`. An attempt at a request fails if the server is silent for `timeout` seconds.
+    While the server is unavailable, requests are retried for `retry_for` seconds.
+
+    The constructor raises `AbideError` if the URL or the token is missing or malformed. Each method
+    raises `AbideError` if its request fails.
     """
 
     def __init__(
@@ -68,16 +71,16 @@ class Client:
     def create(
         self, *, name: str | None = None, key: str | None = None, tools: Tools = ()
     ) -> Agent:
-        """Creates an agent, or finds the one that `key` created before."""
-        box = toolbox(tools)
-        info = parse(AgentInfo, self._http.post("/v1/agents", name=name, key=_or_new(key)))
-        return Agent(self._http, self._calls, info.agent_id, box)
+        """Creates an agent, or returns the agent that was already created with `key`."""
+        by_name = toolbox(tools)
+        info = parse(AgentInfo, self._http.post("/v1/agents", name=name, key=_key_or_random(key)))
+        return Agent(self._http, self._calls, info.agent_id, by_name)
 
     def resume(self, agent_id: str, *, tools: Tools = ()) -> Agent:
-        """Finds an agent, and puts its unfinished runs in the workers' queue."""
-        box = toolbox(tools)
+        """Puts an existing agent's unfinished runs in the workers' queue, and returns the agent."""
+        by_name = toolbox(tools)
         self._http.post(path("/v1/agents/{}/resume", agent_id))
-        return Agent(self._http, self._calls, agent_id, box)
+        return Agent(self._http, self._calls, agent_id, by_name)
 
     def list(
         self,
@@ -86,7 +89,10 @@ class Client:
         search: str | None = None,
         page_size: int | None = None,
     ) -> Iterator[AgentInfo]:
-        """Root agents, latest first, a page at a time. `search` is sought in names and ids."""
+        """Iterates over the root agents, most recent first.
+
+        The agents are fetched one page at a time. `search` is matched against names and ids.
+        """
         statuses = status if isinstance(status, str) else ",".join(status)
         get = partial(self._http.get, "/v1/agents", status=statuses, q=search, limit=page_size)
         cursor = None
@@ -97,28 +103,37 @@ class Client:
                 return
 
     def run(self, run_id: str, *, tools: Tools = ()) -> Run:
-        """Finds a run, and gives it the functions for the tools that it was sent with."""
-        box = toolbox(tools)
+        """Returns an existing run.
+
+        Pass `tools` to provide the functions for the client tools that the run was started with.
+        """
+        by_name = toolbox(tools)
         info = parse(RunInfo, self._http.get(path("/v1/runs/{}", run_id)))
-        return Run(self._http, self._calls, Served(info.agent_id, info.run_id, box))
+        return Run(self._http, self._calls, RunWithTools(info.agent_id, info.run_id, by_name))
 
     def approvals(self, *, agent_id: str | None = None) -> builtins.list[Approval]:
-        """The approvals with no answer, oldest first: all, or those of one root agent's tree."""
+        """Returns the pending approvals, oldest first.
+
+        Pass the id of a root agent to list only the approvals in that agent's tree.
+        """
         return parse(ApprovalList, self._http.get("/v1/approvals", agentId=agent_id)).approvals
 
     def approve(self, id: str, *, reason: str | None = None, by: str | None = None) -> Approval:
-        """Lets a held call run."""
+        """Approves a pending call, so that it can run."""
         route = path("/v1/approvals/{}/approve", id)
         return parse(Approval, self._http.post(route, reason=reason, by=by))
 
     def deny(self, id: str, *, reason: str | None = None, by: str | None = None) -> Approval:
-        """Refuses a held call. The model is told the reason."""
+        """Denies a pending call. The model is told the reason."""
         route = path("/v1/approvals/{}/deny", id)
         return parse(Approval, self._http.post(route, reason=reason, by=by))
 
 
 class Agent:
-    """One conversation. `Client.create` and `Client.resume` give one."""
+    """An agent, which is one conversation.
+
+    Get an agent from `Client.create` or `Client.resume`.
+    """
 
     def __init__(self, http: Http, calls: Calls, id: str, tools: Toolbox) -> None:
         self.id = id
@@ -140,47 +155,58 @@ class Agent:
         retry: bool = False,
         tools: Tools | None = None,
     ) -> Run:
-        """Queues a prompt, or finds the run that `key` queued before.
+        """Queues a prompt as a new run, or returns the run that was already queued with `key`.
 
-        `tools` replace the agent's for this run. With `retry`, a key whose run failed runs again.
+        `tools` replaces the agent's tools for this run. With `retry`, a key whose run failed starts
+        a new attempt.
         """
-        box = self._tools if tools is None else toolbox(tools)
+        by_name = self._tools if tools is None else toolbox(tools)
         reply = self._http.post(
             path("/v1/agents/{}/runs", self.id),
             prompt=prompt,
-            key=_or_new(key),
+            key=_key_or_random(key),
             retry=retry,
-            tools=[tool.declaration for tool in box.values()],
+            tools=[tool.declaration for tool in by_name.values()],
         )
-        return Run(self._http, self._calls, Served(self.id, parse(RunInfo, reply).run_id, box))
+        return Run(
+            self._http, self._calls, RunWithTools(self.id, parse(RunInfo, reply).run_id, by_name)
+        )
 
     def current_run(self) -> Run:
-        """The run that is under way, or else the last, with the agent's tools."""
+        """Returns the run that is in progress, or else the last run.
+
+        The run uses the agent's tools. Fails with the code `not_found` if the agent has no runs.
+        """
         run_id = self.info().run_id
         if run_id is None:
-            raise AbideError("not_found", f"agent {self.id} has had no prompt")
-        return Run(self._http, self._calls, Served(self.id, run_id, self._tools))
+            raise AbideError(
+                "not_found", f"agent {self.id} has no run, because no prompt was sent to it"
+            )
+        return Run(self._http, self._calls, RunWithTools(self.id, run_id, self._tools))
 
     def watch(
         self, *, after: int | None = None, timeout: float | None = None
     ) -> Generator[Event, None, None]:
-        """The events of all its runs and subagents, without end. It runs no tools."""
+        """Streams the events of all the agent's runs and subagents.
+
+        The stream does not end when a run ends, and does not run any tools.
+        """
         events = Follower(self._http, path("/v1/agents/{}/stream", self.id), after).follow(timeout)
         return cast("Generator[Event, None, None]", events)
 
     def cancel(self) -> AgentInfo:
-        """Ends its unfinished runs for good."""
+        """Cancels the agent's unfinished runs. A cancelled run cannot be resumed."""
         return parse(AgentInfo, self._http.post(path("/v1/agents/{}/cancel", self.id)))
 
 
 class Run:
-    """One prompt, and all the work up to its answer."""
+    """A run, which is one prompt and all of the work that leads to its answer."""
 
-    def __init__(self, http: Http, calls: Calls, served: Served) -> None:
-        self.id = served.run_id
-        self.agent_id = served.agent_id
+    def __init__(self, http: Http, calls: Calls, run: RunWithTools) -> None:
+        self.id = run.run_id
+        self.agent_id = run.agent_id
         self._http = http
-        self._start_calls = partial(calls.start, served) if served.tools else None
+        self._start_calls = partial(calls.start, run) if run.tools else None
 
     def __repr__(self) -> str:
         return f"Run({self.id!r})"
@@ -191,24 +217,35 @@ class Run:
     def stream(
         self, *, after: int | None = None, timeout: float | None = None
     ) -> Generator[Event | RunResult, None, None]:
-        """Its tree's events, each once and in order, and then its result. Meanwhile its tools run.
+        """Streams the events of the run's tree, followed by the run's result.
 
-        `after` is the `seq` of the last event that you have. After `timeout` seconds it gives up
-        with the code `timeout`, and the run goes on.
+        Each event is delivered once and in order. The run's client tools are called while the
+        stream is open.
+
+        To resume a stream, set `after` to the `seq` of the last event that you received. After
+        `timeout` seconds, the stream raises `AbideError` with the code `timeout`. The run
+        continues.
         """
         route = path("/v1/runs/{}/stream", self.id)
         return Follower(self._http, route, after, self._start_calls).follow(timeout)
 
     def wait(self, *, timeout: float | None = None) -> RunResult:
-        """Runs its tools until it has ended or waits for a person. Check the `status`."""
+        """Waits until the run has ended or needs a person, and returns its result.
+
+        The run's client tools are called during the wait. A failed run is a result, not an error,
+        so check the result's `status`.
+        """
         [result] = (each for each in self.stream(timeout=timeout) if isinstance(each, RunResult))
         return result
 
     def cancel(self) -> RunInfo:
-        """Ends it for good."""
+        """Cancels the run. A cancelled run cannot be resumed."""
         return parse(RunInfo, self._http.post(path("/v1/runs/{}/cancel", self.id)))
 
 
-def _or_new(key: str | None) -> str:
-    """With a key, a request whose reply was lost can be sent again and not act twice."""
+def _key_or_random(key: str | None) -> str:
+    """Returns `key`, or a random key if it is `None`.
+
+    A request that has a key can be retried after a lost reply without taking effect twice.
+    """
     return str(uuid.uuid4()) if key is None else key

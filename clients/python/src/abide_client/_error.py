@@ -13,11 +13,14 @@ ErrorCode = Literal[
     "unavailable",
     "bad_response",
 ]
-"""The server's codes, and `bad_response` for an answer that is not abide's."""
+"""The server's error codes, plus `bad_response` for a response that is not from abide."""
 
 
 class AbideError(Exception):
-    """A request that failed. After `unavailable`, it may or may not have been applied."""
+    """The error for a failed request.
+
+    If `code` is `unavailable`, the request may or may not have been applied.
+    """
 
     def __init__(
         self,
@@ -30,9 +33,9 @@ class AbideError(Exception):
         self.code: ErrorCode = code
         self.message = message
         self.status = status
-        """The HTTP status, if there was an answer."""
+        """The HTTP status, if there was a response."""
         self.request_id = request_id
-        """Names the request in the server's log."""
+        """The id that identifies the request in the server's log."""
 
     def __str__(self) -> str:
         return self.message

@@ -18,10 +18,10 @@ StartCalls = Callable[[bool, threading.Event], list[Future[bool]]]
 
 
 class Follower:
-    """One reading of a stream, over as many connections as it takes.
+    """Reads one event stream, and reconnects whenever the connection is lost.
 
-    Other threads read and look for calls, so that the caller waits in one place, where a deadline,
-    Ctrl-C or any thread's failure can reach it.
+    Background threads read the stream and check for calls. The caller therefore blocks in only one
+    place, where a deadline, Ctrl-C or a failure on any thread can interrupt it.
     """
 
     def __init__(
@@ -32,18 +32,18 @@ class Follower:
         self._after = after
         self._start_calls = start_calls
         self._inbox: queue.SimpleQueue[Event | RunResult | BaseException] = queue.SimpleQueue()
-        self._room = threading.Semaphore(READ_AHEAD_EVENTS)
+        self._free_slots = threading.Semaphore(READ_AHEAD_EVENTS)
         self._stop = threading.Event()
-        self._look_wanted = threading.Event()
-        self._look_lock = threading.Lock()
-        self._has_looked = False
+        self._check_wanted = threading.Event()
+        self._check_lock = threading.Lock()
+        self._has_checked = False
 
     def follow(self, timeout: float | None) -> Generator[Event | RunResult, None, None]:
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         try:
             in_thread(self._read).add_done_callback(self._report)
             if self._start_calls:
-                in_thread(self._look_for_calls).add_done_callback(self._report)
+                in_thread(self._check_on_request).add_done_callback(self._report)
             while (left := deadline - time.monotonic()) > 0:
                 try:
                     item = self._inbox.get(timeout=min(left, 3600))
@@ -51,16 +51,16 @@ class Follower:
                     continue
                 if isinstance(item, BaseException):
                     raise item
-                self._room.release()
+                self._free_slots.release()
                 yield item
                 if isinstance(item, RunResult):
                     return
-            raise AbideError("timeout", f"gave up after {timeout} s; the run goes on")
+            raise AbideError("timeout", f"gave up waiting after {timeout} s; the run continues")
         finally:
-            # The reader leaves at its next message, which the server sends within 10 seconds.
+            # The reader thread exits at its next message, which arrives within 10 seconds.
             self._stop.set()
-            self._room.release()
-            self._look_wanted.set()
+            self._free_slots.release()
+            self._check_wanted.set()
 
     def _read(self) -> None:
         backoff = self._http.backoff()
@@ -70,8 +70,9 @@ class Follower:
             except AbideError as error:
                 backoff.after(error)
                 continue
-            # A run may wait for a person and for this process at once. Its share is done first.
-            if result.has_ended or not [call for call in self._look() if call.result()]:
+            # A run can be waiting for both a person and this client. Finish this client's calls
+            # before reporting the result.
+            if result.has_ended or not [call for call in self._check_for_calls() if call.result()]:
                 self._inbox.put(result)
                 return
 
@@ -80,9 +81,10 @@ class Follower:
             for index, message in enumerate(messages):
                 if self._stop.is_set():
                     break
-                # The first message is a greeting, which a server sends even if it then fails.
+                # The server sends the first message even if it fails straight afterwards, so that
+                # message does not count as progress.
                 if index == 0:
-                    self._look_wanted.set()
+                    self._check_wanted.set()
                 else:
                     on_progress()
                 if message is None:
@@ -93,25 +95,25 @@ class Follower:
                 event = parse(Event, {**data, "data": data})
                 self._after = event.seq
                 if event.type == "callHeld" and data.get("cause") == "client":
-                    self._look_wanted.set()
-                self._room.acquire()
+                    self._check_wanted.set()
+                self._free_slots.acquire()
                 self._inbox.put(event)
         raise AbideError("unavailable", f"{self._http.url} closed the stream")
 
-    def _look_for_calls(self) -> None:
-        while self._look_wanted.wait():
-            self._look_wanted.clear()
+    def _check_on_request(self) -> None:
+        while self._check_wanted.wait():
+            self._check_wanted.clear()
             if self._stop.is_set():
                 return
-            self._look()
+            self._check_for_calls()
 
-    def _look(self) -> list[Future[bool]]:
+    def _check_for_calls(self) -> list[Future[bool]]:
         if not self._start_calls:
             return []
-        with self._look_lock:
-            # Calls that were taken before this stream began are those of a client that died.
-            calls = self._start_calls(not self._has_looked, self._stop)
-            self._has_looked = True
+        with self._check_lock:
+            # Assume that calls claimed before this stream started belong to a client that died.
+            calls = self._start_calls(not self._has_checked, self._stop)
+            self._has_checked = True
         for call in calls:
             call.add_done_callback(self._report)
         return calls

@@ -13,9 +13,10 @@ from ._error import AbideError, ErrorCode
 from ._sse import Message, read_messages
 
 MAX_BODY_BYTES = 10 * 1024 * 1024
-# The server sends a comment every 10 seconds, so this much silence is a dead connection.
+# The server sends a comment every 10 seconds, so a connection that is silent for this long is dead.
 STREAM_SILENCE_SECONDS = 30
-# A proxy answers for itself when the server is away, or a body is over its own limit.
+# A proxy sends its own error response if the server is down, or if a body exceeds the proxy's
+# limit.
 PROXY_CODES: Mapping[int, ErrorCode] = {
     413: "too_large",
     502: "unavailable",
@@ -25,15 +26,15 @@ PROXY_CODES: Mapping[int, ErrorCode] = {
 
 
 def path(template: str, id: str) -> str:
-    """A path in which `id` is one segment, whatever it holds."""
+    """Builds a URL path, escaping `id` so that it forms exactly one segment."""
     # URL parsers resolve dot segments even when they are escaped.
     if not isinstance(id, str) or id in ("", ".", ".."):
-        raise AbideError("invalid_argument", f"{id!r} is not an id")
+        raise AbideError("invalid_argument", f"{id!r} is not a valid id")
     return template.format(quote(id, safe="", errors="surrogatepass"))
 
 
 def parse_object(text: bytes) -> dict[str, Any]:
-    """The JSON object in `text`, or else an empty one."""
+    """Returns the JSON object in `text`, or an empty dict if `text` is not a JSON object."""
     try:
         value = json.loads(text)
     except ValueError:
@@ -42,19 +43,22 @@ def parse_object(text: bytes) -> dict[str, Any]:
 
 
 class Backoff:
-    """The waits between the attempts of one outage."""
+    """Manages the delays between retries during one outage."""
 
     def __init__(self, limit_seconds: float) -> None:
         self._limit_seconds = limit_seconds
         self.reset()
 
     def reset(self) -> None:
-        """Ends the outage."""
+        """Marks the outage as over, so that the next failure starts a new retry period."""
         self._deadline: float | None = None
         self._delay_seconds = 0.1
 
     def after(self, error: AbideError) -> None:
-        """Waits for the next attempt, or raises `error` if it is lasting or the time is up."""
+        """Sleeps until the next attempt.
+
+        Raises `error` if it is permanent or the retry period is over.
+        """
         now = time.monotonic()
         if self._deadline is None:
             self._deadline = now + self._limit_seconds
@@ -65,11 +69,12 @@ class Backoff:
 
 
 class Http:
-    """Requests to one server. Every one that the client makes is safe to send again."""
+    """Sends requests to one server. Every request that the client makes is safe to retry."""
 
     def __init__(self, url: str, token: str, timeout: float, retry_for: float) -> None:
         base = _base_url(url)
-        # Checked here because httpx quotes a header that it refuses.
+        # Validate the token here, because httpx would include an invalid header in its error
+        # message.
         self._token = token.strip()
         if not (self._token and self._token.isascii() and self._token.isprintable()):
             raise AbideError(
@@ -83,9 +88,9 @@ class Http:
             base_url=base,
             headers={"authorization": f"Bearer {self._token}", "content-type": "application/json"},
             timeout=timeout,
-            # Streams hold connections, and must never keep a result from being posted.
+            # Each stream occupies a connection, so a limit could block a result from being posted.
             limits=httpx.Limits(max_connections=None),
-            # A proxy has no business with a token that is meant for this machine.
+            # Ignore proxy settings for a local server, so that the token stays on this machine.
             trust_env=not _is_loopback(base.host),
         )
 
@@ -101,15 +106,17 @@ class Http:
 
     def post(self, path: str, **fields: object) -> dict[str, Any]:
         present = {name: value for name, value in fields.items() if value is not None}
-        # The server refuses lone surrogates, which undecodable file names hold.
+        # The server refuses unpaired surrogates, which Python uses for undecodable file names.
         body = json.dumps(present, ensure_ascii=False).encode(errors="replace")
-        # A server may hang up on such a body, which would look like an outage.
+        # The server may close the connection on an oversized body, which would look like an outage.
         if len(body) > MAX_BODY_BYTES:
-            raise AbideError("too_large", f"{len(body)} bytes is over a request's limit of 10 MiB")
+            raise AbideError(
+                "too_large", f"the request has {len(body)} bytes, but the limit is 10 MiB"
+            )
         return self._request(self._client.build_request("POST", path, content=body))
 
     def messages(self, path: str, after: int | None) -> Generator[Message | None, None, None]:
-        """The messages of one connection, with `None` for each comment."""
+        """Opens one connection and yields its messages, with `None` for each comment."""
         headers = {"accept": "text/event-stream"}
         if after is not None:
             headers["last-event-id"] = str(after)
@@ -119,7 +126,7 @@ class Http:
             self._client.stream("GET", path, headers=headers, timeout=timeout) as response,
         ):
             if "event-stream" not in response.headers.get("content-type", ""):
-                raise self._refusal(response)
+                raise self._response_error(response)
             yield from read_messages(response.iter_bytes())
 
     def _request(self, request: httpx.Request) -> dict[str, Any]:
@@ -131,7 +138,7 @@ class Http:
                 reply = parse_object(response.content)
                 if response.status_code == 204 or (response.is_success and reply):
                     return reply
-                raise self._refusal(response)
+                raise self._response_error(response)
             except AbideError as error:
                 backoff.after(error)
 
@@ -141,18 +148,19 @@ class Http:
             yield
         except httpx.RequestError as error:
             why = f"{type(error).__name__}: {error}"
-            message = f"no answer from {self.url} ({why}): check that `abide serve` is there"
-            # Only the text is kept: the cause holds the request, and so the token.
+            message = f"no response from {self.url} ({why}): check that `abide serve` is running"
+            # Keep only the message, because the original error refers to the request, which
+            # contains the token.
             raise AbideError("unavailable", self._redact(message)) from None
 
-    def _refusal(self, response: httpx.Response) -> AbideError:
+    def _response_error(self, response: httpx.Response) -> AbideError:
         status = response.status_code
         reply = parse_object(response.read())
         code: Any = reply.get("code")
         message = reply.get("message")
         if not (isinstance(code, str) and isinstance(message, str)):
             code = PROXY_CODES.get(status, "bad_response")
-            message = f"{self.url} answered {status}, and not as abide does: check the URL"
+            message = f"the {status} response from {self.url} is not from abide: check the URL"
         return AbideError(code, self._redact(message), status, response.headers.get("x-request-id"))
 
     def _redact(self, text: str) -> str:

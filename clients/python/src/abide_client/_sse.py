@@ -8,7 +8,10 @@ class Message(NamedTuple):
 
 
 def read_messages(chunks: Iterable[bytes]) -> Iterator[Message | None]:
-    """Server-sent events, with `None` for each comment. Half a message is never given."""
+    """Parses server-sent events, yielding `None` for each comment.
+
+    An incomplete message is never yielded.
+    """
     name = b""
     data: list[bytes] = []
     for line in _lines(chunks):
@@ -26,7 +29,8 @@ def read_messages(chunks: Iterable[bytes]) -> Iterator[Message | None]:
 
 
 def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    # Not httpx's iter_lines, which also breaks at characters that JSON leaves bare, like U+2028.
+    # httpx's iter_lines is unsuitable, because it also splits at characters that JSON does not
+    # escape, such as U+2028.
     pieces: list[bytes] = []
     for chunk in chunks:
         *ends, rest = chunk.split(b"\n")

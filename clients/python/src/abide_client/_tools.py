@@ -20,15 +20,22 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 Effect = Literal["read", "idempotent", "write"]
-"""What happens to a call whose client died: a `write` is the only one that does not run again."""
+"""The kind of side effect that a tool has.
+
+If a client dies during a call, a `read` or `idempotent` call runs again. A `write` call does not.
+"""
 
 
 @dataclass(frozen=True)
 class ToolContext:
-    """Given to a parameter of this type, which the model does not see."""
+    """Information about the current call.
+
+    To receive it, give your function a parameter of this type. The model does not see that
+    parameter.
+    """
 
     call_id: str
-    """The same on every attempt at a call, so it serves as an idempotency key."""
+    """The call's id. It is the same on every attempt, so you can use it as an idempotency key."""
     agent_id: str
     """The agent that made the call, which may be a subagent."""
     purpose: Purpose
@@ -48,7 +55,10 @@ class CallResult(NamedTuple):
 
 
 class Tool(Generic[P, R]):
-    """A function that the model can call, and that you still can. `tool` makes one."""
+    """A function that the model can call as a tool.
+
+    Create one with `tool`. You can still call it like the original function.
+    """
 
     def __init__(
         self,
@@ -65,7 +75,7 @@ class Tool(Generic[P, R]):
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
             raise AbideError(
                 "invalid_argument",
-                f"a tool is named {self.name!r}: give it a `name` of 1 to 64 letters, digits, _, -",
+                f"invalid tool name {self.name!r}: set `name` to 1 to 64 letters, digits, _ or -",
             )
         self._function: Callable[..., R] = function
         self._timeout = min(timeout, threading.TIMEOUT_MAX)
@@ -76,7 +86,8 @@ class Tool(Generic[P, R]):
         except (NameError, TypeError, ValueError, pydantic.PydanticUserError) as error:
             why = str(error).partition("\n")[0]
             raise AbideError(
-                "invalid_argument", f"the signature of {self.name} gives no schema: {why}"
+                "invalid_argument",
+                f"cannot build a schema from the signature of {self.name}: {why}",
             ) from error
         self.declaration: Mapping[str, object] = {
             "name": self.name,
@@ -85,17 +96,21 @@ class Tool(Generic[P, R]):
             "effect": effect,
             "needsApproval": needs_approval,
         }
-        """What the server is told of it."""
+        """The tool's declaration, which is sent to the server."""
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._function(*args, **kwargs)
 
     def invoke(self, input: object, context: ToolContext) -> CallResult:
-        """Calls it as the model does. Whatever goes wrong is an error result."""
+        """Calls the function with the model's arguments.
+
+        Any failure is returned as an error result.
+        """
         deadline = time.monotonic() + self._timeout
         output = in_thread(lambda: self._output(input, context))
         is_done = wait([output], self._timeout).done
-        # An async function fails by being cancelled, which may be seen here first.
+        # An async function that times out is cancelled, and that failure may arrive before the wait
+        # above expires. Report it as a timeout too.
         if not is_done or (output.exception() and time.monotonic() >= deadline):
             message = f"timed out after {self._timeout} s, and may or may not have taken effect"
             return CallResult(message, is_error=True)
@@ -122,10 +137,16 @@ def tool(function: Callable[P, R], /, **options: Unpack[ToolOptions]) -> Tool[P,
 @overload
 def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOptions]) -> Any:
-    """Sets a tool's options, as a decorator or in a call. A plain function needs none.
+    """Creates a tool with options. Use it as a decorator, or call it with a function.
 
-    `effect` is `write` by default. After `timeout` seconds, 120 by default, the model is told that
-    the call timed out. It is shown a string as it is, `None` as nothing, and anything else as JSON.
+    To use the default options, you can pass a plain function as a tool instead. `effect` defaults
+    to `write`. After `timeout` seconds (120 by default), the model is told that the call timed out.
+
+    If the function returns a string, the model receives the string unchanged. If it returns `None`,
+    the model receives an empty result. Any other value is sent as JSON.
+
+    Raises `AbideError` if the tool's name is invalid, or if no schema can be built from the
+    function's signature.
     """
     return functools.partial(Tool, **options) if function is None else Tool(function, **options)
 
@@ -148,7 +169,7 @@ def _arguments_model(name: str, signature: inspect.Signature) -> type[pydantic.B
     fields: dict[str, Any] = {}
     for each in signature.parameters.values():
         if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
-            raise TypeError(f"name each parameter in place of {each}")
+            raise TypeError(f"replace {each} with named parameters")
         if not _is_context(each):
             annotation = Any if each.annotation is each.empty else each.annotation
             default = ... if each.default is each.empty else each.default
@@ -160,7 +181,7 @@ def _arguments_model(name: str, signature: inspect.Signature) -> type[pydantic.B
 
 
 def _field(parameter: str) -> str:
-    # Pydantic keeps names like `json`, `model_config` and `_x` for itself.
+    # Pydantic reserves field names such as `json`, `model_config` and `_x`, so add a prefix.
     return f"argument_{parameter}"
 
 

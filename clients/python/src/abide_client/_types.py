@@ -21,7 +21,7 @@ Purpose = Literal["live", "eval"]
 
 
 class Wire(BaseModel):
-    """An object from the server. Times are milliseconds since the Unix epoch."""
+    """The base class for objects from the server. Times are milliseconds since the Unix epoch."""
 
     model_config = ConfigDict(alias_generator=to_camel, frozen=True)
 
@@ -35,17 +35,20 @@ def parse(model: type[W], value: object) -> W:
     except ValidationError as error:
         problem = error.errors()[0]
         why = " ".join([*map(str, problem["loc"]), problem["msg"]])
-    # Raised out here to leave behind the cause, which quotes the answer.
-    raise AbideError("bad_response", f"the answer is no {model.__name__} ({why}): check the URL")
+    # Raise outside the `except` block so that the validation error, which quotes the response, is
+    # not attached to this one.
+    raise AbideError(
+        "bad_response", f"the response is not a valid {model.__name__} ({why}): check the URL"
+    )
 
 
 class AgentInfo(Wire):
-    """An agent as it was when the server was asked."""
+    """A snapshot of an agent's state."""
 
     agent_id: str
     parent_id: str | None = None
     run_id: str | None = None
-    """The run that its status is taken from."""
+    """The run that the agent takes its status from."""
     name: str
     status: Status
     project: str
@@ -68,19 +71,19 @@ class Usage(Wire):
 
 
 class RunInfo(Wire):
-    """A run as it was when the server was asked."""
+    """A snapshot of a run's state."""
 
     agent_id: str
     run_id: str
     request_id: str
     status: Status
     text: str
-    """The answer, once it has finished."""
+    """The run's answer, once the run has finished."""
     reason: str | None = None
-    """Why it failed, was cancelled or is suspended."""
+    """Why the run failed, was cancelled or is suspended."""
     steps: int
     usage: Usage
-    """With its subagents'."""
+    """The tokens used by the run and its subagents."""
     own_usage: Usage
 
     @property
@@ -95,7 +98,7 @@ class RunResult(RunInfo):
 
 
 class Event(Wire):
-    """An event of the journal."""
+    """A journal event."""
 
     type: str
     seq: int
@@ -103,7 +106,7 @@ class Event(Wire):
     agent_id: str
     run_id: str
     data: dict[str, Any]
-    """The event as it was sent, with the fields of its type."""
+    """The complete event as the server sent it, including the fields that depend on its type."""
 
 
 class Answer(Wire):
@@ -113,7 +116,7 @@ class Answer(Wire):
 
 
 class Approval(Wire):
-    """A call that was put to a person."""
+    """A tool call that needs a person's approval, with the answer if there is one."""
 
     id: str
     agent_id: str

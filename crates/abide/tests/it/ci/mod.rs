@@ -115,7 +115,7 @@ fn a_step_that_is_set_up_wrongly_fails_and_says_why() {
     let mistakes: [(&[(&str, &str)], &str); 4] = [
         (&[], "set one of the inputs"),
         (&[("prompt-file", "missing")], "cannot read the prompt-file"),
-        (&[("prompt", "Go"), ("binary", "./missing")], "names no program"),
+        (&[("prompt", "Go"), ("binary", "./missing")], "not an executable program"),
         (&[("prompt", "Go"), ("key", "k")], "was used with another prompt"),
     ];
     for (inputs, why) in mistakes {

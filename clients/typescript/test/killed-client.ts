@@ -1,4 +1,4 @@
-/** A client to be killed: it prints the call's id from inside its tool, and stays there. */
+/** A client for a test to kill. Its tool prints the call's id and then blocks. */
 
 import { setTimeout as sleep } from "node:timers/promises";
 import { Client, type Effect, type ToolContext } from "../src/index.js";
