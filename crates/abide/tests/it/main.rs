@@ -27,6 +27,7 @@ mod owners;
 mod postgres;
 mod projects;
 mod random_kills;
+mod released;
 mod remote;
 mod requests;
 mod secrets;
