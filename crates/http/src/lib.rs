@@ -1,6 +1,6 @@
-//! What abide's HTTP clients have in common.
+//! Shared setup and helpers for abide's HTTP clients.
 //!
-//! It is for abide's own crates, and any release may change it.
+//! This crate is meant for abide's own crates, and any release may change its API.
 
 use std::{
     error::Error,
@@ -12,17 +12,33 @@ use std::{
 use reqwest::{Client, ClientBuilder, header::HeaderMap, redirect, retry};
 use url::{Host, Url};
 
-/// A client for the server at `url`, as `adjust` leaves it. It blocks while it reads the system's
-/// certificates.
+/// Builds a client for the server at `url`, after applying `adjust` to the builder.
 ///
-/// It sends each request once, and follows no redirect, which would take keys and conversations to
-/// a place that nobody chose.
-#[doc(hidden)]
+/// The client never retries a request. It also never follows a redirect, because that could send
+/// API keys and conversations to a host that the user did not choose. Proxies are bypassed if the
+/// server is [local](is_local).
+///
+/// This function blocks while it reads the system's certificates.
+///
+/// # Errors
+///
+/// Returns an error if the client cannot be built, for example because `url` uses HTTPS and the
+/// system's certificates cannot be loaded.
+///
+/// # Examples
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let url = "http://127.0.0.1:8080".parse()?;
+/// let client = abide_http::client(&url, |it| it.connect_timeout(Duration::from_secs(10)))?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub fn client(
     url: &Url,
     adjust: impl Fn(ClientBuilder) -> ClientBuilder,
 ) -> reqwest::Result<Client> {
-    // This fails only if the program has chosen a provider of its own, which then serves.
+    // This fails only if the program has already installed a crypto provider, which is then used.
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let builder = || {
@@ -36,13 +52,14 @@ pub fn client(
     match url.scheme() {
         "https" => builder().build(),
         _ if is_local(url) => without_certificates(),
-        // A proxy may need certificates, but a machine that has none can still speak plain HTTP.
+        // An HTTPS proxy needs certificates, but a machine without any can still use plain HTTP.
         _ => builder().build().or_else(|_| without_certificates()),
     }
 }
 
-/// Whether `url` names this machine, which a proxy would take to mean its own.
-#[doc(hidden)]
+/// Returns whether `url` refers to this machine.
+///
+/// Requests to such a URL must bypass proxies, because a proxy would resolve it to its own machine.
 pub fn is_local(url: &Url) -> bool {
     let address = match url.host() {
         Some(Host::Ipv4(address)) => IpAddr::from(address),
@@ -55,15 +72,14 @@ pub fn is_local(url: &Url) -> bool {
     address.is_loopback() || address.is_unspecified()
 }
 
-/// The error at the bottom, which says what happened. Those above it only say "request failed",
-/// and quote the URL.
-#[doc(hidden)]
+/// Returns the innermost cause of `error`, which describes what went wrong.
+///
+/// The outer errors only report that the request failed, and they include the URL.
 pub fn root_cause(error: &reqwest::Error) -> &(dyn Error + 'static) {
     causes(error).last().unwrap_or(error)
 }
 
-/// The errors beneath `error`, outermost first.
-#[doc(hidden)]
+/// Returns the chain of causes of `error`, outermost first.
 pub fn causes(error: &reqwest::Error) -> impl Iterator<Item = &(dyn Error + 'static)> {
     iter::successors(error.source(), |&error| {
         // An `io::Error`'s `source` skips the error that it wraps.
@@ -74,14 +90,15 @@ pub fn causes(error: &reqwest::Error) -> impl Iterator<Item = &(dyn Error + 'sta
     })
 }
 
-/// The text of a header, less any white space around it.
-#[doc(hidden)]
+/// Returns the trimmed value of a header, or `None` if it is missing or is not visible ASCII.
 pub fn header<'h>(headers: &'h HeaderMap, name: &str) -> Option<&'h str> {
     Some(headers.get(name)?.to_str().ok()?.trim())
 }
 
-/// Reads `retry-after-ms`, or else `retry-after` as seconds or as a date.
-#[doc(hidden)]
+/// Returns how long the server asked the client to wait before retrying.
+///
+/// The `retry-after-ms` header takes precedence. Otherwise `retry-after` is read, as either seconds
+/// or a date. A date is compared with the response's `date` header, or with `now` if there is none.
 pub fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
     let number = |name, per_second: f64| {
         let count: f64 = header(headers, name)?.parse().ok()?;
@@ -90,7 +107,7 @@ pub fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
     };
     let date = |name| httpdate::parse_http_date(header(headers, name)?).ok();
     number("retry-after-ms", 1000.0).or_else(|| number("retry-after", 1.0)).or_else(|| {
-        // Counting from the server's own time makes a wrong clock here harmless.
+        // Measuring from the server's own time means that a wrong local clock does no harm.
         Some(date("retry-after")?.duration_since(date("date").unwrap_or(now)).unwrap_or_default())
     })
 }

@@ -1,4 +1,4 @@
-//! Gathers the commits that arrive while a log is being synced, so that they share the next sync.
+//! Group commit: the commits that arrive while a log is being synced share the next sync.
 
 use std::{
     collections::{HashMap, hash_map::Entry},
@@ -14,7 +14,7 @@ use crate::engine::locked;
 
 type Reply = oneshot::Sender<Result<Receipt>>;
 
-/// The commits `C` that wait for each log `K`. A log has an entry for as long as it has a writer.
+/// The queued commits `C` for each log `K`. A log has an entry in the map while it has a writer.
 pub(crate) struct Batches<K, C>(Mutex<HashMap<K, Vec<(C, Reply)>>>);
 
 impl<K: Clone + Eq + Hash, C> Batches<K, C> {
@@ -22,7 +22,7 @@ impl<K: Clone + Eq + Hash, C> Batches<K, C> {
         Arc::new(Self(Mutex::default()))
     }
 
-    /// Queues a commit. If its log has no writer, the caller gets one and must run it.
+    /// Queues a commit. If the log has no writer yet, returns one, which the caller must run.
     pub(crate) fn join(self: &Arc<Self>, log: K, commit: C, reply: Reply) -> Option<Writer<K, C>> {
         match locked(&self.0).entry(log) {
             Entry::Occupied(mut waiting) => {
@@ -38,15 +38,16 @@ impl<K: Clone + Eq + Hash, C> Batches<K, C> {
     }
 }
 
-/// The duty to write one log's commits. Dropping it early fails those that wait.
+/// The sole writer of one log's queued commits. Dropping it early fails the commits still queued.
 pub(crate) struct Writer<K: Eq + Hash, C> {
     batches: Arc<Batches<K, C>>,
-    /// `None` once the duty is over.
+    /// `None` once the queue has been drained.
     log: Option<K>,
 }
 
 impl<K: Eq + Hash, C> Writer<K, C> {
-    /// Passes batch after batch to `write`, which gives each commit's outcome, until none waits.
+    /// Calls `write` with each batch until the queue is empty. `write` returns one result per
+    /// commit.
     pub(crate) fn run(mut self, write: impl Fn(&[C]) -> Vec<Result<Receipt>>) {
         let mut batch = self.next_batch();
         while !batch.is_empty() {
@@ -78,7 +79,7 @@ impl<K: Eq + Hash, C> Drop for Writer<K, C> {
     }
 }
 
-/// The outcome of each of `count` commits, given that of their batch.
+/// Returns one result for each of `count` commits. If the whole batch failed, each gets its error.
 pub(crate) fn each(batch: Result<Vec<Result<Receipt>>>, count: usize) -> Vec<Result<Receipt>> {
     batch.unwrap_or_else(|error| vec![Err(error); count])
 }
@@ -88,7 +89,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn commits_that_arrive_during_a_write_share_the_next() {
+    fn commits_that_arrive_during_a_write_share_the_next_write() {
         let (batches, written) = (Batches::new(), Mutex::new(Vec::new()));
         let join = |log, commit| batches.join(log, commit, oneshot::channel().0);
         join("log", 1).unwrap().run(|commits| {
@@ -104,7 +105,7 @@ mod tests {
     }
 
     #[test]
-    fn a_writer_that_never_runs_leaves_nobody_waiting() {
+    fn dropping_a_writer_fails_its_queued_commits() {
         let (batches, (reply, mut outcome)) = (Batches::new(), oneshot::channel());
         drop(batches.join("log", (), reply));
         assert!(matches!(outcome.try_recv(), Err(oneshot::error::TryRecvError::Closed)));

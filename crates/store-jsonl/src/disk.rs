@@ -1,4 +1,4 @@
-//! File operations that survive a crash, and a way to tell that a file has changed.
+//! Crash-safe file operations, and stamps that detect when a file has changed.
 
 use std::{
     fs::{self, File, Metadata},
@@ -10,14 +10,14 @@ use std::{
 use abide_store_api::{CommitId, Result, StoreError};
 use serde::{Deserialize, Serialize};
 
-/// Ends the name of whatever is not in place yet, or on its way out. Git is told to ignore it.
+/// The suffix of files and directories that are still being written or deleted. Git ignores them.
 pub(crate) const TEMP_SUFFIX: &str = ".tmp";
 
-/// Turns an I/O error into one that names the file.
+/// Converts an I/O error into a store error that names the file.
 pub(crate) trait IoContext<T>: Sized {
     fn doing(self, verb: &str, path: &Path) -> Result<T>;
 
-    /// As [`doing`](Self::doing), but it is no error that the file is not there.
+    /// Like [`doing`](Self::doing), but returns `None` if the file does not exist.
     fn if_present(self, verb: &str, path: &Path) -> Result<Option<T>>;
 }
 
@@ -36,21 +36,24 @@ impl<T> IoContext<T> for io::Result<T> {
     }
 }
 
-/// The error for a file that another program swapped while it was in use.
-pub(crate) fn moved<T>(path: &Path) -> Result<T> {
+/// Returns the error for a file that another program replaced while it was in use.
+///
+/// The error's kind is `NotFound`, which makes the engine retry the operation.
+pub(crate) fn changed_while_in_use<T>(path: &Path) -> Result<T> {
     Err(io::Error::new(ErrorKind::NotFound, "another program is changing it")).doing("use", path)
 }
 
-/// The kind of I/O error beneath `error`, if that is what it is.
+/// Returns the kind of the I/O error that caused `error`, if an I/O error did.
 pub(crate) fn io_kind(error: &StoreError) -> Option<ErrorKind> {
     let StoreError::Unavailable { cause, .. } = error else { return None };
     cause.downcast_ref::<io::Error>().map(io::Error::kind)
 }
 
-/// What changes whenever a file is written or replaced.
+/// File metadata that changes whenever the file is written or replaced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct FileStamp {
-    /// Inode and time of birth: a file system hands a freed inode straight to the next file.
+    /// The inode and the creation time. The inode alone is not enough, because file systems reuse a
+    /// freed inode immediately.
     identity: (u64, u64),
     changed_ns: u64,
     pub(crate) size_bytes: u64,
@@ -76,7 +79,7 @@ impl From<&Metadata> for FileStamp {
             let since = time.ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
             since.map_or(0, |since| since.as_nanos() as u64)
         };
-        // Unlike the time of modification, the inode's own cannot be set back.
+        // Use ctime because, unlike the modification time, programs cannot set it back.
         #[cfg(unix)]
         let (inode, changed_ns) = {
             use std::os::unix::fs::MetadataExt;
@@ -90,7 +93,7 @@ impl From<&Metadata> for FileStamp {
     }
 }
 
-/// Makes the names in `dir` durable.
+/// Syncs `dir`, which makes its entries durable.
 pub(crate) fn sync_dir(dir: &Path) -> Result<()> {
     if cfg!(unix) {
         File::open(dir).and_then(|dir| dir.sync_all()).doing("sync", dir)?;
@@ -98,7 +101,7 @@ pub(crate) fn sync_dir(dir: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Makes the name of `path` durable, or its absence.
+/// Syncs the parent of `path`, which makes the creation or removal of `path` durable.
 pub(crate) fn sync_parent(path: &Path) -> Result<()> {
     path.parent().map_or(Ok(()), sync_dir)
 }
@@ -110,14 +113,14 @@ pub(crate) fn ensure_dir(dir: &Path) -> Result<()> {
     missing.into_iter().try_for_each(sync_parent)
 }
 
-/// A fresh name beside `path`.
+/// Returns a unique temporary path in the same directory as `path`.
 pub(crate) fn temp_beside(path: &Path) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(format!(".{}{TEMP_SUFFIX}", CommitId::random()));
     name.into()
 }
 
-/// Gives `path` this content all at once. The content is synced, and its folder is not.
+/// Atomically replaces the content of `path`. Syncs the file, but not its directory.
 pub(crate) fn replace(path: &Path, content: &[u8]) -> Result<()> {
     let temp = temp_beside(path);
     let written = File::create_new(&temp).and_then(|mut file| {
@@ -131,17 +134,17 @@ pub(crate) fn replace(path: &Path, content: &[u8]) -> Result<()> {
     written.doing("write", path)
 }
 
-/// Reads a file, if there is one.
+/// Reads a file, or returns `None` if it does not exist.
 pub(crate) fn read(path: &Path) -> Result<Option<Vec<u8>>> {
     fs::read(path).if_present("read", path)
 }
 
-/// Removes a file, if there is one.
+/// Removes a file if it exists.
 pub(crate) fn remove_file(path: &Path) -> Result<()> {
     fs::remove_file(path).if_present("remove", path).map(drop)
 }
 
-/// Removes a folder all at once, if there is one, and says whether there was.
+/// Atomically removes a directory, and returns whether it existed.
 pub(crate) fn remove_dir(dir: &Path) -> Result<bool> {
     let temp = temp_beside(dir);
     let found = fs::rename(dir, &temp).if_present("remove", dir)?.is_some();
@@ -151,7 +154,7 @@ pub(crate) fn remove_dir(dir: &Path) -> Result<bool> {
     Ok(found)
 }
 
-/// The names in `dir`, sorted. A missing folder has none.
+/// Returns the sorted names in `dir`, or an empty list if `dir` does not exist.
 pub(crate) fn names(dir: &Path) -> Result<Vec<String>> {
     let mut names = Vec::new();
     for entry in fs::read_dir(dir).if_present("list", dir)?.into_iter().flatten() {

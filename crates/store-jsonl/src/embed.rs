@@ -1,7 +1,7 @@
-//! How a caller's JSON sits in a line, and how it is read back from there.
+//! Embeds a caller's JSON in a log line, and reads it back.
 //!
-//! It is embedded as it is, under a key such as `payload`. What would break the line, or the tools
-//! that read it, is written as a string under `payloadText` instead.
+//! The JSON is normally embedded unchanged, under a key such as `payload`. JSON that would break
+//! the line, or the tools that read it, is written as a string under `payloadText` instead.
 
 use std::{
     fs::File,
@@ -18,35 +18,36 @@ use crate::{
     log_file::RawLine,
 };
 
-/// JSON under its plain key and under its `…Text` key. Exactly one should be set.
-pub(crate) type Spelling<J> = (Option<J>, Option<J>);
+/// The values of a plain key and of its `…Text` key. Exactly one of them should be set.
+pub(crate) type Embedded<J> = (Option<J>, Option<J>);
 
-pub(crate) fn spell(json: &Json) -> Spelling<Json> {
+/// Returns the values to write for `json`, quoting it only if necessary.
+pub(crate) fn embed_json(json: &Json) -> Embedded<Json> {
     let text = json.as_str();
-    // jq gives up on a whole file at half a surrogate pair.
+    // jq rejects a whole file if it contains an unpaired surrogate.
     let has_surrogate = || text.contains("\\ud") || text.contains("\\uD");
-    let is_awkward = text.as_bytes().contains(&b'\n')
+    let needs_quoting = text.as_bytes().contains(&b'\n')
         || text.as_bytes().contains(&b'\r')
         || (has_surrogate() && json.decode::<Value>().is_err());
-    if is_awkward { (None, Some(Value::from(text).into())) } else { (Some(json.clone()), None) }
+    if needs_quoting { (None, Some(Value::from(text).into())) } else { (Some(json.clone()), None) }
 }
 
-/// The JSON that a `…Text` key holds.
+/// Parses the JSON that is quoted in the value of a `…Text` key.
 pub(crate) fn unquote(string: &str) -> serde_json::Result<Json> {
     Json::parse(serde_json::from_str::<String>(string)?)
 }
 
-/// Deserializes a key that is there as `Some`, even if its value is `null`.
+/// Deserializes a key that is present as `Some`, even if its value is `null`.
 pub(crate) fn present<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
     deserializer: D,
 ) -> Result<Option<T>, D::Error> {
     T::deserialize(deserializer).map(Some)
 }
 
-/// Where a caller's JSON is in a log.
+/// The position of a caller's JSON in a log.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Span {
-    /// Which of the log's files, from 0.
+    /// The zero-based index of the log file.
     file: usize,
     offset: u64,
     size_bytes: u32,
@@ -54,14 +55,14 @@ pub(crate) struct Span {
 }
 
 impl Span {
-    /// Finds JSON that was borrowed from `line`. `key` names it in the error.
+    /// Returns the position of JSON that was borrowed from `line`. `key` is used in error messages.
     pub(crate) fn locate(
         file: usize,
         line: RawLine<'_>,
         key: &str,
-        spelling: Spelling<&RawValue>,
+        embedded: Embedded<&RawValue>,
     ) -> Result<Self, String> {
-        let (text, is_quoted) = match spelling {
+        let (text, is_quoted) = match embedded {
             (Some(plain), None) => (plain.get(), false),
             (None, Some(quoted)) => (quoted.get(), true),
             _ => return Err(format!("a record needs either `{key}` or `{key}Text`")),
@@ -75,9 +76,9 @@ impl Span {
     }
 }
 
-/// Reads spans, quickest in the order in which they were written.
+/// Reads the JSON at spans. Reading them in the order in which they were written is fastest.
 pub(crate) struct SpanReader<F> {
-    /// Gives a file's path, and its stamp when the spans were taken.
+    /// Maps a file's index to its path and to the stamp that it had when the spans were recorded.
     files: F,
     open: Option<OpenFile>,
 }
@@ -118,7 +119,7 @@ impl<F: Fn(usize) -> (PathBuf, Option<FileStamp>)> SpanReader<F> {
         let file = File::open(&path).doing("open", &path)?;
         let now = FileStamp::of_open(&file, &path)?;
         if !was.is_some_and(|was| was.is_same_file(&now) && was.size_bytes <= now.size_bytes) {
-            return disk::moved(&path);
+            return disk::changed_while_in_use(&path);
         }
         Ok(OpenFile { index, path, reader: BufReader::with_capacity(1 << 15, file), position: 0 })
     }

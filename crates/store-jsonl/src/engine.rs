@@ -1,4 +1,4 @@
-//! What a handle keeps, and the frame in which its blocking operations run.
+//! The state of an open store, and the locking and retrying that surround its blocking operations.
 
 use std::{
     collections::HashMap,
@@ -11,6 +11,7 @@ use std::{
 };
 
 use abide_store_api::{Result, StoreError, backend::Presence};
+use backon::BlockingRetryable;
 
 use crate::{
     disk::{self, IoContext},
@@ -18,24 +19,24 @@ use crate::{
     index::Catalog,
     layout::{Layout, TreeName},
     local::Local,
-    lock::PATIENCE,
+    lock::LOCK_TIMEOUT,
     tree::{Cached, Tree, log::Log},
 };
 
-/// How many trees stay in memory, besides those that are in steady use.
+/// How many trees stay cached even when idle. Trees used within `RECENT_USE` stay cached too.
 const CACHED_TREES: usize = 256;
-const STEADY_USE: Duration = Duration::from_secs(60);
-/// How many trees stay in memory at most.
+const RECENT_USE: Duration = Duration::from_secs(60);
+/// The limit on cached trees, including recently used ones.
 const MAX_CACHED_TREES: usize = 4096;
-/// How long to wait before each new attempt, when git moves a file in the middle of an operation.
-const RETRY_PAUSES_MS: [u64; 7] = [0, 1, 5, 20, 50, 200, 500];
+/// The delay before each retry of an operation during which git moved a file.
+const RETRY_DELAYS_MS: [u64; 7] = [0, 1, 5, 20, 50, 200, 500];
 
 pub(crate) type Slot = Arc<Mutex<Cached>>;
 
 pub(crate) struct Engine {
     pub(crate) layout: Layout,
     local: RwLock<Local>,
-    /// Announced at the first claim.
+    /// Shows other processes that this handle is alive. Created at the first claim.
     pub(crate) presence: Mutex<Option<Presence>>,
     pub(crate) catalog: Mutex<Catalog>,
     pub(crate) entries: Mutex<Entries>,
@@ -52,29 +53,29 @@ impl Engine {
     pub(crate) fn open(dir: &Path) -> Result<Self> {
         if dir.as_os_str().is_empty() || dir.is_file() {
             return Err(StoreError::Invalid(format!(
-                "a JSONL store is a folder, and {dir:?} is not"
+                "a JSONL store must be a directory, and {dir:?} is not one"
             )));
         }
         disk::ensure_dir(&path::absolute(dir).doing("find", dir)?)?;
         let layout = Layout::new(fs::canonicalize(dir).doing("find", dir)?);
         layout.check_format()?;
-        let local = RwLock::new(retrying(|| Local::settle(&layout.root))?);
+        let local = RwLock::new(retrying(|| Local::open(&layout.root))?);
         let (presence, catalog, entries, slots) = Default::default();
         Ok(Self { layout, local, presence, catalog, entries, slots })
     }
 
-    /// Runs `operation`, and again if a file goes from under it. So it must be safe to repeat.
+    /// Runs `operation`, and retries it if a file disappears meanwhile. It must be safe to repeat.
     pub(crate) fn run<T>(&self, mut operation: impl FnMut(&Session<'_>) -> Result<T>) -> Result<T> {
         let root = &self.layout.root;
         let read = || self.local.read().unwrap_or_else(PoisonError::into_inner);
         let mut is_retry = false;
         retrying(|| {
-            let is_unsettled =
+            let needs_reopening =
                 |local: &Local| local.could_move(root) || (is_retry && !local.is_intact());
-            if is_unsettled(&read()) {
+            if needs_reopening(&read()) {
                 let mut local = self.local.write().unwrap_or_else(PoisonError::into_inner);
-                if is_unsettled(&local) {
-                    local.resettle(root)?;
+                if needs_reopening(&local) {
+                    local.reopen(root)?;
                 }
             }
             is_retry = true;
@@ -82,13 +83,13 @@ impl Engine {
         })
     }
 
-    /// The tree's place in memory, if it has one.
+    /// Returns the tree's cache slot, if the tree is cached.
     pub(crate) fn cached_slot(&self, name: &TreeName) -> Option<Slot> {
         locked(&self.slots).by_name.get(name).map(|(slot, _)| Arc::clone(slot))
     }
 
-    /// A place in memory that the handle does not keep.
-    pub(crate) fn passing_slot(&self, name: &TreeName) -> Slot {
+    /// Returns a new slot that is not added to the cache.
+    pub(crate) fn uncached_slot(&self, name: &TreeName) -> Slot {
         Arc::new(Mutex::new(Cached::new(Log::new(name.clone(), self.layout.tree(name)))))
     }
 
@@ -98,19 +99,20 @@ impl Engine {
             slots.evict(now);
         }
         let entry = slots.by_name.entry(name.clone());
-        let (slot, used_at) = entry.or_insert_with(|| (self.passing_slot(name), now));
+        let (slot, used_at) = entry.or_insert_with(|| (self.uncached_slot(name), now));
         *used_at = now;
         Arc::clone(slot)
     }
 }
 
 impl Slots {
-    /// Forgets the trees that were used longest ago. A slot is only a cache, so any may go.
+    /// Evicts the least recently used trees. A slot is only a cache, so evicting any of them is
+    /// safe.
     fn evict(&mut self, now: Instant) {
         let mut ages: Vec<_> = self.by_name.values().map(|(_, used_at)| now - *used_at).collect();
         ages.sort_unstable();
         let keep =
-            ages.partition_point(|age| *age < STEADY_USE).clamp(CACHED_TREES, MAX_CACHED_TREES);
+            ages.partition_point(|age| *age < RECENT_USE).clamp(CACHED_TREES, MAX_CACHED_TREES);
         if let Some(limit) = ages.get(keep) {
             self.by_name.retain(|_, (_, used_at)| now - *used_at < *limit);
         }
@@ -118,19 +120,13 @@ impl Slots {
     }
 }
 
-fn retrying<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
-    for pause_ms in RETRY_PAUSES_MS {
-        match attempt() {
-            Err(error) if disk::io_kind(&error) == Some(ErrorKind::NotFound) => {
-                thread::sleep(Duration::from_millis(pause_ms));
-            }
-            outcome => return outcome,
-        }
-    }
-    attempt()
+fn retrying<T>(attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    let delays = RETRY_DELAYS_MS.into_iter().map(Duration::from_millis);
+    let is_file_missing = |error: &StoreError| disk::io_kind(error) == Some(ErrorKind::NotFound);
+    attempt.retry(delays).sleep(thread::sleep).when(is_file_missing).call()
 }
 
-/// One attempt at an operation, during which the local folder stays where it is.
+/// One attempt at an operation. The local directory cannot move while this value exists.
 pub(crate) struct Session<'a> {
     pub(crate) engine: &'a Engine,
     pub(crate) local: RwLockReadGuard<'a, Local>,
@@ -147,29 +143,31 @@ impl Session<'_> {
         name: &TreeName,
         work: impl FnOnce(&mut Tree<'_>) -> Result<T>,
     ) -> Result<T> {
-        self.with_lock(&self.engine.slot(name), PATIENCE, |tree| {
+        self.with_lock(&self.engine.slot(name), LOCK_TIMEOUT, |tree| {
             tree.refresh()?;
             work(tree)
         })
     }
 
-    /// As [`with_tree`](Self::with_tree), if the tree exists. One that does not leaves no trace.
+    /// Like [`with_tree`](Self::with_tree), but returns `None` if the tree does not exist.
+    ///
+    /// No lock file or cache slot is created for a tree that has no directory.
     pub(crate) fn with_existing<T>(
         &self,
         name: &TreeName,
         work: impl FnOnce(&mut Tree<'_>) -> Result<T>,
     ) -> Result<Option<T>> {
-        if !self.layout().tree(name).exists() && !self.local.held().join(name).exists() {
+        if !self.layout().tree(name).exists() && !self.local.mirrors().join(name).exists() {
             return Ok(None);
         }
         self.with_tree(name, |tree| tree.state().record.is_some().then(|| work(tree)).transpose())
     }
 
-    /// Calls `work` with the tree locked and not yet read, so that it may be damaged.
+    /// Calls `work` with the tree locked but not yet read, so this also works on a damaged tree.
     pub(crate) fn with_lock<T>(
         &self,
         slot: &Slot,
-        patience: Duration,
+        timeout: Duration,
         work: impl FnOnce(&mut Tree<'_>) -> Result<T>,
     ) -> Result<T> {
         let mut cached = slot.lock().unwrap_or_else(|poisoned| {
@@ -178,13 +176,13 @@ impl Session<'_> {
             cached.log.forget();
             cached
         });
-        work(&mut Tree::lock(self, &mut cached, patience)?)
+        work(&mut Tree::lock(self, &mut cached, timeout)?)
     }
 
-    /// The names of all trees, with those that only an owner's mirror still holds.
+    /// Returns the names of all trees, including those that survive only in an owner's mirror.
     pub(crate) fn tree_names(&self) -> Result<Vec<TreeName>> {
         let mut names = TreeName::all_in(&self.layout().trees)?;
-        names.append(&mut TreeName::all_in(&self.local.held())?);
+        names.append(&mut TreeName::all_in(&self.local.mirrors())?);
         names.sort();
         names.dedup();
         Ok(names)
@@ -195,7 +193,7 @@ pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Whether an error is about what one log holds, and so leaves the others usable.
-pub(crate) fn is_refusal(error: &StoreError) -> bool {
+/// Returns whether `error` means that one log is corrupt or too new. Other logs are still usable.
+pub(crate) fn is_unreadable(error: &StoreError) -> bool {
     matches!(error, StoreError::Corrupt { .. } | StoreError::NewerFormat { .. })
 }

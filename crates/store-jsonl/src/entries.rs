@@ -1,8 +1,9 @@
-//! Entries: many logs, whose lines mean the same in any order.
+//! Stores entries in several logs whose lines can be applied in any order.
 //!
-//! Of the changes to a key, the one with the highest revision, and then commit id, stands. A
-//! checkout appends only to a file that is exactly as it left it, and otherwise starts a new one.
-//! So no two branches or clones ever continue the same file, and their entries merge.
+//! Among the changes to a key, the one with the highest revision wins, and the commit id breaks
+//! ties. A checkout appends to a file only if the file is unchanged since that checkout last wrote
+//! it, and otherwise starts a new file. Two branches or clones therefore never append to the same
+//! file, and their entries merge without conflicts.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -18,10 +19,10 @@ use serde_json::value::RawValue;
 
 use crate::{
     disk::{self, FileStamp},
-    embed::{Span, SpanReader, present, spell},
+    embed::{Span, SpanReader, embed_json, present},
     engine::{Session, locked},
     layout::FORMAT,
-    lock::{Lock, PATIENCE},
+    lock::{LOCK_TIMEOUT, Lock},
     log_file::{self, EXTENSION, LogFile, RawLine},
     read::try_map,
 };
@@ -31,7 +32,7 @@ use crate::{
 struct Line<J> {
     rev: Revision,
     id: CommitId,
-    /// On the first line of each file.
+    /// Set on the first line of each file.
     #[serde(skip_serializing_if = "Option::is_none")]
     format: Option<u32>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -63,7 +64,7 @@ impl Line<Json> {
         let mut line = Self { rev, id: commit.id, format: None, put: vec![], delete: vec![] };
         for change in &commit.changes {
             let (namespace, key) = (change.namespace.clone(), change.key.clone());
-            match change.value.as_ref().map(spell) {
+            match change.value.as_ref().map(embed_json) {
                 Some((value, value_text)) => {
                     line.put.push(Put { namespace, key, value, value_text })
                 }
@@ -77,15 +78,15 @@ impl Line<Json> {
 #[derive(Debug, Default)]
 pub(crate) struct EntryState {
     revision: Revision,
-    /// The change that stands for each key. A deletion has no value.
+    /// The winning change for each key. A deletion has no value.
     latest: BTreeMap<Key, ((Revision, CommitId), Option<Span>)>,
-    /// Each commit's revision, and the file that has it.
+    /// Each commit's revision, and the index of the file that contains the commit.
     receipts: HashMap<CommitId, (Revision, usize)>,
 }
 
 impl EntryState {
     pub(crate) fn apply(&mut self, file: usize, raw: RawLine<'_>) -> Result<(), String> {
-        // Both sides of a conflict stand, as after a union merge.
+        // Skip conflict markers, so that both sides of a conflict apply, as after a union merge.
         if raw.conflict_marker().is_some() {
             return Ok(());
         }
@@ -122,7 +123,7 @@ pub(crate) struct Entries {
     state: EntryState,
 }
 
-/// The logs of entries in `dir`.
+/// Returns the paths of the entry logs in `dir`.
 pub(crate) fn logs(dir: &Path) -> Result<Vec<PathBuf>> {
     let is_log = |name: &String| name.ends_with(EXTENSION) && !name.starts_with('.');
     Ok(disk::names(dir)?.into_iter().filter(is_log).map(|name| dir.join(name)).collect())
@@ -152,7 +153,8 @@ impl Entries {
         Ok(())
     }
 
-    /// Spells the next line, and gives `own` back if the line fits in that file.
+    /// Encodes the next line. Also returns `own` if the line fits in that file, or `None` if the
+    /// line must start a new file.
     fn encode(&self, mut line: Line<Json>, own: Option<usize>) -> Result<(Vec<u8>, Option<usize>)> {
         let mut bytes = log_file::encode(&line)?;
         let file = own.filter(|own| self.files[*own].has_room_for(&bytes));
@@ -163,15 +165,16 @@ impl Entries {
         Ok((bytes, file))
     }
 
-    /// Adds a file that will begin with the line of `rev`, and gives its index.
+    /// Adds a new file whose first line will have revision `rev`, and returns the file's index.
     fn add_file(&mut self, dir: &Path, rev: Revision) -> usize {
         let name = format!("{:06}-{}{EXTENSION}", rev.0, CommitId::random());
         self.files.push(LogFile::new(dir.join(name)));
         self.files.len() - 1
     }
 
-    /// Applies a line to the state, and adds it to the file's next flush. After an error this value
-    /// is useless, and the files must be read again.
+    /// Applies a line to the state, and queues it for the file's next flush.
+    ///
+    /// After an error, the caller must discard this value and read the files again.
     fn stage(&mut self, file: usize, bytes: &[u8]) -> Result<()> {
         let raw = self.files[file].stage(bytes);
         self.state.apply(file, raw).map_err(StoreError::Invalid)
@@ -184,7 +187,7 @@ impl Session<'_> {
         work: impl FnOnce(&mut Entries, &mut Lock) -> Result<T>,
     ) -> Result<T> {
         let mut entries = locked(&self.engine.entries);
-        let mut lock = Lock::acquire(self.local.entries_lock(), PATIENCE)?;
+        let mut lock = Lock::acquire(self.local.entries_lock(), LOCK_TIMEOUT)?;
         let outcome = entries.refresh(&self.layout().entries);
         let outcome = outcome.and_then(|()| work(&mut entries, &mut lock));
         outcome.inspect_err(|_| *entries = Entries::default())
@@ -216,12 +219,13 @@ impl Session<'_> {
     pub(crate) fn commit_entries(&self, commits: &[EntryCommit]) -> Result<Vec<Result<Receipt>>> {
         let dir = &self.layout().entries;
         self.with_entries(|entries, lock| {
-            // The lock's note is the stamp of the file that this checkout last wrote.
+            // The lock's note contains the stamp of the file that this checkout last wrote.
             let left: Option<FileStamp> = lock.note();
             let mut own =
                 entries.files.iter().position(|file| left.is_some() && file.stamp == left);
             let mut outcomes = Vec::with_capacity(commits.len());
-            // A retry may rest on a line whose writer was killed before it synced.
+            // The files of retried commits are synced again, because the original writer may have
+            // been killed before it synced.
             let mut retried = Vec::new();
             for commit in commits {
                 let state = &entries.state;
@@ -257,7 +261,7 @@ impl Session<'_> {
                     disk::sync_dir(dir)?;
                 }
             }
-            // Without the note, the next commit merely starts a new file.
+            // Failing to save the note is harmless: the next commit starts a new file.
             lock.set_note(own.and_then(|own| entries.files[own].stamp).as_ref()).ok();
             Ok(outcomes)
         })

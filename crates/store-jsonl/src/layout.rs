@@ -1,4 +1,4 @@
-//! The names of the files that git tracks.
+//! The names and locations of the files that git tracks.
 
 use std::{
     fmt,
@@ -15,15 +15,16 @@ use crate::{disk, log_file};
 /// The format that this release writes, and the latest that it reads.
 pub(crate) const FORMAT: u32 = 1;
 
-// Two branches may both create these files, and merge only if they wrote the same bytes.
+// Two branches may both create these files, and they merge cleanly only if the bytes are identical.
 const MARKER: (&str, &str) = ("abide-store.json", "{\"format\":1}\n");
 const IGNORED: &str = "*.tmp\n";
-// The encoding is reset with `!`: git also takes `-`, but gitoxide, and so `cargo package`, refuses it.
+// The encoding attribute is reset with `!`. Git also accepts `-`, but gitoxide rejects it, which
+// breaks `cargo package`.
 const TREE_ATTRIBUTES: &str = "* -text -ident !working-tree-encoding\n*.jsonl text eol=lf\n";
 const ENTRY_ATTRIBUTES: &str =
     "* -text -ident !working-tree-encoding\n*.jsonl text eol=lf merge=union\n";
 
-/// A store's folder.
+/// The paths within a store's directory.
 #[derive(Debug)]
 pub(crate) struct Layout {
     pub(crate) root: PathBuf,
@@ -40,23 +41,23 @@ impl Layout {
         self.trees.join(name)
     }
 
-    /// Refuses a store that a later release has written, and says whether any release has.
+    /// Returns whether the store has a format marker. Fails if the marker is damaged or too new.
     pub(crate) fn check_format(&self) -> Result<bool> {
         let path = self.root.join(MARKER.0);
         let Some(marker) = disk::read(&path)? else { return Ok(false) };
         let Some(found) = format_of(log_file::trim(&marker)) else {
-            let problem = format!("is damaged: it should hold {}", MARKER.1.trim_end());
+            let problem = format!("is damaged: it should contain {}", MARKER.1.trim_end());
             return Err(StoreError::corrupt(path.display(), problem));
         };
         require_supported(found, &path).map(|()| true)
     }
 
-    /// Creates what must be there before a tree is.
+    /// Creates the files that must exist before the first tree is written.
     pub(crate) fn prepare_trees(&self) -> Result<()> {
         self.prepare(&self.trees, TREE_ATTRIBUTES)
     }
 
-    /// Creates what must be there before an entry is.
+    /// Creates the files that must exist before the first entry is written.
     pub(crate) fn prepare_entries(&self) -> Result<()> {
         self.prepare(&self.entries, ENTRY_ATTRIBUTES)
     }
@@ -78,7 +79,7 @@ impl Layout {
     }
 }
 
-/// The format that a JSON object declares, whatever else it holds.
+/// Returns the `format` field of a JSON object, ignoring all other fields.
 pub(crate) fn format_of(json: &[u8]) -> Option<u32> {
     #[derive(Deserialize)]
     struct Versioned {
@@ -98,13 +99,14 @@ pub(crate) fn sha256_hex(data: impl AsRef<[u8]>) -> String {
     hex::encode(Sha256::digest(data))
 }
 
-/// The name of a tree's folder: safe on every file system, whether or not it tells case apart.
+/// The name of a tree's directory. It is safe on every file system, even a case-insensitive one.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub(crate) struct TreeName(Arc<str>);
 
 impl TreeName {
-    /// The id itself if it is plain, and otherwise a hint of it, `+` and its hash.
+    /// Returns the id itself if it is safe as a name. Otherwise the name is the id's first letters
+    /// and digits, then `+` and the id's hash.
     pub(crate) fn of(id: &TreeId) -> Self {
         let id = id.as_str();
         if is_plain(id) {
@@ -115,12 +117,12 @@ impl TreeName {
         Self(format!("{hint}+{}", &sha256_hex(id)[..32]).into())
     }
 
-    /// The names in `dir` that could be a tree's.
+    /// Returns the names in `dir` that are valid tree names.
     pub(crate) fn all_in(dir: &Path) -> Result<Vec<Self>> {
         Ok(disk::names(dir)?.into_iter().filter_map(|name| name.try_into().ok()).collect())
     }
 
-    /// The tree's id, if the name spells it.
+    /// Returns the tree's id, unless the name is a hashed one.
     pub(crate) fn plain_id(&self) -> Option<TreeId> {
         is_plain(&self.0).then(|| TreeId::from(&*self.0))
     }

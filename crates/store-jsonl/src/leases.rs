@@ -1,4 +1,4 @@
-//! Leases, each kept as the note in its tree's lock file.
+//! Leases. Each is stored as the note in its tree's lock file.
 
 use std::collections::HashSet;
 
@@ -9,14 +9,14 @@ use abide_store_api::{
 
 use crate::{
     disk::IoContext,
-    engine::{Session, is_refusal, locked},
+    engine::{Session, is_unreadable, locked},
     layout::TreeName,
-    lock::{Lock, PATIENCE},
+    lock::{LOCK_TIMEOUT, Lock},
     tree::Tree,
 };
 
 impl Session<'_> {
-    /// The owner under `lease`, if it is in force.
+    /// Returns the holder of `lease`, if the lease is still live.
     pub(crate) fn holder(&self, lease: Option<&LeaseState>) -> Result<Option<Holder>> {
         let Some(lease) = lease else { return Ok(None) };
         lease.live_holder(|id| {
@@ -28,7 +28,7 @@ impl Session<'_> {
         })
     }
 
-    /// A tree's lease, without waiting for its lock.
+    /// Reads a tree's lease without waiting for the tree's lock.
     pub(crate) fn peek_lease(&self, name: &TreeName) -> Result<Option<LeaseState>> {
         Lock::peek(&self.local.tree_lock(name))
     }
@@ -49,19 +49,20 @@ impl Session<'_> {
                 .with_existing(&TreeName::of(id), |tree| grant(tree, claim))?
                 .ok_or_else(|| StoreError::NotFound(Subject::Tree(id.clone()))),
             ClaimTarget::Queue(project) => {
-                let granted = self.offer(project, Some(claim.fence), |tree| grant(tree, claim))?;
+                let granted =
+                    self.with_claimable(project, Some(claim.fence), |tree| grant(tree, claim))?;
                 Ok(granted.unwrap_or(Claimed::Nothing))
             }
         }
     }
 
     pub(crate) fn has_claimable(&self, project: &str) -> Result<bool> {
-        Ok(self.offer(project, None, |_| Ok(()))?.is_some())
+        Ok(self.with_claimable(project, None, |_| Ok(()))?.is_some())
     }
 
-    /// Passes `take` the tree that `fence` already holds, or else the first that can be claimed
-    /// from a project's queue.
-    fn offer<T>(
+    /// Calls `take` with the tree that is already leased under `fence`, or else with the first
+    /// claimable tree in a project's queue.
+    fn with_claimable<T>(
         &self,
         project: &str,
         fence: Option<Fence>,
@@ -70,11 +71,11 @@ impl Session<'_> {
         let take_if = |name: &TreeName, fits: &dyn Fn(&Tree<'_>) -> bool| match self
             .with_existing(name, |tree| fits(tree).then(|| take(tree)).transpose())
         {
-            Err(error) if is_refusal(&error) => Ok(None),
+            Err(error) if is_unreadable(&error) => Ok(None),
             taken => taken.map(Option::flatten),
         };
         let mut held = HashSet::new();
-        for name in TreeName::all_in(&self.local.held())? {
+        for name in TreeName::all_in(&self.local.mirrors())? {
             let Some(lease) = self.peek_lease(&name)? else { continue };
             if Some(lease.fence) == fence
                 && let Some(taken) = take_if(&name, &|tree| holds(tree, lease.fence))?
@@ -98,11 +99,12 @@ impl Session<'_> {
 
     pub(crate) fn renew(&self, lease: &Lease) -> Result<()> {
         let name = TreeName::of(&lease.tree);
-        self.with_lock(&self.engine.slot(&name), PATIENCE, |tree| {
-            // A lease in force needs no look at the log, which a tool may have stashed for now.
-            let stands = holds(tree, lease.fence)
+        self.with_lock(&self.engine.slot(&name), LOCK_TIMEOUT, |tree| {
+            // Renew a live lease without reading the log, which a tool may have stashed
+            // temporarily.
+            let is_current = holds(tree, lease.fence)
                 && (tree.holder.is_some() || tree.refresh().map(|()| tree.record().is_some())?);
-            match (tree.lease.clone().filter(|_| stands), lease.ttl) {
+            match (tree.lease.clone().filter(|_| is_current), lease.ttl) {
                 (Some(state), Some(ttl)) if state.expires_at.is_some() => {
                     tree.set_lease(LeaseState {
                         expires_at: Some(Timestamp::now().plus(ttl)),
@@ -117,14 +119,14 @@ impl Session<'_> {
 
     pub(crate) fn release(&self, lease: &Lease) -> Result<()> {
         let name = TreeName::of(&lease.tree);
-        self.with_lock(&self.engine.slot(&name), PATIENCE, |tree| {
+        self.with_lock(&self.engine.slot(&name), LOCK_TIMEOUT, |tree| {
             if !holds(tree, lease.fence) {
                 return Ok(());
             }
-            // This is the last chance to put anything back, so take nothing on trust.
+            // This is the last chance to restore files from the mirror, so check the blobs again.
             tree.cached.blobs_checked = None;
             match tree.refresh() {
-                Err(error) if !is_refusal(&error) => Err(error),
+                Err(error) if !is_unreadable(&error) => Err(error),
                 _ => tree.end_lease(),
             }
         })
@@ -143,7 +145,8 @@ fn grant(tree: &mut Tree<'_>, claim: &Claim) -> Result<Claimed> {
     let replaces_timed = tree.lease.as_ref().is_some_and(|lease| lease.expires_at.is_some());
     let (state, lease) = LeaseState::grant(claim, record.id, tree.session.announce()?);
     tree.set_lease(state)?;
-    // The owner of a timed lease may be on another machine, and outlive this one's loss of power.
+    // Sync timed leases, because the owner may be on another machine and survive a power loss on
+    // this one.
     if replaces_timed || lease.ttl.is_some() {
         tree.lock.sync()?;
     }

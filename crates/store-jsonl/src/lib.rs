@@ -1,8 +1,12 @@
-//! A [`LocalAgentStore`](abide_store_api::LocalAgentStore) that people can read, commit and merge.
+//! A [`LocalAgentStore`](abide_store_api::LocalAgentStore) in files that people can read, commit to
+//! git and merge.
 //!
-//! Each tree is a folder with an append-only log, one line of JSON to a commit, and its blobs.
-//! Those files are the whole truth. Locks, leases and indexes live apart from them, in git's
-//! directory where there is one. `docs/reference/jsonl.md` gives the format.
+//! Each tree is a directory that contains its blobs and an append-only log, with one line of JSON
+//! per commit. These files are the only source of truth. Locks, leases and indexes are stored
+//! separately, in git's directory if the store is in a repository. `docs/reference/jsonl.md`
+//! describes the format.
+//!
+//! # Examples
 //!
 //! ```no_run
 //! # async fn open() -> abide_store_api::Result<()> {
@@ -10,7 +14,7 @@
 //! # Ok(()) }
 //! ```
 
-// Locks are taken in this order: the lock on new ids, the catalog, then one tree at a time.
+// Lock order: the id lock, then the catalog, then one tree at a time.
 
 mod batch;
 mod disk;
@@ -23,10 +27,10 @@ mod leases;
 mod local;
 mod lock;
 mod log_file;
+mod maintenance;
 mod read;
 mod store;
 mod tree;
-mod upkeep;
 mod watch;
 mod write;
 

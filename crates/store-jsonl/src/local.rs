@@ -1,8 +1,9 @@
-//! The folder for what belongs to one checkout: locks, leases, indexes and safety copies.
+//! The local directory, which contains one checkout's locks, leases, indexes and backups.
 //!
-//! It is in git's directory, out of reach of `git clean`. Outside a repository it is in the store,
-//! where it ignores itself. Every process must settle on the same one, so a folder that exists
-//! wins over a better place, and it moves only while nobody is using it.
+//! The directory is inside git's directory, where `git clean` cannot remove it. Outside a
+//! repository it is inside the store, with a `.gitignore` that covers all of it. Every process must
+//! choose the same directory, so an existing one is preferred to a better location, and it is moved
+//! only while no other handle has it open.
 
 use std::{
     fs::{self, File},
@@ -21,21 +22,22 @@ use crate::{
 const IN_STORE: &str = ".abide-local";
 /// Every open handle holds a shared lock on this file.
 const USERS: &str = "users.lock";
-const FOLDERS: [&str; 3] = ["locks", "held", "index"];
+const SUBDIRECTORIES: [&str; 3] = ["locks", "held", "index"];
 const MOVE_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub(crate) struct Local {
     dir: PathBuf,
     git_dir: Option<PathBuf>,
-    /// Set while the folder is in the store: when next to look for a repository to move it to.
+    /// When to next look for a repository to move the directory to. Set only while the directory is
+    /// inside the store.
     move_after: Option<Instant>,
     users: File,
 }
 
 impl Local {
-    /// Finds or creates the folder for the store at `root`.
-    pub(crate) fn settle(root: &Path) -> Result<Self> {
+    /// Finds or creates the local directory for the store at `root`.
+    pub(crate) fn open(root: &Path) -> Result<Self> {
         loop {
             let repositories: Vec<_> = repositories(root).collect();
             let in_store = root.join(IN_STORE);
@@ -58,8 +60,8 @@ impl Local {
             if !dir.join(".gitignore").exists() {
                 fs::write(dir.join(".gitignore"), "*\n").doing("write in", &dir)?;
             }
-            for folder in FOLDERS {
-                fs::create_dir_all(dir.join(folder)).doing("write in", &dir)?;
+            for name in SUBDIRECTORIES {
+                fs::create_dir_all(dir.join(name)).doing("write in", &dir)?;
             }
             let git_dir = repositories.into_iter().next().map(|it| it.git_dir);
             let wait = if git_dir.is_some() { MOVE_INTERVAL } else { Duration::ZERO };
@@ -68,10 +70,10 @@ impl Local {
         }
     }
 
-    /// Settles afresh, as the folder has been damaged or a repository has appeared.
-    pub(crate) fn resettle(&mut self, root: &Path) -> Result<()> {
+    /// Opens the directory again, because it was damaged or a repository has appeared.
+    pub(crate) fn reopen(&mut self, root: &Path) -> Result<()> {
         self.users.unlock().doing("unlock", &self.dir)?;
-        *self = Self::settle(root)?;
+        *self = Self::open(root)?;
         Ok(())
     }
 
@@ -81,7 +83,7 @@ impl Local {
     }
 
     pub(crate) fn is_intact(&self) -> bool {
-        FOLDERS.iter().all(|folder| self.dir.join(folder).is_dir())
+        SUBDIRECTORIES.iter().all(|name| self.dir.join(name).is_dir())
     }
 
     pub(crate) fn tree_lock(&self, name: &TreeName) -> PathBuf {
@@ -92,13 +94,13 @@ impl Local {
         self.dir.join("entries.lock")
     }
 
-    /// The lock under which agents and runs get their ids.
+    /// Returns the path of the id lock, which is held while new agent and run ids are reserved.
     pub(crate) fn ids_lock(&self) -> PathBuf {
         self.dir.join("ids.lock")
     }
 
-    /// Holds a [`Mirror`](crate::tree::Mirror) of each tree that has an owner.
-    pub(crate) fn held(&self) -> PathBuf {
+    /// Returns the directory that contains a [`Mirror`](crate::tree::Mirror) of each owned tree.
+    pub(crate) fn mirrors(&self) -> PathBuf {
         self.dir.join("held")
     }
 
@@ -110,7 +112,7 @@ impl Local {
         self.dir.join("index").join(file)
     }
 
-    /// Copies `files` to a new folder of backups, and returns that.
+    /// Copies `files` to a new backup directory, and returns its path.
     pub(crate) fn back_up(&self, files: impl IntoIterator<Item = PathBuf>) -> Result<PathBuf> {
         let backup = self.new_backup()?;
         for file in files {
@@ -127,19 +129,21 @@ impl Local {
         disk::ensure_dir(&backup).map(|()| backup)
     }
 
-    /// Changes with each checkout, pull, reset and stash.
+    /// Returns the stamp of git's index, which changes with each checkout, pull, reset and stash.
     pub(crate) fn git_stamp(&self) -> Result<Option<FileStamp>> {
         self.git_dir.as_ref().map_or(Ok(None), |dir| FileStamp::of(&dir.join("index")))
     }
 
-    /// Whether git has switched branches since `file` was last written.
+    /// Returns whether git has switched branches since `file` was last written.
     pub(crate) fn switched_branch_since(&self, file: &Path) -> bool {
         let modified = |path: &Path| fs::metadata(path).and_then(|it| it.modified()).ok();
         self.git_dir.as_ref().is_some_and(|dir| modified(&dir.join("HEAD")) > modified(file))
     }
 }
 
-/// The first of `places` that exists, or else that can be created. `None` means try again.
+/// Returns the first of `places` that exists, or else the first that can be created.
+///
+/// `None` means that another process interfered, and the caller should try again.
 fn choose(places: &[PathBuf]) -> Result<Option<PathBuf>> {
     if let Some(found) = places.iter().find(|place| place.is_dir()) {
         return Ok(Some(found.clone()));
@@ -148,9 +152,10 @@ fn choose(places: &[PathBuf]) -> Result<Option<PathBuf>> {
     for place in places {
         created = fs::create_dir_all(place).doing("create", place).map(|()| Some(place.clone()));
         if created.is_ok() {
-            // `git init` may have sent another process elsewhere just now. If so, give way.
-            let rival = places.iter().any(|other| other != place && other.is_dir());
-            return if rival && fs::remove_dir(place).is_ok() { Ok(None) } else { created };
+            // After a concurrent `git init`, another process may have just created a different
+            // directory. If so, remove ours and use that one.
+            let has_duplicate = places.iter().any(|other| other != place && other.is_dir());
+            return if has_duplicate && fs::remove_dir(place).is_ok() { Ok(None) } else { created };
         }
     }
     created
@@ -162,7 +167,9 @@ struct Repository<'a> {
 }
 
 impl Repository<'_> {
-    /// It depends on the store's path within the checkout, so that the checkout can be moved.
+    /// Returns the local directory's path for the store at `root`.
+    ///
+    /// The name depends only on the store's path within the checkout, so the checkout can be moved.
     fn place_for(&self, root: &Path) -> PathBuf {
         let within = root.strip_prefix(self.work_tree).unwrap_or(root);
         let hash = sha256_hex(within.as_os_str().as_encoded_bytes());
@@ -170,12 +177,12 @@ impl Repository<'_> {
     }
 }
 
-/// The repositories around `root`, the nearest first.
+/// Returns the repositories that contain `root`, innermost first.
 fn repositories(root: &Path) -> impl Iterator<Item = Repository<'_>> {
     root.ancestors().filter_map(|work_tree| {
         let mut git_dir = work_tree.join(".git");
         if fs::metadata(&git_dir).ok()?.is_file() {
-            // A linked worktree or a submodule.
+            // In a linked worktree or a submodule, `.git` is a file that points to git's directory.
             let link = fs::read_to_string(&git_dir).ok()?;
             git_dir = work_tree.join(link.strip_prefix("gitdir:")?.trim());
         }

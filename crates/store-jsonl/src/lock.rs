@@ -1,4 +1,4 @@
-//! A lock between processes, whose file also holds a small note for the next holder.
+//! An inter-process lock. The lock file also stores a small JSON note for the next holder.
 
 use std::{
     fs::{File, Metadata, TryLockError},
@@ -9,18 +9,21 @@ use std::{
 };
 
 use abide_store_api::Result;
+use backon::{BlockingRetryable, ExponentialBuilder};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::disk::{self, IoContext};
 
-/// How long to wait for a lock. It is held for one read or commit, so only a stopped process keeps
-/// it this long.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
+/// How long to wait for a lock. A lock is held for one read or commit, so only a stopped process
+/// holds one for this long.
+pub(crate) const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
 
-const FIRST_PAUSE: Duration = Duration::from_micros(50);
-const LONGEST_PAUSE: Duration = Duration::from_millis(2);
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_micros(50))
+    .with_max_delay(Duration::from_millis(2))
+    .without_max_times();
 
-/// Held until it is dropped, or its process ends.
+/// A lock that is held until it is dropped or its process exits.
 #[derive(Debug)]
 pub(crate) struct Lock {
     file: File,
@@ -29,11 +32,11 @@ pub(crate) struct Lock {
 }
 
 impl Lock {
-    /// Fails with [`ErrorKind::TimedOut`] once `patience` has run out.
-    pub(crate) fn acquire(path: PathBuf, patience: Duration) -> Result<Self> {
+    /// Acquires the lock, or fails with [`ErrorKind::TimedOut`] after `timeout`.
+    pub(crate) fn acquire(path: PathBuf, timeout: Duration) -> Result<Self> {
         loop {
             let mut file = open(&path)?;
-            wait_for(&file, patience).doing("lock", &path)?;
+            wait_for(&file, timeout).doing("lock", &path)?;
             let metadata = file.metadata().doing("inspect", &path)?;
             if is_linked(&metadata) {
                 let mut note = vec![0; metadata.len().min(1 << 16) as usize];
@@ -52,7 +55,7 @@ impl Lock {
         parse(&self.note)
     }
 
-    /// Replaces the note. It is not synced.
+    /// Replaces the note, without syncing it.
     pub(crate) fn set_note(&mut self, note: Option<&impl Serialize>) -> Result<()> {
         let mut write = || {
             self.note = note.map(serde_json::to_vec).transpose()?.unwrap_or_default();
@@ -68,15 +71,15 @@ impl Lock {
         disk::sync_parent(&self.path)
     }
 
-    /// Removes the lock's file, after which it guards nothing. Those who wait make a new one.
-    pub(crate) fn retire(&self) -> Result<()> {
+    /// Removes the lock file, after which this lock excludes nobody. Waiters create a new file.
+    pub(crate) fn remove(&self) -> Result<()> {
         if cfg!(unix) { disk::remove_file(&self.path) } else { Ok(()) }
     }
 }
 
 impl Drop for Lock {
     fn drop(&mut self) {
-        // Closing is not enough: a child that is being spawned shares the file until it execs.
+        // Closing the file is not enough: a child that is being spawned shares it until it execs.
         self.file.unlock().ok();
     }
 }
@@ -86,23 +89,22 @@ pub(crate) fn open(path: &Path) -> Result<File> {
     options.read(true).write(true).create(true).truncate(false).open(path).doing("open", path)
 }
 
-fn wait_for(file: &File, patience: Duration) -> io::Result<()> {
-    let (start, mut pause) = (Instant::now(), FIRST_PAUSE);
-    loop {
-        match file.try_lock() {
-            Ok(()) => return Ok(()),
-            Err(TryLockError::Error(error)) => return Err(error),
-            Err(TryLockError::WouldBlock) if start.elapsed() < patience => thread::sleep(pause),
-            Err(TryLockError::WouldBlock) => {
-                let problem = "another process keeps it locked: if that one is stopped, resume it";
-                return Err(io::Error::new(ErrorKind::TimedOut, problem));
-            }
+fn wait_for(file: &File, timeout: Duration) -> io::Result<()> {
+    let start = Instant::now();
+    let should_retry =
+        |e: &TryLockError| matches!(e, TryLockError::WouldBlock) && start.elapsed() < timeout;
+    match (|| file.try_lock()).retry(BACKOFF).sleep(thread::sleep).when(should_retry).call() {
+        Err(TryLockError::WouldBlock) => {
+            let problem = "another process holds the lock; if that process is stopped, resume it";
+            Err(io::Error::new(ErrorKind::TimedOut, problem))
         }
-        pause = LONGEST_PAUSE.min(pause * 2);
+        locked => Ok(locked?),
     }
 }
 
-/// What follows the first value is left from a longer note, by a writer that was killed.
+/// Parses the first JSON value in a note.
+///
+/// Any bytes after it remain from a longer note, because a writer was killed before truncating.
 fn parse<T: DeserializeOwned>(note: &[u8]) -> Option<T> {
     serde_json::Deserializer::from_slice(note).into_iter().next()?.ok()
 }

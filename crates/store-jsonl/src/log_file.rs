@@ -1,7 +1,7 @@
-//! One append-only file of lines, and how far it has been read.
+//! One append-only file of lines, and the position up to which it has been read.
 //!
-//! No descriptor is kept. Opening by name for each append costs little beside the sync, lets any
-//! number of logs be live, and cannot reach a file that git has unlinked.
+//! No file descriptor stays open. Opening the file for each append is cheap compared with the sync,
+//! allows any number of active logs, and never writes to a file that git has unlinked.
 
 use std::{
     fs::{self, File},
@@ -21,23 +21,23 @@ use crate::{
 };
 
 pub(crate) const EXTENSION: &str = ".jsonl";
-/// A line that would take a file past this size starts the next file.
-const FULL_BYTES: u64 = 16 << 20;
-/// Keeps every file under the 50 MiB at which git hosts begin to object.
+/// The size limit of a file. A line that would exceed it starts the next file.
+const MAX_FILE_BYTES: u64 = 16 << 20;
+/// Keeps every file under 50 MiB, the size at which git hosts start to warn.
 const MAX_LINE_BYTES: usize = 49 << 20;
-/// Enough of a line to take in its revision and its random id.
-const LANDMARK_BYTES: usize = 56;
+/// The length of a line prefix that includes the line's revision and its random commit id.
+const LINE_PREFIX_BYTES: usize = 56;
 
-/// A line that is not blank, without its white space.
+/// A non-blank line, with the surrounding white space removed.
 #[derive(Clone, Copy)]
 pub(crate) struct RawLine<'a> {
     pub(crate) bytes: &'a [u8],
-    /// Where `bytes` starts in the file.
+    /// The position of `bytes` in the file.
     pub(crate) offset: u64,
 }
 
 impl<'a> RawLine<'a> {
-    /// The error is worded to follow a file's name and a line's number.
+    /// Parses the line. The error message is worded to follow a file name and line number.
     pub(crate) fn parse<T: Deserialize<'a>>(&self) -> Result<T, String> {
         if self.bytes.starts_with(b"\xff\xfe") || self.bytes.starts_with(b"\xfe\xff") {
             return Err("the file is in UTF-16, and must be saved as UTF-8".to_owned());
@@ -46,12 +46,13 @@ impl<'a> RawLine<'a> {
             .map_err(|error| format!("not UTF-8 at column {}", error.valid_up_to() + 1))?;
         serde_json::from_str(text).map_err(|error| {
             let problem = error.to_string().replace(" at line 1 column ", " at column ");
-            // It may quote the file, and is bound for a terminal.
+            // The message may quote the file and is shown in a terminal, so sanitise and shorten
+            // it.
             problem.replace(char::is_control, "\u{fffd}").chars().take(300).collect()
         })
     }
 
-    /// The character that this line repeats, if it is one of git's conflict markers.
+    /// Returns the marker's character, if this line is one of git's conflict markers.
     pub(crate) fn conflict_marker(&self) -> Option<u8> {
         let run = self.bytes.get(..7)?;
         (b"<|=>".contains(&run[0]) && run.iter().all(|byte| *byte == run[0])).then_some(run[0])
@@ -61,31 +62,32 @@ impl<'a> RawLine<'a> {
 #[derive(Debug)]
 pub(crate) struct LogFile {
     pub(crate) path: PathBuf,
-    /// The file as it was last read or written. `None` until it exists.
+    /// The file's stamp when it was last read or written. `None` until the file exists.
     pub(crate) stamp: Option<FileStamp>,
-    /// The end of the last whole line. What lies beyond, up to the stamp's size, is a torn tail.
+    /// The end of the last complete line. Any bytes between here and the stamp's size are a torn
+    /// tail: the remains of an interrupted write.
     end: u64,
     lines: u64,
     lacks_newline: bool,
-    landmark: Landmark,
+    last_line: LastLine,
     staged: Vec<u8>,
     staged_lines: u64,
 }
 
-/// Where the last line lies and how it starts, to tell an append from a rewrite.
+/// The position and prefix of the last line read, which distinguish an append from a rewrite.
 #[derive(Debug, Default)]
-struct Landmark {
+struct LastLine {
     span: Range<u64>,
     start: Vec<u8>,
 }
 
-impl Landmark {
+impl LastLine {
     fn set(&mut self, RawLine { bytes, offset }: RawLine<'_>) {
         self.span = offset..offset + bytes.len() as u64;
-        bytes[..bytes.len().min(LANDMARK_BYTES)].clone_into(&mut self.start);
+        bytes[..bytes.len().min(LINE_PREFIX_BYTES)].clone_into(&mut self.start);
     }
 
-    /// Whether a file that has grown still has the line, no longer than it was.
+    /// Returns whether a file that has grown still has this line, at the same position and length.
     fn is_in(&self, path: &Path) -> io::Result<bool> {
         let is_line_end = |found: Vec<u8>| matches!(found[..], [b'}', b'\n' | b'\r']);
         Ok(self.span.is_empty()
@@ -96,29 +98,30 @@ impl Landmark {
 
 impl LogFile {
     pub(crate) fn new(path: PathBuf) -> Self {
-        let (landmark, staged, staged_lines) = Default::default();
+        let (last_line, staged, staged_lines) = Default::default();
         Self {
             path,
             stamp: None,
             end: 0,
             lines: 0,
             lacks_newline: false,
-            landmark,
+            last_line,
             staged,
             staged_lines,
         }
     }
 
-    /// Whether the file, now at `now`, still holds all that was read from it.
+    /// Returns whether the file, whose stamp is `now`, still contains everything read from it.
     pub(crate) fn only_grew(&self, now: FileStamp) -> bool {
         let Some(was) = self.stamp.filter(|was| *was != now) else { return true };
 
         was.is_same_file(&now)
             && now.size_bytes > was.size_bytes
-            && self.landmark.is_in(&self.path).unwrap_or(false)
+            && self.last_line.is_in(&self.path).unwrap_or(false)
     }
 
-    /// Passes the lines not yet read to `take`, whose error says what is wrong with one.
+    /// Calls `take` with each unread line. An error from `take` describes what is wrong with the
+    /// line.
     pub(crate) fn catch_up(
         &mut self,
         now: FileStamp,
@@ -139,8 +142,8 @@ impl LogFile {
             if !bytes.is_empty() {
                 let indent = bytes.as_ptr().addr() - buffer.as_ptr().addr();
                 let line = RawLine { bytes, offset: self.end + indent as u64 };
-                take(line).map_err(|problem| self.refusal(line, &problem))?;
-                self.landmark.set(line);
+                take(line).map_err(|problem| self.line_error(line, &problem))?;
+                self.last_line.set(line);
             }
             self.end += buffer.len() as u64;
             self.lines += u64::from(is_ended);
@@ -151,11 +154,11 @@ impl LogFile {
         Ok(())
     }
 
-    fn refusal(&self, line: RawLine<'_>, problem: &str) -> StoreError {
+    fn line_error(&self, line: RawLine<'_>, problem: &str) -> StoreError {
         let newer = format_of(line.bytes).and_then(|it| require_supported(it, &self.path).err());
         newer.unwrap_or_else(|| {
             let place = format!("{}:{}", self.path.display(), self.lines + 1);
-            StoreError::corrupt(place, format!("{problem}; mend it or run `abide store repair`"))
+            StoreError::corrupt(place, format!("{problem}; fix it or run `abide store repair`"))
         })
     }
 
@@ -164,19 +167,19 @@ impl LogFile {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.landmark.span.is_empty()
+        self.last_line.span.is_empty()
     }
 
     pub(crate) fn has_room_for(&self, line: &[u8]) -> bool {
-        self.is_empty() || self.end + ((self.staged.len() + line.len()) as u64) < FULL_BYTES
+        self.is_empty() || self.end + ((self.staged.len() + line.len()) as u64) < MAX_FILE_BYTES
     }
 
-    /// Whether [`flush`](Self::flush) would change the file.
+    /// Returns whether [`flush`](Self::flush) would change the file.
     pub(crate) fn is_dirty(&self) -> bool {
         !self.staged.is_empty() || self.has_torn_tail()
     }
 
-    /// Adds a line to the next flush, and says where it will be.
+    /// Queues a line for the next flush, and returns it with the offset that it will have.
     pub(crate) fn stage<'a>(&mut self, bytes: &'a [u8]) -> RawLine<'a> {
         if mem::take(&mut self.lacks_newline) {
             self.staged.push(b'\n');
@@ -187,35 +190,38 @@ impl LogFile {
         self.staged.extend_from_slice(bytes);
         self.staged.push(b'\n');
         self.staged_lines += 1;
-        self.landmark.set(line);
+        self.last_line.set(line);
         line
     }
 
-    /// Drops a torn tail, appends the staged lines and syncs. `twin` is a copy to keep equal, which
-    /// is not synced. After an error this value is useless, and the file must be read again.
-    pub(crate) fn flush(&mut self, twin: Option<&Path>, local: &Local) -> Result<()> {
+    /// Removes any torn tail, appends the staged lines and syncs the file.
+    ///
+    /// The file at `mirror` gets the same changes, but is not synced. After an error, the caller
+    /// must discard this value and read the file again.
+    pub(crate) fn flush(&mut self, mirror: Option<&Path>, local: &Local) -> Result<()> {
         let (path, is_new) = (&self.path, self.stamp.is_none());
         let open =
             |path| File::options().append(true).create(is_new).open(path).doing("open", path);
         let file = open(path)?;
         let before = FileStamp::of_open(&file, path)?;
         if self.stamp.map_or(before.size_bytes > 0, |stamp| stamp != before) {
-            return disk::moved(path);
+            return disk::changed_while_in_use(path);
         }
-        let twin_file = twin.map(open).transpose()?;
-        // The twin is cut first and written last, so that a kill never leaves it ahead.
-        let cut = || twin_file.iter().chain([&file]).try_for_each(|file| file.set_len(self.end));
+        let mirror_file = mirror.map(open).transpose()?;
+        // The mirror is truncated first and appended to last, so a kill never leaves it ahead.
+        let truncate =
+            || mirror_file.iter().chain([&file]).try_for_each(|file| file.set_len(self.end));
         if self.has_torn_tail() {
             self.report_torn_tail(before.size_bytes - self.end, local);
-            cut().doing("cut the torn tail of", path)?;
+            truncate().doing("remove the torn tail of", path)?;
         }
         let staged = mem::take(&mut self.staged);
         let appended =
-            [&file].into_iter().chain(&twin_file).try_for_each(|mut it| it.write_all(&staged));
+            [&file].into_iter().chain(&mirror_file).try_for_each(|mut it| it.write_all(&staged));
         if let Err(error) = appended.and_then(|()| file.sync_data()) {
-            // If this fails too, what is left is whole commits and a torn tail.
-            cut().and_then(|()| file.sync_data()).ok();
-            for path in twin.into_iter().chain([path.as_path()]).filter(|_| is_new) {
+            // If this fails too, the file still contains only complete commits and a torn tail.
+            truncate().and_then(|()| file.sync_data()).ok();
+            for path in mirror.into_iter().chain([path.as_path()]).filter(|_| is_new) {
                 fs::remove_file(path).ok();
             }
             return Err(error).doing("append to", path);
@@ -225,12 +231,12 @@ impl LogFile {
         self.stamp = FileStamp::of(path)?;
         match self.stamp {
             Some(after) if after.is_same_file(&before) && after.size_bytes == self.end => Ok(()),
-            _ => disk::moved(path),
+            _ => disk::changed_while_in_use(path),
         }
     }
 
     fn report_torn_tail(&self, size_bytes: u64, local: &Local) {
-        // It may be a hand's slip rather than a crash, so keep it unless the disk is full.
+        // The tail may come from a manual edit rather than a crash, so back it up if possible.
         let kept = local.new_backup().and_then(|backup| {
             let tail = read_at(&self.path, self.end, size_bytes).doing("read", &self.path)?;
             disk::replace(&backup.join("torn-tail"), &tail).map(|()| backup)
@@ -239,12 +245,12 @@ impl LogFile {
             "{}:{}: dropped a torn tail of {size_bytes} bytes, a commit that was never finished{}",
             self.path.display(),
             self.lines + 1,
-            kept.map(|backup| format!(" (kept in {})", backup.display())).unwrap_or_default(),
+            kept.map(|backup| format!(" (saved in {})", backup.display())).unwrap_or_default(),
         );
     }
 }
 
-/// Spells one line, without its newline.
+/// Encodes one line, without its newline.
 pub(crate) fn encode(line: &impl Serialize) -> Result<Vec<u8>> {
     let bytes = serde_json::to_vec(line).map_err(|error| StoreError::Invalid(error.to_string()))?;
     if bytes.len() <= MAX_LINE_BYTES {
@@ -254,7 +260,7 @@ pub(crate) fn encode(line: &impl Serialize) -> Result<Vec<u8>> {
     Err(StoreError::TooLarge { what, size: bytes.len() as u64, limit: MAX_LINE_BYTES as u64 })
 }
 
-/// Refuses what only a hand could have written, and no commit could write again or copy.
+/// Rejects ids and labels that are too long to commit or copy. Only a manual edit produces them.
 pub(crate) fn check_labels<'a>(mut labels: impl Iterator<Item = &'a str>) -> Result<(), String> {
     if labels.all(|label| label.len() <= MAX_ID_BYTES) {
         return Ok(());
@@ -262,7 +268,7 @@ pub(crate) fn check_labels<'a>(mut labels: impl Iterator<Item = &'a str>) -> Res
     Err(format!("an id or label is over the limit of {MAX_ID_BYTES} bytes"))
 }
 
-/// Refuses a number so large, as a hand may write, that counting on from it could overflow.
+/// Rejects a counter so large that incrementing it could overflow. A manual edit may produce one.
 pub(crate) fn check_counter(name: &str, value: u64) -> Result<(), String> {
     if value <= 1 << 62 {
         return Ok(());
@@ -270,28 +276,33 @@ pub(crate) fn check_counter(name: &str, value: u64) -> Result<(), String> {
     Err(format!("{name} {value} is over the limit of 2^62"))
 }
 
-/// Every line of `content`, however damaged.
+/// Returns every non-blank line of `content`, including damaged ones.
 pub(crate) fn split(content: &[u8]) -> impl Iterator<Item = RawLine<'_>> {
     let lines = content.split(|byte| *byte == b'\n').map(trim).filter(|line| !line.is_empty());
     let start = content.as_ptr().addr();
     lines.map(move |bytes| RawLine { bytes, offset: (bytes.as_ptr().addr() - start) as u64 })
 }
 
-/// Strips what editors add: a byte order mark, a carriage return, spaces.
+/// Strips what editors add: a byte order mark, a carriage return and spaces.
 pub(crate) fn trim(line: &[u8]) -> &[u8] {
     line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii()
 }
 
-/// Whether a last line that lacks its newline is what a crash leaves: the start of an object, up to
-/// the end of the file or to blocks that were never written.
+/// Returns whether a last line without a newline looks like the result of a crash.
+///
+/// A crash leaves the start of a JSON object, followed by the end of the file or by zero-filled
+/// blocks that were never written.
 fn is_torn(line: &[u8]) -> bool {
     let written = line.split(|byte| *byte == 0).next().unwrap_or_default();
-    let runs_out =
+    let is_incomplete =
         |json: &[u8]| serde_json::from_slice::<IgnoredAny>(json).is_err_and(|e| e.is_eof());
     match written.first() {
         None => !line.is_empty(),
-        // A number that is cut after its sign, point or exponent reads as malformed, not as short.
-        Some(b'{') => written != line || runs_out(line) || runs_out(&[line, b"0"].concat()),
+        // A number truncated after its sign, point or exponent is reported as malformed rather than
+        // incomplete, so also try it with a digit appended.
+        Some(b'{') => {
+            written != line || is_incomplete(line) || is_incomplete(&[line, b"0"].concat())
+        }
         Some(_) => false,
     }
 }

@@ -1,4 +1,4 @@
-//! Queries about trees and what they hold.
+//! Queries for trees and their contents.
 
 use std::{cmp::Reverse, ops::Bound, sync::Arc};
 
@@ -26,11 +26,11 @@ pub(crate) trait RecordQuery {
     type Record: Clone;
 
     fn tree(&self) -> Option<&TreeId>;
-    /// A record whose tree holds all that the query selects.
+    /// Returns the id of a record whose tree contains all of the query's results, if one is known.
     fn anchor(&self) -> Option<RecordId>;
     fn limit(&self) -> Option<usize>;
     fn selects(&self, record: &Stored<Self::Record>) -> bool;
-    /// The rows of one tree that it might select.
+    /// Returns the rows of one tree that the query might select.
     fn candidates<'a>(&self, state: &'a TreeState) -> Vec<&'a Row<Self::Record>>;
     fn summarised(summary: &Summary) -> &[Row<Self::Record>];
     fn order(record: &Self::Record) -> impl Ord;
@@ -115,7 +115,7 @@ impl RecordQuery for RunQuery {
     }
 }
 
-/// A row, with the name and stamp of the log that it is from.
+/// A row, with the name and stamp of the log that it came from.
 type Found<'a, T> = (&'a Row<T>, &'a TreeName, &'a [FileStamp]);
 
 impl Session<'_> {
@@ -142,7 +142,7 @@ impl Session<'_> {
         };
         let page = match (query.tree(), query.anchor()) {
             (Some(id), _) => self.with_existing(&TreeName::of(id), in_tree)?,
-            (None, Some(anchor)) => self.with_home(&anchor, in_tree)?,
+            (None, Some(anchor)) => self.with_tree_containing(&anchor, in_tree)?,
             (None, None) => {
                 let summaries = self.summaries()?;
                 let rows = summaries.iter().map(Arc::as_ref).flat_map(|tree| {
@@ -154,8 +154,8 @@ impl Session<'_> {
         Ok(page.unwrap_or_default())
     }
 
-    /// Calls `work` with the tree that holds `id`, if any does.
-    fn with_home<T>(
+    /// Calls `work` with the tree that contains `id`, if there is one.
+    fn with_tree_containing<T>(
         &self,
         id: &RecordId,
         work: impl Fn(&mut Tree<'_>) -> Result<T>,
@@ -164,13 +164,13 @@ impl Session<'_> {
             let work = |tree: &mut Tree<'_>| id.find(tree.state()).map(|_| work(tree)).transpose();
             self.with_existing(name, work).map(Option::flatten).transpose()
         };
-        // A root agent needs no index.
+        // A root agent has the same id as its tree, so it can be found without the index.
         if let RecordId::Agent(agent) = id
             && let Some(found) = try_in(&TreeName::of(&agent.as_tree()))
         {
             return found.map(Some);
         }
-        self.homes(id.as_str())?.iter().find_map(try_in).transpose()
+        self.trees_with_id(id.as_str())?.iter().find_map(try_in).transpose()
     }
 
     fn page_of<'a, Q: RecordQuery<Record: 'a>>(
@@ -248,7 +248,7 @@ fn seqs<'a>(state: &'a TreeState, range: &EventRange) -> Box<dyn Iterator<Item =
     }
 }
 
-/// The first page of `items` in the order of `key`, without sorting the rest.
+/// Returns the first page of `items` ordered by `key`, without sorting the remaining items.
 fn first_page<T, K: Ord>(
     mut items: Vec<T>,
     limit: Option<usize>,

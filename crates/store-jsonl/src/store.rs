@@ -1,4 +1,4 @@
-//! The asynchronous face of the store. All its work is done on blocking threads.
+//! The store's asynchronous API, which runs all its work on blocking threads.
 
 use std::{
     fmt,
@@ -23,26 +23,46 @@ use crate::{
     watch, write,
 };
 
-/// How many operations run at once. Each holds up to four descriptors, and none is kept after.
+/// The limit on concurrent operations. Each uses up to four file descriptors while it runs.
 const MAX_OPERATIONS: usize = 48;
 
-/// A store in a folder of JSONL files, which any number of processes on one machine may share.
+/// A store in a directory of JSONL files, which any number of processes on one machine may share.
 ///
-/// Dropping the handle ends the leases that depend on it, as the death of its process would.
+/// Dropping the handle ends the leases that are tied to it, just as if its process had exited.
 pub struct JsonlLocalAgentStore {
     engine: Arc<Engine>,
     operations: Slots,
     tree_commits: Arc<Batches<TreeId, TreeCommit>>,
     entry_commits: Arc<Batches<(), EntryCommit>>,
     watchers: Arc<Watchers>,
-    has_lookout: Mutex<bool>,
+    has_file_watcher: Mutex<bool>,
 }
 
 impl JsonlLocalAgentStore {
-    /// Opens the store in `dir`, which is created if need be.
+    /// Opens the store in `dir`, creating the directory if necessary.
     ///
-    /// Nothing that git would track is written before the first commit. A store that a later
-    /// release has written is refused untouched.
+    /// Nothing that git would track is written until the first commit.
+    ///
+    /// # Errors
+    ///
+    /// - [`StoreError::Invalid`] if `dir` is an empty path or a file.
+    /// - [`StoreError::NewerFormat`] if a later release wrote the store, which is left unchanged.
+    /// - [`StoreError::Corrupt`] if `abide-store.json` is damaged.
+    /// - [`StoreError::Unavailable`] if the store's files cannot be created or read.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use abide_store_api::{LocalAgentStore, TreeQuery};
+    /// use abide_store_jsonl::JsonlLocalAgentStore;
+    ///
+    /// # #[tokio::main]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let dir = tempfile::tempdir()?;
+    /// let store = JsonlLocalAgentStore::open(dir.path().join("history")).await?;
+    /// assert!(store.trees(TreeQuery::default()).await?.items.is_empty());
+    /// # Ok(()) }
+    /// ```
     pub async fn open(dir: impl AsRef<Path>) -> Result<Self> {
         let dir = dir.as_ref().to_owned();
         let engine = spawn_blocking(move || Engine::open(&dir)).await.map_err(interrupted)??;
@@ -52,7 +72,7 @@ impl JsonlLocalAgentStore {
             tree_commits: Batches::new(),
             entry_commits: Batches::new(),
             watchers: Arc::default(),
-            has_lookout: Mutex::new(false),
+            has_file_watcher: Mutex::new(false),
         })
     }
 
@@ -64,7 +84,7 @@ impl JsonlLocalAgentStore {
         self.operations.run(move || engine.run(operation)).await.map_err(interrupted)?
     }
 
-    /// Adds a commit to the next batch for `log`, which `write` is to apply.
+    /// Adds a commit to the next batch for `log`, and waits for `write` to apply that batch.
     async fn submit<K: Clone + Eq + Hash + Send + 'static, C: Send + 'static>(
         &self,
         batches: &Arc<Batches<K, C>>,
@@ -86,19 +106,19 @@ impl JsonlLocalAgentStore {
         outcome.await.map_err(interrupted)?
     }
 
-    fn ensure_lookout(&self) -> Result<()> {
-        let mut has_lookout = locked(&self.has_lookout);
-        if !*has_lookout {
-            watch::start_lookout(Layout::new(self.engine.layout.root.clone()), &self.watchers)
+    fn ensure_file_watcher(&self) -> Result<()> {
+        let mut has_file_watcher = locked(&self.has_file_watcher);
+        if !*has_file_watcher {
+            watch::start_file_watcher(Layout::new(self.engine.layout.root.clone()), &self.watchers)
                 .map_err(|error| StoreError::unavailable("cannot watch the JSONL store", error))?;
-            *has_lookout = true;
+            *has_file_watcher = true;
         }
         Ok(())
     }
 }
 
 fn interrupted(cause: impl std::error::Error + Send + Sync + 'static) -> StoreError {
-    StoreError::unavailable("an operation on the JSONL store was cut short", cause)
+    StoreError::unavailable("an operation on the JSONL store was interrupted", cause)
 }
 
 #[async_trait]
@@ -176,7 +196,7 @@ impl LocalAgentStore for JsonlLocalAgentStore {
     }
 
     async fn watch(&self, watch: Watch) -> Result<()> {
-        self.ensure_lookout()?;
+        self.ensure_file_watcher()?;
         let holds = || {
             let watch = watch.clone();
             self.run(move |session| session.holds(&watch))
@@ -192,7 +212,8 @@ impl Maintenance for JsonlLocalAgentStore {
     }
 
     async fn repair(&self) -> Result<Vec<Repair>> {
-        // Outside the attempt, so that what one has mended is reported even if it is repeated.
+        // The list lives outside the closure, so that a retry still reports earlier attempts'
+        // repairs.
         let mut repairs = Vec::new();
         self.run(move |session| session.repair(&mut repairs).map(|()| repairs.clone())).await
     }
@@ -208,7 +229,7 @@ impl Maintenance for JsonlLocalAgentStore {
 
 impl Drop for JsonlLocalAgentStore {
     fn drop(&mut self) {
-        // A blocking thread may keep the engine a moment longer, and leases must end now.
+        // A blocking thread may keep the engine alive a little longer, but leases must end now.
         locked(&self.engine.presence).take();
     }
 }

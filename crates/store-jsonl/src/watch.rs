@@ -1,4 +1,4 @@
-//! Noticing what other processes do.
+//! Detects changes that other processes make.
 
 use std::{
     collections::HashMap,
@@ -21,11 +21,11 @@ use crate::{
 
 const STAT_INTERVAL: Duration = Duration::from_millis(50);
 
-/// How often a watcher looks for itself, without being woken.
+/// Returns how often a watcher rechecks its condition when nothing wakes it.
 pub(crate) fn poll_interval(watch: &Watch) -> Duration {
     match watch {
         Watch::Tree(..) => Duration::from_secs(5),
-        // No file changes when a tree falls due or its owner dies.
+        // No file changes when a tree becomes due or its owner dies, so queues are polled often.
         Watch::Queue(_) => Duration::from_millis(100),
     }
 }
@@ -33,13 +33,13 @@ pub(crate) fn poll_interval(watch: &Watch) -> Duration {
 /// Starts a thread that wakes the watchers of trees whose logs change, until `watchers` is dropped.
 ///
 /// One thread that stats a thousand logs is far cheaper than a thousand watchers that each poll.
-pub(crate) fn start_lookout(layout: Layout, watchers: &Arc<Watchers>) -> io::Result<()> {
+pub(crate) fn start_file_watcher(layout: Layout, watchers: &Arc<Watchers>) -> io::Result<()> {
     let watchers = Arc::downgrade(watchers);
     let thread = thread::Builder::new().name("abide-jsonl-watch".to_owned());
-    thread.spawn(move || look_out(&layout, &watchers)).map(drop)
+    thread.spawn(move || poll_logs(&layout, &watchers)).map(drop)
 }
 
-fn look_out(layout: &Layout, watchers: &Weak<Watchers>) {
+fn poll_logs(layout: &Layout, watchers: &Weak<Watchers>) {
     let mut seen = HashMap::new();
     while let Some(watchers) = watchers.upgrade() {
         let stamp = |topic: Topic| {
@@ -65,8 +65,8 @@ impl Session<'_> {
 
     fn revision(&self, id: &TreeId) -> Result<Revision> {
         let name = TreeName::of(id);
-        // While its files are away, an owned tree is what its mirror says. Putting them back now
-        // would get in the way of a tool that runs `git stash -u`, some tests and `git stash pop`.
+        // While an owned tree's files are missing, use the revision in its mirror. Restoring the
+        // files now would break a tool that runs `git stash -u`, then tests, then `git stash pop`.
         if let Some(slot) = self.engine.cached_slot(&name) {
             let log = &locked(&slot).log;
             if log.state.record.is_some()

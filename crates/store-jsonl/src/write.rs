@@ -1,4 +1,4 @@
-//! Commits to a tree.
+//! Writes commits to a tree.
 
 use std::{collections::HashMap, fs};
 
@@ -12,20 +12,20 @@ use crate::{
     engine::{Engine, Session},
     index::{Notice, RecordId},
     layout::TreeName,
-    lock::{Lock, PATIENCE},
+    lock::{LOCK_TIMEOUT, Lock},
     tree::{Tree, line::Line, state::TreeState},
 };
 
 type Outcomes = Vec<Result<Receipt>>;
-/// The ids that other trees hold.
+/// The ids that already exist in other trees.
 type Taken = HashMap<RecordId, (TreeId, Revision)>;
 
-/// Applies valid commits to one tree, in order, with as few syncs as it can.
+/// Applies valid commits to one tree, in order, with as few syncs as possible.
 pub(crate) fn commit_all(engine: &Engine, commits: &[TreeCommit]) -> Outcomes {
     let groups = commits.chunk_by(|a, b| !a.deletes_tree() && !b.deletes_tree());
     let outcomes = groups.flat_map(|group| {
         let name = TreeName::of(&group[0].tree);
-        // A repeat finds the lines that were written by their ids.
+        // Retrying is safe, because commits that were already written are recognised by their ids.
         let outcome = engine.run(|session| match group {
             [commit] if commit.deletes_tree() => Ok(vec![Ok(session.delete(&name, commit)?)]),
             _ => session.append(&name, group),
@@ -35,7 +35,7 @@ pub(crate) fn commit_all(engine: &Engine, commits: &[TreeCommit]) -> Outcomes {
     outcomes.collect()
 }
 
-/// Whether a commit changes when or by whom its tree can be claimed.
+/// Returns whether a commit changes its tree's queue or due time.
 pub(crate) fn schedules(commit: &TreeCommit) -> bool {
     let schedules = |change| matches!(change, &Change::SetQueue(_) | &Change::SetDue(_));
     commit.changes.iter().any(schedules)
@@ -60,10 +60,11 @@ impl Session<'_> {
             return Ok(outcomes);
         }
 
-        // The tree is locked before the ids are let go, so whoever wants one of them next reads the
-        // notice, waits for this tree and sees how the commit ended. Syncs stay parallel.
+        // The tree is locked before the id lock is released. The next writer that wants one of
+        // these ids therefore reads the notice, waits for this tree's lock and sees whether the
+        // commit succeeded. Different trees can still sync in parallel.
         self.catch_up()?;
-        let ids_lock = Lock::acquire(self.local.ids_lock(), PATIENCE)?;
+        let ids_lock = Lock::acquire(self.local.ids_lock(), LOCK_TIMEOUT)?;
         self.trim_notices()?;
         let taken = self.taken_elsewhere(&ids, name)?;
         self.with_tree(name, |tree| {
@@ -75,23 +76,23 @@ impl Session<'_> {
     }
 
     fn delete(&self, name: &TreeName, commit: &TreeCommit) -> Result<Receipt> {
-        self.with_lock(&self.engine.slot(name), PATIENCE, |tree| {
+        self.with_lock(&self.engine.slot(name), LOCK_TIMEOUT, |tree| {
             match tree.refresh() {
-                // Without preconditions to judge, a damaged tree can go too.
+                // A damaged tree can be deleted too, if the commit has no preconditions to check.
                 Err(StoreError::Corrupt { .. })
                     if commit.fence.is_none() && commit.after.is_none() => {}
-                read => drop(read.and_then(|()| judge(tree, commit, &Taken::new()))?),
+                read => drop(read.and_then(|()| check_commit(tree, commit, &Taken::new()))?),
             }
             if tree.lease.is_some() {
-                // The mirror must not outlive the tree, or it would bring it back.
+                // Remove the mirror first, or the tree would be restored from it.
                 tree.end_lease()?;
-                disk::sync_dir(&self.local.held())?;
+                disk::sync_dir(&self.local.mirrors())?;
             }
             tree.cached.log.forget();
             if disk::remove_dir(&tree.log().dir)? {
                 disk::sync_dir(&self.layout().trees)?;
             }
-            tree.lock.retire().map(|()| Receipt::default())
+            tree.lock.remove().map(|()| Receipt::default())
         })
     }
 }
@@ -99,12 +100,12 @@ impl Session<'_> {
 fn write(tree: &mut Tree<'_>, commits: &[TreeCommit], taken: &Taken) -> Result<Outcomes> {
     stage_and_flush(tree, commits, taken).inspect_err(|_| {
         tree.cached.log.forget();
-        // Gives back the space of the blobs that no line came to name. `reclaim` does so too.
+        // Free the blobs that were written for lines that failed. `reclaim` would also free them.
         let puts_blobs = commits.iter().any(|commit| blob_data(commit).next().is_some());
         if puts_blobs && tree.refresh().is_ok() {
             tree.sweep_blobs().ok();
         }
-        // Only an empty folder goes.
+        // This removes the directory only if it is empty.
         fs::remove_dir(&tree.log().dir).ok();
     })
 }
@@ -117,14 +118,14 @@ fn stage_and_flush(tree: &mut Tree<'_>, commits: &[TreeCommit], taken: &Taken) -
             outcomes.push(Ok(*receipt));
             continue;
         }
-        let accepted = judge(tree, commit, taken).and_then(|receipt| {
+        let accepted = check_commit(tree, commit, taken).and_then(|receipt| {
             let mut line = Line::new(commit, receipt);
             Ok((receipt, tree.log().encode(&mut line)?, line.blobs))
         });
         if let Ok((_, line, puts)) = &accepted {
             if tree.state().record.is_none() {
                 tree.session.layout().prepare_trees()?;
-                // A checkout may have taken away an earlier tree of this id, and left its lease.
+                // A git checkout may have removed an earlier tree with this id but left its lease.
                 tree.end_lease()?;
             }
             for (put, data) in puts.iter().zip(blob_data(commit)) {
@@ -140,8 +141,8 @@ fn stage_and_flush(tree: &mut Tree<'_>, commits: &[TreeCommit], taken: &Taken) -
         tree.cached.blobs_checked = tree.holder.is_some().then_some(tree.blobs().stamp()?);
     }
     if outcomes.iter().any(Result::is_ok) {
-        let twin = tree.holder.is_some().then_some(tree.mirror.dir.as_path());
-        tree.cached.log.flush(twin, &tree.session.local)?;
+        let mirror = tree.holder.is_some().then_some(tree.mirror.dir.as_path());
+        tree.cached.log.flush(mirror, &tree.session.local)?;
     }
     Ok(outcomes)
 }
@@ -153,7 +154,7 @@ fn blob_data(commit: &TreeCommit) -> impl Iterator<Item = &[u8]> {
     })
 }
 
-fn judge(tree: &Tree<'_>, commit: &TreeCommit, taken: &Taken) -> Result<Receipt> {
+fn check_commit(tree: &Tree<'_>, commit: &TreeCommit, taken: &Taken) -> Result<Receipt> {
     let (state, fence) = (tree.state(), tree.lease.as_ref().map(|lease| lease.fence));
     let head = state.record.as_ref().map(|it| Head {
         revision: it.revision,

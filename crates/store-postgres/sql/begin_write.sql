@@ -1,4 +1,5 @@
-    -- Only at this level does a statement see what committed while its row lock was awaited.
+    -- Only in READ COMMITTED does a statement see what was committed while it waited for a row
+    -- lock.
     IF current_setting('transaction_isolation') <> 'read committed' THEN
         COMMIT;
         SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
@@ -6,5 +7,5 @@
     IF current_setting('synchronous_commit') = 'off' THEN
         SET LOCAL synchronous_commit = on;
     END IF;
-    -- A plan made while a table is tiny is still in use when it is large.
+    -- A plan that is made while a table is tiny is still in use when the table is large.
     SET LOCAL enable_seqscan = off;

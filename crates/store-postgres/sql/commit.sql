@@ -1,9 +1,10 @@
--- Commits. Each is one CALL that ends its own transaction, so that no lock ever waits on a client.
+-- Commits. Each is one CALL that ends its own transaction, so no lock is held while the server
+-- waits for a client.
 --
--- `IS NOT DISTINCT FROM` marks a condition that must not steer the choice of index.
+-- `IS NOT DISTINCT FROM` marks a condition that must not influence the choice of index.
 
--- What a commit to `_tree` may expect of a record: the first expectation in `_guards` that does
--- not hold, counted from 0, and why. They come in the order in which they are reported.
+-- Checks the preconditions of a commit to `_tree`. Returns the zero-based index of the first guard
+-- in `_guards` that fails, and the reason. Guards are listed in the order of reporting.
 CREATE FUNCTION abide.first_unmet(_tree text, _guards jsonb, OUT outcome text, OUT guard integer)
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -45,7 +46,7 @@ BEGIN
     END LOOP;
 END $$;
 
--- Applies changes whose guards hold to the locked tree `t`, and returns its new row.
+-- Applies changes whose guards have passed to the locked tree `t`, and returns its new row.
 CREATE FUNCTION abide.apply(t abide.trees, _changes jsonb, _blobs bytea[]) RETURNS abide.trees
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -103,15 +104,15 @@ BEGIN
             DELETE FROM abide.blobs WHERE tree = t.id AND id = c.id;
         END CASE;
         IF c.op IN ('put_agent', 'put_run') AND NOT FOUND THEN
-            -- Sent again, the commit meets this in its guards.
+            -- When the commit is retried, its guards report the conflict.
             RAISE serialization_failure USING MESSAGE = 'another tree has just taken the id';
         END IF;
     END LOOP;
     RETURN t;
 END $$;
 
--- Any commit to a tree. `_kind` is `delete` (the whole tree), `create` (it puts the root agent),
--- `append` (it guards itself) or `change`.
+-- Applies any commit to a tree. `_kind` is `delete` (deletes the whole tree), `create` (puts the
+-- root agent), `append` (its own preconditions stop it from applying twice) or `change`.
 CREATE PROCEDURE abide.commit_tree(
     _tree text, _id bigint, _kind text, _fence bigint, _after bigint, _skip bigint,
     _guards jsonb, _changes jsonb, _blobs bytea[],
@@ -124,7 +125,7 @@ DECLARE
 BEGIN
     -- begin_write
     SET LOCAL lock_timeout = '10s';
-    -- A tree that does not exist is locked by making its row, at revision 0.
+    -- A tree that does not exist yet is locked by inserting its row at revision 0.
     LOOP
         SELECT * INTO t FROM abide.trees WHERE id = _tree FOR UPDATE;
         EXIT WHEN FOUND;
@@ -182,7 +183,7 @@ BEGIN
     END IF;
     COMMIT;
 
-    -- NOTIFY takes a server-wide lock until its transaction ends, so it stays out of the sync.
+    -- NOTIFY holds a server-wide lock until its transaction ends, so it runs after the sync.
     PERFORM pg_notify('abide', 'tree:' || _tree);
     IF t.due_ms IS NOT NULL AND (t.fence IS NULL OR t.expires_ms <= abide.now_ms()) THEN
         PERFORM pg_notify('abide', 'queues');
@@ -190,12 +191,12 @@ BEGIN
     SELECT 'done', t.revision, t.last_seq INTO outcome, new_revision, new_seq;
 END $$;
 
--- Owners' conditional appends to many trees, under one sync. The first five arrays have an element
--- for each commit, sorted by tree so that batches cannot deadlock, and the rest one for each event.
--- An event's rank is its place among its commit's events of the same run, from 1.
+-- Applies owners' conditional appends to many trees with one sync. The first five arrays have one
+-- element per commit, sorted by tree so that batches cannot deadlock. The others have one element
+-- per event. An event's rank is its position, from 1, among its commit's events for the same run.
 --
--- This only ever says yes. A commit whose revision comes back as 0, and every commit after an
--- error, goes on to `commit_tree` for its own answer.
+-- This procedure never reports why a commit failed. The client resends a commit to `commit_tree` if
+-- its revision is returned as 0, and resends every commit if the call fails.
 CREATE PROCEDURE abide.append(
     _trees text[], _ids bigint[], _fences bigint[], _afters bigint[], _counts bigint[],
     _commits bigint[], _seqs bigint[], _ranks bigint[],
@@ -220,8 +221,8 @@ BEGIN
         _tree_nos[c] := _tree_no;
         revisions[c] := coalesce(_revision, 0);
     END LOOP;
-    -- Starting a statement costs more than a row does, so all the events go in one. An event whose
-    -- run is not in its tree gets no `run_no`, which is an error.
+    -- Starting a statement costs more than inserting a row, so one statement inserts all the
+    -- events. An event whose run is not in its tree gets a NULL `run_no`, which is an error.
     INSERT INTO abide.events
     SELECT _tree_nos[_commits[e]], _seqs[e], r.no,
            coalesce((SELECT index FROM abide.events WHERE run_no = r.no

@@ -3,8 +3,8 @@
 CREATE FUNCTION abide.now_ms() RETURNS bigint
 LANGUAGE sql AS $$ SELECT floor(date_part('epoch', clock_timestamp()) * 1000)::bigint $$;
 
--- Claims `_tree`, or else the first tree that is due in `_queue`. It gives the tree if there is
--- one, and its owner if that is someone else.
+-- Claims `_tree`, or else the first tree that is due in `_queue`. Returns the tree if one was
+-- found, and its owner if someone else holds the lease.
 CREATE PROCEDURE abide.claim(
     _tree text, _queue text, _fence bigint, _holder text, _ttl_ms bigint,
     INOUT found_tree text = NULL, INOUT rival text = NULL, INOUT rival_expires_ms bigint = NULL)
@@ -18,7 +18,8 @@ BEGIN
     IF _tree IS NOT NULL THEN
         SELECT * INTO t FROM abide.trees WHERE id = _tree FOR UPDATE;
     ELSE
-        -- A claim that is sent again gets the tree that it got before, even if the two overlap.
+        -- A retried claim gets the same tree as the first attempt, even if the two run
+        -- concurrently.
         PERFORM pg_advisory_xact_lock(_fence);
         SELECT * INTO t FROM abide.trees
         WHERE fence = _fence AND queue IS NOT DISTINCT FROM _queue LIMIT 1 FOR UPDATE;

@@ -1,7 +1,7 @@
--- Format 1. The schema's name is put in wherever the default one stands.
+-- Format 1. The client replaces the default schema name with the configured one.
 --
--- A write to a tree first locks its row in `trees`, and a write to the entries the row in
--- `abide_store`. Those locks keep the tables consistent, so there are no foreign keys to pay for.
+-- A write to a tree first locks its row in `trees`, and a write to the entries first locks the row
+-- in `abide_store`. Those locks keep the tables consistent, which avoids the cost of foreign keys.
 
 CREATE TABLE abide.abide_store (
     format           integer PRIMARY KEY,
@@ -59,7 +59,7 @@ CREATE INDEX runs_by_turn ON abide.runs (turn, id);
 CREATE INDEX runs_by_tree ON abide.runs (tree, turn, id);
 CREATE INDEX runs_by_agent ON abide.runs (agent, turn, id);
 
--- Most rows are here, so they name their tree and run by number. `journal` has the ids.
+-- This is the largest table, so it refers to trees and runs by number. The `journal` view has ids.
 CREATE TABLE abide.events (
     tree_no bigint NOT NULL,
     seq     bigint NOT NULL,
@@ -96,7 +96,7 @@ CREATE TABLE abide.entries (
 );
 CREATE INDEX entries_by_key ON abide.entries (key, namespace);
 
--- Lets a commit be sent twice. The scope is `entries`, or `tree:` and a tree's id.
+-- Receipts make it safe to send a commit twice. The scope is `entries`, or `tree:` and a tree's id.
 CREATE TABLE abide.receipts (
     scope    text COLLATE "C" NOT NULL,
     id       bigint NOT NULL,

@@ -1,8 +1,9 @@
-//! The fast way for a runner's steady stream of events.
+//! The fast path for a runner's stream of events.
 //!
-//! Appends that wait at the same time go in one call and share one sync. Nothing waits for company:
-//! a batch is whatever gathered while the ones before it were under way. A batch only ever says
-//! yes, and whatever it does not apply takes the [general way](crate::commit) alone.
+//! Appends that are queued at the same time are sent in one call and share one sync. No append is
+//! delayed to fill a batch: a batch is whatever was queued while earlier batches were in progress.
+//! A batch never reports why a commit failed. Each commit that it does not apply is sent separately
+//! through the [general path](crate::commit).
 
 use std::{borrow::Cow, sync::Arc};
 
@@ -20,13 +21,13 @@ use crate::{
     value::{Columns, counter, escape},
 };
 
-/// Batches under way at once: one can be worked on while the other is synced.
-const LANES: usize = 2;
+/// With two batches in progress, the server can process one while it syncs the other.
+const MAX_CONCURRENT_BATCHES: usize = 2;
 const MAX_BATCH_COMMITS: usize = 64;
 /// A larger commit gains little from sharing a sync, and would delay the others.
 const MAX_COMMIT_WORK_BYTES: usize = 128 << 10;
 
-/// What became of a commit that was offered to a batch.
+/// Whether a batch applied a commit.
 pub(crate) enum Appended {
     Yes(Receipt),
     No,
@@ -35,7 +36,7 @@ pub(crate) enum Appended {
 
 type Waiting = (Arc<TreeCommit>, oneshot::Sender<Appended>);
 
-/// The queue for batches. Its task ends when it is dropped.
+/// The queue of appends to batch. Its background task ends when it is dropped.
 #[derive(Debug)]
 pub(crate) struct Appender {
     database: Arc<Database>,
@@ -48,12 +49,17 @@ impl Appender {
         let batches = stream::poll_fn(move |context| waiting.poll_recv(context));
         let batches = batches.ready_chunks(MAX_BATCH_COMMITS);
         let sender = database.clone();
-        tokio::spawn(batches.for_each_concurrent(LANES, move |batch| send(sender.clone(), batch)));
+        tokio::spawn(
+            batches.for_each_concurrent(MAX_CONCURRENT_BATCHES, move |batch| {
+                send(sender.clone(), batch)
+            }),
+        );
         Self { database, queue }
     }
 
-    /// Applies a valid `commit`, if it is a small conditional append whose conditions hold.
-    pub(crate) async fn offer(&self, commit: &Arc<TreeCommit>) -> Appended {
+    /// Applies a valid `commit` in a batch, if it is a small conditional append whose conditions
+    /// hold.
+    pub(crate) async fn try_append(&self, commit: &Arc<TreeCommit>) -> Appended {
         let fits = commit.guards_itself()
             && commit.skip == 0
             && commit.events().count() == commit.changes.len()
@@ -62,7 +68,7 @@ impl Appender {
         if !fits || self.queue.send((commit.clone(), reply)).is_err() {
             return Appended::No;
         }
-        match timeout(self.database.patience(), answer).await {
+        match timeout(self.database.attempt_timeout(), answer).await {
             Ok(Ok(appended)) => appended,
             _ => Appended::Maybe,
         }
@@ -75,9 +81,12 @@ async fn send(database: Arc<Database>, mut batch: Vec<Waiting>) {
         return;
     }
     batch.sort_by(|(a, _), (b, _)| a.tree.cmp(&b.tree));
-    let revisions: Vec<i64> = match database.attempt(&call(&batch), database.patience()).await {
+    let revisions: Vec<i64> = match database
+        .attempt(&call(&batch), database.attempt_timeout())
+        .await
+    {
         Ok(rows) => rows.first().and_then(|row| row.value("revisions").ok()).unwrap_or_default(),
-        Err(failure) if failure.leaves_doubt() => Vec::new(),
+        Err(failure) if failure.may_have_applied() => Vec::new(),
         Err(_) => vec![0; batch.len()],
     };
     for (i, (commit, reply)) in batch.into_iter().enumerate() {

@@ -1,8 +1,8 @@
-//! Any commit, as one call.
+//! The general path, which sends any commit as one call.
 //!
-//! [`check_tree`](abide_store_api::backend::check_tree) would need a round trip of its own while
-//! the tree is locked. So its preconditions travel with the commit, as a list of guards in the same
-//! order, and the server names the first that does not hold.
+//! Calling [`check_tree`](abide_store_api::backend::check_tree) would need an extra round trip
+//! while the tree is locked. Instead, its preconditions are sent with the commit as a list of
+//! guards in the same order, and the server reports the first guard that fails.
 
 use std::collections::HashSet;
 
@@ -19,10 +19,10 @@ use crate::{
     value::{Columns, counter, escape},
 };
 
-/// Time is allowed for deleting records as if they were this large.
+/// The timeout for a commit that deletes records is calculated as if they had this size.
 const DELETION_WORK_BYTES: usize = 64 << 20;
 
-/// Applies a valid commit. It is `in_doubt` if a batch may already have applied it.
+/// Applies a valid commit to a tree. `in_doubt` means that a batch may already have applied it.
 pub(crate) async fn tree(db: &Database, commit: &TreeCommit, in_doubt: bool) -> Result<Receipt> {
     let guards = guards(commit);
     let mut changes: Vec<_> = commit.changes.iter().collect();
@@ -51,11 +51,11 @@ pub(crate) async fn tree(db: &Database, commit: &TreeCommit, in_doubt: bool) -> 
             let actual = Seq(answer.counter("new_seq")?);
             Err(Conflict::Behind { expected: commit.after.unwrap_or_default(), actual }.into())
         }
-        _ => verdict(db, &answer, guards),
+        _ => receipt_or_error(db, &answer, guards),
     }
 }
 
-/// Applies a valid commit.
+/// Applies a valid commit of entries.
 pub(crate) async fn entries(db: &Database, commit: &EntryCommit) -> Result<Receipt> {
     let (mut guards, mut changes, mut work_bytes) = (Vec::new(), Vec::new(), 0);
     for change in &commit.changes {
@@ -71,10 +71,10 @@ pub(crate) async fn entries(db: &Database, commit: &EntryCommit) -> Result<Recei
         .bind(guards.iter().map(Guard::encode).collect::<Value>())
         .bind(Value::from(changes))
         .work_bytes(work_bytes);
-    verdict(db, &db.row(request).await?, guards)
+    receipt_or_error(db, &db.row(request).await?, guards)
 }
 
-/// Roughly how many bytes the server must go through for `commit`.
+/// Estimates how many bytes the server must process for `commit`.
 pub(crate) fn work_bytes(commit: &TreeCommit) -> usize {
     let (mut written_bytes, mut deleted_bytes) = (0, 0);
     for change in &commit.changes {
@@ -87,11 +87,11 @@ pub(crate) fn work_bytes(commit: &TreeCommit) -> usize {
             _ => deleted_bytes = DELETION_WORK_BYTES,
         }
     }
-    // A row costs the server about as much as a KiB does.
+    // Each row costs the server about as much as one KiB of data.
     written_bytes + deleted_bytes + (commit.changes.len() << 10)
 }
 
-fn verdict(db: &Database, answer: &Row, guards: Vec<Guard>) -> Result<Receipt> {
+fn receipt_or_error(db: &Database, answer: &Row, guards: Vec<Guard>) -> Result<Receipt> {
     let outcome = answer.value("outcome")?;
     if outcome == "done" {
         let revision = Revision(answer.counter("new_revision")?);
@@ -102,7 +102,7 @@ fn verdict(db: &Database, answer: &Row, guards: Vec<Guard>) -> Result<Receipt> {
         ("exists", Some(subject)) => Conflict::Exists(subject).into(),
         ("changed", Some(subject)) => Conflict::Changed(subject).into(),
         ("missing", Some(subject)) => StoreError::NotFound(subject),
-        _ => StoreError::corrupt(&db.place, format_args!("a commit was answered {outcome:?}")),
+        _ => StoreError::corrupt(&db.place, format_args!("unexpected commit outcome {outcome:?}")),
     })
 }
 
@@ -120,11 +120,11 @@ fn kind(commit: &TreeCommit) -> &'static str {
     }
 }
 
-/// What a commit expects of one record.
+/// A commit's precondition on one record.
 struct Guard {
     subject: Subject,
     expect: Expect,
-    /// Whether it writes the record, so that no other tree may hold the id.
+    /// Whether the commit writes the record, in which case the id must not exist in another tree.
     puts: bool,
 }
 
@@ -160,8 +160,8 @@ impl Guard {
 }
 
 fn guards(commit: &TreeCommit) -> Vec<Guard> {
-    // The records that the commit puts, or that an earlier guard requires.
-    let mut assured: HashSet<_> = (commit.changes.iter())
+    // Records that need no further existence check: the commit puts them, or a guard requires them.
+    let mut known_to_exist: HashSet<_> = (commit.changes.iter())
         .filter_map(|change| match change {
             Change::PutAgent(agent, _) => Some(Subject::Agent(agent.id.clone())),
             Change::PutRun(run, _) => Some(Subject::Run(run.id.clone())),
@@ -169,7 +169,7 @@ fn guards(commit: &TreeCommit) -> Vec<Guard> {
         })
         .collect();
     let mut require = |subject: Subject| {
-        assured.insert(subject.clone()).then(|| Guard::new(subject, Expect::Present))
+        known_to_exist.insert(subject.clone()).then(|| Guard::new(subject, Expect::Present))
     };
 
     let mut guards = Vec::new();
@@ -202,7 +202,8 @@ fn guards(commit: &TreeCommit) -> Vec<Guard> {
     guards
 }
 
-/// Runs go in before their events, and ids are taken in one order so that trees cannot deadlock.
+/// Returns a change's sort key. Runs are inserted before their events, and ids are inserted in a
+/// fixed order so that concurrent commits to different trees cannot deadlock.
 fn order(change: &Change) -> (u8, &str) {
     match change {
         Change::PutAgent(agent, _) => (0, agent.id.as_str()),
@@ -211,7 +212,7 @@ fn order(change: &Change) -> (u8, &str) {
     }
 }
 
-/// A change as `apply` reads it. A blob's data goes to `blobs`.
+/// Encodes a change for the SQL function `apply`. A blob's data is pushed to `blobs`.
 fn encode<'a>(change: &'a Change, blobs: &mut Vec<&'a [u8]>) -> Option<Value> {
     let deletion = |op: &str, id| json!({ "op": op, "id": escape(id) });
     Some(match change {

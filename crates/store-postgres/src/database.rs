@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use abide_store_api::{Result, StoreError};
+use backon::{BackoffBuilder, ExponentialBuilder};
 use deadpool_postgres::{Object, Pool};
 use tokio::{
     runtime::Handle,
@@ -12,76 +13,83 @@ use tokio_postgres::Row;
 
 use crate::{failure::Failure, request::Request, schema::Schema};
 
-/// The slowest that a request's bytes are expected to move.
+/// The slowest expected transfer rate, which sets the extra time allowed for a large request.
 const BYTES_PER_SECOND: usize = 1 << 20;
 const FIRST_CONTACT_WINDOW: Duration = Duration::from_secs(3);
-const FIRST_PAUSE: Duration = Duration::from_millis(10);
-const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+/// Jitter lengthens each delay by up to 100%, so the averages run from about 10 ms to 500 ms.
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(7))
+    .with_max_delay(Duration::from_millis(333))
+    .with_jitter()
+    .without_max_times();
 
-/// A schema, and the way to it.
+/// A schema, and the connection pool that reaches it.
 #[derive(Clone, Debug)]
 pub(crate) struct Database {
     pub(crate) pool: Pool,
-    /// Whether nothing else uses the pool.
+    /// Whether the store is the pool's only user.
     pub(crate) owns_pool: bool,
     pub(crate) schema: Schema,
-    /// Names the store in messages.
+    /// The store's name in messages.
     pub(crate) place: String,
-    /// Whether a connection keeps its session, and so its prepared statements.
+    /// Whether each connection keeps its server session, and therefore its prepared statements.
     pub(crate) direct: bool,
-    /// For how long a request is tried again.
+    /// How long a failing request is retried.
     pub(crate) timeout: Duration,
 }
 
 impl Database {
-    /// Sends `request` until it is answered or time is up.
+    /// Sends `request` and returns its rows, retrying transient failures until the timeout.
     pub(crate) async fn rows(&self, request: Request<'_>) -> Result<Vec<Row>> {
         self.retry(&request, self.timeout).await
     }
 
-    /// As [`rows`](Self::rows), for a request that always yields one.
+    /// Like [`rows`](Self::rows), for a request that always returns one row.
     pub(crate) async fn row(&self, request: Request<'_>) -> Result<Row> {
         let row = self.rows(request).await?.pop();
         row.ok_or_else(|| StoreError::corrupt(&self.place, "a row that must exist is missing"))
     }
 
-    /// As [`rows`](Self::rows), but soon giving up on a server that cannot be reached: one that has
-    /// never answered is more likely misnamed than restarting.
+    /// Like [`rows`](Self::rows), but gives up sooner on an unreachable server.
+    ///
+    /// If a server has never answered, a wrong address is more likely than a restart.
     pub(crate) async fn first_rows(&self, request: Request<'_>) -> Result<Vec<Row>> {
         self.retry(&request, FIRST_CONTACT_WINDOW.min(self.timeout)).await
     }
 
     async fn retry(&self, request: &Request<'_>, unreachable_window: Duration) -> Result<Vec<Row>> {
         let started = Instant::now();
-        let (mut patience, mut pause) = (self.patience(), FIRST_PAUSE);
+        let mut attempt_timeout = self.attempt_timeout();
+        let mut delays = BACKOFF.build().enumerate();
         let mut in_doubt = request.in_doubt;
         loop {
-            let failure = match self.attempt(request, patience).await {
+            let failure = match self.attempt(request, attempt_timeout).await {
                 Ok(rows) => return Ok(rows),
                 Err(failure) => failure,
             };
             let window = if failure.is_unreachable() { unreachable_window } else { self.timeout };
-            if !failure.is_transient() || started.elapsed() >= window {
-                // Any other error would promise that nothing was applied.
+            let should_retry = failure.is_transient() && started.elapsed() < window;
+            let Some((retries, delay)) = delays.next().filter(|_| should_retry) else {
+                // Any error but `Unavailable` would tell the caller that nothing was applied.
                 let report = if in_doubt { Failure::into_unavailable } else { Failure::into_error };
                 return Err(report(failure, &self.place));
-            }
-            if pause == FIRST_PAUSE && !failure.is_refusal() {
+            };
+            if retries == 0 && !failure.is_refusal() {
                 tracing::warn!("{}: {failure}; trying again", self.place);
             }
-            in_doubt |= failure.leaves_doubt();
-            if matches!(failure, Failure::Silence(_)) {
-                // The server may be slow rather than gone.
+            in_doubt |= failure.may_have_applied();
+            if matches!(failure, Failure::Timeout(_)) {
+                // The server may be slow rather than down, so give the next attempt longer.
                 let left = window.saturating_sub(started.elapsed());
-                patience = patience.saturating_mul(2).min(left).max(self.patience());
+                attempt_timeout =
+                    attempt_timeout.saturating_mul(2).min(left).max(self.attempt_timeout());
             }
-            sleep(pause.mul_f64(0.5 + fastrand::f64())).await;
-            pause = LONGEST_PAUSE.min(pause * 2);
+            sleep(delay).await;
         }
     }
 
-    /// How long a first attempt waits for an answer.
-    pub(crate) fn patience(&self) -> Duration {
+    /// Returns how long a first attempt waits for a response.
+    pub(crate) fn attempt_timeout(&self) -> Duration {
         self.timeout / 6
     }
 
@@ -89,24 +97,24 @@ impl Database {
     pub(crate) async fn attempt(
         &self,
         request: &Request<'_>,
-        patience: Duration,
+        attempt_timeout: Duration,
     ) -> Result<Vec<Row>, Failure> {
-        let connection = timeout(patience, self.pool.get()).await;
-        let connection = connection.map_err(|_| Failure::Silence(patience))?;
+        let connection = timeout(attempt_timeout, self.pool.get()).await;
+        let connection = connection.map_err(|_| Failure::Timeout(attempt_timeout))?;
         let extra = Duration::from_secs((request.work_bytes / BYTES_PER_SECOND) as u64);
-        let patience = patience.saturating_add(extra);
-        let mut busy = Busy { connection: None, patience };
-        let connection = busy.connection.insert(connection.map_err(Failure::Connect)?);
+        let attempt_timeout = attempt_timeout.saturating_add(extra);
+        let mut in_flight = InFlight { connection: None, attempt_timeout };
+        let connection = in_flight.connection.insert(connection.map_err(Failure::Connect)?);
 
-        let result = match timeout(patience, self.send(connection, request)).await {
+        let result = match timeout(attempt_timeout, self.send(connection, request)).await {
             Ok(answer) => answer.map_err(Failure::Request),
-            Err(_) => Err(Failure::Silence(patience)),
+            Err(_) => Err(Failure::Timeout(attempt_timeout)),
         };
-        let connection = busy.connection.take();
+        let connection = in_flight.connection.take();
         if result.as_ref().is_err_and(|failure| !failure.is_refusal()) {
             drop(connection.map(Object::take));
             if self.owns_pool {
-                // Whatever ended this connection has likely ended the idle ones.
+                // Whatever broke this connection has probably broken the idle ones too.
                 drop(self.pool.retain(|_, _| false));
             }
         }
@@ -131,22 +139,24 @@ impl Database {
     }
 }
 
-/// A connection that awaits an answer.
+/// A connection that is waiting for a response.
 ///
-/// If its caller goes, it returns to the pool only once the answer has come: the next request would
-/// otherwise queue behind it, and closing it would cost a new connection for each dropped `watch`.
-struct Busy {
+/// If the caller is dropped, the connection returns to the pool only after the response arrives.
+/// Returning it sooner would queue the next request behind this one, and closing it would cost a
+/// new connection for each dropped `watch`.
+struct InFlight {
     connection: Option<Object>,
-    patience: Duration,
+    attempt_timeout: Duration,
 }
 
-impl Drop for Busy {
+impl Drop for InFlight {
     fn drop(&mut self) {
         let Some(connection) = self.connection.take() else { return };
         let Ok(runtime) = Handle::try_current() else { return drop(Object::take(connection)) };
-        let patience = self.patience;
+        let attempt_timeout = self.attempt_timeout;
         runtime.spawn(async move {
-            if !matches!(timeout(patience, connection.check_connection()).await, Ok(Ok(()))) {
+            if !matches!(timeout(attempt_timeout, connection.check_connection()).await, Ok(Ok(())))
+            {
                 drop(Object::take(connection));
             }
         });

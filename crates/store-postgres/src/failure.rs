@@ -1,4 +1,4 @@
-//! What a failed attempt means.
+//! Classifies failed attempts, and converts them to store errors.
 
 use std::{error::Error, fmt, io, iter, time::Duration};
 
@@ -9,52 +9,54 @@ use tokio_postgres::error::{DbError, Severity, SqlState};
 /// Why one attempt at a request failed.
 #[derive(Debug)]
 pub(crate) enum Failure {
-    /// No connection was to be had, so nothing was sent.
+    /// No connection could be obtained, so nothing was sent.
     Connect(PoolError),
-    /// The request failed, or its connection did.
+    /// The request or its connection failed.
     Request(tokio_postgres::Error),
-    /// Nothing came back for this long.
-    Silence(Duration),
+    /// No response arrived within this time.
+    Timeout(Duration),
 }
 
 impl Failure {
-    /// Whether the same request may fare better soon.
+    /// Returns whether retrying the request soon may succeed.
     pub(crate) fn is_transient(&self) -> bool {
         if self.advice().is_some() || matches!(self, Self::Connect(PoolError::Closed)) {
             return false;
         }
-        // By class: connection, rollback, resources, a lock's timeout, an operator, a standby.
-        let passing = ["08", "40", "53", "55P03", "57", "25006"];
-        self.code().is_none_or(|code| passing.iter().any(|class| code.code().starts_with(class)))
+        // These SQLSTATE prefixes mean: connection error, rollback, insufficient resources, lock
+        // timeout, operator intervention, and read-only standby.
+        let transient = ["08", "40", "53", "55P03", "57", "25006"];
+        self.code().is_none_or(|code| transient.iter().any(|class| code.code().starts_with(class)))
     }
 
-    /// Whether the server turned the request down and its connection is as good as before.
+    /// Returns whether the server rejected the request and the connection is still usable.
     pub(crate) fn is_refusal(&self) -> bool {
         matches!(self, Self::Request(_))
-            && self.answer().is_some_and(|answer| {
-                // After a failover, the primary is at the end of a new connection.
-                answer.parsed_severity() == Some(Severity::Error)
-                    && *answer.code() != SqlState::READ_ONLY_SQL_TRANSACTION
+            && self.db_error().is_some_and(|db_error| {
+                // After a failover this server is read-only, and only a new connection reaches the
+                // primary.
+                db_error.parsed_severity() == Some(Severity::Error)
+                    && *db_error.code() != SqlState::READ_ONLY_SQL_TRANSACTION
             })
     }
 
-    /// Whether no server was found to talk to.
+    /// Returns whether no server could be reached.
     pub(crate) fn is_unreachable(&self) -> bool {
-        matches!(self, Self::Connect(_)) && self.answer().is_none()
+        matches!(self, Self::Connect(_)) && self.db_error().is_none()
     }
 
-    /// Whether the request may have taken effect.
-    pub(crate) fn leaves_doubt(&self) -> bool {
-        // A cancel can strike after a procedure has committed.
+    /// Returns whether the request may have taken effect despite the failure.
+    pub(crate) fn may_have_applied(&self) -> bool {
+        // A cancellation can arrive after a procedure has committed.
         let refused = self.is_refusal() && self.code() != Some(&SqlState::QUERY_CANCELED);
         !refused && !matches!(self, Self::Connect(_))
     }
 
     pub(crate) fn code(&self) -> Option<&SqlState> {
-        self.answer().map(DbError::code)
+        self.db_error().map(DbError::code)
     }
 
-    /// The error to report about the store at `place`.
+    /// Converts the failure to an error about the store at `place`.
     pub(crate) fn into_error(self, place: &str) -> StoreError {
         match (self.advice(), self.code()) {
             (Some(advice), _) => StoreError::Invalid(format!("{place}: {self}; {advice}")),
@@ -69,7 +71,7 @@ impl Failure {
         StoreError::unavailable(format!("cannot use {place}"), self)
     }
 
-    /// What to do, if only a person can help.
+    /// Returns advice for the user, if this is a failure that only a person can fix.
     fn advice(&self) -> Option<&'static str> {
         const LOGIN: &str = "check the user and password in the URL, PGPASSWORD or ~/.pgpass";
         const DATABASE: &str = "create the database, or correct its name in the URL";
@@ -78,9 +80,9 @@ impl Failure {
         const SCHEMA: &str = "run `abide store migrate` as a role that may create tables";
         const GRANT: &str = "grant the role use of the schema and its tables, after running \
                              `abide store migrate` as a role that may create them";
-        let Some(answer) = self.answer() else {
+        let Some(db_error) = self.db_error() else {
             let Self::Connect(PoolError::Backend(error)) = self else { return None };
-            // The driver shows the kind of its own errors only as text.
+            // The driver exposes the kind of its own errors only as text.
             return match error.to_string().as_str() {
                 _ if is_tls_refusal(error) => Some(TLS),
                 "authentication error" => Some(LOGIN),
@@ -89,16 +91,20 @@ impl Failure {
                 _ => None,
             };
         };
-        let says = |words| answer.message().contains(words);
-        match (self, answer.code().code()) {
+        let mentions = |words| db_error.message().contains(words);
+        match (self, db_error.code().code()) {
             (_, "28P01") => Some(LOGIN),
             (_, "28000") => Some("check the user, sslmode and the server's pg_hba.conf"),
             (_, "3D000") => Some(DATABASE),
-            // PgBouncer has one code for all of its errors.
-            (_, "08P01") if says("authentication failed") || says("no such user") => Some(LOGIN),
-            (_, "08P01") if says("no such database") || says("does not exist") => Some(DATABASE),
-            (_, "08P01") if says("SSL required") => Some(TLS),
-            (_, "08P01") if says("unsupported startup parameter") => Some(SETTINGS),
+            // PgBouncer uses the same code for all of its errors.
+            (_, "08P01") if mentions("authentication failed") || mentions("no such user") => {
+                Some(LOGIN)
+            }
+            (_, "08P01") if mentions("no such database") || mentions("does not exist") => {
+                Some(DATABASE)
+            }
+            (_, "08P01") if mentions("SSL required") => Some(TLS),
+            (_, "08P01") if mentions("unsupported startup parameter") => Some(SETTINGS),
             (Self::Connect(_), "42501") => Some("grant the role CONNECT on the database"),
             (Self::Connect(_), "22023" | "42601" | "42704") => Some(SETTINGS),
             (_, "42501") => Some(GRANT),
@@ -108,7 +114,7 @@ impl Failure {
         }
     }
 
-    fn answer(&self) -> Option<&DbError> {
+    fn db_error(&self) -> Option<&DbError> {
         self.driver_error()?.as_db_error()
     }
 
@@ -120,7 +126,7 @@ impl Failure {
     }
 }
 
-/// Whether TLS could not be agreed on, as opposed to a connection lost on the way there.
+/// Returns whether TLS negotiation was rejected, as opposed to the connection being lost during it.
 pub(crate) fn is_tls_refusal(error: &tokio_postgres::Error) -> bool {
     match error.source().and_then(|cause| cause.downcast_ref::<io::Error>()) {
         Some(cause) => cause.get_ref().is_some_and(|cause| cause.is::<rustls::Error>()),
@@ -130,9 +136,9 @@ pub(crate) fn is_tls_refusal(error: &tokio_postgres::Error) -> bool {
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let text = match (self, self.answer(), self.source()) {
-            (_, Some(answer), _) => answer.message().to_owned(),
-            (Self::Silence(waited), ..) => format!("no answer in {waited:.1?}"),
+        let text = match (self, self.db_error(), self.source()) {
+            (_, Some(db_error), _) => db_error.message().to_owned(),
+            (Self::Timeout(waited), ..) => format!("no answer in {waited:.1?}"),
             (Self::Connect(error), _, None) => error.to_string(),
             (.., first) => {
                 let causes = iter::successors(first, |&error| error.source());

@@ -1,4 +1,4 @@
-//! Leases. The server cannot see a process die, so every one is timed.
+//! Leases. The server cannot tell when a client process dies, so every lease is timed.
 
 use std::time::Duration;
 
@@ -38,20 +38,20 @@ pub(crate) async fn claim(db: &Database, claim: &Claim) -> Result<Claimed> {
 }
 
 pub(crate) async fn renew(db: &Database, lease: &Lease) -> Result<()> {
-    let request = about(lease, "CALL abide.renew(?, ?, ?)").bind(lease.ttl.map(ttl_ms));
+    let request = lease_request(lease, "CALL abide.renew(?, ?, ?)").bind(lease.ttl.map(ttl_ms));
     let held: bool = db.row(request).await?.value("held")?;
     if held { Ok(()) } else { Err(StoreError::LeaseLost(lease.tree.clone())) }
 }
 
 pub(crate) async fn release(db: &Database, lease: &Lease) -> Result<()> {
-    db.rows(about(lease, "CALL abide.release(?, ?)")).await.map(drop)
+    db.rows(lease_request(lease, "CALL abide.release(?, ?)")).await.map(drop)
 }
 
-fn about<'a>(lease: &'a Lease, call: &str) -> Request<'a> {
+fn lease_request<'a>(lease: &'a Lease, call: &str) -> Request<'a> {
     Request::new(call).label(lease.tree.as_str()).bind(lease.fence.0.cast_signed())
 }
 
-/// It leaves room for the server to add the time.
+/// Converts `ttl` to milliseconds, capped so that the server can add the time without overflow.
 fn ttl_ms(ttl: Duration) -> i64 {
     ttl.as_millis().try_into().unwrap_or(i64::MAX).min(i64::MAX / 2)
 }

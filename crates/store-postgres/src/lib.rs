@@ -1,4 +1,11 @@
-//! A [`LocalAgentStore`](abide_store_api::LocalAgentStore) in a PostgreSQL schema of its own.
+//! A [`LocalAgentStore`](abide_store_api::LocalAgentStore) in its own PostgreSQL schema.
+//!
+//! Every write is one call to a stored procedure in `sql/`, which commits before it responds. A
+//! write therefore takes one round trip, works through a transaction pooler, and never holds a lock
+//! while waiting for a client. Every request is safe to send twice, and is retried when a
+//! connection fails.
+//!
+//! # Examples
 //!
 //! ```no_run
 //! # async fn open() -> abide_store_api::Result<()> {
@@ -7,10 +14,6 @@
 //! let store = PostgresLocalAgentStore::connect("postgres://app@db.example.com/app").await?;
 //! # Ok(()) }
 //! ```
-//!
-//! Every write is one call of a procedure in `sql/`, which commits before it answers. So a write is
-//! one round trip, works through a transaction pooler, and holds no lock that waits on a client.
-//! Every request is safe to send twice, and is sent again when a connection fails.
 
 mod append;
 mod commit;
@@ -26,7 +29,6 @@ mod store;
 mod value;
 mod watch;
 
-#[doc(hidden)]
 pub use connect::{display_url, local_paths, password};
 pub use deadpool_postgres;
 pub use store::{PoolOptions, PostgresLocalAgentStore};

@@ -1,4 +1,5 @@
-//! Upkeep. Postgres looks after its own files, so this looks for what an edit by hand can break.
+//! Maintenance. Postgres protects its own files, so the checks here look for damage from manual
+//! edits.
 
 use abide_store_api::{Damage, Repair, Result, limits::RETRY_WINDOW};
 
@@ -11,7 +12,7 @@ use crate::{
 const TABLES: &str = "abide.abide_store, abide.trees, abide.agents, abide.runs, abide.events, \
                       abide.blobs, abide.entries, abide.receipts, abide.repairs";
 
-/// A table, with SQL for the tree and the key of its row `x`.
+/// A table, with SQL expressions for the tree and the key of a row `x`.
 struct Table {
     name: &'static str,
     tree: &'static str,
@@ -34,19 +35,19 @@ const ENTRIES: Table = Table {
 };
 
 enum Remedy {
-    /// What is lost cannot be made up.
+    /// The lost data cannot be reconstructed, so the damage is only reported.
     None,
-    /// Nothing can reach the row.
+    /// The row is unreachable, so it is deleted.
     Remove,
     Set(&'static str),
 }
 
-/// A table, the condition of a damaged row `x`, what is wrong with it, and the remedy.
+/// A table, the SQL condition that matches a damaged row `x`, a description, and the remedy.
 type Rule = (Table, &'static str, &'static str, Remedy);
 
 const NO_TREE: &str = "NOT EXISTS (SELECT FROM abide.trees WHERE id = x.tree)";
 
-/// Parents come first, so that one repair also clears what it leaves without a parent.
+/// Rules for parent rows come first, so that one repair also removes the rows that it orphans.
 const RULES: &[Rule] = &[
     (AGENTS, NO_TREE, "its tree is missing", Remedy::Remove),
     (BLOBS, NO_TREE, "its tree is missing", Remedy::Remove),
@@ -87,7 +88,7 @@ const RULES: &[Rule] = &[
     (RUNS, "NOT abide.is_json(x.body)", "its body is not JSON", Remedy::None),
     (EVENTS, "NOT abide.is_json(x.payload)", "its payload is not JSON", Remedy::None),
     (ENTRIES, "NOT abide.is_json(x.value)", "its value is not JSON", Remedy::None),
-    // Hashing makes the server read the data, and fail if it cannot.
+    // Hashing forces the server to read the data, so the query fails if the data is unreadable.
     (BLOBS, "sha256(x.data) IS NULL", "its data is missing", Remedy::None),
 ];
 
@@ -116,15 +117,15 @@ pub(crate) async fn repair(db: &Database) -> Result<Vec<Repair>> {
             Remedy::Remove => (format!("DELETE FROM abide.{name} x"), "removed"),
             Remedy::Set(value) => (format!("UPDATE abide.{name} x SET {value}"), "corrected"),
         };
-        // Both parts see the rows as they were before the statement.
+        // Both parts of the statement see the rows as they were before it started.
         let sql = format!(
-            "WITH mended AS ({change} WHERE {damaged})
+            "WITH repaired AS ({change} WHERE {damaged})
              INSERT INTO abide.repairs (place, old_row)
              SELECT {}, to_json(x) FROM abide.{name} x WHERE {damaged} RETURNING place",
             table.place()
         );
         for row in db.rows(Request::new(&sql).work_bytes(work_bytes)).await? {
-            let action = format!("{done}, as {problem}");
+            let action = format!("{done} because {problem}");
             repairs.push(Repair::new(row.value::<String>("place")?, action, backup.clone()));
         }
     }
@@ -135,7 +136,7 @@ pub(crate) async fn reclaim(db: &Database) -> Result<()> {
     let work_bytes = size_bytes(db).await? as usize;
     let expire = Request::new("DELETE FROM abide.receipts WHERE at < now() - ? * interval '1s'");
     db.rows(expire.bind(counter(RETRY_WINDOW.as_secs())).work_bytes(work_bytes)).await?;
-    // Not FULL, which would stop every run while it works.
+    // VACUUM FULL would block every run until it finished.
     db.rows(Request::script(format!("VACUUM {TABLES}")).work_bytes(work_bytes)).await.map(drop)
 }
 

@@ -1,4 +1,4 @@
-//! Reads. Each is one statement, and so sees one moment.
+//! Reads. Each is one statement, so it sees a consistent snapshot.
 
 use abide_store_api::{
     AgentId, AgentQuery, AgentRecord, BlobId, BlobInfo, BlobQuery, Bytes, Entry, EntryQuery, Event,
@@ -53,7 +53,7 @@ pub(crate) async fn agents(db: &Database, query: &AgentQuery) -> Result<Page<Sto
         it.sql(" AND (updated_ms, id) < (?, ?)").bind(at.0).label(id.as_str())
     });
     let request = match &query.statuses[..] {
-        // Unlike a list, one status can be read off its index in order.
+        // Unlike a list of statuses, a single status can be read from its index in order.
         [] | [_] => request.filter("status", query.statuses.first().map(String::as_str)),
         statuses => request
             .sql(" AND status = ANY(?)")
@@ -105,12 +105,12 @@ pub(crate) async fn events(db: &Database, query: &EventQuery) -> Result<Page<Eve
     const OF_RUN: &str =
         "run_no = (SELECT no FROM abide.runs WHERE id = ? AND tree IS NOT DISTINCT FROM ?)";
     let tree = query.tree.as_str();
-    // Only a whole tree's events need their runs looked up.
+    // Run ids need to be looked up only when reading a whole tree's events.
     let (order, run, known_run) = match &query.range {
         EventRange::After(_) => ("seq", "(SELECT id FROM abide.runs WHERE no = run_no)", None),
         EventRange::Run(run, _) | EventRange::Key(run, _) => ("index", "NULL", Some(run)),
     };
-    // Events past the page's size only show that there are more, so their payloads stay behind.
+    // Events beyond the page's size limit only show that more exist, so omit their payloads.
     let request = Request::new(&format!(
         "SELECT seq, index, at_ms, kind, key, {run} AS run,
                 CASE WHEN sum(octet_length(payload)) OVER (ORDER BY {order} ROWS UNBOUNDED PRECEDING)
@@ -161,7 +161,7 @@ pub(crate) async fn blobs(db: &Database, query: &BlobQuery) -> Result<Page<BlobI
 }
 
 pub(crate) async fn blob(db: &Database, tree: &TreeId, id: &BlobId) -> Result<Option<Bytes>> {
-    // A large blob is asked for a second time, with a timeout to suit its size.
+    // A large blob is requested a second time, with a timeout that suits its size.
     let mut allowed_bytes = 1 << 20;
     loop {
         let request = Request::new(
@@ -212,7 +212,7 @@ async fn page<T>(
     Ok(Page::take(items(db, request, limit, decode).await?, limit))
 }
 
-/// A page's items, and the next one if there is one.
+/// Returns a page's items, plus the next item if there is one.
 async fn items<T>(
     db: &Database,
     request: Request<'_>,

@@ -1,4 +1,4 @@
-//! A statement with its parameters.
+//! A builder for an SQL statement and its parameters.
 
 use std::{borrow::Cow, fmt::Write};
 
@@ -7,18 +7,22 @@ use tokio_postgres::types::{ToSql, Type};
 
 use crate::value::escape;
 
-/// A statement that is safe to send twice. It names the default schema, whichever is in use.
+/// A statement that is safe to send twice.
+///
+/// Its SQL uses the default schema name, which is replaced with the configured one when it is sent.
 #[derive(Debug, Default)]
 pub(crate) struct Request<'a> {
     pub(crate) sql: String,
     values: Vec<Box<dyn ToSql + Send + Sync + 'a>>,
     pub(crate) types: Vec<Type>,
     placeholders: usize,
-    /// Roughly how much it sends, reads or goes through, which earns it more time.
+    /// An estimate of the bytes that the statement sends, reads or scans, which extends its
+    /// timeout.
     pub(crate) work_bytes: usize,
-    /// Whether it may already have taken effect by another way.
+    /// Whether the request may already have been applied through another path.
     pub(crate) in_doubt: bool,
-    /// Whether it is sent as plain text, to run as one transaction that needs no more from us.
+    /// Whether the SQL is sent as a simple query, which runs as one transaction without further
+    /// messages from the client.
     pub(crate) is_script: bool,
 }
 
@@ -27,12 +31,12 @@ impl<'a> Request<'a> {
         Self::default().sql(sql)
     }
 
-    /// Statements that take no parameters and give no rows.
+    /// Creates a request from statements that take no parameters and return no rows.
     pub(crate) fn script(sql: String) -> Self {
         Self { sql, is_script: true, ..Self::default() }
     }
 
-    /// Adds text, in which each `?` stands for the next parameter.
+    /// Appends SQL text, in which each `?` stands for the next parameter.
     pub(crate) fn sql(mut self, sql: &str) -> Self {
         for (i, part) in sql.split('?').enumerate() {
             if i > 0 {
@@ -44,24 +48,24 @@ impl<'a> Request<'a> {
         self
     }
 
-    /// Gives the next parameter.
+    /// Binds the next parameter.
     pub(crate) fn bind<T: Param + 'a>(mut self, value: T) -> Self {
         self.values.push(Box::new(value));
         self.types.push(T::TYPE);
         self
     }
 
-    /// Gives an id or label as the next parameter.
+    /// Escapes an id or label, and binds it as the next parameter.
     pub(crate) fn label(self, label: &'a str) -> Self {
         self.bind(escape(label))
     }
 
-    /// Requires `column` to be `label`, if there is one.
+    /// Adds the condition that `column` equals `label`, if `label` is set.
     pub(crate) fn filter(self, column: &str, label: Option<&'a str>) -> Self {
         self.when(label, |it, label| it.sql(" AND ").sql(column).sql(" = ?").label(label))
     }
 
-    /// Goes on with `then` if there is a `value`.
+    /// Applies `then` to the request if `value` is set.
     pub(crate) fn when<T>(self, value: Option<T>, then: impl FnOnce(Self, T) -> Self) -> Self {
         match value {
             Some(value) => then(self, value),
@@ -78,7 +82,7 @@ impl<'a> Request<'a> {
     }
 }
 
-/// A value whose Postgres type is known, so that the server need not be asked for it.
+/// A value whose Postgres type is known in advance, which saves asking the server for it.
 pub(crate) trait Param: ToSql + Send + Sync {
     const TYPE: Type;
 }

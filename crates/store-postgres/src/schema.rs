@@ -1,10 +1,10 @@
-//! The schema: its name, its format, and making it.
+//! Names and creates the schema, and checks its format.
 
 use abide_store_api::{Result, StoreError};
 
 use crate::{database::Database, request::Request, value::Columns};
 
-/// The name that SQL is written with, and the one used unless another is given.
+/// The default schema name. All SQL in this crate is written with this name.
 pub(crate) const DEFAULT_NAME: &str = "abide";
 const FORMAT: u32 = 1;
 const DEFINITION: [&str; 4] = [
@@ -15,7 +15,7 @@ const DEFINITION: [&str; 4] = [
 ];
 const BEGIN_WRITE: &str = include_str!("../sql/begin_write.sql");
 
-/// A schema's name, which is safe between quotes of either kind.
+/// A validated schema name, which is safe inside both single and double quotes.
 #[derive(Clone, Debug)]
 pub(crate) struct Schema(String);
 
@@ -26,8 +26,8 @@ impl Schema {
             return Ok(Self(name.to_owned()));
         }
         Err(StoreError::Invalid(format!(
-            "{name:?} cannot name the Postgres schema: use up to 63 bytes of letters, digits, _ \
-             and -, not starting with pg_"
+            "{name:?} is not a valid Postgres schema name: use up to 63 bytes of letters, \
+             digits, _ and -, not starting with pg_"
         )))
     }
 
@@ -35,14 +35,14 @@ impl Schema {
         &self.0
     }
 
-    /// Puts this name wherever `sql` has the default one as a qualifier or a string.
+    /// Substitutes this name wherever `sql` uses the default name as a qualifier or a string.
     pub(crate) fn qualify(&self, sql: &str) -> String {
         sql.replace("'abide'", &format!("'{}'", self.0))
             .replace("abide.", &format!("\"{}\".", self.0))
     }
 }
 
-/// Makes the schema unless it exists, and refuses a database that this release cannot use.
+/// Creates the schema if it does not exist, and rejects a database that this release cannot use.
 pub(crate) async fn ensure(database: &Database) -> Result<()> {
     let place = &database.place;
     let probe = Request::new(&format!(
@@ -52,10 +52,10 @@ pub(crate) async fn ensure(database: &Database) -> Result<()> {
     let mut made = false;
     for row in database.first_rows(probe).await? {
         let (encoding, version): (&str, _) = (row.value("encoding")?, row.counter("version")?);
-        // SQL_ASCII keeps whatever bytes it is given.
+        // SQL_ASCII stores any bytes unchanged, so it works too.
         if !matches!(encoding, "UTF8" | "SQL_ASCII") {
             return Err(StoreError::Invalid(format!(
-                "{place}: the encoding {encoding} cannot hold all text; use a database created \
+                "{place}: the encoding {encoding} cannot store all text; use a database created \
                  with ENCODING 'UTF8'"
             )));
         }
@@ -72,7 +72,7 @@ pub(crate) async fn ensure(database: &Database) -> Result<()> {
     let format = Request::new("SELECT format::bigint FROM abide.abide_store ORDER BY 1");
     match database.row(format).await?.counter("format")?.try_into().unwrap_or(u32::MAX) {
         FORMAT => Ok(()),
-        0 => Err(StoreError::corrupt(place, "abide_store gives format 0, which never existed")),
+        0 => Err(StoreError::corrupt(place, "the abide_store table has the invalid format 0")),
         found => Err(StoreError::NewerFormat { place: place.clone(), found, supported: FORMAT }),
     }
 }
@@ -80,10 +80,12 @@ pub(crate) async fn ensure(database: &Database) -> Result<()> {
 const EXISTS: &str = "EXISTS (
     SELECT FROM pg_catalog.pg_tables WHERE schemaname = 'abide' AND tablename = 'abide_store')";
 
-/// One transaction, which leaves everything or nothing, and in which racing processes take turns.
+/// Returns the script that creates the schema.
+///
+/// The script is one transaction, and an advisory lock makes concurrent processes run it in turn.
 fn creation() -> String {
     let definition = DEFINITION.concat().replace("    -- begin_write\n", BEGIN_WRITE);
-    // `CREATE SCHEMA IF NOT EXISTS` would need a right that the owner of an empty one may lack.
+    // `CREATE SCHEMA IF NOT EXISTS` needs a privilege that the owner of an empty schema may lack.
     format!(
         "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
          SET LOCAL synchronous_commit = on;
@@ -103,7 +105,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_name_is_no_longer_than_postgres_keeps_whole() {
+    fn a_name_that_postgres_would_truncate_is_rejected() {
         let of_63_bytes = "é".repeat(31) + "x";
         assert!(Schema::new(&of_63_bytes).is_ok() && Schema::new(&(of_63_bytes + "x")).is_err());
     }

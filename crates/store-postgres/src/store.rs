@@ -19,28 +19,28 @@ use crate::{
     watch::Wakeups,
 };
 
-/// Keeps agents in one schema of a PostgreSQL database, for any number of processes and machines.
+/// A store in one schema of a PostgreSQL database, shared by any number of processes and machines.
 ///
-/// It runs a few tasks on the Tokio runtime that opened it, until it is dropped.
+/// Until it is dropped, the store runs a few background tasks on the Tokio runtime that opened it.
 pub struct PostgresLocalAgentStore {
     database: Arc<Database>,
     appender: Appender,
     wakeups: Wakeups,
 }
 
-/// How a store uses an application's pool.
+/// Options for [`PostgresLocalAgentStore::with_pool`].
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct PoolOptions {
-    /// The schema. The default is `abide`.
+    /// The name of the schema. The default is `abide`.
     pub schema: String,
-    /// Whether to prepare statements, which is faster but wrong behind a transaction pooler. The
-    /// default is not to.
+    /// Whether to use prepared statements, which are faster but do not work behind a transaction
+    /// pooler. The default is `false`.
     pub prepare: bool,
-    /// The URL of a direct connection to LISTEN on, as a pool's connections drop notifications.
-    /// Without one, `watch` polls.
+    /// The URL for a direct connection to use for `LISTEN`, because pooled connections discard
+    /// notifications. Without one, `watch` polls.
     pub listen_url: Option<String>,
-    /// For how long a request is tried again. The default is 30 seconds.
+    /// How long a failing request is retried. The default is 30 seconds.
     pub timeout: Duration,
 }
 
@@ -52,11 +52,30 @@ impl Default for PoolOptions {
 }
 
 impl PostgresLocalAgentStore {
-    /// Opens the store at a `postgres://` URL, and creates its schema if there is none.
+    /// Opens the store at a `postgres://` URL, and creates its schema if it does not exist.
     ///
-    /// What the URL leaves out comes from the `PG*` variables and `~/.pgpass`, as for `psql`.
-    /// Settings that cannot work, such as a wrong password, are
-    /// [`Invalid`](abide_store_api::StoreError::Invalid).
+    /// As with `psql`, settings that the URL omits come from the `PG*` variables and `~/.pgpass`.
+    ///
+    /// # Errors
+    ///
+    /// - [`Invalid`](abide_store_api::StoreError::Invalid) if the settings cannot work: for
+    ///   example, a malformed URL, a wrong password, a missing privilege or a server older than
+    ///   PostgreSQL 13.
+    /// - [`NewerFormat`](abide_store_api::StoreError::NewerFormat) if a later release wrote the
+    ///   schema, which is left unchanged.
+    /// - [`Corrupt`](abide_store_api::StoreError::Corrupt) if the schema's format row is damaged.
+    /// - [`Unavailable`](abide_store_api::StoreError::Unavailable) if the server cannot be reached.
+    ///
+    /// # Examples
+    ///
+    /// ```no_run
+    /// # async fn open() -> abide_store_api::Result<()> {
+    /// use abide_store_postgres::PostgresLocalAgentStore;
+    ///
+    /// let url = "postgres://app@db.example.com/app?schema=agents&sslmode=verify-full";
+    /// let store = PostgresLocalAgentStore::connect(url).await?;
+    /// # Ok(()) }
+    /// ```
     pub async fn connect(url: &str) -> Result<Self> {
         let settings = Settings::load(url).await?;
         let mut database = settings.database()?;
@@ -66,9 +85,27 @@ impl PostgresLocalAgentStore {
         Ok(Self::start(database, listener))
     }
 
-    /// Opens the store through an application's pool, and creates its schema if there is none.
+    /// Opens the store through an application's pool, and creates its schema if it does not exist.
     ///
-    /// It borrows a connection for one statement at a time, and changes none of its settings.
+    /// The store borrows a connection for one statement at a time, and leaves the connection's
+    /// settings unchanged.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Invalid`](abide_store_api::StoreError::Invalid) if the schema name or `listen_url`
+    /// is invalid. Otherwise fails in the same ways as [`connect`](Self::connect).
+    ///
+    /// # Examples
+    ///
+    /// ```no_run
+    /// use abide_store_postgres::{PoolOptions, PostgresLocalAgentStore, deadpool_postgres::Pool};
+    ///
+    /// # async fn open(pool: Pool) -> abide_store_api::Result<()> {
+    /// let mut options = PoolOptions::default();
+    /// options.schema = "agents".to_owned();
+    /// let store = PostgresLocalAgentStore::with_pool(pool, options).await?;
+    /// # Ok(()) }
+    /// ```
     pub async fn with_pool(pool: Pool, options: PoolOptions) -> Result<Self> {
         let PoolOptions { schema, prepare, listen_url, timeout } = options;
         let listener = match listen_url {
@@ -82,8 +119,14 @@ impl PostgresLocalAgentStore {
         Ok(Self::start(database, listener))
     }
 
-    /// Brings the schema at `url` to this release's format, for roles that may not do so
-    /// themselves. It changes nothing in a schema that is up to date.
+    /// Brings the schema at `url` up to this release's format, creating it if necessary.
+    ///
+    /// Call this with a privileged role when the role that uses the store may not create tables. A
+    /// schema that is already up to date is left unchanged.
+    ///
+    /// # Errors
+    ///
+    /// Fails in the same ways as [`connect`](Self::connect).
     pub async fn migrate(url: &str) -> Result<()> {
         schema::ensure(&Settings::load(url).await?.database()?).await
     }
@@ -96,7 +139,7 @@ impl PostgresLocalAgentStore {
     }
 
     async fn commit_tree(&self, commit: Arc<TreeCommit>) -> Result<Receipt> {
-        let receipt = match self.appender.offer(&commit).await {
+        let receipt = match self.appender.try_append(&commit).await {
             Appended::Yes(receipt) => {
                 self.wakeups.announce(commit.tree.clone());
                 receipt

@@ -1,13 +1,13 @@
-//! Values as columns hold them.
+//! Converts values to and from their column representations.
 
 use std::borrow::Cow;
 
 use abide_store_api::{Json, Result, StoreError};
 use tokio_postgres::{Row, types::FromSql};
 
-/// An id or label as `text`, which cannot hold NUL.
+/// Escapes an id or label for a `text` column, which cannot contain NUL.
 ///
-/// Bytes 0 and 1 become 1 1 and 1 2, which keeps both order and prefixes.
+/// Byte 0 becomes the bytes 1 1, and byte 1 becomes 1 2. This preserves both ordering and prefixes.
 pub(crate) fn escape(label: &str) -> Cow<'_, str> {
     if label.contains(['\0', '\x01']) {
         label.replace('\x01', "\x01\x02").replace('\0', "\x01\x01").into()
@@ -16,7 +16,7 @@ pub(crate) fn escape(label: &str) -> Cow<'_, str> {
     }
 }
 
-/// The inverse of [`escape`].
+/// Reverses [`escape`].
 pub(crate) fn unescape(text: &str) -> String {
     let mut label = String::with_capacity(text.len());
     let mut chars = text.chars();
@@ -26,7 +26,7 @@ pub(crate) fn unescape(text: &str) -> String {
     label
 }
 
-/// The least text above all that start with `prefix`, if there is one.
+/// Returns the smallest string that sorts after every string starting with `prefix`, if one exists.
 pub(crate) fn prefix_end(prefix: &str) -> Option<String> {
     let mut end = prefix.trim_end_matches(char::MAX).to_owned();
     let last = end.pop()?;
@@ -34,12 +34,14 @@ pub(crate) fn prefix_end(prefix: &str) -> Option<String> {
     Some(end)
 }
 
-/// A counter as `bigint`. No stored one comes near the limit, so it still compares as it should.
+/// Converts a counter to `bigint`, saturating at the maximum.
+///
+/// No stored counter is near the maximum, so a saturated value still compares correctly.
 pub(crate) fn counter(value: u64) -> i64 {
     value.try_into().unwrap_or(i64::MAX)
 }
 
-/// Reads columns by name. One that was altered by hand is an error, not a panic.
+/// Reads columns by name. A column that was altered by hand causes an error rather than a panic.
 pub(crate) trait Columns {
     fn value<'a, T: FromSql<'a>>(&'a self, column: &str) -> Result<T>;
 

@@ -1,5 +1,7 @@
-//! Wakes watchers: at once for this handle's commits, by LISTEN for others', and by polling for
-//! whatever those miss. One poll covers every tree that is watched.
+//! Wakes watchers when a tree or queue changes.
+//!
+//! This handle's own commits wake them immediately. Other handles' commits arrive through `LISTEN`,
+//! and polling catches anything that those two miss. One poll covers every watched tree.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -31,18 +33,19 @@ use crate::{
     value::{Columns, escape, unescape},
 };
 
-/// The least time between one handle's announcements of appends.
+/// The minimum interval between one handle's notifications about appends.
 const ANNOUNCE_INTERVAL: Duration = Duration::from_millis(25);
-const POLL_WHILE_DEAF: Duration = Duration::from_millis(50);
+const POLL_WITHOUT_LISTENER: Duration = Duration::from_millis(50);
 const POLL_WHILE_LISTENING: Duration = Duration::from_millis(500);
-/// Nobody announces that a tree has come due or that a lease has run out.
+/// Queues are polled, because no notification is sent when a tree becomes due or a lease expires.
 const QUEUE_POLL: Duration = Duration::from_millis(250);
-/// The shared poll cannot tell that a tree was deleted and has regained its revision.
+/// Each tree watcher also polls, because the shared poll misses a tree that was deleted and then
+/// recreated up to the same revision.
 const TREE_POLL: Duration = Duration::from_secs(30);
-const RELISTEN_PAUSE: Duration = Duration::from_secs(1);
+const RELISTEN_DELAY: Duration = Duration::from_secs(1);
 const LISTENER_PING_INTERVAL: Duration = Duration::from_secs(15);
 
-/// A handle's watchers. Its tasks end when it is dropped.
+/// A handle's watchers and their background tasks, which end when this value is dropped.
 #[derive(Debug)]
 pub(crate) struct Wakeups {
     shared: Arc<Shared>,
@@ -53,7 +56,7 @@ pub(crate) struct Wakeups {
 struct Shared {
     database: Arc<Database>,
     watchers: Watchers,
-    /// Set by the first watch, so that a handle which never watches never listens or polls.
+    /// Set by the first watch, so that a handle that never watches never listens or polls.
     wanted: SetOnce<()>,
     listening: AtomicBool,
     unannounced: Mutex<HashSet<TreeId>>,
@@ -61,7 +64,7 @@ struct Shared {
 }
 
 impl Wakeups {
-    /// `listener` makes connections that can LISTEN, if any can.
+    /// Starts the background tasks. `listener` opens connections for `LISTEN`, if that is possible.
     pub(crate) fn start(database: Arc<Database>, listener: Option<Connector>) -> Self {
         let shared = Arc::new(Shared {
             database,
@@ -86,12 +89,14 @@ impl Wakeups {
         self.shared.watchers.wait(watch.into(), poll, || self.shared.holds(watch)).await
     }
 
-    /// Has this handle's watchers of `topic` look again.
+    /// Makes this handle's watchers of `topic` recheck their conditions.
     pub(crate) fn wake(&self, topic: &Topic) {
         self.shared.watchers.wake(topic);
     }
 
-    /// Tells other handles, soon, of an append to `tree`. Other commits announce themselves.
+    /// Schedules a notification to other handles about a batched append to `tree`.
+    ///
+    /// Other commits send their notifications from the stored procedure.
     pub(crate) fn announce(&self, tree: TreeId) {
         if self.shared.unannounced().insert(tree) {
             self.shared.appended.notify_one();
@@ -135,8 +140,8 @@ impl Shared {
             let request =
                 Request::new("SELECT count(pg_notify('abide', 'tree:' || id)) FROM unnest(?) id")
                     .bind(trees.iter().map(|tree| escape(tree.as_str())).collect::<Vec<_>>());
-            // Polling makes up for an announcement that is lost.
-            self.database.attempt(&request, self.database.patience()).await.ok();
+            // If the notification is lost, polling still finds the change.
+            self.database.attempt(&request, self.database.attempt_timeout()).await.ok();
             sleep(ANNOUNCE_INTERVAL).await;
         }
     }
@@ -146,11 +151,11 @@ impl Shared {
         let mut before = HashMap::new();
         loop {
             let listening = self.listening.load(Ordering::Relaxed);
-            sleep(if listening { POLL_WHILE_LISTENING } else { POLL_WHILE_DEAF }).await;
+            sleep(if listening { POLL_WHILE_LISTENING } else { POLL_WITHOUT_LISTENER }).await;
             let trees: Vec<_> = (self.watchers.watched().into_iter())
                 .filter_map(|topic| if let Topic::Tree(tree) = topic { Some(tree) } else { None })
                 .collect();
-            // If this fails, every watcher looks for itself and meets the error.
+            // If this query fails, every watcher is woken, and its own query reports the error.
             let now = self.revisions(&trees).await.unwrap_or_default();
             for tree in trees {
                 if now.get(&tree).is_none_or(|revision| before.get(&tree) != Some(revision)) {
@@ -170,7 +175,7 @@ impl Shared {
              FROM unnest(?) tree",
         )
         .bind(trees.iter().map(|tree| escape(tree.as_str())).collect::<Vec<_>>());
-        let rows = self.database.attempt(&request, self.database.patience()).await;
+        let rows = self.database.attempt(&request, self.database.attempt_timeout()).await;
         let rows = rows.map_err(|failure| failure.into_error(&self.database.place))?;
         rows.iter().map(|row| Ok((row.label("tree")?, row.counter("revision")?))).collect()
     }
@@ -182,15 +187,15 @@ impl Shared {
             if let (true, Err(failure)) = (self.listening.swap(false, Ordering::Relaxed), ended) {
                 tracing::warn!("{}: {failure}; polling until LISTEN is back", self.database.place);
             }
-            sleep(RELISTEN_PAUSE).await;
+            sleep(RELISTEN_DELAY).await;
         }
     }
 
-    /// Relays notifications for as long as one connection lasts.
+    /// Relays notifications to the watchers until the connection ends.
     async fn listen_once(&self, connector: &Connector) -> Result<(), Failure> {
-        let patience = self.database.patience();
-        let silence = |_| Failure::Silence(patience);
-        let opened = timeout(patience, connector.open()).await.map_err(silence)?;
+        let attempt_timeout = self.database.attempt_timeout();
+        let timed_out = |_| Failure::Timeout(attempt_timeout);
+        let opened = timeout(attempt_timeout, connector.open()).await.map_err(timed_out)?;
         let (client, mut connection) = opened.map_err(Failure::Request)?;
         let relay = async {
             while let Some(message) = poll_fn(|cx| connection.poll_message(cx)).await {
@@ -204,9 +209,9 @@ impl Shared {
         let listen = format!("LISTEN \"{}\"", self.database.schema.name());
         let keep_listening = async {
             loop {
-                // Saying it again changes nothing, and shows that the connection is alive.
-                let answer = timeout(patience, client.batch_execute(&listen)).await;
-                answer.map_err(silence)?.map_err(Failure::Request)?;
+                // Repeating LISTEN has no effect, but it checks that the connection is alive.
+                let answer = timeout(attempt_timeout, client.batch_execute(&listen)).await;
+                answer.map_err(timed_out)?.map_err(Failure::Request)?;
                 if !self.listening.swap(true, Ordering::Relaxed) {
                     self.watchers.watched().iter().for_each(|topic| self.watchers.wake(topic));
                 }

@@ -1,7 +1,7 @@
-//! Appends per second by 32 writers on 32 trees: to SQLite in process, and to it over HTTP.
+//! Measures appends per second by 32 writers on 32 trees, to SQLite in process and over HTTP.
 //!
-//! The client and the server each have a runtime of their own, as two processes would. The two ways
-//! take turns, so that a noisy machine weighs on both.
+//! The client and the server have separate runtimes, as two processes would. The two measurements
+//! alternate, so that noise on the machine affects both equally.
 
 use std::{
     future::IntoFuture,
@@ -29,7 +29,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let (server, client) = (Runtime::new()?, Runtime::new()?);
     let listener = server.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)))?;
     let url = format!("http://{}", listener.local_addr()?);
-    // The system's temporary folder may be in memory, where a sync is free.
+    // The system's temporary directory may be in memory, where a sync costs nothing.
     let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
     let open = |name| server.block_on(SqliteLocalAgentStore::open(dir.path().join(name)));
 
@@ -58,7 +58,7 @@ async fn appends_per_second(store: &Store, round: usize) -> Result<f64> {
     Ok(appends? as f64 / began.elapsed().as_secs_f64())
 }
 
-/// Appends as a runner does, each event fenced and after the last. Returns how many.
+/// Appends fenced, conditional events for one round, as a runner does. Returns the number appended.
 async fn write(store: Store, tree: TreeId, began: Instant) -> Result<u64> {
     let label = || String::from("bench");
     let root = AgentRecord {

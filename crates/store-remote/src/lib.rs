@@ -1,7 +1,9 @@
 //! A [`LocalAgentStore`](abide_store_api::LocalAgentStore) over HTTP.
 //!
-//! Both ends of the wire are here: [`RemoteLocalAgentStore`] is the client, and `router`, behind
-//! the `server` feature, serves any store to it.
+//! This crate contains both ends of the protocol. [`RemoteLocalAgentStore`] is the client, and
+//! `router`, which needs the `server` feature, serves any store to that client.
+//!
+//! # Examples
 //!
 //! ```no_run
 //! use abide_store_api::{LocalAgentStore, TreeQuery};

@@ -23,28 +23,44 @@ use crate::wire::{
     self, BlobAddress, LongPoll, Outcome, PROTOCOL, PROTOCOL_HEADER, Problem, commits, path,
 };
 
-/// Fits any valid commit: 16 KiB hold a change's five labels even if every byte is escaped.
+/// Large enough for any valid commit. 16 KiB covers a change's five labels, even if every byte is
+/// escaped.
 const MAX_COMMIT_BODY_BYTES: usize =
     MAX_COMMIT_JSON_BYTES + MAX_COMMIT_BLOB_BYTES + MAX_CHANGES.next_multiple_of(1024) * (16 << 10);
 
-/// The largest body of any other request.
+/// The body limit for every request other than a commit.
 const MAX_BODY_BYTES: usize = 1 << 20;
 
-/// How long a request's body may stall.
+/// How long the server waits for the next part of a request's body.
 const BODY_IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// The longest round of a watch. Proxies commonly give up on a silent reply at 30 s.
+/// The maximum duration of one long poll. Proxies commonly time out an idle response at 30 seconds.
 const MAX_WAIT: Duration = Duration::from_secs(25);
 
 type Store = Arc<dyn LocalAgentStore>;
 
-/// Routes under `/v1/store/` that serve `store` to a
+/// Returns routes under `/v1/store/` that serve `store` to a
 /// [`RemoteLocalAgentStore`](crate::RemoteLocalAgentStore).
 ///
-/// They check no token, and whoever reaches them can read and rewrite everything: put them behind
-/// a layer that answers 401 to a wrong `Authorization: Bearer`. They enforce their own limits on
-/// bodies. Every lease is [timed](Tenure::Timed), and so outlives the server. Cancelling `stopping`
-/// ends the watches, which would hold up a graceful stop.
+/// The routes do not authenticate requests, so anyone who can reach them can read and rewrite the
+/// whole store. Put them behind a layer that responds with 401 to a wrong `Authorization: Bearer`
+/// header. The routes enforce their own body limits.
+///
+/// Every lease is [timed](Tenure::Timed), so it survives a server restart. Cancelling `stopping`
+/// ends all watches, which would otherwise delay a graceful shutdown.
+///
+/// # Examples
+///
+/// ```
+/// use std::sync::Arc;
+///
+/// use abide_store_api::MemoryLocalAgentStore;
+/// use tokio_util::sync::CancellationToken;
+///
+/// let store = Arc::new(MemoryLocalAgentStore::new());
+/// let routes = abide_store_remote::router(store, CancellationToken::new());
+/// // Add an authentication layer to `routes`, and then pass them to `axum::serve`.
+/// ```
 pub fn router(store: Arc<dyn LocalAgentStore>, stopping: CancellationToken) -> Router {
     let watch = move |store, poll| watch(store, poll, stopping.clone());
     Router::new()
@@ -65,7 +81,7 @@ pub fn router(store: Arc<dyn LocalAgentStore>, stopping: CancellationToken) -> R
 }
 
 async fn commit(store: Store, body: Bytes) -> Result<Response> {
-    // They go to the store together, so that they can share its sync as they shared the request.
+    // Submit the commits concurrently, so that the store can write them with one sync.
     let results = join_all(commits::split(&body)?.into_iter().map(|it| store.commit(it))).await;
     Ok(json_reply(&results.into_iter().map(Outcome::from).collect::<Vec<_>>()))
 }
@@ -78,7 +94,8 @@ async fn blob(store: Store, body: Bytes) -> Result<Response> {
     })
 }
 
-/// A lease for the life of this process would outlive its client, and end with a restart.
+/// Makes a claim timed. A lease tied to the server's process would outlive a dead client, and would
+/// end when the server restarts.
 fn timed(claim: Claim) -> Claim {
     Claim { tenure: Tenure::Timed, ..claim }
 }
@@ -88,12 +105,12 @@ async fn watch(store: Store, poll: LongPoll, stopping: CancellationToken) -> Res
     match stopping.run_until_cancelled(timeout(wait, store.watch(poll.until))).await {
         Some(Ok(held)) => held.map(|()| true),
         Some(Err(_elapsed)) => Ok(false),
-        // An error has the client pause before it asks again, which `false` would not.
+        // An error makes the client back off before it asks again, and `false` would not.
         None => Err(StoreError::unavailable("cannot watch the store", "the server is stopping")),
     }
 }
 
-/// A route that takes JSON and gives JSON.
+/// Builds a route that accepts and returns JSON.
 fn json<Q, A, F>(
     handle: impl Fn(Store, Q) -> F + Clone + Send + Sync + 'static,
 ) -> MethodRouter<Store>
@@ -120,28 +137,28 @@ fn route<F: Future<Output = Result<Response>> + Send + 'static>(
     })
 }
 
-/// Reads a request's body. One that says it is too long is refused unread.
+/// Reads a request's body. If the declared length is over the limit, rejects the body unread.
 async fn receive(request: Request, limit_bytes: usize) -> Result<Bytes> {
     if let Some(theirs) = request.headers().get(PROTOCOL_HEADER).filter(|it| *it != PROTOCOL) {
         return Err(StoreError::Invalid(format!(
-            "the client speaks store protocol {theirs:?} and the server \"{PROTOCOL}\": \
+            "the client uses store protocol {theirs:?}, but the server uses \"{PROTOCOL}\": \
              upgrade the older abide"
         )));
     }
     let limit = limit_bytes as u64;
-    let admit = |size: u64| {
+    let check_size = |size: u64| {
         let too_large = || StoreError::TooLarge { what: "a request in bytes".into(), size, limit };
         if size <= limit { Ok(()) } else { Err(too_large()) }
     };
     let context = "cannot read the request";
     let stalled = |_| StoreError::unavailable(context, "its body has stalled");
 
-    admit(request.body().size_hint().lower())?;
+    check_size(request.body().size_hint().lower())?;
     let mut chunks = request.into_body().into_data_stream();
     let mut body = Vec::new();
     while let Some(chunk) = timeout(BODY_IDLE_TIMEOUT, chunks.next()).await.map_err(stalled)? {
         let chunk = chunk.map_err(|error| StoreError::unavailable(context, error))?;
-        admit((body.len() + chunk.len()) as u64)?;
+        check_size((body.len() + chunk.len()) as u64)?;
         body.extend_from_slice(&chunk);
     }
     Ok(body.into())

@@ -1,8 +1,8 @@
-//! What is known of all trees at once: which holds an id, which are queued, and what to list.
+//! The index over all trees: which tree contains an id, which trees are queued, and what to list.
 //!
-//! A listing stats every log, and so is always exact. Finding an id or a queued tree must be
-//! cheaper, and rests on three signs: [notices] from other writers, a change to git's index, and,
-//! for files that changed in any other way, a scan now and then.
+//! A listing stats every log, so it is always exact. Looking up an id or a queued tree has to be
+//! cheaper, so it detects changes in three ways: [notices] from other writers, a change to git's
+//! index, and a periodic scan for files that changed in any other way.
 
 mod notices;
 mod summary;
@@ -28,10 +28,10 @@ pub(crate) use {notices::Notice, summary::Summary};
 
 const MIN_SCAN_INTERVAL: Duration = Duration::from_millis(250);
 const MAX_SCAN_INTERVAL: Duration = Duration::from_secs(10);
-/// Between those bounds, scans that nobody asked for take one part in this many of a handle's time.
-const SCAN_DUTY: u32 = 50;
+/// Within those bounds, the interval between periodic scans is this multiple of a scan's duration.
+const SCAN_INTERVAL_FACTOR: u32 = 50;
 
-/// An id that is unique in the store.
+/// An agent id or run id, which must be unique across the store.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum RecordId {
     Agent(AgentId),
@@ -54,7 +54,7 @@ impl RecordId {
         }
     }
 
-    /// The record's tree and version, if `state` has it.
+    /// Returns the record's tree and version, if `state` contains the record.
     pub(crate) fn find(&self, state: &TreeState) -> Option<(TreeId, Revision)> {
         let found = match self {
             Self::Agent(id) => state.agents.get(id).map(|it| (&it.stored.tree, it.stored.version)),
@@ -64,34 +64,34 @@ impl RecordId {
     }
 }
 
-/// A queued tree's project, time and id, which is the order in which they are claimed.
+/// A queued tree's project, due time and id. Trees are claimed in this order.
 type Queued = (String, Timestamp, TreeId);
 
 #[derive(Debug, Default)]
 pub(crate) struct Catalog {
     summaries: HashMap<TreeName, Arc<Summary>>,
-    /// The trees that may hold each id.
-    homes: HashMap<Box<str>, Vec<TreeName>>,
+    /// The trees that may contain each id.
+    trees_by_id: HashMap<Box<str>, Vec<TreeName>>,
     queued: BTreeSet<Queued>,
     /// The trees whose queue or due time may have changed since they were summarised.
     rescheduled: HashSet<TreeName>,
     subscription: Option<Subscription>,
-    /// When the next scan is due, and git's stamp at the last.
+    /// When the next scan is due, and the stamp of git's index at the last scan.
     next_scan: Option<(Instant, Option<FileStamp>)>,
     saved_count: usize,
 }
 
 impl Catalog {
-    fn add_home(&mut self, id: &str, tree: &TreeName) {
-        let homes = self.homes.entry(id.into()).or_insert_with(|| Vec::with_capacity(1));
-        if !homes.contains(tree) {
-            homes.push(tree.clone());
+    fn index_id(&mut self, id: &str, tree: &TreeName) {
+        let trees = self.trees_by_id.entry(id.into()).or_insert_with(|| Vec::with_capacity(1));
+        if !trees.contains(tree) {
+            trees.push(tree.clone());
         }
     }
 
     fn insert(&mut self, summary: Arc<Summary>) {
         self.remove(&summary.name);
-        summary.ids().for_each(|id| self.add_home(id, &summary.name));
+        summary.ids().for_each(|id| self.index_id(id, &summary.name));
         self.queued.extend(queued(&summary));
         self.summaries.insert(summary.name.clone(), summary);
     }
@@ -102,14 +102,14 @@ impl Catalog {
         }
     }
 
-    /// Takes in the new notices. If some were lost, it starts over from the saved summaries.
+    /// Applies new notices. If some were lost, rebuilds the catalog from the saved summaries.
     fn listen(&mut self, session: &Session<'_>) -> Result<()> {
         let local = &session.local;
         loop {
             let notices = self.subscription.as_mut().map(|it| it.poll(local)).transpose()?;
             if let Some(notices) = notices.flatten() {
                 for Notice { tree, ids, schedules } in notices {
-                    ids.iter().for_each(|id| self.add_home(id, &tree));
+                    ids.iter().for_each(|id| self.index_id(id, &tree));
                     self.rescheduled.extend(schedules.then_some(tree));
                 }
                 return Ok(());
@@ -138,17 +138,18 @@ impl Catalog {
         let gone = self.summaries.keys().filter(|name| names.binary_search(name).is_err());
         gone.cloned().collect::<Vec<_>>().iter().for_each(|name| self.remove(name));
         self.summarise(session, &self.changed(session, names)?)?;
-        let interval = (start.elapsed() * SCAN_DUTY).clamp(MIN_SCAN_INTERVAL, MAX_SCAN_INTERVAL);
+        let interval =
+            (start.elapsed() * SCAN_INTERVAL_FACTOR).clamp(MIN_SCAN_INTERVAL, MAX_SCAN_INTERVAL);
         self.next_scan = Some((Instant::now() + interval, git));
         Ok(())
     }
 
-    /// Those of `names` whose summaries are missing or out of date.
+    /// Returns the trees in `names` whose summaries are missing or out of date.
     fn changed(&self, session: &Session<'_>, names: Vec<TreeName>) -> Result<Vec<TreeName>> {
         let mut changed = Vec::new();
         for name in names {
             let now = log::stamp(&session.layout().tree(&name))?;
-            let is_lost = now.is_empty() && session.local.held().join(&name).exists();
+            let is_lost = now.is_empty() && session.local.mirrors().join(&name).exists();
             if is_lost || self.summaries.get(&name).is_none_or(|known| known.stamp != now) {
                 changed.push(name);
             }
@@ -162,7 +163,7 @@ impl Catalog {
         }
         self.saved_count += names.len();
         if self.saved_count > self.summaries.len() * 3 / 2 + 100 {
-            summary::save_only(&session.local, self.summaries.values().map(Arc::as_ref));
+            summary::replace_saved(&session.local, self.summaries.values().map(Arc::as_ref));
             self.saved_count = self.summaries.len();
         } else if !names.is_empty() {
             summary::save(&session.local, names.iter().map(|name| &*self.summaries[name]));
@@ -172,11 +173,11 @@ impl Catalog {
 
     fn follow_schedules(&mut self, session: &Session<'_>) -> Result<()> {
         let mut names: Vec<_> = self.rescheduled.iter().cloned().collect();
-        // A notice comes before its commit, so wait for that. If its writer is stopped, the next
-        // scan finds the commit instead.
+        // A notice is posted before its commit, so wait for the writer to release the tree's lock.
+        // If the writer is stopped, a later scan finds the commit instead.
         for lock in names.iter().map(|name| session.local.tree_lock(name)) {
             if lock.exists() {
-                Lock::acquire(lock, summary::GLANCE).ok();
+                Lock::acquire(lock, summary::SCAN_LOCK_TIMEOUT).ok();
             }
         }
         names.retain(|name| session.layout().tree(name).exists());
@@ -197,12 +198,12 @@ impl Session<'_> {
         catalog.catch_up(self).map(|()| catalog)
     }
 
-    /// Does now whatever scanning is due, so that it need not be done under a lock.
+    /// Runs any scan that is due, so that the scan does not run later while a lock is held.
     pub(crate) fn catch_up(&self) -> Result<()> {
         self.catalog().map(drop)
     }
 
-    /// Every tree as it is now, in no order.
+    /// Returns an up-to-date summary of every tree, in no particular order.
     pub(crate) fn summaries(&self) -> Result<Vec<Arc<Summary>>> {
         let mut catalog = locked(&self.engine.catalog);
         catalog.listen(self)?;
@@ -210,24 +211,24 @@ impl Session<'_> {
         Ok(catalog.summaries.values().cloned().collect())
     }
 
-    /// The trees that may hold `id`. No other does.
-    pub(crate) fn homes(&self, id: &str) -> Result<Vec<TreeName>> {
-        Ok(self.catalog()?.homes.get(id).cloned().unwrap_or_default())
+    /// Returns the trees that may contain `id`. No other tree contains it.
+    pub(crate) fn trees_with_id(&self, id: &str) -> Result<Vec<TreeName>> {
+        Ok(self.catalog()?.trees_by_id.get(id).cloned().unwrap_or_default())
     }
 
-    /// Those of `ids` that a tree other than `own` holds. The caller holds the lock on ids.
+    /// Returns the `ids` that exist in a tree other than `own`. The caller must hold the id lock.
     pub(crate) fn taken_elsewhere(
         &self,
         ids: &[RecordId],
         own: &TreeName,
     ) -> Result<HashMap<RecordId, (TreeId, Revision)>> {
         let catalog = self.catalog()?;
-        let homes = ids.iter().filter_map(|id| catalog.homes.get(id.as_str())).flatten();
-        let others: BTreeSet<_> = homes.filter(|name| *name != own).cloned().collect();
+        let trees = ids.iter().filter_map(|id| catalog.trees_by_id.get(id.as_str())).flatten();
+        let others: BTreeSet<_> = trees.filter(|name| *name != own).cloned().collect();
         drop(catalog);
         let mut taken = HashMap::new();
         for name in others {
-            // It is locked even if it has no files, as its first commit may be under way.
+            // Lock the tree even if it has no files, because its first commit may be in progress.
             self.with_tree(&name, |tree| {
                 taken
                     .extend(ids.iter().filter_map(|id| Some((id.clone(), id.find(tree.state())?))));
@@ -237,7 +238,8 @@ impl Session<'_> {
         Ok(taken)
     }
 
-    /// Offers `take` the trees that seem to be due in a project's queue, in order, until it takes one.
+    /// Calls `take` with each tree that appears to be due in a project's queue, in order, until
+    /// `take` returns `Some`.
     pub(crate) fn find_due<T>(
         &self,
         project: &str,

@@ -1,7 +1,7 @@
-//! How processes tell each other of the few commits that matter beyond their own tree.
+//! Notices, which tell other processes about the few commits that matter outside their own tree.
 //!
-//! A notice is posted before its commit, with the tree locked. It is only a reason to look at that
-//! tree: the commit may yet fail.
+//! A notice is posted before its commit, while the tree is locked. The commit may still fail, so a
+//! notice only tells readers to check that tree.
 
 use std::{
     fs::{self, File},
@@ -22,15 +22,15 @@ use crate::{
 };
 
 const TRIM_AT_BYTES: u64 = 2 << 20;
-/// Enough to keep the notices of the commits that are still under way.
+/// How much trimming leaves. This is enough to cover the commits that are still in progress.
 const KEEP_BYTES: usize = 128 << 10;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Notice {
     pub(crate) tree: TreeName,
-    /// The agents and runs that the tree may gain.
+    /// The ids of the agents and runs that the commit may add to the tree.
     pub(crate) ids: Vec<String>,
-    /// Whether its queue or its due time may change.
+    /// Whether the tree's queue or due time may change.
     pub(crate) schedules: bool,
 }
 
@@ -45,12 +45,12 @@ fn open(path: &Path) -> Result<File> {
 impl Session<'_> {
     pub(crate) fn post(&self, notice: &Notice) -> Result<()> {
         let path = path(&self.local);
-        // The first newline ends whatever a failed write has left.
+        // The leading newline terminates any partial line that a failed write left behind.
         let line = [b"\n", &log_file::encode(notice)?[..], b"\n"].concat();
         open(&path)?.write_all(&line).doing("append to", &path)
     }
 
-    /// Drops old notices if there are many. The caller holds the lock on ids.
+    /// Drops old notices once the file is large. The caller must hold the id lock.
     pub(crate) fn trim_notices(&self) -> Result<()> {
         let path = path(&self.local);
         if FileStamp::of(&path)?.is_none_or(|stamp| stamp.size_bytes < TRIM_AT_BYTES) {
@@ -68,7 +68,7 @@ pub(super) struct Subscription {
     file: File,
     opened: FileStamp,
     read_bytes: u64,
-    /// All from the last newline on: the start of a notice that was still being written.
+    /// The bytes from the last newline onwards: the start of a notice that was still being written.
     partial: Vec<u8>,
     is_unread: bool,
 }
@@ -81,7 +81,7 @@ impl Subscription {
         Ok(Self { file, opened, read_bytes: 0, partial: Vec::new(), is_unread: true })
     }
 
-    /// The notices since the last call, or `None` if some may have been lost.
+    /// Returns the notices posted since the last call, or `None` if some may have been lost.
     pub(super) fn poll(&mut self, local: &Local) -> Result<Option<Vec<Notice>>> {
         let path = path(local);
         let is_first = mem::take(&mut self.is_unread);
@@ -91,7 +91,7 @@ impl Subscription {
             _ => return Ok(None),
         }
         self.read_bytes += self.file.read_to_end(&mut self.partial).doing("read", &path)? as u64;
-        // Notices begin and end with a newline, so anything else was written over them.
+        // Notices begin and end with a newline, so any other start means the file was overwritten.
         if !is_first && !self.partial.starts_with(b"\n") {
             return Ok(None);
         }

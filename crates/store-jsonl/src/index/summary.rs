@@ -1,4 +1,4 @@
-//! What listings need of each tree, and the file that keeps it between processes.
+//! The summary of each tree that listings use, and the file that caches summaries across processes.
 
 use std::{
     fs::{self, File},
@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     disk,
-    engine::{Session, is_refusal},
+    engine::{Session, is_unreadable},
     layout::TreeName,
     local::Local,
     tree::{
@@ -21,19 +21,19 @@ use crate::{
     },
 };
 
-/// How long one locked tree may hold up a look at all of them.
-pub(super) const GLANCE: Duration = Duration::from_secs(1);
+/// How long a scan of all trees waits for the lock of any one tree.
+pub(super) const SCAN_LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Summary {
     pub(crate) name: TreeName,
-    /// The summary is true for as long as the log has this stamp.
+    /// The summary is valid while the log has this stamp.
     pub(crate) stamp: Stamp,
-    /// `None` if the log is empty or refused.
+    /// `None` if the log is empty or unreadable.
     pub(crate) record: Option<TreeRecord>,
     pub(crate) agents: Vec<Row<AgentRecord>>,
     pub(crate) runs: Vec<Row<RunRecord>>,
-    /// The ids in a refused log, so that asking for one gives the reason.
+    /// The ids found in an unreadable log, so that looking one up reports the log's error.
     #[serde(skip)]
     salvaged_ids: Vec<String>,
 }
@@ -50,20 +50,22 @@ impl Summary {
         }
     }
 
-    /// Reads a tree's log, or only its new lines if the handle has the rest in memory.
+    /// Summarises a tree. If the tree is cached, only the new lines of its log are read.
     pub(super) fn read(session: &Session<'_>, name: &TreeName) -> Result<Self> {
         let (engine, dir) = (session.engine, session.layout().tree(name));
         let stamp = log::stamp(&dir)?;
-        let slot = engine.cached_slot(name).unwrap_or_else(|| engine.passing_slot(name));
+        let slot = engine.cached_slot(name).unwrap_or_else(|| engine.uncached_slot(name));
         let read = session
-            .with_lock(&slot, GLANCE, |tree| tree.refresh().map(|()| Self::of(tree.log())))
+            .with_lock(&slot, SCAN_LOCK_TIMEOUT, |tree| {
+                tree.refresh().map(|()| Self::of(tree.log()))
+            })
             .or_else(|error| match disk::io_kind(&error) {
-                // Its writer is stopped, and whole lines can be read without the lock.
+                // The lock's holder is stopped. Complete lines are safe to read without the lock.
                 Some(ErrorKind::TimedOut) => Ok(Self::of(&Log::load(name.clone(), dir.clone())?)),
                 _ => Err(error),
             });
         match read {
-            Err(error) if is_refusal(&error) => {
+            Err(error) if is_unreadable(&error) => {
                 tracing::warn!("a tree is left out of listings: {error}");
                 let empty = Self::of(&Log::new(name.clone(), dir.clone()));
                 Ok(Self { stamp, salvaged_ids: Log::salvage_ids(name.clone(), dir), ..empty })
@@ -83,17 +85,17 @@ fn path(local: &Local) -> PathBuf {
     local.index("summaries-1")
 }
 
-// The file only saves work, and each line is checked against its tree's stamp. So it is neither
-// locked nor synced, and no failure to read or write it is an error.
+// The summaries file is only a cache, and each line is checked against its tree's stamp. The file
+// is therefore neither locked nor synced, and failures to read or write it are ignored.
 
-/// The saved summaries, the latest of each tree last.
+/// Returns the saved summaries. If a tree has several, the newest comes last.
 pub(super) fn load(local: &Local) -> impl Iterator<Item = Summary> {
     let file = File::open(path(local)).map(|file| BufReader::with_capacity(1 << 16, file));
     let lines = file.into_iter().flat_map(|file| file.split(b'\n').map_while(Result::ok));
     lines.filter_map(|line| serde_json::from_slice(&line).ok())
 }
 
-/// Adds to the saved summaries.
+/// Appends to the saved summaries.
 pub(super) fn save<'a>(local: &Local, summaries: impl Iterator<Item = &'a Summary>) {
     if let Ok(file) = File::options().append(true).create(true).open(path(local)) {
         write(file, summaries).ok();
@@ -101,7 +103,7 @@ pub(super) fn save<'a>(local: &Local, summaries: impl Iterator<Item = &'a Summar
 }
 
 /// Replaces the saved summaries.
-pub(super) fn save_only<'a>(local: &Local, summaries: impl Iterator<Item = &'a Summary>) {
+pub(super) fn replace_saved<'a>(local: &Local, summaries: impl Iterator<Item = &'a Summary>) {
     let (path, temp) = (path(local), disk::temp_beside(&path(local)));
     let written = File::create_new(&temp).and_then(|file| write(file, summaries));
     if written.and_then(|()| fs::rename(&temp, path)).is_err() {
@@ -111,9 +113,9 @@ pub(super) fn save_only<'a>(local: &Local, summaries: impl Iterator<Item = &'a S
 
 fn write<'a>(file: File, summaries: impl Iterator<Item = &'a Summary>) -> std::io::Result<()> {
     let mut file = BufWriter::with_capacity(1 << 16, file);
-    // A refused tree is not saved, so that every process warns of it.
+    // An unreadable tree is not saved, so that every process logs a warning about it.
     for summary in summaries.filter(|summary| summary.record.is_some()) {
-        // Whole lines are written, so that those of two processes do not mix.
+        // Write whole lines, so that the output of two processes is not interleaved.
         file.write_all(&[b"\n", &serde_json::to_vec(summary)?[..]].concat())?;
     }
     file.flush()

@@ -1,4 +1,4 @@
-//! A tree's blobs: files named by their content's hash, which never change once written.
+//! A tree's blobs, stored as immutable files that are named by the hash of their content.
 
 use std::{
     collections::HashSet,
@@ -15,21 +15,21 @@ use crate::{
     layout::sha256_hex,
 };
 
-/// A larger blob is split, as git hosts refuse large files.
+/// A larger blob is split into parts of this size, because git hosts reject large files.
 const PART_BYTES: usize = 32 << 20;
 
-/// Refuses a record that could name a file outside the folder, or ask for endless memory.
+/// Rejects a record that could name a file outside the directory or cause a huge allocation.
 pub(super) fn validate(blob: &BlobPut) -> Result<(), String> {
     if blob.sha256.len() != 64 || !is_part(&blob.sha256) {
         return Err("`sha256` is not 64 lowercase hex digits".to_owned());
     }
     if blob.size_bytes > MAX_COMMIT_BLOB_BYTES as u64 {
-        return Err(format!("no blob can have {} bytes", blob.size_bytes));
+        return Err(format!("a blob of {} bytes is over the size limit", blob.size_bytes));
     }
     Ok(())
 }
 
-/// Whether a file's name begins as those of blobs do.
+/// Returns whether a file name starts with a SHA-256 hash, as the names of blob files do.
 fn is_part(name: &str) -> bool {
     let is_hex = |byte: &u8| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
     name.as_bytes().get(..64).is_some_and(|hash| hash.iter().all(is_hex))
@@ -40,7 +40,7 @@ fn part_names(blob: &BlobPut) -> impl Iterator<Item = String> {
     [blob.sha256.clone()].into_iter().chain(later.map(|part| format!("{}.{part}", blob.sha256)))
 }
 
-/// The folder of one tree's blobs.
+/// The directory of one tree's blobs.
 pub(crate) struct Blobs(PathBuf);
 
 impl Blobs {
@@ -48,7 +48,7 @@ impl Blobs {
         Self(tree_dir.join("blobs"))
     }
 
-    /// Changes when a file is added, removed or replaced.
+    /// Returns the directory's stamp, which changes when a file is added, removed or replaced.
     pub(crate) fn stamp(&self) -> Result<Option<FileStamp>> {
         FileStamp::of(&self.0)
     }
@@ -57,7 +57,7 @@ impl Blobs {
         disk::ensure_dir(&self.0)
     }
 
-    /// Writes a blob. It is durable after [`sync`](Self::sync).
+    /// Writes a blob. The blob is durable only after [`sync`](Self::sync).
     pub(crate) fn write(&self, blob: &BlobPut, data: &[u8]) -> Result<()> {
         let mut parts = data.chunks(PART_BYTES);
         for name in part_names(blob) {
@@ -74,8 +74,8 @@ impl Blobs {
     }
 
     pub(crate) fn read(&self, blob: &BlobPut) -> Result<Vec<u8>> {
-        let damaged = |name: &str, fault: &str| {
-            let problem = format!("blob {:?} {fault}; bring it back from git", blob.id.as_str());
+        let damaged = |name: &str, damage: &str| {
+            let problem = format!("blob {:?} {damage}; restore it from git", blob.id.as_str());
             StoreError::corrupt(self.0.join(name).display(), problem)
         };
         let mut data = Vec::with_capacity(blob.size_bytes as usize);
@@ -91,7 +91,9 @@ impl Blobs {
         Ok(data)
     }
 
-    /// Gives `other` these blobs' files, where it lacks them. Nothing is synced but copies.
+    /// Links or copies the files of `blobs` into `other`, where they are missing or different.
+    ///
+    /// Returns whether any were. Copied files are synced, but links and the directory are not.
     pub(crate) fn share<'a>(
         &self,
         blobs: impl IntoIterator<Item = &'a BlobPut>,
@@ -100,7 +102,7 @@ impl Blobs {
         self.share_files(blobs.into_iter().flat_map(part_names), other)
     }
 
-    /// Gives `other` every file that it lacks, and says whether it lacked any.
+    /// Like [`share`](Self::share), for every blob file in this directory.
     pub(crate) fn share_all(&self, other: &Self) -> Result<bool> {
         let is_whole = |name: &String| is_part(name) && !name.ends_with(TEMP_SUFFIX);
         self.share_files(disk::names(&self.0)?.into_iter().filter(is_whole), other)
@@ -118,7 +120,7 @@ impl Blobs {
             }
             lacked = true;
             fs::create_dir_all(&other.0).doing("create", &other.0)?;
-            // The link fails where a file is in the way, and between file systems.
+            // Linking fails if the target exists or is on another file system.
             if fs::hard_link(&from, &to).is_err() {
                 disk::replace(&to, &fs::read(&from).doing("read", &from)?)?;
             }
@@ -126,7 +128,7 @@ impl Blobs {
         Ok(lacked)
     }
 
-    /// Removes the files of all blobs but `live`.
+    /// Removes the files of all blobs except those in `live`.
     pub(crate) fn sweep<'a>(&self, live: impl Iterator<Item = &'a BlobPut>) -> Result<()> {
         let live: HashSet<_> = live.flat_map(part_names).collect();
         for name in disk::names(&self.0)? {
@@ -134,7 +136,7 @@ impl Blobs {
                 disk::remove_file(&self.0.join(name))?;
             }
         }
-        // Only an empty folder goes.
+        // This removes the directory only if it is empty.
         fs::remove_dir(&self.0).ok();
         Ok(())
     }

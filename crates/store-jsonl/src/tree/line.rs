@@ -1,6 +1,7 @@
-//! A commit to a tree as its log spells it. Keys are written in the order of these fields.
+//! The log line that records a commit to a tree. Keys are written in the order of these fields.
 //!
-//! `J` is the callers' JSON: owned for writing, and borrowed from the line for reading.
+//! `J` is the type of the caller's JSON: owned when writing, and borrowed from the line when
+//! reading.
 
 use abide_store_api::{
     AgentId, BlobId, Change, CommitId, Json, Receipt, Revision, RunId, Seq, Timestamp, TreeCommit,
@@ -9,7 +10,7 @@ use abide_store_api::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    embed::{present, spell},
+    embed::{embed_json, present},
     layout::{FORMAT, sha256_hex},
 };
 
@@ -18,21 +19,21 @@ use crate::{
 pub(crate) struct Line<J> {
     pub(crate) rev: Revision,
     pub(crate) id: CommitId,
-    /// On the first line.
+    /// Set on the first line of the log.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) format: Option<u32>,
-    /// On the first line.
+    /// Set on the first line of the log.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) tree: Option<TreeId>,
-    /// On the first line of each later file: the line before, so that repair can tell which side
-    /// of a merge the file continues.
+    /// The id of the previous commit. Set on the first line of each later segment, so that repair
+    /// can tell which side of a merge the segment continues.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) prev: Option<CommitId>,
     #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
     pub(crate) queue: Option<Option<String>>,
     #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
     pub(crate) due_at: Option<Option<Timestamp>>,
-    /// Where sequence numbers were skipped and no event shows it.
+    /// Set when the commit skipped sequence numbers and has no event that shows the skip.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) last_seq: Option<Seq>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -102,12 +103,12 @@ pub(crate) struct EventPut<J> {
 pub(crate) struct BlobPut {
     pub(crate) id: BlobId,
     pub(crate) size_bytes: u64,
-    /// Names the blob's file.
+    /// The hash of the content, which is also the name of the blob's file.
     pub(crate) sha256: String,
 }
 
 impl<J> Line<J> {
-    /// The ids and labels that it writes.
+    /// Returns the ids and labels that the line writes.
     pub(crate) fn labels(&self) -> impl Iterator<Item = &str> {
         let agents = self.agents.iter().flat_map(|agent| {
             let parent = agent.parent.as_ref().map_or("", AgentId::as_str);
@@ -122,7 +123,7 @@ impl<J> Line<J> {
 }
 
 impl Line<Json> {
-    /// The line for a commit that has been checked and given `receipt`.
+    /// Builds the line for a commit that has been checked and assigned `receipt`.
     pub(crate) fn new(commit: &TreeCommit, receipt: Receipt) -> Self {
         let is_first = receipt.revision == Revision(1);
         let event_count = commit.events().count() as u64;
@@ -154,7 +155,7 @@ impl Line<Json> {
     fn add(&mut self, change: Change, seq: &mut Seq) {
         match change {
             Change::PutAgent(agent, _) => {
-                let (body, body_text) = spell(&agent.body);
+                let (body, body_text) = embed_json(&agent.body);
                 self.agents.push(AgentPut {
                     id: agent.id,
                     parent: agent.parent,
@@ -167,13 +168,13 @@ impl Line<Json> {
                 });
             }
             Change::PutRun(run, _) => {
-                let (body, body_text) = spell(&run.body);
+                let (body, body_text) = embed_json(&run.body);
                 let (id, agent, turn, status) = (run.id, run.agent, run.turn, run.status);
                 self.runs.push(RunPut { id, agent, turn, status, body, body_text });
             }
             Change::Append(event) => {
                 *seq = seq.next();
-                let (payload, payload_text) = spell(&event.payload);
+                let (payload, payload_text) = embed_json(&event.payload);
                 let (run, kind, at, key) = (event.run, event.kind, event.at, event.key);
                 self.events.push(EventPut { seq: *seq, run, kind, at, key, payload, payload_text });
             }
@@ -187,7 +188,7 @@ impl Line<Json> {
             Change::DeleteRun(id, _) => self.delete_runs.push(id),
             Change::DeleteEvents(id) => self.delete_events.push(id),
             Change::DeleteBlob(id) => self.delete_blobs.push(id),
-            // It removes the log, and so has no line.
+            // Deleting a tree removes its log, so no line records it.
             Change::DeleteTree => {}
         }
     }

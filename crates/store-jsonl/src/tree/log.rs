@@ -1,4 +1,4 @@
-//! A tree's numbered segments, and the state that they add up to.
+//! A tree's log: its numbered segment files, and the state that results from reading them.
 
 use std::{
     collections::BTreeMap,
@@ -20,17 +20,17 @@ use crate::{
 /// The stamps of a log's segments, in order.
 pub(crate) type Stamp = Vec<FileStamp>;
 
-/// The path of the `index`th segment, from 0.
+/// Returns the path of the segment with the zero-based `index`.
 pub(crate) fn segment_path(dir: &Path, index: usize) -> PathBuf {
     dir.join(format!("{:06}{EXTENSION}", index + 1))
 }
 
-/// Stamps the segments up to the first that is missing, without listing the folder.
+/// Returns the stamps of the segments before the first missing one, without listing the directory.
 pub(crate) fn stamp(dir: &Path) -> Result<Stamp> {
     (0..).map_while(|index| FileStamp::of(&segment_path(dir, index)).transpose()).collect()
 }
 
-/// Every segment in `dir` by its index, even those after a gap.
+/// Returns every segment in `dir` by index, including those after a gap.
 pub(crate) fn segments(dir: &Path) -> Result<BTreeMap<usize, PathBuf>> {
     let segment = |name: String| {
         let number: u32 = name.strip_suffix(EXTENSION)?.parse().ok()?;
@@ -40,7 +40,7 @@ pub(crate) fn segments(dir: &Path) -> Result<BTreeMap<usize, PathBuf>> {
     Ok(disk::names(dir)?.into_iter().filter_map(segment).collect())
 }
 
-/// Makes `contents` the segments in `dir`, durably. Those that are already right are left alone.
+/// Durably replaces the segments in `dir` with `contents`. Identical segments are not rewritten.
 pub(crate) fn install(dir: &Path, contents: impl Iterator<Item = Result<Vec<u8>>>) -> Result<()> {
     disk::ensure_dir(dir)?;
     let mut surplus = segments(dir)?;
@@ -61,12 +61,13 @@ pub(crate) struct Log {
     pub(crate) dir: PathBuf,
     pub(crate) state: TreeState,
     files: Vec<LogFile>,
-    /// Whoever created the files, git or a process that was killed, may not have synced their names.
+    /// Whether this handle has synced the directory. The files may have been created by git or by a
+    /// killed process, which may not have synced it.
     names_are_synced: bool,
 }
 
 impl Log {
-    /// A log of which nothing has been read.
+    /// Creates a log without reading any of its files.
     pub(crate) fn new(name: TreeName, dir: PathBuf) -> Self {
         Self { name, dir, state: TreeState::default(), files: Vec::new(), names_are_synced: false }
     }
@@ -76,41 +77,42 @@ impl Log {
         log.refresh(&stamp(&log.dir)?).map(|()| log)
     }
 
-    /// The ids in as much of a damaged log as can be read.
+    /// Returns the ids in the readable part of a damaged log.
     pub(crate) fn salvage_ids(name: TreeName, dir: PathBuf) -> Vec<String> {
         let mut log = Self::new(name, dir);
-        stamp(&log.dir).and_then(|now| log.read_on(&now)).ok();
+        stamp(&log.dir).and_then(|now| log.read_new_lines(&now)).ok();
         log.state.ids().map(str::to_owned).collect()
     }
 
-    /// Forgets what has been read, and whatever is staged.
+    /// Discards everything that has been read or staged.
     pub(crate) fn forget(&mut self) {
         *self = Self::new(self.name.clone(), mem::take(&mut self.dir));
     }
 
-    /// The files as they were last read or written.
+    /// Returns the stamps that the files had when they were last read or written.
     pub(crate) fn stamp(&self) -> Stamp {
         self.files.iter().filter_map(|file| file.stamp).collect()
     }
 
-    /// Whether something has been read, and the files at `now` still hold all of it.
+    /// Returns whether the files, whose stamps are `now`, still contain everything read from them.
+    /// Returns `false` if nothing has been read yet.
     pub(crate) fn only_grew(&self, now: &[FileStamp]) -> bool {
         let Some((last, full)) = self.files.split_last() else { return false };
         now.get(full.len()).is_some_and(|now| last.only_grew(*now))
             && full.iter().zip(now).all(|(file, now)| file.stamp == Some(*now))
     }
 
-    /// Brings the state up to the files at `now`, reading as little as it can.
+    /// Updates the state to match the files whose stamps are `now`, reading as little as possible.
     pub(crate) fn refresh(&mut self, now: &[FileStamp]) -> Result<()> {
-        if self.only_grew(now) && self.read_on(now).is_ok() {
+        if self.only_grew(now) && self.read_new_lines(now).is_ok() {
             return Ok(());
         }
         self.forget();
-        let read = self.read_on(now).and_then(|()| self.check_folder());
+        let read = self.read_new_lines(now).and_then(|()| self.check_directory());
         read.inspect_err(|_| self.forget())
     }
 
-    fn read_on(&mut self, now: &[FileStamp]) -> Result<()> {
+    fn read_new_lines(&mut self, now: &[FileStamp]) -> Result<()> {
         for (index, stamp) in now.iter().enumerate() {
             if index == self.files.len() {
                 self.add_file();
@@ -118,7 +120,7 @@ impl Log {
             let file = &mut self.files[index];
             file.catch_up(*stamp, |line| self.state.apply(index, line))?;
             if file.has_torn_tail() && index + 1 < now.len() {
-                let problem = "its last line is cut short; mend it or run `abide store repair`";
+                let problem = "the last line is truncated; fix it or run `abide store repair`";
                 return Err(StoreError::corrupt(file.path.display(), problem));
             }
         }
@@ -130,25 +132,26 @@ impl Log {
         self.names_are_synced = false;
     }
 
-    fn check_folder(&self) -> Result<()> {
+    fn check_directory(&self) -> Result<()> {
         if segments(&self.dir)?.len() > self.files.len() {
             let missing = segment_path(&self.dir, self.files.len());
             if missing.exists() {
-                return disk::moved(&missing);
+                return disk::changed_while_in_use(&missing);
             }
-            let problem = "is missing; bring it back or run `abide store repair`";
+            let problem = "is missing; restore it or run `abide store repair`";
             return Err(StoreError::corrupt(missing.display(), problem));
         }
         match self.state.record.as_ref().map(|record| (&record.id, TreeName::of(&record.id))) {
             Some((id, name)) if name != self.name => {
-                let problem = format!("holds tree {:?}, so it must be named {name}", id.as_str());
+                let problem =
+                    format!("contains tree {:?}, so it must be named {name}", id.as_str());
                 Err(StoreError::corrupt(self.dir.display(), problem))
             }
             _ => Ok(()),
         }
     }
 
-    /// Spells the next line, and says whether it must start a new segment.
+    /// Encodes the next line, and decides whether it must start a new segment.
     pub(crate) fn encode(&self, line: &mut Line<Json>) -> Result<Encoded> {
         let mut bytes = log_file::encode(line)?;
         let last = self.files.last().filter(|last| last.has_room_for(&bytes));
@@ -159,7 +162,8 @@ impl Log {
         Ok(Encoded { bytes, starts_segment: last.is_none() })
     }
 
-    /// Applies a line to the state, by reading it as any other, and adds it to the next flush.
+    /// Applies a line to the state, exactly as if it had been read, and queues it for the next
+    /// flush.
     pub(crate) fn stage(&mut self, line: &Encoded) -> Result<()> {
         if line.starts_segment {
             self.add_file();
@@ -169,17 +173,19 @@ impl Log {
         self.state.apply(index, raw).map_err(StoreError::Invalid)
     }
 
-    /// Writes the staged lines here and in the folder `twin`, and syncs the log. After an error
-    /// the caller must [`forget`](Self::forget).
-    pub(crate) fn flush(&mut self, twin: Option<&Path>, local: &Local) -> Result<()> {
+    /// Writes the staged lines to the log and to the directory `mirror`, and syncs the log.
+    ///
+    /// After an error, the caller must call [`forget`](Self::forget).
+    pub(crate) fn flush(&mut self, mirror: Option<&Path>, local: &Local) -> Result<()> {
         if !self.names_are_synced {
             fs::create_dir_all(&self.dir).doing("create", &self.dir)?;
         }
         let count = self.files.len();
         for (index, file) in self.files.iter_mut().enumerate() {
-            // The last is synced regardless: a retry may rest on a line whose writer was killed.
+            // Always sync the last segment. A retried commit may have found its line there, written
+            // by a process that was killed before it synced.
             if file.is_dirty() || index + 1 == count {
-                file.flush(twin.map(|twin| segment_path(twin, index)).as_deref(), local)?;
+                file.flush(mirror.map(|mirror| segment_path(mirror, index)).as_deref(), local)?;
                 if !self.names_are_synced {
                     disk::sync_dir(&self.dir)?;
                 }

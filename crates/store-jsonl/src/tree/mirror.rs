@@ -1,9 +1,10 @@
-//! A copy of an owned tree, from which it is put back when the agent's own `git stash`, `clean` or
-//! `reset` takes it away.
+//! A copy of an owned tree, used to restore the tree when the agent's own `git stash`, `git clean`
+//! or `git reset` removes its files.
 //!
-//! The copy is on disk, beside the locks, rather than in the owner's memory. So it outlives a kill,
-//! and an outsider that finds the log gone restores it before adding to it, as the owner would.
-//! Every writer appends to both. The copy is never synced, so it is trusted only if it reads well.
+//! The mirror is on disk next to the locks, rather than in the owner's memory. It therefore
+//! survives a kill, and any process that finds the log missing can restore it before appending, as
+//! the owner would. Every writer appends to both the log and the mirror. The mirror is never
+//! synced, so it is trusted only if it can be read without errors.
 
 use std::{
     fs,
@@ -18,7 +19,7 @@ use super::{
 };
 use crate::{
     disk::{self, FileStamp, IoContext, TEMP_SUFFIX},
-    engine::{Session, is_refusal},
+    engine::{Session, is_unreadable},
     layout::TreeName,
 };
 
@@ -28,9 +29,9 @@ pub(crate) struct Mirror<'a> {
     pub(crate) dir: PathBuf,
 }
 
-/// How the log in the store stands to the copy.
+/// How the log in the store compares with the mirror. `Ahead` means that the log has more lines.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Standing {
+enum MirrorStatus {
     Same,
     Ahead,
     Behind,
@@ -39,15 +40,15 @@ enum Standing {
 
 impl<'a> Mirror<'a> {
     pub(crate) fn new(session: &'a Session<'a>, name: TreeName) -> Self {
-        Self { dir: session.local.held().join(&name), session, name }
+        Self { dir: session.local.mirrors().join(&name), session, name }
     }
 
     fn original(&self) -> PathBuf {
         self.session.layout().tree(&self.name)
     }
 
-    /// Copies the tree as it is now, in place of any earlier copy.
-    pub(crate) fn take(&self) -> Result<()> {
+    /// Copies the tree's current files, replacing any earlier mirror.
+    pub(crate) fn create(&self) -> Result<()> {
         let original = self.original();
         let temp = self.dir.with_file_name(format!("{}{TEMP_SUFFIX}", self.name));
         fs::remove_dir_all(&temp).if_present("remove", &temp)?;
@@ -62,33 +63,36 @@ impl<'a> Mirror<'a> {
             .inspect_err(|_| drop(fs::remove_dir_all(&temp)))
     }
 
-    /// Removes the copy, and says whether there was one.
+    /// Removes the mirror, and returns whether it existed.
     pub(crate) fn discard(&self) -> Result<bool> {
         disk::remove_dir(&self.dir)
     }
 
-    /// Whether the copy's segments are as long as those in `stamp`.
+    /// Returns whether the mirror's segments have the same sizes as those in `stamp`.
     pub(crate) fn is_as_long_as(&self, stamp: &[FileStamp]) -> Result<bool> {
         let size = |stamp: &FileStamp| stamp.size_bytes;
         Ok(log::stamp(&self.dir)?.iter().map(size).eq(stamp.iter().map(size)))
     }
 
-    /// Makes log and copy equal for a live owner. The log may gain commits, and lose none.
-    pub(crate) fn defend(&self) -> Result<()> {
-        let standing = self.standing()?;
-        if standing == Standing::Same {
+    /// Makes the log and the mirror equal while the tree has a live owner.
+    ///
+    /// Commits that were added to the log are kept, and commits that were removed from it are
+    /// restored.
+    pub(crate) fn reconcile(&self) -> Result<()> {
+        let status = self.status()?;
+        if status == MirrorStatus::Same {
             return Ok(());
         }
-        let has_gained = standing == Standing::Ahead && self.reads_well(self.original())?;
-        if has_gained || !self.reads_well(self.dir.clone())? {
+        let has_gained = status == MirrorStatus::Ahead && self.is_readable(self.original())?;
+        if has_gained || !self.is_readable(self.dir.clone())? {
             self.restore_blobs()?;
-            return self.take();
+            return self.create();
         }
-        if standing != Standing::Behind {
+        if status != MirrorStatus::Behind {
             let backup =
                 self.session.local.back_up(log::segments(&self.original())?.into_values())?;
             tracing::warn!(
-                "{} was changed while its tree had an owner; the changed log is kept in {}",
+                "{} was changed while its tree had an owner; the changed log is saved in {}",
                 self.original().display(),
                 backup.display(),
             );
@@ -96,27 +100,29 @@ impl<'a> Mirror<'a> {
         self.restore()
     }
 
-    /// Ends the protection of an owner that never released its lease.
+    /// Restores what is needed and removes the mirror, after an owner stopped without releasing its
+    /// lease.
     ///
-    /// Lines that are simply gone are put back, as the owner may have been killed just after its
-    /// tool removed them. Any other change is someone's decision, and so is a switch of branch.
-    pub(crate) fn wind_up(&self) -> Result<()> {
+    /// Lines that are simply missing are restored, because the owner may have been killed just
+    /// after its tool removed them. Any other change, including a branch switch, is treated as
+    /// deliberate: the log stays as it is, and the mirror becomes a backup.
+    pub(crate) fn recover_abandoned(&self) -> Result<()> {
         let Some((_, newest)) = log::segments(&self.dir)?.pop_last() else {
             return self.discard().map(drop);
         };
-        match self.standing()? {
-            Standing::Same | Standing::Ahead => self.restore_blobs()?,
-            Standing::Behind
+        match self.status()? {
+            MirrorStatus::Same | MirrorStatus::Ahead => self.restore_blobs()?,
+            MirrorStatus::Behind
                 if !self.session.local.switched_branch_since(&newest)
-                    && self.reads_well(self.dir.clone())? =>
+                    && self.is_readable(self.dir.clone())? =>
             {
                 self.restore()?;
             }
-            Standing::Behind | Standing::Different => {
+            MirrorStatus::Behind | MirrorStatus::Different => {
                 let backup = self.session.local.new_backup()?.join(&self.name);
                 fs::rename(&self.dir, &backup).doing("move", &self.dir)?;
                 tracing::warn!(
-                    "{} is not as its last owner left it; what that owner wrote is kept in {}",
+                    "{} differs from what its last owner wrote; the owner's version is saved in {}",
                     self.original().display(),
                     backup.display(),
                 );
@@ -125,7 +131,7 @@ impl<'a> Mirror<'a> {
         self.discard().map(drop)
     }
 
-    /// Puts back the blobs that are missing or changed.
+    /// Restores the blobs that are missing or changed.
     pub(crate) fn restore_blobs(&self) -> Result<()> {
         let original = self.original();
         let blobs = Blobs::of(&original);
@@ -134,7 +140,7 @@ impl<'a> Mirror<'a> {
             blobs.sync()?;
             disk::sync_dir(&original)?;
             disk::sync_parent(&original)?;
-            tracing::warn!("{} lost blobs while in use, and they are back", original.display());
+            tracing::warn!("restored blobs that {} lost while in use", original.display());
         }
         Ok(())
     }
@@ -145,33 +151,33 @@ impl<'a> Mirror<'a> {
         let segments = log::segments(&self.dir)?;
         let contents = segments.values().map(|path| fs::read(path).doing("read", path));
         log::install(&self.original(), contents)?;
-        tracing::warn!("{} lost lines while in use, and they are back", self.original().display());
+        tracing::warn!("restored lines that {} lost while in use", self.original().display());
         Ok(())
     }
 
-    fn reads_well(&self, dir: PathBuf) -> Result<bool> {
+    fn is_readable(&self, dir: PathBuf) -> Result<bool> {
         match Log::load(self.name.clone(), dir) {
-            Err(error) if is_refusal(&error) => Ok(false),
+            Err(error) if is_unreadable(&error) => Ok(false),
             log => Ok(log?.state.record.is_some()),
         }
     }
 
-    fn standing(&self) -> Result<Standing> {
+    fn status(&self) -> Result<MirrorStatus> {
         let original = self.original();
         let mut segments = log::segments(&original)?;
         segments.append(&mut log::segments(&self.dir)?);
-        segments.into_keys().try_fold(Standing::Same, |so_far, index| {
+        segments.into_keys().try_fold(MirrorStatus::Same, |so_far, index| {
             let read = |dir: &Path| disk::read(&log::segment_path(dir, index));
-            let standing = match (read(&original)?, read(&self.dir)?) {
+            let status = match (read(&original)?, read(&self.dir)?) {
                 (log, copy) if log == copy => return Ok(so_far),
-                (Some(log), Some(copy)) if log.starts_with(&copy) => Standing::Ahead,
-                (Some(log), Some(copy)) if copy.starts_with(&log) => Standing::Behind,
-                (Some(_), Some(_)) => Standing::Different,
-                (Some(_), None) => Standing::Ahead,
-                (None, _) => Standing::Behind,
+                (Some(log), Some(copy)) if log.starts_with(&copy) => MirrorStatus::Ahead,
+                (Some(log), Some(copy)) if copy.starts_with(&log) => MirrorStatus::Behind,
+                (Some(_), Some(_)) => MirrorStatus::Different,
+                (Some(_), None) => MirrorStatus::Ahead,
+                (None, _) => MirrorStatus::Behind,
             };
-            let agrees = so_far == Standing::Same || so_far == standing;
-            Ok(if agrees { standing } else { Standing::Different })
+            let agrees = so_far == MirrorStatus::Same || so_far == status;
+            Ok(if agrees { status } else { MirrorStatus::Different })
         })
     }
 }

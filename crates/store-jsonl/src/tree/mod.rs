@@ -18,11 +18,11 @@ use crate::{
 };
 pub(crate) use mirror::Mirror;
 
-/// What a handle remembers of a tree between operations.
+/// The state of a tree that a handle caches between operations.
 #[derive(Debug)]
 pub(crate) struct Cached {
     pub(crate) log: Log,
-    /// The blobs' folder when it was last known to hold all that the mirror does.
+    /// The stamp of the blob directory when it was last known to contain all of the mirror's blobs.
     pub(crate) blobs_checked: Option<Option<FileStamp>>,
 }
 
@@ -35,11 +35,11 @@ impl Cached {
 pub(crate) struct Tree<'a> {
     pub(crate) session: &'a Session<'a>,
     pub(crate) cached: &'a mut Cached,
-    /// Its note is the lease.
+    /// The tree's lock, whose note stores the lease.
     pub(crate) lock: Lock,
-    /// The latest lease, unless that was released.
+    /// The latest lease, unless it was released.
     pub(crate) lease: Option<LeaseState>,
-    /// The owner, if the lease is in force. For that long the mirror is kept equal to the log.
+    /// The owner, if the lease is live. While there is one, the mirror is kept equal to the log.
     pub(crate) holder: Option<Holder>,
     pub(crate) mirror: Mirror<'a>,
 }
@@ -49,38 +49,39 @@ impl<'a> Tree<'a> {
     pub(crate) fn lock(
         session: &'a Session<'a>,
         cached: &'a mut Cached,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Self> {
         let name = cached.log.name.clone();
-        let lock = Lock::acquire(session.local.tree_lock(&name), patience)?;
+        let lock = Lock::acquire(session.local.tree_lock(&name), timeout)?;
         let lease = lock.note();
         let holder = session.holder(lease.as_ref())?;
         Ok(Self { session, cached, lock, lease, holder, mirror: Mirror::new(session, name) })
     }
 
-    /// Catches up with the files, after putting back what an owner has lost.
+    /// Restores any files that an owner has lost, and then reads the changes to the log.
     pub(crate) fn refresh(&mut self) -> Result<()> {
         let log = &mut self.cached.log;
         if self.holder.is_none() {
             if self.lease.is_some() {
-                self.mirror.wind_up()?;
+                self.mirror.recover_abandoned()?;
             }
             return log.refresh(&log::stamp(&log.dir)?);
         }
 
         let now = log::stamp(&log.dir)?;
-        // Other writers append to the mirror too. Any other change calls for a comparison.
-        let is_sound = log.only_grew(&now)
+        // Other writers append to the mirror too. After any other change, compare the two in full.
+        let is_consistent = log.only_grew(&now)
             && (log.stamp() == now || self.mirror.is_as_long_as(&now)?)
             && log.refresh(&now).is_ok();
-        if !is_sound {
-            self.mirror.defend()?;
+        if !is_consistent {
+            self.mirror.reconcile()?;
             let now = log::stamp(&log.dir)?;
             let read = log.refresh(&now);
-            // Git may still be at work, and what it has left must not pass for the tree.
+            // Git may still be changing the files, and a partial result must not be used as the
+            // tree.
             if log::stamp(&log.dir)? != now || !self.mirror.is_as_long_as(&now)? {
                 log.forget();
-                return disk::moved(&log.dir);
+                return disk::changed_while_in_use(&log.dir);
             }
             read?;
         }
@@ -109,10 +110,10 @@ impl<'a> Tree<'a> {
         Some(TreeRecord { holder: self.holder.clone(), ..record })
     }
 
-    /// Stores a lease that is in force, and mirrors the tree for it.
+    /// Stores a live lease, and creates the mirror if the tree had no owner.
     pub(crate) fn set_lease(&mut self, lease: LeaseState) -> Result<()> {
         if self.holder.is_none() {
-            self.mirror.take()?;
+            self.mirror.create()?;
         }
         self.lock.set_note(Some(&lease))?;
         self.lease = Some(lease);
@@ -128,24 +129,24 @@ impl<'a> Tree<'a> {
         Ok(())
     }
 
-    /// Writes a blob's files. They are durable once their folder is synced.
+    /// Writes a blob's files. They are durable once their directory is synced.
     pub(crate) fn write_blob(&self, blob: &BlobPut, data: &[u8]) -> Result<()> {
         let blobs = self.blobs();
         blobs.create()?;
         if self.holder.is_none() {
             return blobs.write(blob, data);
         }
-        // The mirror gets it first, where git cannot take it away in between.
+        // Write to the mirror first, where git cannot remove the file between the two steps.
         let mirrored = Blobs::of(&self.mirror.dir);
         mirrored.create()?;
         mirrored.write(blob, data)?;
         mirrored.share([blob], &blobs).map(drop)
     }
 
-    /// Removes the files of the blobs that the log does not name.
+    /// Removes the files of blobs that the log does not refer to.
     pub(crate) fn sweep_blobs(&self) -> Result<()> {
-        // The mirror's go first, or they would be put back.
-        let folders = [Blobs::of(&self.mirror.dir), self.blobs()];
-        folders.iter().try_for_each(|blobs| blobs.sweep(self.state().blobs.values()))
+        // Sweep the mirror first, or the files would be restored from it.
+        let directories = [Blobs::of(&self.mirror.dir), self.blobs()];
+        directories.iter().try_for_each(|blobs| blobs.sweep(self.state().blobs.values()))
     }
 }

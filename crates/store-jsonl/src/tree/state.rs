@@ -1,4 +1,5 @@
-//! What a tree's lines add up to. Payloads stay on disk, and this holds their places.
+//! The state that results from applying a tree's lines. Payloads stay on disk, and only their
+//! positions are stored here.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -11,17 +12,17 @@ use serde_json::value::RawValue;
 
 use super::line::{AgentPut, BlobPut, EventPut, Line, RunPut};
 use crate::{
-    embed::{Span, Spelling},
+    embed::{Embedded, Span},
     layout::FORMAT,
     log_file::{RawLine, check_counter, check_labels},
 };
 
-/// A body up to this size is kept in memory and in the index, so that listings open no log.
+/// Bodies up to this size are stored in memory and in the index, so that listings open no log.
 const INLINE_BODY_BYTES: usize = 2048;
 
 const DIVERGED: &str = "two branches both continued this tree, and repair keeps both sides";
 
-/// An agent or run. If `body_at` is set, the record's own body is a stand-in.
+/// An agent or run. If `body_at` is set, the body is on disk and the record has a placeholder.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Row<T> {
     pub(crate) stored: Stored<T>,
@@ -55,7 +56,7 @@ pub(crate) struct Journal {
 
 #[derive(Debug, Default)]
 pub(crate) struct TreeState {
-    /// `None` until the first line. It never names a holder.
+    /// `None` until the first line is applied. The `holder` field is never set here.
     pub(crate) record: Option<TreeRecord>,
     pub(crate) agents: BTreeMap<AgentId, Row<AgentRecord>>,
     pub(crate) runs: BTreeMap<RunId, Row<RunRecord>>,
@@ -77,11 +78,11 @@ struct Source<'a> {
 impl Source<'_> {
     fn row<T>(
         &self,
-        spelling: Spelling<&RawValue>,
+        embedded: Embedded<&RawValue>,
         record: impl FnOnce(Json) -> T,
     ) -> Result<Row<T>, String> {
-        let span = Span::locate(self.file, self.raw, "body", spelling)?;
-        let small = spelling.0.map(RawValue::get).filter(|body| body.len() <= INLINE_BODY_BYTES);
+        let span = Span::locate(self.file, self.raw, "body", embedded)?;
+        let small = embedded.0.map(RawValue::get).filter(|body| body.len() <= INLINE_BODY_BYTES);
         let body = small.and_then(|body| Json::parse(body).ok());
         let body_at = body.is_none().then_some(span);
         let record = record(body.unwrap_or_default());
@@ -94,13 +95,13 @@ impl TreeState {
         self.record.as_ref().map_or(Revision::ZERO, |record| record.revision)
     }
 
-    /// The ids of its agents and runs.
+    /// Returns the ids of the tree's agents and runs.
     pub(crate) fn ids(&self) -> impl Iterator<Item = &str> {
         self.agents.keys().map(AgentId::as_str).chain(self.runs.keys().map(RunId::as_str))
     }
 
-    /// Applies the next line, which is in the log's `file`th file. After an error, part of the
-    /// line may have applied.
+    /// Applies the next line, which comes from the segment with index `file`. After an error, the
+    /// line may be partly applied.
     pub(crate) fn apply(&mut self, file: usize, raw: RawLine<'_>) -> Result<(), String> {
         if raw.conflict_marker().is_some() {
             return Err(format!("a conflict marker: {DIVERGED}"));
@@ -137,7 +138,8 @@ impl TreeState {
         Ok(())
     }
 
-    /// Checks that `line` comes next, and gives up the record for it to change.
+    /// Checks that `line` is the next commit, and moves the tree's record out for the caller to
+    /// update.
     fn follow(&mut self, line: &Line<&RawValue>) -> Result<TreeRecord, String> {
         let (rev, expected) = (line.rev, self.revision().next());
         if rev > expected {
@@ -163,7 +165,7 @@ impl TreeState {
     fn put_agent(&mut self, put: AgentPut<&RawValue>, source: &Source<'_>) -> Result<(), String> {
         let AgentPut { id, parent, origin, project, status, updated_at, body, body_text } = put;
         if parent.is_none() != (id.as_str() == source.tree.as_str()) {
-            return Err("the root agent has no `parent`, and every other agent has one".to_owned());
+            return Err("every agent except the root must have a `parent`".to_owned());
         }
         let row = source.row((body, body_text), |body| AgentRecord {
             id: id.clone(),
@@ -191,7 +193,7 @@ impl TreeState {
 
     fn append(&mut self, put: EventPut<&RawValue>, source: &Source<'_>) -> Result<(), String> {
         let EventPut { seq, run, kind, at, key, payload, payload_text } = put;
-        // The map's copy of the id is shared by all the run's events.
+        // Clone the map's key, so that all of the run's events share one allocation of the id.
         let Some((run, _)) = self.runs.get_key_value(&run) else {
             return Err(format!("an event names the unknown run {:?}", run.as_str()));
         };

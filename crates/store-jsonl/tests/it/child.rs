@@ -1,4 +1,4 @@
-//! This test program run again as another process, which takes orders on its standard input.
+//! Runs this test binary as a child process that reads commands from its standard input.
 
 use std::{
     env,
@@ -13,10 +13,10 @@ use futures_util::future::try_join_all;
 use crate::support::{Folder, Store, creation, note, put_blob, put_run};
 
 const STORE_VARIABLE: &str = "ABIDE_TEST_CHILD_STORE";
-/// Sets replies apart from what the test harness prints.
+/// The prefix that distinguishes replies from the test harness's output.
 const REPLY: &str = "reply: ";
 
-/// Killed with SIGKILL when dropped.
+/// A child process, which is killed with SIGKILL when dropped.
 pub(crate) struct Child {
     process: process::Child,
     output: Lines<BufReader<ChildStdout>>,
@@ -32,7 +32,7 @@ impl Child {
         let mut process = Command::new("sh")
             .args(["-c", &format!("{setup} && exec \"$@\""), "sh"])
             .arg(env::current_exe().unwrap())
-            .args(["--exact", "child::take_orders", "--ignored", "--nocapture"])
+            .args(["--exact", "child::run_commands", "--ignored", "--nocapture"])
             .env(STORE_VARIABLE, folder.store())
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -42,18 +42,18 @@ impl Child {
         Self { process, output }
     }
 
-    pub(crate) fn order(&mut self, order: &str) {
-        writeln!(self.process.stdin.as_ref().unwrap(), "{order}").unwrap();
+    pub(crate) fn send(&mut self, command: &str) {
+        writeln!(self.process.stdin.as_ref().unwrap(), "{command}").unwrap();
     }
 
-    /// The next reply, or `None` once the child is dead.
+    /// Returns the next reply, or `None` once the child has exited.
     pub(crate) fn reply(&mut self) -> Option<String> {
         self.output.find_map(|line| Some(line.unwrap().split_once(REPLY)?.1.to_owned()))
     }
 
-    pub(crate) fn ask(&mut self, order: &str) -> String {
-        self.order(order);
-        self.reply().expect("the child lives")
+    pub(crate) fn ask(&mut self, command: &str) -> String {
+        self.send(command);
+        self.reply().expect("the child is still running")
     }
 
     pub(crate) fn kill(&mut self) {
@@ -61,7 +61,7 @@ impl Child {
         self.process.wait().unwrap();
     }
 
-    /// How much it has read from files and pipes.
+    /// Returns how many bytes the child has read from files and pipes.
     #[cfg(target_os = "linux")]
     pub(crate) fn read_bytes(&self) -> u64 {
         let counters = std::fs::read_to_string(format!("/proc/{}/io", self.process.id())).unwrap();
@@ -76,24 +76,25 @@ impl Drop for Child {
 }
 
 #[tokio::test]
-#[ignore = "not a test, but the other process in those that need one"]
-async fn take_orders() {
+#[ignore = "runs only as the child process of other tests"]
+async fn run_commands() {
     let Some(dir) = env::var_os(STORE_VARIABLE) else { return };
     let mut store = None;
-    for order in io::stdin().lines().map(Result::unwrap) {
-        // Opened at the first order, so that a test can have many children open it at once.
+    for command in io::stdin().lines().map(Result::unwrap) {
+        // Open the store at the first command, so a test can make many children open it
+        // concurrently.
         if store.is_none() {
             store = Some(Store::open(Path::new(&dir)).await);
         }
-        let words: Vec<_> = order.split(' ').collect();
-        let reply = obey(store.as_ref().unwrap(), &words).await;
+        let words: Vec<_> = command.split(' ').collect();
+        let reply = execute(store.as_ref().unwrap(), &words).await;
         println!("{REPLY}{}", reply.unwrap_or_else(|error| error.to_string()));
     }
 }
 
-async fn obey(store: &Store, order: &[&str]) -> Result<String> {
+async fn execute(store: &Store, command: &[&str]) -> Result<String> {
     let filler = |size_bytes: &str| "x".repeat(size_bytes.parse().unwrap());
-    let commit = match *order {
+    let commit = match *command {
         ["create", tree] => creation(tree),
         ["create", tree, "with", run] => creation(tree).with(put_run(run, tree)),
         ["append", tree, text] => note(tree, text),
@@ -125,7 +126,7 @@ async fn obey(store: &Store, order: &[&str]) -> Result<String> {
             };
             return Ok(try_join_all((0..count.parse().unwrap()).map(run)).await?.len().to_string());
         }
-        _ => panic!("unknown order {order:?}"),
+        _ => panic!("unknown command {command:?}"),
     };
     store.send(commit).await.map(|_| "ok".to_owned())
 }

@@ -1,4 +1,4 @@
-//! The suite that every backend passes.
+//! Runs the conformance suite that every backend must pass.
 
 use abide_store_api::conformance::Fixture;
 use abide_store_jsonl::JsonlLocalAgentStore;

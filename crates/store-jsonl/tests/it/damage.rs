@@ -1,4 +1,4 @@
-//! Torn tails, and damage that no crash explains.
+//! Torn tails, and damage that a crash cannot cause.
 
 use std::{fs, path::Path};
 
@@ -60,7 +60,7 @@ async fn blocks_that_a_power_cut_left_unwritten_are_a_torn_tail() {
 }
 
 #[tokio::test]
-async fn damage_names_its_line_and_spares_other_trees() {
+async fn damage_is_reported_by_line_and_affects_no_other_tree() {
     const ORPHAN: &str =
         r#"{"id":"a","origin":"o","project":"p","status":"s","updatedAt":1,"body":{}}"#;
     type Edit = fn(String) -> String;
@@ -124,7 +124,7 @@ async fn repair_drops_a_stray_line_and_keeps_all_commits() {
 }
 
 #[tokio::test]
-async fn what_repair_cannot_mend_is_explained_left_alone_and_can_be_deleted() {
+async fn an_unrepairable_tree_is_explained_left_alone_and_can_be_deleted() {
     let folder = Folder::repository();
     let store = folder.open().await;
     for tree in ["wide", "copied"] {
@@ -168,7 +168,7 @@ async fn a_log_cannot_name_a_blob_outside_its_folder() {
 }
 
 #[tokio::test]
-async fn a_missing_segment_is_not_taken_for_the_end() {
+async fn a_missing_segment_is_not_mistaken_for_the_end_of_the_log() {
     let folder = Folder::plain();
     let store = folder.open().await;
     store.create("t", &["one"]).await;
@@ -180,7 +180,7 @@ async fn a_missing_segment_is_not_taken_for_the_end() {
 }
 
 #[tokio::test]
-async fn a_torn_commit_of_entries_applies_not_at_all() {
+async fn no_part_of_a_torn_entry_commit_applies() {
     let folder = Folder::plain();
     let store = folder.open().await;
     store.set(&[("a", "1")]).await;
@@ -200,7 +200,7 @@ async fn a_torn_commit_of_entries_applies_not_at_all() {
 }
 
 #[tokio::test]
-async fn an_entry_s_key_that_a_hand_made_too_long_is_damage() {
+async fn an_entry_key_edited_to_be_too_long_is_damage() {
     let folder = Folder::plain();
     folder.open().await.set(&[("short", "1")]).await;
     let log = files(&folder.store().join("entries")).pop().unwrap();

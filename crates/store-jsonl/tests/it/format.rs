@@ -1,4 +1,4 @@
-//! What the files look like, and the ways in which people save them again.
+//! The file format, and the ways in which editors change a file when they save it.
 
 use std::{collections::HashSet, fs};
 
@@ -11,7 +11,7 @@ use abide_store_jsonl::JsonlLocalAgentStore;
 use crate::support::{Folder, agent, creation, event, files, json, note, put_blob};
 
 #[tokio::test]
-async fn lines_are_spelled_as_documented() {
+async fn lines_are_encoded_as_documented() {
     let folder = Folder::plain();
     let store = folder.open().await;
     let run = || "t-run".into();
@@ -38,7 +38,7 @@ async fn lines_are_spelled_as_documented() {
 
 #[tokio::test]
 async fn a_log_reads_the_same_however_it_was_saved() {
-    let savings: [fn(String) -> String; 9] = [
+    let rewrites: [fn(String) -> String; 9] = [
         |log| log.replace('\n', "\r\n"),
         |log| log.replacen('\n', "\r\n", 1),
         |log| format!("\u{feff}{log}"),
@@ -53,7 +53,7 @@ async fn a_log_reads_the_same_however_it_was_saved() {
     let live = folder.open().await;
     live.create("t", &["one", "two"]).await;
     let clean = fs::read_to_string(folder.log("t")).unwrap();
-    for save in savings {
+    for save in rewrites {
         let saved = save(clean.clone());
         fs::write(folder.log("t"), &saved).unwrap();
         assert_eq!(live.notes("t").await, ["one", "two"], "{saved:?}");
@@ -75,7 +75,7 @@ async fn a_value_edited_by_hand_is_what_a_live_handle_reads() {
     assert_eq!(store.notes("t").await, ["[removed]", "two"]);
     let listed = store.agents(Default::default()).await;
     assert_eq!(listed.unwrap().items[0].record.status, "done");
-    // The file grows by one byte, which is a newline, as if a blank line had been appended.
+    // The file grows by one byte and ends in a newline, as if a blank line had been appended.
     folder.edit_log("t", |log| log.replace("two", "twos"));
     assert_eq!(store.notes("t").await, ["[removed]", "twos"]);
 }

@@ -1,4 +1,4 @@
-//! A store in a checkout.
+//! A store inside a git checkout.
 
 use std::{fs, time::Duration};
 
@@ -79,7 +79,7 @@ async fn no_file_passes_50_mib() {
 }
 
 #[tokio::test]
-async fn a_checkout_is_the_new_truth_under_a_live_handle() {
+async fn an_open_handle_follows_a_git_checkout() {
     let folder = Folder::repository();
     let store = folder.open().await;
     store.create("t", &["base"]).await;
@@ -95,7 +95,7 @@ async fn a_checkout_is_the_new_truth_under_a_live_handle() {
     assert_eq!(store.roots().await, ["t"]);
     assert_eq!(store.settings().await.unwrap(), [""; 0]);
     assert_eq!(store.run(&"only-run".into()).await.unwrap(), None);
-    // As long as the other branch's line, so that size tells nothing.
+    // This line is the same length as the other branch's, so file size cannot reveal the change.
     store.append("t", &["main"]).await;
     folder.commit_all();
 
@@ -107,7 +107,7 @@ async fn a_checkout_is_the_new_truth_under_a_live_handle() {
 }
 
 #[tokio::test]
-async fn ids_and_queues_follow_a_pull_at_once() {
+async fn ids_and_queues_reflect_a_pull_immediately() {
     let origin = Folder::repository();
     let theirs = origin.open().await;
     theirs.create("t", &[]).await;
@@ -172,7 +172,7 @@ async fn handles_from_before_and_after_git_init_agree() {
     assert!(!folder.git("ls-files").contains(".abide-local"));
 
     drop((early, also_early));
-    // A process that another test is starting may share their locks for a moment.
+    // A process that another test is spawning may briefly share the dropped handles' locks.
     let moved = async {
         while folder.store().join(".abide-local").exists() {
             folder.open().await;
@@ -184,7 +184,7 @@ async fn handles_from_before_and_after_git_init_agree() {
 }
 
 #[tokio::test]
-async fn an_owner_whose_agent_runs_git_init_moves_out_of_the_way_of_git_clean() {
+async fn a_lease_survives_git_init_followed_by_git_clean() {
     let folder = Folder::plain();
     let store = folder.open().await;
     store.create("t", &[]).await;

@@ -1,4 +1,4 @@
-//! The limits that the manual gives for the store's files, at each and one past it.
+//! The documented limits on the store's files, tested at each limit and one past it.
 
 use std::fs;
 
@@ -53,7 +53,7 @@ async fn a_line_is_at_most_49_mib() {
     let store = folder.open().await;
     store.create("t", &[]).await;
     let size_bytes = |segment| fs::metadata(folder.log("t").with_file_name(segment)).unwrap().len();
-    // In the line, each line break takes two bytes and each space one.
+    // In the log line, each line break takes two bytes and each space takes one.
     let send = |breaks: usize, spaces: usize| {
         let payload = format!("[{}{}]", "\n".repeat(breaks), " ".repeat(spaces));
         store.send(TreeCommit::new("t".into()).with(event("t-run", json(&payload))))
@@ -61,7 +61,7 @@ async fn a_line_is_at_most_49_mib() {
     let before = size_bytes("000001.jsonl");
     send(1, 0).await.unwrap();
     let small_line = (size_bytes("000001.jsonl") - before) as usize - "\n".len();
-    // A line that starts a segment gains `prev`.
+    // A line that starts a segment also has a `prev` field.
     let room = LIMIT_BYTES - small_line - r#","prev":"0123456789abcdef""#.len();
     let (breaks, spaces) = (1 + (18 << 20), room - (36 << 20));
 
@@ -79,7 +79,7 @@ async fn a_line_of_entries_that_is_too_long_fails_no_other_commit() {
     let keys: Vec<_> = (0..25).map(|key| key.to_string()).collect();
     let large = setting(&keys.iter().map(|key| (&**key, &*value)).collect::<Vec<_>>());
 
-    // While the first is being refused, the other two gather in one batch.
+    // While the first commit is being rejected, the other two are queued in one batch.
     let (first, second, small) = tokio::join!(
         store.commit(large.clone().into()),
         store.commit(large.into()),
@@ -119,7 +119,7 @@ async fn entries_revisions_stop_at_their_limit_and_a_refused_line_is_never_writt
     let last = setting(&[("last", "1")]);
     assert_eq!(store.commit(last.clone().into()).await.unwrap().revision.0, MAX_COUNTER);
     let refusal = store.commit(setting(&[("past", "1")]).into()).await.unwrap_err().to_string();
-    // A retry syncs the file, with whatever is staged in it.
+    // A retry syncs the file, which would also write any line left staged in it.
     store.commit(last.into()).await.unwrap();
     assert_eq!(store.check().await.unwrap(), []);
     assert_eq!(folder.open().await.settings().await.unwrap(), ["first=1", "last=1"]);

@@ -1,4 +1,4 @@
-//! The JSONL store against the shared suite, real git, real processes and real kills.
+//! Tests the JSONL store with the conformance suite, real git, real processes and real kills.
 #![cfg(unix)]
 
 mod child;

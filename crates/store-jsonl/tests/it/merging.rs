@@ -1,4 +1,4 @@
-//! Branches and clones that come together again.
+//! Merging branches and clones that both changed the store.
 
 use std::{fs, path::Path};
 
@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::support::{Folder, Store, agent, corruption, creation, event, note, put_blob, put_run};
 
-/// Commits both checkouts and pulls `theirs` into `ours`. Says whether git saw no conflict.
+/// Commits both checkouts and merges `theirs` into `ours`. Returns whether the merge was clean.
 fn merge(ours: &Folder, theirs: &Folder) -> bool {
     ours.commit_all();
     theirs.commit_all();
@@ -15,7 +15,7 @@ fn merge(ours: &Folder, theirs: &Folder) -> bool {
     ours.try_git("merge --no-edit FETCH_HEAD").status.success()
 }
 
-/// Two checkouts that share tree `t`, with the note `base`, and tree `calm`.
+/// Returns two checkouts that share the tree `t`, which has the note `base`, and the tree `calm`.
 async fn two_clones() -> (Folder, Folder) {
     let ours = Folder::repository();
     let store = ours.open().await;
@@ -26,7 +26,7 @@ async fn two_clones() -> (Folder, Folder) {
     (ours, theirs)
 }
 
-/// Repairs the store, and gives the ids of the trees that this added.
+/// Repairs the store, and returns the ids of the trees that the repair added.
 async fn repair(store: &Store, original: &str) -> Vec<String> {
     let before = store.roots().await;
     assert_eq!(store.repair().await.unwrap().len(), 1);
@@ -54,7 +54,7 @@ async fn clones_that_each_start_a_store_merge_cleanly() {
 #[tokio::test]
 async fn entries_merge_across_branches_even_without_a_union_merge() {
     let folder = Folder::repository();
-    // As on a git host, which pays no heed to the attribute.
+    // Simulate a git host, which ignores the `merge=union` attribute.
     fs::write(folder.root().join(".git/info/attributes"), "*.jsonl merge=text\n").unwrap();
     let store = folder.open().await;
     store.set(&[("gone", "0"), ("x", "0"), ("y", "0")]).await;
@@ -109,7 +109,7 @@ async fn a_tree_continued_on_both_sides_is_refused_until_repair_keeps_both() {
         assert_eq!(store.read_blob(&second, "b").await.unwrap(), b"theirs");
         assert_eq!(store.check().await.unwrap(), []);
 
-        // As if the repair had been killed before its last step.
+        // Simulate a repair that was killed before its last step.
         fs::write(ours.log("t"), merged).unwrap();
         assert_eq!(repair(&store, "t").await, [""; 0]);
         assert_eq!(store.roots().await, ["calm", "t", &second]);
@@ -125,7 +125,7 @@ async fn the_second_side_gets_ids_of_the_same_shape_inside_its_json_too() {
     };
     let (ours, theirs) = two_clones().await;
     let (store, other) = (ours.open().await, theirs.open().await);
-    // Both start the same tree, as two runs with one key do.
+    // Both clones create the same tree, as two runs with the same key would.
     for store in [&store, &other] {
         let mut record = agent(&child, Some(&root));
         record.body = Value::from(root.as_str()).into();
@@ -158,7 +158,8 @@ async fn the_second_side_gets_ids_of_the_same_shape_inside_its_json_too() {
 #[tokio::test]
 async fn sides_are_told_apart_across_segments() {
     let large = "x".repeat(16 << 20);
-    // Git sees no conflict in the first case, and in the second both sides stop at one revision.
+    // In the first case git sees no conflict. In the second, both sides of the first segment end at
+    // the same revision.
     for shared_segment in [&[][..], &["theirs"]] {
         let (ours, theirs) = two_clones().await;
         let (store, other) = (theirs.open().await, ours.open().await);
@@ -178,11 +179,11 @@ async fn sides_are_told_apart_across_segments() {
 }
 
 #[tokio::test]
-async fn a_side_that_the_other_merely_continues_is_no_second_tree() {
+async fn a_side_that_is_a_prefix_of_the_other_does_not_become_a_second_tree() {
     let (ours, theirs) = two_clones().await;
     let (store, other) = (ours.open().await, theirs.open().await);
     other.append("t", &["one"]).await;
-    // As after a squash merge: the same line, and no common ancestor that has it.
+    // Simulate a squash merge: both sides have the line, but no common ancestor does.
     fs::copy(theirs.log("t"), ours.log("t")).unwrap();
     other.append("t", &["two"]).await;
     assert!(!merge(&ours, &theirs));

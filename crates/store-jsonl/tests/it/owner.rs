@@ -1,4 +1,4 @@
-//! An owned tree, in the repository in which its own agent runs git.
+//! An owned tree whose agent runs git in the repository that contains the store.
 
 use std::{
     fs,
@@ -15,7 +15,7 @@ use crate::{
     support::{Folder, Store, files, note, put_blob},
 };
 
-const SABOTAGE: [fn(&Folder); 7] = [
+const DISRUPTIONS: [fn(&Folder); 7] = [
     |folder| drop(folder.git("stash -u")),
     |folder| drop(folder.git("stash --all")),
     |folder| drop(folder.git("clean -ffdx")),
@@ -25,7 +25,8 @@ const SABOTAGE: [fn(&Folder); 7] = [
     |folder| folder.edit_log("t", |log| log[..log.len() / 2].to_owned()),
 ];
 
-/// An owner of tree `t`, which has the note `old` and then, not yet in git, `new` and a blob.
+/// Creates and claims the tree `t`. The tree has the note `old`, followed by the note `new` and a
+/// blob that are not committed to git.
 async fn owner(is_tracked: bool) -> (Folder, Store, Lease) {
     let folder = Folder::repository();
     let store = folder.open().await;
@@ -38,7 +39,7 @@ async fn owner(is_tracked: bool) -> (Folder, Store, Lease) {
     (folder, store, lease)
 }
 
-/// Asserts on what a clone gets, so that nothing but the store's own files can be the source.
+/// Checks the tree in a fresh clone, so that the data can only come from the store's tracked files.
 async fn assert_in_git(folder: &Folder, notes: &[&str]) {
     folder.git("add -A");
     folder.git("commit --allow-empty -m work");
@@ -51,20 +52,20 @@ async fn assert_in_git(folder: &Folder, notes: &[&str]) {
 }
 
 #[tokio::test]
-async fn an_owner_puts_back_its_lines_and_blobs() {
-    for (sabotage, is_tracked) in SABOTAGE.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+async fn an_owner_restores_its_lines_and_blobs() {
+    for (disrupt, is_tracked) in DISRUPTIONS.into_iter().flat_map(|it| [(it, false), (it, true)]) {
         let (folder, store, lease) = owner(is_tracked).await;
-        sabotage(&folder);
+        disrupt(&folder);
         store.send(note("t", "next").fenced(lease.fence).after(Seq(2))).await.unwrap();
         assert_in_git(&folder, &["old", "new", "next"]).await;
     }
 }
 
 #[tokio::test]
-async fn an_owner_puts_them_back_before_it_lets_go() {
-    for sabotage in SABOTAGE {
+async fn an_owner_restores_lost_files_before_it_releases_its_lease() {
+    for disrupt in DISRUPTIONS {
         let (folder, store, lease) = owner(true).await;
-        sabotage(&folder);
+        disrupt(&folder);
         store.release(&lease).await.unwrap();
         assert_in_git(&folder, &["old", "new"]).await;
     }
@@ -72,26 +73,26 @@ async fn an_owner_puts_them_back_before_it_lets_go() {
 
 #[tokio::test]
 async fn outsiders_commits_before_and_after_the_loss_are_kept() {
-    for sabotage in SABOTAGE {
+    for disrupt in DISRUPTIONS {
         let (folder, store, lease) = owner(true).await;
         let mut outsider = Child::start(&folder);
         assert_eq!(outsider.ask("append t before"), "ok");
-        sabotage(&folder);
+        disrupt(&folder);
         assert_eq!(outsider.ask("append t after"), "ok");
-        sabotage(&folder);
+        disrupt(&folder);
         store.send(note("t", "next").fenced(lease.fence).after(Seq(4))).await.unwrap();
         assert_in_git(&folder, &["old", "new", "before", "after", "next"]).await;
     }
 }
 
 #[tokio::test]
-async fn the_lines_come_back_even_if_the_owner_is_killed_first() {
-    for (sabotage, is_tracked) in SABOTAGE.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+async fn lost_lines_are_restored_even_if_the_owner_is_killed_first() {
+    for (disrupt, is_tracked) in DISRUPTIONS.into_iter().flat_map(|it| [(it, false), (it, true)]) {
         let (folder, store, lease) = owner(is_tracked).await;
         store.release(&lease).await.unwrap();
         let mut child = Child::start(&folder);
         assert_eq!([child.ask("claim t child"), child.ask("append t last")], ["ok"; 2]);
-        sabotage(&folder);
+        disrupt(&folder);
         child.kill();
         assert_eq!(folder.open().await.roots().await, ["t"]);
         assert_in_git(&folder, &["old", "new", "last"]).await;
@@ -99,12 +100,12 @@ async fn the_lines_come_back_even_if_the_owner_is_killed_first() {
 }
 
 #[tokio::test]
-async fn a_dead_owner_does_not_follow_the_user_to_another_branch() {
+async fn a_dead_owners_lines_are_not_restored_on_another_branch() {
     let (folder, store, _) = owner(true).await;
     drop(store);
     folder.git("checkout -b saved");
     folder.commit_all();
-    // Git may be quicker than the file system's clock.
+    // Repeat until HEAD's timestamp changes, because git may run within one tick of the file clock.
     let head = folder.root().join(".git/HEAD");
     let modified = || fs::metadata(&head).unwrap().modified().unwrap();
     let switched_at = modified();
@@ -115,11 +116,11 @@ async fn a_dead_owner_does_not_follow_the_user_to_another_branch() {
 
     assert_eq!(folder.open().await.notes("t").await, ["old"]);
     folder.assert_clean();
-    assert!(folder.warnings()[0].contains("is kept in"));
+    assert!(folder.warnings()[0].contains("is saved in"));
 }
 
 #[tokio::test]
-async fn a_released_or_deleted_tree_is_not_put_back() {
+async fn a_released_or_deleted_tree_is_not_restored() {
     let (folder, store, lease) = owner(true).await;
     store.release(&lease).await.unwrap();
     folder.git("stash -u");
@@ -131,18 +132,18 @@ async fn a_released_or_deleted_tree_is_not_put_back() {
 }
 
 #[tokio::test]
-async fn another_history_under_an_owner_is_set_aside_and_not_lost() {
+async fn a_log_that_is_changed_while_owned_is_backed_up() {
     let (folder, store, lease) = owner(true).await;
     folder.edit_log("t", |log| log.replace("\"new\"", "\"someone else's\""));
     store.send(note("t", "next").fenced(lease.fence)).await.unwrap();
     assert_in_git(&folder, &["old", "new", "next"]).await;
     let warnings = folder.warnings();
-    let (_, backup) = warnings[0].split_once("is kept in ").unwrap();
+    let (_, backup) = warnings[0].split_once("is saved in ").unwrap();
     assert!(fs::read_to_string(&files(backup.as_ref())[0]).unwrap().contains("someone else's"));
 }
 
 #[tokio::test]
-async fn commits_that_are_pulled_under_an_owner_are_kept() {
+async fn commits_pulled_into_an_owned_tree_are_kept() {
     let (folder, store, lease) = owner(true).await;
     folder.commit_all();
     let clone = folder.clone_with("");
@@ -184,7 +185,7 @@ async fn git_running_during_commits_loses_none() {
         let is_over = AtomicBool::new(false);
         thread::scope(|scope| {
             scope.spawn(|| {
-                // Either may fail, on a file that appears while it works.
+                // Either command may fail on a file that appears while it runs.
                 for command in ["clean -ffdx", "reset --hard"].repeat(25) {
                     folder.try_git(command);
                 }

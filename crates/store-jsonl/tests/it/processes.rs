@@ -1,4 +1,4 @@
-//! Many processes on one store, and the limits that the system puts on them.
+//! Many processes sharing one store, and operating system limits on those processes.
 
 use std::fs;
 
@@ -12,9 +12,9 @@ use crate::{
     support::{Folder, creation, files, put_run},
 };
 
-/// Gives every child its order, and only then gathers the replies.
-fn ask_all(children: &mut [Child], order: impl Fn(usize) -> String) -> Vec<String> {
-    children.iter_mut().enumerate().for_each(|(index, child)| child.order(&order(index)));
+/// Sends a command to every child before reading any reply, so that they run concurrently.
+fn ask_all(children: &mut [Child], command: impl Fn(usize) -> String) -> Vec<String> {
+    children.iter_mut().enumerate().for_each(|(index, child)| child.send(&command(index)));
     children.iter_mut().map(|child| child.reply().unwrap()).collect()
 }
 
@@ -23,7 +23,7 @@ fn count_ok(replies: &[String]) -> usize {
 }
 
 #[tokio::test]
-async fn sixteen_processes_start_on_no_store_and_lose_nothing() {
+async fn sixteen_processes_create_a_store_concurrently_and_lose_nothing() {
     for folder in [Folder::plain(), Folder::repository()] {
         let mut children: Vec<_> = (0..16).map(|_| Child::start(&folder)).collect();
         assert_eq!(ask_all(&mut children, |index| format!("create t{index}")), ["ok"; 16]);
@@ -85,7 +85,7 @@ async fn a_kill_loses_no_acknowledged_commit_and_leaves_none_half_done() {
         if round % 2 == 0 {
             assert_eq!(child.ask("claim t child"), "ok");
         }
-        (0..200).for_each(|index| child.order(&format!("pair t {round}.{index}")));
+        (0..200).for_each(|index| child.send(&format!("pair t {round}.{index}")));
         let mut replies: Vec<_> = (0..=round).map(|_| child.reply().unwrap()).collect();
         child.kill();
         replies.extend(std::iter::from_fn(|| child.reply()));
@@ -99,19 +99,19 @@ async fn a_kill_loses_no_acknowledged_commit_and_leaves_none_half_done() {
 }
 
 #[tokio::test]
-async fn an_append_that_finds_no_room_leaves_nothing_behind() {
+async fn an_append_that_runs_out_of_space_leaves_nothing_behind() {
     let folder = Folder::repository();
     let store = folder.open().await;
     store.create("t", &["before"]).await;
     let (log, listing) = (fs::read(folder.log("t")).unwrap(), files(&folder.store()));
 
-    // The limit is 8 or 16 KiB, as shells differ, and a write that passes it is cut short.
+    // The limit is 8 or 16 KiB, depending on the shell. A write that exceeds it is truncated.
     let mut child = Child::start_after(&folder, "trap '' XFSZ && ulimit -f 16");
-    for order in
+    for command in
         ["append t 40000 bytes", "claim t child", "append t 40000 bytes", "blobs t 9 40000"]
     {
-        let reply = child.ask(order);
-        assert_eq!(reply.starts_with("cannot "), !order.starts_with("claim"), "{reply}");
+        let reply = child.ask(command);
+        assert_eq!(reply.starts_with("cannot "), !command.starts_with("claim"), "{reply}");
         assert_eq!(fs::read(folder.log("t")).unwrap(), log);
         assert_eq!(files(&folder.store()), listing);
     }
@@ -161,31 +161,31 @@ async fn an_owner_reads_only_the_lines_that_others_add() {
 }
 
 #[tokio::test]
-async fn a_watch_hears_of_another_process() {
+async fn a_watch_sees_a_commit_from_another_process() {
     let folder = Folder::repository();
     let store = folder.open().await;
     store.create("t", &[]).await;
     let mut child = Child::start(&folder);
     let watch = store.watch(Watch::Tree("t".into(), Revision(1)));
-    let (heard, ()) = tokio::join!(watch, async { child.order("append t news") });
+    let (heard, ()) = tokio::join!(watch, async { child.send("append t news") });
     heard.unwrap();
     assert_eq!(store.notes("t").await, ["news"]);
 }
 
 #[tokio::test]
-async fn indexes_can_be_deleted_or_spoilt_under_a_live_handle() {
+async fn indexes_can_be_deleted_or_corrupted_while_a_handle_is_open() {
     let folder = Folder::plain();
     let index = folder.store().join(".abide-local/index");
     let (store, other) = (folder.open().await, folder.open().await);
-    let spoilers: [&dyn Fn(); 2] = [&|| fs::remove_dir_all(&index).unwrap(), &|| {
+    let corruptions: [&dyn Fn(); 2] = [&|| fs::remove_dir_all(&index).unwrap(), &|| {
         files(&index).iter().for_each(|file| fs::write(file, "{\0").unwrap());
     }];
-    for (round, spoil) in spoilers.iter().enumerate() {
+    for (round, corrupt) in corruptions.iter().enumerate() {
         assert_eq!(store.roots().await.len(), round);
         let tree = format!("t{round}");
         let queued = creation(&tree).with(Change::SetQueue(Some("p".to_owned())));
         other.send(queued.with(Change::SetDue(Some(Timestamp(0))))).await.unwrap();
-        spoil();
+        corrupt();
         assert!(store.run(&format!("{tree}-run").into()).await.unwrap().is_some());
         let claimed = store.try_claim(ClaimTarget::Queue("p".to_owned()), "worker").await;
         assert!(matches!(claimed, Claimed::Granted(lease) if lease.tree.as_str() == tree));
@@ -210,7 +210,7 @@ async fn ids_stay_unique_when_old_notices_are_dropped() {
 }
 
 #[tokio::test]
-async fn a_tree_that_stays_locked_does_not_hold_up_the_others() {
+async fn a_tree_that_stays_locked_does_not_block_the_others() {
     let folder = Folder::plain();
     folder.open().await.create("stuck", &["one"]).await;
     let lock = fs::File::open(folder.store().join(".abide-local/locks/stuck")).unwrap();

@@ -1,4 +1,4 @@
-//! A folder with a store in it, which may be a git checkout, and short ways to fill the store.
+//! A temporary folder for a store, optionally a git checkout, and helpers that fill the store.
 
 use std::{
     fs, io,
@@ -36,7 +36,7 @@ impl Folder {
         self.git("commit --allow-empty -m start");
     }
 
-    /// Clones the repository, with further options for `git clone`.
+    /// Clones the repository, passing `options` to `git clone`.
     pub(crate) fn clone_with(&self, options: &str) -> Self {
         let clone = Self::plain();
         clone.git(&format!("clone {options} {} .", self.root().display()));
@@ -51,7 +51,7 @@ impl Folder {
         self.root().join("history")
     }
 
-    /// The first segment of a tree's log.
+    /// Returns the path of the first segment of a tree's log.
     pub(crate) fn log(&self, tree: &str) -> PathBuf {
         self.store().join("trees").join(tree).join("000001.jsonl")
     }
@@ -90,7 +90,7 @@ impl Folder {
         assert_eq!(self.git("status --porcelain --untracked-files=all"), "");
     }
 
-    /// The warnings that any store has logged about files in this folder.
+    /// Returns the warnings that any store has logged about files in this folder.
     pub(crate) fn warnings(&self) -> Vec<String> {
         let name = self.root().file_name().unwrap().to_str().unwrap();
         let all = String::from_utf8(WARNINGS.lock().unwrap().clone()).unwrap();
@@ -115,7 +115,7 @@ fn record_warnings() {
     INSTALL.call_once(|| subscriber.with_writer(|| Recorder).init());
 }
 
-/// Every file under `dir`.
+/// Returns every file under `dir`, sorted.
 pub(crate) fn files(dir: &Path) -> Vec<PathBuf> {
     let paths = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
     let mut files: Vec<_> =
@@ -124,7 +124,7 @@ pub(crate) fn files(dir: &Path) -> Vec<PathBuf> {
     files
 }
 
-/// The place and problem of a read that had to find damage.
+/// Asserts that a read failed with `Corrupt`, and returns the error's place and problem.
 #[track_caller]
 pub(crate) fn corruption<T>(read: Result<T>) -> (String, String) {
     match read.map(drop) {
@@ -162,19 +162,19 @@ pub(crate) fn event(run: &str, payload: Json) -> Change {
     Change::Append(NewEvent { at: Timestamp(2), ..NewEvent::new(run.into(), "note", payload) })
 }
 
-/// A commit that creates a tree with one run, whose id is the tree's with `-run` added.
+/// Returns a commit that creates a tree with one run, whose id is the tree's id plus `-run`.
 pub(crate) fn creation(tree: &str) -> TreeCommit {
     TreeCommit::new(tree.into())
         .with(Change::PutAgent(agent(tree, None), Expect::Absent))
         .with(put_run(&format!("{tree}-run"), tree))
 }
 
-/// A commit of one event, whose payload is the string `text`, to the run that [`creation`] makes.
+/// Returns a commit that appends an event with the payload `text` to the run from [`creation`].
 pub(crate) fn note(tree: &str, text: &str) -> TreeCommit {
     TreeCommit::new(tree.into()).with(event(&format!("{tree}-run"), Json::encode(text).unwrap()))
 }
 
-/// A commit that sets each key to its JSON, or deletes it if that is empty.
+/// Returns a commit that sets each key to its JSON value, or deletes the key if the value is empty.
 pub(crate) fn setting(entries: &[(&str, &str)]) -> EntryCommit {
     EntryCommit::new(entries.iter().map(|(key, value)| EntryChange {
         namespace: "test".to_owned(),
@@ -227,7 +227,7 @@ impl Store {
         Ok(self.blob(&tree.into(), &id.into()).await?.expect("the tree has the blob").into())
     }
 
-    /// The ids of the root agents, ascending.
+    /// Returns the ids of the root agents in ascending order.
     pub(crate) async fn roots(&self) -> Vec<String> {
         let roots = self.all_agents(AgentQuery { roots_only: true, ..AgentQuery::default() });
         let ids = roots.map_ok(|agent| agent.record.id.to_string());
@@ -252,7 +252,7 @@ impl Store {
         self.commit(setting(entries).into()).await.unwrap();
     }
 
-    /// Every entry, as `key=value`.
+    /// Returns every entry as `key=value`.
     pub(crate) async fn settings(&self) -> Result<Vec<String>> {
         let entries = self.all_entries(EntryQuery::default());
         entries.map_ok(|it| format!("{}={}", it.key, it.value.as_str())).try_collect().await

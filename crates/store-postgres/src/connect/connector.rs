@@ -23,7 +23,7 @@ type Stream = <MakeRustlsConnect as MakeTlsConnect<Socket>>::Stream;
 #[derive(Clone)]
 pub(crate) struct Connector {
     config: Config,
-    /// What to try if the server will not have the connection with TLS, or without.
+    /// The mode to try next if the server rejects the connection in the first mode.
     fallback: Option<SslMode>,
     tls: MakeRustlsConnect,
 }
@@ -56,14 +56,14 @@ impl Connector {
     }
 
     pub(crate) async fn open(&self) -> Result<(Client, Connection<Socket, Stream>), Error> {
-        let turned_away = |error: &Error| {
+        let is_rejected = |error: &Error| {
             is_tls_refusal(error)
                 || error.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
         };
         match (self.config.connect(self.tls.clone()).await, self.fallback) {
-            (Err(first), Some(mode)) if turned_away(&first) => {
+            (Err(first), Some(mode)) if is_rejected(&first) => {
                 let second = self.config.clone().ssl_mode(mode).connect(self.tls.clone()).await;
-                second.map_err(|second| if turned_away(&second) { first } else { second })
+                second.map_err(|second| if is_rejected(&second) { first } else { second })
             }
             (result, _) => result,
         }
@@ -74,7 +74,8 @@ impl deadpool_postgres::Connect for Connector {
     fn connect(&self, _: &Config) -> BoxFuture<'_, Result<(Client, JoinHandle<()>), Error>> {
         Box::pin(async {
             let (client, connection) = self.open().await?;
-            // A request on a connection that fails reports the failure itself.
+            // Ignore a connection error here, because requests on the connection report it
+            // themselves.
             Ok((client, tokio::spawn(async { drop(connection.await) })))
         })
     }

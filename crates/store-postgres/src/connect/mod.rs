@@ -1,4 +1,4 @@
-//! From a URL to connections, by libpq's rules.
+//! Turns a URL into connections, following libpq's rules.
 
 mod connector;
 mod params;
@@ -23,14 +23,27 @@ use crate::{
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const DEFAULT_POOL_SIZE: u16 = 8;
 
-/// The password that connecting to `url` would use: its own, `PGPASSWORD`, or the password file's.
+/// Returns the password that a connection to `url` would use.
 ///
-/// It may read that file, so it blocks.
+/// The password comes from the URL, `PGPASSWORD` or the password file, in that order. Returns
+/// `None` if there is none or the URL is invalid. This function may block while it reads the
+/// password file.
+///
+/// # Examples
+///
+/// ```
+/// let password = abide_store_postgres::password("postgres://app:p%40ss@localhost/app");
+/// assert_eq!(password.as_deref(), Some("p@ss"));
+/// ```
 pub fn password(url: &str) -> Option<String> {
     Params::parse(url).ok()?.or_environment().password()
 }
 
-/// The files on this machine that give access to `url`: its Unix sockets, password file and key.
+/// Returns the local files that grant access to the database at `url`.
+///
+/// These are the server's Unix sockets, the password file and the TLS client key, all as absolute
+/// paths. A sandbox can hide them to keep a process away from the store. The list is empty if the
+/// URL is invalid.
 pub fn local_paths(url: &str) -> Vec<std::path::PathBuf> {
     let Ok(params) = Params::parse(url).map(Params::or_environment) else { return Vec::new() };
     let local = params.servers().filter(|(host, _)| host.starts_with('/'));
@@ -39,21 +52,28 @@ pub fn local_paths(url: &str) -> Vec<std::path::PathBuf> {
     sockets.chain(files.map(str::to_owned)).filter_map(|it| std::path::absolute(it).ok()).collect()
 }
 
-/// `url` as it may be shown: its user, hosts, database and schema, and never a password.
+/// Returns a form of `url` that is safe to display: only its user, hosts, database and schema.
 ///
-/// Nothing is shown of a URL that cannot be read, as any part of it may be the password.
+/// An invalid URL is shown as `postgres://…`, because any part of it may be the password.
+///
+/// # Examples
+///
+/// ```
+/// let shown = abide_store_postgres::display_url("postgres://app:secret@localhost/app");
+/// assert_eq!(shown, "postgres://app@localhost/app");
+/// ```
 pub fn display_url(url: &str) -> String {
     Params::parse(url).map_or_else(|_| "postgres://…".to_owned(), |params| params.to_string())
 }
 
-/// What a URL and the environment say.
+/// The settings from a URL and the environment.
 pub(crate) struct Settings {
     pub(crate) connector: Connector,
     place: String,
     schema: Schema,
     pool_size: u16,
     timeout: Duration,
-    /// Whether there is a transaction pooler, if the URL says.
+    /// Whether there is a transaction pooler, if the URL specifies it with `pgbouncer`.
     pooler: Option<bool>,
     application_name: String,
 }
@@ -84,12 +104,12 @@ impl Settings {
         })
     }
 
-    /// The store's database, on a new pool that is not yet trusted to be direct.
+    /// Creates the database handle with a new pool. It assumes a pooler until `direct` is set.
     pub(crate) fn database(&self) -> Result<Database> {
-        // The connector has the settings, so that the pool has no password to show.
+        // Only the connector has the settings, so the pool cannot print the password.
         let manager =
             Manager::from_connect(Config::new(), self.connector.clone(), ManagerConfig::default());
-        // The connection that was used last has the warmest server process.
+        // The most recently used connection has the server process with the warmest caches.
         let pool = Pool::builder(manager).queue_mode(QueueMode::Lifo);
         let pool = pool.max_size(self.pool_size.into()).build();
         Ok(Database {
@@ -102,10 +122,10 @@ impl Settings {
         })
     }
 
-    /// Whether each connection has a server session to itself.
+    /// Returns whether each connection has its own server session, with no pooler in between.
     ///
-    /// Such a session began with our startup message. A pooler begins sessions with its own, and
-    /// applies ours with `SET`, which the server records as another source.
+    /// A direct session starts with our startup message. A pooler starts sessions with its own, and
+    /// applies our parameters with `SET`, for which the server records a different source.
     pub(crate) async fn is_direct(&self, database: &Database) -> Result<bool> {
         if let Some(pooler) = self.pooler {
             return Ok(!pooler);

@@ -1,6 +1,6 @@
 //! Connection parameters, from a URL and the environment.
 //!
-//! No message here quotes the URL: one that is mistyped may have its password anywhere.
+//! No error message here quotes the URL, because a mistyped URL may have its password anywhere.
 
 use std::{collections::BTreeMap, env, fmt, path::Path, str::FromStr};
 
@@ -9,7 +9,7 @@ use percent_encoding::percent_decode_str;
 
 use super::passfile;
 
-/// The parameters that the driver reads as they are, and the variable for each that has one.
+/// The parameters that are passed to the driver unchanged, each with its variable if it has one.
 pub(super) const DRIVER: &[(&str, &str)] = &[
     ("host", "PGHOST"),
     ("hostaddr", "PGHOSTADDR"),
@@ -29,7 +29,7 @@ pub(super) const DRIVER: &[(&str, &str)] = &[
     ("tcp_user_timeout", ""),
 ];
 
-/// The parameters that this crate reads.
+/// The parameters that this crate interprets itself.
 const OWN: &[(&str, &str)] = &[
     ("password", "PGPASSWORD"),
     ("passfile", "PGPASSFILE"),
@@ -43,7 +43,7 @@ const OWN: &[(&str, &str)] = &[
     ("pgbouncer", ""),
 ];
 
-/// The files in the home folder that stand in for a parameter, if they exist.
+/// The files in the home directory that are a parameter's default, if they exist.
 const HOME_FILES: &[(&str, &str)] = &[
     ("passfile", ".pgpass"),
     ("sslrootcert", ".postgresql/root.crt"),
@@ -53,7 +53,7 @@ const HOME_FILES: &[(&str, &str)] = &[
 
 const ENCODE: &str = "write @ / ? & and % in a user or password as %40 %2F %3F %26 and %25";
 
-/// Values by libpq's names for them. An empty value is no value.
+/// Parameter values, keyed by libpq's names. An empty value counts as unset.
 #[derive(Default)]
 pub(super) struct Params(BTreeMap<&'static str, String>);
 
@@ -61,7 +61,7 @@ impl Params {
     pub(super) fn parse(url: &str) -> Result<Self> {
         let Some(("postgres" | "postgresql", rest)) = url.trim().split_once("://") else {
             return Err(invalid(
-                "the URL must be like postgres://USER:PASSWORD@HOST:PORT/DATABASE",
+                "the URL must look like postgres://USER:PASSWORD@HOST:PORT/DATABASE",
             ));
         };
         let (authority, rest) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
@@ -73,7 +73,7 @@ impl Params {
         let (user, password) = login.split_once(':').unwrap_or((login, ""));
         let (hosts, ports): (Vec<_>, Vec<_>) = servers.split(',').map(host_and_port).unzip();
         if ports.iter().any(|port| !port.is_empty() && port.parse::<u16>().is_err()) {
-            return Err(invalid(format_args!("the URL's port is not a number to 65535; {ENCODE}")));
+            return Err(invalid(format_args!("the URL's port must be 0 to 65535; {ENCODE}")));
         }
 
         let mut params = Self::default();
@@ -90,8 +90,7 @@ impl Params {
             match pair.split_once('=').map(|(name, value)| (name, known(name), value)) {
                 Some((_, Some((name, _)), value)) => params.set(name, value)?,
                 Some((name, None, _)) if !may_be_password => {
-                    let advice =
-                        "remove it, or see docs/reference/postgres.md for those that exist";
+                    let advice = "remove it, or see docs/reference/postgres.md for the valid ones";
                     return Err(invalid(format_args!("{name:?} is not a parameter; {advice}")));
                 }
                 _ => {
@@ -105,7 +104,7 @@ impl Params {
         Ok(params)
     }
 
-    /// Fills in what is missing from the variables, and then from libpq's defaults.
+    /// Fills in missing parameters from environment variables, and then from libpq's defaults.
     pub(super) fn or_environment(mut self) -> Self {
         for (name, variable) in DRIVER.iter().chain(OWN).filter(|(_, it)| !it.is_empty()) {
             self.or(name, env::var(variable).ok());
@@ -120,7 +119,7 @@ impl Params {
         self.or("user", whoami::username().ok());
         self.or("dbname", self.0.get("user").cloned());
         self.or("application_name", Some("abide".to_owned()));
-        // Unless an address that is silent is given up on, the next one is never tried.
+        // Without a timeout, an unresponsive address would prevent the next one from being tried.
         self.or("connect_timeout", Some("4".to_owned()));
         self
     }
@@ -129,7 +128,7 @@ impl Params {
         self.0.get(name).map(String::as_str)
     }
 
-    /// The value of `name`, which must be what `expected` describes.
+    /// Parses the value of `name`. `expected` describes the valid values in the error message.
     pub(super) fn parsed<T: FromStr>(&self, name: &str, expected: &str) -> Result<Option<T>> {
         let value = self.get(name).map(str::parse).transpose();
         value.map_err(|_| invalid(format_args!("{name} must be {expected}")))
@@ -144,7 +143,7 @@ impl Params {
         })
     }
 
-    /// Each host, with its port if one is given.
+    /// Returns each host, with its port if one is set.
     pub(super) fn servers(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
         let ports = self.get("port").unwrap_or_default().split(',').cycle();
         let hosts = self.get("host").unwrap_or_default().split(',');
@@ -167,7 +166,7 @@ impl Params {
     }
 }
 
-/// A URL of the parameters that say which store is meant.
+/// Formats a URL with only the parameters that identify the store.
 impl fmt::Display for Params {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let part = |before, value: Option<&str>, after| {

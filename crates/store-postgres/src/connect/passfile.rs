@@ -1,12 +1,12 @@
-//! libpq's password file: lines of `host:port:database:user:password`.
+//! Reads libpq's password file, whose lines are `host:port:database:user:password`.
 
 use std::{fs, path::Path};
 
-/// The password on the first line that matches the `wanted` host, port, database and user.
+/// Returns the password from the first line that matches `wanted`: host, port, database and user.
 pub(super) fn find(path: &Path, wanted: [&str; 4]) -> Option<String> {
     #[cfg(unix)]
     if std::os::unix::fs::MetadataExt::mode(&fs::metadata(path).ok()?) & 0o077 != 0 {
-        tracing::warn!("{} is ignored, as others can read it: chmod 600 it", path.display());
+        tracing::warn!("ignoring {} because others can access it; chmod it to 600", path.display());
         return None;
     }
     let bytes = fs::read(path).ok()?;

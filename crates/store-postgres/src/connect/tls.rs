@@ -16,7 +16,7 @@ use rustls::{
 
 use super::params::{Params, invalid};
 
-/// `sslmode`.
+/// The value of `sslmode`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Mode {
     Disable,
@@ -29,7 +29,8 @@ pub(super) enum Mode {
 
 impl Mode {
     pub(super) fn of(params: &Params) -> Result<Self> {
-        // Anyone can get a public authority's certificate, so it proves nothing but a name.
+        // Anyone can get a certificate from a public CA, so it is useless unless its name is
+        // checked.
         let system = params.get("sslrootcert") == Some("system");
         Ok(match params.get("sslmode").unwrap_or(if system { "verify-full" } else { "prefer" }) {
             "verify-full" => Self::VerifyFull,
@@ -47,7 +48,7 @@ impl Mode {
     }
 }
 
-/// The client's side of TLS. It reads files.
+/// Builds the TLS client configuration. Blocks while it reads certificates and keys.
 pub(super) fn config(mode: Mode, params: &Params) -> Result<ClientConfig> {
     let roots = match (mode, params.get("sslrootcert")) {
         (Mode::Disable | Mode::Allow | Mode::Prefer, _) | (Mode::Require, None) => None,
@@ -74,7 +75,7 @@ pub(super) fn config(mode: Mode, params: &Params) -> Result<ClientConfig> {
         None => builder.with_no_client_auth(),
         Some(path) => {
             let key_path = params.get("sslkey").ok_or_else(|| invalid("sslcert needs sslkey"))?;
-            // The parser's message could quote a line of the key.
+            // Discard the parser's error, because it could quote a line of the key.
             let key = PrivateKeyDer::from_pem_file(key_path)
                 .map_err(|_| unusable("sslkey", key_path, "no unencrypted key can be read"))?;
             let paired = builder.with_client_auth_cert(certificates("sslcert", path)?, key);
@@ -87,7 +88,7 @@ pub(super) fn config(mode: Mode, params: &Params) -> Result<ClientConfig> {
 
 fn certificates(name: &str, path: &str) -> Result<Vec<CertificateDer<'static>>> {
     match CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
-        Ok(found) if found.is_empty() => Err(unusable(name, path, "it holds no certificate")),
+        Ok(found) if found.is_empty() => Err(unusable(name, path, "it contains no certificate")),
         found => found.map_err(|error| unusable(name, path, error)),
     }
 }
@@ -110,7 +111,7 @@ impl Trust {
     }
 }
 
-/// Checks as much of a server's certificate as the mode asks for.
+/// Verifies a server's certificate as strictly as `sslmode` requires.
 #[derive(Debug)]
 struct Verifier {
     trust: Option<Trust>,
@@ -131,8 +132,9 @@ impl ServerCertVerifier for Verifier {
         let parsed = ParsedCertificate::try_from(leaf)?;
         let (anchors, all) = (&trust.anchors, self.algorithms.all);
         match verify_server_cert_signed_by_trust_anchor(&parsed, anchors, intermediates, now, all) {
-            // A self-signed certificate is often marked as an authority, which rustls refuses in a
-            // server once it has checked the dates. libpq takes one that is itself trusted.
+            // A self-signed certificate is often marked as a CA. rustls rejects that in a server
+            // certificate, after it has checked the dates. libpq accepts such a certificate if it
+            // is itself trusted, and so do we.
             Err(Error::InvalidCertificate(CertificateError::Other(_)))
                 if trust.certificates.contains(leaf) => {}
             verdict => verdict?,

@@ -1,4 +1,4 @@
-//! The shared suite, on each way to a server.
+//! Runs the conformance suite, both directly and through a pooler.
 
 use std::sync::LazyLock;
 
@@ -22,7 +22,7 @@ mod direct {
     abide_store_api::conformance!(Url(Cluster::shared().fresh_url()));
 }
 
-/// Through a pooler, to a server whose defaults are the least helpful.
+/// Connects through a pooler to a server whose default settings are the worst case for the store.
 mod pooled {
     use super::*;
 

@@ -1,4 +1,5 @@
-//! Round trips, transactions, bytes and plans, which can be counted where time cannot.
+//! Checks costs by counting round trips, transactions, bytes and rows, because timing is
+//! unreliable.
 
 use futures_util::future::join_all;
 
@@ -10,10 +11,10 @@ async fn a_commit_is_one_round_trip_directly_and_through_a_pooler() {
     for port in [Cluster::shared().port(), pooler.port()] {
         let proxy = Proxy::new(port);
         let store = open(&(url(proxy.port(), &fresh_name()) + "&pool_size=1")).await;
-        plant(&store, "prepares the statement").await;
+        create_tree(&store, "prepares the statement").await;
         let before = proxy.round_trips();
         for n in 0..20 {
-            plant(&store, &n.to_string()).await;
+            create_tree(&store, &n.to_string()).await;
         }
         assert_eq!(proxy.round_trips() - before, 20);
     }
@@ -46,7 +47,7 @@ async fn appends_that_wait_together_share_a_transaction() {
     let (cluster, schema) = (Cluster::shared(), fresh_name());
     let store = open(&url(cluster.port(), &schema)).await;
     let leases = join_all((0..32).map(async |n| own(&store, &format!("{n}")).await)).await;
-    // On one thread, all are queued before any is sent.
+    // The runtime has one thread, so all the commits are queued before any is sent.
     let receipts = join_all(leases.iter().map(|it| store.commit(append(it, 0, "").into()))).await;
     assert!(receipts.iter().all(Result::is_ok));
     let counts = format!("SELECT count(*), count(DISTINCT xmin::text) FROM {schema}.events");
@@ -55,7 +56,7 @@ async fn appends_that_wait_together_share_a_transaction() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_thousand_turns_take_little_more_than_their_payloads() {
-    // Other tests' transactions would keep old versions of the tree's row alive.
+    // Use a private cluster, because other tests' transactions would keep old row versions alive.
     let cluster = Cluster::new("");
     let store = open(&cluster.fresh_url()).await;
     let lease = own(&store, &"long id ".repeat(8)).await;
@@ -69,8 +70,8 @@ async fn a_thousand_turns_take_little_more_than_their_payloads() {
     assert!((1_400_000..2_400_000).contains(&size_bytes), "{size_bytes}");
 }
 
-/// Many trees with a little in each, and tree `1` with a lot.
-const CROWD: &str = "
+/// Creates many small trees, and the large tree `1`.
+const BULK_DATA: &str = "
     SET search_path = abide;
     SELECT setval('trees_no_seq', 1, false), setval('runs_no_seq', 1, false);
     CREATE TEMP VIEW n AS SELECT n, n::text AS id FROM generate_series(1, 5000) n;
@@ -88,7 +89,7 @@ const CROWD: &str = "
     INSERT INTO entries SELECT 'n' || n % 50, id, 1, '1' FROM n;
     INSERT INTO receipts SELECT 'tree:' || id, n, 1, 1 FROM n";
 
-/// A store on one connection, whose every plan is logged.
+/// Opens a store with one connection, on a server that logs every query plan.
 async fn explained() -> (Cluster, Store) {
     let cluster = Cluster::new("shared_preload_libraries = auto_explain\nautovacuum = off");
     let explain = ["log_min_duration=0", "log_analyze=on", "log_nested_statements=on"];
@@ -97,12 +98,12 @@ async fn explained() -> (Cluster, Store) {
     (cluster, open(&url).await)
 }
 
-/// The server changes to generic plans after five executions.
+/// More than five, because the server switches to generic plans after five executions.
 const ROUNDS: u64 = 7;
 
 #[track_caller]
-fn assert_frugal(log: &str) {
-    assert_says(log, "events_by_run");
+fn assert_efficient_plans(log: &str) {
+    assert_contains(log, "events_by_run");
     for plan in log.split("LOG:  duration") {
         let counts = plan.lines().filter_map(|line| {
             let after_actual = line.split_once("(actual").and_then(|it| it.1.split_once("rows="));
@@ -114,15 +115,15 @@ fn assert_frugal(log: &str) {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn no_request_goes_through_more_rows_than_it_needs() -> Result<()> {
+async fn no_request_scans_more_rows_than_it_needs() -> Result<()> {
     let (cluster, store) = explained().await;
-    cluster.sql(&format!("{CROWD}; ANALYZE"));
+    cluster.sql(&format!("{BULK_DATA}; ANALYZE"));
     let before = cluster.log().len();
     for round in 0..ROUNDS {
         read_every_way(&store).await?;
         write_every_way(&store, round).await?;
     }
-    assert_frugal(&cluster.log()[before..]);
+    assert_efficient_plans(&cluster.log()[before..]);
     Ok(())
 }
 
@@ -137,10 +138,10 @@ async fn plans_for_writes_that_were_made_on_an_empty_store_suit_a_full_one() -> 
             store.commit(TreeCommit::new("t".into()).with(keyed("t", "key")).into()).await?;
             store.commit(TreeCommit::new("t".into()).with(Change::DeleteTree).into()).await?;
         }
-        cluster.sql(CROWD);
+        cluster.sql(BULK_DATA);
         let before = cluster.log().len();
         write_every_way(&store, 0).await?;
-        assert_frugal(&cluster.log()[before..]);
+        assert_efficient_plans(&cluster.log()[before..]);
     }
     Ok(())
 }
@@ -192,7 +193,7 @@ async fn read_every_way(store: &Store) -> Result<()> {
 }
 
 async fn write_every_way(store: &Store, round: u64) -> Result<()> {
-    let lease = take(store, "1", LONG).await;
+    let lease = acquire(store, "1", LONG).await;
     store.commit(append(&lease, 5_000 + 2 * round, "").into()).await?;
     store.renew(&lease).await?;
     store.release(&lease).await?;
@@ -203,7 +204,7 @@ async fn write_every_way(store: &Store, round: u64) -> Result<()> {
     let commit = || TreeCommit::new("1".into());
     let (namespace, value) = ("n1".to_owned(), None);
     let commits: [Commit; 5] = [
-        seed(&format!("new {round}")).into(),
+        creation(&format!("new {round}")).into(),
         commit().with(agent("1", None)).with(keyed("1", &id(0))).with(blob).into(),
         (commit().with(Change::DeleteAgent(id(1).into(), Expect::Present)))
             .with(Change::DeleteRun(id(2).into(), Expect::Present))

@@ -1,4 +1,4 @@
-//! Lost replies, ended sessions, restarts and silence.
+//! Lost replies, terminated sessions, restarts and unresponsive servers.
 
 use std::sync::{
     Arc,
@@ -22,7 +22,7 @@ async fn a_commit_whose_reply_is_lost_applies_once() {
     let cases: [(Commit, _, _); 4] = [
         (append(&lease, 0, "lost append").into(), 2, 1),
         (TreeCommit::new("t".into()).with(event("t", "lost event")).into(), 3, 2),
-        (seed("lost").into(), 1, 0),
+        (creation("lost").into(), 1, 0),
         (EntryCommit::new([entry]).into(), 1, 0),
     ];
     for (commit, revision, last_seq) in cases {
@@ -38,7 +38,7 @@ async fn a_commit_whose_reply_is_lost_applies_once() {
 async fn a_claim_whose_reply_is_lost_takes_one_tree() {
     let (store, proxy) = behind_proxy("").await;
     for tree in ["a", "b"] {
-        let queued = seed(tree).with(Change::SetQueue(Some("q".into())));
+        let queued = creation(tree).with(Change::SetQueue(Some("q".into())));
         store.commit(queued.with(Change::SetDue(Some(Timestamp(1)))).into()).await.unwrap();
     }
     proxy.drop_reply_to("unlucky");
@@ -58,24 +58,24 @@ async fn a_silent_connection_is_replaced() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_server_that_never_speaks_is_unavailable() {
-    let mute = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = url(mute.local_addr().unwrap().port(), "abide") + "&timeout=1";
-    let error = soon(Store::connect(&url)).await.unwrap_err();
+async fn a_server_that_never_responds_is_unavailable() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = url(listener.local_addr().unwrap().port(), "abide") + "&timeout=1";
+    let error = with_timeout(Store::connect(&url)).await.unwrap_err();
     assert!(matches!(error, StoreError::Unavailable { .. }), "{error:?}");
-    assert_says(&error.to_string(), "no answer");
+    assert_contains(&error.to_string(), "no answer");
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn an_outage_is_unavailable_and_the_handle_outlives_it() {
+async fn an_outage_is_reported_as_unavailable_and_the_handle_recovers() {
     let cluster = Cluster::new("");
     let store = open(&(cluster.fresh_url() + "&timeout=6")).await;
     let lease = own(&store, "t").await;
     let commit = append(&lease, 0, "patient");
     cluster.stop();
     let (committed, watched) = tokio::join!(
-        soon(store.commit(commit.clone().into())),
-        soon(store.watch(Watch::Tree("t".into(), Revision(1)))),
+        with_timeout(store.commit(commit.clone().into())),
+        with_timeout(store.watch(Watch::Tree("t".into(), Revision(1)))),
     );
     for error in [committed.unwrap_err(), watched.unwrap_err()] {
         assert!(matches!(error, StoreError::Unavailable { .. }), "{error:?}");
@@ -87,7 +87,7 @@ async fn an_outage_is_unavailable_and_the_handle_outlives_it() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn every_write_survives_a_crash_though_the_default_is_not_to_sync() {
-    // Nothing else writes out what an unsynced commit leaves in memory.
+    // With these settings, no background process flushes an unsynced commit before the crash.
     let cluster =
         Cluster::new("synchronous_commit = off\nwal_writer_delay = 10s\nautovacuum = off");
     let store = open(&cluster.fresh_url()).await;
@@ -95,9 +95,9 @@ async fn every_write_survives_a_crash_though_the_default_is_not_to_sync() {
         cluster.crash();
         cluster.start();
     };
-    plant(&store, "t").await;
+    create_tree(&store, "t").await;
     crash();
-    let lease = take(&store, "t", LONG).await;
+    let lease = acquire(&store, "t", LONG).await;
     crash();
     store.commit(append(&lease, 0, "kept").into()).await.unwrap();
     crash();
@@ -125,7 +125,8 @@ async fn eight_writers_on_two_pooled_connections_lose_and_repeat_nothing() {
             while !done.load(SeqCst) {
                 let (at, text) = (written.len() as u64, format!("step {}", written.len()));
                 let mut commit = append(&lease, at, &text);
-                // Some leave a receipt, and go the general way.
+                // Every third commit is unconditional, so it takes the general path and stores a
+                // receipt.
                 commit.after.take_if(|_| at % 3 == 0);
                 assert_eq!(store.commit(commit.into()).await.unwrap().last_seq, Seq(at + 1));
                 written.push(text);

@@ -1,4 +1,4 @@
-//! The Postgres store, against real servers.
+//! Tests the Postgres store against real servers.
 
 mod conformance;
 mod costs;

@@ -2,14 +2,15 @@
 
 use crate::support::*;
 
-/// A store with three events in each of the trees `a` and `b`, and a way to edit it by hand.
-async fn furnished() -> (Store, impl Fn(&str) -> String) {
+/// Returns a store with three events in each of the trees `a` and `b`, and a function that runs SQL
+/// in its schema.
+async fn populated() -> (Store, impl Fn(&str) -> String) {
     let (cluster, schema) = (Cluster::shared(), fresh_name());
     let store = open(&url(cluster.port(), &schema)).await;
     for tree in ["a", "b"] {
         let blob = Change::PutBlob("blob".into(), "data".into(), Expect::Any);
         let commit =
-            ["\0", "2", "3"].iter().fold(seed(tree), |it, text| it.with(event(tree, text)));
+            ["\0", "2", "3"].iter().fold(creation(tree), |it, text| it.with(event(tree, text)));
         store.commit(commit.with(blob).into()).await.unwrap();
     }
     assert_eq!(store.check().await.unwrap(), []);
@@ -17,48 +18,48 @@ async fn furnished() -> (Store, impl Fn(&str) -> String) {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn check_names_the_place_of_what_cannot_be_mended() {
-    let (store, by_hand) = furnished().await;
+async fn check_reports_the_location_of_unrepairable_damage() {
+    let (store, by_hand) = populated().await;
     by_hand("DELETE FROM events WHERE tree_no = 1 AND seq = 2");
     by_hand("UPDATE events SET payload = '{' WHERE tree_no = 2 AND seq = 1");
     assert_eq!(store.repair().await.unwrap(), []);
     let damage = store.check().await.unwrap();
     let lines = damage.iter().map(|it| format!("{:?} {}: {}", it.tree, it.place, it.problem));
     let [gap, garbled] = &lines.collect::<Vec<_>>()[..] else { panic!("{damage:?}") };
-    assert_says(gap, ".events, tree_no 1, seq 3: the event before it in its run is missing");
-    assert_says(garbled, ".events, tree_no 2, seq 1: its payload is not JSON");
-    assert_says(garbled, "\"b\"");
+    assert_contains(gap, ".events, tree_no 1, seq 3: the event before it in its run is missing");
+    assert_contains(garbled, ".events, tree_no 2, seq 1: its payload is not JSON");
+    assert_contains(garbled, "\"b\"");
 
     let error = store.event(&"b".into(), EventRange::After(Seq::ZERO)).await.unwrap_err();
     assert!(matches!(error, StoreError::Corrupt { .. }));
-    assert_says(&error.to_string(), "event 1 of tree \"b\"");
+    assert_contains(&error.to_string(), "event 1 of tree \"b\"");
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn repair_keeps_a_copy_of_each_row_that_it_changes() {
-    let (store, by_hand) = furnished().await;
+    let (store, by_hand) = populated().await;
     by_hand("DELETE FROM trees WHERE id = 'a'; UPDATE trees SET last_seq = 1");
     assert_eq!(store.check().await.unwrap().len(), 7);
     assert_eq!(store.repair().await.unwrap().len(), 7);
     assert_eq!(store.check().await.unwrap(), []);
     assert_eq!(by_hand("SELECT count(*), max(old_row->>'last_seq') FROM repairs"), "7|1");
 
-    plant(&store, "a").await;
+    create_tree(&store, "a").await;
     store.commit(TreeCommit::new("b".into()).with(event("b", "4")).into()).await.unwrap();
     assert_eq!(texts(&store, "b").await, ["\0", "2", "3", "4"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn reclaim_frees_deleted_trees_and_old_receipts() {
-    // Any other test's transaction would keep the rows from being freed.
+    // Use a private cluster, because another test's transaction would stop the rows being freed.
     let cluster = Cluster::new("autovacuum = off");
     let store = open(&url(cluster.port(), "abide")).await;
-    plant(&store, "old").await;
-    // In the end, this receipt is just over 24 hours old, and the later ones just under.
+    create_tree(&store, "old").await;
+    // This receipt ends up just over 24 hours old, and the later ones just under.
     cluster.sql("UPDATE abide.receipts SET at = at - interval '10 minutes'");
     let noise = (0..2 << 20).map(|_| fastrand::u8(..)).collect();
     let blob = Change::PutBlob("blob".into(), noise, Expect::Any);
-    store.commit(seed("big").with(blob).into()).await.unwrap();
+    store.commit(creation("big").with(blob).into()).await.unwrap();
     let before_bytes = store.size_bytes().await.unwrap();
 
     store.commit(TreeCommit::new("big".into()).with(Change::DeleteTree).into()).await.unwrap();

@@ -17,8 +17,8 @@ async fn a_client_frozen_in_the_middle_of_a_write_blocks_no_takeover() {
 
     for write in ["append", "commit", "renew", "claim"] {
         let tree = format!("frozen in {write}");
-        plant(&rival, &tree).await;
-        let lease = take(&rival, &tree, SHORT).await;
+        create_tree(&rival, &tree).await;
+        let lease = acquire(&rival, &tree, SHORT).await;
         proxy.freeze_in(&tree);
         let (owner, mine) = (owner.clone(), lease.clone());
         let frozen = tokio::spawn(async move {
@@ -32,7 +32,7 @@ async fn a_client_frozen_in_the_middle_of_a_write_blocks_no_takeover() {
             }
         });
         wait_until("the client has frozen", || proxy.has_struck());
-        take(&rival, &tree, LONG).await;
+        acquire(&rival, &tree, LONG).await;
         assert!(matches!(rival.renew(&lease).await, Err(StoreError::LeaseLost(_))));
         frozen.abort();
     }
@@ -42,7 +42,7 @@ async fn a_client_frozen_in_the_middle_of_a_write_blocks_no_takeover() {
 async fn a_stopped_owner_is_replaced_and_commits_nothing_when_it_wakes() {
     if let Some(url) = child_url() {
         let store = open(&url).await;
-        let lease = take(&store, "t", SHORT).await;
+        let lease = acquire(&store, "t", SHORT).await;
         for at in 0.. {
             let renewed = store.renew(&lease).await;
             if let Err(error) = store.commit(append(&lease, at, "old").into()).await.and(renewed) {
@@ -52,17 +52,17 @@ async fn a_stopped_owner_is_replaced_and_commits_nothing_when_it_wakes() {
     }
     let url = Cluster::shared().fresh_url();
     let store = open(&url).await;
-    plant(&store, "t").await;
+    create_tree(&store, "t").await;
     let test = "owners::a_stopped_owner_is_replaced_and_commits_nothing_when_it_wakes";
     let owner = child(test, &url).spawn().unwrap();
     let signal = |name: &str| {
         let kill = format!("kill -s {name} {}", owner.id());
         assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
     };
-    soon(store.watch(Watch::Tree("t".into(), Revision(1)))).await.unwrap();
+    with_timeout(store.watch(Watch::Tree("t".into(), Revision(1)))).await.unwrap();
 
     signal("STOP");
-    take(&store, "t", LONG).await;
+    acquire(&store, "t", LONG).await;
     let at_takeover = texts(&store, "t").await;
     signal("CONT");
     assert_passes(owner);
@@ -70,7 +70,7 @@ async fn a_stopped_owner_is_replaced_and_commits_nothing_when_it_wakes() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn one_refusal_spoils_no_other_commit_of_its_batch() {
+async fn a_rejected_commit_does_not_fail_the_others_in_its_batch() {
     let store = open(&Cluster::shared().fresh_url()).await;
     let leases = join_all((0..24).map(async |n| own(&store, &format!("{n}")).await)).await;
     let commits = leases.iter().enumerate().map(|(n, lease)| match n % 4 {
@@ -93,22 +93,22 @@ async fn one_refusal_spoils_no_other_commit_of_its_batch() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_locked_tree_holds_up_no_other_and_sees_what_happened_meanwhile() {
+async fn a_commit_that_waits_for_a_lock_blocks_no_other_tree_and_sees_fresh_data() {
     let (cluster, schema) = (Cluster::shared(), fresh_name());
     let snapshots = "&options=-c%20default_transaction_isolation=repeatable%5C%20read";
     let store = open(&(url(cluster.port(), &schema) + snapshots)).await;
     let (locked, free) = (own(&store, "locked").await, own(&store, "free").await);
     let (other, connection) = config(cluster.port()).connect(tokio_postgres::NoTls).await.unwrap();
     tokio::spawn(connection);
-    // It leaves the tree's row as it was, so only a fresh snapshot shows the run to be gone.
-    let meddle = format!(
+    // This leaves the tree's row unchanged, so only a fresh snapshot shows that the run is deleted.
+    let lock_and_delete = format!(
         "BEGIN; SELECT FROM {schema}.trees WHERE id = 'locked' FOR UPDATE;
          DELETE FROM {schema}.runs WHERE id = 'locked'"
     );
-    other.batch_execute(&meddle).await.unwrap();
+    other.batch_execute(&lock_and_delete).await.unwrap();
 
     let (late, ()) = tokio::join!(store.commit(append(&locked, 0, "late").into()), async {
-        soon(store.commit(append(&free, 0, "prompt").into())).await.unwrap();
+        with_timeout(store.commit(append(&free, 0, "prompt").into())).await.unwrap();
         let waiting = format!(
             "SELECT count(*) FROM pg_stat_activity
              WHERE wait_event_type = 'Lock' AND query LIKE 'CALL \"{schema}\".commit_tree%'"
@@ -122,14 +122,14 @@ async fn a_locked_tree_holds_up_no_other_and_sees_what_happened_meanwhile() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn of_trees_that_race_for_the_same_ids_one_gets_them_all() {
+async fn when_trees_race_for_the_same_ids_one_gets_them_all() {
     let store = open(&Cluster::shared().fresh_url()).await;
     for round in 0..10 {
         let racers = (0..6).map(|n| {
             let tree = format!("{round}.{n}");
             let mut ids = ["a", "b", "c"].map(|id| format!("{round}{id}"));
             ids.rotate_left(n % 3);
-            let commit = ids.iter().fold(seed(&tree), |it, id| it.with(agent(id, Some(&tree))));
+            let commit = ids.iter().fold(creation(&tree), |it, id| it.with(agent(id, Some(&tree))));
             store.commit(commit.into())
         });
         let mut results = join_all(racers).await;

@@ -1,4 +1,4 @@
-//! Making the schema, and living beside an application.
+//! Creating the schema, and sharing a database with an application.
 
 use abide_store_postgres::{
     PoolOptions,
@@ -10,7 +10,7 @@ use crate::support::*;
 #[tokio::test(flavor = "multi_thread")]
 async fn sixteen_processes_can_start_on_a_store_that_does_not_exist() {
     if let Some(url) = child_url() {
-        return plant(&open(&url).await, &fresh_name()).await;
+        return create_tree(&open(&url).await, &fresh_name()).await;
     }
     let serializable = "&options=-c%20default_transaction_isolation=serializable";
     let url = Cluster::shared().fresh_url() + serializable;
@@ -45,7 +45,7 @@ async fn a_migration_killed_midway_leaves_nothing() {
 
     assert_eq!(cluster.sql("SELECT count(*) FROM pg_namespace WHERE nspname = 'abide'"), "0");
     cluster.sql("DROP EVENT TRIGGER stall");
-    plant(&open(&url).await, "t").await;
+    create_tree(&open(&url).await, "t").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -61,7 +61,7 @@ async fn a_newer_format_is_refused_untouched() {
     assert_eq!(cluster.sql(&state), "2|");
 }
 
-/// The SQL examples under one heading of the manual.
+/// Returns the SQL examples under one heading of the manual.
 fn documented(heading: &str) -> Vec<&'static str> {
     let manual = include_str!("../../../../docs/reference/postgres.md");
     let section = manual.split("\n## ").find(|section| section.starts_with(heading)).unwrap();
@@ -74,9 +74,9 @@ async fn a_role_without_ddl_rights_works_once_another_has_migrated() {
     cluster.sql(&format!("CREATE ROLE {name} LOGIN PASSWORD '{PASSWORD}'"));
     let admin = url(cluster.port(), &name);
     let limited = format!("{admin}&user={name}");
-    assert_says(&refusal(&limited).await, "abide store migrate");
+    assert_contains(&refusal(&limited).await, "abide store migrate");
     Store::migrate(&admin).await.unwrap();
-    assert_says(&refusal(&limited).await, "grant");
+    assert_contains(&refusal(&limited).await, "grant");
 
     cluster.sql(&documented("Roles")[0].replace("abide", &name).replace("worker", &name));
     let store = open(&limited).await;
@@ -94,22 +94,22 @@ async fn the_owner_of_an_empty_schema_needs_no_right_on_the_database() {
         "CREATE ROLE {name} LOGIN PASSWORD '{PASSWORD}'; CREATE SCHEMA AUTHORIZATION {name}"
     ));
     let store = open(&format!("{}&user={name}", url(cluster.port(), &name))).await;
-    plant(&store, "t").await;
+    create_tree(&store, "t").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_applications_table_is_never_taken_over() {
     let (cluster, schema) = (Cluster::shared(), fresh_name());
     cluster.sql(&format!("CREATE SCHEMA {schema} CREATE TABLE events (mine text)"));
-    assert_says(&refusal(&url(cluster.port(), &schema)).await, "its own schema");
+    assert_contains(&refusal(&url(cluster.port(), &schema)).await, "its own schema");
     let tables = format!("SELECT tablename FROM pg_tables WHERE schemaname = '{schema}'");
     assert_eq!(cluster.sql(&tables), "events");
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn an_encoding_holds_all_text_or_is_refused() {
+async fn an_encoding_that_cannot_store_all_text_is_refused() {
     let cluster = Cluster::shared();
-    assert_says(&refusal(&cluster.fresh_database_url("ENCODING 'LATIN1'")).await, "'UTF8'");
+    assert_contains(&refusal(&cluster.fresh_database_url("ENCODING 'LATIN1'")).await, "'UTF8'");
     let ascii = cluster.fresh_database_url("ENCODING 'SQL_ASCII'");
     let store = open(&(ascii + "&schema=Größe-1")).await;
     let odd = "\0\x01é\u{2028}🦀";
@@ -155,7 +155,7 @@ async fn the_documented_queries_find_what_they_say() {
     let queries = documented("Queries");
     assert_eq!(queries.len(), 4);
     for query in queries {
-        assert_says(&cluster.sql(&query.replace("abide.", &format!("{schema}."))), "my-tree|");
+        assert_contains(&cluster.sql(&query.replace("abide.", &format!("{schema}."))), "my-tree|");
     }
 }
 
@@ -169,7 +169,7 @@ async fn the_manual_lists_every_column() {
          FROM information_schema.columns WHERE table_schema = '{schema}' GROUP BY table_name"
     ));
     assert_eq!(tables.lines().count(), 10);
-    tables
-        .lines()
-        .for_each(|row| assert_says(include_str!("../../../../docs/reference/postgres.md"), row));
+    tables.lines().for_each(|row| {
+        assert_contains(include_str!("../../../../docs/reference/postgres.md"), row)
+    });
 }

@@ -1,4 +1,4 @@
-//! The servers that tests start.
+//! Checks that the servers which tests start are cleaned up.
 
 use std::{fs, net::TcpListener, path::Path, thread};
 
@@ -15,11 +15,11 @@ fn nothing_outlives_a_test_that_is_killed() {
     }
     let report = tempfile::NamedTempFile::new().unwrap();
     let test = "servers::nothing_outlives_a_test_that_is_killed";
-    let mut victim = child(test, report.path().to_str().unwrap()).spawn().unwrap();
+    let mut process = child(test, report.path().to_str().unwrap()).spawn().unwrap();
     let read = || fs::read_to_string(&report).unwrap();
     wait_until("its servers are up", || read().ends_with('\n'));
-    victim.kill().unwrap();
-    victim.wait().unwrap();
+    process.kill().unwrap();
+    process.wait().unwrap();
 
     let report = read();
     let (dir, ports) = report.split_once(' ').unwrap();

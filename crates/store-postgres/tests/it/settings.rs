@@ -11,7 +11,7 @@ async fn wrong_settings_get_one_line_that_says_what_to_do() {
     let cluster = Cluster::shared();
     let pooler = PgBouncer::new(cluster, 2);
     for url in [cluster.fresh_url(), pooler.fresh_url()] {
-        for (mistake, advice) in [
+        for (setting, advice) in [
             (format!("password=not-{PASSWORD}"), "check the user and password"),
             ("user=nobody".into(), "check the user and password"),
             ("dbname=nothing".into(), "create the database"),
@@ -19,15 +19,15 @@ async fn wrong_settings_get_one_line_that_says_what_to_do() {
             ("sslmode=require".into(), "check sslmode"),
             ("sslmode=yes".into(), "sslmode must be disable, allow"),
             ("sslmod=require".into(), "\"sslmod\" is not a parameter"),
-            ("schema=a'b".into(), "cannot name the Postgres schema"),
+            ("schema=a'b".into(), "is not a valid Postgres schema name"),
             ("pool_size=0".into(), "pool_size must be"),
             ("connect_timeout=soon".into(), "connect_timeout"),
         ] {
-            assert_says(&refusal(&format!("{url}&{mistake}")).await, advice);
+            assert_contains(&refusal(&format!("{url}&{setting}")).await, advice);
         }
     }
     let without = cluster.fresh_url().replace(&format!(":{PASSWORD}"), "") + "&passfile=/dev/null";
-    assert_says(&refusal(&without).await, "check the user and password");
+    assert_contains(&refusal(&without).await, "check the user and password");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -63,7 +63,7 @@ fn a_url_is_shown_without_its_password() {
 async fn variables_and_the_password_file_fill_in_what_the_url_leaves_out() {
     if let Some(url) = child_url() {
         assert_eq!(password(&url).as_deref(), Some(PASSWORD));
-        return plant(&open(&url).await, &fresh_name()).await;
+        return create_tree(&open(&url).await, &fresh_name()).await;
     }
     let (cluster, schema) = (Cluster::shared(), fresh_name());
     let port = cluster.port().to_string();
@@ -102,7 +102,7 @@ async fn it_connects_by_unix_socket_and_to_the_first_host_that_answers() {
         ("b", format!("{}&host={dir}&sslmode=verify-full", url(port, &schema))),
         ("c", format!("{}&host={dir}/missing,127.0.0.1", url(port, &schema))),
     ] {
-        plant(&open(&url).await, tree).await;
+        create_tree(&open(&url).await, tree).await;
     }
     assert_eq!(cluster.sql(&format!("SELECT count(*) FROM {schema}.trees")), "3");
 }

@@ -1,4 +1,4 @@
-//! What the tests share.
+//! Helpers that the tests share.
 
 use std::{
     env,
@@ -13,14 +13,14 @@ pub(crate) use abide_test_postgres::{
 };
 use futures_util::TryStreamExt;
 
-/// Outlasts any test.
+/// A duration that is longer than any test.
 pub(crate) const LONG: Duration = Duration::from_secs(3_600);
 
 pub(crate) async fn open(url: &str) -> Store {
     Store::connect(url).await.unwrap()
 }
 
-/// The one line with which `url` is refused as invalid.
+/// Asserts that connecting to `url` fails with a one-line `Invalid` error, and returns the message.
 pub(crate) async fn refusal(url: &str) -> String {
     let error = Store::connect(url).await.unwrap_err();
     assert!(!format!("{error:?}").contains(PASSWORD), "{error:?}");
@@ -31,7 +31,7 @@ pub(crate) async fn refusal(url: &str) -> String {
 }
 
 #[track_caller]
-pub(crate) fn assert_says(text: &str, words: &str) {
+pub(crate) fn assert_contains(text: &str, words: &str) {
     assert!(text.contains(words), "{words:?} is not in {text:?}");
 }
 
@@ -52,15 +52,15 @@ pub(crate) fn event(run: &str, text: &str) -> Change {
     Change::Append(NewEvent::new(run.into(), "toolFinished", Json::encode(text).unwrap()))
 }
 
-/// A commit that creates a tree with its root agent and one run, all three named `tree`.
-pub(crate) fn seed(tree: &str) -> TreeCommit {
+/// Returns a commit that creates a tree, its root agent and one run, all with the id `tree`.
+pub(crate) fn creation(tree: &str) -> TreeCommit {
     let (status, body) = ("running".into(), Json::default());
     let run = RunRecord { id: tree.into(), agent: tree.into(), turn: 1, status, body };
     TreeCommit::new(tree.into()).with(agent(tree, None)).with(Change::PutRun(run, Expect::Absent))
 }
 
-pub(crate) async fn plant(store: &Store, tree: &str) {
-    store.commit(seed(tree).into()).await.unwrap();
+pub(crate) async fn create_tree(store: &Store, tree: &str) {
+    store.commit(creation(tree).into()).await.unwrap();
 }
 
 pub(crate) fn claim(tree: &str, ttl: Duration) -> Claim {
@@ -68,8 +68,8 @@ pub(crate) fn claim(tree: &str, ttl: Duration) -> Claim {
 }
 
 /// Claims `tree` as soon as it is free.
-pub(crate) async fn take(store: &Store, tree: &str, ttl: Duration) -> Lease {
-    soon(async {
+pub(crate) async fn acquire(store: &Store, tree: &str, ttl: Duration) -> Lease {
+    with_timeout(async {
         loop {
             if let Claimed::Granted(lease) = store.claim(claim(tree, ttl)).await.unwrap() {
                 return lease;
@@ -80,30 +80,30 @@ pub(crate) async fn take(store: &Store, tree: &str, ttl: Duration) -> Lease {
     .await
 }
 
-/// Plants and claims `tree`.
+/// Creates and claims `tree`.
 pub(crate) async fn own(store: &Store, tree: &str) -> Lease {
-    plant(store, tree).await;
-    take(store, tree, LONG).await
+    create_tree(store, tree).await;
+    acquire(store, tree, LONG).await
 }
 
-/// An owner's conditional append of one event.
+/// Returns an owner's conditional append of one event.
 pub(crate) fn append(lease: &Lease, after: u64, text: &str) -> TreeCommit {
     let commit = TreeCommit::new(lease.tree.clone()).fenced(lease.fence).after(Seq(after));
     commit.with(event(lease.tree.as_str(), text))
 }
 
-/// The text of each of a tree's events.
+/// Returns the text of each of a tree's events.
 pub(crate) async fn texts(store: &Store, tree: &str) -> Vec<String> {
     let events = store.all_events(tree.into(), EventRange::After(Seq::ZERO));
     events.map_ok(|event| event.payload.decode::<String>().unwrap()).try_collect().await.unwrap()
 }
 
-/// Fails, in place of hanging, if `future` never ends.
-pub(crate) async fn soon<T>(future: impl Future<Output = T>) -> T {
+/// Awaits `future`, and panics instead of hanging if it never completes.
+pub(crate) async fn with_timeout<T>(future: impl Future<Output = T>) -> T {
     tokio::time::timeout(Duration::from_secs(120), future).await.expect("it never happened")
 }
 
-/// For sessions of a test's own.
+/// Returns the configuration for a test's own connection to the server.
 pub(crate) fn config(port: u16) -> tokio_postgres::Config {
     let mut config = tokio_postgres::Config::new();
     config.host("127.0.0.1").port(port).user(USER).password(PASSWORD).dbname("postgres");
@@ -112,12 +112,12 @@ pub(crate) fn config(port: u16) -> tokio_postgres::Config {
 
 const CHILD_URL: &str = "ABIDE_TEST_CHILD_URL";
 
-/// The URL that this process was given, if it is a test's [`child`].
+/// Returns the URL that was passed to this process, if it was started by [`child`].
 pub(crate) fn child_url() -> Option<String> {
     env::var(CHILD_URL).ok()
 }
 
-/// A command that runs `test` in another process, where [`child_url`] tells it its part.
+/// Returns a command that runs `test` in a child process, in which [`child_url`] returns `url`.
 pub(crate) fn child(test: &str, url: &str) -> Command {
     let mut command = Command::new(env::current_exe().unwrap());
     command.args([test, "--exact"]).env(CHILD_URL, url).stdout(Stdio::piped());
@@ -126,5 +126,8 @@ pub(crate) fn child(test: &str, url: &str) -> Command {
 
 #[track_caller]
 pub(crate) fn assert_passes(child: Child) {
-    assert_says(&String::from_utf8_lossy(&child.wait_with_output().unwrap().stdout), " 1 passed");
+    assert_contains(
+        &String::from_utf8_lossy(&child.wait_with_output().unwrap().stdout),
+        " 1 passed",
+    );
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::support::*;
 
-/// Whether the store's connections are encrypted, when it is opened with `parameters`.
+/// Opens a store with `parameters`, and returns whether its connections are encrypted.
 async fn encrypts(cluster: &Cluster, parameters: &str) -> bool {
     let name = fresh_name();
     let _store = open(&format!("{}&application_name={name}", with(cluster, parameters))).await;
@@ -23,11 +23,11 @@ fn trusting(mode: &str, root: &Path) -> String {
     format!("sslmode={mode}&sslrootcert={}", root.display())
 }
 
-/// The name in the certificate, which is not looked up.
+/// Connects with the host name in the certificate, without a DNS lookup.
 const BY_NAME: &str = "&host=localhost&hostaddr=127.0.0.1";
 
 #[tokio::test(flavor = "multi_thread")]
-async fn modes_that_allow_either_take_what_the_server_admits() {
+async fn optional_tls_modes_use_whichever_the_server_accepts() {
     let cluster = Cluster::new("");
     assert!(!encrypts(&cluster, "sslmode=prefer").await);
     cluster.enable_tls();
@@ -36,10 +36,10 @@ async fn modes_that_allow_either_take_what_the_server_admits() {
     }
     cluster.admit("hostssl all all 127.0.0.1/32 md5");
     assert!(encrypts(&cluster, "sslmode=allow").await);
-    assert_says(&refusal(&with(&cluster, "sslmode=disable")).await, "pg_hba.conf");
+    assert_contains(&refusal(&with(&cluster, "sslmode=disable")).await, "pg_hba.conf");
     cluster.admit("hostnossl all all 127.0.0.1/32 md5");
     assert!(!encrypts(&cluster, "sslmode=prefer").await);
-    assert_says(&refusal(&with(&cluster, "sslmode=require")).await, "pg_hba.conf");
+    assert_contains(&refusal(&with(&cluster, "sslmode=require")).await, "pg_hba.conf");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -56,17 +56,17 @@ async fn modes_that_verify_refuse_another_authority_or_name() {
         (trusting("require", wrong), "check sslmode, sslrootcert"),
         (format!("sslrootcert=system{BY_NAME}"), "check sslmode, sslrootcert"),
         (trusting("require", Path::new("system")), "needs sslmode=verify-full"),
-        (trusting("verify-ca", &files.client_key), "holds no certificate"),
+        (trusting("verify-ca", &files.client_key), "contains no certificate"),
         (trusting("verify-ca", &right.with_extension("missing")), "give the path of a PEM file"),
     ] {
-        assert_says(&refusal(&with(&cluster, &parameters)).await, advice);
+        assert_contains(&refusal(&with(&cluster, &parameters)).await, advice);
     }
 
     let (certificate, key) = (files.self_signed.display(), files.self_signed_key.display());
     cluster.configure(&format!("ssl_cert_file = '{certificate}'\nssl_key_file = '{key}'"));
     assert!(encrypts(&cluster, &(trusting("verify-full", &files.self_signed) + BY_NAME)).await);
     let url = with(&cluster, &trusting("verify-ca", &files.authority));
-    assert_says(&refusal(&url).await, "check sslmode, sslrootcert");
+    assert_contains(&refusal(&url).await, "check sslmode, sslrootcert");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -80,7 +80,7 @@ async fn it_logs_in_by_certificate_and_by_scram_with_channel_binding() {
     cluster
         .admit("hostssl all scram 127.0.0.1/32 scram-sha-256\nhostssl all all 127.0.0.1/32 cert");
     assert!(encrypts(&cluster, "user=scram&channel_binding=require").await);
-    assert_says(&refusal(&with(&cluster, "sslmode=require")).await, "client certificate");
+    assert_contains(&refusal(&with(&cluster, "sslmode=require")).await, "client certificate");
     let (certificate, key) = (files.client.display(), files.client_key.display());
     assert!(encrypts(&cluster, &format!("sslcert={certificate}&sslkey={key}")).await);
 }

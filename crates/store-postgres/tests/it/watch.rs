@@ -1,4 +1,4 @@
-//! How watchers hear of commits.
+//! How watchers are notified of commits.
 
 use std::{future::poll_fn, sync::Arc};
 
@@ -21,11 +21,11 @@ async fn every_change_that_a_watcher_waits_for_is_announced() {
         }
     });
     client.batch_execute(&format!("LISTEN {schema}")).await.unwrap();
-    let mut next = async || soon(announcements.recv()).await.unwrap();
+    let mut next = async || with_timeout(announcements.recv()).await.unwrap();
 
-    store.commit(seed("t").with(Change::SetDue(Some(Timestamp(1)))).into()).await.unwrap();
+    store.commit(creation("t").with(Change::SetDue(Some(Timestamp(1)))).into()).await.unwrap();
     assert_eq!([next().await, next().await], ["tree:t", "queues"]);
-    let lease = take(&store, "t", LONG).await;
+    let lease = acquire(&store, "t", LONG).await;
     store.commit(append(&lease, 0, "").into()).await.unwrap();
     assert_eq!(next().await, "tree:t");
     store.release(&lease).await.unwrap();
@@ -36,7 +36,7 @@ async fn every_change_that_a_watcher_waits_for_is_announced() {
 async fn a_watcher_listens_again_after_its_session_ends_and_needs_no_announcement() {
     let cluster = Cluster::new("");
     let store = Arc::new(open(&url(cluster.port(), "abide")).await);
-    plant(&store, "t").await;
+    create_tree(&store, "t").await;
     let watcher = store.clone();
     let watch =
         tokio::spawn(async move { watcher.watch(Watch::Tree("t".into(), Revision(1))).await });
@@ -49,7 +49,7 @@ async fn a_watcher_listens_again_after_its_session_ends_and_needs_no_announcemen
     assert!(!watch.is_finished());
 
     cluster.sql("UPDATE abide.trees SET revision = 2");
-    soon(watch).await.unwrap().unwrap();
+    with_timeout(watch).await.unwrap().unwrap();
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -1,7 +1,7 @@
-//! Lets small commits share a request, since a request costs more than a commit does.
+//! Batches small commits into one request, because a request costs more than a commit.
 //!
-//! A commit never waits for company. It waits only while [`MAX_REQUESTS`] are under way, and then
-//! leaves with all the others that came meanwhile.
+//! No commit is delayed to fill a batch. A commit waits only while [`MAX_REQUESTS`] requests are in
+//! progress, and is then sent with all the others that were queued in the meantime.
 
 use std::sync::Arc;
 
@@ -11,26 +11,27 @@ use tokio::{
     task::JoinSet,
 };
 
-use super::link::Link;
+use super::transport::Transport;
 use crate::wire::{
     self, Outcome,
     commits::{self, Encoded, MAX_COMMITS},
     path,
 };
 
-/// Enough that the store has work while a reply travels, and few enough that requests fill up.
+/// The limit on concurrent batches. Two keep the store busy while a reply is in transit, and more
+/// would make the batches smaller.
 const MAX_REQUESTS: usize = 2;
 
-/// A larger commit travels alone, so that it keeps no other waiting.
-const MAX_SHARING_BYTES: usize = 64 << 10;
+/// A larger commit is sent in its own request, so that it does not delay other commits.
+const MAX_BATCHED_COMMIT_BYTES: usize = 64 << 10;
 
-/// A request takes no more commits once it has this much. It stays under the 1 MiB at which
-/// proxies start to refuse, so a commit is never refused for the size of its company.
-const FULL_BYTES: usize = 512 << 10;
+/// A batch accepts no more commits once it reaches this size. Requests therefore stay under 1 MiB,
+/// a common body limit in proxies, and batching never causes a commit to be rejected.
+const FULL_BATCH_BYTES: usize = 512 << 10;
 
 #[derive(Clone)]
 pub(super) struct Batcher {
-    link: Arc<Link>,
+    transport: Arc<Transport>,
     queue: mpsc::UnboundedSender<Waiting>,
 }
 
@@ -40,28 +41,29 @@ struct Waiting {
 }
 
 impl Batcher {
-    /// Spawns a task, which ends with the last clone.
-    pub(super) fn start(link: Arc<Link>) -> Self {
+    /// Spawns the batching task, which ends when the last clone of the batcher is dropped.
+    pub(super) fn start(transport: Arc<Transport>) -> Self {
         let (queue, waiting) = mpsc::unbounded_channel();
-        tokio::spawn(dispatch(link.clone(), waiting));
-        Self { link, queue }
+        tokio::spawn(dispatch(transport.clone(), waiting));
+        Self { transport, queue }
     }
 
     /// Makes one attempt at `commit`.
     pub(super) async fn send(&self, commit: Encoded) -> Result<Receipt> {
         let (reply, answer) = oneshot::channel();
         let waiting = Waiting { commit, reply };
-        if waiting.commit.size_bytes() > MAX_SHARING_BYTES {
-            deliver(self.link.clone(), vec![waiting]).await;
+        if waiting.commit.size_bytes() > MAX_BATCHED_COMMIT_BYTES {
+            deliver(self.transport.clone(), vec![waiting]).await;
         } else if let Err(unsent) = self.queue.send(waiting) {
-            // The runtime on which the store was connected has ended.
-            deliver(self.link.clone(), vec![unsent.0]).await;
+            // The batching task is gone, because the runtime that connected the store has shut
+            // down.
+            deliver(self.transport.clone(), vec![unsent.0]).await;
         }
-        answer.await.map_err(|_| self.link.unavailable("the commit got no answer"))?
+        answer.await.map_err(|_| self.transport.unavailable("the commit got no answer"))?
     }
 }
 
-async fn dispatch(link: Arc<Link>, mut queue: mpsc::UnboundedReceiver<Waiting>) {
+async fn dispatch(transport: Arc<Transport>, mut queue: mpsc::UnboundedReceiver<Waiting>) {
     let mut requests = JoinSet::new();
     while let Some(first) = queue.recv().await {
         if requests.len() == MAX_REQUESTS {
@@ -71,22 +73,23 @@ async fn dispatch(link: Arc<Link>, mut queue: mpsc::UnboundedReceiver<Waiting>) 
         while let Some(waiting) = next.take() {
             size_bytes += waiting.commit.size_bytes();
             batch.push(waiting);
-            if batch.len() < MAX_COMMITS && size_bytes < FULL_BYTES {
+            if batch.len() < MAX_COMMITS && size_bytes < FULL_BATCH_BYTES {
                 next = queue.try_recv().ok();
             }
         }
-        requests.spawn(deliver(link.clone(), batch));
+        requests.spawn(deliver(transport.clone(), batch));
     }
 }
 
-/// Sends one request, and gives each of its commits its own result.
-async fn deliver(link: Arc<Link>, batch: Vec<Waiting>) {
+/// Sends one request, and passes each commit's result to its caller.
+async fn deliver(transport: Arc<Transport>, batch: Vec<Waiting>) {
     let wanted = batch.into_iter().filter(|waiting| !waiting.reply.is_closed());
     let (commits, replies): (Vec<_>, Vec<_>) = wanted.map(|it| (it.commit, it.reply)).unzip();
     if commits.is_empty() {
         return;
     }
-    let outcomes = link.json::<Vec<Outcome>>(path::COMMIT, wire::BINARY, commits::join(&commits));
+    let outcomes =
+        transport.json::<Vec<Outcome>>(path::COMMIT, wire::BINARY, commits::join(&commits));
     let results = match outcomes.await {
         Ok(outcomes) => outcomes.into_iter().map(Result::from).collect(),
         Err(error) => vec![Err(error); replies.len()],

@@ -1,8 +1,8 @@
-//! The store that a client holds.
+//! The client, which implements the store by sending requests to a server.
 
 mod address;
 mod batcher;
-mod link;
+mod transport;
 
 use std::{fmt, sync::Arc, time::Duration};
 
@@ -12,26 +12,33 @@ use abide_store_api::{
     Repair, Result, RunQuery, RunRecord, StoreError, Stored, TreeId, TreeQuery, TreeRecord, Watch,
     async_trait, backend::validate,
 };
+use backon::{ExponentialBuilder, Retryable};
 use serde::{Serialize, de::DeserializeOwned};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
-use self::{batcher::Batcher, link::Link};
+use self::{batcher::Batcher, transport::Transport};
 use crate::wire::{self, BlobAddress, LongPoll, commits::Encoded, path};
 
-/// A server that has never answered is more likely mistyped than restarting.
-const FIRST_CONTACT_PATIENCE: Duration = Duration::from_secs(5);
+/// The limit on retrying the first request. If a server has never answered, a wrong address is more
+/// likely than a restart.
+const FIRST_CONTACT_WINDOW: Duration = Duration::from_secs(5);
 
-const FIRST_PAUSE: Duration = Duration::from_millis(10);
-const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+/// Jitter lengthens each delay by up to 100%, so that a restarted server's clients do not all
+/// reconnect at the same moment.
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(5))
+    .with_max_delay(Duration::from_millis(250))
+    .with_jitter()
+    .without_max_times();
 
-/// How long a [`RemoteLocalAgentStore`] waits.
+/// The timeouts of a [`RemoteLocalAgentStore`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct RemoteOptions {
-    /// How long after its first failure a request is still sent again. 30 s by default.
+    /// How long a request is retried after its first failure. The default is 30 seconds.
     pub patience: Duration,
-    /// How long the server may be silent before an attempt has failed. 30 s by default, to which
-    /// a request's body adds a second for each 100 kB.
+    /// How long an attempt waits for data from the server before it fails. The default is 30
+    /// seconds. One second is added for each 100 kB of the request's body.
     pub timeout: Duration,
 }
 
@@ -41,14 +48,15 @@ impl Default for RemoteOptions {
     }
 }
 
-/// The store behind an abide server.
+/// A client for the store behind an abide server.
 ///
-/// A request that fails is sent again for a [while](RemoteOptions::patience), which commit ids and
-/// fences make safe, so a restart of the server is only a pause. Leases are timed by the server.
-/// Clones share their connections, and concurrent commits share requests.
+/// A request that fails is retried for a [limited time](RemoteOptions::patience), so a server
+/// restart only causes a delay. Commit ids and fences make the retries safe. Leases expire by the
+/// server's clock. Clones share their connections, and concurrent commits are batched into shared
+/// requests.
 #[derive(Clone)]
 pub struct RemoteLocalAgentStore {
-    link: Arc<Link>,
+    transport: Arc<Transport>,
     batcher: Batcher,
     options: RemoteOptions,
 }
@@ -56,28 +64,63 @@ pub struct RemoteLocalAgentStore {
 impl RemoteLocalAgentStore {
     /// Connects to the server at `url`, which may end in a reverse proxy's path prefix.
     ///
-    /// A wrong token, an untrusted certificate, another version of the protocol and a server that
-    /// is not abide are [`Invalid`](StoreError::Invalid). No error shows the token.
+    /// # Errors
+    ///
+    /// - [`StoreError::Invalid`] if the URL or token is malformed, the token is rejected, the
+    ///   certificate is not trusted, the server uses another protocol version, or the server is not
+    ///   abide.
+    /// - [`StoreError::Unavailable`] if the server cannot be reached.
+    ///
+    /// No error contains the token.
+    ///
+    /// # Examples
+    ///
+    /// ```no_run
+    /// use abide_store_remote::RemoteLocalAgentStore;
+    ///
+    /// # async fn example(token: &str) -> abide_store_api::Result<()> {
+    /// let store = RemoteLocalAgentStore::connect("https://example.com/abide", token).await?;
+    /// # Ok(()) }
+    /// ```
     pub async fn connect(url: &str, token: &str) -> Result<Self> {
         Self::connect_with(url, token, RemoteOptions::default()).await
     }
 
-    /// As [`connect`](Self::connect), with other waits.
+    /// Like [`connect`](Self::connect), but with custom timeouts.
+    ///
+    /// # Errors
+    ///
+    /// Fails in the same ways as [`connect`](Self::connect).
+    ///
+    /// # Examples
+    ///
+    /// ```no_run
+    /// use std::time::Duration;
+    ///
+    /// use abide_store_remote::{RemoteLocalAgentStore, RemoteOptions};
+    ///
+    /// # async fn example(url: &str, token: &str) -> abide_store_api::Result<()> {
+    /// let mut options = RemoteOptions::default();
+    /// options.patience = Duration::from_secs(120);
+    /// let store = RemoteLocalAgentStore::connect_with(url, token, options).await?;
+    /// # Ok(()) }
+    /// ```
     pub async fn connect_with(url: &str, token: &str, options: RemoteOptions) -> Result<Self> {
-        let link = Arc::new(Link::new(url, token, options.timeout).await?);
-        persist(options.patience.min(FIRST_CONTACT_PATIENCE), || link.greet()).await?;
-        Ok(Self { batcher: Batcher::start(link.clone()), link, options })
+        let transport = Arc::new(Transport::new(url, token, options.timeout).await?);
+        with_retries(options.patience.min(FIRST_CONTACT_WINDOW), || transport.handshake()).await?;
+        Ok(Self { batcher: Batcher::start(transport.clone()), transport, options })
     }
 
-    async fn ask<A: DeserializeOwned>(&self, path: &str, request: impl Serialize) -> Result<A> {
+    async fn call<A: DeserializeOwned>(&self, path: &str, request: impl Serialize) -> Result<A> {
         let body = Bytes::from(wire::to_json(&request));
-        persist(self.options.patience, || self.link.json(path, wire::JSON, body.clone())).await
+        with_retries(self.options.patience, || self.transport.json(path, wire::JSON, body.clone()))
+            .await
     }
 
     fn only_on_the_server(&self, task: &str) -> StoreError {
-        let address = self.link.address();
+        let address = self.transport.address();
         StoreError::Invalid(format!(
-            "cannot {task} {address} over HTTP: do it on the server, with its own store's URL"
+            "cannot {task} {address} over HTTP: do it on the server, using the URL of its store"
         ))
     }
 }
@@ -85,7 +128,7 @@ impl RemoteLocalAgentStore {
 #[async_trait]
 impl LocalAgentStore for RemoteLocalAgentStore {
     async fn commit(&self, commit: Commit) -> Result<Receipt> {
-        // The server would say the same, but only after the upload.
+        // The server validates the commit too, but only after the upload.
         validate(&commit)?;
         let commit = Encoded::new(commit);
         let mut attempts = 0_u32;
@@ -93,8 +136,8 @@ impl LocalAgentStore for RemoteLocalAgentStore {
             attempts = attempts.saturating_add(1);
             self.batcher.send(commit.clone())
         };
-        match persist(self.options.patience, attempt).await {
-            // The store did not get to say whether an earlier attempt applied.
+        match with_retries(self.options.patience, attempt).await {
+            // An earlier attempt may have applied, and `Invalid` would claim that none did.
             Err(error @ StoreError::Invalid(_)) if attempts > 1 => {
                 Err(StoreError::unavailable("cannot tell whether a commit applied", error))
             }
@@ -103,57 +146,60 @@ impl LocalAgentStore for RemoteLocalAgentStore {
     }
 
     async fn trees(&self, query: TreeQuery) -> Result<Page<TreeRecord>> {
-        self.ask(path::TREES, query).await
+        self.call(path::TREES, query).await
     }
 
     async fn agents(&self, query: AgentQuery) -> Result<Page<Stored<AgentRecord>>> {
-        self.ask(path::AGENTS, query).await
+        self.call(path::AGENTS, query).await
     }
 
     async fn runs(&self, query: RunQuery) -> Result<Page<Stored<RunRecord>>> {
-        self.ask(path::RUNS, query).await
+        self.call(path::RUNS, query).await
     }
 
     async fn events(&self, query: EventQuery) -> Result<Page<Event>> {
-        self.ask(path::EVENTS, query).await
+        self.call(path::EVENTS, query).await
     }
 
     async fn blobs(&self, query: BlobQuery) -> Result<Page<BlobInfo>> {
-        self.ask(path::BLOBS, query).await
+        self.call(path::BLOBS, query).await
     }
 
     async fn blob(&self, tree: &TreeId, id: &BlobId) -> Result<Option<Bytes>> {
         let body = Bytes::from(wire::to_json(&BlobAddress { tree: tree.clone(), id: id.clone() }));
-        persist(self.options.patience, || self.link.post(path::BLOB, wire::JSON, body.clone()))
-            .await
+        with_retries(self.options.patience, || {
+            self.transport.post(path::BLOB, wire::JSON, body.clone())
+        })
+        .await
     }
 
     async fn entries(&self, query: EntryQuery) -> Result<Page<Entry>> {
-        self.ask(path::ENTRIES, query).await
+        self.call(path::ENTRIES, query).await
     }
 
     async fn claim(&self, claim: Claim) -> Result<Claimed> {
-        self.ask(path::CLAIM, claim).await
+        self.call(path::CLAIM, claim).await
     }
 
     async fn renew(&self, lease: &Lease) -> Result<()> {
-        self.ask(path::RENEW, lease).await
+        self.call(path::RENEW, lease).await
     }
 
     async fn release(&self, lease: &Lease) -> Result<()> {
-        self.ask(path::RELEASE, lease).await
+        self.call(path::RELEASE, lease).await
     }
 
     async fn watch(&self, watch: Watch) -> Result<()> {
-        // Each round ends well within the timeout, so silence still means that the server is gone.
+        // Each long poll ends well within the timeout, so a timeout still means the server is down.
         let wait_ms = (self.options.timeout / 2).as_millis().try_into().unwrap_or(u64::MAX);
         let poll = LongPoll { until: watch, wait_ms };
-        while !self.ask::<bool>(path::WATCH, &poll).await? {}
+        while !self.call::<bool>(path::WATCH, &poll).await? {}
         Ok(())
     }
 }
 
-/// Every method refuses, since upkeep needs the files or the database that the server has.
+/// Every method returns [`StoreError::Invalid`], because maintenance needs direct access to the
+/// server's files or database.
 #[async_trait]
 impl Maintenance for RemoteLocalAgentStore {
     async fn check(&self) -> Result<Vec<Damage>> {
@@ -175,24 +221,19 @@ impl Maintenance for RemoteLocalAgentStore {
 
 impl fmt::Debug for RemoteLocalAgentStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "RemoteLocalAgentStore({})", self.link.address())
+        write!(f, "RemoteLocalAgentStore({})", self.transport.address())
     }
 }
 
-/// Makes attempts until one is answered, or `patience` has passed since the first failed.
-async fn persist<T, F: Future<Output = Result<T>>>(
+/// Retries `attempt` while the store is unavailable, for up to `patience` after the first failure.
+async fn with_retries<T, F: Future<Output = Result<T>>>(
     patience: Duration,
-    mut attempt: impl FnMut() -> F,
+    attempt: impl FnMut() -> F,
 ) -> Result<T> {
-    let (mut failing_since, mut pause) = (None, FIRST_PAUSE);
-    loop {
-        match attempt().await {
-            Err(StoreError::Unavailable { .. })
-                if failing_since.get_or_insert_with(Instant::now).elapsed() < patience => {}
-            result => return result,
-        }
-        // Jitter keeps a restarted server's clients from all coming back at once.
-        sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-        pause = (pause * 2).min(LONGEST_PAUSE);
-    }
+    let mut failing_since = None;
+    let should_retry = |error: &StoreError| {
+        matches!(error, StoreError::Unavailable { .. })
+            && failing_since.get_or_insert_with(Instant::now).elapsed() < patience
+    };
+    attempt.retry(BACKOFF).when(should_retry).await
 }

@@ -1,6 +1,6 @@
-//! The body of a request to commit: a JSON array of commits, and then their blobs' bytes in order.
+//! The body of a commit request: a JSON array of commits, followed by their blobs' bytes in order.
 //!
-//! Payloads stand in the array as their own text, so neither they nor blobs are ever re-encoded.
+//! Payloads are embedded in the array verbatim, so neither payloads nor blobs are ever re-encoded.
 
 use abide_store_api::{
     AgentId, AgentRecord, BlobId, Bytes, Change, Commit, CommitId, EntryChange, EntryCommit,
@@ -11,10 +11,10 @@ use serde::{Deserialize, Serialize};
 
 use super::to_json;
 
-/// The most commits in one request.
+/// The maximum number of commits in one request.
 pub(crate) const MAX_COMMITS: usize = 256;
 
-/// A commit that is ready to go in a request, as often as it takes. Cloning is cheap.
+/// An encoded commit, which is cheap to clone for each retry.
 #[derive(Clone)]
 pub(crate) struct Encoded {
     json: Bytes,
@@ -33,7 +33,7 @@ impl Encoded {
     }
 }
 
-/// Joins commits into a body.
+/// Joins commits into a request body.
 pub(crate) fn join(commits: &[Encoded]) -> Bytes {
     let size_bytes: usize = commits.iter().map(Encoded::size_bytes).sum();
     let mut body = Vec::with_capacity(size_bytes + commits.len() + 2);
@@ -49,7 +49,7 @@ pub(crate) fn join(commits: &[Encoded]) -> Bytes {
     body.into()
 }
 
-/// Splits a body into its commits, whose blobs share its memory.
+/// Splits a request body into its commits. Their blobs share the body's memory.
 pub(crate) fn split(body: &Bytes) -> Result<Vec<Commit>> {
     let mut values = serde_json::Deserializer::from_slice(body).into_iter::<Vec<WireCommit>>();
     let commits = values.next().ok_or_else(|| malformed("it is empty"))?.map_err(malformed)?;
@@ -64,7 +64,8 @@ pub(crate) fn split(body: &Bytes) -> Result<Vec<Commit>> {
     let mut data = body.slice(values.byte_offset()..);
     let data_bytes = data.len();
     let commits = commits.into_iter().map(|it| it.attach(&mut data)).collect::<Result<_>>()?;
-    // A file of JSON ends in a line break. Beside blobs, a spare byte may have shifted them all.
+    // Allow trailing white space, because a JSON file ends in a line break. With blobs, allow no
+    // extra byte, because it may mean that all the blobs are offset.
     let spare = if data.len() == data_bytes { data.trim_ascii() } else { &data };
     if !spare.is_empty() {
         return Err(malformed("it has more bytes after the array than its blobs' sizes add up to"));
@@ -76,7 +77,7 @@ fn malformed(why: impl std::fmt::Display) -> StoreError {
     StoreError::Invalid(format!("the request is not a list of commits: {why}"))
 }
 
-// Unknown fields are refused, since a misspelled `fence` must not make a commit unconditional.
+// Unknown fields are rejected, because a misspelled `fence` must not make a commit unconditional.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 enum WireCommit {
@@ -96,7 +97,7 @@ enum WireCommit {
 }
 
 impl WireCommit {
-    /// Moves the commit's blob data to `blobs`.
+    /// Converts a commit to its wire form, moving its blob data to `blobs`.
     fn detach(commit: Commit, blobs: &mut Vec<Bytes>) -> Self {
         match commit {
             Commit::Tree(TreeCommit { id, tree, fence, after, skip, changes }) => {
@@ -109,7 +110,7 @@ impl WireCommit {
         }
     }
 
-    /// Takes the commit's blob data from the front of `data`.
+    /// Rebuilds the commit, taking its blob data from the front of `data`.
     fn attach(self, data: &mut Bytes) -> Result<Commit> {
         Ok(match self {
             Self::Tree { id, tree, fence, after, skip, changes } => {
@@ -183,7 +184,8 @@ impl WireChange {
     }
 }
 
-/// Two cases and not an optional value, because `null` is a value.
+/// A change to an entry. It has two variants instead of an optional value, because JSON `null` is a
+/// valid value.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 enum WireEntryChange {

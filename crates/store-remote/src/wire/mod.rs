@@ -1,6 +1,7 @@
-//! What crosses the wire. Queries, pages and leases cross as they serialize, and the rest is here.
+//! The wire format. Queries, pages and leases use their own serde form, and the rest is defined
+//! here.
 
-// Each half of an encoding stays beside the other, though only the server uses some of them.
+// Each encoder stays next to its decoder, although only the server uses some of them.
 #![cfg_attr(not(feature = "server"), allow(dead_code))]
 
 pub(crate) mod commits;
@@ -14,7 +15,8 @@ pub(crate) use problem::Problem;
 /// The version of the protocol.
 pub(crate) const PROTOCOL: &str = "1";
 
-/// Carries [`PROTOCOL`] both ways. It also tells our replies from those of a proxy or a stranger.
+/// The header that carries [`PROTOCOL`] in both directions. It also distinguishes the store's
+/// replies from those of a proxy or an unrelated server.
 pub(crate) const PROTOCOL_HEADER: &str = "abide-store-protocol";
 
 pub(crate) const JSON: &str = "application/json";
@@ -37,14 +39,14 @@ pub(crate) mod path {
     pub(crate) const WATCH: &str = "/v1/store/watch";
 }
 
-/// The blob to read. Ids go in bodies, where no proxy decodes, tidies or logs them.
+/// The blob to read. Ids are sent in the body, where proxies do not decode, normalise or log them.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct BlobAddress {
     pub(crate) tree: TreeId,
     pub(crate) id: BlobId,
 }
 
-/// One round of a watch. Its answer is whether the condition came to hold in time.
+/// One long poll of a watch. The reply is whether the condition became true within `wait_ms`.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct LongPoll {
@@ -52,7 +54,7 @@ pub(crate) struct LongPoll {
     pub(crate) wait_ms: u64,
 }
 
-/// What became of one of the commits in a request.
+/// The result of one of the commits in a request.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Outcome {
@@ -76,5 +78,5 @@ impl From<Outcome> for Result<Receipt> {
 }
 
 pub(crate) fn to_json(value: &impl Serialize) -> Vec<u8> {
-    serde_json::to_vec(value).expect("wire types hold no maps and nothing else that JSON refuses")
+    serde_json::to_vec(value).expect("wire types contain only values that JSON can represent")
 }

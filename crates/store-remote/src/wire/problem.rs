@@ -1,10 +1,10 @@
-//! A [`StoreError`] on the wire.
+//! The wire form of a [`StoreError`].
 
 use abide_store_api::{Conflict, StoreError, Subject, TreeId};
 use hyper::StatusCode;
 use serde::{Deserialize, Serialize};
 
-/// An error as a line for people, beside the fields from which a client rebuilds it.
+/// An error's readable message, together with the fields from which a client rebuilds the error.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Problem {
     #[serde(flatten)]
@@ -26,7 +26,7 @@ enum Case {
 }
 
 impl Problem {
-    /// The HTTP status of a reply that holds it. Clients go by its code instead.
+    /// Returns the HTTP status for this error. Clients use the `code` field rather than the status.
     pub(crate) fn status(&self) -> StatusCode {
         match self.case {
             Case::InvalidArgument => StatusCode::BAD_REQUEST,

@@ -1,4 +1,4 @@
-//! The shared suite, through a server in front of each kind of database.
+//! Runs the conformance suite through a server in front of each kind of database.
 
 use abide_store_api::conformance::Fixture;
 
@@ -8,7 +8,7 @@ impl Fixture for Server {
     type Store = Remote;
 
     async fn open(&self) -> Remote {
-        connect_impatiently(self.port).await
+        connect_without_retries(self.port).await
     }
 }
 
@@ -28,7 +28,7 @@ mod postgres {
         type Store = Remote;
 
         async fn open(&self) -> Remote {
-            connect_impatiently(self.0).await
+            connect_without_retries(self.0).await
         }
     }
 

@@ -1,4 +1,4 @@
-//! A wrong address, token or server gets one clear line, which never holds the token.
+//! A wrong address, token or server produces a clear one-line error that never contains the token.
 
 use std::{net::Ipv4Addr, time::Duration};
 
@@ -39,12 +39,12 @@ async fn a_url_and_a_token_may_come_with_white_space() {
 }
 
 #[tokio::test]
-async fn a_url_that_could_hold_a_secret_is_refused_unquoted() {
+async fn a_url_that_could_contain_a_secret_is_refused_without_quoting_it() {
     for (url, why) in [
-        (format!("http://me:{TOKEN}@127.0.0.1:1"), "takes no user"),
-        (format!("http://{TOKEN}@127.0.0.1:1"), "takes no user"),
-        (format!("http://127.0.0.1:1/?token={TOKEN}"), "takes no user"),
-        (format!("http://127.0.0.1:1/#token={TOKEN}"), "takes no user"),
+        (format!("http://me:{TOKEN}@127.0.0.1:1"), "must have no user"),
+        (format!("http://{TOKEN}@127.0.0.1:1"), "must have no user"),
+        (format!("http://127.0.0.1:1/?token={TOKEN}"), "must have no user"),
+        (format!("http://127.0.0.1:1/#token={TOKEN}"), "must have no user"),
         (format!("localhost:1/{TOKEN}"), "must start with http"),
         (TOKEN.to_owned(), "is malformed"),
     ] {
@@ -57,13 +57,14 @@ async fn a_url_that_could_hold_a_secret_is_refused_unquoted() {
 async fn a_path_prefix_is_kept() {
     let server = Server::behind(|routes| Router::new().nest("/team/abide", routes)).await;
     for (tree, prefix) in [("t", "/team/abide"), ("u", "/team/abide/")] {
-        plant(&Remote::connect(&(url(server.port) + prefix), TOKEN).await.unwrap(), tree).await;
+        create_tree(&Remote::connect(&(url(server.port) + prefix), TOKEN).await.unwrap(), tree)
+            .await;
     }
     assert!(refusal(&url(server.port), TOKEN).await.contains("is not an abide server"));
 }
 
 #[tokio::test]
-async fn another_web_server_is_not_taken_for_abide() {
+async fn another_web_server_is_not_mistaken_for_abide() {
     for status in [StatusCode::OK, StatusCode::METHOD_NOT_ALLOWED, StatusCode::NOT_IMPLEMENTED] {
         let port = serve(Router::new().fallback(async move || (status, "null"))).await;
         let line = refusal(&url(port), TOKEN).await;
@@ -72,7 +73,7 @@ async fn another_web_server_is_not_taken_for_abide() {
 }
 
 #[tokio::test]
-async fn a_server_of_another_protocol_is_not_taken_for_abide() {
+async fn a_server_of_another_protocol_is_not_mistaken_for_abide() {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
     let address = listener.local_addr().unwrap();
     tokio::spawn(async move {
@@ -110,7 +111,7 @@ async fn a_server_that_is_down_or_silent_is_unavailable() {
     let silent = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
     let brief = Duration::from_millis(50);
     for (address, timeout, why) in
-        [(down.local_addr(), LONG, "refused"), (silent.local_addr(), brief, "silent")]
+        [(down.local_addr(), LONG, "refused"), (silent.local_addr(), brief, "no response")]
     {
         let (url, options) = (url(address.unwrap().port()), waiting(brief, timeout));
         let error = Remote::connect_with(&url, TOKEN, options).await.unwrap_err();
@@ -120,7 +121,7 @@ async fn a_server_that_is_down_or_silent_is_unavailable() {
 }
 
 #[tokio::test]
-async fn upkeep_is_refused_and_not_pretended() {
+async fn maintenance_is_refused_over_http() {
     let server = Server::start().await;
     let store = connect(server.port).await;
     for error in [

@@ -1,4 +1,4 @@
-//! Replies that are lost, connections that go silent, and proxies that answer in the server's place.
+//! Lost replies, unresponsive connections, and proxies that respond instead of the server.
 
 use std::{
     collections::VecDeque,
@@ -23,7 +23,7 @@ use axum::{
 
 use crate::support::*;
 
-/// A server whose next replies can be replaced, after it has done the work.
+/// A server whose next replies can be replaced after it has handled the requests.
 struct Tampered {
     server: Server,
     statuses: Arc<Mutex<VecDeque<u16>>>,
@@ -43,7 +43,7 @@ impl Tampered {
             }
         };
         let server = Server::behind(|routes| routes.layer(middleware::from_fn(tamper))).await;
-        plant(&connect(server.port).await, "t").await;
+        create_tree(&connect(server.port).await, "t").await;
         Self { server, statuses, watches }
     }
 
@@ -57,7 +57,7 @@ async fn a_commit_whose_reply_is_lost_applies_once() {
     let server = Server::start().await;
     let proxy = Proxy::new(server.port);
     let store = connect(proxy.port()).await;
-    plant(&store, "t").await;
+    create_tree(&store, "t").await;
     let fence = granted(store.claim(claim("t", "owner")).await.unwrap()).fence;
 
     let blob =
@@ -81,7 +81,7 @@ async fn a_claim_whose_reply_is_lost_takes_one_tree() {
     let proxy = Proxy::new(server.port);
     let store = connect(proxy.port()).await;
     for tree in ["a", "b"] {
-        plant(&store, tree).await;
+        create_tree(&store, tree).await;
         let queued = TreeCommit::new(tree.into()).with(Change::SetQueue(Some("jobs".into())));
         store.commit(queued.with(Change::SetDue(Some(Timestamp(1)))).into()).await.unwrap();
     }
@@ -99,7 +99,7 @@ async fn a_connection_that_goes_silent_is_replaced() {
     let proxy = Proxy::new(server.port);
     let options = waiting(LONG, Duration::from_secs(2));
     let store = connect_with(proxy.port(), options).await;
-    plant(&store, "t").await;
+    create_tree(&store, "t").await;
     let connections = proxy.connections();
     proxy.silence();
     store.commit(append("t", "through")).await.unwrap();
@@ -108,7 +108,7 @@ async fn a_connection_that_goes_silent_is_replaced() {
 }
 
 #[tokio::test]
-async fn a_proxy_that_has_lost_the_server_is_waited_out() {
+async fn requests_are_retried_while_a_proxy_cannot_reach_the_server() {
     let site = Tampered::start().await;
     let store = connect(site.server.port).await;
     site.answer(&[502, 503, 504, 429, 404, 200]);
@@ -137,7 +137,7 @@ async fn a_proxy_s_body_limit_is_named() {
 }
 
 #[tokio::test]
-async fn a_watch_goes_on_through_rounds_and_outages() {
+async fn a_watch_continues_across_long_polls_and_outages() {
     let site = Tampered::start().await;
     let options = waiting(LONG, Duration::from_secs(1));
     let store = connect_with(site.server.port, options).await;
@@ -153,7 +153,7 @@ async fn a_watch_goes_on_through_rounds_and_outages() {
 #[tokio::test]
 async fn a_stopping_server_ends_its_watches_and_still_commits() {
     let site = Tampered::start().await;
-    let store = connect_impatiently(site.server.port).await;
+    let store = connect_without_retries(site.server.port).await;
     let stop = async {
         until(|| site.watches.load(SeqCst) > 0).await;
         site.server.stopping.cancel();

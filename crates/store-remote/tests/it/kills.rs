@@ -1,4 +1,4 @@
-//! The server as a process of its own, which is killed.
+//! Runs the server in a separate process, and kills it.
 
 use std::{
     env,
@@ -28,7 +28,7 @@ const PORT_VARIABLE: &str = "ABIDE_TEST_PORT";
 const READY: &str = "the server is listening";
 const CLIENTS: usize = 200;
 
-/// A socket on `port` that others may share.
+/// Binds a socket to `port`, allowing other sockets to bind the same port.
 fn bind(port: u16) -> TcpSocket {
     let socket = TcpSocket::new_v4().unwrap();
     socket.set_reuseaddr(true).unwrap();
@@ -43,21 +43,21 @@ fn bind(port: u16) -> TcpSocket {
 async fn serve_until_killed() {
     let store = SqliteLocalAgentStore::open(env::var(DATABASE_VARIABLE).unwrap()).await.unwrap();
     let listener = bind(env::var(PORT_VARIABLE).unwrap().parse().unwrap()).listen(1024).unwrap();
-    // Its input ends with the test, however that ends.
+    // Exit when standard input closes, which happens however the parent test ends.
     thread::spawn(|| process::exit(stdin().read(&mut [0]).map_or(1, |_| 0)));
     println!("{READY}");
     axum::serve(listener, guarded(store, Default::default())).await.unwrap();
 }
 
-struct Site {
+struct ServerProcess {
     child: Child,
     port: u16,
-    /// Keeps the port from other tests while the server is down. It does not listen.
+    /// Reserves the port against other tests while the server is down. This socket does not listen.
     _reservation: TcpSocket,
     dir: TempDir,
 }
 
-impl Site {
+impl ServerProcess {
     fn start() -> Self {
         let (dir, reservation) = (TempDir::new().unwrap(), bind(0));
         let port = reservation.local_addr().unwrap().port();
@@ -75,7 +75,7 @@ impl Site {
     }
 }
 
-impl Drop for Site {
+impl Drop for ServerProcess {
     fn drop(&mut self) {
         self.kill();
     }
@@ -95,26 +95,26 @@ fn spawn(dir: &Path, port: u16) -> Child {
     child
 }
 
-/// Clients that each append 0, 1, 2… to a tree of their own, until one fails or they are stopped.
+/// Clients that each append 0, 1, 2… to their own tree, until a commit fails or they are stopped.
 #[derive(Default)]
-struct Crowd {
+struct Writers {
     writers: JoinSet<(String, usize, Option<StoreError>)>,
     acknowledged: Arc<AtomicUsize>,
     is_stopped: Arc<AtomicBool>,
 }
 
-impl Crowd {
+impl Writers {
     async fn start(connect: impl AsyncFn() -> Remote) -> Self {
-        let mut crowd = Self::default();
+        let mut load = Self::default();
         let mut clients = Vec::new();
         for tree in (0..CLIENTS).map(|n| format!("tree {n}")) {
             let store = connect().await;
-            plant(&store, &tree).await;
+            create_tree(&store, &tree).await;
             clients.push((tree, store));
         }
         for (tree, store) in clients {
-            let (acknowledged, is_stopped) = (crowd.acknowledged.clone(), crowd.is_stopped.clone());
-            crowd.writers.spawn(async move {
+            let (acknowledged, is_stopped) = (load.acknowledged.clone(), load.is_stopped.clone());
+            load.writers.spawn(async move {
                 let mut count = 0;
                 while !is_stopped.load(SeqCst) {
                     if let Err(error) = store.commit(append(&tree, &count.to_string())).await {
@@ -126,7 +126,7 @@ impl Crowd {
                 (tree, count, None)
             });
         }
-        crowd
+        load
     }
 
     async fn make_progress(&self) {
@@ -141,14 +141,14 @@ fn counting_to(count: usize) -> Vec<String> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_kill_under_200_clients_loses_no_acknowledged_write() {
-    let mut site = Site::start();
-    let crowd = Crowd::start(async || connect_impatiently(site.port).await).await;
-    crowd.make_progress().await;
-    site.kill();
+    let mut server = ServerProcess::start();
+    let load = Writers::start(async || connect_without_retries(server.port).await).await;
+    load.make_progress().await;
+    server.kill();
 
-    // No client tries again, so the file alone must have all that they were promised.
-    let store = SqliteLocalAgentStore::open(site.dir.path().join("state.db")).await.unwrap();
-    for (tree, acknowledged, error) in crowd.writers.join_all().await {
+    // No client retries, so the database file alone must contain every acknowledged write.
+    let store = SqliteLocalAgentStore::open(server.dir.path().join("state.db")).await.unwrap();
+    for (tree, acknowledged, error) in load.writers.join_all().await {
         assert!(matches!(error, Some(StoreError::Unavailable { .. })), "{error:?}");
         let stored = notes(&store, &tree).await;
         assert!([acknowledged, acknowledged + 1].map(counting_to).contains(&stored), "{tree}");
@@ -157,18 +157,18 @@ async fn a_kill_under_200_clients_loses_no_acknowledged_write() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn kills_under_200_clients_are_ridden_out_with_no_write_lost_or_doubled() {
-    let mut site = Site::start();
-    let crowd = Crowd::start(async || connect(site.port).await).await;
+async fn restarts_under_200_clients_lose_and_duplicate_no_write() {
+    let mut server = ServerProcess::start();
+    let load = Writers::start(async || connect(server.port).await).await;
     for _ in 0..3 {
-        crowd.make_progress().await;
-        site.restart();
+        load.make_progress().await;
+        server.restart();
     }
-    crowd.make_progress().await;
-    crowd.is_stopped.store(true, SeqCst);
+    load.make_progress().await;
+    load.is_stopped.store(true, SeqCst);
 
-    let store = connect(site.port).await;
-    for (tree, acknowledged, error) in crowd.writers.join_all().await {
+    let store = connect(server.port).await;
+    for (tree, acknowledged, error) in load.writers.join_all().await {
         assert!(error.is_none(), "{error:?}");
         assert_eq!(notes(&store, &tree).await, counting_to(acknowledged), "{tree}");
     }
@@ -176,16 +176,16 @@ async fn kills_under_200_clients_are_ridden_out_with_no_write_lost_or_doubled() 
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_lease_and_a_watch_outlive_the_server() {
-    let mut site = Site::start();
-    let (owner, rival) = (connect(site.port).await, connect(site.port).await);
-    plant(&owner, "t").await;
+    let mut server = ServerProcess::start();
+    let (owner, rival) = (connect(server.port).await, connect(server.port).await);
+    create_tree(&owner, "t").await;
     let lease = granted(owner.claim(claim("t", "owner")).await.unwrap());
     assert_eq!(lease.ttl, Some(LONG));
     let watcher = rival.clone();
     let watch =
         tokio::spawn(async move { watcher.watch(Watch::Tree("t".into(), Revision(1))).await });
 
-    site.restart();
+    server.restart();
     let claimed = rival.claim(claim("t", "rival")).await.unwrap();
     assert!(matches!(&claimed, Claimed::Held(holder) if holder.name == "owner"), "{claimed:?}");
     assert!(!watch.is_finished());

@@ -1,4 +1,4 @@
-//! The routes' limits that are too large or too long to meet over a socket.
+//! The routes' limits that are too large or too slow to test over a socket.
 
 use std::{convert::Infallible, iter, sync::Arc, time::Duration};
 
@@ -44,7 +44,7 @@ async fn a_body_may_pause_for_30_seconds() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_watch_is_cut_to_25_seconds() {
+async fn a_long_poll_is_capped_at_25_seconds() {
     for (asked_ms, waited_ms) in [(24_999, 24_999), (25_000, 25_000), (25_001, 25_000)] {
         let poll = format!(r#"{{"until":{{"tree":["t",0]}},"waitMs":{asked_ms}}}"#);
         let began = Instant::now();

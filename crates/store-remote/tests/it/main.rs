@@ -1,4 +1,4 @@
-//! The remote store, over real HTTP on loopback.
+//! Tests the remote store over real HTTP on loopback.
 
 mod conformance;
 mod connecting;

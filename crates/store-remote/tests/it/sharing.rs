@@ -1,4 +1,4 @@
-//! Concurrent commits share requests, and nothing else.
+//! Concurrent commits share requests, but do not otherwise affect each other.
 
 use std::sync::{
     Arc, Mutex,
@@ -15,7 +15,7 @@ use futures_util::future::join_all;
 
 use crate::support::*;
 
-/// A client of a server with the tree "t", and the size of each request from now on.
+/// Returns a server that has the tree "t", a client, and a record of each later request's size.
 async fn metered() -> (Server, Remote, Arc<Mutex<Vec<u64>>>) {
     let sizes = Arc::new(Mutex::new(Vec::new()));
     let seen = sizes.clone();
@@ -24,13 +24,13 @@ async fn metered() -> (Server, Remote, Arc<Mutex<Vec<u64>>>) {
         next.run(request)
     };
     let server = Server::behind(|routes| routes.layer(middleware::from_fn(meter))).await;
-    let store = connect_impatiently(server.port).await;
-    plant(&store, "t").await;
+    let store = connect_without_retries(server.port).await;
+    create_tree(&store, "t").await;
     sizes.lock().unwrap().clear();
     (server, store, sizes)
 }
 
-// The test's runtime has one thread, so all that are joined are waiting before any is sent.
+// The test's runtime has one thread, so all the joined commits are queued before any is sent.
 #[tokio::test]
 async fn commits_that_share_a_request_get_their_own_results_and_blobs() {
     let (_server, store, sizes) = metered().await;
@@ -65,7 +65,7 @@ async fn commits_that_share_a_request_get_their_own_results_and_blobs() {
 }
 
 #[tokio::test]
-async fn a_crowd_of_commits_stays_within_the_limits_of_a_request() {
+async fn many_concurrent_commits_stay_within_the_limits_of_a_request() {
     let (_server, store, sizes) = metered().await;
     for (count, text) in [(1_000, String::new()), (100, "x".repeat(60_000))] {
         let receipts = join_all((0..count).map(|_| store.commit(append("t", &text)))).await;
@@ -76,7 +76,7 @@ async fn a_crowd_of_commits_stays_within_the_limits_of_a_request() {
 }
 
 #[tokio::test]
-async fn a_blob_crosses_at_its_own_size() {
+async fn a_blob_is_sent_without_encoding_overhead() {
     let (_server, store, sizes) = metered().await;
     let data: Bytes = (0..=u8::MAX).cycle().take(1 << 20).collect();
     let commit = note("t", "").with(Change::PutBlob("b".into(), data, Expect::Any));
@@ -98,7 +98,7 @@ async fn slow_uploads_keep_no_small_commit_waiting() {
     };
     let server = Server::behind(|routes| routes.layer(middleware::from_fn(hold_large))).await;
     let store = connect(server.port).await;
-    plant(&store, "t").await;
+    create_tree(&store, "t").await;
     let large = join_all((0..20).map(|_| store.commit(append("t", &"x".repeat(100_000)))));
     let small = async {
         assert_eq!(store.commit(append("t", "small")).await.unwrap().last_seq, Seq(1));
@@ -113,5 +113,5 @@ fn a_store_outlives_the_runtime_on_which_it_connected() {
     let lasting = runtime();
     let server = lasting.block_on(Server::start());
     let store = runtime().block_on(connect(server.port));
-    lasting.block_on(plant(&store, "t"));
+    lasting.block_on(create_tree(&store, "t"));
 }

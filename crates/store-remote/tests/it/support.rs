@@ -21,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 
 pub(crate) const TOKEN: &str = "s3cret-t0ken";
 
-/// Longer than anything takes on a busy machine.
+/// A duration that is longer than any operation takes on a busy machine.
 pub(crate) const LONG: Duration = Duration::from_secs(600);
 
 /// A new SQLite store, served until the runtime ends.
@@ -36,7 +36,7 @@ impl Server {
         Self::behind(|routes| routes).await
     }
 
-    /// Starts one whose routes `front` may wrap, as a proxy would.
+    /// Starts a server whose routes `front` may wrap, as a proxy would.
     pub(crate) async fn behind(front: impl FnOnce(Router) -> Router) -> Self {
         let (dir, stopping) = (TempDir::new().unwrap(), CancellationToken::new());
         let store = SqliteLocalAgentStore::open(dir.path().join("state.db")).await.unwrap();
@@ -45,7 +45,7 @@ impl Server {
     }
 }
 
-/// The store's routes, for those who have [`TOKEN`].
+/// Returns the store's routes, behind a layer that requires [`TOKEN`].
 pub(crate) fn guarded(store: impl LocalAgentStore, stopping: CancellationToken) -> Router {
     let guard = async |request: Request, next: Next| match request.headers().get(AUTHORIZATION) {
         Some(given) if *given == format!("Bearer {TOKEN}") => next.run(request).await,
@@ -54,7 +54,7 @@ pub(crate) fn guarded(store: impl LocalAgentStore, stopping: CancellationToken) 
     router(Arc::new(store), stopping).layer(middleware::from_fn(guard))
 }
 
-/// Serves `routes` on a port of its own until the runtime ends.
+/// Serves `routes` on a free port until the runtime ends, and returns the port.
 pub(crate) async fn serve(routes: Router) -> u16 {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
     let port = listener.local_addr().unwrap().port();
@@ -72,13 +72,13 @@ pub(crate) fn waiting(patience: Duration, timeout: Duration) -> RemoteOptions {
     options
 }
 
-/// A client that never gives up.
+/// Connects a client that retries for longer than any test runs.
 pub(crate) async fn connect(port: u16) -> Remote {
     connect_with(port, waiting(LONG, LONG)).await
 }
 
-/// A client that makes one attempt at each request.
-pub(crate) async fn connect_impatiently(port: u16) -> Remote {
+/// Connects a client that makes only one attempt at each request.
+pub(crate) async fn connect_without_retries(port: u16) -> Remote {
     connect_with(port, waiting(Duration::ZERO, LONG)).await
 }
 
@@ -86,8 +86,8 @@ pub(crate) async fn connect_with(port: u16, options: RemoteOptions) -> Remote {
     Remote::connect_with(&url(port), TOKEN, options).await.unwrap()
 }
 
-/// Creates a tree with one run, which is named as the tree is.
-pub(crate) async fn plant(store: &dyn LocalAgentStore, name: &str) {
+/// Creates a tree with one run, which has the same id as the tree.
+pub(crate) async fn create_tree(store: &dyn LocalAgentStore, name: &str) {
     let (status, body) = (String::from("running"), Json::default());
     let run = RunRecord { id: name.into(), agent: name.into(), turn: 1, status, body };
     let root = AgentRecord {
@@ -108,7 +108,7 @@ pub(crate) fn note(tree: &str, text: &str) -> TreeCommit {
     TreeCommit::new(tree.into()).with(Change::Append(event))
 }
 
-/// An unconditional append, which only its id keeps from applying twice.
+/// Returns an unconditional append. Only its commit id stops it from applying twice.
 pub(crate) fn append(tree: &str, text: &str) -> Commit {
     note(tree, text).into()
 }

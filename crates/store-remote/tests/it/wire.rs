@@ -1,4 +1,4 @@
-//! The wire as a program in another language sees it.
+//! The wire protocol, as a client in another language would use it.
 
 use std::{fs, net::Ipv4Addr, path::Path};
 
@@ -36,7 +36,7 @@ async fn post(server: &Server, operation: &str, body: &str) -> String {
 }
 
 #[tokio::test]
-async fn the_manual_s_session_is_what_the_server_says() {
+async fn the_documented_session_matches_the_server() {
     let page = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/reference/remote-store.md");
     let page = fs::read_to_string(page).unwrap().replace("\r\n", "\n");
     let session = page.split_once("```text\n> ").unwrap().1.split_once("\n```").unwrap().0;
@@ -52,7 +52,7 @@ async fn the_manual_s_session_is_what_the_server_says() {
 async fn a_malformed_request_is_refused_whole() {
     let server = Server::start().await;
     let store = connect(server.port).await;
-    plant(&store, "t").await;
+    create_tree(&store, "t").await;
     let before = store.trees(TreeQuery::default()).await.unwrap();
 
     let commit = |rest: &str| format!(r#"{{"tree":{{"id":"1","tree":"t",{rest}}}}}"#);
@@ -75,15 +75,15 @@ async fn a_malformed_request_is_refused_whole() {
             "{reply}"
         );
     }
-    let crowd = format!("[{}]", vec![good.as_str(); 257].join(","));
-    assert!(post(&server, "commit", &crowd).await.starts_with(r#"413 {"code":"too_large""#));
+    let too_many = format!("[{}]", vec![good.as_str(); 257].join(","));
+    assert!(post(&server, "commit", &too_many).await.starts_with(r#"413 {"code":"too_large""#));
     assert_eq!(store.trees(TreeQuery::default()).await.unwrap(), before);
 
     assert!(post(&server, "commit", &format!("[{good}]\r\n")).await.contains("receipt"));
 }
 
 #[tokio::test]
-async fn a_request_at_its_limits_is_taken() {
+async fn a_request_at_its_limits_is_accepted() {
     let server = Server::start().await;
     let padded = "{}".to_owned() + &" ".repeat((1 << 20) - 2);
     assert!(post(&server, "trees", &padded).await.starts_with("200"));

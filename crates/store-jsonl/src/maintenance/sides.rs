@@ -1,7 +1,7 @@
-//! Sorts the lines of a merged or damaged log into the histories that they came from.
+//! Separates the lines of a merged or damaged log into the histories that they came from.
 //!
-//! Revisions say where each line belongs, so conflict markers are hardly needed, and a union merge,
-//! which has none, is read in the same way.
+//! Each line's revision shows where it belongs, so conflict markers are hardly needed. A union
+//! merge, which has no markers, is read in the same way.
 
 use std::collections::HashMap;
 
@@ -13,17 +13,17 @@ use crate::{
     tree::{line::Line, state::TreeState},
 };
 
-/// One history, which reads without error.
+/// One history, whose lines all apply without error.
 pub(super) struct Side<'a> {
-    /// Its lines, each with the segment that it was in.
+    /// The history's lines, each with the index of the segment that it was in.
     pub(super) lines: Vec<(usize, RawLine<'a>)>,
     pub(super) state: TreeState,
 }
 
 pub(super) struct Sides<'a> {
-    /// In the order of the file, so that after `git merge` the current branch's is first.
+    /// The histories in file order, so after `git merge` the current branch's history is first.
     pub(super) sides: Vec<Side<'a>>,
-    /// How many lines are in none, as they are damaged or follow one that is.
+    /// How many lines belong to no history, because they are damaged or follow a damaged line.
     pub(super) lost_count: usize,
 }
 
@@ -43,7 +43,8 @@ struct Forest<'a> {
 }
 
 impl<'a> Forest<'a> {
-    /// Attaches a line to the one that it follows. `None` if there is no such line.
+    /// Attaches a line to its predecessor. Returns `None` if the line is malformed or its
+    /// predecessor is missing.
     fn add(&mut self, segment: usize, raw: RawLine<'a>) -> Option<()> {
         let line: Line<&RawValue> = raw.parse().ok()?;
         let parent = match (line.rev.0.checked_sub(1)?, line.prev) {
@@ -51,13 +52,14 @@ impl<'a> Forest<'a> {
             (_, Some(prev)) => Some(*self.by_id.get(&prev)?),
             (rev, None) => Some(*self.latest.get(&Revision(rev))?),
         };
-        // After a squash or a cherry-pick, both sides have the same lines.
+        // After a squash or a cherry-pick, both sides contain identical lines, which share a node.
         let node = *self.by_bytes.entry(raw.bytes).or_insert_with(|| {
             self.nodes.push(Node { segment, raw, parent });
             self.nodes.len() - 1
         });
         self.by_id.insert(line.id, node);
-        // Later revisions seen so far are another side's, which nothing below may continue.
+        // Any later revisions seen so far belong to another side, so no later line may continue
+        // them.
         let mut later = line.rev;
         while self.latest.remove(&later).is_some() {
             later = later.next();
@@ -66,7 +68,7 @@ impl<'a> Forest<'a> {
         Some(())
     }
 
-    /// The nodes from a first line to `leaf`.
+    /// Returns the nodes from a first line to `leaf`.
     fn path_to(&self, leaf: usize) -> Vec<usize> {
         let mut path: Vec<_> =
             std::iter::successors(Some(leaf), |at| self.nodes[*at].parent).collect();
@@ -74,7 +76,7 @@ impl<'a> Forest<'a> {
         path
     }
 
-    /// Applies a path's lines, or says how many of them can be.
+    /// Applies a path's lines. On failure, returns how many lines applied before the error.
     fn replay(&self, path: &[usize]) -> Result<Side<'a>, usize> {
         let mut side = Side { lines: Vec::new(), state: TreeState::default() };
         for Node { segment, raw, .. } in path.iter().map(|at| &self.nodes[*at]) {
@@ -106,7 +108,7 @@ pub(super) fn separate(segments: &[Vec<u8>]) -> Sides<'_> {
     for path in &mut paths {
         path.truncate(forest.replay(path).err().unwrap_or(path.len()));
     }
-    // Sorted, a path that was cut back to part of another comes just before one that covers it.
+    // After sorting, a path that was truncated to a prefix of others comes just before one of them.
     paths.sort();
     let is_covered = |at: usize| paths.get(at + 1).is_some_and(|next| next.starts_with(&paths[at]));
     let whole = (0..paths.len()).filter(|at| !paths[*at].is_empty() && !is_covered(*at));

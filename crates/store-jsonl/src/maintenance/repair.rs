@@ -1,4 +1,4 @@
-//! Mends logs that cannot be read. Each is copied first, and a repair that is cut short can be run
+//! Repairs unreadable logs. Each log is backed up first, and an interrupted repair can be run
 //! again.
 
 use std::{fs, path::Path};
@@ -16,7 +16,7 @@ use crate::{
     entries::{self, EntryState},
     index::Notice,
     layout::TreeName,
-    lock::{Lock, PATIENCE},
+    lock::{LOCK_TIMEOUT, Lock},
     log_file,
     tree::{Tree, blobs::Blobs, line::Line, log},
 };
@@ -25,14 +25,14 @@ impl Session<'_> {
     pub(crate) fn repair(&self, repairs: &mut Vec<Repair>) -> Result<()> {
         self.layout().check_format()?;
         for name in self.tree_names()? {
-            self.with_lock(&self.engine.passing_slot(&name), PATIENCE, |tree| {
+            self.with_lock(&self.engine.uncached_slot(&name), LOCK_TIMEOUT, |tree| {
                 if is_corrupt(tree.refresh())? {
                     repairs.extend(repair_tree(tree)?);
                 }
                 Ok(())
             })?;
         }
-        let _lock = Lock::acquire(self.local.entries_lock(), PATIENCE)?;
+        let _lock = Lock::acquire(self.local.entries_lock(), LOCK_TIMEOUT)?;
         for path in entries::logs(&self.layout().entries)? {
             if is_corrupt(read_entries(&path))? {
                 repairs.extend(self.repair_entries(&path)?);
@@ -41,7 +41,8 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// Lines of entries do not depend on each other, so only the damaged ones go.
+    /// Removes only the damaged lines of an entry log, because its lines do not depend on each
+    /// other.
     fn repair_entries(&self, path: &Path) -> Result<Option<Repair>> {
         let content = fs::read(path).doing("read", path)?;
         let mut state = EntryState::default();
@@ -54,7 +55,7 @@ impl Session<'_> {
         Ok(Some(report(path, action, &backup)))
     }
 
-    /// Writes `side` as a new tree, with its blobs from `blobs`.
+    /// Writes `side` as a new tree, taking its blobs from `blobs`, and returns the new tree's id.
     fn split_off(&self, side: &Side<'_>, id: &TreeId, blobs: &Blobs) -> Result<TreeId> {
         let parsed = side.lines.iter().map(|(_, raw)| raw.parse::<Line<Json>>());
         let mut lines = parsed.collect::<Result<Vec<_>, _>>().map_err(StoreError::Invalid)?;
@@ -68,8 +69,9 @@ impl Session<'_> {
         let mut id = id.clone();
         renames.id(&mut id);
 
-        // The folder appears whole, under a name that nobody else can be writing to. If it is there
-        // already, an earlier repair made it, and it may have been continued since.
+        // The directory appears atomically, under a name that no other process can be writing to.
+        // If it already exists, an earlier repair created it and the tree may have been continued
+        // since, so it is left alone.
         let name = TreeName::of(&id);
         let dir = self.layout().tree(&name);
         if log::stamp(&dir)?.is_empty() {
@@ -88,7 +90,8 @@ impl Session<'_> {
     }
 }
 
-/// `None` if nothing of the tree can be read, or it is in the wrong folder. Those need a person.
+/// Repairs one tree. Returns `None` if none of the log is readable or the tree is in the wrong
+/// directory, because those cases must be fixed by hand.
 fn repair_tree(tree: &mut Tree<'_>) -> Result<Option<Repair>> {
     let (session, name, dir) = (tree.session, tree.log().name.clone(), tree.log().dir.clone());
     let paths = log::segments(&dir)?;
@@ -101,7 +104,7 @@ fn repair_tree(tree: &mut Tree<'_>) -> Result<Option<Repair>> {
     };
 
     let backup = session.local.back_up(paths.into_values())?;
-    // So that `reclaim` cannot take the blobs of the lines that are left out.
+    // Back up the blobs too, because `reclaim` will delete those that only dropped lines refer to.
     tree.blobs().share_all(&Blobs::of(&backup))?;
     let mut action = format!("kept tree {:?} up to commit {}", record.id.as_str(), record.revision);
     for side in others {
@@ -119,7 +122,7 @@ fn repair_tree(tree: &mut Tree<'_>) -> Result<Option<Repair>> {
     Ok(Some(report(&dir, action, &backup)))
 }
 
-/// Writes lines as a log. Those that shared a segment still do, so that git shows no needless change.
+/// Writes lines as a log. Lines that shared a segment still do, which keeps the git diff small.
 fn install(dir: &Path, lines: &[(usize, impl AsRef<[u8]>)]) -> Result<()> {
     let segments = lines.chunk_by(|a, b| a.0 == b.0);
     log::install(dir, segments.map(|lines| Ok(join(lines.iter().map(|(_, line)| line.as_ref())))))
@@ -129,7 +132,8 @@ fn join<'a>(lines: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
     lines.flat_map(|line| [line, b"\n"]).collect::<Vec<_>>().concat()
 }
 
-/// Whether a read ran into damage. A newer format is none, and is left untouched.
+/// Returns whether a read failed because of damage. A newer format is not damage, and is left
+/// alone.
 fn is_corrupt(read: Result<()>) -> Result<bool> {
     match read {
         Ok(()) | Err(StoreError::NewerFormat { .. }) => Ok(false),

@@ -1,4 +1,4 @@
-//! Single attempts at requests, and what their failures mean.
+//! Makes single attempts at HTTP requests, and classifies their failures.
 
 use std::{error::Error, fmt::Display, time::Duration};
 
@@ -16,20 +16,20 @@ use crate::wire::{self, PROTOCOL, PROTOCOL_HEADER, Problem, path};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// An upload's progress cannot be seen from here, so it is given the time that this rate needs.
+/// The client cannot observe an upload's progress, so it allows the time needed at this rate.
 const SLOWEST_UPLOAD_BYTES_PER_MS: u64 = 100;
 
 /// The connections to one server.
-pub(super) struct Link {
+pub(super) struct Transport {
     http: Client,
     address: Address,
     timeout: Duration,
 }
 
-/// Why an attempt brought no answer.
+/// Why an attempt failed.
 enum Failure {
-    /// Something other than abide's store answered, as this says.
-    Stranger(String),
+    /// Something other than an abide store responded. The string describes the response.
+    NotAbide(String),
     Other(StoreError),
 }
 
@@ -39,7 +39,7 @@ impl From<StoreError> for Failure {
     }
 }
 
-impl Link {
+impl Transport {
     pub(super) async fn new(url: &str, token: &str, timeout: Duration) -> Result<Self> {
         let (address, headers) = (Address::parse(url)?, headers(token)?);
         let target = address.join(path::HELLO);
@@ -60,18 +60,18 @@ impl Link {
         &self.address
     }
 
-    /// Checks that the server is abide, speaks our protocol and takes our token.
-    pub(super) async fn greet(&self) -> Result<()> {
+    /// Checks that the server is abide, uses our protocol version and accepts our token.
+    pub(super) async fn handshake(&self) -> Result<()> {
         match self.exchange(path::HELLO, wire::JSON, wire::to_json(&()).into()).await {
             Ok(_) => Ok(()),
-            Err(Failure::Stranger(how)) => {
+            Err(Failure::NotAbide(how)) => {
                 Err(self.invalid(format!("is not an abide server ({how}): check the URL")))
             }
             Err(Failure::Other(error)) => Err(error),
         }
     }
 
-    /// Sends `body`, and returns the reply's content if it has any.
+    /// Sends `body`, and returns the reply's body unless the status is 204.
     pub(super) async fn post(
         &self,
         path: &str,
@@ -79,13 +79,13 @@ impl Link {
         body: Bytes,
     ) -> Result<Option<Bytes>> {
         self.exchange(path, media_type, body).await.map_err(|failure| match failure {
-            // abide was there when we greeted it, so this is a proxy that has lost it for now.
-            Failure::Stranger(how) => self.unavailable(how),
+            // The handshake reached abide, so this must be a proxy that temporarily cannot.
+            Failure::NotAbide(how) => self.unavailable(how),
             Failure::Other(error) => error,
         })
     }
 
-    /// As [`post`](Self::post), for a reply of JSON.
+    /// Like [`post`](Self::post), but parses the reply as JSON.
     pub(super) async fn json<A: DeserializeOwned>(
         &self,
         path: &str,
@@ -110,7 +110,7 @@ impl Link {
         let request = self.http.post(self.address.join(path));
         let request = request.header(CONTENT_TYPE, HeaderValue::from_static(media_type)).body(body);
         let mut reply = self.wait(self.timeout.saturating_add(upload), request.send()).await?;
-        self.recognise(&reply, size_bytes)?;
+        self.check_reply(&reply, size_bytes)?;
 
         let mut content = Vec::new();
         while let Some(chunk) = self.wait(self.timeout, reply.chunk()).await? {
@@ -123,26 +123,28 @@ impl Link {
         }
     }
 
-    /// Passes a reply from the store's own routes. The text of any other is never read or shown.
-    fn recognise(&self, reply: &Response, sent_bytes: u64) -> Result<(), Failure> {
+    /// Checks that a reply came from the store's routes. The body of any other reply is never read
+    /// or shown.
+    fn check_reply(&self, reply: &Response, sent_bytes: u64) -> Result<(), Failure> {
         let status = reply.status();
         let answered = || format!("it answered {status}");
         let error = match (reply.headers().get(PROTOCOL_HEADER), status.as_u16()) {
             (Some(theirs), _) if theirs == PROTOCOL => return Ok(()),
             (Some(theirs), _) => self.invalid(format!(
-                "speaks store protocol {theirs:?} and this abide \"{PROTOCOL}\": upgrade the older"
+                "uses store protocol {theirs:?}, but this client uses \"{PROTOCOL}\": \
+                 upgrade the older abide"
             )),
             (None, 401 | 403) => {
-                self.invalid(format!("refused the token ({status}): use the one that it was given"))
+                self.invalid(format!("refused the token ({status}): use a token that it accepts"))
             }
             (None, 413) => self.invalid(format!(
                 "refused a request of {sent_bytes} bytes: raise the body limit of its proxy"
             )),
             (None, 408 | 429 | 500 | 502..) => self.unavailable(answered()),
             (None, 300..=399) => {
-                return Err(Failure::Stranger(answered() + ", and redirects are not followed"));
+                return Err(Failure::NotAbide(answered() + ", and redirects are not followed"));
             }
-            (None, _) => return Err(Failure::Stranger(answered())),
+            (None, _) => return Err(Failure::NotAbide(answered())),
         };
         Err(error.into())
     }
@@ -152,25 +154,25 @@ impl Link {
         limit: Duration,
         step: impl Future<Output = reqwest::Result<T>>,
     ) -> Result<T, Failure> {
-        let silent = |_| self.unavailable(format!("it was silent for {limit:.1?}"));
-        timeout(limit, step).await.map_err(silent)?.map_err(|error| {
+        let timed_out = |_| self.unavailable(format!("no response for {limit:.1?}"));
+        timeout(limit, step).await.map_err(timed_out)?.map_err(|error| {
             let cause = root_cause(&error);
             match (cause.downcast_ref::<rustls::Error>(), cause.downcast_ref::<hyper::Error>()) {
                 (Some(rustls::Error::InvalidCertificate(_)), _) => Failure::Other(self.invalid(
-                    format!("is not trusted ({cause}): name a private CA in SSL_CERT_FILE"),
+                    format!("is not trusted ({cause}): for a private CA, set SSL_CERT_FILE"),
                 )),
                 (Some(rustls::Error::InvalidMessage(_)), _) => {
-                    Failure::Stranger("it does not speak TLS".into())
+                    Failure::NotAbide("it does not speak TLS".into())
                 }
                 (_, Some(error)) if error.is_parse() => {
-                    Failure::Stranger("it does not speak plain HTTP".into())
+                    Failure::NotAbide("it does not speak plain HTTP".into())
                 }
                 _ => Failure::Other(self.unavailable(cause.to_string())),
             }
         })
     }
 
-    /// A reply that cannot be read leaves open what became of the request.
+    /// Parses a reply. A malformed one is `Unavailable`, because the request's outcome is unknown.
     fn parse<A: DeserializeOwned>(&self, content: &[u8]) -> Result<A> {
         serde_json::from_slice(content)
             .map_err(|error| self.unavailable(format!("its reply is malformed: {error}")))
@@ -182,7 +184,7 @@ impl Link {
 }
 
 fn headers(token: &str) -> Result<HeaderMap> {
-    // A token that was read from a file brings its line break along.
+    // A token that was read from a file often ends in a line break.
     let token = token.trim();
     let is_plain = !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
     let bearer = HeaderValue::from_str(&format!("Bearer {token}")).ok().filter(|_| is_plain);

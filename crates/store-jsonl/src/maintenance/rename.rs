@@ -1,4 +1,4 @@
-//! Gives one side of a diverged tree ids of its own.
+//! Assigns new ids to one side of a diverged tree.
 
 use std::collections::HashMap;
 
@@ -6,16 +6,16 @@ use abide_store_api::{Json, limits::MAX_ID_BYTES};
 use serde_json::Value;
 
 use crate::{
-    embed::{spell, unquote},
+    embed::{embed_json, unquote},
     layout::sha256_hex,
     tree::line::Line,
 };
 
-/// New ids for a side's agents and runs.
+/// Maps the old ids of a side's agents and runs to new ones.
 pub(super) struct Renames(HashMap<String, String>);
 
 impl Renames {
-    /// The same lines and `salt` give the same ids, on any machine.
+    /// Derives the new ids. The same lines and `salt` produce the same ids on any machine.
     pub(super) fn derive(lines: &[Line<Json>], salt: &[u8]) -> Self {
         let salt = sha256_hex(salt);
         let agents = lines.iter().flat_map(|line| &line.agents).map(|agent| agent.id.as_str());
@@ -66,17 +66,18 @@ impl Renames {
             Some(quoted) => unquote(quoted.as_str())?,
             None => plain.take().unwrap_or_default(),
         };
-        (*plain, *quoted) = spell(&Json::parse(self.strings(json.as_str()))?);
+        (*plain, *quoted) = embed_json(&Json::parse(self.strings(json.as_str()))?);
         Ok(())
     }
 
-    /// Replaces the strings in `json` that are an old id, and keeps every other byte.
+    /// Replaces each string in `json` that equals an old id, and preserves every other byte.
     fn strings(&self, json: &str) -> String {
         let (mut done, mut rest) = (String::with_capacity(json.len()), json);
         while let Some(start) = rest.find('"') {
             let (string, after) = rest[start..].split_at(string_len(&rest[start..]));
             let is_key = after.trim_start().starts_with(':');
-            // A key such as "run" is only by chance an id. One that looks like a hash is meant.
+            // An object key such as "run" can equal an id by coincidence, so a key is renamed only
+            // if it looks like a hash.
             let old = serde_json::from_str::<String>(string).ok();
             let new =
                 old.filter(|old| !is_key || is_hash_like(old)).and_then(|old| self.0.get(&old));
@@ -96,7 +97,7 @@ fn is_hash_like(id: &str) -> bool {
         && id.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
 }
 
-/// The length of the JSON string with which `json` begins, quotes included.
+/// Returns the length, including quotes, of the JSON string at the start of `json`.
 fn string_len(json: &str) -> usize {
     let mut is_escaped = true;
     let close = json.bytes().position(|byte| {

@@ -1,4 +1,4 @@
-//! Checking, mending and measuring the store.
+//! Checks, repairs and measures the store.
 
 mod rename;
 mod repair;
@@ -10,11 +10,11 @@ use abide_store_api::{Damage, Result, StoreError, TreeId};
 
 use crate::{
     disk::{self, FileStamp, IoContext, TEMP_SUFFIX},
-    engine::{Session, is_refusal},
+    engine::{Session, is_unreadable},
     entries::{self, EntryState},
     index::RecordId,
     layout::TreeName,
-    lock::{Lock, PATIENCE},
+    lock::{LOCK_TIMEOUT, Lock},
     log_file::LogFile,
     tree::Tree,
 };
@@ -23,47 +23,48 @@ impl Session<'_> {
     pub(crate) fn check(&self) -> Result<Vec<Damage>> {
         let mut found = Vec::new();
         found.extend(damage(None, self.layout().check_format().map(drop))?);
-        let mut homes = HashMap::new();
+        let mut trees_by_id = HashMap::new();
         for name in self.tree_names()? {
-            self.with_lock(&self.engine.passing_slot(&name), PATIENCE, |tree| {
+            self.with_lock(&self.engine.uncached_slot(&name), LOCK_TIMEOUT, |tree| {
                 found.extend(damage(name.plain_id(), tree.refresh())?);
-                check_contents(tree, &mut homes, &mut found)
+                check_contents(tree, &mut trees_by_id, &mut found)
             })?;
         }
-        let _lock = Lock::acquire(self.local.entries_lock(), PATIENCE)?;
+        let _lock = Lock::acquire(self.local.entries_lock(), LOCK_TIMEOUT)?;
         for path in entries::logs(&self.layout().entries)? {
             found.extend(damage(None, read_entries(&path))?);
         }
         Ok(found)
     }
 
-    /// Removes the files that nothing names. Logs are history, and are never rewritten.
+    /// Removes unreferenced blobs and temporary files. Logs are history, so they are never
+    /// rewritten.
     pub(crate) fn reclaim(&self) -> Result<()> {
         for name in self.tree_names()? {
-            self.with_lock(&self.engine.passing_slot(&name), PATIENCE, |tree| {
+            self.with_lock(&self.engine.uncached_slot(&name), LOCK_TIMEOUT, |tree| {
                 match tree.refresh() {
-                    // Repair may need any of its files.
-                    Err(error) if is_refusal(&error) => return Ok(()),
+                    // Skip an unreadable tree, because repair may need any of its files.
+                    Err(error) if is_unreadable(&error) => return Ok(()),
                     read => read?,
                 }
                 tree.sweep_blobs()?;
                 remove_temps(&tree.log().dir)
             })?;
         }
-        // What a killed process left of a tree that it was deleting.
-        for dir in [&self.layout().trees, &self.local.held()] {
+        // Remove the directories that a killed process left behind while deleting a tree.
+        for dir in [&self.layout().trees, &self.local.mirrors()] {
             for temp in disk::names(dir)?.iter().filter(|name| name.ends_with(TEMP_SUFFIX)) {
                 let owner = temp.split('.').next().map(|name| TreeName::try_from(name.to_owned()));
                 let Some(Ok(name)) = owner else { continue };
                 let (_lock, temp) =
-                    (Lock::acquire(self.local.tree_lock(&name), PATIENCE)?, dir.join(temp));
+                    (Lock::acquire(self.local.tree_lock(&name), LOCK_TIMEOUT)?, dir.join(temp));
                 fs::remove_dir_all(&temp).if_present("remove", &temp)?;
             }
         }
         Ok(())
     }
 
-    /// The size of the logs and blobs.
+    /// Returns the total size of the logs and blobs.
     pub(crate) fn size_bytes(&self) -> Result<u64> {
         let mut unvisited = vec![self.layout().trees.clone(), self.layout().entries.clone()];
         let mut total_bytes = 0;
@@ -79,10 +80,10 @@ impl Session<'_> {
     }
 }
 
-/// Looks for damaged blobs, and for ids that a merge has left in two trees.
+/// Checks for damaged blobs, and for ids that a merge has left in two trees.
 fn check_contents(
     tree: &Tree<'_>,
-    homes: &mut HashMap<RecordId, TreeId>,
+    trees_by_id: &mut HashMap<RecordId, TreeId>,
     found: &mut Vec<Damage>,
 ) -> Result<()> {
     let state = tree.state();
@@ -92,7 +93,7 @@ fn check_contents(
     }
     let agents = state.agents.keys().cloned().map(RecordId::Agent);
     for id in agents.chain(state.runs.keys().cloned().map(RecordId::Run)) {
-        if let Some(other) = homes.insert(id.clone(), record.id.clone()) {
+        if let Some(other) = trees_by_id.insert(id.clone(), record.id.clone()) {
             found.push(Damage::new(
                 Some(record.id.clone()),
                 tree.log().dir.display().to_string(),
@@ -113,7 +114,7 @@ fn read_entries(path: &Path) -> Result<()> {
     LogFile::new(path.to_owned()).catch_up(stamp, |line| state.apply(0, line))
 }
 
-/// The damage that a read ran into. Any other error stays one.
+/// Converts an error about a damaged or newer log into a report. Other errors are returned.
 fn damage(tree: Option<TreeId>, read: Result<()>) -> Result<Option<Damage>> {
     match read {
         Ok(()) => Ok(None),
