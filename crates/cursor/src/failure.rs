@@ -2,7 +2,8 @@ use abide_store_api::{StoreError, Subject};
 
 pub(crate) type Result<T, E = Failure> = std::result::Result<T, E>;
 
-/// Why a call failed. A message may quote an id, but no other value, since any may be secret.
+/// The reason that a call failed. A message may quote an id, but no other value, because any other
+/// value may be secret.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Failure {
     #[error("{0}")]

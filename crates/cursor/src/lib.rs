@@ -1,8 +1,8 @@
-//! Any abide store as the store of the Cursor SDK.
+//! Lets the Cursor SDK use any abide store.
 //!
-//! [`router`] serves the SDK's `CallStore` procedure, and [`import()`] reads its on-disk stores. Each
-//! of the SDK's agents is a tree of its own whose origin is [`ORIGIN`], and nothing here sees or
-//! changes a tree of any other origin.
+//! [`router`] serves the SDK's `CallStore` procedure, and [`import()`] reads the SDK's on-disk
+//! stores. Each SDK agent is stored as a separate tree whose origin is [`ORIGIN`]. This crate never
+//! exposes or changes a tree of any other origin.
 //!
 //! ```
 //! use std::sync::Arc;

@@ -1,7 +1,7 @@
-//! Reads a few members of a JSON object and leaves the rest as text.
+//! Reads selected members of a JSON object, and leaves the rest as raw text.
 //!
-//! A derived `Deserialize` would refuse the lone surrogates that JavaScript allows in any string,
-//! and would quote the offending value, which may be secret, in its errors.
+//! A derived `Deserialize` is unsuitable for two reasons. It rejects the lone surrogates that
+//! JavaScript allows in any string. Its errors also quote the offending value, which may be secret.
 
 use std::{borrow::Borrow, collections::HashMap, fmt};
 
@@ -11,14 +11,14 @@ use serde_json::value::RawValue;
 
 use crate::failure::{Failure, Result};
 
-/// The members of an object. As in JavaScript, the last of one name counts.
+/// The members of a JSON object. If a name is repeated, the last value wins, as in JavaScript.
 #[derive(Default)]
 pub(crate) struct Object<'a>(HashMap<JsString, &'a RawValue>);
 
 impl<'a> Object<'a> {
     pub(crate) fn parse(text: &'a [u8]) -> Result<Self> {
         serde_json::from_slice(text).map(Self).map_err(|error| {
-            let problem = if error.is_data() { "another value" } else { "broken JSON" };
+            let problem = if error.is_data() { "a different JSON value" } else { "invalid JSON" };
             let (line, column) = (error.line(), error.column());
             let place = if line > 1 { format!("line {line}, ") } else { String::new() };
             Failure::Invalid(format!(
@@ -27,7 +27,7 @@ impl<'a> Object<'a> {
         })
     }
 
-    /// A member that may be absent or null.
+    /// Reads a member, returning `None` if it is absent or null.
     pub(crate) fn optional<T: Member<'a>>(&self, name: &str) -> Result<Option<T>> {
         let value = self.0.get(name.as_bytes()).filter(|value| value.get() != "null");
         value.map(|value| T::read(value).ok_or_else(|| must_be::<T>(name))).transpose()
@@ -37,7 +37,7 @@ impl<'a> Object<'a> {
         self.optional(name)?.ok_or_else(|| must_be::<T>(name))
     }
 
-    /// A member that reads as empty when it is absent or null.
+    /// Reads a member, returning the default value if it is absent or null.
     pub(crate) fn or_empty<T: Member<'a> + Default>(&self, name: &str) -> Result<T> {
         self.optional(name).map(Option::unwrap_or_default)
     }
@@ -53,7 +53,7 @@ fn must_be<'a, T: Member<'a>>(name: &str) -> Failure {
 
 /// A type that a member can be read as.
 pub(crate) trait Member<'a>: Sized {
-    /// Ends the sentence "it must be".
+    /// Describes the type, to complete the error message "{name} must be ...".
     const EXPECTED: &'static str;
 
     fn read(value: &'a RawValue) -> Option<Self>;

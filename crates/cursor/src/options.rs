@@ -1,12 +1,13 @@
-/// How the SDK's data is taken in.
+/// Options for [`router`](crate::router) and [`import()`](crate::import()).
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Options {
-    /// The largest request body that the route reads. 64 MiB by default.
+    /// The largest request body that the route accepts. The default is 64 MiB.
     pub max_request_bytes: usize,
-    /// Whether to log a warning, once, before an agent's `sdkMetadata` is first stored.
+    /// Whether to log one warning before an agent's `sdkMetadata` is first stored.
     ///
-    /// It holds an encryption key, so set this for a store whose files may be committed to git.
+    /// `sdkMetadata` contains an encryption key, so enable this for a store whose files may be
+    /// committed to git.
     pub warn_of_secrets: bool,
 }
 

@@ -1,4 +1,4 @@
-//! How the SDK's documents and events are kept as a store's records.
+//! Converts between the SDK's documents and events and a store's records.
 
 use abide_store_api::{
     AgentRecord, Bytes, Event, Json, NewEvent, RunId, RunRecord, StoreError, Timestamp,
@@ -19,7 +19,8 @@ pub const ORIGIN: &str = "cursor-sdk";
 
 const EVENT_FORMAT: u32 = 1;
 
-/// An agent's document, whole, under the fields that it is found by.
+/// Converts an agent's document to a record. The whole document becomes the body, and the indexed
+/// fields are copied from it.
 pub(crate) fn agent(body: Json) -> Result<AgentRecord> {
     let document = Object::parse(body.as_str().as_bytes())?;
     document.required::<f64>("createdAt")?;
@@ -29,12 +30,13 @@ pub(crate) fn agent(body: Json) -> Result<AgentRecord> {
         origin: ORIGIN.to_owned(),
         project: label(document.required("cwd")?),
         status: document.required("status")?,
-        updated_at: Timestamp(rank(document.required("updatedAt")?)),
+        updated_at: Timestamp(sort_key(document.required("updatedAt")?)),
         body,
     })
 }
 
-/// A run's document, whole, under the fields that it is found by.
+/// Converts a run's document to a record. The whole document becomes the body, and the indexed
+/// fields are copied from it.
 pub(crate) fn run(body: Json) -> Result<RunRecord> {
     let document = Object::parse(body.as_str().as_bytes())?;
     document.required::<f64>("createdAt")?;
@@ -42,7 +44,7 @@ pub(crate) fn run(body: Json) -> Result<RunRecord> {
     Ok(RunRecord {
         id: document.required("runId")?,
         agent: document.required("agentId")?,
-        turn: rank(document.required("turnNumber")?),
+        turn: sort_key(document.required("turnNumber")?),
         status: document.required("status")?,
         body,
     })
@@ -54,11 +56,11 @@ pub(crate) fn has_secrets(agent: &AgentRecord) -> bool {
     !metadata.is_ok_and(|metadata| metadata.names().next().is_none())
 }
 
-/// The payload of a stored event: what the SDK gave that a store has no field for, or cannot hold
-/// there as it was given.
+/// The payload of a stored event. It contains the SDK's values that a store has no field for, or
+/// whose field cannot contain them unchanged.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Contents<'a> {
+struct EventPayload<'a> {
     format: u32,
     #[serde(borrow, skip_serializing_if = "Option::is_none")]
     payload: Option<&'a RawValue>,
@@ -68,7 +70,7 @@ struct Contents<'a> {
     idempotency_key: Option<&'a RawValue>,
 }
 
-/// The event that the fields of an append describe.
+/// Builds an event from the fields of an append call.
 pub(crate) fn event(fields: &Object<'_>, at: Timestamp) -> Result<NewEvent> {
     let key = fields.optional::<JsString>("idempotencyKey")?;
     Ok(NewEvent {
@@ -76,7 +78,7 @@ pub(crate) fn event(fields: &Object<'_>, at: Timestamp) -> Result<NewEvent> {
         kind: fields.required("eventType")?,
         at,
         key: key.filter(|key| !key.0.is_empty()).map(label),
-        payload: encode(&Contents {
+        payload: encode(&EventPayload {
             format: EVENT_FORMAT,
             payload: fields.optional("payload")?,
             payload_ref: fields.optional("payloadRef")?,
@@ -85,7 +87,7 @@ pub(crate) fn event(fields: &Object<'_>, at: Timestamp) -> Result<NewEvent> {
     })
 }
 
-/// A stored event as the SDK reads it.
+/// Converts a stored event to the document that the SDK expects.
 pub(crate) fn event_document(event: &Event) -> Result<Json> {
     #[derive(Serialize)]
     #[serde(rename_all = "camelCase")]
@@ -101,8 +103,9 @@ pub(crate) fn event_document(event: &Event) -> Result<Json> {
     }
 
     let place = || format!("event {} of run {:?}", event.index, event.run.as_str());
-    let Contents { format, payload, payload_ref, idempotency_key } = (event.payload.decode())
-        .map_err(|_| StoreError::corrupt(place(), "it is not an event of the Cursor SDK"))?;
+    let EventPayload { format, payload, payload_ref, idempotency_key } =
+        (event.payload.decode())
+            .map_err(|_| StoreError::corrupt(place(), "it is not an event of the Cursor SDK"))?;
     if format > EVENT_FORMAT {
         let (place, supported) = (place(), EVENT_FORMAT);
         return Err(StoreError::NewerFormat { place, found: format, supported }.into());
@@ -119,7 +122,7 @@ pub(crate) fn event_document(event: &Event) -> Result<Json> {
     }))
 }
 
-/// The bytes that the member `name` spells in base64.
+/// Decodes the base64 member `name`.
 pub(crate) fn blob(fields: &Object<'_>, name: &str) -> Result<Bytes> {
     let data = BASE64.decode(fields.required::<JsString>(name)?.0);
     data.map(Bytes::from).map_err(|_| Failure::Invalid(format!("{name} must be base64")))
@@ -129,7 +132,8 @@ pub(crate) fn blob_text(data: &[u8]) -> String {
     BASE64.encode(data)
 }
 
-/// A label that a store can index and that only `text` has: the text if it fits, else its hash.
+/// Returns an indexable label that is unique to `text`: the text itself if it fits, or else its
+/// hash.
 pub(crate) fn label(JsString(text): JsString) -> String {
     const HASHED: &str = "sha256:";
     match str::from_utf8(&text) {
@@ -138,8 +142,8 @@ pub(crate) fn label(JsString(text): JsString) -> String {
     }
 }
 
-/// The integer that a JavaScript number is ordered by. Its document keeps the number itself.
-fn rank(number: f64) -> i64 {
+/// Converts a JavaScript number to an integer sort key. The document retains the exact number.
+fn sort_key(number: f64) -> i64 {
     number.floor() as i64
 }
 

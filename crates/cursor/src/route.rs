@@ -1,4 +1,4 @@
-//! `CallStore`: a unary Connect procedure, in JSON.
+//! The HTTP route for `CallStore`, a unary Connect procedure that uses JSON.
 
 use std::sync::Arc;
 
@@ -21,14 +21,16 @@ use crate::{
     object::Object,
 };
 
-/// Where [`router`] answers, below the base URL that the SDK is given.
+/// The path that [`router`] serves, relative to the base URL that the SDK is configured with.
 pub const PATH: &str = "/sdk.v1.SdkStoreCallbackService/CallStore";
 
-/// Serves `store` to the Cursor SDK at [`PATH`].
+/// Returns a router that serves `store` to the Cursor SDK at [`PATH`].
 ///
-/// It checks no credentials: put it behind a layer that does. A request may be as large as
-/// [`Options::max_request_bytes`], and what it writes must be within the store's
-/// [limits](abide_store_api::limits). A page ends at 10,000 items or after 32 MiB.
+/// The router does not check credentials, so put it behind a layer that does. A request may be as
+/// large as [`Options::max_request_bytes`], and the data that it writes must be within the store's
+/// [limits](abide_store_api::limits). A page of results ends at 10,000 items or after 32 MiB.
+///
+/// The [crate documentation](crate) has an example.
 pub fn router(store: Arc<dyn LocalAgentStore>, options: Options) -> Router {
     Router::new().route(PATH, post(answer)).with_state(Arc::new(Adapter::new(store, options)))
 }
@@ -69,7 +71,8 @@ fn require_plain_json(headers: &HeaderMap) -> Result<()> {
     Ok(())
 }
 
-/// The SDK sends no `Content-Length`, so the limit is kept as the body arrives.
+/// Reads the request body. The SDK sends no `Content-Length`, so the limit is enforced as the body
+/// arrives.
 async fn read(body: Body, max_bytes: usize) -> Result<Vec<u8>> {
     let mut chunks = body.into_data_stream();
     let mut body = Vec::new();
@@ -84,7 +87,7 @@ async fn read(body: Body, max_bytes: usize) -> Result<Vec<u8>> {
     Ok(body)
 }
 
-/// The Connect error code, and the status that the protocol pairs with it.
+/// Returns the HTTP status and the Connect error code for a failure.
 fn classify(failure: &Failure) -> (StatusCode, &'static str) {
     match failure {
         Failure::Invalid(_)

@@ -1,9 +1,10 @@
-//! A whole backend, written against the public API alone.
+//! A complete backend that uses only the public API.
 //!
-//! A few maps behind one lock stand in for your database, and every listing is a scan. The rules
-//! come from [`abide_store_api::backend`], so what is left is to store and to fetch.
+//! A few maps behind one lock take the place of your database, and every listing is a full scan.
+//! [`abide_store_api::backend`] implements the commit rules, so the backend only has to store and
+//! fetch data.
 //!
-//! `cargo test --example own_backend` runs the conformance suite on it.
+//! `cargo test --example own_backend` runs the conformance suite on this backend.
 
 use std::{
     cmp::Reverse,
@@ -33,7 +34,7 @@ struct Tables {
 #[derive(Default)]
 struct Tree {
     head: Head,
-    /// The owner that `head.fence` belongs to. Every lease here is timed.
+    /// The owner that `head.fence` belongs to. This backend grants only timed leases.
     owner: Option<Holder>,
     queue: Option<String>,
     due_at: Option<Timestamp>,
@@ -55,7 +56,7 @@ impl Tree {
     }
 }
 
-/// Answers the questions that [`check_tree`] asks.
+/// Provides the lookups that [`check_tree`] needs.
 struct View<'a>(&'a Tables, Option<&'a Tree>);
 
 impl TreeView for View<'_> {
@@ -170,7 +171,7 @@ impl MapStore {
 
 #[async_trait]
 impl LocalAgentStore for MapStore {
-    /// A real backend would do this in a transaction, and sync it before returning.
+    /// A real backend would commit in a transaction, and sync to disk before returning.
     async fn commit(&self, commit: Commit) -> Result<Receipt> {
         validate(&commit)?;
         match commit {
@@ -271,7 +272,8 @@ impl LocalAgentStore for MapStore {
         Ok(())
     }
 
-    /// Polling is enough to be correct. Calling [`Watchers::wake`] after a commit would be quicker.
+    /// Polling alone is correct. Calling [`Watchers::wake`] after each commit would lower the
+    /// latency.
     async fn watch(&self, watch: Watch) -> Result<()> {
         let holds = || async {
             let tables = self.lock();

@@ -1,4 +1,4 @@
-//! Writes.
+//! Commits, the only way to write to a store.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -8,12 +8,12 @@ use crate::{
     Timestamp, TreeId,
 };
 
-/// Changes that take effect together or not at all.
+/// A set of changes that is applied atomically.
 ///
-/// Every precondition is judged against the store as it was before the commit, and a commit names
-/// each record at most once. A clone has the same id, so sending it is a retry.
+/// Every precondition is checked against the store as it was before the commit. A commit may change
+/// each record at most once. A clone has the same id, so the store treats it as a retry.
 ///
-/// Closed on purpose: a backend must handle all of it.
+/// This type is exhaustive on purpose, because a backend must handle every part of it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Commit {
     /// Changes to one tree.
@@ -24,21 +24,23 @@ pub enum Commit {
 
 /// Changes to one tree.
 ///
-/// One that deletes agents, runs or events may not also put or append any.
+/// A commit that deletes agents, runs or events must not also put agents or runs, or append events.
 ///
-/// Closed on purpose: a backend must handle all of it.
+/// This type is exhaustive on purpose, because a backend must handle every part of it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TreeCommit {
-    /// Tells a retry from a new commit.
+    /// Lets the store distinguish a retry from a new commit.
     pub id: CommitId,
-    /// The tree. If it does not exist, the commit must put its root agent.
+    /// The tree to change. If the tree does not exist, the commit must put its root agent.
     pub tree: TreeId,
-    /// If set, it must be the fence of the tree's latest lease, and that lease not released.
+    /// If set, the commit applies only if this is the fence of the tree's latest lease and that
+    /// lease has not been released.
     pub fence: Option<Fence>,
-    /// If set, it must be the tree's [last sequence number](crate::TreeRecord::last_seq).
+    /// If set, the commit applies only if this is the tree's [last sequence
+    /// number](crate::TreeRecord::last_seq).
     pub after: Option<Seq>,
-    /// Sequence numbers to pass over before the first event, so that a copy keeps the gaps that
-    /// deleted events left.
+    /// How many sequence numbers to skip before the first event. A copy uses this to preserve the
+    /// gaps that deleted events left.
     pub skip: u64,
     /// The changes. Events are numbered in this order.
     pub changes: Vec<Change>,
@@ -46,64 +48,65 @@ pub struct TreeCommit {
 
 /// One change to a tree.
 ///
-/// Closed on purpose: a backend must handle all of it.
+/// This type is exhaustive on purpose, because a backend must handle every part of it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
-    /// Creates or replaces an agent. An id that another tree holds is a conflict.
+    /// Creates or replaces an agent. Conflicts if another tree has an agent with the same id.
     PutAgent(AgentRecord, Expect),
-    /// Creates or replaces a run. An id that another tree holds is a conflict.
+    /// Creates or replaces a run. Conflicts if another tree has a run with the same id.
     PutRun(RunRecord, Expect),
-    /// Appends an event. A key that its run already has is a conflict.
+    /// Appends an event. Conflicts if the run already has an event with the same key.
     Append(NewEvent),
-    /// Creates or replaces a blob. Blobs have no versions to expect.
+    /// Creates or replaces a blob. Blobs have no versions, so [`Expect::Version`] is invalid here.
     PutBlob(BlobId, Bytes, Expect),
     /// Sets [`TreeRecord::queue`](crate::TreeRecord::queue).
     SetQueue(Option<String>),
     /// Sets [`TreeRecord::due_at`](crate::TreeRecord::due_at).
     SetDue(Option<Timestamp>),
-    /// Deletes an agent other than the root, with its runs and their events. Its subagents stay.
+    /// Deletes an agent other than the root, with its runs and their events. The agent's subagents
+    /// are not deleted.
     DeleteAgent(AgentId, Expect),
     /// Deletes a run and its events.
     DeleteRun(RunId, Expect),
-    /// Deletes a run's events, if the tree has such a run. Its next event has index 1.
+    /// Deletes a run's events, if the run is in this tree. The run's next event gets index 1.
     DeleteEvents(RunId),
-    /// Deletes a blob, if there is one.
+    /// Deletes a blob, if it exists.
     DeleteBlob(BlobId),
-    /// Deletes the tree with all that it holds, and ends its lease. It must be the only change. If
-    /// there is no such tree the commit succeeds, whatever its preconditions.
+    /// Deletes the tree and everything in it, and ends its lease. This must be the commit's only
+    /// change. If the tree does not exist, the commit succeeds regardless of its preconditions.
     DeleteTree,
 }
 
-/// What must be true of a record for a change to it to apply.
+/// A precondition on the record that a change applies to.
 ///
-/// Closed on purpose: a backend must handle all of it.
+/// This type is exhaustive on purpose, because a backend must handle every part of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Expect {
-    /// Nothing.
+    /// There is no precondition.
     Any,
-    /// It does not exist.
+    /// The record must not exist.
     Absent,
-    /// It exists.
+    /// The record must exist.
     Present,
-    /// It exists, with this version.
+    /// The record must exist and have this version.
     Version(Revision),
 }
 
 impl TreeCommit {
-    /// An empty commit to `tree`, with a fresh id and no preconditions.
+    /// Creates an empty commit to `tree`, with a new id and no preconditions.
     pub fn new(tree: TreeId) -> Self {
         Self { id: CommitId::random(), tree, fence: None, after: None, skip: 0, changes: vec![] }
     }
 
-    /// Makes it an owner's commit. See [`fence`](Self::fence).
+    /// Makes the commit conditional on a lease. See [`fence`](Self::fence).
     #[must_use]
     pub fn fenced(mut self, fence: Fence) -> Self {
         self.fence = Some(fence);
         self
     }
 
-    /// Makes it conditional on the last event. See [`after`](field@Self::after).
+    /// Makes the commit conditional on the tree's last event. See [`after`](field@Self::after).
     #[must_use]
     pub fn after(mut self, last_seq: Seq) -> Self {
         self.after = Some(last_seq);
@@ -117,7 +120,7 @@ impl TreeCommit {
         self
     }
 
-    /// The events that it appends, in order.
+    /// Returns the events that the commit appends, in order.
     pub fn events(&self) -> impl Iterator<Item = &NewEvent> {
         self.changes.iter().filter_map(|change| match change {
             Change::Append(event) => Some(event),
@@ -125,16 +128,16 @@ impl TreeCommit {
         })
     }
 
-    /// Whether it deletes the whole tree.
+    /// Returns whether the commit deletes the whole tree.
     pub fn deletes_tree(&self) -> bool {
         matches!(self.changes[..], [Change::DeleteTree])
     }
 
-    /// Whether it is an owner's conditional append, which its own preconditions keep from applying
-    /// twice.
+    /// Returns whether the commit's own preconditions prevent it from applying twice.
     ///
-    /// Of such commits a store need remember only the tree's latest. This keeps a runner's steady
-    /// stream of them from leaving a receipt each.
+    /// This is true of a commit that has a fence, sets `after` and appends an event. A store has to
+    /// remember only the latest such commit of each tree. Most of a runner's commits are of this
+    /// kind, so the store avoids saving a receipt for each of them.
     pub fn guards_itself(&self) -> bool {
         self.fence.is_some() && self.after.is_some() && self.events().next().is_some()
     }
@@ -142,10 +145,10 @@ impl TreeCommit {
 
 /// Changes to entries, in any namespaces.
 ///
-/// Closed on purpose: a backend must handle all of it.
+/// This type is exhaustive on purpose, because a backend must handle every part of it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EntryCommit {
-    /// Tells a retry from a new commit.
+    /// Lets the store distinguish a retry from a new commit.
     pub id: CommitId,
     /// The changes.
     pub changes: Vec<EntryChange>,
@@ -153,21 +156,21 @@ pub struct EntryCommit {
 
 /// One change to an entry.
 ///
-/// Closed on purpose: a backend must handle all of it.
+/// This type is exhaustive on purpose, because a backend must handle every part of it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EntryChange {
     /// The entry's namespace.
     pub namespace: String,
-    /// Its key.
+    /// The entry's key.
     pub key: String,
-    /// Its new value, or `None` to delete it.
+    /// The new value, or `None` to delete the entry.
     pub value: Option<Json>,
-    /// What must be true of it.
+    /// The precondition on the existing entry.
     pub expect: Expect,
 }
 
 impl EntryCommit {
-    /// A commit of `changes`, with a fresh id.
+    /// Creates a commit of `changes`, with a new id.
     pub fn new(changes: impl IntoIterator<Item = EntryChange>) -> Self {
         Self { id: CommitId::random(), changes: changes.into_iter().collect() }
     }
@@ -185,13 +188,15 @@ impl From<EntryCommit> for Commit {
     }
 }
 
-/// Where a commit left its tree, or the entries. Both fields are zero once a tree is deleted.
+/// The counters of a tree, or of the entries, just after a commit.
 ///
-/// Closed on purpose: backends build it.
+/// Both fields are zero if the commit deleted the tree.
+///
+/// This type is exhaustive on purpose, because backends construct it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Receipt {
-    /// The commit's revision, which is now the version of each record that it put.
+    /// The commit's revision, which becomes the version of every record that the commit put.
     pub revision: Revision,
     /// The tree's last sequence number. Zero for entries.
     pub last_seq: Seq,

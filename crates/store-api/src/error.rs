@@ -7,69 +7,71 @@ use crate::{AgentId, BlobId, RunId, Seq, TreeId};
 /// The result of a store operation.
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 
-/// The error beneath a [`StoreError`]. It is shared, as one failed sync can fail many commits.
+/// The underlying cause of a [`StoreError`]. The cause is shared because one failed sync can fail
+/// many commits.
 pub type Cause = Arc<dyn std::error::Error + Send + Sync>;
 
-/// Why a store operation failed.
+/// The reason that a store operation failed.
 ///
-/// After [`Unavailable`](Self::Unavailable) a commit may or may not have applied. After any other
-/// error it has not. Each message is one complete line, cause included.
+/// After [`Unavailable`](Self::Unavailable), a commit may or may not have been applied. After any
+/// other error, the commit has not been applied. Each message is one complete line that includes
+/// the cause.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum StoreError {
-    /// Something that had to exist does not.
+    /// A required tree, record or blob does not exist.
     #[error("{0} does not exist")]
     NotFound(Subject),
-    /// A precondition does not hold. Read again and decide afresh.
+    /// A precondition failed. Read the current state again before you decide whether to retry.
     #[error(transparent)]
     Conflict(#[from] Conflict),
     /// The caller is no longer the tree's owner, and must stop.
     #[error("the lease on tree {:?} was lost", .0.as_str())]
     LeaseLost(TreeId),
-    /// The store cannot be reached or written now. The same request may be sent again.
+    /// The store cannot be reached or written at the moment. The same request may be sent again.
     #[error("{context}: {cause}")]
     Unavailable {
-        /// What was being done, and to which store.
+        /// The operation that failed, and the store that it was for.
         context: String,
-        /// What went wrong.
+        /// The underlying error.
         #[source]
         cause: Cause,
     },
-    /// One of the [`limits`](crate::limits) is passed.
+    /// The request exceeds one of the [`limits`](crate::limits).
     #[error("{what} is too large: {size}, and the limit is {limit}")]
     TooLarge {
-        /// What was measured, and in which unit.
+        /// The quantity that was measured, with its unit.
         what: String,
-        /// Its size.
+        /// The measured size.
         size: u64,
-        /// The most allowed.
+        /// The largest size allowed.
         limit: u64,
     },
     /// Stored data is damaged.
     #[error("{place}: {problem}")]
     Corrupt {
-        /// Where: a file and line, or a table and key.
+        /// The location of the damage: a file and line, or a table and key.
         place: String,
-        /// What is wrong there, and what to do about it.
+        /// A description of the damage and of how to fix it.
         problem: String,
     },
-    /// A later release wrote the data. Nothing was touched.
+    /// A later release of abide wrote the data. Nothing was changed.
     #[error("{place} has format {found}, and this abide reads up to {supported}: upgrade abide")]
     NewerFormat {
         /// The store or file.
         place: String,
-        /// Its format version.
+        /// The format version of the stored data.
         found: u32,
-        /// The latest that this release reads.
+        /// The latest format version that this release can read.
         supported: u32,
     },
-    /// The request, or the store's address or settings, cannot be right. Retrying will not help.
+    /// The request, the store's address or its settings are invalid. Retrying will not help.
     #[error("{0}")]
     Invalid(String),
 }
 
 impl StoreError {
-    /// An [`Unavailable`](Self::Unavailable) error.
+    /// Creates an [`Unavailable`](Self::Unavailable) error.
     pub fn unavailable(
         context: impl Into<String>,
         cause: impl Into<Box<dyn std::error::Error + Send + Sync>>,
@@ -77,25 +79,25 @@ impl StoreError {
         Self::Unavailable { context: context.into(), cause: cause.into().into() }
     }
 
-    /// A [`Corrupt`](Self::Corrupt) error.
+    /// Creates a [`Corrupt`](Self::Corrupt) error.
     pub fn corrupt(place: impl fmt::Display, problem: impl fmt::Display) -> Self {
         Self::Corrupt { place: place.to_string(), problem: problem.to_string() }
     }
 }
 
-/// The precondition that did not hold.
+/// A precondition that failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub enum Conflict {
-    /// It had to be absent, or it belongs to another tree.
+    /// The record exists although it was expected to be absent, or it belongs to another tree.
     #[error("{0} already exists")]
     Exists(Subject),
-    /// It has another version.
+    /// The record does not have the expected version.
     #[error("{0} has changed since it was read")]
     Changed(Subject),
-    /// The tree's last event is not the one that the commit was to follow.
-    #[error("the tree is at event {actual}, not {expected}")]
+    /// The tree's last sequence number is not the one that the commit expected.
+    #[error("the tree's last event is {actual}, but the commit expected {expected}")]
     Behind {
         /// The commit's `after`.
         expected: Seq,
@@ -104,7 +106,7 @@ pub enum Conflict {
     },
 }
 
-/// What an error is about.
+/// The tree, record or blob that an error refers to.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]

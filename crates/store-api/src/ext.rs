@@ -6,9 +6,30 @@ use crate::{
     TreeId, TreeQuery, TreeRecord,
 };
 
-/// Single records and whole listings, for every [`LocalAgentStore`].
+/// Convenience methods for every [`LocalAgentStore`], to read single records and whole listings.
 ///
-/// A listing is read a page at a time as its stream is polled, and `limit` sets the page's size.
+/// The `all_*` methods return streams that read one page at a time as they are polled. The query's
+/// `limit` sets the page size, not the total. Each method returns the errors of the listing method
+/// that it calls.
+///
+/// # Examples
+///
+/// ```
+/// use abide_store_api::{MemoryLocalAgentStore, StoreExt, TreeQuery};
+/// use futures_util::TryStreamExt;
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> abide_store_api::Result<()> {
+/// let store = MemoryLocalAgentStore::new();
+/// assert!(store.tree(&"reviewer".into()).await?.is_none());
+///
+/// let mut trees = store.all_trees(TreeQuery::default());
+/// while let Some(tree) = trees.try_next().await? {
+///     println!("{} has had {} commits", tree.id, tree.revision);
+/// }
+/// # Ok(())
+/// # }
+/// ```
 pub trait StoreExt: LocalAgentStore {
     /// Reads one tree.
     fn tree(&self, id: &TreeId) -> impl Future<Output = Result<Option<TreeRecord>>> + Send {
@@ -47,12 +68,12 @@ pub trait StoreExt: LocalAgentStore {
         first(self.entries(EntryQuery { namespace, key, ..EntryQuery::default() }))
     }
 
-    /// Every tree that `query` selects.
+    /// Streams every tree that `query` selects.
     fn all_trees(&self, query: TreeQuery) -> impl Stream<Item = Result<TreeRecord>> + Send + Unpin {
         pages(query, |query| self.trees(query), |query, last| query.after = Some(last.id.clone()))
     }
 
-    /// Every agent that `query` selects.
+    /// Streams every agent that `query` selects.
     fn all_agents(
         &self,
         query: AgentQuery,
@@ -64,7 +85,7 @@ pub trait StoreExt: LocalAgentStore {
         )
     }
 
-    /// Every run that `query` selects.
+    /// Streams every run that `query` selects.
     fn all_runs(
         &self,
         query: RunQuery,
@@ -76,7 +97,7 @@ pub trait StoreExt: LocalAgentStore {
         )
     }
 
-    /// Every event of `tree` in `range`.
+    /// Streams every event of `tree` in `range`.
     fn all_events(
         &self,
         tree: TreeId,
@@ -93,7 +114,7 @@ pub trait StoreExt: LocalAgentStore {
         )
     }
 
-    /// Every blob of `tree`.
+    /// Streams the id and size of every blob of `tree`.
     fn all_blobs(&self, tree: TreeId) -> impl Stream<Item = Result<BlobInfo>> + Send + Unpin {
         pages(
             BlobQuery { tree, after: None, limit: None },
@@ -102,7 +123,7 @@ pub trait StoreExt: LocalAgentStore {
         )
     }
 
-    /// Every entry that `query` selects.
+    /// Streams every entry that `query` selects.
     fn all_entries(&self, query: EntryQuery) -> impl Stream<Item = Result<Entry>> + Send + Unpin {
         pages(
             query,

@@ -1,4 +1,4 @@
-//! Names and counters, each a type of its own.
+//! Distinct types for each kind of id, counter and token.
 
 use std::{borrow::Borrow, fmt, str::FromStr, sync::Arc};
 
@@ -8,13 +8,14 @@ macro_rules! name {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
         ///
-        /// Any string of up to [`MAX_ID_BYTES`](crate::limits::MAX_ID_BYTES), ordered bytewise.
+        /// An id is any string of up to [`MAX_ID_BYTES`](crate::limits::MAX_ID_BYTES) bytes. Ids
+        /// are ordered bytewise.
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[serde(transparent)]
         pub struct $name(Arc<str>);
 
         impl $name {
-            /// The id as text.
+            /// Returns the id as a string slice.
             pub fn as_str(&self) -> &str {
                 &self.0
             }
@@ -47,31 +48,31 @@ macro_rules! name {
 }
 
 name!(
-    /// Names a tree. It is spelled as the id of the tree's root agent.
+    /// Identifies a tree. A tree's id is the same string as the id of its root agent.
     TreeId
 );
 name!(
-    /// Names an agent, uniquely in the store.
+    /// Identifies an agent. Agent ids are unique across the store.
     AgentId
 );
 name!(
-    /// Names a run, uniquely in the store.
+    /// Identifies a run. Run ids are unique across the store.
     RunId
 );
 name!(
-    /// Names a blob, uniquely in its tree.
+    /// Identifies a blob. Blob ids are unique within a tree.
     BlobId
 );
 
 impl TreeId {
-    /// The agent at the root of this tree.
+    /// Returns the id of this tree's root agent.
     pub fn root(&self) -> AgentId {
         AgentId(self.0.clone())
     }
 }
 
 impl AgentId {
-    /// The tree that this agent is the root of, if it is a root.
+    /// Returns the id of this agent's tree. The result is meaningful only for a root agent.
     pub fn as_tree(&self) -> TreeId {
         TreeId(self.0.clone())
     }
@@ -81,16 +82,17 @@ macro_rules! counter {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
         #[derive(
-            Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+            Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash,
+            Serialize, Deserialize,
         )]
         #[serde(transparent)]
         pub struct $name(pub u64);
 
         impl $name {
-            /// The value before the first.
+            /// The initial value. Counting starts at 1.
             pub const ZERO: Self = Self(0);
 
-            /// The value after this one.
+            /// Returns the next value.
             #[must_use]
             pub fn next(self) -> Self {
                 Self(self.0 + 1)
@@ -106,14 +108,14 @@ macro_rules! counter {
 }
 
 counter!(
-    /// An event's place in its tree, from 1. A number is never used twice in one tree.
+    /// An event's sequence number in its tree, starting at 1. A tree never reuses a number.
     Seq
 );
 counter!(
-    /// The count of commits to one tree, or to the entries.
+    /// The number of commits made to one tree, or to the entries.
     ///
-    /// A record's version is the revision that last wrote it. Revisions belong to one store: a
-    /// copy of a tree has its own.
+    /// A record's version is the revision that last wrote the record. Revisions are local to a
+    /// store, so a copy of a tree has its own revisions.
     Revision
 );
 
@@ -121,15 +123,16 @@ macro_rules! token {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
         ///
-        /// Written as 16 hex digits, since not every JSON reader keeps 64 bits of a number.
+        /// Serialised as 16 hex digits, because some JSON parsers cannot represent 64-bit numbers.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub struct $name(pub u64);
 
         impl $name {
-            /// A fresh value.
+            /// Generates a random value.
             ///
             /// # Panics
-            /// If the operating system has no source of randomness.
+            ///
+            /// Panics if the operating system has no source of randomness.
             pub fn random() -> Self {
                 Self(getrandom::u64().expect("the operating system provides randomness"))
             }
@@ -164,13 +167,13 @@ macro_rules! token {
 }
 
 token!(
-    /// Lets a store tell a retried commit from a new one.
+    /// Identifies a commit, so that a store can distinguish a retry from a new commit.
     CommitId
 );
 token!(
-    /// Proves that a commit comes from a tree's present owner.
+    /// A token that proves that a commit comes from a tree's current owner.
     ///
-    /// Fences are random and compared for equality, so one cannot come back into force when a tree
-    /// is deleted and made again, or restored from a backup.
+    /// Fences are random and are compared only for equality. An old fence therefore cannot become
+    /// valid again when a tree is deleted and recreated, or restored from a backup.
     Fence
 );

@@ -5,32 +5,59 @@ use serde_json::value::RawValue;
 
 use crate::{Result, StoreError};
 
-/// JSON text that a store keeps byte for byte and never looks into.
+/// JSON text that a store saves byte for byte and never interprets.
 ///
-/// Key order, spacing, number spelling and escapes (a lone surrogate's too) all survive. White
-/// space around the value is not part of it. Cloning is cheap.
+/// Key order, spacing, the spelling of numbers and escapes (including lone surrogates) are all
+/// preserved. Whitespace around the value is dropped. Cloning is cheap.
+///
+/// # Examples
+///
+/// ```
+/// use abide_store_api::Json;
+///
+/// let json = Json::parse(" [1.0,  2.50] ")?;
+/// assert_eq!(json.as_str(), "[1.0,  2.50]");
+/// assert_eq!(json.decode::<Vec<f64>>()?, [1.0, 2.5]);
+/// # Ok::<(), serde_json::Error>(())
+/// ```
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Json(Arc<RawValue>);
 
 impl Json {
-    /// Wraps `text`, which must be one JSON value.
+    /// Wraps `text` without reformatting it.
+    ///
+    /// # Errors
+    ///
+    /// Fails unless `text` is exactly one JSON value.
     pub fn parse(text: impl Into<String>) -> serde_json::Result<Self> {
         RawValue::from_string(text.into()).map(|raw| Self(raw.into()))
     }
 
-    /// Writes `value` as compact JSON.
+    /// Serialises `value` as compact JSON.
+    ///
+    /// # Errors
+    ///
+    /// Fails if `value` cannot be represented as JSON.
     pub fn encode<T: Serialize + ?Sized>(value: &T) -> serde_json::Result<Self> {
         serde_json::value::to_raw_value(value).map(|raw| Self(raw.into()))
     }
 
-    /// Reads the text as a `T`.
+    /// Deserialises the text as a `T`.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the JSON does not have the shape of a `T`.
     pub fn decode<'a, T: Deserialize<'a>>(&'a self) -> serde_json::Result<T> {
         serde_json::from_str(self.as_str())
     }
 
-    /// Writes the fields of `value`, which must be a struct, after a `format` that says which
-    /// version of them this is.
+    /// Serialises the struct `value`, adding a first field `format` that records its format
+    /// version.
+    ///
+    /// # Errors
+    ///
+    /// Fails if `value` cannot be represented as a JSON object.
     pub fn encode_versioned(value: &impl Serialize, format: u32) -> serde_json::Result<Self> {
         #[derive(Serialize)]
         struct Versioned<T> {
@@ -42,10 +69,15 @@ impl Json {
         Self::encode(&Versioned { format, value })
     }
 
-    /// Reads an object that has a `format` as a `T`. Errors name it as `place`.
+    /// Deserialises an object that has a `format` field as a `T`.
     ///
-    /// One later than `supported` is a [`NewerFormat`](StoreError::NewerFormat), whatever its other
-    /// fields are. Any other that cannot be read is [`Corrupt`](StoreError::Corrupt).
+    /// `place` names the object in error messages.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`NewerFormat`](StoreError::NewerFormat) if `format` is greater than `supported`,
+    /// regardless of the other fields. Returns [`Corrupt`](StoreError::Corrupt) if the object
+    /// cannot be read for any other reason.
     pub fn decode_versioned<'a, T: Deserialize<'a>>(
         &'a self,
         supported: u32,
@@ -64,18 +96,18 @@ impl Json {
         self.decode().map_err(corrupt)
     }
 
-    /// The text, for a deserializer that need not check it again.
+    /// Returns the text as a [`RawValue`], so that a deserialiser need not validate it again.
     pub fn as_raw(&self) -> &RawValue {
         &self.0
     }
 
-    /// The text.
+    /// Returns the JSON text.
     pub fn as_str(&self) -> &str {
         self.0.get()
     }
 }
 
-/// `null`.
+/// The default value is `null`.
 impl Default for Json {
     fn default() -> Self {
         Self(RawValue::NULL.to_owned().into())
@@ -83,8 +115,9 @@ impl Default for Json {
 }
 
 /// # Panics
-/// If an object's first key is `$serde_json::private::RawValue`, which `serde_json` reserves. Use
-/// [`Json::encode`] for a value whose keys come from outside.
+///
+/// Panics if an object's first key is `$serde_json::private::RawValue`, which `serde_json`
+/// reserves. Use [`Json::encode`] for a value whose keys come from untrusted input.
 impl From<serde_json::Value> for Json {
     fn from(value: serde_json::Value) -> Self {
         Self::encode(&value).expect("a JSON value can be written as JSON")
@@ -105,11 +138,29 @@ impl fmt::Debug for Json {
     }
 }
 
-/// For the tests that pin a stored format: panics unless a `T` keeps all of `stored`.
-#[doc(hidden)]
+/// Asserts that `stored` is unchanged by being deserialised as a `T` and serialised again.
+///
+/// Use this in a test to pin the stored format of a record's body or an entry's value, so that
+/// renaming or removing a field fails the test.
+///
+/// # Panics
+///
+/// Panics if `stored` is not a valid `T`, or if the round trip adds, drops or changes a field.
+///
+/// # Examples
+///
+/// ```
+/// #[derive(serde::Serialize, serde::Deserialize)]
+/// struct Cursor {
+///     until: u64,
+/// }
+///
+/// abide_store_api::assert_reads_back::<Cursor>(serde_json::json!({ "until": 7 }));
+/// ```
 #[track_caller]
 pub fn assert_reads_back<T: Serialize + serde::de::DeserializeOwned>(stored: serde_json::Value) {
-    let read: T = serde_json::from_str(&stored.to_string()).expect("it should be readable");
+    let read: T =
+        serde_json::from_str(&stored.to_string()).expect("the stored JSON should deserialise");
     assert_eq!(serde_json::to_value(read).ok(), Some(stored));
 }
 
@@ -123,7 +174,7 @@ mod tests {
     }
 
     #[test]
-    fn a_newer_format_is_told_from_damage_whatever_its_fields() {
+    fn a_newer_format_is_distinguished_from_damage_whatever_its_fields() {
         let written = Json::encode_versioned(&Cursor { until: 7 }, 1).unwrap();
         assert_eq!(written.as_str(), r#"{"format":1,"until":7}"#);
         let read = |text| Json::parse(text).unwrap().decode_versioned::<Cursor>(1, "the cursor");

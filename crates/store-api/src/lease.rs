@@ -1,4 +1,6 @@
-//! Ownership of trees. Leases are not history: they change no revision and are never copied.
+//! Ownership of trees.
+//!
+//! Leases are not part of a tree's history: they do not change its revision and are never copied.
 
 use std::time::Duration;
 
@@ -8,99 +10,102 @@ use crate::{Fence, Timestamp, TreeId};
 
 /// A request to own a tree.
 ///
-/// Closed on purpose: a backend must handle all of it.
+/// This type is exhaustive on purpose, because a backend must handle every part of it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Claim {
-    /// Which tree.
+    /// The tree to claim.
     pub target: ClaimTarget,
-    /// The fence for the lease. Claiming a tree that this fence already holds succeeds, so a claim
-    /// whose reply was lost can be sent again.
+    /// The fence for the new lease. Claiming a tree that is already leased with this fence
+    /// succeeds, so a claim can be retried if its reply was lost.
     pub fence: Fence,
-    /// Who is asking, in words for a person who finds the tree taken.
+    /// A description of the claimant, shown to a person who finds that the tree has an owner.
     pub holder: String,
     /// How long a timed lease lasts after each claim or renewal.
     pub ttl: Duration,
-    /// What keeps the lease in force.
+    /// The condition under which the lease stays valid.
     pub tenure: Tenure,
 }
 
 impl Claim {
-    /// A claim by this process, with a fresh fence.
+    /// Creates a claim with a new fence and [`Tenure::Process`].
     pub fn new(target: ClaimTarget, holder: impl Into<String>, ttl: Duration) -> Self {
         let tenure = Tenure::Process;
         Self { target, fence: Fence::random(), holder: holder.into(), ttl, tenure }
     }
 
-    /// A claim for a fence alone. Its lease has run out from the start, so it keeps nobody waiting,
-    /// even after a crash, and it commits until someone else claims the tree.
-    pub(crate) fn yielding(tree: TreeId, holder: &str) -> Self {
+    /// Creates a claim that obtains a fence without blocking other claimants.
+    ///
+    /// The lease is expired from the start, so nobody has to wait for it, even after a crash.
+    /// Commits with its fence succeed until someone else claims the tree.
+    pub(crate) fn non_blocking(tree: TreeId, holder: &str) -> Self {
         Self { tenure: Tenure::Timed, ..Self::new(ClaimTarget::Tree(tree), holder, Duration::ZERO) }
     }
 }
 
-/// Which tree a [`Claim`] asks for.
+/// The tree that a [`Claim`] asks for.
 ///
-/// Closed on purpose: a backend must handle all of it.
+/// This type is exhaustive on purpose, because a backend must handle every part of it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum ClaimTarget {
-    /// This one, runnable or not. It must exist.
+    /// This tree, whether or not it is runnable. The tree must exist.
     Tree(TreeId),
-    /// Of the trees in this project's queue that are due by the store's clock and have no holder,
-    /// the first by `due_at` and then id.
+    /// The next tree in this project's queue, ordered by `due_at` and then by id. Only trees that
+    /// have no holder and are due by the store's clock are considered.
     Queue(String),
 }
 
-/// What keeps a lease in force.
+/// The condition under which a lease stays valid.
 ///
-/// Closed on purpose: a backend must handle all of it.
+/// This type is exhaustive on purpose, because a backend must handle every part of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Tenure {
-    /// The life of the store handle that claimed it, if the store can observe that, as an embedded
-    /// one can. Otherwise the same as [`Timed`](Self::Timed).
+    /// The lease lasts as long as the store handle that claimed it. An embedded store can detect
+    /// when a handle is gone. A store that cannot treats this as [`Timed`](Self::Timed).
     Process,
-    /// Renewal within its `ttl`. It outlives the handle, so a server can claim for its clients.
+    /// The lease must be renewed within its `ttl`. The lease outlives the store handle, so a server
+    /// can claim trees on behalf of its clients.
     Timed,
 }
 
-/// The answer to a [`Claim`].
+/// The result of a [`Claim`].
 ///
-/// Closed on purpose: backends build it.
+/// This type is exhaustive on purpose, because backends construct it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Claimed {
-    /// The tree is the caller's.
+    /// The caller owns the tree.
     Granted(Lease),
-    /// The tree that was named has another owner.
+    /// The requested tree has another owner.
     Held(Holder),
-    /// The queue has no tree to give.
+    /// The queue has no tree that can be claimed.
     Nothing,
 }
 
 /// The right to commit to a tree as its owner.
 ///
-/// A timed lease that has run out still commits and renews until someone else claims the tree.
+/// An expired timed lease can still commit and be renewed, until someone else claims the tree.
 ///
-/// Closed on purpose: backends build it.
+/// This type is exhaustive on purpose, because backends construct it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lease {
     /// The tree.
     pub tree: TreeId,
     /// The fence to put on commits.
     pub fence: Fence,
-    /// How long it lasts without renewal, or `None` if it needs none.
+    /// How long the lease lasts without renewal, or `None` if it needs no renewal.
     pub ttl: Option<Duration>,
 }
 
 /// A tree's live owner.
 ///
-/// Closed on purpose: backends build it.
+/// This type is exhaustive on purpose, because backends construct it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Holder {
-    /// [`Claim::holder`].
+    /// The owner's description, from [`Claim::holder`].
     pub name: String,
-    /// When a timed lease runs out, by the store's clock. It moves with each renewal.
+    /// When a timed lease expires, by the store's clock. Each renewal moves this time forward.
     pub expires_at: Option<Timestamp>,
 }

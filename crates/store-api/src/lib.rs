@@ -1,8 +1,9 @@
-//! The contract between abide's runner and the place where agents are kept.
+//! The contract between abide's runner and the stores that persist agents.
 //!
-//! A [`LocalAgentStore`] holds *trees*: a root agent and its descendants, with their runs, events
-//! and blobs. Beside the trees it holds small versioned [entries](Entry). Every write is one atomic
-//! [`Commit`], and a [`Lease`] gives a tree one owner at a time.
+//! A [`LocalAgentStore`] contains *trees*. A tree is a root agent and its descendants, with their
+//! runs, events and blobs. A store also contains small versioned [entries](Entry) that belong to no
+//! tree. Every write is one atomic [`Commit`], and a [`Lease`] ensures that a tree has one owner at
+//! a time.
 //!
 //! ```
 //! use abide_store_api::*;
@@ -37,14 +38,15 @@
 //! # }
 //! ```
 //!
-//! Records, commits and queries are closed, so that a backend cannot pass over part of one
-//! unawares. What is new goes in a record's body, an event's payload or an entry.
+//! The types for records, commits and queries are exhaustive (not `#[non_exhaustive]`), so that a
+//! backend cannot miss a field or a variant by accident. New kinds of data go in a record's body,
+//! an event's payload or an entry.
 //!
 //! | To | See |
 //! |---|---|
-//! | keep blobs apart from records | [`ComposedLocalAgentStore`] |
-//! | move trees between stores | [`copy`] |
-//! | write a backend | [`backend`], and the suite behind the `conformance` feature |
+//! | store blobs separately from records | [`ComposedLocalAgentStore`] |
+//! | copy trees between stores | [`copy`] |
+//! | write a backend | [`backend`], and the test suite behind the `conformance` feature |
 
 pub mod backend;
 mod commit;
@@ -73,9 +75,7 @@ pub use composed::{ComposedLocalAgentStore, is_blob_pointer};
 pub use error::{Cause, Conflict, Result, StoreError, Subject};
 pub use ext::StoreExt;
 pub use id::{AgentId, BlobId, CommitId, Fence, Revision, RunId, Seq, TreeId};
-pub use json::Json;
-#[doc(hidden)]
-pub use json::assert_reads_back;
+pub use json::{Json, assert_reads_back};
 pub use lease::{Claim, ClaimTarget, Claimed, Holder, Lease, Tenure};
 pub use maintenance::{Damage, Maintenance, Repair};
 pub use memory::MemoryLocalAgentStore;

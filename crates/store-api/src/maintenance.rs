@@ -3,37 +3,44 @@ use serde::Serialize;
 
 use crate::{Result, TreeId};
 
-/// Upkeep that depends on how a backend lays out its data. A runner needs none of it.
+/// Maintenance operations that depend on how a backend lays out its data.
+///
+/// The runner does not use this trait, so implementing it is optional.
+///
+/// # Errors
+///
+/// Every method returns [`Unavailable`](crate::StoreError::Unavailable) if the store cannot be
+/// reached.
 #[async_trait]
 pub trait Maintenance: Send + Sync {
-    /// Reads everything and reports what is damaged. It changes nothing.
+    /// Reads the whole store and returns the damage that it finds, without changing anything.
     async fn check(&self) -> Result<Vec<Damage>>;
 
-    /// Mends what can be mended, keeping a copy of whatever it changes.
+    /// Repairs the damage that can be repaired, and saves a backup of everything that it changes.
     async fn repair(&self) -> Result<Vec<Repair>>;
 
-    /// Frees the space of deleted records, and of receipts past the
+    /// Frees the space used by deleted records, and by receipts older than the
     /// [`RETRY_WINDOW`](crate::limits::RETRY_WINDOW).
     async fn reclaim(&self) -> Result<()>;
 
-    /// The space that the store takes.
+    /// Returns the amount of space that the store uses.
     async fn size_bytes(&self) -> Result<u64>;
 }
 
-/// A fault that [`Maintenance::check`] found.
+/// A problem that [`Maintenance::check`] found.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Damage {
-    /// The tree that it affects, if only one.
+    /// The affected tree, if the damage is limited to one tree.
     pub tree: Option<TreeId>,
-    /// Where: a file and line, or a table and key.
+    /// The location of the damage: a file and line, or a table and key.
     pub place: String,
-    /// What is wrong there.
+    /// A description of the damage.
     pub problem: String,
 }
 
 impl Damage {
-    /// A `problem` at `place`.
+    /// Creates a report of `problem` at `place`.
     pub fn new(tree: Option<TreeId>, place: impl Into<String>, problem: impl Into<String>) -> Self {
         Self { tree, place: place.into(), problem: problem.into() }
     }
@@ -43,16 +50,16 @@ impl Damage {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Repair {
-    /// What was changed.
+    /// The location of the change.
     pub place: String,
-    /// What was done to it.
+    /// A description of the change.
     pub action: String,
-    /// Where the copy of its earlier state is.
+    /// The location of the backup that was made before the change.
     pub backup: String,
 }
 
 impl Repair {
-    /// An `action` on `place`, whose earlier state is at `backup`.
+    /// Creates a report of `action` on `place`, whose previous state is saved at `backup`.
     pub fn new(
         place: impl Into<String>,
         action: impl Into<String>,

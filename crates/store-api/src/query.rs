@@ -1,5 +1,7 @@
-//! Reads. Every filter that is set must match, and a page goes on after a position in the order,
-//! whether or not a record still stands there.
+//! Queries, and the pages that they return.
+//!
+//! A record must match every filter that is set. A query's `after` is a position in the sort order,
+//! so paging continues correctly even if the record at that position has been deleted.
 
 use serde::{Deserialize, Serialize};
 
@@ -9,29 +11,30 @@ use crate::{
     limits::{MAX_PAGE_ITEMS, PAGE_PAYLOAD_BYTES},
 };
 
-/// Part of a listing.
+/// One page of a listing.
 ///
-/// Closed on purpose: backends build it.
+/// This type is exhaustive on purpose, because backends construct it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Page<T> {
     /// The items, in the listing's order.
     pub items: Vec<T>,
-    /// Whether any item follows them.
+    /// Whether more items follow this page.
     pub more: bool,
 }
 
 impl<T> Page<T> {
-    /// How many items a page holds for a query's `limit`.
+    /// Returns the maximum number of items in a page, given a query's `limit`.
     pub fn capacity(limit: Option<usize>) -> usize {
         limit.map_or(MAX_PAGE_ITEMS, |limit| limit.min(MAX_PAGE_ITEMS))
     }
 
-    /// The first page of `items`. It draws at most one item more than it keeps.
+    /// Builds the first page of `items`, consuming at most one item more than the page contains.
     pub fn take(items: impl IntoIterator<Item = T>, limit: Option<usize>) -> Self {
         Self::take_sized(items, limit, |_| 0)
     }
 
-    /// As [`take`](Self::take), but it also ends at [`PAGE_PAYLOAD_BYTES`].
+    /// Builds a page like [`take`](Self::take), but also ends it once the items' total size reaches
+    /// [`PAGE_PAYLOAD_BYTES`].
     pub fn take_sized(
         items: impl IntoIterator<Item = T>,
         limit: Option<usize>,
@@ -58,29 +61,29 @@ impl<T> Default for Page<T> {
     }
 }
 
-/// Selects trees, by id ascending.
+/// Selects trees, in ascending order of id.
 ///
-/// Closed on purpose: a backend must handle all of it.
+/// This type is exhaustive on purpose, because a backend must handle every part of it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TreeQuery {
     /// Only this tree.
     pub id: Option<TreeId>,
-    /// Go on after this id.
+    /// Continue after this id.
     pub after: Option<TreeId>,
-    /// The most to return. See [`Page::capacity`].
+    /// The maximum number of items to return. See [`Page::capacity`].
     pub limit: Option<usize>,
 }
 
 impl TreeQuery {
-    /// Whether the tree `id` is selected.
+    /// Returns whether the query selects the tree `id`.
     pub fn matches(&self, id: &TreeId) -> bool {
         unset_or(&self.id, id) && self.after.as_ref().is_none_or(|after| id > after)
     }
 }
 
-/// Selects agents, by `updated_at` and then id, both descending.
+/// Selects agents, in descending order of `updated_at` and then of id.
 ///
-/// Closed on purpose: a backend must handle all of it.
+/// This type is exhaustive on purpose, because a backend must handle every part of it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct AgentQuery {
@@ -96,16 +99,16 @@ pub struct AgentQuery {
     pub origin: Option<String>,
     /// Only agents of this project.
     pub project: Option<String>,
-    /// Only agents with one of these statuses, unless it is empty.
+    /// Only agents with one of these statuses. An empty list matches every status.
     pub statuses: Vec<String>,
-    /// Go on after this `updated_at` and id.
+    /// Continue after this `updated_at` and id.
     pub after: Option<(Timestamp, AgentId)>,
-    /// The most to return. See [`Page::capacity`].
+    /// The maximum number of items to return. See [`Page::capacity`].
     pub limit: Option<usize>,
 }
 
 impl AgentQuery {
-    /// Whether `agent` is selected.
+    /// Returns whether the query selects `agent`.
     pub fn matches(&self, agent: &Stored<AgentRecord>) -> bool {
         let Stored { tree, record, .. } = agent;
         unset_or(&self.id, &record.id)
@@ -122,9 +125,9 @@ impl AgentQuery {
     }
 }
 
-/// Selects runs, by turn and then id, both ascending.
+/// Selects runs, in ascending order of turn and then of id.
 ///
-/// Closed on purpose: a backend must handle all of it.
+/// This type is exhaustive on purpose, because a backend must handle every part of it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RunQuery {
     /// Only this run.
@@ -133,14 +136,14 @@ pub struct RunQuery {
     pub tree: Option<TreeId>,
     /// Only runs of this agent.
     pub agent: Option<AgentId>,
-    /// Go on after this turn and id.
+    /// Continue after this turn and id.
     pub after: Option<(i64, RunId)>,
-    /// The most to return. See [`Page::capacity`].
+    /// The maximum number of items to return. See [`Page::capacity`].
     pub limit: Option<usize>,
 }
 
 impl RunQuery {
-    /// Whether `run` is selected.
+    /// Returns whether the query selects `run`.
     pub fn matches(&self, run: &Stored<RunRecord>) -> bool {
         let Stored { tree, record, .. } = run;
         unset_or(&self.id, &record.id)
@@ -150,63 +153,63 @@ impl RunQuery {
     }
 }
 
-/// Selects events of one tree, oldest first. An unknown tree or run has none.
+/// Selects events of one tree, oldest first. An unknown tree or run yields an empty page.
 ///
-/// Closed on purpose: a backend must handle all of it.
+/// This type is exhaustive on purpose, because a backend must handle every part of it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EventQuery {
     /// The tree.
     pub tree: TreeId,
-    /// Which of its events.
+    /// The events to select.
     pub range: EventRange,
-    /// The most to return. See [`Page::take_sized`].
+    /// The maximum number of items to return. See [`Page::take_sized`].
     pub limit: Option<usize>,
 }
 
-/// Which of a tree's events to read.
+/// The part of a tree's events to read.
 ///
-/// Closed on purpose: a backend must handle all of it.
+/// This type is exhaustive on purpose, because a backend must handle every part of it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum EventRange {
-    /// Those of every run, after this sequence number.
+    /// The events of all runs, after this sequence number.
     After(Seq),
-    /// Those of one run, after this [index](crate::Event::index).
+    /// The events of one run, after this [index](crate::Event::index).
     Run(RunId, u64),
-    /// The one that has this key in this run.
+    /// The event that has this key in this run.
     Key(RunId, String),
 }
 
-/// Selects the blobs of one tree, by id ascending.
+/// Selects the blobs of one tree, in ascending order of id.
 ///
-/// Closed on purpose: a backend must handle all of it.
+/// This type is exhaustive on purpose, because a backend must handle every part of it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BlobQuery {
     /// The tree.
     pub tree: TreeId,
-    /// Go on after this id.
+    /// Continue after this id.
     pub after: Option<BlobId>,
-    /// The most to return. See [`Page::capacity`].
+    /// The maximum number of items to return. See [`Page::capacity`].
     pub limit: Option<usize>,
 }
 
-/// Selects entries, by namespace and then key, both ascending.
+/// Selects entries, in ascending order of namespace and then of key.
 ///
-/// Closed on purpose: a backend must handle all of it.
+/// This type is exhaustive on purpose, because a backend must handle every part of it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EntryQuery {
     /// Only entries in this namespace.
     pub namespace: Option<String>,
     /// Only entries with this key.
     pub key: Option<String>,
-    /// Go on after this namespace and key.
+    /// Continue after this namespace and key.
     pub after: Option<(String, String)>,
-    /// The most to return. See [`Page::capacity`].
+    /// The maximum number of items to return. See [`Page::capacity`].
     pub limit: Option<usize>,
 }
 
 impl EntryQuery {
-    /// Whether `entry` is selected.
+    /// Returns whether the query selects `entry`.
     pub fn matches(&self, entry: &Entry) -> bool {
         let position = (&entry.namespace, &entry.key);
         unset_or(&self.namespace, &entry.namespace)
@@ -217,13 +220,13 @@ impl EntryQuery {
 
 /// A condition to wait for.
 ///
-/// Closed on purpose: a backend must handle all of it.
+/// This type is exhaustive on purpose, because a backend must handle every part of it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Watch {
-    /// The tree is not at this revision. A tree that does not exist is at revision zero.
+    /// The tree's revision differs from this one. A tree that does not exist is at revision zero.
     Tree(TreeId, Revision),
-    /// This project's queue holds a tree that could be claimed.
+    /// This project's queue contains a tree that can be claimed.
     Queue(String),
 }
 

@@ -1,77 +1,78 @@
-//! What a store holds. Each record is a few indexed fields around opaque JSON.
+//! The records in a store. Each record has a few indexed fields and an opaque JSON value.
 
 use serde::{Deserialize, Serialize};
 
 use crate::{AgentId, BlobId, Holder, Json, Revision, RunId, Seq, Timestamp, TreeId};
 
-/// Where a tree stands. It exists from the commit that puts its root agent.
+/// A tree's counters, schedule and owner. The commit that puts the root agent creates the tree.
 ///
-/// Closed on purpose: backends build it.
+/// This type is exhaustive on purpose, because backends construct it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct TreeRecord {
     /// The tree.
     pub id: TreeId,
-    /// How many commits it has had.
+    /// The number of commits made to the tree.
     pub revision: Revision,
     /// The last sequence number used, even if that event has since been deleted.
     pub last_seq: Seq,
-    /// The project whose workers may claim it, if any may.
+    /// The project whose workers may claim the tree, or `None` if the tree is in no queue.
     pub queue: Option<String>,
-    /// The time from which it is runnable, or `None` while it has nothing to do.
+    /// The time from which the tree is runnable, or `None` while it has no work to do.
     pub due_at: Option<Timestamp>,
-    /// Its owner. An owner that has died, or whose lease has run out, is not reported.
+    /// The tree's owner. An owner that has died, or whose lease has expired, is not reported.
     pub holder: Option<Holder>,
 }
 
-/// One conversation.
+/// An agent, which is one conversation.
 ///
-/// Closed on purpose: a backend must keep every field, and give it back.
+/// This type is exhaustive on purpose, because a backend must store and return every field.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct AgentRecord {
-    /// The agent.
+    /// The agent's id.
     pub id: AgentId,
-    /// The agent that started it: `None` for the root of a tree, and only for the root.
+    /// The agent that started this one. This is `None` for the root of a tree, and only for the
+    /// root.
     pub parent: Option<AgentId>,
-    /// The kind of program that wrote it, and so can read its body and events.
+    /// The kind of program that wrote the agent, and that can therefore read its body and events.
     pub origin: String,
-    /// What the writer groups its agents by.
+    /// A label by which the writer groups its agents.
     pub project: String,
-    /// The writer's word for its state.
+    /// The agent's state. The writer defines the possible values.
     pub status: String,
-    /// When it last changed, by the writer's account. Agents are listed by this.
+    /// When the agent last changed, according to the writer. Listings are sorted by this field.
     pub updated_at: Timestamp,
-    /// Everything else.
+    /// All other data about the agent. The store does not interpret it.
     pub body: Json,
 }
 
-/// One prompt to an agent and the work up to its answer.
+/// A run, which is one prompt to an agent and the work that leads to the answer.
 ///
-/// Closed on purpose: a backend must keep every field, and give it back.
+/// This type is exhaustive on purpose, because a backend must store and return every field.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RunRecord {
-    /// The run.
+    /// The run's id.
     pub id: RunId,
-    /// Its agent, which must be in the same tree.
+    /// The run's agent, which must be in the same tree.
     pub agent: AgentId,
-    /// Its place among the agent's runs. Runs are listed by this.
+    /// The run's position among the agent's runs. Listings are sorted by this field.
     pub turn: i64,
-    /// The writer's word for its state.
+    /// The run's state. The writer defines the possible values.
     pub status: String,
-    /// Everything else.
+    /// All other data about the run. The store does not interpret it.
     pub body: Json,
 }
 
-/// A record as it was read, with what the store knows about it.
+/// A record that was read from a store, with its tree and version.
 ///
-/// Closed on purpose: backends build it.
+/// This type is exhaustive on purpose, because backends construct it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stored<T> {
-    /// The tree that holds it.
+    /// The tree that contains the record.
     pub tree: TreeId,
-    /// The revision of that tree which last wrote it.
+    /// The revision of the tree that last wrote the record.
     pub version: Revision,
     /// The record.
     pub record: T,
@@ -79,28 +80,28 @@ pub struct Stored<T> {
 
 /// An event to append.
 ///
-/// Closed on purpose: a backend must keep every field, and give it back.
+/// This type is exhaustive on purpose, because a backend must store and return every field.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NewEvent {
-    /// Its run, which must be in the commit's tree.
+    /// The event's run, which must be in the commit's tree.
     pub run: RunId,
-    /// The writer's word for what happened. Stores attach no meaning to it.
+    /// The kind of event. The writer defines the possible values, and stores do not interpret them.
     pub kind: String,
-    /// When it happened, by the writer's account.
+    /// When the event happened, according to the writer.
     pub at: Timestamp,
-    /// A name that no other event of the run may have, and by which it can be found.
+    /// An optional name by which the event can be looked up. Keys are unique within a run.
     pub key: Option<String>,
-    /// What happened.
+    /// The event's data.
     pub payload: Json,
 }
 
 impl NewEvent {
-    /// An event that happens now and has no key.
+    /// Creates an event with the current time and no key.
     pub fn new(run: RunId, kind: impl Into<String>, payload: Json) -> Self {
         Self { run, kind: kind.into(), at: Timestamp::now(), key: None, payload }
     }
 
-    /// The event as it reads once a store has given it its places.
+    /// Converts the event to a stored [`Event`] with the given sequence number and index.
     pub fn placed(self, seq: Seq, index: u64) -> Event {
         let Self { run, kind, at, key, payload } = self;
         Event { seq, index, run, kind, at, key, payload }
@@ -109,12 +110,12 @@ impl NewEvent {
 
 /// A stored [`NewEvent`].
 ///
-/// Closed on purpose: a backend must keep every field, and give it back.
+/// This type is exhaustive on purpose, because a backend must store and return every field.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Event {
-    /// Its place in the tree.
+    /// The event's position in the tree.
     pub seq: Seq,
-    /// Its place in the run, from 1 and without gaps.
+    /// The event's position in the run, starting at 1 and without gaps.
     pub index: u64,
     /// See [`NewEvent::run`].
     pub run: RunId,
@@ -134,28 +135,28 @@ impl From<Event> for NewEvent {
     }
 }
 
-/// A blob as it is listed.
+/// A blob's id and size, as returned by a listing.
 ///
-/// Closed on purpose: backends build it.
+/// This type is exhaustive on purpose, because backends construct it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct BlobInfo {
-    /// The blob.
+    /// The blob's id.
     pub id: BlobId,
-    /// Its length.
+    /// The blob's length.
     pub size_bytes: u64,
 }
 
 /// A small value that belongs to no tree.
 ///
-/// Closed on purpose: a backend must keep every field, and give it back.
+/// This type is exhaustive on purpose, because a backend must store and return every field.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
-    /// Keeps different uses of entries apart.
+    /// The namespace, which separates different uses of entries.
     pub namespace: String,
-    /// Its name in the namespace.
+    /// The entry's name within the namespace.
     pub key: String,
-    /// The revision of the entries which last wrote it.
+    /// The revision of the entries that last wrote this entry.
     pub version: Revision,
     /// The value.
     pub value: Json,

@@ -7,20 +7,43 @@ use crate::{
     TreeId, TreeQuery, TreeRecord, Watch,
 };
 
-/// A place to keep agents.
+/// Persistent storage for agents, their runs and their events.
 ///
-/// A read sees every commit that had returned before it began, from any process, and never part
-/// of one. No method blocks its thread. [`StoreExt`](crate::StoreExt) adds conveniences, and
-/// [`backend`](crate::backend) has the parts that implementations share.
+/// A read sees every commit that returned before the read began, in any process, and never sees
+/// part of a commit. No method blocks its thread.
+///
+/// [`StoreExt`](crate::StoreExt) adds convenience methods, and the [crate documentation](crate) has
+/// an example. To implement this trait, see [`backend`](crate::backend).
+///
+/// # Errors
+///
+/// Any method may return these errors, in addition to those that it documents:
+///
+/// - [`Unavailable`](crate::StoreError::Unavailable) if the store cannot be reached. The same
+///   request may be sent again.
+/// - [`Corrupt`](crate::StoreError::Corrupt) if the stored data is damaged.
+/// - [`NewerFormat`](crate::StoreError::NewerFormat) if a later release wrote the data.
 #[async_trait]
 pub trait LocalAgentStore: Send + Sync + 'static {
     /// Applies `commit` atomically, and returns once it is synced to disk.
     ///
-    /// If a commit with this id has been applied, nothing changes and its receipt is returned
-    /// again, even if its lease has since ended. See
+    /// If a commit with the same id has already been applied, the store changes nothing and returns
+    /// the original receipt, even if the commit's lease has since ended. See
     /// [`RETRY_WINDOW`](crate::limits::RETRY_WINDOW) and
-    /// [`guards_itself`](crate::TreeCommit::guards_itself) for how long ids are remembered. A
-    /// commit whose future is dropped applies whole or not at all.
+    /// [`guards_itself`](crate::TreeCommit::guards_itself) for how long ids are remembered. If the
+    /// future is dropped, the commit is applied either completely or not at all.
+    ///
+    /// # Errors
+    ///
+    /// - [`Invalid`](crate::StoreError::Invalid) if the commit is malformed.
+    /// - [`TooLarge`](crate::StoreError::TooLarge) if the commit exceeds a [limit](crate::limits).
+    /// - [`LeaseLost`](crate::StoreError::LeaseLost) if the commit's fence is not the current one.
+    /// - [`NotFound`](crate::StoreError::NotFound) if something that the commit requires is
+    ///   missing.
+    /// - [`Conflict`](crate::StoreError::Conflict) if any other precondition fails.
+    ///
+    /// After [`Unavailable`](crate::StoreError::Unavailable), the commit may have been applied.
+    /// Send the same commit again to find out.
     async fn commit(&self, commit: Commit) -> Result<Receipt>;
 
     /// Lists trees.
@@ -38,24 +61,37 @@ pub trait LocalAgentStore: Send + Sync + 'static {
     /// Lists blobs.
     async fn blobs(&self, query: BlobQuery) -> Result<Page<BlobInfo>>;
 
-    /// Reads a blob.
+    /// Reads a blob. Returns `None` if the tree or the blob does not exist.
     async fn blob(&self, tree: &TreeId, id: &BlobId) -> Result<Option<Bytes>>;
 
     /// Lists entries.
     async fn entries(&self, query: EntryQuery) -> Result<Page<Entry>>;
 
-    /// Takes a tree that has no live owner. From then on its earlier fences are refused.
+    /// Acquires a lease on a tree that has no live owner. The tree's earlier fences become invalid.
+    ///
+    /// If the tree has a live owner, the result is [`Claimed::Held`], not an error.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`NotFound`](crate::StoreError::NotFound) if the claim names a tree that does not
+    /// exist, and [`TooLarge`](crate::StoreError::TooLarge) if [`Claim::holder`] is too long.
     async fn claim(&self, claim: Claim) -> Result<Claimed>;
 
-    /// Makes a timed lease last its `ttl` from now. Any lease that has ended is
-    /// [`LeaseLost`](crate::StoreError::LeaseLost).
+    /// Extends a timed lease so that it expires `ttl` from now.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`LeaseLost`](crate::StoreError::LeaseLost) if the lease has ended, whether or not
+    /// it is a timed lease.
     async fn renew(&self, lease: &Lease) -> Result<()>;
 
-    /// Ends a lease. One that has already ended is left so, and its successor alone.
+    /// Ends a lease. Releasing a lease that has already ended succeeds, and does not affect a later
+    /// lease on the same tree.
     async fn release(&self, lease: &Lease) -> Result<()>;
 
-    /// Returns once the condition holds, whichever process brings it about, and at once if it
-    /// already does. Drop the future to stop waiting: one that is kept but not polled may hold a
-    /// connection.
+    /// Waits until the condition is true, whichever process makes it so.
+    ///
+    /// Returns immediately if the condition is already true. Drop the future to stop waiting,
+    /// because a future that is kept but not polled may occupy a connection.
     async fn watch(&self, watch: Watch) -> Result<()>;
 }

@@ -10,24 +10,24 @@ use serde::{Deserialize, Serialize};
 pub struct Timestamp(pub i64);
 
 impl Timestamp {
-    /// The present, by this machine's clock.
+    /// Returns the current time, by this machine's clock.
     pub fn now() -> Self {
         Self::default().plus(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default())
     }
 
-    /// This moment, `duration` later.
+    /// Returns the time `duration` after this one, saturating on overflow.
     #[must_use]
     pub fn plus(self, duration: Duration) -> Self {
         Self(self.0.saturating_add(millis(duration)))
     }
 
-    /// This moment, `duration` earlier.
+    /// Returns the time `duration` before this one, saturating on overflow.
     #[must_use]
     pub fn minus(self, duration: Duration) -> Self {
         Self(self.0.saturating_sub(millis(duration)))
     }
 
-    /// The time from `earlier` to this moment, or zero if it is not earlier.
+    /// Returns the time elapsed from `earlier` to `self`, or zero if `earlier` is the later time.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))
     }

@@ -1,4 +1,4 @@
-//! Finds damage: first in SQLite's pages and indexes, then in what the rows say of each other.
+//! Finds damage, first in SQLite's pages and indexes and then in the consistency of the rows.
 
 use abide_store_api::{Damage, Result, TreeId};
 use rusqlite::{ErrorCode, Row};
@@ -9,42 +9,42 @@ use crate::{
     schema::INDEXES,
 };
 
-/// The most faults of one kind to report.
+/// The maximum number of problems of one kind to report.
 const MAX_FINDINGS: usize = 100;
 
-/// Something that no row may be.
+/// A consistency rule for the rows of one table.
 pub(crate) struct Rule {
     pub(crate) table: &'static str,
-    /// What is true of a row `it` that breaks the rule.
+    /// An SQL condition that is true if the row aliased as `it` breaks the rule.
     condition: String,
     pub(crate) problem: &'static str,
-    /// Whether such a row is a leftover that nothing can reach.
-    is_litter: bool,
+    /// Whether a row that breaks the rule is an unreachable orphan, which a repair may delete.
+    is_orphan: bool,
 }
 
 impl Rule {
-    /// The statement that clears away the rows which break the rule, if they are litter.
-    pub(crate) fn sweep(&self) -> Option<String> {
+    /// Returns the statement that deletes the rows that break the rule, if those rows are orphans.
+    pub(crate) fn delete_orphans_sql(&self) -> Option<String> {
         let Self { table, condition, .. } = self;
-        self.is_litter.then(|| format!("DELETE FROM {table} AS it WHERE {condition}"))
+        self.is_orphan.then(|| format!("DELETE FROM {table} AS it WHERE {condition}"))
     }
 }
 
-/// The rules. Sweeping them in this order leaves no new litter.
+/// Returns all the rules. Deleting their orphans in this order creates no new orphans.
 pub(crate) fn rules() -> Vec<Rule> {
-    let rule = |table, is_litter, problem, condition: &str| Rule {
+    let rule = |table, is_orphan, problem, condition: &str| Rule {
         table,
         condition: condition.to_owned(),
         problem,
-        is_litter,
+        is_orphan,
     };
-    let treeless = |table| {
+    let missing_tree = |table| {
         let condition =
-            format!("{} NOT IN (SELECT n FROM trees UNION ALL SELECT 0)", names(table).0);
+            format!("{} NOT IN (SELECT n FROM trees UNION ALL SELECT 0)", row_expressions(table).0);
         rule(table, true, "its tree is missing", &condition)
     };
     let mut rules =
-        Vec::from(["agents", "runs", "events", "blobs", "leases", "receipts"].map(treeless));
+        Vec::from(["agents", "runs", "events", "blobs", "leases", "receipts"].map(missing_tree));
     rules.extend([
         rule(
             "trees",
@@ -89,8 +89,9 @@ pub(crate) fn rules() -> Vec<Rule> {
     rules
 }
 
-/// SQL for the tree number of a row `it` of `table`, and for the words that find the row.
-fn names(table: &str) -> (&'static str, &'static str) {
+/// Returns two SQL expressions for a row of `table` aliased as `it`: the row's tree number, and
+/// text that identifies the row in a report.
+fn row_expressions(table: &str) -> (&'static str, &'static str) {
     match table {
         "trees" => ("it.n", "'id ' || quote(it.id)"),
         "events" => ("it.place / 100000000000", "'place ' || it.place"),
@@ -100,7 +101,7 @@ fn names(table: &str) -> (&'static str, &'static str) {
     }
 }
 
-/// Reports all damage. Rows are judged only if the pages that hold them are sound.
+/// Reports all damage. Rows are checked only if the pages and indexes are intact.
 pub(crate) fn all(db: &Db) -> Result<Vec<Damage>> {
     db.snapshot(|db| {
         let found = structure(db)?;
@@ -141,8 +142,9 @@ fn rows(db: &Db) -> Result<Vec<Damage>> {
     for (table, column) in
         [("agents", "body"), ("runs", "body"), ("events", "payload"), ("entries", "value")]
     {
-        let judge = |row: &Row| json(row, 2).err().map(|_| format!("its {column} is not JSON"));
-        found.extend(find(db, table, column, "true", judge)?);
+        let find_problem =
+            |row: &Row| json(row, 2).err().map(|_| format!("its {column} is not JSON"));
+        found.extend(find(db, table, column, "true", find_problem)?);
     }
     if db.value("SELECT count(*) FROM entries_head", [])? != Some(1) {
         let place = format!("{}, table entries_head", db.location);
@@ -151,22 +153,23 @@ fn rows(db: &Db) -> Result<Vec<Damage>> {
     Ok(found)
 }
 
-/// Reports the rows of `table` that meet `condition` and in which `judge` finds a problem. It is
-/// given `column` as the third of the row.
+/// Reports the rows of `table` that meet `condition` and in which `find_problem` finds a problem.
+///
+/// `find_problem` receives a row whose third value is `column`.
 fn find(
     db: &Db,
     table: &str,
     column: &str,
     condition: &str,
-    judge: impl Fn(&Row) -> Option<String>,
+    find_problem: impl Fn(&Row) -> Option<String>,
 ) -> Result<Vec<Damage>> {
-    let (tree, row) = names(table);
+    let (tree, row) = row_expressions(table);
     let sql = format!(
         "SELECT (SELECT id FROM trees WHERE n = {tree}), {row}, {column}
          FROM {table} it WHERE {condition}"
     );
     let read = |row: &Row| {
-        let Some(problem) = judge(row) else { return Ok(None) };
+        let Some(problem) = find_problem(row) else { return Ok(None) };
         let name = String::from_utf8_lossy(row.get_ref(1)?.as_bytes()?);
         Ok(Some(Damage::new(
             row.get_ref(0)?.as_str().ok().map(TreeId::from),

@@ -1,4 +1,4 @@
-//! Judges a commit and writes it, inside the writer's transaction.
+//! Checks a commit's preconditions and writes it, inside the writer's transaction.
 
 use std::{cell::RefCell, collections::HashMap};
 
@@ -15,7 +15,7 @@ use crate::{
     receipts::{self, NO_TREE},
 };
 
-/// Applies a valid commit. One that is refused has written nothing.
+/// Applies a validated commit. If the commit is rejected, nothing has been written.
 pub(crate) fn apply(db: &Db, commit: &Commit) -> Result<Receipt> {
     match commit {
         Commit::Tree(commit) if commit.deletes_tree() => {
@@ -26,13 +26,13 @@ pub(crate) fn apply(db: &Db, commit: &Commit) -> Result<Receipt> {
     }
 }
 
-/// Applies a commit that no tree can keep the receipt of, unless it has been applied before.
+/// Applies a commit whose receipt belongs to no tree, unless the commit has already been applied.
 fn once(db: &Db, commit: CommitId, apply: impl FnOnce() -> Result<Receipt>) -> Result<Receipt> {
     if let Some(receipt) = receipts::find(db, NO_TREE, commit)? {
         return Ok(receipt);
     }
     let receipt = apply()?;
-    receipts::keep(db, NO_TREE, commit, receipt)?;
+    receipts::save(db, NO_TREE, commit, receipt)?;
     Ok(receipt)
 }
 
@@ -75,17 +75,18 @@ fn delete_tree(db: &Db, commit: &TreeCommit) -> Result<Receipt> {
 fn change_tree(db: &Db, commit: &TreeCommit) -> Result<Receipt> {
     let (head, tail) = find_tree(db, &commit.tree)?.unzip();
     let view = View { tree: tail.map(|tail| tail.tree), ..View::new(db) };
-    let verdict = check_tree(commit, head, &view);
+    let checked = check_tree(commit, head, &view);
     let earlier = match view.tree {
         Some(tree) if !commit.guards_itself() => receipts::find(db, tree, commit.id)?,
-        // Such a commit cannot pass twice, so only one that is refused can be a retry.
-        Some(tree) if verdict.is_err() => receipts::find_guarded(db, tree, commit)?,
+        // A self-guarding commit cannot pass its checks twice, so it can be a retry only if it
+        // failed them.
+        Some(tree) if checked.is_err() => receipts::find_guarded(db, tree, commit)?,
         _ => None,
     };
     if let Some(receipt) = earlier {
         return Ok(receipt);
     }
-    let receipt = verdict?;
+    let receipt = checked?;
     let tail = tail.map_or_else(|| unused_tail(db), Ok)?;
     tail.tree.check_room(receipt.last_seq)?;
     if head.is_none() {
@@ -112,11 +113,12 @@ fn unused_tail(db: &Db) -> Result<Tail> {
     Ok(Tail { tree: TreeNumber(last.unwrap_or(0) + 1), seq: Seq::ZERO, event: None })
 }
 
-/// The store as a commit finds it.
+/// The state of the store before a commit is applied.
 struct View<'a> {
     db: &'a Db,
     tree: Option<TreeNumber>,
-    /// The runs found so far, so that checking and writing any number of events is one lookup.
+    /// A cache of runs, so that each run is polled up once however many events it has in the
+    /// commit.
     runs: RefCell<HashMap<RunId, FoundRun>>,
 }
 
@@ -189,11 +191,11 @@ impl Write<'_> {
         let Self { db, commit, receipt, tail: Tail { tree, .. }, .. } = self;
         let guarded = commit.guards_itself();
         if commit.changes.iter().any(deletes_events) {
-            receipts::rescue(db, tree)?;
+            receipts::preserve_latest(db, tree)?;
         }
         commit.changes.iter().try_for_each(|change| self.change(change))?;
 
-        // Events go last, as a commit may name a run before it puts it.
+        // Write the events last, because a commit may append to a run before it puts that run.
         self.tail.skip(commit.skip);
         for event in commit.events() {
             let run = self.view.find_run(&event.run)?;
@@ -206,7 +208,7 @@ impl Write<'_> {
             let sql = "UPDATE trees SET revision = ?, last_seq = ? WHERE n = ?";
             db.execute(sql, (receipt.revision.0, receipt.last_seq.0, tree))?;
         }
-        if guarded { Ok(()) } else { receipts::keep(db, tree, commit.id, receipt) }
+        if guarded { Ok(()) } else { receipts::save(db, tree, commit.id, receipt) }
     }
 
     fn change(&self, change: &Change) -> Result<()> {

@@ -1,4 +1,4 @@
-//! A connection that caches its statements and speaks in the store's errors.
+//! A connection wrapper that caches statements and converts SQLite errors to store errors.
 
 use std::{sync::Arc, thread, time::Duration};
 
@@ -10,9 +10,9 @@ use rusqlite::{
 use crate::location::Location;
 
 /// How long to wait for another connection's lock.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// One connection. All its calls block.
+/// One connection. All methods block the calling thread.
 #[derive(Debug)]
 pub(crate) struct Db {
     pub(crate) connection: Connection,
@@ -34,7 +34,7 @@ impl Db {
             let mut connection = Connection::open_with_flags(location.database(), flags)?;
             connection.busy_handler(Some(wait_for_lock))?;
             connection.set_prepared_statement_cache_capacity(64);
-            // Otherwise SQLite plans some statements afresh for each set of parameters.
+            // Otherwise SQLite plans some statements again for each set of parameters.
             connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
             Ok(connection)
         };
@@ -42,9 +42,11 @@ impl Db {
         Ok(Self { connection, location: location.clone() })
     }
 
-    /// Makes commits and checkpoints durable. Any connection may checkpoint, if it closes last.
+    /// Makes commits and checkpoints durable.
     ///
-    /// The log is kept short, since writing over an old part of it syncs faster than extending it.
+    /// Every connection needs these settings, because the last connection to close runs a
+    /// checkpoint. The write-ahead log is kept short, because overwriting an old part of it syncs
+    /// faster than extending it.
     pub(crate) fn configure(&self) -> Result<()> {
         self.script(
             "PRAGMA synchronous = FULL;
@@ -54,7 +56,7 @@ impl Db {
         )
     }
 
-    /// Calls rusqlite directly.
+    /// Calls rusqlite directly, and converts its error.
     pub(crate) fn with<T>(
         &self,
         call: impl FnOnce(&Connection) -> rusqlite::Result<T>,
@@ -91,7 +93,8 @@ impl Db {
         self.row(sql, params, |row| row.get(0))
     }
 
-    /// Hands a query's rows to `take`, which reads only as many as it draws.
+    /// Passes a query's rows to `take` as a lazy iterator, so only the rows that it consumes are
+    /// read.
     pub(crate) fn rows<T, U>(
         &self,
         sql: &str,
@@ -104,7 +107,7 @@ impl Db {
         })
     }
 
-    /// Runs `read` against one state of the store.
+    /// Runs `read` in a transaction, so that it sees a consistent snapshot of the store.
     pub(crate) fn snapshot<T>(&self, read: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
         self.execute("BEGIN", [])?;
         let outcome = read(self);
@@ -112,16 +115,17 @@ impl Db {
         outcome
     }
 
-    /// Ends the transaction, unless an error has ended it already.
+    /// Rolls back the current transaction, if there still is one.
     pub(crate) fn roll_back(&self) {
         if !self.connection.is_autocommit() {
-            // Should this fail, so will the next `BEGIN`, which has a caller to tell.
+            // If this fails, the next `BEGIN` fails too and reports the error to its caller.
             self.execute("ROLLBACK", []).ok();
         }
     }
 }
 
-/// Lets `take` draw from `items` as if none could fail, and returns the error if one did.
+/// Passes the values of `items` to `take`, stopping at the first error, and returns that error if
+/// there was one.
 fn until_error<T, U, E>(
     items: impl Iterator<Item = Result<T, E>>,
     take: impl FnOnce(&mut dyn Iterator<Item = T>) -> U,
@@ -131,9 +135,10 @@ fn until_error<T, U, E>(
     failure.map_or(Ok(taken), Err)
 }
 
-/// Sleeps before another try at a lock, or gives up after [`PATIENCE`].
+/// Sleeps before the next attempt to acquire a lock. Returns `false` after [`BUSY_TIMEOUT`].
 ///
-/// SQLite's own handler soon sleeps for 100 ms at a time, which is hundreds of commits.
+/// SQLite's default busy handler soon backs off to 100 ms, which is long enough for hundreds of
+/// commits.
 pub(crate) fn wait_for_lock(tries: i32) -> bool {
     const QUICK_TRIES: u32 = 100;
     const QUICK_PAUSE: Duration = Duration::from_micros(100);
@@ -141,7 +146,7 @@ pub(crate) fn wait_for_lock(tries: i32) -> bool {
 
     let slow_tries = tries.unsigned_abs().saturating_sub(QUICK_TRIES);
     thread::sleep(if slow_tries == 0 { QUICK_PAUSE } else { SLOW_PAUSE });
-    SLOW_PAUSE * slow_tries < PATIENCE
+    SLOW_PAUSE * slow_tries < BUSY_TIMEOUT
 }
 
 /// Reads a text column as an id.
@@ -151,11 +156,11 @@ pub(crate) fn id<T: for<'a> From<&'a str>>(row: &Row, column: usize) -> rusqlite
 
 /// Reads a text column as JSON.
 pub(crate) fn json(row: &Row, column: usize) -> rusqlite::Result<Json> {
-    Json::parse(row.get::<_, String>(column)?).map_err(|error| misread(column, error))
+    Json::parse(row.get::<_, String>(column)?).map_err(|error| parse_error(column, error))
 }
 
-/// The error for a text column that does not parse.
-pub(crate) fn misread(
+/// Returns the error for a text column that cannot be parsed.
+pub(crate) fn parse_error(
     column: usize,
     cause: impl std::error::Error + Send + Sync + 'static,
 ) -> rusqlite::Error {

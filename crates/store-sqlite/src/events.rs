@@ -1,10 +1,11 @@
-//! The `events` table, laid out so that an append usually changes one page.
+//! The `events` table, laid out so that an append usually changes only one page.
 //!
-//! A row's key is its *place*: its tree's number and its sequence number in one integer. A tree's
-//! events therefore lie together and in order, with no index to keep up.
+//! A row's key is its *place*: one integer that combines the tree's number and the event's sequence
+//! number. A tree's events are therefore stored together and in order, without a separate index.
 //!
-//! The index by run holds only *marked* events: each that does not directly follow its run's
-//! previous event, and every [`MARK_EVERY`]th. Any other is found by counting on from a mark.
+//! The index by run contains only *marked* events. An event is marked if it does not directly
+//! follow its run's previous event, and every [`MARK_EVERY`]th event of a run is marked too. An
+//! unmarked event is found by counting forward from the nearest mark.
 
 use abide_store_api::{
     CommitId, Event, EventQuery, EventRange, NewEvent, Page, Result, Revision, RunId, Seq,
@@ -14,37 +15,39 @@ use rusqlite::{Row, ToSql, types::Assign};
 
 use crate::db::{Db, id, json};
 
-/// The places that each tree has. The SQL of the schema and of the checks spells it out too.
+/// The number of places reserved for each tree. The SQL in the schema and in `check` repeats this
+/// value.
 const PLACES_PER_TREE: u64 = 100_000_000_000;
 const MAX_SEQ: u64 = PLACES_PER_TREE - 1;
 const MAX_TREE_NUMBER: u64 = i64::MAX as u64 / PLACES_PER_TREE - 1;
 
 pub(crate) const MARK_EVERY: u64 = 64;
 
-/// A tree's row in `trees`.
+/// A tree's row number in `trees`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct TreeNumber(pub(crate) u64);
 
-/// A run's row in `runs`.
+/// A run's row number in `runs`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct RunNumber(pub(crate) u64);
 
 impl TreeNumber {
-    /// The key of this tree's event `seq`. No event has a later one than the last that fits.
+    /// Returns the key of this tree's event `seq`. A larger `seq` than any event can have is
+    /// clamped.
     pub(crate) fn place(self, seq: Seq) -> u64 {
         self.0.saturating_mul(PLACES_PER_TREE).saturating_add(seq.0.min(MAX_SEQ))
     }
 
-    /// The bounds of this tree's keys, for `BETWEEN`.
+    /// Returns the bounds of this tree's keys, for use with `BETWEEN`.
     pub(crate) fn places(self) -> (u64, u64) {
         (self.place(Seq::ZERO), self.place(Seq(MAX_SEQ)))
     }
 
-    /// Refuses a tree whose events up to `last_seq` would not all have a place.
+    /// Fails if the tree's number or `last_seq` is too large to be encoded in a place.
     pub(crate) fn check_room(self, last_seq: Seq) -> Result<()> {
         for (what, size, limit) in [
             ("a sequence number in a SQLite store", last_seq.0, MAX_SEQ),
-            ("the count of trees ever made in a SQLite store", self.0, MAX_TREE_NUMBER),
+            ("the number of trees ever created in a SQLite store", self.0, MAX_TREE_NUMBER),
         ] {
             if size > limit {
                 return Err(StoreError::TooLarge { what: what.to_owned(), size, limit });
@@ -83,7 +86,7 @@ impl Tail {
         }
     }
 
-    /// Appends `event`. With a `commit` id, the row is also that commit's receipt.
+    /// Appends `event`. If `commit` is set, the row also serves as that commit's receipt.
     pub(crate) fn append(
         &mut self,
         db: &Db,
@@ -116,7 +119,7 @@ impl Tail {
     }
 }
 
-/// The index of a run's last event, or zero.
+/// Returns the index of a run's last event, or zero if the run has no events.
 fn last_index(db: &Db, run: RunNumber) -> Result<u64> {
     let sql = "
         SELECT e.idx
@@ -138,7 +141,7 @@ pub(crate) fn delete(db: &Db, run: RunNumber) -> Result<()> {
     )
 }
 
-/// A query for events `e`, in the columns that [`event`] reads.
+/// Builds a query that selects the columns that [`event`] reads. The events are aliased as `e`.
 macro_rules! select_events {
     ($source:literal, $condition:literal) => {
         concat!(
@@ -168,7 +171,8 @@ pub(crate) fn list(db: &Db, query: &EventQuery) -> Result<Page<Event>> {
             db.rows(sql, (find_run(db, tree, run)?, key), event, page)
         }
         EventRange::Run(run, after) => {
-            // Each mark's stretch is as long as the step to the next mark's index.
+            // The events from one mark to the next are consecutive rows, so their count is the
+            // difference between the two marks' indexes.
             let sql = select_events!(
                 "events mark CROSS JOIN events e",
                 "mark.run = ?1 AND mark.marked AND mark.idx >= (
@@ -186,7 +190,7 @@ pub(crate) fn list(db: &Db, query: &EventQuery) -> Result<Page<Event>> {
     }
 }
 
-/// The number of a run, if it is in `tree`.
+/// Returns the number of a run, if the run is in `tree`.
 pub(crate) fn find_run(db: &Db, tree: TreeNumber, run: &RunId) -> Result<Option<RunNumber>> {
     let sql = "SELECT n FROM runs INDEXED BY runs_by_id WHERE id = ? AND tree = ?";
     Ok(db.value(sql, (run.as_str(), tree))?.map(RunNumber))

@@ -1,4 +1,4 @@
--- No index is declared inside a table, so that a repair can discard and rebuild every one.
+-- No index is declared inside a table, so that a repair can drop and rebuild all of them.
 CREATE UNIQUE INDEX trees_by_id ON trees (id);
 CREATE INDEX trees_by_queue ON trees (queue, due_at, id) WHERE queue IS NOT NULL AND due_at IS NOT NULL;
 CREATE UNIQUE INDEX agents_by_id ON agents (id);

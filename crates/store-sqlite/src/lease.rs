@@ -1,4 +1,5 @@
-//! Leases: a row says who claimed a tree, and a lock file or the clock says whether that stands.
+//! Leases. A row records who claimed a tree, and a lock file or the clock determines whether the
+//! lease is still valid.
 
 use std::{collections::HashMap, path::PathBuf};
 
@@ -9,9 +10,9 @@ use abide_store_api::{
 };
 use rusqlite::Row;
 
-use crate::db::{Db, id, misread};
+use crate::db::{Db, id, parse_error};
 
-/// A query for trees and their leases, in the columns that [`candidate`] reads.
+/// Builds a query for trees and their leases that selects the columns that [`candidate`] reads.
 macro_rules! select_candidates {
     ($condition:literal) => {
         concat!(
@@ -30,13 +31,13 @@ pub(crate) fn claim(db: &Db, claim: &Claim, presence: PresenceId) -> Result<Clai
                 .row(select_candidates!("id = ?"), [tree.as_str()], candidate)?
                 .ok_or_else(|| StoreError::NotFound(Subject::Tree(tree.clone())))?;
             let rival = lease.filter(|lease| lease.fence != claim.fence);
-            if let Some(holder) = Census::new(db).holder(rival)? {
+            if let Some(holder) = LeaseChecker::new(db).holder(rival)? {
                 return Ok(Claimed::Held(holder));
             }
             tree
         }
         ClaimTarget::Queue(queue) => {
-            // A claim that is sent again gets the tree that it got before, not a second one.
+            // A retried claim must get the same tree as before, not a second one.
             let sql = "SELECT id FROM leases CROSS JOIN trees ON n = tree WHERE fence = ?";
             let held = db.row(sql, [&fence], |row| id(row, 0))?;
             match held.map_or_else(|| next_in_queue(db, queue), |tree| Ok(Some(tree)))? {
@@ -66,7 +67,7 @@ pub(crate) fn renew(db: &Db, lease: &Lease) -> Result<()> {
     let state = found.and_then(|(_, state)| state).filter(|state| state.fence == lease.fence);
     let state = state.ok_or_else(lost)?;
     if state.presence.is_some() {
-        return Census::new(db).holder(Some(state))?.map(drop).ok_or_else(lost);
+        return LeaseChecker::new(db).holder(Some(state))?.map(drop).ok_or_else(lost);
     }
     lease.ttl.map_or(Ok(()), |ttl| {
         db.execute(
@@ -83,13 +84,13 @@ pub(crate) fn release(db: &Db, lease: &Lease) -> Result<()> {
     )
 }
 
-/// The tree that a claim on `queue` would get.
+/// Returns the tree that a claim on `queue` would get.
 pub(crate) fn next_in_queue(db: &Db, queue: &str) -> Result<Option<TreeId>> {
     let sql = select_candidates!("queue = ? AND due_at <= ? ORDER BY due_at, id");
-    let mut census = Census::new(db);
+    let mut checker = LeaseChecker::new(db);
     db.rows(sql, (queue, Timestamp::now().0), candidate, |due| {
         for (tree, lease) in due {
-            if census.holder(lease)?.is_none() {
+            if checker.holder(lease)?.is_none() {
                 return Ok(Some(tree));
             }
         }
@@ -97,14 +98,14 @@ pub(crate) fn next_in_queue(db: &Db, queue: &str) -> Result<Option<TreeId>> {
     })?
 }
 
-/// Tells which leases are in force, and looks at each handle's lock only once.
-pub(crate) struct Census<'a> {
+/// Determines which leases are valid, testing each handle's lock file at most once.
+pub(crate) struct LeaseChecker<'a> {
     db: &'a Db,
     locks: PathBuf,
     alive: HashMap<PresenceId, bool>,
 }
 
-impl<'a> Census<'a> {
+impl<'a> LeaseChecker<'a> {
     pub(crate) fn new(db: &'a Db) -> Self {
         Self { db, locks: db.location.locks(), alive: HashMap::new() }
     }
@@ -141,5 +142,5 @@ pub(crate) fn candidate(row: &Row) -> rusqlite::Result<(TreeId, Option<LeaseStat
 /// Reads a fence or a presence id, which may be null.
 pub(crate) fn token(row: &Row, column: usize) -> rusqlite::Result<Option<Fence>> {
     let hex = row.get_ref(column)?.as_str_or_null()?;
-    hex.map(str::parse).transpose().map_err(|error| misread(column, error))
+    hex.map(str::parse).transpose().map_err(|error| parse_error(column, error))
 }

@@ -13,8 +13,9 @@
 //! # }
 //! ```
 //!
-//! A handle has one thread that writes, a few connections that read, and one thread that looks for
-//! other processes' commits while someone watches. `docs/reference/sqlite.md` gives the format.
+//! Each store handle has one writer thread, a small pool of read connections, and one thread that
+//! polls for other processes' commits while a watch is active. `docs/reference/sqlite.md` describes
+//! the file format.
 
 mod check;
 mod commit;
@@ -22,6 +23,7 @@ mod db;
 mod events;
 mod lease;
 mod location;
+mod maintenance;
 mod poller;
 mod query;
 mod readers;
@@ -32,7 +34,6 @@ mod store;
 #[cfg(test)]
 mod tests;
 mod turnstile;
-mod upkeep;
 mod worker;
 mod writer;
 

@@ -1,4 +1,4 @@
-//! The store's files, and errors that name them.
+//! The paths of the store's files, and errors that mention them.
 
 use std::{
     fmt,
@@ -11,15 +11,15 @@ use std::{
 use abide_store_api::{Result, StoreError};
 use rusqlite::ErrorCode;
 
-use crate::db::PATIENCE;
+use crate::db::BUSY_TIMEOUT;
 
-/// The real path of a database file. Every process finds the same locks from it, whatever links
-/// it came by.
+/// The canonical path of a database file. Because symbolic links are resolved, every process finds
+/// the same lock files.
 #[derive(Debug)]
 pub(crate) struct Location(PathBuf);
 
 impl Location {
-    /// Finds the file at `path`, or creates it empty, with any missing folders.
+    /// Finds the file at `path`, or creates it as an empty file along with any missing folders.
     pub(crate) fn prepare(path: &Path) -> Result<Self> {
         let given = Self(path.to_owned());
         let real = find_or_create(path).map_err(|error| given.io_error(error))?;
@@ -27,10 +27,10 @@ impl Location {
         if metadata.is_dir() {
             let example = path.join("state.db");
             return Err(StoreError::Invalid(format!(
-                "{given} is a folder, and a SQLite store is a file: name one, such as {example:?}"
+                "{given} is a folder, but a SQLite store is a file: pass a path like {example:?}"
             )));
         }
-        // SQLite takes a file of one byte for an empty one, and would write over it.
+        // SQLite treats a one-byte file as empty, and would overwrite it.
         if !metadata.is_file() || metadata.len() == 1 {
             return Err(given.not_a_store("it is not a SQLite database"));
         }
@@ -45,14 +45,15 @@ impl Location {
         self.beside("-locks")
     }
 
-    /// The database's path with `suffix` added.
+    /// Returns the database's path with `suffix` appended.
     pub(crate) fn beside(&self, suffix: &str) -> PathBuf {
         let mut path = self.0.clone().into_os_string();
         path.push(suffix);
         path.into()
     }
 
-    /// The length of the file [`beside`](Self::beside) the database, or zero if there is none.
+    /// Returns the length of the file at [`beside(suffix)`](Self::beside), or zero if it is
+    /// missing.
     pub(crate) fn size_bytes(&self, suffix: &str) -> Result<u64> {
         match fs::metadata(self.beside(suffix)) {
             Ok(metadata) => Ok(metadata.len()),
@@ -101,8 +102,9 @@ impl Location {
                 | Utf8Error(..)
         );
         match error.sqlite_error_code() {
-            // Commits are checked before they are written and our SQL is fixed, so a broken
-            // constraint or a plain error ("no such index") means that the file was changed.
+            // Commits are checked before they are written, and our SQL is static. A constraint
+            // violation or a generic error ("no such index") therefore means that something else
+            // modified the file.
             Some(
                 ErrorCode::DatabaseCorrupt
                 | ErrorCode::NotADatabase
@@ -113,11 +115,11 @@ impl Location {
             Some(ErrorCode::ReadOnly | ErrorCode::PermissionDenied) => self.read_only(error),
             Some(ErrorCode::DiskFull) => self.full(error),
             Some(ErrorCode::DatabaseBusy) => self.unavailable(format!(
-                "another process has been writing to it for {} s: let it go on, or end it",
-                PATIENCE.as_secs()
+                "another process has held its write lock for {} s: wait for it, or stop it",
+                BUSY_TIMEOUT.as_secs()
             )),
             Some(ErrorCode::CannotOpen) => StoreError::unavailable(
-                format!("cannot open the store {self} (check its and its folder's permissions)"),
+                format!("cannot open the store {self} (check file and folder permissions)"),
                 error,
             ),
             Some(ErrorCode::SystemIoFailure) => StoreError::unavailable(
@@ -140,7 +142,7 @@ impl Location {
     }
 }
 
-/// Quoted, so that no path can break a message's line.
+/// The path is quoted and escaped, so that a message always stays on one line.
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?}", self.0)
@@ -148,8 +150,9 @@ impl fmt::Display for Location {
 }
 
 fn find_or_create(path: &Path) -> io::Result<PathBuf> {
-    // Closing any descriptor of a file drops all of the process's POSIX locks on it, SQLite's
-    // included. So only SQLite opens a file that exists, and not until its creator has closed it.
+    // Closing any descriptor of a file drops all of the process's POSIX locks on that file,
+    // including SQLite's. So this code never opens an existing file, and the mutex keeps SQLite
+    // from opening a new file before its creator has closed it.
     static CREATING: Mutex<()> = Mutex::new(());
     let _creating = CREATING.lock().unwrap_or_else(PoisonError::into_inner);
 
@@ -160,7 +163,8 @@ fn find_or_create(path: &Path) -> io::Result<PathBuf> {
             found => return found,
         }
         let folder = path.parent().unwrap_or(&path);
-        // A link to a file that is yet to be made. A ring of links has failed above.
+        // Follow a symbolic link to a file that does not exist yet. A cycle of links has already
+        // failed in `canonicalize`.
         if let Ok(target) = fs::read_link(&path) {
             path = folder.join(target);
             continue;
@@ -181,7 +185,7 @@ pub(crate) fn create_file(path: &Path) -> io::Result<()> {
     options.write(true).create_new(true).open(path).map(drop)
 }
 
-/// Creates a folder and its missing ancestors, private and synced.
+/// Creates a folder and its missing ancestors, accessible only to the owner, and syncs them.
 pub(crate) fn create_folder(path: &Path) -> io::Result<()> {
     let missing = path.ancestors().take_while(|folder| !folder.exists()).count();
     let mut builder = DirBuilder::new();

@@ -20,55 +20,57 @@ use crate::{db::Db, location::Location, query, worker::Worker};
 const MIN_PAUSE: Duration = Duration::from_millis(20);
 const MAX_PAUSE: Duration = Duration::from_secs(1);
 
-/// It rests this many times as long as it worked, so that many watched trees cost delay, not CPU.
-const REST_RATIO: u32 = 30;
+/// The poller sleeps this many times as long as its last poll took. Watching many trees therefore
+/// increases latency instead of CPU use.
+const SLEEP_RATIO: u32 = 30;
 
-/// Dropping it ends the thread.
+/// A handle to the poller thread. Dropping the handle stops the thread.
 #[derive(Debug)]
 pub(crate) struct Poller {
-    rouse: SyncSender<()>,
+    wake: SyncSender<()>,
     _stop: Sender<Infallible>,
     _thread: Worker,
 }
 
 impl Poller {
     pub(crate) fn start(location: &Arc<Location>, watchers: Arc<Watchers>) -> Result<Self> {
-        let (rouse, roused) = mpsc::sync_channel(1);
+        let (wake, woken) = mpsc::sync_channel(1);
         let (stop, stopped) = mpsc::channel();
         let poll = Poll { db: Db::open(location)?, watchers, version: None, seen: HashMap::new() };
-        let thread = Worker::spawn("abide-poller", location, move || poll.run(&roused, &stopped))?;
-        Ok(Self { rouse, _stop: stop, _thread: thread })
+        let thread = Worker::spawn("abide-poller", location, move || poll.run(&woken, &stopped))?;
+        Ok(Self { wake, _stop: stop, _thread: thread })
     }
 
-    /// Has it poll until nobody watches. Call this once the watcher is listed.
-    pub(crate) fn rouse(&self) {
-        // If the channel is full, it has been roused already.
-        self.rouse.try_send(()).ok();
+    /// Starts polling, which continues until no watchers remain. Call this after the watcher has
+    /// been registered.
+    pub(crate) fn wake(&self) {
+        // If the channel is full, a wake-up is already pending.
+        self.wake.try_send(()).ok();
     }
 }
 
 struct Poll {
     db: Db,
     watchers: Arc<Watchers>,
-    /// SQLite's `data_version` at the last look.
+    /// SQLite's `data_version` at the last poll.
     version: Option<i64>,
-    /// The watched trees' revisions at the last look.
+    /// The revisions of the watched trees at the last poll.
     seen: HashMap<TreeId, Revision>,
 }
 
 impl Poll {
-    fn run(mut self, roused: &Receiver<()>, stopped: &Receiver<Infallible>) {
+    fn run(mut self, woken: &Receiver<()>, stopped: &Receiver<Infallible>) {
         let mut pause = MIN_PAUSE;
-        while roused.recv().is_ok() {
+        while woken.recv().is_ok() {
             while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
                 let started = Instant::now();
-                let looked = self.look();
+                let polled = self.poll();
                 let topics = self.watchers.watched();
-                if looked.is_err() {
-                    // They will meet the error themselves, and report it.
+                if polled.is_err() {
+                    // Wake every watcher, so that each one hits the error itself and reports it.
                     topics.iter().for_each(|topic| self.watchers.wake(topic));
                 }
-                pause = (started.elapsed() * REST_RATIO).clamp(MIN_PAUSE, MAX_PAUSE);
+                pause = (started.elapsed() * SLEEP_RATIO).clamp(MIN_PAUSE, MAX_PAUSE);
                 if topics.is_empty() {
                     break;
                 }
@@ -76,13 +78,14 @@ impl Poll {
         }
     }
 
-    /// If anything was committed since the last look, wakes the watchers that it may concern.
-    fn look(&mut self) -> Result<()> {
+    /// Wakes the watchers that may be affected by commits since the last poll.
+    fn poll(&mut self) -> Result<()> {
         let version = self.db.value("PRAGMA data_version", [])?;
         if version == self.version {
             return Ok(());
         }
-        // Listed after the version is read: a later watcher sees those commits for itself.
+        // List the topics after reading the version. A watcher that registers later sees these
+        // commits in its own first check.
         let topics = self.watchers.watched();
         self.seen = self.db.snapshot(|db| {
             let mut seen = HashMap::with_capacity(topics.len());

@@ -1,4 +1,4 @@
-//! Reads of everything but events.
+//! Queries for everything except events.
 
 use abide_store_api::{
     AgentId, AgentQuery, AgentRecord, BlobId, BlobInfo, BlobQuery, Bytes, Entry, EntryQuery, Page,
@@ -7,13 +7,13 @@ use abide_store_api::{
 
 use crate::{
     db::{Db, id, json},
-    lease::{Census, candidate},
+    lease::{LeaseChecker, candidate},
     select::{Filter, text},
 };
 
 const IN_TREE: &str = "tree = (SELECT n FROM trees WHERE id = ?)";
 
-/// A tree's revision, or zero if it does not exist.
+/// Returns a tree's revision, or zero if the tree does not exist.
 pub(crate) fn revision(db: &Db, tree: &TreeId) -> Result<Revision> {
     let revision = db.value("SELECT revision FROM heads WHERE id = ?", [tree.as_str()])?;
     Ok(revision.map_or(Revision::ZERO, Revision))
@@ -37,16 +37,16 @@ pub(crate) fn trees(db: &Db, query: &TreeQuery) -> Result<Page<TreeRecord>> {
         };
         Ok((tree, lease))
     })?;
-    let mut census = Census::new(db);
+    let mut checker = LeaseChecker::new(db);
     let items = items
         .into_iter()
-        .map(|(tree, lease)| Ok(TreeRecord { holder: census.holder(lease)?, ..tree }));
+        .map(|(tree, lease)| Ok(TreeRecord { holder: checker.holder(lease)?, ..tree }));
     Ok(Page { items: items.collect::<Result<_>>()?, more })
 }
 
 pub(crate) fn agents(db: &Db, query: &AgentQuery) -> Result<Page<Stored<AgentRecord>>> {
     let prefix = query.id_prefix.as_ref().filter(|prefix| !prefix.is_empty());
-    // SQLite has no statistics here to choose by, so each listing names its index.
+    // SQLite has no statistics from which to choose an index, so each listing specifies one.
     let index = match (&query.project, &query.statuses[..]) {
         _ if query.id.is_some() => "agents_by_id",
         _ if query.tree.is_some() => "agents_by_tree",
@@ -61,14 +61,14 @@ pub(crate) fn agents(db: &Db, query: &AgentQuery) -> Result<Page<Stored<AgentRec
     filter.given(IN_TREE, query.tree.as_ref());
     filter.given("origin = ?", query.origin.as_ref());
     filter.given("project = ?", query.project.as_ref());
-    // For each value of an `IN`, SQLite walks the index only until the page is full.
+    // For each value of an `IN`, SQLite scans the index only until the page is full.
     filter.require(if query.roots_only { "is_root = 1" } else { "is_root IN (0, 1)" }, []);
     if !query.statuses.is_empty() {
         let marks = vec!["?"; query.statuses.len()].join(", ");
         filter.require(&format!("status IN ({marks})"), query.statuses.iter().map(text));
     }
     if let Some(prefix) = prefix {
-        // No UTF-8 text has the byte FF.
+        // Valid UTF-8 never contains the byte FF, so this is an upper bound for the prefix.
         filter.require("id >= ? AND id < ? || x'ff'", [text(prefix), text(prefix)]);
     }
     if let Some((updated_at, id)) = &query.after {
@@ -142,7 +142,8 @@ pub(crate) fn entries(db: &Db, query: &EntryQuery) -> Result<Page<Entry>> {
     filter.given("namespace = ?", query.namespace.as_ref());
     filter.given("key = ?", query.key.as_ref());
     match &query.after {
-        // Beside an equal namespace, SQLite would not seek by the pair.
+        // When the namespace is fixed by `=`, SQLite does not use a comparison of the pair to seek
+        // in the index.
         Some((namespace, key)) if query.namespace.as_ref() == Some(namespace) => {
             filter.require("key > ?", [text(key)]);
         }
@@ -162,7 +163,7 @@ pub(crate) fn entries(db: &Db, query: &EntryQuery) -> Result<Page<Entry>> {
     })
 }
 
-/// Adds the tree and version that a row starts with to its `record`.
+/// Wraps `record` with the tree and version from the first two columns of `row`.
 fn stored<T>(row: &rusqlite::Row, record: T) -> rusqlite::Result<Stored<T>> {
     Ok(Stored { tree: id(row, 0)?, version: Revision(row.get(1)?), record })
 }

@@ -1,14 +1,14 @@
-//! Connections for reading, which no writer blocks.
+//! Connections for reading. Writers never block them.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use abide_store_api::{Result, backend::Slots};
 
-use crate::{db::Db, location::Location, worker::cut_short};
+use crate::{db::Db, location::Location, worker::interrupted};
 
 const MAX_CONNECTIONS: usize = 4;
 
-/// A pool that opens its connections as they are needed.
+/// A pool that opens connections on demand.
 #[derive(Debug)]
 pub(crate) struct Readers {
     location: Arc<Location>,
@@ -21,7 +21,7 @@ impl Readers {
         Self { location, slots: Slots::new(MAX_CONNECTIONS), idle: Arc::default() }
     }
 
-    /// Runs `read` against one state of the store, off the async threads.
+    /// Runs `read` on the blocking thread pool, against a consistent snapshot of the store.
     pub(crate) async fn read<T: Send + 'static>(
         &self,
         read: impl FnOnce(&Db) -> Result<T> + Send + 'static,
@@ -36,7 +36,7 @@ impl Readers {
             }
             outcome
         };
-        self.slots.run(work).await.map_err(cut_short)?
+        self.slots.run(work).await.map_err(interrupted)?
     }
 }
 

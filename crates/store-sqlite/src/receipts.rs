@@ -1,7 +1,7 @@
-//! What lets a retried commit be answered without being applied again.
+//! Receipts, which let the store answer a retried commit without applying it again.
 //!
-//! A commit that [guards itself](TreeCommit::guards_itself) leaves its id on its last event. Any
-//! other has a row in `receipts`.
+//! A commit that [guards itself](TreeCommit::guards_itself) stores its id in its last event. Every
+//! other commit has a row in `receipts`.
 
 use abide_store_api::{
     CommitId, Receipt, Result, Revision, Seq, Timestamp, TreeCommit, limits::RETRY_WINDOW,
@@ -9,7 +9,7 @@ use abide_store_api::{
 
 use crate::{db::Db, events::TreeNumber};
 
-/// Stands in for the tree of a commit that has none, or leaves none.
+/// The tree number in the receipt of a commit that changes entries or deletes its tree.
 pub(crate) const NO_TREE: TreeNumber = TreeNumber(0);
 
 pub(crate) fn find(db: &Db, tree: TreeNumber, commit: CommitId) -> Result<Option<Receipt>> {
@@ -20,7 +20,7 @@ pub(crate) fn find(db: &Db, tree: TreeNumber, commit: CommitId) -> Result<Option
     )
 }
 
-/// Finds the receipt of a commit that guards itself, whose `after` says where its events went.
+/// Finds the receipt of a commit that guards itself. The commit's `after` locates its last event.
 pub(crate) fn find_guarded(
     db: &Db,
     tree: TreeNumber,
@@ -35,7 +35,7 @@ pub(crate) fn find_guarded(
     }
 }
 
-pub(crate) fn keep(db: &Db, tree: TreeNumber, commit: CommitId, receipt: Receipt) -> Result<()> {
+pub(crate) fn save(db: &Db, tree: TreeNumber, commit: CommitId, receipt: Receipt) -> Result<()> {
     db.execute(
         "INSERT OR IGNORE INTO receipts (tree, commit_id, revision, last_seq, at)
          VALUES (?, ?, ?, ?, ?)",
@@ -43,8 +43,9 @@ pub(crate) fn keep(db: &Db, tree: TreeNumber, commit: CommitId, receipt: Receipt
     )
 }
 
-/// Gives the latest receipt among a tree's events a row, so that the events can be deleted.
-pub(crate) fn rescue(db: &Db, tree: TreeNumber) -> Result<()> {
+/// Copies the latest receipt that is stored in a tree's events to `receipts`, so that the events
+/// can be deleted.
+pub(crate) fn preserve_latest(db: &Db, tree: TreeNumber) -> Result<()> {
     let latest = db.row(
         "SELECT commit_id, revision, place - ?1 FROM events
          WHERE place BETWEEN ?1 AND ?2 AND commit_id IS NOT NULL ORDER BY place DESC LIMIT 1",
@@ -54,10 +55,10 @@ pub(crate) fn rescue(db: &Db, tree: TreeNumber) -> Result<()> {
             Ok((CommitId(row.get::<_, i64>(0)?.cast_unsigned()), receipt))
         },
     )?;
-    latest.map_or(Ok(()), |(commit, receipt)| keep(db, tree, commit, receipt))
+    latest.map_or(Ok(()), |(commit, receipt)| save(db, tree, commit, receipt))
 }
 
-/// Deletes the receipts that no retry can still ask for.
+/// Deletes the receipts that are older than the retry window.
 pub(crate) fn expire(db: &Db) -> Result<()> {
     db.execute("DELETE FROM receipts WHERE at < ?", [Timestamp::now().minus(RETRY_WINDOW).0])
 }

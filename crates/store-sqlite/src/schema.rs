@@ -1,4 +1,4 @@
-//! Tells a store from any other file, and makes one of an empty file.
+//! Recognises whether a file is a store, and initialises an empty file as one.
 
 use std::sync::Arc;
 
@@ -13,7 +13,8 @@ use crate::{
 /// "abid" in ASCII.
 const APPLICATION_ID: i32 = 0x6162_6964;
 const FORMAT: u32 = 1;
-/// A commit logs each page that it changes whole, and most events are far smaller than a page.
+/// Pages are small because a commit logs every changed page in full, and most events are much
+/// smaller than a page.
 const PAGE_BYTES: u32 = 1_024;
 
 const TABLES: &str = include_str!("tables.sql");
@@ -21,7 +22,7 @@ pub(crate) const INDEXES: &str = include_str!("indexes.sql");
 
 #[derive(PartialEq)]
 enum Contents {
-    /// Nothing, which is also what a process leaves if it is killed while it creates the store.
+    /// An empty database. A process that is killed while it creates the store also leaves one.
     Blank,
     Store,
 }
@@ -36,7 +37,7 @@ pub(crate) fn open(location: &Arc<Location>) -> Result<Db> {
     db.with(switch_to_wal)?;
     if contents == Contents::Blank {
         db.execute("BEGIN IMMEDIATE", [])?;
-        // Another process may have got here first.
+        // Another process may have created the tables first.
         if identify(&db)? == Contents::Blank {
             db.script(&format!(
                 "{TABLES}{INDEXES}
@@ -56,12 +57,12 @@ fn identify(db: &Db) -> Result<Contents> {
             Err(location.not_a_store("it is not a SQLite database"))
         }
         Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseCorrupt) => {
-            // A store that does not open cannot be repaired, so the usual advice would not help.
+            // A store that cannot be opened cannot be repaired, so do not suggest a repair.
             Err(StoreError::corrupt(location, format!("{error}: {BEYOND_REPAIR}")))
         }
         other => other.map_err(|error| location.sql_error(error)),
     };
-    // Counting reads the schema, which shows early whether it is damaged.
+    // Counting parses the schema, so a damaged schema is detected early.
     let objects = || number("SELECT count(*) FROM sqlite_schema");
     match (number("PRAGMA application_id")?, number("PRAGMA user_version")?.cast_unsigned()) {
         (APPLICATION_ID, FORMAT) => objects().map(|_| Contents::Store),
@@ -73,20 +74,24 @@ fn identify(db: &Db) -> Result<Contents> {
     }
 }
 
-/// What to do about damage that a repair cannot mend.
+/// Advice for damage that a repair cannot fix.
 pub(crate) const BEYOND_REPAIR: &str =
     "restore a copy, or salvage what is left with the `.recover` command of sqlite3";
 
-/// Keeps the connection from folding a log that it found into the file as it closes. An empty log
-/// may be its own, and is still cleared away.
+/// Stops the connection from checkpointing an existing write-ahead log into the file when it
+/// closes.
+///
+/// This connection may have created an empty log itself, so an empty log is still deleted.
 fn leave_untouched(db: &Db) {
     if !matches!(db.location.size_bytes("-wal"), Ok(0)) {
         db.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).ok();
     }
 }
 
-/// The switch turns a read lock into a write lock. SQLite never waits for that, lest two
-/// connections wait for each other, so the waiting is done here.
+/// Switches the database to WAL mode, retrying while it is busy.
+///
+/// The switch upgrades a read lock to a write lock. To avoid a deadlock, SQLite never calls the
+/// busy handler for such an upgrade, so this function has to wait itself.
 fn switch_to_wal(connection: &Connection) -> rusqlite::Result<()> {
     let mut tries = 0..;
     loop {

@@ -1,4 +1,4 @@
-//! Builds a listing's SQL from the filters that are set. Values are only ever bound.
+//! Builds a listing's SQL from the filters that are set. Values are always bound as parameters.
 
 use abide_store_api::{Page, Result};
 use rusqlite::{Row, params_from_iter, types::Value};
@@ -20,14 +20,14 @@ impl Filter {
         self.params.extend(params);
     }
 
-    /// Adds `condition`, which has one `?`, if there is a value for it.
+    /// Adds `condition`, which has one `?`, if `value` is set.
     pub(crate) fn given(&mut self, condition: &str, value: Option<impl ToString>) {
         if let Some(value) = value {
             self.require(condition, [text(value)]);
         }
     }
 
-    /// Reads the first page of the rows of `select` that pass, in `order`.
+    /// Reads the first page of the rows of `select` that match the conditions, sorted by `order`.
     pub(crate) fn page<T>(
         mut self,
         db: &Db,

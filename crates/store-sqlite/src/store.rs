@@ -9,26 +9,27 @@ use abide_store_api::{
 };
 
 use crate::{
-    check, commit, db::Db, events, lease, location::Location, poller::Poller, query,
-    readers::Readers, schema, upkeep, worker::blocking, writer::Writer,
+    check, commit, db::Db, events, lease, location::Location, maintenance, poller::Poller, query,
+    readers::Readers, schema, worker::blocking, writer::Writer,
 };
 
-/// Only a commit changes a tree, and the poller hears of those, so this is a safety net.
+/// Only a commit changes a tree, and the poller detects commits, so this poll is only a fallback.
 const TREE_POLL: Duration = Duration::from_secs(60);
 
-/// A queue also changes when time passes or an owner dies, which nothing announces.
+/// A queue also changes when time passes or an owner dies, and neither causes a wake-up.
 const QUEUE_POLL: Duration = Duration::from_millis(100);
 
 /// A store in one SQLite file, which any number of handles and processes on a machine can share.
 ///
-/// Dropping it waits for the commits already sent, closes the file, and ends its leases of
-/// [`Tenure::Process`](abide_store_api::Tenure::Process).
+/// Dropping the store waits for the commits that were already sent, closes the file, and ends the
+/// store's [`Tenure::Process`](abide_store_api::Tenure::Process) leases.
 #[derive(Debug)]
 pub struct SqliteLocalAgentStore {
     location: Arc<Location>,
     watchers: Arc<Watchers>,
-    // Dropped in this order: the writer closes last and folds the log into the file, and leases
-    // outlast the commits made under them.
+    // Fields are dropped in this order. The writer's connection closes last, so that it checkpoints
+    // the log into the file. `presence` follows it, so that leases outlast the commits made under
+    // them.
     poller: Poller,
     readers: Readers,
     writer: Writer,
@@ -36,14 +37,36 @@ pub struct SqliteLocalAgentStore {
 }
 
 impl SqliteLocalAgentStore {
-    /// Opens the store at `path`, creating it and any missing folders, private to the user.
+    /// Opens the store at `path`, creating it if it does not exist.
+    ///
+    /// Missing parent folders are created too. New files and folders are accessible only to the
+    /// current user.
     ///
     /// # Errors
-    /// A file that is not a store is [`Invalid`], and a later release's is [`NewerFormat`]. Both
-    /// are left as they are.
+    ///
+    /// - [`Invalid`] if the file is not an abide store, or if it or its folder is not writable.
+    /// - [`NewerFormat`] if a later release wrote the file.
+    /// - [`Corrupt`] if the file is too damaged to open.
+    /// - [`Unavailable`] if the disk is full or failing, or the file stays locked for a minute.
+    ///
+    /// A file that is not a store, or that has a newer format, is left unchanged.
+    ///
+    /// # Examples
+    ///
+    /// ```no_run
+    /// use abide_store_sqlite::SqliteLocalAgentStore;
+    ///
+    /// # async fn example() -> abide_store_api::Result<()> {
+    /// let store = SqliteLocalAgentStore::open(".abide/state.db").await?;
+    /// println!("opened {}", store.path().display());
+    /// # Ok(())
+    /// # }
+    /// ```
     ///
     /// [`Invalid`]: abide_store_api::StoreError::Invalid
     /// [`NewerFormat`]: abide_store_api::StoreError::NewerFormat
+    /// [`Corrupt`]: abide_store_api::StoreError::Corrupt
+    /// [`Unavailable`]: abide_store_api::StoreError::Unavailable
     pub async fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref().to_owned();
         blocking(move || {
@@ -62,12 +85,14 @@ impl SqliteLocalAgentStore {
         .await
     }
 
-    /// The database file, with links resolved. The store's other files have its name and a suffix.
+    /// Returns the path of the database file, with symbolic links resolved.
+    ///
+    /// The store's other files have the same path with a suffix.
     pub fn path(&self) -> &Path {
         self.location.database()
     }
 
-    /// Runs a long job on a connection of its own.
+    /// Runs a long maintenance job on a dedicated connection.
     async fn maintain<T: Send + 'static>(&self, job: fn(&Db) -> Result<T>) -> Result<T> {
         let location = self.location.clone();
         blocking(move || job(&Db::open(&location)?)).await
@@ -80,7 +105,7 @@ impl LocalAgentStore for SqliteLocalAgentStore {
         validate(&commit)?;
         let topics = topics(&commit);
         let receipt = self.writer.write(move |db| commit::apply(db, &commit)).await?;
-        // If this future is dropped first, the poller wakes them instead.
+        // If this future is dropped before this point, the poller wakes the watchers instead.
         topics.iter().flatten().for_each(|topic| self.watchers.wake(topic));
         Ok(receipt)
     }
@@ -135,7 +160,7 @@ impl LocalAgentStore for SqliteLocalAgentStore {
     async fn watch(&self, watch: Watch) -> Result<()> {
         let poll = if matches!(watch, Watch::Tree(..)) { TREE_POLL } else { QUEUE_POLL };
         let holds = || {
-            self.poller.rouse();
+            self.poller.wake();
             let watch = watch.clone();
             self.readers.read(move |db| match watch {
                 Watch::Tree(tree, seen) => Ok(query::revision(db, &tree)? != seen),
@@ -153,11 +178,11 @@ impl Maintenance for SqliteLocalAgentStore {
     }
 
     async fn repair(&self) -> Result<Vec<Repair>> {
-        self.maintain(upkeep::repair).await
+        self.maintain(maintenance::repair).await
     }
 
     async fn reclaim(&self) -> Result<()> {
-        self.maintain(upkeep::reclaim).await
+        self.maintain(maintenance::reclaim).await
     }
 
     async fn size_bytes(&self) -> Result<u64> {
@@ -166,7 +191,7 @@ impl Maintenance for SqliteLocalAgentStore {
     }
 }
 
-/// Whose watchers a commit concerns.
+/// Returns the topics whose watchers must be woken after `commit`.
 fn topics(commit: &Commit) -> [Option<Topic>; 2] {
     let Commit::Tree(commit) = commit else { return [None, None] };
     let queues = |change| matches!(change, &Change::SetQueue(Some(_)) | &Change::SetDue(Some(_)));

@@ -1,6 +1,6 @@
--- Other tables name a tree or a run by its number `n`, which is local to this file.
+-- Other tables refer to a tree or a run by its number `n`, which is local to this file.
 
--- A commit that appends events leaves `revision` and `last_seq` alone: see the view `heads`.
+-- A commit that appends events does not update `revision` or `last_seq`: see the view `heads`.
 CREATE TABLE trees (
     n        INTEGER PRIMARY KEY,
     id       TEXT NOT NULL,
@@ -82,7 +82,8 @@ CREATE TABLE receipts (
     PRIMARY KEY (tree, commit_id)
 ) STRICT, WITHOUT ROWID;
 
--- Where each tree stands, with the run and index of the event at `last_seq`, if it is still there.
+-- Each tree's current counters, with the run and index of the event at `last_seq` if that event
+-- still exists.
 CREATE VIEW heads AS
 SELECT t.n, t.id, t.queue, t.due_at,
        max(t.revision, ifnull(e.revision, 0)) AS revision,
@@ -95,7 +96,7 @@ LEFT JOIN events e ON e.place = (
     WHERE place > t.n * 100000000000 AND place < (t.n + 1) * 100000000000
 );
 
--- Events with their ids spelled out, for people.
+-- Events with tree and run ids in place of numbers, for people who query the file by hand.
 CREATE VIEW journal AS
 SELECT t.id AS tree, e.place % 100000000000 AS seq, r.agent, r.id AS run, e.idx, e.kind, e.at,
        e.key, e.payload

@@ -1,8 +1,10 @@
-//! Fair turns at the write lock.
+//! Makes writers acquire SQLite's write lock fairly.
 //!
-//! SQLite's lock goes to whoever asks at the right moment, and a busy process asks again the moment
-//! that it lets go. So a writer holds a second lock while it waits for SQLite's, and the busy one
-//! cannot ask again until the waiter is through. Nothing but fairness depends on it.
+//! SQLite grants its lock to whichever connection asks while it is free, and a busy process asks
+//! again immediately after releasing it. That can starve other writers. Each writer therefore holds
+//! a second lock, the *turnstile*, while it waits for SQLite's lock. The busy process cannot ask
+//! again until the waiting writer has acquired SQLite's lock. Only fairness depends on the
+//! turnstile, not correctness.
 
 use std::{
     fs::{File, TryLockError},
@@ -16,7 +18,8 @@ use crate::location::{Location, create_folder};
 
 const PAUSE: Duration = Duration::from_millis(1);
 
-/// After this many tries a writer goes round, as the holder may be a stopped process.
+/// After this many attempts a writer bypasses the turnstile, because its holder may be a suspended
+/// process.
 const MAX_TRIES: usize = 1_000;
 
 #[derive(Debug)]
@@ -31,7 +34,7 @@ impl Turnstile {
             .map_err(|error| location.io_error(error))
     }
 
-    /// Waits for a turn, and keeps other writers back while `enter` takes the write lock.
+    /// Waits for the turnstile, and holds it while `enter` acquires the write lock.
     pub(crate) fn pass<T>(&self, enter: impl FnOnce() -> T) -> T {
         for _ in 0..MAX_TRIES {
             match self.0.try_lock() {

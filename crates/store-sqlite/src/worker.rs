@@ -1,4 +1,4 @@
-//! Threads that end with their owner.
+//! Background threads and blocking calls.
 
 use std::thread::{self, JoinHandle};
 
@@ -7,7 +7,8 @@ use tokio::task::JoinError;
 
 use crate::location::Location;
 
-/// A thread that is waited for when this is dropped. Declare it after whatever tells it to stop.
+/// A thread that is joined on drop. In a struct, declare it after the field whose drop stops the
+/// thread.
 #[derive(Debug)]
 pub(crate) struct Worker(Option<JoinHandle<()>>);
 
@@ -25,19 +26,19 @@ impl Worker {
 impl Drop for Worker {
     fn drop(&mut self) {
         if let Some(thread) = self.0.take() {
-            // A panic was reported when it happened.
+            // The panic hook has already reported any panic.
             thread.join().ok();
         }
     }
 }
 
-/// Runs `work` on Tokio's pool for blocking calls.
+/// Runs `work` on Tokio's blocking thread pool.
 pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(cut_short)?
+    tokio::task::spawn_blocking(work).await.map_err(interrupted)?
 }
 
-pub(crate) fn cut_short(error: JoinError) -> StoreError {
-    StoreError::unavailable("a call to the SQLite store was cut short", error)
+pub(crate) fn interrupted(error: JoinError) -> StoreError {
+    StoreError::unavailable("a call to the SQLite store was interrupted", error)
 }

@@ -1,4 +1,4 @@
-//! The thread that writes. Jobs that wait together share one transaction, and so one sync.
+//! The writer thread. Jobs that are queued together share one transaction, and therefore one sync.
 
 use std::{
     collections::VecDeque,
@@ -15,14 +15,15 @@ use tokio::sync::oneshot;
 
 use crate::{db::Db, location::Location, turnstile::Turnstile, worker::Worker};
 
-/// Bounds how long a batch keeps its first job, and other processes, waiting.
+/// Limits how long a batch delays its first job and other processes.
 const MAX_BATCH_JOBS: usize = 256;
 
-/// How long the thread stays awake after a batch. Commits come in bursts, and waking it can take a
-/// fifth as long as a sync.
-const LINGER: Duration = Duration::from_micros(100);
+/// How long the thread spins after a batch before it sleeps. Commits come in bursts, and waking the
+/// thread can take a fifth as long as a sync.
+const SPIN_TIME: Duration = Duration::from_micros(100);
 
-/// Dropping it finishes the jobs that were sent and closes the connection.
+/// A handle to the writer thread. Dropping the handle finishes the queued jobs and closes the
+/// connection.
 #[derive(Debug)]
 pub(crate) struct Writer {
     location: Arc<Location>,
@@ -35,15 +36,16 @@ impl Writer {
         let location = db.location.clone();
         let turnstile = Turnstile::open(&location)?;
         let (jobs, inbox) = mpsc::channel();
-        let batcher = Batcher { db, turnstile, inbox, again: VecDeque::new() };
+        let batcher = Batcher { db, turnstile, inbox, retries: VecDeque::new() };
         let thread = Worker::spawn("abide-writer", &location, move || batcher.run())?;
         Ok(Self { location, jobs, _thread: thread })
     }
 
-    /// Runs `work` in a write transaction, and returns once that is synced.
+    /// Runs `work` in a write transaction, and returns once the transaction is synced.
     ///
-    /// `work` must [refuse](is_refusal) before it writes anything, for only other errors roll back.
-    /// It runs again if another job's failure undoes it.
+    /// If `work` returns a [refusal](is_refusal), it must not have written anything, because a
+    /// refusal does not roll the transaction back. `work` runs again if another job's failure rolls
+    /// it back.
     pub(crate) async fn write<T: Send + 'static>(
         &self,
         work: impl Fn(&Db) -> Result<T> + Send + 'static,
@@ -51,15 +53,15 @@ impl Writer {
         let (reply, answer) = oneshot::channel();
         // If the thread is gone, the job is dropped and the wait below fails.
         self.jobs.send(Box::new(Call { work, outcome: None, reply })).ok();
-        answer.await.map_err(|_| self.location.unavailable("its writer has stopped"))?
+        answer.await.map_err(|_| self.location.unavailable("its writer thread has stopped"))?
     }
 }
 
 trait Job: Send {
-    /// Does the work and keeps its outcome. An error means that it may be half done.
+    /// Does the work and saves its outcome. An error means that the work may be partly done.
     fn run(&mut self, db: &Db) -> Result<()>;
 
-    /// Answers the caller, given what became of the transaction.
+    /// Replies to the caller, given the outcome of the transaction.
     fn finish(self: Box<Self>, transaction: Result<()>);
 }
 
@@ -79,14 +81,15 @@ impl<T: Send, F: Fn(&Db) -> Result<T> + Send> Job for Call<F, T> {
     }
 
     fn finish(self: Box<Self>, transaction: Result<()>) {
-        // A refusal gives way to the transaction's error too: it may rest on writes that were lost.
+        // The transaction's error overrides even a refusal, because the refusal may be based on
+        // writes that were rolled back.
         if let Some(outcome) = transaction.err().map(Err).or(self.outcome) {
             self.reply.send(outcome).ok();
         }
     }
 }
 
-/// Whether `error` is a verdict on the request, as opposed to a failure of the store.
+/// Returns whether `error` rejects the request, as opposed to reporting a failure of the store.
 fn is_refusal(error: &StoreError) -> bool {
     use StoreError::{Conflict, LeaseLost, NotFound, TooLarge};
     matches!(error, Conflict(_) | LeaseLost(_) | NotFound(_) | TooLarge { .. })
@@ -96,8 +99,8 @@ struct Batcher {
     db: Db,
     turnstile: Turnstile,
     inbox: Receiver<Box<dyn Job>>,
-    /// Jobs that were rolled back through no fault of their own.
-    again: VecDeque<Box<dyn Job>>,
+    /// Jobs that were rolled back because another job in their batch failed.
+    retries: VecDeque<Box<dyn Job>>,
 }
 
 impl Batcher {
@@ -106,8 +109,9 @@ impl Batcher {
             match self.turnstile.pass(|| self.db.execute("BEGIN IMMEDIATE", [])) {
                 Ok(()) => self.batch(first),
                 Err(error) => {
-                    // The others have waited too, and would each wait as long again.
-                    let waiting = self.again.drain(..).chain(self.inbox.try_iter());
+                    // Fail every queued job. They have been waiting too, and each would otherwise
+                    // wait for a full timeout of its own.
+                    let waiting = self.retries.drain(..).chain(self.inbox.try_iter());
                     let jobs: Vec<_> = [first].into_iter().chain(waiting).collect();
                     jobs.into_iter().for_each(|job| job.finish(Err(error.clone())));
                 }
@@ -115,22 +119,22 @@ impl Batcher {
         }
     }
 
-    /// Waits for a job, or returns `None` once no more can come.
+    /// Waits for a job. Returns `None` once the [`Writer`] is dropped and no jobs remain.
     fn wait(&mut self) -> Option<Box<dyn Job>> {
         let began = Instant::now();
         loop {
-            match self.waiting() {
-                None if began.elapsed() < LINGER => thread::yield_now(),
+            match self.next_queued() {
+                None if began.elapsed() < SPIN_TIME => thread::yield_now(),
                 job => return job.or_else(|| self.inbox.recv().ok()),
             }
         }
     }
 
-    fn waiting(&mut self) -> Option<Box<dyn Job>> {
-        self.again.pop_front().or_else(|| self.inbox.try_recv().ok())
+    fn next_queued(&mut self) -> Option<Box<dyn Job>> {
+        self.retries.pop_front().or_else(|| self.inbox.try_recv().ok())
     }
 
-    /// Runs `first` and the jobs that arrive meanwhile, and ends the transaction.
+    /// Runs `first` and any jobs that arrive in the meantime, and then ends the transaction.
     fn batch(&mut self, first: Box<dyn Job>) {
         let mut done: Vec<Box<dyn Job>> = Vec::new();
         let mut next = Some(first);
@@ -139,12 +143,12 @@ impl Batcher {
             if let Err(error) = job.run(&self.db) {
                 self.db.roll_back();
                 job.finish(Err(error));
-                done.into_iter().rev().for_each(|job| self.again.push_front(job));
+                done.into_iter().rev().for_each(|job| self.retries.push_front(job));
                 return;
             }
             done.push(job);
             if done.len() < MAX_BATCH_JOBS {
-                next = self.waiting();
+                next = self.next_queued();
             }
         }
         let committed = self.db.execute("COMMIT", []);

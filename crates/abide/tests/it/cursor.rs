@@ -49,7 +49,7 @@ fn an_import_warns_once_of_secrets_in_jsonl_and_fails_if_it_leaves_anything_out(
     sandbox.write("theirs/agents.ndjson", agents);
     let again = sandbox.abide(["store", "import", "theirs", "--json"]).succeeds();
     assert_eq!((&again.json()[0]["unchangedAgents"], &*again.stderr), (&json!(2), ""));
-    sandbox.abide(["store", "import", "."]).is_refused("not one store of the Cursor SDK");
+    sandbox.abide(["store", "import", "."]).is_refused("not identify a Cursor SDK store");
 }
 
 /// A sandbox in which the SDK has written the JSONL store `theirs`, and the folder of the SDKs.

@@ -54,7 +54,7 @@ impl Adapter {
     pub(super) async fn delete_agents(&self, input: &Object<'_>) -> Result<()> {
         let filter = delete_filter(input, &["agentIds", "cwd"])?;
         let project = filter.optional("cwd")?.map(record::label);
-        let mut agents = self.agents_among(filter.or_empty("agentIds")?).await?;
+        let mut agents = self.select_agents(filter.or_empty("agentIds")?).await?;
         agents.retain(|agent| project.as_ref().is_none_or(|it| *it == agent.project));
         if agents.is_empty() {
             return Err(Failure::NoMatch);

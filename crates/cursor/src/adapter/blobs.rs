@@ -34,14 +34,15 @@ impl Adapter {
         Ok(())
     }
 
-    /// An id that several agents hold is listed once, so the last id is enough to go on from.
+    /// Lists blob ids. An id that several agents share is listed once, so the last id of a page is
+    /// sufficient as a cursor.
     pub(super) async fn list_blobs(&self, input: &Object<'_>) -> Result<Json> {
         let filter: Object = input.or_empty("filter")?;
         let limit = page::limit(&filter, page::DEFAULT_ITEMS)?;
         let after = filter.optional::<BlobId>("cursor")?.filter(|id| !id.as_str().is_empty());
         let wanted = BTreeSet::from_iter(filter.or_empty::<Vec<BlobId>>("blobIds")?);
         let mut ids = BTreeSet::new();
-        for agent in self.agents_among(filter.or_empty("agentIds")?).await? {
+        for agent in self.select_agents(filter.or_empty("agentIds")?).await? {
             ids.extend(self.select_blobs(&agent.id, &wanted, after.clone(), limit + 1).await?);
         }
         let items = ids.into_iter().map(|id| Ok((encode(&id), id.to_string())));
@@ -51,14 +52,15 @@ impl Adapter {
     pub(super) async fn delete_blobs(&self, input: &Object<'_>) -> Result<()> {
         let filter = delete_filter(input, &["agentIds", "blobIds"])?;
         let wanted = BTreeSet::from_iter(filter.or_empty::<Vec<BlobId>>("blobIds")?);
-        for agent in self.agents_among(filter.or_empty("agentIds")?).await? {
+        for agent in self.select_agents(filter.or_empty("agentIds")?).await? {
             let ids = self.select_blobs(&agent.id, &wanted, None, usize::MAX).await?;
             self.remove(&agent.id, ids.into_iter().map(Change::DeleteBlob).collect()).await?;
         }
         Ok(())
     }
 
-    /// An agent's blobs after an id, of those `wanted` if any are: at least the first `count`.
+    /// Returns at least the first `count` of an agent's blob ids that follow `after`, or all of
+    /// them if there are fewer. If `wanted` is not empty, only those ids are included.
     async fn select_blobs(
         &self,
         agent: &AgentId,

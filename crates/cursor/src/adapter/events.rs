@@ -16,7 +16,7 @@ use crate::{
 const DEFAULT_ITEMS: usize = 100;
 
 impl Adapter {
-    /// The store numbers the event, so appends from many clients need no lock and no second try.
+    /// Appends an event. The store assigns its number, so concurrent appends need no lock or retry.
     pub(super) async fn append_event(&self, input: &Object<'_>) -> Result<Json> {
         let event = record::event(input, Timestamp::now())?;
         let id = event.run.clone();

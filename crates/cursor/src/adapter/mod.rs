@@ -1,7 +1,7 @@
-//! The SDK's four substores, over a [`LocalAgentStore`].
+//! Implements the SDK's four substores on a [`LocalAgentStore`].
 //!
-//! A tree is reached only by way of [`Adapter::agent`], [`Adapter::run`] or
-//! [`Adapter::agents_among`], which pass over every other origin.
+//! Every operation finds existing trees through [`Adapter::agent`], [`Adapter::run`] or
+//! [`Adapter::select_agents`], which ignore trees of any other origin.
 
 mod agents;
 mod blobs;
@@ -28,7 +28,8 @@ use crate::{
     record::{self, ORIGIN},
 };
 
-/// The SDK never tries again, and after an outage could not tell whether its write was applied.
+/// The delays before each retry of a commit. The SDK never retries, and after an outage it could
+/// not determine whether its write was applied.
 const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(1)];
 
 pub(crate) struct Adapter {
@@ -42,7 +43,7 @@ impl Adapter {
         Self { store, options, warning: Once::new() }
     }
 
-    /// Runs one operation. Its output is `null` if it has none.
+    /// Runs one operation. Returns `null` if the operation has no output.
     pub(crate) async fn call(
         &self,
         substore: &str,
@@ -89,8 +90,8 @@ impl Adapter {
         Ok(self.agent(&run.record.agent).await?.map(|_| run.record))
     }
 
-    /// Those of `ids` that exist, each once, or all agents if there are no `ids`.
-    async fn agents_among(&self, ids: Vec<AgentId>) -> Result<Vec<AgentRecord>> {
+    /// Returns the agents in `ids` that exist, without duplicates, or all agents if `ids` is empty.
+    async fn select_agents(&self, ids: Vec<AgentId>) -> Result<Vec<AgentRecord>> {
         if ids.is_empty() {
             let agents = self.store.all_agents(sdk_agents()).map_ok(|stored| stored.record);
             return Ok(agents.try_collect().await?);
@@ -118,7 +119,8 @@ impl Adapter {
         self.store.commit(commit).await
     }
 
-    /// Applies deletions to an agent's tree, unless someone has just deleted all of it.
+    /// Applies deletions to an agent's tree. Succeeds if the whole tree has been deleted
+    /// concurrently.
     async fn remove(&self, agent: &AgentId, deletions: Vec<Change>) -> Result<()> {
         for deletions in deletions.chunks(MAX_CHANGES) {
             match self.commit(agent, deletions.to_vec()).await {
@@ -137,8 +139,8 @@ impl Adapter {
         if self.options.warn_of_secrets && commit.changes.iter().any(is_secret) {
             self.warning.call_once(|| {
                 tracing::warn!(
-                    "an agent's sdkMetadata, which holds its encryption key, is going into this \
-                     store as plain text: keep the store's files out of git, or use another store"
+                    "an agent's sdkMetadata, which contains its encryption key, is being saved \
+                     as plain text: keep the store's files out of git, or use another store"
                 );
             });
         }
@@ -149,8 +151,8 @@ fn sdk_agents() -> AgentQuery {
     AgentQuery { origin: Some(ORIGIN.to_owned()), roots_only: true, ..AgentQuery::default() }
 }
 
-/// The filter of a delete. It refuses a key that it does not know: to pass over one would delete
-/// more than the caller meant.
+/// Reads the filter of a delete call. An unknown key is an error, because ignoring it would delete
+/// more than the caller intended.
 fn delete_filter<'a>(input: &Object<'a>, keys: &[&str]) -> Result<Object<'a>> {
     let filter: Object = input.required("filter")?;
     let is_known = |name| keys.iter().chain(&["limit", "cursor"]).any(|it| it.as_bytes() == name);

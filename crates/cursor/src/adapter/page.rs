@@ -1,4 +1,4 @@
-//! Pages as the SDK reads them, and the cursors between them.
+//! Pages and cursors in the SDK's format.
 
 use abide_store_api::Json;
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
@@ -13,16 +13,16 @@ use crate::{
 
 pub(super) const DEFAULT_ITEMS: usize = 50;
 const MAX_ITEMS: usize = 10_000;
-/// A page ends with the item that brings it to this size.
+/// A page ends as soon as its items reach this total size.
 const MAX_BYTES: usize = 32 << 20;
 
-/// How many items to put in a page.
+/// Returns the number of items to put in a page.
 pub(super) fn limit(fields: &Object<'_>, default: usize) -> Result<usize> {
     let limit = fields.optional::<u64>("limit")?;
     Ok(limit.map_or(default, |limit| limit.min(MAX_ITEMS as u64) as usize))
 }
 
-/// Part of a listing, with the token for the rest if there is any.
+/// One page of a listing, with the token for the next page if there is one.
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Page {
@@ -34,7 +34,7 @@ pub(super) struct Page {
 }
 
 impl Page {
-    /// The first page of `items`, each of which comes with the cursor for going on after it.
+    /// Builds the first page of `items`. Each item comes with the cursor that resumes after it.
     pub(super) async fn take(
         mut items: impl Stream<Item = Result<(Json, String)>> + Unpin,
         limit: usize,
@@ -52,7 +52,7 @@ impl Page {
         Ok(page)
     }
 
-    /// As a page of events, whose cursor is called an offset.
+    /// Converts the page to a page of events, for which the SDK calls the cursor an offset.
     pub(super) fn by_offset(self) -> Self {
         Self { next_cursor: None, next_offset: self.next_cursor, ..self }
     }
@@ -62,7 +62,7 @@ pub(super) fn write_cursor(position: &impl Serialize) -> String {
     URL_SAFE_NO_PAD.encode(encode(position).as_str())
 }
 
-/// The position in a filter's `cursor`, or `None` for the start.
+/// Decodes the position in a filter's `cursor`. Returns `None` for the start of the listing.
 pub(super) fn read_cursor<T: DeserializeOwned>(filter: &Object<'_>) -> Result<Option<T>> {
     let cursor: String = filter.or_empty("cursor")?;
     if cursor.is_empty() {

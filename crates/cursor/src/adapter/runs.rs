@@ -78,7 +78,8 @@ impl Adapter {
         Ok(())
     }
 
-    /// The runs that `filter` selects after a position: at least the first `count` of them.
+    /// Returns at least the first `count` runs that `filter` selects after the position `after`, or
+    /// all of them if there are fewer.
     async fn select_runs(
         &self,
         filter: &Object<'_>,
@@ -98,7 +99,7 @@ impl Adapter {
             return Ok(runs);
         }
         let after = after.map(|place| (place.turn_number, place.run_id));
-        for agent in self.agents_among(agents).await? {
+        for agent in self.select_agents(agents).await? {
             let query = RunQuery {
                 agent: Some(agent.id),
                 after: after.clone(),

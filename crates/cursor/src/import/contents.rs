@@ -1,4 +1,5 @@
-//! A source's records, gathered by agent. Both sources give them as the JSONL store writes them.
+//! The records of an import source, grouped by agent. Both kinds of source supply records in the
+//! format of the SDK's JSONL store.
 
 use std::{
     collections::{BTreeMap, HashMap, btree_map::Entry},
@@ -16,7 +17,7 @@ use crate::{
     record,
 };
 
-/// Takes in one record, or says why it is left out.
+/// Adds one record, or returns the reason that the record is left out.
 pub(super) type Add = fn(&mut Contents, &[u8]) -> Result<()>;
 
 #[derive(Default)]
@@ -30,13 +31,13 @@ pub(super) struct Agent {
     pub(super) record: AgentRecord,
     pub(super) runs: BTreeMap<RunId, Run>,
     pub(super) blobs: BTreeMap<BlobId, Bytes>,
-    /// The database that has its blobs, if they are yet to be read.
+    /// The database that contains the agent's blobs, if they have not been read yet.
     pub(super) blob_file: Option<PathBuf>,
 }
 
 pub(super) struct Run {
     pub(super) record: RunRecord,
-    /// By `seq`.
+    /// The run's events, keyed by `seq`.
     pub(super) events: BTreeMap<u64, NewEvent>,
 }
 
@@ -59,7 +60,7 @@ impl Contents {
         let agent = agent_in(&mut self.agents, &record.agent)?;
         let owner = self.owners.entry(record.id.clone()).or_insert_with(|| record.agent.clone());
         if *owner != record.agent {
-            return Err(Failure::Invalid("a run of another agent has its id".to_owned()));
+            return Err(Failure::Invalid("another agent has a run with this id".to_owned()));
         }
         let run = Run { record, events: BTreeMap::new() };
         keep_first(agent.runs.entry(run.record.id.clone()), run, |it| &it.record)
@@ -100,7 +101,7 @@ fn keep_first<K: Ord, V, R: PartialEq>(
 ) -> Result<()> {
     match entry {
         Entry::Occupied(first) if record(first.get()) != record(&value) => {
-            Err(Failure::Invalid("an earlier record has its id, and differs".to_owned()))
+            Err(Failure::Invalid("a different record with this id came earlier".to_owned()))
         }
         entry => {
             entry.or_insert(value);

@@ -1,4 +1,4 @@
-//! The SDK's JSONL store: four files of one record a line.
+//! Reads the SDK's JSONL store, which is four files with one record per line.
 
 use std::{
     fs::File,

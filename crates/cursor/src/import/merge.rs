@@ -1,4 +1,4 @@
-//! Adds to one tree what it lacks.
+//! Merges one imported agent into its tree, adding only the data that the tree lacks.
 
 use std::{fmt::Display, mem};
 
@@ -14,13 +14,13 @@ use super::{
 };
 use crate::{adapter::Adapter, record::ORIGIN};
 
-/// An agent that is no larger arrives in one commit.
+/// An agent up to this size is imported in one commit.
 const BATCH_BYTES: usize = 16 << 20;
 
-/// How often to plan afresh because someone else wrote to the tree.
+/// How many times a merge is attempted when another writer keeps changing the tree.
 const ATTEMPTS: usize = 10;
 
-const DIFFERS: &str = "the store has a different one, which is kept";
+const DIFFERS: &str = "the store has a different version, which was not replaced";
 
 pub(super) async fn merge(adapter: &Adapter, agent: &Agent, imported: &mut Imported) -> Result<()> {
     let mut attempts_left = ATTEMPTS;
@@ -41,7 +41,8 @@ pub(super) async fn merge(adapter: &Adapter, agent: &Agent, imported: &mut Impor
     }
 }
 
-/// Changes that only create, and that apply only while no one else appends.
+/// The changes that a merge will make. They only create data, and they apply only if no other
+/// writer has appended to the tree.
 struct Plan<'a> {
     store: &'a dyn LocalAgentStore,
     tree: TreeId,
@@ -56,16 +57,16 @@ impl<'a> Plan<'a> {
         let last_seq = store.tree(&tree).await?.map_or(Seq::ZERO, |tree| tree.last_seq);
         let mut plan = Self { store, tree, last_seq, changes: Vec::new(), left_out: Vec::new() };
 
-        let goes_on = match store.agent(&agent.record.id).await?.map(|stored| stored.record) {
+        let can_continue = match store.agent(&agent.record.id).await?.map(|stored| stored.record) {
             None => {
                 plan.add(agent.subject(), Change::PutAgent(agent.record.clone(), Expect::Absent))
             }
             Some(stored) if stored.origin != ORIGIN => {
-                plan.omit(agent.subject(), "an agent that is not the Cursor SDK's has its id")
+                plan.omit(agent.subject(), "its id belongs to an agent from outside the Cursor SDK")
             }
             Some(stored) => stored == agent.record || plan.omit(agent.subject(), DIFFERS),
         };
-        if !goes_on {
+        if !can_continue {
             return Ok(plan);
         }
         for (id, data) in &agent.blobs {
@@ -84,33 +85,33 @@ impl<'a> Plan<'a> {
     async fn add_run(&mut self, run: &Run) -> Result<()> {
         let id = &run.record.id;
         let subject = Subject::Run(id.clone());
-        let goes_on = match self.store.run(id).await? {
+        let can_continue = match self.store.run(id).await? {
             None => self.add(&subject, Change::PutRun(run.record.clone(), Expect::Absent)),
             Some(stored) => stored.record == run.record || self.omit(&subject, DIFFERS),
         };
-        if !goes_on {
+        if !can_continue {
             return Ok(());
         }
-        // An event keeps its offset, so none can follow one that is left out.
+        // Events must keep their offsets, so once an event is left out, all later ones are too.
         let mut stored = self.store.all_events(self.tree.clone(), EventRange::Run(id.clone(), 0));
         let mut has_more = true;
         for (index, (&seq, event)) in (1..).zip(&run.events) {
             let rest = format!("the events of {subject} from {seq} on");
             let found = if has_more { stored.try_next().await? } else { None };
             has_more = found.is_some();
-            let goes_on = match found.map(NewEvent::from) {
+            let can_continue = match found.map(NewEvent::from) {
                 _ if seq != index => self.omit(rest, format_args!("event {index} is missing")),
                 None => self.add(rest, Change::Append(event.clone())),
                 Some(found) => found == *event || self.omit(rest, DIFFERS),
             };
-            if !goes_on {
+            if !can_continue {
                 break;
             }
         }
         Ok(())
     }
 
-    /// Plans `change` if a store can hold it, and says whether it did.
+    /// Adds `change` to the plan if it is valid for a store, and returns whether it was added.
     fn add(&mut self, what: impl Display, change: Change) -> bool {
         match validate(&TreeCommit::new(self.tree.clone()).with(change.clone()).into()) {
             Ok(()) => {
@@ -121,7 +122,8 @@ impl<'a> Plan<'a> {
         }
     }
 
-    /// Returns false: what depends on `what` cannot follow it.
+    /// Records an omission. Always returns `false`, because anything that depends on `what` must be
+    /// left out too.
     fn omit(&mut self, what: impl Display, why: impl Display) -> bool {
         self.left_out.push(Omission::new(what, why));
         false

@@ -1,4 +1,4 @@
-//! Brings in what one of the SDK's on-disk stores holds.
+//! Imports the contents of one of the SDK's on-disk stores.
 
 mod contents;
 mod jsonl;
@@ -15,7 +15,7 @@ use abide_store_api::{Cause, LocalAgentStore, StoreError};
 
 use crate::{Options, adapter::Adapter};
 
-/// What an [`import()`] added, and what it did not.
+/// A summary of what [`import()`] added and what it left out.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Imported {
@@ -27,19 +27,20 @@ pub struct Imported {
     pub events: u64,
     /// Blobs added.
     pub blobs: u64,
-    /// Agents that were there already, and had nothing added.
+    /// Agents that were already in the store, and to which nothing was added.
     pub unchanged_agents: u64,
-    /// If this is empty, the store now has all that the source does.
+    /// The data that was not imported. If this is empty, the store has everything that the source
+    /// has.
     pub left_out: Vec<Omission>,
 }
 
-/// Something in the source that was not imported. Neither field quotes any value but an id.
+/// Part of the source that was not imported. The fields may quote ids, but no other values.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Omission {
-    /// A record, or a place in a file.
+    /// The record, or its location in a file.
     pub what: String,
-    /// The reason.
+    /// The reason that the record was left out.
     pub why: String,
 }
 
@@ -55,14 +56,17 @@ impl fmt::Display for Omission {
     }
 }
 
-/// Why an [`import()`] stopped. What it had added stays, and running it again goes on from there.
+/// The reason that [`import()`] stopped.
+///
+/// Data that was already imported stays in the store, and running the import again resumes from
+/// there.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ImportError {
-    /// The path does not name exactly one store.
+    /// The path does not identify exactly one store.
     #[error(
-        "{} is not one store of the Cursor SDK: name its index.db or its agents.ndjson, or a \
-         folder that has one of them",
+        "{} does not identify a Cursor SDK store: pass the store's index.db or agents.ndjson, or \
+         a folder that contains exactly one of them",
         .0.display()
     )]
     NotAStore(PathBuf),
@@ -72,11 +76,11 @@ pub enum ImportError {
     Unreadable {
         /// The file.
         path: PathBuf,
-        /// What went wrong.
+        /// The underlying error.
         #[source]
         cause: Cause,
     },
-    /// The store failed.
+    /// The destination store failed.
     #[error(transparent)]
     Store(#[from] StoreError),
 }
@@ -87,12 +91,42 @@ impl ImportError {
     }
 }
 
-/// Adds to `store` what the SDK's store at `path` has and it lacks.
+/// Imports the SDK's store at `path` into `store`, adding only the data that `store` lacks.
 ///
-/// `path` is the folder of a SQLite or JSONL store, or its `index.db` or `agents.ndjson`. Nothing
-/// there is changed or created. Nothing in `store` is replaced, so this is safe to repeat, to stop
-/// at any point, and to run twice at once. The source is held in memory, except that a SQLite
-/// store's blobs are read an agent at a time.
+/// `path` is the folder of a SQLite or JSONL store, or the `index.db` or `agents.ndjson` in that
+/// folder. The source is never modified, and nothing in `store` is replaced. An import can
+/// therefore safely be repeated, interrupted or run concurrently with another.
+///
+/// The whole source is loaded into memory, except that a SQLite store's blobs are read one agent at
+/// a time.
+///
+/// # Errors
+///
+/// - [`ImportError::NotAStore`] if `path` does not identify exactly one store.
+/// - [`ImportError::Unreadable`] if the source cannot be read, or has a newer format.
+/// - [`ImportError::Store`] if `store` fails.
+///
+/// A record that is damaged, or that differs from the one in `store`, is not an error. It is
+/// reported in [`Imported::left_out`].
+///
+/// # Examples
+///
+/// ```no_run
+/// use std::sync::Arc;
+///
+/// use abide_cursor::{ImportError, Options, import};
+/// use abide_store_api::MemoryLocalAgentStore;
+///
+/// # async fn example() -> Result<(), ImportError> {
+/// let store = Arc::new(MemoryLocalAgentStore::new());
+/// let imported = import("cursor-state/index.db", store, Options::default()).await?;
+/// println!("imported {} agents", imported.agents);
+/// for omission in &imported.left_out {
+///     eprintln!("left out {omission}");
+/// }
+/// # Ok(())
+/// # }
+/// ```
 pub async fn import(
     path: impl AsRef<Path>,
     store: Arc<dyn LocalAgentStore>,

@@ -1,4 +1,4 @@
-//! The SDK's SQLite store: an index, and a database of blobs for each agent.
+//! Reads the SDK's SQLite store, which is an index database and one database of blobs per agent.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -21,11 +21,11 @@ use super::{
 
 pub(super) const INDEX: &str = "index.db";
 
-/// The `user_version` of the index, and of an agent's blobs.
+/// The supported `user_version` of the index database and of an agent's blob database.
 const INDEX_FORMAT: u32 = 0;
 const BLOBS_FORMAT: u32 = 1;
 
-/// Columns of `runs` that a store lacks if an earlier SDK last opened it.
+/// Columns of `runs` that are missing if an older SDK was the last to open the store.
 const LATER_COLUMNS: [&str; 7] = [
     "request_id",
     "model_params_json",
@@ -62,7 +62,7 @@ fn blob_files(folder: &Path) -> io::Result<BTreeSet<PathBuf>> {
     let mut files = BTreeSet::new();
     for entry in if_present(fs::read_dir(folder))?.into_iter().flatten() {
         let file = entry?.path().join("store.db");
-        // One that cannot be examined is kept, so that reading it reports why.
+        // Include a file that cannot be examined, so that reading it later reports the error.
         if file.parent().is_some_and(Path::is_dir) && file.try_exists().unwrap_or(true) {
             files.insert(file);
         }
@@ -79,7 +79,7 @@ fn read_index(db: &Connection, path: &Path) -> rusqlite::Result<Contents> {
     let mut contents = Contents::default();
     for (table, members, add) in tables() {
         let mut rows = db.prepare(&format!("SELECT rowid FROM {table} ORDER BY rowid"))?;
-        // A row at a time, since a column of broken JSON ends the statement that meets it.
+        // Query one row at a time, because a column with invalid JSON aborts the whole statement.
         let mut document =
             db.prepare(&format!("SELECT json_object({members}) FROM {table} WHERE rowid = ?"))?;
         for row in rows.query_map([], |row| row.get::<_, i64>(0))? {
@@ -97,7 +97,8 @@ fn read_index(db: &Connection, path: &Path) -> rusqlite::Result<Contents> {
     Ok(contents)
 }
 
-/// Each table, with the SQL for the members of the document that the SDK reads from a row.
+/// Returns each table's name, the `json_object` arguments that turn one of its rows into the SDK's
+/// document, and the function that adds that document.
 fn tables() -> [(&'static str, String, Add); 3] {
     let time = |column| format!("CAST(round(unixepoch({column}, 'subsec') * 1000) AS INTEGER)");
     let checkpoint = |column| {
@@ -137,9 +138,10 @@ fn tables() -> [(&'static str, String, Add); 3] {
     ]
 }
 
-/// A private copy of a database and its log.
+/// A private copy of a database and its write-ahead log.
 ///
-/// SQLite cannot read a log in place without writing a file beside it, even when opened read-only.
+/// A copy is needed because SQLite writes a file next to a log in order to read it, even when the
+/// database is opened read-only.
 struct Snapshot(TempDir);
 
 impl Snapshot {
@@ -173,7 +175,7 @@ impl Snapshot {
         builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
         for _ in 0..Self::ATTEMPTS {
             let dir = builder.prefix("abide-import-").tempdir()?;
-            let before = stamps(&files)?;
+            let before = file_versions(&files)?;
             for (file, suffix) in files.iter().zip(Self::SUFFIXES) {
                 if let Some(mut file) = if_present(File::open(file))? {
                     io::copy(
@@ -182,16 +184,16 @@ impl Snapshot {
                     )?;
                 }
             }
-            if stamps(&files)? == before {
+            if file_versions(&files)? == before {
                 return Ok(Self(dir));
             }
         }
-        Err(io::Error::other("it keeps changing: stop the program that is writing to it"))
+        Err(io::Error::other("the file keeps changing: stop the program that is writing to it"))
     }
 }
 
-/// What changes when any of `files` is written.
-fn stamps(files: &[PathBuf]) -> io::Result<Vec<Option<(u64, SystemTime)>>> {
+/// Returns the size and modification time of each file, which change when the file is written.
+fn file_versions(files: &[PathBuf]) -> io::Result<Vec<Option<(u64, SystemTime)>>> {
     let stamp = |file| fs::metadata(file).and_then(|it| Ok((it.len(), it.modified()?)));
     files.iter().map(|file| if_present(stamp(file))).collect()
 }

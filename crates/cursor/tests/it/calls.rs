@@ -1,4 +1,4 @@
-//! What the comparison with the SDK's own store cannot show.
+//! Tests of behaviour that the comparison with the SDK's own store does not cover.
 
 use abide_cursor::{Options, router};
 use abide_store_api::{
@@ -13,7 +13,7 @@ use crate::support::{Backend, Service, agent, on_every_backend, post, run};
 on_every_backend!(
     concurrent_appends_lose_nothing_and_share_one_event_for_a_key,
     agents_of_another_origin_are_neither_seen_nor_changed,
-    paging_gives_every_id_once_whatever_its_spelling,
+    paging_returns_every_id_once_whatever_its_spelling,
 );
 
 async fn with_a_run(service: &Service) {
@@ -98,7 +98,7 @@ async fn agents_of_another_origin_are_neither_seen_nor_changed(service: Service)
     assert_eq!(service.store.tree(&tree).await.unwrap().unwrap().revision, receipt.revision);
 }
 
-async fn paging_gives_every_id_once_whatever_its_spelling(service: Service) {
+async fn paging_returns_every_id_once_whatever_its_spelling(service: Service) {
     let ids = ["-", "A", "B_", "Z", "_a", "a", "a-b", "b", "é"];
     for id in ids {
         service.ok("agents.create", json!({"agent": agent(id)})).await;
@@ -125,7 +125,7 @@ async fn paging_gives_every_id_once_whatever_its_spelling(service: Service) {
 }
 
 #[tokio::test]
-async fn a_bad_call_names_its_mistake_quotes_no_value_and_changes_nothing() {
+async fn a_bad_call_reports_the_problem_quotes_no_value_and_changes_nothing() {
     let service = Service::start(Backend::Memory).await;
     with_a_run(&service).await;
     let before = service.store.tree(&"a".into()).await.unwrap();
@@ -134,7 +134,7 @@ async fn a_bad_call_names_its_mistake_quotes_no_value_and_changes_nothing() {
         agent[name] = value;
         json!({"agent": agent})
     };
-    for (operation, input, mistake) in [
+    for (operation, input, problem) in [
         ("agents.update", with("updatedAt", json!("s3cret")), "updatedAt must be a number"),
         ("agents.update", with("cwd", Value::Null), "cwd must be a string"),
         ("agents.update", json!({"agent": "s3cret"}), "expected a JSON object"),
@@ -150,7 +150,7 @@ async fn a_bad_call_names_its_mistake_quotes_no_value_and_changes_nothing() {
         let error = service.call(operation, input).await.unwrap_err();
         let message = error["message"].as_str().unwrap();
         assert_eq!(error["code"], "invalid_argument", "{error}");
-        assert!(message.contains(mistake) && !message.contains("s3cret"), "{error}");
+        assert!(message.contains(problem) && !message.contains("s3cret"), "{error}");
     }
     assert_eq!(service.refusal("agents.upsert", json!({})).await, "unimplemented");
     for body in [String::new(), "[".repeat(100_000), r#"{"input":"#.to_owned()] {
@@ -160,7 +160,7 @@ async fn a_bad_call_names_its_mistake_quotes_no_value_and_changes_nothing() {
 }
 
 #[tokio::test]
-async fn a_page_of_large_events_leads_on_to_the_rest() {
+async fn a_page_of_large_events_has_an_offset_for_the_rest() {
     let service = Service::start(Backend::Memory).await;
     with_a_run(&service).await;
     let input = json!({"runId": "r", "eventType": "e", "payload": "x".repeat(20_000_000)});

@@ -1,4 +1,4 @@
-//! The route and the import, by themselves and with both real Cursor SDKs.
+//! Tests of the route and the import, alone and with both real Cursor SDKs.
 
 mod calls;
 mod import;

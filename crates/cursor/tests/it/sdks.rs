@@ -1,4 +1,4 @@
-//! Both real SDKs, against the route on loopback.
+//! Tests that run both real SDKs against the route on loopback.
 
 use abide_store_api::TreeQuery;
 

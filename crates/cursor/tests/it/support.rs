@@ -1,4 +1,4 @@
-//! A store behind the route, and the programs that use it.
+//! Serves a store through the route, and runs SDK programs against it.
 
 use std::{
     env, fs,
@@ -26,11 +26,13 @@ use tempfile::TempDir;
 use tokio::net::TcpListener;
 use tower::ServiceExt;
 
-/// Makes a test on each backend of each `async fn(Service)`.
+/// Defines one test per backend for each listed `async fn(Service)`.
 macro_rules! on_every_backend {
     ($($test:ident),+ $(,)?) => {$(
         mod $test {
-            crate::support::on_every_backend!(@ $test: sqlite Sqlite, jsonl Jsonl, postgres Postgres);
+            crate::support::on_every_backend!(
+                @ $test: sqlite Sqlite, jsonl Jsonl, postgres Postgres
+            );
         }
     )+};
     (@ $test:ident: $($name:ident $backend:ident),+) => {$(
@@ -53,10 +55,10 @@ pub(crate) enum Backend {
 pub(crate) struct Service {
     pub(crate) store: Arc<dyn LocalAgentStore>,
     pub(crate) routes: Router,
-    /// The programs' home and working folder.
+    /// The home and working folder of the SDK programs.
     pub(crate) home: PathBuf,
     url: String,
-    /// Stands in for Cursor's servers, and refuses everything.
+    /// The URL of a stub for Cursor's servers, which refuses every request.
     backend_url: String,
     backend_was_called: Arc<AtomicBool>,
     _folder: TempDir,
@@ -88,7 +90,7 @@ impl Service {
         Self { store, routes, home, url, backend_url, backend_was_called, _folder: folder }
     }
 
-    /// The output of `operation`, such as `agents.get`, or its error.
+    /// Calls `operation`, such as `agents.get`, and returns its output or its error.
     pub(crate) async fn call(&self, operation: &str, input: Value) -> Result<Value, Value> {
         let (substore, method) = operation.split_once('.').unwrap();
         let call = json!({"substore": substore, "method": method, "input": input});
@@ -99,12 +101,12 @@ impl Service {
         self.call(operation, input).await.unwrap()
     }
 
-    /// The code of the error that `operation` must fail with.
+    /// Calls `operation`, which must fail, and returns the error code.
     pub(crate) async fn refusal(&self, operation: &str, input: Value) -> Value {
         self.call(operation, input).await.unwrap_err()["code"].take()
     }
 
-    /// Runs a program in `tests/sdk` with the TypeScript SDK, and gives what it printed.
+    /// Runs a program in `tests/sdk` with the TypeScript SDK, and returns its output.
     pub(crate) fn node(&self, program: &str, args: &[&str]) -> String {
         static NODE: LazyLock<PathBuf> = LazyLock::new(|| install("install-node"));
         let mut node = self.command(&NODE);
@@ -112,7 +114,8 @@ impl Service {
         self.run(node.args(args).env("SDKS", &*SDKS).env("STORE_URL", &self.url))
     }
 
-    /// Runs a program in `tests/sdk` with the Python SDK, redirected by its three variables.
+    /// Runs a program in `tests/sdk` with the Python SDK. Three environment variables direct the
+    /// SDK to the route.
     pub(crate) fn python(&self, program: &str) {
         let mut python = self.command(&SDKS.join("python/bin/python"));
         python.env("CURSOR_SDK_STORE_CALLBACK_URL", &self.url);
@@ -121,7 +124,8 @@ impl Service {
         self.run(python.arg(sdk_program(program)));
     }
 
-    /// It has no API key, and without one the SDKs send no telemetry.
+    /// Builds a command whose environment has no API key. Without a key, the SDKs send no
+    /// telemetry.
     fn command(&self, program: &Path) -> Command {
         let mut command = Command::new(program);
         command.env_clear().env("PATH", env::var_os("PATH").unwrap_or_default());

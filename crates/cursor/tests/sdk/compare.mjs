@@ -1,5 +1,6 @@
 // compare.mjs SEED: makes the same random calls to the SDK's JSONL store and to abide, and fails at
-// the first that they answer differently. `reference` adds abide's deliberate differences.
+// the first different result. `reference` applies abide's deliberate differences to the SDK's
+// store.
 import assert from "node:assert/strict";
 import { createHash } from "node:crypto";
 
@@ -13,8 +14,8 @@ let draws = 0;
 const below = (n) => createHash("sha256").update(`${seed} ${draws++}`).digest().readUInt32BE() % n;
 const oneOf = (...choices) => choices[below(choices.length)];
 
-// Ids that sort alike by locale and by byte, and blobs that no two agents share, keep clear of the
-// defects in the SDK's paging.
+// To avoid bugs in the SDK's paging, ids sort the same by locale as by byte, and no two agents
+// share a blob id.
 const anAgent = () => `a${below(4)}`;
 const aRun = (agentId = anAgent()) => `${agentId}r${below(3)}`;
 const aBlob = (agentId = anAgent()) => `0${below(3)}${agentId}`;
@@ -90,7 +91,7 @@ async function reference(operation) {
   return output;
 }
 
-/** As JSON, less the times of events, which come from each store's clock. */
+/** Converts an output to JSON without event times, which come from each store's own clock. */
 function comparable(output) {
   if (output instanceof Uint8Array) return [...output];
   const untimed = (_, value) =>

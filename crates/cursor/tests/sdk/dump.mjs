@@ -1,4 +1,4 @@
-// dump.mjs KIND [DIR]: prints all that a store holds.
+// dump.mjs KIND [DIR]: prints everything in a store.
 import { writeFileSync } from "node:fs";
 
 import { dump, open } from "./support.mjs";

@@ -1,5 +1,5 @@
-// fill.mjs KIND [DIR]: writes two agents of the current folder, and prints what the store holds.
-// It ends as a crash would, so a SQLite store's latest writes are still in its log.
+// fill.mjs KIND [DIR]: writes two agents for the current folder, and prints the store's contents.
+// The program exits as if it had crashed, so a SQLite store's latest writes stay in its log.
 import { writeFileSync } from "node:fs";
 
 import { START, dump, open } from "./support.mjs";
@@ -60,7 +60,7 @@ for (const run of [
   await store.runs.create({ run: { ...times(5), ...run } });
 }
 
-// More than a page of them.
+// Append more events than fit in one page.
 for (let n = 0; n < 120; n++) {
   const [agentId, runId] = ["agent-done", "run-long"];
   const content = [{ type: "text", text: `part ${n}` }];

@@ -1,4 +1,4 @@
-// The TypeScript SDK's calls that need no backend, on what fill.mjs wrote.
+// Makes the TypeScript SDK's calls that need no backend, on the data that fill.mjs wrote.
 import assert from "node:assert/strict";
 
 import { open, sdk } from "./support.mjs";

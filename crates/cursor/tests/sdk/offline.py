@@ -1,4 +1,7 @@
-"""The Python SDK's calls that need no backend, on what fill.mjs wrote. It names no store."""
+"""Makes the Python SDK's calls that need no backend, on the data that fill.mjs wrote.
+
+The program does not configure a store: environment variables select it.
+"""
 
 from cursor_sdk import Agent, CursorAgentError
 

@@ -1,4 +1,5 @@
-// What the programs here share. The Rust tests set SDKS, STORE_URL and CURSOR_BACKEND_URL.
+// Helpers for the programs in this folder. The Rust tests set SDKS, STORE_URL and
+// CURSOR_BACKEND_URL.
 import { createRequire } from "node:module";
 import { join } from "node:path";
 
@@ -9,7 +10,7 @@ const require = createRequire(join(process.env.SDKS, "index.js"));
 export const sdk = require("@cursor/sdk");
 export const START = Date.UTC(2026, 0, 1);
 
-/** `abide`, or one of the SDK's own stores in `dir`. */
+/** Opens abide's store if `kind` is "abide", or else one of the SDK's own stores in `dir`. */
 export async function open(kind, dir) {
   if (kind === "abide")
     return cursorStore({ url: process.env.STORE_URL, token: "a-token-for-these-tests" });
@@ -18,7 +19,7 @@ export async function open(kind, dir) {
   return SqliteLocalAgentStore.open({ workspaceRef: "/work", stateRoot: dir });
 }
 
-/** The items of each page of a listing. */
+/** Returns the items of each page of a listing. */
 export async function pages(store, substore, query) {
   const found = [];
   let token;
@@ -34,7 +35,7 @@ export async function pages(store, substore, query) {
   return found;
 }
 
-/** All that a store holds, a record a line, with keys in order. */
+/** Returns everything in a store as text, with one record per line and sorted keys. */
 export async function dump(store) {
   const all = async (substore, query) => (await pages(store, substore, query)).flat();
   const records = [];

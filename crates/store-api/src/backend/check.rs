@@ -1,4 +1,4 @@
-//! The preconditions of a commit, in the order in which they are reported.
+//! Checks a commit's preconditions. The order of the checks decides which failure is reported.
 
 use std::collections::HashSet;
 
@@ -9,31 +9,42 @@ use crate::{
 
 /// A tree's counters and fence.
 ///
-/// Closed on purpose: backends build it.
+/// This type is exhaustive on purpose, because backends construct it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Head {
     /// [`TreeRecord::revision`](crate::TreeRecord::revision).
     pub revision: Revision,
     /// [`TreeRecord::last_seq`](crate::TreeRecord::last_seq).
     pub last_seq: Seq,
-    /// The fence of its latest lease, unless that was released.
+    /// The fence of the tree's latest lease, or `None` if that lease was released.
     pub fence: Option<Fence>,
 }
 
-/// What [`check_tree`] asks of a backend, about the store as it is before the commit.
+/// The lookups that [`check_tree`] needs from a backend.
+///
+/// Each method describes the store as it is before the commit. `check_tree` returns a method's
+/// error unchanged.
 pub trait TreeView {
-    /// The tree and version of an agent, wherever in the store it is.
+    /// Returns the tree and version of an agent, searching all trees.
     fn agent(&self, id: &AgentId) -> Result<Option<(TreeId, Revision)>>;
-    /// The tree and version of a run, wherever in the store it is.
+    /// Returns the tree and version of a run, searching all trees.
     fn run(&self, id: &RunId) -> Result<Option<(TreeId, Revision)>>;
-    /// Whether a run of the commit's tree has an event with this key.
+    /// Returns whether `run` is in the commit's tree and has an event with this key.
     fn has_event(&self, run: &RunId, key: &str) -> Result<bool>;
-    /// Whether the commit's tree has this blob.
+    /// Returns whether the commit's tree has this blob.
     fn has_blob(&self, id: &BlobId) -> Result<bool>;
 }
 
-/// Judges a valid commit to a tree that stands at `head`, or does not exist, and gives the receipt
-/// for applying it.
+/// Checks the preconditions of a tree commit, and returns the receipt that applying it produces.
+///
+/// The commit must have passed [`validate`](fn@super::validate). `head` is the tree's current
+/// state, or `None` if the tree does not exist.
+///
+/// # Errors
+///
+/// Returns [`LeaseLost`](StoreError::LeaseLost), [`NotFound`](StoreError::NotFound) or
+/// [`Conflict`](StoreError::Conflict) for the first precondition that fails, or an error from
+/// `view`.
 pub fn check_tree(
     commit: &TreeCommit,
     head: Option<Head>,
@@ -61,8 +72,15 @@ pub fn check_tree(
     Ok(Receipt { revision: revision.next(), last_seq })
 }
 
-/// Judges a valid commit to entries that stand at `revision`, and gives the receipt for applying
-/// it. `version` looks an entry up by namespace and key.
+/// Checks the preconditions of an entry commit, and returns the receipt that applying it produces.
+///
+/// The commit must have passed [`validate`](fn@super::validate). `revision` is the current revision
+/// of the entries, and `version` looks up an entry's version by namespace and key.
+///
+/// # Errors
+///
+/// Returns [`NotFound`](StoreError::NotFound) or [`Conflict`](StoreError::Conflict) for the first
+/// precondition that fails, or an error from `version`.
 pub fn check_entries(
     commit: &EntryCommit,
     revision: Revision,
@@ -70,7 +88,7 @@ pub fn check_entries(
 ) -> Result<Receipt> {
     for change in &commit.changes {
         let subject = Subject::Entry(change.namespace.clone(), change.key.clone());
-        meets(change.expect, version(&change.namespace, &change.key)?, subject)?;
+        check_expect(change.expect, version(&change.namespace, &change.key)?, subject)?;
     }
     Ok(Receipt { revision: revision.next(), last_seq: Seq::ZERO })
 }
@@ -108,13 +126,13 @@ impl<'a, V: TreeView> Check<'a, V> {
                 if self.put_agents.contains(&run.agent) {
                     return Ok(());
                 }
-                let agent = self.here(view.agent(&run.agent)?);
-                meets(Expect::Present, agent, Subject::Agent(run.agent.clone()))
+                let agent = self.version_in_tree(view.agent(&run.agent)?);
+                check_expect(Expect::Present, agent, Subject::Agent(run.agent.clone()))
             }
             Change::Append(event) => {
                 if !self.put_runs.contains(&event.run) {
-                    let run = self.here(view.run(&event.run)?);
-                    meets(Expect::Present, run, Subject::Run(event.run.clone()))?;
+                    let run = self.version_in_tree(view.run(&event.run)?);
+                    check_expect(Expect::Present, run, Subject::Run(event.run.clone()))?;
                 }
                 match &event.key {
                     Some(key) if view.has_event(&event.run, key)? => {
@@ -125,13 +143,15 @@ impl<'a, V: TreeView> Check<'a, V> {
             }
             Change::PutBlob(id, _, expect) if *expect != Expect::Any => {
                 let found = view.has_blob(id)?.then_some(Revision::ZERO);
-                meets(*expect, found, Subject::Blob(id.clone()))
+                check_expect(*expect, found, Subject::Blob(id.clone()))
             }
-            Change::DeleteAgent(id, expect) => {
-                meets(*expect, self.here(view.agent(id)?), Subject::Agent(id.clone()))
-            }
+            Change::DeleteAgent(id, expect) => check_expect(
+                *expect,
+                self.version_in_tree(view.agent(id)?),
+                Subject::Agent(id.clone()),
+            ),
             Change::DeleteRun(id, expect) => {
-                meets(*expect, self.here(view.run(id)?), Subject::Run(id.clone()))
+                check_expect(*expect, self.version_in_tree(view.run(id)?), Subject::Run(id.clone()))
             }
             Change::PutBlob(..)
             | Change::SetQueue(_)
@@ -145,17 +165,17 @@ impl<'a, V: TreeView> Check<'a, V> {
     fn put(&self, expect: Expect, found: Found, subject: Subject) -> Result<()> {
         match found {
             Some((tree, _)) if tree != *self.tree => Err(Conflict::Exists(subject).into()),
-            found => meets(expect, self.here(found), subject),
+            found => check_expect(expect, self.version_in_tree(found), subject),
         }
     }
 
-    /// The version of a record, if it is in the commit's tree.
-    fn here(&self, found: Found) -> Option<Revision> {
+    /// Returns the version of a record, if the record is in the commit's tree.
+    fn version_in_tree(&self, found: Found) -> Option<Revision> {
         found.filter(|(tree, _)| tree == self.tree).map(|(_, version)| version)
     }
 }
 
-fn meets(expect: Expect, version: Option<Revision>, subject: Subject) -> Result<()> {
+fn check_expect(expect: Expect, version: Option<Revision>, subject: Subject) -> Result<()> {
     match (expect, version) {
         (Expect::Absent, Some(_)) => Err(Conflict::Exists(subject).into()),
         (Expect::Present | Expect::Version(_), None) => Err(StoreError::NotFound(subject)),

@@ -1,8 +1,9 @@
-//! Leases on one machine, which end the moment that their process does.
+//! Leases for stores on one machine. Such a lease ends as soon as its process exits.
 //!
-//! A store handle locks one file for as long as it lives, and its leases name that file. Whoever
-//! finds the file unlocked knows that the owner is dead. As nobody else ever competes for the lock,
-//! looking cannot get in a claim's way, and a thousand leases cost one descriptor.
+//! A store handle locks one file for its whole life, and each of its leases refers to that file.
+//! Another process that finds the file unlocked knows that the owner is dead. Nothing else ever
+//! needs that exclusive lock, so checking it cannot interfere with a claim. Any number of leases
+//! share one file descriptor.
 
 use std::{
     fs::{self, File, TryLockError},
@@ -14,10 +15,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Claim, Fence, Holder, Lease, Tenure, Timestamp, TreeId};
 
-/// Names a [`Presence`].
+/// Identifies a [`Presence`].
 pub type PresenceId = Fence;
 
-/// A lock that shows other processes that a store handle is alive. All its calls block.
+/// A file lock that shows other processes that a store handle is alive.
+///
+/// All methods block the calling thread.
 #[derive(Debug)]
 pub struct Presence {
     id: PresenceId,
@@ -26,19 +29,27 @@ pub struct Presence {
 }
 
 impl Presence {
-    /// Takes a new lock in `dir`, which is created if need be, and clears away dead handles' files.
+    /// Creates and locks a new file in `dir`, and deletes the files of dead handles.
+    ///
+    /// Creates `dir` if it does not exist.
+    ///
+    /// # Errors
+    ///
+    /// Fails if `dir` cannot be created or read, or if the file cannot be created, locked or
+    /// renamed.
     pub fn announce(dir: &Path) -> io::Result<Self> {
         fs::create_dir_all(dir)?;
         for entry in fs::read_dir(dir)?.flatten() {
             let id = entry.file_name().to_str().and_then(|name| name.parse().ok());
             if id.is_some_and(|id| matches!(Self::is_alive(dir, id), Ok(false))) {
-                // Another process may be clearing it too, and a file left over does no harm.
+                // Another process may be deleting the file too, and a leftover file is harmless.
                 fs::remove_file(entry.path()).ok();
             }
         }
         let id = PresenceId::random();
         let path = dir.join(id.to_string());
-        // It gets its name once it is locked, so that it is never taken for a dead handle's.
+        // Lock the file before giving it its final name, so that no process can mistake it for the
+        // file of a dead handle.
         let unnamed = path.with_extension("new");
         let lock = File::create_new(&unnamed)?;
         lock.lock()?;
@@ -46,12 +57,16 @@ impl Presence {
         Ok(Self { id, path, _lock: lock })
     }
 
-    /// The name to store with a lease.
+    /// Returns the id to store with a lease.
     pub fn id(&self) -> PresenceId {
         self.id
     }
 
-    /// Whether the handle that announced `id` in `dir` still lives.
+    /// Returns whether the handle that announced `id` in `dir` is still alive.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the handle's file exists but cannot be opened, or its lock cannot be tested.
     pub fn is_alive(dir: &Path, id: PresenceId) -> io::Result<bool> {
         match File::open(dir.join(id.to_string())).map(|file| file.try_lock_shared()) {
             Ok(Ok(())) => Ok(false),
@@ -64,14 +79,16 @@ impl Presence {
 
 impl Drop for Presence {
     fn drop(&mut self) {
-        // If this fails, the next handle to announce itself clears the file away.
+        // If this fails, the next call of `announce` deletes the file.
         fs::remove_file(&self.path).ok();
     }
 }
 
-/// A lease as an embedded store keeps it. Exactly one of `presence` and `expires_at` is set.
+/// A lease in the form that an embedded store saves.
 ///
-/// Closed on purpose: a backend must keep every field, and give it back.
+/// Exactly one of `presence` and `expires_at` is set.
+///
+/// This type is exhaustive on purpose, because a backend must store and return every field.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct LeaseState {
@@ -79,14 +96,16 @@ pub struct LeaseState {
     pub fence: Fence,
     /// [`Claim::holder`].
     pub holder: String,
-    /// The handle whose life keeps it in force.
+    /// The store handle that must stay alive for the lease to be valid.
     pub presence: Option<PresenceId>,
-    /// When it runs out.
+    /// When a timed lease expires.
     pub expires_at: Option<Timestamp>,
 }
 
 impl LeaseState {
-    /// Grants `claim` on `tree` to the handle `presence`: what to keep, and what to answer.
+    /// Grants `claim` on `tree` to the handle `presence`.
+    ///
+    /// Returns the state for the store to save and the lease for the claimant.
     pub fn grant(claim: &Claim, tree: TreeId, presence: PresenceId) -> (Self, Lease) {
         let ttl = (claim.tenure == Tenure::Timed).then_some(claim.ttl);
         let state = Self {
@@ -98,8 +117,11 @@ impl LeaseState {
         (state, Lease { tree, fence: claim.fence, ttl })
     }
 
-    /// The owner, if the lease is in force. `is_alive` is asked only about a lease that is not
-    /// timed.
+    /// Returns the owner, or `None` if the lease has expired or its handle is dead.
+    ///
+    /// # Errors
+    ///
+    /// Returns the error from `is_alive`, which is called only for a lease that is not timed.
     pub fn live_holder<E>(
         &self,
         is_alive: impl FnOnce(PresenceId) -> Result<bool, E>,

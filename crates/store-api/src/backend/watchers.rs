@@ -8,12 +8,12 @@ use tokio::sync::watch;
 
 use crate::{Result, TreeId, Watch};
 
-/// What a change concerns.
+/// The kind of change that a watcher waits for.
 ///
-/// Closed on purpose: a backend must wake each.
+/// This type is exhaustive on purpose, because a backend must wake the watchers of every topic.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Topic {
-    /// This tree had a commit.
+    /// A commit was made to this tree.
     Tree(TreeId),
     /// Some tree may have become claimable.
     Queues,
@@ -28,24 +28,31 @@ impl From<&Watch> for Topic {
     }
 }
 
-/// The callers that are waiting in `watch`.
+/// The callers that are waiting in a store's `watch` method.
 ///
-/// Wake-ups make a watch quick and polling makes it correct, so a wake-up may be lost or needless.
+/// Wake-ups only reduce latency. Polling guarantees that a watch ends, so a lost or spurious
+/// wake-up is harmless.
 #[derive(Debug, Default)]
 pub struct Watchers {
     topics: Mutex<HashMap<Topic, watch::Sender<()>>>,
 }
 
 impl Watchers {
-    /// Waits until `holds` says so, asking at once, at each wake-up for `topic` and every `poll`.
+    /// Waits until `holds` returns `true`.
+    ///
+    /// Calls `holds` immediately, after each wake-up for `topic`, and at least once every `poll`.
+    ///
+    /// # Errors
+    ///
+    /// Returns the first error from `holds`.
     pub async fn wait<F: Future<Output = Result<bool>>>(
         &self,
         topic: Topic,
         poll: Duration,
         holds: impl Fn() -> F,
     ) -> Result<()> {
-        // Declared first so that it is dropped last, once the receiver is gone.
-        let _leave = Leave { watchers: self, topic: &topic };
+        // Declared before the receiver so that it is dropped after the receiver.
+        let _guard = TopicGuard { watchers: self, topic: &topic };
         let mut woken = self.topics().entry(topic.clone()).or_default().subscribe();
         while !holds().await? {
             tokio::time::timeout(poll, woken.changed()).await.ok();
@@ -53,14 +60,14 @@ impl Watchers {
         Ok(())
     }
 
-    /// Has the watchers of `topic` look again.
+    /// Makes the watchers of `topic` check their conditions again.
     pub fn wake(&self, topic: &Topic) {
         if let Some(sender) = self.topics().get(topic) {
             sender.send_replace(());
         }
     }
 
-    /// The topics that someone is waiting on.
+    /// Returns the topics that have at least one watcher.
     pub fn watched(&self) -> Vec<Topic> {
         self.topics().keys().cloned().collect()
     }
@@ -70,13 +77,13 @@ impl Watchers {
     }
 }
 
-/// Forgets a topic when its last watcher goes.
-struct Leave<'a> {
+/// Removes a topic from the map when its last watcher is dropped.
+struct TopicGuard<'a> {
     watchers: &'a Watchers,
     topic: &'a Topic,
 }
 
-impl Drop for Leave<'_> {
+impl Drop for TopicGuard<'_> {
     fn drop(&mut self) {
         let mut topics = self.watchers.topics();
         if topics.get(self.topic).is_some_and(|sender| sender.receiver_count() == 0) {

@@ -1,4 +1,4 @@
-//! Upkeep of both stores, and of the pointers from one to the other.
+//! Maintenance of both stores, and of the pointers from the record store to the blob store.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -7,7 +7,7 @@ use futures_util::TryStreamExt;
 
 use super::{
     ComposedLocalAgentStore,
-    shelf::{self, Label},
+    tree_blobs::{self, RootBody},
 };
 use crate::{
     AgentQuery, BlobId, Damage, LocalAgentStore, Maintenance, Repair, Result, StoreError, StoreExt,
@@ -39,15 +39,15 @@ where
     async fn repair(&self) -> Result<Vec<Repair>> {
         let mut repairs = self.records.repair().await?;
         repairs.extend(self.blobs.repair().await?);
-        repairs.extend(self.fill_shelves().await?);
+        repairs.extend(self.restore_missing_blobs().await?);
         Ok(repairs)
     }
 
-    /// Bytes of trees that the record store does not have are left alone: they may belong to
-    /// another branch, or to another record store that shares the blob store.
+    /// Does not free the bytes of trees that are missing from the record store. Those trees may
+    /// belong to another branch, or to another record store that shares the blob store.
     async fn reclaim(&self) -> Result<()> {
         if !self.has_branches {
-            for tree in self.shelved_trees().await? {
+            for tree in self.trees_with_blobs().await? {
                 if self.records.tree(&tree).await?.is_some() {
                     self.sweep(&tree).await?;
                 }
@@ -63,61 +63,64 @@ where
 }
 
 impl<R: LocalAgentStore + ?Sized, B: LocalAgentStore + ?Sized> ComposedLocalAgentStore<R, B> {
-    /// The trees that have bytes in the blob store.
-    async fn shelved_trees(&self) -> Result<Vec<TreeId>> {
-        let query = AgentQuery { origin: Some(shelf::ORIGIN.into()), ..AgentQuery::default() };
-        let (mut shelves, mut trees) = (self.blobs.all_agents(query), Vec::new());
-        while let Some(root) = shelves.try_next().await? {
-            let Label { tree } = shelf::decode(&root.record.body, root.record.id.as_str())?;
+    /// Returns the trees that have bytes in the blob store.
+    async fn trees_with_blobs(&self) -> Result<Vec<TreeId>> {
+        let query = AgentQuery { origin: Some(tree_blobs::ORIGIN.into()), ..AgentQuery::default() };
+        let (mut roots, mut trees) = (self.blobs.all_agents(query), Vec::new());
+        while let Some(root) = roots.try_next().await? {
+            let RootBody { tree } = tree_blobs::decode(&root.record.body, root.record.id.as_str())?;
             trees.push(tree);
         }
         Ok(trees)
     }
 
-    /// Gives each tree the bytes that it lacks and another has, as when a repair has split it off.
-    async fn fill_shelves(&self) -> Result<Vec<Repair>> {
-        let mut lacking = self.lacking().await?;
+    /// Copies bytes that a tree is missing from any other tree that has them.
+    ///
+    /// This is needed when a repair of the record store splits one tree off from another.
+    async fn restore_missing_blobs(&self) -> Result<Vec<Repair>> {
+        let mut missing_blobs = self.missing_blobs().await?;
         let mut repairs = Vec::new();
-        for giver in self.shelved_trees().await? {
-            if lacking.is_empty() {
+        for source_tree in self.trees_with_blobs().await? {
+            if missing_blobs.is_empty() {
                 break;
             }
-            let (source, mut takers) = (self.shelf(&giver), BTreeMap::<TreeId, u64>::new());
+            let (source, mut copied_per_tree) =
+                (self.tree_blobs(&source_tree), BTreeMap::<TreeId, u64>::new());
             for hash in source.hashes().await? {
-                let Some(trees) = lacking.remove(&hash) else { continue };
+                let Some(trees) = missing_blobs.remove(&hash) else { continue };
                 let Some(bytes) = source.get(&hash).await? else { continue };
                 for tree in trees {
-                    let shelf = self.shelf(&tree);
-                    let pin = shelf.upload([(hash.clone(), bytes.clone())].into()).await?;
-                    shelf.unpin(pin).await?;
-                    *takers.entry(tree).or_default() += 1;
+                    let tree_blobs = self.tree_blobs(&tree);
+                    let pin = tree_blobs.upload([(hash.clone(), bytes.clone())].into()).await?;
+                    tree_blobs.unpin(pin).await?;
+                    *copied_per_tree.entry(tree).or_default() += 1;
                 }
             }
-            let giver = Subject::Tree(giver);
-            repairs.extend(takers.into_iter().map(|(tree, count)| Repair {
+            let source_tree = Subject::Tree(source_tree);
+            repairs.extend(copied_per_tree.into_iter().map(|(tree, count)| Repair {
                 place: Subject::Tree(tree).to_string(),
-                action: format!("copied {count} of its blobs from {giver}"),
-                backup: "the blob store still".to_owned(),
+                action: format!("copied {count} of its blobs from {source_tree}"),
+                backup: "the blob store".to_owned(),
             }));
         }
         Ok(repairs)
     }
 
-    /// For each hash, the readable trees that point to it and do not have its bytes.
-    async fn lacking(&self) -> Result<HashMap<BlobId, Vec<TreeId>>> {
-        let mut lacking = HashMap::<BlobId, Vec<TreeId>>::new();
+    /// Maps each hash to the readable trees that point to it but do not have its bytes.
+    async fn missing_blobs(&self) -> Result<HashMap<BlobId, Vec<TreeId>>> {
+        let mut missing_blobs = HashMap::<BlobId, Vec<TreeId>>::new();
         let mut trees = self.records.all_trees(TreeQuery::default());
         while let Some(tree) = trees.try_next().await? {
-            let wanted = match self.pointed_to(&tree.id).await {
+            let wanted = match self.referenced_hashes(&tree.id).await {
                 Err(StoreError::Corrupt { .. }) => continue,
                 wanted => wanted?,
             };
-            let held = self.shelf(&tree.id).hashes().await?;
-            for hash in wanted.difference(&held) {
-                lacking.entry(hash.clone()).or_default().push(tree.id.clone());
+            let present = self.tree_blobs(&tree.id).hashes().await?;
+            for hash in wanted.difference(&present) {
+                missing_blobs.entry(hash.clone()).or_default().push(tree.id.clone());
             }
         }
-        Ok(lacking)
+        Ok(missing_blobs)
     }
 
     async fn check_pointers(&self, tree: &TreeId, found: &mut Vec<Damage>) -> Result<()> {

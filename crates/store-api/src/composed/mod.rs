@@ -1,8 +1,8 @@
-//! Records in one store, and the bytes of their blobs in another.
+//! A store that saves records in one backend and the bytes of blobs in another.
 
 mod maintenance;
 mod pointer;
-mod shelf;
+mod tree_blobs;
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -17,7 +17,7 @@ use futures_util::TryStreamExt;
 pub use self::pointer::is_blob_pointer;
 use self::{
     pointer::{MAX_POINTER_BYTES, Pointer},
-    shelf::Shelf,
+    tree_blobs::TreeBlobs,
 };
 use crate::{
     AgentQuery, AgentRecord, BlobId, BlobInfo, BlobQuery, Change, Claim, Claimed, Commit, Entry,
@@ -26,14 +26,27 @@ use crate::{
     Watch, backend::validate,
 };
 
-/// A [`LocalAgentStore`] that keeps the bytes of blobs in a second store.
+/// A [`LocalAgentStore`] that saves the bytes of blobs in a second store.
 ///
-/// The record store holds a one-line [pointer](is_blob_pointer) in each blob's place, and alone
-/// decides whether a commit applies. Bytes are synced before their pointer and checked against it
-/// when read. Blobs that the record store already had stay there and read as before.
+/// The record store contains a one-line [pointer](is_blob_pointer) in place of each blob, and it
+/// alone decides whether a commit applies. A blob's bytes are synced before its pointer is
+/// committed, and are verified against the pointer on every read. Blobs that were already in the
+/// record store stay there and remain readable.
 ///
-/// Deleting a tree deletes its bytes, and [`reclaim`](crate::Maintenance::reclaim) frees those that
-/// a tree no longer points to, unless the record store has [branches](Self::with_branches).
+/// Deleting a tree deletes its bytes. [`reclaim`](crate::Maintenance::reclaim) frees bytes that
+/// their tree has stopped pointing to, unless the record store has [branches](Self::with_branches).
+///
+/// # Examples
+///
+/// ```
+/// use std::sync::Arc;
+///
+/// use abide_store_api::{ComposedLocalAgentStore, MemoryLocalAgentStore};
+///
+/// let records = Arc::new(MemoryLocalAgentStore::new());
+/// let blobs = Arc::new(MemoryLocalAgentStore::new());
+/// let store = ComposedLocalAgentStore::new(records, blobs);
+/// ```
 pub struct ComposedLocalAgentStore<R: ?Sized = dyn LocalAgentStore, B: ?Sized = dyn LocalAgentStore>
 {
     records: Arc<R>,
@@ -42,21 +55,23 @@ pub struct ComposedLocalAgentStore<R: ?Sized = dyn LocalAgentStore, B: ?Sized = 
 }
 
 impl<R: LocalAgentStore + ?Sized, B: LocalAgentStore + ?Sized> ComposedLocalAgentStore<R, B> {
-    /// Composes two stores. The result has [`Maintenance`](crate::Maintenance) if both do.
+    /// Composes two stores. The result implements [`Maintenance`](crate::Maintenance) if both do.
     pub fn new(records: Arc<R>, blobs: Arc<B>) -> Self {
         Self { records, blobs, has_branches: false }
     }
 
-    /// Says whether the record store may have other versions, as a folder in git does.
+    /// Sets whether the record store may exist in several versions, like a directory tracked in
+    /// git.
     ///
-    /// A tree may have gone further in one of them, so its bytes are kept until it is deleted.
+    /// A tree may point to more blobs on another branch than on this one. With `true`, a tree's
+    /// bytes are therefore freed only when the tree is deleted.
     #[must_use]
     pub fn with_branches(self, has_branches: bool) -> Self {
         Self { has_branches, ..self }
     }
 
-    fn shelf(&self, tree: &TreeId) -> Shelf<'_, B> {
-        Shelf::of(tree, &*self.blobs)
+    fn tree_blobs(&self, tree: &TreeId) -> TreeBlobs<'_, B> {
+        TreeBlobs::of(tree, &*self.blobs)
     }
 
     async fn commit_tree(&self, mut commit: TreeCommit) -> Result<Receipt> {
@@ -71,13 +86,13 @@ impl<R: LocalAgentStore + ?Sized, B: LocalAgentStore + ?Sized> ComposedLocalAgen
         if uploads.is_empty() {
             return self.records.commit(commit.into()).await;
         }
-        let shelf = self.shelf(&commit.tree);
-        let pin = shelf.upload(uploads).await?;
+        let tree_blobs = self.tree_blobs(&commit.tree);
+        let pin = tree_blobs.upload(uploads).await?;
         let outcome = self.records.commit(commit.into()).await;
-        // A commit with no answer may yet apply, so its bytes stay pinned.
+        // After `Unavailable` the commit may still be applied, so its bytes must stay pinned.
         if !matches!(outcome, Err(StoreError::Unavailable { .. })) {
-            // The outcome stands either way, and a pin that is left behind expires.
-            shelf.unpin(pin).await.ok();
+            // A failure here does not change the commit's outcome, and a leftover pin expires.
+            tree_blobs.unpin(pin).await.ok();
         }
         outcome
     }
@@ -85,8 +100,8 @@ impl<R: LocalAgentStore + ?Sized, B: LocalAgentStore + ?Sized> ComposedLocalAgen
     async fn delete_tree(&self, commit: TreeCommit) -> Result<Receipt> {
         let tree = commit.tree.clone();
         let receipt = self.records.commit(commit.into()).await?;
-        // Only `Unavailable` may follow a commit that applied, and it asks for the retry that
-        // finishes the work.
+        // The commit has been applied, and `Unavailable` is the only error that allows for that. It
+        // also prompts the caller to retry, which finishes deleting the bytes.
         self.sweep(&tree).await.map_err(|cause| {
             StoreError::unavailable(format!("deleting the blobs of {}", Subject::Tree(tree)), cause)
         })?;
@@ -94,11 +109,11 @@ impl<R: LocalAgentStore + ?Sized, B: LocalAgentStore + ?Sized> ComposedLocalAgen
     }
 
     async fn sweep(&self, tree: &TreeId) -> Result<()> {
-        self.shelf(tree).sweep(self.pointed_to(tree)).await
+        self.tree_blobs(tree).sweep(self.referenced_hashes(tree)).await
     }
 
-    /// The hashes in a tree's pointers.
-    async fn pointed_to(&self, tree: &TreeId) -> Result<HashSet<BlobId>> {
+    /// Returns the hashes that a tree's pointers refer to.
+    async fn referenced_hashes(&self, tree: &TreeId) -> Result<HashSet<BlobId>> {
         let mut hashes = HashSet::new();
         let mut blobs = self.records.all_blobs(tree.clone());
         while let Some(blob) = blobs.try_next().await? {
@@ -123,7 +138,8 @@ impl<R: LocalAgentStore + ?Sized, B: LocalAgentStore + ?Sized> LocalAgentStore
     for ComposedLocalAgentStore<R, B>
 {
     async fn commit(&self, commit: Commit) -> Result<Receipt> {
-        // The limits are on the bytes, which the record store never sees.
+        // Validate here, because the limits apply to the bytes and the record store sees only
+        // pointers.
         validate(&commit)?;
         match commit {
             Commit::Tree(commit) if commit.deletes_tree() => self.delete_tree(commit).await,
@@ -141,7 +157,7 @@ impl<R: LocalAgentStore + ?Sized, B: LocalAgentStore + ?Sized> LocalAgentStore
                         let pointer = Pointer::decode(&bytes)?;
                         blob.size_bytes = pointer.map_or(bytes.len() as u64, |it| it.size_bytes);
                     }
-                    // It was deleted after it was listed.
+                    // The blob was deleted after it was listed.
                     None => continue 'listing,
                 }
             }
@@ -154,7 +170,7 @@ impl<R: LocalAgentStore + ?Sized, B: LocalAgentStore + ?Sized> LocalAgentStore
         loop {
             let Some(stored) = self.records.blob(tree, id).await? else { return Ok(None) };
             let Some(pointer) = Pointer::decode(&stored)? else { return Ok(Some(stored)) };
-            let problem = match self.shelf(tree).get(&pointer.hash).await? {
+            let problem = match self.tree_blobs(tree).get(&pointer.hash).await? {
                 Some(bytes) if Pointer::to(&bytes).await? == pointer => return Ok(Some(bytes)),
                 Some(_) => "do not match their hash: restore the blob store from a backup",
                 // The blob may have been replaced and swept since its pointer was read.

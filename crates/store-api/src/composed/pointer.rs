@@ -1,4 +1,4 @@
-//! The line that stands in the record store for a blob that is kept elsewhere.
+//! The line of text that the record store contains in place of a blob.
 
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
@@ -8,15 +8,17 @@ use crate::{BlobId, Result, StoreError};
 const MAGIC: &str = "abide-blob ";
 const FORMAT: u32 = 1;
 
-/// No pointer of any format is longer, so a larger blob is never read to find out if it is one.
+/// The maximum length of a pointer in any format. A larger blob cannot be a pointer, so it need not
+/// be read to find out.
 pub(super) const MAX_POINTER_BYTES: u64 = 256;
 
-/// More than this is hashed off the async threads.
+/// Blobs larger than this are hashed on the blocking thread pool.
 const INLINE_HASH_BYTES: usize = 64 << 10;
 
-/// Whether `bytes` stand for a blob that a [`ComposedLocalAgentStore`] put in its blob store.
+/// Returns whether `bytes` are a pointer that a [`ComposedLocalAgentStore`] wrote in place of a
+/// blob.
 ///
-/// A caller that reads such a blob has opened the record store without its blob store.
+/// If a read returns a pointer, the caller has opened the record store without its blob store.
 ///
 /// [`ComposedLocalAgentStore`]: crate::ComposedLocalAgentStore
 pub fn is_blob_pointer(bytes: &[u8]) -> bool {
@@ -49,7 +51,7 @@ impl Pointer {
         format!("{MAGIC}{FORMAT} sha256:{} {}\n", self.hash, self.size_bytes).into()
     }
 
-    /// `None` if `bytes` are an ordinary blob.
+    /// Parses a pointer. Returns `None` if `bytes` are an ordinary blob.
     pub(super) fn decode(bytes: &[u8]) -> Result<Option<Self>> {
         match Self::split_format(bytes) {
             Some((FORMAT, fields)) => Ok(Self::from_fields(fields)),

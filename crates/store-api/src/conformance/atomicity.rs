@@ -1,4 +1,4 @@
-//! A commit takes effect whole or not at all.
+//! A commit is applied either completely or not at all.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use super::support::*;
 
 pub(super) async fn a_failing_change_leaves_nothing(stores: &Stores) -> Result<()> {
     let store = stores.with(&["t", "u"]).await?;
-    store.furnish("t").await?;
+    store.populate("t").await?;
     store.write("t", [put_blob("doomed", "old"), put_blob("replaced", "old")]).await?;
     let before = store.snapshot().await?;
     let good = [
@@ -59,14 +59,14 @@ pub(super) async fn a_failing_first_commit_leaves_no_tree(stores: &Stores) -> Re
     assert_eq!(refusal(store.write("t", [put_blob("blob", "new")]).await), no_tree);
     assert_eq!(refusal(store.write("t", [PutAgent(child("sub", "t"), Any)]).await), no_tree);
 
-    assert_eq!(store.plant("t").await?, receipt(1, 0));
+    assert_eq!(store.create_tree("t").await?, receipt(1, 0));
     assert_eq!(store.read_blob("t", "blob").await?, None);
     Ok(())
 }
 
 pub(super) async fn a_failing_delete_deletes_nothing(stores: &Stores) -> Result<()> {
     let store = stores.with(&["t"]).await?;
-    store.furnish("t").await?;
+    store.populate("t").await?;
     let before = store.snapshot().await?;
     let good =
         [DeleteEvents("t".into()), DeleteAgent("t/sub".into(), Any), DeleteBlob("blob".into())];
@@ -114,7 +114,7 @@ pub(super) async fn readers_never_see_part_of_a_commit(stores: &Stores) -> Resul
         Ok(())
     });
     let reading = async {
-        while whole_rounds(&reader).await? < ROUNDS {
+        while complete_rounds(&reader).await? < ROUNDS {
             let entries = reader.entries(EntryQuery::default()).await?.items;
             assert!(
                 entries.is_empty() || entries.get(1).is_some_and(|b| b.value == entries[0].value)
@@ -132,19 +132,19 @@ pub(super) async fn an_abandoned_commit_applies_whole_or_not_at_all(stores: &Sto
     for n in 2..8 {
         let commit = commit("t", round(n));
         let mut sending = Box::pin(store.send(commit.clone()));
-        // The first is dropped after a single poll, and the others ever later.
+        // Drop the first commit after a single poll, and each later one after a longer wait.
         if futures_util::FutureExt::now_or_never(&mut sending).is_none() && n > 2 {
             tokio::time::timeout(Duration::from_millis(n - 3), &mut sending).await.ok();
         }
         drop(sending);
-        whole_rounds(&store).await?;
+        complete_rounds(&store).await?;
         assert_eq!(store.send(commit).await?, receipt(n + 1, 3 * n));
     }
-    assert_eq!(whole_rounds(&store).await?, 7);
+    assert_eq!(complete_rounds(&store).await?, 7);
     Ok(())
 }
 
-/// Three events, with two agents and a blob that all hold `n`.
+/// Returns changes that append three events, and write `n` to two agents and a blob.
 fn round(n: u64) -> Changes {
     vec![
         append("t"),
@@ -156,8 +156,8 @@ fn round(n: u64) -> Changes {
     ]
 }
 
-/// Counts the rounds so far, and checks that each later read shows all of them, whole.
-async fn whole_rounds(store: &Handle) -> Result<u64> {
+/// Returns the number of rounds so far, and checks that each later read sees all of them in full.
+async fn complete_rounds(store: &Handle) -> Result<u64> {
     let events = store.journal("t").await?.len() as u64;
     assert_eq!(events % 3, 0, "only some of a commit's events were read");
     let rounds = events / 3;

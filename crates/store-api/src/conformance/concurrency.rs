@@ -1,4 +1,4 @@
-//! Racing callers, on one handle and on several, see one order of events.
+//! Concurrent callers see a single order of events, whether they share a handle or not.
 
 use super::{queues::drain, support::*};
 
@@ -9,7 +9,7 @@ pub(super) async fn concurrent_appends_lose_nothing(stores: &Stores) -> Result<(
         for n in 0..5 {
             let key = format!("{writer}.{n}");
             receipts.push((store.write("t", [append("t"), keyed("t", &key)]).await?, key));
-            // A neighbour's refusal must not fail the commits that share its sync.
+            // A rejected commit must not fail other commits that share its sync.
             refusal(store.write("t", [append("t"), append("nowhere")]).await);
         }
         Ok(receipts)
@@ -49,7 +49,7 @@ pub(super) async fn conditional_writers_never_overwrite_each_other(stores: &Stor
     store.write("t", [PutAgent(AgentRecord { body: json(0), ..root("t") }, Any)]).await?;
     let add = async |store: Handle, _| {
         for step in 0..9 {
-            while let Err(refusal) = verdict(add_one(&store, step % 3).await) {
+            while let Err(refusal) = outcome_of(add_one(&store, step % 3).await) {
                 use Conflict::{Behind, Changed};
                 assert!(matches!(refusal, Refusal::Conflict(Changed(_) | Behind { .. })));
             }
@@ -78,7 +78,7 @@ pub(super) async fn one_of_many_creators_wins(stores: &Stores) -> Result<()> {
     stores.with(&trees).await?;
     for (subject, create) in contests {
         let attempt = |store: Handle, n: usize| async move {
-            verdict(store.commit(create(trees[n])).await).err()
+            outcome_of(store.commit(create(trees[n])).await).err()
         };
         let losses: Vec<_> = race(stores, 6, attempt).await.into_iter().flatten().collect();
         assert_eq!(losses, vec![exists(subject); 5]);

@@ -1,14 +1,14 @@
-//! A delete takes what depends on its record, and nothing else.
+//! Deleting a record also deletes the records that depend on it, and nothing else.
 
 use super::support::*;
 
-async fn furnished(stores: &Stores) -> Result<Handle> {
+async fn populated(stores: &Stores) -> Result<Handle> {
     let store = stores.with(&["t"]).await?;
-    store.furnish("t").await?;
+    store.populate("t").await?;
     Ok(store)
 }
 
-/// The ids of all agents and of all runs.
+/// Returns the ids of all agents and of all runs.
 async fn ids(store: &Handle) -> Result<(Vec<String>, Vec<String>)> {
     let Snapshot { agents, runs, .. } = store.snapshot().await?;
     let agents = agents.iter().rev().map(|agent| agent.record.id.to_string());
@@ -18,7 +18,7 @@ async fn ids(store: &Handle) -> Result<(Vec<String>, Vec<String>)> {
 pub(super) async fn deleting_events_restarts_the_index_and_frees_the_keys(
     stores: &Stores,
 ) -> Result<()> {
-    let store = furnished(stores).await?;
+    let store = populated(stores).await?;
     store.write("t", [append("t")]).await?;
     let run = store.run(&"t".into()).await?;
     assert_eq!(store.write("t", [DeleteEvents("t".into())]).await?, receipt(4, 3));
@@ -31,8 +31,8 @@ pub(super) async fn deleting_events_restarts_the_index_and_frees_the_keys(
     Ok(())
 }
 
-pub(super) async fn deleting_a_run_takes_its_events(stores: &Stores) -> Result<()> {
-    let store = furnished(stores).await?;
+pub(super) async fn deleting_a_run_deletes_its_events(stores: &Stores) -> Result<()> {
+    let store = populated(stores).await?;
     store.write("t", [DeleteRun("t/sub".into(), Present)]).await?;
     let (agents, runs) = ids(&store).await?;
     assert_eq!((agents.len(), runs), (2, vec!["t".into()]));
@@ -44,10 +44,10 @@ pub(super) async fn deleting_a_run_takes_its_events(stores: &Stores) -> Result<(
     Ok(())
 }
 
-pub(super) async fn deleting_an_agent_takes_its_runs_and_spares_its_subagents(
+pub(super) async fn deleting_an_agent_deletes_its_runs_but_not_its_subagents(
     stores: &Stores,
 ) -> Result<()> {
-    let store = furnished(stores).await?;
+    let store = populated(stores).await?;
     let more = [
         PutRun(run("second", "t/sub"), Absent),
         PutRun(run("third", "t/sub"), Absent),
@@ -57,7 +57,7 @@ pub(super) async fn deleting_an_agent_takes_its_runs_and_spares_its_subagents(
         append("x"),
     ];
     store.write("t", more).await?;
-    // The run's precondition is judged before the agent's deletion takes it.
+    // The run's precondition is checked before the deletion of its agent removes the run.
     store
         .write("t", [DeleteAgent("t/sub".into(), Any), DeleteRun("third".into(), Present)])
         .await?;
@@ -72,7 +72,7 @@ pub(super) async fn deleting_an_agent_takes_its_runs_and_spares_its_subagents(
 }
 
 pub(super) async fn a_run_follows_its_new_agent(stores: &Stores) -> Result<()> {
-    let store = furnished(stores).await?;
+    let store = populated(stores).await?;
     store.write("t", [PutRun(run("t", "t/sub"), Any), PutRun(run("t/sub", "t"), Any)]).await?;
     store.write("t", [DeleteAgent("t/sub".into(), Any)]).await?;
     assert_eq!(ids(&store).await?, (vec!["t".into()], vec!["t/sub".into()]));
@@ -80,12 +80,12 @@ pub(super) async fn a_run_follows_its_new_agent(stores: &Stores) -> Result<()> {
     Ok(())
 }
 
-pub(super) async fn deleting_a_tree_takes_all_that_it_holds(stores: &Stores) -> Result<()> {
+pub(super) async fn deleting_a_tree_deletes_everything_in_it(stores: &Stores) -> Result<()> {
     let (store, other) = (stores.with(&["u"]).await?, stores.open().await);
-    store.furnish("u").await?;
+    store.populate("u").await?;
     let before = store.snapshot().await?;
-    store.plant("t").await?;
-    store.furnish("t").await?;
+    store.create_tree("t").await?;
+    store.populate("t").await?;
     let lease = other.own("t", Tenure::Process, LONG).await?;
 
     assert_eq!(store.send(commit("t", [DeleteTree]).after(Seq(2))).await?, Receipt::default());
@@ -103,14 +103,14 @@ pub(super) async fn deleting_a_tree_takes_all_that_it_holds(stores: &Stores) -> 
 }
 
 pub(super) async fn a_deleted_tree_starts_afresh(stores: &Stores) -> Result<()> {
-    let (store, other) = (furnished(stores).await?, stores.open().await);
+    let (store, other) = (populated(stores).await?, stores.open().await);
     let before = other.snapshot().await?;
     for tenure in [Tenure::Process, Tenure::Timed] {
         let lease = other.own("t", tenure, LONG).await?;
         other.write("t", [append("t"), put_blob("extra", "")]).await?;
         store.write("t", [DeleteTree]).await?;
-        assert_eq!(store.plant("t").await?, receipt(1, 0));
-        store.furnish("t").await?;
+        assert_eq!(store.create_tree("t").await?, receipt(1, 0));
+        store.populate("t").await?;
         assert_eq!(other.snapshot().await?, before);
         assert_eq!(refusal(other.send(commit("t", []).fenced(lease.fence)).await), lost("t"));
     }
@@ -118,9 +118,9 @@ pub(super) async fn a_deleted_tree_starts_afresh(stores: &Stores) -> Result<()> 
 }
 
 pub(super) async fn deletes_do_not_reach_other_trees(stores: &Stores) -> Result<()> {
-    let store = furnished(stores).await?;
+    let store = populated(stores).await?;
     let before = store.snapshot().await?;
-    store.plant("u").await?;
+    store.create_tree("u").await?;
     let deletes = [
         DeleteAgent("t/sub".into(), Any),
         DeleteRun("t".into(), Absent),

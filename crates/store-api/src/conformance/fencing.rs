@@ -1,4 +1,4 @@
-//! A tree has one owner at a time, and a former owner never commits.
+//! A tree has one owner at a time, and a former owner cannot commit.
 
 use std::time::Duration;
 
@@ -60,7 +60,7 @@ pub(super) async fn only_the_latest_fence_commits(stores: &Stores) -> Result<()>
 
 pub(super) async fn a_claim_may_be_sent_again(stores: &Stores) -> Result<()> {
     let store = stores.with(&["t"]).await?;
-    // Every value is a fence, whatever a signed column or a default would make of it.
+    // Every value is a valid fence, even one that overflows a signed column or equals a default.
     for (tenure, fence) in TENURES.into_iter().zip([Fence(0), Fence(u64::MAX)]) {
         let request = Claim { tenure, fence, ..claim("t", "owner") };
         let lease = granted(store.claim(request.clone()).await?);
@@ -72,24 +72,26 @@ pub(super) async fn a_claim_may_be_sent_again(stores: &Stores) -> Result<()> {
     Ok(())
 }
 
-pub(super) async fn an_ended_lease_leaves_its_successor_alone(stores: &Stores) -> Result<()> {
+pub(super) async fn an_ended_lease_does_not_affect_its_successor(stores: &Stores) -> Result<()> {
     let (store, other) = (stores.with(&["t"]).await?, stores.open().await);
-    for (tenure, heir) in TENURES.into_iter().flat_map(|it| [(it, &store), (it, &other)]) {
+    for (tenure, successor) in TENURES.into_iter().flat_map(|it| [(it, &store), (it, &other)]) {
         let old = store.own("t", tenure, LONG).await?;
         store.release(&old).await?;
         store.release(&old).await?;
-        let new = heir.own("t", tenure, LONG).await?;
+        let new = successor.own("t", tenure, LONG).await?;
         store.release(&old).await?;
         store.release(&Lease { tree: "missing".into(), ..new.clone() }).await?;
         assert_lost(&store, &old).await;
         held(store.claim(claim("t", "third")).await?);
-        commit_as(heir, &new).await?;
-        heir.release(&new).await?;
+        commit_as(successor, &new).await?;
+        successor.release(&new).await?;
     }
     Ok(())
 }
 
-pub(super) async fn a_timed_lease_works_until_it_is_taken(stores: &Stores) -> Result<()> {
+pub(super) async fn an_expired_lease_works_until_the_tree_is_claimed_again(
+    stores: &Stores,
+) -> Result<()> {
     let (store, other) = (stores.with(&["t"]).await?, stores.open().await);
     for ttl in [SHORT, Duration::ZERO] {
         let old = store.own("t", Tenure::Timed, ttl).await?;
@@ -146,7 +148,7 @@ pub(super) async fn a_dead_owner_is_replaced_without_force(stores: &Stores) -> R
     commit_as(&store, &bystander).await.map(drop)
 }
 
-pub(super) async fn a_lease_needs_renewal_only_if_it_says_so(stores: &Stores) -> Result<()> {
+pub(super) async fn a_lease_needs_renewal_only_if_it_has_a_ttl(stores: &Stores) -> Result<()> {
     let (store, other) = (stores.with(&["t", "clock"]).await?, stores.open().await);
     let lease = store.own("t", Tenure::Process, Duration::from_millis(1)).await?;
     store.own("clock", Tenure::Timed, SHORT).await?;
@@ -156,9 +158,9 @@ pub(super) async fn a_lease_needs_renewal_only_if_it_says_so(stores: &Stores) ->
     Ok(())
 }
 
-pub(super) async fn leases_are_not_history(stores: &Stores) -> Result<()> {
+pub(super) async fn leases_do_not_change_a_trees_history(stores: &Stores) -> Result<()> {
     let store = stores.with(&["t"]).await?;
-    store.furnish("t").await?;
+    store.populate("t").await?;
     let before = store.snapshot().await?;
     for tenure in TENURES {
         let lease = granted(store.claim(Claim { tenure, ..claim_next("project") }).await?);

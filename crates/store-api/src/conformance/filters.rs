@@ -1,10 +1,10 @@
-//! Every filter that is set must match, and a limit counts only what does.
+//! A record must match every filter that is set, and a limit counts only matching records.
 
 use futures_util::TryStreamExt;
 
 use super::support::*;
 
-/// Every query that some subset of `filters` makes.
+/// Returns one query for each subset of `filters`.
 fn combinations<Q: Clone + Default>(filters: &[fn(&mut Q)]) -> Vec<Q> {
     let mut queries = vec![Q::default()];
     for filter in filters {
@@ -15,7 +15,8 @@ fn combinations<Q: Clone + Default>(filters: &[fn(&mut Q)]) -> Vec<Q> {
     queries
 }
 
-/// The page of two that a query must give. It is short, so that filtering after the cut shows.
+/// Returns the expected page for a limit of two. The small limit exposes a backend that applies the
+/// limit before it filters.
 fn first_two<T: Clone>(all: &[T], matches: impl Fn(&T) -> bool) -> Page<T> {
     Page::take(all.iter().filter(|item| matches(item)).cloned(), Some(2))
 }
@@ -69,7 +70,7 @@ pub(super) async fn an_id_prefix_is_literal(stores: &Stores) -> Result<()> {
 pub(super) async fn run_filters_combine(stores: &Stores) -> Result<()> {
     let store = stores.with(&["t", "u"]).await?;
     for tree in ["t", "u"] {
-        store.furnish(tree).await?;
+        store.populate(tree).await?;
         let agents = [tree.to_owned(), format!("{tree}/sub")];
         let runs = (0..8_usize).map(|n| RunRecord {
             turn: n as i64 % 3,
@@ -126,7 +127,7 @@ pub(super) async fn tree_and_entry_filters_combine(stores: &Stores) -> Result<()
 
 pub(super) async fn event_ranges_stay_within_their_tree_and_run(stores: &Stores) -> Result<()> {
     let store = stores.with(&["t", "u"]).await?;
-    store.furnish("t").await?;
+    store.populate("t").await?;
     store.write("t", [append("t"), append("t/sub"), keyed("t", "last")]).await?;
     let key = |run: &str, key: &str| EventRange::Key(run.into(), key.into());
     for (tree, range, expected) in [

@@ -1,4 +1,4 @@
-//! What is at a limit fits, and what is past it is refused, so that every store holds the same.
+//! Every store accepts data that is exactly at a limit, and rejects data that exceeds it.
 
 use futures_util::TryStreamExt;
 
@@ -9,7 +9,7 @@ fn one_past(limit: usize) -> Refusal {
     Refusal::TooLarge { size: limit as u64 + 1, limit: limit as u64 }
 }
 
-/// Ids at the limit are among the [`odd_ids`].
+/// Ids that are exactly at the limit are covered by [`odd_ids`].
 pub(super) async fn ids_and_labels_past_the_limit_are_refused(stores: &Stores) -> Result<()> {
     let store = stores.with(&["t"]).await?;
     let before = store.snapshot().await?;
@@ -83,7 +83,7 @@ pub(super) async fn json_is_limited(stores: &Stores) -> Result<()> {
 
 pub(super) async fn blob_data_is_limited(stores: &Stores) -> Result<()> {
     let store = stores.with(&["t"]).await?;
-    // The marks show if parts are reordered, and leave most pages untouched and so free.
+    // Sparse marks reveal reordered chunks, and leave most memory pages untouched and unallocated.
     let mut bytes = vec![0; MAX_COMMIT_BLOB_BYTES];
     bytes.iter_mut().step_by(1 << 20).zip(0..=u8::MAX).for_each(|(byte, mark)| *byte = mark);
     let bytes = Bytes::from(bytes);

@@ -1,8 +1,8 @@
-//! The suite that proves that a backend keeps the contract of [`LocalAgentStore`].
+//! The test suite that checks a backend against the contract of [`LocalAgentStore`].
 //!
 //! Implement [`Fixture`] and call [`conformance!`](crate::conformance!) in a test module. Every
-//! case applies to every backend. The suite cannot cut the power, so that a commit is synced is
-//! for the backend's own tests to show.
+//! case applies to every backend. The suite cannot simulate a power failure, so a backend's own
+//! tests must show that its commits are synced to disk.
 //!
 //! | Variable | Effect on the comparison with the in-memory store |
 //! |---|---|
@@ -10,10 +10,10 @@
 //! | `ABIDE_CONFORMANCE_STEPS` | Sets the number of operations, 600 by default |
 
 mod atomicity;
-mod awkward;
 mod concurrency;
 mod deletes;
 mod fencing;
+mod fidelity;
 mod filters;
 mod limits;
 mod model;
@@ -27,14 +27,15 @@ mod watch;
 
 use std::time::Duration;
 
+// The hidden items in this file are public only because `conformance!` expands to uses of them.
 #[doc(hidden)]
 pub use self::support::Stores;
 use crate::{LocalAgentStore, Result};
 
-/// Long enough for any case on a busy machine, so that only one that hangs meets it.
+/// Long enough for any case on a busy machine, so that only a hung case times out.
 const CASE_TIMEOUT: Duration = Duration::from_secs(600);
 
-/// One store's data, empty at first, which a case may open many times.
+/// The data of one store under test. The data starts empty, and a case may open it many times.
 pub trait Fixture: Send + Sync + 'static {
     /// The backend under test.
     type Store: LocalAgentStore;
@@ -45,8 +46,9 @@ pub trait Fixture: Send + Sync + 'static {
 
 /// Defines a test for each case of the [suite](mod@crate::conformance).
 ///
-/// The argument gives a [`Fixture`](crate::conformance::Fixture). It is evaluated once for each
-/// case, on a multi-threaded Tokio runtime, and may use `.await`.
+/// The argument is an expression that returns a [`Fixture`](crate::conformance::Fixture). The
+/// expression is evaluated once for each case, on a multi-threaded Tokio runtime, and may use
+/// `.await`.
 ///
 /// ```
 /// use abide_store_api::{MemoryLocalAgentStore, conformance::Fixture};
@@ -75,7 +77,8 @@ macro_rules! conformance {
             })*
         })*
     };
-    // Cases are public only through this list, so one that is left off it is reported as unused.
+    // Cases are exported only through the list below, so the compiler reports an omitted case as
+    // unused.
     (@exports $($group:ident { $($case:ident)* })*) => {
         $(pub mod $group {
             $(pub async fn $case(stores: &$crate::conformance::Stores) -> $crate::Result<()> {
@@ -124,13 +127,13 @@ macro_rules! conformance {
                 a_tree_has_one_owner
                 only_the_latest_fence_commits
                 a_claim_may_be_sent_again
-                an_ended_lease_leaves_its_successor_alone
-                a_timed_lease_works_until_it_is_taken
+                an_ended_lease_does_not_affect_its_successor
+                an_expired_lease_works_until_the_tree_is_claimed_again
                 renewal_moves_the_expiry
                 a_timed_lease_outlives_its_handle
                 a_dead_owner_is_replaced_without_force
-                a_lease_needs_renewal_only_if_it_says_so
-                leases_are_not_history
+                a_lease_needs_renewal_only_if_it_has_a_ttl
+                leases_do_not_change_a_trees_history
             }
             queues {
                 trees_are_claimed_by_due_time_and_then_id
@@ -147,8 +150,8 @@ macro_rules! conformance {
             }
             paging {
                 every_listing_pages_in_order_through_ties_and_odd_ids
-                a_page_goes_on_after_a_deleted_record
-                a_cursor_past_the_end_gives_an_empty_page
+                paging_continues_after_a_deleted_record
+                a_cursor_past_the_end_returns_an_empty_page
                 a_page_of_events_is_capped_in_bytes
             }
             filters {
@@ -160,21 +163,21 @@ macro_rules! conformance {
             }
             deletes {
                 deleting_events_restarts_the_index_and_frees_the_keys
-                deleting_a_run_takes_its_events
-                deleting_an_agent_takes_its_runs_and_spares_its_subagents
+                deleting_a_run_deletes_its_events
+                deleting_an_agent_deletes_its_runs_but_not_its_subagents
                 a_run_follows_its_new_agent
-                deleting_a_tree_takes_all_that_it_holds
+                deleting_a_tree_deletes_everything_in_it
                 a_deleted_tree_starts_afresh
                 deletes_do_not_reach_other_trees
             }
             watch {
-                a_watch_that_already_holds_returns
+                a_watch_returns_if_its_condition_is_already_true
                 a_tree_watch_waits_for_a_commit_to_that_tree
                 a_tree_watch_sees_creation_and_deletion
                 a_queue_watch_waits_for_a_claimable_tree
                 a_queue_watch_sees_time_pass_and_owners_die
             }
-            awkward {
+            fidelity {
                 json_is_kept_byte_for_byte
                 any_text_serves_as_an_id_or_label
                 extreme_numbers_are_kept
@@ -223,7 +226,7 @@ pub fn run(
         let stores = Stores::new(fixture.await);
         match tokio::time::timeout(CASE_TIMEOUT, case(&stores)).await {
             Ok(Ok(())) => {}
-            Ok(Err(error)) => panic!("an operation that had to succeed failed: {error}"),
+            Ok(Err(error)) => panic!("a store operation failed unexpectedly: {error}"),
             Err(_) => panic!("the case did not end within {CASE_TIMEOUT:?}"),
         }
     });

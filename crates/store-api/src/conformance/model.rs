@@ -1,7 +1,7 @@
-//! Random operations give the same answers as they do on the in-memory store.
+//! Random operations return the same results as they do on the in-memory store.
 //!
-//! Names come from small sets, so that operations collide. Nothing depends on the time: leases are
-//! long, and due times are far in the past or the future.
+//! Names come from small sets, so that operations often collide. No result depends on timing:
+//! leases are long, and due times are far in the past or the future.
 
 use fastrand::Rng;
 
@@ -21,8 +21,8 @@ pub(super) async fn random_operations_match_the_in_memory_store(stores: &Stores)
     let mut script = Script { rng: Rng::with_seed(seed), leases: vec![], retriable: vec![] };
     for step in 1..=steps {
         let operation = script.operation(&model.snapshot().await?);
-        let expected = verdict(operation.perform(&model).await);
-        let answer = verdict(operation.perform(&handles[script.rng.usize(..2)]).await);
+        let expected = outcome_of(operation.perform(&model).await);
+        let answer = outcome_of(operation.perform(&handles[script.rng.usize(..2)]).await);
         assert_eq!(answer, expected, "step {step}: {operation:?}");
         script.remember(operation, expected);
 
@@ -80,10 +80,10 @@ impl Operation {
     }
 }
 
-/// Makes up operations, most of which suit the store's state.
+/// Generates random operations, most of which are valid in the store's current state.
 struct Script {
     rng: Rng,
-    /// The latest leases, ended or not.
+    /// The most recent leases, including any that have ended.
     leases: Vec<Lease>,
     /// The applied commits that every store must still recognise.
     retriable: Vec<Commit>,
@@ -215,7 +215,7 @@ impl Script {
         }
     }
 
-    /// Names an agent or a run: usually one that only `tree` uses.
+    /// Returns an agent or run id, usually one that only `tree` uses.
     fn id(&mut self, tree: &str) -> String {
         match self.rng.u8(..12) {
             0 => self.pick(&TREES).into(),

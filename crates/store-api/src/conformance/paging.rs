@@ -1,11 +1,11 @@
-//! Listings come in their stated order, and a cursor neither skips nor repeats.
+//! Listings are returned in their documented order, and paging neither skips nor repeats an item.
 
 use std::fmt::Debug;
 
 use super::support::*;
 use crate::limits::PAGE_PAYLOAD_BYTES;
 
-// Each of these reads one listing as the positions of its items.
+// Each of these functions reads one page of a listing and returns the sort keys of its items.
 
 async fn trees(store: &Handle, after: Option<TreeId>, limit: usize) -> Result<Page<TreeId>> {
     let query = TreeQuery { after, limit: Some(limit), id: None };
@@ -54,7 +54,7 @@ fn positions<T, P>(page: Page<T>, position: impl Fn(T) -> P) -> Page<P> {
     Page { items: page.items.into_iter().map(position).collect(), more: page.more }
 }
 
-/// Checks the page that follows each position, and limits around the listing's length.
+/// Checks the page after each position, and limits that are close to the listing's length.
 async fn assert_pages<P: Clone + Debug + PartialEq>(
     store: &Handle,
     read: impl AsyncFn(&Handle, Option<P>, usize) -> Result<Page<P>>,
@@ -108,7 +108,7 @@ pub(super) async fn every_listing_pages_in_order_through_ties_and_odd_ids(
     assert_pages(&store, run_events, &numbers).await
 }
 
-pub(super) async fn a_page_goes_on_after_a_deleted_record(stores: &Stores) -> Result<()> {
+pub(super) async fn paging_continues_after_a_deleted_record(stores: &Stores) -> Result<()> {
     let store = stores.with(&["a", "b", "c"]).await?;
     for id in ["a", "b", "c"] {
         let own_run = format!("a{id}");
@@ -132,9 +132,9 @@ pub(super) async fn a_page_goes_on_after_a_deleted_record(stores: &Stores) -> Re
     Ok(())
 }
 
-pub(super) async fn a_cursor_past_the_end_gives_an_empty_page(stores: &Stores) -> Result<()> {
+pub(super) async fn a_cursor_past_the_end_returns_an_empty_page(stores: &Stores) -> Result<()> {
     let store = stores.with(&["a"]).await?;
-    store.furnish("a").await?;
+    store.populate("a").await?;
     for far in [3, i64::MAX as u64, u64::MAX] {
         assert_eq!(tree_events(&store, Some(far), 9).await?, Page::default());
         assert_eq!(run_events(&store, Some(far), 9).await?, Page::default());
@@ -147,7 +147,7 @@ pub(super) async fn a_cursor_past_the_end_gives_an_empty_page(stores: &Stores) -
 pub(super) async fn a_page_of_events_is_capped_in_bytes(stores: &Stores) -> Result<()> {
     const HALF: usize = PAGE_PAYLOAD_BYTES / 2;
     let store = stores.with(&["a"]).await?;
-    // The fourth is measured in bytes, and has half as many characters.
+    // The fourth payload has half as many characters as bytes, and must be measured in bytes.
     let wide = json(format!("\"{}\"", "é".repeat(HALF)));
     let payloads = [json_of_size(HALF), json_of_size(HALF - 1), json(1), wide, json(2)];
     store.write("a", payloads.map(|payload| Append(NewEvent { payload, ..event("a") }))).await?;

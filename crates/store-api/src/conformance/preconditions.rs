@@ -1,4 +1,4 @@
-//! Each precondition refuses what it should, with the error that says why, and nothing else.
+//! Each precondition rejects exactly the commits that it should, with the right error.
 
 use super::support::*;
 
@@ -26,7 +26,7 @@ pub(super) async fn every_expectation_is_enforced_on_records(stores: &Stores) ->
     for (name, put, delete) in kinds {
         let stale = store.commit(put("x", Absent)).await?.revision;
         let version = store.commit(put("x", Version(stale))).await?.revision;
-        // The version is the record's own, and not the latest revision.
+        // A record's version is the revision that last wrote it, not the latest revision.
         let latest = store.commit(put("bystander", Any)).await?.revision;
         for write in [put, delete] {
             let refused = async |id, expect| refusal(store.commit(write(id, expect)).await);
@@ -82,7 +82,7 @@ pub(super) async fn after_must_be_the_last_sequence_number(stores: &Stores) -> R
 
 pub(super) async fn ids_are_unique_across_trees(stores: &Stores) -> Result<()> {
     let (store, other) = (stores.with(&["t", "u"]).await?, stores.open().await);
-    store.furnish("t").await?;
+    store.populate("t").await?;
     let (agent, run_taken) = (Subject::Agent("t/sub".into()), Subject::Run("t/sub".into()));
     for expect in [Any, Absent, Present, Version(Revision(2))] {
         let steal = [PutAgent(child("t/sub", "u"), expect)];
@@ -90,10 +90,10 @@ pub(super) async fn ids_are_unique_across_trees(stores: &Stores) -> Result<()> {
         let steal = [PutRun(run("t/sub", "u"), expect)];
         assert_eq!(refusal(other.write("u", steal).await), exists(run_taken.clone()));
     }
-    assert_eq!(refusal(other.plant("t/sub").await), exists(agent));
+    assert_eq!(refusal(other.create_tree("t/sub").await), exists(agent));
 
     store.write("t", [DeleteAgent("t/sub".into(), Any)]).await?;
-    other.plant("t/sub").await?;
+    other.create_tree("t/sub").await?;
     assert_eq!(store.run(&"t/sub".into()).await?.map(|run| run.tree), Some("t/sub".into()));
     Ok(())
 }
@@ -106,7 +106,7 @@ pub(super) async fn references_stay_within_the_tree(stores: &Stores) -> Result<(
         let no_run = Refusal::NotFound(Subject::Run(id.into()));
         assert_eq!(refusal(store.write("t", [append(id)]).await), no_run);
     }
-    // A parent is a label and not a reference, since subagents outlive their parents.
+    // A parent id is not a checked reference, because subagents can outlive their parents.
     store.write("t", [PutAgent(child("sub", "missing"), Absent)]).await.map(drop)
 }
 

@@ -1,8 +1,8 @@
-//! Workers get the trees of their project that are due, each to one worker.
+//! Workers claim the due trees of their project, and each tree goes to one worker.
 
 use super::support::*;
 
-/// Claims until the queue has nothing more to give.
+/// Claims trees until the queue has none left, and returns their ids in order.
 pub(super) async fn drain(store: &Handle, queue: &str) -> Result<Vec<String>> {
     let mut trees = Vec::new();
     loop {
@@ -54,7 +54,7 @@ pub(super) async fn a_tree_is_not_claimed_before_its_time(stores: &Stores) -> Re
     let due_at = Timestamp::now().plus(3 * SHORT);
     store.enqueue("t", "project", due_at).await?;
     store.claim_when_free(Claim { tenure: Tenure::Timed, ..claim_next("project") }).await?;
-    // The expiry tells when the claim was granted by the store's clock, which may not be ours.
+    // The store's clock may differ from ours, so derive the time of the claim from its expiry.
     let expires_at = store.head("t").await?.holder.and_then(|holder| holder.expires_at);
     assert!(expires_at >= Some(due_at.plus(LONG)), "due at {due_at:?}, expires at {expires_at:?}");
     Ok(())

@@ -1,4 +1,4 @@
-//! What is written is what is read.
+//! Reads return exactly the data that was written.
 
 use super::support::*;
 
@@ -19,10 +19,10 @@ pub(super) async fn a_new_store_is_empty(stores: &Stores) -> Result<()> {
 
 pub(super) async fn records_read_back_with_their_versions(stores: &Stores) -> Result<()> {
     let (store, other) = (stores.open().await, stores.open().await);
-    assert_eq!(store.plant("t").await?, receipt(1, 0));
-    assert_eq!(other.furnish("t").await?, receipt(2, 2));
+    assert_eq!(store.create_tree("t").await?, receipt(1, 0));
+    assert_eq!(other.populate("t").await?, receipt(2, 2));
     assert_eq!(store.write("t", []).await?, receipt(3, 2));
-    assert_eq!(store.plant("u").await?, receipt(1, 0), "each tree counts its own commits");
+    assert_eq!(store.create_tree("u").await?, receipt(1, 0), "each tree counts its own commits");
 
     let head = TreeRecord {
         id: "t".into(),
@@ -129,7 +129,7 @@ pub(super) async fn entries_are_versioned_together(stores: &Stores) -> Result<()
     let versions = store.snapshot().await?.entries.into_iter().map(|it| it.version.0);
     assert_eq!(versions.collect::<Vec<_>>(), [1, 2, 1]);
 
-    // A version is never used again, even once nothing is left that bears one.
+    // A version is never reused, even after every entry has been deleted.
     store.send(EntryCommit::new(all.map(|(space, key)| entry(space, key, None, Present)))).await?;
     let store = stores.reopen(store).await;
     assert_eq!(store.send(set("key", 2, Absent)).await?, receipt(4, 0));
@@ -141,8 +141,8 @@ pub(super) async fn entries_are_versioned_together(stores: &Stores) -> Result<()
 
 pub(super) async fn everything_survives_reopening(stores: &Stores) -> Result<()> {
     let store = stores.with(&["t", "u", "gone"]).await?;
-    store.furnish("t").await?;
-    store.furnish("u").await?;
+    store.populate("t").await?;
+    store.populate("u").await?;
     store.write("u", [DeleteAgent("u/sub".into(), Any), SetDue(None)]).await?;
     store.write("gone", [DeleteTree]).await?;
     store.send(set("key", 1, Any)).await?;

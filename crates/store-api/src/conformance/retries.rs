@@ -1,10 +1,10 @@
-//! A commit whose reply was lost can be sent again, and applies once.
+//! A commit whose reply was lost can be sent again, and is applied only once.
 
 use super::support::*;
 
-/// Sends one commit of each shape and then overwrites their effects, so that applying any of them
-/// again would show.
-async fn overtaken_commits(store: &Handle) -> Result<Vec<(Commit, Receipt)>> {
+/// Sends one commit of each kind and then overwrites their effects, so that a test can detect any
+/// of them being applied again.
+async fn overwritten_commits(store: &Handle) -> Result<Vec<(Commit, Receipt)>> {
     let mut sent = Vec::new();
     for commit in [
         commit("t", [PutAgent(root("t"), Absent), PutRun(run("t", "t"), Absent)]).into(),
@@ -25,7 +25,7 @@ async fn overtaken_commits(store: &Handle) -> Result<Vec<(Commit, Receipt)>> {
 async fn assert_recognised(store: &Handle, sent: &[(Commit, Receipt)]) -> Result<()> {
     let before = store.snapshot().await?;
     for (commit, receipt) in sent {
-        assert_eq!(verdict(store.commit(commit.clone()).await), Ok(*receipt), "{commit:?}");
+        assert_eq!(outcome_of(store.commit(commit.clone()).await), Ok(*receipt), "{commit:?}");
     }
     assert_eq!(store.snapshot().await?, before);
     Ok(())
@@ -33,14 +33,14 @@ async fn assert_recognised(store: &Handle, sent: &[(Commit, Receipt)]) -> Result
 
 pub(super) async fn a_retry_returns_its_receipt_after_other_commits(stores: &Stores) -> Result<()> {
     let (store, other) = (stores.open().await, stores.open().await);
-    let sent = overtaken_commits(&store).await?;
+    let sent = overwritten_commits(&store).await?;
     assert_recognised(&store, &sent).await?;
     assert_recognised(&other, &sent).await
 }
 
 pub(super) async fn a_retry_is_recognised_after_reopening(stores: &Stores) -> Result<()> {
     let store = stores.open().await;
-    let sent = overtaken_commits(&store).await?;
+    let sent = overwritten_commits(&store).await?;
     assert_recognised(&stores.reopen(store).await, &sent).await
 }
 
@@ -72,8 +72,9 @@ pub(super) async fn a_superseded_owner_append_never_applies_twice(stores: &Store
     store.send(first.clone()).await?;
     store.send(second.clone()).await?;
 
-    // A store need remember only the latest, and the other's own condition then refuses it.
-    let again = verdict(store.send(first).await);
+    // A store has to remember only the latest such commit. If it has forgotten the first, the
+    // commit's own `after` condition rejects it.
+    let again = outcome_of(store.send(first).await);
     assert!(again == Ok(receipt(2, 1)) || again == Err(behind(0, 2)), "{again:?}");
     assert_eq!(store.send(second).await?, receipt(3, 2));
     assert_eq!(store.journal("t").await?.len(), 2);
@@ -102,7 +103,7 @@ pub(super) async fn simultaneous_retries_apply_once(stores: &Stores) -> Result<(
     ] {
         let send = |store: Handle, _| {
             let commit = commit.clone();
-            async move { verdict(store.commit(commit).await) }
+            async move { outcome_of(store.commit(commit).await) }
         };
         assert_eq!(race(stores, 6, send).await, vec![Ok(expected); 6]);
     }

@@ -1,4 +1,4 @@
-//! The vocabulary that the cases are written in.
+//! Helpers that the cases share.
 
 use std::{fmt::Debug, ops::Deref, sync::Arc, time::Duration};
 
@@ -7,14 +7,14 @@ use futures_util::{FutureExt, TryStreamExt, future::BoxFuture};
 use super::Fixture;
 pub(super) use crate::{Change::*, Expect::*, *};
 
-/// A lease of this length outlasts any case.
+/// A lease duration that outlasts any case.
 pub(super) const LONG: Duration = Duration::from_secs(3_600);
 
-/// A lease of this length is there to run out.
+/// A lease duration for cases that wait for the lease to expire.
 pub(super) const SHORT: Duration = Duration::from_millis(100);
 
-/// How long something that must happen is waited for.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// How long a case waits for something that must happen.
+const WAIT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A [`Fixture`] with its type erased, so that the suite is compiled once for all backends.
 pub struct Stores(Box<dyn Fn() -> BoxFuture<'static, Handle> + Send + Sync>);
@@ -32,11 +32,11 @@ impl Stores {
         self.0().await
     }
 
-    /// Opens a handle and [plants](Handle::plant) `trees`.
+    /// Opens a handle and [creates](Handle::create_tree) `trees`.
     pub(super) async fn with(&self, trees: &[&str]) -> Result<Handle> {
         let store = self.open().await;
         for tree in trees {
-            store.plant(tree).await?;
+            store.create_tree(tree).await?;
         }
         Ok(store)
     }
@@ -48,7 +48,7 @@ impl Stores {
     }
 }
 
-/// An open store, with shorthands.
+/// An open store, with helper methods.
 #[derive(Clone)]
 pub(super) struct Handle(Arc<dyn LocalAgentStore>);
 
@@ -74,19 +74,20 @@ impl Handle {
     }
 
     /// Creates a tree with its root agent and one run, all three named `tree`.
-    pub(super) async fn plant(&self, tree: &str) -> Result<Receipt> {
+    pub(super) async fn create_tree(&self, tree: &str) -> Result<Receipt> {
         self.write(tree, [PutAgent(root(tree), Absent), PutRun(run(tree, tree), Absent)]).await
     }
 
-    /// Plants `tree` and puts it in `queue`.
+    /// Creates `tree` and puts it in `queue`.
     pub(super) async fn enqueue(&self, tree: &str, queue: &str, due_at: Timestamp) -> Result<()> {
-        self.plant(tree).await?;
+        self.create_tree(tree).await?;
         self.write(tree, [SetQueue(Some(queue.into())), SetDue(Some(due_at))]).await.map(drop)
     }
 
-    /// Gives a planted tree one of everything: a subagent with a run, both named `{tree}/sub`, an
-    /// event with the key `key` in each run, the blob `blob`, and a place in the queue `project`.
-    pub(super) async fn furnish(&self, tree: &str) -> Result<Receipt> {
+    /// Adds one of each kind of data to an existing tree: a subagent with a run, both named
+    /// `{tree}/sub`, an event with the key `key` in each run, the blob `blob`, and a place in the
+    /// queue `project`.
+    pub(super) async fn populate(&self, tree: &str) -> Result<Receipt> {
         let sub = format!("{tree}/sub");
         let changes = [
             PutAgent(child(&sub, tree), Absent),
@@ -127,7 +128,7 @@ impl Handle {
         self.all_events(tree.into(), EventRange::After(Seq::ZERO)).try_collect().await
     }
 
-    /// The sequence number and index of each of a tree's events.
+    /// Returns the sequence number and index of each of a tree's events.
     pub(super) async fn places(&self, tree: &str) -> Result<Vec<(u64, u64)>> {
         Ok(self.journal(tree).await?.iter().map(|event| (event.seq.0, event.index)).collect())
     }
@@ -156,7 +157,7 @@ impl Handle {
     }
 }
 
-/// All that can be read from a store, less the times at which leases run out.
+/// Everything that can be read from a store, except the expiry times of leases.
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Snapshot {
     pub trees: Vec<TreeRecord>,
@@ -187,7 +188,7 @@ pub(super) fn json(text: impl ToString) -> Json {
     Json::parse(text.to_string()).expect("the suite's JSON is well formed")
 }
 
-/// A JSON string that is `size_bytes` long with its quotes.
+/// Returns a JSON string that is `size_bytes` long, including its quotes.
 pub(super) fn json_of_size(size_bytes: usize) -> Json {
     json(format!("\"{}\"", "x".repeat(size_bytes - 2)))
 }
@@ -238,7 +239,7 @@ pub(super) fn entry(
     EntryChange { namespace: namespace.into(), key: key.into(), value, expect }
 }
 
-/// A commit that sets the entry `key` in the namespace `space`.
+/// Returns a commit that sets the entry `key` in the namespace `space`.
 pub(super) fn set(key: &str, value: impl ToString, expect: Expect) -> EntryCommit {
     EntryCommit::new([entry("space", key, Some(json(value)), expect)])
 }
@@ -267,7 +268,7 @@ pub(super) fn held(claimed: Claimed) -> Holder {
     }
 }
 
-/// The part of an error that the contract fixes.
+/// The part of an error that the contract specifies.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Refusal {
     NotFound(Subject),
@@ -277,9 +278,9 @@ pub(super) enum Refusal {
     Invalid,
 }
 
-/// Separates a store's refusal from its failure, which ends the case.
+/// Converts a rejection by the store to a [`Refusal`], and panics on any other error.
 #[track_caller]
-pub(super) fn verdict<T>(result: Result<T>) -> Result<T, Refusal> {
+pub(super) fn outcome_of<T>(result: Result<T>) -> Result<T, Refusal> {
     Err(match result {
         Ok(value) => return Ok(value),
         Err(StoreError::NotFound(subject)) => Refusal::NotFound(subject),
@@ -293,7 +294,7 @@ pub(super) fn verdict<T>(result: Result<T>) -> Result<T, Refusal> {
 
 #[track_caller]
 pub(super) fn refusal<T: Debug>(result: Result<T>) -> Refusal {
-    verdict(result).expect_err("the store had to refuse this")
+    outcome_of(result).expect_err("the store should have rejected this request")
 }
 
 pub(super) fn exists(subject: Subject) -> Refusal {
@@ -308,13 +309,13 @@ pub(super) fn lost(tree: &str) -> Refusal {
     Refusal::LeaseLost(tree.into())
 }
 
-/// Waits for `future`, which must end.
-pub(super) async fn soon<T>(what: &str, future: impl Future<Output = T>) -> T {
-    let outcome = tokio::time::timeout(PATIENCE, future).await;
-    outcome.unwrap_or_else(|_| panic!("waited {PATIENCE:?} for {what}"))
+/// Waits for `future`, and panics if it times out.
+pub(super) async fn with_timeout<T>(what: &str, future: impl Future<Output = T>) -> T {
+    let outcome = tokio::time::timeout(WAIT_TIMEOUT, future).await;
+    outcome.unwrap_or_else(|_| panic!("waited {WAIT_TIMEOUT:?} for {what}"))
 }
 
-/// Asks until `probe` has an answer.
+/// Calls `probe` repeatedly until it returns a value.
 pub(super) async fn eventually<T>(
     what: &str,
     probe: impl AsyncFn() -> Result<Option<T>>,
@@ -327,10 +328,10 @@ pub(super) async fn eventually<T>(
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     };
-    soon(what, asking).await
+    with_timeout(what, asking).await
 }
 
-/// Runs `count` tasks at once, spread over two handles, which outlive all of them.
+/// Runs `count` tasks concurrently, spread over two handles that outlive all the tasks.
 pub(super) async fn race<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
     stores: &Stores,
     count: usize,
@@ -341,7 +342,8 @@ pub(super) async fn race<T: Send + 'static, F: Future<Output = T> + Send + 'stat
     tasks.collect::<tokio::task::JoinSet<_>>().join_all().await
 }
 
-/// Ids that a file name, a collation, a pattern or a C string would merge, reorder or cut short.
+/// Returns ids that a file system, a collation, a pattern or a C string could merge, reorder or
+/// truncate.
 pub(super) fn odd_ids() -> Vec<String> {
     let short = [
         "",

@@ -1,10 +1,10 @@
-//! A watch ends when its condition holds, whoever brings that about, and not before.
+//! A watch ends when its condition becomes true, whichever handle causes that, and not before.
 
 use tokio::task::JoinHandle;
 
 use super::support::*;
 
-/// A watch that is under way.
+/// A watch that is running in a task.
 struct Watching(JoinHandle<Result<()>>);
 
 impl Watching {
@@ -15,14 +15,15 @@ impl Watching {
         watching
     }
 
-    /// Only time can show that nothing happens. A slow machine may hide a fault, but not make one.
+    /// Waiting is the only way to show that nothing happens. A slow machine may hide a bug here,
+    /// but cannot cause a false failure.
     async fn assert_pending(&mut self) {
         let outcome = tokio::time::timeout(SHORT, &mut self.0).await;
         assert!(outcome.is_err(), "the watch ended before its condition held: {outcome:?}");
     }
 
     async fn end(self) -> Result<()> {
-        soon("the watch to end", self.0).await.expect("the watch does not panic")
+        with_timeout("the watch to end", self.0).await.expect("the watch does not panic")
     }
 }
 
@@ -34,12 +35,14 @@ fn queue() -> Watch {
     Watch::Queue("project".into())
 }
 
-pub(super) async fn a_watch_that_already_holds_returns(stores: &Stores) -> Result<()> {
+pub(super) async fn a_watch_returns_if_its_condition_is_already_true(
+    stores: &Stores,
+) -> Result<()> {
     let store = stores.open().await;
     store.enqueue("t", "project", Timestamp(1)).await?;
     let missing = Watch::Tree("missing".into(), Revision(1));
     for watch in [tree_at(0), tree_at(1), tree_at(3), tree_at(u64::MAX), missing, queue()] {
-        soon(&format!("{watch:?}"), store.watch(watch)).await?;
+        with_timeout(&format!("{watch:?}"), store.watch(watch)).await?;
     }
     Ok(())
 }
@@ -65,7 +68,7 @@ pub(super) async fn a_tree_watch_waits_for_a_commit_to_that_tree(stores: &Stores
 pub(super) async fn a_tree_watch_sees_creation_and_deletion(stores: &Stores) -> Result<()> {
     let (store, other) = (stores.open().await, stores.open().await);
     let creation = Watching::start(&other, tree_at(0)).await;
-    store.plant("t").await?;
+    store.create_tree("t").await?;
     creation.end().await?;
     let deletion = Watching::start(&other, tree_at(1)).await;
     store.write("t", [DeleteTree]).await?;
@@ -78,7 +81,7 @@ pub(super) async fn a_queue_watch_waits_for_a_claimable_tree(stores: &Stores) ->
     store.enqueue("elsewhere", "other", Timestamp(1)).await?;
     store.enqueue("later", "project", Timestamp::now().plus(LONG)).await?;
     let lease = store.own("t", Tenure::Process, LONG).await?;
-    store.furnish("t").await?;
+    store.populate("t").await?;
     watching.assert_pending().await;
     store.release(&lease).await?;
     watching.end().await?;
@@ -92,18 +95,20 @@ pub(super) async fn a_queue_watch_waits_for_a_claimable_tree(stores: &Stores) ->
 pub(super) async fn a_queue_watch_sees_time_pass_and_owners_die(stores: &Stores) -> Result<()> {
     let (store, doomed) = (stores.open().await, stores.open().await);
     store.enqueue("t", "project", Timestamp::now().plus(3 * SHORT)).await?;
-    soon("the tree to fall due", store.watch(queue())).await?;
+    with_timeout("the tree to fall due", store.watch(queue())).await?;
 
     let brief = |tenure| Claim { tenure, ttl: 3 * SHORT, ..claim_next("project") };
     granted(store.claim(brief(Tenure::Timed)).await?);
-    soon("the lease to run out", store.watch(queue())).await?;
+    with_timeout("the lease to run out", store.watch(queue())).await?;
 
     granted(doomed.claim(brief(Tenure::Process)).await?);
     let death = async {
         tokio::time::sleep(SHORT).await;
         drop(doomed);
     };
-    soon("the owner's death", futures_util::future::join(store.watch(queue()), death)).await.0?;
+    with_timeout("the owner's death", futures_util::future::join(store.watch(queue()), death))
+        .await
+        .0?;
     granted(store.claim(claim_next("project")).await?);
     Ok(())
 }

@@ -1,48 +1,52 @@
-//! Whether a tree at the destination can be brought up to date without losing anything.
+//! Decides whether a tree at the destination can be updated without losing data.
 
 use futures_util::{Stream, TryStreamExt};
 
-use super::{Difference, Seen};
+use super::{Difference, TreeSnapshot};
 use crate::{AgentQuery, Event, EventRange, Result, RunQuery, Seq, StoreExt, Subject};
 
-/// How the destination stands to the source.
-pub(super) enum Standing {
+/// The state of the destination's tree relative to the source's.
+pub(super) enum CopyComparison {
     Same,
-    /// It is an earlier state, or part of a copy that can go on.
+    /// The destination is an earlier state of the source, or a partial copy that can be resumed.
     Behind,
-    /// It is part of a copy, and the source has since dropped some of that part.
+    /// The destination is a partial copy that contains data that the source has since dropped.
     Outdated,
-    Apart(Difference),
+    /// The destination contains something that a copy would overwrite.
+    Diverged(Difference),
 }
 
-pub(super) async fn compare(source: &Seen<'_>, found: &Seen<'_>) -> Result<Standing> {
-    let mut comparison = Comparison { source, found, newer_agent: false, shared_records: 0 };
-    let difference = match comparison.events().await? {
-        None => comparison.records().await?,
+pub(super) async fn compare(
+    source: &TreeSnapshot<'_>,
+    found: &TreeSnapshot<'_>,
+) -> Result<CopyComparison> {
+    let mut comparer = Comparer { source, found, newer_agent: false, shared_records: 0 };
+    let difference = match comparer.events().await? {
+        None => comparer.records().await?,
         difference => difference,
     };
     Ok(match difference {
-        None if comparison.source_is_later() || comparison.source_has_more().await? => {
-            Standing::Behind
+        None if comparer.source_is_later() || comparer.source_has_more().await? => {
+            CopyComparison::Behind
         }
-        None => Standing::Same,
-        // Even part of a copy is kept if its history is not this source's.
-        Some(it @ (Difference::Event(_) | Difference::Ahead(_))) => Standing::Apart(it),
-        Some(_) if found.is_partial() => Standing::Outdated,
-        Some(difference) => Standing::Apart(difference),
+        None => CopyComparison::Same,
+        // Even a partial copy is preserved if its history differs from this source's.
+        Some(it @ (Difference::Event(_) | Difference::Ahead(_))) => CopyComparison::Diverged(it),
+        Some(_) if found.is_partial() => CopyComparison::Outdated,
+        Some(difference) => CopyComparison::Diverged(difference),
     })
 }
 
-/// Each step walks what the destination has, and looks for it in the source.
-struct Comparison<'a> {
-    source: &'a Seen<'a>,
-    found: &'a Seen<'a>,
+/// Compares two trees by looking up each of the destination's records in the source.
+struct Comparer<'a> {
+    source: &'a TreeSnapshot<'a>,
+    found: &'a TreeSnapshot<'a>,
     newer_agent: bool,
-    /// The agents, runs and blobs that both have.
+    /// The number of agents, runs and blobs that both sides have.
     shared_records: usize,
 }
 
-impl Comparison<'_> {
+impl Comparer<'_> {
     fn source_has_later_events(&self) -> bool {
         self.found.is_partial() || self.source.head.last_seq > self.found.head.last_seq
     }
@@ -62,7 +66,7 @@ impl Comparison<'_> {
         {
             let pair = [&mut our, &mut their].map(|it| it.take_if(|event| event.seq == seq));
             match pair {
-                // An index follows from the events before it, which have been compared.
+                // Ignore the index, which is determined by the earlier events that were compared.
                 [Some(a), Some(b)] if a != (Event { index: a.index, ..b.clone() }) => {
                     return Ok(Some(Difference::Event(seq)));
                 }
@@ -147,7 +151,7 @@ impl Comparison<'_> {
         async fn count<T>(items: impl Stream<Item = Result<T>>) -> Result<usize> {
             items.try_fold(0, |count, _| std::future::ready(Ok(count + 1))).await
         }
-        let Seen { store, head, .. } = self.source;
+        let TreeSnapshot { store, head, .. } = self.source;
         let records = count(store.all_agents(self.source.agents())).await?
             + count(store.all_runs(self.source.runs())).await?
             + count(store.all_blobs(head.id.clone())).await?;
@@ -155,7 +159,7 @@ impl Comparison<'_> {
     }
 }
 
-impl Seen<'_> {
+impl TreeSnapshot<'_> {
     pub(super) fn agents(&self) -> AgentQuery {
         AgentQuery { tree: Some(self.head.id.clone()), ..AgentQuery::default() }
     }

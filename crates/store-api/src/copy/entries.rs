@@ -5,26 +5,31 @@ use crate::{
     Entry, EntryChange, EntryCommit, EntryQuery, Expect, LocalAgentStore, Result, StoreExt, Subject,
 };
 
-/// Pages of entries are not capped in bytes, so they are kept short.
+/// Pages of entries have no size limit in bytes, so a small page bounds the memory used.
 const PAGE_ENTRIES: usize = 64;
 
-/// What [`copy_entries`] did.
+/// The result of [`copy_entries`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[must_use]
 #[non_exhaustive]
 pub struct CopiedEntries {
-    /// How many the destination lacked, and now has.
+    /// The number of entries that were added to the destination.
     pub created: u64,
-    /// How many it already had.
+    /// The number of entries that the destination already had with the same value.
     pub unchanged: u64,
-    /// Those that it has with another value, which it keeps.
+    /// The entries that the destination has with a different value. These were not overwritten.
     pub differing: Vec<Subject>,
 }
 
-/// Gives `to` every entry of `from` that it lacks.
+/// Copies every entry of `from` that `to` does not have.
 ///
-/// It is safe to stop and to repeat. Each entry is copied as it stood when it was read. If another
-/// writer creates one meanwhile, the copy stops with a [`Conflict`](crate::StoreError::Conflict).
+/// The copy can safely be interrupted and repeated. Each entry is copied with the value that it had
+/// when it was read.
+///
+/// # Errors
+///
+/// Returns [`Conflict`](crate::StoreError::Conflict) if another writer creates one of the entries
+/// in `to` during the copy. Errors from either store are returned unchanged.
 pub async fn copy_entries(
     from: &dyn LocalAgentStore,
     to: &dyn LocalAgentStore,

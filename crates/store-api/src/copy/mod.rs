@@ -1,4 +1,4 @@
-//! Copies trees and entries from one store to another, losing nothing and overwriting nothing.
+//! Copies trees and entries from one store to another, without losing or overwriting data.
 
 mod compare;
 mod entries;
@@ -7,50 +7,50 @@ mod writer;
 
 use std::fmt;
 
-use self::compare::Standing;
+use self::compare::CopyComparison;
 pub use self::entries::{CopiedEntries, copy_entries};
 use crate::{
     AgentRecord, Holder, LocalAgentStore, Result, Seq, StoreError, StoreExt, Stored, Subject,
     TreeId, TreeRecord,
 };
 
-/// The status of the root agent of a tree whose copy is not finished. Such a tree is in no queue,
-/// and must not be run.
+/// The status of a tree's root agent while the tree is only partly copied. Such a tree is in no
+/// queue, and must not be run.
 pub const COPYING: &str = "copying";
 
-/// How many times a copy begins again because a tree changed under it.
+/// How many times a copy is attempted when the tree keeps changing concurrently.
 const ATTEMPTS: usize = 5;
 
-/// A commit is closed at this many changes, or before it would pass this many bytes.
+/// A batch is committed when it has this many changes, or before it would exceed `BATCH_BYTES`.
 const BATCH_CHANGES: usize = 1_000;
 const BATCH_BYTES: usize = 4 << 20;
 
-/// How [`copy_tree`] ended.
+/// The result of [`copy_tree`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 #[non_exhaustive]
 pub enum Copied {
-    /// The destination did not have the tree, and now does.
+    /// The destination did not have the tree, so the tree was created.
     Created,
-    /// The destination had an earlier state of the tree, or part of a copy, and is now up to date.
+    /// The destination had an earlier state of the tree, or a partial copy, and was updated.
     Updated,
     /// The destination already had the same tree.
     Unchanged,
-    /// The destination holds something that the copy would overwrite.
+    /// The destination contains something that the copy would overwrite.
     Differs(Difference),
-    /// The tree kept changing, or the destination's has an owner. Try again later.
+    /// The tree kept changing, or it has an owner at the destination. Try again later.
     #[non_exhaustive]
     InUse {
-        /// Where it is in use.
+        /// The store in which the tree is in use.
         side: Side,
-        /// Its owner there, if it has one.
+        /// The tree's owner in that store, if it has one.
         holder: Option<Holder>,
     },
 }
 
 /// One end of a copy.
 ///
-/// Closed on purpose: a copy has two ends.
+/// This type is exhaustive on purpose, because a copy has exactly two ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
     /// The store that is read.
@@ -59,19 +59,20 @@ pub enum Side {
     Destination,
 }
 
-/// The first place found where the destination is not an earlier state of the source.
+/// The first difference found that shows that the destination is not an earlier state of the
+/// source.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Difference {
-    /// Both have used this sequence number, for different events.
+    /// The two sides have different events with this sequence number.
     Event(Seq),
-    /// Both have used this sequence number, and one has since deleted the event.
+    /// Both sides have used this sequence number, but one side has since deleted the event.
     DeletedEvent(Seq),
-    /// The destination goes on after this sequence number, which is the source's last.
+    /// The destination continues past this sequence number, which is the source's last.
     Ahead(Seq),
     /// Only the destination has this record.
     Extra(Subject),
-    /// The destination has this record with other content, or in another tree.
+    /// The destination has this record with different content, or in another tree.
     Record(Subject),
     /// The trees differ in their queue or their due time.
     Schedule,
@@ -80,58 +81,86 @@ pub enum Difference {
 impl fmt::Display for Difference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Event(seq) => write!(f, "the histories part at event {seq}"),
+            Self::Event(seq) => write!(f, "the histories diverge at event {seq}"),
             Self::DeletedEvent(seq) => write!(f, "only one side still has event {seq}"),
-            Self::Ahead(seq) => write!(f, "the destination goes on after event {seq}"),
+            Self::Ahead(seq) => write!(f, "the destination continues past event {seq}"),
             Self::Extra(subject) => write!(f, "only the destination has {subject}"),
-            Self::Record(subject) => write!(f, "the destination has another {subject}"),
-            Self::Schedule => f.write_str("the destination has another queue or due time"),
+            Self::Record(subject) => write!(f, "the destination has a different {subject}"),
+            Self::Schedule => f.write_str("the destination has a different queue or due time"),
         }
     }
 }
 
-/// What a copy has written so far.
+/// Running totals of the data that a copy has written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Progress {
-    /// Events.
+    /// The number of events.
     pub events: u64,
-    /// Blobs.
+    /// The number of blobs.
     pub blobs: u64,
-    /// How many of the blobs only [point](crate::is_blob_pointer) to another store's.
+    /// How many of the blobs are only [pointers](crate::is_blob_pointer) to bytes in another store.
     pub pointers: u64,
-    /// The size of all bodies, payloads and blobs.
+    /// The total size of all bodies, payloads and blobs.
     pub bytes: u64,
 }
 
-/// Makes `to` hold `tree` as `from` had it at one moment, and calls `on_progress` after each commit.
+/// Copies a consistent snapshot of `tree` from `from` to `to`, calling `on_progress` after each
+/// batch.
 ///
-/// All is kept but revisions and leases, which belong to a store. The source is only read, and
-/// memory holds a few pages or one blob at a time. A small copy is one commit. A larger one keeps
-/// the root's status at [`COPYING`] until its last commit, so it may be stopped at any point and
-/// finished by calling this again.
+/// Everything is copied except revisions and leases, which are local to a store. The source is
+/// never written. Only a few pages or one blob are in memory at a time. A small tree is copied in
+/// one commit. For a larger tree, the root's status is [`COPYING`] until the last commit, so the
+/// copy can be interrupted at any point and finished by calling this function again.
 ///
-/// A tree that is already there is brought up to date only if it is an earlier state of the
-/// source: its events are the first of the source's, and the source has all its records. Blobs must
-/// be equal and no agent newer. Other records have no history to go by, so they may differ only if
-/// the source has later events or a newer agent.
+/// If the destination already has the tree, it is updated only if it is an earlier state of the
+/// source. Otherwise the result is [`Copied::Differs`]. An earlier state meets these conditions:
+///
+/// - The destination's events are a prefix of the source's events.
+/// - The source has every record that the destination has.
+/// - Blobs on both sides are equal, and no agent is newer at the destination.
+/// - Other records, which have no history to compare, differ only if the source has later events or
+///   a newer agent.
+///
+/// # Errors
+///
+/// Returns [`NotFound`](StoreError::NotFound) if the source does not have the tree, and
+/// [`Invalid`](StoreError::Invalid) if the source's tree is itself an unfinished copy. Also fails
+/// if either store fails.
+///
+/// # Examples
+///
+/// ```
+/// use abide_store_api::copy::{Copied, copy_tree};
+/// use abide_store_api::{LocalAgentStore, Result, TreeId};
+///
+/// async fn back_up(from: &dyn LocalAgentStore, to: &dyn LocalAgentStore) -> Result<()> {
+///     let tree = TreeId::from("reviewer");
+///     match copy_tree(from, to, &tree, |so_far| println!("{} bytes", so_far.bytes)).await? {
+///         Copied::Created | Copied::Updated | Copied::Unchanged => println!("up to date"),
+///         Copied::Differs(difference) => println!("not copied: {difference}"),
+///         _ => println!("the tree is in use: try again later"),
+///     }
+///     Ok(())
+/// }
+/// ```
 pub async fn copy_tree(
     from: &dyn LocalAgentStore,
     to: &dyn LocalAgentStore,
     tree: &TreeId,
     mut on_progress: impl FnMut(Progress) + Send,
 ) -> Result<Copied> {
-    let mut meter = writer::Meter { total: Progress::default(), report: &mut on_progress };
+    let mut meter = writer::ProgressMeter { total: Progress::default(), report: &mut on_progress };
     let mut busy = Side::Source;
     let existed = to.tree(tree).await?.is_some();
     for _ in 0..ATTEMPTS {
         match attempt(from, to, tree, &mut meter).await {
-            // An earlier attempt may have begun the tree that this one finished.
+            // An earlier attempt may have created the tree that this attempt finished.
             Ok(Copied::Updated) if !existed => return Ok(Copied::Created),
             Ok(copied) => return Ok(copied),
-            Err(Stop::Differs(difference)) => return Ok(Copied::Differs(difference)),
-            Err(Stop::Failed(error)) => return Err(error),
-            Err(Stop::Moved(side)) => busy = side,
+            Err(AttemptError::Differs(difference)) => return Ok(Copied::Differs(difference)),
+            Err(AttemptError::Failed(error)) => return Err(error),
+            Err(AttemptError::Changed(side)) => busy = side,
         }
     }
     let store = if busy == Side::Source { from } else { to };
@@ -142,27 +171,27 @@ async fn attempt(
     from: &dyn LocalAgentStore,
     to: &dyn LocalAgentStore,
     tree: &TreeId,
-    meter: &mut writer::Meter<'_>,
-) -> Result<Copied, Stop> {
+    meter: &mut writer::ProgressMeter<'_>,
+) -> Result<Copied, AttemptError> {
     let subject = Subject::Tree(tree.clone());
-    let Some(source) = Seen::read(from, tree, Side::Source).await? else {
+    let Some(source) = TreeSnapshot::read(from, tree, Side::Source).await? else {
         return Err(StoreError::NotFound(subject).into());
     };
     if source.is_partial() {
         let problem = format!("{subject} is itself an unfinished copy: finish or remove it");
         return Err(StoreError::Invalid(problem).into());
     }
-    let Some(found) = Seen::read(to, tree, Side::Destination).await? else {
+    let Some(found) = TreeSnapshot::read(to, tree, Side::Destination).await? else {
         return transfer::transfer(&source, to, None, meter).await.map(|()| Copied::Created);
     };
-    let standing = compare::compare(&source, &found).await?;
+    let comparison = compare::compare(&source, &found).await?;
     source.confirm().await?;
     found.confirm().await?;
-    match standing {
-        Standing::Same => return Ok(Copied::Unchanged),
-        Standing::Apart(difference) => return Err(Stop::Differs(difference)),
-        Standing::Behind => transfer::transfer(&source, to, Some(&found), meter).await?,
-        Standing::Outdated => {
+    match comparison {
+        CopyComparison::Same => return Ok(Copied::Unchanged),
+        CopyComparison::Diverged(difference) => return Err(AttemptError::Differs(difference)),
+        CopyComparison::Behind => transfer::transfer(&source, to, Some(&found), meter).await?,
+        CopyComparison::Outdated => {
             writer::discard(&found).await?;
             transfer::transfer(&source, to, None, meter).await?;
         }
@@ -170,37 +199,37 @@ async fn attempt(
     Ok(Copied::Updated)
 }
 
-/// Why an attempt did not finish.
-enum Stop {
-    /// The tree changed or was claimed on this side, so what was read may not hold together.
-    Moved(Side),
+/// The reason that an attempt did not finish.
+enum AttemptError {
+    /// The tree was changed or claimed on this side, so the data already read may be inconsistent.
+    Changed(Side),
     Differs(Difference),
     Failed(StoreError),
 }
 
-impl From<StoreError> for Stop {
+impl From<StoreError> for AttemptError {
     fn from(error: StoreError) -> Self {
         Self::Failed(error)
     }
 }
 
-/// A tree as it stood when an attempt began. Later reads are of that state if it is then
-/// [confirmed](Self::confirm).
-struct Seen<'a> {
+/// A tree's state when an attempt began. Later reads are consistent with this state if
+/// [`confirm`](Self::confirm) succeeds after them.
+struct TreeSnapshot<'a> {
     store: &'a dyn LocalAgentStore,
     side: Side,
     head: TreeRecord,
     root: Stored<AgentRecord>,
 }
 
-impl<'a> Seen<'a> {
+impl<'a> TreeSnapshot<'a> {
     async fn read(
         store: &'a dyn LocalAgentStore,
         tree: &TreeId,
         side: Side,
-    ) -> Result<Option<Self>, Stop> {
+    ) -> Result<Option<Self>, AttemptError> {
         let Some(head) = store.tree(tree).await? else { return Ok(None) };
-        let root = store.agent(&tree.root()).await?.ok_or(Stop::Moved(side))?;
+        let root = store.agent(&tree.root()).await?.ok_or(AttemptError::Changed(side))?;
         Ok(Some(Self { store, side, head, root }))
     }
 
@@ -208,9 +237,9 @@ impl<'a> Seen<'a> {
         self.root.record.status == COPYING
     }
 
-    async fn confirm(&self) -> Result<(), Stop> {
+    async fn confirm(&self) -> Result<(), AttemptError> {
         let now = self.store.tree(&self.head.id).await?.map(|it| (it.revision, it.last_seq));
-        let unmoved = now == Some((self.head.revision, self.head.last_seq));
-        unmoved.then_some(()).ok_or(Stop::Moved(self.side))
+        let unchanged = now == Some((self.head.revision, self.head.last_seq));
+        unchanged.then_some(()).ok_or(AttemptError::Changed(self.side))
     }
 }

@@ -1,24 +1,25 @@
-//! Walks the source and hands the writer what the destination lacks, each record after those that
-//! it refers to.
+//! Reads the source and passes the writer everything that the destination lacks. Each record is
+//! passed after the records that it refers to.
 
 use futures_util::TryStreamExt;
 
 use super::{
-    Difference, Seen, Side, Stop,
-    writer::{Meter, Writer},
+    AttemptError, Difference, Side, TreeSnapshot,
+    writer::{ProgressMeter, Writer},
 };
 use crate::{Change, EventRange, Expect, LocalAgentStore, Seq, StoreExt, Stored, Subject};
 
-/// `found` is the destination's tree, if it has one, and must be behind the source.
+/// Copies `source` to `to`. `found` is the destination's existing tree, if there is one, and must
+/// be an earlier state of the source.
 pub(super) async fn transfer(
-    source: &Seen<'_>,
+    source: &TreeSnapshot<'_>,
     to: &dyn LocalAgentStore,
-    found: Option<&Seen<'_>>,
-    meter: &mut Meter<'_>,
-) -> Result<(), Stop> {
+    found: Option<&TreeSnapshot<'_>>,
+    meter: &mut ProgressMeter<'_>,
+) -> Result<(), AttemptError> {
     let (from, tree) = (source.store, &source.head.id);
     if found.is_none() {
-        // Refuses a root whose id the destination uses for a subagent.
+        // Fail early if the destination uses the root's id for a subagent.
         needed(&source.root, to.agent(&tree.root()).await?, Subject::Agent(tree.root()))?;
     }
     let mut writer = Writer::open(source, to, found, meter).await?;
@@ -41,14 +42,15 @@ pub(super) async fn transfer(
         }
     }
 
-    // Both listings are in order, and the destination's is part of the source's.
+    // Both listings are sorted, and the destination's blobs are a subset of the source's.
     let (mut blobs, mut present) = (from.all_blobs(tree.clone()), to.all_blobs(tree.clone()));
     let mut next_present = present.try_next().await?;
     while let Some(blob) = blobs.try_next().await? {
         if next_present.as_ref() == Some(&blob) {
             next_present = present.try_next().await?;
         } else {
-            let bytes = from.blob(tree, &blob.id).await?.ok_or(Stop::Moved(Side::Source))?;
+            let bytes =
+                from.blob(tree, &blob.id).await?.ok_or(AttemptError::Changed(Side::Source))?;
             writer.push(Change::PutBlob(blob.id, bytes, Expect::Absent)).await?;
         }
     }
@@ -62,15 +64,18 @@ pub(super) async fn transfer(
     writer.finish().await
 }
 
-/// The precondition for putting `ours` where `theirs` is, or `None` if it is there already.
+/// Returns the precondition for replacing `theirs` with `ours`, or `None` if they are already
+/// equal.
 fn needed<T: PartialEq>(
     ours: &Stored<T>,
     theirs: Option<Stored<T>>,
     subject: Subject,
-) -> Result<Option<Expect>, Stop> {
+) -> Result<Option<Expect>, AttemptError> {
     match theirs {
         None => Ok(Some(Expect::Absent)),
-        Some(theirs) if theirs.tree != ours.tree => Err(Stop::Differs(Difference::Record(subject))),
+        Some(theirs) if theirs.tree != ours.tree => {
+            Err(AttemptError::Differs(Difference::Record(subject)))
+        }
         Some(theirs) => {
             Ok((theirs.record != ours.record).then_some(Expect::Version(theirs.version)))
         }

@@ -1,31 +1,31 @@
-//! Gathers a copy's changes into commits.
+//! Batches a copy's changes into commits.
 //!
-//! Both trees are confirmed before each commit, so all that is written was in the source at one
-//! moment, and nothing is written over another writer's work.
+//! Before each commit, the writer checks that neither tree has changed. This ensures that the copy
+//! is a consistent snapshot of the source, and that it never overwrites another writer's work.
 
-use super::{BATCH_BYTES, BATCH_CHANGES, COPYING, Progress, Seen, Side, Stop};
+use super::{AttemptError, BATCH_BYTES, BATCH_CHANGES, COPYING, Progress, Side, TreeSnapshot};
 use crate::{
     AgentRecord, Change, Claim, Claimed, Expect, Lease, LocalAgentStore, Receipt, Seq, StoreError,
     StoreExt, TreeCommit, TreeId, is_blob_pointer, limits::MAX_SKIP,
 };
 
-const MOVED: Stop = Stop::Moved(Side::Destination);
+const DESTINATION_CHANGED: AttemptError = AttemptError::Changed(Side::Destination);
 
-/// Adds up what has been written, across attempts.
-pub(super) struct Meter<'a> {
+/// Accumulates and reports progress across attempts.
+pub(super) struct ProgressMeter<'a> {
     pub total: Progress,
     pub report: &'a mut (dyn FnMut(Progress) + Send),
 }
 
 pub(super) struct Writer<'a, 'm> {
-    source: &'a Seen<'a>,
+    source: &'a TreeSnapshot<'a>,
     to: &'a dyn LocalAgentStore,
-    meter: &'a mut Meter<'m>,
-    /// Taken once the destination's tree exists.
+    meter: &'a mut ProgressMeter<'m>,
+    /// The lease on the destination's tree, acquired once that tree exists.
     lease: Option<Lease>,
-    /// Where the destination's tree should be.
+    /// The expected revision and last sequence number of the destination's tree.
     at: Receipt,
-    /// What the destination's root should be.
+    /// The precondition for the next write to the destination's root agent.
     root: Expect,
     is_marked: bool,
     batch: TreeCommit,
@@ -34,11 +34,11 @@ pub(super) struct Writer<'a, 'm> {
 
 impl<'a, 'm> Writer<'a, 'm> {
     pub(super) async fn open(
-        source: &'a Seen<'a>,
+        source: &'a TreeSnapshot<'a>,
         to: &'a dyn LocalAgentStore,
-        found: Option<&Seen<'_>>,
-        meter: &'a mut Meter<'m>,
-    ) -> Result<Self, Stop> {
+        found: Option<&TreeSnapshot<'_>>,
+        meter: &'a mut ProgressMeter<'m>,
+    ) -> Result<Self, AttemptError> {
         let mut writer = Self {
             source,
             to,
@@ -59,7 +59,7 @@ impl<'a, 'm> Writer<'a, 'm> {
         Ok(writer)
     }
 
-    pub(super) async fn push(&mut self, change: Change) -> Result<(), Stop> {
+    pub(super) async fn push(&mut self, change: Change) -> Result<(), AttemptError> {
         let size_bytes = match &change {
             Change::PutAgent(agent, _) => agent.body.as_str().len(),
             Change::PutRun(run, _) => run.body.as_str().len(),
@@ -77,15 +77,15 @@ impl<'a, 'm> Writer<'a, 'm> {
         Ok(())
     }
 
-    /// Passes over the sequence numbers up to `last_seq` that no event has taken.
-    pub(super) async fn skip_to(&mut self, last_seq: Seq) -> Result<(), Stop> {
+    /// Skips the unused sequence numbers up to `last_seq`.
+    pub(super) async fn skip_to(&mut self, last_seq: Seq) -> Result<(), AttemptError> {
         loop {
             let reached = self.at.last_seq.0 + self.batch.skip + self.batch_size.events;
             let gap = last_seq.0.saturating_sub(reached);
             if gap == 0 {
                 return Ok(());
             }
-            // A commit skips only before its first event.
+            // A commit can skip numbers only before its first event.
             if self.batch_size.events > 0 || self.batch.skip > 0 {
                 self.flush().await?;
             }
@@ -93,9 +93,10 @@ impl<'a, 'm> Writer<'a, 'm> {
         }
     }
 
-    /// Commits what is left, with the root and the schedule that make the tree usable.
-    pub(super) async fn finish(mut self) -> Result<(), Stop> {
-        let Seen { head, root, .. } = self.source;
+    /// Commits the remaining changes, together with the root and schedule that make the tree
+    /// usable.
+    pub(super) async fn finish(mut self) -> Result<(), AttemptError> {
+        let TreeSnapshot { head, root, .. } = self.source;
         self.skip_to(head.last_seq).await?;
         self.make_room(root.record.body.as_str().len()).await?;
         self.batch.changes.extend([
@@ -105,13 +106,13 @@ impl<'a, 'm> Writer<'a, 'm> {
         ]);
         self.send_batch().await?;
         if let Some(lease) = &self.lease {
-            // The copy is whole either way, and this lease keeps nobody out.
+            // The copy is complete even if this fails, and the lease blocks no other claimant.
             self.to.release(lease).await.ok();
         }
         Ok(())
     }
 
-    async fn make_room(&mut self, size_bytes: usize) -> Result<(), Stop> {
+    async fn make_room(&mut self, size_bytes: usize) -> Result<(), AttemptError> {
         let changes = self.batch.changes.len();
         let overflows = self.batch_size.bytes + size_bytes as u64 > BATCH_BYTES as u64;
         if changes >= BATCH_CHANGES || (changes > 0 && overflows) {
@@ -121,8 +122,8 @@ impl<'a, 'm> Writer<'a, 'm> {
         Ok(())
     }
 
-    /// Commits a batch that is not the last, and so first marks the tree as unfinished.
-    async fn flush(&mut self) -> Result<(), Stop> {
+    /// Commits a batch other than the last, after marking the tree as an unfinished copy.
+    async fn flush(&mut self) -> Result<(), AttemptError> {
         if !self.is_marked {
             let tree = &self.source.head.id;
             let root = AgentRecord { status: COPYING.into(), ..self.source.root.record.clone() };
@@ -140,7 +141,7 @@ impl<'a, 'm> Writer<'a, 'm> {
         self.send_batch().await
     }
 
-    async fn send_batch(&mut self) -> Result<(), Stop> {
+    async fn send_batch(&mut self) -> Result<(), AttemptError> {
         let empty = TreeCommit::new(self.batch.tree.clone());
         let batch = std::mem::replace(&mut self.batch, empty);
         self.send(batch).await?;
@@ -153,38 +154,46 @@ impl<'a, 'm> Writer<'a, 'm> {
         Ok(())
     }
 
-    async fn send(&mut self, commit: TreeCommit) -> Result<(), Stop> {
+    async fn send(&mut self, commit: TreeCommit) -> Result<(), AttemptError> {
         self.source.confirm().await?;
         let revision = self.to.tree(&commit.tree).await?.map(|head| head.revision);
         if revision.unwrap_or_default() != self.at.revision {
-            return Err(MOVED);
+            return Err(DESTINATION_CHANGED);
         }
         let fence = self.lease.as_ref().map(|lease| lease.fence);
         let commit = TreeCommit { fence, ..commit.after(self.at.last_seq) };
-        self.at = self.to.commit(commit.into()).await.map_err(raced)?;
+        self.at = self.to.commit(commit.into()).await.map_err(classify_error)?;
         Ok(())
     }
 }
 
-/// Deletes part of a copy that cannot be finished.
-pub(super) async fn discard(found: &Seen<'_>) -> Result<(), Stop> {
+/// Deletes a partial copy that cannot be finished.
+pub(super) async fn discard(found: &TreeSnapshot<'_>) -> Result<(), AttemptError> {
     let lease = claim(found.store, &found.head.id).await?;
     found.confirm().await?;
     let delete = TreeCommit::new(lease.tree).fenced(lease.fence).after(found.head.last_seq);
-    found.store.commit(delete.with(Change::DeleteTree).into()).await.map(drop).map_err(raced)
+    found
+        .store
+        .commit(delete.with(Change::DeleteTree).into())
+        .await
+        .map(drop)
+        .map_err(classify_error)
 }
 
-async fn claim(store: &dyn LocalAgentStore, tree: &TreeId) -> Result<Lease, Stop> {
-    match store.claim(Claim::yielding(tree.clone(), "a copy")).await.map_err(raced)? {
+async fn claim(store: &dyn LocalAgentStore, tree: &TreeId) -> Result<Lease, AttemptError> {
+    match store.claim(Claim::non_blocking(tree.clone(), "a copy")).await.map_err(classify_error)? {
         Claimed::Granted(lease) => Ok(lease),
-        Claimed::Held(_) | Claimed::Nothing => Err(MOVED),
+        Claimed::Held(_) | Claimed::Nothing => Err(DESTINATION_CHANGED),
     }
 }
 
-/// Every precondition was read beforehand, so one that fails means that another writer got in.
-fn raced(error: StoreError) -> Stop {
+/// Classifies a store error. Every precondition was read just before the commit, so a failed
+/// precondition means that another writer changed the tree.
+fn classify_error(error: StoreError) -> AttemptError {
     match error {
-        StoreError::Conflict(_) | StoreError::LeaseLost(_) | StoreError::NotFound(_) => MOVED,
-        error => Stop::Failed(error),
+        StoreError::Conflict(_) | StoreError::LeaseLost(_) | StoreError::NotFound(_) => {
+            DESTINATION_CHANGED
+        }
+        error => AttemptError::Failed(error),
     }
 }

@@ -1,4 +1,4 @@
-//! The records, and the indexes that keep each operation's cost to what it touches.
+//! The records, with indexes so that an operation's cost depends only on the data that it touches.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
@@ -11,10 +11,10 @@ use crate::{
     backend::{Head, LeaseState, PresenceId},
 };
 
-/// Agents in the reverse of their listing's order.
+/// An index of agents, in the reverse of the order in which they are listed.
 pub(super) type AgentOrder = BTreeSet<(Timestamp, AgentId)>;
 
-/// Runs in their listing's order.
+/// An index of runs, in the order in which they are listed.
 pub(super) type RunOrder = BTreeSet<(i64, RunId)>;
 
 #[derive(Default)]
@@ -24,7 +24,7 @@ pub(super) struct Data {
     pub agent_order: AgentOrder,
     pub runs: HashMap<RunId, Stored<RunRecord>>,
     pub run_order: RunOrder,
-    /// The trees that have both a queue and a due time, in the order of claiming.
+    /// The trees that have both a queue and a due time, in the order in which they are claimed.
     pub queued: BTreeSet<(String, Timestamp, TreeId)>,
     pub entries: BTreeMap<(String, String), Entry>,
     pub entries_revision: Revision,
@@ -50,7 +50,7 @@ pub(super) struct Tree {
     pub receipts: Receipts,
 }
 
-/// Where one run's events are among its tree's.
+/// An index of one run's events, by their sequence numbers in the tree.
 #[derive(Default)]
 pub(super) struct Journal {
     pub seqs: Vec<Seq>,
@@ -63,7 +63,7 @@ impl Tree {
         Head { revision: self.revision, last_seq: self.last_seq, fence }
     }
 
-    /// Its key in [`Data::queued`], if it belongs there.
+    /// Returns the tree's key in [`Data::queued`], if it has both a queue and a due time.
     pub(super) fn place_in_queue(&self, id: &TreeId) -> Option<(String, Timestamp, TreeId)> {
         Some((self.queue.clone()?, self.due_at?, id.clone()))
     }

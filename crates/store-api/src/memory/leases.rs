@@ -63,7 +63,7 @@ impl Data {
         holder
     }
 
-    /// The trees of `queue` that are due, held or not, in the order of claiming.
+    /// Returns the due trees of `queue` in claim order, including those that have an owner.
     fn due<'a>(&'a self, queue: &'a str) -> impl Iterator<Item = (&'a TreeId, &'a Tree)> {
         let now = Timestamp::now();
         (self.queued.range((queue.to_owned(), Timestamp(i64::MIN), TreeId::from(""))..))

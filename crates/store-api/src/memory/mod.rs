@@ -1,4 +1,4 @@
-//! The store that keeps everything in this process's memory.
+//! The in-memory store.
 
 mod data;
 mod leases;
@@ -24,14 +24,14 @@ use crate::{
     limits::RETRY_WINDOW,
 };
 
-/// How often a queue's watcher looks for what the clock alone brings about: a tree that falls due,
-/// or a lease that runs out.
+/// How often a queue watcher polls for changes that come from time passing: a tree becoming due, or
+/// a lease expiring.
 const QUEUE_POLL: Duration = Duration::from_millis(25);
 
-/// A [`LocalAgentStore`] that lasts as long as its handles do.
+/// A [`LocalAgentStore`] in memory. The data is lost when the last handle is dropped.
 ///
-/// It keeps every guarantee but durability, and is the model that the conformance suite compares
-/// other stores with.
+/// This store provides every guarantee except durability. The conformance suite uses it as the
+/// reference for other stores. The [crate documentation](crate) has an example.
 pub struct MemoryLocalAgentStore {
     shared: Arc<Shared>,
     presence: PresenceId,
@@ -44,15 +44,15 @@ struct Shared {
 }
 
 impl MemoryLocalAgentStore {
-    /// An empty store.
+    /// Creates an empty store.
     pub fn new() -> Self {
         Self::join(Arc::default())
     }
 
-    /// Another handle on the same data, as a second process would have on a store on disk.
+    /// Opens another handle on the same data, like a second process opening a store on disk.
     ///
     /// Dropping a handle ends the [`Tenure::Process`](crate::Tenure::Process) leases that it
-    /// claimed, as the death of that process would.
+    /// claimed, which simulates the death of that process.
     #[must_use]
     pub fn reopen(&self) -> Self {
         Self::join(Arc::clone(&self.shared))
@@ -164,7 +164,7 @@ impl LocalAgentStore for MemoryLocalAgentStore {
     }
 }
 
-/// Memory cannot be damaged from outside, so there is never anything to find or to mend.
+/// Nothing outside the process can damage this store, so `check` and `repair` never find anything.
 #[async_trait]
 impl Maintenance for MemoryLocalAgentStore {
     async fn check(&self) -> Result<Vec<Damage>> {
@@ -180,7 +180,7 @@ impl Maintenance for MemoryLocalAgentStore {
         Ok(())
     }
 
-    /// Counts bodies, payloads, values and blobs, and not the indexes around them.
+    /// Counts bodies, payloads, values and blobs, but not the indexes.
     async fn size_bytes(&self) -> Result<u64> {
         Ok(self.data().size_bytes() as u64)
     }

@@ -1,4 +1,4 @@
-//! Listings. Each walks the narrowest index that its query allows.
+//! Listings. Each listing scans the narrowest index that its query allows.
 
 use std::{
     cmp::Reverse,
@@ -13,7 +13,7 @@ use crate::{
 
 impl Data {
     pub(super) fn list_trees(&self, query: &TreeQuery) -> Page<TreeRecord> {
-        let start = query.id.as_ref().map_or(beyond(&query.after), Included);
+        let start = query.id.as_ref().map_or(exclusive_bound(&query.after), Included);
         let trees = (self.trees.range::<TreeId, _>((start, Unbounded)))
             .take_while(|(id, _)| query.matches(id) && query.id.as_ref().is_none_or(|it| it == *id))
             .map(|(id, tree)| TreeRecord {
@@ -32,7 +32,7 @@ impl Data {
             Page::take(agents.filter(|agent| query.matches(agent)).cloned(), query.limit)
         };
         let walk = |order: &AgentOrder| {
-            let places = order.range((Unbounded, beyond(&query.after))).rev();
+            let places = order.range((Unbounded, exclusive_bound(&query.after))).rev();
             page(&mut places.map(|(_, id)| &self.agents[id]))
         };
         if let Some(id) = &query.id {
@@ -56,7 +56,7 @@ impl Data {
             return Page::take(run.cloned(), query.limit);
         }
         let runs = (self.run_order_for(query).into_iter())
-            .flat_map(|order| order.range((beyond(&query.after), Unbounded)))
+            .flat_map(|order| order.range((exclusive_bound(&query.after), Unbounded)))
             .map(|(_, id)| &self.runs[id]);
         Page::take(runs.filter(|run| query.matches(run)).cloned(), query.limit)
     }
@@ -69,7 +69,7 @@ impl Data {
         }
     }
 
-    /// `None` if the tree, run or key is unknown.
+    /// Returns `None` if the tree, run or key is unknown.
     pub(super) fn list_events(&self, query: &EventQuery) -> Option<Page<Event>> {
         let tree = self.trees.get(&query.tree)?;
         let page = |events: &mut dyn Iterator<Item = &Event>| {
@@ -90,10 +90,10 @@ impl Data {
         Some(page(&mut seqs.iter().map(|seq| &tree.events[seq])))
     }
 
-    /// `None` if the tree is unknown.
+    /// Returns `None` if the tree is unknown.
     pub(super) fn list_blobs(&self, query: &BlobQuery) -> Option<Page<BlobInfo>> {
         let blobs = &self.trees.get(&query.tree)?.blobs;
-        let blobs = (blobs.range::<BlobId, _>((beyond(&query.after), Unbounded)))
+        let blobs = (blobs.range::<BlobId, _>((exclusive_bound(&query.after), Unbounded)))
             .map(|(id, bytes)| BlobInfo { id: id.clone(), size_bytes: bytes.len() as u64 });
         Some(Page::take(blobs, query.limit))
     }
@@ -110,6 +110,6 @@ impl Data {
     }
 }
 
-fn beyond<T>(cursor: &Option<T>) -> Bound<&T> {
+fn exclusive_bound<T>(cursor: &Option<T>) -> Bound<&T> {
     cursor.as_ref().map_or(Unbounded, Excluded)
 }

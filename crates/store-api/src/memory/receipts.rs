@@ -2,7 +2,7 @@ use std::collections::HashMap;
 
 use crate::{CommitId, Receipt, Timestamp};
 
-/// The commits that a retry could still ask about, and no more than the contract requires.
+/// The receipts that the contract requires a store to remember, so that it can recognise retries.
 #[derive(Default)]
 pub(super) struct Receipts {
     dated: HashMap<CommitId, (Receipt, Timestamp)>,

@@ -1,4 +1,4 @@
-//! Commits.
+//! Applies commits to the in-memory data.
 
 use super::data::{Data, Tree};
 use crate::{
@@ -15,7 +15,7 @@ impl Data {
         }
         let receipt = check_tree(&commit, tree.map(Tree::head), &View { data: self, tree })?;
 
-        // The tree leaves the map while it changes, so that it and the indexes can change together.
+        // Remove the tree from the map so that it and the indexes can both be borrowed mutably.
         let mut tree = self.trees.remove(&commit.tree).unwrap_or_default();
         if let Some(place) = tree.place_in_queue(&commit.tree) {
             self.queued.remove(&place);

@@ -12,16 +12,17 @@ async fn assert_same(from: &dyn LocalAgentStore, to: &dyn LocalAgentStore) {
     assert!(contents(from).await == contents(to).await, "the copy differs from its source");
 }
 
-/// A tree that fits in one commit.
+/// Returns a store whose tree can be copied in one commit.
 async fn small() -> Memory {
-    let store = planted().await;
+    let store = with_tree().await;
     let schedule = [SetQueue(Some("project".into())), SetDue(Some(Timestamp(5)))];
     write(&store, [PutAgent(agent("sub", 1), Absent), event("r", "first"), blob("m", "abc")]).await;
     write(&store, schedule).await;
     store
 }
 
-/// Adds what takes many commits to copy: bulk, and gaps both short and too long for one skip.
+/// Adds data that takes many commits to copy: large blobs, many events, and gaps in the sequence
+/// numbers, some of them too long for one skip.
 async fn grow(store: &Memory) {
     write(store, [PutAgent(agent("t", 2), Any), PutAgent(agent("sub", 2), Any)]).await;
     write(store, [blob("a", vec![1; 3 << 20]), blob("z", vec![2; 3 << 20])]).await;
@@ -39,7 +40,7 @@ async fn large() -> Memory {
     store
 }
 
-/// A copy of `from` that was cut off after its blobs and some of its events.
+/// Returns a copy of `from` that was interrupted after its blobs and some of its events.
 async fn partial(from: &Memory) -> Memory {
     let to = Memory::new();
     copy_tree(from, &Hooked::failing_at(&to, 8), &tree(), |_| {}).await.unwrap_err();
@@ -82,7 +83,7 @@ async fn a_payload_at_the_limit_is_copied() {
 }
 
 #[tokio::test]
-async fn a_copy_cut_off_at_any_commit_never_looks_usable_and_a_repeat_finishes_it() {
+async fn a_copy_interrupted_at_any_commit_never_looks_usable_and_a_repeat_finishes_it() {
     let from = large().await;
     let whole = contents(&from).await;
     for updates in [false, true] {
@@ -121,7 +122,7 @@ async fn an_earlier_state_is_brought_up_to_date() {
 }
 
 #[tokio::test]
-async fn a_tree_that_differs_is_left_alone_and_the_place_is_named() {
+async fn a_tree_that_differs_is_not_changed_and_the_difference_is_reported() {
     use Difference::*;
     let later = || vec![event("r", "later")];
     let archived = AgentRecord { status: "archived".into(), ..agent("t", 1) };
@@ -147,12 +148,12 @@ async fn a_tree_that_differs_is_left_alone_and_the_place_is_named() {
 }
 
 #[tokio::test]
-async fn an_id_that_another_tree_holds_is_a_difference() {
+async fn an_id_that_another_tree_uses_is_a_difference() {
     for id in ["t", "sub"] {
         let to = Memory::new();
         let root = AgentRecord { parent: None, ..agent("u", 1) };
-        let squatter = AgentRecord { parent: Some("u".into()), ..agent(id, 1) };
-        let other = commit([PutAgent(root, Any), PutAgent(squatter, Any)]);
+        let clashing = AgentRecord { parent: Some("u".into()), ..agent(id, 1) };
+        let other = commit([PutAgent(root, Any), PutAgent(clashing, Any)]);
         to.commit(TreeCommit { tree: "u".into(), ..other }.into()).await.unwrap();
         let expected = Copied::Differs(Difference::Record(Subject::Agent(id.into())));
         assert_eq!(copy(&small().await, &to).await, expected);
@@ -160,7 +161,7 @@ async fn an_id_that_another_tree_holds_is_a_difference() {
 }
 
 #[tokio::test]
-async fn a_source_that_changes_during_the_copy_arrives_whole() {
+async fn a_source_that_changes_during_the_copy_is_copied_completely() {
     let changes = [
         vec![run("new", ""), event("new", "1"), blob("0", "new"), PutAgent(agent("sub", 3), Any)],
         vec![DeleteEvents("r".into()), DeleteBlob("a".into()), DeleteAgent("sub".into(), Any)],
@@ -176,7 +177,7 @@ async fn a_source_that_changes_during_the_copy_arrives_whole() {
 }
 
 #[tokio::test]
-async fn a_source_that_never_rests_is_in_use() {
+async fn a_source_that_keeps_changing_is_in_use() {
     let (from, to) = (Arc::new(large().await), Memory::new());
     let writer = Arc::clone(&from);
     let hooked = Hooked::new(&to, move |_| {
@@ -208,12 +209,12 @@ async fn an_event_that_reaches_the_destination_during_the_copy_is_kept() {
 }
 
 #[tokio::test]
-async fn part_of_a_copy_is_neither_a_source_nor_finished_from_another_history() {
+async fn a_partial_copy_cannot_be_a_source_or_be_finished_from_another_history() {
     let half = partial(&large().await).await;
     let error = copy_tree(&half, &Memory::new(), &tree(), |_| {}).await.unwrap_err();
     assert!(error.to_string().contains("unfinished copy"), "{error}");
 
-    let other = planted().await;
+    let other = with_tree().await;
     write(&other, [event("r", "other")]).await;
     assert_eq!(copy(&other, &half).await, Copied::Differs(Difference::Event(Seq(1))));
 }
@@ -225,7 +226,7 @@ async fn a_missing_tree_is_not_found() {
 }
 
 #[tokio::test]
-async fn entries_are_added_and_never_overwritten_however_the_copy_is_cut_off() {
+async fn entries_are_added_and_never_overwritten_wherever_the_copy_is_interrupted() {
     let entry = |key: u32, value: u32| EntryChange {
         namespace: "space".into(),
         key: key.to_string(),

@@ -2,6 +2,6 @@
 
 mod composed;
 mod copy;
-mod kit;
+mod helpers;
 mod memory;
 mod support;

@@ -46,14 +46,14 @@ pub(crate) async fn write(store: &dyn LocalAgentStore, changes: impl Into<Vec<Ch
     store.commit(commit(changes).into()).await.unwrap();
 }
 
-/// A store with the tree `t`, which has the run `r`.
-pub(crate) async fn planted() -> Memory {
+/// Returns a store with the tree `t`, which has the run `r`.
+pub(crate) async fn with_tree() -> Memory {
     let store = Memory::new();
     write(&store, [PutAgent(agent("t", 1), Absent), run("r", "running")]).await;
     store
 }
 
-/// All of the tree `t` that a copy must keep.
+/// Everything in the tree `t` that a copy must preserve.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Contents {
     pub head: Option<(Seq, Option<String>, Option<Timestamp>)>,
@@ -77,8 +77,10 @@ pub(crate) async fn contents(store: &dyn LocalAgentStore) -> Contents {
     }
 }
 
-/// Runs a hook before and after each commit. The moments are numbered from 0, so the even ones come
-/// before a commit, and an error from the hook becomes the commit's.
+/// A store that runs a hook before and after each commit.
+///
+/// The hook's calls are numbered from 0, so the even moments come before a commit. If the hook
+/// returns an error, the commit returns that error.
 pub(crate) struct Hooked {
     inner: Memory,
     moments: AtomicUsize,
@@ -96,7 +98,11 @@ impl Hooked {
 
     pub(crate) fn failing_at(store: &Memory, fatal: usize) -> Self {
         Self::new(store, move |moment| async move {
-            if moment == fatal { Err(StoreError::unavailable("commit", "cut off")) } else { Ok(()) }
+            if moment == fatal {
+                Err(StoreError::unavailable("commit", "interrupted"))
+            } else {
+                Ok(())
+            }
         })
     }
 

@@ -8,7 +8,7 @@ type Work = fn(&Db) -> Result<()>;
 
 const PUT: Work = |db| db.script("INSERT INTO notes VALUES (1)");
 
-/// What became of some jobs that were all waiting when their batch began.
+/// The outcome of jobs that were all queued before their batch began.
 struct Outcome {
     answers: Vec<Result<()>>,
     notes: u64,
@@ -52,7 +52,7 @@ async fn a_transaction_holds_up_to_256_jobs() {
 }
 
 #[tokio::test]
-async fn a_refusal_does_not_spoil_its_batch() {
+async fn a_refusal_does_not_fail_its_batch() {
     let outcome = run_together("", &[PUT, |_| Err(StoreError::LeaseLost("t".into())), PUT]).await;
     assert!(matches!(outcome.answers[..], [Ok(()), Err(StoreError::LeaseLost(_)), Ok(())]));
     assert_eq!((outcome.notes, outcome.pages_logged), (2, 1));
@@ -71,7 +71,7 @@ async fn a_job_that_fills_the_disk_is_undone_alone() {
 
 #[tokio::test]
 async fn a_transaction_that_fails_to_commit_fails_every_job() {
-    // A deferred constraint is judged by `COMMIT`, where a sync would fail.
+    // A deferred constraint fails at `COMMIT`, which is also where a failed sync is reported.
     let setup = "PRAGMA foreign_keys = ON;
                  CREATE TABLE trap (n REFERENCES trees DEFERRABLE INITIALLY DEFERRED)";
     let outcome = run_together(setup, &[PUT, |db| db.script("INSERT INTO trap VALUES (9)"), PUT]);
@@ -89,7 +89,7 @@ fn every_commit_is_synced_to_the_log() {
 }
 
 #[test]
-fn the_turnstile_is_shut_for_just_as_long_as_a_writer_is_entering() {
+fn the_turnstile_is_locked_only_while_a_writer_acquires_the_write_lock() {
     let (_dir, db) = new_db();
     let turnstile = Turnstile::open(&db.location).unwrap();
     let other = std::fs::File::open(db.location.locks().join("turnstile")).unwrap();

@@ -1,4 +1,4 @@
-//! Tests that need to see the connection. The rest are in `tests/it`.
+//! Tests that need access to the connection. The other tests are in `tests/it`.
 
 mod batches;
 mod plans;

@@ -1,5 +1,6 @@
-//! Each operation's cost follows its size, not the store's. Cost is counted in the steps of
-//! SQLite's virtual machine, which no load on the machine changes.
+//! Checks that an operation's cost depends on its own size, not on the size of the store.
+//!
+//! Cost is measured in steps of SQLite's virtual machine, so the machine's load does not affect it.
 
 use std::{cell::RefCell, collections::BTreeMap, time::Duration};
 
@@ -20,9 +21,9 @@ use crate::{commit, db::Db, events, lease, query};
 const MAX_STEPS: i32 = 2_000;
 const LIMIT: Option<usize> = Some(5);
 
-/// 3,000 trees. The first is `a1`: it has 3,000 events, blobs and newer subagents, and is the only
-/// one that is `rare`.
-fn crowded_db() -> (TempDir, Db) {
+/// Returns a database with 3,000 trees. The first, `a1`, has 3,000 events, blobs and newer
+/// subagents, and is the only tree labelled `rare`.
+fn large_db() -> (TempDir, Db) {
     let (dir, mut db) = new_db();
     db.script(
         "CREATE TEMP TABLE numbers AS
@@ -79,7 +80,7 @@ fn assert_indexed<T>(db: &Db, index: &str, operation: impl FnOnce() -> Result<T>
 
 #[test]
 fn every_listing_of_agents_has_an_index() {
-    let (_dir, db) = crowded_db();
+    let (_dir, db) = large_db();
     let all = || AgentQuery { limit: LIMIT, ..AgentQuery::default() };
     let project = |name: &str| AgentQuery { project: Some(name.into()), ..all() };
     let statuses = |names: &[&str]| names.iter().map(|name| name.to_string()).collect();
@@ -110,7 +111,7 @@ fn every_listing_of_agents_has_an_index() {
 
 #[test]
 fn every_other_listing_has_an_index() {
-    let (_dir, db) = crowded_db();
+    let (_dir, db) = large_db();
     for (id, after) in [(None, None), (Some("a9".into()), None), (None, Some("a8".into()))] {
         let query = TreeQuery { id, after, limit: LIMIT };
         assert_indexed(&db, "trees_by_id", || query::trees(&db, &query));
@@ -145,7 +146,7 @@ fn every_other_listing_has_an_index() {
 
 #[test]
 fn leases_and_commits_have_indexes() {
-    let (_dir, db) = crowded_db();
+    let (_dir, db) = large_db();
     let claim = Claim::new(ClaimTarget::Queue("rare".into()), "me", Duration::ZERO);
     let claimed = assert_indexed(&db, "trees_by_queue", || lease::claim(&db, &claim, Fence(0)));
     let Claimed::Granted(granted) = claimed else { panic!("{claimed:?}") };

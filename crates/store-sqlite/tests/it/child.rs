@@ -1,4 +1,4 @@
-//! Other processes: this test binary again, obeying one command a line.
+//! Child processes for tests. A child is this test binary, executing one command per line of input.
 
 use std::{
     env,
@@ -9,11 +9,11 @@ use std::{
 
 use abide_store_api::{Claim, Claimed, LocalAgentStore, Result, Seq, Tenure};
 
-use crate::support::{Store, append, claim, event, own, plant};
+use crate::support::{Store, append, claim, create_tree, event, own};
 
 const STORE_VARIABLE: &str = "ABIDE_TEST_CHILD_STORE";
 
-/// Sets a child's answers apart from what the test harness prints.
+/// The prefix that distinguishes a child's answers from the output of the test harness.
 const ANSWER: &str = "answer: ";
 
 /// A running child, which is killed when this is dropped.
@@ -27,9 +27,10 @@ impl Child {
         Self::spawn_by(Command::new(env::current_exe().unwrap()), store)
     }
 
-    /// Starts a child by a `command` that runs this binary, and waits until it is listening.
+    /// Starts a child with `command`, which must run this binary, and waits until the child is
+    /// ready.
     pub(crate) fn spawn_by(mut command: Command, store: &Path) -> Self {
-        command.args(["--exact", "child::obey", "--ignored", "--nocapture"]);
+        command.args(["--exact", "child::run_commands", "--ignored", "--nocapture"]);
         command.env(STORE_VARIABLE, store).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut process = command.spawn().unwrap();
         let output = BufReader::new(process.stdout.take().unwrap()).lines();
@@ -49,7 +50,8 @@ impl Child {
         writeln!(self.process.stdin.as_mut().unwrap(), "{command}").unwrap();
     }
 
-    /// The next answer, or `None` once a dead child has no more.
+    /// Returns the next answer, or `None` if the child has exited and all its answers have been
+    /// read.
     pub(crate) fn answer(&mut self) -> Option<String> {
         self.output.find_map(|line| Some(line.unwrap().split_once(ANSWER)?.1.to_owned()))
     }
@@ -59,7 +61,7 @@ impl Child {
         self.answer().unwrap()
     }
 
-    /// Sends SIGKILL, and waits for the end.
+    /// Sends SIGKILL, and waits for the child to exit.
     pub(crate) fn kill(&mut self) {
         self.process.kill().unwrap();
         self.process.wait().unwrap();
@@ -74,7 +76,7 @@ impl Drop for Child {
 
 #[tokio::test]
 #[ignore = "not a test: it is the body of the processes that tests start"]
-async fn obey() {
+async fn run_commands() {
     let Some(path) = env::var_os(STORE_VARIABLE) else { return };
     let mut store = None;
     println!("{ANSWER}ready");
@@ -93,7 +95,7 @@ async fn obey() {
 
 async fn act(store: &Store, command: &[&str]) -> Result<Option<String>> {
     match *command {
-        ["plant", tree] => plant(store, tree).await,
+        ["create_tree", tree] => create_tree(store, tree).await,
         ["append", tree, text] => drop(store.commit(append(tree, text).into()).await?),
         ["claim", tree, holder, tenure] => {
             let tenure = if tenure == "timed" { Tenure::Timed } else { Tenure::Process };
@@ -101,7 +103,7 @@ async fn act(store: &Store, command: &[&str]) -> Result<Option<String>> {
                 return Ok(Some(format!("held by {}", by.name)));
             }
         }
-        // As an owner, commits events two at a time until it is killed, and reports each commit.
+        // Claims the tree, then commits two events at a time until killed, reporting each commit.
         ["stream", tree, after] => {
             let fence = own(store, tree).await.fence;
             let mut last_seq = Seq(after.parse().unwrap());
@@ -113,7 +115,7 @@ async fn act(store: &Store, command: &[&str]) -> Result<Option<String>> {
                 println!("{ANSWER}{last_seq}");
             }
         }
-        // Keeps the writer's queue full until it is killed.
+        // Keeps the writer's queue full until the process is killed.
         ["flood", tree] => {
             let flood =
                 |_| async { while store.commit(append(tree, "flood").into()).await.is_ok() {} };

@@ -1,8 +1,8 @@
 use abide_store_api::conformance::Fixture;
 
-use crate::support::{Site, Store};
+use crate::support::{Store, StoreFixture};
 
-impl Fixture for Site {
+impl Fixture for StoreFixture {
     type Store = Store;
 
     async fn open(&self) -> Store {
@@ -10,4 +10,4 @@ impl Fixture for Site {
     }
 }
 
-abide_store_api::conformance!(Site::new());
+abide_store_api::conformance!(StoreFixture::new());

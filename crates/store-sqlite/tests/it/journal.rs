@@ -1,17 +1,17 @@
-//! The layout of events: what it costs, and the edges that it has of its own.
+//! The layout of the `events` table: its cost in space and pages, and its edge cases.
 
 use abide_store_api::{
     Change, EventRange, LocalAgentStore, Maintenance, Seq, StoreError, TreeCommit, limits::MAX_SKIP,
 };
 
-use crate::support::{Site, append, event, events, own, plant, put_run, texts};
+use crate::support::{StoreFixture, append, create_tree, event, events, own, put_run, texts};
 
 #[tokio::test]
 async fn a_thousand_turns_take_little_more_room_than_their_payloads() {
-    let site = Site::new();
-    let store = site.planted().await;
-    // With a neighbour after it, the tree grows in the middle of the table, as most do.
-    plant(&store, "u").await;
+    let fixture = StoreFixture::new();
+    let store = fixture.with_tree().await;
+    // Add a second tree so that the first grows in the middle of the table, as most trees do.
+    create_tree(&store, "u").await;
     store.commit(append("u", "neighbour").into()).await.unwrap();
     let fence = own(&store, "t").await.fence;
     for seq in 0..2_000 {
@@ -19,17 +19,17 @@ async fn a_thousand_turns_take_little_more_room_than_their_payloads() {
         store.commit(append("t", &text).fenced(fence).after(Seq(seq)).into()).await.unwrap();
     }
     drop(store);
-    let size_bytes = site.path.metadata().unwrap().len();
+    let size_bytes = fixture.path.metadata().unwrap().len();
     assert!(size_bytes < 2_200_000, "{size_bytes}");
 }
 
 #[tokio::test]
 async fn an_owners_small_append_changes_one_page() {
-    let site = Site::new();
-    let store = site.planted().await;
+    let fixture = StoreFixture::new();
+    let store = fixture.with_tree().await;
     let fence = own(&store, "t").await.fence;
     store.commit(append("t", "first").into()).await.unwrap();
-    let other = site.sqlite();
+    let other = fixture.sqlite();
     other.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)").unwrap();
     for seq in 1..=12 {
         store.commit(append("t", "next").fenced(fence).after(Seq(seq)).into()).await.unwrap();
@@ -40,8 +40,8 @@ async fn an_owners_small_append_changes_one_page() {
 
 #[tokio::test]
 async fn a_runs_events_are_found_however_they_are_interleaved() {
-    let site = Site::new();
-    let store = site.planted().await;
+    let fixture = StoreFixture::new();
+    let store = fixture.with_tree().await;
     store.commit(TreeCommit::new("t".into()).with(put_run("t", "b")).into()).await.unwrap();
     for (turn, length) in [1, 1, 62, 1, 1, 63, 64, 65, 130, 2, 1, 200, 3].into_iter().enumerate() {
         let changes = vec![event(["t", "b", "t"][turn % 3], ""); length];
@@ -68,8 +68,8 @@ async fn a_runs_events_are_found_however_they_are_interleaved() {
 
 #[tokio::test]
 async fn an_owners_append_is_remembered_after_its_event_is_deleted() {
-    let site = Site::new();
-    let store = site.planted().await;
+    let fixture = StoreFixture::new();
+    let store = fixture.with_tree().await;
     let commit = append("t", "once").fenced(own(&store, "t").await.fence).after(Seq::ZERO);
     let receipt = store.commit(commit.clone().into()).await.unwrap();
     let delete = TreeCommit::new("t".into()).with(Change::DeleteEvents("t".into()));
@@ -78,10 +78,10 @@ async fn an_owners_append_is_remembered_after_its_event_is_deleted() {
 }
 
 #[tokio::test]
-async fn a_tree_never_spills_into_its_neighbours_places() {
-    let site = Site::new();
-    let store = site.planted().await;
-    plant(&store, "u").await;
+async fn a_tree_never_overflows_into_the_key_range_of_the_next() {
+    let fixture = StoreFixture::new();
+    let store = fixture.with_tree().await;
+    create_tree(&store, "u").await;
     store.commit(append("u", "mine").into()).await.unwrap();
     let leap = || store.commit(TreeCommit { skip: MAX_SKIP, ..append("t", "far") }.into());
     for _ in 0..23 {
@@ -94,12 +94,12 @@ async fn a_tree_never_spills_into_its_neighbours_places() {
 
 #[tokio::test]
 async fn the_queries_in_the_manual_find_rows() {
-    let site = Site::new();
-    site.planted().await.commit(append("t", "hello").into()).await.unwrap();
+    let fixture = StoreFixture::new();
+    fixture.with_tree().await.commit(append("t", "hello").into()).await.unwrap();
     let manual = include_str!("../../../../docs/reference/sqlite.md");
     let (_, queries) = manual.split_once("```sql\n").unwrap();
     let (queries, _) = queries.split_once(";\n```").unwrap();
     for query in queries.replace("TREE_ID", "t").split(';') {
-        assert!(site.sqlite().prepare(query).unwrap().exists([]).unwrap(), "{query}");
+        assert!(fixture.sqlite().prepare(query).unwrap().exists([]).unwrap(), "{query}");
     }
 }

@@ -1,4 +1,4 @@
-//! The SQLite store, through its public API.
+//! Tests of the SQLite store through its public API.
 
 mod child;
 mod conformance;

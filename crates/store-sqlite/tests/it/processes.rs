@@ -1,4 +1,4 @@
-//! Many processes on one file, and real kills.
+//! Tests with many processes on one file, some of which are killed.
 
 use std::{fs::File, pin::pin, time::Duration};
 
@@ -10,11 +10,11 @@ use tokio::time::timeout;
 
 use crate::{
     child::Child,
-    support::{Site, Store, append, claim, own, plant, texts},
+    support::{Store, StoreFixture, append, claim, create_tree, own, texts},
 };
 
-/// Gives every child its commands before it waits for any, and returns all their answers.
-fn all_at_once(children: &mut [Child], commands: impl Fn(usize) -> Vec<String>) -> Vec<String> {
+/// Sends every child its commands before waiting for any answer, and returns all the answers.
+fn ask_all(children: &mut [Child], commands: impl Fn(usize) -> Vec<String>) -> Vec<String> {
     for (number, child) in children.iter_mut().enumerate() {
         commands(number).iter().for_each(|command| child.tell(command));
     }
@@ -25,20 +25,20 @@ fn all_at_once(children: &mut [Child], commands: impl Fn(usize) -> Vec<String>) 
     answers.collect()
 }
 
-fn turnstile(site: &Site) -> File {
-    File::open(site.dir.path().join("state.db-locks/turnstile")).unwrap()
+fn turnstile(fixture: &StoreFixture) -> File {
+    File::open(fixture.dir.path().join("state.db-locks/turnstile")).unwrap()
 }
 
 #[tokio::test]
 async fn sixteen_processes_create_one_store_and_one_of_them_owns_a_tree() {
     for _ in 0..3 {
-        let site = Site::new();
-        let path = site.dir.path().join("not/there/yet/state.db");
+        let fixture = StoreFixture::new();
+        let path = fixture.dir.path().join("not/there/yet/state.db");
         let mut children: Vec<_> = (0..16).map(|_| Child::spawn(&path)).collect();
-        let answers = all_at_once(&mut children, |n| vec!["open".into(), format!("plant t{n}")]);
+        let answers = ask_all(&mut children, |n| vec!["open".into(), format!("create_tree t{n}")]);
         assert_eq!(answers, ["ok"; 32]);
 
-        let mut answers = all_at_once(&mut children, |n| vec![format!("claim t0 {n} process")]);
+        let mut answers = ask_all(&mut children, |n| vec![format!("claim t0 {n} process")]);
         let winner = answers.iter().position(|answer| answer == "ok").unwrap();
         answers.remove(winner);
         assert_eq!(answers, vec![format!("held by {winner}"); 15]);
@@ -51,25 +51,25 @@ async fn sixteen_processes_create_one_store_and_one_of_them_owns_a_tree() {
 #[tokio::test]
 async fn a_process_killed_while_it_creates_the_store_leaves_one_that_opens() {
     for stage in ["state.db", "state.db-journal", "state.db-wal", "state.db-shm"] {
-        let site = Site::new();
-        let mut child = Child::spawn(&site.path);
+        let fixture = StoreFixture::new();
+        let mut child = Child::spawn(&fixture.path);
         child.tell("open");
-        while !site.listing().iter().any(|name| name == stage || name == "state.db-locks") {
+        while !fixture.listing().iter().any(|name| name == stage || name == "state.db-locks") {
             std::thread::yield_now();
         }
         child.kill();
-        assert_eq!(site.planted().await.check().await.unwrap(), []);
+        assert_eq!(fixture.with_tree().await.check().await.unwrap(), []);
     }
 }
 
 #[tokio::test]
 async fn many_processes_appending_to_one_tree_lose_nothing() {
-    let site = Site::new();
-    let store = site.planted().await;
-    let mut children: Vec<_> = (0..8).map(|_| Child::open(&site.path)).collect();
+    let fixture = StoreFixture::new();
+    let store = fixture.with_tree().await;
+    let mut children: Vec<_> = (0..8).map(|_| Child::open(&fixture.path)).collect();
     let sent = |n| (0..50).map(move |i| format!("{n}:{i}"));
     let answers =
-        all_at_once(&mut children, |n| sent(n).map(|text| format!("append t {text}")).collect());
+        ask_all(&mut children, |n| sent(n).map(|text| format!("append t {text}")).collect());
     assert_eq!(answers, ["ok"; 400]);
 
     let mut stored = texts(&store, "t").await;
@@ -81,18 +81,18 @@ async fn many_processes_appending_to_one_tree_lose_nothing() {
 
 #[tokio::test]
 async fn a_kill_loses_no_acknowledged_commit_and_tears_none() {
-    let site = Site::new();
-    drop(site.planted().await);
+    let fixture = StoreFixture::new();
+    drop(fixture.with_tree().await);
     let mut count = 0;
     for round in 0..12 {
-        let mut child = Child::open(&site.path);
+        let mut child = Child::open(&fixture.path);
         child.tell(&format!("stream t {count}"));
         let heard = std::iter::from_fn(|| child.answer()).nth(round * 11);
         child.kill();
         let acknowledged = std::iter::from_fn(|| child.answer()).last().or(heard);
         let acknowledged: usize = acknowledged.unwrap().parse().unwrap();
 
-        let store = site.store().await;
+        let store = fixture.store().await;
         let stored = texts(&store, "t").await;
         count = stored.len();
         assert!(count == acknowledged || count == acknowledged + 2, "{count} {acknowledged}");
@@ -102,11 +102,11 @@ async fn a_kill_loses_no_acknowledged_commit_and_tears_none() {
 }
 
 #[tokio::test]
-async fn a_killed_owner_is_replaced_at_once_unless_its_lease_is_timed() {
-    let site = Site::new();
-    let store = site.planted().await;
-    plant(&store, "timed").await;
-    let mut child = Child::open(&site.path);
+async fn a_killed_owner_is_replaced_immediately_unless_its_lease_is_timed() {
+    let fixture = StoreFixture::new();
+    let store = fixture.with_tree().await;
+    create_tree(&store, "timed").await;
+    let mut child = Child::open(&fixture.path);
     assert_eq!(child.ask("claim t child process"), "ok");
     assert_eq!(child.ask("claim timed child timed"), "ok");
     let holder = async |tree: &str| store.tree(&tree.into()).await.unwrap().unwrap().holder;
@@ -121,27 +121,27 @@ async fn a_killed_owner_is_replaced_at_once_unless_its_lease_is_timed() {
 
 #[tokio::test]
 async fn an_owner_that_another_process_replaced_cannot_commit() {
-    let site = Site::new();
-    let fence = own(&site.planted().await, "t").await.fence;
-    let mut child = Child::open(&site.path);
+    let fixture = StoreFixture::new();
+    let fence = own(&fixture.with_tree().await, "t").await.fence;
+    let mut child = Child::open(&fixture.path);
     assert_eq!(child.ask("claim t child process"), "ok");
-    let late = site.store().await.commit(append("t", "late").fenced(fence).into()).await;
+    let late = fixture.store().await.commit(append("t", "late").fenced(fence).into()).await;
     assert!(matches!(late, Err(StoreError::LeaseLost(_))), "{late:?}");
 }
 
 #[tokio::test]
-async fn opening_and_reading_go_on_while_another_writer_holds_the_lock() {
-    let site = Site::new();
-    let store = site.planted().await;
+async fn opening_and_reading_work_while_another_writer_holds_the_lock() {
+    let fixture = StoreFixture::new();
+    let store = fixture.with_tree().await;
     store.commit(append("t", "before").into()).await.unwrap();
-    let other = site.sqlite();
+    let other = fixture.sqlite();
     other.execute_batch("BEGIN EXCLUSIVE; DELETE FROM events").unwrap();
     let mut commit = store.commit(append("t", "after").into());
     assert!((&mut commit).now_or_never().is_none());
 
     assert_eq!(texts(&store, "t").await, ["before"]);
-    assert_eq!(texts(&site.store().await, "t").await, ["before"]);
-    Child::open(&site.path);
+    assert_eq!(texts(&fixture.store().await, "t").await, ["before"]);
+    Child::open(&fixture.path);
 
     other.execute_batch("ROLLBACK").unwrap();
     commit.await.unwrap();
@@ -150,9 +150,9 @@ async fn opening_and_reading_go_on_while_another_writer_holds_the_lock() {
 
 #[tokio::test]
 async fn a_busy_process_does_not_starve_another() {
-    let site = Site::new();
-    let store = site.planted().await;
-    let mut child = Child::open(&site.path);
+    let fixture = StoreFixture::new();
+    let store = fixture.with_tree().await;
+    let mut child = Child::open(&fixture.path);
     let revision = store.tree(&"t".into()).await.unwrap().unwrap().revision;
     child.tell("flood t");
     store.watch(Watch::Tree("t".into(), revision)).await.unwrap();
@@ -166,9 +166,9 @@ async fn a_busy_process_does_not_starve_another() {
 
 #[tokio::test]
 async fn a_writer_that_is_waiting_goes_before_one_that_comes_later() {
-    let site = Site::new();
-    let (early, late) = (site.planted().await, site.store().await);
-    let (other, turnstile) = (site.sqlite(), turnstile(&site));
+    let fixture = StoreFixture::new();
+    let (early, late) = (fixture.with_tree().await, fixture.store().await);
+    let (other, turnstile) = (fixture.sqlite(), turnstile(&fixture));
     for _ in 0..10 {
         other.execute_batch("BEGIN IMMEDIATE").unwrap();
         let mut first = early.commit(append("t", "early").into());
@@ -185,19 +185,19 @@ async fn a_writer_that_is_waiting_goes_before_one_that_comes_later() {
 }
 
 #[tokio::test]
-async fn a_writer_stopped_at_the_turnstile_holds_nobody_up_for_good() {
-    let site = Site::new();
-    let store = site.planted().await;
-    let turnstile = turnstile(&site);
+async fn a_stopped_writer_that_holds_the_turnstile_does_not_block_others_for_ever() {
+    let fixture = StoreFixture::new();
+    let store = fixture.with_tree().await;
+    let turnstile = turnstile(&fixture);
     turnstile.lock().unwrap();
     store.commit(append("t", "past").into()).await.unwrap();
 }
 
 #[tokio::test]
-async fn a_watch_hears_of_another_process_among_a_thousand_others() {
-    let site = Site::new();
-    let store = site.planted().await;
-    let mut child = Child::open(&site.path);
+async fn one_watch_among_a_thousand_wakes_for_a_commit_by_another_process() {
+    let fixture = StoreFixture::new();
+    let store = fixture.with_tree().await;
+    let mut child = Child::open(&fixture.path);
     let idle =
         (0..1_000).map(|n| store.watch(Watch::Tree(format!("idle{n}").into(), Revision::ZERO)));
     let mut idle = pin!(futures_util::future::select_all(idle));
@@ -205,7 +205,7 @@ async fn a_watch_hears_of_another_process_among_a_thousand_others() {
         let revision = store.tree(&"t".into()).await.unwrap().unwrap().revision;
         let watch =
             timeout(Duration::from_secs(50), store.watch(Watch::Tree("t".into(), revision)));
-        // This read queues behind the watch's first look, so the commit comes as news.
+        // This read queues behind the watch's first check, so that check cannot see the commit.
         let commit = async {
             texts(&store, "t").await;
             assert_eq!(child.ask("append t news"), "ok");
@@ -214,7 +214,7 @@ async fn a_watch_hears_of_another_process_among_a_thousand_others() {
             biased;
             _ = &mut idle => panic!("a watch on another tree returned"),
             (heard, ()) = async { tokio::join!(biased; watch, commit) } => {
-                heard.expect("only the safety net would have woken it").unwrap();
+                heard.expect("the poller should have woken the watch").unwrap();
             }
         }
     }

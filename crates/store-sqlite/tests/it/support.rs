@@ -10,12 +10,12 @@ use rusqlite::Connection;
 use tempfile::TempDir;
 
 /// A path for a store, in a folder that is removed afterwards.
-pub(crate) struct Site {
+pub(crate) struct StoreFixture {
     pub(crate) dir: TempDir,
     pub(crate) path: PathBuf,
 }
 
-impl Site {
+impl StoreFixture {
     pub(crate) fn new() -> Self {
         let dir = TempDir::new().unwrap();
         Self { path: dir.path().join("state.db"), dir }
@@ -25,19 +25,19 @@ impl Site {
         Store::open(&self.path).await.unwrap()
     }
 
-    /// Opens a store that holds the tree "t".
-    pub(crate) async fn planted(&self) -> Store {
+    /// Opens the store and creates the tree "t" in it.
+    pub(crate) async fn with_tree(&self) -> Store {
         let store = self.store().await;
-        plant(&store, "t").await;
+        create_tree(&store, "t").await;
         store
     }
 
-    /// Connects as another program would.
+    /// Opens a raw SQLite connection, as another program would.
     pub(crate) fn sqlite(&self) -> Connection {
         Connection::open(&self.path).unwrap()
     }
 
-    /// The names in the folder, in order.
+    /// Returns the sorted names of the files in the folder.
     pub(crate) fn listing(&self) -> Vec<String> {
         let entries = self.dir.path().read_dir().unwrap();
         let mut names: Vec<_> =
@@ -47,8 +47,8 @@ impl Site {
     }
 }
 
-/// Creates a tree whose root agent and one run have its id.
-pub(crate) async fn plant(store: &Store, tree: &str) {
+/// Creates a tree with a root agent and one run, all with the id `tree`.
+pub(crate) async fn create_tree(store: &Store, tree: &str) {
     let root = AgentRecord {
         id: tree.into(),
         parent: None,
@@ -74,7 +74,7 @@ pub(crate) fn event(run: &str, text: &str) -> Change {
     Change::Append(NewEvent::new(run.into(), "note", Json::encode(text).unwrap()))
 }
 
-/// A commit of one event to the run that [`plant`] made.
+/// Returns a commit that appends one event to the run that [`create_tree`] created.
 pub(crate) fn append(tree: &str, text: &str) -> TreeCommit {
     TreeCommit::new(tree.into()).with(event(tree, text))
 }
@@ -83,13 +83,13 @@ pub(crate) async fn events(store: &Store, tree: &str, range: EventRange) -> Vec<
     store.all_events(tree.into(), range).try_collect().await.unwrap()
 }
 
-/// The texts of a tree's events.
+/// Returns the texts of a tree's events.
 pub(crate) async fn texts(store: &Store, tree: &str) -> Vec<String> {
     let events = events(store, tree, EventRange::After(Seq::ZERO)).await;
     events.iter().map(|event| event.payload.decode().unwrap()).collect()
 }
 
-/// A claim whose `ttl` no test outlasts.
+/// Returns a claim whose `ttl` is longer than any test.
 pub(crate) fn claim(tree: &str, holder: &str) -> Claim {
     Claim::new(ClaimTarget::Tree(tree.into()), holder, Duration::from_secs(3_600))
 }

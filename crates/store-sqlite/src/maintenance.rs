@@ -1,4 +1,4 @@
-//! Repairs the file and shrinks it. Other connections may go on reading, and wait to write.
+//! Repairs and shrinks the file. Meanwhile, other connections can read but must wait to write.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -17,36 +17,37 @@ use crate::{
     turnstile::Turnstile,
 };
 
-/// How long to keep writers waiting for readers to leave the log, so that it can be emptied.
-const LOG_PATIENCE: Duration = Duration::from_secs(10);
+/// How long to wait for readers to finish with the write-ahead log so that it can be truncated.
+/// Writers are blocked during this time.
+const CHECKPOINT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) fn reclaim(db: &Db) -> Result<()> {
     let turnstile = Turnstile::open(&db.location)?;
     turnstile.pass(|| receipts::expire(db))?;
     turnstile.pass(|| db.script("VACUUM"))?;
-    // The file shrinks when the log is folded into it.
-    db.with(|connection| connection.busy_timeout(LOG_PATIENCE))?;
+    // The file shrinks only when the log is checkpointed into it.
+    db.with(|connection| connection.busy_timeout(CHECKPOINT_TIMEOUT))?;
     match turnstile.pass(|| db.value("PRAGMA wal_checkpoint(TRUNCATE)", []))? {
         Some(true) => {
-            Err(db.location.unavailable("a long read or write keeps it from shrinking: try again"))
+            Err(db.location.unavailable("a long read or write prevents shrinking it: try again"))
         }
         _ => Ok(()),
     }
 }
 
-/// Mends what it can. If damage remains, that is the error.
+/// Repairs as much as possible, and returns an error if any damage remains.
 pub(crate) fn repair(db: &Db) -> Result<Vec<Repair>> {
     let found = check::all(db)?;
     let Some(first) = found.first() else { return Ok(Vec::new()) };
     let backup = back_up(db)?;
     let beyond_repair = |Damage { place, problem, .. }: &Damage| {
         let problem = format!(
-            "{problem}, which cannot be mended: {BEYOND_REPAIR} (the file as it was is kept as \
+            "{problem}, which cannot be repaired: {BEYOND_REPAIR} (the original file is saved as \
              {backup:?})"
         );
         StoreError::corrupt(place, problem)
     };
-    let actions = mend(db).map_err(|error| match error {
+    let actions = apply_repairs(db).map_err(|error| match error {
         StoreError::Corrupt { .. } => beyond_repair(first),
         other => other,
     })?;
@@ -58,7 +59,7 @@ pub(crate) fn repair(db: &Db) -> Result<Vec<Repair>> {
     Ok(actions.into_iter().map(repair).collect())
 }
 
-/// Copies the store page by page, damage and all.
+/// Copies the store page by page, including any damaged pages.
 fn back_up(db: &Db) -> Result<PathBuf> {
     let path = db.location.beside(&format!(".before-repair-{}", Timestamp::now().0));
     create_file(&path).map_err(|error| db.location.io_error(error))?;
@@ -69,19 +70,22 @@ fn back_up(db: &Db) -> Result<PathBuf> {
     })?;
     match step {
         StepResult::Done => Ok(path),
-        _ => Err(db.location.unavailable("it was too busy to be copied: try again")),
+        _ => Err(db.location.unavailable("the store is too busy to back up: try again")),
     }
 }
 
-/// Returns what it did. After an error, the connection must be dropped to undo the rest.
-fn mend(db: &Db) -> Result<Vec<String>> {
+/// Rebuilds damaged indexes and deletes orphaned rows, and returns a description of each action.
+///
+/// After an error, the caller must drop the connection to roll back the unfinished transaction.
+fn apply_repairs(db: &Db) -> Result<Vec<String>> {
     let turnstile = Turnstile::open(&db.location)?;
     let mut actions = Vec::new();
     let rebuild = !check::structure(db)?.is_empty();
     turnstile.pass(|| db.script("BEGIN IMMEDIATE"))?;
     if rebuild {
         // `DROP INDEX` and `REINDEX` read the old index in order to free it, so they fail on a
-        // broken page. This forgets the indexes instead, and `VACUUM` then drops their pages.
+        // corrupt page. Remove the indexes from the schema instead, and let `VACUUM` drop their
+        // pages.
         db.script(
             "PRAGMA writable_schema = ON;
              DELETE FROM sqlite_schema WHERE type = 'index';
@@ -91,8 +95,8 @@ fn mend(db: &Db) -> Result<Vec<String>> {
         actions.push("rebuilt every index".to_owned());
     }
     for rule in check::rules() {
-        let Some(sweep) = rule.sweep() else { continue };
-        let count = db.with(|connection| connection.execute(&sweep, []))?;
+        let Some(sql) = rule.delete_orphans_sql() else { continue };
+        let count = db.with(|connection| connection.execute(&sql, []))?;
         if count > 0 {
             actions.push(format!("deleted {count} from {} where {}", rule.table, rule.problem));
         }

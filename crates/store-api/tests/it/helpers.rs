@@ -25,7 +25,7 @@ fn a_presence_is_alive_until_it_is_dropped() {
 }
 
 #[test]
-fn the_file_of_a_killed_process_is_dead_and_is_cleared_away() {
+fn the_file_of_a_killed_process_counts_as_dead_and_is_deleted() {
     let dir = tempfile::tempdir().unwrap();
     let id = PresenceId::random();
     let [dead, foreign] = [id.to_string(), "notes.txt".into()].map(|name| dir.path().join(name));

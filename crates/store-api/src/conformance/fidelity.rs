@@ -1,10 +1,10 @@
-//! Data that a database, a parser or a line-based file would be tempted to tidy.
+//! Data that a database, a parser or a line-based file format might normalise.
 //!
-//! Each case reads through the writer's handle and through a new one, which has no cache to rely on.
+//! Each case reads through the writer's handle and also through a new handle, which has no cache.
 
 use super::support::*;
 
-fn awkward_json() -> Vec<Json> {
+fn unusual_json() -> Vec<Json> {
     let flat = [
         r#"{ "b" :1,  "a":	[ 1 ,2 ] }"#,
         "{\n  \"lines\": [\r\n    1,\r2\n\n  ]\r\n}",
@@ -26,7 +26,7 @@ fn awkward_json() -> Vec<Json> {
 
 pub(super) async fn json_is_kept_byte_for_byte(stores: &Stores) -> Result<()> {
     let store = stores.with(&["t"]).await?;
-    let samples: Vec<_> = (0..).map(|n: u32| n.to_string()).zip(awkward_json()).collect();
+    let samples: Vec<_> = (0..).map(|n: u32| n.to_string()).zip(unusual_json()).collect();
     for (id, text) in &samples {
         let changes = [
             PutAgent(AgentRecord { body: text.clone(), ..child(id, "t") }, Absent),

@@ -1,10 +1,13 @@
-//! Where one tree's bytes are in the blob store, and how they come and go.
+//! Stores and garbage-collects the bytes of one tree in the blob store.
 //!
-//! A shelf is a tree in the blob store whose blobs are named by their hashes. Bytes arrive before
-//! the pointer to them is committed, so an upload leaves a *pin*, a run that lists its hashes, until
-//! that commit is answered. A sweep reads the pins and then the pointers, and so finds one or the
-//! other. Each upload also moves the shelf's sequence number, which refuses a sweep that began
-//! before it.
+//! Each tree in the record store has a *blob tree* in the blob store, whose blobs are named by
+//! their hashes. Bytes are uploaded before the pointer to them is committed. To protect them in the
+//! meantime, an upload creates a *pin*: a run that lists the uploaded hashes. The pin is deleted
+//! once the outcome of the pointer's commit is known.
+//!
+//! A *sweep* deletes unused bytes. It reads the pins first and the pointers second, so it always
+//! finds one or the other for bytes that are in use. Each upload also advances the blob tree's
+//! sequence number, which makes the commit of any sweep that began earlier fail.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -19,25 +22,27 @@ use crate::{
     limits::{MAX_CHANGES, RETRY_WINDOW},
 };
 
-/// The origin of a shelf's root agent.
+/// The origin of a blob tree's root agent.
 pub(super) const ORIGIN: &str = "abide-blobs";
 
-/// The body of a shelf's root agent.
+/// The body of a blob tree's root agent.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Label {
+pub(super) struct RootBody {
     pub tree: TreeId,
 }
 
-pub(super) struct Shelf<'a, B: ?Sized> {
+/// The blob tree that contains the bytes of one tree.
+pub(super) struct TreeBlobs<'a, B: ?Sized> {
     store: &'a B,
-    /// The tree whose bytes it holds.
+    /// The tree in the record store that the bytes belong to.
     owner: TreeId,
     id: TreeId,
 }
 
-impl<'a, B: LocalAgentStore + ?Sized> Shelf<'a, B> {
+impl<'a, B: LocalAgentStore + ?Sized> TreeBlobs<'a, B> {
     pub(super) fn of(owner: &TreeId, store: &'a B) -> Self {
-        // It has a name of its own, as the blob store may hold a real tree with the owner's id.
+        // The blob tree needs its own id, because the blob store may also contain an ordinary tree
+        // with the owner's id.
         let id = format!("blobs-1-{}", hex::encode(Sha256::digest(owner.as_str()))).into();
         Self { store, owner: owner.clone(), id }
     }
@@ -50,7 +55,7 @@ impl<'a, B: LocalAgentStore + ?Sized> Shelf<'a, B> {
         self.store.all_blobs(self.id.clone()).map_ok(|blob| blob.id).try_collect().await
     }
 
-    /// Stores `blobs` by hash, and returns the pin that keeps them.
+    /// Stores `blobs` by hash, and returns the pin that protects them from a sweep.
     pub(super) async fn upload(&self, blobs: BTreeMap<BlobId, Bytes>) -> Result<RunId> {
         let now = Timestamp::now();
         let root = AgentRecord {
@@ -60,7 +65,7 @@ impl<'a, B: LocalAgentStore + ?Sized> Shelf<'a, B> {
             project: String::new(),
             status: "blobs".into(),
             updated_at: now,
-            body: encode(&Label { tree: self.owner.clone() }),
+            body: encode(&RootBody { tree: self.owner.clone() }),
         };
         let pin = RunRecord {
             id: format!("pin-{}", CommitId::random()).into(),
@@ -83,14 +88,18 @@ impl<'a, B: LocalAgentStore + ?Sized> Shelf<'a, B> {
         self.store.commit(unpin.into()).await.map(drop)
     }
 
-    /// Deletes the bytes that are neither pinned nor among those that `in_use` goes on to find, and
-    /// the shelf itself if none are left. It gives way to an upload or another sweep.
+    /// Deletes the bytes that are neither pinned nor in use, and the blob tree itself if no bytes
+    /// remain.
+    ///
+    /// `in_use` is awaited only after the pins have been read. If an upload or another sweep runs
+    /// concurrently, this sweep stops without an error.
     pub(super) async fn sweep(
         &self,
         in_use: impl Future<Output = Result<HashSet<BlobId>>>,
     ) -> Result<()> {
-        // Unlike a sequence number, a fence cannot match a shelf that was deleted and made again.
-        let lease = match self.store.claim(Claim::yielding(self.id.clone(), "a sweep")).await {
+        // Use a fence, because a sequence number alone could also match a blob tree that was
+        // deleted and recreated.
+        let lease = match self.store.claim(Claim::non_blocking(self.id.clone(), "a sweep")).await {
             Ok(Claimed::Granted(lease)) => lease,
             Ok(_) | Err(StoreError::NotFound(_)) => return Ok(()),
             Err(error) => return Err(error),
@@ -101,8 +110,8 @@ impl<'a, B: LocalAgentStore + ?Sized> Shelf<'a, B> {
         if wanted.is_empty() {
             deletes = vec![Change::DeleteTree];
         } else {
-            let held = self.hashes().await?;
-            deletes.extend(held.difference(&wanted).cloned().map(Change::DeleteBlob));
+            let present = self.hashes().await?;
+            deletes.extend(present.difference(&wanted).cloned().map(Change::DeleteBlob));
         }
         let guarded = TreeCommit::new(self.id.clone()).fenced(lease.fence).after(head.last_seq);
         match self.commit_all(guarded, deletes).await {
@@ -111,7 +120,7 @@ impl<'a, B: LocalAgentStore + ?Sized> Shelf<'a, B> {
         }
     }
 
-    /// The hashes that are pinned, and changes that delete the pins that crashes left long ago.
+    /// Returns the pinned hashes, and the changes that delete expired pins left behind by crashes.
     async fn pins(&self) -> Result<(HashSet<BlobId>, Vec<Change>)> {
         let (mut pinned, mut expired) = (HashSet::new(), Vec::new());
         let cutoff = Timestamp::now().minus(RETRY_WINDOW);
@@ -127,7 +136,7 @@ impl<'a, B: LocalAgentStore + ?Sized> Shelf<'a, B> {
         Ok((pinned, expired))
     }
 
-    /// Commits `changes` in order, in as many commits like `template` as they need.
+    /// Commits `changes` in order, split across as many copies of `template` as the limit requires.
     async fn commit_all(&self, template: TreeCommit, changes: Vec<Change>) -> Result<()> {
         for changes in changes.chunks(MAX_CHANGES) {
             let (id, changes) = (CommitId::random(), changes.to_vec());
