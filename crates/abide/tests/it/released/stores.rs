@@ -13,17 +13,20 @@ use abide_test_postgres::Cluster;
 use crate::support::*;
 
 on_every_store!(
-    commands_print_every_field_that_the_release_printed,
+    commands_print_what_the_release_printed,
     checkpoints_give_the_same_diffs_and_commits,
     a_finished_tree_reports_its_answers_and_accepts_a_follow_up,
     a_tree_killed_three_agents_deep_resumes_with_the_same_requests,
     a_tree_waiting_for_an_approval_resumes_with_the_same_requests,
-    a_queued_run_starts_on_the_deployment_with_its_prompt_and_commit,
+    a_queued_run_starts_with_its_prompt_at_its_commit,
+    a_worker_runs_the_deployed_commit,
     a_token_authenticates_with_its_role,
 );
 
 /// The commit that `check-out.sh` creates.
 const BASE: &str = "a243b9716cba2cb349dd0f86fc6135aab61712b7";
+/// The deployment's repository, which `check-out.sh` redirects to the checkout.
+pub(super) const REPOSITORY: &str = "file:///srv/git/release.git";
 
 fn fixture(name: &str) -> PathBuf {
     in_repository("crates/abide/tests/release-0.1").join(name)
@@ -38,7 +41,7 @@ fn parse_lines(lines: &str) -> Vec<Value> {
 }
 
 /// Returns a fresh checkout with copies of the store and the secrets file, and its provider.
-fn open(store: Store) -> (Sandbox, Process) {
+pub(super) fn open(store: Store) -> (Sandbox, Process) {
     let mut sandbox = Sandbox::new(store, |_| unreachable!("provider.py is the model"));
     let url = match store {
         Store::Sqlite => "sqlite:../state.db".to_owned(),
@@ -96,7 +99,7 @@ fn extends(current: &Value, released: &Value) -> bool {
     }
 }
 
-fn commands_print_every_field_that_the_release_printed(store: Store) {
+fn commands_print_what_the_release_printed(store: Store) {
     let (sandbox, _provider) = open(store);
     sandbox.check_store().succeeds();
 
@@ -172,24 +175,35 @@ fn a_tree_waiting_for_an_approval_resumes_with_the_same_requests(store: Store) {
     sandbox.check_store().succeeds();
 }
 
-fn a_queued_run_starts_on_the_deployment_with_its_prompt_and_commit(store: Store) {
-    let (sandbox, _provider) = open(store);
-    // The worker must use the stored commits, although the branch has moved.
-    sandbox.write("bot/instructions.md", "These instructions were never deployed.");
-    sandbox.sh("git commit -qam Later").succeeds();
-    let deployment = ["--deployment=prod", "--allow-repo=file:///srv/git/release.git"];
-    sandbox.abide(["worker", "--drain", "--model=openai/lead"]).args(deployment).succeeds();
+/// Has a worker with these flags finish the queued run, and returns the agent's row of `show`.
+fn drain_queue(sandbox: &Sandbox, flags: &[&str]) -> Value {
+    sandbox.abide(["worker", "--drain", "--model=openai/lead"]).args(flags).succeeds();
 
     // The run pins the current tool descriptions as it starts, so only the messages must match.
     let messages = |bodies: &str| -> Vec<_> {
         parse_lines(bodies).iter().map(|body| body["messages"].to_string()).collect()
     };
-    assert_eq!(messages(&requests(&sandbox).join("\n")), messages(&expected("queued.requests")));
-    let agent = root(&sandbox, "queued");
-    assert_eq!(agent["status"], "finished");
-    let release = json!({"deployment": "prod", "number": 1, "commit": BASE});
-    assert!(extends(&agent["release"], &release), "{agent}");
+    assert_eq!(messages(&requests(sandbox).join("\n")), messages(&expected("queued.requests")));
     sandbox.check_store().succeeds();
+    root(sandbox, "queued")
+}
+
+fn a_queued_run_starts_with_its_prompt_at_its_commit(store: Store) {
+    let (sandbox, _provider) = open(store);
+    // The run's tool prints the latest commit, which must not be this one.
+    sandbox.sh("git commit -qm Later --allow-empty").succeeds();
+    assert_eq!(drain_queue(&sandbox, &[])["status"], "finished");
+}
+
+fn a_worker_runs_the_deployed_commit(store: Store) {
+    let (sandbox, _provider) = open(store);
+    sandbox.write("bot/instructions.md", "These instructions were never deployed.");
+    sandbox.sh("git commit -qam Later").succeeds();
+
+    let agent = drain_queue(&sandbox, &["--deployment=prod", "--allow-repo", REPOSITORY]);
+
+    let release = json!({"deployment": "prod", "number": 1, "commit": BASE});
+    assert!(extends(&agent, &json!({"status": "finished", "release": release})), "{agent}");
 }
 
 fn a_token_authenticates_with_its_role(store: Store) {
