@@ -1,4 +1,4 @@
-//! What the targets share.
+//! Helpers that the fuzz targets share.
 
 mod mutate;
 
@@ -21,7 +21,7 @@ use tower::ServiceExt;
 
 pub use mutate::mutate;
 
-/// Makes `check` the program's target, with mutation that knows lines and tokens.
+/// Declares `check` as the fuzz target, with a mutator that works on lines and tokens.
 #[macro_export]
 macro_rules! target {
     (|$input:ident| $check:expr) => {
@@ -32,16 +32,16 @@ macro_rules! target {
     };
 }
 
-/// Runs `future` on a runtime that lasts from one input to the next.
+/// Runs `future` on a runtime that is shared by all inputs.
 pub fn block_on<T>(future: impl Future<Output = T>) -> T {
     static RUNTIME: LazyLock<Runtime> =
         LazyLock::new(|| Builder::new_current_thread().enable_all().build().unwrap());
     RUNTIME.block_on(future)
 }
 
-/// Splits an input into parts, each of which begins with a line of `%% NAME`.
+/// Splits an input into parts, each of which begins with a line of the form `%% NAME`.
 ///
-/// A part whose name is not among `names` is passed over, so no input can choose a path.
+/// A part whose name is not in `names` is skipped, so an input cannot choose an arbitrary path.
 pub fn parts<'n>(input: &[u8], names: &[&'n str]) -> Vec<(&'n str, Vec<u8>)> {
     let mut parts: Vec<(Option<&str>, Vec<u8>)> = Vec::new();
     for line in input.split_inclusive(|byte| *byte == b'\n') {
@@ -55,7 +55,7 @@ pub fn parts<'n>(input: &[u8], names: &[&'n str]) -> Vec<(&'n str, Vec<u8>)> {
     parts.into_iter().filter_map(|(name, content)| Some((name?, content))).collect()
 }
 
-/// A new folder that holds `files`.
+/// Creates a temporary folder that contains `files`.
 pub fn folder(files: &[(&str, Vec<u8>)]) -> TempDir {
     let dir = TempDir::new().unwrap();
     write(dir.path(), files);
@@ -71,14 +71,14 @@ pub fn write(dir: &Path, files: &[(&str, Vec<u8>)]) {
     }
 }
 
-/// Posts `body` to `routes`, with no socket between.
+/// Posts `body` to `routes` in process, without a socket.
 pub async fn post(routes: &Router, path: &str, body: Vec<u8>) -> (StatusCode, Vec<u8>) {
     let request = Request::post(path).header(CONTENT_TYPE, "application/json");
     let response = routes.clone().oneshot(request.body(Body::from(body)).unwrap()).await.unwrap();
     (response.status(), to_bytes(response.into_body(), usize::MAX).await.unwrap().into())
 }
 
-/// All that a tree holds but for its blobs' bytes, as text to compare.
+/// Returns all of a tree's data, except for the contents of its blobs, as text for comparison.
 pub async fn dump_tree(store: &dyn LocalAgentStore, id: &TreeId) -> Result<String> {
     let tree = Some(id.clone());
     let record = store.tree(id).await?;
@@ -92,18 +92,19 @@ pub async fn dump_tree(store: &dyn LocalAgentStore, id: &TreeId) -> Result<Strin
     Ok(format!("{:?}", (record, agents, runs, events, blobs)))
 }
 
-/// All of a store's entries, as text to compare.
+/// Returns all of a store's entries as text for comparison.
 pub async fn dump_entries(store: &dyn LocalAgentStore) -> Result<String> {
     let entries: Vec<_> = store.all_entries(EntryQuery::default()).try_collect().await?;
     Ok(format!("{entries:?}"))
 }
 
-/// Checks that what `store` holds is fit for any other store.
+/// Asserts that the data in `store` can be copied to another store.
 pub async fn assert_copies(store: &dyn LocalAgentStore) {
     let other = MemoryLocalAgentStore::new();
     let trees: Vec<_> = store.all_trees(TreeQuery::default()).try_collect().await.unwrap();
     for tree in trees {
-        // Each commit passes over only so many sequence numbers, so a vast gap takes too long.
+        // A commit can skip only a limited range of sequence numbers, so copying a huge gap would
+        // take too long.
         if tree.last_seq > Seq(1 << 36) {
             continue;
         }

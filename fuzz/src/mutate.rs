@@ -1,13 +1,14 @@
-//! Mutation by lines and tokens.
+//! A mutator that works on lines and tokens.
 //!
-//! A changed byte nearly always breaks the syntax, and so never reaches the rules behind it.
+//! Changing a single byte nearly always causes a syntax error, so the input never reaches the
+//! validation that follows parsing.
 
 use std::{ops::Range, sync::LazyLock};
 
 use fastrand::Rng;
 use regex::bytes::Regex;
 
-/// Values at the edges of what a field may hold.
+/// Boundary values to substitute for tokens.
 const VALUES: &[&str] = &[
     "null",
     "true",
@@ -27,11 +28,11 @@ const VALUES: &[&str] = &[
     r#""""#,
     r#""\u0000\u001b\n""#,
     r#""\ud83d""#,
-    // `serde_json` gives this key a meaning of its own.
+    // `serde_json` treats this key specially.
     r#""$serde_json::private::RawValue""#,
 ];
 
-/// Changes the first `size` bytes of `data`, and returns their new count.
+/// Mutates the first `size` bytes of `data`, and returns the new size.
 pub fn mutate(data: &mut [u8], size: usize, max_size: usize, seed: u32) -> usize {
     let mut rng = Rng::with_seed(seed.into());
     match splice(&data[..size], &mut rng).filter(|changed| changed.len() <= max_size) {
@@ -43,7 +44,7 @@ pub fn mutate(data: &mut [u8], size: usize, max_size: usize, seed: u32) -> usize
     }
 }
 
-/// `None` leaves the change to libFuzzer.
+/// Replaces, inserts or deletes a line, token or member. Returns `None` to let libFuzzer mutate.
 fn splice(input: &[u8], rng: &mut Rng) -> Option<Vec<u8>> {
     static LINE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?-u).+\n+").unwrap());
     static TOKEN: LazyLock<Regex> =

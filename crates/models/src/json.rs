@@ -1,4 +1,4 @@
-//! Reads JSON as providers really send it.
+//! Lenient JSON parsing, which tolerates the malformed text that providers sometimes send.
 
 use std::{borrow::Cow, ops::Range};
 
@@ -10,17 +10,17 @@ const ESCAPE_BYTES: usize = r"\ud83d".len();
 const HIGH_SURROGATES: Range<u16> = 0xd800..0xdc00;
 const LOW_SURROGATES: Range<u16> = 0xdc00..0xe000;
 
-/// Lenient access to values whose fields may be absent, null or of another type.
+/// Lenient accessors for values that may be absent, null or of an unexpected type.
 pub(crate) trait ValueExt {
-    /// The string, or `""`.
+    /// Returns the string, or `""` if the value is not a string.
     fn text(&self) -> &str;
-    /// The count, or 0.
+    /// Returns the number, or 0 if the value is not an unsigned integer.
     fn count(&self) -> u64;
-    /// The array's items, or none.
+    /// Returns the array's items, or an empty slice if the value is not an array.
     fn items(&self) -> &[Value];
-    /// The object's fields, or none.
+    /// Returns the object's fields, or an empty map if the value is not an object.
     fn into_object(self) -> Object;
-    /// The object's fields apart from these, in order.
+    /// Returns the object's fields in order, except for those in `keys`.
     fn without(&self, keys: &[&str]) -> Object;
 }
 
@@ -51,7 +51,10 @@ impl ValueExt for Value {
     }
 }
 
-/// Adds a streamed piece to a field: a string goes on the end, and anything else replaces it.
+/// Adds a streamed piece to a field.
+///
+/// A string is appended to an existing string, null is ignored, and any other value replaces the
+/// field.
 pub(crate) fn append(object: &mut Object, key: &str, piece: &Value) {
     match (object.get_mut(key), piece) {
         (Some(Value::String(text)), Value::String(more)) => text.push_str(more),
@@ -60,21 +63,22 @@ pub(crate) fn append(object: &mut Object, key: &str, piece: &Value) {
     }
 }
 
-/// Parses a whole document. Invalid UTF-8 and lone surrogate escapes become U+FFFD.
+/// Parses a whole document. Invalid UTF-8 and unpaired surrogate escapes become U+FFFD.
 pub(crate) fn parse(bytes: &[u8]) -> serde_json::Result<Value> {
     let text = String::from_utf8_lossy(bytes);
     serde_json::from_str(&replace_lone_surrogates(text.trim_start_matches('\u{feff}')))
 }
 
-/// JSON text with U+FFFD in place of every escape that is half a character.
+/// Replaces every unpaired surrogate escape in JSON text with the escape for U+FFFD.
 pub(crate) fn replace_lone_surrogates(json: &str) -> Cow<'_, str> {
     mend(json, |_| r"\ufffd".to_owned())
 }
 
-/// Parses a stream's events, and joins a surrogate pair that was cut between two of them.
+/// Parses the events of a stream, and rejoins surrogate pairs that are split between two events.
 #[derive(Default)]
 pub(crate) struct EventParser {
-    /// The escape that ended a string without its other half. It is dropped if that never comes.
+    /// The high surrogate escape that ended an earlier string. It is dropped if no low surrogate
+    /// follows.
     first_half: Option<String>,
 }
 
@@ -98,7 +102,7 @@ impl EventParser {
     }
 }
 
-/// Replaces each surrogate escape that is not part of a pair, given where it is.
+/// Replaces each unpaired surrogate escape with the text that `replace` returns for its byte range.
 fn mend(json: &str, mut replace: impl FnMut(Range<usize>) -> String) -> Cow<'_, str> {
     let is = |kind: Range<u16>, at| unit_at(json, at).is_some_and(|unit| kind.contains(&unit));
     let mut mended = String::new();

@@ -1,6 +1,6 @@
 //! Clients for the Anthropic and OpenAI APIs, and a model that replies from a script.
 //!
-//! [`Providers`] turns a model's name into a [`Model`](abide_core::Model):
+//! [`Providers`] resolves a model's name to a [`Model`](abide_core::Model):
 //!
 //! | Name | Model |
 //! |---|---|
@@ -18,7 +18,8 @@
 //! # Ok::<_, abide_core::ModelError>(())
 //! ```
 //!
-//! A client makes one attempt and says what kind of failure it met. Retrying is the runner's job.
+//! A client makes one attempt at each request. If the attempt fails, the client classifies the
+//! error, and the runner decides whether to retry.
 
 mod api;
 mod http;

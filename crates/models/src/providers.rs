@@ -1,4 +1,4 @@
-//! Finds a model by its name.
+//! Resolves a model's name to a client or a script.
 
 use std::{env, fmt, path::PathBuf, sync::Arc, time::Duration};
 
@@ -12,21 +12,21 @@ use crate::{
 
 const FORMS: &str = "anthropic/NAME, openai/NAME, openai-responses/NAME or script/PATH";
 
-/// A service that has a key and a base URL.
+/// A model service that is configured with an API key and a base URL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Provider {
-    /// Serves `anthropic/NAME`.
+    /// The provider of `anthropic/NAME` models.
     Anthropic,
-    /// Serves `openai/NAME` and `openai-responses/NAME`.
+    /// The provider of `openai/NAME` and `openai-responses/NAME` models.
     OpenAi,
 }
 
 impl Provider {
-    /// Every provider.
+    /// All of the providers.
     pub const ALL: &[Self] = &[Self::Anthropic, Self::OpenAi];
 
-    /// The environment variable that holds its key.
+    /// Returns the name of the environment variable that contains the provider's API key.
     pub fn key_variable(self) -> &'static str {
         match self {
             Self::Anthropic => "ANTHROPIC_API_KEY",
@@ -34,7 +34,7 @@ impl Provider {
         }
     }
 
-    /// The environment variable that holds its base URL.
+    /// Returns the name of the environment variable that contains the provider's base URL.
     pub fn base_url_variable(self) -> &'static str {
         match self {
             Self::Anthropic => "ANTHROPIC_BASE_URL",
@@ -50,10 +50,28 @@ impl Provider {
     }
 }
 
-/// The built-in models, and the settings by which they are reached.
+/// The built-in models, and the settings for connecting to them.
 ///
-/// Settings are checked when a model that needs them is resolved, so a bad one for a provider that
-/// is not used does no harm. Clones, and the models that they resolve, share TLS connections.
+/// Call [`Models::resolve`] to get a model by name. A provider's settings are validated only when
+/// one of its models is resolved, so invalid settings for an unused provider cause no error. Clones
+/// of this value, and the models that they resolve, share TLS connections.
+///
+/// # Examples
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use abide_core::Models;
+/// use abide_models::{Provider, Providers};
+///
+/// let providers = Providers::new()
+///     .with_key(Provider::Anthropic, "my-api-key")
+///     .with_idle_timeout(Duration::from_secs(60));
+/// assert!(providers.resolve("anthropic/my-model").is_ok());
+///
+/// // OpenAI has neither a key nor another base URL.
+/// assert!(providers.resolve("openai/my-model").is_err());
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Providers {
     anthropic: Account,
@@ -63,13 +81,15 @@ pub struct Providers {
 }
 
 impl Providers {
-    /// No keys, the providers' own URLs, and scripts relative to the current folder.
+    /// Creates providers with no keys and the default base URLs.
+    ///
+    /// Relative script paths are resolved against the current directory.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Takes each provider's [key](Provider::key_variable) and
-    /// [base URL](Provider::base_url_variable) from the environment.
+    /// Creates providers whose [keys](Provider::key_variable) and [base
+    /// URLs](Provider::base_url_variable) are read from the environment.
     pub fn from_env() -> Self {
         let variable = |name| env::var_os(name).unwrap_or_default().to_string_lossy().into_owned();
         Provider::ALL.iter().fold(Self::new(), |providers, &provider| {
@@ -79,14 +99,16 @@ impl Providers {
         })
     }
 
-    /// Sets a provider's key. White space around it is dropped, and a blank key is no key.
+    /// Sets a provider's API key.
+    ///
+    /// White space and quotes around the key are removed. A blank key is treated as no key.
     #[must_use]
     pub fn with_key(mut self, provider: Provider, key: impl AsRef<str>) -> Self {
         self.account_mut(provider).key = setting(key.as_ref());
         self
     }
 
-    /// Sets where a provider is. A blank URL means the provider's own.
+    /// Sets a provider's base URL. A blank URL selects the provider's default.
     #[must_use]
     pub fn with_base_url(mut self, provider: Provider, url: impl AsRef<str>) -> Self {
         let account = self.account_mut(provider);
@@ -95,28 +117,30 @@ impl Providers {
         self
     }
 
-    /// Sets the folder that a relative `script/PATH` starts from.
+    /// Sets the directory against which a relative `script/PATH` is resolved.
     #[must_use]
     pub fn with_script_dir(mut self, dir: impl Into<PathBuf>) -> Self {
         self.script_dir = dir.into();
         self
     }
 
-    /// Sets how long a provider may send nothing, from connecting on. The default is 5 minutes.
+    /// Sets how long a request may receive nothing before it fails, including the time to connect.
+    ///
+    /// The default is 5 minutes.
     #[must_use]
     pub fn with_idle_timeout(mut self, timeout: Duration) -> Self {
         self.limits.idle_timeout = timeout;
         self
     }
 
-    /// Sets the most that one reply may take on the wire. The default is 128 MiB.
+    /// Sets the maximum size of the response body for one reply. The default is 128 MiB.
     #[must_use]
     pub fn with_max_reply_bytes(mut self, bytes: usize) -> Self {
         self.limits.max_reply_bytes = bytes;
         self
     }
 
-    /// The password in a provider's base URL, which is as secret as its key.
+    /// Returns the password in a provider's base URL, if any. Treat it as a secret, like the key.
     pub fn base_url_password(&self, provider: Provider) -> Option<String> {
         let account = match provider {
             Provider::Anthropic => &self.anthropic,
@@ -160,6 +184,13 @@ impl Providers {
 }
 
 impl Models for Providers {
+    /// Returns the model called `name`, without making a network request.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`ModelError::Settings`] if the name is malformed or its provider is unknown, if the
+    /// provider's key is missing or invalid, if its base URL is invalid, or if a script cannot be
+    /// loaded. A key is required only for a provider's default host.
     fn resolve(&self, name: &str) -> Result<Arc<dyn Model>, ModelError> {
         self.model(name).map_err(ModelError::Settings)
     }
@@ -172,7 +203,7 @@ struct Account {
     pool: Pool,
 }
 
-/// Shows neither value, since a URL too can hold a secret.
+/// Prints neither the key nor the URL, because a URL can also contain a secret.
 impl fmt::Debug for Account {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Account")
@@ -182,7 +213,8 @@ impl fmt::Debug for Account {
     }
 }
 
-/// A value without what files and clipboards leave around it, unless that is all there is.
+/// Trims the white space, quotes and byte order marks that pasting or reading a file can leave
+/// around a value. Returns `None` if nothing remains.
 fn setting(value: &str) -> Option<String> {
     let value = value.trim_matches(|c: char| c.is_whitespace() || "\u{feff}\"'".contains(c));
     (!value.is_empty()).then(|| value.to_owned())

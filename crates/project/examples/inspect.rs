@@ -1,4 +1,4 @@
-//! Prints what the project in a folder says: `cargo run --example inspect -- DIR`.
+//! Prints the project that is defined in a folder: `cargo run --example inspect -- DIR`.
 
 use std::{env, process::ExitCode};
 

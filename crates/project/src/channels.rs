@@ -1,4 +1,4 @@
-//! `[channels.NAME]`: the services whose webhooks start runs.
+//! Parses the `[channels.NAME]` tables, which define the services whose webhooks start runs.
 
 use crate::{
     Severity,
@@ -7,59 +7,62 @@ use crate::{
 
 const MAX_NAME_BYTES: usize = 64;
 
-/// One `[channels.NAME]`.
+/// The settings of one channel, from a `[channels.NAME]` table.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Channel {
-    /// What its route, and the keys of its conversations, are named after.
+    /// The channel's name, which is used in its route and in the keys of its conversations.
     pub name: String,
-    /// The service at its other end.
+    /// The service that sends the channel's webhooks.
     pub kind: ChannelKind,
-    /// The variable that holds what deliveries are verified with.
+    /// The name of the variable that contains the secret for verifying deliveries.
     pub secret_env: String,
-    /// The variable that holds the token of the service's API. A generic webhook has none.
+    /// The name of the variable that contains the API token. This is `None` for a generic webhook.
     pub token_env: Option<String>,
-    /// The base of the service's API, or where a generic webhook's answers go, if anywhere.
+    /// The base URL of the service's API. For a generic webhook, this is the optional URL to which
+    /// answers are sent.
     pub url: Option<String>,
-    /// The repositories that a forge's channel hears, as `owner/name`.
+    /// The GitHub, GitLab or Bitbucket repositories whose events are accepted, as `owner/name`.
     pub repositories: Vec<String>,
-    /// The ids of the Slack channels that it hears. If there are none, it hears all.
+    /// The ids of the Slack channels whose messages are accepted. An empty list accepts them all.
     pub rooms: Vec<String>,
-    /// What starts a run.
+    /// The events that start a run.
     pub events: Vec<ChannelEvent>,
-    /// If there are any, the only accounts that are heard, whether or not they are members.
+    /// The only accounts whose events are accepted, whether or not they are members. An empty list
+    /// does not restrict the accounts.
     pub authors: Vec<String>,
-    /// Accounts that are never heard.
+    /// The accounts whose events are always ignored.
     pub ignore_authors: Vec<String>,
-    /// Whether people outside the project or workspace are heard.
+    /// Whether to accept events from people who are not members of the service's project or
+    /// workspace.
     pub allow_outsiders: bool,
-    /// Whether a comment must mention the bot.
+    /// Whether a comment must mention the bot to start a run.
     pub require_mention: bool,
-    /// The account that the token posts as. If unset, the service is asked.
+    /// The account that the token posts as. If this is `None`, abide asks the service.
     pub bot: Option<String>,
-    /// How a generic webhook's deliveries are read.
+    /// The settings that apply only to a generic webhook.
     pub webhook: WebhookSettings,
-    /// The template of its prompts.
+    /// The template for the channel's prompts.
     pub prompt: Option<String>,
-    /// The profile that picks its runs' model and limits.
+    /// The profile that sets the model and limits of the channel's runs.
     pub profile: Option<String>,
-    /// Its line in `abide.toml`.
+    /// The line in `abide.toml` on which the channel is defined.
     pub line: usize,
 }
 
-/// The service at the other end of a [`Channel`].
+/// The service that sends a [`Channel`]'s webhooks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ChannelKind {
     /// GitHub, or GitHub Enterprise.
     GitHub,
-    /// GitLab, wherever it is hosted.
+    /// GitLab, either gitlab.com or a self-hosted instance.
     GitLab,
     /// Bitbucket Cloud.
     Bitbucket,
     /// Slack's Events API.
     Slack,
-    /// Anything that can send a request.
+    /// A generic webhook, for any service that can send an HTTP request.
     Webhook,
 }
 
@@ -67,7 +70,7 @@ impl ChannelKind {
     const ALL: [Self; 5] =
         [Self::GitHub, Self::GitLab, Self::Bitbucket, Self::Slack, Self::Webhook];
 
-    /// Its name in `type`.
+    /// Returns the value of the `type` key that selects this service.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::GitHub => "github",
@@ -98,30 +101,30 @@ impl ChannelKind {
     }
 }
 
-/// Something that can start a [`Channel`]'s run.
+/// An event that can start a run on a [`Channel`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ChannelEvent {
     /// A pull request was opened, reopened or marked as ready.
     PullRequest,
-    /// A pull request got a new head commit.
+    /// A pull request received a new head commit.
     Push,
     /// Someone commented on a pull request.
     Comment,
-    /// A check of a pull request's head commit failed.
+    /// A check failed on a pull request's head commit.
     CiFailure,
-    /// One passed.
+    /// A check passed on a pull request's head commit.
     CiSuccess,
-    /// Someone wrote in a Slack channel.
+    /// Someone posted a message in a Slack channel.
     Message,
-    /// Someone wrote to the bot alone in Slack.
+    /// Someone sent the bot a direct message in Slack.
     DirectMessage,
-    /// A generic webhook was called.
+    /// A generic webhook received a request.
     Request,
 }
 
 impl ChannelEvent {
-    /// Its name in `events`.
+    /// Returns the name that selects this event in the `events` list.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::PullRequest => "pull_request",
@@ -136,35 +139,35 @@ impl ChannelEvent {
     }
 }
 
-/// How a generic webhook's deliveries are read.
+/// Settings for authenticating and parsing a generic webhook's deliveries.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct WebhookSettings {
-    /// How a sender shows that it has the secret.
+    /// How the sender authenticates.
     pub auth: WebhookAuth,
-    /// The header of a [`WebhookAuth::Hmac`] signature.
+    /// The name of the header that contains a [`WebhookAuth::Hmac`] signature.
     pub signature_header: Option<String>,
-    /// The dotted path of the body's field that tells one event from another.
+    /// The dotted path of the field in the body that uniquely identifies the event.
     pub id_field: Option<String>,
-    /// The dotted path of the body's field that names the conversation.
+    /// The dotted path of the field in the body that identifies the conversation.
     pub conversation_field: Option<String>,
 }
 
-/// How a generic webhook's sender shows that it has the secret.
+/// How the sender of a generic webhook proves that it knows the secret.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum WebhookAuth {
-    /// With the body's HMAC-SHA256, in hex.
+    /// The sender includes the HMAC-SHA256 of the body, in hexadecimal.
     #[default]
     Hmac,
-    /// With the secret itself, as a bearer token.
+    /// The sender includes the secret itself as a bearer token.
     Bearer,
-    /// As the Standard Webhooks specification has it.
+    /// The sender signs the request according to the Standard Webhooks specification.
     Standard,
 }
 
 impl Channel {
-    /// The variables that hold its secrets.
+    /// Returns the names of the variables that contain the channel's secrets.
     pub fn secret_names(&self) -> impl Iterator<Item = &str> {
         [Some(self.secret_env.as_str()), self.token_env.as_deref()].into_iter().flatten()
     }
@@ -215,7 +218,7 @@ fn channel(entry: Field<'_>, table: &mut Table<'_>) -> Option<Channel> {
     Some(channel)
 }
 
-/// A channel that is named after its service needs no `type`.
+/// Reads the channel's `type`, which is optional if the channel is named after its service.
 fn kind(name: &str, table: &mut Table<'_>) -> Option<ChannelKind> {
     let choices = ChannelKind::ALL.map(|kind| (kind.as_str(), kind));
     match ChannelKind::ALL.into_iter().find(|kind| kind.as_str() == name) {
@@ -269,7 +272,7 @@ fn read_webhook(table: &mut Table<'_>, channel: &mut Channel) {
     };
 }
 
-/// A filter's items. An empty one is refused, since it could mean either all or none.
+/// Reads the items of a filter. An empty list is an error, because it could mean all or none.
 fn list<T>(field: Option<Field<'_>>, item: impl FnMut(Field<'_>) -> Option<T>) -> Vec<T> {
     let Some(field) = field else { return Vec::new() };
     if field.items().next().is_none() {
@@ -282,7 +285,10 @@ fn is_word(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_' || c == '-'
 }
 
-/// Capitals alone, so that a pasted secret is not taken for a name, and then shown as one.
+/// Reads the name of a variable.
+///
+/// Lower-case letters are rejected. Otherwise a secret that was pasted here could be accepted as a
+/// name, and later printed in a message.
 fn variable(field: Field<'_>) -> Option<String> {
     let name = field.text()?;
     let is_name = name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')

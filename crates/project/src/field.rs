@@ -1,6 +1,7 @@
-//! Reads typed values out of a parsed file.
+//! Reads typed values from a parsed file.
 //!
-//! A reader that returns `None` has reported why, so its caller goes on and finds further problems.
+//! A method that rejects a value reports the problem and returns `None`. The caller can then
+//! continue, so that one load finds as many problems as possible.
 
 use std::{collections::HashSet, time::Duration};
 
@@ -12,7 +13,7 @@ use crate::{
     syntax::{Kind, Node},
 };
 
-/// A value, with the key by which messages call it.
+/// A value in a file, together with the key that identifies it in messages.
 #[derive(Clone, Copy)]
 pub(crate) struct Field<'a> {
     pub(crate) file: &'a File<'a>,
@@ -29,7 +30,7 @@ impl<'a> Field<'a> {
         self.file.report(severity, self.node.line, message);
     }
 
-    /// Reports that the value must be something else.
+    /// Reports that the value must be `what`, and returns `None`.
     pub(crate) fn expected<T>(self, what: &str) -> Option<T> {
         let subject =
             if self.key.is_empty() { "the file".into() } else { format!("`{}`", self.key) };
@@ -37,7 +38,7 @@ impl<'a> Field<'a> {
         None
     }
 
-    /// Text that is not blank, less the space around it.
+    /// Reads a string that is not blank, and trims the white space around it.
     pub(crate) fn text(self) -> Option<String> {
         match &self.node.kind {
             Kind::Text(text) if !text.trim().is_empty() => Some(text.trim().to_owned()),
@@ -46,7 +47,7 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// Text exactly as it is, or a number or boolean as it is written.
+    /// Reads a string without trimming it. A number or a boolean is converted to a string.
     pub(crate) fn word(self) -> Option<String> {
         match &self.node.kind {
             Kind::Text(text) => Some(text.clone()),
@@ -81,7 +82,7 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// The one of `choices` that it names, in any letter case.
+    /// Returns the value of the choice that the field names, ignoring letter case.
     pub(crate) fn choice<T: Copy>(self, choices: &[(&str, T)]) -> Option<T> {
         let name = self.spelling();
         let chosen = choices.iter().find(|(choice, _)| choice.eq_ignore_ascii_case(&name));
@@ -99,7 +100,7 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// The items of a list. Any other value is a list of one.
+    /// Returns the items of a list. Any other value is treated as a list of one item.
     pub(crate) fn items(self) -> impl Iterator<Item = Self> {
         let nodes = match &self.node.kind {
             Kind::List(items) => items,
@@ -108,8 +109,9 @@ impl<'a> Field<'a> {
         nodes.iter().map(move |node| Self { node, ..self })
     }
 
-    /// The entries of a table whose keys the user chooses, less comments and nulls. Of two with the
-    /// same key, the last counts.
+    /// Returns the entries of a table that may have any keys, without comments and null values.
+    ///
+    /// If a key is repeated, the last value is used and the earlier ones are reported.
     pub(crate) fn entries(self) -> Option<Vec<Self>> {
         let Kind::Table(entries) = &self.node.kind else {
             return self.expected("a table of keys and values");
@@ -131,7 +133,9 @@ impl<'a> Field<'a> {
         Some(fields)
     }
 
-    /// Reads a table with `read`, and then reports the keys that it did not ask for.
+    /// Reads a table with `read`, and then reports the keys that `read` did not request.
+    ///
+    /// In another tool's file, an unknown key is only reported if it looks like a misspelling.
     pub(crate) fn table<T>(self, read: impl FnOnce(&mut Table<'a>) -> T) -> Option<T> {
         let mut table = Table { field: self, unread: self.entries()?, known: Vec::new() };
         let value = read(&mut table);
@@ -147,7 +151,7 @@ impl<'a> Field<'a> {
     }
 }
 
-/// A table whose keys we choose.
+/// A table with a fixed set of keys. It records which keys have been requested.
 pub(crate) struct Table<'a> {
     field: Field<'a>,
     unread: Vec<Field<'a>>,
@@ -155,7 +159,10 @@ pub(crate) struct Table<'a> {
 }
 
 impl<'a> Table<'a> {
-    /// The value at `key`. In another tool's file, `readOnly` and `read_only` are `readonly` too.
+    /// Removes and returns the value at `key`.
+    ///
+    /// In another tool's file, letter case, `_` and `-` are ignored, so `readOnly` and `read_only`
+    /// both match `readonly`.
     pub(crate) fn get(&mut self, key: &'static str) -> Option<Field<'a>> {
         self.known.push(key);
         let fold = |key: &str| key.to_lowercase().replace(['_', '-'], "");
@@ -166,17 +173,17 @@ impl<'a> Table<'a> {
         Some(self.unread.remove(at))
     }
 
-    /// The value at `key`, which must be there and hold `what`.
+    /// Returns the value at `key`. If it is missing, reports that it must be set to `what`.
     pub(crate) fn require(&mut self, key: &'static str, what: &str) -> Option<Field<'a>> {
         let field = self.get(key);
-        // A misspelling is reported as such.
+        // A misspelt key is reported later as an unknown key, so do not also report it as missing.
         if field.is_none() && self.unread.iter().all(|field| likely(field.key, [key]).is_none()) {
             self.field.report(Severity::Error, format!("`{key}` is missing; set it to {what}"));
         }
         field
     }
 
-    /// Reports any of `keys`, which belong in another `place`.
+    /// Reports an error for each of `keys` in this table. `place` describes where to move it.
     pub(crate) fn refuse(&mut self, keys: &[&str], place: &str) {
         for field in self.unread.extract_if(.., |field| keys.contains(&field.key)) {
             field.report(
@@ -186,22 +193,22 @@ impl<'a> Table<'a> {
         }
     }
 
-    /// The keys that have been asked for.
+    /// Returns the keys that have been requested so far.
     pub(crate) fn known(&self) -> Vec<&'static str> {
         self.known.clone()
     }
 
-    /// Whether it has `key`, which has not been asked for.
+    /// Returns whether the table contains `key` and that key has not been read yet.
     pub(crate) fn has(&self, key: &str) -> bool {
         self.unread.iter().any(|field| field.key == key)
     }
 
-    /// The values whose keys have not been asked for.
+    /// Removes and returns the values that have not been read yet.
     pub(crate) fn take_rest(&mut self) -> Vec<Field<'a>> {
         std::mem::take(&mut self.unread)
     }
 
-    /// Accepts the keys that have not been asked for.
+    /// Discards the values that have not been read yet, so that their keys are not reported.
     pub(crate) fn ignore_rest(&mut self) {
         self.unread.clear();
     }

@@ -1,4 +1,4 @@
-//! Lists of tools, in our names or in Claude's.
+//! Parses lists of tools, which may use abide's tool names or Claude's.
 
 use abide_runner::ToolFilter;
 
@@ -14,7 +14,7 @@ pub(crate) const BUILTIN: [&str; 9] =
     ["read", "write", "edit", "ls", "glob", "grep", "shell", "task", "skill"];
 const ALIASES: [(&str, &str); 3] = [("bash", "shell"), ("multiedit", "edit"), ("agent", "task")];
 
-/// The root agent's filter: a list of tools, or a table of `only`, `except` and `readonly`.
+/// Reads the root agent's filter: a list of tools, or a table of `only`, `except` and `readonly`.
 pub(crate) fn root(field: Field<'_>, custom_tools: &[String]) -> Option<ToolFilter> {
     if matches!(field.node.kind, Kind::Table(_)) {
         return field.table(|table| read(table, ["only", "except"], custom_tools));
@@ -24,7 +24,7 @@ pub(crate) fn root(field: Field<'_>, custom_tools: &[String]) -> Option<ToolFilt
     Some(filter)
 }
 
-/// The filter in `table`, whose two lists are at the keys `only` and `except`.
+/// Reads a filter from `table`. `only` and `except` are the keys under which its lists are found.
 pub(crate) fn read(
     table: &mut Table<'_>,
     [only, except]: [&'static str; 2],
@@ -40,7 +40,8 @@ pub(crate) fn read(
 
 struct Names {
     known: Vec<String>,
-    /// A run refuses to be given these, but they can be withheld: code can add such a tool.
+    /// Names that the project does not define. They are omitted from `only`, where a run would
+    /// reject them. They stay in `except`, because a library user's code may add such a tool.
     unknown: Vec<String>,
 }
 
@@ -82,7 +83,7 @@ fn names(field: Field<'_>, custom_tools: &[String]) -> Names {
     Names { known: names, unknown }
 }
 
-/// The names in `Read, Bash(git add:*) Grep`, or in a list that was not valid YAML.
+/// Splits text such as `Read, Bash(git add:*) Grep`, or a list that was not valid YAML, into names.
 fn split(list: &str) -> impl Iterator<Item = &str> {
     let list = if ["all", "all tools"].contains(&&*list.to_lowercase()) { "*" } else { list };
     let mut in_brackets = false;
@@ -93,10 +94,10 @@ fn split(list: &str) -> impl Iterator<Item = &str> {
     list.split(is_separator).filter(|name| !matches!(*name, "" | "-"))
 }
 
-/// Our name for the tool or tools that `name` stands for.
+/// Translates `name` into abide's name or pattern for the same tools, or returns `None` if unknown.
 fn translate(name: &str, custom_tools: &[String]) -> Option<String> {
     if let Some(name) = name.strip_prefix("mcp__") {
-        // `*` alone would be every tool, not every MCP tool.
+        // `mcp__*` has no translation, because `*` would match every tool and not just MCP tools.
         let is_server = !name.contains("__") && !name.ends_with('*');
         return (name != "*")
             .then(|| if is_server { format!("{name}__*") } else { name.to_owned() });

@@ -1,4 +1,4 @@
-//! Finds and reads a project's files, and gathers what is wrong with them.
+//! Finds and reads a project's files, and collects the problems that are found in them.
 
 use std::{
     cell::RefCell,
@@ -12,16 +12,16 @@ use crate::{Problem, Problems, Severity, text};
 
 const MAX_FILE_BYTES: u64 = 1024 * 1024;
 
-/// Whose format a file is in, which decides how strictly it is read.
+/// The tool that defines a file's format, which determines how strictly the file is checked.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Owner {
     Abide,
-    /// Another tool, which may know keys and values that we do not.
+    /// Another tool, which may support keys and values that abide does not.
     Other,
 }
 
 impl Owner {
-    /// How bad it is to hold something that we cannot use.
+    /// Returns the severity with which to report a key or value that abide cannot use.
     pub(crate) fn severity(self) -> Severity {
         match self {
             Self::Abide => Severity::Error,
@@ -30,7 +30,7 @@ impl Owner {
     }
 }
 
-/// A project's folder. All other paths are relative to it.
+/// A project's folder. The paths that its methods accept and return are relative to `dir`.
 pub(crate) struct Folder {
     pub(crate) dir: PathBuf,
     problems: RefCell<Vec<Problem>>,
@@ -56,7 +56,7 @@ impl Folder {
         self.files_read.borrow().clone()
     }
 
-    /// The warnings, unless there was an error.
+    /// Returns the warnings, or fails with all of the problems if any of them is an error.
     pub(crate) fn finish(self) -> Result<Vec<Problem>, Problems> {
         let mut problems = self.problems.into_inner();
         problems.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));
@@ -65,13 +65,13 @@ impl Folder {
         if failed { Err(Problems(problems)) } else { Ok(problems) }
     }
 
-    /// Reports a problem with a file as a whole.
+    /// Reports a problem that applies to a whole file and not to one line.
     pub(crate) fn report(&self, severity: Severity, file: &Path, message: impl Into<String>) {
         let (file, message) = (file.to_owned(), message.into());
         self.problems.borrow_mut().push(Problem { severity, file, line: None, message });
     }
 
-    /// The path that is spelled `path`, in that letter case or else in any.
+    /// Finds `path` on disk, ignoring letter case if there is no exact match.
     pub(crate) fn find(&self, path: &str) -> Option<PathBuf> {
         path.split('/').try_fold(PathBuf::new(), |parent, name| {
             let exact = parent.join(name);
@@ -83,7 +83,7 @@ impl Folder {
         })
     }
 
-    /// What is in the folder `path`, sorted, less hidden files and editors' backups.
+    /// Lists the folder `path` in sorted order, without hidden files and editors' backup files.
     pub(crate) fn list(&self, path: &Path) -> Vec<PathBuf> {
         let mut entries = self.entries(path);
         entries.retain(|entry| {
@@ -107,12 +107,14 @@ impl Folder {
         entries
     }
 
-    /// The file spelled `path`, if there is one and it can be read.
+    /// Reads a settings file that the project may omit. Returns `None` if it is missing or invalid.
     pub(crate) fn optional(&self, path: &str, owner: Owner) -> Option<File<'_>> {
         self.read(self.find(path).filter(|path| !is_placeholder(&self.dir.join(path)))?, owner)
     }
 
-    /// The file at `path`. If it cannot be read, that is reported.
+    /// Reads the settings file at `path`.
+    ///
+    /// Reports an error and returns `None` if the file cannot be read or contains invalid bytes.
     pub(crate) fn read(&self, path: PathBuf, owner: Owner) -> Option<File<'_>> {
         let decoded = read_bounded(&self.dir.join(&path)).and_then(|bytes| {
             text::decode(&bytes).ok_or_else(|| io::Error::other("it is not text; save it as UTF-8"))
@@ -132,7 +134,9 @@ impl Folder {
     }
 }
 
-/// Whether `path` is what a sandbox puts in the place of a missing file: an empty, sticky folder.
+/// Returns whether `path` is an empty folder with the sticky bit set.
+///
+/// The sandbox creates such a folder as a placeholder for a protected file that does not exist.
 fn is_placeholder(path: &Path) -> bool {
     #[cfg(unix)]
     let is_sticky = |found| std::os::unix::fs::MetadataExt::mode(&found) & 0o1000 != 0;
@@ -142,7 +146,7 @@ fn is_placeholder(path: &Path) -> bool {
 }
 
 fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
-    // Opening a pipe would wait for ever.
+    // Check the type first, because opening a named pipe could block for ever.
     if !fs::metadata(path)?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
@@ -162,12 +166,12 @@ pub(crate) fn stem(path: &Path) -> String {
     path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-/// The extension, in lower case.
+/// Returns the extension in lower case.
 pub(crate) fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
-/// A file's text, and where to report what is wrong with it.
+/// The text of a file, and the folder to which its problems are reported.
 pub(crate) struct File<'f> {
     pub(crate) folder: &'f Folder,
     pub(crate) path: PathBuf,
@@ -177,12 +181,13 @@ pub(crate) struct File<'f> {
 }
 
 impl File<'_> {
-    /// The line that holds the byte at `offset`.
+    /// Returns the number of the line that contains the byte at `offset`, counting from 1.
     pub(crate) fn line_at(&self, offset: usize) -> usize {
         self.line_ends.partition_point(|&end| end < offset) + 1
     }
 
-    /// Reports a syntax error. What pasting leaves behind is hard to see, so it is named.
+    /// Reports a syntax error, with a hint if the line contains characters that often come from
+    /// pasting and are hard to notice.
     pub(crate) fn report_syntax(&self, format: &str, line: usize, detail: impl Display) {
         let text = self.text.lines().nth(line - 1).unwrap_or_default();
         let hint = if text.trim_start().starts_with("```") {

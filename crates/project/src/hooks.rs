@@ -1,4 +1,4 @@
-//! `[hooks.NAME]` in `abide.toml`.
+//! Parses the `[hooks.NAME]` tables in `abide.toml`.
 
 use std::time::Duration;
 
@@ -6,26 +6,26 @@ use abide_runner::journal::Event;
 
 use crate::{Command, Severity, field::Field, syntax::Kind, variables};
 
-/// Where hooks' scripts are safe from an agent's file tools.
+/// The folder for hook scripts. An agent's file tools cannot write to it.
 pub(crate) const FOLDER: &str = "bot/hooks";
 
-/// A command that gets chosen journal events.
+/// A command that receives selected journal events.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Hook {
-    /// Its name, under which its progress is stored.
+    /// The hook's name. Its delivery progress is stored under this name.
     pub name: String,
-    /// What it runs.
+    /// The command to run.
     pub command: Command,
-    /// The [types](Event::TYPES) of the events that it gets, sorted.
+    /// The [types](Event::TYPES) of the events that the hook receives, sorted.
     pub events: Vec<String>,
-    /// How long it may take over one.
+    /// How long the hook may take to handle one event.
     pub timeout: Option<Duration>,
-    /// The secret variables that its process gets.
+    /// The names of the secret variables that are passed to the hook's process.
     pub secrets: Vec<String>,
 }
 
-/// The hooks, sorted by name.
+/// Reads the hooks and sorts them by name.
 pub(crate) fn read(hooks: Field<'_>) -> Vec<Hook> {
     let is_table = |field: &Field<'_>| matches!(field.node.kind, Kind::Table(_));
     let entries = is_table(&hooks).then(|| hooks.entries()).flatten();

@@ -1,4 +1,4 @@
-//! `[hosting]` in `abide.toml`.
+//! Parses the `[hosting]` table in `abide.toml`.
 
 use std::num::NonZeroUsize;
 
@@ -10,23 +10,24 @@ use crate::{
     variables,
 };
 
-/// What a project needs of the machine that runs it.
+/// A project's requirements for the machine that runs it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Hosting {
-    /// The secrets that should have values there, sorted.
+    /// The names of the secrets that should be set on that machine, sorted.
     pub secret_names: Vec<String>,
-    /// The hosts that its processes may reach, sorted. Any list, even an empty one, asks for a
-    /// sandbox.
+    /// The hosts that the project's processes may connect to, sorted.
+    ///
+    /// Setting this to any list, even an empty one, requests a sandbox.
     pub egress_domains: Option<Vec<Domain>>,
-    /// [`Capacity::max_queued_trees`].
+    /// The value for [`Capacity::max_queued_trees`].
     pub max_queued_trees: Option<NonZeroUsize>,
-    /// [`Capacity::max_running_trees`].
+    /// The value for [`Capacity::max_running_trees`].
     pub max_running_trees: Option<NonZeroUsize>,
 }
 
 impl Hosting {
-    /// Its limits on trees.
+    /// Returns the project's limits on queued and running trees.
     pub fn capacity(&self) -> Capacity {
         let mut capacity = Capacity::default();
         capacity.max_queued_trees = self.max_queued_trees;
@@ -48,7 +49,7 @@ impl Hosting {
 
 fn domain(item: Field<'_>) -> Option<Domain> {
     let text = item.text()?;
-    // What comes before an `@` may be a password.
+    // Do not print the text before an `@`, because it may contain a password.
     let shown = text.rsplit('@').next().unwrap_or_default();
     let report =
         |fix: &_| item.report(Severity::Error, format!("`{shown}` is not a domain; {fix}"));

@@ -1,6 +1,10 @@
 //! Reads an abide project's folder into plain data.
 //!
-//! Every file is optional, and all that is wrong is reported at once.
+//! [`Project::load`] reads the settings, instructions, subagents, skills, tools, MCP servers and
+//! permissions. Every file is optional. Loading does not stop at the first problem, so all of the
+//! problems are reported together.
+//!
+//! # Examples
 //!
 //! ```
 //! use abide_project::Project;
@@ -37,9 +41,7 @@ pub use channels::{Channel, ChannelEvent, ChannelKind, WebhookAuth, WebhookSetti
 pub use duration::{InvalidDuration, parse_duration};
 pub use hooks::Hook;
 pub use hosting::Hosting;
-pub use mcp::McpServer;
-#[doc(hidden)]
-pub use mcp::McpTransport;
+pub use mcp::{McpServer, McpTransport};
 pub use problem::{Problem, Problems, Severity};
 pub use project::Project;
 pub use settings::{LimitSettings, Settings};

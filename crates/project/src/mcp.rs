@@ -1,4 +1,4 @@
-//! `mcp.json`.
+//! Parses the MCP servers in a project's `mcp.json` files.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -15,14 +15,15 @@ use crate::{
     variables::{Env, Expander, read_env_file},
 };
 
-/// Of two servers with one name, the one in the earlier file counts.
+/// The files that define servers. If two servers have the same name, the earlier file's is used.
 pub(crate) const FILES: [(&str, Owner); 3] = [
     ("bot/mcp.json", Owner::Abide),
     (".cursor/mcp.json", Owner::Other),
     (".mcp.json", Owner::Other),
 ];
 
-/// Variables that are handed on to servers, but that every process needs and anyone may see.
+/// Variables that are never treated as secrets, because every process needs them and anyone may see
+/// their values.
 const ORDINARY_VARIABLES: &[&str] = &[
     "APPDATA",
     "HOME",
@@ -42,26 +43,29 @@ const ORDINARY_VARIABLES: &[&str] = &[
     "USERPROFILE",
 ];
 
-/// An MCP server, with its variables expanded. `Debug` shows none of their values.
+/// An MCP server's settings, with variables expanded. `Debug` does not print the variables' values.
 #[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct McpServer {
-    /// Its name.
+    /// The server's name.
     pub name: String,
-    /// How to reach it.
-    #[doc(hidden)]
+    /// How to connect to the server.
     pub transport: McpTransport,
-    /// How long it may take to start.
+    /// How long the server may take to start.
     pub start_timeout: Option<Duration>,
-    /// How long a call may take.
+    /// How long one tool call may take.
     pub call_timeout: Option<Duration>,
-    /// The variables that went into its `env` or `headers`, by name, to be treated as secrets.
-    /// `HOME`, `PATH` and their like are left out.
+    /// The names and values of the variables that were expanded in `env` or `headers`.
+    ///
+    /// The caller must treat the values as secrets. Common variables such as `HOME` and `PATH` are
+    /// omitted.
     pub secrets: BTreeMap<String, String>,
-    /// The name of every variable whose value it is given, in any part of it or by `envFile`.
-    /// `HOME`, `PATH` and their like are left out.
+    /// The names of all the variables that the server receives, in any setting or through
+    /// `envFile`.
+    ///
+    /// Common variables such as `HOME` and `PATH` are omitted.
     pub variables: BTreeSet<String>,
-    /// The file that defines it, from the project's folder.
+    /// The file that defines the server, relative to the project's folder.
     pub file: PathBuf,
 }
 
@@ -79,25 +83,30 @@ impl fmt::Debug for McpServer {
     }
 }
 
-/// How to reach an [`McpServer`]. Any part can hold a secret, so `Debug` shows only names.
+/// How to connect to an [`McpServer`].
+///
+/// Any field may contain a secret, so `Debug` prints only the names of variables and headers.
+///
+/// This enum is exhaustive on purpose: code that starts or restricts a project's servers must
+/// handle every transport.
 #[derive(Clone, PartialEq, Eq)]
 pub enum McpTransport {
-    /// A process, over its standard input and output.
+    /// A child process that communicates over its standard input and output.
     Stdio {
-        /// The program.
+        /// The program to run.
         command: String,
-        /// Its arguments.
+        /// The program's arguments.
         args: Vec<String>,
-        /// What to add to its environment: `env`, over what `envFile` holds.
+        /// The variables to add to the environment: those in `envFile`, overridden by `env`.
         env: BTreeMap<String, String>,
-        /// Where it runs: the project's folder, unless `cwd` says otherwise.
+        /// The working directory. This is the project's folder unless the file sets `cwd`.
         cwd: PathBuf,
     },
-    /// Streamable HTTP.
+    /// A server that uses the Streamable HTTP transport.
     Http {
-        /// The endpoint.
+        /// The URL of the server's endpoint.
         url: String,
-        /// What to send with each request.
+        /// The headers to send with each request.
         headers: BTreeMap<String, String>,
     },
 }
@@ -112,7 +121,7 @@ impl fmt::Debug for McpTransport {
     }
 }
 
-/// The servers, sorted by name.
+/// Loads the servers and sorts them by name.
 pub(crate) fn load(folder: &Folder, env: Env<'_>) -> Vec<McpServer> {
     let mut servers = Vec::new();
     let mut names = BTreeSet::new();
@@ -123,7 +132,7 @@ pub(crate) fn load(folder: &Folder, env: Env<'_>) -> Vec<McpServer> {
             let (ours, theirs) = (table.get("mcpServers"), table.get("servers"));
             [ours, theirs].into_iter().flatten().filter_map(Field::entries).flatten().collect()
         });
-        // A server that is overridden is not read, so its variables need not be set.
+        // An overridden server is skipped, so the variables that it refers to need not be set.
         for entry in entries.unwrap_or_default() {
             if names.insert(entry.key.to_owned()) {
                 servers.extend(entry.table(|table| read(entry, table, env)).flatten());
@@ -139,7 +148,7 @@ fn read(entry: Field<'_>, table: &mut Table<'_>, env: Env<'_>) -> Option<McpServ
     let disabled = disabled || table.get("enabled").and_then(Field::boolean) == Some(false);
     let kind = table.get("type").and_then(Field::word).unwrap_or_default().to_lowercase();
     let (command, url) = (table.get("command"), table.get("url"));
-    // Other tools write these as bare numbers, and disagree on the unit.
+    // Timeouts in other tools' files are ignored. They are plain numbers, and the unit varies.
     let mut duration =
         |key| (entry.file.owner == Owner::Abide).then(|| table.get(key))??.duration();
     let (start_timeout, call_timeout) = (duration("startTimeout"), duration("timeout"));
@@ -202,7 +211,8 @@ fn stdio(
     from_file.extend(env.keys().cloned());
     env.extend(values(table.get("env"), secret));
 
-    // `npx -y server` is a command line, but `C:\Program Files\node.exe` is a program.
+    // Split a command line such as `npx -y server`, but not a path that contains spaces, such as
+    // `C:\Program Files\node.exe`.
     let line = command.text()?;
     let is_line = line.split_once(' ').is_some_and(|(first, _)| !first.contains(['/', '\\', '$']));
     let words = is_line.then(|| shlex::split(&line.replace('\\', "\\\\"))).flatten();

@@ -1,4 +1,4 @@
-//! `permissions.json`.
+//! Parses a project's `permissions.json` files.
 
 use abide_runner::review::Permissions;
 
@@ -10,11 +10,14 @@ use crate::{
     syntax::{self, Kind},
 };
 
-/// Read in this order. A later file adds to what forbids, and replaces what allows.
+/// The files, in the order in which they are read.
+///
+/// A later file extends the deny lists and block instructions of an earlier one. It replaces the
+/// allow lists and allow instructions.
 pub(crate) const FILES: [(&str, Owner); 2] =
     [(".cursor/permissions.json", Owner::Other), ("bot/permissions.json", Owner::Abide)];
 
-/// Says why a rule can match nothing.
+/// Validates a rule. If the rule could never match, returns advice on how to fix it.
 type Check = fn(&str) -> Option<String>;
 
 pub(crate) fn load(folder: &Folder) -> Permissions {

@@ -1,29 +1,31 @@
-//! What is wrong with a project, and where.
+//! Errors and warnings about a project's files.
 
 use std::{fmt, fmt::Write, path::PathBuf};
 
-/// Whether a [`Problem`] stops a project from loading.
+/// Whether a [`Problem`] prevents a project from loading.
 ///
-/// Closed on purpose: a problem stops a run or does not.
+/// This enum is exhaustive on purpose: a problem either prevents loading or does not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Severity {
-    /// It does.
+    /// The project cannot be loaded.
     Error,
-    /// It does not, but something may not work as its author meant.
+    /// The project can be loaded, but part of it may not work as intended.
     Warning,
 }
 
-/// One thing that is wrong. It displays as one line, `file:line: severity: message`.
+/// An error or a warning about one of a project's files.
+///
+/// `Display` writes one line, in the form `file:line: severity: message`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Problem {
-    /// Whether it stops the project from loading.
+    /// Whether the problem prevents the project from loading.
     pub severity: Severity,
-    /// The file, from the project's folder.
+    /// The path of the file, relative to the project's folder.
     pub file: PathBuf,
-    /// The line, counted from 1, unless it concerns the whole file.
+    /// The line number, counting from 1, or `None` if the problem applies to the whole file.
     pub line: Option<usize>,
-    /// The cause and the likely fix. It never holds a variable's value.
+    /// The cause and the likely fix. The message never contains the value of a variable.
     pub message: String,
 }
 
@@ -37,7 +39,7 @@ impl fmt::Display for Severity {
 }
 
 impl Problem {
-    /// A problem that a further check has found.
+    /// Creates a problem, for a caller that runs its own checks on a project.
     pub fn new(
         severity: Severity,
         file: impl Into<PathBuf>,
@@ -59,19 +61,21 @@ impl fmt::Display for Problem {
     }
 }
 
-/// Why a project did not load: at least one error, and any warnings. It displays one to a line.
+/// The error that is returned when a project cannot be loaded.
+///
+/// It contains at least one error, and any warnings. `Display` writes each problem on its own line.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{}", .0.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n"))]
 pub struct Problems(pub(crate) Vec<Problem>);
 
 impl Problems {
-    /// The problems, by file and then by line.
+    /// Returns the problems, sorted by file and then by line.
     pub fn iter(&self) -> impl Iterator<Item = &Problem> {
         self.0.iter()
     }
 }
 
-/// The one of `known` that `name` is most likely a misspelling of.
+/// Returns the closest name in `known`, if `name` looks like a misspelling of it.
 pub(crate) fn likely<'k>(name: &str, known: impl IntoIterator<Item = &'k str>) -> Option<&'k str> {
     let fold = |name: &str| name.to_lowercase().replace(['_', '-', ' '], "");
     let name = fold(name);
@@ -79,7 +83,7 @@ pub(crate) fn likely<'k>(name: &str, known: impl IntoIterator<Item = &'k str>) -
     distances.filter(|(distance, k)| *distance <= k.len().div_ceil(4).min(3)).min().map(|(_, k)| k)
 }
 
-/// What to write in place of `name`, which is not one of `known`.
+/// Returns advice for an unknown `name`: either the closest match, or the list of `known` names.
 pub(crate) fn advice(name: &str, known: &[&str]) -> String {
     match likely(name, known.iter().copied()) {
         Some(meant) => format!("did you mean `{meant}`?"),

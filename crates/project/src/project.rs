@@ -1,3 +1,5 @@
+//! Loads a whole project.
+
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
@@ -14,40 +16,62 @@ use crate::{
 pub(crate) const INSTRUCTIONS_FILE: &str = "bot/instructions.md";
 const AGENTS_FILE: &str = "AGENTS.md";
 
-/// All that a project's folder says.
+/// The contents of a project's folder.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Project {
-    /// The folder, as an absolute path.
+    /// The absolute path of the project's folder.
     pub dir: PathBuf,
-    /// `abide.toml`.
+    /// The settings in `abide.toml`.
     pub settings: Settings,
-    /// `bot/instructions.md`, unless it is missing or blank.
+    /// The text of `bot/instructions.md`, or `None` if that file is missing or blank.
     pub instructions: Option<String>,
-    /// `AGENTS.md`, unless it is missing or blank. It goes after the instructions.
+    /// The text of `AGENTS.md`, or `None` if that file is missing or blank.
+    ///
+    /// In the system prompt, this text follows the instructions.
     pub agents_md: Option<String>,
     /// The subagents, sorted by name.
     pub subagents: Vec<Subagent>,
-    /// The file that defines each subagent, by name.
+    /// The file that defines each subagent, keyed by the subagent's name.
     pub subagent_files: BTreeMap<String, PathBuf>,
     /// The skills, sorted by name.
     pub skills: Vec<Skill>,
-    /// The custom tools, sorted by file.
+    /// The custom tools, sorted by the paths of their files.
     pub tools: Vec<CommandTool>,
     /// The MCP servers, sorted by name.
     pub mcp_servers: Vec<McpServer>,
-    /// The rules of both `permissions.json` files.
+    /// The combined rules of `.cursor/permissions.json` and `bot/permissions.json`.
     pub permissions: Permissions,
-    /// Every file that was read, from [`dir`](Self::dir).
+    /// Every file that was read, relative to [`dir`](Self::dir).
     pub files: Vec<PathBuf>,
-    /// What may not work as its author meant.
+    /// The problems that did not prevent loading, but may cause unintended behaviour.
     pub warnings: Vec<Problem>,
 }
 
 impl Project {
-    /// Reads the project in `dir`, with `env` giving the variables that its files name.
+    /// Loads the project in `dir`.
     ///
-    /// It blocks, only reads, and gives the same result for the same files and variables.
+    /// `env` looks up the environment variables that the project's files refer to. This function
+    /// blocks while it reads the files, and never writes. The same files and variables always
+    /// produce the same result.
+    ///
+    /// # Errors
+    ///
+    /// Returns every problem that was found, including the warnings, if `dir` cannot be opened or
+    /// any file has an error.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use abide_project::Project;
+    ///
+    /// let dir = tempfile::tempdir()?;
+    /// std::fs::write(dir.path().join("abide.toml"), "name = 'reviewer'")?;
+    ///
+    /// let project = Project::load(&dir, &|name| std::env::var(name).ok())?;
+    /// assert_eq!(project.settings.name.as_deref(), Some("reviewer"));
+    /// # Ok::<_, Box<dyn std::error::Error>>(())
+    /// ```
     pub fn load(
         dir: impl AsRef<Path>,
         env: &dyn Fn(&str) -> Option<String>,
@@ -57,8 +81,14 @@ impl Project {
         if failed { Err(Problems(problems)) } else { Ok(project) }
     }
 
-    /// As [`load`](Self::load), but unless there is no folder it gives what could be read, and all
-    /// of the problems. With an error among them, the project is fit only for further checks.
+    /// Reads as much as possible of the project in `dir`, and returns it with all of its problems.
+    ///
+    /// Unlike [`load`](Self::load), this succeeds even if a file has an error. In that case the
+    /// project is incomplete: use it only to run further checks, and never to run an agent.
+    ///
+    /// # Errors
+    ///
+    /// Fails only if `dir` cannot be opened.
     pub fn read(
         dir: impl AsRef<Path>,
         env: &dyn Fn(&str) -> Option<String>,
@@ -95,22 +125,26 @@ impl Project {
         Ok((project, problems))
     }
 
-    /// The root agent's system prompt: its instructions, or else `default`, and then `AGENTS.md`.
+    /// Returns the root agent's system prompt: the instructions, followed by `AGENTS.md`.
+    ///
+    /// If the project has no instructions, `default` is used instead of them.
     pub fn system_prompt(&self, default: &str) -> String {
         let parts = [self.instructions.as_deref().or(Some(default)), self.agents_md.as_deref()];
         parts.into_iter().flatten().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
     }
 
-    /// The folders of the tools' and hooks' scripts in the project at `dir`. Unlike its settings,
-    /// which are read once, those are read whenever they run.
+    /// Returns the folders that contain the tool and hook scripts of the project in `dir`.
+    ///
+    /// A project's settings are read once, but these scripts are read each time that they run.
     pub fn script_folders(dir: &Path) -> Vec<PathBuf> {
         [tools::FOLDER, hooks::FOLDER].map(|folder| dir.join(folder)).into()
     }
 
-    /// The files and folders that decide what an agent may do, whether or not they exist, as
-    /// absolute paths. An agent's file tools must not write them.
+    /// Returns the absolute paths of the files and folders that control what an agent may do.
     ///
-    /// `AGENTS.md` grants nothing and is not among them. A server's `envFile` is.
+    /// An agent's file tools must not write to these paths. The list includes paths that do not
+    /// exist yet, and each MCP server's `envFile`. It excludes `AGENTS.md`, because that file
+    /// grants no permissions.
     pub fn protected_paths(&self) -> Vec<PathBuf> {
         let places =
             [&subagents::FOLDERS[..], &skills::FOLDERS, &mcp::FILES, &permissions::FILES].concat();
@@ -118,7 +152,8 @@ impl Project {
         let places = places
             .chain([settings::FILE, tools::FOLDER, hooks::FOLDER, INSTRUCTIONS_FILE])
             .map(Path::new);
-        // A file that was read can differ in letter case from its place, or be a link out of it.
+        // Also list the files that were actually read. Their paths may differ in letter case from
+        // the standard locations, or they may be links that point outside those locations.
         let read =
             self.files.iter().filter(|path| !path.as_os_str().eq_ignore_ascii_case(AGENTS_FILE));
         let mut paths: Vec<_> =

@@ -1,4 +1,4 @@
-//! `abide.toml`.
+//! Parses `abide.toml`.
 
 use std::{path::Path, time::Duration};
 
@@ -21,73 +21,77 @@ pub(crate) const FILE: &str = "abide.toml";
 const MAX_CHECKPOINT_MIB: u64 = 60;
 const PROVIDERS: [&str; 4] = ["anthropic", "openai", "openai-responses", "script"];
 
-/// What `abide.toml` says. What it does not say is `None`, and is left to flags and defaults.
+/// The settings in `abide.toml`.
+///
+/// A setting that the file omits is `None` or empty, so that a flag or a default can supply it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Settings {
     /// The project's name.
     pub name: Option<String>,
-    /// The store's URL, as written.
+    /// The store's URL, as written in the file.
     pub store: Option<String>,
-    /// The URL of a separate store for blobs, as written.
+    /// The URL of a separate store for blobs, as written in the file.
     pub blobs: Option<String>,
     /// The root agent's model, as `provider/NAME`.
     pub model: Option<String>,
-    /// `effort` and `max_output_tokens`.
+    /// The root agent's `effort` and `max_output_tokens`.
     pub model_options: ModelOptions,
-    /// Which tools the root agent gets.
+    /// The filter that selects the root agent's tools.
     pub tools: ToolFilter,
     /// How long a lease lasts unless it is renewed.
     pub lease: Option<Duration>,
-    /// How long a model may be silent.
+    /// How long a model may send nothing before its request fails.
     pub idle_timeout: Option<Duration>,
-    /// Whether calls are reviewed.
+    /// Whether tool calls are reviewed.
     pub auto_review: Option<bool>,
-    /// The model that reviews them, as `provider/NAME`.
+    /// The model that reviews tool calls, as `provider/NAME`.
     pub review_model: Option<String>,
-    /// What to do about a write that a crash interrupted.
+    /// How to handle a call with side effects that was interrupted by a crash.
     pub on_interrupted: Option<OnInterrupted>,
-    /// The variables that hold secrets, those of `[hosting]` and `[channels]` included, sorted.
+    /// The names of the variables that contain secrets, sorted.
+    ///
+    /// This includes the variables that are named under `[hosting]` and `[channels]`.
     pub secret_names: Vec<String>,
-    /// Whether to redact what only looks like a key.
+    /// Whether to also redact text that looks like a key but is not a known secret.
     pub redact_key_shapes: Option<bool>,
     /// Whether to save checkpoints of the workspace.
     pub checkpoints: Option<bool>,
-    /// The most that one checkpoint takes, in MiB.
+    /// The size limit for one checkpoint, in MiB.
     pub max_checkpoint_mib: Option<u64>,
-    /// What rebuilds ignored files after a checkpoint is restored.
+    /// The command that rebuilds ignored files after a checkpoint is restored.
     pub setup: Option<Command>,
-    /// `[hosting]`.
+    /// The `[hosting]` table.
     pub hosting: Hosting,
-    /// `[limits]`.
+    /// The `[limits]` table.
     pub limits: LimitSettings,
-    /// `[hooks.NAME]`, sorted by name.
+    /// The `[hooks.NAME]` tables, sorted by name.
     pub hooks: Vec<Hook>,
-    /// `[automations]`, and the tables that they name.
+    /// The `[automations]` table, and the tables that automations refer to.
     pub triggers: Triggers,
-    /// `[channels.NAME]`, in the order of the file.
+    /// The `[channels.NAME]` tables, in the order in which they appear in the file.
     pub channels: Vec<Channel>,
 }
 
-/// The [`Limits`] that a project sets.
+/// A project's overrides for [`Limits`]. A field is `None` if the project does not set it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct LimitSettings {
-    /// [`Limits::max_steps`].
+    /// Overrides [`Limits::max_steps`].
     pub max_steps: Option<u64>,
-    /// [`Limits::max_tokens`].
+    /// Overrides [`Limits::max_tokens`].
     pub max_tokens: Option<u64>,
-    /// [`Limits::timeout`].
+    /// Overrides [`Limits::timeout`].
     pub timeout: Option<Duration>,
-    /// [`Limits::max_depth`].
+    /// Overrides [`Limits::max_depth`].
     pub max_depth: Option<u32>,
-    /// [`Limits::max_subagents`].
+    /// Overrides [`Limits::max_subagents`].
     pub max_subagents: Option<u64>,
-    /// [`Limits::max_concurrency`].
+    /// Overrides [`Limits::max_concurrency`].
     pub max_concurrency: Option<usize>,
-    /// [`Limits::max_retries`].
+    /// Overrides [`Limits::max_retries`].
     pub max_retries: Option<u32>,
-    /// [`Limits::context_tokens`].
+    /// Overrides [`Limits::context_tokens`].
     pub context_tokens: Option<u64>,
 }
 
@@ -103,7 +107,7 @@ impl LimitSettings {
         "context_tokens",
     ];
 
-    /// `limits`, with each one that is set here in its place.
+    /// Returns `limits` with these overrides applied.
     pub fn over(&self, mut limits: Limits) -> Limits {
         limits.max_steps = self.max_steps.or(limits.max_steps);
         limits.max_tokens = self.max_tokens.or(limits.max_tokens);
@@ -131,7 +135,15 @@ impl LimitSettings {
 }
 
 impl Settings {
-    /// Reads `abide.toml` alone, for a command that needs the store but runs no agent.
+    /// Loads only `abide.toml` from the project in `dir`.
+    ///
+    /// Use this to find a project's store without running an agent. If the file does not exist, the
+    /// default settings are returned. This function blocks while it reads the file.
+    ///
+    /// # Errors
+    ///
+    /// Returns every problem that was found if `dir` cannot be opened or `abide.toml` has an error.
+    /// Errors in the project's other files are not reported.
     pub fn load(dir: impl AsRef<Path>) -> Result<Self, Problems> {
         let folder = Folder::open(dir.as_ref())?;
         let settings = load(&folder, &tools::names(&folder));
@@ -219,7 +231,7 @@ pub(crate) fn model(field: Field<'_>) -> Option<String> {
     None
 }
 
-/// What to do about `name`, unless it is `provider/NAME`.
+/// Returns advice on how to fix a model's name, or `None` if it is a valid `provider/NAME`.
 pub(crate) fn model_fix(name: &str) -> Option<String> {
     match name.split_once('/').filter(|(_, model)| !model.is_empty()) {
         Some((provider, _)) if PROVIDERS.contains(&provider) => None,

@@ -1,4 +1,4 @@
-//! Skills: `NAME.md`, or `NAME/SKILL.md` with other files beside it.
+//! Loads skills. A skill is a file `NAME.md`, or a folder with `SKILL.md` and supporting files.
 
 use std::{
     collections::{BTreeMap, btree_map::Entry},
@@ -12,41 +12,43 @@ use crate::{
     syntax::front_matter,
 };
 
-/// Of two skills with one name, the one in the earlier folder counts.
+/// The folders to search. If two skills have the same name, the earlier folder's is used.
 pub(crate) const FOLDERS: [(&str, Owner); 3] = [
     ("bot/skills", Owner::Abide),
     (".cursor/skills", Owner::Other),
     (".claude/skills", Owner::Other),
 ];
 
-/// How many folders within folders are searched. A link can make a loop of them.
+/// The maximum depth of nested folders to search. Symbolic links could otherwise cause a loop.
 const MAX_FOLDER_DEPTH: usize = 4;
-/// Every description is part of every request.
+/// Descriptions are limited in length because all of them are sent with every model request.
 const MAX_DESCRIPTION_CHARS: usize = 2_000;
 
-/// Instructions that a model loads when it wants them.
+/// Instructions that a model can load when it needs them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Skill {
-    /// What the model calls it.
+    /// The name that the model uses to load the skill.
     pub name: String,
-    /// What the model sees until it loads it.
+    /// The summary that the model sees before it loads the skill.
     pub description: String,
-    /// What it sees then.
+    /// The instructions that the model receives when it loads the skill.
     pub body: String,
-    /// Its file, from the project's folder.
+    /// The skill's Markdown file, relative to the project's folder.
     pub file: PathBuf,
-    /// The folder of its other files, likewise, if it has one of its own.
+    /// The folder that contains the skill's supporting files, relative to the project's folder.
+    ///
+    /// This is `None` for a skill that is a single file.
     pub folder: Option<PathBuf>,
 }
 
-/// The skills that a model may load, sorted by name.
+/// Loads the skills that a model may use, and sorts them by name.
 pub(crate) fn load(folder: &Folder) -> Vec<Skill> {
     let mut skills = BTreeMap::new();
     for (dir, owner) in FOLDERS {
         let Some(dir) = folder.find(dir) else { continue };
         for path in files(folder, &dir, owner, 0) {
-            // The format is other tools' in any folder, so their keys are no mistake in ours.
+            // Other tools define the skill format, so their keys are allowed even in `bot/skills`.
             let Some(skill) = folder.read(path, Owner::Other).and_then(|file| read(&file, &dir))
             else {
                 continue;
@@ -73,7 +75,9 @@ fn is_main_file(path: &Path) -> bool {
     is_markdown(path) && stem(path).eq_ignore_ascii_case("skill")
 }
 
-/// The skills' files in `dir`, which is `depth` folders down. A folder that is no skill may group some.
+/// Lists the skill files in `dir`, which is `depth` levels below a top-level skills folder.
+///
+/// A subfolder without a `SKILL.md` is treated as a group of skills, and is searched in turn.
 fn files(folder: &Folder, dir: &Path, owner: Owner, depth: usize) -> Vec<PathBuf> {
     let entries = folder.list(dir);
     if let Some(main) = entries.iter().find(|path| depth > 0 && is_main_file(path)) {
@@ -98,7 +102,7 @@ fn files(folder: &Folder, dir: &Path, owner: Owner, depth: usize) -> Vec<PathBuf
     found
 }
 
-/// The skill in `file`, which is somewhere under `top`.
+/// Reads the skill in `file`. `top` is the top-level skills folder in which the file was found.
 fn read(file: &File<'_>, top: &Path) -> Option<Skill> {
     if file.text.trim().is_empty() {
         file.report(Severity::Warning, 1, "it is empty, so it defines no skill");

@@ -1,4 +1,4 @@
-//! Warns of files that look meant for abide but that it does not read.
+//! Warns about files that look intended for abide, but whose name or location is wrong.
 
 use std::path::Path;
 
@@ -11,7 +11,9 @@ use crate::{
     settings, tools,
 };
 
-/// What a file or folder may be called before its first dot, and where abide reads such a thing.
+/// Names that suggest a file or folder is intended for abide, each with the path that abide reads.
+///
+/// A name is compared with the part of the file name before its first dot.
 const PLACES: [(&str, &str); 10] = [
     ("abide", settings::FILE),
     ("instructions", INSTRUCTIONS_FILE),
@@ -25,10 +27,10 @@ const PLACES: [(&str, &str); 10] = [
     ("hooks", hooks::FOLDER),
 ];
 
-/// What gets put beside `bot/` by mistake.
+/// Names that users sometimes put next to `bot/` instead of inside it.
 const BELONG_IN_BOT: [&str; 4] = ["instructions.md", "permissions.json", "mcp.json", "subagents"];
 
-/// Extensions that a settings file gets by mistake.
+/// Extensions that suggest a file contains settings.
 const SETTINGS_EXTENSIONS: [&str; 7] = ["json", "jsonc", "tml", "toml", "txt", "yaml", "yml"];
 
 pub(crate) fn report(folder: &Folder) {
@@ -48,7 +50,8 @@ pub(crate) fn report(folder: &Folder) {
         if is_settings(&path) && first_part(&path) == "abide" {
             warn(&path, settings::FILE);
         }
-        // These could be another program's, unless this is a project that lacks its own.
+        // These files may belong to another program. Warn only if the folder has an `abide.toml`
+        // and no file of the same name in `bot/`.
         let name = file_name(&path).to_lowercase();
         let place = format!("bot/{name}");
         if BELONG_IN_BOT.contains(&name.as_str())
@@ -61,7 +64,8 @@ pub(crate) fn report(folder: &Folder) {
     for path in list("bot") {
         let meant = likely(&first_part(&path), PLACES.map(|(name, _)| name));
         let place = PLACES.iter().find(|(name, _)| Some(*name) == meant);
-        // `bot/` can be a package of the user's too, with its own `tools.py`.
+        // `bot/` may also be one of the user's packages, so do not warn about files like
+        // `tools.py`.
         let is_ours = is_settings(&path) || matches!(extension(&path).as_str(), "" | "md");
         if let Some((_, place)) = place.filter(|_| is_ours) {
             warn(&path, place);
@@ -69,7 +73,7 @@ pub(crate) fn report(folder: &Folder) {
     }
     for path in list(tools::FOLDER).iter().filter(|path| is_settings(path)) {
         let place = format!("{}/{}.toml", tools::FOLDER, stem(path).trim_end_matches(".toml"));
-        // Beside a tool's own file, it is that tool's data.
+        // If a tool of the same name is defined here, assume that this file is that tool's data.
         if folder.find(&place).is_none() {
             warn(path, &place);
         }

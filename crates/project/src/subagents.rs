@@ -1,4 +1,4 @@
-//! Subagents, one to a Markdown file.
+//! Loads subagents, each of which is defined by one Markdown file.
 
 use std::{
     collections::{BTreeMap, btree_map::Entry},
@@ -16,17 +16,17 @@ use crate::{
     syntax::front_matter,
 };
 
-/// Of two subagents with one name, the one in the earlier folder counts.
+/// The folders to search. If two subagents have the same name, the earlier folder's is used.
 pub(crate) const FOLDERS: [(&str, Owner); 3] = [
     ("bot/subagents", Owner::Abide),
     (".cursor/agents", Owner::Other),
     (".claude/agents", Owner::Other),
 ];
 
-/// How many folders within folders are searched. A link can make a loop of them.
+/// The maximum depth of nested folders to search. Symbolic links could otherwise cause a loop.
 const MAX_FOLDER_DEPTH: usize = 4;
 
-/// Every subagent by name, with its file.
+/// Loads every subagent, and returns each with the path of its file, keyed by name.
 pub(crate) fn load(
     folder: &Folder,
     custom_tools: &[String],
@@ -102,12 +102,12 @@ fn read(file: &File<'_>, custom_tools: &[String]) -> Option<Subagent> {
     })
 }
 
-/// The text of `field`, unless it is blank.
+/// Returns the text of `field`, or `None` if it is empty.
 fn filled(field: Field<'_>) -> Option<String> {
     field.word().filter(|text| !text.is_empty())
 }
 
-/// `None` means that the model is inherited.
+/// Reads the subagent's model. Returns `None` if the subagent inherits its parent's model.
 fn model(field: Field<'_>) -> Option<String> {
     let name = filled(field).filter(|name| !name.eq_ignore_ascii_case("inherit"))?;
     let Some(fix) = model_fix(&name) else { return Some(name) };

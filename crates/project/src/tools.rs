@@ -1,4 +1,4 @@
-//! Custom tools, one to a TOML file.
+//! Loads custom tools, each of which is defined by one TOML file.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -19,30 +19,32 @@ pub(crate) const FOLDER: &str = "bot/tools";
 const EFFECTS: [(&str, Effect); 3] =
     [("read", Effect::Read), ("idempotent", Effect::Idempotent), ("write", Effect::Write)];
 
-/// A tool that runs a command, from `bot/tools/NAME.toml`.
+/// A custom tool that runs a command, as defined by `bot/tools/NAME.toml`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct CommandTool {
-    /// Its name, description, effect and arguments. The schema is an object's, and is not checked.
+    /// The tool's name, description, effect and input schema.
+    ///
+    /// The schema always has the type `object`, but it has not been validated as a JSON Schema.
     pub spec: ToolSpec,
-    /// What it runs.
+    /// The command to run.
     pub command: Command,
-    /// How long a call may take.
+    /// How long one call may take.
     pub timeout: Option<Duration>,
-    /// The secret variables that its process gets.
+    /// The names of the secret variables that are passed to the tool's process.
     pub secrets: Vec<String>,
-    /// Its file, from the project's folder.
+    /// The file that defines the tool, relative to the project's folder.
     pub file: PathBuf,
 }
 
-/// A command, in either of the ways that it can be written.
+/// A command, written either as a shell command line or as a list of arguments.
 ///
-/// Closed on purpose: a command goes through a shell or does not.
+/// This enum is exhaustive on purpose: a command either runs in a shell or does not.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Command {
-    /// A line for the shell.
+    /// A command line that a shell interprets.
     Shell(String),
-    /// A program and its arguments, which no shell sees. It is never empty.
+    /// A program and its arguments, which are run without a shell. The list is never empty.
     Argv(Vec<String>),
 }
 
@@ -64,7 +66,7 @@ fn files(folder: &Folder) -> Vec<PathBuf> {
     files
 }
 
-/// The tools' names, whether or not their files are valid.
+/// Returns the names of all the tools, including those whose files are invalid.
 pub(crate) fn names(folder: &Folder) -> Vec<String> {
     files(folder).iter().map(|path| stem(path)).collect()
 }
@@ -133,8 +135,10 @@ fn holds_schemas(keyword: &str) -> bool {
         || ["properties", "propertyNames", "not", "if", "then", "else"].contains(&keyword)
 }
 
-/// In TOML, a `needs_approval` at the end of the file falls into the last table, where a schema
-/// would pass over it.
+/// Reports any of a tool's top-level keys that appear inside its input schema.
+///
+/// A key such as `needs_approval` that is added at the end of a TOML file becomes part of the last
+/// table. JSON Schema ignores unknown keywords, so the setting would silently have no effect.
 fn refuse_sunken_keys(field: Field<'_>, top_keys: &[&str]) {
     match &field.node.kind {
         Kind::Table(_) if ["default", "const"].contains(&field.key) => {}

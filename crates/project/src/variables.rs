@@ -1,4 +1,4 @@
-//! Environment variables: their names, `${…}` in `mcp.json`, and files of them.
+//! Validates variable names, expands `${…}` in `mcp.json`, and parses `.env` files.
 
 use std::{collections::BTreeMap, path::MAIN_SEPARATOR_STR};
 
@@ -8,7 +8,7 @@ use crate::{
     folder::{File, file_name},
 };
 
-/// Looks up a variable.
+/// A function that looks up an environment variable.
 pub(crate) type Env<'e> = &'e dyn Fn(&str) -> Option<String>;
 
 pub(crate) fn is_name(name: &str) -> bool {
@@ -16,7 +16,7 @@ pub(crate) fn is_name(name: &str) -> bool {
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
-/// A list of variables' names. A wrong one may be a secret itself, so it is not shown.
+/// Reads a list of variable names. An invalid name is not printed, because it may be a secret.
 pub(crate) fn names(list: Option<Field<'_>>) -> Vec<String> {
     let name = |item: Field<'_>| match item.text()? {
         name if is_name(&name) => Some(name),
@@ -25,10 +25,10 @@ pub(crate) fn names(list: Option<Field<'_>>) -> Vec<String> {
     list.into_iter().flat_map(Field::items).filter_map(name).collect()
 }
 
-/// Replaces `${…}` in values.
+/// Expands `${…}` references in values.
 pub(crate) struct Expander<'e> {
     env: Env<'e>,
-    /// The variables that it has read.
+    /// The names and values of the variables that have been expanded.
     pub(crate) used: BTreeMap<String, String>,
 }
 
@@ -37,7 +37,7 @@ impl<'e> Expander<'e> {
         Self { env, used: BTreeMap::new() }
     }
 
-    /// Expands `text`, which is all or part of `field`. A value is not expanded again.
+    /// Expands `text`, which is all or part of `field`. Substituted values are not expanded again.
     pub(crate) fn expand(&mut self, field: Field<'_>, mut text: &str) -> String {
         let mut expanded = String::new();
         while let Some((before, rest)) = text.split_once("${")
@@ -70,7 +70,7 @@ impl<'e> Expander<'e> {
             _ if variable.starts_with("input:") => {
                 Err(format!("abide cannot ask for `${{{variable}}}`; write `${{env:NAME}}`"))
             }
-            // It is meant for a shell, as `${1}` is.
+            // Anything else that is not a name, such as `${1}`, is left for a shell to expand.
             _ if !is_name(name.trim()) => Ok(format!("${{{variable}}}")),
             _ => self.lookup(name.trim(), default),
         }
@@ -90,7 +90,7 @@ impl<'e> Expander<'e> {
     }
 }
 
-/// The `NAME=value` lines of a `.env` file. Nothing in them is expanded.
+/// Parses the `NAME=value` lines of a `.env` file. References in the values are not expanded.
 pub(crate) fn read_env_file(file: &File<'_>) -> BTreeMap<String, String> {
     let mut variables = BTreeMap::new();
     let mut rest = file.text.trim_start();
@@ -107,7 +107,8 @@ pub(crate) fn read_env_file(file: &File<'_>) -> BTreeMap<String, String> {
     variables
 }
 
-/// The name and value with which `text` begins, and the text after them.
+/// Parses the assignment at the start of `text`. Returns its name, its value and the remaining
+/// text.
 fn assignment(text: &str) -> Option<(&str, String, &str)> {
     let text = text.strip_prefix("export ").unwrap_or(text);
     let (name, rest) = text.split_at(text.find(['=', '\n'])?);

@@ -5,18 +5,20 @@ use std::{
 
 use crate::{USER, programs};
 
-/// PEM files made for one cluster. The server's certificate names `localhost` and no address.
+/// The PEM files that are generated for one cluster.
+///
+/// The server's certificate is valid for `localhost`, but not for any IP address.
 #[derive(Debug)]
 pub struct Certificates {
-    /// The authority that signed the server's and the client's.
+    /// The certificate of the authority that signed the server and client certificates.
     pub authority: PathBuf,
-    /// A self-signed certificate for `localhost`, which signed nothing.
+    /// A self-signed certificate for `localhost`, which did not sign any other certificate.
     pub self_signed: PathBuf,
-    /// Its key.
+    /// The private key of the self-signed certificate.
     pub self_signed_key: PathBuf,
-    /// A certificate for [`USER`].
+    /// A client certificate for [`USER`].
     pub client: PathBuf,
-    /// Its key.
+    /// The private key of the client certificate.
     pub client_key: PathBuf,
     pub(crate) server: PathBuf,
     pub(crate) server_key: PathBuf,

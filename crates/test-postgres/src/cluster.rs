@@ -11,53 +11,70 @@ use crate::{
     server::{Launch, Scratch, Server},
 };
 
-/// Every cluster's superuser.
+/// The name of the superuser in every cluster.
 pub const USER: &str = "tester";
-/// The password of [`USER`], which is required.
+/// The password of [`USER`]. Clusters require it by default.
 pub const PASSWORD: &str = "throwaway-s3cret";
 
-/// Without `fsync` a cluster survives the crash of its processes, though not of its machine.
+/// Settings for every cluster. Without `fsync`, data still survives a crash of the server's
+/// processes, though not a crash of the machine.
 const SETTINGS: &str = "listen_addresses = '127.0.0.1'\nmax_connections = 400\nfsync = off\n\
                         shared_buffers = 64MB\ndynamic_shared_memory_type = mmap\n";
 
-/// A name for a schema, database or role that no other test has.
+/// Returns a name for a schema, database or role that no other test uses.
 pub fn fresh_name() -> String {
     format!("test_{:016x}", fastrand::u64(..))
 }
 
-/// The URL of `schema` in the `postgres` database, by way of a cluster, pooler or proxy on `port`.
+/// Returns the URL of `schema` in the `postgres` database of the cluster, pooler or proxy on
+/// `port`.
 ///
-/// More parameters can be added after a `&`, and replace earlier ones of the same name.
+/// You can append more parameters with `&`. Each one overrides earlier parameters of the same name.
 pub fn url(port: u16, schema: &str) -> String {
     format!("postgres://{USER}:{PASSWORD}@127.0.0.1:{port}/postgres?schema={schema}")
 }
 
-/// A PostgreSQL server with data of its own. Both are gone once it is dropped.
+/// A PostgreSQL server with its own data directory.
 ///
-/// Starting the first one removes the `PG*` variables from this process.
+/// Dropping the cluster stops the server and deletes the data. Starting the first cluster removes
+/// the `PG*` environment variables from this process.
+///
+/// # Examples
+///
+/// ```no_run
+/// let cluster = abide_test_postgres::Cluster::shared();
+/// assert_eq!(cluster.sql("SELECT 1, 2"), "1|2");
+/// let url = cluster.fresh_url(); // Pass this to the store under test.
+/// ```
 #[derive(Debug)]
 pub struct Cluster {
     server: Mutex<Option<Server>>,
     port: u16,
     certificates: OnceLock<Certificates>,
-    // Last, so that it outlives the server.
+    // This field must be last, so that the folder is deleted after the server has stopped.
     scratch: Scratch,
 }
 
 impl Cluster {
-    /// The cluster that a test binary's tests share. One that stops or configures it needs its own.
+    /// Returns the cluster that all of the tests in a test binary share.
+    ///
+    /// A test that stops or reconfigures a cluster must create its own with [`new`](Self::new).
     pub fn shared() -> &'static Self {
         static SHARED: LazyLock<Cluster> = LazyLock::new(|| Cluster::new(""));
         &SHARED
     }
 
-    /// Starts a new cluster, with `settings` as further lines of `postgresql.conf`.
+    /// Starts a new cluster, with `settings` appended to its `postgresql.conf`.
+    ///
+    /// # Panics
+    ///
+    /// Panics if PostgreSQL is not installed or the server fails to start.
     pub fn new(settings: &str) -> Self {
         let scratch = Scratch::new();
         let dir = &scratch.path;
         fs::write(dir.join("password"), PASSWORD).expect("the folder is writable");
         programs::hand_over(&dir.join("password"));
-        // SCRAM is slow by design, and much slower in a build without optimisation.
+        // Use MD5 authentication. SCRAM is slow by design, and much slower in an unoptimised build.
         let options = "-D data -N -E UTF8 --locale=C -A md5 --pwfile=password -U";
         let mut initdb = programs::as_server(programs::postgres("initdb"), dir);
         programs::run(initdb.args(options.split(' ')).arg(USER));
@@ -66,29 +83,31 @@ impl Cluster {
         Self { server: Mutex::new(Some(server)), port, certificates: OnceLock::new(), scratch }
     }
 
-    /// Its port on 127.0.0.1, which a restart keeps.
+    /// Returns the server's port on 127.0.0.1. The port stays the same after a restart.
     pub fn port(&self) -> u16 {
         self.port
     }
 
-    /// The folder of its Unix socket.
+    /// Returns the folder that contains the server's Unix socket.
     pub fn socket_dir(&self) -> &Path {
         &self.scratch.path
     }
 
-    /// The URL of a schema that does not exist yet. See [`url`].
+    /// Returns the URL of a schema that does not exist yet. See [`url`].
     pub fn fresh_url(&self) -> String {
         url(self.port, &fresh_name())
     }
 
-    /// The URL of the default schema in a new database, made with the `options` of `CREATE DATABASE`.
+    /// Creates a database and returns the URL of its default schema.
+    ///
+    /// `options` is appended to the `CREATE DATABASE` statement.
     pub fn fresh_database_url(&self, options: &str) -> String {
         let name = fresh_name();
         self.sql(&format!("CREATE DATABASE {name} TEMPLATE template0 {options}"));
         format!("{}&dbname={name}", url(self.port, "abide"))
     }
 
-    /// The URL of the default schema in a new database, which holds what the SQL in `dump` makes.
+    /// Creates a database, runs the SQL file `dump` in it, and returns its default schema's URL.
     pub fn restore(&self, dump: &Path) -> String {
         let url = self.fresh_database_url("");
         let (_, database) = url.rsplit_once('=').expect("it ends with the database");
@@ -96,7 +115,7 @@ impl Cluster {
         url
     }
 
-    /// Runs SQL in the `postgres` database, and gives a line for each row with `|` between values.
+    /// Runs SQL in the `postgres` database. Returns one line for each row, with `|` between values.
     pub fn sql(&self, sql: &str) -> String {
         programs::run(self.psql("postgres").args(["-c", sql]))
     }
@@ -108,12 +127,12 @@ impl Cluster {
         psql
     }
 
-    /// What it has logged since it last started.
+    /// Returns the server's log since it last started.
     pub fn log(&self) -> String {
         fs::read_to_string(self.scratch.path.join("log")).expect("the server has a log")
     }
 
-    /// Ends every client's session, as an operator or a failover would.
+    /// Terminates every client's session, as an operator or a failover would.
     pub fn end_backends(&self) {
         self.sql(
             "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
@@ -121,42 +140,42 @@ impl Cluster {
         );
     }
 
-    /// Shuts it down cleanly, ending its sessions.
+    /// Shuts the server down cleanly, which terminates its sessions.
     pub fn stop(&self) {
         self.end("INT");
     }
 
-    /// Ends it at once. What it had not written out is lost, and its next start is a recovery.
+    /// Stops the server immediately. Unwritten data is lost, and the next start runs recovery.
     pub fn crash(&self) {
         self.end("QUIT");
     }
 
-    /// Starts it again after [`stop`](Self::stop) or [`crash`](Self::crash).
+    /// Starts the server again after [`stop`](Self::stop) or [`crash`](Self::crash).
     pub fn start(&self) {
         let server = launch(&self.scratch.path, self.port).unwrap_or_else(|log| panic!("{log}"));
         *self.server.lock().expect("no holder panics") = Some(server);
     }
 
-    /// Stops and starts it.
+    /// Stops the server and starts it again.
     pub fn restart(&self) {
         self.stop();
         self.start();
     }
 
-    /// Restarts it with `settings` as further lines of `postgresql.conf`.
+    /// Appends `settings` to `postgresql.conf` and restarts the server.
     pub fn configure(&self, settings: &str) {
         configure(&self.scratch.path, settings);
         self.restart();
     }
 
-    /// Restarts it with `rules`, as in `pg_hba.conf`, for connections by TCP.
+    /// Replaces the `pg_hba.conf` rules for TCP connections with `rules`, and restarts the server.
     pub fn admit(&self, rules: &str) {
         let path = self.scratch.path.join("data/pg_hba.conf");
         fs::write(path, format!("local all all md5\n{rules}\n")).expect("the file is writable");
         self.restart();
     }
 
-    /// Restarts it with TLS on offer.
+    /// Restarts the server with TLS enabled, and returns the certificates.
     pub fn enable_tls(&self) -> &Certificates {
         let files = self.certificates.get_or_init(|| Certificates::make(&self.scratch.path));
         self.configure(&format!(

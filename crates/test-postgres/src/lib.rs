@@ -1,8 +1,9 @@
-//! Real servers for tests: a throwaway PostgreSQL [`Cluster`], a [`PgBouncer`] in front of it, and
-//! a [`Proxy`] that fails as networks do.
+//! Real servers for tests: a temporary PostgreSQL [`Cluster`], a [`PgBouncer`] to put in front of
+//! it, and a [`Proxy`] that injects network faults.
 //!
-//! All listen on loopback only, and end with the test process even if it is killed. Every call
-//! blocks, and panics if it fails. `scripts/install-postgres` installs the programs.
+//! The servers listen only on loopback. They stop when the test process exits, even if it is
+//! killed. Every function blocks, and panics on failure. Run `scripts/install-postgres` to install
+//! the required programs.
 
 mod certificates;
 mod cluster;

@@ -6,7 +6,7 @@ use crate::{
     url,
 };
 
-/// PgBouncer in transaction mode, in front of a cluster's `postgres` database.
+/// A PgBouncer in transaction mode, in front of a cluster's `postgres` database.
 #[derive(Debug)]
 pub struct PgBouncer {
     _server: Server,
@@ -15,7 +15,11 @@ pub struct PgBouncer {
 }
 
 impl PgBouncer {
-    /// Starts one that shares `server_connections` between all of its clients.
+    /// Starts a PgBouncer whose clients share `server_connections` connections to `cluster`.
+    ///
+    /// # Panics
+    ///
+    /// Panics if PgBouncer is not installed or fails to start.
     pub fn new(cluster: &Cluster, server_connections: usize) -> Self {
         let scratch = Scratch::new();
         let dir = &scratch.path;
@@ -41,12 +45,12 @@ impl PgBouncer {
         Self { _server: server, port, _scratch: scratch }
     }
 
-    /// Its port on 127.0.0.1.
+    /// Returns PgBouncer's port on 127.0.0.1.
     pub fn port(&self) -> u16 {
         self.port
     }
 
-    /// The URL of a schema that does not exist yet. See [`url`].
+    /// Returns the URL of a schema that does not exist yet. See [`url`].
     pub fn fresh_url(&self) -> String {
         url(self.port, &fresh_name())
     }

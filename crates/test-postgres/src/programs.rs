@@ -1,4 +1,4 @@
-//! Finding and running programs.
+//! Finds and runs external programs.
 
 use std::{
     env, fs,
@@ -8,20 +8,21 @@ use std::{
     sync::{LazyLock, Once},
 };
 
-/// Folders that hold a folder for each installed version.
+/// Folders that contain a subfolder for each installed version, each with the subfolders' prefix.
 const VERSIONED: [(&str, &str); 3] = [
     ("/usr/lib/postgresql", ""),
     ("/opt/homebrew/opt", "postgresql"),
     ("/usr/local/opt", "postgresql"),
 ];
 
-/// The user and group for servers, which refuse to run as root.
+/// The user and group to run servers as if this process is root, because they refuse to run as
+/// root.
 static UNPRIVILEGED: LazyLock<Option<(u32, u32)>> = LazyLock::new(|| {
     let id = |args: &[&str]| run(Command::new("id").args(args)).parse().expect("id gives a number");
     (id(&["-u"]) == 0).then(|| (id(&["-u", "nobody"]), id(&["-g", "nobody"])))
 });
 
-/// The path of a program, in the places that `scripts/install-postgres` also looks.
+/// Returns the path of a program, searching the same places as `scripts/install-postgres`.
 pub(crate) fn find(name: &str) -> PathBuf {
     let mut versions: Vec<_> = (VERSIONED.iter())
         .flat_map(|(parent, prefix)| {
@@ -39,12 +40,12 @@ pub(crate) fn find(name: &str) -> PathBuf {
         .unwrap_or_else(|| panic!("{name} is not installed: run scripts/install-postgres"))
 }
 
-/// One of PostgreSQL's programs, all from the same version.
+/// Returns the path of a PostgreSQL program. All such programs come from the same installation.
 pub(crate) fn postgres(name: &str) -> PathBuf {
     find("initdb").with_file_name(name)
 }
 
-/// A command that runs in `dir` as the servers' user.
+/// Returns a command that runs `program` in `dir` as the servers' user.
 pub(crate) fn as_server(program: impl AsRef<Path>, dir: &Path) -> Command {
     let mut command = Command::new(program.as_ref());
     command.current_dir(dir).env("LC_ALL", "C");
@@ -54,28 +55,28 @@ pub(crate) fn as_server(program: impl AsRef<Path>, dir: &Path) -> Command {
     command
 }
 
-/// Gives `path` to the servers' user.
+/// Makes the servers' user the owner of `path`.
 pub(crate) fn hand_over(path: &Path) {
     if let Some((user, group)) = *UNPRIVILEGED {
         std::os::unix::fs::chown(path, Some(user), Some(group)).expect("root can give files away");
     }
 }
 
-/// Runs a command that must succeed, and gives its output.
+/// Runs a command and returns its trimmed standard output. Panics if the command fails.
 pub(crate) fn run(command: &mut Command) -> String {
     let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
     assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8_lossy(&output.stdout).trim().to_owned()
 }
 
-/// Keeps the developer's own `PG*` variables from steering a test to another server.
+/// Removes the `PG*` environment variables, which could redirect a test to the developer's server.
 #[allow(unsafe_code)]
 pub(crate) fn clear_variables() {
     static CLEARED: Once = Once::new();
     CLEARED.call_once(|| {
         for (name, _) in env::vars_os().filter(|(it, _)| it.as_encoded_bytes().starts_with(b"PG")) {
-            // SAFETY: Rust's own readers take a lock, so only C code could race with this. It
-            // happens before any server exists for C code to look up.
+            // SAFETY: Rust's standard library locks the environment, so only C code could race with
+            // this. It runs before any server exists, so C code has no address to resolve.
             unsafe { env::remove_var(name) };
         }
     });

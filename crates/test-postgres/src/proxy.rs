@@ -5,10 +5,10 @@ use std::{
     thread,
 };
 
-/// The message that ends a request and, unless something already has, its transaction.
+/// PostgreSQL's Sync message, which ends a request and any implicit transaction.
 const SYNC: &[u8] = b"S\0\0\0\x04";
 
-/// Relays TCP to a port on loopback, and fails on request. It cannot see into TLS.
+/// A TCP proxy to a loopback port that injects faults on demand. It cannot inspect TLS traffic.
 #[derive(Debug)]
 pub struct Proxy {
     port: u16,
@@ -20,7 +20,7 @@ struct Shared(Arc<Mutex<State>>);
 
 #[derive(Debug, Default)]
 struct State {
-    /// The fault for the next request that holds these bytes.
+    /// The fault to inject into the next request that contains these bytes.
     armed: Option<(Vec<u8>, Fault)>,
     links: Vec<Link>,
     round_trips: usize,
@@ -42,7 +42,7 @@ enum Fault {
 }
 
 impl Proxy {
-    /// Starts one in front of `target_port`.
+    /// Starts a proxy that forwards connections to `target_port`.
     pub fn new(target_port: u16) -> Self {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).expect("loopback has a port");
         let port = listener.local_addr().expect("a listener has an address").port();
@@ -50,45 +50,49 @@ impl Proxy {
         let shared = state.clone();
         thread::spawn(move || {
             for client in listener.incoming().flatten().take_while(|_| !shared.lock().closed) {
-                // If the server is down, the client finds its connection closed.
+                // If the server is down, the client's connection is simply closed.
                 shared.link(client, target_port).ok();
             }
         });
         Self { port, state }
     }
 
-    /// Its port on 127.0.0.1. See [`url`](crate::url).
+    /// Returns the proxy's port on 127.0.0.1. See [`url`](crate::url).
     pub fn port(&self) -> u16 {
         self.port
     }
 
-    /// Delivers the next request that holds `marker`, and closes its connection in place of the reply.
+    /// Delivers the next request that contains `marker`, but closes the connection instead of
+    /// delivering the reply.
     pub fn drop_reply_to(&self, marker: impl AsRef<[u8]>) {
         self.state.lock().armed = Some((marker.as_ref().to_vec(), Fault::DropReply));
     }
 
-    /// Delivers the next request that holds `marker` but for its closing Sync message, and then
-    /// nothing more on that connection: a client that froze at the worst moment.
+    /// Delivers the next request that contains `marker` without its final Sync message, and then
+    /// delivers nothing more on that connection.
+    ///
+    /// This simulates a client that freezes while its transaction is still open.
     pub fn freeze_in(&self, marker: impl AsRef<[u8]>) {
         self.state.lock().armed = Some((marker.as_ref().to_vec(), Fault::WithholdSync));
     }
 
-    /// Whether the fault that was last asked for has happened.
+    /// Returns whether the most recently requested fault has been injected.
     pub fn has_struck(&self) -> bool {
         self.state.lock().armed.is_none()
     }
 
-    /// Has the connections that are open now stay open and deliver nothing. New ones work.
+    /// Stops forwarding data on the existing connections without closing them. New connections
+    /// work.
     pub fn silence(&self) {
         self.state.lock().links.iter_mut().for_each(|link| link.fault = Some(Fault::Silence));
     }
 
-    /// How many times a client has spoken and been answered.
+    /// Returns the number of times that a client has sent data and the server has replied.
     pub fn round_trips(&self) -> usize {
         self.state.lock().round_trips
     }
 
-    /// How many connections it has taken.
+    /// Returns the number of connections that the proxy has opened to the server.
     pub fn connections(&self) -> usize {
         self.state.lock().links.len()
     }
@@ -99,7 +103,7 @@ impl Drop for Proxy {
         let mut state = self.state.lock();
         state.closed = true;
         state.links.iter().for_each(Link::close);
-        // The listening thread needs a connection to wake it.
+        // Connect once to wake the listening thread, so that it sees the flag.
         TcpStream::connect((Ipv4Addr::LOCALHOST, self.port)).ok();
     }
 }
@@ -137,7 +141,7 @@ impl Shared {
 }
 
 impl State {
-    /// How many of a client's bytes to pass on.
+    /// Processes data from a client, and returns how many of the bytes to forward.
     fn request(&mut self, id: usize, bytes: &[u8]) -> usize {
         let link = &mut self.links[id];
         link.awaits_reply = true;
@@ -157,7 +161,7 @@ impl State {
         }
     }
 
-    /// How many of a server's bytes to pass on.
+    /// Processes data from the server, and returns how many of the bytes to forward.
     fn reply(&mut self, id: usize, bytes: &[u8]) -> usize {
         let link = &mut self.links[id];
         self.round_trips += usize::from(std::mem::take(&mut link.awaits_reply));

@@ -1,7 +1,7 @@
-//! Processes and folders that cannot outlive the test.
+//! Server processes and temporary folders that are cleaned up when the test process exits.
 //!
-//! Each has a shell that waits on a pipe from this process. The pipe closes however the process
-//! ends, and the shell has a process group of its own, so it is there to clear up.
+//! Each one has a shell that waits on a pipe from this process. The pipe closes no matter how this
+//! process exits. The shell runs in its own process group, so it survives to do the cleanup.
 
 use std::{
     ffi::OsStr,
@@ -17,10 +17,14 @@ use std::{
 
 use crate::programs;
 
-/// Long enough for a busy machine, so that only what hangs meets it.
+/// A timeout that is generous enough for a busy machine, so that only a hang reaches it.
 const WAIT_LIMIT: Duration = Duration::from_secs(120);
 
-/// Blocks until `holds`, and panics, saying `what` was awaited, if that takes minutes.
+/// Blocks until `condition` returns true.
+///
+/// # Panics
+///
+/// Panics after two minutes, with a message that includes `what`.
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     let started = Instant::now();
     while !holds() {
@@ -29,7 +33,7 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
-/// A folder that the servers' user owns.
+/// A temporary folder that is owned by the servers' user.
 #[derive(Debug)]
 pub(crate) struct Scratch {
     pub(crate) path: PathBuf,
@@ -42,7 +46,8 @@ impl Scratch {
             while [ -e "$1/data/postmaster.pid" ] && [ $((tries += 1)) -lt 100 ]; do sleep 0.1; done
             rm -rf "$1""#;
         programs::clear_variables();
-        // Not TMPDIR, which may be closed to the servers' user or too long for a socket's path.
+        // Do not use `TMPDIR`. The servers' user may not have access to it, and its path may be too
+        // long for a Unix socket.
         let folder = tempfile::Builder::new().prefix("abide-postgres-").tempdir_in("/tmp");
         let path = folder.expect("a folder can be made in /tmp").keep();
         programs::hand_over(&path);
@@ -54,19 +59,19 @@ impl Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        // Waiting closes the pipe.
+        // `wait` closes the pipe, which makes the shell delete the folder.
         self.janitor.wait().ok();
     }
 }
 
-/// How to run a server.
+/// The settings for starting a server.
 pub(crate) struct Launch<'a> {
     pub(crate) program: PathBuf,
     pub(crate) args: &'a [&'a dyn AsRef<OsStr>],
     pub(crate) dir: &'a Path,
-    /// The signal that ends it, and its children, at once.
+    /// The signal that stops the server and its children immediately.
     pub(crate) last_signal: &'a str,
-    /// What it logs once it is listening.
+    /// The text that the server logs once it is listening.
     pub(crate) ready: &'a str,
 }
 
@@ -74,7 +79,8 @@ pub(crate) struct Launch<'a> {
 pub(crate) struct Server(Child);
 
 impl Server {
-    /// Starts a server and waits until it is ready. If it ends first, the error is its log.
+    /// Starts a server and waits until it is ready. If it exits first, returns its log as the
+    /// error.
     pub(crate) fn start(launch: Launch<'_>) -> Result<Self, String> {
         const WATCHDOG: &str = r#"last=$1; shift; exec 3<&0
             (read -r signal <&3; kill -s "${signal:-$last}" $$) &
@@ -95,10 +101,10 @@ impl Server {
         if ended { Err(log()) } else { Ok(server) }
     }
 
-    /// As [`start`](Self::start), on a port that nothing else has.
+    /// Calls `start` with a free port, and retries with another if the port turns out to be in use.
     pub(crate) fn on_free_port(start: impl Fn(u16) -> Result<Self, String>) -> (Self, u16) {
         loop {
-            // Below the range that the system hands out, so it stays free across a restart.
+            // Stay below the ephemeral port range, so that the port remains free during a restart.
             let port = fastrand::u16(12_000..32_000);
             if TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok() {
                 match start(port) {
@@ -109,7 +115,7 @@ impl Server {
         }
     }
 
-    /// Sends a signal, such as `INT`, and waits for the server to end.
+    /// Sends the server a signal, such as `INT`, and waits for it to exit.
     pub(crate) fn end(mut self, signal: &str) {
         let pipe = self.0.stdin.as_mut().expect("the pipe is open until the server is dropped");
         writeln!(pipe, "{signal}").expect("the watchdog is reading");

@@ -1,15 +1,15 @@
-//! What a test tells the provider to do.
+//! The responses that a test can make the provider send.
 
 use std::sync::{Arc, Condvar, Mutex};
 
 use serde_json::Value;
 
-/// How to answer one request. A [`Reply`] converts into it.
+/// How the provider responds to one request. A [`Reply`] can be converted into an `Action`.
 #[derive(Clone, Debug)]
 pub enum Action {
-    /// Streams a reply to its end.
+    /// Streams a complete reply.
     Reply(Reply),
-    /// Answers with an error, in the API's own shape.
+    /// Responds with an error in the API's own format.
     Error {
         /// The HTTP status.
         status: u16,
@@ -18,23 +18,23 @@ pub enum Action {
         /// The value of the `Retry-After` header.
         retry_after: Option<String>,
     },
-    /// Streams a reply's content, and then an overload error.
+    /// Streams a reply's content, followed by an overload error.
     ErrorMidStream(Reply),
-    /// Streams a reply's content, and then ends the body in good order.
+    /// Streams a reply's content, and then ends the HTTP body normally without the final events.
     Cut(Reply),
     /// Streams a reply's content, and then drops the connection.
     Disconnect(Reply),
-    /// Streams a reply's content, and then says nothing until the client hangs up.
+    /// Streams a reply's content, and then sends nothing until the client disconnects.
     Stall(Reply),
-    /// Says nothing, not even a status, until the client hangs up.
+    /// Sends nothing, not even a status line, until the client disconnects.
     Silence,
-    /// Says nothing until the gate opens, and then acts.
+    /// Sends nothing until the gate opens, and then performs the action.
     Held(Gate, Box<Action>),
-    /// Sends exactly this.
+    /// Sends exactly this response.
     Raw {
         /// The HTTP status.
         status: u16,
-        /// Headers, besides those that frame the body.
+        /// The headers, in addition to `Content-Length`.
         headers: Vec<(String, String)>,
         /// The body.
         body: Vec<u8>,
@@ -42,23 +42,23 @@ pub enum Action {
 }
 
 impl Action {
-    /// An HTTP error.
+    /// Returns an action that responds with an HTTP error.
     pub fn error(status: u16, message: impl Into<String>) -> Self {
         Self::Error { status, message: message.into(), retry_after: None }
     }
 
-    /// A 429 with this `Retry-After`.
+    /// Returns an action that responds with status 429 and this `Retry-After` value.
     pub fn rate_limit(retry_after: impl Into<String>) -> Self {
         let message = "Rate limit reached".to_owned();
         Self::Error { status: 429, message, retry_after: Some(retry_after.into()) }
     }
 
-    /// The 400 for a request that is longer than the model takes.
+    /// Returns an action that responds with the 400 error for exceeding the model's context length.
     pub fn too_long() -> Self {
         Self::error(400, "prompt is too long: it exceeds the model's maximum context length")
     }
 
-    /// A [`Raw`](Self::Raw) response.
+    /// Returns an action that sends a [`Raw`](Self::Raw) response.
     pub fn raw(status: u16, headers: &[(&str, &str)], body: impl Into<Vec<u8>>) -> Self {
         let headers = headers.iter().map(|&(name, value)| (name.into(), value.into())).collect();
         Self::Raw { status, headers, body: body.into() }
@@ -71,22 +71,22 @@ impl From<Reply> for Action {
     }
 }
 
-/// Holds answers back until the test opens it. Clones are the same gate.
+/// Delays responses until the test opens the gate. Clones share the same state.
 #[derive(Clone, Debug, Default)]
 pub struct Gate(Arc<(Mutex<bool>, Condvar)>);
 
 impl Gate {
-    /// A closed gate.
+    /// Creates a closed gate.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// The action, once the gate is open.
+    /// Returns an action that waits for the gate to open and then performs `action`.
     pub fn hold(&self, action: impl Into<Action>) -> Action {
         Action::Held(self.clone(), Box::new(action.into()))
     }
 
-    /// Lets every held answer go, now and from now on.
+    /// Opens the gate permanently, which releases all current and future responses.
     pub fn open(&self) {
         let (is_open, opened) = &*self.0;
         *is_open.lock().unwrap() = true;
@@ -99,7 +99,7 @@ impl Gate {
     }
 }
 
-/// A model's reply, built part by part.
+/// A builder for a model's reply.
 #[derive(Clone, Debug, Default)]
 pub struct Reply {
     pub(crate) parts: Vec<Part>,
@@ -111,13 +111,13 @@ pub struct Reply {
 #[derive(Clone, Debug)]
 pub(crate) enum Part {
     Text(String),
-    /// `None` if it is redacted.
+    /// The reasoning text, or `None` if it is redacted.
     Thinking(Option<String>),
     Call(Call),
 }
 
 impl Reply {
-    /// An empty reply.
+    /// Creates an empty reply.
     pub fn new() -> Self {
         Self::default()
     }
@@ -128,45 +128,51 @@ impl Reply {
         self.with(Part::Text(text.into()))
     }
 
-    /// Adds reasoning, which may be empty: a signed thinking block, `reasoning_content`, or a
+    /// Adds reasoning, which may be empty.
+    ///
+    /// Depending on the API, it is sent as a signed thinking block, as `reasoning_content`, or as a
     /// reasoning item with a summary and encrypted content.
     #[must_use]
     pub fn thinking(self, text: impl Into<String>) -> Self {
         self.with(Part::Thinking(Some(text.into())))
     }
 
-    /// Adds reasoning that cannot be read: a redacted block, an encrypted entry in
-    /// `reasoning_details`, or a reasoning item with no summary.
+    /// Adds reasoning that the client cannot read.
+    ///
+    /// Depending on the API, it is sent as a redacted block, as an encrypted entry in
+    /// `reasoning_details`, or as a reasoning item with no summary.
     #[must_use]
     pub fn redacted_thinking(self) -> Self {
         self.with(Part::Thinking(None))
     }
 
-    /// Adds a call. Its id comes from its place in the conversation, so a retry gets the same one.
+    /// Adds a tool call.
+    ///
+    /// The call's id is derived from its position in the conversation, so a retry gets the same id.
     #[must_use]
     pub fn call(self, name: impl Into<String>, input: Value) -> Self {
         self.raw_call(Call::new(name, input.to_string()))
     }
 
-    /// Adds a call with chosen arguments and id.
+    /// Adds a tool call whose raw arguments and id the test controls.
     #[must_use]
     pub fn raw_call(self, call: Call) -> Self {
         self.with(Part::Call(call))
     }
 
-    /// Sets why it ends.
+    /// Sets the stop reason.
     #[must_use]
     pub fn stop(self, stop: Stop) -> Self {
         Self { stop, ..self }
     }
 
-    /// Sets what it costs.
+    /// Sets the token usage.
     #[must_use]
     pub fn usage(self, usage: Usage) -> Self {
         Self { usage, ..self }
     }
 
-    /// Streams it as some compatible servers would.
+    /// Makes the stream deviate from the documented format, as some compatible servers do.
     #[must_use]
     pub fn quirk(mut self, quirk: Quirk) -> Self {
         self.quirks.push(quirk);
@@ -179,7 +185,7 @@ impl Reply {
     }
 }
 
-/// A tool call, as it goes on the wire.
+/// A tool call in the form in which it is sent to the client.
 #[derive(Clone, Debug)]
 pub struct Call {
     pub(crate) id: Option<String>,
@@ -188,42 +194,44 @@ pub struct Call {
 }
 
 impl Call {
-    /// A call with these arguments, which need not be JSON.
+    /// Creates a call. `arguments` does not have to be valid JSON.
     pub fn new(name: impl Into<String>, arguments: impl Into<String>) -> Self {
         Self { id: None, name: name.into(), arguments: arguments.into() }
     }
 
-    /// The same call with this id.
+    /// Sets the call's id.
     #[must_use]
     pub fn with_id(self, id: impl Into<String>) -> Self {
         Self { id: Some(id.into()), ..self }
     }
 }
 
-/// Why a reply ends.
+/// The reason why a reply ends.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Stop {
-    /// The model is done.
+    /// The model finished its reply.
     #[default]
     Complete,
-    /// It reached the limit on output.
+    /// The reply reached the output limit.
     Length,
-    /// The provider's filter stopped it.
+    /// The provider's content filter stopped the reply.
     Refusal,
 }
 
-/// Tokens, with none counted in two of the first four fields. The default is 10 in and 5 out.
+/// The token counts of a reply. The first four fields do not overlap.
+///
+/// The default is 10 input tokens and 5 output tokens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Usage {
-    /// Input that the cache had no part in.
+    /// Input tokens that were neither read from nor written to the cache.
     pub input_tokens: u64,
-    /// Output, reasoning included.
+    /// Output tokens, including reasoning.
     pub output_tokens: u64,
-    /// Input read from the cache.
+    /// Input tokens that were read from the cache.
     pub cache_read_tokens: u64,
-    /// Input written to the cache.
+    /// Input tokens that were written to the cache.
     pub cache_write_tokens: u64,
-    /// The part of the output that was reasoning.
+    /// The number of output tokens that were reasoning.
     pub reasoning_tokens: u64,
 }
 
@@ -239,19 +247,19 @@ impl Default for Usage {
     }
 }
 
-/// A way in which real servers' streams differ from the documented ones.
+/// A way in which some real servers' streams differ from the documented format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Quirk {
     /// Calls, blocks and items have no index.
     NoIndex,
-    /// They all have index 0.
+    /// Calls, blocks and items all have index 0.
     ZeroIndex,
     /// Calls have no id.
     NoCallIds,
     /// Every fragment of a Chat Completions call repeats its id and name.
     RepeatCallNames,
-    /// Text is written as `\u` escapes, and every surrogate pair is cut between two events.
+    /// Text is written as `\u` escapes, and every surrogate pair is split between two events.
     SplitSurrogates,
-    /// Every byte of the body is an HTTP chunk of its own.
+    /// Every byte of the body is sent as a separate HTTP chunk.
     ByteByByte,
 }

@@ -1,8 +1,11 @@
-//! A strict loopback stand-in for the Anthropic and OpenAI APIs, for tests.
+//! A strict mock of the Anthropic and OpenAI APIs that listens on loopback, for tests.
 //!
-//! It speaks Messages, Chat Completions and Responses, and shares no code with the clients. Like
-//! the real services it answers an invalid history with a 400, and it records each such
-//! [refusal](TestProvider::refusals). It runs on threads of its own, so any test can use it.
+//! The provider implements the Messages, Chat Completions and Responses APIs, and shares no code
+//! with abide's clients. Like the real services, it responds to an invalid history with status 400.
+//! It also records each such [refusal](TestProvider::refusals). It runs on its own threads, so both
+//! synchronous and asynchronous tests can use it.
+//!
+//! # Examples
 //!
 //! ```
 //! use abide_test_provider::{Reply, TestProvider};

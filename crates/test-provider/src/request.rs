@@ -1,10 +1,10 @@
-//! What a test sees of a request.
+//! The parsed form of a request, for tests to inspect.
 
 use std::{collections::BTreeMap, fmt};
 
 use serde_json::Value;
 
-/// One of the APIs that the provider speaks.
+/// One of the APIs that the provider implements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Api {
     /// Anthropic Messages.
@@ -16,10 +16,10 @@ pub enum Api {
 }
 
 impl Api {
-    /// All of them.
+    /// All of the APIs.
     pub const ALL: [Self; 3] = [Self::Anthropic, Self::Chat, Self::Responses];
 
-    /// What abide calls the model `name` on this API, such as `anthropic/name`.
+    /// Returns abide's full name for the model `name` on this API, such as `anthropic/name`.
     pub fn model(self, name: &str) -> String {
         match self {
             Self::Anthropic => format!("anthropic/{name}"),
@@ -29,44 +29,46 @@ impl Api {
     }
 }
 
-/// A request, alike on every API. Of a refused one, only what could be read is filled in.
+/// A request, in a form that is the same for every API.
+///
+/// For a refused request, only the parts that could be parsed are filled in.
 #[derive(Clone)]
 pub struct Request {
-    /// Its place among all that the provider has received, counting from 1.
+    /// The request's position among all that the provider has received, counting from 1.
     pub number: usize,
-    /// The API that it was sent to.
+    /// The API to which the request was sent.
     pub api: Api,
     /// The model's name, without abide's prefix.
     pub model: String,
-    /// The system prompt, or `""`.
+    /// The system prompt, or `""` if there is none.
     pub system: String,
-    /// The tools' names, in order.
+    /// The names of the declared tools, in order.
     pub tools: Vec<String>,
-    /// Every user text, in order.
+    /// The text of every user message, in order.
     pub user_texts: Vec<String>,
     /// Every tool result, in order.
     pub results: Vec<ToolResult>,
-    /// The text of every reasoning block that was sent back, in order. A redacted one's is `""`.
+    /// The text of every reasoning block that was sent back, in order. A redacted block is `""`.
     pub reasoning: Vec<String>,
-    /// How many assistant turns the conversation holds.
+    /// The number of assistant turns in the conversation.
     pub turns: usize,
-    /// How many of those follow the latest user text.
+    /// The number of assistant turns since the latest user message.
     pub turns_since_prompt: usize,
-    /// The path and query.
+    /// The path and query of the URL.
     pub target: String,
-    /// The headers, by lowercase name.
+    /// The headers, keyed by their lower-case names.
     pub headers: BTreeMap<String, String>,
-    /// The body, as it came.
+    /// The raw body.
     pub body: Vec<u8>,
 }
 
 impl Request {
-    /// The latest user text.
+    /// Returns the text of the latest user message.
     pub fn prompt(&self) -> &str {
         self.user_texts.last().map_or("", String::as_str)
     }
 
-    /// The body as JSON, or null.
+    /// Returns the body as JSON, or null if it is not valid JSON.
     pub fn json(&self) -> Value {
         serde_json::from_slice(&self.body).unwrap_or_default()
     }
@@ -78,18 +80,20 @@ impl fmt::Debug for Request {
     }
 }
 
-/// A tool call and what came of it.
+/// A tool call and its result.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ToolResult {
-    /// The call's id on the wire.
+    /// The id that identifies the call in the request.
     pub id: String,
     /// The tool's name.
     pub name: String,
     /// The call's arguments.
     pub input: Value,
-    /// What the model is told.
+    /// The output that was sent to the model.
     pub output: String,
-    /// Whether the call failed. OpenAI's APIs have no such flag, so there it is whether the output
-    /// began with `Error: `, which is then left out of [`output`](Self::output).
+    /// Whether the call failed.
+    ///
+    /// OpenAI's APIs have no error flag. For them, this is true if the output began with `Error: `,
+    /// and that prefix is removed from [`output`](Self::output).
     pub is_error: bool,
 }

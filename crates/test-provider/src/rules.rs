@@ -1,4 +1,4 @@
-//! What a history must be like, on any API.
+//! The rules that a conversation's history must follow on every API.
 
 use std::{
     collections::HashSet,
@@ -10,8 +10,10 @@ use crate::{
     read::{Conversation, Item, Turn, Verdict, require},
 };
 
-/// Makes signatures and encrypted content, bound as the strictest real model binds them: to the
-/// model, the system prompt, the tools, the earlier messages and the turn's earlier reasoning.
+/// Generates reasoning signatures and encrypted content.
+///
+/// As with the strictest real model, a signature depends on the model, the system prompt, the
+/// tools, the earlier messages and the earlier reasoning in the same turn.
 #[derive(Clone)]
 pub(crate) struct Sealer(DefaultHasher);
 
@@ -21,13 +23,13 @@ impl Sealer {
         format!("Eq{:016x}+/==", self.tag())
     }
 
-    /// A digest of all that it is bound to.
+    /// Returns a hash of everything that the next signature depends on.
     pub(crate) fn tag(&self) -> u64 {
         self.0.finish()
     }
 }
 
-/// Checks a conversation, and returns the sealer for the reply to it.
+/// Validates a conversation, and returns the signer for the next reply.
 pub(crate) fn check(api: Api, conversation: &Conversation) -> Verdict<Sealer> {
     let Conversation { model, system, tools, turns } = conversation;
     require(!model.is_empty(), "model is required")?;

@@ -1,4 +1,4 @@
-//! The listener, and its record of what it was sent.
+//! The HTTP server, and its record of the requests that it has received.
 
 use std::{
     collections::BTreeMap,
@@ -16,10 +16,10 @@ use crate::{
     write::{self, Ending},
 };
 
-/// Only a test that has already failed waits this long.
+/// A timeout that is long enough that only a failing test reaches it.
 const PATIENCE: Duration = Duration::from_secs(120);
 
-/// A provider on a loopback port. It stops serving when it is dropped.
+/// A mock model provider on a loopback port. It stops serving when it is dropped.
 pub struct TestProvider {
     address: SocketAddr,
     shared: Arc<Shared>,
@@ -40,12 +40,17 @@ struct Record {
 }
 
 impl TestProvider {
-    /// The key that [`env`](Self::env) sets. The provider accepts any key, or none.
+    /// The API key that [`env`](Self::env) sets. The provider accepts any key, or no key.
     pub const KEY: &str = "sk-test-0123456789abcdef";
 
-    /// Starts a provider that asks `answer` what to do with each valid request.
+    /// Starts a provider that calls `answer` to choose the response to each valid request.
     ///
-    /// `answer` runs on the connection's thread, so it may block. A panic in it is a refusal.
+    /// `answer` runs on the connection's thread, so it may block. If it panics, the request is
+    /// recorded as a refusal.
+    ///
+    /// # Panics
+    ///
+    /// Panics if no loopback port is available.
     pub fn start<A: Into<Action>>(answer: impl Fn(&Request) -> A + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).expect("a free loopback port");
         let address = listener.local_addr().expect("a bound socket has an address");
@@ -60,19 +65,19 @@ impl TestProvider {
             {
                 shared.record().connections += 1;
                 let shared = shared.clone();
-                // A client that hangs up or is killed is routine, so errors only end the thread.
+                // Clients routinely disconnect or are killed, so an error only ends this thread.
                 thread::spawn(move || shared.serve(stream));
             }
         });
         provider
     }
 
-    /// Its base URL, such as `http://127.0.0.1:4000`.
+    /// Returns the provider's base URL, such as `http://127.0.0.1:4000`.
     pub fn url(&self) -> String {
         format!("http://{}", self.address)
     }
 
-    /// The variables that point every API at it.
+    /// Returns the environment variables that direct every API's requests to this provider.
     pub fn env(&self) -> [(&'static str, String); 4] {
         [
             ("ANTHROPIC_BASE_URL", self.url()),
@@ -82,22 +87,29 @@ impl TestProvider {
         ]
     }
 
-    /// Every request so far, refused ones included, in order.
+    /// Returns every request so far in order, including those that were refused.
     pub fn requests(&self) -> Vec<Arc<Request>> {
         self.shared.record().requests.clone()
     }
 
-    /// Blocks until the request with this [number](Request::number) has arrived. The first is 1.
+    /// Blocks until the request with this [number](Request::number) has arrived, and returns it.
+    ///
+    /// The first request has the number 1.
+    ///
+    /// # Panics
+    ///
+    /// Panics in the same cases as [`wait_until`](Self::wait_until).
     #[track_caller]
     pub fn wait_for(&self, number: usize) -> Arc<Request> {
         self.wait_until(|request| request.number == number)
     }
 
-    /// Blocks until a request that satisfies `is_it` has arrived, and returns the first such.
+    /// Blocks until a request satisfies `predicate`, and returns the first one that does.
     ///
     /// # Panics
     ///
-    /// After two minutes, or as soon as there has been a refusal instead.
+    /// Panics if no such request arrives within two minutes, or as soon as any request has been
+    /// refused while none satisfies `predicate`.
     #[track_caller]
     pub fn wait_until(&self, is_it: impl Fn(&Request) -> bool) -> Arc<Request> {
         let find = |record: &Record| record.requests.iter().find(|it| is_it(it)).cloned();
@@ -113,12 +125,12 @@ impl TestProvider {
         request
     }
 
-    /// How many connections it has accepted.
+    /// Returns the number of connections that the provider has accepted.
     pub fn connections(&self) -> usize {
         self.shared.record().connections
     }
 
-    /// Why each refused request was refused. Errors that a test asked for are not refusals.
+    /// Returns the reason for each refusal. Errors that a test requested are not refusals.
     pub fn refusals(&self) -> Vec<String> {
         self.shared.record().refusals.clone()
     }
@@ -134,7 +146,7 @@ impl TestProvider {
 impl Drop for TestProvider {
     fn drop(&mut self) {
         self.shared.record().is_stopped = true;
-        // Wakes the listener, so that it sees the flag.
+        // Connect once to wake the listening thread, so that it sees the flag.
         _ = TcpStream::connect(self.address);
     }
 }
@@ -190,7 +202,7 @@ impl Shared {
     }
 }
 
-/// A gateway may put anything before `/v1`, but not another `/v1`.
+/// Returns the API for a path. A gateway's prefix may precede `/v1`, unless it also contains `/v1`.
 fn route(target: &str) -> Option<Api> {
     match target.split('?').next()?.split_once("/v1/")?.1 {
         "messages" => Some(Api::Anthropic),
@@ -200,7 +212,7 @@ fn route(target: &str) -> Option<Api> {
     }
 }
 
-/// Just enough HTTP/1.1 to stall, cut and drop a response at a chosen point.
+/// A minimal HTTP/1.1 connection that can stall, truncate or drop a response at a chosen point.
 struct Connection(BufReader<TcpStream>);
 
 impl Connection {
@@ -227,7 +239,7 @@ impl Connection {
         }
     }
 
-    /// An error closes the connection.
+    /// Performs `action`. Returning an error closes the connection.
     fn act(&mut self, action: Action, request: &Request, sealer: Sealer) -> io::Result<()> {
         match action {
             Action::Reply(reply) => self.stream(&reply, request, sealer, Ending::Proper)?,
@@ -254,7 +266,7 @@ impl Connection {
         self.0.get_mut().write_all(b"0\r\n\r\n")
     }
 
-    /// Sends all of a streamed response but its last, empty chunk.
+    /// Sends a streamed response, except for the empty chunk that ends the body.
     fn stream(
         &mut self,
         reply: &Reply,

@@ -1,4 +1,4 @@
-//! The Cursor SDK's `CallStore` bodies, one to a line, against one store.
+//! Fuzzes the Cursor SDK's `CallStore` route. Each line is a request body, and all use one store.
 
 #![no_main]
 
@@ -17,12 +17,12 @@ async fn check(input: &[u8]) {
     for body in input.split(|byte| *byte == b'\n') {
         let (status, reply) = post(&routes, PATH, body.to_vec()).await;
         let reply = Json::parse(String::from_utf8(reply).unwrap()).expect("a reply is JSON");
-        // Connect pairs an unknown method with 501.
+        // The Connect protocol uses 501 for an unknown method, so that status is not a server bug.
         let is_ours = status.is_server_error() && status != StatusCode::NOT_IMPLEMENTED;
         assert!(!is_ours, "{status}: {reply:?}");
     }
 
-    // Whatever was accepted can be listed.
+    // Everything that the store accepted must be listable.
     for substore in ["agents", "runs", "checkpoints"] {
         let list = format!(r#"{{"substore":"{substore}","method":"list"}}"#);
         assert_eq!(post(&routes, PATH, list.into()).await.0, StatusCode::OK);

@@ -1,4 +1,4 @@
-//! A tree's journal as a hand may have edited it, one `RUN KIND PAYLOAD` to a line.
+//! Fuzzes resuming from a hand-edited journal. Each line is an event, as `RUN KIND PAYLOAD`.
 
 #![no_main]
 
@@ -18,7 +18,7 @@ use tokio::time::timeout;
 
 abide_fuzz::target!(|input| block_on(check(&String::from_utf8_lossy(input))));
 
-/// Errors are fine. A panic, a hang or a request that no provider would take is not.
+/// Errors are acceptable. A panic, a hang or a request that providers would reject is a failure.
 async fn check(input: &str) {
     let store: Arc<dyn LocalAgentStore> = Arc::new(MemoryLocalAgentStore::new());
     let root = AgentId::from("root");
@@ -43,7 +43,7 @@ async fn check(input: &str) {
     _ = timeout(Duration::from_secs(15), work).await.expect("the run comes to an end");
 }
 
-/// A running agent, and its run of the same name in capitals.
+/// Returns the records of a running agent and its run. The run's id is `name` in upper case.
 fn records(name: &str, parent: Option<&str>) -> [Change; 2] {
     let run = name.to_uppercase();
     let agent = AgentRecord {

@@ -1,4 +1,4 @@
-//! A JSONL store's files, as a hand, a crash or a merge may leave them.
+//! Fuzzes a JSONL store's files, as a manual edit, a crash or a merge might leave them.
 
 #![no_main]
 
@@ -13,7 +13,7 @@ use abide_store_jsonl::JsonlLocalAgentStore;
 
 const FILES: [&str; 4] =
     ["trees/t/000001.jsonl", "trees/t/000002.jsonl", "entries/a.jsonl", "entries/b.jsonl"];
-/// The one blob that has a file: `hello`.
+/// The only blob that has a file. Its content is `hello`.
 const BLOB: &str = "trees/t/blobs/2cf24dba5fb0a30e26e83b2ac5b9e29e1b161e5c1fa7425e73043362938b9824";
 
 abide_fuzz::target!(|input| {
@@ -26,7 +26,7 @@ async fn check(dir: &Path) {
     let store = JsonlLocalAgentStore::open(dir).await.unwrap();
     let tree = TreeId::from("t");
 
-    // Each part either reads, or is refused by the name of its file and found by `check`.
+    // Each read must either succeed, or fail with an error that names a place that `check` reports.
     let reads = [dump_tree(&store, &tree).await, dump_entries(&store).await];
     let damage = store.check().await.unwrap();
     for error in reads.iter().filter_map(|read| read.as_ref().err()) {
@@ -38,7 +38,7 @@ async fn check(dir: &Path) {
         assert!(!error.to_string().contains(char::is_control), "{error:?}");
     }
 
-    // Repair leaves alone what reads, and mends all else but what needs a person.
+    // Repair must not change a readable store, and must fix all that needs no manual repair.
     let repairs = store.repair().await.unwrap();
     assert!(repairs.is_empty() || reads.iter().any(Result::is_err), "{repairs:?}");
     let left = store.check().await.unwrap();
@@ -50,7 +50,8 @@ async fn check(dir: &Path) {
     }
     assert_copies(&store).await;
 
-    // It takes further commits while its counters last, and another process reads as this one does.
+    // The store must accept more commits unless a counter has reached its limit, and a second
+    // instance must read the same data.
     match go_on(&store, &tree).await {
         Err(StoreError::Invalid(cause)) if cause.contains("over the limit of 2^62") => {}
         outcome => outcome.unwrap(),
@@ -61,7 +62,7 @@ async fn check(dir: &Path) {
     assert_eq!(other.check().await.unwrap(), []);
 }
 
-/// The cases that `docs/reference/jsonl.md` says repair leaves.
+/// Returns whether `docs/reference/jsonl.md` lists this damage as needing manual repair.
 fn needs_a_person(Damage { place, problem, .. }: &Damage, dir: &Path) -> bool {
     let first_segment = std::fs::read(dir.join(FILES[0])).unwrap_or_default();
     let lines = String::from_utf8_lossy(&first_segment).into_owned();

@@ -1,8 +1,8 @@
-//! What a trigger plugin writes to its standard output.
+//! Fuzzes the framing of a trigger plugin's standard output.
 
 #![no_main]
 
-// The public way to it starts a process for each input.
+// Include the module directly, because the public API would start a process for each input.
 #[path = "../../../crates/triggers/src/plugin/frame.rs"]
 mod frame;
 
@@ -13,14 +13,14 @@ abide_fuzz::target!(|input| {
     let (cut_bodies, cut_rest) = read(input, 1 + input.len() % 13);
     assert_eq!((&bodies, &rest), (&cut_bodies, &cut_rest), "how the output is cut matters");
 
-    // The frames, and what is left over, are the whole input.
+    // The frames and the remaining bytes must add up to the whole input.
     let frames = bodies.iter().flat_map(|body| frame::encode(body).unwrap());
     let again: Vec<u8> = frames.chain(rest.clone().unwrap_or_default()).collect();
     assert!(again.eq_ignore_ascii_case(&input[..again.len()]));
     assert!(rest.is_err() || again.len() == input.len());
 });
 
-/// The frames' bodies, and then the bytes that are not yet a frame.
+/// Returns the bodies of the complete frames, and the remaining bytes or the framing error.
 fn read(input: &[u8], chunk_bytes: usize) -> (Vec<Vec<u8>>, Result<Vec<u8>, BadFrame>) {
     let (mut bodies, mut unread) = (Vec::new(), Vec::new());
     for chunk in input.chunks(chunk_bytes) {

@@ -1,4 +1,4 @@
-//! A project's files: front matter, TOML, and JSON with comments.
+//! Fuzzes a project's files: front matter, TOML, and JSON with comments.
 
 #![no_main]
 
@@ -36,7 +36,7 @@ abide_fuzz::target!(|input| {
         }
     }
 
-    // As an editor on Windows saves them.
+    // The result must be the same when the files are saved as a Windows editor would save them.
     let is_plain = |text: &&str| !text.contains(['\r', '\0']);
     let Some(_) = str::from_utf8(input).ok().filter(is_plain) else { return };
     let save = |content: &[u8]| {

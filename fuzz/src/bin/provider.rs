@@ -1,4 +1,4 @@
-//! The body of a provider's reply, served on loopback to each real client.
+//! Fuzzes the body of a provider's response, which is served on loopback to each real client.
 
 #![no_main]
 
@@ -43,7 +43,7 @@ async fn check(model: &dyn Model, body: &[u8]) {
         Err(error) => return assert!(!error.to_string().contains(char::is_control), "{error:?}"),
     };
 
-    // A resumed run has only the journal's copy.
+    // The reply must survive a round trip, because a resumed run has only the journal's copy.
     let journaled = Json::encode(&reply).expect("the reply can be journaled");
     assert_eq!(journaled.decode::<Reply>().expect("the journal reads back"), reply);
 

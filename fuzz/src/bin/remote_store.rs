@@ -1,4 +1,4 @@
-//! Requests to a store over HTTP, each under the name of its operation, against one store.
+//! Fuzzes the remote store's routes. Each part is named after an operation, and all use one store.
 
 #![no_main]
 
@@ -9,7 +9,7 @@ use abide_store_api::{Json, MemoryLocalAgentStore};
 use axum::http::StatusCode;
 use tokio_util::sync::CancellationToken;
 
-/// All but `watch`, which waits.
+/// Every operation except `watch`, which would block.
 const OPERATIONS: [&str; 12] = [
     "hello", "commit", "trees", "agents", "runs", "events", "blobs", "blob", "entries", "claim",
     "renew", "release",
@@ -28,7 +28,7 @@ async fn check(input: &[u8]) {
         }
     }
 
-    // Whatever was accepted can be listed.
+    // Everything that the store accepted must be listable.
     for operation in ["trees", "runs", "entries"] {
         let (status, _) = post(&routes, &format!("/v1/store/{operation}"), "{}".into()).await;
         assert_eq!(status, StatusCode::OK);

@@ -1,4 +1,5 @@
-//! Scripts for the `shell` tool, judged by the rules and by a reading of our own. None is run.
+//! Fuzzes the permission rules for the `shell` tool against an independent parser. No script is
+//! run.
 
 #![no_main]
 
@@ -37,7 +38,8 @@ fn rule(permissions: &Permissions, script: &str) -> Rule {
     permissions.rule(&shell, &Map::from_iter([("command".into(), script.into())]))
 }
 
-/// The commands that a POSIX shell would run, unless it would also expand or redirect anything.
+/// Returns the commands that a POSIX shell would run, or `None` if the script needs any expansion
+/// or redirection.
 fn plain_commands(script: &str) -> Option<Vec<Vec<String>>> {
     let (mut commands, mut words, mut word) = (Vec::new(), Vec::new(), None::<String>);
     let mut chars = script.chars().chain(['\n']).peekable();

@@ -1,4 +1,4 @@
-//! The templates of automations' prompts.
+//! Fuzzes the prompt templates of automations.
 
 #![no_main]
 

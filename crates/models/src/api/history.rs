@@ -1,7 +1,7 @@
-//! Turns any conversation into one that providers accept.
+//! Normalises any conversation into a form that providers accept.
 //!
-//! Each turn depends only on the messages up to it, so a longer conversation keeps a shorter one as
-//! its prefix, which prompt caches and reasoning signatures rely on.
+//! Each turn depends only on the messages up to that turn, so extending a conversation does not
+//! change its earlier turns. Prompt caches and reasoning signatures rely on this.
 
 use std::{borrow::Cow, collections::HashSet};
 
@@ -10,17 +10,18 @@ use serde_json::Value;
 
 use crate::http::Failure;
 
-/// Stands in for a reply with nothing in it that can be sent.
+/// The placeholder for a reply that has no content that can be sent.
 pub(super) const NO_REPLY: &str = "(no reply)";
 const NO_TEXT: &str = "(empty message)";
 const NO_OUTPUT: &str = "(no output)";
-/// Follows a reply that nothing else does, as few models will extend a reply of their own.
+/// The user message that is inserted after a reply if no message follows it. Few models can
+/// continue their own reply.
 const GO_ON: &str = "Continue.";
 
 const MAX_NAME_CHARS: usize = 64;
 
 pub(super) enum Turn<'a> {
-    /// Never blank.
+    /// A user message, which is never blank.
     User(&'a str),
     Assistant(Vec<Part<'a>>),
     Results(Vec<Outcome<'a>>),
@@ -33,15 +34,17 @@ pub(super) enum Part<'a> {
 }
 
 pub(super) struct Call<'a> {
-    /// Well formed, and unique in the conversation.
+    /// An id that is valid for the API and unique in the conversation.
     pub(super) id: String,
-    /// Well formed.
+    /// The tool's name, changed if necessary to be valid for the API.
     pub(super) name: String,
     pub(super) source: &'a ToolCall,
 }
 
 impl Call<'_> {
-    /// The arguments as JSON text. Malformed ones are `{}`, as servers parse what they are sent.
+    /// Returns the arguments as JSON text.
+    ///
+    /// Malformed arguments become `{}`, because servers parse the arguments in the history.
     pub(super) fn arguments(&self) -> String {
         serde_json::to_string(&self.source.input).expect("a JSON object can be written")
     }
@@ -49,19 +52,21 @@ impl Call<'_> {
 
 pub(super) struct Outcome<'a> {
     pub(super) call_id: String,
-    /// Never blank.
+    /// The tool's output, which is never blank.
     pub(super) output: &'a str,
     pub(super) is_error: bool,
 }
 
 impl Outcome<'_> {
-    /// The output, for an API that has no other way to say that a call failed.
+    /// Returns the output, prefixed with `Error: ` if the call failed, for APIs with no error flag.
     pub(super) fn labelled(&self) -> Cow<'_, str> {
         if self.is_error { format!("Error: {}", self.output).into() } else { self.output.into() }
     }
 }
 
-/// The conversation, with call ids that satisfy `is_valid_id`, which must accept `call_1`.
+/// Normalises `messages` into turns whose call ids satisfy `is_valid_id`.
+///
+/// `is_valid_id` must accept generated ids such as `call_1`.
 pub(super) fn turns(
     messages: &[Message],
     is_valid_id: fn(&str) -> bool,
@@ -118,7 +123,7 @@ struct Ids {
 }
 
 impl Ids {
-    /// The provider's id if it will do, else the runner's, else a number.
+    /// Chooses the first valid, unused id of: the provider's, the runner's and a numbered one.
     fn assign(&mut self, call: &ToolCall) -> String {
         let known = call.provider_id.iter().cloned().chain([call.id.to_string()]);
         let id = (known.filter(|id| (self.is_valid)(id)))
@@ -131,7 +136,7 @@ impl Ids {
     }
 }
 
-/// Whether `id` matches `[A-Za-z0-9_-]{1,64}`.
+/// Returns whether `id` matches `[A-Za-z0-9_-]{1,64}`.
 pub(super) fn is_word(id: &str) -> bool {
     (1..=MAX_NAME_CHARS).contains(&id.len()) && id.chars().all(is_word_char)
 }
@@ -140,7 +145,9 @@ fn is_word_char(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_' || c == '-'
 }
 
-/// Control characters count, as some of them are white space to a provider.
+/// Returns whether `text` contains only white space and control characters.
+///
+/// Control characters are included because providers treat some of them as white space.
 pub(super) fn is_blank(text: &str) -> bool {
     text.chars().all(|c| c.is_whitespace() || c.is_control())
 }

@@ -1,4 +1,4 @@
-//! The providers' wire formats. Nothing here does I/O.
+//! Converts requests and replies to and from the providers' wire formats. This module does no I/O.
 
 mod anthropic;
 mod chat;
@@ -22,46 +22,49 @@ pub(crate) use anthropic::Anthropic;
 pub(crate) use chat::Chat;
 pub(crate) use responses::Responses;
 
+/// The wire format of one API.
 pub(crate) trait Api: 'static {
     const PROVIDER: Provider;
-    /// What follows `/v1`.
+    /// The part of the endpoint's path that follows `/v1`.
     const PATH: &str;
 
-    /// The request's body. The conversation comes last, so that a later body extends an earlier.
+    /// Builds the body of a request.
+    ///
+    /// The conversation comes last, so that each body in a conversation extends the previous one.
     fn body(model: &str, request: &ModelRequest) -> Result<Value, Failure>;
 
     fn assembler(options: &ModelOptions) -> impl Assembler;
 }
 
-/// Builds a reply from what a provider sends.
+/// Builds a reply from a provider's response.
 pub(crate) trait Assembler: Send {
-    /// Takes the stream's next event, and breaks if it is the last.
+    /// Processes the next event of a stream. Returns `Break` if it was the last event.
     fn accept(&mut self, event: Value, on_delta: &OnDelta<'_>) -> Result<ControlFlow<()>, Failure>;
 
-    /// Takes the answer of a server that does not stream.
+    /// Processes the whole response of a server that does not stream.
     fn accept_whole(&mut self, reply: Value, on_delta: &OnDelta<'_>) -> Result<(), Failure>;
 
-    /// The reply, provided that the server said it was over.
+    /// Returns the reply. Fails if the server never marked the reply as complete.
     fn finish(self) -> Result<Reply, Failure>;
 }
 
-/// Passes on a piece of text, if there is one.
+/// Passes `piece` to `on_delta`, unless it contains no text.
 fn show<'a>(on_delta: &OnDelta<'_>, kind: fn(&'a str) -> Delta<'a>, piece: &'a Value) {
     if !piece.text().is_empty() {
         on_delta(kind(piece.text()));
     }
 }
 
-/// A tool as the APIs describe one, with its schema under `schema_key`.
+/// Returns a tool's declaration in the form that the APIs share, with its schema at `schema_key`.
 fn declare(tool: &ToolSpec, schema_key: &str) -> Object {
-    // Both providers refuse a schema that leaves these out, though JSON Schema allows it.
+    // JSON Schema allows `type` and `properties` to be omitted, but both providers require them.
     let mut schema = tool.input_schema.clone().into_object();
     schema.insert("type".into(), "object".into());
     schema.entry("properties").or_insert_with(|| json!({}));
     json!({ "name": tool.name, "description": tool.description, schema_key: schema }).into_object()
 }
 
-/// A call whose arguments are JSON text or, from some servers, the object itself.
+/// Builds a tool call. `arguments` is usually JSON text, but some servers send an object instead.
 fn read_call(id: &str, name: &str, arguments: &Value, other_fields: Object) -> ToolCall {
     let mut call = match arguments {
         Value::String(text) => ToolCall::parse(name, &replace_lone_surrogates(text)),
@@ -72,27 +75,28 @@ fn read_call(id: &str, name: &str, arguments: &Value, other_fields: Object) -> T
     call
 }
 
-/// The fields to send back with a block, less any that a journal could not keep.
+/// Returns the provider-specific fields to send back with a block, without any that cannot be
+/// stored in a journal.
 fn native(mut fields: Object) -> Option<Value> {
     fields.retain(|key, value| is_storable_field(key, value));
     (!fields.is_empty()).then_some(Value::Object(fields))
 }
 
-/// A block as it came: its native fields, and those that the neutral form holds.
+/// Rebuilds a block as the provider sent it, by merging its `native` fields with `fields`.
 fn restore(native: Option<&Value>, fields: Value) -> Value {
     let mut block = native.cloned().unwrap_or_default().into_object();
     block.extend(fields.into_object());
     Value::Object(block)
 }
 
-/// Usage as OpenAI reports it, where the input includes what the cache read and wrote.
+/// Parses usage in OpenAI's format, in which the input count includes cache reads and writes.
 fn openai_usage(usage: &Value, input_key: &str, output_key: &str) -> Usage {
     let detail = |key, name| usage[format!("{key}_details")][name].count();
     let cache_read_tokens =
         detail(input_key, "cached_tokens").max(usage["prompt_cache_hit_tokens"].count());
     let uncached = usage[input_key].count().saturating_sub(cache_read_tokens);
     let cache_write_tokens = detail(input_key, "cache_write_tokens").min(uncached);
-    // Some compatible servers count reasoning in the total alone.
+    // Some compatible servers include reasoning tokens in the total but not in the output count.
     let beyond_input = usage["total_tokens"].count().saturating_sub(usage[input_key].count());
     let mut counted =
         Usage::new(uncached - cache_write_tokens, usage[output_key].count().max(beyond_input));

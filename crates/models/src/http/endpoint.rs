@@ -1,4 +1,4 @@
-//! Where requests go, and with what key.
+//! The URL and the API key for a provider's requests.
 
 use std::cmp::Reverse;
 
@@ -8,7 +8,8 @@ use url::Url;
 
 use crate::Provider;
 
-/// Shorter values are stand-ins that local servers accept, and would match ordinary words.
+/// Shorter values are not redacted. They are placeholders for local servers, and would match
+/// ordinary words.
 const MIN_SECRET_BYTES: usize = 6;
 
 pub(crate) struct Endpoint {
@@ -18,7 +19,9 @@ pub(crate) struct Endpoint {
 }
 
 impl Endpoint {
-    /// Checks the settings. Errors never quote them, as a key may be in the wrong variable.
+    /// Validates the base URL and the key.
+    ///
+    /// Errors never quote either value, because a key may have been put in the wrong variable.
     pub(crate) fn new(
         provider: Provider,
         path: &str,
@@ -46,7 +49,7 @@ impl Endpoint {
         }
     }
 
-    /// The password in a base URL, as it is written there.
+    /// Returns the password in a base URL, without percent-decoding it.
     pub(crate) fn password_in(base_url: &str) -> Option<String> {
         parse_base(base_url).ok()?.password().map(str::to_owned)
     }
@@ -63,12 +66,12 @@ impl Endpoint {
         }
     }
 
-    /// The URL without its password and query.
+    /// Returns the URL without its credentials and query, for use in messages.
     pub(super) fn address(&self) -> String {
         format!("{}{}", self.url.origin().ascii_serialization(), self.url.path())
     }
 
-    /// Takes the key, and whatever in the URL could be one, out of what a server said.
+    /// Redacts the key, the URL's password and the URL's query values from a server's message.
     pub(super) fn redact(&self, text: &str) -> String {
         let query = self.url.query().unwrap_or_default().split('&');
         let mut secrets: Vec<_> = (query.filter_map(|pair| Some(pair.split_once('=')?.1)))
@@ -83,7 +86,8 @@ impl Endpoint {
 
 fn parse_base(base: &str) -> Result<Url, String> {
     if !base.contains("://") {
-        // Anywhere but on this machine, guessing http would send the key in the clear.
+        // Assume `http` only for this machine. For any other host, it would send the key
+        // unencrypted.
         let local = Url::parse(&format!("http://{base}")).ok().filter(is_local);
         return local.ok_or_else(|| "does not begin with https:// or http://".to_owned());
     }
@@ -94,7 +98,7 @@ fn parse_base(base: &str) -> Result<Url, String> {
     }
 }
 
-/// The path that an API's own goes after, by the convention of the provider's SDK.
+/// Returns the path prefix for an API's endpoint, following the convention of the provider's SDK.
 fn api_root(provider: Provider, path: &str) -> String {
     let path = path.trim_end_matches('/');
     let whole_endpoint = match provider {
@@ -105,7 +109,8 @@ fn api_root(provider: Provider, path: &str) -> String {
     };
     let needs_version = match provider {
         Provider::Anthropic => !path.ends_with("/v1"),
-        // Compatible servers have roots such as /v1beta/openai, so only a bare host is clear.
+        // Compatible servers use prefixes such as `/v1beta/openai`, so add `/v1` only to a bare
+        // host.
         Provider::OpenAi => path.is_empty(),
     };
     match whole_endpoint {

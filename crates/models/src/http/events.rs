@@ -1,13 +1,14 @@
-//! Splits a body into server-sent events.
+//! Splits a response body into server-sent events.
 //!
-//! It works on bytes, so that neither a character cut between chunks nor invalid UTF-8 is an error.
+//! The splitter works on bytes, so it tolerates invalid UTF-8 and characters that are split between
+//! chunks.
 
 use std::mem;
 
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Event {
     pub(super) data: Vec<u8>,
-    /// Whether the event is named `error`. Other names repeat what the data says.
+    /// Whether the event is named `error`. Other names are ignored, because the data repeats them.
     pub(super) is_error: bool,
 }
 
@@ -19,7 +20,7 @@ pub(super) struct EventSplitter {
 }
 
 impl EventSplitter {
-    /// The events that `chunk` completes.
+    /// Processes the next chunk of the body, and returns the events that it completes.
     pub(super) fn push(&mut self, chunk: &[u8]) -> Vec<Event> {
         let mut events = Vec::new();
         for &byte in chunk {
@@ -32,7 +33,7 @@ impl EventSplitter {
         events
     }
 
-    /// The last event, if the body ended without the blank line after it.
+    /// Returns the last event, if the body ended without a blank line after it.
     pub(super) fn finish(mut self) -> Option<Event> {
         self.end_line().or_else(|| self.end_line())
     }

@@ -1,4 +1,4 @@
-//! What can go wrong with an attempt, and what the runner should do about each.
+//! Classifies a failed request by what the runner should do about it.
 
 use std::time::{Duration, SystemTime};
 
@@ -12,7 +12,7 @@ use crate::json::{self, ValueExt};
 
 const MAX_MESSAGE_BYTES: usize = 600;
 
-// Providers share no codes for the next three causes, and some give nothing but words.
+// Providers have no common error codes for the next three causes, and some send only a message.
 const TOO_LONG: &[&str] = &[
     "context_length_exceeded",
     "exceed_context_size",
@@ -40,15 +40,15 @@ const BAD_KEY: &[&str] = &["invalid_api_key", "api key not valid", "incorrect ap
 
 #[derive(Debug)]
 pub(crate) enum Failure {
-    /// The conversation holds something of a kind that is unknown here.
+    /// The conversation contains a kind of message or block that this crate does not support.
     Unsendable,
     NoClient(reqwest::Error),
     Network(reqwest::Error),
     Silent(Duration),
-    /// The body ended before the reply did.
+    /// The body ended before the reply was complete.
     Unfinished,
     Garbled(serde_json::Error),
-    /// The body is some other service's.
+    /// The body is not a response from this API, so the URL probably belongs to another service.
     NotAReply,
     TooLarge {
         limit_bytes: usize,
@@ -56,19 +56,19 @@ pub(crate) enum Failure {
     Reported(Report),
 }
 
-/// An error in the provider's own words.
+/// An error that the provider reported.
 #[derive(Debug, Default)]
 pub(crate) struct Report {
-    /// The HTTP status, unless the error came inside a success.
+    /// The HTTP status, or `None` if the error arrived in the body of a successful response.
     status: Option<StatusCode>,
-    /// The error's `code` and `type`, where it has them.
+    /// The error's `code` and `type` fields, if it has them.
     codes: Vec<String>,
     message: String,
     retry_after: Option<Duration>,
 }
 
 impl Failure {
-    /// A response whose status is not a success.
+    /// Creates a failure from a response with an unsuccessful status.
     pub(super) fn refused(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Self {
         let mut report = Report::from_body(body);
         if status.is_redirection() {
@@ -79,17 +79,17 @@ impl Failure {
         Self::Reported(Report { status: Some(status), retry_after, ..report })
     }
 
-    /// The data of an event that is named `error`.
+    /// Creates a failure from the data of an event that is named `error`.
     pub(super) fn reported_in(data: &[u8]) -> Self {
         Self::Reported(Report::from_body(data))
     }
 
-    /// An error object inside a success.
+    /// Creates a failure from an error object in a successful response.
     pub(crate) fn reported(error: &Value) -> Self {
         Self::Reported(Report::from_json(error))
     }
 
-    /// Fails if an event or a whole reply is an error, in any API's shape.
+    /// Fails if `value`, which is an event or a whole response, is an error in any API's format.
     pub(super) fn check(value: &Value) -> Result<(), Self> {
         let has_error = value["error"].is_object() || !value["error"].text().is_empty();
         if has_error || value["type"] == "error" || value["object"] == "error" {
@@ -98,6 +98,7 @@ impl Failure {
         Ok(())
     }
 
+    /// Converts the failure to a [`ModelError`], with a one-line message that contains no secrets.
     pub(super) fn explain(self, endpoint: &Endpoint) -> ModelError {
         let (kind, what) = match &self {
             Self::Unsendable => (Kind::Rejected, "cannot be sent this kind of message".into()),
@@ -151,7 +152,7 @@ impl Kind {
     fn of_network(error: &reqwest::Error) -> Self {
         match causes(error).find_map(|cause| cause.downcast_ref()) {
             Some(rustls::Error::InvalidCertificate(_)) => Self::Untrusted,
-            // What https:// gets from a server that speaks plain HTTP.
+            // This error occurs when an `https://` URL points at a plain HTTP server.
             Some(rustls::Error::InvalidMessage(_)) if error.is_connect() => Self::WrongAddress,
             _ => Self::Transient,
         }
@@ -210,7 +211,7 @@ impl Report {
     }
 }
 
-/// The status that an error would have had, had the stream not begun.
+/// Returns the HTTP status that corresponds to an error code that arrived during a stream.
 fn implied_status(code: &str) -> Option<u16> {
     match code {
         "invalid_request_error" | "invalid_prompt" => Some(400),
@@ -223,7 +224,7 @@ fn implied_status(code: &str) -> Option<u16> {
     }
 }
 
-/// The innermost cause, which says the most and does not quote the URL.
+/// Returns the innermost cause, which is the most specific and does not contain the URL.
 fn root_cause(error: &reqwest::Error) -> String {
     causes(error).last().map_or_else(|| "no cause given".to_owned(), ToString::to_string)
 }

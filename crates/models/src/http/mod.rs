@@ -1,4 +1,4 @@
-//! One attempt at a reply over HTTP, for any [`Api`].
+//! Sends one request to any [`Api`] over HTTP, and reads the reply.
 
 mod endpoint;
 mod events;
@@ -20,10 +20,10 @@ use events::{Event, EventSplitter};
 pub(crate) use failure::Failure;
 pub(crate) use pool::Pool;
 
-/// How much of an error's body is read.
+/// The maximum number of bytes to read from the body of an error response.
 const MAX_ERROR_BYTES: usize = 64 << 10;
 
-/// How long to wait for the body's end after the reply's, which lets the connection be used again.
+/// How long to wait for the body to end after the last event, so that the connection can be reused.
 const LINGER: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, Debug)]
@@ -78,7 +78,7 @@ impl<A: Api> Client<A> {
 
     async fn read_refusal(&self, mut response: Response) -> Failure {
         let mut body = Vec::new();
-        // The status says enough, should the body not arrive.
+        // Ignore errors while reading the body, because the status is enough to report the failure.
         while body.len() < MAX_ERROR_BYTES
             && let Ok(Some(chunk)) = self.unless_idle(response.chunk()).await
         {
@@ -87,7 +87,9 @@ impl<A: Api> Client<A> {
         Failure::refused(response.status(), response.headers(), &body)
     }
 
-    /// Goes by the body to tell a stream from a whole reply, as servers mislabel both.
+    /// Reads a successful response, which may or may not be streamed.
+    ///
+    /// The format is detected from the body, because servers send the wrong content type for both.
     async fn read_reply(
         &self,
         mut response: Response,
@@ -97,7 +99,7 @@ impl<A: Api> Client<A> {
         let mut splitter = EventSplitter::default();
         let mut parser = EventParser::default();
         let mut received_bytes = 0_usize;
-        // The body so far, until an event shows that it is a stream.
+        // Buffer the body until the first event shows that it is a stream.
         let mut whole = Some(Vec::new());
         let mut accept = |event: Event| match event.data.trim_ascii() {
             b"" => Ok(ControlFlow::Continue(())),

@@ -1,4 +1,4 @@
-//! The connections to one provider.
+//! The connection pool for one provider.
 
 use std::{sync::Arc, time::Duration};
 
@@ -8,15 +8,16 @@ use url::Url;
 
 use super::Failure;
 
-/// A model may think in silence for minutes, but a handshake has no such excuse.
+/// Connecting has its own short timeout, because the idle timeout allows for minutes of reasoning.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// An HTTP client that is built on first use, since that reads the system's certificates.
+/// A shared HTTP client. It is built on first use, because building it reads the system's
+/// certificates.
 #[derive(Clone, Default)]
 pub(crate) struct Pool(Arc<OnceCell<Client>>);
 
 impl Pool {
-    /// Every URL that shares a pool must have the same scheme and host.
+    /// Returns the client. All URLs that share a pool must have the same scheme and host.
     pub(super) async fn client(&self, url: &Url) -> Result<&Client, Failure> {
         let build = || async {
             let url = url.clone();
@@ -30,8 +31,8 @@ impl Pool {
 fn client(url: &Url) -> reqwest::Result<Client> {
     abide_http::client(url, |builder| {
         let builder = builder.connect_timeout(CONNECT_TIMEOUT);
-        // llama.cpp closes a connection after a stream without saying so, which fails the next
-        // request on it. Without a handshake, a new connection costs next to nothing.
+        // Do not reuse plain HTTP connections. llama.cpp closes a connection after a stream without
+        // announcing it, which makes the next request fail. Reconnecting is cheap without TLS.
         if url.scheme() == "https" { builder } else { builder.pool_max_idle_per_host(0) }
     })
 }

@@ -1,4 +1,4 @@
-//! The script file.
+//! Parses and validates a script file.
 
 use std::num::NonZeroU64;
 
@@ -8,7 +8,8 @@ use toml::{Spanned, Table};
 
 const VERSION: u64 = 1;
 
-/// Read before the rest, so that a newer file is refused as newer and not for its new keys.
+/// The version, which is parsed first so that a newer file is rejected for its version and not for
+/// its unknown keys.
 #[derive(Deserialize)]
 struct Header {
     version: Option<Spanned<u64>>,
@@ -30,12 +31,12 @@ pub(super) struct Conversation {
     pub(super) prompt: String,
     pub(super) turn: Option<NonZeroU64>,
     pub(super) verbatim: bool,
-    /// It must be given. With none in it, the first request fails.
+    /// The replies. This key is required, and an empty list makes the first request fail.
     reply: Option<Vec<Spanned<ScriptedReply>>>,
 }
 
 impl Conversation {
-    /// The reply that follows `given` others.
+    /// Returns the next reply, after `given` replies have already been sent.
     pub(super) fn reply_after(&self, mut given: u64) -> Option<&ScriptedReply> {
         for reply in self.reply.iter().flatten().map(Spanned::get_ref) {
             match reply.repeat {
@@ -52,7 +53,7 @@ impl Conversation {
 pub(super) struct ScriptedReply {
     pub(super) text: String,
     pub(super) calls: Vec<ScriptedCall>,
-    /// Why the request is rejected, in place of any reply.
+    /// If this is set, the request is rejected with this message instead of receiving a reply.
     pub(super) error: Option<String>,
     pub(super) delay_ms: u64,
     pub(super) usage: Option<ScriptedUsage>,
@@ -70,7 +71,7 @@ pub(super) struct ScriptedCall {
 #[serde(untagged, expecting = "`input` must be a table of arguments, or their JSON as text")]
 pub(super) enum ScriptedInput {
     Table(Table),
-    /// As a provider would send it, so it can hold a null, or be malformed.
+    /// JSON text as a provider would send it. Unlike a table, it can contain null or be malformed.
     Json(String),
 }
 

@@ -1,4 +1,4 @@
-//! A model that replies from a file.
+//! A model that returns replies from a script file.
 
 mod format;
 mod quote;
@@ -17,12 +17,15 @@ use abide_core::{
 use format::{Conversation, ScriptedInput, ScriptedReply};
 use quote::Position;
 
-/// The rate at which usage is estimated for a reply that states none.
+/// The ratio that is used to estimate usage for a reply that does not specify it.
 const BYTES_PER_TOKEN: usize = 4;
 
-/// A model that replies from a TOML file, for tests and demos.
+/// A model that returns replies from a TOML file, for tests and demos.
 ///
-/// It keeps no state: the request alone picks the reply, so a script survives a restart.
+/// A script is stateless. Each reply is chosen from the request alone, so a resumed run continues
+/// at the right reply after a restart.
+///
+/// # Examples
 ///
 /// ```
 /// let script = abide_models::Script::parse("greeter.toml", r#"
@@ -43,7 +46,7 @@ pub struct Script {
     conversations: Vec<Conversation>,
 }
 
-/// Why a file is not a [`Script`].
+/// The error that is returned when a [`Script`] cannot be loaded.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ScriptError {
@@ -51,26 +54,31 @@ pub enum ScriptError {
     #[error("cannot read the script {path:?}: {cause}; script/PATH must name a TOML file")]
     #[non_exhaustive]
     Unreadable {
-        /// The file.
+        /// The path of the file.
         path: PathBuf,
-        /// What the system said.
+        /// The underlying I/O error.
         cause: io::Error,
     },
-    /// The file has a mistake in it.
+    /// The file is not a valid script.
     #[error("{}:{line}: {problem}", path.display())]
     #[non_exhaustive]
     Invalid {
-        /// The file.
+        /// The path of the file.
         path: PathBuf,
-        /// Where the mistake is, counting from 1.
+        /// The line on which the error was found, counting from 1.
         line: usize,
-        /// What it is.
+        /// A description of the error.
         problem: String,
     },
 }
 
 impl Script {
-    /// Reads a script from a file.
+    /// Loads a script from a file. This function blocks while it reads the file.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`ScriptError::Unreadable`] if the file cannot be read, and otherwise the same
+    /// errors as [`parse`](Self::parse).
     pub fn load(path: impl AsRef<Path>) -> Result<Self, ScriptError> {
         let path = path.as_ref();
         match fs::read(path) {
@@ -79,7 +87,14 @@ impl Script {
         }
     }
 
-    /// Reads a script from memory. `path` is what errors call it.
+    /// Parses a script from memory. `path` is used only to identify the script in errors.
+    ///
+    /// `source` must be UTF-8, or UTF-16 with a byte order mark.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`ScriptError::Invalid`] if `source` contains invalid bytes, is not valid TOML, does
+    /// not follow the script format or needs a newer version of abide.
     pub fn parse(path: impl Into<PathBuf>, source: impl AsRef<[u8]>) -> Result<Self, ScriptError> {
         let path = path.into();
         match format::parse(source.as_ref()) {

@@ -1,4 +1,4 @@
-//! Where a conversation stands, and how a scripted reply quotes it.
+//! Finds the current position in a conversation, and fills in the placeholders of scripted replies.
 
 use abide_core::{Content, Message, ToolResult};
 use serde_json::Value;
@@ -7,11 +7,11 @@ use serde_json::Value;
 pub(super) struct Position<'a> {
     /// The latest user message.
     pub(super) prompt: &'a str,
-    /// How many replies have followed it.
+    /// The number of replies since the latest user message.
     pub(super) replies: u64,
-    /// The latest results since it.
+    /// The most recent tool results since the latest user message.
     results: Option<&'a [ToolResult]>,
-    /// Whether placeholders are left as they are.
+    /// Whether to leave placeholders unchanged.
     pub(super) verbatim: bool,
 }
 
@@ -29,7 +29,7 @@ impl<'a> Position<'a> {
         position
     }
 
-    /// Fills the placeholders in `template`. What is quoted is never searched for more of them.
+    /// Fills in the placeholders in `template`. Substituted text is not searched for placeholders.
     pub(super) fn quote_in(&self, mut template: &str) -> String {
         let mut text = String::new();
         while let Some(start) = template.find("{{") {
@@ -43,7 +43,7 @@ impl<'a> Position<'a> {
         text + template
     }
 
-    /// Turns a table into JSON, filling the placeholders in its strings.
+    /// Converts a table to JSON, and fills in the placeholders in its strings.
     pub(super) fn quote_in_table(&self, table: &toml::Table) -> Value {
         table.iter().map(|(key, value)| (key, self.quote_in_value(value))).collect()
     }

@@ -1,4 +1,4 @@
-//! What only one API, or only some servers, send.
+//! Tests of responses that only one API, or only some servers, send.
 
 use abide_core::{Message, StopReason};
 use abide_test_provider::{Action, Api, Call, Reply, Usage};
@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::support::{Dialogue, attempt, invocations, raw_stream, serve, stream};
 
-/// The next request's body after this answer, whether or not the strict provider knows its blocks.
+/// Returns the body of the request that follows `answer`, even if the test provider rejects it.
 async fn sent_back(api: Api, answer: Action) -> Value {
     let server = serve(answer);
     let mut dialogue = Dialogue::on(&server, api);
@@ -16,7 +16,7 @@ async fn sent_back(api: Api, answer: Action) -> Value {
     server.wait_for(2).json()
 }
 
-/// A Messages stream of blocks, each given as its start and then its deltas.
+/// Builds a Messages stream. Each of `blocks` is an array of the block's start and then its deltas.
 fn messages(blocks: Value, stop_reason: &str) -> Action {
     let mut events = Vec::new();
     for (index, block) in blocks.as_array().unwrap().iter().enumerate() {
@@ -131,7 +131,7 @@ async fn chat_reasoning_and_call_fields_go_back_where_they_came_from() {
 async fn chat_calls_are_assembled_from_unusual_fragments() {
     let both = json!([["a", { "x": 1 }], ["b", { "y": 2 }]]);
     let one = json!([["a", { "x": 1 }]]);
-    // Each fragment is an index, an id, a name and arguments.
+    // Each fragment is an array of an index, an id, a name and arguments.
     let cases = [
         (
             "interleaved by index",

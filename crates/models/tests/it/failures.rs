@@ -1,4 +1,4 @@
-//! Each failure is classified by what the runner should do about it.
+//! Tests that each failure is classified by what the runner should do about it.
 
 use std::time::Duration;
 

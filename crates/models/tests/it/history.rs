@@ -1,4 +1,4 @@
-//! Every conversation that `Message` allows makes a valid request.
+//! Tests that every conversation that `Message` can represent produces a valid request.
 
 use std::sync::Arc;
 
@@ -35,7 +35,7 @@ fn block(rng: &mut Rng) -> Block {
     }
 }
 
-/// The messages that one event adds.
+/// Returns the messages that one random journal event would add.
 fn event(rng: &mut Rng) -> Vec<Message> {
     if rng.u8(..3) == 0 {
         return vec![Message::User(text(rng).into())];
@@ -73,11 +73,13 @@ async fn any_conversation_is_accepted_and_extends_the_one_before() {
                 let body = String::from_utf8(body).unwrap().replace(BREAKPOINT, "");
                 assert!(body.starts_with(&prefix), "{api:?}, seed {seed}:\n{prefix}\n{body}");
 
-                // What stands in for a user's turn after a last reply gives way to a real one.
+                // After a final reply, the client adds a placeholder user message. A real message
+                // replaces it in the next request, so this body is not a prefix of that one.
                 if !matches!(dialogue.request.messages.last(), Some(Message::Assistant(_))) {
                     prefix = body.strip_suffix("]}").unwrap().to_owned();
                 }
-                // Signed reasoning, which any later change to what came before would break.
+                // Add signed reasoning. Any later change to earlier turns invalidates its
+                // signature.
                 if rng.bool() {
                     dialogue.step().await;
                 }

@@ -1,4 +1,4 @@
-//! The models, tested against a strict provider on loopback.
+//! Tests of the model clients against a strict provider on loopback.
 
 mod dialects;
 mod failures;

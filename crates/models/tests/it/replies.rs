@@ -1,4 +1,4 @@
-//! What holds of a reply on every API.
+//! Tests of the reply handling that is common to every API.
 
 use abide_core::{Message, ModelError, StopReason, Usage};
 use abide_test_provider::{self as test, Api, Call, Quirk, Reply, Stop, TestProvider};

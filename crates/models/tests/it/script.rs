@@ -1,4 +1,4 @@
-//! The scripted model.
+//! Tests of the scripted model.
 
 use std::{fs, sync::Arc, time::Duration};
 

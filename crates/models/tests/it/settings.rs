@@ -1,4 +1,4 @@
-//! Names, keys and base URLs.
+//! Tests of model names, API keys and base URLs.
 
 use std::{env, process::Command};
 
@@ -74,7 +74,7 @@ async fn base_urls_work_as_people_write_them() {
     }
 }
 
-/// Runs again in a child process, since a test cannot safely change its own environment.
+/// This test runs itself in a child process, because it cannot safely change its own environment.
 #[tokio::test]
 async fn the_environment_reaches_loopback_with_no_certificates_and_past_a_proxy() {
     const CHILD: &str = "ABIDE_TEST_IS_CHILD";

@@ -14,13 +14,13 @@ pub(crate) fn providers(server: &TestProvider) -> Providers {
     })
 }
 
-/// A server that always does the same.
+/// Starts a server that responds to every request with `action`.
 pub(crate) fn serve(action: impl Into<Action>) -> TestProvider {
     let action = action.into();
     TestProvider::start(move |_| action.clone())
 }
 
-/// One attempt against a server that does this.
+/// Makes one request to a server that responds with `action`.
 pub(crate) async fn attempt(api: Api, action: impl Into<Action>) -> Result<Reply, ModelError> {
     Dialogue::on(&serve(action), api).ask().await
 }
@@ -37,7 +37,7 @@ pub(crate) fn calls(reply: &Reply) -> Vec<&ToolCall> {
     reply.blocks.iter().filter_map(Block::as_call).collect()
 }
 
-/// Each call's name and arguments.
+/// Returns the name and arguments of each call.
 pub(crate) fn invocations(reply: &Reply) -> Value {
     calls(reply).iter().map(|call| json!([call.name, call.input])).collect()
 }
@@ -76,7 +76,8 @@ impl Dialogue {
         self.model.reply(&self.request, &on_delta).await
     }
 
-    /// Asks, records the reply as it would read back from a journal, and answers its calls.
+    /// Requests a reply, round-trips it through JSON as a journal would, and adds it to the
+    /// conversation with a result for each call.
     pub(crate) async fn step(&mut self) -> Reply {
         let journaled = serde_json::to_string(&self.ask().await.unwrap()).unwrap();
         let mut reply: Reply = serde_json::from_str(&journaled).unwrap();

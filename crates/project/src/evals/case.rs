@@ -1,4 +1,4 @@
-//! One case's file.
+//! Parses the file of one eval case.
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
@@ -13,80 +13,78 @@ use crate::{
     syntax::{self, Kind},
 };
 
-/// What to send to a project's agent, and what must come of it.
+/// An eval case: the inputs to send to a project's agent, and the checks that must then pass.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Case {
-    /// Its path below `evals/`, less `.eval.toml`.
+    /// The path of the case's file relative to `evals/`, without the `.eval.toml` suffix.
     pub id: String,
-    /// Its file, from the project's folder.
+    /// The path of the case's file, relative to the project's folder.
     pub file: PathBuf,
-    /// What it is for.
+    /// A description of what the case tests.
     pub description: Option<String>,
-    /// Words to select it by.
+    /// The tags by which the case can be selected.
     pub tags: Vec<String>,
-    /// What is sent, in order, to one agent. It is never empty.
-    #[doc(hidden)]
+    /// The inputs, which are all sent to the same agent in order. There is at least one.
     pub inputs: Vec<Input>,
-    /// Its own model, in place of the project's.
-    #[doc(hidden)]
+    /// The model to use instead of the project's model.
     pub model: Option<CaseModel>,
-    /// The model that judges, in place of the case's.
+    /// The model that evaluates `judge` checks, instead of the case's model.
     pub judge_model: Option<String>,
-    /// Whether calls are reviewed, in place of the project's setting.
+    /// Whether tool calls are reviewed. This overrides the project's setting.
     pub auto_review: Option<bool>,
-    /// How long the agent may take over all its inputs.
+    /// The total time that the agent may spend on all of the inputs.
     pub timeout: Option<Duration>,
-    /// What its workspace starts with. Each path is relative, and stays inside the workspace.
-    #[doc(hidden)]
+    /// The initial files of the workspace. Each path is relative and stays inside the workspace.
     pub files: BTreeMap<PathBuf, Fixture>,
-    /// What runs for real although it could have effects: `shell`, and custom and MCP tools.
-    #[doc(hidden)]
+    /// The tools that really run even though they may have side effects. This applies to `shell`,
+    /// custom tools and MCP tools.
     pub allow: Vec<ToolPattern>,
-    /// The tools whose held calls are approved. Any other held call is denied.
-    #[doc(hidden)]
+    /// The tools whose calls are approved when they need approval. Such calls to any other tool are
+    /// denied.
     pub approve: Vec<ToolPattern>,
-    /// What calls return in place of running. The first that fits a call counts.
-    #[doc(hidden)]
+    /// The results that calls receive instead of running. A call uses the first one that matches.
     pub stand_ins: Vec<StandIn>,
-    /// What must hold. It is never empty.
-    #[doc(hidden)]
+    /// The checks that must pass. There is at least one.
     pub checks: Vec<Check>,
 }
 
-/// What starts one of a case's runs.
+/// An input that starts one of a case's runs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Input {
-    /// A prompt.
+    /// A prompt that is sent to the agent.
     Message(String),
-    /// The body of a webhook, which a channel makes a prompt of.
+    /// A webhook delivery, which a channel turns into a prompt.
     Delivery {
-        /// The channel, unless the project has only one.
+        /// The channel's name. This may be `None` if the project has only one channel.
         channel: Option<String>,
-        /// The body.
+        /// The body of the webhook request.
         body: String,
     },
 }
 
-/// A model that a case names for itself.
+/// The model that a case uses instead of the project's model.
+///
+/// This enum is exhaustive on purpose: code that runs a case must handle every kind of model.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum CaseModel {
-    /// The root agent's model, as `provider/NAME`.
+    /// The name of the root agent's model, as `provider/NAME`.
     Named(String),
-    /// A script's list of conversations, which plays every agent and the reviewer.
+    /// The conversations of a model script, as a JSON array. The script supplies the replies of
+    /// every agent and of the reviewer.
     Scripted(Value),
 }
 
-/// The result that a call gets in place of running.
+/// A predefined result that a tool call receives instead of running the tool.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct StandIn {
-    /// The tools that it stands in for.
+    /// The tools to which the stand-in applies.
     pub tool: ToolPattern,
-    /// The calls that it stands in for, if not all.
+    /// The matcher that a call's arguments must satisfy. If this is `None`, every call matches.
     pub input: Option<Matcher>,
-    /// The output, or the error.
+    /// The call's output, or its error message.
     pub result: Result<String, String>,
 }
 
@@ -126,7 +124,7 @@ pub(super) fn read(file: &File<'_>, id: String, names: &Names) -> Option<Case> {
     })
 }
 
-/// The items of a list that must have some.
+/// Returns the items of a list, and reports an error if the list is empty.
 pub(super) fn filled_list(field: Field<'_>) -> impl Iterator<Item = Field<'_>> {
     if field.items().next().is_none() {
         field.expected::<()>("filled in");
@@ -206,7 +204,7 @@ fn stand_in(field: Field<'_>, tool: &ToolPattern, names: &Names) -> Option<Stand
     Some(StandIn { tool: tool.clone(), input, result: result? })
 }
 
-/// Text as it is, and anything else as JSON.
+/// Returns a string value unchanged, and any other value as JSON text.
 fn output(field: Field<'_>) -> String {
     match field.node.to_json() {
         Value::String(text) => text,

@@ -1,4 +1,4 @@
-//! A case's `[[check]]` tables.
+//! Parses the `[[check]]` tables of an eval case.
 
 use abide_runner::journal::CallOutcome;
 
@@ -30,69 +30,74 @@ const OUTCOMES: [(&str, Option<CallOutcome>); 5] = [
     ("any", None),
 ];
 
-/// One thing that must hold.
+/// A condition that must be met for a case to pass.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Check {
-    /// Its line in the case's file.
+    /// The line in the case's file on which the check is defined.
     pub line: usize,
-    /// The one input, counted from 1, whose run it looks at. If unset, it looks at all the runs, and
-    /// at the last one's reply.
+    /// The number of the input whose run is checked, counting from 1.
+    ///
+    /// If this is `None`, the check covers all of the runs, and uses the reply of the last one.
     pub turn: Option<usize>,
-    /// What must hold.
+    /// The condition.
     pub expectation: Expectation,
 }
 
-/// What a [`Check`] looks for.
+/// The condition that a [`Check`] tests.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Expectation {
-    /// Whether every run ends in an answer.
+    /// If `true`, every run must end with an answer. If `false`, at least one must not.
     Succeeded(bool),
-    /// That a run fails, and the first to do so for a reason that fits.
+    /// A run must fail, and the reason for the first failure must match.
     Failed(Matcher),
-    /// That so many calls, by any agent in the tree, fit a description.
+    /// The number of matching calls, made by any agent in the tree, must be within the range.
     Calls(Box<Calls>, Count),
-    /// That calls of these tools succeed in this order, with any others between them.
+    /// Calls to these tools must succeed in this order. Other calls may come between them.
     Order(Vec<ToolPattern>),
-    /// That the reply fits.
+    /// The reply must match.
     Reply(Matcher),
-    /// That a command exits with 0 in the workspace, once all the runs have ended.
+    /// The command must exit with status 0. It runs in the workspace after all runs have ended.
     Command(Command),
-    /// That a model finds this true of the reply.
+    /// The judge model must find that this statement is true of the reply.
     Judge(String),
 }
 
-/// A description of calls. What is unset fits any.
+/// A filter that selects tool calls. A field that is `None` matches every call.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Calls {
-    /// The tool.
+    /// The tool that was called.
     pub tool: ToolPattern,
-    /// For `task`, the subagent that was asked for.
+    /// The subagent that a `task` call asked for.
     pub subagent: Option<String>,
-    /// The kind of subagent that made the call, or `root`.
+    /// The type of the subagent that made the call, or `root` for the root agent.
     pub by: Option<String>,
-    /// The arguments.
+    /// The matcher for the call's arguments.
     pub input: Option<Matcher>,
-    /// The result.
+    /// The matcher for the call's result.
     pub output: Option<Matcher>,
-    /// How the call went.
+    /// The call's outcome.
     pub outcome: Option<CallOutcome>,
-    /// Whether only calls that were held for a person fit.
+    /// Whether to match only calls that needed a person's approval.
     pub held: bool,
 }
 
-/// How many there must be.
+/// An inclusive range for the number of matching calls.
+///
+/// This struct is exhaustive on purpose: a range has only these two bounds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Count {
-    /// The least.
+    /// The minimum number of calls.
     pub min: usize,
-    /// The most, if there is a limit.
+    /// The maximum number of calls, or `None` if there is no maximum.
     pub max: Option<usize>,
 }
 
-/// The check in `field`, in a case that has `turns` inputs and whose own keys are `top_keys`.
+/// Reads one check.
+///
+/// `turns` is the number of the case's inputs, and `top_keys` lists the case's top-level keys.
 pub(super) fn read(
     field: Field<'_>,
     names: &Names,
@@ -100,7 +105,7 @@ pub(super) fn read(
     top_keys: &[&str],
 ) -> Option<Check> {
     field.table(|table| {
-        // In TOML, a key at the end of the file falls into the last table.
+        // A top-level key that is added at the end of a TOML file becomes part of the last table.
         table.refuse(top_keys, "above the first table");
         let mut kinds = KINDS.map(|key| table.get(key)).into_iter().flatten();
         let Some(kind) = kinds.next() else {
@@ -159,7 +164,9 @@ fn calls(kind: Field<'_>, table: &mut Table<'_>, names: &Names) -> Option<Expect
     let by = table.get("by").and_then(|it| names.subagent(it, &["root"]));
     let input = table.get("input").and_then(|it| names.input(tool.as_ref()?, it));
     let output = table.get("output").and_then(matcher::read);
-    // A call that failed does not show that a tool works, and one that was refused was still made.
+    // `called` and `subagent` count only successful calls by default, because a failed call does
+    // not show that a tool works. The other checks count every outcome, because the agent still
+    // attempted a call that was denied.
     let usual = matches!(kind.key, "called" | "subagent").then_some(CallOutcome::Ok);
     let outcome = table.get("outcome").and_then(|it| it.choice(&OUTCOMES)).unwrap_or(usual);
     let count = match kind.key {

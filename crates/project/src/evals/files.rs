@@ -1,4 +1,4 @@
-//! The files that a case's workspace starts with.
+//! Collects the initial files of an eval case's workspace.
 
 use std::{
     collections::BTreeMap,
@@ -13,12 +13,14 @@ use crate::{
 
 const MAX_FILES: usize = 10_000;
 
-/// A file in a case's workspace.
+/// The source of a file in a case's workspace.
+///
+/// This enum is exhaustive on purpose: code that builds a workspace must handle every source.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Fixture {
-    /// It holds this text.
+    /// The file contains this text.
     Text(String),
-    /// It is a copy of the file at this absolute path, which is in the project.
+    /// The file is a copy of the file at this absolute path, which is inside the project.
     Copy(PathBuf),
 }
 
@@ -57,7 +59,8 @@ pub(super) fn read(table: &mut Table<'_>) -> Files {
     files
 }
 
-/// `path` in its plainest form, unless it could lead out of the folder that it starts in.
+/// Returns `path` without any `.` components, or `None` if it is not a valid relative path that
+/// stays inside its starting folder.
 fn inside(path: &str) -> Option<PathBuf> {
     let parts = Path::new(path).components().filter(|part| *part != Component::CurDir);
     let plain: PathBuf = parts.collect();
@@ -65,7 +68,10 @@ fn inside(path: &str) -> Option<PathBuf> {
     (stays && plain.file_name().is_some() && !path.contains('\0')).then_some(plain)
 }
 
-/// The path, from the project's folder, of what `field` names from its own file's folder.
+/// Resolves the path in `field` against the folder of the file that contains `field`.
+///
+/// The result is relative to the project's folder. A path that is missing or outside the project is
+/// reported as an error.
 pub(super) fn beside(field: Field<'_>) -> Option<PathBuf> {
     let (name, dir) = (field.text()?, &field.file.folder.dir);
     let path = field.file.path.parent()?.join(&name);
@@ -75,7 +81,7 @@ pub(super) fn beside(field: Field<'_>) -> Option<PathBuf> {
     None
 }
 
-/// Where `path` leads, which must be in `project`.
+/// Returns the canonical form of `path`, or an error if that is outside `project`.
 fn confine(project: &Path, path: &Path) -> io::Result<PathBuf> {
     let real = path.canonicalize()?;
     if !real.starts_with(project.canonicalize()?) {
@@ -84,7 +90,7 @@ fn confine(project: &Path, path: &Path) -> io::Result<PathBuf> {
     Ok(real)
 }
 
-/// Adds the file at `source`, or all that is in the folder there.
+/// Adds the file at `source` to `files`. If `source` is a folder, adds all of the files below it.
 fn gather(project: &Path, source: &Path, files: &mut Files) -> io::Result<()> {
     let top = confine(project, &project.join(source))?;
     let name = if top.is_dir() { None } else { source.file_name() };

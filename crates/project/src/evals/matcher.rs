@@ -1,4 +1,4 @@
-//! What a reply, an output or an argument must be like.
+//! Parses matchers, which describe an expected reply, output or argument.
 
 use std::fmt;
 
@@ -15,25 +15,27 @@ use crate::{
 
 const TESTS: [&str; 5] = ["contains", "matches", "equals", "schema", "not"];
 
-/// A test of a value. It displays as words that follow "it", such as `contains "bug"`.
+/// A condition on a JSON value.
+///
+/// `Display` writes a phrase that can follow the name of the value, such as `contains "bug"`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Matcher {
-    /// It is this.
+    /// The value is equal to this one.
     Equals(Value),
-    /// Its text holds this.
+    /// The value's text contains this string.
     Contains(String),
-    /// Its text holds a match of this regular expression, which is valid.
+    /// The value's text contains a match for this regular expression, which has been validated.
     Matches(String),
-    /// It fits this JSON Schema, which is valid.
+    /// The value conforms to this JSON Schema, which has been validated.
     Schema(Value),
-    /// It has this field, whose value passes the test.
+    /// The value has a field of this name that satisfies the matcher.
     Field(String, Box<Matcher>),
-    /// It is a list, with one item for each of these tests.
+    /// The value is a list with one item for each of these matchers.
     Items(Vec<Matcher>),
-    /// It passes all of these.
+    /// The value satisfies all of these matchers.
     All(Vec<Matcher>),
-    /// It passes none of these.
+    /// The value satisfies none of these matchers.
     None(Vec<Matcher>),
 }
 
@@ -57,7 +59,7 @@ pub(super) fn read(field: Field<'_>) -> Option<Matcher> {
     tests(field).map(Matcher::All)
 }
 
-/// A test of the field that `entry` names.
+/// Reads a matcher for the field that is named by the key of `entry`.
 pub(super) fn field(entry: Field<'_>) -> Option<Matcher> {
     Some(Matcher::Field(entry.key.to_owned(), Box::new(read(entry)?)))
 }
@@ -80,7 +82,8 @@ fn entry(entry: Field<'_>) -> Vec<Matcher> {
         "equals" => Some(Matcher::Equals(entry.node.to_json())),
         "schema" => schema(entry).map(Matcher::Schema),
         "not" => tests(entry).map(Matcher::None),
-        // Taken for a field, a misspelt test would fit nothing, and its `not_called` would pass.
+        // If a misspelt test were treated as a field name, it would never match, and a `not_called`
+        // check that used it would always pass.
         key if let Some(meant) = likely(key, TESTS).filter(|it| *it != "not") => {
             let fix = "for a field of that name, use `equals` or `schema`";
             entry.report(
@@ -94,7 +97,7 @@ fn entry(entry: Field<'_>) -> Vec<Matcher> {
     Vec::from_iter(single)
 }
 
-/// Text to look for. Empty text would always be found.
+/// Reads the text to search for. Empty text is an error, because it would always match.
 fn part(field: Field<'_>) -> Option<String> {
     let text = field.word()?;
     if text.is_empty() { field.expected("filled in") } else { Some(text) }
@@ -103,7 +106,7 @@ fn part(field: Field<'_>) -> Option<String> {
 fn pattern(field: Field<'_>) -> Option<String> {
     let pattern = part(field)?;
     let Err(error) = regex::Regex::new(&pattern) else { return Some(pattern) };
-    // The lines above the last draw the pattern and point into it.
+    // Only the last line of the error gives the cause. The other lines repeat the pattern.
     let error = error.to_string();
     let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
     field.expected(&format!("a regular expression: {cause}"))

@@ -1,6 +1,7 @@
-//! Evals: the cases under `evals/`, one to a `.eval.toml` file.
+//! Loads a project's eval cases, each of which is one `.eval.toml` file under `evals/`.
 //!
-//! They are read apart from the [`Project`](crate::Project), so that a mistake in one stops no run.
+//! Cases are loaded separately from the [`Project`](crate::Project), so an error in a case does not
+//! prevent the project's agent from running.
 
 mod case;
 mod check;
@@ -11,11 +12,8 @@ mod script;
 
 use std::path::{Path, PathBuf};
 
-pub use self::case::Case;
-// What is inside a case is for abide-evals alone, and changes as the file format grows.
-#[doc(hidden)]
 pub use self::{
-    case::{CaseModel, Input, StandIn},
+    case::{Case, CaseModel, Input, StandIn},
     check::{Calls, Check, Count, Expectation},
     files::Fixture,
     matcher::Matcher,
@@ -26,28 +24,47 @@ use crate::{
     folder::{Folder, Owner, file_name},
 };
 
-/// The folder, in a project, that holds its evals.
+/// The name of the folder that contains a project's evals.
 pub const FOLDER: &str = "evals";
-/// How the name of a case's file ends.
+/// The suffix of a case's file name.
 pub const SUFFIX: &str = ".eval.toml";
 
-/// How many folders within folders are searched. A link can make a loop of them.
+/// The maximum depth of nested folders to search. Symbolic links could otherwise cause a loop.
 const MAX_FOLDER_DEPTH: usize = 8;
 
-/// A project's evals.
+/// All of a project's eval cases.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Evals {
-    /// The cases, sorted by file.
+    /// The cases, sorted by the paths of their files.
     pub cases: Vec<Case>,
-    /// What may not work as its author meant.
+    /// The problems that did not prevent loading, but may cause unintended behaviour.
     pub warnings: Vec<Problem>,
 }
 
 impl Evals {
-    /// Reads the evals of the project in `dir`, with `env` giving the variables that it names.
+    /// Loads the evals of the project in `dir`.
     ///
-    /// It blocks. Only the evals' own problems are reported, whether or not the project loads.
+    /// `env` looks up the environment variables that the project's files refer to. This function
+    /// blocks while it reads the files.
+    ///
+    /// # Errors
+    ///
+    /// Returns every problem that was found if `dir` cannot be opened or any case is invalid.
+    /// Problems in the rest of the project are not reported, and do not prevent the evals from
+    /// loading.
+    ///
+    /// # Examples
+    ///
+    /// ```no_run
+    /// use abide_project::evals::Evals;
+    ///
+    /// let evals = Evals::load("my-project", &|name| std::env::var(name).ok())?;
+    /// for case in &evals.cases {
+    ///     println!("{} has {} checks", case.id, case.checks.len());
+    /// }
+    /// # Ok::<_, abide_project::Problems>(())
+    /// ```
     pub fn load(
         dir: impl AsRef<Path>,
         env: &dyn Fn(&str) -> Option<String>,
@@ -81,7 +98,7 @@ impl Evals {
     }
 }
 
-/// The files at and below `dir`, less those in folders of fixtures.
+/// Lists the files in `dir` and its subfolders, except for folders of fixtures and Python caches.
 fn list(folder: &Folder, dir: &Path, depth: usize) -> Vec<PathBuf> {
     let mut files = Vec::new();
     for path in folder.list(dir) {
@@ -100,7 +117,7 @@ fn list(folder: &Folder, dir: &Path, depth: usize) -> Vec<PathBuf> {
     files
 }
 
-/// The id of the case at `path`, if a case's file is named so.
+/// Returns the id of the case at `path`, or `None` if the file name does not end in [`SUFFIX`].
 fn id_of(path: &Path) -> Option<String> {
     let parts: Vec<_> = path.iter().skip(1).map(|part| part.to_string_lossy()).collect();
     let name = parts.join("/");
@@ -108,7 +125,7 @@ fn id_of(path: &Path) -> Option<String> {
     suffix.eq_ignore_ascii_case(SUFFIX).then(|| id.to_owned())
 }
 
-/// Whether no case has a use for the file at `path`. `texts` is what all their files say.
+/// Returns whether no case uses the file at `path`. `texts` is the text of all the case files.
 fn is_stray(folder: &Folder, path: &Path, cases: &[Case], texts: &str) -> bool {
     let name = file_name(path);
     let lower = name.to_lowercase();

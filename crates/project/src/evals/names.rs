@@ -1,4 +1,6 @@
-//! The names that a case may use. A check of a misspelt name would pass or fail for no reason.
+//! Validates the names of tools, arguments and subagents in an eval case.
+//!
+//! A check that used a misspelt name would pass or fail regardless of what the agent did.
 
 use std::{collections::BTreeMap, fmt, path::Path};
 
@@ -10,7 +12,7 @@ use crate::{
     subagents, tools,
 };
 
-/// Built-in tools that a project does not choose among.
+/// The built-in tools that a project's tool lists do not control.
 const ALWAYS_THERE: [&str; 1] = ["read_output"];
 
 const BUILTIN_ARGUMENTS: [(&str, &[&str]); 4] = [
@@ -20,22 +22,24 @@ const BUILTIN_ARGUMENTS: [(&str, &[&str]); 4] = [
     ("task", &["subagent_type", "prompt"]),
 ];
 
-/// A tool's name, or if it ends in `*`, all the names that begin so.
+/// A tool's name, or a prefix followed by `*` that matches every name with that prefix.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ToolPattern(String);
 
 impl ToolPattern {
-    /// The pattern as it was written.
+    /// Returns the pattern as it was written.
     pub fn as_str(&self) -> &str {
         &self.0
     }
 
-    /// Whether it stands for the tool `name`.
+    /// Returns whether the pattern matches the tool called `name`.
     pub fn matches(&self, name: &str) -> bool {
         self.0.strip_suffix('*').map_or(self.0 == name, |prefix| name.starts_with(prefix))
     }
 
-    /// The MCP server that it names, which alone knows whether it has such a tool.
+    /// Returns the name of the MCP server in a pattern of the form `server__tool`.
+    ///
+    /// Loading a case does not check such a tool's name, because only the server knows its tools.
     pub fn server(&self) -> Option<&str> {
         self.0.split_once("__").map(|(server, _)| server)
     }
@@ -49,14 +53,16 @@ impl fmt::Display for ToolPattern {
 
 pub(super) struct Names {
     tools: Vec<String>,
-    /// The arguments of each tool for which all are known.
+    /// The argument names of each tool whose arguments are all known.
     arguments: BTreeMap<String, Vec<String>>,
     subagents: Vec<String>,
     has_servers: bool,
 }
 
 impl Names {
-    /// What is wrong with the files that define them is the project's to report.
+    /// Collects the names that the project defines.
+    ///
+    /// Problems in the files that define them are ignored here. Loading the project reports them.
     pub(super) fn load(dir: &Path, env: &dyn Fn(&str) -> Option<String>) -> Result<Self, Problems> {
         let folder = Folder::open(dir)?;
         let custom = tools::names(&folder);
@@ -88,7 +94,7 @@ impl Names {
         self.tool_called(&field.text()?, field)
     }
 
-    /// The tools that `name`, which is written at `place`, stands for.
+    /// Returns `name` as a pattern, or reports an error at `place` if it cannot match any tool.
     pub(super) fn tool_called(&self, name: &str, place: Field<'_>) -> Option<ToolPattern> {
         let pattern = ToolPattern(name.to_owned());
         let may_be_a_servers = self.has_servers && pattern.server().is_some();
@@ -98,7 +104,7 @@ impl Names {
         unknown(place, "tool", name, &self.tools)
     }
 
-    /// A subagent's name, or one of `others`.
+    /// Reads a name, which must belong to a subagent or be one of `others`.
     pub(super) fn subagent(&self, field: Field<'_>, others: &[&str]) -> Option<String> {
         let name = field.text()?;
         let mut known = self.subagents.clone();
@@ -106,7 +112,9 @@ impl Names {
         if known.contains(&name) { Some(name) } else { unknown(field, "subagent", &name, &known) }
     }
 
-    /// A test of `tool`'s arguments. Each key of `field` is an argument, and never a test.
+    /// Reads a matcher for the arguments of `tool`.
+    ///
+    /// Every key of `field` is an argument's name, even a key such as `contains` that names a test.
     pub(super) fn input(&self, tool: &ToolPattern, field: Field<'_>) -> Option<Matcher> {
         let known = self.arguments.get(tool.as_str());
         let tests = field.entries()?.into_iter().filter_map(|entry| match known {

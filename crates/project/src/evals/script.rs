@@ -1,4 +1,4 @@
-//! A case's scripted model, checked here so that its mistakes are reported with all others.
+//! Validates an eval case's model script, so that its errors are reported with the case's others.
 
 use serde_json::Value;
 
@@ -10,7 +10,7 @@ use crate::{
     syntax,
 };
 
-/// The conversations of the script file that `field` names.
+/// Reads the script file that `field` names, and returns its conversations.
 pub(super) fn beside(field: Field<'_>) -> Option<Value> {
     let file = field.file.folder.read(files::beside(field)?, Owner::Abide)?;
     let root = syntax::toml::parse(&file)?;
@@ -30,7 +30,7 @@ fn conversation(table: &mut Table<'_>) {
     typed(table, &["turn"], is_positive, "a whole number, 1 or more");
     typed(table, &["verbatim"], Value::is_boolean, "true or false");
     let Some(replies) = table.require("reply", "a list of replies") else { return };
-    // With none, it plays an agent whose first request fails.
+    // An empty list of replies is allowed. It makes the agent's first request fail.
     if replies.items().next().is_some() {
         list(replies, reply);
     }
@@ -69,7 +69,7 @@ fn call(table: &mut Table<'_>) {
     typed(table, &["input"], is_input, "a table of arguments, or their JSON as text");
 }
 
-/// Checks each table of a list with `check`.
+/// Validates each table in a list with `check`.
 fn list(field: Field<'_>, check: fn(&mut Table<'_>)) {
     if !field.node.to_json().is_array() {
         field.expected::<()>("a list of tables, whose headings have double brackets");
@@ -80,7 +80,7 @@ fn list(field: Field<'_>, check: fn(&mut Table<'_>)) {
     }
 }
 
-/// Checks that each of `keys` that is set `fits`.
+/// Reports an error for each of `keys` that is set to a value for which `is_valid` is false.
 fn typed(table: &mut Table<'_>, keys: &[&'static str], fits: fn(&Value) -> bool, what: &str) {
     for field in keys.iter().filter_map(|key| table.get(key)) {
         if !fits(&field.node.to_json()) {

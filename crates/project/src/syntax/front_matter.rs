@@ -1,19 +1,22 @@
-//! The `key: value` lines between two `---` at the top of a Markdown file.
+//! Parses front matter: the `key: value` lines between two `---` lines at the top of a Markdown
+//! file.
 //!
-//! Much front matter is not valid YAML, because other tools accept colons in unquoted text. So each
-//! entry is read by itself, and only a quoted, block or list value goes to a YAML parser.
+//! Front matter is often not valid YAML, because other tools accept colons in unquoted text. Each
+//! entry is therefore parsed separately, and only quoted, block and list values are passed to a
+//! YAML parser.
 
 use serde_json::Value;
 
 use super::{Kind, Node};
 use crate::{Severity, folder::File};
 
-/// Words that begin the lines of an example in a description, and so are not keys there.
+/// Words that often start a line of an example, as in `user: …`. They are not treated as keys when
+/// they occur within a description.
 const EXAMPLE_WORDS: &[&str] =
     &["assistant", "commentary", "context", "example", "examples", "user"];
 
 pub(crate) struct Document<'t> {
-    /// A table, which is empty if the file has no front matter.
+    /// The front matter as a table, which is empty if the file has no front matter.
     pub(crate) front: Node,
     pub(crate) body: &'t str,
 }
@@ -21,10 +24,14 @@ pub(crate) struct Document<'t> {
 struct Entry<'t> {
     line: usize,
     key: &'t str,
-    /// All that follows the colon, up to the next key.
+    /// All of the text from the colon to the next key.
     value: String,
 }
 
+/// Splits `file` into front matter and body.
+///
+/// This also reports any invalid bytes in the file: as an error in the front matter, which contains
+/// settings, and as a warning in the body.
 pub(crate) fn parse<'t>(file: &'t File<'_>) -> Option<Document<'t>> {
     let is_fence = |line: &str| {
         let line = line.trim_end();
@@ -74,7 +81,7 @@ pub(crate) fn parse<'t>(file: &'t File<'_>) -> Option<Document<'t>> {
     None
 }
 
-/// `text` after any blank lines and HTML comments, such as a licence notice.
+/// Returns `text` without any leading blank lines and HTML comments, such as a licence notice.
 fn skip_comments(text: &str) -> &str {
     let mut text = text.trim_start();
     while let Some((_, rest)) = text.strip_prefix("<!--").and_then(|rest| rest.split_once("-->")) {
@@ -109,7 +116,7 @@ impl Entry<'_> {
         Node { line: self.line, kind }
     }
 
-    /// The value, if YAML reads it as text or as a list of texts.
+    /// Parses the value as YAML. Returns `None` unless it is a string or a list of strings.
     fn yaml(&self) -> Option<Kind> {
         let yaml = format!("key: {}", self.value.replace("\n\t", "\n  "));
         let text = |value: &Value| Some(Kind::Text(value.as_str()?.trim().to_owned()));
@@ -123,7 +130,7 @@ impl Entry<'_> {
     }
 }
 
-/// `line` less its comment. Unlike YAML, this keeps the `#12` of `Fixes #12`.
+/// Removes a trailing comment from `line`. Unlike YAML, this keeps the `#12` in `Fixes #12`.
 fn uncomment(line: &str) -> &str {
     let starts_comment = |&(at, _): &(usize, _)| {
         line[..at].ends_with(char::is_whitespace)

@@ -1,13 +1,13 @@
-//! JSON with comments and trailing commas.
+//! Parses JSON that may contain comments and trailing commas.
 
 use jsonc_parser::{CollectOptions, ParseOptions, ast::Value, common::Ranged};
 
 use super::{Kind, Node};
 use crate::folder::File;
 
-/// A file that holds no value reads as `{}`.
+/// Parses `file`. A file that contains no value is treated as `{}`.
 pub(crate) fn parse(file: &File<'_>) -> Option<Node> {
-    // `"git" "push"` could be two rules or one.
+    // Commas are required, because `"git" "push"` could be intended as either two rules or one.
     let options = ParseOptions { allow_missing_commas: false, ..ParseOptions::default() };
     match jsonc_parser::parse_to_ast(&file.text, &CollectOptions::default(), &options) {
         Ok(parsed) => Some(match parsed.value {
@@ -21,7 +21,7 @@ pub(crate) fn parse(file: &File<'_>) -> Option<Node> {
     }
 }
 
-/// The parser bounds the depth of this recursion.
+/// Converts a parsed value. The parser limits nesting, which bounds the depth of this recursion.
 fn node(file: &File<'_>, offset: usize, value: Value<'_>) -> Node {
     let kind = match value {
         Value::NullKeyword(_) => Kind::Null,

@@ -1,6 +1,6 @@
-//! Parses each format into one kind of tree, whose values know their lines.
+//! Parses each file format into a common tree in which every value records its line number.
 //!
-//! A parser reports a syntax error itself, and then gives no tree.
+//! Each parser reports its own syntax errors, and returns `None` if the file cannot be parsed.
 
 pub(crate) mod front_matter;
 pub(crate) mod json;
@@ -9,7 +9,7 @@ pub(crate) mod toml;
 use serde_json::{Number, Value};
 
 pub(crate) struct Node {
-    /// The line of the value, or of its key if it has one.
+    /// The line of the value's key, or of the value itself if it has no key.
     pub(crate) line: usize,
     pub(crate) kind: Kind,
 }
@@ -20,7 +20,7 @@ pub(crate) enum Kind {
     Number(Number),
     Text(String),
     List(Vec<Node>),
-    /// In the file's order, and with any repeated keys.
+    /// The entries in the order in which they appear in the file, including any repeated keys.
     Table(Vec<(String, Node)>),
 }
 

@@ -1,3 +1,5 @@
+//! Parses TOML.
+
 use std::collections::HashSet;
 
 use serde_json::Number;
@@ -6,12 +8,12 @@ use toml::de::{DeTable, DeValue};
 use super::{Kind, Node};
 use crate::{Severity, folder::File};
 
-/// More than this, and the file is hardly TOML at all.
+/// The maximum number of syntax errors to report. A file with more is probably not TOML at all.
 const MAX_ERRORS: usize = 50;
 
 pub(crate) fn parse(file: &File<'_>) -> Option<Node> {
     let (table, errors) = DeTable::parse_recoverable(&file.text);
-    // A line's further errors follow from its first.
+    // Report only the first error on each line, because it usually causes the others.
     let mut lines = HashSet::new();
     for error in errors.iter().take(MAX_ERRORS) {
         let line = file.line_at(error.span().map_or(0, |span| span.start));
@@ -22,7 +24,7 @@ pub(crate) fn parse(file: &File<'_>) -> Option<Node> {
     errors.is_empty().then(|| node(file, 0, &DeValue::Table(table.into_inner())))
 }
 
-/// The parser bounds the depth of this recursion.
+/// Converts a parsed value. The parser limits nesting, which bounds the depth of this recursion.
 fn node(file: &File<'_>, offset: usize, value: &DeValue<'_>) -> Node {
     let line = file.line_at(offset);
     let number = |number: Option<Number>| {

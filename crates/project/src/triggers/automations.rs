@@ -1,4 +1,4 @@
-//! `[plugins.ALIAS]` and `[automations.ID]`.
+//! Parses the `[plugins.ALIAS]` and `[automations.ID]` tables.
 
 use std::time::Duration;
 
@@ -12,72 +12,74 @@ use crate::{
 };
 
 const CRON: &str = "cron";
-/// What Curupira polls for an automation that names no trigger and has no schedule.
+/// Curupira's default trigger, for an automation that sets neither `trigger_type` nor `schedule`.
 const DEFAULT_TRIGGER: &str = "plugins-py/github-issues";
 
-/// A program that speaks Curupira's trigger protocol.
+/// A program that implements Curupira's trigger protocol.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Plugin {
     /// The program and its arguments.
     pub argv: Vec<String>,
-    /// Patterns for the triggers that may be used. With none, all may.
+    /// Patterns that select the triggers that may be used. An empty list allows all of them.
+    ///
+    /// `*` matches any text, and a pattern that starts with `!` excludes triggers.
     pub tools: Vec<String>,
-    /// How long it has to answer one request.
+    /// How long the plugin may take to answer one request.
     pub timeout: Option<Duration>,
-    /// The secret variables that it is given.
+    /// The names of the secret variables that are passed to the plugin's process.
     pub secrets: Vec<String>,
-    /// Its line in `abide.toml`.
+    /// The line in `abide.toml` on which the plugin is defined.
     pub line: usize,
 }
 
-/// A prompt, and what sets it off.
+/// A prompt, and the trigger that starts runs with it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Automation {
-    /// What sets it off.
+    /// The trigger that starts the automation's runs.
     pub trigger: Trigger,
-    /// The template of its prompts.
+    /// The template for the automation's prompts.
     pub prompt: String,
-    /// The repository that it works in. If unset, that is the worker's own.
+    /// The alias of the repository to work in. If this is `None`, the worker's repository is used.
     pub repository: Option<String>,
-    /// Its profile, in place of the default.
+    /// The profile to use instead of the default profile.
     pub profile: Option<String>,
-    /// Whether it works in the repository's own folder: `checkout = "main"`.
+    /// Whether runs work directly in the repository's folder, as set by `checkout = "main"`.
     pub is_in_place: bool,
-    /// Its line in `abide.toml`.
+    /// The line in `abide.toml` on which the automation is defined.
     pub line: usize,
 }
 
-/// What sets an [`Automation`] off.
+/// The source of the events that start an [`Automation`]'s runs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Trigger {
-    /// The time.
+    /// A run starts at each scheduled time.
     Schedule(Schedule),
-    /// Each item that a plugin finds.
+    /// A run starts for each item that a plugin finds.
     #[non_exhaustive]
     Plugin {
-        /// The plugin.
+        /// The plugin's alias.
         alias: String,
-        /// Its own name for the trigger.
+        /// The name of the trigger within the plugin.
         name: String,
-        /// All the keys that are not abide's.
+        /// The trigger's parameters: every key of the automation that abide does not define.
         parameters: Map<String, Value>,
     },
 }
 
-/// A schedule, as written.
+/// A schedule, as written in the file. The values have not been parsed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Schedule {
-    /// Five fields of cron.
+    /// A cron expression with five fields.
     pub cron: String,
-    /// Its time zone, or else that of `[agents.defaults]`.
+    /// The schedule's time zone. If the automation sets none, this comes from `[agents.defaults]`.
     pub timezone: Option<String>,
-    /// No tick is before this.
+    /// The date before which the schedule does not fire.
     pub start_date: Option<String>,
-    /// No tick is after this.
+    /// The date after which the schedule does not fire.
     pub end_date: Option<String>,
 }
 
@@ -102,7 +104,7 @@ impl Plugin {
         }
     }
 
-    /// Whether [`tools`](Self::tools) lets the trigger `name` be used.
+    /// Returns whether the patterns in [`tools`](Self::tools) allow the trigger called `name`.
     pub fn allows(&self, name: &str) -> bool {
         let (barred, wanted): (Vec<_>, Vec<_>) =
             self.tools.iter().partition(|pattern| pattern.starts_with('!'));
@@ -111,7 +113,7 @@ impl Plugin {
     }
 }
 
-/// Whether `name` fits `pattern`, in which `*` stands for anything.
+/// Returns whether `name` matches `pattern`, in which `*` matches any text.
 fn matches(pattern: &str, name: &str) -> bool {
     let Some((first, rest)) = pattern.split_once('*') else { return pattern == name };
     let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));

@@ -1,4 +1,4 @@
-//! The tables of `abide.toml` that start agents from events, in the shape that Curupira gives them.
+//! The tables in `abide.toml` that start runs from events. They use Curupira's settings format.
 
 mod automations;
 mod profiles;
@@ -23,52 +23,54 @@ use crate::{
 
 const MAX_NAME_BYTES: usize = 64;
 
-/// Automations, and what they name. Every name in one is known to be here.
+/// A project's automations, and the plugins, repositories and profiles that they refer to.
+///
+/// In a project that loaded without errors, every name that an automation refers to is defined.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Triggers {
-    /// `[automations]`, by id.
+    /// The `[automations]` table, keyed by id.
     pub automations: BTreeMap<String, Automation>,
-    /// `[plugins]`, by alias.
+    /// The `[plugins]` table, keyed by alias.
     pub plugins: BTreeMap<String, Plugin>,
-    /// `[repositories]`, by alias.
+    /// The `[repositories]` table, keyed by alias.
     pub repositories: BTreeMap<String, Repository>,
-    /// `[agents.profiles]`, by name.
+    /// The `[agents.profiles]` table, keyed by name.
     pub profiles: BTreeMap<String, Profile>,
-    /// The profile of a run whose source names none.
+    /// The profile for runs whose automation or channel does not name one.
     pub default_profile: Option<String>,
-    /// The time zone of a schedule that names none.
+    /// The time zone for schedules that do not name one.
     pub timezone: Option<String>,
-    /// `[environment.vars]`.
+    /// The variables in `[environment.vars]`.
     pub environment: BTreeMap<String, String>,
-    /// How many runs `dispatch` works on at once.
+    /// How many runs `abide dispatch` works on concurrently.
     pub max_active_tasks: Option<NonZeroUsize>,
-    /// How long one process works on a run that an event started.
+    /// How long one process may work on a run that an event started.
     pub task_timeout: Option<Duration>,
-    /// Where repositories with no `path` are cloned, as written.
+    /// The folder into which repositories without a `path` are cloned, as written in the file.
     pub workspace_dir: Option<PathBuf>,
-    /// The shortest time between two polls of an automation.
+    /// The minimum time between two polls of an automation.
     pub poll_interval: Option<Duration>,
-    /// The most new items that one poll takes.
+    /// The maximum number of new items that one poll accepts.
     pub batch_size: Option<NonZeroUsize>,
 }
 
-/// One `[repositories.ALIAS]`.
+/// The settings of one repository, from a `[repositories.ALIAS]` table.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Repository {
-    /// What it is cloned from.
+    /// The URL from which the repository is cloned.
     pub remote: String,
-    /// Where its clone is, as written.
+    /// The location of the clone, as written in the file.
     pub path: Option<PathBuf>,
-    /// A program in it, which is run in the clone once that has been made.
+    /// The path of a program in the repository. The program runs in the clone after cloning.
     pub setup_script: Option<PathBuf>,
-    /// What builds ignored files in each run's checkout.
+    /// The command that builds ignored files in each run's checkout.
     pub setup: Option<Command>,
 }
 
 impl Triggers {
-    /// The profile called `name`, or without one, the default.
+    /// Returns the profile called `name`, or the default profile if `name` is `None`.
     pub fn profile(&self, name: Option<&str>) -> Option<&Profile> {
         self.profiles.get(name.or(self.default_profile.as_deref())?)
     }
@@ -141,7 +143,9 @@ fn within<'a>(field: Option<Field<'a>>, read: impl FnOnce(&mut Table<'a>)) {
     field.and_then(|field| field.table(read));
 }
 
-/// Reads each `[KIND.NAME]`. One with mistakes is kept, so that naming it is not a further one.
+/// Reads each `[KIND.NAME]` table.
+///
+/// A table that has errors is still returned, so that references to it do not cause more errors.
 fn named<'a, T>(
     tables: Option<Field<'a>>,
     read: impl Fn(Field<'a>, &mut Table<'a>) -> T,
@@ -158,7 +162,7 @@ fn named<'a, T>(
     tables.and_then(Field::entries).into_iter().flatten().filter_map(entry).collect()
 }
 
-/// The name in `field`, which must be that of one of the `tables` called `kind`.
+/// Reads a name from `field`, and reports an error unless `tables` defines `[kind.NAME]`.
 pub(crate) fn one_of<T>(
     field: Option<Field<'_>>,
     tables: &BTreeMap<String, T>,
@@ -184,7 +188,7 @@ fn variable(field: Field<'_>) -> Option<(String, String)> {
     Some((field.key.to_owned(), field.word()?))
 }
 
-/// Passes over one of Curupira's keys that means nothing here.
+/// Warns that one of Curupira's keys has no effect in abide.
 fn unused(field: Option<Field<'_>>, why: &str) {
     if let Some(field) = field {
         let message = format!("`{}` does not apply to abide, so remove it: {why}", field.key);

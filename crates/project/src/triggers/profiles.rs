@@ -1,4 +1,4 @@
-//! `[agents.profiles.NAME]`.
+//! Parses the `[agents.profiles.NAME]` tables.
 
 use abide_runner::ModelOptions;
 
@@ -9,15 +9,15 @@ use crate::{
     settings::{self, model_fix, model_options},
 };
 
-/// A model and limits for runs that events start. What it does not set is the project's.
+/// A model and limits for runs that events start. Unset values come from the project's settings.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Profile {
     /// The root agent's model, as `provider/NAME`.
     pub model: Option<String>,
-    /// `effort` and `max_output_tokens`.
+    /// The root agent's `effort` and `max_output_tokens`.
     pub model_options: ModelOptions,
-    /// The keys of `[limits]`.
+    /// The profile's limits, which use the same keys as `[limits]`.
     pub limits: LimitSettings,
 }
 
@@ -32,7 +32,8 @@ impl Profile {
         let Some(provider) = provider else {
             return Self { model: name.and_then(settings::model), ..profile };
         };
-        // Curupira's providers are other agents' commands, of which we can use only a model's name.
+        // In Curupira, `provider` names another agent's command. abide cannot run that command, so
+        // it can use only the model's name.
         let command = provider.text().unwrap_or_default();
         profile.model = name.and_then(Field::text).and_then(|name| translate(&command, name));
         if profile.model.is_none() {
@@ -50,11 +51,11 @@ impl Profile {
     }
 }
 
-/// Our name for the model that `command` calls `name`, if we can tell.
+/// Returns abide's name for the model that `command` calls `name`, if that can be determined.
 fn translate(command: &str, name: String) -> Option<String> {
     match command {
         _ if model_fix(&name).is_none() => Some(name),
-        // Short names such as `sonnet` are the command's own, and unknown to the API.
+        // Short names such as `sonnet` are aliases that the command defines. The API rejects them.
         "claude" if name.starts_with("claude-") => Some(format!("anthropic/{name}")),
         "codex" => Some(format!("openai-responses/{name}")),
         _ => None,

@@ -1,4 +1,4 @@
-//! `[hosting]`.
+//! Tests of the `[hosting]` table.
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! The sizes and depths that the manual gives for a project, at each and one past it.
+//! Tests each documented limit on a project, both at the limit and just past it.
 
 use abide_project::parse_duration;
 

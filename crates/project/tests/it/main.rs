@@ -1,4 +1,4 @@
-//! Loads projects from real folders.
+//! Tests that load projects from real folders.
 
 mod channels;
 mod evals;
@@ -43,7 +43,8 @@ fn load(files: &[(&str, &str)]) -> Project {
     Project::load(folder(files), &env).unwrap_or_else(|problems| panic!("{problems}"))
 }
 
-/// Checks that the project is refused, with one problem for each of `expected`, which begins so.
+/// Asserts that the project fails to load, with exactly one problem that starts with each of
+/// `expected`.
 #[track_caller]
 fn assert_refused(files: &[(&str, &str)], expected: &[&str]) {
     assert_problems(Project::load(folder(files), &env).unwrap_err().iter(), expected);

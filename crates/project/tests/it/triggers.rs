@@ -1,4 +1,4 @@
-//! Curupira's tables in `abide.toml`.
+//! Tests of the tables in `abide.toml` that use Curupira's format.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! Reads each API's request into one form, and refuses what only that API forbids.
+//! Parses each API's requests into a common form, and enforces the rules specific to that API.
 
 mod anthropic;
 mod chat;
@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::{Api, Request, ToolResult};
 
-/// `Err` is the reason for a refusal.
+/// The result of validating a request. The error is the reason for refusing it.
 pub(crate) type Verdict<T = ()> = Result<T, String>;
 
 pub(crate) fn require(holds: bool, otherwise: impl Into<String>) -> Verdict {
@@ -22,7 +22,7 @@ pub(crate) struct Conversation {
     pub(crate) model: String,
     pub(crate) system: String,
     pub(crate) tools: Vec<Tool>,
-    /// These alternate, since messages of one role in a row are one turn.
+    /// The turns, whose roles alternate. Consecutive messages with the same role form one turn.
     pub(crate) turns: Vec<Turn>,
 }
 
@@ -47,7 +47,7 @@ pub(crate) enum Item {
     Result { id: String, output: String, is_error: bool },
 }
 
-/// As much of the conversation as could be read, and whether that was all of it.
+/// Parses a request. Returns as much of the conversation as could be parsed, and the first error.
 pub(crate) fn conversation(
     api: Api,
     headers: &BTreeMap<String, String>,
@@ -87,7 +87,7 @@ impl Conversation {
         self.tools.push(Tool { name, description, schema: tool[schema_key].clone() });
     }
 
-    /// What a test sees, less what is known only to the connection.
+    /// Returns the [`Request`] that a test sees, with its number and HTTP fields left empty.
     pub(crate) fn view(&self, api: Api) -> Request {
         let mut request = Request {
             number: 0,
@@ -156,7 +156,7 @@ fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// Content that is a string, or a list of parts with text.
+/// Returns the text of `content`, which is either a string or a list of parts.
 fn text(content: &Value) -> String {
     list(content).iter().map(|part| &part["text"]).chain([content]).map(string).collect()
 }

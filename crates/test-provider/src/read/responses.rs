@@ -30,7 +30,7 @@ pub(super) fn read(body: &Value, conversation: &mut Conversation) -> Verdict {
                 let fits = list(&item["content"]).iter().all(|part| part["type"] == part_type);
                 require(fits, format!("this role's content must be {part_type}"))?;
                 let text = text(&item["content"]);
-                // The model's own messages may be blank, and must still come back.
+                // The model's own messages may be blank, and the client must still send them back.
                 let is_own_blank = item["id"].is_string() && text.trim().is_empty();
                 Item::Text(if is_own_blank { string(&item["id"]) } else { text })
             }

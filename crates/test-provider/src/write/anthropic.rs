@@ -52,7 +52,7 @@ pub(super) fn write(stream: &mut Stream<'_>, ending: Ending) {
     }
 }
 
-/// A block as it starts, and its deltas.
+/// Returns the initial form of a block, and its deltas.
 fn block(stream: &mut Stream<'_>, part: &Part, index: usize) -> (Value, Vec<Value>) {
     let deltas = |kind: &str, key: &str, text| -> Vec<_> {
         stream.pieces(text).iter().map(|piece| json!({ "type": kind, key: piece })).collect()

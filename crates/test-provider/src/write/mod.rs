@@ -1,4 +1,4 @@
-//! Writes a reply as each API streams it.
+//! Encodes a reply in each API's streaming format.
 
 mod anthropic;
 mod chat;
@@ -8,15 +8,15 @@ use serde_json::{Value, json};
 
 use crate::{Api, Call, Quirk, Reply, Request, Usage, rules::Sealer};
 
-/// Text is cut into about this many deltas, so that long replies stay cheap.
+/// Text is split into about this many deltas regardless of its length, so long replies stay cheap.
 const PIECES: usize = 4;
 
-// A `Value` cannot hold half a character, so these noncharacters stand for an escape's `\u` and for
-// the place where a string is to be cut.
+// A `Value` cannot contain an unpaired surrogate. These two Unicode noncharacters are placeholders
+// for the `\u` of an escape and for a point at which to split a string.
 const ESCAPE: char = '\u{fdd0}';
 const CUT: char = '\u{fdd1}';
 
-/// What follows a reply's content.
+/// How a stream ends after the reply's content.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Ending {
     Proper,
@@ -24,7 +24,7 @@ pub(crate) enum Ending {
     None,
 }
 
-/// The server-sent events of a reply.
+/// Returns the server-sent events for a reply.
 pub(crate) fn events(
     reply: &Reply,
     request: &Request,
@@ -61,7 +61,7 @@ pub(crate) fn error(api: Api, status: u16, message: &str) -> Value {
 struct Stream<'a> {
     reply: &'a Reply,
     request: &'a Request,
-    /// Tells this reply's ids from those of replies to other requests.
+    /// A hash that distinguishes this reply's ids from those of replies to other requests.
     tag: u64,
     sealer: Sealer,
     events: Vec<String>,
@@ -72,7 +72,7 @@ impl Stream<'_> {
         self.reply.quirks.contains(&quirk)
     }
 
-    /// Sends an event, named after its `type` if it has one.
+    /// Sends an event. If the event has a `type` field, that is also used as the event's name.
     fn send(&mut self, event: Value) {
         let name = event["type"].as_str().map(|it| format!("event: {it}\n")).unwrap_or_default();
         let data = event.to_string().replace(ESCAPE, r"\u");
@@ -86,7 +86,7 @@ impl Stream<'_> {
         value
     }
 
-    /// A name for the part at `index` that no other turn of the conversation has.
+    /// Returns an id for the part at `index` that no other turn in the conversation uses.
     fn id(&self, prefix: &str, index: usize) -> String {
         format!("{prefix}_{:016x}_{index}", self.tag)
     }

@@ -50,7 +50,7 @@ pub(super) fn write(stream: &mut Stream<'_>, ending: Ending) {
     stream.send(json!({ "type": format!("response.{status}"), "response": response }));
 }
 
-/// A finished item, what its deltas are called, and the text that they carry.
+/// Returns a finished item, the name used in its delta events, and the text of those deltas.
 fn item<'p>(
     stream: &mut Stream<'_>,
     part: &'p Part,

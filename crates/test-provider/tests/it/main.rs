@@ -1,4 +1,4 @@
-//! The provider refuses what the real services refuse. Other tests rely on its doing so.
+//! Tests that the provider refuses what the real services refuse. Other tests rely on this.
 
 use std::{
     io::{Read, Write},
@@ -19,7 +19,7 @@ fn post(provider: &TestProvider, path: &str, body: &Value) -> String {
     response
 }
 
-/// Checks that `valid` is accepted, and that each change to it is refused for the reason given.
+/// Asserts that `valid` is accepted, and that each change to it is refused for the given reason.
 fn assert_strict(
     provider: &TestProvider,
     path: &str,
@@ -41,7 +41,7 @@ fn thinker() -> TestProvider {
     TestProvider::start(|_| Reply::new().thinking("Hm."))
 }
 
-/// The seal in the reply to the first message of `body`'s `list`.
+/// Sends only the first message in `body[list]`, and returns the signature at `key` in the reply.
 fn seal(provider: &TestProvider, path: &str, body: &Value, list: &str, key: &str) -> Value {
     let mut opening = body.clone();
     opening[list] = json!([body[list][0]]);

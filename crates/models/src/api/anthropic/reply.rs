@@ -1,3 +1,5 @@
+//! Assembles a reply from a Messages response.
+
 use std::ops::ControlFlow;
 
 use abide_core::{Block, Delta, OnDelta, Reply, StopReason, Usage};
@@ -19,7 +21,7 @@ pub(super) struct Draft {
 struct OpenBlock {
     index: Option<u64>,
     fields: Object,
-    /// The JSON text of its `input`, if that is streamed.
+    /// The JSON text of the block's `input`, if the input is streamed.
     input: String,
 }
 
@@ -30,7 +32,8 @@ impl Assembler for Draft {
             "message_start" => self.update_usage(&event["message"]["usage"]),
             "content_block_start" => self.open(index, &event["content_block"], on_delta),
             "content_block_delta" => {
-                // The latest, because some servers give every block the same index or none.
+                // Search from the end, because some servers give every block the same index or
+                // none.
                 let block = self.blocks.iter_mut().rfind(|it| index.is_none() || it.index == index);
                 block.ok_or(Failure::Unfinished)?.extend(&event["delta"]);
                 show_text_of(&event["delta"], on_delta);
@@ -60,7 +63,8 @@ impl Assembler for Draft {
     fn finish(self) -> Result<Reply, Failure> {
         let stop = self.stop.ok_or(Failure::Unfinished)?;
         let mut blocks: Vec<_> = self.blocks.into_iter().map(OpenBlock::close).collect();
-        // Thinking that was cut off before its signature would be refused if it were sent back.
+        // A thinking block that was truncated before its signature must not be sent back, because
+        // the API would reject it.
         if stop != StopReason::Complete
             && let Some(Block::Reasoning { native, .. }) = blocks.last_mut()
         {
@@ -82,7 +86,7 @@ impl Draft {
         self.blocks.push(OpenBlock { index, fields, input: String::new() });
     }
 
-    /// Counts are totals so far, and one that is left out still stands.
+    /// Merges new token counts. Each is a running total, and an omitted count keeps its last value.
     fn update_usage(&mut self, usage: &Value) {
         self.usage.extend(usage.clone().into_object().into_iter().filter(|(_, it)| !it.is_null()));
     }
@@ -97,7 +101,8 @@ impl OpenBlock {
                 *citations =
                     citations.items().iter().chain([&delta["citation"]]).cloned().collect();
             }
-            // The rest name the field that they add to, so kinds yet to come are kept as well.
+            // Every other delta names the field that it extends, so unknown kinds are preserved
+            // too.
             _ => {
                 for (key, piece) in delta.without(&["type"]) {
                     append(&mut self.fields, &key, &piece);

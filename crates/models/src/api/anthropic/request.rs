@@ -1,3 +1,5 @@
+//! Builds the body of a Messages request.
+
 use abide_core::ModelRequest;
 use serde_json::{Value, json};
 
@@ -10,7 +12,7 @@ use crate::{
     http::Failure,
 };
 
-/// The API requires a limit, and every current model accepts this one.
+/// The API requires an output limit, and every current model accepts this value.
 const DEFAULT_MAX_TOKENS: u32 = 32_000;
 
 pub(super) fn body(model: &str, request: &ModelRequest) -> Result<Value, Failure> {
@@ -33,8 +35,9 @@ pub(super) fn body(model: &str, request: &ModelRequest) -> Result<Value, Failure
 
     let turns = history::turns(&request.messages, history::is_word)?;
     let mut messages: Vec<_> = turns.iter().map(|turn| message(turn, has_tools)).collect();
-    // One breakpoint writes this request to the cache. The other is where the last request ended,
-    // since the API looks back only 20 blocks for it, and a turn can hold more.
+    // Set two cache breakpoints. The one at the end writes this request to the cache. The other
+    // marks the end of the previous request, because the API searches only 20 blocks back for a
+    // cached prefix, and one turn can contain more than that.
     let last_reply = turns.iter().rposition(|turn| matches!(turn, Turn::Assistant(_)));
     for end in last_reply.into_iter().chain([turns.len()]) {
         if let Some(message) = messages[..end].last_mut() {
@@ -45,7 +48,10 @@ pub(super) fn body(model: &str, request: &ModelRequest) -> Result<Value, Failure
     Ok(body)
 }
 
-/// Without tools, calls and results go as text, since their own blocks can be refused.
+/// Converts a turn to a message.
+///
+/// If the request declares no tools, calls and results are sent as text, because the API may reject
+/// tool blocks in such a request.
 fn message(turn: &Turn<'_>, has_tools: bool) -> Value {
     let (role, content) = match turn {
         Turn::User(text) => ("user", vec![text_block(text)]),
@@ -56,7 +62,7 @@ fn message(turn: &Turn<'_>, has_tools: bool) -> Value {
             let mut blocks: Vec<_> = parts.iter().filter_map(|it| block(it, has_tools)).collect();
             let is_thinking =
                 |it: &Value| it["type"] == "thinking" || it["type"] == "redacted_thinking";
-            // A reply may neither be empty nor end in thinking.
+            // The API rejects an assistant message that is empty or ends with a thinking block.
             if blocks.last().is_none_or(is_thinking) {
                 blocks.push(text_block(NO_REPLY));
             }
@@ -107,7 +113,7 @@ fn text_block(text: &str) -> Value {
     json!({ "type": "text", "text": text })
 }
 
-/// Sets a cache breakpoint at the end of a list. A request may have four.
+/// Sets a cache breakpoint on the last item of a list. The API allows four in each request.
 fn cache_through(list: &mut Value) {
     if let Some(Value::Object(last)) = list.as_array_mut().and_then(|list| list.last_mut()) {
         last.insert("cache_control".into(), json!({ "type": "ephemeral" }));

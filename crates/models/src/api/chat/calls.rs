@@ -1,7 +1,8 @@
-//! Sorts streamed fragments into calls.
+//! Assembles tool calls from streamed fragments.
 //!
-//! OpenAI gives each call an index. Compatible servers leave it out or always say 0, and leave out,
-//! reuse or repeat ids and names, so every clue is used.
+//! OpenAI identifies each call by an index. Compatible servers may omit the index or always send 0,
+//! and may omit, reuse or repeat ids and names. This module therefore uses the index, id, name and
+//! arguments together to decide which call a fragment belongs to.
 
 use abide_core::ToolCall;
 use serde::de::IgnoredAny;
@@ -15,7 +16,7 @@ use crate::{
 #[derive(Default)]
 pub(super) struct Calls(Vec<Fragment>);
 
-/// A part of a call, or all the parts so far.
+/// One fragment of a call, or all of a call's fragments so far merged together.
 struct Fragment {
     index: Option<u64>,
     id: String,
@@ -35,7 +36,7 @@ impl Calls {
         }
     }
 
-    /// Adds a call that is known to be whole.
+    /// Adds a complete call, from a response that was not streamed.
     pub(super) fn add_whole(&mut self, call: &Value) {
         self.0.push(Fragment { index: Some(self.0.len() as u64), ..Fragment::read(call) });
     }
@@ -72,10 +73,11 @@ impl Fragment {
     fn goes_on_with(&self, next: &Self) -> bool {
         let has_new_id = !self.id.is_empty() && !next.id.is_empty() && self.id != next.id;
         if self.name.is_empty() || next.name.is_empty() {
-            // A new id and nothing else opens a call. With arguments, it is an id for each chunk.
+            // A fragment with a new id and no arguments starts a new call. If it has arguments,
+            // assume that the server generates a new id for each chunk.
             return !(has_new_id && next.arguments.is_empty());
         }
-        // A name opens a call, unless the server repeats it in every fragment.
+        // A fragment with a name starts a new call, unless the server repeats the name every time.
         let is_bare_opening = next.id.is_empty() && next.arguments.is_empty();
         !(has_new_id || self.name != next.name || is_bare_opening || self.has_all_arguments())
     }
@@ -96,7 +98,8 @@ impl Fragment {
         self.other_fields.extend(next.other_fields);
     }
 
-    /// Whether this only says `call` again, as some servers do at the end. It must not run twice.
+    /// Returns whether this fragment only repeats `call`, as some servers do at the end of a
+    /// stream. The duplicate must be dropped so that the tool does not run twice.
     fn is_echo_of(&self, call: &Self) -> bool {
         self.has_id_of(call)
             && (self.index, &self.name) == (call.index, &call.name)

@@ -1,4 +1,4 @@
-//! OpenAI's Chat Completions API, and the dialects of compatible servers.
+//! OpenAI's Chat Completions API, including the variations of compatible servers.
 
 mod calls;
 mod reply;

@@ -1,3 +1,5 @@
+//! Assembles a reply from a Chat Completions response.
+
 use std::ops::ControlFlow;
 
 use abide_core::{Block, Delta, OnDelta, Reply, StopReason, Usage};
@@ -10,8 +12,8 @@ use crate::{
     json::{Object, ValueExt, append},
 };
 
-/// The key under which a reasoning block's native names the field that its text came in. Its other
-/// keys are fields of the message.
+/// The key, in a reasoning block's `native` object, that records which message field contained the
+/// reasoning text. The object's other keys are fields of the message itself.
 pub(super) const TEXT_FIELD: &str = "textField";
 
 const REASONING_FIELDS: [&str; 2] = ["reasoning_content", "reasoning"];
@@ -35,7 +37,7 @@ impl Assembler for Draft {
         self.add_content(delta, on_delta);
         delta["tool_calls"].items().iter().for_each(|call| self.calls.add_fragment(call));
         self.note_ending(&event)?;
-        // Usage follows the finish reason, so only the stream's own end is the end.
+        // Usage arrives after the finish reason, so keep reading until the stream ends.
         Ok(ControlFlow::Continue(()))
     }
 
@@ -69,8 +71,8 @@ impl Assembler for Draft {
 
 impl Draft {
     fn add_content(&mut self, delta: &Value, on_delta: &OnDelta<'_>) {
-        // A server that sends both fields puts the same text in each. An empty one is still noted,
-        // since a server that sends it may insist on having it back.
+        // A server that sends both fields puts the same text in each. An empty field is still
+        // recorded, because a server that sends the field may require it in later requests.
         let sent = || REASONING_FIELDS.into_iter().filter(|field| delta[field].is_string());
         if let Some(field) = sent().find(|field| delta[field] != "").or_else(|| sent().next()) {
             if self.reasoning.is_empty() {
@@ -92,7 +94,9 @@ impl Draft {
         self.is_refusal |= !delta["refusal"].text().is_empty();
     }
 
-    /// Gateways stream a signed block as many details, and want it back as one.
+    /// Adds a reasoning detail, merging it into the previous one if both are parts of one block.
+    ///
+    /// Gateways stream a signed block as many details, but expect it to be sent back as one.
     fn add_detail(&mut self, detail: &Value) {
         let is_open = |last: &&mut Object| {
             detail["type"] != "reasoning.encrypted"

@@ -1,3 +1,5 @@
+//! Builds the body of a Chat Completions request.
+
 use abide_core::ModelRequest;
 use serde_json::{Value, json};
 
@@ -44,6 +46,8 @@ pub(super) fn body(model: &str, request: &ModelRequest) -> Result<Value, Failure
     Ok(body)
 }
 
+/// Returns whether `id` can be sent as a call id.
+///
 /// OpenAI limits only the length, and some models rely on ids such as `functions.read:0`.
 fn is_valid_id(id: &str) -> bool {
     (1..=40).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_graphic())

@@ -1,4 +1,4 @@
-//! OpenAI's Responses API, with nothing stored at the provider.
+//! OpenAI's Responses API, used without storing any state at the provider.
 
 mod reply;
 mod request;

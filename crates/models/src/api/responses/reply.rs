@@ -1,3 +1,5 @@
+//! Assembles a reply from the events or body that the Responses API returns.
+
 use std::ops::ControlFlow;
 
 use abide_core::{Block, Delta, OnDelta, Reply, StopReason};
@@ -9,13 +11,15 @@ use crate::{
     json::ValueExt,
 };
 
-/// Deltas are only shown. The reply is made of finished items, since nothing else holds all of the
-/// encrypted content, and since some servers do not say which item a delta belongs to.
+/// A reply that is being assembled from finished output items.
+///
+/// Deltas are passed to the caller but not stored. Only a finished item contains all of its
+/// encrypted content, and some servers do not identify the item that a delta belongs to.
 pub(super) struct Draft {
     max_output_tokens: Option<u32>,
     /// The `response.output_item.done` events.
     finished: Vec<Value>,
-    /// The response as it ended.
+    /// The final response object.
     response: Option<Value>,
 }
 
@@ -63,7 +67,7 @@ impl Assembler for Draft {
         }
 
         let usage = openai_usage(&response["usage"], "input_tokens", "output_tokens");
-        // Some servers report a reply that hit the limit as completed.
+        // Some servers report the status `completed` for a reply that reached the output limit.
         let is_at_limit = self.max_output_tokens.is_some_and(|it| usage.output_tokens >= it.into());
         let is_refusal = response["incomplete_details"]["reason"] == "content_filter"
             || items.iter().copied().flat_map(content).any(|part| part["type"] == "refusal");
@@ -82,7 +86,8 @@ fn block(item: &Value) -> Block {
     match item["type"].text() {
         "message" => {
             let pieces = content(item).iter().flat_map(|part| [&part["text"], &part["refusal"]]);
-            // Plain text is rebuilt when it is sent back, so that it is stored once.
+            // Plain content is rebuilt from the text when it is sent back, so do not store it
+            // twice.
             let is_plain = matches!(content(item), [part]
                 if part["type"] == "output_text" && part["annotations"].items().is_empty());
             let rest = item.without(if is_plain { &["content"] } else { &[] });

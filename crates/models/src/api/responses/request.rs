@@ -1,3 +1,5 @@
+//! Builds the body of a Responses request.
+
 use abide_core::ModelRequest;
 use serde_json::{Value, json};
 
@@ -18,11 +20,12 @@ pub(super) fn body(model: &str, request: &ModelRequest) -> Result<Value, Failure
     }
     if let Some(effort) = &request.options.effort {
         body["reasoning"] = json!({ "effort": effort });
-        // OpenAI includes it unasked, and models that do not reason can refuse the asking.
+        // Request this only when an effort is set. OpenAI includes it by default, and models that
+        // do not reason may reject the option.
         body["include"] = json!(["reasoning.encrypted_content"]);
     }
     if !request.tools.is_empty() {
-        // Left unsaid, `strict` makes every optional argument a required one.
+        // `strict` must be disabled explicitly, or the API makes every optional argument required.
         let function = json!({ "type": "function", "strict": false });
         let declare = |tool| restore(Some(&function), declare(tool, "parameters").into());
         body["tools"] = request.tools.iter().map(declare).collect();
@@ -48,11 +51,11 @@ pub(super) fn body(model: &str, request: &ModelRequest) -> Result<Value, Failure
 
 fn output_items(parts: &[Part<'_>]) -> Vec<Value> {
     let mut items: Vec<_> = parts.iter().filter_map(item).collect();
-    // Reasoning is refused without the item that it led to.
+    // The API rejects a reasoning item that is not followed by the item that it produced.
     while items.pop_if(|item| item["type"] == "reasoning").is_some() {}
 
-    // Nothing is stored, so reasoning that does not carry its content cannot be sent. The items
-    // after it would be refused for lacking it, unless they go without their ids.
+    // The provider stores nothing, so a reasoning item without its content cannot be sent. The API
+    // would then reject the other items for missing their reasoning, unless their ids are removed.
     let count = items.len();
     items.retain(|item| {
         item["type"] != "reasoning"
