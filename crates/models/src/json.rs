@@ -71,7 +71,7 @@ pub(crate) fn parse(bytes: &[u8]) -> serde_json::Result<Value> {
 
 /// Replaces every unpaired surrogate escape in JSON text with the escape for U+FFFD.
 pub(crate) fn replace_lone_surrogates(json: &str) -> Cow<'_, str> {
-    mend(json, |_| r"\ufffd".to_owned())
+    repair_surrogates(json, |_| r"\ufffd".to_owned())
 }
 
 /// Parses the events of a stream, and rejoins surrogate pairs that are split between two events.
@@ -85,27 +85,27 @@ pub(crate) struct EventParser {
 impl EventParser {
     pub(crate) fn parse(&mut self, bytes: &[u8]) -> serde_json::Result<Value> {
         let json = String::from_utf8_lossy(bytes);
-        let mended = mend(&json, |half| {
+        let repaired = repair_surrogates(&json, |half| {
             let escape = &json[half.clone()];
             let is_first = unit_at(&json, half.start).is_some_and(|u| HIGH_SURROGATES.contains(&u));
             if is_first && json[half.end..].starts_with('"') {
                 self.first_half = Some(escape.to_owned());
                 return String::new();
             }
-            let is_sequel = !is_first && json[..half.start].ends_with('"');
-            match self.first_half.take_if(|_| is_sequel) {
+            let is_continuation = !is_first && json[..half.start].ends_with('"');
+            match self.first_half.take_if(|_| is_continuation) {
                 Some(first_half) => first_half + escape,
                 None => r"\ufffd".to_owned(),
             }
         });
-        serde_json::from_str(&mended)
+        serde_json::from_str(&repaired)
     }
 }
 
 /// Replaces each unpaired surrogate escape with the text that `replace` returns for its byte range.
-fn mend(json: &str, mut replace: impl FnMut(Range<usize>) -> String) -> Cow<'_, str> {
+fn repair_surrogates(json: &str, mut replace: impl FnMut(Range<usize>) -> String) -> Cow<'_, str> {
     let is = |kind: Range<u16>, at| unit_at(json, at).is_some_and(|unit| kind.contains(&unit));
-    let mut mended = String::new();
+    let mut repaired = String::new();
     let (mut copied, mut next) = (0, 0);
     for (at, _) in json.match_indices('\\') {
         if at < next {
@@ -115,14 +115,14 @@ fn mend(json: &str, mut replace: impl FnMut(Range<usize>) -> String) -> Cow<'_, 
             next = at + 2 * ESCAPE_BYTES;
         } else if is(HIGH_SURROGATES, at) || is(LOW_SURROGATES, at) {
             next = at + ESCAPE_BYTES;
-            mended.push_str(&json[copied..at]);
-            mended.push_str(&replace(at..next));
+            repaired.push_str(&json[copied..at]);
+            repaired.push_str(&replace(at..next));
             copied = next;
         } else {
             next = at + 2;
         }
     }
-    if copied == 0 { json.into() } else { (mended + &json[copied..]).into() }
+    if copied == 0 { json.into() } else { (repaired + &json[copied..]).into() }
 }
 
 fn unit_at(json: &str, at: usize) -> Option<u16> {

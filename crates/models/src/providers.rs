@@ -165,7 +165,7 @@ impl Providers {
     fn model(&self, name: &str) -> Result<Arc<dyn Model>, String> {
         let parts = name.trim().split_once('/').filter(|(_, model)| !model.is_empty());
         let Some((provider, model)) = parts else {
-            return Err(format!("{name:?} is not a model's full name: write {FORMS}"));
+            return Err(format!("{name:?} is not a full model name: write {FORMS}"));
         };
         match provider {
             "anthropic" => self.client::<Anthropic>(&self.anthropic, model),

@@ -188,9 +188,16 @@ fn channel(entry: Field<'_>, table: &mut Table<'_>) -> Option<Channel> {
         table.ignore_rest();
         return None;
     };
-    table.refuse(&["secret"], "into a variable, and name that in `secret_env`");
-    table.refuse(&["token"], "into a variable, and name that in `token_env`");
-    let secret_env = table.require("secret_env", "the name of the variable that holds the secret");
+    table.reject_misplaced(
+        &["secret"],
+        "into a variable, and set `secret_env` to the variable's name",
+    );
+    table.reject_misplaced(
+        &["token"],
+        "into a variable, and set `token_env` to the variable's name",
+    );
+    let secret_env =
+        table.require("secret_env", "the name of the variable that contains the secret");
     let by_default = |event: &ChannelEvent| *event != ChannelEvent::CiSuccess;
     let mut channel = Channel {
         name: name.to_owned(),
@@ -231,11 +238,12 @@ fn kind(name: &str, table: &mut Table<'_>) -> Option<ChannelKind> {
 
 fn read_service(table: &mut Table<'_>, channel: &mut Channel) {
     let kind = channel.kind;
-    let token_env = table.require("token_env", "the name of the variable that holds the API token");
+    let token_env =
+        table.require("token_env", "the name of the variable that contains the API token");
     channel.token_env = token_env.and_then(variable);
     channel.url = table.get("api_url").and_then(url).or(kind.default_url().map(str::to_owned));
     if kind == ChannelKind::Slack {
-        channel.rooms = list(table.get("channels"), room);
+        channel.rooms = list(table.get("channels"), slack_channel_id);
     } else {
         let repositories = table.require("repositories", r#"a list such as ["owner/name"]"#);
         channel.repositories = list(repositories, repository);
@@ -276,7 +284,7 @@ fn read_webhook(table: &mut Table<'_>, channel: &mut Channel) {
 fn list<T>(field: Option<Field<'_>>, item: impl FnMut(Field<'_>) -> Option<T>) -> Vec<T> {
     let Some(field) = field else { return Vec::new() };
     if field.items().next().is_none() {
-        field.expected::<()>("a list with something in it");
+        field.expected::<()>("a list with at least one item");
     }
     field.items().filter_map(item).collect()
 }
@@ -322,7 +330,7 @@ fn repository(field: Field<'_>) -> Option<String> {
     }
 }
 
-fn room(field: Field<'_>) -> Option<String> {
+fn slack_channel_id(field: Field<'_>) -> Option<String> {
     match field.text()? {
         id if id.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit()) => Some(id),
         _ => field.expected(r#"ids such as "C0123ABCD", not names"#),

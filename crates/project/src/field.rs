@@ -7,9 +7,9 @@ use std::{collections::HashSet, time::Duration};
 
 use crate::{
     Severity,
-    folder::{File, Owner},
+    folder::{Dialect, File},
     parse_duration,
-    problem::{advice, likely},
+    problem::{closest_match, suggestion},
     syntax::{Kind, Node},
 };
 
@@ -42,13 +42,13 @@ impl<'a> Field<'a> {
     pub(crate) fn text(self) -> Option<String> {
         match &self.node.kind {
             Kind::Text(text) if !text.trim().is_empty() => Some(text.trim().to_owned()),
-            Kind::Text(_) => self.expected("filled in or left out"),
+            Kind::Text(_) => self.expected("non-empty, or omitted"),
             _ => self.expected("text, in quotes"),
         }
     }
 
     /// Reads a string without trimming it. A number or a boolean is converted to a string.
-    pub(crate) fn word(self) -> Option<String> {
+    pub(crate) fn scalar(self) -> Option<String> {
         match &self.node.kind {
             Kind::Text(text) => Some(text.clone()),
             Kind::Number(number) => Some(number.to_string()),
@@ -58,24 +58,24 @@ impl<'a> Field<'a> {
     }
 
     pub(crate) fn boolean(self) -> Option<bool> {
-        match self.spelling().to_lowercase().as_str() {
+        match self.as_written().to_lowercase().as_str() {
             "true" | "yes" | "on" => Some(true),
             "false" | "no" | "off" => Some(false),
             _ => self.expected("true or false"),
         }
     }
 
-    pub(crate) fn count<T: TryFrom<u64>>(self, least: u64) -> Option<T> {
-        match self.spelling().replace('_', "").parse() {
-            Ok(count) if count >= least => {
+    pub(crate) fn count<T: TryFrom<u64>>(self, min: u64) -> Option<T> {
+        match self.as_written().replace('_', "").parse() {
+            Ok(count) if count >= min => {
                 T::try_from(count).ok().or_else(|| self.expected("smaller"))
             }
-            _ => self.expected(&format!("a whole number, {least} or more")),
+            _ => self.expected(&format!("a whole number, {min} or more")),
         }
     }
 
     pub(crate) fn duration(self) -> Option<Duration> {
-        match parse_duration(&self.spelling()) {
+        match parse_duration(&self.as_written()) {
             Ok(Duration::ZERO) => self.expected("longer than zero"),
             Ok(duration) => Some(duration),
             Err(_) => self.expected(r#"a length of time with its unit, such as "2s" or "1m30s""#),
@@ -84,16 +84,20 @@ impl<'a> Field<'a> {
 
     /// Returns the value of the choice that the field names, ignoring letter case.
     pub(crate) fn choice<T: Copy>(self, choices: &[(&str, T)]) -> Option<T> {
-        let name = self.spelling();
+        let name = self.as_written();
         let chosen = choices.iter().find(|(choice, _)| choice.eq_ignore_ascii_case(&name));
         if chosen.is_none() {
-            let advice = advice(&name, &choices.iter().map(|(name, _)| *name).collect::<Vec<_>>());
-            self.report(Severity::Error, format!("`{}` cannot be `{name}`; {advice}", self.key));
+            let suggestion =
+                suggestion(&name, &choices.iter().map(|(name, _)| *name).collect::<Vec<_>>());
+            self.report(
+                Severity::Error,
+                format!("`{}` cannot be `{name}`; {suggestion}", self.key),
+            );
         }
         chosen.map(|(_, value)| *value)
     }
 
-    fn spelling(self) -> String {
+    fn as_written(self) -> String {
         match &self.node.kind {
             Kind::Text(text) => text.trim().to_owned(),
             _ => self.node.to_json().to_string(),
@@ -123,8 +127,9 @@ impl<'a> Field<'a> {
         for (key, node) in entries.iter().rev().filter(|(key, _)| !is_comment(key)) {
             let field = Self { key, node, ..self };
             if !keys.insert(key) {
-                let message = format!("`{key}` is set again further down; keep one of the two");
-                field.report(self.file.owner.severity(), message);
+                let message =
+                    format!("`{key}` is set again later in the file; remove one of the two");
+                field.report(self.file.dialect.severity(), message);
             } else if !matches!(node.kind, Kind::Null) {
                 fields.push(field);
             }
@@ -141,10 +146,10 @@ impl<'a> Field<'a> {
         let value = read(&mut table);
         for field in table.unread {
             let key = field.key;
-            let is_typo = likely(key, table.known.iter().copied()).is_some();
-            if self.file.owner == Owner::Abide || is_typo {
-                let message = format!("unknown key `{key}`; {}", advice(key, &table.known));
-                field.report(self.file.owner.severity(), message);
+            let is_typo = closest_match(key, table.known.iter().copied()).is_some();
+            if self.file.dialect == Dialect::Abide || is_typo {
+                let message = format!("unknown key `{key}`; {}", suggestion(key, &table.known));
+                field.report(self.file.dialect.severity(), message);
             }
         }
         Some(value)
@@ -166,7 +171,7 @@ impl<'a> Table<'a> {
     pub(crate) fn get(&mut self, key: &'static str) -> Option<Field<'a>> {
         self.known.push(key);
         let fold = |key: &str| key.to_lowercase().replace(['_', '-'], "");
-        let is_loose = self.field.file.owner == Owner::Other;
+        let is_loose = self.field.file.dialect == Dialect::Other;
         let matches =
             |field: &Field<'_>| field.key == key || is_loose && fold(field.key) == fold(key);
         let at = self.unread.iter().position(matches)?;
@@ -177,18 +182,20 @@ impl<'a> Table<'a> {
     pub(crate) fn require(&mut self, key: &'static str, what: &str) -> Option<Field<'a>> {
         let field = self.get(key);
         // A misspelt key is reported later as an unknown key, so do not also report it as missing.
-        if field.is_none() && self.unread.iter().all(|field| likely(field.key, [key]).is_none()) {
+        if field.is_none()
+            && self.unread.iter().all(|field| closest_match(field.key, [key]).is_none())
+        {
             self.field.report(Severity::Error, format!("`{key}` is missing; set it to {what}"));
         }
         field
     }
 
     /// Reports an error for each of `keys` in this table. `place` describes where to move it.
-    pub(crate) fn refuse(&mut self, keys: &[&str], place: &str) {
+    pub(crate) fn reject_misplaced(&mut self, keys: &[&str], place: &str) {
         for field in self.unread.extract_if(.., |field| keys.contains(&field.key)) {
             field.report(
                 Severity::Error,
-                format!("`{}` is out of place; move it {place}", field.key),
+                format!("`{}` is in the wrong place; move it {place}", field.key),
             );
         }
     }

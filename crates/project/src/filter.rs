@@ -5,8 +5,8 @@ use abide_runner::ToolFilter;
 use crate::{
     Severity,
     field::{Field, Table},
-    folder::Owner,
-    problem::likely,
+    folder::Dialect,
+    problem::closest_match,
     syntax::Kind,
 };
 
@@ -49,19 +49,19 @@ fn names(field: Field<'_>, custom_tools: &[String]) -> Names {
     let mut names = Vec::new();
     let mut unknown = Vec::new();
     for item in field.items() {
-        let Some(list) = item.word() else { continue };
+        let Some(list) = item.scalar() else { continue };
         for written in split(&list) {
             let name = written.split('(').next().unwrap_or(written);
             if name != written {
-                let fix = "put limits on a tool in bot/permissions.json";
-                let message = format!("`{written}` can only mean all of `{name}`; {fix}");
-                item.report(field.file.owner.severity(), message);
+                let fix = "to restrict a tool, use bot/permissions.json";
+                let message = format!("`{written}` is treated as the whole tool `{name}`; {fix}");
+                item.report(field.file.dialect.severity(), message);
             }
             let known = BUILTIN.into_iter().chain(custom_tools.iter().map(String::as_str));
-            let name = match (translate(name, custom_tools), field.file.owner) {
+            let name = match (translate(name, custom_tools), field.file.dialect) {
                 (Some(name), _) => name,
-                (None, Owner::Abide) if let Some(meant) = likely(name, known) => {
-                    let message = format!("unknown tool `{name}`; did you mean `{meant}`?");
+                (None, Dialect::Abide) if let Some(intended) = closest_match(name, known) => {
+                    let message = format!("unknown tool `{name}`; did you mean `{intended}`?");
                     item.report(Severity::Error, message);
                     continue;
                 }
@@ -76,8 +76,11 @@ fn names(field: Field<'_>, custom_tools: &[String]) -> Names {
         }
     }
     if !unknown.is_empty() {
-        let message =
-            format!("`{}` names tools that this project lacks: {}", field.key, unknown.join(", "));
+        let message = format!(
+            "`{}` names tools that this project does not have: {}",
+            field.key,
+            unknown.join(", ")
+        );
         field.report(Severity::Warning, message);
     }
     Names { known: names, unknown }

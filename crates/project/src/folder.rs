@@ -14,13 +14,13 @@ const MAX_FILE_BYTES: u64 = 1024 * 1024;
 
 /// The tool that defines a file's format, which determines how strictly the file is checked.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Owner {
+pub(crate) enum Dialect {
     Abide,
     /// Another tool, which may support keys and values that abide does not.
     Other,
 }
 
-impl Owner {
+impl Dialect {
     /// Returns the severity with which to report a key or value that abide cannot use.
     pub(crate) fn severity(self) -> Severity {
         match self {
@@ -99,7 +99,7 @@ impl Folder {
         });
         let mut entries = entries.unwrap_or_else(|error| {
             if error.kind() != io::ErrorKind::NotADirectory {
-                self.report(Severity::Error, path, format!("cannot list it: {error}"));
+                self.report(Severity::Error, path, format!("cannot list the folder: {error}"));
             }
             Vec::new()
         });
@@ -108,23 +108,24 @@ impl Folder {
     }
 
     /// Reads a settings file that the project may omit. Returns `None` if it is missing or invalid.
-    pub(crate) fn optional(&self, path: &str, owner: Owner) -> Option<File<'_>> {
-        self.read(self.find(path).filter(|path| !is_placeholder(&self.dir.join(path)))?, owner)
+    pub(crate) fn optional(&self, path: &str, dialect: Dialect) -> Option<File<'_>> {
+        self.read(self.find(path).filter(|path| !is_placeholder(&self.dir.join(path)))?, dialect)
     }
 
     /// Reads the settings file at `path`.
     ///
     /// Reports an error and returns `None` if the file cannot be read or contains invalid bytes.
-    pub(crate) fn read(&self, path: PathBuf, owner: Owner) -> Option<File<'_>> {
+    pub(crate) fn read(&self, path: PathBuf, dialect: Dialect) -> Option<File<'_>> {
         let decoded = read_bounded(&self.dir.join(&path)).and_then(|bytes| {
             text::decode(&bytes).ok_or_else(|| io::Error::other("it is not text; save it as UTF-8"))
         });
-        let report =
-            |error: &_| self.report(Severity::Error, &path, format!("cannot read it: {error}"));
+        let report = |error: &_| {
+            self.report(Severity::Error, &path, format!("cannot read the file: {error}"))
+        };
         let text::Decoded { text, guessed_at } = decoded.inspect_err(report).ok()?;
         self.files_read.borrow_mut().push(path.clone());
         let line_ends = text.match_indices('\n').map(|(at, _)| at).collect();
-        let file = File { folder: self, path, owner, text, line_ends };
+        let file = File { folder: self, path, dialect, text, line_ends };
         if let Some(line) = guessed_at {
             let message =
                 "this line is not UTF-8, so its letters may be misread; save the file as UTF-8";
@@ -175,7 +176,7 @@ pub(crate) fn extension(path: &Path) -> String {
 pub(crate) struct File<'f> {
     pub(crate) folder: &'f Folder,
     pub(crate) path: PathBuf,
-    pub(crate) owner: Owner,
+    pub(crate) dialect: Dialect,
     pub(crate) text: String,
     line_ends: Vec<usize>,
 }
@@ -193,9 +194,9 @@ impl File<'_> {
         let hint = if text.trim_start().starts_with("```") {
             "; remove the ``` lines"
         } else if text.contains(['“', '”', '‘', '’', '„']) {
-            "; this line has curly quotes, so try straight ones"
+            "; this line has curly quotes, so replace them with straight ones"
         } else if text.contains(|c: char| c.is_whitespace() && !c.is_ascii() || c == '\u{200b}') {
-            "; this line has an unusual space, so type it again"
+            "; this line has an unusual space character, so retype it"
         } else {
             ""
         };

@@ -42,7 +42,7 @@ pub(crate) fn read(hooks: Field<'_>) -> Vec<Hook> {
 
 fn hook(entry: Field<'_>) -> Option<Hook> {
     entry.table(|table| {
-        let command = table.require("command", "what the hook runs").and_then(Command::read);
+        let command = table.require("command", "the command to run").and_then(Command::read);
         let events = table.require("events", r#"a list such as ["runEnded"]"#).and_then(events);
         let timeout = table.get("timeout").and_then(Field::duration);
         let secrets = variables::names(table.get("secrets"));

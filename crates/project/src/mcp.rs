@@ -10,21 +10,21 @@ use std::{
 use crate::{
     Severity,
     field::{Field, Table},
-    folder::{Folder, Owner},
+    folder::{Dialect, Folder},
     syntax,
     variables::{Env, Expander, read_env_file},
 };
 
 /// The files that define servers. If two servers have the same name, the earlier file's is used.
-pub(crate) const FILES: [(&str, Owner); 3] = [
-    ("bot/mcp.json", Owner::Abide),
-    (".cursor/mcp.json", Owner::Other),
-    (".mcp.json", Owner::Other),
+pub(crate) const FILES: [(&str, Dialect); 3] = [
+    ("bot/mcp.json", Dialect::Abide),
+    (".cursor/mcp.json", Dialect::Other),
+    (".mcp.json", Dialect::Other),
 ];
 
 /// Variables that are never treated as secrets, because every process needs them and anyone may see
 /// their values.
-const ORDINARY_VARIABLES: &[&str] = &[
+const COMMON_VARIABLES: &[&str] = &[
     "APPDATA",
     "HOME",
     "LANG",
@@ -125,12 +125,17 @@ impl fmt::Debug for McpTransport {
 pub(crate) fn load(folder: &Folder, env: Env<'_>) -> Vec<McpServer> {
     let mut servers = Vec::new();
     let mut names = BTreeSet::new();
-    for (path, owner) in FILES {
-        let Some(file) = folder.optional(path, owner) else { continue };
+    for (path, dialect) in FILES {
+        let Some(file) = folder.optional(path, dialect) else { continue };
         let Some(root) = syntax::json::parse(&file) else { continue };
         let entries: Option<Vec<_>> = Field::root(&file, &root).table(|table| {
-            let (ours, theirs) = (table.get("mcpServers"), table.get("servers"));
-            [ours, theirs].into_iter().flatten().filter_map(Field::entries).flatten().collect()
+            let (mcp_servers, servers_alias) = (table.get("mcpServers"), table.get("servers"));
+            [mcp_servers, servers_alias]
+                .into_iter()
+                .flatten()
+                .filter_map(Field::entries)
+                .flatten()
+                .collect()
         });
         // An overridden server is skipped, so the variables that it refers to need not be set.
         for entry in entries.unwrap_or_default() {
@@ -146,11 +151,11 @@ pub(crate) fn load(folder: &Folder, env: Env<'_>) -> Vec<McpServer> {
 fn read(entry: Field<'_>, table: &mut Table<'_>, env: Env<'_>) -> Option<McpServer> {
     let disabled = table.get("disabled").and_then(Field::boolean) == Some(true);
     let disabled = disabled || table.get("enabled").and_then(Field::boolean) == Some(false);
-    let kind = table.get("type").and_then(Field::word).unwrap_or_default().to_lowercase();
+    let kind = table.get("type").and_then(Field::scalar).unwrap_or_default().to_lowercase();
     let (command, url) = (table.get("command"), table.get("url"));
     // Timeouts in other tools' files are ignored. They are plain numbers, and the unit varies.
     let mut duration =
-        |key| (entry.file.owner == Owner::Abide).then(|| table.get(key))??.duration();
+        |key| (entry.file.dialect == Dialect::Abide).then(|| table.get(key))??.duration();
     let (start_timeout, call_timeout) = (duration("startTimeout"), duration("timeout"));
     let (mut plain, mut secret) = (Expander::new(env), Expander::new(env));
     let mut variables = BTreeSet::new();
@@ -163,16 +168,16 @@ fn read(entry: Field<'_>, table: &mut Table<'_>, env: Env<'_>) -> Option<McpServ
             Ok(http(url, table, &mut plain, &mut secret))
         }
         ("" | "stdio" | "http" | "streamablehttp", ..) => {
-            Err(Some("give it either a `command` (type stdio) or a `url` (type http)".to_owned()))
+            Err(Some("set either a `command` (type stdio) or a `url` (type http)".to_owned()))
         }
-        _ => Err(Some(format!("its type is `{kind}`, and abide speaks only stdio and http"))),
+        _ => Err(Some(format!("its type is `{kind}`, but abide supports only stdio and http"))),
     };
     match transport {
         Ok(transport) => {
             let mut secrets = secret.used;
-            secrets.retain(|name, _| !ORDINARY_VARIABLES.contains(&name.as_str()));
+            secrets.retain(|name, _| !COMMON_VARIABLES.contains(&name.as_str()));
             variables.extend(plain.used.keys().chain(secrets.keys()).cloned());
-            variables.retain(|name| !ORDINARY_VARIABLES.contains(&name.as_str()));
+            variables.retain(|name| !COMMON_VARIABLES.contains(&name.as_str()));
             let (name, file) = (entry.key.to_owned(), entry.file.path.clone());
             Some(McpServer {
                 name,
@@ -187,7 +192,7 @@ fn read(entry: Field<'_>, table: &mut Table<'_>, env: Env<'_>) -> Option<McpServ
         Err(problem) => {
             table.ignore_rest();
             let message = format!("the server `{}` cannot be used: {}", entry.key, problem?);
-            entry.report(entry.file.owner.severity(), message);
+            entry.report(entry.file.dialect.severity(), message);
             None
         }
     }
@@ -201,12 +206,12 @@ fn stdio(
     from_file: &mut BTreeSet<String>,
 ) -> Option<McpTransport> {
     let folder = command.file.folder;
-    let mut expand = |field: Field<'_>| Some(plain.expand(field, &field.word()?));
+    let mut expand = |field: Field<'_>| Some(plain.expand(field, &field.scalar()?));
     let args: Vec<_> =
         table.get("args").into_iter().flat_map(Field::items).filter_map(&mut expand).collect();
     let cwd = table.get("cwd").and_then(&mut expand);
     let env_file = table.get("envFile").and_then(expand);
-    let env_file = env_file.and_then(|path| folder.read(path.into(), command.file.owner));
+    let env_file = env_file.and_then(|path| folder.read(path.into(), command.file.dialect));
     let mut env = env_file.map(|file| read_env_file(&file)).unwrap_or_default();
     from_file.extend(env.keys().cloned());
     env.extend(values(table.get("env"), secret));
@@ -234,10 +239,7 @@ fn http(
 ) -> Option<McpTransport> {
     let headers = values(table.get("headers"), secret);
     if let Some(auth) = table.get("auth") {
-        auth.report(
-            Severity::Warning,
-            "abide does not sign in with OAuth; send a token in `headers`",
-        );
+        auth.report(Severity::Warning, "abide does not support OAuth; send a token in `headers`");
     }
     let written = field.text()?;
     if !["http://", "https://", "${"].iter().any(|start| written.to_lowercase().starts_with(start))
@@ -249,5 +251,5 @@ fn http(
 
 fn values(table: Option<Field<'_>>, expander: &mut Expander<'_>) -> BTreeMap<String, String> {
     let fields = table.and_then(Field::entries).into_iter().flatten();
-    fields.filter_map(|f| Some((f.key.to_owned(), expander.expand(f, &f.word()?)))).collect()
+    fields.filter_map(|f| Some((f.key.to_owned(), expander.expand(f, &f.scalar()?)))).collect()
 }

@@ -76,7 +76,10 @@ impl Problems {
 }
 
 /// Returns the closest name in `known`, if `name` looks like a misspelling of it.
-pub(crate) fn likely<'k>(name: &str, known: impl IntoIterator<Item = &'k str>) -> Option<&'k str> {
+pub(crate) fn closest_match<'k>(
+    name: &str,
+    known: impl IntoIterator<Item = &'k str>,
+) -> Option<&'k str> {
     let fold = |name: &str| name.to_lowercase().replace(['_', '-', ' '], "");
     let name = fold(name);
     let distances = known.into_iter().map(|k| (strsim::osa_distance(&name, &fold(k)), k));
@@ -84,9 +87,9 @@ pub(crate) fn likely<'k>(name: &str, known: impl IntoIterator<Item = &'k str>) -
 }
 
 /// Returns advice for an unknown `name`: either the closest match, or the list of `known` names.
-pub(crate) fn advice(name: &str, known: &[&str]) -> String {
-    match likely(name, known.iter().copied()) {
-        Some(meant) => format!("did you mean `{meant}`?"),
+pub(crate) fn suggestion(name: &str, known: &[&str]) -> String {
+    match closest_match(name, known.iter().copied()) {
+        Some(intended) => format!("did you mean `{intended}`?"),
         None => format!("use one of {}", known.join(", ")),
     }
 }

@@ -9,8 +9,8 @@ use abide_runner::{Subagent, review::Permissions};
 
 use crate::{
     CommandTool, McpServer, Problem, Problems, Settings, Severity, Skill,
-    folder::{Folder, Owner},
-    hooks, mcp, permissions, settings, skills, strays, subagents, tools,
+    folder::{Dialect, Folder},
+    hooks, mcp, misplaced, permissions, settings, skills, subagents, tools,
 };
 
 pub(crate) const INSTRUCTIONS_FILE: &str = "bot/instructions.md";
@@ -94,8 +94,8 @@ impl Project {
         env: &dyn Fn(&str) -> Option<String>,
     ) -> Result<(Self, Vec<Problem>), Problems> {
         let folder = Folder::open(dir.as_ref())?;
-        let prose = |path, owner| {
-            let file = folder.optional(path, owner)?;
+        let prose = |path, dialect| {
+            let file = folder.optional(path, dialect)?;
             Some(file.text.trim().to_owned()).filter(|text| !text.is_empty())
         };
         let custom_tools = tools::names(&folder);
@@ -103,12 +103,12 @@ impl Project {
             .into_iter()
             .map(|(name, (subagent, file))| (subagent, (name, file)))
             .unzip();
-        strays::report(&folder);
+        misplaced::report(&folder);
         let mut project = Self {
             dir: folder.dir.clone(),
             settings: settings::load(&folder, &custom_tools),
-            instructions: prose(INSTRUCTIONS_FILE, Owner::Abide),
-            agents_md: prose(AGENTS_FILE, Owner::Other),
+            instructions: prose(INSTRUCTIONS_FILE, Dialect::Abide),
+            agents_md: prose(AGENTS_FILE, Dialect::Other),
             subagents,
             subagent_files,
             skills: skills::load(&folder),

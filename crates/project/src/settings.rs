@@ -8,9 +8,9 @@ use crate::{
     Channel, Command, Hook, Hosting, Problems, Severity, channels,
     field::{Field, Table},
     filter,
-    folder::{Folder, Owner},
+    folder::{Dialect, Folder},
     hooks,
-    problem::advice,
+    problem::suggestion,
     syntax, tools,
     triggers::Triggers,
     variables,
@@ -152,7 +152,7 @@ impl Settings {
 }
 
 pub(crate) fn load(folder: &Folder, custom_tools: &[String]) -> Settings {
-    let settings = folder.optional(FILE, Owner::Abide).and_then(|file| {
+    let settings = folder.optional(FILE, Dialect::Abide).and_then(|file| {
         let root = syntax::toml::parse(&file)?;
         Field::root(&file, &root).table(|table| read(table, custom_tools))
     });
@@ -191,11 +191,11 @@ fn read(table: &mut Table<'_>, custom_tools: &[String]) -> Settings {
     };
     let top_keys = table.known();
     let above = "above the first [table]";
-    table.refuse(&LimitSettings::KEYS, "under [limits]");
+    table.reject_misplaced(&LimitSettings::KEYS, "under [limits]");
     if let Some(limits) = table.get("limits") {
         limits.table(|table| {
             settings.limits = LimitSettings::read(table);
-            table.refuse(&top_keys, above);
+            table.reject_misplaced(&top_keys, above);
         });
     }
     settings.triggers = Triggers::read(table);
@@ -204,12 +204,12 @@ fn read(table: &mut Table<'_>, custom_tools: &[String]) -> Settings {
     settings
         .secret_names
         .extend(settings.channels.iter().flat_map(Channel::secret_names).map(str::to_owned));
-    table.refuse(&["egress_domains"], "under [hosting]");
+    table.reject_misplaced(&["egress_domains"], "under [hosting]");
     if let Some(hosting) = table.get("hosting") {
         hosting.table(|table| {
             settings.hosting = Hosting::read(table);
             settings.secret_names.extend_from_slice(&settings.hosting.secret_names);
-            table.refuse(&top_keys, above);
+            table.reject_misplaced(&top_keys, above);
         });
     }
     settings.secret_names.sort();
@@ -235,7 +235,11 @@ pub(crate) fn model(field: Field<'_>) -> Option<String> {
 pub(crate) fn model_fix(name: &str) -> Option<String> {
     match name.split_once('/').filter(|(_, model)| !model.is_empty()) {
         Some((provider, _)) if PROVIDERS.contains(&provider) => None,
-        Some((provider, _)) => Some(format!("for its provider, {}", advice(provider, &PROVIDERS))),
-        None => Some(format!("write provider/NAME, with one of {}", PROVIDERS.join(", "))),
+        Some((provider, _)) => {
+            Some(format!("the provider is not supported; {}", suggestion(provider, &PROVIDERS)))
+        }
+        None => {
+            Some(format!("write provider/NAME, where provider is one of {}", PROVIDERS.join(", ")))
+        }
     }
 }

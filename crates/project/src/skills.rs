@@ -8,15 +8,15 @@ use std::{
 use crate::{
     Severity,
     field::Field,
-    folder::{File, Folder, Owner, extension, file_name, stem},
+    folder::{Dialect, File, Folder, extension, file_name, stem},
     syntax::front_matter,
 };
 
 /// The folders to search. If two skills have the same name, the earlier folder's is used.
-pub(crate) const FOLDERS: [(&str, Owner); 3] = [
-    ("bot/skills", Owner::Abide),
-    (".cursor/skills", Owner::Other),
-    (".claude/skills", Owner::Other),
+pub(crate) const FOLDERS: [(&str, Dialect); 3] = [
+    ("bot/skills", Dialect::Abide),
+    (".cursor/skills", Dialect::Other),
+    (".claude/skills", Dialect::Other),
 ];
 
 /// The maximum depth of nested folders to search. Symbolic links could otherwise cause a loop.
@@ -45,11 +45,11 @@ pub struct Skill {
 /// Loads the skills that a model may use, and sorts them by name.
 pub(crate) fn load(folder: &Folder) -> Vec<Skill> {
     let mut skills = BTreeMap::new();
-    for (dir, owner) in FOLDERS {
+    for (dir, dialect) in FOLDERS {
         let Some(dir) = folder.find(dir) else { continue };
-        for path in files(folder, &dir, owner, 0) {
+        for path in files(folder, &dir, dialect, 0) {
             // Other tools define the skill format, so their keys are allowed even in `bot/skills`.
-            let Some(skill) = folder.read(path, Owner::Other).and_then(|file| read(&file, &dir))
+            let Some(skill) = folder.read(path, Dialect::Other).and_then(|file| read(&file, &dir))
             else {
                 continue;
             };
@@ -57,8 +57,8 @@ pub(crate) fn load(folder: &Folder) -> Vec<Skill> {
                 Entry::Vacant(entry) => drop(entry.insert(skill)),
                 Entry::Occupied(entry) if entry.get().file.starts_with(&dir) => {
                     let (name, first) = (entry.key(), entry.get().file.display());
-                    let message = format!("{first} defines `{name}` too; rename one of them");
-                    folder.report(owner.severity(), &skill.file, message);
+                    let message = format!("{first} also defines `{name}`; rename one of them");
+                    folder.report(dialect.severity(), &skill.file, message);
                 }
                 Entry::Occupied(_) => {}
             }
@@ -78,7 +78,7 @@ fn is_main_file(path: &Path) -> bool {
 /// Lists the skill files in `dir`, which is `depth` levels below a top-level skills folder.
 ///
 /// A subfolder without a `SKILL.md` is treated as a group of skills, and is searched in turn.
-fn files(folder: &Folder, dir: &Path, owner: Owner, depth: usize) -> Vec<PathBuf> {
+fn files(folder: &Folder, dir: &Path, dialect: Dialect, depth: usize) -> Vec<PathBuf> {
     let entries = folder.list(dir);
     if let Some(main) = entries.iter().find(|path| depth > 0 && is_main_file(path)) {
         return vec![main.clone()];
@@ -88,14 +88,14 @@ fn files(folder: &Folder, dir: &Path, owner: Owner, depth: usize) -> Vec<PathBuf
         let is_dir = folder.dir.join(&path).is_dir();
         let before = found.len();
         if is_dir && depth < MAX_FOLDER_DEPTH {
-            found.extend(files(folder, &path, owner, depth + 1));
+            found.extend(files(folder, &path, dialect, depth + 1));
         } else if depth > 0 || stem(&path).eq_ignore_ascii_case("readme") {
             continue;
         } else if is_markdown(&path) {
             found.push(path.clone());
         }
-        if found.len() == before && depth == 0 && owner == Owner::Abide {
-            let message = "it is not read; a skill is NAME.md or NAME/SKILL.md";
+        if found.len() == before && depth == 0 && dialect == Dialect::Abide {
+            let message = "abide ignores this path; a skill must be NAME.md or NAME/SKILL.md";
             folder.report(Severity::Warning, &path, message);
         }
     }
@@ -105,29 +105,36 @@ fn files(folder: &Folder, dir: &Path, owner: Owner, depth: usize) -> Vec<PathBuf
 /// Reads the skill in `file`. `top` is the top-level skills folder in which the file was found.
 fn read(file: &File<'_>, top: &Path) -> Option<Skill> {
     if file.text.trim().is_empty() {
-        file.report(Severity::Warning, 1, "it is empty, so it defines no skill");
+        file.report(Severity::Warning, 1, "the file is empty, so it defines no skill");
         return None;
     }
     let folder = file.path.parent().filter(|parent| *parent != top).map(Path::to_owned);
     let front_matter::Document { front, body } = front_matter::parse(file)?;
     Field::root(file, &front).table(|table| {
-        let mut text = |key| table.get(key).and_then(Field::word).filter(|text| !text.is_empty());
+        let mut text = |key| table.get(key).and_then(Field::scalar).filter(|text| !text.is_empty());
         let name = text("name");
         let name = name.unwrap_or_else(|| folder.as_deref().map_or(stem(&file.path), file_name));
         let first_line = body.lines().next().unwrap_or_default().trim_start_matches(['#', ' ']);
         let description = text("description").unwrap_or_else(|| first_line.to_owned());
         let description = [Some(description), text("when_to_use")].into_iter().flatten();
-        let description = within_limit(file, description.collect::<Vec<_>>().join(" "));
-        let is_for_people = table.get("disable-model-invocation").and_then(Field::boolean);
+        let description = truncate_description(file, description.collect::<Vec<_>>().join(" "));
+        let is_hidden_from_model = table.get("disable-model-invocation").and_then(Field::boolean);
         let (body, file) = (body.to_owned(), file.path.clone());
-        (is_for_people != Some(true)).then_some(Skill { name, description, body, file, folder })
+        (is_hidden_from_model != Some(true)).then_some(Skill {
+            name,
+            description,
+            body,
+            file,
+            folder,
+        })
     })?
 }
 
-fn within_limit(file: &File<'_>, mut description: String) -> String {
+fn truncate_description(file: &File<'_>, mut description: String) -> String {
     if let Some((end, _)) = description.char_indices().nth(MAX_DESCRIPTION_CHARS) {
         let message = format!(
-            "the description is cut at {MAX_DESCRIPTION_CHARS} characters; move the rest to the body"
+            "the description is truncated to {MAX_DESCRIPTION_CHARS} characters; move the rest to \
+             the body"
         );
         file.report(Severity::Warning, 1, message);
         description.truncate(end);

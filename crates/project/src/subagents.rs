@@ -11,16 +11,16 @@ use crate::{
     Severity,
     field::Field,
     filter,
-    folder::{File, Folder, Owner, extension, stem},
+    folder::{Dialect, File, Folder, extension, stem},
     settings::{model_fix, model_options},
     syntax::front_matter,
 };
 
 /// The folders to search. If two subagents have the same name, the earlier folder's is used.
-pub(crate) const FOLDERS: [(&str, Owner); 3] = [
-    ("bot/subagents", Owner::Abide),
-    (".cursor/agents", Owner::Other),
-    (".claude/agents", Owner::Other),
+pub(crate) const FOLDERS: [(&str, Dialect); 3] = [
+    ("bot/subagents", Dialect::Abide),
+    (".cursor/agents", Dialect::Other),
+    (".claude/agents", Dialect::Other),
 ];
 
 /// The maximum depth of nested folders to search. Symbolic links could otherwise cause a loop.
@@ -32,17 +32,17 @@ pub(crate) fn load(
     custom_tools: &[String],
 ) -> BTreeMap<String, (Subagent, PathBuf)> {
     let mut subagents = BTreeMap::new();
-    for (dir, owner) in FOLDERS {
+    for (dir, dialect) in FOLDERS {
         let Some(dir) = folder.find(dir) else { continue };
-        for path in markdown_files(folder, &dir, owner, MAX_FOLDER_DEPTH) {
-            let Some(file) = folder.read(path, owner) else { continue };
+        for path in markdown_files(folder, &dir, dialect, MAX_FOLDER_DEPTH) {
+            let Some(file) = folder.read(path, dialect) else { continue };
             let Some(subagent) = read(&file, custom_tools) else { continue };
             match subagents.entry(subagent.name.clone()) {
                 Entry::Vacant(entry) => drop(entry.insert((subagent, file.path))),
                 Entry::Occupied(entry) if entry.get().1.starts_with(&dir) => {
                     let (name, first) = (entry.key(), entry.get().1.display());
-                    let message = format!("{first} defines `{name}` too; rename one of them");
-                    folder.report(owner.severity(), &file.path, message);
+                    let message = format!("{first} also defines `{name}`; rename one of them");
+                    folder.report(dialect.severity(), &file.path, message);
                 }
                 Entry::Occupied(_) => {}
             }
@@ -51,22 +51,22 @@ pub(crate) fn load(
     subagents
 }
 
-fn markdown_files(folder: &Folder, dir: &Path, owner: Owner, depth: usize) -> Vec<PathBuf> {
+fn markdown_files(folder: &Folder, dir: &Path, dialect: Dialect, depth: usize) -> Vec<PathBuf> {
     let mut files = Vec::new();
     for path in folder.list(dir) {
         if folder.dir.join(&path).is_dir() {
             if let Some(depth) = depth.checked_sub(1) {
-                files.extend(markdown_files(folder, &path, owner, depth));
+                files.extend(markdown_files(folder, &path, dialect, depth));
             }
         } else if stem(&path).eq_ignore_ascii_case("readme") {
             continue;
         } else if matches!(extension(&path).as_str(), "md" | "markdown") {
             files.push(path);
-        } else if owner == Owner::Abide {
+        } else if dialect == Dialect::Abide {
             folder.report(
                 Severity::Warning,
                 &path,
-                "it is not read; a subagent's file ends in .md",
+                "abide ignores this path; a subagent's file name must end in .md",
             );
         }
     }
@@ -75,14 +75,14 @@ fn markdown_files(folder: &Folder, dir: &Path, owner: Owner, depth: usize) -> Ve
 
 fn read(file: &File<'_>, custom_tools: &[String]) -> Option<Subagent> {
     if file.text.trim().is_empty() {
-        file.report(Severity::Warning, 1, "it is empty, so it defines no subagent");
+        file.report(Severity::Warning, 1, "the file is empty, so it defines no subagent");
         return None;
     }
     let front_matter::Document { front, body } = front_matter::parse(file)?;
     Field::root(file, &front).table(|table| {
-        let name = table.get("name").and_then(filled).unwrap_or_else(|| stem(&file.path));
+        let name = table.get("name").and_then(non_empty_text).unwrap_or_else(|| stem(&file.path));
         let first_line = body.lines().next().unwrap_or_default().trim_start_matches(['#', ' ']);
-        let description = table.get("description").and_then(filled);
+        let description = table.get("description").and_then(non_empty_text);
         let mut subagent = Subagent::new(name, description.unwrap_or(first_line.to_owned()), body);
         subagent.tools = filter::read(table, ["tools", "disallowedTools"], custom_tools);
         let model_field = table.get("model");
@@ -90,12 +90,13 @@ fn read(file: &File<'_>, custom_tools: &[String]) -> Option<Subagent> {
         let options = model_options(table);
         if subagent.model.is_some() {
             subagent.model_options = options;
-        } else if file.owner == Owner::Abide && options != subagent.model_options {
-            let message = "an inherited model keeps its options; name a `model` to set them";
+        } else if file.dialect == Dialect::Abide && options != subagent.model_options {
+            let message =
+                "model options are ignored for an inherited model; set `model` to use them";
             file.report(Severity::Warning, model_field.map_or(1, |field| field.node.line), message);
         }
-        if file.owner == Owner::Other {
-            let mode = table.get("permissionMode").and_then(filled);
+        if file.dialect == Dialect::Other {
+            let mode = table.get("permissionMode").and_then(non_empty_text);
             subagent.tools.readonly |= mode.is_some_and(|mode| mode == "plan");
         }
         subagent
@@ -103,18 +104,18 @@ fn read(file: &File<'_>, custom_tools: &[String]) -> Option<Subagent> {
 }
 
 /// Returns the text of `field`, or `None` if it is empty.
-fn filled(field: Field<'_>) -> Option<String> {
-    field.word().filter(|text| !text.is_empty())
+fn non_empty_text(field: Field<'_>) -> Option<String> {
+    field.scalar().filter(|text| !text.is_empty())
 }
 
 /// Reads the subagent's model. Returns `None` if the subagent inherits its parent's model.
 fn model(field: Field<'_>) -> Option<String> {
-    let name = filled(field).filter(|name| !name.eq_ignore_ascii_case("inherit"))?;
+    let name = non_empty_text(field).filter(|name| !name.eq_ignore_ascii_case("inherit"))?;
     let Some(fix) = model_fix(&name) else { return Some(name) };
-    let outcome = match field.file.owner {
-        Owner::Abide => "",
-        Owner::Other => ", so this subagent inherits its parent's",
+    let outcome = match field.file.dialect {
+        Dialect::Abide => "",
+        Dialect::Other => ", so this subagent inherits its parent's model",
     };
-    field.report(field.file.owner.severity(), format!("unknown model `{name}`{outcome}; {fix}"));
+    field.report(field.file.dialect.severity(), format!("unknown model `{name}`{outcome}; {fix}"));
     None
 }

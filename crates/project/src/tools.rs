@@ -9,7 +9,7 @@ use crate::{
     Severity,
     field::Field,
     filter::BUILTIN,
-    folder::{File, Folder, Owner, extension, stem},
+    folder::{Dialect, File, Folder, extension, stem},
     syntax::{self, Kind},
     variables,
 };
@@ -53,9 +53,9 @@ impl Command {
         match &field.node.kind {
             Kind::Text(_) => field.text().map(Self::Shell),
             Kind::List(words) if !words.is_empty() => {
-                field.items().map(Field::word).collect::<Option<_>>().map(Self::Argv)
+                field.items().map(Field::scalar).collect::<Option<_>>().map(Self::Argv)
             }
-            _ => field.expected(r#"a line for the shell, or a list such as ["python3", "x.py"]"#),
+            _ => field.expected(r#"a shell command, or a list such as ["python3", "x.py"]"#),
         }
     }
 }
@@ -77,26 +77,27 @@ pub(crate) fn load(folder: &Folder) -> Vec<CommandTool> {
         let name = stem(&path);
         let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
         if name.len() > 64 || !name.bytes().all(is_allowed) {
-            let message = "a tool's name is up to 64 of A-Z, a-z, 0-9, _ and -; rename the file";
+            let message =
+                "a tool's name must be at most 64 ASCII letters, digits, _ or -; rename the file";
             folder.report(Severity::Error, &path, message);
         } else if BUILTIN.contains(&&*name) || tools.iter().any(|tool| tool.spec.name == name) {
             let message = format!("there is already a tool called `{name}`; rename the file");
             folder.report(Severity::Error, &path, message);
         }
-        tools.extend(folder.read(path, Owner::Abide).and_then(|file| read(&file, name)));
+        tools.extend(folder.read(path, Dialect::Abide).and_then(|file| read(&file, name)));
     }
     tools
 }
 
 fn read(file: &File<'_>, name: String) -> Option<CommandTool> {
     if file.text.trim().is_empty() {
-        file.report(Severity::Warning, 1, "it is empty, so it defines no tool");
+        file.report(Severity::Warning, 1, "the file is empty, so it defines no tool");
         return None;
     }
     let root = syntax::toml::parse(file)?;
     Field::root(file, &root).table(|table| {
         let description = table.require("description", "what the tool does").and_then(Field::text);
-        let command = table.require("command", "what the tool runs").and_then(Command::read);
+        let command = table.require("command", "the command to run").and_then(Command::read);
         let effect = table.get("effect").and_then(|field| field.choice(&EFFECTS));
         let needs_approval = table.get("needs_approval").and_then(Field::boolean);
         let timeout = table.get("timeout").and_then(Field::duration);
@@ -118,19 +119,19 @@ fn input_schema(input: Option<Field<'_>>, top_keys: &[&str]) -> Option<Value> {
         match field.key {
             "type" if value != "object" => return field.expected(r#""object" for a tool's input"#),
             "required" if !value.is_array() => return field.expected("a list of names"),
-            key if value["type"].is_string() && !holds_schemas(key) => {
+            key if value["type"].is_string() && !takes_schemas(key) => {
                 let message =
                     format!("`{key}` is not a schema keyword; put it in [input.properties]");
                 field.report(Severity::Error, message);
             }
             key => drop(schema.insert(key.to_owned(), value)),
         }
-        refuse_sunken_keys(field, top_keys);
+        reject_top_level_keys(field, top_keys);
     }
     Some(schema.into())
 }
 
-fn holds_schemas(keyword: &str) -> bool {
+fn takes_schemas(keyword: &str) -> bool {
     keyword.ends_with("Properties")
         || ["properties", "propertyNames", "not", "if", "then", "else"].contains(&keyword)
 }
@@ -139,16 +140,16 @@ fn holds_schemas(keyword: &str) -> bool {
 ///
 /// A key such as `needs_approval` that is added at the end of a TOML file becomes part of the last
 /// table. JSON Schema ignores unknown keywords, so the setting would silently have no effect.
-fn refuse_sunken_keys(field: Field<'_>, top_keys: &[&str]) {
+fn reject_top_level_keys(field: Field<'_>, top_keys: &[&str]) {
     match &field.node.kind {
         Kind::Table(_) if ["default", "const"].contains(&field.key) => {}
         Kind::Table(entries) => {
             for (key, node) in entries {
-                refuse_sunken_keys(Field { key, node, ..field }, top_keys);
+                reject_top_level_keys(Field { key, node, ..field }, top_keys);
             }
         }
         _ if field.key != "description" && top_keys.contains(&field.key) => {
-            let message = format!("`{}` is out of place; move it above [input]", field.key);
+            let message = format!("`{}` is in the wrong place; move it above [input]", field.key);
             field.report(Severity::Error, message);
         }
         _ => {}

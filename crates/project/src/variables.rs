@@ -68,7 +68,7 @@ impl<'e> Expander<'e> {
                 .or_else(|| (self.env)("USERPROFILE"))
                 .ok_or_else(|| "`${userHome}` needs the variable HOME; set it".to_owned()),
             _ if variable.starts_with("input:") => {
-                Err(format!("abide cannot ask for `${{{variable}}}`; write `${{env:NAME}}`"))
+                Err(format!("abide cannot prompt for `${{{variable}}}`; write `${{env:NAME}}`"))
             }
             // Anything else that is not a name, such as `${1}`, is left for a shell to expand.
             _ if !is_name(name.trim()) => Ok(format!("${{{variable}}}")),
@@ -100,7 +100,7 @@ pub(crate) fn read_env_file(file: &File<'_>) -> BTreeMap<String, String> {
             rest = after;
         } else if !rest.starts_with('#') {
             let line = file.line_at(file.text.len() - rest.len());
-            file.report(file.owner.severity(), line, "write this line as NAME=value");
+            file.report(file.dialect.severity(), line, "write this line as NAME=value");
         }
         rest = rest.split_once('\n').map_or("", |(_, rest)| rest.trim_start());
     }

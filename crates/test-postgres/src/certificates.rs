@@ -31,7 +31,7 @@ const CONFIG: &str = "[req]\ndistinguished_name = name\n[name]\n\
 impl Certificates {
     pub(crate) fn make(dir: &Path) -> Self {
         fs::write(dir.join("openssl.cnf"), CONFIG).expect("the folder is writable");
-        programs::hand_over(&dir.join("openssl.cnf"));
+        programs::chown_to_server(&dir.join("openssl.cnf"));
         let openssl = |args: String| {
             programs::run(
                 programs::as_server(programs::find("openssl"), dir).args(args.split(' ')),

@@ -8,7 +8,7 @@ use std::{
 
 use crate::{
     Certificates, programs,
-    server::{Launch, Scratch, Server},
+    server::{Launch, ScratchDir, Server},
 };
 
 /// The name of the superuser in every cluster.
@@ -52,7 +52,7 @@ pub struct Cluster {
     port: u16,
     certificates: OnceLock<Certificates>,
     // This field must be last, so that the folder is deleted after the server has stopped.
-    scratch: Scratch,
+    scratch: ScratchDir,
 }
 
 impl Cluster {
@@ -70,10 +70,10 @@ impl Cluster {
     ///
     /// Panics if PostgreSQL is not installed or the server fails to start.
     pub fn new(settings: &str) -> Self {
-        let scratch = Scratch::new();
+        let scratch = ScratchDir::new();
         let dir = &scratch.path;
         fs::write(dir.join("password"), PASSWORD).expect("the folder is writable");
-        programs::hand_over(&dir.join("password"));
+        programs::chown_to_server(&dir.join("password"));
         // Use MD5 authentication. SCRAM is slow by design, and much slower in an unoptimised build.
         let options = "-D data -N -E UTF8 --locale=C -A md5 --pwfile=password -U";
         let mut initdb = programs::as_server(programs::postgres("initdb"), dir);
@@ -110,7 +110,7 @@ impl Cluster {
     /// Creates a database, runs the SQL file `dump` in it, and returns its default schema's URL.
     pub fn restore(&self, dump: &Path) -> String {
         let url = self.fresh_database_url("");
-        let (_, database) = url.rsplit_once('=').expect("it ends with the database");
+        let (_, database) = url.rsplit_once('=').expect("the URL ends with the database");
         programs::run(self.psql(database).args(["-v", "ON_ERROR_STOP=1", "-f"]).arg(dump));
         url
     }
@@ -153,7 +153,7 @@ impl Cluster {
     /// Starts the server again after [`stop`](Self::stop) or [`crash`](Self::crash).
     pub fn start(&self) {
         let server = launch(&self.scratch.path, self.port).unwrap_or_else(|log| panic!("{log}"));
-        *self.server.lock().expect("no holder panics") = Some(server);
+        *self.server.lock().expect("the lock is not poisoned") = Some(server);
     }
 
     /// Stops the server and starts it again.
@@ -188,7 +188,7 @@ impl Cluster {
     }
 
     fn end(&self, signal: &str) {
-        let server = self.server.lock().expect("no holder panics").take();
+        let server = self.server.lock().expect("the lock is not poisoned").take();
         server.expect("the cluster is running").end(signal);
     }
 }
@@ -203,7 +203,7 @@ fn launch(dir: &Path, port: u16) -> Result<Server, String> {
         program: programs::postgres("postgres"),
         args: &[&"-D", &"data", &"-p", &port.to_string(), &"-k", &dir],
         dir,
-        last_signal: "QUIT",
+        kill_signal: "QUIT",
         ready: "ready to accept connections",
     })
 }

@@ -2,7 +2,7 @@ use std::fs;
 
 use crate::{
     Cluster, PASSWORD, USER, fresh_name, programs,
-    server::{Launch, Scratch, Server},
+    server::{Launch, ScratchDir, Server},
     url,
 };
 
@@ -11,7 +11,7 @@ use crate::{
 pub struct PgBouncer {
     _server: Server,
     port: u16,
-    _scratch: Scratch,
+    _scratch: ScratchDir,
 }
 
 impl PgBouncer {
@@ -21,11 +21,11 @@ impl PgBouncer {
     ///
     /// Panics if PgBouncer is not installed or fails to start.
     pub fn new(cluster: &Cluster, server_connections: usize) -> Self {
-        let scratch = Scratch::new();
+        let scratch = ScratchDir::new();
         let dir = &scratch.path;
         let write = |name: &str, text: String| {
             fs::write(dir.join(name), text).expect("the folder is writable");
-            programs::hand_over(&dir.join(name));
+            programs::chown_to_server(&dir.join(name));
         };
         write("users", format!("\"{USER}\" \"{PASSWORD}\"\n"));
         let (server, port) = Server::on_free_port(|port| {
@@ -40,7 +40,7 @@ impl PgBouncer {
             write("pgbouncer.ini", settings);
             let program = programs::find("pgbouncer");
             let args = &[&"pgbouncer.ini" as _];
-            Server::start(Launch { program, args, dir, last_signal: "KILL", ready: "process up" })
+            Server::start(Launch { program, args, dir, kill_signal: "KILL", ready: "process up" })
         });
         Self { _server: server, port, _scratch: scratch }
     }

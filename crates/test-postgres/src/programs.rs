@@ -18,7 +18,8 @@ const VERSIONED: [(&str, &str); 3] = [
 /// The user and group to run servers as if this process is root, because they refuse to run as
 /// root.
 static UNPRIVILEGED: LazyLock<Option<(u32, u32)>> = LazyLock::new(|| {
-    let id = |args: &[&str]| run(Command::new("id").args(args)).parse().expect("id gives a number");
+    let id =
+        |args: &[&str]| run(Command::new("id").args(args)).parse().expect("id prints a number");
     (id(&["-u"]) == 0).then(|| (id(&["-u", "nobody"]), id(&["-g", "nobody"])))
 });
 
@@ -56,9 +57,9 @@ pub(crate) fn as_server(program: impl AsRef<Path>, dir: &Path) -> Command {
 }
 
 /// Makes the servers' user the owner of `path`.
-pub(crate) fn hand_over(path: &Path) {
+pub(crate) fn chown_to_server(path: &Path) {
     if let Some((user, group)) = *UNPRIVILEGED {
-        std::os::unix::fs::chown(path, Some(user), Some(group)).expect("root can give files away");
+        std::os::unix::fs::chown(path, Some(user), Some(group)).expect("root can change owners");
     }
 }
 

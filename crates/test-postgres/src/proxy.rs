@@ -110,7 +110,7 @@ impl Drop for Proxy {
 
 impl Shared {
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.lock().expect("no holder panics")
+        self.0.lock().expect("the lock is not poisoned")
     }
 
     fn link(&self, client: TcpStream, target_port: u16) -> io::Result<()> {
@@ -118,14 +118,14 @@ impl Shared {
         let mut state = self.lock();
         let id = state.links.len();
         let requests: fn(&mut State, usize, &[u8]) -> usize = State::request;
-        for (from, to, judge) in [(&client, &server, requests), (&server, &client, State::reply)] {
+        for (from, to, filter) in [(&client, &server, requests), (&server, &client, State::reply)] {
             to.set_nodelay(true)?;
             let (shared, mut from, mut to) = (self.clone(), from.try_clone()?, to.try_clone()?);
             thread::spawn(move || {
                 let mut buffer = vec![0; 1 << 20];
                 while let Ok(length @ 1..) = from.read(&mut buffer) {
-                    let passed = judge(&mut shared.lock(), id, &buffer[..length]);
-                    if to.write_all(&buffer[..passed]).is_err() {
+                    let forwarded = filter(&mut shared.lock(), id, &buffer[..length]);
+                    if to.write_all(&buffer[..forwarded]).is_err() {
                         break;
                     }
                 }

@@ -18,31 +18,31 @@ use std::{
 use crate::programs;
 
 /// A timeout that is generous enough for a busy machine, so that only a hang reaches it.
-const WAIT_LIMIT: Duration = Duration::from_secs(120);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Blocks until `condition` returns true.
 ///
 /// # Panics
 ///
 /// Panics after two minutes, with a message that includes `what`.
-pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     let started = Instant::now();
-    while !holds() {
-        assert!(started.elapsed() < WAIT_LIMIT, "gave up waiting until {what}");
+    while !condition() {
+        assert!(started.elapsed() < WAIT_TIMEOUT, "timed out waiting until {what}");
         thread::sleep(Duration::from_millis(10));
     }
 }
 
 /// A temporary folder that is owned by the servers' user.
 #[derive(Debug)]
-pub(crate) struct Scratch {
+pub(crate) struct ScratchDir {
     pub(crate) path: PathBuf,
-    janitor: Child,
+    cleanup: Child,
 }
 
-impl Scratch {
+impl ScratchDir {
     pub(crate) fn new() -> Self {
-        const JANITOR: &str = r#"read -r _; tries=0
+        const CLEANUP: &str = r#"read -r _; tries=0
             while [ -e "$1/data/postmaster.pid" ] && [ $((tries += 1)) -lt 100 ]; do sleep 0.1; done
             rm -rf "$1""#;
         programs::clear_variables();
@@ -50,17 +50,17 @@ impl Scratch {
         // long for a Unix socket.
         let folder = tempfile::Builder::new().prefix("abide-postgres-").tempdir_in("/tmp");
         let path = folder.expect("a folder can be made in /tmp").keep();
-        programs::hand_over(&path);
-        let mut janitor = Command::new("sh");
-        janitor.args(["-c", JANITOR, "sh"]).arg(&path).stdout(Stdio::null()).stderr(Stdio::null());
-        Self { path, janitor: tethered(&mut janitor) }
+        programs::chown_to_server(&path);
+        let mut cleanup = Command::new("sh");
+        cleanup.args(["-c", CLEANUP, "sh"]).arg(&path).stdout(Stdio::null()).stderr(Stdio::null());
+        Self { path, cleanup: spawn_with_pipe(&mut cleanup) }
     }
 }
 
-impl Drop for Scratch {
+impl Drop for ScratchDir {
     fn drop(&mut self) {
         // `wait` closes the pipe, which makes the shell delete the folder.
-        self.janitor.wait().ok();
+        self.cleanup.wait().ok();
     }
 }
 
@@ -70,7 +70,7 @@ pub(crate) struct Launch<'a> {
     pub(crate) args: &'a [&'a dyn AsRef<OsStr>],
     pub(crate) dir: &'a Path,
     /// The signal that stops the server and its children immediately.
-    pub(crate) last_signal: &'a str,
+    pub(crate) kill_signal: &'a str,
     /// The text that the server logs once it is listening.
     pub(crate) ready: &'a str,
 }
@@ -88,9 +88,9 @@ impl Server {
         let log_path = launch.dir.join("log");
         let log = File::create(&log_path).expect("a log can be made");
         let mut command = programs::as_server("sh", launch.dir);
-        command.args(["-c", WATCHDOG, "sh", launch.last_signal]).arg(&launch.program);
+        command.args(["-c", WATCHDOG, "sh", launch.kill_signal]).arg(&launch.program);
         command.args(launch.args).stdout(Stdio::null()).stderr(log);
-        let mut server = Self(tethered(&mut command));
+        let mut server = Self(spawn_with_pipe(&mut command));
 
         let log = || fs::read_to_string(&log_path).unwrap_or_default();
         let mut ended = false;
@@ -128,6 +128,6 @@ impl Drop for Server {
     }
 }
 
-fn tethered(shell: &mut Command) -> Child {
+fn spawn_with_pipe(shell: &mut Command) -> Child {
     shell.stdin(Stdio::piped()).process_group(0).spawn().expect("sh can be run")
 }

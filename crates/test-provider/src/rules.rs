@@ -7,7 +7,7 @@ use std::{
 
 use crate::{
     Api,
-    read::{Conversation, Item, Turn, Verdict, require},
+    read::{Conversation, Item, Turn, Validation, require},
 };
 
 /// Generates reasoning signatures and encrypted content.
@@ -15,10 +15,10 @@ use crate::{
 /// As with the strictest real model, a signature depends on the model, the system prompt, the
 /// tools, the earlier messages and the earlier reasoning in the same turn.
 #[derive(Clone)]
-pub(crate) struct Sealer(DefaultHasher);
+pub(crate) struct Signer(DefaultHasher);
 
-impl Sealer {
-    pub(crate) fn seal(&mut self, reasoning: &str) -> String {
+impl Signer {
+    pub(crate) fn sign(&mut self, reasoning: &str) -> String {
         reasoning.hash(&mut self.0);
         format!("Eq{:016x}+/==", self.tag())
     }
@@ -30,7 +30,7 @@ impl Sealer {
 }
 
 /// Validates a conversation, and returns the signer for the next reply.
-pub(crate) fn check(api: Api, conversation: &Conversation) -> Verdict<Sealer> {
+pub(crate) fn check(api: Api, conversation: &Conversation) -> Validation<Signer> {
     let Conversation { model, system, tools, turns } = conversation;
     require(!model.is_empty(), "model is required")?;
     let mut names = HashSet::new();
@@ -46,14 +46,14 @@ pub(crate) fn check(api: Api, conversation: &Conversation) -> Verdict<Sealer> {
     (model, system, tools).hash(&mut context);
     let mut calls = Calls { api, seen: HashSet::new(), unanswered: HashSet::new() };
     for (index, turn) in turns.iter().enumerate() {
-        check_turn(turn, &mut calls, Sealer(context.clone()))
+        check_turn(turn, &mut calls, Signer(context.clone()))
             .map_err(|problem| format!("turn {index}: {problem}"))?;
         turn.hash(&mut context);
     }
-    Ok(Sealer(context))
+    Ok(Signer(context))
 }
 
-fn check_turn<'a>(turn: &'a Turn, calls: &mut Calls<'a>, mut sealer: Sealer) -> Verdict {
+fn check_turn<'a>(turn: &'a Turn, calls: &mut Calls<'a>, mut signer: Signer) -> Validation {
     for item in &turn.items {
         match item {
             Item::Text(text) => {
@@ -62,11 +62,11 @@ fn check_turn<'a>(turn: &'a Turn, calls: &mut Calls<'a>, mut sealer: Sealer) -> 
                     calls.require_answered()?;
                 }
             }
-            Item::Reasoning { text, seal: Some(seal) } => require(
-                *seal == sealer.seal(text),
+            Item::Reasoning { text, signature: Some(signature) } => require(
+                *signature == signer.sign(text),
                 "invalid signature: the reasoning was changed, or made in another conversation",
             )?,
-            Item::Reasoning { seal: None, .. } => {}
+            Item::Reasoning { signature: None, .. } => {}
             Item::Call { id, name, input } => {
                 require(turn.is_assistant, "only the assistant may call a tool")?;
                 require(is_word(name), format!("the name {name:?} of a call is malformed"))?;
@@ -89,7 +89,7 @@ struct Calls<'a> {
 }
 
 impl<'a> Calls<'a> {
-    fn open(&mut self, id: &'a str) -> Verdict {
+    fn open(&mut self, id: &'a str) -> Validation {
         let is_well_formed = match self.api {
             Api::Anthropic | Api::Responses => is_word(id),
             Api::Chat => (1..=40).contains(&id.len()),
@@ -99,7 +99,7 @@ impl<'a> Calls<'a> {
         require(self.seen.insert(id), format!("the call id {id:?} is used twice"))
     }
 
-    fn require_answered(&self) -> Verdict {
+    fn require_answered(&self) -> Validation {
         let open = &self.unanswered;
         require(open.is_empty(), format!("results for {open:?} must come first after the calls"))
     }

@@ -12,12 +12,12 @@ use std::{
 
 use crate::{
     Action, Api, Quirk, Reply, Request, read,
-    rules::{self, Sealer},
+    rules::{self, Signer},
     write::{self, Ending},
 };
 
 /// A timeout that is long enough that only a failing test reaches it.
-const PATIENCE: Duration = Duration::from_secs(120);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// A mock model provider on a loopback port. It stops serving when it is dropped.
 pub struct TestProvider {
@@ -111,11 +111,11 @@ impl TestProvider {
     /// Panics if no such request arrives within two minutes, or as soon as any request has been
     /// refused while none satisfies `predicate`.
     #[track_caller]
-    pub fn wait_until(&self, is_it: impl Fn(&Request) -> bool) -> Arc<Request> {
-        let find = |record: &Record| record.requests.iter().find(|it| is_it(it)).cloned();
+    pub fn wait_until(&self, predicate: impl Fn(&Request) -> bool) -> Arc<Request> {
+        let find = |record: &Record| record.requests.iter().find(|it| predicate(it)).cloned();
         let is_pending = |record: &mut Record| record.refusals.is_empty() && find(record).is_none();
         let waited =
-            self.shared.received.wait_timeout_while(self.shared.record(), PATIENCE, is_pending);
+            self.shared.received.wait_timeout_while(self.shared.record(), WAIT_TIMEOUT, is_pending);
         let record = waited.unwrap().0;
         let (found, count) = (find(&record), record.requests.len());
         drop(record);
@@ -171,7 +171,7 @@ impl Shared {
             };
 
             let (conversation, reading) = read::conversation(api, &headers, &body);
-            let verdict = reading.and_then(|()| rules::check(api, &conversation));
+            let validation = reading.and_then(|()| rules::check(api, &conversation));
             let request = {
                 let mut record = self.record();
                 let number = record.requests.len() + 1;
@@ -182,12 +182,12 @@ impl Shared {
             };
             self.received.notify_all();
 
-            let answered = verdict.and_then(|sealer| {
+            let answered = validation.and_then(|signer| {
                 let action = catch_unwind(AssertUnwindSafe(|| (self.answer)(&request)));
-                Ok((action.map_err(|_| "the test's closure panicked")?, sealer))
+                Ok((action.map_err(|_| "the test's closure panicked")?, signer))
             });
             match answered {
-                Ok((action, sealer)) => connection.act(action, &request, sealer)?,
+                Ok((action, signer)) => connection.act(action, &request, signer)?,
                 Err(reason) => {
                     self.refuse(format!("request {} to {api:?}: {reason}", request.number));
                     connection.respond_with_error(api, 400, &reason, None)?;
@@ -240,23 +240,23 @@ impl Connection {
     }
 
     /// Performs `action`. Returning an error closes the connection.
-    fn act(&mut self, action: Action, request: &Request, sealer: Sealer) -> io::Result<()> {
+    fn act(&mut self, action: Action, request: &Request, signer: Signer) -> io::Result<()> {
         match action {
-            Action::Reply(reply) => self.stream(&reply, request, sealer, Ending::Proper)?,
-            Action::ErrorMidStream(reply) => self.stream(&reply, request, sealer, Ending::Error)?,
-            Action::Cut(reply) => self.stream(&reply, request, sealer, Ending::None)?,
+            Action::Reply(reply) => self.stream(&reply, request, signer, Ending::Complete)?,
+            Action::ErrorMidStream(reply) => self.stream(&reply, request, signer, Ending::Error)?,
+            Action::Cut(reply) => self.stream(&reply, request, signer, Ending::None)?,
             Action::Disconnect(reply) => {
-                self.stream(&reply, request, sealer, Ending::None)?;
+                self.stream(&reply, request, signer, Ending::None)?;
                 return Err(io::ErrorKind::ConnectionAborted.into());
             }
             Action::Stall(reply) => {
-                self.stream(&reply, request, sealer, Ending::None)?;
-                return self.wait_for_hang_up();
+                self.stream(&reply, request, signer, Ending::None)?;
+                return self.wait_for_disconnect();
             }
-            Action::Silence => return self.wait_for_hang_up(),
+            Action::Silence => return self.wait_for_disconnect(),
             Action::Held(gate, action) => {
                 gate.wait();
-                return self.act(*action, request, sealer);
+                return self.act(*action, request, signer);
             }
             Action::Error { status, message, retry_after } => {
                 return self.respond_with_error(request.api, status, &message, retry_after);
@@ -271,14 +271,14 @@ impl Connection {
         &mut self,
         reply: &Reply,
         request: &Request,
-        sealer: Sealer,
+        signer: Signer,
         ending: Ending,
     ) -> io::Result<()> {
         let mut wire = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\
             transfer-encoding: chunked\r\n\r\n"
             .to_vec();
         let chunk_bytes = if reply.quirks.contains(&Quirk::ByteByByte) { 1 } else { usize::MAX };
-        for event in write::events(reply, request, sealer, ending) {
+        for event in write::events(reply, request, signer, ending) {
             for chunk in event.as_bytes().chunks(chunk_bytes) {
                 write!(wire, "{:x}\r\n", chunk.len())?;
                 wire.extend(chunk.iter().chain(b"\r\n"));
@@ -310,7 +310,7 @@ impl Connection {
         self.0.get_mut().write_all(&[head.as_bytes(), body].concat())
     }
 
-    fn wait_for_hang_up(&mut self) -> io::Result<()> {
+    fn wait_for_disconnect(&mut self) -> io::Result<()> {
         io::copy(&mut self.0, &mut io::sink()).map(drop)
     }
 }

@@ -18,8 +18,8 @@ async fn check(input: &[u8]) {
         let (status, reply) = post(&routes, PATH, body.to_vec()).await;
         let reply = Json::parse(String::from_utf8(reply).unwrap()).expect("a reply is JSON");
         // The Connect protocol uses 501 for an unknown method, so that status is not a server bug.
-        let is_ours = status.is_server_error() && status != StatusCode::NOT_IMPLEMENTED;
-        assert!(!is_ours, "{status}: {reply:?}");
+        let is_server_bug = status.is_server_error() && status != StatusCode::NOT_IMPLEMENTED;
+        assert!(!is_server_bug, "{status}: {reply:?}");
     }
 
     // Everything that the store accepted must be listable.

@@ -42,7 +42,7 @@ async fn check(dir: &Path) {
     let repairs = store.repair().await.unwrap();
     assert!(repairs.is_empty() || reads.iter().any(Result::is_err), "{repairs:?}");
     let left = store.check().await.unwrap();
-    if let Some(damage) = left.iter().find(|damage| !needs_a_person(damage, dir)) {
+    if let Some(damage) = left.iter().find(|damage| !needs_manual_repair(damage, dir)) {
         panic!("{damage:?} is left after {repairs:?}");
     }
     if !left.is_empty() {
@@ -52,7 +52,7 @@ async fn check(dir: &Path) {
 
     // The store must accept more commits unless a counter has reached its limit, and a second
     // instance must read the same data.
-    match go_on(&store, &tree).await {
+    match commit_more(&store, &tree).await {
         Err(StoreError::Invalid(cause)) if cause.contains("over the limit of 2^62") => {}
         outcome => outcome.unwrap(),
     }
@@ -63,7 +63,7 @@ async fn check(dir: &Path) {
 }
 
 /// Returns whether `docs/reference/jsonl.md` lists this damage as needing manual repair.
-fn needs_a_person(Damage { place, problem, .. }: &Damage, dir: &Path) -> bool {
+fn needs_manual_repair(Damage { place, problem, .. }: &Damage, dir: &Path) -> bool {
     let first_segment = std::fs::read(dir.join(FILES[0])).unwrap_or_default();
     let lines = String::from_utf8_lossy(&first_segment).into_owned();
     let is_blank = |line: &&str| line.trim_start_matches('\u{feff}').trim_ascii().is_empty();
@@ -75,7 +75,7 @@ fn needs_a_person(Damage { place, problem, .. }: &Damage, dir: &Path) -> bool {
         || (place.contains("trees/t/") && lines.split('\n').all(|line| is_blank(&line)))
 }
 
-async fn go_on(store: &JsonlLocalAgentStore, tree: &TreeId) -> Result<()> {
+async fn commit_more(store: &JsonlLocalAgentStore, tree: &TreeId) -> Result<()> {
     if store.tree(tree).await?.is_some() {
         let (id, agent, status) = ("a further run".into(), tree.root(), "running".into());
         let run = RunRecord { id, agent, turn: 1, status, body: Json::default() };

@@ -10,8 +10,8 @@ use frame::BadFrame;
 
 abide_fuzz::target!(|input| {
     let (bodies, rest) = read(input, usize::MAX);
-    let (cut_bodies, cut_rest) = read(input, 1 + input.len() % 13);
-    assert_eq!((&bodies, &rest), (&cut_bodies, &cut_rest), "how the output is cut matters");
+    let (chunked_bodies, chunked_rest) = read(input, 1 + input.len() % 13);
+    assert_eq!((&bodies, &rest), (&chunked_bodies, &chunked_rest), "chunking changed the result");
 
     // The frames and the remaining bytes must add up to the whole input.
     let frames = bodies.iter().flat_map(|body| frame::encode(body).unwrap());

@@ -36,8 +36,8 @@ abide_fuzz::target!(|input| {
 async fn check(model: &dyn Model, body: &[u8]) {
     let mut messages = vec![Message::User("Go.".into())];
     let whole = ask(model, &messages, body, usize::MAX).await;
-    let cut = ask(model, &messages, body, 1 + body.len() % 61).await;
-    assert_eq!(whole, cut, "how the body is cut matters");
+    let chunked = ask(model, &messages, body, 1 + body.len() % 61).await;
+    assert_eq!(whole, chunked, "chunking changed the result");
     let reply = match whole {
         Ok(reply) => reply,
         Err(error) => return assert!(!error.to_string().contains(char::is_control), "{error:?}"),

@@ -18,7 +18,7 @@ abide_fuzz::target!(|input| {
     let mut allowing = Permissions::default();
     allowing.terminal_allowlist = vec!["ls".into(), "git status".into()];
     if rule(&allowing, &script) == Rule::Allow {
-        for words in commands.as_ref().expect("an allowed script is of plain words") {
+        for words in commands.as_ref().expect("an allowed script has only plain words") {
             let words: Vec<_> = words.iter().map(String::as_str).collect();
             assert!(
                 matches!(words[..], ["ls", ..] | ["git", "status", ..]),
@@ -30,7 +30,10 @@ abide_fuzz::target!(|input| {
     let mut denying = Permissions::default();
     denying.terminal_denylist = vec!["rm".into()];
     let is_denied = matches!(rule(&denying, &script), Rule::Deny(_));
-    assert!(is_denied || commands.iter().flatten().all(|words| words[0] != "rm"), "`rm` gets by");
+    assert!(
+        is_denied || commands.iter().flatten().all(|words| words[0] != "rm"),
+        "`rm` is not denied"
+    );
 });
 
 fn rule(permissions: &Permissions, script: &str) -> Rule {

@@ -16,7 +16,7 @@ const NO_TEXT: &str = "(empty message)";
 const NO_OUTPUT: &str = "(no output)";
 /// The user message that is inserted after a reply if no message follows it. Few models can
 /// continue their own reply.
-const GO_ON: &str = "Continue.";
+const CONTINUE_PROMPT: &str = "Continue.";
 
 const MAX_NAME_CHARS: usize = 64;
 
@@ -75,7 +75,9 @@ pub(super) fn turns(
     let mut turns = Vec::with_capacity(messages.len());
     for (index, message) in messages.iter().enumerate() {
         match message {
-            Message::User(Content::Text(text)) => turns.push(Turn::User(or_else(text, NO_TEXT))),
+            Message::User(Content::Text(text)) => {
+                turns.push(Turn::User(or_placeholder(text, NO_TEXT)))
+            }
             Message::Assistant(blocks) => {
                 let parts = blocks.iter().filter_map(|block| part(block, &mut ids).transpose());
                 turns.push(Turn::Assistant(parts.collect::<Result<_, _>>()?));
@@ -85,18 +87,18 @@ pub(super) fn turns(
                     Some(_) => true,
                 };
                 if !is_answered {
-                    turns.push(Turn::User(GO_ON));
+                    turns.push(Turn::User(CONTINUE_PROMPT));
                 }
             }
             Message::Results(results) if results.is_empty() => {}
             Message::Results(results) => {
                 let outcomes = ids.unanswered.drain(..).zip(results).map(|(call_id, result)| {
-                    let output = or_else(&result.output, NO_OUTPUT);
+                    let output = or_placeholder(&result.output, NO_OUTPUT);
                     Outcome { call_id, output, is_error: result.is_error }
                 });
                 turns.push(Turn::Results(outcomes.collect()));
             }
-            _ => return Err(Failure::Unsendable),
+            _ => return Err(Failure::UnsupportedContent),
         }
     }
     Ok(turns)
@@ -108,11 +110,11 @@ fn part<'a>(block: &'a Block, ids: &mut Ids) -> Result<Option<Part<'a>>, Failure
         Block::Reasoning { text, native: Some(native) } => Part::Reasoning { text, native },
         Block::Reasoning { native: None, .. } => return Ok(None),
         Block::Call(source) => {
-            let name = or_else(&source.name, "unnamed").chars().take(MAX_NAME_CHARS);
+            let name = or_placeholder(&source.name, "unnamed").chars().take(MAX_NAME_CHARS);
             let name = name.map(|c| if is_word_char(c) { c } else { '_' }).collect();
             Part::Call(Call { id: ids.assign(source), name, source })
         }
-        _ => return Err(Failure::Unsendable),
+        _ => return Err(Failure::UnsupportedContent),
     }))
 }
 
@@ -152,6 +154,6 @@ pub(super) fn is_blank(text: &str) -> bool {
     text.chars().all(|c| c.is_whitespace() || c.is_control())
 }
 
-fn or_else<'a>(text: &'a str, stand_in: &'a str) -> &'a str {
-    if is_blank(text) { stand_in } else { text }
+fn or_placeholder<'a>(text: &'a str, placeholder: &'a str) -> &'a str {
+    if is_blank(text) { placeholder } else { text }
 }

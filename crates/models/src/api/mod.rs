@@ -49,7 +49,7 @@ pub(crate) trait Assembler: Send {
 }
 
 /// Passes `piece` to `on_delta`, unless it contains no text.
-fn show<'a>(on_delta: &OnDelta<'_>, kind: fn(&'a str) -> Delta<'a>, piece: &'a Value) {
+fn emit_delta<'a>(on_delta: &OnDelta<'_>, kind: fn(&'a str) -> Delta<'a>, piece: &'a Value) {
     if !piece.text().is_empty() {
         on_delta(kind(piece.text()));
     }

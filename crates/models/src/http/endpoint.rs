@@ -40,10 +40,11 @@ impl Endpoint {
         match key {
             None if url.host_str() == Some(provider.default_host()) => Err(format!(
                 "{key_variable} is not set: set it to your key, or set {url_variable} to a server \
-                 that needs none"
+                 that does not need a key"
             )),
             Some(key) if !key.bytes().all(|byte| matches!(byte, b' '..=b'~')) => Err(format!(
-                "{key_variable} has a line break or a character that no key has: copy the key again"
+                "{key_variable} contains a line break or another invalid character: copy the key \
+                 again"
             )),
             _ => Ok(Self { provider, url, key: key.map(str::to_owned) }),
         }

@@ -59,7 +59,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn events_are_the_same_wherever_the_body_is_cut() {
+    fn events_are_the_same_wherever_the_body_is_split() {
         let body = "\u{feff}data: é\r\ndata:b\r\n\r\n: ping\n\nevent: error\rdata: c\r\rdata: d";
         let expected = [("é\nb\n", false), ("c\n", true), ("d\n", false)]
             .map(|(data, is_error)| Event { data: data.into(), is_error });

@@ -41,13 +41,13 @@ const BAD_KEY: &[&str] = &["invalid_api_key", "api key not valid", "incorrect ap
 #[derive(Debug)]
 pub(crate) enum Failure {
     /// The conversation contains a kind of message or block that this crate does not support.
-    Unsendable,
+    UnsupportedContent,
     NoClient(reqwest::Error),
     Network(reqwest::Error),
-    Silent(Duration),
+    IdleTimeout(Duration),
     /// The body ended before the reply was complete.
     Unfinished,
-    Garbled(serde_json::Error),
+    InvalidJson(serde_json::Error),
     /// The body is not a response from this API, so the URL probably belongs to another service.
     NotAReply,
     TooLarge {
@@ -69,7 +69,7 @@ pub(crate) struct Report {
 
 impl Failure {
     /// Creates a failure from a response with an unsuccessful status.
-    pub(super) fn refused(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Self {
+    pub(super) fn from_status(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Self {
         let mut report = Report::from_body(body);
         if status.is_redirection() {
             let location = header(headers, "location").and_then(|it| it.split('?').next());
@@ -99,18 +99,26 @@ impl Failure {
     }
 
     /// Converts the failure to a [`ModelError`], with a one-line message that contains no secrets.
-    pub(super) fn explain(self, endpoint: &Endpoint) -> ModelError {
+    pub(super) fn into_model_error(self, endpoint: &Endpoint) -> ModelError {
         let (kind, what) = match &self {
-            Self::Unsendable => (Kind::Rejected, "cannot be sent this kind of message".into()),
-            Self::NoClient(error) => (Kind::Untrusted, format!("needs TLS: {}", root_cause(error))),
+            Self::UnsupportedContent => {
+                (Kind::Rejected, "does not support this kind of message".into())
+            }
+            Self::NoClient(error) => (
+                Kind::Untrusted,
+                format!("needs TLS, which could not be set up: {}", root_cause(error)),
+            ),
             Self::Network(error) => {
-                let what = if error.is_connect() { "cannot be reached" } else { "broke off" };
+                let what =
+                    if error.is_connect() { "cannot be reached" } else { "dropped the connection" };
                 (Kind::of_network(error), format!("{what}: {}", root_cause(error)))
             }
-            Self::Silent(limit) => (Kind::Transient, format!("sent nothing for {limit:?}")),
+            Self::IdleTimeout(limit) => (Kind::Transient, format!("sent nothing for {limit:?}")),
             Self::Unfinished => (Kind::Transient, "stopped before the reply was complete".into()),
-            Self::Garbled(error) => (Kind::Transient, format!("sent invalid JSON: {error}")),
-            Self::NotAReply => (Kind::WrongAddress, "did not answer as this API does".into()),
+            Self::InvalidJson(error) => (Kind::Transient, format!("sent invalid JSON: {error}")),
+            Self::NotAReply => {
+                (Kind::WrongAddress, "sent a response that is not in this API's format".into())
+            }
             Self::TooLarge { limit_bytes } => {
                 (Kind::Rejected, format!("sent a reply over the limit of {limit_bytes} bytes"))
             }
@@ -118,7 +126,7 @@ impl Failure {
         };
         let message = format!("{} {}", endpoint.address(), one_line(&endpoint.redact(&what)));
         let (key, url) = (endpoint.provider.key_variable(), endpoint.provider.base_url_variable());
-        let mend = |advice: &str| {
+        let settings_error = |advice: &str| {
             ModelError::Settings(format!("{}; check {advice}", message.trim_end_matches('.')))
         };
         match kind {
@@ -128,11 +136,13 @@ impl Failure {
             }
             Kind::TooLong => ModelError::TooLong(message),
             Kind::Rejected => ModelError::Rejected(message),
-            Kind::BadKey => mend(key),
-            Kind::NoCredit => mend("the account's credit and spending limit"),
-            Kind::NotFound => mend(&format!("the model's name and {url}")),
-            Kind::WrongAddress => mend(url),
-            Kind::Untrusted => mend(&format!("{url} and the CA certificates (SSL_CERT_FILE)")),
+            Kind::BadKey => settings_error(key),
+            Kind::NoCredit => settings_error("the account's credit and spending limit"),
+            Kind::NotFound => settings_error(&format!("the model's name and {url}")),
+            Kind::WrongAddress => settings_error(url),
+            Kind::Untrusted => {
+                settings_error(&format!("{url} and the CA certificates (SSL_CERT_FILE)"))
+            }
         }
     }
 }
@@ -184,18 +194,20 @@ impl Report {
 
     fn kind(&self) -> Kind {
         let words = format!("{} {}", self.codes.join(" "), self.message).to_lowercase();
-        let says = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
+        let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
         let implied = || self.codes.iter().find_map(|code| implied_status(code));
         match self.status.map(|status| status.as_u16()).or_else(implied) {
             Some(300..400 | 405 | 407 | 501) => Kind::WrongAddress,
             Some(402) => Kind::NoCredit,
-            _ if says(NO_CREDIT) => Kind::NoCredit,
+            _ if mentions(NO_CREDIT) => Kind::NoCredit,
             Some(401 | 403) => Kind::BadKey,
-            _ if says(BAD_KEY) => Kind::BadKey,
+            _ if mentions(BAD_KEY) => Kind::BadKey,
             Some(404 | 410) => Kind::NotFound,
-            _ if says(&["model_not_found", "invalid model", "not a valid model"]) => Kind::NotFound,
+            _ if mentions(&["model_not_found", "invalid model", "not a valid model"]) => {
+                Kind::NotFound
+            }
             Some(413) => Kind::TooLong,
-            _ if says(TOO_LONG) => Kind::TooLong,
+            _ if mentions(TOO_LONG) => Kind::TooLong,
             Some(408 | 409 | 425 | 429 | 498 | 499) => Kind::Transient,
             Some(400..=499) => Kind::Rejected,
             _ => Kind::Transient,
@@ -204,7 +216,7 @@ impl Report {
 
     fn describe(&self) -> String {
         let what = match self.status {
-            Some(status) => format!("answered {}", status.as_u16()),
+            Some(status) => format!("responded with status {}", status.as_u16()),
             None => "failed during the reply".to_owned(),
         };
         if self.message.trim().is_empty() { what } else { format!("{what}: {}", self.message) }

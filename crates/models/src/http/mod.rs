@@ -24,7 +24,7 @@ pub(crate) use pool::Pool;
 const MAX_ERROR_BYTES: usize = 64 << 10;
 
 /// How long to wait for the body to end after the last event, so that the connection can be reused.
-const LINGER: Duration = Duration::from_millis(50);
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
@@ -58,10 +58,10 @@ impl<A: Api> Model for Client<A> {
             if response.status().is_success() {
                 self.read_reply(response, A::assembler(&request.options), on_delta).await
             } else {
-                Err(self.read_refusal(response).await)
+                Err(self.read_error(response).await)
             }
         };
-        attempt.await.map_err(|failure| failure.explain(&self.endpoint))
+        attempt.await.map_err(|failure| failure.into_model_error(&self.endpoint))
     }
 }
 
@@ -73,18 +73,18 @@ impl<A: Api> Client<A> {
     async fn send(&self, request: &ModelRequest) -> Result<Response, Failure> {
         let client = self.pool.client(&self.endpoint.url).await?;
         let body = A::body(&self.model, request)?.to_string();
-        self.unless_idle(self.endpoint.post(client).body(body).send()).await
+        self.within_idle_timeout(self.endpoint.post(client).body(body).send()).await
     }
 
-    async fn read_refusal(&self, mut response: Response) -> Failure {
+    async fn read_error(&self, mut response: Response) -> Failure {
         let mut body = Vec::new();
         // Ignore errors while reading the body, because the status is enough to report the failure.
         while body.len() < MAX_ERROR_BYTES
-            && let Ok(Some(chunk)) = self.unless_idle(response.chunk()).await
+            && let Ok(Some(chunk)) = self.within_idle_timeout(response.chunk()).await
         {
             body.extend_from_slice(&chunk);
         }
-        Failure::refused(response.status(), response.headers(), &body)
+        Failure::from_status(response.status(), response.headers(), &body)
     }
 
     /// Reads a successful response, which may or may not be streamed.
@@ -106,13 +106,13 @@ impl<A: Api> Client<A> {
             b"[DONE]" => Ok(ControlFlow::Break(())),
             data if event.is_error => Err(Failure::reported_in(data)),
             data => {
-                let event = parser.parse(data).map_err(Failure::Garbled)?;
+                let event = parser.parse(data).map_err(Failure::InvalidJson)?;
                 Failure::check(&event)?;
                 assembler.accept(event, on_delta)
             }
         };
 
-        while let Some(chunk) = self.unless_idle(response.chunk()).await? {
+        while let Some(chunk) = self.within_idle_timeout(response.chunk()).await? {
             received_bytes = received_bytes.saturating_add(chunk.len());
             if received_bytes > self.limits.max_reply_bytes {
                 return Err(Failure::TooLarge { limit_bytes: self.limits.max_reply_bytes });
@@ -124,7 +124,7 @@ impl<A: Api> Client<A> {
                 whole = None;
                 if accept(event)?.is_break() {
                     let rest = async { while let Ok(Some(_)) = response.chunk().await {} };
-                    _ = timeout(LINGER, rest).await;
+                    _ = timeout(DRAIN_TIMEOUT, rest).await;
                     return assembler.finish();
                 }
             }
@@ -140,7 +140,7 @@ impl<A: Api> Client<A> {
                     Failure::check(&reply)?;
                     assembler.accept_whole(reply, on_delta)?;
                 }
-                Err(error) if is_labelled("json") => return Err(Failure::Garbled(error)),
+                Err(error) if is_labelled("json") => return Err(Failure::InvalidJson(error)),
                 Err(_) if is_labelled("event-stream") || body.trim_ascii().is_empty() => {}
                 Err(_) => return Err(Failure::NotAReply),
             }
@@ -148,11 +148,14 @@ impl<A: Api> Client<A> {
         assembler.finish()
     }
 
-    async fn unless_idle<T>(
+    async fn within_idle_timeout<T>(
         &self,
         step: impl Future<Output = reqwest::Result<T>>,
     ) -> Result<T, Failure> {
         let limit = self.limits.idle_timeout;
-        timeout(limit, step).await.map_err(|_| Failure::Silent(limit))?.map_err(Failure::Network)
+        timeout(limit, step)
+            .await
+            .map_err(|_| Failure::IdleTimeout(limit))?
+            .map_err(Failure::Network)
     }
 }

@@ -113,68 +113,70 @@ impl TryFrom<toml::Value> for Repeat {
     }
 }
 
-pub(super) struct Mistake {
+pub(super) struct ParseError {
     pub(super) line: usize,
     pub(super) problem: String,
 }
 
-impl Mistake {
+impl ParseError {
     fn at(source: &[u8], offset: usize, problem: &str) -> Self {
         let line = 1 + source.iter().take(offset).filter(|&&byte| byte == b'\n').count();
         Self { line, problem: problem.replace(char::is_control, " ") }
     }
 }
 
-pub(super) fn parse(bytes: &[u8]) -> Result<Vec<Conversation>, Mistake> {
+pub(super) fn parse(bytes: &[u8]) -> Result<Vec<Conversation>, ParseError> {
     let source = decode(bytes)?;
-    let mistake = |offset, problem: &str| Mistake::at(source.as_bytes(), offset, problem);
+    let error_at = |offset, problem: &str| ParseError::at(source.as_bytes(), offset, problem);
     let invalid =
-        |error: toml::de::Error| mistake(error.span().unwrap_or(0..0).start, error.message());
+        |error: toml::de::Error| error_at(error.span().unwrap_or(0..0).start, error.message());
 
     let header: Header = toml::from_str(&source).map_err(invalid)?;
     if let Some(version) = header.version.filter(|version| *version.get_ref() > VERSION) {
-        let problem = format!("this abide reads scripts up to version {VERSION}; upgrade it");
-        return Err(mistake(version.span().start, &problem));
+        let problem = format!("this abide supports scripts up to version {VERSION}; upgrade it");
+        return Err(error_at(version.span().start, &problem));
     }
 
     let file: File = toml::from_str(&source).map_err(invalid)?;
     if file.conversation.is_empty() {
-        return Err(mistake(0, "a script needs at least one [[conversation]]"));
+        return Err(error_at(0, "a script needs at least one [[conversation]]"));
     }
     for conversation in &file.conversation {
         let Some(replies) = &conversation.get_ref().reply else {
             let problem = "this conversation needs at least one [[conversation.reply]]";
-            return Err(mistake(conversation.span().start, problem));
+            return Err(error_at(conversation.span().start, problem));
         };
         let is_both =
             |it: &ScriptedReply| it.error.is_some() && !(it.text.is_empty() && it.calls.is_empty());
         if let Some(both) = replies.iter().find(|it| is_both(it.get_ref())) {
-            return Err(mistake(
+            return Err(error_at(
                 both.span().start,
-                "a reply with `error` has no `text` or `calls`",
+                "a reply with `error` cannot have `text` or `calls`",
             ));
         }
         let earlier = &replies[..replies.len().saturating_sub(1)];
-        if let Some(endless) = earlier.iter().find(|it| it.get_ref().repeat == Repeat::Forever) {
-            let problem = "this reply repeats forever, so it must be its conversation's last";
-            return Err(mistake(endless.span().start, problem));
+        if let Some(repeating) = earlier.iter().find(|it| it.get_ref().repeat == Repeat::Forever) {
+            let problem = "this reply repeats forever, so it must be the last in its conversation";
+            return Err(error_at(repeating.span().start, problem));
         }
     }
     Ok(file.conversation.into_iter().map(Spanned::into_inner).collect())
 }
 
 /// The file's text, alike whichever byte order mark and line ends it was saved with.
-fn decode(bytes: &[u8]) -> Result<String, Mistake> {
+fn decode(bytes: &[u8]) -> Result<String, ParseError> {
     const ADVICE: &str = "this is not valid text; save the file as UTF-8";
     let utf16 = |unit: fn([u8; 2]) -> u16| {
         let units = bytes.as_chunks().0.iter().copied().map(unit);
-        char::decode_utf16(units).collect::<Result<_, _>>().map_err(|_| Mistake::at(b"", 0, ADVICE))
+        char::decode_utf16(units)
+            .collect::<Result<_, _>>()
+            .map_err(|_| ParseError::at(b"", 0, ADVICE))
     };
     let text = match bytes {
         [0xff, 0xfe, ..] => utf16(u16::from_le_bytes)?,
         [0xfe, 0xff, ..] => utf16(u16::from_be_bytes)?,
         _ => String::from_utf8(bytes.to_vec())
-            .map_err(|error| Mistake::at(bytes, error.utf8_error().valid_up_to(), ADVICE))?,
+            .map_err(|error| ParseError::at(bytes, error.utf8_error().valid_up_to(), ADVICE))?,
     };
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }

@@ -1,7 +1,7 @@
 //! A model that returns replies from a script file.
 
 mod format;
-mod quote;
+mod placeholders;
 
 use std::{
     fs, io,
@@ -15,7 +15,7 @@ use abide_core::{
 };
 
 use format::{Conversation, ScriptedInput, ScriptedReply};
-use quote::Position;
+use placeholders::Position;
 
 /// The ratio that is used to estimate usage for a reply that does not specify it.
 const BYTES_PER_TOKEN: usize = 4;
@@ -99,7 +99,7 @@ impl Script {
         let path = path.into();
         match format::parse(source.as_ref()) {
             Ok(conversations) => Ok(Self { path, conversations }),
-            Err(format::Mistake { line, problem }) => {
+            Err(format::ParseError { line, problem }) => {
                 Err(ScriptError::Invalid { path, line, problem })
             }
         }
@@ -125,7 +125,7 @@ impl Script {
         conversation.reply_after(position.replies).map(|reply| (conversation, reply)).ok_or_else(
             || {
                 format!(
-                    "{path} has run out: add reply {} to [[conversation]] {number}",
+                    "{path} has run out of replies: add reply {} to [[conversation]] {number}",
                     position.replies + 1
                 )
             },
@@ -151,12 +151,12 @@ impl Model for Script {
             return Err(ModelError::Rejected(reason.clone()));
         }
 
-        let text = position.quote_in(&scripted.text);
+        let text = position.fill_text(&scripted.text);
         text.split_inclusive(char::is_whitespace).for_each(|word| on_delta(Delta::Text(word)));
         let calls = scripted.calls.iter().map(|call| {
             Block::Call(match &call.input {
                 Some(ScriptedInput::Table(input)) => {
-                    ToolCall::new(&call.name, position.quote_in_table(input))
+                    ToolCall::new(&call.name, position.fill_table(input))
                 }
                 Some(ScriptedInput::Json(input)) => ToolCall::parse(&call.name, input),
                 None => ToolCall::parse(&call.name, "{}"),

@@ -80,7 +80,7 @@ async fn thinking_cut_off_before_its_signature_is_not_sent_back() {
 }
 
 #[tokio::test]
-async fn natives_nest_at_most_64_deep() {
+async fn native_fields_nest_at_most_64_deep() {
     let nest = |depth| (0..depth).fold(json!(1), |inner, _| json!([inner]));
     let blocks = json!([[{ "type": "novel", "fits": nest(63), "too_deep": nest(64) }]]);
     let body = sent_back(Api::Anthropic, messages(blocks, "end_turn")).await;
@@ -155,9 +155,9 @@ async fn chat_calls_are_assembled_from_unusual_fragments() {
         ),
         ("as objects", json!([[0, "", "a", { "x": 1 }], [0, "", "b", { "y": 2 }]]), &both),
         ("named late", json!([[0, "1"], [0, null, "a"], [0, null, null, "{\"x\":1}"]]), &one),
-        ("an id a chunk", json!([[0, "1", "a", "{\"x\""], [0, "2", "", ":1}"]]), &one),
+        ("a new id for each chunk", json!([[0, "1", "a", "{\"x\""], [0, "2", "", ":1}"]]), &one),
         (
-            "said twice",
+            "sent twice",
             json!([[0, "1", "a", "{\"x\":1}"], [0, "1", "a", "{\"x\":1}"], [0, "1", "a", ""]]),
             &one,
         ),
@@ -176,7 +176,7 @@ async fn chat_calls_are_assembled_from_unusual_fragments() {
 }
 
 #[tokio::test]
-async fn a_refusal_keeps_its_words() {
+async fn a_refusal_keeps_its_text() {
     let item = json!([{ "type": "message", "content": [{ "type": "refusal", "refusal": "No." }] }]);
     for (api, answer) in
         [(Api::Chat, chat([json!({ "refusal": "No." })])), (Api::Responses, responses(&item))]
@@ -219,7 +219,7 @@ async fn response_items_go_back_whole_and_in_order() {
 }
 
 #[tokio::test]
-async fn reasoning_that_only_a_store_could_resolve_is_left_out_with_the_ids_that_need_it() {
+async fn reasoning_without_content_is_omitted_with_the_ids_that_depend_on_it() {
     let items = json!([
         { "type": "reasoning", "id": "rs_1", "summary": [] },
         {
@@ -236,7 +236,7 @@ async fn reasoning_that_only_a_store_could_resolve_is_left_out_with_the_ids_that
 }
 
 #[tokio::test]
-async fn a_response_that_used_the_whole_limit_was_cut_whatever_its_status() {
+async fn a_response_that_reaches_the_limit_is_truncated_whatever_its_status() {
     let usage = Usage { output_tokens: 16, ..Usage::default() };
     let server = serve(Reply::new().raw_call(Call::new("read", "")).usage(usage));
     let mut dialogue = Dialogue::on(&server, Api::Responses);
@@ -269,12 +269,12 @@ async fn a_reply_that_is_not_streamed_is_read_whole() {
         let reply = dialogue.ask().await.unwrap();
         assert_eq!((reply.text().as_str(), reply.usage.output_tokens), ("Hi", 3), "{api:?}");
         assert_eq!(invocations(&reply), json!([["read", { "a": 1 }]]));
-        assert_eq!(dialogue.shown.lock().unwrap().0, "Hi");
+        assert_eq!(dialogue.streamed.lock().unwrap().0, "Hi");
     }
 }
 
 #[tokio::test]
-async fn invalid_text_is_replaced_and_the_reply_stands() {
+async fn invalid_text_is_replaced_and_the_reply_is_accepted() {
     let body = [
         br#"data: {"choices":[{"finish_reason":"stop","delta":{"content":"a"#.as_slice(),
         b"\xff",

@@ -33,7 +33,7 @@ fn partial() -> Reply {
 }
 
 #[tokio::test]
-async fn a_status_says_who_must_act() {
+async fn an_error_is_classified_by_its_status() {
     let kinds: [(&[u16], _); 4] = [
         (&[408, 409, 429, 500, 502, 503, 504, 529], "transient"),
         (&[401, 402, 403, 404, 405], "settings"),
@@ -131,7 +131,7 @@ async fn silence_times_out_before_the_headers_and_after_them() {
 }
 
 #[tokio::test]
-async fn a_held_reply_arrives_once_it_is_released() {
+async fn a_delayed_reply_arrives_once_the_gate_opens() {
     let gate = Gate::new();
     let server = serve(gate.hold(Reply::new().text("At last.")));
     let dialogue = Dialogue::on(&server, Api::Chat);

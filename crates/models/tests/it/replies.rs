@@ -7,13 +7,16 @@ use serde_json::json;
 use crate::support::{Dialogue, attempt, calls, invocations, serve};
 
 #[tokio::test]
-async fn text_and_reasoning_are_shown_as_they_arrive() {
+async fn text_and_reasoning_are_streamed_as_they_arrive() {
     for api in Api::ALL {
         let server = serve(Reply::new().thinking("Let me see.").text("Hello there."));
         let dialogue = Dialogue::on(&server, api);
         let reply = dialogue.ask().await.unwrap();
         assert_eq!((reply.text().as_str(), reply.stop), ("Hello there.", StopReason::Complete));
-        assert_eq!(*dialogue.shown.lock().unwrap(), ("Hello there.".into(), "Let me see.".into()));
+        assert_eq!(
+            *dialogue.streamed.lock().unwrap(),
+            ("Hello there.".into(), "Let me see.".into())
+        );
     }
 }
 
@@ -37,7 +40,7 @@ async fn no_token_is_counted_twice() {
 }
 
 #[tokio::test]
-async fn a_reply_says_why_it_ended() {
+async fn a_reply_reports_its_stop_reason() {
     for api in Api::ALL {
         for (sent, stop) in
             [(Stop::Length, StopReason::Length), (Stop::Refusal, StopReason::Refusal)]
@@ -69,7 +72,7 @@ async fn options_are_sent_only_when_set() {
     }
 }
 
-fn thinker() -> TestProvider {
+fn reasoning_provider() -> TestProvider {
     TestProvider::start(|request| {
         let reply = Reply::new().thinking(format!("Step {}.", request.turns));
         reply
@@ -83,7 +86,7 @@ fn thinker() -> TestProvider {
 #[tokio::test]
 async fn reasoning_goes_back_unchanged_and_a_new_client_sends_the_same_bytes() {
     for api in Api::ALL {
-        let server = thinker();
+        let server = reasoning_provider();
         let mut dialogue = Dialogue::on(&server, api);
         for _ in 0..3 {
             dialogue.step().await;
@@ -106,7 +109,7 @@ async fn reasoning_goes_back_unchanged_and_a_new_client_sends_the_same_bytes() {
 #[tokio::test]
 async fn reasoning_kept_under_another_system_prompt_is_rejected() {
     for api in Api::ALL {
-        let server = thinker();
+        let server = reasoning_provider();
         let mut dialogue = Dialogue::on(&server, api);
         dialogue.step().await;
         dialogue.request.system = "Be long.".into();
@@ -166,7 +169,7 @@ async fn streamed_calls_stay_apart_whatever_the_server_leaves_out() {
 }
 
 #[tokio::test]
-async fn a_reused_id_is_sent_once_and_then_gives_way_to_the_runners() {
+async fn a_reused_call_id_is_sent_once_and_then_replaced_by_the_runners() {
     for api in Api::ALL {
         let call = |n| Call::new("read", json!({ "n": n }).to_string()).with_id("same");
         let server =
@@ -198,7 +201,7 @@ async fn broken_arguments_are_marked_and_leave_the_history_valid() {
 }
 
 #[tokio::test]
-async fn characters_survive_being_cut_between_chunks_or_events() {
+async fn characters_survive_being_split_between_chunks_or_events() {
     let text = "é😀😀\0\u{2028} \\ud83d 漢字😀";
     for api in Api::ALL {
         for quirk in [Quirk::ByteByByte, Quirk::SplitSurrogates] {
@@ -208,14 +211,14 @@ async fn characters_survive_being_cut_between_chunks_or_events() {
             let reply = dialogue.step().await;
             assert_eq!(reply.text(), text, "{api:?} {quirk:?}");
             assert_eq!(calls(&reply)[0].input["path"], text);
-            assert_eq!(*dialogue.shown.lock().unwrap(), (text.into(), text.into()));
+            assert_eq!(*dialogue.streamed.lock().unwrap(), (text.into(), text.into()));
             dialogue.ask().await.unwrap();
         }
     }
 }
 
 #[tokio::test]
-async fn half_a_character_in_arguments_is_replaced() {
+async fn an_unpaired_surrogate_in_arguments_is_replaced() {
     for api in Api::ALL {
         let call = Call::new("read", r#"{"a":"x\ud83d","b":"\ude00\ud83d\ude00"}"#);
         let reply = attempt(api, Reply::new().raw_call(call)).await.unwrap();

@@ -48,7 +48,7 @@ async fn the_request_alone_picks_the_reply() {
 
     let answer = resumed.step().await;
     assert_eq!(answer.text(), "Got:\nran read\nran ls");
-    assert_eq!(resumed.shown.lock().unwrap().0, answer.text());
+    assert_eq!(resumed.streamed.lock().unwrap().0, answer.text());
     assert_eq!((answer.usage.input_tokens, answer.usage.output_tokens), (100, 20));
 
     resumed.push(Message::User("Hello again".into()));
@@ -65,7 +65,7 @@ async fn the_first_matching_conversation_wins_and_usage_is_estimated() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_reply_waits_repeats_and_quotes_only_once() {
+async fn a_reply_waits_repeats_and_fills_placeholders_only_once() {
     let mut dialogue = dialogue(SCRIPT);
     dialogue.step().await;
     dialogue.push(Message::User("echo {{step}}".into()));
@@ -82,7 +82,7 @@ async fn a_request_with_no_reply_is_rejected_with_what_to_add() {
     for _ in 0..3 {
         dialogue.step().await;
     }
-    let ran_out = "s.toml has run out: add reply 4 to [[conversation]] 2";
+    let ran_out = "s.toml has run out of replies: add reply 4 to [[conversation]] 2";
     assert_eq!(dialogue.ask().await, Err(ModelError::Rejected(ran_out.into())));
 
     dialogue.push(Message::User("What\nelse?".into()));
@@ -91,7 +91,7 @@ async fn a_request_with_no_reply_is_rejected_with_what_to_add() {
 }
 
 #[tokio::test]
-async fn a_file_reads_alike_however_it_was_saved() {
+async fn byte_order_marks_and_line_endings_do_not_change_a_script() {
     let windows = format!("\u{feff}{}", SCRIPT.replace('\n', "\r\n"));
     let utf16 = |unit: fn(u16) -> [u8; 2]| windows.encode_utf16().flat_map(unit).collect();
     for source in [windows.clone().into_bytes(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
@@ -103,7 +103,7 @@ async fn a_file_reads_alike_however_it_was_saved() {
 }
 
 #[test]
-fn a_mistake_names_its_file_and_line() {
+fn an_error_names_its_file_and_line() {
     let reply = |rest: &[u8]| [b"[[conversation]]\n[[conversation.reply]]\n", rest].concat();
     let cases = [
         (reply(b"txt = 'a'"), "s.toml:3: unknown field `txt`, expected one of `text`"),
@@ -115,7 +115,10 @@ fn a_mistake_names_its_file_and_line() {
         (reply(b"text = 'caf\xe9'"), "s.toml:3: this is not valid text"),
         (reply(b"repeat = 'forever'\n[[conversation.reply]]"), "s.toml:2: this reply repeats"),
         (b"\n[[conversation]]".to_vec(), "s.toml:2: this conversation needs"),
-        (b"version = 2\nnovel = 1".to_vec(), "s.toml:1: this abide reads scripts up to version 1"),
+        (
+            b"version = 2\nnovel = 1".to_vec(),
+            "s.toml:1: this abide supports scripts up to version 1",
+        ),
         (Vec::new(), "s.toml:1: a script needs"),
     ];
     for (source, expected) in cases {

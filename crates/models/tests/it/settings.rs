@@ -11,7 +11,7 @@ use crate::support::{Dialogue, serve};
 #[track_caller]
 fn refusal(providers: &Providers, name: &str) -> String {
     let Err(abide_core::ModelError::Settings(message)) = providers.resolve(name) else {
-        panic!("{name:?} should be a mistake in the settings")
+        panic!("{name:?} should be a settings error")
     };
     assert_eq!(message.lines().count(), 1, "{message}");
     message

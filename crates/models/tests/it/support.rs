@@ -47,7 +47,7 @@ pub(crate) struct Dialogue {
     pub(crate) model: Arc<dyn Model>,
     pub(crate) request: ModelRequest,
     /// The text and the reasoning that have been streamed.
-    pub(crate) shown: Mutex<(String, String)>,
+    pub(crate) streamed: Mutex<(String, String)>,
 }
 
 impl Dialogue {
@@ -64,13 +64,13 @@ impl Dialogue {
         request.system = "Be brief.".into();
         request.tools = [ToolSpec::new("read", "Reads a file.", json!({}))].into();
         request.messages = Arc::new(vec![Message::User("Hello".into())]);
-        Self { model, request, shown: Mutex::default() }
+        Self { model, request, streamed: Mutex::default() }
     }
 
     pub(crate) async fn ask(&self) -> Result<Reply, ModelError> {
         let on_delta = |delta: Delta<'_>| match delta {
-            Delta::Text(text) => self.shown.lock().unwrap().0.push_str(text),
-            Delta::Reasoning(text) => self.shown.lock().unwrap().1.push_str(text),
+            Delta::Text(text) => self.streamed.lock().unwrap().0.push_str(text),
+            Delta::Reasoning(text) => self.streamed.lock().unwrap().1.push_str(text),
             _ => unreachable!(),
         };
         self.model.reply(&self.request, &on_delta).await

@@ -8,7 +8,7 @@ use super::{Check, Fixture, Matcher, ToolPattern, check, files, names::Names, sc
 use crate::{
     Severity,
     field::{Field, Table},
-    folder::{File, Owner},
+    folder::{Dialect, File},
     settings::model_fix,
     syntax::{self, Kind},
 };
@@ -117,41 +117,42 @@ pub(super) fn read(file: &File<'_>, id: String, names: &Names) -> Option<Case> {
             inputs,
         };
         let top_keys = table.known();
-        let what = "what must hold, as in [[check]] and then succeeded = true";
-        let checks = table.require("check", what).into_iter().flat_map(filled_list);
+        let what = "a list of checks, such as a [[check]] table with succeeded = true";
+        let checks = table.require("check", what).into_iter().flat_map(non_empty_list);
         let checks = checks.flat_map(|it| check::read(it, names, case.inputs.len(), &top_keys));
         Case { checks: checks.collect(), ..case }
     })
 }
 
 /// Returns the items of a list, and reports an error if the list is empty.
-pub(super) fn filled_list(field: Field<'_>) -> impl Iterator<Item = Field<'_>> {
+pub(super) fn non_empty_list(field: Field<'_>) -> impl Iterator<Item = Field<'_>> {
     if field.items().next().is_none() {
-        field.expected::<()>("filled in");
+        field.expected::<()>("non-empty");
     }
     field.items()
 }
 
 fn inputs(table: &mut Table<'_>) -> Vec<Input> {
     if let Some(list) = table.get("delivery") {
-        table.refuse(&["message", "messages"], "to a case that has no `delivery`");
+        table.reject_misplaced(&["message", "messages"], "to a case that has no `delivery`");
         let channel = table.get("channel").and_then(Field::text);
         let delivery = |item: Field<'_>| {
-            let file = item.file.folder.read(files::beside(item)?, Owner::Abide)?;
+            let file = item.file.folder.read(files::resolve(item)?, Dialect::Abide)?;
             Some(Input::Delivery { channel: channel.clone(), body: file.text })
         };
-        return filled_list(list).filter_map(delivery).collect();
+        return non_empty_list(list).filter_map(delivery).collect();
     }
     let field = match table.get("messages") {
         Some(list) => {
             if let Some(single) = table.get("message") {
-                single.report(Severity::Error, "`messages` is set too; keep one of the two");
+                single
+                    .report(Severity::Error, "`messages` is also set; remove one of the two keys");
             }
             Some(list)
         }
         None => table.require("message", "what to ask the agent"),
     };
-    field.into_iter().flat_map(filled_list).flat_map(Field::text).map(Input::Message).collect()
+    field.into_iter().flat_map(non_empty_list).flat_map(Field::text).map(Input::Message).collect()
 }
 
 fn model(table: &mut Table<'_>) -> Option<CaseModel> {
@@ -159,12 +160,13 @@ fn model(table: &mut Table<'_>) -> Option<CaseModel> {
         ["model", "script", "conversation"].map(|key| table.get(key)).into_iter().flatten();
     let field = given.next()?;
     for extra in given {
-        let message = format!("`{}` gives this case its model already; keep one", field.key);
+        let message =
+            format!("`{}` already sets this case's model; remove one of the two keys", field.key);
         extra.report(Severity::Error, message);
     }
     match field.key {
         "model" => model_name(field).map(CaseModel::Named),
-        "script" => script::beside(field).map(CaseModel::Scripted),
+        "script" => script::read_file(field).map(CaseModel::Scripted),
         _ => Some(CaseModel::Scripted(script::conversations(field))),
     }
 }
@@ -180,11 +182,14 @@ fn model_name(field: Field<'_>) -> Option<String> {
 fn stand_ins(field: Field<'_>, names: &Names) -> Vec<StandIn> {
     let mut stand_ins = Vec::new();
     for entry in field.entries().unwrap_or_default() {
-        let Some(tool) = names.tool_called(entry.key, entry) else { continue };
+        let Some(tool) = names.tool_named(entry.key, entry) else { continue };
         if tool.as_str() == "task" {
-            entry.report(Severity::Error, "`task` has no stand-in; script the subagent instead");
+            entry.report(
+                Severity::Error,
+                "`task` cannot have a stand-in; script the subagent instead",
+            );
         }
-        stand_ins.extend(filled_list(entry).filter_map(|item| stand_in(item, &tool, names)));
+        stand_ins.extend(non_empty_list(entry).filter_map(|item| stand_in(item, &tool, names)));
     }
     stand_ins
 }
@@ -194,7 +199,7 @@ fn stand_in(field: Field<'_>, tool: &ToolPattern, names: &Names) -> Option<Stand
         Kind::Table(_) => field.table(|table| {
             let input = table.get("input").and_then(|it| names.input(tool, it));
             let result = match table.get("error") {
-                Some(error) => error.word().map(Err),
+                Some(error) => error.scalar().map(Err),
                 None => table.require("output", "what the call returns").map(output).map(Ok),
             };
             (input, result)

@@ -2,7 +2,7 @@
 
 use abide_runner::journal::CallOutcome;
 
-use super::{Matcher, ToolPattern, case::filled_list, matcher, names::Names};
+use super::{Matcher, ToolPattern, case::non_empty_list, matcher, names::Names};
 use crate::{
     Command, Severity,
     field::{Field, Table},
@@ -106,14 +106,14 @@ pub(super) fn read(
 ) -> Option<Check> {
     field.table(|table| {
         // A top-level key that is added at the end of a TOML file becomes part of the last table.
-        table.refuse(top_keys, "above the first table");
+        table.reject_misplaced(top_keys, "above the first table");
         let mut kinds = KINDS.map(|key| table.get(key)).into_iter().flatten();
         let Some(kind) = kinds.next() else {
             table.ignore_rest();
-            return names_no_kind(field);
+            return report_missing_kind(field);
         };
         for extra in kinds {
-            let message = format!("`{}` is another check; put [[check]] above it", extra.key);
+            let message = format!("`{}` is a separate check; add [[check]] above it", extra.key);
             extra.report(Severity::Error, message);
         }
         let turn = (kind.key != "command").then(|| table.get("turn")).flatten();
@@ -125,13 +125,14 @@ pub(super) fn read(
     })?
 }
 
-fn names_no_kind<T>(field: Field<'_>) -> Option<T> {
+fn report_missing_kind<T>(field: Field<'_>) -> Option<T> {
     let entries = field.entries()?;
-    let typo = entries.iter().find_map(|it| Some((it, crate::problem::likely(it.key, KINDS)?)));
+    let typo =
+        entries.iter().find_map(|it| Some((it, crate::problem::closest_match(it.key, KINDS)?)));
     match typo {
-        Some((entry, meant)) => entry.report(
+        Some((entry, intended)) => entry.report(
             Severity::Error,
-            format!("unknown key `{}`; did you mean `{meant}`?", entry.key),
+            format!("unknown key `{}`; did you mean `{intended}`?", entry.key),
         ),
         None => field.report(Severity::Error, format!("a check needs one of {}", KINDS.join(", "))),
     }
@@ -147,7 +148,7 @@ fn expectation(kind: Field<'_>, table: &mut Table<'_>, names: &Names) -> Option<
         "failed" => matcher::read(kind).map(Expectation::Failed),
         "order" if kind.items().count() < 2 => kind.expected("a list of two or more tools"),
         "order" => {
-            Some(Expectation::Order(filled_list(kind).flat_map(|it| names.tool(it)).collect()))
+            Some(Expectation::Order(non_empty_list(kind).flat_map(|it| names.tool(it)).collect()))
         }
         "reply" => matcher::read(kind).map(Expectation::Reply),
         "command" => Command::read(kind).map(Expectation::Command),
@@ -158,7 +159,7 @@ fn expectation(kind: Field<'_>, table: &mut Table<'_>, names: &Names) -> Option<
 
 fn calls(kind: Field<'_>, table: &mut Table<'_>, names: &Names) -> Option<Expectation> {
     let (tool, subagent) = match kind.key {
-        "subagent" => (names.tool_called("task", kind), names.subagent(kind, &[])),
+        "subagent" => (names.tool_named("task", kind), names.subagent(kind, &[])),
         _ => (names.tool(kind), None),
     };
     let by = table.get("by").and_then(|it| names.subagent(it, &["root"]));
@@ -167,8 +168,8 @@ fn calls(kind: Field<'_>, table: &mut Table<'_>, names: &Names) -> Option<Expect
     // `called` and `subagent` count only successful calls by default, because a failed call does
     // not show that a tool works. The other checks count every outcome, because the agent still
     // attempted a call that was denied.
-    let usual = matches!(kind.key, "called" | "subagent").then_some(CallOutcome::Ok);
-    let outcome = table.get("outcome").and_then(|it| it.choice(&OUTCOMES)).unwrap_or(usual);
+    let default = matches!(kind.key, "called" | "subagent").then_some(CallOutcome::Ok);
+    let outcome = table.get("outcome").and_then(|it| it.choice(&OUTCOMES)).unwrap_or(default);
     let count = match kind.key {
         "not_called" => Count { min: 0, max: Some(0) },
         _ => table.get("count").and_then(count).unwrap_or(Count { min: 1, max: None }),

@@ -4,12 +4,12 @@ use std::fmt;
 
 use serde_json::Value;
 
-use super::{case::filled_list, files};
+use super::{case::non_empty_list, files};
 use crate::{
     Severity,
     field::Field,
-    folder::Owner,
-    problem::likely,
+    folder::Dialect,
+    problem::closest_match,
     syntax::{self, Kind},
 };
 
@@ -77,18 +77,20 @@ fn tests(value: Field<'_>) -> Option<Vec<Matcher>> {
 
 fn entry(entry: Field<'_>) -> Vec<Matcher> {
     let single = match entry.key {
-        "contains" => return filled_list(entry).flat_map(part).map(Matcher::Contains).collect(),
-        "matches" => return filled_list(entry).flat_map(pattern).map(Matcher::Matches).collect(),
+        "contains" => return non_empty_list(entry).flat_map(part).map(Matcher::Contains).collect(),
+        "matches" => {
+            return non_empty_list(entry).flat_map(pattern).map(Matcher::Matches).collect();
+        }
         "equals" => Some(Matcher::Equals(entry.node.to_json())),
         "schema" => schema(entry).map(Matcher::Schema),
         "not" => tests(entry).map(Matcher::None),
         // If a misspelt test were treated as a field name, it would never match, and a `not_called`
         // check that used it would always pass.
-        key if let Some(meant) = likely(key, TESTS).filter(|it| *it != "not") => {
+        key if let Some(intended) = closest_match(key, TESTS).filter(|it| *it != "not") => {
             let fix = "for a field of that name, use `equals` or `schema`";
             entry.report(
                 Severity::Error,
-                format!("unknown test `{key}`; did you mean `{meant}`? ({fix})"),
+                format!("unknown test `{key}`; did you mean `{intended}`? ({fix})"),
             );
             None
         }
@@ -99,8 +101,8 @@ fn entry(entry: Field<'_>) -> Vec<Matcher> {
 
 /// Reads the text to search for. Empty text is an error, because it would always match.
 fn part(field: Field<'_>) -> Option<String> {
-    let text = field.word()?;
-    if text.is_empty() { field.expected("filled in") } else { Some(text) }
+    let text = field.scalar()?;
+    if text.is_empty() { field.expected("non-empty") } else { Some(text) }
 }
 
 fn pattern(field: Field<'_>) -> Option<String> {
@@ -122,7 +124,7 @@ fn schema(field: Field<'_>) -> Option<Value> {
             }
         }
         Kind::Text(_) => {
-            let file = field.file.folder.read(files::beside(field)?, Owner::Abide)?;
+            let file = field.file.folder.read(files::resolve(field)?, Dialect::Abide)?;
             syntax::json::parse(&file)?.to_json()
         }
         _ => return field.expected("a JSON Schema: a table, JSON text or a file's name"),

@@ -21,7 +21,7 @@ pub use self::{
 };
 use crate::{
     Problem, Problems, Severity,
-    folder::{Folder, Owner, file_name},
+    folder::{Dialect, Folder, file_name},
 };
 
 /// The name of the folder that contains a project's evals.
@@ -77,20 +77,20 @@ impl Evals {
 
         let (mut cases, mut texts) = (Vec::<Case>::new(), String::new());
         for path in paths {
-            let Some((id, file)) = id_of(&path).zip(folder.read(path, Owner::Abide)) else {
+            let Some((id, file)) = id_of(&path).zip(folder.read(path, Dialect::Abide)) else {
                 continue;
             };
-            if let Some(twin) = cases.iter().find(|case| case.id.eq_ignore_ascii_case(&id)) {
-                let message = format!("{} has the same id; rename one", twin.file.display());
+            if let Some(duplicate) = cases.iter().find(|case| case.id.eq_ignore_ascii_case(&id)) {
+                let message = format!("{} has the same id; rename one", duplicate.file.display());
                 folder.report(Severity::Error, &file.path, message);
             }
             cases.extend(case::read(&file, id, &names));
             texts.push_str(&file.text);
         }
-        for path in others.iter().filter(|path| is_stray(&folder, path, &cases, &texts)) {
+        for path in others.iter().filter(|path| is_unused(&folder, path, &cases, &texts)) {
             let message = format!(
-                "it is not read; a case's file ends in {SUFFIX}, and its data goes in a folder \
-                 called fixtures"
+                "abide ignores this path; a case's file name must end in {SUFFIX}, and its data \
+                 belongs in a folder called fixtures"
             );
             folder.report(Severity::Warning, path, message);
         }
@@ -110,7 +110,8 @@ fn list(folder: &Folder, dir: &Path, depth: usize) -> Vec<PathBuf> {
         } else if let Some(depth) = depth.checked_sub(1) {
             files.extend(list(folder, &path, depth));
         } else {
-            let message = format!("it is over {MAX_FOLDER_DEPTH} folders deep, so it is not read");
+            let message =
+                format!("abide ignores folders that are more than {MAX_FOLDER_DEPTH} levels deep");
             folder.report(Severity::Warning, &path, message);
         }
     }
@@ -126,7 +127,7 @@ fn id_of(path: &Path) -> Option<String> {
 }
 
 /// Returns whether no case uses the file at `path`. `texts` is the text of all the case files.
-fn is_stray(folder: &Folder, path: &Path, cases: &[Case], texts: &str) -> bool {
+fn is_unused(folder: &Folder, path: &Path, cases: &[Case], texts: &str) -> bool {
     let name = file_name(path);
     let lower = name.to_lowercase();
     let real = folder.dir.join(path).canonicalize().ok();

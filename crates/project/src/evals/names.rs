@@ -8,12 +8,12 @@ use serde_json::Value;
 
 use super::{Matcher, matcher};
 use crate::{
-    Problems, Severity, field::Field, filter::BUILTIN, folder::Folder, mcp, problem::advice,
+    Problems, Severity, field::Field, filter::BUILTIN, folder::Folder, mcp, problem::suggestion,
     subagents, tools,
 };
 
 /// The built-in tools that a project's tool lists do not control.
-const ALWAYS_THERE: [&str; 1] = ["read_output"];
+const ALWAYS_AVAILABLE: [&str; 1] = ["read_output"];
 
 const BUILTIN_ARGUMENTS: [(&str, &[&str]); 4] = [
     ("read", &["path", "offset", "limit"]),
@@ -81,7 +81,7 @@ impl Names {
             subagents: subagents.chain(["general".to_owned()]).collect(),
             tools: BUILTIN
                 .into_iter()
-                .chain(ALWAYS_THERE)
+                .chain(ALWAYS_AVAILABLE)
                 .map(String::from)
                 .chain(custom)
                 .collect(),
@@ -91,14 +91,14 @@ impl Names {
     }
 
     pub(super) fn tool(&self, field: Field<'_>) -> Option<ToolPattern> {
-        self.tool_called(&field.text()?, field)
+        self.tool_named(&field.text()?, field)
     }
 
     /// Returns `name` as a pattern, or reports an error at `place` if it cannot match any tool.
-    pub(super) fn tool_called(&self, name: &str, place: Field<'_>) -> Option<ToolPattern> {
+    pub(super) fn tool_named(&self, name: &str, place: Field<'_>) -> Option<ToolPattern> {
         let pattern = ToolPattern(name.to_owned());
-        let may_be_a_servers = self.has_servers && pattern.server().is_some();
-        if may_be_a_servers || self.tools.iter().any(|tool| pattern.matches(tool)) {
+        let may_be_mcp_tool = self.has_servers && pattern.server().is_some();
+        if may_be_mcp_tool || self.tools.iter().any(|tool| pattern.matches(tool)) {
             return Some(pattern);
         }
         unknown(place, "tool", name, &self.tools)
@@ -129,6 +129,6 @@ impl Names {
 
 fn unknown<T>(place: Field<'_>, what: &str, name: &str, known: &[String]) -> Option<T> {
     let known: Vec<_> = known.iter().map(String::as_str).collect();
-    place.report(Severity::Error, format!("unknown {what} `{name}`; {}", advice(name, &known)));
+    place.report(Severity::Error, format!("unknown {what} `{name}`; {}", suggestion(name, &known)));
     None
 }

@@ -2,21 +2,26 @@
 
 use serde_json::Value;
 
-use super::{case::filled_list, files};
+use super::{case::non_empty_list, files};
 use crate::{
     Severity,
     field::{Field, Table},
-    folder::Owner,
+    folder::Dialect,
     syntax,
 };
 
 /// Reads the script file that `field` names, and returns its conversations.
-pub(super) fn beside(field: Field<'_>) -> Option<Value> {
-    let file = field.file.folder.read(files::beside(field)?, Owner::Abide)?;
+pub(super) fn read_file(field: Field<'_>) -> Option<Value> {
+    let file = field.file.folder.read(files::resolve(field)?, Dialect::Abide)?;
     let root = syntax::toml::parse(&file)?;
     Field::root(&file, &root).table(|table| {
-        typed(table, &["version"], |it| it == 1, "1, the only version that this abide reads");
-        table.require("conversation", "what the model replies").map(conversations)
+        check_values(
+            table,
+            &["version"],
+            |it| it == 1,
+            "1, the only version that this abide supports",
+        );
+        table.require("conversation", "the model's replies").map(conversations)
     })?
 }
 
@@ -26,34 +31,34 @@ pub(super) fn conversations(field: Field<'_>) -> Value {
 }
 
 fn conversation(table: &mut Table<'_>) {
-    typed(table, &["system", "prompt"], Value::is_string, "text, in quotes");
-    typed(table, &["turn"], is_positive, "a whole number, 1 or more");
-    typed(table, &["verbatim"], Value::is_boolean, "true or false");
+    check_values(table, &["system", "prompt"], Value::is_string, "text, in quotes");
+    check_values(table, &["turn"], is_positive, "a whole number, 1 or more");
+    check_values(table, &["verbatim"], Value::is_boolean, "true or false");
     let Some(replies) = table.require("reply", "a list of replies") else { return };
     // An empty list of replies is allowed. It makes the agent's first request fail.
     if replies.items().next().is_some() {
         list(replies, reply);
     }
     let earlier = replies.items().take(replies.items().count().saturating_sub(1));
-    for endless in earlier.filter(|it| it.node.to_json()["repeat"] == "forever") {
-        let message = "this reply repeats forever, so it must be its conversation's last";
-        endless.report(Severity::Error, message);
+    for repeating in earlier.filter(|it| it.node.to_json()["repeat"] == "forever") {
+        let message = "this reply repeats forever, so it must be the last in its conversation";
+        repeating.report(Severity::Error, message);
     }
 }
 
 fn reply(table: &mut Table<'_>) {
-    typed(table, &["text", "error"], Value::is_string, "text, in quotes");
+    check_values(table, &["text", "error"], Value::is_string, "text, in quotes");
     if let Some(error) = table.get("error")
         && ["text", "calls"].iter().any(|key| table.get(key).is_some())
     {
-        error.report(Severity::Error, "a reply with `error` has no `text` or `calls`");
+        error.report(Severity::Error, "a reply with `error` cannot have `text` or `calls`");
     }
-    typed(table, &["delay_ms"], Value::is_u64, "a whole number");
+    check_values(table, &["delay_ms"], Value::is_u64, "a whole number");
     let is_repeat = |it: &Value| it == "forever" || is_positive(it);
-    typed(table, &["repeat"], is_repeat, r#"a count of 1 or more, or "forever""#);
+    check_values(table, &["repeat"], is_repeat, r#"a count of 1 or more, or "forever""#);
     if let Some(usage) = table.get("usage") {
         usage.table(|it| {
-            typed(it, &["input_tokens", "output_tokens"], Value::is_u64, "a whole number")
+            check_values(it, &["input_tokens", "output_tokens"], Value::is_u64, "a whole number")
         });
     }
     if let Some(calls) = table.get("calls").filter(|it| it.items().next().is_some()) {
@@ -66,7 +71,7 @@ fn call(table: &mut Table<'_>) {
         name.text();
     }
     let is_input = |it: &Value| it.is_object() || it.is_string();
-    typed(table, &["input"], is_input, "a table of arguments, or their JSON as text");
+    check_values(table, &["input"], is_input, "a table of arguments, or their JSON as text");
 }
 
 /// Validates each table in a list with `check`.
@@ -75,15 +80,20 @@ fn list(field: Field<'_>, check: fn(&mut Table<'_>)) {
         field.expected::<()>("a list of tables, whose headings have double brackets");
         return;
     }
-    for item in filled_list(field) {
+    for item in non_empty_list(field) {
         item.table(check);
     }
 }
 
 /// Reports an error for each of `keys` that is set to a value for which `is_valid` is false.
-fn typed(table: &mut Table<'_>, keys: &[&'static str], fits: fn(&Value) -> bool, what: &str) {
+fn check_values(
+    table: &mut Table<'_>,
+    keys: &[&'static str],
+    is_valid: fn(&Value) -> bool,
+    what: &str,
+) {
     for field in keys.iter().filter_map(|key| table.get(key)) {
-        if !fits(&field.node.to_json()) {
+        if !is_valid(&field.node.to_json()) {
             field.expected::<()>(what);
         }
     }

@@ -70,13 +70,15 @@ pub(crate) fn parse<'t>(file: &'t File<'_>) -> Option<Document<'t>> {
             (Some((key, value)), _) => entries.push(Entry { line, key, value: value.to_owned() }),
             (None, _) if text.starts_with('#') => {}
             (None, Some(entry)) => entry.value.push_str(text),
-            (None, None) => file.report(file.owner.severity(), line, "write this as `key: value`"),
+            (None, None) => {
+                file.report(file.dialect.severity(), line, "write this as `key: value`")
+            }
         }
     }
     file.report(
         Severity::Error,
         opened_at,
-        "the front matter never ends; put a line of `---` after it",
+        "the front matter is not closed; add a line of `---` after it",
     );
     None
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Map, Value};
 
-use super::{Triggers, is_among, one_of};
+use super::{Triggers, read_reference, require_defined};
 use crate::{
     Severity,
     field::{Field, Table},
@@ -86,7 +86,7 @@ pub struct Schedule {
 impl Plugin {
     pub(super) fn read(field: Field<'_>, table: &mut Table<'_>) -> Self {
         let words = |list: Option<Field<'_>>| -> Vec<String> {
-            list.into_iter().flat_map(Field::items).filter_map(Field::word).collect()
+            list.into_iter().flat_map(Field::items).filter_map(Field::scalar).collect()
         };
         let launchers = [("uvx", Some("uvx")), ("npx", Some("npx")), ("command", None)];
         let kind = table.require("type", "uvx, npx or command");
@@ -106,10 +106,10 @@ impl Plugin {
 
     /// Returns whether the patterns in [`tools`](Self::tools) allow the trigger called `name`.
     pub fn allows(&self, name: &str) -> bool {
-        let (barred, wanted): (Vec<_>, Vec<_>) =
+        let (excluded, included): (Vec<_>, Vec<_>) =
             self.tools.iter().partition(|pattern| pattern.starts_with('!'));
-        (wanted.is_empty() || wanted.iter().any(|pattern| matches(pattern, name)))
-            && !barred.iter().any(|pattern| matches(&pattern[1..], name))
+        (included.is_empty() || included.iter().any(|pattern| matches(pattern, name)))
+            && !excluded.iter().any(|pattern| matches(&pattern[1..], name))
     }
 }
 
@@ -124,15 +124,19 @@ fn matches(pattern: &str, name: &str) -> bool {
 
 impl Automation {
     pub(super) fn read(field: Field<'_>, table: &mut Table<'_>, triggers: &Triggers) -> Self {
-        let prompt = table.require("prompt", "what the agent is to do");
+        let prompt = table.require("prompt", "the agent's task");
         let checkouts = [("worktree", false), ("main", true)];
         Self {
             prompt: prompt
                 .filter(|it| it.text().is_some())
-                .and_then(Field::word)
+                .and_then(Field::scalar)
                 .unwrap_or_default(),
-            repository: one_of(table.get("repository"), &triggers.repositories, "repositories"),
-            profile: one_of(table.get("profile"), &triggers.profiles, "agents.profiles"),
+            repository: read_reference(
+                table.get("repository"),
+                &triggers.repositories,
+                "repositories",
+            ),
+            profile: read_reference(table.get("profile"), &triggers.profiles, "agents.profiles"),
             is_in_place: table.get("checkout").and_then(|it| it.choice(&checkouts)) == Some(true),
             trigger: Trigger::read(field, table, triggers),
             line: field.node.line,
@@ -146,7 +150,7 @@ impl Trigger {
         let default = if table.has("schedule") { CRON } else { DEFAULT_TRIGGER };
         let kind = field.and_then(Field::text).unwrap_or_else(|| default.to_owned());
         if kind == CRON {
-            let cron = table.require("schedule", r#"five fields of cron, such as "0 9 * * MON""#);
+            let cron = table.require("schedule", r#"a cron expression, such as "0 9 * * MON""#);
             let mut text = |key| table.get(key).and_then(Field::text);
             return Self::Schedule(Schedule {
                 cron: cron.and_then(Field::text).unwrap_or_default(),
@@ -162,10 +166,10 @@ impl Trigger {
             place.report(Severity::Error, message);
         } else if alias.is_empty() || name.is_empty() {
             place.expected::<()>("`cron` or PLUGIN/TRIGGER");
-        } else if is_among(place, alias, &triggers.plugins, "plugins")
+        } else if require_defined(place, alias, &triggers.plugins, "plugins")
             && !triggers.plugins[alias].allows(name)
         {
-            let message = format!("the `tools` of [plugins.{alias}] leave out `{name}`");
+            let message = format!("`tools` in [plugins.{alias}] does not allow `{name}`");
             place.report(Severity::Error, message);
         }
         let parameter = |field: Field<'_>| (field.key.to_owned(), field.node.to_json());

@@ -17,7 +17,7 @@ pub use self::{
 use crate::{
     Command, Severity,
     field::{Field, Table},
-    problem::advice,
+    problem::suggestion,
     variables,
 };
 
@@ -77,46 +77,51 @@ impl Triggers {
 
     pub(crate) fn read(top: &mut Table<'_>) -> Self {
         let mut triggers = Self {
-            repositories: named(top.get("repositories"), Repository::read),
-            plugins: named(top.get("plugins"), Plugin::read),
+            repositories: read_named_tables(top.get("repositories"), Repository::read),
+            plugins: read_named_tables(top.get("plugins"), Plugin::read),
             ..Self::default()
         };
-        within(top.get("settings"), |table| triggers.read_settings(table));
-        within(top.get("environment"), |table| {
+        read_table(top.get("settings"), |table| triggers.read_settings(table));
+        read_table(top.get("environment"), |table| {
             let entries = table.get("vars").and_then(Field::entries).unwrap_or_default();
             triggers.environment = entries.into_iter().filter_map(variable).collect();
         });
-        within(top.get("agents"), |table| {
-            triggers.profiles = named(table.get("profiles"), |_, table| Profile::read(table));
-            within(table.get("defaults"), |table| {
+        read_table(top.get("agents"), |table| {
+            triggers.profiles =
+                read_named_tables(table.get("profiles"), |_, table| Profile::read(table));
+            read_table(table.get("defaults"), |table| {
                 let profile = table.get("profile");
-                triggers.default_profile = one_of(profile, &triggers.profiles, "agents.profiles");
+                triggers.default_profile =
+                    read_reference(profile, &triggers.profiles, "agents.profiles");
                 triggers.timezone = table.get("timezone").and_then(Field::text);
             });
         });
         let read = |field, table: &mut _| Automation::read(field, table, &triggers);
-        triggers.automations = named(top.get("automations"), read);
+        triggers.automations = read_named_tables(top.get("automations"), read);
         triggers
     }
 
     fn read_settings(&mut self, table: &mut Table<'_>) {
         let count = |field: Option<Field<'_>>| NonZeroUsize::new(field?.count(1)?);
-        let lasting = |field: Option<Field<'_>>, unit_seconds: u64| {
+        let duration = |field: Option<Field<'_>>, unit_seconds: u64| {
             Some(Duration::from_secs(u64::from(field?.count::<u32>(1)?) * unit_seconds))
         };
         self.max_active_tasks = count(table.get("max_active_tasks"));
-        self.task_timeout = lasting(table.get("task_timeout_minutes"), 60);
+        self.task_timeout = duration(table.get("task_timeout_minutes"), 60);
         self.workspace_dir = table.get("workspace_dir").and_then(Field::text).map(PathBuf::from);
-        within(table.get("polling"), |table| {
-            self.poll_interval = lasting(table.get("poll_interval_seconds"), 1);
+        read_table(table.get("polling"), |table| {
+            self.poll_interval = duration(table.get("poll_interval_seconds"), 1);
             self.batch_size = count(table.get("batch_size"));
-            unused(table.get("cron_poll_interval_seconds"), "schedules fire on time");
+            warn_unsupported(
+                table.get("cron_poll_interval_seconds"),
+                "abide does not poll schedules",
+            );
         });
-        unused(table.get("state_db_path"), "state is kept in the `store`");
-        unused(table.get("log_level"), "set the variable ABIDE_LOG");
-        unused(table.get("max_output_bytes"), "long output is stored, and read in parts");
-        unused(table.get("max_pending_tasks"), "pending runs wait in the store");
-        unused(table.get("otlp_endpoint"), "`serve` has metrics at /metrics");
+        warn_unsupported(table.get("state_db_path"), "state is saved in the `store`");
+        warn_unsupported(table.get("log_level"), "set the variable ABIDE_LOG");
+        warn_unsupported(table.get("max_output_bytes"), "long output is stored, and read in parts");
+        warn_unsupported(table.get("max_pending_tasks"), "pending runs wait in the store");
+        warn_unsupported(table.get("otlp_endpoint"), "`serve` has metrics at /metrics");
     }
 }
 
@@ -124,10 +129,14 @@ impl Repository {
     fn read(_: Field<'_>, table: &mut Table<'_>) -> Self {
         let script = |field: Field<'_>| {
             let path = PathBuf::from(field.text()?);
-            let stays = |path: &Path| {
+            let stays_inside = |path: &Path| {
                 path.components().all(|it| matches!(it, Component::Normal(_) | Component::CurDir))
             };
-            if stays(&path) { Some(path) } else { field.expected("a path within the repository") }
+            if stays_inside(&path) {
+                Some(path)
+            } else {
+                field.expected("a path within the repository")
+            }
         };
         let remote = table.require("remote", "the URL to clone").and_then(Field::text);
         Self {
@@ -139,14 +148,14 @@ impl Repository {
     }
 }
 
-fn within<'a>(field: Option<Field<'a>>, read: impl FnOnce(&mut Table<'a>)) {
+fn read_table<'a>(field: Option<Field<'a>>, read: impl FnOnce(&mut Table<'a>)) {
     field.and_then(|field| field.table(read));
 }
 
 /// Reads each `[KIND.NAME]` table.
 ///
 /// A table that has errors is still returned, so that references to it do not cause more errors.
-fn named<'a, T>(
+fn read_named_tables<'a, T>(
     tables: Option<Field<'a>>,
     read: impl Fn(Field<'a>, &mut Table<'a>) -> T,
 ) -> BTreeMap<String, T> {
@@ -163,19 +172,24 @@ fn named<'a, T>(
 }
 
 /// Reads a name from `field`, and reports an error unless `tables` defines `[kind.NAME]`.
-pub(crate) fn one_of<T>(
+pub(crate) fn read_reference<T>(
     field: Option<Field<'_>>,
     tables: &BTreeMap<String, T>,
     kind: &str,
 ) -> Option<String> {
     let name = field?.text()?;
-    is_among(field?, &name, tables, kind).then_some(name)
+    require_defined(field?, &name, tables, kind).then_some(name)
 }
 
-fn is_among<T>(field: Field<'_>, name: &str, tables: &BTreeMap<String, T>, kind: &str) -> bool {
+fn require_defined<T>(
+    field: Field<'_>,
+    name: &str,
+    tables: &BTreeMap<String, T>,
+    kind: &str,
+) -> bool {
     let known: Vec<_> = tables.keys().map(String::as_str).collect();
     if !known.contains(&name) {
-        let fix = if known.is_empty() { "add it".to_owned() } else { advice(name, &known) };
+        let fix = if known.is_empty() { "add it".to_owned() } else { suggestion(name, &known) };
         field.report(Severity::Error, format!("there is no [{kind}.{name}]; {fix}"));
     }
     known.contains(&name)
@@ -185,11 +199,11 @@ fn variable(field: Field<'_>) -> Option<(String, String)> {
     if !variables::is_name(field.key) {
         return field.expected("the name of a variable");
     }
-    Some((field.key.to_owned(), field.word()?))
+    Some((field.key.to_owned(), field.scalar()?))
 }
 
 /// Warns that one of Curupira's keys has no effect in abide.
-fn unused(field: Option<Field<'_>>, why: &str) {
+fn warn_unsupported(field: Option<Field<'_>>, why: &str) {
     if let Some(field) = field {
         let message = format!("`{}` does not apply to abide, so remove it: {why}", field.key);
         field.report(Severity::Warning, message);

@@ -2,7 +2,7 @@
 
 use abide_runner::ModelOptions;
 
-use super::unused;
+use super::warn_unsupported;
 use crate::{
     LimitSettings, Severity,
     field::{Field, Table},
@@ -39,13 +39,13 @@ impl Profile {
         if profile.model.is_none() {
             profile.model_options = ModelOptions::default();
             let message = format!(
-                "abide runs its own agent in place of `{command}`, on the project's model; to \
-                 choose another, remove `provider` and write `model` as provider/NAME"
+                "abide runs its own agent instead of `{command}`, using the project's model; to \
+                 choose another model, remove `provider` and write `model` as provider/NAME"
             );
             provider.report(Severity::Warning, message);
         }
         for field in table.take_rest() {
-            unused(Some(field), &format!("it is an option of `{command}`"));
+            warn_unsupported(Some(field), &format!("it is an option of `{command}`"));
         }
         profile
     }

@@ -31,7 +31,7 @@ fn a_secret_in_the_file_is_refused_and_not_shown() {
     let file = "[channels.webhook]\nsecret_env = 'hunter2hunter2'\nsecret = 'hunter2hunter2'";
     let problems = [
         "abide.toml:2: error: `secret_env` must be a variable's name in capitals, not its value",
-        "abide.toml:3: error: `secret` is out of place; move it into a variable",
+        "abide.toml:3: error: `secret` is in the wrong place; move it into a variable",
     ];
     assert_refused(&[("abide.toml", file)], &problems);
     assert_refused(
@@ -41,17 +41,17 @@ fn a_secret_in_the_file_is_refused_and_not_shown() {
 }
 
 #[test]
-fn a_mistake_in_a_channel_is_named() {
-    let mistakes = [
+fn each_error_in_a_channel_is_reported() {
+    let errors = [
         ("events = ['coment']", "`events` cannot be `coment`; did you mean `comment`?"),
         ("events = ['direct_message']", "`events` cannot be `direct_message`"),
-        ("authors = []", "`authors` must be a list with something in it"),
+        ("authors = []", "`authors` must be a list with at least one item"),
         ("api_url = 'example.com'", "`api_url` must be a URL that begins"),
         ("api_url = 'https://me:pw@example.com'", "`api_url` must be a URL with no user"),
         ("alow_outsiders = true", "unknown key `alow_outsiders`; did you mean"),
         ("type = 'githib'", "`type` cannot be `githib`; did you mean `github`?"),
     ];
-    for (line, problem) in mistakes {
+    for (line, problem) in errors {
         let file = format!("{GITHUB}{line}");
         assert_refused(&[("abide.toml", &file)], &[&format!("abide.toml:5: error: {problem}")]);
     }

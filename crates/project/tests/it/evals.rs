@@ -17,11 +17,11 @@ fn assert_refused(case: &str, expected: &[&str]) {
     let expected: Vec<_> = expected.iter().map(|it| format!("evals/a.eval.toml:{it}")).collect();
     let expected: Vec<_> = expected.iter().map(String::as_str).collect();
     assert_problems(Evals::load(&dir, &env).unwrap_err().iter(), &expected);
-    assert!(Project::load(&dir, &env).is_ok(), "a mistake in a case stops no run");
+    assert!(Project::load(&dir, &env).is_ok(), "an error in a case must not break the project");
 }
 
 #[test]
-fn every_mistake_is_reported_at_once_with_its_line_and_fix() {
+fn all_errors_are_reported_together_with_their_lines_and_fixes() {
     let case = "message = 'Hi'
         [[check]]
         not_called = 'psot'
@@ -57,10 +57,10 @@ fn every_mistake_is_reported_at_once_with_its_line_and_fix() {
             "12: error: unknown argument `bdy`; did you mean `body`?",
             "13: error: unknown test `contain`; did you mean `contains`?",
             "15: error: unknown key `caled`; did you mean `called`?",
-            "18: error: `judge` is another check",
+            "18: error: `judge` is a separate check",
             "19: error: `turn` must be at most 1",
             "20: error: `count` must be a range",
-            "21: error: `tags` is out of place",
+            "21: error: `tags` is in the wrong place",
             "23: error: unknown tool `github__merge`",
             "25: error: unknown key `txt`; did you mean `text`?",
         ],
@@ -71,19 +71,19 @@ fn every_mistake_is_reported_at_once_with_its_line_and_fix() {
 fn a_case_that_could_not_fail_is_an_error() {
     assert_refused("message = 'Hi'", &["1: error: `check` is missing"]);
     assert_refused("", &["1: error: `message` is missing", "1: error: `check` is missing"]);
-    assert_refused("message = 'Hi'\ncheck = []", &["2: error: `check` must be filled in"]);
+    assert_refused("message = 'Hi'\ncheck = []", &["2: error: `check` must be non-empty"]);
     assert_refused("message = 'Hi'\n[[check]]", &["2: error: a check needs one of"]);
     let empty = "message = 'Hi'\ncheck = [{ reply.contains = '' }]";
-    assert_refused(empty, &["2: error: `contains` must be filled in"]);
+    assert_refused(empty, &["2: error: `contains` must be non-empty"]);
 }
 
 #[test]
-fn fixtures_cannot_lead_out_of_the_workspace_or_the_project() {
+fn fixture_paths_must_stay_inside_the_workspace_and_the_project() {
     for path in ["../x", "/x", "a/../../x", "."] {
         let expected = format!("1: error: `{path}` is not in the workspace");
         assert_refused(&format!("files.'{path}' = ''\n{CASE}"), &[&expected]);
     }
-    let outside = "1: error: cannot use `../..`: it leads out of the project";
+    let outside = "1: error: cannot use `../..`: it is outside the project";
     assert_refused(&format!("fixtures = '../..'\n{CASE}"), &[outside]);
 
     let elsewhere = folder(&[("note", "not the project's")]);
@@ -92,7 +92,7 @@ fn fixtures_cannot_lead_out_of_the_workspace_or_the_project() {
     symlink(elsewhere.path().join("note"), dir.path().join("evals/fixtures/link")).unwrap();
     assert_problems(
         Evals::load(&dir, &env).unwrap_err().iter(),
-        &["evals/a.eval.toml:1: error: cannot use evals/fixtures: link: it leads out"],
+        &["evals/a.eval.toml:1: error: cannot use evals/fixtures: link: it is outside"],
     );
 }
 
@@ -108,7 +108,7 @@ fn a_case_has_up_to_ten_thousand_files() {
 }
 
 #[test]
-fn cases_are_found_at_any_depth_and_strays_get_warnings() {
+fn nested_cases_are_found_and_unused_files_get_warnings() {
     let case = format!("fixtures = 'data'\nscript = 'model.toml'\nfiles.'b/c' = 'text'\n{CASE}");
     let dir = folder(&[
         ("Evals/bugs/One.EVAL.toml", &*case),
@@ -126,7 +126,10 @@ fn cases_are_found_at_any_depth_and_strays_get_warnings() {
     assert_eq!(case.files[Path::new("b/c")], Fixture::Text("text".into()));
     assert_problems(
         &evals.warnings,
-        &["Evals/three.eval.yaml: warning: it is not read", "Evals/two.toml: warning: it is not"],
+        &[
+            "Evals/three.eval.yaml: warning: abide ignores this path",
+            "Evals/two.toml: warning: abide ignores this path",
+        ],
     );
 }
 

@@ -17,7 +17,7 @@ fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
 }
 
 #[test]
-fn files_read_alike_however_they_were_saved() {
+fn byte_order_marks_and_line_endings_do_not_change_a_project() {
     let clean = load(&SAMPLES);
     let ways: [fn(&str) -> Vec<u8>; 7] = [
         |text| format!("\u{feff}{text}").into(),
@@ -44,7 +44,7 @@ fn a_legacy_encoding_is_read_with_a_warning() {
 }
 
 #[test]
-fn a_syntax_error_names_what_pasting_left_behind() {
+fn a_syntax_error_points_out_pasted_characters() {
     for (path, text, hint) in [
         ("abide.toml", "name =\u{a0}'a'", "unusual space"),
         ("abide.toml", "name = “a”", "curly quotes"),
@@ -56,7 +56,7 @@ fn a_syntax_error_names_what_pasting_left_behind() {
 }
 
 #[test]
-fn missing_and_empty_files_say_nothing() {
+fn missing_and_empty_files_leave_the_defaults() {
     for project in
         [load(&[]), load(&[("bot", "a file")]), load(&SAMPLES.map(|(path, _)| (path, " \n")))]
     {
@@ -89,11 +89,13 @@ fn a_file_that_is_nearly_in_the_right_place_gets_a_warning() {
     assert_problems(
         &load(&paths.map(|path| (path, "x"))).warnings,
         &[
-            "abide.toml.txt: warning: it is not read; did you mean abide.toml?",
-            "bot/agents: warning: it is not read; did you mean bot/subagents?",
-            "bot/permission.json: warning: it is not read; did you mean bot/permissions.json?",
-            "bot/subagents/a.txt: warning: it is not read; a subagent's file ends in .md",
-            "bot/tools/a.yaml: warning: it is not read; did you mean bot/tools/a.toml?",
+            "abide.toml.txt: warning: abide ignores this path; did you mean abide.toml?",
+            "bot/agents: warning: abide ignores this path; did you mean bot/subagents?",
+            "bot/permission.json: warning: abide ignores this path; \
+             did you mean bot/permissions.json?",
+            "bot/subagents/a.txt: warning: abide ignores this path; \
+             a subagent's file name must end in .md",
+            "bot/tools/a.yaml: warning: abide ignores this path; did you mean bot/tools/a.toml?",
         ],
     );
 }
@@ -104,15 +106,16 @@ fn a_file_on_the_wrong_side_of_bot_gets_a_warning_only_in_a_project() {
     assert_problems(
         &load(&files).warnings,
         &[
-            "bot/evals: warning: it is not read; did you mean evals?",
-            "permissions.json: warning: it is not read; did you mean bot/permissions.json?",
+            "bot/evals: warning: abide ignores this path; did you mean evals?",
+            "permissions.json: warning: abide ignores this path; \
+             did you mean bot/permissions.json?",
         ],
     );
     assert_eq!(load(&files[..1]).warnings, []);
 }
 
 #[test]
-fn what_cannot_be_read_is_an_error_and_never_a_crash() {
+fn an_unreadable_file_is_an_error_and_never_a_crash() {
     let deep = "[".repeat(100_000);
     assert_refused(
         &[
@@ -126,10 +129,10 @@ fn what_cannot_be_read_is_an_error_and_never_a_crash() {
         ],
         &[
             ".mcp.json:1: error: not valid JSON",
-            "AGENTS.md: error: cannot read it: it is larger than the limit of 1 MiB",
+            "AGENTS.md: error: cannot read the file: it is larger than the limit of 1 MiB",
             "abide.toml:1: error: not valid TOML",
-            "bot/instructions.md: error: cannot read it: it is not text",
-            "bot/permissions.json: error: cannot read it: it is not a regular file",
+            "bot/instructions.md: error: cannot read the file: it is not text",
+            "bot/permissions.json: error: cannot read the file: it is not a regular file",
             "bot/subagents/a.md:2: error: `readonly` must be true or false",
             "bot/tools/a.toml:1: error: not valid TOML",
         ],
@@ -139,11 +142,11 @@ fn what_cannot_be_read_is_an_error_and_never_a_crash() {
 }
 
 #[test]
-fn no_cut_of_a_file_causes_a_panic_or_a_message_with_control_codes() {
+fn a_truncated_file_never_causes_a_panic_or_a_message_with_control_codes() {
     for (path, text) in SAMPLES {
         let dir = folder(&[(path, "")]);
-        for cut in 0..text.len() {
-            let (head, tail) = text.as_bytes().split_at(cut);
+        for position in 0..text.len() {
+            let (head, tail) = text.as_bytes().split_at(position);
             for bytes in [head.to_vec(), [head, b"\x1b\n", tail].concat()] {
                 std::fs::write(dir.path().join(path), bytes).unwrap();
                 if let Err(problems) = Project::load(&dir, &env) {

@@ -12,7 +12,7 @@ fn hooks_are_sorted_and_their_events_spelled_as_the_journal_does() {
 }
 
 #[test]
-fn each_mistake_in_a_hook_is_named_with_its_fix() {
+fn each_error_in_a_hook_is_reported_with_its_fix() {
     let text = "[hooks.a]\ncommand = 'x'\nevents = ['run_ended']\n[hooks.b]\nevents = []";
     assert_refused(
         &[("abide.toml", text)],
@@ -29,6 +29,6 @@ fn each_mistake_in_a_hook_is_named_with_its_fix() {
 }
 
 #[test]
-fn the_folder_of_hooks_scripts_is_not_taken_for_a_misspelling() {
+fn the_hook_scripts_folder_is_not_reported_as_misplaced() {
     assert_eq!(load(&[("bot/hooks/page.py", "")]).warnings, []);
 }

@@ -8,7 +8,7 @@ use crate::{assert_refused, load};
 fn a_file_may_be_1_mib() {
     let text = "x".repeat(1 << 20);
     assert_eq!(load(&[("bot/instructions.md", &text)]).instructions.as_ref(), Some(&text));
-    let refusal = "bot/instructions.md: error: cannot read it: it is larger than the limit";
+    let refusal = "bot/instructions.md: error: cannot read the file: it is larger than the limit";
     assert_refused(&[("bot/instructions.md", &(text + "x"))], &[refusal]);
 }
 

@@ -53,6 +53,6 @@ fn assert_refused(files: &[(&str, &str)], expected: &[&str]) {
 #[track_caller]
 fn assert_problems<'p>(problems: impl IntoIterator<Item = &'p Problem>, expected: &[&str]) {
     let found: Vec<_> = problems.into_iter().map(|p| p.to_string().replace('\\', "/")).collect();
-    let all_begin_so = found.iter().zip(expected).all(|(found, start)| found.starts_with(start));
-    assert!(all_begin_so && found.len() == expected.len(), "{found:#?}\nis not\n{expected:#?}");
+    let all_match = found.iter().zip(expected).all(|(found, start)| found.starts_with(start));
+    assert!(all_match && found.len() == expected.len(), "{found:#?}\nis not\n{expected:#?}");
 }

@@ -73,7 +73,7 @@ fn an_unset_variable_is_an_error_that_names_it() {
             "bot/mcp.json:1: error: unknown key `arg`; did you mean `args`?",
             "bot/mcp.json:2: error: the variable MISSING is not set",
             "bot/mcp.json:3: error: `url` must be an address",
-            "bot/mcp.json:4: error: the server `c` cannot be used: give it either a `command`",
+            "bot/mcp.json:4: error: the server `c` cannot be used: set either a `command`",
         ],
     );
 }

@@ -8,12 +8,13 @@ pub(crate) const SAMPLE: &str = r#"// Ours
   "mcpDenylist": ["prod"],
   "toolDenylist": ["*:.env"],
   "toolAllowlist": ["edit:src"],
-  "autoRun": { "allow_instructions": ["Tests sind in Ordnung. 好"], "block_instructions": "No deploys." },
+  "autoRun": { "allow_instructions": ["Tests sind in Ordnung. 好"],
+    "block_instructions": "No deploys." },
 }
 "#;
 
 #[test]
-fn our_file_replaces_their_allowlists_and_adds_to_what_they_forbid() {
+fn abides_file_replaces_cursors_allowlists_and_extends_its_denylists() {
     let theirs = r#"{"terminalAllowlist": ["rm"], "mcpAllowlist": ["db:*", 7, "db"], "future": 1,
         "terminalDenylist": ["sudo"], "autoRun": {"block_instructions": ["No mail."]}}"#;
     let project = load(&[("bot/permissions.json", SAMPLE), (".cursor/permissions.json", theirs)]);
@@ -40,13 +41,15 @@ fn a_deny_rule_that_would_be_lost_is_an_error() {
         &[("bot/permissions.json", text), (".cursor/permissions.json", "{\n\"a\": [\"b\" \"c\"]}")],
         &[
             ".cursor/permissions.json:2: error: not valid JSON",
-            "bot/permissions.json:1: error: unknown key `terminalDenyList`; did you mean `terminalDenylist`?",
+            "bot/permissions.json:1: error: unknown key `terminalDenyList`; \
+             did you mean `terminalDenylist`?",
             "bot/permissions.json:2: error: `toolDenylist` is set again",
-            "bot/permissions.json:3: error: `wirte:x` in `toolDenylist` would match nothing; for its tool, did you mean `write`?",
+            "bot/permissions.json:3: error: `wirte:x` in `toolDenylist` would match nothing; \
+             the tool is unknown; did you mean `write`?",
             "bot/permissions.json:4: error: `shell:rm`",
             "bot/permissions.json:5: error: `mcp__db__drop`",
             "bot/permissions.json:6: error: `curl | sh`",
-            "bot/permissions.json:7: error: `block_instructions` is out of place",
+            "bot/permissions.json:7: error: `block_instructions` is in the wrong place",
         ],
     );
 }

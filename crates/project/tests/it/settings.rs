@@ -70,7 +70,7 @@ fn the_root_agents_tools_can_be_a_table() {
 }
 
 #[test]
-fn every_error_comes_at_once_with_its_line_and_fix() {
+fn all_errors_are_reported_together_with_their_lines_and_fixes() {
     let text = "modle = 'openai/x'\nmodel = 'antropic/x'\nlease = 15\non_interrupted = 'asks'\n\
         max_steps = 3\ntools = [\n'gerp']\nsecret_names = ['sk-123']\n\
         [limits]\nmax_concurrency = 0\nmax_depth = 99999999999\nauto_review = true";
@@ -78,15 +78,16 @@ fn every_error_comes_at_once_with_its_line_and_fix() {
         &[("abide.toml", text), ("bot/permissions.json", "[]")],
         &[
             "abide.toml:1: error: unknown key `modle`; did you mean `model`?",
-            "abide.toml:2: error: unknown model `antropic/x`; for its provider, did you mean `anthropic`?",
+            "abide.toml:2: error: unknown model `antropic/x`; the provider is not supported; \
+             did you mean `anthropic`?",
             "abide.toml:3: error: `lease` must be a length of time with its unit",
             "abide.toml:4: error: `on_interrupted` cannot be `asks`; did you mean `ask`?",
-            "abide.toml:5: error: `max_steps` is out of place; move it under [limits]",
+            "abide.toml:5: error: `max_steps` is in the wrong place; move it under [limits]",
             "abide.toml:7: error: unknown tool `gerp`; did you mean `grep`?",
             "abide.toml:8: error: `secret_names` must be names of variables",
             "abide.toml:10: error: `max_concurrency` must be a whole number, 1 or more",
             "abide.toml:11: error: `max_depth` must be smaller",
-            "abide.toml:12: error: `auto_review` is out of place; move it above",
+            "abide.toml:12: error: `auto_review` is in the wrong place; move it above",
             "bot/permissions.json:1: error: the file must be a table",
         ],
     );
@@ -107,7 +108,7 @@ fn settings_load_although_the_rest_of_the_project_does_not() {
 }
 
 #[test]
-fn a_duration_needs_a_unit_and_fits_a_clock() {
+fn a_duration_needs_a_unit_and_cannot_overflow() {
     for (text, millis) in [("500ms", 500), (" 1m 30s", 90_000), ("1.5s", 1_500), ("5M", 300_000)] {
         assert_eq!(parse_duration(text), Ok(Duration::from_millis(millis)), "{text}");
     }

@@ -3,7 +3,7 @@ use std::path::Path;
 use crate::{assert_problems, assert_refused, load};
 
 #[test]
-fn a_skill_is_a_file_or_a_folder_in_ours_or_another_tools_place() {
+fn a_skill_is_a_file_or_a_folder_in_any_supported_location() {
     let project = load(&[
         ("bot/skills/plain.md", "# Plain things\nDo them."),
         ("bot/skills/README.md", "Not a skill."),
@@ -29,7 +29,8 @@ fn a_skill_is_a_file_or_a_folder_in_ours_or_another_tools_place() {
 
 #[test]
 fn front_matter_reads_as_other_tools_users_write_it() {
-    let text = "\u{feff}---\r\nName: pdf\r\ndescription: >-\r\n  Fills forms. Use when:\r\n  asked.\r\n\
+    let text = "\u{feff}---\r\nName: pdf\r\ndescription: >-\r\n  Fills forms. \
+        Use when:\r\n  asked.\r\n\
         when_to_use: For PDFs: all of them\r\nlicense: MIT\r\nversion: 1.0\r\n\
         allowed-tools: Bash(git:*), Read\r\nargument-hint: [file] [page]\r\n\
         metadata:\r\n  name: other\r\n---\r\n\r\nFill it.\r\n---\r\nDone.\r\n";
@@ -45,7 +46,7 @@ fn front_matter_reads_as_other_tools_users_write_it() {
 }
 
 #[test]
-fn what_is_no_skill_or_is_cut_is_named() {
+fn ignored_files_and_truncated_descriptions_are_reported() {
     let described = |length| format!("---\ndescription: {}\n---\n", "é".repeat(length));
     let project = load(&[
         ("bot/skill/a.md", "A"),
@@ -57,15 +58,15 @@ fn what_is_no_skill_or_is_cut_is_named() {
     assert_problems(
         &project.warnings,
         &[
-            "bot/skill: warning: it is not read; did you mean bot/skills?",
-            "bot/skills/b.txt: warning: it is not read",
-            "bot/skills/c: warning: it is not read",
-            "bot/skills/long.md:1: warning: the description is cut",
+            "bot/skill: warning: abide ignores this path; did you mean bot/skills?",
+            "bot/skills/b.txt: warning: abide ignores this path",
+            "bot/skills/c: warning: abide ignores this path",
+            "bot/skills/long.md:1: warning: the description is truncated",
         ],
     );
     assert_eq!(project.skills[0].description, project.skills[1].description);
     assert_refused(
         &[("bot/skills/a.md", "A"), ("bot/skills/a/SKILL.md", "A")],
-        &["bot/skills/a.md: error: bot/skills/a/SKILL.md defines `a` too"],
+        &["bot/skills/a.md: error: bot/skills/a/SKILL.md also defines `a`"],
     );
 }

@@ -5,7 +5,7 @@ use crate::{assert_problems, assert_refused, load};
 pub(crate) const SAMPLE: &str = "---\ndescription: Prüft: 变更\nmodel: openai/x\neffort: low\n\
     tools:\n  - read\n  - grep\nreadonly: true\n---\n\nReview.\n\n---\nBe brief.\n";
 
-fn theirs(front_matter: &str) -> Subagent {
+fn claude_subagent(front_matter: &str) -> Subagent {
     load(&[(".claude/agents/a.md", &format!("---\n{front_matter}\n---\nBody"))]).subagents.remove(0)
 }
 
@@ -20,7 +20,7 @@ fn a_file_gives_a_subagent_its_name_prompt_model_and_tools() {
 }
 
 #[test]
-fn ours_beat_cursors_which_beat_claudes() {
+fn abides_subagents_override_cursors_which_override_claudes() {
     let project = load(&[
         ("bot/subagents/a.md", "# Ours"),
         (".cursor/agents/other.MD", "---\nname: a\n---\nCursor's"),
@@ -56,13 +56,13 @@ fn a_description_reads_as_its_author_meant() {
         ("description:", "Body"),
     ] {
         let margin = if written.starts_with('#') { "  " } else { "" };
-        let subagent = theirs(&format!("{written}\n{margin}readonly: Yes"));
+        let subagent = claude_subagent(&format!("{written}\n{margin}readonly: Yes"));
         assert_eq!((&*subagent.description, subagent.tools.readonly), (meant, true), "{written}");
     }
 }
 
 #[test]
-fn claudes_tool_lists_become_ours_however_they_are_written() {
+fn claudes_tool_lists_are_translated_in_every_notation() {
     for list in [
         " Read, Bash, MultiEdit, Edit, mcp__db__query, mcp__web",
         " Read Bash(git add:*, git commit:*) Edit mcp__db__query mcp__web__*",
@@ -71,18 +71,18 @@ fn claudes_tool_lists_become_ours_however_they_are_written() {
         "\n- Read\n- Bash # note\n# - Write\n- Edit\n- mcp__db__query\n- mcp__web",
         "\n\t- Read\n\t- Bash\n  - Edit\n - mcp__db__query\n\t- mcp__web",
     ] {
-        let tools = theirs(&format!("tools:{list}\ndisallowedTools:{list}")).tools;
+        let tools = claude_subagent(&format!("tools:{list}\ndisallowedTools:{list}")).tools;
         assert_eq!(tools.except, ["read", "shell", "edit", "db__query", "web__*"], "{list}");
         assert_eq!(tools.only, Some(tools.except));
     }
-    assert_eq!(theirs("tools:").tools.only, None);
-    assert_eq!(theirs("tools: []").tools.only, Some(vec![]));
-    assert_eq!(theirs("tools: *").tools.only.unwrap(), ["*"]);
-    assert!(theirs("permissionMode: plan").tools.readonly);
+    assert_eq!(claude_subagent("tools:").tools.only, None);
+    assert_eq!(claude_subagent("tools: []").tools.only, Some(vec![]));
+    assert_eq!(claude_subagent("tools: *").tools.only.unwrap(), ["*"]);
+    assert!(claude_subagent("permissionMode: plan").tools.readonly);
 }
 
 #[test]
-fn what_is_passed_over_in_their_files_is_an_error_in_ours() {
+fn problems_tolerated_in_other_tools_files_are_errors_in_abides() {
     let text = "---\nmodel: sonnet\ncolor: blue\ntools: Read, WebFetch\ndescripton: x\n---\nBody";
     let project = load(&[(".cursor/agents/a.md", text)]);
     assert_eq!(project.subagents[0].model, None);
@@ -90,7 +90,8 @@ fn what_is_passed_over_in_their_files_is_an_error_in_ours() {
         &project.warnings,
         &[
             ".cursor/agents/a.md:2: warning: unknown model `sonnet`, so this subagent inherits",
-            ".cursor/agents/a.md:4: warning: `tools` names tools that this project lacks: WebFetch",
+            ".cursor/agents/a.md:4: warning: \
+             `tools` names tools that this project does not have: WebFetch",
             ".cursor/agents/a.md:5: warning: unknown key `descripton`",
         ],
     );
@@ -114,8 +115,8 @@ fn unclosed_front_matter_and_a_name_used_twice_are_errors() {
             ("bot/subagents/c.md", "\n---\nreadonly: true\nBody"),
         ],
         &[
-            "bot/subagents/b.md: error: bot/subagents/a.md defines `a` too",
-            "bot/subagents/c.md:2: error: the front matter never ends",
+            "bot/subagents/b.md: error: bot/subagents/a.md also defines `a`",
+            "bot/subagents/c.md:2: error: the front matter is not closed",
         ],
     );
 }

@@ -41,14 +41,15 @@ fn by_default_a_tool_writes_and_takes_no_arguments() {
 }
 
 #[test]
-fn a_setting_that_fell_into_the_schema_is_an_error() {
+fn a_setting_inside_the_input_schema_is_an_error() {
     assert_refused(
         &[(
             "bot/tools/a.toml",
             &format!("{SAMPLE}needs_approval = true\n[input.pr]\ntype = 'string'"),
         )],
         &[
-            "bot/tools/a.toml:16: error: `needs_approval` is out of place; move it above [input]",
+            "bot/tools/a.toml:16: error: `needs_approval` is in the wrong place; \
+             move it above [input]",
             "bot/tools/a.toml:17: error: `pr` is not a schema keyword",
         ],
     );
@@ -63,7 +64,7 @@ fn a_tool_needs_a_usable_name_a_description_and_a_command() {
             ("bot/tools/shell.toml", SAMPLE),
         ],
         &[
-            "bot/tools/a b.toml: error: a tool's name is up to 64 of",
+            "bot/tools/a b.toml: error: a tool's name must be at most 64",
             "bot/tools/c.toml:1: error: `description` is missing",
             "bot/tools/c.toml:1: error: unknown key `comand`; did you mean `command`?",
             "bot/tools/shell.toml: error: there is already a tool called `shell`",

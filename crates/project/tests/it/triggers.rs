@@ -60,7 +60,7 @@ fn pasted_settings_load_and_each_key_that_does_not_apply_is_named() {
         &[
             "abide.toml:4: warning: `state_db_path` does not apply to abide",
             "abide.toml:23: warning: `permission_mode` does not apply to abide",
-            "abide.toml:26: warning: abide runs its own agent in place of `gemini`",
+            "abide.toml:26: warning: abide runs its own agent instead of `gemini`",
         ],
     );
     let triggers = project.settings.triggers;
@@ -78,7 +78,7 @@ fn pasted_settings_load_and_each_key_that_does_not_apply_is_named() {
 }
 
 #[test]
-fn a_mistake_is_refused_at_its_line_with_the_likely_fix() {
+fn an_error_is_reported_at_its_line_with_the_likely_fix() {
     let longest = "w".repeat(64);
     load(&[("abide.toml", &PASTED.replace("weekly", &longest))]);
     for (right, wrong, problem) in [
@@ -94,7 +94,7 @@ fn a_mistake_is_refused_at_its_line_with_the_likely_fix() {
         (
             "type = \"uvx\"",
             "type = \"uvx\"\ntools = [\"git*-*s\", \"!*issues\"]",
-            "34: error: the `tools` of",
+            "34: error: `tools` in [plugins",
         ),
         ("plugins.plugins-py", "plugins.py", "33: error: set `trigger_type`"),
         ("checkout = \"main\"", "timzone = \"UTC\"", "42: error: unknown key `timzone`; did"),

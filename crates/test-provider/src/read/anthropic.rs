@@ -1,8 +1,8 @@
 use serde_json::Value;
 
-use super::{Conversation, Item, Verdict, list, require, string, text};
+use super::{Conversation, Item, Validation, list, require, string, text};
 
-pub(super) fn read(body: &Value, conversation: &mut Conversation) -> Verdict {
+pub(super) fn read(body: &Value, conversation: &mut Conversation) -> Validation {
     require(body["max_tokens"].as_u64().is_some_and(|it| it > 0), "max_tokens is required")?;
     conversation.system = text(&body["system"]);
     let has_blank = list(&body["system"]).iter().any(|it| string(&it["text"]).trim().is_empty());
@@ -35,10 +35,10 @@ pub(super) fn read(body: &Value, conversation: &mut Conversation) -> Verdict {
     Ok(())
 }
 
-fn item(block: &Value) -> Verdict<Item> {
-    let reasoning = |text, seal| {
+fn item(block: &Value) -> Validation<Item> {
+    let reasoning = |text, signature| {
         require(block.get("cache_control").is_none(), "thinking cannot have cache_control")?;
-        Ok(Item::Reasoning { text, seal: Some(string(seal)) })
+        Ok(Item::Reasoning { text, signature: Some(string(signature)) })
     };
     match block["type"].as_str().unwrap_or_default() {
         "text" => Ok(Item::Text(string(&block["text"]))),

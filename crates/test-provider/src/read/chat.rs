@@ -1,8 +1,8 @@
 use serde_json::Value;
 
-use super::{Conversation, Item, Verdict, list, require, string, text};
+use super::{Conversation, Item, Validation, list, require, string, text};
 
-pub(super) fn read(body: &Value, conversation: &mut Conversation) -> Verdict {
+pub(super) fn read(body: &Value, conversation: &mut Conversation) -> Validation {
     for tool in list(&body["tools"]) {
         require(tool["type"] == "function", "a tool must be a function")?;
         conversation.declare(&tool["function"], "parameters");
@@ -22,15 +22,15 @@ pub(super) fn read(body: &Value, conversation: &mut Conversation) -> Verdict {
     Ok(())
 }
 
-fn read_assistant(message: &Value, conversation: &mut Conversation) -> Verdict {
+fn read_assistant(message: &Value, conversation: &mut Conversation) -> Validation {
     let calls = list(&message["tool_calls"]);
     require(message["tool_calls"].is_null() || !calls.is_empty(), "tool_calls is empty")?;
     if let Some(text) = message["reasoning_content"].as_str() {
-        conversation.push(true, Item::Reasoning { text: text.to_owned(), seal: None });
+        conversation.push(true, Item::Reasoning { text: text.to_owned(), signature: None });
     }
     for detail in list(&message["reasoning_details"]) {
-        let seal = Some(string(&detail["data"]));
-        conversation.push(true, Item::Reasoning { text: String::new(), seal });
+        let signature = Some(string(&detail["data"]));
+        conversation.push(true, Item::Reasoning { text: String::new(), signature });
     }
     let content = text(&message["content"]);
     if calls.is_empty() || !content.is_empty() {

@@ -11,10 +11,10 @@ use serde_json::Value;
 use crate::{Api, Request, ToolResult};
 
 /// The result of validating a request. The error is the reason for refusing it.
-pub(crate) type Verdict<T = ()> = Result<T, String>;
+pub(crate) type Validation<T = ()> = Result<T, String>;
 
-pub(crate) fn require(holds: bool, otherwise: impl Into<String>) -> Verdict {
-    if holds { Ok(()) } else { Err(otherwise.into()) }
+pub(crate) fn require(condition: bool, reason: impl Into<String>) -> Validation {
+    if condition { Ok(()) } else { Err(reason.into()) }
 }
 
 #[derive(Default)]
@@ -42,7 +42,7 @@ pub(crate) struct Turn {
 #[derive(Hash)]
 pub(crate) enum Item {
     Text(String),
-    Reasoning { text: String, seal: Option<String> },
+    Reasoning { text: String, signature: Option<String> },
     Call { id: String, name: String, input: Value },
     Result { id: String, output: String, is_error: bool },
 }
@@ -52,10 +52,10 @@ pub(crate) fn conversation(
     api: Api,
     headers: &BTreeMap<String, String>,
     body: &[u8],
-) -> (Conversation, Verdict) {
+) -> (Conversation, Validation) {
     let mut conversation = Conversation::default();
     let body = serde_json::from_slice(body).map_err(|error| format!("invalid JSON: {error}"));
-    let verdict = body.and_then(|body: Value| {
+    let validation = body.and_then(|body: Value| {
         conversation.model = string(&body["model"]);
         require(body["stream"] == true, "this provider only streams")?;
         require(body["tools"].as_array().is_none_or(|it| !it.is_empty()), "tools is empty")?;
@@ -71,7 +71,7 @@ pub(crate) fn conversation(
             Api::Responses => responses::read(&body, &mut conversation),
         }
     });
-    (conversation, verdict)
+    (conversation, validation)
 }
 
 impl Conversation {
@@ -139,7 +139,7 @@ impl Item {
         Self::Call { id: string(id), name: string(&function["name"]), input }
     }
 
-    fn openai_result(id: &Value, output: &Value) -> Verdict<Self> {
+    fn openai_result(id: &Value, output: &Value) -> Validation<Self> {
         require(!output.is_null(), "a tool's output is required")?;
         let output = text(output);
         let error = output.strip_prefix("Error: ");

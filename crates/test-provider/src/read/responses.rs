@@ -2,9 +2,9 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use super::{Conversation, Item, Verdict, list, require, string, text};
+use super::{Conversation, Item, Validation, list, require, string, text};
 
-pub(super) fn read(body: &Value, conversation: &mut Conversation) -> Verdict {
+pub(super) fn read(body: &Value, conversation: &mut Conversation) -> Validation {
     require(body["store"] == false, "this provider stores nothing, so store must be false")?;
     conversation.system = string(&body["instructions"]);
     for tool in list(&body["tools"]) {
@@ -13,7 +13,7 @@ pub(super) fn read(body: &Value, conversation: &mut Conversation) -> Verdict {
     }
 
     let mut ids = HashSet::new();
-    let mut awaits_sequel = false;
+    let mut needs_following_item = false;
     for item in list(&body["input"]) {
         if let Some(id) = item["id"].as_str() {
             require(ids.insert(id), format!("the item {id} is there twice"))?;
@@ -21,14 +21,14 @@ pub(super) fn read(body: &Value, conversation: &mut Conversation) -> Verdict {
         let is_assistant = item["role"] == "assistant";
         let kind = item["type"].as_str().unwrap_or("message");
         let is_output = is_assistant || matches!(kind, "reasoning" | "function_call");
-        require(is_output || !awaits_sequel, "reasoning came without its following item")?;
-        awaits_sequel = kind == "reasoning";
+        require(is_output || !needs_following_item, "reasoning came without its following item")?;
+        needs_following_item = kind == "reasoning";
 
         let item = match kind {
             "message" => {
                 let part_type = if is_assistant { "output_text" } else { "input_text" };
-                let fits = list(&item["content"]).iter().all(|part| part["type"] == part_type);
-                require(fits, format!("this role's content must be {part_type}"))?;
+                let is_valid = list(&item["content"]).iter().all(|part| part["type"] == part_type);
+                require(is_valid, format!("this role's content must be {part_type}"))?;
                 let text = text(&item["content"]);
                 // The model's own messages may be blank, and the client must still send them back.
                 let is_own_blank = item["id"].is_string() && text.trim().is_empty();
@@ -36,8 +36,8 @@ pub(super) fn read(body: &Value, conversation: &mut Conversation) -> Verdict {
             }
             "reasoning" => {
                 require(item["summary"].is_array(), "reasoning needs its summary")?;
-                let seal = Some(string(&item["encrypted_content"]));
-                Item::Reasoning { text: text(&item["summary"]), seal }
+                let signature = Some(string(&item["encrypted_content"]));
+                Item::Reasoning { text: text(&item["summary"]), signature }
             }
             "function_call" => Item::openai_call(&item["call_id"], item),
             "function_call_output" => Item::openai_result(&item["call_id"], &item["output"])?,

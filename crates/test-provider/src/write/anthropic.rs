@@ -37,7 +37,7 @@ pub(super) fn write(stream: &mut Stream<'_>, ending: Ending) {
         Stop::Refusal => "refusal",
     };
     match ending {
-        Ending::Proper => {
+        Ending::Complete => {
             let usage = json!({
                 "input_tokens": null,
                 "output_tokens": usage.output_tokens,
@@ -64,11 +64,11 @@ fn block(stream: &mut Stream<'_>, part: &Part, index: usize) -> (Value, Vec<Valu
         Part::Thinking(Some(text)) => {
             let mut deltas = deltas("thinking_delta", "thinking", text);
             deltas
-                .push(json!({ "type": "signature_delta", "signature": stream.sealer.seal(text) }));
+                .push(json!({ "type": "signature_delta", "signature": stream.signer.sign(text) }));
             (json!({ "type": "thinking", "thinking": "", "signature": "" }), deltas)
         }
         Part::Thinking(None) => {
-            (json!({ "type": "redacted_thinking", "data": stream.sealer.seal("") }), Vec::new())
+            (json!({ "type": "redacted_thinking", "data": stream.signer.sign("") }), Vec::new())
         }
         Part::Call(call) => {
             let block = json!({ "type": "tool_use", "name": call.name, "input": {} });

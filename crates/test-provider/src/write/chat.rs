@@ -19,7 +19,7 @@ pub(super) fn write(stream: &mut Stream<'_>, ending: Ending) {
             Part::Thinking(Some(text)) => deltas("reasoning_content", text),
             Part::Thinking(None) => {
                 let detail =
-                    json!({ "type": "reasoning.encrypted", "data": stream.sealer.seal("") });
+                    json!({ "type": "reasoning.encrypted", "data": stream.signer.sign("") });
                 vec![json!({ "reasoning_details": [detail] })]
             }
             Part::Call(call) => {
@@ -37,7 +37,7 @@ pub(super) fn write(stream: &mut Stream<'_>, ending: Ending) {
         Stop::Refusal => "content_filter",
     };
     match ending {
-        Ending::Proper => {
+        Ending::Complete => {
             send_delta(stream, json!({}), Some(finish_reason));
             if stream.request.json()["stream_options"]["include_usage"] == true {
                 let usage = openai_usage(reply.usage, "prompt_tokens", "completion_tokens");
@@ -53,13 +53,13 @@ pub(super) fn write(stream: &mut Stream<'_>, ending: Ending) {
 fn call_deltas(stream: &Stream<'_>, call: &Call, index: usize) -> Vec<Value> {
     let opening = json!({ "type": "function", "function": { "name": call.name, "arguments": "" } });
     let opening = stream.with_call_id(opening, "id", call, index);
-    let sequel = if stream.has(Quirk::RepeatCallNames) { opening.clone() } else { json!({}) };
-    let sequels = stream.pieces(&call.arguments).into_iter().map(|piece| {
-        let mut sequel = sequel.clone();
-        sequel["function"]["arguments"] = piece.into();
-        sequel
+    let continuation = if stream.has(Quirk::RepeatCallNames) { opening.clone() } else { json!({}) };
+    let continuations = stream.pieces(&call.arguments).into_iter().map(|piece| {
+        let mut continuation = continuation.clone();
+        continuation["function"]["arguments"] = piece.into();
+        continuation
     });
-    let fragments = [opening].into_iter().chain(sequels);
+    let fragments = [opening].into_iter().chain(continuations);
     fragments.map(|it| json!({ "tool_calls": [stream.indexed(it, "index", index)] })).collect()
 }
 

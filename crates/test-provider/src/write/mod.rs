@@ -6,7 +6,7 @@ mod responses;
 
 use serde_json::{Value, json};
 
-use crate::{Api, Call, Quirk, Reply, Request, Usage, rules::Sealer};
+use crate::{Api, Call, Quirk, Reply, Request, Usage, rules::Signer};
 
 /// Text is split into about this many deltas regardless of its length, so long replies stay cheap.
 const PIECES: usize = 4;
@@ -19,7 +19,7 @@ const CUT: char = '\u{fdd1}';
 /// How a stream ends after the reply's content.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Ending {
-    Proper,
+    Complete,
     Error,
     None,
 }
@@ -28,10 +28,10 @@ pub(crate) enum Ending {
 pub(crate) fn events(
     reply: &Reply,
     request: &Request,
-    sealer: Sealer,
+    signer: Signer,
     ending: Ending,
 ) -> Vec<String> {
-    let mut stream = Stream { reply, request, tag: sealer.tag(), sealer, events: Vec::new() };
+    let mut stream = Stream { reply, request, tag: signer.tag(), signer, events: Vec::new() };
     match request.api {
         Api::Anthropic => anthropic::write(&mut stream, ending),
         Api::Chat => chat::write(&mut stream, ending),
@@ -63,7 +63,7 @@ struct Stream<'a> {
     request: &'a Request,
     /// A hash that distinguishes this reply's ids from those of replies to other requests.
     tag: u64,
-    sealer: Sealer,
+    signer: Signer,
     events: Vec<String>,
 }
 

@@ -37,8 +37,8 @@ pub(super) fn write(stream: &mut Stream<'_>, ending: Ending) {
             response["error"] = json!({ "code": "server_error", "message": "Overloaded" });
             "failed"
         }
-        (Ending::Proper, Stop::Complete) => "completed",
-        (Ending::Proper, stop) => {
+        (Ending::Complete, Stop::Complete) => "completed",
+        (Ending::Complete, stop) => {
             let reason = if stop == Stop::Length { "max_output_tokens" } else { "content_filter" };
             response["incomplete_details"] = json!({ "reason": reason });
             "incomplete"
@@ -74,7 +74,7 @@ fn item<'p>(
                 "type": "reasoning",
                 "id": stream.id("rs", index),
                 "summary": summary.collect::<Value>(),
-                "encrypted_content": stream.sealer.seal(text),
+                "encrypted_content": stream.signer.sign(text),
             });
             (item, "reasoning_summary_text", text)
         }

@@ -37,12 +37,12 @@ fn assert_strict(
     assert_eq!(provider.refusals().len(), changes.len());
 }
 
-fn thinker() -> TestProvider {
+fn reasoning_provider() -> TestProvider {
     TestProvider::start(|_| Reply::new().thinking("Hm."))
 }
 
 /// Sends only the first message in `body[list]`, and returns the signature at `key` in the reply.
-fn seal(provider: &TestProvider, path: &str, body: &Value, list: &str, key: &str) -> Value {
+fn signature(provider: &TestProvider, path: &str, body: &Value, list: &str, key: &str) -> Value {
     let mut opening = body.clone();
     opening[list] = json!([body[list][0]]);
     let response = post(provider, path, &opening);
@@ -52,7 +52,7 @@ fn seal(provider: &TestProvider, path: &str, body: &Value, list: &str, key: &str
 
 #[test]
 fn messages_refuses_an_invalid_history() {
-    let provider = thinker();
+    let provider = reasoning_provider();
     let call = |id| json!({ "type": "tool_use", "id": id, "name": "read", "input": {} });
     let result = |id| json!({ "type": "tool_result", "tool_use_id": id, "content": "ok" });
     let text = json!({ "type": "text", "text": "Hi" });
@@ -67,7 +67,7 @@ fn messages_refuses_an_invalid_history() {
         ],
     });
     body["messages"][1]["content"][0]["signature"] =
-        seal(&provider, "messages", &body, "messages", "signature");
+        signature(&provider, "messages", &body, "messages", "signature");
     assert_strict(
         &provider,
         "messages",
@@ -101,7 +101,7 @@ fn chat_refuses_an_invalid_history() {
         { "role": "tool", "tool_call_id": "a", "content": "ok" },
     ]});
     assert_strict(
-        &thinker(),
+        &reasoning_provider(),
         "chat/completions",
         &body,
         &[
@@ -117,7 +117,7 @@ fn chat_refuses_an_invalid_history() {
 
 #[test]
 fn responses_refuses_an_invalid_history() {
-    let provider = thinker();
+    let provider = reasoning_provider();
     let user = json!({ "role": "user", "content": "Hi" });
     let mut body = json!({ "model": "m", "stream": true, "store": false, "input": [
         user,
@@ -127,7 +127,7 @@ fn responses_refuses_an_invalid_history() {
     ]});
     body["instructions"] = "s".into();
     body["input"][1]["encrypted_content"] =
-        seal(&provider, "responses", &body, "input", "encrypted_content");
+        signature(&provider, "responses", &body, "input", "encrypted_content");
     assert_strict(
         &provider,
         "responses",

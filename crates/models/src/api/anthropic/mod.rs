@@ -20,6 +20,6 @@ impl Api for Anthropic {
     }
 
     fn assembler(_: &ModelOptions) -> impl Assembler {
-        reply::Draft::default()
+        reply::ReplyBuilder::default()
     }
 }

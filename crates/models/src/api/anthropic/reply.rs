@@ -6,13 +6,13 @@ use abide_core::{Block, Delta, OnDelta, Reply, StopReason, Usage};
 use serde_json::Value;
 
 use crate::{
-    api::{Assembler, native, read_call, show},
+    api::{Assembler, emit_delta, native, read_call},
     http::Failure,
     json::{Object, ValueExt, append},
 };
 
 #[derive(Default)]
-pub(super) struct Draft {
+pub(super) struct ReplyBuilder {
     blocks: Vec<OpenBlock>,
     usage: Object,
     stop: Option<StopReason>,
@@ -25,7 +25,7 @@ struct OpenBlock {
     input: String,
 }
 
-impl Assembler for Draft {
+impl Assembler for ReplyBuilder {
     fn accept(&mut self, event: Value, on_delta: &OnDelta<'_>) -> Result<ControlFlow<()>, Failure> {
         let index = event["index"].as_u64();
         match event["type"].text() {
@@ -36,7 +36,7 @@ impl Assembler for Draft {
                 // none.
                 let block = self.blocks.iter_mut().rfind(|it| index.is_none() || it.index == index);
                 block.ok_or(Failure::Unfinished)?.extend(&event["delta"]);
-                show_text_of(&event["delta"], on_delta);
+                emit_text_of(&event["delta"], on_delta);
             }
             "message_delta" => {
                 self.update_usage(&event["usage"]);
@@ -79,9 +79,9 @@ impl Assembler for Draft {
     }
 }
 
-impl Draft {
+impl ReplyBuilder {
     fn open(&mut self, index: Option<u64>, block: &Value, on_delta: &OnDelta<'_>) {
-        show_text_of(block, on_delta);
+        emit_text_of(block, on_delta);
         let fields = block.clone().into_object();
         self.blocks.push(OpenBlock { index, fields, input: String::new() });
     }
@@ -144,9 +144,9 @@ impl OpenBlock {
     }
 }
 
-fn show_text_of(block_or_delta: &Value, on_delta: &OnDelta<'_>) {
-    show(on_delta, Delta::Text, &block_or_delta["text"]);
-    show(on_delta, Delta::Reasoning, &block_or_delta["thinking"]);
+fn emit_text_of(block_or_delta: &Value, on_delta: &OnDelta<'_>) {
+    emit_delta(on_delta, Delta::Text, &block_or_delta["text"]);
+    emit_delta(on_delta, Delta::Reasoning, &block_or_delta["thinking"]);
 }
 
 fn stop_reason(message: &Value) -> Option<StopReason> {

@@ -26,11 +26,11 @@ pub(super) fn body(model: &str, request: &ModelRequest) -> Result<Value, Failure
     let has_tools = !request.tools.is_empty();
     if has_tools {
         body["tools"] = request.tools.iter().map(|tool| declare(tool, "input_schema")).collect();
-        cache_through(&mut body["tools"]);
+        add_cache_breakpoint(&mut body["tools"]);
     }
     if !is_blank(&request.system) {
         body["system"] = json!([text_block(&request.system)]);
-        cache_through(&mut body["system"]);
+        add_cache_breakpoint(&mut body["system"]);
     }
 
     let turns = history::turns(&request.messages, history::is_word)?;
@@ -41,7 +41,7 @@ pub(super) fn body(model: &str, request: &ModelRequest) -> Result<Value, Failure
     let last_reply = turns.iter().rposition(|turn| matches!(turn, Turn::Assistant(_)));
     for end in last_reply.into_iter().chain([turns.len()]) {
         if let Some(message) = messages[..end].last_mut() {
-            cache_through(&mut message["content"]);
+            add_cache_breakpoint(&mut message["content"]);
         }
     }
     body["messages"] = messages.into();
@@ -114,7 +114,7 @@ fn text_block(text: &str) -> Value {
 }
 
 /// Sets a cache breakpoint on the last item of a list. The API allows four in each request.
-fn cache_through(list: &mut Value) {
+fn add_cache_breakpoint(list: &mut Value) {
     if let Some(Value::Object(last)) = list.as_array_mut().and_then(|list| list.last_mut()) {
         last.insert("cache_control".into(), json!({ "type": "ephemeral" }));
     }

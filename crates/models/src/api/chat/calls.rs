@@ -31,7 +31,7 @@ impl Calls {
         let in_slot = |call: &Fragment| next.index.is_none() || call.index == next.index;
         let by_id = self.0.iter().rposition(|call| in_slot(call) && call.has_id_of(&next));
         match by_id.or_else(|| self.0.iter().rposition(in_slot)) {
-            Some(at) if self.0[at].goes_on_with(&next) => self.0[at].extend(next),
+            Some(at) if self.0[at].is_continued_by(&next) => self.0[at].extend(next),
             _ => self.0.push(next),
         }
     }
@@ -42,7 +42,7 @@ impl Calls {
     }
 
     pub(super) fn finish(mut self) -> impl Iterator<Item = ToolCall> {
-        self.0.dedup_by(|later, earlier| later.is_echo_of(earlier));
+        self.0.dedup_by(|later, earlier| later.is_duplicate_of(earlier));
         self.0
             .into_iter()
             .map(|call| read_call(&call.id, &call.name, &call.arguments.into(), call.other_fields))
@@ -70,7 +70,7 @@ impl Fragment {
         !self.id.is_empty() && self.id == other.id
     }
 
-    fn goes_on_with(&self, next: &Self) -> bool {
+    fn is_continued_by(&self, next: &Self) -> bool {
         let has_new_id = !self.id.is_empty() && !next.id.is_empty() && self.id != next.id;
         if self.name.is_empty() || next.name.is_empty() {
             // A fragment with a new id and no arguments starts a new call. If it has arguments,
@@ -100,7 +100,7 @@ impl Fragment {
 
     /// Returns whether this fragment only repeats `call`, as some servers do at the end of a
     /// stream. The duplicate must be dropped so that the tool does not run twice.
-    fn is_echo_of(&self, call: &Self) -> bool {
+    fn is_duplicate_of(&self, call: &Self) -> bool {
         self.has_id_of(call)
             && (self.index, &self.name) == (call.index, &call.name)
             && (self.arguments.is_empty() || self.arguments == call.arguments)

@@ -21,6 +21,6 @@ impl Api for Chat {
     }
 
     fn assembler(_: &ModelOptions) -> impl Assembler {
-        reply::Draft::default()
+        reply::ReplyBuilder::default()
     }
 }

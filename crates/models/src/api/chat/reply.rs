@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::calls::Calls;
 use crate::{
-    api::{Assembler, native, openai_usage, show},
+    api::{Assembler, emit_delta, native, openai_usage},
     http::Failure,
     json::{Object, ValueExt, append},
 };
@@ -19,7 +19,7 @@ pub(super) const TEXT_FIELD: &str = "textField";
 const REASONING_FIELDS: [&str; 2] = ["reasoning_content", "reasoning"];
 
 #[derive(Default)]
-pub(super) struct Draft {
+pub(super) struct ReplyBuilder {
     text: String,
     reasoning: String,
     reasoning_field: Option<&'static str>,
@@ -31,12 +31,12 @@ pub(super) struct Draft {
     usage: Usage,
 }
 
-impl Assembler for Draft {
+impl Assembler for ReplyBuilder {
     fn accept(&mut self, event: Value, on_delta: &OnDelta<'_>) -> Result<ControlFlow<()>, Failure> {
         let delta = &event["choices"][0]["delta"];
         self.add_content(delta, on_delta);
         delta["tool_calls"].items().iter().for_each(|call| self.calls.add_fragment(call));
-        self.note_ending(&event)?;
+        self.record_stop_and_usage(&event)?;
         // Usage arrives after the finish reason, so keep reading until the stream ends.
         Ok(ControlFlow::Continue(()))
     }
@@ -46,7 +46,7 @@ impl Assembler for Draft {
         self.add_content(message, on_delta);
         message["tool_calls"].items().iter().for_each(|call| self.calls.add_whole(call));
         self.stop = Some(StopReason::Complete);
-        self.note_ending(&reply)
+        self.record_stop_and_usage(&reply)
     }
 
     fn finish(self) -> Result<Reply, Failure> {
@@ -69,7 +69,7 @@ impl Assembler for Draft {
     }
 }
 
-impl Draft {
+impl ReplyBuilder {
     fn add_content(&mut self, delta: &Value, on_delta: &OnDelta<'_>) {
         // A server that sends both fields puts the same text in each. An empty field is still
         // recorded, because a server that sends the field may require it in later requests.
@@ -79,7 +79,7 @@ impl Draft {
                 self.reasoning_field = Some(field);
             }
             self.reasoning.push_str(delta[field].text());
-            show(on_delta, Delta::Reasoning, &delta[field]);
+            emit_delta(on_delta, Delta::Reasoning, &delta[field]);
         }
         delta["reasoning_details"].items().iter().for_each(|detail| self.add_detail(detail));
         if delta["extra_content"].is_object() {
@@ -89,7 +89,7 @@ impl Draft {
         let parts = delta["content"].items().iter().map(|part| &part["text"]);
         for piece in parts.chain([&delta["content"], &delta["refusal"]]) {
             self.text.push_str(piece.text());
-            show(on_delta, Delta::Text, piece);
+            emit_delta(on_delta, Delta::Text, piece);
         }
         self.is_refusal |= !delta["refusal"].text().is_empty();
     }
@@ -115,7 +115,7 @@ impl Draft {
         }
     }
 
-    fn note_ending(&mut self, chunk: &Value) -> Result<(), Failure> {
+    fn record_stop_and_usage(&mut self, chunk: &Value) -> Result<(), Failure> {
         if chunk["usage"].is_object() {
             self.usage = openai_usage(&chunk["usage"], "prompt_tokens", "completion_tokens");
         }

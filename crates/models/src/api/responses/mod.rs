@@ -20,6 +20,6 @@ impl Api for Responses {
     }
 
     fn assembler(options: &ModelOptions) -> impl Assembler {
-        reply::Draft::new(options.max_output_tokens)
+        reply::ReplyBuilder::new(options.max_output_tokens)
     }
 }

@@ -6,7 +6,7 @@ use abide_core::{Block, Delta, OnDelta, Reply, StopReason};
 use serde_json::Value;
 
 use crate::{
-    api::{Assembler, native, openai_usage, read_call, show},
+    api::{Assembler, emit_delta, native, openai_usage, read_call},
     http::Failure,
     json::ValueExt,
 };
@@ -15,7 +15,7 @@ use crate::{
 ///
 /// Deltas are passed to the caller but not stored. Only a finished item contains all of its
 /// encrypted content, and some servers do not identify the item that a delta belongs to.
-pub(super) struct Draft {
+pub(super) struct ReplyBuilder {
     max_output_tokens: Option<u32>,
     /// The `response.output_item.done` events.
     finished: Vec<Value>,
@@ -23,20 +23,20 @@ pub(super) struct Draft {
     response: Option<Value>,
 }
 
-impl Draft {
+impl ReplyBuilder {
     pub(super) fn new(max_output_tokens: Option<u32>) -> Self {
         Self { max_output_tokens, finished: Vec::new(), response: None }
     }
 }
 
-impl Assembler for Draft {
+impl Assembler for ReplyBuilder {
     fn accept(&mut self, event: Value, on_delta: &OnDelta<'_>) -> Result<ControlFlow<()>, Failure> {
         match event["type"].text() {
             "response.output_text.delta" | "response.refusal.delta" => {
-                show(on_delta, Delta::Text, &event["delta"]);
+                emit_delta(on_delta, Delta::Text, &event["delta"]);
             }
             "response.reasoning_summary_text.delta" | "response.reasoning_text.delta" => {
-                show(on_delta, Delta::Reasoning, &event["delta"]);
+                emit_delta(on_delta, Delta::Reasoning, &event["delta"]);
             }
             "response.output_item.done" => self.finished.push(event),
             "response.completed" | "response.incomplete" => {
@@ -52,7 +52,7 @@ impl Assembler for Draft {
     fn accept_whole(&mut self, reply: Value, on_delta: &OnDelta<'_>) -> Result<(), Failure> {
         let items = reply["output"].as_array().ok_or(Failure::NotAReply)?;
         for part in items.iter().filter(|it| it["type"] == "message").flat_map(content) {
-            show(on_delta, Delta::Text, &part["text"]);
+            emit_delta(on_delta, Delta::Text, &part["text"]);
         }
         self.response = Some(reply);
         Ok(())

@@ -30,7 +30,7 @@ impl<'a> Position<'a> {
     }
 
     /// Fills in the placeholders in `template`. Substituted text is not searched for placeholders.
-    pub(super) fn quote_in(&self, mut template: &str) -> String {
+    pub(super) fn fill_text(&self, mut template: &str) -> String {
         let mut text = String::new();
         while let Some(start) = template.find("{{") {
             text.push_str(&template[..start]);
@@ -44,19 +44,19 @@ impl<'a> Position<'a> {
     }
 
     /// Converts a table to JSON, and fills in the placeholders in its strings.
-    pub(super) fn quote_in_table(&self, table: &toml::Table) -> Value {
-        table.iter().map(|(key, value)| (key, self.quote_in_value(value))).collect()
+    pub(super) fn fill_table(&self, table: &toml::Table) -> Value {
+        table.iter().map(|(key, value)| (key, self.fill_value(value))).collect()
     }
 
-    fn quote_in_value(&self, value: &toml::Value) -> Value {
+    fn fill_value(&self, value: &toml::Value) -> Value {
         match value {
-            toml::Value::String(text) => self.quote_in(text).into(),
+            toml::Value::String(text) => self.fill_text(text).into(),
             toml::Value::Integer(number) => (*number).into(),
             toml::Value::Float(number) => (*number).into(),
             toml::Value::Boolean(flag) => (*flag).into(),
             toml::Value::Datetime(time) => time.to_string().into(),
-            toml::Value::Array(items) => items.iter().map(|it| self.quote_in_value(it)).collect(),
-            toml::Value::Table(table) => self.quote_in_table(table),
+            toml::Value::Array(items) => items.iter().map(|it| self.fill_value(it)).collect(),
+            toml::Value::Table(table) => self.fill_table(table),
         }
     }
 

@@ -6,7 +6,7 @@ use crate::{
     Severity, evals,
     folder::{Folder, extension, file_name, stem},
     hooks,
-    problem::likely,
+    problem::closest_match,
     project::INSTRUCTIONS_FILE,
     settings, tools,
 };
@@ -41,7 +41,7 @@ pub(crate) fn report(folder: &Folder) {
             folder.report(
                 Severity::Warning,
                 path,
-                format!("it is not read; did you mean {place}?"),
+                format!("abide ignores this path; did you mean {place}?"),
             );
         }
     };
@@ -62,12 +62,12 @@ pub(crate) fn report(folder: &Folder) {
         }
     }
     for path in list("bot") {
-        let meant = likely(&first_part(&path), PLACES.map(|(name, _)| name));
-        let place = PLACES.iter().find(|(name, _)| Some(*name) == meant);
+        let intended = closest_match(&first_part(&path), PLACES.map(|(name, _)| name));
+        let place = PLACES.iter().find(|(name, _)| Some(*name) == intended);
         // `bot/` may also be one of the user's packages, so do not warn about files like
         // `tools.py`.
-        let is_ours = is_settings(&path) || matches!(extension(&path).as_str(), "" | "md");
-        if let Some((_, place)) = place.filter(|_| is_ours) {
+        let may_be_for_abide = is_settings(&path) || matches!(extension(&path).as_str(), "" | "md");
+        if let Some((_, place)) = place.filter(|_| may_be_for_abide) {
             warn(&path, place);
         }
     }
