@@ -107,31 +107,40 @@ impl Folder {
         entries
     }
 
+    /// Finds a file as [`find`](Self::find) does, but ignores a sandbox's placeholder.
+    pub(crate) fn find_file(&self, path: &str) -> Option<PathBuf> {
+        self.find(path).filter(|path| !is_placeholder(&self.dir.join(path)))
+    }
+
     /// Reads a settings file that the project may omit. Returns `None` if it is missing or invalid.
     pub(crate) fn optional(&self, path: &str, dialect: Dialect) -> Option<File<'_>> {
-        self.read(self.find(path).filter(|path| !is_placeholder(&self.dir.join(path)))?, dialect)
+        self.read(self.find_file(path)?, dialect)
     }
 
     /// Reads the settings file at `path`.
     ///
     /// Reports an error and returns `None` if the file cannot be read or contains invalid bytes.
     pub(crate) fn read(&self, path: PathBuf, dialect: Dialect) -> Option<File<'_>> {
+        let file = self.read_lossy(path, dialect)?;
+        file.report_invalid_bytes(file.text.len());
+        file.invalid_at.is_none().then_some(file)
+    }
+
+    /// Reads a file that contains prose, replacing any invalid bytes with U+FFFD.
+    ///
+    /// The caller must call [`File::report_invalid_bytes`] once it knows where the prose starts.
+    /// Reports an error and returns `None` if the file cannot be read.
+    pub(crate) fn read_lossy(&self, path: PathBuf, dialect: Dialect) -> Option<File<'_>> {
         let decoded = read_bounded(&self.dir.join(&path)).and_then(|bytes| {
             text::decode(&bytes).ok_or_else(|| io::Error::other("it is not text; save it as UTF-8"))
         });
         let report = |error: &_| {
-            self.report(Severity::Error, &path, format!("cannot read the file: {error}"))
+            self.report(Severity::Error, &path, format!("cannot read the file: {error}"));
         };
-        let text::Decoded { text, guessed_at } = decoded.inspect_err(report).ok()?;
+        let text::Decoded { text, invalid_at } = decoded.inspect_err(report).ok()?;
         self.files_read.borrow_mut().push(path.clone());
         let line_ends = text.match_indices('\n').map(|(at, _)| at).collect();
-        let file = File { folder: self, path, dialect, text, line_ends };
-        if let Some(line) = guessed_at {
-            let message =
-                "this line is not UTF-8, so its letters may be misread; save the file as UTF-8";
-            file.report(Severity::Warning, line, message);
-        }
-        Some(file)
+        Some(File { folder: self, path, dialect, text, line_ends, invalid_at })
     }
 }
 
@@ -179,12 +188,25 @@ pub(crate) struct File<'f> {
     pub(crate) dialect: Dialect,
     pub(crate) text: String,
     line_ends: Vec<usize>,
+    /// The offset in `text` at which the first invalid bytes were replaced.
+    invalid_at: Option<usize>,
 }
 
 impl File<'_> {
     /// Returns the number of the line that contains the byte at `offset`, counting from 1.
     pub(crate) fn line_at(&self, offset: usize) -> usize {
         self.line_ends.partition_point(|&end| end < offset) + 1
+    }
+
+    /// Reports the first invalid bytes in the file, if there are any.
+    ///
+    /// The text before the offset `prose_start` contains settings. Invalid bytes are an error
+    /// there, because a misread rule could fail to restrict the agent. In prose they are a warning.
+    pub(crate) fn report_invalid_bytes(&self, prose_start: usize) {
+        let Some(at) = self.invalid_at else { return };
+        let severity = if at < prose_start { Severity::Error } else { Severity::Warning };
+        let message = "this line contains invalid bytes; save the file as UTF-8";
+        self.report(severity, self.line_at(at), message);
     }
 
     /// Reports a syntax error, with a hint if the line contains characters that often come from

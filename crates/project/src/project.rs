@@ -95,7 +95,8 @@ impl Project {
     ) -> Result<(Self, Vec<Problem>), Problems> {
         let folder = Folder::open(dir.as_ref())?;
         let prose = |path, dialect| {
-            let file = folder.optional(path, dialect)?;
+            let file = folder.read_lossy(folder.find_file(path)?, dialect)?;
+            file.report_invalid_bytes(0);
             Some(file.text.trim().to_owned()).filter(|text| !text.is_empty())
         };
         let custom_tools = tools::names(&folder);

@@ -49,7 +49,8 @@ pub(crate) fn load(folder: &Folder) -> Vec<Skill> {
         let Some(dir) = folder.find(dir) else { continue };
         for path in files(folder, &dir, dialect, 0) {
             // Other tools define the skill format, so their keys are allowed even in `bot/skills`.
-            let Some(skill) = folder.read(path, Dialect::Other).and_then(|file| read(&file, &dir))
+            let Some(skill) =
+                folder.read_lossy(path, Dialect::Other).and_then(|file| read(&file, &dir))
             else {
                 continue;
             };

@@ -35,7 +35,7 @@ pub(crate) fn load(
     for (dir, dialect) in FOLDERS {
         let Some(dir) = folder.find(dir) else { continue };
         for path in markdown_files(folder, &dir, dialect, MAX_FOLDER_DEPTH) {
-            let Some(file) = folder.read(path, dialect) else { continue };
+            let Some(file) = folder.read_lossy(path, dialect) else { continue };
             let Some(subagent) = read(&file, custom_tools) else { continue };
             match subagents.entry(subagent.name.clone()) {
                 Entry::Vacant(entry) => drop(entry.insert((subagent, file.path))),

@@ -3,6 +3,7 @@
 use std::num::NonZeroU64;
 
 use abide_core::Usage;
+use encoding_rs::UTF_8;
 use serde::Deserialize;
 use toml::{Spanned, Table};
 
@@ -163,20 +164,17 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Vec<Conversation>, ParseError> {
     Ok(file.conversation.into_iter().map(Spanned::into_inner).collect())
 }
 
-/// The file's text, alike whichever byte order mark and line ends it was saved with.
+/// Decodes UTF-8, or UTF-16 if a byte order mark identifies it, and normalises line endings.
 fn decode(bytes: &[u8]) -> Result<String, ParseError> {
-    const ADVICE: &str = "this is not valid text; save the file as UTF-8";
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let units = bytes.as_chunks().0.iter().copied().map(unit);
-        char::decode_utf16(units)
-            .collect::<Result<_, _>>()
-            .map_err(|_| ParseError::at(b"", 0, ADVICE))
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes.to_vec())
-            .map_err(|error| ParseError::at(bytes, error.utf8_error().valid_up_to(), ADVICE))?,
-    };
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+    const REPLACEMENT: char = char::REPLACEMENT_CHARACTER;
+    let (text, _, has_invalid_bytes) = UTF_8.decode(bytes);
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    if !has_invalid_bytes {
+        return Ok(text);
+    }
+    // Skip any U+FFFD that the file really contains before its first invalid byte.
+    let valid = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+    let first = text.match_indices(REPLACEMENT).nth(valid.matches(REPLACEMENT).count());
+    let problem = "this line contains invalid bytes; save the file as UTF-8";
+    Err(ParseError::at(text.as_bytes(), first.map_or(0, |(at, _)| at), problem))
 }

@@ -112,7 +112,9 @@ fn an_error_names_its_file_and_line() {
         (reply(b"repeat = 0"), "s.toml:3: `repeat` must be"),
         (reply(b"delay_ms = -1"), "s.toml:3: "),
         (reply(b"text = \"open"), "s.toml:3: "),
-        (reply(b"text = 'caf\xe9'"), "s.toml:3: this is not valid text"),
+        (reply(b"text = 'caf\xe9'"), "s.toml:3: this line contains invalid bytes; save the file"),
+        (reply(b"# \xef\xbf\xbd\n# caf\xe9"), "s.toml:4: this line contains invalid bytes"),
+        (b"\xff\xfe\n\0\0\xd8".to_vec(), "s.toml:2: this line contains invalid bytes"),
         (reply(b"repeat = 'forever'\n[[conversation.reply]]"), "s.toml:2: this reply repeats"),
         (b"\n[[conversation]]".to_vec(), "s.toml:2: this conversation needs"),
         (

@@ -38,6 +38,7 @@ pub(crate) fn parse<'t>(file: &'t File<'_>) -> Option<Document<'t>> {
         line == "..." || line.len() >= 3 && line.bytes().all(|byte| byte == b'-')
     };
     let document = |entries: Vec<Entry<'_>>, body: &'t str| {
+        file.report_invalid_bytes(file.text.len() - body.len());
         let entries = entries.iter().map(|entry| (entry.key.to_owned(), entry.node())).collect();
         Some(Document { front: Node { line: 1, kind: Kind::Table(entries) }, body: body.trim() })
     };

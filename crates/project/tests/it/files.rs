@@ -1,4 +1,4 @@
-use abide_project::{Project, Settings};
+use abide_project::{Project, Settings, Severity};
 
 use crate::{assert_problems, assert_refused, env, folder, load};
 
@@ -19,14 +19,13 @@ fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
 #[test]
 fn byte_order_marks_and_line_endings_do_not_change_a_project() {
     let clean = load(&SAMPLES);
-    let ways: [fn(&str) -> Vec<u8>; 7] = [
+    let ways: [fn(&str) -> Vec<u8>; 6] = [
         |text| format!("\u{feff}{text}").into(),
         |text| text.replace('\n', "\r\n").into(),
         |text| text.replace('\n', "\r").into(),
         |text| format!("\n\n{}", text.trim_end()).into(),
         |text| utf16(&format!("\u{feff}{}", text.replace('\n', "\r\n")), u16::to_le_bytes),
         |text| utf16(&format!("\u{feff}{text}"), u16::to_be_bytes),
-        |text| utf16(text, u16::to_le_bytes),
     ];
     for save in ways {
         let mut project =
@@ -36,11 +35,63 @@ fn byte_order_marks_and_line_endings_do_not_change_a_project() {
     }
 }
 
+const INVALID_BYTES: &str = "this line contains invalid bytes; save the file as UTF-8";
+
 #[test]
-fn a_legacy_encoding_is_read_with_a_warning() {
-    let project = Project::load(folder(&[("AGENTS.md", b"a\ncaf\xe9")]), &env).unwrap();
-    assert_eq!(project.agents_md.unwrap(), "a\ncafé");
-    assert_problems(&project.warnings, &["AGENTS.md:2: warning: this line is not UTF-8"]);
+fn invalid_bytes_in_prose_are_replaced_with_a_warning() {
+    let text = b"---\nname: a\n---\ncaf\xe9";
+    for path in ["AGENTS.md", "bot/instructions.md", "bot/skills/a.md", "bot/subagents/a.md"] {
+        let project = Project::load(folder(&[(path, text)]), &env).unwrap();
+        assert_problems(&project.warnings, &[&format!("{path}:4: warning: {INVALID_BYTES}")]);
+        assert!(format!("{project:?}").contains("caf\u{fffd}"), "{project:?}");
+    }
+}
+
+#[test]
+fn invalid_bytes_in_settings_are_an_error() {
+    let server = br#"{"mcpServers": {"a": {"command": "a", "envFile": ".env"}}}"#;
+    let files: [(&str, &[u8]); 7] = [
+        ("abide.toml", b"\nname = 'caf\xe9'"),
+        ("bot/tools/a.toml", b"command = 'a'\ndescription = 'caf\xe9'"),
+        ("bot/mcp.json", b"{}\n// caf\xe9"),
+        (".env", b"A=1\nB=caf\xe9"),
+        (".cursor/permissions.json", b"{\n\"terminalDenylist\": [\"rm caf\xe9\"]}"),
+        (".claude/agents/a.md", b"---\n\xa0disallowedTools: Bash\n---\nBody"),
+        ("bot/skills/a.md", b"---\nname: caf\xe9\n---\nBody"),
+    ];
+    for (path, bytes) in files {
+        let dir = folder(&[(".mcp.json", &server[..]), (".env", b""), (path, bytes)]);
+        let problems = Project::load(dir, &env).unwrap_err();
+        let errors = problems.iter().filter(|problem| problem.severity == Severity::Error);
+        assert_problems(errors, &[&format!("{path}:2: error: {INVALID_BYTES}")]);
+    }
+}
+
+#[test]
+fn the_line_with_the_first_invalid_bytes_is_reported() {
+    let files = [
+        b"a\rb\r\xe9\r\xe9".to_vec(),
+        b"\xef\xbb\xbfa\r\nb\r\n\xe9".to_vec(),
+        ["\u{fffd}\nb\n".as_bytes(), b"\xe9"].concat(),
+        // This ends with an unpaired surrogate.
+        [utf16("\u{feff}a\nb\n", u16::to_le_bytes), vec![0x00, 0xd8]].concat(),
+    ];
+    for bytes in files {
+        let project = Project::load(folder(&[("AGENTS.md", bytes)]), &env).unwrap();
+        assert_problems(&project.warnings, &[&format!("AGENTS.md:3: warning: {INVALID_BYTES}")]);
+    }
+    assert_eq!(load(&[("AGENTS.md", "\u{fffd}")]).warnings, []);
+}
+
+#[test]
+fn utf16_without_a_byte_order_mark_is_an_error() {
+    for order in [u16::to_le_bytes, u16::to_be_bytes] {
+        let dir = folder(&[("abide.toml", utf16("name = 'a'", order))]);
+        assert_problems(
+            Project::load(dir, &env).unwrap_err().iter(),
+            &["abide.toml: error: cannot read the file: it is not text; save it as UTF-8"],
+        );
+    }
 }
 
 #[test]
