@@ -34,7 +34,7 @@ mod suite;
 mod transcript;
 mod trial;
 
-use abide_tools::unblock;
+use abide_process::unblock;
 pub use error::{Error, Result};
 pub use junit::junit;
 pub use record::{RecordOptions, Recording};

@@ -1,6 +1,6 @@
+use abide_git as checkpoint;
 use abide_runner::Error;
 use abide_store_api::StoreError;
-use abide_tools::checkpoint;
 use axum::{
     Json,
     http::{

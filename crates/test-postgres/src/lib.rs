@@ -5,6 +5,8 @@
 //! killed. Every function blocks, and panics on failure. Run `scripts/install-postgres` to install
 //! the required programs.
 
+#![expect(clippy::disallowed_methods, reason = "test support starts its own processes")]
+
 mod certificates;
 mod cluster;
 mod pgbouncer;

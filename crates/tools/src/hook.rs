@@ -2,18 +2,14 @@
 
 use std::{env, path::PathBuf, sync::Arc, time::Duration};
 
+use abide_process::{Exit, Launcher};
 use abide_runner::{
     Secrets, Session, ToolError, hooks::Handler, journal::Record, sandbox::Sandbox,
 };
 use abide_store_api::AgentId;
 use async_trait::async_trait;
-use tokio::process::Command;
 
-use crate::{
-    CommandLine,
-    process::{self, Capture, Exit, Process},
-    unblock,
-};
+use crate::CommandLine;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How much of the end of a failed command's output is reported.
@@ -53,21 +49,6 @@ impl CommandHook {
             wanted_secrets: Vec::new(),
         }
     }
-
-    fn command(&self, session: &Session) -> Result<Command, ToolError> {
-        let words = match &self.command {
-            CommandLine::Shell(line) => vec![*process::SHELL, "-c", "--", line],
-            CommandLine::Argv(argv) => argv.iter().map(String::as_str).collect(),
-        };
-        let (program, args) = words.split_first().ok_or("its command is empty")?;
-        let mut command = process::command(program, session);
-        command.args(args).env("ABIDE_PROJECT_DIR", std::path::absolute(&self.folder)?);
-        for name in &self.wanted_secrets {
-            let value = self.secrets.value(name).map(Into::into).or_else(|| env::var_os(name));
-            command.env(name, value.ok_or_else(|| format!("it needs {name}, which is not set"))?);
-        }
-        Ok(command)
-    }
 }
 
 #[async_trait]
@@ -78,23 +59,24 @@ impl Handler for CommandHook {
             Session::new(format!("hooks of {root}").into(), &self.folder, self.secrets.clone());
         session.sandbox.clone_from(&self.sandbox);
         let event = serde_json::to_value(record)?;
-        let mut command = self.command(&session)?;
-        command.env("ABIDE_EVENT", event["type"].as_str().unwrap_or_default());
-        command.env("ABIDE_ROOT_AGENT_ID", root.as_str());
-        let (output, pipe) = Capture::new(Capture::STDERR_BYTES)?;
-        let input = unblock(move || process::input_file(&event)).await?;
-        let streams = [input.into(), pipe.try_clone()?.into(), pipe.into()];
-
-        process::wait_for_orphans(&session.tree).await?;
-        let process = Process::spawn(command, streams, &session).await?;
-        match process.finish(self.timeout, output.fill()).await? {
-            Exit::Status(0) => Ok(()),
-            exit => {
-                let output = unblock(move || output.text(&session.secrets)).await;
-                let output = output.trim();
-                let start = output.ceil_char_boundary(output.len().saturating_sub(REPORTED_BYTES));
-                Err(format!("[{exit}] {}", &output[start..]).trim_end().into())
-            }
+        let mut spec = (self.command.spec().ok_or("its command is empty")?)
+            .env("ABIDE_PROJECT_DIR", std::path::absolute(&self.folder)?)
+            .env("ABIDE_EVENT", event["type"].as_str().unwrap_or_default())
+            .env("ABIDE_ROOT_AGENT_ID", root.as_str());
+        for name in &self.wanted_secrets {
+            let value = self.secrets.value(name).map(Into::into).or_else(|| env::var_os(name));
+            spec =
+                spec.env(name, value.ok_or_else(|| format!("it needs {name}, which is not set"))?);
         }
+
+        let launcher = Launcher::for_session(&session);
+        launcher.wait_for_orphans().await?;
+        let output = launcher.run(spec.json_input(event).await?, self.timeout).await?;
+        if output.exit == Exit::Status(0) {
+            return Ok(());
+        }
+        let text = output.text.trim();
+        let start = text.ceil_char_boundary(text.len().saturating_sub(REPORTED_BYTES));
+        Err(format!("[{}] {}", output.exit, &text[start..]).trim_end().into())
     }
 }

@@ -16,45 +16,24 @@
 //! }
 //! ```
 
-#[cfg(not(unix))]
-compile_error!("abide-tools needs a Unix system. On Windows, use WSL.");
-
 mod builtin;
-pub mod checkpoint;
 #[cfg(feature = "mcp")]
 mod custom;
-mod git_variables;
 #[cfg(feature = "mcp")]
 mod hook;
 #[cfg(feature = "mcp")]
 mod mcp;
-mod process;
-pub mod sandbox;
 mod schema;
 mod secret_file;
-mod supervised;
 mod workspace;
 
+pub use abide_git as checkpoint;
+pub use abide_process::sandbox;
 pub use builtin::{BuiltinTools, Skill, Skills};
 #[cfg(feature = "mcp")]
 pub use custom::{CommandLine, CommandTool, CustomTool, CustomTools, InvalidTool};
-#[doc(hidden)]
-pub use git_variables::misleading_git_variables;
 #[cfg(feature = "mcp")]
 pub use hook::CommandHook;
 #[cfg(feature = "mcp")]
 pub use mcp::{McpServer, McpTransport};
 pub use secret_file::{SecretFile, SecretFileError};
-#[doc(hidden)]
-pub use supervised::Supervised;
-
-/// Runs blocking work off the async threads, and passes on its panic.
-#[doc(hidden)]
-pub async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
-        Ok(value) => value,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // The runtime is shutting down, and is about to drop the caller too.
-        Err(Err(_)) => std::future::pending().await,
-    }
-}

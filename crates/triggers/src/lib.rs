@@ -18,7 +18,7 @@
 
 mod automation;
 pub mod channels;
-mod host;
+mod context;
 mod intake;
 mod plugin;
 mod repository;

@@ -10,13 +10,16 @@ use std::{
     time::Duration,
 };
 
+use abide_process::{
+    git::{self, Repo},
+    unblock,
+};
 use abide_project::{Project, triggers};
 use abide_runner::Session;
-use abide_tools::checkpoint;
 use sha2::{Digest, Sha256};
 use tokio::{fs, time::sleep};
 
-use crate::host::Host;
+use crate::context::TriggerContext;
 
 const GIT_TIMEOUT: Duration = Duration::from_secs(600);
 const SETUP_TIMEOUT: Duration = Duration::from_secs(20 * 60);
@@ -62,12 +65,12 @@ pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> RepositoryError {
 
 /// A project's `[repositories]` on this machine. Any number of processes can share them.
 #[derive(Clone)]
-pub struct Repositories(pub(crate) Arc<Host>);
+pub struct Repositories(pub(crate) Arc<TriggerContext>);
 
 impl Repositories {
     /// Those of `project`. What git and scripts say is cleared of `secrets`.
     pub fn new(project: &Project, session: &Session) -> Self {
-        Self(Arc::new(Host::new(project, session)))
+        Self(Arc::new(TriggerContext::new(project, session)))
     }
 
     /// The folder of the repository `alias`, which is cloned and set up first if need be.
@@ -93,9 +96,8 @@ impl Repositories {
         }
         if marker.exists() {
             if let Some(script) = &settings.setup_script {
-                let mut command = self.0.command(folder.join(script), &[]);
-                command.current_dir(&folder);
-                self.0.run(command, SETUP_TIMEOUT).await.map_err(|why| {
+                let spec = self.0.spec(folder.join(script), &[]);
+                self.0.launcher(&folder).stdout(spec, SETUP_TIMEOUT).await.map_err(|why| {
                     RepositoryError::Program { program: script.display().to_string(), why }
                 })?;
             }
@@ -176,25 +178,29 @@ impl Repositories {
 
     /// It needs the user's network and credentials, so it cannot run in a sandbox.
     async fn git_fetch(&self, folder: &Path, words: &[&str]) -> Result<()> {
-        checkpoint::refuse_links(folder).await.map_err(|error| RepositoryError::Program {
-            program: "git fetch".to_owned(),
-            why: error.to_string(),
-        })?;
+        let owned = folder.to_owned();
+        let checked = unblock(move || Repo::find_store(&owned)?.refuse_links()).await;
+        checked.map_err(|error| git_error("fetch", error))?;
         // A submodule has settings of its own, which a sandboxed process may have written.
         let fetch = ["fetch", "-q", "--no-write-fetch-head", "--no-recurse-submodules"];
         self.git(folder, &[&fetch, words].concat(), &[]).await.map(drop)
     }
 
     async fn git(&self, folder: &Path, words: &[&str], paths: &[&OsStr]) -> Result<String> {
-        let mut command = self.0.git();
-        command.current_dir(folder).env("GIT_TERMINAL_PROMPT", "0");
-        command.args(["-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false"]);
-        command.args(words).args(paths);
-        match self.0.run_as_ours(command, GIT_TIMEOUT).await {
-            Ok(output) => Ok(output.trim_end().to_owned()),
-            Err(why) => Err(RepositoryError::Program { program: format!("git {}", words[0]), why }),
-        }
+        let git = self.0.git(folder);
+        let call = git.call(words).args(paths);
+        let output = call.run_unconfined(GIT_TIMEOUT, &self.0.session.secrets).await;
+        let output = output.map_err(|error| git_error(words[0], error))?;
+        Ok(String::from_utf8_lossy(&output).trim_end().to_owned())
     }
+}
+
+fn git_error(command: &str, error: git::Error) -> RepositoryError {
+    let why = match error {
+        git::Error::Failed { message, .. } => message,
+        other => other.to_string(),
+    };
+    RepositoryError::Program { program: format!("git {command}"), why }
 }
 
 /// A hidden neighbour of `folder`, which is then on the same disk.

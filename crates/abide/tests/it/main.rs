@@ -1,5 +1,7 @@
 //! The `abide` binary, used as a person would use it.
 
+#![expect(clippy::disallowed_methods, reason = "test support starts its own processes")]
+
 mod approvals;
 mod asking;
 mod automations;

@@ -4,6 +4,8 @@
 //! Every measurement is a [trial] in a process of its own. For abide and the floors, that process
 //! is this program again, with `--trial`.
 
+#![expect(clippy::disallowed_methods, reason = "test support starts its own processes")]
+
 mod abide;
 mod floors;
 mod rig;

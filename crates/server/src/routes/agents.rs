@@ -1,11 +1,11 @@
 use std::time::Duration;
 
+use abide_git as checkpoint;
 use abide_runner::{
     self as runner, MAX_KEY_BYTES, Status, control,
     inspect::{self, Filter},
 };
 use abide_store_api::{StoreError, Timestamp};
-use abide_tools::checkpoint;
 use axum::{Extension, Json, extract::State, http::StatusCode};
 use futures_util::StreamExt;
 use serde::{Deserialize, Serialize, de::value::StrDeserializer};

@@ -1,5 +1,5 @@
+use abide_git as checkpoint;
 use abide_runner::{Agent, Effect, Prompt, ToolSpec};
-use abide_tools::checkpoint;
 use axum::{Extension, Json, extract::State, http::StatusCode};
 use serde::Deserialize;
 use serde_json::{Map, Value};

@@ -1,4 +1,6 @@
 //! Tests the JSONL store with the conformance suite, real git, real processes and real kills.
+
+#![expect(clippy::disallowed_methods, reason = "test support starts its own processes")]
 #![cfg(unix)]
 
 mod child;

@@ -1,5 +1,7 @@
 //! Tests the Postgres store against real servers.
 
+#![expect(clippy::disallowed_methods, reason = "test support starts its own processes")]
+
 mod conformance;
 mod costs;
 mod faults;

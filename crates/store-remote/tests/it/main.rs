@@ -1,5 +1,7 @@
 //! Tests the remote store over real HTTP on loopback.
 
+#![expect(clippy::disallowed_methods, reason = "test support starts its own processes")]
+
 mod conformance;
 mod connecting;
 mod faults;

@@ -16,6 +16,7 @@ use std::{
     sync::Arc,
 };
 
+use abide_process::{Launcher, unblock};
 use abide_runner::{
     Effect, Session, Tool, ToolContext, ToolError, ToolOrigin, ToolOutput, ToolSpec, Toolset,
 };
@@ -27,7 +28,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::skill::{Skill, Skills};
 use crate::{
-    process, schema, unblock,
+    schema,
     workspace::{FileError, Workspace},
 };
 
@@ -74,7 +75,7 @@ impl BuiltinTools {
 #[async_trait]
 impl Toolset for BuiltinTools {
     async fn open(&self, session: &Session) -> Result<Vec<Arc<dyn Tool>>, ToolError> {
-        process::wait_for_orphans(&session.tree).await?;
+        Launcher::for_session(session).wait_for_orphans().await?;
         let protected = self.protected.iter().map(path::absolute).collect::<Result<_, _>>()?;
         Ok(vec![
             file_tool::<read::Read>(&protected),

@@ -2,16 +2,14 @@
 
 use std::{sync::LazyLock, time::Duration};
 
+use abide_process::{Launcher, ProcessSpec};
 use abide_runner::{Effect, Tool, ToolContext, ToolError, ToolOutput, ToolSpec};
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::{
-    process::{self, Capture, Process},
-    schema, unblock,
-};
+use crate::schema;
 
 const DEFAULT_TIMEOUT_SECONDS: u64 = 120;
 const MAX_TIMEOUT_SECONDS: u64 = 3600;
@@ -54,12 +52,10 @@ impl Tool for Shell {
             return Err(format!("timeout_seconds must be from 1 to {MAX_TIMEOUT_SECONDS}").into());
         }
 
-        let (output, writer) = Capture::new(Capture::OUTPUT_BYTES)?;
-        let mut command = process::shell(&arguments.command, &context);
-        command.envs(self.variables.iter().cloned());
-        let process =
-            Process::spawn(command, process::output_only(writer)?, &context.session).await?;
-        let exit = process.finish(Duration::from_secs(seconds), output.fill()).await?;
-        Ok(exit.report(unblock(move || output.text(&context.session.secrets)).await)?.into())
+        let spec = ProcessSpec::shell(&arguments.command).for_call(&context);
+        let spec = spec.envs(self.variables.iter().cloned());
+        let launcher = Launcher::for_session(&context.session);
+        let output = launcher.run(spec, Duration::from_secs(seconds)).await?;
+        Ok(output.exit.report(output.text)?.into())
     }
 }

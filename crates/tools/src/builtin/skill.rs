@@ -6,6 +6,7 @@ use std::{
     sync::Arc,
 };
 
+use abide_process::unblock;
 use abide_runner::{
     Effect, InvalidArguments, Session, Tool, ToolContext, ToolError, ToolOutput, ToolSpec, Toolset,
 };
@@ -17,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{FileCall, read::Read};
 use crate::{
-    schema, unblock,
+    schema,
     workspace::{FileError, Workspace},
 };
 

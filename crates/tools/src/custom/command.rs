@@ -6,16 +6,12 @@ use std::{
     time::Duration,
 };
 
+use abide_process::{Capture, Exit, Launcher, ProcessSpec, unblock};
 use abide_runner::{Effect, Purpose, ToolContext, ToolError, ToolSpec};
 use async_trait::async_trait;
 use serde_json::{Map, Value};
-use tokio::process::Command;
 
 use super::tool::{CustomTool, DEFAULT_TIMEOUT, Handler};
-use crate::{
-    process::{self, Capture, Exit, Process},
-    unblock,
-};
 
 /// A tool that runs a command, in any language.
 ///
@@ -59,6 +55,18 @@ pub enum CommandLine {
     Shell(String),
 }
 
+impl CommandLine {
+    /// Returns the process to start, or `None` if there is no program.
+    pub(crate) fn spec(&self) -> Option<ProcessSpec> {
+        match self {
+            Self::Shell(line) => Some(ProcessSpec::shell(line)),
+            Self::Argv(argv) => {
+                argv.split_first().map(|(program, args)| ProcessSpec::new(program).args(args))
+            }
+        }
+    }
+}
+
 impl CommandTool {
     /// A tool that writes, needs no approval or secret, takes any arguments and has 120 seconds.
     pub fn new(
@@ -80,35 +88,23 @@ impl CommandTool {
         }
     }
 
-    fn command(&self, context: &ToolContext) -> Result<Command, ToolError> {
-        let mut command = match &self.command {
-            CommandLine::Shell(line) => process::shell(line, context),
-            CommandLine::Argv(argv) => {
-                let (program, args) = argv.split_first().ok_or("the tool's command is empty")?;
-                let mut command = process::command_for_call(program, context);
-                command.args(args);
-                command
-            }
-        };
-        let workspace = path::absolute(&context.session.workspace)?;
+    fn spec(&self, context: &ToolContext) -> Result<ProcessSpec, ToolError> {
+        let mut spec = self.command.spec().ok_or("the tool's command is empty")?.for_call(context);
         if let Some(cwd) = &self.cwd {
-            command.current_dir(workspace.join(cwd));
+            spec = spec.current_dir(cwd);
         }
-        command
-            .env(
-                "ABIDE_PROJECT_DIR",
-                path::absolute(self.project_dir.as_ref().unwrap_or(&workspace))?,
-            )
-            .env("ABIDE_WORKSPACE", workspace);
+        let workspace = path::absolute(&context.session.workspace)?;
+        let project_dir = path::absolute(self.project_dir.as_ref().unwrap_or(&workspace))?;
+        spec = spec.env("ABIDE_PROJECT_DIR", project_dir).env("ABIDE_WORKSPACE", workspace);
         for name in &self.secrets {
             let known = context.session.secrets.value(name).map(Into::into);
             match known.or_else(|| env::var_os(name)) {
-                Some(value) => _ = command.env(name, value),
+                Some(value) => spec = spec.env(name, value),
                 None if context.purpose == Purpose::Eval => {}
                 None => return Err(format!("the tool needs {name}, which is not set").into()),
             }
         }
-        Ok(command)
+        Ok(spec)
     }
 }
 
@@ -129,11 +125,11 @@ impl Handler for CommandTool {
         context: ToolContext,
         timeout: Duration,
     ) -> Result<String, ToolError> {
-        let stdin = unblock(move || process::input_file(&input.into())).await?;
+        let spec = self.spec(&context)?.json_input(input.into()).await?;
         let (output, stdout) = Capture::new(Capture::OUTPUT_BYTES)?;
         let (errors, stderr) = Capture::new(Capture::STDERR_BYTES)?;
-        let streams = [stdin.into(), stdout.into(), stderr.into()];
-        let process = Process::spawn(self.command(&context)?, streams, &context.session).await?;
+        let launcher = Launcher::for_session(&context.session);
+        let process = launcher.spawn(spec.stdout(stdout).stderr(stderr)).await?;
 
         let pipes = async { tokio::join!(output.fill(), errors.fill()) };
         let exit = process.finish(timeout, pipes).await?;
@@ -141,7 +137,9 @@ impl Handler for CommandTool {
         let text = unblock(move || {
             let mut text = output.text(&context.session.secrets);
             if exit != Exit::Status(0) {
-                process::end_line(&mut text);
+                if !text.is_empty() && !text.ends_with('\n') {
+                    text.push('\n');
+                }
                 text.push_str(&errors.text(&context.session.secrets));
             }
             text

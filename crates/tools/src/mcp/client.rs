@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use abide_process::Launcher;
 use abide_runner::{Session, Tool, ToolContext, ToolError, ToolOutput, ToolSpec};
 use async_trait::async_trait;
 use rmcp::{
@@ -20,7 +21,6 @@ use super::{
     connection::{Connection, Failure},
     wire::{self, Caller},
 };
-use crate::process;
 
 /// rmcp loses the notice that cancels a dropped call if its queue of 1024 messages is full.
 const MAX_CALLS_IN_FLIGHT: usize = 256;
@@ -70,7 +70,7 @@ impl Client {
         self: Arc<Self>,
         describe: impl Fn(&model::Tool) -> ToolSpec,
     ) -> Result<Vec<Arc<dyn Tool>>, ToolError> {
-        process::wait_for_orphans(&self.session.tree).await?;
+        Launcher::for_session(&self.session).wait_for_orphans().await?;
         let connection = self.connection().await?;
         let tools = connection.tools.iter().map(|listed| -> Arc<dyn Tool> {
             Arc::new(McpTool {

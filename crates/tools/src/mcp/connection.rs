@@ -2,6 +2,7 @@
 
 use std::{cmp::Reverse, error::Error, iter, sync::Arc, time::Duration};
 
+use abide_process::Supervised;
 use abide_runner::{Secrets, ToolError};
 use futures_util::future::BoxFuture;
 use rmcp::{
@@ -14,17 +15,19 @@ use rmcp::{
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{stdio::Child, wire};
+use super::wire;
 
 const MAX_LIST_PAGES: usize = 1000;
 const CAUSE_BYTES: usize = 400;
+/// How long a server has to exit after it closes its pipes, so that its status can be reported.
+const EXIT_GRACE: Duration = Duration::from_secs(2);
 
 type Service = RunningService<RoleClient, ClientConfig>;
 
 /// A way to a server that has not been greeted yet.
 pub(crate) struct Link {
     handshake: BoxFuture<'static, Result<Service, ClientInitializeError>>,
-    child: Option<Arc<Child>>,
+    child: Option<Supervised>,
     stop: DropGuard,
 }
 
@@ -44,7 +47,7 @@ impl Link {
         Self { handshake, child: None, stop: stop.drop_guard() }
     }
 
-    pub(super) fn with_child(self, child: Arc<Child>) -> Self {
+    pub(super) fn with_child(self, child: Supervised) -> Self {
         Self { child: Some(child), ..self }
     }
 
@@ -95,7 +98,7 @@ impl Connection {
 
 /// The far end of a connection. Dropping it stops a server that we started.
 pub(super) struct Server {
-    child: Option<Arc<Child>>,
+    child: Option<Supervised>,
     secrets: Arc<Secrets>,
     _stop: DropGuard,
 }
@@ -110,7 +113,9 @@ impl Server {
             _ => false,
         };
         let exit = match &self.child {
-            Some(child) if !is_refusal => child.exit().await,
+            Some(child) if !is_refusal => {
+                tokio::time::timeout(EXIT_GRACE, child.wait()).await.ok().and_then(Result::ok)
+            }
             _ => None,
         };
         let cause = match (exit, error.downcast_ref()) {
@@ -131,7 +136,8 @@ impl Server {
     fn failure(&self, cause: &str) -> Failure {
         let mut cause = self.secrets.redact(cause).into_owned();
         cause.truncate(cause.floor_char_boundary(CAUSE_BYTES));
-        if let Some(words) = self.child.as_ref().and_then(|child| child.last_words(&self.secrets)) {
+        if let Some(words) = self.child.as_ref().and_then(|child| child.stderr_tail(&self.secrets))
+        {
             cause = format!("{cause}; its last stderr: {words}");
         }
         Failure { cause, is_refusal: false }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use abide_process::unblock;
 use abide_runner::ToolError;
 use reqwest::{
     StatusCode, Url,
@@ -17,7 +18,6 @@ use rmcp::{
 use tokio_util::sync::CancellationToken;
 
 use super::Link;
-use crate::unblock;
 
 const MAX_REDIRECTS: usize = 5;
 

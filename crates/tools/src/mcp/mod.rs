@@ -3,17 +3,17 @@
 mod client;
 mod connection;
 mod http;
-mod stdio;
 pub(crate) mod wire;
 
 use std::{collections::BTreeMap, fmt, path::PathBuf, sync::Arc, time::Duration};
 
+use abide_process::{Launcher, ProcessSpec};
 use abide_runner::{Session, Tool, ToolError, ToolOrigin, Toolset};
 use async_trait::async_trait;
-use rmcp::service::ClientLifecycleMode;
-
 pub(crate) use client::{Client, Endpoint, Timeouts};
 pub(crate) use connection::Link;
+use rmcp::service::ClientLifecycleMode;
+use tokio_util::sync::CancellationToken;
 
 /// The tools of one MCP server, each named `server__tool`.
 ///
@@ -98,12 +98,13 @@ impl Endpoint for McpTransport {
     async fn link(&self, session: &Session, mode: ClientLifecycleMode) -> Result<Link, ToolError> {
         match self {
             Self::Stdio { command, args, env, cwd } => {
-                let mut command = crate::process::command(command, session);
-                command.args(args).envs(env);
+                let mut spec = ProcessSpec::new(command).args(args).envs(env);
                 if let Some(cwd) = cwd {
-                    command.current_dir(session.workspace.join(cwd));
+                    spec = spec.current_dir(cwd);
                 }
-                stdio::link(command, session, mode).await
+                let (child, pipes) = Launcher::for_session(session).supervise(spec).await?;
+                let link = Link::new((pipes.output, pipes.input), mode, CancellationToken::new());
+                Ok(link.with_child(child))
             }
             Self::Http { url, headers } => http::link(url, headers, mode).await,
         }

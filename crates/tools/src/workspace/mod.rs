@@ -12,20 +12,19 @@ mod walk;
 use std::{
     fmt, fs,
     io::{self, Read},
-    path::{Component, Path, PathBuf},
+    path::{Path, PathBuf},
     sync::Arc,
 };
 
+use abide_process::path::resolve;
 use abide_runner::{Secrets, Session};
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
 use rustix::fs::OFlags;
-use tokio_util::sync::CancellationToken;
-
 pub(crate) use text::is_binary;
+use tokio_util::sync::CancellationToken;
 
 /// The largest file that is read, searched or edited.
 const MAX_FILE_BYTES: u64 = 32 << 20;
-const MAX_SYMLINKS: usize = 40;
 
 /// Why a file could not be used. It reads well after the file's name and a colon.
 #[derive(Debug, thiserror::Error)]
@@ -130,7 +129,7 @@ impl Workspace {
 
     /// A file's text as a model may see it: decoded, and redacted before anything cuts it.
     pub(crate) fn text(&self, file: &Place) -> Result<String, FileError> {
-        let text = text::decode(self.bytes(file)?).ok_or(FileError::Binary)?;
+        let text = text::decode(&self.bytes(file)?).ok_or(FileError::Binary)?;
         Ok(self.secrets.redact(&text).into_owned())
     }
 
@@ -166,41 +165,4 @@ impl Workspace {
     fn check_cancelled(&self) -> Result<(), FileError> {
         if self.cancel.is_cancelled() { Err(FileError::Cancelled) } else { Ok(()) }
     }
-}
-
-/// Like [`fs::canonicalize`] of an absolute path, but the path, or a link's target, need not exist.
-fn resolve(path: &Path) -> io::Result<PathBuf> {
-    resolve_noting_links(path).map(|(real, _)| real)
-}
-
-/// A symbolic link's real place, and its target as it is written.
-type Link = (PathBuf, PathBuf);
-
-/// As [`resolve`], with the links on the way.
-pub(crate) fn resolve_noting_links(path: &Path) -> io::Result<(PathBuf, Vec<Link>)> {
-    fn follow(real: &mut PathBuf, path: &Path, links: &mut Vec<Link>) -> io::Result<()> {
-        for component in path.components() {
-            match component {
-                Component::CurDir => {}
-                Component::ParentDir => _ = real.pop(),
-                Component::RootDir | Component::Prefix(_) => real.push(component),
-                Component::Normal(name) => {
-                    real.push(name);
-                    if let Ok(target) = fs::read_link(&real) {
-                        if links.len() == MAX_SYMLINKS {
-                            return Err(rustix::io::Errno::LOOP.into());
-                        }
-                        links.push((real.clone(), target.clone()));
-                        real.pop();
-                        follow(real, &target, links)?;
-                    }
-                }
-            }
-        }
-        Ok(())
-    }
-
-    let (mut real, mut links) = (PathBuf::new(), Vec::new());
-    follow(&mut real, path, &mut links)?;
-    Ok((real, links))
 }

@@ -5,8 +5,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{FileError, Place, Workspace, resolve};
-use crate::checkpoint::GitPaths;
+use abide_process::{git::GitPaths, path::resolve};
+
+use super::{FileError, Place, Workspace};
 
 /// Protected at any depth.
 const ALWAYS: [&str; 4] = [".git", ".abide", "bot/permissions.json", ".cursor/permissions.json"];

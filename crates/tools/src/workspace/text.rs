@@ -1,5 +1,7 @@
 //! Tells text from binary data, and decodes it.
 
+use encoding_rs::UTF_8;
+
 /// How far into a file to look for a NUL, as git does.
 const SNIFF_BYTES: usize = 8000;
 
@@ -9,16 +11,8 @@ pub(crate) fn is_binary(bytes: &[u8]) -> bool {
 }
 
 /// A file's text without its byte-order mark, or `None` if it is binary.
-pub(super) fn decode(bytes: Vec<u8>) -> Option<String> {
-    match &bytes[..] {
-        [0xff, 0xfe, rest @ ..] => Some(utf16(rest, u16::from_le_bytes)),
-        [0xfe, 0xff, rest @ ..] => Some(utf16(rest, u16::from_be_bytes)),
-        all if is_binary(all) => None,
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => Some(String::from_utf8_lossy(rest).into_owned()),
-    }
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> String {
-    let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-    String::from_utf16_lossy(&units)
+pub(super) fn decode(bytes: &[u8]) -> Option<String> {
+    // A byte order mark overrides UTF-8. UTF-16 text is full of NULs, but is not binary.
+    let (text, encoding, _) = UTF_8.decode(bytes);
+    (encoding != UTF_8 || !is_binary(bytes)).then(|| text.into_owned())
 }

@@ -1,6 +1,7 @@
 //! The tools, on real files and real processes.
 
-mod checkpoint;
+#![expect(clippy::disallowed_methods, reason = "test support starts its own processes")]
+
 mod confinement;
 #[cfg(feature = "mcp")]
 mod custom;

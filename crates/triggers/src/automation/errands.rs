@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
+use abide_git as checkpoint;
 use abide_runner::{
     Effect, async_trait, inspect,
     journal::CallOutcome,
     origin::{Errand, ErrandError, Errands, Moment, Origin},
 };
 use abide_store_api::StoreError;
-use abide_tools::checkpoint;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -49,7 +49,7 @@ impl Automation {
             _ => return Ok(format!("not called, since the trigger is no longer {trigger}")),
         };
         // Until it has been asked, the plugin has done nothing, so it is safe to try again.
-        let mut session = Session::open(&self.host, &polled.alias).await.map_err(unavailable)?;
+        let mut session = Session::open(&self.context, &polled.alias).await.map_err(unavailable)?;
         session.tell(method, &polled.name, &values).await.map_err(failed)?;
         session.close().await;
         Ok(format!("told plugin {}", polled.alias))

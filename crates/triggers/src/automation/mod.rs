@@ -15,7 +15,8 @@ use serde_json::{Map, Value};
 
 pub use self::round::{AutomationError, Found, Mode, Round};
 use crate::{
-    Event, Intake, Repositories, Sources, host::Host, plugin::Session, schedule::Schedule, template,
+    Event, Intake, Repositories, Sources, context::TriggerContext, plugin::Session,
+    schedule::Schedule, template,
 };
 
 /// The kind of an automation's origins.
@@ -33,7 +34,7 @@ struct Automation {
     id: String,
     settings: triggers::Automation,
     trigger: Trigger,
-    host: Arc<Host>,
+    context: Arc<TriggerContext>,
     options: AgentOptions,
 }
 
@@ -54,15 +55,15 @@ impl Automations {
     ///
     /// Of the options, it uses the store, the project's name, the workspace and the secrets.
     pub fn new(project: &Project, options: &AgentOptions) -> Result<Self, Vec<Problem>> {
-        let host = Arc::new(Host::new(project, &options.session("".into())));
+        let context = Arc::new(TriggerContext::new(project, &options.session("".into())));
         let (mut automations, mut problems) = (Vec::new(), Vec::new());
-        for (id, settings) in &host.settings.automations {
+        for (id, settings) in &context.settings.automations {
             match trigger(settings) {
                 Ok(trigger) => automations.push(Arc::new(Automation {
                     id: id.clone(),
                     settings: settings.clone(),
                     trigger,
-                    host: host.clone(),
+                    context: context.clone(),
                     options: options.clone(),
                 })),
                 Err(message) => problems.push(problem(id, settings, &message)),
@@ -157,7 +158,7 @@ impl Automation {
         let Trigger::Plugin(Polled { alias, name, parameters }) = &self.trigger else {
             return Ok(Vec::new());
         };
-        let mut session = Session::open(&self.host, alias).await?;
+        let mut session = Session::open(&self.context, alias).await?;
         let offered = session.describe().await?;
         let Some(trigger) = offered.iter().find(|it| it.name == *name) else {
             let names: Vec<_> = offered.iter().map(|it| it.name.as_str()).collect();
@@ -182,7 +183,7 @@ impl Automation {
     }
 
     fn repositories(&self) -> Repositories {
-        Repositories(self.host.clone())
+        Repositories(self.context.clone())
     }
 
     /// An event with no prompt yet. Each has an agent of its own.
@@ -202,9 +203,9 @@ impl Automation {
     /// repository, the project's name.
     fn repository_name(&self) -> String {
         let Some(alias) = &self.settings.repository else { return self.options.project.clone() };
-        let remote = self.host.settings.repositories[alias].remote.trim_end_matches('/');
+        let remote = self.context.settings.repositories[alias].remote.trim_end_matches('/');
         let parts: Vec<_> = remote.trim_end_matches(".git").rsplit(['/', ':']).take(2).collect();
-        // What is before a host is an account, and perhaps its password.
+        // What is before a context is an account, and perhaps its password.
         let parts = parts.iter().rev().filter_map(|part| part.rsplit('@').next());
         parts.collect::<Vec<_>>().join("/")
     }

@@ -27,7 +27,7 @@ impl Automation {
     }
 
     pub(super) async fn keep_polling(&self, polled: &Polled, report: &(impl Fn(Round) + Sync)) {
-        let interval = self.host.settings.poll_interval.unwrap_or(DEFAULT_INTERVAL);
+        let interval = self.context.settings.poll_interval.unwrap_or(DEFAULT_INTERVAL);
         let mut wait = interval;
         loop {
             let round = self.poll(polled, Mode::Queue, 0).await;
@@ -47,9 +47,9 @@ impl Automation {
         taken: usize,
         round: &mut Round,
     ) -> Result<(), AutomationError> {
-        let mut session = Session::open(&self.host, &polled.alias).await?;
+        let mut session = Session::open(&self.context, &polled.alias).await?;
         let parameters = session.validate(&polled.name, &polled.parameters).await?;
-        let batch_size = self.host.settings.batch_size.map_or(DEFAULT_BATCH_SIZE, usize::from);
+        let batch_size = self.context.settings.batch_size.map_or(DEFAULT_BATCH_SIZE, usize::from);
         let (mut ids, mut polls) = (HashSet::new(), 0);
         // Items that have run take no room in a batch, so they cannot hide those behind them.
         while taken + polls - round.repeats < batch_size && round.repeats < MAX_REPEATS {

@@ -93,7 +93,7 @@ impl Automation {
             round.repeats += 1;
             return Ok(());
         }
-        event.prompt = self.host.secrets.redact(&self.prompt(fields)?).into_owned();
+        event.prompt = self.context.session.secrets.redact(&self.prompt(fields)?).into_owned();
         let submission = match mode {
             Mode::Queue => Some(intake.accept(event.clone()).await?),
             Mode::Preview => None,

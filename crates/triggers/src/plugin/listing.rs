@@ -6,13 +6,12 @@ use std::{
 };
 
 use abide_project::Project;
-
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use tokio::fs;
 
 use super::{PROTOCOL_VERSION, Session, command};
-use crate::host::Host;
+use crate::context::TriggerContext;
 
 const MANIFEST_FILE: &str = "curupira-extension.toml";
 const MANIFEST_FLAG: &str = "--curupira-print-manifest";
@@ -85,9 +84,10 @@ impl Manifest {
 
 /// The project's plugins, which are run, and then those in Curupira's folders, which are not.
 pub async fn list(project: &Project, session: &abide_runner::Session) -> Vec<Listed> {
-    let host = Host::new(project, session);
-    let mut listed = join_all(host.settings.plugins.keys().map(|alias| ask(&host, alias))).await;
-    for file in installed(&host).await {
+    let context = TriggerContext::new(project, session);
+    let mut listed =
+        join_all(context.settings.plugins.keys().map(|alias| ask(&context, alias))).await;
+    for file in installed(&context).await {
         if listed.iter().all(|it| it.file.as_ref() != Some(&file)) {
             let read = Manifest::read(&file).await;
             let names = read.iter().flat_map(|manifest| manifest.trigger_types.clone());
@@ -99,11 +99,11 @@ pub async fn list(project: &Project, session: &abide_runner::Session) -> Vec<Lis
     listed
 }
 
-async fn ask(host: &Host, alias: &str) -> Listed {
-    let settings = &host.settings.plugins[alias];
+async fn ask(context: &TriggerContext, alias: &str) -> Listed {
+    let settings = &context.settings.plugins[alias];
     let mut listed = Listed { alias: Some(alias.to_owned()), ..Listed::default() };
     let described = async {
-        let mut session = Session::open(host, alias).await?;
+        let mut session = Session::open(context, alias).await?;
         let triggers = session.describe().await?;
         session.close().await;
         Ok::<_, super::PluginError>(triggers)
@@ -114,16 +114,17 @@ async fn ask(host: &Host, alias: &str) -> Listed {
     }
 
     // A plugin's own folder is that of its script, which is the last argument to be a file.
-    let paths = settings.argv.iter().rev().map(|word| host.path(word.as_ref()));
+    let paths = settings.argv.iter().rev().map(|word| context.path(word.as_ref()));
     let mut files = paths.filter(|it| it.is_file()).map(|it| it.with_file_name(MANIFEST_FILE));
     listed.file = files.find(|file| file.is_file());
     let manifest = match &listed.file {
         Some(file) => Some(Manifest::read(file).await),
         None => {
-            let (mut command, limit) = command(host, alias);
-            command.arg(MANIFEST_FLAG);
+            let (spec, limit) = command(context, alias);
+            let launcher = context.launcher(&context.dir);
+            let printed = launcher.stdout(spec.args([MANIFEST_FLAG]), limit).await;
             // One that does not know the flag fails, or finds its input closed and prints nothing.
-            let printed = host.run(command, limit).await.ok().filter(|it| !it.trim().is_empty());
+            let printed = printed.ok().filter(|it| !it.trim().is_empty());
             printed.map(|text| Manifest::parse(&text))
         }
     };
@@ -134,8 +135,8 @@ async fn ask(host: &Host, alias: &str) -> Listed {
 }
 
 /// The manifests in the folders where Curupira looks, and in those directly below them.
-async fn installed(host: &Host) -> Vec<PathBuf> {
-    let mut roots = vec![host.path(Path::new("~/.curupira/extensions"))];
+async fn installed(context: &TriggerContext) -> Vec<PathBuf> {
+    let mut roots = vec![context.path(Path::new("~/.curupira/extensions"))];
     roots.extend(env::var_os("CURUPIRA_EXTENSIONS_PATH").iter().flat_map(env::split_paths));
     let mut folders = Vec::new();
     for root in roots.into_iter().filter(|root| !root.as_os_str().is_empty()) {

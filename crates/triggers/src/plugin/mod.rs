@@ -1,4 +1,4 @@
-//! A host for Curupira's trigger protocol 2: JSON-RPC in frames, over a process's pipes.
+//! A context for Curupira's trigger protocol 2: JSON-RPC in frames, over a process's pipes.
 
 mod error;
 mod frame;
@@ -7,15 +7,14 @@ mod listing;
 
 use std::time::Duration;
 
+use abide_process::{Pipes, ProcessSpec, Supervised};
 use abide_project::triggers;
 use abide_runner::Secrets;
-use abide_tools::Supervised;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Map, Value, json};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::unix::pipe,
-    process::Command,
     time::timeout,
 };
 
@@ -25,7 +24,7 @@ pub use self::{
     error::{Fault, PluginError},
     listing::{Listed, ListedTrigger, Manifest, list},
 };
-use crate::host::Host;
+use crate::context::TriggerContext;
 
 const PROTOCOL_VERSION: u64 = 2;
 /// Long enough for `uvx` or `npx` to download the plugin first.
@@ -53,29 +52,24 @@ pub(crate) struct Session<'h> {
 }
 
 /// The command of the plugin `alias`, and how long it has to answer.
-fn command(host: &Host, alias: &str) -> (Command, Duration) {
-    let triggers::Plugin { argv, secrets, timeout, .. } = &host.settings.plugins[alias];
+fn command(context: &TriggerContext, alias: &str) -> (ProcessSpec, Duration) {
+    let triggers::Plugin { argv, secrets, timeout, .. } = &context.settings.plugins[alias];
     let (program, arguments) = argv.split_first().map_or(("", &[][..]), |(it, rest)| (it, rest));
     // Where a relative program is looked for is otherwise up to the system.
-    let program = if program.contains('/') { host.path(program.as_ref()) } else { program.into() };
-    let mut command = host.command(program, secrets);
-    command.args(arguments);
-    (command, timeout.unwrap_or(DEFAULT_TIMEOUT))
+    let program =
+        if program.contains('/') { context.path(program.as_ref()) } else { program.into() };
+    (context.spec(program, secrets).args(arguments), timeout.unwrap_or(DEFAULT_TIMEOUT))
 }
 
 impl<'h> Session<'h> {
     /// Starts the plugin `alias`, and agrees on the protocol.
-    pub(crate) async fn open(host: &'h Host, alias: &'h str) -> Result<Self> {
-        let (command, limit) = command(host, alias);
-        let (child, requests, replies) =
-            Supervised::spawn(command, &host.session.in_workspace(&host.dir)).await.map_err(
-                |error| PluginError {
-                    alias: alias.to_owned(),
-                    fault: Fault::Start(error),
-                    stderr: None,
-                },
-            )?;
-        let (secrets, unread) = (&host.secrets, Vec::new());
+    pub(crate) async fn open(context: &'h TriggerContext, alias: &'h str) -> Result<Self> {
+        let (command, limit) = command(context, alias);
+        let (child, Pipes { input: requests, output: replies }) =
+            context.launcher(&context.dir).supervise(command).await.map_err(|error| {
+                PluginError { alias: alias.to_owned(), fault: Fault::Start(error), stderr: None }
+            })?;
+        let (secrets, unread) = (&*context.session.secrets, Vec::new());
         let mut session =
             Self { alias, secrets, limit, child, requests, replies, unread, last_id: 0 };
 
@@ -161,7 +155,7 @@ impl<'h> Session<'h> {
         let leave = async move {
             self.call::<Value>("shutdown", Value::Null).await.ok();
             drop(self.requests);
-            self.child.wait().await
+            self.child.wait().await.ok();
         };
         timeout(EXIT_GRACE, leave).await.ok();
     }
@@ -237,14 +231,14 @@ impl<'h> Session<'h> {
 
     async fn ending(&self) -> String {
         match timeout(EXIT_GRACE, self.child.wait()).await {
-            Ok(Ok(())) => "exit status 0".to_owned(),
-            Ok(Err(how)) => how,
+            Ok(Ok(exit)) => exit.to_string(),
+            Ok(Err(error)) => error.to_string(),
             Err(_) => "it closed its stdout".to_owned(),
         }
     }
 
     fn blame(&self, fault: Fault) -> PluginError {
-        let stderr = self.child.last_words(self.secrets);
+        let stderr = self.child.stderr_tail(self.secrets);
         PluginError { alias: self.alias.to_owned(), fault, stderr }
     }
 

@@ -2,7 +2,6 @@
 
 mod api;
 mod args;
-mod checkout;
 mod commands;
 mod context;
 mod equipment;
@@ -21,6 +20,8 @@ mod usage;
 mod variables;
 
 use std::process::ExitCode;
+
+use abide::tools::checkpoint as checkout;
 
 use crate::exit::{Exit, Failure};
 

@@ -276,6 +276,7 @@ fn the_rules_agree_with_a_real_shell() {
         }
         let program =
             format!("PATH=/none; exec 3>&1; good() {{ :; }}; bad() {{ echo RAN >&3; }}\n{script}");
+        #[expect(clippy::disallowed_methods, reason = "the test compares the parser with bash")]
         let mut bash = std::process::Command::new("bash");
         let output = bash.current_dir(&scratch).args(["-c", &program]).output().unwrap();
         let ran = String::from_utf8_lossy(&output.stdout).contains("RAN");

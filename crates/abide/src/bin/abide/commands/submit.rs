@@ -1,6 +1,6 @@
 //! `submit`: queues a run for the project's workers, and with `--wait` follows it.
 
-use std::{path::Path, process::Command, sync::Arc, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use abide::{
     Agent, AgentOptions, Error, Outcome, Status, SuspendCause, Update, inspect,
@@ -116,9 +116,8 @@ fn warn_of_what_stays_here(workspace: &Path, has_commit: bool, is_shared: bool) 
         return tracing::warn!("there is no commit here, so a worker will begin on its own files");
     }
     let lists_any = |args: &[&str]| {
-        let mut git = Command::new("git");
-        let output = git.current_dir(workspace).arg("--no-optional-locks").args(args).output();
-        output.is_ok_and(|output| !output.stdout.is_empty())
+        let git = abide_process::git::Git::new(workspace).env("GIT_OPTIONAL_LOCKS", "0");
+        git.call(args).run().is_ok_and(|output| !output.is_empty())
     };
     if lists_any(&["status", "--porcelain"]) {
         tracing::warn!("uncommitted changes are not submitted: a worker checks out HEAD");

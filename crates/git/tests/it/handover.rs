@@ -1,0 +1,81 @@
+//! The agent's work as a patch and as a branch.
+
+use abide_git::{Error, apply, diff, head_commit};
+
+use crate::support::{Tree, World, files, sh, state};
+
+const WORK: &str = "echo 1 >> a; git commit -qm own a; chmod +x a; mv src/lib src/moved
+    head -c 3000 /dev/urandom > binary; ln -s a link";
+
+#[tokio::test]
+async fn the_patch_makes_the_agents_changes_in_any_clone() {
+    let world = World::new();
+    let (tree, first) = world.worked(WORK).await;
+    let other = world.checkout_with("other", "--depth 1 -c diff.noprefix=true -c color.ui=always");
+    let patch = diff(&tree.history().await, &other.join("src")).await.unwrap().patch;
+    std::fs::write(world.root.join("patch"), patch).unwrap();
+    sh(&other, "git apply ../patch");
+    assert_eq!(files(&other), files(&first));
+
+    sh(&world.root, "git init -q unrelated");
+    let missing = diff(&tree.history().await, &world.root.join("unrelated")).await;
+    assert!(matches!(missing, Err(Error::MissingCommit(_))));
+    assert!(matches!(diff(&Tree::new().history().await, &other).await, Err(Error::NothingSaved)));
+}
+
+#[tokio::test]
+async fn the_users_own_changes_travel_but_are_not_the_agents() {
+    let (world, mut tree) = (World::new(), Tree::new());
+    let (first, fresh) = (world.checkout("first"), world.checkout("fresh"));
+    sh(&first, "echo user >> b; echo user > before");
+    tree.start(&first).await;
+    tree.step("echo agent > one").await;
+    sh(&first, "echo user > between");
+    tree.start(&first).await;
+    tree.step("echo agent > two; rm before").await;
+
+    assert_eq!(tree.changed(&fresh).await, ["before", "one", "two"]);
+    apply(&tree.history().await, &fresh, "work", "Work").await.unwrap();
+    assert_eq!(sh(&fresh, "git diff --name-only main work"), "one\ntwo");
+    tree.resume(&fresh).await;
+    assert_eq!(files(&fresh), files(&first));
+}
+
+#[tokio::test]
+async fn the_branch_holds_the_agents_commits_and_then_the_rest() {
+    let world = World::new();
+    let (mut tree, first) = world.worked(WORK).await;
+    let other = world.checkout_with("other", "-c user.useConfigOnly=true -c commit.gpgSign=true");
+    sh(&other, "echo user >> b; git commit -qam user --no-gpg-sign; echo staged > s; git add s");
+    let local = || state(&other) + &sh(&other, "git ls-files -s");
+    let (before, history) = (local(), tree.history().await);
+
+    let applied = apply(&history, &other, "abide/work", "Do the rest").await.unwrap();
+    assert_eq!(apply(&history, &other, "abide/work", "Do the rest").await.unwrap(), applied);
+    assert_eq!(local(), before);
+    assert_eq!(sh(&other, "git log --format=%s abide/work"), "Do the rest\nown\nbase");
+    sh(&other, "git fsck --strict; git worktree add -q --detach ../applied abide/work");
+    assert_eq!(files(&world.root.join("applied")), files(&first));
+    assert_eq!(head_commit(&world.root.join("applied")).await.unwrap(), Some(applied.commit));
+
+    tree.step("git add -A; git commit -qm all").await;
+    let history = tree.history().await;
+    for taken in ["abide/work", "main"] {
+        assert!(matches!(apply(&history, &other, taken, "x").await, Err(Error::BranchExists(_))));
+    }
+    for invalid in ["-D", "a..b", "", "HEAD"] {
+        assert!(matches!(apply(&history, &other, invalid, "x").await, Err(Error::Invalid(_))));
+    }
+    let committed = apply(&history, &other, "all", "x").await.unwrap().commit;
+    assert_eq!(Some(committed), head_commit(&first).await.unwrap());
+}
+
+#[tokio::test]
+async fn the_branch_follows_the_files_where_the_agent_undid_its_own_commit() {
+    let world = World::new();
+    let script = "echo x > x; git add x; git commit -qm x; rm x";
+    let (mut tree, _) = world.worked(script).await;
+    tree.step("git init -q nested").await;
+    apply(&tree.history().await, &world.origin(), "work", "Rest").await.unwrap();
+    assert_eq!(sh(&world.origin(), "git diff --name-only main work"), "");
+}

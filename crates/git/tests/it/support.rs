@@ -1,0 +1,232 @@
+//! Repositories to work in, and a tree that keeps its checkpoints as the runner would.
+
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+    process::Command,
+    sync::{Arc, Mutex, Once},
+};
+
+use abide_git::{CheckpointOptions, GitCheckpoints};
+use abide_runner::{
+    Secrets, Session,
+    checkpoint::{
+        Checkpoint, Checkpointer, Checkpoints, History, NewCheckpoint, Occasion, blob_id,
+    },
+};
+use abide_store_api::{
+    AgentRecord, Bytes, Change, Expect, Json, LocalAgentStore, MemoryLocalAgentStore, Timestamp,
+    TreeCommit, TreeId,
+};
+use tempfile::TempDir;
+use tracing::{Event, Level, Metadata, Subscriber, field::Field, span};
+
+pub(super) const SECRET: &str = "QQQQ-hunter2-QQQQ";
+
+/// Runs a script that must succeed, and returns what it printed.
+pub(super) fn sh(folder: &Path, script: &str) -> String {
+    let mut command = Command::new("sh");
+    command.args(["-ec", script]).current_dir(folder).env("GIT_CONFIG_GLOBAL", "/dev/null");
+    for role in ["AUTHOR", "COMMITTER"] {
+        command.env(format!("GIT_{role}_NAME"), "t").env(format!("GIT_{role}_EMAIL"), "t@test");
+    }
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).trim_end().to_owned()
+}
+
+/// Every file's name, kind, executable bit and content, outside `.git`.
+pub(super) fn files(folder: &Path) -> String {
+    let script = r#"find . -name .git -prune \
+        -o -type l -exec sh -c 'echo "$0 -> $(readlink "$0")"' {} \; \
+        -o -type f -perm -100 -print -exec cksum {} + -o -type f -exec cksum {} + | LC_ALL=C sort"#;
+    sh(folder, script)
+}
+
+/// [`files`], and the commit and branch that are checked out.
+pub(super) fn state(folder: &Path) -> String {
+    let head = sh(folder, "git rev-parse -q --verify HEAD || true; git branch --show-current");
+    format!("{head}\n{}", files(folder))
+}
+
+/// A repository `origin` with one commit, and room for clones beside it.
+pub(super) struct World {
+    pub(super) root: PathBuf,
+    _folder: TempDir,
+}
+
+impl World {
+    pub(super) fn new() -> Self {
+        Self::with("", "")
+    }
+
+    /// With options for `git init`, and a script to run before the first commit.
+    pub(super) fn with(init_options: &str, script: &str) -> Self {
+        let folder = TempDir::new().unwrap();
+        let root = folder.path().canonicalize().unwrap();
+        let script = format!(
+            "git init -q -b main {init_options} origin; cd origin; mkdir src
+             seq 200 > a; echo b > b; echo lib > src/lib; echo '*.log' > .gitignore
+             {script}
+             git add -A; git commit -qm base"
+        );
+        sh(&root, &script);
+        Self { root, _folder: folder }
+    }
+
+    pub(super) fn origin(&self) -> PathBuf {
+        self.root.join("origin")
+    }
+
+    pub(super) fn checkout(&self, name: &str) -> PathBuf {
+        self.checkout_with(name, "")
+    }
+
+    pub(super) fn checkout_with(&self, name: &str, options: &str) -> PathBuf {
+        sh(&self.root, &format!("git clone -q {options} \"file://$PWD/origin\" {name}"));
+        self.root.join(name)
+    }
+
+    /// A tree that has run `script` in a clone named `first`.
+    pub(super) async fn worked(&self, script: &str) -> (Tree, PathBuf) {
+        let (mut tree, first) = (Tree::new(), self.checkout("first"));
+        tree.start(&first).await;
+        tree.step(script).await;
+        (tree, first)
+    }
+}
+
+pub(super) struct Tree {
+    pub(super) id: TreeId,
+    pub(super) options: CheckpointOptions,
+    pub(super) saved: Vec<NewCheckpoint>,
+    owner: Option<(Box<dyn Checkpointer>, PathBuf)>,
+}
+
+impl Tree {
+    pub(super) fn new() -> Self {
+        listen();
+        let id = format!("tree-{}", fastrand::u64(..)).into();
+        Self { id, options: CheckpointOptions::default(), saved: Vec::new(), owner: None }
+    }
+
+    /// Another tree with this one's first `count` checkpoints.
+    pub(super) fn fork(&self, count: usize) -> Self {
+        Self { saved: self.saved[..count].to_vec(), ..Self::new() }
+    }
+
+    pub(super) async fn history(&self) -> History {
+        let store = Arc::new(MemoryLocalAgentStore::new());
+        let root = AgentRecord {
+            id: self.id.as_str().into(),
+            parent: None,
+            origin: "test".into(),
+            project: "test".into(),
+            status: "idle".into(),
+            updated_at: Timestamp::now(),
+            body: Json::default(),
+        };
+        let mut changes = vec![Change::PutAgent(root, Expect::Any)];
+        let mut checkpoints = Vec::new();
+        for NewCheckpoint { manifest, blobs, warnings, .. } in self.saved.iter().cloned() {
+            let ids = blobs.iter().map(|blob| blob_id(blob)).collect();
+            for blob in blobs {
+                changes.push(Change::PutBlob(blob_id(&blob), blob, Expect::Any));
+            }
+            checkpoints.push(Checkpoint::new(manifest, ids, warnings));
+        }
+        for change in changes {
+            store.commit(TreeCommit::new(self.id.clone()).with(change).into()).await.unwrap();
+        }
+        History::new(store, self.id.clone(), checkpoints)
+    }
+
+    /// Attaches as a new owner, and says whether files will be saved.
+    pub(super) async fn attach(&mut self, workspace: &Path) -> Result<bool, String> {
+        self.owner = None;
+        let secrets = Arc::new(Secrets::default().with("TOKEN", SECRET));
+        let session = Session::new(self.id.clone(), workspace, secrets);
+        let checkpoints = GitCheckpoints::new(self.options.clone());
+        let attached = checkpoints.attach(&session, &self.history().await).await;
+        self.owner = attached.map_err(|it| it.to_string())?.map(|it| (it, workspace.to_owned()));
+        Ok(self.owner.is_some())
+    }
+
+    pub(super) async fn start(&mut self, workspace: &Path) {
+        assert!(self.attach(workspace).await.unwrap());
+        self.save(Occasion::RunStart).await;
+    }
+
+    pub(super) async fn resume(&mut self, workspace: &Path) {
+        assert!(self.attach(workspace).await.unwrap());
+        self.save(Occasion::Progress).await;
+    }
+
+    /// Checks that the tree will not resume, says `expected`, and leaves the checkout as it was.
+    pub(super) async fn refuses(&mut self, workspace: &Path, expected: &str) {
+        let everything = || format!("{}\n{}", state(workspace), sh(workspace, "git for-each-ref"));
+        let before = everything();
+        let error = self.attach(workspace).await.unwrap_err();
+        assert!(error.contains(expected), "{error}");
+        assert_eq!(everything(), before);
+    }
+
+    /// Runs a script as a tool would, and saves. Returns the warnings.
+    pub(super) async fn step(&mut self, script: &str) -> String {
+        sh(&self.owner.as_ref().unwrap().1, script);
+        self.save(Occasion::Progress).await
+    }
+
+    pub(super) async fn save(&mut self, occasion: Occasion) -> String {
+        let saved = self.owner.as_mut().unwrap().0.save(occasion).await;
+        self.saved.extend(saved.clone());
+        saved.unwrap_or_default().warnings.join("\n")
+    }
+
+    pub(super) fn last_blob_bytes(&self) -> usize {
+        self.saved.last().unwrap().blobs.iter().map(Bytes::len).sum()
+    }
+
+    /// The files in the tree's diff.
+    pub(super) async fn changed(&self, repository: &Path) -> Vec<String> {
+        let diff = abide_git::diff(&self.history().await, repository).await.unwrap();
+        let patch = String::from_utf8_lossy(&diff.patch);
+        let headers = patch.lines().filter(|line| line.starts_with("diff --git"));
+        headers.map(|line| line.rsplit_once(" b/").unwrap().1.to_owned()).collect()
+    }
+}
+
+static NOTICES: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+/// How many of this process's notices have `text` in them.
+pub(super) fn notices(text: &str) -> usize {
+    NOTICES.lock().unwrap().iter().filter(|notice| notice.contains(text)).count()
+}
+
+pub(super) fn listen() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| tracing::subscriber::set_global_default(Listener).unwrap());
+}
+
+struct Listener;
+
+impl Subscriber for Listener {
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        metadata.is_event() && *metadata.level() <= Level::INFO
+    }
+
+    fn event(&self, event: &Event<'_>) {
+        event.record(&mut |_: &Field, value: &dyn fmt::Debug| {
+            NOTICES.lock().unwrap().push(format!("{value:?}"));
+        });
+    }
+
+    fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
+        span::Id::from_u64(1)
+    }
+
+    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
+    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
+    fn enter(&self, _: &span::Id) {}
+    fn exit(&self, _: &span::Id) {}
+}

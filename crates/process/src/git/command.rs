@@ -1,0 +1,251 @@
+//! Builds and runs git commands.
+
+use std::{
+    ffi::{OsStr, OsString},
+    fs::File,
+    io::{self, Seek, Write},
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::{Output, Stdio},
+    sync::Arc,
+    time::Duration,
+};
+
+use abide_core::Secrets;
+
+use super::{Error, Result, at, variables};
+use crate::{Process, ProcessSpec, Supervised, sandbox::GitSandbox};
+
+/// The folder, settings and variables that a series of git commands share.
+///
+/// The commands run no hooks and no file system monitor, never prompt, read pathspecs literally,
+/// and ignore any inherited variable that could point git at another repository.
+///
+/// ```
+/// let version = abide_process::git::Git::new(".".as_ref()).call(&["version"]).run()?;
+/// assert!(version.starts_with(b"git version"));
+/// # Ok::<(), abide_process::git::Error>(())
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Git {
+    folder: PathBuf,
+    settings: Vec<&'static str>,
+    /// Variables to set, or with `None`, to remove.
+    variables: Vec<(OsString, Option<OsString>)>,
+    sandbox: Option<Arc<GitSandbox>>,
+    scratch: Option<PathBuf>,
+}
+
+impl Git {
+    /// Prepares to run git in `folder`, outside any sandbox.
+    pub fn new(folder: &Path) -> Self {
+        Self::with_configured_hooks(folder).settings(&["core.hooksPath=/dev/null"])
+    }
+
+    /// Like [`new`](Self::new), but leaves `core.hooksPath` as it is, so that git can report it.
+    pub(super) fn with_configured_hooks(folder: &Path) -> Self {
+        Self {
+            folder: folder.to_owned(),
+            settings: vec!["core.fsmonitor=false"],
+            variables: variables::misleading().map(|name| (name, None)).collect(),
+            sandbox: None,
+            scratch: None,
+        }
+        .env("GIT_LITERAL_PATHSPECS", "1")
+        .env("GIT_NO_REPLACE_OBJECTS", "1")
+        .env("GIT_TERMINAL_PROMPT", "0")
+    }
+
+    /// Adds settings, each in the form `name=value`.
+    pub fn settings(mut self, settings: &[&'static str]) -> Self {
+        self.settings.extend(settings);
+        self
+    }
+
+    /// Sets a variable.
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.variables.push((name.into(), Some(value.as_ref().to_owned())));
+        self
+    }
+
+    /// Lets git write in `folder`, which a sandbox would otherwise hide.
+    pub fn with_scratch(self, folder: &Path) -> Self {
+        Self { scratch: Some(folder.to_owned()), ..self }
+    }
+
+    /// Returns whether the commands run in a sandbox.
+    pub fn is_sandboxed(&self) -> bool {
+        self.sandbox.is_some()
+    }
+
+    /// Hides variables from git, and therefore from the filters that git runs.
+    pub(super) fn hiding<'n>(mut self, names: impl IntoIterator<Item = &'n str>) -> Self {
+        self.variables.extend(names.into_iter().map(|name| (name.into(), None)));
+        self
+    }
+
+    pub(super) fn within(self, sandbox: GitSandbox) -> Self {
+        Self { sandbox: Some(Arc::new(sandbox)), ..self }
+            // The sandbox has no network, so a file that is not cached is restored as its pointer.
+            .env("GIT_LFS_SKIP_DOWNLOAD_ERRORS", "1")
+            // `check_filters` reads git's messages.
+            .env("LANGUAGE", "en")
+    }
+
+    /// Starts to build a command. The first argument is its name, such as `status`.
+    pub fn call(&self, arguments: &[&str]) -> Call<'_> {
+        let settings = self.settings.iter().flat_map(|setting| ["-c", setting]);
+        let mut spec = ProcessSpec::new("git").args(settings).args(arguments);
+        spec.variables.clone_from(&self.variables);
+        let spec = spec.stdout(Stdio::piped()).stderr(Stdio::piped());
+        Call { git: self, spec, name: arguments.first().copied().unwrap_or_default().to_owned() }
+    }
+
+    fn output(&self, name: &str, spec: ProcessSpec) -> Result<Output> {
+        tracing::trace!(command = name, "running git");
+        let output = self.launch(spec).map_err(|error| cannot_run(name, &error))?;
+        if self.is_sandboxed() {
+            check_filters(name, &output)?;
+        }
+        Ok(output)
+    }
+
+    fn launch(&self, spec: ProcessSpec) -> io::Result<Output> {
+        let (mut command, [stdin, stdout, stderr]) = spec.into_command(&self.folder, []);
+        let enclosed =
+            self.sandbox.as_ref().map(|it| it.enclose(&command, self.scratch.as_deref()));
+        let mut enclosed = enclosed.transpose()?;
+        let command = enclosed.as_mut().map_or(&mut command, |(outer, _)| outer);
+        // In a process group of its own, git is not interrupted by a Ctrl-C that is meant for abide.
+        command.stdin(stdin).stdout(stdout).stderr(stderr).process_group(0).output()
+    }
+}
+
+/// One git command that has not run yet.
+#[must_use]
+pub struct Call<'g> {
+    git: &'g Git,
+    spec: ProcessSpec,
+    name: String,
+}
+
+impl Call<'_> {
+    /// Returns the command's name, such as `status`.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Adds arguments.
+    pub fn args(self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        Self { spec: self.spec.args(arguments), ..self }
+    }
+
+    /// Sets standard input to an unnamed file in `folder` that contains `input`.
+    ///
+    /// A pipe would give git truncated input if this process crashed.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the file cannot be written.
+    pub fn input(self, input: &[u8], folder: &Path) -> Result<Self> {
+        let mut file = tempfile::tempfile_in(folder).map_err(at(folder))?;
+        file.write_all(input).and_then(|()| file.rewind()).map_err(at(folder))?;
+        Ok(Self { spec: self.spec.stdin(file), ..self })
+    }
+
+    /// Makes git hold `lock` until it ends, even if this process ends first.
+    ///
+    /// The lock takes the place of standard output, so the output is discarded.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the file cannot be duplicated.
+    pub fn holding(self, lock: &File) -> Result<Self> {
+        Ok(Self { spec: self.spec.stdout(lock.try_clone().map_err(at("git"))?), ..self })
+    }
+
+    /// Runs the command and returns its standard output. This function blocks.
+    ///
+    /// # Errors
+    ///
+    /// Fails if git cannot be run or does not succeed.
+    pub fn run(self) -> Result<Vec<u8>> {
+        let output = self.git.output(&self.name, self.spec)?;
+        if output.status.success() { Ok(output.stdout) } else { Err(failure(&self.name, &output)) }
+    }
+
+    /// Like [`run`](Self::run), but returns `None` for exit status 1, by which git answers "no".
+    ///
+    /// # Errors
+    ///
+    /// Fails if git cannot be run or ends in any other way.
+    pub fn ask(self) -> Result<Option<Vec<u8>>> {
+        let output = self.git.output(&self.name, self.spec)?;
+        match output.status.code() {
+            Some(0) => Ok(Some(output.stdout)),
+            // Bubblewrap also exits with 1 when it fails.
+            Some(1) if !output.stderr.starts_with(b"bwrap:") => Ok(None),
+            _ => Err(failure(&self.name, &output)),
+        }
+    }
+
+    /// Runs a command that can take long, such as a fetch, and returns its standard output.
+    ///
+    /// Git and its helpers inherit the user's credentials. They are killed when `limit` passes, when
+    /// the future is dropped, or when this process ends.
+    ///
+    /// # Errors
+    ///
+    /// Fails if git cannot be run, does not succeed or times out. `secrets` are redacted from the
+    /// message. A sandboxed [`Git`] is refused, because this function does not apply a sandbox.
+    pub async fn run_unconfined(self, limit: Duration, secrets: &Secrets) -> Result<Vec<u8>> {
+        let Self { git, spec, name } = self;
+        if git.is_sandboxed() {
+            return Err(failed(&name, "it must run inside the sandbox".to_owned()));
+        }
+        let spawn = async |spec: ProcessSpec| {
+            let (command, streams) = spec.into_command(&git.folder, []);
+            // The command belongs to no tree, so no tree's next owner waits for it.
+            Process::spawn(command, streams, &"".into(), None).await
+        };
+        let (child, pipes) =
+            Supervised::start(spec, spawn).await.map_err(|error| cannot_run(&name, &error))?;
+        child
+            .output(pipes, limit, u64::MAX, secrets)
+            .await
+            .map_err(|message| failed(&name, message))
+    }
+}
+
+/// Fails if a filter could not run in the sandbox.
+///
+/// Unless the filter is `required`, git only prints an error and uses the unfiltered content.
+fn check_filters(name: &str, output: &Output) -> Result<()> {
+    for line in String::from_utf8_lossy(&output.stderr).lines() {
+        if line.starts_with("error: external filter") {
+            return Err(failed(
+                name,
+                format!("{line}; if the sandbox hides it, add --sandbox-read"),
+            ));
+        } else if line.starts_with("Error downloading object") {
+            tracing::warn!("a sandbox cannot fetch from Git LFS, so run git lfs pull: {line}");
+        }
+    }
+    Ok(())
+}
+
+fn failed(name: &str, message: String) -> Error {
+    Error::Failed { command: name.to_owned(), message }
+}
+
+fn cannot_run(name: &str, error: &io::Error) -> Error {
+    failed(name, format!("cannot run git: {error}"))
+}
+
+fn failure(name: &str, output: &Output) -> Error {
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    let lines = stderr.lines().filter(|line| !line.is_empty() && !line.starts_with("hint:"));
+    let message = lines.take(3).collect::<Vec<_>>().join("; ").replace(char::is_control, " ");
+    failed(name, if message.is_empty() { output.status.to_string() } else { message })
+}

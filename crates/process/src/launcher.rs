@@ -1,0 +1,105 @@
+//! Starts processes for a session, with its secrets hidden and inside its sandbox.
+
+use std::{io, time::Duration};
+
+use abide_core::Session;
+
+use crate::{
+    Capture, Exit, Pipes, Process, ProcessSpec, Supervised,
+    git::{self, Repo},
+    registry, unblock,
+};
+
+/// Starts processes for one [`Session`].
+///
+/// A process inherits none of the session's secrets, and runs in the session's sandbox if there is
+/// one. A launcher cannot be created without a session, and has no way to skip the sandbox.
+#[derive(Clone, Debug)]
+pub struct Launcher {
+    session: Session,
+}
+
+/// The result of [`Launcher::run`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Output {
+    /// How the process ended.
+    pub exit: Exit,
+    /// Standard output and standard error together, with secrets redacted.
+    pub text: String,
+}
+
+impl Launcher {
+    /// Creates the launcher of `session`.
+    pub fn for_session(session: &Session) -> Self {
+        Self { session: session.clone() }
+    }
+
+    /// Starts a process. Dropping the returned value kills it and all of its descendants.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the program cannot be run, its directory is missing, or the sandbox cannot be
+    /// created. The process does not start in any of these cases.
+    pub async fn spawn(&self, spec: ProcessSpec) -> io::Result<Process> {
+        let Session { tree, workspace, secrets, sandbox, .. } = &self.session;
+        let (command, streams) = spec.into_command(workspace, secrets.names());
+        Process::spawn(command, streams, tree, sandbox.is_some().then_some(&self.session)).await
+    }
+
+    /// Runs a process until it ends or `limit` passes, and captures both of its outputs together.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`spawn`](Self::spawn) does. An unsuccessful exit is not an error.
+    pub async fn run(&self, spec: ProcessSpec, limit: Duration) -> io::Result<Output> {
+        let (capture, pipe) = Capture::new(Capture::OUTPUT_BYTES)?;
+        let process = self.spawn(spec.stdout(pipe.try_clone()?).stderr(pipe)).await?;
+        let exit = process.finish(limit, capture.fill()).await?;
+        let secrets = self.session.secrets.clone();
+        Ok(Output { exit, text: unblock(move || capture.text(&secrets)).await })
+    }
+
+    /// Runs a process with no input, and returns the first MiB of its standard output.
+    ///
+    /// # Errors
+    ///
+    /// Unless the process succeeds within `limit`, returns one line that says what went wrong and
+    /// quotes the end of its standard error, with secrets redacted.
+    pub async fn stdout(&self, spec: ProcessSpec, limit: Duration) -> Result<String, String> {
+        let (child, pipes) = self.supervise(spec).await.map_err(|error| error.to_string())?;
+        let output = child.output(pipes, limit, 1 << 20, &self.session.secrets).await?;
+        Ok(String::from_utf8_lossy(&output).into_owned())
+    }
+
+    /// Starts a long-lived process that the caller talks to over standard input and output.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`spawn`](Self::spawn) does.
+    pub async fn supervise(&self, spec: ProcessSpec) -> io::Result<(Supervised, Pipes)> {
+        Supervised::start(spec, async |spec| self.spawn(spec).await).await
+    }
+
+    /// Waits until the processes that the tree's previous owner started on this machine are gone.
+    ///
+    /// # Errors
+    ///
+    /// Fails if they are still running after 30 seconds.
+    pub async fn wait_for_orphans(&self) -> io::Result<()> {
+        registry::wait_for_orphans(&self.session.tree).await
+    }
+
+    /// Finds the repository of the session's workspace. This function blocks.
+    ///
+    /// The repository's git runs filters that the project controls. It therefore inherits none of
+    /// the session's secrets, and runs in the session's sandbox.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the workspace is not in a git checkout, or if an earlier sandboxed process may have
+    /// left a symbolic link in git's directory.
+    pub fn repo(&self) -> git::Result<Repo> {
+        Repo::of(&self.session)
+    }
+}

@@ -1,0 +1,151 @@
+//! Turns a command into the `bwrap` command that runs it.
+//!
+//! Bubblewrap stays in the command's session, so the watchdog kills it like any other process. The
+//! first process of the sandbox's pid namespace goes with it, and takes all the others along.
+
+mod addresses;
+mod environment;
+mod forwarder;
+mod git;
+mod layout;
+mod mounts;
+mod placeholder;
+mod proxy;
+
+use std::{
+    collections::BTreeMap,
+    env,
+    ffi::OsString,
+    fs::File,
+    io::{self, Seek, Write},
+    os::{
+        fd::AsRawFd,
+        unix::{ffi::OsStrExt, process::CommandExt},
+    },
+    path::{Path, PathBuf},
+    process::Command,
+    sync::LazyLock,
+};
+
+use abide_core::Session;
+use rustix::{
+    fs::{Access, MemfdFlags},
+    io::FdFlags,
+};
+use tokio_util::sync::DropGuard;
+
+pub(super) use self::forwarder::forward_if_asked;
+pub(crate) use self::git::GitSandbox;
+use self::placeholder::Placeholder;
+use super::Unavailable;
+use crate::unblock;
+
+/// Without `--cap-drop`, root would keep the power to undo the mounts.
+const ISOLATION: [&str; 4] = ["--unshare-all", "--unshare-user", "--cap-drop", "ALL"];
+
+static BUBBLEWRAP: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
+    let is_program =
+        |path: &PathBuf| path.is_file() && rustix::fs::access(path, Access::EXEC_OK).is_ok();
+    search_path().into_iter().map(|folder| folder.join("bwrap")).find(is_program)
+});
+
+/// What a sandbox needs for as long as anything runs in it.
+pub(crate) struct Enclosure {
+    _placeholders: Vec<Placeholder>,
+    _proxy: Option<DropGuard>,
+}
+
+pub(super) fn check() -> Result<(), Unavailable> {
+    static OUTCOME: LazyLock<Result<(), Unavailable>> = LazyLock::new(|| {
+        let mut trial = Command::new(bubblewrap()?);
+        trial.env_clear().args(ISOLATION).args(layout::bare().arguments());
+        match trial.args(["--", "/bin/sh", "-c", ":"]).output() {
+            Ok(output) if output.status.success() => Ok(()),
+            Ok(output) => {
+                let said = String::from_utf8_lossy(&output.stderr);
+                let words = said.lines().next().map(str::to_owned);
+                Err(Unavailable::Refused(words.unwrap_or_else(|| output.status.to_string())))
+            }
+            Err(error) => Err(Unavailable::Refused(error.to_string())),
+        }
+    });
+    OUTCOME.clone()
+}
+
+/// The command that runs `inner` in the session's sandbox, with any proxy listening at `socket`.
+pub(crate) async fn enclose(
+    inner: &Command,
+    session: &Session,
+    socket: &Path,
+) -> io::Result<(Command, Enclosure)> {
+    let sandbox = session.sandbox.as_deref().cloned().unwrap_or_default();
+    let owned = session.clone();
+    let mounts = unblock(move || layout::of(&owned)).await?;
+
+    let (mut options, mut prefix, mut proxy) = (Vec::new(), &[][..], None);
+    if sandbox.egress.is_some() {
+        options.extend(forwarder::mounts(socket)?);
+        prefix = &forwarder::COMMAND;
+        proxy = Some(proxy::start(socket, sandbox.clone())?);
+    }
+    options.extend(mounts.arguments());
+    let folder = inner.get_current_dir().unwrap_or(&session.workspace);
+    let outer = wrap(prefix, inner, folder, environment::of(inner, &sandbox), options)?;
+    Ok((outer, Enclosure { _placeholders: mounts.into_placeholders(), _proxy: proxy }))
+}
+
+/// The `bwrap` command, with further `options`, that runs the words of `prefix` and then `inner`.
+fn wrap(
+    prefix: &[&str],
+    inner: &Command,
+    folder: &Path,
+    variables: BTreeMap<OsString, OsString>,
+    mut options: Vec<OsString>,
+) -> io::Result<Command> {
+    let folder = folder.canonicalize().map_err(|error| {
+        io::Error::new(error.kind(), format!("cannot enter {}: {error}", folder.display()))
+    })?;
+    options.extend(ISOLATION.map(Into::into));
+    options.extend(["--chdir".into(), folder.into()]);
+    for (name, value) in variables {
+        options.extend(["--setenv".into(), name, value]);
+    }
+
+    // The variables go in a file. As arguments, any user could read them, and as bubblewrap's own
+    // environment, a project's `LD_PRELOAD` would act outside the sandbox.
+    let options = options_file(&options)?;
+    let mut outer = Command::new(bubblewrap()?);
+    outer.env_clear().current_dir("/").args(["--args", &options.as_raw_fd().to_string(), "--"]);
+    outer.args(prefix).arg(inner.get_program()).args(inner.get_args());
+    #[expect(unsafe_code, reason = "std has no stable way to hand a child a further file")]
+    // SAFETY: the closure makes one system call, and neither allocates nor takes a lock.
+    unsafe {
+        outer.pre_exec(move || Ok(rustix::io::fcntl_setfd(&options, FdFlags::empty())?));
+    }
+    Ok(outer)
+}
+
+fn bubblewrap() -> Result<&'static Path, Unavailable> {
+    BUBBLEWRAP.as_deref().ok_or(Unavailable::NoBubblewrap)
+}
+
+/// The folders of `PATH` that mean the same wherever a process is.
+fn search_path() -> Vec<PathBuf> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    env::split_paths(&path).filter(|folder| folder.is_absolute()).collect()
+}
+
+fn options_file(options: &[OsString]) -> io::Result<File> {
+    let mut bytes = Vec::new();
+    for option in options.iter().map(|option| option.as_bytes()) {
+        // It would end the option, and what followed would be read as further ones.
+        if option.contains(&0) {
+            return Err(io::Error::other("a variable or a path has a NUL character in it"));
+        }
+        bytes.extend(option.iter().chain(&[0]));
+    }
+    let mut file = File::from(rustix::fs::memfd_create("options", MemfdFlags::CLOEXEC)?);
+    file.write_all(&bytes)?;
+    file.rewind()?;
+    Ok(file)
+}

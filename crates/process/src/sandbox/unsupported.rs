@@ -1,0 +1,38 @@
+//! On other systems than Linux, no sandboxed process starts.
+
+use std::{io, path::Path, process::Command};
+
+use abide_core::Session;
+
+use super::Unavailable;
+use crate::git::GitPaths;
+
+pub(crate) enum Enclosure {}
+
+pub(crate) enum GitSandbox {}
+
+impl GitSandbox {
+    pub(crate) fn new(_: &Session, _: GitPaths) -> io::Result<Self> {
+        Err(Unavailable::System.into())
+    }
+
+    pub(crate) fn enclose(
+        &self,
+        _: &Command,
+        _: Option<&Path>,
+    ) -> io::Result<(Command, Enclosure)> {
+        match *self {}
+    }
+}
+
+pub(super) fn check() -> Result<(), Unavailable> {
+    Err(Unavailable::System)
+}
+
+pub(crate) async fn enclose(
+    _: &Command,
+    _: &Session,
+    _: &Path,
+) -> io::Result<(Command, Enclosure)> {
+    Err(Unavailable::System.into())
+}
