@@ -1,5 +1,5 @@
 // Appends to one of the Cursor SDK's stores. Only its store classes are used.
-// crates/bench/benches/compare/trial.rs defines the argument and the report.
+// bench/harness/benches/compare/trial.rs defines the argument and the report.
 import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
 import { JsonlLocalAgentStore } from "@cursor/sdk";

@@ -1,6 +1,6 @@
 """What the Python peers share.
 
-crates/bench/benches/compare/trial.rs defines the argument and the report.
+bench/harness/benches/compare/trial.rs defines the argument and the report.
 """
 
 import json

@@ -1,6 +1,6 @@
 //! Appends to salvor's SQLite store.
 //!
-//! `crates/bench/benches/compare/trial.rs` defines the argument and the report.
+//! `bench/harness/benches/compare/trial.rs` defines the argument and the report.
 
 use std::{env, error::Error, io, path::Path, sync::Arc, time::Instant};
 

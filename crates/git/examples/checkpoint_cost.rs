@@ -1,6 +1,6 @@
 //! Times checkpoints against `git status`, in a repository of 10,000 files.
 //!
-//! `cargo run -p abide-tools --example checkpoint_cost`
+//! `cargo run -p abide-git --example checkpoint_cost`
 
 #![expect(clippy::disallowed_methods, reason = "test support starts its own processes")]
 

@@ -10,7 +10,7 @@ mod text;
 mod walk;
 
 use std::{
-    fmt, fs,
+    fmt,
     io::{self, Read},
     path::{Path, PathBuf},
     sync::Arc,

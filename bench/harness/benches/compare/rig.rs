@@ -143,7 +143,7 @@ impl Rig {
 
     fn command(&self, program: Program) -> Result<Command> {
         let python = |script| {
-            let scripts = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../bench/python");
+            let scripts = Path::new(env!("CARGO_MANIFEST_DIR")).join("../python");
             (self.peers.join("python/bin/python"), Some(scripts.join(script)))
         };
         let (executable, argument) = match program {
