@@ -10,9 +10,10 @@ use crate::{
     control::root_tree,
     driver::{Start, read_run},
     enqueue::{Runs, enqueue, new_root, unfinished},
-    ids, load, patience, prune,
+    ids, load, prune,
     queue::{self, Submission},
     records::{AgentRow, ORIGIN, RunRow},
+    retry,
 };
 
 /// A handle on a root agent: one conversation, which each prompt continues.
@@ -25,7 +26,7 @@ pub struct Agent {
     /// Whether its first prompt may create it.
     may_create: bool,
     /// Cancelled once the latest run that was started through this handle has stopped.
-    turnstile: Arc<Mutex<CancellationToken>>,
+    previous_stopped: Arc<Mutex<CancellationToken>>,
 }
 
 impl Agent {
@@ -50,7 +51,7 @@ impl Agent {
     pub async fn save(self) -> Result<Self> {
         let put = Change::PutAgent(new_root(&self.options, &self.id).record(), Expect::Absent);
         let commit = TreeCommit::new(self.id.as_tree()).with(put);
-        patience::commit_unless_overtaken(self.store(), commit).await?;
+        retry::commit_unless_conflict(self.store(), commit).await?;
         Ok(Self { may_create: false, ..self })
     }
 
@@ -99,7 +100,12 @@ impl Agent {
     fn handle(id: AgentId, options: AgentOptions, may_create: bool) -> Self {
         let open = CancellationToken::new();
         open.cancel();
-        Self { id, options: Arc::new(options), may_create, turnstile: Arc::new(Mutex::new(open)) }
+        Self {
+            id,
+            options: Arc::new(options),
+            may_create,
+            previous_stopped: Arc::new(Mutex::new(open)),
+        }
     }
 
     /// Its id, by which it can be [resumed](Self::resume).
@@ -110,14 +116,14 @@ impl Agent {
     /// Stores `prompt`, and works on it in the background after any unfinished runs before it.
     pub async fn send(&self, prompt: impl Into<Prompt>) -> Result<Run> {
         let prompt = prompt.into();
-        let mut turnstile = self.turnstile.lock().await;
+        let mut previous_stopped = self.previous_stopped.lock().await;
         let (run, _) =
             enqueue(&self.options, &self.id, self.may_create, &prompt, Runs::Here).await?;
         let mut options = self.options.clone();
         if let Some(tools) = prompt.custom_tools {
             Arc::make_mut(&mut options).custom_tools = Some(tools);
         }
-        Ok(Run::spawn(options, run, Start::Take, &mut turnstile))
+        Ok(Run::spawn(options, run, Start::Acquire, &mut previous_stopped))
     }
 
     /// Stores `prompt` for any of the project's [workers](crate::queue), which use their own
@@ -159,18 +165,18 @@ impl Agent {
     /// Works on the agent's unfinished runs, and returns the last. If it has none, the run that is
     /// returned reports how its latest ended.
     pub async fn carry_on(&self) -> Result<Run> {
-        self.pick_up(Start::Take).await
+        self.start_last_run(Start::Acquire).await
     }
 
     /// As [`carry_on`](Self::carry_on), but first moves the run under way and its subagents from
     /// the models that they were pinned to, to those in today's options.
     pub async fn switch_model(&self) -> Result<Run> {
-        self.pick_up(Start::SwitchModel).await
+        self.start_last_run(Start::SwitchModel).await
     }
 
-    async fn pick_up(&self, start: Start) -> Result<Run> {
-        let mut turnstile = self.turnstile.lock().await;
-        Ok(Run::spawn(self.options.clone(), self.last_run().await?, start, &mut turnstile))
+    async fn start_last_run(&self, start: Start) -> Result<Run> {
+        let mut previous_stopped = self.previous_stopped.lock().await;
+        Ok(Run::spawn(self.options.clone(), self.last_run().await?, start, &mut previous_stopped))
     }
 
     /// The last of its unfinished runs, or else the latest to have ended.

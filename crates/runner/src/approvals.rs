@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use crate::{
     Error, Result,
-    holds::Held,
+    holds::StoredHold,
     journal::{Answer, Event, Hold, HoldCause},
 };
 
@@ -38,7 +38,7 @@ pub struct Approval {
 
 impl Approval {
     /// `held`, unless it waits for a client and not a person.
-    fn of(held: &Held) -> Option<Self> {
+    fn of(held: &StoredHold) -> Option<Self> {
         let Hold { tool, input, cause, reason, .. } = held.hold.clone();
         let answer = match &held.answer {
             Some(Event::HoldAnswered { answer, .. }) => Some(answer.clone()),
@@ -81,7 +81,7 @@ impl Filter {
 
 /// The calls that wait for an answer, oldest first.
 pub async fn pending(store: &dyn LocalAgentStore, filter: Filter) -> Result<Vec<Approval>> {
-    Ok(Held::pending(store, filter).await?.iter().filter_map(Approval::of).collect())
+    Ok(StoredHold::pending(store, filter).await?.iter().filter_map(Approval::of).collect())
 }
 
 /// Answers the approval `id`, or the one pending approval whose id starts so.
@@ -92,7 +92,7 @@ pub async fn answer(store: &dyn LocalAgentStore, id: &str, answer: Answer) -> Re
     let id = complete(store, id).await?;
     let unknown = || Error::NotFound(format!("there is no approval {id}"));
     loop {
-        let held = Held::find(store, &id).await?.ok_or_else(unknown)?;
+        let held = StoredHold::find(store, &id).await?.ok_or_else(unknown)?;
         let approval = Approval::of(&held).ok_or_else(unknown)?;
         match &approval.answer {
             Some(earlier) if earlier.approved == answer.approved => return Ok(approval),
@@ -103,7 +103,7 @@ pub async fn answer(store: &dyn LocalAgentStore, id: &str, answer: Answer) -> Re
             None => {}
         }
         let event = Event::HoldAnswered { number: held.hold.number, answer: answer.clone() };
-        if held.note(store, &event).await? {
+        if held.append(store, &event).await? {
             return Ok(Approval { answer: Some(answer), ..approval });
         }
     }

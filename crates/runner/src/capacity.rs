@@ -34,7 +34,7 @@ pub struct Capacity {
     pub max_queued_trees: Option<NonZeroUsize>,
     /// Workers leave further trees in the queue. This is exact across all that have the same limit.
     pub max_running_trees: Option<NonZeroUsize>,
-    door: Arc<Mutex<()>>,
+    admission: Arc<Mutex<()>>,
 }
 
 impl Capacity {
@@ -51,7 +51,7 @@ impl Capacity {
         project: &str,
     ) -> Result<Option<MutexGuard<'_, ()>>> {
         let Some(limit) = self.max_queued_trees.map(usize::from) else { return Ok(None) };
-        let turn = self.door.lock().await;
+        let turn = self.admission.lock().await;
         let queued = store.all_agents(AgentQuery {
             roots_only: true,
             origin: Some(ORIGIN.to_owned()),
@@ -79,7 +79,7 @@ pub(crate) struct Seats {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Seated {
+struct SeatList {
     trees: Vec<TreeId>,
 }
 
@@ -107,7 +107,7 @@ impl Seats {
             // with no owner, and be about to take its place.
             trees.push(tree.clone());
             let (namespace, key) = (SEATS.to_owned(), self.key.clone());
-            let value = Some(versioned(&Seated { trees }, FORMAT));
+            let value = Some(versioned(&SeatList { trees }, FORMAT));
             let change = EntryChange { namespace, key, value, expect };
             match self.store.commit(EntryCommit::new([change]).into()).await {
                 Err(StoreError::Conflict(_)) => {}
@@ -121,7 +121,7 @@ impl Seats {
         let Some(entry) = self.store.entry(SEATS, &self.key).await? else {
             return Ok((Vec::new(), Expect::Absent));
         };
-        let Seated { mut trees } =
+        let SeatList { mut trees } =
             entry.value.decode_versioned(FORMAT, "the list of running trees")?;
         trees.retain(|tree| Some(tree) != own);
         if trees.len() >= self.limit {
@@ -144,6 +144,6 @@ mod tests {
 
     #[test]
     fn format_1_reads_back_whole() {
-        assert_reads_back::<Seated>(serde_json::json!({"trees": ["t"]}));
+        assert_reads_back::<SeatList>(serde_json::json!({"trees": ["t"]}));
     }
 }

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use crate::{
     CallId, Effect, Error, Purpose, Result, ToolSpec,
     approvals::Filter,
-    holds::{Held, keyed},
+    holds::{StoredHold, keyed},
     journal::{CallOutcome, Event, HoldCause, Request, codec},
     load,
     state::INTERRUPTED,
@@ -38,7 +38,9 @@ pub struct ClientCall {
 /// The calls in `root`'s tree that have no result, oldest first.
 pub async fn pending(store: &dyn LocalAgentStore, root: &AgentId) -> Result<Vec<ClientCall>> {
     let mut calls = Vec::new();
-    for held in Held::pending(store, Filter { project: None, root: Some(root.clone()) }).await? {
+    for held in
+        StoredHold::pending(store, Filter { project: None, root: Some(root.clone()) }).await?
+    {
         if held.hold.cause == HoldCause::Client {
             calls.extend(describe(store, &held).await?);
         }
@@ -74,7 +76,7 @@ pub async fn take(store: &dyn LocalAgentStore, id: &str, client: &str) -> Result
             return Ok(if taker == client { Taken::Granted } else { Taken::Held });
         }
         let event = Event::CallTaken { number: held.hold.number, by: client.to_owned() };
-        if held.note(store, &event).await? {
+        if held.append(store, &event).await? {
             return Ok(Taken::Granted);
         }
     }
@@ -96,7 +98,7 @@ pub async fn take_over(store: &dyn LocalAgentStore, id: &str, client: &str) -> R
         }
         let (outcome, output) = (CallOutcome::Interrupted, INTERRUPTED.to_owned());
         let event = Event::CallReturned { number: held.hold.number, outcome, output };
-        if held.note(store, &event).await? {
+        if held.append(store, &event).await? {
             return Ok(Taken::Settled);
         }
     }
@@ -117,18 +119,19 @@ pub async fn finish(
         match &held.answer {
             Some(earlier) if *earlier == event => return Ok(()),
             Some(_) => return Err(Error::Refused(format!("call {id} already has another result"))),
-            None if held.note(store, &event).await? => return Ok(()),
+            None if held.append(store, &event).await? => return Ok(()),
             None => {}
         }
     }
 }
 
-async fn find(store: &dyn LocalAgentStore, id: &str) -> Result<Held> {
-    let held = Held::find(store, id).await?.filter(|held| held.hold.cause == HoldCause::Client);
+async fn find(store: &dyn LocalAgentStore, id: &str) -> Result<StoredHold> {
+    let held =
+        StoredHold::find(store, id).await?.filter(|held| held.hold.cause == HoldCause::Client);
     held.ok_or_else(|| Error::NotFound(format!("there is no call {id}")))
 }
 
-async fn describe(store: &dyn LocalAgentStore, held: &Held) -> Result<Option<ClientCall>> {
+async fn describe(store: &dyn LocalAgentStore, held: &StoredHold) -> Result<Option<ClientCall>> {
     if !held.is_open()? {
         return Ok(None);
     }
@@ -149,7 +152,7 @@ async fn describe(store: &dyn LocalAgentStore, held: &Held) -> Result<Option<Cli
 }
 
 /// The request of the root run that is under way.
-async fn root_request(store: &dyn LocalAgentStore, held: &Held) -> Result<Request> {
+async fn root_request(store: &dyn LocalAgentStore, held: &StoredHold) -> Result<Request> {
     let tree = &held.run.tree;
     if let Some(run) = load::agent(store, &tree.root()).await?.1.body.run_id
         && let Some(first) = store.event(tree, EventRange::Run(run, 0)).await?

@@ -10,14 +10,14 @@ use tokio::time::timeout;
 
 use crate::{
     Error, Result, Status,
-    driver::{self, Tenancy, read_run},
+    driver::{self, LeaseGuard, read_run},
     enqueue::unfinished,
     hooks::outbox,
     journal::{Event, codec},
     load,
     options::DEFAULT_LEASE,
-    patience,
     records::{AgentRow, RunRow},
+    retry,
     update::Updates,
 };
 pub use crate::{fork::fork, prune::prune};
@@ -52,7 +52,7 @@ pub(crate) async fn cancel_runs(
         if left.is_empty() {
             return Ok(());
         }
-        if from_outside(&**store, tree, left, &request).await? {
+        if append_without_lease(&**store, tree, left, &request).await? {
             break;
         }
     }
@@ -66,7 +66,7 @@ pub(crate) async fn cancel_runs(
             timeout(OWNER_CHECK, changed).await.unwrap_or(Ok(()))?;
             continue;
         }
-        match Tenancy::take(store, tree, DEFAULT_LEASE, &Updates::default()).await {
+        match LeaseGuard::acquire(store, tree, DEFAULT_LEASE, &Updates::default()).await {
             Err(Error::Owned { .. }) => {}
             taken => return driver::settle(store, taken?).await,
         }
@@ -94,7 +94,7 @@ async fn still_unfinished(
 ///
 /// Returns false, and does neither, if one of them has changed since it was read. It may have
 /// ended, and a tree with no work left must not stay due.
-pub(crate) async fn from_outside(
+pub(crate) async fn append_without_lease(
     store: &dyn LocalAgentStore,
     tree: &TreeId,
     runs: Vec<Stored<RunRecord>>,
@@ -107,7 +107,7 @@ pub(crate) async fn from_outside(
         commit.changes.push(Change::PutRun(record, Expect::Version(version)));
         commit.changes.extend(append);
     }
-    Ok(patience::commit_unless_overtaken(store, commit).await?)
+    Ok(retry::commit_unless_conflict(store, commit).await?)
 }
 
 /// Puts away a root agent that has no work left. Its history stays, and it takes no prompts.
@@ -177,13 +177,13 @@ async fn owning<T>(
     tree: TreeId,
     act: impl AsyncFnOnce(TreeCommit) -> Result<T>,
 ) -> Result<T> {
-    let tenancy = Tenancy::take(store, &tree, DEFAULT_LEASE, &Updates::default()).await?;
+    let guard = LeaseGuard::acquire(store, &tree, DEFAULT_LEASE, &Updates::default()).await?;
     let result = async {
         let record = store.tree(&tree).await?.ok_or_else(|| load::no_agent(&tree.root()))?;
-        act(TreeCommit::new(tree).fenced(tenancy.lease.fence).after(record.last_seq)).await
+        act(TreeCommit::new(tree).fenced(guard.lease.fence).after(record.last_seq)).await
     };
     let result = result.await;
-    tenancy.release().await;
+    guard.release().await;
     result
 }
 

@@ -10,9 +10,9 @@ use crate::{
     AgentOptions, Error, MAX_KEY_BYTES, MAX_PROMPT_BYTES, Prompt, Result, Status, ToolSpec, ids,
     journal::{Event, Request, codec},
     load::no_agent,
-    patience, plan, prune,
+    plan, prune,
     records::{AgentRow, RunRow},
-    storable,
+    retry, storable,
 };
 
 /// Where a new run is to be worked on.
@@ -47,7 +47,7 @@ pub(crate) async fn enqueue(
         options.check_purpose(agent.body.purpose)?;
         let run_id = match find(store, id, prompt, &ids::digest(&[&text])).await? {
             Found::Run(run) => return Ok((*run, false)),
-            Found::Vacancy(run_id) => run_id,
+            Found::Unused(run_id) => run_id,
         };
         if agent.status == Status::Archived && origin.is_none() {
             return Err(Error::Refused(format!("agent {id} is archived: unarchive it first")));
@@ -56,8 +56,8 @@ pub(crate) async fn enqueue(
             options.check_models()?;
         }
 
-        let was_at_rest = !agent.status.is_unfinished();
-        let _turn = if runs == Runs::OnAWorker && was_at_rest {
+        let was_idle = !agent.status.is_unfinished();
+        let _turn = if runs == Runs::OnAWorker && was_idle {
             match options.capacity.admit(store, &options.project).await {
                 // The last place may have gone to this very key.
                 Err(Error::QueueFull { .. }) if store.agent(id).await? != stored => continue,
@@ -70,7 +70,7 @@ pub(crate) async fn enqueue(
         let now = Timestamp::now();
         agent.name_after(&text);
         (agent.updated_at, agent.body.turns) = (now, agent.body.turns.saturating_add(1));
-        if was_at_rest {
+        if was_idle {
             (agent.status, agent.body.run_id) = (Status::Queued, Some(run_id.clone()));
         }
         let request = Request {
@@ -90,12 +90,12 @@ pub(crate) async fn enqueue(
             .with(Change::SetDue(Some(now)));
         if runs == Runs::OnAWorker {
             commit.changes.push(Change::SetQueue(Some(options.project.clone())));
-        } else if was_at_rest && stored.is_some() {
+        } else if was_idle && stored.is_some() {
             // Its last run may have been the workers', who would otherwise race for this one.
             commit.changes.push(Change::SetQueue(None));
         }
         commit.changes.extend(codec::encode(&run.id, now, &Event::RunQueued(request)));
-        match patience::commit(store, commit).await {
+        match retry::commit(store, commit).await {
             Ok(_) => return Ok((run, true)),
             // Someone else was first, perhaps with this very key.
             Err(StoreError::Conflict(_)) if store.agent(id).await? != stored => {}
@@ -126,8 +126,10 @@ fn check(prompt: &Prompt) -> Result<()> {
         (_, Some(size)) if size > MAX_KEY_BYTES => {
             format!("the key is {size} bytes, and the limit is {MAX_KEY_BYTES}")
         }
-        _ if let Some(Err(fault)) = prompt.origin.as_ref().map(|it| storable::check(&it.data)) => {
-            format!("the origin's data cannot be stored: it is {fault}")
+        _ if let Some(Err(problem)) =
+            prompt.origin.as_ref().map(|it| storable::check(&it.data)) =>
+        {
+            format!("the origin's data cannot be stored: it is {problem}")
         }
         _ => return Ok(()),
     };
@@ -137,7 +139,7 @@ fn check(prompt: &Prompt) -> Result<()> {
 enum Found {
     Run(Box<RunRow>),
     /// There is none, and a new one should have this id.
-    Vacancy(RunId),
+    Unused(RunId),
 }
 
 async fn find(
@@ -151,7 +153,7 @@ async fn find(
         return Ok(
             match unfinished.into_iter().find(|it| it.body.prompt_digest == prompt_digest) {
                 Some(run) => Found::Run(Box::new(run)),
-                None => Found::Vacancy(ids::random().into()),
+                None => Found::Unused(ids::random().into()),
             },
         );
     };
@@ -165,18 +167,18 @@ async fn find(
         let Some(run) = run else { break id };
         (latest, attempt) = (Some(run), attempt + 1);
     };
-    let has_other_words = |run: &RunRow| run.body.prompt_digest != prompt_digest;
+    let has_other_prompt = |run: &RunRow| run.body.prompt_digest != prompt_digest;
     match latest {
-        Some(run) if prompt.origin.is_none() && has_other_words(&run) => {
+        Some(run) if prompt.origin.is_none() && has_other_prompt(&run) => {
             Err(Error::Refused(format!(
                 "the key {key:?} was used with another prompt, in agent {agent}: choose a new key"
             )))
         }
         Some(run) if prompt.retry && matches!(run.status, Status::Failed | Status::Cancelled) => {
-            Ok(Found::Vacancy(vacancy))
+            Ok(Found::Unused(vacancy))
         }
         Some(run) => Ok(Found::Run(Box::new(run))),
-        None => Ok(Found::Vacancy(vacancy)),
+        None => Ok(Found::Unused(vacancy)),
     }
 }
 

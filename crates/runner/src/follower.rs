@@ -38,18 +38,18 @@ impl Follower {
             records = self.log.tail() => match records? {
                 // The tree is gone, and waiting says so.
                 records if records.is_empty() => self.run.wait().await?,
-                records => return Ok(self.up_to_its_end(records)),
+                records => return Ok(self.truncate_at_run_end(records)),
             },
             outcome = self.run.wait() => outcome?,
         };
         // What brought the run to rest may have come since the last read.
         Ok(match self.log.read().await? {
             records if records.is_empty() => Followed::Outcome(Box::new(outcome)),
-            records => self.up_to_its_end(records),
+            records => self.truncate_at_run_end(records),
         })
     }
 
-    fn up_to_its_end(&mut self, mut records: Vec<Record>) -> Followed {
+    fn truncate_at_run_end(&mut self, mut records: Vec<Record>) -> Followed {
         let is_end = |it: &Record| {
             it.run == *self.run.run_id() && matches!(it.event, Event::RunEnded { .. })
         };

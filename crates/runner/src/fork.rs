@@ -13,12 +13,12 @@ use futures_util::TryStreamExt;
 use crate::{
     CallId, Error, Result, SuspendCause, Suspension,
     control::root_tree,
-    driver::{Ledger, Tenancy},
+    driver::{JournalWriter, LeaseGuard},
     ids,
     journal::{CallResult, Event, HoldCause, codec},
     load,
     options::DEFAULT_LEASE,
-    patience,
+    retry,
     state::Tree,
     update::Updates,
 };
@@ -35,34 +35,35 @@ pub async fn fork(
     at: Option<Seq>,
 ) -> Result<AgentId> {
     let from = root_tree(&**store, root).await?;
-    let cut = Cut::find(&**store, &from, at).await?;
+    let point = ForkPoint::find(&**store, &from, at).await?;
     let to = TreeId::from(ids::random());
     let fork = load::agent(&**store, root).await?.1.forked(to.root());
     let create = Change::PutAgent(fork.partial_record(), Expect::Absent);
-    patience::commit(&**store, TreeCommit::new(to.clone()).with(create)).await?;
+    retry::commit(&**store, TreeCommit::new(to.clone()).with(create)).await?;
 
-    let tenancy = Tenancy::take(store, &to, DEFAULT_LEASE, &Updates::default()).await?;
+    let guard = LeaseGuard::acquire(store, &to, DEFAULT_LEASE, &Updates::default()).await?;
     let copied = async {
-        let mut ledger = Ledger::open_partial(store.clone(), tenancy.lease.clone(), fork).await?;
-        copy(&**store, &from, &cut, &mut ledger).await?;
-        if let Some(head) = ledger.tree.head().map(|head| head.id.clone()) {
-            let reason = format!("it was forked from {from} at event {}", cut.last);
-            ledger.stage(&head, Event::Suspended(Suspension::new(SuspendCause::Stopped, reason)));
+        let mut writer =
+            JournalWriter::open_partial(store.clone(), guard.lease.clone(), fork).await?;
+        copy(&**store, &from, &point, &mut writer).await?;
+        if let Some(head) = writer.tree.head().map(|head| head.id.clone()) {
+            let reason = format!("it was forked from {from} at event {}", point.last);
+            writer.stage(&head, Event::Suspended(Suspension::new(SuspendCause::Stopped, reason)));
         }
-        ledger.sync().await
+        writer.sync().await
     };
     let copied = copied.await;
     if copied.is_err() {
         // The first error is the one to report, whatever comes of this.
-        let undo = TreeCommit::new(to.clone()).fenced(tenancy.lease.fence).with(Change::DeleteTree);
+        let undo = TreeCommit::new(to.clone()).fenced(guard.lease.fence).with(Change::DeleteTree);
         store.commit(undo.into()).await.ok();
     }
-    tenancy.release().await;
+    guard.release().await;
     copied.map(|_| to.root())
 }
 
 /// Where a fork leaves its source.
-struct Cut {
+struct ForkPoint {
     last: Seq,
     /// The events that the fork does not get.
     omitted: HashSet<Seq>,
@@ -71,12 +72,12 @@ struct Cut {
 /// The events that let a call run which has not yet begun. An approval is for one call, not for its
 /// copy too.
 #[derive(Default)]
-struct Unspent {
+struct UnusedApprovals {
     calls: HashMap<(RunId, u32), CallId>,
     events: HashMap<CallId, Vec<Seq>>,
 }
 
-impl Unspent {
+impl UnusedApprovals {
     fn note(&mut self, run: &RunId, seq: Seq, event: &Event) {
         let held = |number: &u32| self.calls.get(&(run.clone(), *number)).cloned();
         match event {
@@ -102,7 +103,7 @@ impl Unspent {
     }
 }
 
-impl Cut {
+impl ForkPoint {
     async fn find(store: &dyn LocalAgentStore, id: &TreeId, at: Option<Seq>) -> Result<Self> {
         let end = store.tree(id).await?.map_or(Seq::ZERO, |tree| tree.last_seq);
         let at = at.unwrap_or(end);
@@ -111,18 +112,18 @@ impl Cut {
                 "agent {id} has no event {at}: its last is {end}"
             )));
         }
-        let (mut tree, mut unspent, mut last) =
-            (Tree::new(id.root()), Unspent::default(), Seq::ZERO);
+        let (mut tree, mut unused, mut last) =
+            (Tree::new(id.root()), UnusedApprovals::default(), Seq::ZERO);
         let mut events = store.all_events(id.clone(), EventRange::After(Seq::ZERO));
         while (last < at || is_starting_a_subagent(&tree))
             && let Some(stored) = events.try_next().await?
         {
             let event = codec::decode(store, id, &stored).await?;
-            unspent.note(&stored.run, stored.seq, &event);
+            unused.note(&stored.run, stored.seq, &event);
             load::apply(&mut tree, &stored, event)?;
             last = stored.seq;
         }
-        Ok(Self { last, omitted: unspent.events.into_values().flatten().collect() })
+        Ok(Self { last, omitted: unused.events.into_values().flatten().collect() })
     }
 }
 
@@ -134,17 +135,17 @@ fn is_starting_a_subagent(tree: &Tree) -> bool {
 async fn copy(
     store: &dyn LocalAgentStore,
     from: &TreeId,
-    cut: &Cut,
-    ledger: &mut Ledger,
+    point: &ForkPoint,
+    writer: &mut JournalWriter,
 ) -> Result<()> {
-    let to = ledger.tree.root.clone();
+    let to = writer.tree.root.clone();
     let rename = |id: &str| ids::digest(&["fork", to.as_str(), id]);
     let mut events = store.all_events(from.clone(), EventRange::After(Seq::ZERO));
-    while let Some(stored) = events.try_next().await?.filter(|stored| stored.seq <= cut.last) {
+    while let Some(stored) = events.try_next().await?.filter(|stored| stored.seq <= point.last) {
         let run = RunId::from(rename(stored.run.as_str()));
         let mut event = codec::decode(store, from, &stored).await?;
         match &mut event {
-            _ if cut.omitted.contains(&stored.seq) => continue,
+            _ if point.omitted.contains(&stored.seq) => continue,
             Event::RunStalled(_) => continue,
             Event::RunQueued(request) => {
                 (request.request_id, request.key) = (ids::request(&run), None);
@@ -156,13 +157,13 @@ async fn copy(
             }
             _ => {}
         }
-        if ledger.is_full() && !is_starting_a_subagent(&ledger.tree) {
-            ledger.sync_partial().await?;
+        if writer.is_full() && !is_starting_a_subagent(&writer.tree) {
+            writer.sync_partial().await?;
         }
         for blob in event.blobs() {
-            ledger.stage_blob(codec::get_blob(store, from, blob).await?);
+            writer.stage_blob(codec::get_blob(store, from, blob).await?);
         }
-        ledger.stage_at(&run, stored.at, event);
+        writer.stage_at(&run, stored.at, event);
     }
     Ok(())
 }

@@ -8,21 +8,21 @@ use futures_util::TryStreamExt;
 use crate::{
     Error, Result, Status,
     approvals::{Filter, id_of},
-    control::from_outside,
+    control::append_without_lease,
     journal::{Event, Hold, codec},
     load,
     records::{AgentRow, ORIGIN, RunRow},
 };
 
 /// A hold, and the run that has it.
-pub(crate) struct Held {
+pub(crate) struct StoredHold {
     pub(crate) run: Stored<RunRecord>,
     pub(crate) hold: Hold,
     pub(crate) at: Timestamp,
     pub(crate) answer: Option<Event>,
 }
 
-impl Held {
+impl StoredHold {
     /// The holds that have no answer, oldest first.
     pub(crate) async fn pending(store: &dyn LocalAgentStore, filter: Filter) -> Result<Vec<Self>> {
         let mut agents = store.all_agents(AgentQuery {
@@ -80,12 +80,12 @@ impl Held {
     }
 
     /// Commits `event` to its run. Returns false if that has changed, so that it must be read again.
-    pub(crate) async fn note(&self, store: &dyn LocalAgentStore, event: &Event) -> Result<bool> {
+    pub(crate) async fn append(&self, store: &dyn LocalAgentStore, event: &Event) -> Result<bool> {
         if !self.is_open()? {
             let id = self.id();
             return Err(Error::Refused(format!("the call that {id} held is no longer waiting")));
         }
-        from_outside(store, &self.run.tree, vec![self.run.clone()], event).await
+        append_without_lease(store, &self.run.tree, vec![self.run.clone()], event).await
     }
 }
 

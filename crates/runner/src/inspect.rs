@@ -377,12 +377,12 @@ impl Log {
         self.wait_while(|_| true).await
     }
 
-    async fn wait_while(&mut self, goes_on: fn(Status) -> bool) -> Result<Vec<Record>> {
+    async fn wait_while(&mut self, continues: fn(Status) -> bool) -> Result<Vec<Record>> {
         loop {
             let Some(tree) = self.store.tree(&self.tree).await? else { return Ok(Vec::new()) };
             let (_, root) = load::agent(&*self.store, &self.tree.root()).await?;
             let records = self.read().await?;
-            if !records.is_empty() || !goes_on(root.status) {
+            if !records.is_empty() || !continues(root.status) {
                 return Ok(records);
             }
             self.store.watch(Watch::Tree(self.tree.clone(), tree.revision)).await?;

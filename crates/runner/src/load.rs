@@ -80,9 +80,9 @@ fn no_events(tree: &TreeId, run: &RunId) -> Error {
 
 /// Applies an event that was read from the store, naming it if it does not fit.
 pub(crate) fn apply(tree: &mut Tree, stored: &store::Event, event: Event) -> Result<()> {
-    tree.apply(&stored.run, stored.at, event).map_err(|misfit| {
+    tree.apply(&stored.run, stored.at, event).map_err(|invalid| {
         let place = format!("event {} ({}) of agent {}", stored.seq, stored.kind, tree.root);
-        StoreError::corrupt(place, misfit).into()
+        StoreError::corrupt(place, invalid).into()
     })
 }
 

@@ -67,14 +67,14 @@ impl Outcome {
         let mut text = String::new();
         if run.status == Status::Finished {
             let mut events = store.all_events(tree.clone(), EventRange::Run(run.id.clone(), 0));
-            let mut goes_on = false;
+            let mut continues = false;
             while let Some(stored) = events.try_next().await? {
                 if let Event::ModelReplied(reply) = codec::decode(store, tree, &stored).await? {
-                    if !goes_on {
+                    if !continues {
                         text.clear();
                     }
                     text.push_str(&reply.text());
-                    goes_on = reply.stop == StopReason::Length && reply.calls().next().is_none();
+                    continues = reply.stop == StopReason::Length && reply.calls().next().is_none();
                 }
             }
         }

@@ -107,8 +107,8 @@ fn sort_and_check(tools: &mut [ToolSpec]) -> Result<()> {
             "needs a name of 1 to 64 letters, digits, '_' and '-'"
         } else if tools.get(position + 1).is_some_and(|next| next.name == tool.name) {
             "is defined twice: rename one"
-        } else if let Err(fault) = storable::check(&tool.input_schema) {
-            &format!("has a schema that is {fault}")
+        } else if let Err(problem) = storable::check(&tool.input_schema) {
+            &format!("has a schema that is {problem}")
         } else {
             continue;
         };
@@ -120,12 +120,12 @@ fn sort_and_check(tools: &mut [ToolSpec]) -> Result<()> {
 /// The names of the tools that pass `filter`, or a name in it that is no tool's.
 fn select<'a>(filter: &'a ToolFilter, tools: &[ToolSpec]) -> Result<Vec<String>, &'a str> {
     // An MCP server's tools come and go with its version, so one that is not there is no mistake.
-    let is_mistake = |name: &&String| {
+    let is_unknown = |name: &&String| {
         let may_be_absent =
             name.contains("__") || name.ends_with('*') || NEED_NO_LISTING.contains(&name.as_str());
         !may_be_absent && !tools.iter().any(|tool| tool.name == **name)
     };
-    if let Some(name) = filter.only.iter().flatten().find(is_mistake) {
+    if let Some(name) = filter.only.iter().flatten().find(is_unknown) {
         return Err(name);
     }
     let passes = |tool: &&ToolSpec| {

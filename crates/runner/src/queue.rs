@@ -15,13 +15,13 @@ use crate::{
     AgentOptions, Error, Outcome, Release, Result, Run, Status, SuspendCause, Suspension,
     capacity::Seats,
     control::cancel_runs,
-    driver::{self, Start, Tenancy, read_run},
+    driver::{self, LeaseGuard, Start, read_run},
     inspect::Log,
     journal::{Event, codec},
     load,
     origin::Origin,
-    patience,
     records::{ORIGIN, RunRow},
+    retry,
 };
 
 /// One project's submitted trees, as a worker sees them.
@@ -48,23 +48,25 @@ impl Queue {
     /// Takes the tree that has been due the longest, if any is and the project has
     /// [room](crate::Capacity::max_running_trees) to run it.
     pub async fn claim(&self) -> Result<Option<Assignment>> {
-        while let Some(tenancy) = Tenancy::next(&self.store, &self.project, self.lease).await? {
-            match self.runs_left(&tenancy).await {
+        while let Some(guard) =
+            LeaseGuard::acquire_next(&self.store, &self.project, self.lease).await?
+        {
+            match self.runs_left(&guard).await {
                 Ok(Some(runs)) => {
                     if let Some(seats) = &self.seats
-                        && !seats.take(&tenancy.lease.tree).await?
+                        && !seats.take(&guard.lease.tree).await?
                     {
-                        tenancy.release().await;
+                        guard.release().await;
                         return Ok(None);
                     }
-                    return Ok(Some(Assignment { store: self.store.clone(), tenancy, runs }));
+                    return Ok(Some(Assignment { store: self.store.clone(), guard, runs }));
                 }
-                Ok(None) => tenancy.release().await,
+                Ok(None) => guard.release().await,
                 // An outage is not the tree's fault.
                 Err(error @ Error::Store(StoreError::Unavailable { .. })) => return Err(error),
                 Err(error) => {
-                    tracing::warn!("agent {} is put off: {error}", tenancy.lease.tree);
-                    driver::put_off(&self.store, tenancy, error.to_string()).await?;
+                    tracing::warn!("agent {} is put off: {error}", guard.lease.tree);
+                    driver::put_off(&self.store, guard, error.to_string()).await?;
                 }
             }
         }
@@ -72,8 +74,8 @@ impl Queue {
     }
 
     /// What a worker is to do in a tree. With nothing, the tree stops being due.
-    async fn runs_left(&self, tenancy: &Tenancy) -> Result<Option<Stint>> {
-        let (store, id) = (&*self.store, &tenancy.lease.tree);
+    async fn runs_left(&self, guard: &LeaseGuard) -> Result<Option<ClaimedRuns>> {
+        let (store, id) = (&*self.store, &guard.lease.tree);
         let tree = store.tree(id).await?.ok_or_else(|| load::no_agent(&id.root()))?;
         let agent = Some(load::agent(store, &id.root()).await?.1.id);
         let (mut left, mut with_origin) = (Vec::new(), None);
@@ -86,8 +88,8 @@ impl Queue {
             left.extend(Some(run).filter(|run| run.status.is_unfinished()));
         }
         let Some(first) = left.first().cloned() else {
-            let commit = TreeCommit::new(tree.id).fenced(tenancy.lease.fence).after(tree.last_seq);
-            patience::commit_unless_overtaken(store, commit.with(Change::SetDue(None))).await?;
+            let commit = TreeCommit::new(tree.id).fenced(guard.lease.fence).after(tree.last_seq);
+            retry::commit_unless_conflict(store, commit.with(Change::SetDue(None))).await?;
             return Ok(None);
         };
         // Each run that has an origin may need a checkout and settings of its own.
@@ -96,7 +98,7 @@ impl Queue {
             Some(run) => origin_of(store, id, run).await?,
             None => None,
         };
-        Ok(Some(Stint { last: last.unwrap_or_else(|| first.clone()), first, origin }))
+        Ok(Some(ClaimedRuns { last: last.unwrap_or_else(|| first.clone()), first, origin }))
     }
 
     /// Returns once there may be a tree to claim.
@@ -133,12 +135,12 @@ impl Queue {
 /// A tree that this process has claimed. Dropping it gives the tree back in the background.
 pub struct Assignment {
     store: Arc<dyn LocalAgentStore>,
-    tenancy: Tenancy,
-    runs: Stint,
+    guard: LeaseGuard,
+    runs: ClaimedRuns,
 }
 
 /// The runs that a worker is to see through in one stay.
-struct Stint {
+struct ClaimedRuns {
     first: RunRow,
     last: RunRow,
     origin: Option<Origin>,
@@ -189,21 +191,21 @@ impl Assignment {
     ///
     /// If that ends in an error, such as a missing tool, the tree is [put off](Self::put_off).
     pub fn work(self, options: AgentOptions) -> Run {
-        let mut turnstile = CancellationToken::new();
-        turnstile.cancel();
+        let mut previous_stopped = CancellationToken::new();
+        previous_stopped.cancel();
         let last = if options.release.is_some() { self.runs.first } else { self.runs.last };
-        Run::spawn(Arc::new(options), last, Start::Assigned(self.tenancy), &mut turnstile)
+        Run::spawn(Arc::new(options), last, Start::Assigned(self.guard), &mut previous_stopped)
     }
 
     /// Gives the tree back untouched, for another worker to take at once.
     pub async fn give_back(self) {
-        self.tenancy.release().await;
+        self.guard.release().await;
     }
 
     /// Gives the tree back with the reason why this worker could not begin on it. Workers try it
     /// again after a delay that grows with each setback.
     pub async fn put_off(self, reason: impl Into<String>) -> Result<()> {
-        driver::put_off(&self.store, self.tenancy, reason.into()).await
+        driver::put_off(&self.store, self.guard, reason.into()).await
     }
 }
 
@@ -295,7 +297,7 @@ impl Submission {
             if !run.status.is_unfinished() {
                 break;
             }
-            if is_at_rest(&tree)
+            if is_parked(&tree)
                 && let Some(suspension) = head_suspension(store, &id).await?
             {
                 return Ok(Outcome::suspended(run, suspension));
@@ -307,13 +309,13 @@ impl Submission {
 }
 
 /// Whether no process has the tree, and no worker is going to take it.
-fn is_at_rest(tree: &TreeRecord) -> bool {
+fn is_parked(tree: &TreeRecord) -> bool {
     tree.due_at.is_none() || tree.queue.is_none() && tree.holder.is_none()
 }
 
 async fn head_suspension(store: &dyn LocalAgentStore, id: &TreeId) -> Result<Option<Suspension>> {
     let loaded = load::load(store, id).await?;
-    let head = loaded.tree.head().filter(|_| is_at_rest(&loaded.record));
+    let head = loaded.tree.head().filter(|_| is_parked(&loaded.record));
     Ok(head.and_then(|head| head.suspension.clone()).filter(|it| it.cause != SuspendCause::Client))
 }
 
@@ -328,7 +330,7 @@ pub(crate) async fn offer(store: &dyn LocalAgentStore, id: &TreeId, project: &st
         commit.changes.push(Change::SetDue(Some(Timestamp::now())));
     }
     if !commit.changes.is_empty() {
-        patience::commit(store, commit).await?;
+        retry::commit(store, commit).await?;
     }
     Ok(())
 }

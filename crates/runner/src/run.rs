@@ -37,13 +37,13 @@ impl Run {
         options: Arc<AgentOptions>,
         row: RunRow,
         start: Start,
-        turnstile: &mut CancellationToken,
+        previous_stopped: &mut CancellationToken,
     ) -> Self {
         let (store, stop) = (options.store.clone(), CancellationToken::new());
         let (sender, updates) = Updates::channel();
-        let earlier = mem::take(turnstile);
+        let earlier = mem::take(previous_stopped);
         let (stopped, request, target) =
-            (turnstile.clone().drop_guard(), stop.clone(), row.clone());
+            (previous_stopped.clone().drop_guard(), stop.clone(), row.clone());
         let driver = tokio::spawn(async move {
             request.run_until_cancelled(earlier.cancelled()).await;
             let (tree, stop) = (target.agent.as_tree(), Stop::new(request, options.limits.timeout));

@@ -3,10 +3,11 @@
 use std::{any::Any, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use abide_store_api::{AgentId, RunId};
+use backon::{BackoffBuilder, ExponentialBuilder};
 use futures_util::{FutureExt, future::BoxFuture};
 use tokio::time::sleep;
 
-use super::{kit::Kit, summary, tenancy::Standing};
+use super::{lease::LeaseStatus, resources::RunResources, summary};
 use crate::{
     Block, Delta, InvalidArguments, Model, ModelError, ModelRequest, Reply, Secrets, StopReason,
     SuspendCause, Suspension, Tool, ToolCall, ToolContext, Update, Usage, ids,
@@ -19,8 +20,12 @@ use crate::{
     update::Updates,
 };
 
-const FIRST_DELAY: Duration = Duration::from_millis(500);
-const MAX_DELAY: Duration = Duration::from_secs(30);
+/// The delays between attempts at a model request. Jitter adds up to 100% to each, so that agents
+/// that failed together do not retry together: the first is at most 500 ms, and the longest 30 s.
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(250))
+    .with_max_delay(Duration::from_secs(15))
+    .with_jitter();
 /// Asked to wait longer than this, we suspend the tree instead of holding a process.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
 /// A person can answer in the reviewer's place, so it is not waited for as long.
@@ -28,47 +33,48 @@ const MAX_REVIEW_RETRIES: u32 = 2;
 const MAX_REASON_BYTES: usize = 2_000;
 
 /// The event that a job ends in, or why no model can be asked for now.
-pub(super) type Done = Result<Event, Suspension>;
+pub(super) type JobResult = Result<Event, Suspension>;
 
 /// Builds the job for `work`. It borrows nothing, and nothing begins until it is polled.
 pub(super) fn job(
     tree: &Tree,
     run: &Run,
     work: Work,
-    kit: &Kit,
-    mut standing: Standing,
+    resources: &RunResources,
+    mut lease_status: LeaseStatus,
     updates: &Updates,
-) -> BoxFuture<'static, Done> {
-    let options = &kit.rules.options;
+) -> BoxFuture<'static, JobResult> {
+    let options = &resources.rules.options;
     let own_model = &run.conversation.view.model;
-    let asker = |name: &String, standing| Asker {
-        model: kit.models[name].clone(),
+    let caller = |name: &String, lease_status| ModelCaller {
+        model: resources.models[name].clone(),
         agent: run.agent.clone(),
         max_retries: options.limits.max_retries,
-        secrets: kit.session.secrets.clone(),
-        standing,
+        secrets: resources.session.secrets.clone(),
+        lease_status,
         updates: updates.clone(),
     };
     match work {
         Work::Reply => {
             let (request, id) = (run.conversation.request(), run.id.clone());
-            reply(asker(own_model, standing), request, id, run.replies + 1).boxed()
+            reply(caller(own_model, lease_status), request, id, run.replies + 1).boxed()
         }
         Work::Summary(kept) => {
             let (request, size) = (run.conversation.request(), options.limits.context_tokens);
-            summary::summarise(asker(own_model, standing), request, kept, size).boxed()
+            summary::summarise(caller(own_model, lease_status), request, kept, size).boxed()
         }
         Work::Review(position) => {
             let call = &run.calls[position].call;
-            let tool = &kit.rules.tools[&call.name];
+            let tool = &resources.rules.tools[&call.name];
             let prompt = tree.head().map_or("", |root| &root.request.prompt);
             let request =
                 classifier::request(&options.permissions, prompt, &tool.spec, &call.input);
-            let mut asker = asker(options.review_model.as_ref().unwrap_or(own_model), standing);
-            asker.max_retries = asker.max_retries.min(MAX_REVIEW_RETRIES);
+            let mut caller =
+                caller(options.review_model.as_ref().unwrap_or(own_model), lease_status);
+            caller.max_retries = caller.max_retries.min(MAX_REVIEW_RETRIES);
             let (call, tool_digest) = (call.id.clone(), tool.digest.clone());
             async move {
-                let (hold, reason, usage) = review(asker, request).await;
+                let (hold, reason, usage) = review(caller, request).await;
                 Ok(Event::CallReviewed {
                     call,
                     review: Review { hold, reason, tool_digest },
@@ -79,11 +85,12 @@ pub(super) fn job(
         }
         Work::Call(position) => {
             let call = run.calls[position].call.clone();
-            let tool = kit.tools[&call.name].clone();
+            let tool = resources.tools[&call.name].clone();
             let (agent, purpose) = (run.agent.clone(), run.request.purpose);
-            let context = ToolContext::new(call.id.clone(), agent, purpose, kit.session.clone());
+            let context =
+                ToolContext::new(call.id.clone(), agent, purpose, resources.session.clone());
             async move {
-                standing.in_force().await;
+                lease_status.wait_until_valid().await;
                 Ok(Event::CallFinished(run_tool(tool, call, context).await))
             }
             .boxed()
@@ -91,9 +98,9 @@ pub(super) fn job(
         Work::Errand => {
             let errand = tree.errand(run).expect("only an errand that has been started is made");
             let errands = options.errands.clone().expect("a kit is refused without them");
-            let secrets = kit.session.secrets.clone();
+            let secrets = resources.session.secrets.clone();
             async move {
-                standing.in_force().await;
+                lease_status.wait_until_valid().await;
                 Ok(run_errand(&*errands, errand, &secrets).await)
             }
             .boxed()
@@ -104,17 +111,17 @@ pub(super) fn job(
 async fn run_errand(errands: &dyn Errands, errand: Errand, secrets: &Secrets) -> Event {
     let (call, name, agent) =
         (errand.call_id.clone(), errand.name.clone(), errand.agent_id.clone());
-    let clean = |text: &str| excerpt(&secrets.redact(text), MAX_REASON_BYTES).into_owned();
+    let sanitise = |text: &str| excerpt(&secrets.redact(text), MAX_REASON_BYTES).into_owned();
     let running = AssertUnwindSafe(async { errands.run(errand).await });
     let (outcome, output) = match running.catch_unwind().await {
         Ok(Ok(output)) => (CallOutcome::Ok, output),
         Ok(Err(ErrandError::Unavailable(reason))) => {
-            return Event::ErrandPutOff { call, reason: clean(&format!("{name}: {reason}")) };
+            return Event::ErrandPutOff { call, reason: sanitise(&format!("{name}: {reason}")) };
         }
         Ok(Err(ErrandError::Failed(reason))) => (CallOutcome::Error, reason),
         Err(panic) => (CallOutcome::Error, format!("it panicked: {}", describe(&*panic))),
     };
-    let output = clean(&output);
+    let output = sanitise(&output);
     if !outcome.is_ok() {
         // Its run may well finish, and then nothing else would say so.
         tracing::warn!("{name} failed for agent {agent}: {output}");
@@ -141,15 +148,20 @@ fn describe(panic: &(dyn Any + Send)) -> &str {
     text.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("no message")
 }
 
-async fn reply(mut asker: Asker, request: ModelRequest, run: RunId, number: u64) -> Done {
-    let mut reply = match asker.ask(&request, true).await {
+async fn reply(
+    mut caller: ModelCaller,
+    request: ModelRequest,
+    run: RunId,
+    number: u64,
+) -> JobResult {
+    let mut reply = match caller.ask(&request, true).await {
         Ok(reply) => reply,
         Err(ModelError::TooLong(reason)) => return Ok(Event::Overflowed { reason }),
-        Err(error) => return give_up(error),
+        Err(error) => return fail_or_suspend(error),
     };
     let mut natives = reply.blocks.iter_mut().filter_map(|block| block.native_mut().as_ref());
-    if let Err(fault) = natives.try_for_each(storable::check) {
-        return Ok(Event::failed(format!("the model's reply cannot be stored: it is {fault}")));
+    if let Err(problem) = natives.try_for_each(storable::check) {
+        return Ok(Event::failed(format!("the model's reply cannot be stored: it is {problem}")));
     }
     // Cut-off arguments can look whole: a call that was cut after its name has none at all.
     let cut_off = match reply.stop {
@@ -169,7 +181,7 @@ async fn reply(mut asker: Asker, request: ModelRequest, run: RunId, number: u64)
 }
 
 /// Fails the run for an error that is its own, and suspends the tree for any other.
-pub(super) fn give_up(error: ModelError) -> Done {
+pub(super) fn fail_or_suspend(error: ModelError) -> JobResult {
     match error {
         ModelError::Transient { message, .. } => {
             Err(Suspension::new(SuspendCause::Outage, message))
@@ -181,11 +193,11 @@ pub(super) fn give_up(error: ModelError) -> Done {
 
 /// Whether and why to hold a call. Every failure holds it.
 async fn review(
-    mut asker: Asker,
+    mut caller: ModelCaller,
     request: Result<ModelRequest, String>,
 ) -> (Option<HoldCause>, String, Usage) {
     let asked = match request {
-        Ok(request) => asker.ask(&request, false).await.map_err(|error| error.to_string()),
+        Ok(request) => caller.ask(&request, false).await.map_err(|error| error.to_string()),
         Err(problem) => Err(problem),
     };
     let usage = asked.as_ref().map(|reply| reply.usage).unwrap_or_default();
@@ -205,41 +217,37 @@ async fn review(
 }
 
 /// Asks one model on one agent's behalf.
-pub(super) struct Asker {
+pub(super) struct ModelCaller {
     model: Arc<dyn Model>,
     agent: AgentId,
     max_retries: u32,
     secrets: Arc<Secrets>,
-    standing: Standing,
+    lease_status: LeaseStatus,
     updates: Updates,
 }
 
-impl Asker {
+impl ModelCaller {
     /// Sends `request` until it is answered, refused, or out of retries.
     pub(super) async fn ask(
         &mut self,
         request: &ModelRequest,
         show_deltas: bool,
     ) -> Result<Reply, ModelError> {
-        let mut backoff = FIRST_DELAY;
-        let mut retries = 0;
+        let mut delays = BACKOFF.with_max_times(self.max_retries as usize).build();
         loop {
-            self.standing.in_force().await;
+            self.lease_status.wait_until_valid().await;
             let error = match self.attempt(request, show_deltas).await {
                 Ok(reply) => return Ok(reply),
-                Err(error) => self.clean(error),
+                Err(error) => self.sanitise(error),
             };
             let ModelError::Transient { message, retry_after } = &error else { return Err(error) };
-            // The jitter keeps agents that failed together from retrying together.
-            let delay =
-                retry_after.unwrap_or_default().max(backoff.mul_f64(0.5 + fastrand::f64() / 2.0));
-            if retries == self.max_retries || delay > MAX_RETRY_AFTER {
+            let delay = delays.next().map(|delay| delay.max(retry_after.unwrap_or_default()));
+            let Some(delay) = delay.filter(|delay| *delay <= MAX_RETRY_AFTER) else {
                 return Err(error);
-            }
+            };
             let agent = self.agent.clone();
             self.updates.send(|| Update::Retry { agent, reason: message.clone(), delay });
             sleep(delay).await;
-            (retries, backoff) = (retries + 1, (backoff * 2).min(MAX_DELAY));
         }
     }
 
@@ -265,7 +273,7 @@ impl Asker {
     }
 
     /// Makes an error's message fit to be stored.
-    fn clean(&self, mut error: ModelError) -> ModelError {
+    fn sanitise(&self, mut error: ModelError) -> ModelError {
         let message = error.message_mut();
         *message = excerpt(&self.secrets.redact(message), MAX_REASON_BYTES).into_owned();
         error

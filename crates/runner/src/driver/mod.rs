@@ -1,15 +1,15 @@
 //! Does the I/O that the state machine asks for. Starting a run and resuming one are both this:
 //! take the tree, load it, and work until the run ends or cannot go on.
 
-mod flights;
 mod jobs;
-mod kit;
-mod ledger;
+mod journal_writer;
+mod lease;
+mod resources;
+mod run_loop;
+mod running_jobs;
 mod saver;
-mod shift;
 mod stop;
 mod summary;
-mod tenancy;
 
 use std::{sync::Arc, time::Duration};
 
@@ -19,11 +19,11 @@ use abide_store_api::{
 };
 use tokio::{sync::watch, task::JoinSet, time::sleep};
 
-pub(crate) use ledger::Ledger;
+pub(crate) use journal_writer::JournalWriter;
+pub(crate) use lease::{LeaseGuard, holder_name};
 pub(crate) use stop::Stop;
-pub(crate) use tenancy::{Tenancy, holder_name};
 
-use self::{kit::Kit, saver::Saver, shift::Post};
+use self::{resources::RunResources, run_loop::OwnedTree, saver::CheckpointSaver};
 use crate::{
     AgentOptions, Error, Outcome, Result, Status, SuspendCause, Suspension, checkpoint::History,
     journal::Event, records::RunRow, state::Run, update::Updates,
@@ -34,7 +34,7 @@ const MAX_STRIKES: u32 = 5;
 /// A run that is told to stop returns within this, whatever its tools and its store are doing.
 const STOP_LIMIT: Duration = Duration::from_millis(4_500);
 /// Every commit wakes the watcher, the owner's own too, so it rests between looks.
-const WATCH_REST: Duration = Duration::from_millis(50);
+const WATCH_INTERVAL: Duration = Duration::from_millis(50);
 
 /// One process's attempt to finish a root run, and the runs queued before it.
 pub(crate) struct Driver {
@@ -49,11 +49,11 @@ pub(crate) struct Driver {
 /// How a driver comes by its tree.
 pub(crate) enum Start {
     /// It takes it.
-    Take,
+    Acquire,
     /// It takes it, and moves the run under way to today's models.
     SwitchModel,
     /// It was claimed from a queue, where it must not stay due if this process cannot work on it.
-    Assigned(Tenancy),
+    Assigned(LeaseGuard),
 }
 
 impl Driver {
@@ -73,7 +73,7 @@ impl Driver {
         };
         let suspension = tokio::select! {
             suspension = overdue => suspension,
-            result = self.take_and_work(start) => match result {
+            result = self.acquire_and_work(start) => match result {
                 Err(error @ (Error::Owned { .. } | Error::Store(StoreError::LeaseLost(_)))) => {
                     Suspension::new(SuspendCause::Owned, error.to_string())
                 }
@@ -86,79 +86,79 @@ impl Driver {
         Ok(Outcome::suspended(self.target, suspension))
     }
 
-    async fn take_and_work(&self, start: Start) -> Result<Outcome> {
+    async fn acquire_and_work(&self, start: Start) -> Result<Outcome> {
         let AgentOptions { store, lease, .. } = &*self.options;
         let switch_model = matches!(start, Start::SwitchModel);
-        let (tenancy, is_assigned) = match start {
-            Start::Assigned(tenancy) => (tenancy, true),
-            Start::Take | Start::SwitchModel => tokio::select! {
-                tenancy = Tenancy::take(store, &self.tree, *lease, &self.updates) => (tenancy?, false),
+        let (guard, is_assigned) = match start {
+            Start::Assigned(guard) => (guard, true),
+            Start::Acquire | Start::SwitchModel => tokio::select! {
+                guard = LeaseGuard::acquire(store, &self.tree, *lease, &self.updates) => (guard?, false),
                 stop = self.stop.requested() => return Ok(Outcome::suspended(self.target.clone(), stop)),
             },
         };
-        let outcome = self.work(&tenancy, switch_model).await;
+        let outcome = self.work(&guard, switch_model).await;
         match &outcome {
             Err(Error::Store(StoreError::LeaseLost(_) | StoreError::Unavailable { .. })) => {
-                tenancy.release().await;
+                guard.release().await;
             }
-            Err(error) if is_assigned => put_off(store, tenancy, error.to_string()).await?,
+            Err(error) if is_assigned => put_off(store, guard, error.to_string()).await?,
             // Left as queued, it would pass for a run that another process is about to start.
             Err(error @ Error::Settings(_)) if self.target.status == Status::Queued => {
-                put_off(store, tenancy, error.to_string()).await?;
+                put_off(store, guard, error.to_string()).await?;
             }
-            _ => tenancy.release().await,
+            _ => guard.release().await,
         }
         outcome
     }
 
-    async fn work(&self, tenancy: &Tenancy, switch_model: bool) -> Result<Outcome> {
+    async fn work(&self, guard: &LeaseGuard, switch_model: bool) -> Result<Outcome> {
         let store = &self.options.store;
-        let ledger =
-            Ledger::open(store.clone(), tenancy.lease.clone(), self.updates.clone()).await?;
-        let (seen, last_seq) = watch::channel(ledger.seq);
+        let writer =
+            JournalWriter::open(store.clone(), guard.lease.clone(), self.updates.clone()).await?;
+        let (seen, last_seq) = watch::channel(writer.seq);
         let mut watcher = JoinSet::new();
         watcher.spawn(watch_tree(
             store.clone(),
             self.tree.clone(),
-            ledger.revision.subscribe(),
+            writer.revision.subscribe(),
             seen,
         ));
-        let mut post = Post { tenancy, ledger, saver: None, last_seq };
+        let mut owned = OwnedTree { guard, writer, saver: None, last_seq };
 
-        let mut opened: Option<Kit> = None;
+        let mut opened: Option<RunResources> = None;
         // A run that is only to be cancelled needs no settings, so they are read after this.
-        while let Some(head) = self.next_head(&mut post.ledger).await? {
-            self.require_errands(&post.ledger)?;
-            self.stop.follow(&post.ledger.tree);
-            let bare;
-            let kit = match &mut opened {
-                _ if post.ledger.tree.head().is_some_and(Run::has_only_errands) => {
-                    bare = Kit::bare(&self.options, &self.tree);
-                    &bare
+        while let Some(head) = self.next_head(&mut owned.writer).await? {
+            self.require_errands(&owned.writer)?;
+            self.stop.follow(&owned.writer.tree);
+            let empty;
+            let resources = match &mut opened {
+                _ if owned.writer.tree.head().is_some_and(Run::has_only_errands) => {
+                    empty = RunResources::empty(&self.options, &self.tree);
+                    &empty
                 }
-                Some(kit) => {
-                    kit.equip(&post.ledger.tree, false)?;
-                    kit
+                Some(resources) => {
+                    resources.resolve(&owned.writer.tree, false)?;
+                    resources
                 }
                 None => tokio::select! {
-                    kit = self.prepare(&mut post, switch_model) => opened.insert(kit?),
+                    resources = self.prepare(&mut owned, switch_model) => opened.insert(resources?),
                     stop = self.stop.requested() => {
                         if self.target.status == Status::Queued {
-                            post.ledger.stage(&head, Event::Suspended(stop.clone()));
-                            post.ledger.sync().await?;
+                            owned.writer.stage(&head, Event::Suspended(stop.clone()));
+                            owned.writer.sync().await?;
                         }
-                        return Ok(self.suspended(&post.ledger, stop));
+                        return Ok(self.suspended(&owned.writer, stop));
                     }
                 },
             };
-            let suspension = match check_in(&mut post.ledger) {
+            let suspension = match record_claim(&mut owned.writer) {
                 Some(crash_loop) => Some(crash_loop),
-                None => shift::work(self, kit, &mut post, &head).await?,
+                None => run_loop::work(self, resources, &mut owned, &head).await?,
             };
             if let Some(suspension) = suspension {
                 // Should this owner go on, a call that it has just cut short is in doubt too.
-                post.ledger.tree.take_over();
-                match post.ledger.tree.run(&head) {
+                owned.writer.tree.take_over();
+                match owned.writer.tree.run(&head) {
                     // Its time ran out just as it concluded.
                     Some(run)
                         if run.conclusion.is_some() && suspension.cause == SuspendCause::Limit =>
@@ -166,23 +166,23 @@ impl Driver {
                         continue;
                     }
                     Some(run) if run.must_stall_for(&suspension) => {
-                        post.ledger.stage(&head, Event::RunStalled(suspension));
+                        owned.writer.stage(&head, Event::RunStalled(suspension));
                         continue;
                     }
-                    _ => post.ledger.stage(&head, Event::Suspended(suspension.clone())),
+                    _ => owned.writer.stage(&head, Event::Suspended(suspension.clone())),
                 }
                 // What arrives at the last moment may be the answer, or a cancel.
-                let was_overtaken = post.ledger.sync().await?;
-                if !was_overtaken || suspension.cause == SuspendCause::CrashLoop {
-                    return Ok(self.suspended(&post.ledger, suspension));
+                let had_conflict = owned.writer.sync().await?;
+                if !had_conflict || suspension.cause == SuspendCause::CrashLoop {
+                    return Ok(self.suspended(&owned.writer, suspension));
                 }
             }
         }
-        self.ended(&post.ledger).await
+        self.ended(&owned.writer).await
     }
 
-    fn require_errands(&self, ledger: &Ledger) -> Result<()> {
-        match ledger.tree.head().and_then(|head| head.origin_to_tell()) {
+    fn require_errands(&self, writer: &JournalWriter) -> Result<()> {
+        match writer.tree.head().and_then(|head| head.origin_with_errands()) {
             Some(origin) if self.options.errands.is_none() => Err(Error::Settings(format!(
                 "this agent has a run from {origin}: leave it to one of the project's workers"
             ))),
@@ -191,33 +191,37 @@ impl Driver {
     }
 
     /// The root run to work on next, unless the target has ended.
-    async fn next_head(&self, ledger: &mut Ledger) -> Result<Option<RunId>> {
-        ledger.settle().await?;
-        let is_left = ledger.tree.run(&self.target.id).is_some_and(|run| run.ending.is_none());
-        Ok(ledger.tree.head().filter(|_| is_left).map(|run| run.id.clone()))
+    async fn next_head(&self, writer: &mut JournalWriter) -> Result<Option<RunId>> {
+        writer.settle().await?;
+        let is_left = writer.tree.run(&self.target.id).is_some_and(|run| run.ending.is_none());
+        Ok(writer.tree.head().filter(|_| is_left).map(|run| run.id.clone()))
     }
 
     /// Readies tools, models and files, in the order that lets a mistake change nothing.
-    async fn prepare(&self, post: &mut Post<'_>, switch_model: bool) -> Result<Kit> {
-        let mut kit = Kit::open(&self.options, &self.tree).await?;
-        let tree = &post.ledger.tree;
-        kit.equip(tree, switch_model)?;
+    async fn prepare(&self, owned: &mut OwnedTree<'_>, switch_model: bool) -> Result<RunResources> {
+        let mut resources = RunResources::open(&self.options, &self.tree).await?;
+        let tree = &owned.writer.tree;
+        resources.resolve(tree, switch_model)?;
         if let Some(checkpoints) = &self.options.checkpoints {
             let store = self.options.store.clone();
             let history = History::new(store, self.tree.clone(), tree.checkpoints.clone());
-            let attached = checkpoints.attach(&kit.session, &history).await;
-            post.saver =
-                attached.map_err(|error| kit::refusal(&self.options, error))?.map(Saver::new);
+            let attached = checkpoints.attach(&resources.session, &history).await;
+            owned.saver = attached
+                .map_err(|error| resources::setup_error(&self.options, error))?
+                .map(CheckpointSaver::new);
         }
         if switch_model {
-            kit.switches(tree).into_iter().for_each(|(run, event)| post.ledger.stage(&run, event));
+            resources
+                .switches(tree)
+                .into_iter()
+                .for_each(|(run, event)| owned.writer.stage(&run, event));
         }
-        Ok(kit)
+        Ok(resources)
     }
 
-    async fn ended(&self, ledger: &Ledger) -> Result<Outcome> {
+    async fn ended(&self, writer: &JournalWriter) -> Result<Outcome> {
         let store = &*self.options.store;
-        match ledger.tree.run(&self.target.id) {
+        match writer.tree.run(&self.target.id) {
             Some(run) => Ok(Outcome::of(RunRow::of(run), run.final_answer().to_owned())),
             None => {
                 Outcome::stored(store, &self.tree, read_run(store, &self.target.id).await?).await
@@ -225,19 +229,19 @@ impl Driver {
         }
     }
 
-    fn suspended(&self, ledger: &Ledger, suspension: Suspension) -> Outcome {
-        let tree = &ledger.tree;
+    fn suspended(&self, writer: &JournalWriter, suspension: Suspension) -> Outcome {
+        let tree = &writer.tree;
         let mut row = tree.run(&self.target.id).map_or_else(|| self.target.clone(), RunRow::of);
         if tree.is_head(&row.id) {
-            row.body.total = tree.spent();
+            row.body.total = tree.total();
         }
         Outcome::suspended(row, suspension)
     }
 }
 
 /// Stages this process's claim to the head run, or returns why not if it keeps killing its owners.
-fn check_in(ledger: &mut Ledger) -> Option<Suspension> {
-    let (head, spent) = (ledger.tree.head()?, ledger.tree.spent());
+fn record_claim(writer: &mut JournalWriter) -> Option<Suspension> {
+    let (head, spent) = (writer.tree.head()?, writer.tree.total());
     let progress = spent.steps.saturating_add(spent.calls);
     let strikes = head
         .claim
@@ -247,57 +251,59 @@ fn check_in(ledger: &mut Ledger) -> Option<Suspension> {
         let reason = format!("its process died {strikes} times in a row without making progress");
         return Some(Suspension::new(SuspendCause::CrashLoop, reason));
     }
-    ledger.stage(&head.id.clone(), Event::Claimed { holder: holder_name(), progress, strikes });
-    ledger.stir_all();
+    writer.stage(&head.id.clone(), Event::Claimed { holder: holder_name(), progress, strikes });
+    writer.mark_all_dirty();
     None
 }
 
 /// Takes a tree only to commit its endings and cancels, which needs no settings.
-pub(crate) async fn settle(store: &Arc<dyn LocalAgentStore>, tenancy: Tenancy) -> Result<()> {
-    let ledger = Ledger::open(store.clone(), tenancy.lease.clone(), Updates::default());
+pub(crate) async fn settle(store: &Arc<dyn LocalAgentStore>, guard: LeaseGuard) -> Result<()> {
+    let writer = JournalWriter::open(store.clone(), guard.lease.clone(), Updates::default());
     let settled = async {
-        let mut ledger = ledger.await?;
-        ledger.settle().await?;
-        if let Some(head) = ledger.tree.head()
-            && let Some(((status, _), origin)) = head.conclusion.as_ref().zip(head.origin_to_tell())
+        let mut writer = writer.await?;
+        writer.settle().await?;
+        if let Some(head) = writer.tree.head()
+            && let Some(((status, _), origin)) =
+                head.conclusion.as_ref().zip(head.origin_with_errands())
         {
             let reason = format!("it ends as {status} once a worker has told {origin}");
             let suspension = Suspension::new(SuspendCause::Stopped, reason);
-            ledger.stage(&head.id.clone(), Event::Suspended(suspension));
+            writer.stage(&head.id.clone(), Event::Suspended(suspension));
         }
-        ledger.sync().await.map(drop)
+        writer.sync().await.map(drop)
     };
     let settled = settled.await;
-    tenancy.release().await;
+    guard.release().await;
     settled
 }
 
 /// Lets go of a claimed tree that this process cannot work on, so that workers leave it for a time.
 pub(crate) async fn put_off(
     store: &Arc<dyn LocalAgentStore>,
-    tenancy: Tenancy,
+    guard: LeaseGuard,
     reason: String,
 ) -> Result<()> {
-    let lease = &tenancy.lease;
+    let lease = &guard.lease;
     let recorded = async {
-        let mut ledger = Ledger::open(store.clone(), lease.clone(), Updates::default()).await?;
-        ledger.settle().await?;
-        if let Some(head) = ledger.tree.head().map(|head| head.id.clone()) {
-            ledger.stage(&head, Event::Suspended(Suspension::new(SuspendCause::Settings, reason)));
+        let mut writer =
+            JournalWriter::open(store.clone(), lease.clone(), Updates::default()).await?;
+        writer.settle().await?;
+        if let Some(head) = writer.tree.head().map(|head| head.id.clone()) {
+            writer.stage(&head, Event::Suspended(Suspension::new(SuspendCause::Settings, reason)));
         }
-        ledger.sync().await.map(drop)
+        writer.sync().await.map(drop)
     };
     let mut result = recorded.await;
-    let is_passing = |error: &Error| {
+    let is_transient = |error: &Error| {
         matches!(error, Error::Store(StoreError::LeaseLost(_) | StoreError::Unavailable { .. }))
     };
-    if result.as_ref().is_err_and(|error| !is_passing(error)) {
+    if result.as_ref().is_err_and(|error| !is_transient(error)) {
         // Its journal cannot be read, so nothing can be added to that.
-        let later = Change::SetDue(Some(Timestamp::now().plus(ledger::LONGEST_REST)));
+        let later = Change::SetDue(Some(Timestamp::now().plus(journal_writer::MAX_RETRY_DELAY)));
         let commit = TreeCommit::new(lease.tree.clone()).fenced(lease.fence).with(later);
         result = store.commit(commit.into()).await.map(drop).map_err(Error::from);
     }
-    tenancy.release().await;
+    guard.release().await;
     result
 }
 
@@ -319,10 +325,10 @@ async fn watch_tree(
 ) {
     let mut known = *own.borrow();
     // Watching may take connections of its own, and opening them would delay the first step.
-    sleep(WATCH_REST).await;
+    sleep(WATCH_INTERVAL).await;
     loop {
         store.watch(Watch::Tree(id.clone(), known)).await.ok();
-        sleep(WATCH_REST).await;
+        sleep(WATCH_INTERVAL).await;
         let committed = *own.borrow();
         if committed > known {
             known = committed;

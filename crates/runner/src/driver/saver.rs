@@ -4,23 +4,23 @@ use std::collections::VecDeque;
 
 use tokio::task::JoinSet;
 
-use super::flights::Landing;
+use super::running_jobs::FinishedJob;
 use crate::checkpoint::{Checkpointer, NewCheckpoint, Occasion};
 
 /// The most results that share a checkpoint, and so a commit.
 const MAX_RESULTS: usize = 16;
 
-type Saved = (Option<NewCheckpoint>, Vec<Landing>);
+type Saved = (Option<NewCheckpoint>, Vec<FinishedJob>);
 
 /// Takes a tree's checkpoints, one at a time.
-pub(super) struct Saver {
+pub(super) struct CheckpointSaver {
     /// `None` while a save is under way, and after one that was given up.
     checkpointer: Option<Box<dyn Checkpointer>>,
-    waiting: VecDeque<Landing>,
+    waiting: VecDeque<FinishedJob>,
     saving: JoinSet<(Box<dyn Checkpointer>, Saved)>,
 }
 
-impl Saver {
+impl CheckpointSaver {
     pub(super) fn new(checkpointer: Box<dyn Checkpointer>) -> Self {
         Self { checkpointer: Some(checkpointer), waiting: VecDeque::new(), saving: JoinSet::new() }
     }
@@ -33,7 +33,7 @@ impl Saver {
         checkpoint
     }
 
-    pub(super) fn hold(&mut self, result: Landing) {
+    pub(super) fn defer(&mut self, result: FinishedJob) {
         self.waiting.push_back(result);
     }
 

@@ -16,25 +16,26 @@ pub(crate) struct Stop {
     request: CancellationToken,
     timeout: Option<Duration>,
     deadline: Option<Instant>,
-    is_waived: watch::Sender<bool>,
+    is_timeout_lifted: watch::Sender<bool>,
 }
 
 impl Stop {
     pub(crate) fn new(request: CancellationToken, timeout: Option<Duration>) -> Self {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        Self { request, timeout, deadline, is_waived: watch::Sender::new(false) }
+        Self { request, timeout, deadline, is_timeout_lifted: watch::Sender::new(false) }
     }
 
     /// Lifts the time limit while `tree` has only errands left, and restores it otherwise.
     ///
     /// It bounds the agent's work. Parked by it, a run that has its answer would never deliver it.
     pub(super) fn follow(&self, tree: &Tree) {
-        let is_waived = tree.head().is_some_and(Run::has_only_errands);
-        self.is_waived.send_if_modified(|was| mem::replace(was, is_waived) != is_waived);
+        let is_timeout_lifted = tree.head().is_some_and(Run::has_only_errands);
+        self.is_timeout_lifted
+            .send_if_modified(|was| mem::replace(was, is_timeout_lifted) != is_timeout_lifted);
     }
 
     fn deadline(&self) -> Option<Instant> {
-        self.deadline.filter(|_| !*self.is_waived.borrow())
+        self.deadline.filter(|_| !*self.is_timeout_lifted.borrow())
     }
 
     /// Why to stop, once it is time.
@@ -48,7 +49,7 @@ impl Stop {
     }
 
     pub(super) async fn requested(&self) -> Suspension {
-        let mut waiver = self.is_waived.subscribe();
+        let mut lifted = self.is_timeout_lifted.subscribe();
         loop {
             if let Some(suspension) = self.reason() {
                 return suspension;
@@ -57,7 +58,7 @@ impl Stop {
                 biased;
                 () = self.request.cancelled() => {}
                 () = until(self.deadline()) => {}
-                _ = waiver.changed() => {}
+                _ = lifted.changed() => {}
             }
         }
     }

@@ -1,6 +1,6 @@
 //! Has a model summarise the older part of a conversation that has grown too long.
 
-use super::jobs::{Asker, Done, give_up};
+use super::jobs::{JobResult, ModelCaller, fail_or_suspend};
 use crate::{Block, Content, Message, ModelError, ModelRequest, journal::Event, text::excerpt};
 
 const INSTRUCTIONS: &str = "You summarise an agent's conversation so that it can go on working \
@@ -19,11 +19,11 @@ const MAX_SUMMARY_BYTES: usize = 32 << 10;
 /// They go as plain text, which can be shortened anywhere without parting a call from its result,
 /// and which is halved until the provider takes it.
 pub(super) async fn summarise(
-    mut asker: Asker,
+    mut caller: ModelCaller,
     conversation: ModelRequest,
     kept: usize,
     context_tokens: Option<u64>,
-) -> Done {
+) -> JobResult {
     let ModelRequest { messages, options, .. } = conversation;
     let parts: Vec<_> = messages[..messages.len() - kept].iter().flat_map(parts).collect();
     let mut room_bytes = context_tokens
@@ -34,22 +34,22 @@ pub(super) async fn summarise(
         room_bytes = transcript.len().min(room_bytes) / 2;
         let mut request = ModelRequest::new(INSTRUCTIONS, vec![Message::User(transcript.into())]);
         request.options = options.clone();
-        match asker.ask(&request, false).await {
+        match caller.ask(&request, false).await {
             Ok(reply) if reply.text().trim().is_empty() => {
-                return give_up(ModelError::transient("the model's summary was empty"));
+                return fail_or_suspend(ModelError::transient("the model's summary was empty"));
             }
             Ok(reply) => {
                 let summary = excerpt(&reply.text(), MAX_SUMMARY_BYTES).into_owned();
                 return Ok(Event::Compacted { summary, kept, usage: reply.usage });
             }
             Err(ModelError::TooLong(_)) if room_bytes >= MIN_TRANSCRIPT_BYTES => {}
-            Err(error) => return give_up(error),
+            Err(error) => return fail_or_suspend(error),
         }
     }
 }
 
 fn parts(message: &Message) -> Vec<String> {
-    let said = |block: &Block| match block {
+    let describe_block = |block: &Block| match block {
         Block::Text { text, .. } => Some(format!("Agent: {text}")),
         Block::Call(call) => {
             Some(format!("Agent calls {}: {}", call.name, serde_json::to_string(&call.input).ok()?))
@@ -58,7 +58,7 @@ fn parts(message: &Message) -> Vec<String> {
     };
     match message {
         Message::User(Content::Text(text)) => vec![format!("User: {text}")],
-        Message::Assistant(blocks) => blocks.iter().filter_map(said).collect(),
+        Message::Assistant(blocks) => blocks.iter().filter_map(describe_block).collect(),
         Message::Results(results) => {
             let label = |is_error| if is_error { "Error" } else { "Result" };
             results.iter().map(|it| format!("{}: {}", label(it.is_error), it.output)).collect()

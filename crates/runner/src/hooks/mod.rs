@@ -4,10 +4,10 @@
 //! far each hook has got. It is there before the commit that ends or parks a run, so whatever stops
 //! a process, another finds what is left. Only the process that leases an outbox delivers from it.
 
-mod courier;
+mod delivery;
+mod dispatcher;
+mod observed_store;
 pub(crate) mod outbox;
-mod round;
-mod tap;
 
 use std::{
     collections::HashMap,
@@ -29,9 +29,9 @@ use crate::{AgentOptions, ToolError, journal::Record};
 /// How many trees' events are delivered at once.
 const MAX_TREES: usize = 32;
 /// The least time between two searches for events that no process is delivering.
-const SWEEP_REST: Duration = Duration::from_secs(5);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 /// A search that was slow is followed by a rest this many times as long.
-const SWEEP_REST_FACTOR: u32 = 20;
+const SWEEP_INTERVAL_FACTOR: u32 = 20;
 
 /// What a [`Hook`] does with an event.
 #[async_trait]
@@ -97,7 +97,7 @@ struct Shared {
     /// Set once delivery has started.
     reach: OnceLock<Reach>,
     /// The trees that have a courier, each with the bell that tells it of news.
-    couriers: watch::Sender<HashMap<AgentId, Arc<Notify>>>,
+    dispatchers: watch::Sender<HashMap<AgentId, Arc<Notify>>>,
     slots: Semaphore,
     /// No further attempt begins.
     closing: CancellationToken,
@@ -115,12 +115,12 @@ impl Hooks {
             lease: options.lease,
             hooks: watch::Sender::default(),
             reach: OnceLock::new(),
-            couriers: watch::Sender::default(),
+            dispatchers: watch::Sender::default(),
             slots: Semaphore::new(MAX_TREES),
             closing: abandoned.child_token(),
             abandoned,
         });
-        options.store = Arc::new(tap::Tap(shared.clone()));
+        options.store = Arc::new(observed_store::ObservedStore(shared.clone()));
         Self(shared)
     }
 
@@ -133,7 +133,12 @@ impl Hooks {
     /// Until then, events are only kept for a process that does deliver.
     pub fn start(&self, reach: Reach) {
         if self.0.reach.set(reach).is_ok() {
-            tokio::spawn(self.0.closing.clone().run_until_cancelled_owned(self.0.clone().patrol()));
+            tokio::spawn(
+                self.0
+                    .closing
+                    .clone()
+                    .run_until_cancelled_owned(self.0.clone().sweep_periodically()),
+            );
         }
     }
 
@@ -162,15 +167,15 @@ impl Shared {
     }
 
     async fn idle(&self) {
-        self.couriers.subscribe().wait_for(HashMap::is_empty).await.ok();
+        self.dispatchers.subscribe().wait_for(HashMap::is_empty).await.ok();
     }
 
-    async fn patrol(self: Arc<Self>) {
+    async fn sweep_periodically(self: Arc<Self>) {
         loop {
             self.hooks.subscribe().wait_for(|hooks| !hooks.is_empty()).await.ok();
             let began = Instant::now();
             self.sweep().await;
-            sleep(SWEEP_REST.max(began.elapsed() * SWEEP_REST_FACTOR)).await;
+            sleep(SWEEP_INTERVAL.max(began.elapsed() * SWEEP_INTERVAL_FACTOR)).await;
         }
     }
 }

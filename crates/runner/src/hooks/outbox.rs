@@ -112,7 +112,11 @@ impl Outbox {
 /// Sees to it that `root`'s tree, if it has work left, has an outbox until that work is delivered.
 ///
 /// One that exists gets an event, which fails a deletion that was decided on before now.
-pub(super) async fn keep(store: &dyn LocalAgentStore, project: &str, root: &AgentId) -> Result<()> {
+pub(super) async fn retain(
+    store: &dyn LocalAgentStore,
+    project: &str,
+    root: &AgentId,
+) -> Result<()> {
     let id = id(root);
     if store.tree(&id).await?.is_some() {
         let kept = NewEvent::new(id.as_str().into(), "kept", codec::json(&()));

@@ -70,7 +70,7 @@ pub(super) fn plain_commands(script: &str) -> Option<Vec<Vec<String>>> {
             "word" | "number" => is_literal(text),
             "command" => {
                 commands.push(words(node, script));
-                !is_misdivided(node, script)
+                !is_split_wrongly(node, script)
             }
             _ => false,
         };
@@ -100,7 +100,7 @@ fn is_literal(word: &str) -> bool {
 
 /// Whether `command` has words that touch, or that are on two lines. Before a backslash, the
 /// grammar can split a word or miss the end of a line.
-fn is_misdivided(command: Node<'_>, script: &str) -> bool {
+fn is_split_wrongly(command: Node<'_>, script: &str) -> bool {
     children(command).windows(2).any(|pair| {
         let gap = script.get(pair[0].end_byte()..pair[1].start_byte()).unwrap_or_default();
         gap.is_empty() || gap.replace("\\\n", "").contains('\n')
@@ -206,7 +206,7 @@ fn hides_words(node: Node<'_>, script: &str) -> bool {
     let substitutes = |node| ["`", "$("].iter().any(|start| text(node, script).contains(start));
     let count = |field| node.children_by_field_name(field, &mut node.walk()).count();
     match node.kind() {
-        "command" => is_misdivided(node, script),
+        "command" => is_split_wrongly(node, script),
         "word" | "regex" => substitutes(node) || text(node, script).contains('\n'),
         "command_substitution" => {
             let text = text(node, script);

@@ -5,7 +5,7 @@ use std::{mem, sync::Arc};
 use abide_store_api::{RunId, Timestamp};
 
 use super::{
-    Misfit, Run, Tree, View,
+    InvalidTransition, Run, Tree, View,
     call::{Attempt, Call},
     run::{Ending, Parent},
 };
@@ -25,7 +25,12 @@ impl Tree {
     }
 
     /// Moves the state on by one event of the run `id`.
-    pub(crate) fn apply(&mut self, id: &RunId, at: Timestamp, event: Event) -> Result<(), Misfit> {
+    pub(crate) fn apply(
+        &mut self,
+        id: &RunId,
+        at: Timestamp,
+        event: Event,
+    ) -> Result<(), InvalidTransition> {
         if let (Event::RunQueued(request), None) = (&event, self.runs.get(id)) {
             self.turns = self.turns.max(request.turn);
             self.queue.push_back(id.clone());
@@ -35,14 +40,14 @@ impl Tree {
             return match event {
                 // Their writers hold no lease, so they can lose a race with the run's end.
                 event if event.needs_no_lease() => Ok(()),
-                _ => Err(Misfit("its run is not under way")),
+                _ => Err(InvalidTransition("its run is not under way")),
             };
         };
         let is_root = run.parent.is_none();
         match event {
             Event::RunStarted { model, options, profile, plan, release } => {
                 if run.has_started() || is_root && self.queue.front() != Some(id) {
-                    return Err(Misfit("the run starts out of turn"));
+                    return Err(InvalidTransition("the run starts out of turn"));
                 }
                 if is_root {
                     run.conversation = mem::take(&mut self.conversation);
@@ -52,11 +57,11 @@ impl Tree {
                 }
                 let view = View::new(&self.plan, profile.as_deref(), model, options);
                 run.release = release.map(|release| *release);
-                run.start(view.ok_or(Misfit("the plan has no such subagent"))?, profile);
+                run.start(view.ok_or(InvalidTransition("the plan has no such subagent"))?, profile);
             }
             Event::ModelSwitched { model, options, subagents } => {
                 if !run.has_started() {
-                    return Err(Misfit("the run has no model to switch from"));
+                    return Err(InvalidTransition("the run has no model to switch from"));
                 }
                 run.model = Some(model.clone());
                 run.conversation.switch(model, options);
@@ -67,7 +72,7 @@ impl Tree {
                 let parent = run.delegate(&call, name, child_run_id.clone())?;
                 let child = Run::new(child_run_id.clone(), child_agent_id, Some(parent));
                 if self.runs.insert(child_run_id, child).is_some() {
-                    return Err(Misfit("its subagent's run is under way already"));
+                    return Err(InvalidTransition("its subagent's run is under way already"));
                 }
             }
             Event::CallFinished(result) => {
@@ -103,8 +108,8 @@ impl Tree {
             }
             Event::Claimed { progress, strikes, .. } => {
                 (run.claim, run.suspension) = (Some((progress, strikes)), None);
-                if progress != run.setbacks.1 {
-                    run.setbacks = (0, progress);
+                if progress != run.suspensions_without_progress.1 {
+                    run.suspensions_without_progress = (0, progress);
                 }
             }
             Event::RunStalled(suspension) => {
@@ -114,9 +119,10 @@ impl Tree {
             Event::Suspended(suspension) => {
                 run.errands.stall.take_if(|_| suspension.is_stall());
                 (run.claim, run.suspension) = (None, Some(suspension));
-                run.setbacks.0 = run.setbacks.0.saturating_add(1);
+                run.suspensions_without_progress.0 =
+                    run.suspensions_without_progress.0.saturating_add(1);
             }
-            Event::ModelReplied(reply) => run.hear(reply)?,
+            Event::ModelReplied(reply) => run.apply_reply(reply)?,
             Event::Overflowed { reason } => run.overflow = Some(reason),
             Event::Compacted { summary, kept, usage } => run.compact(&summary, kept, usage)?,
             Event::CallReviewed { call, review, usage } => {
@@ -159,7 +165,7 @@ impl Run {
         let view = &self.conversation.view;
         let was_read =
             |call: &Call| view.tool(&call.call.name).is_none_or(|it| it.effect == Effect::Read);
-        let in_hand = self.calls_in_hand(was_read).filter(|(_, call)| was_read(call));
+        let in_hand = self.runnable_calls(was_read).filter(|(_, call)| was_read(call));
         for position in in_hand.map(|(position, _)| position).collect::<Vec<_>>() {
             let call = &mut self.calls[position];
             if call.attempt == Attempt::None && !matches!(call.hold, Some((_, None))) {
@@ -179,9 +185,9 @@ impl Run {
         self.conversation.push(Message::User(self.request.prompt.as_str().into()));
     }
 
-    fn hear(&mut self, reply: Reply) -> Result<(), Misfit> {
-        if !self.has_started() || !self.calls.is_empty() || self.last_word.is_some() {
-            return Err(Misfit("no reply is due"));
+    fn apply_reply(&mut self, reply: Reply) -> Result<(), InvalidTransition> {
+        if !self.has_started() || !self.calls.is_empty() || self.final_stop.is_some() {
+            return Err(InvalidTransition("no reply is due"));
         }
         self.replies += 1;
         self.count_step(reply.usage);
@@ -191,17 +197,22 @@ impl Run {
         match reply.stop {
             _ if !self.calls.is_empty() => self.answer.clear(),
             StopReason::Length => {
-                self.fumbles += 1;
+                self.unusable_replies += 1;
                 self.conversation.push(Message::User(CONTINUE.into()));
             }
-            stop => self.last_word = Some(stop),
+            stop => self.final_stop = Some(stop),
         }
         Ok(())
     }
 
-    fn compact(&mut self, summary: &str, kept: usize, usage: Usage) -> Result<(), Misfit> {
+    fn compact(
+        &mut self,
+        summary: &str,
+        kept: usize,
+        usage: Usage,
+    ) -> Result<(), InvalidTransition> {
         if !self.has_started() || !self.calls.is_empty() {
-            return Err(Misfit("no summary is due"));
+            return Err(InvalidTransition("no summary is due"));
         }
         let opening = format!(
             "The earlier part of this conversation was replaced by this summary:\n\n\
@@ -214,7 +225,12 @@ impl Run {
         Ok(())
     }
 
-    fn delegate(&mut self, call: &CallId, name: String, child: RunId) -> Result<Parent, Misfit> {
+    fn delegate(
+        &mut self,
+        call: &CallId,
+        name: String,
+        child: RunId,
+    ) -> Result<Parent, InvalidTransition> {
         self.open_call(call)?.child = Some(child);
         let (position, depth) = (self.own.subagents, self.depth() + 1);
         self.count(Tally { subagents: 1, ..Tally::default() });
@@ -222,7 +238,7 @@ impl Run {
     }
 
     /// Gives a call its result, and returns the run of the subagent that served it.
-    fn finish_call(&mut self, result: CallResult) -> Result<Option<RunId>, Misfit> {
+    fn finish_call(&mut self, result: CallResult) -> Result<Option<RunId>, InvalidTransition> {
         let call = self.open_call(&result.call)?;
         call.result = Some((result.outcome, result.output));
         let child = call.child.take();
@@ -243,28 +259,33 @@ impl Run {
             Some(result(call.call.id, output))
         });
         self.conversation.push(Message::Results(results.collect()));
-        self.fumbles = if all_invalid { self.fumbles + 1 } else { 0 };
+        self.unusable_replies = if all_invalid { self.unusable_replies + 1 } else { 0 };
     }
 
-    fn end(&mut self, at: Timestamp, status: Status, reason: Option<String>) -> Result<(), Misfit> {
+    fn end(
+        &mut self,
+        at: Timestamp,
+        status: Status,
+        reason: Option<String>,
+    ) -> Result<(), InvalidTransition> {
         self.check_end(status)?;
         self.ending = Some(Ending { at, status, reason });
         Ok(())
     }
 
-    fn check_end(&self, status: Status) -> Result<(), Misfit> {
+    fn check_end(&self, status: Status) -> Result<(), InvalidTransition> {
         if !self.calls.is_empty() {
-            return Err(Misfit("the run ends while a call has no result"));
+            return Err(InvalidTransition("the run ends while a call has no result"));
         }
         if !matches!(status, Status::Finished | Status::Failed | Status::Cancelled) {
-            return Err(Misfit("no run ends with that status"));
+            return Err(InvalidTransition("no run ends with that status"));
         }
         Ok(())
     }
 
-    fn open_call(&mut self, id: &CallId) -> Result<&mut Call, Misfit> {
+    fn open_call(&mut self, id: &CallId) -> Result<&mut Call, InvalidTransition> {
         let mut open = self.calls.iter_mut().filter(|call| call.result.is_none());
-        open.find(|call| call.call.id == *id).ok_or(Misfit("its call is not under way"))
+        open.find(|call| call.call.id == *id).ok_or(InvalidTransition("its call is not under way"))
     }
 
     fn held_call(&mut self, number: u32) -> Option<&mut Call> {

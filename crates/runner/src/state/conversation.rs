@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Misfit;
+use super::InvalidTransition;
 use crate::{Block, Content, Message, ModelOptions, ModelRequest, ToolSpec, Usage, journal::Plan};
 
 /// A rough size of a token, for text that no provider has counted yet.
@@ -103,10 +103,14 @@ impl Conversation {
     }
 
     /// Puts `opening` in place of all but the latest `kept` messages.
-    pub(super) fn compact(&mut self, opening: String, kept: usize) -> Result<(), Misfit> {
+    pub(super) fn compact(
+        &mut self,
+        opening: String,
+        kept: usize,
+    ) -> Result<(), InvalidTransition> {
         let first_kept = self.messages.len().saturating_sub(kept);
         if let Some(Message::Results(_)) = self.messages.get(first_kept) {
-            return Err(Misfit("the summary parts calls from their results"));
+            return Err(InvalidTransition("the summary parts calls from their results"));
         }
         Arc::make_mut(&mut self.messages).splice(..first_kept, [Message::User(opening.into())]);
         // The next reply says how large it now is. Until then it must not look full again.

@@ -1,6 +1,6 @@
 //! Which errand a run owes, and what became of those before it.
 
-use super::{Misfit, Run, Step, Tree, Work, call::Attempt, next::WAIT};
+use super::{InvalidTransition, Run, Step, Tree, Work, call::Attempt, next::WAIT};
 use crate::{
     CallId, Effect, Purpose, Status, SuspendCause, Suspension, approvals, ids,
     journal::{CallOutcome, ErrandResult, Event, Hold, HoldCause},
@@ -16,7 +16,7 @@ pub(crate) struct ErrandLog {
     open: Option<Open>,
     results: Vec<ErrandResult>,
     /// Why the first errand of the run's start to fail did so.
-    pub(super) false_start: Option<String>,
+    pub(super) start_failure: Option<String>,
     /// How the run is to be parked, from when that is settled until it is.
     pub(super) stall: Option<Suspension>,
     /// How often it has stalled.
@@ -71,36 +71,41 @@ impl ErrandLog {
         self.open.as_ref()?.outage.as_deref()
     }
 
-    pub(super) fn put_off(&mut self, call: &CallId, reason: String) -> Result<(), Misfit> {
+    pub(super) fn put_off(
+        &mut self,
+        call: &CallId,
+        reason: String,
+    ) -> Result<(), InvalidTransition> {
         let open = self.open(call)?;
         (open.attempt, open.outage) = (Attempt::None, Some(reason));
         Ok(())
     }
 
-    pub(super) fn finish(&mut self, result: ErrandResult) -> Result<(), Misfit> {
+    pub(super) fn finish(&mut self, result: ErrandResult) -> Result<(), InvalidTransition> {
         if self.open(&result.call)?.at == Moment::Start && result.outcome == CallOutcome::Error {
-            self.false_start = Some(format!("{} failed: {}", result.name, result.output));
+            self.start_failure = Some(format!("{} failed: {}", result.name, result.output));
         }
         self.open = None;
         self.results.push(result);
         Ok(())
     }
 
-    fn open(&mut self, call: &CallId) -> Result<&mut Open, Misfit> {
+    fn open(&mut self, call: &CallId) -> Result<&mut Open, InvalidTransition> {
         let open = self.open.as_mut().filter(|open| open.call == *call);
-        open.ok_or(Misfit("its errand is not under way"))
+        open.ok_or(InvalidTransition("its errand is not under way"))
     }
 }
 
 impl Run {
     /// Its origin, if that has errands for it.
-    pub(crate) fn origin_to_tell(&self) -> Option<&Origin> {
+    pub(crate) fn origin_with_errands(&self) -> Option<&Origin> {
         let origin = self.request.origin.as_deref().filter(|origin| !origin.errands.is_empty());
         origin.filter(|_| self.request.purpose == Purpose::Live)
     }
 
     fn has_errands_at(&self, moment: Moment) -> bool {
-        self.origin_to_tell().is_some_and(|origin| origin.errands.iter().any(|it| it.at == moment))
+        self.origin_with_errands()
+            .is_some_and(|origin| origin.errands.iter().any(|it| it.at == moment))
     }
 
     /// How it is to be parked once its errands are made, unless it is going to end instead.
@@ -148,7 +153,7 @@ impl Run {
     fn moments(&self) -> Vec<(Moment, u32)> {
         if self.conclusion.is_some() {
             vec![(Moment::End, 0)]
-        } else if self.cancelled_by.is_some() || self.errands.false_start.is_some() {
+        } else if self.cancelled_by.is_some() || self.errands.start_failure.is_some() {
             Vec::new()
         } else if !self.has_started() {
             vec![(Moment::Start, 0)]
@@ -166,7 +171,7 @@ impl Tree {
         let due = self.errand_due(run);
         if let Some(Open { call, name, attempt, outage, .. }) = &run.errands.open {
             let is_due = due.as_ref().is_some_and(|due| due.call == *call);
-            let give_up = |outcome, output: &str| {
+            let abandon = |outcome, output: &str| {
                 let (call, name, output) = (call.clone(), name.clone(), output.to_owned());
                 Some(run.record(Event::ErrandFinished(ErrandResult {
                     call,
@@ -178,10 +183,10 @@ impl Tree {
             match attempt {
                 Attempt::Ours(_) => return Some(Step::Work(vec![Work::Errand])),
                 Attempt::Lost(effect) if *effect == Effect::Write || !is_due => {
-                    return give_up(CallOutcome::Interrupted, INTERRUPTED);
+                    return abandon(CallOutcome::Interrupted, INTERRUPTED);
                 }
                 Attempt::None if !is_due => {
-                    return give_up(CallOutcome::Cancelled, "its moment has passed");
+                    return abandon(CallOutcome::Cancelled, "its moment has passed");
                 }
                 _ if outage.is_some() => return Some(WAIT),
                 _ => {}
@@ -204,7 +209,7 @@ impl Tree {
 
     /// The first errand that `run` owes.
     fn errand_due<'t>(&'t self, run: &'t Run) -> Option<Due<'t>> {
-        let specs = &self.root_of(run)?.origin_to_tell()?.errands;
+        let specs = &self.root_of(run)?.origin_with_errands()?.errands;
         run.moments().into_iter().find_map(|(moment, number)| {
             let specs = specs.iter().enumerate().filter(|(_, spec)| spec.at == moment);
             let mut all = specs.map(|(position, spec)| Due {
@@ -237,7 +242,7 @@ impl Tree {
             name: open.name.clone(),
             call_id: open.call.clone(),
             is_repeat: open.is_repeat,
-            origin: root.origin_to_tell()?.clone(),
+            origin: root.origin_with_errands()?.clone(),
             agent_id: root.agent.clone(),
             run_id: root.id.clone(),
             news,

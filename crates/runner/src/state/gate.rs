@@ -1,7 +1,7 @@
 //! The one check that every call passes before it runs, at every depth.
 
 use super::{
-    Offered, Rules, Run,
+    CurrentTool, Rules, Run,
     call::{Attempt, Call},
 };
 use crate::{
@@ -14,7 +14,7 @@ pub(crate) const INTERRUPTED: &str = "This call was interrupted, and its outcome
     may or may not have taken effect. It was not run again. Check before you repeat it.";
 
 /// What becomes of a call.
-pub(super) enum Passage {
+pub(super) enum GateDecision {
     /// It does not run, and gets this result.
     Refuse(CallOutcome, String),
     /// It is put to a person, or left for a client.
@@ -35,23 +35,23 @@ pub(super) fn effect(run: &Run, call: &Call, rules: &Rules) -> Effect {
         Attempt::Ours(effect) | Attempt::Lost(effect) => Some(effect),
     };
     let pinned = run.conversation.view.tool(name).map(|spec| spec.effect);
-    let today = rules.tools.get(name).map(|tool| tool.spec.effect);
-    recorded.max(pinned).max(today).unwrap_or(Effect::Read)
+    let current = rules.tools.get(name).map(|tool| tool.spec.effect);
+    recorded.max(pinned).max(current).unwrap_or(Effect::Read)
 }
 
-pub(super) fn pass(run: &Run, call: &Call, rules: &Rules) -> Passage {
+pub(super) fn decide(run: &Run, call: &Call, rules: &Rules) -> GateDecision {
     if call.is_with_a_client() {
-        return Passage::Wait;
+        return GateDecision::Wait;
     }
     let (name, view) = (&call.call.name, &run.conversation.view);
     let Some((pinned, tool)) = view.tool(name).zip(rules.tools.get(name)) else {
         let known: Vec<_> = view.tools().iter().map(|tool| tool.name.as_str()).collect();
         let output = format!("There is no tool called {name:?}. You have: {}.", known.join(", "));
-        return Passage::Refuse(CallOutcome::Invalid, output);
+        return GateDecision::Refuse(CallOutcome::Invalid, output);
     };
     if let Some(problem) = &call.call.malformed {
         let output = format!("The call was not run because of its arguments: {problem}.");
-        return Passage::Refuse(CallOutcome::Invalid, output);
+        return GateDecision::Refuse(CallOutcome::Invalid, output);
     }
     let effect = effect(run, call, rules);
     let gate = Gate { run, call, tool, effect };
@@ -60,12 +60,12 @@ pub(super) fn pass(run: &Run, call: &Call, rules: &Rules) -> Passage {
     if let Rule::Deny(reason) = &rule {
         return gate.refuse(format!("The call was not run: {reason}."));
     }
-    let is_in_doubt = matches!(call.attempt, Attempt::Lost(_)) && effect == Effect::Write;
-    let was_asked_about_doubt =
+    let may_have_run = matches!(call.attempt, Attempt::Lost(_)) && effect == Effect::Write;
+    let was_held_as_interrupted =
         call.hold.as_ref().is_some_and(|(hold, _)| hold.cause == HoldCause::Interrupted);
-    if is_in_doubt && !was_asked_about_doubt {
+    if may_have_run && !was_held_as_interrupted {
         if !rules.asks_when_interrupted() {
-            return Passage::Refuse(CallOutcome::Interrupted, INTERRUPTED.to_owned());
+            return GateDecision::Refuse(CallOutcome::Interrupted, INTERRUPTED.to_owned());
         }
         let reason = "it was interrupted and may or may not have taken effect: approve to run it \
             again, or deny to go on without";
@@ -84,24 +84,24 @@ pub(super) fn pass(run: &Run, call: &Call, rules: &Rules) -> Passage {
     let is_exempt = !rules.options.auto_review || is_builtin_read || matches!(rule, Rule::Allow);
     match call.review.as_ref().filter(|review| review.tool_digest == tool.digest) {
         Some(review) => {
-            review.hold.map_or_else(|| gate.let_through(), |it| gate.hold(it, &review.reason))
+            review.hold.map_or_else(|| gate.allow(), |it| gate.hold(it, &review.reason))
         }
-        None if is_exempt => gate.let_through(),
-        None => Passage::Review,
+        None if is_exempt => gate.allow(),
+        None => GateDecision::Review,
     }
 }
 
 struct Gate<'a> {
     run: &'a Run,
     call: &'a Call,
-    tool: &'a Offered,
+    tool: &'a CurrentTool,
     effect: Effect,
 }
 
 impl Gate<'_> {
-    fn follow(&self, hold: &Hold, answer: Option<&Answer>) -> Passage {
+    fn follow(&self, hold: &Hold, answer: Option<&Answer>) -> GateDecision {
         match answer {
-            None => Passage::Wait,
+            None => GateDecision::Wait,
             // Asking again must not forget that the call may already have taken effect.
             Some(Answer { approved: true, .. }) if hold.cause == HoldCause::Interrupted => {
                 self.run_if_unchanged(&hold.tool_digest, HoldCause::Interrupted)
@@ -116,32 +116,32 @@ impl Gate<'_> {
         }
     }
 
-    fn run_if_unchanged(&self, approved_digest: &str, otherwise: HoldCause) -> Passage {
+    fn run_if_unchanged(&self, approved_digest: &str, otherwise: HoldCause) -> GateDecision {
         if approved_digest == self.tool.digest {
-            return self.let_through();
+            return self.allow();
         }
         self.hold(otherwise, "the tool's definition has changed since the call was approved")
     }
 
-    fn let_through(&self) -> Passage {
+    fn allow(&self) -> GateDecision {
         if self.tool.runs_in_client {
             return self.hold(HoldCause::Client, "its tool runs in the client");
         }
-        Passage::Run(self.effect)
+        GateDecision::Run(self.effect)
     }
 
-    fn refuse(&self, output: String) -> Passage {
+    fn refuse(&self, output: String) -> GateDecision {
         match self.call.attempt {
             Attempt::Lost(effect) if effect > Effect::Read => {
-                Passage::Refuse(CallOutcome::Interrupted, format!("{INTERRUPTED}\n{output}"))
+                GateDecision::Refuse(CallOutcome::Interrupted, format!("{INTERRUPTED}\n{output}"))
             }
-            _ => Passage::Refuse(CallOutcome::Denied, output),
+            _ => GateDecision::Refuse(CallOutcome::Denied, output),
         }
     }
 
-    fn hold(&self, cause: HoldCause, reason: &str) -> Passage {
+    fn hold(&self, cause: HoldCause, reason: &str) -> GateDecision {
         let call = &self.call.call;
-        Passage::Hold(Hold {
+        GateDecision::Hold(Hold {
             number: self.run.holds.saturating_add(1),
             call: call.id.clone(),
             tool: call.name.clone(),

@@ -19,7 +19,7 @@ use abide_store_api::{AgentId, RunId};
 pub(crate) use conversation::{Conversation, View};
 pub(crate) use gate::INTERRUPTED;
 pub(crate) use next::{Step, Work};
-pub(crate) use rules::{Offered, Rules};
+pub(crate) use rules::{CurrentTool, Rules};
 pub(crate) use run::Run;
 
 use crate::{Tally, checkpoint::Checkpoint, journal::Plan};
@@ -48,7 +48,7 @@ pub(crate) struct Tree {
 /// An event that cannot follow those before it.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub(crate) struct Misfit(&'static str);
+pub(crate) struct InvalidTransition(&'static str);
 
 impl Tree {
     pub(crate) fn new(root: AgentId) -> Self {
@@ -88,8 +88,8 @@ impl Tree {
     }
 
     /// What the head run and all below it have done.
-    pub(crate) fn spent(&self) -> Tally {
-        let in_hand = |run: &&Run| run.parent.is_some() || run.ending.is_none();
-        self.runs.values().filter(in_hand).map(|run| run.total).sum()
+    pub(crate) fn total(&self) -> Tally {
+        let is_counted = |run: &&Run| run.parent.is_some() || run.ending.is_none();
+        self.runs.values().filter(is_counted).map(|run| run.total).sum()
     }
 }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::{
     Rules, Run, Tree,
     call::{Attempt, Call},
-    gate::{self, Passage},
+    gate::{self, GateDecision},
 };
 use crate::{
     Effect, Status, StopReason, ids,
@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// How many replies in a row may be cut off, or hold only invalid calls, before the run fails.
-const MAX_FUMBLES: u32 = 4;
+const MAX_UNUSABLE_REPLIES: u32 = 4;
 
 /// What a run needs of its driver.
 #[derive(Debug, PartialEq, Eq)]
@@ -70,13 +70,13 @@ impl Tree {
         let Some(run) = self.run(id).filter(|run| run.ending.is_none()) else { return WAIT };
         // In a stalled tree, nothing begins but the root's errands.
         let is_stalled = self.head().is_some_and(|head| head.stall().is_some());
-        let may_tell = rules.is_some() && (!is_stalled || run.parent.is_none());
+        let may_run_errands = rules.is_some() && (!is_stalled || run.parent.is_none());
         let rules = rules.filter(|_| !is_stalled);
         if let Some(step) = self
-            .pass_cancel_down(run)
+            .cancel_subagent(run)
             .or_else(|| self.collect_subagent(run))
             .or_else(|| collect_from_client(run))
-            .or_else(|| self.serve_errands(run, may_tell))
+            .or_else(|| self.serve_errands(run, may_run_errands))
         {
             return step;
         }
@@ -132,7 +132,7 @@ impl Tree {
         })
     }
 
-    fn pass_cancel_down(&self, run: &Run) -> Option<Step> {
+    fn cancel_subagent(&self, run: &Run) -> Option<Step> {
         let by = run.cancelled_by.as_ref()?;
         let mut children = run.calls.iter().filter_map(|call| self.run(call.child.as_ref()?));
         let child =
@@ -143,18 +143,18 @@ impl Tree {
     fn serve_calls(&self, run: &Run, rules: &Rules) -> Step {
         let mut work = Vec::new();
         let is_read = |call: &Call| gate::effect(run, call, rules) == Effect::Read;
-        for (position, call) in run.calls_in_hand(is_read).filter(|(_, call)| call.child.is_none())
+        for (position, call) in run.runnable_calls(is_read).filter(|(_, call)| call.child.is_none())
         {
-            match gate::pass(run, call, rules) {
-                Passage::Refuse(outcome, output) => return run.finish(call, outcome, output),
-                Passage::Hold(hold) => return run.record(Event::CallHeld(hold)),
-                Passage::Wait => {}
-                Passage::Review => work.push(Work::Review(position)),
-                Passage::Run(_) if call.call.name == task::NAME => {
+            match gate::decide(run, call, rules) {
+                GateDecision::Refuse(outcome, output) => return run.finish(call, outcome, output),
+                GateDecision::Hold(hold) => return run.record(Event::CallHeld(hold)),
+                GateDecision::Wait => {}
+                GateDecision::Review => work.push(Work::Review(position)),
+                GateDecision::Run(_) if call.call.name == task::NAME => {
                     return self.delegate(run, call, rules);
                 }
-                Passage::Run(Effect::Read) => work.push(Work::Call(position)),
-                Passage::Run(effect) => {
+                GateDecision::Run(Effect::Read) => work.push(Work::Call(position)),
+                GateDecision::Run(effect) => {
                     return run.record(Event::CallStarted { call: call.call.id.clone(), effect });
                 }
             }
@@ -186,7 +186,7 @@ impl Tree {
         if run.depth() >= limits.max_depth {
             return refuse(format!("the limit on depth is {}", limits.max_depth));
         }
-        if self.spent().subagents >= limits.max_subagents {
+        if self.total().subagents >= limits.max_subagents {
             return refuse(format!("the limit on subagents is {}", limits.max_subagents));
         }
 
@@ -241,15 +241,15 @@ fn cancel(run: &Run, by: &str) -> Step {
 
 /// The end that a failed errand or the model's replies have brought the run to, if any.
 fn ending(run: &Run) -> Option<Event> {
-    if let Some(reason) = &run.errands.false_start {
+    if let Some(reason) = &run.errands.start_failure {
         return Some(Event::failed(reason));
     }
-    match run.last_word {
+    match run.final_stop {
         Some(StopReason::Refusal) => Some(Event::failed("the model declined to answer")),
         Some(_) => Some(Event::RunEnded { status: Status::Finished, reason: None }),
-        None => (run.fumbles >= MAX_FUMBLES && run.calls.is_empty()).then(|| {
+        None => (run.unusable_replies >= MAX_UNUSABLE_REPLIES && run.calls.is_empty()).then(|| {
             Event::failed(format!(
-                "{MAX_FUMBLES} replies in a row were cut off or held only invalid calls"
+                "{MAX_UNUSABLE_REPLIES} replies in a row were cut off or held only invalid calls"
             ))
         }),
     }

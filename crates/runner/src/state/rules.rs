@@ -12,7 +12,7 @@ pub(crate) struct Rules {
     /// What a root run that starts now is pinned to.
     pub(crate) plan: Arc<Plan>,
     /// The tools as they are today, by name.
-    pub(crate) tools: HashMap<String, Offered>,
+    pub(crate) tools: HashMap<String, CurrentTool>,
 }
 
 impl Rules {
@@ -22,14 +22,14 @@ impl Rules {
 }
 
 /// A tool's definition today.
-pub(crate) struct Offered {
+pub(crate) struct CurrentTool {
     pub(crate) spec: ToolSpec,
     /// Changes whenever the definition does.
     pub(crate) digest: String,
     pub(crate) runs_in_client: bool,
 }
 
-impl From<ToolSpec> for Offered {
+impl From<ToolSpec> for CurrentTool {
     fn from(spec: ToolSpec) -> Self {
         Self { digest: ids::digest(&[codec::json(&spec).as_str()]), spec, runs_in_client: false }
     }

@@ -25,11 +25,11 @@ pub(crate) struct Run {
     pub(crate) calls: Vec<Call>,
     pub(crate) replies: u64,
     /// Set once a reply has neither calls nor more to come.
-    pub(super) last_word: Option<StopReason>,
+    pub(super) final_stop: Option<StopReason>,
     /// The text of the latest reply, and of those that it continues.
     pub(super) answer: String,
     /// Replies in a row that could not be acted on.
-    pub(super) fumbles: u32,
+    pub(super) unusable_replies: u32,
     /// The provider's words, if it refused the conversation as it stands for its length.
     pub(super) overflow: Option<String>,
     pub(super) holds: u32,
@@ -43,7 +43,7 @@ pub(crate) struct Run {
     pub(crate) claim: Option<(u64, u32)>,
     pub(crate) suspension: Option<Suspension>,
     /// How often it has been suspended since it last made progress, and how far it had got then.
-    pub(crate) setbacks: (u32, u64),
+    pub(crate) suspensions_without_progress: (u32, u64),
     pub(crate) errands: ErrandLog,
     /// How it is going to end and why, once only errands are left.
     pub(crate) conclusion: Option<(Status, Option<String>)>,
@@ -83,9 +83,9 @@ impl Run {
             conversation: Conversation::default(),
             calls: Vec::new(),
             replies: 0,
-            last_word: None,
+            final_stop: None,
             answer: String::new(),
-            fumbles: 0,
+            unusable_replies: 0,
             overflow: None,
             holds: 0,
             own: Tally::default(),
@@ -93,7 +93,7 @@ impl Run {
             cancelled_by: None,
             claim: None,
             suspension: None,
-            setbacks: (0, 0),
+            suspensions_without_progress: (0, 0),
             errands: ErrandLog::default(),
             conclusion: None,
             ending: None,
@@ -146,7 +146,7 @@ impl Run {
 
     /// The calls that may run now: the first without a result, and if it is a read or a task, all
     /// such that follow it directly.
-    pub(super) fn calls_in_hand(
+    pub(super) fn runnable_calls(
         &self,
         is_read: impl Fn(&Call) -> bool,
     ) -> impl Iterator<Item = (usize, &Call)> {

@@ -8,21 +8,21 @@ use tokio::sync::Notify;
 
 use super::{
     Hook, Reach, Shared,
+    delivery::{self, Delivery},
     outbox::{self, Outbox},
-    round::{self, Round},
 };
-use crate::{Error, Result, driver::Tenancy, update::Updates};
+use crate::{Error, Result, driver::LeaseGuard, update::Updates};
 
 impl Shared {
     /// Has `root`'s tree looked at, by its courier or a new one.
-    pub(super) fn ring(self: &Arc<Self>, root: AgentId) {
+    pub(super) fn wake(self: &Arc<Self>, root: AgentId) {
         if self.reach.get().is_none() || self.closing.is_cancelled() {
             return;
         }
-        self.couriers.send_modify(|couriers| match couriers.entry(root.clone()) {
-            Entry::Occupied(bell) => bell.get().notify_one(),
+        self.dispatchers.send_modify(|dispatchers| match dispatchers.entry(root.clone()) {
+            Entry::Occupied(wakeup) => wakeup.get().notify_one(),
             Entry::Vacant(place) => {
-                tokio::spawn(self.clone().courier(root, place.insert(Arc::default()).clone()));
+                tokio::spawn(self.clone().dispatch(root, place.insert(Arc::default()).clone()));
             }
         });
     }
@@ -37,8 +37,8 @@ impl Shared {
                 let outbox = outbox?;
                 let tree = self.store.tree(&outbox.root.as_tree()).await?;
                 let is_ours = reach == Reach::Project || tree.is_none_or(|it| it.queue.is_none());
-                if is_ours && self.is_behind_or_spent(&outbox, &hooks).await? {
-                    self.ring(outbox.root);
+                if is_ours && self.needs_attention(&outbox, &hooks).await? {
+                    self.wake(outbox.root);
                 }
                 Ok(())
             };
@@ -46,14 +46,14 @@ impl Shared {
         }
     }
 
-    async fn courier(self: Arc<Self>, root: AgentId, bell: Arc<Notify>) {
+    async fn dispatch(self: Arc<Self>, root: AgentId, wakeup: Arc<Notify>) {
         loop {
             if let Some(Ok(_slot)) = self.closing.run_until_cancelled(self.slots.acquire()).await {
-                self.deliver(&root, &bell).await.unwrap_or_else(report);
+                self.deliver(&root, &wakeup).await.unwrap_or_else(report);
             }
             // Under the lock that `ring` takes, so that no ring falls between the two.
-            let has_left = self.couriers.send_if_modified(|couriers| {
-                bell.notified().now_or_never().is_none() && couriers.remove(&root).is_some()
+            let has_left = self.dispatchers.send_if_modified(|dispatchers| {
+                wakeup.notified().now_or_never().is_none() && dispatchers.remove(&root).is_some()
             });
             if has_left {
                 return;
@@ -61,7 +61,7 @@ impl Shared {
         }
     }
 
-    async fn deliver(&self, root: &AgentId, bell: &Notify) -> Result<()> {
+    async fn deliver(&self, root: &AgentId, wakeup: &Notify) -> Result<()> {
         let (store, hooks) = (&*self.store, self.hooks());
         if Outbox::read(store, root).await?.is_none() {
             outbox::open(store, &self.project, root).await?;
@@ -70,41 +70,42 @@ impl Shared {
         // A process that finds the outbox leased leaves it to us, so we look again after each round.
         while let Some(outbox) = Outbox::read(store, root).await? {
             let is_needed = match std::mem::take(&mut is_first) {
-                true => self.is_behind_or_spent(&outbox, &hooks).await?,
+                true => self.needs_attention(&outbox, &hooks).await?,
                 false => {
-                    self.has_mail(&outbox, &hooks).await? || round::is_over(store, root).await?
+                    self.has_undelivered_events(&outbox, &hooks).await?
+                        || delivery::has_no_work_left(store, root).await?
                 }
             };
             if !is_needed || hooks.is_empty() {
                 break;
             }
             let (id, updates) = (outbox::id(root), Updates::default());
-            let taking = Tenancy::take(&self.store, &id, self.lease, &updates);
-            let Some(tenancy) = self.closing.run_until_cancelled(taking).await.transpose()? else {
+            let taking = LeaseGuard::acquire(&self.store, &id, self.lease, &updates);
+            let Some(guard) = self.closing.run_until_cancelled(taking).await.transpose()? else {
                 tracing::warn!("events of agent {root} are left for a later run's hooks");
                 break;
             };
-            let mut standing = tenancy.standing.clone();
+            let mut lease_status = guard.lease_status.clone();
             let result = tokio::select! {
-                result = Round::make(self, &tenancy.lease, root, &hooks, bell) => result,
-                () = standing.lost() => Ok(()),
+                result = Delivery::run(self, &guard.lease, root, &hooks, wakeup) => result,
+                () = lease_status.lost() => Ok(()),
                 () = self.abandoned.cancelled() => Ok(()),
             };
-            tenancy.release().await;
+            guard.release().await;
             result?;
         }
         Ok(())
     }
 
     /// Whether a cursor is short of the tree's end, or the outbox is no longer needed.
-    async fn is_behind_or_spent(&self, outbox: &Outbox, hooks: &[Hook]) -> Result<bool> {
+    async fn needs_attention(&self, outbox: &Outbox, hooks: &[Hook]) -> Result<bool> {
         let Some(tree) = self.store.tree(&outbox.root.as_tree()).await? else { return Ok(true) };
         Ok(hooks.iter().any(|hook| outbox.cursor(&hook.name).after < tree.last_seq)
-            || round::is_over(&*self.store, &outbox.root).await?)
+            || delivery::has_no_work_left(&*self.store, &outbox.root).await?)
     }
 
     /// Whether a hook has an event coming.
-    async fn has_mail(&self, outbox: &Outbox, hooks: &[Hook]) -> Result<bool> {
+    async fn has_undelivered_events(&self, outbox: &Outbox, hooks: &[Hook]) -> Result<bool> {
         for hook in hooks {
             let range = EventRange::After(outbox.cursor(&hook.name).after);
             let events = self.store.all_events(outbox.root.as_tree(), range);

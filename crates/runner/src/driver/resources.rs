@@ -9,11 +9,11 @@ use crate::{
     AgentOptions, Error, Model, Result, Session, Tool, ToolError, ToolSpec,
     journal::{Event, Plan},
     output::{self, ReadOutput},
-    state::{Offered, Rules, Run, Tree},
+    state::{CurrentTool, Rules, Run, Tree},
     task,
 };
 
-pub(crate) struct Kit {
+pub(crate) struct RunResources {
     pub(crate) rules: Rules,
     pub(crate) session: Session,
     /// What the toolsets offer.
@@ -22,9 +22,9 @@ pub(crate) struct Kit {
     pub(crate) tools: HashMap<String, Arc<dyn Tool>>,
 }
 
-impl Kit {
+impl RunResources {
     /// A kit with no models or tools, which is enough for a run that has only errands left.
-    pub(crate) fn bare(options: &Arc<AgentOptions>, tree: &TreeId) -> Self {
+    pub(crate) fn empty(options: &Arc<AgentOptions>, tree: &TreeId) -> Self {
         Self {
             rules: Rules { options: options.clone(), plan: Arc::default(), tools: HashMap::new() },
             session: options.session(tree.clone()),
@@ -34,29 +34,33 @@ impl Kit {
         }
     }
 
-    /// Opens the toolsets. It is of no use until it is [equipped](Self::equip).
+    /// Opens the toolsets. It is of no use until it is [equipped](Self::resolve).
     pub(crate) async fn open(options: &Arc<AgentOptions>, tree: &TreeId) -> Result<Self> {
-        let bare = Self::bare(options, tree);
+        let empty = Self::empty(options, tree);
         let toolsets = options.toolsets.iter().chain(&options.custom_tools);
-        let opened = try_join_all(toolsets.map(|toolset| toolset.open(&bare.session))).await;
-        let opened = opened.map_err(|error| refusal(options, error))?;
+        let opened = try_join_all(toolsets.map(|toolset| toolset.open(&empty.session))).await;
+        let opened = opened.map_err(|error| setup_error(options, error))?;
         let mut tools: Vec<_> = opened.into_iter().flatten().collect();
         let specs = tools.iter().map(|tool| tool.spec().clone()).collect();
         tools.push(Arc::new(ReadOutput::new(options.store.clone())));
         let tools = tools.into_iter().map(|tool| (tool.spec().name.clone(), tool)).collect();
-        Ok(Self { specs, tools, ..bare })
+        Ok(Self { specs, tools, ..empty })
     }
 
     /// Draws today's plan for the tree's head run, and finds every model and tool that it could need.
-    pub(crate) fn equip(&mut self, tree: &Tree, is_switching: bool) -> Result<()> {
+    pub(crate) fn resolve(&mut self, tree: &Tree, is_switching: bool) -> Result<()> {
         let options = self.rules.options.clone();
         tree.head().map_or(Ok(()), |head| options.check_purpose(head.request.purpose))?;
-        let theirs = tree.head().map_or(&[][..], |head| &head.request.client_tools);
-        let is_theirs = |spec: &ToolSpec| theirs.iter().any(|it| it.name == spec.name);
-        let specs = || self.specs.iter().filter(|spec| !is_theirs(spec)).chain(theirs).cloned();
+        let client_tools = tree.head().map_or(&[][..], |head| &head.request.client_tools);
+        let is_client_tool = |spec: &ToolSpec| client_tools.iter().any(|it| it.name == spec.name);
+        let specs =
+            || self.specs.iter().filter(|spec| !is_client_tool(spec)).chain(client_tools).cloned();
         self.rules.plan = Arc::new(Plan::draw(&options, specs().collect())?);
         let offer = |spec: ToolSpec| {
-            (spec.name.clone(), Offered { runs_in_client: is_theirs(&spec), ..spec.into() })
+            (
+                spec.name.clone(),
+                CurrentTool { runs_in_client: is_client_tool(&spec), ..spec.into() },
+            )
         };
         self.rules.tools = specs().chain([task::spec(&[]), output::spec()]).map(offer).collect();
 
@@ -89,8 +93,8 @@ impl Kit {
 
     /// The events that move a started head run, and all below it, to today's models.
     pub(crate) fn switches(&self, tree: &Tree) -> Vec<(RunId, Event)> {
-        let (options, today) = (&self.rules.options, &self.rules.plan);
-        let own_model = |name: &str| today.subagents.get(name).and_then(|it| it.model.clone());
+        let (options, current) = (&self.rules.options, &self.rules.plan);
+        let own_model = |name: &str| current.subagents.get(name).and_then(|it| it.model.clone());
         let mut subagents = tree.plan.subagents.clone();
         subagents.retain(|name, profile| {
             let model = own_model(name);
@@ -115,7 +119,7 @@ impl Kit {
 }
 
 /// Why a toolset or a workspace could not be readied. An outage of the store stays one.
-pub(super) fn refusal(options: &AgentOptions, error: ToolError) -> Error {
+pub(super) fn setup_error(options: &AgentOptions, error: ToolError) -> Error {
     match error.downcast::<StoreError>() {
         Ok(error) => Error::Store(*error),
         Err(error) => Error::Settings(options.secrets.redact(&error.to_string()).into_owned()),

@@ -19,8 +19,9 @@ use crate::{
     checkpoint::{Checkpoint, NewCheckpoint},
     journal::{Event, Record, codec},
     load::{self, Loaded},
-    output, patience,
+    output,
     records::{AgentRow, RunRow},
+    retry,
     state::{Run, Step, Tree},
     update::Updates,
 };
@@ -30,17 +31,17 @@ const FULL_BYTES: usize = 8 << 20;
 const FULL_CHANGES: usize = 1_000;
 
 /// How long workers leave a tree alone after an outage. It doubles with each, up to the longest.
-const FIRST_REST: Duration = Duration::from_secs(2);
-pub(super) const LONGEST_REST: Duration = Duration::from_secs(600);
+const FIRST_RETRY_DELAY: Duration = Duration::from_secs(2);
+pub(super) const MAX_RETRY_DELAY: Duration = Duration::from_secs(600);
 
 /// A tree's state, which runs ahead of its store by the events that are staged.
-pub(crate) struct Ledger {
+pub(crate) struct JournalWriter {
     store: Arc<dyn LocalAgentStore>,
     lease: Lease,
     updates: Updates,
     pub(crate) tree: Tree,
     /// The runs whose next step may have changed.
-    stirred: BTreeSet<RunId>,
+    dirty: BTreeSet<RunId>,
     root: AgentRow,
     /// The last event in the store that the state includes.
     pub(crate) seq: Seq,
@@ -66,10 +67,10 @@ struct Batch {
     /// The runs whose records are to be rewritten, with their agents' if they are subagents.
     rows: BTreeMap<RunId, (RunRow, Option<AgentRow>)>,
     /// The same events, for listeners, by their position among `appends`.
-    news: Vec<(usize, Record)>,
+    records: Vec<(usize, Record)>,
 }
 
-impl Ledger {
+impl JournalWriter {
     pub(crate) async fn open(
         store: Arc<dyn LocalAgentStore>,
         lease: Lease,
@@ -101,11 +102,11 @@ impl Ledger {
         tree.take_over();
         let held: Vec<_> =
             tree.live().filter(|run| run.has_holds()).map(|run| run.id.clone()).collect();
-        let mut ledger = Self {
+        let mut writer = Self {
             store,
             lease,
             updates,
-            stirred: BTreeSet::new(),
+            dirty: BTreeSet::new(),
             tree,
             root,
             seq: record.last_seq,
@@ -115,8 +116,8 @@ impl Ledger {
             batch: Batch::default(),
         };
         // Their records do not show the answers that came while the tree had no owner.
-        held.iter().for_each(|run| ledger.note(run, true));
-        ledger
+        held.iter().for_each(|run| writer.mark_affected(run, true));
+        writer
     }
 
     pub(crate) fn is_synced(&self) -> bool {
@@ -133,23 +134,23 @@ impl Ledger {
     }
 
     /// Has the run `id` looked at again.
-    pub(crate) fn stir(&mut self, id: RunId) {
-        self.stirred.insert(id);
+    pub(crate) fn mark_dirty(&mut self, id: RunId) {
+        self.dirty.insert(id);
     }
 
-    pub(crate) fn stir_all(&mut self) {
-        self.stirred.extend(self.tree.live().map(|run| run.id.clone()));
+    pub(crate) fn mark_all_dirty(&mut self) {
+        self.dirty.extend(self.tree.live().map(|run| run.id.clone()));
     }
 
     /// A run to look at, unless the batch must be committed first.
-    pub(crate) fn next_stirred(&mut self) -> Option<RunId> {
-        if self.is_full() { None } else { self.stirred.pop_first() }
+    pub(crate) fn next_dirty(&mut self) -> Option<RunId> {
+        if self.is_full() { None } else { self.dirty.pop_first() }
     }
 
     /// Stages the events of one step of the run `id`.
     pub(crate) fn stage_step(&mut self, id: RunId, events: Vec<(RunId, Event)>) {
         events.into_iter().for_each(|(run, event)| self.stage(&run, event));
-        self.stir(id);
+        self.mark_dirty(id);
     }
 
     /// Stores `data` with the next commit, and gives its name.
@@ -168,9 +169,9 @@ impl Ledger {
 
     /// Commits every ending and cancel that is due. It needs no settings, and starts nothing.
     pub(crate) async fn settle(&mut self) -> Result<()> {
-        self.stir_all();
-        while !self.stirred.is_empty() {
-            while let Some(id) = self.next_stirred() {
+        self.mark_all_dirty();
+        while !self.dirty.is_empty() {
+            while let Some(id) = self.next_dirty() {
                 if let Step::Record(events) = self.tree.next(&id, None) {
                     self.stage_step(id, events);
                 }
@@ -204,19 +205,19 @@ impl Ledger {
         spill.into_iter().chain(codec::encode(id, at, &event)).for_each(|it| self.batch.add(it));
         if let Some(run) = self.tree.run(id).filter(|_| self.updates.are_wanted()) {
             let (agent, run, event) = (run.agent.clone(), id.clone(), event.clone());
-            self.batch.news.push((position, Record { seq: Seq::ZERO, at, agent, run, event }));
+            self.batch.records.push((position, Record { seq: Seq::ZERO, at, agent, run, event }));
         }
         let changes_rows = changes_rows(&event, self.tree.run(id));
         self.tree.apply(id, at, event).expect("the state machine's own events fit its state");
-        self.note(id, changes_rows);
+        self.mark_affected(id, changes_rows);
     }
 
     /// Marks what an event of the run `id` has affected.
-    fn note(&mut self, id: &RunId, changes_rows: bool) {
+    fn mark_affected(&mut self, id: &RunId, changes_rows: bool) {
         let Some(run) = self.tree.run(id) else { return };
-        self.stirred.insert(id.clone());
+        self.dirty.insert(id.clone());
         if run.ending.is_some() {
-            self.stirred.extend(run.parent.as_ref().map(|parent| parent.run.clone()));
+            self.dirty.extend(run.parent.as_ref().map(|parent| parent.run.clone()));
         }
         if changes_rows {
             let agent = AgentRow::subagent(run, &self.root.project, Timestamp::now());
@@ -229,29 +230,29 @@ impl Ledger {
     /// Every commit is conditional on the last event seen, so no decision that is about to take
     /// effect, such as parking the tree, can have missed a cancel, an answer or a follow-up.
     pub(crate) async fn sync(&mut self) -> Result<bool> {
-        let mut was_overtaken = false;
+        let mut had_conflict = false;
         while !self.is_synced() {
-            let due_at = self.due_at(was_overtaken);
+            let due_at = self.due_at(had_conflict);
             let commit = self.commit(due_at);
-            match patience::commit(&*self.store, commit).await {
+            match retry::commit(&*self.store, commit).await {
                 Ok(Receipt { last_seq, revision }) => {
                     self.revision.send_replace(revision);
                     let first = self.seq.next();
                     (self.seq, self.due_at) = (last_seq, due_at);
                     self.is_marked_partial = self.batch.is_partial;
-                    for (position, record) in mem::take(&mut self.batch).news {
+                    for (position, record) in mem::take(&mut self.batch).records {
                         let seq = Seq(first.0 + position as u64);
                         self.updates.send(|| Update::Event(Box::new(Record { seq, ..record })));
                     }
                 }
                 Err(StoreError::Conflict(Conflict::Behind { .. })) => {
                     self.catch_up().await?;
-                    was_overtaken = true;
+                    had_conflict = true;
                 }
                 Err(error) => return Err(error.into()),
             }
         }
-        Ok(was_overtaken)
+        Ok(had_conflict)
     }
 
     /// Commits part of a history. Nobody can use the tree until a [`sync`](Self::sync) adds more.
@@ -266,14 +267,14 @@ impl Ledger {
         // Giving up would stop the tools that are running, so an outage is waited out.
         let read =
             || store.all_events(tree.clone(), EventRange::After(before)).try_collect::<Vec<_>>();
-        for stored in patience::retry(read).await? {
-            let event = patience::retry(|| codec::decode(&*store, &tree, &stored)).await?;
+        for stored in retry::request(read).await? {
+            let event = retry::request(|| codec::decode(&*store, &tree, &stored)).await?;
             if !event.needs_no_lease() {
                 return Err(StoreError::LeaseLost(tree.clone()).into());
             }
             load::apply(&mut self.tree, &stored, event.clone())?;
             self.seq = stored.seq;
-            self.note(
+            self.mark_affected(
                 &stored.run,
                 matches!(event, Event::HoldAnswered { .. } | Event::CallReturned { .. }),
             );
@@ -291,16 +292,16 @@ impl Ledger {
     }
 
     /// When the tree should next be picked up, were this commit its owner's last.
-    fn due_at(&self, was_overtaken: bool) -> Option<Timestamp> {
-        let (setbacks, _) = self.tree.head()?.setbacks;
-        match self.batch.suspends.filter(|_| !was_overtaken) {
+    fn due_at(&self, had_conflict: bool) -> Option<Timestamp> {
+        let (suspensions_without_progress, _) = self.tree.head()?.suspensions_without_progress;
+        match self.batch.suspends.filter(|_| !had_conflict) {
             // It keeps its place in the queue.
             None | Some(SuspendCause::Stopped) => {
                 Some(self.due_at.unwrap_or(Timestamp(i64::MAX)).min(Timestamp::now()))
             }
             // Another worker, or this one restarted, may have the right settings.
             Some(SuspendCause::Outage | SuspendCause::Settings) => {
-                Some(Timestamp::now().plus(rest_after(setbacks)))
+                Some(Timestamp::now().plus(retry_delay(suspensions_without_progress)))
             }
             Some(_) => None,
         }
@@ -360,8 +361,10 @@ fn changes_rows(event: &Event, run: Option<&Run>) -> bool {
     }
 }
 
-fn rest_after(setbacks: u32) -> Duration {
-    FIRST_REST.saturating_mul(2u32.saturating_pow(setbacks.saturating_sub(1))).min(LONGEST_REST)
+fn retry_delay(suspensions_without_progress: u32) -> Duration {
+    FIRST_RETRY_DELAY
+        .saturating_mul(2u32.saturating_pow(suspensions_without_progress.saturating_sub(1)))
+        .min(MAX_RETRY_DELAY)
 }
 
 #[cfg(test)]
@@ -369,8 +372,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_rest_doubles_from_two_seconds_to_ten_minutes() {
-        let seconds = [1, 2, 9, 10, u32::MAX].map(|setbacks| rest_after(setbacks).as_secs());
+    fn the_retry_delay_doubles_from_two_seconds_to_ten_minutes() {
+        let seconds = [1, 2, 9, 10, u32::MAX].map(|suspensions_without_progress| {
+            retry_delay(suspensions_without_progress).as_secs()
+        });
         assert_eq!(seconds, [2, 4, 512, 600, 600]);
     }
 }

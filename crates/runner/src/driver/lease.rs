@@ -19,24 +19,24 @@ const POLL: Duration = Duration::from_millis(50);
 /// A process that was killed a moment ago may still be exiting, and so holding its lock.
 const EXIT_GRACE: Duration = Duration::from_millis(250);
 /// How long a renewal is given even past the deadline, as after the process was frozen.
-const LAST_CHANCE: Duration = Duration::from_secs(1);
+const MIN_RENEWAL_TIMEOUT: Duration = Duration::from_secs(1);
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A lease that is renewed in the background, and released when dropped.
-pub(crate) struct Tenancy {
+pub(crate) struct LeaseGuard {
     store: Arc<dyn LocalAgentStore>,
     pub(crate) lease: Lease,
-    pub(crate) standing: Standing,
-    keeper: JoinSet<()>,
+    pub(crate) lease_status: LeaseStatus,
+    renewer: JoinSet<()>,
     is_released: bool,
 }
 
 /// Whether the lease is in force, by this process's own monotonic clock.
 #[derive(Clone)]
-pub(crate) struct Standing(watch::Receiver<Term>);
+pub(crate) struct LeaseStatus(watch::Receiver<Validity>);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Term {
+enum Validity {
     Unlimited,
     Until(Instant),
     Lost,
@@ -57,19 +57,19 @@ fn claim(target: ClaimTarget, ttl: Duration) -> Result<Claim> {
     Ok(Claim::new(target, holder_name(), ttl))
 }
 
-impl Tenancy {
+impl LeaseGuard {
     /// Takes the next tree that is due in `project`'s queue, if any is.
-    pub(crate) async fn next(
+    pub(crate) async fn acquire_next(
         store: &Arc<dyn LocalAgentStore>,
         project: &str,
         ttl: Duration,
     ) -> Result<Option<Self>> {
         let claim = claim(ClaimTarget::Queue(project.to_owned()), ttl)?;
-        Ok(Self::ask(store.clone(), claim).await?.ok())
+        Ok(Self::try_claim(store.clone(), claim).await?.ok())
     }
 
     /// Takes `tree`, waiting out a lease that nobody is renewing.
-    pub(crate) async fn take(
+    pub(crate) async fn acquire(
         store: &Arc<dyn LocalAgentStore>,
         tree: &TreeId,
         ttl: Duration,
@@ -79,8 +79,8 @@ impl Tenancy {
         let began = Instant::now();
         let mut first_seen = None;
         loop {
-            let holder = match Self::ask(store.clone(), claim.clone()).await? {
-                Ok(tenancy) => return Ok(tenancy),
+            let holder = match Self::try_claim(store.clone(), claim.clone()).await? {
+                Ok(guard) => return Ok(guard),
                 Err(holder) => holder.ok_or_else(|| crate::load::no_agent(&tree.root()))?,
             };
             let is_alive = match (holder.expires_at, first_seen) {
@@ -103,36 +103,37 @@ impl Tenancy {
     ///
     /// A task of its own sees the claim through, so a lease that is granted after the caller has
     /// given up is still released.
-    async fn ask(
+    async fn try_claim(
         store: Arc<dyn LocalAgentStore>,
         claim: Claim,
     ) -> Result<Result<Self, Option<Holder>>> {
-        let asking = tokio::spawn(async move {
+        let claiming = tokio::spawn(async move {
             let asked_at = Instant::now();
             Ok(match store.claim(claim).await? {
-                Claimed::Granted(lease) => Ok(Self::keep(store, lease, asked_at)),
+                Claimed::Granted(lease) => Ok(Self::start_renewing(store, lease, asked_at)),
                 Claimed::Held(holder) => Err(Some(holder)),
                 Claimed::Nothing => Err(None),
             })
         });
-        joined(asking.await)
+        joined(claiming.await)
     }
 
     /// Keeps a lease that was asked for at `asked_at`. The store's clock started later than that,
     /// so our deadline falls before its.
-    fn keep(store: Arc<dyn LocalAgentStore>, lease: Lease, asked_at: Instant) -> Self {
-        let (term, standing) =
-            watch::channel(lease.ttl.map_or(Term::Unlimited, |ttl| Term::Until(asked_at + ttl)));
-        let mut keeper = JoinSet::new();
+    fn start_renewing(store: Arc<dyn LocalAgentStore>, lease: Lease, asked_at: Instant) -> Self {
+        let (validity, lease_status) = watch::channel(
+            lease.ttl.map_or(Validity::Unlimited, |ttl| Validity::Until(asked_at + ttl)),
+        );
+        let mut renewer = JoinSet::new();
         if let Some(ttl) = lease.ttl {
-            keeper.spawn(renew(store.clone(), lease.clone(), ttl, asked_at, term));
+            renewer.spawn(renew(store.clone(), lease.clone(), ttl, asked_at, validity));
         }
-        Self { store, lease, standing: Standing(standing), keeper, is_released: false }
+        Self { store, lease, lease_status: LeaseStatus(lease_status), renewer, is_released: false }
     }
 
     /// Lets the tree go. If the store cannot be told, the lease ends by itself.
     pub(crate) async fn release(mut self) {
-        self.keeper.abort_all();
+        self.renewer.abort_all();
         if !matches!(timeout(RELEASE_TIMEOUT, self.store.release(&self.lease)).await, Ok(Ok(()))) {
             tracing::debug!(tree = %self.lease.tree, "the lease could not be released");
         }
@@ -140,7 +141,7 @@ impl Tenancy {
     }
 }
 
-impl Drop for Tenancy {
+impl Drop for LeaseGuard {
     fn drop(&mut self) {
         if let (false, Ok(runtime)) = (self.is_released, Handle::try_current()) {
             let (store, lease) = (self.store.clone(), self.lease.clone());
@@ -154,15 +155,15 @@ async fn renew(
     lease: Lease,
     ttl: Duration,
     mut renewed_at: Instant,
-    term: watch::Sender<Term>,
+    validity: watch::Sender<Validity>,
 ) {
     sleep_until(renewed_at + ttl / 3).await;
     loop {
         let (asked_at, deadline) = (Instant::now(), renewed_at + ttl);
-        match timeout_at(deadline.max(asked_at + LAST_CHANCE), store.renew(&lease)).await {
+        match timeout_at(deadline.max(asked_at + MIN_RENEWAL_TIMEOUT), store.renew(&lease)).await {
             Ok(Ok(())) => {
                 renewed_at = asked_at;
-                term.send_replace(Term::Until(renewed_at + ttl));
+                validity.send_replace(Validity::Until(renewed_at + ttl));
                 sleep_until(renewed_at + ttl / 3).await;
             }
             Ok(Err(StoreError::Unavailable { .. })) if Instant::now() < deadline => {
@@ -171,27 +172,27 @@ async fn renew(
             _ => break,
         }
     }
-    term.send_replace(Term::Lost);
+    validity.send_replace(Validity::Lost);
 }
 
-impl Standing {
+impl LeaseStatus {
     /// Returns at once while the lease is in force. Past its deadline it waits for a renewal, and
     /// once it is lost it never returns.
-    pub(crate) async fn in_force(&mut self) {
-        self.when(|term| match term {
-            Term::Unlimited => true,
-            Term::Until(deadline) => Instant::now() < *deadline,
-            Term::Lost => false,
+    pub(crate) async fn wait_until_valid(&mut self) {
+        self.when(|validity| match validity {
+            Validity::Unlimited => true,
+            Validity::Until(deadline) => Instant::now() < *deadline,
+            Validity::Lost => false,
         })
         .await;
     }
 
     /// Returns once the lease is lost.
     pub(crate) async fn lost(&mut self) {
-        self.when(|term| *term == Term::Lost).await;
+        self.when(|validity| *validity == Validity::Lost).await;
     }
 
-    async fn when(&mut self, holds: impl FnMut(&Term) -> bool) {
+    async fn when(&mut self, holds: impl FnMut(&Validity) -> bool) {
         if self.0.wait_for(holds).await.is_err() {
             future::pending().await
         }

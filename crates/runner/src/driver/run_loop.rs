@@ -13,14 +13,13 @@ use tokio::{
 };
 
 use super::{
-    Driver,
-    flights::{Flights, Landing},
-    jobs,
-    kit::Kit,
-    ledger::Ledger,
-    saver::Saver,
+    Driver, jobs,
+    journal_writer::JournalWriter,
+    lease::LeaseGuard,
+    resources::RunResources,
+    running_jobs::{FinishedJob, RunningJobs},
+    saver::CheckpointSaver,
     stop::until,
-    tenancy::Tenancy,
 };
 use crate::{
     Result, SuspendCause, Suspension,
@@ -39,10 +38,10 @@ const ABORT_GRACE: Duration = Duration::from_millis(500);
 const QUICK: Duration = Duration::from_millis(2);
 
 /// What an owner keeps from one root run to the next.
-pub(super) struct Post<'a> {
-    pub(super) tenancy: &'a Tenancy,
-    pub(super) ledger: Ledger,
-    pub(super) saver: Option<Saver>,
+pub(super) struct OwnedTree<'a> {
+    pub(super) guard: &'a LeaseGuard,
+    pub(super) writer: JournalWriter,
+    pub(super) saver: Option<CheckpointSaver>,
     /// The tree's last event, as a watcher last saw it.
     pub(super) last_seq: watch::Receiver<Seq>,
 }
@@ -50,30 +49,39 @@ pub(super) struct Post<'a> {
 /// Works until the run `head` ends, or returns why it cannot yet. No job outlives this.
 pub(super) async fn work(
     driver: &Driver,
-    kit: &Kit,
-    post: &mut Post<'_>,
+    resources: &RunResources,
+    owned: &mut OwnedTree<'_>,
     head: &RunId,
 ) -> Result<Option<Suspension>> {
-    let mut standing = post.tenancy.standing.clone();
-    let (flights, waiting, quick_tools, blocked, stopping) = Default::default();
-    let mut shift =
-        Shift { driver, kit, post, head, flights, waiting, quick_tools, blocked, stopping };
+    let mut lease_status = owned.guard.lease_status.clone();
+    let (running, waiting, quick_tools, blocked, stopping) = Default::default();
+    let mut run_loop = RunLoop {
+        driver,
+        resources,
+        owned,
+        head,
+        running,
+        waiting,
+        quick_tools,
+        blocked,
+        stopping,
+    };
     let result = tokio::select! {
         biased;
-        () = standing.lost() => Err(StoreError::LeaseLost(driver.tree.clone()).into()),
-        result = shift.turn_over() => result,
+        () = lease_status.lost() => Err(StoreError::LeaseLost(driver.tree.clone()).into()),
+        result = run_loop.run() => result,
     };
-    timeout(ABORT_GRACE, shift.flights.abort_all()).await.ok();
-    post.saver.iter_mut().for_each(Saver::abandon);
+    timeout(ABORT_GRACE, run_loop.running.abort_all()).await.ok();
+    owned.saver.iter_mut().for_each(CheckpointSaver::abandon);
     result
 }
 
-struct Shift<'a, 'p> {
+struct RunLoop<'a, 'p> {
     driver: &'a Driver,
-    kit: &'a Kit,
-    post: &'a mut Post<'p>,
+    resources: &'a RunResources,
+    owned: &'a mut OwnedTree<'p>,
     head: &'a RunId,
-    flights: Flights,
+    running: RunningJobs,
     /// Runs that want a model while no further request may be sent.
     waiting: VecDeque<RunId>,
     /// The tools whose latest call in this shift was [`QUICK`].
@@ -84,24 +92,24 @@ struct Shift<'a, 'p> {
     stopping: Option<(Suspension, Instant)>,
 }
 
-impl<'a> Shift<'a, '_> {
-    async fn turn_over(&mut self) -> Result<Option<Suspension>> {
+impl<'a> RunLoop<'a, '_> {
+    async fn run(&mut self) -> Result<Option<Suspension>> {
         self.save_first().await;
         let mut ready = Vec::new();
         loop {
-            self.heed_stop();
+            self.check_stop();
             self.advance(&mut ready);
-            if !self.post.ledger.is_synced() {
+            if !self.owned.writer.is_synced() {
                 self.read_ahead().await;
                 self.advance(&mut ready);
                 // Whatever this takes in, such as a cancel, is acted on before more work begins.
-                self.post.ledger.sync().await?;
+                self.owned.writer.sync().await?;
                 continue;
             }
-            if !self.post.ledger.tree.is_head(self.head) {
+            if !self.owned.writer.tree.is_head(self.head) {
                 return Ok(None);
             }
-            self.post.saver.iter_mut().for_each(Saver::begin);
+            self.owned.saver.iter_mut().for_each(CheckpointSaver::begin);
             // Those that have waited go first.
             while self.has_room()
                 && let Some(run) = self.waiting.pop_front()
@@ -109,8 +117,8 @@ impl<'a> Shift<'a, '_> {
                 self.launch(run);
             }
             mem::take(&mut ready).into_iter().for_each(|run| self.launch(run));
-            let deadline = match (&self.stopping, self.flights.is_empty()) {
-                (None, true) if self.waits_for_a_client() => Some(Instant::now() + CLIENT_GRACE),
+            let deadline = match (&self.stopping, self.running.is_empty()) {
+                (None, true) if self.is_waiting_for_client() => Some(Instant::now() + CLIENT_GRACE),
                 (_, true) => return Ok(Some(self.suspension())),
                 (stopping, false) => stopping.as_ref().map(|(_, at)| *at),
             };
@@ -122,40 +130,40 @@ impl<'a> Shift<'a, '_> {
 
     /// Saves the files as this owner found them, which covers a call that was interrupted.
     async fn save_first(&mut self) {
-        let Post { saver: Some(saver), ledger, .. } = self.post else { return };
-        let has_started = ledger.tree.head().is_some_and(|run| run.has_started());
+        let OwnedTree { saver: Some(saver), writer, .. } = self.owned else { return };
+        let has_started = writer.tree.head().is_some_and(|run| run.has_started());
         let occasion = if has_started { Occasion::Progress } else { Occasion::RunStart };
         tokio::select! {
             biased;
             _ = self.driver.stop.requested() => {}
-            saved = saver.save_first(occasion) => ledger.stage_checkpoint(self.head, saved),
+            saved = saver.save_first(occasion) => writer.stage_checkpoint(self.head, saved),
         }
     }
 
-    fn heed_stop(&mut self) {
-        self.driver.stop.follow(&self.post.ledger.tree);
+    fn check_stop(&mut self) {
+        self.driver.stop.follow(&self.owned.writer.tree);
         if let (None, Some(suspension)) = (&self.stopping, self.driver.stop.reason()) {
             self.stopping = Some((suspension, Instant::now() + TOOL_GRACE));
-            self.flights.abort_requests();
+            self.running.abort_requests();
         }
     }
 
     /// Today's rules, unless nothing new may begin.
     fn rules(&self) -> Option<&'a Rules> {
-        let may_begin = self.stopping.is_none() && self.post.ledger.tree.is_head(self.head);
-        may_begin.then_some(&self.kit.rules)
+        let may_begin = self.stopping.is_none() && self.owned.writer.tree.is_head(self.head);
+        may_begin.then_some(&self.resources.rules)
     }
 
     /// Stages all that follows from the state without I/O, and lists the runs that want work done.
     fn advance(&mut self, ready: &mut Vec<RunId>) {
-        while let Some(id) = self.post.ledger.next_stirred() {
-            let tree = &self.post.ledger.tree;
+        while let Some(id) = self.owned.writer.next_dirty() {
+            let tree = &self.owned.writer.tree;
             let is_cancelled = tree.run(&id).is_some_and(|run| run.cancelled_by.is_some());
-            let is_aborting = is_cancelled && self.flights.abort_run(&id);
+            let is_aborting = is_cancelled && self.running.abort_run(&id);
             match tree.next(&id, self.rules()) {
                 // A call is written off only once it has stopped. Its landing stirs the run again.
                 Step::Record(events) if is_aborting && events[0].0 == id => {}
-                Step::Record(events) => self.post.ledger.stage_step(id, events),
+                Step::Record(events) => self.owned.writer.stage_step(id, events),
                 Step::Work(work) => ready.extend((!work.is_empty()).then_some(id)),
             }
         }
@@ -171,20 +179,20 @@ impl<'a> Shift<'a, '_> {
         let Some((id, reads)) = self.quick_reads() else { return };
         self.launch(id.clone());
         let deadline = Instant::now() + QUICK;
-        while reads.iter().any(|read| self.flights.has(&id, *read))
-            && !self.post.ledger.is_full()
-            && let Ok(Some(landing)) = timeout_at(deadline, self.flights.land()).await
+        while reads.iter().any(|read| self.running.has(&id, *read))
+            && !self.owned.writer.is_full()
+            && let Ok(Some(finished)) = timeout_at(deadline, self.running.next_finished()).await
         {
-            self.receive(landing);
+            self.receive(finished);
         }
     }
 
     /// The calls that the one staged reply leads to, if all are reads by quick tools.
     fn quick_reads(&self) -> Option<(RunId, Vec<Work>)> {
-        let Post { ledger, last_seq, .. } = &*self.post;
+        let OwnedTree { writer, last_seq, .. } = &*self.owned;
         // What someone else is known to have committed may be a cancel.
-        let id = ledger.lone_reply().filter(|_| *last_seq.borrow() <= ledger.seq)?;
-        let (tree, run) = (&ledger.tree, ledger.tree.run(id)?);
+        let id = writer.lone_reply().filter(|_| *last_seq.borrow() <= writer.seq)?;
+        let (tree, run) = (&writer.tree, writer.tree.run(id)?);
         let Step::Work(wanted) = tree.next(&run.id, self.rules()) else { return None };
         // Any other call would have had its intent staged, and the reply would not be alone.
         let is_quick_read = |work: &Work| match work {
@@ -196,27 +204,28 @@ impl<'a> Shift<'a, '_> {
 
     /// Starts the work that the run `id` wants and does not have.
     fn launch(&mut self, id: RunId) {
-        let tree = &self.post.ledger.tree;
+        let tree = &self.owned.writer.tree;
         let (Some(run), Step::Work(wanted)) = (tree.run(&id), tree.next(&id, self.rules())) else {
             return;
         };
         for work in wanted {
-            if self.flights.has(&id, work) {
+            if self.running.has(&id, work) {
                 continue;
             }
             if work.asks_a_model() && !self.has_room() {
                 self.waiting.extend((!self.waiting.contains(&id)).then(|| id.clone()));
                 continue;
             }
-            let standing = self.post.tenancy.standing.clone();
-            let job = jobs::job(tree, run, work, self.kit, standing, &self.driver.updates);
-            self.flights.launch(&id, work, job);
+            let lease_status = self.owned.guard.lease_status.clone();
+            let job =
+                jobs::job(tree, run, work, self.resources, lease_status, &self.driver.updates);
+            self.running.launch(&id, work, job);
         }
     }
 
     /// Whether another request may be sent now.
     fn has_room(&self) -> bool {
-        self.flights.requests() < self.driver.options.limits.max_concurrency.max(1)
+        self.running.requests() < self.driver.options.limits.max_concurrency.max(1)
             && self.blocked.is_none()
             && self.limit_reached().is_none()
     }
@@ -225,8 +234,8 @@ impl<'a> Shift<'a, '_> {
     fn limit_reached(&self) -> Option<Suspension> {
         let limits = &self.driver.options.limits;
         limits.max_steps.or(limits.max_tokens)?;
-        let spent = self.post.ledger.tree.spent();
-        let steps = (limits.max_steps, spent.steps + self.flights.requests() as u64, "steps");
+        let spent = self.owned.writer.tree.total();
+        let steps = (limits.max_steps, spent.steps + self.running.requests() as u64, "steps");
         let tokens = (limits.max_tokens, spent.usage.total_tokens(), "tokens");
         [steps, tokens].into_iter().find_map(|(limit, used, unit)| {
             let limit = limit.filter(|limit| used >= *limit)?;
@@ -235,19 +244,19 @@ impl<'a> Shift<'a, '_> {
         })
     }
 
-    fn waits_for_a_client(&self) -> bool {
-        self.post.ledger.tree.live().flat_map(|run| &run.calls).any(|call| call.is_with_a_client())
+    fn is_waiting_for_client(&self) -> bool {
+        self.owned.writer.tree.live().flat_map(|run| &run.calls).any(|call| call.is_with_a_client())
     }
 
     /// Why nothing is under way, though the run has not ended.
     fn suspension(&mut self) -> Suspension {
         let limit = self.limit_reached().filter(|_| !self.waiting.is_empty());
         let stopped = self.stopping.take().map(|(suspension, _)| suspension);
-        let outage = self.post.ledger.tree.live().find_map(|run| run.errands.outage());
+        let outage = self.owned.writer.tree.live().find_map(|run| run.errands.outage());
         let outage = outage.map(|reason| Suspension::new(SuspendCause::Outage, reason));
-        let stall = self.post.ledger.tree.head().and_then(|head| head.stall().cloned());
+        let stall = self.owned.writer.tree.head().and_then(|head| head.stall().cloned());
         stopped.or(self.blocked.take()).or(outage).or(stall).or(limit).unwrap_or_else(|| {
-            let mut holds = self.post.ledger.tree.live().flat_map(|run| run.open_holds());
+            let mut holds = self.owned.writer.tree.live().flat_map(|run| run.open_holds());
             if holds.all(|hold| hold.cause == HoldCause::Client) {
                 Suspension::new(SuspendCause::Client, "a call is waiting for its client")
             } else {
@@ -258,60 +267,60 @@ impl<'a> Shift<'a, '_> {
 
     /// Waits for something to act on. Returns false if `deadline` comes first.
     async fn wait(&mut self, deadline: Option<Instant>) -> Result<bool> {
-        let Post { ledger, saver, last_seq, .. } = &mut *self.post;
-        let seen = ledger.seq;
-        let overtaken = async {
+        let OwnedTree { writer, saver, last_seq, .. } = &mut *self.owned;
+        let seen = writer.seq;
+        let outside_commit = async {
             if last_seq.wait_for(|last_seq| *last_seq > seen).await.is_err() {
                 future::pending().await
             }
         };
         tokio::select! {
             biased;
-            Some(landing) = self.flights.land() => {
-                self.receive(landing);
+            Some(finished) = self.running.next_finished() => {
+                self.receive(finished);
                 // All that finished meanwhile shares the commit.
-                while !self.post.ledger.is_full()
-                    && let Some(landing) = self.flights.try_land()
+                while !self.owned.writer.is_full()
+                    && let Some(finished) = self.running.try_next_finished()
                 {
-                    self.receive(landing);
+                    self.receive(finished);
                 }
             }
             Some((checkpoint, results)) = async { saver.as_mut()?.finish().await } => {
-                self.post.ledger.stage_checkpoint(self.head, checkpoint);
+                self.owned.writer.stage_checkpoint(self.head, checkpoint);
                 results.into_iter().for_each(|result| self.record(result));
             }
             _ = self.driver.stop.requested(), if self.stopping.is_none() => {}
             () = until(deadline) => return Ok(false),
-            () = overtaken => self.post.ledger.catch_up().await?,
+            () = outside_commit => self.owned.writer.catch_up().await?,
         }
         Ok(true)
     }
 
-    fn receive(&mut self, landing: Landing) {
-        let run = self.post.ledger.tree.run(&landing.run);
-        let call = match (run, landing.work, &landing.done) {
+    fn receive(&mut self, finished: FinishedJob) {
+        let run = self.owned.writer.tree.run(&finished.run);
+        let call = match (run, finished.work, &finished.result) {
             (Some(run), Work::Call(position), Some(_)) => Some(&run.calls[position]),
             _ => None,
         };
         match call.map(|it| &it.call.name) {
-            Some(tool) if landing.took <= QUICK => _ = self.quick_tools.insert(tool.clone()),
+            Some(tool) if finished.took <= QUICK => _ = self.quick_tools.insert(tool.clone()),
             Some(tool) => _ = self.quick_tools.remove(tool),
             None => {}
         }
         let may_have_changed_files = call.is_some_and(|call| call.has_our_intent());
-        match &mut self.post.saver {
-            Some(saver) if may_have_changed_files => saver.hold(landing),
-            _ => self.record(landing),
+        match &mut self.owned.saver {
+            Some(saver) if may_have_changed_files => saver.defer(finished),
+            _ => self.record(finished),
         }
     }
 
-    fn record(&mut self, Landing { run, work, done, .. }: Landing) {
-        self.flights.clear(&run, work);
-        match done {
-            Some(Ok(event)) => self.post.ledger.stage(&run, event),
+    fn record(&mut self, FinishedJob { run, work, result, .. }: FinishedJob) {
+        self.running.clear(&run, work);
+        match result {
+            Some(Ok(event)) => self.owned.writer.stage(&run, event),
             Some(Err(suspension)) => _ = self.blocked.get_or_insert(suspension),
             None => {}
         }
-        self.post.ledger.stir(run);
+        self.owned.writer.mark_dirty(run);
     }
 }

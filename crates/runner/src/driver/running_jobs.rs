@@ -9,14 +9,14 @@ use tokio::{
     time::Instant,
 };
 
-use super::jobs::Done;
+use super::jobs::JobResult;
 use crate::state::Work;
 
 /// A job stays listed from its launch until it is [cleared](Self::clear), which for a call can be
 /// well after it has landed, so that the same work is never launched twice.
 #[derive(Default)]
-pub(super) struct Flights {
-    jobs: JoinSet<Done>,
+pub(super) struct RunningJobs {
+    jobs: JoinSet<JobResult>,
     by_task: HashMap<task::Id, (RunId, Work, Instant)>,
     by_run: HashMap<RunId, HashMap<Work, AbortHandle>>,
     /// How many of the jobs ask a model.
@@ -24,16 +24,16 @@ pub(super) struct Flights {
 }
 
 /// A job that has stopped.
-pub(super) struct Landing {
+pub(super) struct FinishedJob {
     pub(super) run: RunId,
     pub(super) work: Work,
     /// What came of it, unless it was aborted.
-    pub(super) done: Option<Done>,
+    pub(super) result: Option<JobResult>,
     /// The time since its launch.
     pub(super) took: Duration,
 }
 
-impl Flights {
+impl RunningJobs {
     pub(super) fn is_empty(&self) -> bool {
         self.by_run.is_empty()
     }
@@ -43,10 +43,10 @@ impl Flights {
     }
 
     pub(super) fn has(&self, run: &RunId, work: Work) -> bool {
-        self.by_run.get(run).is_some_and(|flying| flying.contains_key(&work))
+        self.by_run.get(run).is_some_and(|jobs| jobs.contains_key(&work))
     }
 
-    pub(super) fn launch(&mut self, run: &RunId, work: Work, job: BoxFuture<'static, Done>) {
+    pub(super) fn launch(&mut self, run: &RunId, work: Work, job: BoxFuture<'static, JobResult>) {
         let handle = self.jobs.spawn(job);
         self.requests += usize::from(work.asks_a_model());
         self.by_task.insert(handle.id(), (run.clone(), work, Instant::now()));
@@ -55,14 +55,14 @@ impl Flights {
 
     /// Aborts a run's jobs but for an errand, and returns whether any is yet to be cleared.
     pub(super) fn abort_run(&self, run: &RunId) -> bool {
-        let Some(flying) = self.by_run.get(run) else { return false };
-        flying.iter().filter(|(work, _)| **work != Work::Errand).for_each(|(_, job)| job.abort());
+        let Some(jobs) = self.by_run.get(run) else { return false };
+        jobs.iter().filter(|(work, _)| **work != Work::Errand).for_each(|(_, job)| job.abort());
         true
     }
 
     pub(super) fn abort_requests(&self) {
-        let flying = self.by_run.values().flatten();
-        flying.filter(|(work, _)| work.asks_a_model()).for_each(|(_, job)| job.abort());
+        let jobs = self.by_run.values().flatten();
+        jobs.filter(|(work, _)| work.asks_a_model()).for_each(|(_, job)| job.abort());
     }
 
     /// Aborts every job, and waits until each has been dropped, which is what ends its processes.
@@ -71,32 +71,35 @@ impl Flights {
     }
 
     /// Waits for a job to stop, or returns `None` if none is running.
-    pub(super) async fn land(&mut self) -> Option<Landing> {
+    pub(super) async fn next_finished(&mut self) -> Option<FinishedJob> {
         let joined = self.jobs.join_next_with_id().await?;
-        self.landing(joined)
+        self.record_exit(joined)
     }
 
-    pub(super) fn try_land(&mut self) -> Option<Landing> {
+    pub(super) fn try_next_finished(&mut self) -> Option<FinishedJob> {
         let joined = self.jobs.try_join_next_with_id()?;
-        self.landing(joined)
+        self.record_exit(joined)
     }
 
-    fn landing(&mut self, joined: Result<(task::Id, Done), JoinError>) -> Option<Landing> {
-        let (task, done) = match joined {
-            Ok((task, done)) => (task, Some(done)),
+    fn record_exit(
+        &mut self,
+        joined: Result<(task::Id, JobResult), JoinError>,
+    ) -> Option<FinishedJob> {
+        let (task, result) = match joined {
+            Ok((task, result)) => (task, Some(result)),
             // Tools' and models' panics are caught in the job, so this one is our own.
             Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
             Err(aborted) => (aborted.id(), None),
         };
         let (run, work, launched_at) = self.by_task.remove(&task)?;
         self.requests -= usize::from(work.asks_a_model());
-        Some(Landing { run, work, done, took: launched_at.elapsed() })
+        Some(FinishedJob { run, work, result, took: launched_at.elapsed() })
     }
 
     pub(super) fn clear(&mut self, run: &RunId, work: Work) {
-        if let Some(flying) = self.by_run.get_mut(run) {
-            flying.remove(&work);
-            if flying.is_empty() {
+        if let Some(jobs) = self.by_run.get_mut(run) {
+            jobs.remove(&work);
+            if jobs.is_empty() {
                 self.by_run.remove(run);
             }
         }

@@ -19,8 +19,8 @@ use crate::{
     Result,
     driver::read_run,
     journal::{Record, codec},
-    patience,
     records::AgentRow,
+    retry,
 };
 
 /// How often a hook is given one event.
@@ -29,58 +29,59 @@ const MAX_ATTEMPTS: u32 = 3;
 const PAUSE: Duration = Duration::from_millis(500);
 
 /// Whether `root`'s tree has no work left, or is gone.
-pub(super) async fn is_over(store: &dyn LocalAgentStore, root: &AgentId) -> Result<bool> {
+pub(super) async fn has_no_work_left(store: &dyn LocalAgentStore, root: &AgentId) -> Result<bool> {
     let row = store.agent(root).await?.map(|it| AgentRow::read(&it.record)).transpose()?;
     Ok(row.is_none_or(|row| !row.status.is_unfinished()))
 }
 
-pub(super) struct Round<'a> {
+pub(super) struct Delivery<'a> {
     shared: &'a Shared,
     lease: &'a Lease,
     root: &'a AgentId,
     outbox: Mutex<Outbox>,
 }
 
-impl<'a> Round<'a> {
+impl<'a> Delivery<'a> {
     /// Brings every hook up to date, and deletes the outbox if its tree has no work left.
-    pub(super) async fn make(
+    pub(super) async fn run(
         shared: &'a Shared,
         lease: &'a Lease,
         root: &'a AgentId,
         hooks: &[Hook],
-        bell: &Notify,
+        wakeup: &Notify,
     ) -> Result<()> {
         let Some(outbox) = Outbox::read(&*shared.store, root).await? else { return Ok(()) };
-        let round = Self { shared, lease, root, outbox: Mutex::new(outbox) };
-        let feed = |at: usize| round.feed(&hooks[at]).map(move |fed| fed.map(|()| at));
-        let mut busy: FuturesUnordered<_> = (0..hooks.len()).map(feed).collect();
+        let delivery = Self { shared, lease, root, outbox: Mutex::new(outbox) };
+        let deliver_all =
+            |at: usize| delivery.deliver_all(&hooks[at]).map(move |result| result.map(|()| at));
+        let mut busy: FuturesUnordered<_> = (0..hooks.len()).map(deliver_all).collect();
         let mut waiting = Vec::new();
         loop {
             tokio::select! {
-                fed = busy.next() => match fed {
+                result = busy.next() => match result {
                     Some(at) => waiting.push(at?),
                     None => break,
                 },
                 // A slow hook keeps no other from what is new.
-                () = bell.notified(), if !waiting.is_empty() => {
-                    busy.extend(waiting.drain(..).map(feed));
+                () = wakeup.notified(), if !waiting.is_empty() => {
+                    busy.extend(waiting.drain(..).map(deliver_all));
                 }
             }
         }
-        if !round.delete_if_spent(hooks).await? {
-            round.save().await?;
+        if !delivery.delete_if_done(hooks).await? {
+            delivery.save().await?;
         }
         Ok(())
     }
 
     /// Gives `hook` its events, until there are no more or the process is closing.
-    async fn feed(&self, hook: &Hook) -> Result<()> {
+    async fn deliver_all(&self, hook: &Hook) -> Result<()> {
         let mut cursor = self.outbox.lock().await.cursor(&hook.name);
         let range = EventRange::After(cursor.after);
         let mut events = self.shared.store.all_events(self.root.as_tree(), range);
         while let Some(event) = events.try_next().await? {
             let is_wanted = hook.wants(&event.kind);
-            if is_wanted && !self.hand_over(hook, &event, cursor).await? {
+            if is_wanted && !self.deliver_event(hook, &event, cursor).await? {
                 break;
             }
             // Failures are counted for the next event that it wants, however far on that is.
@@ -95,7 +96,7 @@ impl<'a> Round<'a> {
     }
 
     /// Returns whether `hook` is done with `event`, by success or by its last failure.
-    async fn hand_over(
+    async fn deliver_event(
         &self,
         hook: &Hook,
         event: &store::Event,
@@ -138,17 +139,16 @@ impl<'a> Round<'a> {
     async fn save(&self) -> Result<()> {
         // The lock is held until it is stored, so that no earlier state lands after a later one.
         let outbox = self.outbox.lock().await;
-        patience::commit(&*self.shared.store, outbox.save(&self.shared.project, self.lease))
-            .await?;
+        retry::commit(&*self.shared.store, outbox.save(&self.shared.project, self.lease)).await?;
         Ok(())
     }
 
     /// The reads are in this order so that a run which they miss has yet to
-    /// [keep](super::outbox::keep) the outbox, and that either fails the deletion or opens another.
-    async fn delete_if_spent(&self, hooks: &[Hook]) -> Result<bool> {
+    /// [keep](super::outbox::retain) the outbox, and that either fails the deletion or opens another.
+    async fn delete_if_done(&self, hooks: &[Hook]) -> Result<bool> {
         let (store, Lease { tree: id, fence, .. }) = (&*self.shared.store, self.lease);
         let Some(own) = store.tree(id).await? else { return Ok(true) };
-        if !is_over(store, self.root).await? {
+        if !has_no_work_left(store, self.root).await? {
             return Ok(false);
         }
         if let Some(tree) = store.tree(&self.root.as_tree()).await? {
@@ -158,6 +158,6 @@ impl<'a> Round<'a> {
             }
         }
         let commit = TreeCommit::new(id.clone()).fenced(*fence).after(own.last_seq);
-        Ok(patience::commit_unless_overtaken(store, commit.with(Change::DeleteTree)).await?)
+        Ok(retry::commit_unless_conflict(store, commit.with(Change::DeleteTree)).await?)
     }
 }

@@ -12,11 +12,11 @@ use async_trait::async_trait;
 use super::{Shared, outbox};
 use crate::{Error, journal};
 
-pub(super) struct Tap(pub(super) Arc<Shared>);
+pub(super) struct ObservedStore(pub(super) Arc<Shared>);
 
 /// Whether `commit` could be the last for a long time: it comes from outside, or changes where a
 /// root run stands. An owner's other commits are followed by one that does, or by a resume.
-fn is_milestone(commit: &TreeCommit) -> bool {
+fn may_be_last_commit(commit: &TreeCommit) -> bool {
     let puts_root =
         |change: &Change| matches!(change, Change::PutAgent(agent, _) if agent.parent.is_none());
     commit.events().any(|event| journal::Event::TYPES.contains(&event.kind.as_str()))
@@ -24,17 +24,17 @@ fn is_milestone(commit: &TreeCommit) -> bool {
 }
 
 #[async_trait]
-impl LocalAgentStore for Tap {
+impl LocalAgentStore for ObservedStore {
     async fn commit(&self, commit: Commit) -> Result<Receipt> {
         let (Shared { store, project, .. }, hooks) = (&*self.0, self.0.hooks());
         let changes = match &commit {
             Commit::Tree(changes) if !hooks.is_empty() => changes,
             _ => return store.commit(commit).await,
         };
-        let (root, is_milestone) = (changes.tree.root(), is_milestone(changes));
+        let (root, may_be_last_commit) = (changes.tree.root(), may_be_last_commit(changes));
         let is_wanted = changes.events().any(|it| hooks.iter().any(|hook| hook.wants(&it.kind)));
-        if is_milestone {
-            match outbox::keep(&**store, project, &root).await {
+        if may_be_last_commit {
+            match outbox::retain(&**store, project, &root).await {
                 Ok(()) => {}
                 // Its sender tries again, as it would have for the commit itself.
                 Err(Error::Store(error @ StoreError::Unavailable { .. })) => return Err(error),
@@ -42,8 +42,8 @@ impl LocalAgentStore for Tap {
             }
         }
         let receipt = store.commit(commit).await?;
-        if is_milestone || is_wanted {
-            self.0.ring(root);
+        if may_be_last_commit || is_wanted {
+            self.0.wake(root);
         }
         Ok(receipt)
     }
