@@ -81,17 +81,22 @@ impl Agent {
             ..AgentQuery::default()
         });
         while let Some(stored) = agents.try_next().await? {
-            let Ok(AgentRow { id, body, .. }) = AgentRow::read(&stored.record) else { continue };
-            let Some(run) = body.run_id.filter(|_| body.place == place) else { continue };
-            let is_it = async || {
-                let RunRow { status, body, .. } = read_run(store, &run).await?;
-                Ok::<_, Error>(
-                    status.is_unfinished() && !body.is_keyed && body.prompt_digest == digest,
-                )
+            let is_match = async {
+                let AgentRow { id, body, .. } = AgentRow::read(&stored.record)?;
+                let Some(run) = body.run_id.filter(|_| body.place == place) else {
+                    return Ok(false);
+                };
+                let has_prompt = async || {
+                    let RunRow { status, body, .. } = read_run(store, &run).await?;
+                    Ok::<_, Error>(
+                        status.is_unfinished() && !body.is_keyed && body.prompt_digest == digest,
+                    )
+                };
+                // The run is read again, because an owner that has exited may have finished it.
+                Ok(has_prompt().await? && is_unowned(store, &id).await? && has_prompt().await?)
             };
-            // It is read again, since an owner that has gone may have finished it first.
-            if is_it().await? && is_unowned(store, &id).await? && is_it().await? {
-                return Ok(Some(Self::handle(id, options.clone(), false)));
+            if load::skip_unreadable(&stored.tree, is_match.await)? == Some(true) {
+                return Ok(Some(Self::handle(stored.record.id, options.clone(), false)));
             }
         }
         Ok(None)

@@ -13,7 +13,7 @@ use tokio::{
 };
 
 use crate::{
-    Error, Result, Status, ids,
+    Error, Result, Status, ids, load,
     records::{ORIGIN, versioned},
 };
 
@@ -126,8 +126,8 @@ impl Seats {
         trees.retain(|tree| Some(tree) != own);
         if trees.len() >= self.limit {
             let owned = stream::iter(trees).map(|id| async move {
-                let tree = self.store.tree(&id).await?;
-                Ok::<_, StoreError>(tree.and_then(|tree| tree.holder).map(|_| id))
+                let tree = load::readable_tree(&*self.store, &id).await?;
+                Ok::<_, Error>(tree.and_then(|tree| tree.holder).map(|_| id))
             });
             let owned: Vec<_> = owned.buffered(CONCURRENT_READS).try_collect().await?;
             trees = owned.into_iter().flatten().collect();

@@ -13,7 +13,7 @@ use crate::{
     driver::{self, LeaseGuard, read_run},
     enqueue::unfinished,
     hooks::outbox,
-    journal::{Event, codec},
+    journal::{Event, EventBatch, Root, format},
     load,
     options::DEFAULT_LEASE,
     records::{AgentRow, RunRow},
@@ -100,13 +100,16 @@ pub(crate) async fn append_without_lease(
     runs: Vec<Stored<RunRecord>>,
     event: &Event,
 ) -> Result<bool> {
+    let root = store.agent(&tree.root()).await?.ok_or_else(|| load::no_agent(&tree.root()))?;
+    let (row, expect) = (&mut AgentRow::read(&root.record)?, Expect::Version(root.version));
     let now = Timestamp::now();
     let mut commit = TreeCommit::new(tree.clone()).with(Change::SetDue(Some(now)));
+    let mut events = EventBatch::default();
     for Stored { record, version, .. } in runs {
-        let append = codec::encode(&record.id, now, event);
+        events.push(&record.id, now, event);
         commit.changes.push(Change::PutRun(record, Expect::Version(version)));
-        commit.changes.extend(append);
     }
+    events.add_to(&mut commit, Root { row, expect, is_changed: false });
     Ok(retry::commit_unless_conflict(store, commit).await?)
 }
 
@@ -180,6 +183,7 @@ async fn owning<T>(
     let guard = LeaseGuard::acquire(store, &tree, DEFAULT_LEASE, &Updates::default()).await?;
     let result = async {
         let record = store.tree(&tree).await?.ok_or_else(|| load::no_agent(&tree.root()))?;
+        format::check(&**store, &tree).await?;
         act(TreeCommit::new(tree).fenced(guard.lease.fence).after(record.last_seq)).await
     };
     let result = result.await;

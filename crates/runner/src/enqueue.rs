@@ -8,7 +8,7 @@ use futures_util::TryStreamExt;
 
 use crate::{
     AgentOptions, Error, MAX_KEY_BYTES, MAX_PROMPT_BYTES, Prompt, Result, Status, ToolSpec, ids,
-    journal::{Event, Request, codec},
+    journal::{Event, EventBatch, Request, Root, codec},
     load::no_agent,
     plan, prune,
     records::{AgentRow, RunRow},
@@ -85,7 +85,6 @@ pub(crate) async fn enqueue(
         };
         let run = RunRow::queued(run_id, id.clone(), &request, now);
         let mut commit = TreeCommit::new(id.as_tree())
-            .with(Change::PutAgent(agent.record(), expect))
             .with(Change::PutRun(run.record(), Expect::Absent))
             .with(Change::SetDue(Some(now)));
         if runs == Runs::OnAWorker {
@@ -94,7 +93,9 @@ pub(crate) async fn enqueue(
             // Its last run may have been the workers', who would otherwise race for this one.
             commit.changes.push(Change::SetQueue(None));
         }
-        commit.changes.extend(codec::encode(&run.id, now, &Event::RunQueued(request)));
+        let mut events = EventBatch::default();
+        events.push(&run.id, now, &Event::RunQueued(request));
+        events.add_to(&mut commit, Root { row: &mut agent, expect, is_changed: true });
         match retry::commit(store, commit).await {
             Ok(_) => return Ok((run, true)),
             // Someone else was first, perhaps with this very key.

@@ -38,7 +38,7 @@ pub async fn fork(
     let point = ForkPoint::find(&**store, &from, at).await?;
     let to = TreeId::from(ids::random());
     let fork = load::agent(&**store, root).await?.1.forked(to.root());
-    let create = Change::PutAgent(fork.partial_record(), Expect::Absent);
+    let create = Change::PutAgent(fork.record(), Expect::Absent);
     retry::commit(&**store, TreeCommit::new(to.clone()).with(create)).await?;
 
     let guard = LeaseGuard::acquire(store, &to, DEFAULT_LEASE, &Updates::default()).await?;

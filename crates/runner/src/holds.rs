@@ -1,7 +1,10 @@
 //! Finds held calls and answers them, from outside. Approvals and clients' calls are both holds.
 
+use std::collections::BTreeMap;
+
 use abide_store_api::{
-    AgentQuery, EventRange, LocalAgentStore, RunId, RunRecord, StoreExt, Stored, Timestamp,
+    AgentQuery, AgentRecord, EventRange, LocalAgentStore, RunId, RunRecord, StoreExt, Stored,
+    Timestamp, TreeId,
 };
 use futures_util::TryStreamExt;
 
@@ -9,7 +12,7 @@ use crate::{
     Error, Result, Status,
     approvals::{Filter, id_of},
     control::append_without_lease,
-    journal::{Event, Hold, codec},
+    journal::{Event, Hold, codec, format},
     load,
     records::{AgentRow, ORIGIN, RunRow},
 };
@@ -25,24 +28,54 @@ pub(crate) struct StoredHold {
 impl StoredHold {
     /// The holds that have no answer, oldest first.
     pub(crate) async fn pending(store: &dyn LocalAgentStore, filter: Filter) -> Result<Vec<Self>> {
+        let only_tree = filter.root.map(|root| root.as_tree());
+        if let Some(tree) = &only_tree {
+            format::check(store, tree).await?;
+        }
         let mut agents = store.all_agents(AgentQuery {
             origin: Some(ORIGIN.to_owned()),
             project: filter.project,
-            tree: filter.root.map(|root| root.as_tree()),
+            tree: only_tree.clone(),
             // A root that holds a call can be suspended for another reason as well.
             statuses: vec![Status::Waiting.to_string(), Status::Suspended.to_string()],
             ..AgentQuery::default()
         });
+        let mut by_tree: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        while let Some(Stored { tree, record, .. }) = agents.try_next().await? {
+            by_tree.entry(tree).or_default().push(record);
+        }
         let mut pending = Vec::new();
-        while let Some(agent) = agents.try_next().await? {
-            let Some(id) = AgentRow::read(&agent.record)?.body.run_id else { continue };
+        for (tree, agents) in by_tree {
+            let read = Self::pending_in(store, &tree, &agents).await;
+            pending.extend(match only_tree {
+                Some(_) => read?,
+                None => load::skip_unreadable(&tree, read)?.unwrap_or_default(),
+            });
+        }
+        pending.sort_by_cached_key(|held| (held.at, held.id()));
+        Ok(pending)
+    }
+
+    /// Returns the unanswered holds of `agents`, which are all in `tree`.
+    async fn pending_in(
+        store: &dyn LocalAgentStore,
+        tree: &TreeId,
+        agents: &[AgentRecord],
+    ) -> Result<Vec<Self>> {
+        // Only the root's record has the tree's format.
+        match agents.iter().find(|agent| agent.parent.is_none()) {
+            Some(root) => format::check_root(root)?,
+            None => format::check(store, tree).await?,
+        }
+        let mut pending = Vec::new();
+        for agent in agents {
+            let Some(id) = AgentRow::read(agent)?.body.run_id else { continue };
             let Some(run) = store.run(&id).await? else { continue };
             for number in RunRow::read(&run.record)?.body.holds {
                 let held = Self::read(store, run.clone(), number).await?;
                 pending.extend(held.filter(|held| held.answer.is_none()));
             }
         }
-        pending.sort_by_cached_key(|held| (held.at, held.id()));
         Ok(pending)
     }
 

@@ -1,5 +1,7 @@
 //! Reading agents from any process. Nothing here takes a lease or writes.
 
+mod log;
+
 use std::{
     collections::{BTreeSet, HashMap},
     future::ready,
@@ -7,17 +9,18 @@ use std::{
 };
 
 use abide_store_api::{
-    AgentId, AgentQuery, EventQuery, EventRange, LocalAgentStore, Page, RunId, RunQuery, Seq,
-    StoreExt, Stored, Timestamp, TreeId, Watch, copy::COPYING, limits::MAX_PAGE_ITEMS,
+    AgentId, AgentQuery, EventRange, LocalAgentStore, RunId, RunQuery, Seq, StoreExt, Stored,
+    Timestamp, TreeId,
 };
-use futures_util::{Stream, StreamExt, TryStreamExt};
+use futures_util::{Stream, TryStreamExt};
 use serde::Serialize;
 
+pub use self::log::Log;
 use crate::{
     Error, Outcome, Release, Result, Status, Tally,
     checkpoint::History,
     driver::read_run,
-    journal::{ErrandResult, Event, Record, codec},
+    journal::{ErrandResult, Event, codec},
     load::{self, load},
     records::{AgentRow, ORIGIN, RunRow},
     state::Tree,
@@ -94,7 +97,7 @@ impl Filter {
 
 /// Root agents, most recently changed first.
 ///
-/// One that cannot be read, such as a half-copied one, is an error item, and the rest follow it.
+/// An agent that is damaged, half copied or in a newer format is skipped with a warning.
 pub fn roots(
     store: &dyn LocalAgentStore,
     filter: Filter,
@@ -110,18 +113,22 @@ pub fn roots(
         limit: Some(100),
         ..AgentQuery::default()
     });
-    let agents = agents.try_filter(|Stored { record, .. }| {
-        if record.status == COPYING {
-            tracing::warn!("agent {} is half copied, and is not listed", record.id);
+    let text: Arc<str> = text.to_lowercase().into();
+    let summaries = agents.err_into().try_filter_map(move |Stored { tree, record, .. }| {
+        let text = text.clone();
+        async move {
+            let read = async {
+                let row = AgentRow::read(&record)?;
+                if !row.body.name.to_lowercase().contains(&*text)
+                    && !row.id.as_str().contains(&*text)
+                {
+                    return Ok(None);
+                }
+                summarise(store, &tree, row).await.map(Some)
+            };
+            Ok::<_, Error>(load::skip_unreadable(&tree, read.await)?.flatten())
         }
-        ready(record.status != COPYING)
     });
-    let text = text.to_lowercase();
-    let rows = agents.map(|stored| AgentRow::read(&stored?.record)).try_filter(move |row| {
-        ready(row.body.name.to_lowercase().contains(&text) || row.id.as_str().contains(&text))
-    });
-    let summaries =
-        rows.and_then(move |row| async move { summarise(store, &row.id.as_tree(), row).await });
     Box::pin(
         summaries.try_filter(move |it| ready(statuses.is_empty() || statuses.contains(&it.status))),
     )
@@ -327,65 +334,4 @@ async fn runs_by_agent(
 pub async fn checkpoints(store: &Arc<dyn LocalAgentStore>, root: &AgentId) -> Result<History> {
     let checkpoints = load(&**store, &root.as_tree()).await?.tree.checkpoints;
     Ok(History::new(store.clone(), root.as_tree(), checkpoints))
-}
-
-/// Reads a tree's journal in order, a page at a time.
-pub struct Log {
-    store: Arc<dyn LocalAgentStore>,
-    tree: TreeId,
-    after: Seq,
-    agents: HashMap<RunId, AgentId>,
-}
-
-impl Log {
-    /// The events of `root`'s tree that follow `after`.
-    pub fn new(store: Arc<dyn LocalAgentStore>, root: &AgentId, after: Seq) -> Self {
-        Self { store, tree: root.as_tree(), after, agents: HashMap::new() }
-    }
-
-    /// The next events, or none if all that are stored have been read.
-    pub async fn read(&mut self) -> Result<Vec<Record>> {
-        Ok(self.page(MAX_PAGE_ITEMS).await?.items)
-    }
-
-    /// As [`read`](Self::read), for at most `limit` events, and saying whether more follow.
-    pub async fn page(&mut self, limit: usize) -> Result<Page<Record>> {
-        let (store, range) = (&*self.store, EventRange::After(self.after));
-        let page =
-            store.events(EventQuery { tree: self.tree.clone(), range, limit: Some(limit) }).await?;
-        let mut records = Vec::with_capacity(page.items.len());
-        for stored in page.items {
-            let agent = match self.agents.get(&stored.run) {
-                Some(agent) => agent.clone(),
-                None => read_run(store, &stored.run).await?.agent,
-            };
-            self.agents.insert(stored.run.clone(), agent.clone());
-            let event = codec::decode(store, &self.tree, &stored).await?;
-            records.push(Record { seq: stored.seq, at: stored.at, agent, run: stored.run, event });
-        }
-        self.after = records.last().map_or(self.after, |record| record.seq);
-        Ok(Page { items: records, more: page.more })
-    }
-
-    /// As [`read`](Self::read), but it waits for events for as long as the tree has work left.
-    pub async fn follow(&mut self) -> Result<Vec<Record>> {
-        self.wait_while(Status::is_unfinished).await
-    }
-
-    /// As [`read`](Self::read), but it waits for events for as long as the tree exists.
-    pub async fn tail(&mut self) -> Result<Vec<Record>> {
-        self.wait_while(|_| true).await
-    }
-
-    async fn wait_while(&mut self, continues: fn(Status) -> bool) -> Result<Vec<Record>> {
-        loop {
-            let Some(tree) = self.store.tree(&self.tree).await? else { return Ok(Vec::new()) };
-            let (_, root) = load::agent(&*self.store, &self.tree.root()).await?;
-            let records = self.read().await?;
-            if !records.is_empty() || !continues(root.status) {
-                return Ok(records);
-            }
-            self.store.watch(Watch::Tree(self.tree.clone(), tree.revision)).await?;
-        }
-    }
 }

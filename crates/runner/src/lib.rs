@@ -38,7 +38,6 @@ mod definition;
 mod driver;
 mod enqueue;
 mod error;
-mod follower;
 mod fork;
 mod holds;
 pub mod hooks;

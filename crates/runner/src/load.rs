@@ -10,7 +10,7 @@ use futures_util::TryStreamExt;
 
 use crate::{
     Error, Result,
-    journal::{Event, codec},
+    journal::{Event, codec, format},
     records::AgentRow,
     state::{Run, Tree},
 };
@@ -89,7 +89,37 @@ pub(crate) fn apply(tree: &mut Tree, stored: &store::Event, event: Event) -> Res
 /// Reads an agent that must exist, and names its tree.
 pub(crate) async fn agent(store: &dyn LocalAgentStore, id: &AgentId) -> Result<(TreeId, AgentRow)> {
     let stored = store.agent(id).await?.ok_or_else(|| no_agent(id))?;
+    if stored.record.parent.is_some() {
+        format::check(store, &stored.tree).await?;
+    }
     Ok((stored.tree, AgentRow::read(&stored.record)?))
+}
+
+/// Returns `None`, with a warning, if `read` failed because of what is stored in `tree`.
+///
+/// Every listing reads each tree through this, so that one damaged, half-copied or newer tree does
+/// not hide the others. A failure of the store as a whole is still an error.
+pub(crate) fn skip_unreadable<T>(tree: &TreeId, read: Result<T>) -> Result<Option<T>> {
+    match read {
+        // The tree was deleted after it was listed.
+        Err(Error::NotFound(_)) => Ok(None),
+        Err(
+            error @ (Error::Refused(_)
+            | Error::Store(StoreError::Corrupt { .. } | StoreError::NewerFormat { .. })),
+        ) => {
+            tracing::warn!("skipping agent {tree}: {error}");
+            Ok(None)
+        }
+        read => read.map(Some),
+    }
+}
+
+/// Reads a tree's record for a listing. A tree that the store cannot read is skipped.
+pub(crate) async fn readable_tree(
+    store: &dyn LocalAgentStore,
+    id: &TreeId,
+) -> Result<Option<TreeRecord>> {
+    Ok(skip_unreadable(id, store.tree(id).await.map_err(Error::from))?.flatten())
 }
 
 pub(crate) fn no_agent(id: &AgentId) -> Error {

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use abide_store_api::{Change, LocalAgentStore};
+use abide_store_api::LocalAgentStore;
 use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::{
     Effect, InvalidArguments, Tool, ToolContext, ToolError, ToolOrigin, ToolOutput, ToolSpec,
-    journal::{CallResult, codec},
+    journal::{CallResult, EventBatch, codec},
     text::excerpt,
 };
 
@@ -22,17 +22,16 @@ const PART_BYTES: usize = 32 << 10;
 /// Of longer output, the middle is not kept.
 const MAX_KEPT_BYTES: usize = 64 << 20;
 
-/// Cuts a large result down to an excerpt, and gives the change that stores the whole.
-pub(crate) fn shrink(result: &mut CallResult) -> Option<Change> {
+/// Replaces a large output with an excerpt, and adds the full output to `batch` as a blob.
+pub(crate) fn shrink(result: &mut CallResult, batch: &mut EventBatch) {
     if result.output.len() <= MAX_SHOWN_BYTES {
-        return None;
+        return;
     }
     let whole = excerpt(&result.output, MAX_KEPT_BYTES).into_owned();
     let shown = excerpt(&whole, PART_BYTES).into_owned();
-    let (id, put) = codec::put_blob(whole);
+    let id = batch.push_blob(whole.into());
     result.output = format!("{shown}\n[To read more, call {NAME} with id \"{id}\" and an offset.]");
     result.full_output = Some(id);
-    Some(put)
 }
 
 pub(crate) fn spec() -> ToolSpec {

@@ -12,11 +12,13 @@ use crate::{
     Result, Status,
     control::with_tree,
     hooks::outbox,
-    records::{FORMAT, RunRow, versioned},
+    records::{RunRow, versioned},
 };
 
 /// Holds, by run id, the records of keyed runs whose trees were pruned.
 const SPENT_KEYS: &str = "abide.spent-keys";
+/// The format of those entries.
+const FORMAT: u32 = 1;
 
 /// Deletes a root agent's tree if it has no work left and has not changed since `before`. Returns
 /// whether it did.

@@ -1,28 +1,42 @@
 //! Runs that wait in the store for any of their project's workers. There is no coordinator: a
 //! worker claims a tree that is due, and a tree whose worker dies is due again.
 
-use std::{sync::Arc, time::Duration};
+mod follower;
+mod submission;
+
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
 
 use abide_store_api::{
-    AgentId, AgentQuery, Change, EventRange, LocalAgentStore, RunId, RunQuery, Seq, StoreError,
+    AgentId, AgentQuery, Change, EventRange, LocalAgentStore, RunId, RunQuery, StoreError,
     StoreExt, Timestamp, TreeCommit, TreeId, TreeRecord, Watch,
 };
 use futures_util::TryStreamExt;
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-pub use crate::follower::{Followed, Follower};
+pub use self::{
+    follower::{Followed, Follower},
+    submission::Submission,
+};
 use crate::{
-    AgentOptions, Error, Outcome, Release, Result, Run, Status, SuspendCause, Suspension,
+    AgentOptions, Error, Release, Result, Run, Status,
     capacity::Seats,
-    control::cancel_runs,
-    driver::{self, LeaseGuard, Start, read_run},
-    inspect::Log,
-    journal::{Event, codec},
+    driver::{self, LeaseGuard, Start},
+    journal::{Event, codec, format},
     load,
     origin::Origin,
     records::{ORIGIN, RunRow},
     retry,
 };
+
+/// The shortest interval between searches for work while a newer tree is waiting in the queue.
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// After a slow search, the interval is this many times the duration of the search.
+const POLL_INTERVAL_FACTOR: u32 = 10;
 
 /// One project's submitted trees, as a worker sees them.
 #[derive(Clone)]
@@ -31,6 +45,8 @@ pub struct Queue {
     project: String,
     lease: Duration,
     seats: Option<Seats>,
+    /// The trees that [`claim`](Self::claim) skipped because they need a newer release.
+    newer: Arc<Mutex<BTreeSet<TreeId>>>,
 }
 
 impl Queue {
@@ -42,12 +58,26 @@ impl Queue {
             store: options.store.clone(),
             project: options.project.clone(),
             lease: options.lease,
+            newer: Arc::default(),
         }
     }
 
     /// Takes the tree that has been due the longest, if any is and the project has
     /// [room](crate::Capacity::max_running_trees) to run it.
     pub async fn claim(&self) -> Result<Option<Assignment>> {
+        let mut skipped = Vec::new();
+        let claimed = self.claim_skipping(&mut skipped).await;
+        for guard in skipped {
+            guard.release().await;
+        }
+        claimed
+    }
+
+    /// Claims a tree, and collects in `skipped` the leases of the newer trees ahead of it.
+    ///
+    /// The store always offers the first due tree that has no owner. Keeping a tree's lease for a
+    /// moment is the only way to reach the next tree without committing anything.
+    async fn claim_skipping(&self, skipped: &mut Vec<LeaseGuard>) -> Result<Option<Assignment>> {
         while let Some(guard) =
             LeaseGuard::acquire_next(&self.store, &self.project, self.lease).await?
         {
@@ -64,6 +94,18 @@ impl Queue {
                 Ok(None) => guard.release().await,
                 // An outage is not the tree's fault.
                 Err(error @ Error::Store(StoreError::Unavailable { .. })) => return Err(error),
+                Err(error) if format::is_newer(&*self.store, &guard.lease.tree).await => {
+                    let id = &guard.lease.tree;
+                    // The store offers a tree twice only if its lease expired during this search.
+                    let is_repeat = skipped.iter().any(|earlier| earlier.lease.tree == *id);
+                    if self.newer().insert(id.clone()) {
+                        tracing::warn!("leaving agent {id} for a newer worker: {error}");
+                    }
+                    skipped.push(guard);
+                    if is_repeat {
+                        break;
+                    }
+                }
                 Err(error) => {
                     tracing::warn!("agent {} is put off: {error}", guard.lease.tree);
                     driver::put_off(&self.store, guard, error.to_string()).await?;
@@ -103,7 +145,17 @@ impl Queue {
 
     /// Returns once there may be a tree to claim.
     pub async fn ready(&self) -> Result<()> {
-        self.store.watch(Watch::Queue(self.project.clone())).await?;
+        loop {
+            self.store.watch(Watch::Queue(self.project.clone())).await?;
+            // The watch returns immediately while a newer tree is claimable, so poll instead.
+            let began = Instant::now();
+            if !self.has_claimable_newer_tree().await?
+                || self.has_due_tree(|tree| tree.holder.is_none()).await?
+            {
+                break;
+            }
+            sleep(POLL_INTERVAL.max(began.elapsed() * POLL_INTERVAL_FACTOR)).await;
+        }
         match &self.seats {
             Some(seats) => seats.vacancy().await,
             None => Ok(()),
@@ -112,6 +164,11 @@ impl Queue {
 
     /// Whether no tree is due. One that a worker has still is, since that worker may be dead.
     pub async fn is_drained(&self) -> Result<bool> {
+        Ok(!self.has_due_tree(|_| true).await?)
+    }
+
+    /// Returns whether a due tree satisfies `is_wanted`. Newer trees are ignored.
+    async fn has_due_tree(&self, is_wanted: fn(&TreeRecord) -> bool) -> Result<bool> {
         let mut roots = self.store.all_agents(AgentQuery {
             roots_only: true,
             origin: Some(ORIGIN.to_owned()),
@@ -121,14 +178,37 @@ impl Queue {
             ..AgentQuery::default()
         });
         while let Some(root) = roots.try_next().await? {
-            if let Some(tree) = self.store.tree(&root.tree).await?
-                && tree.queue.as_ref() == Some(&self.project)
-                && tree.due_at.is_some_and(|due_at| due_at <= Timestamp::now())
+            if format::check_root(&root.record).is_ok()
+                && let Some(tree) = load::readable_tree(&*self.store, &root.tree).await?
+                && self.is_due(&tree)
+                && is_wanted(&tree)
             {
-                return Ok(false);
+                return Ok(true);
             }
         }
-        Ok(true)
+        Ok(false)
+    }
+
+    /// Returns whether a skipped tree is due and has no owner. Forgets those that are not due.
+    async fn has_claimable_newer_tree(&self) -> Result<bool> {
+        let newer = self.newer().clone();
+        for id in newer {
+            match load::readable_tree(&*self.store, &id).await?.filter(|tree| self.is_due(tree)) {
+                Some(tree) if tree.holder.is_none() => return Ok(true),
+                Some(_) => {}
+                None => _ = self.newer().remove(&id),
+            }
+        }
+        Ok(false)
+    }
+
+    fn is_due(&self, tree: &TreeRecord) -> bool {
+        tree.queue.as_ref() == Some(&self.project)
+            && tree.due_at.is_some_and(|due_at| due_at <= Timestamp::now())
+    }
+
+    fn newer(&self) -> MutexGuard<'_, BTreeSet<TreeId>> {
+        self.newer.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -207,116 +287,6 @@ impl Assignment {
     pub async fn put_off(self, reason: impl Into<String>) -> Result<()> {
         driver::put_off(&self.store, self.guard, reason.into()).await
     }
-}
-
-/// A run that was [submitted](crate::Agent::submit).
-#[derive(Clone)]
-pub struct Submission {
-    pub(crate) store: Arc<dyn LocalAgentStore>,
-    pub(crate) tree: TreeId,
-    pub(crate) run: RunRow,
-    pub(crate) is_new: bool,
-}
-
-impl Submission {
-    /// Any stored run, whoever works on it.
-    pub async fn find(store: &Arc<dyn LocalAgentStore>, id: &RunId) -> Result<Self> {
-        let stored = store.run(id).await?;
-        let stored = stored.ok_or_else(|| Error::NotFound(format!("there is no run {id}")))?;
-        load::agent(&**store, &stored.record.agent).await?;
-        let run = RunRow::read(&stored.record)?;
-        Ok(Self { store: store.clone(), tree: stored.tree, run, is_new: false })
-    }
-
-    /// Whether submitting stored it, and did not find it by its key.
-    pub fn is_new(&self) -> bool {
-        self.is_new
-    }
-
-    /// Follows its tree's events from its own first on, or from after `seen` if that is later.
-    pub async fn follow(&self, seen: Seq) -> Result<Follower> {
-        let first = self.store.event(&self.tree, EventRange::Run(self.run.id.clone(), 0)).await?;
-        let before = first.map_or(0, |first| first.seq.0.saturating_sub(1));
-        let log = Log::new(self.store.clone(), &self.tree.root(), seen.max(Seq(before)));
-        let has_seen_end = seen.0 > before && self.end().await?.is_some_and(|end| end <= seen);
-        Ok(Follower::new(self.clone(), log, has_seen_end))
-    }
-
-    /// Its last event, if it had ended when it was read.
-    async fn end(&self) -> Result<Option<Seq>> {
-        if self.run.status.is_unfinished() {
-            return Ok(None);
-        }
-        let events =
-            self.store.all_events(self.tree.clone(), EventRange::Run(self.run.id.clone(), 0));
-        Ok(events.try_fold(None, async |_, event| Ok(Some(event.seq))).await?)
-    }
-
-    /// Where it stands now. The tallies of a live run are as of its last change of status.
-    pub async fn outcome(&self) -> Result<Outcome> {
-        let run = if self.run.status.is_unfinished() {
-            read_run(&*self.store, &self.run.id).await?
-        } else {
-            self.run.clone()
-        };
-        Outcome::stored(&*self.store, &self.tree, run).await
-    }
-
-    /// Ends it and its subagents for good, and returns once they have ended.
-    pub async fn cancel(&self, by: &str) -> Result<()> {
-        cancel_runs(&self.store, &self.tree, std::slice::from_ref(&self.run.id), by).await
-    }
-
-    /// Its agent.
-    pub fn agent_id(&self) -> &AgentId {
-        &self.run.agent
-    }
-
-    /// The run.
-    pub fn run_id(&self) -> &RunId {
-        &self.run.id
-    }
-
-    /// Names the run in logs.
-    pub fn request_id(&self) -> &str {
-        &self.run.body.request_id
-    }
-
-    /// Where it stood when it was submitted. A repeated key's run may have ended.
-    pub fn status(&self) -> Status {
-        self.run.status
-    }
-
-    /// Waits until it has ended, or its tree waits for a person.
-    pub async fn wait(&self) -> Result<Outcome> {
-        let (store, id) = (&*self.store, self.tree.clone());
-        let mut run = self.run.clone();
-        while run.status.is_unfinished() {
-            let tree = store.tree(&id).await?.ok_or_else(|| load::no_agent(&id.root()))?;
-            run = read_run(store, &run.id).await?;
-            if !run.status.is_unfinished() {
-                break;
-            }
-            if is_parked(&tree)
-                && let Some(suspension) = head_suspension(store, &id).await?
-            {
-                return Ok(Outcome::suspended(run, suspension));
-            }
-            store.watch(Watch::Tree(id.clone(), tree.revision)).await?;
-        }
-        Outcome::stored(store, &id, run).await
-    }
-}
-
-/// Whether no process has the tree, and no worker is going to take it.
-fn is_parked(tree: &TreeRecord) -> bool {
-    tree.due_at.is_none() || tree.queue.is_none() && tree.holder.is_none()
-}
-
-async fn head_suspension(store: &dyn LocalAgentStore, id: &TreeId) -> Result<Option<Suspension>> {
-    let loaded = load::load(store, id).await?;
-    let head = loaded.tree.head().filter(|_| is_parked(&loaded.record));
-    Ok(head.and_then(|head| head.suspension.clone()).filter(|it| it.cause != SuspendCause::Client))
 }
 
 /// Puts a tree that has work left in `project`'s queue, and wakes it if it was parked.

@@ -7,16 +7,13 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
     Error, Purpose, Release, Result, Status, Tally, ids,
-    journal::{Request, codec::json},
+    journal::{Request, codec::json, format},
     state::{Run, Tree},
     text::title,
 };
 
 /// Marks the agents that this runner wrote. It leaves all others alone.
 pub(crate) const ORIGIN: &str = "abide";
-
-/// The version of the journal and of the bodies below.
-pub(crate) const FORMAT: u32 = 1;
 
 const MAX_NAME_CHARS: usize = 60;
 
@@ -29,11 +26,14 @@ pub(crate) struct AgentRow {
     pub(crate) status: Status,
     pub(crate) updated_at: Timestamp,
     pub(crate) body: AgentBody,
+    /// Whether the tree is only partly copied. [`read`](Self::read) refuses such a record.
+    pub(crate) is_partial: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct AgentBody {
+    /// For a root agent, the [format] of the whole tree.
     format: u32,
     /// A subagent's kind; for a root, what the user named it or how its first prompt begins.
     pub(crate) name: String,
@@ -54,15 +54,24 @@ pub(crate) struct AgentBody {
 impl AgentRow {
     pub(crate) fn root(id: AgentId, project: String, name: String, place: Option<String>) -> Self {
         let now = Timestamp::now();
-        let body = AgentBody { format: FORMAT, name, created_at: now, place, ..Default::default() };
-        Self { id, parent: None, project, status: Status::Idle, updated_at: now, body }
+        let body =
+            AgentBody { format: format::FIRST, name, created_at: now, place, ..Default::default() };
+        Self {
+            id,
+            parent: None,
+            project,
+            status: Status::Idle,
+            updated_at: now,
+            body,
+            is_partial: false,
+        }
     }
 
     /// The subagent that `run` belongs to, if it is a subagent's.
     pub(crate) fn subagent(run: &Run, project: &str, now: Timestamp) -> Option<Self> {
         let parent = run.parent.as_ref()?;
         let body = AgentBody {
-            format: FORMAT,
+            format: format::FIRST,
             name: parent.name.clone(),
             created_at: run.queued_at,
             position: parent.position,
@@ -79,6 +88,7 @@ impl AgentRow {
             status: run.status(),
             updated_at: now,
             body,
+            is_partial: false,
         })
     }
 
@@ -86,7 +96,14 @@ impl AgentRow {
     pub(crate) fn forked(self, id: AgentId) -> Self {
         let mut fork = Self::root(id, self.project, format!("{} (fork)", self.body.name), None);
         fork.body.purpose = self.body.purpose;
-        fork
+        Self { is_partial: true, ..fork }
+    }
+
+    /// Raises a root's format to at least `needed`, and returns whether it was lower.
+    pub(crate) fn raise_format(&mut self, needed: u32) -> bool {
+        let was_lower = self.body.format < needed;
+        self.body.format = self.body.format.max(needed);
+        was_lower
     }
 
     /// Names a root that has no name after its first prompt.
@@ -116,7 +133,7 @@ impl AgentRow {
                 "{place} is half copied: copy it again, or remove it"
             )));
         }
-        let body = record.body.decode_versioned(FORMAT, &place)?;
+        let body = record.body.decode_versioned(format::LATEST, &place)?;
         Ok(Self {
             id: record.id.clone(),
             parent: record.parent.clone(),
@@ -124,6 +141,7 @@ impl AgentRow {
             status: decode(&json(&record.status), &place)?,
             updated_at: record.updated_at,
             body,
+            is_partial: false,
         })
     }
 
@@ -133,15 +151,10 @@ impl AgentRow {
             parent: self.parent.clone(),
             origin: ORIGIN.to_owned(),
             project: self.project.clone(),
-            status: self.status.to_string(),
+            status: if self.is_partial { COPYING } else { self.status.as_str() }.to_owned(),
             updated_at: self.updated_at,
             body: json(&self.body),
         }
-    }
-
-    /// Its record while its tree is only partly there, which [`read`](Self::read) refuses.
-    pub(crate) fn partial_record(&self) -> AgentRecord {
-        AgentRecord { status: COPYING.to_owned(), ..self.record() }
     }
 }
 

@@ -5,8 +5,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use abide_runner::{Error, inspect};
-use abide_store_api::{AgentId, LocalAgentStore};
+use abide_runner::{Error, Status};
+use abide_store_api::{AgentId, LocalAgentStore, StoreError, StoreExt, TreeRecord};
 use tokio::{fs, time::sleep};
 
 use crate::{
@@ -63,10 +63,7 @@ impl Repositories {
             let last = AgentId::from(fs::read_to_string(&path).await.map_err(at(&path))?);
             let other = match &last {
                 last if last == agent || last.as_str().is_empty() => None,
-                last => match inspect::agent(store, last).await {
-                    Err(Error::NotFound(_)) => None,
-                    other => Some(other?).filter(|other| other.status.is_unfinished()),
-                },
+                last => unfinished_tree(store, last).await.map_err(Error::from)?,
             };
             match other.map(|other| other.holder) {
                 None => {
@@ -81,4 +78,16 @@ impl Repositories {
             sleep(2 * LOCK_POLL).await;
         }
     }
+}
+
+/// Returns the tree of `root` if it has work left. No record's body is read, so a finished tree in
+/// a newer format does not block the folder.
+async fn unfinished_tree(
+    store: &dyn LocalAgentStore,
+    root: &AgentId,
+) -> Result<Option<TreeRecord>, StoreError> {
+    // The status is read last, because an owner may finish the run and exit between the reads.
+    let tree = store.tree(&root.as_tree()).await?;
+    let status = store.agent(root).await?.map(|stored| stored.record.status);
+    Ok(tree.filter(|_| Status::UNFINISHED.iter().any(|it| Some(it.as_str()) == status.as_deref())))
 }

@@ -39,4 +39,5 @@ mod soak;
 mod stops;
 mod support;
 mod travel;
+mod unreadable_trees;
 mod upkeep;

@@ -17,7 +17,7 @@ use tokio::sync::watch;
 use crate::{
     Result, SuspendCause, Update,
     checkpoint::{Checkpoint, NewCheckpoint},
-    journal::{Event, Record, codec},
+    journal::{Event, EventBatch, Record, Root, codec},
     load::{self, Loaded},
     output,
     records::{AgentRow, RunRow},
@@ -48,16 +48,12 @@ pub(crate) struct JournalWriter {
     /// The revision at which the tree was loaded, or to which this ledger last brought it.
     pub(super) revision: watch::Sender<Revision>,
     due_at: Option<Timestamp>,
-    /// Whether the stored root says that the tree is half copied.
-    is_marked_partial: bool,
     batch: Batch,
 }
 
 #[derive(Default)]
 struct Batch {
-    appends: Vec<Change>,
-    blobs: BTreeMap<BlobId, Change>,
-    size_bytes: usize,
+    events: EventBatch,
     /// Whether it leaves the tree half copied.
     is_partial: bool,
     /// The run whose model's reply is the one event in it, if that is so.
@@ -80,7 +76,7 @@ impl JournalWriter {
         Ok(Self::new(store, lease, updates, loaded))
     }
 
-    /// Opens a tree that has only the [partial record](AgentRow::partial_record) of `root`. Nobody
+    /// Opens a tree that has only the partial record of `root`. Nobody
     /// can use it until a [`sync`](Self::sync) has given it the last of its history.
     pub(crate) async fn open_partial(
         store: Arc<dyn LocalAgentStore>,
@@ -89,7 +85,7 @@ impl JournalWriter {
     ) -> Result<Self> {
         let record = store.tree(&lease.tree).await?.ok_or_else(|| load::no_agent(&root.id))?;
         let loaded = Loaded { record, tree: Tree::new(root.id.clone()), root };
-        Ok(Self { is_marked_partial: true, ..Self::new(store, lease, Updates::default(), loaded) })
+        Ok(Self::new(store, lease, Updates::default(), loaded))
     }
 
     fn new(
@@ -112,7 +108,6 @@ impl JournalWriter {
             seq: record.last_seq,
             revision: watch::Sender::new(record.revision),
             due_at: record.due_at,
-            is_marked_partial: false,
             batch: Batch::default(),
         };
         // Their records do not show the answers that came while the tree had no owner.
@@ -121,11 +116,11 @@ impl JournalWriter {
     }
 
     pub(crate) fn is_synced(&self) -> bool {
-        self.batch.appends.is_empty()
+        self.batch.events.len() == 0
     }
 
     pub(crate) fn is_full(&self) -> bool {
-        self.batch.size_bytes >= FULL_BYTES || self.batch.appends.len() >= FULL_CHANGES
+        self.batch.events.size_bytes() >= FULL_BYTES || self.batch.events.len() >= FULL_CHANGES
     }
 
     /// The run that has had a reply, if that is all that is staged.
@@ -155,9 +150,7 @@ impl JournalWriter {
 
     /// Stores `data` with the next commit, and gives its name.
     pub(crate) fn stage_blob(&mut self, data: Bytes) -> BlobId {
-        let (id, put) = codec::put_blob(data);
-        self.batch.add(put);
-        id
+        self.batch.events.push_blob(data)
     }
 
     /// Stages a checkpoint, if one was taken, in the root run `head`.
@@ -192,17 +185,15 @@ impl JournalWriter {
 
     /// As [`stage`](Self::stage), for an event that happened `at` some other time.
     pub(crate) fn stage_at(&mut self, id: &RunId, at: Timestamp, mut event: Event) {
-        let spill = match &mut event {
-            Event::CallFinished(result) => output::shrink(result),
-            _ => None,
-        };
-        if let Event::Suspended(suspension) = &event {
-            self.batch.suspends = Some(suspension.cause);
+        match &mut event {
+            Event::CallFinished(result) => output::shrink(result, &mut self.batch.events),
+            Event::Suspended(suspension) => self.batch.suspends = Some(suspension.cause),
+            _ => {}
         }
-        let position = self.batch.appends.len();
+        let position = self.batch.events.len();
         let is_lone_reply = position == 0 && matches!(event, Event::ModelReplied(_));
         self.batch.lone_reply = is_lone_reply.then(|| id.clone());
-        spill.into_iter().chain(codec::encode(id, at, &event)).for_each(|it| self.batch.add(it));
+        self.batch.events.push(id, at, &event);
         if let Some(run) = self.tree.run(id).filter(|_| self.updates.are_wanted()) {
             let (agent, run, event) = (run.agent.clone(), id.clone(), event.clone());
             self.batch.records.push((position, Record { seq: Seq::ZERO, at, agent, run, event }));
@@ -239,7 +230,6 @@ impl JournalWriter {
                     self.revision.send_replace(revision);
                     let first = self.seq.next();
                     (self.seq, self.due_at) = (last_seq, due_at);
-                    self.is_marked_partial = self.batch.is_partial;
                     for (position, record) in mem::take(&mut self.batch).records {
                         let seq = Seq(first.0 + position as u64);
                         self.updates.send(|| Update::Event(Box::new(Record { seq, ..record })));
@@ -267,7 +257,14 @@ impl JournalWriter {
         // Giving up would stop the tools that are running, so an outage is waited out.
         let read =
             || store.all_events(tree.clone(), EventRange::After(before)).try_collect::<Vec<_>>();
-        for stored in retry::request(read).await? {
+        let events = retry::request(read).await?;
+        // The events may have raised the tree's format. Reading the root after them refuses a
+        // format that is too new, and otherwise stops this owner from writing the old one back.
+        let id = tree.root();
+        let root = retry::request(|| store.agent(&id)).await?;
+        self.root =
+            AgentRow::read(&root.ok_or_else(|| StoreError::LeaseLost(tree.clone()))?.record)?;
+        for stored in events {
             let event = retry::request(|| codec::decode(&*store, &tree, &stored)).await?;
             if !event.needs_no_lease() {
                 return Err(StoreError::LeaseLost(tree.clone()).into());
@@ -310,38 +307,22 @@ impl JournalWriter {
     fn commit(&mut self, due_at: Option<Timestamp>) -> TreeCommit {
         let mut commit =
             TreeCommit::new(self.lease.tree.clone()).fenced(self.lease.fence).after(self.seq);
+        let Batch { events, rows, is_partial, .. } = &self.batch;
+        let is_changed = rows.values().any(|(_, subagent)| subagent.is_none())
+            || *is_partial != self.root.is_partial;
         let changes = &mut commit.changes;
-        let Batch { rows, is_partial, .. } = &self.batch;
-        if rows.values().any(|(_, subagent)| subagent.is_none())
-            || *is_partial != self.is_marked_partial
-        {
+        if is_changed {
             self.root.follow(&self.tree, Timestamp::now());
-            let root = if *is_partial { self.root.partial_record() } else { self.root.record() };
-            changes.push(Change::PutAgent(root, Expect::Any));
+            self.root.is_partial = *is_partial;
             changes.push(Change::SetDue(due_at));
         }
-        for (run, agent) in self.batch.rows.values() {
+        for (run, agent) in rows.values() {
             changes.extend(agent.iter().map(|agent| Change::PutAgent(agent.record(), Expect::Any)));
             changes.push(Change::PutRun(run.record(), Expect::Any));
         }
-        changes.extend(self.batch.blobs.values().chain(&self.batch.appends).cloned());
+        // Others change the root only together with an event, which fails this commit's `after`.
+        events.add_to(&mut commit, Root { row: &mut self.root, expect: Expect::Any, is_changed });
         commit
-    }
-}
-
-impl Batch {
-    fn add(&mut self, change: Change) {
-        match &change {
-            Change::PutBlob(id, data, _) => {
-                self.size_bytes += data.len();
-                self.blobs.insert(id.clone(), change);
-            }
-            Change::Append(event) => {
-                self.size_bytes += event.payload.as_str().len();
-                self.appends.push(change);
-            }
-            _ => unreachable!("events are stored as blobs and appends"),
-        }
     }
 }
 

@@ -25,8 +25,12 @@ pub(crate) use stop::Stop;
 
 use self::{resources::RunResources, run_loop::OwnedTree, saver::CheckpointSaver};
 use crate::{
-    AgentOptions, Error, Outcome, Result, Status, SuspendCause, Suspension, checkpoint::History,
-    journal::Event, records::RunRow, state::Run, update::Updates,
+    AgentOptions, Error, Outcome, Result, Status, SuspendCause, Suspension,
+    checkpoint::History,
+    journal::{Event, format},
+    records::RunRow,
+    state::Run,
+    update::Updates,
 };
 
 /// After this many owners in a row have died with nothing to show, the run is suspended.
@@ -298,10 +302,16 @@ pub(crate) async fn put_off(
         matches!(error, Error::Store(StoreError::LeaseLost(_) | StoreError::Unavailable { .. }))
     };
     if result.as_ref().is_err_and(|error| !is_transient(error)) {
-        // Its journal cannot be read, so nothing can be added to that.
-        let later = Change::SetDue(Some(Timestamp::now().plus(journal_writer::MAX_RETRY_DELAY)));
-        let commit = TreeCommit::new(lease.tree.clone()).fenced(lease.fence).with(later);
-        result = store.commit(commit.into()).await.map(drop).map_err(Error::from);
+        result = if format::is_newer(&**store, &lease.tree).await {
+            // The tree stays due, so that a newer worker can claim it immediately.
+            Ok(())
+        } else {
+            // The journal is unreadable, so the reason cannot be recorded in it.
+            let later =
+                Change::SetDue(Some(Timestamp::now().plus(journal_writer::MAX_RETRY_DELAY)));
+            let commit = TreeCommit::new(lease.tree.clone()).fenced(lease.fence).with(later);
+            store.commit(commit.into()).await.map(drop).map_err(Error::from)
+        };
     }
     guard.release().await;
     result

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     Result,
     driver::read_run,
-    journal::{Record, codec},
+    journal::{Record, codec, format},
     records::AgentRow,
     retry,
 };
@@ -77,9 +77,13 @@ impl<'a> Delivery<'a> {
     /// Gives `hook` its events, until there are no more or the process is closing.
     async fn deliver_all(&self, hook: &Hook) -> Result<()> {
         let mut cursor = self.outbox.lock().await.cursor(&hook.name);
-        let range = EventRange::After(cursor.after);
-        let mut events = self.shared.store.all_events(self.root.as_tree(), range);
-        while let Some(event) = events.try_next().await? {
+        let (store, id) = (&*self.shared.store, self.root.as_tree());
+        let Some(tree) = store.tree(&id).await? else { return Ok(()) };
+        // In a newer tree, this release would drop unknown fields and skip unknown kinds of event.
+        // The check covers only the events that were stored before it.
+        format::check(store, &id).await?;
+        let mut events = store.all_events(id, EventRange::After(cursor.after));
+        while let Some(event) = events.try_next().await?.filter(|it| it.seq <= tree.last_seq) {
             let is_wanted = hook.wants(&event.kind);
             if is_wanted && !self.deliver_event(hook, &event, cursor).await? {
                 break;

@@ -1,6 +1,9 @@
 //! Finds the trees that have events to deliver, and gives each a task that sees to it.
 
-use std::{collections::hash_map::Entry, sync::Arc};
+use std::{
+    collections::hash_map::Entry,
+    sync::{Arc, PoisonError},
+};
 
 use abide_store_api::{AgentId, EventRange, StoreError, StoreExt};
 use futures_util::{FutureExt, StreamExt, TryStreamExt};
@@ -11,7 +14,7 @@ use super::{
     delivery::{self, Delivery},
     outbox::{self, Outbox},
 };
-use crate::{Error, Result, driver::LeaseGuard, update::Updates};
+use crate::{Error, Result, driver::LeaseGuard, journal::format, update::Updates};
 
 impl Shared {
     /// Has `root`'s tree looked at, by its courier or a new one.
@@ -42,14 +45,14 @@ impl Shared {
                 }
                 Ok(())
             };
-            looked.await.unwrap_or_else(report);
+            looked.await.unwrap_or_else(|error| self.report(error));
         }
     }
 
     async fn dispatch(self: Arc<Self>, root: AgentId, wakeup: Arc<Notify>) {
         loop {
             if let Some(Ok(_slot)) = self.closing.run_until_cancelled(self.slots.acquire()).await {
-                self.deliver(&root, &wakeup).await.unwrap_or_else(report);
+                self.deliver(&root, &wakeup).await.unwrap_or_else(|error| self.report(error));
             }
             // Under the lock that `ring` takes, so that no ring falls between the two.
             let has_left = self.dispatchers.send_if_modified(|dispatchers| {
@@ -100,6 +103,7 @@ impl Shared {
     /// Whether a cursor is short of the tree's end, or the outbox is no longer needed.
     async fn needs_attention(&self, outbox: &Outbox, hooks: &[Hook]) -> Result<bool> {
         let Some(tree) = self.store.tree(&outbox.root.as_tree()).await? else { return Ok(true) };
+        format::check(&*self.store, &tree.id).await?;
         Ok(hooks.iter().any(|hook| outbox.cursor(&hook.name).after < tree.last_seq)
             || delivery::has_no_work_left(&*self.store, &outbox.root).await?)
     }
@@ -115,15 +119,22 @@ impl Shared {
         }
         Ok(false)
     }
-}
 
-/// Whatever went wrong, a later sweep tries again.
-fn report(error: Error) {
-    match error {
-        // Another process delivers, or the tree has been deleted.
-        Error::Owned { .. }
-        | Error::NotFound(_)
-        | Error::Store(StoreError::LeaseLost(_) | StoreError::NotFound(_)) => {}
-        error => tracing::warn!("hooks are held up: {error}"),
+    /// Logs a failure to deliver. A later sweep tries again.
+    fn report(&self, error: Error) {
+        match error {
+            // Another process is delivering, or the tree has been deleted.
+            Error::Owned { .. }
+            | Error::NotFound(_)
+            | Error::Store(StoreError::LeaseLost(_) | StoreError::NotFound(_)) => {}
+            Error::Store(StoreError::NewerFormat { ref place, .. }) => {
+                let mut reported =
+                    self.reported_newer.lock().unwrap_or_else(PoisonError::into_inner);
+                if reported.insert(place.clone()) {
+                    tracing::warn!("leaving events for the hooks of a newer abide: {error}");
+                }
+            }
+            error => tracing::warn!("hooks are held up: {error}"),
+        }
     }
 }

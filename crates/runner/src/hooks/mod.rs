@@ -10,8 +10,8 @@ mod observed_store;
 pub(crate) mod outbox;
 
 use std::{
-    collections::HashMap,
-    sync::{Arc, OnceLock},
+    collections::{HashMap, HashSet},
+    sync::{Arc, Mutex, OnceLock},
     time::Duration,
 };
 
@@ -99,6 +99,8 @@ struct Shared {
     /// The trees that have a courier, each with the bell that tells it of news.
     dispatchers: watch::Sender<HashMap<AgentId, Arc<Notify>>>,
     slots: Semaphore,
+    /// The newer trees that have been warned about. Every sweep finds them again.
+    reported_newer: Mutex<HashSet<String>>,
     /// No further attempt begins.
     closing: CancellationToken,
     /// Attempts under way are dropped too.
@@ -117,6 +119,7 @@ impl Hooks {
             reach: OnceLock::new(),
             dispatchers: watch::Sender::default(),
             slots: Semaphore::new(MAX_TREES),
+            reported_newer: Mutex::default(),
             closing: abandoned.child_token(),
             abandoned,
         });

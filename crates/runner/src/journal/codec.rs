@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, iter};
 
 use abide_store_api::{
-    self as store, BlobId, Bytes, Change, Expect, Json, LocalAgentStore, NewEvent, RunId,
-    StoreError, Timestamp, TreeId,
+    self as store, BlobId, Bytes, Json, LocalAgentStore, NewEvent, RunId, StoreError, Timestamp,
+    TreeId,
 };
 use serde::{
     Deserialize, Serialize,
@@ -12,7 +12,7 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
-use super::Event;
+use super::{Event, format};
 use crate::ids;
 
 /// A larger payload is kept as a blob.
@@ -48,19 +48,18 @@ pub(crate) fn take_key(number: u32) -> String {
     format!("take:{number}")
 }
 
-/// The changes that store `event`: a blob if it needs one, then the append.
-pub(crate) fn encode(
+/// Encodes `event` for an [`EventBatch`](super::EventBatch). A large payload is passed to
+/// `put_blob`, and replaced by a reference to that blob.
+pub(super) fn encode(
     run: &RunId,
     at: Timestamp,
     event: &Event,
-) -> impl Iterator<Item = Change> + use<> {
-    let (kind, payload) = split(event);
-    let (payload, spill) = if payload.as_str().len() > MAX_INLINE_BYTES {
-        let (blob, put) = put_blob(payload.as_str().to_owned());
-        (json(&Spilled { blob }), Some(put))
-    } else {
-        (payload, None)
-    };
+    put_blob: impl FnOnce(Bytes) -> BlobId,
+) -> NewEvent {
+    let (kind, mut payload) = split(event);
+    if payload.as_str().len() > MAX_INLINE_BYTES {
+        payload = json(&Spilled { blob: put_blob(payload.as_str().to_owned().into()) });
+    }
     let key = match event {
         Event::CallHeld(hold) => Some(hold_key(hold.number)),
         Event::CallTaken { number, .. } => Some(take_key(*number)),
@@ -69,7 +68,7 @@ pub(crate) fn encode(
         }
         _ => None,
     };
-    spill.into_iter().chain([Change::Append(NewEvent { run: run.clone(), kind, at, key, payload })])
+    NewEvent { run: run.clone(), kind, at, key, payload }
 }
 
 /// An event's kind and its payload.
@@ -93,6 +92,10 @@ pub(crate) async fn decode(
         }
         None => parse(&stored.kind, stored.payload.as_raw()),
     };
+    if event.is_err() {
+        // A newer release may have raised the tree's format since the caller checked it.
+        format::check(store, tree).await?;
+    }
     event.map_err(|error| {
         StoreError::corrupt(format_args!("event {} of agent {tree}", stored.seq), error)
     })
@@ -106,13 +109,6 @@ fn parse(kind: &str, payload: &RawValue) -> serde_json::Result<Event> {
 /// Writes one of our own types, none of which can fail to be JSON.
 pub(crate) fn json(value: &impl Serialize) -> Json {
     Json::encode(value).expect("stored types have string keys and infallible serializers")
-}
-
-/// The name of `data`, and the change that stores it. A repeat is stored once.
-pub(crate) fn put_blob(data: impl Into<Bytes>) -> (BlobId, Change) {
-    let data = data.into();
-    let id = ids::blob(&data);
-    (id.clone(), Change::PutBlob(id, data, Expect::Any))
 }
 
 /// Reads a blob that the journal names, and checks it against its name.

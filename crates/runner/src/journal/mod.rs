@@ -3,8 +3,10 @@
 //! In a store, an event's `kind` is its variant's name and its payload is the variant's fields,
 //! both in camelCase.
 
+mod batch;
 pub(crate) mod codec;
 mod event;
+pub(crate) mod format;
 mod hold;
 mod result;
 
@@ -12,6 +14,7 @@ use abide_store_api::{AgentId, RunId, Seq, Timestamp};
 use serde::{Serialize, Serializer, ser};
 use serde_json::{Map, Value, json};
 
+pub(crate) use self::batch::{EventBatch, Root};
 pub use self::{
     event::{Event, Request},
     hold::{Answer, Hold, HoldCause, Review},

@@ -122,7 +122,7 @@ async fn a_tree_of_a_newer_format_is_refused_untouched() {
     let (rig, _) = parked().await;
     let (held, root) = (rig.pending().await.remove(0), rig.root());
     let mut record = rig.store.agent(&root).await.unwrap().unwrap().record;
-    record.body = Json::from(json!({"format": 2}));
+    record.body = Json::from(json!({"format": 999}));
     tamper(&rig, Change::PutAgent(record, Expect::Any)).await;
     let before = rig.store.tree(&root.as_tree()).await.unwrap();
     for error in [

@@ -11,6 +11,7 @@ mod hooks;
 mod library;
 mod limits;
 mod long_runs;
+mod newer_trees;
 mod outages;
 mod read_ahead;
 mod resuming;

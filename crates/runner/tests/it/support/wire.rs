@@ -17,6 +17,8 @@ pub(crate) struct State {
     pub(crate) commits: Vec<usize>,
     /// The bytes of the events that were read.
     pub(crate) read_bytes: usize,
+    /// The number of claims that were sent.
+    pub(crate) claims: usize,
     /// The latest lease that was granted.
     pub(crate) lease: Option<Lease>,
     /// Whether leases need renewing.
@@ -79,6 +81,7 @@ impl Tap for Wire {
     }
 
     async fn claim(&self, store: &dyn LocalAgentStore, claim: Claim) -> store::Result<Claimed> {
+        self.state().claims += 1;
         let ttl = claim.ttl;
         let mut claimed = store.claim(claim).await?;
         if let Claimed::Granted(lease) = &mut claimed {

@@ -9,7 +9,7 @@ use abide::{
     Agent, AgentOptions, MAX_PROMPT_BYTES, Outcome, Prompt, Run, Status,
     hooks::Reach,
     inspect::{self, Filter},
-    store::{AgentId, LocalAgentStore, StoreExt},
+    store::{AgentId, LocalAgentStore, StoreError, StoreExt},
     tools::checkpoint,
 };
 use futures_util::StreamExt;
@@ -166,17 +166,29 @@ async fn unfinished(
 ) -> Result<Vec<AgentId>> {
     let filter = Filter::of_project(Some(context.project_name())).with_statuses(Status::UNFINISHED);
     let (mut listed, mut roots) = (inspect::roots(store, filter), Vec::new());
+    let mut damaged = None;
     while (all || roots.is_empty())
         && let Some(root) = listed.next().await
     {
         let id = root?.agent_id;
         // A submitted tree is the workers', unless it is asked for by name.
-        if store.tree(&id.as_tree()).await?.is_some_and(|tree| tree.queue.is_none()) {
+        if store.tree(&id.as_tree()).await?.is_none_or(|tree| tree.queue.is_some()) {
+            continue;
+        }
+        // A damaged journal must not hide the agents before it. `--all` reports each in its turn.
+        if !all
+            && let Err(error @ abide::Error::Store(StoreError::Corrupt { .. })) =
+                inspect::tree(store, &id).await
+        {
+            tracing::warn!("skipping agent {id}: {error}");
+            damaged.get_or_insert(id);
+        } else {
             roots.push(id);
         }
     }
     roots.reverse();
-    Ok(roots)
+    // If only damaged agents are left, the command must fail rather than find nothing to resume.
+    Ok(if roots.is_empty() { Vec::from_iter(damaged) } else { roots })
 }
 
 pub(super) fn prompt(asking: &Asking) -> Result<Prompt> {

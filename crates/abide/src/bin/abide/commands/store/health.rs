@@ -48,6 +48,10 @@ async fn report(context: &Context, store: Arc<dyn Backend>) -> Result {
         let (place, problem) = match inspect::verify(&store, &id).await {
             Ok(()) => continue,
             Err(Error::Store(StoreError::Corrupt { place, problem })) => (place, problem),
+            Err(error @ Error::Store(StoreError::NewerFormat { .. })) => {
+                tracing::warn!("skipping agent {id}: {error}");
+                continue;
+            }
             Err(error @ Error::Store(StoreError::Unavailable { .. })) => return Err(error.into()),
             Err(error) => (format!("agent {id}"), error.to_string()),
         };

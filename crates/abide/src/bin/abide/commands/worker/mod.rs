@@ -128,8 +128,8 @@ impl Worker {
         let (slots, mut stays) = (Slots::new(concurrency), JoinSet::new());
         let mut exit = Exit::Finished;
         let mut is_store_down = false;
+        let mut queue = Queue::new(&project.borrow_and_update().options);
         while !stop.is_cancelled() {
-            let queue = Queue::new(&project.borrow_and_update().options);
             let (has_room, is_idle) = (slots.admit(stays.len()), stays.is_empty());
             let ready = async {
                 slots.vacancy().await;
@@ -143,7 +143,10 @@ impl Worker {
                     continue;
                 }
                 // It may have another lease, or another limit on running trees.
-                Ok(()) = project.changed() => continue,
+                Ok(()) = project.changed() => {
+                    queue = Queue::new(&project.borrow_and_update().options);
+                    continue;
+                }
                 ready = ready, if has_room => ready,
             };
             let Some(slot) = slots.try_take() else { continue };

@@ -1,0 +1,77 @@
+use std::{collections::HashMap, sync::Arc};
+
+use abide_store_api::{
+    AgentId, EventQuery, EventRange, LocalAgentStore, Page, RunId, Seq, StoreExt, TreeId, Watch,
+    limits::MAX_PAGE_ITEMS,
+};
+
+use crate::{
+    Result, Status,
+    driver::read_run,
+    journal::{Record, codec, format},
+    load,
+};
+
+/// Reads a tree's journal in order, a page at a time.
+pub struct Log {
+    store: Arc<dyn LocalAgentStore>,
+    tree: TreeId,
+    after: Seq,
+    agents: HashMap<RunId, AgentId>,
+}
+
+impl Log {
+    /// The events of `root`'s tree that follow `after`.
+    pub fn new(store: Arc<dyn LocalAgentStore>, root: &AgentId, after: Seq) -> Self {
+        Self { store, tree: root.as_tree(), after, agents: HashMap::new() }
+    }
+
+    /// The next events, or none if all that are stored have been read.
+    pub async fn read(&mut self) -> Result<Vec<Record>> {
+        Ok(self.page(MAX_PAGE_ITEMS).await?.items)
+    }
+
+    /// As [`read`](Self::read), for at most `limit` events, and saying whether more follow.
+    pub async fn page(&mut self, limit: usize) -> Result<Page<Record>> {
+        let (store, range) = (&*self.store, EventRange::After(self.after));
+        let page =
+            store.events(EventQuery { tree: self.tree.clone(), range, limit: Some(limit) }).await?;
+        if !page.items.is_empty() {
+            format::check(store, &self.tree).await?;
+        }
+        let mut records = Vec::with_capacity(page.items.len());
+        for stored in page.items {
+            let agent = match self.agents.get(&stored.run) {
+                Some(agent) => agent.clone(),
+                None => read_run(store, &stored.run).await?.agent,
+            };
+            self.agents.insert(stored.run.clone(), agent.clone());
+            let event = codec::decode(store, &self.tree, &stored).await?;
+            records.push(Record { seq: stored.seq, at: stored.at, agent, run: stored.run, event });
+        }
+        self.after = records.last().map_or(self.after, |record| record.seq);
+        Ok(Page { items: records, more: page.more })
+    }
+
+    /// As [`read`](Self::read), but it waits for events for as long as the tree has work left.
+    pub async fn follow(&mut self) -> Result<Vec<Record>> {
+        self.wait_while(Status::is_unfinished).await
+    }
+
+    /// As [`read`](Self::read), but it waits for events for as long as the tree exists.
+    pub async fn tail(&mut self) -> Result<Vec<Record>> {
+        self.wait_while(|_| true).await
+    }
+
+    async fn wait_while(&mut self, continues: fn(Status) -> bool) -> Result<Vec<Record>> {
+        loop {
+            let Some(tree) = self.store.tree(&self.tree).await? else { return Ok(Vec::new()) };
+            let (_, root) = load::agent(&*self.store, &self.tree.root()).await?;
+            let records = self.read().await?;
+            if !records.is_empty() || !continues(root.status) {
+                return Ok(records);
+            }
+            self.store.watch(Watch::Tree(self.tree.clone(), tree.revision)).await?;
+        }
+    }
+}

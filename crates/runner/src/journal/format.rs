@@ -1,0 +1,93 @@
+//! Format numbers: which releases of abide can read a tree.
+//!
+//! A tree's format is stored in its root agent's record. It is the highest format that any of the
+//! tree's events needs, and [`EventBatch`](super::EventBatch) raises it in the commit that adds
+//! such an event. A release refuses a tree whose format is higher than [`LATEST`].
+
+#[cfg(test)]
+mod tests;
+
+use abide_store_api::{AgentRecord, LocalAgentStore, StoreError, StoreExt, TreeId};
+use serde::de::IgnoredAny;
+
+use super::Event;
+use crate::records::ORIGIN;
+
+/// The format of a new tree.
+pub(crate) const FIRST: u32 = 1;
+
+/// Defines [`Event::format`] and [`LATEST`] from one list of match arms, so that they always agree.
+macro_rules! formats {
+    ($($(#[$attribute:meta])* $pattern:pat $(if $guard:expr)? => $format:literal,)+) => {
+        /// The highest format that this release can read and write.
+        pub(crate) const LATEST: u32 = highest(&[$($(#[$attribute])* $format),+]);
+
+        impl Event {
+            /// Returns the lowest format whose readers understand all of this event.
+            pub(super) fn format(&self) -> u32 {
+                match self {
+                    $($(#[$attribute])* $pattern $(if $guard)? => $format,)+
+                }
+            }
+        }
+    };
+}
+
+// Never add to a format that has been released. A new kind of event needs an arm with the next
+// number. So does a new field or value in an existing kind, which older readers would drop or take
+// for corruption: match only the events that use it, above the arm for the rest of that kind.
+formats! {
+    #[cfg(test)]
+    event if tests::is_marked(event) => 2,
+    Event::RunQueued(_)
+    | Event::CancelRequested { .. }
+    | Event::HoldAnswered { .. }
+    | Event::CallTaken { .. }
+    | Event::CallReturned { .. }
+    | Event::Claimed { .. }
+    | Event::Suspended(_)
+    | Event::RunStarted { .. }
+    | Event::ModelSwitched { .. }
+    | Event::ModelReplied(_)
+    | Event::Overflowed { .. }
+    | Event::Compacted { .. }
+    | Event::CallReviewed { .. }
+    | Event::CallHeld(_)
+    | Event::CallStarted { .. }
+    | Event::SubagentStarted { .. }
+    | Event::Checkpointed(_)
+    | Event::CallFinished(_)
+    | Event::ErrandStarted { .. }
+    | Event::ErrandPutOff { .. }
+    | Event::ErrandFinished(_)
+    | Event::RunStalled(_)
+    | Event::RunConcluded { .. }
+    | Event::RunEnded { .. } => 1,
+}
+
+const fn highest(formats: &[u32]) -> u32 {
+    let [first, rest @ ..] = formats else { return FIRST };
+    let others = highest(rest);
+    if *first > others { *first } else { others }
+}
+
+/// Fails with [`StoreError::NewerFormat`] if `tree` needs a newer release.
+///
+/// A tree's format never falls, so success also covers everything that was read from the tree
+/// before this call. A root record that is missing or damaged is left for its readers to report.
+pub(crate) async fn check(store: &dyn LocalAgentStore, tree: &TreeId) -> Result<(), StoreError> {
+    store.agent(&tree.root()).await?.map_or(Ok(()), |root| check_root(&root.record))
+}
+
+/// Like [`check`], for a root record that has already been read.
+pub(crate) fn check_root(root: &AgentRecord) -> Result<(), StoreError> {
+    match root.body.decode_versioned::<IgnoredAny>(LATEST, format_args!("agent {}", root.id)) {
+        Err(error @ StoreError::NewerFormat { .. }) if root.origin == ORIGIN => Err(error),
+        _ => Ok(()),
+    }
+}
+
+/// Returns whether `tree` is known to need a newer release.
+pub(crate) async fn is_newer(store: &dyn LocalAgentStore, tree: &TreeId) -> bool {
+    matches!(check(store, tree).await, Err(StoreError::NewerFormat { .. }))
+}
