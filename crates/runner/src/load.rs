@@ -40,8 +40,7 @@ pub(crate) async fn load(store: &dyn LocalAgentStore, id: &TreeId) -> Result<Loa
     let mut parents: Vec<_> = loader.tree.head().map(|run| run.id.clone()).into_iter().collect();
     while !parents.is_empty() {
         let parents_now = mem::take(&mut parents);
-        let calls =
-            parents_now.iter().filter_map(|id| loader.tree.run(id)).flat_map(|run| &run.calls);
+        let calls = parents_now.iter().filter_map(|id| loader.tree.run(id)).flat_map(Run::calls);
         parents.extend(calls.filter_map(|call| call.child.clone()));
         for child in &parents {
             loader.replay(child.clone()).await?;

@@ -217,9 +217,9 @@ impl RunRow {
     pub(crate) fn of(run: &Run) -> Self {
         let queued = Self::queued(run.id.clone(), run.agent.clone(), &run.request, run.queued_at);
         let body = RunBody {
-            ended_at: run.ending.as_ref().map(|ending| ending.at),
-            is_concluded: run.conclusion.is_some() && run.ending.is_none(),
-            model: run.model.clone(),
+            ended_at: run.ending().map(|ending| ending.at),
+            is_concluded: run.conclusion().is_some(),
+            model: run.model().map(str::to_owned),
             release: run.release.clone(),
             reason: run.reason().map(str::to_owned),
             holds: run.open_holds().map(|hold| hold.number).collect(),

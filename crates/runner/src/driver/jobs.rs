@@ -45,7 +45,8 @@ pub(super) fn job(
     updates: &Updates,
 ) -> BoxFuture<'static, JobResult> {
     let options = &resources.rules.options;
-    let own_model = &run.conversation.view.model;
+    let active = || run.active().expect("only errands are made outside the active phase");
+    let own_model = || &active().conversation.view.model;
     let caller = |name: &String, lease_status| ModelCaller {
         model: resources.models[name].clone(),
         agent: run.agent.clone(),
@@ -56,21 +57,21 @@ pub(super) fn job(
     };
     match work {
         Work::Reply => {
-            let (request, id) = (run.conversation.request(), run.id.clone());
-            reply(caller(own_model, lease_status), request, id, run.replies + 1).boxed()
+            let (request, id) = (active().conversation.request(), run.id.clone());
+            reply(caller(own_model(), lease_status), request, id, active().replies + 1).boxed()
         }
         Work::Summary(kept) => {
-            let (request, size) = (run.conversation.request(), options.limits.context_tokens);
-            summary::summarise(caller(own_model, lease_status), request, kept, size).boxed()
+            let (request, size) = (active().conversation.request(), options.limits.context_tokens);
+            summary::summarise(caller(own_model(), lease_status), request, kept, size).boxed()
         }
         Work::Review(position) => {
-            let call = &run.calls[position].call;
+            let call = &run.calls()[position].call;
             let tool = &resources.rules.tools[&call.name];
             let prompt = tree.head().map_or("", |root| &root.request.prompt);
             let request =
                 classifier::request(&options.permissions, prompt, &tool.spec, &call.input);
             let mut caller =
-                caller(options.review_model.as_ref().unwrap_or(own_model), lease_status);
+                caller(options.review_model.as_ref().unwrap_or_else(own_model), lease_status);
             caller.max_retries = caller.max_retries.min(MAX_REVIEW_RETRIES);
             let (call, tool_digest) = (call.id.clone(), tool.digest.clone());
             async move {
@@ -84,7 +85,7 @@ pub(super) fn job(
             .boxed()
         }
         Work::Call(position) => {
-            let call = run.calls[position].call.clone();
+            let call = run.calls()[position].call.clone();
             let tool = resources.tools[&call.name].clone();
             let (agent, purpose) = (run.agent.clone(), run.request.purpose);
             let context =

@@ -207,7 +207,7 @@ impl JournalWriter {
     fn mark_affected(&mut self, id: &RunId, changes_rows: bool) {
         let Some(run) = self.tree.run(id) else { return };
         self.dirty.insert(id.clone());
-        if run.ending.is_some() {
+        if run.has_ended() {
             self.dirty.extend(run.parent.as_ref().map(|parent| parent.run.clone()));
         }
         if changes_rows {
@@ -290,7 +290,7 @@ impl JournalWriter {
 
     /// When the tree should next be picked up, were this commit its owner's last.
     fn due_at(&self, had_conflict: bool) -> Option<Timestamp> {
-        let (suspensions_without_progress, _) = self.tree.head()?.suspensions_without_progress;
+        let suspensions = self.tree.head()?.suspensions_without_progress;
         match self.batch.suspends.filter(|_| !had_conflict) {
             // It keeps its place in the queue.
             None | Some(SuspendCause::Stopped) => {
@@ -298,7 +298,7 @@ impl JournalWriter {
             }
             // Another worker, or this one restarted, may have the right settings.
             Some(SuspendCause::Outage | SuspendCause::Settings) => {
-                Some(Timestamp::now().plus(retry_delay(suspensions_without_progress)))
+                Some(Timestamp::now().plus(retry_delay(suspensions)))
             }
             Some(_) => None,
         }

@@ -165,7 +165,8 @@ impl Driver {
                 match owned.writer.tree.run(&head) {
                     // Its time ran out just as it concluded.
                     Some(run)
-                        if run.conclusion.is_some() && suspension.cause == SuspendCause::Limit =>
+                        if run.conclusion().is_some()
+                            && suspension.cause == SuspendCause::Limit =>
                     {
                         continue;
                     }
@@ -197,7 +198,7 @@ impl Driver {
     /// The root run to work on next, unless the target has ended.
     async fn next_head(&self, writer: &mut JournalWriter) -> Result<Option<RunId>> {
         writer.settle().await?;
-        let is_left = writer.tree.run(&self.target.id).is_some_and(|run| run.ending.is_none());
+        let is_left = writer.tree.run(&self.target.id).is_some_and(|run| !run.has_ended());
         Ok(writer.tree.head().filter(|_| is_left).map(|run| run.id.clone()))
     }
 
@@ -267,9 +268,9 @@ pub(crate) async fn settle(store: &Arc<dyn LocalAgentStore>, guard: LeaseGuard) 
         let mut writer = writer.await?;
         writer.settle().await?;
         if let Some(head) = writer.tree.head()
-            && let Some(((status, _), origin)) =
-                head.conclusion.as_ref().zip(head.origin_with_errands())
+            && let Some((conclusion, origin)) = head.conclusion().zip(head.origin_with_errands())
         {
+            let status = conclusion.status;
             let reason = format!("it ends as {status} once a worker has told {origin}");
             let suspension = Suspension::new(SuspendCause::Stopped, reason);
             writer.stage(&head.id.clone(), Event::Suspended(suspension));

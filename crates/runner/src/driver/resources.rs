@@ -75,9 +75,7 @@ impl RunResources {
             }
         }
         if is_pinned && !is_switching {
-            names.extend(
-                tree.live().filter_map(|run| run.model.as_deref()).chain(tree.plan.models()),
-            );
+            names.extend(tree.live().filter_map(Run::model).chain(tree.plan.models()));
         } else {
             names.extend(self.rules.plan.models().chain([options.model.as_str()]));
         }
@@ -106,8 +104,8 @@ impl RunResources {
         let head = tree.head().filter(|head| head.has_started());
         let mut pending = Vec::from_iter(head.map(|head| (head, choice)));
         while let Some((run, choice)) = pending.pop() {
-            let children = run.calls.iter().filter_map(|call| tree.run(call.child.as_ref()?));
-            pending.extend(children.filter(|child| child.ending.is_none()).map(|child| {
+            let children = run.calls().iter().filter_map(|call| tree.run(call.child.as_ref()?));
+            pending.extend(children.filter(|child| !child.has_ended()).map(|child| {
                 let own = child.parent.as_ref().and_then(|parent| own_model(&parent.name));
                 (child, own.unwrap_or_else(|| choice.clone()))
             }));

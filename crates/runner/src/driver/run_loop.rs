@@ -25,7 +25,7 @@ use crate::{
     Result, SuspendCause, Suspension,
     checkpoint::Occasion,
     journal::HoldCause,
-    state::{Rules, Step, Work},
+    state::{Rules, Run, Step, Work},
 };
 
 /// How long running tools have to finish once the run is told to stop.
@@ -196,7 +196,7 @@ impl<'a> RunLoop<'a, '_> {
         let Step::Work(wanted) = tree.next(&run.id, self.rules()) else { return None };
         // Any other call would have had its intent staged, and the reply would not be alone.
         let is_quick_read = |work: &Work| match work {
-            Work::Call(position) => self.quick_tools.contains(&run.calls[*position].call.name),
+            Work::Call(position) => self.quick_tools.contains(&run.calls()[*position].call.name),
             _ => false,
         };
         wanted.iter().all(is_quick_read).then(|| (run.id.clone(), wanted))
@@ -245,7 +245,7 @@ impl<'a> RunLoop<'a, '_> {
     }
 
     fn is_waiting_for_client(&self) -> bool {
-        self.owned.writer.tree.live().flat_map(|run| &run.calls).any(|call| call.is_with_a_client())
+        self.owned.writer.tree.live().flat_map(Run::calls).any(|call| call.is_with_a_client())
     }
 
     /// Why nothing is under way, though the run has not ended.
@@ -299,7 +299,7 @@ impl<'a> RunLoop<'a, '_> {
     fn receive(&mut self, finished: FinishedJob) {
         let run = self.owned.writer.tree.run(&finished.run);
         let call = match (run, finished.work, &finished.result) {
-            (Some(run), Work::Call(position), Some(_)) => Some(&run.calls[position]),
+            (Some(run), Work::Call(position), Some(_)) => Some(&run.calls()[position]),
             _ => None,
         };
         match call.map(|it| &it.call.name) {

@@ -7,10 +7,11 @@ use abide_store_api::{RunId, Timestamp};
 use super::{
     InvalidTransition, Run, Tree, View,
     call::{Attempt, Call},
-    run::{Ending, Parent},
+    phase::{Active, Phase},
+    run::Parent,
 };
 use crate::{
-    CallId, Effect, Message, Reply, Status, StopReason, Tally, ToolResult, Usage,
+    CallId, Effect, Message, Reply, StopReason, Tally, ToolResult, Usage,
     journal::{CallOutcome, CallResult, Event, HoldCause},
     origin::ErrandSpec,
 };
@@ -36,35 +37,42 @@ impl Tree {
             self.queue.push_back(id.clone());
             self.runs.insert(id.clone(), Run::new(id.clone(), self.root.clone(), None));
         }
-        let Some(run) = self.runs.get_mut(id).filter(|run| run.ending.is_none()) else {
+        let Some(run) = self.runs.get_mut(id).filter(|run| !run.has_ended()) else {
             return match event {
                 // Their writers hold no lease, so they can lose a race with the run's end.
                 event if event.needs_no_lease() => Ok(()),
-                _ => Err(InvalidTransition("its run is not under way")),
+                _ => Err(InvalidTransition("the run does not exist, or has already ended")),
             };
         };
         let is_root = run.parent.is_none();
         match event {
             Event::RunStarted { model, options, profile, plan, release } => {
-                if run.has_started() || is_root && self.queue.front() != Some(id) {
+                if !matches!(run.phase, Phase::Queued) || is_root && self.queue.front() != Some(id)
+                {
                     return Err(InvalidTransition("the run starts out of turn"));
-                }
-                if is_root {
-                    run.conversation = mem::take(&mut self.conversation);
                 }
                 if let Some(plan) = plan {
                     self.plan = plan;
                 }
-                let view = View::new(&self.plan, profile.as_deref(), model, options);
-                run.release = release.map(|release| *release);
-                run.start(view.ok_or(InvalidTransition("the plan has no such subagent"))?, profile);
+                let view = View::new(&self.plan, profile.as_deref(), model, options)
+                    .ok_or(InvalidTransition("the plan has no such subagent"))?;
+                let mut active = Box::new(Active { profile, ..Active::default() });
+                if is_root {
+                    active.conversation = mem::take(&mut self.conversation);
+                }
+                active.conversation.set_view(view);
+                active.conversation.push(Message::User(run.request.prompt.as_str().into()));
+                (run.phase, run.release) = (Phase::Active(active), release.map(|it| *it));
             }
             Event::ModelSwitched { model, options, subagents } => {
-                if !run.has_started() {
-                    return Err(InvalidTransition("the run has no model to switch from"));
-                }
-                run.model = Some(model.clone());
-                run.conversation.switch(model, options);
+                let conversation = match &mut run.phase {
+                    Phase::Active(active) => Some(&mut active.conversation),
+                    Phase::Concluding(conclusion) => conclusion.conversation.as_mut(),
+                    Phase::Queued | Phase::Ended(_) => None,
+                };
+                conversation
+                    .ok_or(InvalidTransition("the run has no model to switch from"))?
+                    .switch(model, options);
                 Arc::make_mut(&mut self.plan).subagents.extend(subagents);
             }
             Event::Checkpointed(checkpoint) => self.checkpoints.push(checkpoint),
@@ -72,7 +80,7 @@ impl Tree {
                 let parent = run.delegate(&call, name, child_run_id.clone())?;
                 let child = Run::new(child_run_id.clone(), child_agent_id, Some(parent));
                 if self.runs.insert(child_run_id, child).is_some() {
-                    return Err(InvalidTransition("its subagent's run is under way already"));
+                    return Err(InvalidTransition("the subagent's run already exists"));
                 }
             }
             Event::CallFinished(result) => {
@@ -81,10 +89,10 @@ impl Tree {
                 }
             }
             Event::RunEnded { status, reason } => {
-                run.end(at, status, reason)?;
+                let conversation = run.phase.end(at, status, reason)?;
                 if is_root {
-                    if run.has_started() {
-                        self.conversation = mem::take(&mut run.conversation);
+                    if let Some(conversation) = conversation {
+                        self.conversation = conversation;
                     }
                     self.queue.retain(|queued| queued != id);
                     if let Some(earlier) = self.last.replace(id.clone()) {
@@ -108,8 +116,8 @@ impl Tree {
             }
             Event::Claimed { progress, strikes, .. } => {
                 (run.claim, run.suspension) = (Some((progress, strikes)), None);
-                if progress != run.suspensions_without_progress.1 {
-                    run.suspensions_without_progress = (0, progress);
+                if mem::replace(&mut run.claimed_progress, progress) != progress {
+                    run.suspensions_without_progress = 0;
                 }
             }
             Event::RunStalled(suspension) => {
@@ -119,11 +127,11 @@ impl Tree {
             Event::Suspended(suspension) => {
                 run.errands.stall.take_if(|_| suspension.is_stall());
                 (run.claim, run.suspension) = (None, Some(suspension));
-                run.suspensions_without_progress.0 =
-                    run.suspensions_without_progress.0.saturating_add(1);
+                run.suspensions_without_progress =
+                    run.suspensions_without_progress.saturating_add(1);
             }
             Event::ModelReplied(reply) => run.apply_reply(reply)?,
-            Event::Overflowed { reason } => run.overflow = Some(reason),
+            Event::Overflowed { reason } => run.phase.active_mut()?.overflow = Some(reason),
             Event::Compacted { summary, kept, usage } => run.compact(&summary, kept, usage)?,
             Event::CallReviewed { call, review, usage } => {
                 let was_answered = review.hold != Some(HoldCause::ReviewUnavailable);
@@ -133,7 +141,7 @@ impl Tree {
                 }
             }
             Event::CallHeld(hold) => {
-                run.holds = hold.number;
+                run.phase.active_mut()?.holds = hold.number;
                 let call = run.open_call(&hold.call)?;
                 call.hold = Some((hold, None));
             }
@@ -149,10 +157,7 @@ impl Tree {
             }
             Event::ErrandPutOff { call, reason } => run.errands.put_off(&call, reason)?,
             Event::ErrandFinished(result) => run.errands.finish(result)?,
-            Event::RunConcluded { status, reason } => {
-                run.check_end(status)?;
-                run.conclusion = Some((status, reason));
-            }
+            Event::RunConcluded { status, reason } => run.phase.conclude(status, reason)?,
         }
         Ok(())
     }
@@ -161,47 +166,29 @@ impl Tree {
 impl Run {
     fn take_over(&mut self) {
         self.errands.take_over();
-        // Reads record no intent, so any that could have been running may have been.
-        let view = &self.conversation.view;
-        let was_read =
-            |call: &Call| view.tool(&call.call.name).is_none_or(|it| it.effect == Effect::Read);
-        let in_hand = self.runnable_calls(was_read).filter(|(_, call)| was_read(call));
-        for position in in_hand.map(|(position, _)| position).collect::<Vec<_>>() {
-            let call = &mut self.calls[position];
-            if call.attempt == Attempt::None && !matches!(call.hold, Some((_, None))) {
-                call.attempt = Attempt::Lost(Effect::Read);
-            }
+        if let Phase::Active(active) = &mut self.phase {
+            active.take_over();
         }
-        for call in &mut self.calls {
-            if let Attempt::Ours(effect) = call.attempt {
-                call.attempt = Attempt::Lost(effect);
-            }
-        }
-    }
-
-    fn start(&mut self, view: View, profile: Option<String>) {
-        (self.model, self.profile) = (Some(view.model.clone()), profile);
-        self.conversation.set_view(view);
-        self.conversation.push(Message::User(self.request.prompt.as_str().into()));
     }
 
     fn apply_reply(&mut self, reply: Reply) -> Result<(), InvalidTransition> {
-        if !self.has_started() || !self.calls.is_empty() || self.final_stop.is_some() {
+        let (active, usage) = (self.phase.active_mut()?, reply.usage);
+        if !active.calls.is_empty() || active.final_stop.is_some() {
             return Err(InvalidTransition("no reply is due"));
         }
-        self.replies += 1;
-        self.count_step(reply.usage);
-        self.calls = reply.calls().cloned().map(Call::new).collect();
-        self.answer.push_str(&reply.text());
-        self.conversation.push_reply(reply.blocks, reply.usage);
+        active.replies += 1;
+        active.calls = reply.calls().cloned().map(Call::new).collect();
+        active.answer.push_str(&reply.text());
+        active.conversation.push_reply(reply.blocks, usage);
         match reply.stop {
-            _ if !self.calls.is_empty() => self.answer.clear(),
+            _ if !active.calls.is_empty() => active.answer.clear(),
             StopReason::Length => {
-                self.unusable_replies += 1;
-                self.conversation.push(Message::User(CONTINUE.into()));
+                active.unusable_replies += 1;
+                active.conversation.push(Message::User(CONTINUE.into()));
             }
-            stop => self.final_stop = Some(stop),
+            stop => active.final_stop = Some(stop),
         }
+        self.count_step(usage);
         Ok(())
     }
 
@@ -211,16 +198,17 @@ impl Run {
         kept: usize,
         usage: Usage,
     ) -> Result<(), InvalidTransition> {
-        if !self.has_started() || !self.calls.is_empty() {
+        let active = self.phase.active_mut()?;
+        if !active.calls.is_empty() {
             return Err(InvalidTransition("no summary is due"));
         }
         let opening = format!(
             "The earlier part of this conversation was replaced by this summary:\n\n\
-                     {summary}\n\nThe request that you are working on is:\n\n{}",
+             {summary}\n\nThe request that you are working on is:\n\n{}",
             self.request.prompt
         );
-        self.conversation.compact(opening, kept)?;
-        self.overflow = None;
+        active.conversation.compact(opening, kept)?;
+        active.overflow = None;
         self.count_step(usage);
         Ok(())
     }
@@ -237,61 +225,27 @@ impl Run {
         Ok(Parent { agent: self.agent.clone(), run: self.id.clone(), name, position, depth })
     }
 
-    /// Gives a call its result, and returns the run of the subagent that served it.
+    /// Records a call's result. For a `task` call, returns the run of its subagent.
     fn finish_call(&mut self, result: CallResult) -> Result<Option<RunId>, InvalidTransition> {
         let call = self.open_call(&result.call)?;
         call.result = Some((result.outcome, result.output));
         let child = call.child.take();
         self.count(Tally { calls: 1, ..Tally::default() });
         self.total += result.subagent.unwrap_or_default();
-        if self.calls.iter().all(|call| call.result.is_some()) {
-            self.close_calls();
-        }
+        self.phase.active_mut()?.close_calls_if_finished();
         Ok(child)
     }
 
-    fn close_calls(&mut self) {
-        let mut all_invalid = true;
-        let results = mem::take(&mut self.calls).into_iter().filter_map(|call| {
-            let (outcome, output) = call.result?;
-            all_invalid &= outcome == CallOutcome::Invalid;
-            let result = if outcome.is_ok() { ToolResult::ok } else { ToolResult::error };
-            Some(result(call.call.id, output))
-        });
-        self.conversation.push(Message::Results(results.collect()));
-        self.unusable_replies = if all_invalid { self.unusable_replies + 1 } else { 0 };
-    }
-
-    fn end(
-        &mut self,
-        at: Timestamp,
-        status: Status,
-        reason: Option<String>,
-    ) -> Result<(), InvalidTransition> {
-        self.check_end(status)?;
-        self.ending = Some(Ending { at, status, reason });
-        Ok(())
-    }
-
-    fn check_end(&self, status: Status) -> Result<(), InvalidTransition> {
-        if !self.calls.is_empty() {
-            return Err(InvalidTransition("the run ends while a call has no result"));
-        }
-        if !matches!(status, Status::Finished | Status::Failed | Status::Cancelled) {
-            return Err(InvalidTransition("no run ends with that status"));
-        }
-        Ok(())
-    }
-
     fn open_call(&mut self, id: &CallId) -> Result<&mut Call, InvalidTransition> {
-        let mut open = self.calls.iter_mut().filter(|call| call.result.is_none());
-        open.find(|call| call.call.id == *id).ok_or(InvalidTransition("its call is not under way"))
+        let calls = &mut self.phase.active_mut()?.calls;
+        let call = calls.iter_mut().find(|call| call.result.is_none() && call.call.id == *id);
+        call.ok_or(InvalidTransition("the call does not exist, or already has a result"))
     }
 
     fn held_call(&mut self, number: u32) -> Option<&mut Call> {
         let has_it =
             |call: &Call| call.hold.as_ref().is_some_and(|(hold, _)| hold.number == number);
-        self.calls.iter_mut().find(|call| has_it(call))
+        self.phase.active_mut().ok()?.calls.iter_mut().find(|call| has_it(call))
     }
 
     fn count_step(&mut self, usage: Usage) {
@@ -301,5 +255,42 @@ impl Run {
     fn count(&mut self, tally: Tally) {
         self.own += tally;
         self.total += tally;
+    }
+}
+
+impl Active {
+    fn take_over(&mut self) {
+        // Reads record no intent, so assume that every runnable read was running.
+        let view = &self.conversation.view;
+        let was_read =
+            |call: &Call| view.tool(&call.call.name).is_none_or(|it| it.effect == Effect::Read);
+        let reads = self.runnable_calls(was_read).filter(|(_, call)| was_read(call));
+        for position in reads.map(|(position, _)| position).collect::<Vec<_>>() {
+            let call = &mut self.calls[position];
+            if call.attempt == Attempt::None && !matches!(call.hold, Some((_, None))) {
+                call.attempt = Attempt::Lost(Effect::Read);
+            }
+        }
+        for call in &mut self.calls {
+            if let Attempt::Ours(effect) = call.attempt {
+                call.attempt = Attempt::Lost(effect);
+            }
+        }
+    }
+
+    /// Moves the calls' results into the conversation, once every call has one.
+    fn close_calls_if_finished(&mut self) {
+        if self.calls.iter().any(|call| call.result.is_none()) {
+            return;
+        }
+        let mut all_invalid = true;
+        let results = mem::take(&mut self.calls).into_iter().filter_map(|call| {
+            let (outcome, output) = call.result?;
+            all_invalid &= outcome == CallOutcome::Invalid;
+            let result = if outcome.is_ok() { ToolResult::ok } else { ToolResult::error };
+            Some(result(call.call.id, output))
+        });
+        self.conversation.push(Message::Results(results.collect()));
+        self.unusable_replies = if all_invalid { self.unusable_replies + 1 } else { 0 };
     }
 }

@@ -1,8 +1,10 @@
 //! Which errand a run owes, and what became of those before it.
 
-use super::{InvalidTransition, Run, Step, Tree, Work, call::Attempt, next::WAIT};
+use super::{
+    InvalidTransition, Run, Step, Tree, Work, call::Attempt, next::WAIT, phase::Conclusion,
+};
 use crate::{
-    CallId, Effect, Purpose, Status, SuspendCause, Suspension, approvals, ids,
+    CallId, Effect, Purpose, SuspendCause, Suspension, approvals, ids,
     journal::{CallOutcome, ErrandResult, Event, Hold, HoldCause},
     origin::{Errand, ErrandSpec, Moment, News, Origin},
 };
@@ -92,7 +94,7 @@ impl ErrandLog {
 
     fn open(&mut self, call: &CallId) -> Result<&mut Open, InvalidTransition> {
         let open = self.open.as_mut().filter(|open| open.call == *call);
-        open.ok_or(InvalidTransition("its errand is not under way"))
+        open.ok_or(InvalidTransition("the errand has not started, or already has a result"))
     }
 }
 
@@ -110,7 +112,7 @@ impl Run {
 
     /// How it is to be parked once its errands are made, unless it is going to end instead.
     pub(crate) fn stall(&self) -> Option<&Suspension> {
-        let is_ending = self.cancelled_by.is_some() || self.conclusion.is_some();
+        let is_ending = self.cancelled_by.is_some() || self.conclusion().is_some();
         self.errands.stall.as_ref().filter(|_| !is_ending)
     }
 
@@ -124,14 +126,14 @@ impl Run {
 
     /// Whether it has nothing else to do, and so needs no model, tool or workspace.
     pub(crate) fn has_only_errands(&self) -> bool {
-        self.conclusion.is_some() || self.stall().is_some()
+        self.conclusion().is_some() || self.stall().is_some()
     }
 
     /// `event`, unless it is an end that errands must come before.
     pub(crate) fn defer_end(&self, event: Event) -> Event {
         match event {
             Event::RunEnded { status, reason }
-                if self.conclusion.is_none() && self.has_errands_at(Moment::End) =>
+                if self.conclusion().is_none() && self.has_errands_at(Moment::End) =>
             {
                 Event::RunConcluded { status, reason }
             }
@@ -143,7 +145,7 @@ impl Run {
         let ErrandSpec { at, name, effect } = spec;
         let is_repeat = self.errands.open.is_some();
         // Its answer may have been stored first, so this looks at more than the open holds.
-        let mut holds = self.calls.iter().filter_map(|call| Some(&call.hold.as_ref()?.0));
+        let mut holds = self.calls().iter().filter_map(|call| Some(&call.hold.as_ref()?.0));
         let hold = holds.find(|it| Some(it.number) == hold).cloned();
         let attempt = Attempt::Ours(effect);
         self.errands.open = Some(Open { call, name, at, attempt, is_repeat, outage: None, hold });
@@ -151,7 +153,7 @@ impl Run {
 
     /// The moments that it is at, each with the number of its hold or stall, or else 0.
     fn moments(&self) -> Vec<(Moment, u32)> {
-        if self.conclusion.is_some() {
+        if self.conclusion().is_some() {
             vec![(Moment::End, 0)]
         } else if self.cancelled_by.is_some() || self.errands.start_failure.is_some() {
             Vec::new()
@@ -193,8 +195,8 @@ impl Tree {
             }
         }
         let Some(Due { call, spec, hold }) = due else {
-            let (status, reason) = run.conclusion.clone()?;
-            return Some(run.record(Event::RunEnded { status, reason }));
+            let Conclusion { status, reason, .. } = run.conclusion()?;
+            return Some(run.record(Event::RunEnded { status: *status, reason: reason.clone() }));
         };
         if !may_begin || run.parent.is_none() && !self.is_head(&run.id) {
             return Some(WAIT);
@@ -233,9 +235,8 @@ impl Tree {
             }
             Moment::Stall => News::Stalled(run.errands.stall.clone()?),
             Moment::End => {
-                let (status, reason) = run.conclusion.as_ref()?;
-                let answer = if *status == Status::Finished { &run.answer } else { "" };
-                News::Ended { status: *status, answer: answer.to_owned(), reason: reason.clone() }
+                let Conclusion { status, answer, reason, .. } = run.conclusion()?;
+                News::Ended { status: *status, answer: answer.clone(), reason: reason.clone() }
             }
         };
         Some(Errand {

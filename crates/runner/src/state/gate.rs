@@ -1,8 +1,9 @@
 //! The one check that every call passes before it runs, at every depth.
 
 use super::{
-    CurrentTool, Rules, Run,
+    CurrentTool, Rules,
     call::{Attempt, Call},
+    phase::Active,
 };
 use crate::{
     Effect, ToolOrigin,
@@ -28,22 +29,22 @@ pub(super) enum GateDecision {
 }
 
 /// The strictest effect that a call has been, or is now, said to have.
-pub(super) fn effect(run: &Run, call: &Call, rules: &Rules) -> Effect {
+pub(super) fn effect(active: &Active, call: &Call, rules: &Rules) -> Effect {
     let name = &call.call.name;
     let recorded = match call.attempt {
         Attempt::None => None,
         Attempt::Ours(effect) | Attempt::Lost(effect) => Some(effect),
     };
-    let pinned = run.conversation.view.tool(name).map(|spec| spec.effect);
+    let pinned = active.conversation.view.tool(name).map(|spec| spec.effect);
     let current = rules.tools.get(name).map(|tool| tool.spec.effect);
     recorded.max(pinned).max(current).unwrap_or(Effect::Read)
 }
 
-pub(super) fn decide(run: &Run, call: &Call, rules: &Rules) -> GateDecision {
+pub(super) fn decide(active: &Active, call: &Call, rules: &Rules) -> GateDecision {
     if call.is_with_a_client() {
         return GateDecision::Wait;
     }
-    let (name, view) = (&call.call.name, &run.conversation.view);
+    let (name, view) = (&call.call.name, &active.conversation.view);
     let Some((pinned, tool)) = view.tool(name).zip(rules.tools.get(name)) else {
         let known: Vec<_> = view.tools().iter().map(|tool| tool.name.as_str()).collect();
         let output = format!("There is no tool called {name:?}. You have: {}.", known.join(", "));
@@ -53,8 +54,8 @@ pub(super) fn decide(run: &Run, call: &Call, rules: &Rules) -> GateDecision {
         let output = format!("The call was not run because of its arguments: {problem}.");
         return GateDecision::Refuse(CallOutcome::Invalid, output);
     }
-    let effect = effect(run, call, rules);
-    let gate = Gate { run, call, tool, effect };
+    let effect = effect(active, call, rules);
+    let gate = Gate { active, call, tool, effect };
 
     let rule = rules.options.permissions.rule(&tool.spec, &call.call.input);
     if let Rule::Deny(reason) = &rule {
@@ -92,7 +93,7 @@ pub(super) fn decide(run: &Run, call: &Call, rules: &Rules) -> GateDecision {
 }
 
 struct Gate<'a> {
-    run: &'a Run,
+    active: &'a Active,
     call: &'a Call,
     tool: &'a CurrentTool,
     effect: Effect,
@@ -142,7 +143,7 @@ impl Gate<'_> {
     fn hold(&self, cause: HoldCause, reason: &str) -> GateDecision {
         let call = &self.call.call;
         GateDecision::Hold(Hold {
-            number: self.run.holds.saturating_add(1),
+            number: self.active.holds.saturating_add(1),
             call: call.id.clone(),
             tool: call.name.clone(),
             input: call.input.clone(),

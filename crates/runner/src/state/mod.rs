@@ -6,8 +6,11 @@ mod conversation;
 mod errands;
 mod gate;
 mod next;
+mod phase;
 mod rules;
 mod run;
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -70,7 +73,7 @@ impl Tree {
 
     /// The runs that have not ended, in no order.
     pub(crate) fn live(&self) -> impl Iterator<Item = &Run> {
-        self.runs.values().filter(|run| run.ending.is_none())
+        self.runs.values().filter(|run| !run.has_ended())
     }
 
     /// The root run that is under way, or next to start.
@@ -89,7 +92,7 @@ impl Tree {
 
     /// What the head run and all below it have done.
     pub(crate) fn total(&self) -> Tally {
-        let is_counted = |run: &&Run| run.parent.is_some() || run.ending.is_none();
+        let is_counted = |run: &&Run| run.parent.is_some() || !run.has_ended();
         self.runs.values().filter(is_counted).map(|run| run.total).sum()
     }
 }

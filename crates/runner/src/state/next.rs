@@ -7,6 +7,7 @@ use super::{
     Rules, Run, Tree,
     call::{Attempt, Call},
     gate::{self, GateDecision},
+    phase::{Active, Phase},
 };
 use crate::{
     Effect, Status, StopReason, ids,
@@ -67,7 +68,7 @@ impl Tree {
     /// Without `rules` nothing new begins: endings and cancels are recorded, and calls whose intent
     /// has been are carried out. That is how a tree is wound down, and it needs no settings.
     pub(crate) fn next(&self, id: &RunId, rules: Option<&Rules>) -> Step {
-        let Some(run) = self.run(id).filter(|run| run.ending.is_none()) else { return WAIT };
+        let Some(run) = self.run(id).filter(|run| !run.has_ended()) else { return WAIT };
         // In a stalled tree, nothing begins but the root's errands.
         let is_stalled = self.head().is_some_and(|head| head.stall().is_some());
         let may_run_errands = rules.is_some() && (!is_stalled || run.parent.is_none());
@@ -86,12 +87,16 @@ impl Tree {
         if let Some(by) = &run.cancelled_by {
             return cancel(run, by);
         }
-        match (run.calls.iter().position(Call::has_our_intent), rules) {
-            (Some(position), _) => Step::Work(vec![Work::Call(position)]),
-            (None, None) => WAIT,
-            (None, Some(rules)) if !run.has_started() => self.start(run, rules),
-            (None, Some(rules)) if run.calls.is_empty() => converse(run, rules),
-            (None, Some(rules)) => self.serve_calls(run, rules),
+        if let Some(position) = run.calls().iter().position(Call::has_our_intent) {
+            return Step::Work(vec![Work::Call(position)]);
+        }
+        match (&run.phase, rules) {
+            (Phase::Queued, Some(rules)) => self.start(run, rules),
+            (Phase::Active(active), Some(rules)) if active.calls.is_empty() => {
+                converse(run, active, rules)
+            }
+            (Phase::Active(active), Some(rules)) => self.serve_calls(run, active, rules),
+            (Phase::Concluding(_) | Phase::Ended(_), _) | (_, None) => WAIT,
         }
     }
 
@@ -110,9 +115,9 @@ impl Tree {
 
     /// Turns the ending of one of the run's subagents into its call's result.
     fn collect_subagent(&self, run: &Run) -> Option<Step> {
-        run.calls.iter().find_map(|call| {
+        run.calls().iter().find_map(|call| {
             let child = self.run(call.child.as_ref()?)?;
-            let ending = child.ending.as_ref()?;
+            let ending = child.ending()?;
             let reason = ending.reason.as_deref().unwrap_or_default();
             let (outcome, output) = match ending.status {
                 Status::Finished => (CallOutcome::Ok, child.final_answer().to_owned()),
@@ -134,24 +139,24 @@ impl Tree {
 
     fn cancel_subagent(&self, run: &Run) -> Option<Step> {
         let by = run.cancelled_by.as_ref()?;
-        let mut children = run.calls.iter().filter_map(|call| self.run(call.child.as_ref()?));
-        let child =
-            children.find(|child| child.cancelled_by.is_none() && child.ending.is_none())?;
+        let mut children = run.calls().iter().filter_map(|call| self.run(call.child.as_ref()?));
+        let child = children.find(|child| child.cancelled_by.is_none() && !child.has_ended())?;
         Some(child.record(Event::CancelRequested { by: by.clone() }))
     }
 
-    fn serve_calls(&self, run: &Run, rules: &Rules) -> Step {
+    fn serve_calls(&self, run: &Run, active: &Active, rules: &Rules) -> Step {
         let mut work = Vec::new();
-        let is_read = |call: &Call| gate::effect(run, call, rules) == Effect::Read;
-        for (position, call) in run.runnable_calls(is_read).filter(|(_, call)| call.child.is_none())
+        let is_read = |call: &Call| gate::effect(active, call, rules) == Effect::Read;
+        for (position, call) in
+            active.runnable_calls(is_read).filter(|(_, call)| call.child.is_none())
         {
-            match gate::decide(run, call, rules) {
+            match gate::decide(active, call, rules) {
                 GateDecision::Refuse(outcome, output) => return run.finish(call, outcome, output),
                 GateDecision::Hold(hold) => return run.record(Event::CallHeld(hold)),
                 GateDecision::Wait => {}
                 GateDecision::Review => work.push(Work::Review(position)),
                 GateDecision::Run(_) if call.call.name == task::NAME => {
-                    return self.delegate(run, call, rules);
+                    return self.delegate(run, active, call, rules);
                 }
                 GateDecision::Run(Effect::Read) => work.push(Work::Call(position)),
                 GateDecision::Run(effect) => {
@@ -162,7 +167,7 @@ impl Tree {
         Step::Work(work)
     }
 
-    fn delegate(&self, run: &Run, call: &Call, rules: &Rules) -> Step {
+    fn delegate(&self, run: &Run, active: &Active, call: &Call, rules: &Rules) -> Step {
         let invalid = |problem| run.finish(call, CallOutcome::Invalid, problem);
         let task::Input { subagent_type: name, prompt } =
             match task::Input::deserialize(&call.call.input) {
@@ -174,7 +179,7 @@ impl Tree {
             };
         let (profile, own_model) = match self.plan.subagents.get(&name) {
             Some(profile) => (Some(name.clone()), profile.model.clone()),
-            None if name == task::GENERAL => (run.profile.clone(), None),
+            None if name == task::GENERAL => (active.profile.clone(), None),
             None => return invalid(format!("There is no subagent called {name:?}.")),
         };
 
@@ -190,7 +195,7 @@ impl Tree {
             return refuse(format!("the limit on subagents is {}", limits.max_subagents));
         }
 
-        let view = &run.conversation.view;
+        let view = &active.conversation.view;
         let (model, options) =
             own_model.unwrap_or_else(|| (view.model.clone(), view.options.clone()));
         let (child_agent_id, child) = ids::subagent(&run.id, &call.call.id);
@@ -215,14 +220,14 @@ impl Tree {
 
 /// Turns what a client has returned into its call's result.
 fn collect_from_client(run: &Run) -> Option<Step> {
-    run.calls.iter().filter(|call| call.is_with_a_client()).find_map(|call| {
+    run.calls().iter().filter(|call| call.is_with_a_client()).find_map(|call| {
         call.returned.as_ref().map(|(outcome, output)| run.finish(call, *outcome, output))
     })
 }
 
 /// Gives every open call a result, and once its subagents have ended, ends the run.
 fn cancel(run: &Run, by: &str) -> Step {
-    match run.calls.iter().find(|call| call.result.is_none() && call.child.is_none()) {
+    match run.calls().iter().find(|call| call.result.is_none() && call.child.is_none()) {
         Some(call)
             if matches!(call.attempt, Attempt::None | Attempt::Lost(Effect::Read))
                 && !call.is_with_a_client() =>
@@ -231,7 +236,7 @@ fn cancel(run: &Run, by: &str) -> Step {
             run.finish(call, CallOutcome::Cancelled, output)
         }
         Some(call) => run.finish(call, CallOutcome::Interrupted, gate::INTERRUPTED),
-        None if run.calls.is_empty() => {
+        None if run.calls().is_empty() => {
             let reason = Some(format!("cancelled by {by}"));
             run.record(Event::RunEnded { status: Status::Cancelled, reason })
         }
@@ -244,10 +249,11 @@ fn ending(run: &Run) -> Option<Event> {
     if let Some(reason) = &run.errands.start_failure {
         return Some(Event::failed(reason));
     }
-    match run.final_stop {
+    let active = run.active()?;
+    match active.final_stop {
         Some(StopReason::Refusal) => Some(Event::failed("the model declined to answer")),
         Some(_) => Some(Event::RunEnded { status: Status::Finished, reason: None }),
-        None => (run.unusable_replies >= MAX_UNUSABLE_REPLIES && run.calls.is_empty()).then(|| {
+        None => (active.unusable_replies >= MAX_UNUSABLE_REPLIES && active.calls.is_empty()).then(|| {
             Event::failed(format!(
                 "{MAX_UNUSABLE_REPLIES} replies in a row were cut off or held only invalid calls"
             ))
@@ -256,11 +262,12 @@ fn ending(run: &Run) -> Option<Event> {
 }
 
 /// Asks for a reply, or first for a summary if the conversation has grown too long.
-fn converse(run: &Run, rules: &Rules) -> Step {
+fn converse(run: &Run, active: &Active, rules: &Rules) -> Step {
     let context_tokens = rules.options.limits.context_tokens;
-    let is_full = context_tokens.is_some_and(|size| run.conversation.tokens() > size / 5 * 4);
-    let to_keep = (is_full || run.overflow.is_some()).then(|| run.conversation.to_keep()).flatten();
-    match (to_keep, &run.overflow) {
+    let is_full = context_tokens.is_some_and(|size| active.conversation.tokens() > size / 5 * 4);
+    let to_keep =
+        (is_full || active.overflow.is_some()).then(|| active.conversation.to_keep()).flatten();
+    match (to_keep, &active.overflow) {
         (Some(kept), _) => Step::Work(vec![Work::Summary(kept)]),
         (None, Some(reason)) => {
             run.record(Event::failed(format!("the prompt is too long for the model: {reason}")))
