@@ -97,7 +97,7 @@ fn two_approvals(sandbox: &Sandbox) -> [Value; 2] {
     sandbox.approvals().try_into().unwrap()
 }
 
-fn assert_hides_no_other(sandbox: &Sandbox, format: Value, problem: &str) {
+fn assert_hides_no_other(sandbox: &Sandbox, format: Value, problem: &str, exit: i32) {
     let [good, bad] = two_approvals(sandbox);
     let [good_root, bad_root] = [&good, &bad].map(|it| text(it, "rootAgentId"));
     let before = rewrite(sandbox, &bad_root, format);
@@ -126,20 +126,20 @@ fn assert_hides_no_other(sandbox: &Sandbox, format: Value, problem: &str) {
     assert_contains(&warns(&["store", "prune", "--older-than", "1ms"]).stdout, &good_root);
 
     for command in ["show", "resume", "cancel", "rm"] {
-        sandbox.abide([command, &bad_root]).is_refused(problem);
+        assert_contains(&sandbox.abide([command, &bad_root]).exits(exit).stderr, problem);
     }
-    sandbox.abide(["approve", &text(&bad, "id")]).is_refused(problem);
+    assert_contains(&sandbox.abide(["approve", &text(&bad, "id")]).exits(exit).stderr, problem);
     assert_eq!(tree(sandbox, &bad_root), before);
 }
 
 fn a_newer_tree_hides_no_other(store: Store) {
     let sandbox = sandbox(store);
-    assert_hides_no_other(&sandbox, 999.into(), NEWER);
+    assert_hides_no_other(&sandbox, 999.into(), NEWER, 2);
     assert_contains(&sandbox.check_store().succeeds().stderr, NEWER);
 }
 
 fn a_damaged_root_hides_no_other(store: Store) {
-    assert_hides_no_other(&sandbox(store), "garbled".into(), "garbled");
+    assert_hides_no_other(&sandbox(store), "garbled".into(), "garbled", 1);
 }
 
 fn a_damaged_journal_does_not_stop_a_bare_resume(store: Store) {
@@ -157,5 +157,5 @@ fn a_damaged_journal_does_not_stop_a_bare_resume(store: Store) {
 "
     );
     assert_contains(&resumed.stderr, &format!("skipping agent {bad_root}"));
-    assert_contains(&sandbox.abide(["resume"]).exits(2).stderr, "novel");
+    assert_contains(&sandbox.abide(["resume"]).exits(1).stderr, "novel");
 }
