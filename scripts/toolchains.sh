@@ -1,5 +1,6 @@
 # shellcheck shell=sh
-# Sourced from the repository's root: sees that git, Python and Node 20 or later are on the PATH.
+# Ensures that git, Python and Node 20 or later are on the PATH. Source this file from the
+# repository's root.
 
 command -v git >/dev/null || scripts/install-package git git
 python3 -c 'import venv, ensurepip' 2>/dev/null || scripts/install-package python3-venv python

@@ -1,4 +1,4 @@
-// Appends to one of the Cursor SDK's stores. Only its store classes are used.
+// Benchmarks appends to one of the Cursor SDK's stores, using only the SDK's store classes.
 // bench/harness/benches/compare/trial.rs defines the argument and the report.
 import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
@@ -17,7 +17,7 @@ for (let n = 0; n < width; n++) {
   const common = { agentId, status: "running", createdAt: Date.now(), updatedAt: Date.now() };
   await store.agents.create({ agent: { ...common, cwd: place } });
   await store.runs.create({ run: { ...common, runId, turnNumber: 1 } });
-  // The SDK does this for an agent at work, and it keeps that agent's files open.
+  // The SDK calls this for a running agent. It keeps the agent's files open.
   store.retainAgent?.(agentId);
   runIds.push(runId);
 }

@@ -1,4 +1,4 @@
-"""Turns as a DBOS workflow, with one step for each reply and one for each call."""
+"""Benchmarks turns as a DBOS workflow, with one step for each reply and one for each call."""
 
 import sqlite3
 import threading
@@ -12,7 +12,7 @@ url = trial.place
 if trial.backend == "sqlite":
     path = f"{trial.place}/state.db"
     url = f"sqlite:///{path}"
-    # DBOS leaves SQLite in its slower default mode.
+    # DBOS does not enable WAL mode itself, and SQLite's default mode is slower.
     with closing(sqlite3.connect(path)) as db:
         db.execute("PRAGMA journal_mode = WAL")
 
@@ -53,7 +53,7 @@ def agent(run: int) -> int:
 
 DBOS.launch()
 if trial.workload == "resume":
-    # Launching has recovered the workflow, which reports from its first live step.
+    # DBOS.launch() has recovered the workflow, which prints the report from its first new step.
     threading.Event().wait()
 
 began = time.perf_counter()

@@ -1,4 +1,4 @@
-"""Turns as a LangGraph graph, with one node for replies and one for calls."""
+"""Benchmarks turns as a LangGraph graph, with one node for replies and one for calls."""
 
 import time
 from typing import Annotated, Any, TypedDict

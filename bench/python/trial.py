@@ -1,4 +1,4 @@
-"""What the Python peers share.
+"""Shared code for the Python peers.
 
 bench/harness/benches/compare/trial.rs defines the argument and the report.
 """
@@ -16,10 +16,10 @@ _asked_at: defaultdict[int, list[float]] = defaultdict(list)
 
 
 def wants_tool(run: int, turns_done: int) -> bool:
-    """Stands for the model: whether its reply calls the tool again."""
+    """Simulates the model, and returns whether its reply calls the tool again."""
     _asked_at[run].append(time.perf_counter())
     if trial.workload == "resume":
-        assert turns_done == trial.count, f"it resumed after {turns_done} turns"
+        assert turns_done == trial.count, f"the run resumed after {turns_done} turns"
     if trial.workload in ("stall", "resume") and turns_done == trial.count:
         _report(0, [])
     return turns_done < int(trial.count)
@@ -30,7 +30,7 @@ def tool_output() -> str:
 
 
 def finish(began: float) -> None:
-    """Checks that every run has had all its turns, and reports."""
+    """Checks that every run has completed all its turns, and prints the report."""
     elapsed = time.perf_counter() - began
     turns = [later - earlier for run in _asked_at.values() for earlier, later in pairwise(run)]
     assert len(turns) == trial.count * trial.width

@@ -1,4 +1,4 @@
-//! The page's files are embedded, so a change to them must rebuild the crate.
+//! Rebuilds the crate when the page's files change, because they are embedded in it.
 
 fn main() {
     println!("cargo::rerun-if-changed=page/public");

@@ -1,4 +1,4 @@
-//! Appends to salvor's SQLite store.
+//! Benchmarks appends to salvor's SQLite store.
 //!
 //! `bench/harness/benches/compare/trial.rs` defines the argument and the report.
 
@@ -9,7 +9,7 @@ use salvor_store::{EventStore, SqliteStore, StoreError};
 use serde_json::{Value, json};
 use time::OffsetDateTime;
 
-/// With its envelope, an event comes to about 300 bytes.
+/// The output size that makes an event about 300 bytes, including its envelope.
 const OUTPUT_BYTES: usize = 100;
 
 #[tokio::main]

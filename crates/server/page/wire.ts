@@ -1,4 +1,5 @@
-// What the server sends, as far as the page reads it. See docs/reference/http.md and docs/reference/journal.md.
+// Types for the parts of the server's responses that the page reads. See docs/reference/http.md and
+// docs/reference/journal.md.
 
 export type Status =
   | "idle"

@@ -14,19 +14,19 @@ use utoipa::ToSchema;
 
 use crate::TokenError;
 
-/// How many seconds a client whose run finds the queue full is told to wait.
-const FULL_QUEUE_WAIT: HeaderValue = HeaderValue::from_static("5");
+/// The `Retry-After` value, in seconds, for a run that is rejected because the queue is full.
+const FULL_QUEUE_RETRY_AFTER: HeaderValue = HeaderValue::from_static("5");
 
 pub(crate) type Result<T> = std::result::Result<T, ApiError>;
 
-/// Why a request was refused, or failed.
+/// The body of an error response.
 #[derive(Clone, Debug, Serialize, ToSchema)]
 pub(crate) struct ApiError {
     #[serde(skip)]
     status: StatusCode,
     /// The kind of error, such as `not_found`.
     code: &'static str,
-    /// One line that says what to do.
+    /// A one-line explanation of the error.
     pub(crate) message: String,
 }
 
@@ -65,7 +65,7 @@ impl ApiError {
     }
 
     pub(crate) fn method_not_allowed() -> Self {
-        Self::new(StatusCode::METHOD_NOT_ALLOWED, "this route does not take that method")
+        Self::new(StatusCode::METHOD_NOT_ALLOWED, "this route does not support that method")
     }
 }
 
@@ -76,10 +76,10 @@ impl IntoResponse for ApiError {
             StatusCode::UNAUTHORIZED => {
                 Some((WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")))
             }
-            StatusCode::TOO_MANY_REQUESTS => Some((RETRY_AFTER, FULL_QUEUE_WAIT)),
+            StatusCode::TOO_MANY_REQUESTS => Some((RETRY_AFTER, FULL_QUEUE_RETRY_AFTER)),
             _ => None,
         });
-        // For the request's log line.
+        // The logging middleware reads the error from the response.
         response.extensions_mut().insert(self);
         response
     }

@@ -1,4 +1,4 @@
-//! Reads the parts of a request within the limits, and refuses in the API's own words.
+//! Request extractors that enforce the server's limits and reject bad input with an [`ApiError`].
 
 use std::error::Error;
 
@@ -16,7 +16,7 @@ use crate::error::{ApiError, Result};
 const MAX_BODY_BYTES: usize = 10 << 20;
 const MAX_DEPTH: usize = 64;
 
-/// A JSON body. None at all is read as `{}`.
+/// A JSON request body. An empty body is treated as `{}`.
 pub(crate) struct Body<T>(pub(crate) T);
 
 impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
@@ -37,7 +37,7 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
         };
         T::deserialize(value)
             .map(Self)
-            .map_err(|error| ApiError::invalid(format!("in the body: {error}")))
+            .map_err(|error| ApiError::invalid(format!("invalid body: {error}")))
     }
 }
 
@@ -53,7 +53,7 @@ async fn read(request: Request) -> Result<Vec<u8>> {
     }
     let (mut chunks, mut bytes) = (request.into_body().into_data_stream(), Vec::new());
     while let Some(chunk) = chunks.next().await {
-        bytes.extend_from_slice(&chunk.map_err(|error| broken(&error))?);
+        bytes.extend_from_slice(&chunk.map_err(|error| read_error(&error))?);
         if bytes.len() > MAX_BODY_BYTES {
             return Err(too_large());
         }
@@ -61,16 +61,16 @@ async fn read(request: Request) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn broken(error: &(dyn Error + 'static)) -> ApiError {
+fn read_error(error: &(dyn Error + 'static)) -> ApiError {
     if std::iter::successors(Some(error), |error| (*error).source())
         .any(|it| it.is::<TimeoutError>())
     {
-        return ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body stopped arriving");
+        return ApiError::new(StatusCode::REQUEST_TIMEOUT, "timed out reading the body");
     }
     ApiError::invalid(format!("the body could not be read: {error}"))
 }
 
-/// The parser's own limit bounds this recursion.
+/// Returns the nesting depth of `value`. The JSON parser's depth limit bounds this recursion.
 fn depth(value: &Value) -> usize {
     match value {
         Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
@@ -105,7 +105,7 @@ impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Params<T> {
     }
 }
 
-/// A page's size, which must be from 1 to `max`.
+/// Returns the requested page size, or an error if it is not between 1 and `max`.
 pub(crate) fn page_size(asked: Option<usize>, default: usize, max: usize) -> Result<usize> {
     let size = Some(asked.unwrap_or(default)).filter(|size| (1..=max).contains(size));
     size.ok_or_else(|| ApiError::invalid(format!("limit must be from 1 to {max}")))

@@ -1,7 +1,10 @@
-//! Puts a project's store behind HTTP: the runs API, the store API and the web page.
+//! Serves a project's store over HTTP: the runs API, the store API and the web page.
 //!
-//! The server only reads and writes the store. What it is sent waits in the project's
-//! [queue](abide_runner::queue) for a worker, in this process or any other.
+//! The server does not run agents. It only reads and writes the store. A submitted run waits in the
+//! project's [queue](abide_runner::queue) until a worker claims it, and that worker can be in this
+//! process or in any other.
+//!
+//! # Examples
 //!
 //! ```no_run
 //! use abide_server::{Server, ServerOptions, Token};
@@ -37,28 +40,31 @@ pub use access::{InvalidToken, Role, Token, TokenError, TokenInfo, Tokens};
 
 use crate::{error::ApiError, observe::Metrics};
 
-/// What a [`Server`] serves, and to whom.
+/// The configuration of a [`Server`].
 #[non_exhaustive]
 pub struct ServerOptions {
-    /// The store, the project, its secrets, and the workspace whose commit runs are queued at.
+    /// The store, project and secrets to use. New runs are queued at the current git commit of this
+    /// workspace.
     pub agent: AgentOptions,
-    /// The operator's token, which allows everything. Others are the project's [`Tokens`].
+    /// The operator's token, which allows everything. The server also accepts the project's named
+    /// [`Tokens`].
     pub token: Token,
-    /// Carries out editors' deploys, which are refused without it.
+    /// Performs the deploys that editors request. If this is `None`, the server rejects them.
     pub deployer: Option<Deployer>,
-    /// Cancel it to stop the server.
+    /// Stops the server when it is cancelled.
     pub stopping: CancellationToken,
-    /// Whether the store is one that people commit and read, and so no place for secrets.
+    /// Whether the store consists of files that people read and commit to git. If so, the server
+    /// warns when the Cursor SDK saves secrets in it.
     pub store_is_readable_files: bool,
-    /// How long a client may be silent in a request or between two. One that reads nothing is given
-    /// three times as long.
+    /// How long a client may send nothing, during a request or between requests, before it is
+    /// disconnected. A client that stops reading a response is allowed three times as long.
     pub idle_timeout: Duration,
-    /// The most connections at once.
+    /// The maximum number of open connections. Further connections receive status 503.
     pub max_connections: usize,
 }
 
 impl ServerOptions {
-    /// Options with the default limits: 20 seconds, and 2,048 connections.
+    /// Creates options with an idle timeout of 20 seconds and a limit of 2,048 connections.
     pub fn new(agent: AgentOptions, token: Token, stopping: CancellationToken) -> Self {
         Self {
             agent,
@@ -78,37 +84,42 @@ pub struct Server(Arc<Shared>);
 
 struct Shared {
     options: ServerOptions,
-    /// In place of those in the options.
+    /// The current agent options. [`Server::reload`] replaces them, but not `options.agent`.
     agent: watch::Sender<AgentOptions>,
     metrics: Metrics,
 }
 
 impl Server {
-    /// A server that is not yet listening.
+    /// Creates a server. Call [`serve`](Self::serve) to start accepting connections.
     pub fn new(options: ServerOptions) -> Self {
         let agent = watch::Sender::new(options.agent.clone());
         Self(Arc::new(Shared { options, agent, metrics: Metrics::new() }))
     }
 
-    /// Uses another reading of the project from now on. Its store and its name stay as they were.
+    /// Replaces the agent options for later requests, for example after the project's files change.
+    ///
+    /// The store and the project name in `agent` are ignored: the server keeps its original ones.
     pub fn reload(&self, mut agent: AgentOptions) {
         (agent.store, agent.project) = (self.store().clone(), self.options().agent.project.clone());
         self.0.agent.send_replace(agent);
     }
 
-    /// Serves until it is told to stop, and then for up to three seconds more for the requests in
-    /// hand.
+    /// Serves requests until [`ServerOptions::stopping`] is cancelled.
+    ///
+    /// Requests that are in progress then have up to three seconds to finish.
     pub async fn serve(&self, listener: TcpListener) {
         self.serve_with(listener, Router::new()).await;
     }
 
-    /// As [`serve`](Self::serve), with `open` too: routes that need no token, and so must check
-    /// their callers themselves. They are logged, counted and timed out like the others.
+    /// Serves requests like [`serve`](Self::serve), with the additional routes in `open`.
+    ///
+    /// Those routes need no token, so they must authenticate their callers themselves. They have
+    /// the same logging, metrics and timeouts as the other routes.
     pub async fn serve_with(&self, listener: TcpListener, open: Router) {
         listener::accept(self, listener, self.router(open)).await;
     }
 
-    /// Logs and counts a run that a worker in this process has stopped working on.
+    /// Logs a run that a worker in this process has stopped working on, and adds it to the metrics.
     pub fn observe(&self, outcome: &Outcome) {
         let Outcome { request_id, agent_id, run_id, status, reason, tree, .. } = outcome;
         tracing::info!(
@@ -138,7 +149,7 @@ impl Server {
         &self.0.options
     }
 
-    /// The options for storing what a client has written.
+    /// Returns the current agent options, whose secrets are redacted from what clients submit.
     fn agent_options(&self) -> AgentOptions {
         self.0.agent.borrow().clone()
     }

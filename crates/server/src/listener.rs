@@ -1,4 +1,4 @@
-//! Accepts connections, and bounds what each can cost.
+//! Accepts connections, and enforces the connection limit and the timeouts.
 
 use std::time::Duration;
 
@@ -19,10 +19,11 @@ use tokio_io_timeout::TimeoutStream;
 
 use crate::{Server, error::ApiError};
 
-/// How long the requests in hand have to finish once the server is told to stop.
+/// How long requests in progress have to finish after the server is asked to stop.
 const STOP_GRACE: Duration = Duration::from_secs(3);
-/// Accepting fails when descriptors run out, and would only fail again at once.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// The delay after `accept` fails. It fails when the process runs out of file descriptors, so an
+/// immediate retry would fail too.
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(crate) async fn accept(server: &Server, listener: TcpListener, router: Router) {
@@ -41,11 +42,11 @@ pub(crate) async fn accept(server: &Server, listener: TcpListener, router: Route
             }
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");
-                sleep(ACCEPT_PAUSE).await;
+                sleep(ACCEPT_RETRY_DELAY).await;
                 continue;
             }
         };
-        // Without it an event would only arrive a little later.
+        // A failure here is harmless: events would only arrive slightly later.
         socket.set_nodelay(true).ok();
         let mut socket = TimeoutStream::new(socket);
         socket.set_write_timeout(Some(options.idle_timeout.saturating_mul(3)));
@@ -73,6 +74,7 @@ async fn refuse(mut socket: TcpStream, max_connections: usize) -> io::Result<()>
         .write_all(format!("{head}\r\ncontent-length: {}\r\n\r\n{body}", body.len()).as_bytes())
         .await?;
     socket.shutdown().await?;
-    // Closing with its request unread would reset the connection, and lose the answer.
+    // Closing the socket with the request unread would reset the connection, and the client would
+    // lose the response.
     io::copy(&mut socket, &mut io::sink()).await.map(drop)
 }

@@ -1,4 +1,4 @@
-//! A log line and metrics for each request.
+//! Writes a log line and updates the metrics for each request.
 
 use std::time::Instant;
 
@@ -49,7 +49,11 @@ impl Metrics {
         };
         let Self { registry, requests, seconds, connections, runs } = &mut metrics;
         registry.register("http_requests", "Requests answered", requests.clone());
-        registry.register("http_request_seconds", "Time until a response began", seconds.clone());
+        registry.register(
+            "http_request_seconds",
+            "Time until the response started",
+            seconds.clone(),
+        );
         registry.register("http_connections", "Connections that are open", connections.clone());
         registry.register(
             "runs",
@@ -63,7 +67,7 @@ impl Metrics {
         self.runs.get_or_create(&[("status", outcome.status.to_string())]).inc();
     }
 
-    /// Counts a connection for as long as what this returns is kept.
+    /// Counts a connection as open until the returned guard is dropped.
     pub(crate) fn open_connection(&self) -> OpenConnection {
         self.connections.inc();
         OpenConnection(self.connections.clone())
@@ -91,7 +95,7 @@ pub(crate) async fn request(
 ) -> Response {
     let began = Instant::now();
     let (method, path) = (request.method().clone(), request.uri().path().to_owned());
-    // Labels come from routes alone, so that no client can make them without bound.
+    // Label by route pattern instead of path, so that clients cannot create unlimited labels.
     let route = request.extensions().get().map_or("other", MatchedPath::as_str).to_owned();
     let given = request.headers().get(REQUEST_ID).and_then(|id| id.to_str().ok());
     let id = given.filter(|id| (1..=MAX_REQUEST_ID_BYTES).contains(&id.len()));
@@ -106,7 +110,7 @@ pub(crate) async fn request(
     let (status, seconds) = (response.status(), began.elapsed().as_secs_f64());
     let error = response.extensions().get::<ApiError>().map(|error| error.message.as_str());
     let caller = response.extensions().get().and_then(Caller::token).map(|it| it.name.as_str());
-    let is_routine = status.is_success() && is_chatty(&route);
+    let is_routine = status.is_success() && is_high_volume(&route);
     let (method, status) = (method.as_str(), status.as_u16());
     if is_routine {
         tracing::debug!(requestId = id, method, path, status, seconds, caller, "request");
@@ -119,7 +123,7 @@ pub(crate) async fn request(
     response
 }
 
-/// Whether a route is called so often that its successes would drown the log.
-fn is_chatty(route: &str) -> bool {
+/// Returns whether a route is called so often that its successes are only logged at debug level.
+fn is_high_volume(route: &str) -> bool {
     route.starts_with("/v1/store/") || matches!(route, "/healthz" | "/readyz" | "/metrics")
 }

@@ -1,4 +1,4 @@
-//! The web page's files, which are part of the binary.
+//! Serves the web page's files, which are embedded in the binary.
 
 use axum::{
     http::{Method, Uri, header},
@@ -10,8 +10,10 @@ use crate::error::{ApiError, Result};
 
 static FILES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/page/public");
 
-/// The page shows what models and tools wrote. Should any of it ever be taken for markup, it can
-/// still run nothing and reach nowhere.
+/// The page's content security policy.
+///
+/// The page displays text from models and tools. Even if a bug caused that text to be parsed as
+/// markup, this policy would stop it from running scripts or contacting other origins.
 const POLICY: &str = "default-src 'self'; base-uri 'none'; form-action 'none'; object-src 'none'; \
     frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
 

@@ -1,5 +1,7 @@
-//! What the runs API gives. These types are its contract, and the source of its OpenAPI description,
-//! so they are kept apart from the runner's.
+//! The response types of the runs API.
+//!
+//! These types define the API's contract and generate its OpenAPI schemas. They are separate from
+//! the runner's types so that a change to the runner cannot change the API by accident.
 
 use abide_runner::{
     self as runner, Outcome, approvals,
@@ -11,26 +13,27 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
-/// One conversation.
+/// An agent, which is one conversation with a model.
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Agent {
     agent_id: String,
-    /// The agent that started it. Null for a root.
+    /// The agent that started this one. Null for a root agent.
     parent_id: Option<String>,
-    /// A subagent's kind; for a root, the name that it was given or how its first prompt begins.
+    /// For a subagent, its kind. For a root agent, the name that it was created with, or else the
+    /// start of its first prompt.
     name: String,
     /// One of idle, queued, running, interrupted, waiting, suspended, finished, failed, cancelled
     /// and archived.
     status: &'static str,
     project: String,
-    /// Milliseconds since the Unix epoch.
+    /// When the agent was created, in milliseconds since the Unix epoch.
     created_at: i64,
-    /// When its status last changed.
+    /// When the agent's status last changed, in milliseconds since the Unix epoch.
     updated_at: i64,
-    /// The live process that owns its tree.
+    /// The live process that owns the agent's tree, if there is one.
     holder: Option<String>,
-    /// The run that its status is taken from: the first that is unfinished, or else the latest.
+    /// The run that determines the agent's status: the first unfinished run, or else the latest.
     run_id: Option<String>,
 }
 
@@ -50,23 +53,23 @@ impl From<AgentSummary> for Agent {
     }
 }
 
-/// An agent in a tree, with what it has done itself in all its runs.
+/// An agent in a tree, with totals for all its runs. The totals exclude its subagents.
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct TreeAgent {
     #[serde(flatten)]
     agent: Agent,
-    /// How far below the top of the listing it is.
+    /// The number of levels below the first agent in the listing.
     depth: u32,
     model: Option<String>,
-    /// Why its current run has no answer.
+    /// Why the agent's current run has no answer.
     reason: Option<String>,
     request_id: Option<String>,
-    /// For a root, what its current run was started on.
+    /// For a root agent, the release that its current run started on.
     release: Option<Release>,
-    /// Model calls.
+    /// The number of model calls.
     steps: u64,
-    /// Tool calls.
+    /// The number of tool calls.
     calls: u64,
     usage: Usage,
 }
@@ -80,26 +83,28 @@ impl From<Node> for TreeAgent {
     }
 }
 
-/// One prompt to an agent, and the work up to its answer.
+/// A run, which is one prompt to an agent and the work that leads to its answer.
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Run {
     agent_id: String,
     run_id: String,
-    /// Names the run in logs.
+    /// The id that identifies the run in logs.
     request_id: String,
     /// One of queued, running, waiting, suspended, finished, failed and cancelled.
     status: &'static str,
-    /// The answer, if it has finished.
+    /// The answer, if the run has finished.
     text: String,
-    /// Why it has none.
+    /// Why the run has no answer.
     reason: Option<String>,
-    /// Model calls, its subagents' included. Counts are as of its last change of status.
+    /// The number of model calls, including those of subagents. This count and the token usage are
+    /// updated when the run's status changes.
     steps: u64,
-    /// With its subagents'.
+    /// Token usage, including that of subagents.
     usage: Usage,
+    /// Token usage, excluding that of subagents.
     own_usage: Usage,
-    /// What it was started on, if a deployment's worker has started it.
+    /// The release that the run started on, if a deployment's worker has started it.
     release: Option<Release>,
 }
 
@@ -124,7 +129,7 @@ impl From<Outcome> for Run {
 #[derive(Serialize, ToSchema)]
 pub(crate) struct Release {
     deployment: String,
-    /// Its place among the deployment's releases, from 1.
+    /// The release's number within its deployment, starting at 1.
     number: u64,
     commit: String,
 }
@@ -135,7 +140,8 @@ impl From<runner::Release> for Release {
     }
 }
 
-/// Tokens. Reasoning is part of the output, and the total is the sum of the other four.
+/// Token counts. Reasoning tokens are included in the output tokens. The total is the sum of the
+/// input, output, cache read and cache write tokens.
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 struct Usage {
@@ -160,7 +166,7 @@ impl From<runner::Usage> for Usage {
     }
 }
 
-/// A call that is put to a person.
+/// A tool call that needs a person's approval.
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Approval {
@@ -169,7 +175,7 @@ pub(crate) struct Approval {
     agent_id: String,
     root_agent_id: String,
     tool: String,
-    /// The arguments that it will run with.
+    /// The arguments that the tool will be called with.
     #[schema(value_type = Object)]
     input: Map<String, Value>,
     /// One of needsApproval, reviewRefused, reviewUnavailable, reviewUnreadable, toolChanged and
@@ -205,15 +211,15 @@ impl From<approvals::Approval> for Approval {
     }
 }
 
-/// A call that waits for a client to run it.
+/// A tool call that is waiting for a client to run it.
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Call {
-    /// What it is taken and finished by.
+    /// The id to use in the routes that take the call and submit its result.
     id: String,
-    /// The same on every attempt, so it can serve as an idempotency key.
+    /// An id that is the same for every attempt, so the tool can use it as an idempotency key.
     call_id: String,
-    /// The agent that made it.
+    /// The agent that made the call.
     agent_id: String,
     tool: String,
     #[schema(value_type = Object)]
@@ -221,7 +227,7 @@ pub(crate) struct Call {
     /// Either live or eval.
     #[schema(value_type = String)]
     purpose: runner::Purpose,
-    /// The client that took it first.
+    /// The client that first took the call.
     taken_by: Option<String>,
 }
 

@@ -1,4 +1,4 @@
-//! Synced appends with nothing around them.
+//! Measures the floors: the simplest synced append that each storage engine can do.
 
 use std::{
     fs::{self, File},
@@ -13,22 +13,22 @@ use rusqlite::Connection;
 
 use crate::{
     Result,
-    trial::{Backend, EVENT_BYTES, Order, Report, Trial, ms_since, random_hex},
+    trial::{Backend, EVENT_BYTES, Report, Trial, TrialRequest, ms_since, random_hex},
 };
 
-/// What the Postgres floor needs in its database.
+/// The tables that the Postgres floor needs.
 pub(crate) const POSTGRES_TABLES: &str = "
     CREATE TABLE trees (id bigint PRIMARY KEY, fence bigint, seq bigint);
     CREATE TABLE events (tree bigint, seq bigint, payload text, PRIMARY KEY (tree, seq));
     INSERT INTO trees SELECT generate_series(0, 31), 1, 0;";
 
-pub(crate) fn run(Order { trial, place }: &Order) -> Result<()> {
+pub(crate) fn run(TrialRequest { trial, place }: &TrialRequest) -> Result<()> {
     let report = match trial.backend {
         Backend::Sqlite => sqlite(trial, Path::new(place)),
         Backend::Jsonl => files(trial, Path::new(place)),
         Backend::Postgres => postgres(trial, place),
     };
-    report?.deliver()
+    report?.print_and_wait()
 }
 
 fn time_each(count: usize, mut append: impl FnMut() -> Result<()>) -> Result<Vec<f64>> {
@@ -39,9 +39,9 @@ fn time_each(count: usize, mut append: impl FnMut() -> Result<()>) -> Result<Vec
     (0..count).map(timed).collect()
 }
 
-/// One prepared insert for each commit, from one connection.
+/// Runs one prepared insert per commit, on a single connection.
 ///
-/// Its pages and its log are as small as abide's, which makes each sync faster.
+/// The page size and the log size are as small as abide's, which makes each sync faster.
 fn sqlite(trial: &Trial, folder: &Path) -> Result<Report> {
     let db = Connection::open(folder.join("state.db"))?;
     db.execute_batch(
@@ -61,7 +61,7 @@ fn sqlite(trial: &Trial, folder: &Path) -> Result<Report> {
     Ok(Report { elapsed_ms, latencies_ms })
 }
 
-/// A write and a sync of the data for each event, with a file and a thread for each writer.
+/// Writes and syncs each event. Each writer has its own file and thread.
 fn files(trial: &Trial, folder: &Path) -> Result<Report> {
     let event = random_hex(EVENT_BYTES);
     let write = |number: usize| -> Result<_> {
@@ -84,7 +84,7 @@ fn files(trial: &Trial, folder: &Path) -> Result<Report> {
     Ok(Report { elapsed_ms: ms_since(began), latencies_ms: latencies_ms.concat() })
 }
 
-/// pgbench, with one prepared statement that checks a fence and inserts.
+/// Runs pgbench with one prepared statement, which checks a fence and inserts an event.
 fn postgres(trial: &Trial, url: &str) -> Result<Report> {
     let folder = tempfile::tempdir()?;
     let script = format!(
@@ -105,7 +105,7 @@ fn postgres(trial: &Trial, url: &str) -> Result<Report> {
     let rate = summary.lines().find_map(|line| line.strip_prefix("tps = ")?.split(' ').next());
     let rate: f64 = rate.ok_or_else(|| String::from_utf8_lossy(&output.stderr))?.parse()?;
 
-    // Each thread leaves a log, whose third column is a transaction's microseconds.
+    // Each pgbench thread writes a log. Its third column is a transaction's time in microseconds.
     fs::remove_file(folder.path().join("append.sql"))?;
     let mut latencies_ms = Vec::new();
     for log in fs::read_dir(&folder)? {

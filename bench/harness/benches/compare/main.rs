@@ -1,14 +1,15 @@
-//! Measures abide beside its peers and the hardware's floors. `bench/run` installs the peers and
-//! starts this, and `docs/reference/performance.md` has the method.
+//! Benchmarks abide against similar systems (peers) and against the simplest synced writes that the
+//! hardware can do (floors). `bench/run` installs the peers and starts this program.
+//! `docs/reference/performance.md` describes the method.
 //!
-//! Every measurement is a [trial] in a process of its own. For abide and the floors, that process
-//! is this program again, with `--trial`.
+//! Every measurement is a [trial] that runs in its own process. For abide and the floors, that
+//! process is this same program, started with `--trial`.
 
 #![expect(clippy::disallowed_methods, reason = "test support starts its own processes")]
 
 mod abide;
 mod floors;
-mod rig;
+mod harness;
 mod sections;
 mod table;
 mod trial;
@@ -16,9 +17,9 @@ mod trial;
 use std::{env, process::ExitCode};
 
 use crate::{
-    rig::Rig,
+    harness::Harness,
     sections::SECTIONS,
-    trial::{Order, Program},
+    trial::{Program, TrialRequest},
 };
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
@@ -26,9 +27,9 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>
 fn main() -> ExitCode {
     let args: Vec<_> = env::args().skip(1).collect();
     let outcome = match &args[..] {
-        [flag, order] if flag == "--trial" => obey(order),
+        [flag, request] if flag == "--trial" => run_trial(request),
         [names @ .., flag] if flag == "--bench" => compare(names),
-        // Only `cargo bench` passes that flag. `cargo test --all-targets` starts this too.
+        // `cargo test --all-targets` also starts this program, but without `--bench`.
         _ => Ok(()),
     };
     outcome.map_or_else(
@@ -40,7 +41,7 @@ fn main() -> ExitCode {
     )
 }
 
-/// Prints the table for the sections called `names`, or for all.
+/// Runs the sections in `names`, or all sections if it is empty, and prints the results.
 fn compare(names: &[String]) -> Result<()> {
     let known = SECTIONS.map(|(name, _)| name);
     if let Some(name) = names.iter().find(|name| !known.contains(&name.as_str())) {
@@ -48,20 +49,20 @@ fn compare(names: &[String]) -> Result<()> {
             format!("there is no section {name:?}: choose from {}", known.join(", ")).into()
         );
     }
-    let rig = Rig::new()?;
-    println!("{}\n\n{}", rig.describe()?, table::HEADER);
+    let harness = Harness::new()?;
+    println!("{}\n\n{}", harness.describe()?, table::HEADER);
     for (name, section) in SECTIONS {
         if names.is_empty() || names.iter().any(|it| it == name) {
-            section(&rig)?;
+            section(&harness)?;
         }
     }
     Ok(())
 }
 
-fn obey(order: &str) -> Result<()> {
-    let order: Order = serde_json::from_str(order)?;
-    match order.trial.program {
-        Program::Floor => floors::run(&order),
-        _ => tokio::runtime::Runtime::new()?.block_on(abide::run(order)),
+fn run_trial(request: &str) -> Result<()> {
+    let request: TrialRequest = serde_json::from_str(request)?;
+    match request.trial.program {
+        Program::Floor => floors::run(&request),
+        _ => tokio::runtime::Runtime::new()?.block_on(abide::run(request)),
     }
 }

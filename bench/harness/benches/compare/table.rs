@@ -1,15 +1,15 @@
-//! The results, as rows of a Markdown table.
+//! Prints the results as rows of a Markdown table.
 
-use crate::rig::Sample;
+use crate::harness::Sample;
 
 pub(crate) const HEADER: &str = "\
 | Workload | System | Result | p50 ms | p99 ms | Ratio | Target | Met |
 |---|---|--:|--:|--:|---|---|---|";
 
-/// Which figure of a sample a row shows.
+/// The figure that a row shows for its sample.
 #[derive(Clone, Copy)]
 pub(crate) enum Measure {
-    /// The whole time, shared among the operations.
+    /// The total time divided by the number of operations.
     MeanMs,
     PerSecond,
     LifetimeMs,
@@ -39,7 +39,7 @@ impl Measure {
     }
 }
 
-/// A figure, what it stands for, and where it should lie.
+/// A computed figure, with its label and its target.
 pub(crate) struct Check {
     pub(crate) figure: f64,
     pub(crate) meaning: String,
@@ -51,7 +51,7 @@ pub(crate) enum Target {
     AtLeast(f64),
     AtMost(f64),
     Below(f64),
-    /// The figure is only shown.
+    /// The figure is shown, but has no target.
     None,
 }
 
@@ -60,7 +60,7 @@ impl Target {
         Check { figure, meaning: meaning.into(), target: self }
     }
 
-    /// The cells that give the target, and whether `figure` meets it.
+    /// Returns the Target and Met cells for `figure`.
     fn cells(self, figure: f64) -> [String; 2] {
         let (sign, bound, is_met) = match self {
             Self::AtLeast(bound) => ('≥', bound, figure >= bound),
@@ -109,7 +109,7 @@ fn percentiles(latencies_ms: &[f64]) -> [String; 2] {
     [50, 99].map(|percent| rounded(sorted[(sorted.len() * percent).div_ceil(100) - 1]))
 }
 
-/// Three significant digits, or the whole number if it has more.
+/// Formats `figure` with three significant digits, or as a whole number if it is 1,000 or more.
 fn rounded(figure: f64) -> String {
     let decimals = [100.0, 10.0, 1.0].into_iter().filter(|bound| figure < *bound).count();
     format!("{figure:.decimals$}")

@@ -1,8 +1,8 @@
-//! What every measured program is asked, and what it answers.
+//! The protocol between the harness and each program that it measures.
 //!
-//! A program gets an [`Order`] as its last argument, in JSON. It does the work, checks that it was
-//! done, prints a [`Report`] on one line, and then waits for its input to close, so that its peak
-//! memory can be read.
+//! A program receives a [`TrialRequest`] as JSON in its last argument. It does the work, verifies
+//! the result, and prints a [`Report`] on one line. It then waits for its standard input to close,
+//! so that the harness can read its peak memory.
 
 use std::{fmt, io, time::Instant};
 
@@ -17,7 +17,7 @@ pub(crate) const EVENT_BYTES: usize = 300;
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Program {
     Abide,
-    /// The least that a backend can do and still sync.
+    /// The simplest synced write that the storage engine can do.
     Floor,
     Cursor,
     Dbos,
@@ -36,27 +36,28 @@ pub(crate) enum Backend {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Workload {
-    /// Events, each in its own commit.
+    /// Appends events, each in its own commit.
     Appends,
-    /// Turns whose tool only reads.
+    /// Runs turns that call a `read` tool.
     Reads,
-    /// Turns whose tool writes.
+    /// Runs turns that call a `write` tool.
     Writes,
-    /// As `Reads`, but the last request is never answered. It reports once every run waits on it.
+    /// Like `Reads`, but the last model request is never answered. The program reports when every
+    /// run is waiting for that answer.
     Stall,
-    /// Takes up a run that was killed in `Stall`, and reports when that request is sent again.
+    /// Resumes a run that was killed in `Stall`, and reports when the last request is sent again.
     Resume,
     /// Adds root agents that are waiting for a worker.
     Fill,
-    /// Listings of the 50 newest agents.
+    /// Lists the 50 newest agents.
     List,
-    /// Claims from the queue.
+    /// Claims trees from the queue.
     Claim,
-    /// Appends, each of which ends a watch by another handle.
+    /// Appends events, each of which wakes a `watch` on another instance of the store.
     Wakes,
 }
 
-/// A workload, `count` times over in each of `width` trees at once.
+/// A workload that is repeated `count` times in each of `width` concurrent trees.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Trial {
     pub(crate) program: Program,
@@ -67,25 +68,25 @@ pub(crate) struct Trial {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Order {
+pub(crate) struct TrialRequest {
     #[serde(flatten)]
     pub(crate) trial: Trial,
-    /// A folder, or the URL of a database.
+    /// The store's directory or database URL.
     pub(crate) place: String,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Report {
-    /// How long all the operations took, without starting up or checking.
+    /// The total time of all operations, excluding start-up and verification.
     pub(crate) elapsed_ms: f64,
-    /// How long each took.
+    /// The time of each operation.
     pub(crate) latencies_ms: Vec<f64>,
 }
 
 impl Report {
-    /// Prints it, and waits to be dismissed.
-    pub(crate) fn deliver(&self) -> Result<()> {
+    /// Prints the report, and waits for the harness to close standard input.
+    pub(crate) fn print_and_wait(&self) -> Result<()> {
         println!("{}", serde_json::to_string(self)?);
         io::read_to_string(io::stdin())?;
         Ok(())
@@ -117,11 +118,11 @@ pub(crate) fn ms_since(instant: Instant) -> f64 {
     instant.elapsed().as_secs_f64() * 1e3
 }
 
-/// Text that compresses no better than hashes do.
+/// Returns random hex text, which is as hard to compress as hashes are.
 pub(crate) fn random_hex(size_bytes: usize) -> String {
     let (mut bytes, mut text) = (vec![0; size_bytes / 2], vec![0; size_bytes]);
     fastrand::fill(&mut bytes);
-    // `hex::encode` is slow enough to show in a turn.
+    // `hex::encode` is slow enough to affect the measured time of a turn.
     hex::encode_to_slice(bytes, &mut text).expect("the size is even");
     String::from_utf8(text).expect("hex is ASCII")
 }

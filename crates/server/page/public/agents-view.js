@@ -1,4 +1,4 @@
-// The project's root agents, and the box that starts another.
+// The view that lists the project's root agents, with a prompt box that starts a new one.
 
 /** @import { Agent } from "../wire.js" */
 /** @import { Row } from "./dom.js" */
@@ -10,7 +10,7 @@ import { h, keyedList, setText, slot } from "./dom.js";
 import { ago, date } from "./format.js";
 import { poll } from "./live.js";
 import { agentsLink, treeLink } from "./route.js";
-import { badge, blank, problemLine } from "./widgets.js";
+import { badge, emptyState, errorLine } from "./widgets.js";
 
 const FILTERS = {
   All: "",
@@ -28,7 +28,7 @@ const FILTERS = {
  * @returns {View}
  */
 export function agentsView(signal) {
-  const problem = problemLine();
+  const problem = errorLine();
   const filters = filterForm();
   const list = h("ul", { class: "agents", "aria-label": "Agents" });
   const setRows = keyedList(list, agentRow, (agent) => agent.agentId);
@@ -129,6 +129,6 @@ function agentRow({ agentId }) {
 /** @param {AgentsRoute} route */
 function nothingFound({ q, status }) {
   return q || status
-    ? blank("No agents match", h("a", { href: agentsLink() }, "Clear the filters"))
-    : blank("No agents yet", "Start one above, or with ", h("code", {}, "abide run"), ".");
+    ? emptyState("No agents match", h("a", { href: agentsLink() }, "Clear the filters"))
+    : emptyState("No agents yet", "Start one above, or with ", h("code", {}, "abide run"), ".");
 }

@@ -1,4 +1,4 @@
-// The routes of docs/reference/http.md that the page uses.
+// Wrappers for the API routes that the page uses. See docs/reference/http.md.
 
 /** @import { Agent, Approval, Diff, Event } from "../wire.js" */
 import { request, textOf } from "./http.js";
@@ -19,7 +19,7 @@ const agentPath = (id) => `v1/agents/${encodeURIComponent(id)}`;
 export const info = () => json("v1/info");
 
 /**
- * @param {Record<"q" | "status" | "cursor", string>} filter An empty field selects all.
+ * @param {Record<"q" | "status" | "cursor", string>} filter An empty field matches every agent.
  * @returns {Promise<{ agents: Agent[], nextCursor: string | null }>}
  */
 export function agents(filter) {
@@ -57,13 +57,13 @@ export const stream = (id, after, signal) =>
   request(`${agentPath(id)}/stream`, { headers: { "last-event-id": String(after) }, signal });
 
 /**
- * Whether a hold is put to a person. The others wait for the client that runs the tool.
+ * Returns whether a hold needs a person's approval. Other holds wait for a client to run the tool.
  * @param {{ cause: string }} hold
  */
-export const isForPerson = (hold) => hold.cause !== "client";
+export const needsApproval = (hold) => hold.cause !== "client";
 
 /** @returns {Promise<Approval[]>} */
-export const approvals = async () => (await json("v1/approvals")).approvals.filter(isForPerson);
+export const approvals = async () => (await json("v1/approvals")).approvals.filter(needsApproval);
 
 /** @type {(id: string, verdict: "approve" | "deny", reason: string) => Promise<Approval>} */
 export const answer = (id, verdict, reason) =>

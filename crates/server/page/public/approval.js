@@ -1,20 +1,20 @@
-// A held call, put to the user.
+// The card that asks the user to approve or deny a tool call.
 
 /** @import { Answer, Approval } from "../wire.js" */
 /** @import { Child } from "./dom.js" */
 import * as api from "./api.js";
 import { h } from "./dom.js";
-import { argumentList, revealed } from "./text.js";
-import { act, problemLine, time } from "./widgets.js";
+import { argumentList, showInvisible } from "./text.js";
+import { act, errorLine, time } from "./widgets.js";
 
 /** Fires `answered` when this page has answered an approval. */
 export const answers = new EventTarget();
 
 /** @type {Record<string, string>} */
 const CAUSES = {
-  needsApproval: "Always asks",
-  reviewRefused: "Refused by the reviewer",
-  reviewUnavailable: "The reviewer could not be asked",
+  needsApproval: "Always needs approval",
+  reviewRefused: "RejectedError by the reviewer",
+  reviewUnavailable: "The reviewer was unavailable",
   reviewUnreadable: "The reviewer gave no verdict",
   toolChanged: "The tool changed after it was approved",
   interrupted: "Interrupted: approving runs it again",
@@ -27,10 +27,10 @@ export function describeAnswer({ approved, by, reason }) {
 
 /**
  * @param {Approval} approval
- * @param {Child} [origin] Says whose call it is.
+ * @param {Child} [origin] Identifies the agent that made the call.
  */
 export function approvalCard({ id, tool, input, cause, reason, heldAt }, origin) {
-  const problem = problemLine();
+  const problem = errorLine();
   const why = h("input", { placeholder: "Reason", "aria-label": "Reason (optional)" });
   const outcome = h("p", { role: "status", tabindex: -1 });
   const controls = h(
@@ -40,19 +40,19 @@ export function approvalCard({ id, tool, input, cause, reason, heldAt }, origin)
     h("button", { class: "danger", onclick: () => answer("deny") }, "Deny"),
     h("button", { class: "primary", onclick: approve }, "Approve"),
   );
-  const wait = h("p", { class: "muted for-viewers" }, "It waits for an editor's answer.");
+  const wait = h("p", { class: "muted for-viewers" }, "Waiting for an editor to answer.");
   const element = h(
     "div",
     { class: "approval", role: "group", "aria-label": `Approval for ${tool}` },
     h(
       "header",
       {},
-      h("code", {}, revealed(tool)),
+      h("code", {}, showInvisible(tool)),
       h("span", { class: "cause" }, CAUSES[cause] ?? cause),
       origin,
       time(heldAt),
     ),
-    h("p", { class: "prose muted" }, revealed(reason)),
+    h("p", { class: "prose muted" }, showInvisible(reason)),
     argumentList(input),
     h("footer", {}, controls, wait, outcome),
     problem.element,
@@ -60,7 +60,8 @@ export function approvalCard({ id, tool, input, cause, reason, heldAt }, origin)
 
   /** @param {MouseEvent} click */
   function approve(click) {
-    // The second half of a double click may have been aimed at the card that was here before.
+    // Ignore the second click of a double click. It may have been meant for the card that was
+    // previously in this position.
     if (click.detail < 2) answer("approve");
   }
 
@@ -84,7 +85,7 @@ export function approvalCard({ id, tool, input, cause, reason, heldAt }, origin)
 
   return {
     element,
-    /** Says that it waits no longer, unless it was answered here. */
+    /** Marks the approval as no longer pending, unless it was answered through this card. */
     withdraw() {
       if (controls.isConnected && !controls.hasAttribute("aria-busy")) {
         settle("Answered elsewhere, or cancelled");

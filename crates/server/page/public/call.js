@@ -1,4 +1,4 @@
-// A tool call in a transcript.
+// Renders a tool call in a transcript.
 
 /** @import { CallResult, Input } from "../wire.js" */
 /** @import { Row } from "./dom.js" */
@@ -9,10 +9,10 @@ import { approvalCard, describeAnswer } from "./approval.js";
 import { fold, h, slot } from "./dom.js";
 import { duration } from "./format.js";
 import { treeLink } from "./route.js";
-import { argumentList, revealed, withLongText } from "./text.js";
-import { act, badge, problemLine } from "./widgets.js";
+import { argumentList, showInvisible, withLongText } from "./text.js";
+import { act, badge, errorLine } from "./widgets.js";
 
-const GIST_CHARS = 160;
+const PREVIEW_CHARS = 160;
 const WHOLE_OUTPUT_FIRST_CHARS = 1_000_000;
 
 /**
@@ -25,8 +25,8 @@ export function callRow(call, tree) {
   const rootId = tree.journal.root.id;
   const [state, outcome, below] = [h("span", { class: "state" }), h("div"), h("div")];
   const [setState, setOutcome, setBelow] = [slot(state), slot(outcome), slot(below)];
-  const gist = h("span", { class: "gist" }, revealed(gistOf(input)));
-  const details = fold("call", [h("code", {}, revealed(name)), gist, state], () => [
+  const preview = h("span", { class: "gist" }, showInvisible(previewOf(input)));
+  const details = fold("call", [h("code", {}, showInvisible(name)), preview, state], () => [
     h("div", { class: "body" }, argumentList(input), outcome),
   ]);
   details.addEventListener("toggle", showOutcome);
@@ -51,7 +51,7 @@ export function callRow(call, tree) {
     showOutcome();
     const hadFocus = below.contains(document.activeElement);
     setBelow([hold, subagent], () => [
-      hold && api.isForPerson(hold) && approvalCard(hold).element,
+      hold && api.needsApproval(hold) && approvalCard(hold).element,
       subagent &&
         h(
           "a",
@@ -73,19 +73,19 @@ export function callRow(call, tree) {
  */
 function statusOf({ hold, result }, tree) {
   if (result) return result.outcome ?? "done";
-  if (hold) return api.isForPerson(hold) ? "waiting" : "with its client";
+  if (hold) return api.needsApproval(hold) ? "waiting" : "waiting for client";
   return tree.isOwned ? "running" : "pending";
 }
 
 /**
- * One line of the arguments, to tell a call from its neighbours.
+ * Returns a one-line summary of the arguments, to distinguish the call from similar ones.
  * @param {Input} input
  */
-function gistOf(input) {
+function previewOf(input) {
   const main = input.command ?? input.pattern ?? input.path ?? input.prompt;
   const isEmpty = Object.keys(input).length === 0;
   const text = typeof main === "string" ? main : isEmpty ? "" : JSON.stringify(input);
-  return text.length > GIST_CHARS ? `${text.slice(0, GIST_CHARS)}…` : text;
+  return text.length > PREVIEW_CHARS ? `${text.slice(0, PREVIEW_CHARS)}…` : text;
 }
 
 /**
@@ -95,7 +95,7 @@ function gistOf(input) {
 function resultBlock({ output, fullOutput }, rootId) {
   const text = withLongText(h("pre", { class: "output", tabindex: 0 }), output);
   if (fullOutput === undefined) return output ? text : h("p", { class: "muted" }, "No output");
-  const problem = problemLine();
+  const problem = errorLine();
   const load = async () => {
     const all = await api.output(rootId, fullOutput);
     text.replaceChildren();
@@ -104,6 +104,6 @@ function resultBlock({ output, fullOutput }, rootId) {
   };
   const onclick = () => act(button, problem, load);
   /** @type {HTMLButtonElement} */
-  const button = h("button", { class: "more", onclick }, "Show the whole output");
+  const button = h("button", { class: "more", onclick }, "Show the full output");
   return h("div", {}, text, button, problem.element);
 }

@@ -8,17 +8,17 @@ import { h } from "./dom.js";
 import { counted, whole } from "./format.js";
 import { pager } from "./pager.js";
 import { parsePatch } from "./patch.js";
-import { revealed, withLongText } from "./text.js";
-import { blank, problemLine } from "./widgets.js";
+import { showInvisible, withLongText } from "./text.js";
+import { emptyState, errorLine } from "./widgets.js";
 
-const MAX_REVEALED_CHARS = 20_000;
+const MAX_MARKED_CHARS = 20_000;
 
 /**
  * @param {Tree} tree
  * @returns {Panel}
  */
 export function changesPanel({ journal }) {
-  const problem = problemLine();
+  const problem = errorLine();
   const loading = h("p", { class: "muted" }, "Loading…");
   const head = h("div", {}, loading);
   const list = pager({ className: "patch", create: lineRow, size: 500, startAt: "first" });
@@ -27,7 +27,7 @@ export function changesPanel({ journal }) {
   let isLoading = false;
 
   async function load() {
-    // The server runs git for each diff, so one is fetched only when files were saved since.
+    // The server runs git for each diff, so only fetch one if there is a new checkpoint.
     while (shown.checkpoints !== journal.checkpoints) {
       const { checkpoints } = journal;
       const diff = await api.diff(journal.root.id);
@@ -54,7 +54,10 @@ function summary(lines) {
   /** @param {Line["kind"]} kind */
   const count = (kind) => lines.filter((line) => line.kind === kind).length;
   if (lines.length === 0) {
-    return blank("No changes to files", "What the tree writes in a git checkout is shown here.");
+    return emptyState(
+      "No changes to files",
+      "Changes that agents make in a git checkout appear here.",
+    );
   }
   return h(
     "p",
@@ -68,7 +71,7 @@ function summary(lines) {
 /** @param {Diff} diff */
 function leftOut(diff) {
   if (diff.leftOut.length === 0) return "";
-  const text = `Not saved, and so left out:\n${diff.leftOut.join("\n")}`;
+  const text = `These files were not saved, so they are not shown:\n${diff.leftOut.join("\n")}`;
   return withLongText(h("p", { class: "notice prose", "data-tone": "warn" }), text);
 }
 
@@ -76,7 +79,7 @@ function leftOut(diff) {
 function lineRow({ kind, text, before, after }) {
   const tag = kind === "added" ? "ins" : kind === "removed" ? "del" : "span";
   const content =
-    text.length > MAX_REVEALED_CHARS ? withLongText(h(tag), text) : h(tag, {}, revealed(text));
+    text.length > MAX_MARKED_CHARS ? withLongText(h(tag), text) : h(tag, {}, showInvisible(text));
   const props = { class: kind, "data-before": before ?? null, "data-after": after ?? null };
   return { element: h("li", props, content) };
 }

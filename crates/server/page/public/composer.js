@@ -1,12 +1,12 @@
-// The box in which a prompt is written.
+// The text box for writing and sending a prompt.
 
 import { h } from "./dom.js";
 import { forTab } from "./storage.js";
-import { act, problemLine } from "./widgets.js";
+import { act, errorLine } from "./widgets.js";
 
 /**
- * A draft and its key outlive a reload. The key changes only with the text, so sending again after
- * a lost reply starts no second run.
+ * Creates a prompt box. The draft and its idempotency key survive a reload. The key changes only
+ * when the text does, so sending again after a lost response does not start a second run.
  * @param {object} options
  * @param {string} options.draftId
  * @param {string} options.label
@@ -15,8 +15,13 @@ import { act, problemLine } from "./widgets.js";
  */
 export function composer({ draftId, label, verb, send }) {
   const [textName, keyName] = [`draft:${draftId}`, `key:${draftId}`];
-  const problem = problemLine();
-  const box = h("textarea", { "aria-label": label, placeholder: label, oninput: keep, onkeydown });
+  const problem = errorLine();
+  const box = h("textarea", {
+    "aria-label": label,
+    placeholder: label,
+    oninput: saveDraft,
+    onkeydown,
+  });
   const hint = "Enter sends. Shift+Enter starts a new line.";
   const button = h("button", { class: "primary", title: hint }, verb);
   const form = h(
@@ -27,7 +32,7 @@ export function composer({ draftId, label, verb, send }) {
   );
   box.value = forTab.get(textName) ?? "";
 
-  function keep() {
+  function saveDraft() {
     forTab.set(textName, box.value || null);
     forTab.set(keyName, null);
   }
@@ -48,14 +53,14 @@ export function composer({ draftId, label, verb, send }) {
       await send({ prompt, key });
       if (box.value !== prompt) return;
       box.value = "";
-      keep();
+      saveDraft();
     });
   }
 
   return form;
 }
 
-/** `crypto.randomUUID` is missing over plain HTTP, except on loopback. */
+/** Returns a random key. Over plain HTTP, `crypto.randomUUID` is only available on loopback. */
 function newKey() {
   const bytes = crypto.getRandomValues(new Uint8Array(16));
   return `page-${Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("")}`;

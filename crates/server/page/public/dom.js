@@ -1,10 +1,11 @@
-// Building and updating elements. A string only ever becomes a text node.
+// Helpers that build and update elements. Strings always become text nodes, never markup.
 
 /** @typedef {Node | string | false | null | undefined} Child */
 /** @typedef {Record<string, string | number | boolean | null | ((event: never) => unknown)>} Props */
 
 /**
- * Makes an element. A function in `props` is a listener, as in `onclick`; the rest are attributes.
+ * Creates an element. Functions in `props`, such as `onclick`, are added as event listeners. Other
+ * values are set as attributes.
  * @template {keyof HTMLElementTagNameMap} Tag
  * @param {Tag} tag
  * @param {Props} props
@@ -41,7 +42,8 @@ export function setAttribute(element, name, value) {
 }
 
 /**
- * Sets text only if it differs, so that a selection survives and a screen reader does not repeat it.
+ * Sets a node's text only if it has changed. This preserves the user's selection, and stops screen
+ * readers from repeating the text.
  * @param {Node} node
  * @param {string} text
  */
@@ -50,7 +52,7 @@ export function setText(node, text) {
 }
 
 /**
- * An element of index.html.
+ * Returns the element of index.html that has this id and type.
  * @template {HTMLElement} T
  * @param {string} id
  * @param {new () => T} type
@@ -84,7 +86,8 @@ export function slot(element) {
 /**
  * Returns a function that makes `parent`'s children match a list.
  *
- * An item keeps its row for as long as it is listed, and with it its focus and what was unfolded.
+ * An item's row is reused while the item stays in the list, which preserves its focus and its
+ * expanded sections.
  * @template T
  * @param {Element} parent
  * @param {(item: T) => Row<T>} create
@@ -110,13 +113,13 @@ export function keyedList(parent, create, keyOf = (item) => item) {
       if (row.element === next) next = next.nextElementSibling;
       else parent.insertBefore(row.element, next);
     }
-    // Moving an element takes its focus away.
+    // Moving an element removes its focus, so restore it.
     if (focused instanceof HTMLElement && focused !== document.activeElement) focused.focus();
   };
 }
 
 /**
- * A `<details>` whose content is built when it is first unfolded.
+ * Creates a `<details>` element whose content is built when it is first expanded.
  * @param {string} className
  * @param {Child[]} summary
  * @param {() => Child[]} build

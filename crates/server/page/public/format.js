@@ -1,4 +1,4 @@
-// Numbers and times, for people.
+// Formats numbers and times for display.
 
 const WHOLE = new Intl.NumberFormat("en");
 const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
@@ -11,7 +11,7 @@ export const compact = COMPACT.format;
 export const date = DATE.format;
 
 /**
- * As in "1 step" and "1,200 steps".
+ * Formats a count with its noun, such as "1 step" or "1,200 steps".
  * @param {number} count
  * @param {string} noun
  */
@@ -20,7 +20,7 @@ export function counted(count, noun) {
 }
 
 /**
- * The time of day, and the day too unless that is today.
+ * Formats the time of day, and includes the date unless it is today.
  * @param {number} at
  */
 export function clock(at) {
@@ -33,7 +33,7 @@ export function duration(ms) {
   const seconds = Math.round(ms / 1000);
   const minutes = Math.floor(seconds / 60);
   const hours = Math.floor(minutes / 60);
-  // Two machines' clocks can put an end before its start.
+  // Clock skew between machines can make a duration negative.
   if (ms < 1000) return `${Math.max(0, ms)} ms`;
   if (seconds < 60) return `${(ms / 1000).toFixed(1)} s`;
   if (minutes < 60) return `${minutes} min ${seconds % 60} s`;

@@ -1,15 +1,15 @@
-// Requests to the server, and whether it answers them.
+// Sends requests to the server, and tracks whether the server is reachable.
 
 import { forgetToken, token } from "./token.js";
 
-const ANSWER_WITHIN_MS = 30_000;
+const RESPONSE_TIMEOUT_MS = 30_000;
 const GATEWAY_STATUSES = [502, 503, 504];
 
-/** Fires `away` and `back`, as requests go unanswered and are answered. */
+/** Fires `offline` when a request gets no response, and `online` when a request gets one. */
 export const connection = new EventTarget();
 
-/** The server said no, and would say so again. */
-export class Refused extends Error {
+/** The server rejected the request, and would reject a retry too. */
+export class RejectedError extends Error {
   /**
    * @param {number} status
    * @param {string} message
@@ -20,9 +20,9 @@ export class Refused extends Error {
   }
 }
 
-/** No answer came, so the request may or may not have arrived. */
-export class Away extends Error {
-  /** @param {unknown} cause The server's own words, if it had any. */
+/** No response arrived, so the server may or may not have received the request. */
+export class UnreachableError extends Error {
+  /** @param {unknown} cause The server's error message, or the network error. */
   constructor(cause) {
     const what = typeof cause === "string" ? cause : "The server did not answer";
     super(`${what}. It is safe to try again.`, { cause });
@@ -32,7 +32,8 @@ export class Away extends Error {
 /**
  * Sends a request to `path`, which is relative to the page.
  *
- * If the token is refused, it waits for the user to give another, so no work in hand is lost.
+ * If the server rejects the token, this waits for the user to enter another one and then retries,
+ * so the user's work is not lost.
  * @param {string} path
  * @param {{ body?: object, headers?: Record<string, string>, signal?: AbortSignal }} options
  * @returns {Promise<Response>}
@@ -40,12 +41,13 @@ export class Away extends Error {
 export async function request(path, options = {}) {
   const bearer = await token();
   const response = await send(path, options, bearer);
-  if (GATEWAY_STATUSES.includes(response.status)) throw away(await messageOf(response));
-  connection.dispatchEvent(new Event("back"));
+  if (GATEWAY_STATUSES.includes(response.status))
+    throw reportUnreachable(await messageOf(response));
+  connection.dispatchEvent(new Event("online"));
   if (response.ok) return response;
-  // A token that may not even read, as a worker's may not, is of no use here.
-  const isUnfit = response.status === 401 || (response.status === 403 && !options.body);
-  if (!isUnfit) throw new Refused(response.status, await messageOf(response));
+  // The page cannot use a token that lacks read access, such as a worker's token.
+  const isTokenUnusable = response.status === 401 || (response.status === 403 && !options.body);
+  if (!isTokenUnusable) throw new RejectedError(response.status, await messageOf(response));
   forgetToken(bearer, await messageOf(response));
   return request(path, options);
 }
@@ -56,8 +58,8 @@ export async function request(path, options = {}) {
  * @param {string} bearer
  */
 async function send(path, { body, headers, signal }, bearer) {
-  const patience = new AbortController();
-  const timer = setTimeout(() => patience.abort(), ANSWER_WITHIN_MS);
+  const timeout = new AbortController();
+  const timer = setTimeout(() => timeout.abort(), RESPONSE_TIMEOUT_MS);
   try {
     return await fetch(path, {
       method: body ? "POST" : "GET",
@@ -68,27 +70,27 @@ async function send(path, { body, headers, signal }, bearer) {
         ...headers,
       },
       cache: "no-store",
-      signal: AbortSignal.any(signal ? [signal, patience.signal] : [patience.signal]),
+      signal: AbortSignal.any(signal ? [signal, timeout.signal] : [timeout.signal]),
     });
   } catch (error) {
-    throw signal?.aborted ? error : away(error);
+    throw signal?.aborted ? error : reportUnreachable(error);
   } finally {
     clearTimeout(timer);
   }
 }
 
 /**
- * The whole body of a response.
+ * Reads the whole body of a response.
  * @param {Response} response
  */
 export function textOf(response) {
-  return response.text().catch((error) => Promise.reject(new Away(error)));
+  return response.text().catch((error) => Promise.reject(new UnreachableError(error)));
 }
 
 /** @param {unknown} cause */
-function away(cause) {
-  connection.dispatchEvent(new Event("away"));
-  return new Away(cause);
+function reportUnreachable(cause) {
+  connection.dispatchEvent(new Event("offline"));
+  return new UnreachableError(cause);
 }
 
 /** @param {Response} response */

@@ -1,4 +1,4 @@
-// The calls of all agents that wait for a person.
+// The view that lists the pending approvals of all agents.
 
 /** @import { Approval } from "../wire.js" */
 /** @import { View } from "./main.js" */
@@ -7,18 +7,21 @@ import { approvalCard } from "./approval.js";
 import { h } from "./dom.js";
 import { poll } from "./live.js";
 import { treeLink } from "./route.js";
-import { blank, problemLine } from "./widgets.js";
+import { emptyState, errorLine } from "./widgets.js";
 
 /**
  * @param {AbortSignal} signal
  * @returns {View}
  */
 export function inboxView(signal) {
-  const problem = problemLine();
+  const problem = errorLine();
   const list = h("div", { class: "approvals" }, h("p", { class: "muted" }, "Loading…"));
-  const empty = blank("Nothing is waiting", "A call that needs your approval will appear here.");
+  const empty = emptyState(
+    "Nothing is waiting",
+    "A call that needs your approval will appear here.",
+  );
   /**
-   * A card keeps its place once it is answered. Otherwise the next one would slide under the
+   * A card stays in place after it is answered. Otherwise the next card would move under the
    * pointer, and a second click would approve a call that nobody has read.
    * @type {Map<string, ReturnType<typeof approvalCard>>}
    */
@@ -48,7 +51,7 @@ function origin({ rootAgentId, agentId }) {
   const link = h("a", { href: treeLink({ rootId: rootAgentId, agentId }) }, agentId);
   Promise.all([...new Set([rootAgentId, agentId])].map((id) => api.agent(id))).then(
     (agents) => (link.textContent = agents.map((it) => it.name || it.agentId).join(" › ")),
-    () => {}, // The id will do.
+    () => {}, // If the names cannot be loaded, the link keeps showing the id.
   );
   return link;
 }

@@ -1,29 +1,29 @@
-// A tree's agents and their transcripts, computed from its events.
+// Computes a tree's agents and their transcripts from its events.
 
 /** @import { Answer, Approval, CallBlock, CallResult, Event, Status, Usage } from "../wire.js" */
-import { isForPerson } from "./api.js";
+import { needsApproval } from "./api.js";
 
 /**
  * @typedef {object} Call
  * @property {"call"} kind
  * @property {number} at
  * @property {CallBlock} block
- * @property {Approval} [hold] The hold that it waits on now.
- * @property {Answer} [answer] The answer to its latest hold.
- * @property {string} [review] Why the reviewer allowed it.
- * @property {Member} [subagent]
+ * @property {Approval} [hold] The hold that the call is currently waiting on.
+ * @property {Answer} [answer] The answer to the call's latest hold.
+ * @property {string} [review] Why the reviewer allowed the call.
+ * @property {TreeAgent} [subagent]
  * @property {CallResult & { at: number }} [result]
  */
-/** @typedef {{ kind: "prompt" | "reply" | "reasoning" | "summary", at: number, text: string }} Said */
+/** @typedef {{ kind: "prompt" | "reply" | "reasoning" | "summary", at: number, text: string }} Message */
 /** @typedef {{ kind: "note", text: string, isBad: boolean }} Note */
-/** @typedef {Call | Said | Note} Entry */
+/** @typedef {Call | Message | Note} Entry */
 
 const STOPS = {
-  length: "The reply was cut off at the limit on output.",
-  refusal: "The model declined to go on.",
+  length: "The reply was truncated at the output limit.",
+  refusal: "The model declined to continue.",
 };
 
-/** Work done, and what it cost. */
+/** Counts of steps, tool calls and tokens. */
 export class Tally {
   steps = 0;
   calls = 0;
@@ -45,18 +45,18 @@ export class Tally {
 }
 
 /** One agent of a tree. */
-export class Member {
-  /** @type {Member[]} */
+export class TreeAgent {
+  /** @type {TreeAgent[]} */
   children = [];
   /** @type {Entry[]} */
   entries = [];
   /**
-   * Prompts by run, which join the transcript when their turn comes.
-   * @type {Map<string, Said>}
+   * Queued prompts, by run id. Each prompt moves to the transcript when its run starts.
+   * @type {Map<string, Message>}
    */
   queued = new Map();
   /**
-   * Calls that wait for a person or a client, by their hold's id.
+   * Calls that are waiting for an approval or for a client, by hold id.
    * @type {Map<string, Call>}
    */
   held = new Map();
@@ -68,7 +68,7 @@ export class Member {
   /**
    * @param {string} id
    * @param {string} name
-   * @param {Member} [parent]
+   * @param {TreeAgent} [parent]
    */
   constructor(id, name, parent) {
     this.id = id;
@@ -78,9 +78,9 @@ export class Member {
     this.depth = parent ? parent.depth + 1 : 0;
   }
 
-  /** How many of its calls wait for a person. */
+  /** The number of this agent's calls that are pending approval. */
   get approvals() {
-    return [...this.held.values()].filter(({ hold }) => hold && isForPerson(hold)).length;
+    return [...this.held.values()].filter(({ hold }) => hold && needsApproval(hold)).length;
   }
 
   /**
@@ -109,13 +109,14 @@ export class Journal {
 
   /** @param {string} rootId */
   constructor(rootId) {
-    this.root = new Member(rootId, "");
+    this.root = new TreeAgent(rootId, "");
     this.members = new Map([[rootId, this.root]]);
   }
 
   /**
-   * Where an agent stands. Only the server knows whether the tree's owner is alive.
-   * @param {Member} member
+   * Returns an agent's status. The root's status comes from the server, because only the server
+   * knows whether the tree's owner is alive.
+   * @param {TreeAgent} member
    * @param {{ status: Status, isOwned: boolean }} root
    * @returns {Status}
    */
@@ -127,7 +128,7 @@ export class Journal {
   }
 
   /**
-   * Takes the next event. One of a kind that it does not know changes nothing.
+   * Applies the next event. Events of unknown types are ignored.
    * @param {Event} event
    */
   apply(event) {
@@ -136,7 +137,9 @@ export class Journal {
     if ("usage" in event) for (const { tally } of [member, this]) tally.addStep(event.usage);
     if (event.type === "errandFinished") {
       member.dequeue(event.runId);
-      return member.note(`${howItWent(event)}: ${event.output}`, { isBad: "outcome" in event });
+      return member.note(`${describeErrand(event)}: ${event.output}`, {
+        isBad: "outcome" in event,
+      });
     }
     if ("call" in event) return this.#applyToCall(member, event);
     const { at, runId } = event;
@@ -182,12 +185,12 @@ export class Journal {
         member.dequeue(runId);
         member.ending = event.status;
         if (event.status === "finished") break;
-        member.note(`The run ${howItEnded(event)}`, { isBad: event.status === "failed" });
+        member.note(`The run ${describeEnding(event)}`, { isBad: event.status === "failed" });
     }
   }
 
   /**
-   * @param {Member} member
+   * @param {TreeAgent} member
    * @param {number} at
    * @param {Extract<Event, { type: "modelReplied" }>["blocks"][number]} block
    */
@@ -204,7 +207,7 @@ export class Journal {
   }
 
   /**
-   * @param {Member} member
+   * @param {TreeAgent} member
    * @param {Extract<Event, { call: string }>} event
    */
   #applyToCall(member, event) {
@@ -225,7 +228,7 @@ export class Journal {
         release(member, call);
         break;
       case "subagentStarted":
-        call.subagent = new Member(event.childAgentId, event.name, member);
+        call.subagent = new TreeAgent(event.childAgentId, event.name, member);
         member.children.push(call.subagent);
         this.members.set(event.childAgentId, call.subagent);
         break;
@@ -238,7 +241,7 @@ export class Journal {
 }
 
 /**
- * @param {Member} member
+ * @param {TreeAgent} member
  * @param {Call} call
  */
 function release(member, call) {
@@ -247,13 +250,13 @@ function release(member, call) {
 }
 
 /** @param {Extract<Event, { type: "errandFinished" }>} event */
-export function howItWent({ name, outcome }) {
+export function describeErrand({ name, outcome }) {
   if (!outcome) return `Errand ${name}`;
   return `Errand ${name} ${outcome === "error" ? "failed" : `was ${outcome}`}`;
 }
 
 /** @param {Extract<Event, { type: "runEnded" }>} event */
-function howItEnded({ status, reason = "no reason was given" }) {
+function describeEnding({ status, reason = "no reason was given" }) {
   if (status === "failed") return `failed: ${reason}`;
   return reason.startsWith("cancelled") ? `was ${reason}.` : `was cancelled: ${reason}`;
 }

@@ -1,14 +1,15 @@
-// JSON that keeps every digit. An approval must show the number that the tool will get.
+// Parses JSON without rounding large integers, because an approval must show exactly the number
+// that the tool will receive.
 
 const { rawJSON } = /** @type {{ rawJSON?: (text: string) => object }} */ (JSON);
 
 /**
- * Like `JSON.parse`, but a number that a double would round becomes raw JSON, which
- * `JSON.stringify` writes back as it came.
+ * Works like `JSON.parse`, except that an integer too large for a double becomes raw JSON, which
+ * `JSON.stringify` writes back unchanged.
  * @param {string} text
  */
 export function parseJson(text) {
-  // A reviver is slow, and hardly any text needs one.
+  // A reviver is slow, so use one only if the text contains a long number.
   return JSON.parse(text, /[:,[]\s*-?\d{16}/.test(text) ? keepDigits : undefined);
 }
 

@@ -1,8 +1,8 @@
-// Keeping what is shown up to date, through outages and restarts of the server.
+// Keeps the page up to date by polling and streaming, even across server outages and restarts.
 
 /** @import { Event } from "../wire.js" */
 import * as api from "./api.js";
-import { Away } from "./http.js";
+import { UnreachableError } from "./http.js";
 import { parseJson } from "./json.js";
 import { messages } from "./sse.js";
 
@@ -12,36 +12,37 @@ const RECONNECT_MS = 1000;
 /**
  * @template T
  * @typedef {object} Listener
- * @property {AbortSignal} signal Ends it. Nothing is called after that.
+ * @property {AbortSignal} signal Stops the updates. No callback runs after it is aborted.
  * @property {(value: T) => void} onValue
- * @property {(error: unknown) => void} [onError] Not told of outages, which the page's banner shows.
+ * @property {(error: unknown) => void} [onError] Not called for outages, which the banner shows.
  */
 
 /**
- * Reads something again and again. Returns a function that has it read without delay.
+ * Calls `read` repeatedly. Returns a function that triggers the next call immediately.
  * @template T
  * @param {() => Promise<T>} read
  * @param {Listener<T>} listener
  */
 export function poll(read, { signal, onValue, onError }) {
-  let hurry = new AbortController();
+  let skipDelay = new AbortController();
   (async () => {
     while (!signal.aborted) {
-      hurry = new AbortController();
+      skipDelay = new AbortController();
       try {
         const value = await read();
         if (!signal.aborted) onValue(value);
       } catch (error) {
-        if (!signal.aborted && !(error instanceof Away)) onError?.(error);
+        if (!signal.aborted && !(error instanceof UnreachableError)) onError?.(error);
       }
-      await sleep(POLL_MS, hurry.signal);
+      await sleep(POLL_MS, skipDelay.signal);
     }
   })();
-  return () => hurry.abort();
+  return () => skipDelay.abort();
 }
 
 /**
- * Gives each event of a tree once, in order: first its history in one batch, then as they happen.
+ * Delivers each event of a tree exactly once and in order. The existing events arrive in one batch,
+ * and new events follow as they happen.
  * @param {string} agentId
  * @param {Listener<Event[]>} listener
  */
@@ -58,7 +59,7 @@ export async function follow(agentId, { signal, onValue, onError }) {
       if (seq === undefined) deliver(await history(agentId, signal));
       if (!document.hidden) await streamWhileVisible(agentId, seq ?? 0, signal, deliver);
     } catch (error) {
-      if (!signal.aborted && !(error instanceof Away)) onError?.(error);
+      if (!signal.aborted && !(error instanceof UnreachableError)) onError?.(error);
     }
     await sleep(RECONNECT_MS, signal);
   }
@@ -79,7 +80,8 @@ async function history(agentId, signal) {
 }
 
 /**
- * A browser has six connections to a server for all its tabs, so a hidden tab gives its own up.
+ * Streams events until the tab is hidden. A browser allows only six connections to a server across
+ * all tabs, so a hidden tab must release its connection.
  * @param {string} agentId
  * @param {number} after
  * @param {AbortSignal} signal
@@ -102,7 +104,7 @@ async function streamWhileVisible(agentId, after, signal, deliver) {
 
 /**
  * @param {number} ms
- * @param {AbortSignal} signal Cuts it short.
+ * @param {AbortSignal} signal Ends the sleep early.
  * @returns {Promise<void>}
  */
 function sleep(ms, signal) {

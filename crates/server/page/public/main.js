@@ -1,4 +1,4 @@
-// Shows the view that the address names, and keeps the top bar up to date.
+// Shows the view that the URL selects, and keeps the top bar up to date.
 
 /** @import { Route } from "./route.js" */
 import { agentsView } from "./agents-view.js";
@@ -12,12 +12,12 @@ import { agentsLink, parseRoute } from "./route.js";
 import { startTheme } from "./theme.js";
 import { takeTokenFromLink } from "./token.js";
 import { treeView } from "./tree-view.js";
-import { blank } from "./widgets.js";
+import { emptyState } from "./widgets.js";
 
 /**
  * @typedef {object} View
  * @property {HTMLElement} element
- * @property {(route: Route) => void} [show] Told each route that it is kept for, from the first.
+ * @property {(route: Route) => void} [show] Called for every route that uses this view.
  */
 
 /** @type {{ key: string, view: View, leave: AbortController } | undefined} */
@@ -56,14 +56,18 @@ function open(route, signal) {
     case "tree":
       return treeView(route, signal);
     case "unknown":
-      return { element: blank("No such page", h("a", { href: agentsLink() }, "See all agents")) };
+      return {
+        element: emptyState("No such page", h("a", { href: agentsLink() }, "See all agents")),
+      };
   }
 }
 
 function startTopBar() {
-  const away = byId("away", HTMLElement);
-  connection.addEventListener("away", () => setText(away, "The server is away. Reconnecting…"));
-  connection.addEventListener("back", () => setText(away, ""));
+  const banner = byId("offline", HTMLElement);
+  connection.addEventListener("offline", () =>
+    setText(banner, "Cannot reach the server. Reconnecting…"),
+  );
+  connection.addEventListener("online", () => setText(banner, ""));
 
   const recount = poll(() => Promise.all([api.info(), api.approvals()]), {
     signal: new AbortController().signal,

@@ -1,29 +1,30 @@
-// A tree's agents, as a list to pick one from.
+// The selectable list of a tree's agents.
 //
-// The rows are siblings and the walk is a loop, so depth costs neither nesting nor stack.
+// The rows are DOM siblings and the traversal is iterative, so a deep tree needs neither nested
+// elements nor recursion.
 
 /** @import { Row } from "./dom.js" */
-/** @import { Member } from "./journal.js" */
+/** @import { TreeAgent } from "./journal.js" */
 /** @import { Tree } from "./tree-view.js" */
 import { h, keyedList, setAttribute, setText, slot } from "./dom.js";
 import { compact } from "./format.js";
 import { badge } from "./widgets.js";
 
-/** Deeper rows are indented no further, and show their depth instead. */
+/** The maximum indentation level. Deeper rows show their depth as a number instead. */
 const MAX_INDENT = 6;
 
 /**
  * @param {Tree} tree
- * @param {(member: Member) => void} select
+ * @param {(member: TreeAgent) => void} select
  */
 export function outline(tree, select) {
   const element = h("ul", { class: "outline", role: "tree", "aria-label": "Agents", onkeydown });
   const setRows = keyedList(element, row);
-  /** @type {Set<Member>} */
+  /** @type {Set<TreeAgent>} */
   const folded = new Set();
-  /** @type {Member[]} */
+  /** @type {TreeAgent[]} */
   let visible = [];
-  /** @type {Member | undefined} */
+  /** @type {TreeAgent | undefined} */
   let selected;
 
   function render() {
@@ -36,15 +37,15 @@ export function outline(tree, select) {
     setRows(visible);
   }
 
-  /** @param {Member} member */
+  /** @param {TreeAgent} member */
   function toggle(member) {
     if (!folded.delete(member)) folded.add(member);
     render();
   }
 
   /**
-   * @param {Member} member
-   * @returns {Row<Member>}
+   * @param {TreeAgent} member
+   * @returns {Row<TreeAgent>}
    */
   function row(member) {
     const name = h("bdi", { class: "name" });
@@ -95,20 +96,20 @@ export function outline(tree, select) {
     moves[event.key]?.();
   }
 
-  /** @param {Member | undefined} member */
+  /** @param {TreeAgent | undefined} member */
   function rowOf(member) {
     const found = member && element.children[visible.indexOf(member)];
     return found instanceof HTMLElement ? found : undefined;
   }
 
-  /** @param {Member | undefined} member */
+  /** @param {TreeAgent | undefined} member */
   function go(member) {
     rowOf(member)?.focus();
   }
 
   return {
     element,
-    /** @param {Member | undefined} member The selected one. */
+    /** @param {TreeAgent | undefined} member The selected agent. */
     update(member) {
       const isNew = member !== selected;
       selected = member;

@@ -1,4 +1,4 @@
-// A long list, of which only one page is ever in the document.
+// A paged list. Only the current page is in the document.
 
 /** @import { Row } from "./dom.js" */
 import { h, keyedList, setAttribute, setText } from "./dom.js";
@@ -7,11 +7,11 @@ import { whole } from "./format.js";
 /**
  * @template T
  * @param {object} options
- * @param {string} options.className The list's.
+ * @param {string} options.className The CSS class of the list.
  * @param {(item: T) => Row<T>} options.create
- * @param {number} options.size How many items a page has.
- * @param {"first" | "last"} options.startAt The last page moves on as items are added.
- * @param {() => boolean} [options.isBeingRead] While so, the last page stays where it is.
+ * @param {number} options.size The number of items on a page.
+ * @param {"first" | "last"} options.startAt With "last", the page follows new items.
+ * @param {() => boolean} [options.isBeingRead] While true, new items do not move the page.
  */
 export function pager({ className, create, size, startAt, isBeingRead = () => false }) {
   /** @type {T[]} */

@@ -1,11 +1,11 @@
-// Reading a git patch into lines to show.
+// Parses a git patch into lines for display.
 
 /**
  * @typedef {object} Line
  * @property {"file" | "about" | "hunk" | "same" | "added" | "removed"} kind
  * @property {string} text
- * @property {number} [before] Its number in the old file.
- * @property {number} [after] Its number in the new file.
+ * @property {number} [before] The line number in the old file.
+ * @property {number} [after] The line number in the new file.
  */
 
 const HUNK = /^@@ -(\d+)(?:,\d+)? \+(\d+)/;
@@ -39,7 +39,7 @@ export function parsePatch(patch) {
 }
 
 /**
- * The new path in `a/OLD b/NEW`. Either may have spaces, or be quoted.
+ * Returns the new path from `a/OLD b/NEW`. Either path may contain spaces or be quoted.
  * @param {string} pair
  */
 function pathOf(pair) {
@@ -49,7 +49,8 @@ function pathOf(pair) {
 }
 
 /**
- * Decodes the octal escapes in which git writes a path's UTF-8. Its other escapes stay readable.
+ * Decodes the octal escapes that git uses for non-ASCII bytes in a path, and escaped quotes and
+ * backslashes. Other escapes, such as `\t`, are readable and are left unchanged.
  * @param {string} path
  */
 function unquoted(path) {

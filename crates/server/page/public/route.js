@@ -1,4 +1,5 @@
-// Each view's link. Routes are in the fragment, so the page works under any path.
+// Parses and builds links to views. Routes are in the URL fragment, so the page works under any
+// path prefix.
 
 /** @typedef {"transcript" | "timeline" | "changes"} Tab */
 /** @typedef {{ view: "agents", q: string, status: string, cursor: string }} AgentsRoute */
@@ -27,7 +28,7 @@ export function parseRoute(hash) {
       return { view: "tree", rootId, tab, agentId: get("agent") || rootId };
     }
   } catch {
-    // It is badly escaped, and so names nothing.
+    // The fragment has an invalid escape, so treat it as an unknown route.
   }
   return { view: "unknown" };
 }

@@ -1,21 +1,24 @@
-// Server-sent events over fetch, because EventSource cannot send the token.
-
-/** The server sends a comment every 10 seconds, so a longer silence is a dead connection. */
-const SILENCE_MS = 25_000;
+// Reads server-sent events with fetch, because EventSource cannot send an Authorization header.
 
 /**
- * Yields the `data` of the messages in each chunk, until the stream ends, breaks or falls silent.
+ * The idle timeout. The server sends a comment every 10 seconds, so a connection that is idle for
+ * this long is dead.
+ */
+const IDLE_TIMEOUT_MS = 25_000;
+
+/**
+ * Yields the `data` of the messages in each chunk, until the stream ends, fails or times out.
  * @param {Response} response
  * @returns {AsyncGenerator<string[]>}
  */
 export async function* messages({ body }) {
   if (!body) return;
   const reader = body.pipeThrough(new TextDecoderStream()).getReader();
-  const hangUp = () => reader.cancel().catch(() => {});
+  const close = () => reader.cancel().catch(() => {});
   let unfinished = "";
   try {
     for (;;) {
-      const timer = setTimeout(hangUp, SILENCE_MS);
+      const timer = setTimeout(close, IDLE_TIMEOUT_MS);
       const chunk = await reader.read().catch(() => undefined);
       clearTimeout(timer);
       if (chunk?.value === undefined) return;
@@ -24,7 +27,7 @@ export async function* messages({ body }) {
       yield blocks.map(dataOf).filter(Boolean);
     }
   } finally {
-    hangUp();
+    close();
   }
 }
 

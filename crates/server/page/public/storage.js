@@ -1,7 +1,7 @@
-// The browser's storage, which a user may have switched off or filled.
+// Wraps the browser's storage, and falls back to memory if that storage is disabled or full.
 
 /** @param {() => Storage} area */
-function lenient(area) {
+function withMemoryFallback(area) {
   /** @type {Map<string, string | null>} */
   const written = new Map();
   return {
@@ -23,19 +23,20 @@ function lenient(area) {
         if (value === null) area().removeItem(scoped(key));
         else area().setItem(scoped(key), value);
       } catch {
-        // It lasts until the page is reloaded.
+        // The value stays in memory until the page is reloaded.
       }
     },
   };
 }
 
 /**
- * Servers behind one proxy share an origin, and must not be sent each other's tokens.
+ * Prefixes `key` with the page's path. Servers behind one proxy share an origin, and must not
+ * receive each other's tokens.
  * @param {string} key
  */
 function scoped(key) {
   return `abide:${location.pathname}:${key}`;
 }
 
-export const forTab = lenient(() => sessionStorage);
-export const forBrowser = lenient(() => localStorage);
+export const forTab = withMemoryFallback(() => sessionStorage);
+export const forBrowser = withMemoryFallback(() => localStorage);

@@ -1,24 +1,29 @@
-// Showing text that a model or a tool wrote.
+// Displays untrusted text from models and tools.
 
 /** @import { Input } from "../wire.js" */
 import { h } from "./dom.js";
 import { counted } from "./format.js";
 
-/** What draws nothing, reorders its neighbours or passes for a space, apart from tab and newline. */
-const UNSEEN = /((?:(?![\t\n ])[\p{Cc}\p{Cf}\p{Cs}\p{Z}\p{Default_Ignorable_Code_Point}\u2800])+)/u;
+/**
+ * Matches characters that are invisible, reorder nearby text or look like a space. Tab, newline and
+ * the ordinary space are excluded.
+ */
+const INVISIBLE =
+  /((?:(?![\t\n ])[\p{Cc}\p{Cf}\p{Cs}\p{Z}\p{Default_Ignorable_Code_Point}\u2800])+)/u;
 
 const FIRST_CHARS = 20_000;
 const MORE_CHARS = 1_000_000;
 
 /**
- * All of `text`, with each character that could hide or disguise something shown as its code.
+ * Renders all of `text`. Each character that could hide or disguise content is shown as its code
+ * point.
  * @param {string} text
  */
-export function revealed(text) {
+export function showInvisible(text) {
   const fragment = new DocumentFragment();
-  text.split(UNSEEN).forEach((part, index) => {
-    const isUnseen = index % 2 === 1;
-    fragment.append(isUnseen ? h("mark", {}, Array.from(part, codeOf).join(" ")) : part);
+  text.split(INVISIBLE).forEach((part, index) => {
+    const isInvisible = index % 2 === 1;
+    fragment.append(isInvisible ? h("mark", {}, Array.from(part, codeOf).join(" ")) : part);
   });
   return fragment;
 }
@@ -29,8 +34,8 @@ function codeOf(character) {
 }
 
 /**
- * Appends the start of `text` to `element`, with a button for more. Laying out megabytes at once
- * would freeze the tab.
+ * Appends the start of `text` to `element`, with a button that shows more. Laying out megabytes of
+ * text in one step would freeze the tab.
  * @param {HTMLElement} element
  * @param {string} text
  */
@@ -49,7 +54,7 @@ export function withLongText(element, text, firstChars = FIRST_CHARS) {
 }
 
 /**
- * A call's arguments, whole. A string is shown as it is, and any other value as JSON.
+ * Renders a call's arguments in full. Strings are shown as text, and other values as JSON.
  * @param {Input} input
  */
 export function argumentList(input) {
@@ -57,7 +62,10 @@ export function argumentList(input) {
   for (const [name, value] of Object.entries(input)) {
     const isText = typeof value === "string" && value !== "";
     const text = isText ? value : JSON.stringify(value, null, 2);
-    list.append(h("dt", {}, revealed(name)), h("dd", { class: !isText && "json" }, revealed(text)));
+    list.append(
+      h("dt", {}, showInvisible(name)),
+      h("dd", { class: !isText && "json" }, showInvisible(text)),
+    );
   }
   return list.hasChildNodes() ? list : h("p", { class: "muted" }, "No arguments");
 }

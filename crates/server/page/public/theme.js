@@ -1,4 +1,4 @@
-// Light or dark: the system's, until the user picks the other.
+// Selects the light or dark theme. The page follows the system until the user chooses the other.
 
 import { forBrowser } from "./storage.js";
 

@@ -1,12 +1,12 @@
-// The tab that shows where a tree stopped, died and resumed.
+// The tab that shows when a tree stopped, crashed and resumed.
 
-/** @import { Moment, Span } from "./chronicle.js" */
+/** @import { TimelineItem, Span } from "./timeline-model.js" */
 /** @import { Panel, Tree } from "./tree-view.js" */
 import { h, slot } from "./dom.js";
 import { date, duration } from "./format.js";
 import { pager } from "./pager.js";
 import { treeLink } from "./route.js";
-import { blank, time } from "./widgets.js";
+import { emptyState, time } from "./widgets.js";
 
 const MAX_SPANS = 100;
 const MAX_DETAIL_CHARS = 300;
@@ -17,38 +17,43 @@ const LABELS = { working: "Working", stopped: "Stopped", dead: "Dead" };
  * @returns {Panel}
  */
 export function timelinePanel(tree) {
-  const { chronicle } = tree;
+  const { timeline } = tree;
   const overview = h("div");
   const setOverview = slot(overview);
   const list = pager({
     className: "moments",
-    create: (/** @type {Moment} */ moment) => ({ element: momentRow(moment, tree) }),
+    create: (/** @type {TimelineItem} */ item) => ({ element: itemRow(item, tree) }),
     size: 200,
     startAt: "last",
   });
   return {
     element: h("div", { class: "timeline" }, overview, list.element),
     update() {
-      const death = tree.status === "interrupted" ? chronicle.death() : undefined;
-      const moments = death ? [...chronicle.moments, death] : chronicle.moments;
-      const spans = closed(chronicle.spans, death);
-      setOverview([moments.length, spans.at(-1)?.to], () =>
-        moments.length > 0
+      const death = tree.status === "interrupted" ? timeline.death() : undefined;
+      const items = death ? [...timeline.items, death] : timeline.items;
+      const spans = closeSpans(timeline.spans, death);
+      setOverview([items.length, spans.at(-1)?.to], () =>
+        items.length > 0
           ? [spans.length > 0 && strip(spans)]
-          : [blank("Nothing has happened yet", "Each start, stop and resume will be listed here.")],
+          : [
+              emptyState(
+                "Nothing has happened yet",
+                "Each start, stop and resume will be listed here.",
+              ),
+            ],
       );
-      list.update(moments);
+      list.update(items);
     },
   };
 }
 
 /**
- * The spans up to the present.
+ * Returns the spans, with any open span ended at the current time.
  * @param {Span[]} spans
- * @param {Moment | undefined} death One that no later owner has recorded yet.
+ * @param {TimelineItem | undefined} death The owner's death, if no process has resumed the tree.
  * @returns {Required<Span>[]}
  */
-function closed(spans, death) {
+function closeSpans(spans, death) {
   const now = Date.now();
   const all = spans.map((span) => ({ ...span, to: span.to ?? death?.at ?? now }));
   return death ? [...all, { state: "dead", from: death.at, to: now }] : all;
@@ -76,10 +81,10 @@ function strip(spans) {
 }
 
 /**
- * @param {Moment} moment
+ * @param {TimelineItem} item
  * @param {Tree} tree
  */
-function momentRow({ at, tone, title, detail, agentId }, { journal }) {
+function itemRow({ at, tone, title, detail, agentId }, { journal }) {
   const member = journal.members.get(agentId ?? "");
   const short = detail.length > MAX_DETAIL_CHARS ? `${detail.slice(0, MAX_DETAIL_CHARS)}…` : detail;
   return h(

@@ -1,4 +1,5 @@
-// The server's token: taken from the link, kept for the tab, and asked for when there is none.
+// Manages the API token. It is read from the link and saved for the tab. If there is none, a dialog
+// asks the user for it.
 
 import { byId } from "./dom.js";
 import { forTab } from "./storage.js";
@@ -16,10 +17,10 @@ byId("token-form", HTMLFormElement).addEventListener("submit", (event) => {
   event.preventDefault();
   accept(field.value);
 });
-// Nothing works without a token, so Escape does not dismiss the question.
+// The page cannot work without a token, so reopen the dialog if the user presses Escape.
 dialog.addEventListener("close", () => waiting.length > 0 && dialog.showModal());
 
-/** Takes a token out of the address bar, if there is one. */
+/** Saves the token from the URL, if there is one, and removes it from the address bar. */
 export function takeTokenFromLink() {
   if (!location.hash.startsWith(MARK)) return;
   accept(location.hash);
@@ -27,7 +28,7 @@ export function takeTokenFromLink() {
 }
 
 /**
- * The token, once the user has given one.
+ * Returns the token. If none is saved, waits for the user to enter one.
  * @returns {Promise<string>}
  */
 export async function token() {
@@ -39,7 +40,7 @@ export async function token() {
 }
 
 /**
- * Forgets a token that the server refused, unless another has replaced it already.
+ * Discards a token that the server rejected, unless it has already been replaced.
  * @param {string} refused
  * @param {string} why
  */
@@ -48,15 +49,15 @@ export function forgetToken(refused, why) {
   forTab.set("token", null);
   problem.textContent =
     `The server refused that token: ${why}. ` +
-    "The one in its link lasts until it restarts, unless ABIDE_TOKEN is set.";
+    "The token in the server's link changes on each restart, unless ABIDE_TOKEN is set.";
 }
 
-/** @param {string} text A token, or a link with one. */
+/** @param {string} text A token, or a link that contains one. */
 function accept(text) {
   const at = text.indexOf(MARK);
   const given = (at < 0 ? text : decoded(text.slice(at + MARK.length))).trim();
   if (!/^[ -~]+$/.test(given)) {
-    problem.textContent = "That is not a token: one has only ASCII letters, digits and signs.";
+    problem.textContent = "That is not a token. A token has only printable ASCII characters.";
     return;
   }
   forTab.set("token", given);

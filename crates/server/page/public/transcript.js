@@ -1,22 +1,22 @@
 // The tab that shows one agent's conversation.
 
 /** @import { Row } from "./dom.js" */
-/** @import { Entry, Member, Tally } from "./journal.js" */
+/** @import { Entry, TreeAgent, Tally } from "./journal.js" */
 /** @import { Panel, Tree } from "./tree-view.js" */
 import { callRow } from "./call.js";
 import { fold, h, setText } from "./dom.js";
 import { counted, whole } from "./format.js";
 import { pager } from "./pager.js";
 import { withLongText } from "./text.js";
-import { blank, time } from "./widgets.js";
+import { emptyState, time } from "./widgets.js";
 
 const NEAR_END_PX = 16;
 const FOLDED = { reasoning: "Reasoning", summary: "Older messages were summarised" };
 
 /**
- * It keeps the latest entry in view, unless the user has scrolled away from that.
+ * Creates the transcript panel, which keeps the latest entry in view unless the user scrolls up.
  * @param {Tree} tree
- * @param {Member} member
+ * @param {TreeAgent} member
  * @param {HTMLElement} scroller
  * @returns {Panel}
  */
@@ -31,14 +31,14 @@ export function transcriptPanel(tree, member, scroller) {
     isBeingRead: () => !isAtEnd,
   });
   const facts = h("p", { class: "facts" });
-  const empty = blank("No messages yet", "Send the first one below.");
+  const empty = emptyState("No messages yet", "Send the first one below.");
   empty.hidden = true;
   const element = h("div", { class: "transcript" }, facts, list.element, empty);
 
   return {
     element,
     update() {
-      // A banner that takes room from the scroller moves its end, but the user has not left that.
+      // A banner can shrink the scroller and move its end. That does not mean the user scrolled up.
       const isUntouched =
         scroller.scrollTop === last.topPx && element.offsetHeight === last.heightPx;
       const gapPx = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight;
@@ -68,7 +68,7 @@ function describe(model, { steps, calls, inputTokens, cachedTokens, outputTokens
 /**
  * @param {Entry} entry
  * @param {Tree} tree
- * @param {Member} member
+ * @param {TreeAgent} member
  * @returns {Row<Entry>}
  */
 function entryRow(entry, tree, member) {

@@ -1,4 +1,4 @@
-// The top of a tree's view: its name, where it stands, and what can be done about that.
+// The header of a tree's view: its name, its status, and the Resume and Cancel buttons.
 
 /** @import { Status } from "../wire.js" */
 /** @import { Tree } from "./tree-view.js" */
@@ -6,7 +6,7 @@ import * as api from "./api.js";
 import { h, setText, slot } from "./dom.js";
 import { counted } from "./format.js";
 import { treeLink } from "./route.js";
-import { act, badge, problemLine } from "./widgets.js";
+import { act, badge, errorLine } from "./widgets.js";
 
 /** @type {Status[]} */
 const STOPPED = ["suspended", "interrupted"];
@@ -20,7 +20,7 @@ const UNFINISHED = ["queued", "running", "waiting", ...STOPPED];
 export function treeHeader(tree, onChanged) {
   const { journal } = tree;
   const rootId = journal.root.id;
-  const problem = problemLine();
+  const problem = errorLine();
   const heading = h("h1", { tabindex: -1, dir: "auto" }, "Loading…");
   const [status, facts, notice] = [h("span", { role: "status" }), h("span"), h("div")];
   const [setStatus, setNotice] = [slot(status), slot(notice)];
@@ -48,7 +48,7 @@ export function treeHeader(tree, onChanged) {
 
     const asking = [...members.values()].filter((member) => member.approvals > 0);
     const count = asking.reduce((sum, member) => sum + member.approvals, 0);
-    // A tree that was started on the command line does not go on by itself once it is answered.
+    // A tree that was started on the command line does not resume automatically after an approval.
     const isAnswered = tree.status === "waiting" && count === 0;
 
     const focused = document.activeElement;
@@ -59,7 +59,7 @@ export function treeHeader(tree, onChanged) {
     setNotice([tree.status, suspension, count, asking[0]], () => {
       const lines = [
         tree.status === "suspended" && `Suspended: ${suspension}`,
-        tree.status === "interrupted" && "The process that was running this tree has gone.",
+        tree.status === "interrupted" && "The process that was running this tree has stopped.",
         asking[0] &&
           h(
             "a",
@@ -91,7 +91,7 @@ function confirmation(onConfirmed) {
     "dialog",
     { "aria-labelledby": "cancel-title" },
     h("h2", { id: "cancel-title" }, "Cancel this run?"),
-    h("p", { class: "muted" }, "It ends with all its subagents, and cannot be resumed."),
+    h("p", { class: "muted" }, "The run and all its subagents will end, and cannot be resumed."),
     h(
       "form",
       { method: "dialog", class: "controls" },

@@ -1,25 +1,25 @@
-// One root agent and all below it, live.
+// The live view of one root agent and all its subagents.
 
 /** @import { Agent, Event, Status } from "../wire.js" */
-/** @import { Member } from "./journal.js" */
+/** @import { TreeAgent } from "./journal.js" */
 /** @import { View } from "./main.js" */
 /** @import { TreeRoute } from "./route.js" */
 import * as api from "./api.js";
 import { changesPanel } from "./changes.js";
-import { Chronicle } from "./chronicle.js";
 import { composer } from "./composer.js";
 import { h, setAttribute } from "./dom.js";
-import { Refused } from "./http.js";
+import { RejectedError } from "./http.js";
 import { Journal } from "./journal.js";
 import { follow, poll } from "./live.js";
 import { outline } from "./outline.js";
 import { agentsLink, TABS, treeLink } from "./route.js";
+import { TimelineModel } from "./timeline-model.js";
 import { timelinePanel } from "./timeline.js";
 import { transcriptPanel } from "./transcript.js";
 import { treeHeader } from "./tree-header.js";
-import { blank, problemLine } from "./widgets.js";
+import { emptyState, errorLine } from "./widgets.js";
 
-/** @typedef {{ journal: Journal, chronicle: Chronicle, status: Status, isOwned: boolean }} Tree */
+/** @typedef {{ journal: Journal, timeline: TimelineModel, status: Status, isOwned: boolean }} Tree */
 /** @typedef {{ element: HTMLElement, update?: () => void }} Panel */
 
 const TAB_LABELS = { transcript: "Transcript", timeline: "Timeline", changes: "Changes" };
@@ -41,12 +41,12 @@ export function treeView(route, signal) {
   const { rootId } = route;
   const journal = new Journal(rootId);
   /** @type {Tree} */
-  const tree = { journal, chronicle: new Chronicle(journal), status: "idle", isOwned: false };
+  const tree = { journal, timeline: new TimelineModel(journal), status: "idle", isOwned: false };
   const loaded = { agent: false, history: false };
   const gone = new AbortController();
   const listening = AbortSignal.any([signal, gone.signal]);
 
-  const problem = problemLine();
+  const problem = errorLine();
   const refresh = poll(() => api.agent(rootId), { signal: listening, onValue: onAgent, onError });
   follow(rootId, { signal: listening, onValue: onEvents, onError });
 
@@ -78,7 +78,7 @@ export function treeView(route, signal) {
 
   /** @param {Agent} agent */
   function onAgent({ name, status, parentId, holder }) {
-    // A link may name a subagent as if it were the root.
+    // If the link names a subagent as the root, redirect to its parent.
     if (parentId) return location.replace(treeLink({ ...route, rootId: parentId }));
     journal.root.name = name || "Untitled";
     document.title = `${journal.root.name} · abide`;
@@ -93,8 +93,8 @@ export function treeView(route, signal) {
   function onEvents(events) {
     for (const event of events) {
       journal.apply(event);
-      tree.chronicle.apply(event);
-      // Until the next poll, the new owner would be taken for the one that died.
+      tree.timeline.apply(event);
+      // Otherwise the new owner would be shown as dead until the next poll.
       if (loaded.history && event.type === "claimed") tree.status = "running";
     }
     loaded.history = true;
@@ -104,10 +104,10 @@ export function treeView(route, signal) {
 
   /** @param {unknown} error */
   function onError(error) {
-    if (!(error instanceof Refused && error.status === 404)) return problem.show(error);
+    if (!(error instanceof RejectedError && error.status === 404)) return problem.show(error);
     gone.abort();
     const back = h("a", { href: agentsLink() }, "See all agents");
-    element.replaceChildren(blank("No such agent", "It may have been removed. ", back));
+    element.replaceChildren(emptyState("No such agent", "It may have been removed. ", back));
   }
 
   function renderSoon() {
@@ -134,7 +134,7 @@ export function treeView(route, signal) {
       pane.replaceChildren(shown.panel.element);
       pane.scrollTop = 0;
       pane.ariaLabel = isTranscript
-        ? `Transcript of ${member?.name ?? "nobody"}`
+        ? `Transcript of ${member?.name ?? "an unknown agent"}`
         : TAB_LABELS[route.tab];
       if (hadFocus) pane.focus();
     }
@@ -142,14 +142,14 @@ export function treeView(route, signal) {
   }
 
   /**
-   * @param {Member | undefined} member
+   * @param {TreeAgent | undefined} member
    * @returns {Panel}
    */
   function panelFor(member) {
     if (route.tab === "timeline") return timelinePanel(tree);
     if (route.tab === "changes") return changesPanel(tree);
     if (member) return transcriptPanel(tree, member, pane);
-    return { element: blank("No such subagent", "Pick one from the tree.") };
+    return { element: emptyState("No such subagent", "Pick one from the tree.") };
   }
 
   return {

@@ -1,4 +1,4 @@
-// Small parts that several views share.
+// Small components that several views share.
 
 /** @import { Child } from "./dom.js" */
 import { h, setAttribute, setText } from "./dom.js";
@@ -21,7 +21,7 @@ const TONES = {
 };
 
 /**
- * The status of an agent or of a call.
+ * Creates a badge for the status of an agent or a call.
  * @param {string} status
  */
 export function badge(status) {
@@ -34,16 +34,16 @@ export function time(at) {
 }
 
 /**
- * What stands in for a view with nothing to show.
+ * Creates the placeholder for a view that has nothing to show.
  * @param {string} title
  * @param {Child[]} hint
  */
-export function blank(title, ...hint) {
+export function emptyState(title, ...hint) {
   return h("div", { class: "blank" }, h("strong", {}, title), h("p", {}, ...hint));
 }
 
-/** A place for an error's message, which takes no room until there is one. */
-export function problemLine() {
+/** Creates an element for an error message. It takes no space while it is empty. */
+export function errorLine() {
   const element = h("p", { class: "problem", role: "alert" });
   return {
     element,
@@ -54,11 +54,12 @@ export function problemLine() {
 }
 
 /**
- * Runs what a control does, once at a time, and shows why if it fails.
+ * Runs a control's action unless it is already running, and shows the error if it fails.
  *
- * The control is marked busy and not disabled, which would take the keyboard's focus from it.
+ * The control is marked as busy instead of disabled, because disabling it would remove its keyboard
+ * focus.
  * @param {HTMLElement} control
- * @param {ReturnType<typeof problemLine>} problem
+ * @param {ReturnType<typeof errorLine>} problem
  * @param {() => Promise<unknown>} action
  */
 export async function act(control, problem, action) {

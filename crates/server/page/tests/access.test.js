@@ -56,8 +56,8 @@ pageTest("every view passes axe, in both themes and at a phone's width", async (
     [`/agents/${id}`]: "All is delegated.",
     [`/agents/${id}/timeline`]: "Subagent started",
     [`/agents/${id}/changes`]: "2 files changed",
-    [`/agents/${held}`]: "Always asks",
-    "/approvals": "Always asks",
+    [`/agents/${held}`]: "Always needs approval",
+    "/approvals": "Always needs approval",
   };
   await page.evaluate(axe.source);
   for (const [colorScheme, width] of /** @type {const} */ ([

@@ -13,7 +13,7 @@ function seeAgents(page, names) {
   }, names.join());
 }
 
-pageTest("search and status filters narrow the list, and are in its link", async (session) => {
+pageTest("search and status filters narrow the list, and are saved in the URL", async (session) => {
   const { server, page } = session;
   server.abide("archive", await server.run("Hello", { name: "old apples" }));
   await server.run("Hello", { name: "apples & pears" });
@@ -64,7 +64,7 @@ pageTest("a conversation is started and continued", async ({ page }) => {
   ]);
 });
 
-pageTest("sending again after a lost reply starts nothing twice", async ({ server, page }) => {
+pageTest("sending again after a lost response starts only one run", async ({ server, page }) => {
   await page.route("**/runs", (route) => route.fetch().then(() => route.abort()), { times: 1 });
   await page.getByLabel("Start a conversation").fill("Only once");
   await button(page, "Start").click();
@@ -79,7 +79,7 @@ pageTest("sending again after a lost reply starts nothing twice", async ({ serve
   assert.equal(JSON.stringify(events).match(/"runQueued"/g)?.length, 1);
 });
 
-pageTest("a link to nothing says so", async ({ server, page, visit }) => {
+pageTest("a broken link shows an error", async ({ server, page, visit }) => {
   const id = await server.run("Hello");
   for (const [route, shown] of Object.entries({
     "/nowhere": "No such page",

@@ -24,7 +24,7 @@ pageTest("the inbox approves one call and denies another", async ({ server, page
   await see(page, "Nothing is waiting");
 });
 
-pageTest("arguments are whole, and hide no character or digit", async ({ server, page, visit }) => {
+pageTest("arguments show every character and digit", async ({ server, page, visit }) => {
   const filler = "x".repeat(100_000);
   const unseen = "\u202e\u001b[2K\r\u200b\u00a0\u{e0041}";
   await server.run(`Deploy ${unseen}${filler}\nthe end`, { until: "waiting" });
@@ -62,10 +62,10 @@ pageTest("a call that was answered elsewhere cannot be answered", async (session
   assert.equal(await button(page, "Approve").count(), 0);
 });
 
-pageTest("a call that waits for its client is no approval", async ({ server, page, visit }) => {
+pageTest("a call that waits for a client is not an approval", async ({ server, page, visit }) => {
   const tools = [{ name: "lookup", description: "Looks up.", inputSchema: { type: "object" } }];
   await visit(`/agents/${await server.run("Lookup", { tools, until: "waiting" })}`);
-  await see(page, "with its client");
+  await see(page, "waiting for client");
   assert.equal(await page.getByText(/waiting for approval|^Approve$/).count(), 0);
   await visit("/approvals");
   await see(page, "Nothing is waiting");

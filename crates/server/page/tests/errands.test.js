@@ -3,7 +3,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { pageTest, see } from "./support/session.js";
 
-/** A plugin's answers, whatever it is asked: it finds one item, and accepts every other call. */
+/** Canned plugin responses. The plugin reports one item, and accepts every other call. */
 const FRAMES = [{ protocol_version: 2 }, { ok: true }, { values: [] }, { values: null }]
   .map((result, index) => JSON.stringify({ id: index + 1, result }))
   .map((body) => body.length.toString(16).padStart(8, "0") + body)

@@ -4,21 +4,21 @@ import { button, pageTest, see, seeStatus } from "./support/session.js";
 /** @param {import("playwright-core").Page} page */
 const titles = (page) => page.locator(".moments strong").allTextContents();
 
-pageTest("the page outlives a kill -9, and shows who died and who resumed", async (session) => {
+pageTest("the page survives a kill -9, and shows the crash and the resume", async (session) => {
   const { server, page, visit } = session;
   const id = await server.run("Await", { until: "running" });
   await visit(`/agents/${id}`);
   await see(page.locator(".call"), "running");
   const killed = server.pid;
   await server.stop("SIGKILL");
-  await see(page, "The server is away");
+  await see(page, "Cannot reach the server");
 
-  // With no workers, nothing takes the tree over yet.
+  // The server has no workers, so nothing claims the tree yet.
   const reconnection = page.waitForRequest("**/stream");
   await server.start({ flags: ["--concurrency", "0"] });
   assert(Number((await reconnection).headers()["last-event-id"]) > 0);
   await seeStatus(page, "interrupted");
-  await page.getByText("The server is away").waitFor({ state: "hidden" });
+  await page.getByText("Cannot reach the server").waitFor({ state: "hidden" });
   await page.getByRole("link", { name: "Timeline" }).click();
   await see(page.locator(".moments li", { hasText: "Died" }), `process ${killed} `);
 

@@ -42,8 +42,8 @@ pageTest(
   { flags: ["--max-depth", "200"] },
 );
 
-pageTest("a page has 200 moments or 500 lines of a diff", async ({ server, page, visit }) => {
-  // The file's name, its mode and the hunk's header take a line each.
+pageTest("a page has 200 timeline items or 500 diff lines", async ({ server, page, visit }) => {
+  // The file name, the file mode and the hunk header each add one line.
   const id = await server.run(`Copy${"\nline".repeat(496)}`);
   await visit(`/agents/${id}/changes`);
   await see(page, "+497");

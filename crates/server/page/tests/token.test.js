@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { createServer, request } from "node:http";
 import { button, pageTest, see } from "./support/session.js";
 
-pageTest("the token leaves the address bar and outlives a reload", async ({ page }) => {
+pageTest("the token leaves the address bar and survives a reload", async ({ page }) => {
   await see(page, "No agents yet");
   assert.equal(new URL(page.url()).hash, "#/");
   await page.reload();
@@ -11,7 +11,7 @@ pageTest("the token leaves the address bar and outlives a reload", async ({ page
   await see(page, "page-tests");
 });
 
-pageTest("a new tab asks for the token, then shows what its link names", async (session) => {
+pageTest("a new tab asks for the token, then shows the linked view", async (session) => {
   const { server, page } = session;
   const id = await server.run("Hello");
   const tab = await page.context().newPage();
@@ -43,7 +43,7 @@ pageTest(
   { env: {} },
 );
 
-pageTest("it works under a proxy's path prefix", async ({ server, page, context }) => {
+pageTest("the page works under a proxy's path prefix", async ({ server, page, context }) => {
   const proxy = createServer((incoming, outgoing) => {
     const { url = "", method, headers } = incoming;
     if (!url.startsWith("/abide/")) return outgoing.writeHead(404).end();
@@ -64,7 +64,7 @@ pageTest("it works under a proxy's path prefix", async ({ server, page, context 
   assert.equal(new URL(page.url()).pathname, "/abide/");
 });
 
-pageTest("a viewer sees all, and is offered nothing to do", async ({ server, page, visit }) => {
+pageTest("a viewer sees everything, but gets no controls", async ({ server, page, visit }) => {
   const id = await server.run("Deploy to staging", { until: "waiting" });
   /** @param {string} role */
   async function signIn(role) {
@@ -74,7 +74,7 @@ pageTest("a viewer sees all, and is offered nothing to do", async ({ server, pag
   await signIn("viewer");
   await see(page, "the-viewer (viewer)");
   await visit(`/agents/${id}`);
-  await see(page, "It waits for an editor's answer.");
+  await see(page, "Waiting for an editor to answer.");
   const controls = [button(page, "Approve"), button(page, "Cancel run"), page.getByRole("textbox")];
   assert.deepEqual(await Promise.all(controls.map((it) => it.count())), [0, 0, 0]);
 
@@ -83,5 +83,5 @@ pageTest("a viewer sees all, and is offered nothing to do", async ({ server, pag
   await button(page, "Approve").click();
   await see(page, "Approved by the-editor (the web page)");
   await signIn("worker");
-  await see(page, "this needs the viewer role");
+  await see(page, "this route needs the viewer role");
 });

@@ -36,7 +36,7 @@ pageTest("a subagent's id alone leads to its place in the tree", async (session)
   await page.getByRole("treeitem", { name: /writer/, level: 3, selected: true }).waitFor();
 });
 
-pageTest("the diff shows what the tree changes, as it does", async ({ server, page, visit }) => {
+pageTest("the diff updates as the tree changes files", async ({ server, page, visit }) => {
   const id = await server.run("Hello");
   await visit(`/agents/${id}/changes`);
   await see(page, "No changes to files");
@@ -48,17 +48,17 @@ pageTest("the diff shows what the tree changes, as it does", async ({ server, pa
   assert.deepEqual(await texts('.patch [data-before="2"] del'), ["two"]);
 });
 
-pageTest("the whole of a long output comes on demand", async ({ server, page, visit }) => {
+pageTest("a long output is loaded in full on demand", async ({ server, page, visit }) => {
   await visit(`/agents/${await server.run("Count")}`);
   await page.locator(".call summary").click();
   const output = page.locator(".output");
   assert.doesNotMatch(await output.innerText(), /\n20000\n/);
-  await button(page, "Show the whole output").click();
+  await button(page, "Show the full output").click();
   await see(page, /\b20000\s20001\b/);
   assert.match(await output.innerText(), /^1\n2\n[^]*\n40000\n?$/);
 });
 
-pageTest("a long reply is shown in parts, and all of it", async ({ server, page, visit }) => {
+pageTest("a long reply is shown in parts until it is complete", async ({ server, page, visit }) => {
   const prompt = `${"word ".repeat(6000)}end`;
   await visit(`/agents/${await server.run(prompt)}`);
   await button(page.locator(".reply"), "Show more (10,013 characters left)").click();
@@ -80,7 +80,7 @@ pageTest("the latest reply is kept in view, unless the user scrolled away", asyn
   assert.equal(await pane.evaluate((it) => it.scrollTop), 100);
 });
 
-pageTest("a failed run and a refused prompt say why", async ({ server, page, visit }) => {
+pageTest("a failed run and a rejected prompt show the reason", async ({ server, page, visit }) => {
   const id = await server.run("Fail", { until: "failed" });
   await visit(`/agents/${id}`);
   await see(page, /The run failed: .*script/);
@@ -92,31 +92,34 @@ pageTest("a failed run and a refused prompt say why", async ({ server, page, vis
   assert.equal(await box.inputValue(), "One more");
 });
 
-pageTest("reasoning is folded until it is asked for", async ({ server, page, visit, context }) => {
-  // A scripted model does not reason, so this stands in for a provider.
-  const provider = createServer((_request, response) => {
-    const delta = { reasoning_content: "Six sevens.", content: "It is 42." };
-    const chunk = JSON.stringify({ choices: [{ index: 0, delta, finish_reason: "stop" }] });
-    response.writeHead(200, { "content-type": "text/event-stream" });
-    response.end(`data: ${chunk}\n\ndata: [DONE]\n\n`);
-  }).listen(0, "127.0.0.1");
-  context.after(() => provider.close());
-  await once(provider, "listening");
-  const { port } = /** @type {import("node:net").AddressInfo} */ (provider.address());
-  await server.stop("SIGTERM");
-  await server.start({
-    flags: ["--model", "openai/thinker"],
-    env: { ABIDE_TOKEN: server.token, OPENAI_BASE_URL: `http://127.0.0.1:${port}/v1` },
-  });
+pageTest(
+  "reasoning is collapsed until the user expands it",
+  async ({ server, page, visit, context }) => {
+    // The scripted model cannot produce reasoning, so this test uses a stub provider.
+    const provider = createServer((_request, response) => {
+      const delta = { reasoning_content: "Six sevens.", content: "It is 42." };
+      const chunk = JSON.stringify({ choices: [{ index: 0, delta, finish_reason: "stop" }] });
+      response.writeHead(200, { "content-type": "text/event-stream" });
+      response.end(`data: ${chunk}\n\ndata: [DONE]\n\n`);
+    }).listen(0, "127.0.0.1");
+    context.after(() => provider.close());
+    await once(provider, "listening");
+    const { port } = /** @type {import("node:net").AddressInfo} */ (provider.address());
+    await server.stop("SIGTERM");
+    await server.start({
+      flags: ["--model", "openai/thinker"],
+      env: { ABIDE_TOKEN: server.token, OPENAI_BASE_URL: `http://127.0.0.1:${port}/v1` },
+    });
 
-  await visit(`/agents/${await server.run("Think")}`);
-  await see(page, "It is 42.");
-  assert.equal(await page.getByText("Six sevens.").isVisible(), false);
-  await page.getByText("Reasoning").click();
-  await see(page, "Six sevens.");
-});
+    await visit(`/agents/${await server.run("Think")}`);
+    await see(page, "It is 42.");
+    assert.equal(await page.getByText("Six sevens.").isVisible(), false);
+    await page.getByText("Reasoning").click();
+    await see(page, "Six sevens.");
+  },
+);
 
-pageTest("a run is cancelled only once that is confirmed", async ({ server, page, visit }) => {
+pageTest("a run is cancelled only after confirmation", async ({ server, page, visit }) => {
   const id = await server.run("Await", { until: "running" });
   await visit(`/agents/${id}`);
   await button(page, "Cancel run").click();

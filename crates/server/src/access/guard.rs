@@ -1,4 +1,7 @@
-//! Lets a request through if its token is good, is enough, and is not sent by another site's page.
+//! Authenticates and authorises requests.
+//!
+//! A request is accepted if its token is valid, the token's role is sufficient, and the request
+//! does not come from a web page on another site.
 
 use std::time::Duration;
 
@@ -20,32 +23,36 @@ use crate::{
     error::{ApiError, Result},
 };
 
-/// How much of a refused request's body is read, and for how long.
+/// The most bytes that are read from the body of a rejected request.
 const DRAIN_BYTES: usize = 64 << 10;
+/// The longest time spent reading the body of a rejected request.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
-/// How often the token of a stream that has nothing to send is looked up again.
-const RECHECK: Duration = Duration::from_secs(1);
+/// How often an idle event stream checks that its token has not been revoked.
+const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_BY_CHARS: usize = 100;
 
-/// Whose request it is. Every guarded route has one among its extensions.
+/// The authenticated sender of a request. Guarded routes find it in the request's extensions.
 #[derive(Clone)]
 pub(crate) enum Caller {
-    /// Whoever has the server's own token, and may do anything.
+    /// A caller with the server's own token, which allows everything.
     Operator,
-    Holder(TokenInfo, Token),
+    /// A caller with one of the project's named tokens.
+    Named(TokenInfo, Token),
 }
 
 impl Caller {
-    /// `None` for the operator.
+    /// Returns the details of the caller's token, or `None` for the operator.
     pub(crate) fn token(&self) -> Option<&TokenInfo> {
         match self {
             Self::Operator => None,
-            Self::Holder(info, _) => Some(info),
+            Self::Named(info, _) => Some(info),
         }
     }
 
-    /// Whom to record as having acted. What the caller says of that can only add to its token's name.
-    pub(crate) fn signature(&self, server: &Server, by: Option<&str>) -> String {
+    /// Returns the name to record as the author of an action.
+    ///
+    /// The caller supplies `by`, so it is appended to the token's name and cannot replace it.
+    pub(crate) fn actor_name(&self, server: &Server, by: Option<&str>) -> String {
         let by = by.map(str::trim).filter(|by| !by.is_empty());
         let by: Option<String> =
             by.map(|by| server.redact(by).chars().take(MAX_BY_CHARS).collect());
@@ -56,72 +63,77 @@ impl Caller {
         }
     }
 
-    /// Whether its token is known to be still good.
-    pub(crate) async fn stands(&self, server: &Server) -> bool {
+    /// Returns whether the caller's token is still valid. A store error counts as invalid.
+    pub(crate) async fn is_valid(&self, server: &Server) -> bool {
         match self {
             Self::Operator => true,
-            Self::Holder(_, token) => matches!(server.tokens().find(token).await, Ok(Some(_))),
+            Self::Named(_, token) => matches!(server.tokens().find(token).await, Ok(Some(_))),
         }
     }
 
-    /// Returns once it no longer [stands](Self::stands).
-    pub(crate) async fn lapse(self, server: Server) {
+    /// Waits until [`is_valid`](Self::is_valid) returns false.
+    pub(crate) async fn until_invalid(self, server: Server) {
         loop {
-            sleep(RECHECK).await;
-            if !self.stands(&server).await {
+            sleep(RECHECK_INTERVAL).await;
+            if !self.is_valid(&server).await {
                 return;
             }
         }
     }
 }
 
-pub(super) async fn admit(
+/// Middleware that rejects a request unless its caller has the role `need`.
+pub(super) async fn authorise(
     State((server, need)): State<(Server, Role)>,
     mut request: Request,
     next: Next,
 ) -> Response {
-    match caller(&server, request.headers()).await.and_then(|caller| check(caller, need)) {
+    match authenticate(&server, request.headers())
+        .await
+        .and_then(|caller| require_role(caller, need))
+    {
         Ok(caller) => {
             request.extensions_mut().insert(caller.clone());
             let mut response = next.run(request).await;
-            // For the request's log line.
+            // The logging middleware reads the caller from the response.
             response.extensions_mut().insert(caller);
             response
         }
         Err(refusal) => {
-            // A client that is still sending would see a broken pipe, and not why.
+            // Read the body first. Otherwise a client that is still sending would get a broken pipe
+            // instead of this error.
             timeout(DRAIN_TIMEOUT, to_bytes(request.into_body(), DRAIN_BYTES)).await.ok();
             refusal.into_response()
         }
     }
 }
 
-async fn caller(server: &Server, headers: &HeaderMap) -> Result<Caller> {
+async fn authenticate(server: &Server, headers: &HeaderMap) -> Result<Caller> {
     if is_from_another_site(headers) {
-        return Err(ApiError::forbidden("other sites' pages may not call this server"));
+        return Err(ApiError::forbidden("pages on other sites may not call this server"));
     }
     let refuse = |message| ApiError::new(StatusCode::UNAUTHORIZED, message);
     let offered =
         bearer(headers).ok_or_else(|| refuse("send a token as `Authorization: Bearer TOKEN`"))?;
-    if server.options().token.is(offered) {
+    if server.options().token.matches(offered) {
         return Ok(Caller::Operator);
     }
     let token = Token(offered.to_owned());
     match server.tokens().find(&token).await {
-        Ok(Some(info)) => Ok(Caller::Holder(info, token)),
+        Ok(Some(info)) => Ok(Caller::Named(info, token)),
         Ok(None) => Err(refuse("the token is wrong, revoked, or for another project")),
         Err(error) => {
-            // The cause names the store, and this may be anyone.
+            // The cause identifies the store, so it is not sent to an unauthenticated caller.
             tracing::warn!("cannot check a token: {error}");
-            Err(ApiError::unavailable("the token cannot be checked, as the store is not answering"))
+            Err(ApiError::unavailable("cannot check the token: the store is not responding"))
         }
     }
 }
 
-fn check(caller: Caller, need: Role) -> Result<Caller> {
+fn require_role(caller: Caller, need: Role) -> Result<Caller> {
     match caller.token().map(|token| token.role) {
         Some(role) if !role.includes(need) => Err(ApiError::forbidden(format!(
-            "this needs {}, and the token has {}",
+            "this route needs {}, but the token has {}",
             describe(need),
             describe(role)
         ))),
@@ -138,7 +150,10 @@ fn bearer(headers: &HeaderMap) -> Option<&str> {
     scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
 }
 
-/// A browser's own verdict comes first, since a proxy may have rewritten `Host`.
+/// Returns whether a browser sent the request from a page on another site.
+///
+/// `Sec-Fetch-Site` takes precedence over `Origin`, because a proxy may have rewritten the `Host`
+/// header that `Origin` is compared with.
 fn is_from_another_site(headers: &HeaderMap) -> bool {
     let text = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or_default());
     match (text("sec-fetch-site"), text(ORIGIN.as_str())) {

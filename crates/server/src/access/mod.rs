@@ -1,9 +1,9 @@
-//! Who may call what.
+//! Access control: tokens, their roles, and the checks on each route.
 
 mod guard;
+mod restricted_store;
 mod routes;
 mod secret;
-mod shield;
 mod tokens;
 
 use std::fmt;
@@ -11,24 +11,25 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-pub(crate) use self::{guard::Caller, routes::Routes, shield::store_routes};
+pub(crate) use self::{guard::Caller, restricted_store::store_routes, routes::Routes};
 pub use self::{
     secret::{InvalidToken, Token},
     tokens::{TokenError, TokenInfo, Tokens},
 };
 
-/// What a token allows.
+/// The permissions of a token.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub enum Role {
-    /// Reads.
+    /// Can read agents, runs, approvals, deployments and metrics.
     Viewer,
-    /// Also starts, cancels, approves and deploys.
+    /// Can do everything that a viewer can, and can also start, cancel, approve and deploy.
     Editor,
-    /// Also manages tokens.
+    /// Can do everything that an editor can, and can also manage tokens.
     Owner,
-    /// A scope apart from the other three: the raw store, less its tokens and deployments.
+    /// Can use the store API, except for the entries that contain tokens and deployments. This
+    /// scope neither includes the other three roles nor is included in them.
     Worker,
 }
 

@@ -1,10 +1,10 @@
-//! The server's routes. There is no way to add one without saying who may call it.
+//! A router builder that requires every route to state who may call it.
 
 use axum::{Router, middleware::from_fn_with_state};
 use utoipa::openapi::{OpenApi, security::SecurityRequirement};
 use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
 
-use super::{Role, guard::admit};
+use super::{Role, guard::authorise};
 use crate::Server;
 
 pub(crate) struct Routes {
@@ -17,7 +17,7 @@ impl Routes {
         Self { server: server.clone(), router: OpenApiRouter::with_openapi(description) }
     }
 
-    /// Adds routes of the API. Their description says that they need `role`.
+    /// Adds API routes that need `role`, and records that requirement in the OpenAPI document.
     pub(crate) fn api(mut self, role: Role, routes: UtoipaMethodRouter<Server>) -> Self {
         let (schemas, mut paths, handlers) = routes;
         for path in paths.paths.values_mut() {
@@ -26,14 +26,14 @@ impl Routes {
                 operation.security = Some(vec![requirement]);
             }
         }
-        let guard = from_fn_with_state((self.server.clone(), role), admit);
+        let guard = from_fn_with_state((self.server.clone(), role), authorise);
         self.router = self.router.routes((schemas, paths, handlers.route_layer(guard)));
         self
     }
 
-    /// Adds routes that need `role`, and are not described.
+    /// Adds routes that need `role` and are omitted from the OpenAPI document.
     pub(crate) fn guarded(self, role: Role, routes: Router<Server>) -> Self {
-        let guard = from_fn_with_state((self.server.clone(), role), admit);
+        let guard = from_fn_with_state((self.server.clone(), role), authorise);
         self.open_to_anyone(routes.route_layer(guard))
     }
 

@@ -1,7 +1,8 @@
-//! Named tokens in a store's entries.
+//! Named tokens, which are saved as entries in the store.
 //!
-//! A token is `abide_ID_SECRET`. The id derives from its project and name, and is its entry's key.
-//! The secret is 128 random bits, so a plain hash of the whole is all that needs to be kept.
+//! A token has the form `abide_ID_SECRET`. The id is derived from the project and the token's name,
+//! and is the key of the entry. The secret has 128 random bits, so storing an unsalted hash of the
+//! whole token is enough.
 
 use std::{future::ready, sync::Arc};
 
@@ -22,41 +23,41 @@ const ID_CHARS: usize = 24;
 const MAX_NAME_BYTES: usize = 64;
 const FORMAT: u32 = 1;
 
-/// All that can be known of a token once it has been made.
+/// The details of a named token, without its secret.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct TokenInfo {
-    /// What is recorded of whoever uses it. No two in a project have the same.
+    /// The token's name, which is unique in its project and is recorded with the token's actions.
     pub name: String,
-    /// What it allows.
+    /// The token's permissions.
     pub role: Role,
-    /// The project whose servers accept it.
+    /// The project whose servers accept the token.
     pub project: String,
-    /// When it was made.
+    /// When the token was created.
     #[schema(value_type = i64)]
     pub created_at: Timestamp,
-    /// Who made it.
+    /// Who created the token.
     pub created_by: String,
 }
 
-/// Why a token was not made or revoked.
+/// An error from creating, listing or revoking tokens.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum TokenError {
     /// The store failed.
     #[error(transparent)]
     Store(#[from] StoreError),
-    /// The name is not one that a token can have.
+    /// The name is not a valid token name.
     #[error(
         "a token's name has up to {MAX_NAME_BYTES} ASCII letters, digits and any of . _ @ -, and \
          begins with a letter or a digit"
     )]
     Misnamed,
-    /// The project has a token of this name.
+    /// The project already has a token with this name.
     #[error("there is already a token {0}: revoke it, or choose another name")]
     Exists(String),
-    /// The project has no token of this name.
+    /// The project has no token with this name.
     #[error("there is no token {0}")]
     NotFound(String),
 }
@@ -68,7 +69,25 @@ struct Stored {
     info: TokenInfo,
 }
 
-/// One project's tokens. Nothing is cached, so a change takes effect everywhere at once.
+/// Manages the named tokens of one project.
+///
+/// Nothing is cached, so a change takes effect immediately on every server that uses the store.
+///
+/// # Examples
+///
+/// ```
+/// use std::sync::Arc;
+///
+/// use abide_server::{Role, Tokens};
+/// use abide_store_api::MemoryLocalAgentStore;
+///
+/// # async fn example() -> Result<(), abide_server::TokenError> {
+/// let tokens = Tokens::new(Arc::new(MemoryLocalAgentStore::new()), "default");
+/// let (token, _) = tokens.create("ci", Role::Editor, "ada").await?;
+/// println!("Authorization: Bearer {}", token.expose());
+/// tokens.revoke("ci").await?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Tokens {
     store: Arc<dyn LocalAgentStore>,
@@ -76,12 +95,19 @@ pub struct Tokens {
 }
 
 impl Tokens {
-    /// Those of `project` in `store`.
+    /// Returns a handle to the tokens of `project` in `store`.
     pub fn new(store: Arc<dyn LocalAgentStore>, project: impl Into<String>) -> Self {
         Self { store, project: project.into() }
     }
 
-    /// Makes a token, which cannot be had again, and records `by` as having made it.
+    /// Creates a token, and records `by` as its creator.
+    ///
+    /// Only a hash is stored, so the returned secret cannot be retrieved later.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`TokenError::Misnamed`] if `name` is invalid, [`TokenError::Exists`] if the name is
+    /// already in use, and [`TokenError::Store`] if the store fails.
     pub async fn create(
         &self,
         name: &str,
@@ -106,7 +132,11 @@ impl Tokens {
         }
     }
 
-    /// All of them, by name.
+    /// Returns the project's tokens, sorted by name.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`TokenError::Store`] if the store fails or a stored token cannot be decoded.
     pub async fn list(&self) -> Result<Vec<TokenInfo>, TokenError> {
         let query = EntryQuery { namespace: Some(TOKENS.to_owned()), ..EntryQuery::default() };
         let all = self.store.all_entries(query).and_then(|entry| ready(decode(&entry)));
@@ -116,7 +146,12 @@ impl Tokens {
         Ok(tokens)
     }
 
-    /// Deletes a token. A later one may have its name.
+    /// Deletes a token. Its name can then be used for a new token.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`TokenError::Misnamed`] if `name` is invalid, [`TokenError::NotFound`] if no token
+    /// has that name, and [`TokenError::Store`] if the store fails.
     pub async fn revoke(&self, name: &str) -> Result<(), TokenError> {
         match self.write(self.id(name)?, None, Expect::Present).await {
             Err(StoreError::NotFound(_)) => Err(TokenError::NotFound(name.to_owned())),
@@ -124,7 +159,7 @@ impl Tokens {
         }
     }
 
-    /// What `token` is, if it is one of them.
+    /// Returns the details of `token`, or `None` if it is not a valid token for this project.
     pub(super) async fn find(&self, token: &Token) -> Result<Option<TokenInfo>, StoreError> {
         let parts = token.expose().strip_prefix(PREFIX).and_then(|rest| rest.split_once('_'));
         let Some((id, _)) = parts.filter(|(id, _)| id.len() == ID_CHARS) else { return Ok(None) };
@@ -134,11 +169,11 @@ impl Tokens {
     }
 
     fn id(&self, name: &str) -> Result<String, TokenError> {
-        let is_fit = name.len() <= MAX_NAME_BYTES
+        let is_valid = name.len() <= MAX_NAME_BYTES
             && name.starts_with(|c: char| c.is_ascii_alphanumeric())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || "._@-".contains(c));
         let id = || digest(&format!("{name}/{}", self.project))[..ID_CHARS].to_owned();
-        is_fit.then(id).ok_or(TokenError::Misnamed)
+        is_valid.then(id).ok_or(TokenError::Misnamed)
     }
 
     async fn write(

@@ -22,15 +22,16 @@ use crate::{
 const MAX_NAME_CHARS: usize = 200;
 const DEFAULT_PAGE: usize = 50;
 const MAX_PAGE: usize = 200;
-/// Longer than it takes a dead owner's lease to run out, by default.
-const CANCEL_PATIENCE: Duration = Duration::from_secs(20);
+/// How long a cancel request waits. This is longer than the default lease, so that a dead owner's
+/// lease expires first.
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct NewAgent {
-    /// What to call it. By default, how its first prompt begins.
+    /// The agent's name. Defaults to the start of its first prompt.
     name: Option<String>,
-    /// The same key always gives the same agent.
+    /// An idempotency key. Requests with the same key return the same agent.
     key: Option<String>,
 }
 
@@ -41,7 +42,7 @@ pub(super) async fn create_agent(
     Body(new): Body<NewAgent>,
 ) -> Result<(StatusCode, Json<Agent>)> {
     if new.name.as_ref().is_some_and(|name| name.chars().count() > MAX_NAME_CHARS) {
-        return Err(ApiError::invalid(format!("a name has at most {MAX_NAME_CHARS} characters")));
+        return Err(ApiError::invalid(format!("name must be at most {MAX_NAME_CHARS} characters")));
     }
     let mut options = server.agent_options();
     options.name = new.name;
@@ -50,7 +51,7 @@ pub(super) async fn create_agent(
             runner::Agent::keyed(&key, options)
         }
         Some(_) => {
-            return Err(ApiError::invalid(format!("a key has from 1 to {MAX_KEY_BYTES} bytes")));
+            return Err(ApiError::invalid(format!("key must be from 1 to {MAX_KEY_BYTES} bytes")));
         }
         None => runner::Agent::new(options),
     };
@@ -62,13 +63,13 @@ pub(super) async fn create_agent(
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(super) struct Listing {
-    /// Statuses, between commas. By default, all but archived.
+    /// A comma-separated list of statuses. Defaults to every status except archived.
     status: Option<String>,
-    /// Text to find in names and ids.
+    /// Text to search for in agent names and ids.
     q: Option<String>,
-    /// From 1 to 200. By default, 50.
+    /// The page size, from 1 to 200. Defaults to 50.
     limit: Option<usize>,
-    /// The `nextCursor` of the page before.
+    /// The `nextCursor` of the previous page.
     cursor: Option<String>,
 }
 
@@ -76,12 +77,12 @@ pub(super) struct Listing {
 #[serde(rename_all = "camelCase")]
 pub(super) struct AgentPage {
     agents: Vec<Agent>,
-    /// Null on the last page.
+    /// The cursor for the next page. Null on the last page.
     next_cursor: Option<String>,
 }
 
 /// List root agents, most recently changed first
-#[utoipa::path(get, path = "/v1/agents", params(Listing), responses((status = 200, description = "A page", body = AgentPage)))]
+#[utoipa::path(get, path = "/v1/agents", params(Listing), responses((status = 200, description = "A page of agents", body = AgentPage)))]
 pub(super) async fn list_agents(
     State(server): State<Server>,
     Params(listing): Params<Listing>,
@@ -95,7 +96,7 @@ pub(super) async fn list_agents(
         let position = cursor
             .split_once('.')
             .and_then(|(at, id)| Some((Timestamp(at.parse().ok()?), id.into())));
-        position.ok_or_else(|| ApiError::invalid("cursor must be a page's nextCursor"))
+        position.ok_or_else(|| ApiError::invalid("cursor must be the nextCursor of a page"))
     });
     let (project, text) =
         (Some(server.options().agent.project.clone()), listing.q.unwrap_or_default());
@@ -125,7 +126,7 @@ pub(super) async fn list_agents(
 
 fn status(word: &str) -> Result<Status> {
     let status = Status::deserialize(StrDeserializer::<serde::de::value::Error>::new(word));
-    status.map_err(|error| ApiError::invalid(format!("in status: {error}")))
+    status.map_err(|error| ApiError::invalid(format!("invalid status: {error}")))
 }
 
 /// Get an agent
@@ -136,18 +137,18 @@ pub(super) async fn get_agent(State(server): State<Server>, Ids(id): Ids) -> Res
 
 #[derive(Serialize, ToSchema)]
 pub(super) struct Tree {
-    /// Each before its subagents, and those in the order in which they were started.
+    /// Each agent comes before its subagents, which are in the order in which they started.
     agents: Vec<TreeAgent>,
 }
 
-/// Get an agent and all below it
+/// Get an agent and all its subagents
 #[utoipa::path(get, path = "/v1/agents/{id}/tree", params(("id" = String, Path)), responses((status = 200, description = "The tree", body = Tree)))]
 pub(super) async fn get_tree(State(server): State<Server>, Ids(id): Ids) -> Result<Json<Tree>> {
     let nodes = inspect::tree(&**server.store(), &server.agent(&id).await?.agent_id).await?;
     Ok(Json(Tree { agents: wire::all(nodes) }))
 }
 
-/// Put an agent's unfinished runs in the workers' queue
+/// Queue an agent's unfinished runs for a worker
 #[utoipa::path(post, path = "/v1/agents/{id}/resume", params(("id" = String, Path)), responses((status = 200, description = "The agent", body = Agent)))]
 pub(super) async fn resume_agent(
     State(server): State<Server>,
@@ -161,12 +162,12 @@ pub(super) async fn resume_agent(
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Cancellation {
-    /// Whom to record as having cancelled, after the token's name.
+    /// Who cancelled the run. This text is recorded after the token's name.
     pub(super) by: Option<String>,
 }
 
-/// End an agent's unfinished runs, and all below them
-#[utoipa::path(post, path = "/v1/agents/{id}/cancel", params(("id" = String, Path)), request_body = Cancellation, responses((status = 200, description = "The agent, once they have ended", body = Agent)))]
+/// Cancel an agent's unfinished runs, including their subagents
+#[utoipa::path(post, path = "/v1/agents/{id}/cancel", params(("id" = String, Path)), request_body = Cancellation, responses((status = 200, description = "The agent, after its runs have ended", body = Agent)))]
 pub(super) async fn cancel_agent(
     State(server): State<Server>,
     Extension(caller): Extension<Caller>,
@@ -174,31 +175,33 @@ pub(super) async fn cancel_agent(
     Body(Cancellation { by }): Body<Cancellation>,
 ) -> Result<Json<Agent>> {
     let agent = server.agent(&id).await?.agent_id;
-    let by = caller.signature(&server, by.as_deref());
-    see_cancel_through(control::cancel(server.store(), &agent, &by)).await?;
+    let by = caller.actor_name(&server, by.as_deref());
+    wait_for_cancel(control::cancel(server.store(), &agent, &by)).await?;
     get_agent(State(server), Ids(id)).await
 }
 
-pub(super) async fn see_cancel_through<T>(
+pub(super) async fn wait_for_cancel<T>(
     cancel: impl Future<Output = runner::Result<T>>,
 ) -> Result<T> {
-    let ended = tokio::time::timeout(CANCEL_PATIENCE, cancel).await;
+    let ended = tokio::time::timeout(CANCEL_TIMEOUT, cancel).await;
     Ok(ended.map_err(|_| {
-        ApiError::unavailable("its owner is not responding; it will stop once it does")
+        ApiError::unavailable(
+            "the run's owner is not responding; the run will stop when it responds",
+        )
     })??)
 }
 
 #[derive(Default, Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Diff {
-    /// For reading. `abide show --diff` gives the exact bytes of one that is not UTF-8.
+    /// The patch, with invalid UTF-8 replaced. Use `abide show --diff` to get the exact bytes.
     patch: String,
-    /// What was not saved, and so is not in the patch.
+    /// The files that were not saved, and so are missing from the patch.
     left_out: Vec<String>,
 }
 
-/// Get what an agent's tree changed in its workspace
-#[utoipa::path(get, path = "/v1/agents/{id}/diff", params(("id" = String, Path)), responses((status = 200, description = "Empty if no files were saved", body = Diff)))]
+/// Get the changes that an agent's tree made to its workspace
+#[utoipa::path(get, path = "/v1/agents/{id}/diff", params(("id" = String, Path)), responses((status = 200, description = "The diff, which is empty if no files were saved", body = Diff)))]
 pub(super) async fn get_diff(State(server): State<Server>, Ids(id): Ids) -> Result<Json<Diff>> {
     let history = inspect::checkpoints(server.store(), &server.root(&id).await?).await?;
     if history.checkpoints.is_empty() {
@@ -211,7 +214,7 @@ pub(super) async fn get_diff(State(server): State<Server>, Ids(id): Ids) -> Resu
     }))
 }
 
-/// Get the whole of a tool's result
+/// Get the full output of a tool call
 #[utoipa::path(
     get,
     path = "/v1/agents/{id}/outputs/{blobId}",

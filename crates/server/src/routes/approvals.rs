@@ -18,7 +18,7 @@ use crate::{
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 #[into_params(parameter_in = Query)]
 pub(super) struct Scope {
-    /// Only those in this agent's tree.
+    /// Lists only the approvals in this agent's tree.
     agent_id: Option<String>,
 }
 
@@ -27,8 +27,8 @@ pub(super) struct Approvals {
     approvals: Vec<Approval>,
 }
 
-/// List the calls that wait for a person, oldest first
-#[utoipa::path(get, path = "/v1/approvals", params(Scope), responses((status = 200, description = "Those with no answer", body = Approvals)))]
+/// List pending approvals, oldest first
+#[utoipa::path(get, path = "/v1/approvals", params(Scope), responses((status = 200, description = "The pending approvals", body = Approvals)))]
 pub(super) async fn list_approvals(
     State(server): State<Server>,
     Params(scope): Params<Scope>,
@@ -45,15 +45,15 @@ pub(super) async fn list_approvals(
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Verdict {
-    /// Why. For a denial, the model is told.
+    /// The reason for the answer. If the call is denied, the reason is sent to the model.
     reason: Option<String>,
-    /// Whom to record as having answered, after the token's name.
+    /// Who answered. This text is recorded after the token's name.
     by: Option<String>,
 }
 
-/// Let a held call run
+/// Approve a tool call
 ///
-/// Approving again changes nothing. One that was denied is a conflict.
+/// Approving the call again has no effect. Approving a denied call is a conflict.
 #[utoipa::path(post, path = "/v1/approvals/{id}/approve", params(("id" = String, Path)), request_body = Verdict, responses((status = 200, description = "The approval, with its answer", body = Approval)))]
 pub(super) async fn approve(
     State(server): State<Server>,
@@ -64,9 +64,9 @@ pub(super) async fn approve(
     answer(&server, &caller, &id, Answer::approve, verdict).await
 }
 
-/// Refuse a held call
+/// Deny a tool call
 ///
-/// Denying again changes nothing. One that was approved is a conflict.
+/// Denying the call again has no effect. Denying an approved call is a conflict.
 #[utoipa::path(post, path = "/v1/approvals/{id}/deny", params(("id" = String, Path)), request_body = Verdict, responses((status = 200, description = "The approval, with its answer", body = Approval)))]
 pub(super) async fn deny(
     State(server): State<Server>,
@@ -86,7 +86,7 @@ async fn answer(
 ) -> Result<Json<Approval>> {
     server.require_hold("approval", id).await?;
     let reason = verdict.reason.as_deref().map(str::trim).filter(|text| !text.is_empty());
-    let mut answer = decide(caller.signature(server, verdict.by.as_deref()));
+    let mut answer = decide(caller.actor_name(server, verdict.by.as_deref()));
     answer.reason = reason.map(|text| server.redact(text));
     Ok(Json(approvals::answer(&**server.store(), id, answer).await?.into()))
 }

@@ -1,4 +1,4 @@
-//! Calls to tools that run in the client.
+//! Routes for tools that run in the client.
 
 use abide_runner::{
     client_calls::{self, ClientCall},
@@ -17,7 +17,7 @@ use crate::{
     wire::{self, Call},
 };
 
-/// The most that a model is told is wrong with one call's arguments.
+/// The maximum number of validation errors that are reported to the model for one call.
 const MAX_PROBLEMS: usize = 5;
 
 #[derive(Serialize, ToSchema)]
@@ -25,8 +25,8 @@ pub(super) struct Calls {
     calls: Vec<Call>,
 }
 
-/// List the calls in an agent's tree that wait for a client, oldest first
-#[utoipa::path(get, path = "/v1/agents/{id}/calls", params(("id" = String, Path)), responses((status = 200, description = "Those with no result", body = Calls)))]
+/// List the calls in an agent's tree that are waiting for a client, oldest first
+#[utoipa::path(get, path = "/v1/agents/{id}/calls", params(("id" = String, Path)), responses((status = 200, description = "The calls that have no result yet", body = Calls)))]
 pub(super) async fn list_calls(State(server): State<Server>, Ids(id): Ids) -> Result<Json<Calls>> {
     let calls = client_calls::pending(&**server.store(), &server.root(&id).await?).await?;
     Ok(Json(Calls { calls: wire::all(calls) }))
@@ -35,33 +35,35 @@ pub(super) async fn list_calls(State(server): State<Server>, Ids(id): Ids) -> Re
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct Taking {
-    /// Made up for this attempt at the call, and used again only to repeat this request.
+    /// An id that the client generates for this attempt at the call. Reuse it only to retry this
+    /// request.
     client_id: String,
-    /// Whether the client that has the call is gone.
+    /// Whether to take the call over from a client that has stopped.
     take_over: Option<bool>,
 }
 
 #[derive(Serialize, ToSchema)]
 pub(super) struct Taken {
-    /// Whether this client is to run it.
+    /// Whether this client should run the call.
     run: bool,
 }
 
 /// Record the intent to run a call
 ///
-/// A write is only ever given to one client. Taking it over tells the model that it was interrupted.
-#[utoipa::path(post, path = "/v1/calls/{id}/take", params(("id" = String, Path)), request_body = Taking, responses((status = 200, description = "Whether to run it", body = Taken)))]
+/// A call to a `write` tool is granted to one client only. If another client takes that call over,
+/// it does not run again, and the model is told that it was interrupted.
+#[utoipa::path(post, path = "/v1/calls/{id}/take", params(("id" = String, Path)), request_body = Taking, responses((status = 200, description = "Whether to run the call", body = Taken)))]
 pub(super) async fn take_call(
     State(server): State<Server>,
     Ids(id): Ids,
     Body(Taking { client_id, take_over }): Body<Taking>,
 ) -> Result<Json<Taken>> {
     if !(1..=MAX_ID_BYTES).contains(&client_id.len()) {
-        return Err(ApiError::invalid(format!("a clientId has from 1 to {MAX_ID_BYTES} bytes")));
+        return Err(ApiError::invalid(format!("clientId must be from 1 to {MAX_ID_BYTES} bytes")));
     }
     server.require_hold("call", &id).await?;
     let store = &**server.store();
-    if let Some(problem) = client_calls::get(store, &id).await?.as_ref().and_then(misfit) {
+    if let Some(problem) = client_calls::get(store, &id).await?.as_ref().and_then(argument_errors) {
         client_calls::finish(store, &id, CallOutcome::Invalid, &problem).await?;
     }
     let taken = match take_over {
@@ -71,8 +73,8 @@ pub(super) async fn take_call(
     Ok(Json(Taken { run: taken == client_calls::Taken::Granted }))
 }
 
-/// What is wrong with a call's arguments, if anything.
-fn misfit(call: &ClientCall) -> Option<String> {
+/// Validates a call's arguments against its tool's schema, and returns the errors as one message.
+fn argument_errors(call: &ClientCall) -> Option<String> {
     let input = Value::Object(call.input.clone());
     let problems: Vec<_> = match jsonschema::validator_for(&call.tool.input_schema) {
         Ok(validator) => {
@@ -89,15 +91,15 @@ fn misfit(call: &ClientCall) -> Option<String> {
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct CallResult {
-    /// What the model is told.
+    /// The result to send to the model.
     output: String,
     is_error: Option<bool>,
 }
 
-/// Give a call its result
+/// Submit the result of a call
 ///
-/// Giving the same result again changes nothing. Another is a conflict.
-#[utoipa::path(post, path = "/v1/calls/{id}/result", params(("id" = String, Path)), request_body = CallResult, responses((status = 204, description = "It is stored")))]
+/// Submitting the same result again has no effect. Submitting a different result is a conflict.
+#[utoipa::path(post, path = "/v1/calls/{id}/result", params(("id" = String, Path)), request_body = CallResult, responses((status = 204, description = "The result was stored")))]
 pub(super) async fn finish_call(
     State(server): State<Server>,
     Ids(id): Ids,

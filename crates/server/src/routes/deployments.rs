@@ -11,13 +11,13 @@ use crate::{
     wire,
 };
 
-/// A name under which the project is deployed.
+/// A deployment, which is a named history of the project's releases.
 #[derive(Serialize, ToSchema)]
 pub(super) struct Deployment {
     slug: String,
     project: String,
     current: ReleaseRecord,
-    /// Latest first.
+    /// The earlier releases, latest first.
     earlier: Vec<ReleaseRecord>,
 }
 
@@ -32,7 +32,7 @@ struct ReleaseRecord {
     commit: String,
     deployed_at: i64,
     by: String,
-    /// For a rollback, the number of the release that it went back to.
+    /// For a rollback, the number of the release that it restored.
     restores: Option<u64>,
 }
 
@@ -63,17 +63,17 @@ impl From<deploy::Record> for ReleaseRecord {
 pub(super) struct NewRelease {
     /// The deployment's name.
     slug: String,
-    /// One of the repositories that the server's operator has listed.
+    /// The git repository. It must be one that the server's operator allows.
     repo: String,
     /// A branch, a tag or a commit.
     r#ref: String,
-    /// The project's folder in the repository. By default, its top.
+    /// The project's directory in the repository. Defaults to the root.
     path: Option<String>,
 }
 
-/// Validate the project at a ref, and make its commit current
+/// Validate the project at a git ref, and deploy that commit
 ///
-/// Deploying what is current changes nothing.
+/// Deploying the current release again has no effect.
 #[utoipa::path(post, path = "/v1/deployments", request_body = NewRelease, responses((status = 200, description = "The deployment", body = Deployment)))]
 pub(super) async fn deploy(
     State(server): State<Server>,
@@ -81,13 +81,13 @@ pub(super) async fn deploy(
     Body(new): Body<NewRelease>,
 ) -> Result<Json<Deployment>> {
     let deployer = server.options().deployer.as_ref().ok_or_else(|| {
-        ApiError::forbidden("this server's operator allows no repository: see --allow-repo")
+        ApiError::forbidden("this server allows no repository: start it with --allow-repo")
     })?;
     let mut order = Order::new(new.slug, new.repo, new.r#ref);
     order.path = new.path;
-    let by = caller.signature(&server, None);
+    let by = caller.actor_name(&server, None);
     let deployed = deployer.deploy(&server.deployments(), order, &by).await.map_err(|error| {
-        // A project's errors can quote the values of this process's variables.
+        // An error in the project can contain the values of this process's environment variables.
         let mut error = ApiError::from(error);
         error.message = server.redact(&error.message);
         error
@@ -100,8 +100,8 @@ pub(super) struct DeploymentList {
     deployments: Vec<Deployment>,
 }
 
-/// List the project's deployments, by name
-#[utoipa::path(get, path = "/v1/deployments", responses((status = 200, description = "All of them", body = DeploymentList)))]
+/// List the project's deployments, sorted by name
+#[utoipa::path(get, path = "/v1/deployments", responses((status = 200, description = "The deployments", body = DeploymentList)))]
 pub(super) async fn list_deployments(State(server): State<Server>) -> Result<Json<DeploymentList>> {
     Ok(Json(DeploymentList { deployments: wire::all(server.deployments().list().await?) }))
 }
@@ -118,11 +118,12 @@ pub(super) async fn get_deployment(
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Rollback {
-    /// A release's number, which makes the request safe to repeat. By default, one step back.
+    /// The number of the release to restore. Setting it makes the request safe to retry. By
+    /// default, the deployment goes back one release.
     to: Option<u64>,
 }
 
-/// Make an earlier release current again
+/// Roll back to an earlier release
 #[utoipa::path(post, path = "/v1/deployments/{slug}/rollback", params(("slug" = String, Path)), request_body = Rollback, responses((status = 200, description = "The deployment", body = Deployment)))]
 pub(super) async fn roll_back(
     State(server): State<Server>,
@@ -130,7 +131,7 @@ pub(super) async fn roll_back(
     Ids(slug): Ids,
     Body(Rollback { to }): Body<Rollback>,
 ) -> Result<Json<Deployment>> {
-    let by = caller.signature(&server, None);
+    let by = caller.actor_name(&server, None);
     Ok(Json(server.deployments().rollback(&slug, to, &by).await?.into()))
 }
 

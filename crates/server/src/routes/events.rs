@@ -1,7 +1,7 @@
-//! A tree's journal, as pages and as server-sent events.
+//! Serves a tree's journal as pages and as server-sent events.
 //!
-//! A stream holds no queue. It reads the store when its client is ready for more, so no reader can
-//! delay a run, and any can go on from where it was on any server.
+//! A stream has no buffer of its own: it reads from the store when its client is ready for more. A
+//! slow client therefore cannot delay a run, and a client can resume its stream on any server.
 
 use std::{convert::Infallible, time::Duration};
 
@@ -34,22 +34,22 @@ const KEEP_ALIVE: Duration = Duration::from_secs(10);
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(super) struct Paging {
-    /// The `seq` of the last event that has been seen.
+    /// The `seq` of the last event received. The page starts after that event.
     after: Option<u64>,
-    /// From 1 to 1,000, which is the default. A page of large events ends sooner.
+    /// The page size, from 1 to 1,000. Defaults to 1,000. Large events can make a page shorter.
     limit: Option<usize>,
 }
 
 #[derive(Serialize, ToSchema)]
 pub(super) struct EventPage {
-    /// Each has `type`, `seq`, `at`, `agentId` and `runId`, and then the fields of its type.
+    /// Each event has `type`, `seq`, `at`, `agentId` and `runId`, plus the fields of its type.
     #[schema(value_type = Vec<Object>)]
     events: Vec<Record>,
     more: bool,
 }
 
 /// List the events of an agent's tree
-#[utoipa::path(get, path = "/v1/agents/{id}/events", params(("id" = String, Path), Paging), responses((status = 200, description = "A page", body = EventPage)))]
+#[utoipa::path(get, path = "/v1/agents/{id}/events", params(("id" = String, Path), Paging), responses((status = 200, description = "A page of events", body = EventPage)))]
 pub(super) async fn list_events(
     State(server): State<Server>,
     Ids(id): Ids,
@@ -65,7 +65,7 @@ pub(super) async fn list_events(
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(super) struct Position {
-    /// The `seq` of the last event that has been seen. A `Last-Event-ID` header beats it.
+    /// The `seq` of the last event received. A `Last-Event-ID` header takes precedence.
     after: Option<u64>,
 }
 
@@ -79,8 +79,8 @@ impl Position {
     }
 }
 
-/// Follow the events of an agent's tree
-#[utoipa::path(get, path = "/v1/agents/{id}/stream", params(("id" = String, Path), Position), responses((status = 200, description = "Server-sent events, without end", body = String, content_type = "text/event-stream")))]
+/// Stream the events of an agent's tree
+#[utoipa::path(get, path = "/v1/agents/{id}/stream", params(("id" = String, Path), Position), responses((status = 200, description = "An endless stream of server-sent events", body = String, content_type = "text/event-stream")))]
 pub(super) async fn stream_agent(
     State(server): State<Server>,
     Extension(caller): Extension<Caller>,
@@ -91,14 +91,14 @@ pub(super) async fn stream_agent(
     let log =
         Log::new(server.store().clone(), &server.root(&id).await?, position.or_header(&headers)?);
     let batches = stream::unfold(log, async |mut log| {
-        let records = or_end(log.tail().await).filter(|records| !records.is_empty())?;
+        let records = ok_or_log(log.tail().await).filter(|records| !records.is_empty())?;
         Some((records.iter().map(message).collect(), log))
     });
     Ok(respond(server, caller, batches))
 }
 
-/// Follow a run
-#[utoipa::path(get, path = "/v1/runs/{id}/stream", params(("id" = String, Path), Position), responses((status = 200, description = "Server-sent events, and last `result` with the run", body = String, content_type = "text/event-stream")))]
+/// Stream the events of a run
+#[utoipa::path(get, path = "/v1/runs/{id}/stream", params(("id" = String, Path), Position), responses((status = 200, description = "Server-sent events, ending with a `result` event that contains the run", body = String, content_type = "text/event-stream")))]
 pub(super) async fn stream_run(
     State(server): State<Server>,
     Extension(caller): Extension<Caller>,
@@ -110,7 +110,7 @@ pub(super) async fn stream_run(
     let follower = run.follow(position.or_header(&headers)?).await?;
     let batches = stream::unfold(Some(follower), async |follower| {
         let mut follower = follower?;
-        Some(match or_end(follower.next().await)? {
+        Some(match ok_or_log(follower.next().await)? {
             Followed::Events(records) => (records.iter().map(message).collect(), Some(follower)),
             Followed::Outcome(outcome) => (vec![data(&Run::from(*outcome)).event("result")], None),
             _ => (Vec::new(), Some(follower)),
@@ -119,9 +119,13 @@ pub(super) async fn stream_run(
     Ok(respond(server, caller, batches))
 }
 
-/// An error ends a stream. Its client connects again, and is told then if the error lasts.
-fn or_end<T>(result: abide_runner::Result<T>) -> Option<T> {
-    result.inspect_err(|error| tracing::warn!("a stream is ended: {error}")).ok()
+/// Logs an error and returns `None`, which ends the stream.
+///
+/// The client then reconnects, and receives an error response if the problem persists.
+fn ok_or_log<T>(result: abide_runner::Result<T>) -> Option<T> {
+    result
+        .inspect_err(|error| tracing::warn!("closing an event stream after an error: {error}"))
+        .ok()
 }
 
 fn message(record: &Record) -> Event {
@@ -138,16 +142,16 @@ fn respond(
     batches: impl Stream<Item = Vec<Event>> + Send + 'static,
 ) -> Response {
     let stopping = server.options().stopping.clone();
-    let lapse = caller.clone().lapse(server.clone());
-    // The token is looked up after each read, so nothing that follows a revocation is ever sent.
+    let revoked = caller.clone().until_invalid(server.clone());
+    // Check the token after each read, so that no event committed after a revocation is sent.
     let batches = batches.take_while(move |_| {
         let (server, caller) = (server.clone(), caller.clone());
-        async move { caller.stands(&server).await }
+        async move { caller.is_valid(&server).await }
     });
-    // The comment makes a proxy pass the headers on at once.
+    // The initial comment makes proxies forward the response headers immediately.
     let messages =
         stream::iter([Event::default().comment("open")]).chain(batches.flat_map(stream::iter));
-    let messages = messages.take_until(stopping.cancelled_owned()).take_until(lapse);
+    let messages = messages.take_until(stopping.cancelled_owned()).take_until(revoked);
     let sse = Sse::new(messages.map(Ok::<_, Infallible>))
         .keep_alive(KeepAlive::new().interval(KEEP_ALIVE));
     ([("x-accel-buffering", "no")], sse).into_response()

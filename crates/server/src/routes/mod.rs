@@ -1,4 +1,4 @@
-//! The API. Each handler's declaration gives both its route and its OpenAPI description.
+//! The API's routes. The attribute on each handler defines both its route and its OpenAPI entry.
 
 mod agents;
 mod approvals;
@@ -36,7 +36,7 @@ use crate::{
 #[openapi(info(title = "abide"), components(schemas(ApiError)))]
 struct Description;
 
-/// Every route, with the least role that may call it.
+/// Returns the router for all routes, each guarded by the minimum role that may call it.
 pub(crate) fn all(server: &Server) -> Router {
     let routes = Routes::new(server, Description::openapi())
         .api(Viewer, routes!(operations::info))
@@ -74,7 +74,7 @@ pub(crate) fn all(server: &Server) -> Router {
     routes.open_to_anyone(operations::open(&description)).finish()
 }
 
-/// What is true of every route: it needs a token, and it can fail.
+/// Adds the parts of the OpenAPI document that all routes share: the token and the error response.
 struct Common;
 
 impl Modify for Common {
@@ -94,7 +94,7 @@ impl Modify for Common {
     }
 }
 
-/// Lookups that see only the server's project.
+/// Lookups that treat other projects' agents and runs as not found.
 impl Server {
     async fn agent(&self, id: &str) -> Result<AgentSummary> {
         match inspect::agent(&**self.store(), &id.into()).await {
@@ -104,7 +104,7 @@ impl Server {
         }
     }
 
-    /// The root of the tree that the agent `id` is in.
+    /// Returns the root of the tree that contains the agent `id`.
     async fn root(&self, id: &str) -> Result<AgentId> {
         Ok(inspect::find(&**self.store(), self.agent(id).await?.agent_id.as_str()).await?.root)
     }
@@ -114,7 +114,7 @@ impl Server {
         Ok(Submission::find(self.store(), &id.into()).await?)
     }
 
-    /// An approval's or a call's id begins with its run's.
+    /// Checks that an approval or a client call belongs to this project. Its id is `RUN_ID.NUMBER`.
     async fn require_hold(&self, what: &str, id: &str) -> Result<()> {
         let run = id.rsplit_once('.').filter(|(_, number)| !number.is_empty());
         self.require_run(run.map_or("", |(run, _)| run), what, id).await

@@ -1,4 +1,4 @@
-//! For whoever runs the server: health, readiness, metrics, and what it is.
+//! Routes for operating the server: health, readiness, metrics and server information.
 
 use std::time::Duration;
 
@@ -19,7 +19,7 @@ use crate::{
 
 const READY_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// The routes that need no token, since they tell nothing of the project.
+/// Returns the routes that need no token, because they reveal nothing about the project.
 pub(crate) fn open(description: &OpenApi) -> Router<Server> {
     let description = Json(description.clone());
     Router::new()
@@ -38,8 +38,8 @@ async fn ready(State(server): State<Server>) -> Result<&'static str> {
     }
     match tokio::time::timeout(READY_TIMEOUT, server.store().entry("abide.ready", "")).await {
         Ok(Ok(_)) => Ok("ok\n"),
-        // The cause names the store, and this route is open to anyone.
-        _ => Err(ApiError::unavailable("the store is not answering")),
+        // The cause identifies the store, so this unauthenticated route omits it.
+        _ => Err(ApiError::unavailable("the store is not responding")),
     }
 }
 
@@ -51,18 +51,18 @@ async fn metrics(State(server): State<Server>) -> impl IntoResponse {
 #[derive(Serialize, ToSchema)]
 pub(super) struct Info {
     project: String,
-    /// abide's own version.
+    /// The version of abide.
     version: &'static str,
-    /// The name of the caller's token. Null for the operator's.
+    /// The name of the caller's token. Null for the operator's token.
     caller: Option<String>,
-    /// What that token allows. The operator's is an owner's here.
+    /// The role of the caller's token. The operator's token is reported as an owner.
     role: Role,
-    /// What this server runs, if it follows a deployment.
+    /// The release that this server runs, if it follows a deployment.
     release: Option<Release>,
 }
 
-/// Say what is served
-#[utoipa::path(get, path = "/v1/info", responses((status = 200, description = "The project", body = Info)))]
+/// Get information about the server and the caller
+#[utoipa::path(get, path = "/v1/info", responses((status = 200, description = "The project, version and caller", body = Info)))]
 pub(super) async fn info(
     State(server): State<Server>,
     Extension(caller): Extension<Caller>,

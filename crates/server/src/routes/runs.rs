@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
-use super::agents::{Cancellation, see_cancel_through};
+use super::agents::{Cancellation, wait_for_cancel};
 use crate::{
     Server,
     access::Caller,
@@ -20,24 +20,25 @@ const MAX_TOOLS: usize = 128;
 #[serde(deny_unknown_fields)]
 pub(super) struct NewRun {
     prompt: String,
-    /// The same key in the same agent always gives the same run. With another prompt it is refused.
+    /// An idempotency key. Requests to the same agent with the same key return the same run.
+    /// Reusing a key with a different prompt is a conflict.
     key: Option<String>,
     /// Whether to run the prompt again if the key's run failed or was cancelled.
     retry: Option<bool>,
-    /// Tools that the client runs.
+    /// Tools that the client runs itself.
     tools: Option<Vec<ClientTool>>,
 }
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct ClientTool {
-    /// From 1 to 64 letters, digits, `_` and `-`.
+    /// The tool's name: from 1 to 64 letters, digits, `_` and `-`.
     name: String,
     description: String,
-    /// A JSON Schema of its arguments, whose type is object.
+    /// The JSON Schema for the tool's arguments. Its type must be `object`.
     #[schema(value_type = Object)]
     input_schema: Map<String, Value>,
-    /// One of read, idempotent and write, which is the default.
+    /// One of read, idempotent and write. Defaults to write.
     #[schema(value_type = Option<String>)]
     effect: Option<Effect>,
     /// Whether a person must approve every call.
@@ -54,17 +55,18 @@ impl TryFrom<ClientTool> for ToolSpec {
             return Err(refuse("must have the type object".to_owned()));
         }
         let schema = Value::Object(tool.input_schema);
-        jsonschema::validator_for(&schema).map_err(|error| refuse(format!("is wrong: {error}")))?;
+        jsonschema::validator_for(&schema)
+            .map_err(|error| refuse(format!("is invalid: {error}")))?;
         let spec = Self::new(tool.name, tool.description, schema)
             .with_effect(tool.effect.unwrap_or_default());
         Ok(spec.with_approval(tool.needs_approval.unwrap_or_default()))
     }
 }
 
-/// Give an agent a prompt
+/// Send a prompt to an agent
 ///
-/// The run waits in the store for a worker, after any of the agent's that are unfinished.
-#[utoipa::path(post, path = "/v1/agents/{id}/runs", params(("id" = String, Path)), request_body = NewRun, responses((status = 202, description = "The run, once it is stored", body = Run)))]
+/// The run is queued for a worker, behind any unfinished runs of the same agent.
+#[utoipa::path(post, path = "/v1/agents/{id}/runs", params(("id" = String, Path)), request_body = NewRun, responses((status = 202, description = "The run, which has been stored", body = Run)))]
 pub(super) async fn send(
     State(server): State<Server>,
     Ids(id): Ids,
@@ -73,13 +75,13 @@ pub(super) async fn send(
     let options = server.agent_options();
     let tools = new.tools.unwrap_or_default();
     if tools.len() > MAX_TOOLS {
-        return Err(ApiError::invalid(format!("a run has at most {MAX_TOOLS} tools")));
+        return Err(ApiError::invalid(format!("a run can have at most {MAX_TOOLS} tools")));
     }
     let agent = Agent::resume(&server.agent(&id).await?.agent_id, options.clone()).await?;
     let mut prompt = Prompt::new(new.prompt);
     (prompt.key, prompt.retry) = (new.key, new.retry.unwrap_or_default());
     prompt.client_tools = tools.into_iter().map(ToolSpec::try_from).collect::<Result<_>>()?;
-    // A deployment's run works on the commit that is current when it starts.
+    // A run in a deployment uses the commit that is current when it starts, so none is recorded.
     if options.release.is_none() {
         prompt.base_commit = match checkpoint::head_commit(&options.workspace).await {
             Err(checkpoint::Error::NoRepository { .. }) => None,
@@ -97,8 +99,8 @@ pub(super) async fn get_run(State(server): State<Server>, Ids(id): Ids) -> Resul
     Ok(Json(server.run(&id).await?.outcome().await?.into()))
 }
 
-/// End a run, and all below it
-#[utoipa::path(post, path = "/v1/runs/{id}/cancel", params(("id" = String, Path)), request_body = Cancellation, responses((status = 200, description = "The run, once it has ended", body = Run)))]
+/// Cancel a run, including its subagents
+#[utoipa::path(post, path = "/v1/runs/{id}/cancel", params(("id" = String, Path)), request_body = Cancellation, responses((status = 200, description = "The run, after it has ended", body = Run)))]
 pub(super) async fn cancel_run(
     State(server): State<Server>,
     Extension(caller): Extension<Caller>,
@@ -106,6 +108,6 @@ pub(super) async fn cancel_run(
     Body(Cancellation { by }): Body<Cancellation>,
 ) -> Result<Json<Run>> {
     let run = server.run(&id).await?;
-    see_cancel_through(run.cancel(&caller.signature(&server, by.as_deref()))).await?;
+    wait_for_cancel(run.cancel(&caller.actor_name(&server, by.as_deref()))).await?;
     Ok(Json(run.outcome().await?.into()))
 }

@@ -1,4 +1,4 @@
-//! Appends as an owner makes them: fenced, and conditional on the last event.
+//! Measures appends like those of a tree's owner: fenced, and conditional on the last event.
 
 use std::time::{Duration, Instant};
 
@@ -8,17 +8,17 @@ use abide_store_api::{
 };
 use futures_util::TryStreamExt;
 
-use super::{Store, side_by_side};
+use super::{Store, spawn_all};
 use crate::{
     Result,
     trial::{EVENT_BYTES, Report, Trial, ms_since, random_hex},
 };
 
 pub(super) async fn run(store: &Store, trial: Trial) -> Result<Report> {
-    let owners = side_by_side((0..trial.width).map(|_| Owner::of_new_tree(store.clone()))).await?;
+    let owners = spawn_all((0..trial.width).map(|_| Owner::of_new_tree(store.clone()))).await?;
     let began = Instant::now();
     let appends = owners.iter().map(|owner| owner.clone().append_many(trial.count));
-    let latencies_ms = side_by_side(appends).await?.concat();
+    let latencies_ms = spawn_all(appends).await?.concat();
     let elapsed_ms = ms_since(began);
 
     for Owner { lease, payload, .. } in owners {

@@ -1,4 +1,4 @@
-//! Listing and claiming in a store of many agents.
+//! Measures listing and claiming in a store that contains many agents.
 
 use std::time::{Duration, Instant};
 
@@ -9,7 +9,7 @@ use abide_store_api::{
 };
 use futures_util::{StreamExt, TryStreamExt};
 
-use super::{Store, side_by_side};
+use super::{Store, spawn_all};
 use crate::{
     Result,
     trial::{Report, Trial, ms_since, random_hex},
@@ -18,12 +18,12 @@ use crate::{
 const PROJECT: &str = "default";
 const LISTED: usize = 50;
 
-/// Adds copies of a real agent's record, each the root of a tree that is due.
+/// Fills the store with copies of a real agent's record. Each copy is the root of a queued tree.
 pub(super) async fn fill(store: &Store, trial: Trial) -> Result<Report> {
     let no_models = |_: &str| Err(ModelError::Settings("nothing runs".to_owned()));
     let first = Agent::create(AgentOptions::new(store.clone(), no_models, "bench")).await?;
     let pattern = store.agent(first.id()).await?.ok_or("the agent was not stored")?.record;
-    side_by_side((0..trial.width).map(|_| {
+    spawn_all((0..trial.width).map(|_| {
         let (store, pattern) = (store.clone(), pattern.clone());
         async move {
             for _ in 0..trial.count {
@@ -42,7 +42,7 @@ pub(super) async fn fill(store: &Store, trial: Trial) -> Result<Report> {
     Ok(Report::default())
 }
 
-/// Lists as `abide ls` does.
+/// Lists agents in the same way as `abide ls`.
 pub(super) async fn list(store: &Store, trial: Trial) -> Result<Report> {
     repeat(trial.count, async || {
         let began = Instant::now();
@@ -54,14 +54,14 @@ pub(super) async fn list(store: &Store, trial: Trial) -> Result<Report> {
     .await
 }
 
-/// Takes trees off the queue as a worker does. Only the claims are timed.
+/// Claims trees from the queue in the same way as a worker. Only the claims are timed.
 pub(super) async fn claim(store: &Store, trial: Trial) -> Result<Report> {
     repeat(trial.count, async || {
         let began = Instant::now();
         let claim =
             Claim::new(ClaimTarget::Queue(PROJECT.into()), "bench", Duration::from_secs(15));
         let Claimed::Granted(lease) = store.claim(claim).await? else {
-            return Err("the queue gave no tree".into());
+            return Err("the queue had no tree to claim".into());
         };
         let latency_ms = ms_since(began);
         let finish = TreeCommit::new(lease.tree.clone()).fenced(lease.fence);
@@ -72,7 +72,8 @@ pub(super) async fn claim(store: &Store, trial: Trial) -> Result<Report> {
     .await
 }
 
-/// Gathers the times that `operation` gives, after once to open connections and read indexes.
+/// Collects the latencies that `operation` returns. An extra first call, which is not counted,
+/// opens connections and loads indexes.
 async fn repeat(count: usize, operation: impl AsyncFn() -> Result<f64>) -> Result<Report> {
     operation().await?;
     let mut latencies_ms = Vec::with_capacity(count);

@@ -1,4 +1,4 @@
-//! abide's side of each workload, through its public API and with its default settings.
+//! Runs each workload on abide, through its public API and with its default settings.
 
 mod appends;
 mod crowd;
@@ -16,12 +16,12 @@ use futures_util::future::try_join_all;
 pub(crate) use self::turns::STALLED_LEASE;
 use crate::{
     Result,
-    trial::{Backend, Order, Workload},
+    trial::{Backend, TrialRequest, Workload},
 };
 
 type Store = Arc<dyn LocalAgentStore>;
 
-pub(crate) async fn run(Order { trial, place }: Order) -> Result<()> {
+pub(crate) async fn run(TrialRequest { trial, place }: TrialRequest) -> Result<()> {
     let store = open(trial.backend, &place).await?;
     let report = match trial.workload {
         Workload::Appends => appends::run(&store, trial).await,
@@ -32,7 +32,7 @@ pub(crate) async fn run(Order { trial, place }: Order) -> Result<()> {
         Workload::Claim => crowd::claim(&store, trial).await,
         Workload::Wakes => wakes::run(&store, &open(trial.backend, &place).await?, trial).await,
     };
-    report?.deliver()
+    report?.print_and_wait()
 }
 
 async fn open(backend: Backend, place: &str) -> Result<Store> {
@@ -45,8 +45,8 @@ async fn open(backend: Backend, place: &str) -> Result<Store> {
     })
 }
 
-/// Runs each of `jobs` as a task of its own.
-async fn side_by_side<T: Send + 'static>(
+/// Runs `jobs` concurrently, each in its own task.
+async fn spawn_all<T: Send + 'static>(
     jobs: impl Iterator<Item = impl Future<Output = Result<T>> + Send + 'static>,
 ) -> Result<Vec<T>> {
     try_join_all(jobs.map(tokio::spawn)).await?.into_iter().collect()

@@ -1,4 +1,4 @@
-//! Runs whose model and tool answer at once.
+//! Measures runs whose model and tool respond instantly.
 
 use std::{
     future,
@@ -15,19 +15,20 @@ use abide_runner::{
 use serde_json::{Map, Value, json};
 use tokio::sync::Semaphore;
 
-use super::{Store, side_by_side};
+use super::{Store, spawn_all};
 use crate::{
     Result,
     trial::{Report, Trial, Workload, ms_since, random_hex},
 };
 
-/// The lease of a run that is going to be killed. It is short, since it has to be waited out.
+/// The lease duration for a run that will be killed. It is short because the benchmark must wait
+/// for the lease to expire.
 pub(crate) const STALLED_LEASE: Duration = Duration::from_secs(2);
 const OUTPUT_BYTES: usize = 1024;
 
-/// Takes every run to its answer.
+/// Runs every agent to completion.
 pub(super) async fn finish(store: &Store, trial: Trial) -> Result<Report> {
-    let models: Vec<_> = (0..trial.width).map(|_| Caller::new(trial, None)).collect();
+    let models: Vec<_> = (0..trial.width).map(|_| ToolCallingModel::new(trial, None)).collect();
     let began = Instant::now();
     let outcomes = run_all(store, trial, &models).await?;
     let elapsed_ms = ms_since(began);
@@ -41,11 +42,11 @@ pub(super) async fn finish(store: &Store, trial: Trial) -> Result<Report> {
     Ok(Report { elapsed_ms, latencies_ms })
 }
 
-/// Takes every run to its last request, and leaves it waiting there.
+/// Runs every agent up to its last model request, which is never answered.
 pub(super) async fn stall(store: &Store, trial: Trial) -> Result<Report> {
     let stalled = Arc::new(Semaphore::new(0));
     let models: Vec<_> =
-        (0..trial.width).map(|_| Caller::new(trial, Some(stalled.clone()))).collect();
+        (0..trial.width).map(|_| ToolCallingModel::new(trial, Some(stalled.clone()))).collect();
     tokio::select! {
         all = stalled.acquire_many(trial.width.try_into()?) => all?.forget(),
         outcomes = run_all(store, trial, &models) => {
@@ -58,11 +59,15 @@ pub(super) async fn stall(store: &Store, trial: Trial) -> Result<Report> {
 }
 
 /// Starts or resumes a run for each model.
-async fn run_all(store: &Store, trial: Trial, models: &[Arc<Caller>]) -> Result<Vec<Outcome>> {
+async fn run_all(
+    store: &Store,
+    trial: Trial,
+    models: &[Arc<ToolCallingModel>],
+) -> Result<Vec<Outcome>> {
     let effect = if trial.workload == Workload::Writes { Effect::Write } else { Effect::Read };
     let spec = ToolSpec::new("look", "Looks around.", json!({ "type": "object" }));
     let tool: Arc<dyn Tool> = Arc::new(Look(spec.with_effect(effect)));
-    side_by_side(models.iter().enumerate().map(|(number, model)| {
+    spawn_all(models.iter().enumerate().map(|(number, model)| {
         let model: Arc<dyn Model> = model.clone();
         let mut options =
             AgentOptions::new(store.clone(), move |_: &str| Ok(model.clone()), "bench")
@@ -90,34 +95,34 @@ async fn stored_results(mut journal: inspect::Log) -> Result<usize> {
     Ok(results)
 }
 
-/// A model that calls the tool in each of so many turns.
-struct Caller {
+/// A model that calls the tool once per turn, for a fixed number of turns.
+struct ToolCallingModel {
     turns: usize,
     /// If set, the last request adds a permit here instead of being answered.
     stalled: Option<Arc<Semaphore>>,
     asked_at: Mutex<Vec<Instant>>,
 }
 
-impl Caller {
+impl ToolCallingModel {
     fn new(trial: Trial, stalled: Option<Arc<Semaphore>>) -> Arc<Self> {
         Arc::new(Self { turns: trial.count, stalled, asked_at: Mutex::default() })
     }
 
-    /// The time from each request to the next.
+    /// Returns the time between each request and the next.
     fn turns_ms(&self) -> Vec<f64> {
-        let asked_at = self.asked_at.lock().expect("no holder panics");
+        let asked_at = self.asked_at.lock().expect("the lock is not poisoned");
         asked_at.windows(2).map(|pair| (pair[1] - pair[0]).as_secs_f64() * 1e3).collect()
     }
 }
 
 #[async_trait]
-impl Model for Caller {
+impl Model for ToolCallingModel {
     async fn reply(
         &self,
         request: &ModelRequest,
         _: &OnDelta<'_>,
     ) -> std::result::Result<Reply, ModelError> {
-        self.asked_at.lock().expect("no holder panics").push(Instant::now());
+        self.asked_at.lock().expect("the lock is not poisoned").push(Instant::now());
         if let Some(Message::Results(results)) = request.messages.last() {
             assert_eq!((results[0].is_error, results[0].output.len()), (false, OUTPUT_BYTES));
         }

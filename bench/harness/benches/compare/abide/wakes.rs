@@ -1,4 +1,4 @@
-//! How soon one handle hears of another's commit.
+//! Measures how quickly one instance of a store is notified of another instance's commit.
 
 use std::time::{Duration, Instant};
 
@@ -11,7 +11,7 @@ use crate::{
     trial::{Report, Trial},
 };
 
-/// Times each append by `writer`, from sending it to the end of a `watch` by `reader`.
+/// Measures the time from the start of each append by `writer` until `reader`'s `watch` returns.
 pub(super) async fn run(writer: &Store, reader: &Store, trial: Trial) -> Result<Report> {
     let owner = Owner::of_new_tree(writer.clone()).await?;
     let mut seen = owner.append(Seq::ZERO).await?;
@@ -22,7 +22,7 @@ pub(super) async fn run(writer: &Store, reader: &Store, trial: Trial) -> Result<
             Result::Ok(Instant::now())
         };
         let appending = async {
-            // The pause varies, so that it cannot fall in step with a poll.
+            // The delay is random so that it cannot synchronise with the store's polling interval.
             sleep(Duration::from_millis(fastrand::u64(10..70))).await;
             Ok((Instant::now(), owner.append(seen.last_seq).await?))
         };

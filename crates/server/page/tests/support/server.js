@@ -1,4 +1,4 @@
-// A real `abide serve`, on loopback, for a copy of the project in tests/project.
+// Runs a real `abide serve` on loopback, with a copy of the project in tests/project.
 
 import assert from "node:assert/strict";
 import { execFileSync, spawn } from "node:child_process";
@@ -26,7 +26,7 @@ export class Server {
   #project = join(this.#home, "project");
   /** @type {import("node:child_process").ChildProcess | undefined} */
   #child;
-  /** The link to its page, with the token. */
+  /** The link to the server's page, including the token. */
   link = new URL("http://127.0.0.1:0");
 
   constructor() {
@@ -45,13 +45,13 @@ export class Server {
     return this.#child?.pid;
   }
 
-  /** No setting or key of the developer's reaches a process that is started here. */
+  /** Excludes the developer's own settings and keys from the processes that the tests start. */
   #place(env = {}) {
     return { cwd: this.#project, env: { PATH: process.env.PATH, HOME: this.#home, ...env } };
   }
 
   /**
-   * Starts it, on the same port as before if it has run before.
+   * Starts the server. After a restart, it listens on the same port as before.
    * @param {ServerOptions} options
    */
   async start({ flags = [], env = { ABIDE_TOKEN: "a-token-for-the-tests" } } = {}) {
@@ -61,7 +61,7 @@ export class Server {
     const log = text(child.stderr);
     for await (const line of createInterface(child.stdout)) {
       this.link = new URL(line);
-      // It prints only a token that it made up.
+      // The server prints the token only if it generated the token itself.
       this.link.hash ||= `token=${env.ABIDE_TOKEN}`;
       return;
     }
@@ -87,8 +87,8 @@ export class Server {
   }
 
   /**
-   * @param {string} path Below `/v1/`.
-   * @param {object} [body] Makes it a POST.
+   * @param {string} path The path, relative to `/v1/`.
+   * @param {object} [body] If present, the request is a POST.
    */
   async api(path, body) {
     const response = await fetch(new URL(`v1/${path}`, this.link), {
@@ -102,7 +102,7 @@ export class Server {
   }
 
   /**
-   * Gives a new agent a prompt, and returns the agent's id once it has the status `until`.
+   * Sends a prompt to a new agent, waits for the status `until`, and returns the agent's id.
    * @param {string} prompt
    * @param {{ until?: string, name?: string, tools?: object[] }} options
    * @returns {Promise<string>}

@@ -1,4 +1,4 @@
-// A browser tab and a server for each test.
+// Sets up a browser tab and a server for each test.
 
 /** @import { Locator, Page } from "playwright-core" */
 /** @import { ServerOptions } from "./server.js" */
@@ -16,13 +16,14 @@ after(() => browser.close());
 /**
  * @typedef {object} Session
  * @property {Server} server
- * @property {Page} page It has followed the server's link.
+ * @property {Page} page A tab that has opened the server's link.
  * @property {(route: string) => Promise<unknown>} visit
  * @property {import("node:test").TestContext} context
  */
 
 /**
- * A test that also fails if the page throws, breaks its security policy or asks another origin.
+ * Defines a test that also fails if the page throws an error, violates its content security policy
+ * or sends a request to another origin.
  * @param {string} name
  * @param {(session: Session) => Promise<void>} body
  * @param {ServerOptions} [options]

@@ -1,4 +1,4 @@
-//! Runs trials, each in a process of its own, and observes them from outside.
+//! Runs each trial in its own process, and measures that process's time, memory and disk use.
 
 use std::{
     env, fs,
@@ -14,13 +14,13 @@ use tempfile::TempDir;
 
 use crate::{
     Result, floors,
-    trial::{Backend, Order, Program, Report, Trial, Workload, ms_since},
+    trial::{Backend, Program, Report, Trial, TrialRequest, Workload, ms_since},
 };
 
-/// Puts back the defaults that test clusters change.
+/// Restores the Postgres defaults that test clusters override.
 const POSTGRES_SETTINGS: &str = "fsync = on\nshared_buffers = 128MB";
 
-/// The peers are told to send nothing, and that any service of theirs is a closed local port.
+/// Disables the peers' telemetry, and points their service URLs at a closed local port.
 const PEER_VARIABLES: [(&str, &str); 5] = [
     ("CURSOR_BACKEND_URL", "http://127.0.0.1:1"),
     ("LANGSMITH_ENDPOINT", "http://127.0.0.1:1"),
@@ -29,37 +29,39 @@ const PEER_VARIABLES: [(&str, &str); 5] = [
     ("NODE_NO_WARNINGS", "1"),
 ];
 
-pub(crate) struct Rig {
-    /// Where `bench/run` has installed the peers.
+pub(crate) struct Harness {
+    /// The directory in which `bench/run` installed the peers.
     peers: PathBuf,
     cluster: Cluster,
 }
 
-/// What came of one trial.
+/// The measurements from one trial.
 pub(crate) struct Sample {
     pub(crate) trial: Trial,
     pub(crate) report: Report,
-    /// From starting the process to its report.
+    /// The time from the start of the process until it printed its report.
     pub(crate) lifetime_ms: f64,
     pub(crate) peak_bytes: u64,
     pub(crate) stored_bytes: u64,
 }
 
-/// An empty store's home. There is only one on Postgres, so making another empties the first.
-pub(crate) enum Place {
+/// The location of an empty store. There is only one Postgres database, so creating a second
+/// location on Postgres empties the first.
+pub(crate) enum StoreLocation {
     Folder(TempDir),
     Database(String),
 }
 
-impl Rig {
+impl Harness {
     pub(crate) fn new() -> Result<Self> {
-        let peers = env::var_os("ABIDE_BENCH_PEERS").ok_or("start this with bench/run")?.into();
+        let peers =
+            env::var_os("ABIDE_BENCH_PEERS").ok_or("start the benchmark with bench/run")?.into();
         let cluster = Cluster::new(POSTGRES_SETTINGS);
         assert_eq!(cluster.sql("SHOW fsync; SHOW synchronous_commit"), "on\non");
         Ok(Self { peers, cluster })
     }
 
-    /// A sentence about the machine.
+    /// Returns a one-sentence description of the machine.
     pub(crate) fn describe(&self) -> Result<String> {
         Ok(format!(
             "{} cores of {}, {} GiB, Linux {}, PostgreSQL {}, SQLite {}.",
@@ -75,18 +77,21 @@ impl Rig {
         ))
     }
 
-    pub(crate) fn place(&self, backend: Backend) -> Result<Place> {
+    pub(crate) fn place(&self, backend: Backend) -> Result<StoreLocation> {
         if backend != Backend::Postgres {
-            // The cluster is there too, so all share one disk.
-            return Ok(Place::Folder(TempDir::with_prefix_in("abide-bench-", "/tmp")?));
+            // The Postgres cluster is in /tmp too, so all backends use the same disk.
+            return Ok(StoreLocation::Folder(TempDir::with_prefix_in("abide-bench-", "/tmp")?));
         }
         self.cluster.sql("DROP SCHEMA IF EXISTS abide, dbos, public CASCADE; CREATE SCHEMA public");
         let port = self.cluster.port();
-        Ok(Place::Database(format!("postgresql://{USER}:{PASSWORD}@127.0.0.1:{port}/postgres")))
+        Ok(StoreLocation::Database(format!(
+            "postgresql://{USER}:{PASSWORD}@127.0.0.1:{port}/postgres"
+        )))
     }
 
-    /// Runs `trials` in turn, `rounds` times over and each on an empty store, so that a change in
-    /// the machine's speed reaches them all. Gives each one's median round.
+    /// Runs each trial `rounds` times on an empty store, and returns each trial's median round.
+    ///
+    /// The trials are interleaved, so that a change in the machine's speed affects them all.
     pub(crate) fn compare(&self, rounds: usize, trials: &[Trial]) -> Result<Vec<Sample>> {
         let mut samples: Vec<_> = trials.iter().map(|_| Vec::new()).collect();
         for _ in 0..rounds {
@@ -97,19 +102,21 @@ impl Rig {
         Ok(samples.into_iter().map(|rounds| median(rounds, |it| it.report.elapsed_ms)).collect())
     }
 
-    pub(crate) fn run(&self, trial: Trial, place: &Place) -> Result<Sample> {
+    pub(crate) fn run(&self, trial: Trial, place: &StoreLocation) -> Result<Sample> {
         let is_postgres_floor =
             (trial.program, trial.backend) == (Program::Floor, Backend::Postgres);
         if is_postgres_floor {
             self.cluster.sql(floors::POSTGRES_TABLES);
         }
-        let order = match place {
-            Place::Folder(folder) => Order { trial, place: folder.path().display().to_string() },
-            Place::Database(url) => Order { trial, place: url.clone() },
+        let request = match place {
+            StoreLocation::Folder(folder) => {
+                TrialRequest { trial, place: folder.path().display().to_string() }
+            }
+            StoreLocation::Database(url) => TrialRequest { trial, place: url.clone() },
         };
         let mut command = self.command(trial.program)?;
-        command.arg(serde_json::to_string(&order)?).stdin(Stdio::piped()).stdout(Stdio::piped());
-        // What the last trial left unwritten must not be this one's to wait for.
+        command.arg(serde_json::to_string(&request)?).stdin(Stdio::piped()).stdout(Stdio::piped());
+        // Flush the previous trial's writes, so that this trial does not wait for them.
         Command::new("sync").args(["--file-system", "/tmp"]).status()?;
 
         let began = Instant::now();
@@ -130,12 +137,12 @@ impl Rig {
             assert_eq!(stored, trial.count * trial.width);
         }
         if (trial.workload, trial.backend) == (Workload::Fill, Backend::Postgres) {
-            // Autovacuum would have done this in the time that real agents take to gather.
+            // A real store fills slowly enough that autovacuum would already have done this.
             self.cluster.sql("VACUUM ANALYZE");
         }
         let stored_bytes = match (trial.workload, place) {
-            (Workload::Reads, Place::Folder(folder)) => folder_bytes(folder.path())?,
-            (Workload::Reads, Place::Database(_)) => self.database_bytes()?,
+            (Workload::Reads, StoreLocation::Folder(folder)) => folder_bytes(folder.path())?,
+            (Workload::Reads, StoreLocation::Database(_)) => self.database_bytes()?,
             _ => 0,
         };
         Ok(Sample { trial, report, lifetime_ms, peak_bytes: peak_bytes?, stored_bytes })
@@ -160,7 +167,7 @@ impl Rig {
         Ok(command)
     }
 
-    /// The size of every table, with its indexes.
+    /// Returns the total size of all tables and their indexes.
     fn database_bytes(&self) -> Result<u64> {
         let sql = "SELECT sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables";
         Ok(self.cluster.sql(sql).parse()?)
@@ -172,7 +179,7 @@ pub(crate) fn median(mut samples: Vec<Sample>, by: impl Fn(&Sample) -> f64) -> S
     samples.swap_remove(samples.len() / 2)
 }
 
-/// The size of every file, once SQLite's log is folded into its database.
+/// Returns the total size of all files, after merging SQLite's write-ahead log into its database.
 fn folder_bytes(folder: &Path) -> Result<u64> {
     let database = folder.join("state.db");
     if database.exists() {

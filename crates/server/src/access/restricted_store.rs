@@ -1,4 +1,4 @@
-//! The raw store, as a worker's token may see it.
+//! The store API, with tokens and deployments hidden from worker tokens.
 
 use std::{future::ready, sync::Arc};
 
@@ -20,36 +20,40 @@ use tower_service::Service;
 use super::{Caller, tokens::TOKENS};
 use crate::Server;
 
-/// The namespaces of tokens and deployments.
-const GUARDED: [&str; 3] = [TOKENS, HISTORY, PUBLISHED];
+/// The entry namespaces that contain tokens and deployments.
+const PROTECTED: [&str; 3] = [TOKENS, HISTORY, PUBLISHED];
 
-/// The routes of the remote store and of the Cursor SDK. Only the operator's reach every entry.
+/// Returns the routes of the remote store and of the Cursor SDK.
+///
+/// Only the operator's requests to the remote store can access the protected namespaces.
 pub(crate) fn store_routes(server: &Server) -> Router<Server> {
     let options = server.options();
-    let shielded = Arc::new(Shielded(server.store().clone()));
-    let whole = abide_store_remote::router(server.store().clone(), options.stopping.clone());
-    let divert = move |Extension(caller): Extension<Caller>, request: Request, next: Next| {
-        let mut whole = whole.clone();
-        async move {
-            match caller {
-                Caller::Operator => whole.call(request).await,
-                Caller::Holder(..) => Ok(next.run(request).await),
+    let restricted = Arc::new(RestrictedStore(server.store().clone()));
+    let unrestricted = abide_store_remote::router(server.store().clone(), options.stopping.clone());
+    let route_by_caller =
+        move |Extension(caller): Extension<Caller>, request: Request, next: Next| {
+            let mut unrestricted = unrestricted.clone();
+            async move {
+                match caller {
+                    Caller::Operator => unrestricted.call(request).await,
+                    Caller::Named(..) => Ok(next.run(request).await),
+                }
             }
-        }
-    };
+        };
     let warn_of_secrets = options.store_is_readable_files;
     let mut cursor = abide_cursor::Options::default();
     cursor.warn_of_secrets = warn_of_secrets;
-    abide_store_remote::router(shielded.clone(), options.stopping.clone())
-        .route_layer(from_fn(divert))
-        .merge(abide_cursor::router(shielded, cursor))
+    abide_store_remote::router(restricted.clone(), options.stopping.clone())
+        .route_layer(from_fn(route_by_caller))
+        .merge(abide_cursor::router(restricted, cursor))
         .with_state(())
 }
 
-struct Shielded(Arc<dyn LocalAgentStore>);
+/// A store wrapper that blocks access to the [`PROTECTED`] namespaces.
+struct RestrictedStore(Arc<dyn LocalAgentStore>);
 
-fn require_unguarded(namespace: &str) -> Result<()> {
-    if GUARDED.contains(&namespace) {
+fn require_unprotected(namespace: &str) -> Result<()> {
+    if PROTECTED.contains(&namespace) {
         let message = format!("a worker's token may not use the entries in {namespace}");
         return Err(StoreError::Invalid(message));
     }
@@ -57,27 +61,27 @@ fn require_unguarded(namespace: &str) -> Result<()> {
 }
 
 #[async_trait]
-impl LocalAgentStore for Shielded {
+impl LocalAgentStore for RestrictedStore {
     async fn commit(&self, commit: Commit) -> Result<Receipt> {
         if let Commit::Entries(commit) = &commit {
-            commit.changes.iter().try_for_each(|change| require_unguarded(&change.namespace))?;
+            commit.changes.iter().try_for_each(|change| require_unprotected(&change.namespace))?;
         }
         self.0.commit(commit).await
     }
 
     async fn entries(&self, query: EntryQuery) -> Result<Page<Entry>> {
         match query.namespace.as_deref() {
-            // A worker that is given a deployment's name may ask which commit to run.
+            // A worker that knows a deployment's name may look up which commit to run.
             Some(PUBLISHED) if query.key.is_some() => self.0.entries(query).await,
             Some(namespace) => {
-                require_unguarded(namespace)?;
+                require_unprotected(namespace)?;
                 self.0.entries(query).await
             }
             None => {
-                // Pages are filled, so that not even their sizes tell of what is left out.
+                // Fill each page after filtering, so that its size does not reveal hidden entries.
                 let (limit, wanted) = (query.limit, Page::<Entry>::capacity(query.limit) + 1);
                 let all = self.0.all_entries(EntryQuery { limit: Some(wanted), ..query });
-                let shown = all.try_filter(|entry| ready(!GUARDED.contains(&&*entry.namespace)));
+                let shown = all.try_filter(|entry| ready(!PROTECTED.contains(&&*entry.namespace)));
                 Ok(Page::take(shown.take(wanted).try_collect::<Vec<_>>().await?, limit))
             }
         }

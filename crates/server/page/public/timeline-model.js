@@ -1,13 +1,13 @@
-// When a tree was worked on, stopped, died and resumed, computed from its events.
+// Computes the timeline from a tree's events: when the tree ran, stopped, crashed and resumed.
 
 /** @import { Event } from "../wire.js" */
 /** @import { Journal } from "./journal.js" */
 /** @import { Tone } from "./widgets.js" */
-import { isForPerson } from "./api.js";
+import { needsApproval } from "./api.js";
 import { duration } from "./format.js";
-import { howItWent } from "./journal.js";
+import { describeErrand } from "./journal.js";
 
-/** @typedef {{ at: number, tone: Tone, title: string, detail: string, agentId?: string }} Moment */
+/** @typedef {{ at: number, tone: Tone, title: string, detail: string, agentId?: string }} TimelineItem */
 /** @typedef {{ state: "working" | "stopped" | "dead", from: number, to?: number }} Span */
 
 /** @type {Record<string, string>} */
@@ -28,36 +28,44 @@ const ENDINGS = {
   cancelled: ["plain", "Cancelled"],
 };
 
-/** These need no lease, so they are no sign that the owner lives. */
-const FROM_ANYONE = ["runQueued", "cancelRequested", "holdAnswered", "callTaken", "callReturned"];
+/** Events that can be committed without a lease, and so do not show that the owner is alive. */
+const UNLEASED_EVENTS = [
+  "runQueued",
+  "cancelRequested",
+  "holdAnswered",
+  "callTaken",
+  "callReturned",
+];
 
-export class Chronicle {
-  /** @type {Moment[]} */
-  moments = [];
+export class TimelineModel {
+  /** @type {TimelineItem[]} */
+  items = [];
   /**
-   * The time from each root run's first claim to its end. The last is open until then.
+   * The periods between each root run's first claim and its end. The last span has no `to` until
+   * the run ends.
    * @type {Span[]}
    */
   spans = [];
   /**
-   * The process that has the tree, as far as the journal knows, and its last sign of life.
+   * The tree's owner according to the journal, and the time of that owner's last event.
    * @type {{ name: string, seenAt: number } | undefined}
    */
   #owner;
   #journal;
 
-  /** @param {Journal} journal It must be given each event first. */
+  /** @param {Journal} journal Apply each event to the journal before applying it here. */
   constructor(journal) {
     this.#journal = journal;
   }
 
   /**
-   * The death of the latest owner, supposing that it is dead. A process cannot record its own.
-   * @returns {Moment | undefined}
+   * Returns a timeline item for the death of the latest owner, assuming that it has died. The
+   * journal has no such event, because a process cannot record its own death.
+   * @returns {TimelineItem | undefined}
    */
   death() {
     if (!this.#owner) return undefined;
-    const detail = `${this.#owner.name} went silent after this, without letting the tree go`;
+    const detail = `${this.#owner.name} stopped responding without releasing the tree`;
     return { at: this.#owner.seenAt, tone: "bad", title: "Died", detail };
   }
 
@@ -67,14 +75,14 @@ export class Chronicle {
     if (event.type === "claimed") {
       this.#claim(event);
     } else {
-      const told = this.#tell(event, isRoot);
+      const description = this.#describe(event, isRoot);
       const agentId = isRoot ? undefined : event.agentId;
-      if (told) this.moments.push({ at: event.at, detail: "", agentId, ...told });
+      if (description) this.items.push({ at: event.at, detail: "", agentId, ...description });
     }
-    if (this.#owner && !FROM_ANYONE.includes(event.type)) this.#owner.seenAt = event.at;
+    if (this.#owner && !UNLEASED_EVENTS.includes(event.type)) this.#owner.seenAt = event.at;
     if (event.type === "suspended" || (event.type === "runEnded" && isRoot)) {
       this.#owner = undefined;
-      this.#enter(event.type === "suspended" ? "stopped" : undefined, event.at);
+      this.#startSpan(event.type === "suspended" ? "stopped" : undefined, event.at);
     }
   }
 
@@ -82,45 +90,45 @@ export class Chronicle {
   #claim({ at, holder }) {
     const death = this.death();
     if (death) {
-      this.moments.push(death);
-      this.#enter("dead", death.at);
+      this.items.push(death);
+      this.#startSpan("dead", death.at);
     }
-    const pause = this.#open();
+    const pause = this.#openSpan();
     const after = pause ? `, after ${duration(at - pause.from)}` : "";
     const title = pause ? "Resumed" : "Started";
-    this.moments.push({ at, tone: "busy", title, detail: `by ${holder}${after}` });
+    this.items.push({ at, tone: "busy", title, detail: `by ${holder}${after}` });
     this.#owner = { name: holder, seenAt: at };
-    this.#enter("working", at);
+    this.#startSpan("working", at);
   }
 
   /**
    * @param {Event} event
    * @param {boolean} isRoot
-   * @returns {Partial<Moment> & Pick<Moment, "tone" | "title"> | false | undefined}
+   * @returns {Partial<TimelineItem> & Pick<TimelineItem, "tone" | "title"> | false | undefined}
    */
-  #tell(event, isRoot) {
+  #describe(event, isRoot) {
     switch (event.type) {
       case "runQueued": {
         const by = event.origin ? ` by ${event.origin.kind} ${event.origin.name}` : "";
         return isRoot && { tone: "plain", title: `Prompted${by}`, detail: event.prompt };
       }
       case "errandPutOff":
-        return { tone: "warn", title: "An errand was put off", detail: event.reason };
+        return { tone: "warn", title: "An errand was postponed", detail: event.reason };
       case "errandFinished":
         return {
           tone: event.outcome ? "warn" : "plain",
-          title: howItWent(event),
+          title: describeErrand(event),
           detail: event.output,
         };
       case "suspended": {
-        const by = this.#owner ? `${this.#owner.name} let the tree go: ` : "";
+        const by = this.#owner ? `${this.#owner.name} released the tree: ` : "";
         const title = SUSPENSIONS[event.cause] ?? "Stopped";
         return { tone: "warn", title, detail: by + event.reason };
       }
       case "subagentStarted":
         return { tone: "plain", title: "Subagent started", agentId: event.childAgentId };
       case "callHeld":
-        if (!isForPerson(event)) return false;
+        if (!needsApproval(event)) return false;
         return { tone: "warn", title: `Asked to run ${event.tool}`, detail: event.reason };
       case "holdAnswered":
         return {
@@ -134,7 +142,9 @@ export class Chronicle {
         return event.outcome === "interrupted" && { tone: "warn", title, detail };
       }
       case "cancelRequested":
-        return isRoot && { tone: "warn", title: "Asked to cancel", detail: `by ${event.by}` };
+        return (
+          isRoot && { tone: "warn", title: "Cancellation requested", detail: `by ${event.by}` }
+        );
       case "modelSwitched":
         return { tone: "plain", title: "Model switched", detail: `to ${event.model}` };
       case "compacted":
@@ -150,7 +160,7 @@ export class Chronicle {
     }
   }
 
-  #open() {
+  #openSpan() {
     const last = this.spans.at(-1);
     return last?.to === undefined ? last : undefined;
   }
@@ -159,8 +169,8 @@ export class Chronicle {
    * @param {Span["state"] | undefined} state
    * @param {number} at
    */
-  #enter(state, at) {
-    const open = this.#open();
+  #startSpan(state, at) {
+    const open = this.#openSpan();
     if (open) open.to = at;
     if (state) this.spans.push({ state, from: at });
   }
