@@ -1,4 +1,4 @@
-//! A hook that is a command.
+//! A hook that runs a command.
 
 use std::{env, path::PathBuf, sync::Arc, time::Duration};
 
@@ -12,32 +12,35 @@ use async_trait::async_trait;
 use crate::CommandLine;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
-/// How much of the end of a failed command's output is reported.
+/// The number of bytes that are reported from the end of a failed command's output.
 const REPORTED_BYTES: usize = 500;
 
-/// Runs a command for each event, which it gets as one line of JSON on stdin.
+/// A hook that runs a command for each event.
 ///
-/// `ABIDE_EVENT` is the event's type, `ABIDE_ROOT_AGENT_ID` its tree's root, and `ABIDE_PROJECT_DIR`
-/// the folder. Any exit status but 0 is a failure, and only then is its output shown.
+/// The command receives the event on stdin as one line of JSON. In its environment, `ABIDE_EVENT`
+/// is the event's type, `ABIDE_ROOT_AGENT_ID` is the id of the tree's root agent, and
+/// `ABIDE_PROJECT_DIR` is [`folder`](Self::folder). A non-zero exit status is a failure. The
+/// command's output is reported only when it fails.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct CommandHook {
-    /// What to run.
+    /// The command to run.
     pub command: CommandLine,
-    /// Where it runs.
+    /// The command's working directory.
     pub folder: PathBuf,
-    /// How long it may take over one event.
+    /// The time limit for handling one event.
     pub timeout: Duration,
-    /// What to keep out of its environment and its reported output.
+    /// The secrets to remove from the command's environment and redact from its reported output.
     pub secrets: Arc<Secrets>,
     /// The sandbox that the command runs in. Set it to the sandbox of the agent's options.
     pub sandbox: Option<Arc<Sandbox>>,
-    /// The variables that it gets all the same. It fails if one is not set.
+    /// The names of the secrets that the command does receive as environment variables. The hook
+    /// fails if one of them is not set.
     pub wanted_secrets: Vec<String>,
 }
 
 impl CommandHook {
-    /// A hook that gets none of `secrets`, and has 10 seconds.
+    /// Creates a hook with a timeout of 10 seconds. The command receives none of `secrets`.
     pub fn new(command: CommandLine, folder: impl Into<PathBuf>, secrets: Secrets) -> Self {
         let (folder, secrets) = (folder.into(), Arc::new(secrets));
         Self {
@@ -54,7 +57,8 @@ impl CommandHook {
 #[async_trait]
 impl Handler for CommandHook {
     async fn handle(&self, root: &AgentId, record: &Record) -> Result<(), ToolError> {
-        // Apart from the tree's tools, so that its next owner never waits for a hook.
+        // Hooks are registered separately from the tree's tools, so that the tree's next owner
+        // never waits for a hook to exit.
         let mut session =
             Session::new(format!("hooks of {root}").into(), &self.folder, self.secrets.clone());
         session.sandbox.clone_from(&self.sandbox);

@@ -1,17 +1,22 @@
 //! The tools that abide's agents call.
 //!
-//! [`BuiltinTools`] reads, searches and edits a workspace, and runs commands in it. The `mcp`
-//! feature adds `McpServer`, a client for any MCP server, and `CustomTools`, which makes tools of
-//! Rust functions and of commands, and `CommandHook`. [`Skills`] are instructions on demand.
+//! [`BuiltinTools`] reads, searches and edits the files of a workspace, and runs commands there.
+//! [`Skills`] provides instructions that a model loads on demand. The `mcp` feature adds:
 //!
-//! No process that a tool starts outlives its call, or this process, however either ends. Each
-//! can be confined to a [`sandbox`].
+//! - `McpServer`, a client for any MCP server.
+//! - `CustomTools`, which turns Rust functions and commands into tools.
+//! - `CommandHook`, which runs a command for each event.
+//!
+//! The processes that a call starts are killed when the call ends or this process dies. They can
+//! also be confined to a [`sandbox`].
+//!
+//! # Examples
 //!
 //! ```
 //! use abide_runner::AgentOptions;
 //! use abide_tools::BuiltinTools;
 //!
-//! fn equip(options: AgentOptions) -> AgentOptions {
+//! fn add_tools(options: AgentOptions) -> AgentOptions {
 //!     options.workspace("checkout").tools(BuiltinTools::new().protect("checkout/state.db"))
 //! }
 //! ```

@@ -1,14 +1,16 @@
-//! Tools' arguments as Rust types.
+//! Derives JSON schemas from argument types, and parses the arguments of calls.
 
 use abide_runner::InvalidArguments;
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-/// How a refusal of arguments begins. Over MCP, this is all that tells it from a tool's failure.
+/// The prefix of an error about invalid arguments. Over MCP, only this prefix distinguishes such an
+/// error from a failure of the tool itself.
 pub(crate) const INVALID: &str = "invalid arguments: ";
 
-/// The schema of `A`, flat and without the keywords that tell a model nothing.
+/// Returns the schema of `A`, with subschemas inlined and without keywords that a model has no use
+/// for.
 pub(crate) fn of<A: JsonSchema>() -> Value {
     let settings = SchemaSettings::draft2020_12().with(|settings| {
         settings.meta_schema = None;
@@ -20,7 +22,7 @@ pub(crate) fn of<A: JsonSchema>() -> Value {
     schema.to_value()
 }
 
-/// Reads a call's arguments.
+/// Parses a call's arguments.
 pub(crate) fn parse<A: DeserializeOwned>(input: Map<String, Value>) -> Result<A, InvalidArguments> {
     serde_json::from_value(input.into())
         .map_err(|error| InvalidArguments::new(format!("{INVALID}{error}")))

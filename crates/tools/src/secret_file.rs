@@ -1,4 +1,4 @@
-//! Secrets that are kept on this machine.
+//! Stores secrets in a file on this machine.
 
 use std::{
     collections::BTreeMap,
@@ -12,46 +12,58 @@ use serde::{Deserialize, Serialize};
 
 const VERSION: u64 = 1;
 const FILE: &str = "secrets.json";
-/// The next version of the file, while it is being written.
-const DRAFT: &str = "secrets.json.new";
+/// The temporary file that new contents are written to before it is renamed.
+const TEMP_FILE: &str = "secrets.json.new";
 /// The permission bits of the group and of others.
 const SHARED: u32 = 0o077;
 
-/// Named secrets, in a folder of their own that only its user can open. Every method blocks.
+/// A file of named secrets, in a dedicated folder that only its owner can open.
 ///
-/// A change is atomic and synced, and changes by several processes at once are all kept. The
-/// values are not encrypted.
+/// Every change is atomic and synced to disk, and concurrent changes by several processes are all
+/// preserved. The values are not encrypted. The methods perform blocking I/O.
+///
+/// # Examples
+///
+/// ```
+/// # let home = tempfile::tempdir()?;
+/// let file = abide_tools::SecretFile::new(home.path().join("secrets"));
+/// file.set("DEPLOY_TOKEN", "example-value")?;
+/// assert_eq!(file.read()?["DEPLOY_TOKEN"], "example-value");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SecretFile {
     folder: PathBuf,
 }
 
-/// Why a [`SecretFile`] could not be used. It never holds a value, or a name that is not valid.
+/// The reason that a [`SecretFile`] could not be used.
+///
+/// An error never contains a secret's value or an invalid name.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum SecretFileError {
-    /// The name is not one of a variable.
+    /// The name is not a valid environment variable name.
     #[error("a secret's name is up to 128 letters, digits and _, and does not begin with a digit")]
     Name,
-    /// The value is blank, is too long, or could not be a variable's.
+    /// The value is blank, is too long, or contains a NUL.
     #[error("a secret's value is text of up to 64 KiB, which is not blank and has no NUL")]
     Value,
     /// Other users can open the file.
     #[error("other users can open {0}: run chmod 600 on it")]
     Exposed(PathBuf),
-    /// The file is not in our format.
-    #[error("{0} is damaged: mend it, or delete it and set the secrets again")]
+    /// The file cannot be parsed.
+    #[error("{0} is damaged: fix it, or delete it and set the secrets again")]
     Damaged(PathBuf),
-    /// The file is in a later format.
+    /// The file has a newer format than this version of abide supports.
     #[error("{0} was written by a newer abide: upgrade")]
     Newer(PathBuf),
-    /// The system refused.
+    /// An I/O operation io_error.
     #[error("cannot use {path}: {cause}")]
     #[non_exhaustive]
     Io {
-        /// The file.
+        /// The path of the secrets file.
         path: PathBuf,
-        /// What the system said.
+        /// The underlying error.
         #[source]
         cause: io::Error,
     },
@@ -66,21 +78,29 @@ struct Contents {
 }
 
 impl SecretFile {
-    /// The longest value. The system allows a variable little more.
+    /// The size limit for a value. Operating systems do not allow much larger environment
+    /// variables.
     pub const MAX_VALUE_BYTES: usize = 64 << 10;
     const MAX_NAME_BYTES: usize = 128;
 
-    /// The secrets in `folder`, which is made when one is first set.
+    /// Creates a handle to the secrets in `folder`. The folder is created when the first secret is
+    /// set.
     pub fn new(folder: impl Into<PathBuf>) -> Self {
         Self { folder: folder.into() }
     }
 
-    /// The folder, which is to be [kept from tools](abide_runner::Secrets::with_file).
+    /// Returns the folder. Pass it to [`Secrets::with_file`](abide_runner::Secrets::with_file) to
+    /// hide it from tools.
     pub fn folder(&self) -> &Path {
         &self.folder
     }
 
-    /// Fails unless a secret can be called `name`.
+    /// Checks that `name` is a valid name for a secret.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`SecretFileError::Name`] unless `name` has 1 to 128 ASCII letters, digits and
+    /// underscores, and does not begin with a digit.
     pub fn check_name(name: &str) -> Result<()> {
         let is_valid = name.len() <= Self::MAX_NAME_BYTES
             && name.starts_with(|c: char| !c.is_ascii_digit())
@@ -88,21 +108,28 @@ impl SecretFile {
         is_valid.then_some(()).ok_or(SecretFileError::Name)
     }
 
-    /// Every value, by name. There are none in a folder that this user cannot even find.
+    /// Returns all secrets by name.
+    ///
+    /// The result is empty if the file does not exist, or if this user cannot reach the folder.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the file cannot be read, is accessible to other users, is damaged, or was written
+    /// by a newer version of abide.
     pub fn read(&self) -> Result<BTreeMap<String, String>> {
         let path = self.folder.join(FILE);
         let mut file = match File::open(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound || !self.folder.is_dir() => {
                 return Ok(BTreeMap::new());
             }
-            opened => opened.map_err(|cause| self.failed(cause))?,
+            opened => opened.map_err(|cause| self.io_error(cause))?,
         };
         let mut bytes = Vec::new();
         let found = file.read_to_end(&mut bytes).and_then(|_| file.metadata());
-        if found.map_err(|cause| self.failed(cause))?.permissions().mode() & SHARED != 0 {
+        if found.map_err(|cause| self.io_error(cause))?.permissions().mode() & SHARED != 0 {
             return Err(SecretFileError::Exposed(path));
         }
-        // The parser's own errors are dropped, since they quote the file.
+        // Discard the parser's errors, because they can quote secrets from the file.
         let json: serde_json::Value = serde_json::from_slice(&bytes).unwrap_or_default();
         if json["version"].as_u64().is_some_and(|version| version > VERSION) {
             return Err(SecretFileError::Newer(path));
@@ -111,6 +138,11 @@ impl SecretFile {
     }
 
     /// Adds or replaces a secret.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the name or the value is invalid, if [`read`](Self::read) fails, or if the file
+    /// cannot be written.
     pub fn set(&self, name: &str, value: &str) -> Result<()> {
         Self::check_name(name)?;
         if value.trim().is_empty() || value.len() > Self::MAX_VALUE_BYTES || value.contains('\0') {
@@ -119,26 +151,31 @@ impl SecretFile {
         self.change(|secrets| _ = secrets.insert(name.to_owned(), value.to_owned()))
     }
 
-    /// Removes a secret, and says whether there was one.
+    /// Removes a secret. Returns whether the secret existed.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the name is invalid, if [`read`](Self::read) fails, or if the file cannot be
+    /// written.
     pub fn remove(&self, name: &str) -> Result<bool> {
         Self::check_name(name)?;
         Ok(self.read()?.contains_key(name) && self.change(|it| it.remove(name).is_some())?)
     }
 
     fn change<T>(&self, edit: impl FnOnce(&mut BTreeMap<String, String>) -> T) -> Result<T> {
-        let folder = self.lock().map_err(|cause| self.failed(cause))?;
+        let folder = self.lock().map_err(|cause| self.io_error(cause))?;
         let mut contents = Contents { version: VERSION, secrets: self.read()? };
         let outcome = edit(&mut contents.secrets);
         let saved = self.save(&contents).and_then(|()| folder.sync_all());
-        saved.map(|()| outcome).map_err(|cause| self.failed(cause))
+        saved.map(|()| outcome).map_err(|cause| self.io_error(cause))
     }
 
-    /// Opens the folder, which is ours to change until it is closed.
+    /// Opens and locks the folder, creating it if necessary. Closing the file releases the lock.
     fn lock(&self) -> io::Result<File> {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
         let folder = File::open(&self.folder)?;
         if folder.metadata()?.permissions().mode() & SHARED != 0 {
-            // Closing a folder that is there for something else could lock others out of it.
+            // Do not restrict a folder that has other contents, because other users may need them.
             if fs::read_dir(&self.folder)?.flatten().any(|entry| entry.file_name() != FILE) {
                 return Err(io::Error::other("secrets need a folder of their own, with mode 700"));
             }
@@ -149,15 +186,15 @@ impl SecretFile {
     }
 
     fn save(&self, contents: &Contents) -> io::Result<()> {
-        let draft = self.folder.join(DRAFT);
+        let temp = self.folder.join(TEMP_FILE);
         let mut file =
-            File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+            File::options().write(true).create(true).truncate(true).mode(0o600).open(&temp)?;
         file.write_all(&serde_json::to_vec_pretty(contents)?)?;
         file.sync_all()?;
-        fs::rename(draft, self.folder.join(FILE))
+        fs::rename(temp, self.folder.join(FILE))
     }
 
-    fn failed(&self, cause: io::Error) -> SecretFileError {
+    fn io_error(&self, cause: io::Error) -> SecretFileError {
         SecretFileError::Io { path: self.folder.join(FILE), cause }
     }
 }

@@ -1,4 +1,4 @@
-//! `edit`: replaces text in a file, and leaves every other byte as it was.
+//! The `edit` tool, which replaces text in a file and leaves every other byte unchanged.
 
 use abide_runner::{Effect, Secrets};
 use memchr::memmem;
@@ -69,7 +69,7 @@ impl FileCall for Edit {
 }
 
 impl Edit {
-    /// Where in `view` to replace `old`.
+    /// Returns the offsets in `view` at which to replace `old`.
     fn find(&self, view: &UnixView, old: &str) -> Result<Vec<usize>, FileError> {
         let starts: Vec<usize> = memmem::find_iter(&view.bytes, old).collect();
         let Some(&first) = starts.first() else {
@@ -78,7 +78,7 @@ impl Edit {
                 None => refuse("old_string was not found; read the file again and copy it exactly"),
             };
         };
-        // A second match can overlap the first.
+        // Search again from the next byte, because `find_iter` skips overlapping matches.
         match memmem::find(&view.bytes[first + 1..], old.as_bytes()) {
             Some(gap) if self.replace_all != Some(true) => refuse(format!(
                 "old_string occurs more than once, first at lines {} and {}; \
@@ -95,12 +95,12 @@ fn refuse<T>(problem: impl Into<String>) -> Result<T, FileError> {
     Err(FileError::Request(problem.into()))
 }
 
-/// A file with each CRLF as LF, which is how a model sees and quotes it.
+/// A file's contents with each CRLF converted to LF, which is how a model sees and quotes them.
 struct UnixView {
     bytes: Vec<u8>,
     /// The offset of each LF in `bytes`.
     newlines: Vec<usize>,
-    /// The offsets of those that were CRLF.
+    /// The offset of each LF in `bytes` that is a CRLF in the file.
     crlfs: Vec<usize>,
 }
 
@@ -128,7 +128,8 @@ impl UnixView {
         1 + self.newlines.partition_point(|&newline| newline < offset)
     }
 
-    /// Whether the line at `offset` ends in CRLF. A last line with no ending follows the one before.
+    /// Returns whether the line at `offset` ends in CRLF. A last line with no line ending is
+    /// treated like the line before it.
     fn is_crlf_at(&self, offset: usize) -> bool {
         let ending = self.newlines.get(self.line_at(offset) - 1).or(self.newlines.last());
         ending.is_some_and(|ending| self.crlfs.binary_search(ending).is_ok())

@@ -1,4 +1,4 @@
-//! `glob`: files by name.
+//! The `glob` tool, which finds files by name.
 
 use abide_runner::Effect;
 use globset::{GlobBuilder, GlobMatcher};
@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{FileCall, page::Page};
-use crate::workspace::{FileError, Place, Workspace};
+use crate::workspace::{FileError, Workspace, WorkspacePath};
 
 const PAGE_FILES: usize = 500;
 
@@ -48,7 +48,7 @@ impl FileCall for Glob {
     }
 }
 
-/// A pattern for paths.
+/// A compiled glob pattern that matches relative paths.
 pub(super) struct Pattern(GlobMatcher);
 
 impl Pattern {
@@ -68,7 +68,7 @@ impl Pattern {
         }
     }
 
-    pub(super) fn matches(&self, file: &Place, start: &Place) -> bool {
+    pub(super) fn matches(&self, file: &WorkspacePath, start: &WorkspacePath) -> bool {
         self.0.is_match(file.below(start))
     }
 }

@@ -1,6 +1,7 @@
-//! `grep`: lines by content.
+//! The `grep` tool, which searches the contents of files.
 //!
-//! It searches the redacted text, so that neither a cut nor a clever pattern reveals a secret.
+//! The search runs on redacted text, so neither truncation nor a crafted pattern can reveal a
+//! secret.
 
 use std::fmt::Write;
 
@@ -14,7 +15,7 @@ use super::{
     glob::Pattern,
     page::{Page, excerpt},
 };
-use crate::workspace::{FileError, Place, Workspace};
+use crate::workspace::{FileError, Workspace, WorkspacePath};
 
 const DEFAULT_MATCHES: usize = 200;
 const MAX_CONTEXT_LINES: usize = 20;
@@ -91,15 +92,15 @@ impl Grep {
             .case_insensitive(self.ignore_case == Some(true))
             .build();
         regex.map_err(|error| {
-            // The lines before the last only draw the pattern.
+            // Only the last line has the cause. The earlier lines repeat the pattern.
             let error = error.to_string();
             let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
             FileError::Request(format!("invalid pattern: {cause}; escape literal symbols with \\"))
         })
     }
 
-    /// Adds a file's matches to `page`, and says whether it has room for more.
-    fn search(&self, regex: &Regex, file: &Place, text: &str, page: &mut Page) -> bool {
+    /// Adds a file's matches to `page`. Returns whether the page has room for more.
+    fn search(&self, regex: &Regex, file: &WorkspacePath, text: &str, page: &mut Page) -> bool {
         if !text.lines().any(|line| regex.is_match(line)) {
             return true;
         }

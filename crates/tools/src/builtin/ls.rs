@@ -1,4 +1,4 @@
-//! `ls`: the entries of one folder.
+//! The `ls` tool, which lists the entries of one folder.
 
 use abide_runner::Effect;
 use cap_std::fs::DirEntry;

@@ -1,4 +1,4 @@
-//! The tools that every agent can have.
+//! The built-in tools.
 
 mod edit;
 mod glob;
@@ -32,11 +32,13 @@ use crate::{
     workspace::{FileError, Workspace},
 };
 
-/// `read`, `write`, `edit`, `ls`, `glob`, `grep` and `shell`.
+/// The built-in tools: `read`, `write`, `edit`, `ls`, `glob`, `grep` and `shell`.
 ///
-/// File tools cannot leave the workspace, nor write any `.git`, `.abide`, `bot/permissions.json`
-/// or `.cursor/permissions.json`. Without a [sandbox](crate::sandbox), `shell` can do all that its
-/// user can.
+/// The file tools cannot access anything outside the workspace. They also cannot write to any
+/// `.git`, `.abide`, `bot/permissions.json` or `.cursor/permissions.json`. Without a
+/// [sandbox](crate::sandbox), `shell` has all the permissions of the user who runs abide.
+///
+/// # Examples
 ///
 /// ```
 /// let tools = abide_tools::BuiltinTools::new().protect("state.db").protect("abide.toml");
@@ -48,23 +50,23 @@ pub struct BuiltinTools {
 }
 
 impl BuiltinTools {
-    /// All of the built-in tools.
+    /// Creates a toolset with all of the built-in tools.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Also keeps file tools from writing `path`, which need not exist yet.
+    /// Prevents the file tools from writing to `path`, which need not exist yet.
     ///
-    /// A folder is protected with all that it holds, and a file with its sidecars: whatever goes on
-    /// from its name with `-` or `.`, such as `state.db-wal`. A relative path starts at the current
-    /// folder.
+    /// Protecting a folder protects everything in it. Protecting a file also protects its sidecars,
+    /// whose names are the file's name followed by `-` or `.` and a suffix, such as `state.db-wal`.
+    /// A relative path is resolved against the current directory.
     #[must_use]
     pub fn protect(mut self, path: impl Into<PathBuf>) -> Self {
         self.protected.push(path.into());
         self
     }
 
-    /// Sets a variable for the commands that `shell` runs.
+    /// Sets an environment variable for the commands that `shell` runs.
     #[must_use]
     pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.variables.push((name.into(), value.into()));
@@ -89,13 +91,13 @@ impl Toolset for BuiltinTools {
     }
 }
 
-/// The arguments of a file tool, and what it does with them.
+/// A file tool, implemented on the type of its arguments.
 trait FileCall: DeserializeOwned + JsonSchema + Send + 'static {
     const NAME: &str;
     const DESCRIPTION: &str;
     const EFFECT: Effect;
 
-    /// The path that errors are about.
+    /// Returns the path to name in error messages.
     fn path(&self) -> &str;
 
     fn run(&self, workspace: &Workspace) -> Result<String, FileError>;
@@ -130,7 +132,7 @@ impl<C: FileCall> Tool for FileTool<C> {
     ) -> Result<ToolOutput, ToolError> {
         let call: C = schema::parse(input)?;
         let protected = self.protected.clone();
-        // Blocking work goes on when its future is dropped, unless it is told.
+        // Dropping this future does not stop the blocking task, so the guard cancels it.
         let cancel = CancellationToken::new();
         let _on_drop = cancel.clone().drop_guard();
         unblock(move || {

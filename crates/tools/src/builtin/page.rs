@@ -1,8 +1,8 @@
-//! Output in pages that say how to get the next.
+//! Splits long output into pages, each of which tells the model how to get the next one.
 
 use std::{borrow::Cow, fmt::Display};
 
-/// Small enough that the runner shows a page whole.
+/// The size limit of a page. It is low enough that the runner never truncates a page.
 const PAGE_BYTES: usize = 48 << 10;
 
 /// Collects one page of a list of items, numbered from 1.
@@ -16,13 +16,13 @@ pub(super) struct Page {
 }
 
 impl Page {
-    /// A page of up to `limit` items that starts at item `offset`.
+    /// Creates a page of up to `limit` items that starts at item `offset`.
     pub(super) fn new(offset: Option<usize>, limit: usize) -> Self {
         let (first, limit) = (offset.unwrap_or(1).max(1), limit.max(1));
         Self { first, limit, offered: 0, shown: 0, is_full: false, text: String::new() }
     }
 
-    /// Offers the next item, and says whether there is any use in offering more.
+    /// Adds the next item if it belongs on this page. Returns `false` once the page is full.
     pub(super) fn push(&mut self, item: impl Display) -> bool {
         self.offered += 1;
         if self.offered >= self.first && !self.is_full {
@@ -37,7 +37,7 @@ impl Page {
         !self.is_full
     }
 
-    /// The page, of items that are called `plural`.
+    /// Returns the page's text. `plural` is the word for the items in any closing note.
     pub(super) fn finish(self, plural: &str) -> String {
         let Self { first, offered, shown, text, .. } = self;
         let next = first + shown;
@@ -56,7 +56,8 @@ impl Page {
     }
 }
 
-/// Up to `limit_bytes` of `line` from byte `start`, with a note of what is cut from either end.
+/// Returns up to `limit_bytes` of `line`, starting at byte `start`. A note at each truncated end
+/// states how many bytes were removed.
 pub(super) fn excerpt(line: &str, start: usize, limit_bytes: usize) -> Cow<'_, str> {
     if line.len() <= limit_bytes {
         return line.into();

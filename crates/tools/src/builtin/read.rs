@@ -1,4 +1,4 @@
-//! `read`: a range of a text file's lines.
+//! The `read` tool, which returns a range of lines from a text file.
 
 use abide_runner::Effect;
 use schemars::JsonSchema;

@@ -1,4 +1,4 @@
-//! `shell`: a command line.
+//! The `shell` tool, which runs a command line.
 
 use std::{sync::LazyLock, time::Duration};
 

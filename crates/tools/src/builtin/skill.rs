@@ -1,4 +1,4 @@
-//! `skill`: instructions that a model loads when it wants them.
+//! The `skill` tool, which loads instructions when the model asks for them.
 
 use std::{
     collections::BTreeMap,
@@ -22,26 +22,26 @@ use crate::{
     workspace::{FileError, Workspace},
 };
 
-/// How many of a skill's other files are named after its body.
+/// The maximum number of supporting files that are listed after a skill's body.
 const MAX_LISTED_FILES: usize = 100;
 
 /// Instructions for one kind of task.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Skill {
-    /// What the model calls it.
+    /// The name that the model uses to load the skill.
     pub name: String,
-    /// What the model sees until it loads it.
+    /// A summary that the model sees before it loads the skill.
     pub description: String,
-    /// What it sees then.
+    /// The instructions that the model receives when it loads the skill.
     pub body: String,
-    /// A folder of other files that the model may read, wherever the workspace is. Hidden files,
-    /// and what links lead to outside it, are not among them.
+    /// A folder of supporting files that the model may read, even if it is outside the workspace.
+    /// The model cannot read dotfiles, or follow symlinks out of the folder.
     pub folder: Option<PathBuf>,
 }
 
 impl Skill {
-    /// A skill with no other files.
+    /// Creates a skill with no supporting files.
     pub fn new(
         name: impl Into<String>,
         description: impl Into<String>,
@@ -51,7 +51,9 @@ impl Skill {
     }
 }
 
-/// The built-in read tool `skill`, whose description lists the skills. With none, there is no tool.
+/// Provides the built-in, read-only `skill` tool, whose description lists the skills.
+///
+/// If there are no skills, the toolset is empty.
 #[derive(Clone, Debug)]
 pub struct Skills {
     spec: ToolSpec,
@@ -70,7 +72,8 @@ struct Input {
 }
 
 impl Skills {
-    /// Offers `skills`. Of two with one name, the last counts.
+    /// Creates a toolset that offers `skills`. If two skills have the same name, the last one is
+    /// used.
     pub fn new(skills: impl IntoIterator<Item = Skill>) -> Self {
         let skills: BTreeMap<_, _> = skills.into_iter().map(|it| (it.name.clone(), it)).collect();
         let line = |skill: &Skill| {
@@ -142,7 +145,7 @@ fn is_hidden(path: &str) -> bool {
     path.split('/').any(|name| name.starts_with('.') && name != ".")
 }
 
-/// What follows a skill's body, to tell of its other files.
+/// Returns the list of supporting files that is appended to a skill's body.
 fn listing(files: &Workspace, folder: &Path) -> Result<String, FileError> {
     let top = files.locate(".")?;
     let paths = files.walk(&top, true)?.flatten().map(|place| place.to_string());

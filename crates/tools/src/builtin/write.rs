@@ -1,4 +1,4 @@
-//! `write`: a whole file.
+//! The `write` tool, which creates or replaces a whole file.
 
 use abide_runner::Effect;
 use schemars::JsonSchema;

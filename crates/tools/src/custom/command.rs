@@ -1,4 +1,4 @@
-//! A tool that is a command.
+//! Custom tools that run a command.
 
 use std::{
     env,
@@ -13,45 +13,59 @@ use serde_json::{Map, Value};
 
 use super::tool::{CustomTool, DEFAULT_TIMEOUT, Handler};
 
-/// A tool that runs a command, in any language.
+/// A tool that runs a command, which can be written in any language.
 ///
-/// The command gets its arguments as one line of JSON on stdin, and `ABIDE_CALL_ID`,
-/// `ABIDE_AGENT_ID`, `ABIDE_WORKSPACE`, `ABIDE_PROJECT_DIR` and `ABIDE_PURPOSE` in its environment.
-/// Its stdout is the result. Any exit status but 0 is an error, which shows its stderr too.
+/// The command receives the call's arguments on stdin as one line of JSON. Its environment contains
+/// `ABIDE_CALL_ID`, `ABIDE_AGENT_ID`, `ABIDE_WORKSPACE`, `ABIDE_PROJECT_DIR` and `ABIDE_PURPOSE`.
+/// The command's stdout is the result. A non-zero exit status makes the result an error, which also
+/// includes stderr.
+///
+/// # Examples
+///
+/// ```
+/// use abide_tools::{CommandLine, CommandTool, CustomTools};
+///
+/// let command = CommandLine::Shell("make test".into());
+/// let tool = CommandTool::new("run_tests", "Run the test suite.", command);
+/// let tools = CustomTools::new().with(tool)?;
+/// # Ok::<(), abide_tools::InvalidTool>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct CommandTool {
-    /// What the model calls it.
+    /// The name that the model uses to call the tool.
     pub name: String,
-    /// What the model is told about it.
+    /// The description that the model sees.
     pub description: String,
-    /// What to run.
+    /// The command to run.
     pub command: CommandLine,
-    /// Where it runs, relative to the workspace, which is the default.
+    /// The working directory, relative to the workspace. The default is the workspace.
     pub cwd: Option<PathBuf>,
-    /// The project that it belongs to. The default is the workspace.
+    /// The directory of the project that defines the tool. The default is the workspace.
     pub project_dir: Option<PathBuf>,
     /// Whether a call is safe to run again after a crash.
     pub effect: Effect,
     /// Whether a person must approve every call.
     pub needs_approval: bool,
-    /// A JSON Schema of its arguments.
+    /// The JSON Schema of the tool's arguments.
     pub input_schema: Value,
-    /// How long a call may take.
+    /// The time limit for one call.
     pub timeout: Duration,
-    /// The secrets that it asks to have in its environment. A call fails if one is not set, except
-    /// in an eval, where the command may be able to do without.
+    /// The names of the secrets to pass to the command as environment variables.
+    ///
+    /// A call fails if one of them is not set. In an eval the call runs anyway, because the command
+    /// may not need the secret there.
     pub secrets: Vec<String>,
 }
 
-/// A command. A call's arguments never become part of it.
+/// A command to run. A call's arguments are never inserted into it.
 ///
-/// Closed on purpose: a command goes through a shell or does not.
+/// This enum is deliberately exhaustive: a command either runs through a shell or does not.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum CommandLine {
     /// A program and its arguments.
     Argv(Vec<String>),
-    /// A line for the shell that the `shell` tool uses.
+    /// A command line, run by the same shell that the `shell` tool uses.
     Shell(String),
 }
 
@@ -68,7 +82,10 @@ impl CommandLine {
 }
 
 impl CommandTool {
-    /// A tool that writes, needs no approval or secret, takes any arguments and has 120 seconds.
+    /// Creates a tool with default settings.
+    ///
+    /// The tool has the [write](Effect::Write) effect, needs no approval, receives no secrets,
+    /// accepts any arguments and times out after 120 seconds.
     pub fn new(
         name: impl Into<String>,
         description: impl Into<String>,

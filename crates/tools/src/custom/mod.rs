@@ -1,4 +1,4 @@
-//! Tools made of Rust functions and of commands.
+//! Custom tools, which call Rust functions or run commands.
 
 mod command;
 mod server;
@@ -14,12 +14,14 @@ pub use command::{CommandLine, CommandTool};
 pub use tool::{CustomTool, InvalidTool};
 
 use crate::mcp::{Client, Timeouts};
-use server::{Audience, Server};
+use server::{ClientKind, Server};
 use tool::CheckedTool;
 
-/// Your own tools, served to agents by an in-process MCP server named `custom-user-tools`.
+/// A set of custom tools, served to agents by an in-process MCP server named `custom-user-tools`.
 ///
-/// Clones share the tools.
+/// Clones share the same tools.
+///
+/// # Examples
 ///
 /// ```
 /// use abide_runner::Effect;
@@ -43,7 +45,7 @@ pub struct CustomTools {
 }
 
 impl CustomTools {
-    /// No tools yet.
+    /// Creates an empty set.
     pub fn new() -> Self {
         Self::default()
     }
@@ -51,7 +53,9 @@ impl CustomTools {
     /// Adds a [`CustomTool`] or a [`CommandTool`].
     ///
     /// # Errors
-    /// If its name is invalid or taken, or its schema is not a valid schema of an object.
+    ///
+    /// Fails if the tool's name is invalid or already in use, or if its input schema is not a valid
+    /// JSON Schema for an object.
     pub fn with(mut self, tool: impl Into<CustomTool>) -> Result<Self, InvalidTool> {
         let tool = tool.into().check()?;
         let name = tool.spec.name.clone();
@@ -63,33 +67,36 @@ impl CustomTools {
 
     /// Serves the tools to an MCP client on stdin and stdout, until stdin closes.
     ///
-    /// There is no one to ask here, so a tool that needs approval is neither listed nor run. Output
-    /// is redacted. Nothing else in the process may write to stdout meanwhile.
+    /// This server cannot ask a person for approval, so a tool that needs approval is neither
+    /// listed nor run. Secrets are redacted from the output. Nothing else in the process may write
+    /// to stdout while the server runs.
     ///
     /// # Errors
-    /// If the client does not speak MCP.
+    ///
+    /// Fails if the client does not follow the MCP protocol.
     pub async fn serve_stdio(&self, session: Session) -> Result<(), ToolError> {
         self.serve(session, tokio::io::stdin(), tokio::io::stdout()).await
     }
 
-    /// Like [`serve_stdio`](Self::serve_stdio), on any pair of streams.
+    /// Serves the tools like [`serve_stdio`](Self::serve_stdio), but on any pair of streams.
     ///
     /// # Errors
-    /// If the client does not speak MCP.
+    ///
+    /// Fails if the client does not follow the MCP protocol.
     pub async fn serve(
         &self,
         session: Session,
         input: impl AsyncRead + Send + Unpin + 'static,
         output: impl AsyncWrite + Send + Unpin + 'static,
     ) -> Result<(), ToolError> {
-        Server::new(self.clone(), session, Audience::Outside).run(input, output).await
+        Server::new(self.clone(), session, ClientKind::External).run(input, output).await
     }
 }
 
 #[async_trait]
 impl Toolset for CustomTools {
     async fn open(&self, session: &Session) -> Result<Vec<Arc<dyn Tool>>, ToolError> {
-        // Each tool has a timeout of its own.
+        // The client needs no timeouts, because each tool enforces its own.
         let never = std::time::Duration::MAX;
         let timeouts = Timeouts { start: never, call: never };
         let client = Client::new(ToolOrigin::CUSTOM, self.clone(), timeouts, session);

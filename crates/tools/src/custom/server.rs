@@ -1,4 +1,4 @@
-//! `custom-user-tools`: the MCP server for custom tools.
+//! The `custom-user-tools` MCP server, which serves the custom tools.
 
 use abide_runner::{Purpose, Session, ToolContext, ToolError, ToolOrigin};
 use async_trait::async_trait;
@@ -23,27 +23,27 @@ use crate::mcp::{
 const BUFFER_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Audience {
-    /// Our own runner, which asks for approvals and redacts output.
+pub(super) enum ClientKind {
+    /// abide's runner, which handles approvals and redacts output itself.
     Runner,
-    /// A client that might do neither.
-    Outside,
+    /// An external client, which may not handle approvals or redact output.
+    External,
 }
 
 pub(super) struct Server {
     tools: CustomTools,
     session: Session,
-    audience: Audience,
-    /// Stops every call at once, where rmcp would give them time to finish.
+    client_kind: ClientKind,
+    /// Cancels all running calls immediately. Without it, rmcp would give them time to finish.
     stop: CancellationToken,
 }
 
 impl Server {
-    pub(super) fn new(tools: CustomTools, session: Session, audience: Audience) -> Self {
-        Self { tools, session, audience, stop: CancellationToken::new() }
+    pub(super) fn new(tools: CustomTools, session: Session, client_kind: ClientKind) -> Self {
+        Self { tools, session, client_kind, stop: CancellationToken::new() }
     }
 
-    /// Serves one client until it leaves.
+    /// Serves one client until it disconnects.
     pub(super) async fn run(
         self,
         input: impl AsyncRead + Send + Unpin + 'static,
@@ -59,7 +59,7 @@ impl Server {
     }
 
     fn offers(&self, tool: &CheckedTool) -> bool {
-        self.audience == Audience::Runner || !tool.spec.needs_approval
+        self.client_kind == ClientKind::Runner || !tool.spec.needs_approval
     }
 
     async fn call(&self, request: CallToolRequestParams, caller: Caller) -> Result<String, String> {
@@ -76,9 +76,9 @@ impl Server {
     }
 
     fn content(&self, text: String) -> Vec<ContentBlock> {
-        vec![ContentBlock::text(match self.audience {
-            Audience::Runner => text,
-            Audience::Outside => self.session.secrets.redact(&text).into_owned(),
+        vec![ContentBlock::text(match self.client_kind {
+            ClientKind::Runner => text,
+            ClientKind::External => self.session.secrets.redact(&text).into_owned(),
         })]
     }
 }
@@ -121,14 +121,15 @@ impl ServerHandler for Server {
 #[async_trait]
 impl Endpoint for CustomTools {
     async fn link(&self, session: &Session, mode: ClientLifecycleMode) -> Result<Link, ToolError> {
-        let (near, far) = tokio::io::duplex(BUFFER_BYTES);
-        let server = Server::new(self.clone(), session.clone(), Audience::Runner);
+        let (client_end, server_end) = tokio::io::duplex(BUFFER_BYTES);
+        let server = Server::new(self.clone(), session.clone(), ClientKind::Runner);
         let stop = server.stop.clone();
-        let (input, output) = tokio::io::split(far);
+        let (input, output) = tokio::io::split(server_end);
         tokio::spawn(server.run(input, output));
 
-        let (input, output) = tokio::io::split(near);
-        // Output is already in this process's memory, so a limit here would only lose it.
+        let (input, output) = tokio::io::split(client_end);
+        // The output is already in this process's memory, so a size limit would save nothing and
+        // would lose the result.
         let transport =
             AsyncRwTransport::new_client(input, output).with_max_line_length(usize::MAX);
         Ok(Link::new(transport, mode, stop))

@@ -1,4 +1,4 @@
-//! One custom tool: how it is declared, checked and called.
+//! Declares, validates and calls a single custom tool.
 
 use std::{any::Any, fmt, panic::AssertUnwindSafe, time::Duration};
 
@@ -15,36 +15,36 @@ use crate::{mcp::wire, schema};
 pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_PROBLEMS: usize = 5;
 
-/// Why a custom tool was refused.
+/// The reason that a custom tool was rejected.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum InvalidTool {
-    /// Some provider would reject its name.
+    /// The tool's name is one that some model providers reject.
     #[error("{name:?} cannot name a tool; use 1 to 64 ASCII letters, digits, _ and -")]
     #[non_exhaustive]
     Name {
-        /// The name.
+        /// The tool's name.
         name: String,
     },
-    /// Another tool has its name.
+    /// Another tool has the same name.
     #[error("two tools are named {name}; rename one")]
     #[non_exhaustive]
     Duplicate {
-        /// The name.
+        /// The tool's name.
         name: String,
     },
-    /// Its arguments cannot be checked.
+    /// The tool's input schema is invalid, so its arguments cannot be validated.
     #[error("the input schema of {name} is invalid: {problem}")]
     #[non_exhaustive]
     Schema {
         /// The tool's name.
         name: String,
-        /// What is wrong.
+        /// A description of the problem.
         problem: String,
     },
 }
 
-/// What a tool does with arguments that fit its schema.
+/// Runs a tool on arguments that have been validated against its schema.
 #[async_trait]
 pub(super) trait Handler: Send + Sync + 'static {
     async fn run(
@@ -55,9 +55,10 @@ pub(super) trait Handler: Send + Sync + 'static {
     ) -> Result<String, ToolError>;
 }
 
-/// A tool for [`CustomTools`](super::CustomTools).
+/// A tool to add to [`CustomTools`](super::CustomTools), whose documentation has an example.
 ///
-/// Unless told otherwise it [writes](Effect::Write), needs no approval and has 120 seconds.
+/// By default, a tool has the [write](Effect::Write) effect, needs no approval and times out after
+/// 120 seconds.
 pub struct CustomTool {
     pub(super) spec: ToolSpec,
     pub(super) timeout: Duration,
@@ -65,10 +66,11 @@ pub struct CustomTool {
 }
 
 impl CustomTool {
-    /// A tool that calls `function`, whose first argument gives the schema.
+    /// Creates a tool that calls `function`.
     ///
-    /// A string that it returns is shown as it is, `()` as nothing, and anything else as JSON. Its
-    /// future is dropped if the call is stopped or times out.
+    /// The input schema is derived from the type of the function's first argument. The model sees a
+    /// string result unchanged, `()` as an empty result, and any other value as JSON. The
+    /// function's future is dropped if the call is cancelled or times out.
     pub fn new<A, R, F>(
         name: impl Into<String>,
         description: impl Into<String>,
@@ -93,21 +95,21 @@ impl CustomTool {
         Self { spec, timeout: DEFAULT_TIMEOUT, handler: Box::new(Function(untyped)) }
     }
 
-    /// Says whether a call is safe to run again after a crash.
+    /// Sets the tool's effect, which determines whether a call runs again after a crash.
     #[must_use]
     pub fn effect(mut self, effect: Effect) -> Self {
         self.spec.effect = effect;
         self
     }
 
-    /// Says whether a person must approve every call.
+    /// Sets whether a person must approve every call.
     #[must_use]
     pub fn needs_approval(mut self, needs_approval: bool) -> Self {
         self.spec.needs_approval = needs_approval;
         self
     }
 
-    /// Says how long a call may take.
+    /// Sets the time limit for one call.
     #[must_use]
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
@@ -125,7 +127,7 @@ impl CustomTool {
         };
         spec.input_schema = schema.into();
         let validator = jsonschema::validator_for(&spec.input_schema)
-            .map_err(|error| invalid(locate(&error, error.instance_path())))?;
+            .map_err(|error| invalid(with_location(&error, error.instance_path())))?;
         Ok(CheckedTool { spec, validator, timeout, handler })
     }
 }
@@ -155,7 +157,7 @@ where
     }
 }
 
-/// A tool whose name and schema are sound.
+/// A tool whose name and schema have been validated.
 pub(super) struct CheckedTool {
     pub(super) spec: ToolSpec,
     validator: Validator,
@@ -179,9 +181,9 @@ impl CheckedTool {
 
     fn validate(&self, input: &Value) -> Result<(), String> {
         let errors = self.validator.iter_errors(input).take(MAX_PROBLEMS);
-        // Values are masked because they can be long, and the caller has them.
+        // Leave the values out of the messages: they can be long, and the caller already has them.
         let problems: Vec<_> =
-            errors.map(|error| locate(error.masked(), error.instance_path())).collect();
+            errors.map(|error| with_location(error.masked(), error.instance_path())).collect();
         if problems.is_empty() {
             return Ok(());
         }
@@ -189,7 +191,7 @@ impl CheckedTool {
     }
 }
 
-fn locate(problem: impl fmt::Display, path: &jsonschema::paths::Location) -> String {
+fn with_location(problem: impl fmt::Display, path: &jsonschema::paths::Location) -> String {
     match path.as_str() {
         "" => problem.to_string(),
         path => format!("at {path}, {problem}"),

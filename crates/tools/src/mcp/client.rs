@@ -1,4 +1,4 @@
-//! A server's tools, over a connection that is made again when it breaks.
+//! Exposes an MCP server's tools, and reconnects when the connection breaks.
 
 use std::{sync::Arc, time::Duration};
 
@@ -22,13 +22,16 @@ use super::{
     wire::{self, Caller},
 };
 
-/// rmcp loses the notice that cancels a dropped call if its queue of 1024 messages is full.
+/// The maximum number of concurrent calls to one server.
+///
+/// rmcp queues at most 1024 messages. When its queue is full, it loses the notification that
+/// cancels a dropped call.
 const MAX_CALLS_IN_FLIGHT: usize = 256;
 
-/// Where a server is.
+/// A way to reach a server.
 #[async_trait]
 pub(crate) trait Endpoint: Send + Sync + 'static {
-    /// Starts the server or finds it.
+    /// Starts the server, or prepares a transport to one that is already running.
     async fn link(&self, session: &Session, mode: ClientLifecycleMode) -> Result<Link, ToolError>;
 }
 
@@ -37,14 +40,15 @@ pub(crate) struct Timeouts {
     pub(crate) call: Duration,
 }
 
-/// One session's use of one server.
+/// The client that one session uses for one server.
 pub(crate) struct Client {
     server: String,
     endpoint: Box<dyn Endpoint>,
     timeouts: Timeouts,
     session: Session,
     slots: Semaphore,
-    /// Calls in flight keep a connection open after it has been taken out of here.
+    /// The current connection. A connection that is removed from here stays open until its running
+    /// calls end.
     connection: Mutex<Option<Arc<Connection>>>,
 }
 
@@ -65,7 +69,7 @@ impl Client {
         })
     }
 
-    /// Connects, and gives the server's tools in order of name.
+    /// Connects, and returns the server's tools sorted by name.
     pub(crate) async fn open(
         self: Arc<Self>,
         describe: impl Fn(&model::Tool) -> ToolSpec,
@@ -87,11 +91,16 @@ impl Client {
         if let Some(connection) = current.take().filter(|connection| connection.is_open()) {
             return Ok(current.insert(connection).clone());
         }
-        let connection = self.connect().await.map_err(|why| self.blame("did not start", &why))?;
+        let connection =
+            self.connect().await.map_err(|why| self.error_message("did not start", &why))?;
         Ok(current.insert(Arc::new(connection)).clone())
     }
 
-    /// Tries `initialize` first: nearly every server knows it, and some die of an unknown method.
+    /// Connects with the `initialize` handshake, and falls back to discovery if the server refuses
+    /// it.
+    ///
+    /// `initialize` comes first because nearly every server supports it, and some servers crash on
+    /// an unknown method.
     async fn connect(&self) -> Result<Connection, Failure> {
         match self.connect_by(ClientLifecycleMode::Initialize).await {
             Err(refusal) if refusal.is_refusal => {
@@ -116,7 +125,8 @@ impl Client {
     ) -> Result<ToolOutput, String> {
         let _slot = self.slots.acquire().await;
         let connection = self.connection().await?;
-        // What was approved, and judged safe to repeat, is the tool as it was first listed.
+        // Approval and the decision that a call is safe to repeat were based on the tool as it was
+        // first listed, so a changed tool must not be called.
         if !connection.tools.iter().any(|now| is_same_tool(now, tool)) {
             return Err(format!(
                 "MCP server {:?} has changed or dropped this tool since it was listed, \
@@ -132,10 +142,13 @@ impl Client {
             Err(_) => connection.server.explain_timeout(self.timeouts.call),
         };
         self.connection.lock().await.take_if(|current| Arc::ptr_eq(current, &connection));
-        Err(self.blame("gave no result, so the call may or may not have taken effect", &failure))
+        Err(self.error_message(
+            "gave no result, so the call may or may not have taken effect",
+            &failure,
+        ))
     }
 
-    fn blame(&self, what: &str, failure: &Failure) -> String {
+    fn error_message(&self, what: &str, failure: &Failure) -> String {
         let cause = wire::one_line(&self.session.secrets.redact(&failure.cause));
         format!("MCP server {:?} {what}: {cause}", self.server)
     }

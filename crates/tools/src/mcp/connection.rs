@@ -1,4 +1,4 @@
-//! One connection to a server, and the reasons why one fails.
+//! Connects to an MCP server, and explains why a connection failed.
 
 use std::{cmp::Reverse, error::Error, iter, sync::Arc, time::Duration};
 
@@ -19,12 +19,13 @@ use super::wire;
 
 const MAX_LIST_PAGES: usize = 1000;
 const CAUSE_BYTES: usize = 400;
-/// How long a server has to exit after it closes its pipes, so that its status can be reported.
+/// How long to wait for a server to exit after it closes its pipes, so that its exit status can be
+/// reported.
 const EXIT_GRACE: Duration = Duration::from_secs(2);
 
 type Service = RunningService<RoleClient, ClientConfig>;
 
-/// A way to a server that has not been greeted yet.
+/// A transport to a server, before the handshake has run.
 pub(crate) struct Link {
     handshake: BoxFuture<'static, Result<Service, ClientInitializeError>>,
     child: Option<Supervised>,
@@ -32,7 +33,8 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    /// `stop` is cancelled when the link, or the connection that is made of it, is dropped.
+    /// Creates a link. `stop` is cancelled when the link, or the connection made from it, is
+    /// dropped.
     pub(crate) fn new<E: Error + Send + Sync + 'static, A: 'static>(
         transport: impl IntoTransport<RoleClient, E, A>,
         mode: ClientLifecycleMode,
@@ -51,20 +53,21 @@ impl Link {
         Self { child: Some(child), ..self }
     }
 
-    /// Greets the server and lists its tools.
+    /// Performs the handshake and lists the server's tools.
     pub(super) async fn connect(
         self,
         limit: Duration,
         secrets: Arc<Secrets>,
     ) -> Result<Connection, Failure> {
         let server = Server { child: self.child, secrets, _stop: self.stop };
-        let greeting = async {
+        let startup = async {
             let service = self.handshake.await?;
             Ok::<_, ToolError>((list_tools(&service).await, service))
         };
-        match tokio::time::timeout(limit, greeting).await {
+        match tokio::time::timeout(limit, startup).await {
             Ok(Ok((Ok(tools), service))) => Ok(Connection { service, tools, server }),
-            // Hanging up first would end the server, which would then pass for the cause.
+            // Keep the service alive here. Disconnecting would make the server exit, and the exit
+            // would then be reported as the cause.
             Ok(Ok((Err(error), _service))) => Err(server.explain(error).await),
             Ok(Err(error)) => Err(server.explain(error).await),
             Err(_) => Err(server.explain_timeout(limit)),
@@ -72,7 +75,8 @@ impl Link {
     }
 }
 
-/// In order of name. Of two tools with one name, the one with the stricter effect is kept.
+/// Lists the server's tools, sorted by name. If two have the same name, the one with the stricter
+/// effect is kept.
 async fn list_tools(service: &Service) -> Result<Vec<Tool>, ServiceError> {
     if service.peer_info().is_some_and(|info| info.capabilities.tools.is_none()) {
         return Ok(Vec::new());
@@ -96,7 +100,7 @@ impl Connection {
     }
 }
 
-/// The far end of a connection. Dropping it stops a server that we started.
+/// The server's side of a connection. Dropping it stops the server if abide started it.
 pub(super) struct Server {
     child: Option<Supervised>,
     secrets: Arc<Secrets>,
@@ -108,7 +112,7 @@ impl Server {
         let error = error.into();
         let is_refusal = match error.downcast_ref() {
             Some(ClientInitializeError::JsonRpcError(_)) => true,
-            // Over HTTP, a refusal can be a bare status.
+            // Over HTTP, a server can refuse with just a status code.
             Some(ClientInitializeError::TransportError { .. }) => self.child.is_none(),
             _ => false,
         };
@@ -119,7 +123,7 @@ impl Server {
             _ => None,
         };
         let cause = match (exit, error.downcast_ref()) {
-            // rmcp's own words say which Rust method raises the limit.
+            // rmcp's message names the Rust method that raises the limit, which a user cannot call.
             (_, Some(ServiceError::ResponseTooLarge { max_line_length })) => {
                 format!("its message was over the limit of {} MiB", max_line_length >> 20)
             }
@@ -136,17 +140,18 @@ impl Server {
     fn failure(&self, cause: &str) -> Failure {
         let mut cause = self.secrets.redact(cause).into_owned();
         cause.truncate(cause.floor_char_boundary(CAUSE_BYTES));
-        if let Some(words) = self.child.as_ref().and_then(|child| child.stderr_tail(&self.secrets))
+        if let Some(stderr) = self.child.as_ref().and_then(|child| child.stderr_tail(&self.secrets))
         {
-            cause = format!("{cause}; its last stderr: {words}");
+            cause = format!("{cause}; its last stderr: {stderr}");
         }
         Failure { cause, is_refusal: false }
     }
 }
 
-/// The outer errors name Rust types, and quote the URL, which can hold a key.
+/// Returns the innermost error. The outer errors name Rust types and quote the URL, which can
+/// contain a key.
 fn root_cause<'e>(error: &'e (dyn Error + 'static)) -> &'e (dyn Error + 'static) {
-    // Two of rmcp's errors do not give their cause as a `source`.
+    // Two of rmcp's errors do not expose their cause through `source`.
     let chain = iter::successors(Some(error), |&error| {
         if let Some(ClientInitializeError::TransportError { error, .. }) = error.downcast_ref() {
             return Some(error);
@@ -159,10 +164,10 @@ fn root_cause<'e>(error: &'e (dyn Error + 'static)) -> &'e (dyn Error + 'static)
     chain.last().unwrap_or(error)
 }
 
-/// Why a server could not be used.
+/// The reason that a server could not be used.
 pub(super) struct Failure {
     pub(super) cause: String,
-    /// Whether it turned down our greeting, and might take another.
+    /// Whether the server rejected the handshake, in which case it may accept the other kind.
     pub(super) is_refusal: bool,
 }
 

@@ -1,4 +1,4 @@
-//! A server that is reached by streamable HTTP.
+//! The streamable HTTP transport for MCP servers.
 
 use std::collections::BTreeMap;
 
@@ -44,18 +44,21 @@ fn header((name, value): (&String, &String)) -> Result<(HeaderName, HeaderValue)
     Ok((name, value))
 }
 
-/// Blocks while it loads the system's certificates.
+/// Builds the HTTP client. Blocks while it loads the system's certificates.
 fn client(url: &Url) -> reqwest::Result<reqwest::Client> {
-    // A call that meets a stale connection cannot be sent again, so none is kept.
+    // Idle connections are not pooled, because a call that fails on a stale connection cannot be
+    // sent again.
     abide_http::client(url, |it| it.redirect(Policy::custom(redirect)).pool_max_idle_per_host(0))
 }
 
-/// Follows `/mcp` to `/mcp/`, but never takes the headers to another host or drops the body.
+/// Follows redirects such as `/mcp` to `/mcp/`, unless that would send the headers to another
+/// origin or drop the request body.
 fn redirect(attempt: Attempt<'_>) -> Action {
     let keeps_body =
         matches!(attempt.status(), StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT);
-    let stays = attempt.previous().iter().all(|url| url.origin() == attempt.url().origin());
-    if keeps_body && stays && attempt.previous().len() <= MAX_REDIRECTS {
+    let is_same_origin =
+        attempt.previous().iter().all(|url| url.origin() == attempt.url().origin());
+    if keeps_body && is_same_origin && attempt.previous().len() <= MAX_REDIRECTS {
         attempt.follow()
     } else {
         attempt.stop()

@@ -15,25 +15,38 @@ pub(crate) use connection::Link;
 use rmcp::service::ClientLifecycleMode;
 use tokio_util::sync::CancellationToken;
 
-/// The tools of one MCP server, each named `server__tool`.
+/// The tools of one MCP server. The model sees each as `server__tool`.
 ///
-/// Opening it connects, and fails if the server cannot start. A server that has died, or has let a
-/// call time out, is started afresh for the next call. No call is ever sent twice.
+/// Opening this toolset connects to the server, and fails if the server cannot start. If the server
+/// dies or a call times out, the next call starts the server again. No call is ever sent twice.
+///
+/// # Examples
+///
+/// ```
+/// use abide_runner::AgentOptions;
+/// use abide_tools::{McpServer, McpTransport};
+///
+/// fn add_docs_server(options: AgentOptions) -> AgentOptions {
+///     let url = "https://example.com/mcp".to_owned();
+///     let transport = McpTransport::Http { url, headers: Default::default() };
+///     options.tools(McpServer::new("docs", transport))
+/// }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct McpServer {
-    /// Its name in the settings, which is what permissions call it.
+    /// The server's name in the settings. Permission rules refer to the server by this name.
     pub name: String,
-    /// How to reach it.
+    /// How to connect to the server.
     pub transport: McpTransport,
-    /// How long it has to start and list its tools.
+    /// The time limit for the server to start and list its tools.
     pub start_timeout: Duration,
-    /// How long it has to answer a call.
+    /// The time limit for the server to answer one call.
     pub call_timeout: Duration,
 }
 
 impl McpServer {
-    /// A server that has 30 seconds to start, and 120 for each call.
+    /// Creates a server with a start timeout of 30 seconds and a call timeout of 120 seconds.
     pub fn new(name: impl Into<String>, transport: McpTransport) -> Self {
         Self {
             name: name.into(),
@@ -44,26 +57,27 @@ impl McpServer {
     }
 }
 
-/// How to reach an MCP server. Its `Debug` form leaves out whatever might hold a secret.
+/// How to connect to an MCP server. The `Debug` output omits any field that may contain a secret.
 #[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum McpTransport {
-    /// A child process, which does not outlive this one.
+    /// A child process that communicates over stdin and stdout. It is killed when this process
+    /// ends.
     Stdio {
-        /// The program.
+        /// The program to run.
         command: String,
-        /// Its arguments.
+        /// The program's arguments.
         args: Vec<String>,
-        /// Variables to set. It inherits all others, except secrets.
+        /// Environment variables to set. The server inherits all other variables except secrets.
         env: BTreeMap<String, String>,
-        /// Where it runs, relative to the workspace, which is the default.
+        /// The working directory, relative to the workspace. The default is the workspace.
         cwd: Option<PathBuf>,
     },
-    /// Streamable HTTP.
+    /// A server that is reached over streamable HTTP.
     Http {
-        /// The endpoint.
+        /// The URL of the server's MCP endpoint.
         url: String,
-        /// Sent with every request.
+        /// Headers to send with every request.
         headers: BTreeMap<String, String>,
     },
 }

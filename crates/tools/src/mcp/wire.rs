@@ -1,4 +1,4 @@
-//! Between MCP's types and the runner's.
+//! Converts between MCP's types and the runner's.
 
 use std::sync::Arc;
 
@@ -16,12 +16,12 @@ use sha2::{Digest, Sha256};
 const MAX_NAME_BYTES: usize = 64;
 const HASH_DIGITS: usize = 12;
 
-/// How we introduce ourselves.
+/// Returns the name and version that abide reports in a handshake.
 pub(crate) fn implementation(name: &str) -> Implementation {
     Implementation::new(name, env!("CARGO_PKG_VERSION"))
 }
 
-/// The part of a [`ToolContext`] that travels in a request's `_meta`.
+/// The fields of a [`ToolContext`] that are sent in a request's `_meta`.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Caller {
@@ -44,7 +44,7 @@ impl Caller {
     }
 }
 
-/// How the runner sees a server's tool.
+/// Converts a server's tool to the runner's `ToolSpec`.
 pub(super) fn spec(server: &str, tool: &Tool) -> ToolSpec {
     let description = tool.description.as_deref().or(tool.title.as_deref()).unwrap_or("");
     let schema = complete_schema((*tool.input_schema).clone());
@@ -53,7 +53,7 @@ pub(super) fn spec(server: &str, tool: &Tool) -> ToolSpec {
         .with_origin(ToolOrigin::Mcp { server: server.to_owned(), tool: tool.name.to_string() })
 }
 
-/// How an MCP client sees one of our tools.
+/// Converts a `ToolSpec` to the tool that is listed to MCP clients.
 pub(crate) fn tool(spec: &ToolSpec) -> Tool {
     let schema = Arc::new(spec.input_schema.as_object().cloned().unwrap_or_default());
     let hints = ToolAnnotations::new()
@@ -70,14 +70,14 @@ pub(super) fn effect(tool: &Tool) -> Effect {
     }
 }
 
-/// Adds the keywords that providers insist on.
+/// Adds the schema keywords that model providers require, if they are missing.
 pub(crate) fn complete_schema(mut schema: Map<String, Value>) -> Map<String, Value> {
     schema.entry("type").or_insert("object".into());
     schema.entry("properties").or_insert(Map::new().into());
     schema
 }
 
-/// Whether every provider accepts `name` for a tool.
+/// Returns whether every provider accepts `name` as a tool name.
 pub(crate) fn is_valid_name(name: &str) -> bool {
     (1..=MAX_NAME_BYTES).contains(&name.len()) && name.chars().all(is_name_character)
 }
@@ -86,24 +86,26 @@ fn is_name_character(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_' || c == '-'
 }
 
-/// `server__tool` if that is valid and can mean nothing else, and otherwise a likeness and a hash.
+/// Returns the name that the model sees for a server's tool.
 ///
-/// It depends on no other tool, so a name holds when a server's list changes.
+/// The name is `server__tool` if that is valid and unambiguous. Otherwise it is a sanitised,
+/// truncated form followed by a hash. The name does not depend on other tools, so it stays the same
+/// when the server's list changes.
 fn model_name(server: &str, tool: &str) -> String {
     let plain = format!("{server}__{tool}");
-    let splits_one_way = plain.find("__") == Some(server.len());
+    let is_unambiguous = plain.find("__") == Some(server.len());
     let looks_hashed = plain.rsplit_once('_').is_some_and(|(_, end)| {
         end.len() == HASH_DIGITS && end.bytes().all(|byte| byte.is_ascii_hexdigit())
     });
-    if is_valid_name(&plain) && splits_one_way && !looks_hashed {
+    if is_valid_name(&plain) && is_unambiguous && !looks_hashed {
         return plain;
     }
-    // A long server name must not crowd out the tool's.
-    let likeness = server.chars().take(20).chain("__".chars()).chain(tool.chars());
-    let likeness = likeness.map(|c| if is_name_character(c) { c } else { '_' });
-    let likeness: String = likeness.take(MAX_NAME_BYTES - 1 - HASH_DIGITS).collect();
+    // Truncate the server's name so that there is room for the tool's name.
+    let prefix = server.chars().take(20).chain("__".chars()).chain(tool.chars());
+    let prefix = prefix.map(|c| if is_name_character(c) { c } else { '_' });
+    let prefix: String = prefix.take(MAX_NAME_BYTES - 1 - HASH_DIGITS).collect();
     let hash = hex::encode(Sha256::digest(format!("{}:{plain}", server.len())));
-    format!("{likeness}_{}", &hash[..HASH_DIGITS])
+    format!("{prefix}_{}", &hash[..HASH_DIGITS])
 }
 
 /// Converts a call's result. If the server reports an error, the text of its content is returned.
@@ -138,7 +140,7 @@ fn part(block: ContentBlock) -> Part {
     })
 }
 
-/// `text` with each run of spaces and control codes as one space.
+/// Replaces each run of whitespace and control characters in `text` with one space.
 pub(super) fn one_line(text: &str) -> String {
     let words = text.split(|c: char| c.is_whitespace() || c.is_control());
     words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
@@ -161,7 +163,7 @@ mod tests {
         assert!(names.iter().all(|name| is_valid_name(name)));
     }
 
-    /// Journals hold these names, so they must never change.
+    /// These names are stored in journals, so they must never change.
     #[test]
     fn names_are_stable() {
         assert_eq!(model_name("github", "create_issue"), "github__create_issue");

@@ -1,8 +1,8 @@
-//! The only part of the file system that file tools can reach.
+//! Confines the file tools to the workspace.
 //!
-//! A path is first resolved to the real place that it names, which is what the rules are checked
-//! against. All reading and writing then goes through `cap_std`, so that a symlink swapped in
-//! afterwards still cannot lead outside.
+//! A path is first resolved to its real path, and the access rules are checked against the result.
+//! All reads and writes then go through `cap_std`, so a symlink that is swapped in after the check
+//! still cannot lead outside the workspace.
 
 mod protect;
 mod replace;
@@ -23,10 +23,11 @@ use rustix::fs::OFlags;
 pub(crate) use text::is_binary;
 use tokio_util::sync::CancellationToken;
 
-/// The largest file that is read, searched or edited.
+/// The size limit for a file that is read, searched or edited.
 const MAX_FILE_BYTES: u64 = 32 << 20;
 
-/// Why a file could not be used. It reads well after the file's name and a colon.
+/// The reason that a file could not be used. The model sees the message after the file's name and a
+/// colon.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum FileError {
     #[error("it is outside the workspace, which file tools cannot leave")]
@@ -54,7 +55,7 @@ pub(crate) enum FileError {
     Placeholder(String),
     #[error("the call was cancelled")]
     Cancelled,
-    /// The arguments do not fit the file.
+    /// The call's arguments are invalid, or do not match the file's contents.
     #[error("{0}")]
     Request(String),
     #[error(transparent)]
@@ -67,24 +68,25 @@ impl From<io::Error> for FileError {
     }
 }
 
-/// A place in the workspace: relative to its root, and free of symlinks and `..`.
+/// A resolved path, relative to the workspace root. It contains no symlinks and no `..`.
 #[derive(PartialEq, Eq)]
-pub(crate) struct Place(PathBuf);
+pub(crate) struct WorkspacePath(PathBuf);
 
-impl Place {
-    /// The path to give `cap_std`, which has no name for the root but `.`.
+impl WorkspacePath {
+    /// Returns the path to pass to `cap_std`, which needs `.` for the root instead of an empty
+    /// path.
     fn path(&self) -> &Path {
         if self.0.as_os_str().is_empty() { Path::new(".") } else { &self.0 }
     }
 
-    /// Its path from `folder`, or its name if it is not below that.
-    pub(crate) fn below(&self, folder: &Place) -> &Path {
+    /// Returns this path relative to `folder`, or just the file name if it is not below `folder`.
+    pub(crate) fn below(&self, folder: &WorkspacePath) -> &Path {
         let rest = self.0.strip_prefix(&folder.0).ok().filter(|rest| !rest.as_os_str().is_empty());
         rest.unwrap_or_else(|| Path::new(self.0.file_name().unwrap_or_default()))
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for WorkspacePath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.path().display().fmt(f)
     }
@@ -95,7 +97,7 @@ pub(crate) struct Workspace {
     root: PathBuf,
     dir: Dir,
     protected: Arc<[PathBuf]>,
-    /// The real places of what may not even be read.
+    /// The real paths of the files and folders that tools may neither read nor write.
     hidden: Vec<PathBuf>,
     secrets: Arc<Secrets>,
     is_sandboxed: bool,
@@ -117,23 +119,28 @@ impl Workspace {
         Ok(Self { root, dir, protected, hidden, secrets, is_sandboxed, cancel })
     }
 
-    /// The place that `path` names, which need not exist.
-    pub(crate) fn locate(&self, path: &str) -> Result<Place, FileError> {
+    /// Resolves `path`, which need not exist. Fails if it is hidden or outside the workspace.
+    pub(crate) fn locate(&self, path: &str) -> Result<WorkspacePath, FileError> {
         self.place(&resolve(&self.root.join(path))?)
     }
 
-    /// The entries of a folder.
-    pub(crate) fn entries(&self, folder: &Place) -> Result<cap_std::fs::ReadDir, FileError> {
+    /// Lists the entries of a folder.
+    pub(crate) fn entries(
+        &self,
+        folder: &WorkspacePath,
+    ) -> Result<cap_std::fs::ReadDir, FileError> {
         Ok(self.dir.read_dir(folder.path())?)
     }
 
-    /// A file's text as a model may see it: decoded, and redacted before anything cuts it.
-    pub(crate) fn text(&self, file: &Place) -> Result<String, FileError> {
+    /// Returns a file's text, decoded and with secrets redacted.
+    ///
+    /// Redaction comes before any truncation, which could otherwise leave part of a secret visible.
+    pub(crate) fn text(&self, file: &WorkspacePath) -> Result<String, FileError> {
         let text = text::decode(&self.bytes(file)?).ok_or(FileError::Binary)?;
         Ok(self.secrets.redact(&text).into_owned())
     }
 
-    fn bytes(&self, file: &Place) -> Result<Vec<u8>, FileError> {
+    fn bytes(&self, file: &WorkspacePath) -> Result<Vec<u8>, FileError> {
         // Opening a device can have effects, and opening a pipe can block.
         let size = self.regular_file(file)?.len();
         if size > MAX_FILE_BYTES {
@@ -149,7 +156,7 @@ impl Workspace {
         if bytes.len() as u64 > MAX_FILE_BYTES { Err(FileError::TooLarge) } else { Ok(bytes) }
     }
 
-    fn regular_file(&self, file: &Place) -> Result<cap_std::fs::Metadata, FileError> {
+    fn regular_file(&self, file: &WorkspacePath) -> Result<cap_std::fs::Metadata, FileError> {
         match self.dir.metadata(file.path())? {
             found if found.is_file() => Ok(found),
             found if found.is_dir() => Err(FileError::Folder),
@@ -157,8 +164,9 @@ impl Workspace {
         }
     }
 
-    fn place(&self, real: &Path) -> Result<Place, FileError> {
-        let place = Place(real.strip_prefix(&self.root).map_err(|_| FileError::Outside)?.into());
+    fn place(&self, real: &Path) -> Result<WorkspacePath, FileError> {
+        let place =
+            WorkspacePath(real.strip_prefix(&self.root).map_err(|_| FileError::Outside)?.into());
         if self.is_hidden(real) { Err(FileError::Hidden) } else { Ok(place) }
     }
 

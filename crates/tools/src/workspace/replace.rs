@@ -12,31 +12,32 @@ use std::{
 use abide_runner::Secrets;
 use cap_std::fs::{Dir, Metadata, MetadataExt, OpenOptions};
 
-use super::{FileError, Place, Workspace};
+use super::{FileError, Workspace, WorkspacePath};
 
-/// The right to change one file, which no other agent in this process has meanwhile.
+/// A pending change to one file. It holds a lock, so no other agent in this process can change the
+/// file concurrently.
 pub(crate) struct Update<'w> {
     workspace: &'w Workspace,
-    file: Place,
+    file: WorkspacePath,
     before: Option<Metadata>,
-    _turn: MutexGuard<'static, ()>,
+    _lock: MutexGuard<'static, ()>,
 }
 
 impl Workspace {
-    /// Waits for a turn at changing the file at `path`, which need not exist.
+    /// Locks the file at `path` for an update, waiting if necessary. The file need not exist.
     pub(crate) fn update(&self, path: &str) -> Result<Update<'_>, FileError> {
         if path.ends_with('/') {
             return Err(FileError::Folder);
         }
         let file = self.locate_writable(path)?;
-        let turn = take_turn(&self.root.join(&file.0));
+        let lock = lock_file(&self.root.join(&file.0));
         let before = match self.regular_file(&file) {
             Ok(found) if found.permissions().readonly() => return Err(FileError::ReadOnly),
             Ok(found) => Some(found),
             Err(FileError::NotFound) => None,
             Err(error) => return Err(error),
         };
-        Ok(Update { workspace: self, file, before, _turn: turn })
+        Ok(Update { workspace: self, file, before, _lock: lock })
     }
 }
 
@@ -45,12 +46,12 @@ impl Update<'_> {
         self.before.is_none()
     }
 
-    /// What the file holds now, secrets included.
+    /// Returns the file's current contents, without redacting secrets.
     pub(crate) fn bytes(&self) -> Result<Vec<u8>, FileError> {
         self.workspace.bytes(&self.file)
     }
 
-    /// Makes `content` the file's contents. When it returns they are on disk.
+    /// Replaces the file's contents with `content`, and syncs them to disk before returning.
     pub(crate) fn commit(self, content: &[u8]) -> Result<(), FileError> {
         self.check_placeholders(&String::from_utf8_lossy(content))?;
         self.workspace.check_cancelled()?;
@@ -58,18 +59,19 @@ impl Update<'_> {
         let name = self.file.0.file_name().ok_or(FileError::Folder)?;
         let folder =
             make_folder(&self.workspace.dir, self.file.0.parent().unwrap_or(Path::new("")))?;
-        let draft = format!(".abide-{:016x}.tmp", fastrand::u64(..));
-        let written = write_draft(&folder, &draft, &|file| self.fill(file, content))
-            .and_then(|()| folder.rename(&draft, &folder, name));
+        let temp_name = format!(".abide-{:016x}.tmp", fastrand::u64(..));
+        let written = write_temp_file(&folder, &temp_name, &|file| self.fill(file, content))
+            .and_then(|()| folder.rename(&temp_name, &folder, name));
         if written.is_err() {
-            let _ = folder.remove_file(&draft);
+            let _ = folder.remove_file(&temp_name);
         }
         Ok(written.and_then(|()| sync(&folder))?)
     }
 
     fn fill(&self, mut file: &File, content: &[u8]) -> io::Result<()> {
         if let Some(before) = &self.before {
-            // Only root can give a file away, and it is root that would otherwise take it.
+            // Preserve the owner. Only root may do so, and the error is ignored for other users.
+            // Without this, every file that root edits would become root's.
             let _ = fchown(file, Some(before.uid()), Some(before.gid()));
             file.set_permissions(PermissionsExt::from_mode(before.mode()))?;
         }
@@ -77,7 +79,10 @@ impl Update<'_> {
         file.sync_all()
     }
 
-    /// A placeholder may be written only where it is the file's own text, and hides no secret.
+    /// Rejects a write that would put a redaction placeholder in place of a secret.
+    ///
+    /// A write may add copies of a placeholder only if the file already contains that text
+    /// literally, and no secret in the file is redacted to the same text.
     fn check_placeholders(&self, after: &str) -> Result<(), FileError> {
         let mut placeholders: Vec<&str> = Secrets::placeholders(after).collect();
         if placeholders.is_empty() {
@@ -87,11 +92,11 @@ impl Update<'_> {
         placeholders.dedup();
         let before = if self.is_new() { Vec::new() } else { self.bytes()? };
         let before = String::from_utf8_lossy(&before);
-        let shown = self.workspace.secrets.redact(&before);
+        let redacted = self.workspace.secrets.redact(&before);
         for placeholder in placeholders {
-            let [before, shown, after] =
-                [&*before, &*shown, after].map(|text| text.matches(placeholder).count());
-            if after > before && (before == 0 || shown > before) {
+            let [before, redacted, after] =
+                [&*before, &*redacted, after].map(|text| text.matches(placeholder).count());
+            if after > before && (before == 0 || redacted > before) {
                 return Err(FileError::Placeholder(placeholder.to_owned()));
             }
         }
@@ -99,14 +104,16 @@ impl Update<'_> {
     }
 }
 
-fn take_turn(file: &Path) -> MutexGuard<'static, ()> {
-    static TURNS: [Mutex<()>; 64] = [const { Mutex::new(()) }; 64];
+/// Locks `file` within this process. Files share a fixed set of locks, chosen by a hash of the
+/// path.
+fn lock_file(file: &Path) -> MutexGuard<'static, ()> {
+    static LOCKS: [Mutex<()>; 64] = [const { Mutex::new(()) }; 64];
     let mut hasher = DefaultHasher::new();
     file.to_string_lossy().to_lowercase().hash(&mut hasher);
-    TURNS[hasher.finish() as usize % TURNS.len()].lock().unwrap_or_else(PoisonError::into_inner)
+    LOCKS[hasher.finish() as usize % LOCKS.len()].lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Opens a folder, durably making whatever part of it is missing.
+/// Opens a folder, first creating and syncing any components that are missing.
 fn make_folder(root: &Dir, path: &Path) -> io::Result<Dir> {
     path.iter().try_fold(root.try_clone()?, |parent, name| {
         match parent.create_dir(name) {
@@ -119,23 +126,24 @@ fn make_folder(root: &Dir, path: &Path) -> io::Result<Dir> {
 }
 
 fn sync(folder: &Dir) -> io::Result<()> {
-    // A `Dir`'s own descriptor may be one that cannot be synced.
+    // Reopen the folder, because the descriptor inside a `Dir` may not support syncing.
     folder.open(".")?.sync_all()
 }
 
 type Fill<'f> = &'f dyn Fn(&File) -> io::Result<()>;
 
-fn write_draft(folder: &Dir, name: &str, fill: Fill<'_>) -> io::Result<()> {
+fn write_temp_file(folder: &Dir, name: &str, fill: Fill<'_>) -> io::Result<()> {
     #[cfg(target_os = "linux")]
-    if write_unnamed_draft(folder, name, fill).is_ok() {
+    if write_unnamed_temp_file(folder, name, fill).is_ok() {
         return Ok(());
     }
     fill(&folder.open_with(name, OpenOptions::new().write(true).create_new(true))?.into_std())
 }
 
-/// Names the draft only when it is complete, so that a kill while it is written leaves nothing.
+/// Writes an unnamed temporary file, and links it as `name` once it is complete. A kill during the
+/// write therefore leaves no file behind.
 #[cfg(target_os = "linux")]
-fn write_unnamed_draft(folder: &Dir, name: &str, fill: Fill<'_>) -> io::Result<()> {
+fn write_unnamed_temp_file(folder: &Dir, name: &str, fill: Fill<'_>) -> io::Result<()> {
     use std::os::fd::AsRawFd;
 
     use rustix::fs::{AtFlags, CWD, OFlags, linkat, openat};

@@ -1,21 +1,23 @@
-//! Finds the files below a folder, as git would.
+//! Lists the files below a folder, following git's ignore rules.
 
 use ignore::WalkBuilder;
 
-use super::{FileError, Place, Workspace};
+use super::{FileError, Workspace, WorkspacePath};
 
 impl Workspace {
-    /// The files and symlinks at or below `start`, in order of path. Links are not followed.
+    /// Returns the files and symlinks at or below `start`, sorted by path.
     ///
-    /// `.git` and `.abide` are passed over, as is what is hidden or cannot be read.
+    /// Symlinks are not followed. `.git`, `.abide`, paths that are hidden from tools and unreadable
+    /// entries are skipped.
     pub(crate) fn walk(
         &self,
-        start: &Place,
+        start: &WorkspacePath,
         include_ignored: bool,
-    ) -> Result<impl Iterator<Item = Result<Place, FileError>>, FileError> {
+    ) -> Result<impl Iterator<Item = Result<WorkspacePath, FileError>>, FileError> {
         self.dir.metadata(start.path())?;
         let start = self.root.join(&start.0);
-        // In a repository, rules stop at its root. Outside one, a .gitignore still counts.
+        // In a repository, ignore files above its root do not apply. Outside a repository,
+        // `.gitignore` files are still respected.
         let in_repository = start.ancestors().any(|folder| folder.join(".git").exists());
         let walk = WalkBuilder::new(start)
             .standard_filters(!include_ignored)
@@ -30,8 +32,8 @@ impl Workspace {
         Ok(files.map(|entry| self.check_cancelled().and_then(|()| self.place(entry.path()))))
     }
 
-    /// Whether `place` is itself a symlink, which only [`walk`](Self::walk) can yield.
-    pub(crate) fn is_symlink(&self, place: &Place) -> bool {
+    /// Returns whether `place` is itself a symlink. Only [`walk`](Self::walk) yields such paths.
+    pub(crate) fn is_symlink(&self, place: &WorkspacePath) -> bool {
         self.dir.symlink_metadata(place.path()).is_ok_and(|found| found.is_symlink())
     }
 }

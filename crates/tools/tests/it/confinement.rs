@@ -1,4 +1,4 @@
-//! What file tools cannot reach.
+//! Tests that the file tools cannot leave the workspace or write to protected paths.
 
 use abide_tools::BuiltinTools;
 use serde_json::json;

@@ -1,4 +1,4 @@
-//! Tools made of functions and commands.
+//! Tests of custom tools that call functions or run commands.
 
 use std::{
     env, future,
@@ -49,7 +49,7 @@ async fn open<T: Into<CustomTool>>(tools: impl IntoIterator<Item = T>) -> (Folde
     (folder, tools)
 }
 
-/// A tool that never ends, and holds a clone of `held` for each call.
+/// Returns a tool that never finishes. Each running call owns a clone of `held`.
 fn endless(held: &Arc<()>) -> CustomTool {
     let held = Arc::downgrade(held);
     CustomTool::new("endless", "", move |_: Nothing, _| {
@@ -151,7 +151,8 @@ async fn a_command_gets_json_on_stdin_and_its_context_in_variables() {
         }),
     ])
     .await;
-    // It is more than a pipe holds, whether the command echoes it or never reads it.
+    // The input is larger than a pipe's buffer. It must not block, whether the command echoes it or
+    // never reads it.
     let input = json!({"text": "$(touch x) '\0🦀".repeat(50_000)});
     assert_eq!(tools.ok("cat", input.clone()).await, format!("{input}\n"));
     folder.put("sub/f", "");
@@ -172,7 +173,7 @@ async fn a_command_has_only_the_secrets_that_it_asks_for() {
     let (_folder, tools) = open([asking("TOKEN"), asking("ABIDE_NO_SUCH")]).await;
     assert_eq!(tools.ok("TOKEN", json!({})).await, "[redacted:TOKEN] unset\n");
 
-    // An eval goes on without one that is missing, and a live call does not.
+    // A missing secret fails a live call, but not a call in an eval.
     assert_eq!(tools.ok("ABIDE_NO_SUCH", json!({})).await, "unset\n");
     let live = ToolContext::new("1".into(), "a".into(), Purpose::Live, tools.session.clone());
     let lacking = tools.all.iter().find(|tool| tool.spec().name == "ABIDE_NO_SUCH").unwrap();
@@ -181,7 +182,7 @@ async fn a_command_has_only_the_secrets_that_it_asks_for() {
 }
 
 #[tokio::test]
-async fn a_command_that_fails_says_how() {
+async fn a_failed_command_reports_the_cause() {
     let input_schema = json!({"required": ["a"]});
     let (folder, tools) = open([
         shell("fails", "printf out; echo err >&2; exit 4"),
@@ -231,7 +232,8 @@ async fn a_retry_after_a_kill_has_the_same_call_id_and_runs_alone() {
 #[tokio::test]
 #[ignore = "the entry point of a process that another test starts"]
 async fn stdio_server() {
-    // The client's pipe is on stderr until now, to keep the harness's own lines out of it.
+    // The client's pipe was passed as stderr, so that the test harness's own output stays out of
+    // it. Move it to stdout here.
     rustix::stdio::dup2_stdout(std::io::stderr()).unwrap();
     let tools = toolset([
         CustomTool::new("add", "Adds.", add).effect(Effect::Read),

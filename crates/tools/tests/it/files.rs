@@ -1,4 +1,4 @@
-//! `read`, `write` and `edit`.
+//! Tests of `read`, `write` and `edit`.
 
 use std::{
     fs::{self, File, Permissions},
@@ -32,7 +32,7 @@ async fn only_the_tools_that_change_nothing_are_reads() {
 }
 
 #[tokio::test]
-async fn read_gives_a_range_and_says_how_to_go_on() {
+async fn read_returns_a_range_and_the_next_offset() {
     let (folder, tools) = builtin().await;
     folder.put("f", "a\nb\nc\nd");
     assert_eq!(
@@ -45,7 +45,7 @@ async fn read_gives_a_range_and_says_how_to_go_on() {
 }
 
 #[tokio::test]
-async fn a_page_is_bounded_and_cut_between_characters() {
+async fn a_page_is_bounded_and_truncated_at_a_character_boundary() {
     let (folder, tools) = builtin().await;
     folder.put("f", format!("x{}\n", "🦀".repeat(5000)).repeat(100));
     let page = tools.ok("read", json!({"path": "f"})).await;
@@ -54,7 +54,7 @@ async fn a_page_is_bounded_and_cut_between_characters() {
 }
 
 #[tokio::test]
-async fn files_as_people_save_them_read_the_same() {
+async fn common_encodings_and_line_endings_read_the_same() {
     let (folder, tools) = builtin().await;
     let utf16: Vec<u8> = "\u{feff}é\r\nb\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
     for saved in ["é\nb".into(), "\u{feff}é\r\nb\r\n".into(), utf16] {
@@ -64,7 +64,7 @@ async fn files_as_people_save_them_read_the_same() {
 }
 
 #[tokio::test]
-async fn what_is_not_a_text_file_gets_a_clear_error_and_never_hangs() {
+async fn a_non_text_file_gets_a_clear_error_and_never_hangs() {
     let (folder, tools) = builtin().await;
     folder.put("dir/binary", b"a\0b");
     File::create(folder.path("huge")).unwrap().set_len(1 << 30).unwrap();
@@ -109,7 +109,7 @@ async fn an_edit_leaves_every_other_byte_as_it_was() {
 }
 
 #[tokio::test]
-async fn an_unclear_edit_changes_nothing() {
+async fn an_ambiguous_or_invalid_edit_changes_nothing() {
     let (folder, tools) = builtin().await;
     folder.put("f", "x\naaa\nx\n");
     tools.fails("edit", edit("x", "y"), "lines 1 and 3").await;
@@ -143,7 +143,7 @@ async fn a_write_keeps_the_mode_and_goes_through_links() {
 }
 
 #[tokio::test]
-async fn siblings_lose_no_edit_and_readers_see_no_half() {
+async fn concurrent_edits_are_all_kept_and_readers_see_no_partial_file() {
     let (folder, tools) = builtin().await;
     let lines = |word: &str| (0..32).map(|n| format!("{word} {n};\n")).collect::<String>();
     folder.put("f", lines("old"));
@@ -161,7 +161,7 @@ async fn siblings_lose_no_edit_and_readers_see_no_half() {
 }
 
 #[tokio::test]
-async fn no_cut_or_search_reveals_part_of_a_secret() {
+async fn no_truncation_or_search_reveals_part_of_a_secret() {
     let (folder, tools) = builtin().await;
     folder.put("f", format!("{PEM}\n{}{TOKEN}\n{}{TOKEN}\n", "x".repeat(3995), "x".repeat(495)));
     for (tool, input) in [

@@ -1,4 +1,5 @@
-//! What becomes of tools when their owner is killed. The owner is this binary, run again.
+//! Tests of what happens to tools' processes when their owner is killed. The owner is a second
+//! instance of this test binary.
 
 use std::{
     env, fs,
@@ -27,7 +28,7 @@ impl Owner {
         Self(command.process_group(0).stdout(Stdio::null()).spawn().unwrap())
     }
 
-    /// The workspace, as the entry point sees it.
+    /// Returns the workspace. Call this from inside an entry point.
     pub(crate) fn workspace() -> Box<Path> {
         Path::new(&env::var_os("OWNER_WORKSPACE").expect("another test starts this")).into()
     }
@@ -42,7 +43,7 @@ impl Owner {
     }
 }
 
-/// Dropping it is `kill -9`.
+/// Dropping an owner kills it with `SIGKILL`.
 impl Drop for Owner {
     fn drop(&mut self) {
         self.0.kill().unwrap();
@@ -68,7 +69,7 @@ fn tree_hash(folder: &Folder) -> String {
     hex::encode(&Sha256::digest(folder.root.to_str().unwrap())[..12])
 }
 
-/// How many lock files there are for the folder's tree.
+/// Counts the lock files of the folder's tree.
 fn lock_files(folder: &Folder) -> usize {
     let tree = tree_hash(folder);
     let files = fs::read_dir(format!("/tmp/abide-{}", rustix::process::geteuid().as_raw()));
@@ -117,7 +118,7 @@ async fn a_call_leaves_no_lock_file_even_if_it_cannot_start() {
 mod linux {
     use super::*;
 
-    /// The processes that have `text` in their command line.
+    /// Returns the processes that have `text` in their command line.
     fn processes_with(text: &str) -> Vec<Pid> {
         let names = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.file_name());
         let all = names.filter_map(|name| Pid::from_raw(name.to_str()?.parse().ok()?));
@@ -127,7 +128,8 @@ mod linux {
 
     #[tokio::test]
     async fn the_next_owner_waits_for_a_slow_watchdog() {
-        // If the kill left a stopped group with no parent in its session, the kernel would wake it.
+        // The kernel resumes a stopped process group when a kill leaves it with no parent in its
+        // session. Becoming the subreaper prevents that.
         rustix::process::set_child_subreaper(Some(rustix::process::getpid())).unwrap();
         let folder = Folder::new();
         let owner = Owner::shell(&folder, BUSY);
@@ -147,7 +149,7 @@ mod linux {
     }
 
     #[tokio::test]
-    async fn no_moment_of_a_start_leaves_a_command_unguarded() {
+    async fn a_kill_at_any_point_of_startup_leaves_no_command_running() {
         for round in 0..40 {
             let folder = Folder::new();
             let marker = format!("marker {}", folder.root.display());
@@ -155,7 +157,7 @@ mod linux {
             while !folder.path("opened").exists() {
                 std::thread::yield_now();
             }
-            // The sleep picks the moment of the kill.
+            // The sleep varies the moment of the kill.
             std::thread::sleep(Duration::from_micros(round * round * 10));
             drop(owner);
             take_over(&folder).await;
@@ -164,7 +166,7 @@ mod linux {
     }
 
     #[tokio::test]
-    async fn a_daemon_lives_on_and_blocks_nobody() {
+    async fn a_daemon_survives_and_does_not_block_the_next_owner() {
         let folder = Folder::new();
         let daemon = "setsid sh -c 'echo $$ > daemon; exec sleep 600' &";
         let owner = Owner::shell(&folder, &format!("{daemon} {BUSY}"));

@@ -1,4 +1,4 @@
-//! The sizes and counts that the manual gives for tools, at each and one past it.
+//! Tests each documented size and count limit of the tools, at the limit and one past it.
 
 use abide_tools::{Skill, Skills};
 use serde_json::json;
@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::support::{Folder, Tools, builtin};
 
 #[tokio::test]
-async fn a_page_holds_its_count_and_offers_the_rest() {
+async fn a_full_page_reports_the_next_offset() {
     for (tool, input, count) in [
         ("read", json!({"path": "lines"}), 2_000),
         ("grep", json!({"pattern": "x", "path": "lines"}), 200),
@@ -27,9 +27,9 @@ async fn a_page_holds_its_count_and_offers_the_rest() {
 }
 
 #[tokio::test]
-async fn a_page_holds_48_kib() {
+async fn a_page_is_limited_to_48_kib() {
     let (folder, tools) = builtin().await;
-    // With its number, tab and line break, each is shown in 3 KiB.
+    // Each line takes 3 KiB, including its number, tab and line break.
     let line = |number: usize| "x".repeat((3 << 10) - number.to_string().len() - 2);
     let text = (1..=16).map(line).collect::<Vec<_>>().join("\n");
     folder.put("f", &text);

@@ -1,4 +1,4 @@
-//! The tools, on real files and real processes.
+//! Tests of the tools, using real files and real processes.
 
 #![expect(clippy::disallowed_methods, reason = "test support starts its own processes")]
 

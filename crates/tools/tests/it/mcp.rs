@@ -1,4 +1,4 @@
-//! The MCP client, against a server on the official Python SDK.
+//! Tests of the MCP client against a server built on the official Python SDK.
 
 use std::{
     collections::BTreeMap,
@@ -22,7 +22,7 @@ use crate::{
 const SERVER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/python/server.py");
 const BARE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/python/bare.py");
 
-/// A Python that has the SDK.
+/// A Python interpreter that has the MCP SDK installed.
 pub(crate) static PYTHON: LazyLock<String> = LazyLock::new(|| {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/install-mcp-sdk");
     let output = Command::new(script).output().unwrap();
@@ -64,7 +64,7 @@ struct HttpServer {
 }
 
 impl HttpServer {
-    /// Starts on the port that the folder's last server had, if there was one.
+    /// Starts a server, reusing the port of the previous server in this folder if there was one.
     async fn start(folder: &Folder, mode: &str) -> Self {
         Self::of(SERVER, folder, mode).await
     }
@@ -91,7 +91,7 @@ async fn open_error(server: McpServer) -> String {
     error.to_string()
 }
 
-/// What must hold on every transport.
+/// Checks the behaviour that every transport must have.
 async fn check_listing_results_and_cancelling(server: McpServer, folder: &Folder) {
     let tools = Tools::open(&server, &folder.root).await;
     assert_eq!(tools.all.len(), 11);
@@ -113,7 +113,7 @@ async fn check_listing_results_and_cancelling(server: McpServer, folder: &Folder
     assert_eq!(pids(&tools.ok("py__pid", json!({})).await), before);
 }
 
-/// The bare server, so many redirects away.
+/// Returns settings that reach the bare server through `count` redirects.
 fn behind_redirects(running: &HttpServer, count: usize) -> McpServer {
     let url = format!("http://127.0.0.1:{}/{count}", running.port);
     server(McpTransport::Http { url, headers: BTreeMap::new() })
@@ -165,7 +165,7 @@ async fn an_http_server_works_with_or_without_initialize() {
 }
 
 #[tokio::test]
-async fn an_http_server_that_dies_gets_no_call_twice_and_is_found_again() {
+async fn an_http_server_that_dies_is_reconnected_and_gets_no_call_twice() {
     let folder = Folder::new();
     let running = HttpServer::start(&folder, "http").await;
     let refused = open_error(http(&running.port, "wrong")).await;
@@ -214,7 +214,7 @@ async fn a_dead_server_is_started_again_for_the_next_call() {
 }
 
 #[tokio::test]
-async fn a_tool_that_comes_back_changed_is_not_called() {
+async fn a_tool_that_changed_across_a_restart_is_not_called() {
     let folder = Folder::new();
     let tools = Tools::open(&python(), &folder.root).await;
     folder.put("changed", "");

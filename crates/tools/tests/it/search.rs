@@ -1,4 +1,4 @@
-//! `ls`, `glob` and `grep`.
+//! Tests of `ls`, `glob` and `grep`.
 
 use serde_json::json;
 

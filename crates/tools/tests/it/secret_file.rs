@@ -1,4 +1,4 @@
-//! The file that `abide secret` keeps.
+//! Tests of the file in which `abide secret` stores secrets.
 
 use std::{fs, os::unix::fs::PermissionsExt, thread};
 
@@ -7,7 +7,7 @@ use abide_tools::{SecretFile, SecretFileError};
 use crate::support::Folder;
 
 #[test]
-fn sets_at_the_same_time_are_all_kept_and_private() {
+fn concurrent_sets_are_all_saved_and_private() {
     let folder = Folder::new();
     let file = SecretFile::new(folder.path("a/secrets"));
     thread::scope(|scope| {
@@ -38,7 +38,7 @@ fn names_and_values_may_reach_their_limits_but_not_pass_them() {
 }
 
 #[test]
-fn a_file_that_cannot_be_trusted_is_refused_untouched_and_unquoted() {
+fn an_untrusted_file_is_refused_without_being_changed_or_quoted() {
     let folder = Folder::new();
     let (file, path) = (SecretFile::new(folder.path("secrets")), "secrets/secrets.json");
     file.set("A", "value").unwrap();

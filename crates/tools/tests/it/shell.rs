@@ -1,11 +1,11 @@
-//! `shell`, while its owner lives.
+//! Tests of `shell` in which the owning process stays alive.
 
 use serde_json::json;
 
 use crate::support::{TOKEN, builtin, is_running, pids, until_gone};
 
 #[tokio::test]
-async fn output_comes_in_order_with_how_the_command_ended() {
+async fn output_is_in_order_and_ends_with_the_exit_status() {
     let (_folder, tools) = builtin().await;
     for (command, expected) in [
         ("echo a; echo b >&2; echo c", Ok("a\nb\nc\n")),
@@ -23,7 +23,7 @@ async fn output_comes_in_order_with_how_the_command_ended() {
 }
 
 #[tokio::test]
-async fn a_command_knows_its_call_and_inherits_no_secret() {
+async fn a_command_gets_its_call_id_and_inherits_no_secret() {
     let (folder, tools) = builtin().await;
     assert!(std::env::var_os("CARGO_PKG_NAME").is_some(), "run the tests with cargo");
     let command = "echo $ABIDE_CALL_ID $ABIDE_AGENT_ID ${CARGO_PKG_NAME-unset} $PWD";
@@ -48,7 +48,7 @@ async fn a_secret_printed_in_two_chunks_is_redacted() {
 }
 
 #[tokio::test]
-async fn a_flood_keeps_its_head_and_tail() {
+async fn oversized_output_keeps_its_head_and_tail() {
     let (_folder, tools) = builtin().await;
     let command = "echo first; yes | head -c 20000000; echo last";
     let output = tools.ok("shell", json!({"command": command})).await;

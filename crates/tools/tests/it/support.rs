@@ -1,4 +1,4 @@
-//! A workspace with tools in it, and ways to watch processes.
+//! Test support: a temporary workspace with tools, and functions that observe processes.
 
 use std::{
     fs,
@@ -19,8 +19,8 @@ pub(crate) const TOKEN: &str = "QQQQ-hunter2-QQQQ";
 /// The value of the secret `PEM`, which spans lines.
 pub(crate) const PEM: &str = "QQQQ-first\nQQQQ-second";
 
-/// A session in `workspace`, on a tree of its own. Cargo sets `CARGO_PKG_NAME` for every test, so
-/// that stands for a secret in the environment.
+/// Creates a session in `workspace` with its own tree. Cargo sets `CARGO_PKG_NAME` for every test,
+/// so that variable serves as a secret in the environment.
 pub(crate) fn session(workspace: &Path) -> Session {
     let secrets = Secrets::default().with("TOKEN", TOKEN).with("PEM", PEM);
     Session::new(
@@ -65,7 +65,7 @@ impl Tools {
         self.call(name, input).await.unwrap()
     }
 
-    /// Checks that a call fails, and that its error has `expected` in it.
+    /// Checks that a call fails with an error that contains `expected`.
     pub(crate) async fn fails(&self, name: &str, input: Value, expected: &str) {
         let error = self.call(name, input.clone()).await.expect_err(&input.to_string());
         assert!(error.contains(expected), "{name} {input}: {error}");
@@ -84,7 +84,7 @@ impl Tools {
     }
 }
 
-/// A temporary workspace, with room beside it for what is outside.
+/// A temporary workspace, inside a parent folder that tests use for files outside the workspace.
 pub(crate) struct Folder {
     pub(crate) root: PathBuf,
     _parent: TempDir,
@@ -116,7 +116,7 @@ impl Folder {
     }
 }
 
-/// The built-in tools in an empty workspace.
+/// Opens the built-in tools in an empty workspace.
 pub(crate) async fn builtin() -> (Folder, Tools) {
     let folder = Folder::new();
     let tools = Tools::open(&BuiltinTools::new(), &folder.root).await;
@@ -142,7 +142,7 @@ pub(crate) fn pids(text: &str) -> Vec<Pid> {
     text.split_whitespace().map(|pid| Pid::from_raw(pid.parse().unwrap()).unwrap()).collect()
 }
 
-/// Whether a process exists and is not a zombie.
+/// Returns whether a process exists and is not a zombie.
 pub(crate) fn is_running(pid: &Pid) -> bool {
     let state = if cfg!(target_os = "linux") {
         let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
