@@ -72,9 +72,13 @@ impl Tool for OwnTool {
         &self.0
     }
 
-    async fn call(&self, _: Map<String, Value>, context: ToolContext) -> Result<String, ToolError> {
+    async fn call(
+        &self,
+        _: Map<String, Value>,
+        context: ToolContext,
+    ) -> Result<abide::ToolOutput, ToolError> {
         let ToolContext { call_id, agent_id: _, purpose: _, session, .. } = context;
-        Ok(format!("{call_id} in {}", session.workspace.display()))
+        Ok(format!("{call_id} in {}", session.workspace.display()).into())
     }
 }
 

@@ -221,11 +221,11 @@ fn an_accepted_event_is_queued_once_and_is_listed_through_a_server() {
 
 /// Only compiled, because `forward_if_asked` has to be the first call in a program's `main`.
 #[expect(dead_code)]
-fn sandboxed() -> Fallible {
+fn sandboxed(options: abide::AgentOptions) -> Fallible {
     abide::tools::sandbox::forward_if_asked();
     abide::tools::sandbox::check()?;
     let mut sandbox = abide::sandbox::Sandbox::default();
     sandbox.egress = Some(vec!["*.example.org".parse()?]);
-    let _secrets = Secrets::default().sandboxed(sandbox);
+    let _options = options.sandbox(sandbox);
     Ok(())
 }
