@@ -1,7 +1,9 @@
-//! The types that authors of models and tools for abide implement and use.
+//! The traits and types for writing abide models and tools.
 //!
 //! Implement [`Model`] to add a provider, and [`Tool`] or [`Toolset`] to add tools. This crate does
 //! not depend on the runner, so it compiles quickly. The `abide` crate re-exports all of it.
+//!
+//! # Examples
 //!
 //! ```
 //! use abide_core::{Block, Model, ModelError, ModelRequest, OnDelta, Reply, async_trait};
@@ -10,7 +12,11 @@
 //!
 //! #[async_trait]
 //! impl Model for Counter {
-//!     async fn reply(&self, request: &ModelRequest, _: &OnDelta<'_>) -> Result<Reply, ModelError> {
+//!     async fn reply(
+//!         &self,
+//!         request: &ModelRequest,
+//!         _on_delta: &OnDelta<'_>,
+//!     ) -> Result<Reply, ModelError> {
 //!         Ok(Reply::new([Block::text(format!("I read {} messages.", request.messages.len()))]))
 //!     }
 //! }

@@ -1,4 +1,4 @@
-//! A conversation, in a form that belongs to no provider.
+//! A provider-independent representation of a conversation.
 
 use std::{fmt, sync::Arc};
 
@@ -7,15 +7,16 @@ use serde_json::{Map, Value};
 
 use crate::{Usage, storable};
 
-/// Names a tool call, uniquely in the store and alike on every attempt at it.
+/// The id of a tool call. It is unique in the store, and the same for every attempt at the call.
 ///
-/// The runner mints it, because providers reuse their ids. It matches `call_[0-9a-f]+`.
+/// The runner generates these ids, because providers reuse their own. An id matches
+/// `call_[0-9a-f]+`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct CallId(Arc<str>);
 
 impl CallId {
-    /// The id as text.
+    /// Returns the id as a string.
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -35,27 +36,28 @@ impl fmt::Display for CallId {
 
 /// One turn of a conversation.
 ///
-/// An `Assistant` message with calls is always followed by `Results`, with one result for each
-/// call, in the same order. Otherwise any message may follow any other, and the first is `User`.
+/// The first message is always `User`. An `Assistant` message with calls is always followed by
+/// `Results`, with one result for each call, in the same order. Otherwise, any message may follow
+/// any other.
 ///
-/// A [`Model`](crate::Model) that meets a message, content or a block of a kind that it does not
-/// know should [reject](crate::ModelError::Rejected) the request, and not leave that part out.
+/// A [`Model`](crate::Model) that receives an unknown kind of message, content or block should
+/// [reject](crate::ModelError::Rejected) the request instead of omitting that part.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Message {
-    /// What the user, or the parent agent, said.
+    /// A message from the user or the parent agent.
     User(Content),
-    /// What the model replied. It can be empty.
+    /// The model's reply, which can be empty.
     Assistant(Vec<Block>),
-    /// What came of the calls in the message before.
+    /// The results of the calls in the previous message.
     Results(Vec<ToolResult>),
 }
 
-/// What a [`Message::User`] holds.
+/// The content of a [`Message::User`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Content {
-    /// Words alone.
+    /// Plain text.
     Text(String),
 }
 
@@ -73,26 +75,27 @@ impl From<&str> for Content {
 
 /// A part of a model's reply.
 ///
-/// `native` is what the provider's client needs in order to send the block back as it came. Only
-/// the model that made it is ever given it: when the model, its system prompt or its tools change,
-/// the runner drops reasoning blocks and every `native`.
+/// Each `native` field contains the data that the provider's client needs to send the block back
+/// exactly as it was received. That data is only ever sent to the model that produced it. When the
+/// model, the system prompt or the tools change, the runner removes all reasoning blocks and
+/// `native` fields.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "camelCase")]
 #[non_exhaustive]
 pub enum Block {
-    /// Words for the reader.
+    /// Text that is meant for the user.
     Text {
-        /// The words.
+        /// The text.
         text: String,
-        /// See [`Block`].
+        /// Provider-specific data, as described on [`Block`].
         #[serde(default, skip_serializing_if = "Option::is_none")]
         native: Option<Value>,
     },
-    /// Thinking, or any other block that matters only to the provider.
+    /// The model's reasoning, or any other block that only the provider uses.
     Reasoning {
-        /// What a person can read of it, which may be nothing.
+        /// The human-readable part of the block, which may be empty.
         text: String,
-        /// See [`Block`]. It need not repeat `text`.
+        /// Provider-specific data, as described on [`Block`]. It need not repeat `text`.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         native: Option<Value>,
     },
@@ -101,12 +104,12 @@ pub enum Block {
 }
 
 impl Block {
-    /// A plain text block.
+    /// Creates a plain text block.
     pub fn text(text: impl Into<String>) -> Self {
         Self::Text { text: text.into(), native: None }
     }
 
-    /// The call, if it is one.
+    /// Returns the tool call, if this block is one.
     pub fn as_call(&self) -> Option<&ToolCall> {
         match self {
             Self::Call(call) => Some(call),
@@ -128,25 +131,29 @@ impl Block {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct ToolCall {
-    /// Set by the runner when it records the reply.
+    /// The call's id, which the runner sets when it records the reply.
     pub id: CallId,
-    /// The tool's name as the model gave it, which may be no tool's.
+    /// The tool name that the model sent. It may not match any tool.
     pub name: String,
     /// The arguments. Empty if they were [`malformed`](Self::malformed).
     pub input: Map<String, Value>,
-    /// Why the arguments could not be read. Such a call never runs, and the model is told this.
+    /// The reason that the arguments could not be parsed. If this is set, the call never runs and
+    /// the model receives the reason.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub malformed: Option<String>,
-    /// The provider's id for the call, if it gave one. It need not be unique.
+    /// The provider's id for the call, if it sent one. It need not be unique.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub provider_id: Option<String>,
-    /// See [`Block`].
+    /// Provider-specific data, as described on [`Block`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub native: Option<Value>,
 }
 
 impl ToolCall {
-    /// A call with arguments as a provider streams them. Blank text and `null` mean `{}`.
+    /// Creates a call from the JSON text that a provider streams.
+    ///
+    /// Blank text and `null` are treated as `{}`. Invalid JSON produces a
+    /// [`malformed`](Self::malformed) call.
     pub fn parse(name: impl Into<String>, arguments: &str) -> Self {
         let arguments = if arguments.trim().is_empty() { "null" } else { arguments };
         match serde_json::from_str(arguments) {
@@ -157,10 +164,13 @@ impl ToolCall {
         }
     }
 
-    /// A call with these arguments, which should be an object. `null` means `{}`.
+    /// Creates a call from parsed arguments.
+    ///
+    /// `null` is treated as `{}`. The call is [`malformed`](Self::malformed) if `input` is any
+    /// other non-object value, or cannot be journaled.
     pub fn new(name: impl Into<String>, input: Value) -> Self {
         let input = match (storable::check(&input), input) {
-            (Err(fault), _) => Err(format!("they are {fault}")),
+            (Err(reason), _) => Err(format!("they are {reason}")),
             (_, Value::Object(input)) => Ok(input),
             (_, Value::Null) => Ok(Map::new()),
             _ => Err("they are not a JSON object".to_owned()),
@@ -177,62 +187,62 @@ impl ToolCall {
     }
 }
 
-/// What came of a [`ToolCall`].
+/// The result of a [`ToolCall`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ToolResult {
-    /// The call.
+    /// The id of the call.
     pub call: CallId,
-    /// What the model is told. It can be empty.
+    /// The text that the model receives, which can be empty.
     pub output: String,
     /// Whether the call failed.
     pub is_error: bool,
 }
 
 impl ToolResult {
-    /// The result of a `call` that succeeded.
+    /// Creates the result of a call that succeeded.
     pub fn ok(call: CallId, output: impl Into<String>) -> Self {
         Self { call, output: output.into(), is_error: false }
     }
 
-    /// The result of a `call` that failed.
+    /// Creates the result of a call that failed.
     pub fn error(call: CallId, output: impl Into<String>) -> Self {
         Self { call, output: output.into(), is_error: true }
     }
 }
 
-/// A model's whole reply to one request.
+/// A model's complete reply to one request.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Reply {
-    /// Its parts, in the order in which they came.
+    /// The reply's blocks, in the order in which they arrived.
     pub blocks: Vec<Block>,
-    /// Why it ended.
+    /// The reason that the reply ended.
     #[serde(default, skip_serializing_if = "StopReason::is_complete")]
     pub stop: StopReason,
-    /// What it cost.
+    /// The tokens that the request and the reply used.
     pub usage: Usage,
 }
 
 impl Reply {
-    /// A complete reply that reports no usage.
+    /// Creates a complete reply with no token usage.
     pub fn new(blocks: impl IntoIterator<Item = Block>) -> Self {
         Self { blocks: blocks.into_iter().collect(), ..Self::default() }
     }
 
-    /// The same reply, ended for another reason.
+    /// Sets the reason that the reply ended.
     #[must_use]
     pub fn with_stop(self, stop: StopReason) -> Self {
         Self { stop, ..self }
     }
 
-    /// The same reply, with what it cost.
+    /// Sets the token usage.
     #[must_use]
     pub fn with_usage(self, usage: Usage) -> Self {
         Self { usage, ..self }
     }
 
-    /// Its text blocks, joined.
+    /// Returns the concatenated text of the reply's text blocks.
     pub fn text(&self) -> String {
         let texts = self.blocks.iter().filter_map(|block| match block {
             Block::Text { text, .. } => Some(text.as_str()),
@@ -241,23 +251,25 @@ impl Reply {
         texts.collect()
     }
 
-    /// Its calls, in order.
+    /// Returns the reply's tool calls, in order.
     pub fn calls(&self) -> impl Iterator<Item = &ToolCall> {
         self.blocks.iter().filter_map(Block::as_call)
     }
 }
 
-/// Why a reply ended.
+/// The reason that a reply ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub enum StopReason {
-    /// The model had answered, or made its calls.
+    /// The model finished its answer or its tool calls.
     #[default]
     Complete,
-    /// The limit on output cut it short. A call that ends such a reply never runs.
+    /// The reply was truncated at the output limit. If its last block is a call, that call never
+    /// runs.
     Length,
-    /// The model, or the provider's filter, declined to go on. Nor does a call that ends this.
+    /// The model or the provider's filter refused to continue. If the reply's last block is a call,
+    /// that call never runs.
     Refusal,
 }
 

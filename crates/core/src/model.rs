@@ -1,4 +1,4 @@
-//! What the runner needs of a language model.
+//! The traits that model providers implement, with their request and error types.
 
 use std::{sync::Arc, time::Duration};
 
@@ -7,13 +7,19 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Message, Reply, ToolSpec};
 
-/// A language model.
+/// A language model. The [crate documentation](crate) has an example implementation.
 #[async_trait]
 pub trait Model: Send + Sync + 'static {
-    /// Makes one attempt at a reply. The runner retries, and drops the future to give up.
+    /// Makes one attempt to get a reply.
     ///
-    /// What is sent to a provider must depend on `request` alone, byte for byte, so that a resumed
-    /// request is the same request.
+    /// The runner handles retries, and cancels an attempt by dropping its future. The bytes that
+    /// are sent to a provider must depend only on `request`, so that a resumed request is identical
+    /// to the original.
+    ///
+    /// # Errors
+    ///
+    /// The [`ModelError`] variant determines whether the runner retries the request, suspends the
+    /// tree or fails the run.
     async fn reply(
         &self,
         request: &ModelRequest,
@@ -21,14 +27,18 @@ pub trait Model: Send + Sync + 'static {
     ) -> Result<Reply, ModelError>;
 }
 
-/// Finds models by the names that agents give them.
+/// Resolves the model names that agents use.
 ///
-/// A journal holds a model's name and nothing else about it, so endpoints and keys are today's.
+/// A journal stores only a model's name, so a resumed run uses the current endpoints and keys.
 pub trait Models: Send + Sync + 'static {
-    /// The model called `name`. A name or a setting that is wrong is [`ModelError::Settings`].
+    /// Returns the model called `name`.
     ///
-    /// It is asked about each name whenever a run starts or resumes, before anything is written.
-    /// Any error stops the run from starting or resuming.
+    /// The runner resolves each name whenever a run starts or resumes, before it writes anything.
+    ///
+    /// # Errors
+    ///
+    /// Return [`ModelError::Settings`] for an unknown name or an invalid setting. Any error
+    /// prevents the run from starting or resuming.
     fn resolve(&self, name: &str) -> Result<Arc<dyn Model>, ModelError>;
 }
 
@@ -41,7 +51,7 @@ where
     }
 }
 
-/// All that a model sees. Cloning is cheap.
+/// Everything that is sent to a model in one request. Cloning is cheap.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ModelRequest {
@@ -51,7 +61,7 @@ pub struct ModelRequest {
     pub tools: Arc<[ToolSpec]>,
     /// The conversation so far.
     pub messages: Arc<Vec<Message>>,
-    /// How to reply.
+    /// Settings for generating the reply.
     pub options: ModelOptions,
 }
 
@@ -62,51 +72,54 @@ impl ModelRequest {
     }
 }
 
-/// Settings that are part of a request, and so are pinned when a run starts.
+/// Model settings that are part of a request, and are therefore pinned when a run starts.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct ModelOptions {
-    /// The longest reply. If unset, the client's or the provider's default.
+    /// The maximum length of a reply. If unset, the client's or the provider's default applies.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_output_tokens: Option<u32>,
-    /// How hard to think, in the provider's own word, such as `low` or `high`. If unset, reasoning
-    /// is not asked for.
+    /// The reasoning effort, in the provider's own terms, such as `low` or `high`. If unset,
+    /// reasoning is not requested.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub effort: Option<String>,
 }
 
-/// Receives a reply's pieces as they arrive. They are shown and never stored.
+/// A callback that receives the pieces of a reply as they stream in. The pieces are only displayed,
+/// never stored.
 pub type OnDelta<'a> = dyn Fn(Delta<'_>) + Send + Sync + 'a;
 
-/// A piece of a reply that is still arriving.
+/// A piece of a reply that is still streaming.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Delta<'a> {
-    /// More of its text.
+    /// The next piece of the reply's text.
     Text(&'a str),
-    /// More of its reasoning.
+    /// The next piece of the model's reasoning.
     Reasoning(&'a str),
 }
 
-/// Why there is no reply, by what the runner does about it. Messages are one line, with no key.
+/// The reason that a model did not reply, classified by how the runner handles it.
+///
+/// A message must be a single line, and must not contain an API key.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum ModelError {
-    /// An outage, a rate limit, silence or a broken stream. It is retried with backoff, and if it
-    /// lasts the tree is suspended.
+    /// A temporary failure, such as an outage, a rate limit, a timeout or a broken stream. The
+    /// runner retries with backoff, and suspends the tree if the failure persists.
     #[error("{message}")]
     Transient {
-        /// What happened.
+        /// A description of the failure.
         message: String,
-        /// How long the provider asked us to wait.
+        /// The delay that the provider requested before the next attempt.
         retry_after: Option<Duration>,
     },
-    /// Something that a person must mend: a bad key, no credit, an unknown model, a wrong address.
-    /// The tree is suspended at once, and no agent fails for it.
+    /// A problem that a person must fix, such as an invalid key, no credit, an unknown model or a
+    /// wrong URL. The tree is suspended immediately, and no run fails.
     #[error("{0}")]
     Settings(String),
-    /// The request is longer than the model takes.
+    /// The request exceeds the model's context window.
     #[error("{0}")]
     TooLong(String),
     /// The provider will never accept this request. The agent's run fails.
@@ -115,7 +128,7 @@ pub enum ModelError {
 }
 
 impl ModelError {
-    /// A [`Transient`](Self::Transient) error that names no delay.
+    /// Creates a [`Transient`](Self::Transient) error with no requested delay.
     pub fn transient(message: impl Into<String>) -> Self {
         Self::Transient { message: message.into(), retry_after: None }
     }

@@ -5,6 +5,8 @@ use serde_json::Value;
 
 /// The result of a tool call that succeeded.
 ///
+/// # Examples
+///
 /// Most tools return plain text, which converts with `into`:
 ///
 /// ```

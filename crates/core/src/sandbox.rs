@@ -1,8 +1,8 @@
-//! What a sandbox lets a process reach. `abide-process` enforces it.
+//! The policy that limits what a sandboxed process can access. `abide-process` enforces it.
 
 use std::{fmt, path::PathBuf, str::FromStr};
 
-/// The ports of a [`Domain`] that names none.
+/// The ports that a [`Domain`] allows if it does not specify one.
 const WEB_PORTS: [u16; 2] = [80, 443];
 const MAX_NAME_BYTES: usize = 253;
 const MAX_LABEL_BYTES: usize = 63;
@@ -14,25 +14,27 @@ const MAX_LABEL_BYTES: usize = 63;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Sandbox {
-    /// What else it can read.
+    /// Additional paths that a process can read.
     pub readable: Vec<PathBuf>,
-    /// What it can neither change nor create, even in its workspace.
+    /// Paths that a process can neither change nor create, even in its workspace.
     pub protected: Vec<PathBuf>,
-    /// What it cannot see, even in its workspace. A file's sidecars, such as `state.db-wal`, go
-    /// with it.
+    /// Paths that a process cannot see, even in its workspace. Hiding a file also hides its
+    /// sidecars, such as `state.db-wal`.
     pub hidden: Vec<PathBuf>,
-    /// The hosts that it can reach through a proxy. With `None` there is no proxy.
+    /// The hosts that a process can reach through a proxy. If `None`, there is no proxy.
     pub egress: Option<Vec<Domain>>,
-    /// Those of them that may have an address on a private network.
+    /// The hosts in `egress` that may resolve to an address on a private network.
     pub private_hosts: Vec<Domain>,
-    /// Whether it inherits only the variables that any program needs, such as `PATH` and `LANG`.
+    /// Whether a process inherits only basic variables, such as `PATH` and `LANG`.
     pub has_clean_environment: bool,
 }
 
-/// Hosts and ports, written `example.com`, `*.example.com` or `example.com:8443`.
+/// A pattern for hosts and ports, such as `example.com`, `*.example.com` or `example.com:8443`.
 ///
-/// A wildcard stands for one label or more, so it leaves out the name itself. With no port, it
-/// means 80 and 443.
+/// A wildcard matches one or more labels, so `*.example.com` does not match `example.com`. A
+/// pattern with no port allows ports 80 and 443.
+///
+/// # Examples
 ///
 /// ```
 /// let domain: abide_core::sandbox::Domain = "*.example.com".parse()?;
@@ -46,35 +48,40 @@ pub struct Domain {
     port: Option<u16>,
 }
 
-/// Why text is not a [`Domain`]. It says what to write instead.
+/// The reason that a string is not a valid [`Domain`]. The message explains what to write instead.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct InvalidDomain(&'static str);
 
 impl Domain {
-    /// The narrowest domain that allows `host` on `port`.
+    /// Returns the narrowest domain that allows `host` on `port`. For port 80 or 443, the result
+    /// allows both.
+    ///
+    /// # Errors
+    ///
+    /// Fails if `host` is an IP address or is not a valid host name.
     pub fn of(host: &str, port: u16) -> Result<Self, InvalidDomain> {
         let name = host.strip_suffix('.').unwrap_or(host).to_ascii_lowercase();
         check_name(&name)?;
         Ok(Self { name, is_wildcard: false, port: Some(port).filter(|it| !WEB_PORTS.contains(it)) })
     }
 
-    /// Whether it allows `host`, in any letter case, on `port`.
+    /// Returns whether this domain allows `host` on `port`. The host's case is ignored.
     pub fn allows(&self, host: &str, port: u16) -> bool {
         Self::of(host, port).is_ok_and(|wanted| self.has_name(&wanted) && self.has_port(port))
     }
 
-    /// Whether it allows all that `other` does.
+    /// Returns whether this domain allows everything that `other` allows.
     pub fn covers(&self, other: &Self) -> bool {
         self.has_name(other) && other.port.map_or(self.port.is_none(), |port| self.has_port(port))
     }
 
-    /// Its name, less any `*.` and port.
+    /// Returns the host name, without any `*.` prefix or port.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// Whether it begins with `*.`.
+    /// Returns whether the pattern begins with `*.`.
     pub fn is_wildcard(&self) -> bool {
         self.is_wildcard
     }
@@ -100,10 +107,10 @@ impl FromStr for Domain {
             return Err(InvalidDomain("write the host's name alone, with no scheme, user or path"));
         }
         if text.matches(':').count() > 1 {
-            return Err(AN_ADDRESS);
+            return Err(IS_IP_ADDRESS);
         }
         let (host, port) = text.split_once(':').map_or((text, None), |(h, p)| (h, Some(p)));
-        let port = port.map(|port| port.parse().ok().filter(|&port| port > 0).ok_or(A_BAD_PORT));
+        let port = port.map(|port| port.parse().ok().filter(|&port| port > 0).ok_or(INVALID_PORT));
         let below = host.strip_prefix("*.");
         let name = below.unwrap_or(host);
         check_name(name)?;
@@ -111,8 +118,8 @@ impl FromStr for Domain {
     }
 }
 
-const AN_ADDRESS: InvalidDomain = InvalidDomain("write a host's name, not an IP address");
-const A_BAD_PORT: InvalidDomain = InvalidDomain("a port is a number from 1 to 65535");
+const IS_IP_ADDRESS: InvalidDomain = InvalidDomain("write a host's name, not an IP address");
+const INVALID_PORT: InvalidDomain = InvalidDomain("a port is a number from 1 to 65535");
 
 fn check_name(name: &str) -> Result<(), InvalidDomain> {
     let is_label = |label: &str| {
@@ -123,7 +130,7 @@ fn check_name(name: &str) -> Result<(), InvalidDomain> {
     let last = name.rsplit('.').next().unwrap_or(name);
     let is_number = last.starts_with("0x") || last.parse::<u128>().is_ok();
     if is_number || name.contains(':') {
-        Err(AN_ADDRESS)
+        Err(IS_IP_ADDRESS)
     } else if name.contains('*') {
         Err(InvalidDomain("a wildcard goes before a name, as in *.example.com"))
     } else if !name.is_ascii() {
@@ -189,7 +196,7 @@ mod tests {
     }
 
     #[test]
-    fn what_is_not_a_domain_is_refused_with_the_fix() {
+    fn an_invalid_domain_is_refused_with_a_suggested_fix() {
         let longest = format!("{0}.{0}.{0}.{1}", "a".repeat(63), "a".repeat(61));
         assert_eq!(domain(&longest).to_string(), longest);
         for (text, fix) in [

@@ -1,7 +1,7 @@
-//! Keeps secrets out of what models and stores see.
+//! Redacts secrets from text before it reaches a model or a store.
 
+mod encodings;
 mod shapes;
-mod spellings;
 
 use std::{
     borrow::Cow,
@@ -15,68 +15,80 @@ use std::{
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
 
-/// How every placeholder begins. It goes on with a label and `]`.
+/// The prefix of every placeholder. A label and `]` follow it.
 const PLACEHOLDER: &str = "[redacted:";
 const MAX_LABEL_BYTES: usize = 128;
 
-/// Secrets by name, and how to take them out of text.
+/// A set of named secrets that can be redacted from text.
 ///
-/// Besides the values that it is given, it finds well-known kinds of key by their shape.
+/// In addition to the values that you add, well-known kinds of key are detected by their shape: a
+/// fixed prefix followed by random characters.
+///
+/// # Examples
+///
+/// ```
+/// let secrets = abide_core::Secrets::default().with("TOKEN", "example-value");
+/// assert_eq!(secrets.redact("token=example-value"), "token=[redacted:TOKEN]");
+/// ```
 #[derive(Clone, Default)]
 pub struct Secrets {
     values: BTreeMap<String, String>,
     ignores_shapes: bool,
     files: Vec<PathBuf>,
-    /// Built on first use, so that adding a secret costs nothing.
+    /// The matcher, which is built on first use so that adding a secret is cheap.
     finder: OnceLock<Finder>,
 }
 
 impl Secrets {
-    /// A value shorter than this is not replaced, because it would match ordinary text. Its
-    /// variable is still among the [`names`](Self::names).
+    /// The minimum length of a value that is redacted.
+    ///
+    /// A shorter value would match ordinary text. Its variable is still listed in
+    /// [`names`](Self::names).
     pub const MIN_VALUE_BYTES: usize = 8;
 
-    /// Adds the secret that the variable `name` holds.
+    /// Adds a secret. `name` is the name of its environment variable.
     #[must_use]
     pub fn with(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.values.insert(name.into(), value.into());
         Self { finder: OnceLock::new(), ..self }
     }
 
-    /// Leaves alone what only looks like a key.
+    /// Turns off the detection of keys by their shape, so that only the added values are redacted.
     #[must_use]
     pub fn without_shapes(self) -> Self {
         Self { ignores_shapes: true, ..self }
     }
 
-    /// Adds a file or folder of secrets, by its absolute path. File tools cannot read or write it,
-    /// and a sandbox hides it.
+    /// Adds the absolute path of a file or directory that contains secrets. File tools cannot read
+    /// or write the path, and a sandbox hides it.
     #[must_use]
     pub fn with_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.files.push(path.into());
         self
     }
 
-    /// The files and folders that hold secrets.
+    /// Returns the files and directories that contain secrets.
     pub fn files(&self) -> impl Iterator<Item = &Path> {
         self.files.iter().map(PathBuf::as_path)
     }
 
-    /// The variables that a tool's process must not inherit unless it asks for them.
+    /// Returns the names of the variables that a tool's process must not inherit unless it requests
+    /// them.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.values.keys().map(String::as_str)
     }
 
-    /// The value of a secret, for a tool that asks for it by name.
+    /// Returns the value of a secret, for a tool that requests it by name.
     pub fn value(&self, name: &str) -> Option<&str> {
         self.values.get(name).map(String::as_str)
     }
 
-    /// Replaces each secret in `text` with a placeholder, which a second call leaves as it is.
+    /// Replaces each secret in `text` with a placeholder. Redacting the result again changes
+    /// nothing.
     ///
-    /// A value is found without the white space around it, and also JSON-escaped or URL-encoded.
-    /// Secrets that overlap become one placeholder. A secret that is cut in two is not found, so
-    /// redact before shortening.
+    /// A value is matched without its surrounding whitespace, and also in JSON-escaped and
+    /// URL-encoded form. Overlapping secrets become one placeholder. Part of a secret does not
+    /// match, so redact text before truncating it.
     pub fn redact<'t>(&self, text: &'t str) -> Cow<'t, str> {
         let mut found = self.finder.get_or_init(|| Finder::new(&self.values)).find(text);
         if !self.ignores_shapes {
@@ -86,7 +98,7 @@ impl Secrets {
         if found.is_empty() {
             return text.into();
         }
-        // The sort is stable, so a secret's own name beats that of its shape.
+        // The sort is stable, so a secret's own name takes precedence over its shape's label.
         found.sort_by_key(|Found { range, .. }| (range.start, Reverse(range.end)));
         let mut redacted = String::with_capacity(text.len());
         let mut done = 0;
@@ -100,7 +112,7 @@ impl Secrets {
         if redacted == text { text.into() } else { redacted.into() }
     }
 
-    /// The well-formed placeholders in `text`.
+    /// Returns the well-formed placeholders in `text`.
     pub fn placeholders(text: &str) -> impl Iterator<Item = &str> {
         text.match_indices(PLACEHOLDER).filter_map(|(start, _)| {
             let rest = &text[start + PLACEHOLDER.len()..];
@@ -121,24 +133,24 @@ fn is_label(byte: &u8) -> bool {
     byte.is_ascii_alphanumeric() || b"_-".contains(byte)
 }
 
-/// `name` in the characters that a placeholder can hold.
+/// Converts `name` to a placeholder label, replacing any character that a label cannot contain.
 fn label(name: &str) -> String {
     let bytes = name.bytes().chain(name.is_empty().then_some(b'_')).take(MAX_LABEL_BYTES);
     bytes.map(|byte| if is_label(&byte) { byte.into() } else { '_' }).collect()
 }
 
-/// Where a secret is, and what to call it.
+/// The position of a secret in the text, and the label for its placeholder.
 struct Found<'l> {
     range: Range<usize>,
     label: &'l str,
 }
 
-/// Looks for every spelling of every value at once.
+/// Searches for every encoding of every value in a single pass.
 #[derive(Clone)]
 struct Finder {
-    /// `None` if there is nothing to look for.
+    /// The search automaton, or `None` if there are no patterns.
     automaton: Option<AhoCorasick>,
-    /// The label of each of its patterns.
+    /// The label of each of the automaton's patterns.
     labels: Vec<String>,
 }
 
@@ -147,11 +159,12 @@ impl Finder {
         let mut patterns = Vec::new();
         for (name, value) in values.iter().map(|(name, value)| (name, value.trim())) {
             if value.len() >= Secrets::MIN_VALUE_BYTES {
-                patterns.extend(spellings::of(value).into_iter().map(|s| (s, label(name))));
+                patterns.extend(encodings::of(value).into_iter().map(|s| (s, label(name))));
             }
         }
-        // A value can be part of a placeholder, as `password` is of `[redacted:db_password]`. Such
-        // a placeholder is made a longer match that is replaced with itself.
+        // A value can occur inside a placeholder, as `password` does in `[redacted:db_password]`.
+        // Add each such placeholder as a pattern, so that it is the longer match and is replaced
+        // with itself.
         let labels = values.keys().map(|name| label(name)).chain(shapes::labels().map(label));
         let placeholders: Vec<_> = labels
             .map(|label| (format!("{PLACEHOLDER}{label}]"), label))
@@ -167,7 +180,7 @@ impl Finder {
         Self { automaton, labels }
     }
 
-    /// Every match, overlapping ones too, in the order of their ends.
+    /// Returns every match, including overlapping ones, ordered by end position.
     fn find(&self, text: &str) -> Vec<Found<'_>> {
         let matches = self.automaton.iter().flat_map(|all| all.find_overlapping_iter(text));
         matches.map(|m| Found { range: m.range(), label: &self.labels[m.pattern()] }).collect()

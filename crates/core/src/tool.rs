@@ -1,4 +1,4 @@
-//! What the runner needs of a tool.
+//! The traits that tools implement, and the types that describe tools and calls.
 
 use std::{path::Path, sync::Arc};
 
@@ -9,15 +9,54 @@ use serde_json::{Map, Value};
 
 use crate::{CallId, Secrets, ToolOutput, sandbox::Sandbox};
 
-/// Something that an agent can call.
+/// A tool that an agent can call.
+///
+/// The runner does not check a call's arguments against the tool's schema, so the tool must
+/// validate them.
+///
+/// # Examples
+///
+/// ```
+/// use abide_core::{InvalidArguments, Tool, ToolContext, ToolError, ToolOutput, ToolSpec};
+/// use serde_json::{Map, Value, json};
+///
+/// struct CountWords(ToolSpec);
+///
+/// #[abide_core::async_trait]
+/// impl Tool for CountWords {
+///     fn spec(&self) -> &ToolSpec {
+///         &self.0
+///     }
+///
+///     async fn call(
+///         &self,
+///         input: Map<String, Value>,
+///         _context: ToolContext,
+///     ) -> Result<ToolOutput, ToolError> {
+///         let text = input.get("text").and_then(Value::as_str);
+///         let text = text.ok_or_else(|| InvalidArguments::new("text must be a string"))?;
+///         Ok(format!("{} words", text.split_whitespace().count()).into())
+///     }
+/// }
+///
+/// let schema = json!({"type": "object", "properties": {"text": {"type": "string"}}});
+/// let spec = ToolSpec::new("count_words", "Count words.", schema);
+/// let tool = CountWords(spec.with_effect(abide_core::Effect::Read));
+/// ```
 #[async_trait]
 pub trait Tool: Send + Sync + 'static {
-    /// Its name, arguments and effect.
+    /// Returns the tool's name, description, input schema and effect.
     fn spec(&self) -> &ToolSpec;
 
-    /// Runs one call. An error or a panic becomes an error result for the model.
+    /// Runs one call.
     ///
-    /// The runner stops a call by dropping its future, so whatever it started must end on drop.
+    /// The runner cancels a call by dropping its future, so any work that the call started must
+    /// stop when the future is dropped.
+    ///
+    /// # Errors
+    ///
+    /// An error or a panic is sent to the model as an error result. Return [`InvalidArguments`] if
+    /// the tool rejects `input`.
     async fn call(
         &self,
         input: Map<String, Value>,
@@ -28,14 +67,19 @@ pub trait Tool: Send + Sync + 'static {
 /// A source of tools, such as the built-in ones or an MCP server.
 #[async_trait]
 pub trait Toolset: Send + Sync + 'static {
-    /// Readies the tools for a tree that this process has just taken, before anything of it runs.
+    /// Prepares and returns the tools. The runner calls this after it claims a tree, and before
+    /// anything in the tree runs.
     ///
-    /// This is where to start servers, and to see that a dead owner's processes are gone. The tools
-    /// are dropped when the tree is let go. An error stops the run from starting or resuming.
+    /// Start servers here, and wait here for a previous owner's processes to exit. The tools are
+    /// dropped when the tree is released.
+    ///
+    /// # Errors
+    ///
+    /// An error prevents the run from starting or resuming.
     async fn open(&self, session: &Session) -> Result<Vec<Arc<dyn Tool>>, ToolError>;
 }
 
-/// Tools that need no setting up.
+/// A fixed list of tools that need no setup.
 #[async_trait]
 impl Toolset for Vec<Arc<dyn Tool>> {
     async fn open(&self, _: &Session) -> Result<Vec<Arc<dyn Tool>>, ToolError> {
@@ -43,31 +87,33 @@ impl Toolset for Vec<Arc<dyn Tool>> {
     }
 }
 
-/// Why a tool failed. Its text is what the model, or the user, is told.
+/// An error from a tool or toolset. Its message is shown to the model or the user.
 pub type ToolError = Box<dyn std::error::Error + Send + Sync>;
 
-/// How a tool is described to the model and treated by the runner.
+/// Describes a tool to the model, and tells the runner how to treat its calls.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct ToolSpec {
-    /// What the model calls it. Every provider accepts `[A-Za-z0-9_-]{1,64}`, so it must match.
+    /// The name that the model uses to call the tool. It must match `[A-Za-z0-9_-]{1,64}`, which
+    /// every provider accepts.
     pub name: String,
-    /// What the model is told about it.
+    /// The description that the model sees.
     pub description: String,
-    /// A JSON Schema of its arguments.
+    /// The JSON Schema of the tool's arguments.
     pub input_schema: Value,
-    /// Whether it is safe to run again after a crash.
+    /// Whether a call is safe to run again after a crash.
     pub effect: Effect,
     /// Whether a person must approve every call.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub needs_approval: bool,
-    /// Where it comes from, which is what permissions name.
+    /// Where the tool comes from. Permission rules identify a tool by its origin.
     pub origin: ToolOrigin,
 }
 
 impl ToolSpec {
-    /// A custom tool that [writes](Effect::Write) and needs no approval.
+    /// Creates the spec of a custom tool that has the [write](Effect::Write) effect and needs no
+    /// approval.
     pub fn new(
         name: impl Into<String>,
         description: impl Into<String>,
@@ -84,19 +130,19 @@ impl ToolSpec {
         }
     }
 
-    /// The same tool with another effect.
+    /// Sets the tool's effect.
     #[must_use]
     pub fn with_effect(self, effect: Effect) -> Self {
         Self { effect, ..self }
     }
 
-    /// The same tool, with or without a person's approval of every call.
+    /// Sets whether a person must approve every call.
     #[must_use]
     pub fn with_approval(self, needs_approval: bool) -> Self {
         Self { needs_approval, ..self }
     }
 
-    /// The same tool from elsewhere.
+    /// Sets the tool's origin.
     #[must_use]
     pub fn with_origin(self, origin: ToolOrigin) -> Self {
         Self { origin, ..self }
@@ -108,9 +154,9 @@ impl ToolSpec {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub enum ToolOrigin {
-    /// abide itself.
+    /// The tool is built into abide.
     Builtin,
-    /// An MCP server.
+    /// The tool is provided by an MCP server.
     Mcp {
         /// The server's name in the settings.
         server: String,
@@ -124,52 +170,55 @@ impl ToolOrigin {
     pub const CUSTOM: &str = "custom-user-tools";
 }
 
-/// What running a call a second time would do. Later cases are stricter.
+/// Describes what would happen if a call ran a second time.
 ///
-/// Closed on purpose: these are all that can be done about a call that was cut short.
+/// The variants are ordered from least to most strict. This enum is deliberately exhaustive,
+/// because the variants cover every way to handle an interrupted call.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
 #[serde(rename_all = "camelCase")]
 pub enum Effect {
-    /// It changes nothing. It runs beside other reads, and again after a crash.
+    /// The call changes nothing. It can run concurrently with other reads, and runs again after a
+    /// crash.
     Read,
-    /// A repeat with the same call id changes nothing more. It runs again after a crash.
+    /// Repeating the call with the same call id has no further effect. It runs again after a crash.
     Idempotent,
-    /// It might act twice, so after a crash it is reported as interrupted and not run again.
+    /// Repeating the call could repeat its side effects. After a crash, the call is reported as
+    /// interrupted and does not run again.
     #[default]
     Write,
 }
 
-/// Why a run is being made.
+/// Whether a run is real or an evaluation.
 ///
-/// Closed on purpose: tools decide by it whether to act.
+/// This enum is deliberately exhaustive, because tools match on it to decide whether to act.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Purpose {
-    /// For its effects.
+    /// A real run, whose side effects are intended.
     #[default]
     Live,
-    /// To test the agent.
+    /// A run that evaluates the agent.
     Eval,
 }
 
 impl Purpose {
-    /// Returns whether the run is made for its effects.
+    /// Returns whether this is a real run.
     pub fn is_live(&self) -> bool {
         *self == Self::Live
     }
 }
 
-/// One owner's time with a tree.
+/// The environment that tools run in while one process owns a tree.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Session {
-    /// The tree.
+    /// The id of the tree.
     pub tree: TreeId,
-    /// The folder where tools work.
+    /// The directory that tools work in.
     pub workspace: Arc<Path>,
-    /// What to keep out of tools' environments and output.
+    /// The secrets to remove from tools' environments and redact from their output.
     pub secrets: Arc<Secrets>,
     /// The sandbox that every process of the session runs in, if there is one.
     pub sandbox: Option<Arc<Sandbox>>,
@@ -194,36 +243,36 @@ impl Session {
     }
 }
 
-/// What a tool knows about the call that it is serving.
+/// Information about the call that a tool is running.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ToolContext {
-    /// The call. It is the same after a crash, so it can serve as an idempotency key.
+    /// The call's id. It stays the same after a crash, so it can serve as an idempotency key.
     pub call_id: CallId,
-    /// The agent that made it.
+    /// The id of the agent that made the call.
     pub agent_id: AgentId,
-    /// Why the run is being made.
+    /// Whether the run is real or an evaluation.
     pub purpose: Purpose,
-    /// The tree and its workspace.
+    /// The session, which provides the tree's id, workspace, secrets and sandbox.
     pub session: Session,
 }
 
 impl ToolContext {
-    /// A context for calling a tool outside a run. The runner makes its own.
+    /// Creates a context for calling a tool outside a run. During a run, the runner provides one.
     pub fn new(call_id: CallId, agent_id: AgentId, purpose: Purpose, session: Session) -> Self {
         Self { call_id, agent_id, purpose, session }
     }
 }
 
-/// The [`ToolError`] for arguments that a tool would not run with.
+/// The [`ToolError`] that a tool returns when it rejects a call's arguments.
 ///
-/// A model is told of these only so many times in a row before its run fails.
+/// A run fails if its model sends invalid arguments too many times in a row.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct InvalidArguments(String);
 
 impl InvalidArguments {
-    /// `problem` is what the model is told.
+    /// Creates the error. `problem` is the message that the model sees.
     pub fn new(problem: impl Into<String>) -> Self {
         Self(problem.into())
     }

@@ -1,34 +1,36 @@
+//! Token counts.
+
 use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
-/// Tokens that a provider reported. No token is counted in two of the first four fields.
+/// The token counts that a provider reported. The first four fields do not overlap.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Usage {
-    /// Input that was neither read from the prompt cache nor written to it.
+    /// Input tokens that were neither read from the prompt cache nor written to it.
     pub input_tokens: u64,
-    /// Output, reasoning included.
+    /// Output tokens, including reasoning.
     pub output_tokens: u64,
-    /// Input read from the prompt cache.
+    /// Input tokens that were read from the prompt cache.
     #[serde(skip_serializing_if = "is_zero")]
     pub cache_read_tokens: u64,
-    /// Input written to the prompt cache.
+    /// Input tokens that were written to the prompt cache.
     #[serde(skip_serializing_if = "is_zero")]
     pub cache_write_tokens: u64,
-    /// The part of the output that was reasoning, where the provider says.
+    /// The output tokens that were reasoning, if the provider reports them.
     #[serde(skip_serializing_if = "is_zero")]
     pub reasoning_tokens: u64,
 }
 
 impl Usage {
-    /// Usage with no cache and no reasoning.
+    /// Creates a usage with no cached tokens and no reasoning tokens.
     pub fn new(input_tokens: u64, output_tokens: u64) -> Self {
         Self { input_tokens, output_tokens, ..Self::default() }
     }
 
-    /// All input and output.
+    /// Returns the total of all input and output tokens, including cached input.
     pub fn total_tokens(&self) -> u64 {
         [self.input_tokens, self.output_tokens, self.cache_read_tokens, self.cache_write_tokens]
             .into_iter()

@@ -1,4 +1,4 @@
-//! A command's output, in bounded memory.
+//! Captures a command's output in bounded memory.
 
 use std::{
     collections::VecDeque,
@@ -10,34 +10,41 @@ use abide_core::Secrets;
 use tokio::net::unix::pipe;
 
 const CHUNK_BYTES: usize = 64 << 10;
-/// The most that a pipe can hold.
+/// The maximum capacity of a pipe.
 const PIPE_BYTES: usize = 1 << 20;
-/// Longer than any key that is known only by its shape.
+/// An upper bound on the length of a key that is detected by its shape.
 const KEY_BYTES: usize = 16 << 10;
-/// The most that one byte of a secret can take when escaped, as in `\u001b`.
+/// The maximum length of one byte of a secret after escaping, as in `\u001b`.
 const ESCAPE_BYTES: usize = 6;
 
-/// Reads a pipe, and keeps the start and the end of what comes.
+/// Reads from a pipe. If the output exceeds a limit, only its start and end are retained.
 pub struct Capture {
     pipe: pipe::Receiver,
-    kept: Mutex<Ends>,
+    kept: Mutex<HeadAndTail>,
 }
 
 impl Capture {
-    /// What is kept of a tool's output.
+    /// The limit for a tool's output.
     pub const OUTPUT_BYTES: usize = 8 << 20;
-    /// What is kept of a stderr that is read apart.
+    /// The limit for standard error when it is captured separately.
     pub const STDERR_BYTES: usize = 256 << 10;
 
-    /// A capture that keeps up to `limit_bytes`, and the end of the pipe to give the command.
+    /// Creates a capture that retains up to `limit_bytes`. Also returns the pipe's write end, to
+    /// pass to the command.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the pipe cannot be created.
     pub fn new(limit_bytes: usize) -> io::Result<(Self, PipeWriter)> {
         let (reader, writer) = io::pipe()?;
         let pipe = pipe::Receiver::from_owned_fd(reader.into())?;
-        let kept = Mutex::new(Ends { half_bytes: limit_bytes / 2, ..Ends::default() });
+        let kept =
+            Mutex::new(HeadAndTail { half_bytes: limit_bytes / 2, ..HeadAndTail::default() });
         Ok((Self { pipe, kept }, writer))
     }
 
-    /// Reads until the pipe closes. Nothing is lost if the future is dropped.
+    /// Reads until the pipe closes. This method is cancel safe: dropping its future loses no
+    /// output.
     pub async fn fill(&self) {
         let mut chunk = vec![0; CHUNK_BYTES];
         while self.pipe.readable().await.is_ok() {
@@ -54,9 +61,10 @@ impl Capture {
         }
     }
 
-    /// What has been written so far, redacted.
+    /// Returns the output so far, with secrets redacted.
     ///
-    /// It does not wait for the pipe to close, since a daemon may hold it open and go on writing.
+    /// This method does not wait for the pipe to close, because a daemon may keep it open and
+    /// continue writing.
     pub fn text(&self, secrets: &Secrets) -> String {
         let mut kept = self.kept();
         let mut chunk = vec![0; CHUNK_BYTES];
@@ -67,20 +75,20 @@ impl Capture {
         kept.text(secrets)
     }
 
-    fn kept(&self) -> MutexGuard<'_, Ends> {
+    fn kept(&self) -> MutexGuard<'_, HeadAndTail> {
         self.kept.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 #[derive(Default)]
-struct Ends {
+struct HeadAndTail {
     half_bytes: usize,
     head: Vec<u8>,
     dropped_bytes: usize,
     tail: VecDeque<u8>,
 }
 
-impl Ends {
+impl HeadAndTail {
     fn push(&mut self, bytes: &[u8]) {
         let (head, tail) = bytes.split_at(bytes.len().min(self.half_bytes - self.head.len()));
         self.head.extend(head);
@@ -96,7 +104,8 @@ impl Ends {
         if self.dropped_bytes == 0 {
             return redact(&[&self.head[..], tail].concat());
         }
-        // The gap may have split a secret, or a character, so a margin goes from each side of it.
+        // The omitted middle may have split a secret or a character, so also remove a margin on
+        // each side of it.
         let longest = secrets.names().filter_map(|name| secrets.value(name)).map(str::len).max();
         let margin = KEY_BYTES + longest.unwrap_or(0) * ESCAPE_BYTES;
         let (head, tail) = (redact(&self.head), redact(tail));
@@ -116,7 +125,8 @@ mod tests {
     fn no_part_of_a_secret_or_a_character_survives_on_either_edge_of_the_gap() {
         let secrets = Secrets::default().with("KEY", "QQQQQQQQ");
         for shift in 0..12 {
-            let mut ends = Ends { half_bytes: 2 * KEY_BYTES + shift, ..Ends::default() };
+            let mut ends =
+                HeadAndTail { half_bytes: 2 * KEY_BYTES + shift, ..HeadAndTail::default() };
             ends.push("QQQQQQQQ🦀".repeat(KEY_BYTES).as_bytes());
             let text = ends.text(&secrets);
             assert!(text.contains("bytes left out") && text.ends_with("[redacted:KEY]🦀"));

@@ -30,7 +30,7 @@ pub struct Output {
 }
 
 impl Launcher {
-    /// Creates the launcher of `session`.
+    /// Creates a launcher for `session`.
     pub fn for_session(session: &Session) -> Self {
         Self { session: session.clone() }
     }
@@ -64,7 +64,7 @@ impl Launcher {
     ///
     /// # Errors
     ///
-    /// Unless the process succeeds within `limit`, returns one line that says what went wrong and
+    /// Unless the process succeeds within `limit`, returns one line that describes the failure and
     /// quotes the end of its standard error, with secrets redacted.
     pub async fn stdout(&self, spec: ProcessSpec, limit: Duration) -> Result<String, String> {
         let (child, pipes) = self.supervise(spec).await.map_err(|error| error.to_string())?;

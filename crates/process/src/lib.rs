@@ -1,6 +1,6 @@
 //! Starts, confines and reaps the processes that abide runs.
 //!
-//! There are two ways to start a process, and no other crate of abide's starts one itself:
+//! There are two ways to start a process, and no other abide crate starts one directly:
 //!
 //! - A [`Launcher`] starts project code, such as a tool, a hook, a plugin or an MCP server. A
 //!   launcher is made from a [`Session`](abide_core::Session), and always applies the session's
@@ -9,6 +9,8 @@
 //!   because a fetch needs the user's network and credentials.
 //!
 //! A process that a launcher starts ends when this process ends, even after `kill -9`.
+//!
+//! # Examples
 //!
 //! ```
 //! use std::time::Duration;

@@ -8,7 +8,8 @@ use std::{
 /// The number of links that Linux follows in one path.
 const MAX_SYMLINKS: usize = 40;
 
-/// Like [`fs::canonicalize`] of an absolute path, but the path, or a link's target, need not exist.
+/// Resolves an absolute path like [`fs::canonicalize`], except that the path and the targets of its
+/// links need not exist.
 ///
 /// # Errors
 ///
@@ -17,10 +18,10 @@ pub fn resolve(path: &Path) -> io::Result<PathBuf> {
     resolve_noting_links(path).map(|(real, _)| real)
 }
 
-/// A symbolic link's real place, and its target as it is written.
+/// A symbolic link's real path, and its unresolved target.
 type Link = (PathBuf, PathBuf);
 
-/// As [`resolve`], with the links on the way.
+/// Resolves `path` like [`resolve`], and also returns the links that were followed.
 pub(crate) fn resolve_noting_links(path: &Path) -> io::Result<(PathBuf, Vec<Link>)> {
     fn follow(real: &mut PathBuf, path: &Path, links: &mut Vec<Link>) -> io::Result<()> {
         for component in path.components() {

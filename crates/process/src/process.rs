@@ -1,11 +1,12 @@
-//! Child processes that cannot outlive their owner.
+//! Starts child processes that cannot outlive their owner.
 //!
-//! A command runs as the leader of a new session, so it has no terminal and a process group of its
-//! own. Before it starts, a watchdog (`watchdog.sh`) is started in another group, reading a pipe:
-//! the lifeline. The command writes its pid there between `fork` and `exec`. When the lifeline
-//! closes, which the kernel sees to however we end, the watchdog kills the session.
+//! A command runs as the leader of a new Unix session, so it has no terminal and has its own
+//! process group. Before the command starts, a watchdog (`watchdog.sh`) starts in a separate group
+//! and reads from a pipe. The command writes its pid to that pipe between `fork` and `exec`. When
+//! the pipe closes, the watchdog kills the command's session. The kernel closes the pipe however
+//! this process ends, even after `kill -9`.
 //!
-//! If there is a sandbox, what runs in that way is bubblewrap, with the command inside it.
+//! If there is a sandbox, bubblewrap is started in this way, and the command runs inside it.
 
 use std::{
     env, fmt,
@@ -45,7 +46,7 @@ impl Exit {
     ///
     /// # Errors
     ///
-    /// Otherwise returns `output` followed by a line that says how the command ended.
+    /// If the command failed, returns `output` followed by a line that states how it ended.
     pub fn report(self, output: String) -> Result<String, String> {
         if self == Self::Status(0) {
             return Ok(output);
@@ -65,24 +66,26 @@ impl fmt::Display for Exit {
     }
 }
 
-/// A running command and all that it has started. Dropping it kills them.
+/// A running command and its descendants. Dropping this value kills them all.
 pub struct Process {
     pid: Pid,
-    /// `None` once it has been killed.
+    /// The handles of the command, or `None` once it has been killed.
     running: Option<Running>,
 }
 
 struct Running {
-    /// Not reaped until the watchdog is done, so that its pid cannot pass to a stranger.
+    /// The session leader. It is not reaped until the watchdog exits, so that its pid cannot be
+    /// reused by an unrelated process that the watchdog would then kill.
     leader: Child,
     watchdog: Child,
-    lifeline: PipeWriter,
+    watchdog_pipe: PipeWriter,
     entry: registry::Entry,
     enclosure: Option<Enclosure>,
 }
 
 impl Process {
-    /// Starts `command` and registers it under `tree`. It runs in the sandbox of `confined_to`.
+    /// Starts `command` and registers it under `tree`. If `confined_to` is set, the command runs in
+    /// that session's sandbox.
     pub(crate) async fn spawn(
         command: std::process::Command,
         [stdin, stdout, stderr]: [Stdio; 3],
@@ -90,8 +93,9 @@ impl Process {
         confined_to: Option<&Session>,
     ) -> io::Result<Self> {
         let tree = tree.clone();
-        // Only the watchdog starts on the other thread, which is harmless if this future is dropped.
-        let (mut watchdog, lifeline, entry) = unblock(move || start_watchdog(&tree)).await?;
+        // Only the watchdog starts on the blocking thread, so dropping this future here cannot
+        // leave the command running.
+        let (mut watchdog, watchdog_pipe, entry) = unblock(move || start_watchdog(&tree)).await?;
 
         let (command, enclosure) = match confined_to {
             Some(session) => {
@@ -103,27 +107,32 @@ impl Process {
         };
         let mut command = Command::from(command);
         command.stdin(stdin).stdout(stdout).stderr(stderr);
-        let announcer = lifeline.try_clone()?;
+        let pid_pipe = watchdog_pipe.try_clone()?;
         #[expect(unsafe_code, reason = "std has no stable way to call setsid in a child")]
         // SAFETY: the closure makes two system calls, and neither allocates nor takes a lock.
         unsafe {
-            command.pre_exec(move || announce(rustix::process::setsid()?, &announcer));
+            command.pre_exec(move || send_pid(rustix::process::setsid()?, &pid_pipe));
         }
         let leader = match command.spawn() {
             Ok(leader) => leader,
             Err(error) => {
-                // It may have been given a pid that is now free.
+                // The watchdog may have received the failed child's pid, which can be reused. Kill
+                // the watchdog before it signals that pid.
                 watchdog.kill().await?;
                 unblock(move || entry.remove()).await;
-                return Err(explain(error, &command));
+                return Err(spawn_error(error, &command));
             }
         };
         let pid = leader.id().and_then(|id| Pid::from_raw(id.cast_signed()));
         let pid = pid.expect("a child has a pid until it is reaped");
-        Ok(Self { pid, running: Some(Running { leader, watchdog, lifeline, entry, enclosure }) })
+        Ok(Self {
+            pid,
+            running: Some(Running { leader, watchdog, watchdog_pipe, entry, enclosure }),
+        })
     }
 
-    /// Waits for the command itself to end. What it started may live on.
+    /// Waits for the command itself to exit, without reaping it. Its descendants may still be
+    /// running.
     async fn exited(&self) -> io::Result<Exit> {
         let mut changes = signal(SignalKind::child())?;
         let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
@@ -138,7 +147,10 @@ impl Process {
         }
     }
 
-    /// Drives `pipes` until the command ends or runs out of time, then ends all that it started.
+    /// Waits for the command to exit or for `limit` to pass, and then kills any remaining
+    /// processes.
+    ///
+    /// `pipes` is polled in the meantime, so that it can read the command's output.
     ///
     /// # Errors
     ///
@@ -153,18 +165,20 @@ impl Process {
             () = tokio::time::sleep(limit) => Ok(Exit::TimedOut(limit)),
             never = pipes => never,
         };
-        if let Some(gone) = self.kill() {
-            gone.await;
+        if let Some(cleanup) = self.kill() {
+            cleanup.await;
         }
         exit
     }
 
-    /// Kills the group at once. The future waits until the watchdog has seen the whole session off.
+    /// Kills the process group immediately. The returned future completes when the watchdog has
+    /// killed the rest of the session.
     fn kill(&mut self) -> Option<impl Future<Output = ()> + use<>> {
-        let Running { leader, mut watchdog, lifeline, entry, enclosure } = self.running.take()?;
-        // This fails only if nothing is left that we may signal.
+        let Running { leader, mut watchdog, watchdog_pipe, entry, enclosure } =
+            self.running.take()?;
+        // This fails only if no process remains that we have permission to signal.
         let _ = rustix::process::kill_process_group(self.pid, Signal::KILL);
-        drop(lifeline);
+        drop(watchdog_pipe);
         drop(entry);
         Some(async move {
             let _ = watchdog.wait().await;
@@ -175,15 +189,15 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        if let (Some(gone), Ok(runtime)) = (self.kill(), Handle::try_current()) {
-            runtime.spawn(gone);
+        if let (Some(cleanup), Ok(runtime)) = (self.kill(), Handle::try_current()) {
+            runtime.spawn(cleanup);
         }
     }
 }
 
 fn start_watchdog(tree: &TreeId) -> io::Result<(Child, PipeWriter, registry::Entry)> {
     let (entry, lock) = registry::Entry::create(tree)?;
-    let (watched, lifeline) = io::pipe()?;
+    let (watched, watchdog_pipe) = io::pipe()?;
     let mut path = std::ffi::OsString::from("/usr/bin:/bin:");
     path.push(env::var_os("PATH").unwrap_or_default());
     let watchdog = Command::new("/bin/sh")
@@ -197,18 +211,19 @@ fn start_watchdog(tree: &TreeId) -> io::Result<(Child, PipeWriter, registry::Ent
         .stdout(lock)
         .stderr(Stdio::null())
         .spawn()?;
-    Ok((watchdog, lifeline, entry))
+    Ok((watchdog, watchdog_pipe, entry))
 }
 
-/// Tells the watchdog whom to kill, in one write.
-fn announce(pid: Pid, mut lifeline: &PipeWriter) -> io::Result<()> {
+/// Sends the pid to the watchdog in a single write.
+fn send_pid(pid: Pid, mut watchdog_pipe: &PipeWriter) -> io::Result<()> {
     let mut line = io::Cursor::new([0; 16]);
     writeln!(line, "{}", pid.as_raw_nonzero())?;
-    lifeline.write_all(&line.get_ref()[..line.position() as usize])
+    watchdog_pipe.write_all(&line.get_ref()[..line.position() as usize])
 }
 
-/// The system's "not found" does not say whether it means the program or the folder.
-fn explain(error: io::Error, command: &Command) -> io::Error {
+/// Adds the program or the working directory to a spawn error, because the system's "not found"
+/// does not specify which is missing.
+fn spawn_error(error: io::Error, command: &Command) -> io::Error {
     let command = command.as_std();
     let problem = match command.get_current_dir() {
         Some(folder) if !folder.is_dir() => format!("cannot enter {}", folder.display()),

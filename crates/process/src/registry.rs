@@ -1,9 +1,11 @@
-//! Lets a tree's next owner wait for the last one's processes.
+//! Lets a tree's next owner wait for the previous owner's processes to exit.
 //!
-//! Each running command has two files in a folder of this user's. We lock `NAME.owner` for as long
-//! as we want the command, and its watchdog locks `NAME.watchdog` until the command is gone. So if
-//! only the second is locked, the command is being killed. Locks die with their holders, so nothing
-//! here signals a pid, and a command inherits neither.
+//! Each running command has two lock files in a per-user folder. The owner locks `NAME.owner` for
+//! as long as the command should run, and the command's watchdog locks `NAME.watchdog` until the
+//! command has exited. If only the second file is locked, the command is being killed.
+//!
+//! The kernel releases a lock when its holder dies, so this module never has to signal a pid. The
+//! command inherits neither lock.
 
 use std::{
     env,
@@ -25,20 +27,22 @@ const OWNER: &str = "owner";
 const WATCHDOG: &str = "watchdog";
 const PROXY: &str = "proxy";
 
-/// How long an owner must keep its lock to count as alive. One that is dying closes its files one
-/// by one, so it can let go of the tree a moment before it lets go of these.
+/// How long an owner must hold its lock to count as alive.
+///
+/// A dying process closes its files one at a time, so it can release the tree just before it
+/// releases these locks.
 const GRACE: Duration = Duration::from_millis(200);
-const PATIENCE: Duration = Duration::from_secs(30);
+const ORPHAN_TIMEOUT: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(5);
 
-/// The record of one command. Dropping it says that the command is no longer wanted.
+/// The registry entry of one command. Dropping it marks the command as being killed.
 pub(super) struct Entry {
     path: PathBuf,
     lock: File,
 }
 
 impl Entry {
-    /// Makes an entry, and the locked file for its watchdog to hold.
+    /// Creates an entry, and the locked file for the watchdog to hold.
     pub(super) fn create(tree: &TreeId) -> io::Result<(Self, File)> {
         let folder = folder()?;
         loop {
@@ -46,7 +50,7 @@ impl Entry {
             let path = folder.join(format!("{tree}{}-{unique:016x}.{OWNER}", process::id()));
             let lock = File::create_new(&path)?;
             lock.lock()?;
-            // Until it was locked, it looked like litter to anyone tidying up.
+            // Another process may have deleted the file as stale before we locked it.
             if lock.metadata()?.nlink() > 0 {
                 let for_watchdog = File::create_new(path.with_extension(WATCHDOG))?;
                 for_watchdog.lock()?;
@@ -55,17 +59,17 @@ impl Entry {
         }
     }
 
-    /// Its files, in the order in which to remove them.
+    /// Returns the entry's files, in the order in which they must be removed.
     pub(super) fn files(&self) -> [PathBuf; 3] {
         files(&self.path)
     }
 
-    /// Where its sandbox's proxy may listen. It is removed with the entry.
+    /// Returns the socket path for the sandbox's proxy. The socket is removed with the entry.
     pub(super) fn socket(&self) -> PathBuf {
         self.path.with_extension(PROXY)
     }
 
-    /// Does the watchdog's tidying for it.
+    /// Removes the entry's files, which the watchdog normally does.
     pub(super) fn remove(self) {
         remove(&self.path);
     }
@@ -73,22 +77,23 @@ impl Entry {
 
 impl Drop for Entry {
     fn drop(&mut self) {
-        // Closing is not enough while another thread's child is between `fork` and `exec`.
+        // Unlock explicitly. Closing the file would not release the lock while another thread's
+        // child shares the descriptor between `fork` and `exec`.
         let _ = self.lock.unlock();
     }
 }
 
-/// Waits until every process of `tree` whose owner has died, or let it go, is gone.
+/// Waits for the exit of every process of `tree` whose owner has died or dropped it.
 pub(crate) async fn wait_for_orphans(tree: &TreeId) -> io::Result<()> {
     let start = Instant::now();
     loop {
         let prefix = prefix(tree);
-        match unblock(move || survey(&prefix)).await? {
+        match unblock(move || scan(&prefix)).await? {
             State::Gone => return Ok(()),
             State::Owned if start.elapsed() >= GRACE => return Ok(()),
-            State::Orphaned if start.elapsed() >= PATIENCE => {
+            State::Orphaned if start.elapsed() >= ORPHAN_TIMEOUT => {
                 let problem = format!(
-                    "the last owner's tools are still running after {PATIENCE:?}; \
+                    "the previous owner's tools are still running after {ORPHAN_TIMEOUT:?}; \
                      look for a stopped abide-watchdog process, then try again"
                 );
                 return Err(io::Error::new(io::ErrorKind::TimedOut, problem));
@@ -98,7 +103,7 @@ pub(crate) async fn wait_for_orphans(tree: &TreeId) -> io::Result<()> {
     }
 }
 
-/// What has become of a command. Later cases are more reason to wait.
+/// The state of a command. A later variant is a stronger reason to wait.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum State {
     Gone,
@@ -106,9 +111,10 @@ enum State {
     Orphaned,
 }
 
-/// The worst state among one tree's commands. Tidies up after those of every tree.
-fn survey(prefix: &str) -> io::Result<State> {
-    // Where there can be no folder, no command can have started.
+/// Returns the greatest [`State`] among one tree's commands. Also removes the stale entries of
+/// every tree.
+fn scan(prefix: &str) -> io::Result<State> {
+    // If the folder cannot be created, no command can have started.
     let Ok(folder) = folder() else { return Ok(State::Gone) };
     let ours = format!("{prefix}{}-", process::id());
     let mut worst = State::Gone;
@@ -117,7 +123,7 @@ fn survey(prefix: &str) -> io::Result<State> {
         if file.path().extension().is_some_and(|extension| extension == OWNER) {
             let state = inspect(&file.path())?;
             let name = file.file_name().to_string_lossy().into_owned();
-            // This process needs no grace to show that it is alive.
+            // This process is known to be alive, so its own commands need no grace period.
             if name.starts_with(prefix) && !(state == State::Owned && name.starts_with(&ours)) {
                 worst = worst.max(state);
             }
@@ -151,7 +157,7 @@ fn files(path: &Path) -> [PathBuf; 3] {
 
 fn remove(path: &Path) {
     for file in files(path) {
-        // Someone else may be tidying too.
+        // Another process may be removing the same files.
         let _ = fs::remove_file(file);
     }
 }
@@ -160,7 +166,9 @@ fn prefix(tree: &TreeId) -> String {
     format!("{}-", hex::encode(&Sha256::digest(tree.as_str())[..12]))
 }
 
-/// `/tmp` comes before `TMPDIR`, which the next owner may have set differently.
+/// Returns the registry's folder, creating it if necessary.
+///
+/// `/tmp` is preferred to `TMPDIR`, which may have a different value for the next owner.
 pub(crate) fn folder() -> io::Result<PathBuf> {
     private_folder(Path::new("/tmp")).or_else(|_| private_folder(&env::temp_dir()))
 }

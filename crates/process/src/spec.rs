@@ -12,7 +12,8 @@ use abide_core::{Purpose, ToolContext};
 
 use crate::unblock;
 
-/// People and models write bash, so `sh` is used only on systems that lack it.
+/// The shell for command lines. People and models write bash syntax, so `sh` is used only on
+/// systems without bash.
 static SHELL: LazyLock<&str> = LazyLock::new(|| {
     let usual = ["/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash"];
     usual.into_iter().find(|path| Path::new(path).is_file()).unwrap_or("/bin/sh")
@@ -26,7 +27,8 @@ static SHELL: LazyLock<&str> = LazyLock::new(|| {
 pub struct ProcessSpec {
     program: OsString,
     args: Vec<OsString>,
-    /// Variables to set, or with `None`, to remove. A later entry overrides an earlier one.
+    /// Variables to set, or to remove if the value is `None`. A later entry overrides an earlier
+    /// one.
     pub(crate) variables: Vec<(OsString, Option<OsString>)>,
     folder: Option<PathBuf>,
     /// Standard input, output and error.
@@ -34,7 +36,7 @@ pub struct ProcessSpec {
 }
 
 impl ProcessSpec {
-    /// Describes a run of `program`.
+    /// Creates a spec that runs `program`.
     pub fn new(program: impl AsRef<OsStr>) -> Self {
         Self {
             program: program.as_ref().to_owned(),
@@ -45,7 +47,7 @@ impl ProcessSpec {
         }
     }
 
-    /// Describes a run of one line of shell, with bash if the system has it.
+    /// Creates a spec that runs a shell command line, using bash if it is installed.
     pub fn shell(line: &str) -> Self {
         Self::new(*SHELL).args(["-c", "--", line])
     }
@@ -82,7 +84,7 @@ impl ProcessSpec {
             .env("ABIDE_PURPOSE", purpose)
     }
 
-    /// Sets the working directory. A relative path starts at the session's workspace.
+    /// Sets the working directory. A relative path is resolved against the session's workspace.
     pub fn current_dir(self, folder: impl Into<PathBuf>) -> Self {
         Self { folder: Some(folder.into()), ..self }
     }

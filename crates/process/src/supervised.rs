@@ -1,4 +1,4 @@
-//! A long-lived process on pipes, such as a plugin or an MCP server.
+//! Long-lived processes that communicate over pipes, such as plugins and MCP servers.
 
 use std::{io, sync::Arc, time::Duration};
 
@@ -8,7 +8,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{Capture, Exit, Process, ProcessSpec};
 
-/// How much of the end of standard error is quoted in a message.
+/// The number of bytes that a message quotes from the end of standard error.
 const QUOTED_BYTES: usize = 400;
 
 /// A running process whose standard error is captured in the background.
@@ -22,9 +22,9 @@ pub struct Supervised {
 
 /// The pipes to a [`Supervised`] process.
 pub struct Pipes {
-    /// Writes to its standard input.
+    /// Writes to the process's standard input.
     pub input: pipe::Sender,
-    /// Reads from its standard output.
+    /// Reads from the process's standard output.
     pub output: pipe::Receiver,
 }
 
@@ -77,8 +77,8 @@ impl Supervised {
 
     /// Closes the process's input, waits up to `limit` for it to end, and returns its output.
     ///
-    /// Output past `max_bytes` is discarded. Unless the process succeeds, the error is a line with
-    /// the end of its standard error, from which `secrets` are redacted, and how it ended.
+    /// Output past `max_bytes` is discarded. If the process does not succeed, the error is one line
+    /// that quotes the end of its standard error, with `secrets` redacted, and states how it ended.
     pub(crate) async fn output(
         self,
         Pipes { input, mut output }: Pipes,

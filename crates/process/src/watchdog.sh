@@ -3,7 +3,7 @@ trap '' HUP INT QUIT TERM
 if read -r leader; then
     read -r _
     kill -s KILL -- "-$leader"
-    # On Linux, also find the groups that `timeout` and job control make, and see everything die.
+    # On Linux, also kill the groups that `timeout` and job control create, and wait for them.
     round=0
     while [ /proc/self -ef /proc/$$ ] && [ $((round += 1)) -le 100 ]; do
         alive=$(grep -lsE "\) [^ZX] [0-9]+ [0-9]+ $leader [^)]*\$" /proc/[0-9]*/stat)

@@ -1,6 +1,7 @@
-//! Keys that can be told by their look.
+//! Detects well-known kinds of key by their shape.
 //!
-//! A false match hides code from the agent, so each shape has a fixed prefix and a random tail.
+//! A false positive hides code from the agent, so each shape requires a fixed prefix and a
+//! random-looking tail.
 
 use std::sync::LazyLock;
 
@@ -11,7 +12,8 @@ use super::Found;
 struct Shape {
     label: &'static str,
     prefixes: &'static [&'static str],
-    /// The length of the key's tail, if the text after the prefix begins with one.
+    /// Takes the text after the prefix, and returns the length of the key's tail if the text starts
+    /// with one.
     tail: fn(&str) -> Option<usize>,
 }
 
@@ -46,7 +48,8 @@ pub(super) fn labels<'l>() -> impl Iterator<Item = &'l str> {
     SHAPES.iter().map(|shape| shape.label)
 }
 
-/// The keys in `text`. One begins a word, or begins where `is_boundary` says.
+/// Finds the keys in `text`. A key must start at a word boundary, or at an offset that
+/// `is_boundary` accepts.
 pub(super) fn find(text: &str, is_boundary: impl Fn(usize) -> bool) -> Vec<Found<'static>> {
     static PREFIXES: LazyLock<(AhoCorasick, Vec<&Shape>)> = LazyLock::new(|| {
         let (prefixes, shapes): (Vec<&str>, _) =
@@ -74,7 +77,7 @@ pub(super) fn find(text: &str, is_boundary: impl Fn(usize) -> bool) -> Vec<Found
     found
 }
 
-/// Whether a new word can begin after `text`, as it can after `\n`, `%3D` or a colour code.
+/// Returns whether a new word can begin after `text`, as it can after `\n`, `%3D` or a colour code.
 fn ends_a_word(text: &str) -> bool {
     match text.as_bytes() {
         [] | [.., b'\\', b'n' | b'r' | b't'] | [.., b'%', _, _] => true,
@@ -85,14 +88,15 @@ fn ends_a_word(text: &str) -> bool {
     }
 }
 
-/// The letters, digits and `punctuation` with which `text` begins.
+/// Returns the leading bytes of `text` that are letters, digits or in `punctuation`.
 fn run<'t>(text: &'t [u8], punctuation: &[u8]) -> impl Iterator<Item = &'t u8> {
     text.iter().take_while(|byte| byte.is_ascii_alphanumeric() || punctuation.contains(byte))
 }
 
-/// The length of a tail of at least `min_bytes` that is neither words nor a row of `x`.
+/// Returns the length of the tail if it has at least `min_bytes` and looks random, unlike words or
+/// a row of `x`.
 fn random(text: &str, punctuation: &[u8], min_bytes: usize) -> Option<usize> {
-    // Judging a bounded sample keeps the search linear.
+    // Examining only a bounded sample keeps the search linear.
     let sample: Vec<u8> = run(text.as_bytes(), punctuation).take(2 * min_bytes).copied().collect();
     let class = |byte: &u8| (byte.is_ascii_digit(), byte.is_ascii_uppercase());
     let pairs = sample.windows(2).filter(|pair| pair.iter().all(u8::is_ascii_alphanumeric));
@@ -107,10 +111,11 @@ fn aws_key_id(text: &str) -> Option<usize> {
     (tail.len() == 16 && is_base32 && !tail.ends_with("EXAMPLE")).then_some(16)
 }
 
-/// The length of a PEM block after its `-----BEGIN `, up to its last line if it was cut short.
+/// Returns the length of a PEM private key after its `-----BEGIN `. A truncated key ends at its
+/// last full line.
 ///
-/// Lines can be numbered, quoted or escaped, so it goes from one long run of Base64 to the next.
-/// Code that only mentions the markers has no such run.
+/// The lines may be numbered, quoted or escaped, so the scan skips from one long run of Base64 to
+/// the next. Code that only mentions the markers has no such run.
 fn private_key(text: &str) -> Option<usize> {
     const MIN_LINE_BYTES: usize = 40;
     const MAX_GAP_BYTES: usize = 256;
@@ -133,7 +138,8 @@ fn private_key(text: &str) -> Option<usize> {
     last_line
 }
 
-/// The length of a private key's name and the dashes after it, as in `RSA PRIVATE KEY-----`.
+/// Returns the length of a private key's label and the dashes after it, as in `RSA PRIVATE
+/// KEY-----`.
 fn marker(text: &str) -> Option<usize> {
     let (name, rest) = text.split_at(run(text.as_bytes(), b" ").take(40).count());
     (name.contains("PRIVATE KEY") && rest.starts_with("-----")).then_some(name.len() + 5)

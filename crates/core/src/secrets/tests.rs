@@ -1,6 +1,6 @@
 use super::*;
 
-/// Text that looks random. It is made here so that no scanner finds a key in this file.
+/// Returns random-looking text. It is generated so that secret scanners find no key in this file.
 fn noise(length: usize) -> String {
     let mut rng = fastrand::Rng::with_seed(length as u64);
     std::iter::repeat_with(|| rng.alphanumeric()).take(length).collect()
@@ -23,7 +23,7 @@ fn the_longest_secret_wins_and_overlaps_leave_nothing() {
 }
 
 #[test]
-fn a_value_that_is_part_of_a_placeholder_does_not_spoil_it() {
+fn a_value_that_is_part_of_a_placeholder_does_not_corrupt_it() {
     let secrets = Secrets::default().with("db_password", "password").with("R", "redacted");
     check(&secrets, "password redacted", "[redacted:db_password] [redacted:R]");
 }
@@ -61,7 +61,7 @@ fn a_secret_added_after_first_use_is_found() {
 #[test]
 fn a_value_is_found_trimmed_escaped_and_encoded() {
     let secrets = Secrets::default().with("P", " p@ss \"w/ö&rd\r\n");
-    for spelling in [
+    for encoded in [
         "p@ss \"w/ö&rd",
         r#"p@ss \"w/ö&rd"#,
         r#"p@ss \"w\/ö&rd"#,
@@ -71,7 +71,7 @@ fn a_value_is_found_trimmed_escaped_and_encoded() {
         "p%40ss%20%22w/%C3%B6%26rd",
         "p%40ss+%22w%2f%c3%b6%26rd",
     ] {
-        check(&secrets, &format!("={spelling};"), "=[redacted:P];");
+        check(&secrets, &format!("={encoded};"), "=[redacted:P];");
     }
     assert_eq!(secrets.value("P"), Some(" p@ss \"w/ö&rd\r\n"));
 }
@@ -98,7 +98,7 @@ fn keys_are_found_by_shape_unless_that_is_switched_off() {
 }
 
 #[test]
-fn ordinary_code_is_not_taken_for_a_key() {
+fn ordinary_code_is_not_mistaken_for_a_key() {
     for text in [
         "sk-learn-is-a-library-with-a-very-long-name-2024".to_owned(),
         format!("task-{}", noise(40)),
@@ -113,7 +113,7 @@ fn ordinary_code_is_not_taken_for_a_key() {
 }
 
 #[test]
-fn a_private_key_goes_whole_however_its_lines_are_shown() {
+fn a_whole_private_key_is_redacted_however_its_lines_are_formatted() {
     let name = "RSA PRIVATE KEY-----";
     let lines =
         [format!("-----BEGIN {name}"), noise(64), noise(64), noise(9), format!("-----END {name}")];

@@ -21,6 +21,8 @@ use crate::{Process, ProcessSpec, Supervised, sandbox::GitSandbox};
 /// The commands run no hooks and no file system monitor, never prompt, read pathspecs literally,
 /// and ignore any inherited variable that could point git at another repository.
 ///
+/// # Examples
+///
 /// ```
 /// let version = abide_process::git::Git::new(".".as_ref()).call(&["version"]).run()?;
 /// assert!(version.starts_with(b"git version"));
@@ -31,7 +33,7 @@ use crate::{Process, ProcessSpec, Supervised, sandbox::GitSandbox};
 pub struct Git {
     folder: PathBuf,
     settings: Vec<&'static str>,
-    /// Variables to set, or with `None`, to remove.
+    /// Variables to set, or to remove if the value is `None`.
     variables: Vec<(OsString, Option<OsString>)>,
     sandbox: Option<Arc<GitSandbox>>,
     scratch: Option<PathBuf>,
@@ -43,7 +45,8 @@ impl Git {
         Self::with_configured_hooks(folder).settings(&["core.hooksPath=/dev/null"])
     }
 
-    /// Like [`new`](Self::new), but leaves `core.hooksPath` as it is, so that git can report it.
+    /// Works like [`new`](Self::new), but does not override `core.hooksPath`, so that git can
+    /// report its value.
     pub(super) fn with_configured_hooks(folder: &Path) -> Self {
         Self {
             folder: folder.to_owned(),
@@ -117,7 +120,7 @@ impl Git {
             self.sandbox.as_ref().map(|it| it.enclose(&command, self.scratch.as_deref()));
         let mut enclosed = enclosed.transpose()?;
         let command = enclosed.as_mut().map_or(&mut command, |(outer, _)| outer);
-        // In a process group of its own, git is not interrupted by a Ctrl-C that is meant for abide.
+        // A separate process group keeps git from being interrupted by a Ctrl-C meant for abide.
         command.stdin(stdin).stdout(stdout).stderr(stderr).process_group(0).output()
     }
 }
@@ -175,7 +178,8 @@ impl Call<'_> {
         if output.status.success() { Ok(output.stdout) } else { Err(failure(&self.name, &output)) }
     }
 
-    /// Like [`run`](Self::run), but returns `None` for exit status 1, by which git answers "no".
+    /// Runs the command like [`run`](Self::run), but returns `None` for exit status 1, which git
+    /// uses to mean "no" or "not found".
     ///
     /// # Errors
     ///
@@ -190,10 +194,10 @@ impl Call<'_> {
         }
     }
 
-    /// Runs a command that can take long, such as a fetch, and returns its standard output.
+    /// Runs a potentially slow command, such as a fetch, and returns its standard output.
     ///
-    /// Git and its helpers inherit the user's credentials. They are killed when `limit` passes, when
-    /// the future is dropped, or when this process ends.
+    /// Git and its helpers inherit the user's credentials. They are killed when `limit` passes,
+    /// when the future is dropped, or when this process ends.
     ///
     /// # Errors
     ///
@@ -229,7 +233,7 @@ fn check_filters(name: &str, output: &Output) -> Result<()> {
                 format!("{line}; if the sandbox hides it, add --sandbox-read"),
             ));
         } else if line.starts_with("Error downloading object") {
-            tracing::warn!("a sandbox cannot fetch from Git LFS, so run git lfs pull: {line}");
+            tracing::warn!("Git LFS cannot download inside the sandbox; run git lfs pull: {line}");
         }
     }
     Ok(())

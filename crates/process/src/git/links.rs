@@ -1,4 +1,5 @@
-//! Keeps what runs outside a sandbox from following the links that a process left in one.
+//! Prevents unsandboxed git commands from following symbolic links that a sandboxed process
+//! created.
 
 use std::{
     collections::BTreeMap,
@@ -11,24 +12,25 @@ use tempfile::NamedTempFile;
 
 use super::{Error, Repo, Result, at};
 
-/// The format of the [`Baseline`].
+/// The format version of the [`Baseline`].
 const VERSION: u64 = 1;
-/// In git's common directory, the [`Baseline`]. Without it, no sandbox has been able to write there.
+/// The path of the [`Baseline`] in git's common directory. If the file does not exist, no sandbox
+/// has had write access to that directory.
 const BASELINE: &str = "abide/sandboxed";
-/// The folders there that git looks into, and that a sandbox can write.
+/// The folders in the common directory that git accesses and that a sandbox can write to.
 const FOLDERS: [&str; 7] = ["lfs", "logs", "objects", "refs", "reftable", "rr-cache", "worktrees"];
 
-/// Targets by path in git's directory.
+/// Maps the path of each link in git's directory to its target.
 type Links = BTreeMap<String, String>;
 
-/// The links that were there before the first sandbox, and so are the user's own.
+/// The links that existed before the first sandbox ran, and which therefore belong to the user.
 #[derive(Serialize, Deserialize)]
 struct Baseline {
     version: u64,
     links: Links,
 }
 
-/// Notes the user's own links, unless a sandbox has been able to write `common_dir` already.
+/// Records the user's own links, unless a sandbox has already had write access to `common_dir`.
 #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "there is no sandbox"))]
 pub(crate) fn note_own_links(common_dir: &Path) -> io::Result<()> {
     let path = common_dir.join(BASELINE);
@@ -47,19 +49,20 @@ pub(crate) fn note_own_links(common_dir: &Path) -> io::Result<()> {
 impl Repo {
     /// Checks that no sandbox has left a symbolic link in git's directory. This function blocks.
     ///
-    /// It is for git that needs the user's network and credentials, and so cannot run in a sandbox. It
-    /// cannot know of a link that a running process makes afterwards.
+    /// Call this before a git command that needs the user's network and credentials, and so cannot
+    /// run in a sandbox. The check cannot detect a link that a running process creates afterwards.
     ///
     /// # Errors
     ///
-    /// Returns [`Error::Link`] for the first such link.
+    /// Returns [`Error::Link`] for the first such link, or [`Error::Io`] if the directory cannot be
+    /// read.
     pub fn refuse_links(&self) -> Result<()> {
         let common_dir = &self.common_dir;
         let baseline = common_dir.join(BASELINE);
         if !baseline.exists() {
             return Ok(());
         }
-        // One that cannot be read vouches for no link.
+        // If the baseline cannot be read, no link is trusted.
         let own =
             fs::read(&baseline).ok().and_then(|it| serde_json::from_slice::<Baseline>(&it).ok());
         let own = own.filter(|it| it.version == VERSION).map(|it| it.links).unwrap_or_default();
@@ -75,7 +78,7 @@ fn links(common_dir: &Path) -> io::Result<Links> {
     let (mut links, mut folders) = (Links::new(), vec![PathBuf::new()]);
     while let Some(folder) = folders.pop() {
         let entries = match fs::read_dir(common_dir.join(&folder)) {
-            // Git removes folders as it goes.
+            // Git may remove a folder during this scan.
             Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
             entries => entries?,
         };

@@ -1,4 +1,4 @@
-//! The user's repository: where it is, and what it holds.
+//! Locates the user's repository and its configuration.
 
 use std::{
     env,
@@ -15,13 +15,13 @@ use crate::sandbox::GitSandbox;
 /// A checkout and its repository.
 #[derive(Clone)]
 pub struct Repo {
-    /// Runs at the top, on the user's own index and objects.
+    /// Runs git in the top folder, with the user's own index and objects.
     pub git: Git,
     /// The top folder of the checkout.
     pub top: PathBuf,
     /// This checkout's own git directory.
     pub git_dir: PathBuf,
-    /// The one that it shares with its linked worktrees.
+    /// The git directory that the checkout shares with its linked worktrees.
     pub common_dir: PathBuf,
     /// The folder that git looks for hooks in.
     pub hooks_dir: PathBuf,
@@ -29,17 +29,17 @@ pub struct Repo {
     pub is_sha256: bool,
 }
 
-/// Where git's settings are.
+/// The locations of git's configuration.
 pub struct Settings {
-    /// The files that hold them, and the folder of its hooks.
+    /// The configuration files and the hooks folder.
     pub paths: Vec<PathBuf>,
-    /// The user's own lists of ignored files and of attributes.
+    /// The user's global ignore and attributes files.
     pub patterns: Vec<PathBuf>,
 }
 
 impl Repo {
-    /// The checkout of the session's workspace, with a git that gets none of the session's secrets
-    /// and runs in its sandbox.
+    /// Finds the checkout that contains the session's workspace. Its git commands inherit none of
+    /// the session's secrets, and run in the session's sandbox.
     pub(crate) fn of(session: &Session) -> Result<Self> {
         let folder = &*session.workspace;
         let mut repo = Self::find(folder)?;
@@ -47,7 +47,10 @@ impl Repo {
             let paths = GitPaths::within(&repo, &folder.canonicalize().map_err(at(folder))?)?;
             let paths = paths.ok_or_else(|| Error::NoRepository {
                 folder: folder.to_owned(),
-                why: format!("a sandbox is not shown the repository in {}", repo.top.display()),
+                why: format!(
+                    "the sandbox does not expose the repository in {}",
+                    repo.top.display()
+                ),
             })?;
             repo.git = repo.git.within(GitSandbox::new(session, paths).map_err(at(folder))?);
         } else {
@@ -57,13 +60,25 @@ impl Repo {
         Ok(repo)
     }
 
-    /// The checkout that `folder` is in.
+    /// Finds the checkout that contains `folder`.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::NoRepository`] if `folder` is not in a checkout, or if git 2.31 or later is
+    /// not installed.
     pub fn find(folder: &Path) -> Result<Self> {
-        // Ordinary files can pass for a bare repository, whose settings could name any checkout.
+        // Ordinary files can imitate a bare repository, whose configuration could point at any
+        // checkout.
         Self::describe(folder, "--show-toplevel", &["safe.bareRepository=explicit"])
     }
 
-    /// The repository that `folder` is in, which may be bare. Its `top` is its git directory.
+    /// Finds the repository that contains `folder`, which may be bare. The result's `top` is the
+    /// common git directory.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::NoRepository`] if `folder` is not in a repository, or if git 2.31 or later
+    /// is not installed.
     pub fn find_store(folder: &Path) -> Result<Self> {
         Self::describe(folder, "--git-common-dir", &[])
     }
@@ -78,7 +93,8 @@ impl Repo {
             asked.args(["--show-object-format"]).run()
         };
         let answer = match ask() {
-            // The last sandbox to end has removed that file just as git had found it.
+            // Retry, because the last sandbox to exit may have removed its `commondir` placeholder
+            // just after git found it.
             Err(Error::Failed { message, .. }) if message.contains("commondir") => ask(),
             answer => answer,
         };
@@ -89,7 +105,9 @@ impl Repo {
         let lines = output.trim_ascii_end().split(|&byte| byte == b'\n');
         let lines: Vec<_> = lines.map(|line| Path::new(OsStr::from_bytes(line))).collect();
         let [top, git_dir, common_dir, hooks_dir, format] = lines[..] else {
-            return Err(missing("it takes git 2.31 or later, and a path on one line".to_owned()));
+            return Err(missing(
+                "git must be 2.31 or later, and paths must have no line breaks".into(),
+            ));
         };
         Ok(Self {
             git: Git::new(top).settings(settings),
@@ -101,7 +119,11 @@ impl Repo {
         })
     }
 
-    /// Asks git where its settings are.
+    /// Returns the locations of git's configuration.
+    ///
+    /// # Errors
+    ///
+    /// Fails if `git config` fails.
     pub fn settings(&self) -> Result<Settings> {
         let listed = self.git.call(&["config", "--list", "--show-origin", "-z"]).run()?;
         let home = env::home_dir();
@@ -121,7 +143,7 @@ impl Repo {
             match key {
                 "core.excludesfile" => patterns[0] = Some(named_from(&self.top)),
                 "core.attributesfile" => patterns[1] = Some(named_from(&self.top)),
-                // A file that is included counts even if it does not exist yet.
+                // List an included file even if it does not exist yet.
                 _ if key.starts_with("include") && key.ends_with(".path") => {
                     paths.extend(file.as_deref().and_then(Path::parent).map(named_from));
                 }

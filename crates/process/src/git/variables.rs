@@ -1,8 +1,9 @@
-//! Which of abide's own variables its git may see.
+//! Decides which environment variables abide's git commands inherit.
 
 use std::{env, ffi::OsString};
 
-/// How the names begin that say how to find git, its settings and its remotes.
+/// The prefixes of the `GIT_` variables that are inherited. They tell git how to find its programs,
+/// configuration and remotes.
 const INHERITED: [&str; 13] = [
     "GIT_ALLOW_PROTOCOL",
     "GIT_ASKPASS",
@@ -20,8 +21,8 @@ const INHERITED: [&str; 13] = [
     "GIT_USERNAME",
 ];
 
-/// The variables of this process that could point git at another repository or change its output,
-/// as when abide is started from a hook.
+/// Returns the variables of this process that could point git at another repository or change its
+/// output. They are set when abide is started from a git hook, for example.
 pub(super) fn misleading() -> impl Iterator<Item = OsString> {
     let misleads = |name: &str| {
         name.starts_with("GIT_") && !INHERITED.iter().any(|start| name.starts_with(start))

@@ -3,6 +3,8 @@
 //! Every process that is started for a session runs in the session's sandbox, if it has one. If the
 //! sandbox cannot be created, the process does not start.
 //!
+//! # Examples
+//!
 //! ```no_run
 //! use abide_core::{Session, sandbox::Sandbox};
 //!
@@ -33,17 +35,17 @@ pub(crate) use system::{Enclosure, GitSandbox, enclose};
 #[cfg(not(target_os = "linux"))]
 use unsupported as system;
 
-/// Why processes cannot be sandboxed here.
+/// The reason that processes cannot be sandboxed on this machine.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Unavailable {
-    /// This is not Linux.
+    /// The operating system is not Linux.
     #[error("the sandbox needs Linux")]
     System,
     /// There is no `bwrap` on `PATH`.
     #[error("the sandbox needs the program bwrap: install the package bubblewrap")]
     NoBubblewrap,
-    /// Bubblewrap failed, in these words.
+    /// Bubblewrap failed with this message.
     #[error("bubblewrap cannot make a sandbox ({0}): let this user create user namespaces")]
     Refused(String),
 }
@@ -54,12 +56,24 @@ impl From<Unavailable> for io::Error {
     }
 }
 
-/// Makes an empty sandbox, to see that one can be made. It blocks, the first time.
+/// Checks that a sandbox can be created, by starting an empty one. The first call blocks, and its
+/// result is cached.
+///
+/// # Errors
+///
+/// Fails if the system is not Linux, or if bubblewrap is missing or cannot create a sandbox.
 pub fn check() -> Result<(), Unavailable> {
     system::check()
 }
 
-/// What is hidden along with `path`, if that is a file: `state.db-wal` or `state.db.bak`. It blocks.
+/// Returns the sidecars that are hidden along with the file at `path`, such as `state.db-wal` or
+/// `state.db.bak`. This function blocks.
+///
+/// The result is empty if `path` is not a file.
+///
+/// # Errors
+///
+/// Fails if the file's folder cannot be listed.
 pub fn sidecars(path: &Path) -> io::Result<Vec<PathBuf>> {
     let Some(file) = path.canonicalize().ok().filter(|real| real.is_file()) else {
         return Ok(Vec::new());
@@ -72,11 +86,12 @@ pub fn sidecars(path: &Path) -> io::Result<Vec<PathBuf>> {
     neighbours.filter(|found| found.as_ref().map_or(true, is_sidecar)).collect()
 }
 
-/// Call this first in `main`, if a sandbox of this program's has
-/// [egress](abide_core::sandbox::Sandbox::egress).
+/// Runs the proxy forwarder if this process was started as one.
 ///
-/// Such a sandbox starts this very program inside, to carry connections out to the proxy. There,
-/// this does that and never returns. Anywhere else it does nothing.
+/// Call this first in `main` if the program uses a sandbox with
+/// [egress](abide_core::sandbox::Sandbox::egress). Such a sandbox runs the current executable
+/// inside it to forward connections to the proxy. In that process, this function never returns. In
+/// any other process, it records the executable's path and returns.
 pub fn forward_if_asked() {
     #[cfg(target_os = "linux")]
     linux::forward_if_asked();

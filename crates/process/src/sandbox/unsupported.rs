@@ -1,4 +1,4 @@
-//! On other systems than Linux, no sandboxed process starts.
+//! Stubs for systems other than Linux, where starting a sandboxed process always fails.
 
 use std::{io, path::Path, process::Command};
 

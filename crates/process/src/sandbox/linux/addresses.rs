@@ -1,12 +1,13 @@
-//! Which addresses an allowed name may lead to.
+//! Decides which IP addresses an allowed host name may resolve to.
 //!
-//! Whoever runs a name's DNS chooses its addresses, and must not choose this machine's services.
+//! The operator of a name's DNS controls its addresses, and must not be able to direct a sandbox to
+//! this machine's services.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-/// Where an address is.
+/// The kind of network that an address belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Reach {
+enum Scope {
     Public,
     Private,
     Loopback,
@@ -14,52 +15,56 @@ enum Reach {
     Special,
 }
 
-/// Why `host` may not be reached at `address`, if it may not.
-pub(super) fn objection(host: &str, address: IpAddr, may_be_private: bool) -> Option<&'static str> {
-    match reach(address) {
-        Reach::Public => None,
-        Reach::Private if may_be_private => None,
-        Reach::Private => {
+/// Returns the reason that `host` may not be reached at `address`, or `None` if it may.
+pub(super) fn denial_reason(
+    host: &str,
+    address: IpAddr,
+    may_be_private: bool,
+) -> Option<&'static str> {
+    match scope(address) {
+        Scope::Public => None,
+        Scope::Private if may_be_private => None,
+        Scope::Private => {
             Some("a private address, which needs its exact name listed, not a wildcard")
         }
-        Reach::Loopback if host == "localhost" => None,
-        Reach::Loopback => Some("a loopback address, which only the name localhost may have"),
-        Reach::Special => Some("a link-local or reserved address, which is never allowed"),
+        Scope::Loopback if host == "localhost" => None,
+        Scope::Loopback => Some("a loopback address, which only the name localhost may have"),
+        Scope::Special => Some("a link-local or reserved address, which is never allowed"),
     }
 }
 
-fn reach(address: IpAddr) -> Reach {
+fn scope(address: IpAddr) -> Scope {
     match address.to_canonical() {
-        IpAddr::V4(address) => reach_v4(address),
-        IpAddr::V6(address) => reach_v6(address),
+        IpAddr::V4(address) => scope_v4(address),
+        IpAddr::V6(address) => scope_v6(address),
     }
 }
 
-fn reach_v4(address: Ipv4Addr) -> Reach {
+fn scope_v4(address: Ipv4Addr) -> Scope {
     match address.octets() {
-        [127, ..] => Reach::Loopback,
-        [0 | 224.., ..] | [169, 254, ..] | [192, 0, 0, _] => Reach::Special,
-        [100, 100, 100, 200] | [168, 63, 129, 16] => Reach::Special,
-        [10, ..] | [100, 64..=127, ..] | [172, 16..=31, ..] | [192, 168, ..] => Reach::Private,
-        [198, 18 | 19, ..] => Reach::Private,
-        _ => Reach::Public,
+        [127, ..] => Scope::Loopback,
+        [0 | 224.., ..] | [169, 254, ..] | [192, 0, 0, _] => Scope::Special,
+        [100, 100, 100, 200] | [168, 63, 129, 16] => Scope::Special,
+        [10, ..] | [100, 64..=127, ..] | [172, 16..=31, ..] | [192, 168, ..] => Scope::Private,
+        [198, 18 | 19, ..] => Scope::Private,
+        _ => Scope::Public,
     }
 }
 
-fn reach_v6(address: Ipv6Addr) -> Reach {
+fn scope_v6(address: Ipv6Addr) -> Scope {
     let embedded =
-        |high: u16, low: u16| match reach_v4((u32::from(high) << 16 | u32::from(low)).into()) {
-            Reach::Loopback => Reach::Special,
-            reach => reach,
+        |high: u16, low: u16| match scope_v4((u32::from(high) << 16 | u32::from(low)).into()) {
+            Scope::Loopback => Scope::Special,
+            scope => scope,
         };
     match address.segments() {
-        [0, 0, 0, 0, 0, 0, 0, 1] => Reach::Loopback,
-        // NAT64 and 6to4 lead to an IPv4 address.
+        [0, 0, 0, 0, 0, 0, 0, 1] => Scope::Loopback,
+        // NAT64 and 6to4 addresses embed an IPv4 address.
         [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => embedded(high, low),
-        [0xfd00, 0xec2, ..] | [0xfd20, 0xce, ..] => Reach::Special,
-        [0xfc00..=0xfdff, ..] => Reach::Private,
-        [0x2000..=0x3fff, ..] => Reach::Public,
-        _ => Reach::Special,
+        [0xfd00, 0xec2, ..] | [0xfd20, 0xce, ..] => Scope::Special,
+        [0xfc00..=0xfdff, ..] => Scope::Private,
+        [0x2000..=0x3fff, ..] => Scope::Public,
+        _ => Scope::Special,
     }
 }
 
@@ -68,21 +73,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn addresses_are_placed_however_they_are_written() {
+    fn addresses_are_classified_in_every_notation() {
         for (expected, addresses) in [
-            (Reach::Public, "203.0.113.7 172.32.0.1 100.128.0.1 2001:db8::1 64:ff9b::cb00:7107"),
-            (Reach::Private, "10.1.2.3 172.31.0.1 192.168.0.1 100.64.0.1 fd12::1 ::ffff:10.0.0.1"),
-            (Reach::Loopback, "127.0.0.1 127.9.9.9 ::1 ::ffff:127.0.0.1"),
-            (Reach::Special, "0.0.0.0 169.254.1.1 224.0.0.1 :: fe80::1 ff02::1 2002:7f00:1::"),
+            (Scope::Public, "203.0.113.7 172.32.0.1 100.128.0.1 2001:db8::1 64:ff9b::cb00:7107"),
+            (Scope::Private, "10.1.2.3 172.31.0.1 192.168.0.1 100.64.0.1 fd12::1 ::ffff:10.0.0.1"),
+            (Scope::Loopback, "127.0.0.1 127.9.9.9 ::1 ::ffff:127.0.0.1"),
+            (Scope::Special, "0.0.0.0 169.254.1.1 224.0.0.1 :: fe80::1 ff02::1 2002:7f00:1::"),
         ] {
             for address in addresses.split(' ') {
-                assert_eq!(reach(address.parse().unwrap()), expected, "{address}");
+                assert_eq!(scope(address.parse().unwrap()), expected, "{address}");
             }
         }
     }
 
     #[test]
-    fn only_a_name_that_is_meant_to_leads_inside() {
+    fn only_permitted_names_may_resolve_to_internal_addresses() {
         for (host, address, may_be_private, expected) in [
             ("x.test", "203.0.113.7", false, true),
             ("x.test", "10.0.0.1", false, false),
@@ -91,8 +96,8 @@ mod tests {
             ("localhost", "::1", true, true),
             ("localhost", "169.254.1.1", true, false),
         ] {
-            let objection = objection(host, address.parse().unwrap(), may_be_private);
-            assert_eq!(objection.is_none(), expected, "{host} at {address}");
+            let denial_reason = denial_reason(host, address.parse().unwrap(), may_be_private);
+            assert_eq!(denial_reason.is_none(), expected, "{host} at {address}");
         }
     }
 }

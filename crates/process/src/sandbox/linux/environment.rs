@@ -1,15 +1,15 @@
-//! The variables of a sandboxed process.
+//! Computes the environment of a sandboxed process.
 
 use std::{collections::BTreeMap, env, ffi::OsString, process::Command};
 
 use abide_core::sandbox::Sandbox;
 
-/// Variables that name the folder of a toolchain, which a sandbox can then read.
+/// Variables that name a toolchain's folder. A sandbox can read these folders.
 pub(super) const TOOLCHAINS: [&str; 7] =
     ["CONDA_PREFIX", "GOROOT", "JAVA_HOME", "NVM_DIR", "PYENV_ROOT", "RUSTUP_HOME", "VIRTUAL_ENV"];
 
-/// What else a clean environment keeps.
-const ORDINARY: [&str; 14] = [
+/// The variables that a clean environment keeps in addition to [`TOOLCHAINS`].
+const BASIC: [&str; 14] = [
     "GIT_AUTHOR_EMAIL",
     "GIT_AUTHOR_NAME",
     "GIT_COMMITTER_EMAIL",
@@ -26,11 +26,12 @@ const ORDINARY: [&str; 14] = [
     "USER",
 ];
 
-/// How the names begin that say where git's settings are.
+/// The prefixes of the variables that locate git's configuration.
 const GIT_SETTINGS: [&str; 2] = ["GIT_CONFIG_", "XDG_CONFIG_HOME"];
 
-/// Variables that lead to what is not in the sandbox, in any letter case.
-const DEAD_ENDS: [&str; 10] = [
+/// Variables that are removed because they refer to something that is unavailable in the sandbox.
+/// They are matched case-insensitively.
+const UNAVAILABLE: [&str; 10] = [
     "ALL_PROXY",
     "HTTP_PROXY",
     "HTTPS_PROXY",
@@ -43,19 +44,21 @@ const DEAD_ENDS: [&str; 10] = [
     "XDG_RUNTIME_DIR",
 ];
 
-/// What `command` inherits in `sandbox`, with its own changes.
+/// Returns the variables that `command` inherits in `sandbox`, with the command's own changes
+/// applied.
 pub(super) fn of(command: &Command, sandbox: &Sandbox) -> BTreeMap<OsString, OsString> {
     let is_inherited = |name: &OsString| {
         if sandbox.has_clean_environment {
-            ORDINARY.iter().chain(&TOOLCHAINS).any(|kept| name == kept)
+            BASIC.iter().chain(&TOOLCHAINS).any(|kept| name == kept)
         } else {
-            !DEAD_ENDS.iter().any(|dropped| name.eq_ignore_ascii_case(dropped))
+            !UNAVAILABLE.iter().any(|dropped| name.eq_ignore_ascii_case(dropped))
         }
     };
     let mut variables: BTreeMap<_, _> =
         env::vars_os().filter(|(name, _)| is_inherited(name)).collect();
     if let Some(domains) = &sandbox.egress {
-        // The sandbox has a loopback of its own. `localhost` is the host's only if it is listed.
+        // The sandbox has its own loopback interface. `localhost` goes through the proxy to the
+        // host only if it is an allowed domain.
         let is_listed = domains.iter().any(|domain| domain.name() == "localhost");
         let direct = if is_listed { "127.0.0.1,::1" } else { "127.0.0.1,::1,localhost" };
         variables.extend(["NO_PROXY", "no_proxy"].map(|name| (name.into(), direct.into())));
@@ -69,7 +72,8 @@ pub(super) fn of(command: &Command, sandbox: &Sandbox) -> BTreeMap<OsString, OsS
     variables
 }
 
-/// As [`of`], for our own git, which has to find the same settings as it would outside.
+/// Works like [`of`], but for abide's own git commands, which must find the same configuration as
+/// they would outside the sandbox.
 pub(super) fn of_git(command: &Command, sandbox: &Sandbox) -> BTreeMap<OsString, OsString> {
     let is_setting = |name: &OsString| {
         let is_named = command.get_envs().any(|(named, _)| named == name);

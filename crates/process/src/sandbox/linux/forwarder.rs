@@ -1,6 +1,8 @@
-//! Inside a sandbox, carries connections from its loopback to the proxy's Unix socket.
+//! Runs inside a sandbox, and forwards connections from its loopback interface to the proxy's Unix
+//! socket.
 //!
-//! Programs speak to a proxy only over TCP. Nothing here is trusted: the proxy makes every check.
+//! The forwarder is needed because programs connect to a proxy only over TCP. It is not trusted:
+//! the proxy performs every check.
 
 use std::{
     env,
@@ -18,22 +20,23 @@ use super::proxy::refusal_in;
 
 const PROGRAM: &str = "/.abide/forwarder";
 const SOCKET: &str = "/.abide/proxy";
-/// What goes before a command, to run it with a proxy.
+/// The prefix that runs a command through the forwarder.
 pub(super) const COMMAND: [&str; 2] = [PROGRAM, "--"];
 
 const PROXY_VARIABLES: [&str; 6] =
     ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "https_proxy", "all_proxy"];
-/// As a shell has them.
+/// Exit statuses that follow the shell's conventions.
 const CANNOT_RUN: i32 = 127;
 const KILLED_BY_SIGNAL: i32 = 128;
 
-/// This program, once it has shown that it can be the forwarder.
+/// The path of this executable. It is set by `forward_if_asked`, whose call proves that the
+/// executable can act as the forwarder.
 static EXECUTABLE: OnceLock<PathBuf> = OnceLock::new();
 
 pub(in crate::sandbox) fn forward_if_asked() {
     let mut arguments = env::args_os();
     if !arguments.by_ref().take(COMMAND.len()).eq(COMMAND) {
-        // Asked now, since after an upgrade the system names the deleted file.
+        // Record the path at startup, because after an upgrade the system reports a deleted file.
         env::current_exe().map(|path| EXECUTABLE.set(path)).ok();
         return;
     }
@@ -45,7 +48,7 @@ pub(in crate::sandbox) fn forward_if_asked() {
     }));
 }
 
-/// Bubblewrap's options for putting the forwarder, and the proxy's `socket`, in a sandbox.
+/// Returns the bubblewrap options that mount the forwarder and the proxy's `socket` in a sandbox.
 pub(super) fn mounts(socket: &Path) -> io::Result<[OsString; 6]> {
     let missing = || io::Error::other("a sandbox with egress needs `forward_if_asked` in `main`");
     let executable = EXECUTABLE.get().ok_or_else(missing)?;
@@ -59,15 +62,15 @@ fn run(command: &mut Command) -> io::Result<i32> {
     command.envs(PROXY_VARIABLES.map(|name| (name, &url))).env("NODE_USE_ENV_PROXY", "1");
     thread::Builder::new().spawn(move || {
         for client in listener.incoming().flatten() {
-            // A connection that cannot be carried is closed, which its client notices.
-            thread::Builder::new().spawn(move || carry(&client)).ok();
+            // A connection that cannot be forwarded is closed, so its client sees the failure.
+            thread::Builder::new().spawn(move || forward(&client)).ok();
         }
     })?;
     let status = command.status()?;
     Ok(status.code().unwrap_or(KILLED_BY_SIGNAL + status.signal().unwrap_or(0)))
 }
 
-fn carry(mut client: &TcpStream) -> io::Result<()> {
+fn forward(mut client: &TcpStream) -> io::Result<()> {
     let proxy = UnixStream::connect(SOCKET)?;
     client.set_nodelay(true)?;
     thread::scope(|scope| {
@@ -77,7 +80,7 @@ fn carry(mut client: &TcpStream) -> io::Result<()> {
             to.shutdown(Shutdown::Write)
         })?;
         let mut replies = BufReader::new(&proxy);
-        // Most programs do not show why a proxy refused them.
+        // Print the reason, because most programs do not show why a proxy refused them.
         if let Some(why) = replies.fill_buf().ok().and_then(refusal_in) {
             writeln!(io::stderr(), "{why}").ok();
         }

@@ -1,6 +1,7 @@
-//! The sandbox of our own git, which follows any link that a process has left in git's directory.
+//! The sandbox for abide's own git commands.
 //!
-//! In here a link leads to nothing that the process could not have read or written itself.
+//! Git follows any symbolic link that a sandboxed process has left in git's directory. Inside this
+//! sandbox, such a link can reach only what that process could already read or write.
 
 use std::{io, path::Path, process::Command};
 
@@ -13,24 +14,26 @@ use crate::git::GitPaths;
 pub(crate) struct GitSandbox {
     session: Session,
     git: GitPaths,
-    /// Kept so that each command does not have to make them again.
+    /// Retained so that each command does not have to create the placeholders again.
     _placeholders: Vec<Placeholder>,
 }
 
 impl GitSandbox {
-    /// It blocks.
+    /// Creates the sandbox. This function blocks.
     pub(crate) fn new(session: &Session, git: GitPaths) -> io::Result<Self> {
         let _placeholders = layout::for_git(session, &git)?.into_placeholders();
         Ok(Self { session: session.clone(), git, _placeholders })
     }
 
-    /// The command that runs `inner` in it, where it can write `scratch` too. It blocks.
+    /// Returns a command that runs `inner` in this sandbox, with write access to `scratch`. This
+    /// function blocks.
     pub(crate) fn enclose(
         &self,
         inner: &Command,
         scratch: Option<&Path>,
     ) -> io::Result<(Command, Enclosure)> {
-        // Anew each time, since a mount fails if what it shows has gone.
+        // Recompute the mounts for each command, because a mount fails if its source no longer
+        // exists.
         let mut mounts = layout::for_git(&self.session, &self.git)?;
         scratch.iter().for_each(|folder| mounts.write(folder));
         let mut options = mounts.arguments();

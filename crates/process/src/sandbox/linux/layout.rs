@@ -1,7 +1,7 @@
-//! What a sandbox shows of the host.
+//! Decides which of the host's files a sandbox can see and change.
 //!
-//! It starts from nothing. A read-only view of everything would still let a process connect to any
-//! Unix socket, and read its user's keys.
+//! A sandbox starts with an empty file system. A read-only view of the whole host would still let a
+//! process connect to any Unix socket and read the user's keys.
 
 use std::{
     env, fs, io,
@@ -10,7 +10,7 @@ use std::{
 
 use abide_core::{Session, sandbox::Sandbox};
 
-use super::{environment::TOOLCHAINS, mounts::Mounts, placeholder::is_beyond_reach, search_path};
+use super::{environment::TOOLCHAINS, mounts::Mounts, placeholder::is_uncreatable, search_path};
 use crate::{
     git::{GitPaths, note_own_links},
     registry,
@@ -18,12 +18,12 @@ use crate::{
 
 const SYSTEM: [&str; 9] =
     ["/usr", "/etc", "/opt", "/nix/store", "/bin", "/sbin", "/lib", "/lib32", "/lib64"];
-/// What the programs in a folder on `PATH` need beside it.
+/// The siblings of a `PATH` folder that its programs may need.
 const BESIDE_PROGRAMS: [&str; 5] = ["lib", "lib64", "libexec", "include", "pyvenv.cfg"];
-/// What we, and our git, start by name.
+/// The programs that abide and its git commands look up on `PATH`.
 const OWN_PROGRAMS: [&str; 4] = ["bwrap", "git", "git-lfs", "ssh"];
 
-/// The system's programs alone.
+/// Returns the minimal mounts: the system's programs and a private `/tmp`.
 pub(super) fn bare() -> Mounts {
     let mut mounts = Mounts::default();
     SYSTEM.iter().for_each(|folder| mounts.read(Path::new(folder)));
@@ -31,7 +31,7 @@ pub(super) fn bare() -> Mounts {
     mounts
 }
 
-/// The files of a process of `session`. It blocks.
+/// Returns the mounts for a process of `session`. This function blocks.
 pub(super) fn of(session: &Session) -> io::Result<Mounts> {
     let sandbox = session.sandbox.as_deref().cloned().unwrap_or_default();
     let workspace = session.workspace.canonicalize().map_err(|error| {
@@ -42,30 +42,32 @@ pub(super) fn of(session: &Session) -> io::Result<Mounts> {
         return Err(io::Error::other("a sandbox's workspace cannot be /"));
     }
     let git = GitPaths::of(&workspace).map_err(io::Error::other)?;
-    let mut mounts = open(&sandbox, &path::absolute(&session.workspace)?, git.as_ref());
+    let mut mounts = grant_access(&sandbox, &path::absolute(&session.workspace)?, git.as_ref());
 
-    // Or else a process could make a repository of its own there, for our git to find.
+    // Otherwise a process could create its own repository there, which abide's git would then use.
     let dot_git = workspace.join(".git");
     if git.as_ref().is_none_or(|git| git.common_dir != dot_git) {
         mounts.protect(&dot_git)?;
     }
-    close(&mut mounts, session, &workspace, git.as_ref())?;
+    restrict_access(&mut mounts, session, &workspace, git.as_ref())?;
     Ok(mounts)
 }
 
-/// The same for our own git, which writes nothing in the checkout but its own directory.
+/// Returns the mounts for abide's own git commands, which can write to the git directory but not to
+/// the checkout's files.
 pub(super) fn for_git(session: &Session, git: &GitPaths) -> io::Result<Mounts> {
     let sandbox = session.sandbox.as_deref().cloned().unwrap_or_default();
-    // It counts as writable at first, so that no link in it decides what is shown.
-    let mut mounts = open(&sandbox, &git.top, Some(git));
-    mounts.freeze(&git.top);
-    close(&mut mounts, session, &git.top, Some(git))?;
+    // Mount the checkout as writable at first, so that links inside it are not trusted to decide
+    // what is visible.
+    let mut mounts = grant_access(&sandbox, &git.top, Some(git));
+    mounts.make_read_only(&git.top);
+    restrict_access(&mut mounts, session, &git.top, Some(git))?;
     Ok(mounts)
 }
 
-fn open(sandbox: &Sandbox, workspace: &Path, git: Option<&GitPaths>) -> Mounts {
+fn grant_access(sandbox: &Sandbox, workspace: &Path, git: Option<&GitPaths>) -> Mounts {
     let mut mounts = bare();
-    mounts.work_in(workspace);
+    mounts.set_workspace(workspace);
     if let Some(git) = git {
         mounts.write(&git.common_dir);
     }
@@ -74,13 +76,13 @@ fn open(sandbox: &Sandbox, workspace: &Path, git: Option<&GitPaths>) -> Mounts {
     readable.extend_from_slice(&sandbox.readable);
     if let Some(git) = git {
         readable.push(git.top.clone());
-        readable.extend(git.settings.iter().chain(&git.patterns).chain(&git.borrowed).cloned());
+        readable.extend(git.settings.iter().chain(&git.patterns).chain(&git.alternates).cloned());
     }
     readable.iter().for_each(|path| mounts.read(path));
     mounts
 }
 
-fn close(
+fn restrict_access(
     mounts: &mut Mounts,
     session: &Session,
     workspace: &Path,
@@ -95,15 +97,18 @@ fn close(
     let hidden = sandbox.hidden.iter().map(PathBuf::as_path).chain(session.secrets.files());
     hidden.chain([&*registry::folder()?]).try_for_each(|path| mounts.hide(path))?;
     if let Some(git) = git {
-        // Git would take the files that it tracks in an empty folder for deleted, and commit that.
+        // If a hidden folder looked empty, git would treat its tracked files as deleted and commit
+        // the deletion.
         let hidden = sandbox.hidden.iter().filter_map(|path| path.canonicalize().ok());
         let in_checkout = hidden.filter(|it| it.starts_with(&git.top));
-        in_checkout.filter(|it| !it.starts_with(&git.common_dir)).for_each(|it| mounts.bar(&it));
+        in_checkout
+            .filter(|it| !it.starts_with(&git.common_dir))
+            .for_each(|it| mounts.deny_listing(&it));
     }
     Ok(())
 }
 
-/// Programs that are installed outside the system's folders.
+/// Returns the folders of programs that are installed outside the system's folders.
 fn toolchains() -> Vec<PathBuf> {
     let mut folders = search_path();
     let beside =
@@ -114,7 +119,8 @@ fn toolchains() -> Vec<PathBuf> {
     folders
 }
 
-/// Keeps a process from putting a program where we would look for one, outside the sandbox.
+/// Prevents a process from planting a program that abide would later find on `PATH` and run outside
+/// the sandbox.
 fn guard_programs(mounts: &mut Mounts, workspace: &Path) -> io::Result<()> {
     for folder in env::split_paths(&env::var_os("PATH").unwrap_or_default()) {
         let folder = workspace.join(folder);
@@ -128,17 +134,19 @@ fn guard_programs(mounts: &mut Mounts, workspace: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Leaves enough of git's directory to commit with, and nothing that makes git run a program.
+/// Leaves enough of git's directory writable to commit, but protects everything that could make git
+/// run a program.
 fn guard_repository(mounts: &mut Mounts, git: &GitPaths) -> io::Result<()> {
     let GitPaths { git_dir, common_dir, .. } = git;
-    // Git takes its settings from the folder that `commondir` names, and fails if that is a folder.
-    mounts.supply(&common_dir.join("commondir"), "./\n")?;
+    // Git reads its configuration from the folder that the `commondir` file names. Git fails if
+    // `commondir` is itself a folder, so the placeholder must be a file.
+    mounts.ensure_file(&common_dir.join("commondir"), "./\n")?;
     if git.has_worktree_config {
-        mounts.supply(&git_dir.join("config.worktree"), "")?;
+        mounts.ensure_file(&git_dir.join("config.worktree"), "")?;
         mounts.protect(&git_dir.join("config.worktree"))?;
     }
-    // `objects/info` lists the folders that the repository borrows from, which are then shown.
-    // What is in `info` is copied to workers' checkouts, so a link there would show any file.
+    // `objects/info` lists the alternate object stores, which the sandbox then exposes. The
+    // contents of `info` are copied to workers' checkouts, so a link there could expose any file.
     for name in ["commondir", "config", "hooks", "info", "objects/info"] {
         mounts.protect(&common_dir.join(name))?;
     }
@@ -153,19 +161,19 @@ fn guard_repository(mounts: &mut Mounts, git: &GitPaths) -> io::Result<()> {
         ["commondir", "gitdir"].iter().try_for_each(|name| mounts.protect(&git_dir.join(name)))?;
     }
     for path in &git.settings {
-        // Git also fails on a folder in place of a file that its settings include.
+        // Git also fails if an included configuration file is a folder, so use a file here too.
         if *path != git.hooks_dir && mounts.could_create(path) {
-            mounts.supply(path, "")?;
+            mounts.ensure_file(path, "")?;
         }
         mounts.protect(path)?;
     }
     for ours in [common_dir.join("abide"), git_dir.join("abide")] {
-        unless_beyond_reach(fs::create_dir_all(&ours), &ours)?;
+        ignore_if_uncreatable(fs::create_dir_all(&ours), &ours)?;
         mounts.hide(&ours)?;
     }
-    unless_beyond_reach(note_own_links(common_dir), &common_dir.join("abide"))
+    ignore_if_uncreatable(note_own_links(common_dir), &common_dir.join("abide"))
 }
 
-fn unless_beyond_reach(made: io::Result<()>, path: &Path) -> io::Result<()> {
-    made.or_else(|error| if is_beyond_reach(&error, path) { Ok(()) } else { Err(error) })
+fn ignore_if_uncreatable(made: io::Result<()>, path: &Path) -> io::Result<()> {
+    made.or_else(|error| if is_uncreatable(&error, path) { Ok(()) } else { Err(error) })
 }

@@ -1,7 +1,8 @@
-//! Turns a command into the `bwrap` command that runs it.
+//! Wraps a command in the `bwrap` command that runs it in a sandbox.
 //!
-//! Bubblewrap stays in the command's session, so the watchdog kills it like any other process. The
-//! first process of the sandbox's pid namespace goes with it, and takes all the others along.
+//! Bubblewrap stays in the command's Unix session, so the watchdog kills it like any other process.
+//! The init process of the sandbox's pid namespace is killed too, which makes the kernel kill every
+//! other process in the namespace.
 
 mod addresses;
 mod environment;
@@ -40,7 +41,7 @@ use self::placeholder::Placeholder;
 use super::Unavailable;
 use crate::unblock;
 
-/// Without `--cap-drop`, root would keep the power to undo the mounts.
+/// The options that isolate a sandbox. Without `--cap-drop`, root could still undo the mounts.
 const ISOLATION: [&str; 4] = ["--unshare-all", "--unshare-user", "--cap-drop", "ALL"];
 
 static BUBBLEWRAP: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
@@ -49,7 +50,7 @@ static BUBBLEWRAP: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
     search_path().into_iter().map(|folder| folder.join("bwrap")).find(is_program)
 });
 
-/// What a sandbox needs for as long as anything runs in it.
+/// The resources that must stay alive while anything runs in a sandbox.
 pub(crate) struct Enclosure {
     _placeholders: Vec<Placeholder>,
     _proxy: Option<DropGuard>,
@@ -62,9 +63,9 @@ pub(super) fn check() -> Result<(), Unavailable> {
         match trial.args(["--", "/bin/sh", "-c", ":"]).output() {
             Ok(output) if output.status.success() => Ok(()),
             Ok(output) => {
-                let said = String::from_utf8_lossy(&output.stderr);
-                let words = said.lines().next().map(str::to_owned);
-                Err(Unavailable::Refused(words.unwrap_or_else(|| output.status.to_string())))
+                let stderr = String::from_utf8_lossy(&output.stderr);
+                let message = stderr.lines().next().map(str::to_owned);
+                Err(Unavailable::Refused(message.unwrap_or_else(|| output.status.to_string())))
             }
             Err(error) => Err(Unavailable::Refused(error.to_string())),
         }
@@ -72,7 +73,8 @@ pub(super) fn check() -> Result<(), Unavailable> {
     OUTCOME.clone()
 }
 
-/// The command that runs `inner` in the session's sandbox, with any proxy listening at `socket`.
+/// Returns a command that runs `inner` in the session's sandbox. If the sandbox has egress, also
+/// starts a proxy that listens on `socket`.
 pub(crate) async fn enclose(
     inner: &Command,
     session: &Session,
@@ -94,7 +96,8 @@ pub(crate) async fn enclose(
     Ok((outer, Enclosure { _placeholders: mounts.into_placeholders(), _proxy: proxy }))
 }
 
-/// The `bwrap` command, with further `options`, that runs the words of `prefix` and then `inner`.
+/// Builds the `bwrap` command that runs `prefix` followed by `inner`, with the additional
+/// `options`.
 fn wrap(
     prefix: &[&str],
     inner: &Command,
@@ -111,13 +114,13 @@ fn wrap(
         options.extend(["--setenv".into(), name, value]);
     }
 
-    // The variables go in a file. As arguments, any user could read them, and as bubblewrap's own
-    // environment, a project's `LD_PRELOAD` would act outside the sandbox.
+    // Pass the variables in a file. Any user could read them in the arguments. In bubblewrap's own
+    // environment, a project's `LD_PRELOAD` would take effect outside the sandbox.
     let options = options_file(&options)?;
     let mut outer = Command::new(bubblewrap()?);
     outer.env_clear().current_dir("/").args(["--args", &options.as_raw_fd().to_string(), "--"]);
     outer.args(prefix).arg(inner.get_program()).args(inner.get_args());
-    #[expect(unsafe_code, reason = "std has no stable way to hand a child a further file")]
+    #[expect(unsafe_code, reason = "std has no stable way to pass another file to a child")]
     // SAFETY: the closure makes one system call, and neither allocates nor takes a lock.
     unsafe {
         outer.pre_exec(move || Ok(rustix::io::fcntl_setfd(&options, FdFlags::empty())?));
@@ -129,7 +132,7 @@ fn bubblewrap() -> Result<&'static Path, Unavailable> {
     BUBBLEWRAP.as_deref().ok_or(Unavailable::NoBubblewrap)
 }
 
-/// The folders of `PATH` that mean the same wherever a process is.
+/// Returns the absolute folders in `PATH`. Relative ones depend on the working directory.
 fn search_path() -> Vec<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     env::split_paths(&path).filter(|folder| folder.is_absolute()).collect()
@@ -138,7 +141,7 @@ fn search_path() -> Vec<PathBuf> {
 fn options_file(options: &[OsString]) -> io::Result<File> {
     let mut bytes = Vec::new();
     for option in options.iter().map(|option| option.as_bytes()) {
-        // It would end the option, and what followed would be read as further ones.
+        // A NUL would end the option, and the rest of it would be parsed as further options.
         if option.contains(&0) {
             return Err(io::Error::other("a variable or a path has a NUL character in it"));
         }

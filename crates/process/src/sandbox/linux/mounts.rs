@@ -1,6 +1,8 @@
-//! A sandbox's file system, as a table of mounts on an empty root. Everything here blocks.
+//! Describes a sandbox's file system as a table of mounts on an empty root. All I/O in this module
+//! blocks.
 //!
-//! Open up first, and close afterwards: what has to be protected or hidden depends on what is there.
+//! Grant access first and restrict it afterwards, because the mounts that protect or hide a path
+//! depend on what is already visible and writable.
 
 use std::{
     collections::BTreeMap,
@@ -9,29 +11,29 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::placeholder::{Form, Placeholder, is_beyond_reach, other_spelling};
+use super::placeholder::{Form, Placeholder, case_variant, is_uncreatable};
 use crate::{path::resolve_noting_links, sandbox::sidecars};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Mount {
     /// The host's files, read-only.
     Readable,
-    /// The host's files.
+    /// The host's files, writable.
     Writable,
     /// A new, empty folder.
     Private,
-    /// Nothing, read-only.
+    /// An empty, read-only folder or file that covers the host's.
     Hidden,
     /// A folder that cannot even be entered.
-    Barred,
+    Inaccessible,
 }
 
-/// Every path in it is real: it goes through no link.
+/// The mounts of one sandbox. Every mount point is a real path, with no symbolic links.
 #[derive(Default)]
 pub(super) struct Mounts {
-    /// In order, a folder comes before what is in it.
+    /// The mounts, sorted so that a folder comes before its contents.
     table: BTreeMap<PathBuf, Mount>,
-    /// The host's links that lead to mounts, and their targets.
+    /// The host's symbolic links that lead to mounts, with their targets.
     links: BTreeMap<PathBuf, PathBuf>,
     placeholders: Vec<Placeholder>,
     /// The folder that must stay writable.
@@ -39,7 +41,7 @@ pub(super) struct Mounts {
 }
 
 impl Mounts {
-    /// Puts an empty folder at `path`, unless the host's is shown there.
+    /// Mounts an empty folder at `path`, unless the host's folder is already visible there.
     pub(super) fn private(&mut self, path: &Path) {
         if let Some(real) = self.follow(path).filter(|real| real.parent().is_some())
             && !self.is_visible(&real)
@@ -48,9 +50,9 @@ impl Mounts {
         }
     }
 
-    /// Shows `path`, if it exists.
+    /// Makes `path` readable, if it exists.
     pub(super) fn read(&mut self, path: &Path) {
-        // Not a device or a socket, such as the `/dev/null` of `core.hooksPath`.
+        // Skip devices and sockets, such as a `core.hooksPath` of `/dev/null`.
         if (path.is_dir() || path.is_file())
             && let Some(real) = self.follow(path).filter(|real| !self.is_visible(real))
         {
@@ -58,61 +60,65 @@ impl Mounts {
         }
     }
 
-    /// Shows the folder `path`, and lets it be changed.
+    /// Makes the folder `path` readable and writable.
     pub(super) fn write(&mut self, path: &Path) {
         if let Some(real) = self.follow(path) {
             self.table.insert(real, Mount::Writable);
         }
     }
 
-    /// As [`write`](Self::write), for a folder that nothing may make read-only to protect a link.
-    pub(super) fn work_in(&mut self, path: &Path) {
+    /// Makes `path` writable and marks it as the workspace, which is never made read-only to
+    /// protect a link inside it.
+    pub(super) fn set_workspace(&mut self, path: &Path) {
         self.write(path);
         self.workspace = path.canonicalize().ok();
     }
 
-    /// Takes back the right to [write](Self::write) the folder `real`, but not those inside it.
-    pub(super) fn freeze(&mut self, real: &Path) {
+    /// Makes the folder `real` read-only. Writable mounts inside it stay writable.
+    pub(super) fn make_read_only(&mut self, real: &Path) {
         self.table.insert(real.into(), Mount::Readable);
     }
 
-    /// Unless something is at `path`, has a file of `text` stand there, for it to be protected.
-    pub(super) fn supply(&mut self, path: &Path, text: &'static str) -> io::Result<()> {
+    /// Creates a placeholder file containing `text` if nothing exists at `path`, so that the path
+    /// can be protected.
+    pub(super) fn ensure_file(&mut self, path: &Path, text: &'static str) -> io::Result<()> {
         match Placeholder::hold(path, Form::File(text)) {
             Ok(placeholder) => self.placeholders.extend(placeholder),
-            Err(error) if is_beyond_reach(&error, path) => {}
+            Err(error) if is_uncreatable(&error, path) => {}
             Err(error) => return Err(error),
         }
         Ok(())
     }
 
-    /// Keeps `path` from being changed, created, or moved aside.
+    /// Prevents `path` from being changed, created or renamed.
     pub(super) fn protect(&mut self, path: &Path) -> io::Result<()> {
-        self.close(&as_spelled_on_disk(path), Mount::Readable)
+        self.restrict(&with_case_on_disk(path), Mount::Readable)
     }
 
     /// Hides and protects `path`, and its sidecars if it is a file.
     pub(super) fn hide(&mut self, path: &Path) -> io::Result<()> {
-        self.close(path, Mount::Hidden)?;
+        self.restrict(path, Mount::Hidden)?;
         let folder = path.canonicalize().map(|real| real.with_file_name(""));
         if !folder.is_ok_and(|folder| self.is_visible(&folder)) {
             return Ok(());
         }
-        sidecars(path)?.iter().try_for_each(|sidecar| self.close(sidecar, Mount::Hidden))
+        sidecars(path)?.iter().try_for_each(|sidecar| self.restrict(sidecar, Mount::Hidden))
     }
 
-    /// If `real` is a hidden folder of the host's, has a look inside fail instead of finding nothing.
-    pub(super) fn bar(&mut self, real: &Path) {
+    /// If `real` is a hidden folder with files on the host, makes listing it fail instead of
+    /// returning no entries.
+    pub(super) fn deny_listing(&mut self, real: &Path) {
         let has_files = fs::read_dir(real).is_ok_and(|mut entries| entries.next().is_some());
-        let is_a_way = self.table.keys().any(|path| path != real && path.starts_with(real));
-        if has_files && !is_a_way && self.table.get(real) == Some(&Mount::Hidden) {
-            self.table.insert(real.into(), Mount::Barred);
+        let contains_mount = self.table.keys().any(|path| path != real && path.starts_with(real));
+        if has_files && !contains_mount && self.table.get(real) == Some(&Mount::Hidden) {
+            self.table.insert(real.into(), Mount::Inaccessible);
         }
     }
 
-    fn close(&mut self, path: &Path, mount: Mount) -> io::Result<()> {
+    fn restrict(&mut self, path: &Path, mount: Mount) -> io::Result<()> {
         let (real, links) = resolve_noting_links(path)?;
-        // A link cannot be mounted over, so only its folder can keep it from being replaced.
+        // A link cannot be mounted over, so the only way to prevent its replacement is to make its
+        // folder read-only.
         for (link, _) in links {
             let Some(folder) = link.parent().filter(|it| self.is_writable(it)) else { continue };
             if self.workspace.as_deref() == Some(folder) {
@@ -120,7 +126,7 @@ impl Mounts {
                 let problem = format!("the sandbox cannot protect {link}, which is a link");
                 return Err(io::Error::other(format!("{problem}: put what it leads to there")));
             }
-            self.close(folder, Mount::Readable)?;
+            self.restrict(folder, Mount::Readable)?;
         }
         if !self.is_writable(&real) {
             if mount == Mount::Hidden && self.is_visible(&real) && real.exists() {
@@ -130,14 +136,14 @@ impl Mounts {
         }
         let mut downwards: Vec<_> = real.ancestors().filter(|it| self.is_writable(it)).collect();
         while let Some(place) = downwards.pop() {
-            match self.stand_in(place) {
+            match self.cover_if_missing(place) {
                 Ok(true) => return Ok(()),
                 Ok(false) if place == real || !place.is_dir() => {
                     self.table
                         .insert(place.into(), if place == real { mount } else { Mount::Readable });
                     return Ok(());
                 }
-                // A mount point cannot be renamed.
+                // Mount each ancestor onto itself, because a mount point cannot be renamed.
                 Ok(false) => _ = self.table.insert(place.into(), Mount::Writable),
                 Err(error) => {
                     let problem =
@@ -149,8 +155,9 @@ impl Mounts {
         Ok(())
     }
 
-    /// Covers `place` with a placeholder, unless something is there.
-    fn stand_in(&mut self, place: &Path) -> io::Result<bool> {
+    /// Mounts over a placeholder at `place` if nothing exists there. Returns `true` if `place` is
+    /// missing and a sandboxed process cannot create it.
+    fn cover_if_missing(&mut self, place: &Path) -> io::Result<bool> {
         if self.table.contains_key(place) {
             return Ok(false);
         }
@@ -160,13 +167,14 @@ impl Mounts {
                 self.placeholders.push(placeholder);
                 self.table.insert(place.into(), Mount::Hidden);
             }
-            Err(error) if is_beyond_reach(&error, place) => {}
+            Err(error) if is_uncreatable(&error, place) => {}
             Err(error) => return Err(error),
         }
         Ok(true)
     }
 
-    /// Where `path` really is, unless a sandboxed process could have chosen that.
+    /// Resolves `path` and records its links. Returns `None` if a sandboxed process could have
+    /// changed one of those links.
     fn follow(&mut self, path: &Path) -> Option<PathBuf> {
         let (real, links) = resolve_noting_links(path).ok().filter(|_| path.is_absolute())?;
         if links.iter().any(|(link, _)| self.is_writable(link)) {
@@ -176,24 +184,24 @@ impl Mounts {
         Some(real)
     }
 
-    fn around(&self, real: &Path) -> Option<Mount> {
+    fn enclosing_mount(&self, real: &Path) -> Option<Mount> {
         real.ancestors().find_map(|place| self.table.get(place).copied())
     }
 
     fn is_visible(&self, real: &Path) -> bool {
-        matches!(self.around(real), Some(Mount::Readable | Mount::Writable))
+        matches!(self.enclosing_mount(real), Some(Mount::Readable | Mount::Writable))
     }
 
-    /// Whether a process could create `path` without making a folder first.
+    /// Returns whether a process could create `path` without creating a folder first.
     pub(super) fn could_create(&self, path: &Path) -> bool {
         path.with_file_name("").canonicalize().is_ok_and(|folder| self.is_writable(&folder))
     }
 
     fn is_writable(&self, real: &Path) -> bool {
-        self.around(real) == Some(Mount::Writable)
+        self.enclosing_mount(real) == Some(Mount::Writable)
     }
 
-    /// The options that have bubblewrap make it.
+    /// Returns the bubblewrap options that create these mounts.
     pub(super) fn arguments(&self) -> Vec<OsString> {
         let mut arguments = Vec::new();
         let mut add = |option: &str, paths: &[&Path]| {
@@ -212,7 +220,7 @@ impl Mounts {
                     add("--tmpfs", &[path]);
                     to_seal.push(path);
                 }
-                Mount::Barred => {
+                Mount::Inaccessible => {
                     add("--perms", &[Path::new("0000")]);
                     add("--tmpfs", &[path]);
                     to_seal.push(path);
@@ -223,7 +231,8 @@ impl Mounts {
         for (link, target) in self.links.iter().filter(|(link, _)| !self.is_visible(link)) {
             add("--symlink", &[target, link]);
         }
-        // Last, because mounts below them need their folders made.
+        // Remount as read-only last, because bubblewrap must first create the mount points inside
+        // these folders.
         to_seal.into_iter().for_each(|path| add("--remount-ro", &[path]));
         arguments
     }
@@ -233,11 +242,12 @@ impl Mounts {
     }
 }
 
-/// `path` as a project's files are found: in its own letter case, or else in any.
-fn as_spelled_on_disk(path: &Path) -> PathBuf {
+/// Returns `path` in the letter case that it has on disk. As when a project's files are loaded, an
+/// exact match is preferred to a case-insensitive one.
+fn with_case_on_disk(path: &Path) -> PathBuf {
     path.components().fold(PathBuf::new(), |folder, name| {
         let exact = folder.join(name);
         let is_missing = exact.symlink_metadata().is_err();
-        is_missing.then(|| other_spelling(&exact)).flatten().unwrap_or(exact)
+        is_missing.then(|| case_variant(&exact)).flatten().unwrap_or(exact)
     })
 }

@@ -1,8 +1,8 @@
-//! Keeps a sandbox from creating a file that does not exist.
+//! Prevents a sandboxed process from creating a protected path that does not exist yet.
 //!
-//! Only what exists can be mounted over, so something stands in for it. Removing that would undo
-//! the mount in every sandbox. So each holds a shared lock on it, and the last one out removes it,
-//! even if it was left by a process that was killed.
+//! Only an existing path can be mounted over, so a placeholder is created there. Removing the
+//! placeholder would undo the mount in every sandbox that uses it. Each sandbox therefore holds a
+//! shared lock on it, and the last one to exit removes it, even if a killed process created it.
 
 use std::{
     fs::{self, DirBuilder, File},
@@ -13,7 +13,7 @@ use std::{
 
 use tempfile::NamedTempFile;
 
-/// The mode bit that tells a placeholder from what is the user's own.
+/// The mode bit that distinguishes a placeholder from the user's own files.
 const STICKY: u32 = 0o1000;
 
 pub(super) struct Placeholder {
@@ -26,16 +26,17 @@ pub(super) struct Placeholder {
 pub(super) enum Form {
     /// An empty folder, which git does not see.
     Folder,
-    /// A file with this text, for where git fails on a folder.
+    /// A file with this text, for paths where a folder would make git fail.
     File(&'static str),
 }
 
 impl Placeholder {
-    /// Makes or shares the placeholder at `path`. `None` if something else is there.
+    /// Creates the placeholder at `path`, or shares an existing one. Returns `None` if something
+    /// else exists there.
     pub(super) fn hold(path: &Path, form: Form) -> io::Result<Option<Self>> {
         loop {
             match Self::try_hold(path, form) {
-                // Its last holder has just removed it.
+                // The last holder has just removed the placeholder, so try again.
                 Err(error) if error.kind() == io::ErrorKind::NotFound && has_parent(path) => {}
                 held => return held,
             }
@@ -61,14 +62,16 @@ impl Placeholder {
     fn remove_if_last(&self) -> io::Result<()> {
         self.lock.unlock()?;
         self.lock.try_lock()?;
-        // Another holder may have removed it since, and a new sandbox have made the one there now.
+        // Another holder may have removed this placeholder, and a new sandbox may have created a
+        // different one at the same path.
         if self.lock.metadata()?.ino() != self.path.symlink_metadata()?.ino() {
             return Ok(());
         }
         match self.form {
-            // A project's files are found in any letter case, but the exact name wins. So if a
-            // process has made `ABIDE.toml`, the placeholder stays to keep that from being read.
-            Form::Folder if other_spelling(&self.path).is_none() => fs::remove_dir(&self.path),
+            // A project's files are matched case-insensitively, but an exact match wins. If a
+            // process has created `ABIDE.toml`, keep the placeholder so that abide does not load
+            // that file.
+            Form::Folder if case_variant(&self.path).is_none() => fs::remove_dir(&self.path),
             // The user may have written to it.
             Form::File(_) if self.form.is_at(&self.path)? => fs::remove_file(&self.path),
             _ => Ok(()),
@@ -89,7 +92,8 @@ impl Form {
             Self::Folder => DirBuilder::new().mode(STICKY | 0o777).create(path),
             Self::File(_) if path.symlink_metadata().is_ok() => Ok(()),
             Self::File(text) => {
-                // Git must never find it half written, and the repository's other users must read it.
+                // Git must never see a partly written file, and the repository's other users must
+                // be able to read it.
                 let mut file = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
                 file.write_all(text.as_bytes())?;
                 file.as_file().set_permissions(fs::Permissions::from_mode(STICKY | 0o644))?;
@@ -109,21 +113,23 @@ impl Form {
     }
 }
 
-/// Whether `error`, from making `path`, means that nothing in a sandbox could make it either.
-pub(super) fn is_beyond_reach(error: &io::Error, path: &Path) -> bool {
-    // A folder's owner can change its permissions.
+/// Returns whether `error`, from creating `path`, means that a sandboxed process could not create
+/// the path either.
+pub(super) fn is_uncreatable(error: &io::Error, path: &Path) -> bool {
+    // A permission error counts only in another user's folder, because the owner of a folder can
+    // change its permissions.
     let user = rustix::process::geteuid().as_raw();
-    let is_anothers = || path.with_file_name("").metadata().is_ok_and(|it| it.uid() != user);
+    let has_other_owner = || path.with_file_name("").metadata().is_ok_and(|it| it.uid() != user);
     error.kind() == io::ErrorKind::ReadOnlyFilesystem
-        || error.kind() == io::ErrorKind::PermissionDenied && is_anothers()
+        || error.kind() == io::ErrorKind::PermissionDenied && has_other_owner()
 }
 
 fn has_parent(path: &Path) -> bool {
     path.parent().is_some_and(Path::is_dir)
 }
 
-/// What is beside `path` and has its name in another letter case.
-pub(super) fn other_spelling(path: &Path) -> Option<PathBuf> {
+/// Returns a sibling of `path` whose name differs only in letter case.
+pub(super) fn case_variant(path: &Path) -> Option<PathBuf> {
     let name = path.file_name()?;
     let names = fs::read_dir(path.parent()?).ok()?.flatten().map(|entry| entry.file_name());
     let other = names.filter(|other| other != name && other.eq_ignore_ascii_case(name)).min()?;

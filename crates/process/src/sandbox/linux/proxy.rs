@@ -1,7 +1,7 @@
-//! A sandbox's only way out: an HTTP proxy that connects to the listed hosts.
+//! The HTTP proxy that is a sandbox's only network access. It connects only to the allowed hosts.
 //!
-//! Each connection is checked once and then leads to one address, so whatever else is sent on it
-//! cannot reach another host.
+//! Each connection is checked once and then stays connected to one address, so later data on the
+//! connection cannot reach another host.
 
 use std::{io, net::SocketAddr, path::Path, sync::Arc, time::Duration};
 
@@ -14,34 +14,35 @@ use tokio::{
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::addresses::objection;
+use super::addresses::denial_reason;
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
 const MAX_HEADERS: usize = 128;
-/// Further connections of a sandbox wait for one of these to end.
+/// The maximum number of concurrent connections per sandbox. Further connections wait.
 const MAX_CONNECTIONS: usize = 128;
-/// How long one address has to accept a connection.
+/// The time limit for connecting to one address.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long to wait when no connection can be accepted, as when there are too many open files.
-const PAUSE: Duration = Duration::from_millis(50);
-/// How the proxy's own words begin.
-const SIGNATURE: &str = "abide: ";
-/// Headers that are for the proxy, or that it sets itself.
-const NOT_PASSED_ON: [&str; 5] =
+/// The delay after `accept` fails, for example because there are too many open files.
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(50);
+/// The prefix of the proxy's own messages.
+const MESSAGE_PREFIX: &str = "abide: ";
+/// Headers that are not forwarded, because they are meant for the proxy or the proxy sets them.
+const NOT_FORWARDED: [&str; 5] =
     ["connection", "host", "keep-alive", "proxy-authorization", "proxy-connection"];
 
-/// Serves at `socket` until the guard is dropped.
+/// Starts a proxy that listens on `socket` until the returned guard is dropped.
 pub(super) fn start(socket: &Path, sandbox: Sandbox) -> io::Result<DropGuard> {
     let (listener, sandbox) = (UnixListener::bind(socket)?, Arc::new(sandbox));
     let stop = CancellationToken::new();
     tokio::spawn(stop.clone().run_until_cancelled_owned(async move {
         let mut connections = JoinSet::new();
         loop {
+            let has_room = connections.len() < MAX_CONNECTIONS;
             tokio::select! {
                 Some(_) = connections.join_next() => {}
-                accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
+                accepted = listener.accept(), if has_room => match accepted {
                     Ok((client, _)) => _ = connections.spawn(serve(client, sandbox.clone())),
-                    Err(_) => sleep(PAUSE).await,
+                    Err(_) => sleep(ACCEPT_RETRY_DELAY).await,
                 },
             }
         }
@@ -49,16 +50,16 @@ pub(super) fn start(socket: &Path, sandbox: Sandbox) -> io::Result<DropGuard> {
     Ok(stop.drop_guard())
 }
 
-/// What the proxy said, if `reply` begins with a refusal of its own.
+/// Returns the proxy's message if `reply` begins with a refusal from the proxy itself.
 pub(super) fn refusal_in(reply: &[u8]) -> Option<&str> {
     let line = str::from_utf8(reply.split(|&byte| byte == b'\r').next()?).ok()?;
-    line.splitn(3, ' ').nth(2).filter(|reason| reason.starts_with(SIGNATURE))
+    line.splitn(3, ' ').nth(2).filter(|reason| reason.starts_with(MESSAGE_PREFIX))
 }
 
 #[derive(Debug, PartialEq, Eq)]
 struct Refusal {
     status: u16,
-    /// One line, with nothing in it that the client chose but a valid domain.
+    /// A one-line reason. The only client input that it may contain is a valid domain.
     why: String,
 }
 
@@ -71,7 +72,7 @@ struct Request {
     host: String,
     port: u16,
     is_tunnel: bool,
-    /// What to send the host first.
+    /// The first bytes to send to the host.
     opening: Vec<u8>,
 }
 
@@ -90,12 +91,13 @@ async fn serve(mut client: UnixStream, sandbox: Arc<Sandbox>) -> io::Result<()> 
             tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop)
         }
         Err(Refusal { status, why }) => {
-            let why = format!("{SIGNATURE}{why}");
+            let why = format!("{MESSAGE_PREFIX}{why}");
             let headers = format!("Content-Length: {}\r\nConnection: close", why.len() + 1);
             let reply = format!("HTTP/1.1 {status} {why}\r\n{headers}\r\n\r\n{why}\n");
             client.write_all(reply.as_bytes()).await?;
             client.shutdown().await?;
-            // Closing on a body that is still coming could cost the client the reply.
+            // Drain the request. Closing while its body is still arriving could make the client
+            // lose the reply.
             tokio::io::copy(&mut client, &mut tokio::io::sink()).await.map(drop)
         }
     }
@@ -113,7 +115,7 @@ async fn read_request(client: &mut UnixStream) -> Result<Request, Refusal> {
     }
 }
 
-/// `None` until its whole head has come.
+/// Parses a request. Returns `None` until its whole head has arrived.
 fn parse(received: &[u8]) -> Result<Option<Request>, Refusal> {
     let malformed =
         || refuse(400, "the proxy takes CONNECT host:port, and requests for http:// URLs");
@@ -133,7 +135,7 @@ fn parse(received: &[u8]) -> Result<Option<Request>, Refusal> {
         let ours = format!("Host: {authority}\r\nConnection: close");
         opening.extend(format!("{method} /{path} HTTP/1.{version}\r\n{ours}\r\n").bytes());
         for httparse::Header { name, value } in head.headers.iter() {
-            if !NOT_PASSED_ON.iter().any(|dropped| dropped.eq_ignore_ascii_case(name)) {
+            if !NOT_FORWARDED.iter().any(|dropped| dropped.eq_ignore_ascii_case(name)) {
                 opening.extend([name.as_bytes(), b": ", value, b"\r\n"].concat());
             }
         }
@@ -149,12 +151,12 @@ fn parse(received: &[u8]) -> Result<Option<Request>, Refusal> {
 }
 
 async fn connect(request: &Request, sandbox: &Sandbox) -> Result<TcpStream, Refusal> {
-    // A name that is not allowed is not even looked up, since a query can carry data out.
+    // Check the name before resolving it, because a DNS query can leak data.
     let wanted = admit(request, sandbox)?;
     let unreachable = |error: io::Error| refuse(502, format!("cannot reach {wanted}: {error}"));
     let found = lookup_host((wanted.name(), request.port)).await.map_err(unreachable)?;
     let mut failure = io::ErrorKind::NotFound.into();
-    for address in vet(&wanted, found.collect(), sandbox)? {
+    for address in check_addresses(&wanted, found.collect(), sandbox)? {
         match timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await {
             Ok(Ok(server)) => return Ok(server),
             Ok(Err(error)) => failure = error,
@@ -174,18 +176,18 @@ fn admit(Request { host, port, .. }: &Request, sandbox: &Sandbox) -> Result<Doma
     Err(refuse(403, format!("the sandbox may not reach {wanted}; {fix}")))
 }
 
-/// The addresses that were `found` for a name, if every one may be connected to.
-fn vet(
+/// Returns the addresses that were `found` for a name, or a refusal if any of them is forbidden.
+fn check_addresses(
     wanted: &Domain,
     found: Vec<SocketAddr>,
     sandbox: &Sandbox,
 ) -> Result<Vec<SocketAddr>, Refusal> {
-    let object = |address: &SocketAddr| {
+    let check = |address: &SocketAddr| {
         let mut private = sandbox.private_hosts.iter();
         let may_be_private = private.any(|domain| domain.allows(wanted.name(), address.port()));
-        objection(wanted.name(), address.ip(), may_be_private)
+        denial_reason(wanted.name(), address.ip(), may_be_private)
     };
-    match found.iter().find_map(object) {
+    match found.iter().find_map(check) {
         Some(what) => {
             Err(refuse(403, format!("the sandbox may not reach {wanted}: it has {what}")))
         }
@@ -237,12 +239,14 @@ mod tests {
     }
 
     #[test]
-    fn one_inner_address_among_public_ones_refuses_a_name() {
+    fn a_name_is_refused_if_any_of_its_addresses_is_private() {
         let (wanted, mut sandbox) = ("a.x.test".parse::<Domain>().unwrap(), allowing("*.x.test"));
         let found = ["203.0.113.7:443", "10.0.0.1:443"].map(|it| it.parse().unwrap()).to_vec();
-        assert!(vet(&wanted, found.clone(), &sandbox).unwrap_err().why.contains("private"));
+        assert!(
+            check_addresses(&wanted, found.clone(), &sandbox).unwrap_err().why.contains("private")
+        );
         sandbox.private_hosts.push(wanted.clone());
-        assert_eq!(vet(&wanted, found.clone(), &sandbox), Ok(found));
+        assert_eq!(check_addresses(&wanted, found.clone(), &sandbox), Ok(found));
     }
 
     #[tokio::test]
@@ -250,7 +254,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let socket = folder.path().join("proxy");
         let _proxy = start(&socket, allowing("x.test")).unwrap();
-        // It is refused, but has its place until it is closed.
+        // The request is refused, but the connection counts towards the limit until it is closed.
         let ask = async || {
             let mut client = UnixStream::connect(&socket).await.unwrap();
             client.write_all(b"GET / HTTP/1.1\r\n\r\n").await.unwrap();
@@ -263,7 +267,7 @@ mod tests {
             served.push(client);
         }
         let mut extra = ask().await;
-        // The proxy is on this thread, so these are all turns in which it could answer.
+        // The proxy runs on this thread, so each yield gives it a chance to answer.
         for _ in 0..100 {
             tokio::task::yield_now().await;
         }

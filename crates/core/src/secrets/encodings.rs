@@ -1,17 +1,17 @@
-//! The ways in which programs print a value.
+//! Lists the encoded forms in which programs may print a value.
 
 use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-/// The punctuation that common URL encoders leave as it is.
+/// The sets of punctuation that common URL encoders leave unescaped.
 const URL_SAFE: [&str; 4] = ["-._~", "-._~/", "-._~!*'()", "-._*"];
 
-/// `value` as it is, JSON-escaped and URL-encoded.
+/// Returns `value` itself, and its JSON-escaped and URL-encoded forms.
 pub(super) fn of(value: &str) -> BTreeSet<String> {
     let quoted = Value::from(value).to_string();
     let json = &quoted[1..quoted.len() - 1];
-    let mut spellings = BTreeSet::from([
+    let mut encodings = BTreeSet::from([
         value.to_owned(),
         json.to_owned(),
         json.replace('/', "\\/"),
@@ -25,10 +25,10 @@ pub(super) fn of(value: &str) -> BTreeSet<String> {
                 _ => hex(byte),
             };
             let encoded: String = value.bytes().map(encode).collect();
-            spellings.extend([encoded.replace("%20", "+"), encoded]);
+            encodings.extend([encoded.replace("%20", "+"), encoded]);
         }
     }
-    spellings
+    encodings
 }
 
 fn escape_json(json: &str, needs_escape: impl Fn(char) -> bool) -> String {
