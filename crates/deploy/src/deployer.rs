@@ -6,25 +6,25 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Checkouts, Deployment, Deployments, Error, Record, Result, names};
 
-/// What to deploy.
+/// A request to deploy a project.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Order {
     /// The deployment's name.
     pub slug: String,
-    /// The [repository](crate::Repository). Any credentials in it are dropped.
+    /// The [repository](crate::Repository). Any credentials in the URL are discarded.
     pub repo: String,
     /// A branch, a tag or a commit.
     #[serde(rename = "ref")]
     pub reference: String,
-    /// The project's folder in the repository. By default, its top.
+    /// The project's folder in the repository. Defaults to the repository's root.
     #[serde(default)]
     pub path: Option<String>,
 }
 
 impl Order {
-    /// An order for the project at the top of `repo`.
+    /// Creates an order for the project at the root of `repo`.
     pub fn new(
         slug: impl Into<String>,
         repo: impl Into<String>,
@@ -37,11 +37,15 @@ impl Order {
 /// Decides whether a project may be deployed.
 #[async_trait]
 pub trait Validator: Send + Sync + 'static {
-    /// Checks the project in `folder`. It must run none of the project's commands.
+    /// Checks the project in `folder`. Implementations must not run the project's commands.
+    ///
+    /// # Errors
+    ///
+    /// Returns the project's problems if it must not be deployed.
     async fn validate(&self, folder: &Path) -> Result<ValidProject, InvalidProject>;
 }
 
-/// What a [`Validator`] learnt of a project that may be deployed.
+/// The details of a project that a [`Validator`] has accepted.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ValidProject {
@@ -50,13 +54,13 @@ pub struct ValidProject {
 }
 
 impl ValidProject {
-    /// The project called `name`.
+    /// Creates the result for a project called `name`.
     pub fn new(name: impl Into<String>) -> Self {
         Self { name: name.into() }
     }
 }
 
-/// Why a [`Validator`] would not have a project deployed.
+/// The reasons why a [`Validator`] rejected a project.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{}", problems.join("; "))]
 #[non_exhaustive]
@@ -66,13 +70,26 @@ pub struct InvalidProject {
 }
 
 impl InvalidProject {
-    /// A project with these errors.
+    /// Creates a rejection that lists `problems`.
     pub fn new(problems: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { problems: problems.into_iter().map(Into::into).collect() }
     }
 }
 
-/// Turns orders into releases.
+/// Fetches and validates projects, and records them as releases.
+///
+/// # Examples
+///
+/// ```no_run
+/// use abide_deploy::{Checkouts, Deployer, Deployments, Order, Validator};
+///
+/// # async fn deploy(to: Deployments, validator: impl Validator) -> abide_deploy::Result<()> {
+/// let repo = "https://example.com/bots.git";
+/// let deployer = Deployer::new(Checkouts::new("releases", vec![repo.parse()?]), validator);
+/// let deployment = deployer.deploy(&to, Order::new("reviewer", repo, "main"), "ci").await?;
+/// println!("release {} is current", deployment.current.number);
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Deployer {
     checkouts: Checkouts,
@@ -80,30 +97,37 @@ pub struct Deployer {
 }
 
 impl Deployer {
-    /// One that deploys from the repositories of `checkouts` what `validator` passes.
+    /// Creates a deployer that fetches through `checkouts` and checks projects with `validator`.
     pub fn new(checkouts: Checkouts, validator: impl Validator) -> Self {
         Self { checkouts, validator: Arc::new(validator) }
     }
 
-    /// Makes the commit that the order's ref now names current, and records `by` as having done so.
+    /// Resolves the order's ref and makes that commit the current release, deployed by `by`.
     ///
-    /// Deploying what is current changes nothing. After an error, the current release stays.
+    /// If the commit is already current, nothing changes.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Invalid`] if the order is malformed, [`Error::Unlisted`] if the repository
+    /// is not allowed, and [`Error::Project`] if the project is invalid. Returns
+    /// [`Error::Conflict`] if the project's name differs from the deployment's. Git, the file
+    /// system and the store can also fail. After an error, the current release is unchanged.
     pub async fn deploy(&self, to: &Deployments, order: Order, by: &str) -> Result<Deployment> {
         let Order { slug, repo, reference, path } = order;
         names::check_slug(&slug)?;
         names::check_ref(&reference)?;
         let path = names::folder(path.as_deref().unwrap_or_default())?;
-        let origin = self.checkouts.origin(&repo.parse()?)?;
+        let cache = self.checkouts.cache(&repo.parse()?)?;
 
-        let commit = origin.resolve(&reference).await?;
-        let folder = origin.project(&commit, &path).await?;
+        let commit = cache.resolve(&reference).await?;
+        let folder = cache.project(&commit, &path).await?;
         let project = match self.validator.validate(folder.as_ref()).await {
             Ok(ValidProject { name }) => name,
             Err(InvalidProject { problems }) => return Err(Error::Project { commit, problems }),
         };
         let record = Record {
             number: 0,
-            repo: origin.repository.to_string(),
+            repo: cache.repository.to_string(),
             reference,
             path,
             commit,

@@ -1,4 +1,4 @@
-//! Deployments in a store's entries.
+//! Stores deployments and their releases as entries.
 
 use std::{future::ready, sync::Arc};
 
@@ -12,57 +12,59 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{Error, Result, names::check_slug};
 
-/// The namespace of the entries that hold each [`Deployment`], under its name.
+/// The namespace of the entries that contain each [`Deployment`], keyed by its name.
 pub const HISTORY: &str = "abide.deployments";
 
-/// The namespace of all that a worker needs to know: the current [`Pin`] under `NAME`, and that of
-/// every release there has been under `NAME@NUMBER`.
+/// The namespace of the entries that workers read to find a release.
+///
+/// The key `NAME` contains the current [`Pin`] of that deployment. The key `NAME@NUMBER` contains
+/// the pin of each release that has ever been made.
 pub const PUBLISHED: &str = "abide.releases";
 
-/// How many releases a history keeps, which holds it within an entry's size.
+/// The maximum number of releases in a history, so that the history fits in one entry.
 const MAX_RELEASES: usize = 200;
 const MAX_BY_BYTES: usize = 200;
 const FORMAT: u32 = 1;
 
-/// A name under which one project is deployed.
+/// A named history of releases of one project.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Deployment {
-    /// The name.
+    /// The deployment's name.
     pub slug: String,
-    /// The project's name, which its first release fixed.
+    /// The project's name. It is set by the first release and cannot change.
     pub project: String,
     /// The release that new runs start on.
     pub current: Record,
-    /// Those before it, latest first. Of them all, the latest 200 are kept.
+    /// The earlier releases, newest first. A history keeps 200 releases, including the current one.
     pub earlier: Vec<Record>,
 }
 
-/// What a history says of one release.
+/// One release in a deployment's history.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Record {
-    /// Its place among the deployment's releases, from 1.
+    /// The release's number within its deployment, starting at 1.
     pub number: u64,
-    /// The repository, with no credentials.
+    /// The repository's address, without credentials.
     pub repo: String,
-    /// The ref that was asked for.
+    /// The branch, tag or commit that was requested.
     #[serde(rename = "ref")]
     pub reference: String,
     /// The project's folder in the repository.
     pub path: String,
-    /// The commit that the ref named.
+    /// The commit that the ref resolved to.
     pub commit: String,
-    /// When it became current.
+    /// When the release became current.
     pub deployed_at: Timestamp,
-    /// Who made it so.
+    /// Who deployed the release.
     pub by: String,
-    /// For a rollback, the release that it went back to.
+    /// For a rollback, the number of the release that was restored.
     pub restores: Option<u64>,
 }
 
-/// Where a release's project is.
+/// The location of a release's project.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Pin {
@@ -70,9 +72,9 @@ pub struct Pin {
     pub release: Release,
     /// The project's name.
     pub project: String,
-    /// The repository, with no credentials.
+    /// The repository's address, without credentials.
     pub repo: String,
-    /// The project's folder in it.
+    /// The project's folder in the repository.
     pub path: String,
 }
 
@@ -84,48 +86,71 @@ pub struct Deployments {
 }
 
 impl Deployments {
-    /// Those of every project.
+    /// Creates a view of the deployments of every project in `store`.
     pub fn new(store: Arc<dyn LocalAgentStore>) -> Self {
         Self { store, project: None }
     }
 
-    /// Only those of `project`: no other is seen, changed or made.
+    /// Restricts the view to `project`. Other projects' deployments cannot be read or changed.
     #[must_use]
     pub fn of(self, project: impl Into<String>) -> Self {
         Self { project: Some(project.into()), ..self }
     }
 
-    /// All of them, by name.
+    /// Returns all deployments, sorted by name.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Store`] if the store fails or an entry cannot be decoded.
     pub async fn list(&self) -> Result<Vec<Deployment>> {
         let query = EntryQuery { namespace: Some(HISTORY.to_owned()), ..EntryQuery::default() };
         let all = self.store.all_entries(query).and_then(|it| ready(decode::<Deployment>(&it)));
-        Ok(all.try_filter(|it| ready(self.sees(&it.project))).try_collect().await?)
+        Ok(all.try_filter(|it| ready(self.is_visible(&it.project))).try_collect().await?)
     }
 
-    /// The one called `slug`.
+    /// Returns the deployment called `slug`.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Invalid`] if `slug` is not a valid name, [`Error::NotFound`] if there is no
+    /// such deployment, and [`Error::Store`] if the store fails.
     pub async fn get(&self, slug: &str) -> Result<Deployment> {
-        let found = self.read(slug).await?.0.filter(|it| self.sees(&it.project));
+        let found = self.read(slug).await?.0.filter(|it| self.is_visible(&it.project));
         found.ok_or_else(|| unknown(slug))
     }
 
-    /// Release `number` of `slug`, or else its current one. A worker's token may ask this.
+    /// Returns the location of release `number` of `slug`, or of the current release for `None`.
+    ///
+    /// A worker's token is sufficient for this call.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Invalid`] if `slug` is not a valid name, [`Error::NotFound`] if there is no
+    /// such deployment or release, and [`Error::Store`] if the store fails.
     pub async fn pin(&self, slug: &str, number: Option<u64>) -> Result<Pin> {
         check_slug(slug)?;
         let entry = self.store.entry(PUBLISHED, &pin_key(slug, number)).await?;
         let pin: Option<Pin> = entry.as_ref().map(decode).transpose()?;
-        pin.filter(|it| self.sees(&it.project)).ok_or_else(|| match number {
+        pin.filter(|it| self.is_visible(&it.project)).ok_or_else(|| match number {
             Some(number) => Error::NotFound(format!("release {number} of {slug}")),
             None => unknown(slug),
         })
     }
 
-    /// Makes release `to` current again, as a new release.
+    /// Restores release `to` by adding a copy of it as a new release.
     ///
-    /// By default that is the one before the current, or if the current is itself a rollback, the
-    /// one before that which it restored. So rolling back twice goes two steps back.
+    /// The default is the release before the current one. If the current release is itself a
+    /// rollback, the default is the release before the one that it restored, so rolling back twice
+    /// goes back two releases.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Invalid`] if `slug` is not a valid name, and [`Error::NotFound`] if the
+    /// deployment does not exist or `to` is not in its history. Returns [`Error::Conflict`] if
+    /// there is no earlier release, and [`Error::Store`] if the store fails.
     pub async fn rollback(&self, slug: &str, to: Option<u64>, by: &str) -> Result<Deployment> {
         self.change(slug, |deployment| {
-            let deployment = deployment.filter(|it| self.sees(&it.project));
+            let deployment = deployment.filter(|it| self.is_visible(&it.project));
             let Deployment { project, current, earlier, .. } =
                 deployment.ok_or_else(|| unknown(slug))?;
             let first_number = |record: &Record| record.restores.unwrap_or(record.number);
@@ -145,23 +170,24 @@ impl Deployments {
     pub(crate) async fn add(&self, slug: &str, project: &str, new: Record) -> Result<Deployment> {
         let misnamed = |expected: &str| {
             Error::Conflict(format!(
-                "the name in its abide.toml must be {expected:?} here, and is {project:?}"
+                "the project's name in abide.toml must be {expected:?}, but it is {project:?}"
             ))
         };
         self.change(slug, |deployment| match (&self.project, deployment) {
             (Some(own), _) if own != project => Err(misnamed(own)),
             (Some(_), Some(it)) if it.project != project => {
-                Err(Error::Conflict(format!("another project has the name {slug}")))
+                Err(Error::Conflict(format!("the deployment {slug} belongs to another project")))
             }
-            // Its name decides whose runs its workers take, and whose tokens its servers accept.
+            // The project's name determines which runs the deployment's workers claim and which
+            // tokens its servers accept, so it must not change.
             (None, Some(it)) if it.project != project => Err(misnamed(&it.project)),
             _ => Ok((project.to_owned(), new.clone())),
         })
         .await
     }
 
-    /// Adds the release that `next` makes of the deployment as it is. If another is added first,
-    /// `next` is asked again.
+    /// Adds the release that `next` computes from the stored deployment. If another process adds a
+    /// release first, calls `next` again.
     async fn change(
         &self,
         slug: &str,
@@ -171,7 +197,7 @@ impl Deployments {
             let (stored, expect) = self.read(slug).await?;
             let (project, mut current) = next(stored.as_ref())?;
             let mut earlier = match stored {
-                Some(same) if same.current.has_files_of(&current) => return Ok(same),
+                Some(same) if same.current.has_same_files(&current) => return Ok(same),
                 Some(stored) => [vec![stored.current], stored.earlier].concat(),
                 None => Vec::new(),
             };
@@ -201,7 +227,7 @@ impl Deployments {
         })
     }
 
-    fn sees(&self, project: &str) -> bool {
+    fn is_visible(&self, project: &str) -> bool {
         self.project.as_ref().is_none_or(|own| own == project)
     }
 }
@@ -215,7 +241,7 @@ impl Deployment {
 }
 
 impl Record {
-    fn has_files_of(&self, other: &Self) -> bool {
+    fn has_same_files(&self, other: &Self) -> bool {
         (&self.repo, &self.commit, &self.path) == (&other.repo, &other.commit, &other.path)
     }
 }
@@ -229,7 +255,8 @@ fn pin_key(slug: &str, number: Option<u64>) -> String {
 }
 
 fn put(namespace: &str, key: String, value: &impl Serialize, expect: Expect) -> EntryChange {
-    let value = Json::encode_versioned(value, FORMAT).expect("it holds no map");
+    let value =
+        Json::encode_versioned(value, FORMAT).expect("deployments and pins always serialise");
     EntryChange { namespace: namespace.to_owned(), key, value: Some(value), expect }
 }
 
@@ -246,7 +273,7 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_history_of_the_longest_names_stays_bounded_and_no_pin_is_forgotten() {
+    async fn history_fits_in_an_entry_with_the_longest_names_and_every_pin_is_kept() {
         let deployments = Deployments::new(Arc::new(MemoryLocalAgentStore::new()));
         for count in 1..=MAX_RELEASES + 1 {
             let record = Record {
@@ -268,7 +295,7 @@ mod tests {
     }
 
     #[test]
-    fn format_1_reads_back_whole() {
+    fn format_1_round_trips() {
         assert_reads_back::<Deployment>(serde_json::json!({
             "slug": "prod", "project": "p", "earlier": [],
             "current": {

@@ -1,8 +1,8 @@
-//! Deploys projects from git, and keeps their releases in a store.
+//! Deploys projects from git, and stores their releases.
 //!
-//! A [`Deployer`] fetches a ref from a repository that it has been given, has the project there
-//! checked, and adds a release to [`Deployments`]. Servers and workers read which release is
-//! current, and get its files from their own [`Checkouts`].
+//! A [`Deployer`] fetches a ref from an allowed repository, validates the project at that commit,
+//! and adds a release to [`Deployments`]. Servers and workers read the current release from the
+//! store, and fetch its files into their own [`Checkouts`].
 //!
 //! ```no_run
 //! use abide_deploy::{Checkouts, Deployments};
@@ -24,8 +24,6 @@ mod repository;
 
 pub use checkouts::Checkouts;
 pub use deployer::{Deployer, InvalidProject, Order, ValidProject, Validator};
-pub use deployments::{Deployment, Deployments, Pin, Record};
-#[doc(hidden)]
-pub use deployments::{HISTORY, PUBLISHED};
+pub use deployments::{Deployment, Deployments, HISTORY, PUBLISHED, Pin, Record};
 pub use error::{Error, Result};
 pub use repository::Repository;

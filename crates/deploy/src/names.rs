@@ -1,4 +1,4 @@
-//! The forms in which names are safe to store, and to give to git and the file system.
+//! Checks that names are safe to store and to pass to git and the file system.
 
 use crate::{Error, Result};
 
@@ -8,25 +8,25 @@ const MAX_PATH_BYTES: usize = 255;
 
 pub(crate) fn check_slug(slug: &str) -> Result<()> {
     let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    let is_fit = slug.len() <= MAX_SLUG_BYTES
+    let is_valid = slug.len() <= MAX_SLUG_BYTES
         && slug.starts_with(is_plain)
         && slug.chars().all(|c| is_plain(c) || "-_".contains(c));
-    require(is_fit, || {
+    require(is_valid, || {
         format!(
-            "a deployment's name has up to {MAX_SLUG_BYTES} lowercase letters, digits, - and _, \
-             and begins with a letter or a digit"
+            "a deployment's name must have at most {MAX_SLUG_BYTES} lowercase letters, digits, - \
+             or _, and must begin with a letter or a digit"
         )
     })
 }
 
-/// Passes the name of one ref, but no option, refspec, pattern or expression.
+/// Accepts the name of a single ref. Rejects options, refspecs, patterns and expressions.
 pub(crate) fn check_ref(name: &str) -> Result<()> {
-    let is_fit = (1..=MAX_REF_BYTES).contains(&name.len())
+    let is_valid = (1..=MAX_REF_BYTES).contains(&name.len())
         && !name.starts_with(['-', '+'])
         && !name.contains(|c: char| c.is_control() || c.is_whitespace() || ":*?[\\^~".contains(c))
         && !name.contains("..")
         && !name.contains("@{");
-    require(is_fit, || {
+    require(is_valid, || {
         format!("a ref is a branch, a tag or a commit, of up to {MAX_REF_BYTES} bytes")
     })
 }
@@ -39,23 +39,24 @@ pub(crate) fn is_hex(text: &str) -> bool {
     text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-/// A folder inside a repository, in its shortest spelling. The top is `.`.
+/// Validates and normalises the path of a folder in a repository. The root is `.`.
 pub(crate) fn folder(path: &str) -> Result<String> {
     let parts: Vec<_> = path.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
-    let is_fit = path.len() <= MAX_PATH_BYTES
+    let is_valid = path.len() <= MAX_PATH_BYTES
         && !path.starts_with('/')
         && !path.contains(char::is_control)
         && !parts.iter().any(|part| *part == ".." || part.eq_ignore_ascii_case(".git"));
-    require(is_fit, || {
+    require(is_valid, || {
         format!(
-            "a path starts at the repository's top, has no `..`, and up to {MAX_PATH_BYTES} bytes"
+            "a path starts at the repository's root, cannot contain `..` or `.git`, and can have \
+             at most {MAX_PATH_BYTES} bytes"
         )
     })?;
     Ok(if parts.is_empty() { ".".to_owned() } else { parts.join("/") })
 }
 
-fn require(holds: bool, rule: impl FnOnce() -> String) -> Result<()> {
-    if holds { Ok(()) } else { Err(Error::Invalid(rule())) }
+fn require(condition: bool, rule: impl FnOnce() -> String) -> Result<()> {
+    if condition { Ok(()) } else { Err(Error::Invalid(rule())) }
 }
 
 #[cfg(test)]
@@ -63,7 +64,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_ref_is_only_ever_a_name() {
+    fn a_ref_cannot_be_an_option_refspec_or_expression() {
         for name in ["main", "v1.2", "refs/pull/7/head", "größe", &"a".repeat(255)] {
             check_ref(name).unwrap();
         }
@@ -74,7 +75,7 @@ mod tests {
     }
 
     #[test]
-    fn a_path_stays_inside() {
+    fn a_path_cannot_leave_the_repository() {
         assert_eq!(["", "./", "./a//b/"].map(|it| folder(it).unwrap()), [".", ".", "a/b"]);
         folder(&"a".repeat(255)).unwrap();
         for path in ["/a", "..", "a/../..", ".git", "a/.GIT/b", "a\0", &"a".repeat(256)] {

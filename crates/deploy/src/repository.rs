@@ -10,12 +10,12 @@ use crate::{Error, Result};
 
 const MAX_URL_BYTES: usize = 1_024;
 
-/// The transports that git may use. Others can run commands.
+/// The transports that git may use. Other transports can run commands.
 pub(crate) const PROTOCOLS: [&str; 5] = ["https", "http", "ssh", "git", "file"];
 
-/// A git repository's URL, `user@host:path`, or folder.
+/// The address of a git repository: a URL, `user@host:path`, or a local folder.
 ///
-/// Any credentials in it are kept apart, and neither `Display` nor `Debug` shows them.
+/// Credentials in a URL are stored separately, and neither `Display` nor `Debug` shows them.
 #[derive(Clone)]
 pub struct Repository {
     address: String,
@@ -25,7 +25,12 @@ pub struct Repository {
 impl FromStr for Repository {
     type Err = Error;
 
-    /// A relative folder starts at the current one. An error never quotes `text`.
+    /// Parses an address. A relative path is resolved against the current directory.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Invalid`] if the address is malformed or unsafe to pass to git. The message
+    /// never quotes `text`, which may contain credentials.
     fn from_str(text: &str) -> Result<Self> {
         let text = text.trim();
         let is_plain = !text.starts_with('-') && !text.contains(char::is_control);
@@ -46,29 +51,30 @@ impl FromStr for Repository {
 }
 
 impl Repository {
-    fn open(address: &str) -> Self {
+    fn without_credentials(address: &str) -> Self {
         Self { address: address.to_owned(), with_credentials: None }
     }
 
     fn from_folder(folder: &Path) -> Option<Self> {
         let mut folder = path::absolute(folder).ok()?;
-        // Otherwise one folder would have another address from each place that it is named in.
+        // Resolve `..`, so that a folder has the same address from every working directory.
         if folder.components().any(|part| part == Component::ParentDir) {
             folder = folder.canonicalize().unwrap_or(folder);
         }
-        Some(Self::open(folder.to_str()?))
+        Some(Self::without_credentials(folder.to_str()?))
     }
 
     fn from_url(text: &str) -> Option<Self> {
         let given = Url::parse(text).ok()?;
-        let is_fit = PROTOCOLS.contains(&given.scheme())
+        let is_valid = PROTOCOLS.contains(&given.scheme())
             && given.query().or(given.fragment()).is_none()
             && !given.host_str().is_some_and(|host| host.starts_with('-'))
             && !given.username().starts_with('-')
-            // A password with a slash in it would be read as part of the path, and so be shown.
+            // A password that contains a slash would be parsed as part of the path, and displayed.
             && (given.scheme() == "file" || !given.path().contains('@'));
-        let mut url = is_fit.then(|| given.clone())?;
-        // Both fail only for a URL that can have neither. Over HTTP, a user's name may be a token.
+        let mut url = is_valid.then(|| given.clone())?;
+        // These setters fail only for URLs that cannot have credentials. Over HTTP, the user name
+        // may be a token, so remove it too.
         url.set_password(None).ok();
         if url.scheme() != "ssh" {
             url.set_username("").ok();
@@ -77,16 +83,16 @@ impl Repository {
     }
 
     fn from_scp(host: &str, path: &str) -> Option<Self> {
-        let is_fit = !host.is_empty()
+        let is_valid = !host.is_empty()
             && host.chars().all(|c| c.is_ascii_alphanumeric() || "@._-".contains(c))
             && !host.contains("@-")
             && !path.is_empty()
             && !path.starts_with([':', '-'])
             && !path.contains('@');
-        is_fit.then(|| Self::open(&format!("{host}:{path}")))
+        is_valid.then(|| Self::without_credentials(&format!("{host}:{path}")))
     }
 
-    /// The password or token in its URL, as it is spelled there.
+    /// Returns the password or token exactly as it is written in the URL.
     pub fn credential(&self) -> Option<&str> {
         self.with_credentials.as_ref().map(|url| url.password().unwrap_or(url.username()))
     }
@@ -99,8 +105,8 @@ impl Repository {
         self.with_credentials.as_ref().map(Url::as_str)
     }
 
-    /// Whether `other` differs at most in its credentials, and in a last `/` or `.git`.
-    pub(crate) fn is(&self, other: &Self) -> bool {
+    /// Returns whether `other` is the same, ignoring credentials and a trailing `/` or `.git`.
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
         fn stem(address: &str) -> &str {
             let address = address.trim_end_matches('/');
             address.strip_suffix(".git").unwrap_or(address)
@@ -142,7 +148,7 @@ mod tests {
     }
 
     #[test]
-    fn only_plain_addresses_are_read() {
+    fn unsafe_addresses_are_rejected_without_being_quoted() {
         let long = |bytes: usize| format!("/{}", "a".repeat(bytes - 1));
         for text in ["git@example.com:a/b.git", "/srv/a b.git", "file:///srv/a", &long(1_024)] {
             assert_eq!(text.parse::<Repository>().unwrap().to_string(), text);

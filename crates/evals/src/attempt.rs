@@ -1,6 +1,7 @@
-//! What is kept about a case from its start until its suite completes.
+//! The state that is saved for a case from its start until its suite completes.
 //!
-//! That is an entry in the store, which names the case's agent, and a workspace on this machine.
+//! The state consists of an entry in the store, which identifies the case's agent, and a local
+//! workspace.
 
 use std::{
     collections::BTreeMap,
@@ -20,17 +21,17 @@ use crate::{CheckReport, Error, Result, fingerprint::Fingerprint};
 const NAMESPACE: &str = "abide.evals";
 const FORMAT: u32 = 1;
 
-/// One go at a case. What its agents and judges did is in their journals.
+/// One attempt to run a case. The work of its agents and judges is in their own journals.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Attempt {
-    /// Of the case and the project when it began.
+    /// The fingerprint of the case and the project when the attempt began.
     pub(crate) fingerprint: String,
-    /// What its agents' keys are made from.
+    /// The value from which the keys of the attempt's agents are derived.
     pub(crate) key: String,
-    /// What came of its `command` checks, by their positions.
+    /// The results of the `command` checks, by their position in the case.
     pub(crate) commands: BTreeMap<usize, CheckReport>,
-    /// Whether every check has been made, so that it needs its workspace no more.
+    /// Whether every check has run, in which case the workspace is not needed again.
     pub(crate) is_done: bool,
 }
 
@@ -45,14 +46,14 @@ impl Attempt {
     }
 }
 
-/// Where one case of one project's folder keeps its attempt.
+/// The store entry and local folder in which one case of one project folder saves its attempt.
 #[derive(Clone)]
-pub(crate) struct Slot {
+pub(crate) struct AttemptSlot {
     name: String,
     folder: PathBuf,
 }
 
-impl Slot {
+impl AttemptSlot {
     pub(crate) fn new(scratch: &Path, project: (&str, &Path), case: &str) -> Self {
         let name = Fingerprint::default().with((project, case)).finish();
         Self { folder: scratch.join(&name), name }
@@ -61,7 +62,7 @@ impl Slot {
     pub(crate) async fn read(&self, store: &dyn LocalAgentStore) -> Result<Option<Attempt>> {
         let Some(entry) = store.entry(NAMESPACE, &self.name).await? else { return Ok(None) };
         match entry.value.decode_versioned(FORMAT, format_args!("eval attempt {}", self.name)) {
-            // One that cannot be read costs only a fresh start.
+            // If the entry is unreadable, the case simply starts again.
             Err(StoreError::Corrupt { .. }) => Ok(None),
             attempt => Ok(Some(attempt?)),
         }
@@ -73,7 +74,7 @@ impl Slot {
         Ok(())
     }
 
-    /// The change that gives its entry `value`, or deletes it.
+    /// Returns a change that sets the entry to `value`, or deletes it for `None`.
     pub(crate) fn change(&self, value: Option<Json>) -> EntryChange {
         EntryChange {
             namespace: NAMESPACE.into(),
@@ -83,8 +84,9 @@ impl Slot {
         }
     }
 
-    /// Keeps other processes on this machine away until the file is dropped, unless one is there.
-    /// It blocks.
+    /// Locks the case against other processes on this machine until the file is dropped.
+    ///
+    /// Returns `None` if another process has the lock. Does blocking I/O.
     pub(crate) fn lock(&self) -> Result<Option<File>> {
         let path = self.folder.with_extension("lock");
         let file =
@@ -96,20 +98,21 @@ impl Slot {
         }
     }
 
-    /// An attempt's own folder, so that what could not be cleared away never reaches the next.
+    /// Returns the attempt's workspace. Each attempt has its own, so files that could not be
+    /// removed never affect the next attempt.
     pub(crate) fn workspace(&self, attempt: &Attempt) -> PathBuf {
-        // The key comes from the store, which does not get to choose a path.
+        // Hash the key, because data from the store must not control a path.
         self.folder.join(Fingerprint::default().with(&attempt.key).finish())
     }
 
-    /// Removes what it can of its workspaces. It blocks.
+    /// Removes the case's workspaces, ignoring errors. Blocks the thread.
     pub(crate) fn clear(&self) {
         fs::remove_dir_all(&self.folder).ok();
     }
 }
 
-/// Makes a workspace that holds `files`. It blocks.
-pub(crate) fn furnish(workspace: &Path, files: &BTreeMap<PathBuf, Fixture>) -> Result<()> {
+/// Creates a workspace that contains `files`. Blocks the thread.
+pub(crate) fn create_workspace(workspace: &Path, files: &BTreeMap<PathBuf, Fixture>) -> Result<()> {
     fs::create_dir_all(workspace).map_err(Error::at(workspace))?;
     for (path, fixture) in files {
         let path = workspace.join(path);
@@ -133,7 +136,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn format_1_reads_back_whole() {
+    fn format_1_round_trips() {
         assert_reads_back::<Attempt>(serde_json::json!({
             "fingerprint": "f", "key": "k", "isDone": true,
             "commands": {"0": {"line": 1, "passed": true, "expected": "e", "actual": "a"}},

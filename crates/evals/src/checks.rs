@@ -1,4 +1,4 @@
-//! The checks that need only what the agents did.
+//! The checks that can be evaluated from the transcript alone.
 
 use abide_project::evals::{Calls, Count, Matcher, ToolPattern};
 use abide_runner::{Status, journal::CallOutcome};
@@ -12,29 +12,30 @@ use crate::{
 
 const MAX_CALLS_SHOWN: usize = 5;
 
-/// The part of a transcript that one check looks at.
+/// The part of a transcript that one check examines.
 #[derive(Clone, Copy)]
 pub(crate) struct Scope<'a> {
     pub(crate) transcript: &'a Transcript,
-    /// The one message whose run counts, from 1.
+    /// If set, only the run for this message is examined. Messages are numbered from 1.
     pub(crate) turn: Option<usize>,
-    /// How many messages the case has. A run that was cancelled has none after it.
+    /// The number of messages in the case. There may be fewer runs, because no more messages are
+    /// sent after a run is cancelled.
     pub(crate) turns: usize,
 }
 
-/// A report that has yet to be given its line.
-pub(crate) fn finding(passed: bool, expected: String, actual: String) -> CheckReport {
+/// Creates a report without a line number, which the caller adds later.
+pub(crate) fn check_report(passed: bool, expected: String, actual: String) -> CheckReport {
     CheckReport { line: None, passed, expected, actual }
 }
 
 impl<'a> Scope<'a> {
-    /// The messages up to the one that it looks at.
+    /// Returns the messages up to and including the one that is examined.
     pub(crate) fn messages(self) -> Vec<&'a str> {
         let runs = self.transcript.turns().take(self.turn.unwrap_or(self.turns));
         runs.map(|run| run.prompt.as_str()).collect()
     }
 
-    /// The reply, or why there is none.
+    /// Returns the reply, or the reason why there is none.
     pub(crate) fn answer(self) -> Result<String, String> {
         self.answer_to(self.turn.unwrap_or(self.turns))
     }
@@ -56,7 +57,11 @@ impl<'a> Scope<'a> {
         let failure = turns.find_map(|turn| self.answer_to(turn).err());
         let expected = if wanted { "the agent to answer" } else { "the agent to fail" };
         let passed = failure.is_none() == wanted;
-        finding(passed, expected.to_owned(), failure.unwrap_or_else(|| "it answered".to_owned()))
+        check_report(
+            passed,
+            expected.to_owned(),
+            failure.unwrap_or_else(|| "it answered".to_owned()),
+        )
     }
 
     pub(crate) fn failed(self, matcher: &Matcher) -> CheckReport {
@@ -64,8 +69,10 @@ impl<'a> Scope<'a> {
         let mut runs = runs.filter(|(_, turn)| self.turn.is_none_or(|it| it == *turn));
         let expected = format!("a failure whose reason {matcher}");
         match runs.find_map(|(run, _)| run.failure()) {
-            Some(reason) => finding(Subject::Text(reason).fits(matcher), expected, excerpt(reason)),
-            None => finding(false, expected, self.succeeded(true).actual),
+            Some(reason) => {
+                check_report(Subject::Text(reason).matches(matcher), expected, excerpt(reason))
+            }
+            None => check_report(false, expected, self.succeeded(true).actual),
         }
     }
 
@@ -73,12 +80,12 @@ impl<'a> Scope<'a> {
         let expected = format!("a reply that {matcher}");
         let reply = match self.answer() {
             Ok(reply) => reply,
-            Err(why) => return finding(false, expected, why),
+            Err(why) => return check_report(false, expected, why),
         };
         let tested = Subject::Text(&reply).test(matcher);
         let why = tested.clone().err().flatten().map(|why| format!("\n({})", excerpt(&why)));
         let shown = if reply.trim().is_empty() { "an empty reply".into() } else { excerpt(&reply) };
-        finding(tested.is_ok(), expected, shown + &why.unwrap_or_default())
+        check_report(tested.is_ok(), expected, shown + &why.unwrap_or_default())
     }
 
     fn all_calls(self) -> impl Iterator<Item = &'a Call> + Clone {
@@ -87,10 +94,11 @@ impl<'a> Scope<'a> {
 
     pub(crate) fn calls(self, wanted: &Calls, count: Count) -> CheckReport {
         let of_tool = self.all_calls().filter(|call| wanted.tool.matches(&call.tool));
-        let (fitting, others): (Vec<_>, Vec<_>) = of_tool.partition(|call| fits(call, wanted));
-        let found = fitting.len();
+        let (matching, others): (Vec<_>, Vec<_>) =
+            of_tool.partition(|call| call_matches(call, wanted));
+        let found = matching.len();
         let passed = found >= count.min && count.max.is_none_or(|max| found <= max);
-        let shown = if found < count.min { [fitting, others].concat() } else { fitting };
+        let shown = if found < count.min { [matching, others].concat() } else { matching };
         let mut actual = match shown.len() {
             0 => format!("no such call; {}", list(self.all_calls())),
             all if all == found => number_of_calls(found) + ":",
@@ -102,25 +110,25 @@ impl<'a> Scope<'a> {
         if shown.len() > MAX_CALLS_SHOWN {
             actual += &format!("\nand {} more", shown.len() - MAX_CALLS_SHOWN);
         }
-        finding(passed, describe_wanted(wanted, count), actual)
+        check_report(passed, describe_wanted(wanted, count), actual)
     }
 
     pub(crate) fn order(self, tools: &[ToolPattern]) -> CheckReport {
-        let mut calls = self.all_calls().filter(|call| call.fate.outcome == Some(CallOutcome::Ok));
+        let mut calls = self.all_calls().filter(|call| call.state.outcome == Some(CallOutcome::Ok));
         let passed = tools.iter().all(|tool| calls.any(|call| tool.matches(&call.tool)));
         let names: Vec<_> = tools.iter().map(ToolPattern::as_str).collect();
-        finding(passed, format!("calls of {}", names.join(", then ")), list(self.all_calls()))
+        check_report(passed, format!("calls of {}", names.join(", then ")), list(self.all_calls()))
     }
 }
 
-fn fits(call: &Call, wanted: &Calls) -> bool {
+fn call_matches(call: &Call, wanted: &Calls) -> bool {
     let Calls { subagent, by, input, output, outcome, held, .. } = wanted;
     subagent.as_ref().is_none_or(|name| call.input["subagent_type"] == **name)
         && by.as_ref().is_none_or(|by| *by == call.by)
-        && outcome.is_none_or(|outcome| call.fate.outcome == Some(outcome))
-        && (call.fate.was_held || !held)
-        && input.as_ref().is_none_or(|test| Subject::Json(&call.input).fits(test))
-        && output.as_ref().is_none_or(|test| Subject::Text(&call.fate.output).fits(test))
+        && outcome.is_none_or(|outcome| call.state.outcome == Some(outcome))
+        && (call.state.was_held || !held)
+        && input.as_ref().is_none_or(|test| Subject::Json(&call.input).matches(test))
+        && output.as_ref().is_none_or(|test| Subject::Text(&call.state.output).matches(test))
 }
 
 fn describe_wanted(wanted: &Calls, Count { min, max }: Count) -> String {
@@ -138,26 +146,26 @@ fn describe_wanted(wanted: &Calls, Count { min, max }: Count) -> String {
             })),
             by.as_ref().map(|by| format!("by {by}")),
             held.then(|| "held for approval".to_owned()),
-            outcome.map(|outcome| format!("with the outcome {}", word(Some(outcome)))),
+            outcome.map(|outcome| format!("with the outcome {}", outcome_name(Some(outcome)))),
             input.as_ref().map(|test| format!("whose input {test}")),
             output.as_ref().map(|test| format!("whose output {test}")),
         ];
     details.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
-fn describe(Call { tool, input, by, fate, .. }: &Call) -> String {
+fn describe(Call { tool, input, by, state, .. }: &Call) -> String {
     let by = if by == ROOT { String::new() } else { format!(" by {by}") };
-    let held = if fate.was_held { "held, then " } else { "" };
-    let (input, output) = (excerpt(&input.to_string()), excerpt(fate.output.trim_end()));
+    let held = if state.was_held { "held, then " } else { "" };
+    let (input, output) = (excerpt(&input.to_string()), excerpt(state.output.trim_end()));
     let output = output.replace('\n', "\n  ");
-    format!("{} {input}{by}\n  {held}{}: {output}", excerpt(tool), word(fate.outcome))
+    format!("{} {input}{by}\n  {held}{}: {output}", excerpt(tool), outcome_name(state.outcome))
 }
 
-/// The names of `calls`, in order, with how each went unless it went well.
+/// Lists the tool names of `calls` in order, with the outcome of each call that did not succeed.
 fn list<'a>(calls: impl Iterator<Item = &'a Call>) -> String {
-    let names = calls.map(|call| match call.fate.outcome {
+    let names = calls.map(|call| match call.state.outcome {
         Some(CallOutcome::Ok) => call.tool.clone(),
-        outcome => format!("{} ({})", call.tool, word(outcome)),
+        outcome => format!("{} ({})", call.tool, outcome_name(outcome)),
     });
     match names.collect::<Vec<_>>().join(", ") {
         names if names.is_empty() => "no tool was called".to_owned(),
@@ -169,8 +177,8 @@ fn number_of_calls(count: usize) -> String {
     format!("{count} call{}", if count == 1 { "" } else { "s" })
 }
 
-/// What a case's `outcome` calls it.
-pub(crate) fn word(outcome: Option<CallOutcome>) -> &'static str {
+/// Returns the name of `outcome` as it is written in a case.
+pub(crate) fn outcome_name(outcome: Option<CallOutcome>) -> &'static str {
     match outcome {
         Some(CallOutcome::Ok) => "ok",
         Some(CallOutcome::Error) => "error",

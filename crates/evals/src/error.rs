@@ -8,21 +8,22 @@ use abide_store_api::StoreError;
 /// The result of running or recording evals.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why evals could not be run or recorded. A case that fails is not an error but a
-/// [`CaseReport`](crate::CaseReport).
+/// An error from running or recording evals.
+///
+/// A failing case is not an error. It is reported in a [`CaseReport`](crate::CaseReport).
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// The runner or its store failed.
     #[error(transparent)]
     Runner(#[from] abide_runner::Error),
-    /// A case cannot run with today's settings. Nothing ran.
+    /// A case cannot run with the current settings. No case was run.
     #[error("{}: {problem}", file.display())]
     #[non_exhaustive]
     Case {
         /// The case's file.
         file: PathBuf,
-        /// What is wrong.
+        /// A description of the problem.
         problem: String,
     },
     /// A file could not be read or written.
@@ -31,10 +32,10 @@ pub enum Error {
     File {
         /// The file.
         path: PathBuf,
-        /// What the system said.
+        /// The underlying error.
         cause: io::Error,
     },
-    /// The run cannot be made into a case, or not under that id.
+    /// The run cannot be recorded as a case, or the requested id cannot be used.
     #[error("{0}")]
     Unrecordable(String),
 }

@@ -1,6 +1,6 @@
-//! Has a model say whether a statement is true of a reply.
+//! Asks a model whether a statement about a reply is true.
 //!
-//! A judge is an agent with no tools, so it is retried, stored and resumed as any other is.
+//! A judge is an agent without tools, so it is retried, stored and resumed like any other agent.
 
 use abide_runner::{AgentOptions, review::classifier::unfence};
 use serde::Deserialize;
@@ -22,7 +22,7 @@ const FORMAT: &str = r#"Answer with one JSON object and nothing else, either
 or
 {"reason": "<one sentence>", "verdict": "fail"}"#;
 
-/// The options of a judge of `statement`, for the agent that has `judged`.
+/// Returns the options for a judge of `statement`. `judged` is the options of the agent under test.
 pub(crate) fn options(judged: &AgentOptions, model: &str, statement: &str) -> AgentOptions {
     let models = judged.models.clone();
     let mut options =
@@ -34,12 +34,13 @@ pub(crate) fn options(judged: &AgentOptions, model: &str, statement: &str) -> Ag
     options
 }
 
-/// What a judge is sent. As JSON, nothing in the reply can close it and go on as instructions.
+/// Returns the judge's prompt. JSON encoding stops the reply from ending the data early and adding
+/// instructions.
 pub(crate) fn prompt(messages: &[&str], reply: &str) -> String {
     json!({"messages": messages, "reply": reply}).to_string()
 }
 
-/// Whether a judge's `answer` is a pass, and why. All that is not plainly one is not.
+/// Returns whether the judge's `answer` is a pass, and the reason. An unclear answer is a failure.
 pub(crate) fn verdict(answer: &str) -> (bool, String) {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]

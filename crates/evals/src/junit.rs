@@ -1,4 +1,4 @@
-//! Reports as JUnit XML.
+//! Writes reports as JUnit XML.
 
 use std::{io, time::Duration};
 
@@ -7,6 +7,10 @@ use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 use crate::{CaseReport, Verdict};
 
 /// Writes `reports` as one JUnit test suite called `name`. An unfinished case counts as an error.
+///
+/// # Errors
+///
+/// Returns an error if writing to `writer` fails.
 pub fn junit(name: &str, reports: &[CaseReport], writer: impl io::Write) -> io::Result<()> {
     let name = xml_text(name);
     let mut suite = TestSuite::new(&name);
@@ -36,7 +40,7 @@ fn test_case(suite: &str, report: &CaseReport) -> TestCase {
     case
 }
 
-/// `text`, with what XML cannot hold in any form spelled out.
+/// Escapes the characters of `text` that XML cannot represent.
 fn xml_text(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {

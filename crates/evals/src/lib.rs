@@ -1,8 +1,8 @@
 //! Runs a project's evals, and checks what its agent did.
 //!
-//! A [`Suite`] runs the cases that [`abide_project::evals`] reads, and gives a [`CaseReport`] for
-//! each. All that it has paid for is in the store, so it resumes as any run does. [`Recording`] goes
-//! the other way, from a stored run to a case.
+//! A [`Suite`] runs the cases that [`abide_project::evals`] loads, and returns a [`CaseReport`] for
+//! each. Every model reply is saved in the store, so an interrupted suite resumes like any other
+//! run. A [`Recording`] creates a case from a stored run.
 //!
 //! ```no_run
 //! use abide_evals::{Suite, SuiteOptions};
@@ -21,6 +21,7 @@
 //! ```
 
 mod attempt;
+mod case_runner;
 mod checks;
 mod error;
 mod fingerprint;
@@ -32,7 +33,6 @@ mod report;
 mod stand_ins;
 mod suite;
 mod transcript;
-mod trial;
 
 use abide_process::unblock;
 pub use error::{Error, Result};

@@ -7,20 +7,21 @@ use abide_runner::review::classifier::unfence;
 use regex::Regex;
 use serde_json::Value;
 
-/// What a matcher is tried on.
+/// The value that a matcher tests.
 #[derive(Clone, Copy)]
 pub(crate) enum Subject<'a> {
-    /// A reply or an output, which a test that needs JSON reads as such.
+    /// A reply or a tool's output. It is parsed as JSON if the matcher requires that.
     Text(&'a str),
     Json(&'a Value),
 }
 
 impl<'a> Subject<'a> {
-    pub(crate) fn fits(self, matcher: &Matcher) -> bool {
+    pub(crate) fn matches(self, matcher: &Matcher) -> bool {
         self.test(matcher).is_ok()
     }
 
-    /// Fails with what is wrong, where that is not plain from the subject and the matcher.
+    /// Tests the subject. On a mismatch, the error contains an explanation unless the cause is
+    /// obvious from the subject and the matcher.
     pub(crate) fn test(self, matcher: &Matcher) -> Result<(), Option<String>> {
         let passes = match matcher {
             Matcher::Equals(expected) => match (self, expected) {
@@ -31,10 +32,10 @@ impl<'a> Subject<'a> {
             Matcher::Matches(pattern) => {
                 Regex::new(pattern).map_err(|error| error.to_string())?.is_match(&self.text())
             }
-            Matcher::Schema(schema) => return fits_schema(schema, &*self.json()?).map_err(Some),
+            Matcher::Schema(schema) => return check_schema(schema, &*self.json()?).map_err(Some),
             Matcher::Field(name, test) => {
                 let json = self.json()?;
-                // So that `not` holds of a field that is not there.
+                // A missing field passes a test that consists only of `not`.
                 return match json.get(name) {
                     Some(field) => Subject::Json(field).test(test),
                     None if is_only_negative(test) => Ok(()),
@@ -43,11 +44,11 @@ impl<'a> Subject<'a> {
             }
             Matcher::Items(tests) => self.json()?.as_array().is_some_and(|items| {
                 items.len() == tests.len()
-                    && items.iter().zip(tests).all(|(item, test)| Subject::Json(item).fits(test))
+                    && items.iter().zip(tests).all(|(item, test)| Subject::Json(item).matches(test))
             }),
             Matcher::All(tests) => return tests.iter().try_for_each(|test| self.test(test)),
-            Matcher::None(tests) => !tests.iter().any(|test| self.fits(test)),
-            _ => return Err(Some("this abide cannot make that test".to_owned())),
+            Matcher::None(tests) => !tests.iter().any(|test| self.matches(test)),
+            _ => return Err(Some("this version of abide does not support the matcher".to_owned())),
         };
         if passes { Ok(()) } else { Err(None) }
     }
@@ -77,7 +78,7 @@ fn is_only_negative(matcher: &Matcher) -> bool {
     }
 }
 
-/// Equality in which `1.0` is `1`, since a model may write either.
+/// Compares JSON values, treating `1.0` and `1` as equal because a model may write either.
 fn is_same(a: &Value, b: &Value) -> bool {
     match (a, b) {
         (Value::Number(a), Value::Number(b)) if a.is_f64() || b.is_f64() => {
@@ -93,13 +94,13 @@ fn is_same(a: &Value, b: &Value) -> bool {
     }
 }
 
-fn fits_schema(schema: &Value, value: &Value) -> Result<(), String> {
+fn check_schema(schema: &Value, value: &Value) -> Result<(), String> {
     let validator = jsonschema::validator_for(schema).map_err(|error| error.to_string())?;
-    misfit(&validator, value).map_or(Ok(()), Err)
+    schema_errors(&validator, value).map_or(Ok(()), Err)
 }
 
-/// The first few ways in which `value` does not fit a schema, in the words that a live tool uses.
-pub(crate) fn misfit(validator: &jsonschema::Validator, value: &Value) -> Option<String> {
+/// Describes the first few schema violations in `value`, with the same wording as a real tool.
+pub(crate) fn schema_errors(validator: &jsonschema::Validator, value: &Value) -> Option<String> {
     let problems =
         validator.iter_errors(value).take(5).map(|error| match error.instance_path().as_str() {
             "" => error.masked().to_string(),

@@ -1,4 +1,4 @@
-//! What came of a case.
+//! The results of cases and checks.
 
 use std::{fmt::Write, path::PathBuf};
 
@@ -7,10 +7,10 @@ use abide_runner::Usage;
 use abide_store_api::AgentId;
 use serde::{Deserialize, Serialize};
 
-/// The most that is shown of one text. The rest is in the run's journal.
+/// The maximum size of a text in a report. The full text is in the run's journal.
 const EXCERPT_BYTES: usize = 1_000;
 
-/// How a case stands. Later ones are worse.
+/// The status of a case. The variants are ordered from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
@@ -19,35 +19,35 @@ pub enum Verdict {
     Passed,
     /// A check failed, or the agent could not be started.
     Failed,
-    /// It was stopped or met an outage, and goes on when the suite is run again.
+    /// The case was stopped or hit an outage. It resumes when the suite runs again.
     Unfinished,
 }
 
-/// What came of a case. No text in it holds a known secret.
+/// The result of a case. Known secrets are redacted from all of its text.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct CaseReport {
-    /// The case.
+    /// The case's id.
     pub id: String,
-    /// Its file, from the project's folder.
+    /// The case's file, relative to the project's folder.
     pub file: String,
-    /// How it stands.
+    /// The case's status.
     pub status: Verdict,
-    /// Why it was not checked.
+    /// Why the checks did not run, if they did not.
     pub reason: Option<String>,
-    /// Its agent, if that is in the store.
+    /// The case's agent, if it exists in the store.
     pub agent_id: Option<AgentId>,
-    /// Its workspace, if that has been kept.
+    /// The case's workspace, if it was kept.
     #[serde(skip)]
     pub workspace: Option<PathBuf>,
-    /// Whether an interrupted suite had finished it already.
+    /// Whether the result comes from an interrupted suite that had already finished this case.
     pub reused: bool,
-    /// Its checks, in order.
+    /// The results of the checks, in order.
     pub checks: Vec<CheckReport>,
-    /// The tokens of its agents and its judges.
+    /// The tokens used by the case's agents and judges.
     pub usage: Usage,
-    /// How long this process spent on it.
+    /// The time that this process spent on the case.
     pub duration_ms: u64,
 }
 
@@ -67,9 +67,9 @@ impl CaseReport {
         }
     }
 
-    /// Why it did not pass, for a person: each failed check, with expected above actual.
+    /// Explains why the case did not pass, listing each failed check's expected and actual values.
     ///
-    /// What a model or a tool wrote is indented, so that it cannot pose as a line of the report.
+    /// Text from a model or a tool is indented, so that it cannot imitate a line of the report.
     pub fn explain(&self) -> String {
         let indent = |text: &str| text.trim_end().replace('\n', "\n            ");
         let mut text = self.reason.as_ref().map(|it| indent(it) + "\n").unwrap_or_default();
@@ -83,21 +83,21 @@ impl CaseReport {
     }
 }
 
-/// What came of one check.
+/// The result of one check.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct CheckReport {
-    /// Its line in the case's file, unless it is one that the case only implies.
+    /// The check's line in the case's file, or `None` for an implicit check.
     pub line: Option<usize>,
-    /// Whether it passed.
+    /// Whether the check passed.
     pub passed: bool,
-    /// What it looked for.
+    /// What the check expected.
     pub expected: String,
-    /// What it found.
+    /// What the check found.
     pub actual: String,
 }
 
-/// `text`, or its two ends if it is long.
+/// Returns `text`, with its middle removed if it is long.
 pub(crate) fn excerpt(text: &str) -> String {
     if text.len() <= EXCERPT_BYTES {
         return text.to_owned();

@@ -1,4 +1,4 @@
-//! Keeps an eval's calls from having effects outside its workspace.
+//! Prevents an eval's tool calls from having side effects outside its workspace.
 
 use std::sync::Arc;
 
@@ -10,24 +10,25 @@ use abide_runner::{
 use jsonschema::Validator;
 use serde_json::{Map, Value};
 
-use crate::matching::{Subject, misfit};
+use crate::matching::{Subject, schema_errors};
 
 const RECORDED: &str =
     "This is an eval, so the call was recorded and not run. Go on as if it had succeeded.";
-/// An agent acts on what its commands print, so it is not told to go on as if one had succeeded. It
-/// is no error, or a check that no command gets past the permissions could never fail.
+/// The result of a shell command that was not run. Agents act on a command's output, so this does
+/// not tell them to assume success. The result is not an error, because otherwise a check that the
+/// permissions block every command could never fail.
 pub(crate) const NO_SHELL: &str =
     "This is an eval, so the command was recorded and not run. Use the other tools.";
 
-/// Whether `tool` is the one built-in tool that can reach beyond the workspace.
+/// Returns whether `tool` is `shell`, the only built-in tool that can act outside the workspace.
 pub(crate) fn is_shell(tool: &ToolSpec) -> bool {
     tool.origin == ToolOrigin::Builtin && tool.name == "shell"
 }
 
-/// A toolset whose calls get a case's stand-in results.
+/// A toolset whose calls return a case's stand-in results.
 ///
-/// Each tool keeps its name, schema, origin and need for approval, so the model, the permissions and
-/// the reviewer treat it as they would live.
+/// Each tool keeps its name, schema, origin and approval requirement, so the model, the permissions
+/// and the reviewer treat it as they would outside an eval.
 pub(crate) struct StandIns {
     pub(crate) tools: Arc<dyn Toolset>,
     pub(crate) case: Arc<Case>,
@@ -37,20 +38,20 @@ pub(crate) struct StandIns {
 impl Toolset for StandIns {
     async fn open(&self, session: &Session) -> Result<Vec<Arc<dyn Tool>>, ToolError> {
         let tools = self.tools.open(session).await?;
-        Ok(tools.into_iter().map(|tool| Understudy::of(tool, &self.case)).collect())
+        Ok(tools.into_iter().map(|tool| StandInTool::of(tool, &self.case)).collect())
     }
 }
 
-struct Understudy {
+struct StandInTool {
     spec: ToolSpec,
-    /// What serves the calls that the case has no result for, if they may run.
+    /// The real tool, if it is allowed to handle the calls that have no stand-in.
     real: Option<Arc<dyn Tool>>,
-    /// Unset if an MCP server's schema is one that only the server understands.
+    /// `None` if the schema cannot be compiled, which can happen with an MCP server's schema.
     validator: Option<Validator>,
     case: Arc<Case>,
 }
 
-impl Understudy {
+impl StandInTool {
     fn of(tool: Arc<dyn Tool>, case: &Arc<Case>) -> Arc<dyn Tool> {
         let mut spec = tool.spec().clone();
         let stand_ins = || case.stand_ins.iter().filter(|it| it.tool.matches(&spec.name));
@@ -62,7 +63,7 @@ impl Understudy {
         }
         let real = (may_run && stand_ins().all(|it| it.input.is_some())).then_some(tool);
         if real.is_none() {
-            // A kill must not leave in doubt a call that does nothing.
+            // The call has no side effects, so it is safe to repeat after a crash.
             spec.effect = spec.effect.min(Effect::Idempotent);
         }
         let validator = jsonschema::validator_for(&spec.input_schema).ok();
@@ -71,7 +72,7 @@ impl Understudy {
 }
 
 #[async_trait]
-impl Tool for Understudy {
+impl Tool for StandInTool {
     fn spec(&self) -> &ToolSpec {
         &self.spec
     }
@@ -84,12 +85,13 @@ impl Tool for Understudy {
         let arguments = Value::Object(input.clone());
         let stand_in = self.case.stand_ins.iter().find(|it| {
             it.tool.matches(&self.spec.name)
-                && it.input.as_ref().is_none_or(|test| Subject::Json(&arguments).fits(test))
+                && it.input.as_ref().is_none_or(|test| Subject::Json(&arguments).matches(test))
         });
         if let (None, Some(real)) = (stand_in, &self.real) {
             return real.call(input, context).await;
         }
-        if let Some(problems) = self.validator.as_ref().and_then(|it| misfit(it, &arguments)) {
+        if let Some(problems) = self.validator.as_ref().and_then(|it| schema_errors(it, &arguments))
+        {
             return Err(InvalidArguments::new(format!("invalid arguments: {problems}")).into());
         }
         match stand_in {

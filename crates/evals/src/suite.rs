@@ -1,4 +1,4 @@
-//! A set of cases, run side by side.
+//! Runs a set of cases concurrently.
 
 use std::{num::NonZeroUsize, path::PathBuf, sync::Arc, time::Duration};
 
@@ -15,36 +15,39 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    CaseReport, Error, Result, attempt::Slot, fingerprint::Fingerprint, stand_ins::StandIns,
-    trial::Trial, unblock,
+    CaseReport, Error, Result, attempt::AttemptSlot, case_runner::CaseRunner,
+    fingerprint::Fingerprint, stand_ins::StandIns, unblock,
 };
 
-/// The name under which a case's own script is pinned and shown.
+/// The model name that is pinned and displayed for a case's inline script.
 const OWN_SCRIPT: &str = "script/(the case's)";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
-/// Everything that a [`Suite`] is given beside its cases.
+/// Options for a [`Suite`].
 #[non_exhaustive]
 pub struct SuiteOptions {
-    /// The project, whose files decide whether an earlier result still stands.
+    /// The project. Changes to its files invalidate the results of an interrupted suite.
     pub project: Project,
-    /// The agent as it runs live. Its workspace, checkpoints and purpose are replaced, and its
-    /// project's name gets `/evals` after it, so that its runs are listed apart.
+    /// The agent's normal options.
+    ///
+    /// The suite replaces the workspace, checkpoints and purpose. It also appends `/evals` to the
+    /// project's name, so that eval runs are listed separately.
     pub agent: AgentOptions,
-    /// A folder that lasts, outside any repository, where workspaces are made.
+    /// A persistent folder, outside any repository, in which workspaces are created.
     pub scratch: PathBuf,
-    /// What is written while the suite runs, such as its store, and so is no part of the project.
+    /// Paths that are written while the suite runs, such as its store. Changes to them do not count
+    /// as changes to the project.
     pub outputs: Vec<PathBuf>,
-    /// The model that judges, for a case that has neither a script nor a judge of its own.
+    /// The judge's model for cases that specify neither a script nor a judge model.
     pub judge_model: Option<String>,
-    /// How many cases run at once.
+    /// The maximum number of cases that run concurrently.
     pub max_concurrency: NonZeroUsize,
-    /// Whether to pass over what an interrupted suite has left.
+    /// Whether to ignore the progress of an interrupted suite.
     pub fresh: bool,
 }
 
 impl SuiteOptions {
-    /// Options that run four cases at once, and resume.
+    /// Creates options that run four cases concurrently and resume an interrupted suite.
     pub fn new(project: Project, agent: AgentOptions, scratch: impl Into<PathBuf>) -> Self {
         Self {
             project,
@@ -58,55 +61,70 @@ impl SuiteOptions {
     }
 }
 
-/// Cases that are ready to run.
+/// A set of cases that are ready to run.
 ///
-/// Until it is [completed](Self::complete), a suite of the same cases in the same project goes on
-/// from where this one stopped, however it stopped. A case starts afresh if it, the project's files
-/// or the settings have changed.
+/// Until a suite is [completed](Self::complete), a new suite with the same cases and project
+/// resumes where it stopped, whatever the cause. A case starts again from the beginning if the
+/// case, the project's files or the settings have changed.
+///
+/// See the [crate documentation](crate) for an example.
 pub struct Suite {
     store: Arc<dyn LocalAgentStore>,
-    trials: Vec<Trial>,
+    runners: Vec<CaseRunner>,
     max_concurrency: NonZeroUsize,
 }
 
 impl Suite {
-    /// Readies `cases`. It fails if one lacks a model, so that none is paid for in vain.
+    /// Prepares `cases` without running them.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Case`] if a case has an unavailable model, an invalid script or an invalid
+    /// input. Checking first avoids paying for a suite that cannot finish. Returns [`Error::File`]
+    /// if the project's folder cannot be accessed.
     pub async fn new(cases: Vec<Case>, mut options: SuiteOptions) -> Result<Self> {
         options.outputs.push(options.scratch.clone());
         unblock(move || {
             let shared = Fingerprint::of_settings(&options.agent, options.judge_model.as_deref())
                 .with_project(&options.project, &options.outputs);
-            let trials = cases.into_iter().map(|case| trial(Arc::new(case), &options, &shared));
-            let trials = trials.collect::<Result<_>>()?;
+            let runners =
+                cases.into_iter().map(|case| case_runner(Arc::new(case), &options, &shared));
+            let runners = runners.collect::<Result<_>>()?;
             Ok(Self {
                 store: options.agent.store,
-                trials,
+                runners,
                 max_concurrency: options.max_concurrency,
             })
         })
         .await
     }
 
-    /// Runs the cases, and gives one report for each as it ends.
+    /// Runs the cases, and yields each one's report as it ends.
     ///
-    /// Once `stop` is cancelled, the cases that are left are reported as unfinished.
+    /// After `stop` is cancelled, the remaining cases are reported as unfinished.
     pub fn run(&self, stop: &CancellationToken) -> impl Stream<Item = CaseReport> + Unpin {
-        let reports = stream::iter(&self.trials).map(|trial| trial.run(stop));
+        let reports = stream::iter(&self.runners).map(|runner| runner.run(stop));
         reports.buffer_unordered(self.max_concurrency.get())
     }
 
-    /// Lets the cases run afresh next time. Call it once none is unfinished, and their reports are
-    /// safely out. Their agents stay in the store.
+    /// Discards the saved progress, so that the cases start from the beginning next time.
+    ///
+    /// Call this after every case has finished and the reports have been written. The cases' agents
+    /// stay in the store.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Runner`] if the store fails.
     pub async fn complete(self) -> Result<()> {
-        for trials in self.trials.chunks(MAX_CHANGES) {
-            let deletions = trials.iter().map(|trial| trial.slot.change(None));
+        for runners in self.runners.chunks(MAX_CHANGES) {
+            let deletions = runners.iter().map(|runner| runner.slot.change(None));
             self.store.commit(EntryCommit::new(deletions).into()).await?;
         }
         Ok(())
     }
 }
 
-fn trial(case: Arc<Case>, suite: &SuiteOptions, shared: &Fingerprint) -> Result<Trial> {
+fn case_runner(case: Arc<Case>, suite: &SuiteOptions, shared: &Fingerprint) -> Result<CaseRunner> {
     let refuse = |problem: String| Error::Case { file: case.file.clone(), problem };
     let mut options = suite.agent.clone();
     options.project = format!("{}/evals", options.project);
@@ -122,7 +140,7 @@ fn trial(case: Arc<Case>, suite: &SuiteOptions, shared: &Fingerprint) -> Result<
     match &case.model {
         Some(CaseModel::Named(name)) => options.model.clone_from(name),
         Some(CaseModel::Scripted(conversations)) => {
-            cast(&mut options, script(&case, conversations).map_err(refuse)?);
+            use_script(&mut options, script(&case, conversations).map_err(refuse)?);
             judge_model = None;
         }
         None => {}
@@ -134,8 +152,8 @@ fn trial(case: Arc<Case>, suite: &SuiteOptions, shared: &Fingerprint) -> Result<
         options.models.resolve(&judge_model).map_err(|error| refuse(error.to_string()))?;
     }
     let dir = suite.project.dir.canonicalize().map_err(Error::at(&suite.project.dir))?;
-    Ok(Trial {
-        slot: Slot::new(&suite.scratch, (&options.project, &dir), &case.id),
+    Ok(CaseRunner {
+        slot: AttemptSlot::new(&suite.scratch, (&options.project, &dir), &case.id),
         fingerprint: shared.clone().with_case(&case, &dir, &suite.agent.model).finish(),
         timeout: case.timeout.or(options.limits.timeout).unwrap_or(DEFAULT_TIMEOUT),
         prompts: prompts(&case, &suite.project).map_err(refuse)?,
@@ -147,7 +165,8 @@ fn trial(case: Arc<Case>, suite: &SuiteOptions, shared: &Fingerprint) -> Result<
     })
 }
 
-/// What the agent is asked. A delivery gives only its prompt, so there is nowhere to post to.
+/// Returns the prompts for the case's inputs. A delivery supplies only its prompt, so the run never
+/// posts a reply.
 fn prompts(case: &Case, project: &Project) -> Result<Vec<String>, String> {
     let prompt = |input: &Input| match input {
         Input::Message(text) => Ok(text.clone()),
@@ -158,7 +177,7 @@ fn prompts(case: &Case, project: &Project) -> Result<Vec<String>, String> {
                 .prompt_for(channel.as_deref(), body.as_bytes())
                 .map_err(|error| error.to_string())
         }
-        _ => Err("this abide cannot send that input".to_owned()),
+        _ => Err("this version of abide does not support the input".to_owned()),
     };
     case.inputs.iter().map(prompt).collect()
 }
@@ -169,8 +188,8 @@ fn script(case: &Case, conversations: &Value) -> Result<Arc<dyn Model>, String> 
     Ok(Arc::new(script.map_err(|error| error.to_string())?))
 }
 
-/// Has `script` play every part, so that no key is needed.
-fn cast(options: &mut AgentOptions, script: Arc<dyn Model>) {
+/// Uses `script` as the model for every agent and the reviewer, so that no API key is needed.
+fn use_script(options: &mut AgentOptions, script: Arc<dyn Model>) {
     let others = options.models.clone();
     options.models = Arc::new(move |name: &str| match name {
         OWN_SCRIPT => Ok(script.clone()),
@@ -178,6 +197,6 @@ fn cast(options: &mut AgentOptions, script: Arc<dyn Model>) {
     });
     (options.model, options.review_model) = (OWN_SCRIPT.to_owned(), None);
     options.subagents.iter_mut().for_each(|subagent| subagent.model = None);
-    // A script has no summaries to give.
+    // Disable compaction, because a script cannot produce summaries.
     options.limits.context_tokens = None;
 }

@@ -1,4 +1,4 @@
-//! What a tree's agents did, gathered from its journal.
+//! Builds a transcript of what a tree's agents did from the tree's journal.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -12,30 +12,30 @@ use serde_json::Value;
 
 use crate::Result;
 
-/// What a check's `by` calls the agent that has no parent.
+/// The name of the root agent in a check's `by` field.
 pub(crate) const ROOT: &str = "root";
 
 #[derive(Default)]
 pub(crate) struct Transcript {
-    /// In the order that they were queued.
+    /// The runs, in the order in which they were queued.
     pub(crate) runs: Vec<Run>,
-    /// In the order that they were asked for, with a subagent's straight after its `task`. So the
-    /// order does not depend on which of two calls happened to end first.
+    /// The calls, in the order in which the model requested them. A subagent's calls directly
+    /// follow its `task` call. The order therefore does not depend on which call finished first.
     pub(crate) calls: Vec<Call>,
     pub(crate) usage: Usage,
-    /// Whether a summary took the place of some messages.
+    /// Whether compaction replaced any messages with a summary.
     pub(crate) was_compacted: bool,
 }
 
 #[derive(Default)]
 pub(crate) struct Run {
-    /// The kind of subagent, unless it is the root's.
+    /// The subagent's type, or `None` for a run of the root agent.
     pub(crate) subagent: Option<String>,
     pub(crate) prompt: String,
-    /// Its tree's plan, if it has started.
+    /// The tree's plan, if the run has started.
     pub(crate) plan: Arc<Plan>,
     pub(crate) system: String,
-    /// A reply that was cut off is joined with its continuation.
+    /// The model's replies. A truncated reply is merged with its continuation.
     pub(crate) replies: Vec<Reply>,
     pub(crate) ending: Option<(Status, Option<String>)>,
 }
@@ -43,37 +43,37 @@ pub(crate) struct Run {
 pub(crate) struct Call {
     pub(crate) tool: String,
     pub(crate) input: Value,
-    /// The root run that it is part of, from 1.
+    /// The number of the root run that the call belongs to, starting at 1.
     pub(crate) turn: usize,
-    /// The kind of agent that made it.
+    /// The type of the agent that made the call.
     pub(crate) by: String,
     pub(crate) plan: Arc<Plan>,
-    pub(crate) fate: Fate,
+    pub(crate) state: CallState,
 }
 
-/// What became of a call.
+/// The review, approval and result of a call.
 #[derive(Default)]
-pub(crate) struct Fate {
+pub(crate) struct CallState {
     pub(crate) review: Option<Review>,
     pub(crate) was_held: bool,
     pub(crate) was_approved: bool,
-    pub(crate) was_for_a_client: bool,
+    pub(crate) was_client_call: bool,
     pub(crate) outcome: Option<CallOutcome>,
-    /// The whole of it, even if the model saw an excerpt.
+    /// The full output, even if the model saw only an excerpt.
     pub(crate) output: String,
-    /// Whether it started a subagent whose run failed.
+    /// Whether the call started a subagent whose run failed.
     pub(crate) has_subagent_failed: bool,
     child: Option<RunId>,
 }
 
 impl Run {
-    /// Its answer, if it finished.
+    /// Returns the answer, if the run finished.
     pub(crate) fn answer(&self) -> Option<String> {
         let is_finished = matches!(self.ending, Some((Status::Finished, _)));
         self.replies.last().filter(|_| is_finished).map(Reply::text)
     }
 
-    /// Why it failed, if it did.
+    /// Returns the reason, if the run failed.
     pub(crate) fn failure(&self) -> Option<&str> {
         match &self.ending {
             Some((Status::Failed, reason)) => Some(reason.as_deref().unwrap_or_default()),
@@ -81,10 +81,10 @@ impl Run {
         }
     }
 
-    fn hear(&mut self, mut reply: Reply) {
-        let is_cut_off =
+    fn push_reply(&mut self, mut reply: Reply) {
+        let is_truncated =
             |it: &mut Reply| it.stop == StopReason::Length && it.calls().next().is_none();
-        if let Some(start) = self.replies.pop_if(is_cut_off) {
+        if let Some(start) = self.replies.pop_if(is_truncated) {
             reply.blocks.splice(..0, start.blocks);
         }
         self.replies.push(reply);
@@ -106,13 +106,13 @@ impl Transcript {
                     let missing = || StoreError::corrupt(format!("blob {id}"), "it is missing");
                     result.output = String::from_utf8_lossy(&blob.ok_or_else(missing)?).into();
                 }
-                reader.note(record.run, record.event);
+                reader.apply(record.run, record.event);
             }
         }
         Ok(reader.finish())
     }
 
-    /// The root agent's runs.
+    /// Returns the root agent's runs.
     pub(crate) fn turns(&self) -> impl Iterator<Item = &Run> {
         self.runs.iter().filter(|run| run.subagent.is_none())
     }
@@ -124,12 +124,12 @@ struct Reader {
     plan: Arc<Plan>,
     positions: HashMap<RunId, usize>,
     subagents: HashMap<RunId, String>,
-    fates: HashMap<CallId, Fate>,
+    call_states: HashMap<CallId, CallState>,
     holds: HashMap<(RunId, u32), CallId>,
 }
 
 impl Reader {
-    fn note(&mut self, id: RunId, event: Event) {
+    fn apply(&mut self, id: RunId, event: Event) {
         let Transcript { runs, usage: spent, was_compacted, .. } = &mut self.transcript;
         let position = *self.positions.entry(id.clone()).or_insert_with(|| {
             runs.push(Run { subagent: self.subagents.remove(&id), ..Run::default() });
@@ -146,7 +146,7 @@ impl Reader {
             }
             Event::ModelReplied(reply) => {
                 *spent += reply.usage;
-                run.hear(reply);
+                run.push_reply(reply);
             }
             Event::Compacted { usage, .. } => {
                 *spent += usage;
@@ -154,30 +154,30 @@ impl Reader {
             }
             Event::CallReviewed { call, review, usage, .. } => {
                 *spent += usage;
-                self.fates.entry(call).or_default().review = Some(review);
+                self.call_states.entry(call).or_default().review = Some(review);
             }
             Event::CallHeld(hold) => {
                 self.holds.insert((id, hold.number), hold.call.clone());
-                let fate = self.fates.entry(hold.call).or_default();
+                let state = self.call_states.entry(hold.call).or_default();
                 match hold.cause {
-                    HoldCause::Client => fate.was_for_a_client = true,
-                    // Whether a crash cut a call short is chance, and no part of what was decided.
+                    HoldCause::Client => state.was_client_call = true,
+                    // This hold comes from a crash, not from a decision about the call.
                     HoldCause::Interrupted => {}
-                    _ => fate.was_held = true,
+                    _ => state.was_held = true,
                 }
             }
             Event::HoldAnswered { number, answer, .. } => {
                 if let Some(call) = self.holds.remove(&(id, number)) {
-                    self.fates.entry(call).or_default().was_approved = answer.approved;
+                    self.call_states.entry(call).or_default().was_approved = answer.approved;
                 }
             }
             Event::SubagentStarted { call, name, child_run_id, .. } => {
                 self.subagents.insert(child_run_id.clone(), name);
-                self.fates.entry(call).or_default().child = Some(child_run_id);
+                self.call_states.entry(call).or_default().child = Some(child_run_id);
             }
             Event::CallFinished(result) => {
-                let fate = self.fates.entry(result.call).or_default();
-                (fate.outcome, fate.output) = (Some(result.outcome), result.output);
+                let state = self.call_states.entry(result.call).or_default();
+                (state.outcome, state.output) = (Some(result.outcome), result.output);
             }
             Event::RunEnded { status, reason, .. } => run.ending = Some((status, reason)),
             _ => {}
@@ -185,20 +185,20 @@ impl Reader {
     }
 
     fn finish(mut self) -> Transcript {
-        fn last_first(run: &Run) -> Vec<(&Run, &ToolCall)> {
+        fn calls_reversed(run: &Run) -> Vec<(&Run, &ToolCall)> {
             let calls = run.replies.iter().flat_map(Reply::calls).map(|call| (run, call));
             calls.collect::<Vec<_>>().into_iter().rev().collect()
         }
 
         let mut calls = Vec::new();
         for (root, turn) in self.transcript.turns().zip(1..) {
-            let mut pending = last_first(root);
+            let mut pending = calls_reversed(root);
             while let Some((run, call)) = pending.pop() {
-                let mut fate = self.fates.remove(&call.id).unwrap_or_default();
-                if let Some(child) = fate.child.as_ref().and_then(|id| self.positions.get(id)) {
+                let mut state = self.call_states.remove(&call.id).unwrap_or_default();
+                if let Some(child) = state.child.as_ref().and_then(|id| self.positions.get(id)) {
                     let child = &self.transcript.runs[*child];
-                    fate.has_subagent_failed = child.failure().is_some();
-                    pending.extend(last_first(child));
+                    state.has_subagent_failed = child.failure().is_some();
+                    pending.extend(calls_reversed(child));
                 }
                 calls.push(Call {
                     tool: call.name.clone(),
@@ -206,7 +206,7 @@ impl Reader {
                     turn,
                     by: run.subagent.as_deref().unwrap_or(ROOT).to_owned(),
                     plan: run.plan.clone(),
-                    fate,
+                    state,
                 });
             }
         }

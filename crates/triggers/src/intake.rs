@@ -1,28 +1,30 @@
-//! The one way in: an event becomes a keyed run in a keyed agent.
+//! Queues events. Each event becomes a keyed run in a keyed agent.
 
 use abide_runner::{Agent, AgentOptions, Prompt, Result, origin::Origin, queue::Submission};
 use serde_json::json;
 
-/// Something that has happened, and that an agent is to act on.
+/// An external event for an agent to act on.
 ///
-/// Its keys need only be unique among those of its origin's kind and name.
+/// `conversation` and `key` only have to be unique among events whose origins have the same kind
+/// and name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Event {
-    /// Where it comes from.
+    /// The source of the event.
     pub origin: Origin,
-    /// Names the agent. Events with the same one continue it, in the order they are accepted.
+    /// Identifies the agent. Events with the same value continue that agent's conversation, in the
+    /// order in which they are accepted.
     pub conversation: String,
-    /// Names the event within its conversation. However often it arrives, it runs once.
+    /// Identifies the event within its conversation. The event runs once, however often it arrives.
     pub key: String,
-    /// What the agent is asked.
+    /// The prompt for the agent.
     pub prompt: String,
-    /// What to call a new agent in listings. By default, how its prompt begins.
+    /// The name of a new agent in listings. Defaults to the start of the prompt.
     pub title: Option<String>,
 }
 
 impl Event {
-    /// An event with no title.
+    /// Creates an event with no title.
     pub fn new(
         origin: Origin,
         conversation: impl Into<String>,
@@ -34,22 +36,28 @@ impl Event {
     }
 }
 
-/// Queues events for a project's workers.
+/// Queues events for a project's workers. See the [crate documentation](crate) for an example.
 #[derive(Clone)]
 pub struct Intake {
     options: AgentOptions,
 }
 
 impl Intake {
-    /// Of the options, it uses the store, the project's name and the secrets.
+    /// Creates an intake that uses the store, project name, secrets and queue limit in `options`.
     pub fn new(options: AgentOptions) -> Self {
         Self { options }
     }
 
-    /// Stores the event's run in one commit, or finds that it [is not new](Submission::is_new).
+    /// Stores the event's run in one commit, or returns the [existing run](Submission::is_new).
     ///
-    /// A repeat changes nothing, whatever its prompt. An archived agent is brought back, and a
-    /// pruned one begins again with no history.
+    /// A repeated event changes nothing, even if its prompt differs. A new event unarchives an
+    /// archived agent. If the agent has been pruned, it starts again with no history.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Invalid`](abide_runner::Error::Invalid) if the event cannot be stored as a prompt,
+    /// and [`QueueFull`](abide_runner::Error::QueueFull) if the project's queue has no room. Also
+    /// returns an error if the store fails.
     pub async fn accept(&self, event: Event) -> Result<Submission> {
         let agent = self.agent(&event);
         let mut prompt = Prompt::new(event.prompt).key(event.key);
@@ -57,7 +65,7 @@ impl Intake {
         agent.submit(prompt).await
     }
 
-    /// Whether [`accept`](Self::accept) would find the event to be a repeat. It writes nothing.
+    /// Returns whether the event has already been accepted. Writes nothing.
     pub(crate) async fn has_seen(&self, event: &Event) -> Result<bool> {
         self.agent(event).has_key(&event.key).await
     }

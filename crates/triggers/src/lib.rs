@@ -1,8 +1,9 @@
-//! Starts agents from events: trigger plugins, schedules and channels.
+//! Starts agents from events, which come from trigger plugins, schedules and channels.
 //!
-//! Every [`Event`] goes through [`Intake`], and becomes a keyed run that carries its
-//! [origin](abide_runner::origin). Any worker of the project can then take it up: it asks today's
-//! [`Sources`] where the run is to work, and has them make its errands.
+//! [`Intake`] turns each [`Event`] into a keyed run that records its
+//! [origin](abide_runner::origin). Any of the project's workers can then claim the run. The worker
+//! looks up the origin in the current [`Sources`], which choose where the run works and perform its
+//! errands.
 //!
 //! ```no_run
 //! use abide_runner::origin::Origin;
@@ -10,7 +11,7 @@
 //!
 //! # async fn accept(options: abide_runner::AgentOptions) -> abide_runner::Result<()> {
 //! let origin = Origin::new("tracker", "bugs", serde_json::json!({"ticket": 7}));
-//! // However often this arrives, it is queued once.
+//! // The event is queued once, however often it arrives.
 //! let event = Event::new(origin, "ticket-7", "opened", "Triage ticket 7.");
 //! println!("queued as {}", Intake::new(options).accept(event).await?.run_id());
 //! # Ok(()) }
@@ -24,18 +25,13 @@ mod plugin;
 mod repository;
 mod schedule;
 mod source;
-#[doc(hidden)]
 pub mod template;
 mod turn;
 
 pub use automation::{AutomationError, Automations, Found, Mode, Round};
 pub use intake::{Event, Intake};
-pub use plugin::{Fault, PluginError};
-#[doc(hidden)]
-pub use plugin::{Listed, ListedTrigger, Manifest, list as list_plugins};
-#[doc(hidden)]
+pub use plugin::{Fault, Listed, ListedTrigger, Manifest, PluginError, list as list_plugins};
 pub use repository::{Repositories, RepositoryError};
 pub use source::{Placement, Revision, Source, Sources, UnknownOrigin};
 pub use template::TemplateError;
-#[doc(hidden)]
 pub use turn::{Turn, TurnError};

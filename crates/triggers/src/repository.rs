@@ -1,4 +1,4 @@
-//! The clones that runs' checkouts are made from.
+//! Manages the clones from which runs' checkouts are created.
 
 use std::{
     env,
@@ -24,35 +24,37 @@ use crate::context::TriggerContext;
 const GIT_TIMEOUT: Duration = Duration::from_secs(600);
 const SETUP_TIMEOUT: Duration = Duration::from_secs(20 * 60);
 pub(crate) const LOCK_POLL: Duration = Duration::from_millis(50);
-/// In git's directory, shows that a clone of ours has yet to pass its setup script.
+/// A marker file that exists until the setup script has succeeded in a clone that abide created.
 const NEEDS_SETUP: &str = ".git/abide-needs-setup";
-/// Where a fetch leaves the remote's `HEAD`.
+/// The ref into which the remote's `HEAD` is fetched.
 const LATEST: &str = "refs/abide/latest";
 
-/// Why a repository is not ready.
+/// An error from preparing a repository.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum RepositoryError {
-    /// The project has none of this alias.
+    /// The project has no repository with this alias.
     #[error("there is no [repositories.{0}] in abide.toml")]
     Unknown(String),
-    /// A stored commit or ref is not in a form that is safe to give to git.
-    #[error("{0:?} is not a commit's id or a ref")]
+    /// A stored commit id or ref is not safe to pass to git.
+    #[error("{0:?} is not a full commit id or ref name")]
     Misnamed(String),
     /// Git or a setup script failed.
     #[error("{program} failed: {why}")]
+    #[non_exhaustive]
     Program {
-        /// What was run.
+        /// The command that was run.
         program: String,
-        /// What it said, and how it ended.
+        /// The command's error output and exit status.
         why: String,
     },
-    /// A file could not be used.
+    /// A file operation failed.
     #[error("{}: {source}", path.display())]
+    #[non_exhaustive]
     Io {
         /// The file.
         path: PathBuf,
-        /// What the system said.
+        /// The underlying error.
         source: io::Error,
     },
 }
@@ -63,19 +65,28 @@ pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> RepositoryError {
     move |source| RepositoryError::Io { path: path.to_owned(), source }
 }
 
-/// A project's `[repositories]` on this machine. Any number of processes can share them.
+/// The local clones of a project's `[repositories]`. Any number of processes can share them.
 #[derive(Clone)]
 pub struct Repositories(pub(crate) Arc<TriggerContext>);
 
 impl Repositories {
-    /// Those of `project`. What git and scripts say is cleared of `secrets`.
+    /// Creates a handle to the repositories of `project`.
+    ///
+    /// Setup scripts run in `session`, and its secrets are redacted from error messages.
     pub fn new(project: &Project, session: &Session) -> Self {
         Self(Arc::new(TriggerContext::new(project, session)))
     }
 
-    /// The folder of the repository `alias`, which is cloned and set up first if need be.
+    /// Returns the folder of the repository `alias`, cloning it and setting it up if necessary.
     ///
-    /// A clone appears whole or not at all, and its setup script runs until it has succeeded once.
+    /// The clone is created atomically. Its setup script runs on each call until it has succeeded
+    /// once.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`RepositoryError::Unknown`] if the project has no such repository,
+    /// [`RepositoryError::Program`] if git or the setup script fails, and [`RepositoryError::Io`]
+    /// if a file operation fails.
     pub async fn open(&self, alias: &str) -> Result<PathBuf> {
         let settings = self.0.settings.repositories.get(alias);
         let settings = settings.ok_or_else(|| RepositoryError::Unknown(alias.to_owned()))?;
@@ -84,10 +95,10 @@ impl Repositories {
         if is_cloned() && !marker.exists() {
             return Ok(folder);
         }
-        let _lock = lock(&beside(&folder, "lock"), || {}).await?;
+        let _lock = lock(&hidden_sibling(&folder, "lock"), || {}).await?;
         if !is_cloned() {
-            let draft = beside(&folder, "draft");
-            // It is what a killed clone left, if it is there at all.
+            let draft = hidden_sibling(&folder, "draft");
+            // Remove any partial clone that a killed process left behind.
             fs::remove_dir_all(&draft).await.ok();
             let places = [settings.remote.as_ref(), draft.as_os_str()];
             self.git(&self.0.dir, &["clone", "-q", "--"], &places).await?;
@@ -113,7 +124,8 @@ impl Repositories {
             (None, None) => {
                 let data = env::var_os("XDG_DATA_HOME").map(PathBuf::from);
                 let data = data.filter(|it| it.is_absolute());
-                // Projects share the folder, and may give one alias to different remotes.
+                // Projects share this folder and may use the same alias for different remotes, so
+                // include a hash of the remote in the name.
                 let remote = Some(self.0.dir.join(&settings.remote)).filter(|it| it.exists());
                 let remote = remote.unwrap_or_else(|| settings.remote.clone().into());
                 let digest =
@@ -124,7 +136,12 @@ impl Repositories {
         }
     }
 
-    /// Fetches the branches of the clone in `folder`, and gives the commit at its remote's `HEAD`.
+    /// Fetches the branches of the clone in `folder`, and returns the commit at the remote's
+    /// `HEAD`.
+    ///
+    /// # Errors
+    ///
+    /// Returns an error if git fails or the repository cannot be locked.
     pub async fn latest(&self, folder: &Path) -> Result<String> {
         let _lock = self.lock_refs(folder).await?;
         let (branches, head) = ("+refs/heads/*:refs/remotes/origin/*", format!("+HEAD:{LATEST}"));
@@ -132,19 +149,29 @@ impl Repositories {
         self.git(folder, &["rev-parse", "--verify", LATEST], &[]).await
     }
 
-    /// Brings the branches that the repository in `folder` tracks of `remote` up to date.
+    /// Updates the remote-tracking branches for `remote` in the repository in `folder`.
+    ///
+    /// # Errors
+    ///
+    /// Returns an error if git fails or the repository cannot be locked.
     pub async fn refresh(&self, folder: &Path, remote: &str) -> Result<()> {
         let _lock = self.lock_refs(folder).await?;
         self.git_fetch(folder, &["--no-tags", "--", remote]).await
     }
 
-    /// Two fetches at once would fail on each other's locks.
+    /// Locks the repository for a fetch. Concurrent fetches would fail on each other's ref locks.
     async fn lock_refs(&self, folder: &Path) -> Result<File> {
         lock(&self.state_dir(folder).await?.join("fetch.lock"), || {}).await
     }
 
-    /// Fetches `commit` into the repository in `folder` unless it is there: by its id, or if the
-    /// remote will not give it so, by way of `reference`.
+    /// Fetches `commit` into the repository in `folder`, unless it is already present.
+    ///
+    /// The commit is requested by id first. If that does not retrieve it, `reference` is fetched.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`RepositoryError::Misnamed`] if `commit` is not a full id or `reference` is not a
+    /// full ref name, and [`RepositoryError::Program`] if git fails.
     pub async fn fetch(
         &self,
         folder: &Path,
@@ -170,27 +197,27 @@ impl Repositories {
         result
     }
 
-    /// The folder in git's directory for our own files.
+    /// Returns the folder inside the git directory in which abide stores its own files.
     pub(crate) async fn state_dir(&self, folder: &Path) -> Result<PathBuf> {
         let git_dir = self.git(folder, &["rev-parse", "--absolute-git-dir"], &[]).await?;
         Ok(Path::new(&git_dir).join("abide"))
     }
 
-    /// It needs the user's network and credentials, so it cannot run in a sandbox.
-    async fn git_fetch(&self, folder: &Path, words: &[&str]) -> Result<()> {
+    /// Runs `git fetch` outside the sandbox, because it needs the user's network and credentials.
+    async fn git_fetch(&self, folder: &Path, args: &[&str]) -> Result<()> {
         let owned = folder.to_owned();
         let checked = unblock(move || Repo::find_store(&owned)?.refuse_links()).await;
         checked.map_err(|error| git_error("fetch", error))?;
-        // A submodule has settings of its own, which a sandboxed process may have written.
+        // Skip submodules, because a sandboxed process may have modified their git settings.
         let fetch = ["fetch", "-q", "--no-write-fetch-head", "--no-recurse-submodules"];
-        self.git(folder, &[&fetch, words].concat(), &[]).await.map(drop)
+        self.git(folder, &[&fetch, args].concat(), &[]).await.map(drop)
     }
 
-    async fn git(&self, folder: &Path, words: &[&str], paths: &[&OsStr]) -> Result<String> {
+    async fn git(&self, folder: &Path, args: &[&str], paths: &[&OsStr]) -> Result<String> {
         let git = self.0.git(folder);
-        let call = git.call(words).args(paths);
+        let call = git.call(args).args(paths);
         let output = call.run_unconfined(GIT_TIMEOUT, &self.0.session.secrets).await;
-        let output = output.map_err(|error| git_error(words[0], error))?;
+        let output = output.map_err(|error| git_error(args[0], error))?;
         Ok(String::from_utf8_lossy(&output).trim_end().to_owned())
     }
 }
@@ -203,13 +230,13 @@ fn git_error(command: &str, error: git::Error) -> RepositoryError {
     RepositoryError::Program { program: format!("git {command}"), why }
 }
 
-/// A hidden neighbour of `folder`, which is then on the same disk.
-fn beside(folder: &Path, purpose: &str) -> PathBuf {
+/// Returns a hidden path next to `folder`, and therefore on the same file system.
+fn hidden_sibling(folder: &Path, purpose: &str) -> PathBuf {
     let name = folder.file_name().unwrap_or_default().to_string_lossy();
     folder.with_file_name(format!(".{name}.abide-{purpose}"))
 }
 
-/// Waits for the lock on `path`, which is held until the file is dropped or its process dies.
+/// Waits for the lock on `path`. The lock is released when the file is dropped or the process dies.
 pub(crate) async fn lock(path: &Path, mut on_wait: impl FnMut()) -> Result<File> {
     let open = async {
         fs::create_dir_all(path.parent().unwrap_or(path)).await?;

@@ -1,4 +1,4 @@
-//! When a schedule ticks. Nothing here reads a clock.
+//! Computes the times at which a schedule ticks. This module never reads a clock.
 
 use abide_project::triggers;
 use croner::{
@@ -7,20 +7,20 @@ use croner::{
 };
 use jiff::{SignedDuration, Timestamp, ZonedDateTime, civil, tz::TimeZone};
 
-const MOMENT: SignedDuration = SignedDuration::from_secs(1);
+const ONE_SECOND: SignedDuration = SignedDuration::from_secs(1);
 
 pub(crate) struct Schedule {
-    /// What tells it from another schedule.
+    /// The normalised cron expression and time zone, which identify the schedule.
     pub(crate) identity: String,
     cron: Cron,
     zone: TimeZone,
-    /// Its ticks are within these, both included.
+    /// The inclusive bounds on the schedule's ticks.
     start: Option<Timestamp>,
     end: Option<Timestamp>,
 }
 
 impl Schedule {
-    /// Reads a schedule, or says what is wrong with it.
+    /// Parses a schedule, or returns a description of the problem.
     pub(crate) fn parse(written: &triggers::Schedule) -> Result<Self, String> {
         let zone = match &written.timezone {
             None => TimeZone::UTC,
@@ -32,18 +32,19 @@ impl Schedule {
             .seconds(Seconds::Disallowed)
             .year(Year::Disallowed)
             .sloppy_ranges(true)
-            // Times of day, however many are listed, tick once on a day when the clocks change.
+            // Each fixed time of day ticks exactly once on a day when daylight saving starts or
+            // ends.
             .fixed_time_rule(FixedTimeRule::NoWildcard)
             .build();
         let text = &written.cron;
         let cron = parser.parse(text).map_err(|error| {
-            format!("`{text}` is not five fields of cron, as in \"0 9 * * MON\": {error}")
+            format!("`{text}` is not a five-field cron expression such as \"0 9 * * MON\": {error}")
         })?;
         if cron
             .find_next_occurrence(&Timestamp::UNIX_EPOCH.to_zoned_datetime(TimeZone::UTC), true)
             .is_err()
         {
-            return Err(format!("`{text}` names a day that never comes"));
+            return Err(format!("`{text}` specifies a date that never occurs"));
         }
         let bound = |key, text: &Option<String>, time_of_day| {
             let wrong =
@@ -60,9 +61,9 @@ impl Schedule {
         Ok(Self { identity, cron, zone, start, end })
     }
 
-    /// Its first tick after `time`, if it has one.
+    /// Returns the first tick after `time`, if there is one.
     pub(crate) fn next(&self, time: Timestamp) -> Option<ZonedDateTime> {
-        let before_start = self.start.and_then(|start| start.checked_sub(MOMENT).ok());
+        let before_start = self.start.and_then(|start| start.checked_sub(ONE_SECOND).ok());
         let from =
             Timestamp::from_second(time.max(before_start.unwrap_or(time)).as_second()).ok()?;
         let tick = self
@@ -72,16 +73,16 @@ impl Schedule {
         self.end.is_none_or(|end| tick.timestamp() <= end).then_some(tick)
     }
 
-    /// The last of its ticks after `since` and up to `now`.
+    /// Returns the last tick that is after `since` and not after `now`.
     pub(crate) fn latest(&self, since: Timestamp, now: Timestamp) -> Option<ZonedDateTime> {
         let next = |time| self.next(time).filter(|tick| tick.timestamp() <= now);
         let mut latest = next(since)?;
-        // Halving the time that is left makes a year of missed minutes cost twenty steps.
-        let mut barren_from = now;
+        // Use a binary search, so that a year of missed one-minute ticks takes about twenty steps.
+        let mut no_ticks_after = now;
         while let Some(tick) = next(latest.timestamp()) {
-            let middle = tick.timestamp() + barren_from.duration_since(tick.timestamp()) / 2;
+            let middle = tick.timestamp() + no_ticks_after.duration_since(tick.timestamp()) / 2;
             latest = next(middle).unwrap_or_else(|| {
-                barren_from = middle;
+                no_ticks_after = middle;
                 tick
             });
         }
@@ -89,7 +90,7 @@ impl Schedule {
     }
 }
 
-/// A time with an offset, or a time or a date in `zone`.
+/// Parses a time with an offset, or a local time or date in `zone`. A date uses `time_of_day`.
 fn instant(text: &str, time_of_day: civil::Time, zone: &TimeZone) -> Option<Timestamp> {
     text.parse().ok().or_else(|| {
         let local = match text.contains(['T', 't', ' ']) {

@@ -1,4 +1,4 @@
-//! What a stored origin means in today's project.
+//! Resolves a stored origin to its source in the current project.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -7,58 +7,66 @@ use abide_runner::{
     origin::{Errand, ErrandError, Errands, News, Origin},
 };
 
-/// One sender of events, such as an automation or a channel, as a worker sees it.
+/// A worker's interface to a source of events, such as an automation or a channel.
 pub trait Source: Errands {
-    /// Where and how a run from this source is to work.
+    /// Returns the repository, revision and profile for a run from this source.
     fn placement(&self, origin: &Origin) -> Placement;
 }
 
-/// Where and how a run works. By default, as one that was submitted with no commit does.
+/// The repository, revision and profile that a run uses.
+///
+/// The default is the same as for a run that was submitted without a commit.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Placement {
-    /// One of `[repositories]`, in place of the worker's own.
+    /// The alias of an entry in `[repositories]`, or `None` for the worker's own repository.
     pub repository: Option<String>,
-    /// What to check out there.
+    /// The revision to check out.
     pub revision: Revision,
-    /// One of `[agents.profiles]`, in place of the default one.
+    /// The name of an entry in `[agents.profiles]`, or `None` for the default profile.
     pub profile: Option<String>,
 }
 
-/// What a run's checkout holds. A run that has started keeps the commit that it began on.
+/// The revision that a run works on. A run that has already started keeps its original commit.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Revision {
-    /// The files that its agent has, or for a new agent, the repository's latest commit.
+    /// The agent's existing files or, for a new agent, the repository's latest commit.
     #[default]
     Latest,
-    /// One commit. If the agent's files build on another, it goes on without them.
+    /// A specific commit. If the agent's existing files are based on a different commit, the run
+    /// continues without them.
     Commit {
-        /// Its full id.
+        /// The full commit id.
         id: String,
-        /// A ref that leads to it on the remote, such as `refs/pull/7/head`, in case no branch does.
+        /// A remote ref that contains the commit, such as `refs/pull/7/head`, in case no branch
+        /// does.
         reference: Option<String>,
     },
-    /// The repository's own folder as it is, which one agent has at a time.
+    /// The repository's own folder in its current state. Only one agent can use it at a time.
     InPlace,
 }
 
-/// An origin that today's project does not have.
+/// The error for an origin whose source is not in the current project.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("this project has no {0}: put it back, or cancel the run")]
+#[error("this project has no {0}: restore it, or cancel the run")]
 pub struct UnknownOrigin(String);
 
-/// A project's sources, by the kind and name that their origins have.
+/// A project's sources, indexed by the kind and name in their origins.
 #[derive(Clone, Default)]
 pub struct Sources(HashMap<(String, String), Arc<dyn Source>>);
 
 impl Sources {
-    /// Adds a source.
+    /// Adds a source, replacing any that has the same kind and name.
     pub fn insert(&mut self, kind: &str, name: &str, source: Arc<dyn Source>) {
         self.0.insert((kind.to_owned(), name.to_owned()), source);
     }
 
-    /// Where and how a run from `origin` is to work.
+    /// Returns the repository, revision and profile for a run from `origin`.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`UnknownOrigin`] if there is no source with the origin's kind and name.
     pub fn placement(&self, origin: &Origin) -> Result<Placement, UnknownOrigin> {
         Ok(self.of(origin)?.placement(origin))
     }
@@ -74,11 +82,12 @@ impl Errands for Sources {
     async fn run(&self, errand: Errand) -> Result<String, ErrandError> {
         match (self.of(&errand.origin), &errand.news) {
             (Ok(source), _) => source.run(errand).await,
-            // Cancelling is how a person is rid of a run whose source has gone for good.
+            // Do not retry after a cancellation, because cancelling is how a person ends a run
+            // whose source has been removed permanently.
             (Err(UnknownOrigin(origin)), News::Ended { status: Status::Cancelled, .. }) => {
                 Err(ErrandError::Failed(format!("this project has no {origin}")))
             }
-            // Another worker may have a later version of the project.
+            // Retry later, because another worker may have a newer version of the project.
             (Err(unknown), _) => Err(ErrandError::Unavailable(unknown.to_string())),
         }
     }

@@ -1,4 +1,6 @@
-//! Prompts with `${field}` and Jinja. A value goes in as text, and is never read as either.
+//! Prompt templates, which support `${field}` placeholders and Jinja.
+//!
+//! Values are inserted as plain text, and are never interpreted as template syntax.
 
 use std::{collections::BTreeSet, fmt::Write};
 
@@ -7,19 +9,35 @@ use minijinja::{
     value::Serde,
 };
 
-/// The list that `${field}` is looked up in, since a field's name need not be one to Jinja.
+/// The Jinja variable that lists the field values. `${field}` becomes an index into this list,
+/// because a field's name may not be a valid Jinja identifier.
 const VALUES: &str = "__values";
-/// The one field that needs no braces.
+/// The only field that can also be written without braces.
 const BARE: &str = "automation";
-/// The most steps that a template may take.
+/// The maximum number of steps that rendering a template can take.
 const FUEL: u64 = 1_000_000;
 
-/// What is wrong with a prompt's template, or with the values that it was given.
+/// An error in a prompt template or in the values passed to it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct TemplateError(String);
 
-/// Fills in `template`. A `${name}` that is no field stays as it is, since it may be for a shell.
+/// Renders `template` with `fields`, which are pairs of a name and a value.
+///
+/// A `${name}` that is not a field is left unchanged, because it may be a shell variable.
+///
+/// # Errors
+///
+/// Returns an error if the template has a syntax error, uses an undefined Jinja variable, applies a
+/// filter that fails, or takes too many steps.
+///
+/// # Examples
+///
+/// ```
+/// let prompt = abide_triggers::template::render("Fix ${title}.", &[("title", "the build")])?;
+/// assert_eq!(prompt, "Fix the build.");
+/// # Ok::<(), abide_triggers::TemplateError>(())
+/// ```
 pub fn render(template: &str, fields: &[(&str, &str)]) -> Result<String, TemplateError> {
     let names: Vec<_> = fields.iter().map(|(name, _)| *name).collect();
     let values = fields.iter().map(|(_, value)| *value).collect();
@@ -28,9 +46,14 @@ pub fn render(template: &str, fields: &[(&str, &str)]) -> Result<String, Templat
     environment().render_str(&translate(template, &names).jinja, context).map_err(explain)
 }
 
-/// Checks the syntax of `template`, and if all the `fields` are known, that it uses no others.
+/// Checks `template` without rendering it. Pass `fields` if all the field names are known.
+///
+/// # Errors
+///
+/// Returns an error if the template has a syntax error. If `fields` is given, also returns an error
+/// for an unknown Jinja variable, or for a `${name}` that looks like a misspelt field.
 pub fn check(template: &str, fields: Option<&[&str]>) -> Result<(), TemplateError> {
-    let Translated { jinja, strangers } = translate(template, fields.unwrap_or_default());
+    let Translated { jinja, unknown_names } = translate(template, fields.unwrap_or_default());
     let environment = environment();
     let compiled = environment.template_from_str(&jinja).map_err(explain)?;
     let Some(fields) = fields else { return Ok(()) };
@@ -40,7 +63,7 @@ pub fn check(template: &str, fields: Option<&[&str]>) -> Result<(), TemplateErro
     };
     let used = compiled.undeclared_variables(false);
     let unknown = used.iter().map(String::as_str).filter(|name| !is_given(name));
-    let typos = strangers.into_iter().filter(|name| nearest(name, fields).is_some());
+    let typos = unknown_names.into_iter().filter(|name| nearest(name, fields).is_some());
     let describe = |name| match nearest(name, fields) {
         Some(meant) => format!("`{name}` (did you mean `{meant}`?)"),
         None => format!("`{name}`"),
@@ -60,13 +83,13 @@ fn nearest<'f>(name: &str, fields: &[&'f str]) -> Option<&'f str> {
 
 struct Translated<'t> {
     jinja: String,
-    /// The names in `${…}` that are no field's.
-    strangers: Vec<&'t str>,
+    /// The names in `${…}` placeholders that are not fields.
+    unknown_names: Vec<&'t str>,
 }
 
-/// Turns each `${field}` into Jinja, but for those in a `raw` block.
+/// Translates each `${field}` into Jinja, except inside `raw` blocks.
 fn translate<'t>(mut template: &'t str, fields: &[&str]) -> Translated<'t> {
-    let (mut jinja, mut strangers, mut is_raw) = (String::new(), Vec::new(), false);
+    let (mut jinja, mut unknown_names, mut is_raw) = (String::new(), Vec::new(), false);
     while let Some(at) = template.find(['$', '%']) {
         let (text, (sign, rest)) = (&template[..at], template[at..].split_at(1));
         jinja.push_str(text);
@@ -76,26 +99,29 @@ fn translate<'t>(mut template: &'t str, fields: &[&str]) -> Translated<'t> {
         }
         if let Some((name, after)) = placeholder(rest).filter(|_| sign == "$" && !is_raw) {
             if let Some(position) = fields.iter().position(|field| *field == name) {
-                // The space keeps a brace before it from joining ours, and the dash takes it away.
+                // The space separates a preceding `{` from ours, and the dash makes Jinja trim it.
                 let open = if text.ends_with('{') { " {{-" } else { "{{" };
                 write!(jinja, "{open} {VALUES}[{position}] }}}}").ok();
                 template = after;
                 continue;
             }
-            strangers.push(name);
+            unknown_names.push(name);
         }
         jinja.push_str(sign);
         template = rest;
     }
-    Translated { jinja: jinja + template, strangers }
+    Translated { jinja: jinja + template, unknown_names }
 }
 
-/// The name that follows a `$`, and the text after that.
+/// Parses the placeholder after a `$`, and returns its name and the remaining text.
 fn placeholder(text: &str) -> Option<(&str, &str)> {
-    let goes_on = |after: &str| after.starts_with(|c: char| c.is_alphanumeric() || c == '_');
+    let continues_name = |after: &str| after.starts_with(|c: char| c.is_alphanumeric() || c == '_');
     match text.strip_prefix('{') {
         Some(braced) => braced.split_once('}'),
-        None => text.strip_prefix(BARE).filter(|after| !goes_on(after)).map(|after| (BARE, after)),
+        None => text
+            .strip_prefix(BARE)
+            .filter(|after| !continues_name(after))
+            .map(|after| (BARE, after)),
     }
 }
 

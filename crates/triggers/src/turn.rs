@@ -1,4 +1,4 @@
-//! Working in a repository's own folder, one agent at a time.
+//! Lets one agent at a time work directly in a repository's own folder.
 
 use std::{
     fs::File,
@@ -14,39 +14,45 @@ use crate::{
     repository::{LOCK_POLL, at, lock},
 };
 
-/// One agent's hold on a folder, against every process on this machine.
+/// One agent's exclusive use of a folder, enforced across all processes on this machine.
 ///
-/// Once it is dropped, the folder stays that agent's for as long as the agent is unfinished, since
-/// its half-done work is there.
+/// After this value is dropped, the folder stays reserved for as long as the agent is unfinished,
+/// because the folder contains the agent's incomplete work.
 #[derive(Debug)]
 pub struct Turn {
     _lock: File,
 }
 
-/// Why an agent cannot have its [`Turn`].
+/// An error from acquiring a [`Turn`].
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum TurnError {
-    /// The folder is another agent's, and no process is working on that one.
+    /// The folder is reserved for another unfinished agent, which no process is running.
     #[error("{} is in use by agent {agent}, which is unfinished", folder.display())]
+    #[non_exhaustive]
     Taken {
         /// The folder.
         folder: PathBuf,
         /// The other agent.
         agent: AgentId,
     },
-    /// The lock could not be had.
+    /// The folder could not be locked.
     #[error(transparent)]
     Repository(#[from] RepositoryError),
-    /// The other agent could not be read.
+    /// The other agent could not be read from the store.
     #[error(transparent)]
     Store(#[from] Error),
 }
 
 impl Repositories {
-    /// Waits until no live process is working on another agent in `folder`, and takes it.
+    /// Waits until no process is running another agent in `folder`, then reserves it for `agent`.
     ///
-    /// `on_wait` is called whenever it is found to be in use.
+    /// `on_wait` is called each time the folder is found to be in use.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`TurnError::Taken`] if the folder is reserved for an unfinished agent that no
+    /// process is running. Also returns an error if the lock file or the store cannot be accessed.
     pub async fn take_turn(
         &self,
         folder: &Path,
@@ -71,7 +77,7 @@ impl Repositories {
                     return Ok(Turn { _lock: lock });
                 }
                 Some(None) => return Err(TurnError::Taken { folder: folder.into(), agent: last }),
-                // Its worker is about to ask for the lock.
+                // The other agent has an owner, which is about to request the lock.
                 Some(Some(_)) => drop(lock),
             }
             on_wait();

@@ -1,4 +1,4 @@
-"""A trigger plugin on Curupira's own SDK. It talks to its test through files in $MARKS."""
+"""A trigger plugin built on Curupira's SDK. It communicates with its test through files in $MARKS."""
 
 import json
 import os
@@ -46,7 +46,7 @@ def note(name: str, line: object) -> None:
 
 @app.trigger
 def next_job(queue: str, fault: str = "", window: Window | None = None) -> Job | None:
-    """Gives the jobs in the file `queue`, a line each, and then goes wrong as `fault` says."""
+    """Returns one job for each line of the file `queue`, then fails as `fault` specifies."""
     note("polls", queue)
     lines = (MARKS / queue).read_text().splitlines()
     if len(given) < len(lines):

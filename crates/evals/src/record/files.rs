@@ -1,4 +1,4 @@
-//! Works out what the files that a run used held before it began.
+//! Reconstructs the contents that a run's files had before the run began.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -13,17 +13,17 @@ use crate::transcript::{Call, Transcript};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
-/// The text of each file, by its path in the workspace.
+/// Returns the original text of each file that the run used, keyed by its path in the workspace.
 ///
-/// What `read` showed whole is used, since the file may have changed since. Any other is taken from
-/// `workspace`, with the run's edits undone.
-pub(super) fn before_the_run(
+/// If a `read` call returned the whole file, that output is used, because the file may have changed
+/// since. Other files are read from `workspace`. In both cases the run's edits are reversed.
+pub(super) fn original_files(
     transcript: &Transcript,
     workspace: &Path,
     caveats: &mut Vec<String>,
 ) -> BTreeMap<PathBuf, String> {
     let (mut files, mut seen) = (BTreeMap::new(), BTreeSet::new());
-    let calls = transcript.calls.iter().filter(|it| it.fate.outcome == Some(CallOutcome::Ok));
+    let calls = transcript.calls.iter().filter(|it| it.state.outcome == Some(CallOutcome::Ok));
     let calls: Vec<_> = calls.collect();
     for (position, call) in calls.iter().enumerate() {
         for path in paths_in(call).into_iter().filter_map(|path| inside(path, workspace)) {
@@ -47,7 +47,7 @@ pub(super) fn before_the_run(
     files
 }
 
-/// What may name a file that `call` used.
+/// Returns the arguments of `call` that may be paths of files that it used.
 fn paths_in(call: &Call) -> Vec<&str> {
     let origin = call.plan.tools.iter().find(|tool| tool.name == call.tool).map(|it| &it.origin);
     match origin {
@@ -60,7 +60,7 @@ fn paths_in(call: &Call) -> Vec<&str> {
     }
 }
 
-/// `path` from the workspace, unless it leads out of it or into git's files.
+/// Makes `path` relative to the workspace. Returns `None` if it is outside it or inside `.git`.
 fn inside(path: &str, workspace: &Path) -> Option<PathBuf> {
     let path = Path::new(path);
     let parts = path.strip_prefix(workspace).unwrap_or(path).components();
@@ -70,13 +70,13 @@ fn inside(path: &str, workspace: &Path) -> Option<PathBuf> {
     (stays && plain.file_name().is_some()).then_some(plain)
 }
 
-/// A file's text before `calls`, which are all those that name it.
-fn original(calls: &[&Call], today: impl FnOnce() -> Option<String>) -> Option<String> {
+/// Returns a file's text before `calls`, which must be all the calls that refer to the file.
+fn original(calls: &[&Call], current_text: impl FnOnce() -> Option<String>) -> Option<String> {
     let until_replaced = calls.iter().take_while(|call| call.tool != "write");
-    let seen = until_replaced.enumerate().find_map(|(at, call)| Some((at, whole(call)?)));
+    let seen = until_replaced.enumerate().find_map(|(at, call)| Some((at, full_text(call)?)));
     let (earlier, text) = match seen {
         Some((at, text)) => (&calls[..at], text),
-        None => (calls, today()?),
+        None => (calls, current_text()?),
     };
     let edits = earlier.iter().rev().filter(|call| call.tool == "edit");
     Some(edits.fold(text, |text, Call { input, .. }| {
@@ -89,9 +89,9 @@ fn original(calls: &[&Call], today: impl FnOnce() -> Option<String>) -> Option<S
     }))
 }
 
-/// The file's text, if `call` is a `read` that showed all of it.
-pub(super) fn whole(call: &Call) -> Option<String> {
-    let shown = &call.fate.output;
+/// Returns the file's text if `call` is a `read` that returned all of it.
+pub(super) fn full_text(call: &Call) -> Option<String> {
+    let shown = &call.state.output;
     if call.tool != "read" || shown.contains(" bytes cut]") {
         return None;
     }

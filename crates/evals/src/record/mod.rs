@@ -1,8 +1,8 @@
-//! Makes a case of a stored run.
+//! Creates a case from a stored run.
 
 mod expectations;
 mod files;
-mod rehearsal;
+mod repeatable;
 mod script;
 
 use std::{
@@ -21,31 +21,33 @@ use serde_json::{Value, json};
 use self::expectations::Replay;
 use crate::{Error, Result, attempt::create_parent, transcript::Transcript, unblock};
 
-/// The largest file that a project can have.
+/// The size limit for a file in a project.
 const MAX_CASE_BYTES: usize = 1 << 20;
 
-/// What a [`Recording`] is made with.
+/// Options for creating a [`Recording`].
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct RecordOptions {
-    /// The id that the case is to have.
+    /// The id of the new case.
     pub id: String,
     /// The session of the recorded run's project.
     ///
     /// A file that the journal does not contain in full is read from its workspace. Its secrets are
     /// redacted from the case and the case's files, and custom tools are tried in its sandbox.
     pub session: Session,
-    /// Today's custom tools. Each read among them is tried on the recorded calls, and if it gives
-    /// the same outputs, the case runs it and does not stand in for it.
+    /// The project's current custom tools.
+    ///
+    /// Each read tool is called again with the recorded arguments. If it returns the same outputs,
+    /// the case runs the tool instead of using a stand-in.
     pub custom_tools: Option<Arc<dyn Toolset>>,
-    /// Today's rules. What they deny is not tried.
+    /// The current permission rules. Calls that the rules deny are not run again.
     pub permissions: Permissions,
-    /// Whether the project reviews calls, so that the case need not ask for it.
+    /// Whether the project already reviews calls, in which case the case need not enable review.
     pub auto_review: bool,
 }
 
 impl RecordOptions {
-    /// Options for the case `id`, with no custom tools and no rules.
+    /// Creates options for the case `id`, with no custom tools and no rules.
     pub fn new(id: impl Into<String>, session: Session) -> Self {
         Self {
             id: id.into(),
@@ -57,10 +59,32 @@ impl RecordOptions {
     }
 }
 
-/// A case whose scripted model replays a stored agent, with its subagents and follow-ups.
+/// A case whose scripted model replays a stored agent, including its subagents and follow-ups.
 ///
-/// File tools run again, as do custom reads that [can](RecordOptions::custom_tools). All other calls
-/// get their recorded results, so that replaying repeats no effect and needs no service.
+/// File tools run again in the replay, and so do [repeatable](RecordOptions::custom_tools) custom
+/// reads. All other calls return their recorded results, so a replay repeats no side effects and
+/// needs no services.
+///
+/// # Examples
+///
+/// ```no_run
+/// use std::{path::Path, sync::Arc};
+///
+/// use abide_evals::{RecordOptions, Recording};
+/// use abide_runner::Session;
+/// use abide_store_api::{AgentId, LocalAgentStore};
+///
+/// async fn record(
+///     store: &Arc<dyn LocalAgentStore>,
+///     agent: &AgentId,
+///     session: Session,
+/// ) -> abide_evals::Result<()> {
+///     let options = RecordOptions::new("bugs/leap-year", session);
+///     let recording = Recording::of(store, agent, options).await?;
+///     println!("wrote {}", recording.save(Path::new("."))?.display());
+///     Ok(())
+/// }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Recording {
     id: String,
@@ -71,6 +95,12 @@ pub struct Recording {
 
 impl Recording {
     /// Records the tree of the root agent `root`.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Unrecordable`] if the id is not valid, the agent has no model replies, the
+    /// custom tools cannot be opened, or the case would exceed 1 MiB. Returns [`Error::Runner`] if
+    /// the journal cannot be read, and [`Error::File`] if a workspace cannot be accessed.
     pub async fn of(
         store: &Arc<dyn LocalAgentStore>,
         root: &AgentId,
@@ -84,25 +114,27 @@ impl Recording {
         }
         let transcript = Transcript::read(store, root).await?;
         if transcript.runs.iter().all(|run| run.replies.is_empty()) {
-            return Err(Error::Unrecordable(format!("agent {root} has had no reply to replay")));
+            return Err(Error::Unrecordable(format!(
+                "agent {root} has no model replies to record"
+            )));
         }
         let workspace = options.session.workspace.clone();
         let (transcript, workspace, mut files, mut caveats) = unblock(move || {
             let workspace = workspace.canonicalize().map_err(Error::at(&workspace))?;
             let mut caveats = Vec::new();
-            let files = files::before_the_run(&transcript, &workspace, &mut caveats);
+            let files = files::original_files(&transcript, &workspace, &mut caveats);
             Ok::<_, Error>((transcript, workspace, files, caveats))
         })
         .await?;
         files
             .values_mut()
             .for_each(|text| *text = options.session.secrets.redact(text).into_owned());
-        let repeatable = rehearsal::repeatable(&transcript, root, &files, &options).await?;
+        let repeatable = repeatable::find(&transcript, root, &files, &options).await?;
         let replay = Replay { transcript: &transcript, repeatable };
         let RecordOptions { id, session: Session { secrets, .. }, auto_review, .. } = options;
 
         let messages: Vec<_> = transcript.turns().map(|run| &run.prompt).collect();
-        let was_reviewed = transcript.calls.iter().any(|call| call.fate.review.is_some());
+        let was_reviewed = transcript.calls.iter().any(|call| call.state.review.is_some());
         let name = id.rsplit('/').next().unwrap_or_default();
         let mut case = json!({
             "description": format!("Replays agent {root}."),
@@ -116,7 +148,7 @@ impl Recording {
             "conversation": script::conversations(&transcript, &mut caveats),
         });
         let prefix = format!("{}/", workspace.display());
-        tidy(&mut case, &prefix, &secrets);
+        sanitise(&mut case, &prefix, &secrets);
         if let Value::Object(keys) = &mut case {
             keys.retain(|_, value| *value != json!([]) && *value != json!({}));
         }
@@ -132,19 +164,24 @@ impl Recording {
         Ok(Self { id, case, files, caveats })
     }
 
-    /// The ways in which replaying may differ from the run, one to a line.
+    /// Returns the ways in which the replay may differ from the original run, one line each.
     pub fn caveats(&self) -> &[String] {
         &self.caveats
     }
 
-    /// Writes the case, and its folder of fixtures, into the project in `dir`. Returns the path of
-    /// the case's file from there.
+    /// Writes the case and its fixtures folder into the project in `dir`. Blocks the thread.
     ///
-    /// It blocks, and overwrites nothing. If it fails, it leaves neither behind.
+    /// Returns the path of the case's file, relative to `dir`.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Unrecordable`] if the file or the folder already exists, and
+    /// [`Error::File`] if writing fails. Nothing is overwritten, and no partial case is left
+    /// behind.
     pub fn save(&self, dir: &Path) -> Result<PathBuf> {
         let place = |suffix| Path::new(FOLDER).join(format!("{}{suffix}", self.id));
         let (path, folder) = (dir.join(place(SUFFIX)), dir.join(place(".fixtures")));
-        let blame = |path: &Path, error: io::Error| match error.kind() {
+        let to_error = |path: &Path, error: io::Error| match error.kind() {
             io::ErrorKind::AlreadyExists => Error::Unrecordable(format!(
                 "{} exists already: choose another name",
                 path.display()
@@ -152,11 +189,11 @@ impl Recording {
             _ => Error::at(path)(error),
         };
         create_parent(&path).map_err(Error::at(&path))?;
-        let mut file = File::create_new(&path).map_err(|error| blame(&path, error))?;
+        let mut file = File::create_new(&path).map_err(|error| to_error(&path, error))?;
         let saved = file
             .write_all(self.case.as_bytes())
             .map_err(Error::at(&path))
-            .and_then(|()| self.save_files(&folder).map_err(|error| blame(&folder, error)));
+            .and_then(|()| self.save_files(&folder).map_err(|error| to_error(&folder, error)));
         saved.inspect_err(|_| drop(fs::remove_file(&path))).map(|()| place(SUFFIX))
     }
 
@@ -173,11 +210,11 @@ impl Recording {
     }
 }
 
-/// Drops what is unset, hides secrets, and makes each `path` that starts with `workspace` relative.
-fn tidy(value: &mut Value, workspace: &str, secrets: &Secrets) {
+/// Removes null fields, redacts secrets, and makes each `path` inside `workspace` relative.
+fn sanitise(value: &mut Value, workspace: &str, secrets: &Secrets) {
     match value {
         Value::String(text) => *text = secrets.redact(text).into_owned(),
-        Value::Array(items) => items.iter_mut().for_each(|item| tidy(item, workspace, secrets)),
+        Value::Array(items) => items.iter_mut().for_each(|item| sanitise(item, workspace, secrets)),
         Value::Object(fields) => {
             fields.retain(|_, field| !field.is_null());
             if let Some(Value::String(path)) = fields.get_mut("path")
@@ -185,19 +222,19 @@ fn tidy(value: &mut Value, workspace: &str, secrets: &Secrets) {
             {
                 *path = relative.to_owned();
             }
-            fields.values_mut().for_each(|field| tidy(field, workspace, secrets));
+            fields.values_mut().for_each(|field| sanitise(field, workspace, secrets));
         }
         _ => {}
     }
 }
 
-/// Whether TOML can hold `value`, which it cannot if there is a null or a huge number in it.
-fn fits_toml(value: &Value) -> bool {
+/// Returns whether TOML can represent `value`. TOML has no null and no integers beyond `i64`.
+fn is_valid_toml(value: &Value) -> bool {
     match value {
         Value::Null => false,
         Value::Number(number) => number.is_i64() || number.is_f64(),
-        Value::Array(items) => items.iter().all(fits_toml),
-        Value::Object(fields) => fields.values().all(fits_toml),
+        Value::Array(items) => items.iter().all(is_valid_toml),
+        Value::Object(fields) => fields.values().all(is_valid_toml),
         _ => true,
     }
 }

@@ -1,36 +1,36 @@
-//! The scripted model that replays a transcript.
+//! Builds the script for the model that replays a transcript.
 
 use std::{cmp::Reverse, collections::HashMap};
 
 use abide_runner::{Reply, StopReason, ToolCall};
 use serde_json::{Value, json};
 
-use super::fits_toml;
+use super::is_valid_toml;
 use crate::transcript::{Run, Transcript};
 
-/// Where the run was cancelled or is unfinished, what its model goes on to say.
-const THE_END: &str = "(The recording ends here.)";
-/// Words from the system prompt of the model that reviews calls.
+/// The model's final reply if the recorded run was cancelled or is unfinished.
+const END_OF_RECORDING: &str = "(The recording ends here.)";
+/// A phrase that identifies the system prompt of the model that reviews calls.
 const REVIEWER: &str = "Decide whether the call may run now";
 
 pub(super) fn conversations(transcript: &Transcript, caveats: &mut Vec<String>) -> Vec<Value> {
     if transcript.was_compacted {
-        caveats.push("the run was summarised on its way, and the replay is not".to_owned());
+        caveats.push("the run was summarised, but the replay will not be".to_owned());
     }
     let mut turns = 1..;
     let mut runs: Vec<_> = (transcript.runs.iter())
         .map(|run| (run, if run.subagent.is_none() { turns.next() } else { Some(1) }))
         .collect();
-    // The first conversation whose prompt is part of the message is used, so the longer must come
-    // before any that it holds.
+    // The script uses the first conversation whose prompt occurs in the message, so a longer prompt
+    // must come before any prompt that it contains.
     runs.sort_by_key(|(run, _)| Reverse(run.prompt.trim().len()));
 
     let mut conversations = reviews(transcript);
-    let mut said = HashMap::new();
+    let mut seen = HashMap::new();
     for (run, turn) in runs {
         let (prompt, replies) = (run.prompt.trim(), replies(run));
-        let system = distinguish(run, transcript);
-        match said.insert((prompt, turn, system), replies.clone()) {
+        let system = distinguishing_text(run, transcript);
+        match seen.insert((prompt, turn, system), replies.clone()) {
             None => {
                 let has_braces = Value::from(replies.clone()).to_string().contains("{{");
                 conversations.push(json!({
@@ -51,14 +51,15 @@ pub(super) fn conversations(transcript: &Transcript, caveats: &mut Vec<String>) 
     conversations
 }
 
-/// Words from `run`'s system prompt that tell it from other agents with the same prompt, if there
-/// are any. Otherwise the case does not depend on the instructions' wording.
-fn distinguish<'a>(run: &'a Run, transcript: &Transcript) -> Option<&'a str> {
-    let is_rival =
+/// Returns text from `run`'s system prompt that distinguishes it from other agents with the same
+/// prompt. Returns `None` if there are no such agents, so that the case does not depend on the
+/// wording of the instructions.
+fn distinguishing_text<'a>(run: &'a Run, transcript: &Transcript) -> Option<&'a str> {
+    let is_ambiguous =
         |other: &&Run| other.prompt.trim() == run.prompt.trim() && other.system != run.system;
-    let rivals: Vec<_> = transcript.runs.iter().filter(is_rival).collect();
-    let is_its_own = |line: &&str| rivals.iter().all(|rival| !rival.system.contains(line));
-    (!rivals.is_empty()).then(|| run.system.lines().find(is_its_own).unwrap_or(&run.system))
+    let others: Vec<_> = transcript.runs.iter().filter(is_ambiguous).collect();
+    let is_unique = |line: &&str| others.iter().all(|other| !other.system.contains(line));
+    (!others.is_empty()).then(|| run.system.lines().find(is_unique).unwrap_or(&run.system))
 }
 
 fn replies(run: &Run) -> Vec<Value> {
@@ -68,7 +69,7 @@ fn replies(run: &Run) -> Vec<Value> {
     if let Some(reason) = run.failure() {
         replies.push(json!({ "error": reason }));
     } else if !given.clone().next_back().is_some_and(is_answer) {
-        replies.push(json!({ "text": THE_END }));
+        replies.push(json!({ "text": END_OF_RECORDING }));
     }
     replies
 }
@@ -84,17 +85,17 @@ fn reply(reply: &Reply) -> Value {
 fn call(call: &ToolCall) -> Value {
     let input = match Value::from(call.input.clone()) {
         _ if call.malformed.is_some() => "malformed".into(),
-        input if fits_toml(&input) => input,
+        input if is_valid_toml(&input) => input,
         input => input.to_string().into(),
     };
     json!({"name": call.name, "input": input})
 }
 
-/// What the reviewer said, found again by the arguments in what it is sent.
+/// Returns conversations that replay the reviewer's verdicts, matched by each call's arguments.
 fn reviews(transcript: &Transcript) -> Vec<Value> {
     let mut conversations = Vec::new();
     for call in &transcript.calls {
-        let Some(review) = &call.fate.review else { continue };
+        let Some(review) = &call.state.review else { continue };
         let verdict = if review.hold.is_some() { "hold" } else { "allow" };
         let conversation = json!({
             "system": REVIEWER,

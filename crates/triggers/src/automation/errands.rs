@@ -1,4 +1,4 @@
-//! What a worker does for an automation's run: tell its plugin, and keep its work on a branch.
+//! The errands of an automation's run: notifying the plugin, and saving the work on a branch.
 
 use std::path::Path;
 
@@ -12,7 +12,7 @@ use abide_store_api::StoreError;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Automation, KIND, Polled, Trigger};
+use super::{Automation, KIND, PluginTrigger, Trigger};
 use crate::{
     Placement, Revision, Source,
     plugin::{Item, Session},
@@ -22,7 +22,7 @@ const ON_STARTED: &str = "onStarted";
 const KEEP_BRANCH: &str = "keepBranch";
 const ON_FINISHED: &str = "onFinished";
 
-/// The data of an item's origin.
+/// The data in the origin of a run that a plugin's item started.
 #[derive(Deserialize)]
 struct ItemData {
     trigger: String,
@@ -34,28 +34,29 @@ impl Automation {
         Origin::new(KIND, &self.id, data).errand(Moment::End, KEEP_BRANCH, Effect::Idempotent)
     }
 
-    /// The protocol does not say that a plugin's calls are safe to repeat, so they are writes.
-    pub(super) fn item_origin(&self, polled: &Polled, item: &Item) -> Origin {
-        self.origin(json!({"trigger": polled.full_name(), "values": item}))
+    /// Returns the origin for `item`. The notifications are writes, because the protocol does not
+    /// promise that they are safe to repeat.
+    pub(super) fn item_origin(&self, plugin: &PluginTrigger, item: &Item) -> Origin {
+        self.origin(json!({"trigger": plugin.full_name(), "values": item}))
             .errand(Moment::Start, ON_STARTED, Effect::Write)
             .errand(Moment::End, ON_FINISHED, Effect::Write)
     }
 
-    async fn tell(&self, method: &'static str, errand: &Errand) -> Result<String, ErrandError> {
+    async fn notify(&self, method: &'static str, errand: &Errand) -> Result<String, ErrandError> {
         let ItemData { trigger, values } =
             ItemData::deserialize(&errand.origin.data).map_err(failed)?;
-        let polled = match &self.trigger {
-            Trigger::Plugin(polled) if polled.full_name() == trigger => polled,
+        let plugin = match &self.trigger {
+            Trigger::Plugin(plugin) if plugin.full_name() == trigger => plugin,
             _ => return Ok(format!("not called, since the trigger is no longer {trigger}")),
         };
-        // Until it has been asked, the plugin has done nothing, so it is safe to try again.
-        let mut session = Session::open(&self.context, &polled.alias).await.map_err(unavailable)?;
-        session.tell(method, &polled.name, &values).await.map_err(failed)?;
+        // The plugin has not been notified yet, so a failure here is safe to retry.
+        let mut session = Session::open(&self.context, &plugin.alias).await.map_err(unavailable)?;
+        session.notify(method, &plugin.name, &values).await.map_err(failed)?;
         session.close().await;
-        Ok(format!("told plugin {}", polled.alias))
+        Ok(format!("told plugin {}", plugin.alias))
     }
 
-    /// Makes the branch from the checkpoints, so that it needs no checkout and any worker can.
+    /// Creates the branch from the checkpoints, so that any worker can do it without a checkout.
     async fn keep_branch(&self, errand: &Errand) -> Result<String, ErrandError> {
         let (agent, repositories) = (&errand.agent_id, self.repositories());
         let history =
@@ -68,7 +69,7 @@ impl Automation {
             None => self.options.workspace.clone(),
         };
         if let Some(base) = checkpoint::base_commit(&history).map_err(failed)? {
-            // If it is still missing, the next step says so.
+            // Ignore errors: the next step reports the commit if it is still missing.
             repositories.fetch(&folder, "origin", &base, None).await.ok();
         }
         if checkpoint::diff(&history, &folder).await.map_err(classify)?.patch.is_empty() {
@@ -123,9 +124,9 @@ impl Errands for Automation {
                 && matches!(it.outcome, CallOutcome::Ok | CallOutcome::Interrupted)
         });
         match errand.name.as_str() {
-            ON_STARTED => self.tell("trigger/onStarted", &errand).await,
+            ON_STARTED => self.notify("trigger/onStarted", &errand).await,
             KEEP_BRANCH => self.keep_branch(&errand).await,
-            ON_FINISHED if was_started => self.tell("trigger/onFinished", &errand).await,
+            ON_FINISHED if was_started => self.notify("trigger/onFinished", &errand).await,
             ON_FINISHED => Ok(format!("not called, since {ON_STARTED} did not go through")),
             other => Err(failed(format!("an automation has no errand {other:?}"))),
         }

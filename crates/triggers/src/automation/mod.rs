@@ -1,4 +1,4 @@
-//! Automations: a prompt that is run for each tick of a schedule, or each item that a plugin finds.
+//! Automations, which run a prompt for each tick of a schedule or each item that a plugin finds.
 
 mod errands;
 mod polling;
@@ -19,14 +19,28 @@ use crate::{
     schedule::Schedule, template,
 };
 
-/// The kind of an automation's origins.
+/// The origin kind of the runs that automations start.
 const KIND: &str = "automation";
-/// The fields that every prompt has.
-const HOST_FIELDS: [&str; 2] = ["automation", "repository"];
-/// The field that a schedule's prompts have too.
+/// The template fields that are available to every prompt.
+const COMMON_FIELDS: [&str; 2] = ["automation", "repository"];
+/// The additional template field that is available to a schedule's prompt.
 const TICK_FIELD: &str = "scheduled_for";
 
 /// A project's automations.
+///
+/// # Examples
+///
+/// ```no_run
+/// use abide_store_api::Timestamp;
+/// use abide_triggers::{Automations, Mode};
+///
+/// # async fn poll(project: abide_project::Project, options: abide_runner::AgentOptions) {
+/// let automations = Automations::new(&project, &options).expect("invalid automations");
+/// for round in automations.poll(Timestamp::now(), Mode::Queue).await {
+///     println!("{} queued {} runs", round.automation, round.found.len());
+/// }
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct Automations(Vec<Arc<Automation>>);
 
@@ -40,20 +54,24 @@ struct Automation {
 
 enum Trigger {
     Schedule(Box<Schedule>),
-    Plugin(Polled),
+    Plugin(PluginTrigger),
 }
 
-struct Polled {
+struct PluginTrigger {
     alias: String,
     name: String,
     parameters: Map<String, Value>,
 }
 
 impl Automations {
-    /// Readies the automations of `project`, or gives all that is wrong with their schedules and
-    /// their prompts' syntax. It runs nothing.
+    /// Prepares the automations of `project` without running anything.
     ///
-    /// Of the options, it uses the store, the project's name, the workspace and the secrets.
+    /// `options` supplies the store, the project's name, the workspace, the secrets and the
+    /// sandbox.
+    ///
+    /// # Errors
+    ///
+    /// Returns a problem for each automation whose schedule or prompt template is invalid.
     pub fn new(project: &Project, options: &AgentOptions) -> Result<Self, Vec<Problem>> {
         let context = Arc::new(TriggerContext::new(project, &options.session("".into())));
         let (mut automations, mut problems) = (Vec::new(), Vec::new());
@@ -72,8 +90,8 @@ impl Automations {
         if problems.is_empty() { Ok(Self(automations)) } else { Err(problems) }
     }
 
-    /// Has each plugin check its automations' parameters, and checks their prompts against the
-    /// fields that it gives. Nothing is polled.
+    /// Asks each plugin to validate its automations' parameters, and checks the prompts against the
+    /// fields that the plugin provides. Returns the problems found. Nothing is polled.
     pub async fn validate(&self) -> Vec<Problem> {
         let checks = self.0.iter().map(async |automation| {
             let messages =
@@ -84,42 +102,46 @@ impl Automations {
         join_all(checks).await.concat()
     }
 
-    /// Lets workers take up the runs that they start.
+    /// Registers the automations in `sources`, so that workers can run what they queue.
     pub fn add_to(&self, sources: &mut Sources) {
         self.0.iter().for_each(|it| sources.insert(KIND, &it.id, it.clone()));
     }
 
-    /// Polls each plugin once, and fires each schedule that has ticked by `now`, all side by side.
-    /// The rounds are in the order of their automations' ids.
+    /// Polls each plugin once and fires each schedule that is due at `now`, all concurrently.
+    ///
+    /// The rounds are sorted by automation id. Failures are reported in [`Round::errors`].
     pub async fn poll(&self, now: Timestamp, mode: Mode) -> Vec<Round> {
         let mut rounds: Vec<_> = self.rounds(now, mode).collect().await;
         rounds.sort_by(|a, b| a.automation.cmp(&b.automation));
         rounds
     }
 
-    /// As [`poll`](Self::poll), but gives each round as it ends.
+    /// Like [`poll`](Self::poll), but yields each round as soon as it ends.
     pub fn rounds(&self, now: Timestamp, mode: Mode) -> impl Stream<Item = Round> + Unpin {
         self.0.iter().map(|it| it.round(now, mode, 0)).collect::<FuturesUnordered<_>>()
     }
 
-    /// Queues the rest for those of the `earlier` rounds that a
-    /// [full queue](AutomationError::is_full_queue) cut short. All that an automation has found in
-    /// them counts towards its batch.
+    /// Polls again for each automation whose round in `earlier` was stopped by a [full
+    /// queue](AutomationError::is_full_queue).
+    ///
+    /// The items that an automation found in `earlier` count towards its batch size.
     pub async fn finish(&self, earlier: &[Round], now: Timestamp) -> Vec<Round> {
         let rounds = self.0.iter().filter_map(|automation| {
             let own = earlier.iter().filter(|round| round.automation == automation.id);
-            let taken = own.clone().map(|round| round.found.len()).sum();
-            let is_cut_short = own.flat_map(|it| &it.errors).any(AutomationError::is_full_queue);
-            is_cut_short.then(|| automation.round(now, Mode::Queue, taken))
+            let already_found = own.clone().map(|round| round.found.len()).sum();
+            let hit_full_queue = own.flat_map(|it| &it.errors).any(AutomationError::is_full_queue);
+            hit_full_queue.then(|| automation.round(now, Mode::Queue, already_found))
         });
         join_all(rounds).await
     }
 
-    /// Keeps polling and firing, each automation at its own pace, until it is dropped.
+    /// Polls plugins and fires schedules continuously, and passes each round to `report`.
+    ///
+    /// Each automation has its own timing. The future never completes, so drop it to stop.
     pub async fn watch(&self, report: impl Fn(Round) + Sync) {
         let watches = self.0.iter().map(async |automation| match &automation.trigger {
-            Trigger::Schedule(schedule) => automation.keep_ticking(schedule, &report).await,
-            Trigger::Plugin(polled) => automation.keep_polling(polled, &report).await,
+            Trigger::Schedule(schedule) => automation.watch_schedule(schedule, &report).await,
+            Trigger::Plugin(plugin) => automation.watch_plugin(plugin, &report).await,
         });
         join_all(watches).await;
         std::future::pending().await
@@ -127,15 +149,15 @@ impl Automations {
 }
 
 fn trigger(settings: &triggers::Automation) -> Result<Trigger, String> {
-    let tick_fields = [&HOST_FIELDS[..], &[TICK_FIELD]].concat();
+    let tick_fields = [&COMMON_FIELDS[..], &[TICK_FIELD]].concat();
     let (trigger, fields) = match settings.trigger.clone() {
         triggers::Trigger::Schedule(written) => {
             (Trigger::Schedule(Box::new(Schedule::parse(&written)?)), Some(&tick_fields[..]))
         }
         triggers::Trigger::Plugin { alias, name, parameters, .. } => {
-            (Trigger::Plugin(Polled { alias, name, parameters }), None)
+            (Trigger::Plugin(PluginTrigger { alias, name, parameters }), None)
         }
-        _ => return Err("its kind of trigger needs a newer abide-triggers".to_owned()),
+        _ => return Err("this type of trigger needs a newer abide-triggers".to_owned()),
     };
     template::check(&settings.prompt, fields).map_err(|error| error.to_string())?;
     Ok(trigger)
@@ -147,15 +169,15 @@ fn problem(id: &str, settings: &triggers::Automation, message: &str) -> Problem 
 }
 
 impl Automation {
-    async fn round(&self, now: Timestamp, mode: Mode, taken: usize) -> Round {
+    async fn round(&self, now: Timestamp, mode: Mode, already_found: usize) -> Round {
         match &self.trigger {
             Trigger::Schedule(schedule) => self.tick(schedule, now, mode).await,
-            Trigger::Plugin(polled) => self.poll(polled, mode, taken).await,
+            Trigger::Plugin(plugin) => self.poll(plugin, mode, already_found).await,
         }
     }
 
     async fn validate(&self) -> Result<Vec<String>, AutomationError> {
-        let Trigger::Plugin(Polled { alias, name, parameters }) = &self.trigger else {
+        let Trigger::Plugin(PluginTrigger { alias, name, parameters }) = &self.trigger else {
             return Ok(Vec::new());
         };
         let mut session = Session::open(&self.context, alias).await?;
@@ -165,18 +187,22 @@ impl Automation {
             let names = names.join(", ");
             return Ok(vec![format!("plugin {alias} has no trigger `{name}`; it has {names}")]);
         };
-        let refusal = session.validate(name, parameters).await.err().map(|it| it.to_string());
+        let parameter_error =
+            session.validate(name, parameters).await.err().map(|it| it.to_string());
         session.close().await;
-        let fields: Vec<_> = trigger.fields.iter().map(String::as_str).chain(HOST_FIELDS).collect();
+        let fields: Vec<_> =
+            trigger.fields.iter().map(String::as_str).chain(COMMON_FIELDS).collect();
         let fields = (!trigger.fields.is_empty()).then_some(&fields[..]);
-        let misuse = template::check(&self.settings.prompt, fields).err().map(|it| it.to_string());
-        Ok(refusal.into_iter().chain(misuse).collect())
+        let template_error =
+            template::check(&self.settings.prompt, fields).err().map(|it| it.to_string());
+        Ok(parameter_error.into_iter().chain(template_error).collect())
     }
 
     fn intake(&self) -> Intake {
         let mut options = self.options.clone();
         if matches!(self.trigger, Trigger::Plugin(_)) {
-            // There was room when the plugin was asked, and it may give an item only once.
+            // The queue had room before the poll. A plugin may return an item only once, so the
+            // item must be accepted even if the queue has filled since.
             options.capacity.max_queued_trees = None;
         }
         Intake::new(options)
@@ -186,7 +212,7 @@ impl Automation {
         Repositories(self.context.clone())
     }
 
-    /// An event with no prompt yet. Each has an agent of its own.
+    /// Creates an event with an empty prompt. Each event gets its own agent.
     fn event(&self, origin: Origin, trigger: &str, id: &str) -> Event {
         let key = format!("{}:{}:{trigger}:{id}", self.id, self.repository_name());
         Event::new(origin, key.clone(), key, "")
@@ -194,18 +220,18 @@ impl Automation {
 
     fn prompt(&self, fields: &[(&str, &str)]) -> Result<String, AutomationError> {
         let repository = self.repository_name();
-        let ours = HOST_FIELDS.into_iter().zip([self.id.as_str(), &repository]);
-        let fields: Vec<_> = ours.chain(fields.iter().copied()).collect();
+        let common = COMMON_FIELDS.into_iter().zip([self.id.as_str(), &repository]);
+        let fields: Vec<_> = common.chain(fields.iter().copied()).collect();
         Ok(template::render(&self.settings.prompt, &fields)?)
     }
 
-    /// The last two parts of its remote, which are the same however that is reached. With no
-    /// repository, the project's name.
+    /// Returns the last two components of the remote, which do not depend on the transport. Returns
+    /// the project's name if the automation has no repository.
     fn repository_name(&self) -> String {
         let Some(alias) = &self.settings.repository else { return self.options.project.clone() };
         let remote = self.context.settings.repositories[alias].remote.trim_end_matches('/');
         let parts: Vec<_> = remote.trim_end_matches(".git").rsplit(['/', ':']).take(2).collect();
-        // What is before a context is an account, and perhaps its password.
+        // Drop anything before an `@`, which is a user name and possibly a password.
         let parts = parts.iter().rev().filter_map(|part| part.rsplit('@').next());
         parts.collect::<Vec<_>>().join("/")
     }

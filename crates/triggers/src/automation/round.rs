@@ -1,4 +1,4 @@
-//! What comes of looking for an automation's work once.
+//! The result of checking an automation for work once.
 
 use abide_runner::queue::Submission;
 use abide_store_api::{StoreError, Timestamp};
@@ -6,52 +6,52 @@ use abide_store_api::{StoreError, Timestamp};
 use super::Automation;
 use crate::{Event, PluginError, template::TemplateError};
 
-/// What to do with the work that is found.
+/// Whether to queue the work that a round finds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Mode {
-    /// Queue it.
+    /// Queue the work.
     Queue,
-    /// Only report it. Plugins are told so, and nothing is written.
+    /// Only report the work. Plugins are told that this is a preview, and nothing is stored.
     Preview,
 }
 
-/// One look for an automation's work.
+/// The result of one check for an automation's work.
 #[non_exhaustive]
 pub struct Round {
     /// The automation's id.
     pub automation: String,
-    /// What is new, in order.
+    /// The new work, in the order in which it was found.
     pub found: Vec<Found>,
-    /// How many items had been run or queued before.
+    /// The number of items that had already been run or queued.
     pub repeats: usize,
-    /// What went wrong. If anything did, there may be more to find.
+    /// The errors that occurred. If there are any, the round may have missed some work.
     pub errors: Vec<AutomationError>,
-    /// For a schedule, when it next ticks, if it ever does.
+    /// For a schedule, the time of its next tick, if there is one.
     pub next_tick: Option<Timestamp>,
 }
 
 /// A new piece of work.
 #[non_exhaustive]
 pub struct Found {
-    /// Its key and its prompt.
+    /// The event, including its key and prompt.
     pub event: Event,
-    /// Its run, unless this was a preview.
+    /// The queued run, or `None` for a preview.
     pub submission: Option<Submission>,
 }
 
-/// Why an automation could not look for work, or could not queue some of it.
+/// An error from checking for an automation's work or queueing it.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum AutomationError {
-    /// Its plugin went wrong.
+    /// The plugin failed.
     #[error(transparent)]
     Plugin(#[from] PluginError),
-    /// An item has a field with this name, which is empty, repeated, reserved, or holds a brace.
-    #[error("an item was passed over, since no field can be called {0:?}")]
+    /// An item has a field whose name is empty, duplicated or reserved, or contains `}` or `${`.
+    #[error("an item was skipped because no field can be called {0:?}")]
     Field(String),
-    /// Its prompt could not be filled in.
-    #[error("an item was passed over: {0}")]
+    /// The prompt template could not be rendered for an item.
+    #[error("an item was skipped: {0}")]
     Prompt(#[from] TemplateError),
     /// The run could not be stored.
     #[error(transparent)]
@@ -59,7 +59,7 @@ pub enum AutomationError {
 }
 
 impl AutomationError {
-    /// Whether it is only that the project's queue has no room for now.
+    /// Returns whether the error only means that the project's queue is currently full.
     pub fn is_full_queue(&self) -> bool {
         matches!(self, Self::Intake(abide_runner::Error::QueueFull { .. }))
     }
@@ -79,8 +79,8 @@ impl Round {
 }
 
 impl Automation {
-    /// Queues `event` with a prompt made of `fields`, unless it has been before.
-    pub(super) async fn offer(
+    /// Renders the prompt from `fields` and queues `event`, unless the event was queued before.
+    pub(super) async fn enqueue(
         &self,
         mut event: Event,
         fields: &[(&str, &str)],
@@ -88,7 +88,7 @@ impl Automation {
         round: &mut Round,
     ) -> Result<(), AutomationError> {
         let intake = self.intake();
-        // This comes first so that old items need not suit today's prompt.
+        // Check before rendering, so that old items do not have to fit the current template.
         if intake.has_seen(&event).await? {
             round.repeats += 1;
             return Ok(());

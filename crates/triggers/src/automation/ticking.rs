@@ -1,7 +1,8 @@
-//! Firing a schedule.
+//! Fires a schedule.
 //!
-//! A cursor in the store says up to when its ticks have been dealt with. It only decides which tick
-//! is due. That a tick runs once is down to its key, so servers need not agree on anything.
+//! A cursor in the store records the time up to which ticks have been handled. The cursor only
+//! determines which tick is due. Each tick's idempotency key ensures that it runs once, so servers
+//! do not need to coordinate.
 
 use std::time::Duration;
 
@@ -16,8 +17,8 @@ use crate::schedule::Schedule;
 
 const CURSORS: &str = "abide.schedules";
 const FORMAT: u32 = 1;
-/// How often the wall clock is looked at. A timer alone would be late after the machine has slept.
-const GLANCE: Duration = Duration::from_millis(500);
+/// How often to read the wall clock. A single timer would fire late after the machine has slept.
+const CLOCK_POLL_INTERVAL: Duration = Duration::from_millis(500);
 const RETRY: Duration = Duration::from_secs(10);
 
 #[derive(Serialize, Deserialize)]
@@ -36,7 +37,11 @@ impl Automation {
         round
     }
 
-    pub(super) async fn keep_ticking(&self, schedule: &Schedule, report: &(impl Fn(Round) + Sync)) {
+    pub(super) async fn watch_schedule(
+        &self,
+        schedule: &Schedule,
+        report: &(impl Fn(Round) + Sync),
+    ) {
         loop {
             let now = Timestamp::now();
             let round = self.tick(schedule, now, Mode::Queue).await;
@@ -45,7 +50,7 @@ impl Automation {
             report(round);
             let Some(wake) = wake else { return };
             while let Ok(left_ms @ 1..) = u64::try_from(wake.0 - Timestamp::now().0) {
-                sleep(GLANCE.min(Duration::from_millis(left_ms))).await;
+                sleep(CLOCK_POLL_INTERVAL.min(Duration::from_millis(left_ms))).await;
             }
         }
     }
@@ -67,7 +72,7 @@ impl Automation {
             let origin = self.origin(json!({"scheduledFor": time}));
             let mut event = self.event(origin, "cron", &tick.timestamp().as_second().to_string());
             event.title = Some(format!("{} at {time}", self.id));
-            self.offer(event, &[(TICK_FIELD, &time)], mode, round).await?;
+            self.enqueue(event, &[(TICK_FIELD, &time)], mode, round).await?;
         }
         if mode == Mode::Preview {
             return Ok(());
@@ -80,13 +85,14 @@ impl Automation {
             expect: stored.map_or(Expect::Absent, |stored| Expect::Version(stored.version)),
         };
         match store.commit(EntryCommit::new(vec![change]).into()).await {
-            // Another server has moved it, which is as good.
+            // A conflict means that another server has already advanced the cursor.
             Ok(_) | Err(StoreError::Conflict(_)) => Ok(()),
             Err(error) => Err(error.into()),
         }
     }
 
-    /// A schedule whose times are edited is a new one, and so has no ticks to make up for.
+    /// Returns the cursor's key. The key depends on the schedule's times, so an edited schedule
+    /// gets a new cursor and does not fire for past ticks.
     fn cursor_key(&self, schedule: &Schedule) -> String {
         let identity = json!([self.options.project, schedule.identity]).to_string();
         format!("{}:{}", self.id, hex::encode(&Sha256::digest(identity)[..10]))
@@ -104,7 +110,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn format_1_reads_back_whole() {
+    fn format_1_round_trips() {
         assert_reads_back::<Cursor>(serde_json::json!({"until": 1}));
     }
 }

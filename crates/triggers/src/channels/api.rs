@@ -1,4 +1,4 @@
-//! Calls to a service's API, at the base URL of the settings and nowhere else.
+//! An HTTP client for a service's API. It sends requests only to the configured base URL.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -15,28 +15,28 @@ use url::Url;
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_REPLY_BYTES: usize = 32 << 20;
 const MAX_MESSAGE_BYTES: usize = 300;
-/// The wait after a limit that names none. GitHub asks for at least this.
+/// The delay after a rate limit that does not specify one. GitHub asks for at least this long.
 const DEFAULT_WAIT: Duration = Duration::from_secs(60);
-/// No service's limit lasts longer, so a longer wait is a mistake.
+/// No service's rate limit lasts longer than this, so a longer delay must be an error.
 const MAX_WAIT: Duration = Duration::from_secs(60 * 60);
 
-/// Why a call to a service failed.
+/// An error from a call to a service.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum ApiError {
-    #[error("the service's rate limit asks for a wait of {} s", .0.as_secs())]
-    Limited(Duration),
+    #[error("the service's rate limit was reached: retry in {} s", .0.as_secs())]
+    RateLimited(Duration),
     #[error("{call} was answered with {status}: {message}")]
     Status { call: String, status: StatusCode, message: String },
     #[error("{call} failed: {}", root_cause(.source))]
     Network { call: String, source: reqwest::Error },
     #[error("the answer to {call} cannot be used: {reason}")]
     Unusable { call: String, reason: String },
-    /// Something that the operator must mend, such as a token.
+    /// A problem that the operator must fix, such as a missing token.
     #[error("{0}")]
     Settings(String),
-    /// Today's settings do not allow what a stored run asks for.
+    /// The current settings do not allow what a stored run requires.
     #[error("{0}")]
-    Withdrawn(String),
+    NotAllowed(String),
 }
 
 pub(super) type Result<T> = std::result::Result<T, ApiError>;
@@ -46,28 +46,28 @@ impl ApiError {
         matches!(self, Self::Status { status: StatusCode::NOT_FOUND, .. })
     }
 
-    /// Whether the same call may work later, with nothing changed here.
-    pub(super) fn is_passing(&self) -> bool {
+    /// Returns whether the same call may succeed later without any change to the settings.
+    pub(super) fn is_transient(&self) -> bool {
         match self {
-            Self::Limited(_) | Self::Network { .. } => true,
+            Self::RateLimited(_) | Self::Network { .. } => true,
             Self::Status { status, .. } => {
                 status.is_server_error() || *status == StatusCode::REQUEST_TIMEOUT
             }
-            Self::Unusable { .. } | Self::Settings(_) | Self::Withdrawn(_) => false,
+            Self::Unusable { .. } | Self::Settings(_) | Self::NotAllowed(_) => false,
         }
     }
 
-    /// Whether it may work once the operator has mended a token.
-    pub(super) fn is_mendable(&self) -> bool {
+    /// Returns whether the call may succeed after the operator fixes a token.
+    pub(super) fn is_fixable(&self) -> bool {
         matches!(self, Self::Settings(_) | Self::Status { status: StatusCode::UNAUTHORIZED, .. })
     }
 }
 
 pub(super) struct Api {
     base: Url,
-    /// The value of `Authorization`, or why there is none though there must be.
+    /// The `Authorization` header, or an error message if a required token is unusable.
     authorization: std::result::Result<Option<HeaderValue>, String>,
-    /// Built on first use, since that reads the system's certificates.
+    /// Built on first use, because building a client reads the system's certificates.
     client: OnceCell<Client>,
 }
 
@@ -79,7 +79,7 @@ impl Api {
         Self { base, authorization, client: OnceCell::new() }
     }
 
-    /// Each of `path` is one segment, whatever it holds.
+    /// Sends a `GET` request. Each element of `path` is escaped as a single segment.
     pub(super) async fn get<T: DeserializeOwned>(
         &self,
         path: &[&str],
@@ -154,7 +154,7 @@ impl Api {
         let message = message(&body);
         let said = String::from_utf8_lossy(&body);
         Err(match wait(status, response.headers(), &said, SystemTime::now()) {
-            Some(wait) => ApiError::Limited(wait),
+            Some(wait) => ApiError::RateLimited(wait),
             None => ApiError::Status { call, status, message },
         })
     }
@@ -169,11 +169,11 @@ impl Api {
                 .map_err(|error| root_cause(&error).to_string())
         };
         let client = self.client.get_or_try_init(build).await;
-        client.map_err(|cause| ApiError::Settings(format!("there is no HTTP client: {cause}")))
+        client.map_err(|cause| ApiError::Settings(format!("cannot create an HTTP client: {cause}")))
     }
 }
 
-/// What a service says is wrong, on one short line.
+/// Extracts the service's error message from `body`, as one short line.
 fn message(body: &[u8]) -> String {
     let json: Value = serde_json::from_slice(body).unwrap_or_default();
     let places = ["/message", "/error/message", "/error", "/reason"];
@@ -182,7 +182,8 @@ fn message(body: &[u8]) -> String {
     text[..text.floor_char_boundary(MAX_MESSAGE_BYTES)].replace(char::is_control, " ")
 }
 
-/// How long to wait, if this refusal is a rate limit. GitHub's may be a 403 or a 422.
+/// Returns how long to wait if the response is a rate limit. GitHub also uses 403 and 422 for
+/// these.
 fn wait(status: StatusCode, headers: &HeaderMap, body: &str, now: SystemTime) -> Option<Duration> {
     let header = |name: &str| abide_http::header(headers, name);
     let until = |then: SystemTime| then.duration_since(now).unwrap_or_default();
@@ -210,7 +211,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_limit_is_told_from_a_refusal_and_its_wait_is_the_services() {
+    fn rate_limits_are_detected_and_use_the_delay_from_the_service() {
         let spent = [("x-ratelimit-remaining", "0"), ("x-ratelimit-reset", "1090")];
         let left = [("x-ratelimit-remaining", "7"), ("x-ratelimit-reset", "1090")];
         let cases: [(u16, &[(&str, &str)], _, _); 11] = [

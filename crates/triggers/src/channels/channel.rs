@@ -1,4 +1,4 @@
-//! One channel: from a delivery to a stored run, and from an errand to a post.
+//! A single channel, which turns deliveries into stored runs and errands into posts.
 
 use std::time::{Duration, SystemTime};
 
@@ -17,18 +17,18 @@ use url::Url;
 use super::{
     ChannelError, KIND,
     api::{Api, ApiError},
-    delivery::{Delivery, Head, Heard, Place, Service, Stop},
+    delivery::{Delivery, Head, NoRun, ReplyTarget, RunRequest, Service},
     forge::{Bitbucket, ForgeChannel, GitHub, GitLab},
-    post::{Courier, Post},
+    post::{Post, PostSender},
     slack::Slack,
     verify::Unverified,
     webhook::Webhook,
 };
 use crate::{Event, Intake, Placement, Revision, Source, template};
 
-/// The fields that every channel's prompt has, beside its service's.
+/// The template fields that are available in every channel, in addition to the service's own.
 const COMMON_FIELDS: [&str; 3] = ["channel", "payload", "default_prompt"];
-const LOOKUP_PAUSES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(4)];
+const LOOKUP_RETRY_DELAYS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(4)];
 const MAX_TITLE_CHARS: usize = 80;
 
 /// One of a project's [`Channels`](super::Channels).
@@ -37,22 +37,22 @@ pub(super) struct Channel {
     service: Box<dyn Service>,
     secret: Variable,
     token: Option<Variable>,
-    /// The `[repositories]` that its repositories are cloned as, by their paths.
+    /// Pairs of a repository's path on the forge and its alias in `[repositories]`.
     clones: Vec<(String, String)>,
-    courier: Courier,
+    sender: PostSender,
 }
 
-/// A variable's value, or what to tell the operator, who has given it none.
+/// The value of a variable, or a message for the operator if the variable is not set.
 type Variable = Result<String, String>;
 
-/// What a run's origin holds.
+/// The data in the origin of a channel's run.
 #[derive(Serialize, Deserialize)]
-struct Data {
-    place: Place,
+struct OriginData {
+    place: ReplyTarget,
     head: Option<Head>,
 }
 
-/// Why a delivery has no run.
+/// The reason why a delivery did not produce a run.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Refusal {
     #[error("the channel has no secret")]
@@ -60,10 +60,10 @@ pub(super) enum Refusal {
     #[error(transparent)]
     Unverified(#[from] Unverified),
     #[error(transparent)]
-    Stop(#[from] Stop),
-    #[error("the channel's prompt cannot be filled in: {0}")]
+    NoRun(#[from] NoRun),
+    #[error("the channel's prompt cannot be rendered: {0}")]
     Prompt(String),
-    #[error("it is not stored: {0}")]
+    #[error("the delivery could not be stored: {0}")]
     Store(#[from] abide_runner::Error),
     #[error("it is not stored yet: send it again")]
     Slow,
@@ -120,7 +120,7 @@ impl Channel {
             service,
             secret,
             token,
-            courier: Courier::default(),
+            sender: PostSender::default(),
         })
     }
 
@@ -128,8 +128,8 @@ impl Channel {
         &self.settings
     }
 
-    /// What is wrong with the values of its variables.
-    pub(super) fn lacks(&self) -> impl Iterator<Item = String> {
+    /// Returns a message for each of the channel's variables that is missing or invalid.
+    pub(super) fn variable_problems(&self) -> impl Iterator<Item = String> {
         let token = authorization(&self.settings, self.token.clone());
         self.secret.clone().err().into_iter().chain(token.err())
     }
@@ -143,7 +143,8 @@ impl Channel {
         self.secret.as_deref().map_err(|advice| ChannelError::Settings(advice.clone()))
     }
 
-    /// Its service's API, with its token if it has one. What is public can be read without.
+    /// Returns a client for the service's API. The token is optional, because public data can be
+    /// read without one.
     pub(super) fn reader(&self) -> Option<Api> {
         let token = self.token.clone().filter(Result::is_ok);
         Some(Api::new(
@@ -152,17 +153,21 @@ impl Channel {
         ))
     }
 
-    /// How long a delivery may take before its sender gives up, less a little for the network.
-    pub(super) fn senders_patience(&self) -> Duration {
+    /// Returns the time allowed for responding: the sender's timeout, minus a margin for the
+    /// network.
+    pub(super) fn response_timeout(&self) -> Duration {
         match self.settings.kind {
             ChannelKind::Slack => Duration::from_millis(2_500),
             _ => Duration::from_secs(9),
         }
     }
 
-    pub(super) async fn introduce(&self) {
-        if let Err(error) = self.service.introduce().await {
-            tracing::warn!("the channel {} cannot find out who it is: {error}", self.settings.name);
+    pub(super) async fn identify(&self) {
+        if let Err(error) = self.service.identify().await {
+            tracing::warn!(
+                "the channel {} cannot look up its bot account: {error}",
+                self.settings.name
+            );
         }
     }
 
@@ -173,40 +178,42 @@ impl Channel {
     ) -> Result<Submission, Refusal> {
         let secret = self.secret().map_err(|_| Refusal::NoSecret)?;
         self.service.verify(&delivery, secret, SystemTime::now())?;
-        let heard = self.hear(&delivery).await?;
-        let prompt = self.prompt(&heard, &delivery)?;
-        let Heard { conversation, key, title, place, head, .. } = heard;
+        let request = self.interpret(&delivery).await?;
+        let prompt = self.prompt(&request, &delivery)?;
+        let RunRequest { conversation, key, title, place, head, .. } = request;
         let mut origin =
-            Origin::new(KIND, &self.settings.name, serde_json::json!(Data { place, head }));
+            Origin::new(KIND, &self.settings.name, serde_json::json!(OriginData { place, head }));
         if self.settings.url.is_some() {
             origin = origin.errand(Moment::Hold, "announce", Effect::Idempotent);
             origin = origin.errand(Moment::Stall, "explain", Effect::Idempotent);
             origin = origin.errand(Moment::End, "reply", Effect::Idempotent);
         }
         let mut event = Event::new(origin, conversation, key, prompt);
-        // Redacted first, since a secret that is cut in two would not be found.
+        // Redact before truncating, because a truncated secret would not be recognised.
         event.title = Some(options.secrets.redact(&title).chars().take(MAX_TITLE_CHARS).collect());
         Ok(Intake::new(options.clone()).accept(event).await?)
     }
 
-    /// Looks again after a lookup that may work later, since the sender may never send it again.
-    async fn hear(&self, delivery: &Delivery) -> Result<Heard, Stop> {
-        for pause in LOOKUP_PAUSES {
-            match self.service.hear(delivery).await {
-                Err(Stop::Lookup(ApiError::Limited(wait))) if wait <= pause => sleep(wait).await,
-                Err(Stop::Lookup(limit @ ApiError::Limited(_))) => return Err(limit.into()),
-                Err(Stop::Lookup(error)) if error.is_passing() => sleep(pause).await,
+    /// Interprets a delivery. Retries transient lookup failures, because the sender may not resend.
+    async fn interpret(&self, delivery: &Delivery) -> Result<RunRequest, NoRun> {
+        for pause in LOOKUP_RETRY_DELAYS {
+            match self.service.interpret(delivery).await {
+                Err(NoRun::Lookup(ApiError::RateLimited(wait))) if wait <= pause => {
+                    sleep(wait).await
+                }
+                Err(NoRun::Lookup(limit @ ApiError::RateLimited(_))) => return Err(limit.into()),
+                Err(NoRun::Lookup(error)) if error.is_transient() => sleep(pause).await,
                 result => return result,
             }
         }
-        self.service.hear(delivery).await
+        self.service.interpret(delivery).await
     }
 
-    fn prompt(&self, heard: &Heard, delivery: &Delivery) -> Result<String, Refusal> {
-        let Some(prompt) = &self.settings.prompt else { return Ok(heard.default_prompt.clone()) };
+    fn prompt(&self, request: &RunRequest, delivery: &Delivery) -> Result<String, Refusal> {
+        let Some(prompt) = &self.settings.prompt else { return Ok(request.default_prompt.clone()) };
         let payload = String::from_utf8_lossy(&delivery.json()).into_owned();
         let values =
-            heard.values.iter().chain([&self.settings.name, &payload, &heard.default_prompt]);
+            request.values.iter().chain([&self.settings.name, &payload, &request.default_prompt]);
         let names = self.service.fields().iter().copied().chain(COMMON_FIELDS);
         let fields: Vec<_> = names.zip(values.map(String::as_str)).collect();
         template::render(prompt, &fields).map_err(|error| Refusal::Prompt(error.to_string()))
@@ -218,7 +225,8 @@ fn authorization(
     token: Option<Variable>,
 ) -> Result<Option<HeaderValue>, String> {
     let Some(token) = token.transpose()? else { return Ok(None) };
-    // An Atlassian API token goes with an email address, and an access token alone.
+    // An Atlassian API token is written as `email:token` and uses basic authentication. An access
+    // token is a bearer token.
     let value = match settings.kind {
         ChannelKind::Bitbucket if token.contains(':') => {
             format!("Basic {}", STANDARD.encode(token))
@@ -226,13 +234,13 @@ fn authorization(
         _ => format!("Bearer {token}"),
     };
     let mut value = HeaderValue::from_str(&value).map_err(|_| {
-        format!("the token of the channel {} holds a control character", settings.name)
+        format!("the token of the channel {} contains a control character", settings.name)
     })?;
     value.set_sensitive(true);
     Ok(Some(value))
 }
 
-/// Pairs each of a channel's repositories with the one of `[repositories]` whose remote it is.
+/// Pairs each of a channel's repositories with the entry in `[repositories]` that has its remote.
 fn clones(channel: &project::Channel, project: &Settings) -> Result<Vec<(String, String)>, String> {
     let (mut clones, mut others) = (Vec::new(), Vec::new());
     for path in &channel.repositories {
@@ -247,7 +255,8 @@ fn clones(channel: &project::Channel, project: &Settings) -> Result<Vec<(String,
     }
     if others.len() > 1 {
         return Err(format!(
-            "only one of {} can be the project's own repository: give the others' remotes under [repositories]",
+            "only one of {} can be the project's own repository: add the remotes of the others \
+             to [repositories]",
             others.join(", ")
         ));
     }
@@ -258,7 +267,7 @@ impl Source for Channel {
     fn placement(&self, origin: &Origin) -> Placement {
         let mut placement =
             Placement { profile: self.settings.profile.clone(), ..Placement::default() };
-        if let Ok(Data { head: Some(head), .. }) = Data::deserialize(&origin.data) {
+        if let Ok(OriginData { head: Some(head), .. }) = OriginData::deserialize(&origin.data) {
             let clone =
                 self.clones.iter().find(|(path, _)| path.eq_ignore_ascii_case(&head.repository));
             placement.repository = clone.map(|(_, alias)| alias.clone());
@@ -271,16 +280,16 @@ impl Source for Channel {
 #[async_trait]
 impl Errands for Channel {
     async fn run(&self, errand: Errand) -> Result<String, ErrandError> {
-        let data = Data::deserialize(&errand.origin.data);
+        let data = OriginData::deserialize(&errand.origin.data);
         let data = data
             .map_err(|error| ErrandError::Failed(format!("its origin cannot be read: {error}")))?;
         let agent = errand.agent_id.clone();
         let Some(post) = Post::of(errand) else { return Ok("there is nothing to post".to_owned()) };
-        let posted = self.courier.deliver(&*self.service, &data.place, post).await;
+        let posted = self.sender.deliver(&*self.service, &data.place, post).await;
         if let Err(ErrandError::Failed(_)) = posted {
             let channel = &self.settings.name;
             tracing::error!(
-                "the channel {channel} refused a post for good: see `abide logs {agent}`"
+                "the channel {channel} permanently rejected a post: see `abide logs {agent}`"
             );
         }
         posted.map(|()| "posted".to_owned())
@@ -294,15 +303,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn format_1_reads_back_whole() {
-        assert_reads_back::<Data>(serde_json::json!({
+    fn format_1_round_trips() {
+        assert_reads_back::<OriginData>(serde_json::json!({
             "place": {"type": "pull", "repository": "acme/app", "number": 7, "thread": "t"},
             "head": {"repository": "acme/app", "commit": "c0ffee", "reference": "refs/pull/7/head"},
         }));
-        assert_reads_back::<Data>(serde_json::json!({
+        assert_reads_back::<OriginData>(serde_json::json!({
             "place": {"type": "chat", "room": "r", "thread": "t", "after": "1.2"}, "head": null,
         }));
-        assert_reads_back::<Data>(serde_json::json!({
+        assert_reads_back::<OriginData>(serde_json::json!({
             "place": {"type": "caller", "conversation": "c", "event": "e"}, "head": null,
         }));
     }

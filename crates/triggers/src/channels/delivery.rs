@@ -1,4 +1,4 @@
-//! What comes in, and what a service makes of it.
+//! Incoming deliveries, and the trait through which each service interprets them.
 
 use std::{borrow::Cow, time::SystemTime};
 
@@ -20,13 +20,13 @@ pub(super) struct Delivery {
 }
 
 impl Delivery {
-    /// A header's value, unless it is missing or blank.
+    /// Returns a header's value, or `None` if the header is missing or blank.
     pub(super) fn header(&self, name: &str) -> Option<&str> {
         let value = std::str::from_utf8(self.headers.get(name)?.as_bytes()).ok()?;
         Some(value.trim()).filter(|value| !value.is_empty())
     }
 
-    /// The body, or the JSON in it if it is a form of one `payload`, as GitHub's may be.
+    /// Returns the JSON payload. GitHub can send it as the `payload` field of a form.
     pub(super) fn json(&self) -> Cow<'_, [u8]> {
         match self.body.starts_with(b"payload=").then(|| form_urlencoded::parse(&self.body).next())
         {
@@ -38,78 +38,81 @@ impl Delivery {
 
 pub(super) fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
     let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
-    serde_json::from_slice(json).map_err(|error| Stop::Malformed(error.to_string()))
+    serde_json::from_slice(json).map_err(|error| NoRun::Malformed(error.to_string()))
 }
 
-/// One kind of channel, with its settings.
+/// The behaviour that is specific to one type of channel.
 #[async_trait]
 pub(super) trait Service: Send + Sync {
     fn verify(&self, delivery: &Delivery, secret: &str, now: SystemTime) -> verify::Result;
 
-    /// What a verified delivery asks for, if it passes the filters. It may ask the service.
-    async fn hear(&self, delivery: &Delivery) -> Result<Heard>;
+    /// Applies the filters to a verified delivery, and returns the run that it requests. May call
+    /// the service's API.
+    async fn interpret(&self, delivery: &Delivery) -> Result<RunRequest>;
 
-    /// What a delivery would ask for, with no filter applied and nothing looked up.
-    fn preview(&self, delivery: &Delivery) -> Result<Heard>;
+    /// Returns the run that a delivery would request, without applying filters or calling the API.
+    fn preview(&self, delivery: &Delivery) -> Result<RunRequest>;
 
-    /// The names of the fields of all that it hears.
+    /// Returns the names of the template fields that this service provides.
     fn fields(&self) -> &'static [&'static str];
 
-    /// Posts those parts of `post` that are not at `place` yet.
-    async fn post(&self, place: &Place, post: &Post) -> api::Result<()>;
+    /// Sends the parts of `post` that have not been posted to `place` yet.
+    async fn post(&self, place: &ReplyTarget, post: &Post) -> api::Result<()>;
 
-    /// Asks the service who the bot is, which is then remembered.
-    async fn introduce(&self) -> api::Result<()>;
+    /// Asks the service for the bot's identity, and caches it.
+    async fn identify(&self) -> api::Result<()>;
 }
 
-/// A delivery that is to start a run.
+/// The run that a delivery requests.
 #[derive(Debug)]
-pub(super) struct Heard {
-    /// The same for all that one agent is to hear.
+pub(super) struct RunRequest {
+    /// Identifies the agent. Requests with the same value continue the same conversation.
     pub(super) conversation: String,
-    /// The same for every delivery of one event. It comes only from what the sender has vouched for.
+    /// Identifies the event, and is the same when it is redelivered. It is derived only from
+    /// authenticated data.
     pub(super) key: String,
-    /// What to call the agent.
+    /// The agent's name.
     pub(super) title: String,
     pub(super) default_prompt: String,
-    /// In the order of [`Service::fields`].
+    /// The values of the template fields, in the order of [`Service::fields`].
     pub(super) values: Vec<String>,
-    /// Where the answer goes.
-    pub(super) place: Place,
+    /// Where to post the answer.
+    pub(super) place: ReplyTarget,
     pub(super) head: Option<Head>,
 }
 
-/// The commit that a run is to work on.
+/// The commit that a run works on.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Head {
-    /// As the settings spell it.
+    /// The repository, as it is written in the settings.
     pub(super) repository: String,
     pub(super) commit: String,
-    /// A ref that leads to it, for a server that gives out nothing else.
+    /// A ref that contains the commit, for servers that do not allow fetching by id.
     pub(super) reference: Option<String>,
 }
 
-/// Where an answer goes. It is stored with the run, so it holds no URL.
+/// Where to post an answer. This is stored with the run, so it contains no URL: endpoints always
+/// come from the current settings.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "camelCase")]
-pub(super) enum Place {
+pub(super) enum ReplyTarget {
     Pull { repository: String, number: u64, thread: Option<String> },
     Chat { room: String, thread: Option<String>, after: String },
     Caller { conversation: String, event: String },
 }
 
-impl Place {
+impl ReplyTarget {
     pub(super) fn mismatch() -> ApiError {
-        ApiError::Withdrawn("the channel is no longer of the type that started the run".to_owned())
+        ApiError::NotAllowed("the channel is no longer of the type that started the run".to_owned())
     }
 }
 
-/// Why a verified delivery starts no run.
+/// The reason why a verified delivery does not start a run.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Stop {
+pub(super) enum NoRun {
     #[error("{0}")]
     Ignored(String),
-    #[error("it only checks the URL")]
+    #[error("the delivery is a URL verification request")]
     Challenge(String),
     #[error("the body is not what the service sends: {0}")]
     Malformed(String),
@@ -117,8 +120,8 @@ pub(super) enum Stop {
     Lookup(#[from] ApiError),
 }
 
-pub(super) type Result<T> = std::result::Result<T, Stop>;
+pub(super) type Result<T> = std::result::Result<T, NoRun>;
 
 pub(super) fn ignore<T>(reason: impl Into<String>) -> Result<T> {
-    Err(Stop::Ignored(reason.into()))
+    Err(NoRun::Ignored(reason.into()))
 }

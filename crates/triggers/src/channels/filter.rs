@@ -1,4 +1,4 @@
-//! Whose events, and which, a channel hears.
+//! Filters deliveries by event type, author and mention.
 
 use abide_project::{Channel, ChannelEvent};
 
@@ -11,32 +11,32 @@ pub(super) fn event(settings: &Channel, event: ChannelEvent) -> Result<()> {
     ignore(format!("{} is not among the channel's `events`", event.as_str()))
 }
 
-/// What the settings alone say of someone whom they do not rule out.
+/// The access that the settings grant to an author who is not excluded.
 #[derive(PartialEq, Eq)]
-pub(super) enum Standing {
-    Heard,
-    HeardIfMember,
+pub(super) enum AuthorAccess {
+    Allowed,
+    MembersOnly,
 }
 
-pub(super) fn author(settings: &Channel, account: &str, is_bot: bool) -> Result<Standing> {
+pub(super) fn author(settings: &Channel, account: &str, is_bot: bool) -> Result<AuthorAccess> {
     let is_in = |list: &[String]| list.iter().any(|listed| listed.eq_ignore_ascii_case(account));
     if is_in(&settings.ignore_authors) {
         ignore(format!("{account} is among the channel's `ignore_authors`"))
     } else if is_in(&settings.authors) {
-        Ok(Standing::Heard)
+        Ok(AuthorAccess::Allowed)
     } else if !settings.authors.is_empty() {
         ignore(format!("{account} is not among the channel's `authors`"))
     } else if is_bot {
-        // Two bots that heard each other might never stop.
+        // Two bots could reply to each other forever.
         ignore(format!("{account} is a bot, and not among the channel's `authors`"))
     } else if settings.allow_outsiders {
-        Ok(Standing::Heard)
+        Ok(AuthorAccess::Allowed)
     } else {
-        Ok(Standing::HeardIfMember)
+        Ok(AuthorAccess::MembersOnly)
     }
 }
 
-/// Whether `text` holds `mention` as a word of its own, outside the lines that it quotes.
+/// Returns whether `text` contains `mention` as a whole word, ignoring quoted lines.
 pub(super) fn mentions(text: &str, mention: &str) -> bool {
     let is_word = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '/');
     let (text, mention) = (text.to_lowercase(), mention.to_lowercase());

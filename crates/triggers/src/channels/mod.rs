@@ -1,8 +1,8 @@
-//! Webhooks that start runs, and the answers that go back.
+//! Starts runs from webhooks, and posts their answers.
 //!
-//! A delivery is verified (`verify`), read and filtered by its service (`forge`, `slack`, `webhook`),
-//! and stored as an [event](crate::Event) before it is acknowledged (`route`). Whichever worker has
-//! the run then posts its holds and its end as errands (`post`).
+//! Each delivery is verified, then parsed and filtered by the code for its service. It is stored as
+//! an [event](crate::Event) before it is acknowledged. The worker that owns the run then uses
+//! errands to post pending approvals, stalls and the final result.
 
 mod api;
 mod channel;
@@ -25,28 +25,29 @@ use abide_runner::Secrets;
 use futures_util::future::join_all;
 
 use self::channel::Channel;
-#[doc(hidden)]
-pub use self::replay::{Payload, PullRef, Replay};
-pub use self::route::{route, router};
+pub use self::{
+    replay::{Payload, PullRef, Replay},
+    route::{route, router},
+};
 use crate::Sources;
 
-/// The largest body of a delivery.
+/// The maximum size of a delivery's body.
 pub const MAX_BODY_BYTES: usize = 2 << 20;
 
-/// The kind of the origins of channels' runs.
+/// The origin kind of the runs that channels start.
 const KIND: &str = "channel";
 
-/// Why a channel cannot do as it is asked.
+/// An error from an operation on a channel.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum ChannelError {
-    /// A setting, a variable or an argument is wrong.
+    /// A setting, a variable or an argument is not valid.
     #[error("{0}")]
     Settings(String),
-    /// A service refused.
+    /// A service rejected the request.
     #[error("{0}")]
     Refused(String),
-    /// A service cannot be reached for now.
+    /// A service is temporarily unavailable.
     #[error("{0}")]
     Unavailable(String),
 }
@@ -55,20 +56,37 @@ impl From<api::ApiError> for ChannelError {
     fn from(error: api::ApiError) -> Self {
         match error {
             api::ApiError::Settings(message) => Self::Settings(message),
-            _ if error.is_passing() => Self::Unavailable(error.to_string()),
+            _ if error.is_transient() => Self::Unavailable(error.to_string()),
             _ => Self::Refused(error.to_string()),
         }
     }
 }
 
 /// A project's channels. Cloning is cheap.
+///
+/// # Examples
+///
+/// ```no_run
+/// use abide_triggers::channels::{Channels, router};
+///
+/// # fn serve(project: abide_project::Project, options: abide_runner::AgentOptions) {
+/// let channels = Channels::new(&project.settings, &options.secrets).expect("invalid channels");
+/// channels.require_secrets().expect("a secret or token is missing");
+/// let routes = router(move || (channels.clone(), options.clone()));
+/// # }
+/// ```
 #[derive(Clone, Default)]
 pub struct Channels(Arc<[Arc<Channel>]>);
 
 impl Channels {
-    /// The channels in `settings`, with the values that `secrets` has for their variables.
+    /// Creates the channels in `settings`, reading their variables from `secrets`.
     ///
-    /// One that lacks a value can still be described, but accepts no delivery.
+    /// A missing variable is not an error here, so that such a channel can still be inspected. Call
+    /// [`require_secrets`](Self::require_secrets) before serving the channels.
+    ///
+    /// # Errors
+    ///
+    /// Returns a problem for each channel whose settings or prompt template are invalid.
     pub fn new(settings: &Settings, secrets: &Secrets) -> Result<Self, Vec<Problem>> {
         let (mut channels, mut problems) = (Vec::new(), Vec::new());
         for own in &settings.channels {
@@ -80,22 +98,31 @@ impl Channels {
         if problems.is_empty() { Ok(Self(channels.into())) } else { Err(problems) }
     }
 
-    /// Fails unless every secret and token has a value, without which they must not be served.
+    /// Checks that the channels have the secrets and tokens that they need in order to be served.
+    ///
+    /// # Errors
+    ///
+    /// Returns a problem for each secret or token that is missing or invalid.
     pub fn require_secrets(&self) -> Result<(), Vec<Problem>> {
-        let lacks =
-            |it: &Channel| it.lacks().map(|why| problem(it.settings(), why)).collect::<Vec<_>>();
-        let problems: Vec<_> = self.iter().flat_map(lacks).collect();
+        let variable_problems = |it: &Channel| {
+            it.variable_problems().map(|why| problem(it.settings(), why)).collect::<Vec<_>>()
+        };
+        let problems: Vec<_> = self.iter().flat_map(variable_problems).collect();
         if problems.is_empty() { Ok(()) } else { Err(problems) }
     }
 
-    /// The prompt that a delivery of `body` to the channel `name`, or to the only one, would give.
+    /// Returns the prompt that a delivery of `body` to the channel `name` would produce.
     ///
-    /// It is not verified or filtered, and nothing is looked up, so what only the service knows is
-    /// left out.
-    #[doc(hidden)]
+    /// `name` can be `None` if the project has only one channel. The delivery is not verified or
+    /// filtered. The service's API is not called, so the prompt omits details that need a lookup.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`ChannelError::Settings`] if `name` does not select exactly one channel, or if the
+    /// delivery would not start a run.
     pub fn prompt_for(&self, name: Option<&str>, body: &[u8]) -> Result<String, ChannelError> {
-        let fits = |channel: &&Channel| name.is_none_or(|name| name == channel.settings().name);
-        let wrong = match (&self.iter().filter(fits).collect::<Vec<_>>()[..], name) {
+        let is_match = |channel: &&Channel| name.is_none_or(|name| name == channel.settings().name);
+        let wrong = match (&self.iter().filter(is_match).collect::<Vec<_>>()[..], name) {
             ([channel], _) => match channel.preview(body) {
                 Ok(prompt) => return Ok(prompt),
                 Err(refusal) => format!("the delivery would start no run: {refusal}"),
@@ -114,17 +141,19 @@ impl Channels {
         self.0.iter().find(|channel| channel.settings().name == name).cloned()
     }
 
-    /// Lets workers place their runs and post their answers.
+    /// Registers the channels in `sources`, so that workers can run their runs and post answers.
     pub fn add_to(&self, sources: &mut Sources) {
         for channel in self.0.iter() {
             sources.insert(KIND, &channel.settings().name, channel.clone());
         }
     }
 
-    /// Asks each service whose account its token is, so that no delivery has to wait for that, and
-    /// a token that does not work is logged at once.
+    /// Asks each service which account its token belongs to, and caches the answer.
+    ///
+    /// Call this at startup, so that no delivery waits for the lookup and a bad token is logged
+    /// immediately.
     pub async fn introduce(&self) {
-        join_all(self.iter().map(Channel::introduce)).await;
+        join_all(self.iter().map(Channel::identify)).await;
     }
 }
 

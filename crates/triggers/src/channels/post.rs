@@ -1,7 +1,7 @@
-//! What is said back, and how it comes to be said once.
+//! Builds replies and posts each of them once.
 //!
-//! Each part of a post carries a mark that derives from its errand. After any attempt that may have
-//! got through, the service is asked for the marks that it has, and only the other parts are sent.
+//! Each part of a post has a marker that is derived from its errand. After an attempt that may have
+//! succeeded, the existing markers are read from the service, and only the missing parts are sent.
 
 use std::{sync::Mutex, time::Duration};
 
@@ -14,37 +14,39 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::{
     api::ApiError,
-    delivery::{Place, Service},
+    delivery::{ReplyTarget, Service},
 };
 
-/// How long one errand holds its worker. After that, the run waits in the queue for another go.
+/// The longest time that one errand can occupy its worker. After that, the run returns to the queue
+/// and the errand is retried later.
 const TIME_LIMIT: Duration = Duration::from_secs(3 * 60);
-/// The waits after failures that are not rate limits. They also let a request whose reply was lost
-/// take effect before it is looked for.
-const PAUSES: [Duration; 3] =
+/// The delays after failures other than rate limits. They also give a request whose response was
+/// lost time to take effect before its marker is looked up.
+const RETRY_DELAYS: [Duration; 3] =
     [Duration::from_secs(1), Duration::from_secs(4), Duration::from_secs(10)];
 
 pub(super) struct Post {
-    /// The same at every attempt.
+    /// The post's id, which is the same for every attempt.
     pub(super) id: String,
-    /// Whether a part may have got through unknown to this process.
+    /// Whether a part may have been posted without this process receiving confirmation.
     pub(super) is_repeat: bool,
     pub(super) text: String,
     pub(super) agent_id: AgentId,
     pub(super) run_id: RunId,
-    /// How the run ended, or `held` or `suspended`.
+    /// The run's final status, or `held` or `suspended`.
     pub(super) status: &'static str,
     pub(super) approval_id: Option<String>,
-    /// The marks of the parts that the service has told this process it has taken.
-    taken: Mutex<Vec<String>>,
+    /// The markers of the parts that the service has confirmed to this process.
+    confirmed: Mutex<Vec<String>>,
 }
 
 impl Post {
-    /// What there is to say of `errand`'s news, if anything.
+    /// Returns the post that reports `errand`'s news, or `None` if there is nothing to report.
     pub(super) fn of(errand: Errand) -> Option<Self> {
         let Errand { call_id, is_repeat, agent_id, run_id, news, .. } = errand;
         let (status, approval_id, text) = match news {
-            // The arguments are for whoever may approve, and a pull request may be public.
+            // Omit the call's arguments. Only approvers should see them, and a pull request may be
+            // public.
             News::Held { approval_id: id, hold, .. } => {
                 let text = format!(
                     "A call to `{}` is waiting for approval. `abide approvals` shows it. Let it run \
@@ -82,60 +84,63 @@ impl Post {
             run_id,
             status,
             approval_id,
-            taken: Mutex::default(),
+            confirmed: Mutex::default(),
         })
     }
 
-    /// Those of `parts` whose marks are not among `posted`, each after its mark.
+    /// Returns `(marker, part)` for each part that is neither in `posted` nor already confirmed.
     pub(super) fn missing(&self, parts: Vec<String>, posted: &[String]) -> Vec<(String, String)> {
         let marked = (1..).map(|number| format!("{}.{number}", self.id)).zip(parts);
-        let taken = self.taken.lock().unwrap_or_else(|it| it.into_inner());
-        marked.filter(|(mark, _)| !posted.contains(mark) && !taken.contains(mark)).collect()
+        let confirmed = self.confirmed.lock().unwrap_or_else(|it| it.into_inner());
+        marked
+            .filter(|(marker, _)| !posted.contains(marker) && !confirmed.contains(marker))
+            .collect()
     }
 
-    /// Keeps the part with this mark from being sent again, however late the service lists it.
-    pub(super) fn note_taken(&self, mark: String) {
-        self.taken.lock().unwrap_or_else(|it| it.into_inner()).push(mark);
+    /// Records that a part was accepted, so that it is not resent if the service lists it late.
+    pub(super) fn confirm(&self, marker: String) {
+        self.confirmed.lock().unwrap_or_else(|it| it.into_inner()).push(marker);
     }
 }
 
-/// Sends one channel's posts, and keeps all of them to a rate limit that any has met.
+/// Sends one channel's posts. When any post hits a rate limit, all of them wait.
 #[derive(Default)]
-pub(super) struct Courier {
+pub(super) struct PostSender {
     not_before: Mutex<Option<Instant>>,
 }
 
-impl Courier {
+impl PostSender {
     pub(super) async fn deliver(
         &self,
         service: &dyn Service,
-        place: &Place,
+        place: &ReplyTarget,
         mut post: Post,
     ) -> Result<(), ErrandError> {
-        let (deadline, mut pauses) = (Instant::now() + TIME_LIMIT, PAUSES.into_iter());
-        let mut pause = if post.is_repeat { PAUSES[0] } else { Duration::ZERO };
+        let (deadline, mut pauses) = (Instant::now() + TIME_LIMIT, RETRY_DELAYS.into_iter());
+        let mut pause = if post.is_repeat { RETRY_DELAYS[0] } else { Duration::ZERO };
         loop {
             let start = self.not_before(Instant::now() + pause);
             if start >= deadline {
                 let wait = start.saturating_duration_since(Instant::now());
-                return Err(ErrandError::Unavailable(ApiError::Limited(wait).to_string()));
+                return Err(ErrandError::Unavailable(ApiError::RateLimited(wait).to_string()));
             }
             sleep_until(start).await;
             let Ok(result) = timeout_at(deadline, service.post(place, &post)).await else {
                 return Err(ErrandError::Unavailable("posting is taking too long".to_owned()));
             };
             let Err(error) = result else { return Ok(()) };
-            // A limit is a plain refusal, and reading would only meet it again.
-            post.is_repeat |= !matches!(error, ApiError::Limited(_));
+            // A rate-limited request was not posted, and looking for markers would only hit the
+            // limit again.
+            post.is_repeat |= !matches!(error, ApiError::RateLimited(_));
             pause = match error {
-                ApiError::Limited(wait) => {
-                    self.hold_off(Instant::now() + wait);
+                ApiError::RateLimited(wait) => {
+                    self.delay_until(Instant::now() + wait);
                     Duration::ZERO
                 }
-                _ if error.is_passing() => {
+                _ if error.is_transient() => {
                     pauses.next().ok_or_else(|| ErrandError::Unavailable(error.to_string()))?
                 }
-                _ if error.is_mendable() => {
+                _ if error.is_fixable() => {
                     return Err(ErrandError::Unavailable(error.to_string()));
                 }
                 _ => return Err(ErrandError::Failed(error.to_string())),
@@ -150,7 +155,7 @@ impl Courier {
             .map_or(wanted, |it| it.max(wanted))
     }
 
-    fn hold_off(&self, until: Instant) {
+    fn delay_until(&self, until: Instant) {
         let mut not_before = self.not_before.lock().unwrap_or_else(|it| it.into_inner());
         *not_before = Some(until).max(*not_before);
     }
@@ -165,24 +170,24 @@ mod tests {
     use super::*;
     use crate::channels::{
         api,
-        delivery::{self, Delivery, Heard, ignore},
+        delivery::{self, Delivery, RunRequest, ignore},
         verify,
     };
 
-    /// A service whose first post meets a limit of this length. It notes when each came.
-    struct Limiting(Duration, Mutex<Vec<Instant>>);
+    /// A service that rate-limits the first post for this duration, and records each post's time.
+    struct LimitingService(Duration, Mutex<Vec<Instant>>);
 
     #[async_trait]
-    impl Service for Limiting {
+    impl Service for LimitingService {
         fn verify(&self, _: &Delivery, _: &str, _: SystemTime) -> verify::Result {
             Ok(())
         }
 
-        async fn hear(&self, delivery: &Delivery) -> delivery::Result<Heard> {
+        async fn interpret(&self, delivery: &Delivery) -> delivery::Result<RunRequest> {
             self.preview(delivery)
         }
 
-        fn preview(&self, _: &Delivery) -> delivery::Result<Heard> {
+        fn preview(&self, _: &Delivery) -> delivery::Result<RunRequest> {
             ignore("it only posts")
         }
 
@@ -190,19 +195,19 @@ mod tests {
             &[]
         }
 
-        async fn post(&self, _: &Place, _: &Post) -> api::Result<()> {
+        async fn post(&self, _: &ReplyTarget, _: &Post) -> api::Result<()> {
             let mut times = self.1.lock().unwrap();
             times.push(Instant::now());
-            if times.len() == 1 { Err(ApiError::Limited(self.0)) } else { Ok(()) }
+            if times.len() == 1 { Err(ApiError::RateLimited(self.0)) } else { Ok(()) }
         }
 
-        async fn introduce(&self) -> api::Result<()> {
+        async fn identify(&self) -> api::Result<()> {
             Ok(())
         }
     }
 
-    async fn deliver(courier: &Courier, service: &Limiting) -> Result<(), ErrandError> {
-        let place = Place::Caller { conversation: String::new(), event: String::new() };
+    async fn deliver(sender: &PostSender, service: &LimitingService) -> Result<(), ErrandError> {
+        let place = ReplyTarget::Caller { conversation: String::new(), event: String::new() };
         let post = Post {
             id: "call".to_owned(),
             is_repeat: false,
@@ -211,30 +216,30 @@ mod tests {
             run_id: "run".into(),
             status: "finished",
             approval_id: None,
-            taken: Mutex::default(),
+            confirmed: Mutex::default(),
         };
-        courier.deliver(service, &place, post).await
+        sender.deliver(service, &place, post).await
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_limit_of_under_three_minutes_is_waited_out() {
         for (limit_ms, is_posted) in [(179_999, true), (180_000, false)] {
-            let service = Limiting(Duration::from_millis(limit_ms), Mutex::default());
-            assert_eq!(deliver(&Courier::default(), &service).await.is_ok(), is_posted);
+            let service = LimitingService(Duration::from_millis(limit_ms), Mutex::default());
+            assert_eq!(deliver(&PostSender::default(), &service).await.is_ok(), is_posted);
         }
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_long_limit_frees_the_worker_and_no_post_is_sent_before_it_ends() {
+    async fn a_long_rate_limit_releases_the_worker_and_delays_every_post() {
         const LIMIT: Duration = Duration::from_secs(30 * 60);
-        let (service, courier) = (Limiting(LIMIT, Mutex::default()), Courier::default());
+        let (service, sender) = (LimitingService(LIMIT, Mutex::default()), PostSender::default());
         let began = Instant::now();
         for _ in 0..2 {
-            let result = deliver(&courier, &service).await;
+            let result = deliver(&sender, &service).await;
             assert!(matches!(result, Err(ErrandError::Unavailable(_))), "{result:?}");
         }
         sleep_until(began + LIMIT - Duration::from_secs(60)).await;
-        assert_eq!(deliver(&courier, &service).await, Ok(()));
+        assert_eq!(deliver(&sender, &service).await, Ok(()));
         assert_eq!(*service.1.lock().unwrap(), [began, began + LIMIT]);
     }
 }

@@ -1,4 +1,4 @@
-//! Builds the webhooks that GitHub would have sent for a pull request, from its API.
+//! Reconstructs the webhooks that GitHub would have sent for a pull request, using its API.
 
 use std::{fmt, str::FromStr};
 
@@ -17,7 +17,9 @@ use super::{
 const PAGE_SIZE: usize = 100;
 const MAX_PAGES: usize = 100;
 
-/// A pull request on GitHub. It parses from its URL, whose host is not used, or `owner/name#1`.
+/// A reference to a pull request on GitHub.
+///
+/// It parses from `owner/name#1` or from the pull request's URL. The URL's host is ignored.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PullRef {
     owner: String,
@@ -50,19 +52,32 @@ impl fmt::Display for PullRef {
     }
 }
 
-/// One webhook.
+/// A reconstructed webhook.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Payload {
     /// One of [`Replay::EVENTS`].
     pub event: &'static str,
-    /// A name that no other payload of the repository has, and that suits a file.
+    /// A name that is unique among the repository's payloads, and safe to use as a file name.
     pub name: String,
-    /// Its body.
+    /// The webhook's body.
     pub json: Value,
 }
 
-/// One pull request, and the channel that it is replayed through.
+/// Reconstructs a pull request's webhooks, and sends them to a channel for testing.
+///
+/// # Examples
+///
+/// ```no_run
+/// use abide_triggers::channels::{ChannelError, Channels, Replay};
+///
+/// # async fn replay(channels: Channels) -> Result<(), ChannelError> {
+/// let replay = Replay::open(&channels, None, "acme/app#7".parse()?).await?;
+/// for payload in replay.payloads("issue_comment").await? {
+///     println!("{}", replay.deliver("http://127.0.0.1:3000", &payload).await?);
+/// }
+/// # Ok(()) }
+/// ```
 pub struct Replay<'c> {
     channel: &'c Channel,
     api: Api,
@@ -71,7 +86,7 @@ pub struct Replay<'c> {
 }
 
 impl<'c> Replay<'c> {
-    /// The events that can be built, by GitHub's names for them.
+    /// GitHub's names for the events that can be reconstructed.
     pub const EVENTS: [&'static str; 6] = [
         "pull_request",
         "issue_comment",
@@ -81,20 +96,27 @@ impl<'c> Replay<'c> {
         "status",
     ];
 
-    /// Reads the pull request through the GitHub channel `name`, or the one that lists its repository.
+    /// Fetches the pull request through the GitHub channel that lists its repository.
+    ///
+    /// If several channels list the repository, `name` selects one.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`ChannelError::Settings`] unless exactly one channel matches. Also returns an error
+    /// if the request to GitHub fails.
     pub async fn open(
         channels: &'c Channels,
         name: Option<&str>,
         at: PullRef,
     ) -> Result<Self, ChannelError> {
         let repository = format!("{}/{}", at.owner, at.name);
-        let fits = |channel: &&Channel| {
+        let is_match = |channel: &&Channel| {
             let settings = channel.settings();
             settings.kind == ChannelKind::GitHub
                 && name.is_none_or(|name| name == settings.name)
                 && settings.repositories.iter().any(|it| it.eq_ignore_ascii_case(&repository))
         };
-        let channel = match channels.iter().filter(fits).collect::<Vec<_>>()[..] {
+        let channel = match channels.iter().filter(is_match).collect::<Vec<_>>()[..] {
             [channel] => channel,
             [] => {
                 let named = name.map(|name| format!(" named {name}")).unwrap_or_default();
@@ -104,7 +126,7 @@ impl<'c> Replay<'c> {
             }
             _ => {
                 return Err(ChannelError::Settings(format!(
-                    "several channels hear {repository}: name one"
+                    "several channels list {repository}: name the one to use"
                 )));
             }
         };
@@ -114,7 +136,13 @@ impl<'c> Replay<'c> {
         Ok(replay)
     }
 
-    /// The payloads of one of [`EVENTS`](Self::EVENTS), oldest first. Any other has none.
+    /// Returns the payloads for one of [`EVENTS`](Self::EVENTS), oldest first.
+    ///
+    /// Returns an empty list for any other event.
+    ///
+    /// # Errors
+    ///
+    /// Returns an error if a request to GitHub fails or its response is unusable.
     pub async fn payloads(&self, event: &str) -> Result<Vec<Payload>, ChannelError> {
         let Some(event) = Self::EVENTS.into_iter().find(|known| *known == event) else {
             return Ok(Vec::new());
@@ -132,9 +160,10 @@ impl<'c> Replay<'c> {
         Ok(items.into_iter().map(|item| self.payload(event, item)).collect())
     }
 
-    /// The payload of a comment that was never made, as if by the pull request's author.
+    /// Returns the payload of a made-up comment from the pull request's author.
     pub fn comment(&self, text: &str) -> Payload {
-        // The same words are the same event. Real ids are far smaller.
+        // Derive the id from the text, so that the same text is the same event. Real ids are much
+        // smaller, so they cannot collide with it.
         let digest = Sha256::digest(text);
         let id = digest[..6].iter().fold(1, |id, byte| id << 8 | u64::from(*byte));
         let (user, association) = (&self.pull["user"], &self.pull["author_association"]);
@@ -143,7 +172,12 @@ impl<'c> Replay<'c> {
         self.payload("issue_comment", comment)
     }
 
-    /// Sends `payload`, signed, to its channel on the server at `server`, and returns the answer.
+    /// Signs `payload`, sends it to the channel on `server`, and returns the response's body.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`ChannelError::Settings`] if `server` is not an HTTP URL or the channel has no
+    /// secret. Also returns an error if the server is unreachable or refuses the delivery.
     pub async fn deliver(&self, server: &str, payload: &Payload) -> Result<Value, ChannelError> {
         let base = Url::parse(server).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let base =
@@ -152,8 +186,10 @@ impl<'c> Replay<'c> {
         let signature = verify::sign_body(body.as_bytes(), self.channel.secret()?);
         let mut headers = HeaderMap::new();
         headers.insert("x-github-event", HeaderValue::from_static(payload.event));
-        headers
-            .insert("x-hub-signature-256", HeaderValue::from_str(&signature).expect("it is hex"));
+        headers.insert(
+            "x-hub-signature-256",
+            HeaderValue::from_str(&signature).expect("the signature is ASCII"),
+        );
         let route = route(&self.channel.settings().name);
         let path: Vec<_> = route.split('/').skip(1).collect();
         let answer = Api::new(base, Ok(None)).post_with(&path, headers, body).await?;
@@ -190,7 +226,7 @@ impl<'c> Replay<'c> {
         Payload { event, name, json }
     }
 
-    /// The pull request, as a comment's payload tells of it.
+    /// Returns the pull request in the form that it has in a comment's payload.
     fn issue(&self) -> Value {
         let fields =
             ["number", "html_url", "title", "body", "user", "author_association", "state", "draft"];
@@ -203,7 +239,7 @@ impl<'c> Replay<'c> {
         self.api.get(&[&["repos", &self.at.owner, &self.at.name], path].concat(), query).await
     }
 
-    /// The items at `pointer` in every page.
+    /// Returns the items at the JSON `pointer` from every page.
     async fn list(&self, path: &[&str], pointer: &str) -> api::Result<Vec<Value>> {
         let unusable =
             |reason: &str| ApiError::Unusable { call: path.join("/"), reason: reason.into() };

@@ -1,4 +1,5 @@
-//! `POST /v1/channels/NAME`. A delivery's signature stands in for the server's token.
+//! The `POST /v1/channels/NAME` route. Deliveries are authenticated by the channel's secret instead
+//! of a server token.
 
 use std::{sync::Arc, time::Duration};
 
@@ -17,20 +18,23 @@ use tokio::time::timeout;
 use super::{
     Channels, MAX_BODY_BYTES,
     channel::Refusal,
-    delivery::{Delivery, Stop},
+    delivery::{Delivery, NoRun},
 };
 
-/// How long a delivery is worked on, which may be well after its sender has been answered.
+/// The time limit for processing a delivery. Processing can continue after the response is sent.
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 
 type Current = Arc<dyn Fn() -> (Channels, AgentOptions) + Send + Sync>;
 
-/// The path that the deliveries of the channel `name` are sent to.
+/// Returns the URL path that receives deliveries for the channel `name`.
 pub fn route(name: &str) -> String {
     format!("/v1/channels/{name}")
 }
 
-/// The routes of all channels. `current` gives today's, and the store and project of their runs.
+/// Returns a router that receives deliveries for all channels.
+///
+/// `current` is called for each request. It returns the current channels, and the options that
+/// select the store and project for their runs. See [`Channels`] for an example.
 pub fn router(current: impl Fn() -> (Channels, AgentOptions) + Send + Sync + 'static) -> Router {
     Router::new()
         .route(&route("{name}"), post(receive))
@@ -58,9 +62,9 @@ async fn receive(
     let Some(channel) = channels.get(&name) else {
         return refuse(StatusCode::NOT_FOUND, "there is no such channel");
     };
-    let patience = channel.senders_patience();
-    // On a task of its own, so that it goes on if its sender hangs up or is told to try again: not
-    // every service does try again.
+    let response_timeout = channel.response_timeout();
+    // Use a separate task, so that processing continues if the sender disconnects or is told to
+    // retry. Not every service retries.
     let working = tokio::spawn(async move {
         let result =
             timeout(TIME_LIMIT, channel.accept(Delivery { headers, body }, &options)).await;
@@ -76,10 +80,10 @@ async fn receive(
                 tracing::info!(channel, agentId = agent, runId = id, "delivery {word}");
                 reply(status, json!({"status": word, "agentId": agent, "runId": id}))
             }
-            Err(Refusal::Stop(Stop::Challenge(text))) => {
+            Err(Refusal::NoRun(NoRun::Challenge(text))) => {
                 reply(StatusCode::OK, json!({"challenge": text}))
             }
-            Err(Refusal::Stop(Stop::Ignored(reason))) => {
+            Err(Refusal::NoRun(NoRun::Ignored(reason))) => {
                 let reason = clean(reason);
                 tracing::info!(channel, reason, "delivery ignored");
                 reply(StatusCode::OK, json!({"status": "ignored", "reason": reason}))
@@ -91,7 +95,7 @@ async fn receive(
             }
         }
     });
-    match timeout(patience, working).await {
+    match timeout(response_timeout, working).await {
         Ok(Ok(response)) => response,
         _ => refuse(StatusCode::SERVICE_UNAVAILABLE, &Refusal::Slow.to_string()),
     }
@@ -100,7 +104,7 @@ async fn receive(
 fn status(refusal: &Refusal) -> StatusCode {
     match refusal {
         Refusal::Unverified(_) => StatusCode::UNAUTHORIZED,
-        Refusal::Stop(Stop::Malformed(_)) => StatusCode::BAD_REQUEST,
+        Refusal::NoRun(NoRun::Malformed(_)) => StatusCode::BAD_REQUEST,
         Refusal::Prompt(_) | Refusal::Store(abide_runner::Error::Invalid(_)) => {
             StatusCode::UNPROCESSABLE_ENTITY
         }

@@ -11,19 +11,19 @@ use tokio::sync::OnceCell;
 
 use super::{
     api::{self, Api, ApiError},
-    delivery::{Delivery, Heard, Place, Result, Service, Stop, ignore, parse},
-    filter::{self, Standing},
+    delivery::{Delivery, NoRun, ReplyTarget, Result, RunRequest, Service, ignore, parse},
+    filter::{self, AuthorAccess},
     post::Post,
     prompt::{CAUTION, one_line, quote},
     text, verify,
 };
 
-/// The most that a section block holds.
+/// The maximum size of a section block's text.
 const MAX_MESSAGE_BYTES: usize = 3_000;
-/// The most pages of messages that are searched for a post.
+/// The maximum number of pages of messages to search for an earlier post.
 const MAX_PAGES: usize = 100;
-/// The errors that Slack reports with a 200 though they are its own trouble.
-const PASSING_ERRORS: [&str; 5] =
+/// Temporary errors on Slack's side, which Slack reports with status 200.
+const TRANSIENT_ERRORS: [&str; 5] =
     ["internal_error", "fatal_error", "service_unavailable", "request_timeout", "ratelimited"];
 const TOKEN_ERRORS: [&str; 5] =
     ["not_authed", "invalid_auth", "token_expired", "token_revoked", "missing_scope"];
@@ -31,7 +31,7 @@ const TOKEN_ERRORS: [&str; 5] =
 pub(super) struct Slack {
     api: Api,
     settings: Channel,
-    me: OnceCell<Identity>,
+    identity: OnceCell<Identity>,
 }
 
 #[derive(Deserialize)]
@@ -46,7 +46,7 @@ struct Envelope {
     challenge: Option<String>,
     team_id: Option<String>,
     is_ext_shared_channel: Option<bool>,
-    /// Each type of event has a shape of its own.
+    /// The structure depends on the event's type.
     #[serde(default)]
     event: Value,
 }
@@ -67,22 +67,22 @@ struct Message {
 impl Envelope {
     fn message(&mut self) -> Result<Message> {
         if self.r#type == "url_verification" {
-            return Err(Stop::Challenge(self.challenge.take().unwrap_or_default()));
+            return Err(NoRun::Challenge(self.challenge.take().unwrap_or_default()));
         }
-        let word = |key| self.event.get(key).and_then(Value::as_str);
-        let is_new = matches!(word("type"), Some("app_mention" | "message"))
-            && matches!(word("subtype"), None | Some("file_share" | "thread_broadcast"));
-        if !is_new || word("user").is_none() {
+        let field = |key| self.event.get(key).and_then(Value::as_str);
+        let is_new = matches!(field("type"), Some("app_mention" | "message"))
+            && matches!(field("subtype"), None | Some("file_share" | "thread_broadcast"));
+        if !is_new || field("user").is_none() {
             return ignore("it is not someone's new message");
         }
         serde_json::from_value(self.event.take())
-            .map_err(|error| Stop::Malformed(error.to_string()))
+            .map_err(|error| NoRun::Malformed(error.to_string()))
     }
 }
 
 impl Message {
     fn event(&self) -> ChannelEvent {
-        // An `app_mention` does not say what kind of channel it is in, but the id does.
+        // An `app_mention` has no channel type, but the id of a direct message starts with `D`.
         if self.channel_type.as_deref() == Some("im") || self.channel.starts_with('D') {
             ChannelEvent::DirectMessage
         } else {
@@ -90,7 +90,7 @@ impl Message {
         }
     }
 
-    fn heard(self) -> Heard {
+    fn into_request(self) -> RunRequest {
         let event = self.event();
         let Self { user, channel, ts, thread_ts, text, .. } = self;
         let (conversation, thread, kind) = match event {
@@ -106,13 +106,14 @@ impl Message {
              Slack's formatting: *bold*, _italics_ and code, with no headings or tables. {CAUTION}\n\n{}",
             quote(&format!("The message, from {user}"), &text)
         );
-        Heard {
+        RunRequest {
             conversation,
-            // A message comes as an `app_mention` and as a `message`, with two event ids.
+            // Use the timestamp, because one message arrives as both an `app_mention` and a
+            // `message`, with different event ids.
             key: ts.clone(),
             title: one_line(&text),
             default_prompt,
-            place: Place::Chat { room: channel.clone(), thread: thread.clone(), after: ts },
+            place: ReplyTarget::Chat { room: channel.clone(), thread: thread.clone(), after: ts },
             values: vec![
                 event.as_str().to_owned(),
                 channel,
@@ -125,12 +126,12 @@ impl Message {
     }
 }
 
-/// What a method returned, unless it says that it failed.
-fn unwrap<T: DeserializeOwned>(method: &str, reply: Value) -> api::Result<T> {
+/// Decodes the response of a Slack method, or returns the error that the response reports.
+fn decode_response<T: DeserializeOwned>(method: &str, reply: Value) -> api::Result<T> {
     let call = method.to_owned();
     if reply["ok"] != true {
         let message = reply["error"].as_str().unwrap_or("no reason").to_owned();
-        return Err(if PASSING_ERRORS.contains(&message.as_str()) {
+        return Err(if TRANSIENT_ERRORS.contains(&message.as_str()) {
             ApiError::Status { call, status: StatusCode::SERVICE_UNAVAILABLE, message }
         } else if TOKEN_ERRORS.contains(&message.as_str()) {
             ApiError::Settings(format!("Slack refuses the token for {method}: {message}"))
@@ -144,7 +145,7 @@ fn unwrap<T: DeserializeOwned>(method: &str, reply: Value) -> api::Result<T> {
 
 impl Slack {
     pub(super) fn new(api: Api, settings: Channel) -> Self {
-        Self { api, settings, me: OnceCell::new() }
+        Self { api, settings, identity: OnceCell::new() }
     }
 
     async fn get<T: DeserializeOwned>(
@@ -152,11 +153,11 @@ impl Slack {
         method: &str,
         query: &[(&str, &str)],
     ) -> api::Result<T> {
-        unwrap(method, self.api.get(&[method], query).await?)
+        decode_response(method, self.api.get(&[method], query).await?)
     }
 
-    async fn me(&self) -> api::Result<&Identity> {
-        self.me.get_or_try_init(|| self.get("auth.test", &[])).await
+    async fn identity(&self) -> api::Result<&Identity> {
+        self.identity.get_or_try_init(|| self.get("auth.test", &[])).await
     }
 
     async fn is_member(&self, envelope: &Envelope, message: &Message) -> api::Result<bool> {
@@ -168,19 +169,21 @@ impl Slack {
         struct User {
             team_id: String,
         }
-        let home = &self.me().await?.team_id;
+        let own_team = &self.identity().await?.team_id;
         if let Some(team) = &message.user_team {
-            return Ok(team == home);
+            return Ok(team == own_team);
         }
-        if envelope.is_ext_shared_channel == Some(false) && envelope.team_id.as_ref() == Some(home)
+        if envelope.is_ext_shared_channel == Some(false)
+            && envelope.team_id.as_ref() == Some(own_team)
         {
             return Ok(true);
         }
-        Ok(self.get::<Info>("users.info", &[("user", &message.user)]).await?.user.team_id == *home)
+        Ok(self.get::<Info>("users.info", &[("user", &message.user)]).await?.user.team_id
+            == *own_team)
     }
 
-    /// The block ids of what the bot has posted since the message `after`.
-    async fn marks(
+    /// Returns the block ids of the bot's posts since the message `after`.
+    async fn markers(
         &self,
         room: &str,
         thread: Option<&str>,
@@ -204,16 +207,17 @@ impl Slack {
         }
         let method =
             if thread.is_some() { "conversations.replies" } else { "conversations.history" };
-        let (bot, mut marks, mut cursor) = (&self.me().await?.user_id, Vec::new(), None::<String>);
+        let (bot, mut markers, mut cursor) =
+            (&self.identity().await?.user_id, Vec::new(), None::<String>);
         for _ in 0..MAX_PAGES {
             let mut query = vec![("channel", room), ("oldest", after), ("limit", "200")];
             query.extend(thread.map(|thread| ("ts", thread)));
             query.extend(cursor.as_deref().map(|cursor| ("cursor", cursor)));
             let page: History = self.get(method, &query).await?;
             let own = page.messages.into_iter().filter(|it| it.user.as_ref() == Some(bot));
-            marks.extend(own.flat_map(|it| it.blocks).filter_map(|block| block.block_id));
+            markers.extend(own.flat_map(|it| it.blocks).filter_map(|block| block.block_id));
             match page.response_metadata["next_cursor"].as_str() {
-                None | Some("") => return Ok(marks),
+                None | Some("") => return Ok(markers),
                 Some(next) => cursor = Some(next.to_owned()),
             }
         }
@@ -228,11 +232,11 @@ impl Service for Slack {
         verify::slack(delivery, secret, now)
     }
 
-    async fn hear(&self, delivery: &Delivery) -> Result<Heard> {
+    async fn interpret(&self, delivery: &Delivery) -> Result<RunRequest> {
         let mut envelope: Envelope = parse(&delivery.body)?;
         let (message, settings) = (envelope.message()?, &self.settings);
         filter::event(settings, message.event())?;
-        let bot = &self.me().await?.user_id;
+        let bot = &self.identity().await?.user_id;
         if message.user == *bot {
             return ignore("it is the bot's own message");
         }
@@ -247,44 +251,49 @@ impl Service for Slack {
             }
         }
         if filter::author(settings, &message.user, message.bot_id.is_some())?
-            == Standing::HeardIfMember
+            == AuthorAccess::MembersOnly
             && !self.is_member(&envelope, &message).await?
         {
             return ignore(format!("{} is not a member of the workspace", message.user));
         }
-        Ok(message.heard())
+        Ok(message.into_request())
     }
 
-    fn preview(&self, delivery: &Delivery) -> Result<Heard> {
-        Ok(parse::<Envelope>(&delivery.body)?.message()?.heard())
+    fn preview(&self, delivery: &Delivery) -> Result<RunRequest> {
+        Ok(parse::<Envelope>(&delivery.body)?.message()?.into_request())
     }
 
     fn fields(&self) -> &'static [&'static str] {
         &["event", "room", "thread", "author", "text"]
     }
 
-    async fn post(&self, place: &Place, post: &Post) -> api::Result<()> {
+    async fn post(&self, place: &ReplyTarget, post: &Post) -> api::Result<()> {
         const METHOD: &str = "chat.postMessage";
-        let Place::Chat { room, thread, after } = place else { return Err(Place::mismatch()) };
-        let mut marks = Vec::new();
+        let ReplyTarget::Chat { room, thread, after } = place else {
+            return Err(ReplyTarget::mismatch());
+        };
+        let mut markers = Vec::new();
         if post.is_repeat {
-            match self.marks(room, thread.as_deref(), after).await {
-                Ok(found) => marks = found,
-                Err(error) if error.is_passing() => return Err(error),
-                // A token that may post need not be let read, and then the answer would never come.
+            match self.markers(room, thread.as_deref(), after).await {
+                Ok(found) => markers = found,
+                Err(error) if error.is_transient() => return Err(error),
+                // A token may be allowed to post but not to read. Risk a duplicate, because failing
+                // here would mean that the answer is never posted.
                 Err(error) => tracing::warn!("a part of post {} may come twice: {error}", post.id),
             }
         }
-        for (mark, part) in post.missing(text::for_slack(&post.text, MAX_MESSAGE_BYTES), &marks) {
-            // Unless it is `verbatim`, Slack makes a mention of a plain `@channel`.
+        for (marker, part) in post.missing(text::for_slack(&post.text, MAX_MESSAGE_BYTES), &markers)
+        {
+            // Without `verbatim`, Slack turns a plain `@channel` into a mention.
             let text = json!({"type": "mrkdwn", "text": part, "verbatim": true});
             let mut body = json!({
                 "channel": room,
                 "text": part,
-                "blocks": [{"type": "section", "block_id": mark, "text": text, "expand": true}],
+                "blocks": [{"type": "section", "block_id": marker, "text": text, "expand": true}],
                 "parse": "none",
                 "link_names": false,
-                // To unfurl a link is to fetch it, with whatever the model has put in it.
+                // Unfurling fetches a link, which would leak any data that the model put in the
+                // URL.
                 "unfurl_links": false,
                 "unfurl_media": false,
             });
@@ -292,13 +301,13 @@ impl Service for Slack {
                 body["thread_ts"] = thread.as_str().into();
             }
             let reply = self.api.post(&[METHOD], &body).await?;
-            unwrap::<Value>(METHOD, serde_json::from_slice(&reply).unwrap_or_default())?;
-            post.note_taken(mark);
+            decode_response::<Value>(METHOD, serde_json::from_slice(&reply).unwrap_or_default())?;
+            post.confirm(marker);
         }
         Ok(())
     }
 
-    async fn introduce(&self) -> api::Result<()> {
-        self.me().await.map(drop)
+    async fn identify(&self) -> api::Result<()> {
+        self.identity().await.map(drop)
     }
 }

@@ -1,25 +1,27 @@
-//! Fits a model's text into posts, and keeps it from doing anything but be read.
+//! Splits a model's text into posts, and disables any mentions, commands and media in it.
 
 use pulldown_cmark::{Event, Options, Parser, Tag};
 
-/// Invisible, and enough to keep `@name` from being a mention or `![…]` an image.
+/// An invisible character that stops `@name` from being a mention and `![…]` from being an image.
 const WORD_JOINER: char = '\u{2060}';
-/// A longer line is not repeated to reopen its code block.
+/// A code block is not reopened in the next part if its opening line is longer than this.
 const MAX_FENCE_BYTES: usize = 40;
 
-/// `text` as Markdown comments of at most `max_bytes`, which mention, command and fetch nothing.
+/// Splits `text` into Markdown comments of at most `max_bytes`, which cannot mention anyone, run a
+/// command or load a URL.
 pub(super) fn for_forge(text: &str, max_bytes: usize) -> Vec<String> {
     let size = |c: char| match c {
         '@' | '&' | '!' | '<' => 1 + WORD_JOINER.len_utf8(),
         '/' => 2,
         c => c.len_utf8(),
     };
-    // GitLab drops these before it looks for quick actions, so one could hide inside a command.
+    // GitLab removes carriage returns before it looks for quick actions, so one could be used to
+    // disguise a command.
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    split(&text, max_bytes, size).iter().map(|part| defuse(part)).collect()
+    split(&text, max_bytes, size).iter().map(|part| neutralise(part)).collect()
 }
 
-/// `text` as Slack messages of at most `max_bytes`, with no control sequence in them.
+/// Splits `text` into Slack messages of at most `max_bytes`, with control sequences escaped.
 pub(super) fn for_slack(text: &str, max_bytes: usize) -> Vec<String> {
     let size = |c: char| if matches!(c, '&' | '<' | '>') { "&amp;".len() } else { c.len_utf8() };
     let escape =
@@ -27,13 +29,14 @@ pub(super) fn for_slack(text: &str, max_bytes: usize) -> Vec<String> {
     split(text, max_bytes, size).iter().map(escape).collect()
 }
 
-/// Cuts `text` between lines where it can, and between characters where it must.
+/// Splits `text` between lines where possible, and otherwise between characters.
 ///
-/// A code block that is cut is closed, and opened again in the next part.
+/// A code block that spans two parts is closed in the first and reopened in the second.
 fn split(text: &str, max_bytes: usize, size: impl Fn(char) -> usize) -> Vec<String> {
     let measure = |text: &str| text.chars().map(&size).sum::<usize>();
     let room = max_bytes - MAX_FENCE_BYTES - 1;
-    // What is left of a part that begins by reopening a block, at the largest size of a character.
+    // The space left in a part that starts by reopening a code block, assuming that every character
+    // of the opening line has the largest escaped size.
     let longest_piece = room - (MAX_FENCE_BYTES + 1) * 5;
     let (mut parts, mut part, mut used) = (Vec::new(), String::new(), 0);
     let mut fence = Fence::default();
@@ -48,89 +51,93 @@ fn split(text: &str, max_bytes: usize, size: impl Fn(char) -> usize) -> Vec<Stri
             let piece;
             (piece, rest) = rest.split_at(cut.unwrap_or(rest.len()));
             if used + measure(piece) > room {
-                let reopening = fence.interrupt(&mut part);
+                let reopening = fence.close(&mut part);
                 used = measure(&reopening);
                 parts.push(std::mem::replace(&mut part, reopening));
             }
             part.push_str(piece);
             used += measure(piece);
         }
-        fence.pass(line);
+        fence.advance(line);
     }
     parts.push(part);
     parts.retain(|part| !part.trim().is_empty());
     parts
 }
 
-/// The line that opened the code block that a text is in, if it is in one.
+/// Tracks the opening line of the current code block, if there is one.
 #[derive(Default)]
 struct Fence<'t>(Option<&'t str>);
 
 impl<'t> Fence<'t> {
-    fn pass(&mut self, line: &'t str) {
-        let (line, marks) = (line.trim(), marks(line.trim()));
+    fn advance(&mut self, line: &'t str) {
+        let (line, delimiter) = (line.trim(), delimiter(line.trim()));
         match self.0 {
-            Some(opening) if line == marks && marks.starts_with(self::marks(opening)) => {
+            Some(opening)
+                if line == delimiter && delimiter.starts_with(self::delimiter(opening)) =>
+            {
                 self.0 = None
             }
-            None if marks.len() >= 3 && !line[marks.len()..].contains('`') => self.0 = Some(line),
+            None if delimiter.len() >= 3 && !line[delimiter.len()..].contains('`') => {
+                self.0 = Some(line)
+            }
             _ => {}
         }
     }
 
-    /// Closes the block at the end of `part`, and returns what opens it again.
-    fn interrupt(&self, part: &mut String) -> String {
+    /// Closes the code block at the end of `part`, and returns the line that reopens it.
+    fn close(&self, part: &mut String) -> String {
         let Some(opening) = self.0.filter(|line| line.len() <= MAX_FENCE_BYTES) else {
             return String::new();
         };
         if !part.ends_with('\n') {
             part.push('\n');
         }
-        part.push_str(marks(opening));
+        part.push_str(delimiter(opening));
         format!("{opening}\n")
     }
 }
 
-/// The run of backticks or tildes that `line` begins with.
-fn marks(line: &str) -> &str {
-    let mark = if line.starts_with('~') { '~' } else { '`' };
-    &line[..line.len() - line.trim_start_matches(mark).len()]
+/// Returns the backticks or tildes at the start of `line`.
+fn delimiter(line: &str) -> &str {
+    let symbol = if line.starts_with('~') { '~' } else { '`' };
+    &line[..line.len() - line.trim_start_matches(symbol).len()]
 }
 
-fn defuse(part: &str) -> String {
-    let mut defused = String::with_capacity(part.len());
+fn neutralise(part: &str) -> String {
+    let mut output = String::with_capacity(part.len());
     for line in part.split_inclusive('\n') {
-        // In code blocks too: whether a line is in one is for the service's parser to say, and a
-        // wrong guess here would merge a branch.
+        // Indent commands inside code blocks too. The service's parser may disagree with ours about
+        // where a block ends, and a missed `/merge` would merge a branch.
         if line.strip_prefix('/').is_some_and(|rest| rest.starts_with(char::is_alphanumeric)) {
-            defused.push(' ');
+            output.push(' ');
         }
-        defused.push_str(line);
+        output.push_str(line);
     }
-    without_mentions_or_media(&defused)
+    without_mentions_or_media(&output)
 }
 
-/// Leaves alone what is code, which people copy and services do not act on.
+/// Disables mentions and media. Code is unchanged, because people copy it and services ignore it.
 fn without_mentions_or_media(text: &str) -> String {
     let events = Parser::new_ext(text, Options::ENABLE_TABLES).into_offset_iter();
     let code =
         events.filter(|(it, _)| matches!(it, Event::Code(_) | Event::Start(Tag::CodeBlock(_))));
     let mut code = code.map(|(_, range)| range).peekable();
-    let mut defused = String::with_capacity(text.len());
+    let mut output = String::with_capacity(text.len());
     for (at, c) in text.char_indices() {
-        defused.push(c);
+        output.push(c);
         while code.next_if(|range| range.end <= at).is_some() {}
         let is_code = code.peek().is_some_and(|range| range.contains(&at));
-        if !is_code && sets_off(c, &text[..at], &text[at + c.len_utf8()..]) {
-            defused.push(WORD_JOINER);
+        if !is_code && starts_mention_or_media(c, &text[..at], &text[at + c.len_utf8()..]) {
+            output.push(WORD_JOINER);
         }
     }
-    defused
+    output
 }
 
-/// Whether `c` begins a mention, or media. To show that is to fetch its URL, with whatever the model
-/// has put in it.
-fn sets_off(c: char, before: &str, after: &str) -> bool {
+/// Returns whether `c` starts a mention or embedded media. Displaying media fetches its URL, which
+/// would leak any data that the model put in the URL.
+fn starts_mention_or_media(c: char, before: &str, after: &str) -> bool {
     let is_next =
         |word: &&str| after.get(..word.len()).is_some_and(|it| it.eq_ignore_ascii_case(word));
     match c {
@@ -192,7 +199,7 @@ mod tests {
     }
 
     #[test]
-    fn only_what_markdown_takes_for_code_is_left_alone() {
+    fn only_text_that_markdown_parses_as_code_is_unchanged() {
         let not_code = [
             r"\`@all\`",
             "``a ` b`` @all ` c",

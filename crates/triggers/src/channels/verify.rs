@@ -1,6 +1,6 @@
-//! Whether a delivery comes from someone who has the secret.
+//! Verifies that a delivery's sender knows the channel's secret.
 //!
-//! Every check is of the raw body, and compares in constant time.
+//! Signatures are computed over the raw body, and all comparisons take constant time.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -11,12 +11,12 @@ use subtle::ConstantTimeEq;
 
 use super::delivery::Delivery;
 
-/// How far from now a signed timestamp may be.
+/// The maximum difference between a signed timestamp and the current time.
 const WINDOW: Duration = Duration::from_secs(5 * 60);
-/// How a Standard Webhooks secret begins. The rest is its key, in base64.
+/// The prefix of a Standard Webhooks secret. The rest of the secret is the key, in base64.
 const STANDARD_PREFIX: &str = "whsec_";
 
-/// Why a delivery is not believed.
+/// The reason why a delivery failed verification.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub(super) enum Unverified {
     #[error("the header {0} is missing")]
@@ -29,24 +29,24 @@ pub(super) enum Unverified {
 
 pub(super) type Result<T = ()> = std::result::Result<T, Unverified>;
 
-/// `header` holds the body's HMAC-SHA256 in hex, after `sha256=` or alone.
+/// Checks that `header` contains the body's HMAC-SHA256 in hex, with an optional `sha256=` prefix.
 pub(super) fn body(delivery: &Delivery, header: &str, secret: &str) -> Result {
     let given = require(delivery, header)?;
     let given = hex::decode(given.strip_prefix("sha256=").unwrap_or(given)).unwrap_or_default();
     matches(header, &given, &hmac(secret.as_bytes(), &[&delivery.body]))
 }
 
-/// The value of the header that [`body`] accepts.
+/// Returns the header value that [`body`] accepts.
 pub(super) fn sign_body(body: &[u8], secret: &str) -> String {
     format!("sha256={}", hex::encode(hmac(secret.as_bytes(), &[body])))
 }
 
-/// `header` holds the secret itself.
+/// Checks that `header` contains the secret itself.
 pub(super) fn token(delivery: &Delivery, header: &str, secret: &str) -> Result {
     matches(header, require(delivery, header)?.as_bytes(), secret.as_bytes())
 }
 
-/// `Authorization` holds the secret as a bearer token.
+/// Checks that `Authorization` contains the secret as a bearer token.
 pub(super) fn bearer(delivery: &Delivery, secret: &str) -> Result {
     const HEADER: &str = "Authorization";
     let given = require(delivery, HEADER)?.split_once(' ');
@@ -54,7 +54,7 @@ pub(super) fn bearer(delivery: &Delivery, secret: &str) -> Result {
     matches(HEADER, given.map_or("", |(_, token)| token.trim()).as_bytes(), secret.as_bytes())
 }
 
-/// Slack's signature, which covers a timestamp too.
+/// Checks Slack's signature, which covers a timestamp and the body.
 pub(super) fn slack(delivery: &Delivery, secret: &str, now: SystemTime) -> Result {
     const HEADER: &str = "X-Slack-Signature";
     let timestamp = require(delivery, "X-Slack-Request-Timestamp")?;
@@ -65,7 +65,8 @@ pub(super) fn slack(delivery: &Delivery, secret: &str, now: SystemTime) -> Resul
     is_recent(timestamp, now)
 }
 
-/// A Standard Webhooks signature, which covers an id and a timestamp too. Of several, one will do.
+/// Checks a Standard Webhooks signature, which covers an id, a timestamp and the body. If the
+/// header has several signatures, one match is enough.
 pub(super) fn standard(delivery: &Delivery, secret: &str, now: SystemTime) -> Result {
     const HEADER: &str = "webhook-signature";
     let given = require(delivery, HEADER)?;
@@ -81,7 +82,7 @@ pub(super) fn standard(delivery: &Delivery, secret: &str, now: SystemTime) -> Re
     is_recent(timestamp, now)
 }
 
-/// The key in `secret`, if it is written as Standard Webhooks writes one.
+/// Returns the key in `secret`, if the secret has the Standard Webhooks format.
 pub(super) fn standard_key(secret: &str) -> Option<Vec<u8>> {
     STANDARD.decode(secret.strip_prefix(STANDARD_PREFIX)?).ok().filter(|key| !key.is_empty())
 }
@@ -91,7 +92,7 @@ fn require<'d>(delivery: &'d Delivery, header: &str) -> Result<&'d str> {
 }
 
 fn matches(header: &str, given: &[u8], expected: &[u8]) -> Result {
-    // Digests are of one length, so not even the secret's length shows.
+    // Compare fixed-length digests, so that timing does not reveal the secret's length.
     let is_same = Sha256::digest(given)[..].ct_eq(&Sha256::digest(expected)[..]);
     if is_same.into() { Ok(()) } else { Err(Unverified::Mismatch(header.to_owned())) }
 }

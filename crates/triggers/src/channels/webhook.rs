@@ -1,4 +1,4 @@
-//! A webhook that anything can call.
+//! A generic webhook that any program can call.
 
 use std::time::SystemTime;
 
@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 
 use super::{
     api::{self, Api, ApiError},
-    delivery::{Delivery, Heard, Place, Result, Service, Stop, parse},
+    delivery::{Delivery, NoRun, ReplyTarget, Result, RunRequest, Service, parse},
     post::Post,
     prompt::{CAUTION, one_line, quote},
     verify,
@@ -22,13 +22,13 @@ const MAX_KEY_BYTES: usize = 256;
 
 pub(super) struct Webhook {
     pub(super) settings: WebhookSettings,
-    /// Where answers go, if anywhere.
+    /// The endpoint that receives answers, if one is configured.
     pub(super) replies: Option<Api>,
-    /// What signs them, or why nothing can.
+    /// The secret that signs answers, or an error message if it is not set.
     pub(super) secret: std::result::Result<String, String>,
 }
 
-/// The text or number at a dotted path.
+/// Returns the non-empty string or the number at a dotted path.
 fn field(json: &Value, path: &str) -> Option<String> {
     match json.pointer(&format!("/{}", path.replace('.', "/")))? {
         Value::String(text) if !text.is_empty() => Some(text.clone()),
@@ -40,7 +40,7 @@ fn field(json: &Value, path: &str) -> Option<String> {
 fn within_limit(what: &str, key: String) -> Result<String> {
     if key.len() > MAX_KEY_BYTES {
         let size = key.len();
-        return Err(Stop::Malformed(format!(
+        return Err(NoRun::Malformed(format!(
             "its {what} is {size} bytes, and the limit is {MAX_KEY_BYTES}"
         )));
     }
@@ -60,19 +60,19 @@ impl Service for Webhook {
         }
     }
 
-    async fn hear(&self, delivery: &Delivery) -> Result<Heard> {
+    async fn interpret(&self, delivery: &Delivery) -> Result<RunRequest> {
         self.preview(delivery)
     }
 
-    fn preview(&self, delivery: &Delivery) -> Result<Heard> {
+    fn preview(&self, delivery: &Delivery) -> Result<RunRequest> {
         let body = std::str::from_utf8(&delivery.body);
-        let body = body.map_err(|_| Stop::Malformed("it is not UTF-8".to_owned()))?;
+        let body = body.map_err(|_| NoRun::Malformed("it is not UTF-8".to_owned()))?;
         let body = body.trim_start_matches('\u{feff}');
         if body.trim().is_empty() {
-            return Err(Stop::Malformed("it is empty".to_owned()));
+            return Err(NoRun::Malformed("it is empty".to_owned()));
         }
         let json: Value = parse(body.as_bytes()).unwrap_or_default();
-        // A header counts only where whoever replays a request could not change it.
+        // Use a header only if someone who replays a captured request could not change it.
         let (id, conversation) = match self.settings.auth {
             WebhookAuth::Bearer => {
                 (delivery.header(IDEMPOTENCY_KEY), delivery.header("x-conversation-key"))
@@ -83,7 +83,7 @@ impl Service for Webhook {
         let id = match (id, &self.settings.id_field) {
             (Some(id), _) => id.to_owned(),
             (None, Some(path)) => {
-                field(&json, path).ok_or_else(|| Stop::Malformed(format!("it has no `{path}`")))?
+                field(&json, path).ok_or_else(|| NoRun::Malformed(format!("it has no `{path}`")))?
             }
             (None, None) => hex::encode(Sha256::digest(body)),
         };
@@ -93,7 +93,7 @@ impl Service for Webhook {
         let named = named.map(|key| within_limit("conversation key", key)).transpose()?;
         let text = field(&json, "text").unwrap_or_else(|| body.to_owned());
         let conversation = named.clone().unwrap_or_default();
-        Ok(Heard {
+        Ok(RunRequest {
             conversation: named.map_or_else(|| format!("event:{id}"), |key| format!("key:{key}")),
             key: id.clone(),
             title: one_line(&text),
@@ -101,7 +101,7 @@ impl Service for Webhook {
                 "A webhook was called. Do what it calls for.\n\n{CAUTION}\n\n{}",
                 quote("Its body", body)
             ),
-            place: Place::Caller { conversation: conversation.clone(), event: id.clone() },
+            place: ReplyTarget::Caller { conversation: conversation.clone(), event: id.clone() },
             values: vec![id, conversation, text],
             head: None,
         })
@@ -111,9 +111,12 @@ impl Service for Webhook {
         &["id", "conversation", "text"]
     }
 
-    /// The receiver cannot be asked what it has, so a repeat carries the same idempotency key.
-    async fn post(&self, place: &Place, post: &Post) -> api::Result<()> {
-        let Place::Caller { conversation, event } = place else { return Err(Place::mismatch()) };
+    /// Sends the answer. There is no way to ask the receiver what it has received, so every attempt
+    /// has the same idempotency key.
+    async fn post(&self, place: &ReplyTarget, post: &Post) -> api::Result<()> {
+        let ReplyTarget::Caller { conversation, event } = place else {
+            return Err(ReplyTarget::mismatch());
+        };
         let Some(api) = &self.replies else { return Ok(()) };
         let secret = self.secret.as_ref().map_err(|why| ApiError::Settings(why.clone()))?;
         let body = json!({
@@ -127,7 +130,7 @@ impl Service for Webhook {
             "text": post.text,
         });
         let body = body.to_string();
-        // Under a key of its own, so that an answer cannot be sent back in as a request.
+        // Sign with a different key, so that an answer cannot be replayed as a request.
         let signature = verify::sign_body(body.as_bytes(), &format!("reply:{secret}"));
         let mut headers = HeaderMap::new();
         for (name, value) in [(SIGNATURE, &signature), (IDEMPOTENCY_KEY, &post.id)] {
@@ -136,7 +139,7 @@ impl Service for Webhook {
         api.post_with(&[], headers, body).await.map(drop)
     }
 
-    async fn introduce(&self) -> api::Result<()> {
+    async fn identify(&self) -> api::Result<()> {
         Ok(())
     }
 }

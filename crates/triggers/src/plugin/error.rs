@@ -1,10 +1,10 @@
-//! The ways in which a plugin can go wrong. None of them means that it found nothing.
+//! Plugin errors. An error is never treated as an empty poll result.
 
 use std::{io, time::Duration};
 
 use super::frame::MAX_BODY_BYTES;
 
-/// What went wrong with a plugin.
+/// An error from a trigger plugin.
 #[derive(Debug, thiserror::Error)]
 #[error(
     "plugin {alias} {fault}{}",
@@ -12,48 +12,48 @@ use super::frame::MAX_BODY_BYTES;
 )]
 #[non_exhaustive]
 pub struct PluginError {
-    /// The plugin.
+    /// The plugin's name in `[plugins]`.
     pub alias: String,
-    /// What it did.
+    /// The kind of failure.
     pub fault: Fault,
-    /// The end of what it wrote to standard error.
+    /// The end of the plugin's standard error output.
     pub stderr: Option<String>,
 }
 
-/// What a plugin did wrong. Its own words are shortened, and cleared of secrets.
+/// The ways in which a plugin can fail. Text from the plugin is truncated, with secrets redacted.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Fault {
-    /// Its program could not be run.
+    /// The plugin's program could not be started.
     #[error("did not start: {0}")]
     Start(#[source] io::Error),
-    /// It took too long.
+    /// The plugin did not answer this method within the timeout.
     #[error("did not answer {0} within {1:?}, and was killed")]
     Hung(&'static str, Duration),
-    /// It went away, as the text says.
+    /// The plugin exited or closed its output before answering. Contains the method and the cause.
     #[error("ended before it answered {0} ({1})")]
     Ended(&'static str, String),
-    /// It printed this.
-    #[error("printed {0:?} to stdout, which is for the protocol: have it log to stderr")]
+    /// The plugin wrote this text to standard output instead of a protocol frame.
+    #[error("printed {0:?} to stdout, which is reserved for the protocol: log to stderr instead")]
     Printed(String),
-    /// A message to or from it had this many bytes.
-    #[error("met a message of {0} bytes, and the limit is {MAX_BODY_BYTES}")]
+    /// A request or response exceeded the size limit. Contains the size in bytes.
+    #[error("sent or was sent a message of {0} bytes, and the limit is {MAX_BODY_BYTES}")]
     TooLarge(usize),
-    /// Its answer was not as the protocol has it.
+    /// A response violated the protocol. Contains the method and the problem.
     #[error("gave a wrong answer to {0}: {1}")]
     Garbled(&'static str, String),
-    /// It answered with an error.
+    /// The plugin returned an error response.
     #[error("failed {method}: {message} (code {code})")]
     #[non_exhaustive]
     Failed {
-        /// What it was asked.
+        /// The method that was called.
         method: &'static str,
-        /// JSON-RPC's code.
+        /// The JSON-RPC error code.
         code: i64,
-        /// Its words.
+        /// The plugin's error message.
         message: String,
     },
-    /// It refused an automation's parameters.
-    #[error("refuses the parameters: {0}")]
+    /// The plugin rejected an automation's parameters.
+    #[error("rejected the parameters: {0}")]
     Refused(String),
 }

@@ -1,18 +1,18 @@
-//! The protocol's frames: eight hex digits that count the body's bytes, and then the body.
+//! The protocol's framing: the body's length in bytes as eight hex digits, followed by the body.
 
 const HEADER_BYTES: usize = 8;
 pub(super) const MAX_BODY_BYTES: usize = 16 << 20;
 
-/// Why bytes cannot be, or become, a frame.
+/// An error from encoding or decoding a frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum BadFrame {
-    /// They do not begin with hex digits.
+    /// The input does not start with hex digits.
     Header,
-    /// Its body has this many bytes.
+    /// The body exceeds the size limit. Contains the size in bytes.
     TooLarge(usize),
 }
 
-/// A frame's body, and all that follows it.
+/// A frame's body, and the bytes that follow the frame.
 type Split<'b> = (&'b [u8], &'b [u8]);
 
 pub(super) fn encode(body: &[u8]) -> Result<Vec<u8>, BadFrame> {
@@ -22,8 +22,8 @@ pub(super) fn encode(body: &[u8]) -> Result<Vec<u8>, BadFrame> {
     }
 }
 
-/// The frame that `bytes` begin with, or `None` if more bytes could yet make one. An error comes
-/// with the first byte that rules that out.
+/// Decodes the frame at the start of `bytes`, or returns `None` if more input is needed. Fails as
+/// soon as the input cannot be the start of a valid frame.
 pub(super) fn decode(bytes: &[u8]) -> Result<Option<Split<'_>>, BadFrame> {
     let (header, rest) = bytes.split_at(bytes.len().min(HEADER_BYTES));
     let mut digits = header.iter().map(|byte| char::from(*byte).to_digit(16));
@@ -53,7 +53,7 @@ mod tests {
     }
 
     #[test]
-    fn a_body_may_reach_the_limit_and_not_pass_it() {
+    fn a_body_may_reach_the_limit_but_not_exceed_it() {
         let frame = encode(&vec![b' '; MAX_BODY_BYTES]).unwrap();
         assert_eq!(decode(&frame).unwrap().unwrap().0.len(), MAX_BODY_BYTES);
         let over = BadFrame::TooLarge(MAX_BODY_BYTES + 1);
@@ -62,7 +62,7 @@ mod tests {
     }
 
     #[test]
-    fn a_damaged_stream_decodes_alike_wherever_it_is_cut() {
+    fn a_corrupt_stream_decodes_the_same_wherever_it_is_split() {
         let (mut whole, mut refused) = (0, 0);
         for seed in 0..5_000 {
             let mut rng = Rng::with_seed(seed);

@@ -1,11 +1,11 @@
-//! What a poll finds.
+//! The items that a plugin's poll returns.
 
 use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-/// One piece of work, as fields in the plugin's order.
+/// One piece of work, as a list of fields in the order that the plugin sent them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Item(Vec<Pair>);
 
@@ -17,12 +17,12 @@ struct Pair {
 }
 
 impl Item {
-    /// Names it as Curupira does. An item with any field changed is another.
+    /// Returns the item's id, computed as Curupira computes it. Changing any field changes the id.
     pub(crate) fn id(&self) -> String {
         hex::encode(Sha256::digest(serde_json::json!(self).to_string()))
     }
 
-    /// Its fields, or the first name that no field may have, given those that are `reserved`.
+    /// Returns the fields, or the first field name that is invalid, duplicated or `reserved`.
     pub(crate) fn fields(&self, reserved: &[&str]) -> Result<Vec<(&str, &str)>, &str> {
         let mut taken: HashSet<&str> = reserved.iter().copied().collect();
         let mut fields = Vec::new();

@@ -1,4 +1,4 @@
-//! What plugins say of themselves.
+//! Lists plugins with their manifests and triggers.
 
 use std::{
     env,
@@ -17,19 +17,19 @@ const MANIFEST_FILE: &str = "curupira-extension.toml";
 const MANIFEST_FLAG: &str = "--curupira-print-manifest";
 const MAX_MANIFEST_BYTES: u64 = 1 << 20;
 
-/// A plugin that the project names, or that Curupira has installed.
+/// A plugin that the project configures or that Curupira has installed.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Listed {
-    /// Its name in `[plugins]`, if it has one.
+    /// The plugin's name in `[plugins]`, or `None` if the project does not configure it.
     pub alias: Option<String>,
-    /// Its manifest, if it has one. It needs none to be used.
+    /// The plugin's manifest. A plugin can be used without one.
     pub manifest: Option<Manifest>,
-    /// The file that the manifest was read from, unless the plugin printed it.
+    /// The manifest's file, or `None` if the plugin printed its manifest or has none.
     pub file: Option<PathBuf>,
     /// The triggers that can be used.
     pub triggers: Vec<ListedTrigger>,
-    /// What is wrong with it.
+    /// The error that occurred while inspecting the plugin, if any.
     pub problem: Option<String>,
 }
 
@@ -37,26 +37,26 @@ pub struct Listed {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ListedTrigger {
-    /// The plugin's own name for it.
+    /// The trigger's name within the plugin.
     #[serde(rename(deserialize = "trigger_type"))]
     pub name: String,
-    /// The fields of its items, if it says.
+    /// The fields of the trigger's items. Empty if the plugin does not declare them.
     #[serde(rename(deserialize = "prompt_fields"), default)]
     pub fields: Vec<String>,
 }
 
-/// What a `curupira-extension.toml` says.
+/// The contents of a `curupira-extension.toml` file.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all(serialize = "camelCase"))]
 #[non_exhaustive]
 pub struct Manifest {
     /// The plugin's name.
     pub name: String,
-    /// Its version.
+    /// The plugin's version.
     pub version: String,
     /// `python`, `node` or `executable`.
     pub runtime: String,
-    /// The names of its triggers.
+    /// The names of the plugin's triggers.
     pub trigger_types: Vec<String>,
     manifest_version: u64,
     protocol_version: u64,
@@ -68,8 +68,8 @@ impl Manifest {
             .map_err(|error| format!("its manifest is not valid: {}", error.message()))?;
         match (manifest.manifest_version, manifest.protocol_version) {
             (1, PROTOCOL_VERSION) => Ok(manifest),
-            (1, other) => Err(format!("it speaks protocol {other}, not {PROTOCOL_VERSION}")),
-            (other, _) => Err(format!("its manifest is of version {other}, not 1")),
+            (1, other) => Err(format!("it uses protocol {other}, not {PROTOCOL_VERSION}")),
+            (other, _) => Err(format!("its manifest has version {other}, not 1")),
         }
     }
 
@@ -82,11 +82,14 @@ impl Manifest {
     }
 }
 
-/// The project's plugins, which are run, and then those in Curupira's folders, which are not.
+/// Lists the project's plugins, followed by the plugins in Curupira's folders.
+///
+/// The project's plugins are started in `session` so that they can describe themselves. For the
+/// others, only the manifest is read. Failures are reported in [`Listed::problem`].
 pub async fn list(project: &Project, session: &abide_runner::Session) -> Vec<Listed> {
     let context = TriggerContext::new(project, session);
     let mut listed =
-        join_all(context.settings.plugins.keys().map(|alias| ask(&context, alias))).await;
+        join_all(context.settings.plugins.keys().map(|alias| inspect(&context, alias))).await;
     for file in installed(&context).await {
         if listed.iter().all(|it| it.file.as_ref() != Some(&file)) {
             let read = Manifest::read(&file).await;
@@ -99,7 +102,7 @@ pub async fn list(project: &Project, session: &abide_runner::Session) -> Vec<Lis
     listed
 }
 
-async fn ask(context: &TriggerContext, alias: &str) -> Listed {
+async fn inspect(context: &TriggerContext, alias: &str) -> Listed {
     let settings = &context.settings.plugins[alias];
     let mut listed = Listed { alias: Some(alias.to_owned()), ..Listed::default() };
     let described = async {
@@ -113,7 +116,8 @@ async fn ask(context: &TriggerContext, alias: &str) -> Listed {
         Err(error) => return Listed { problem: Some(error.to_string()), ..listed },
     }
 
-    // A plugin's own folder is that of its script, which is the last argument to be a file.
+    // Look for the manifest beside the plugin's script. Any argument that is a file could be the
+    // script, so try them from last to first.
     let paths = settings.argv.iter().rev().map(|word| context.path(word.as_ref()));
     let mut files = paths.filter(|it| it.is_file()).map(|it| it.with_file_name(MANIFEST_FILE));
     listed.file = files.find(|file| file.is_file());
@@ -123,7 +127,8 @@ async fn ask(context: &TriggerContext, alias: &str) -> Listed {
             let (spec, limit) = command(context, alias);
             let launcher = context.launcher(&context.dir);
             let printed = launcher.stdout(spec.args([MANIFEST_FLAG]), limit).await;
-            // One that does not know the flag fails, or finds its input closed and prints nothing.
+            // A plugin that does not support the flag either fails, or sees that its input is
+            // closed and prints nothing.
             let printed = printed.ok().filter(|it| !it.trim().is_empty());
             printed.map(|text| Manifest::parse(&text))
         }
@@ -134,7 +139,7 @@ async fn ask(context: &TriggerContext, alias: &str) -> Listed {
     }
 }
 
-/// The manifests in the folders where Curupira looks, and in those directly below them.
+/// Returns the manifests in Curupira's search folders and their immediate subfolders.
 async fn installed(context: &TriggerContext) -> Vec<PathBuf> {
     let mut roots = vec![context.path(Path::new("~/.curupira/extensions"))];
     roots.extend(env::var_os("CURUPIRA_EXTENSIONS_PATH").iter().flat_map(env::split_paths));

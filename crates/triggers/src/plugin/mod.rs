@@ -1,4 +1,4 @@
-//! A context for Curupira's trigger protocol 2: JSON-RPC in frames, over a process's pipes.
+//! A client for version 2 of Curupira's trigger protocol: framed JSON-RPC over a process's pipes.
 
 mod error;
 mod frame;
@@ -27,18 +27,19 @@ pub use self::{
 use crate::context::TriggerContext;
 
 const PROTOCOL_VERSION: u64 = 2;
-/// Long enough for `uvx` or `npx` to download the plugin first.
+/// Long enough for `uvx` or `npx` to download the plugin before running it.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
-/// How long a plugin has to exit, once it has been told to or has closed its output.
+/// How long a plugin has to exit after it is asked to shut down or closes its output.
 const EXIT_GRACE: Duration = Duration::from_secs(2);
 const QUOTED_CHARS: usize = 400;
-/// The code for an exception in the plugin's own code.
+/// The error code for an exception in the plugin's own code.
 const EXECUTION_ERROR: i64 = -32002;
 
 type Result<T> = std::result::Result<T, PluginError>;
 
-/// A plugin's process, which is killed when this is dropped. After an error it is of no more use,
-/// unless that was the plugin's own answer.
+/// A connection to a plugin's process, which is killed when this value is dropped.
+///
+/// The connection is unusable after an error, unless the error was a response from the plugin.
 pub(crate) struct Session<'h> {
     alias: &'h str,
     secrets: &'h Secrets,
@@ -46,23 +47,23 @@ pub(crate) struct Session<'h> {
     child: Supervised,
     requests: pipe::Sender,
     replies: pipe::Receiver,
-    /// What has been read and not yet decoded.
+    /// Bytes that have been read but not yet decoded.
     unread: Vec<u8>,
     last_id: u64,
 }
 
-/// The command of the plugin `alias`, and how long it has to answer.
+/// Returns the command that starts the plugin `alias`, and the timeout for each request.
 fn command(context: &TriggerContext, alias: &str) -> (ProcessSpec, Duration) {
     let triggers::Plugin { argv, secrets, timeout, .. } = &context.settings.plugins[alias];
     let (program, arguments) = argv.split_first().map_or(("", &[][..]), |(it, rest)| (it, rest));
-    // Where a relative program is looked for is otherwise up to the system.
+    // Resolve a relative path here, because platforms resolve it from different directories.
     let program =
         if program.contains('/') { context.path(program.as_ref()) } else { program.into() };
     (context.spec(program, secrets).args(arguments), timeout.unwrap_or(DEFAULT_TIMEOUT))
 }
 
 impl<'h> Session<'h> {
-    /// Starts the plugin `alias`, and agrees on the protocol.
+    /// Starts the plugin `alias`, and checks that it supports the protocol version.
     pub(crate) async fn open(context: &'h TriggerContext, alias: &'h str) -> Result<Self> {
         let (command, limit) = command(context, alias);
         let (child, Pipes { input: requests, output: replies }) =
@@ -77,13 +78,13 @@ impl<'h> Session<'h> {
         let hello = json!({"protocol_version": PROTOCOL_VERSION, "client_info": client});
         let answer: Value = session.call("initialize", hello).await?;
         if answer["protocol_version"] != PROTOCOL_VERSION {
-            let problem = format!("it does not speak protocol {PROTOCOL_VERSION}");
-            return Err(session.blame(Fault::Garbled("initialize", problem)));
+            let problem = format!("it does not support protocol {PROTOCOL_VERSION}");
+            return Err(session.error_from(Fault::Garbled("initialize", problem)));
         }
         Ok(session)
     }
 
-    /// Its triggers.
+    /// Returns the plugin's triggers.
     pub(crate) async fn describe(&mut self) -> Result<Vec<ListedTrigger>> {
         #[derive(Deserialize)]
         struct Description {
@@ -92,7 +93,8 @@ impl<'h> Session<'h> {
         Ok(self.call::<Description>("describe", Value::Null).await?.triggers)
     }
 
-    /// Has it check a trigger's parameters, and gives them with their defaults.
+    /// Asks the plugin to validate a trigger's parameters, and returns them with defaults filled
+    /// in.
     pub(crate) async fn validate(
         &mut self,
         trigger: &str,
@@ -110,9 +112,10 @@ impl<'h> Session<'h> {
                 Ok(configuration.unwrap_or_else(|| parameters.clone()))
             }
             Ok(Verdict { error, .. }) => {
-                Err(self.blame(Fault::Refused(self.quote(&error.unwrap_or_default()))))
+                Err(self.error_from(Fault::Refused(self.quote(&error.unwrap_or_default()))))
             }
-            // The Python SDK cannot send back a parameter that is a dataclass, but polls with it.
+            // The Python SDK cannot serialise a dataclass parameter in its response, although it
+            // can poll with one.
             Err(PluginError {
                 fault: Fault::Failed { code: EXECUTION_ERROR, message, .. },
                 ..
@@ -121,7 +124,7 @@ impl<'h> Session<'h> {
         }
     }
 
-    /// The trigger's next item, or `None` if it says that there is none.
+    /// Returns the trigger's next item, or `None` if the plugin reports that there are no more.
     pub(crate) async fn poll(
         &mut self,
         trigger: &str,
@@ -131,7 +134,7 @@ impl<'h> Session<'h> {
         #[derive(Deserialize)]
         #[serde(deny_unknown_fields)]
         struct Found {
-            // With this, a missing member is an error and not `None`.
+            // This attribute makes a missing field an error instead of `None`.
             #[serde(deserialize_with = "Option::deserialize")]
             values: Option<Item>,
         }
@@ -141,7 +144,7 @@ impl<'h> Session<'h> {
     }
 
     /// Calls `trigger/onStarted` or `trigger/onFinished`.
-    pub(crate) async fn tell(
+    pub(crate) async fn notify(
         &mut self,
         method: &'static str,
         trigger: &str,
@@ -150,14 +153,15 @@ impl<'h> Session<'h> {
         self.call::<Value>(method, json!({"trigger_type": trigger, "values": item})).await.map(drop)
     }
 
-    /// Gives it a moment to exit by itself. What it has answered stands, however it does.
+    /// Asks the plugin to shut down, and waits briefly. Errors are ignored, because they do not
+    /// invalidate earlier responses.
     pub(crate) async fn close(mut self) {
-        let leave = async move {
+        let shutdown = async move {
             self.call::<Value>("shutdown", Value::Null).await.ok();
             drop(self.requests);
             self.child.wait().await.ok();
         };
-        timeout(EXIT_GRACE, leave).await.ok();
+        timeout(EXIT_GRACE, shutdown).await.ok();
     }
 
     async fn call<T: DeserializeOwned>(
@@ -172,7 +176,7 @@ impl<'h> Session<'h> {
         let reply = match timeout(limit, self.exchange(request.to_string().as_bytes())).await {
             Err(_) => Err(Fault::Hung(method, limit)),
             Ok(Ok(Some(body))) => self.read(method, &body),
-            Ok(Ok(None)) => Err(Fault::Ended(method, self.ending().await)),
+            Ok(Ok(None)) => Err(Fault::Ended(method, self.exit_reason().await)),
             Ok(Err(BadFrame::TooLarge(length))) => Err(Fault::TooLarge(length)),
             Ok(Err(BadFrame::Header)) => {
                 let printed = String::from_utf8_lossy(&self.unread);
@@ -180,12 +184,14 @@ impl<'h> Session<'h> {
                 Err(Fault::Printed(self.quote(printed.trim().lines().next().unwrap_or_default())))
             }
         };
-        reply.map_err(|fault| self.blame(fault))
+        reply.map_err(|fault| self.error_from(fault))
     }
 
-    /// Sends `body`, and gives the body of the next frame unless the plugin has gone.
+    /// Sends `body` and returns the next frame's body, or `None` if the plugin has closed its
+    /// output.
     async fn exchange(&mut self, body: &[u8]) -> std::result::Result<Option<Vec<u8>>, BadFrame> {
-        // If it has stopped reading, what it wrote before says more about why.
+        // Ignore write errors. If the plugin has stopped reading, its output is a better
+        // explanation.
         self.requests.write_all(&frame::encode(body)?).await.ok();
         loop {
             if let Some((body, rest)) = frame::decode(&self.unread)? {
@@ -229,7 +235,7 @@ impl<'h> Session<'h> {
         }
     }
 
-    async fn ending(&self) -> String {
+    async fn exit_reason(&self) -> String {
         match timeout(EXIT_GRACE, self.child.wait()).await {
             Ok(Ok(exit)) => exit.to_string(),
             Ok(Err(error)) => error.to_string(),
@@ -237,14 +243,14 @@ impl<'h> Session<'h> {
         }
     }
 
-    fn blame(&self, fault: Fault) -> PluginError {
+    fn error_from(&self, fault: Fault) -> PluginError {
         let stderr = self.child.stderr_tail(self.secrets);
         PluginError { alias: self.alias.to_owned(), fault, stderr }
     }
 
-    /// Makes its words fit for one line of a log.
-    fn quote(&self, words: &str) -> String {
-        let words = self.secrets.redact(words).replace(char::is_control, " ");
-        words.chars().take(QUOTED_CHARS).collect()
+    /// Redacts and truncates text from the plugin, so that it fits on one log line.
+    fn quote(&self, text: &str) -> String {
+        let text = self.secrets.redact(text).replace(char::is_control, " ");
+        text.chars().take(QUOTED_CHARS).collect()
     }
 }

@@ -1,8 +1,8 @@
-//! Triggers, on real plugins and git, with the store in memory.
+//! Tests of triggers, using real plugins and git with an in-memory store.
 
 #![expect(clippy::disallowed_methods, reason = "test support starts its own processes")]
 
 mod plugins;
 mod prompts;
-mod rig;
 mod schedules;
+mod support;

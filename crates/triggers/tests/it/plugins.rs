@@ -1,18 +1,19 @@
-//! Plugins that are written with Curupira's SDK, and some that break its protocol.
+//! Tests of plugins written with Curupira's SDK, and of plugins that violate its protocol.
 
 use abide_store_api::Timestamp;
 use abide_triggers::{Automations, Mode, Round, list_plugins};
 use serde_json::json;
 use tokio::{sync::mpsc, time::Instant};
 
-use crate::rig::{Rig, jobs_plugin, prompts};
+use crate::support::{TestProject, jobs_plugin, prompts};
 
 fn automation(id: &str, more: &str) -> String {
     format!("[automations.{id}]\ntrigger_type = 'py/next-job'\nqueue = 'queue'\n{more}\n")
 }
 
-fn fill_queue(rig: &Rig, count: u32) {
-    rig.write("queue", &(1..=count).map(|n| format!("[{n}, \"job\", []]\n")).collect::<String>());
+fn fill_queue(project: &TestProject, count: u32) {
+    project
+        .write("queue", &(1..=count).map(|n| format!("[{n}, \"job\", []]\n")).collect::<String>());
 }
 
 async fn poll(automations: &Automations) -> Vec<Round> {
@@ -20,13 +21,13 @@ async fn poll(automations: &Automations) -> Vec<Round> {
 }
 
 #[tokio::test]
-async fn an_item_is_named_as_curupira_names_it_and_runs_once_whatever_the_prompt_becomes() {
-    let rig = Rig::new();
-    rig.write("queue", r#"[7, "café ${n}", ["a"]]"#);
+async fn an_item_has_curupiras_id_and_runs_once_even_if_the_prompt_changes() {
+    let project = TestProject::new();
+    project.write("queue", r#"[7, "café ${n}", ["a"]]"#);
     let load = |prompt: &str| {
         let more = format!("repository = 'api'\nprompt = '{prompt}'\nwindow = {{ days = 2 }}");
         let repository = "[repositories.api]\nremote = 'git@example.com:acme/api.git'\n";
-        rig.load(&[&jobs_plugin("py"), repository, &automation("fix", &more)].concat())
+        project.load(&[&jobs_plugin("py"), repository, &automation("fix", &more)].concat())
     };
     let automations = load("${repository} $automation ${n} ${title} {{ (tags | fromjson)[0] }}");
     let preview = prompts(automations.poll(Timestamp::now(), Mode::Preview).await);
@@ -40,9 +41,9 @@ async fn an_item_is_named_as_curupira_names_it_and_runs_once_whatever_the_prompt
 }
 
 #[tokio::test]
-async fn a_plugin_that_goes_wrong_is_reported_keeps_what_it_found_and_stops_no_other() {
-    let rig = Rig::new();
-    fill_queue(&rig, 1);
+async fn a_failing_plugin_is_reported_keeps_its_items_and_does_not_stop_others() {
+    let project = TestProject::new();
+    fill_queue(&project, 1);
     let faults = [
         ("crash", "ended before it answered trigger/poll (exit status 7); its stderr ends: …"),
         ("print", r#"printed "looking for jobs" to stdout"#),
@@ -51,7 +52,7 @@ async fn a_plugin_that_goes_wrong_is_reported_keeps_what_it_found_and_stops_no_o
     let tables =
         faults.map(|(fault, _)| automation(fault, &format!("fault = '{fault}'\nprompt = 'p'")));
     let settings = jobs_plugin("py") + &tables.concat() + &automation("sound", "prompt = 'p'");
-    let mut rounds = poll(&rig.load(&settings)).await;
+    let mut rounds = poll(&project.load(&settings)).await;
     assert_eq!(prompts(rounds.split_off(3)), ["p"]);
     for (round, (_, cause)) in rounds.iter().zip(faults) {
         let error = round.errors[0].to_string();
@@ -60,7 +61,7 @@ async fn a_plugin_that_goes_wrong_is_reported_keeps_what_it_found_and_stops_no_o
     assert!(rounds[0].errors[0].to_string().ends_with("out of luck"));
 }
 
-/// A plugin in `sh` that prints these bodies as frames, and then runs `then`.
+/// Returns the settings for a shell plugin that prints `bodies` as frames and then runs `then`.
 fn canned(bodies: &[String], then: &str) -> String {
     let frames: String = bodies.iter().map(|body| format!("{:08x}{body}", body.len())).collect();
     let args = json!(["sh", "-c", format!("printf %s \"$0\"; {then}"), frames]);
@@ -72,7 +73,7 @@ fn result(id: u64, result: serde_json::Value) -> String {
 }
 
 #[tokio::test]
-async fn no_broken_answer_is_taken_for_nothing_found() {
+async fn a_malformed_response_is_an_error_and_not_an_empty_result() {
     let pair = |key| json!({"key": key, "value": "v"});
     for (answer, then, cause) in [
         (Some(result(3, json!({}))), "", "missing field `values`"),
@@ -90,10 +91,11 @@ async fn no_broken_answer_is_taken_for_nothing_found() {
         let mut bodies =
             vec![result(1, json!({"protocol_version": 2})), result(2, json!({"ok": true}))];
         bodies.extend(answer);
-        let rig = Rig::new();
-        let round = poll(&rig.load(&(canned(&bodies, then) + &automation("a", "prompt = 'p'"))))
-            .await
-            .remove(0);
+        let project = TestProject::new();
+        let round =
+            poll(&project.load(&(canned(&bodies, then) + &automation("a", "prompt = 'p'"))))
+                .await
+                .remove(0);
         let error = round.errors[0].to_string();
         assert!(error.contains(cause) && round.found.is_empty(), "{error}");
     }
@@ -101,43 +103,43 @@ async fn no_broken_answer_is_taken_for_nothing_found() {
 
 #[tokio::test]
 async fn a_plugin_that_hangs_is_killed_at_its_time_limit() {
-    let rig = Rig::new();
+    let project = TestProject::new();
     let settings =
         canned(&[], "sleep 600") + "timeout = '50ms'\n" + &automation("a", "prompt = 'p'");
-    let error = poll(&rig.load(&settings)).await[0].errors[0].to_string();
+    let error = poll(&project.load(&settings)).await[0].errors[0].to_string();
     assert_eq!(error, "plugin py did not answer initialize within 50ms, and was killed");
 }
 
 #[tokio::test]
-async fn a_batch_bounds_new_items_and_a_plugin_that_repeats_itself_but_not_old_items() {
-    let rig = Rig::new();
-    fill_queue(&rig, 5);
+async fn the_batch_size_counts_new_and_duplicate_items_but_not_items_from_earlier_rounds() {
+    let project = TestProject::new();
+    fill_queue(&project, 5);
     let settings = [
         "[settings.polling]\nbatch_size = 2\n",
         &jobs_plugin("py"),
         &automation("a", "prompt = '${n}'\nfault = 'repeat'"),
     ];
-    let automations = rig.load(&settings.concat());
+    let automations = project.load(&settings.concat());
     for batch in [&["1", "2"][..], &["3", "4"], &["5"]] {
         assert_eq!(prompts(poll(&automations).await), batch);
     }
-    assert_eq!(rig.lines("polls").len(), 2 + 4 + 6);
+    assert_eq!(project.lines("polls").len(), 2 + 4 + 6);
 }
 
 #[tokio::test]
 async fn a_batch_is_100_items_by_default() {
-    let rig = Rig::new();
-    fill_queue(&rig, 101);
-    let automations = rig.load(&(jobs_plugin("py") + &automation("a", "prompt = '${n}'")));
+    let project = TestProject::new();
+    fill_queue(&project, 101);
+    let automations = project.load(&(jobs_plugin("py") + &automation("a", "prompt = '${n}'")));
     assert_eq!(prompts(poll(&automations).await).len(), 100);
     assert_eq!(prompts(poll(&automations).await), ["101"]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn watching_goes_on_after_errors_and_backs_off_to_five_minutes() {
-    let rig = Rig::new();
+async fn watching_continues_after_errors_and_backs_off_to_five_minutes() {
+    let project = TestProject::new();
     let missing = "[plugins.py]\ntype = 'command'\nargs = ['./missing']\n".to_owned();
-    let automations = rig.load(&(missing + &automation("a", "prompt = 'p'")));
+    let automations = project.load(&(missing + &automation("a", "prompt = 'p'")));
     let (sender, mut rounds) = mpsc::unbounded_channel();
     let watching = automations.watch(|round| sender.send((Instant::now(), round)).unwrap());
     let mut times = Vec::new();
@@ -158,36 +160,36 @@ async fn watching_goes_on_after_errors_and_backs_off_to_five_minutes() {
 
 #[tokio::test]
 async fn validating_asks_the_plugin_about_parameters_and_fields_and_never_polls() {
-    let rig = Rig::new();
+    let project = TestProject::new();
     let settings = [
         jobs_plugin("py"),
         automation("a", "prompt = '${title} ${HOME} ${repository}'"),
         automation("b", "prompt = '${titel}'\nlabel = 'x'"),
         automation("c", "prompt = 'p'").replace("next-job", "last-job"),
     ];
-    let problems = rig.load(&settings.concat()).validate().await;
+    let problems = project.load(&settings.concat()).validate().await;
     let problems: Vec<_> = problems.iter().map(ToString::to_string).collect();
     let [parameters, fields, trigger] = &problems[..] else { panic!("{problems:#?}") };
     assert!(parameters.starts_with("abide.toml:8: ") && parameters.contains("['label']"));
     assert!(fields.contains("`titel` (did you mean `title`?)"), "{fields}");
     assert!(trigger.ends_with("has no trigger `last-job`; it has next-job"), "{trigger}");
-    assert!(rig.lines("polls").is_empty());
+    assert!(project.lines("polls").is_empty());
 }
 
 #[tokio::test]
 async fn a_manifest_is_read_from_beside_the_plugin_or_else_printed_by_it() {
-    let rig = Rig::new();
+    let project = TestProject::new();
     let hello = [result(1, json!({"protocol_version": 2})), result(2, json!({"triggers": []}))];
-    rig.write(
+    project.write(
         "plugin.sh",
         &format!("printf %s '{}'", hello.map(|it| format!("{:08x}{it}", it.len())).concat()),
     );
     let manifest = "\u{feff}manifest_version = 1\r\nprotocol_version = 2\r\nname = 'local'\r\n\
         version = '0.3'\r\nruntime = 'executable'\r\ntrigger_types = ['x']\r\n";
-    rig.write("curupira-extension.toml", manifest);
+    project.write("curupira-extension.toml", manifest);
     let settings = jobs_plugin("py") + "[plugins.sh]\ntype = 'command'\nargs = ['sh', 'plugin.sh']";
     let listed =
-        list_plugins(&rig.project(&settings), &rig.options.session("plugins".into())).await;
+        list_plugins(&project.project(&settings), &project.options.session("plugins".into())).await;
     let versions = listed[..2].iter().map(|it| it.manifest.as_ref().unwrap().version.as_str());
     assert_eq!(versions.collect::<Vec<_>>(), ["1.2.3", "0.3"]);
     assert_eq!(listed[0].triggers[0].fields, ["n", "title", "tags"]);

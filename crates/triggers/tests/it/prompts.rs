@@ -1,9 +1,9 @@
-//! Templates.
+//! Tests of prompt templates.
 
 use abide_triggers::template::{check, render};
 
 #[test]
-fn a_value_stays_text_however_it_is_put_in() {
+fn a_value_is_never_interpreted_as_template_syntax() {
     let value = "${n} {{ n }} {% raw %} $automation <b>\"";
     let fields = [("n", "7"), ("title", value), ("automation", "fix")];
     for template in ["${title}", "{{ title }}", "{% set t %}${title}{% endset %}{{ t }}"] {
@@ -26,7 +26,7 @@ fn fields_of_any_name_are_filled_in_and_all_else_is_left_as_typed() {
 }
 
 #[test]
-fn a_template_that_cannot_be_filled_in_is_an_error_and_never_a_gap() {
+fn a_rendering_failure_is_an_error_and_not_empty_text() {
     let endless = "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}";
     for (template, cause) in [
         ("\n{{ body }}", "line 2 of the prompt: undefined value"),
@@ -39,7 +39,7 @@ fn a_template_that_cannot_be_filled_in_is_an_error_and_never_a_gap() {
 }
 
 #[test]
-fn a_check_finds_misspelled_fields_and_passes_over_a_shells_variables() {
+fn a_check_finds_misspelled_fields_and_ignores_shell_variables() {
     let fields = Some(&["title", "n"][..]);
     assert_eq!(
         check("${title} ${HOME} {% for i in range(2) %}{{ i }}{% endfor %}", fields),

@@ -1,11 +1,11 @@
-//! Schedules, on a clock that the tests move.
+//! Tests of schedules, using a simulated clock.
 
 use abide_runner::{control, inspect};
 use abide_store_api::{Entry, EntryChange, EntryCommit, EntryQuery, Expect, Json, Timestamp};
 use abide_triggers::{Automations, Mode};
 use futures_util::{TryStreamExt, future::join_all};
 
-use crate::rig::{Rig, prompts};
+use crate::support::{TestProject, prompts};
 
 fn settings(cron: &str, more: &str) -> String {
     format!("[automations.report]\nschedule = '{cron}'\nprompt = '${{scheduled_for}}'\n{more}")
@@ -15,14 +15,14 @@ fn at(time: &str) -> Timestamp {
     Timestamp(time.parse::<jiff::Timestamp>().unwrap().as_millisecond())
 }
 
-async fn look(automations: &Automations, time: &str) -> Vec<String> {
+async fn poll_at(automations: &Automations, time: &str) -> Vec<String> {
     prompts(automations.poll(at(time), Mode::Queue).await)
 }
 
-/// What fires if the schedule is looked at every 7 minutes, and some milliseconds, for `hours`.
+/// Returns the ticks that fire when the schedule is polled about every 7 minutes for `hours`.
 async fn ticks(cron: &str, more: &str, from: &str, hours: i64) -> Vec<String> {
-    let (rig, mut fired) = (Rig::new(), Vec::new());
-    let automations = rig.load(&settings(cron, more));
+    let (project, mut fired) = (TestProject::new(), Vec::new());
+    let automations = project.load(&settings(cron, more));
     for offset_ms in (0..hours * 3_600_000).step_by(420_007) {
         fired.extend(prompts(
             automations.poll(Timestamp(at(from).0 + offset_ms), Mode::Queue).await,
@@ -33,20 +33,20 @@ async fn ticks(cron: &str, more: &str, from: &str, hours: i64) -> Vec<String> {
 
 #[tokio::test]
 async fn a_new_or_edited_schedule_does_not_fire_for_the_past() {
-    let rig = Rig::new();
-    let daily = rig.load(&settings("0 9 * * *", "start_date = 2020-01-01"));
-    assert!(look(&daily, "2026-05-04T09:00:30Z").await.is_empty());
-    assert!(look(&daily, "2026-05-05T08:59:59.999Z").await.is_empty());
-    assert_eq!(look(&daily, "2026-05-05T09:00:00Z").await, ["2026-05-05T09:00:00+00:00"]);
-    let hourly = rig.load(&settings("0 * * * *", ""));
-    assert!(look(&hourly, "2026-05-05T15:30:00Z").await.is_empty());
+    let project = TestProject::new();
+    let daily = project.load(&settings("0 9 * * *", "start_date = 2020-01-01"));
+    assert!(poll_at(&daily, "2026-05-04T09:00:30Z").await.is_empty());
+    assert!(poll_at(&daily, "2026-05-05T08:59:59.999Z").await.is_empty());
+    assert_eq!(poll_at(&daily, "2026-05-05T09:00:00Z").await, ["2026-05-05T09:00:00+00:00"]);
+    let hourly = project.load(&settings("0 * * * *", ""));
+    assert!(poll_at(&hourly, "2026-05-05T15:30:00Z").await.is_empty());
 }
 
 #[tokio::test]
 async fn a_cursor_of_a_newer_format_is_refused_untouched() {
-    let rig = Rig::new();
-    let (daily, store) = (rig.load(&settings("0 9 * * *", "")), &rig.options.store);
-    look(&daily, "2026-05-04T08:00:00Z").await;
+    let project = TestProject::new();
+    let (daily, store) = (project.load(&settings("0 9 * * *", "")), &project.options.store);
+    poll_at(&daily, "2026-05-04T08:00:00Z").await;
     let cursor = async || store.entries(EntryQuery::default()).await.unwrap().items.remove(0);
     let Entry { namespace, key, .. } = cursor().await;
     let newer = Json::parse(r#"{"format":2,"until":0}"#).unwrap();
@@ -67,16 +67,16 @@ async fn missed_ticks_merge_into_the_latest() {
         ("0 0 29 2 *", "2033-01-01T00:00:00Z", "2032-02-29T00:00:00+00:00"),
         ("0 9 * * 1-5", "2026-05-17T12:00:00Z", "2026-05-15T09:00:00+00:00"),
     ] {
-        let rig = Rig::new();
-        let automations = rig.load(&settings(cron, ""));
-        look(&automations, "2026-01-01T00:00:01Z").await;
-        assert_eq!(look(&automations, now).await, [latest]);
-        assert!(look(&automations, now).await.is_empty());
+        let project = TestProject::new();
+        let automations = project.load(&settings(cron, ""));
+        poll_at(&automations, "2026-01-01T00:00:01Z").await;
+        assert_eq!(poll_at(&automations, now).await, [latest]);
+        assert!(poll_at(&automations, now).await.is_empty());
     }
 }
 
 #[tokio::test]
-async fn a_time_of_day_fires_once_on_both_edges_of_daylight_saving() {
+async fn a_time_of_day_fires_once_when_daylight_saving_starts_or_ends() {
     let zone = "timezone = 'America/New_York'";
     assert_eq!(
         ticks("30 2,14 * * *", zone, "2026-03-07T12:00:00Z", 45).await,
@@ -94,7 +94,7 @@ async fn a_time_of_day_fires_once_on_both_edges_of_daylight_saving() {
 }
 
 #[tokio::test]
-async fn an_interval_keeps_to_real_time_on_both_edges_of_daylight_saving() {
+async fn an_interval_follows_elapsed_time_when_daylight_saving_starts_or_ends() {
     let zone = "[agents.defaults]\ntimezone = 'Europe/Berlin'";
     assert_eq!(
         ticks("30 * * * *", zone, "2026-03-29T00:00:00Z", 2).await,
@@ -122,55 +122,56 @@ async fn start_and_end_dates_are_included_and_in_the_schedules_zone() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_tick_fires_once_among_servers_whose_clocks_differ_and_after_its_agent_is_deleted() {
-    let rig = Rig::new();
-    let servers = [(); 4].map(|()| rig.load(&settings("* * * * *", "")));
+    let project = TestProject::new();
+    let servers = [(); 4].map(|()| project.load(&settings("* * * * *", "")));
     let mut fired = Vec::new();
     for minute in 0..20 {
-        let looks = servers.iter().zip([0, 0, 20, 59]).map(|(server, second)| {
+        let polls = servers.iter().zip([0, 0, 20, 59]).map(|(server, second)| {
             let (server, time) =
                 (server.clone(), format!("2026-01-01T00:{minute:02}:{second:02}Z"));
-            tokio::spawn(async move { look(&server, &time).await })
+            tokio::spawn(async move { poll_at(&server, &time).await })
         });
-        fired.extend(join_all(looks).await.into_iter().flat_map(Result::unwrap));
+        fired.extend(join_all(polls).await.into_iter().flat_map(Result::unwrap));
     }
     let all: Vec<_> = (1..20).map(|minute| format!("2026-01-01T00:{minute:02}:00+00:00")).collect();
     assert_eq!(fired, all);
 
-    let store = &rig.options.store;
+    let store = &project.options.store;
     let agents: Vec<_> = inspect::roots(&**store, Default::default()).try_collect().await.unwrap();
     assert_eq!(agents.len(), 19);
     for agent in agents {
         control::remove(store, &agent.agent_id).await.unwrap();
     }
     for time in ["2026-01-01T00:10:00Z", "2026-01-01T00:19:59Z"] {
-        assert!(look(&servers[0], time).await.is_empty());
+        assert!(poll_at(&servers[0], time).await.is_empty());
     }
 }
 
 #[tokio::test]
 async fn a_preview_shows_a_due_tick_and_leaves_it_due() {
-    let rig = Rig::new();
-    let automations = rig.load(&settings("0 * * * *", ""));
+    let project = TestProject::new();
+    let automations = project.load(&settings("0 * * * *", ""));
     let preview = async |time| prompts(automations.poll(at(time), Mode::Preview).await);
     assert!(preview("2026-01-01T00:30:00Z").await.is_empty());
-    assert!(look(&automations, "2026-01-01T01:30:00Z").await.is_empty());
+    assert!(poll_at(&automations, "2026-01-01T01:30:00Z").await.is_empty());
     let shown = preview("2026-01-01T02:30:00Z").await;
-    assert_eq!((shown.len(), look(&automations, "2026-01-01T02:30:00Z").await), (1, shown));
+    assert_eq!((shown.len(), poll_at(&automations, "2026-01-01T02:30:00Z").await), (1, shown));
 }
 
 #[test]
-fn a_wrong_schedule_is_refused_with_its_line_and_cause() {
+fn an_invalid_schedule_is_rejected_with_its_line_and_cause() {
     for (cron, more, cause) in [
-        ("0 0 9 * * *", "", "not five fields"),
-        ("61 * * * *", "", "not five fields"),
-        ("*/0 * * * *", "", "not five fields"),
-        ("é * * * *", "", "not five fields"),
-        ("0 0 30 2 *", "", "never comes"),
+        ("0 0 9 * * *", "", "not a five-field cron"),
+        ("61 * * * *", "", "not a five-field cron"),
+        ("*/0 * * * *", "", "not a five-field cron"),
+        ("é * * * *", "", "not a five-field cron"),
+        ("0 0 30 2 *", "", "never occurs"),
         ("0 0 * * *", "timezone = 'Mars/Olympus'", "no time zone `Mars/Olympus`"),
         ("0 0 * * *", "end_date = 'soon'", "write `end_date` as"),
         ("0 0 * * *", "start_date = 2027-01-02\nend_date = 2027-01-01", "is before"),
     ] {
-        let problem = Rig::new().try_load(&settings(cron, more)).err().unwrap()[0].to_string();
+        let problem =
+            TestProject::new().try_load(&settings(cron, more)).err().unwrap()[0].to_string();
         assert!(problem.starts_with("abide.toml:1: error: automation report: "), "{problem}");
         assert!(problem.contains(cause), "{problem}");
     }

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{
     Forge, Page, Thread,
-    notice::{self, Check, Notice, Person, Pull, What},
+    notice::{self, Check, Notice, NoticeKind, Person, Pull},
 };
 use crate::channels::{
     api::{self, Api},
@@ -125,13 +125,13 @@ struct List<T> {
     next: Option<IgnoredAny>,
 }
 
-/// Anyone can take any nickname, so an account is known by its id.
+/// Identifies the user by account id, because anyone can choose any nickname.
 fn person(user: Option<User>) -> Person {
     let Some(user) = user else { return Person::default() };
     Person {
         account: user.account_id.clone().or(user.uuid.clone()).unwrap_or_default(),
         name: user.display_name.unwrap_or_default(),
-        credential: user.uuid.or(user.account_id).unwrap_or_default(),
+        membership_key: user.uuid.or(user.account_id).unwrap_or_default(),
         is_bot: user.r#type.as_deref() == Some("app_user"),
     }
 }
@@ -156,11 +156,11 @@ impl From<PullRequest> for Pull {
 }
 
 impl Comment {
-    fn heard(self) -> Result<What> {
+    fn into_kind(self) -> Result<NoticeKind> {
         if self.pending == Some(true) {
             return ignore("the comment is not published yet");
         }
-        Ok(What::Comment(notice::Comment {
+        Ok(NoticeKind::Comment(notice::Comment {
             key: format!("comment:{}", self.id),
             author: person(self.user),
             text: self.content.raw.unwrap_or_default(),
@@ -171,14 +171,14 @@ impl Comment {
 }
 
 impl Status {
-    fn heard(self) -> Result<What> {
+    fn into_kind(self) -> Result<NoticeKind> {
         let has_passed = match self.state.as_str() {
             "SUCCESSFUL" => true,
             "FAILED" => false,
             _ => return ignore("the build has neither passed nor failed"),
         };
         let linked = || Some(self.links.commit?.href.rsplit('/').next()?.to_owned());
-        Ok(What::Check(Check {
+        Ok(NoticeKind::Check(Check {
             name: self.name.unwrap_or_default(),
             commit: self.commit.map(|commit| commit.hash).or_else(linked).unwrap_or_default(),
             has_passed,
@@ -203,8 +203,8 @@ impl Forge for Bitbucket {
     const NAME: &str = "Bitbucket";
     const PULL: (&str, char) = ("pull request", '#');
     const MAX_COMMENT_BYTES: usize = 32_768;
-    /// It shows HTML as text, but not a link's definition.
-    const HIDDEN: (&str, &str) = ("[//]: # (abide:", ")");
+    /// Bitbucket displays HTML comments as text, but hides link definitions.
+    const MARKER_DELIMITERS: (&str, &str) = ("[//]: # (abide:", ")");
 
     fn verify(delivery: &Delivery, secret: &str, _: SystemTime) -> verify::Result {
         verify::body(delivery, "X-Hub-Signature", secret)
@@ -212,21 +212,21 @@ impl Forge for Bitbucket {
 
     fn read(delivery: &Delivery) -> Result<Notice> {
         let it: Payload = parse(&delivery.body)?;
-        let Some(repository) = it.repository else { return ignore("it is about no repository") };
-        // Only this header tells a new comment from an edit. It is not signed, but it is no part of
-        // a key either, so changing it cannot run a comment or a commit twice.
+        let Some(repository) = it.repository else { return ignore("the event has no repository") };
+        // Only this header distinguishes a new comment from an edit. The header is not signed, but
+        // it is not part of any key, so changing it cannot run a comment or a commit twice.
         let event = delivery.header("X-Event-Key");
-        let what = match (event, it.pullrequest.is_some(), it.comment, it.commit_status) {
-            (.., Some(status)) => status.heard()?,
+        let kind = match (event, it.pullrequest.is_some(), it.comment, it.commit_status) {
+            (.., Some(status)) => status.into_kind()?,
             (None | Some("pullrequest:comment_created"), true, Some(comment), _) => {
-                comment.heard()?
+                comment.into_kind()?
             }
-            (None | Some("pullrequest:created"), true, None, _) => What::Opened,
-            (Some("pullrequest:updated"), true, None, _) => What::Pushed,
+            (None | Some("pullrequest:created"), true, None, _) => NoticeKind::Opened,
+            (Some("pullrequest:updated"), true, None, _) => NoticeKind::Pushed,
             _ => return ignore("it is not a new pull request, commit, comment or result"),
         };
         let (actor, pull) = (person(it.actor).account, it.pullrequest.map(Pull::from));
-        Ok(Notice { repository: repository.full_name, actor, pull, what })
+        Ok(Notice { repository: repository.full_name, actor, pull, kind })
     }
 
     fn mention(account: &str) -> String {
@@ -241,7 +241,8 @@ impl Forge for Bitbucket {
         Ok(person(Some(self.0.get(&["user"], &[]).await?)).account)
     }
 
-    /// It abbreviates a pull request's head, which is left so if it is only in a fork.
+    /// Bitbucket abbreviates the id of the head commit. This expands the id, unless the commit is
+    /// in a fork.
     async fn pull(&self, repository: &str, number: u64) -> api::Result<Pull> {
         let number = number.to_string();
         let request: PullRequest =
@@ -272,14 +273,15 @@ impl Forge for Bitbucket {
     }
 
     async fn is_member(&self, repository: &str, person: &Person) -> api::Result<bool> {
-        if person.credential.is_empty() {
+        if person.membership_key.is_empty() {
             return Ok(false);
         }
         let workspace = repository.split('/').next().unwrap_or_default();
-        let path = ["workspaces", workspace, "members", &person.credential];
+        let path = ["workspaces", workspace, "members", &person.membership_key];
         match self.0.get::<IgnoredAny>(&path, &[]).await {
             Ok(_) => Ok(true),
-            // A token that cannot see the workspace is told the same, but cannot list members either.
+            // A token without access to the workspace also gets a 404. List the members to tell the
+            // two cases apart, because such a token cannot do that either.
             Err(error) if error.is_not_found() => {
                 self.0.get::<IgnoredAny>(&path[..3], &[("pagelen", "1")]).await.map(|_| false)
             }
@@ -291,8 +293,8 @@ impl Forge for Bitbucket {
         let (number, page) = (thread.number.to_string(), page.to_string());
         let path = path(thread.repository, &["pullrequests", &number, "comments"]);
         let list: List<Comment> = self.0.get(&path, &[("pagelen", "100"), ("page", &page)]).await?;
-        let said = |it: Comment| Some((person(it.user).account, it.content.raw?));
-        let comments = list.values.into_iter().filter_map(said).collect();
+        let account_and_text = |it: Comment| Some((person(it.user).account, it.content.raw?));
+        let comments = list.values.into_iter().filter_map(account_and_text).collect();
         Ok(Page { comments, is_last: list.next.is_none() })
     }
 

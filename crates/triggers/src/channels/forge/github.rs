@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{
     Forge, Page, Thread,
-    notice::{self, Check, Notice, Person, Pull, What},
+    notice::{self, Check, Notice, NoticeKind, Person, Pull},
 };
 use crate::channels::{
     api::{self, Api},
@@ -21,8 +21,8 @@ const MEMBERS: [&str; 3] = ["OWNER", "MEMBER", "COLLABORATOR"];
 
 pub(in crate::channels) struct GitHub(pub(in crate::channels) Api);
 
-/// Every event that is heard. They are told apart by their fields, since no signature covers the
-/// header that names them.
+/// The fields of every supported event. The event's type is inferred from its fields, because the
+/// signature does not cover the header that names it.
 #[derive(Deserialize)]
 struct Payload {
     #[serde(default)]
@@ -36,7 +36,7 @@ struct Payload {
     check_run: Option<CheckRun>,
     check_suite: Option<CheckRun>,
     workflow_run: Option<CheckRun>,
-    // A commit status has no object of its own.
+    // A commit status has its fields at the top level.
     sha: Option<String>,
     state: Option<String>,
     context: Option<String>,
@@ -56,7 +56,7 @@ struct User {
     r#type: String,
 }
 
-/// A pull request, or the issue that stands for it, which has no branches.
+/// A pull request, or its representation as an issue, which has no branches.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct PullRequest {
@@ -70,7 +70,7 @@ struct PullRequest {
     draft: bool,
     head: Branch,
     base: Branch,
-    /// Set in an issue that is a pull request.
+    /// Present if the issue is a pull request.
     pull_request: Option<serde::de::IgnoredAny>,
 }
 
@@ -116,7 +116,12 @@ struct App {
 
 fn person(user: Option<User>, association: String) -> Person {
     let User { login, r#type } = user.unwrap_or_default();
-    Person { name: login.clone(), account: login, credential: association, is_bot: r#type == "Bot" }
+    Person {
+        name: login.clone(),
+        account: login,
+        membership_key: association,
+        is_bot: r#type == "Bot",
+    }
 }
 
 impl From<PullRequest> for Pull {
@@ -138,15 +143,15 @@ impl From<PullRequest> for Pull {
 }
 
 impl Comment {
-    fn heard(self, kind: &str) -> Result<What> {
+    fn into_kind(self, prefix: &str) -> Result<NoticeKind> {
         let Some(text) = self.body.filter(|text| !text.trim().is_empty()) else {
             return ignore("it has no text");
         };
-        // Only a comment on a line has a thread, and replies go to that thread's first comment.
+        // Only comments on lines have threads. A reply must refer to the thread's first comment.
         let thread =
             self.path.is_some().then(|| self.in_reply_to_id.unwrap_or(self.id).to_string());
-        Ok(What::Comment(notice::Comment {
-            key: format!("{kind}:{}", self.id),
+        Ok(NoticeKind::Comment(notice::Comment {
+            key: format!("{prefix}:{}", self.id),
             author: person(self.user, self.author_association),
             text,
             location: notice::location(self.path, self.line),
@@ -156,9 +161,9 @@ impl Comment {
 }
 
 impl CheckRun {
-    fn heard(self) -> Result<What> {
+    fn into_kind(self) -> Result<NoticeKind> {
         let lines = self.output.into_iter().flat_map(|output| [output.title, output.summary]);
-        Ok(What::Check(Check {
+        Ok(NoticeKind::Check(Check {
             has_passed: has_passed(self.conclusion)?,
             name: self.name.or_else(|| self.app?.name).unwrap_or_default(),
             commit: self.head_sha,
@@ -192,19 +197,21 @@ impl Forge for GitHub {
 
     fn read(delivery: &Delivery) -> Result<Notice> {
         let it: Payload = parse(&delivery.json())?;
-        let Some(repository) = it.repository else { return ignore("it is about no repository") };
+        let Some(repository) = it.repository else { return ignore("the event has no repository") };
         let is_issue = it.issue.is_some();
         let pull = it.pull_request.or(it.issue.filter(|issue| issue.pull_request.is_some()));
         let check = it.check_run.or(it.check_suite).or(it.workflow_run);
-        let what = match (it.action.as_str(), pull.is_some(), it.comment, it.review, check) {
-            ("opened" | "reopened" | "ready_for_review", true, ..) if !is_issue => What::Opened,
-            ("synchronize", true, ..) => What::Pushed,
-            ("created", true, Some(comment), ..) if is_issue => comment.heard("comment")?,
-            ("created", true, Some(comment), ..) => comment.heard("review-comment")?,
-            ("submitted", true, _, Some(review), _) => review.heard("review")?,
-            ("completed", .., Some(check)) => check.heard()?,
+        let kind = match (it.action.as_str(), pull.is_some(), it.comment, it.review, check) {
+            ("opened" | "reopened" | "ready_for_review", true, ..) if !is_issue => {
+                NoticeKind::Opened
+            }
+            ("synchronize", true, ..) => NoticeKind::Pushed,
+            ("created", true, Some(comment), ..) if is_issue => comment.into_kind("comment")?,
+            ("created", true, Some(comment), ..) => comment.into_kind("review-comment")?,
+            ("submitted", true, _, Some(review), _) => review.into_kind("review")?,
+            ("completed", .., Some(check)) => check.into_kind()?,
             _ => match it.context.zip(it.sha) {
-                Some((name, commit)) => What::Check(Check {
+                Some((name, commit)) => NoticeKind::Check(Check {
                     has_passed: has_passed(it.state)?,
                     name,
                     commit,
@@ -215,7 +222,7 @@ impl Forge for GitHub {
             },
         };
         let actor = it.sender.unwrap_or_default().login;
-        Ok(Notice { repository: repository.full_name, actor, pull: pull.map(Pull::from), what })
+        Ok(Notice { repository: repository.full_name, actor, pull: pull.map(Pull::from), kind })
     }
 
     fn mention(account: &str) -> String {
@@ -239,7 +246,7 @@ impl Forge for GitHub {
         Ok(self.0.get::<PullRequest>(&path(repository, &["pulls", &number]), &[]).await?.into())
     }
 
-    // A check's own list of pull requests leaves out those from forks.
+    // A check's payload lists pull requests, but omits those from forks, so query the API.
     async fn pull_at(&self, repository: &str, commit: &str) -> api::Result<Option<u64>> {
         let query =
             [("state", "open"), ("sort", "updated"), ("direction", "desc"), ("per_page", "100")];
@@ -259,14 +266,14 @@ impl Forge for GitHub {
     }
 
     async fn is_member(&self, _: &str, person: &Person) -> api::Result<bool> {
-        Ok(MEMBERS.contains(&person.credential.as_str()))
+        Ok(MEMBERS.contains(&person.membership_key.as_str()))
     }
 
     async fn comments(&self, thread: Thread<'_>, page: u32) -> api::Result<Page> {
         let (number, page, size) =
             (thread.number.to_string(), page.to_string(), PAGE_SIZE.to_string());
         let mut all = Page { comments: Vec::new(), is_last: true };
-        // Comments on lines are listed apart from the others.
+        // Comments on lines are in a separate list.
         for list in ["issues"].into_iter().chain(thread.id.map(|_| "pulls")) {
             let path = path(thread.repository, &[list, &number, "comments"]);
             let found: Vec<Comment> =

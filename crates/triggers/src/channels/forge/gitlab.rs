@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{
     Forge, Page, Thread,
-    notice::{self, Check, Comment, Notice, Person, Pull, What},
+    notice::{self, Check, Comment, Notice, NoticeKind, Person, Pull},
 };
 use crate::channels::{
     api::{self, Api},
@@ -17,7 +17,7 @@ use crate::channels::{
 };
 
 const PAGE_SIZE: usize = 100;
-/// The least role that may read a private project's code, as the agent can.
+/// The lowest role that can read a private project's code, which the agent can also read.
 const REPORTER: u64 = 20;
 
 pub(in crate::channels) struct GitLab(pub(in crate::channels) Api);
@@ -55,7 +55,7 @@ struct Changes {
     draft: Option<IgnoredAny>,
 }
 
-/// As a payload or the API has it.
+/// A merge request, from either a webhook payload or the API.
 #[derive(Deserialize)]
 struct MergeRequest {
     iid: u64,
@@ -73,7 +73,7 @@ struct MergeRequest {
     state: Option<String>,
     draft: Option<bool>,
     action: Option<String>,
-    /// Set in an update that is a push.
+    /// Present if the update is a push.
     oldrev: Option<String>,
 }
 
@@ -117,12 +117,13 @@ impl From<User> for Person {
     fn from(User { id, username }: User) -> Self {
         let is_bot = ["project_", "group_"].iter().any(|owner| username.starts_with(owner))
             && username.contains("_bot");
-        Self { name: username.clone(), account: username, credential: id.to_string(), is_bot }
+        Self { name: username.clone(), account: username, membership_key: id.to_string(), is_bot }
     }
 }
 
 impl MergeRequest {
-    /// A payload gives only the author's id, and so names them only if they are its `actor`.
+    /// Converts the merge request. A payload contains only the author's id, so the author's name is
+    /// known only if the author is also the `actor`.
     fn pull(self, actor: Option<&User>) -> Pull {
         let author = self.author.or(actor.filter(|it| Some(it.id) == self.author_id).cloned());
         Pull {
@@ -141,21 +142,23 @@ impl MergeRequest {
     }
 }
 
-fn notice(project: Project, user: Option<User>, pull: Option<Pull>, what: What) -> Notice {
+fn notice(project: Project, user: Option<User>, pull: Option<Pull>, kind: NoticeKind) -> Notice {
     let actor = user.map(|user| user.username).unwrap_or_default();
-    Notice { repository: project.path_with_namespace, actor, pull, what }
+    Notice { repository: project.path_with_namespace, actor, pull, kind }
 }
 
 fn merge_request(it: Payload<MergeRequest>) -> Result<Notice> {
     let request = it.object_attributes;
-    let what = match request.action.as_deref() {
-        Some("open" | "reopen") => What::Opened,
-        Some("update") if it.changes.is_some_and(|changes| changes.draft.is_some()) => What::Opened,
-        Some("update") if request.oldrev.is_some() => What::Pushed,
+    let kind = match request.action.as_deref() {
+        Some("open" | "reopen") => NoticeKind::Opened,
+        Some("update") if it.changes.is_some_and(|changes| changes.draft.is_some()) => {
+            NoticeKind::Opened
+        }
+        Some("update") if request.oldrev.is_some() => NoticeKind::Pushed,
         _ => return ignore("the merge request is neither new nor has new commits"),
     };
     let pull = request.pull(it.user.as_ref());
-    Ok(notice(it.project, it.user, Some(pull), what))
+    Ok(notice(it.project, it.user, Some(pull), kind))
 }
 
 fn note(it: Payload<Note>) -> Result<Notice> {
@@ -177,7 +180,7 @@ fn note(it: Payload<Note>) -> Result<Notice> {
         thread: note.discussion_id,
     };
     let pull = request.pull(Some(&user));
-    Ok(notice(it.project, Some(user), Some(pull), What::Comment(comment)))
+    Ok(notice(it.project, Some(user), Some(pull), NoticeKind::Comment(comment)))
 }
 
 fn pipeline(it: Payload<Pipeline>) -> Result<Notice> {
@@ -196,7 +199,7 @@ fn pipeline(it: Payload<Pipeline>) -> Result<Notice> {
         url: pipeline.url.unwrap_or_default(),
     };
     let pull = it.merge_request.map(|request| Pull::numbered(request.iid));
-    Ok(notice(it.project, it.user, pull, What::Check(check)))
+    Ok(notice(it.project, it.user, pull, NoticeKind::Check(check)))
 }
 
 #[async_trait]
@@ -205,7 +208,7 @@ impl Forge for GitLab {
     const PULL: (&str, char) = ("merge request", '!');
     const MAX_COMMENT_BYTES: usize = 1_000_000;
 
-    /// The secret decides the scheme, so that a sender cannot choose the weaker one.
+    /// The secret's format selects the scheme, so that a sender cannot choose the weaker one.
     fn verify(delivery: &Delivery, secret: &str, now: SystemTime) -> verify::Result {
         match verify::standard_key(secret) {
             Some(_) => verify::standard(delivery, secret, now),
@@ -246,7 +249,8 @@ impl Forge for GitLab {
         Ok(requests.iter().find(|it| it.sha.as_deref() == Some(commit)).map(|it| it.iid))
     }
 
-    /// A pipeline's user is whoever pushed, so the actor tells it all.
+    /// Returns no accounts: a pipeline's user is the person who pushed, so checking the actor is
+    /// enough.
     async fn committers(&self, _: &str, _: &str) -> api::Result<Vec<String>> {
         Ok(Vec::new())
     }
@@ -257,10 +261,11 @@ impl Forge for GitLab {
             access_level: u64,
             state: String,
         }
-        let path = ["projects", repository, "members", "all", &person.credential];
+        let path = ["projects", repository, "members", "all", &person.membership_key];
         match self.0.get::<Member>(&path, &[]).await {
             Ok(member) => Ok(member.access_level >= REPORTER && member.state == "active"),
-            // A token that cannot see the project is told the same, but cannot list members either.
+            // A token without access to the project also gets a 404. List the members to tell the
+            // two cases apart, because such a token cannot do that either.
             Err(error) if error.is_not_found() => {
                 self.0.get::<IgnoredAny>(&path[..4], &[("per_page", "1")]).await.map(|_| false)
             }
@@ -279,7 +284,7 @@ impl Forge for GitLab {
         let path = ["projects", thread.repository, "merge_requests", &number, "notes"];
         let query = [("sort", "asc"), ("per_page", &size), ("page", &page)];
         let notes: Vec<Posted> = self.0.get(&path, &query).await?;
-        // Notes that the token may not see are dropped after paging, so a short page proves nothing.
+        // GitLab removes hidden notes after paging, so a short page may not be the last one.
         let is_last = notes.is_empty();
         let comments = notes.into_iter().map(|note| (note.author.username, note.body)).collect();
         Ok(Page { comments, is_last })

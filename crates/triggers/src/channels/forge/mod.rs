@@ -1,4 +1,4 @@
-//! What GitHub, GitLab and Bitbucket have in common: pull requests, comments and checks.
+//! The logic that GitHub, GitLab and Bitbucket share for pull requests, comments and checks.
 
 mod bitbucket;
 mod github;
@@ -11,62 +11,63 @@ use abide_project::{Channel, ChannelEvent};
 use abide_runner::async_trait;
 use tokio::sync::OnceCell;
 
-use self::notice::{Notice, Person, Pull, What};
+use self::notice::{Notice, NoticeKind, Person, Pull};
 pub(super) use self::{bitbucket::Bitbucket, github::GitHub, gitlab::GitLab};
 use super::{
     api::{self, ApiError},
-    delivery::{Delivery, Heard, Place, Result, Service, Stop, ignore},
-    filter::{self, Standing},
+    delivery::{Delivery, NoRun, ReplyTarget, Result, RunRequest, Service, ignore},
+    filter::{self, AuthorAccess},
     post::Post,
     text, verify,
 };
 
-/// The most pages of comments that are searched for a post.
+/// The maximum number of pages of comments to search for an earlier post.
 const MAX_PAGES: u32 = 200;
-/// What a part leaves free for its mark.
-const MARK_BYTES: usize = 100;
+/// The space that is reserved for the marker in each part of a post.
+const MARKER_BYTES: usize = 100;
 
-/// One forge's payloads and API.
+/// The webhook payloads and API of one forge.
 #[async_trait]
 pub(super) trait Forge: Send + Sync {
     const NAME: &str;
-    /// What it calls a pull request, and what it writes before one's number.
+    /// The forge's term for a pull request, and the character that precedes its number.
     const PULL: (&str, char);
     const MAX_COMMENT_BYTES: usize;
-    /// What goes before and after a mark so that readers do not see it.
-    const HIDDEN: (&str, &str) = ("<!-- abide:", " -->");
+    /// The prefix and suffix that hide a marker from readers.
+    const MARKER_DELIMITERS: (&str, &str) = ("<!-- abide:", " -->");
 
     fn verify(delivery: &Delivery, secret: &str, now: SystemTime) -> verify::Result;
 
     fn read(delivery: &Delivery) -> Result<Notice>;
 
-    /// How a comment's source mentions `account`.
+    /// Returns the text that mentions `account` in a comment's source.
     fn mention(account: &str) -> String;
 
-    /// The ref that the repository keeps at a pull request's head, even if that is in a fork.
+    /// Returns the ref at which the repository exposes a pull request's head, even from a fork.
     fn head_ref(number: u64) -> Option<String>;
 
-    /// The account that the token belongs to.
+    /// Returns the account that the token belongs to.
     async fn account(&self) -> api::Result<String>;
 
     async fn pull(&self, repository: &str, number: u64) -> api::Result<Pull>;
 
-    /// The number of an open pull request whose head is `commit`, among those last updated.
+    /// Returns the number of a recently updated, open pull request whose head is `commit`.
     async fn pull_at(&self, repository: &str, commit: &str) -> api::Result<Option<u64>>;
 
-    /// The accounts that made `commit`, where a payload's actor need not be one of them.
+    /// Returns the accounts that created `commit`, on forges where the payload's actor may differ.
     async fn committers(&self, repository: &str, commit: &str) -> api::Result<Vec<String>>;
 
-    /// False only if the forge says so: not knowing is an error.
+    /// Returns `false` only if the forge confirms that `person` is not a member. An inconclusive
+    /// lookup is an error.
     async fn is_member(&self, repository: &str, person: &Person) -> api::Result<bool>;
 
-    /// One page, counted from 1, of the comments that a post to `thread` would be among.
+    /// Returns one page of the comments that would include a post to `thread`. Pages start at 1.
     async fn comments(&self, thread: Thread<'_>, page: u32) -> api::Result<Page>;
 
     async fn comment(&self, thread: Thread<'_>, text: &str) -> api::Result<()>;
 }
 
-/// A pull request's comments, or one discussion among them.
+/// A pull request's comments, or one discussion within them.
 #[derive(Clone, Copy)]
 pub(super) struct Thread<'a> {
     repository: &'a str,
@@ -75,7 +76,7 @@ pub(super) struct Thread<'a> {
 }
 
 pub(super) struct Page {
-    /// Each one's account and text.
+    /// The account and text of each comment.
     comments: Vec<(String, String)>,
     is_last: bool,
 }
@@ -95,24 +96,24 @@ impl<F: Forge> ForgeChannel<F> {
     async fn bot(&self) -> api::Result<&str> {
         match self.bot.get_or_try_init(|| self.forge.account()).await {
             Ok(bot) => Ok(bot),
-            Err(error) if error.is_passing() => Err(error),
+            Err(error) if error.is_transient() => Err(error),
             Err(error) => Err(ApiError::Settings(format!(
                 "{error}; if the token is an app's, name its account in the channel's `bot`"
             ))),
         }
     }
 
-    /// `repository` as the settings spell it, if they list it.
+    /// Returns `repository` as it is written in the settings, or `None` if it is not listed.
     fn listed(&self, repository: &str) -> Option<&String> {
         self.settings.repositories.iter().find(|listed| listed.eq_ignore_ascii_case(repository))
     }
 
-    /// The pull request as it is now, unless the payload has said all that is needed.
+    /// Returns the pull request from the payload if it is complete, or else fetches it.
     async fn pull(&self, notice: &Notice) -> Result<Pull> {
-        let number = match (&notice.pull, &notice.what) {
-            (Some(pull), _) if pull.is_whole() => return Ok(pull.clone()),
+        let number = match (&notice.pull, &notice.kind) {
+            (Some(pull), _) if pull.is_complete() => return Ok(pull.clone()),
             (Some(pull), _) => Some(pull.number),
-            (None, What::Check(check)) => {
+            (None, NoticeKind::Check(check)) => {
                 self.forge.pull_at(&notice.repository, &check.commit).await?
             }
             (None, _) => None,
@@ -121,18 +122,19 @@ impl<F: Forge> ForgeChannel<F> {
             return ignore("its commit is not the head of an open pull request");
         };
         let pull = self.forge.pull(&notice.repository, number).await?;
-        if !pull.is_whole() {
+        if !pull.is_complete() {
             return ignore("its head commit cannot be fetched from the repository");
         }
         Ok(pull)
     }
 
-    /// Stops what nobody asked for, if it is out of date or may be the bot's own doing.
-    async fn screen_unasked(&self, notice: &Notice, pull: &Pull, bot: &str) -> Result<()> {
+    /// Filters an event that is not a comment. Ignores it if it is stale or the bot may have caused
+    /// it.
+    async fn filter_automatic(&self, notice: &Notice, pull: &Pull, bot: &str) -> Result<()> {
         if !pull.is_open || pull.is_draft {
             return ignore("the pull request is closed or a draft");
         }
-        if let What::Check(check) = &notice.what
+        if let NoticeKind::Check(check) = &notice.kind
             && ![Some(&pull.head), pull.tested.as_ref()].contains(&Some(&check.commit))
         {
             return ignore("the pull request has moved on from the commit that was checked");
@@ -144,9 +146,9 @@ impl<F: Forge> ForgeChannel<F> {
         Ok(())
     }
 
-    async fn screen_author(&self, repository: &str, author: &Person) -> Result<()> {
+    async fn filter_author(&self, repository: &str, author: &Person) -> Result<()> {
         if filter::author(&self.settings, &author.account, author.is_bot)?
-            == Standing::HeardIfMember
+            == AuthorAccess::MembersOnly
             && !self.forge.is_member(repository, author).await?
         {
             return ignore(format!("{} is not a member of {repository}", author.account));
@@ -154,15 +156,16 @@ impl<F: Forge> ForgeChannel<F> {
         Ok(())
     }
 
-    /// The marks that begin the bot's comments. Anyone else's could be there to silence it.
-    async fn marks(&self, thread: Thread<'_>) -> api::Result<Vec<String>> {
-        let (bot, mut marks) = (self.bot().await?, Vec::new());
+    /// Returns the markers at the start of the bot's comments. Markers in other people's comments
+    /// are ignored, because they could be forged to suppress a post.
+    async fn markers(&self, thread: Thread<'_>) -> api::Result<Vec<String>> {
+        let (bot, mut markers) = (self.bot().await?, Vec::new());
         for page in 1..=MAX_PAGES {
             let page = self.forge.comments(thread, page).await?;
             let own = page.comments.iter().filter(|(account, _)| account.eq_ignore_ascii_case(bot));
-            marks.extend(own.filter_map(|(_, text)| Some(mark::<F>(text)?.to_owned())));
+            markers.extend(own.filter_map(|(_, text)| Some(marker::<F>(text)?.to_owned())));
             if page.is_last {
-                return Ok(marks);
+                return Ok(markers);
             }
         }
         let reason = format!("there are over {MAX_PAGES} pages of them");
@@ -170,8 +173,8 @@ impl<F: Forge> ForgeChannel<F> {
     }
 }
 
-fn mark<F: Forge>(comment: &str) -> Option<&str> {
-    Some(comment.strip_prefix(F::HIDDEN.0)?.split_once(F::HIDDEN.1)?.0)
+fn marker<F: Forge>(comment: &str) -> Option<&str> {
+    Some(comment.strip_prefix(F::MARKER_DELIMITERS.0)?.split_once(F::MARKER_DELIMITERS.1)?.0)
 }
 
 #[async_trait]
@@ -180,10 +183,10 @@ impl<F: Forge> Service for ForgeChannel<F> {
         F::verify(delivery, secret, now)
     }
 
-    async fn hear(&self, delivery: &Delivery) -> Result<Heard> {
+    async fn interpret(&self, delivery: &Delivery) -> Result<RunRequest> {
         let mut notice = F::read(delivery)?;
         notice.repository = self.listed(&notice.repository).cloned().ok_or_else(|| {
-            Stop::Ignored(format!(
+            NoRun::Ignored(format!(
                 "{} is not among the channel's `repositories`",
                 notice.repository
             ))
@@ -191,62 +194,63 @@ impl<F: Forge> Service for ForgeChannel<F> {
         filter::event(&self.settings, notice.event())?;
         let bot = self.bot().await?;
         if notice.actor.eq_ignore_ascii_case(bot) {
-            return ignore("it is the bot's own doing");
+            return ignore("the event is the bot's own action");
         }
-        if let What::Comment(comment) = &notice.what {
-            if mark::<F>(&comment.text).is_some() {
+        if let NoticeKind::Comment(comment) = &notice.kind {
+            if marker::<F>(&comment.text).is_some() {
                 return ignore("it is an agent's answer");
             }
             let mention = F::mention(bot);
             if self.settings.require_mention && !filter::mentions(&comment.text, &mention) {
                 return ignore(format!("it does not mention {mention}"));
             }
-            self.screen_author(&notice.repository, &comment.author).await?;
+            self.filter_author(&notice.repository, &comment.author).await?;
         }
         let pull = self.pull(&notice).await?;
         if notice.event() != ChannelEvent::Comment {
-            self.screen_author(&notice.repository, &pull.author).await?;
-            self.screen_unasked(&notice, &pull, bot).await?;
+            self.filter_author(&notice.repository, &pull.author).await?;
+            self.filter_automatic(&notice, &pull, bot).await?;
         }
-        Ok(notice.heard::<F>(pull))
+        Ok(notice.into_request::<F>(pull))
     }
 
-    fn preview(&self, delivery: &Delivery) -> Result<Heard> {
+    fn preview(&self, delivery: &Delivery) -> Result<RunRequest> {
         let notice = F::read(delivery)?;
         let pull = notice.pull.clone().unwrap_or_default();
-        Ok(notice.heard::<F>(pull))
+        Ok(notice.into_request::<F>(pull))
     }
 
     fn fields(&self) -> &'static [&'static str] {
         &notice::FIELDS
     }
 
-    async fn post(&self, place: &Place, post: &Post) -> api::Result<()> {
-        let Place::Pull { repository, number, thread } = place else {
-            return Err(Place::mismatch());
+    async fn post(&self, place: &ReplyTarget, post: &Post) -> api::Result<()> {
+        let ReplyTarget::Pull { repository, number, thread } = place else {
+            return Err(ReplyTarget::mismatch());
         };
         let repository = self.listed(repository).ok_or_else(|| {
-            ApiError::Withdrawn(format!("{repository} is not among the channel's `repositories`"))
+            ApiError::NotAllowed(format!("{repository} is not among the channel's `repositories`"))
         })?;
         let thread = Thread { repository, number: *number, id: thread.as_deref() };
-        let parts = text::for_forge(&post.text, F::MAX_COMMENT_BYTES - MARK_BYTES);
-        let marks = if post.is_repeat { self.marks(thread).await? } else { Vec::new() };
-        for (mark, part) in post.missing(parts, &marks) {
-            // The mark comes first, where nothing that the model writes can hide or imitate it.
-            let text = format!("{}{mark}{}\n\n{part}", F::HIDDEN.0, F::HIDDEN.1);
+        let parts = text::for_forge(&post.text, F::MAX_COMMENT_BYTES - MARKER_BYTES);
+        let markers = if post.is_repeat { self.markers(thread).await? } else { Vec::new() };
+        for (marker, part) in post.missing(parts, &markers) {
+            // Put the marker first, so that the model's text cannot hide or imitate it.
+            let text =
+                format!("{}{marker}{}\n\n{part}", F::MARKER_DELIMITERS.0, F::MARKER_DELIMITERS.1);
             match self.forge.comment(thread, &text).await {
-                // The discussion has been deleted.
+                // The discussion has been deleted, so post on the pull request itself.
                 Err(error) if thread.id.is_some() && error.is_not_found() => {
                     self.forge.comment(Thread { id: None, ..thread }, &text).await?;
                 }
                 result => result?,
             }
-            post.note_taken(mark);
+            post.confirm(marker);
         }
         Ok(())
     }
 
-    async fn introduce(&self) -> api::Result<()> {
+    async fn identify(&self) -> api::Result<()> {
         self.bot().await.map(drop)
     }
 }

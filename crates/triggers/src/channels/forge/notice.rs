@@ -1,10 +1,10 @@
-//! A forge's payload, in words that fit every forge.
+//! A representation of webhook payloads that is common to all forges.
 
 use abide_project::ChannelEvent;
 
 use super::Forge;
 use crate::channels::{
-    delivery::{Head, Heard, Place},
+    delivery::{Head, ReplyTarget, RunRequest},
     prompt::{CAUTION, one_line, quote},
 };
 
@@ -27,14 +27,14 @@ pub(super) const FIELDS: [&str; 14] = [
 
 pub(in crate::channels) struct Notice {
     pub(super) repository: String,
-    /// The account whose doing it is. It is empty if the payload names none.
+    /// The account that caused the event. Empty if the payload does not name one.
     pub(super) actor: String,
-    /// As much of it as the payload tells. A check may name only its commit.
+    /// The details of the pull request that the payload contains. A check may name only a commit.
     pub(super) pull: Option<Pull>,
-    pub(super) what: What,
+    pub(super) kind: NoticeKind,
 }
 
-pub(super) enum What {
+pub(super) enum NoticeKind {
     Opened,
     Pushed,
     Comment(Comment),
@@ -49,7 +49,7 @@ pub(in crate::channels) struct Pull {
     pub(super) description: String,
     pub(super) author: Person,
     pub(super) head: String,
-    /// The commit that checks run on in the head's place, such as its merge with the base.
+    /// The commit that checks run on instead of the head, such as its merge with the base branch.
     pub(super) tested: Option<String>,
     pub(super) head_branch: String,
     pub(super) base_branch: String,
@@ -59,23 +59,23 @@ pub(in crate::channels) struct Pull {
 
 #[derive(Clone, Default)]
 pub(in crate::channels) struct Person {
-    /// What settings call them. Nobody else can have it.
+    /// The unique name by which the settings refer to the person.
     pub(super) account: String,
-    /// What people call them.
+    /// The display name.
     pub(super) name: String,
-    /// What the forge's membership is judged by.
-    pub(super) credential: String,
+    /// The value that is used to check membership on the forge.
+    pub(super) membership_key: String,
     pub(super) is_bot: bool,
 }
 
 pub(super) struct Comment {
-    /// No other comment on the pull request has it, of whatever kind.
+    /// Unique among all kinds of comment on the pull request.
     pub(super) key: String,
     pub(super) author: Person,
     pub(super) text: String,
-    /// The file and line that it is about.
+    /// The file and line that the comment refers to.
     pub(super) location: Option<String>,
-    /// The discussion to answer in.
+    /// The discussion to reply in.
     pub(super) thread: Option<String>,
 }
 
@@ -92,13 +92,13 @@ pub(super) fn location(path: Option<String>, line: Option<u64>) -> Option<String
 }
 
 impl Pull {
-    /// What a payload that gives only the number tells.
+    /// Creates a pull request for which only the number is known.
     pub(super) fn numbered(number: u64) -> Self {
         Self { number, ..Self::default() }
     }
 
-    /// Whether it has an author, and a full commit id that is safe to hand to git.
-    pub(super) fn is_whole(&self) -> bool {
+    /// Returns whether the author is known and the head is a full commit id, safe to pass to git.
+    pub(super) fn is_complete(&self) -> bool {
         matches!(self.head.len(), 40 | 64)
             && self.head.bytes().all(|byte| byte.is_ascii_hexdigit())
             && !self.author.account.is_empty()
@@ -107,51 +107,57 @@ impl Pull {
 
 impl Notice {
     pub(super) fn event(&self) -> ChannelEvent {
-        match &self.what {
-            What::Opened => ChannelEvent::PullRequest,
-            What::Pushed => ChannelEvent::Push,
-            What::Comment(_) => ChannelEvent::Comment,
-            What::Check(check) if check.has_passed => ChannelEvent::CiSuccess,
-            What::Check(_) => ChannelEvent::CiFailure,
+        match &self.kind {
+            NoticeKind::Opened => ChannelEvent::PullRequest,
+            NoticeKind::Pushed => ChannelEvent::Push,
+            NoticeKind::Comment(_) => ChannelEvent::Comment,
+            NoticeKind::Check(check) if check.has_passed => ChannelEvent::CiSuccess,
+            NoticeKind::Check(_) => ChannelEvent::CiFailure,
         }
     }
 
-    /// It comes from the body alone, so neither a header nor a later lookup can change it.
+    /// Returns the event's key. The key depends only on the body, so neither a header nor a later
+    /// lookup can change it.
     fn key(&self) -> String {
-        match &self.what {
-            What::Opened | What::Pushed => {
+        match &self.kind {
+            NoticeKind::Opened | NoticeKind::Pushed => {
                 format!("head:{}", self.pull.as_ref().map_or("", |pull| &pull.head))
             }
-            What::Comment(comment) => comment.key.clone(),
-            What::Check(check) if check.has_passed => {
+            NoticeKind::Comment(comment) => comment.key.clone(),
+            NoticeKind::Check(check) if check.has_passed => {
                 format!("passed:{}:{}", check.commit, check.name)
             }
-            // One failure is announced as a job, a suite and a workflow, and seldom comes alone.
-            What::Check(check) => format!("failed:{}", check.commit),
+            // One failure is reported for the job, the suite and the workflow, and several checks
+            // often fail together. Start only one run for each commit.
+            NoticeKind::Check(check) => format!("failed:{}", check.commit),
         }
     }
 
-    pub(super) fn heard<F: Forge>(self, pull: Pull) -> Heard {
+    pub(super) fn into_request<F: Forge>(self, pull: Pull) -> RunRequest {
         let reference = format!("{}{}{}", self.repository, F::PULL.1, pull.number);
         let (mut author, mut text) = (pull.author.name.clone(), String::new());
         let (mut location, mut thread, mut check, mut check_url) = Default::default();
-        match &self.what {
-            What::Opened | What::Pushed => {}
-            What::Comment(it) => {
+        match &self.kind {
+            NoticeKind::Opened | NoticeKind::Pushed => {}
+            NoticeKind::Comment(it) => {
                 (author, text) = (it.author.name.clone(), it.text.clone());
                 (location, thread) = (it.location.clone().unwrap_or_default(), it.thread.clone());
             }
-            What::Check(it) => {
+            NoticeKind::Check(it) => {
                 (text, check, check_url) = (it.summary.clone(), it.name.clone(), it.url.clone());
             }
         }
-        Heard {
+        RunRequest {
             conversation: reference.to_lowercase(),
             key: self.key(),
             title: one_line(&format!("{reference} {}", pull.title)),
             default_prompt: self.prompt::<F>(&pull, &reference),
-            place: Place::Pull { repository: self.repository.clone(), number: pull.number, thread },
-            head: pull.is_whole().then(|| Head {
+            place: ReplyTarget::Pull {
+                repository: self.repository.clone(),
+                number: pull.number,
+                thread,
+            },
+            head: pull.is_complete().then(|| Head {
                 repository: self.repository.clone(),
                 commit: pull.head.to_lowercase(),
                 reference: F::head_ref(pull.number),
@@ -177,10 +183,14 @@ impl Notice {
 
     fn prompt<F: Forge>(&self, pull: &Pull, reference: &str) -> String {
         let subject = format!("{} {} {reference}", F::NAME, F::PULL.0);
-        let (task, details) = match &self.what {
-            What::Opened => (format!("{subject} is ready for review. Review its changes."), None),
-            What::Pushed => (format!("{subject} has new commits. Review what has changed."), None),
-            What::Comment(Comment { author, text, location, .. }) => {
+        let (task, details) = match &self.kind {
+            NoticeKind::Opened => {
+                (format!("{subject} is ready for review. Review its changes."), None)
+            }
+            NoticeKind::Pushed => {
+                (format!("{subject} has new commits. Review what has changed."), None)
+            }
+            NoticeKind::Comment(Comment { author, text, location, .. }) => {
                 let about =
                     location.as_ref().map(|it| format!("About: {it}\n")).unwrap_or_default();
                 let words = format!("From: {}\n{about}\n{text}", author.name);
@@ -189,7 +199,7 @@ impl Notice {
                     Some(quote("The comment", &words)),
                 )
             }
-            What::Check(Check { name, has_passed, summary, url, .. }) => {
+            NoticeKind::Check(Check { name, has_passed, summary, url, .. }) => {
                 let task = if *has_passed {
                     format!("A check of {subject} has passed. Say what is left to do, if anything.")
                 } else {
@@ -211,7 +221,7 @@ impl Notice {
         for (label, fact) in facts.into_iter().filter(|(_, fact)| !fact.is_empty()) {
             about += &format!("{label}: {fact}\n");
         }
-        let workspace = match pull.is_whole() {
+        let workspace = match pull.is_complete() {
             true => format!("Your workspace is a checkout of its head commit, {}. ", pull.head),
             false => String::new(),
         };

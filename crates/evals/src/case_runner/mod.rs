@@ -1,7 +1,7 @@
-//! Runs one case: finds or begins its attempt, talks to its agent, and makes its checks.
+//! Runs one case: resumes or starts an attempt, sends the inputs, and evaluates the checks.
 
-mod assess;
-mod converse;
+mod evaluate;
+mod inputs;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
@@ -13,43 +13,43 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     CaseReport, Error, Verdict,
-    attempt::{self, Attempt, Slot},
+    attempt::{self, Attempt, AttemptSlot},
     unblock,
 };
 
-/// Who answers held calls and cancels runs, in the journal.
+/// The name that the journal records for approvals and cancellations made by an eval.
 const ACTOR: &str = "abide eval";
 
-/// A case, with all that it needs to run.
-pub(crate) struct Trial {
+/// A case and everything that is needed to run it.
+pub(crate) struct CaseRunner {
     pub(crate) case: Arc<Case>,
-    /// What its inputs come to.
+    /// The prompt for each of the case's inputs.
     pub(crate) prompts: Vec<String>,
-    /// Its agent's, but for the workspace.
+    /// The agent's options. Each attempt sets its own workspace.
     pub(crate) options: AgentOptions,
     pub(crate) judge_model: String,
     pub(crate) timeout: Duration,
     pub(crate) project_dir: PathBuf,
-    pub(crate) slot: Slot,
+    pub(crate) slot: AttemptSlot,
     pub(crate) fingerprint: String,
     pub(crate) may_resume: bool,
 }
 
-/// Why a case's checks were not all made.
-enum Halt {
-    /// Running it again goes on from here.
+/// The reason why a case ended before all of its checks were evaluated.
+enum CaseError {
+    /// The case was interrupted, and resumes when it is run again.
     Unfinished(String),
-    /// It cannot run as the project is.
+    /// The case cannot run with the project in its current state.
     Broken(String),
 }
 
-impl Halt {
+impl CaseError {
     fn stopped() -> Self {
         Self::Unfinished("the suite was stopped".to_owned())
     }
 }
 
-impl<E: Into<Error>> From<E> for Halt {
+impl<E: Into<Error>> From<E> for CaseError {
     fn from(error: E) -> Self {
         use abide_runner::Error::{Owned, Store};
 
@@ -62,23 +62,23 @@ impl<E: Into<Error>> From<E> for Halt {
     }
 }
 
-/// A trial under way.
-struct Sitting<'a> {
-    trial: &'a Trial,
+/// A case that is being run.
+struct CaseRun<'a> {
+    runner: &'a CaseRunner,
     attempt: Attempt,
     agent: AgentId,
-    /// The trial's, with the attempt's workspace.
+    /// The [`CaseRunner`]'s options, with the attempt's workspace.
     options: AgentOptions,
     stop: &'a CancellationToken,
 }
 
-impl Trial {
+impl CaseRunner {
     pub(crate) async fn run(&self, stop: &CancellationToken) -> CaseReport {
         let (mut report, began) = (CaseReport::unfinished(&self.case), Instant::now());
-        let (status, reason) = match self.sit(&mut report, stop).await {
+        let (status, reason) = match self.run_attempt(&mut report, stop).await {
             Ok(verdict) => (verdict, None),
-            Err(Halt::Unfinished(reason)) => (Verdict::Unfinished, Some(reason)),
-            Err(Halt::Broken(reason)) => (Verdict::Failed, Some(reason)),
+            Err(CaseError::Unfinished(reason)) => (Verdict::Unfinished, Some(reason)),
+            Err(CaseError::Broken(reason)) => (Verdict::Failed, Some(reason)),
         };
         CaseReport {
             status,
@@ -88,37 +88,37 @@ impl Trial {
         }
     }
 
-    async fn sit(
+    async fn run_attempt(
         &self,
         report: &mut CaseReport,
         stop: &CancellationToken,
-    ) -> Result<Verdict, Halt> {
+    ) -> Result<Verdict, CaseError> {
         if stop.is_cancelled() {
-            return Err(Halt::stopped());
+            return Err(CaseError::stopped());
         }
         let slot = self.slot.clone();
         let Some(_lock) = unblock(move || slot.lock()).await? else {
-            return Err(Halt::Unfinished("another process is running this case".to_owned()));
+            return Err(CaseError::Unfinished("another process is running this case".to_owned()));
         };
         let attempt =
-            stop.run_until_cancelled(self.attempt()).await.ok_or_else(Halt::stopped)??;
+            stop.run_until_cancelled(self.attempt()).await.ok_or_else(CaseError::stopped)??;
         let options = self.options.clone().workspace(self.slot.workspace(&attempt));
         let agent = self.agent_of(&attempt);
-        let mut sitting = Sitting { trial: self, attempt, agent, options, stop };
-        report.reused = sitting.attempt.is_done;
+        let mut case_run = CaseRun { runner: self, attempt, agent, options, stop };
+        report.reused = case_run.attempt.is_done;
 
-        let conversed = sitting.converse().await;
-        if self.options.store.agent(&sitting.agent).await?.is_some() {
-            report.agent_id = Some(sitting.agent.clone());
+        let sent = case_run.send_inputs().await;
+        if self.options.store.agent(&case_run.agent).await?.is_some() {
+            report.agent_id = Some(case_run.agent.clone());
         }
-        conversed?;
-        sitting.assess(report).await?;
-        if !sitting.attempt.is_done {
-            sitting.attempt.is_done = true;
-            self.slot.save(&*self.options.store, &sitting.attempt).await?;
+        sent?;
+        case_run.evaluate(report).await?;
+        if !case_run.attempt.is_done {
+            case_run.attempt.is_done = true;
+            self.slot.save(&*self.options.store, &case_run.attempt).await?;
         }
         if report.checks.iter().any(|check| !check.passed) {
-            report.workspace = Some(sitting.options.workspace).filter(|it| it.is_dir());
+            report.workspace = Some(case_run.options.workspace).filter(|it| it.is_dir());
             return Ok(Verdict::Failed);
         }
         let slot = self.slot.clone();
@@ -126,8 +126,9 @@ impl Trial {
         Ok(Verdict::Passed)
     }
 
-    /// The attempt that an interrupted suite left, if it can go on, or else a new one.
-    async fn attempt(&self) -> Result<Attempt, Halt> {
+    /// Returns the attempt from an interrupted suite if it can be resumed, or else starts a new
+    /// one.
+    async fn attempt(&self) -> Result<Attempt, CaseError> {
         let store = &self.options.store;
         if let Some(left) = self.slot.read(&**store).await?
             && let agent = self.agent_of(&left)
@@ -139,10 +140,10 @@ impl Trial {
             }
             if self.may_resume {
                 let why = match has_its_files {
-                    true => "it, a setting or a file in the project's folder has changed",
+                    true => "the case, a setting or a project file has changed",
                     false => "its workspace is gone",
                 };
-                tracing::warn!("case {} starts afresh, as {why}", self.case.id);
+                tracing::warn!("case {} starts afresh because {why}", self.case.id);
             }
             control::cancel(store, &agent, &format!("{ACTOR}, to start the case afresh")).await?;
         }
@@ -151,10 +152,10 @@ impl Trial {
         let workspace = slot.workspace(&attempt);
         unblock(move || {
             slot.clear();
-            attempt::furnish(&workspace, &case.files)
+            attempt::create_workspace(&workspace, &case.files)
         })
         .await?;
-        // Saved last, so that an attempt which is found has all its fixtures.
+        // Save the attempt last, so that a stored attempt always has all of its fixtures.
         self.slot.save(&**store, &attempt).await?;
         Ok(attempt)
     }
@@ -164,13 +165,13 @@ impl Trial {
     }
 }
 
-impl Sitting<'_> {
+impl CaseRun<'_> {
     fn session(&self) -> Session {
         self.options.session(self.agent.as_tree())
     }
 
-    /// Does `work`, which is safe to drop, unless the suite is stopped first.
-    async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T, Halt> {
-        self.stop.run_until_cancelled(work).await.ok_or_else(Halt::stopped)
+    /// Awaits `work` unless the suite is stopped first. `work` must be safe to drop.
+    async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T, CaseError> {
+        self.stop.run_until_cancelled(work).await.ok_or_else(CaseError::stopped)
     }
 }

@@ -1,4 +1,4 @@
-//! Finds the custom reads that a recorded case can leave running, and so goes on testing.
+//! Finds the custom read tools that a recorded case can run for real, and therefore still test.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,12 +10,13 @@ use abide_runner::{Effect, Purpose, ToolContext, journal::CallOutcome, review::R
 use abide_store_api::AgentId;
 
 use super::RecordOptions;
-use crate::{Error, Result, attempt::furnish, transcript::Transcript, unblock};
+use crate::{Error, Result, attempt::create_workspace, transcript::Transcript, unblock};
 
-/// The tools whose every call gives its recorded output again, in a workspace of just `files`.
+/// Returns the tools for which every call reproduces its recorded output in a workspace that
+/// contains only `files`.
 ///
-/// Only what an agent could call unasked today, and with no effect, is tried.
-pub(super) async fn repeatable(
+/// Only read tools are tried, and only calls that the current rules allow without approval.
+pub(super) async fn find(
     transcript: &Transcript,
     root: &AgentId,
     files: &BTreeMap<PathBuf, String>,
@@ -27,7 +28,7 @@ pub(super) async fn repeatable(
         files.iter().map(|(path, text)| (path.clone(), Fixture::Text(text.clone()))).collect();
     let workspace = unblock(move || {
         let folder = tempfile::tempdir().map_err(Error::at(&std::env::temp_dir()))?;
-        furnish(folder.path(), &files).map(|()| folder)
+        create_workspace(folder.path(), &files).map(|()| folder)
     })
     .await?;
     let session = options.session.in_workspace(workspace.path());
@@ -40,17 +41,17 @@ pub(super) async fn repeatable(
         for call in transcript.calls.iter().filter(|call| call.tool == spec.name) {
             let input = call.input.as_object().cloned().unwrap_or_default();
             let is_denied = matches!(options.permissions.rule(spec, &input), Rule::Deny(_));
-            match call.fate.outcome {
+            match call.state.outcome {
                 Some(CallOutcome::Denied | CallOutcome::Invalid) => continue,
-                Some(CallOutcome::Ok) if !is_denied && !call.fate.was_held => {}
+                Some(CallOutcome::Ok) if !is_denied && !call.state.was_held => {}
                 _ => continue 'tools,
             }
             let context =
                 ToolContext::new("rehearsal".into(), root.clone(), Purpose::Eval, session.clone());
             let output = tool.call(input, context).await;
-            if !output
-                .is_ok_and(|output| session.secrets.redact(&output.into_text()) == call.fate.output)
-            {
+            if !output.is_ok_and(|output| {
+                session.secrets.redact(&output.into_text()) == call.state.output
+            }) {
                 continue 'tools;
             }
         }

@@ -1,4 +1,4 @@
-//! Sends a case's inputs to its agent, and leaves nothing waiting.
+//! Sends a case's inputs to its agent. Answers approvals and cancels runs that cannot continue.
 
 use abide_project::evals::{Case, Expectation, ToolPattern};
 use abide_runner::{
@@ -7,36 +7,36 @@ use abide_runner::{
 use abide_store_api::AgentId;
 use tokio::time::Instant;
 
-use super::{ACTOR, Halt, Sitting};
+use super::{ACTOR, CaseError, CaseRun};
 
 const NOT_APPROVED: &str = "nobody approves this call in this eval";
 
-impl Sitting<'_> {
-    /// Returns once all the agent's runs have ended.
-    pub(super) async fn converse(&self) -> Result<(), Halt> {
+impl CaseRun<'_> {
+    /// Sends each input in turn, and returns when all of the agent's runs have ended.
+    pub(super) async fn send_inputs(&self) -> Result<(), CaseError> {
         if self.attempt.is_done {
             return Ok(());
         }
-        self.unless_stopped(self.check_servers_tools()).await??;
-        let deadline = Instant::now() + self.trial.timeout;
-        for (text, turn) in self.trial.prompts.iter().zip(1..) {
+        self.unless_stopped(self.check_mcp_tools()).await??;
+        let deadline = Instant::now() + self.runner.timeout;
+        for (text, turn) in self.runner.prompts.iter().zip(1..) {
             let prompt = Prompt::new(text).key(format!("message {turn}"));
-            if self.see_through(prompt, deadline).await? == Status::Cancelled {
+            if self.run_to_end(prompt, deadline).await? == Status::Cancelled {
                 break;
             }
         }
         Ok(())
     }
 
-    async fn see_through(&self, prompt: Prompt, deadline: Instant) -> Result<Status, Halt> {
+    async fn run_to_end(&self, prompt: Prompt, deadline: Instant) -> Result<Status, CaseError> {
         loop {
             let mut options = self.options.clone();
             options.limits.timeout = Some(deadline.saturating_duration_since(Instant::now()));
             let outcome = match self.send(&self.attempt.key, options, prompt.clone()).await {
-                Err(Halt::Broken(reason)) => {
-                    // Its prompt may not have been stored, and then there is nothing to cancel.
+                Err(CaseError::Broken(reason)) => {
+                    // Ignore errors: if the prompt was not stored, there is no run to cancel.
                     self.cancel(&self.agent, &reason).await.ok();
-                    return Err(Halt::Broken(reason));
+                    return Err(CaseError::Broken(reason));
                 }
                 outcome => outcome?,
             };
@@ -44,31 +44,32 @@ impl Sitting<'_> {
             let reason = match outcome.cause {
                 None => return Ok(outcome.status),
                 Some(SuspendCause::Approval | SuspendCause::Limit) if is_late => {
-                    format!("the case ran out of its {:?}", self.trial.timeout)
+                    format!("the case ran out of its {:?}", self.runner.timeout)
                 }
                 Some(SuspendCause::Approval) => {
-                    self.answer_held_calls().await?;
+                    self.answer_approvals().await?;
                     continue;
                 }
                 Some(SuspendCause::Limit | SuspendCause::CrashLoop | SuspendCause::Client) => {
                     outcome.reason.unwrap_or_default()
                 }
-                Some(_) => return Err(Halt::Unfinished(outcome.reason.unwrap_or_default())),
+                Some(_) => return Err(CaseError::Unfinished(outcome.reason.unwrap_or_default())),
             };
             self.cancel(&self.agent, &reason).await?;
             return Ok(Status::Cancelled);
         }
     }
 
-    /// Starts, resumes or recalls the run of `prompt` in the agent that has `key`.
+    /// Starts or resumes the run of `prompt` in the agent with `key`, or returns its stored
+    /// outcome.
     pub(super) async fn send(
         &self,
         key: &str,
         options: AgentOptions,
         prompt: Prompt,
-    ) -> Result<Outcome, Halt> {
+    ) -> Result<Outcome, CaseError> {
         if self.stop.is_cancelled() {
-            return Err(Halt::stopped());
+            return Err(CaseError::stopped());
         }
         let mut run = Agent::keyed(key, options).send(prompt).await?;
         let ended = async { while run.update().await.is_some() {} };
@@ -77,23 +78,23 @@ impl Sitting<'_> {
         }
         let outcome = run.wait().await?;
         if outcome.cause == Some(SuspendCause::Stopped) {
-            Err(Halt::stopped())
+            Err(CaseError::stopped())
         } else {
             Ok(outcome)
         }
     }
 
-    pub(super) async fn cancel(&self, agent: &AgentId, reason: &str) -> Result<(), Halt> {
+    pub(super) async fn cancel(&self, agent: &AgentId, reason: &str) -> Result<(), CaseError> {
         let by = format!("{ACTOR}: {}", self.options.secrets.redact(reason));
         self.unless_stopped(control::cancel(&self.options.store, agent, &by)).await??;
         Ok(())
     }
 
-    async fn answer_held_calls(&self) -> Result<(), Halt> {
+    async fn answer_approvals(&self) -> Result<(), CaseError> {
         let store = &*self.options.store;
         let filter = approvals::Filter::of_tree(self.agent.clone());
         for held in approvals::pending(store, filter).await? {
-            let approved = self.trial.case.approve.iter().any(|tool| tool.matches(&held.tool));
+            let approved = self.runner.case.approve.iter().any(|tool| tool.matches(&held.tool));
             let answer = if approved {
                 Answer::approve(ACTOR)
             } else {
@@ -104,22 +105,24 @@ impl Sitting<'_> {
         Ok(())
     }
 
-    /// Refuses a case that names an MCP tool which no server has.
-    async fn check_servers_tools(&self) -> Result<(), Halt> {
-        let mut named = tools_named(&self.trial.case).filter(|it| it.server().is_some()).peekable();
+    /// Fails if the case names an MCP tool that no server provides.
+    async fn check_mcp_tools(&self) -> Result<(), CaseError> {
+        let mut named =
+            tools_named(&self.runner.case).filter(|it| it.server().is_some()).peekable();
         if named.peek().is_none() {
             return Ok(());
         }
         let (session, mut known) = (self.session(), Vec::new());
         for toolset in self.options.toolsets.iter().chain(&self.options.custom_tools) {
-            let tools = toolset.open(&session).await.map_err(|it| Halt::Broken(it.to_string()))?;
+            let tools =
+                toolset.open(&session).await.map_err(|it| CaseError::Broken(it.to_string()))?;
             known.extend(tools.iter().map(|tool| tool.spec().name.clone()));
         }
         let Some(unknown) = named.find(|it| !known.iter().any(|name| it.matches(name))) else {
             return Ok(());
         };
         known.retain(|name| name.contains("__"));
-        Err(Halt::Broken(format!("unknown tool `{unknown}`; use one of {}", known.join(", "))))
+        Err(CaseError::Broken(format!("unknown tool `{unknown}`; use one of {}", known.join(", "))))
     }
 }
 

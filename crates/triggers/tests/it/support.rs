@@ -1,4 +1,4 @@
-//! A project's automations, with no worker.
+//! A test project whose automations run without a worker.
 
 use std::{
     fs,
@@ -15,7 +15,7 @@ use tempfile::TempDir;
 
 const CRATE: &str = env!("CARGO_MANIFEST_DIR");
 
-/// A Python that has Curupira's SDK.
+/// The path of a Python interpreter that has Curupira's SDK installed.
 static PYTHON: LazyLock<String> = LazyLock::new(|| {
     let output =
         Command::new(format!("{CRATE}/../../scripts/install-curupira-sdk")).output().unwrap();
@@ -23,18 +23,18 @@ static PYTHON: LazyLock<String> = LazyLock::new(|| {
     String::from_utf8(output.stdout).unwrap().trim_end().to_owned()
 });
 
-/// The table of the plugin `alias`, which is `jobs.py`.
+/// Returns the settings that configure `jobs.py` as the plugin `alias`.
 pub(crate) fn jobs_plugin(alias: &str) -> String {
     let args = json!([*PYTHON, format!("{CRATE}/tests/jobs.py")]);
     format!("[plugins.{alias}]\ntype = 'command'\nargs = {args}\n")
 }
 
-pub(crate) struct Rig {
+pub(crate) struct TestProject {
     pub(crate) dir: TempDir,
     pub(crate) options: AgentOptions,
 }
 
-impl Rig {
+impl TestProject {
     pub(crate) fn new() -> Self {
         let no_model = |_: &str| Err(ModelError::Settings("no model is needed".to_owned()));
         let mut options = AgentOptions::new(Arc::new(MemoryLocalAgentStore::new()), no_model, "");
@@ -62,13 +62,13 @@ impl Rig {
         Automations::new(&self.project(settings), &self.options)
     }
 
-    /// The automations in `settings`, as a new process on the same store would have them.
+    /// Loads the automations in `settings`, as a new process using the same store would.
     pub(crate) fn load(&self, settings: &str) -> Automations {
         self.try_load(settings).unwrap()
     }
 }
 
-/// The prompts of what is new in rounds that must have gone well.
+/// Returns the prompts of the new work in `rounds`. Panics if any round has an error.
 #[track_caller]
 pub(crate) fn prompts(rounds: Vec<Round>) -> Vec<String> {
     let errors: Vec<_> = rounds.iter().flat_map(|round| &round.errors).collect();
