@@ -7,7 +7,8 @@
 //! ```no_run
 //! use abide_deploy::{Checkouts, Deployments};
 //!
-//! # async fn open(store: std::sync::Arc<dyn abide_store_api::LocalAgentStore>) -> abide_deploy::Result<()> {
+//! # use abide_store_api::LocalAgentStore;
+//! # async fn open(store: std::sync::Arc<dyn LocalAgentStore>) -> abide_deploy::Result<()> {
 //! let checkouts = Checkouts::new("releases", vec!["https://example.com/bots.git".parse()?]);
 //! let current = Deployments::new(store).pin("reviewer", None).await?;
 //! println!("its files are in {}", checkouts.open(&current).await?.as_ref().display());

@@ -43,7 +43,7 @@ impl TriggerContext {
         variables.fold(Git::new(folder), |git, (name, value)| git.env(name, value))
     }
 
-    /// Resolves a path from `abide.toml`, which starts at the project's folder or, with `~`, at home.
+    /// Resolves a path from `abide.toml` against the project's folder, and expands a leading `~`.
     pub(crate) fn path(&self, written: &Path) -> PathBuf {
         match (written.strip_prefix("~"), env::home_dir()) {
             (Ok(rest), Some(home)) => home.join(rest),

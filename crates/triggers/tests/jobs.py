@@ -1,4 +1,4 @@
-"""A trigger plugin built on Curupira's SDK. It communicates with its test through files in $MARKS."""
+"""A trigger plugin using Curupira's SDK. It shares state with its test through files in $MARKS."""
 
 import json
 import os

@@ -106,7 +106,10 @@ impl Recording {
         root: &AgentId,
         options: RecordOptions,
     ) -> Result<Self> {
-        let is_plain = |part: Component<'_>| matches!(part, Component::Normal(name) if !name.to_string_lossy().starts_with(['.', '#', '~']));
+        let is_plain = |part: Component<'_>| match part {
+            Component::Normal(name) => !name.to_string_lossy().starts_with(['.', '#', '~']),
+            _ => false,
+        };
         let id = &options.id;
         if id.is_empty() || id.ends_with('/') || !Path::new(id).components().all(is_plain) {
             let rule = "write a name, or a path below evals/, such as bugs/leap-year";

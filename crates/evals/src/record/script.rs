@@ -42,7 +42,8 @@ pub(super) fn conversations(transcript: &Transcript, caveats: &mut Vec<String>) 
                 }));
             }
             Some(earlier) if earlier != replies => caveats.push(format!(
-                "two agents had the same instructions and the prompt {:?}, so both replay the first",
+                "two agents had the same instructions and the prompt {:?}, so both replay the \
+                 first",
                 crate::report::excerpt(prompt)
             )),
             Some(_) => {}

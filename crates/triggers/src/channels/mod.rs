@@ -141,7 +141,7 @@ impl Channels {
         self.0.iter().find(|channel| channel.settings().name == name).cloned()
     }
 
-    /// Registers the channels in `sources`, so that workers can run their runs and post answers.
+    /// Registers the channels in `sources`, so that workers can handle their runs and errands.
     pub fn add_to(&self, sources: &mut Sources) {
         for channel in self.0.iter() {
             sources.insert(KIND, &channel.settings().name, channel.clone());

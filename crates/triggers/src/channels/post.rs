@@ -49,8 +49,8 @@ impl Post {
             // public.
             News::Held { approval_id: id, hold, .. } => {
                 let text = format!(
-                    "A call to `{}` is waiting for approval. `abide approvals` shows it. Let it run \
-                     with `abide approve {id}`, or refuse it with `abide deny {id}`.",
+                    "A call to `{}` is waiting for approval. `abide approvals` shows it. Let it \
+                     run with `abide approve {id}`, or refuse it with `abide deny {id}`.",
                     hold.tool
                 );
                 ("held", Some(id), text)
@@ -58,7 +58,8 @@ impl Post {
             News::Stalled(Suspension { reason, .. }) => {
                 let text = format!(
                     "The run is suspended: {reason}. Later messages wait behind it. Let it go on \
-                     with `abide submit --resume {agent_id}`, or end it with `abide cancel {agent_id}`."
+                     with `abide submit --resume {agent_id}`, or end it with `abide cancel \
+                     {agent_id}`."
                 );
                 (Status::Suspended.as_str(), None, text)
             }

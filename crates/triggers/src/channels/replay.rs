@@ -74,7 +74,7 @@ pub struct Payload {
 /// # async fn replay(channels: Channels) -> Result<(), ChannelError> {
 /// let replay = Replay::open(&channels, None, "acme/app#7".parse()?).await?;
 /// for payload in replay.payloads("issue_comment").await? {
-///     println!("{}", replay.deliver("http://127.0.0.1:3000", &payload).await?);
+///     println!("{}", replay.deliver("http://127.0.0.1:7077", &payload).await?);
 /// }
 /// # Ok(()) }
 /// ```
@@ -121,7 +121,8 @@ impl<'c> Replay<'c> {
             [] => {
                 let named = name.map(|name| format!(" named {name}")).unwrap_or_default();
                 return Err(ChannelError::Settings(format!(
-                    "no GitHub channel{named} has {repository} in its `repositories`; see abide.toml"
+                    "no GitHub channel{named} has {repository} in its `repositories`; see \
+                     abide.toml"
                 )));
             }
             _ => {

@@ -103,7 +103,8 @@ impl Message {
         let text = text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&");
         let default_prompt = format!(
             "You have {kind} in Slack. Answer it.\n\nYour last message is posted there, so use \
-             Slack's formatting: *bold*, _italics_ and code, with no headings or tables. {CAUTION}\n\n{}",
+             Slack's formatting: *bold*, _italics_ and code, with no headings or tables. \
+             {CAUTION}\n\n{}",
             quote(&format!("The message, from {user}"), &text)
         );
         RunRequest {

@@ -51,7 +51,7 @@ fn a_post_that_is_refused_for_good_is_logged_and_does_not_block_the_conversation
     let agent = text(&server.queues(&hook(opened(&head))), "agentId");
     server.queues(&hook(comment(1, "@bot again")));
     assert!(world.settled(&mut server, 1)[0].text().ends_with("answer 2 at one"));
-    assert_contains(&server.process.printed(), "refused a post for good");
+    assert_contains(&server.process.printed(), "permanently rejected a post");
     assert_contains(&world.sandbox.abide(["logs", &agent]).succeeds().stdout, "It is locked");
 }
 
