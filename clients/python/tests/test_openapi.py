@@ -1,10 +1,11 @@
 import re
+from typing import get_args
 from urllib.parse import parse_qs
 
 import pytest
 from harness import WAIT_SECONDS
 
-from abide_client import _types, tool
+from abide_client import ErrorCode, _types, tool
 
 
 @pytest.fixture
@@ -66,3 +67,8 @@ def test_every_route_parameter_and_field_that_the_client_sends_is_described(serv
 )
 def test_every_field_of_the_clients_types_is_described(api, model, schema):
     assert {field.alias for field in model.model_fields.values()} <= fields(api, schema)
+
+
+def test_the_error_codes_are_the_servers_plus_bad_response(api):
+    described = api["components"]["schemas"]["ErrorCode"]["enum"]
+    assert set(get_args(ErrorCode)) == {*described, "bad_response"}

@@ -8,6 +8,7 @@ export type ErrorCode =
   | "timeout"
   | "conflict"
   | "too_large"
+  | "resource_exhausted"
   | "internal"
   | "unavailable"
   | "bad_response";

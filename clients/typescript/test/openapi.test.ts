@@ -5,6 +5,7 @@ import { collect, waitLimit, proxy, Server } from "./harness.js";
 
 interface Schema {
   $ref?: string;
+  enum?: string[];
   properties?: Record<string, unknown>;
 }
 
@@ -80,4 +81,15 @@ test("every field of the client's types is described", () => {
     const fields = members.map(({ name }) => name?.getText() ?? "");
     assertDescribed(fields, type.replace("Info", ""));
   }
+});
+
+test("the error codes are the server's, plus bad_response", () => {
+  const source = ts.sys.readFile("src/error.ts") ?? assert.fail("src/error.ts");
+  const file = ts.createSourceFile("error.ts", source, ts.ScriptTarget.Latest, true);
+  const aliases = file.statements.filter(ts.isTypeAliasDeclaration);
+  const { type } = aliases.find(({ name }) => name.text === "ErrorCode") ?? assert.fail();
+  assert(ts.isUnionTypeNode(type));
+  const declared = type.types.map((member) => JSON.parse(member.getText()) as string);
+  const described = api.components.schemas.ErrorCode?.enum ?? assert.fail("no ErrorCode schema");
+  assert.deepEqual(new Set(declared), new Set([...described, "bad_response"]));
 });

@@ -19,13 +19,29 @@ const FULL_QUEUE_RETRY_AFTER: HeaderValue = HeaderValue::from_static("5");
 
 pub(crate) type Result<T> = std::result::Result<T, ApiError>;
 
+/// The kind of error. Each code corresponds to one HTTP status.
+#[derive(Clone, Copy, Debug, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+enum ErrorCode {
+    InvalidArgument,
+    Unauthenticated,
+    PermissionDenied,
+    NotFound,
+    MethodNotAllowed,
+    Timeout,
+    Conflict,
+    TooLarge,
+    ResourceExhausted,
+    Internal,
+    Unavailable,
+}
+
 /// The body of an error response.
 #[derive(Clone, Debug, Serialize, ToSchema)]
 pub(crate) struct ApiError {
     #[serde(skip)]
     status: StatusCode,
-    /// The kind of error, such as `not_found`.
-    code: &'static str,
+    code: ErrorCode,
     /// A one-line explanation of the error.
     pub(crate) message: String,
 }
@@ -33,17 +49,17 @@ pub(crate) struct ApiError {
 impl ApiError {
     pub(crate) fn new(status: StatusCode, message: impl ToString) -> Self {
         let code = match status {
-            StatusCode::BAD_REQUEST => "invalid_argument",
-            StatusCode::UNAUTHORIZED => "unauthenticated",
-            StatusCode::FORBIDDEN => "permission_denied",
-            StatusCode::NOT_FOUND => "not_found",
-            StatusCode::METHOD_NOT_ALLOWED => "method_not_allowed",
-            StatusCode::REQUEST_TIMEOUT => "timeout",
-            StatusCode::CONFLICT => "conflict",
-            StatusCode::PAYLOAD_TOO_LARGE => "too_large",
-            StatusCode::TOO_MANY_REQUESTS => "resource_exhausted",
-            StatusCode::SERVICE_UNAVAILABLE => "unavailable",
-            _ => "internal",
+            StatusCode::BAD_REQUEST => ErrorCode::InvalidArgument,
+            StatusCode::UNAUTHORIZED => ErrorCode::Unauthenticated,
+            StatusCode::FORBIDDEN => ErrorCode::PermissionDenied,
+            StatusCode::NOT_FOUND => ErrorCode::NotFound,
+            StatusCode::METHOD_NOT_ALLOWED => ErrorCode::MethodNotAllowed,
+            StatusCode::REQUEST_TIMEOUT => ErrorCode::Timeout,
+            StatusCode::CONFLICT => ErrorCode::Conflict,
+            StatusCode::PAYLOAD_TOO_LARGE => ErrorCode::TooLarge,
+            StatusCode::TOO_MANY_REQUESTS => ErrorCode::ResourceExhausted,
+            StatusCode::SERVICE_UNAVAILABLE => ErrorCode::Unavailable,
+            _ => ErrorCode::Internal,
         };
         Self { status, code, message: message.to_string() }
     }

@@ -9,6 +9,7 @@ ErrorCode = Literal[
     "timeout",
     "conflict",
     "too_large",
+    "resource_exhausted",
     "internal",
     "unavailable",
     "bad_response",
