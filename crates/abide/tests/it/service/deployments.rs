@@ -1,13 +1,18 @@
 //! Deploys from real git, and the servers and workers that follow them.
 
-use std::{net::TcpListener, thread};
+use std::{
+    io::{BufRead, BufReader, Write},
+    net::TcpListener,
+    thread,
+};
 
 use super::{tokens::create, *};
 
-/// Where the team pushes to, from the project.
+/// The path of the remote repository, relative to the project.
 const REMOTE: &str = "../remote.git";
 
-/// A project whose model calls `version`, waits for the mark in its prompt, and calls it again.
+/// Returns a project whose model calls `version`, waits for the mark that the prompt names, and
+/// calls `version` again.
 fn team(store: Store) -> Sandbox {
     let sandbox = Sandbox::new(store, |request| match request.turns_since_prompt {
         0 | 2 => call("version", json!({})),
@@ -44,7 +49,7 @@ fn history(sandbox: &Sandbox) -> Value {
     sandbox.abide(["deploy", "get", "prod", "--json"]).succeeds().json().remove(0)
 }
 
-/// A command on a machine of its own, which has neither the project nor anything fetched.
+/// Returns a command that runs in a separate home directory, without a copy of the project.
 fn on_machine(sandbox: &Sandbox, machine: &str, args: &[&str]) -> Invocation {
     let home = sandbox.root.join(machine);
     std::fs::create_dir_all(&home).unwrap();
@@ -60,7 +65,7 @@ fn host(sandbox: &Sandbox, machine: &str, concurrency: &str) -> (Process, Client
 }
 
 /// Kills a worker after the second request of a run.
-fn leave_a_run_under_way(sandbox: &Sandbox) {
+fn leave_a_run_in_progress(sandbox: &Sandbox) {
     sandbox.abide(["submit", "go"]).succeeds();
     let mut worker = on_machine(sandbox, "one", &["worker"]).spawn();
     worker.runs_until(|_| !sandbox.marks("working").is_empty());
@@ -82,7 +87,7 @@ fn a_run_finishes_on_its_own_commit_after_a_kill_a_deploy_and_a_rollback() {
     doomed.runs_until(|_| !sandbox.marks("working").is_empty());
     let follow_up = client.post(&format!("{agent}/runs"), json!({"prompt": "now"}), 202);
 
-    // The server moves with no restart, while the first run is still under way.
+    // The server switches release without a restart, while the first run is still in progress.
     release(&sandbox, "v3");
     assert_eq!(answer(&client)["text"], "v3v3");
     sandbox.abide(["deploy", "rollback", "prod", "--to=1"]).succeeds();
@@ -103,10 +108,10 @@ fn a_run_finishes_on_its_own_commit_after_a_kill_a_deploy_and_a_rollback() {
 }
 
 #[test]
-fn a_run_under_way_is_left_by_a_worker_that_may_not_load_its_commit() {
+fn a_run_in_progress_is_left_by_a_worker_that_may_not_load_its_commit() {
     let sandbox = team(Store::Sqlite);
     release(&sandbox, "v1");
-    leave_a_run_under_way(&sandbox);
+    leave_a_run_in_progress(&sandbox);
 
     push(&sandbox, "v2");
     sandbox.abide(["deploy", "--repo=.", "--ref=main", "--slug=prod"]).succeeds();
@@ -200,7 +205,7 @@ fn an_editor_deploys_through_a_server_for_a_worker_that_has_only_a_token() {
     let _worker = through(on_machine(&sandbox, "two", &["worker"]), &fleet).spawn();
     assert_eq!(answer(&operator)["text"], "v1v1");
 
-    // The commit has no say in where the store is.
+    // A deployed commit cannot choose the store.
     sandbox.write("abide.toml", "name = 'team'\nstore = 'memory:'\nblobs = 'memory:'");
     push(&sandbox, "v2");
     sandbox.write("abide.toml", "name = 'team'");
@@ -223,7 +228,7 @@ fn an_editor_deploys_through_a_server_for_a_worker_that_has_only_a_token() {
 }
 
 #[test]
-fn a_server_takes_up_new_triggers_and_keeps_the_last_release_that_it_could_load() {
+fn a_server_loads_new_triggers_and_keeps_the_last_release_that_it_could_load() {
     let mut sandbox = team(Store::Sqlite);
     sandbox.set("HOOK_SECRET", super::limits::SECRET);
     release(&sandbox, "v1");
@@ -237,7 +242,7 @@ fn a_server_takes_up_new_triggers_and_keeps_the_last_release_that_it_could_load(
     let run = text(&super::limits::deliver(&client, "a").json(202), "runId");
     assert_eq!(client.result(&format!("/v1/runs/{run}"))["text"], "v2v2");
 
-    // It is valid, but this machine lacks the secret.
+    // This release is valid, but the server does not have its secret.
     sandbox.write("abide.toml", sandbox.read("abide.toml").replace("HOOK_SECRET", "NO_SUCH"));
     release(&sandbox, "v3");
     server.wait_for_output("the last good one stays in use");
@@ -247,7 +252,7 @@ fn a_server_takes_up_new_triggers_and_keeps_the_last_release_that_it_could_load(
 
 #[test]
 #[cfg(target_os = "linux")]
-fn a_release_is_held_to_the_operators_lists_and_git_works_in_its_sandbox() {
+fn a_release_is_limited_by_the_operators_lists_and_git_works_in_its_sandbox() {
     let sandbox = team(Store::Sqlite);
     release(&sandbox, "v$(git log -1 --format=%s)");
     let mut worker = on_machine(&sandbox, "one", &["worker", "--allow-domains="]).spawn();
@@ -269,7 +274,7 @@ fn neither_a_start_nor_an_older_run_gets_past_the_operators_lists() {
         let capped = on_machine(&sandbox, "one", command).args(["--allow-secrets="]);
         assert_contains(&capped.exits(2).stderr, "MORE is not in --allow-secrets");
     }
-    leave_a_run_under_way(&sandbox);
+    leave_a_run_in_progress(&sandbox);
 
     sandbox.write("abide.toml", "name = 'team'");
     release(&sandbox, "v2");
@@ -280,7 +285,7 @@ fn neither_a_start_nor_an_older_run_gets_past_the_operators_lists() {
 }
 
 #[test]
-fn a_deploy_tells_nothing_of_the_machine_that_checks_it() {
+fn a_deploy_reveals_nothing_about_the_machine_that_checks_it() {
     let mut sandbox = team(Store::Sqlite);
     sandbox.set("OPERATORS_OWN", "sesame");
     sandbox.write("../marks/own.toml", "sesame = 1");
@@ -300,7 +305,7 @@ fn a_deploy_tells_nothing_of_the_machine_that_checks_it() {
 }
 
 #[test]
-fn a_second_deployment_of_one_project_is_warned_of() {
+fn a_second_deployment_of_one_project_causes_a_warning() {
     let sandbox = team(Store::Sqlite);
     push(&sandbox, "v1");
     assert!(!deploy(&sandbox, "main").succeeds().stderr.contains("queue"));
@@ -314,7 +319,7 @@ fn a_clone_is_packed_as_it_grows_and_keeps_every_release() {
     let eager = "git config --global gc.autoPackLimit 2; git config --global fetch.unpackLimit 1";
     sandbox.sh(eager).succeeds();
     let first = release(&sandbox, "v1");
-    // No branch leads to that release any more.
+    // That release's commit is not reachable from any branch.
     sandbox.sh("git reset -q --hard @~; git config --global gc.pruneExpire now").succeeds();
     (2..=6).for_each(|number| _ = release(&sandbox, &format!("v{number}")));
     let look = format!(
@@ -325,7 +330,7 @@ fn a_clone_is_packed_as_it_grows_and_keeps_every_release() {
 }
 
 #[test]
-fn old_checkouts_are_removed_but_not_that_of_a_run_under_way() {
+fn old_checkouts_are_removed_but_not_that_of_a_run_in_progress() {
     let sandbox = team(Store::Sqlite);
     let first = release(&sandbox, "v1");
     sandbox.abide(["submit", "go"]).succeeds();
@@ -346,7 +351,7 @@ fn old_checkouts_are_removed_but_not_that_of_a_run_under_way() {
 fn a_person_resumes_a_deployed_run_only_on_its_commit() {
     let sandbox = team(Store::Sqlite);
     let first = release(&sandbox, "v1");
-    leave_a_run_under_way(&sandbox);
+    leave_a_run_in_progress(&sandbox);
     push(&sandbox, "v2");
     let id = sandbox.root_id();
     sandbox.abide(["resume", &id]).is_refused("worker --deployment prod");
@@ -364,7 +369,7 @@ fn credentials_in_a_url_are_used_but_neither_kept_nor_shown() {
     let (listener, files) =
         (TcpListener::bind("127.0.0.1:0").unwrap(), sandbox.project.join(REMOTE));
     let address = listener.local_addr().unwrap();
-    // Git's plain-file protocol, for `ada:open-sesame` alone.
+    // Serves git's dumb HTTP protocol, and accepts only the credentials `ada:open-sesame`.
     thread::spawn(move || {
         for mut socket in listener.incoming().flatten() {
             let lines = BufReader::new(&socket).lines().map_while(Result::ok);

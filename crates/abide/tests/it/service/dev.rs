@@ -10,7 +10,7 @@ fn dev(sandbox: &Sandbox) -> (Process, Client) {
 }
 
 #[test]
-fn a_change_reaches_new_runs_alone_and_a_mistake_reaches_none() {
+fn a_change_affects_only_new_runs_and_an_invalid_change_is_ignored() {
     let sandbox = Sandbox::new(Store::Sqlite, |request| match request.results.len() {
         0 => call("version", json!({})),
         _ => say(format!("{} {}", request.system, outputs(request).join(""))),
@@ -19,7 +19,7 @@ fn a_change_reaches_new_runs_alone_and_a_mistake_reaches_none() {
     let slow = format!("echo >> $MARKS/begun; {}; echo one", until_marked("go"));
     sandbox.define_tool("version", &slow, "");
     let (mut dev, client) = dev(&sandbox);
-    let (_, under_way) = client.start(json!({"prompt": "Go"}));
+    let (_, in_progress) = client.start(json!({"prompt": "Go"}));
     dev.runs_until(|_| !sandbox.marks("begun").is_empty());
 
     sandbox.write("bot/instructions.md", "Second.");
@@ -32,7 +32,7 @@ fn a_change_reaches_new_runs_alone_and_a_mistake_reaches_none() {
 
     assert_eq!(client.result(&client.start(json!({"prompt": "Go"})).1)["text"], "Second. two");
     sandbox.mark("go");
-    assert_eq!(client.result(&under_way)["text"], "First. one");
+    assert_eq!(client.result(&in_progress)["text"], "First. one");
 }
 
 #[test]
@@ -70,10 +70,10 @@ fn a_hook_and_its_secret_take_effect_when_they_are_added() {
 }
 
 #[test]
-fn the_playground_keeps_no_schedule() {
+fn the_playground_does_not_run_schedules() {
     let sandbox = Sandbox::new(Store::Sqlite, |_| say("done"));
     sandbox.write("abide.toml", "[automations.tick]\nschedule = '* * * * *'\nprompt = 'Tick'");
-    // A schedule's first look at the clock leaves an entry, from which its ticks are counted.
+    // A schedule stores an entry when it starts, and counts its ticks from that time.
     let entries =
         || sandbox.abide(["store", "stats", "--json"]).succeeds().json()[0]["entries"].clone();
     let (dev, client) = dev(&sandbox);

@@ -7,14 +7,14 @@ use super::*;
 pub(super) const SECRET: &str = "the-secret-of-the-channel";
 pub(super) const CHANNEL: &str = "[channels.hook]\ntype = 'webhook'\nauth = 'bearer'\nsecret_env = 'HOOK_SECRET'\nprompt = 'now'\n";
 
-/// Sends [`CHANNEL`] the event `id`.
+/// Sends the event `id` to [`CHANNEL`].
 pub(super) fn deliver(client: &Client, id: &str) -> Response {
     let headers = format!("idempotency-key: {id}\r\n");
     client.with(SECRET).request("POST /v1/channels/hook", &headers, "{}").unwrap()
 }
 
 #[test]
-fn a_full_queue_refuses_new_trees_by_every_door_and_spends_no_key() {
+fn a_full_queue_refuses_new_trees_from_every_source_without_using_up_their_keys() {
     let mut sandbox = Sandbox::new(Store::Sqlite, |_| say("done"));
     sandbox.set("HOOK_SECRET", SECRET);
     sandbox.write("abide.toml", format!("[hosting]\nmax_queued_trees = 3\n{CHANNEL}"));
@@ -71,7 +71,7 @@ fn two_servers_together_run_no_more_than_the_limit_and_a_dead_one_frees_its_shar
     let runs = ["a", "b", "c", "d", "e"].map(|prompt| client.start(json!({"prompt": prompt})).1);
     first.runs_until(|_| sandbox.marks("working").len() >= 2);
     let (_second, client) = serve(&sandbox, &flags);
-    // It has had time to look at the queue once it has answered.
+    // By the time the second server responds, it has had a chance to claim from the queue.
     let queued = client.get("/v1/agents?status=queued");
     assert_eq!(queued["agents"].as_array().unwrap().len(), 3);
 
