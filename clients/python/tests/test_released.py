@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE, TOKEN
+from harness import TOKEN, WAIT_SECONDS
 
 
 @pytest.mark.parametrize(
@@ -26,5 +26,5 @@ def test_a_released_example_prints_its_answer_each_time(server, example, printed
     command = [sys.executable, Path(__file__).parent / "released" / example]
     env = {**os.environ, "ABIDE_URL": server.url, "ABIDE_TOKEN": TOKEN}
     for _ in range(2):
-        output = subprocess.check_output(command, env=env, text=True, timeout=PATIENCE)
+        output = subprocess.check_output(command, env=env, text=True, timeout=WAIT_SECONDS)
         assert re.fullmatch(printed, output)

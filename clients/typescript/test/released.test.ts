@@ -6,7 +6,7 @@ import assert from "node:assert/strict";
 import { execFile } from "node:child_process";
 import { after, before, test } from "node:test";
 import { promisify } from "node:util";
-import { patience, Server, TOKEN } from "./harness.js";
+import { waitLimit, Server, TOKEN } from "./harness.js";
 
 const server = new Server();
 before(() => server.start());
@@ -20,7 +20,7 @@ for (const [example, printed] of [
   test(`${example} prints its answer each time`, async () => {
     const env = { ABIDE_URL: server.url, ABIDE_TOKEN: TOKEN };
     const run = () =>
-      promisify(execFile)(process.execPath, [example], { env, timeout: patience.timeoutMs });
+      promisify(execFile)(process.execPath, [example], { env, timeout: waitLimit.timeoutMs });
     assert.match((await run()).stdout, printed);
     assert.match((await run()).stdout, printed);
   });
