@@ -16,38 +16,61 @@ use crate::{
     retry,
 };
 
-/// A handle on a root agent: one conversation, which each prompt continues.
+/// A handle to a root agent. The agent is one conversation, and each prompt continues it.
 ///
-/// Clones share one queue, so runs sent through them are worked on in order.
+/// Clones share one queue, so runs that are sent through them are worked on in order.
+///
+/// # Examples
+///
+/// ```
+/// # use abide_runner::{Agent, AgentOptions, Result};
+/// # async fn example(options: AgentOptions) -> Result<()> {
+/// let agent = Agent::new(options);
+/// agent.send("Find the slowest test.").await?.wait().await?;
+/// // The second prompt continues the same conversation.
+/// let outcome = agent.send("Now make it faster.").await?.wait().await?;
+/// println!("{}", outcome.text);
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct Agent {
     id: AgentId,
     options: Arc<AgentOptions>,
-    /// Whether its first prompt may create it.
+    /// Whether the first prompt may create the agent.
     may_create: bool,
-    /// Cancelled once the latest run that was started through this handle has stopped.
+    /// Cancelled when the latest run that was started through this handle has stopped.
     previous_stopped: Arc<Mutex<CancellationToken>>,
 }
 
 impl Agent {
-    /// A new agent, which is stored with its first prompt.
+    /// Returns a handle to a new agent. The agent is stored together with its first prompt.
     pub fn new(options: AgentOptions) -> Self {
         Self::handle(ids::random().into(), options, true)
     }
 
-    /// The agent that `key` names in the options' project, which is stored with its first prompt
-    /// unless it exists. Give that prompt a [key](field@Prompt::key) too, and the program is safe
-    /// to run again.
+    /// Returns a handle to the agent that `key` names in the options' project.
+    ///
+    /// If the agent does not exist, it is stored together with its first prompt. Give that prompt a
+    /// [key](field@Prompt::key) too, and the program is safe to run again.
     pub fn keyed(key: &str, options: AgentOptions) -> Self {
         Self::handle(ids::keyed_agent(&options.project, key), options, true)
     }
 
-    /// Stores a new agent that has had no prompt.
+    /// Stores a new agent that has no prompt yet.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Store`] if the store fails.
     pub async fn create(options: AgentOptions) -> Result<Self> {
         Self::new(options).save().await
     }
 
-    /// Stores a [`new`](Self::new) or [`keyed`](Self::keyed) agent now, unless it exists.
+    /// Stores a [`new`](Self::new) or [`keyed`](Self::keyed) agent immediately, unless it exists.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Store`] if the store fails.
     pub async fn save(self) -> Result<Self> {
         let put = Change::PutAgent(new_root(&self.options, &self.id).record(), Expect::Absent);
         let commit = TreeCommit::new(self.id.as_tree()).with(put);
@@ -55,17 +78,41 @@ impl Agent {
         Ok(Self { may_create: false, ..self })
     }
 
-    /// A stored root agent. Nothing runs until [`carry_on`](Self::carry_on) or a prompt.
+    /// Returns a handle to a stored root agent. Nothing runs until you call
+    /// [`carry_on`](Self::carry_on) or send a prompt.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::NotFound`] if the agent does not exist, [`Error::Refused`] if it is a
+    /// subagent or is half copied, and [`Error::Settings`] if it was created for another
+    /// [purpose](AgentOptions::purpose). Returns [`Error::Store`] if the store fails or the tree
+    /// needs a newer release.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use abide_runner::{Agent, AgentOptions, Result};
+    /// # async fn example(id: abide_store_api::AgentId, options: AgentOptions) -> Result<()> {
+    /// let agent = Agent::resume(&id, options).await?;
+    /// let outcome = agent.carry_on().await?.wait().await?;
+    /// println!("{}", outcome.status);
+    /// # Ok(())
+    /// # }
+    /// ```
     pub async fn resume(id: &AgentId, options: AgentOptions) -> Result<Self> {
         root_tree(&*options.store, id).await?;
         options.check_purpose(load::agent(&*options.store, id).await?.1.body.purpose)?;
         Ok(Self::handle(id.clone(), options, false))
     }
 
-    /// The agent that was left part-way through `prompt`, sent with no key from this machine and
-    /// workspace, and that no live process is working on.
+    /// Finds an agent whose run of `prompt` was left unfinished and has no live owner.
     ///
-    /// Sending it the prompt with [`rejoin`](Prompt::rejoin) resumes that run.
+    /// Only a prompt that was sent without a key, from this machine and workspace, can match. To
+    /// resume the run, send the agent the same prompt with [`rejoin`](Prompt::rejoin) set.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Store`] if the store fails. An unreadable tree is skipped with a warning.
     pub async fn left_unfinished(prompt: &str, options: &AgentOptions) -> Result<Option<Self>> {
         let store = &*options.store;
         let place = Some(options.place());
@@ -74,7 +121,7 @@ impl Agent {
             roots_only: true,
             origin: Some(ORIGIN.to_owned()),
             project: Some(options.project.clone()),
-            // A queued one may be another process's that is just about to start.
+            // A queued run is excluded, because another process may be about to start it.
             statuses: [Status::Running, Status::Waiting, Status::Suspended]
                 .map(|it| it.to_string())
                 .into(),
@@ -113,12 +160,19 @@ impl Agent {
         }
     }
 
-    /// Its id, by which it can be [resumed](Self::resume).
+    /// Returns the agent's id, which you can pass to [`resume`](Self::resume).
     pub fn id(&self) -> &AgentId {
         &self.id
     }
 
-    /// Stores `prompt`, and works on it in the background after any unfinished runs before it.
+    /// Stores `prompt`, and works on it in the background after any earlier unfinished runs.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Invalid`] if the prompt or its key is empty or too long, and
+    /// [`Error::Settings`] if a model cannot be resolved or a client tool is invalid. Returns
+    /// [`Error::Refused`] if the agent is archived or the key was used with another prompt, and
+    /// [`Error::Store`] if the store fails. [`Run::wait`] returns any later error.
     pub async fn send(&self, prompt: impl Into<Prompt>) -> Result<Run> {
         let prompt = prompt.into();
         let mut previous_stopped = self.previous_stopped.lock().await;
@@ -131,21 +185,47 @@ impl Agent {
         Ok(Run::spawn(options, run, Start::Acquire, &mut previous_stopped))
     }
 
-    /// Stores `prompt` for any of the project's [workers](crate::queue), which use their own
-    /// models, tools and limits. Submitting a run again wakes it if a limit had stopped it.
+    /// Stores `prompt` for one of the project's [workers](crate::queue) to run.
+    ///
+    /// The worker uses its own models, tools and limits. If a limit has stopped the run, submitting
+    /// it again makes it due again.
+    ///
+    /// # Errors
+    ///
+    /// Fails like [`send`](Self::send), except that models are not checked. Returns
+    /// [`Error::QueueFull`] if the project's queue is at its limit.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use abide_runner::{Agent, AgentOptions, Prompt, Result};
+    /// # async fn example(options: AgentOptions) -> Result<()> {
+    /// let agent = Agent::keyed("nightly", options);
+    /// let submission = agent.submit(Prompt::new("Update the lock file.").key("monday")).await?;
+    /// println!("{}", submission.wait().await?.text);
+    /// # Ok(())
+    /// # }
+    /// ```
     pub async fn submit(&self, prompt: impl Into<Prompt>) -> Result<Submission> {
         let (options, prompt) = (&self.options, prompt.into());
         let (run, is_new) =
             enqueue(options, &self.id, self.may_create, &prompt, Runs::OnAWorker).await?;
-        // A new run was offered in its own commit, and an event's repeat is to change nothing.
+        // A new run was queued by its own commit, and a repeated event must change nothing.
         if is_new || prompt.origin.is_some() {
             return Ok(self.submission(run, is_new));
         }
         self.offer(run).await
     }
 
-    /// Hands the agent's unfinished runs to the project's workers, and returns the last, or else
-    /// the latest to have ended. This is how a person lets a tree go on that a limit has stopped.
+    /// Puts the agent's unfinished runs in the workers' queue, and returns the last of them.
+    ///
+    /// If no run is unfinished, returns the run that ended last. Call this to continue a tree that
+    /// a limit has stopped.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Refused`] if the agent has had no prompt, and [`Error::Store`] if the store
+    /// fails.
     pub async fn resubmit(&self) -> Result<Submission> {
         self.offer(self.last_run().await?).await
     }
@@ -161,20 +241,35 @@ impl Agent {
         Submission { store: self.options.store.clone(), tree: self.id.as_tree(), run, is_new }
     }
 
-    /// Whether it has been given a prompt with this [key](field@Prompt::key), even if pruned since.
+    /// Returns whether the agent has had a prompt with this [key](field@Prompt::key), even if its
+    /// tree has been pruned since.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Store`] if the store fails.
     pub async fn has_key(&self, key: &str) -> Result<bool> {
         let (store, run) = (self.store(), ids::keyed_run(&self.id.as_tree(), key, 0));
         Ok(store.run(&run).await?.is_some() || prune::spent(store, &run).await?.is_some())
     }
 
-    /// Works on the agent's unfinished runs, and returns the last. If it has none, the run that is
-    /// returned reports how its latest ended.
+    /// Works on the agent's unfinished runs in the background, and returns the last of them.
+    ///
+    /// If no run is unfinished, the returned run reports how the latest one ended.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Refused`] if the agent has had no prompt, and [`Error::Store`] if the store
+    /// fails.
     pub async fn carry_on(&self) -> Result<Run> {
         self.start_last_run(Start::Acquire).await
     }
 
-    /// As [`carry_on`](Self::carry_on), but first moves the run under way and its subagents from
-    /// the models that they were pinned to, to those in today's options.
+    /// Like [`carry_on`](Self::carry_on), but first switches the current run and its subagents from
+    /// their pinned models to the models in this handle's options.
+    ///
+    /// # Errors
+    ///
+    /// Fails like [`carry_on`](Self::carry_on).
     pub async fn switch_model(&self) -> Result<Run> {
         self.start_last_run(Start::SwitchModel).await
     }
@@ -184,7 +279,7 @@ impl Agent {
         Ok(Run::spawn(self.options.clone(), self.last_run().await?, start, &mut previous_stopped))
     }
 
-    /// The last of its unfinished runs, or else the latest to have ended.
+    /// Returns the last unfinished run, or else the run that ended last.
     async fn last_run(&self) -> Result<RunRow> {
         let (store, id) = (self.store(), &self.id);
         match unfinished(store, id).await?.pop() {
@@ -201,7 +296,8 @@ impl Agent {
     }
 }
 
-/// Whether a tree has no live owner. A timed lease is watched until it is renewed or runs out.
+/// Returns whether a tree has no live owner. For a timed lease, waits until it is renewed or
+/// expires.
 async fn is_unowned(store: &dyn LocalAgentStore, root: &AgentId) -> Result<bool> {
     let mut first_seen = None;
     while let Some(holder) = store.tree(&root.as_tree()).await?.and_then(|tree| tree.holder) {

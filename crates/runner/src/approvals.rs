@@ -1,4 +1,4 @@
-//! Calls that wait for a person, listed and answered from any process.
+//! Lists and answers the tool calls that need a person's approval, from any process.
 
 use abide_store_api::{AgentId, LocalAgentStore, RunId, Timestamp};
 use serde::Serialize;
@@ -10,34 +10,34 @@ use crate::{
     journal::{Answer, Event, Hold, HoldCause},
 };
 
-/// A held call.
+/// A tool call that needs a person's approval.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Approval {
-    /// Names this hold of this call, and no other.
+    /// The approval's id. A call that is held again gets a new one.
     pub id: String,
     /// The agent that made the call.
     pub agent_id: AgentId,
-    /// The root of its tree, which is what is resumed.
+    /// The root of the agent's tree. Resume this agent to continue the work.
     pub root_agent_id: AgentId,
-    /// The tool.
+    /// The tool's name.
     pub tool: String,
-    /// The arguments that it will run with.
+    /// The arguments that the call will run with.
     pub input: Map<String, Value>,
-    /// Why it is held.
+    /// Why the call needs approval.
     pub cause: HoldCause,
-    /// The same, for a person.
+    /// The cause, described for a person.
     pub reason: String,
-    /// When it was held.
+    /// When the call was held.
     pub held_at: Timestamp,
-    /// The answer, once there is one.
+    /// The answer, if one has been given.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub answer: Option<Answer>,
 }
 
 impl Approval {
-    /// `held`, unless it waits for a client and not a person.
+    /// Converts a hold to an approval. Returns `None` if the hold waits for a client.
     fn of(held: &StoredHold) -> Option<Self> {
         let Hold { tool, input, cause, reason, .. } = held.hold.clone();
         let answer = match &held.answer {
@@ -52,42 +52,67 @@ impl Approval {
     }
 }
 
-/// The id of the approval for `hold`, in `run`.
+/// Returns the id of the approval for `hold` in `run`.
 pub fn id_of(run: &RunId, hold: &Hold) -> String {
     format!("{run}.{}", hold.number)
 }
 
-/// Which approvals to list.
+/// Selects the approvals to list.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Filter {
-    /// Only those of this project.
+    /// Lists only the approvals of this project.
     pub project: Option<String>,
-    /// Only those in this root agent's tree.
+    /// Lists only the approvals in this root agent's tree.
     pub root: Option<AgentId>,
 }
 
 impl Filter {
-    /// Those of one project, or with `None` of all.
+    /// Selects the approvals of one project, or of all projects if `project` is `None`.
     pub fn of_project(project: Option<String>) -> Self {
         Self { project, ..Self::default() }
     }
 
-    /// Those in one root agent's tree.
+    /// Selects the approvals in one root agent's tree.
     pub fn of_tree(root: AgentId) -> Self {
         Self { root: Some(root), ..Self::default() }
     }
 }
 
-/// The calls that wait for an answer, oldest first.
+/// Returns the approvals that have no answer yet, oldest first.
+///
+/// # Errors
+///
+/// Returns [`Error::Store`] if the store fails, or if the filter names a tree that is damaged or
+/// needs a newer release. Any other unreadable tree is skipped with a warning.
 pub async fn pending(store: &dyn LocalAgentStore, filter: Filter) -> Result<Vec<Approval>> {
     Ok(StoredHold::pending(store, filter).await?.iter().filter_map(Approval::of).collect())
 }
 
-/// Answers the approval `id`, or the one pending approval whose id starts so.
+/// Answers the approval `id`, or the only pending approval whose id starts with `id`.
 ///
-/// Giving the same answer again changes nothing, and giving the other is refused. Returns the
-/// approval with the answer that stands. A live owner acts on it; otherwise resume the tree.
+/// Returns the approval with its stored answer. Repeating an answer changes nothing. A live owner
+/// acts on the answer by itself; otherwise, resume the tree.
+///
+/// # Errors
+///
+/// Returns [`Error::NotFound`] if `id` matches no approval or more than one, and [`Error::Refused`]
+/// if the approval has the opposite answer or its call has stopped waiting. Returns
+/// [`Error::Store`] if the store fails.
+///
+/// # Examples
+///
+/// ```
+/// # use abide_runner::{Result, approvals::{self, Filter}, journal::Answer};
+/// # async fn example(store: &dyn abide_store_api::LocalAgentStore) -> Result<()> {
+/// for approval in approvals::pending(store, Filter::default()).await? {
+///     if approval.tool == "deploy" {
+///         approvals::answer(store, &approval.id, Answer::approve("release bot")).await?;
+///     }
+/// }
+/// # Ok(())
+/// # }
+/// ```
 pub async fn answer(store: &dyn LocalAgentStore, id: &str, answer: Answer) -> Result<Approval> {
     let id = complete(store, id).await?;
     let unknown = || Error::NotFound(format!("there is no approval {id}"));
@@ -109,7 +134,7 @@ pub async fn answer(store: &dyn LocalAgentStore, id: &str, answer: Answer) -> Re
     }
 }
 
-/// The whole id that `id` stands for. One with its number is whole already.
+/// Expands a prefix to a full id. An id that includes its hold number is already full.
 async fn complete(store: &dyn LocalAgentStore, id: &str) -> Result<String> {
     if id.rsplit_once('.').is_some_and(|(_, number)| !number.is_empty()) {
         return Ok(id.to_owned());
@@ -119,8 +144,9 @@ async fn complete(store: &dyn LocalAgentStore, id: &str) -> Result<String> {
     match &matches[..] {
         [only] => Ok(only.id.clone()),
         [] => Err(Error::NotFound(format!("no pending approval's id starts with {id:?}"))),
-        [a, b, ..] => {
-            Err(Error::NotFound(format!("{id:?} could be {} or {}: give more", a.id, b.id)))
-        }
+        [a, b, ..] => Err(Error::NotFound(format!(
+            "{id:?} could be {} or {}: give more of the id",
+            a.id, b.id
+        ))),
     }
 }

@@ -1,4 +1,4 @@
-//! Bounds on how many of a project's trees wait for a worker, and how many are worked on.
+//! Limits on the number of a project's trees that are queued or running.
 
 use std::{num::NonZeroUsize, sync::Arc, time::Duration};
 
@@ -17,34 +17,43 @@ use crate::{
     records::{ORIGIN, versioned},
 };
 
-/// For each project, the trees that its workers have been let run.
+/// The namespace that lists, for each project, the trees that have a seat.
 const SEATS: &str = "abide.seats";
 const FORMAT: u32 = 1;
-/// How often a worker looks for a seat while all are taken.
+/// How often a worker checks for a free seat while all seats are taken.
 const SEAT_POLL: Duration = Duration::from_millis(250);
 const CONCURRENT_READS: usize = 16;
 
-/// How many of a project's submitted trees may wait and run. By default there is no bound.
+/// Limits on how many of a project's submitted trees are queued or running. By default there are
+/// none.
 #[derive(Clone, Debug, Default)]
 pub struct Capacity {
-    /// A submission that would queue one more tree is [refused](Error::QueueFull).
+    /// The most trees that may be queued. A submission beyond it is [refused](Error::QueueFull).
     ///
-    /// Submissions through clones of one `Capacity` take turns. Each other that submits at the same
-    /// moment can add one tree past the limit.
+    /// Submissions through clones of one `Capacity` are admitted one at a time. Each other
+    /// `Capacity` that submits at the same moment can exceed the limit by one tree.
     pub max_queued_trees: Option<NonZeroUsize>,
-    /// Workers leave further trees in the queue. This is exact across all that have the same limit.
+    /// The most trees that workers run concurrently. Further trees stay in the queue. The limit is
+    /// exact across all workers that set the same value.
     pub max_running_trees: Option<NonZeroUsize>,
     admission: Arc<Mutex<()>>,
 }
 
 impl Capacity {
-    /// Fails as a submission to `project` would now, if its queue is full.
-    #[doc(hidden)]
+    /// Checks that the queue of `project` has room for another tree.
+    ///
+    /// Call this before doing expensive work to prepare a submission. The check reserves nothing,
+    /// so the submission can still be refused.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::QueueFull`] if the queue is at its limit, and [`Error::Store`] if the store
+    /// fails.
     pub async fn require_room(&self, store: &dyn LocalAgentStore, project: &str) -> Result<()> {
         self.admit(store, project).await.map(drop)
     }
 
-    /// Fails unless there is room in the queue, which stays so while the result is kept.
+    /// Fails unless the queue has room. Clones cannot use that room while the guard is alive.
     pub(crate) async fn admit(
         &self,
         store: &dyn LocalAgentStore,
@@ -67,10 +76,10 @@ impl Capacity {
     }
 }
 
-/// The right to run one of a project's trees.
+/// Enforces the limit on running trees. A seat is the right to run one tree.
 ///
-/// One entry lists the trees that have it. A tree loses its seat along with its owner, so nothing
-/// has to be given back, and a dead worker holds a seat no longer than it holds its lease.
+/// One entry lists the trees that have a seat. A tree loses its seat when it loses its owner, so
+/// seats are never released, and a dead worker's seat expires with its lease.
 #[derive(Clone)]
 pub(crate) struct Seats {
     store: Arc<dyn LocalAgentStore>,
@@ -88,7 +97,7 @@ impl Seats {
         Self { store, key: ids::digest(&[project]), limit: limit.get() }
     }
 
-    /// Returns once one may be free.
+    /// Waits until a seat may be free.
     pub(crate) async fn vacancy(&self) -> Result<()> {
         while self.taken(None).await?.0.len() >= self.limit {
             sleep(SEAT_POLL).await;
@@ -96,15 +105,15 @@ impl Seats {
         Ok(())
     }
 
-    /// Seats `tree`, which the caller owns, unless all are taken.
+    /// Takes a seat for `tree`, which the caller must own. Returns `false` if no seat is free.
     pub(crate) async fn take(&self, tree: &TreeId) -> Result<bool> {
         loop {
             let (mut trees, expect) = self.taken(Some(tree)).await?;
             if trees.len() >= self.limit {
                 return Ok(false);
             }
-            // It is written even if it was listed, since another worker may just have found it
-            // with no owner, and be about to take its place.
+            // Write the list even if the tree was already in it. Another worker may have just seen
+            // the tree without an owner, and be about to take its seat.
             trees.push(tree.clone());
             let (namespace, key) = (SEATS.to_owned(), self.key.clone());
             let value = Some(versioned(&SeatList { trees }, FORMAT));
@@ -116,7 +125,8 @@ impl Seats {
         }
     }
 
-    /// The trees other than `own` that may have a seat, and how to expect the same list.
+    /// Returns the trees other than `own` that may have a seat, and the precondition that the list
+    /// is unchanged.
     async fn taken(&self, own: Option<&TreeId>) -> Result<(Vec<TreeId>, Expect)> {
         let Some(entry) = self.store.entry(SEATS, &self.key).await? else {
             return Ok((Vec::new(), Expect::Absent));

@@ -1,4 +1,6 @@
-//! How a workspace's files travel with its tree. The runner decides when; an implementation, how.
+//! Saves a workspace's files with its tree, so that they can be restored on any machine.
+//!
+//! The runner decides when to save and restore. An implementation of [`Checkpoints`] decides how.
 
 use std::sync::Arc;
 
@@ -12,11 +14,15 @@ use crate::{Session, ToolError, ids, journal::codec};
 /// Saves and restores the files of workspaces.
 #[async_trait]
 pub trait Checkpoints: Send + Sync + 'static {
-    /// Brings the session's workspace up to the last checkpoint in `history`, if it has any.
+    /// Restores the session's workspace to the last checkpoint in `history`, if there is one.
     ///
-    /// It is called when a process takes the tree, once a dead owner's tools are gone and before
-    /// anything runs or is written. An error stops the run from starting or resuming. `None` means
-    /// that this workspace's files will not be saved.
+    /// The runner calls this when a process acquires the tree: after a dead owner's tools have
+    /// exited, and before anything runs or is written. Return `None` if this workspace's files will
+    /// not be saved.
+    ///
+    /// # Errors
+    ///
+    /// An error prevents the run from starting or resuming.
     async fn attach(
         &self,
         session: &Session,
@@ -27,14 +33,15 @@ pub trait Checkpoints: Send + Sync + 'static {
 /// Saves one workspace for one owner.
 #[async_trait]
 pub trait Checkpointer: Send + 'static {
-    /// Saves what has changed since the last checkpoint, or returns `None` if nothing has.
+    /// Saves the changes since the last checkpoint, or returns `None` if there are none.
     ///
-    /// It is called before any work, and after each call that is not a read, while other calls may
-    /// be running. What it returns is committed with that call's result, before it is called again.
-    /// If that commit is never made, it is not called again either.
+    /// The runner calls this before any work, and after each call that is not a read. Other calls
+    /// may be running at the time. The checkpoint is committed with the call's result before the
+    /// next `save`. If that commit is never made, `save` is not called again.
     ///
-    /// It cannot fail, since the result must be kept regardless: what could not be saved is to be
-    /// said in the checkpoint, so that a restore does not pass it off as whole.
+    /// This method cannot fail, because the call's result must be stored in any case. Record in the
+    /// checkpoint anything that could not be saved, so that a restore does not present it as
+    /// complete.
     async fn save(&mut self, occasion: Occasion) -> Option<NewCheckpoint>;
 }
 
@@ -42,9 +49,9 @@ pub trait Checkpointer: Send + 'static {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Occasion {
-    /// A root run is about to start. The files as they are now are what it begins on.
+    /// A root run is about to start. The current files are its starting point.
     RunStart,
-    /// A run is under way.
+    /// A run is in progress.
     Progress,
 }
 
@@ -52,23 +59,25 @@ pub enum Occasion {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct NewCheckpoint {
-    /// A small description, for the implementation alone to read.
+    /// A small description that only the implementation reads.
     pub manifest: Value,
-    /// The bulk, each stored under its [`blob_id`]. They share a commit with calls' results, so the
-    /// store's [limits](abide_store_api::limits) apply. Keep to [`MAX_CHECKPOINT_BYTES`] in all.
+    /// The bulk data. Each blob is stored under its [`blob_id`].
+    ///
+    /// The blobs share a commit with call results, so the store's [limits](abide_store_api::limits)
+    /// apply. Keep their total size within [`MAX_CHECKPOINT_BYTES`].
     pub blobs: Vec<Bytes>,
-    /// What the user should know, such as that a file was left out.
+    /// Warnings for the user, for example that a file was not saved.
     pub warnings: Vec<String>,
 }
 
 impl NewCheckpoint {
-    /// A checkpoint of these parts.
+    /// Creates a checkpoint from its parts.
     pub fn new(manifest: Value, blobs: Vec<Bytes>, warnings: Vec<String>) -> Self {
         Self { manifest, blobs, warnings }
     }
 }
 
-/// How much of a commit the runner leaves for a checkpoint's blobs.
+/// The space that the runner reserves in a commit for a checkpoint's blobs.
 pub const MAX_CHECKPOINT_BYTES: usize = 128 << 20;
 
 /// A stored [`NewCheckpoint`].
@@ -77,7 +86,7 @@ pub const MAX_CHECKPOINT_BYTES: usize = 128 << 20;
 pub struct Checkpoint {
     /// See [`NewCheckpoint::manifest`].
     pub manifest: Value,
-    /// The ids of its blobs, in order.
+    /// The ids of the checkpoint's blobs, in order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub blobs: Vec<BlobId>,
     /// See [`NewCheckpoint::warnings`].
@@ -86,13 +95,13 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
-    /// A checkpoint of these parts, as for a [`History`] in a test.
+    /// Creates a checkpoint from its parts, for example to build a [`History`] in a test.
     pub fn new(manifest: Value, blobs: Vec<BlobId>, warnings: Vec<String>) -> Self {
         Self { manifest, blobs, warnings }
     }
 }
 
-/// The name under which `data` is stored: its SHA-256.
+/// Returns the id that `data` is stored under, which is its SHA-256 hash.
 pub fn blob_id(data: &[u8]) -> BlobId {
     ids::blob(data)
 }
@@ -107,7 +116,7 @@ pub struct History {
 }
 
 impl History {
-    /// These checkpoints, whose blobs are in `tree`.
+    /// Creates a history of `checkpoints`, whose blobs are stored in `tree`.
     pub fn new(
         store: Arc<dyn LocalAgentStore>,
         tree: TreeId,
@@ -116,7 +125,12 @@ impl History {
         Self { checkpoints, store, tree }
     }
 
-    /// Reads one of their blobs, and checks it against its id.
+    /// Reads a checkpoint's blob, and verifies it against its id.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`StoreError::Corrupt`] if the blob is missing or its contents are wrong, and any
+    /// other error from the store.
     pub async fn blob(&self, id: &BlobId) -> Result<Bytes, StoreError> {
         codec::get_blob(&*self.store, &self.tree, id).await
     }

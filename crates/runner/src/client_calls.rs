@@ -1,7 +1,8 @@
-//! Calls to [tools that run in a client](crate::Prompt::client_tools), which may be away for days.
+//! Calls to [tools that run in a client](crate::Prompt::client_tools).
 //!
-//! Such a call is held like an approval. A client [takes](take) it, which records the intent, runs
-//! it, and [finishes](finish) it. The tree's owner, now or later, makes that the call's result.
+//! A client may be disconnected for days, so such a call is held like an approval. The client
+//! [takes](take) the call, which records the intent to run it, then runs it and [finishes](finish)
+//! it. The tree's current or next owner records the output as the call's result.
 
 use abide_store_api::{AgentId, EventRange, LocalAgentStore, StoreError, StoreExt};
 use serde_json::{Map, Value};
@@ -15,27 +16,31 @@ use crate::{
     state::INTERRUPTED,
 };
 
-/// A call that waits for a client.
+/// A tool call that is waiting for a client.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ClientCall {
-    /// What it is taken and finished by.
+    /// The id to pass to [`take`] and [`finish`].
     pub id: String,
-    /// The call. It is the same on every attempt, so it can serve as an idempotency key.
+    /// The call's id. Every attempt has the same id, so it can serve as an idempotency key.
     pub call_id: CallId,
-    /// The agent that made it.
+    /// The agent that made the call.
     pub agent_id: AgentId,
     /// The tool, as the client described it.
     pub tool: ToolSpec,
     /// The arguments, which have not been checked against the tool's schema.
     pub input: Map<String, Value>,
-    /// Why the run is made.
+    /// The purpose of the run.
     pub purpose: Purpose,
-    /// The client that took it first.
+    /// The first client that took the call.
     pub taken_by: Option<String>,
 }
 
-/// The calls in `root`'s tree that have no result, oldest first.
+/// Returns the client calls in `root`'s tree that have no result, oldest first.
+///
+/// # Errors
+///
+/// Returns [`Error::Store`] if the store fails, or the tree is damaged or needs a newer release.
 pub async fn pending(store: &dyn LocalAgentStore, root: &AgentId) -> Result<Vec<ClientCall>> {
     let mut calls = Vec::new();
     for held in
@@ -48,26 +53,36 @@ pub async fn pending(store: &dyn LocalAgentStore, root: &AgentId) -> Result<Vec<
     Ok(calls)
 }
 
-/// The call `id`, unless it has its result or its run has moved on.
+/// Returns the call `id`, or `None` if it has a result or its run has stopped waiting for it.
+///
+/// # Errors
+///
+/// Returns [`Error::NotFound`] if there is no such call, and [`Error::Store`] if the store fails.
 pub async fn get(store: &dyn LocalAgentStore, id: &str) -> Result<Option<ClientCall>> {
     describe(store, &find(store, id).await?).await
 }
 
-/// Whether a client may run a call that it asked for.
+/// Whether a client may run a call that it tried to take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use = "only a call that is granted may be run"]
 #[non_exhaustive]
 pub enum Taken {
-    /// It is to run the call, and then [`finish`] it.
+    /// The client must run the call, and then [`finish`] it.
     Granted,
-    /// Another client has the call.
+    /// Another client has taken the call.
     Held,
-    /// The call has its result, or its run has moved on.
+    /// The call already has a result, or its run has stopped waiting for it.
     Settled,
 }
 
-/// Records that `client` is about to run the call `id`. Only the first client to ask may, however
-/// often it asks.
+/// Records that `client` is about to run the call `id`.
+///
+/// Only the first client to ask is granted the call. That client is granted it again if it repeats
+/// the request.
+///
+/// # Errors
+///
+/// Returns [`Error::NotFound`] if there is no such call, and [`Error::Store`] if the store fails.
 pub async fn take(store: &dyn LocalAgentStore, id: &str, client: &str) -> Result<Taken> {
     loop {
         let held = find(store, id).await?;
@@ -82,9 +97,13 @@ pub async fn take(store: &dyn LocalAgentStore, id: &str, client: &str) -> Result
     }
 }
 
-/// As [`take`], when any other client that has the call is known to be gone.
+/// Like [`take`], for when any other client that took the call is known to have exited.
 ///
-/// Such a call is granted if it is safe to repeat. A write is finished as interrupted instead.
+/// The call is granted again if it is safe to repeat. A write is finished as interrupted instead.
+///
+/// # Errors
+///
+/// Fails like [`take`].
 pub async fn take_over(store: &dyn LocalAgentStore, id: &str, client: &str) -> Result<Taken> {
     match take(store, id, client).await? {
         Taken::Held => {}
@@ -104,8 +123,14 @@ pub async fn take_over(store: &dyn LocalAgentStore, id: &str, client: &str) -> R
     }
 }
 
-/// Gives the call `id` its result, which must be free of secrets. Giving the same one again changes
-/// nothing, and giving another is refused.
+/// Records the result of the call `id`. Repeating the same result changes nothing.
+///
+/// The caller must remove any secrets from `output`.
+///
+/// # Errors
+///
+/// Returns [`Error::NotFound`] if there is no such call, [`Error::Refused`] if it has a different
+/// result or has stopped waiting, and [`Error::Store`] if the store fails.
 pub async fn finish(
     store: &dyn LocalAgentStore,
     id: &str,
@@ -151,7 +176,7 @@ async fn describe(store: &dyn LocalAgentStore, held: &StoredHold) -> Result<Opti
     }))
 }
 
-/// The request of the root run that is under way.
+/// Returns the request of the current root run.
 async fn root_request(store: &dyn LocalAgentStore, held: &StoredHold) -> Result<Request> {
     let tree = &held.run.tree;
     if let Some(run) = load::agent(store, &tree.root()).await?.1.body.run_id

@@ -1,4 +1,4 @@
-//! Acting on agents from any process, with no models or tools at hand.
+//! Cancels, archives, forks and deletes agents from any process, without models or tools.
 
 use std::{sync::Arc, time::Duration};
 
@@ -22,15 +22,22 @@ use crate::{
 };
 pub use crate::{fork::fork, prune::prune};
 
-/// How often [`cancel`] checks that the owner it is waiting for still lives.
+/// How often [`cancel`] checks that the owner it is waiting for is still alive.
 const OWNER_CHECK: Duration = Duration::from_millis(250);
 
-/// Cancels all of an agent's unfinished runs, and all below them. Returns how many it had.
+/// Cancels an agent's unfinished runs and their subagents, and returns the number of those runs.
 ///
-/// It returns once they have ended: a live owner ends them, or else this call does. The request is
-/// stored first, and stands if the wait is given up. A subagent's parent gets an error result.
-/// A run that has [errands](crate::origin) for its end stays unfinished until a worker makes them,
-/// which this does not wait for.
+/// This function returns after the runs have ended. A live owner ends them, and otherwise this call
+/// does. The request is stored first, so it takes effect even if you drop the future. The parent of
+/// a cancelled subagent gets an error result.
+///
+/// A run that has [errands](crate::origin) for its end stays unfinished until a worker makes them.
+/// This function does not wait for that.
+///
+/// # Errors
+///
+/// Returns [`Error::NotFound`] if the agent does not exist, and [`Error::Store`] if the store
+/// fails.
 pub async fn cancel(store: &Arc<dyn LocalAgentStore>, agent: &AgentId, by: &str) -> Result<usize> {
     let (tree, _) = load::agent(&**store, agent).await?;
     let runs: Vec<_> = unfinished(&**store, agent).await?.into_iter().map(|run| run.id).collect();
@@ -44,7 +51,7 @@ pub(crate) async fn cancel_runs(
     runs: &[RunId],
     by: &str,
 ) -> Result<()> {
-    // The root says whether this release may write to the tree.
+    // Reading the root checks that this release may write to the tree.
     load::agent(&**store, &tree.root()).await?;
     let request = Event::CancelRequested { by: by.to_owned() };
     loop {
@@ -90,9 +97,9 @@ async fn still_unfinished(
     Ok(left)
 }
 
-/// Adds an event that needs no lease to each of `runs`, and makes the tree runnable.
+/// Appends an event that needs no lease to each of `runs`, and makes the tree due.
 ///
-/// Returns false, and does neither, if one of them has changed since it was read. It may have
+/// Returns `false` and commits nothing if a record has changed since it was read. The run may have
 /// ended, and a tree with no work left must not stay due.
 pub(crate) async fn append_without_lease(
     store: &dyn LocalAgentStore,
@@ -113,7 +120,13 @@ pub(crate) async fn append_without_lease(
     Ok(retry::commit_unless_conflict(store, commit).await?)
 }
 
-/// Puts away a root agent that has no work left. Its history stays, and it takes no prompts.
+/// Archives a root agent that has no work left. The agent keeps its history, and refuses prompts.
+///
+/// # Errors
+///
+/// Returns [`Error::NotFound`] if the agent does not exist, [`Error::Refused`] if it is unfinished
+/// or a subagent, [`Error::Owned`] if a live process owns it, and [`Error::Store`] if the store
+/// fails.
 pub async fn archive(store: &Arc<dyn LocalAgentStore>, agent: &AgentId) -> Result<()> {
     with_tree(store, agent, async |root, commit| {
         if root.status.is_unfinished() {
@@ -125,6 +138,10 @@ pub async fn archive(store: &Arc<dyn LocalAgentStore>, agent: &AgentId) -> Resul
 }
 
 /// Undoes [`archive`].
+///
+/// # Errors
+///
+/// Fails like [`archive`], except that the agent may be unfinished.
 pub async fn unarchive(store: &Arc<dyn LocalAgentStore>, agent: &AgentId) -> Result<()> {
     with_tree(store, agent, async |root, commit| {
         let status = match &root.body.run_id {
@@ -147,11 +164,15 @@ async fn set_status(
     Ok(())
 }
 
-/// Deletes a root agent's tree, finished or not, unless a live process owns it. Its key is free to
-/// run again.
+/// Deletes a root agent's tree, finished or not. Its keys can then run again.
+///
+/// # Errors
+///
+/// Returns [`Error::NotFound`] if the agent does not exist, [`Error::Refused`] if it is a subagent,
+/// [`Error::Owned`] if a live process owns it, and [`Error::Store`] if the store fails.
 pub async fn remove(store: &Arc<dyn LocalAgentStore>, agent: &AgentId) -> Result<()> {
     let tree = match store.agent(agent).await? {
-        // The runner reads nothing else of such a tree.
+        // A half-copied tree can be removed, although every other operation refuses it.
         Some(root) if root.record.status == COPYING => root.tree,
         _ => root_tree(&**store, agent).await?,
     };
@@ -163,8 +184,10 @@ pub async fn remove(store: &Arc<dyn LocalAgentStore>, agent: &AgentId) -> Result
     .await
 }
 
-/// Owns a root agent's tree while `act` runs. It is given the root, and an empty commit that fails
-/// if a prompt has arrived since that was read.
+/// Runs `act` while this process owns a root agent's tree.
+///
+/// `act` receives the root, and an empty commit that fails if a prompt has arrived since the root
+/// was read.
 pub(crate) async fn with_tree<T>(
     store: &Arc<dyn LocalAgentStore>,
     agent: &AgentId,
@@ -191,10 +214,12 @@ async fn owning<T>(
     result
 }
 
-/// The tree of an agent that must be its root.
+/// Returns the tree of `agent`, and fails unless the agent is its root.
 pub(crate) async fn root_tree(store: &dyn LocalAgentStore, agent: &AgentId) -> Result<TreeId> {
     match load::agent(store, agent).await? {
         (tree, AgentRow { parent: None, .. }) => Ok(tree),
-        (tree, _) => Err(Error::Refused(format!("{agent} is a subagent: name its root, {tree}"))),
+        (tree, _) => {
+            Err(Error::Refused(format!("{agent} is a subagent: use the id of its root, {tree}")))
+        }
     }
 }

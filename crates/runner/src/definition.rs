@@ -1,27 +1,37 @@
-//! What agents are told and given.
+//! Definitions of subagents, and of the tools that an agent may use.
 
 use crate::ModelOptions;
 
-/// An agent that any other in the tree can hand a task to.
+/// A kind of agent that any agent in the tree can delegate a task to.
+///
+/// # Examples
+///
+/// ```
+/// use abide_runner::Subagent;
+///
+/// let reviewer = Subagent::new("reviewer", "Reviews a change.", "You review code.")
+///     .tools(["read", "grep"])
+///     .readonly();
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Subagent {
-    /// What `task` calls it.
+    /// The name that a `task` call selects the subagent by.
     pub name: String,
-    /// Tells other agents when to use it.
+    /// A description that tells other agents when to use the subagent.
     pub description: String,
-    /// Its system prompt.
+    /// The subagent's system prompt.
     pub prompt: String,
-    /// Its model. If unset, it inherits the model and options of the agent that starts it.
+    /// The subagent's model. If unset, it inherits the model and options of its parent.
     pub model: Option<String>,
-    /// The options for its own `model`.
+    /// The options for `model`, if that is set.
     pub model_options: ModelOptions,
-    /// Which tools it gets.
+    /// The tools that the subagent may use.
     pub tools: ToolFilter,
 }
 
 impl Subagent {
-    /// A subagent that inherits its model and gets every tool.
+    /// Creates a subagent that inherits its model and may use every tool.
     pub fn new(
         name: impl Into<String>,
         description: impl Into<String>,
@@ -31,7 +41,7 @@ impl Subagent {
         Self { name, description, prompt, ..Self::default() }
     }
 
-    /// Gives it a model of its own.
+    /// Sets the subagent's own model.
     #[must_use]
     pub fn model(mut self, model: impl Into<String>) -> Self {
         self.model = Some(model.into());
@@ -53,16 +63,18 @@ impl Subagent {
     }
 }
 
-/// Which tools an agent gets. A name that ends in `*` stands for all that begin so.
+/// Selects the tools that an agent may use. A name that ends in `*` matches every name with that
+/// prefix.
 ///
-/// It binds that agent alone: a subagent that it starts has its own.
+/// A filter applies to one agent only. Each of the agent's subagents has its own.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ToolFilter {
-    /// If set, the built-in and MCP tools that it gets. `task` and custom tools need no listing.
+    /// If set, the only built-in and MCP tools to offer. `task` and custom tools are offered
+    /// without being listed.
     pub only: Option<Vec<String>>,
-    /// Tools of any kind that it does not get.
+    /// Tools of any kind that are not offered.
     pub except: Vec<String>,
-    /// Whether to leave out every tool that is not a [read](crate::Effect::Read).
+    /// Whether to exclude every tool that is not a [read](crate::Effect::Read).
     pub readonly: bool,
 }

@@ -1,4 +1,4 @@
-//! Finds the run that a prompt means, or stores a new one. This needs no lease.
+//! Finds the existing run for a prompt, or stores a new one. Neither needs a lease.
 
 use abide_store_api::{
     AgentId, Change, Expect, LocalAgentStore, RunId, RunQuery, StoreError, StoreExt, Timestamp,
@@ -15,15 +15,15 @@ use crate::{
     retry, storable,
 };
 
-/// Where a new run is to be worked on.
+/// Which process will work on a new run.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Runs {
     Here,
     OnAWorker,
 }
 
-/// The run of `prompt` in the root agent `id`, which is created with it if `may_create`, and
-/// whether the run is new.
+/// Returns the run for `prompt` in the root agent `id`, and whether that run is new. If
+/// `may_create` is set, a missing agent is created with the run.
 pub(crate) async fn enqueue(
     options: &AgentOptions,
     id: &AgentId,
@@ -59,7 +59,7 @@ pub(crate) async fn enqueue(
         let was_idle = !agent.status.is_unfinished();
         let _turn = if runs == Runs::OnAWorker && was_idle {
             match options.capacity.admit(store, &options.project).await {
-                // The last place may have gone to this very key.
+                // A concurrent submission of this same key may have filled the queue.
                 Err(Error::QueueFull { .. }) if store.agent(id).await? != stored => continue,
                 admitted => admitted?,
             }
@@ -90,7 +90,7 @@ pub(crate) async fn enqueue(
         if runs == Runs::OnAWorker {
             commit.changes.push(Change::SetQueue(Some(options.project.clone())));
         } else if was_idle && stored.is_some() {
-            // Its last run may have been the workers', who would otherwise race for this one.
+            // The previous run may have been submitted, and workers must not compete for this one.
             commit.changes.push(Change::SetQueue(None));
         }
         let mut events = EventBatch::default();
@@ -98,7 +98,7 @@ pub(crate) async fn enqueue(
         events.add_to(&mut commit, Root { row: &mut agent, expect, is_changed: true });
         match retry::commit(store, commit).await {
             Ok(_) => return Ok((run, true)),
-            // Someone else was first, perhaps with this very key.
+            // Another process committed first, perhaps with this same key.
             Err(StoreError::Conflict(_)) if store.agent(id).await? != stored => {}
             Err(error) => return Err(error.into()),
         }
@@ -139,7 +139,7 @@ fn check(prompt: &Prompt) -> Result<()> {
 
 enum Found {
     Run(Box<RunRow>),
-    /// There is none, and a new one should have this id.
+    /// No run matches. A new run should have this id.
     Unused(RunId),
 }
 
@@ -183,7 +183,7 @@ async fn find(
     }
 }
 
-/// An agent's unfinished runs, oldest first.
+/// Returns an agent's unfinished runs, oldest first.
 pub(crate) async fn unfinished(
     store: &dyn LocalAgentStore,
     agent: &AgentId,

@@ -4,9 +4,9 @@ use tokio::task::JoinError;
 /// The result of a runner operation.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why the runner could not do as asked. Each message is one line that says what to do.
+/// An error from a runner operation. Each message is a single line that explains what to do.
 ///
-/// A run that fails or is suspended is not an error but an [`Outcome`](crate::Outcome).
+/// A run that fails or is suspended returns an [`Outcome`](crate::Outcome), not an error.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -19,10 +19,11 @@ pub enum Error {
     /// A prompt or key is empty or too long.
     #[error("{0}")]
     Invalid(String),
-    /// An id names nothing, or more than one thing.
+    /// An id matches nothing, or is ambiguous.
     #[error("{0}")]
     NotFound(String),
-    /// The request does not fit what is stored, as when a key is used with another prompt.
+    /// The request conflicts with what is stored. For example, its key was used with another
+    /// prompt.
     #[error("{0}")]
     Refused(String),
     /// The project is at its [limit](crate::Capacity::max_queued_trees). Nothing was stored.
@@ -38,12 +39,12 @@ pub enum Error {
     #[error("{holder} is working on this agent")]
     #[non_exhaustive]
     Owned {
-        /// That process's name for itself.
+        /// The name of that process.
         holder: String,
     },
 }
 
-/// The result of a task that nobody aborts. Its panic goes on from here.
+/// Returns the result of a task that is never aborted. If the task panicked, resumes the panic.
 pub(crate) fn joined<T>(task: Result<Result<T>, JoinError>) -> Result<T> {
     task.unwrap_or_else(|error| match error.try_into_panic() {
         Ok(panic) => std::panic::resume_unwind(panic),

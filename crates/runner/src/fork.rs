@@ -1,4 +1,4 @@
-//! Starts a new tree from an earlier point of another.
+//! Starts a new tree from an earlier point in another tree.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -23,12 +23,20 @@ use crate::{
     update::Updates,
 };
 
-/// Copies a root agent's tree up to the event `at`, or whole, and returns the new root.
+/// Copies a root agent's tree up to the event `at`, or all of it, and returns the new root.
 ///
-/// The fork has the conversations and the checkpoints of that moment, under new ids, and goes its
-/// own way once it is resumed. It is in no queue, has no key and makes no errands. A call that was
-/// running then counts as interrupted, and one that was approved but had not started is held again.
-/// A fork that is killed part-way can only be [removed](crate::control::remove).
+/// The fork has the conversations and checkpoints of that point under new ids, and is independent
+/// of its source. The fork is in no queue, has no key and makes no errands. A call that was running
+/// at that point counts as interrupted. A call that was approved but had not started needs approval
+/// again.
+///
+/// If the process is killed part-way, the incomplete fork can only be
+/// [removed](crate::control::remove).
+///
+/// # Errors
+///
+/// Returns [`Error::NotFound`] if the agent or the event does not exist, [`Error::Refused`] if the
+/// agent is a subagent, and [`Error::Store`] if the store fails.
 pub async fn fork(
     store: &Arc<dyn LocalAgentStore>,
     root: &AgentId,
@@ -54,7 +62,7 @@ pub async fn fork(
     };
     let copied = copied.await;
     if copied.is_err() {
-        // The first error is the one to report, whatever comes of this.
+        // Report the first error, even if cleaning up fails too.
         let undo = TreeCommit::new(to.clone()).fenced(guard.lease.fence).with(Change::DeleteTree);
         store.commit(undo.into()).await.ok();
     }
@@ -62,15 +70,16 @@ pub async fn fork(
     copied.map(|_| to.root())
 }
 
-/// Where a fork leaves its source.
+/// The point at which a fork diverges from its source.
 struct ForkPoint {
     last: Seq,
-    /// The events that the fork does not get.
+    /// The events that are not copied.
     omitted: HashSet<Seq>,
 }
 
-/// The events that let a call run which has not yet begun. An approval is for one call, not for its
-/// copy too.
+/// Tracks the events that authorise a call that has not started yet.
+///
+/// These events are not copied, because an approval covers one call and not its copy in a fork.
 #[derive(Default)]
 struct UnusedApprovals {
     calls: HashMap<(RunId, u32), CallId>,
@@ -78,7 +87,7 @@ struct UnusedApprovals {
 }
 
 impl UnusedApprovals {
-    fn note(&mut self, run: &RunId, seq: Seq, event: &Event) {
+    fn track(&mut self, run: &RunId, seq: Seq, event: &Event) {
         let held = |number: &u32| self.calls.get(&(run.clone(), *number)).cloned();
         match event {
             Event::CallHeld(hold) => {
@@ -119,7 +128,7 @@ impl ForkPoint {
             && let Some(stored) = events.try_next().await?
         {
             let event = codec::decode(store, id, &stored).await?;
-            unused.note(&stored.run, stored.seq, &event);
+            unused.track(&stored.run, stored.seq, &event);
             load::apply(&mut tree, &stored, event)?;
             last = stored.seq;
         }
@@ -127,7 +136,8 @@ impl ForkPoint {
     }
 }
 
-/// A subagent's first events share a commit with its parent's, and cannot be parted from them.
+/// Returns whether a subagent is half started. Its first events must share a commit with its
+/// parent's `SubagentStarted`.
 fn is_starting_a_subagent(tree: &Tree) -> bool {
     tree.live().any(|run| run.parent.is_some() && !run.has_started())
 }

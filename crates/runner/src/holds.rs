@@ -1,4 +1,4 @@
-//! Finds held calls and answers them, from outside. Approvals and clients' calls are both holds.
+//! Finds and answers held calls without owning the tree. Approvals and client calls are both holds.
 
 use std::collections::BTreeMap;
 
@@ -17,7 +17,7 @@ use crate::{
     records::{AgentRow, ORIGIN, RunRow},
 };
 
-/// A hold, and the run that has it.
+/// A hold as read from the store, with its run and any answer.
 pub(crate) struct StoredHold {
     pub(crate) run: Stored<RunRecord>,
     pub(crate) hold: Hold,
@@ -26,7 +26,7 @@ pub(crate) struct StoredHold {
 }
 
 impl StoredHold {
-    /// The holds that have no answer, oldest first.
+    /// Returns the holds that have no answer, oldest first.
     pub(crate) async fn pending(store: &dyn LocalAgentStore, filter: Filter) -> Result<Vec<Self>> {
         let only_tree = filter.root.map(|root| root.as_tree());
         if let Some(tree) = &only_tree {
@@ -36,7 +36,7 @@ impl StoredHold {
             origin: Some(ORIGIN.to_owned()),
             project: filter.project,
             tree: only_tree.clone(),
-            // A root that holds a call can be suspended for another reason as well.
+            // A root with a held call can also be suspended for another reason.
             statuses: vec![Status::Waiting.to_string(), Status::Suspended.to_string()],
             ..AgentQuery::default()
         });
@@ -79,12 +79,12 @@ impl StoredHold {
         Ok(pending)
     }
 
-    /// The hold with this whole id.
+    /// Finds the hold that has this full id.
     pub(crate) async fn find(store: &dyn LocalAgentStore, id: &str) -> Result<Option<Self>> {
         let parts = id.rsplit_once('.').and_then(|(run, number)| Some((run, number.parse().ok()?)));
         let Some((run, number)) = parts else { return Ok(None) };
         let Some(run) = store.run(&RunId::from(run)).await? else { return Ok(None) };
-        // The root says whether this release may write to the tree.
+        // Reading the root checks that this release may write to the tree.
         load::agent(store, &run.tree.root()).await?;
         Self::read(store, run, number).await
     }
@@ -106,23 +106,24 @@ impl StoredHold {
         id_of(&self.run.record.id, &self.hold)
     }
 
-    /// Whether its call still waits for an answer.
+    /// Returns whether the call is still waiting for an answer.
     pub(crate) fn is_open(&self) -> Result<bool> {
         let holds = RunRow::read(&self.run.record)?.body.holds;
         Ok(self.answer.is_none() && holds.contains(&self.hold.number))
     }
 
-    /// Commits `event` to its run. Returns false if that has changed, so that it must be read again.
+    /// Commits `event` to the hold's run. Returns `false` if the run has changed and must be read
+    /// again.
     pub(crate) async fn append(&self, store: &dyn LocalAgentStore, event: &Event) -> Result<bool> {
         if !self.is_open()? {
             let id = self.id();
-            return Err(Error::Refused(format!("the call that {id} held is no longer waiting")));
+            return Err(Error::Refused(format!("the call for {id} is no longer waiting")));
         }
         append_without_lease(store, &self.run.tree, vec![self.run.clone()], event).await
     }
 }
 
-/// The event of `run` that has `key`, and when it happened.
+/// Returns the event of `run` that has `key`, and its time.
 pub(crate) async fn keyed(
     store: &dyn LocalAgentStore,
     run: &Stored<RunRecord>,

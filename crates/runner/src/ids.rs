@@ -1,4 +1,4 @@
-//! Ids and digests. Whatever a resumed run must find again is derived, never drawn at random.
+//! Ids and digests. Every id that a resumed run must find again is derived, not random.
 
 use abide_store_api::{AgentId, BlobId, Fence, RunId, TreeId};
 use sha2::{Digest as _, Sha256};
@@ -20,13 +20,14 @@ pub(crate) fn keyed_run(tree: &TreeId, key: &str, attempt: u32) -> RunId {
     digest(&["run", tree.as_str(), key, &attempt.to_string()]).into()
 }
 
-/// The call at `position` in a run's reply number `reply`.
+/// Returns the id of the call at `position` in reply number `reply` of a run.
 pub(crate) fn call(run: &RunId, reply: u64, position: usize) -> CallId {
     let digest = digest(&["call", run.as_str(), &reply.to_string(), &position.to_string()]);
     format!("call_{digest}").as_str().into()
 }
 
-/// The call of the errand at `position` in an origin's list, for one of `run`'s holds or for none.
+/// Returns the call id of the errand at `position` in an origin's list. `occasion` is the number of
+/// the hold or stall that the errand reports, or 0.
 pub(crate) fn errand(run: &RunId, position: usize, occasion: u32) -> CallId {
     format!(
         "call_{}",
@@ -36,13 +37,13 @@ pub(crate) fn errand(run: &RunId, position: usize, occasion: u32) -> CallId {
     .into()
 }
 
-/// The subagent that serves `call`, and its one run.
+/// Returns the ids of the subagent that a `task` call starts, and of its only run.
 pub(crate) fn subagent(parent: &RunId, call: &CallId) -> (AgentId, RunId) {
     let derive = |what| digest(&[what, parent.as_str(), call.as_str()]);
     (derive("subagent").into(), derive("subagent run").into())
 }
 
-/// A run's request id, which has the shape of a UUID.
+/// Returns a run's request id, which is formatted as a UUID.
 pub(crate) fn request(run: &RunId) -> String {
     let bytes = hash(&["request", run.as_str()]);
     uuid::Builder::from_custom_bytes(std::array::from_fn(|i| bytes[i])).into_uuid().to_string()
@@ -52,7 +53,7 @@ pub(crate) fn blob(data: &[u8]) -> BlobId {
     hex::encode(Sha256::digest(data)).into()
 }
 
-/// A short name for a list of strings.
+/// Returns a short hash of a list of strings.
 pub(crate) fn digest(parts: &[&str]) -> String {
     hex::encode(&hash(parts)[..ID_BYTES])
 }
@@ -60,7 +61,7 @@ pub(crate) fn digest(parts: &[&str]) -> String {
 fn hash(parts: &[&str]) -> [u8; 32] {
     let mut hasher = Sha256::new();
     for part in parts {
-        // The length keeps ["ab", "c"] apart from ["a", "bc"].
+        // The length distinguishes ["ab", "c"] from ["a", "bc"].
         hasher.update((part.len() as u64).to_le_bytes());
         hasher.update(part);
     }

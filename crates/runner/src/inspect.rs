@@ -1,4 +1,4 @@
-//! Reading agents from any process. Nothing here takes a lease or writes.
+//! Reads agents from any process. Nothing in this module acquires a lease or writes.
 
 mod log;
 
@@ -26,28 +26,29 @@ use crate::{
     state::Tree,
 };
 
-/// An agent, as it is listed.
+/// An agent's entry in a listing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct AgentSummary {
-    /// The agent.
+    /// The agent's id.
     pub agent_id: AgentId,
-    /// The agent that started it.
+    /// The parent of a subagent.
     pub parent_id: Option<AgentId>,
-    /// A subagent's kind; for a root, what the user named it or how its first prompt begins.
+    /// For a subagent, its kind. For a root, the name that the user chose, or else the start of its
+    /// first prompt.
     pub name: String,
-    /// Where it stands.
+    /// The agent's status.
     pub status: Status,
-    /// Its project.
+    /// The agent's project.
     pub project: String,
-    /// When it was created.
+    /// When the agent was created.
     pub created_at: Timestamp,
-    /// When its status last changed.
+    /// When the status last changed.
     pub updated_at: Timestamp,
-    /// The live process that owns its tree.
+    /// The live process that owns the agent's tree.
     pub holder: Option<String>,
-    /// The run that its status is taken from.
+    /// The run that determines the status.
     pub run_id: Option<RunId>,
 }
 
@@ -68,36 +69,54 @@ impl AgentSummary {
     }
 }
 
-/// Which root agents to list.
+/// Selects the root agents to list.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Filter {
-    /// Only those of this project.
+    /// Lists only the agents of this project.
     pub project: Option<String>,
-    /// Only those with one of these statuses, unless it is empty.
+    /// Lists only the agents with one of these statuses. An empty list matches every status.
     pub statuses: Vec<Status>,
-    /// Only those whose name or id holds this, in any letter case.
+    /// Lists only the agents whose name or id contains this text, ignoring case.
     pub text: String,
-    /// Go on after the agent with this `updated_at` and id.
+    /// Continues the listing after the agent with this `updated_at` and id.
     pub after: Option<(Timestamp, AgentId)>,
 }
 
 impl Filter {
-    /// Those of one project, or with `None` of all.
+    /// Selects the agents of one project, or of all projects if `project` is `None`.
     pub fn of_project(project: Option<String>) -> Self {
         Self { project, ..Self::default() }
     }
 
-    /// Of those, the ones with one of these statuses.
+    /// Narrows the filter to the agents with one of these statuses.
     #[must_use]
     pub fn with_statuses(self, statuses: impl Into<Vec<Status>>) -> Self {
         Self { statuses: statuses.into(), ..self }
     }
 }
 
-/// Root agents, most recently changed first.
+/// Lists root agents, most recently changed first.
 ///
-/// An agent that is damaged, half copied or in a newer format is skipped with a warning.
+/// # Errors
+///
+/// The stream yields [`Error::Store`] if the store fails. An agent that is damaged, half copied or
+/// in a newer format is skipped with a warning.
+///
+/// # Examples
+///
+/// ```
+/// # use abide_runner::{Result, Status, inspect::{self, Filter}};
+/// use futures_util::TryStreamExt;
+///
+/// # async fn example(store: &dyn abide_store_api::LocalAgentStore) -> Result<()> {
+/// let mut roots = inspect::roots(store, Filter::default().with_statuses(Status::UNFINISHED));
+/// while let Some(root) = roots.try_next().await? {
+///     println!("{} is {}", root.name, root.status);
+/// }
+/// # Ok(())
+/// # }
+/// ```
 pub fn roots(
     store: &dyn LocalAgentStore,
     filter: Filter,
@@ -134,7 +153,13 @@ pub fn roots(
     )
 }
 
-/// One agent.
+/// Returns the summary of one agent.
+///
+/// # Errors
+///
+/// Returns [`Error::NotFound`] if the agent does not exist, and [`Error::Refused`] if it is half
+/// copied or another program wrote it. Returns [`Error::Store`] if the store fails, or the tree is
+/// damaged or needs a newer release.
 pub async fn agent(store: &dyn LocalAgentStore, id: &AgentId) -> Result<AgentSummary> {
     let (tree, row) = load::agent(store, id).await?;
     summarise(store, &tree, row).await
@@ -149,21 +174,29 @@ async fn summarise(
     if row.status.is_unfinished() {
         holder = store.tree(tree).await?.and_then(|tree| tree.holder);
         if holder.is_none() {
-            // Its owner may have finished it, and gone, since it was read.
+            // The owner may have finished the run and exited since the record was read.
             row = load::agent(store, &row.id).await?.1;
         }
     }
     Ok(AgentSummary::new(row, holder.map(|holder| holder.name)))
 }
 
-/// The answer of an agent's current run, which is empty unless that has finished.
+/// Returns the answer of an agent's current run, which is empty unless the run has finished.
+///
+/// # Errors
+///
+/// Fails like [`agent`].
 pub async fn answer(store: &dyn LocalAgentStore, id: &AgentId) -> Result<String> {
     let (tree, row) = load::agent(store, id).await?;
     let Some(run) = row.body.run_id else { return Ok(String::new()) };
     Ok(Outcome::stored(store, &tree, read_run(store, &run).await?).await?.text)
 }
 
-/// What came of the [errands](crate::origin) of an agent's current run, oldest first.
+/// Returns the results of the [errands](crate::origin) of an agent's current run, oldest first.
+///
+/// # Errors
+///
+/// Fails like [`agent`].
 pub async fn errands(store: &dyn LocalAgentStore, id: &AgentId) -> Result<Vec<ErrandResult>> {
     let (tree, row) = load::agent(store, id).await?;
     let Some(run) = row.body.run_id else { return Ok(Vec::new()) };
@@ -177,8 +210,13 @@ pub async fn errands(store: &dyn LocalAgentStore, id: &AgentId) -> Result<Vec<Er
     Ok(results)
 }
 
-/// Replays all of a tree's journal, and reads every blob that it names, to find the first thing
-/// that is wrong. A tree that another kind of program wrote is passed over.
+/// Checks a tree by replaying its whole journal and reading every blob that the journal refers to.
+///
+/// A tree that another kind of program wrote is skipped.
+///
+/// # Errors
+///
+/// Returns the first problem that it finds, and otherwise fails like [`agent`].
 pub async fn verify(store: &Arc<dyn LocalAgentStore>, root: &AgentId) -> Result<()> {
     if store.agent(root).await?.is_none_or(|stored| stored.record.origin != ORIGIN) {
         return Ok(());
@@ -197,7 +235,12 @@ pub async fn verify(store: &Arc<dyn LocalAgentStore>, root: &AgentId) -> Result<
     tree(&**store, root).await.map(drop)
 }
 
-/// The agent whose id is `prefix`, or else the only one whose id starts so, and its tree's root.
+/// Finds the agent whose id is `prefix`, or else the only agent whose id starts with `prefix`.
+///
+/// # Errors
+///
+/// Returns [`Error::NotFound`] if no agent matches or more than one does, and [`Error::Store`] if
+/// the store fails.
 pub async fn find(store: &dyn LocalAgentStore, prefix: &str) -> Result<Found> {
     let mut matches = Vec::from_iter(store.agent(&prefix.into()).await?);
     if matches.is_empty() && !prefix.is_empty() {
@@ -215,7 +258,11 @@ pub async fn find(store: &dyn LocalAgentStore, prefix: &str) -> Result<Found> {
     }
 }
 
-/// The root agent that `key` started in `project`.
+/// Finds the root agent that `key` started in `project`.
+///
+/// # Errors
+///
+/// Returns [`Error::NotFound`] if there is none, and [`Error::Store`] if the store fails.
 pub async fn find_keyed(store: &dyn LocalAgentStore, project: &str, key: &str) -> Result<Found> {
     let root = crate::ids::keyed_agent(project, key);
     match store.agent(&root).await? {
@@ -226,13 +273,13 @@ pub async fn find_keyed(store: &dyn LocalAgentStore, project: &str, key: &str) -
     }
 }
 
-/// What [`find`] found.
+/// The result of [`find`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Found {
     /// The agent.
     pub agent: AgentId,
-    /// The root of its tree, which may be itself.
+    /// The root of the agent's tree, which may be the agent itself.
     pub root: AgentId,
 }
 
@@ -244,25 +291,30 @@ pub struct Node {
     /// The agent.
     #[serde(flatten)]
     pub agent: AgentSummary,
-    /// How far below the top of the listing it is.
+    /// The agent's depth below the top of the listing.
     pub depth: u32,
-    /// The model of its latest run to have started.
+    /// The model of the agent's most recently started run.
     pub model: Option<String>,
-    /// Why its current run has no answer, if that has ended or is suspended.
+    /// Why the current run has no answer, if it has ended or is suspended.
     pub reason: Option<String>,
-    /// The request id of its current run.
+    /// The request id of the current run.
     pub request_id: Option<String>,
-    /// What asked for its current run, in words, if an event did.
+    /// A description of the current run's origin, if an event started the run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub origin: Option<String>,
-    /// For a root, the deployed commit that its current run was started on.
+    /// For a root, the deployed commit that the current run was started on.
     pub release: Option<Release>,
-    /// What it has done itself, in all its runs.
+    /// Totals for all of the agent's runs, excluding its subagents.
     #[serde(flatten)]
     pub own: Tally,
 }
 
-/// An agent and all below it: each before its subagents, and those in the order they were started.
+/// Returns an agent and all its descendants. Each agent precedes its subagents, which are in the
+/// order that they were started.
+///
+/// # Errors
+///
+/// Fails like [`agent`].
 pub async fn tree(store: &dyn LocalAgentStore, top: &AgentId) -> Result<Vec<Node>> {
     let (id, _) = load::agent(store, top).await?;
     let holder = store.tree(&id).await?.and_then(|tree| tree.holder).map(|holder| holder.name);
@@ -289,7 +341,7 @@ pub async fn tree(store: &dyn LocalAgentStore, top: &AgentId) -> Result<Vec<Node
         below.sort_by_key(|child| (child.body.created_at, child.body.position));
         pending.extend(below.into_iter().rev().map(|child| (child, depth + 1)));
 
-        // A suspension is recorded on the root alone.
+        // A suspension is recorded only on the root.
         if row.status == Status::Running && holder.is_none() && root_status.is_unfinished() {
             row.status = root_status;
         }
@@ -309,7 +361,8 @@ pub async fn tree(store: &dyn LocalAgentStore, top: &AgentId) -> Result<Vec<Node
     Ok(nodes)
 }
 
-/// A tree's runs. The records of live ones are behind, so those are computed from the journal.
+/// Returns a tree's runs. The records of unfinished runs lag behind the journal, so those runs are
+/// replayed.
 async fn runs_by_agent(
     store: &dyn LocalAgentStore,
     id: &TreeId,
@@ -330,7 +383,11 @@ async fn runs_by_agent(
     Ok(by_agent)
 }
 
-/// The checkpoints of `root`'s tree.
+/// Returns the checkpoints of `root`'s tree.
+///
+/// # Errors
+///
+/// Fails like [`agent`].
 pub async fn checkpoints(store: &Arc<dyn LocalAgentStore>, root: &AgentId) -> Result<History> {
     let checkpoints = load(&**store, &root.as_tree()).await?.tree.checkpoints;
     Ok(History::new(store.clone(), root.as_tree(), checkpoints))

@@ -25,8 +25,9 @@
 //! # }
 //! ```
 //!
-//! An [`Agent`] runs prompts. [`inspect`], [`control`] and [`approvals`] need only the store, so
-//! they work from any process. All that is known about a run is computed from its [`journal`].
+//! An [`Agent`] runs prompts in this process, or submits them to the [`queue`] for a worker.
+//! [`inspect`], [`control`] and [`approvals`] need only the store, so they work from any process.
+//! The whole state of a run is computed from its [`journal`].
 
 mod agent;
 pub mod approvals;

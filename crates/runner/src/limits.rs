@@ -1,27 +1,29 @@
 use std::time::Duration;
 
-/// Bounds on a run and its subagents. They are today's settings, and never stored.
+/// Limits on a run and its subagents. Limits are not stored, so a resumed run uses the values that
+/// you pass.
 ///
-/// Steps, tokens and subagents are counted over the whole tree's run, across restarts.
+/// Steps, tokens and subagents are counted over a root run and all its subagents, across restarts.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Limits {
-    /// The most model calls, after which the run is suspended.
+    /// The number of model calls after which the run is suspended.
     pub max_steps: Option<u64>,
-    /// The tokens after which no request is sent and the run is suspended.
+    /// The number of tokens after which no request is sent and the run is suspended.
     pub max_tokens: Option<u64>,
-    /// How long one process works on the run before it suspends it.
+    /// How long one process works on the run before suspending it.
     pub timeout: Option<Duration>,
-    /// How deeply subagents nest, the root being at 0. A `task` beyond it gets an error result.
+    /// The greatest depth of a subagent, where the root has depth 0. A `task` call beyond it gets
+    /// an error result.
     pub max_depth: u32,
-    /// The most subagents that the run starts. A `task` beyond it gets an error result.
+    /// The most subagents that the run may start. A `task` call beyond it gets an error result.
     pub max_subagents: u64,
-    /// The most model requests in flight at once.
+    /// The most model requests that run concurrently.
     pub max_concurrency: usize,
-    /// How often a request is sent again during an outage before the run is suspended.
+    /// How many times a request is retried during an outage before the run is suspended.
     pub max_retries: u32,
-    /// The model's context size. Older turns are summarised as a conversation nears it. If unset,
-    /// that happens only once the provider refuses a request for its length.
+    /// The size of the model's context. Older turns are summarised when a conversation approaches
+    /// it. If unset, they are summarised only after the provider rejects a request as too long.
     pub context_tokens: Option<u64>,
 }
 

@@ -1,4 +1,4 @@
-//! Rebuilds a tree's state from its store, reading only the journals that still matter.
+//! Rebuilds a tree's state from its store, reading only the events that the state depends on.
 
 use std::mem;
 
@@ -15,16 +15,17 @@ use crate::{
     state::{Run, Tree},
 };
 
-/// A tree as it stood at one moment.
+/// A consistent snapshot of a tree.
 pub(crate) struct Loaded {
     pub(crate) record: TreeRecord,
     pub(crate) root: AgentRow,
     pub(crate) tree: Tree,
 }
 
-/// Reads the root's runs, and below them only subagents whose parents still wait.
+/// Replays the root's runs, and the runs of subagents whose parents are still waiting for them.
 ///
-/// Others may be committing. Whatever follows the first read is left out, so the state is whole.
+/// Other processes may commit meanwhile. Events after the first read are ignored, so the state is
+/// consistent.
 pub(crate) async fn load(store: &dyn LocalAgentStore, id: &TreeId) -> Result<Loaded> {
     let record = store.tree(id).await?.ok_or_else(|| no_agent(&id.root()))?;
     let root = agent(store, &id.root()).await?.1;
@@ -77,7 +78,7 @@ fn no_events(tree: &TreeId, run: &RunId) -> Error {
     StoreError::corrupt(format_args!("run {run} of agent {tree}"), "its events are missing").into()
 }
 
-/// Applies an event that was read from the store, naming it if it does not fit.
+/// Applies a stored event. An invalid transition is reported as corruption of that event.
 pub(crate) fn apply(tree: &mut Tree, stored: &store::Event, event: Event) -> Result<()> {
     tree.apply(&stored.run, stored.at, event).map_err(|invalid| {
         let place = format!("event {} ({}) of agent {}", stored.seq, stored.kind, tree.root);
@@ -85,7 +86,7 @@ pub(crate) fn apply(tree: &mut Tree, stored: &store::Event, event: Event) -> Res
     })
 }
 
-/// Reads an agent that must exist, and names its tree.
+/// Reads an agent that must exist and be readable by this release, and returns it with its tree.
 pub(crate) async fn agent(store: &dyn LocalAgentStore, id: &AgentId) -> Result<(TreeId, AgentRow)> {
     let stored = store.agent(id).await?.ok_or_else(|| no_agent(id))?;
     if stored.record.parent.is_some() {

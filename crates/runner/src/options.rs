@@ -13,21 +13,21 @@ use crate::{
     review::Permissions, sandbox::Sandbox,
 };
 
-/// Everything that an [`Agent`](crate::Agent) is given. Pass it again to resume.
+/// The configuration of an [`Agent`](crate::Agent). Pass it again to resume the agent.
 ///
 /// The model's name and options, the instructions, the subagents and the tools' descriptions are
-/// pinned when a run starts, and that run keeps them whatever is passed later. All else takes
-/// effect as it is passed, and none of it is ever read from the store.
+/// pinned when a run starts, and that run keeps them whatever you pass later. Other options are
+/// never read from the store: a resumed run uses the values that you pass.
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct AgentOptions {
-    /// Where the agent is kept.
+    /// The store that the agent is saved in.
     pub store: Arc<dyn LocalAgentStore>,
-    /// Finds models by name.
+    /// Resolves model names.
     pub models: Arc<dyn Models>,
     /// The name of the agent's model.
     pub model: String,
-    /// Its options.
+    /// The options for that model.
     pub model_options: ModelOptions,
     /// The system prompt.
     pub instructions: String,
@@ -35,47 +35,50 @@ pub struct AgentOptions {
     pub toolsets: Vec<Arc<dyn Toolset>>,
     /// The program's own tools, which a [`Prompt`](crate::Prompt) can replace for one run.
     pub custom_tools: Option<Arc<dyn Toolset>>,
-    /// Which of the tools the root agent gets.
+    /// The tools that the root agent may use.
     pub tool_filter: ToolFilter,
-    /// The agents that any agent in the tree can hand tasks to.
+    /// The subagents that any agent in the tree can delegate tasks to.
     pub subagents: Vec<Subagent>,
-    /// The folder where tools work. By default the current one.
+    /// The directory that tools work in. The default is the current directory.
     pub workspace: PathBuf,
     /// Saves the workspace's files with the tree, so that it can resume on another machine.
     pub checkpoints: Option<Arc<dyn Checkpoints>>,
-    /// Makes the errands of runs that have an [origin](crate::origin), which are refused without it.
+    /// Makes the errands of runs that have an [origin](crate::origin). If unset, a run that has
+    /// errands is refused.
     pub errands: Option<Arc<dyn Errands>>,
-    /// The project's name, which keeps its keys and listings apart from others' in one store.
+    /// The project's name, which separates its keys and listings from those of other projects in
+    /// the store.
     pub project: String,
-    /// Why the agent runs. It keeps the purpose that it was created with, as do its forks, and
-    /// options with another can neither prompt nor resume it.
+    /// Why the agent runs. An agent and its forks keep the purpose that it was created with, and
+    /// options with another purpose cannot prompt or resume it.
     pub purpose: Purpose,
-    /// What to call a new agent in listings. By default, how its first prompt begins.
+    /// The name of a new agent in listings. The default is the start of its first prompt.
     pub name: Option<String>,
-    /// Bounds on each run.
+    /// Limits on each run.
     pub limits: Limits,
-    /// Bounds on the project's submitted trees.
+    /// Limits on the project's submitted trees.
     pub capacity: Capacity,
-    /// The deployed commit that these options were read from, which each run records as it starts.
+    /// The deployed commit that these options were read from. Each run records it when it starts.
     pub release: Option<Release>,
     /// Deny rules, allowlists and the reviewer's instructions.
     pub permissions: Permissions,
     /// Whether a model reviews each call that is neither a built-in read nor on an allowlist.
     pub auto_review: bool,
-    /// The name of that model. By default, the model of the agent that made the call.
+    /// The name of the review model. The default is the model of the agent that made the call.
     pub review_model: Option<String>,
     /// What to do about a write that was running when its process died.
     pub on_interrupted: OnInterrupted,
-    /// What to keep from models, tools and the store.
+    /// The secrets to hide from models, tools and the store.
     pub secrets: Secrets,
     /// The sandbox that every process of a tool, an MCP server or a checkpoint runs in.
     pub sandbox: Option<Arc<Sandbox>>,
-    /// How long a timed lease lasts, and so how long a dead owner can delay a takeover.
+    /// How long a timed lease lasts, which is also how long a dead owner can delay a takeover.
     pub lease: Duration,
 }
 
 impl AgentOptions {
-    /// An agent with no instructions and no tools but `task`, in the project `default`.
+    /// Returns options for an agent in the project `default`, with no instructions and no tools
+    /// except `task`.
     pub fn new(
         store: Arc<dyn LocalAgentStore>,
         models: impl Models,
@@ -138,7 +141,7 @@ impl AgentOptions {
         self
     }
 
-    /// Sets the folder where tools work.
+    /// Sets the directory that tools work in.
     #[must_use]
     pub fn workspace(mut self, folder: impl Into<PathBuf>) -> Self {
         self.workspace = folder.into();
@@ -159,7 +162,12 @@ impl AgentOptions {
         session
     }
 
-    /// Fails if a new run could not have its models, as sending a prompt would.
+    /// Checks that every model that a new run needs can be resolved. Sending a prompt does the
+    /// same.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Settings`] for the first model that cannot be resolved.
     pub fn check_models(&self) -> Result<()> {
         let subagents = self.subagents.iter().filter_map(|subagent| subagent.model.as_ref());
         let reviewer = self.review_model.as_ref().filter(|_| self.auto_review);
@@ -175,12 +183,13 @@ impl AgentOptions {
 
     /// Fails unless these options may work on an agent that was created for `purpose`.
     ///
-    /// An eval's tools are stood in for by its options, so any others would run them for real.
+    /// An eval's options replace its tools with stubs, so any other options would run the real
+    /// tools.
     pub(crate) fn check_purpose(&self, purpose: Purpose) -> Result<()> {
         let problem = match purpose {
             _ if purpose == self.purpose => return Ok(()),
-            Purpose::Eval => "this agent is an eval's, so only `abide eval` may run it",
-            Purpose::Live => "this agent is live, so an eval may not run it",
+            Purpose::Eval => "this agent belongs to an eval, so only `abide eval` may run it",
+            Purpose::Live => "this agent does not belong to an eval, so an eval may not run it",
         };
         Err(Error::Settings(problem.to_owned()))
     }
@@ -189,7 +198,7 @@ impl AgentOptions {
         std::path::absolute(&self.workspace).unwrap_or_else(|_| self.workspace.clone()).into()
     }
 
-    /// Names this machine and workspace without giving either away.
+    /// Returns a hash that identifies this machine and workspace without revealing either.
     pub(crate) fn place(&self) -> String {
         ids::digest(&[&host_name(), &self.absolute_workspace().to_string_lossy()])
     }
@@ -206,9 +215,9 @@ pub(crate) fn host_name() -> String {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub enum OnInterrupted {
-    /// Tell the model that it may or may not have taken effect.
+    /// Tell the model that the call may or may not have taken effect.
     #[default]
     Tell,
-    /// Hold it for a person, who has it run again or goes on without it.
+    /// Hold the call for a person, who decides whether to run it again or continue without it.
     Ask,
 }

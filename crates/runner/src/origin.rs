@@ -1,7 +1,8 @@
-//! Runs that an event asked for, and the calls that the runner makes to tell whoever sent it.
+//! Runs that an external event started, and the calls that report back to the event's sender.
 //!
-//! An [`Origin`] lists its run's *errands*. The runner makes each at its [`Moment`], through
-//! today's [`Errands`], and journals it like a tool's call. The model sees none of this.
+//! An [`Origin`] lists its run's *errands*. The runner makes each errand at its [`Moment`], through
+//! the [`Errands`] in the current options, and journals it like a tool call. The model never sees
+//! errands.
 
 use std::fmt;
 
@@ -15,25 +16,27 @@ use crate::{
     journal::{ErrandResult, Hold},
 };
 
-/// What asked for a run. It is stored, so it only names things: it must hold no command, URL or key
-/// that is then trusted.
+/// The source of a run.
+///
+/// An origin is stored, so it should contain only names. Never put a command, URL or key in it that
+/// will be trusted later.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Origin {
     /// The kind of sender, such as `automation` or `channel`.
     pub kind: String,
-    /// Its name in the project.
+    /// The sender's name in the project.
     pub name: String,
-    /// What it needs to know later, such as an item's values or where to reply.
+    /// Data that the sender needs later, such as an item's values or where to reply.
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pub data: Value,
-    /// The errands. Those of one moment are made in this order. An eval makes none.
+    /// The errands. Errands with the same moment are made in this order. An eval makes none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub errands: Vec<ErrandSpec>,
 }
 
 impl Origin {
-    /// An origin with no errands.
+    /// Creates an origin with no errands.
     pub fn new(kind: impl Into<String>, name: impl Into<String>, data: Value) -> Self {
         Self { kind: kind.into(), name: name.into(), data, errands: Vec::new() }
     }
@@ -69,11 +72,12 @@ impl fmt::Display for Origin {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ErrandSpec {
-    /// When it is made.
+    /// When the errand is made.
     pub at: Moment,
-    /// What its sender calls it.
+    /// The sender's name for the errand.
     pub name: String,
-    /// After a crash, a write is recorded as interrupted, and any other is made again.
+    /// The errand's effect. After a crash, a write is recorded as interrupted, and any other errand
+    /// is made again.
     pub effect: Effect,
 }
 
@@ -82,47 +86,53 @@ pub struct ErrandSpec {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub enum Moment {
-    /// Before the model is first asked. If it fails, so does the run.
+    /// Before the first model call. If the errand fails, the run fails.
     Start,
-    /// For each call, at any depth, that is held for a person who has not yet answered.
+    /// For each call, at any depth, that is waiting for a person's approval.
     Hold,
-    /// Each time that the run is to be parked until a person resumes it: at a limit, or because it
-    /// keeps killing its process.
+    /// Each time that the run is about to be suspended until a person resumes it, because it
+    /// reached a limit or its process crashed repeatedly.
     Stall,
-    /// Once it is settled how the run ends. The run is unfinished until these have been made, and a
-    /// failure changes nothing about its end.
+    /// After the run's result is decided. The run stays unfinished until these errands have been
+    /// made, and their failure does not change its result.
     End,
 }
 
-/// Makes errands, with today's settings.
+/// Makes errands, using the current settings.
 #[async_trait]
 pub trait Errands: Send + Sync + 'static {
-    /// Makes one, and returns a few words for the journal.
+    /// Makes one errand, and returns a short description of the result for the journal.
     ///
-    /// A cancel waits for it, and at a stall or an end the run's time limit does too, so it must have
-    /// a limit of its own. It is dropped if the process is told to stop, and that counts as a crash.
+    /// The implementation must have its own timeout. A cancel waits for the errand, and so does the
+    /// run's time limit at a stall or an end. If the process is told to stop, the future is
+    /// dropped, which counts as a crash.
+    ///
+    /// # Errors
+    ///
+    /// Return [`ErrandError::Unavailable`] to have the errand retried later, or
+    /// [`ErrandError::Failed`] to record it as failed.
     async fn run(&self, errand: Errand) -> Result<String, ErrandError>;
 }
 
-/// An errand that is to be made now.
+/// An errand to make now.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Errand {
-    /// [`ErrandSpec::name`].
+    /// See [`ErrandSpec::name`].
     pub name: String,
-    /// It is the same at every attempt, so it can serve as an idempotency key.
+    /// The errand's call id. Every attempt has the same id, so it can serve as an idempotency key.
     pub call_id: CallId,
-    /// Whether there has been an attempt before, which may have taken effect.
+    /// Whether there was an earlier attempt, which may have taken effect.
     pub is_repeat: bool,
-    /// What asked for the run.
+    /// The source of the run.
     pub origin: Origin,
     /// The root agent.
     pub agent_id: AgentId,
-    /// Its run.
+    /// The root agent's run.
     pub run_id: RunId,
-    /// What there is to tell.
+    /// What the errand should report.
     pub news: News,
-    /// What came of the root run's earlier errands, oldest first.
+    /// The results of the root run's earlier errands, oldest first.
     pub earlier: Vec<ErrandResult>,
 }
 
@@ -132,24 +142,24 @@ pub struct Errand {
 pub enum News {
     /// The run is about to start.
     Starting,
-    /// A call waits for a person.
+    /// A call is waiting for a person's approval.
     #[non_exhaustive]
     Held {
-        /// The id to approve or deny it by.
+        /// The id to approve or deny the call by.
         approval_id: String,
         /// The call, and why it is held.
         hold: Hold,
     },
-    /// The run can go no further until a person resumes it.
+    /// The run cannot continue until a person resumes it.
     Stalled(Suspension),
     /// The run is ending.
     #[non_exhaustive]
     Ended {
         /// Finished, failed or cancelled.
         status: Status,
-        /// The answer, which is empty unless it finished.
+        /// The answer, which is empty unless the run finished.
         answer: String,
-        /// Why it did not finish.
+        /// Why the run did not finish.
         reason: Option<String>,
     },
 }
@@ -158,11 +168,11 @@ pub enum News {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum ErrandError {
-    /// It is of no use to try again.
+    /// The errand failed, and retrying would not help.
     #[error("{0}")]
     Failed(String),
-    /// It is to be tried again: the tree is suspended, and workers come back to it after a growing
-    /// delay. A write must give this only if it is certain to have had no effect.
+    /// The errand should be retried. The tree is suspended, and workers retry it after an
+    /// increasing delay. A write may return this only if it is certain that it had no effect.
     #[error("{0}")]
     Unavailable(String),
 }

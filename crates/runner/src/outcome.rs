@@ -7,7 +7,7 @@ use crate::{
     records::RunRow,
 };
 
-/// Where a run stood when its process stopped working on it.
+/// The state of a run when a process stopped working on it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Outcome {
@@ -15,21 +15,21 @@ pub struct Outcome {
     pub agent_id: AgentId,
     /// The run.
     pub run_id: RunId,
-    /// Names the run in logs. It is the same across restarts.
+    /// The id that identifies the run in logs. Restarts do not change it.
     pub request_id: String,
     /// Finished, failed, cancelled, waiting or suspended.
     pub status: Status,
-    /// The answer, if it finished.
+    /// The answer, if the run finished.
     pub text: String,
-    /// Why it did not finish.
+    /// Why the run did not finish.
     pub reason: Option<String>,
-    /// Why it is waiting or suspended.
+    /// Why the run is waiting or suspended.
     pub cause: Option<SuspendCause>,
-    /// The deployed commit that it was started on.
+    /// The deployed commit that the run was started on.
     pub release: Option<Release>,
-    /// What the root agent did itself.
+    /// Totals for the root agent alone.
     pub own: Tally,
-    /// What it did with all its subagents.
+    /// Totals for the root agent and all its subagents.
     pub tree: Tally,
 }
 
@@ -58,7 +58,7 @@ impl Outcome {
         }
     }
 
-    /// The outcome of a run that has ended, with its answer read from the journal.
+    /// Returns the outcome of a stored run. A finished run's answer is read from the journal.
     pub(crate) async fn stored(
         store: &dyn LocalAgentStore,
         tree: &TreeId,

@@ -1,4 +1,5 @@
-//! Large tool output: a blob for the whole, an excerpt for the model, and a tool to read the rest.
+//! Handles large tool output. The full output is stored as a blob, the model sees an excerpt, and
+//! the `read_output` tool reads the rest.
 
 use std::sync::Arc;
 
@@ -15,11 +16,11 @@ use crate::{
 
 pub(crate) const NAME: &str = "read_output";
 
-/// Longer output is not shown whole.
+/// The model sees only an excerpt of output that is longer than this.
 const MAX_SHOWN_BYTES: usize = 64 << 10;
 /// The size of an excerpt, and of each further part that the model reads.
 const PART_BYTES: usize = 32 << 10;
-/// Of longer output, the middle is not kept.
+/// The middle is discarded from output that is longer than this.
 const MAX_KEPT_BYTES: usize = 64 << 20;
 
 /// Replaces a large output with an excerpt, and adds the full output to `batch` as a blob.

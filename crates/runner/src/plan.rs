@@ -1,4 +1,4 @@
-//! What a tree's agents see, fixed when its run starts.
+//! The prompts and tools that a tree's agents see, which are pinned when a root run starts.
 
 use std::collections::BTreeMap;
 
@@ -9,18 +9,19 @@ use crate::{
     storable, task,
 };
 
-/// The built-in tools that every agent gets unless they are withheld. None reaches the workspace.
+/// The built-in tools that every agent gets unless they are excluded. None can access the
+/// workspace.
 const NEED_NO_LISTING: [&str; 3] = [task::NAME, output::NAME, "skill"];
 
 /// The prompts and tools of a root agent and of every subagent that its run could start.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Plan {
-    /// The root agent's.
+    /// The root agent's profile.
     pub root: Profile,
-    /// The subagents', by name.
+    /// The subagents' profiles, by name.
     pub subagents: BTreeMap<String, Profile>,
-    /// Every tool that one of them is offered, by name ascending.
+    /// Every tool that at least one profile offers, sorted by name.
     pub tools: Vec<ToolSpec>,
 }
 
@@ -28,18 +29,26 @@ pub struct Plan {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Profile {
-    /// Its system prompt.
+    /// The system prompt.
     pub system: String,
-    /// A subagent's own model and options. If unset, it inherits them.
+    /// A subagent's own model and options. If unset, the subagent inherits them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<(String, ModelOptions)>,
-    /// The names of its tools.
+    /// The names of the agent's tools.
     pub tools: Vec<String>,
 }
 
 impl Plan {
-    /// What a run with these options would be pinned to, given the tools that their toolsets offer.
-    #[doc(hidden)]
+    /// Builds the plan that a new run with these options would be pinned to.
+    ///
+    /// `tools` are the definitions that the options' toolsets offer. The runner's own tools, `task`
+    /// and `read_output`, are added to them. Use this to validate a configuration, or to show each
+    /// agent's tools, without starting a run.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Settings`] if a tool's name or schema is invalid, a tool or subagent is
+    /// defined twice, or a [`ToolFilter`] lists an unknown tool.
     pub fn draw(options: &AgentOptions, mut tools: Vec<ToolSpec>) -> Result<Self> {
         if options.limits.max_depth > 0 {
             tools.push(task::spec(&options.subagents));
@@ -52,7 +61,7 @@ impl Plan {
                 let known: Vec<_> = tools.iter().map(|tool| tool.name.as_str()).collect();
                 let known = known.join(", ");
                 Error::Settings(format!(
-                    "{who} lists the tool {name:?}, but there are only {known}"
+                    "{who} lists the tool {name:?}, but the available tools are {known}"
                 ))
             })?;
             let system = options.secrets.redact(system).into_owned();
@@ -77,18 +86,18 @@ impl Plan {
         Ok(Self { root, subagents, tools })
     }
 
-    /// The subagent `name`'s profile, or with no name the root's.
+    /// Returns the profile of the subagent `name`, or the root's profile if `name` is `None`.
     pub(crate) fn profile(&self, name: Option<&str>) -> Option<&Profile> {
         name.map_or(Some(&self.root), |name| self.subagents.get(name))
     }
 
-    /// The models that subagents have of their own.
+    /// Returns the names of the models that subagents specify for themselves.
     pub(crate) fn models(&self) -> impl Iterator<Item = &str> {
         self.subagents.values().filter_map(|profile| Some(profile.model.as_ref()?.0.as_str()))
     }
 }
 
-/// Refuses tools that could be in no plan.
+/// Fails if `tools` would be invalid in any plan.
 pub(crate) fn check_alone(mut tools: Vec<ToolSpec>) -> Result<()> {
     if tools.is_empty() {
         return Ok(());
@@ -98,7 +107,8 @@ pub(crate) fn check_alone(mut tools: Vec<ToolSpec>) -> Result<()> {
 }
 
 fn sort_and_check(tools: &mut [ToolSpec]) -> Result<()> {
-    // A toolset's order must not matter: a change in it would cost the prompt cache.
+    // Sorting makes the order independent of the toolsets. A changed order would invalidate the
+    // provider's prompt cache.
     tools.sort_by(|a, b| a.name.cmp(&b.name));
     for (position, tool) in tools.iter().enumerate() {
         let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
@@ -117,9 +127,9 @@ fn sort_and_check(tools: &mut [ToolSpec]) -> Result<()> {
     Ok(())
 }
 
-/// The names of the tools that pass `filter`, or a name in it that is no tool's.
+/// Returns the names of the tools that pass `filter`, or else an unknown name that it lists.
 fn select<'a>(filter: &'a ToolFilter, tools: &[ToolSpec]) -> Result<Vec<String>, &'a str> {
-    // An MCP server's tools come and go with its version, so one that is not there is no mistake.
+    // An MCP server's tools vary with its version, so a missing one is not an error.
     let is_unknown = |name: &&String| {
         let may_be_absent =
             name.contains("__") || name.ends_with('*') || NEED_NO_LISTING.contains(&name.as_str());

@@ -2,41 +2,52 @@ use std::sync::Arc;
 
 use crate::{ToolSpec, Toolset, origin::Origin};
 
-/// The longest prompt.
+/// The maximum size of a prompt.
 pub const MAX_PROMPT_BYTES: usize = 8 << 20;
 
-/// The longest key.
+/// The maximum size of a key.
 pub const MAX_KEY_BYTES: usize = 4 << 10;
 
-/// What to [send](crate::Agent::send) to an agent. Plain text converts into one.
+/// A prompt to [send](crate::Agent::send) to an agent. You can also convert a string into one.
+///
+/// # Examples
+///
+/// ```
+/// use abide_runner::Prompt;
+///
+/// // Sending this twice runs it once, unless the first run failed or was cancelled.
+/// let mut prompt = Prompt::new("Review pull request 42.").key("review-42");
+/// prompt.retry = true;
+/// ```
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct Prompt {
-    /// The words.
+    /// The text of the prompt.
     pub text: String,
-    /// Makes sending safe to repeat: the run that has this key in this agent is started, resumed,
-    /// or if it has ended, reported. The same key with other words is an error.
+    /// An idempotency key. Sending the prompt starts or resumes the agent's run with this key, or
+    /// reports its outcome if it has ended. Using the same key with different text is an error.
     pub key: Option<String>,
-    /// Whether to run the prompt again if the key's run failed or was cancelled. The agent
-    /// remembers that attempt, and so what it has already done.
+    /// Whether to run the prompt again if the key's run failed or was cancelled. The earlier
+    /// attempt stays in the conversation, so the agent knows what it has already done.
     pub retry: bool,
-    /// Whether, with no key, to resume the agent's unfinished run of the same words if it has one.
+    /// Whether a prompt without a key resumes the agent's unfinished run of the same text, if there
+    /// is one.
     pub rejoin: bool,
-    /// For a run that is [submitted](crate::Agent::submit), the commit that its worker is to check
-    /// out.
+    /// The commit that a worker checks out for a [submitted](crate::Agent::submit) run.
     pub base_commit: Option<String>,
-    /// Tools that the sender runs itself, through [`client_calls`](crate::client_calls). Each takes
-    /// the place of any other of its name.
+    /// Tools that the sender runs itself, through [`client_calls`](crate::client_calls). Each
+    /// replaces any other tool with the same name.
     pub client_tools: Vec<ToolSpec>,
     /// Replaces the agent's custom tools for this run.
     pub custom_tools: Option<Arc<dyn Toolset>>,
-    /// What asked for the run, if an event did. Its key then names the event, so other words under
-    /// the same key are a repeat, and an archived agent is brought back for it.
+    /// The source of the run, if an event started it. The key then identifies the event, so
+    /// different text with the same key counts as a repeat. Such a prompt also unarchives the
+    /// agent.
     pub origin: Option<Origin>,
 }
 
 impl Prompt {
-    /// A prompt with no key.
+    /// Creates a prompt with no key.
     pub fn new(text: impl Into<String>) -> Self {
         Self { text: text.into(), ..Self::default() }
     }

@@ -1,4 +1,4 @@
-//! Deleting old trees, while their keys stay spent.
+//! Deletes old trees, and remembers their keys so that they do not run again.
 
 use std::sync::Arc;
 
@@ -15,16 +15,20 @@ use crate::{
     records::{RunRow, versioned},
 };
 
-/// Holds, by run id, the records of keyed runs whose trees were pruned.
+/// The namespace that stores, by run id, the records of keyed runs whose trees were pruned.
 const SPENT_KEYS: &str = "abide.spent-keys";
 /// The format of those entries.
 const FORMAT: u32 = 1;
 
 /// Deletes a root agent's tree if it has no work left and has not changed since `before`. Returns
-/// whether it did.
+/// whether the tree was deleted.
 ///
-/// Unlike after [`remove`](crate::control::remove), its keys do not run again: sending one reports
-/// how its run ended, without the answer.
+/// Unlike [`remove`](crate::control::remove), pruning does not let the tree's keys run again.
+/// Sending such a key reports how its run ended, without the answer.
+///
+/// # Errors
+///
+/// Fails like [`remove`](crate::control::remove).
 pub async fn prune(
     store: &Arc<dyn LocalAgentStore>,
     agent: &AgentId,
@@ -48,7 +52,7 @@ pub async fn prune(
                 expect: Expect::Any,
             }));
         }
-        // These go first, so that at no moment is a key neither stored nor spent.
+        // Write the entries first, so that a crash never leaves a key unrecorded.
         for changes in spent.chunks(MAX_CHANGES) {
             store.commit(EntryCommit::new(changes.to_vec()).into()).await?;
         }
@@ -59,7 +63,7 @@ pub async fn prune(
     .await
 }
 
-/// The record that a pruned run left.
+/// Returns the saved record of a keyed run whose tree was pruned.
 pub(crate) async fn spent(store: &dyn LocalAgentStore, run: &RunId) -> Result<Option<RunRow>> {
     let Some(entry) = store.entry(SPENT_KEYS, run.as_str()).await? else { return Ok(None) };
     Ok(Some(entry.value.decode_versioned(FORMAT, format_args!("spent key {run}"))?))

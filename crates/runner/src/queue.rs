@@ -1,5 +1,7 @@
-//! Runs that wait in the store for any of their project's workers. There is no coordinator: a
-//! worker claims a tree that is due, and a tree whose worker dies is due again.
+//! Runs that wait in the store for one of their project's workers.
+//!
+//! There is no coordinator. A worker claims a tree that is due, and if the worker dies, another can
+//! claim the tree.
 
 mod follower;
 mod submission;
@@ -38,7 +40,26 @@ const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// After a slow search, the interval is this many times the duration of the search.
 const POLL_INTERVAL_FACTOR: u32 = 10;
 
-/// One project's submitted trees, as a worker sees them.
+/// A worker's view of one project's submitted trees.
+///
+/// Reuse one `Queue`, or its clones, for a worker's whole loop. The queue remembers the trees that
+/// need a newer release, so that [`ready`](Self::ready) does not return for them.
+///
+/// # Examples
+///
+/// ```
+/// # use abide_runner::{AgentOptions, Result, queue::Queue};
+/// # async fn example(options: AgentOptions) -> Result<()> {
+/// let queue = Queue::new(&options);
+/// loop {
+///     queue.ready().await?;
+///     if let Some(assignment) = queue.claim().await? {
+///         let outcome = assignment.work(options.clone()).wait().await?;
+///         println!("agent {} is {}", outcome.agent_id, outcome.status);
+///     }
+/// }
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct Queue {
     store: Arc<dyn LocalAgentStore>,
@@ -50,7 +71,7 @@ pub struct Queue {
 }
 
 impl Queue {
-    /// The queue of the options' project, in their store.
+    /// Returns the queue of the options' project, in the options' store.
     pub fn new(options: &AgentOptions) -> Self {
         let limit = options.capacity.max_running_trees;
         Self {
@@ -62,8 +83,16 @@ impl Queue {
         }
     }
 
-    /// Takes the tree that has been due the longest, if any is and the project has
-    /// [room](crate::Capacity::max_running_trees) to run it.
+    /// Claims the tree that has been due the longest. Returns `None` if no tree is due, or the
+    /// project is at its [limit](crate::Capacity::max_running_trees) of running trees.
+    ///
+    /// A tree that needs a newer release is skipped, and stays due and unchanged. A damaged tree is
+    /// [put off](Assignment::put_off). Both are logged as warnings.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Settings`] if the lease's duration is out of range, and [`Error::Store`] if
+    /// the store fails.
     pub async fn claim(&self) -> Result<Option<Assignment>> {
         let mut skipped = Vec::new();
         let claimed = self.claim_skipping(&mut skipped).await;
@@ -92,7 +121,7 @@ impl Queue {
                     return Ok(Some(Assignment { store: self.store.clone(), guard, runs }));
                 }
                 Ok(None) => guard.release().await,
-                // An outage is not the tree's fault.
+                // An outage of the store is no reason to put the tree off.
                 Err(error @ Error::Store(StoreError::Unavailable { .. })) => return Err(error),
                 Err(error) if format::is_newer(&*self.store, &guard.lease.tree).await => {
                     let id = &guard.lease.tree;
@@ -115,7 +144,8 @@ impl Queue {
         Ok(None)
     }
 
-    /// What a worker is to do in a tree. With nothing, the tree stops being due.
+    /// Returns the runs that a worker should work on. If there are none, clears the tree's due
+    /// time.
     async fn runs_left(&self, guard: &LeaseGuard) -> Result<Option<ClaimedRuns>> {
         let (store, id) = (&*self.store, &guard.lease.tree);
         let tree = store.tree(id).await?.ok_or_else(|| load::no_agent(&id.root()))?;
@@ -134,7 +164,7 @@ impl Queue {
             retry::commit_unless_conflict(store, commit.with(Change::SetDue(None))).await?;
             return Ok(None);
         };
-        // Each run that has an origin may need a checkout and settings of its own.
+        // Each run that has an origin may need its own checkout and settings.
         let last = left.into_iter().take_while(|run| run.body.origin.is_none()).last();
         let origin = match with_origin {
             Some(run) => origin_of(store, id, run).await?,
@@ -143,7 +173,11 @@ impl Queue {
         Ok(Some(ClaimedRuns { last: last.unwrap_or_else(|| first.clone()), first, origin }))
     }
 
-    /// Returns once there may be a tree to claim.
+    /// Waits until there may be a tree to claim.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Store`] if the store fails.
     pub async fn ready(&self) -> Result<()> {
         loop {
             self.store.watch(Watch::Queue(self.project.clone())).await?;
@@ -162,7 +196,13 @@ impl Queue {
         }
     }
 
-    /// Whether no tree is due. One that a worker has still is, since that worker may be dead.
+    /// Returns whether no tree is due, ignoring trees that need a newer release.
+    ///
+    /// A tree that a worker owns still counts as due, because that worker may be dead.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Store`] if the store fails.
     pub async fn is_drained(&self) -> Result<bool> {
         Ok(!self.has_due_tree(|_| true).await?)
     }
@@ -212,14 +252,15 @@ impl Queue {
     }
 }
 
-/// A tree that this process has claimed. Dropping it gives the tree back in the background.
+/// A tree that this process has claimed. Dropping the assignment releases the tree in the
+/// background.
 pub struct Assignment {
     store: Arc<dyn LocalAgentStore>,
     guard: LeaseGuard,
     runs: ClaimedRuns,
 }
 
-/// The runs that a worker is to see through in one stay.
+/// The runs that a worker works on before it releases the tree.
 struct ClaimedRuns {
     first: RunRow,
     last: RunRow,
@@ -235,41 +276,42 @@ async fn origin_of(store: &dyn LocalAgentStore, id: &TreeId, run: RunId) -> Resu
 }
 
 impl Assignment {
-    /// Its root agent.
+    /// Returns the tree's root agent.
     pub fn agent_id(&self) -> &AgentId {
         &self.runs.first.agent
     }
 
-    /// The [commit](crate::Prompt::base_commit) that its next run was submitted at.
+    /// Returns the [commit](crate::Prompt::base_commit) that the next run was submitted at.
     pub fn base_commit(&self) -> Option<&str> {
         self.runs.first.body.base_commit.as_deref()
     }
 
-    /// What asked for its next run, or else for the latest before it to have an origin.
+    /// Returns the origin of the next run, or else of the latest earlier run that has one.
     pub fn origin(&self) -> Option<&Origin> {
         self.runs.origin.as_ref()
     }
 
-    /// The release that its next run was started on, and is to be finished on.
+    /// Returns the release that the next run was started on, and must be finished on.
     pub fn release(&self) -> Option<&Release> {
         self.runs.first.body.release.as_ref()
     }
 
-    /// Whether its next run has been started before.
+    /// Returns whether the next run has already been started.
     pub fn has_started(&self) -> bool {
         self.runs.first.body.model.is_some()
     }
 
-    /// Whether only errands are left to do, which need no workspace.
+    /// Returns whether the next run has only errands left, which need no workspace.
     pub fn is_concluded(&self) -> bool {
         self.runs.first.body.is_concluded
     }
 
-    /// Works on its runs in the background, as [`Agent::carry_on`](crate::Agent::carry_on) does.
-    /// A run that has an origin or a release is worked on alone, and the tree is then due again for
-    /// the rest.
+    /// Works on the tree's runs in the background, like
+    /// [`Agent::carry_on`](crate::Agent::carry_on).
     ///
-    /// If that ends in an error, such as a missing tool, the tree is [put off](Self::put_off).
+    /// A run that has an origin or a release is worked on alone, and the tree is then due again for
+    /// the remaining runs. If the work ends in an error, such as a missing tool, the tree is [put
+    /// off](Self::put_off).
     pub fn work(self, options: AgentOptions) -> Run {
         let mut previous_stopped = CancellationToken::new();
         previous_stopped.cancel();
@@ -277,19 +319,23 @@ impl Assignment {
         Run::spawn(Arc::new(options), last, Start::Assigned(self.guard), &mut previous_stopped)
     }
 
-    /// Gives the tree back untouched, for another worker to take at once.
+    /// Releases the tree unchanged, so that another worker can claim it immediately.
     pub async fn give_back(self) {
         self.guard.release().await;
     }
 
-    /// Gives the tree back with the reason why this worker could not begin on it. Workers try it
-    /// again after a delay that grows with each setback.
+    /// Records why this worker could not start on the tree, and releases it. Workers retry the tree
+    /// after a delay that grows with each suspension without progress.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Store`] if the store fails or the lease was lost.
     pub async fn put_off(self, reason: impl Into<String>) -> Result<()> {
         driver::put_off(&self.store, self.guard, reason.into()).await
     }
 }
 
-/// Puts a tree that has work left in `project`'s queue, and wakes it if it was parked.
+/// Puts a tree that has work left in `project`'s queue, and makes it due if it was parked.
 pub(crate) async fn offer(store: &dyn LocalAgentStore, id: &TreeId, project: &str) -> Result<()> {
     let tree = store.tree(id).await?.ok_or_else(|| load::no_agent(&id.root()))?;
     let mut commit = TreeCommit::new(tree.id);

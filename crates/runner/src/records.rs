@@ -1,4 +1,4 @@
-//! Agent and run records: summaries of the journal, kept so that listing need not read it.
+//! Agent and run records. They summarise the journal, so that a listing does not have to read it.
 
 use abide_store_api::{
     AgentId, AgentRecord, Json, RunId, RunRecord, StoreError, Timestamp, copy::COPYING,
@@ -12,12 +12,12 @@ use crate::{
     text::title,
 };
 
-/// Marks the agents that this runner wrote. It leaves all others alone.
+/// The `origin` of the agent records that the runner writes. The runner ignores all other agents.
 pub(crate) const ORIGIN: &str = "abide";
 
 const MAX_NAME_CHARS: usize = 60;
 
-/// An agent, as the runner reads its record.
+/// A decoded agent record.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct AgentRow {
     pub(crate) id: AgentId,
@@ -33,16 +33,17 @@ pub(crate) struct AgentRow {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct AgentBody {
-    /// For a root agent, the [format] of the whole tree.
+    /// For a root agent, the [format](mod@format) of the whole tree.
     format: u32,
-    /// A subagent's kind; for a root, what the user named it or how its first prompt begins.
+    /// For a subagent, its kind. For a root, the name that the user chose, or else the start of its
+    /// first prompt.
     pub(crate) name: String,
     pub(crate) created_at: Timestamp,
     /// Orders subagents that were created in the same millisecond.
     pub(crate) position: u64,
-    /// How many runs it has been given.
+    /// The number of runs that the agent has been given.
     pub(crate) turns: i64,
-    /// The run that its status is taken from.
+    /// The run that determines the agent's status.
     pub(crate) run_id: Option<RunId>,
     /// A digest of the machine and workspace where a root was created.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -67,7 +68,7 @@ impl AgentRow {
         }
     }
 
-    /// The subagent that `run` belongs to, if it is a subagent's.
+    /// Returns the record of the subagent that `run` belongs to, or `None` for a root run.
     pub(crate) fn subagent(run: &Run, project: &str, now: Timestamp) -> Option<Self> {
         let parent = run.parent.as_ref()?;
         let body = AgentBody {
@@ -92,7 +93,7 @@ impl AgentRow {
         })
     }
 
-    /// A new root that is to be given this one's history.
+    /// Returns the partial record of a new root that this agent's history will be copied to.
     pub(crate) fn forked(self, id: AgentId) -> Self {
         let mut fork = Self::root(id, self.project, format!("{} (fork)", self.body.name), None);
         fork.body.purpose = self.body.purpose;
@@ -106,15 +107,15 @@ impl AgentRow {
         was_lower
     }
 
-    /// Names a root that has no name after its first prompt.
+    /// Names the root after `prompt`, unless it already has a name.
     pub(crate) fn name_after(&mut self, prompt: &str) {
         if self.body.name.is_empty() {
             self.body.name = title(prompt, MAX_NAME_CHARS);
         }
     }
 
-    /// Brings a root up to date with its tree.
-    pub(crate) fn follow(&mut self, tree: &Tree, now: Timestamp) {
+    /// Updates a root's record from the state of its tree.
+    pub(crate) fn update_from(&mut self, tree: &Tree, now: Timestamp) {
         let Some(run) = tree.current() else { return };
         (self.status, self.updated_at) = (run.status(), now);
         (self.body.turns, self.body.run_id) = (tree.turns, Some(run.id.clone()));
@@ -158,7 +159,7 @@ impl AgentRow {
     }
 }
 
-/// A run, as the runner reads its record.
+/// A decoded run record.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct RunRow {
     pub(crate) id: RunId,
@@ -168,20 +169,21 @@ pub(crate) struct RunRow {
     pub(crate) body: RunBody,
 }
 
-/// It is rewritten when the run's status changes, so a live run's tallies are behind its journal.
+/// The body of a run record. It is rewritten only when the run's status changes, so the tallies of
+/// an unfinished run lag behind its journal.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct RunBody {
     pub(crate) request_id: String,
-    /// Tells whether a repeated command has the same prompt.
+    /// Used to check whether a repeated command has the same prompt.
     pub(crate) prompt_digest: String,
     pub(crate) is_keyed: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) base_commit: Option<String>,
-    /// What asked for it, in words.
+    /// A description of the run's origin.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) origin: Option<String>,
-    /// Whether it has only errands left.
+    /// Whether the run has only errands left.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_concluded: bool,
     pub(crate) created_at: Timestamp,
@@ -193,7 +195,7 @@ pub(crate) struct RunBody {
     pub(crate) release: Option<Release>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) reason: Option<String>,
-    /// The numbers of the holds that the owner had seen no answer to.
+    /// The numbers of the holds that had no answer when the owner wrote this record.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) holds: Vec<u32>,
     pub(crate) own: Tally,
@@ -252,7 +254,7 @@ impl RunRow {
     }
 }
 
-/// Writes one of our own structs with its `format`.
+/// Encodes one of the runner's structs with a `format` field.
 pub(crate) fn versioned(value: &impl Serialize, format: u32) -> Json {
     Json::encode_versioned(value, format).expect("stored structs have infallible serializers")
 }

@@ -19,10 +19,27 @@ use crate::{
     update::Updates,
 };
 
-/// A run that this process is working on in the background. Dropping it lets the work go on.
+/// A run that this process is working on in the background. Dropping the handle does not stop the
+/// work.
 ///
-/// It is a [`Stream`] of [`Update`]s, which ends when the work does. They are kept until they are
-/// read, so read them, [`wait`](Self::wait), or drop it.
+/// `Run` is a [`Stream`] of [`Update`]s, which ends when the work stops. Updates are buffered until
+/// they are read, so either read them, call [`wait`](Self::wait), or drop the handle.
+///
+/// # Examples
+///
+/// ```
+/// # use abide_runner::{Agent, Result, Update};
+/// # async fn example(agent: Agent) -> Result<()> {
+/// let mut run = agent.send("Explain this crate.").await?;
+/// while let Some(update) = run.update().await {
+///     if let Update::Text { text, .. } = update {
+///         print!("{text}");
+///     }
+/// }
+/// println!("{}", run.wait().await?.status);
+/// # Ok(())
+/// # }
+/// ```
 pub struct Run {
     store: Arc<dyn LocalAgentStore>,
     row: RunRow,
@@ -32,7 +49,8 @@ pub struct Run {
 }
 
 impl Run {
-    /// Drives `row` once `turnstile` is cancelled, and leaves one there for the run after it.
+    /// Drives `row` after `previous_stopped` is cancelled, and replaces that token with one that is
+    /// cancelled when this run stops.
     pub(crate) fn spawn(
         options: Arc<AgentOptions>,
         row: RunRow,
@@ -49,7 +67,8 @@ impl Run {
             let (tree, stop) = (target.agent.as_tree(), Stop::new(request, options.limits.timeout));
             let driver = Driver { options, tree, target, stop, updates: sender };
             let outcome = driver.drive(start).await;
-            // If it was suspended before its turn, the next run must still wait for the earlier.
+            // If this run was suspended before its turn, the next run must still wait for the
+            // earlier one.
             tokio::spawn(async move {
                 earlier.cancelled().await;
                 drop(stopped);
@@ -59,48 +78,60 @@ impl Run {
         Self { store, row, updates, stop, driver }
     }
 
-    /// The run's id.
+    /// Returns the run's id.
     pub fn id(&self) -> &RunId {
         &self.row.id
     }
 
-    /// Its agent's id.
+    /// Returns the id of the run's agent.
     pub fn agent_id(&self) -> &AgentId {
         &self.row.agent
     }
 
-    /// Names the run in logs. It is the same across restarts.
+    /// Returns the id that identifies the run in logs. Restarts do not change it.
     pub fn request_id(&self) -> &str {
         &self.row.body.request_id
     }
 
-    /// The model that it is pinned to, if an earlier process started it and left it unfinished.
+    /// Returns the model that the run is pinned to, if an earlier process started the run and left
+    /// it unfinished.
     pub fn pinned_model(&self) -> Option<&str> {
         self.row.body.model.as_deref().filter(|_| self.row.status.is_unfinished())
     }
 
-    /// The next update, or `None` once the work has stopped.
+    /// Returns the next update, or `None` after the work has stopped.
     pub async fn update(&mut self) -> Option<Update> {
         self.updates.recv().await
     }
 
-    /// Waits until the run ends, or this process can do no more for it.
+    /// Waits until the run ends, or this process can do no more work on it.
     ///
-    /// Only an [`Outcome`] whose status is [finished](crate::Status::Finished) has an answer.
+    /// The [`Outcome`] has an answer only if its status is [finished](crate::Status::Finished).
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Settings`](crate::Error::Settings) if a model, a tool or the workspace
+    /// cannot be prepared, and [`Error::Store`](crate::Error::Store) if the tree is damaged or
+    /// needs a newer release. An outage, or another live owner, results in a suspended outcome
+    /// instead.
     pub async fn wait(self) -> Result<Outcome> {
         drop(self.updates);
         joined(self.driver.await)
     }
 
-    /// Ends the run and its subagents for good, and returns once they have ended.
+    /// Cancels the run and its subagents permanently, and returns after they have ended.
+    ///
+    /// # Errors
+    ///
+    /// Fails like [`control::cancel`](crate::control::cancel).
     pub async fn cancel(&self) -> Result<()> {
         let runs = std::slice::from_ref(&self.row.id);
         cancel_runs(&self.store, &self.row.agent.as_tree(), runs, &holder_name()).await
     }
 
-    /// Stops work within five seconds, and leaves the run to be resumed.
+    /// Stops the work within five seconds, and leaves the run ready to be resumed.
     ///
-    /// Requests in flight are dropped. Running tools have three seconds to finish.
+    /// Model requests in flight are dropped. Running tools have three seconds to finish.
     pub fn suspend(&self) {
         self.stop.cancel();
     }

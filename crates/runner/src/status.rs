@@ -1,33 +1,34 @@
-//! Where a run stands, and why.
+//! The status of a run, and the reasons why a run is suspended.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// Where a run stands. An agent stands where its current run does.
+/// The status of a run. An agent has the status of its current run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub enum Status {
     /// The agent has had no prompt.
     Idle,
-    /// It is stored, and nothing of it has run.
+    /// The run is stored, and has not started.
     Queued,
-    /// A live process is working on it.
+    /// A live process is working on the run.
     Running,
-    /// Its process died. This is never stored: it is what `Running` means once the owner is gone.
+    /// The run's process died. This status is never stored: it is reported for a `Running` run that
+    /// has no owner.
     Interrupted,
-    /// It cannot go on until a person answers an approval, or a client runs a call.
+    /// The run cannot continue until a person answers an approval, or a client runs a call.
     Waiting,
-    /// It was stopped, and goes on when it is resumed.
+    /// The run was stopped, and continues when it is resumed.
     Suspended,
-    /// It has its answer.
+    /// The run ended with an answer.
     Finished,
-    /// It ended without one.
+    /// The run ended without an answer.
     Failed,
-    /// It was cancelled.
+    /// The run was cancelled.
     Cancelled,
-    /// The agent was put away, and takes no prompts.
+    /// The agent is archived, and refuses prompts.
     Archived,
 }
 
@@ -36,12 +37,12 @@ impl Status {
     pub const UNFINISHED: &[Self] =
         &[Self::Queued, Self::Running, Self::Interrupted, Self::Waiting, Self::Suspended];
 
-    /// Whether there is work left to do.
+    /// Returns whether there is work left to do.
     pub fn is_unfinished(self) -> bool {
         Self::UNFINISHED.contains(&self)
     }
 
-    /// The word that is stored and shown.
+    /// Returns the name that is stored and displayed.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Idle => "idle",
@@ -69,19 +70,19 @@ impl fmt::Display for Status {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub enum SuspendCause {
-    /// A held call has no answer, and nothing else can move.
+    /// A call is waiting for approval, and no other work can proceed.
     Approval,
-    /// A call waits for the client that runs its tool, and nothing else can move.
+    /// A call is waiting for the client that runs its tool, and no other work can proceed.
     Client,
     /// The process was told to stop.
     Stopped,
-    /// It reached its limit on steps, tokens or time.
+    /// The run reached its limit on steps, tokens or time.
     Limit,
     /// A provider stayed unavailable.
     Outage,
-    /// A provider refused the key, the account or the model's name.
+    /// A provider rejected the key, the account or the model's name.
     Settings,
-    /// It keeps killing its process without getting anywhere.
+    /// The run's process died repeatedly without making progress.
     CrashLoop,
     /// Another process owns the tree.
     Owned,
@@ -89,13 +90,13 @@ pub enum SuspendCause {
     Store,
 }
 
-/// A [`SuspendCause`] and the words for it.
+/// A [`SuspendCause`] with a description.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Suspension {
     /// The kind of reason.
     pub cause: SuspendCause,
-    /// The reason, for a person.
+    /// The reason, described for a person.
     pub reason: String,
 }
 

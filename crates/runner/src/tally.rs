@@ -4,18 +4,18 @@ use serde::{Deserialize, Serialize};
 
 use crate::Usage;
 
-/// How much a run has done.
+/// Totals of the work that a run has done.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Tally {
-    /// Model calls that were answered, reviews and summaries included.
+    /// The number of answered model calls, including reviews and summaries.
     pub steps: u64,
-    /// Tool calls that have their result.
+    /// The number of tool calls that have a result.
     pub calls: u64,
-    /// Subagents started.
+    /// The number of subagents that were started.
     pub subagents: u64,
-    /// Tokens.
+    /// The tokens that were used.
     pub usage: Usage,
 }
 

@@ -1,4 +1,4 @@
-//! The `task` tool as a model sees it. The state machine is what carries it out.
+//! The definition of the `task` tool. The state machine executes its calls.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,8 @@ use crate::{Effect, Subagent, ToolOrigin, ToolSpec};
 
 pub(crate) const NAME: &str = "task";
 
-/// The subagent that is always there: a fresh copy of its caller, unless the user defines another.
+/// The subagent that always exists. Unless the user redefines it, it is a copy of its caller with
+/// an empty conversation.
 pub(crate) const GENERAL: &str = "general";
 
 #[derive(Deserialize)]
@@ -35,7 +36,8 @@ pub(crate) fn spec(subagents: &[Subagent]) -> ToolSpec {
         },
         "required": ["subagent_type", "prompt"],
     });
-    // It has no effect of its own: each of the subagent's calls is journaled and reviewed.
+    // The call itself has no effect, because each of the subagent's calls is journaled and
+    // reviewed.
     let spec = ToolSpec::new(NAME, description, schema).with_effect(Effect::Read);
     spec.with_origin(ToolOrigin::Builtin)
 }

@@ -1,8 +1,9 @@
-//! Shortening text without cutting a character.
+//! Shortens text without splitting a character.
 
 use std::borrow::Cow;
 
-/// `text` if it fits in `max_bytes`, or else its start and end around a note of what is left out.
+/// Returns `text` if it fits in `max_bytes`, or else its start and end around a note of what was
+/// omitted.
 pub(crate) fn excerpt(text: &str, max_bytes: usize) -> Cow<'_, str> {
     if text.len() <= max_bytes {
         return text.into();
@@ -13,7 +14,7 @@ pub(crate) fn excerpt(text: &str, max_bytes: usize) -> Cow<'_, str> {
     format!("{head}\n[bytes {start} to {end} of {} are left out]\n{tail}", text.len()).into()
 }
 
-/// The first line of `text` that says anything, cut to `max_chars`.
+/// Returns the first non-blank line of `text`, truncated to `max_chars`.
 pub(crate) fn title(text: &str, max_chars: usize) -> String {
     let line = text.trim_start().lines().next().unwrap_or_default().trim_end();
     match line.char_indices().nth(max_chars) {

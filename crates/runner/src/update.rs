@@ -1,4 +1,4 @@
-//! What a caller sees while a run is under way.
+//! Progress updates for the caller of a run.
 
 use std::time::Duration;
 
@@ -7,13 +7,13 @@ use tokio::sync::mpsc;
 
 use crate::journal::Record;
 
-/// News of a run or one of its subagents.
+/// An update from a run or one of its subagents.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Update {
-    /// An event, once it is on disk.
+    /// An event that has been committed.
     Event(Box<Record>),
-    /// More text of a reply that is still arriving. It is void if a `Retry` follows.
+    /// More text of a reply that is still streaming. Discard the reply's text if a `Retry` follows.
     #[non_exhaustive]
     Text {
         /// The agent whose model is replying.
@@ -21,7 +21,7 @@ pub enum Update {
         /// The new text.
         text: String,
     },
-    /// The same for its reasoning.
+    /// Like `Text`, for the model's reasoning.
     #[non_exhaustive]
     Reasoning {
         /// The agent whose model is replying.
@@ -32,22 +32,22 @@ pub enum Update {
     /// A request failed, and will be sent again.
     #[non_exhaustive]
     Retry {
-        /// The agent whose request it is.
+        /// The agent that made the request.
         agent: AgentId,
         /// What went wrong.
         reason: String,
         /// How long until the next attempt.
         delay: Duration,
     },
-    /// The tree has an owner that may be dead, so its lease is being waited out.
+    /// The tree has an owner that may be dead, so this process is waiting for its lease to expire.
     #[non_exhaustive]
     AwaitingLease {
-        /// That owner's name for itself.
+        /// The name of that owner.
         holder: String,
     },
 }
 
-/// Sends updates to whoever still listens.
+/// Sends updates to the run's handle, unless that has been dropped.
 #[derive(Clone, Default)]
 pub(crate) struct Updates(Option<mpsc::UnboundedSender<Update>>);
 

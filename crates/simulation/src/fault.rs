@@ -1,4 +1,4 @@
-//! What can go wrong at a commit, and the taps that bring it about.
+//! The faults that can occur at a commit, and the tap that injects them.
 
 use std::{
     collections::BTreeMap,
@@ -19,36 +19,37 @@ use tokio::{sync::Notify, time::sleep};
 
 use crate::{Tap, history::World};
 
-/// The lease that a process believes it has, in a history where one stalls.
+/// The duration of the lease that a process is told it has, in a history that includes a stall.
 const SHORT_LEASE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Fault {
     /// The process dies, and the commit is never made.
     CrashBefore,
-    /// The commit is made, and the process dies before it hears so.
+    /// The commit is made, and the process dies before it gets the reply.
     CrashAfter,
     /// The commit is made, and the process is told that the store is unavailable.
     LostReply,
-    /// The commit is delayed until the lease has run out and another process has the tree.
+    /// The commit is delayed until the lease has expired and another process owns the tree.
     StallBefore,
-    /// Its reply is.
+    /// The commit is made, and its reply is delayed in the same way.
     StallAfter,
-    /// The process is told to suspend its run, and a follow-up overtakes it as it does.
+    /// The process is told to suspend its run, and a follow-up is committed just before it does.
     Stop,
-    /// Just ahead of the commit, a person answers every held call.
+    /// Just before the commit, a person answers every pending approval.
     Answer,
-    /// Just ahead of it, someone sends the next prompt.
+    /// Just before the commit, someone sends the next prompt.
     FollowUp,
-    /// Just ahead of it, someone cancels the agent of the unfinished run that this number picks.
+    /// Just before the commit, someone cancels the agent of the unfinished run that this number
+    /// selects.
     Cancel(usize),
 }
 
-/// Faults, by how many commits the history's processes have attempted before.
+/// The faults of one history, keyed by the number of commits attempted before each.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Faults {
     at: BTreeMap<usize, Fault>,
-    /// What happens just ahead of the next commit that would suspend the tree.
+    /// The fault to inject just before the next commit that would suspend the tree.
     at_suspension: Option<Fault>,
 }
 
@@ -64,10 +65,10 @@ impl Faults {
         faults.at_suspension = rng.choice([Answer, Answer, FollowUp, FollowUp, cancel]);
         for _ in 0..rng.usize(2..12) {
             commit += rng.usize(1..7);
-            let deaths =
+            let crashes =
                 [CrashBefore, CrashAfter, CrashBefore, CrashAfter, StallBefore, StallAfter];
-            let upsets = [LostReply, Stop, Stop, Answer, Answer, FollowUp];
-            let kinds = Vec::from_iter(deaths.into_iter().chain(upsets).chain([cancel]));
+            let disruptions = [LostReply, Stop, Stop, Answer, Answer, FollowUp];
+            let kinds = Vec::from_iter(crashes.into_iter().chain(disruptions).chain([cancel]));
             faults.at.insert(commit, kinds[rng.usize(..kinds.len())]);
         }
         faults
@@ -93,28 +94,28 @@ impl Faults {
 /// One process's connection to the store.
 pub(crate) struct Process {
     pub(crate) world: Arc<World>,
-    /// Another process's, for those who act from outside.
-    pub(crate) elsewhere: Arc<dyn LocalAgentStore>,
-    /// Whether it dies once a commit is made, whatever the history's faults.
-    pub(crate) is_fleeting: bool,
+    /// A connection that bypasses this tap, for actions by other processes.
+    pub(crate) direct_store: Arc<dyn LocalAgentStore>,
+    /// Whether the process dies after its first commit, regardless of the history's faults.
+    pub(crate) dies_after_commit: bool,
     pub(crate) died: Notify,
     pub(crate) told_to_stop: Notify,
-    /// Whether its renewals go unanswered.
-    is_cut_off: AtomicBool,
-    /// Whether another process has taken its tree.
+    /// Whether the process's lease renewals never return.
+    is_partitioned: AtomicBool,
+    /// Whether another process has taken over the tree.
     pub(crate) is_stale: AtomicBool,
     lease: Mutex<Option<Lease>>,
 }
 
 impl Process {
-    pub(crate) fn new(world: &Arc<World>, elsewhere: &Arc<dyn LocalAgentStore>) -> Self {
+    pub(crate) fn new(world: &Arc<World>, direct_store: &Arc<dyn LocalAgentStore>) -> Self {
         Self {
             world: world.clone(),
-            elsewhere: elsewhere.clone(),
-            is_fleeting: false,
+            direct_store: direct_store.clone(),
+            dies_after_commit: false,
             died: Notify::new(),
             told_to_stop: Notify::new(),
-            is_cut_off: AtomicBool::new(false),
+            is_partitioned: AtomicBool::new(false),
             is_stale: AtomicBool::new(false),
             lease: Mutex::default(),
         }
@@ -125,15 +126,15 @@ impl Process {
         future::pending().await
     }
 
-    /// Lets this process's lease run out, and has another take the tree.
+    /// Expires this process's lease, and makes another process acquire the tree.
     async fn lose_tree(&self) -> Result<()> {
         let Some(lease) = self.lease.lock().unwrap().clone() else { return Ok(()) };
-        self.is_cut_off.store(true, Relaxed);
+        self.is_partitioned.store(true, Relaxed);
         sleep(SHORT_LEASE + Duration::from_millis(2)).await;
-        self.elsewhere.release(&lease).await?;
+        self.direct_store.release(&lease).await?;
         let claim =
             Claim::new(ClaimTarget::Tree(lease.tree), "a successor", Duration::from_secs(600));
-        if let Claimed::Granted(lease) = self.elsewhere.claim(claim).await? {
+        if let Claimed::Granted(lease) = self.direct_store.claim(claim).await? {
             self.world.leases.lock().unwrap().push(lease);
         }
         self.is_stale.store(true, Relaxed);
@@ -146,22 +147,26 @@ impl Tap for Process {
     async fn commit(&self, store: &dyn LocalAgentStore, commit: Commit) -> Result<Receipt> {
         let Commit::Tree(changes) = commit.clone() else { return store.commit(commit).await };
         let suspends = changes.events().any(|event| event.kind == "suspended");
-        let fault =
-            if self.is_fleeting { Some(Fault::CrashAfter) } else { self.world.fault(suspends) };
-        // Judged by what it holds, since its fence is among the things being tested.
+        let fault = if self.dies_after_commit {
+            Some(Fault::CrashAfter)
+        } else {
+            self.world.fault(suspends)
+        };
+        // Identify an owner's commit by its events, because its fence is one of the things under
+        // test.
         let is_owners = changes.events().any(|event| event.kind != "runQueued");
-        self.world.dawdle().await;
+        self.world.random_delay().await;
         match fault {
             Some(Fault::CrashBefore) => self.die().await,
             Some(Fault::StallBefore) if is_owners => self.lose_tree().await?,
             Some(Fault::Stop) => self.told_to_stop.notify_one(),
             Some(fault @ (Fault::Answer | Fault::FollowUp | Fault::Cancel(_))) => {
-                self.world.intrude(fault, &self.elsewhere).await;
+                self.world.commit_from_outside(fault, &self.direct_store).await;
             }
             _ => {}
         }
         let receipt = store.commit(commit).await?;
-        self.world.oracle().committed(&changes, self.is_stale.load(Relaxed));
+        self.world.oracle().check_commit(&changes, self.is_stale.load(Relaxed));
         match fault {
             Some(Fault::CrashAfter) => self.die().await,
             Some(Fault::StallAfter) if is_owners => self.lose_tree().await?,
@@ -171,7 +176,7 @@ impl Tap for Process {
         Ok(receipt)
     }
 
-    // The store's clock cannot be paused, so its leases are long and the simulation ends them.
+    // The store's clock cannot be paused, so leases are long and the simulation ends them itself.
     async fn claim(&self, store: &dyn LocalAgentStore, claim: Claim) -> Result<Claimed> {
         let mut claimed = store.claim(Claim { ttl: Duration::from_secs(600), ..claim }).await?;
         if let Claimed::Granted(lease) = &mut claimed {
@@ -185,6 +190,6 @@ impl Tap for Process {
     }
 
     async fn renew(&self, _: &dyn LocalAgentStore, _: &Lease) -> Result<()> {
-        if self.is_cut_off.load(Relaxed) { future::pending().await } else { Ok(()) }
+        if self.is_partitioned.load(Relaxed) { future::pending().await } else { Ok(()) }
     }
 }

@@ -1,4 +1,4 @@
-//! One scenario, run to its end through one list of faults.
+//! Runs one scenario to its end, with one list of faults.
 
 use std::{
     mem,
@@ -19,21 +19,21 @@ use futures_util::{FutureExt, TryStreamExt};
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    Clock, Coverage, Simulation, Tapped, cast,
+    Clock, Coverage, Simulation, Tapped, fakes,
     fault::{Fault, Faults, Process},
     oracle::Oracle,
     scenario::Scenario,
     sender,
 };
 
-/// A process that takes longer is taken to hang.
-const MAX_LIFE: Duration = Duration::from_secs(300);
+/// A process that runs for longer than this is considered to hang.
+const PROCESS_TIMEOUT: Duration = Duration::from_secs(300);
 
-/// What outlives processes, besides the store.
+/// The state that outlives each process, apart from the store.
 pub(crate) struct World {
     pub(crate) scenario: Arc<Scenario>,
     pub(crate) has_stall: bool,
-    /// The leases that were granted to the processes now alive.
+    /// The leases that were granted to the processes that are still alive.
     pub(crate) leases: Mutex<Vec<Lease>>,
     clock: Clock,
     faults: Mutex<Faults>,
@@ -58,28 +58,29 @@ pub(crate) fn run(
         commits: AtomicUsize::new(0),
         oracle: Mutex::new(Oracle::new(scenario.clone())),
     });
-    // Each fault can cost a process, and so can each call, by being held.
+    // Each fault can need another process, and so can each call, because it may need approval.
     let calls = scenario.scripts.iter().flat_map(|it| &it.turns).map(|it| it.calls.len());
-    let max_lives = 3 * faults.len() + calls.sum::<usize>() + 5;
-    let is_over = (0..max_lives).any(|life| {
+    let max_processes = 3 * faults.len() + calls.sum::<usize>() + 5;
+    let is_over = (0..max_processes).any(|process_number| {
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         runtime.enable_all().start_paused(simulation.clock == Clock::Paused);
-        let living = async { timeout(MAX_LIFE, world.live(simulation, life)).await };
+        let running =
+            async { timeout(PROCESS_TIMEOUT, world.run_process(simulation, process_number)).await };
         let runtime = runtime.build().expect("a runtime can be built");
-        match runtime.block_on(AssertUnwindSafe(living).catch_unwind()) {
-            Ok(Ok(Ok(is_over))) => return is_over || !world.oracle().objections.is_empty(),
-            Ok(Ok(Err(error))) => world.oracle().object(format!("the runner failed: {error}")),
-            Ok(Err(_)) => world.oracle().object("the runner hangs"),
-            Err(_) => world.oracle().object("a process panicked"),
+        match runtime.block_on(AssertUnwindSafe(running).catch_unwind()) {
+            Ok(Ok(Ok(is_over))) => return is_over || !world.oracle().violations.is_empty(),
+            Ok(Ok(Err(error))) => world.oracle().report(format!("the runner failed: {error}")),
+            Ok(Err(_)) => world.oracle().report("the runner hangs"),
+            Err(_) => world.oracle().report("a process panicked"),
         }
         true
     });
     let mut oracle = world.oracle();
     oracle.require(is_over, || "the run does not finish once the faults are over".into());
     assert!(
-        oracle.objections.is_empty(),
+        oracle.violations.is_empty(),
         "{}\nwith {faults:?}\nafter {}\nReplay it with ABIDE_SIM_SEED={}",
-        oracle.objections.join("\n"),
+        oracle.violations.join("\n"),
         oracle.journal.trace.join(" "),
         scenario.seed,
     );
@@ -93,12 +94,12 @@ impl World {
         self.oracle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Counts a commit, and says what goes wrong with it.
+    /// Counts a commit, and returns the fault to inject at it.
     pub(crate) fn fault(&self, suspends: bool) -> Option<Fault> {
         self.faults.lock().unwrap().take(self.commits.fetch_add(1, Relaxed), suspends)
     }
 
-    pub(crate) async fn pass(&self, ticks: u32) {
+    pub(crate) async fn sleep_ticks(&self, ticks: u32) {
         match (self.clock, ticks) {
             (_, 0) => tokio::task::yield_now().await,
             (Clock::Paused, _) => sleep(Duration::from_millis(20) * ticks).await,
@@ -106,21 +107,25 @@ impl World {
         }
     }
 
-    pub(crate) async fn dawdle(&self) {
-        self.pass(fastrand::u32(..3)).await;
+    pub(crate) async fn random_delay(&self) {
+        self.sleep_ticks(fastrand::u32(..3)).await;
     }
 
-    /// One process, which sends every prompt as if it were the first to. Returns whether it saw
-    /// them all end.
-    async fn live(self: &Arc<Self>, simulation: &Simulation, life: usize) -> Result<bool> {
+    /// Runs one process, which sends every prompt as if no earlier process had. Returns whether all
+    /// the runs ended.
+    async fn run_process(
+        self: &Arc<Self>,
+        simulation: &Simulation,
+        process_number: usize,
+    ) -> Result<bool> {
         let store = (simulation.open)().await;
-        // Timed leases run out. The others must have ended with their processes.
+        // Expire the timed leases. Other leases must have ended with their processes.
         let leases = mem::take(&mut *self.leases.lock().unwrap());
         for lease in leases.iter().filter(|lease| lease.ttl.is_some()) {
             store.release(lease).await?;
         }
         let process = Arc::new(Process::new(self, &store));
-        let agent = cast::agent(&process, life);
+        let agent = fakes::agent(&process, process_number);
         let mut outcomes = Vec::new();
         for script in &self.scenario.prompts {
             let outcome = tokio::select! {
@@ -129,7 +134,8 @@ impl World {
                 outcome = work(&process, &agent, *script) => outcome?,
             };
             match outcome.cause {
-                // It lost the tree after the run's last commit, and its successor still has it.
+                // The process lost the tree after the run's last commit, and its successor still
+                // owns it.
                 None if process.is_stale.load(Relaxed) => return Ok(false),
                 None => outcomes.push(outcome),
                 Some(SuspendCause::Approval) => {
@@ -151,10 +157,14 @@ impl World {
         Ok(true)
     }
 
-    /// Has another process commit something with no lease.
-    pub(crate) async fn intrude(self: &Arc<Self>, fault: Fault, store: &Arc<dyn LocalAgentStore>) {
-        let (visitor, tapped) = self.visitor(store);
-        let visit = async {
+    /// Makes another process commit something without a lease.
+    pub(crate) async fn commit_from_outside(
+        self: &Arc<Self>,
+        fault: Fault,
+        store: &Arc<dyn LocalAgentStore>,
+    ) {
+        let (outsider, tapped) = self.outsider(store);
+        let action = async {
             match fault {
                 Fault::Cancel(pick) => {
                     let agent = self.oracle().journal.unfinished_agent(pick);
@@ -162,50 +172,51 @@ impl World {
                     control::cancel(&tapped, &agent, "someone").await.map(drop)
                 }
                 Fault::FollowUp => {
-                    // The first prompt is left to the process whose commit this may be ahead of.
+                    // Never send the first prompt, because the commit that is being delayed may be
+                    // that prompt.
                     let queued = self.oracle().journal.root_runs();
                     let next = self.scenario.prompts.get(queued).filter(|_| queued > 0);
                     let Some(script) = next else { return Ok(()) };
-                    cast::agent(&visitor, 0).send(prompt(&self.scenario, *script)).await.map(drop)
+                    fakes::agent(&outsider, 0).send(prompt(&self.scenario, *script)).await.map(drop)
                 }
                 _ => self.answer(store).await,
             }
         };
         tokio::select! {
-            () = visitor.died.notified() => {}
-            visited = visit => if let Err(error) = visited {
-                self.oracle().object(format!("{fault:?} failed: {error}"));
+            () = outsider.died.notified() => {}
+            result = action => if let Err(error) = result {
+                self.oracle().report(format!("{fault:?} failed: {error}"));
             },
         }
     }
 
-    /// Answers every held call, each from a process of its own.
+    /// Answers every pending approval, each from a separate process.
     async fn answer(self: &Arc<Self>, store: &Arc<dyn LocalAgentStore>) -> Result<()> {
         let mut filter = approvals::Filter::default();
         filter.root = self.oracle().journal.root.clone();
         let pending = approvals::pending(&**store, filter).await?;
         for approval in &pending {
-            let approved = self.scenario.call(cast::place(&approval.input)).person_approves;
+            let approved = self.scenario.call(fakes::place(&approval.input)).person_approves;
             let answer =
                 if approved { Answer::approve("someone") } else { Answer::deny("someone") };
-            let (visitor, tapped) = self.visitor(store);
+            let (outsider, tapped) = self.outsider(store);
             tokio::select! {
-                () = visitor.died.notified() => {}
+                () = outsider.died.notified() => {}
                 answered = approvals::answer(&*tapped, &approval.id, answer) => drop(answered?),
             }
         }
         Ok(())
     }
 
-    /// A process that dies after one commit, and its view of the store.
-    fn visitor(
+    /// Returns a process that dies after one commit, and its connection to the store.
+    fn outsider(
         self: &Arc<Self>,
         store: &Arc<dyn LocalAgentStore>,
     ) -> (Arc<Process>, Arc<dyn LocalAgentStore>) {
-        let mut visitor = Process::new(self, store);
-        visitor.is_fleeting = true;
-        let visitor = Arc::new(visitor);
-        (visitor.clone(), Arc::new(Tapped { store: store.clone(), tap: visitor }))
+        let mut outsider = Process::new(self, store);
+        outsider.dies_after_commit = true;
+        let outsider = Arc::new(outsider);
+        (outsider.clone(), Arc::new(Tapped { store: store.clone(), tap: outsider }))
     }
 
     /// Checks what a finished history has left in the store.
@@ -223,8 +234,8 @@ impl World {
         let (record, nodes) = (store.tree(&tree).await?, inspect::tree(&**store, root).await?);
 
         let mut oracle = self.oracle();
-        let is_at_rest = record.is_some_and(|it| it.due_at.is_none() && it.holder.is_none());
-        oracle.require(is_at_rest, || "the finished tree is still due or held".into());
+        let is_idle = record.is_some_and(|it| it.due_at.is_none() && it.holder.is_none());
+        oracle.require(is_idle, || "the finished tree is still due or held".into());
         oracle.audit(&events, &runs, &nodes);
         for (script, outcome) in self.scenario.prompts.iter().zip(outcomes) {
             let expected = match outcome.status {

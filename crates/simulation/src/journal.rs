@@ -1,4 +1,4 @@
-//! What has been stored, read from the commits' own JSON and not by the runner's code.
+//! A model of the stored journal. It is built from the commits' JSON, without the runner's code.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -12,16 +12,16 @@ use crate::scenario::Place;
 pub(crate) struct Journal {
     pub(crate) root: Option<AgentId>,
     pub(crate) events: Vec<NewEvent>,
-    /// By script.
+    /// The runs, by script.
     pub(crate) runs: BTreeMap<usize, Run>,
     pub(crate) calls: BTreeMap<Place, Call>,
-    /// By call id.
+    /// The errands, by call id.
     pub(crate) errands: HashMap<String, Errand>,
     pub(crate) summaries: BTreeSet<String>,
-    /// The files that checkpoints hold.
+    /// The files that checkpoints contain.
     pub(crate) files: BTreeSet<Place>,
     pub(crate) kinds: BTreeSet<String>,
-    /// Each event in short, for a failure's report.
+    /// A short form of each event, for the report of a failure.
     pub(crate) trace: Vec<String>,
     pub(crate) scripts: HashMap<RunId, usize>,
     places: HashMap<String, Place>,
@@ -31,19 +31,19 @@ pub(crate) struct Journal {
 #[derive(Debug, Default)]
 pub(crate) struct Run {
     pub(crate) agent: Option<AgentId>,
-    /// The status in its record.
+    /// The status in the run's record.
     pub(crate) recorded: String,
     pub(crate) has_started: bool,
     pub(crate) replies: usize,
     pub(crate) compactions: usize,
-    /// Whether a summary has come since its last reply.
+    /// Whether the conversation has been summarised since the last reply.
     pub(crate) is_just_compacted: bool,
     pub(crate) has_overflowed: bool,
     pub(crate) is_cancelled: bool,
     suspended_for: Option<String>,
     has_origin: bool,
-    /// The outcome of its latest errand of each name.
-    told: HashMap<String, String>,
+    /// The outcome of the latest errand with each name.
+    errand_outcomes: HashMap<String, String>,
     pub(crate) is_stalled: bool,
     pub(crate) conclusion: Option<String>,
     pub(crate) ending: Option<String>,
@@ -58,10 +58,10 @@ pub(crate) struct Errand {
 }
 
 impl Run {
-    /// Whether its origin has had the errand `name`. Only a write may be left in doubt.
-    fn has_told(&self, name: &str) -> bool {
+    /// Returns whether the errand `name` is done. Only a write may be left interrupted.
+    fn has_made_errand(&self, name: &str) -> bool {
         let is_done = |outcome: &String| outcome == "ok" || name.ends_with("write");
-        !self.has_origin || self.told.get(name).is_some_and(is_done)
+        !self.has_origin || self.errand_outcomes.get(name).is_some_and(is_done)
     }
 }
 
@@ -72,15 +72,15 @@ pub(crate) struct Call {
     pub(crate) intents: usize,
     is_held: bool,
     pub(crate) approvals: usize,
-    /// How many of its holds were for having been interrupted.
-    pub(crate) doubts: usize,
+    /// How many times the call was held because it had been interrupted.
+    pub(crate) interrupted_holds: usize,
     pub(crate) is_denied: bool,
-    /// Its outcome and output.
+    /// The call's outcome and output.
     pub(crate) result: Option<(String, String)>,
 }
 
 impl Journal {
-    /// Takes in a commit, and returns the calls that it gives their results.
+    /// Applies a commit, and returns the calls whose results it contains.
     pub(crate) fn add(&mut self, commit: &TreeCommit) -> Result<Vec<Place>, String> {
         self.root = Some(commit.tree.root());
         let mut finished = Vec::new();
@@ -104,7 +104,7 @@ impl Journal {
         Ok(finished)
     }
 
-    /// Returns `None` if the event does not fit, and otherwise the call that it finishes, if any.
+    /// Returns `None` if the event is invalid, and otherwise the call that it finishes, if any.
     fn apply(&mut self, event: &NewEvent, payload: &Value) -> Option<Option<Place>> {
         let text = |key: &str| payload[key].as_str().map(str::to_owned);
         if event.kind == "runQueued" {
@@ -125,10 +125,10 @@ impl Journal {
         };
         let call = place.and_then(|it| self.calls.get_mut(&it)).filter(|it| it.result.is_none());
         match event.kind.as_str() {
-            "runStarted" if run.has_told("start write") => run.has_started = true,
+            "runStarted" if run.has_made_errand("start write") => run.has_started = true,
             "claimed" => run.suspended_for = None,
             "suspended" if payload["cause"] == "limit" => {
-                (run.has_told("stall") || run.is_cancelled).then_some(())?;
+                (run.has_made_errand("stall") || run.is_cancelled).then_some(())?;
                 (run.suspended_for, run.is_stalled) = (text("cause"), false);
             }
             "suspended" => {
@@ -136,7 +136,7 @@ impl Journal {
                 run.suspended_for = text("cause");
             }
             "runStalled" if !run.is_stalled => {
-                run.told.remove("stall");
+                run.errand_outcomes.remove("stall");
                 run.is_stalled = true;
             }
             "runConcluded" if run.conclusion.is_none() => run.conclusion = text("status"),
@@ -149,7 +149,7 @@ impl Journal {
                 let errand = self.errands.get_mut(&text("call")?).filter(|it| !it.has_result)?;
                 (outcome != "ok" || errand.begun > 0).then(|| errand.has_result = true)?;
                 self.kinds.insert(format!("errandFinished:{outcome}"));
-                run.told.insert(text("name")?, outcome);
+                run.errand_outcomes.insert(text("name")?, outcome);
             }
             "cancelRequested" => run.is_cancelled = true,
             "overflowed" => run.has_overflowed = true,
@@ -176,7 +176,7 @@ impl Journal {
             "callHeld" => {
                 let call = call?;
                 call.is_held = true;
-                call.doubts += usize::from(payload["cause"] == "interrupted");
+                call.interrupted_holds += usize::from(payload["cause"] == "interrupted");
                 self.holds.insert((script, payload["number"].as_u64()?), place?);
             }
             "holdAnswered" => {
@@ -191,7 +191,7 @@ impl Journal {
                 run.own.calls += 1;
                 return Some(place);
             }
-            "runEnded" if run.has_told("end") && run.has_told("end write") => {
+            "runEnded" if run.has_made_errand("end") && run.has_made_errand("end write") => {
                 (!run.has_origin || run.conclusion == text("status")).then_some(())?;
                 self.kinds.insert(format!("runEnded:{}", text("status")?));
                 run.ending = text("status");
@@ -201,7 +201,7 @@ impl Journal {
         Some(None)
     }
 
-    /// The status that a run's record should have.
+    /// Returns the status that a run's record should have.
     pub(crate) fn status(&self, script: usize) -> &str {
         let run = &self.runs[&script];
         let is_held = self.calls.iter().any(|(place, call)| place.0 == script && call.is_held);

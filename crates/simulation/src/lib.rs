@@ -1,19 +1,19 @@
 //! Crashes random trees of agents at every commit, and checks the runner's guarantees.
 //!
-//! A seed gives a scenario: what each agent's model will say, and how people will answer. A
-//! *history* runs one scenario to its end on the real runner and a real store, as a series of
-//! processes, each a Tokio runtime that is destroyed when it crashes. An oracle that shares no code
-//! with the runner sees each commit, request and call, and objects to any that breaks a guarantee.
+//! A seed determines a scenario: how each agent's model replies, and how people answer. A *history*
+//! runs one scenario to its end on the real runner and a real store, as a series of processes. Each
+//! process is a Tokio runtime that is destroyed when it crashes. An oracle that shares no code with
+//! the runner checks each commit, request and call, and reports any that breaks a guarantee.
 //!
 //! | Variable | Effect |
 //! |---|---|
-//! | `ABIDE_SIM_SEED` | runs this seed alone |
-//! | `ABIDE_SIM_SEEDS` | runs this many seeds |
+//! | `ABIDE_SIM_SEED` | Runs only this seed. |
+//! | `ABIDE_SIM_SEEDS` | Runs this many seeds. |
 //!
-//! On the paused clock a seed replays its scenario, faults and timing. On the real one it replays
-//! the first two.
+//! On the paused clock, a seed reproduces its scenario, faults and timing. On the real clock, it
+//! reproduces only the scenario and the faults.
 
-mod cast;
+mod fakes;
 mod fault;
 mod history;
 mod journal;
@@ -38,12 +38,12 @@ use crate::{
 /// Opens another handle on one store, as a new process would.
 pub type Opener = Box<dyn Fn() -> BoxFuture<'static, Arc<dyn LocalAgentStore>>>;
 
-/// How time passes.
+/// How time passes in a simulation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Clock {
-    /// It jumps whenever all tasks wait. This suits only a store that does no I/O.
+    /// Time jumps forward whenever all tasks are waiting. This suits only a store that does no I/O.
     Paused,
-    /// As it does.
+    /// Time passes normally.
     Real,
 }
 
@@ -51,18 +51,18 @@ pub enum Clock {
 pub struct Simulation {
     /// Opens the store.
     pub open: Opener,
-    /// How time passes.
+    /// The clock that the histories run on.
     pub clock: Clock,
     /// The most agents under each of a scenario's prompts.
     pub max_agents: usize,
 }
 
-/// What some histories held, so that a test can tell that they were not trivial.
+/// A summary of some histories, so that a test can check that they were not trivial.
 #[derive(Debug, Default)]
 pub struct Coverage {
-    /// How many were run.
+    /// The number of histories that were run.
     pub histories: usize,
-    /// The kinds of event that they stored, and each result's as `KIND:OUTCOME` or `KIND:STATUS`.
+    /// The kinds of event that were stored. Results also appear as `KIND:OUTCOME` or `KIND:STATUS`.
     pub kinds: BTreeSet<String>,
 }
 
@@ -72,9 +72,9 @@ impl Simulation {
         self.at_every_commit(seeds, &[Fault::CrashBefore, Fault::CrashAfter])
     }
 
-    /// The same, but the owner lives on: the reply is lost, the tree is taken while it waits, or it
-    /// is told to stop.
-    pub fn upset_every_commit(&self, seeds: u64) -> Coverage {
+    /// For each seed and each of its commits, injects each fault that the owner survives: the reply
+    /// is lost, the tree is taken over during the commit, or the owner is told to stop.
+    pub fn disrupt_every_commit(&self, seeds: u64) -> Coverage {
         self.at_every_commit(
             seeds,
             &[Fault::LostReply, Fault::StallBefore, Fault::StallAfter, Fault::Stop],
@@ -106,7 +106,8 @@ impl Simulation {
     }
 }
 
-/// Whether a variable has chosen the seeds, so that their [`Coverage`] may be anything.
+/// Returns whether an environment variable has chosen the seeds. If so, no particular [`Coverage`]
+/// can be expected.
 pub fn seeds_are_chosen() -> bool {
     chosen(0) != (0..0)
 }

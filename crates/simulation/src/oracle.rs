@@ -1,4 +1,4 @@
-//! Judges each commit, request and call by what had been stored when it was made.
+//! Checks each commit, request and call against what had been stored when it was made.
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
@@ -9,7 +9,7 @@ use abide_runner::{Message, ModelRequest, Outcome, Reply, Tally, inspect::Node};
 use abide_store_api::{CommitId, Event, NewEvent, RunRecord, TreeCommit};
 
 use crate::{
-    cast,
+    fakes,
     journal::Journal,
     scenario::{Kind, Place, Scenario},
 };
@@ -17,55 +17,56 @@ use crate::{
 pub(crate) struct Oracle {
     scenario: Arc<Scenario>,
     pub(crate) journal: Journal,
-    pub(crate) objections: Vec<String>,
+    pub(crate) violations: Vec<String>,
     commits: HashSet<CommitId>,
-    /// By script, replies and compactions.
+    /// The first request that was sent for each script, number of replies and number of
+    /// compactions.
     requests: HashMap<(usize, usize, usize), ModelRequest>,
-    /// How often each call has begun.
+    /// How many times each call has started.
     begun: HashMap<Place, usize>,
 }
 
-/// Objects, in these words, unless the condition holds.
+/// Records a violation with this message, unless the condition holds.
 macro_rules! require {
-    ($oracle:ident, $holds:expr, $($words:tt)+) => {
+    ($oracle:ident, $holds:expr, $($message:tt)+) => {
         if !$holds {
-            $oracle.objections.push(format!($($words)+));
+            $oracle.violations.push(format!($($message)+));
         }
     };
 }
 
 impl Oracle {
     pub(crate) fn new(scenario: Arc<Scenario>) -> Self {
-        let (journal, objections, commits, requests, begun) = Default::default();
-        Self { scenario, journal, objections, commits, requests, begun }
+        let (journal, violations, commits, requests, begun) = Default::default();
+        Self { scenario, journal, violations, commits, requests, begun }
     }
 
-    pub(crate) fn object(&mut self, objection: impl Into<String>) {
-        self.objections.push(objection.into());
+    pub(crate) fn report(&mut self, violation: impl Into<String>) {
+        self.violations.push(violation.into());
     }
 
-    pub(crate) fn require(&mut self, holds: bool, objection: impl FnOnce() -> String) {
-        self.objections.extend((!holds).then(objection));
+    pub(crate) fn require(&mut self, holds: bool, violation: impl FnOnce() -> String) {
+        self.violations.extend((!holds).then(violation));
     }
 
-    /// The store has accepted a commit, perhaps not for the first time.
-    pub(crate) fn committed(&mut self, commit: &TreeCommit, is_stale: bool) {
+    /// Checks a commit that the store has accepted, which may be a retry.
+    pub(crate) fn check_commit(&mut self, commit: &TreeCommit, is_stale: bool) {
         if !self.commits.insert(commit.id) {
             return;
         }
         require!(self, !is_stale, "a stale owner committed");
         match self.journal.add(commit) {
-            Ok(finished) => finished.into_iter().for_each(|place| self.finished(place)),
-            Err(misfit) => self.object(misfit),
+            Ok(finished) => finished.into_iter().for_each(|place| self.check_result(place)),
+            Err(problem) => self.report(problem),
         }
-        // Those without the lease leave it to the owner to bring records up to date.
+        // A commit without a lease leaves the records for the owner to update.
         for (script, run) in self.journal.runs.iter().filter(|_| commit.fence.is_some()) {
             let (recorded, status) = (&run.recorded, self.journal.status(*script));
             require!(self, recorded == status, "run {script} is {status}, not {recorded}");
         }
     }
 
-    fn finished(&mut self, place: Place) {
+    fn check_result(&mut self, place: Place) {
         let (plan, call) = (self.scenario.call(place), &self.journal.calls[&place]);
         let Some((outcome, output)) = &call.result else { return };
         let begun = self.begun.get(&place).copied().unwrap_or_default();
@@ -96,16 +97,16 @@ impl Oracle {
         }
     }
 
-    /// A workspace was restored with these files.
-    pub(crate) fn restored(&mut self, files: &BTreeSet<Place>) {
+    /// Checks the files that a workspace was restored with.
+    pub(crate) fn check_restore(&mut self, files: &BTreeSet<Place>) {
         require!(self, *files == self.journal.files, "a restore gave {files:?}");
     }
 
-    /// A model is asked for the reply that follows `replies` others.
-    pub(crate) fn asking(&mut self, script: usize, replies: usize, request: &ModelRequest) {
+    /// Checks the request for the reply that follows `replies` earlier replies.
+    pub(crate) fn check_request(&mut self, script: usize, replies: usize, request: &ModelRequest) {
         let name = format!("request {script}/{replies}");
         let Some(run) = self.journal.runs.get(&script).filter(|run| run.has_started) else {
-            return self.object(format!("{name} was sent before its run was stored"));
+            return self.report(format!("{name} was sent before its run was stored"));
         };
         let is_over = run.ending.is_some() || run.conclusion.is_some();
         let is_answered = run.replies > replies || is_over || run.has_overflowed;
@@ -125,7 +126,7 @@ impl Oracle {
                 let is_stored = call.and_then(|it| it.result.as_ref()).is_some_and(|stored| {
                     (stored.0 != "ok", &stored.1) == (result.is_error, &result.output)
                 });
-                require!(self, is_stored, "{name} holds a result that is not the stored one");
+                require!(self, is_stored, "{name} contains a result that is not the stored one");
             }
             if let Message::Assistant(blocks) = message {
                 open.extend(blocks.iter().filter_map(|block| Some(&block.as_call()?.id)));
@@ -134,27 +135,27 @@ impl Oracle {
         }
         require!(self, open.is_empty(), "{name} ends with a call");
         if let Some(blocks) = last_reply.filter(|_| replies > 0) {
-            let is_kept = blocks[0] == cast::reasoning(&Reply::new(blocks.clone()).text());
+            let is_kept = blocks[0] == fakes::reasoning(&Reply::new(blocks.clone()).text());
             require!(self, is_kept != run.is_just_compacted, "{name} has the wrong reasoning");
         }
     }
 
-    pub(crate) fn summarising(&mut self, summary: &str) {
+    pub(crate) fn check_summary(&mut self, summary: &str) {
         let is_new = !self.journal.summaries.contains(summary);
         require!(self, is_new, "the stored summary {summary:?} was asked for again");
     }
 
-    pub(crate) fn reviewing(&mut self, place: Place) {
+    pub(crate) fn check_review(&mut self, place: Place) {
         let reviews = self.journal.calls.get(&place).map(|call| call.reviews);
         require!(self, reviews == Some(0), "call {place:?} was reviewed with {reviews:?} stored");
     }
 
-    /// A tool begins a call.
-    pub(crate) fn calling(&mut self, place: Place, id: &str) {
+    /// Checks a call that a tool is starting.
+    pub(crate) fn check_call(&mut self, place: Place, id: &str) {
         let (plan, name) = (self.scenario.call(place), format!("call {place:?}"));
         let begun = *self.begun.entry(place).and_modify(|count| *count += 1).or_insert(1);
         let Some(call) = self.journal.calls.get(&place) else {
-            return self.calling_ahead(place);
+            return self.check_read_ahead(place);
         };
         require!(self, call.id == id, "{name} began under another id");
         require!(self, call.result.is_none(), "{name} ran again after its result was stored");
@@ -163,8 +164,8 @@ impl Oracle {
             require!(self, begun <= call.intents, "{name} began with no intent stored");
         }
         if plan.kind.is_write() {
-            let allowed = 1 + call.doubts.min(call.approvals);
-            require!(self, begun <= allowed, "{name} is a write, and ran again unasked");
+            let allowed = 1 + call.interrupted_holds.min(call.approvals);
+            require!(self, begun <= allowed, "{name} is a write, and ran again without approval");
         }
         if self.scenario.is_held(plan) {
             require!(self, call.approvals > 0, "{name} ran with no approval");
@@ -174,12 +175,17 @@ impl Oracle {
         for (earlier, call) in self.journal.calls.range((place.0, place.1, 0)..place) {
             let may_overlap =
                 !plan.kind.has_effect() && !self.scenario.call(*earlier).kind.has_effect();
-            require!(self, may_overlap || call.result.is_some(), "{name} overtook {earlier:?}");
+            require!(
+                self,
+                may_overlap || call.result.is_some(),
+                "{name} started before {earlier:?}"
+            );
         }
     }
 
-    /// A call begins before its reply is stored, as only a read that waits for nothing may.
-    fn calling_ahead(&mut self, place @ (script, reply, position): Place) {
+    /// Checks a call that starts before its reply is stored. Only a read that waits for nothing
+    /// may.
+    fn check_read_ahead(&mut self, place @ (script, reply, position): Place) {
         let is_due = self.journal.runs.get(&script).is_some_and(|run| run.replies == reply);
         let is_read = |position| self.scenario.call((script, reply, position)).kind == Kind::Read;
         let is_free = is_due && !self.scenario.auto_review && (0..=position).all(is_read);
@@ -191,7 +197,7 @@ impl Oracle {
     pub(crate) fn audit(&mut self, events: &[Event], records: &[RunRecord], nodes: &[Node]) {
         let Journal { runs, scripts, .. } = &self.journal;
         let is_same = events.iter().cloned().map(NewEvent::from).eq(self.journal.events.clone());
-        require!(self, is_same, "the store does not hold each committed event once, in order");
+        require!(self, is_same, "the store does not contain each committed event once, in order");
         require!(self, records.len() == runs.len(), "runs and their records differ in number");
         for RunRecord { id, status, .. } in records {
             let (script, run) = (scripts[id], &runs[&scripts[id]]);

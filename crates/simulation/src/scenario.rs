@@ -1,26 +1,26 @@
-//! What a seed decides: all that models will say, tools will return and people will answer.
+//! Everything that a seed decides: the models' replies, the tools' results and people's answers.
 
 use fastrand::Rng;
 
 const MAX_DEPTH: usize = 4;
 
-/// A call's script, its turn in that, and its place in the turn.
+/// Identifies a call by its script, its turn in the script, and its position in the turn.
 pub(crate) type Place = (usize, usize, usize);
 
 #[derive(Debug)]
 pub(crate) struct Scenario {
     pub(crate) seed: u64,
-    /// One for each run. A run's prompt is `#` and its script's index.
+    /// One script for each run. A run's prompt is `#` followed by its script's index.
     pub(crate) scripts: Vec<Script>,
     /// The scripts of the root agent's runs.
     pub(crate) prompts: Vec<usize>,
     pub(crate) auto_review: bool,
     pub(crate) asks_when_interrupted: bool,
     pub(crate) has_checkpoints: bool,
-    /// Whether its prompts are events, whose first process has a limit on steps.
+    /// Whether the prompts come from events. If so, the first process has a limit on steps.
     pub(crate) has_origin: bool,
     pub(crate) max_concurrency: usize,
-    /// The provider refuses a request with more messages.
+    /// The provider rejects a request that has more messages than this.
     pub(crate) max_messages: usize,
 }
 
@@ -34,7 +34,7 @@ pub(crate) struct Script {
 #[derive(Debug)]
 pub(crate) struct Turn {
     pub(crate) calls: Vec<Call>,
-    /// Whether its usage says that the context is nearly full.
+    /// Whether the reply's usage reports that the context is nearly full.
     pub(crate) fills_context: bool,
 }
 
@@ -94,26 +94,26 @@ impl Scenario {
         };
         for _ in 0..rng.usize(1..=2) {
             let end = scenario.scripts.len() + max_agents;
-            let prompt = scenario.grow(&mut rng, 0, end);
+            let prompt = scenario.add_script(&mut rng, 0, end);
             scenario.prompts.push(prompt);
         }
         scenario
     }
 
-    /// Adds a script, and below it others until there are `end` in all.
-    fn grow(&mut self, rng: &mut Rng, depth: usize, end: usize) -> usize {
+    /// Adds a script, and scripts for its subagents, up to a total of `end` scripts.
+    fn add_script(&mut self, rng: &mut Rng, depth: usize, end: usize) -> usize {
         let index = self.scripts.len();
         self.scripts.push(Script { turns: Vec::new(), fails: depth > 0 && rng.u8(..5) == 0 });
         for _ in 0..rng.usize(usize::from(depth == 0)..=3 - depth.min(1)) {
-            let calls = (0..rng.usize(1..=3)).map(|_| self.draw_call(rng, depth, end)).collect();
+            let calls = (0..rng.usize(1..=3)).map(|_| self.random_call(rng, depth, end)).collect();
             self.scripts[index].turns.push(Turn { calls, fills_context: rng.u8(..8) == 0 });
         }
         index
     }
 
-    fn draw_call(&mut self, rng: &mut Rng, depth: usize, end: usize) -> Call {
+    fn random_call(&mut self, rng: &mut Rng, depth: usize, end: usize) -> Call {
         let kind = if depth < MAX_DEPTH && self.scripts.len() < end && rng.bool() {
-            Kind::Task(self.grow(rng, depth + 1, end))
+            Kind::Task(self.add_script(rng, depth + 1, end))
         } else {
             use Kind::{Guarded, Idempotent, Read, Write};
             [Read, Read, Idempotent, Write, Write, Guarded][rng.usize(..6)]
@@ -123,7 +123,7 @@ impl Scenario {
             is_large: rng.u8(..20) == 0,
             reviewer_allows: rng.u8(..4) > 0,
             person_approves: rng.u8(..3) > 0,
-            // The longest outlasts the time that tools are given when a run is told to stop.
+            // The longest exceeds the time that tools are given when a run is told to stop.
             ticks: [0, 0, 1, 2, 5, 200][rng.usize(..6)],
         }
     }
@@ -132,7 +132,7 @@ impl Scenario {
         self.scripts[script].turns[turn].calls[position]
     }
 
-    /// Whether the call may run only once a person has approved it.
+    /// Returns whether the call needs a person's approval.
     pub(crate) fn is_held(&self, call: Call) -> bool {
         match call.kind {
             Kind::Task(_) => false,
@@ -141,7 +141,7 @@ impl Scenario {
         }
     }
 
-    /// What a call returns if it succeeds.
+    /// Returns the output of a call that succeeds.
     pub(crate) fn output(&self, place: Place) -> String {
         match self.call(place) {
             Call { kind: Kind::Task(script), .. } => self.answer(script),
@@ -154,12 +154,13 @@ impl Scenario {
     }
 }
 
-/// The text of a reply, and the first line of a summary: a script, and how many replies it has had.
+/// Returns a marker for a script and its number of replies. A marker is the text of a reply, and
+/// the first line of a summary.
 pub(crate) fn mark(script: usize, replies: usize) -> String {
     format!("@{script}/{replies}")
 }
 
-/// The last [`mark`] in a transcript, where a prompt stands for a script with no replies.
+/// Returns the last [`mark`] in a transcript. A prompt counts as a mark with no replies.
 pub(crate) fn last_mark(transcript: &str) -> Option<(usize, usize)> {
     transcript.lines().rev().find_map(|line| {
         if let Some(script) = line.strip_prefix("User: #") {

@@ -1,4 +1,4 @@
-//! A store with something in the way.
+//! Intercepts the requests to a store.
 
 use std::sync::Arc;
 
@@ -8,29 +8,29 @@ use abide_store_api::{
     RunRecord, Stored, TreeId, TreeQuery, TreeRecord, Watch, async_trait,
 };
 
-/// Stands between a process and its store, to watch, delay or fail what passes.
+/// Intercepts a process's requests to its store, to observe, delay or fail them.
 #[async_trait]
 pub trait Tap: Send + Sync + 'static {
-    /// In place of [`LocalAgentStore::commit`].
+    /// Replaces [`LocalAgentStore::commit`].
     async fn commit(&self, store: &dyn LocalAgentStore, commit: Commit) -> Result<Receipt>;
 
-    /// In place of [`LocalAgentStore::claim`].
+    /// Replaces [`LocalAgentStore::claim`].
     async fn claim(&self, store: &dyn LocalAgentStore, claim: Claim) -> Result<Claimed>;
 
-    /// In place of [`LocalAgentStore::renew`].
+    /// Replaces [`LocalAgentStore::renew`].
     async fn renew(&self, store: &dyn LocalAgentStore, lease: &Lease) -> Result<()>;
 
-    /// In place of [`LocalAgentStore::events`].
+    /// Replaces [`LocalAgentStore::events`].
     async fn events(&self, store: &dyn LocalAgentStore, query: EventQuery) -> Result<Page<Event>> {
         store.events(query).await
     }
 }
 
-/// A store as it is seen through a [`Tap`].
+/// A store whose requests pass through a [`Tap`].
 pub struct Tapped {
     /// The real store.
     pub store: Arc<dyn LocalAgentStore>,
-    /// What is in the way.
+    /// The tap that intercepts requests.
     pub tap: Arc<dyn Tap>,
 }
 

@@ -1,4 +1,4 @@
-//! A machine's files, which are the places of the calls that wrote them, and their checkpoints.
+//! A simulated workspace and its checkpoints. Each file is the [`Place`] of the call that wrote it.
 
 use std::{
     collections::BTreeSet,
@@ -40,7 +40,7 @@ impl Checkpoints for Workspace {
         for blob in history.checkpoints.iter().flat_map(|checkpoint| &checkpoint.blobs) {
             saved.extend(serde_json::from_slice::<Vec<Place>>(&history.blob(blob).await?)?);
         }
-        self.world.oracle().restored(&saved);
+        self.world.oracle().check_restore(&saved);
         self.files.lock().unwrap().extend(&saved);
         Ok(Some(Box::new(Saving { workspace: self.clone(), saved })))
     }
@@ -55,7 +55,7 @@ struct Saving {
 impl Checkpointer for Saving {
     async fn save(&mut self, _: Occasion) -> Option<NewCheckpoint> {
         let mut new = &*self.workspace.files.lock().unwrap() - &self.saved;
-        self.workspace.world.dawdle().await;
+        self.workspace.world.random_delay().await;
         let manifest = json!(new.first().and(Some(&new))?);
         self.saved.append(&mut new);
         let blobs = vec![manifest.to_string().into()];

@@ -81,7 +81,7 @@ fn a_hook_that_hangs_and_floods_is_tried_three_times_and_the_run_succeeds() {
     let output = sandbox.abide(["run", "Hello"]).succeeds();
     assert_eq!(output.stdout, "done\n");
     assert_eq!(output.stderr.matches("timed out").count(), 3, "{}", output.stderr);
-    assert_contains(&output.stderr, "goes on without it");
+    assert_contains(&output.stderr, "will skip that event");
     assert!(output.stderr.len() < 4_000);
 }
 

@@ -1,6 +1,6 @@
 //! A newer or damaged tree in a store that also has readable trees.
 
-use std::sync::Arc;
+use std::{fs, sync::Arc};
 
 use abide::{
     jsonl::JsonlLocalAgentStore,
@@ -158,4 +158,22 @@ fn a_damaged_journal_does_not_stop_a_bare_resume(store: Store) {
     );
     assert_contains(&resumed.stderr, &format!("skipping agent {bad_root}"));
     assert_contains(&sandbox.abide(["resume"]).exits(1).stderr, "novel");
+}
+
+#[test]
+fn a_jsonl_log_that_cannot_be_parsed_hides_no_other() {
+    let sandbox = sandbox(Store::Jsonl);
+    let [good, bad] = two_approvals(&sandbox);
+    let bad_root = text(&bad, "rootAgentId");
+    let log = sandbox.root.join("store/trees").join(&bad_root).join("000001.jsonl");
+    fs::write(&log, fs::read_to_string(&log).unwrap().replacen('\n', "\ngarbled\n", 1)).unwrap();
+
+    let listed = sandbox.abide(["approvals", "--json"]).succeeds();
+
+    assert_eq!(listed.json(), std::slice::from_ref(&good));
+    assert_contains(&listed.stderr, &bad_root);
+    assert_eq!(sandbox.root_id(), text(&good, "rootAgentId"));
+    sandbox.abide(["approve", &text(&good, "id")[..8]]).succeeds();
+    assert_eq!(sandbox.abide(["resume"]).succeeds().stdout, "done\n");
+    assert_contains(&sandbox.abide(["show", &bad_root]).exits(1).stderr, "000001.jsonl");
 }

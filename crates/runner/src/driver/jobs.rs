@@ -1,4 +1,4 @@
-//! The I/O that the state machine asks for. Each job runs as its own task, and ends in an event.
+//! Performs the I/O that the state machine asks for. Each job is a task that produces one event.
 
 use std::{any::Any, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
@@ -26,16 +26,16 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(250))
     .with_max_delay(Duration::from_secs(15))
     .with_jitter();
-/// Asked to wait longer than this, we suspend the tree instead of holding a process.
+/// If a provider asks for a longer wait than this, the tree is suspended to free the process.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
-/// A person can answer in the reviewer's place, so it is not waited for as long.
+/// A review is retried less than a reply, because a person can decide instead of the reviewer.
 const MAX_REVIEW_RETRIES: u32 = 2;
 const MAX_REASON_BYTES: usize = 2_000;
 
-/// The event that a job ends in, or why no model can be asked for now.
+/// The event that a job produced, or the reason why no model can be called for now.
 pub(super) type JobResult = Result<Event, Suspension>;
 
-/// Builds the job for `work`. It borrows nothing, and nothing begins until it is polled.
+/// Builds the job for `work`. The job borrows nothing, and does nothing until it is polled.
 pub(super) fn job(
     tree: &Tree,
     run: &Run,
@@ -98,7 +98,10 @@ pub(super) fn job(
         }
         Work::Errand => {
             let errand = tree.errand(run).expect("only an errand that has been started is made");
-            let errands = options.errands.clone().expect("a kit is refused without them");
+            let errands = options
+                .errands
+                .clone()
+                .expect("the driver refuses a run with errands if the options have none");
             let secrets = resources.session.secrets.clone();
             async move {
                 lease_status.wait_until_valid().await;
@@ -124,7 +127,7 @@ async fn run_errand(errands: &dyn Errands, errand: Errand, secrets: &Secrets) ->
     };
     let output = sanitise(&output);
     if !outcome.is_ok() {
-        // Its run may well finish, and then nothing else would say so.
+        // The run may still finish, and then nothing else would report this failure.
         tracing::warn!("{name} failed for agent {agent}: {output}");
     }
     Event::ErrandFinished(ErrandResult { call, name, outcome, output })
@@ -164,7 +167,7 @@ async fn reply(
     if let Err(problem) = natives.try_for_each(storable::check) {
         return Ok(Event::failed(format!("the model's reply cannot be stored: it is {problem}")));
     }
-    // Cut-off arguments can look whole: a call that was cut after its name has none at all.
+    // Truncated arguments can look complete: a call that was cut after its name has no arguments.
     let cut_off = match reply.stop {
         StopReason::Complete => None,
         StopReason::Length => Some("the limit on output cut them off; send less at a time"),
@@ -181,7 +184,7 @@ async fn reply(
     Ok(Event::ModelReplied(reply))
 }
 
-/// Fails the run for an error that is its own, and suspends the tree for any other.
+/// Fails the run if its own request caused the error, and otherwise suspends the tree.
 pub(super) fn fail_or_suspend(error: ModelError) -> JobResult {
     match error {
         ModelError::Transient { message, .. } => {
@@ -192,7 +195,7 @@ pub(super) fn fail_or_suspend(error: ModelError) -> JobResult {
     }
 }
 
-/// Whether and why to hold a call. Every failure holds it.
+/// Reviews a call, and returns the cause to hold it for, if any. Any failure holds the call.
 async fn review(
     mut caller: ModelCaller,
     request: Result<ModelRequest, String>,
@@ -217,7 +220,7 @@ async fn review(
     (hold, excerpt(&reason, MAX_REASON_BYTES).into_owned(), usage)
 }
 
-/// Asks one model on one agent's behalf.
+/// Calls one model on behalf of one agent.
 pub(super) struct ModelCaller {
     model: Arc<dyn Model>,
     agent: AgentId,
@@ -228,7 +231,7 @@ pub(super) struct ModelCaller {
 }
 
 impl ModelCaller {
-    /// Sends `request` until it is answered, refused, or out of retries.
+    /// Sends `request`, and retries transient errors until the retries run out.
     pub(super) async fn ask(
         &mut self,
         request: &ModelRequest,
@@ -273,7 +276,7 @@ impl ModelCaller {
         })
     }
 
-    /// Makes an error's message fit to be stored.
+    /// Redacts and shortens an error's message, so that it can be stored.
     fn sanitise(&self, mut error: ModelError) -> ModelError {
         let message = error.message_mut();
         *message = excerpt(&self.secrets.redact(message), MAX_REASON_BYTES).into_owned();

@@ -1,4 +1,4 @@
-//! The owner's hand on the journal: the state, and the events on their way to the store.
+//! Applies events to the tree's state and commits them in batches.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -26,15 +26,16 @@ use crate::{
     update::Updates,
 };
 
-/// A batch is committed once it is this large, well short of a store's limits.
+/// A batch is committed when it reaches either size. Both are well below a store's limits.
 const FULL_BYTES: usize = 8 << 20;
 const FULL_CHANGES: usize = 1_000;
 
-/// How long workers leave a tree alone after an outage. It doubles with each, up to the longest.
+/// How long workers wait before retrying a tree after an outage. The delay doubles with each
+/// suspension, up to [`MAX_RETRY_DELAY`].
 const FIRST_RETRY_DELAY: Duration = Duration::from_secs(2);
 pub(super) const MAX_RETRY_DELAY: Duration = Duration::from_secs(600);
 
-/// A tree's state, which runs ahead of its store by the events that are staged.
+/// A tree's state, and the staged events that are in the state but not yet in the store.
 pub(crate) struct JournalWriter {
     store: Arc<dyn LocalAgentStore>,
     lease: Lease,
@@ -43,9 +44,9 @@ pub(crate) struct JournalWriter {
     /// The runs whose next step may have changed.
     dirty: BTreeSet<RunId>,
     root: AgentRow,
-    /// The last event in the store that the state includes.
+    /// The last stored event that the state includes.
     pub(crate) seq: Seq,
-    /// The revision at which the tree was loaded, or to which this ledger last brought it.
+    /// The tree's revision when it was loaded, or after this writer's latest commit.
     pub(super) revision: watch::Sender<Revision>,
     due_at: Option<Timestamp>,
     batch: Batch,
@@ -54,15 +55,15 @@ pub(crate) struct JournalWriter {
 #[derive(Default)]
 struct Batch {
     events: EventBatch,
-    /// Whether it leaves the tree half copied.
+    /// Whether the tree is still half copied after this batch.
     is_partial: bool,
-    /// The run whose model's reply is the one event in it, if that is so.
+    /// If the batch contains only one event and it is a model's reply, the run of that reply.
     lone_reply: Option<RunId>,
-    /// Why it leaves the tree, if it does.
+    /// The cause, if the batch suspends the tree.
     suspends: Option<SuspendCause>,
-    /// The runs whose records are to be rewritten, with their agents' if they are subagents.
+    /// The run records to rewrite. A subagent's run also has its agent's record.
     rows: BTreeMap<RunId, (RunRow, Option<AgentRow>)>,
-    /// The same events, for listeners, by their position among `appends`.
+    /// Copies of the events to send as updates, each with its position in the batch.
     records: Vec<(usize, Record)>,
 }
 
@@ -76,8 +77,8 @@ impl JournalWriter {
         Ok(Self::new(store, lease, updates, loaded))
     }
 
-    /// Opens a tree that has only the partial record of `root`. Nobody
-    /// can use it until a [`sync`](Self::sync) has given it the last of its history.
+    /// Opens a tree that contains only the partial record of `root`. No other process can use the
+    /// tree until [`sync`](Self::sync) commits the last of its history.
     pub(crate) async fn open_partial(
         store: Arc<dyn LocalAgentStore>,
         lease: Lease,
@@ -110,7 +111,8 @@ impl JournalWriter {
             due_at: record.due_at,
             batch: Batch::default(),
         };
-        // Their records do not show the answers that came while the tree had no owner.
+        // The records of these runs do not reflect answers that arrived while the tree had no
+        // owner.
         held.iter().for_each(|run| writer.mark_affected(run, true));
         writer
     }
@@ -123,12 +125,12 @@ impl JournalWriter {
         self.batch.events.size_bytes() >= FULL_BYTES || self.batch.events.len() >= FULL_CHANGES
     }
 
-    /// The run that has had a reply, if that is all that is staged.
+    /// Returns the run whose reply is the only staged event, if there is one.
     pub(crate) fn lone_reply(&self) -> Option<&RunId> {
         self.batch.lone_reply.as_ref()
     }
 
-    /// Has the run `id` looked at again.
+    /// Marks the run `id` as needing its next step computed again.
     pub(crate) fn mark_dirty(&mut self, id: RunId) {
         self.dirty.insert(id);
     }
@@ -137,7 +139,7 @@ impl JournalWriter {
         self.dirty.extend(self.tree.live().map(|run| run.id.clone()));
     }
 
-    /// A run to look at, unless the batch must be committed first.
+    /// Returns the next dirty run, or `None` if there is none or the batch must be committed first.
     pub(crate) fn next_dirty(&mut self) -> Option<RunId> {
         if self.is_full() { None } else { self.dirty.pop_first() }
     }
@@ -148,7 +150,7 @@ impl JournalWriter {
         self.mark_dirty(id);
     }
 
-    /// Stores `data` with the next commit, and gives its name.
+    /// Adds `data` to the next commit as a blob, and returns its id.
     pub(crate) fn stage_blob(&mut self, data: Bytes) -> BlobId {
         self.batch.events.push_blob(data)
     }
@@ -160,7 +162,7 @@ impl JournalWriter {
         self.stage(head, Event::Checkpointed(Checkpoint { manifest, blobs, warnings }));
     }
 
-    /// Commits every ending and cancel that is due. It needs no settings, and starts nothing.
+    /// Commits every pending ending and cancellation. This needs no settings, and starts no work.
     pub(crate) async fn settle(&mut self) -> Result<()> {
         self.mark_all_dirty();
         while !self.dirty.is_empty() {
@@ -174,7 +176,7 @@ impl JournalWriter {
         Ok(())
     }
 
-    /// Applies `event` now, and stores it with the next commit.
+    /// Applies `event` to the state now, and adds it to the next commit.
     pub(crate) fn stage(&mut self, id: &RunId, event: Event) {
         let event = match self.tree.run(id) {
             Some(run) => run.defer_end(event),
@@ -183,7 +185,7 @@ impl JournalWriter {
         self.stage_at(id, Timestamp::now(), event);
     }
 
-    /// As [`stage`](Self::stage), for an event that happened `at` some other time.
+    /// Like [`stage`](Self::stage), for an event that happened at the time `at`.
     pub(crate) fn stage_at(&mut self, id: &RunId, at: Timestamp, mut event: Event) {
         match &mut event {
             Event::CallFinished(result) => output::shrink(result, &mut self.batch.events),
@@ -203,7 +205,7 @@ impl JournalWriter {
         self.mark_affected(id, changes_rows);
     }
 
-    /// Marks what an event of the run `id` has affected.
+    /// Marks the runs and records that an event of the run `id` has affected.
     fn mark_affected(&mut self, id: &RunId, changes_rows: bool) {
         let Some(run) = self.tree.run(id) else { return };
         self.dirty.insert(id.clone());
@@ -216,10 +218,11 @@ impl JournalWriter {
         }
     }
 
-    /// Commits what is staged. Returns whether anyone else's events had to be taken in first.
+    /// Commits the staged events. Returns whether another process's events had to be applied first.
     ///
-    /// Every commit is conditional on the last event seen, so no decision that is about to take
-    /// effect, such as parking the tree, can have missed a cancel, an answer or a follow-up.
+    /// Every commit is conditional on the last event that this writer has seen. A decision such as
+    /// parking the tree therefore cannot take effect after missing a cancel, an answer or a
+    /// follow-up.
     pub(crate) async fn sync(&mut self) -> Result<bool> {
         let mut had_conflict = false;
         while !self.is_synced() {
@@ -245,16 +248,17 @@ impl JournalWriter {
         Ok(had_conflict)
     }
 
-    /// Commits part of a history. Nobody can use the tree until a [`sync`](Self::sync) adds more.
+    /// Commits part of a copied history. No other process can use the tree until a later
+    /// [`sync`](Self::sync).
     pub(crate) async fn sync_partial(&mut self) -> Result<()> {
         self.batch.is_partial = true;
         self.sync().await.map(drop)
     }
 
-    /// Takes in what others are known to have committed.
+    /// Applies the events that other processes have committed. There must be at least one.
     pub(crate) async fn catch_up(&mut self) -> Result<()> {
         let (store, tree, before) = (self.store.clone(), self.lease.tree.clone(), self.seq);
-        // Giving up would stop the tools that are running, so an outage is waited out.
+        // Failing here would stop the tools that are running, so retry during an outage.
         let read =
             || store.all_events(tree.clone(), EventRange::After(before)).try_collect::<Vec<_>>();
         let events = retry::request(read).await?;
@@ -288,15 +292,15 @@ impl JournalWriter {
         Ok(())
     }
 
-    /// When the tree should next be picked up, were this commit its owner's last.
+    /// Returns when a worker should next claim the tree, if this commit is the owner's last.
     fn due_at(&self, had_conflict: bool) -> Option<Timestamp> {
         let suspensions = self.tree.head()?.suspensions_without_progress;
         match self.batch.suspends.filter(|_| !had_conflict) {
-            // It keeps its place in the queue.
+            // The tree keeps its place in the queue.
             None | Some(SuspendCause::Stopped) => {
                 Some(self.due_at.unwrap_or(Timestamp(i64::MAX)).min(Timestamp::now()))
             }
-            // Another worker, or this one restarted, may have the right settings.
+            // Another worker, or this one after a restart, may have the right settings.
             Some(SuspendCause::Outage | SuspendCause::Settings) => {
                 Some(Timestamp::now().plus(retry_delay(suspensions)))
             }
@@ -312,7 +316,7 @@ impl JournalWriter {
             || *is_partial != self.root.is_partial;
         let changes = &mut commit.changes;
         if is_changed {
-            self.root.follow(&self.tree, Timestamp::now());
+            self.root.update_from(&self.tree, Timestamp::now());
             self.root.is_partial = *is_partial;
             changes.push(Change::SetDue(due_at));
         }
@@ -326,7 +330,7 @@ impl JournalWriter {
     }
 }
 
-/// Whether `event` outdates the records of `run`. Those of an ordinary turn never do.
+/// Returns whether `event` makes the records of `run` out of date. An ordinary turn never does.
 fn changes_rows(event: &Event, run: Option<&Run>) -> bool {
     match event {
         Event::CallFinished(_) => run.is_some_and(Run::has_holds),

@@ -1,4 +1,4 @@
-//! Taking a tree, keeping it, and letting it go.
+//! Acquires, renews and releases the lease on a tree.
 
 use std::{future, ops::RangeInclusive, sync::Arc, time::Duration};
 
@@ -16,9 +16,9 @@ use crate::{Error, Result, Update, error::joined, options::host_name, update::Up
 
 const TTLS: RangeInclusive<Duration> = Duration::from_millis(10)..=Duration::from_secs(86_400);
 const POLL: Duration = Duration::from_millis(50);
-/// A process that was killed a moment ago may still be exiting, and so holding its lock.
+/// How long to wait for a process that was just killed to exit and release its lock.
 const EXIT_GRACE: Duration = Duration::from_millis(250);
-/// How long a renewal is given even past the deadline, as after the process was frozen.
+/// The least time that a renewal gets, even past the deadline, as after the process was frozen.
 const MIN_RENEWAL_TIMEOUT: Duration = Duration::from_secs(1);
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -31,7 +31,7 @@ pub(crate) struct LeaseGuard {
     is_released: bool,
 }
 
-/// Whether the lease is in force, by this process's own monotonic clock.
+/// Tracks whether the lease is valid, by this process's monotonic clock.
 #[derive(Clone)]
 pub(crate) struct LeaseStatus(watch::Receiver<Validity>);
 
@@ -42,7 +42,7 @@ enum Validity {
     Lost,
 }
 
-/// What this process calls itself in leases and in the journal.
+/// Returns this process's name in leases and in the journal.
 pub(crate) fn holder_name() -> String {
     format!("process {} on {}", std::process::id(), host_name())
 }
@@ -58,7 +58,7 @@ fn claim(target: ClaimTarget, ttl: Duration) -> Result<Claim> {
 }
 
 impl LeaseGuard {
-    /// Takes the next tree that is due in `project`'s queue, if any is.
+    /// Acquires the next due tree in `project`'s queue, if there is one.
     pub(crate) async fn acquire_next(
         store: &Arc<dyn LocalAgentStore>,
         project: &str,
@@ -68,7 +68,7 @@ impl LeaseGuard {
         Ok(Self::try_claim(store.clone(), claim).await?.ok())
     }
 
-    /// Takes `tree`, waiting out a lease that nobody is renewing.
+    /// Acquires `tree`. If its lease is held but is not being renewed, waits for it to expire.
     pub(crate) async fn acquire(
         store: &Arc<dyn LocalAgentStore>,
         tree: &TreeId,
@@ -99,10 +99,10 @@ impl LeaseGuard {
         }
     }
 
-    /// Makes one claim, and gets a tree or else the holder of the one that it named.
+    /// Sends one claim. Returns the lease, or else the holder of the tree that the claim named.
     ///
-    /// A task of its own sees the claim through, so a lease that is granted after the caller has
-    /// given up is still released.
+    /// The claim runs in its own task, so a lease that is granted after the caller has been
+    /// cancelled is still released.
     async fn try_claim(
         store: Arc<dyn LocalAgentStore>,
         claim: Claim,
@@ -118,8 +118,8 @@ impl LeaseGuard {
         joined(claiming.await)
     }
 
-    /// Keeps a lease that was asked for at `asked_at`. The store's clock started later than that,
-    /// so our deadline falls before its.
+    /// Starts renewing a lease that was requested at `asked_at`. The store started timing the lease
+    /// later than that, so the local deadline is before the store's.
     fn start_renewing(store: Arc<dyn LocalAgentStore>, lease: Lease, asked_at: Instant) -> Self {
         let (validity, lease_status) = watch::channel(
             lease.ttl.map_or(Validity::Unlimited, |ttl| Validity::Until(asked_at + ttl)),
@@ -131,7 +131,7 @@ impl LeaseGuard {
         Self { store, lease, lease_status: LeaseStatus(lease_status), renewer, is_released: false }
     }
 
-    /// Lets the tree go. If the store cannot be told, the lease ends by itself.
+    /// Releases the lease. If the store cannot be reached, the lease expires by itself.
     pub(crate) async fn release(mut self) {
         self.renewer.abort_all();
         if !matches!(timeout(RELEASE_TIMEOUT, self.store.release(&self.lease)).await, Ok(Ok(()))) {
@@ -176,8 +176,8 @@ async fn renew(
 }
 
 impl LeaseStatus {
-    /// Returns at once while the lease is in force. Past its deadline it waits for a renewal, and
-    /// once it is lost it never returns.
+    /// Returns immediately while the lease is valid. After its deadline, waits for a renewal. If
+    /// the lease is lost, never returns.
     pub(crate) async fn wait_until_valid(&mut self) {
         self.when(|validity| match validity {
             Validity::Unlimited => true,
@@ -187,7 +187,7 @@ impl LeaseStatus {
         .await;
     }
 
-    /// Returns once the lease is lost.
+    /// Waits until the lease is lost.
     pub(crate) async fn lost(&mut self) {
         self.when(|validity| *validity == Validity::Lost).await;
     }

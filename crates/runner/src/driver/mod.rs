@@ -1,5 +1,7 @@
-//! Does the I/O that the state machine asks for. Starting a run and resuming one are both this:
-//! take the tree, load it, and work until the run ends or cannot go on.
+//! Performs the I/O that the state machine asks for.
+//!
+//! Starting a run and resuming one follow the same path: acquire the tree, load it, and work until
+//! the run ends or cannot continue.
 
 mod jobs;
 mod journal_writer;
@@ -33,30 +35,31 @@ use crate::{
     update::Updates,
 };
 
-/// After this many owners in a row have died with nothing to show, the run is suspended.
+/// The run is suspended after this many consecutive owners have died without making progress.
 const MAX_STRIKES: u32 = 5;
-/// A run that is told to stop returns within this, whatever its tools and its store are doing.
+/// A run that is told to stop returns within this time, whatever its tools and store are doing.
 const STOP_LIMIT: Duration = Duration::from_millis(4_500);
-/// Every commit wakes the watcher, the owner's own too, so it rests between looks.
+/// The pause between checks of the tree. Without it, each of the owner's own commits would wake the
+/// watcher.
 const WATCH_INTERVAL: Duration = Duration::from_millis(50);
 
 /// One process's attempt to finish a root run, and the runs queued before it.
 pub(crate) struct Driver {
     pub(crate) options: Arc<AgentOptions>,
     pub(crate) tree: TreeId,
-    /// The run, as it was last read.
+    /// The run to finish, as it was last read.
     pub(crate) target: RunRow,
     pub(crate) stop: Stop,
     pub(crate) updates: Updates,
 }
 
-/// How a driver comes by its tree.
+/// How a driver gets its tree.
 pub(crate) enum Start {
-    /// It takes it.
+    /// The driver acquires the lease.
     Acquire,
-    /// It takes it, and moves the run under way to today's models.
+    /// The driver acquires the lease, and switches the current run to the models in its options.
     SwitchModel,
-    /// It was claimed from a queue, where it must not stay due if this process cannot work on it.
+    /// The tree was claimed from a queue, and must be put off if this process cannot work on it.
     Assigned(LeaseGuard),
 }
 
@@ -96,8 +99,12 @@ impl Driver {
         let (guard, is_assigned) = match start {
             Start::Assigned(guard) => (guard, true),
             Start::Acquire | Start::SwitchModel => tokio::select! {
-                guard = LeaseGuard::acquire(store, &self.tree, *lease, &self.updates) => (guard?, false),
-                stop = self.stop.requested() => return Ok(Outcome::suspended(self.target.clone(), stop)),
+                guard = LeaseGuard::acquire(store, &self.tree, *lease, &self.updates) => {
+                    (guard?, false)
+                }
+                stop = self.stop.requested() => {
+                    return Ok(Outcome::suspended(self.target.clone(), stop));
+                }
             },
         };
         let outcome = self.work(&guard, switch_model).await;
@@ -106,7 +113,7 @@ impl Driver {
                 guard.release().await;
             }
             Err(error) if is_assigned => put_off(store, guard, error.to_string()).await?,
-            // Left as queued, it would pass for a run that another process is about to start.
+            // If the run stayed queued, it would look as if another process were about to start it.
             Err(error @ Error::Settings(_)) if self.target.status == Status::Queued => {
                 put_off(store, guard, error.to_string()).await?;
             }
@@ -130,10 +137,10 @@ impl Driver {
         let mut owned = OwnedTree { guard, writer, saver: None, last_seq };
 
         let mut opened: Option<RunResources> = None;
-        // A run that is only to be cancelled needs no settings, so they are read after this.
+        // Cancelling a run needs no settings, so they are resolved only after `next_head`.
         while let Some(head) = self.next_head(&mut owned.writer).await? {
             self.require_errands(&owned.writer)?;
-            self.stop.follow(&owned.writer.tree);
+            self.stop.update_time_limit(&owned.writer.tree);
             let empty;
             let resources = match &mut opened {
                 _ if owned.writer.tree.head().is_some_and(Run::has_only_errands) => {
@@ -160,10 +167,11 @@ impl Driver {
                 None => run_loop::work(self, resources, &mut owned, &head).await?,
             };
             if let Some(suspension) = suspension {
-                // Should this owner go on, a call that it has just cut short is in doubt too.
+                // If this owner continues, it must treat the calls that it just aborted as
+                // interrupted.
                 owned.writer.tree.take_over();
                 match owned.writer.tree.run(&head) {
-                    // Its time ran out just as it concluded.
+                    // The time limit expired just as the run concluded.
                     Some(run)
                         if run.conclusion().is_some()
                             && suspension.cause == SuspendCause::Limit =>
@@ -176,7 +184,7 @@ impl Driver {
                     }
                     _ => owned.writer.stage(&head, Event::Suspended(suspension.clone())),
                 }
-                // What arrives at the last moment may be the answer, or a cancel.
+                // An event that arrives at the last moment may be the awaited answer, or a cancel.
                 let had_conflict = owned.writer.sync().await?;
                 if !had_conflict || suspension.cause == SuspendCause::CrashLoop {
                     return Ok(self.suspended(&owned.writer, suspension));
@@ -195,14 +203,15 @@ impl Driver {
         }
     }
 
-    /// The root run to work on next, unless the target has ended.
+    /// Returns the root run to work on next, or `None` if the target has ended.
     async fn next_head(&self, writer: &mut JournalWriter) -> Result<Option<RunId>> {
         writer.settle().await?;
         let is_left = writer.tree.run(&self.target.id).is_some_and(|run| !run.has_ended());
         Ok(writer.tree.head().filter(|_| is_left).map(|run| run.id.clone()))
     }
 
-    /// Readies tools, models and files, in the order that lets a mistake change nothing.
+    /// Prepares tools, models and files, in an order that changes nothing if the settings are
+    /// wrong.
     async fn prepare(&self, owned: &mut OwnedTree<'_>, switch_model: bool) -> Result<RunResources> {
         let mut resources = RunResources::open(&self.options, &self.tree).await?;
         let tree = &owned.writer.tree;
@@ -244,7 +253,8 @@ impl Driver {
     }
 }
 
-/// Stages this process's claim to the head run, or returns why not if it keeps killing its owners.
+/// Stages this process's claim to the head run. Returns a suspension instead if the run's owners
+/// keep dying.
 fn record_claim(writer: &mut JournalWriter) -> Option<Suspension> {
     let (head, spent) = (writer.tree.head()?, writer.tree.total());
     let progress = spent.steps.saturating_add(spent.calls);
@@ -261,7 +271,8 @@ fn record_claim(writer: &mut JournalWriter) -> Option<Suspension> {
     None
 }
 
-/// Takes a tree only to commit its endings and cancels, which needs no settings.
+/// Commits an owned tree's pending endings and cancellations, and releases it. This needs no
+/// settings.
 pub(crate) async fn settle(store: &Arc<dyn LocalAgentStore>, guard: LeaseGuard) -> Result<()> {
     let writer = JournalWriter::open(store.clone(), guard.lease.clone(), Updates::default());
     let settled = async {
@@ -271,7 +282,7 @@ pub(crate) async fn settle(store: &Arc<dyn LocalAgentStore>, guard: LeaseGuard) 
             && let Some((conclusion, origin)) = head.conclusion().zip(head.origin_with_errands())
         {
             let status = conclusion.status;
-            let reason = format!("it ends as {status} once a worker has told {origin}");
+            let reason = format!("it will end as {status} after a worker has notified {origin}");
             let suspension = Suspension::new(SuspendCause::Stopped, reason);
             writer.stage(&head.id.clone(), Event::Suspended(suspension));
         }
@@ -282,7 +293,7 @@ pub(crate) async fn settle(store: &Arc<dyn LocalAgentStore>, guard: LeaseGuard) 
     settled
 }
 
-/// Lets go of a claimed tree that this process cannot work on, so that workers leave it for a time.
+/// Releases a tree that this process cannot work on, and delays the next attempt by workers.
 pub(crate) async fn put_off(
     store: &Arc<dyn LocalAgentStore>,
     guard: LeaseGuard,
@@ -323,11 +334,11 @@ pub(crate) async fn read_run(store: &dyn LocalAgentStore, id: &RunId) -> Result<
     RunRow::read(&stored.ok_or_else(|| Error::NotFound(format!("there is no run {id}")))?.record)
 }
 
-/// Publishes the tree's last sequence number as others move it. An outage only delays the news, and
-/// the owner's next commit would bring it anyway.
+/// Publishes the tree's last sequence number when other processes commit. An outage only delays
+/// this, and the owner's next commit would detect their events anyway.
 ///
-/// The owner's `own` commits cause no read. It would come just as a tool starts, and have a store in
-/// the workspace put back the very files that the tool's git is removing.
+/// The owner's `own` commits cause no read. Such a read would happen just as a tool starts, and
+/// would make a store inside the workspace recreate files that the tool's git command is removing.
 async fn watch_tree(
     store: Arc<dyn LocalAgentStore>,
     id: TreeId,
@@ -335,7 +346,7 @@ async fn watch_tree(
     seen: watch::Sender<Seq>,
 ) {
     let mut known = *own.borrow();
-    // Watching may take connections of its own, and opening them would delay the first step.
+    // Watching may open its own connections, which would delay the first step.
     sleep(WATCH_INTERVAL).await;
     loop {
         store.watch(Watch::Tree(id.clone(), known)).await.ok();

@@ -1,4 +1,4 @@
-//! Today's models and tools, readied for one root run before anything of it is written.
+//! The current models and tools, which are resolved for a root run before it writes anything.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -16,14 +16,15 @@ use crate::{
 pub(crate) struct RunResources {
     pub(crate) rules: Rules,
     pub(crate) session: Session,
-    /// What the toolsets offer.
+    /// The definitions of the tools that the toolsets offer.
     specs: Vec<ToolSpec>,
     pub(crate) models: HashMap<String, Arc<dyn Model>>,
     pub(crate) tools: HashMap<String, Arc<dyn Tool>>,
 }
 
 impl RunResources {
-    /// A kit with no models or tools, which is enough for a run that has only errands left.
+    /// Returns resources with no models or tools, which suffice for a run that has only errands
+    /// left.
     pub(crate) fn empty(options: &Arc<AgentOptions>, tree: &TreeId) -> Self {
         Self {
             rules: Rules { options: options.clone(), plan: Arc::default(), tools: HashMap::new() },
@@ -34,7 +35,7 @@ impl RunResources {
         }
     }
 
-    /// Opens the toolsets. It is of no use until it is [equipped](Self::resolve).
+    /// Opens the toolsets. Call [`resolve`](Self::resolve) before using the result.
     pub(crate) async fn open(options: &Arc<AgentOptions>, tree: &TreeId) -> Result<Self> {
         let empty = Self::empty(options, tree);
         let toolsets = options.toolsets.iter().chain(&options.custom_tools);
@@ -47,7 +48,7 @@ impl RunResources {
         Ok(Self { specs, tools, ..empty })
     }
 
-    /// Draws today's plan for the tree's head run, and finds every model and tool that it could need.
+    /// Builds the current plan, and resolves every model and tool that the head run could need.
     pub(crate) fn resolve(&mut self, tree: &Tree, is_switching: bool) -> Result<()> {
         let options = self.rules.options.clone();
         tree.head().map_or(Ok(()), |head| options.check_purpose(head.request.purpose))?;
@@ -70,7 +71,8 @@ impl RunResources {
             let is_missing = |name: &&String| !self.rules.tools.contains_key(*name);
             if let Some(name) = tree.plan.tools.iter().map(|tool| &tool.name).find(is_missing) {
                 return Err(Error::Settings(format!(
-                    "this run was started with the tool {name:?}: provide it again, or cancel the run"
+                    "this run was started with the tool {name:?}: provide it again, or cancel \
+                     the run"
                 )));
             }
         }
@@ -89,7 +91,7 @@ impl RunResources {
         Ok(())
     }
 
-    /// The events that move a started head run, and all below it, to today's models.
+    /// Returns the events that switch a started head run and its subagents to the current models.
     pub(crate) fn switches(&self, tree: &Tree) -> Vec<(RunId, Event)> {
         let (options, current) = (&self.rules.options, &self.rules.plan);
         let own_model = |name: &str| current.subagents.get(name).and_then(|it| it.model.clone());
@@ -116,7 +118,7 @@ impl RunResources {
     }
 }
 
-/// Why a toolset or a workspace could not be readied. An outage of the store stays one.
+/// Converts an error from preparing a toolset or a workspace. A store's error keeps its type.
 pub(super) fn setup_error(options: &AgentOptions, error: ToolError) -> Error {
     match error.downcast::<StoreError>() {
         Ok(error) => Error::Store(*error),

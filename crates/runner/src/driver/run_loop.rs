@@ -1,4 +1,4 @@
-//! The loop that moves one root run on until it ends or nothing more can be done.
+//! The loop that advances one root run until it ends or cannot continue.
 
 use std::{
     collections::{HashSet, VecDeque},
@@ -28,25 +28,25 @@ use crate::{
     state::{Rules, Run, Step, Work},
 };
 
-/// How long running tools have to finish once the run is told to stop.
+/// How long running tools have to finish after the run is told to stop.
 const TOOL_GRACE: Duration = Duration::from_secs(3);
-/// How long a tree is kept for a client's result, since most come at once.
+/// How long the owner waits for a client's result before it parks the tree. Most arrive quickly.
 const CLIENT_GRACE: Duration = Duration::from_secs(3);
 /// How long to wait for aborted jobs to be dropped.
 const ABORT_GRACE: Duration = Duration::from_millis(500);
-/// How long a reply's commit waits for its reads, and so how soon a tool must answer to be quick.
+/// How long a reply's commit waits for its reads. A tool that returns within this time is quick.
 const QUICK: Duration = Duration::from_millis(2);
 
-/// What an owner keeps from one root run to the next.
+/// The state that an owner keeps from one root run to the next.
 pub(super) struct OwnedTree<'a> {
     pub(super) guard: &'a LeaseGuard,
     pub(super) writer: JournalWriter,
     pub(super) saver: Option<CheckpointSaver>,
-    /// The tree's last event, as a watcher last saw it.
+    /// The tree's last sequence number, as the watcher last saw it.
     pub(super) last_seq: watch::Receiver<Seq>,
 }
 
-/// Works until the run `head` ends, or returns why it cannot yet. No job outlives this.
+/// Works until the run `head` ends, or returns why it must be suspended. No job outlives this call.
 pub(super) async fn work(
     driver: &Driver,
     resources: &RunResources,
@@ -82,13 +82,13 @@ struct RunLoop<'a, 'p> {
     owned: &'a mut OwnedTree<'p>,
     head: &'a RunId,
     running: RunningJobs,
-    /// Runs that want a model while no further request may be sent.
+    /// The runs that need a model call, but must wait until another request may be sent.
     waiting: VecDeque<RunId>,
-    /// The tools whose latest call in this shift was [`QUICK`].
+    /// The tools whose latest call in this loop was [`QUICK`].
     quick_tools: HashSet<String>,
-    /// Why no more requests will be sent. Tools still run, so that nothing is thrown away.
+    /// Why no more model requests will be sent. Tools still run, so that no work is wasted.
     blocked: Option<Suspension>,
-    /// Why nothing more will begin at all, and until when running tools may finish.
+    /// Why nothing more will be started, and the deadline for running tools.
     stopping: Option<(Suspension, Instant)>,
 }
 
@@ -102,7 +102,8 @@ impl<'a> RunLoop<'a, '_> {
             if !self.owned.writer.is_synced() {
                 self.read_ahead().await;
                 self.advance(&mut ready);
-                // Whatever this takes in, such as a cancel, is acted on before more work begins.
+                // Any event that this picks up, such as a cancel, is handled before more work
+                // starts.
                 self.owned.writer.sync().await?;
                 continue;
             }
@@ -110,7 +111,7 @@ impl<'a> RunLoop<'a, '_> {
                 return Ok(None);
             }
             self.owned.saver.iter_mut().for_each(CheckpointSaver::begin);
-            // Those that have waited go first.
+            // The runs that have been waiting go first.
             while self.has_room()
                 && let Some(run) = self.waiting.pop_front()
             {
@@ -128,7 +129,7 @@ impl<'a> RunLoop<'a, '_> {
         }
     }
 
-    /// Saves the files as this owner found them, which covers a call that was interrupted.
+    /// Saves the files as this owner found them, which includes the changes of an interrupted call.
     async fn save_first(&mut self) {
         let OwnedTree { saver: Some(saver), writer, .. } = self.owned else { return };
         let has_started = writer.tree.head().is_some_and(|run| run.has_started());
@@ -141,27 +142,28 @@ impl<'a> RunLoop<'a, '_> {
     }
 
     fn check_stop(&mut self) {
-        self.driver.stop.follow(&self.owned.writer.tree);
+        self.driver.stop.update_time_limit(&self.owned.writer.tree);
         if let (None, Some(suspension)) = (&self.stopping, self.driver.stop.reason()) {
             self.stopping = Some((suspension, Instant::now() + TOOL_GRACE));
             self.running.abort_requests();
         }
     }
 
-    /// Today's rules, unless nothing new may begin.
+    /// Returns the current rules, or `None` if nothing new may start.
     fn rules(&self) -> Option<&'a Rules> {
         let may_begin = self.stopping.is_none() && self.owned.writer.tree.is_head(self.head);
         may_begin.then_some(&self.resources.rules)
     }
 
-    /// Stages all that follows from the state without I/O, and lists the runs that want work done.
+    /// Stages every event that needs no I/O, and adds the runs that need I/O to `ready`.
     fn advance(&mut self, ready: &mut Vec<RunId>) {
         while let Some(id) = self.owned.writer.next_dirty() {
             let tree = &self.owned.writer.tree;
             let is_cancelled = tree.run(&id).is_some_and(|run| run.cancelled_by.is_some());
             let is_aborting = is_cancelled && self.running.abort_run(&id);
             match tree.next(&id, self.rules()) {
-                // A call is written off only once it has stopped. Its landing stirs the run again.
+                // Record a call as cancelled only after its job has stopped, which marks the run
+                // dirty again.
                 Step::Record(events) if is_aborting && events[0].0 == id => {}
                 Step::Record(events) => self.owned.writer.stage_step(id, events),
                 Step::Work(work) => ready.extend((!work.is_empty()).then_some(id)),
@@ -169,12 +171,13 @@ impl<'a> RunLoop<'a, '_> {
         }
     }
 
-    /// Runs the reads that a new reply asks for before it is committed, so that it and their
-    /// results share a sync.
+    /// Runs a new reply's reads before the reply is committed, so that the reply and their results
+    /// share one sync.
     ///
-    /// A crash meanwhile loses the reply, as it would have a moment earlier, and reads leave no
-    /// trace. The next owner knows no tool to be quick until it has stored a result of its own, so
-    /// a read that kills its process cannot keep its reply from being stored.
+    /// A crash during the reads loses the reply, as a crash just before them would, and reads have
+    /// no effects. The next owner considers a tool quick only after it has stored one of that
+    /// tool's results. A read that kills its process therefore cannot prevent its reply from ever
+    /// being stored.
     async fn read_ahead(&mut self) {
         let Some((id, reads)) = self.quick_reads() else { return };
         self.launch(id.clone());
@@ -187,14 +190,14 @@ impl<'a> RunLoop<'a, '_> {
         }
     }
 
-    /// The calls that the one staged reply leads to, if all are reads by quick tools.
+    /// Returns the calls of the only staged reply, if they are all reads by quick tools.
     fn quick_reads(&self) -> Option<(RunId, Vec<Work>)> {
         let OwnedTree { writer, last_seq, .. } = &*self.owned;
-        // What someone else is known to have committed may be a cancel.
+        // An event that another process has committed may be a cancel.
         let id = writer.lone_reply().filter(|_| *last_seq.borrow() <= writer.seq)?;
         let (tree, run) = (&writer.tree, writer.tree.run(id)?);
         let Step::Work(wanted) = tree.next(&run.id, self.rules()) else { return None };
-        // Any other call would have had its intent staged, and the reply would not be alone.
+        // These calls are reads. Any other call would have staged an intent after the reply.
         let is_quick_read = |work: &Work| match work {
             Work::Call(position) => self.quick_tools.contains(&run.calls()[*position].call.name),
             _ => false,
@@ -202,7 +205,7 @@ impl<'a> RunLoop<'a, '_> {
         wanted.iter().all(is_quick_read).then(|| (run.id.clone(), wanted))
     }
 
-    /// Starts the work that the run `id` wants and does not have.
+    /// Starts the jobs that the run `id` needs and that are not running yet.
     fn launch(&mut self, id: RunId) {
         let tree = &self.owned.writer.tree;
         let (Some(run), Step::Work(wanted)) = (tree.run(&id), tree.next(&id, self.rules())) else {
@@ -223,14 +226,15 @@ impl<'a> RunLoop<'a, '_> {
         }
     }
 
-    /// Whether another request may be sent now.
+    /// Returns whether another model request may be sent now.
     fn has_room(&self) -> bool {
         self.running.requests() < self.driver.options.limits.max_concurrency.max(1)
             && self.blocked.is_none()
             && self.limit_reached().is_none()
     }
 
-    /// Requests in flight count as steps, so that agents side by side cannot pass the limit.
+    /// Returns the limit that has been reached, if any. Requests in flight count as steps, so that
+    /// concurrent agents cannot exceed the limit.
     fn limit_reached(&self) -> Option<Suspension> {
         let limits = &self.driver.options.limits;
         limits.max_steps.or(limits.max_tokens)?;
@@ -248,7 +252,7 @@ impl<'a> RunLoop<'a, '_> {
         self.owned.writer.tree.live().flat_map(Run::calls).any(|call| call.is_with_a_client())
     }
 
-    /// Why nothing is under way, though the run has not ended.
+    /// Returns why no job is running although the run has not ended.
     fn suspension(&mut self) -> Suspension {
         let limit = self.limit_reached().filter(|_| !self.waiting.is_empty());
         let stopped = self.stopping.take().map(|(suspension, _)| suspension);
@@ -265,7 +269,7 @@ impl<'a> RunLoop<'a, '_> {
         })
     }
 
-    /// Waits for something to act on. Returns false if `deadline` comes first.
+    /// Waits for something to handle. Returns `false` if `deadline` passes first.
     async fn wait(&mut self, deadline: Option<Instant>) -> Result<bool> {
         let OwnedTree { writer, saver, last_seq, .. } = &mut *self.owned;
         let seen = writer.seq;
@@ -278,7 +282,7 @@ impl<'a> RunLoop<'a, '_> {
             biased;
             Some(finished) = self.running.next_finished() => {
                 self.receive(finished);
-                // All that finished meanwhile shares the commit.
+                // Every job that has finished meanwhile shares the same commit.
                 while !self.owned.writer.is_full()
                     && let Some(finished) = self.running.try_next_finished()
                 {

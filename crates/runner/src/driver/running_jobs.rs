@@ -1,4 +1,4 @@
-//! The jobs that are under way.
+//! Tracks the jobs that are running.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -12,14 +12,16 @@ use tokio::{
 use super::jobs::JobResult;
 use crate::state::Work;
 
-/// A job stays listed from its launch until it is [cleared](Self::clear), which for a call can be
-/// well after it has landed, so that the same work is never launched twice.
+/// The jobs of one run loop.
+///
+/// A job stays listed from its launch until it is [cleared](Self::clear), so that the same work is
+/// never launched twice. A call may be cleared long after it has finished.
 #[derive(Default)]
 pub(super) struct RunningJobs {
     jobs: JoinSet<JobResult>,
     by_task: HashMap<task::Id, (RunId, Work, Instant)>,
     by_run: HashMap<RunId, HashMap<Work, AbortHandle>>,
-    /// How many of the jobs ask a model.
+    /// The number of jobs that call a model.
     requests: usize,
 }
 
@@ -27,9 +29,9 @@ pub(super) struct RunningJobs {
 pub(super) struct FinishedJob {
     pub(super) run: RunId,
     pub(super) work: Work,
-    /// What came of it, unless it was aborted.
+    /// The job's result, or `None` if it was aborted.
     pub(super) result: Option<JobResult>,
-    /// The time since its launch.
+    /// The time since the job was launched.
     pub(super) took: Duration,
 }
 
@@ -53,7 +55,7 @@ impl RunningJobs {
         self.by_run.entry(run.clone()).or_default().insert(work, handle);
     }
 
-    /// Aborts a run's jobs but for an errand, and returns whether any is yet to be cleared.
+    /// Aborts a run's jobs, except for an errand. Returns whether any job has not been cleared yet.
     pub(super) fn abort_run(&self, run: &RunId) -> bool {
         let Some(jobs) = self.by_run.get(run) else { return false };
         jobs.iter().filter(|(work, _)| **work != Work::Errand).for_each(|(_, job)| job.abort());
@@ -65,7 +67,7 @@ impl RunningJobs {
         jobs.filter(|(work, _)| work.asks_a_model()).for_each(|(_, job)| job.abort());
     }
 
-    /// Aborts every job, and waits until each has been dropped, which is what ends its processes.
+    /// Aborts every job and waits until each has been dropped, which kills its processes.
     pub(super) async fn abort_all(&mut self) {
         self.jobs.shutdown().await;
     }
@@ -87,7 +89,7 @@ impl RunningJobs {
     ) -> Option<FinishedJob> {
         let (task, result) = match joined {
             Ok((task, result)) => (task, Some(result)),
-            // Tools' and models' panics are caught in the job, so this one is our own.
+            // Jobs catch the panics of tools and models, so this one is a bug in the runner.
             Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
             Err(aborted) => (aborted.id(), None),
         };

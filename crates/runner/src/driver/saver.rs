@@ -1,4 +1,4 @@
-//! Holds the results of calls that may have changed files until a checkpoint covers them.
+//! Delays the results of calls that may have changed files until a checkpoint covers them.
 
 use std::collections::VecDeque;
 
@@ -7,14 +7,14 @@ use tokio::task::JoinSet;
 use super::running_jobs::FinishedJob;
 use crate::checkpoint::{Checkpointer, NewCheckpoint, Occasion};
 
-/// The most results that share a checkpoint, and so a commit.
+/// The most results that share one checkpoint, and therefore one commit.
 const MAX_RESULTS: usize = 16;
 
 type Saved = (Option<NewCheckpoint>, Vec<FinishedJob>);
 
 /// Takes a tree's checkpoints, one at a time.
 pub(super) struct CheckpointSaver {
-    /// `None` while a save is under way, and after one that was given up.
+    /// `None` while a save is running, and after a save was abandoned.
     checkpointer: Option<Box<dyn Checkpointer>>,
     waiting: VecDeque<FinishedJob>,
     saving: JoinSet<(Box<dyn Checkpointer>, Saved)>,
@@ -25,7 +25,7 @@ impl CheckpointSaver {
         Self { checkpointer: Some(checkpointer), waiting: VecDeque::new(), saving: JoinSet::new() }
     }
 
-    /// Takes a checkpoint before any work has begun.
+    /// Takes a checkpoint before any work has started.
     pub(super) async fn save_first(&mut self, occasion: Occasion) -> Option<NewCheckpoint> {
         let mut checkpointer = self.checkpointer.take()?;
         let checkpoint = checkpointer.save(occasion).await;
@@ -37,7 +37,7 @@ impl CheckpointSaver {
         self.waiting.push_back(result);
     }
 
-    /// Begins a save for the results that wait. The last one must have been committed.
+    /// Starts a save for the waiting results. The previous checkpoint must have been committed.
     pub(super) fn begin(&mut self) {
         if let Some(mut checkpointer) = self.checkpointer.take_if(|_| !self.waiting.is_empty()) {
             let results = self.waiting.drain(..self.waiting.len().min(MAX_RESULTS)).collect();
@@ -48,7 +48,7 @@ impl CheckpointSaver {
         }
     }
 
-    /// Waits for the save that is under way, or returns `None` if none is.
+    /// Waits for the running save, or returns `None` if there is none.
     pub(super) async fn finish(&mut self) -> Option<Saved> {
         let joined = self.saving.join_next().await?;
         let (checkpointer, saved) =
@@ -57,7 +57,7 @@ impl CheckpointSaver {
         Some(saved)
     }
 
-    /// Gives up the results that wait, and with them all further saves if one was under way.
+    /// Discards the waiting results. If a save was running, no further saves are made.
     pub(super) fn abandon(&mut self) {
         self.waiting.clear();
         self.saving = JoinSet::new();

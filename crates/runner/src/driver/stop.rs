@@ -11,7 +11,7 @@ use crate::{
     state::{Run, Tree},
 };
 
-/// Tells a driver to suspend its run: on request, or when its time is up.
+/// Tells a driver to suspend its run, on request or when its time limit expires.
 pub(crate) struct Stop {
     request: CancellationToken,
     timeout: Option<Duration>,
@@ -27,8 +27,9 @@ impl Stop {
 
     /// Lifts the time limit while `tree` has only errands left, and restores it otherwise.
     ///
-    /// It bounds the agent's work. Parked by it, a run that has its answer would never deliver it.
-    pub(super) fn follow(&self, tree: &Tree) {
+    /// The limit is for the agent's work. If it applied to errands, a run could be parked with an
+    /// answer that it never delivers.
+    pub(super) fn update_time_limit(&self, tree: &Tree) {
         let is_timeout_lifted = tree.head().is_some_and(Run::has_only_errands);
         self.is_timeout_lifted
             .send_if_modified(|was| mem::replace(was, is_timeout_lifted) != is_timeout_lifted);
@@ -38,7 +39,7 @@ impl Stop {
         self.deadline.filter(|_| !*self.is_timeout_lifted.borrow())
     }
 
-    /// Why to stop, once it is time.
+    /// Returns the reason to stop, or `None` if the run may continue.
     pub(super) fn reason(&self) -> Option<Suspension> {
         if self.request.is_cancelled() {
             return Some(Suspension::new(SuspendCause::Stopped, "it was told to stop"));

@@ -1,4 +1,4 @@
-//! Has a model summarise the older part of a conversation that has grown too long.
+//! Asks a model to summarise the older part of a conversation that has grown too long.
 
 use super::jobs::{JobResult, ModelCaller, fail_or_suspend};
 use crate::{Block, Content, Message, ModelError, ModelRequest, journal::Event, text::excerpt};
@@ -9,15 +9,15 @@ const INSTRUCTIONS: &str = "You summarise an agent's conversation so that it can
     what failed, and what is left to do. Keep exact names, paths, ids and numbers. Reply with the \
     summary and nothing else.";
 
-/// Below this, a transcript is too short to be what the provider objects to.
+/// If a transcript is shorter than this, its length cannot be why the provider rejects it.
 const MIN_TRANSCRIPT_BYTES: usize = 1 << 10;
 const MIN_PART_BYTES: usize = 200;
 const MAX_SUMMARY_BYTES: usize = 32 << 10;
 
 /// Summarises all but the latest `kept` messages, in one successful request.
 ///
-/// They go as plain text, which can be shortened anywhere without parting a call from its result,
-/// and which is halved until the provider takes it.
+/// The messages are sent as plain text, which can be shortened anywhere without separating a call
+/// from its result. The text is halved until the provider accepts it.
 pub(super) async fn summarise(
     mut caller: ModelCaller,
     conversation: ModelRequest,

@@ -1,4 +1,4 @@
-//! Delivering from one outbox, under its lease.
+//! Delivers the events of one tree, while this process has the lease on its outbox.
 
 use std::{panic::AssertUnwindSafe, time::Duration};
 
@@ -23,12 +23,12 @@ use crate::{
     retry,
 };
 
-/// How often a hook is given one event.
+/// How many times a hook is called for one event.
 const MAX_ATTEMPTS: u32 = 3;
-/// The pause after a first failure. It grows with each.
+/// The pause after a first failure. The pause grows with each further failure.
 const PAUSE: Duration = Duration::from_millis(500);
 
-/// Whether `root`'s tree has no work left, or is gone.
+/// Returns whether `root`'s tree has no work left, or has been deleted.
 pub(super) async fn has_no_work_left(store: &dyn LocalAgentStore, root: &AgentId) -> Result<bool> {
     let row = store.agent(root).await?.map(|it| AgentRow::read(&it.record)).transpose()?;
     Ok(row.is_none_or(|row| !row.status.is_unfinished()))
@@ -62,7 +62,7 @@ impl<'a> Delivery<'a> {
                     Some(at) => waiting.push(at?),
                     None => break,
                 },
-                // A slow hook keeps no other from what is new.
+                // A slow hook must not delay new events for the other hooks.
                 () = wakeup.notified(), if !waiting.is_empty() => {
                     busy.extend(waiting.drain(..).map(deliver_all));
                 }
@@ -74,7 +74,7 @@ impl<'a> Delivery<'a> {
         Ok(())
     }
 
-    /// Gives `hook` its events, until there are no more or the process is closing.
+    /// Delivers events to `hook` until there are no more or the process is closing.
     async fn deliver_all(&self, hook: &Hook) -> Result<()> {
         let mut cursor = self.outbox.lock().await.cursor(&hook.name);
         let (store, id) = (&*self.shared.store, self.root.as_tree());
@@ -88,7 +88,8 @@ impl<'a> Delivery<'a> {
             if is_wanted && !self.deliver_event(hook, &event, cursor).await? {
                 break;
             }
-            // Failures are counted for the next event that it wants, however far on that is.
+            // Failures belong to the next event that the hook wants, so skipped events do not reset
+            // them.
             cursor =
                 Cursor { after: event.seq, failures: if is_wanted { 0 } else { cursor.failures } };
             self.outbox.lock().await.set_cursor(&hook.name, cursor);
@@ -99,7 +100,7 @@ impl<'a> Delivery<'a> {
         Ok(())
     }
 
-    /// Returns whether `hook` is done with `event`, by success or by its last failure.
+    /// Returns whether `hook` is done with `event`, because it succeeded or used its last attempt.
     async fn deliver_event(
         &self,
         hook: &Hook,
@@ -127,12 +128,13 @@ impl<'a> Delivery<'a> {
                 event.seq,
                 event.kind,
                 self.root,
-                if is_last { "and goes on without it" } else { "and will get it again" },
+                if is_last { "and will skip that event" } else { "and will retry" },
             );
             if is_last {
                 return Ok(true);
             }
-            // So that short-lived processes too get past an event that it always fails on.
+            // Store the count, so that short-lived processes also get past an event that always
+            // fails.
             self.outbox.lock().await.set_cursor(&hook.name, cursor);
             self.save().await?;
             closing.run_until_cancelled(sleep(PAUSE * cursor.failures)).await;
@@ -141,14 +143,17 @@ impl<'a> Delivery<'a> {
     }
 
     async fn save(&self) -> Result<()> {
-        // The lock is held until it is stored, so that no earlier state lands after a later one.
+        // Hold the lock during the commit, so that an older state never overwrites a newer one.
         let outbox = self.outbox.lock().await;
         retry::commit(&*self.shared.store, outbox.save(&self.shared.project, self.lease)).await?;
         Ok(())
     }
 
-    /// The reads are in this order so that a run which they miss has yet to
-    /// [keep](super::outbox::retain) the outbox, and that either fails the deletion or opens another.
+    /// Deletes the outbox if its tree has no work left and every event has been delivered.
+    ///
+    /// The order of the reads matters. A run that they miss has not yet called
+    /// [`retain`](super::outbox::retain), and that call will either fail the deletion or open a new
+    /// outbox.
     async fn delete_if_done(&self, hooks: &[Hook]) -> Result<bool> {
         let (store, Lease { tree: id, fence, .. }) = (&*self.shared.store, self.lease);
         let Some(own) = store.tree(id).await? else { return Ok(true) };

@@ -1,4 +1,4 @@
-//! Finds the trees that have events to deliver, and gives each a task that sees to it.
+//! Finds the trees that have events to deliver, and runs one dispatcher task for each.
 
 use std::{
     collections::hash_map::Entry,
@@ -17,7 +17,7 @@ use super::{
 use crate::{Error, Result, driver::LeaseGuard, journal::format, update::Updates};
 
 impl Shared {
-    /// Has `root`'s tree looked at, by its courier or a new one.
+    /// Wakes the dispatcher of `root`'s tree, or starts one.
     pub(super) fn wake(self: &Arc<Self>, root: AgentId) {
         if self.reach.get().is_none() || self.closing.is_cancelled() {
             return;
@@ -30,7 +30,7 @@ impl Shared {
         });
     }
 
-    /// Rings for every tree within reach whose outbox needs something done.
+    /// Wakes a dispatcher for every tree within reach whose outbox needs attention.
     pub(super) async fn sweep(self: &Arc<Self>) {
         let hooks = self.hooks();
         let Some(&reach) = self.reach.get().filter(|_| !hooks.is_empty()) else { return };
@@ -54,7 +54,8 @@ impl Shared {
             if let Some(Ok(_slot)) = self.closing.run_until_cancelled(self.slots.acquire()).await {
                 self.deliver(&root, &wakeup).await.unwrap_or_else(|error| self.report(error));
             }
-            // Under the lock that `ring` takes, so that no ring falls between the two.
+            // This runs under the lock that `wake` takes, so no wake-up is lost between the check
+            // and the removal.
             let has_left = self.dispatchers.send_if_modified(|dispatchers| {
                 wakeup.notified().now_or_never().is_none() && dispatchers.remove(&root).is_some()
             });
@@ -70,7 +71,8 @@ impl Shared {
             outbox::open(store, &self.project, root).await?;
         }
         let mut is_first = true;
-        // A process that finds the outbox leased leaves it to us, so we look again after each round.
+        // Another process that finds the outbox leased relies on this one, so check again after
+        // each delivery.
         while let Some(outbox) = Outbox::read(store, root).await? {
             let is_needed = match std::mem::take(&mut is_first) {
                 true => self.needs_attention(&outbox, &hooks).await?,
@@ -85,7 +87,9 @@ impl Shared {
             let (id, updates) = (outbox::id(root), Updates::default());
             let taking = LeaseGuard::acquire(&self.store, &id, self.lease, &updates);
             let Some(guard) = self.closing.run_until_cancelled(taking).await.transpose()? else {
-                tracing::warn!("events of agent {root} are left for a later run's hooks");
+                tracing::warn!(
+                    "the hooks of a later run will get the remaining events of agent {root}"
+                );
                 break;
             };
             let mut lease_status = guard.lease_status.clone();
@@ -100,7 +104,7 @@ impl Shared {
         Ok(())
     }
 
-    /// Whether a cursor is short of the tree's end, or the outbox is no longer needed.
+    /// Returns whether a cursor is behind the tree's last event, or the outbox can be deleted.
     async fn needs_attention(&self, outbox: &Outbox, hooks: &[Hook]) -> Result<bool> {
         let Some(tree) = self.store.tree(&outbox.root.as_tree()).await? else { return Ok(true) };
         format::check(&*self.store, &tree.id).await?;
@@ -108,7 +112,7 @@ impl Shared {
             || delivery::has_no_work_left(&*self.store, &outbox.root).await?)
     }
 
-    /// Whether a hook has an event coming.
+    /// Returns whether there is an undelivered event that one of the hooks wants.
     async fn has_undelivered_events(&self, outbox: &Outbox, hooks: &[Hook]) -> Result<bool> {
         for hook in hooks {
             let range = EventRange::After(outbox.cursor(&hook.name).after);
@@ -134,7 +138,7 @@ impl Shared {
                     tracing::warn!("leaving events for the hooks of a newer abide: {error}");
                 }
             }
-            error => tracing::warn!("hooks are held up: {error}"),
+            error => tracing::warn!("cannot deliver events to hooks, and will try again: {error}"),
         }
     }
 }

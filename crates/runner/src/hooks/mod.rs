@@ -1,8 +1,10 @@
-//! Hands chosen journal events to code outside the run: in order for each tree, and at least once.
+//! Delivers selected journal events to code outside the run, at least once and in order for each
+//! tree.
 //!
-//! While a tree has work left or events to deliver, it has an *outbox* in the store, which says how
-//! far each hook has got. It is there before the commit that ends or parks a run, so whatever stops
-//! a process, another finds what is left. Only the process that leases an outbox delivers from it.
+//! While a tree has work left or events to deliver, it has an *outbox* in the store, which records
+//! each hook's progress. The outbox exists before the commit that ends or parks a run, so another
+//! process can find undelivered events after any crash. Only the process that has the lease on an
+//! outbox delivers from it.
 
 mod delivery;
 mod dispatcher;
@@ -26,27 +28,31 @@ use tokio_util::sync::CancellationToken;
 pub use self::outbox::{copy_outbox, is_outbox};
 use crate::{AgentOptions, ToolError, journal::Record};
 
-/// How many trees' events are delivered at once.
+/// The most trees whose events are delivered concurrently.
 const MAX_TREES: usize = 32;
-/// The least time between two searches for events that no process is delivering.
+/// The shortest interval between searches for events that no process is delivering.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
-/// A search that was slow is followed by a rest this many times as long.
+/// After a slow search, the interval is this many times the duration of the search.
 const SWEEP_INTERVAL_FACTOR: u32 = 20;
 
-/// What a [`Hook`] does with an event.
+/// The action that a [`Hook`] runs for an event.
 #[async_trait]
 pub trait Handler: Send + Sync + 'static {
-    /// Handles one event of `root`'s tree, within a time limit of its own.
+    /// Handles one event of `root`'s tree. The implementation must have its own timeout.
     ///
-    /// After an error or a panic it is called again, three times in all, and then that event is
-    /// passed over. It is stopped by dropping its future.
+    /// The runner stops a handler by dropping its future.
+    ///
+    /// # Errors
+    ///
+    /// After an error or a panic, the handler is called again. After three failed attempts, the
+    /// event is skipped.
     async fn handle(&self, root: &AgentId, record: &Record) -> Result<(), ToolError>;
 }
 
-/// A [`Handler`], and the events that it gets.
+/// A [`Handler`], and the types of event that it receives.
 ///
-/// A new one hears of each unfinished run from its start, and never of history before that. None
-/// hears of an [eval](crate::Purpose::Eval).
+/// A new hook receives the events of each unfinished run from that run's start, but no earlier
+/// history. No hook receives the events of an [eval](crate::Purpose::Eval).
 #[derive(Clone)]
 pub struct Hook {
     name: String,
@@ -55,8 +61,8 @@ pub struct Hook {
 }
 
 impl Hook {
-    /// A hook for the events of these [types](crate::journal::Event::TYPES). Its progress is stored
-    /// under `name`.
+    /// Creates a hook for the events of these [types](crate::journal::Event::TYPES). The hook's
+    /// progress is stored under `name`.
     pub fn new(
         name: impl Into<String>,
         types: impl IntoIterator<Item = impl Into<String>>,
@@ -71,44 +77,60 @@ impl Hook {
     }
 }
 
-/// Which trees a process delivers for, beside those that it commits to itself.
+/// The trees that a process delivers events for, in addition to the trees that it commits to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Reach {
-    /// Those of the project that were not submitted to its workers.
+    /// The project's trees that were not submitted to its workers.
     Unqueued,
-    /// All of the project's.
+    /// All of the project's trees.
     Project,
 }
 
-/// One project's hooks in this process. Clones share them.
+/// The hooks of one project in this process. Clones share the same hooks.
 ///
-/// [`attach`](Self::attach) it, [`set`](Self::set) the hooks, [`start`](Self::start), and
-/// [`finish`](Self::finish) before the process exits. With no hooks it asks nothing of the store.
+/// Call [`attach`](Self::attach), [`set`](Self::set) and [`start`](Self::start), and then
+/// [`finish`](Self::finish) before the process exits. While no hooks are set, no extra requests are
+/// sent to the store.
+///
+/// # Examples
+///
+/// ```
+/// # use std::time::Duration;
+/// # use abide_runner::{Agent, AgentOptions, Result, hooks::{Handler, Hook, Hooks, Reach}};
+/// # async fn example(mut options: AgentOptions, notify: impl Handler) -> Result<()> {
+/// let hooks = Hooks::attach(&mut options);
+/// hooks.set([Hook::new("notify", ["runEnded"], notify)]);
+/// hooks.start(Reach::Unqueued);
+/// Agent::new(options).send("Run the tests.").await?.wait().await?;
+/// hooks.finish(Duration::from_secs(10)).await;
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct Hooks(Arc<Shared>);
 
 struct Shared {
-    /// The store itself, whose commits are not watched.
+    /// The underlying store, whose commits are not observed.
     store: Arc<dyn LocalAgentStore>,
     project: String,
     lease: Duration,
     hooks: watch::Sender<Arc<[Hook]>>,
     /// Set once delivery has started.
     reach: OnceLock<Reach>,
-    /// The trees that have a courier, each with the bell that tells it of news.
+    /// The trees that have a dispatcher task, each with the signal that wakes it.
     dispatchers: watch::Sender<HashMap<AgentId, Arc<Notify>>>,
     slots: Semaphore,
     /// The newer trees that have been warned about. Every sweep finds them again.
     reported_newer: Mutex<HashSet<String>>,
-    /// No further attempt begins.
+    /// Cancelled when no further attempt may start.
     closing: CancellationToken,
-    /// Attempts under way are dropped too.
+    /// Cancelled when running attempts must be dropped too.
     abandoned: CancellationToken,
 }
 
 impl Hooks {
-    /// Replaces the options' store with one through which every commit is seen.
+    /// Wraps the options' store, so that the hooks observe every commit made through it.
     pub fn attach(options: &mut AgentOptions) -> Self {
         let abandoned = CancellationToken::new();
         let shared = Arc::new(Shared {
@@ -127,13 +149,14 @@ impl Hooks {
         Self(shared)
     }
 
-    /// Uses these hooks from now on. Their names must differ.
+    /// Replaces the hooks. Their names must be unique.
     pub fn set(&self, hooks: impl IntoIterator<Item = Hook>) {
         self.0.hooks.send_replace(hooks.into_iter().collect());
     }
 
-    /// Delivers in the background from now on, beginning with what stopped processes have left.
-    /// Until then, events are only kept for a process that does deliver.
+    /// Starts delivering in the background, beginning with the events that stopped processes left.
+    ///
+    /// Before this call, events are only stored for another process to deliver.
     pub fn start(&self, reach: Reach) {
         if self.0.reach.set(reach).is_ok() {
             tokio::spawn(
@@ -145,8 +168,8 @@ impl Hooks {
         }
     }
 
-    /// Delivers what is left. After `grace` it begins nothing more, and waits only for the attempts
-    /// under way. The rest stays in the store.
+    /// Delivers the remaining events. After `grace`, starts no more attempts and waits only for the
+    /// running ones. Undelivered events stay in the store.
     pub async fn finish(&self, grace: Duration) {
         let drained = async {
             self.0.sweep().await;
@@ -157,7 +180,7 @@ impl Hooks {
         self.0.idle().await;
     }
 
-    /// Stops at once. An event that was being handled is delivered again by a later process.
+    /// Stops immediately. A later process delivers again any event that was being handled.
     pub async fn abandon(&self) {
         self.0.abandoned.cancel();
         self.0.idle().await;

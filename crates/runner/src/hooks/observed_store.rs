@@ -1,4 +1,4 @@
-//! The store as the rest of the process sees it, so that no way of committing escapes the hooks.
+//! Wraps the store for the rest of the process, so that the hooks observe every commit.
 
 use std::sync::Arc;
 
@@ -14,8 +14,10 @@ use crate::{Error, journal};
 
 pub(super) struct ObservedStore(pub(super) Arc<Shared>);
 
-/// Whether `commit` could be the last for a long time: it comes from outside, or changes where a
-/// root run stands. An owner's other commits are followed by one that does, or by a resume.
+/// Returns whether `commit` could be the tree's last for a long time.
+///
+/// That is so if the commit has no lease, or changes the status of a root run. An owner's other
+/// commits are always followed by such a commit, or by a resume.
 fn may_be_last_commit(commit: &TreeCommit) -> bool {
     let puts_root =
         |change: &Change| matches!(change, Change::PutAgent(agent, _) if agent.parent.is_none());
@@ -36,7 +38,7 @@ impl LocalAgentStore for ObservedStore {
         if may_be_last_commit {
             match outbox::retain(&**store, project, &root).await {
                 Ok(()) => {}
-                // Its sender tries again, as it would have for the commit itself.
+                // The caller retries this error, as it would for the commit itself.
                 Err(Error::Store(error @ StoreError::Unavailable { .. })) => return Err(error),
                 Err(error) => tracing::warn!("hooks may miss events of agent {root}: {error}"),
             }

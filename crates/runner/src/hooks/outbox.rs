@@ -1,7 +1,8 @@
-//! How far each hook has got in one tree.
+//! Records each hook's progress through one tree's events.
 //!
-//! An outbox is a small tree of its own. So it has a lease, can be listed by project, never gets in
-//! the way of its tree's owner, and leaves nothing behind in any store when it is deleted.
+//! An outbox is stored as a small separate tree. It therefore has its own lease, can be listed by
+//! project, never conflicts with the owner of the agent's tree, and leaves nothing in the store
+//! when it is deleted.
 
 use std::collections::BTreeMap;
 
@@ -28,19 +29,20 @@ const FORMAT: u32 = 1;
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Outbox {
-    /// The root of the tree that it serves.
+    /// The root of the tree whose events are delivered.
     pub(super) root: AgentId,
-    /// Where a hook that has no cursor begins.
+    /// The position that a hook without a cursor starts after.
     from: Seq,
-    /// By hook. Those of hooks that this process lacks are kept for processes that have them.
+    /// The cursors, by hook name. Cursors of hooks that this process lacks are preserved for other
+    /// processes.
     cursors: BTreeMap<String, Cursor>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Cursor {
-    /// The last event that needs nothing more.
+    /// The last event that has been delivered or skipped.
     pub(super) after: Seq,
-    /// How often the hook has failed on the next one that it wants.
+    /// How many times the hook has failed on the next event that it wants.
     pub(super) failures: u32,
 }
 
@@ -59,7 +61,7 @@ impl Outbox {
         store.agent(&id(root).root()).await?.map(|it| Self::decode(&it.record)).transpose()
     }
 
-    /// The project's outboxes. A copy that a store's repair has split off is deleted on the way.
+    /// Lists the project's outboxes, and deletes any copy that repairing the store has split off.
     pub(super) fn all(
         store: &dyn LocalAgentStore,
         project: &str,
@@ -90,7 +92,7 @@ impl Outbox {
         self.cursors.insert(hook.to_owned(), cursor);
     }
 
-    /// The commit by which the holder of `lease` stores it.
+    /// Returns the commit that stores the outbox under `lease`.
     pub(super) fn save(&self, project: &str, lease: &Lease) -> TreeCommit {
         let put = Change::PutAgent(self.record(project), Expect::Present);
         TreeCommit::new(lease.tree.clone()).fenced(lease.fence).with(put)
@@ -109,9 +111,9 @@ impl Outbox {
     }
 }
 
-/// Sees to it that `root`'s tree, if it has work left, has an outbox until that work is delivered.
+/// Ensures that `root`'s tree, if it has work left, has an outbox until its events are delivered.
 ///
-/// One that exists gets an event, which fails a deletion that was decided on before now.
+/// An existing outbox gets a new event, which fails any deletion that was decided earlier.
 pub(super) async fn retain(
     store: &dyn LocalAgentStore,
     project: &str,
@@ -144,13 +146,14 @@ pub(super) async fn open(store: &dyn LocalAgentStore, project: &str, root: &Agen
         .with(Change::PutAgent(agent, Expect::Absent))
         .with(Change::PutRun(run, Expect::Any));
     match store.commit(commit.into()).await {
-        // Someone else was first.
+        // Another process created the outbox first.
         Err(StoreError::Conflict(_)) => Ok(()),
         result => Ok(result.map(drop)?),
     }
 }
 
-/// The event before the first of the tree's unfinished runs, if that is one of `project`'s and live.
+/// Returns the position just before the tree's first unfinished run. Returns `None` if there is no
+/// such run, the tree is not in `project`, or the run is an eval.
 async fn before_work_left(
     store: &dyn LocalAgentStore,
     project: &str,
@@ -173,7 +176,7 @@ async fn before_work_left(
     })
 }
 
-/// Deletes `root`'s outbox, if it has one, whatever is left in it.
+/// Deletes `root`'s outbox if it has one, even if events are undelivered.
 pub(crate) async fn discard(store: &dyn LocalAgentStore, root: &AgentId) -> Result<(), StoreError> {
     let id = id(root);
     if store.tree(&id).await?.is_some() {
@@ -182,15 +185,25 @@ pub(crate) async fn discard(store: &dyn LocalAgentStore, root: &AgentId) -> Resu
     Ok(())
 }
 
-/// Whether `tree` is an outbox, which is only to be [copied](copy_outbox) with the tree it serves.
+/// Returns whether `tree` is an outbox. Copy an outbox only with [`copy_outbox`], together with the
+/// tree that it belongs to.
+///
+/// # Errors
+///
+/// Returns any error from the store.
 pub async fn is_outbox(store: &dyn LocalAgentStore, tree: &TreeId) -> Result<bool, StoreError> {
     Ok(tree.as_str().starts_with(ID_PREFIX)
         && store.agent(&tree.root()).await?.is_some_and(|it| it.record.origin == ORIGIN))
 }
 
-/// Leaves hooks as far on in `to` as they are in `from`, once `root`'s tree has been copied.
+/// Copies the progress of hooks from one store to another, after `root`'s tree has been copied.
 ///
-/// Outboxes come and go with a tree's runs, so one that an earlier copy left is deleted or replaced.
+/// Outboxes are created and deleted as runs start and end, so an outbox that an earlier copy left
+/// in `to` is deleted or replaced.
+///
+/// # Errors
+///
+/// Returns any error from either store.
 pub async fn copy_outbox(
     from: &dyn LocalAgentStore,
     to: &dyn LocalAgentStore,

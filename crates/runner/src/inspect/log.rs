@@ -21,17 +21,26 @@ pub struct Log {
 }
 
 impl Log {
-    /// The events of `root`'s tree that follow `after`.
+    /// Creates a reader for the events in `root`'s tree that follow `after`.
     pub fn new(store: Arc<dyn LocalAgentStore>, root: &AgentId, after: Seq) -> Self {
         Self { store, tree: root.as_tree(), after, agents: HashMap::new() }
     }
 
-    /// The next events, or none if all that are stored have been read.
+    /// Returns the next events, or an empty list if every stored event has been read.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Store`](crate::Error::Store) if the store fails, an event is damaged, or
+    /// the tree needs a newer release.
     pub async fn read(&mut self) -> Result<Vec<Record>> {
         Ok(self.page(MAX_PAGE_ITEMS).await?.items)
     }
 
-    /// As [`read`](Self::read), for at most `limit` events, and saying whether more follow.
+    /// Like [`read`](Self::read), but returns at most `limit` events, and whether more follow.
+    ///
+    /// # Errors
+    ///
+    /// Fails like [`read`](Self::read).
     pub async fn page(&mut self, limit: usize) -> Result<Page<Record>> {
         let (store, range) = (&*self.store, EventRange::After(self.after));
         let page =
@@ -53,12 +62,20 @@ impl Log {
         Ok(Page { items: records, more: page.more })
     }
 
-    /// As [`read`](Self::read), but it waits for events for as long as the tree has work left.
+    /// Like [`read`](Self::read), but waits for events while the tree has work left.
+    ///
+    /// # Errors
+    ///
+    /// Fails like [`read`](Self::read).
     pub async fn follow(&mut self) -> Result<Vec<Record>> {
         self.wait_while(Status::is_unfinished).await
     }
 
-    /// As [`read`](Self::read), but it waits for events for as long as the tree exists.
+    /// Like [`read`](Self::read), but waits for events while the tree exists.
+    ///
+    /// # Errors
+    ///
+    /// Fails like [`read`](Self::read).
     pub async fn tail(&mut self) -> Result<Vec<Record>> {
         self.wait_while(|_| true).await
     }

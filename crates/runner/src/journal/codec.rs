@@ -1,4 +1,4 @@
-//! Events to and from a store's opaque form.
+//! Converts events to and from the opaque form that a store saves.
 
 use std::{collections::BTreeMap, iter};
 
@@ -15,10 +15,10 @@ use serde_json::value::RawValue;
 use super::{Event, format};
 use crate::ids;
 
-/// A larger payload is kept as a blob.
+/// A larger payload is stored as a blob.
 const MAX_INLINE_BYTES: usize = 256 << 10;
 
-/// The payload of an event whose real one is a blob.
+/// The placeholder for a payload that is stored as a blob.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Spilled {
@@ -28,22 +28,23 @@ struct Spilled {
 
 impl Spilled {
     fn of(payload: &Json) -> Option<Self> {
-        // Nearly every payload would fail to decode, and failing is slow.
+        // Search the text first, because decoding fails for nearly every payload, and failing is
+        // slow.
         payload.as_str().contains("$blob").then(|| payload.decode().ok()).flatten()
     }
 }
 
-/// The key of the event that made a hold, by which it is found without reading its run.
+/// Returns the key of a `CallHeld` event, which finds the hold without reading its whole run.
 pub(crate) fn hold_key(number: u32) -> String {
     format!("hold:{number}")
 }
 
-/// The key of a hold's answer, which also keeps it from having two.
+/// Returns the key of a hold's answer. Keys are unique, so a hold cannot have two answers.
 pub(crate) fn answer_key(number: u32) -> String {
     format!("answer:{number}")
 }
 
-/// The key of the event by which a client took a call, which keeps two from both being first.
+/// Returns the key of a `CallTaken` event. Keys are unique, so only one client can be first.
 pub(crate) fn take_key(number: u32) -> String {
     format!("take:{number}")
 }
@@ -71,7 +72,7 @@ pub(super) fn encode(
     NewEvent { run: run.clone(), kind, at, key, payload }
 }
 
-/// An event's kind and its payload.
+/// Returns an event's kind and its payload.
 pub(super) fn split(event: &Event) -> (String, Json) {
     json(event)
         .decode::<BTreeMap<String, Json>>()
@@ -106,12 +107,12 @@ fn parse(kind: &str, payload: &RawValue) -> serde_json::Result<Event> {
     Event::deserialize(MapAccessDeserializer::new(tagged))
 }
 
-/// Writes one of our own types, none of which can fail to be JSON.
+/// Encodes one of the runner's own types, which always serialise successfully.
 pub(crate) fn json(value: &impl Serialize) -> Json {
     Json::encode(value).expect("stored types have string keys and infallible serializers")
 }
 
-/// Reads a blob that the journal names, and checks it against its name.
+/// Reads a blob that the journal refers to, and verifies it against its id.
 pub(crate) async fn get_blob(
     store: &dyn LocalAgentStore,
     tree: &TreeId,
@@ -119,7 +120,7 @@ pub(crate) async fn get_blob(
 ) -> store::Result<Bytes> {
     let problem = match store.blob(tree, id).await? {
         Some(data) if ids::blob(&data) == *id => return Ok(data),
-        Some(_) => "it does not hold what was stored; if blobs are kept apart, name their store",
+        Some(_) => "its contents do not match its id; if blobs have their own store, name it too",
         None => "it is missing",
     };
     Err(StoreError::corrupt(format_args!("blob {id} of agent {tree}"), problem))

@@ -14,15 +14,16 @@ use crate::{
 
 /// Something that happened in a run.
 ///
-/// The first five are written by anyone, with no lease. Each only leaves a note for the owner to
-/// act on, so it means the same before or after an event that the owner was about to commit.
+/// Any process can write the first five kinds without a lease. Each only records a request for the
+/// owner to act on, so it has the same meaning before or after an event that the owner was about to
+/// commit.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 #[non_exhaustive]
 pub enum Event {
     /// The agent was given a prompt.
     RunQueued(Request),
-    /// Someone asked for the run, and all below it, to end.
+    /// Someone asked to cancel the run and its subagents.
     #[non_exhaustive]
     CancelRequested {
         /// Who asked.
@@ -31,7 +32,7 @@ pub enum Event {
     /// A person answered a [`CallHeld`](Self::CallHeld).
     #[non_exhaustive]
     HoldAnswered {
-        /// [`Hold::number`].
+        /// See [`Hold::number`].
         number: u32,
         /// The answer.
         #[serde(flatten)]
@@ -40,78 +41,78 @@ pub enum Event {
     /// A client is about to run a call that was held for it.
     #[non_exhaustive]
     CallTaken {
-        /// [`Hold::number`].
+        /// See [`Hold::number`].
         number: u32,
-        /// The client's name for itself.
+        /// The client's name.
         by: String,
     },
-    /// A client gave the result of a call that was held for it.
+    /// A client returned the result of a call that was held for it.
     #[non_exhaustive]
     CallReturned {
-        /// [`Hold::number`].
+        /// See [`Hold::number`].
         number: u32,
-        /// How it went.
+        /// The call's outcome.
         #[serde(default, skip_serializing_if = "CallOutcome::is_ok")]
         outcome: CallOutcome,
-        /// What the model is to be told.
+        /// The output for the model.
         output: String,
     },
-    /// A process took the tree to work on this root run.
+    /// A process acquired the tree to work on this root run.
     #[non_exhaustive]
     Claimed {
-        /// Its name for itself.
+        /// The name of the process.
         holder: String,
-        /// The steps and calls done in the tree's run so far.
+        /// The number of steps and calls that the run and its subagents have completed.
         progress: u64,
-        /// How many owners in a row died at this same `progress`.
+        /// How many consecutive owners died at this same `progress`.
         strikes: u32,
     },
-    /// The owner let the tree go with this root run unfinished.
+    /// The owner released the tree with this root run unfinished.
     Suspended(Suspension),
-    /// The run began, and what its model sees was pinned.
+    /// The run started, and its model, prompt and tools were pinned.
     #[non_exhaustive]
     RunStarted {
         /// The model's name.
         model: String,
-        /// Its options.
+        /// The model's options.
         options: ModelOptions,
-        /// The subagent whose prompt and tools it has. If unset, it has the root's.
+        /// The subagent whose prompt and tools the run uses. If unset, it uses the root agent's.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         profile: Option<String>,
-        /// For a root run, the plan for its tree, unless it is the same as the run before had.
+        /// For a root run, the plan for the tree, unless it is the same as the previous run's.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         plan: Option<Arc<Plan>>,
         /// For a root run, the deployed commit that its settings come from.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         release: Option<Box<Release>>,
     },
-    /// The user moved the run to another model.
+    /// The user switched the run to another model.
     #[non_exhaustive]
     ModelSwitched {
         /// The model's name.
         model: String,
-        /// Its options.
+        /// The model's options.
         options: ModelOptions,
-        /// For a root run, the subagents' profiles that changed model with it.
+        /// For a root run, the profiles of the subagents whose models changed too.
         #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
         subagents: BTreeMap<String, Profile>,
     },
     /// The model replied.
     ModelReplied(Reply),
-    /// The provider refused the conversation for its length.
+    /// The provider rejected the conversation as too long.
     #[non_exhaustive]
     Overflowed {
-        /// The provider's words.
+        /// The provider's message.
         reason: String,
     },
-    /// Older messages gave way to a summary in what the model sees.
+    /// Older messages were replaced by a summary in the conversation that the model sees.
     #[non_exhaustive]
     Compacted {
         /// The summary.
         summary: String,
-        /// How many of the latest messages were kept as they are.
+        /// How many of the latest messages were kept unchanged.
         kept: usize,
-        /// What the summary cost.
+        /// The tokens that the summary used.
         usage: Usage,
     },
     /// The review model was asked about a call.
@@ -122,20 +123,20 @@ pub enum Event {
         /// The verdict.
         #[serde(flatten)]
         review: Review,
-        /// What it cost.
+        /// The tokens that the review used.
         usage: Usage,
     },
-    /// A call was put to a person, or left for a client.
+    /// A call is waiting for a person's approval, or for a client to run it.
     CallHeld(Hold),
     /// A call that is not a read is about to run.
     #[non_exhaustive]
     CallStarted {
         /// The call.
         call: CallId,
-        /// Its effect.
+        /// The call's effect.
         effect: Effect,
     },
-    /// A `task` call got its subagent.
+    /// A `task` call started a subagent.
     #[non_exhaustive]
     SubagentStarted {
         /// The call.
@@ -144,47 +145,47 @@ pub enum Event {
         name: String,
         /// The new agent.
         child_agent_id: AgentId,
-        /// Its run.
+        /// The new agent's run.
         child_run_id: RunId,
     },
-    /// The workspace's files were saved. It is part of the root run, whichever agent changed them,
-    /// and shares a commit with the results of the calls that it covers.
+    /// The workspace's files were saved. This event belongs to the root run, whichever agent
+    /// changed the files, and shares a commit with the results of the calls that it covers.
     Checkpointed(Checkpoint),
     /// A call got its result.
     CallFinished(CallResult),
     /// An [errand](crate::origin) is about to be made.
     #[non_exhaustive]
     ErrandStarted {
-        /// Its call, which is the same at every attempt.
+        /// The errand's call id, which is the same for every attempt.
         call: CallId,
-        /// Its name.
+        /// The errand's name.
         name: String,
-        /// What it is made for.
+        /// The moment that the errand is made for.
         moment: Moment,
-        /// The [`Hold::number`] that it tells of.
+        /// The [`Hold::number`] of the hold that the errand reports.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         hold: Option<u32>,
-        /// Its effect.
+        /// The errand's effect.
         effect: Effect,
     },
-    /// An errand met an outage, and is to be made again.
+    /// An errand failed because of an outage, and will be retried.
     #[non_exhaustive]
     ErrandPutOff {
-        /// Its call.
+        /// The errand's call id.
         call: CallId,
         /// What went wrong.
         reason: String,
     },
     /// An errand got its result.
     ErrandFinished(ErrandResult),
-    /// The run is to be suspended so, once the errands that tell of it have been made.
+    /// The run will be suspended for this reason, after the errands that report it have been made.
     RunStalled(Suspension),
-    /// It is settled how the run ends, which it does once its last errands have been made.
+    /// The run's result is decided. The run ends after its final errands have been made.
     #[non_exhaustive]
     RunConcluded {
         /// Finished, failed or cancelled.
         status: Status,
-        /// Why, unless it finished.
+        /// The reason, unless the run finished.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         reason: Option<String>,
     },
@@ -193,14 +194,14 @@ pub enum Event {
     RunEnded {
         /// Finished, failed or cancelled.
         status: Status,
-        /// Why, unless it finished.
+        /// The reason, unless the run finished.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         reason: Option<String>,
     },
 }
 
 impl Event {
-    /// Every event's `type` in JSON.
+    /// The `type` of every kind of event in JSON.
     pub const TYPES: &[&str] = &[
         "runQueued",
         "cancelRequested",
@@ -239,7 +240,7 @@ impl Event {
         )
     }
 
-    /// The blobs that it names.
+    /// Returns the blobs that the event refers to.
     pub(crate) fn blobs(&self) -> &[BlobId] {
         match self {
             Self::CallFinished(result) => result.full_output.as_slice(),
@@ -253,29 +254,29 @@ impl Event {
     }
 }
 
-/// A prompt, and what identifies it.
+/// A prompt, and the details that identify its run.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Request {
     /// The prompt.
     pub prompt: String,
-    /// Names the run in logs.
+    /// The id that identifies the run in logs.
     pub request_id: String,
-    /// Its place among the agent's runs, from 1.
+    /// The run's position among the agent's runs, starting at 1.
     pub turn: i64,
-    /// Why it is made.
+    /// The purpose of the run.
     pub purpose: Purpose,
-    /// The key that makes sending it safe to repeat.
+    /// The prompt's idempotency key.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
-    /// The commit that a worker is to check out for it.
+    /// The commit that a worker checks out for the run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub base_commit: Option<String>,
-    /// The tools that its sender runs.
+    /// The tools that the sender runs itself.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub client_tools: Vec<ToolSpec>,
-    /// What asked for it, if an event did.
+    /// The source of the run, if an event started it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<Box<Origin>>,
 }

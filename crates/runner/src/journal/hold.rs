@@ -1,21 +1,21 @@
-//! Why a call waits, and the answer that lets it go on.
+//! Holds, which make a call wait, and their answers.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::CallId;
 
-/// What came of asking the review model about a call.
+/// The result of asking the review model about a call.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Review {
-    /// Why the call is to be held. If unset, it is allowed.
+    /// Why the call must be held. If unset, the call is allowed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hold: Option<HoldCause>,
     /// The reviewer's reason, or what went wrong.
     pub reason: String,
-    /// Names the tool's definition at the time. The verdict is void if that changes.
+    /// A hash of the tool's definition. The verdict is discarded if the definition changes.
     pub tool_digest: String,
 }
 
@@ -24,19 +24,19 @@ pub struct Review {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Hold {
-    /// Counts the run's holds, from 1.
+    /// The hold's number within its run, starting at 1.
     pub number: u32,
     /// The call.
     pub call: CallId,
     /// The tool's name.
     pub tool: String,
-    /// The arguments that it will run with.
+    /// The arguments that the call will run with.
     pub input: Map<String, Value>,
-    /// Why it is held.
+    /// Why the call is held.
     pub cause: HoldCause,
-    /// The same, for a person.
+    /// The cause, described for a person.
     pub reason: String,
-    /// Names the tool's definition at the time. An approval is void if that changes.
+    /// A hash of the tool's definition. An approval does not apply if the definition changes.
     pub tool_digest: String,
 }
 
@@ -45,19 +45,19 @@ pub struct Hold {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub enum HoldCause {
-    /// Its tool always asks.
+    /// The tool always needs approval.
     NeedsApproval,
-    /// The reviewer would not allow it.
+    /// The reviewer did not allow the call.
     ReviewRefused,
     /// The reviewer could not be asked.
     ReviewUnavailable,
-    /// The reviewer's reply was no verdict.
+    /// The reviewer's reply contained no verdict.
     ReviewUnreadable,
-    /// It was approved, and then its tool changed.
+    /// The call was approved, and then its tool's definition changed.
     ToolChanged,
-    /// It was running when its process died. Approving runs it again.
+    /// The call was running when its process died. Approving it runs it again.
     Interrupted,
-    /// Its tool runs in a [client](crate::client_calls). No person is asked.
+    /// The tool runs in a [client](crate::client_calls). No person is asked.
     Client,
 }
 
@@ -69,23 +69,23 @@ pub struct Answer {
     pub approved: bool,
     /// Who answered.
     pub by: String,
-    /// Why. For a denial, the model is told.
+    /// The reason for the answer. The model sees the reason for a denial.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
 }
 
 impl Answer {
-    /// Lets the call run, on the word of the person called `by`.
+    /// Returns an approval from the person named `by`.
     pub fn approve(by: impl Into<String>) -> Self {
         Self { approved: true, by: by.into(), reason: None }
     }
 
-    /// Refuses the call, on the word of the person called `by`.
+    /// Returns a denial from the person named `by`.
     pub fn deny(by: impl Into<String>) -> Self {
         Self { approved: false, by: by.into(), reason: None }
     }
 
-    /// The same answer, with why it was given.
+    /// Adds a reason to the answer.
     #[must_use]
     pub fn with_reason(self, reason: impl Into<String>) -> Self {
         Self { reason: Some(reason.into()), ..self }

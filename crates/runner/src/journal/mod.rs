@@ -1,7 +1,7 @@
-//! The events from which everything about a run is computed.
+//! The events that a run's whole state is computed from.
 //!
-//! In a store, an event's `kind` is its variant's name and its payload is the variant's fields,
-//! both in camelCase.
+//! In a store, an event's `kind` is the name of its variant and its payload is the variant's
+//! fields, both in camelCase.
 
 mod batch;
 pub(crate) mod codec;
@@ -22,19 +22,20 @@ pub use self::{
 };
 pub use crate::plan::{Plan, Profile};
 
-/// An [`Event`] in its place.
+/// An [`Event`], with its position, time, agent and run.
 ///
-/// As JSON it is flat: `type`, `seq`, `at`, `agentId`, `runId`, and then the event's own fields.
+/// A record serialises as one flat object: `type`, `seq`, `at`, `agentId`, `runId`, and then the
+/// event's own fields.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Record {
-    /// Its place in the tree.
+    /// The event's position in the tree's journal.
     pub seq: Seq,
-    /// When it happened.
+    /// When the event happened.
     pub at: Timestamp,
-    /// The agent that it happened to.
+    /// The agent that the event belongs to.
     pub agent: AgentId,
-    /// The run that it is part of.
+    /// The run that the event belongs to.
     pub run: RunId,
     /// What happened.
     pub event: Event,

@@ -1,22 +1,22 @@
-//! How calls and errands end.
+//! The results of calls and errands.
 
 use abide_store_api::BlobId;
 use serde::{Deserialize, Serialize};
 
 use crate::{CallId, Tally};
 
-/// What came of an [errand](crate::origin).
+/// The result of an [errand](crate::origin).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ErrandResult {
-    /// Its call.
+    /// The errand's call id.
     pub call: CallId,
-    /// Its name.
+    /// The errand's name.
     pub name: String,
-    /// How it went.
+    /// The errand's outcome.
     #[serde(default, skip_serializing_if = "CallOutcome::is_ok")]
     pub outcome: CallOutcome,
-    /// What it did, or why it did not.
+    /// What the errand did, or why it failed.
     pub output: String,
 }
 
@@ -27,15 +27,15 @@ pub struct ErrandResult {
 pub struct CallResult {
     /// The call.
     pub call: CallId,
-    /// How it went.
+    /// The call's outcome.
     #[serde(default, skip_serializing_if = "CallOutcome::is_ok")]
     pub outcome: CallOutcome,
-    /// What the model is told.
+    /// The output that the model sees.
     pub output: String,
-    /// The blob with the whole output, where `output` is an excerpt.
+    /// The blob that contains the full output, if `output` is an excerpt.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub full_output: Option<BlobId>,
-    /// All that its subagent did, so that resuming need not read that agent's journal.
+    /// For a `task` call, the subagent's totals, so that resuming need not read its events.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub subagent: Option<Tally>,
 }
@@ -52,28 +52,28 @@ impl CallResult {
     }
 }
 
-/// How a call went. The model sees all but `Ok` as errors.
+/// The outcome of a call. The model sees every outcome except `Ok` as an error.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub enum CallOutcome {
-    /// It ran and succeeded.
+    /// The call ran and succeeded.
     #[default]
     Ok,
-    /// It ran and failed.
+    /// The call ran and failed.
     Error,
-    /// It named no tool, or its arguments were wrong. It did not run.
+    /// The call did not run, because it named an unknown tool or had invalid arguments.
     Invalid,
-    /// A rule, a limit or a person refused it. It did not run.
+    /// The call did not run, because a rule, a limit or a person refused it.
     Denied,
-    /// It was started, and may or may not have taken effect.
+    /// The call started, and may or may not have taken effect.
     Interrupted,
-    /// Its run was cancelled before it had any effect.
+    /// The run was cancelled before the call had any effect.
     Cancelled,
 }
 
 impl CallOutcome {
-    /// Whether the call succeeded.
+    /// Returns whether the call succeeded.
     pub fn is_ok(&self) -> bool {
         *self == Self::Ok
     }

@@ -9,17 +9,17 @@ use crate::{
 pub struct Follower {
     run: Submission,
     log: Log,
-    /// Whether the run's last event has been given. Those after it are a later run's.
+    /// Whether the run's last event has been returned. Any later events belong to a later run.
     has_ended: bool,
 }
 
-/// What a [`Follower`] gives.
+/// An item from a [`Follower`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Followed {
     /// The tree's next events.
     Events(Vec<Record>),
-    /// There are no more, as the run has ended or waits for a person.
+    /// There are no more events, because the run has ended or is waiting for a person.
     Outcome(Box<Outcome>),
 }
 
@@ -28,7 +28,12 @@ impl Follower {
         Self { run, log, has_ended }
     }
 
-    /// Waits for what comes next. After an error, or if it is dropped, it can be called again.
+    /// Waits for the next events, or for the outcome. You can call this again after an error, or
+    /// after dropping its future.
+    ///
+    /// # Errors
+    ///
+    /// Fails like [`Submission::wait`].
     pub async fn next(&mut self) -> Result<Followed> {
         if self.has_ended {
             return Ok(Followed::Outcome(Box::new(self.run.wait().await?)));
@@ -36,13 +41,13 @@ impl Follower {
         let outcome = tokio::select! {
             biased;
             records = self.log.tail() => match records? {
-                // The tree is gone, and waiting says so.
+                // The tree has been deleted, which `wait` reports as an error.
                 records if records.is_empty() => self.run.wait().await?,
                 records => return Ok(self.truncate_at_run_end(records)),
             },
             outcome = self.run.wait() => outcome?,
         };
-        // What brought the run to rest may have come since the last read.
+        // The events that ended or parked the run may have arrived since the last read.
         Ok(match self.log.read().await? {
             records if records.is_empty() => Followed::Outcome(Box::new(outcome)),
             records => self.truncate_at_run_end(records),

@@ -21,7 +21,12 @@ pub struct Submission {
 }
 
 impl Submission {
-    /// Any stored run, whoever works on it.
+    /// Returns a handle to any stored run, whichever process works on it.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::NotFound`] if the run does not exist, and [`Error::Store`] if the store
+    /// fails or the tree needs a newer release.
     pub async fn find(store: &Arc<dyn LocalAgentStore>, id: &RunId) -> Result<Self> {
         let stored = store.run(id).await?;
         let stored = stored.ok_or_else(|| Error::NotFound(format!("there is no run {id}")))?;
@@ -30,12 +35,17 @@ impl Submission {
         Ok(Self { store: store.clone(), tree: stored.tree, run, is_new: false })
     }
 
-    /// Whether submitting stored it, and did not find it by its key.
+    /// Returns whether this submission stored the run, rather than finding it by its key.
     pub fn is_new(&self) -> bool {
         self.is_new
     }
 
-    /// Follows its tree's events from its own first on, or from after `seen` if that is later.
+    /// Follows the tree's events, starting at this run's first event, or after `seen` if that is
+    /// later.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Store`] if the store fails.
     pub async fn follow(&self, seen: Seq) -> Result<Follower> {
         let first = self.store.event(&self.tree, EventRange::Run(self.run.id.clone(), 0)).await?;
         let before = first.map_or(0, |first| first.seq.0.saturating_sub(1));
@@ -44,7 +54,7 @@ impl Submission {
         Ok(Follower::new(self.clone(), log, has_seen_end))
     }
 
-    /// Its last event, if it had ended when it was read.
+    /// Returns the run's last event, if the run had ended when its record was read.
     async fn end(&self) -> Result<Option<Seq>> {
         if self.run.status.is_unfinished() {
             return Ok(None);
@@ -54,7 +64,12 @@ impl Submission {
         Ok(events.try_fold(None, async |_, event| Ok(Some(event.seq))).await?)
     }
 
-    /// Where it stands now. The tallies of a live run are as of its last change of status.
+    /// Returns the run's current state. The tallies of an unfinished run date from its last change
+    /// of status.
+    ///
+    /// # Errors
+    ///
+    /// Fails like [`wait`](Self::wait).
     pub async fn outcome(&self) -> Result<Outcome> {
         let run =
             if self.run.status.is_unfinished() { self.read().await? } else { self.run.clone() };
@@ -68,32 +83,42 @@ impl Submission {
         run
     }
 
-    /// Ends it and its subagents for good, and returns once they have ended.
+    /// Cancels the run and its subagents permanently, and returns after they have ended.
+    ///
+    /// # Errors
+    ///
+    /// Fails like [`control::cancel`](crate::control::cancel).
     pub async fn cancel(&self, by: &str) -> Result<()> {
         cancel_runs(&self.store, &self.tree, std::slice::from_ref(&self.run.id), by).await
     }
 
-    /// Its agent.
+    /// Returns the id of the run's agent.
     pub fn agent_id(&self) -> &AgentId {
         &self.run.agent
     }
 
-    /// The run.
+    /// Returns the run's id.
     pub fn run_id(&self) -> &RunId {
         &self.run.id
     }
 
-    /// Names the run in logs.
+    /// Returns the id that identifies the run in logs.
     pub fn request_id(&self) -> &str {
         &self.run.body.request_id
     }
 
-    /// Where it stood when it was submitted. A repeated key's run may have ended.
+    /// Returns the run's status when it was submitted. If the key is a repeat, the run may already
+    /// have ended.
     pub fn status(&self) -> Status {
         self.run.status
     }
 
-    /// Waits until it has ended, or its tree waits for a person.
+    /// Waits until the run has ended, or its tree is waiting for a person.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::NotFound`] if the tree has been deleted. Returns [`Error::Store`] if the
+    /// store fails, or the tree is damaged or needs a newer release.
     pub async fn wait(&self) -> Result<Outcome> {
         let (store, id) = (&*self.store, self.tree.clone());
         let mut run = self.run.clone();
@@ -104,7 +129,7 @@ impl Submission {
                 break;
             }
             if is_parked(&tree)
-                && let Some(suspension) = head_suspension(store, &id).await?
+                && let Some(suspension) = parked_suspension(store, &id).await?
             {
                 return Ok(Outcome::suspended(run, suspension));
             }
@@ -114,12 +139,12 @@ impl Submission {
     }
 }
 
-/// Whether no process has the tree, and no worker is going to take it.
+/// Returns whether the tree will stay as it is until someone resumes it.
 fn is_parked(tree: &TreeRecord) -> bool {
     tree.due_at.is_none() || tree.queue.is_none() && tree.holder.is_none()
 }
 
-async fn head_suspension(store: &dyn LocalAgentStore, id: &TreeId) -> Result<Option<Suspension>> {
+async fn parked_suspension(store: &dyn LocalAgentStore, id: &TreeId) -> Result<Option<Suspension>> {
     let loaded = load::load(store, id).await?;
     let head = loaded.tree.head().filter(|_| is_parked(&loaded.record));
     Ok(head.and_then(|head| head.suspension.clone()).filter(|it| it.cause != SuspendCause::Client))

@@ -1,6 +1,10 @@
-//! Asks a model whether a call may run unasked.
+//! Builds the request that asks a model whether a call may run without approval, and parses the
+//! reply.
 //!
-//! A model can be wrong or be talked round, so this is not a security boundary.
+//! The runner does this itself under [auto-review](crate::AgentOptions::auto_review). Use these
+//! functions to test a project's review instructions against a model without running an agent.
+//!
+//! A model can be wrong or be manipulated, so the classifier is not a security boundary.
 
 use std::borrow::Cow;
 
@@ -10,7 +14,8 @@ use serde_json::{Map, Value, json};
 use super::Permissions;
 use crate::{Message, ModelRequest, Reply, StopReason, ToolOrigin, ToolSpec};
 
-/// The largest arguments that are reviewed, as JSON. Part of a call tells nothing of the rest.
+/// The largest arguments that are reviewed, as JSON. Larger arguments are never truncated, because
+/// the omitted part could do anything.
 const MAX_INPUT_BYTES: usize = 64 * 1024;
 const MAX_REQUEST_BYTES: usize = 16 * 1024;
 const MAX_DESCRIPTION_BYTES: usize = 2 * 1024;
@@ -35,16 +40,21 @@ const FORMAT: &str = r#"Answer with one JSON object and nothing else, either
 or
 {"reason": "<one sentence>", "verdict": "hold"}"#;
 
-/// What the classifier decided.
+/// The classifier's decision.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Verdict {
-    /// Whether the call may run. If not, it is held for a person.
+    /// Whether the call may run. If not, the call needs a person's approval.
     pub allow: bool,
-    /// Why, in one line.
+    /// The reason, in one line.
     pub reason: String,
 }
 
-/// The request that asks for a [`Verdict`] on a call, or why the call must be held without one.
+/// Builds the request for a [`Verdict`] on a call to `spec` with `input`.
+///
+/// # Errors
+///
+/// Returns a reason if the arguments are too large to review. The call must then be held.
 pub fn request(
     permissions: &Permissions,
     user_request: &str,
@@ -90,7 +100,7 @@ fn system_prompt(permissions: &Permissions) -> String {
     format!("{TASK}\n\n{}{FORMAT}", lists.collect::<String>())
 }
 
-/// `text`, or its two ends if it is longer than `max_bytes`.
+/// Returns `text`, or only its start and end if it is longer than `max_bytes`.
 fn abridge(text: &str, max_bytes: usize) -> Cow<'_, str> {
     if text.len() <= max_bytes {
         return text.into();
@@ -100,7 +110,12 @@ fn abridge(text: &str, max_bytes: usize) -> Cow<'_, str> {
     format!("{head} [… left out …] {tail}").into()
 }
 
-/// The verdict in a reply to a [`request`], or why there is none, which holds the call.
+/// Parses the verdict in a model's reply to a [`request`].
+///
+/// # Errors
+///
+/// Returns a reason if the reply is anything other than one clear verdict. The call must then be
+/// held.
 pub fn verdict(reply: &Reply) -> Result<Verdict, String> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
@@ -112,7 +127,7 @@ pub fn verdict(reply: &Reply) -> Result<Verdict, String> {
 
     match reply.stop {
         StopReason::Complete => {}
-        StopReason::Length => return Err("its answer was cut short".into()),
+        StopReason::Length => return Err("its answer was truncated".into()),
         _ => return Err("it declined to answer".into()),
     }
     let text = reply.text();
@@ -130,7 +145,7 @@ pub fn verdict(reply: &Reply) -> Result<Verdict, String> {
     Ok(Verdict { allow, reason: reason.unwrap_or_else(|| "no reason was given".into()) })
 }
 
-/// `text` less a Markdown code fence around the whole of it.
+/// Returns `text` without any surrounding white space or Markdown code fence.
 pub fn unfence(text: &str) -> &str {
     let text = text.trim();
     let fenced = text.strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));

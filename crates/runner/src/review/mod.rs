@@ -1,9 +1,8 @@
-//! Decides which calls may run unasked.
+//! Decides which calls may run without approval.
 //!
-//! [`Permissions::rule`] settles the calls that a rule names. Under auto-review, the rest go to the
-//! classifier, which is a model. Nothing here does I/O.
+//! [`Permissions::rule`] decides the calls that match a rule. Under auto-review, a model decides
+//! the rest, through the [`classifier`]. This module does no I/O.
 
-#[doc(hidden)]
 pub mod classifier;
 mod pattern;
 mod permissions;

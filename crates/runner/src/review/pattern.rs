@@ -1,11 +1,11 @@
-//! What the entries of the lists mean.
+//! Matches calls against the entries of allowlists and denylists.
 //!
-//! Where an entry could be read two ways, a deny rule matches more and an allowlist less.
+//! Where an entry is ambiguous, a deny rule matches more and an allowlist matches less.
 
 use super::shell::Command;
 
-/// Whether `text` fits `pattern`, in which `*` stands for any text.
-fn fits(pattern: &str, text: &str) -> bool {
+/// Returns whether `text` matches `pattern`, in which `*` matches any text.
+fn glob_matches(pattern: &str, text: &str) -> bool {
     let Some((first, rest)) = pattern.split_once('*') else { return pattern == text };
     let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
     let inner = text.strip_prefix(first).and_then(|text| text.strip_suffix(last));
@@ -16,27 +16,31 @@ fn fits(pattern: &str, text: &str) -> bool {
         .is_some()
 }
 
-fn fits_any_case(pattern: &str, text: &str) -> bool {
-    fits(&pattern.trim().to_lowercase(), &text.to_lowercase())
+fn glob_matches_any_case(pattern: &str, text: &str) -> bool {
+    glob_matches(&pattern.trim().to_lowercase(), &text.to_lowercase())
 }
 
 pub(super) fn mcp(entry: &str, server: &str, tool: &str) -> bool {
-    // A server's name can hold a colon too.
+    // A server's name can also contain a colon.
     let mut splits = entry.match_indices(':').map(|(at, _)| (&entry[..at], &entry[at + 1..]));
-    fits_any_case(entry, server) && !entry.contains(':')
-        || splits.any(|(left, right)| fits_any_case(left, server) && fits_any_case(right, tool))
+    glob_matches_any_case(entry, server) && !entry.contains(':')
+        || splits.any(|(left, right)| {
+            glob_matches_any_case(left, server) && glob_matches_any_case(right, tool)
+        })
 }
 
-/// Whether `entry` names `tool`, with no path or with one that `covers` accepts.
+/// Returns whether `entry` names `tool`, either without a path or with a path that `covers`
+/// accepts.
 fn names_tool(entry: &str, tool: &str, covers: impl FnOnce(&str) -> bool) -> bool {
     match entry.split_once(':') {
-        Some((name, pattern)) => fits_any_case(name, tool) && covers(pattern.trim()),
-        None => fits_any_case(entry, tool),
+        Some((name, pattern)) => glob_matches_any_case(name, tool) && covers(pattern.trim()),
+        None => glob_matches_any_case(entry, tool),
     }
 }
 
 pub(super) fn denies_tool(entry: &str, tool: &str, path: Option<&str>) -> bool {
-    // Some file systems ignore letter case, and a path may be absolute, so neither is relied on.
+    // Some file systems ignore case, and a path may be absolute, so match in any case and at any
+    // depth.
     names_tool(entry, tool, |pattern| {
         path.is_some_and(|path| {
             let [pattern, path] = [pattern, path].map(|s| s.to_lowercase().replace('\\', "/"));
@@ -56,7 +60,7 @@ pub(super) fn allows_tool(entry: &str, tool: &str, path: Option<&str>) -> bool {
     })
 }
 
-/// The names along `path`, with `.` and `..` worked out.
+/// Returns the components of `path`, with `.` and `..` resolved.
 fn parts(path: &str) -> Vec<&str> {
     let mut parts = Vec::new();
     for part in path.split('/') {
@@ -69,25 +73,28 @@ fn parts(path: &str) -> Vec<&str> {
     parts
 }
 
-/// Whether `pattern` fits `path` or a folder above it. `**` stands for any number of folders.
+/// Returns whether `pattern` matches `path` or one of its ancestors. `**` matches any number of
+/// directories.
 fn covers(pattern: &str, path: &[&str]) -> bool {
-    // How much of the path the pattern so far can have used, in ascending order.
+    // The numbers of path components that the pattern so far can have matched, in ascending order.
     let mut used = vec![0];
     for part in parts(pattern) {
         used = match used.first() {
             Some(&least) if part == "**" => (least..=path.len()).collect(),
             _ => {
-                let fitting = used.iter().filter(|&&n| path.get(n).is_some_and(|p| fits(part, p)));
-                fitting.map(|n| n + 1).collect()
+                let matching =
+                    used.iter().filter(|&&n| path.get(n).is_some_and(|p| glob_matches(part, p)));
+                matching.map(|n| n + 1).collect()
             }
         };
     }
     !used.is_empty()
 }
 
-/// The two sides of an entry of the form `command:arguments`.
+/// Splits an entry of the form `command:arguments`.
 ///
-/// A later colon with no `*` after it is only part of a word, as in `npm run test:unit`.
+/// A colon after the first word, with no `*` after it, is only part of a word, as in `npm run
+/// test:unit`.
 fn command_and_arguments(entry: &str) -> Option<(&str, &str)> {
     entry.trim().split_once(':').filter(|(command, arguments)| {
         !command.contains(char::is_whitespace) || arguments.contains('*')
@@ -99,13 +106,13 @@ pub(super) fn allows_command(entry: &str, words: &[String]) -> bool {
         let mut patterns = prefix.split_whitespace().peekable();
         patterns.peek()?;
         patterns.try_fold(words, |words, pattern| match words {
-            [word, rest @ ..] if fits(pattern, word) => Some(rest),
+            [word, rest @ ..] if glob_matches(pattern, word) => Some(rest),
             _ => (pattern == "*").then_some(words),
         })
     };
     after(entry).is_some()
         || command_and_arguments(entry).is_some_and(|(command, arguments)| {
-            after(command).is_some_and(|rest| fits(arguments.trim(), &rest.join(" ")))
+            after(command).is_some_and(|rest| glob_matches(arguments.trim(), &rest.join(" ")))
         })
 }
 
@@ -118,23 +125,26 @@ pub(super) fn denies_any(entry: &str, commands: &[Command]) -> bool {
         let (options, operands): (Vec<_>, Vec<_>) =
             words.filter(|word| *word != "*").partition(|word| word.starts_with('-'));
         commands.iter().any(|command| {
-            command.arguments_of(|name| fits_any_case(program, name)).is_some_and(|arguments| {
-                let mut rest = arguments.iter();
-                operands.iter().all(|operand| rest.any(|word| fits(operand, word)))
-                    && options.iter().all(|option| has_option(arguments, option))
-            })
+            command.arguments_of(|name| glob_matches_any_case(program, name)).is_some_and(
+                |arguments| {
+                    let mut rest = arguments.iter();
+                    operands.iter().all(|operand| rest.any(|word| glob_matches(operand, word)))
+                        && options.iter().all(|option| has_option(arguments, option))
+                },
+            )
         })
     })
 }
 
-/// Whether `option` is among `arguments`, `-rf` being the same as `-fr` and as `-r -f`.
+/// Returns whether `option` is among `arguments`. `-rf`, `-fr` and `-r -f` are equivalent.
 fn has_option(arguments: &[String], option: &str) -> bool {
     fn letters(word: &str) -> Option<&str> {
         word.strip_prefix('-').filter(|rest| rest.starts_with(char::is_alphanumeric))
     }
     let has_letter =
         |letter| arguments.iter().filter_map(|word| letters(word)).any(|l| l.contains(letter));
-    let name = |word: &'_ String| word.split('=').next().is_some_and(|name| fits(option, name));
-    arguments.iter().any(|word| fits(option, word) || name(word))
+    let name =
+        |word: &'_ String| word.split('=').next().is_some_and(|name| glob_matches(option, name));
+    arguments.iter().any(|word| glob_matches(option, word) || name(word))
         || letters(option).is_some_and(|letters| letters.chars().all(has_letter))
 }

@@ -5,27 +5,27 @@ use serde_json::{Map, Value};
 use super::{pattern, shell};
 use crate::{ToolOrigin, ToolSpec};
 
-/// What a project allows and denies. In every entry, `*` stands for any text.
+/// The calls that a project allows and denies. In every entry, `*` matches any text.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Permissions {
-    /// Commands that never run, such as `git push --force`, wherever in a script they stand.
+    /// Commands that never run, wherever they appear in a script, such as `git push --force`.
     ///
-    /// An entry names a program and words that are among its arguments, options in any order.
+    /// An entry names a program and some of its arguments. Options match in any order.
     pub terminal_denylist: Vec<String>,
-    /// MCP and custom tools that never run, as `server:tool` or `server`, in any letter case.
+    /// MCP and custom tools that never run, as `server:tool` or `server`, ignoring case.
     pub mcp_denylist: Vec<String>,
-    /// Built-in tools that never run, as `tool`, or as `tool:path` for a path at any depth and all
-    /// that is under it.
+    /// Built-in tools that never run, as `tool` or `tool:path`. The path matches at any depth, and
+    /// includes everything under it.
     pub tool_denylist: Vec<String>,
-    /// Commands that run unasked, as their first words or as `command:arguments`.
+    /// Commands that run without review, as their first words or as `command:arguments`.
     ///
-    /// A script is allowed if it holds nothing but such commands, written in literal words.
+    /// A script is allowed if it contains only such commands, written as literal words.
     pub terminal_allowlist: Vec<String>,
-    /// MCP and custom tools that run unasked, as `server:tool`, in any letter case.
+    /// MCP and custom tools that run without review, as `server:tool`, ignoring case.
     pub mcp_allowlist: Vec<String>,
-    /// Built-in tools that run unasked, as `tool`, or as `tool:path` for a path from the top of the
-    /// workspace and all that is under it.
+    /// Built-in tools that run without review, as `tool` or `tool:path`. The path is relative to
+    /// the workspace, and includes everything under it.
     pub tool_allowlist: Vec<String>,
     /// Sentences that tell the classifier what to allow.
     pub allow_instructions: Vec<String>,
@@ -33,20 +33,20 @@ pub struct Permissions {
     pub block_instructions: Vec<String>,
 }
 
-/// What the rules say of a call.
+/// The result of checking a call against the rules.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Rule {
-    /// It must not run, with or without review. The reason names the rule.
+    /// The call must not run, with or without review. The reason names the rule.
     Deny(String),
-    /// It needs no review.
+    /// The call needs no review.
     Allow,
-    /// No rule names it.
+    /// No rule matches the call.
     Unlisted,
 }
 
 impl Permissions {
-    /// What the rules say of calling `spec` with `input`. A deny rule beats any allowlist.
+    /// Checks a call to `spec` with `input` against the rules. A deny rule overrides any allowlist.
     pub fn rule(&self, spec: &ToolSpec, input: &Map<String, Value>) -> Rule {
         let argument = |name| input.get(name).and_then(Value::as_str);
         let (denial, allowed) = match &spec.origin {

@@ -1,7 +1,7 @@
 //! Finds the commands in a shell script.
 //!
-//! An allowlist must be sure of everything that a script does, and a deny rule must hear of
-//! everything that it might do, so there are two readings.
+//! There are two analyses. An allowlist must know everything that a script certainly does, and a
+//! deny rule must see everything that it might do.
 
 use std::iter;
 
@@ -9,9 +9,10 @@ use tree_sitter::{Node, Parser, Tree};
 
 /// The longest script that is parsed.
 const MAX_SCRIPT_BYTES: usize = 256 * 1024;
-/// How many scripts within scripts are parsed.
+/// The greatest depth of nested scripts that is parsed.
 const MAX_SCRIPT_DEPTH: usize = 8;
-/// Stands in a word for a part that is known only when it runs. It parses as such a part too.
+/// The placeholder for a part of a word that is known only at run time. It also parses as such a
+/// part.
 const UNKNOWN: &str = "${_}";
 
 /// Programs and keywords that run one of their arguments, with the arguments after it.
@@ -55,8 +56,11 @@ const SHELLS: &[&str] = &["ash", "bash", "dash", "fish", "ksh", "sh", "zsh"];
 /// The options after which `find` runs a command.
 const FIND_ACTIONS: &[&str] = &["-exec", "-execdir", "-ok", "-okdir"];
 
-/// The commands of `script`, if it is nothing but literal words joined by `;`, `&&`, `||`, `|` and
-/// line breaks.
+/// Returns the commands of `script`, if it contains only literal words joined by `;`, `&&`, `
+///
+/// `, `
+///
+/// ` and line breaks.
 pub(super) fn plain_commands(script: &str) -> Option<Vec<Vec<String>>> {
     let tree = parse(script)?;
     let mut commands = Vec::new();
@@ -74,7 +78,7 @@ pub(super) fn plain_commands(script: &str) -> Option<Vec<Vec<String>>> {
             }
             _ => false,
         };
-        // The grammar passes over more kinds of space than a shell does.
+        // The grammar skips more kinds of white space than a shell does.
         let mut skipped = "";
         if node.child_count() == 0 {
             skipped = script.get(read_to..node.start_byte())?;
@@ -91,15 +95,15 @@ fn is_blank(text: &str) -> bool {
     text.chars().all(|c| matches!(c, ' ' | '\t' | '\n'))
 }
 
-/// Whether every shell takes an unquoted `word` as it stands.
+/// Returns whether every shell treats the unquoted `word` literally.
 fn is_literal(word: &str) -> bool {
     !word.starts_with(['~', '='])
         && !word.contains("=~")
         && word.chars().all(|c| c.is_alphanumeric() || "%+,-./:=@^_~".contains(c))
 }
 
-/// Whether `command` has words that touch, or that are on two lines. Before a backslash, the
-/// grammar can split a word or miss the end of a line.
+/// Returns whether `command` has words with no space between them, or on separate lines. Before a
+/// backslash, the grammar can split a word or miss the end of a line.
 fn is_split_wrongly(command: Node<'_>, script: &str) -> bool {
     children(command).windows(2).any(|pair| {
         let gap = script.get(pair[0].end_byte()..pair[1].start_byte()).unwrap_or_default();
@@ -107,10 +111,10 @@ fn is_split_wrongly(command: Node<'_>, script: &str) -> bool {
     })
 }
 
-/// Words that a script may run.
+/// The words of a command that a script may run.
 pub(super) struct Command {
     words: Vec<String>,
-    /// Besides the first word, any from this one on may be a program.
+    /// The first word is a program, and so may be any word from this index on.
     wrapped_from: usize,
 }
 
@@ -126,7 +130,7 @@ impl Command {
         Self { words, wrapped_from }
     }
 
-    /// Every word of a script that cannot be followed, any of which may be a program.
+    /// Returns every word of a script that cannot be analysed. Any of them may be a program.
     fn guess(script: &str) -> Self {
         let bare = script.replace("\\n", " ").replace(['"', '\'', '\\'], "");
         let words = bare.split(|c: char| c.is_whitespace() || ";&|()<>`${},=".contains(c));
@@ -134,14 +138,14 @@ impl Command {
         Self { words, wrapped_from: 1 }
     }
 
-    /// The words after the first program whose name, without its folder, is `wanted`.
+    /// Returns the words after the first program whose name, without its directory, is `wanted`.
     pub(super) fn arguments_of(&self, wanted: impl Fn(&str) -> bool) -> Option<&[String]> {
         let mut programs = iter::once(0).chain(self.wrapped_from..self.words.len());
         let at = programs.find(|&at| self.words.get(at).is_some_and(|w| wanted(program(w))))?;
         Some(&self.words[at + 1..])
     }
 
-    /// The arguments that may be scripts themselves.
+    /// Returns the arguments that may be scripts themselves.
     fn scripts(&self) -> &[String] {
         let splits = |arguments: &&[String]| {
             arguments.iter().any(|word| word.starts_with("-S") || word.starts_with("--split"))
@@ -151,7 +155,7 @@ impl Command {
             .unwrap_or_default()
     }
 
-    /// Whether what it runs comes from a variable, a pipe or a here-document.
+    /// Returns whether the command to run comes from a variable, a pipe or a here-document.
     fn is_indirect(&self) -> bool {
         let reads_input = |arguments: &[String]| {
             arguments.iter().all(|word| word.starts_with('-'))
@@ -171,9 +175,10 @@ fn program(word: &str) -> &str {
     word.rsplit('/').next().unwrap_or(word)
 }
 
-/// All that `script` may run, as far as its text tells.
+/// Returns every command that `script` may run, as far as its text shows.
 pub(super) fn possible_commands(script: &str) -> Vec<Command> {
-    // A backslash joins two lines, even within a word, but not after a comment. Both are tried.
+    // A backslash joins two lines, even within a word, but not after a comment, so try both
+    // readings.
     let mut readings = vec![script.to_owned(), script.replace("\\\n", "")];
     readings.dedup();
     let mut commands = Vec::new();
@@ -201,7 +206,7 @@ pub(super) fn possible_commands(script: &str) -> Vec<Command> {
     commands
 }
 
-/// Whether `node` holds commands or arguments that the grammar does not show as such.
+/// Returns whether `node` contains commands or arguments that the grammar does not identify.
 fn hides_words(node: Node<'_>, script: &str) -> bool {
     let substitutes = |node| ["`", "$("].iter().any(|start| text(node, script).contains(start));
     let count = |field| node.children_by_field_name(field, &mut node.walk()).count();
@@ -225,7 +230,7 @@ fn hides_words(node: Node<'_>, script: &str) -> bool {
     }
 }
 
-/// The tree of a script that is short enough and has no syntax error.
+/// Parses a script. Returns `None` if it is too long or has a syntax error.
 fn parse(script: &str) -> Option<Tree> {
     if script.len() > MAX_SCRIPT_BYTES || script.contains('\0') {
         return None;
@@ -235,7 +240,8 @@ fn parse(script: &str) -> Option<Tree> {
     parser.parse(script, None).filter(|tree| !tree.root_node().has_error())
 }
 
-/// Every node, parents first. It uses no native stack, however deep the tree.
+/// Visits every node, parents first, without recursion, so that a deep tree cannot overflow the
+/// stack.
 fn nodes(tree: &Tree) -> impl Iterator<Item = Node<'_>> {
     let mut cursor = tree.walk();
     iter::successors(Some(tree.root_node()), move |_| {
@@ -256,7 +262,7 @@ fn text<'s>(node: Node<'_>, script: &'s str) -> &'s str {
     script.get(node.byte_range()).unwrap_or_default()
 }
 
-/// A command's program and arguments, with their quoting taken off.
+/// Returns a command's program and arguments, unquoted.
 fn words(command: Node<'_>, script: &str) -> Vec<String> {
     let is_word = |node: &Node<'_>| {
         !matches!(node.kind(), "variable_assignment" | "file_redirect" | "herestring_redirect")

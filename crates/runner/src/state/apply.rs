@@ -1,4 +1,4 @@
-//! How each event changes a tree and its runs.
+//! Applies each kind of event to a tree and its runs.
 
 use std::{mem, sync::Arc};
 
@@ -20,12 +20,12 @@ const CONTINUE: &str =
     "Your reply was cut off by the limit on output. Go on from exactly where it stopped.";
 
 impl Tree {
-    /// Notes that the calls in hand may have been started, and are no longer running.
+    /// Marks the calls that the previous owner may have started as interrupted.
     pub(crate) fn take_over(&mut self) {
         self.runs.values_mut().for_each(Run::take_over);
     }
 
-    /// Moves the state on by one event of the run `id`.
+    /// Updates the state with one event of the run `id`.
     pub(crate) fn apply(
         &mut self,
         id: &RunId,
@@ -39,7 +39,8 @@ impl Tree {
         }
         let Some(run) = self.runs.get_mut(id).filter(|run| !run.has_ended()) else {
             return match event {
-                // Their writers hold no lease, so they can lose a race with the run's end.
+                // These events are written without a lease, so they can lose a race with the run's
+                // end.
                 event if event.needs_no_lease() => Ok(()),
                 _ => Err(InvalidTransition("the run does not exist, or has already ended")),
             };
@@ -107,7 +108,8 @@ impl Tree {
                     slot.get_or_insert(answer);
                 }
             }
-            // Only clients act on this. To the owner, a call is in doubt once it is held for one.
+            // Only clients use this event. The owner assumes that a call may be running from the
+            // moment that it is held for a client.
             Event::CallTaken { .. } => {}
             Event::CallReturned { number, outcome, output } => {
                 if let Some(call) = run.held_call(number) {
@@ -174,7 +176,7 @@ impl Run {
     fn apply_reply(&mut self, reply: Reply) -> Result<(), InvalidTransition> {
         let (active, usage) = (self.phase.active_mut()?, reply.usage);
         if !active.calls.is_empty() || active.final_stop.is_some() {
-            return Err(InvalidTransition("no reply is due"));
+            return Err(InvalidTransition("the run is not waiting for a reply"));
         }
         active.replies += 1;
         active.calls = reply.calls().cloned().map(Call::new).collect();
@@ -200,7 +202,7 @@ impl Run {
     ) -> Result<(), InvalidTransition> {
         let active = self.phase.active_mut()?;
         if !active.calls.is_empty() {
-            return Err(InvalidTransition("no summary is due"));
+            return Err(InvalidTransition("the run is not waiting for a summary"));
         }
         let opening = format!(
             "The earlier part of this conversation was replaced by this summary:\n\n\

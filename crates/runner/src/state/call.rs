@@ -1,4 +1,4 @@
-//! What is known about one call of a run's latest reply.
+//! The state of one call in a run's latest reply.
 
 use abide_store_api::RunId;
 
@@ -13,10 +13,10 @@ pub(crate) struct Call {
     pub(super) attempt: Attempt,
     pub(super) review: Option<Review>,
     pub(super) hold: Option<(Hold, Option<Answer>)>,
-    /// The digest of the tool as it was when an approval was spent on starting this call.
+    /// The digest of the tool's definition when an approval was used to start this call.
     pub(super) approved_for: Option<String>,
     pub(crate) child: Option<RunId>,
-    /// What a client has made of it, until the owner records that as its result.
+    /// The result that a client returned, until the owner records it as the call's result.
     pub(super) returned: Option<(CallOutcome, String)>,
     pub(super) result: Option<(CallOutcome, String)>,
 }
@@ -24,22 +24,22 @@ pub(crate) struct Call {
 /// What is known about whether a call has run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Attempt {
-    /// It has not, or only as a read.
+    /// The call has not run, or has run only as a read.
     None,
-    /// This owner has recorded its intent to run it.
+    /// This owner has recorded its intent to run the call.
     Ours(Effect),
-    /// An earlier owner may have run it, with this effect.
+    /// An earlier owner may have run the call, with this effect.
     Lost(Effect),
 }
 
 impl Call {
-    /// Whether it has been left for a client, which may be running it.
+    /// Returns whether the call is held for a client, which may be running it.
     pub(crate) fn is_with_a_client(&self) -> bool {
         self.result.is_none()
             && self.hold.as_ref().is_some_and(|(it, _)| it.cause == HoldCause::Client)
     }
 
-    /// Whether this owner has recorded that it is running the call, which is then not a read.
+    /// Returns whether this owner has recorded its intent to run the call. A read has no intent.
     pub(crate) fn has_our_intent(&self) -> bool {
         self.result.is_none() && matches!(self.attempt, Attempt::Ours(_))
     }

@@ -1,14 +1,14 @@
-//! What one agent's model sees.
+//! The conversation that one agent's model sees.
 
 use std::sync::Arc;
 
 use super::InvalidTransition;
 use crate::{Block, Content, Message, ModelOptions, ModelRequest, ToolSpec, Usage, journal::Plan};
 
-/// A rough size of a token, for text that no provider has counted yet.
+/// The approximate size of a token, for text that no provider has counted yet.
 const BYTES_PER_TOKEN: usize = 3;
 
-/// All of a request but its messages.
+/// Everything in a model request except its messages.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct View {
     pub(crate) model: String,
@@ -42,10 +42,11 @@ impl View {
 #[derive(Debug, Default)]
 pub(crate) struct Conversation {
     pub(crate) view: View,
-    /// Shared with the request in flight. That is over before the next message arrives, so a turn
-    /// never copies the history.
+    /// The messages, which are shared with the request in flight. That request ends before the next
+    /// message is added, so a turn never copies the history.
     messages: Arc<Vec<Message>>,
-    /// The size of the next request: the provider's last count, and a guess at what came since.
+    /// The size of the next request: the provider's last count, plus an estimate for later
+    /// messages.
     tokens: u64,
 }
 
@@ -85,10 +86,13 @@ impl Conversation {
         self.set_view(View { model, options, ..self.view.clone() });
     }
 
-    /// How many of the latest messages to keep when the rest are summarised: up to a quarter of
-    /// the whole, and never results without their calls. `None` if there is nothing to summarise.
+    /// Returns how many of the latest messages to keep when the rest are summarised, or `None` if
+    /// there is nothing to summarise.
+    ///
+    /// At most a quarter of the conversation is kept, and results are never kept without their
+    /// calls.
     pub(super) fn to_keep(&self) -> Option<usize> {
-        // The summary takes one message's place, so at least two must go for there to be progress.
+        // The summary is itself a message, so it must replace at least two to make progress.
         let candidates = self.messages.get(2..)?;
         let mut room = self.messages.iter().map(size_bytes).sum::<usize>() / 4;
         let mut kept = 0;
@@ -102,7 +106,7 @@ impl Conversation {
         Some(kept)
     }
 
-    /// Puts `opening` in place of all but the latest `kept` messages.
+    /// Replaces all but the latest `kept` messages with `opening`.
     pub(super) fn compact(
         &mut self,
         opening: String,
@@ -110,16 +114,17 @@ impl Conversation {
     ) -> Result<(), InvalidTransition> {
         let first_kept = self.messages.len().saturating_sub(kept);
         if let Some(Message::Results(_)) = self.messages.get(first_kept) {
-            return Err(InvalidTransition("the summary parts calls from their results"));
+            return Err(InvalidTransition("the summary separates calls from their results"));
         }
         Arc::make_mut(&mut self.messages).splice(..first_kept, [Message::User(opening.into())]);
-        // The next reply says how large it now is. Until then it must not look full again.
+        // The next reply reports the new size. Until then, the conversation must not appear full.
         self.tokens = 0;
         self.drop_reasoning();
         Ok(())
     }
 
-    /// Providers bind their own blocks to all that came before them, and refuse them otherwise.
+    /// Removes provider-specific blocks. A provider rejects them if anything before them has
+    /// changed.
     fn drop_reasoning(&mut self) {
         for message in Arc::make_mut(&mut self.messages) {
             if let Message::Assistant(blocks) = message {

@@ -1,4 +1,4 @@
-//! Which errand a run owes, and what became of those before it.
+//! Decides which errand a run must make next, and tracks the results of earlier errands.
 
 use super::{
     InvalidTransition, Run, Step, Tree, Work, call::Attempt, next::WAIT, phase::Conclusion,
@@ -14,14 +14,14 @@ const INTERRUPTED: &str = "it may or may not have taken effect, and was not made
 /// One run's errands, which are made one at a time.
 #[derive(Debug, Default)]
 pub(crate) struct ErrandLog {
-    /// The latest to have been started, until it has a result.
+    /// The errand that has been started and has no result yet.
     open: Option<Open>,
     results: Vec<ErrandResult>,
-    /// Why the first errand of the run's start to fail did so.
+    /// The reason why an errand at the run's start failed.
     pub(super) start_failure: Option<String>,
-    /// How the run is to be parked, from when that is settled until it is.
+    /// The suspension that the run will be parked with, from `RunStalled` until `Suspended`.
     pub(super) stall: Option<Suspension>,
-    /// How often it has stalled.
+    /// How many times the run has stalled.
     stalls: u32,
 }
 
@@ -30,25 +30,25 @@ struct Open {
     call: CallId,
     name: String,
     at: Moment,
-    /// `None` once it has been put off, and so is known to be safe to make again.
+    /// `Attempt::None` after the errand has been put off, when it is known to be safe to repeat.
     attempt: Attempt,
     is_repeat: bool,
-    /// Why it was put off, if that was since the tree was last taken up.
+    /// Why the errand was put off, unless the tree has been taken over since.
     outage: Option<String>,
-    /// The hold that it tells of, which may be answered while it is under way.
+    /// The hold that the errand reports. The hold may be answered while the errand is running.
     hold: Option<Hold>,
 }
 
-/// An errand that is owed.
+/// An errand that must be made.
 struct Due<'t> {
     call: CallId,
     spec: &'t ErrandSpec,
-    /// The number of the hold that it tells of.
+    /// The number of the hold that the errand reports.
     hold: Option<u32>,
 }
 
 impl Suspension {
-    /// Whether it leaves its run to a person who has no other way to hear of it.
+    /// Returns whether this suspension needs a person, who would not otherwise be notified.
     pub(super) fn is_stall(&self) -> bool {
         matches!(self.cause, SuspendCause::Limit | SuspendCause::CrashLoop)
     }
@@ -68,7 +68,7 @@ impl ErrandLog {
         }
     }
 
-    /// Why an errand cannot be made for now.
+    /// Returns the reason why the open errand cannot be made for now.
     pub(crate) fn outage(&self) -> Option<&str> {
         self.open.as_ref()?.outage.as_deref()
     }
@@ -99,7 +99,7 @@ impl ErrandLog {
 }
 
 impl Run {
-    /// Its origin, if that has errands for it.
+    /// Returns the run's origin, if it has errands that this run must make.
     pub(crate) fn origin_with_errands(&self) -> Option<&Origin> {
         let origin = self.request.origin.as_deref().filter(|origin| !origin.errands.is_empty());
         origin.filter(|_| self.request.purpose == Purpose::Live)
@@ -110,13 +110,14 @@ impl Run {
             .is_some_and(|origin| origin.errands.iter().any(|it| it.at == moment))
     }
 
-    /// How it is to be parked once its errands are made, unless it is going to end instead.
+    /// Returns the suspension that the run will be parked with after its errands, unless the run is
+    /// ending instead.
     pub(crate) fn stall(&self) -> Option<&Suspension> {
         let is_ending = self.cancelled_by.is_some() || self.conclusion().is_some();
         self.errands.stall.as_ref().filter(|_| !is_ending)
     }
 
-    /// Whether errands must come before it is suspended so.
+    /// Returns whether errands must be made before the run is suspended with `suspension`.
     pub(crate) fn must_stall_for(&self, suspension: &Suspension) -> bool {
         suspension.is_stall()
             && self.has_started()
@@ -124,12 +125,13 @@ impl Run {
             && self.has_errands_at(Moment::Stall)
     }
 
-    /// Whether it has nothing else to do, and so needs no model, tool or workspace.
+    /// Returns whether the run has only errands left, and so needs no model, tool or workspace.
     pub(crate) fn has_only_errands(&self) -> bool {
         self.conclusion().is_some() || self.stall().is_some()
     }
 
-    /// `event`, unless it is an end that errands must come before.
+    /// Replaces `RunEnded` with `RunConcluded` if errands must be made first. Returns any other
+    /// event unchanged.
     pub(crate) fn defer_end(&self, event: Event) -> Event {
         match event {
             Event::RunEnded { status, reason }
@@ -144,14 +146,14 @@ impl Run {
     pub(super) fn start_errand(&mut self, call: CallId, spec: ErrandSpec, hold: Option<u32>) {
         let ErrandSpec { at, name, effect } = spec;
         let is_repeat = self.errands.open.is_some();
-        // Its answer may have been stored first, so this looks at more than the open holds.
+        // The hold's answer may have been stored first, so search answered holds too.
         let mut holds = self.calls().iter().filter_map(|call| Some(&call.hold.as_ref()?.0));
         let hold = holds.find(|it| Some(it.number) == hold).cloned();
         let attempt = Attempt::Ours(effect);
         self.errands.open = Some(Open { call, name, at, attempt, is_repeat, outage: None, hold });
     }
 
-    /// The moments that it is at, each with the number of its hold or stall, or else 0.
+    /// Returns the moments that the run is at. Each has the number of its hold or stall, or else 0.
     fn moments(&self) -> Vec<(Moment, u32)> {
         if self.conclusion().is_some() {
             vec![(Moment::End, 0)]
@@ -168,8 +170,8 @@ impl Run {
 }
 
 impl Tree {
-    /// The step that `run`'s errands call for, which comes before any other of its own.
-    pub(super) fn serve_errands(&self, run: &Run, may_begin: bool) -> Option<Step> {
+    /// Returns the step that `run`'s errands need, which takes priority over the run's other work.
+    pub(super) fn errand_step(&self, run: &Run, may_begin: bool) -> Option<Step> {
         let due = self.errand_due(run);
         if let Some(Open { call, name, attempt, outage, .. }) = &run.errands.open {
             let is_due = due.as_ref().is_some_and(|due| due.call == *call);
@@ -209,7 +211,7 @@ impl Tree {
         if run.parent.is_some() { self.head() } else { Some(run) }
     }
 
-    /// The first errand that `run` owes.
+    /// Returns the first errand that `run` must make.
     fn errand_due<'t>(&'t self, run: &'t Run) -> Option<Due<'t>> {
         let specs = &self.root_of(run)?.origin_with_errands()?.errands;
         run.moments().into_iter().find_map(|(moment, number)| {
@@ -219,12 +221,13 @@ impl Tree {
                 spec,
                 hold: (moment == Moment::Hold).then_some(number),
             });
-            let is_owed = |due: &Due<'_>| run.errands.results.iter().all(|it| it.call != due.call);
-            all.find(is_owed)
+            let is_pending =
+                |due: &Due<'_>| run.errands.results.iter().all(|it| it.call != due.call);
+            all.find(is_pending)
         })
     }
 
-    /// The errand that `run` has started.
+    /// Returns the errand that `run` has started.
     pub(crate) fn errand(&self, run: &Run) -> Option<Errand> {
         let (root, open) = (self.root_of(run)?, run.errands.open.as_ref()?);
         let news = match open.at {

@@ -1,4 +1,4 @@
-//! The one check that every call passes before it runs, at every depth.
+//! The check that every call passes before it runs, at every depth.
 
 use super::{
     CurrentTool, Rules,
@@ -14,21 +14,21 @@ use crate::{
 pub(crate) const INTERRUPTED: &str = "This call was interrupted, and its outcome is unknown: it \
     may or may not have taken effect. It was not run again. Check before you repeat it.";
 
-/// What becomes of a call.
+/// What to do with a call.
 pub(super) enum GateDecision {
-    /// It does not run, and gets this result.
+    /// Do not run the call, and record this result.
     Refuse(CallOutcome, String),
-    /// It is put to a person, or left for a client.
+    /// Hold the call for a person or a client.
     Hold(Hold),
-    /// It has been, and they have not answered.
+    /// The call is held, and has no answer yet.
     Wait,
-    /// The review model must see it.
+    /// Ask the review model about the call.
     Review,
-    /// It may run, with this effect.
+    /// Run the call, which has this effect.
     Run(Effect),
 }
 
-/// The strictest effect that a call has been, or is now, said to have.
+/// Returns the strictest of a call's recorded, pinned and current effects.
 pub(super) fn effect(active: &Active, call: &Call, rules: &Rules) -> Effect {
     let name = &call.call.name;
     let recorded = match call.attempt {
@@ -69,7 +69,7 @@ pub(super) fn decide(active: &Active, call: &Call, rules: &Rules) -> GateDecisio
             return GateDecision::Refuse(CallOutcome::Interrupted, INTERRUPTED.to_owned());
         }
         let reason = "it was interrupted and may or may not have taken effect: approve to run it \
-            again, or deny to go on without";
+            again, or deny to continue without it";
         return gate.hold(HoldCause::Interrupted, reason);
     }
     if let Some((hold, answer)) = &call.hold {
@@ -103,7 +103,7 @@ impl Gate<'_> {
     fn follow(&self, hold: &Hold, answer: Option<&Answer>) -> GateDecision {
         match answer {
             None => GateDecision::Wait,
-            // Asking again must not forget that the call may already have taken effect.
+            // A new hold must still show that the call may already have taken effect.
             Some(Answer { approved: true, .. }) if hold.cause == HoldCause::Interrupted => {
                 self.run_if_unchanged(&hold.tool_digest, HoldCause::Interrupted)
             }

@@ -1,4 +1,6 @@
-//! The state machine. [`Tree::apply`] and [`Tree::next`] are pure: they do no I/O and read no clock.
+//! The state machine.
+//!
+//! [`Tree::apply`] and [`Tree::next`] are pure: they do no I/O and read no clock.
 
 mod apply;
 mod call;
@@ -27,28 +29,29 @@ pub(crate) use run::Run;
 
 use crate::{Tally, checkpoint::Checkpoint, journal::Plan};
 
-/// The part of a tree that still matters: its root's conversation and its live runs.
+/// The state of a tree: the root's conversation and the unfinished runs.
 ///
-/// A subagent is forgotten once its parent has its result, so memory follows the work in hand.
+/// A subagent is dropped when its parent has its result, so memory use depends only on the work in
+/// progress.
 #[derive(Debug)]
 pub(crate) struct Tree {
     pub(crate) root: AgentId,
     runs: HashMap<RunId, Run>,
     /// The root's unfinished runs, oldest first. Only the first can have started.
     queue: VecDeque<RunId>,
-    /// The root's latest run to have ended.
+    /// The root run that ended last.
     last: Option<RunId>,
-    /// The root's conversation, while no run of its has it.
+    /// The root's conversation, while none of its runs owns it.
     conversation: Conversation,
-    /// The plan of the root's latest run to have started.
+    /// The plan of the most recently started root run.
     pub(crate) plan: Arc<Plan>,
-    /// Its workspace checkpoints, oldest first.
+    /// The workspace's checkpoints, oldest first.
     pub(crate) checkpoints: Vec<Checkpoint>,
-    /// The highest turn that the root has been given.
+    /// The highest turn number among the root's runs.
     pub(crate) turns: i64,
 }
 
-/// An event that cannot follow those before it.
+/// An error for an event that is not valid after the events before it.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub(crate) struct InvalidTransition(&'static str);
@@ -71,12 +74,12 @@ impl Tree {
         self.runs.get(id)
     }
 
-    /// The runs that have not ended, in no order.
+    /// Returns the runs that have not ended, in any order.
     pub(crate) fn live(&self) -> impl Iterator<Item = &Run> {
         self.runs.values().filter(|run| !run.has_ended())
     }
 
-    /// The root run that is under way, or next to start.
+    /// Returns the head run: the root run that is in progress, or is next to start.
     pub(crate) fn head(&self) -> Option<&Run> {
         self.runs.get(self.queue.front()?)
     }
@@ -85,12 +88,12 @@ impl Tree {
         self.queue.front() == Some(id)
     }
 
-    /// The root run that the agent's status is taken from.
+    /// Returns the root run that determines the agent's status.
     pub(crate) fn current(&self) -> Option<&Run> {
         self.head().or_else(|| self.runs.get(self.last.as_ref()?))
     }
 
-    /// What the head run and all below it have done.
+    /// Returns the totals for the head run and all its subagents.
     pub(crate) fn total(&self) -> Tally {
         let is_counted = |run: &&Run| run.parent.is_some() || !run.has_ended();
         self.runs.values().filter(is_counted).map(|run| run.total).sum()

@@ -1,4 +1,4 @@
-//! What a run does next.
+//! Decides what a run does next.
 
 use abide_store_api::RunId;
 use serde::Deserialize;
@@ -15,26 +15,29 @@ use crate::{
     task,
 };
 
-/// How many replies in a row may be cut off, or hold only invalid calls, before the run fails.
+/// The run fails after this many consecutive replies that are truncated or contain only invalid
+/// calls.
 const MAX_UNUSABLE_REPLIES: u32 = 4;
 
-/// What a run needs of its driver.
+/// What the driver must do next for a run.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Step {
-    /// These events, in one commit. Then ask again.
+    /// Record these events in one commit, and then ask for the next step.
     Record(Vec<(RunId, Event)>),
-    /// That this work be under way, once all that has been recorded is synced, though reads need
-    /// not wait for their own reply to be. With none, the run is waiting for a subagent, a person
-    /// or its turn.
+    /// Ensure that this work is running. If the list is empty, the run is waiting for a subagent, a
+    /// person or its turn.
+    ///
+    /// Work may start only after every recorded event has been synced, except that reads need not
+    /// wait for their own reply.
     Work(Vec<Work>),
 }
 
-/// I/O for the driver to do. Each kind ends in an event.
+/// I/O for the driver to perform. Each kind produces an event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Work {
     /// Ask the model for its next reply.
     Reply,
-    /// Have the model summarise all but this many of the latest messages.
+    /// Ask the model to summarise all but this many of the latest messages.
     Summary(usize),
     /// Ask the review model about the call at this position.
     Review(usize),
@@ -63,13 +66,13 @@ impl Run {
 }
 
 impl Tree {
-    /// The next step of the run `id`.
+    /// Returns the next step of the run `id`.
     ///
-    /// Without `rules` nothing new begins: endings and cancels are recorded, and calls whose intent
-    /// has been are carried out. That is how a tree is wound down, and it needs no settings.
+    /// Without `rules`, nothing new starts: endings and cancellations are recorded, and calls whose
+    /// intent is already recorded are run. A tree can therefore be shut down without any settings.
     pub(crate) fn next(&self, id: &RunId, rules: Option<&Rules>) -> Step {
         let Some(run) = self.run(id).filter(|run| !run.has_ended()) else { return WAIT };
-        // In a stalled tree, nothing begins but the root's errands.
+        // In a stalled tree, only the root's errands may start.
         let is_stalled = self.head().is_some_and(|head| head.stall().is_some());
         let may_run_errands = rules.is_some() && (!is_stalled || run.parent.is_none());
         let rules = rules.filter(|_| !is_stalled);
@@ -77,7 +80,7 @@ impl Tree {
             .cancel_subagent(run)
             .or_else(|| self.collect_subagent(run))
             .or_else(|| collect_from_client(run))
-            .or_else(|| self.serve_errands(run, may_run_errands))
+            .or_else(|| self.errand_step(run, may_run_errands))
         {
             return step;
         }
@@ -93,9 +96,9 @@ impl Tree {
         match (&run.phase, rules) {
             (Phase::Queued, Some(rules)) => self.start(run, rules),
             (Phase::Active(active), Some(rules)) if active.calls.is_empty() => {
-                converse(run, active, rules)
+                model_step(run, active, rules)
             }
-            (Phase::Active(active), Some(rules)) => self.serve_calls(run, active, rules),
+            (Phase::Active(active), Some(rules)) => self.call_step(run, active, rules),
             (Phase::Concluding(_) | Phase::Ended(_), _) | (_, None) => WAIT,
         }
     }
@@ -113,7 +116,7 @@ impl Tree {
         })
     }
 
-    /// Turns the ending of one of the run's subagents into its call's result.
+    /// Records the ending of one of the run's subagents as the result of its `task` call.
     fn collect_subagent(&self, run: &Run) -> Option<Step> {
         run.calls().iter().find_map(|call| {
             let child = self.run(call.child.as_ref()?)?;
@@ -144,7 +147,7 @@ impl Tree {
         Some(child.record(Event::CancelRequested { by: by.clone() }))
     }
 
-    fn serve_calls(&self, run: &Run, active: &Active, rules: &Rules) -> Step {
+    fn call_step(&self, run: &Run, active: &Active, rules: &Rules) -> Step {
         let mut work = Vec::new();
         let is_read = |call: &Call| gate::effect(active, call, rules) == Effect::Read;
         for (position, call) in
@@ -218,14 +221,14 @@ impl Tree {
     }
 }
 
-/// Turns what a client has returned into its call's result.
+/// Records the output that a client has returned as its call's result.
 fn collect_from_client(run: &Run) -> Option<Step> {
     run.calls().iter().filter(|call| call.is_with_a_client()).find_map(|call| {
         call.returned.as_ref().map(|(outcome, output)| run.finish(call, *outcome, output))
     })
 }
 
-/// Gives every open call a result, and once its subagents have ended, ends the run.
+/// Records a result for every open call, and ends the run after its subagents have ended.
 fn cancel(run: &Run, by: &str) -> Step {
     match run.calls().iter().find(|call| call.result.is_none() && call.child.is_none()) {
         Some(call)
@@ -244,7 +247,7 @@ fn cancel(run: &Run, by: &str) -> Step {
     }
 }
 
-/// The end that a failed errand or the model's replies have brought the run to, if any.
+/// Returns the event that ends the run, if a failed errand or the model's replies require one.
 fn ending(run: &Run) -> Option<Event> {
     if let Some(reason) = &run.errands.start_failure {
         return Some(Event::failed(reason));
@@ -253,16 +256,15 @@ fn ending(run: &Run) -> Option<Event> {
     match active.final_stop {
         Some(StopReason::Refusal) => Some(Event::failed("the model declined to answer")),
         Some(_) => Some(Event::RunEnded { status: Status::Finished, reason: None }),
-        None => (active.unusable_replies >= MAX_UNUSABLE_REPLIES && active.calls.is_empty()).then(|| {
-            Event::failed(format!(
-                "{MAX_UNUSABLE_REPLIES} replies in a row were cut off or held only invalid calls"
-            ))
-        }),
+        None if active.unusable_replies < MAX_UNUSABLE_REPLIES || !active.calls.is_empty() => None,
+        None => Some(Event::failed(format!(
+            "{MAX_UNUSABLE_REPLIES} replies in a row were cut off or contained only invalid calls"
+        ))),
     }
 }
 
 /// Asks for a reply, or first for a summary if the conversation has grown too long.
-fn converse(run: &Run, active: &Active, rules: &Rules) -> Step {
+fn model_step(run: &Run, active: &Active, rules: &Rules) -> Step {
     let context_tokens = rules.options.limits.context_tokens;
     let is_full = context_tokens.is_some_and(|size| active.conversation.tokens() > size / 5 * 4);
     let to_keep =

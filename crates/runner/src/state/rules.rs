@@ -1,4 +1,4 @@
-//! Today's settings, as far as they decide what happens next. None of this comes from the store.
+//! The current settings that affect what happens next. None of them is read from the store.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -9,9 +9,9 @@ use crate::{
 
 pub(crate) struct Rules {
     pub(crate) options: Arc<AgentOptions>,
-    /// What a root run that starts now is pinned to.
+    /// The plan that a root run is pinned to if it starts now.
     pub(crate) plan: Arc<Plan>,
-    /// The tools as they are today, by name.
+    /// The current tools, by name.
     pub(crate) tools: HashMap<String, CurrentTool>,
 }
 
@@ -21,10 +21,10 @@ impl Rules {
     }
 }
 
-/// A tool's definition today.
+/// A tool's current definition.
 pub(crate) struct CurrentTool {
     pub(crate) spec: ToolSpec,
-    /// Changes whenever the definition does.
+    /// A hash of the definition.
     pub(crate) digest: String,
     pub(crate) runs_in_client: bool,
 }

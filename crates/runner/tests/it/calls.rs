@@ -1,9 +1,9 @@
-//! The order in which calls run, and those that go wrong.
+//! The order in which calls run, and calls that fail.
 
 use crate::support::*;
 
 #[tokio::test(start_paused = true)]
-async fn reads_and_tasks_run_at_once_and_other_calls_in_order() {
+async fn reads_and_tasks_run_concurrently_and_other_calls_in_order() {
     let rig = Rig::new();
     let stages: [&[&str]; 4] = [&["a", "b", "child/0"], &["c"], &["d"], &["e", "f"]];
     let calls =
@@ -12,14 +12,14 @@ async fn reads_and_tasks_run_at_once_and_other_calls_in_order() {
     calls.insert(1, task("child".into()));
     let run = start(&rig.options(), &script("root", [calls])).await;
     for stage in stages {
-        rig.free();
-        stage.iter().for_each(|label| rig.stick(label));
-        stillness().await;
+        rig.unblock_all();
+        stage.iter().for_each(|label| rig.block(label));
+        wait_until_idle().await;
         let mut busy = rig.seen().busy.clone();
         busy.sort();
         assert_eq!(busy, stage);
     }
-    rig.free();
+    rig.unblock_all();
     assert_eq!(run.wait().await.unwrap().text, "root(a, child(), b, c, d, e, f)");
 }
 
@@ -33,7 +33,7 @@ async fn a_tools_error_or_panic_becomes_an_error_result() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn calls_stay_apart_though_the_provider_gives_them_one_id() {
+async fn calls_stay_distinct_though_the_provider_gives_them_one_id() {
     let rig = Rig::new();
     let turn = || vec![call("send", "a"), call("send", "a")];
     answer(&rig.options(), &script("root", [turn(), turn()])).await;
@@ -57,7 +57,7 @@ async fn empty_arguments_and_those_at_the_limit_on_nesting_run_and_read_back() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn calls_that_are_cut_off_or_invalid_never_run_and_are_borne_four_times() {
+async fn truncated_or_invalid_calls_never_run_and_four_such_replies_fail_the_run() {
     for (tool, arguments, stop, told) in [
         ("send", "{\"label\": \"a", StopReason::Complete, "not valid JSON"),
         ("send", "[]", StopReason::Complete, "not a JSON object"),
@@ -79,14 +79,14 @@ async fn calls_that_are_cut_off_or_invalid_never_run_and_are_borne_four_times() 
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_valid_call_ends_a_row_of_invalid_ones() {
+async fn a_valid_call_resets_the_count_of_invalid_ones() {
     let labels = ["invalid", "invalid", "invalid", "a", "invalid", "invalid", "invalid"];
     let prompt = script("root", labels.map(|label| vec![call("look", label)]));
     assert_eq!(answer(&Rig::new().options(), &prompt).await, "root(wrong label)");
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_answer_that_is_cut_off_is_continued_and_reported_whole() {
+async fn a_truncated_answer_is_continued_and_reported_in_full() {
     let rig = Rig::with(|asked| {
         let first = saying("Half ").with_stop(StopReason::Length);
         Some(Ok(if asked.prompt == "go" { first } else { saying("and half.") }))

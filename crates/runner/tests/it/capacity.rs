@@ -1,4 +1,4 @@
-//! The limit on running trees, among workers that share nothing but the store.
+//! The limit on running trees, among workers that share only the store.
 
 use std::{num::NonZeroUsize, sync::Arc};
 
@@ -7,7 +7,7 @@ use abide_store_api::MemoryLocalAgentStore;
 use futures_util::future::join_all;
 
 #[tokio::test]
-async fn racing_workers_hold_exactly_the_limit_and_a_tree_that_is_let_go_frees_its_seat() {
+async fn racing_workers_claim_exactly_the_limit_and_a_released_tree_frees_its_seat() {
     let no_models = |_: &str| Err(ModelError::Settings(String::new()));
     let mut options = AgentOptions::new(Arc::new(MemoryLocalAgentStore::new()), no_models, "");
     options.capacity.max_running_trees = NonZeroUsize::new(3);

@@ -1,4 +1,4 @@
-//! Journals that are damaged, or that a later release wrote.
+//! Journals that are damaged, or that a newer release wrote.
 
 use abide_store_api::{Change, Expect, Json, NewEvent, RunId, StoreError, TreeCommit};
 
@@ -8,7 +8,7 @@ fn prompt() -> String {
     once("root", [task(once("child", [call("deploy", "a")]))])
 }
 
-/// A tree whose subagent waits for an approval, and its two runs.
+/// Returns a tree whose subagent is waiting for approval, and the ids of its two runs.
 async fn parked() -> (Rig, [RunId; 2]) {
     let rig = Rig::new();
     let root = run(&rig.options(), &prompt()).await.run_id;
@@ -52,7 +52,7 @@ async fn an_event_that_cannot_be_read_or_does_not_fit_is_an_error() {
 #[tokio::test(start_paused = true)]
 async fn an_event_that_would_make_an_invalid_conversation_is_an_error() {
     let call = json!({"type": "call", "id": "c", "name": "look", "input": {}});
-    let parted = vec![
+    let separated = vec![
         ("runStarted", json!({"model": "m", "options": {}})),
         ("modelReplied", json!({"blocks": [call], "usage": {}})),
         ("callFinished", json!({"call": "c", "output": ""})),
@@ -60,11 +60,11 @@ async fn an_event_that_would_make_an_invalid_conversation_is_an_error() {
     ];
     let unstarted = vec![("modelSwitched", json!({"model": "m", "options": {}}))];
     let answer = ("modelReplied", json!({"blocks": [], "usage": {}}));
-    let talks_on = vec![parted[0].clone(), answer, parted[1].clone()];
+    let replies_after_answer = vec![separated[0].clone(), answer, separated[1].clone()];
     for (events, cause) in [
-        (parted, "parts calls from their results"),
+        (separated, "separates calls from their results"),
         (unstarted, "no model"),
-        (talks_on, "no reply is due"),
+        (replies_after_answer, "not waiting for a reply"),
     ] {
         let rig = Rig::new();
         let agent = Agent::new(rig.options());

@@ -1,4 +1,4 @@
-//! The entries that the runner keeps beside its trees.
+//! The entries that the runner stores outside its trees.
 
 use std::num::NonZeroUsize;
 
@@ -14,7 +14,7 @@ async fn only_entry(rig: &Rig) -> Entry {
     <[Entry; 1]>::try_from(entries).map(|[entry]| entry).unwrap()
 }
 
-/// Rewrites the one entry as a later release might, and has `attempt` refused with no change to it.
+/// Rewrites the only entry in a newer format, and asserts that `attempt` fails without changing it.
 async fn assert_newer_is_refused(rig: &Rig, attempt: impl AsyncFnOnce() -> Option<Error>) {
     let Entry { namespace, key, value, .. } = only_entry(rig).await;
     assert_eq!(value.decode::<Value>().unwrap()["format"], 1);

@@ -1,4 +1,6 @@
-//! Runs that an event asked for, and the calls that the runner makes for them.
+//! Runs that an event started, and their errands.
+
+mod stalls;
 
 use std::{
     sync::{
@@ -31,15 +33,15 @@ fn event(key: &str, text: &str) -> Prompt {
     prompt
 }
 
-/// Keeps the errands that it is given, and fails each that has an error waiting, once.
+/// Records the errands that it is asked to make. An errand with a queued error fails once.
 #[derive(Default)]
-struct Desk {
+struct ErrandRecorder {
     made: Mutex<Vec<Errand>>,
     errors: Mutex<Vec<(&'static str, ErrandError)>>,
 }
 
 #[async_trait]
-impl Errands for Desk {
+impl Errands for ErrandRecorder {
     async fn run(&self, errand: Errand) -> Result<String, ErrandError> {
         self.made.lock().unwrap().push(errand.clone());
         let is_slow = matches!(errand.news, News::Stalled(_) | News::Ended { .. });
@@ -52,7 +54,7 @@ impl Errands for Desk {
     }
 }
 
-impl Desk {
+impl ErrandRecorder {
     fn names(&self) -> Vec<String> {
         self.made.lock().unwrap().iter().map(|it| it.name.clone()).collect()
     }
@@ -66,11 +68,11 @@ impl Desk {
     }
 }
 
-fn set_up() -> (Rig, Arc<Desk>, AgentOptions) {
-    let (rig, desk) = (Rig::new(), Arc::new(Desk::default()));
+fn set_up() -> (Rig, Arc<ErrandRecorder>, AgentOptions) {
+    let (rig, recorder) = (Rig::new(), Arc::new(ErrandRecorder::default()));
     let mut options = rig.options();
-    options.errands = Some(desk.clone());
-    (rig, desk, options)
+    options.errands = Some(recorder.clone());
+    (rig, recorder, options)
 }
 
 fn agent(options: &AgentOptions) -> Agent {
@@ -81,20 +83,20 @@ async fn work(options: &AgentOptions) -> Outcome {
     agent(options).carry_on().await.unwrap().wait().await.unwrap()
 }
 
-/// The status, the answer and the reason.
+/// Returns the status, answer and reason that an errand reports at the end of a run.
 fn ending(news: &News) -> (Status, &str, Option<&str>) {
     let News::Ended { status, answer, reason, .. } = news else { panic!("{news:?}") };
     (*status, answer, reason.as_deref())
 }
 
-/// Lets some commits through, and then stops its process for good just before or after one.
-struct Fuse {
+/// Allows some commits, and then hangs its process for ever just before or after the next.
+struct CrashTap {
     left: AtomicUsize,
     lets_the_last_through: bool,
 }
 
 #[async_trait]
-impl Tap for Fuse {
+impl Tap for CrashTap {
     async fn commit(&self, store: &dyn LocalAgentStore, commit: Commit) -> store::Result<Receipt> {
         match self.left.try_update(Ordering::SeqCst, Ordering::SeqCst, |left| left.checked_sub(1)) {
             Ok(2..) => return store.commit(commit).await,
@@ -113,19 +115,19 @@ impl Tap for Fuse {
     }
 }
 
-/// Runs `life` in a runtime of its own, which is destroyed once it can get no further.
+/// Runs `life` in its own runtime, which is destroyed when it can make no more progress.
 fn process<T>(life: impl Future<Output = T>) -> Option<T> {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     runtime.enable_time().start_paused(true).build().unwrap().block_on(async {
         tokio::select! {
             result = life => Some(result),
-            () = stillness() => None,
+            () = wait_until_idle() => None,
         }
     })
 }
 
-/// Delivers an event, and answers its subagent's hold by approving or by cancelling the run.
-async fn see_through(options: &AgentOptions, approves: bool) -> Outcome {
+/// Sends an event, and resolves its subagent's hold by approving it or by cancelling the run.
+async fn run_to_end(options: &AgentOptions, approves: bool) -> Outcome {
     let prompt = once("root", [task(once("child", [call("deploy", "a")]))]);
     agent(options).submit(event("1", &prompt)).await.unwrap();
     loop {
@@ -148,12 +150,12 @@ fn a_crash_at_any_commit_loses_no_errand_and_repeats_no_write() {
     let (mut repeats, mut interruptions) = (0, 0);
     for (approves, is_after) in [(true, true), (true, false), (false, true), (false, false)] {
         for commit in 1.. {
-            let ((rig, desk, mut options), memory) = (set_up(), MemoryLocalAgentStore::new());
-            let tap = Arc::new(Fuse { left: commit.into(), lets_the_last_through: is_after });
+            let ((rig, recorder, mut options), memory) = (set_up(), MemoryLocalAgentStore::new());
+            let tap = Arc::new(CrashTap { left: commit.into(), lets_the_last_through: is_after });
             options.store = Arc::new(Tapped { store: Arc::new(memory.reopen()), tap });
-            let has_crashed = process(see_through(&options, approves)).is_none();
+            let has_crashed = process(run_to_end(&options, approves)).is_none();
             options.store = Arc::new(memory.reopen());
-            let outcome = process(see_through(&options, approves)).unwrap();
+            let outcome = process(run_to_end(&options, approves)).unwrap();
             let mut log =
                 inspect::Log::new(options.store.clone(), &outcome.agent_id, store::Seq::ZERO);
             let journal = process(log.read()).unwrap().unwrap();
@@ -172,7 +174,7 @@ fn a_crash_at_any_commit_loses_no_errand_and_repeats_no_write() {
             let names: Vec<_> = results.iter().map(|it| it.name.as_str()).collect();
             assert_eq!(names, ["greet", "announce", "post", "close"], "{case}");
             for result in results {
-                let made = desk.all(&result.name);
+                let made = recorder.all(&result.name);
                 assert!(made.iter().all(|it| it.call_id == result.call), "{case}");
                 assert!(made.iter().skip(1).all(|it| it.is_repeat), "{case}");
                 match (result.name.as_str(), result.outcome, made.len()) {
@@ -183,7 +185,7 @@ fn a_crash_at_any_commit_loses_no_errand_and_repeats_no_write() {
                 }
             }
             let news = (outcome.status, &*outcome.text, outcome.reason.as_deref());
-            assert!(desk.all("post").iter().all(|it| ending(&it.news) == news), "{case}");
+            assert!(recorder.all("post").iter().all(|it| ending(&it.news) == news), "{case}");
             assert!(!format!("{:?}", rig.seen().requests).contains("errand"), "{case}");
             if !has_crashed {
                 break;
@@ -194,21 +196,21 @@ fn a_crash_at_any_commit_loses_no_errand_and_repeats_no_write() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_failed_start_fails_the_run_unasked_and_a_failed_end_changes_nothing() {
-    let (rig, desk, options) = set_up();
-    desk.fail("greet", ErrandError::Failed("no such ticket".into()));
+async fn a_failed_start_errand_fails_the_run_and_a_failed_end_errand_changes_nothing() {
+    let (rig, recorder, options) = set_up();
+    recorder.fail("greet", ErrandError::Failed("no such ticket".into()));
     agent(&options).submit(event("1", "first")).await.unwrap();
     assert_eq!(work(&options).await.status, Status::Failed);
     assert_eq!(
-        ending(&desk.all("post")[0].news),
+        ending(&recorder.all("post")[0].news),
         (Status::Failed, "", Some("greet failed: no such ticket"))
     );
     assert!(rig.asked().is_empty());
 
-    desk.fail("post", ErrandError::Failed("the thread is locked".into()));
+    recorder.fail("post", ErrandError::Failed("the thread is locked".into()));
     agent(&options).submit(event("2", "second")).await.unwrap();
     assert_eq!(work(&options).await.text, "second()");
-    let earlier = &desk.all("close")[1].earlier;
+    let earlier = &recorder.all("close")[1].earlier;
     assert_eq!(
         earlier.iter().map(|it| it.outcome).collect::<Vec<_>>(),
         [CallOutcome::Ok, CallOutcome::Error]
@@ -216,10 +218,10 @@ async fn a_failed_start_fails_the_run_unasked_and_a_failed_end_changes_nothing()
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_outage_suspends_and_the_answer_is_posted_later_with_no_model_at_hand() {
-    let (rig, desk, mut options) = set_up();
+async fn an_outage_suspends_and_the_answer_is_posted_later_without_a_model() {
+    let (rig, recorder, mut options) = set_up();
     for name in ["greet", "post"] {
-        desk.fail(name, ErrandError::Unavailable("503".into()));
+        recorder.fail(name, ErrandError::Unavailable("503".into()));
     }
     agent(&options).submit(event("1", "hello")).await.unwrap();
     for reason in ["greet: 503", "post: 503"] {
@@ -232,53 +234,55 @@ async fn an_outage_suspends_and_the_answer_is_posted_later_with_no_model_at_hand
     }
     options.models = Arc::new(|_: &str| Err(ModelError::Settings("no key".to_owned())));
     assert_eq!(work(&options).await.text, "hello()");
-    assert_eq!(desk.names(), ["greet", "greet", "post", "post", "close"]);
+    assert_eq!(recorder.names(), ["greet", "greet", "post", "post", "close"]);
     assert_eq!(rig.asked(), ["hello/0"]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_hold_that_cannot_be_announced_can_still_be_answered() {
-    let (rig, desk, options) = set_up();
-    desk.fail("announce", ErrandError::Unavailable("503".into()));
+    let (rig, recorder, options) = set_up();
+    recorder.fail("announce", ErrandError::Unavailable("503".into()));
     agent(&options).submit(event("1", &once("root", [call("deploy", "a")]))).await.unwrap();
     assert_eq!(work(&options).await.cause, Some(SuspendCause::Outage));
     let id = rig.pending().await.remove(0).id;
-    assert!(
-        matches!(&desk.all("announce")[0].news, News::Held { approval_id, .. } if *approval_id == id)
-    );
+    let announced = &recorder.all("announce")[0].news;
+    assert!(matches!(announced, News::Held { approval_id, .. } if *approval_id == id));
     rig.decide(&id, true).await.unwrap();
     assert_eq!(work(&options).await.text, "root(a)");
-    assert_eq!(desk.names(), ["greet", "announce", "post", "close"]);
+    assert_eq!(recorder.names(), ["greet", "announce", "post", "close"]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn cancels_with_no_owner_are_told_in_order_by_a_worker_that_needs_no_workspace() {
-    let (rig, desk, options) = set_up();
+async fn cancels_with_no_owner_are_reported_in_order_by_a_worker_that_needs_no_workspace() {
+    let (rig, recorder, options) = set_up();
     for key in ["1", "2"] {
         agent(&options).submit(event(key, key)).await.unwrap();
     }
     assert_eq!(control::cancel(&rig.store, &rig.root(), "me").await.unwrap(), 2);
-    assert_eq!((rig.statuses().await, desk.names().len()), (vec![Status::Suspended], 0));
+    assert_eq!((rig.statuses().await, recorder.names().len()), (vec![Status::Suspended], 0));
     while let Some(assignment) = Queue::new(&options).claim().await.unwrap() {
         assert!(assignment.is_concluded() && assignment.origin() == Some(&origin()));
         assignment.work(options.clone()).wait().await.unwrap();
     }
-    assert_eq!(desk.names(), ["post", "close", "post", "close"]);
-    assert_eq!(ending(&desk.all("post")[1].news), (Status::Cancelled, "", Some("cancelled by me")));
+    assert_eq!(recorder.names(), ["post", "close", "post", "close"]);
+    assert_eq!(
+        ending(&recorder.all("post")[1].news),
+        (Status::Cancelled, "", Some("cancelled by me"))
+    );
     assert_eq!((rig.statuses().await, rig.asked().len()), (vec![Status::Cancelled], 0));
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_live_owner_tells_of_a_cancel_and_lets_the_errand_in_hand_finish() {
-    let (rig, desk, options) = set_up();
+async fn a_live_owner_reports_a_cancel_and_lets_the_running_errand_finish() {
+    let (rig, recorder, options) = set_up();
     let run = agent(&options).send(event("1", "hello")).await.unwrap();
-    while desk.names().is_empty() {
+    while recorder.names().is_empty() {
         tokio::task::yield_now().await;
     }
     run.cancel().await.unwrap();
     assert_eq!(run.wait().await.unwrap().status, Status::Cancelled);
-    assert_eq!(desk.names(), ["greet", "post", "close"]);
-    assert_eq!(desk.all("post")[0].earlier[0].outcome, CallOutcome::Ok);
+    assert_eq!(recorder.names(), ["greet", "post", "close"]);
+    assert_eq!(recorder.all("post")[0].earlier[0].outcome, CallOutcome::Ok);
     assert!(rig.asked().is_empty());
 }
 
@@ -322,7 +326,7 @@ async fn a_worker_takes_one_event_at_a_time_and_a_follow_up_keeps_the_last_origi
 
 #[tokio::test(start_paused = true)]
 async fn a_fork_and_an_eval_make_no_errand_and_a_process_that_cannot_is_refused() {
-    let (rig, desk, options) = set_up();
+    let (rig, recorder, options) = set_up();
     agent(&options).submit(event("1", "hello")).await.unwrap();
     let refusal = agent(&rig.options()).carry_on().await.unwrap().wait().await.unwrap_err();
     assert!(refusal.to_string().contains("test desk") && rig.asked().is_empty(), "{refusal}");
@@ -348,61 +352,5 @@ async fn a_fork_and_an_eval_make_no_errand_and_a_process_that_cannot_is_refused(
     trial.purpose = Purpose::Eval;
     let run = Agent::new(trial).send(event("1", "hello")).await.unwrap();
     assert_eq!(run.wait().await.unwrap().text, "hello()");
-    assert_eq!(desk.names(), ["greet", "post", "close"]);
-}
-
-async fn is_due(rig: &Rig) -> bool {
-    rig.store.tree(&rig.root().as_tree()).await.unwrap().unwrap().due_at.is_some()
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_time_limit_does_not_cut_off_the_errands_of_a_run_that_has_its_answer() {
-    let (_, desk, mut options) = set_up();
-    options.limits.timeout = Some(Duration::from_secs(5));
-    agent(&options).submit(event("1", "hello")).await.unwrap();
-    assert_eq!(work(&options).await.text, "hello()");
-    assert_eq!(desk.names(), ["greet", "post", "close"]);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_time_limit_is_told_through_an_outage_and_only_then_parks_the_run() {
-    let (rig, desk, mut options) = set_up();
-    options.limits.timeout = Some(Duration::from_secs(5));
-    rig.stick("hello/0");
-    desk.fail("explain", ErrandError::Unavailable("503".into()));
-    agent(&options).submit(event("1", "hello")).await.unwrap();
-    assert_eq!(
-        (work(&options).await.cause, is_due(&rig).await),
-        (Some(SuspendCause::Outage), true)
-    );
-
-    // The owner that comes to tell of it has time of its own, and must not spend it.
-    rig.free();
-    assert_eq!(
-        (work(&options).await.cause, is_due(&rig).await),
-        (Some(SuspendCause::Limit), false)
-    );
-    let [first, second] = &desk.all("explain")[..] else { panic!("{:?}", desk.names()) };
-    assert!(first.call_id == second.call_id && second.is_repeat);
-    assert!(matches!(&second.news, News::Stalled(why) if why.reason.contains("time limit of 5s")));
-    assert_eq!(rig.asked(), ["hello/0"]);
-    assert_eq!(work(&options).await.text, "hello()");
-}
-
-#[tokio::test(start_paused = true)]
-async fn each_stall_is_told_and_a_cancel_during_one_ends_the_run() {
-    let (rig, desk, mut options) = set_up();
-    options.limits.max_steps = Some(1);
-    agent(&options).submit(event("1", &once("root", [task("child".into())]))).await.unwrap();
-    assert_eq!(work(&options).await.cause, Some(SuspendCause::Limit));
-
-    let run = agent(&options).carry_on().await.unwrap();
-    while desk.all("explain").len() < 2 {
-        tokio::time::sleep(Duration::from_millis(1)).await;
-    }
-    run.cancel().await.unwrap();
-    assert_eq!(run.wait().await.unwrap().status, Status::Cancelled);
-    assert_eq!(desk.names(), ["greet", "explain", "explain", "post", "close"]);
-    assert_ne!(desk.all("explain")[0].call_id, desk.all("explain")[1].call_id);
-    assert_eq!(rig.asked(), ["root/0"]);
+    assert_eq!(recorder.names(), ["greet", "post", "close"]);
 }

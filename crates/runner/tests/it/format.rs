@@ -1,4 +1,4 @@
-//! Every event of format 1, with every field. Add lines to its file, and never change one.
+//! Checks a sample of every event of format 1, with every field. Never change an existing sample.
 
 use std::collections::BTreeSet;
 

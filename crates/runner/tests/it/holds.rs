@@ -6,7 +6,7 @@ fn verdict(verdict: &str) -> Result<Reply, ModelError> {
     Ok(saying(json!({"verdict": verdict, "reason": "because"}).to_string()))
 }
 
-/// A rig whose reviewer gives this reply, and options that ask it.
+/// Returns a rig whose reviewer sends this reply, and options that turn on auto-review.
 fn reviewed(reply: Result<Reply, ModelError>) -> (Rig, AgentOptions) {
     let rig = Rig::with(move |asked| (asked.name() == "review").then(|| reply.clone()));
     let mut options = rig.options();
@@ -18,7 +18,7 @@ fn in_grandchild(call: Value) -> String {
     once("root", [task(once("child", [task(once("grandchild", [call]))]))])
 }
 
-/// Runs `prompt` until it waits, and returns the one call that is held.
+/// Runs `prompt` until it needs approval, and returns the only pending approval.
 async fn park(rig: &Rig, options: &AgentOptions, prompt: &str) -> approvals::Approval {
     assert_eq!(run(options, prompt).await.status, Status::Waiting);
     let [approval] = rig.pending().await.try_into().unwrap();
@@ -36,7 +36,7 @@ async fn a_deny_rule_holds_at_every_depth_with_review_off_and_beats_an_allowlist
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_allowlist_spares_a_call_its_review_but_not_its_approval() {
+async fn an_allowlist_skips_a_calls_review_but_not_its_approval() {
     let (rig, mut options) = reviewed(verdict("hold"));
     options.permissions.mcp_allowlist = vec!["custom-user-tools:*".into()];
     let held = park(&rig, &options, &once("root", [call("send", "a"), call("deploy", "b")])).await;
@@ -75,7 +75,7 @@ async fn every_answer_but_allow_holds_the_call_with_a_cause_of_its_own() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn twin_holds_are_answered_apart_and_each_only_once() {
+async fn identical_holds_are_answered_separately_and_each_only_once() {
     let rig = Rig::new();
     let prompt = once("root", ["a", "b"].map(|it| task(once("twin", [call("deploy", it)]))));
     assert_eq!(run(&rig.options(), &prompt).await.cause, Some(SuspendCause::Approval));
@@ -97,14 +97,14 @@ async fn a_hold_parks_one_agent_and_a_live_owner_acts_on_its_answer() {
     let rig = Rig::new();
     let tasks = [("held", "deploy", "a"), ("free", "send", "b")];
     let tasks = tasks.map(|(name, tool, label)| task(once(name, [call(tool, label)])));
-    rig.stick("b");
+    rig.block("b");
     let run = start(&rig.options(), &once("root", tasks)).await;
-    stillness().await;
+    wait_until_idle().await;
     assert_eq!(rig.statuses().await, [Status::Running, Status::Waiting, Status::Running]);
     rig.decide(&rig.pending().await[0].id, true).await.unwrap();
-    stillness().await;
+    wait_until_idle().await;
     assert_eq!(rig.statuses().await, [Status::Running, Status::Finished, Status::Running]);
-    rig.free();
+    rig.unblock_all();
     assert_eq!(run.wait().await.unwrap().text, "root(held(a), free(b))");
 }
 
@@ -139,7 +139,7 @@ async fn a_cancelled_runs_hold_takes_no_answer() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_interrupted_write_can_be_put_to_a_person_each_time_it_is_interrupted() {
+async fn an_interrupted_write_can_be_held_for_approval_each_time_it_is_interrupted() {
     let (rig, prompt) = (Rig::new(), once("root", [call("send", "a")]));
     let mut options = rig.options();
     options.on_interrupted = OnInterrupted::Ask;

@@ -75,12 +75,12 @@ async fn follow_ups_run_in_order_each_with_its_own_request_id() {
 async fn a_follow_up_waits_its_turn_though_the_one_before_it_was_suspended() {
     let rig = Rig::new();
     let agent = Agent::new(rig.options());
-    rig.stick("a/0");
+    rig.block("a/0");
     agent.send("a").await.unwrap();
     agent.send("b").await.unwrap().suspend();
     let last = agent.send("c").await.unwrap();
-    stillness().await;
-    rig.free();
+    wait_until_idle().await;
+    rig.unblock_all();
     assert_eq!(last.wait().await.unwrap().text, "c()");
 }
 
@@ -115,14 +115,14 @@ async fn a_failed_key_runs_again_only_on_retry() {
 #[tokio::test(start_paused = true)]
 async fn a_prompt_with_no_key_rejoins_its_unfinished_run() {
     let rig = Rig::new();
-    rig.stick("go/0");
+    rig.block("go/0");
     let first = Agent::new(rig.options()).send("go").await.unwrap();
-    stillness().await;
+    wait_until_idle().await;
     let left = async |prompt| Agent::left_unfinished(prompt, &rig.options()).await.unwrap();
     assert!(left("go").await.is_none(), "its owner lives");
     first.suspend();
     let first = first.wait().await.unwrap();
-    rig.free();
+    rig.unblock_all();
     assert!(left("other").await.is_none());
     let mut prompt = Prompt::new("go");
     prompt.rejoin = true;
@@ -231,14 +231,14 @@ async fn wrong_settings_are_named_and_run_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn live_options_can_neither_prompt_nor_carry_on_an_evals_agent() {
+async fn live_options_can_neither_prompt_nor_resume_an_evals_agent() {
     let rig = Rig::new();
     let mut options = rig.options();
     options.purpose = Purpose::Eval;
     let eval = Agent::keyed("case", options);
     eval.submit(once("root", [call("send", "a")])).await.unwrap();
 
-    let is_refusal = |error: Option<Error>| error.unwrap().to_string().contains("an eval's");
+    let is_refusal = |error: Option<Error>| error.unwrap().to_string().contains("to an eval");
     let live = Agent::keyed("case", rig.options());
     assert!(is_refusal(Agent::resume(eval.id(), rig.options()).await.err()));
     assert!(is_refusal(live.send("more").await.err()));

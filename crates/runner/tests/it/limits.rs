@@ -1,4 +1,4 @@
-//! The fixed limits on leases, payloads, review and secrets, at each and one past it.
+//! The fixed limits on leases, payloads, reviews and secrets, tested at and just past each limit.
 
 use std::time::Duration;
 

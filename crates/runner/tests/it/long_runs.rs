@@ -1,4 +1,4 @@
-//! Large outputs, compaction, and what a turn costs.
+//! Large outputs, compaction, and the cost of a turn.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -10,14 +10,15 @@ fn repeated(label: &str, times: usize) -> Value {
     json!(["look", {"label": label, "times": times}])
 }
 
-/// Options that do not search megabytes for the shapes of keys.
+/// Returns options that skip the search for key patterns, which is slow over megabytes.
 fn options(rig: &Rig) -> AgentOptions {
     let mut options = rig.options();
     options.secrets = Secrets::default().without_shapes();
     options
 }
 
-/// Its model makes `call(turn)` for so many turns, and refuses requests over `max_bytes`.
+/// Returns a rig whose model makes `call(turn)` for `turns` turns, and rejects requests that are
+/// larger than `max_bytes`.
 fn looping(turns: usize, max_bytes: usize, call: fn(usize) -> Value) -> Rig {
     let made = AtomicUsize::new(0);
     Rig::with(move |asked| {
@@ -145,12 +146,12 @@ async fn a_fork_that_is_killed_part_way_can_only_be_removed() {
         roots.map_ok(|root| root.status).try_collect().await.unwrap()
     };
     let (root, wired) = (rig.root(), rig.options().store);
-    // After the first, it has no history at all.
+    // After its first commit, the fork has no history at all.
     for commits in [1, 2] {
         rig.wire.state().commits_left = Some(commits);
         tokio::select! {
             forked = control::fork(&wired, &root, None) => panic!("{forked:?}"),
-            () = stillness() => rig.wire.state().commits_left = None,
+            () = wait_until_idle() => rig.wire.state().commits_left = None,
         }
 
         let agents = rig.store.agents(Default::default()).await.unwrap().items;

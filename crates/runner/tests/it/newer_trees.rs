@@ -71,10 +71,10 @@ async fn a_worker_leaves_a_tree_due_if_its_format_rises_while_it_owns_it() {
         let options = rig.options();
         let submission = submit(&options, &once("root", [call("look", "slow")])).await;
         let assignment = Queue::new(&options).claim().await.unwrap().unwrap();
-        rig.stick("slow");
+        rig.block("slow");
         let run = assignment.work(options);
         if has_started {
-            stillness().await;
+            wait_until_idle().await;
             assert_eq!(rig.ran(), ["slow"]);
         }
         let before = upgrade(&rig, submission.agent_id()).await;
@@ -142,7 +142,7 @@ async fn hooks_leave_the_events_of_a_newer_tree_and_deliver_the_rest() {
     assert_eq!(outbox.len(), 1);
 
     hooks.start(Reach::Project);
-    stillness().await;
+    wait_until_idle().await;
     let delivered = Vec::from_iter(std::iter::from_fn(|| delivered.try_recv().ok()));
     assert_eq!(delivered, [other.id().clone(), other.id().clone()]);
     assert!(records(&rig.store).await.contains(&outbox[0]));

@@ -9,7 +9,7 @@ use crate::support::*;
 
 const SECOND: Duration = Duration::from_secs(1);
 
-/// Its model fails so many times, asking each time for this wait.
+/// Returns a rig whose model fails `times` times, each time asking for this wait.
 fn failing(times: usize, retry_after: Option<Duration>) -> Rig {
     Rig::with(move |asked| {
         let error = ModelError::Transient { message: "busy".into(), retry_after };
@@ -34,7 +34,7 @@ async fn a_request_is_sent_again_six_times_with_growing_waits_and_no_more() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn retry_after_is_waited_out_up_to_five_minutes() {
+async fn retry_after_is_honoured_up_to_five_minutes() {
     let rig = failing(1, Some(300 * SECOND));
     answer(&rig.options(), "go").await;
     assert_eq!(waits(&rig)[0].as_secs(), 300);
@@ -61,39 +61,39 @@ async fn an_outage_a_bad_key_or_a_clients_panic_suspends_the_tree_and_fails_no_c
     }
 }
 
-/// Starts two writes, and returns while the first is stuck.
+/// Starts a run of two writes, and returns while the first is blocked.
 async fn mid_write(rig: &Rig) -> (Run, String) {
     let prompt = once("root", [call("send", "a"), call("send", "b")]);
-    rig.stick("a");
+    rig.block("a");
     let run = start(&rig.options(), &prompt).await;
-    stillness().await;
+    wait_until_idle().await;
     (run, prompt)
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_store_outage_of_under_fifteen_seconds_is_ridden_out_and_a_longer_one_suspends() {
+async fn a_store_outage_of_under_fifteen_seconds_is_retried_and_a_longer_one_suspends() {
     for (outage, cause) in [(14 * SECOND, None), (17 * SECOND, Some(SuspendCause::Store))] {
         let rig = Rig::new();
         let (run, prompt) = mid_write(&rig).await;
         rig.wire.go_down(outage);
-        rig.free();
+        rig.unblock_all();
         assert_eq!(run.wait().await.unwrap().cause, cause);
-        stillness().await;
+        wait_until_idle().await;
         answer(&rig.options(), &prompt).await;
         assert_eq!(rig.ran(), ["a", "b"]);
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_short_outage_while_news_is_being_read_stops_no_tool() {
+async fn a_short_outage_while_the_owner_catches_up_stops_no_tool() {
     let rig = Rig::new();
     let (run, _) = mid_write(&rig).await;
     let mut elsewhere = rig.options();
     elsewhere.store = rig.store.clone();
     rig.wire.go_down(5 * SECOND);
     Agent::keyed("key", elsewhere).send("next").await.unwrap().suspend();
-    stillness().await;
-    rig.free();
+    wait_until_idle().await;
+    rig.unblock_all();
     assert_eq!(run.wait().await.unwrap().text, "root(a, b)");
 }
 
@@ -113,7 +113,7 @@ async fn a_second_process_is_told_who_owns_the_tree_and_disturbs_nothing() {
     assert_eq!(second.cause, Some(SuspendCause::Owned));
     assert!(second.reason.unwrap().contains(&std::process::id().to_string()));
     assert!(matches!(control::remove(&rig.store, &rig.root()).await, Err(Error::Owned { .. })));
-    rig.free();
+    rig.unblock_all();
     assert_eq!(first.wait().await.unwrap().text, "root(a, b)");
 }
 
@@ -145,7 +145,7 @@ async fn a_lease_that_is_granted_after_a_stop_is_released() {
     sleep(SECOND).await;
     run.suspend();
     assert_eq!(run.wait().await.unwrap().cause, Some(SuspendCause::Stopped));
-    stillness().await;
+    wait_until_idle().await;
     assert_eq!(answer(&rig.options(), "go").await, "go()");
 }
 
@@ -159,9 +159,9 @@ async fn a_timed_lease_that_nobody_renews_is_waited_out() {
     let mut run = start(&rig.options(), "go").await;
     let update = run.update().await;
     assert!(matches!(update, Some(Update::AwaitingLease { holder, .. }) if holder == "the dead"));
-    stillness().await;
+    wait_until_idle().await;
     assert_eq!(rig.asked().len(), 1);
-    // The store's clock is not the paused one, so the lease is made to run out now.
+    // The store does not use the paused clock, so expire the lease explicitly.
     rig.store.claim(Claim { ttl: Duration::ZERO, ..long }).await.unwrap();
     assert_eq!(run.wait().await.unwrap().text, "go()");
 }

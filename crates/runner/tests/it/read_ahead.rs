@@ -2,12 +2,13 @@
 
 use crate::support::*;
 
-/// A prompt for one call in each turn.
+/// Returns a prompt that makes one call in each turn.
 fn turns<const N: usize>(tool: &str, labels: [&str; N]) -> String {
     script("root", labels.map(|label| vec![call(tool, label)]))
 }
 
-/// How many commits a run of three turns makes, besides those that queue, start and end it.
+/// Returns how many commits a run of three turns makes, excluding those that queue, start and end
+/// it.
 async fn commits(tool: &str, label: &str) -> usize {
     let rig = Rig::new();
     assert_eq!(answer(&rig.options(), &turns(tool, [label; 3])).await, format!("root({label})"));

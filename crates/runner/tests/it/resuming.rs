@@ -40,7 +40,7 @@ async fn a_follow_up_to_a_cancelled_run_has_one_result_for_each_call_ahead_of_it
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_grandchild_goes_on_from_its_last_step_and_finished_agents_are_not_read() {
+async fn a_grandchild_resumes_from_its_last_step_and_finished_agents_are_not_read() {
     let rig = Rig::new();
     let large = json!(["look", {"label": "x", "times": 60_000}]);
     let done = task(script("done", [vec![large], vec![call("look", "a")]]));
@@ -56,7 +56,7 @@ async fn a_grandchild_goes_on_from_its_last_step_and_finished_agents_are_not_rea
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_interrupted_call_goes_by_the_stricter_of_its_recorded_effect_and_todays() {
+async fn an_interrupted_call_uses_the_stricter_of_its_recorded_and_current_effects() {
     let effects = [Effect::Read, Effect::Idempotent, Effect::Write];
     for (then, now) in effects.into_iter().flat_map(|then| effects.map(|now| (then, now))) {
         let (rig, prompt) = (Rig::new(), once("root", [call("put", "a")]));
@@ -102,7 +102,7 @@ async fn a_resumed_request_is_the_same_and_only_the_next_run_sees_new_settings()
 }
 
 #[tokio::test(start_paused = true)]
-async fn switching_the_model_moves_the_whole_tree_for_good_and_drops_its_reasoning() {
+async fn switching_the_model_changes_the_whole_tree_permanently_and_drops_its_reasoning() {
     let (rig, prompt) = (thinking(), once("root", [task(once("child", [call("look", "a")]))]));
     rig.kill_at("child/1", &rig.options(), &prompt);
     let mut options = rig.options();
@@ -142,11 +142,11 @@ async fn deaths_with_progress_between_them_are_no_crash_loop() {
     answer(&rig.options(), &prompt).await;
 }
 
-/// Starts [`three_writes`], and tells it to stop while the second is stuck.
+/// Starts [`three_writes`], and suspends the run while the second write is blocked.
 async fn suspend_at_b(rig: &Rig) -> Run {
-    rig.stick("b");
+    rig.block("b");
     let run = start(&rig.options(), &three_writes()).await;
-    stillness().await;
+    wait_until_idle().await;
     run.suspend();
     run
 }
@@ -157,7 +157,7 @@ async fn a_stop_keeps_the_result_of_a_tool_that_ends_within_three_seconds() {
         let rig = Rig::new();
         let run = suspend_at_b(&rig).await;
         sleep(Duration::from_millis(takes_ms)).await;
-        rig.free();
+        rig.unblock_all();
         assert_eq!(run.wait().await.unwrap().cause, Some(SuspendCause::Stopped));
         assert_eq!((rig.ran().len(), rig.statuses().await), (2, vec![Status::Suspended]));
         assert_eq!(answer(&rig.options(), &three_writes()).await == "root(a, b, c)", is_kept);
@@ -166,7 +166,7 @@ async fn a_stop_keeps_the_result_of_a_tool_that_ends_within_three_seconds() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_write_that_a_stop_cut_short_is_not_run_again_when_the_suspension_is_overtaken() {
+async fn a_write_that_a_stop_interrupted_is_not_run_again_when_the_suspension_conflicts() {
     let rig = Rig::new();
     let run = suspend_at_b(&rig).await;
     let payload = Json::from(json!({"number": 9, "approved": true, "by": "someone"}));
@@ -187,24 +187,24 @@ async fn a_stop_returns_within_five_seconds_though_the_store_is_down() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_time_limit_suspends_the_run_and_the_next_process_carries_on() {
+async fn a_time_limit_suspends_the_run_and_the_next_process_resumes_it() {
     let rig = Rig::new();
     let mut options = rig.options();
     options.limits.timeout = Some(Duration::from_secs(60));
-    rig.stick("root/1");
+    rig.block("root/1");
     let began = Instant::now();
     assert_eq!(run(&options, &three_writes()).await.cause, Some(SuspendCause::Limit));
     assert_eq!(began.elapsed().as_secs(), 60);
-    rig.free();
+    rig.unblock_all();
     assert_eq!(answer(&options, &three_writes()).await, "root(a, b, c)");
 }
 
 #[tokio::test(start_paused = true)]
 async fn cancelling_a_run_stops_its_tool_and_cancelling_an_ended_one_changes_nothing() {
     let rig = Rig::new();
-    rig.stick("b");
+    rig.block("b");
     let run = start(&rig.options(), &three_writes()).await;
-    stillness().await;
+    wait_until_idle().await;
     run.cancel().await.unwrap();
     assert!(rig.seen().busy.is_empty());
     let journal = rig.journal().await;

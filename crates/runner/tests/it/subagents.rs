@@ -1,9 +1,9 @@
-//! Trees of agents, and the limits that reach all of one.
+//! Trees of agents, and the limits that apply to a whole tree.
 
 use crate::support::*;
 
-/// Each agent starts `fan_out` more, until the prompt's number reaches `depth`.
-fn breeding(fan_out: usize, depth: usize) -> Rig {
+/// Returns a rig in which each agent starts `fan_out` subagents, down to `depth`.
+fn fan_out_rig(fan_out: usize, depth: usize) -> Rig {
     Rig::with(move |asked| {
         let level: usize = asked.prompt.parse().unwrap();
         Some(Ok(match asked.results() {
@@ -47,7 +47,7 @@ async fn a_tool_that_a_subagent_was_not_given_does_not_run() {
 
 #[tokio::test(start_paused = true)]
 async fn two_hundred_levels_resume_from_the_bottom_with_one_request_at_a_time() {
-    let rig = breeding(1, 200);
+    let rig = fan_out_rig(1, 200);
     let mut options = rig.options();
     (options.limits.max_depth, options.limits.max_concurrency) = (200, 1);
     rig.kill_at("200/0", &options, "0");
@@ -58,8 +58,8 @@ async fn two_hundred_levels_resume_from_the_bottom_with_one_request_at_a_time() 
 
 #[tokio::test(start_paused = true)]
 async fn a_task_past_the_default_depth_gets_an_error_result() {
-    assert_eq!(answer(&breeding(1, 16).options(), "0").await, "bottom");
-    let rig = breeding(1, 17);
+    assert_eq!(answer(&fan_out_rig(1, 16).options(), "0").await, "bottom");
+    let rig = fan_out_rig(1, 17);
     rig.kill_at("16/0", &rig.options(), "0");
     assert!(answer(&rig.options(), "0").await.contains("the limit on depth is 16"));
     assert_eq!(rig.statuses().await.len(), 17);
@@ -67,14 +67,14 @@ async fn a_task_past_the_default_depth_gets_an_error_result() {
 
 #[tokio::test(start_paused = true)]
 async fn by_default_a_run_starts_1_000_subagents_and_has_32_requests_in_flight() {
-    let rig = breeding(1_001, 1);
+    let rig = fan_out_rig(1_001, 1);
     assert_eq!(run(&rig.options(), "0").await.tree.subagents, 1_000);
     assert_eq!(rig.seen().most_busy, 32);
 }
 
 #[tokio::test(start_paused = true)]
 async fn the_limit_on_subagents_counts_the_whole_tree_across_restarts() {
-    let rig = breeding(3, usize::MAX);
+    let rig = fan_out_rig(3, usize::MAX);
     let mut options = rig.options();
     options.limits.max_subagents = 20;
     rig.kill_at("2/0", &options, "0");
@@ -84,8 +84,8 @@ async fn the_limit_on_subagents_counts_the_whole_tree_across_restarts() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_limit_on_steps_holds_across_restarts_and_a_higher_one_carries_on() {
-    let rig = breeding(3, 2);
+async fn the_limit_on_steps_applies_across_restarts_and_a_higher_one_continues_the_run() {
+    let rig = fan_out_rig(3, 2);
     let mut options = rig.options();
     for (limit, cause) in
         [0, 7, 7, 16].map(|it| (it, Some(SuspendCause::Limit))).into_iter().chain([(17, None)])
@@ -99,7 +99,7 @@ async fn the_limit_on_steps_holds_across_restarts_and_a_higher_one_carries_on() 
 
 #[tokio::test(start_paused = true)]
 async fn no_request_is_sent_once_the_trees_tokens_are_spent() {
-    let rig = breeding(3, 2);
+    let rig = fan_out_rig(3, 2);
     let mut options = rig.options();
     options.limits.max_concurrency = 1;
     for (limit, steps) in [(50, 5), (50, 5), (51, 6)] {
@@ -114,7 +114,7 @@ async fn no_request_is_sent_once_the_trees_tokens_are_spent() {
 #[tokio::test(start_paused = true)]
 async fn requests_in_flight_reach_the_limit_on_concurrency_and_never_pass_it() {
     for limit in [1, 4, 32] {
-        let rig = breeding(6, 2);
+        let rig = fan_out_rig(6, 2);
         let mut options = rig.options();
         options.limits.max_concurrency = limit;
         rig.kill_at("2/0", &options, "0");
@@ -135,17 +135,17 @@ async fn a_child_that_fails_gives_its_parent_an_error_result_and_spares_its_sibl
 #[tokio::test(start_paused = true)]
 async fn a_cancel_ends_the_whole_tree_and_no_request_follows() {
     for owner_lives in [true, false] {
-        let rig = breeding(3, usize::MAX);
+        let rig = fan_out_rig(3, usize::MAX);
         rig.kill_at("3/0", &rig.options(), "0");
-        rig.stick("3/0");
+        rig.block("3/0");
         if owner_lives {
             start(&rig.options(), "0").await;
-            stillness().await;
+            wait_until_idle().await;
         }
         let asked = rig.asked().len();
         assert_eq!(control::cancel(&rig.store, &rig.root(), "me").await.unwrap(), 1);
         assert!(rig.seen().busy.is_empty());
-        rig.free();
+        rig.unblock_all();
         let outcome = run(&rig.options(), "0").await;
         assert_eq!(outcome.reason.as_deref(), Some("cancelled by me"));
         assert_eq!(rig.statuses().await, [Status::Cancelled; 40]);
@@ -154,11 +154,11 @@ async fn a_cancel_ends_the_whole_tree_and_no_request_follows() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn cancelling_a_subagent_lets_its_parent_go_on() {
+async fn cancelling_a_subagent_lets_its_parent_continue() {
     let rig = Rig::new();
-    rig.stick("child/0");
+    rig.block("child/0");
     let run = start(&rig.options(), &once("root", [task("child".into())])).await;
-    stillness().await;
+    wait_until_idle().await;
     let child = inspect::tree(&*rig.store, &rig.root()).await.unwrap().remove(1).agent.agent_id;
     control::cancel(&rig.store, &child, "me").await.unwrap();
     assert!(run.wait().await.unwrap().text.starts_with("root(The subagent was cancelled by me."));

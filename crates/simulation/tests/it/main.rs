@@ -1,4 +1,4 @@
-//! The simulation, on each store.
+//! Runs the simulation on each store.
 
 use std::sync::Arc;
 
@@ -44,7 +44,7 @@ fn a_crash_before_or_after_any_commit_breaks_no_guarantee() {
 
 #[test]
 fn a_lost_reply_a_takeover_or_a_stop_at_any_commit_breaks_no_guarantee() {
-    assert_covers(&in_memory().upset_every_commit(2), "callFinished:interrupted");
+    assert_covers(&in_memory().disrupt_every_commit(2), "callFinished:interrupted");
 }
 
 #[test]

@@ -148,7 +148,7 @@ fn a_deny_rule_finds_its_command_anywhere() {
 }
 
 #[test]
-fn a_deny_rule_leaves_mere_mentions_alone() {
+fn a_deny_rule_ignores_a_command_that_is_only_mentioned() {
     let scripts = [
         "rmdir x",
         "echo rm",
@@ -254,7 +254,7 @@ fn built_in_tools_are_allowed_only_under_the_path_as_written() {
     all(&["src/../x", "../src/a", "/src/a", "x/src/a", "srcs/a", "docs/a.sh"], |p| !allowed(p));
 }
 
-/// The grammar is not the shell's own, so random scripts are run to see what they really do.
+/// Runs random scripts in bash, because the grammar can differ from what a real shell does.
 #[cfg(unix)]
 #[test]
 fn the_rules_agree_with_a_real_shell() {
@@ -263,7 +263,7 @@ fn the_rules_agree_with_a_real_shell() {
         "&&", "||", "|", "'", "\"", "''", "\"\"", "\\", "\\\n", "#", "`", "$(", ")", "$", "$x",
         "x=", "=", "==", "-", "1", "é", "!", "{ ", "}", ">&2", "eval ", "<<E\n", "\nE\n",
     ];
-    // Their redirects create files.
+    // The scripts' redirections create files.
     let scratch = tempfile::tempdir().unwrap();
     let mut rng = fastrand::Rng::with_seed(2);
     let (mut allowed, mut caught, mut wrong) = (0, 0, Vec::new());
@@ -283,7 +283,7 @@ fn the_rules_agree_with_a_real_shell() {
         let is_allowed = allows(&["good"], &script);
         allowed += usize::from(is_allowed);
         caught += usize::from(ran);
-        // A name that is built from a variable, as in `$1bad`, is beyond a deny rule.
+        // A deny rule cannot match a name that is built from a variable, as in `$1bad`.
         let has_variable = script.replace("$(", "").contains('$');
         if ran && (is_allowed || !has_variable && !denies("bad", &script)) {
             wrong.push((script, is_allowed));

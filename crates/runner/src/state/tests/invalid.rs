@@ -59,8 +59,8 @@ fn a_run_starts_once_in_its_turn_and_with_a_known_profile() {
 fn every_call_gets_exactly_one_result_before_the_run_moves_on() {
     let calling = || Machine::calling(&["read", "read"]).after(finished(0));
     calling().assert_rejects(ROOT, finished(0), "already has a result");
-    calling().assert_rejects(ROOT, says(""), "no reply is due");
-    calling().assert_rejects(ROOT, compacted(0), "no summary is due");
+    calling().assert_rejects(ROOT, says(""), "not waiting for a reply");
+    calling().assert_rejects(ROOT, compacted(0), "not waiting for a summary");
     calling().assert_rejects(ROOT, ended(Status::Failed), "a call has no result");
     calling().after(finished(1)).assert_rejects(ROOT, compacted(1), "calls from their results");
 }
@@ -68,7 +68,7 @@ fn every_call_gets_exactly_one_result_before_the_run_moves_on() {
 #[test]
 fn a_final_reply_is_followed_only_by_a_final_status() {
     let answered = || Machine::started().after(says("done"));
-    answered().assert_rejects(ROOT, says("more"), "no reply is due");
+    answered().assert_rejects(ROOT, says("more"), "not waiting for a reply");
     answered().assert_rejects(ROOT, ended(Status::Running), "cannot end with this status");
 }
 

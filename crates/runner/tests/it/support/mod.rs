@@ -1,7 +1,7 @@
-//! A rig of scripted models and tools around one store.
+//! A test rig: scripted models and tools that share one store.
 //!
-//! Tests run on a paused clock, which moves only when nothing else can. So after [`stillness`],
-//! everything that is not [stuck](Rig::stick) has been done.
+//! Tests run on a paused clock, which advances only when every task is idle. After
+//! [`wait_until_idle`], all work that is not [blocked](Rig::block) has been done.
 
 mod script;
 mod wire;
@@ -24,8 +24,8 @@ pub(crate) use self::{script::*, wire::Wire};
 
 const KEY: &str = "key";
 
-/// Waits until nothing more can happen by itself.
-pub(crate) async fn stillness() {
+/// Waits until no task can make progress by itself.
+pub(crate) async fn wait_until_idle() {
     sleep(Duration::from_secs(600)).await;
 }
 
@@ -38,14 +38,14 @@ pub(crate) async fn run(options: &AgentOptions, prompt: &str) -> Outcome {
     start(options, prompt).await.wait().await.unwrap()
 }
 
-/// The answer of a run that must finish.
+/// Runs `prompt`, asserts that the run finishes, and returns its answer.
 pub(crate) async fn answer(options: &AgentOptions, prompt: &str) -> String {
     let outcome = run(options, prompt).await;
     assert_eq!(outcome.status, Status::Finished, "{outcome:?}");
     outcome.text
 }
 
-/// Answers in the model's place, or with `None` leaves the request to its script.
+/// Overrides the model's reply, or returns `None` to follow the prompt's script.
 type Override = dyn Fn(&Asked) -> Option<Result<Reply, ModelError>> + Send + Sync;
 
 #[derive(Clone)]
@@ -54,17 +54,17 @@ pub(crate) struct Rig {
     pub(crate) wire: Arc<Wire>,
     memory: Arc<MemoryLocalAgentStore>,
     seen: Arc<Mutex<Seen>>,
-    stuck: Arc<watch::Sender<BTreeSet<String>>>,
+    blocked: Arc<watch::Sender<BTreeSet<String>>>,
     model: Arc<Override>,
 }
 
-/// What the models and tools have seen.
+/// A record of the requests and calls that the models and tools have received.
 #[derive(Default)]
 pub(crate) struct Seen {
     pub(crate) requests: Vec<Asked>,
-    /// The label and context of each call that began.
+    /// The label and context of each call that started.
     pub(crate) calls: Vec<(String, ToolContext)>,
-    /// The labels of the requests and calls that are under way.
+    /// The labels of the requests and calls that are running.
     pub(crate) busy: Vec<String>,
     pub(crate) most_busy: usize,
 }
@@ -78,11 +78,11 @@ impl Rig {
         model: impl Fn(&Asked) -> Option<Result<Reply, ModelError>> + Send + Sync + 'static,
     ) -> Self {
         let memory = Arc::new(MemoryLocalAgentStore::new());
-        let (wire, seen, stuck) = Default::default();
-        Self { store: memory.clone(), memory, wire, seen, stuck, model: Arc::new(model) }
+        let (wire, seen, blocked) = Default::default();
+        Self { store: memory.clone(), memory, wire, seen, blocked, model: Arc::new(model) }
     }
 
-    /// Options with the tools `look`, `put`, `send` and `deploy`, which needs approval.
+    /// Returns options with the tools `look`, `put`, `send` and `deploy`. `deploy` needs approval.
     pub(crate) fn options(&self) -> AgentOptions {
         let rig = self.clone();
         let models = move |name: &str| match name {
@@ -93,7 +93,7 @@ impl Rig {
         AgentOptions::new(store, models, "main").custom_tools(self.tools(specs()))
     }
 
-    /// The same, with the definition of one tool changed.
+    /// Like [`options`](Self::options), with the definition of one tool changed.
     pub(crate) fn options_where(&self, tool: &str, change: impl Fn(&mut ToolSpec)) -> AgentOptions {
         let mut specs = specs();
         specs.iter_mut().filter(|spec| spec.name == tool).for_each(change);
@@ -104,53 +104,53 @@ impl Rig {
         specs.into_iter().map(|spec| Arc::new(Echo(self.clone(), spec)) as Arc<dyn Tool>).collect()
     }
 
-    /// Makes the requests or calls with this label hang once they have begun.
-    pub(crate) fn stick(&self, label: &str) {
-        self.stuck.send_modify(|stuck| _ = stuck.insert(label.to_owned()));
+    /// Makes the requests or calls with this label hang after they have started.
+    pub(crate) fn block(&self, label: &str) {
+        self.blocked.send_modify(|blocked| _ = blocked.insert(label.to_owned()));
     }
 
-    pub(crate) fn free(&self) {
-        self.stuck.send_modify(BTreeSet::clear);
+    pub(crate) fn unblock_all(&self) {
+        self.blocked.send_modify(BTreeSet::clear);
     }
 
-    /// Runs `prompt` in a runtime of its own until it is stuck at `label`, and destroys that.
+    /// Runs `prompt` in its own runtime until it blocks at `label`, and then destroys the runtime.
     pub(crate) fn kill_at(&self, label: &str, options: &AgentOptions, prompt: &str) {
         let mut options = options.clone();
         options.store = Arc::new(self.memory.reopen());
-        self.stick(label);
+        self.block(label);
         let life = move || {
             let mut runtime = tokio::runtime::Builder::new_current_thread();
             runtime.enable_time().start_paused(true).build().unwrap().block_on(async {
                 start(&options, prompt).await;
-                stillness().await;
+                wait_until_idle().await;
                 assert!(self.seen().busy.iter().any(|it| it == label), "{label} is not reached");
             });
         };
         std::thread::scope(|scope| scope.spawn(life).join().unwrap());
-        self.free();
+        self.unblock_all();
     }
 
     pub(crate) fn seen(&self) -> MutexGuard<'_, Seen> {
         self.seen.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
     }
 
-    /// The labels of the calls that began, in order.
+    /// Returns the labels of the calls that started, in order.
     pub(crate) fn ran(&self) -> Vec<String> {
         self.seen().calls.iter().map(|(label, _)| label.clone()).collect()
     }
 
-    /// The labels of the requests that were sent, in order.
+    /// Returns the labels of the requests that were sent, in order.
     pub(crate) fn asked(&self) -> Vec<String> {
         self.seen().requests.iter().map(Asked::label).collect()
     }
 
-    /// The latest request with this label.
+    /// Returns the latest request with this label.
     pub(crate) fn request(&self, label: &str) -> Asked {
         let found = self.seen().requests.iter().rfind(|it| it.label() == label).cloned();
         found.unwrap_or_else(|| panic!("{label} is not among {:?}", self.asked()))
     }
 
-    /// The keyed agent.
+    /// Returns the id of the keyed agent.
     pub(crate) fn root(&self) -> AgentId {
         Agent::keyed(KEY, self.options()).id().clone()
     }
@@ -164,7 +164,7 @@ impl Rig {
         records
     }
 
-    /// The statuses of the keyed agent and all below it.
+    /// Returns the statuses of the keyed agent and its subagents.
     pub(crate) async fn statuses(&self) -> Vec<Status> {
         let nodes = inspect::tree(&*self.store, &self.root()).await.unwrap();
         nodes.iter().map(|node| node.agent.status).collect()
@@ -183,7 +183,8 @@ impl Rig {
         approvals::answer(&*self.store, id, answer).await
     }
 
-    /// Takes a little while unless `label` starts with `quick`, and for as long as it is stuck.
+    /// Sleeps briefly unless `label` starts with `quick`, and then waits while the label is
+    /// blocked.
     async fn work(&self, label: String) {
         struct Busy<'a>(&'a Rig, String);
         impl Drop for Busy<'_> {
@@ -202,7 +203,7 @@ impl Rig {
         if !label.starts_with("quick") {
             sleep(Duration::from_millis(10)).await;
         }
-        self.stuck.subscribe().wait_for(|stuck| !stuck.contains(&label)).await.unwrap();
+        self.blocked.subscribe().wait_for(|blocked| !blocked.contains(&label)).await.unwrap();
     }
 }
 
@@ -219,7 +220,8 @@ fn specs() -> [ToolSpec; 4] {
     ]
 }
 
-/// Returns its `label`, repeated `times` if that is given. Some labels name a way to go wrong.
+/// A tool that returns its `label`, repeated `times` times if that is set. Some labels make it
+/// fail.
 struct Echo(Rig, ToolSpec);
 
 #[async_trait]

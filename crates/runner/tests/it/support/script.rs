@@ -2,12 +2,13 @@
 
 use super::*;
 
-/// A prompt for the calls of each turn. The answer is `name(the last turn's results)`.
+/// Returns a prompt that makes these calls in each turn. The answer is `name(the last turn's
+/// results)`.
 pub(crate) fn script<const N: usize>(name: &str, turns: [Vec<Value>; N]) -> String {
     json!({"name": name, "turns": turns[..]}).to_string()
 }
 
-/// A prompt for one turn of calls.
+/// Returns a prompt that makes one turn of calls.
 pub(crate) fn once<const N: usize>(name: &str, calls: [Value; N]) -> String {
     script(name, [calls.into()])
 }
@@ -24,7 +25,7 @@ pub(crate) fn task_for(subagent: &str, prompt: String) -> Value {
     json!(["task", {"subagent_type": subagent, "prompt": prompt}])
 }
 
-/// A reply of calls, all under one provider id.
+/// Returns a reply with these calls, which all have the same provider id.
 pub(crate) fn calling(calls: impl IntoIterator<Item = Value>) -> Reply {
     Reply::new(calls.into_iter().map(|call| {
         let mut call = ToolCall::new(call[0].as_str().unwrap(), call[1].clone());
@@ -37,22 +38,22 @@ pub(crate) fn saying(text: impl Into<String>) -> Reply {
     Reply::new([Block::text(text)])
 }
 
-/// A request, as a model got it.
+/// A request that a model received.
 #[derive(Clone, Debug)]
 pub(crate) struct Asked {
     pub(crate) model: String,
     pub(crate) request: ModelRequest,
     /// The latest user message.
     pub(crate) prompt: String,
-    /// How many replies follow that.
+    /// The number of replies after that message.
     pub(crate) turn: usize,
-    /// How many requests directly before it were the same.
+    /// The number of identical requests directly before this one.
     pub(crate) repeats: usize,
     pub(crate) at: tokio::time::Instant,
 }
 
 impl Asked {
-    /// Reads a request, in which every call must be followed by its one result.
+    /// Parses a request, and asserts that every call is followed by exactly one result.
     pub(super) fn new(model: &str, request: &ModelRequest) -> Self {
         let (mut prompt, mut turn, mut open) = ("", 0, Vec::new());
         for message in request.messages.iter() {
@@ -75,7 +76,8 @@ impl Asked {
         Self { model, request, prompt, turn, repeats: 0, at: tokio::time::Instant::now() }
     }
 
-    /// The script's name and the turn, as in `root/0`. A prompt that is no script is its own name.
+    /// Returns the script's name and the turn, as in `root/0`. A prompt that is not a script is
+    /// used as the name.
     pub(crate) fn label(&self) -> String {
         format!("{}/{}", self.name(), self.turn)
     }
@@ -92,7 +94,7 @@ impl Asked {
         self.request.tools.iter().map(|tool| tool.name.as_str()).collect()
     }
 
-    /// The results that the request ends with.
+    /// Returns the results at the end of the request.
     pub(crate) fn results(&self) -> &[ToolResult] {
         match self.request.messages.last() {
             Some(Message::Results(results)) => results,

@@ -1,4 +1,4 @@
-//! The way to the store, which a test can measure and break.
+//! The connection to the store, which a test can measure and break.
 
 use abide_simulation::Tap;
 use abide_store_api::{
@@ -13,9 +13,9 @@ pub(crate) struct Wire(Mutex<State>);
 
 #[derive(Default)]
 pub(crate) struct State {
-    /// The bytes of each commit that was applied.
+    /// The size in bytes of each commit that was applied.
     pub(crate) commits: Vec<usize>,
-    /// The bytes of the events that were read.
+    /// The total size of the events that were read.
     pub(crate) read_bytes: usize,
     /// The number of claims that were sent.
     pub(crate) claims: usize,
@@ -25,11 +25,11 @@ pub(crate) struct State {
     pub(crate) is_timed: bool,
     /// Whether the next commit's reply is lost.
     pub(crate) loses_reply: bool,
-    /// How many more commits to a tree get through. Those after them never return.
+    /// How many more commits to a tree succeed. Later commits never return.
     pub(crate) commits_left: Option<usize>,
     /// How long a granted lease takes to arrive.
     pub(crate) claim_delay: Duration,
-    /// A commit for someone else to make just before the next run is suspended.
+    /// A commit that another process makes just before the next run is suspended.
     pub(crate) ahead_of_suspension: Option<Commit>,
     down_until: Option<Instant>,
 }

@@ -1,4 +1,4 @@
-//! The models and tools that play a scenario. They keep no state, as real ones need keep none.
+//! The models and tools that follow a scenario. They are stateless, as real ones may be.
 
 use std::{
     hash::{DefaultHasher, Hash, Hasher},
@@ -23,11 +23,11 @@ use crate::{
 
 const CONTEXT_TOKENS: u64 = 1_000_000;
 
-/// The scenario's agent, in a process on a machine of its own.
-pub(crate) fn agent(process: &Arc<Process>, life: usize) -> Agent {
+/// Returns the scenario's agent for one process, which has its own workspace.
+pub(crate) fn agent(process: &Arc<Process>, process_number: usize) -> Agent {
     let scenario = &process.world.scenario;
-    let store = Arc::new(Tapped { store: process.elsewhere.clone(), tap: process.clone() });
-    let provider = Arc::new(Provider(process.clone()));
+    let store = Arc::new(Tapped { store: process.direct_store.clone(), tap: process.clone() });
+    let provider = Arc::new(FakeModel(process.clone()));
     let models = move |_: &str| Ok(provider.clone() as Arc<dyn Model>);
     let workspace = Workspace::new(process.world.clone());
     let tools = [
@@ -39,11 +39,11 @@ pub(crate) fn agent(process: &Arc<Process>, life: usize) -> Agent {
     let tools = tools.map(|(kind, effect)| {
         let mut spec = ToolSpec::new(kind.tool(), "", json!({})).with_effect(effect);
         spec.needs_approval = kind == Kind::Guarded;
-        Arc::new(Hand { spec, process: process.clone(), workspace: workspace.clone() }) as _
+        Arc::new(FakeTool { spec, process: process.clone(), workspace: workspace.clone() }) as _
     });
     // The instructions differ in each process, so a request repeats only if they are pinned.
     let mut options = AgentOptions::new(store, models, "model")
-        .instructions(format!("Life {life}."))
+        .instructions(format!("Life {process_number}."))
         .custom_tools(Vec::<Arc<dyn Tool>>::from(tools));
     options.auto_review = scenario.auto_review;
     options.secrets = Secrets::default().without_shapes();
@@ -52,7 +52,7 @@ pub(crate) fn agent(process: &Arc<Process>, life: usize) -> Agent {
     options.checkpoints = scenario.has_checkpoints.then(|| Arc::new(workspace) as _);
     if scenario.has_origin {
         options.errands = Some(Arc::new(Sender(process.clone())));
-        options.limits.max_steps = (life == 0).then_some(1);
+        options.limits.max_steps = (process_number == 0).then_some(1);
     }
     if scenario.asks_when_interrupted {
         options.on_interrupted = OnInterrupted::Ask;
@@ -60,18 +60,18 @@ pub(crate) fn agent(process: &Arc<Process>, life: usize) -> Agent {
     Agent::keyed(&scenario.seed.to_string(), options)
 }
 
-/// The call that has these arguments.
+/// Returns the call that has these arguments.
 pub(crate) fn place(input: &Map<String, Value>) -> Place {
     serde_json::from_value(input["place"].clone()).expect("every call says its place")
 }
 
-/// The signed block that opens the reply with this text.
+/// Returns the signed reasoning block that starts the reply with this text.
 pub(crate) fn reasoning(text: &str) -> Block {
     Block::Reasoning { text: "Hm.".to_owned(), native: Some(json!({"signs": text, "at": 0.1})) }
 }
 
 impl Process {
-    /// Shows the oracle something that this process begins.
+    /// Reports to the oracle that this process is starting some work.
     pub(crate) fn begin(&self, show: impl FnOnce(&mut Oracle)) {
         let mut oracle = self.world.oracle();
         oracle.require(!self.is_stale.load(Relaxed), || "a stale owner began work".into());
@@ -79,10 +79,10 @@ impl Process {
     }
 }
 
-struct Provider(Arc<Process>);
+struct FakeModel(Arc<Process>);
 
 #[async_trait]
-impl Model for Provider {
+impl Model for FakeModel {
     async fn reply(&self, request: &ModelRequest, _: &OnDelta<'_>) -> Result<Reply, ModelError> {
         let mut reply = match &request.messages[..] {
             [Message::User(Content::Text(case))] if request.tools.is_empty() => {
@@ -96,15 +96,15 @@ impl Model for Provider {
         if let Ok(reply) = &mut reply {
             reply.usage.output_tokens = fastrand::u64(1..100);
         }
-        self.0.world.dawdle().await;
+        self.0.world.random_delay().await;
         reply
     }
 }
 
-impl Provider {
+impl FakeModel {
     fn review(&self, arguments: &Value) -> String {
         let place = place(arguments.as_object().expect("arguments are an object"));
-        self.0.begin(|oracle| oracle.reviewing(place));
+        self.0.begin(|oracle| oracle.check_review(place));
         let allows = self.0.world.scenario.call(place).reviewer_allows;
         json!({"verdict": if allows { "allow" } else { "hold" }}).to_string()
     }
@@ -114,7 +114,7 @@ impl Provider {
         let mut hasher = DefaultHasher::new();
         transcript.hash(&mut hasher);
         let summary = format!("{}\n{:x}", mark(script, replies), hasher.finish());
-        self.0.begin(|oracle| oracle.summarising(&summary));
+        self.0.begin(|oracle| oracle.check_summary(&summary));
         summary
     }
 
@@ -125,7 +125,7 @@ impl Provider {
             _ => None,
         });
         let (index, number) = found.expect("a conversation holds a prompt");
-        self.0.begin(|oracle| oracle.asking(index, number, request));
+        self.0.begin(|oracle| oracle.check_request(index, number, request));
 
         let scenario = &self.0.world.scenario;
         let (script, text) = (&scenario.scripts[index], mark(index, number + 1));
@@ -154,14 +154,14 @@ impl Provider {
     }
 }
 
-struct Hand {
+struct FakeTool {
     spec: ToolSpec,
     process: Arc<Process>,
     workspace: Workspace,
 }
 
 #[async_trait]
-impl Tool for Hand {
+impl Tool for FakeTool {
     fn spec(&self) -> &ToolSpec {
         &self.spec
     }
@@ -172,9 +172,9 @@ impl Tool for Hand {
         on: ToolContext,
     ) -> Result<ToolOutput, ToolError> {
         let (place, world) = (place(&input), &self.process.world);
-        self.process.begin(|oracle| oracle.calling(place, on.call_id.as_str()));
+        self.process.begin(|oracle| oracle.check_call(place, on.call_id.as_str()));
         let call = world.scenario.call(place);
-        world.pass(call.ticks).await;
+        world.sleep_ticks(call.ticks).await;
         if call.kind.has_effect() {
             self.workspace.write(place);
         }
