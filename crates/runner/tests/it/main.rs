@@ -5,7 +5,6 @@ mod capacity;
 mod damage;
 mod entries;
 mod errands;
-mod format;
 mod holds;
 mod hooks;
 mod library;

@@ -1,8 +1,8 @@
-//! Raises a tree's format through each path that commits events.
+//! Pins the stored form of events, and raises a tree's format through each path that commits them.
 //!
 //! In this crate's unit tests only, any event that contains [`MARK`] needs format 2.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use abide_store_api::{AgentId, MemoryLocalAgentStore, Seq};
 use serde_json::{Value, json};
@@ -13,6 +13,9 @@ use crate::{
     Agent, AgentOptions, Block, Content, Message, Model, ModelError, ModelRequest, OnDelta, Reply,
     Status, ToolCall, Update, async_trait, control, inspect, journal::codec,
 };
+
+/// For each format from 1, a sample of every event and field that it added. Never change a sample.
+const SAMPLES: &[&str] = &[include_str!("../../../tests/it/format-1.jsonl")];
 
 const MARK: &str = "needs format 2";
 
@@ -70,6 +73,20 @@ impl Fixture {
 
 async fn wait_for(run: &mut crate::Run, is_wanted: fn(&Event) -> bool) {
     while !matches!(run.update().await.unwrap(), Update::Event(it) if is_wanted(&it.event)) {}
+}
+
+#[test]
+fn every_kind_of_event_has_a_sample_that_keeps_its_bytes_and_its_format() {
+    let mut kinds = BTreeSet::new();
+    for (format, samples) in (FIRST..).zip(SAMPLES) {
+        for line in samples.lines() {
+            let event: Event = serde_json::from_str(line).expect(line);
+            assert_eq!(serde_json::to_string(&event).unwrap(), line);
+            assert_eq!(event.format(), format, "{line}");
+            kinds.extend(line.split('"').nth(1));
+        }
+    }
+    assert_eq!(kinds, Event::TYPES.iter().copied().collect());
 }
 
 #[tokio::test]
