@@ -30,6 +30,8 @@ pub use abide_cursor as cursor;
 pub use abide_deploy as deploy;
 #[cfg(feature = "evals")]
 pub use abide_evals as evals;
+#[cfg(feature = "host")]
+pub use abide_host as host;
 #[cfg(feature = "models")]
 pub use abide_models as models;
 #[cfg(feature = "project")]

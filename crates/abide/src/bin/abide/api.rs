@@ -2,15 +2,12 @@
 
 use std::time::Duration;
 
+use abide::host::{Context, StoreUrl, required_token};
 use reqwest::{Client, RequestBuilder, Url, header::CONTENT_TYPE};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::{
-    context::Context,
-    exit::{Exit, Failure, Result},
-    stores::{StoreUrl, required_token},
-};
+use crate::exit::{Exit, Failure, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A deploy waits for the server to fetch.

@@ -3,10 +3,7 @@
 use std::{fmt::Display, process::ExitCode};
 
 use abide::{
-    Error, Status, deploy,
-    project::{Problem, Problems},
-    server::TokenError,
-    store::StoreError,
+    Error, Status, deploy, host, project::Problem, server::TokenError, store::StoreError,
     tools::checkpoint,
 };
 
@@ -131,6 +128,19 @@ impl From<Vec<Problem>> for Failure {
     }
 }
 
+impl From<host::Error> for Failure {
+    fn from(error: host::Error) -> Self {
+        match error {
+            host::Error::Project(problems) => problems.into(),
+            host::Error::Store(error) => error.into(),
+            host::Error::Runner(error) => error.into(),
+            host::Error::Git(error) => error.into(),
+            host::Error::Deploy(error) => error.into(),
+            _ => Self::usage(error),
+        }
+    }
+}
+
 impl From<TokenError> for Failure {
     fn from(error: TokenError) -> Self {
         match error {
@@ -146,11 +156,5 @@ impl From<deploy::Error> for Failure {
             deploy::Error::Store(error) => error.into(),
             _ => Self::usage(error),
         }
-    }
-}
-
-impl From<Problems> for Failure {
-    fn from(problems: Problems) -> Self {
-        problems.iter().cloned().collect::<Vec<_>>().into()
     }
 }

@@ -3,25 +3,13 @@
 mod api;
 mod args;
 mod commands;
-mod context;
-mod equipment;
+mod config;
 mod exit;
-mod hooks;
-mod hosted;
-mod hosting;
-mod loaded;
 mod output;
-mod scripts;
 mod signals;
-mod stores;
-mod survey;
-mod triggers;
 mod usage;
-mod variables;
 
 use std::process::ExitCode;
-
-use abide::tools::checkpoint as checkout;
 
 use crate::exit::{Exit, Failure};
 

@@ -7,7 +7,7 @@ use std::{env, sync::Arc};
 
 use abide::{
     Agent, AgentOptions, Block, Effect, Model, ModelError, ModelRequest, Models, OnDelta, Prompt,
-    Reply, Secrets, Subagent, async_trait,
+    Reply, Subagent, async_trait,
     deploy::{Checkouts, Deployments},
     evals::{Suite, SuiteOptions},
     models::{Provider, Providers},

@@ -72,6 +72,14 @@ pub(crate) struct Target {
 }
 
 #[derive(Args)]
+pub(crate) struct Cancel {
+    #[command(flatten)]
+    pub(crate) target: Target,
+    #[command(flatten)]
+    pub(crate) sandbox: super::SandboxArgs,
+}
+
+#[derive(Args)]
 pub(crate) struct Show {
     /// Print a summary in Markdown, as for a CI job's page
     #[arg(long, conflicts_with = "json")]

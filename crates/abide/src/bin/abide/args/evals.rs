@@ -65,5 +65,7 @@ pub(crate) struct Record {
     #[arg(long, value_name = "DIR")]
     pub(crate) workspace: Option<PathBuf>,
     #[command(flatten)]
+    pub(crate) sandbox: super::SandboxArgs,
+    #[command(flatten)]
     pub(crate) place: Place,
 }

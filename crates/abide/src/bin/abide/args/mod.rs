@@ -51,7 +51,7 @@ pub(crate) enum Command {
     /// Print an agent's journal, with its subagents'
     Logs(Logs),
     /// End an agent's unfinished runs for good, whichever process has them
-    Cancel(Target),
+    Cancel(Cancel),
     /// Hide a finished agent from `ls`, and keep its history
     Archive(Archive),
     /// Delete an agent and its subagents

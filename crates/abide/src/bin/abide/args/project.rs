@@ -30,7 +30,7 @@ pub(crate) struct Init {
     pub(crate) json: bool,
 }
 
-/// A project that is only read.
+/// The arguments of a command that reads a project, and never opens its store.
 #[derive(Args)]
 pub(crate) struct Folder {
     /// The project's folder
@@ -39,6 +39,8 @@ pub(crate) struct Folder {
     /// Print one JSON object a line
     #[arg(long)]
     pub(crate) json: bool,
+    #[command(flatten)]
+    pub(crate) sandbox: super::SandboxArgs,
 }
 
 impl Folder {
@@ -74,7 +76,7 @@ pub(crate) struct ToolCall {
     #[arg(long, default_value = ".", value_name = "DIR")]
     pub(crate) workspace: PathBuf,
     #[command(flatten)]
-    pub(crate) confining: super::Confining,
+    pub(crate) sandbox: super::SandboxArgs,
     #[command(flatten)]
     pub(crate) place: Place,
 }

@@ -2,7 +2,7 @@
 
 use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
 
-use abide::{project::LimitSettings, sandbox::Domain, tools::SecretFile};
+use abide::{sandbox::Domain, tools::SecretFile};
 use clap::{Args, ValueEnum, builder::FalseyValueParser};
 
 use super::positive_duration;
@@ -63,23 +63,7 @@ pub(crate) struct Running {
     #[arg(long)]
     pub(crate) no_restore: bool,
     #[command(flatten)]
-    pub(crate) confining: Confining,
-}
-
-impl Running {
-    /// The limits that these flags set.
-    pub(crate) fn limits(&self) -> LimitSettings {
-        let mut limits = LimitSettings::default();
-        limits.max_steps = self.max_steps;
-        limits.max_tokens = self.max_tokens;
-        limits.timeout = self.timeout;
-        limits.max_depth = self.max_depth;
-        limits.max_subagents = self.max_subagents;
-        limits.max_concurrency = self.max_concurrency.map(Into::into);
-        limits.max_retries = self.max_retries;
-        limits.context_tokens = self.context_tokens;
-        limits
-    }
+    pub(crate) sandbox: SandboxArgs,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -99,10 +83,10 @@ impl From<OnInterrupted> for abide::OnInterrupted {
     }
 }
 
-/// What whoever runs the command holds a project to.
+/// Sandbox flags. They cap what a project may request.
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Sandbox")]
-pub(crate) struct Confining {
+pub(crate) struct SandboxArgs {
     /// Let tools write only in the workspace, and reach only hosting.egress_domains
     #[arg(long, env = "ABIDE_SANDBOX", value_parser = FalseyValueParser::new())]
     pub(crate) sandbox: bool,

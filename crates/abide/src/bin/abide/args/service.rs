@@ -78,7 +78,7 @@ pub(crate) struct Mcp {
     #[arg(long, default_value = ".", value_name = "DIR")]
     pub(crate) workspace: PathBuf,
     #[command(flatten)]
-    pub(crate) confining: super::Confining,
+    pub(crate) sandbox: super::SandboxArgs,
     #[command(flatten)]
     pub(crate) place: Place,
 }

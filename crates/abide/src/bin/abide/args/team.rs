@@ -2,7 +2,7 @@
 
 use std::num::NonZeroUsize;
 
-use abide::{project::Settings, server};
+use abide::server;
 use clap::{Args, Subcommand, ValueEnum};
 
 use super::Place;
@@ -136,17 +136,8 @@ pub(crate) struct Hosted {
 pub(crate) struct Capacity {
     /// Refuse to queue a tree while this many of the project's wait
     #[arg(long, env = "ABIDE_MAX_QUEUED_TREES", value_name = "N")]
-    max_queued_trees: Option<NonZeroUsize>,
+    pub(crate) max_queued_trees: Option<NonZeroUsize>,
     /// Take no tree while all workers together run this many of the project's
     #[arg(long, env = "ABIDE_MAX_RUNNING_TREES", value_name = "N")]
-    max_running_trees: Option<NonZeroUsize>,
-}
-
-impl Capacity {
-    /// Puts those that are set in place of the file's.
-    pub(crate) fn apply(&self, settings: &mut Settings) {
-        let hosting = &mut settings.hosting;
-        hosting.max_queued_trees = self.max_queued_trees.or(hosting.max_queued_trees);
-        hosting.max_running_trees = self.max_running_trees.or(hosting.max_running_trees);
-    }
+    pub(crate) max_running_trees: Option<NonZeroUsize>,
 }

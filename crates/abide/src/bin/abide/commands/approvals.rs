@@ -15,37 +15,36 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     args,
-    context::{Context, given, user},
-    equipment::known_secrets,
+    config::{given, user},
     exit::{Exit, Result},
     output::{self, json, note, words},
 };
 
 pub(super) async fn list(args: args::Approvals) -> Result {
-    let context = Context::load(&args.place)?;
+    let context = args.place.context()?;
     let filter = Filter::of_project((!args.all).then(|| context.project_name()));
     let pending = approvals::pending(&*context.store_or_empty().await?, filter).await?;
     for approval in &pending {
-        if context.json {
+        if args.place.json {
             json::print(approval)?;
         } else {
             lines(approval).iter().try_for_each(|line| output::print(output::one_line(line)))?;
         }
     }
-    if pending.is_empty() && !context.json {
+    if pending.is_empty() && !args.place.json {
         note("no call is waiting for approval");
     }
     Ok(Exit::Finished)
 }
 
 pub(super) async fn answer(args: args::Verdict, decide: fn(String) -> Answer) -> Result {
-    let context = Context::load(&args.place)?;
+    let context = args.place.context()?;
     let store = context.stores.open_existing().await?;
     let mut answer = decide(given(&args.by).map_or_else(user, str::to_owned));
-    answer.reason = given(&args.reason).map(|it| known_secrets(&context).redact(it).into_owned());
+    answer.reason = given(&args.reason).map(|it| context.known_secrets().redact(it).into_owned());
     let verdict = if answer.approved { "approved" } else { "denied" };
     let approval = approvals::answer(&*store, &args.id, answer).await?;
-    if context.json {
+    if args.place.json {
         json::print(&approval)?;
     }
     note(format_args!(
@@ -62,9 +61,9 @@ pub(super) async fn answer(args: args::Verdict, decide: fn(String) -> Answer) ->
             | HoldCause::ReviewUnreadable => " --auto-review",
             _ => "",
         };
-        let resume = context.command(format_args!("resume {}{review}", root.agent_id));
+        let resume = args.place.command(format_args!("resume {}{review}", root.agent_id));
         note(format_args!(
-            "to go on, repeat the command that ran it, or add its flags to: {resume}"
+            "to resume the run, repeat the command that started it, or run this with the same flags: {resume}"
         ));
     }
     Ok(Exit::Finished)

@@ -1,24 +1,19 @@
 //! `deploy`: which commit of a project its servers and workers run.
 
-use std::{iter, path::Path};
+use std::iter;
 
 use abide::{
-    async_trait,
-    deploy::{
-        Deployer, Deployment, Deployments, InvalidProject, Order, Record, Repository, ValidProject,
-        Validator,
-    },
+    deploy::{Deployment, Deployments, Order, Record, Repository},
+    host::{self, Context},
 };
 use serde::Deserialize;
 use serde_json::json;
 
-use super::validate;
 use crate::{
     api::Api,
     args::{self, Place},
-    context::{Context, user},
+    config::user,
     exit::{Exit, Failure, Result},
-    hosted::checkouts,
     output::{self, json, note, table, words},
 };
 
@@ -37,26 +32,16 @@ pub(super) async fn dispatch(args: args::Deploy) -> Result {
     Ok(Exit::Finished)
 }
 
-/// Passes what `abide validate` does, but starts no plugin.
-pub(super) struct Validation;
-
-#[async_trait]
-impl Validator for Validation {
-    async fn validate(&self, folder: &Path) -> std::result::Result<ValidProject, InvalidProject> {
-        validate::without_running(folder).await.map(ValidProject::new).map_err(InvalidProject::new)
-    }
-}
-
 async fn deploy(args: args::Order, place: &Place) -> Result<()> {
-    let context = Context::load(place)?;
-    context.stores.require_lasting()?;
+    let context = place.context()?;
+    context.stores.require_shared()?;
     let repository: Repository = args.repo.parse()?;
     let mut order = Order::new(args.slug, repository.to_string(), args.reference);
     order.path = args.path;
     let deployment = match Api::of(&context)? {
         Some(api) => api.post(&["deployments"], json!(order)).await?,
         None => {
-            let deployer = Deployer::new(checkouts(vec![repository])?, Validation);
+            let deployer = host::deployer(vec![repository])?;
             let deployments = Deployments::new(context.stores.open().await?);
             deployer.deploy(&deployments, order, &user()).await?
         }
@@ -75,7 +60,7 @@ async fn deploy(args: args::Order, place: &Place) -> Result<()> {
 }
 
 async fn roll_back(name: &str, to: Option<u64>, place: &Place) -> Result<()> {
-    let context = Context::load(place)?;
+    let context = place.context()?;
     let deployment = match Api::of(&context)? {
         Some(api) => api.post(&["deployments", name, "rollback"], json!({"to": to})).await?,
         None => stored(&context).await?.rollback(name, to, &user()).await?,
@@ -104,7 +89,7 @@ async fn all(context: &Context) -> Result<Vec<Deployment>> {
 }
 
 async fn list(place: &Place) -> Result<()> {
-    let context = Context::load(place)?;
+    let context = place.context()?;
     let deployments = all(&context).await?;
     if place.json {
         return deployments.iter().try_for_each(json::print);
@@ -123,7 +108,7 @@ async fn list(place: &Place) -> Result<()> {
 }
 
 async fn get(name: &str, place: &Place) -> Result<()> {
-    let context = Context::load(place)?;
+    let context = place.context()?;
     let deployment = match Api::of(&context)? {
         Some(api) => api.get(&["deployments", name]).await?,
         None => stored(&context).await?.get(name).await?,

@@ -1,100 +1,63 @@
-//! `dispatch`: looks for the automations' work, and runs it.
+//! `dispatch`: polls the automations for work, and runs it.
 
 use std::num::NonZeroUsize;
 
 use abide::{
-    Status,
+    AgentOptions, Status,
+    host::Observer,
     inspect::{self, Filter},
-    queue::Queue,
     store::{StoreExt, Timestamp},
-    triggers::{AutomationError, Automations, Found, Mode, Placement, Round},
+    triggers::{AutomationError, Automations, Found, Mode, Round},
 };
-use futures_util::{StreamExt, stream};
+use futures_util::StreamExt;
 use serde_json::json;
-use tokio_util::sync::CancellationToken;
 
-use super::worker::{Audience, Worker, Yard, drained};
+use super::worker::{Audience, Reporter};
 use crate::{
-    args,
-    context::Context,
-    equipment::Equipment,
+    args::{self, Place},
+    config::{host_on, load_project},
     exit::{Exit, Failure, Result},
-    loaded::{Loaded, Source},
     output::{self, json, note, words},
     signals::stop_on_signal,
 };
 
 pub(super) async fn dispatch(args: args::Dispatch) -> Result {
-    let mut context = Context::load(&args.place)?;
-    args.capacity.apply(&mut context.settings);
-    let equipment = Equipment::load(&context)?;
-    if context.settings.triggers.automations.is_empty() {
+    let (mut config, json) = (args.running.config(&args.place), args.place.json);
+    args.capacity.apply(&mut config);
+    let project = load_project(config)?;
+    let context = project.context().clone();
+    let settings = &context.settings.triggers;
+    if settings.automations.is_empty() {
         return Err(Failure::usage(
             "there is nothing to dispatch: abide.toml has no [automations]",
         ));
     }
     if args.dry_run {
-        let equipment = equipment.confined(&context, &args.running.confining)?;
-        let store = context.store_or_empty().await?;
-        let options = equipment.options_without_checkpoints(&context, &args.running, store)?;
-        return preview(&Automations::new(&equipment.project, &options)?, context.json).await;
+        let options = project.options(context.store_or_empty().await?)?;
+        return preview(&Automations::new(project.project(), &options)?, json).await;
     }
-    context.stores.require_lasting()?;
+    context.stores.require_shared()?;
     let stop = stop_on_signal()?;
-    let store = context.stores.open().await?;
-    let source = Source::new(Loaded::new(context, equipment, &args.running, store)?);
-    let loaded = source.current();
-    let (settings, json) = (&loaded.context.settings.triggers, loaded.context.json);
-    for automation in settings.automations.values() {
-        let mut placement = Placement::default();
-        placement.profile.clone_from(&automation.profile);
-        loaded.options_for(&placement).check_models()?;
-    }
+    let host = host_on(project, context.stores.open().await?)?;
+    host.current().check_automations()?;
     let concurrency = args.concurrency.or(settings.max_active_tasks).unwrap_or(NonZeroUsize::MIN);
-    let yard = Yard::open(&loaded, &args.running, args.checkouts)?;
     let audience = if args.watch { Audience::User { json } } else { Audience::Batch { json } };
-    let worker = Worker::new(source, yard, audience, stop.clone())?;
+    let reporter = Reporter::new(&host, audience);
+    let worker = host.worker(reporter.options(concurrency, Some(args.checkouts), &stop))?;
 
-    let automations = &loaded.triggers.automations;
     if args.watch {
-        let watching = stop.run_until_cancelled(automations.watch(|round| report(&round, json)));
-        return Ok(tokio::join!(worker.run(concurrency, false), watching).0);
+        let project = host.current();
+        let watching = project.automations().watch(|round| reporter.round(&round));
+        return Ok(reporter.exit(tokio::join!(worker.run(), stop.run_until_cancelled(watching)).0));
     }
-    // Work begins as the first poll ends, so that a plugin that hangs holds up no other's items.
-    let mut rounds =
-        automations.rounds(Timestamp::now(), Mode::Queue).inspect(|round| report(round, json));
-    let Some(first) = stop.run_until_cancelled(rounds.next()).await else {
-        return Ok(Exit::Suspended);
+    let dispatched = worker.dispatch().await;
+    let polled = match &dispatched {
+        Ok(Some(rounds)) => exit_of(rounds),
+        Ok(None) => Exit::Suspended,
+        Err(_) => Exit::Finished,
     };
-    let drain = CancellationToken::new();
-    let polling = stop.run_until_cancelled(async {
-        let rounds: Vec<_> = stream::iter(first).chain(rounds).collect().await;
-        note(summary(&rounds));
-        let rounds = poll_past_full_queues(&loaded, rounds).await;
-        drain.cancel();
-        exit_of(&rounds)
-    });
-    let (polled, worked) = tokio::join!(polling, worker.run_until_drained(concurrency, &drain));
-    Ok(polled.unwrap_or(Exit::Suspended).max(worked).max(left_over(&loaded).await?))
-}
-
-/// Polls again whenever the queue that cut `rounds` short has drained, while that finds anything.
-async fn poll_past_full_queues(loaded: &Loaded, mut rounds: Vec<Round>) -> Vec<Round> {
-    let queue = Queue::new(&loaded.options);
-    while rounds.iter().flat_map(|round| &round.errors).any(AutomationError::is_full_queue)
-        && drained(&queue).await.is_ok()
-    {
-        let next = loaded.triggers.automations.finish(&rounds, Timestamp::now()).await;
-        next.iter().for_each(|round| report(round, loaded.context.json));
-        note(summary(&next));
-        let is_last = next.iter().all(|round| round.found.is_empty());
-        rounds.iter_mut().for_each(|round| round.errors.retain(|error| !error.is_full_queue()));
-        rounds.extend(next);
-        if is_last {
-            break;
-        }
-    }
-    rounds
+    let worked = reporter.exit(dispatched.map(drop));
+    Ok(polled.max(worked).max(left_over(&args.place, &host.options()).await?))
 }
 
 async fn preview(automations: &Automations, json: bool) -> Result {
@@ -132,7 +95,7 @@ pub(super) fn log(round: &Round) {
     }
 }
 
-fn report(round: &Round, json: bool) {
+pub(super) fn report(round: &Round, json: bool) {
     log(round);
     for found in round.found.iter().filter(|_| json) {
         // The run is in the store whether or not anyone reads this.
@@ -151,7 +114,7 @@ fn row(round: &Round, Found { event, submission, .. }: &Found) -> serde_json::Va
     })
 }
 
-fn summary(rounds: &[Round]) -> String {
+pub(super) fn summary(rounds: &[Round]) -> String {
     let total = |of: fn(&Round) -> usize| rounds.iter().map(of).sum::<usize>() as u64;
     let new = words::count(total(|round| round.found.len()), "new item");
     let summary = format!("{new}, {} seen before", total(|round| round.repeats));
@@ -169,7 +132,7 @@ fn exit_of(rounds: &[Round]) -> Exit {
 }
 
 /// Says what is still unfinished in the project's queue.
-async fn left_over(Loaded { context, options, .. }: &Loaded) -> Result {
+async fn left_over(place: &Place, options: &AgentOptions) -> Result {
     let filter =
         Filter::of_project(Some(options.project.clone())).with_statuses(Status::UNFINISHED);
     let (store, mut exit) = (&*options.store, Exit::Finished);
@@ -179,10 +142,10 @@ async fn left_over(Loaded { context, options, .. }: &Loaded) -> Result {
         let tree = store.tree(&id.as_tree()).await?.filter(|tree| tree.queue.is_some());
         let advice = match (tree.map(|tree| tree.due_at), root.status) {
             (None, _) => continue,
-            (_, Status::Waiting) => format!("see {}", context.command("approvals")),
+            (_, Status::Waiting) => format!("see {}", place.command("approvals")),
             (Some(Some(_)), _) => "dispatch again later".to_owned(),
             (Some(None), _) => {
-                format!("to go on: {}", context.command(format_args!("submit --resume {id}")))
+                format!("to go on: {}", place.command(format_args!("submit --resume {id}")))
             }
         };
         note(format_args!("agent {id} is {}; {advice}", root.status));

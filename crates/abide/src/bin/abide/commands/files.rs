@@ -7,24 +7,23 @@ use std::{
 };
 
 use abide::{
-    control, inspect,
+    control,
+    host::{self, Context},
+    inspect,
     store::{AgentId, LocalAgentStore, Seq},
-    tools::checkpoint,
+    tools::{checkpoint, checkpoint::Checkout},
 };
 use serde_json::json;
 
 use crate::{
     args,
-    checkout::Checkout,
-    context::Context,
-    equipment,
     exit::{Exit, Result},
     output::{self, json, note, words},
 };
 
 pub(super) fn workspace(context: &Context, clone: &args::AnyClone) -> Result<PathBuf> {
     let project = Checkout::around(&context.dir).map(|_| context.dir.as_path());
-    equipment::workspace(clone.workspace.as_deref().or(project).unwrap_or(Path::new(".")))
+    Ok(host::workspace(clone.workspace.as_deref().or(project).unwrap_or(Path::new(".")))?)
 }
 
 pub(super) async fn diff(
@@ -44,7 +43,7 @@ pub(super) async fn diff(
 }
 
 pub(super) async fn apply(args: args::Apply) -> Result {
-    let context = Context::load(&args.target.place)?;
+    let context = args.target.place.context()?;
     let (store, found) = context.find(&args.target.id).await?;
     let root = inspect::agent(&*store, &found.root).await?;
     let branch =
@@ -54,7 +53,7 @@ pub(super) async fn apply(args: args::Apply) -> Result {
     let history = inspect::checkpoints(&store, &found.root).await?;
     let workspace = workspace(&context, &args.clone)?;
     let applied = checkpoint::apply(&history, &workspace, &branch, &message).await?;
-    if context.json {
+    if args.target.place.json {
         let (commit, left_out) = (&applied.commit, &applied.left_out);
         json::print(
             &json!({"agentId": root.agent_id, "branch": branch, "commit": commit, "leftOut": left_out}),
@@ -74,12 +73,12 @@ fn warn_of(left_out: &[String]) {
 }
 
 pub(super) async fn fork(args: args::Fork) -> Result {
-    let context = Context::load(&args.target.place)?;
+    let context = args.target.place.context()?;
     let (store, found) = context.find(&args.target.id).await?;
     let checkout = Checkout::around(&workspace(&context, &args.clone)?);
     let id = control::fork(&store, &found.root, args.at.map(Seq)).await?;
     let fork = inspect::agent(&*store, &id).await?;
-    if context.json {
+    if args.target.place.json {
         json::print(&fork)?;
     } else {
         output::print(&id)?;
@@ -91,17 +90,17 @@ pub(super) async fn fork(args: args::Fork) -> Result {
     };
     let base = checkpoint::base_commit(&inspect::checkpoints(&store, &id).await?)?;
     let Some((base, Checkout { top, subfolder, .. })) = base.zip(checkout) else {
-        note(format_args!("to go on: {}", context.command(go_on)));
+        note(format_args!("to go on: {}", args.target.place.command(go_on)));
         return Ok(Exit::Finished);
     };
-    let word = |path: &Path| output::shell_word(&path.to_string_lossy()).into_owned();
+    let word = |path: &Path| host::shell_word(&path.to_string_lossy()).into_owned();
     let beside = top.with_file_name(format!("fork-{}", words::short_id(id.as_str())));
     let workspace: PathBuf = beside.join(subfolder).components().collect();
     note("its files are restored in a clean checkout of the commit that it began on:");
     note(format_args!("  git -C {} worktree add --detach {} {base}", word(&top), word(&beside)));
     note(format_args!(
         "  {}",
-        context.command(format_args!("{go_on} --workspace {}", word(&workspace)))
+        args.target.place.command(format_args!("{go_on} --workspace {}", word(&workspace)))
     ));
     Ok(Exit::Finished)
 }

@@ -10,13 +10,12 @@ use serde_json::json;
 
 use crate::{
     args,
-    context::Context,
     exit::{Exit, Failure, Result},
     output::{self, json, note},
 };
 
 pub(super) async fn dispatch(args::Github::Replay(args): args::Github) -> Result {
-    let context = Context::load(&args.place)?;
+    let context = args.place.context()?;
     let secrets = context.secrets();
     let channels = Channels::new(&context.settings, &secrets)?;
     let replay = Replay::open(&channels, args.channel.as_deref(), args.pull).await?;
@@ -45,7 +44,7 @@ pub(super) async fn dispatch(args::Github::Replay(args): args::Github) -> Result
                 }
             }
         }
-        if context.json {
+        if args.place.json {
             json::print(&row)?;
         } else {
             let words =

@@ -8,13 +8,12 @@ use abide::{
 
 use crate::{
     args,
-    context::Context,
     exit::{Exit, Result},
     output::{self, json, narrator::Narrator, one_line, words},
 };
 
 pub(super) async fn logs(args: args::Logs) -> Result {
-    let context = Context::load(&args.target.place)?;
+    let context = args.target.place.context()?;
     let (store, found) = context.find(&args.target.id).await?;
     // For a subagent, only it and those below it.
     let mut chosen = None;
@@ -38,7 +37,7 @@ pub(super) async fn logs(args: args::Logs) -> Result {
                     chosen.insert(child_agent_id.clone());
                 }
             }
-            if context.json {
+            if args.target.place.json {
                 json::print(record)?;
             } else {
                 print(&mut narrator, record, args.full).await?;

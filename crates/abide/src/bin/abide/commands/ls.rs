@@ -6,7 +6,6 @@ use futures_util::StreamExt;
 
 use crate::{
     args,
-    context::Context,
     exit::{Exit, Result},
     output::{self, json, note, table, words},
 };
@@ -14,10 +13,10 @@ use crate::{
 const DEFAULT_LIMIT: usize = 50;
 
 pub(super) async fn ls(args: args::Ls) -> Result {
-    let context = Context::load(&args.place)?;
+    let context = args.place.context()?;
     let store = context.store_or_empty().await?;
     let filter = Filter::of_project((!args.all).then(|| context.project_name()));
-    let limit = args.limit.or((!args.all && !context.json).then_some(DEFAULT_LIMIT));
+    let limit = args.limit.or((!args.all && !args.place.json).then_some(DEFAULT_LIMIT));
 
     let mut roots = inspect::roots(&*store, filter);
     let (mut rows, mut listed, mut is_cut) = (Vec::new(), 0, false);
@@ -25,7 +24,7 @@ pub(super) async fn ls(args: args::Ls) -> Result {
         match root {
             Ok(root) if root.status == Status::Archived && !args.all => {}
             Ok(_) if Some(listed) == limit => is_cut = true,
-            Ok(root) if context.json => json::print(&root).map(|()| listed += 1)?,
+            Ok(root) if args.place.json => json::print(&root).map(|()| listed += 1)?,
             Ok(root) => {
                 rows.push(row(root, args.all));
                 listed += 1;
@@ -40,7 +39,7 @@ pub(super) async fn ls(args: args::Ls) -> Result {
         let project = if args.all { "PROJECT" } else { "" };
         rows.insert(0, ["ID", "STATUS", "UPDATED", project, "NAME"].map(str::to_owned));
         table::lay_out(&rows, &[]).iter().try_for_each(output::print)?;
-    } else if !context.json && !is_cut {
+    } else if !args.place.json && !is_cut {
         let (name, store) = (context.project_name(), &context.stores.records);
         note(if args.all {
             format!("there are no agents in {store}")

@@ -1,17 +1,16 @@
+//! `mcp`.
+
 use crate::{
     args,
-    context::Context,
-    equipment::{Equipment, workspace},
+    config::load_project,
     exit::{Exit, Failure, Result},
 };
 
 pub(super) async fn serve(args: args::Mcp) -> Result {
-    let context = Context::load(&args.place)?;
-    let equipment = Equipment::load(&context)?.confined(&context, &args.confining)?;
-    let tools = equipment.custom_tools()?;
-    // Its calls belong to no stored tree.
-    let session =
-        equipment.session(format!("mcp-{}", std::process::id()), &workspace(&args.workspace)?);
+    let mut config = args.place.config(&args.sandbox);
+    config.workspace = Some(args.workspace);
+    let project = load_project(config)?;
+    let (tools, session) = (project.custom_tools()?, project.session(&project.workspace()?));
     tools.serve_stdio(session).await.map_err(|error| Failure::new(Exit::Failed, error))?;
     Ok(Exit::Finished)
 }

@@ -4,7 +4,6 @@ mod approvals;
 mod completions;
 mod control;
 mod deploy;
-mod dev;
 mod dispatch;
 mod eval;
 mod files;
@@ -59,7 +58,7 @@ pub(crate) async fn dispatch(command: Command) -> Result {
         Command::Validate(args) => validate::validate(args).await,
         Command::Info(args) => info::info(args).await,
         Command::Tool(Tool::Call(args)) => tool::call(args).await,
-        Command::Dev(args) => dev::dev(args).await,
+        Command::Dev(args) => serve::dev(args).await,
         Command::Mcp(args) => mcp::serve(args).await,
         Command::Eval(args) => eval::eval(*args).await,
         Command::Secret(command) => secret::dispatch(command).await,

@@ -5,24 +5,25 @@ use std::path::Path;
 use abide::{
     Outcome, Status, SuspendCause,
     approvals::{self, Filter},
+    host::shell_word,
     store::LocalAgentStore,
 };
 
 use crate::{
-    args::{OnInterrupted, Running},
-    context::{Context, given},
+    args::{OnInterrupted, Place, Running},
+    config::given,
     exit::Result,
-    output::{self, json, note, shell_word, words},
+    output::{self, json, note, words},
 };
 
 /// Reports on a run that this process worked on.
 pub(super) async fn report(
-    context: &Context,
+    place: &Place,
     running: &Running,
     store: &dyn LocalAgentStore,
     outcome: &Outcome,
 ) -> Result {
-    describe(context, store, outcome).await?;
+    describe(place, store, outcome).await?;
     let Outcome { agent_id: id, status, .. } = outcome;
     let resume = format!("resume {id}{}", safeguards(running, outcome.cause));
     let advice = match outcome.cause {
@@ -30,13 +31,13 @@ pub(super) async fn report(
         Some(SuspendCause::Approval) => "once you have answered, run the same command again",
         Some(SuspendCause::Limit) => "to go on, run the same command with a higher limit",
         Some(SuspendCause::Settings) => {
-            let switch = context.command(format_args!("{resume} --switch-model MODEL"));
+            let switch = place.command(format_args!("{resume} --switch-model MODEL"));
             note(format_args!("mend that and run the same command again, or: {switch}"));
             return Ok((*status).into());
         }
         Some(_) => "to go on, run the same command again",
     };
-    note(format_args!("{advice}, or: {}", context.command(resume)));
+    note(format_args!("{advice}, or: {}", place.command(resume)));
     Ok((*status).into())
 }
 
@@ -61,7 +62,7 @@ fn safeguards(running: &Running, cause: Option<SuspendCause>) -> String {
 
 /// Prints the answer, or why there is none.
 pub(super) async fn describe(
-    context: &Context,
+    place: &Place,
     store: &dyn LocalAgentStore,
     outcome: &Outcome,
 ) -> Result<()> {
@@ -70,7 +71,7 @@ pub(super) async fn describe(
     if *status == Status::Waiting {
         pending = approvals::pending(store, Filter::of_tree(id.clone())).await?;
     }
-    if context.json {
+    if place.json {
         json::print(&json::result(outcome, &pending))?;
     } else if *status == Status::Finished && !outcome.text.is_empty() {
         output::print(outcome.text.strip_suffix('\n').unwrap_or(&outcome.text))?;
@@ -79,10 +80,10 @@ pub(super) async fn describe(
     note(words::outcome(outcome));
     for approval in &pending {
         super::approvals::describe(approval);
-        note(format_args!("  {}", context.command(format_args!("approve {}", approval.id))));
+        note(format_args!("  {}", place.command(format_args!("approve {}", approval.id))));
         note(format_args!(
             "  {}",
-            context.command(format_args!("deny {} --reason TEXT", approval.id))
+            place.command(format_args!("deny {} --reason TEXT", approval.id))
         ));
     }
     Ok(())

@@ -1,21 +1,17 @@
 //! `plugins list`.
 
-use abide::triggers::{Listed, list_plugins};
+use abide::triggers::Listed;
 
 use crate::{
     args,
-    context::Context,
-    equipment::Equipment,
+    config::load_project,
     exit::{Exit, Result},
     output::{self, json, note, one_line, table},
 };
 
 pub(super) async fn plugins(args::Plugins::List(args): args::Plugins) -> Result {
-    let context = Context::load(&args.place())?;
-    let equipment = Equipment::load(&context)?;
-    let listed =
-        list_plugins(&equipment.project, &equipment.session(String::new(), &context.dir)).await;
-    if context.json {
+    let listed = load_project(args.place().config(&args.sandbox))?.plugins().await;
+    if args.json {
         listed.iter().try_for_each(json::print)?;
     } else if listed.is_empty() {
         note("there are no plugins; add one to abide.toml as [plugins.ALIAS]");

@@ -5,7 +5,10 @@ use std::{
     io::{self, BufRead, IsTerminal, Read, Write},
 };
 
-use abide::tools::{SecretFile, SecretFileError};
+use abide::{
+    host::secret_file,
+    tools::{SecretFile, SecretFileError},
+};
 use rustix::termios::{self, LocalModes, OptionalActions, QueueSelector, Termios};
 use serde_json::json;
 use tokio::task::spawn_blocking;
@@ -15,7 +18,6 @@ use crate::{
     exit::{Exit, Failure, Result},
     output::{self, json, note},
     signals::stop_on_signal,
-    variables::secret_file,
 };
 
 /// Room for a byte order mark and a line's end, and one more byte to show that a value is too long.

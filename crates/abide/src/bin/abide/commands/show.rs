@@ -11,7 +11,6 @@ use serde_json::json;
 use super::files;
 use crate::{
     args,
-    context::Context,
     exit::{Exit, Result},
     output::{self, json, narrator, one_line, table, tree::branches, words},
 };
@@ -20,7 +19,7 @@ use crate::{
 const MAX_FENCED_BYTES: usize = 128 << 10;
 
 pub(super) async fn show(args: args::Show) -> Result {
-    let context = Context::load(&args.place)?;
+    let context = args.place.context()?;
     let (store, found) = match &args.key {
         Some(key) => {
             let store: Arc<dyn LocalAgentStore> = context.stores.open_existing().await?;
@@ -33,7 +32,7 @@ pub(super) async fn show(args: args::Show) -> Result {
         return files::diff(&store, &found.root, &files::workspace(&context, &args.clone)?).await;
     }
     let nodes = inspect::tree(&*store, &found.agent).await?;
-    if context.json {
+    if args.place.json {
         for node in &nodes {
             let mut row = json!(node);
             row["usage"] = json::usage(&node.own.usage);

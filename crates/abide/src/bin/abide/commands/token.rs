@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::{
     api::Api,
     args::{NewToken, Token, TokenPlace},
-    context::{Context, given, user},
+    config::{given, user},
     exit::{Exit, Failure, Result},
     output::{self, json, note, table, words},
 };
@@ -29,8 +29,8 @@ enum Keeper {
 
 impl Keeper {
     async fn open(at: &TokenPlace, may_create: bool) -> Result<Self> {
-        let context = Context::load(&at.place)?;
-        context.stores.require_lasting()?;
+        let context = at.place.context()?;
+        context.stores.require_shared()?;
         match (Api::of(&context)?, given(&at.project)) {
             (Some(_), Some(_)) => Err(Failure::usage("a server has one project: drop --project")),
             (Some(api), None) => Ok(Self::Server(api)),

@@ -16,6 +16,7 @@ use std::{
     sync::LazyLock,
 };
 
+use abide::host::Warning;
 use indicatif::{ProgressBar, ProgressDrawTarget};
 
 use crate::exit::{Exit, Failure, Result};
@@ -50,6 +51,17 @@ pub(crate) fn note(text: impl Display) {
     LIVE.suspend(|| io::stderr().write_all(line.as_bytes())).ok();
 }
 
+/// Prints a host's warnings to standard error.
+pub(crate) fn warn(warnings: impl IntoIterator<Item = Warning>) {
+    for warning in warnings {
+        match warning {
+            // A problem's text already includes its file and severity.
+            Warning::Project(problem) => note(problem),
+            other => tracing::warn!("{other}"),
+        }
+    }
+}
+
 /// Whether a character could move the cursor, restyle a terminal or reorder what it shows.
 fn is_unsafe(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
@@ -77,15 +89,6 @@ pub(crate) fn one_line(text: &str) -> String {
     printable(text).replace(['\n', '\t'], " ")
 }
 
-/// `text` as one word of a shell command.
-pub(crate) fn shell_word(text: &str) -> Cow<'_, str> {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:@=+,".contains(c);
-    if !text.is_empty() && text.chars().all(is_plain) {
-        return text.into();
-    }
-    format!("'{}'", text.replace('\'', r"'\''")).into()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -95,11 +98,5 @@ mod tests {
         let text = "a\x1b[2J\r\n\tb\rc\u{9b}\u{202e}\0é🦀";
         assert_eq!(printable(text), "a\\u{1b}[2J\n\tb\\rc\\u{9b}\\u{202e}\\u{0}é🦀");
         assert_eq!(one_line("a\nerror: b"), "a error: b");
-    }
-
-    #[test]
-    fn a_shell_word_is_quoted_only_where_it_must_be() {
-        assert_eq!(shell_word("sqlite:a/b.db"), "sqlite:a/b.db");
-        assert_eq!(shell_word("it's $HOME"), r"'it'\''s $HOME'");
     }
 }

@@ -4,21 +4,19 @@ mod record;
 mod report;
 
 use std::{
-    env,
     fs::{self, File},
-    path::{Path, PathBuf},
+    path::Path,
 };
 
 use abide::{
-    evals::{self, Suite, SuiteOptions, Verdict},
-    project::evals::{Case, Evals, FOLDER, SUFFIX},
+    evals::{self, Suite, Verdict},
+    project::evals::{Case, FOLDER, SUFFIX},
 };
 use futures_util::StreamExt;
 
 use crate::{
     args::{self, EvalCommand},
-    context::{Context, given},
-    equipment::Equipment,
+    config::{given, load_project},
     exit::{Exit, Failure, Result},
     output::note,
     signals::stop_on_signal,
@@ -31,31 +29,32 @@ pub(super) async fn eval(mut args: args::Eval) -> Result {
     if args.running.workspace != Path::new(".") {
         return Err(Failure::usage("each case has its own workspace, so leave out --workspace"));
     }
-    let context = Context::load(&args.place)?;
-    let cases = select(load(&context)?, &args)?;
+    let context = args.place.context()?;
+    let found = context.evals()?;
+    found.warnings.iter().for_each(note);
+    let cases = select(found.cases, &args)?;
     if args.list {
-        return report::list(&cases, context.json);
+        return report::list(&cases, args.place.json);
     }
-    let equipment = Equipment::load(&context)?.confined(&context, &args.running.confining)?;
+    // The flag limits the cases that run concurrently, not the requests of one case.
+    let max_concurrency = args.running.max_concurrency.take();
+    let project = load_project(args.running.config(&args.place))?;
     let stop = stop_on_signal()?;
     // Opened first, so that a wrong path costs nothing and an old report does not outlive a kill.
     let junit = args.junit.as_deref().map(create).transpose()?;
 
-    let max_concurrency = args.running.max_concurrency.take();
-    let agent = equipment.options(&context, &args.running, context.stores.open().await?)?;
-    let mut options = SuiteOptions::new(equipment.project.clone(), agent, scratch());
+    let mut options = project.suite_options().await?;
     options.max_concurrency = max_concurrency.unwrap_or(options.max_concurrency);
     options.judge_model = given(&args.judge_model).map(str::to_owned);
     options.fresh = args.fresh;
-    options.outputs.extend(context.stores.urls().filter_map(|url| url.path().map(Path::to_owned)));
     options
         .outputs
-        .extend(["/dev/stdout".into(), "/dev/stderr".into()].into_iter().chain(args.junit));
+        .extend(["/dev/stdout".into(), "/dev/stderr".into()].into_iter().chain(args.junit.clone()));
 
     let suite = Suite::new(cases, options).await?;
     let (mut running, mut reports) = (suite.run(&stop), Vec::new());
     while let Some(case) = running.next().await {
-        report::case(&context, &case)?;
+        report::case(&args.place, &case)?;
         reports.push(case);
     }
     drop(running);
@@ -66,19 +65,13 @@ pub(super) async fn eval(mut args: args::Eval) -> Result {
         })?;
     }
     let verdict = reports.iter().map(|case| case.status).max().unwrap_or(Verdict::Passed);
-    report::summary(&reports, verdict, context.json)?;
+    report::summary(&reports, verdict, args.place.json)?;
     if verdict == Verdict::Unfinished {
         note("to go on from here, run the same command again");
         return Ok(Exit::Suspended);
     }
     suite.complete().await?;
     Ok(if verdict == Verdict::Passed { Exit::Finished } else { Exit::Failed })
-}
-
-fn load(context: &Context) -> Result<Vec<Case>> {
-    let evals = Evals::load(&context.dir, &|name| context.variables.get(name))?;
-    evals.warnings.iter().for_each(note);
-    Ok(evals.cases)
 }
 
 /// The cases that the arguments ask for. Each id must match some, so that a typo is not a pass.
@@ -114,14 +107,6 @@ fn create(path: &Path) -> Result<File> {
     let folder = path.parent().map_or(Ok(()), fs::create_dir_all);
     let file = folder.and_then(|()| File::create(path));
     file.map_err(|error| Failure::usage(format!("cannot write {}: {error}", path.display())))
-}
-
-/// Where workspaces go: away from the project, whose repository an agent's `git` would find.
-fn scratch() -> PathBuf {
-    let variable = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-    let cache = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
-    let usable = cache.map(|it| it.join("abide/evals")).filter(|it| fs::create_dir_all(it).is_ok());
-    usable.unwrap_or_else(|| env::temp_dir().join("abide-evals"))
 }
 
 impl From<evals::Error> for Failure {

@@ -8,7 +8,7 @@ use abide::{
 use serde_json::json;
 
 use crate::{
-    context::Context,
+    args::Place,
     exit::{Exit, Result},
     output::{self, one_line, table, words},
 };
@@ -30,8 +30,8 @@ pub(super) fn list(cases: &[Case], as_json: bool) -> Result {
     Ok(Exit::Finished)
 }
 
-pub(super) fn case(context: &Context, report: &CaseReport) -> Result<()> {
-    if context.json {
+pub(super) fn case(place: &Place, report: &CaseReport) -> Result<()> {
+    if place.json {
         let mut line = json!({"type": "case"});
         if let (Some(line), serde_json::Value::Object(fields)) =
             (line.as_object_mut(), json!(report))
@@ -53,7 +53,7 @@ pub(super) fn case(context: &Context, report: &CaseReport) -> Result<()> {
         _ => format!("todo  {id}: {}", report.explain()),
     };
     if let Some(agent) = report.agent_id.as_ref().filter(|_| report.status == Verdict::Failed) {
-        text += &format!("its run:   {}\n", context.command(format_args!("logs {agent}")));
+        text += &format!("its run:   {}\n", place.command(format_args!("logs {agent}")));
     }
     if let Some(workspace) = &report.workspace {
         text += &format!("its files: {}\n", workspace.display());

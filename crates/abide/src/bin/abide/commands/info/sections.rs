@@ -4,20 +4,15 @@ use std::{collections::BTreeMap, env, path::Path, time::Duration};
 
 use abide::{
     Effect, ToolOrigin, ToolSpec,
-    journal::Plan,
+    host::{Survey, shell_line, shell_word},
     project::{McpServer, McpTransport, Project},
     review::Rule,
 };
 use serde_json::{Map, Value, json};
 
 use super::triggers;
-use crate::{
-    equipment::shell_line,
-    output::shell_word,
-    survey::{ANY, Survey},
-};
 
-type Section = fn(&Facts) -> Value;
+type Section = fn(&Survey) -> Value;
 
 /// The sections, in order. Each is made of what the files say, with lists sorted and paths from the
 /// project's folder. A field that is null, false or an empty list is left out of the text.
@@ -37,15 +32,6 @@ pub(super) const SECTIONS: &[(&str, Section)] = &[
     ("repositories", triggers::repositories),
     ("profiles", triggers::profiles),
 ];
-
-pub(super) struct Facts {
-    /// As read with each variable's name for its value.
-    pub(super) project: Project,
-    pub(super) survey: Survey,
-    /// Stand-ins for the tools of servers that were not started.
-    pub(super) unlisted: Vec<ToolSpec>,
-    pub(super) plan: Plan,
-}
 
 /// An object of `items`, sorted by name.
 pub(super) fn by_name<N: ToString>(items: impl IntoIterator<Item = (N, Value)>) -> Value {
@@ -75,8 +61,8 @@ fn files(project: &Project, names: &[&str]) -> Value {
     list(project.files.iter().filter(|file| is_named(file)).map(|file| file.display()))
 }
 
-fn agent(Facts { project, survey, .. }: &Facts) -> Value {
-    let (settings, options) = (&project.settings, &survey.options);
+fn agent(Survey { project, options, .. }: &Survey) -> Value {
+    let settings = &project.settings;
     // The rest of a store's URL may be a secret, or a path on one machine.
     let kind = |url: &Option<String>| url.as_deref()?.split(':').next().map(str::to_owned);
     json!({
@@ -95,8 +81,8 @@ fn agent(Facts { project, survey, .. }: &Facts) -> Value {
     })
 }
 
-fn limits(facts: &Facts) -> Value {
-    let limits = &facts.survey.options.limits;
+fn limits(survey: &Survey) -> Value {
+    let limits = &survey.options.limits;
     json!({
         "maxSteps": limits.max_steps,
         "maxTokens": limits.max_tokens,
@@ -109,7 +95,7 @@ fn limits(facts: &Facts) -> Value {
     })
 }
 
-fn subagents(Facts { project, .. }: &Facts) -> Value {
+fn subagents(Survey { project, .. }: &Survey) -> Value {
     by_name(project.subagents.iter().map(|subagent| {
         let said = json!({
             "file": path(&project.subagent_files[&subagent.name]),
@@ -121,18 +107,23 @@ fn subagents(Facts { project, .. }: &Facts) -> Value {
     }))
 }
 
-fn tools(facts: &Facts) -> Value {
+fn tools(survey: &Survey) -> Value {
     // The plan adds the runner's own tools, and drops those that nobody gets.
-    let specs = facts.survey.specs().chain(facts.unlisted.iter().chain(&facts.plan.tools).cloned());
+    let specs = survey
+        .tools
+        .iter()
+        .cloned()
+        .chain(survey.unlisted.iter().chain(&survey.plan.tools).cloned());
     by_name(specs.map(|spec| {
-        let is_unlisted = facts.unlisted.iter().any(|it| it.name == spec.name);
-        let name = if is_unlisted { spec.name.replace(ANY, "*") } else { spec.name.clone() };
-        (name, tool(facts, &spec, is_unlisted))
+        let is_unlisted = survey.unlisted.iter().any(|it| it.name == spec.name);
+        let name =
+            if is_unlisted { spec.name.replace(Survey::WILDCARD, "*") } else { spec.name.clone() };
+        (name, tool(survey, &spec, is_unlisted))
     }))
 }
 
-fn tool(facts: &Facts, spec: &ToolSpec, is_unlisted: bool) -> Value {
-    let Facts { project, plan, .. } = facts;
+fn tool(survey: &Survey, spec: &ToolSpec, is_unlisted: bool) -> Value {
+    let Survey { project, plan, .. } = survey;
     let custom = project.tools.iter().find(|tool| tool.spec.name == spec.name);
     let from = match (&spec.origin, custom) {
         (_, Some(custom)) => path(&custom.file),
@@ -145,7 +136,7 @@ fn tool(facts: &Facts, spec: &ToolSpec, is_unlisted: bool) -> Value {
     json!({
         "from": from,
         "effect": if is_unlisted { json!("unknown") } else { json!(spec.effect) },
-        "gate": gate(facts, spec),
+        "gate": gate(survey, spec),
         "command": custom.map(|tool| shell_line(&tool.command)),
         "timeout": time(custom.and_then(|tool| tool.timeout)),
         "secrets": list(custom.into_iter().flat_map(|tool| &tool.secrets)),
@@ -154,8 +145,8 @@ fn tool(facts: &Facts, spec: &ToolSpec, is_unlisted: bool) -> Value {
 }
 
 /// What a call must pass, unless a rule names its arguments.
-fn gate(facts: &Facts, spec: &ToolSpec) -> &'static str {
-    let options = &facts.survey.options;
+fn gate(survey: &Survey, spec: &ToolSpec) -> &'static str {
+    let options = &survey.options;
     let is_builtin_read = spec.origin == ToolOrigin::Builtin && spec.effect == Effect::Read;
     match options.permissions.rule(spec, &Map::new()) {
         Rule::Deny(_) => "denied",
@@ -165,7 +156,7 @@ fn gate(facts: &Facts, spec: &ToolSpec) -> &'static str {
     }
 }
 
-fn mcp_servers(Facts { project, .. }: &Facts) -> Value {
+fn mcp_servers(Survey { project, .. }: &Survey) -> Value {
     by_name(project.mcp_servers.iter().map(|it| (&it.name, mcp_server(project, it))))
 }
 
@@ -198,8 +189,8 @@ pub(super) fn without_login(text: &str) -> String {
     format!("{scheme}://{host}{path}")
 }
 
-fn permissions(Facts { project, survey, .. }: &Facts) -> Value {
-    let (rules, options) = (&project.permissions, &survey.options);
+fn permissions(Survey { project, options, .. }: &Survey) -> Value {
+    let rules = &project.permissions;
     json!({
         "files": files(project, &["bot/permissions.json", ".cursor/permissions.json"]),
         "autoReview": options.auto_review,
@@ -215,7 +206,7 @@ fn permissions(Facts { project, survey, .. }: &Facts) -> Value {
     })
 }
 
-fn hosting(Facts { project, .. }: &Facts) -> Value {
+fn hosting(Survey { project, .. }: &Survey) -> Value {
     let hosting = &project.settings.hosting;
     json!({
         "sandbox": hosting.egress_domains.is_some(),
@@ -224,11 +215,11 @@ fn hosting(Facts { project, .. }: &Facts) -> Value {
     })
 }
 
-fn skills(Facts { project, .. }: &Facts) -> Value {
+fn skills(Survey { project, .. }: &Survey) -> Value {
     by_name(project.skills.iter().map(|it| (&it.name, json!({"file": path(&it.file)}))))
 }
 
-fn hooks(Facts { project, .. }: &Facts) -> Value {
+fn hooks(Survey { project, .. }: &Survey) -> Value {
     by_name(project.settings.hooks.iter().map(|hook| {
         let said = json!({
             "command": shell_line(&hook.command),

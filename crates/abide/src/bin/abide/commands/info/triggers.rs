@@ -1,15 +1,15 @@
 //! What `info` says of automations and channels, and of what they name.
 
 use abide::{
+    host::{Survey, shell_line, shell_word},
     project::{ChannelKind, triggers::Trigger},
     triggers::channels::route,
 };
 use serde_json::{Value, json};
 
-use super::sections::{Facts, by_name, list, path, time, without_login};
-use crate::{equipment::shell_line, output::shell_word};
+use super::sections::{by_name, list, path, time, without_login};
 
-pub(super) fn automations(Facts { project, .. }: &Facts) -> Value {
+pub(super) fn automations(Survey { project, .. }: &Survey) -> Value {
     let triggers = &project.settings.triggers;
     by_name(triggers.automations.iter().map(|(id, automation)| {
         let mut said = match &automation.trigger {
@@ -32,7 +32,7 @@ pub(super) fn automations(Facts { project, .. }: &Facts) -> Value {
     }))
 }
 
-pub(super) fn channels(Facts { project, .. }: &Facts) -> Value {
+pub(super) fn channels(Survey { project, .. }: &Survey) -> Value {
     let settings = &project.settings;
     by_name(settings.channels.iter().map(|channel| {
         let is_generic = channel.kind == ChannelKind::Webhook;
@@ -63,7 +63,7 @@ pub(super) fn channels(Facts { project, .. }: &Facts) -> Value {
     }))
 }
 
-pub(super) fn plugins(Facts { project, .. }: &Facts) -> Value {
+pub(super) fn plugins(Survey { project, .. }: &Survey) -> Value {
     by_name(project.settings.triggers.plugins.iter().map(|(alias, plugin)| {
         let words = plugin.argv.iter().map(|word| shell_word(&without_login(word)).into_owned());
         let said = json!({
@@ -76,7 +76,7 @@ pub(super) fn plugins(Facts { project, .. }: &Facts) -> Value {
     }))
 }
 
-pub(super) fn repositories(Facts { project, .. }: &Facts) -> Value {
+pub(super) fn repositories(Survey { project, .. }: &Survey) -> Value {
     by_name(project.settings.triggers.repositories.iter().map(|(alias, repository)| {
         let said = json!({
             "remote": without_login(&repository.remote),
@@ -88,7 +88,7 @@ pub(super) fn repositories(Facts { project, .. }: &Facts) -> Value {
     }))
 }
 
-pub(super) fn profiles(Facts { project, .. }: &Facts) -> Value {
+pub(super) fn profiles(Survey { project, .. }: &Survey) -> Value {
     by_name(project.settings.triggers.profiles.iter().map(|(name, profile)| {
         let said = json!({
             "model": profile.model.as_deref().unwrap_or("inherit"),

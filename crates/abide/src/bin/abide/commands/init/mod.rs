@@ -6,13 +6,13 @@ use std::{
     path::Path,
 };
 
+use abide::host::shell_word;
 use serde_json::json;
 
 use crate::{
     args,
-    context::absolute,
     exit::{Exit, Failure, Result},
-    output::{self, json, note, shell_word},
+    output::{self, json, note},
 };
 
 macro_rules! template {
@@ -38,7 +38,7 @@ pub(super) fn init(args: &args::Init) -> Result {
     if dir.exists() && !dir.is_dir() {
         return Err(Failure::usage(format!("{} is not a folder", dir.display())));
     }
-    let name = name(&absolute(dir)?);
+    let name = name(&std::path::absolute(dir).map_err(Failure::usage)?);
     for (path, text) in FILES {
         let refuse = |error: io::Error| {
             Failure::usage(format!("cannot write {}: {error}", dir.join(path).display()))

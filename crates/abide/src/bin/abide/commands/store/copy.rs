@@ -5,6 +5,7 @@ use std::{
 
 use abide::{
     hooks::{copy_outbox, is_outbox},
+    host::{StoreUrl, Stores, find},
     store::{
         LocalAgentStore, StoreError, StoreExt, TreeId, TreeQuery,
         copy::{Copied, Progress, Side, copy_entries, copy_tree},
@@ -16,10 +17,8 @@ use serde_json::json;
 
 use crate::{
     args,
-    context::find,
     exit::{Exit, Failure, Result},
     output::{self, json, note, one_line, words},
-    stores::{StoreUrl, Stores},
 };
 
 /// How often the copy of a large tree says how far it is.
@@ -85,7 +84,7 @@ pub(super) async fn copy(args: args::Copy) -> Result {
 
 fn stores(records: &str, blobs: &Option<String>) -> Result<Stores> {
     let parse = |url: &str| StoreUrl::parse(url, Path::new("."));
-    Stores::new(parse(records)?, blobs.as_deref().map(parse).transpose()?)
+    Ok(Stores::new(parse(records)?, blobs.as_deref().map(parse).transpose()?)?)
 }
 
 struct Copier<'a> {

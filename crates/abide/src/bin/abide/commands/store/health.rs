@@ -3,36 +3,39 @@
 use std::{collections::HashSet, sync::Arc};
 
 use abide::{
-    Error, inspect,
+    Error,
+    host::{Backend, Context},
+    inspect,
     store::{Damage, LocalAgentStore, StoreError, StoreExt, TreeQuery},
 };
 use futures_util::TryStreamExt;
 
 use crate::{
-    context::Context,
+    args::Place,
     exit::{Exit, Result},
     output::{self, json, note, one_line, words},
-    stores::Backend,
 };
 
-pub(super) async fn check(context: &Context) -> Result {
-    report(context, context.stores.open_existing().await?).await
+pub(super) async fn check(place: &Place) -> Result {
+    let context = place.context()?;
+    report(place, &context, context.stores.open_existing().await?).await
 }
 
-pub(super) async fn repair(context: &Context) -> Result {
+pub(super) async fn repair(place: &Place) -> Result {
+    let context = place.context()?;
     let store = context.stores.open_existing().await?;
     for repair in store.repair().await? {
-        if context.json {
+        if place.json {
             json::print(&repair)?;
         } else {
             let abide::store::Repair { place, action, backup, .. } = repair;
             output::print(one_line(&format!("{place}: {action}; what was there is in {backup}")))?;
         }
     }
-    report(context, store).await
+    report(place, &context, store).await
 }
 
-async fn report(context: &Context, store: Arc<dyn Backend>) -> Result {
+async fn report(place: &Place, context: &Context, store: Arc<dyn Backend>) -> Result {
     let mut damage = store.check().await?;
     let store: Arc<dyn LocalAgentStore> = store;
     let damaged: HashSet<_> = damage.iter().map(|damage| damage.tree.clone()).collect();
@@ -59,7 +62,7 @@ async fn report(context: &Context, store: Arc<dyn Backend>) -> Result {
     }
 
     for damage in &damage {
-        if context.json {
+        if place.json {
             json::print(damage)?;
         } else {
             output::print(one_line(&format!("{}: {}", damage.place, damage.problem)))?;

@@ -1,16 +1,17 @@
-use abide::cursor::{self, ImportError, Imported, Options};
+use abide::{
+    cursor::{self, ImportError, Imported, Options},
+    host::StoreUrl,
+};
 use serde_json::json;
 
 use crate::{
     args,
-    context::Context,
     exit::{Exit, Failure, Result},
     output::{self, json, note, words::count},
-    stores::StoreUrl,
 };
 
 pub(super) async fn import(args: args::Import) -> Result {
-    let context = Context::load(&args.place)?;
+    let context = args.place.context()?;
     let warn_of_secrets = matches!(context.stores.records, StoreUrl::Jsonl(_));
     let mut options = Options::default();
     options.warn_of_secrets = warn_of_secrets;
@@ -21,7 +22,7 @@ pub(super) async fn import(args: args::Import) -> Result {
             error => Failure::usage(error),
         })?;
 
-    if context.json {
+    if args.place.json {
         let left_out = left_out.iter().map(|it| json!({"what": it.what, "why": it.why}));
         json::print(&json!({
             "agents": agents, "runs": runs, "events": events, "blobs": blobs,

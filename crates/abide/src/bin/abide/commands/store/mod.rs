@@ -6,21 +6,19 @@ mod import;
 mod prune;
 mod stats;
 
-use abide::postgres::PostgresLocalAgentStore;
+use abide::{host::StoreUrl, postgres::PostgresLocalAgentStore};
 
 use crate::{
     args::{Place, Store},
-    context::Context,
     exit::{Exit, Failure, Result},
     output::note,
-    stores::StoreUrl,
 };
 
 pub(super) async fn dispatch(command: Store) -> Result {
     match command {
-        Store::Check(place) => health::check(&Context::load(&place)?).await,
-        Store::Repair(place) => health::repair(&Context::load(&place)?).await,
-        Store::Stats(place) => stats::stats(&Context::load(&place)?).await,
+        Store::Check(place) => health::check(&place).await,
+        Store::Repair(place) => health::repair(&place).await,
+        Store::Stats(place) => stats::stats(&place).await,
         Store::Migrate(place) => migrate(&place).await,
         Store::Copy(args) => copy::copy(args).await,
         Store::Import(args) => import::import(args).await,
@@ -29,7 +27,7 @@ pub(super) async fn dispatch(command: Store) -> Result {
 }
 
 async fn migrate(place: &Place) -> Result {
-    let context = Context::load(place)?;
+    let context = place.context()?;
     for url in context.stores.urls() {
         match url {
             StoreUrl::Postgres(url) => PostgresLocalAgentStore::migrate(url).await?,

@@ -10,13 +10,12 @@ use indicatif::HumanBytes;
 
 use crate::{
     args,
-    context::Context,
     exit::{Exit, Result},
     output::{self, json, note, one_line, words},
 };
 
 pub(super) async fn prune(args: args::Prune) -> Result {
-    let context = Context::load(&args.place)?;
+    let context = args.place.context()?;
     let backend = context.stores.open_existing().await?;
     let store: Arc<dyn LocalAgentStore> = backend.clone();
     let before = Timestamp::now().minus(args.older_than);
@@ -35,7 +34,7 @@ pub(super) async fn prune(args: args::Prune) -> Result {
         };
         match deleted.await {
             Ok(None) => continue,
-            Ok(Some(root)) if context.json => json::print(&root)?,
+            Ok(Some(root)) if args.place.json => json::print(&root)?,
             Ok(Some(root)) => {
                 let age = words::age(root.updated_at);
                 output::print(one_line(&format!(

@@ -6,7 +6,7 @@ use indicatif::HumanBytes;
 use serde::Serialize;
 
 use crate::{
-    context::Context,
+    args::Place,
     exit::{Exit, Result},
     output::{self, json, table, words::number},
 };
@@ -27,7 +27,8 @@ struct Stats {
     size_bytes: u64,
 }
 
-pub(super) async fn stats(context: &Context) -> Result {
+pub(super) async fn stats(place: &Place) -> Result {
+    let context = place.context()?;
     let store = context.stores.open_existing().await?;
     let mut stats = Stats {
         store: context.stores.records.to_string(),
@@ -53,7 +54,7 @@ pub(super) async fn stats(context: &Context) -> Result {
             stats.blob_bytes += blob.size_bytes;
         }
     }
-    if context.json {
+    if place.json {
         json::print(&stats)?;
     } else {
         table::lay_out(&rows(&stats), &[]).iter().try_for_each(output::print)?;

@@ -1,22 +1,19 @@
-//! The checkout for one stay of a tree.
+//! Prepares the folder that a tree works in while a worker owns it.
 
 use std::path::PathBuf;
 
-use abide::{
-    AgentOptions, ToolError, inspect,
-    queue::Assignment,
-    tools::checkpoint::{self, Worktree},
-    triggers::{Placement, Revision, Turn},
-};
+use abide_git::{Checkout, Worktree};
+use abide_runner::{AgentOptions, ToolError, inspect, queue::Assignment};
+use abide_triggers::{Placement, Revision, Turn};
 
-use super::{Slot, Yard};
-use crate::{checkout::Checkout, loaded::Loaded};
+use super::{Slot, WorktreePool};
+use crate::LoadedProject;
 
 type Result<T> = std::result::Result<T, ToolError>;
 
-/// What one stay has of a yard, until it is [cleared](Self::clear).
-pub(super) struct Plot<'a> {
-    yard: &'a Yard,
+/// The folder that a worker uses while it owns one tree.
+pub(super) struct TreeWorkspace<'a> {
+    pool: &'a WorktreePool,
     folder: Option<PathBuf>,
     turn: Option<Turn>,
     slot: Slot,
@@ -24,40 +21,40 @@ pub(super) struct Plot<'a> {
 
 /// A repository to make checkouts from.
 struct Repository<'a> {
-    /// Where tools would work in the repository's own folder.
+    /// The workspace in the repository's own checkout.
     workspace: PathBuf,
-    /// The same, from the top of a checkout. `None` if it is not in git after all.
+    /// The workspace's path from the top of a checkout, or `None` if it is not in git.
     subfolder: Option<PathBuf>,
     remote: &'a str,
-    /// Whether it is one of `[repositories]`, and not the worker's own.
+    /// Whether this is one of `[repositories]` rather than the worker's own repository.
     is_clone: bool,
 }
 
-impl<'a> Plot<'a> {
-    pub(super) fn new(yard: &'a Yard, slot: Slot) -> Self {
-        Self { yard, folder: yard.vacancy(), turn: None, slot }
+impl<'a> TreeWorkspace<'a> {
+    pub(super) fn new(pool: &'a WorktreePool, slot: Slot) -> Self {
+        Self { pool, folder: pool.next_folder(), turn: None, slot }
     }
 
-    /// Checks out what the tree's next run needs, and returns all that the run is given.
+    /// Checks out what the tree's next run needs, and returns the run's options.
     pub(super) async fn prepare(
         &mut self,
-        loaded: &Loaded,
+        project: &LoadedProject,
         assignment: &Assignment,
     ) -> Result<AgentOptions> {
         let (options, placement) = match assignment.origin() {
-            // Its errands are made even if its checkout can no longer be.
-            _ if assignment.is_concluded() => return Ok(loaded.options_for(&Placement::default())),
+            // A concluded run still makes its errands, even if no checkout can be made.
+            _ if assignment.is_concluded() => return Ok(project.options_for(&Placement::default())),
             Some(origin) => {
-                let placement = loaded.triggers.sources.placement(origin)?;
-                (loaded.options_for(&placement), placement)
+                let placement = project.sources.placement(origin)?;
+                (project.options_for(&placement), placement)
             }
-            None => (loaded.options.clone(), Placement::default()),
+            None => (project.options.clone(), Placement::default()),
         };
-        if self.yard.is_in_place {
+        if self.pool.is_in_place {
             return Ok(options);
         }
         let (repository, repositories) =
-            (self.repository(loaded, &placement).await?, &loaded.triggers.repositories);
+            (self.repository(project, &placement).await?, &project.repositories);
         if placement.revision == Revision::InPlace {
             let (folder, agent) = (&repository.workspace, assignment.agent_id());
             let turn =
@@ -66,18 +63,22 @@ impl<'a> Plot<'a> {
             self.slot.regain().await;
             return Ok(options.workspace(folder));
         }
-        let workspace = match repository.commit(loaded, assignment, &placement.revision).await? {
+        let workspace = match repository.commit(project, assignment, &placement.revision).await? {
             Some(commit) => self.check_out(&repository, &commit).await?,
             None => repository.workspace,
         };
         Ok(options.workspace(workspace))
     }
 
-    async fn repository(&self, loaded: &Loaded, placement: &Placement) -> Result<Repository<'a>> {
-        let (workspace, remote) = (&loaded.options.workspace, &self.yard.remote);
+    async fn repository(
+        &self,
+        project: &LoadedProject,
+        placement: &Placement,
+    ) -> Result<Repository<'a>> {
+        let (workspace, remote) = (&project.options.workspace, &self.pool.remote);
         Ok(match &placement.repository {
             Some(alias) => Repository {
-                workspace: loaded.triggers.repositories.open(alias).await?,
+                workspace: project.repositories.open(alias).await?,
                 subfolder: Some(PathBuf::new()),
                 remote: "origin",
                 is_clone: true,
@@ -103,7 +104,7 @@ impl<'a> Plot<'a> {
         Ok(workspace)
     }
 
-    pub(super) async fn clear(self) {
+    pub(super) async fn remove(self) {
         if let Some(folder) = &self.folder
             && let Err(error) = Worktree::remove(folder).await
         {
@@ -113,27 +114,27 @@ impl<'a> Plot<'a> {
 }
 
 impl Repository<'_> {
-    /// The commit that the tree's work builds on, or `None` if it is to work with no checkout.
+    /// Returns the commit that the tree's work builds on, or `None` if it needs no checkout.
     async fn commit(
         &self,
-        loaded: &Loaded,
+        project: &LoadedProject,
         assignment: &Assignment,
         revision: &Revision,
     ) -> Result<Option<String>> {
-        let repositories = &loaded.triggers.repositories;
-        let history = inspect::checkpoints(&loaded.options.store, assignment.agent_id()).await?;
-        // A follow-up goes on from the tree's own files, wherever its sender has got to.
-        let base = checkpoint::base_commit(&history)?;
+        let repositories = &project.repositories;
+        let history = inspect::checkpoints(&project.options.store, assignment.agent_id()).await?;
+        // A follow-up continues from the tree's own files, whatever commit its sender is at.
+        let base = abide_git::base_commit(&history)?;
         if let Revision::Commit { id, reference } = revision {
             let commit = base.filter(|_| assignment.has_started()).unwrap_or_else(|| id.clone());
             let reference = reference.as_deref();
-            // A commit is judged against the branch that it is for, which goes stale in a server.
+            // An agent compares the commit with its target branch, and a server's copy gets stale.
             if !assignment.has_started()
                 && let Err(error) = repositories.refresh(&self.workspace, self.remote).await
             {
                 tracing::warn!("the branches of {} may be out of date: {error}", self.remote);
             }
-            // If the remote will not give it so, making the checkout tries the branches.
+            // If this fetch fails, making the checkout fetches all branches instead.
             if let Err(error) =
                 repositories.fetch(&self.workspace, self.remote, &commit, reference).await
             {
@@ -145,9 +146,9 @@ impl Repository<'_> {
             Some(base) => Some(base),
             None if self.is_clone => Some(repositories.latest(&self.workspace).await?),
             None if assignment.base_commit().is_some() => assignment.base_commit().map(Into::into),
-            // The worker's own checkout holds its settings, so no tree is let loose in it.
+            // The worker's own checkout contains its settings, so no tree may work directly in it.
             None if history.checkpoints.is_empty() && self.subfolder.is_some() => {
-                checkpoint::head_commit(&self.workspace).await?
+                abide_git::head_commit(&self.workspace).await?
             }
             None => None,
         })

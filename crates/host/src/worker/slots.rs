@@ -1,16 +1,16 @@
-//! How many trees a worker has in hand.
+//! Limits how many trees a worker runs concurrently.
 
 use std::{num::NonZeroUsize, sync::Arc};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// How many trees it may have beyond its slots, which are those that wait for their turn in a folder.
+/// How many trees a worker may own without a slot, while they wait for their turn in a folder.
 const MAX_WAITING: usize = 128;
 
 /// A worker's concurrency.
 pub(super) struct Slots {
     free: Arc<Semaphore>,
-    max_stays: usize,
+    max_trees: usize,
 }
 
 /// The right to work on one tree.
@@ -22,16 +22,16 @@ pub(super) struct Slot {
 impl Slots {
     pub(super) fn new(concurrency: NonZeroUsize) -> Self {
         let count = concurrency.get().min(Semaphore::MAX_PERMITS);
-        Self { free: Arc::new(Semaphore::new(count)), max_stays: count + MAX_WAITING }
+        Self { free: Arc::new(Semaphore::new(count)), max_trees: count + MAX_WAITING }
     }
 
-    /// Whether a worker with this many stays may have another, once a slot is free.
-    pub(super) fn admit(&self, stays: usize) -> bool {
-        stays < self.max_stays
+    /// Returns whether a worker that owns this many trees may claim another once a slot is free.
+    pub(super) fn admit(&self, trees: usize) -> bool {
+        trees < self.max_trees
     }
 
-    /// Waits until one is free, and leaves it so: an idle worker must not keep it from a tree whose
-    /// turn has come.
+    /// Waits until a slot is free, without taking it. A waiting tree may need the slot before the
+    /// worker finds anything to claim.
     pub(super) async fn vacancy(&self) {
         drop(self.free.acquire().await);
     }
@@ -43,12 +43,12 @@ impl Slots {
 }
 
 impl Slot {
-    /// Lets another tree have it.
+    /// Releases the slot for another tree.
     pub(super) fn give_up(&mut self) {
         self.permit = None;
     }
 
-    /// Waits for another, if it has been given up.
+    /// Waits for a slot, if this one has been released.
     pub(super) async fn regain(&mut self) {
         if self.permit.is_none() {
             self.permit = self.free.clone().acquire_owned().await.ok();

@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeSet, path::Path};
 
-use abide::project::{Problem, Project, Severity};
+use abide_project::{Problem, Project, Severity};
 
-/// The file of each, with the file that names it.
+/// Returns the path of each script, with the project file that names it.
 pub(crate) fn named(project: &Project) -> BTreeSet<(&str, &Path)> {
     let settings = &project.settings;
     let profiles = settings.triggers.profiles.values().map(|it| &it.model);
@@ -16,8 +16,9 @@ pub(crate) fn named(project: &Project) -> BTreeSet<(&str, &Path)> {
         .collect()
 }
 
-/// An error for each that is not the project's own. Abide reads a script outside any sandbox, and
-/// quotes it in replies and errors.
+/// Returns an error for each script that is outside the project's folder.
+///
+/// abide reads a script outside any sandbox, and quotes it in replies and errors.
 pub(crate) fn foreign(project: &Project) -> Vec<Problem> {
     let foreign = named(project).into_iter().filter(|(script, _)| !is_inside(project, script));
     let refuse = |(script, file)| {
@@ -27,7 +28,7 @@ pub(crate) fn foreign(project: &Project) -> Vec<Problem> {
     foreign.map(refuse).collect()
 }
 
-/// Whether `file` exists, and leads to a place in the project's folder.
+/// Returns whether `file` exists and, after following links, is inside the project's folder.
 pub(crate) fn is_inside(project: &Project, file: impl AsRef<Path>) -> bool {
     let Ok(top) = project.dir.canonicalize() else { return false };
     top.join(file).canonicalize().is_ok_and(|it| it.starts_with(&top))

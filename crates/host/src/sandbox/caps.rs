@@ -1,38 +1,34 @@
-//! An operator's lists, which a project cannot ask for more than.
+//! Refuses a project that asks for more than the operator's lists allow.
 //!
-//! The sandbox holds a project's processes to them. This covers what abide itself would do for it.
+//! The sandbox limits the project's own processes. These checks cover what abide itself would read
+//! or connect to for the project.
 
 use std::path::Path;
 
-use abide::{
-    project::{McpTransport, Problem, Project, Severity},
-    sandbox::Domain,
-};
+use abide_project::{McpTransport, Problem, Project, Severity};
+use abide_runner::sandbox::Domain;
 
 use crate::{
-    args::{Confining, List},
-    exit::{Failure, Result},
+    Result, SandboxConfig,
+    context::SETTINGS_FILE,
     scripts::{self, is_inside},
 };
 
-const SETTINGS_FILE: &str = "abide.toml";
-
-/// Fails with a line for each thing that `project` may not have.
-pub(super) fn check(project: &Project, flags: &Confining) -> Result<()> {
+/// Fails with one problem for each thing that `project` is not allowed to have.
+pub(super) fn check(project: &Project, config: &SandboxConfig) -> Result<()> {
     let mut refusals = Vec::new();
-    if let Some(List(allowed)) = &flags.allow_secrets {
+    if let Some(allowed) = &config.allow_secrets {
         refusals.extend(secrets(project, allowed));
     }
-    if let Some(List(allowed)) = &flags.allow_domains {
+    if let Some(allowed) = &config.allow_domains {
         refusals.extend(domains(project, allowed).chain(connections(project, allowed)));
     }
-    if flags.allow_secrets.is_some() || flags.allow_domains.is_some() {
+    if config.allow_secrets.is_some() || config.allow_domains.is_some() {
         refusals.extend(paths(project));
     }
-    let mut lines: Vec<_> = refusals.iter().map(Problem::to_string).collect();
-    lines.sort();
-    lines.dedup();
-    if lines.is_empty() { Ok(()) } else { Err(Failure::explained(&lines.join("\n"))) }
+    refusals.sort_by_cached_key(Problem::to_string);
+    refusals.dedup();
+    if refusals.is_empty() { Ok(()) } else { Err(refusals.into()) }
 }
 
 fn refusal(file: impl AsRef<Path>, message: String) -> Problem {
@@ -43,7 +39,7 @@ fn secrets(project: &Project, allowed: &[String]) -> Vec<Problem> {
     let settings = &project.settings;
     let hooks = settings.hooks.iter().flat_map(|hook| &hook.secrets);
     let plugins = settings.triggers.plugins.values().flat_map(|plugin| &plugin.secrets);
-    // The channels' are among the settings' own.
+    // `secret_names` includes the secrets of the channels.
     let own = settings.secret_names.iter().chain(hooks).chain(plugins);
     let mut asked: Vec<_> = own.map(|name| (Path::new(SETTINGS_FILE), name)).collect();
     for tool in &project.tools {
@@ -64,7 +60,7 @@ fn domains(project: &Project, allowed: &[Domain]) -> impl Iterator<Item = Proble
     refused.map(|it| refusal(SETTINGS_FILE, format!("the domain {it} is not in --allow-domains")))
 }
 
-/// What abide connects to itself: MCP servers, channels' services and repositories.
+/// Checks the hosts that abide itself connects to: MCP servers, channels' services and repositories.
 fn connections(project: &Project, allowed: &[Domain]) -> Vec<Problem> {
     let (settings, own) = (&project.settings, Path::new(SETTINGS_FILE));
     let mut asked = Vec::new();
@@ -82,7 +78,7 @@ fn connections(project: &Project, allowed: &[Domain]) -> Vec<Problem> {
         asked.push((own, format!("the repository `{alias}`"), &repository.remote));
     }
     let refuse = |(file, what, url): (&Path, String, &String)| {
-        // The address itself is not shown, since it may hold a secret.
+        // The address itself is not shown, because it may contain a secret.
         let why = match endpoint(url) {
             Some((host, port)) if allowed.iter().any(|it| it.allows(host, port)) => return None,
             found => match found.and_then(|(host, port)| Domain::of(host, port).ok()) {
@@ -95,9 +91,10 @@ fn connections(project: &Project, allowed: &[Domain]) -> Vec<Problem> {
     asked.into_iter().filter_map(refuse).collect()
 }
 
-/// The host and port of a URL, or of git's `user@host:path`.
+/// Returns the host and port of a URL, or of git's `user@host:path`.
 ///
-/// It takes only what every parser reads alike, since the one that connects is another.
+/// Only forms that every parser reads the same way are accepted, because a different parser makes
+/// the connection.
 fn endpoint(address: &str) -> Option<(&str, u16)> {
     let (authority, usual_port) = match address.split_once("://") {
         Some((scheme, rest)) => {
@@ -118,7 +115,7 @@ fn endpoint(address: &str) -> Option<(&str, u16)> {
     }
 }
 
-/// What would have abide read or write the operator's own files for the project.
+/// Checks for settings that would make abide read or write the operator's own files.
 fn paths(project: &Project) -> Vec<Problem> {
     let forbidden = "which the operator's lists forbid";
     let outside = project.files.iter().filter(|file| !is_inside(project, file));
@@ -133,7 +130,7 @@ fn paths(project: &Project) -> Vec<Problem> {
             || triggers.workspace_dir.is_some()
             || is_local(&repository.remote)
         {
-            let message = format!("the repository `{alias}` names a folder of this machine's");
+            let message = format!("the repository `{alias}` names a folder on this machine");
             refusals.push(refusal(SETTINGS_FILE, format!("{message}, {forbidden}")));
         }
     }

@@ -1,0 +1,141 @@
+//! Turns flags into the host's configuration, and back into commands to suggest.
+
+use std::{env, fmt::Display, path::Path, sync::Arc};
+
+use abide::{
+    host::{Context, Host, HostConfig, Location, ResolvedProject, StoreUrl, shell_word},
+    store::LocalAgentStore,
+};
+
+use crate::{
+    args::{Capacity, Hosted, Place, Running, SandboxArgs},
+    exit::Result,
+    output,
+};
+
+impl Place {
+    fn location(&self) -> Location {
+        let mut location = Location::new(&self.dir);
+        location.store = given(&self.store).map(str::to_owned);
+        location.blobs = given(&self.blobs).map(str::to_owned);
+        location.trust_restored = self.trust_restored;
+        location
+    }
+
+    /// Reads `abide.toml`, for a command that starts none of the project's code.
+    pub(crate) fn context(&self) -> Result<Context> {
+        Ok(Context::load(&self.location())?)
+    }
+
+    /// Returns the configuration for a command that can start the project's code.
+    ///
+    /// This is the command's only source of a [`HostConfig`], so no command can leave out the
+    /// sandbox's flags and variables.
+    pub(crate) fn config(&self, sandbox: &SandboxArgs) -> HostConfig {
+        let mut config = HostConfig::new(&self.dir);
+        config.location = self.location();
+        config.sandbox.enabled = sandbox.sandbox;
+        config.sandbox.readable.clone_from(&sandbox.sandbox_read);
+        config.sandbox.allow_domains = sandbox.allow_domains.clone().map(|list| list.0);
+        config.sandbox.allow_secrets = sandbox.allow_secrets.clone().map(|list| list.0);
+        config
+    }
+
+    /// Returns an `abide` command line with `words`, which acts on the same project and store.
+    pub(crate) fn command(&self, words: impl Display) -> String {
+        let mut line = format!("abide {words}");
+        if self.dir != Path::new(".") {
+            line += &format!(" --dir {}", shell_word(&self.dir.to_string_lossy()));
+        }
+        let stores = [("store", "ABIDE_STORE", &self.store), ("blobs", "ABIDE_BLOBS", &self.blobs)];
+        for (flag, variable, url) in stores {
+            let Some(url) = given(url).filter(|_| env::var(variable).ok() != *url) else {
+                continue;
+            };
+            let shown = match StoreUrl::parse(url, Path::new(".")) {
+                Ok(url @ StoreUrl::Postgres(_)) => url.to_string(),
+                _ => url.to_owned(),
+            };
+            line += &format!(" --{flag} {}", shell_word(&shown));
+        }
+        line
+    }
+}
+
+impl Running {
+    /// Returns the configuration for a command that runs agents.
+    pub(crate) fn config(&self, place: &Place) -> HostConfig {
+        let mut config = place.config(&self.sandbox);
+        config.workspace = Some(self.workspace.clone()).filter(|it| it != Path::new("."));
+        config.model = given(&self.model).map(str::to_owned);
+        config.idle_timeout = self.idle_timeout;
+        config.lease = self.lease;
+        config.auto_review = self.auto_review;
+        config.review_model = given(&self.review_model).map(str::to_owned);
+        config.on_interrupted = self.on_interrupted.map(Into::into);
+        config.checkpoints = !self.no_checkpoints;
+        config.restore = !self.no_restore;
+        let limits = &mut config.limits;
+        limits.max_steps = self.max_steps;
+        limits.max_tokens = self.max_tokens;
+        limits.timeout = self.timeout;
+        limits.max_depth = self.max_depth;
+        limits.max_subagents = self.max_subagents;
+        limits.max_concurrency = self.max_concurrency.map(Into::into);
+        limits.max_retries = self.max_retries;
+        limits.context_tokens = self.context_tokens;
+        config
+    }
+}
+
+impl Capacity {
+    pub(crate) fn apply(&self, config: &mut HostConfig) {
+        config.max_queued_trees = self.max_queued_trees;
+        config.max_running_trees = self.max_running_trees;
+    }
+}
+
+impl Hosted {
+    pub(crate) fn apply(&self, config: &mut HostConfig) -> Result<()> {
+        self.capacity.apply(config);
+        config.deployment.clone_from(&self.deployment);
+        for url in self.allow_repo.iter().filter(|url| !url.trim().is_empty()) {
+            config.repositories.push(url.parse()?);
+        }
+        Ok(())
+    }
+}
+
+/// Opens a host, and prints its warnings.
+pub(crate) async fn open_host(config: HostConfig) -> Result<Host> {
+    let host = Host::open(config).await?;
+    output::warn(host.current().warnings());
+    Ok(host)
+}
+
+/// Reads a project, and prints its warnings.
+pub(crate) fn load_project(config: HostConfig) -> Result<ResolvedProject> {
+    let project = ResolvedProject::load(config)?;
+    output::warn(project.warnings());
+    Ok(project)
+}
+
+/// Returns a host for a project from [`load_project`], and prints the warnings that it adds.
+pub(crate) fn host_on(project: ResolvedProject, store: Arc<dyn LocalAgentStore>) -> Result<Host> {
+    let printed = project.warnings();
+    let host = Host::with_store(project, store)?;
+    output::warn(host.current().warnings().into_iter().filter(|it| !printed.contains(it)));
+    Ok(host)
+}
+
+/// Returns a flag's value, unless it is blank. CI sets a variable to blank when it has no value.
+pub(crate) fn given(value: &Option<String>) -> Option<&str> {
+    value.as_deref().map(str::trim).filter(|value| !value.is_empty())
+}
+
+/// Returns the name to record for a cancel, an answer or a deploy.
+pub(crate) fn user() -> String {
+    let name = ["USER", "LOGNAME"].into_iter().find_map(|name| env::var(name).ok());
+    let host = gethostname::gethostname();
+    format!("{}@{}", name.as_deref().unwrap_or("unknown"), host.to_string_lossy())
+}

@@ -1,0 +1,132 @@
+//! Chooses the agent that a prompt goes to, and checks that this process may resume it.
+
+use abide_runner::{
+    Agent, AgentOptions, Prompt, Status,
+    inspect::{self, Filter, Found},
+};
+use abide_store_api::{AgentId, LocalAgentStore, StoreExt};
+use futures_util::StreamExt;
+
+use crate::{Error, Host, Result};
+
+/// Finds the agent whose id starts with `prefix`.
+///
+/// # Errors
+///
+/// Fails unless exactly one agent matches.
+pub async fn find(store: &dyn LocalAgentStore, prefix: &str) -> Result<Found> {
+    inspect::find(store, prefix).await.map_err(|error| match error {
+        abide_runner::Error::NotFound(message) => {
+            abide_runner::Error::NotFound(format!("{message}; see `abide ls --all`")).into()
+        }
+        error => error.into(),
+    })
+}
+
+/// The agent that a prompt goes to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Recipient {
+    /// The stored agent whose id starts with this text.
+    Existing(String),
+    /// The agent of the prompt's key, or a new agent. If the prompt has no key and asks to rejoin,
+    /// an unfinished agent with the same prompt and workspace is resumed instead.
+    New {
+        /// What to call a new agent. By default, the name is the start of the prompt.
+        name: Option<String>,
+    },
+}
+
+impl Recipient {
+    pub(crate) async fn agent(&self, prompt: &Prompt, mut options: AgentOptions) -> Result<Agent> {
+        match self {
+            Self::Existing(prefix) => {
+                let id = find(&*options.store, prefix).await?.agent;
+                return Ok(Agent::resume(&id, options).await?);
+            }
+            Self::New { name } => options.name.clone_from(name),
+        }
+        if let Some(key) = &prompt.key {
+            return Ok(Agent::keyed(key, options));
+        }
+        if prompt.rejoin
+            && let Some(agent) = Agent::left_unfinished(&prompt.text, &options).await?
+        {
+            let id = agent.id();
+            tracing::info!("resuming {id}, which was left unfinished; to start again, cancel it");
+            return Ok(agent);
+        }
+        Ok(Agent::new(options))
+    }
+}
+
+impl Host {
+    /// Returns the agent to send `prompt` to in this process.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the agent is not found, or with [`Error::NeedsRelease`].
+    pub async fn agent_for(&self, recipient: &Recipient, prompt: &Prompt) -> Result<Agent> {
+        let agent = recipient.agent(prompt, self.options()).await?;
+        self.check_submitted(agent.id(), false).await?;
+        Ok(agent)
+    }
+
+    /// Returns the stored root agent `root`, to be resumed in this process.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the agent is not found, or with [`Error::NeedsWorker`] or [`Error::NeedsRelease`].
+    pub async fn resume(&self, root: &AgentId) -> Result<Agent> {
+        self.check_submitted(root, true).await?;
+        Ok(Agent::resume(root, self.options()).await?)
+    }
+
+    /// Returns up to `limit` of the project's most recent unfinished root agents, oldest first.
+    ///
+    /// Trees that were submitted to workers are left out.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the store cannot be read.
+    pub async fn unfinished(&self, limit: usize) -> Result<Vec<AgentId>> {
+        let AgentOptions { store, project, .. } = &self.current().options;
+        let filter = Filter::of_project(Some(project.clone())).with_statuses(Status::UNFINISHED);
+        let (mut listed, mut roots) = (inspect::roots(&**store, filter), Vec::new());
+        while roots.len() < limit
+            && let Some(root) = listed.next().await
+        {
+            let id = root?.agent_id;
+            if store.tree(&id.as_tree()).await?.is_some_and(|tree| tree.queue.is_none()) {
+                roots.push(id);
+            }
+        }
+        roots.reverse();
+        Ok(roots)
+    }
+
+    /// Checks that this process has what the unfinished run of a submitted tree needs.
+    async fn check_submitted(&self, root: &AgentId, is_resuming: bool) -> Result<()> {
+        let project = self.current();
+        let store = &*project.options.store;
+        let Some(tree) = store.tree(&root.as_tree()).await?.filter(|it| it.queue.is_some()) else {
+            return Ok(());
+        };
+        let top = inspect::tree(store, root).await?.into_iter().next();
+        let Some(top) = top.filter(|it| it.agent.status.is_unfinished()) else { return Ok(()) };
+        let root = root.clone();
+        // Only a worker checks out what an event's run needs, and replies to the event's sender.
+        if let Some(origin) = top.origin.filter(|_| is_resuming) {
+            let is_due = tree.due_at.is_some();
+            return Err(Error::NeedsWorker { root, origin, is_due });
+        }
+        // A deployed run must finish with the project of its own commit.
+        if let Some(release) = top.release {
+            let here = abide_git::head_commit(&project.context().dir).await.ok().flatten();
+            if here.as_ref() != Some(&release.commit) {
+                return Err(Error::NeedsRelease { root, release });
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,182 @@
+//! A project's `abide.toml`, variables and store.
+
+use std::{
+    num::NonZeroUsize,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use abide_models::Provider;
+use abide_project::{Project, Settings};
+use abide_runner::{Secrets, inspect::Found};
+use abide_store_api::{LocalAgentStore, MemoryLocalAgentStore};
+
+use crate::{
+    Error, HostConfig, Location, Result, StoreUrl, Stores, TOKEN_VARIABLE, find, folders::absolute,
+    variables::Variables,
+};
+
+pub(crate) const SETTINGS_FILE: &str = "abide.toml";
+
+/// Variables that always contain secrets, in addition to the providers' keys.
+const SECRET_VARIABLES: [&str; 2] = [TOKEN_VARIABLE, "PGPASSWORD"];
+
+/// A project's `abide.toml` and the address of its store.
+///
+/// A context is enough to inspect, approve and submit. It cannot start any of the project's code.
+///
+/// ```no_run
+/// # async fn show() -> abide_host::Result<()> {
+/// let context = abide_host::Context::load(&abide_host::Location::new("my-agent"))?;
+/// let (store, found) = context.find("3f2a").await?;
+/// println!("{}", abide_runner::inspect::agent(&*store, &found.agent).await?.status);
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Context {
+    /// The project's folder, as an absolute path.
+    pub dir: PathBuf,
+    /// The contents of `abide.toml`.
+    pub settings: Settings,
+    /// The project's store.
+    pub stores: Stores,
+    pub(crate) variables: Variables,
+    pub(crate) trusts_restored: bool,
+}
+
+impl Context {
+    /// Reads only `abide.toml`, so that an error in another file does not hide the stored agents.
+    ///
+    /// # Errors
+    ///
+    /// Fails if `abide.toml`, a store's URL or the secrets file is invalid, or if a checkpoint
+    /// restored `abide.toml` and the user has not consented to it.
+    pub fn load(location: &Location) -> Result<Self> {
+        require_consent(&[absolute(&location.dir)?.join(SETTINGS_FILE)], location.trust_restored)?;
+        Self::new(location, Settings::load(&location.dir)?)
+    }
+
+    /// Creates a context from settings that need no consent, or that will only be displayed.
+    pub(crate) fn new(location: &Location, settings: Settings) -> Result<Self> {
+        let dir = absolute(&location.dir)?;
+        // A path from the caller starts at the current folder, and one from the file at the project.
+        let url = |given: &Option<String>, file: &Option<String>| match (given, file) {
+            (Some(url), _) => StoreUrl::parse(url, Path::new(".")).map(Some),
+            (None, file) => file.as_ref().map(|url| StoreUrl::parse(url, &dir)).transpose(),
+        };
+        let records = url(&location.store, &settings.store)?;
+        let records = records.unwrap_or_else(|| StoreUrl::default_for(&dir));
+        let stores = Stores::new(records, url(&location.blobs, &settings.blobs)?)?;
+        let (variables, trusts_restored) = (Variables::load()?, location.trust_restored);
+        Ok(Self { dir, settings, stores, variables, trusts_restored })
+    }
+
+    pub(crate) fn with_overrides(mut self, config: &HostConfig) -> Self {
+        self.settings.name = Some(self.project_name() + &config.name_suffix);
+        self.limit_trees(config.max_queued_trees, config.max_running_trees);
+        self
+    }
+
+    /// Overrides the project's limits on queued and running trees with those that are given.
+    pub fn limit_trees(&mut self, queued: Option<NonZeroUsize>, running: Option<NonZeroUsize>) {
+        let hosting = &mut self.settings.hosting;
+        hosting.max_queued_trees = queued.or(hosting.max_queued_trees);
+        hosting.max_running_trees = running.or(hosting.max_running_trees);
+    }
+
+    /// Returns the name under which the project's agents are stored.
+    pub fn project_name(&self) -> String {
+        self.settings.name.clone().unwrap_or_else(|| "default".to_owned())
+    }
+
+    /// Returns the project's store, or an empty store if it has not been created yet.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the store exists but cannot be opened.
+    pub async fn store_or_empty(&self) -> Result<Arc<dyn LocalAgentStore>> {
+        if !self.stores.exists() {
+            return Ok(Arc::new(MemoryLocalAgentStore::new()));
+        }
+        Ok(self.stores.open().await?)
+    }
+
+    /// Opens the store, and finds the agent whose id starts with `prefix`.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the store does not exist, or unless exactly one agent matches.
+    pub async fn find(&self, prefix: &str) -> Result<(Arc<dyn LocalAgentStore>, Found)> {
+        let store = self.stores.open_existing().await?;
+        let found = find(&*store, prefix).await?;
+        Ok((store, found))
+    }
+
+    /// Returns the project's secrets, for redacting text.
+    ///
+    /// If the project's other files are invalid, the secrets that only they name are missing.
+    pub fn known_secrets(&self) -> Secrets {
+        match Project::load(&self.dir, &|name| self.variables.get(name)) {
+            Ok(project) => self.secrets_of(&project),
+            Err(_) => self.secrets(),
+        }
+    }
+
+    /// Reads all of the project's files, and checks that the user has consented to them.
+    pub(crate) fn project(&self) -> Result<Project> {
+        let project = Project::load(&self.dir, &|name| self.variables.get(name))?;
+        require_consent(&project.protected_paths(), self.trusts_restored)?;
+        Ok(project)
+    }
+
+    /// Returns the secrets that are known from `abide.toml` and the variables.
+    pub fn secrets(&self) -> Secrets {
+        let keys = Provider::ALL.iter().map(|provider| provider.key_variable());
+        let asked_for = self.settings.hooks.iter().flat_map(|hook| &hook.secrets);
+        let named = self.settings.secret_names.iter().chain(asked_for).map(String::as_str);
+        let names = keys.chain(SECRET_VARIABLES).chain(named);
+        let mut secrets = self.variables.add(self.variables.stored(), names);
+        // Under these names, the variables that could hold the whole URL are hidden from tools too.
+        for (url, name) in self.stores.urls().zip(["ABIDE_STORE", "ABIDE_BLOBS"]) {
+            if let Some(password) = url.password() {
+                secrets = secrets.with(name, password);
+            }
+        }
+        let providers = self.variables.providers();
+        for &provider in Provider::ALL {
+            if let Some(password) = providers.base_url_password(provider) {
+                secrets = secrets.with(provider.base_url_variable(), password);
+            }
+        }
+        if self.settings.redact_key_shapes == Some(false) {
+            secrets.without_shapes()
+        } else {
+            secrets
+        }
+    }
+
+    /// Returns [`secrets`](Self::secrets), with those of the project's tools, plugins and servers.
+    pub(crate) fn secrets_of(&self, project: &Project) -> Secrets {
+        let plugins = project.settings.triggers.plugins.values().flat_map(|plugin| &plugin.secrets);
+        let names = project.tools.iter().flat_map(|tool| &tool.secrets).chain(plugins);
+        let secrets = self.variables.add(self.secrets(), names.map(String::as_str));
+        let expanded = project.mcp_servers.iter().flat_map(|server| &server.secrets);
+        expanded.fold(secrets, |secrets, (name, value)| secrets.with(name, value))
+    }
+}
+
+/// Refuses settings files that a checkpoint restored, unless the user consents now or did earlier.
+///
+/// Anyone who can write to the store could have put such a file into a checkpoint.
+pub(crate) fn require_consent(settings: &[PathBuf], consents: bool) -> Result<()> {
+    let restored = abide_git::restored_unconfirmed(settings);
+    match restored.first() {
+        Some(_) if consents => Ok(abide_git::confirm(&restored)?),
+        Some(path) => Err(Error::Settings(format!(
+            "a checkpoint restored {}: review the change, then undo it or pass --trust-restored",
+            path.display()
+        ))),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,166 @@
+//! [`Host`], which holds the current reading of a project.
+
+use std::{
+    path::Path,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use abide_runner::{
+    AgentOptions, Session,
+    hooks::{Hooks, Reach},
+};
+use abide_store_api::LocalAgentStore;
+use abide_triggers::{Round, channels};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    HostConfig, LoadedProject, ResolvedProject, Result, deployment::Deployment, finish_hooks,
+};
+
+/// A condition that every reading of the project must meet.
+type Requirement = fn(&LoadedProject) -> Result<()>;
+
+/// A project that is ready to run agents. Clones share the project, its store and its hooks.
+///
+/// ```no_run
+/// use abide_host::{Host, HostConfig, WorkerOptions};
+/// use abide_runner::{Agent, Prompt};
+///
+/// # async fn run() -> abide_host::Result<()> {
+/// let host = Host::open(HostConfig::new("my-agent")).await?;
+/// let queued = Agent::new(host.options()).submit(Prompt::new("Update the changelog.")).await?;
+/// host.worker(WorkerOptions::default())?.drain().await?;
+/// println!("{}", queued.outcome().await?.text);
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Host {
+    current: watch::Sender<Arc<LoadedProject>>,
+    hooks: Hooks,
+    requirements: Arc<Mutex<Vec<Requirement>>>,
+    pub(crate) deployment: Option<Arc<Deployment>>,
+}
+
+impl Host {
+    /// Loads the project or deployment that `config` names, and opens its store.
+    ///
+    /// The store is created if it does not exist, but only after the project has loaded.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`ResolvedProject::load`] does, if the store cannot be opened, or if the
+    /// deployment's current release cannot be fetched.
+    pub async fn open(config: HostConfig) -> Result<Self> {
+        if let Some(slug) = config.deployment.clone() {
+            return Deployment::open(slug, config).await;
+        }
+        let project = ResolvedProject::load(config)?;
+        let store = project.context.stores.open().await?;
+        Self::with_store(project, store)
+    }
+
+    /// Runs `project` on a store that the caller has opened, such as a backend of its own.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the workspace is not a folder, or if a tool, automation or channel is invalid.
+    pub fn with_store(project: ResolvedProject, store: Arc<dyn LocalAgentStore>) -> Result<Self> {
+        let mut options = project.options(store)?;
+        let hooks = Hooks::attach(&mut options);
+        Ok(Self::new(LoadedProject::new(project, options)?, hooks))
+    }
+
+    pub(crate) fn new(project: LoadedProject, hooks: Hooks) -> Self {
+        hooks.set(project.resolved.hooks());
+        let current = watch::Sender::new(Arc::new(project));
+        Self { current, hooks, requirements: Arc::default(), deployment: None }
+    }
+
+    /// Returns the current reading of the project.
+    pub fn current(&self) -> Arc<LoadedProject> {
+        self.current.borrow().clone()
+    }
+
+    /// Returns a receiver that sees the current reading, and each one that replaces it.
+    pub fn subscribe(&self) -> watch::Receiver<Arc<LoadedProject>> {
+        self.current.subscribe()
+    }
+
+    /// Returns the current options for the project's agents.
+    pub fn options(&self) -> AgentOptions {
+        self.current().options.clone()
+    }
+
+    /// Returns a session for running the project's code in `workspace`, outside any stored tree.
+    pub fn session(&self, workspace: &Path) -> Session {
+        self.current().resolved.session(workspace)
+    }
+
+    /// Starts to deliver events to the project's hooks in the background.
+    ///
+    /// Until then, events are only stored for a process that does deliver them. A
+    /// [`Worker`](crate::Worker) starts and finishes the hooks itself.
+    pub fn start_hooks(&self, reach: Reach) {
+        self.hooks.start(reach);
+    }
+
+    /// Delivers the remaining events before the process exits. See [`finish_hooks`].
+    pub async fn finish_hooks(&self, stop: &CancellationToken) {
+        finish_hooks(&self.hooks, stop).await;
+    }
+
+    /// Returns the routes that receive the deliveries of the project's channels.
+    ///
+    /// # Errors
+    ///
+    /// Fails if a channel's secret is not set. A later reload with that problem is refused too.
+    pub fn webhooks(&self) -> Result<axum::Router> {
+        self.require(|project| Ok(project.channels.require_secrets()?))?;
+        let host = self.clone();
+        Ok(channels::router(move || {
+            let project = host.current();
+            (project.channels.clone(), project.options.clone())
+        }))
+    }
+
+    /// Polls plugins and fires schedules, and passes each round to `report`, until it is dropped.
+    pub async fn run_triggers(&self, report: impl Fn(Round) + Sync) {
+        let mut readings = self.subscribe();
+        loop {
+            let project = readings.borrow_and_update().clone();
+            let running = async {
+                tokio::join!(project.channels.introduce(), project.automations.watch(&report));
+                // A project with no triggers may gain some at the next reload.
+                std::future::pending().await
+            };
+            tokio::select! {
+                () = running => {}
+                // `self` holds the sender, so this cannot fail.
+                _ = readings.changed() => {}
+            }
+        }
+    }
+
+    /// Checks the current reading, and every later one before it is used.
+    pub(crate) fn require(&self, requirement: Requirement) -> Result<()> {
+        requirement(&self.current())?;
+        self.requirements.lock().unwrap_or_else(PoisonError::into_inner).push(requirement);
+        Ok(())
+    }
+
+    /// Connects another reading of the project to this host's store, and checks it.
+    pub(crate) fn connect(&self, project: ResolvedProject) -> Result<LoadedProject> {
+        let options = project.options(self.current().options.store.clone())?;
+        let project = LoadedProject::new(project, options)?;
+        let requirements = self.requirements.lock().unwrap_or_else(PoisonError::into_inner);
+        requirements.iter().try_for_each(|requirement| requirement(&project))?;
+        Ok(project)
+    }
+
+    /// Uses `project` from now on. Runs that have started keep the reading that they have.
+    pub(crate) fn replace(&self, project: LoadedProject) {
+        self.hooks.set(project.resolved.hooks());
+        self.current.send_replace(Arc::new(project));
+    }
+}

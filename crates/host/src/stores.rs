@@ -1,0 +1,253 @@
+//! Opens stores by their URLs.
+
+use std::{
+    env, fmt,
+    path::{self, Path, PathBuf},
+    sync::Arc,
+};
+
+use abide_git::Checkout;
+use abide_store_api::{
+    ComposedLocalAgentStore, LocalAgentStore, Maintenance, MemoryLocalAgentStore,
+};
+
+use crate::{Error, Result};
+
+/// The folder of the default store, in a project that is not in git.
+pub(crate) const LOCAL_FOLDER: &str = ".abide";
+
+/// A store that also supports maintenance, as all of abide's own stores do.
+pub trait Backend: LocalAgentStore + Maintenance {}
+
+impl<S: LocalAgentStore + Maintenance> Backend for S {}
+
+/// A store's address. `Display` leaves out its password.
+#[derive(Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StoreUrl {
+    /// `sqlite:PATH`, a database file.
+    Sqlite(PathBuf),
+    /// `jsonl:DIR`, a folder of logs.
+    Jsonl(PathBuf),
+    /// `postgres://…`, a database server.
+    #[cfg(feature = "postgres")]
+    Postgres(String),
+    /// `https://…`, an abide server.
+    Remote(String),
+    /// `memory:`, which lasts only as long as the process.
+    Memory,
+}
+
+impl StoreUrl {
+    /// Parses `url`. A relative path in it starts at `base`.
+    ///
+    /// # Errors
+    ///
+    /// Fails if `url` has none of the known forms. The message never quotes it.
+    pub fn parse(url: &str, base: &Path) -> Result<Self> {
+        let path = |rest: &str| {
+            // `sqlite:///var/a.db` is how many tools spell it.
+            let rest = rest.strip_prefix("//").unwrap_or(rest);
+            let path = match (rest.strip_prefix("~/"), env::home_dir()) {
+                (Some(rest), Some(home)) => home.join(rest),
+                _ => base.join(rest),
+            };
+            path::absolute(path).ok().filter(|_| !rest.is_empty())
+        };
+        let url = url.trim();
+        let parsed = match url.split_once(':') {
+            Some(("sqlite", ":memory:") | ("memory", "")) => Some(Self::Memory),
+            Some(("sqlite", rest)) => path(rest).map(Self::Sqlite),
+            Some(("jsonl", rest)) => path(rest).map(Self::Jsonl),
+            #[cfg(feature = "postgres")]
+            Some(("postgres" | "postgresql", _)) => Some(Self::Postgres(url.to_owned())),
+            #[cfg(not(feature = "postgres"))]
+            Some(("postgres" | "postgresql", _)) => return Err(not_built("a Postgres store")),
+            Some(("http" | "https", rest)) if rest.contains(['@', '?', '#']) => {
+                return Err(Error::settings(
+                    "a server's URL takes no user, password, ? or #: put its token in ABIDE_TOKEN",
+                ));
+            }
+            Some(("http" | "https", _)) => Some(Self::Remote(url.trim_end_matches('/').to_owned())),
+            _ => None,
+        };
+        // The URL is not quoted, because a mistyped one can contain a password anywhere.
+        parsed.ok_or_else(|| {
+            Error::settings(
+                "a store's URL must be sqlite:PATH, jsonl:DIR, postgres://…, https://… or memory:",
+            )
+        })
+    }
+
+    /// Returns the store of a project that does not name one.
+    pub(crate) fn default_for(project: &Path) -> Self {
+        let outside_git = project.join(LOCAL_FOLDER).join("state.db");
+        let in_git =
+            Checkout::around(project).map(|it| it.common_dir.join("abide").join("state.db"));
+        // An agent may run `git init`, and its store must not move because of that.
+        Self::Sqlite(
+            in_git.filter(|it| it.exists() || !outside_git.exists()).unwrap_or(outside_git),
+        )
+    }
+
+    /// Returns the store's file or folder, if it is on this machine.
+    pub fn path(&self) -> Option<&Path> {
+        match self {
+            Self::Sqlite(path) | Self::Jsonl(path) => Some(path),
+            _ => None,
+        }
+    }
+
+    /// Returns the files on this machine that contain the store or give access to it.
+    pub(crate) fn local_paths(&self) -> Vec<PathBuf> {
+        match self {
+            #[cfg(feature = "postgres")]
+            Self::Postgres(url) => abide_store_postgres::local_paths(url),
+            other => other.path().map(Path::to_owned).into_iter().collect(),
+        }
+    }
+
+    pub(crate) fn password(&self) -> Option<String> {
+        match self {
+            #[cfg(feature = "postgres")]
+            Self::Postgres(url) => abide_store_postgres::password(url),
+            _ => None,
+        }
+    }
+
+    /// Opens the store, and creates it if it does not exist.
+    async fn open(&self) -> Result<Arc<dyn Backend>> {
+        Ok(match self {
+            #[cfg(feature = "sqlite")]
+            Self::Sqlite(path) => {
+                let store = abide_store_sqlite::SqliteLocalAgentStore::open(path).await?;
+                keep_out_of_git(path);
+                Arc::new(store)
+            }
+            #[cfg(feature = "jsonl")]
+            Self::Jsonl(path) => {
+                Arc::new(abide_store_jsonl::JsonlLocalAgentStore::open(path).await?)
+            }
+            #[cfg(feature = "postgres")]
+            Self::Postgres(url) => {
+                Arc::new(abide_store_postgres::PostgresLocalAgentStore::connect(url).await?)
+            }
+            #[cfg(feature = "remote")]
+            Self::Remote(url) => {
+                let token = crate::required_token(url)?;
+                Arc::new(abide_store_remote::RemoteLocalAgentStore::connect(url, &token).await?)
+            }
+            Self::Memory => Arc::new(MemoryLocalAgentStore::new()),
+            #[cfg(not(all(feature = "sqlite", feature = "jsonl", feature = "remote")))]
+            _ => return Err(not_built(self)),
+        })
+    }
+}
+
+#[cfg(not(all(feature = "sqlite", feature = "jsonl", feature = "postgres", feature = "remote")))]
+fn not_built(store: impl fmt::Display) -> Error {
+    Error::Settings(format!("cannot open {store}: turn on the Cargo feature of its backend"))
+}
+
+impl fmt::Display for StoreUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Sqlite(path) => write!(f, "sqlite:{}", path.display()),
+            Self::Jsonl(path) => write!(f, "jsonl:{}", path.display()),
+            #[cfg(feature = "postgres")]
+            Self::Postgres(url) => f.write_str(&abide_store_postgres::display_url(url)),
+            Self::Remote(url) => f.write_str(url),
+            Self::Memory => f.write_str("memory:"),
+        }
+    }
+}
+
+/// The address of a store, and optionally of a separate store for its blobs.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Stores {
+    /// The store for everything except separate blobs.
+    pub records: StoreUrl,
+    blobs: Option<StoreUrl>,
+}
+
+impl Stores {
+    /// Pairs two addresses.
+    ///
+    /// # Errors
+    ///
+    /// Fails if they are the same.
+    pub fn new(records: StoreUrl, blobs: Option<StoreUrl>) -> Result<Self> {
+        if blobs.as_ref() == Some(&records) {
+            return Err(Error::settings("blobs need a store of their own: name another, or none"));
+        }
+        Ok(Self { records, blobs })
+    }
+
+    /// Returns the address of the records, and then any address of the blobs.
+    pub fn urls(&self) -> impl Iterator<Item = &StoreUrl> {
+        [&self.records].into_iter().chain(&self.blobs)
+    }
+
+    /// Returns the files and folders of those stores that are on this machine.
+    pub(crate) fn paths(&self) -> impl Iterator<Item = PathBuf> {
+        self.urls().filter_map(|url| url.path().map(Path::to_owned))
+    }
+
+    pub(crate) fn exists(&self) -> bool {
+        self.records.path().is_none_or(Path::exists)
+    }
+
+    /// Checks that other processes can open the store too.
+    ///
+    /// # Errors
+    ///
+    /// Fails if either store is `memory:`.
+    pub fn require_shared(&self) -> Result<()> {
+        if self.urls().any(|url| *url == StoreUrl::Memory) {
+            return Err(Error::settings("workers cannot share the store memory: name another"));
+        }
+        Ok(())
+    }
+
+    /// Opens the store, and creates it if it does not exist.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the store cannot be opened, or if its backend's Cargo feature is off.
+    pub async fn open(&self) -> Result<Arc<dyn Backend>> {
+        let records = self.records.open().await?;
+        Ok(match &self.blobs {
+            Some(blobs) => Arc::new(
+                ComposedLocalAgentStore::new(records, blobs.open().await?)
+                    .with_branches(matches!(self.records, StoreUrl::Jsonl(_))),
+            ),
+            None => records,
+        })
+    }
+
+    /// Opens a store that should exist already, so that a mistyped path creates nothing.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`open`](Self::open) does, or if the store does not exist.
+    pub async fn open_existing(&self) -> Result<Arc<dyn Backend>> {
+        if !self.exists() {
+            let url = &self.records;
+            return Err(Error::settings(format!(
+                "there is no store at {url}: check --store and --dir"
+            )));
+        }
+        self.open().await
+    }
+}
+
+/// Makes git ignore the default store's folder, in case the project becomes a repository.
+#[cfg(feature = "sqlite")]
+fn keep_out_of_git(database: &Path) {
+    let folder = database.parent().filter(|folder| folder.ends_with(LOCAL_FOLDER));
+    if let Some(ignore) = folder.map(|folder| folder.join(".gitignore")).filter(|it| !it.exists())
+        && let Err(error) = std::fs::write(&ignore, "*\n")
+    {
+        tracing::warn!("cannot write {}: {error}", ignore.display());
+    }
+}

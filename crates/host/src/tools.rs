@@ -1,0 +1,136 @@
+//! Builds the tools that a project defines, and calls one outside a run.
+
+use std::sync::Arc;
+
+use abide_project::{self as project, Project};
+use abide_runner::{
+    AgentOptions, CallId, InvalidArguments, Purpose, Tool, ToolContext, ToolResult, review::Rule,
+};
+use abide_store_api::MemoryLocalAgentStore;
+use abide_tools::{
+    BuiltinTools, CommandLine, CommandTool, CustomTools, McpServer, McpTransport, Skill, Skills,
+};
+use futures_util::future::try_join_all;
+use serde_json::{Map, Value};
+
+use crate::{Error, ResolvedProject, Result};
+
+impl ResolvedProject {
+    /// Calls one built-in, custom or MCP tool, with no model and no store.
+    ///
+    /// Returns the redacted text that a model would receive, and whether the tool failed. Deny rules
+    /// apply. Approvals and reviews do not, because the caller is the person whom they would ask.
+    ///
+    /// # Errors
+    ///
+    /// Fails without calling the tool if it is unknown, denied or given invalid arguments.
+    pub async fn call_tool(mut self, name: &str, input: Map<String, Value>) -> Result<ToolResult> {
+        keep_servers_for(name, &mut self.project.mcp_servers);
+        let (options, tools) = self.open_tools().await?;
+        let Some(tool) = tools.iter().find(|tool| tool.spec().name == name) else {
+            let mut known: Vec<_> = tools.iter().map(|tool| tool.spec().name.as_str()).collect();
+            known.sort_unstable();
+            return Err(Error::Settings(format!(
+                "there is no tool {name:?} to call by hand; use one of {}, or SERVER__TOOL",
+                known.join(", ")
+            )));
+        };
+        if let Rule::Deny(reason) = options.permissions.rule(tool.spec(), &input) {
+            return Err(Error::Settings(format!("the call was not run: {reason}")));
+        }
+        let id = CallId::from(&*format!("call_{:032x}", fastrand::u128(..)));
+        let session = self.session(&options.workspace);
+        let call = ToolContext::new(id.clone(), session.tree.root(), Purpose::Live, session);
+        let redact = |text: String| self.secrets.redact(&text).into_owned();
+        match tool.call(input, call).await {
+            Ok(output) => Ok(ToolResult::ok(id, redact(output.into_text()))),
+            Err(error) if error.is::<InvalidArguments>() => {
+                Err(Error::Settings(redact(error.to_string())))
+            }
+            Err(error) => Ok(ToolResult::error(id, redact(error.to_string()))),
+        }
+    }
+
+    /// Opens the tools that an agent would have, which starts the MCP servers.
+    pub(crate) async fn open_tools(&self) -> Result<(AgentOptions, Vec<Arc<dyn Tool>>)> {
+        let options = self.options(Arc::new(MemoryLocalAgentStore::new()))?;
+        let session = self.session(&options.workspace);
+        let toolsets = options.toolsets.iter().chain(&options.custom_tools);
+        let opened = try_join_all(toolsets.map(|toolset| toolset.open(&session))).await;
+        let opened = opened.map_err(|it| Error::settings(self.secrets.redact(&it.to_string())))?;
+        Ok((options, opened.into_iter().flatten().collect()))
+    }
+
+    pub(crate) fn add_tools(&self, mut options: AgentOptions) -> Result<AgentOptions> {
+        let Self { context, project, .. } = self;
+        let protected = context.stores.paths().chain(project.protected_paths());
+        let builtin = protected.fold(BuiltinTools::new(), BuiltinTools::protect);
+        let variables = context.settings.triggers.environment.iter();
+        options = options.tools(variables.fold(builtin, |tools, (name, it)| tools.env(name, it)));
+        options = options.tools(Skills::new(project.skills.iter().map(|it| skill(project, it))));
+        options = project.mcp_servers.iter().map(mcp_server).fold(options, AgentOptions::tools);
+        if !project.tools.is_empty() {
+            options = options.custom_tools(self.custom_tools()?);
+        }
+        Ok(options)
+    }
+
+    /// Returns the project's custom tools. They start processes only in a [`session`](Self::session).
+    ///
+    /// # Errors
+    ///
+    /// Fails if a tool's name or schema is invalid.
+    pub fn custom_tools(&self) -> Result<CustomTools> {
+        self.project.tools.iter().try_fold(CustomTools::new(), |tools, defined| {
+            let refuse = |error| Error::Settings(format!("{}: {error}", defined.file.display()));
+            tools.with(custom_tool(&self.project, defined)).map_err(refuse)
+        })
+    }
+}
+
+pub(crate) fn custom_tool(project: &Project, defined: &project::CommandTool) -> CommandTool {
+    let (spec, line) = (defined.spec.clone(), command_line(&defined.command));
+    let mut tool = CommandTool::new(spec.name, spec.description, line);
+    tool.project_dir = Some(project.dir.clone());
+    tool.effect = spec.effect;
+    tool.needs_approval = spec.needs_approval;
+    tool.input_schema = spec.input_schema;
+    tool.timeout = defined.timeout.unwrap_or(tool.timeout);
+    tool.secrets = defined.secrets.clone();
+    tool
+}
+
+fn skill(project: &Project, defined: &project::Skill) -> Skill {
+    let mut skill = Skill::new(&defined.name, &defined.description, &defined.body);
+    skill.folder = defined.folder.as_ref().map(|folder| project.dir.join(folder));
+    skill
+}
+
+pub(crate) fn command_line(command: &project::Command) -> CommandLine {
+    match command.clone() {
+        project::Command::Shell(line) => CommandLine::Shell(line),
+        project::Command::Argv(argv) => CommandLine::Argv(argv),
+    }
+}
+
+fn mcp_server(server: &project::McpServer) -> McpServer {
+    let transport = match server.transport.clone() {
+        project::McpTransport::Stdio { command, args, env, cwd } => {
+            McpTransport::Stdio { command, args, env, cwd: Some(cwd) }
+        }
+        project::McpTransport::Http { url, headers } => McpTransport::Http { url, headers },
+    };
+    let mut client = McpServer::new(&server.name, transport);
+    client.start_timeout = server.start_timeout.unwrap_or(client.start_timeout);
+    client.call_timeout = server.call_timeout.unwrap_or(client.call_timeout);
+    client
+}
+
+/// Removes the servers that cannot have the tool `name`, so that they do not start.
+fn keep_servers_for(name: &str, servers: &mut Vec<project::McpServer>) {
+    let has_it = |server: &project::McpServer| name.starts_with(&format!("{}__", server.name));
+    // If a server's name has unusual characters, its tools' names do not begin with it.
+    if !name.contains("__") || servers.iter().any(has_it) {
+        servers.retain(has_it);
+    }
+}

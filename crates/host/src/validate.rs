@@ -1,0 +1,208 @@
+//! Finds every problem in a project. It needs no key, starts only plugins, and writes nothing.
+
+use std::{env, fs, path::Path};
+
+use abide_deploy::{InvalidProject, ValidProject, Validator};
+use abide_models::{Script, ScriptError};
+use abide_project::{
+    Problem, Project, Severity,
+    evals::{Evals, Input},
+};
+use abide_runner::Secrets;
+use abide_tools::CustomTools;
+use abide_triggers::{Automations, channels::Channels};
+use async_trait::async_trait;
+
+use crate::{
+    Context, Error, HostConfig, ResolvedProject, Result, Survey,
+    context::{SETTINGS_FILE, require_consent},
+    scripts,
+    tools::custom_tool,
+    variables::Variables,
+};
+
+/// The checks that go beyond each file's syntax. Each gets as much of the project as could be read.
+const CHECKS: &[fn(&Project) -> Vec<Problem>] = &[tool_schemas, scripts, evals, channels];
+
+/// Returns every error and warning in the project that `config` names, sorted by file and line.
+///
+/// The project's plugins are started, in its sandbox, to check their parameters. MCP servers are not
+/// started, and the store is not opened.
+pub async fn validate(config: &HostConfig) -> Vec<Problem> {
+    problems(config, Author::User).await
+}
+
+/// Checks a commit that is being deployed, as [`validate`] does but without starting plugins.
+pub(crate) struct DeployValidator;
+
+#[async_trait]
+impl Validator for DeployValidator {
+    async fn validate(&self, folder: &Path) -> Result<ValidProject, InvalidProject> {
+        let config = HostConfig::new(folder);
+        let problems = problems(&config, Author::Deployer).await;
+        let errors: Vec<_> =
+            problems.iter().filter(|it| is_error(it)).map(Problem::to_string).collect();
+        if !errors.is_empty() {
+            return Err(InvalidProject::new(errors));
+        }
+        match Context::load(&config.location) {
+            Ok(context) => Ok(ValidProject::new(context.project_name())),
+            Err(error) => Err(InvalidProject::new(vec![error.to_string()])),
+        }
+    }
+}
+
+/// The author of the project, who will read the problems.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Author {
+    /// The user who runs this process.
+    User,
+    /// Someone who may deploy, but must learn nothing about this machine's files and variables.
+    Deployer,
+}
+
+async fn problems(config: &HostConfig, author: Author) -> Vec<Problem> {
+    let variable = |name: &str| match author {
+        Author::Deployer if name != "HOME" => Some(unexpanded(name)),
+        _ => variable_or_its_name(name),
+    };
+    let (project, mut problems) = match Project::read(&config.location.dir, &variable) {
+        Ok(read) => read,
+        Err(problems) => return problems.iter().cloned().collect(),
+    };
+    match author {
+        Author::User => problems.extend(unset_variables(&project, &problems)),
+        Author::Deployer => {
+            let foreign = scripts::foreign(&project);
+            if !foreign.is_empty() {
+                return [problems, foreign].concat();
+            }
+        }
+    }
+    problems.extend(CHECKS.iter().flat_map(|check| check(&project)));
+    if project.files.is_empty() && problems.is_empty() {
+        let message = "there is no project here, so the defaults apply; `abide init` writes one";
+        problems.push(Problem::new(Severity::Warning, SETTINGS_FILE, None, message));
+    }
+    let has_errors = problems.iter().any(is_error);
+    match assemble(config, project, has_errors, author).await {
+        Ok(more) | Err(Error::Project(more)) => problems.extend(more),
+        Err(other) => problems.push(error(SETTINGS_FILE, None, other)),
+    }
+    problems.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));
+    problems.dedup();
+    problems
+}
+
+fn is_error(problem: &Problem) -> bool {
+    problem.severity == Severity::Error
+}
+
+fn error(file: impl AsRef<Path>, line: Option<usize>, message: impl ToString) -> Problem {
+    Problem::new(Severity::Error, file.as_ref(), line, message.to_string())
+}
+
+/// Returns the number of the first line of `file` that `fits` and is not a comment.
+fn line_where(project: &Project, file: &Path, fits: impl Fn(&str) -> bool) -> Option<usize> {
+    let bytes = fs::read(project.dir.join(file)).ok()?;
+    let is_it = |line: &str| !line.trim_start().starts_with('#') && fits(line);
+    String::from_utf8_lossy(&bytes).lines().position(is_it).map(|at| at + 1)
+}
+
+/// Treats every variable as set, because a project is often checked on a machine without its keys.
+fn variable_or_its_name(name: &str) -> Option<String> {
+    Some(env::var(name).unwrap_or_else(|_| unexpanded(name)))
+}
+
+fn unexpanded(variable: &str) -> String {
+    format!("${{{variable}}}")
+}
+
+/// Returns the problems that only an unset variable causes, as warnings.
+fn unset_variables(project: &Project, known: &[Problem]) -> Vec<Problem> {
+    let read = Project::read(&project.dir, &Variables::lookup());
+    let mut problems = read.map(|(_, problems)| problems).unwrap_or_default();
+    problems.retain(|problem| !known.contains(problem));
+    problems.iter_mut().for_each(|problem| problem.severity = Severity::Warning);
+    problems
+}
+
+fn tool_schemas(project: &Project) -> Vec<Problem> {
+    let check = |tool| CustomTools::new().with(custom_tool(project, tool)).err();
+    let wrong = project.tools.iter().filter_map(|tool| Some((&tool.file, check(tool)?)));
+    let is_input = |line: &str| line.trim_start_matches(['[', ' ', '\t']).starts_with("input");
+    wrong.map(|(file, why)| error(file, line_where(project, file, is_input), why)).collect()
+}
+
+fn scripts(project: &Project) -> Vec<Problem> {
+    let check =
+        |(script, file): (&str, &Path)| match Script::load(project.dir.join(script)).err()? {
+            ScriptError::Invalid { line, problem, .. } => Some(error(script, Some(line), problem)),
+            ScriptError::Unreadable { cause, .. } => {
+                let fix = "its path starts in the project's folder";
+                let line = line_where(project, file, |line| line.contains(script));
+                Some(error(file, line, format!("cannot read the script {script}: {cause}; {fix}")))
+            }
+            other => Some(error(script, None, other)),
+        };
+    scripts::named(project).into_iter().filter_map(check).collect()
+}
+
+/// Checks the channels' settings and variables, and the deliveries that evals send to them.
+fn channels(project: &Project) -> Vec<Problem> {
+    let (settings, lookup) = (&project.settings, Variables::lookup());
+    let set = settings.secret_names.iter().filter_map(|name| Some((name, lookup(name)?)));
+    let secrets = set.fold(Secrets::default(), |secrets, (name, value)| secrets.with(name, value));
+    let channels = match Channels::new(settings, &secrets) {
+        Ok(channels) => channels,
+        Err(problems) => return problems,
+    };
+    let mut problems = channels.require_secrets().err().unwrap_or_default();
+    problems.iter_mut().for_each(|problem| problem.severity = Severity::Warning);
+    for case in Evals::load(&project.dir, &variable_or_its_name).into_iter().flat_map(|it| it.cases)
+    {
+        for input in &case.inputs {
+            if let Input::Delivery { channel, body } = input
+                && let Err(why) = channels.prompt_for(channel.as_deref(), body.as_bytes())
+            {
+                let line = line_where(project, &case.file, |line| line.contains("delivery"));
+                problems.push(error(&case.file, line, why));
+            }
+        }
+    }
+    problems
+}
+
+fn evals(project: &Project) -> Vec<Problem> {
+    match Evals::load(&project.dir, &variable_or_its_name) {
+        Ok(evals) => evals.warnings,
+        Err(problems) => problems.iter().cloned().collect(),
+    }
+}
+
+/// Assembles the project as a run would.
+///
+/// A project that already has errors is not assembled, because the further errors would mislead.
+async fn assemble(
+    config: &HostConfig,
+    project: Project,
+    has_errors: bool,
+    author: Author,
+) -> Result<Vec<Problem>> {
+    let context = Context::new(&config.location, project.settings.clone())?;
+    if has_errors {
+        return Ok(Vec::new());
+    }
+    let mut resolved = ResolvedProject::new(context.clone(), project.clone(), config.clone())?;
+    resolved.project.mcp_servers.clear();
+    let Survey { project, options, .. } = Survey::of(resolved, project, Vec::new()).await?;
+    let automations = Automations::new(&project, &options)?;
+    if author == Author::Deployer {
+        return Ok(Vec::new());
+    }
+    if !context.settings.triggers.plugins.is_empty() {
+        // A plugin is a command from `abide.toml`, so a restored file needs consent first.
+        require_consent(&[context.dir.join(SETTINGS_FILE)], context.trusts_restored)?;
+    }
+    Ok(automations.validate().await)
+}
