@@ -3,6 +3,8 @@
 #[cfg(target_os = "linux")]
 mod caps;
 #[cfg(target_os = "linux")]
+mod commands;
+#[cfg(target_os = "linux")]
 mod egress;
 #[cfg(target_os = "linux")]
 mod files;
