@@ -1,11 +1,13 @@
 //! Chooses the agent that a prompt goes to, and checks that this process may resume it.
 
+use std::pin::pin;
+
 use abide_runner::{
     Agent, AgentOptions, Prompt, Status,
     inspect::{self, Filter, Found},
 };
-use abide_store_api::{AgentId, LocalAgentStore, StoreExt};
-use futures_util::StreamExt;
+use abide_store_api::{AgentId, LocalAgentStore, StoreError, StoreExt};
+use futures_util::{Stream, TryStreamExt};
 
 use crate::{Error, Host, Result};
 
@@ -82,27 +84,39 @@ impl Host {
         Ok(Agent::resume(root, self.options()).await?)
     }
 
-    /// Returns up to `limit` of the project's most recent unfinished root agents, oldest first.
+    /// Returns the project's unfinished root agents, oldest first.
     ///
     /// Trees that were submitted to workers are left out.
     ///
     /// # Errors
     ///
     /// Fails if the store cannot be read.
-    pub async fn unfinished(&self, limit: usize) -> Result<Vec<AgentId>> {
-        let AgentOptions { store, project, .. } = &self.current().options;
-        let filter = Filter::of_project(Some(project.clone())).with_statuses(Status::UNFINISHED);
-        let (mut listed, mut roots) = (inspect::roots(&**store, filter), Vec::new());
-        while roots.len() < limit
-            && let Some(root) = listed.next().await
-        {
-            let id = root?.agent_id;
-            if store.tree(&id.as_tree()).await?.is_some_and(|tree| tree.queue.is_none()) {
-                roots.push(id);
-            }
-        }
+    pub async fn unfinished(&self) -> Result<Vec<AgentId>> {
+        let mut roots: Vec<_> = unfinished(&self.current().options).try_collect().await?;
         roots.reverse();
         Ok(roots)
+    }
+
+    /// Returns the most recent of the [`unfinished`](Self::unfinished) agents.
+    ///
+    /// An agent whose journal is damaged is skipped with a warning.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the store cannot be read, or if every unfinished agent is damaged.
+    pub async fn latest_unfinished(&self) -> Result<Option<AgentId>> {
+        let project = self.current();
+        let (mut roots, mut damage) = (pin!(unfinished(&project.options)), None);
+        while let Some(root) = roots.try_next().await? {
+            match inspect::tree(&*project.options.store, &root).await {
+                Err(error @ abide_runner::Error::Store(StoreError::Corrupt { .. })) => {
+                    tracing::warn!("skipping agent {root}: {error}");
+                    damage.get_or_insert(error);
+                }
+                _ => return Ok(Some(root)),
+            }
+        }
+        damage.map_or(Ok(None), |error| Err(error.into()))
     }
 
     /// Checks that this process has what the unfinished run of a submitted tree needs.
@@ -129,4 +143,15 @@ impl Host {
         }
         Ok(())
     }
+}
+
+/// Lists the project's unfinished roots that do not belong to workers, most recent first.
+fn unfinished(options: &AgentOptions) -> impl Stream<Item = abide_runner::Result<AgentId>> {
+    let store = &*options.store;
+    let filter =
+        Filter::of_project(Some(options.project.clone())).with_statuses(Status::UNFINISHED);
+    inspect::roots(store, filter).try_filter_map(move |root| async move {
+        let tree = store.tree(&root.agent_id.as_tree()).await?;
+        Ok(tree.is_some_and(|tree| tree.queue.is_none()).then_some(root.agent_id))
+    })
 }

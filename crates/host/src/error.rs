@@ -96,9 +96,7 @@ impl fmt::Display for Warning {
             Self::MissingSecret(name) => {
                 return write!(f, "the secret {name} has no value: run `abide secret set {name}`");
             }
-            Self::CheckpointsOff => {
-                "checkpoints are off, so a run's files will not be restored anywhere else"
-            }
+            Self::CheckpointsOff => "checkpoints are off, so this run's files will not be saved",
             Self::NoCommit => "there is no commit here, so a worker will begin on its own files",
             Self::UncommittedChanges => {
                 "uncommitted changes are not submitted: a worker checks out HEAD"

@@ -168,7 +168,10 @@ fn it_says_once_that_files_will_not_travel() {
     });
     let notices = |flags: &[&str]| {
         let output = sandbox.abide(["run", "Go"]).args(flags).succeeds();
-        output.stderr.matches("files will not travel").count()
+        ["files will not travel", "files will not be saved"]
+            .iter()
+            .map(|it| output.stderr.matches(it).count())
+            .sum::<usize>()
     };
     assert_eq!(notices(&[]), 1);
     sandbox.git_init();

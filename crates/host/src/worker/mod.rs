@@ -119,8 +119,8 @@ impl Shared {
         self.host.start_hooks(Reach::Project);
         let (slots, mut trees) = (Slots::new(self.options.concurrency), JoinSet::new());
         let (mut result, mut is_store_down) = (Ok(()), false);
+        let mut queue = Queue::new(&project.borrow_and_update().options);
         while !stop.is_cancelled() {
-            let queue = Queue::new(&project.borrow_and_update().options);
             let (has_room, is_idle) = (slots.admit(trees.len()), trees.is_empty());
             let ready = async {
                 slots.vacancy().await;
@@ -134,7 +134,10 @@ impl Shared {
                     continue;
                 }
                 // The new project may have another lease, or another limit on running trees.
-                Ok(()) = project.changed() => continue,
+                Ok(()) = project.changed() => {
+                    queue = Queue::new(&project.borrow_and_update().options);
+                    continue;
+                }
                 ready = ready, if has_room => ready,
             };
             let Some(slot) = slots.try_take() else { continue };

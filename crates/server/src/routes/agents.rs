@@ -5,7 +5,7 @@ use abide_runner::{
     self as runner, MAX_KEY_BYTES, Status, control,
     inspect::{self, Filter},
 };
-use abide_store_api::{StoreError, Timestamp};
+use abide_store_api::Timestamp;
 use axum::{Extension, Json, extract::State, http::StatusCode};
 use futures_util::StreamExt;
 use serde::{Deserialize, Serialize, de::value::StrDeserializer};
@@ -107,15 +107,8 @@ pub(super) async fn list_agents(
     while agents.len() <= size
         && let Some(root) = roots.next().await
     {
-        match root {
-            Ok(root) => {
-                agents.extend((shows_archived || root.status != Status::Archived).then_some(root))
-            }
-            Err(error @ runner::Error::Store(StoreError::Unavailable { .. })) => {
-                return Err(error.into());
-            }
-            Err(error) => tracing::warn!("{error}"),
-        }
+        let root = root?;
+        agents.extend((shows_archived || root.status != Status::Archived).then_some(root));
     }
     let has_more = agents.len() > size;
     agents.truncate(size);

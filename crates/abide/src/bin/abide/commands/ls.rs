@@ -1,5 +1,5 @@
 use abide::{
-    Error, Status,
+    Status,
     inspect::{self, AgentSummary, Filter},
 };
 use futures_util::StreamExt;
@@ -21,18 +21,14 @@ pub(super) async fn ls(args: args::Ls) -> Result {
     let mut roots = inspect::roots(&*store, filter);
     let (mut rows, mut listed, mut is_cut) = (Vec::new(), 0, false);
     while !is_cut && let Some(root) = roots.next().await {
-        match root {
-            Ok(root) if root.status == Status::Archived && !args.all => {}
-            Ok(_) if Some(listed) == limit => is_cut = true,
-            Ok(root) if args.place.json => json::print(&root).map(|()| listed += 1)?,
-            Ok(root) => {
+        match root? {
+            root if root.status == Status::Archived && !args.all => {}
+            _ if Some(listed) == limit => is_cut = true,
+            root if args.place.json => json::print(&root).map(|()| listed += 1)?,
+            root => {
                 rows.push(row(root, args.all));
                 listed += 1;
             }
-            Err(error @ Error::Store(abide::store::StoreError::Unavailable { .. })) => {
-                return Err(error.into());
-            }
-            Err(error) => tracing::warn!("{error}"),
         }
     }
     if !rows.is_empty() {

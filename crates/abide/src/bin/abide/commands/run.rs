@@ -67,7 +67,8 @@ pub(super) async fn resume(mut args: args::Resume) -> Result {
     let host = host_on(project, store)?;
     let roots = match root {
         Some(root) => vec![root],
-        None => host.unfinished(if args.all { usize::MAX } else { 1 }).await?,
+        None if args.all => host.unfinished().await?,
+        None => Vec::from_iter(host.latest_unfinished().await?),
     };
     if roots.is_empty() {
         note("there is nothing to resume");
