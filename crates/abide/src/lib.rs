@@ -64,6 +64,8 @@ mod manual {
     struct CustomTools;
     #[doc = include_str!("../../../docs/reference/hooks.md")]
     struct Hooks;
+    #[doc = include_str!("../../../docs/guides/host.md")]
+    struct Host;
     #[doc = include_str!("../../../docs/guides/library.md")]
     struct Library;
     #[doc = include_str!("../../../docs/reference/models.md")]

@@ -224,7 +224,9 @@ fn every_link_leads_somewhere_and_the_index_lists_every_page() {
         assert_contains(&index, &format!("]({})", page.strip_prefix(&docs).unwrap().display()));
     }
 
-    pages.extend(["README.md", "ARCHITECTURE.md"].map(in_repository));
+    pages.extend(
+        ["README.md", "ARCHITECTURE.md", "CHANGELOG.md", "CONTRIBUTING.md"].map(in_repository),
+    );
     for page in pages {
         let text = fs::read_to_string(&page).unwrap();
         let links = text.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
