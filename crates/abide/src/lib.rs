@@ -1,4 +1,4 @@
-//! Runs trees of agents that survive any stop, from the store of your choice.
+//! Runs trees of agents from the store of your choice, and resumes them after any interruption.
 //!
 //! ```no_run
 //! use std::sync::Arc;
@@ -12,7 +12,7 @@
 //! let options = AgentOptions::new(store, Providers::from_env(), "anthropic/claude-sonnet-4-6")
 //!     .tools(BuiltinTools::new().protect("agents.db"))
 //!     .subagent(Subagent::new("tester", "Writes tests.", "You write and run tests."));
-//! // Kill this anywhere and run it again: the keys lead back to the same run.
+//! // If this program is killed, running it again resumes the same run, because of the keys.
 //! let agent = Agent::keyed("review-42", options);
 //! let run = agent.send(Prompt::new("Review the last commit.").key("review-42")).await?;
 //! println!("{}", run.wait().await?.text);
@@ -20,9 +20,9 @@
 //! # }
 //! ```
 //!
-//! The runner and [`store`] are always here. Each other module is behind the feature of its name,
-//! and `mcp` adds custom tools and the MCP client to `tools`. The default feature, `cli`, turns on
-//! all of them, so a library sets `default-features = false`.
+//! The runner and [`store`] are always available. Every other module is behind the feature of the
+//! same name, and the `mcp` feature adds custom tools and the MCP client to `tools`. The default
+//! feature, `cli`, enables all of them, so a library should set `default-features = false`.
 
 #[cfg(feature = "cursor")]
 pub use abide_cursor as cursor;
@@ -53,7 +53,7 @@ pub use abide_tools as tools;
 #[cfg(feature = "triggers")]
 pub use abide_triggers as triggers;
 
-/// Has the manual's examples compiled.
+/// Compiles the manual's examples as doctests.
 #[cfg(doctest)]
 mod manual {
     #[doc = include_str!("../../../docs/guides/backends.md")]

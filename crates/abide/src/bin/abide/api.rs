@@ -1,4 +1,7 @@
-//! A server's API, for what a token with a role may do there but not to the raw store.
+//! A client for a server's HTTP API.
+//!
+//! Commands use it for operations that a token's role allows through the API, but not on the raw
+//! store.
 
 use std::time::Duration;
 
@@ -10,7 +13,7 @@ use serde_json::Value;
 use crate::exit::{Exit, Failure, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// A deploy waits for the server to fetch.
+/// The timeout is long because a deploy waits for the server to fetch the repository.
 const TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 pub(crate) struct Api {
@@ -20,7 +23,7 @@ pub(crate) struct Api {
 }
 
 impl Api {
-    /// That of the server whose URL is the store's, if it is one's.
+    /// Returns a client for the server that hosts the store, or `None` if the store is not remote.
     pub(crate) fn of(context: &Context) -> Result<Option<Self>> {
         let StoreUrl::Remote(url) = &context.stores.records else { return Ok(None) };
         let base = Url::parse(url).map_err(|error| Failure::usage(format!("{url}: {error}")))?;
@@ -29,7 +32,7 @@ impl Api {
         Ok(Some(Self { http: http.map_err(Failure::usage)?, base, token: required_token(url)? }))
     }
 
-    /// Reads the route whose path is `/v1` and then `segments`.
+    /// Sends a GET request to the path made of `/v1` followed by `segments`.
     pub(crate) async fn get<T: DeserializeOwned>(&self, segments: &[&str]) -> Result<T> {
         self.send(self.http.get(self.url(segments))).await
     }
@@ -53,21 +56,21 @@ impl Api {
 
     async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
         let base = &self.base;
-        let broken = |error: reqwest::Error| {
+        let unreachable = |error: reqwest::Error| {
             let exit = if error.is_builder() { Exit::Usage } else { Exit::Suspended };
             Failure::new(exit, format!("cannot reach {base}: {}", abide_http::root_cause(&error)))
         };
-        let response = request.bearer_auth(self.token.trim()).send().await.map_err(broken)?;
+        let response = request.bearer_auth(self.token.trim()).send().await.map_err(unreachable)?;
         let status = response.status();
-        let body = response.bytes().await.map_err(broken)?;
+        let body = response.bytes().await.map_err(unreachable)?;
         let body: Value = serde_json::from_slice(&body).unwrap_or_default();
         if status.is_success() {
-            let stranger = |_| Failure::usage(format!("{base} is not an abide server"));
-            return T::deserialize(body).map_err(stranger);
+            let not_abide = |_| Failure::usage(format!("{base} is not an abide server"));
+            return T::deserialize(body).map_err(not_abide);
         }
         let exit =
             if matches!(status.as_u16(), 429 | 502..=504) { Exit::Suspended } else { Exit::Usage };
         let message = body["message"].as_str().map(str::to_owned);
-        Err(Failure::new(exit, message.unwrap_or_else(|| format!("{base} answered {status}"))))
+        Err(Failure::new(exit, message.unwrap_or_else(|| format!("{base} responded with {status}"))))
     }
 }

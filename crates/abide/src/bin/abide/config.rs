@@ -8,23 +8,23 @@ use abide::{
 };
 
 use crate::{
-    args::{Capacity, Hosted, Place, Running, SandboxArgs},
+    args::{Capacity, HostingArgs, LocationArgs, RunArgs, SandboxArgs},
     exit::Result,
     output,
 };
 
-impl Place {
-    fn location(&self) -> Location {
+impl LocationArgs {
+    fn resolve(&self) -> Location {
         let mut location = Location::new(&self.dir);
-        location.store = given(&self.store).map(str::to_owned);
-        location.blobs = given(&self.blobs).map(str::to_owned);
+        location.store = non_blank(&self.store).map(str::to_owned);
+        location.blobs = non_blank(&self.blobs).map(str::to_owned);
         location.trust_restored = self.trust_restored;
         location
     }
 
     /// Reads `abide.toml`, for a command that starts none of the project's code.
     pub(crate) fn context(&self) -> Result<Context> {
-        Ok(Context::load(&self.location())?)
+        Ok(Context::load(&self.resolve())?)
     }
 
     /// Returns the configuration for a command that can start the project's code.
@@ -33,7 +33,7 @@ impl Place {
     /// sandbox's flags and variables.
     pub(crate) fn config(&self, sandbox: &SandboxArgs) -> HostConfig {
         let mut config = HostConfig::new(&self.dir);
-        config.location = self.location();
+        config.location = self.resolve();
         config.sandbox.enabled = sandbox.sandbox;
         config.sandbox.readable.clone_from(&sandbox.sandbox_read);
         config.sandbox.allow_domains = sandbox.allow_domains.clone().map(|list| list.0);
@@ -49,7 +49,7 @@ impl Place {
         }
         let stores = [("store", "ABIDE_STORE", &self.store), ("blobs", "ABIDE_BLOBS", &self.blobs)];
         for (flag, variable, url) in stores {
-            let Some(url) = given(url).filter(|_| env::var(variable).ok() != *url) else {
+            let Some(url) = non_blank(url).filter(|_| env::var(variable).ok() != *url) else {
                 continue;
             };
             let shown = match StoreUrl::parse(url, Path::new(".")) {
@@ -62,16 +62,16 @@ impl Place {
     }
 }
 
-impl Running {
+impl RunArgs {
     /// Returns the configuration for a command that runs agents.
-    pub(crate) fn config(&self, place: &Place) -> HostConfig {
-        let mut config = place.config(&self.sandbox);
+    pub(crate) fn config(&self, location: &LocationArgs) -> HostConfig {
+        let mut config = location.config(&self.sandbox);
         config.workspace = Some(self.workspace.clone()).filter(|it| it != Path::new("."));
-        config.model = given(&self.model).map(str::to_owned);
+        config.model = non_blank(&self.model).map(str::to_owned);
         config.idle_timeout = self.idle_timeout;
         config.lease = self.lease;
         config.auto_review = self.auto_review;
-        config.review_model = given(&self.review_model).map(str::to_owned);
+        config.review_model = non_blank(&self.review_model).map(str::to_owned);
         config.on_interrupted = self.on_interrupted.map(Into::into);
         config.checkpoints = !self.no_checkpoints;
         config.restore = !self.no_restore;
@@ -95,7 +95,7 @@ impl Capacity {
     }
 }
 
-impl Hosted {
+impl HostingArgs {
     pub(crate) fn apply(&self, config: &mut HostConfig) -> Result<()> {
         self.capacity.apply(config);
         config.deployment.clone_from(&self.deployment);
@@ -129,11 +129,11 @@ pub(crate) fn host_on(project: ResolvedProject, store: Arc<dyn LocalAgentStore>)
 }
 
 /// Returns a flag's value, unless it is blank. CI sets a variable to blank when it has no value.
-pub(crate) fn given(value: &Option<String>) -> Option<&str> {
+pub(crate) fn non_blank(value: &Option<String>) -> Option<&str> {
     value.as_deref().map(str::trim).filter(|value| !value.is_empty())
 }
 
-/// Returns the name to record for a cancel, an answer or a deploy.
+/// Returns the user name to record for a cancellation, an approval or a deploy.
 pub(crate) fn user() -> String {
     let name = ["USER", "LOGNAME"].into_iter().find_map(|name| env::var(name).ok());
     let host = gethostname::gethostname();

@@ -1,4 +1,4 @@
-//! How a command ends.
+//! Exit statuses, and the errors that lead to them.
 
 use std::{fmt::Display, process::ExitCode};
 
@@ -9,15 +9,15 @@ use abide::{
 
 use crate::output;
 
-/// The process's exit status. Where a command has several, the latest case here is reported.
+/// The process's exit status. If several apply to one command, the last variant here is reported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Exit {
     Finished,
     Failed,
-    /// Wrong usage or settings. Nothing ran.
+    /// The usage or the settings are invalid. Nothing ran.
     Usage,
     Waiting,
-    /// Running the command again goes on from here.
+    /// The work is unfinished, and running the command again resumes it.
     Suspended,
 }
 
@@ -52,11 +52,11 @@ impl From<Status> for Exit {
 
 pub(crate) type Result<T = Exit> = std::result::Result<T, Failure>;
 
-/// Why a command stopped short, and what to exit with.
+/// An error that ends a command, with the status to exit with.
 #[derive(Debug)]
 pub(crate) struct Failure {
     exit: Exit,
-    /// One line for each thing that is wrong.
+    /// One line for each problem.
     lines: Vec<String>,
 }
 
@@ -69,17 +69,17 @@ impl Failure {
         Self::new(Exit::Usage, message)
     }
 
-    /// Wrong usage that has been put into words already.
+    /// Creates a usage error from text that is already formatted for printing.
     pub(crate) fn explained(text: &str) -> Self {
         Self { exit: Exit::Usage, lines: text.lines().map(str::to_owned).collect() }
     }
 
-    /// A stop that needs no words, as when whoever was reading our output has gone.
+    /// Creates a failure that prints nothing, such as for a closed output pipe.
     pub(crate) fn silent(exit: Exit) -> Self {
         Self { exit, lines: Vec::new() }
     }
 
-    /// What is wrong, as one line with no label.
+    /// Returns the message as one line, without the `error:` label.
     pub(crate) fn message(&self) -> String {
         self.lines.join("; ").trim_start_matches("error: ").to_owned()
     }

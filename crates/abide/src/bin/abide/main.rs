@@ -23,7 +23,7 @@ fn main() -> ExitCode {
     let result = match tokio::runtime::Runtime::new() {
         Ok(runtime) => {
             let result = runtime.block_on(commands::dispatch(cli.command));
-            // Dropping it would wait for a blocking read that may never return.
+            // Dropping the runtime would wait for a blocking read that may never return.
             runtime.shutdown_timeout(std::time::Duration::from_millis(250));
             result
         }

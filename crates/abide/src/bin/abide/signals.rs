@@ -1,4 +1,5 @@
-//! INT, TERM and HUP: the first asks for a clean stop, and a second Ctrl-C quits at once.
+//! Handles INT, TERM and HUP. The first signal requests a clean stop, and a second Ctrl-C exits
+//! immediately.
 
 use std::{process, time::Duration};
 
@@ -7,12 +8,17 @@ use tokio_util::sync::CancellationToken;
 
 use crate::exit::{Exit, Failure, Result};
 
-/// The runner stops sooner than this. It is for when we are stuck writing to a reader that is.
+/// How long after a signal the process exits regardless. The runner stops sooner, so this limit
+/// only matters when a write is blocked by a reader that has stalled.
 const HARD_LIMIT: Duration = Duration::from_millis(4_800);
-/// `timeout` and some CI runners signal both a process and its group, which is one Ctrl-C.
-const ECHO: Duration = Duration::from_millis(50);
+/// Interrupts this close together count as one Ctrl-C, because `timeout` and some CI runners signal
+/// both a process and its group.
+const DEBOUNCE: Duration = Duration::from_millis(50);
 
-/// A token that is cancelled by the first signal. Quitting outright is as safe as any kill.
+/// Returns a token that the first signal cancels.
+///
+/// The process exits without cleaning up on a second Ctrl-C or after [`HARD_LIMIT`]. That is safe,
+/// because runs survive being killed.
 pub(crate) fn stop_on_signal() -> Result<CancellationToken> {
     let listen = |kind| {
         signal(kind).map_err(|error| Failure::usage(format!("cannot listen for signals: {error}")))
@@ -30,7 +36,7 @@ pub(crate) fn stop_on_signal() -> Result<CancellationToken> {
         }
         signalled.cancel();
         let began = tokio::time::Instant::now();
-        let again = async { while interrupt.recv().await.is_some() && began.elapsed() < ECHO {} };
+        let again = async { while interrupt.recv().await.is_some() && began.elapsed() < DEBOUNCE {} };
         tokio::time::timeout(HARD_LIMIT, again).await.ok();
         process::exit(Exit::Suspended.code().into());
     });

@@ -1,4 +1,4 @@
-//! Reads the command line, and says what is wrong with one.
+//! Parses the command line and reports usage errors.
 
 use std::env;
 
@@ -10,7 +10,7 @@ use crate::{
     exit::{Failure, Result},
 };
 
-/// The command that was typed. If that asks for help or the version, this prints it and exits.
+/// Parses the command line. If it asks for help or the version, prints that and exits.
 pub(crate) fn parse() -> Result<Cli> {
     let matches = without_blank_variables(Cli::command()).try_get_matches();
     matches.and_then(|matches| Cli::from_arg_matches(&matches)).map_err(|error| {
@@ -21,10 +21,10 @@ pub(crate) fn parse() -> Result<Cli> {
     })
 }
 
-/// Has a variable that is blank, as CI leaves one that it has no value for, count as unset.
+/// Treats blank environment variables as unset. CI sets a variable to blank when it has no value.
 fn without_blank_variables(command: Command) -> Command {
     let is_blank = |arg: &Arg| {
-        // An operator's list that is blank allows nothing, which is the safe way to be wrong.
+        // A blank allowlist still applies and allows nothing, so that it fails closed.
         !matches!(arg.get_id().as_str(), "allow_domains" | "allow_secrets")
             && arg
                 .get_env()
@@ -36,16 +36,16 @@ fn without_blank_variables(command: Command) -> Command {
         .mut_subcommands(without_blank_variables)
 }
 
-/// A complaint quotes the argument at fault, which may be a store's or a repository's URL in the
-/// wrong place.
-fn without_passwords(complaint: String) -> String {
-    env::args_os().fold(complaint, |complaint, arg| {
+/// Removes passwords from a usage error. The error quotes the invalid argument, which may be a
+/// misplaced store or repository URL.
+fn without_passwords(message: String) -> String {
+    env::args_os().fold(message, |message, arg| {
         let arg = arg.to_string_lossy();
         match ["postgres://", "postgresql://"].iter().find_map(|scheme| arg.find(scheme)) {
-            Some(start) => complaint.replace(&arg[start..], &postgres::display_url(&arg[start..])),
+            Some(start) => message.replace(&arg[start..], &postgres::display_url(&arg[start..])),
             None => match arg.split_once("://").and_then(|(_, rest)| rest.rsplit_once('@')) {
-                Some((credentials, _)) => complaint.replace(&format!("://{credentials}@"), "://"),
-                None => complaint,
+                Some((credentials, _)) => message.replace(&format!("://{credentials}@"), "://"),
+                None => message,
             },
         }
     })

@@ -1,26 +1,27 @@
-//! The commands that run, show and change single agents.
+//! Arguments of the commands that run, show and change single agents.
 
 use std::path::PathBuf;
 
 use clap::Args;
 
-use super::{Place, Running};
+use super::{LocationArgs, RunArgs};
 
-/// A prompt, and which run it means.
+/// A prompt, and the flags that select the agent and run for it.
 #[derive(Args)]
-pub(crate) struct Asking {
-    /// What to ask. With - or nothing, it is read from standard input
+pub(crate) struct PromptArgs {
+    /// The prompt. If it is - or omitted, it is read from standard input
     pub(crate) prompt: Option<String>,
-    /// Make the command safe to repeat anywhere: it starts the run, resumes it or prints its outcome
+    /// An idempotency key. Repeating the command on any machine resumes the same run or prints its
+    /// outcome
     #[arg(long)]
     pub(crate) key: Option<String>,
     /// Continue this agent's conversation
     #[arg(long, value_name = "ID")]
     pub(crate) agent: Option<String>,
-    /// Run a key again if it failed or was cancelled
+    /// Run the key again if its run failed or was cancelled
     #[arg(long, requires = "key")]
     pub(crate) retry: bool,
-    /// What to call a new agent [default: how the prompt begins]
+    /// The name of a new agent [default: the start of the prompt]
     #[arg(long, conflicts_with = "agent")]
     pub(crate) name: Option<String>,
 }
@@ -28,11 +29,11 @@ pub(crate) struct Asking {
 #[derive(Args)]
 pub(crate) struct Run {
     #[command(flatten)]
-    pub(crate) asking: Asking,
+    pub(crate) prompt_args: PromptArgs,
     #[command(flatten)]
-    pub(crate) running: Running,
+    pub(crate) run_args: RunArgs,
     #[command(flatten)]
-    pub(crate) place: Place,
+    pub(crate) location: LocationArgs,
 }
 
 #[derive(Args)]
@@ -42,25 +43,25 @@ pub(crate) struct Resume {
     /// Resume each of the project's unfinished agents, oldest first
     #[arg(long, conflicts_with = "id")]
     pub(crate) all: bool,
-    /// Move the run from the models that it was pinned to, to MODEL or else today's
+    /// Switch the run from its pinned models to MODEL, or to the currently configured model
     #[arg(long, value_name = "MODEL")]
     pub(crate) switch_model: Option<Option<String>>,
     #[command(flatten)]
-    pub(crate) running: Running,
+    pub(crate) run_args: RunArgs,
     #[command(flatten)]
-    pub(crate) place: Place,
+    pub(crate) location: LocationArgs,
 }
 
 #[derive(Args)]
 pub(crate) struct Ls {
-    /// Include archived agents, and those of every project
+    /// Include archived agents and the agents of every project
     #[arg(long)]
     pub(crate) all: bool,
-    /// List at most this many [default: 50, or with --all or --json no limit]
+    /// List at most this many agents [default: 50, or no limit with --all or --json]
     #[arg(long, value_name = "N")]
     pub(crate) limit: Option<usize>,
     #[command(flatten)]
-    pub(crate) place: Place,
+    pub(crate) location: LocationArgs,
 }
 
 #[derive(Args)]
@@ -68,7 +69,7 @@ pub(crate) struct Target {
     /// The agent, or any unique prefix of its id
     pub(crate) id: String,
     #[command(flatten)]
-    pub(crate) place: Place,
+    pub(crate) location: LocationArgs,
 }
 
 #[derive(Args)]
@@ -81,41 +82,42 @@ pub(crate) struct Cancel {
 
 #[derive(Args)]
 pub(crate) struct Show {
-    /// Print a summary in Markdown, as for a CI job's page
+    /// Print a Markdown summary, such as for a CI job's page
     #[arg(long, conflicts_with = "json")]
     pub(crate) markdown: bool,
-    /// Print what its tree changed in the workspace, as a patch
+    /// Print the changes that the agent's tree made to the workspace, as a patch
     #[arg(long, conflicts_with_all = ["json", "markdown"])]
     pub(crate) diff: bool,
     /// The agent, or any unique prefix of its id
     #[arg(required_unless_present = "key")]
     pub(crate) id: Option<String>,
-    /// Show the agent that this key started instead
+    /// Select the agent by the key that started it, instead of by id
     #[arg(long, conflicts_with = "id")]
     pub(crate) key: Option<String>,
     #[command(flatten)]
-    pub(crate) clone: AnyClone,
+    pub(crate) clone: CloneArgs,
     #[command(flatten)]
-    pub(crate) place: Place,
+    pub(crate) location: LocationArgs,
 }
 
-/// Where an agent's files are put together.
+/// The git clone in which an agent's files are reconstructed.
 #[derive(Args)]
-pub(crate) struct AnyClone {
-    /// The workspace, in any clone [default: the project if it is in git, or else the current folder]
+pub(crate) struct CloneArgs {
+    /// The workspace's directory in any clone of the repository [default: the project if it is in
+    /// git, otherwise the current directory]
     #[arg(long, value_name = "DIR")]
     pub(crate) workspace: Option<PathBuf>,
 }
 
 #[derive(Args)]
 pub(crate) struct Logs {
-    /// Keep printing until the agent has no work left
+    /// Keep printing new events until the agent has no work left
     #[arg(long, short)]
     pub(crate) follow: bool,
-    /// Print prompts, replies and results whole
+    /// Print prompts, replies and results in full
     #[arg(long)]
     pub(crate) full: bool,
-    /// Begin after this event
+    /// Start after the event with this sequence number
     #[arg(long, value_name = "SEQ", default_value_t = 0)]
     pub(crate) after: u64,
     #[command(flatten)]
@@ -124,7 +126,7 @@ pub(crate) struct Logs {
 
 #[derive(Args)]
 pub(crate) struct Archive {
-    /// Bring it back instead
+    /// Unarchive the agent
     #[arg(long)]
     pub(crate) undo: bool,
     #[command(flatten)]
@@ -133,45 +135,45 @@ pub(crate) struct Archive {
 
 #[derive(Args)]
 pub(crate) struct Approvals {
-    /// Include those of every project
+    /// Include the pending approvals of every project
     #[arg(long)]
     pub(crate) all: bool,
     #[command(flatten)]
-    pub(crate) place: Place,
+    pub(crate) location: LocationArgs,
 }
 
 #[derive(Args)]
 pub(crate) struct Verdict {
     /// The approval, or any unique prefix of its id
     pub(crate) id: String,
-    /// Why. For a denial, the model is told
+    /// The reason for the decision. If the call is denied, the model sees the reason
     #[arg(long, value_name = "TEXT")]
     pub(crate) reason: Option<String>,
-    /// Whom to record as having answered [default: USER@HOST]
+    /// The name to record as the author of the decision [default: USER@HOST]
     #[arg(long, value_name = "NAME")]
     pub(crate) by: Option<String>,
     #[command(flatten)]
-    pub(crate) place: Place,
+    pub(crate) location: LocationArgs,
 }
 
 #[derive(Args)]
 pub(crate) struct Fork {
-    /// The last event to keep, as `logs` numbers them [default: the latest]
+    /// The sequence number of the last event to keep, as shown by `logs` [default: the latest]
     #[arg(long, value_name = "SEQ")]
     pub(crate) at: Option<u64>,
     #[command(flatten)]
-    pub(crate) clone: AnyClone,
+    pub(crate) clone: CloneArgs,
     #[command(flatten)]
     pub(crate) target: Target,
 }
 
 #[derive(Args)]
 pub(crate) struct Apply {
-    /// The branch to make [default: abide/ and the start of the id]
+    /// The branch to create [default: abide/ followed by the start of the id]
     #[arg(long, value_name = "NAME")]
     pub(crate) branch: Option<String>,
     #[command(flatten)]
-    pub(crate) clone: AnyClone,
+    pub(crate) clone: CloneArgs,
     #[command(flatten)]
     pub(crate) target: Target,
 }

@@ -4,18 +4,18 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 
-use super::{Place, Running};
+use super::{LocationArgs, RunArgs};
 
 const EXIT_CODES: &str = "Exit codes:
    0  every case passed
    1  a case failed
-   2  no case matched, or a case or a setting is wrong; nothing ran
-  75  unfinished: run it again";
+   2  no case matched, or a case or a setting is invalid; nothing ran
+  75  unfinished: run the command again to resume";
 
 #[derive(Args)]
 #[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
 #[command(after_help = EXIT_CODES)]
-#[command(mut_arg("max_concurrency", |it| it.help("How many cases run at once [default: 4]")))]
+#[command(mut_arg("max_concurrency", |it| it.help("How many cases to run concurrently [default: 4]")))]
 #[command(mut_arg("timeout", |it| it.help("Fail a case after this long [default: 10m]")))]
 #[command(mut_arg("max_steps", |it| it.help("Fail a case after this many model calls for one message")))]
 #[command(mut_arg("max_tokens", |it| it.help("Fail a case after this many tokens for one message")))]
@@ -25,27 +25,27 @@ const EXIT_CODES: &str = "Exit codes:
 pub(crate) struct Eval {
     #[command(subcommand)]
     pub(crate) command: Option<EvalCommand>,
-    /// The cases to run, each an id, a folder below evals/ or a file [default: all]
+    /// The cases to run, each given as an id, a directory under evals/ or a file [default: all]
     pub(crate) ids: Vec<String>,
-    /// Only the cases with this tag, or with any of several
+    /// Run only the cases with this tag. With several tags, a case may have any of them
     #[arg(long, value_delimiter = ',')]
     pub(crate) tag: Vec<String>,
-    /// List the cases, and run none
+    /// List the cases without running them
     #[arg(long)]
     pub(crate) list: bool,
-    /// Write a JUnit report here
+    /// Write a JUnit report to this file
     #[arg(long, value_name = "FILE", conflicts_with = "list")]
     pub(crate) junit: Option<PathBuf>,
-    /// Do not resume an interrupted suite
+    /// Start over instead of resuming an interrupted suite
     #[arg(long)]
     pub(crate) fresh: bool,
-    /// The model that judges [default: the case's own]
+    /// The model to use as the judge [default: the case's own model]
     #[arg(long, env = "ABIDE_JUDGE_MODEL", value_name = "MODEL")]
     pub(crate) judge_model: Option<String>,
     #[command(flatten)]
-    pub(crate) place: Place,
+    pub(crate) location: LocationArgs,
     #[command(flatten)]
-    pub(crate) running: Running,
+    pub(crate) run_args: RunArgs,
 }
 
 #[derive(Subcommand)]
@@ -56,16 +56,17 @@ pub(crate) enum EvalCommand {
 
 #[derive(Args)]
 pub(crate) struct Record {
-    /// The agent, or any unique start of its id
+    /// The agent, or any unique prefix of its id
     pub(crate) id: String,
     /// The case's id [default: recorded-ID]
     #[arg(long)]
     pub(crate) name: Option<String>,
-    /// Where the agent worked, for files that its journal does not hold whole [default: the project]
+    /// The agent's workspace, used to read files that are not complete in its journal [default: the
+    /// project]
     #[arg(long, value_name = "DIR")]
     pub(crate) workspace: Option<PathBuf>,
     #[command(flatten)]
     pub(crate) sandbox: super::SandboxArgs,
     #[command(flatten)]
-    pub(crate) place: Place,
+    pub(crate) location: LocationArgs,
 }

@@ -1,4 +1,4 @@
-//! What a user types. The doc comments here are the help text.
+//! The command-line arguments. The doc comments in this module are the help text.
 
 mod agents;
 mod evals;
@@ -23,12 +23,12 @@ pub(crate) use self::{
 
 const EXIT_CODES: &str = "Exit codes:
    0  finished
-   1  failed for good, or cancelled
-   2  wrong usage or settings; nothing ran
+   1  failed permanently, or cancelled
+   2  invalid usage or settings; nothing ran
    3  waiting for an approval
-  75  suspended: run it again";
+  75  suspended: run the command again to resume";
 
-/// Runs trees of agents that go on where they were after any stop.
+/// Runs trees of agents, and resumes them where they left off after any interruption.
 #[derive(Parser)]
 #[command(version, after_help = EXIT_CODES, max_term_width = 100)]
 pub(crate) struct Cli {
@@ -38,106 +38,108 @@ pub(crate) struct Cli {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Give an agent a prompt and print its answer. After a stop, the same command resumes it
+    /// Send a prompt to an agent and print its answer. If interrupted, repeat the command to resume
     #[command(after_help = EXIT_CODES)]
     Run(Run),
-    /// Go on with an unfinished agent: by default, the latest
+    /// Resume an unfinished agent (by default, the latest one)
     #[command(after_help = EXIT_CODES)]
     Resume(Resume),
     /// List root agents
     Ls(Ls),
     /// Show an agent and its subagents
     Show(Show),
-    /// Print an agent's journal, with its subagents'
+    /// Print the journal of an agent and its subagents
     Logs(Logs),
-    /// End an agent's unfinished runs for good, whichever process has them
+    /// Permanently cancel an agent's unfinished runs, even if another process is running them
     Cancel(Cancel),
-    /// Hide a finished agent from `ls`, and keep its history
+    /// Hide a finished agent from `ls` without deleting its history
     Archive(Archive),
     /// Delete an agent and its subagents
     Rm(Target),
-    /// List the calls that wait for an answer
+    /// List the tool calls that are pending approval
     Approvals(Approvals),
-    /// Let a held call run
+    /// Approve a pending tool call
     Approve(Verdict),
-    /// Refuse a held call
+    /// Deny a pending tool call
     Deny(Verdict),
-    /// Start a new agent from an earlier point of another, files included
+    /// Create a new agent from an earlier point in another agent's history, including its files
     Fork(Fork),
-    /// Put what an agent changed on a local branch
+    /// Commit an agent's changes to a local branch
     Apply(Apply),
-    /// Queue a prompt for the project's workers, at the commit that is checked out
+    /// Queue a prompt for the project's workers to run at the current commit
     Submit(Submit),
-    /// Run the project's submitted agents, each in a checkout of its own
+    /// Run the project's queued agents, each in its own checkout
     Worker(Worker),
     /// Serve the project over HTTP, with a web page and a worker. Clients need ABIDE_TOKEN
     Serve(Serve),
-    /// Poll the automations' plugins, fire the schedules that are due, and run what they start
+    /// Poll the automations' plugins, fire the schedules that are due, and run the resulting agents
     #[command(after_help = EXIT_CODES)]
     Dispatch(Dispatch),
-    /// Look at trigger plugins
+    /// Inspect trigger plugins
     #[command(subcommand)]
     Plugins(Plugins),
-    /// Try a GitHub channel on a real pull request
+    /// Test a GitHub channel with a real pull request
     #[command(subcommand)]
     Github(Github),
-    /// Write a small project that works with no key. It overwrites nothing
+    /// Create a small project that works without an API key. Existing files are not overwritten
     Init(Init),
-    /// Report all that is wrong with the project, and exit with 2 on any error
-    Validate(Folder),
-    /// Show what the project comes to: models, tools, who may call them, and the rules
+    /// Check the project and report every problem. Exits with 2 if there are errors
+    Validate(ProjectArgs),
+    /// Show the project's resolved settings, subagents, tools and permissions
     Info(Info),
-    /// Try the project's tools by hand
+    /// Call the project's tools manually
     #[command(subcommand)]
     Tool(Tool),
-    /// Try the project in a web page, on the files as they are. It reloads on change
+    /// Try the project in a web page. Agents edit your files directly, and the project reloads when
+    /// it changes
     Dev(Dev),
     /// Serve the project's custom tools to an MCP client, over standard input and output
     Mcp(Mcp),
-    /// Run the project's evals. After a stop, the same command resumes them
+    /// Run the project's evals. If interrupted, repeat the command to resume
     Eval(Box<Eval>),
-    /// Keep secrets on this machine, outside any project and store
+    /// Manage secrets that are saved on this machine, outside any project or store
     #[command(subcommand)]
     Secret(Secret),
-    /// Make a pushed commit the one that servers and workers run
+    /// Deploy a pushed commit for servers and workers to run
     Deploy(Deploy),
     /// Manage the tokens of the project's servers
     #[command(subcommand)]
     Token(Token),
-    /// Look after a store
+    /// Check, repair, copy and maintain a store
     #[command(subcommand)]
     Store(Store),
-    /// Print a script that completes commands and flags in a shell
+    /// Print a shell completion script
     Completions {
-        /// The shell that is to load it
+        /// The shell to print the script for
         shell: clap_complete::Shell,
     },
 }
 
-/// Where the project and its agents are.
+/// The location of the project and its store.
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Project and store")]
-pub(crate) struct Place {
-    /// The project's folder, where settings are read from
+pub(crate) struct LocationArgs {
+    /// The project directory, from which settings are read
     #[arg(long, default_value = ".", value_name = "DIR")]
     pub(crate) dir: PathBuf,
-    /// sqlite:PATH, jsonl:DIR, postgres://…, https://… or memory: [default: abide/state.db in git's directory]
+    /// The store: sqlite:PATH, jsonl:DIR, postgres://…, https://… or memory: [default:
+    /// abide/state.db in git's directory]
     #[arg(long, env = "ABIDE_STORE", value_name = "URL", hide_env_values = true)]
     pub(crate) store: Option<String>,
-    /// Keep blobs in this store instead
+    /// A separate store for blobs
     #[arg(long, env = "ABIDE_BLOBS", value_name = "URL", hide_env_values = true)]
     pub(crate) blobs: Option<String>,
-    /// Consent to using settings files that a checkpoint has restored
+    /// Allow the use of settings files that were restored from a checkpoint
     #[arg(long)]
     pub(crate) trust_restored: bool,
-    /// Print one JSON object a line
+    /// Print one JSON object per line
     #[arg(long)]
     pub(crate) json: bool,
 }
 
 fn positive_duration(text: &str) -> Result<Duration, String> {
     match parse_duration(text) {
-        Ok(Duration::ZERO) => Err("it must be more than zero".to_owned()),
+        Ok(Duration::ZERO) => Err("the duration must be more than zero".to_owned()),
         parsed => parsed.map_err(|error| error.to_string()),
     }
 }

@@ -7,20 +7,20 @@ use clap::{Args, ValueEnum, builder::FalseyValueParser};
 
 use super::positive_duration;
 
-/// How agents run.
+/// Flags that control how agents run.
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Running")]
-pub(crate) struct Running {
-    /// anthropic/NAME, openai/NAME, openai-responses/NAME or script/PATH
+pub(crate) struct RunArgs {
+    /// The model: anthropic/NAME, openai/NAME, openai-responses/NAME or script/PATH
     #[arg(long, env = "ABIDE_MODEL")]
     pub(crate) model: Option<String>,
-    /// The folder where tools work
+    /// The directory in which tools run
     #[arg(long, default_value = ".", value_name = "DIR")]
     pub(crate) workspace: PathBuf,
     /// Suspend after this many model calls, counted over the whole tree and across restarts
     #[arg(long, value_name = "N")]
     pub(crate) max_steps: Option<u64>,
-    /// Suspend after this many tokens, counted likewise
+    /// Suspend after this many tokens, counted over the whole tree and across restarts
     #[arg(long, value_name = "N")]
     pub(crate) max_tokens: Option<u64>,
     /// How deeply subagents may nest [default: 16]
@@ -32,34 +32,34 @@ pub(crate) struct Running {
     /// How many model requests a tree may have in flight [default: 32]
     #[arg(long, value_name = "N")]
     pub(crate) max_concurrency: Option<NonZeroUsize>,
-    /// How often to retry a request during an outage [default: 6]
+    /// How many times to retry a request during an outage [default: 6]
     #[arg(long, value_name = "N")]
     pub(crate) max_retries: Option<u32>,
-    /// The model's context size: older turns are summarised as a conversation nears it
+    /// The model's context size. Older turns are summarised when a conversation approaches it
     #[arg(long, value_name = "N")]
     pub(crate) context_tokens: Option<u64>,
-    /// Suspend after this long, as in 90s or 1h30m
+    /// Suspend after this long, such as 90s or 1h30m
     #[arg(long, value_name = "TIME", value_parser = positive_duration)]
     pub(crate) timeout: Option<Duration>,
-    /// How long a model may be silent before it is asked again [default: 5m]
+    /// Retry a request if the model sends nothing for this long [default: 5m]
     #[arg(long, env = "ABIDE_IDLE_TIMEOUT", value_name = "TIME", value_parser = positive_duration)]
     pub(crate) idle_timeout: Option<Duration>,
-    /// How long a dead owner keeps a tree on Postgres [default: 15s]
+    /// How long a tree's lease lasts on Postgres after its owner dies [default: 15s]
     #[arg(long, env = "ABIDE_LEASE", value_name = "TIME", value_parser = positive_duration)]
     pub(crate) lease: Option<Duration>,
-    /// Have a model review each call that is not a read or on an allowlist
+    /// Have a model review each tool call, except reads and calls on an allowlist
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     pub(crate) auto_review: Option<bool>,
-    /// The model that reviews [default: the agent's own]
+    /// The model that reviews tool calls [default: the agent's own model]
     #[arg(long, env = "ABIDE_REVIEW_MODEL", value_name = "MODEL")]
     pub(crate) review_model: Option<String>,
-    /// What to do about a write that was running when its process died [default: tell]
+    /// How to handle a write that was running when its process died [default: tell]
     #[arg(long, value_name = "WHAT")]
     pub(crate) on_interrupted: Option<OnInterrupted>,
-    /// Neither save the workspace's files nor restore them
+    /// Do not save or restore the workspace's files
     #[arg(long)]
     pub(crate) no_checkpoints: bool,
-    /// Go on from the workspace as it is, whatever files were saved
+    /// Resume with the workspace as it is, without restoring saved files
     #[arg(long)]
     pub(crate) no_restore: bool,
     #[command(flatten)]
@@ -68,9 +68,9 @@ pub(crate) struct Running {
 
 #[derive(Clone, Copy, ValueEnum)]
 pub(crate) enum OnInterrupted {
-    /// Tell the model that it may or may not have taken effect
+    /// Tell the model that the call may or may not have taken effect
     Tell,
-    /// Hold it for a person
+    /// Wait for a person to approve or deny running the call again
     Ask,
 }
 
@@ -87,21 +87,22 @@ impl From<OnInterrupted> for abide::OnInterrupted {
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Sandbox")]
 pub(crate) struct SandboxArgs {
-    /// Let tools write only in the workspace, and reach only hosting.egress_domains
+    /// Allow tools to write only in the workspace, and to connect only to hosting.egress_domains
     #[arg(long, env = "ABIDE_SANDBOX", value_parser = FalseyValueParser::new())]
     pub(crate) sandbox: bool,
-    /// Further files and folders that a sandbox can read, such as a toolchain's
+    /// Additional files and directories that sandboxed tools can read, such as a toolchain
     #[arg(long, env = "ABIDE_SANDBOX_READ", value_name = "PATHS", value_delimiter = ':')]
     pub(crate) sandbox_read: Vec<PathBuf>,
-    /// Refuse a project that asks for any other hosts, or with '', for any. Implies --sandbox
+    /// Reject a project that requests any host outside this list ('' allows none). Implies
+    /// --sandbox
     #[arg(long, env = "ABIDE_ALLOW_DOMAINS", value_name = "A,B", value_parser = domains)]
     pub(crate) allow_domains: Option<List<Domain>>,
-    /// Refuse a project that asks for any other secrets or variables. Implies --sandbox
+    /// Reject a project that requests any secret or variable outside this list. Implies --sandbox
     #[arg(long, env = "ABIDE_ALLOW_SECRETS", value_name = "A,B", value_parser = names)]
     pub(crate) allow_secrets: Option<List<String>>,
 }
 
-/// Items that are given as one value, so that having none differs from having no list.
+/// A list that is parsed from one value, so that an empty list differs from an absent flag.
 #[derive(Clone)]
 pub(crate) struct List<T>(pub(crate) Vec<T>);
 

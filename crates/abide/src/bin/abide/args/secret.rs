@@ -1,26 +1,26 @@
-//! The secrets that are kept on this machine.
+//! Arguments of `secret`.
 
 use clap::Subcommand;
 
 #[derive(Subcommand)]
 pub(crate) enum Secret {
-    /// Keep a value, from a hidden prompt or from standard input
+    /// Save a secret, reading its value from a hidden prompt or from standard input
     Set {
-        /// The variable that it is for
+        /// The name of the secret's environment variable
         name: String,
-        /// Refused without being shown, as the usual error would show it.
+        /// Accepted only so that it can be rejected without printing it, as clap's error would.
         #[arg(hide = true, allow_hyphen_values = true)]
         value: Vec<String>,
     },
-    /// List the names
+    /// List the names of the saved secrets
     List {
-        /// Print one JSON object a line
+        /// Print one JSON object per line
         #[arg(long)]
         json: bool,
     },
-    /// Forget a value
+    /// Delete a secret
     Rm {
-        /// Its name
+        /// The secret's name
         name: String,
     },
 }

@@ -1,27 +1,28 @@
-//! The commands that look after a store.
+//! Arguments of the commands that maintain a store.
 
 use std::{path::PathBuf, time::Duration};
 
 use abide::project::parse_duration;
 use clap::{Args, Subcommand};
 
-use super::Place;
+use super::LocationArgs;
 
 #[derive(Subcommand)]
 pub(crate) enum Store {
-    /// Read everything, and name what is damaged
-    Check(Place),
-    /// Mend what can be mended, keeping a copy of what is changed
-    Repair(Place),
-    /// Count what the store holds
-    Stats(Place),
-    /// Create the store, or bring its format up to date
-    Migrate(Place),
-    /// Copy trees to another store. It is safe to repeat, and never overwrites a tree that differs
+    /// Read the whole store and report any damage
+    Check(LocationArgs),
+    /// Repair damage where possible, and back up the data that is changed
+    Repair(LocationArgs),
+    /// Count the store's trees, agents, runs, events and blobs
+    Stats(LocationArgs),
+    /// Create the store, or upgrade it to the current format
+    Migrate(LocationArgs),
+    /// Copy trees to another store. This is safe to repeat, and never overwrites a tree that
+    /// differs
     Copy(Copy),
-    /// Add what a store of the Cursor SDK holds. It is safe to repeat, and overwrites nothing
+    /// Import the contents of a Cursor SDK store. This is safe to repeat, and overwrites nothing
     Import(Import),
-    /// Delete old trees that have no work left. Their keys stay spent
+    /// Delete old trees that have no work left. Their keys cannot be used again
     Prune(Prune),
 }
 
@@ -34,36 +35,36 @@ pub(crate) struct Copy {
     /// Copy only these agents' trees
     #[arg(value_name = "ID")]
     pub(crate) ids: Vec<String>,
-    /// Where FROM keeps its blobs, if apart
+    /// The blob store of FROM, if it has a separate one
     #[arg(long, value_name = "URL")]
     pub(crate) from_blobs: Option<String>,
-    /// Where TO is to keep its blobs, if apart
+    /// The blob store of TO, if it should have a separate one
     #[arg(long, value_name = "URL")]
     pub(crate) to_blobs: Option<String>,
-    /// Print one JSON object a line
+    /// Print one JSON object per line
     #[arg(long)]
     pub(crate) json: bool,
 }
 
 #[derive(Args)]
 pub(crate) struct Import {
-    /// The folder with the SDK's index.db or agents.ndjson. Nothing in it is changed
+    /// The directory that contains the SDK's index.db or agents.ndjson. It is not modified
     pub(crate) path: PathBuf,
     #[command(flatten)]
-    pub(crate) place: Place,
+    pub(crate) location: LocationArgs,
 }
 
 #[derive(Args)]
 pub(crate) struct Prune {
-    /// How long a tree must have been unchanged, as in 30d
+    /// Delete only trees that have not changed for this long, such as 30d
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     pub(crate) older_than: Duration,
-    /// List what would be deleted
+    /// List the trees that would be deleted, without deleting them
     #[arg(long)]
     pub(crate) dry_run: bool,
     /// Include the trees of every project
     #[arg(long)]
     pub(crate) all: bool,
     #[command(flatten)]
-    pub(crate) place: Place,
+    pub(crate) location: LocationArgs,
 }

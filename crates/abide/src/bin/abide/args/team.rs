@@ -1,56 +1,56 @@
-//! Tokens, deployments, and the bounds on a project's trees.
+//! Arguments for tokens, deployments and the limits on a project's trees.
 
 use std::num::NonZeroUsize;
 
 use abide::server;
 use clap::{Args, Subcommand, ValueEnum};
 
-use super::Place;
+use super::LocationArgs;
 
 #[derive(Subcommand)]
 pub(crate) enum Token {
-    /// Make a token, and print it this once
+    /// Create a token and print it. It cannot be shown again
     Create(NewToken),
     /// List the project's tokens
-    List(TokenPlace),
-    /// End a token, on every server at once
+    List(TokenScope),
+    /// Revoke a token on all servers
     Revoke {
-        /// Its name
+        /// The token's name
         name: String,
         #[command(flatten)]
-        at: TokenPlace,
+        at: TokenScope,
     },
 }
 
 #[derive(Args)]
 pub(crate) struct NewToken {
-    /// Whose it is. Cancels, approvals and deploys are recorded under this name
+    /// The token's name. Cancellations, approvals and deploys are recorded under this name
     pub(crate) name: String,
-    /// What it allows
+    /// The role, which determines what the token allows
     #[arg(long, visible_alias = "scope")]
     pub(crate) role: Role,
     #[command(flatten)]
-    pub(crate) at: TokenPlace,
+    pub(crate) at: TokenScope,
 }
 
 #[derive(Args)]
-pub(crate) struct TokenPlace {
-    /// The project whose servers accept it [default: the name in abide.toml]
+pub(crate) struct TokenScope {
+    /// The project whose servers accept the token [default: the name in abide.toml]
     #[arg(long, value_name = "NAME")]
     pub(crate) project: Option<String>,
     #[command(flatten)]
-    pub(crate) place: Place,
+    pub(crate) location: LocationArgs,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 pub(crate) enum Role {
-    /// Reads
+    /// Can only read
     Viewer,
-    /// Also starts, cancels, approves and deploys
+    /// Can also start, cancel, approve and deploy
     Editor,
-    /// Also manages tokens
+    /// Can also manage tokens
     Owner,
-    /// Only the raw store, less its tokens and deployments
+    /// Can use only the raw store, excluding its tokens and deployments
     Worker,
 }
 
@@ -73,7 +73,7 @@ pub(crate) struct Deploy {
     #[command(flatten)]
     pub(crate) order: Option<Order>,
     #[command(flatten)]
-    pub(crate) place: Place,
+    pub(crate) location: LocationArgs,
 }
 
 #[derive(Args)]
@@ -81,13 +81,13 @@ pub(crate) struct Order {
     /// The git repository
     #[arg(long, value_name = "URL")]
     pub(crate) repo: String,
-    /// A branch, a tag or a commit, as it is pushed there
+    /// A branch, tag or commit that has been pushed to the repository
     #[arg(long = "ref", value_name = "REF")]
     pub(crate) reference: String,
-    /// The project's folder in the repository [default: its top]
+    /// The project's directory in the repository [default: the repository's root]
     #[arg(long, value_name = "DIR")]
     pub(crate) path: Option<String>,
-    /// The deployment's name, which servers and workers are given as --deployment
+    /// The deployment's name, which you pass to servers and workers as --deployment
     #[arg(long, value_name = "NAME")]
     pub(crate) slug: String,
 }
@@ -95,13 +95,13 @@ pub(crate) struct Order {
 #[derive(Subcommand)]
 pub(crate) enum Deployments {
     /// List the deployments, each with its current release
-    List(Place),
+    List(LocationArgs),
     /// Show a deployment's releases, latest first
     Get {
-        /// Its name
+        /// The deployment's name
         name: String,
         #[command(flatten)]
-        place: Place,
+        location: LocationArgs,
     },
     /// Make an earlier release current again
     Rollback {
@@ -111,18 +111,18 @@ pub(crate) enum Deployments {
         #[arg(long, value_name = "N")]
         to: Option<u64>,
         #[command(flatten)]
-        place: Place,
+        location: LocationArgs,
     },
 }
 
-/// What the operator of a server or a worker decides.
+/// Flags for the operator of a server or a worker.
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Hosting")]
-pub(crate) struct Hosted {
-    /// Run this deployment's current commit, and not the project in --dir
+pub(crate) struct HostingArgs {
+    /// Run this deployment's current release instead of the project in --dir
     #[arg(long, env = "ABIDE_DEPLOYMENT", value_name = "NAME")]
     pub(crate) deployment: Option<String>,
-    /// A repository that deployments may come from. Give it once for each
+    /// A repository that deployments may come from. Repeat the flag to allow several
     #[arg(long, env = "ABIDE_ALLOW_REPOS", value_name = "URL", value_delimiter = ',')]
     #[arg(hide_env_values = true)]
     pub(crate) allow_repo: Vec<String>,
@@ -130,14 +130,14 @@ pub(crate) struct Hosted {
     pub(crate) capacity: Capacity,
 }
 
-/// How many of a project's trees may wait and run.
+/// Limits on how many of a project's trees may be queued and running.
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Hosting")]
 pub(crate) struct Capacity {
-    /// Refuse to queue a tree while this many of the project's wait
+    /// Refuse to queue a tree while this many of the project's trees are queued
     #[arg(long, env = "ABIDE_MAX_QUEUED_TREES", value_name = "N")]
     pub(crate) max_queued_trees: Option<NonZeroUsize>,
-    /// Take no tree while all workers together run this many of the project's
+    /// Run at most this many of the project's trees concurrently, across all workers
     #[arg(long, env = "ABIDE_MAX_RUNNING_TREES", value_name = "N")]
     pub(crate) max_running_trees: Option<NonZeroUsize>,
 }

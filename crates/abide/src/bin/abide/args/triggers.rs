@@ -1,34 +1,34 @@
-//! The commands of automations and their plugins.
+//! Arguments of the commands for automations and their plugins.
 
 use std::num::NonZeroUsize;
 
 use clap::{Args, Subcommand};
 
-use super::{Capacity, Checkouts, Folder, Place, Running};
+use super::{Capacity, Checkouts, ProjectArgs, LocationArgs, RunArgs};
 
 #[derive(Args)]
 pub(crate) struct Dispatch {
     /// Keep polling and firing schedules until stopped
     #[arg(long)]
     pub(crate) watch: bool,
-    /// Print the prompts that would run, and write nothing
+    /// Print the prompts that would run, without writing anything
     #[arg(long, conflicts_with = "watch")]
     pub(crate) dry_run: bool,
-    /// How many trees to run at once [default: max_active_tasks, or 1]
+    /// How many trees to run concurrently [default: max_active_tasks, or 1]
     #[arg(long, value_name = "N")]
     pub(crate) concurrency: Option<NonZeroUsize>,
     #[command(flatten)]
     pub(crate) checkouts: Checkouts,
     #[command(flatten)]
-    pub(crate) running: Running,
+    pub(crate) run_args: RunArgs,
     #[command(flatten)]
     pub(crate) capacity: Capacity,
     #[command(flatten)]
-    pub(crate) place: Place,
+    pub(crate) location: LocationArgs,
 }
 
 #[derive(Subcommand)]
 pub(crate) enum Plugins {
     /// List the project's plugins and those that Curupira has installed, with their triggers
-    List(Folder),
+    List(ProjectArgs),
 }

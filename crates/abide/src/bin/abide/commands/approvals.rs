@@ -1,4 +1,4 @@
-//! `approvals`, `approve` and `deny`, and asking at a terminal.
+//! `approvals`, `approve` and `deny`, and the approval prompt at a terminal.
 
 use std::io::{self, IsTerminal};
 
@@ -15,43 +15,43 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     args,
-    config::{given, user},
+    config::{non_blank, user},
     exit::{Exit, Result},
-    output::{self, json, note, words},
+    output::{self, json, note, human},
 };
 
 pub(super) async fn list(args: args::Approvals) -> Result {
-    let context = args.place.context()?;
+    let context = args.location.context()?;
     let filter = Filter::of_project((!args.all).then(|| context.project_name()));
     let pending = approvals::pending(&*context.store_or_empty().await?, filter).await?;
     for approval in &pending {
-        if args.place.json {
+        if args.location.json {
             json::print(approval)?;
         } else {
             lines(approval).iter().try_for_each(|line| output::print(output::one_line(line)))?;
         }
     }
-    if pending.is_empty() && !args.place.json {
+    if pending.is_empty() && !args.location.json {
         note("no call is waiting for approval");
     }
     Ok(Exit::Finished)
 }
 
 pub(super) async fn answer(args: args::Verdict, decide: fn(String) -> Answer) -> Result {
-    let context = args.place.context()?;
+    let context = args.location.context()?;
     let store = context.stores.open_existing().await?;
-    let mut answer = decide(given(&args.by).map_or_else(user, str::to_owned));
-    answer.reason = given(&args.reason).map(|it| context.known_secrets().redact(it).into_owned());
+    let mut answer = decide(non_blank(&args.by).map_or_else(user, str::to_owned));
+    answer.reason = non_blank(&args.reason).map(|it| context.known_secrets().redact(it).into_owned());
     let verdict = if answer.approved { "approved" } else { "denied" };
     let approval = approvals::answer(&*store, &args.id, answer).await?;
-    if args.place.json {
+    if args.location.json {
         json::print(&approval)?;
     }
     note(format_args!(
         "{} {verdict}: {} {}",
         approval.id,
         approval.tool,
-        words::gist(&input(&approval), 120)
+        human::excerpt(&input(&approval), 120)
     ));
     let root = inspect::agent(&*store, &approval.root_agent_id).await?;
     if root.status.is_unfinished() && root.holder.is_none() {
@@ -61,26 +61,28 @@ pub(super) async fn answer(args: args::Verdict, decide: fn(String) -> Answer) ->
             | HoldCause::ReviewUnreadable => " --auto-review",
             _ => "",
         };
-        let resume = args.place.command(format_args!("resume {}{review}", root.agent_id));
+        let resume = args.location.command(format_args!("resume {}{review}", root.agent_id));
         note(format_args!(
-            "to resume the run, repeat the command that started it, or run this with the same flags: {resume}"
+            "to resume the run, repeat the command that started it, or run this with the \
+             same flags: {resume}"
         ));
     }
     Ok(Exit::Finished)
 }
 
-/// Shows a held call on standard error.
+/// Prints a pending approval on standard error.
 pub(super) fn describe(approval: &Approval) {
     lines(approval).iter().for_each(note);
 }
 
-/// The arguments are never shortened: what is approved must be all that was shown.
+/// Formats a pending approval. The arguments are never shortened, because the user must see
+/// everything that they approve.
 fn lines(approval: &Approval) -> [String; 3] {
     let Approval { id, agent_id, tool, reason, held_at, .. } = approval;
     [
-        format!("{id}  agent {agent_id}, {}", words::age(*held_at)),
+        format!("{id}  agent {agent_id}, {}", human::age(*held_at)),
         format!("  {tool} {}", input(approval)),
-        format!("  held because {reason}"),
+        format!("  needs approval because {reason}"),
     ]
 }
 
@@ -88,7 +90,8 @@ fn input(approval: &Approval) -> String {
     Value::Object(approval.input.clone()).to_string()
 }
 
-/// Puts each of a tree's held calls to whoever is at the terminal. Returns whether to go on.
+/// Asks the user at the terminal about each of a tree's pending approvals. Returns whether the run
+/// should resume.
 pub(super) async fn ask_at_terminal(
     store: &dyn LocalAgentStore,
     root: &AgentId,
@@ -100,14 +103,14 @@ pub(super) async fn ask_at_terminal(
     }
     let mut has_answer = false;
     for approval in approvals::pending(store, Filter::of_tree(root.clone())).await? {
-        // What was typed before the call was shown is no answer to it.
+        // Input that was typed before the call was shown must not count as an answer.
         tcflush(io::stdin(), QueueSelector::IFlush).ok();
         describe(&approval);
         let Some(answer) = stop.run_until_cancelled(ask(secrets)).await else { return Ok(false) };
         let Some(answer) = answer else { continue };
         has_answer = true;
         match approvals::answer(store, &approval.id, answer).await {
-            // Someone else answered while we asked, and theirs stands.
+            // Someone else answered while we were asking, and their answer applies.
             Err(abide::Error::Refused(why)) => note(why),
             answered => _ = answered?,
         }
@@ -115,7 +118,7 @@ pub(super) async fn ask_at_terminal(
     Ok(has_answer)
 }
 
-/// A person's answer, or `None` if they leave it for later.
+/// Prompts for an answer. Returns `None` if the user leaves it for later.
 async fn ask(secrets: &Secrets) -> Option<Answer> {
     loop {
         note("Run it? y = yes, n [reason] = no, l = later");

@@ -1,4 +1,4 @@
-//! `completions`: a script that completes commands and flags in a shell.
+//! `completions`: prints a shell completion script.
 
 use clap::CommandFactory;
 use clap_complete::Shell;
@@ -10,7 +10,7 @@ use crate::{
 };
 
 pub(super) fn completions(shell: Shell) -> Result {
-    // Given a closed pipe itself, the generator would panic.
+    // The generator would panic if it wrote directly to a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "abide", &mut script);
     output::print(String::from_utf8_lossy(&script).trim_end())?;

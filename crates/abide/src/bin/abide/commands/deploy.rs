@@ -1,4 +1,4 @@
-//! `deploy`: which commit of a project its servers and workers run.
+//! `deploy`: selects the commit of a project that its servers and workers run.
 
 use std::iter;
 
@@ -11,29 +11,29 @@ use serde_json::json;
 
 use crate::{
     api::Api,
-    args::{self, Place},
+    args::{self, LocationArgs},
     config::user,
     exit::{Exit, Failure, Result},
-    output::{self, json, note, table, words},
+    output::{self, json, note, table, human},
 };
 
 const SHORT_COMMIT_CHARS: usize = 12;
 
 pub(super) async fn dispatch(args: args::Deploy) -> Result {
     match (args.command, args.order) {
-        (Some(args::Deployments::List(place)), _) => list(&place).await,
-        (Some(args::Deployments::Get { name, place }), _) => get(&name, &place).await,
-        (Some(args::Deployments::Rollback { name, to, place }), _) => {
-            roll_back(&name, to, &place).await
+        (Some(args::Deployments::List(location)), _) => list(&location).await,
+        (Some(args::Deployments::Get { name, location }), _) => get(&name, &location).await,
+        (Some(args::Deployments::Rollback { name, to, location }), _) => {
+            roll_back(&name, to, &location).await
         }
-        (None, Some(order)) => deploy(order, &args.place).await,
-        (None, None) => Err(Failure::usage("say what to deploy with --repo, --ref and --slug")),
+        (None, Some(order)) => deploy(order, &args.location).await,
+        (None, None) => Err(Failure::usage("specify what to deploy with --repo, --ref and --slug")),
     }?;
     Ok(Exit::Finished)
 }
 
-async fn deploy(args: args::Order, place: &Place) -> Result<()> {
-    let context = place.context()?;
+async fn deploy(args: args::Order, location: &LocationArgs) -> Result<()> {
+    let context = location.context()?;
     context.stores.require_shared()?;
     let repository: Repository = args.repo.parse()?;
     let mut order = Order::new(args.slug, repository.to_string(), args.reference);
@@ -46,31 +46,31 @@ async fn deploy(args: args::Order, place: &Place) -> Result<()> {
             deployer.deploy(&deployments, order, &user()).await?
         }
     };
-    announce(&deployment, place)?;
-    // The deploy has been made, whether or not the others can be listed.
+    announce(&deployment, location)?;
+    // The deploy has succeeded, so a failure to list the other deployments is ignored.
     for Deployment { slug, project, .. } in all(&context).await.unwrap_or_default() {
         if project == deployment.project && slug != deployment.slug {
             tracing::warn!(
                 "{slug} deploys project {project:?} too, so its workers share this one's queue: \
-                 give each a project name or a store of its own"
+                 give each deployment its own project name or store"
             );
         }
     }
     Ok(())
 }
 
-async fn roll_back(name: &str, to: Option<u64>, place: &Place) -> Result<()> {
-    let context = place.context()?;
+async fn roll_back(name: &str, to: Option<u64>, location: &LocationArgs) -> Result<()> {
+    let context = location.context()?;
     let deployment = match Api::of(&context)? {
         Some(api) => api.post(&["deployments", name, "rollback"], json!({"to": to})).await?,
         None => stored(&context).await?.rollback(name, to, &user()).await?,
     };
-    announce(&deployment, place)
+    announce(&deployment, location)
 }
 
-fn announce(deployment: &Deployment, place: &Place) -> Result<()> {
+fn announce(deployment: &Deployment, location: &LocationArgs) -> Result<()> {
     let Deployment { slug, project, current, .. } = deployment;
-    if place.json { json::print(deployment) } else { output::print(&current.commit) }?;
+    if location.json { json::print(deployment) } else { output::print(&current.commit) }?;
     let (number, source) = (current.number, source(current));
     note(format_args!("{slug} is at release {number} of project {project:?}: {source}"));
     Ok(())
@@ -88,10 +88,10 @@ async fn all(context: &Context) -> Result<Vec<Deployment>> {
     })
 }
 
-async fn list(place: &Place) -> Result<()> {
-    let context = place.context()?;
+async fn list(location: &LocationArgs) -> Result<()> {
+    let context = location.context()?;
     let deployments = all(&context).await?;
-    if place.json {
+    if location.json {
         return deployments.iter().try_for_each(json::print);
     }
     if deployments.is_empty() {
@@ -107,13 +107,13 @@ async fn list(place: &Place) -> Result<()> {
     table::lay_out(&rows, &[2]).iter().try_for_each(output::print)
 }
 
-async fn get(name: &str, place: &Place) -> Result<()> {
-    let context = place.context()?;
+async fn get(name: &str, location: &LocationArgs) -> Result<()> {
+    let context = location.context()?;
     let deployment = match Api::of(&context)? {
         Some(api) => api.get(&["deployments", name]).await?,
         None => stored(&context).await?.get(name).await?,
     };
-    if place.json {
+    if location.json {
         return json::print(&deployment);
     }
     let Deployment { project, current, earlier, .. } = &deployment;
@@ -132,7 +132,7 @@ async fn stored(context: &Context) -> Result<Deployments> {
 
 fn row(record: &Record) -> [String; 5] {
     let commit = record.commit.chars().take(SHORT_COMMIT_CHARS).collect();
-    let age = words::age(record.deployed_at);
+    let age = human::age(record.deployed_at);
     [record.number.to_string(), commit, age, record.by.clone(), source(record)]
 }
 

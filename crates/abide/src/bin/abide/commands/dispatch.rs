@@ -14,15 +14,15 @@ use serde_json::json;
 
 use super::worker::{Audience, Reporter};
 use crate::{
-    args::{self, Place},
+    args::{self, LocationArgs},
     config::{host_on, load_project},
     exit::{Exit, Failure, Result},
-    output::{self, json, note, words},
+    output::{self, json, note, human},
     signals::stop_on_signal,
 };
 
 pub(super) async fn dispatch(args: args::Dispatch) -> Result {
-    let (mut config, json) = (args.running.config(&args.place), args.place.json);
+    let (mut config, json) = (args.run_args.config(&args.location), args.location.json);
     args.capacity.apply(&mut config);
     let project = load_project(config)?;
     let context = project.context().clone();
@@ -57,7 +57,7 @@ pub(super) async fn dispatch(args: args::Dispatch) -> Result {
         Err(_) => Exit::Finished,
     };
     let worked = reporter.exit(dispatched.map(drop));
-    Ok(polled.max(worked).max(left_over(&args.place, &host.options()).await?))
+    Ok(polled.max(worked).max(report_unfinished(&args.location, &host.options()).await?))
 }
 
 async fn preview(automations: &Automations, json: bool) -> Result {
@@ -76,7 +76,7 @@ async fn preview(automations: &Automations, json: bool) -> Result {
     Ok(exit_of(&rounds))
 }
 
-/// Logs what a round has queued, and what went wrong in it.
+/// Logs the runs that a round queued, and its errors.
 pub(super) fn log(round: &Round) {
     let automation = &round.automation;
     for submission in round.found.iter().filter_map(|found| found.submission.as_ref()) {
@@ -116,11 +116,11 @@ fn row(round: &Round, Found { event, submission, .. }: &Found) -> serde_json::Va
 
 pub(super) fn summary(rounds: &[Round]) -> String {
     let total = |of: fn(&Round) -> usize| rounds.iter().map(of).sum::<usize>() as u64;
-    let new = words::count(total(|round| round.found.len()), "new item");
+    let new = human::count(total(|round| round.found.len()), "new item");
     let summary = format!("{new}, {} seen before", total(|round| round.repeats));
     match total(|round| round.errors.iter().filter(|error| !error.is_full_queue()).count()) {
         0 => summary,
-        errors => format!("{summary}, {}", words::count(errors, "error")),
+        errors => format!("{summary}, {}", human::count(errors, "error")),
     }
 }
 
@@ -131,8 +131,8 @@ fn exit_of(rounds: &[Round]) -> Exit {
     rounds.iter().flat_map(|round| &round.errors).map(exit).max().unwrap_or(Exit::Finished)
 }
 
-/// Says what is still unfinished in the project's queue.
-async fn left_over(place: &Place, options: &AgentOptions) -> Result {
+/// Reports the unfinished agents in the project's queue, and returns the exit status for them.
+async fn report_unfinished(location: &LocationArgs, options: &AgentOptions) -> Result {
     let filter =
         Filter::of_project(Some(options.project.clone())).with_statuses(Status::UNFINISHED);
     let (store, mut exit) = (&*options.store, Exit::Finished);
@@ -142,10 +142,10 @@ async fn left_over(place: &Place, options: &AgentOptions) -> Result {
         let tree = store.tree(&id.as_tree()).await?.filter(|tree| tree.queue.is_some());
         let advice = match (tree.map(|tree| tree.due_at), root.status) {
             (None, _) => continue,
-            (_, Status::Waiting) => format!("see {}", place.command("approvals")),
+            (_, Status::Waiting) => format!("see {}", location.command("approvals")),
             (Some(Some(_)), _) => "dispatch again later".to_owned(),
             (Some(None), _) => {
-                format!("to go on: {}", place.command(format_args!("submit --resume {id}")))
+                format!("to resume: {}", location.command(format_args!("submit --resume {id}")))
             }
         };
         note(format_args!("agent {id} is {}; {advice}", root.status));

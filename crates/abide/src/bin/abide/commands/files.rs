@@ -1,4 +1,4 @@
-//! `show --diff`, `apply` and `fork`: an agent's files, in a person's hands.
+//! `show --diff`, `apply` and `fork`: the commands that use an agent's saved files.
 
 use std::{
     io::{self, IsTerminal},
@@ -18,10 +18,10 @@ use serde_json::json;
 use crate::{
     args,
     exit::{Exit, Result},
-    output::{self, json, note, words},
+    output::{self, json, note, human},
 };
 
-pub(super) fn workspace(context: &Context, clone: &args::AnyClone) -> Result<PathBuf> {
+pub(super) fn workspace(context: &Context, clone: &args::CloneArgs) -> Result<PathBuf> {
     let project = Checkout::around(&context.dir).map(|_| context.dir.as_path());
     Ok(host::workspace(clone.workspace.as_deref().or(project).unwrap_or(Path::new(".")))?)
 }
@@ -35,25 +35,25 @@ pub(super) async fn diff(
     if io::stdout().is_terminal() {
         output::print_raw(output::printable(&String::from_utf8_lossy(&diff.patch)).as_bytes())?;
     } else {
-        // A patch applies only as it is.
+        // Escaping would corrupt the patch.
         output::print_raw(&diff.patch)?;
     }
-    warn_of(&diff.left_out);
+    warn_omitted(&diff.left_out);
     Ok(Exit::Finished)
 }
 
 pub(super) async fn apply(args: args::Apply) -> Result {
-    let context = args.target.place.context()?;
+    let context = args.target.location.context()?;
     let (store, found) = context.find(&args.target.id).await?;
     let root = inspect::agent(&*store, &found.root).await?;
     let branch =
-        args.branch.unwrap_or_else(|| format!("abide/{}", words::short_id(root.agent_id.as_str())));
+        args.branch.unwrap_or_else(|| format!("abide/{}", human::short_id(root.agent_id.as_str())));
     let message =
         format!("{}\n\nThe work of abide agent {}.", output::one_line(&root.name), root.agent_id);
     let history = inspect::checkpoints(&store, &found.root).await?;
     let workspace = workspace(&context, &args.clone)?;
     let applied = checkpoint::apply(&history, &workspace, &branch, &message).await?;
-    if args.target.place.json {
+    if args.target.location.json {
         let (commit, left_out) = (&applied.commit, &applied.left_out);
         json::print(
             &json!({"agentId": root.agent_id, "branch": branch, "commit": commit, "leftOut": left_out}),
@@ -61,46 +61,46 @@ pub(super) async fn apply(args: args::Apply) -> Result {
     } else {
         output::print(&branch)?;
     }
-    warn_of(&applied.left_out);
+    warn_omitted(&applied.left_out);
     if root.status.is_unfinished() {
         tracing::warn!("the agent is {}, so this is only its work so far", root.status);
     }
     Ok(Exit::Finished)
 }
 
-fn warn_of(left_out: &[String]) {
-    left_out.iter().for_each(|what| tracing::warn!("this was not saved, and is left out: {what}"));
+fn warn_omitted(left_out: &[String]) {
+    left_out.iter().for_each(|what| tracing::warn!("omitted because it was not saved: {what}"));
 }
 
 pub(super) async fn fork(args: args::Fork) -> Result {
-    let context = args.target.place.context()?;
+    let context = args.target.location.context()?;
     let (store, found) = context.find(&args.target.id).await?;
     let checkout = Checkout::around(&workspace(&context, &args.clone)?);
     let id = control::fork(&store, &found.root, args.at.map(Seq)).await?;
     let fork = inspect::agent(&*store, &id).await?;
-    if args.target.place.json {
+    if args.target.location.json {
         json::print(&fork)?;
     } else {
         output::print(&id)?;
     }
-    let go_on = if fork.status.is_unfinished() {
+    let next_command = if fork.status.is_unfinished() {
         format!("resume {id}")
     } else {
         format!("run --agent {id} PROMPT")
     };
     let base = checkpoint::base_commit(&inspect::checkpoints(&store, &id).await?)?;
     let Some((base, Checkout { top, subfolder, .. })) = base.zip(checkout) else {
-        note(format_args!("to go on: {}", args.target.place.command(go_on)));
+        note(format_args!("to continue: {}", args.target.location.command(next_command)));
         return Ok(Exit::Finished);
     };
     let word = |path: &Path| host::shell_word(&path.to_string_lossy()).into_owned();
-    let beside = top.with_file_name(format!("fork-{}", words::short_id(id.as_str())));
+    let beside = top.with_file_name(format!("fork-{}", human::short_id(id.as_str())));
     let workspace: PathBuf = beside.join(subfolder).components().collect();
-    note("its files are restored in a clean checkout of the commit that it began on:");
+    note("to restore the fork's files, run it in a clean checkout of its starting commit:");
     note(format_args!("  git -C {} worktree add --detach {} {base}", word(&top), word(&beside)));
     note(format_args!(
         "  {}",
-        args.target.place.command(format_args!("{go_on} --workspace {}", word(&workspace)))
+        args.target.location.command(format_args!("{next_command} --workspace {}", word(&workspace)))
     ));
     Ok(Exit::Finished)
 }

@@ -15,7 +15,7 @@ use crate::{
 };
 
 pub(super) async fn dispatch(args::Github::Replay(args): args::Github) -> Result {
-    let context = args.place.context()?;
+    let context = args.location.context()?;
     let secrets = context.secrets();
     let channels = Channels::new(&context.settings, &secrets)?;
     let replay = Replay::open(&channels, args.channel.as_deref(), args.pull).await?;
@@ -44,7 +44,7 @@ pub(super) async fn dispatch(args::Github::Replay(args): args::Github) -> Result
                 }
             }
         }
-        if args.place.json {
+        if args.location.json {
             json::print(&row)?;
         } else {
             let words =

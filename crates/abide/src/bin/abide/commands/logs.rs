@@ -9,20 +9,20 @@ use abide::{
 use crate::{
     args,
     exit::{Exit, Result},
-    output::{self, json, narrator::Narrator, one_line, words},
+    output::{self, json, events::EventFormatter, one_line, human},
 };
 
 pub(super) async fn logs(args: args::Logs) -> Result {
-    let context = args.target.place.context()?;
+    let context = args.target.location.context()?;
     let (store, found) = context.find(&args.target.id).await?;
-    // For a subagent, only it and those below it.
+    // For a subagent, print only its own events and those of its descendants.
     let mut chosen = None;
     if found.agent != found.root {
         let nodes = inspect::tree(&*store, &found.agent).await?;
         chosen = Some(nodes.into_iter().map(|node| node.agent.agent_id).collect::<HashSet<_>>());
     }
     let mut log = Log::new(store.clone(), &found.root, Seq(args.after));
-    let mut narrator = Narrator::new(store);
+    let mut formatter = EventFormatter::new(store);
     loop {
         let records = if args.follow { log.follow().await? } else { log.read().await? };
         if records.is_empty() {
@@ -37,22 +37,22 @@ pub(super) async fn logs(args: args::Logs) -> Result {
                     chosen.insert(child_agent_id.clone());
                 }
             }
-            if args.target.place.json {
+            if args.target.location.json {
                 json::print(record)?;
             } else {
-                print(&mut narrator, record, args.full).await?;
+                print(&mut formatter, record, args.full).await?;
             }
         }
     }
 }
 
-async fn print(narrator: &mut Narrator, record: &Record, full: bool) -> Result<()> {
-    let who = narrator.who(&record.agent).await;
-    for remark in narrator.remarks(record) {
-        let what = if full { remark.what.clone() } else { remark.brief() };
-        let (seq, time) = (record.seq, words::time(record.at));
-        output::print(one_line(&format!("{seq:>4}  {time}  [{who}] {what}")))?;
-        for line in remark.text.lines().filter(|_| full) {
+async fn print(formatter: &mut EventFormatter, record: &Record, full: bool) -> Result<()> {
+    let label = formatter.label(&record.agent).await;
+    for line in formatter.lines(record) {
+        let what = if full { line.what.clone() } else { line.brief() };
+        let (seq, time) = (record.seq, human::time(record.at));
+        output::print(one_line(&format!("{seq:>4}  {time}  [{label}] {what}")))?;
+        for line in line.text.lines().filter(|_| full) {
             output::print(format_args!("      │ {line}"))?;
         }
     }

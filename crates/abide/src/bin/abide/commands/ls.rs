@@ -7,24 +7,24 @@ use futures_util::StreamExt;
 use crate::{
     args,
     exit::{Exit, Result},
-    output::{self, json, note, table, words},
+    output::{self, json, note, table, human},
 };
 
 const DEFAULT_LIMIT: usize = 50;
 
 pub(super) async fn ls(args: args::Ls) -> Result {
-    let context = args.place.context()?;
+    let context = args.location.context()?;
     let store = context.store_or_empty().await?;
     let filter = Filter::of_project((!args.all).then(|| context.project_name()));
-    let limit = args.limit.or((!args.all && !args.place.json).then_some(DEFAULT_LIMIT));
+    let limit = args.limit.or((!args.all && !args.location.json).then_some(DEFAULT_LIMIT));
 
     let mut roots = inspect::roots(&*store, filter);
-    let (mut rows, mut listed, mut is_cut) = (Vec::new(), 0, false);
-    while !is_cut && let Some(root) = roots.next().await {
+    let (mut rows, mut listed, mut is_truncated) = (Vec::new(), 0, false);
+    while !is_truncated && let Some(root) = roots.next().await {
         match root? {
             root if root.status == Status::Archived && !args.all => {}
-            _ if Some(listed) == limit => is_cut = true,
-            root if args.place.json => json::print(&root).map(|()| listed += 1)?,
+            _ if Some(listed) == limit => is_truncated = true,
+            root if args.location.json => json::print(&root).map(|()| listed += 1)?,
             root => {
                 rows.push(row(root, args.all));
                 listed += 1;
@@ -35,16 +35,16 @@ pub(super) async fn ls(args: args::Ls) -> Result {
         let project = if args.all { "PROJECT" } else { "" };
         rows.insert(0, ["ID", "STATUS", "UPDATED", project, "NAME"].map(str::to_owned));
         table::lay_out(&rows, &[]).iter().try_for_each(output::print)?;
-    } else if !args.place.json && !is_cut {
+    } else if !args.location.json && !is_truncated {
         let (name, store) = (context.project_name(), &context.stores.records);
         note(if args.all {
             format!("there are no agents in {store}")
         } else {
-            format!("the project {name:?} has no agents in {store}; --all lists every project's")
+            format!("the project {name:?} has no agents in {store}; use --all for every project")
         });
     }
-    if is_cut {
-        note("there are more: pass a higher --limit, or --all");
+    if is_truncated {
+        note("there are more agents: pass a higher --limit, or --all");
     }
     Ok(Exit::Finished)
 }
@@ -54,7 +54,7 @@ fn row(root: AgentSummary, with_project: bool) -> [String; 5] {
     [
         root.agent_id.to_string(),
         root.status.to_string(),
-        words::age(root.updated_at),
+        human::age(root.updated_at),
         project,
         root.name,
     ]

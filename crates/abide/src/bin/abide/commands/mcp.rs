@@ -7,7 +7,7 @@ use crate::{
 };
 
 pub(super) async fn serve(args: args::Mcp) -> Result {
-    let mut config = args.place.config(&args.sandbox);
+    let mut config = args.location.config(&args.sandbox);
     config.workspace = Some(args.workspace);
     let project = load_project(config)?;
     let (tools, session) = (project.custom_tools()?, project.session(&project.workspace()?));

@@ -1,4 +1,4 @@
-//! One module for each command, or family of them.
+//! One module for each command or group of commands.
 
 mod approvals;
 mod completions;

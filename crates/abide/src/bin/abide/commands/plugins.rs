@@ -10,7 +10,7 @@ use crate::{
 };
 
 pub(super) async fn plugins(args::Plugins::List(args): args::Plugins) -> Result {
-    let listed = load_project(args.place().config(&args.sandbox))?.plugins().await;
+    let listed = load_project(args.location().config(&args.sandbox))?.plugins().await;
     if args.json {
         listed.iter().try_for_each(json::print)?;
     } else if listed.is_empty() {
@@ -24,7 +24,7 @@ pub(super) async fn plugins(args::Plugins::List(args): args::Plugins) -> Result 
     for Listed { alias, file, problem, .. } in &listed {
         let Some(problem) = problem else { continue };
         let place = file.as_ref().map(|file| format!("{}: ", file.display())).unwrap_or_default();
-        // What the project does not use cannot hurt it.
+        // A broken plugin is only a warning if the project does not use it.
         let (severity, outcome) =
             if alias.is_some() { ("error", Exit::Failed) } else { ("warning", Exit::Finished) };
         note(one_line(&format!("{severity}: {place}{problem}")));

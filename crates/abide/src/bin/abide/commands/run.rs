@@ -15,8 +15,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::{approvals, outcome};
 use crate::{
-    args::{self, Asking, Place, Running},
-    config::{given, host_on, load_project},
+    args::{self, PromptArgs, LocationArgs, RunArgs},
+    config::{non_blank, host_on, load_project},
     exit::{Exit, Failure, Result},
     output::{note, progress::Progress},
     signals::stop_on_signal,
@@ -26,20 +26,20 @@ use crate::{
 const FRAME: Duration = Duration::from_millis(100);
 
 pub(super) async fn run(args: args::Run) -> Result {
-    let args::Run { asking, running, place } = &args;
-    let project = load_project(running.config(place))?;
-    let prompt = prompt(asking)?;
+    let args::Run { prompt_args, run_args, location } = &args;
+    let project = load_project(run_args.config(location))?;
+    let prompt = prompt(prompt_args)?;
     let stop = &stop_on_signal()?;
     let stores = &project.context().stores;
-    let store = match asking.agent {
+    let store = match prompt_args.agent {
         Some(_) => stores.open_existing().await?,
         None => stores.open().await?,
     };
     let host = host_on(project, store)?;
     let agent =
-        host.agent_for(&recipient(asking), &prompt).await.map_err(|it| explain(it, place))?;
+        host.agent_for(&recipient(prompt_args), &prompt).await.map_err(|it| explain(it, location))?;
     let foreground =
-        Foreground { place, running, options: host.options(), stop, is_switching: false };
+        Foreground { location, run_args, options: host.options(), stop, is_switching: false };
     host.start_hooks(Reach::Unqueued);
     let exit = foreground.run(&agent, async || agent.send(prompt.clone()).await).await;
     host.finish_hooks(stop).await;
@@ -51,14 +51,14 @@ pub(super) async fn run(args: args::Run) -> Result {
 }
 
 pub(super) async fn resume(mut args: args::Resume) -> Result {
-    // In `resume --switch-model ID`, the flag has taken the id for its value.
+    // In `resume --switch-model ID`, clap parses the id as the flag's value.
     if args.id.is_none() && !args.all {
         args.id =
             args.switch_model.as_mut().and_then(|it| it.take_if(|value| !value.contains('/')));
     }
-    args.running.model = args.switch_model.clone().flatten().or(args.running.model);
-    let args::Resume { running, place, .. } = &args;
-    let project = load_project(running.config(place))?;
+    args.run_args.model = args.switch_model.clone().flatten().or(args.run_args.model);
+    let args::Resume { run_args, location, .. } = &args;
+    let project = load_project(run_args.config(location))?;
     let stop = &stop_on_signal()?;
     let (store, root) = match &args.id {
         Some(id) => project.context().find(id).await.map(|(store, it)| (store, Some(it.root)))?,
@@ -75,7 +75,7 @@ pub(super) async fn resume(mut args: args::Resume) -> Result {
     }
     host.start_hooks(Reach::Unqueued);
     let is_switching = args.switch_model.is_some();
-    let foreground = Foreground { place, running, options: host.options(), stop, is_switching };
+    let foreground = Foreground { location, run_args, options: host.options(), stop, is_switching };
     let mut exit = Exit::Finished;
     for root in &roots {
         if stop.is_cancelled() {
@@ -83,7 +83,7 @@ pub(super) async fn resume(mut args: args::Resume) -> Result {
             break;
         }
         let resumed = async {
-            let agent = host.resume(root).await.map_err(|error| explain(error, place))?;
+            let agent = host.resume(root).await.map_err(|error| explain(error, location))?;
             let start = async || match is_switching {
                 true => agent.switch_model().await,
                 false => agent.carry_on().await,
@@ -96,15 +96,15 @@ pub(super) async fn resume(mut args: args::Resume) -> Result {
     Ok(exit)
 }
 
-/// Adds the commands to type to an error that says that a run belongs to workers.
-fn explain(error: host::Error, place: &Place) -> Failure {
-    let submit = |root| place.command(format_args!("submit --resume {root}"));
+/// Adds suggested commands to an error about a run that only a worker can resume.
+fn explain(error: host::Error, location: &LocationArgs) -> Failure {
+    let submit = |root| location.command(format_args!("submit --resume {root}"));
     Failure::usage(match &error {
         host::Error::NeedsWorker { is_due: true, .. } => {
-            format!("{error}: {}", place.command("worker --drain"))
+            format!("{error}: {}", location.command("worker --drain"))
         }
         host::Error::NeedsWorker { root, .. } => {
-            format!("{error}: {} && {}", submit(root), place.command("worker --drain"))
+            format!("{error}: {} && {}", submit(root), location.command("worker --drain"))
         }
         host::Error::NeedsRelease { root, release, .. } => format!(
             "{error}: check that commit out here, or leave the run to \
@@ -116,27 +116,28 @@ fn explain(error: host::Error, place: &Place) -> Failure {
     })
 }
 
-pub(super) fn recipient(asking: &Asking) -> Recipient {
-    match &asking.agent {
+pub(super) fn recipient(prompt_args: &PromptArgs) -> Recipient {
+    match &prompt_args.agent {
         Some(prefix) => Recipient::Existing(prefix.clone()),
-        None => Recipient::New { name: given(&asking.name).map(str::to_owned) },
+        None => Recipient::New { name: non_blank(&prompt_args.name).map(str::to_owned) },
     }
 }
 
-pub(super) fn prompt(asking: &Asking) -> Result<Prompt> {
-    let text = match asking.prompt.as_deref() {
+pub(super) fn prompt(prompt_args: &PromptArgs) -> Result<Prompt> {
+    let text = match prompt_args.prompt.as_deref() {
         None if io::stdin().is_terminal() => {
-            return Err(Failure::usage("give a prompt, or - to read it from standard input"));
+            return Err(Failure::usage("pass a prompt, or - to read it from standard input"));
         }
         None | Some("-") => read_prompt()?,
         Some(text) => text.to_owned(),
     };
     let mut prompt = Prompt::new(text);
-    (prompt.key, prompt.retry, prompt.rejoin) = (asking.key.clone(), asking.retry, true);
+    (prompt.key, prompt.retry, prompt.rejoin) = (prompt_args.key.clone(), prompt_args.retry, true);
     Ok(prompt)
 }
 
-/// Reads a prompt so that a file gives the same one however a checkout or an editor has saved it.
+/// Reads a prompt from standard input. Line endings and any byte order mark are normalised, so that
+/// a file produces the same prompt however git or an editor saved it.
 fn read_prompt() -> Result<String> {
     let mut bytes = Vec::new();
     let read = io::stdin().take(MAX_PROMPT_BYTES as u64 + 1).read_to_end(&mut bytes);
@@ -155,24 +156,24 @@ fn read_prompt() -> Result<String> {
 
 /// Runs agents while the user watches.
 struct Foreground<'a> {
-    place: &'a Place,
-    running: &'a Running,
+    location: &'a LocationArgs,
+    run_args: &'a RunArgs,
     options: AgentOptions,
     stop: &'a CancellationToken,
     is_switching: bool,
 }
 
 impl Foreground<'_> {
-    /// Shows the run that `start` returns, asks for approvals at a terminal, and reports the outcome.
+    /// Shows the run that `start` returns, prompts for approvals, and reports the outcome.
     async fn run(&self, agent: &Agent, start: impl AsyncFn() -> abide::Result<Run>) -> Result {
-        let (place, store) = (self.place, &self.options.store);
-        let progress = async || Progress::new(store.clone(), agent.id(), place.json).await;
+        let (location, store) = (self.location, &self.options.store);
+        let progress = async || Progress::new(store.clone(), agent.id(), location.json).await;
         let (shown, run) = (progress().await, start().await?);
         if let Some(pinned) = run.pinned_model().filter(|_| !self.is_switching)
             && ![pinned, ""].contains(&self.options.model.as_str())
         {
             note(format_args!(
-                "this run stays on {pinned}; `abide resume --switch-model` moves it"
+                "this run stays on {pinned}; to change its model, use `abide resume --switch-model`"
             ));
         }
         let mut outcome = follow(run, shown, self.stop).await?;
@@ -183,7 +184,7 @@ impl Foreground<'_> {
             let shown = progress().await;
             outcome = follow(start().await?, shown, self.stop).await?;
         }
-        outcome::report(place, self.running, &**store, &outcome).await
+        outcome::report(location, self.run_args, &**store, &outcome).await
     }
 }
 

@@ -1,4 +1,4 @@
-//! `secret`: values that are kept on this machine, outside any project and store.
+//! `secret`: manages secrets that are saved on this machine, outside any project or store.
 
 use std::{
     env,
@@ -20,9 +20,9 @@ use crate::{
     signals::stop_on_signal,
 };
 
-/// Room for a byte order mark and a line's end, and one more byte to show that a value is too long.
+/// Allows for a byte order mark, a line ending, and one more byte to detect an oversized value.
 const MAX_INPUT_BYTES: u64 = SecretFile::MAX_VALUE_BYTES as u64 + 6;
-/// A terminal drops what is typed past this on one line.
+/// A terminal discards input beyond this length on one line.
 const MAX_TYPED_BYTES: usize = if cfg!(target_os = "linux") { 4095 } else { 1023 };
 
 pub(super) async fn dispatch(command: Secret) -> Result {
@@ -33,7 +33,7 @@ pub(super) async fn dispatch(command: Secret) -> Result {
         }
         Secret::Set { .. } => {
             return Err(Failure::usage(
-                "a value is never an argument, which other users and your shell's history can \
+                "do not pass the value as an argument, which other users and shell history can \
                  see: run `abide secret set NAME`, and type it or pipe it in",
             ));
         }
@@ -64,10 +64,10 @@ async fn set(file: &SecretFile, name: &str) -> Result<()> {
 
     note(format_args!("saved {name} in {}", file.folder().display()));
     if env::var(name).is_ok_and(|set| set != value && !set.trim().is_empty()) {
-        tracing::warn!("{name} is also in the environment, which wins");
+        tracing::warn!("{name} is also in the environment, which takes precedence");
     }
     if value.trim().len() < abide::Secrets::MIN_VALUE_BYTES {
-        tracing::warn!("it is too short to be redacted");
+        tracing::warn!("the value is too short to be redacted");
     }
     Ok(())
 }
@@ -78,11 +78,11 @@ fn read_piped() -> io::Result<Vec<u8>> {
     Ok(input)
 }
 
-/// Reads one line from the terminal, without showing it.
+/// Reads one line from the terminal without echoing it.
 async fn ask(name: &str) -> io::Result<Vec<u8>> {
-    // A signal must not leave the terminal silent.
+    // Catch signals, so that echo is restored before the process exits.
     let stop = stop_on_signal().map_err(|failure| io::Error::other(failure.message()))?;
-    let _silence = Silence::begin()?;
+    let _echo_guard = EchoGuard::begin()?;
     write!(io::stderr(), "Value of {name} (hidden): ")?;
     let line = spawn_blocking(|| {
         let mut line = Vec::new();
@@ -91,15 +91,15 @@ async fn ask(name: &str) -> io::Result<Vec<u8>> {
     let line = stop.run_until_cancelled(line).await.ok_or(io::ErrorKind::Interrupted)???;
     if line.len() > MAX_TYPED_BYTES || rustix::io::ioctl_fionread(io::stdin())? > 0 {
         let fix = format!("pipe it in, as in `abide secret set {name} < FILE`");
-        return Err(io::Error::other(format!("it is more than one short line: {fix}")));
+        return Err(io::Error::other(format!("the input is more than one short line: {fix}")));
     }
     Ok(line)
 }
 
-/// A terminal that does not echo, until this is dropped.
-struct Silence(Termios);
+/// Disables the terminal's echo until it is dropped.
+struct EchoGuard(Termios);
 
-impl Silence {
+impl EchoGuard {
     fn begin() -> io::Result<Self> {
         let usual = termios::tcgetattr(io::stdin())?;
         let mut silent = usual.clone();
@@ -109,9 +109,10 @@ impl Silence {
     }
 }
 
-impl Drop for Silence {
+impl Drop for EchoGuard {
     fn drop(&mut self) {
-        // The rest of a paste must not reach the shell. Nothing can be done if the terminal is gone.
+        // Discard the rest of a paste so that it does not reach the shell. Errors are ignored,
+        // because the terminal may be gone.
         termios::tcflush(io::stdin(), QueueSelector::IFlush).ok();
         termios::tcsetattr(io::stdin(), OptionalActions::Now, &self.0).ok();
         note("");

@@ -24,9 +24,9 @@ use crate::{
 };
 
 pub(super) async fn serve(args: args::Serve) -> Result {
-    let mut config = args.running.config(&args.place);
+    let mut config = args.run_args.config(&args.location);
     let access = Access::from_env(&mut config)?;
-    args.hosted.apply(&mut config)?;
+    args.hosting.apply(&mut config)?;
     let repositories = Some(config.repositories.clone()).filter(|it| !it.is_empty());
     let deployer = repositories.map(host::deployer).transpose()?;
     let stop = stop_on_signal()?;
@@ -42,7 +42,7 @@ pub(super) async fn serve(args: args::Serve) -> Result {
         .filter(|_| has_model)
         .map(|concurrency| host.worker(reporter.options(concurrency, Some(args.checkouts), &stop)))
         .transpose()?;
-    let (listener, address) = access.listen(&args.listen, args.place.json).await?;
+    let (listener, address) = access.listen(&args.listen, args.location.json).await?;
 
     logging::use_json();
     log_start(&host, address, args.concurrency);
@@ -61,18 +61,18 @@ pub(super) async fn serve(args: args::Serve) -> Result {
 
 /// Serves the page for trying a project out. No channel, schedule or poll starts a run.
 pub(super) async fn dev(args: args::Dev) -> Result {
-    let mut config = args.running.config(&args.place);
+    let mut config = args.run_args.config(&args.location);
     let access = Access::from_env(&mut config)?;
-    // The files are the user's, so no tree's earlier state may replace them.
+    // The workspace contains the user's own files, so a checkpoint must never replace them.
     config.restore = false;
-    // With a name of its own, it shares no queue with the project's workers.
+    // A separate project name keeps these runs out of the workers' queue.
     config.name_suffix = " (dev)".to_owned();
     let stop = stop_on_signal()?;
     let host = open_host(config).await?;
     let server = access.server(&host, None, &stop);
-    let reporter = Reporter::new(&host, Audience::User { json: args.place.json });
+    let reporter = Reporter::new(&host, Audience::User { json: args.location.json });
     let worker = host.worker(reporter.options(args.concurrency, None, &stop))?;
-    let (listener, address) = access.listen(&args.listen, args.place.json).await?;
+    let (listener, address) = access.listen(&args.listen, args.location.json).await?;
 
     logging::omit_requests();
     warn_if_exposed(address);
@@ -87,7 +87,7 @@ pub(super) async fn dev(args: args::Dev) -> Result {
         }
         Err(error) => {
             Failure::from(error).report();
-            note("the last good project stays in use");
+            note("the last valid version of the project stays in use");
         }
     });
     let background = async { tokio::join!(reloading, follow_reloads(&host, &server)) };
@@ -113,14 +113,14 @@ fn log_start(host: &Host, address: SocketAddr, concurrency: usize) {
         && tasks.get() < concurrency
     {
         tracing::warn!(
-            "max_active_tasks bounds only dispatch: pass --concurrency {tasks} to keep to it"
+            "max_active_tasks only limits dispatch: pass --concurrency {tasks} to apply it here"
         );
     }
 }
 
 fn warn_if_exposed(address: SocketAddr) {
     if !address.ip().is_loopback() {
-        tracing::warn!("other machines can reach this plain HTTP: put a proxy with TLS in front");
+        tracing::warn!("other machines can reach this server over plain HTTP: put it behind a TLS proxy");
     }
 }
 
@@ -140,12 +140,12 @@ async fn work(
     Exit::Finished
 }
 
-/// Gives the server each new reading of the project.
+/// Updates the server's options each time the project is reloaded.
 async fn follow_reloads(host: &Host, server: &Server) {
-    let mut readings = host.subscribe();
-    readings.mark_changed();
-    while readings.changed().await.is_ok() {
-        server.reload(readings.borrow_and_update().options().clone());
+    let mut reloads = host.subscribe();
+    reloads.mark_changed();
+    while reloads.changed().await.is_ok() {
+        server.reload(reloads.borrow_and_update().options().clone());
     }
 }
 

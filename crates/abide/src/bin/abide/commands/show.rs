@@ -12,14 +12,14 @@ use super::files;
 use crate::{
     args,
     exit::{Exit, Result},
-    output::{self, json, narrator, one_line, table, tree::branches, words},
+    output::{self, json, formatter, one_line, table, tree::branches, human},
 };
 
-/// GitHub drops a summary of over 1 MiB. A fence can be as long as what is inside it.
+/// GitHub drops a summary of over 1 MiB, and each code fence can be as long as the text inside it.
 const MAX_FENCED_BYTES: usize = 128 << 10;
 
 pub(super) async fn show(args: args::Show) -> Result {
-    let context = args.place.context()?;
+    let context = args.location.context()?;
     let (store, found) = match &args.key {
         Some(key) => {
             let store: Arc<dyn LocalAgentStore> = context.stores.open_existing().await?;
@@ -32,7 +32,7 @@ pub(super) async fn show(args: args::Show) -> Result {
         return files::diff(&store, &found.root, &files::workspace(&context, &args.clone)?).await;
     }
     let nodes = inspect::tree(&*store, &found.agent).await?;
-    if args.place.json {
+    if args.location.json {
         for node in &nodes {
             let mut row = json!(node);
             row["usage"] = json::usage(&node.own.usage);
@@ -48,8 +48,8 @@ pub(super) async fn show(args: args::Show) -> Result {
     let lines = if args.markdown {
         markdown(&nodes, &pending, &inspect::answer(&*store, &found.agent).await?)
     } else {
-        let told = errands.iter().map(|it| format!("{}: {}", narrator::of_errand(it), it.output));
-        plain(&nodes, &pending).into_iter().chain(told).map(|line| one_line(&line)).collect()
+        let outcomes = errands.iter().map(|it| format!("{}: {}", events::errand_outcome(it), it.output));
+        plain(&nodes, &pending).into_iter().chain(outcomes).map(|line| one_line(&line)).collect()
     };
     lines.iter().try_for_each(output::print)?;
     Ok(Exit::Finished)
@@ -60,18 +60,18 @@ fn plain(nodes: &[Node], pending: &[Approval]) -> Vec<String> {
     let mut rows = vec![["AGENT", "ID", "STATUS", "MODEL", "STEPS", "TOKENS"].map(str::to_owned)];
     rows.extend(nodes.iter().zip(branches(&depths)).map(|(node, branch)| {
         [
-            format!("{branch}{}", words::gist(&node.agent.name, 40)),
+            format!("{branch}{}", human::excerpt(&node.agent.name, 40)),
             node.agent.agent_id.to_string(),
             node.agent.status.to_string(),
             node.model.clone().unwrap_or_default(),
-            words::number(node.own.steps),
-            words::number(node.own.usage.total_tokens()),
+            human::number(node.own.steps),
+            human::number(node.own.usage.total_tokens()),
         ]
     }));
     let mut lines = table::lay_out(&rows, &[4, 5]);
     let total: Tally = nodes.iter().map(|node| node.own).sum();
-    let agents = words::count(nodes.len() as u64, "agent");
-    lines.extend([String::new(), format!("{agents}, {}", words::tally(&total))]);
+    let agents = human::count(nodes.len() as u64, "agent");
+    lines.extend([String::new(), format!("{agents}, {}", human::tally(&total))]);
     if let Some(top) = nodes.first() {
         lines.extend(top.request_id.iter().map(|id| format!("request id {id}")));
         lines.extend(top.origin.iter().map(|origin| format!("started by {origin}")));
@@ -83,12 +83,13 @@ fn plain(nodes: &[Node], pending: &[Approval]) -> Vec<String> {
             .extend(reason.iter().map(|why| format!("{} {}: {why}", agent.agent_id, agent.status)));
     }
     lines.extend(
-        pending.iter().map(|it| format!("approval {} holds {}: {}", it.id, it.tool, it.reason)),
+        pending.iter().map(|it| format!("approval {} is pending for {}: {}", it.id, it.tool, it.reason)),
     );
     lines
 }
 
-/// All that a model or a user wrote goes inside fences, where it cannot be markup.
+/// Formats a Markdown summary. All text from a model or a user goes inside code fences, so that it
+/// cannot be interpreted as markup.
 fn markdown(nodes: &[Node], pending: &[Approval], answer: &str) -> Vec<String> {
     let status = nodes.first().map_or("", |top| top.agent.status.as_str());
     let mut lines = vec![format!("### abide: {status}"), String::new()];
@@ -102,7 +103,7 @@ fn markdown(nodes: &[Node], pending: &[Approval], answer: &str) -> Vec<String> {
 
 fn fenced(text: &str) -> String {
     let kept = &text[..text.floor_char_boundary(MAX_FENCED_BYTES)];
-    let rest = if kept.len() < text.len() { "\n\nThe rest is left out." } else { "" };
+    let rest = if kept.len() < text.len() { "\n\nThe rest is omitted." } else { "" };
     let longest = kept.split(|c| c != '`').map(str::len).max().unwrap_or_default();
     let fence = "`".repeat(longest.max(2) + 1);
     format!("{fence}text\n{}\n{fence}{rest}", kept.trim_end())

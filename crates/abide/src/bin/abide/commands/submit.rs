@@ -18,17 +18,17 @@ use crate::{
     output::{self, json, note, progress::Progress},
 };
 
-/// How long to wait before asking a store that was unavailable again.
+/// How long to wait before retrying an unavailable store.
 const PAUSE: Duration = Duration::from_millis(500);
 
 pub(super) async fn submit(args: args::Submit) -> Result {
-    let place = &args.place;
-    let mut context = place.context()?;
+    let location = &args.location;
+    let mut context = location.context()?;
     context.limit_trees(args.capacity.max_queued_trees, args.capacity.max_running_trees);
     let Submitted { submission, store, warnings, .. } = match &args.resume {
         Some(prefix) => context.resubmit(prefix).await?,
         None => {
-            let (recipient, prompt) = (run::recipient(&args.asking), run::prompt(&args.asking)?);
+            let (recipient, prompt) = (run::recipient(&args.prompt_args), run::prompt(&args.prompt_args)?);
             context.submit(&recipient, prompt, &args.workspace).await?
         }
     };
@@ -36,33 +36,33 @@ pub(super) async fn submit(args: args::Submit) -> Result {
     let (id, status) = (submission.agent_id(), submission.status());
     if args.wait {
         note(format_args!("agent {id} is {status}"));
-        let outcome = wait(&submission, Progress::lines(store.clone(), place.json)).await?;
-        outcome::describe(place, &*store, &outcome).await?;
-        let go_on = place.command(format_args!("submit --resume {id} --wait"));
+        let outcome = wait(&submission, Progress::lines(store.clone(), location.json)).await?;
+        outcome::describe(location, &*store, &outcome).await?;
+        let next_command = location.command(format_args!("submit --resume {id} --wait"));
         match outcome.status {
-            Status::Waiting => note(format_args!("a worker goes on once you answer; see: {go_on}")),
-            Status::Suspended => note(format_args!("mend that on the workers, and then: {go_on}")),
+            Status::Waiting => note(format_args!("a worker will resume the run once you answer; to follow it: {next_command}")),
+            Status::Suspended => note(format_args!("fix the problem on the workers, then run: {next_command}")),
             _ => {}
         }
         return Ok(outcome.status.into());
     }
-    if place.json {
+    if location.json {
         let (run, request) = (submission.run_id(), submission.request_id());
         json::print(&json!({"agentId": id, "runId": run, "requestId": request, "status": status}))?;
     } else {
         output::print(id)?;
     }
     if !status.is_unfinished() {
-        note(format_args!("nothing is queued, as the run has ended: {status}"));
+        note(format_args!("nothing was queued, because the run has ended: {status}"));
         return Ok(status.into());
     }
-    let follow = place.command(format_args!("logs {id} --follow"));
-    note(format_args!("it is with the workers; to follow it: {follow}"));
+    let follow = location.command(format_args!("logs {id} --follow"));
+    note(format_args!("the run is submitted to the workers; to follow it: {follow}"));
     Ok(Exit::Finished)
 }
 
-/// Shows a run's events as workers commit them, until it ends or waits for a person. Like the run,
-/// it outlasts the store's outages.
+/// Shows a run's events as workers commit them, until the run ends or needs a person. Retries while
+/// the store is unavailable.
 async fn wait(submission: &Submission, mut progress: Progress) -> Result<Outcome> {
     if !submission.status().is_unfinished() {
         return Ok(submission.outcome().await?);
@@ -74,11 +74,11 @@ async fn wait(submission: &Submission, mut progress: Progress) -> Result<Outcome
             Ok(Followed::Outcome(outcome)) => return Ok(*outcome),
             Ok(Followed::Events(records)) => {
                 for record in records {
-                    // No outcome will tell of these, since workers keep trying.
+                    // Workers retry after these suspensions, so no outcome will report them.
                     if let Event::Suspended(why) = &record.event
                         && matches!(why.cause, SuspendCause::Settings | SuspendCause::Outage)
                     {
-                        tracing::warn!("a worker has put it off: {}", why.reason);
+                        tracing::warn!("a worker has postponed the run: {}", why.reason);
                     }
                     progress.show(Update::Event(Box::new(record))).await;
                 }

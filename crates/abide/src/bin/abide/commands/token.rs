@@ -1,4 +1,4 @@
-//! `token`: who may call a project's servers.
+//! `token`: manages the tokens that give access to a project's servers.
 
 use abide::server::{TokenInfo, Tokens};
 use serde::{Deserialize, Serialize};
@@ -6,10 +6,10 @@ use serde_json::json;
 
 use crate::{
     api::Api,
-    args::{NewToken, Token, TokenPlace},
-    config::{given, user},
+    args::{NewToken, Token, TokenScope},
+    config::{non_blank, user},
     exit::{Exit, Failure, Result},
-    output::{self, json, note, table, words},
+    output::{self, json, note, table, human},
 };
 
 pub(super) async fn dispatch(command: Token) -> Result {
@@ -21,18 +21,18 @@ pub(super) async fn dispatch(command: Token) -> Result {
     Ok(Exit::Finished)
 }
 
-/// Where a command's tokens are.
-enum Keeper {
+/// Where a command reads and writes tokens.
+enum TokenSource {
     Store(Tokens),
     Server(Api),
 }
 
-impl Keeper {
-    async fn open(at: &TokenPlace, may_create: bool) -> Result<Self> {
-        let context = at.place.context()?;
+impl TokenSource {
+    async fn open(at: &TokenScope, may_create: bool) -> Result<Self> {
+        let context = at.location.context()?;
         context.stores.require_shared()?;
-        match (Api::of(&context)?, given(&at.project)) {
-            (Some(_), Some(_)) => Err(Failure::usage("a server has one project: drop --project")),
+        match (Api::of(&context)?, non_blank(&at.project)) {
+            (Some(_), Some(_)) => Err(Failure::usage("a server has only one project: remove --project")),
             (Some(api), None) => Ok(Self::Server(api)),
             (None, project) => {
                 let store = if may_create {
@@ -56,32 +56,32 @@ async fn create(NewToken { name, role, at }: NewToken) -> Result<()> {
     }
 
     let role = role.into();
-    let created = match Keeper::open(&at, true).await? {
-        Keeper::Server(api) => api.post(&["tokens"], json!({"name": name, "role": role})).await?,
-        Keeper::Store(tokens) => {
+    let created = match TokenSource::open(&at, true).await? {
+        TokenSource::Server(api) => api.post(&["tokens"], json!({"name": name, "role": role})).await?,
+        TokenSource::Store(tokens) => {
             let (token, info) = tokens.create(&name, role, &user()).await?;
             Created { token: token.expose().to_owned(), info }
         }
     };
-    if at.place.json { json::print(&created) } else { output::print(&created.token) }?;
+    if at.location.json { json::print(&created) } else { output::print(&created.token) }?;
     let project = created.info.project;
     note(format_args!(
-        "made the {role} token {name} for project {project:?}; it is not shown again"
+        "created the {role} token {name} for project {project:?}; it will not be shown again"
     ));
     Ok(())
 }
 
-async fn list(at: TokenPlace) -> Result<()> {
+async fn list(at: TokenScope) -> Result<()> {
     #[derive(Deserialize)]
     struct Listing {
         tokens: Vec<TokenInfo>,
     }
 
-    let tokens = match Keeper::open(&at, false).await? {
-        Keeper::Server(api) => api.get::<Listing>(&["tokens"]).await?.tokens,
-        Keeper::Store(tokens) => tokens.list().await?,
+    let tokens = match TokenSource::open(&at, false).await? {
+        TokenSource::Server(api) => api.get::<Listing>(&["tokens"]).await?.tokens,
+        TokenSource::Store(tokens) => tokens.list().await?,
     };
-    if at.place.json {
+    if at.location.json {
         return tokens.iter().try_for_each(json::print);
     }
     if tokens.is_empty() {
@@ -90,17 +90,17 @@ async fn list(at: TokenPlace) -> Result<()> {
     }
     let mut rows = vec![["NAME", "ROLE", "PROJECT", "CREATED", "BY"].map(str::to_owned)];
     rows.extend(tokens.into_iter().map(|it| {
-        [it.name, it.role.to_string(), it.project, words::age(it.created_at), it.created_by]
+        [it.name, it.role.to_string(), it.project, human::age(it.created_at), it.created_by]
     }));
     table::lay_out(&rows, &[]).iter().try_for_each(output::print)
 }
 
-async fn revoke(name: &str, at: TokenPlace) -> Result<()> {
-    match Keeper::open(&at, false).await? {
-        Keeper::Server(api) => api.post(&["tokens", name, "revoke"], json!({})).await?,
-        Keeper::Store(tokens) => tokens.revoke(name).await?,
+async fn revoke(name: &str, at: TokenScope) -> Result<()> {
+    match TokenSource::open(&at, false).await? {
+        TokenSource::Server(api) => api.post(&["tokens", name, "revoke"], json!({})).await?,
+        TokenSource::Store(tokens) => tokens.revoke(name).await?,
     }
-    if at.place.json {
+    if at.location.json {
         json::print(&json!({"name": name, "revoked": true}))?;
     }
     note(format_args!("revoked {name}"));

@@ -1,4 +1,4 @@
-//! `tool call`: tries one tool, with no model and no store.
+//! `tool call`: runs one tool without a model or a store.
 
 use std::io::{self, Read};
 
@@ -15,13 +15,13 @@ const MAX_INPUT_BYTES: usize = 8 << 20;
 
 pub(super) async fn call(args: args::ToolCall) -> Result {
     let (name, input) = (&args.name, input(&args.input)?);
-    let mut config = args.place.config(&args.sandbox);
+    let mut config = args.location.config(&args.sandbox);
     config.workspace = Some(args.workspace.clone());
     let result = load_project(config)?.call_tool(name, input).await?;
     let (outcome, exit) =
         if result.is_error { ("error", Exit::Failed) } else { ("ok", Exit::Finished) };
     let text = result.output;
-    if args.place.json {
+    if args.location.json {
         json::print(&json!({"tool": name, "outcome": outcome, "output": text}))?;
     } else {
         output::print(text.strip_suffix('\n').unwrap_or(&text))?;

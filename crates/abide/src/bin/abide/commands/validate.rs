@@ -9,11 +9,11 @@ use serde_json::json;
 use crate::{
     args,
     exit::{Exit, Result},
-    output::{self, json, note, words},
+    output::{self, json, note, human},
 };
 
-pub(super) async fn validate(args: args::Folder) -> Result {
-    let problems = host::validate(&args.place().config(&args.sandbox)).await;
+pub(super) async fn validate(args: args::ProjectArgs) -> Result {
+    let problems = host::validate(&args.location().config(&args.sandbox)).await;
     for problem in &problems {
         if args.json {
             let Problem { severity, file, line, message, .. } = problem;
@@ -26,7 +26,7 @@ pub(super) async fn validate(args: args::Folder) -> Result {
         }
     }
     let errors = problems.iter().filter(|problem| problem.severity == Severity::Error).count();
-    let count = |count: usize, what| words::count(count as u64, what);
+    let count = |count: usize, what| human::count(count as u64, what);
     let warnings = count(problems.len() - errors, "warning");
     match errors {
         0 if problems.is_empty() => note("the project is valid"),

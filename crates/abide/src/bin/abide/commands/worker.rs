@@ -20,19 +20,19 @@ use crate::{
     args,
     config::open_host,
     exit::{Exit, Failure, Result},
-    output::{json, note, progress::Progress, words},
+    output::{json, note, progress::Progress, human},
     signals::stop_on_signal,
 };
 
 pub(super) async fn worker(args: args::Worker) -> Result {
     let stop = stop_on_signal()?;
-    let mut config = args.running.config(&args.place);
-    args.hosted.apply(&mut config)?;
-    args.place.context()?.stores.require_shared()?;
+    let mut config = args.run_args.config(&args.location);
+    args.hosting.apply(&mut config)?;
+    args.location.context()?.stores.require_shared()?;
     let Some(host) = stop.run_until_cancelled(open_host(config)).await.transpose()? else {
         return Ok(Exit::Finished);
     };
-    let reporter = Reporter::new(&host, Audience::User { json: args.place.json });
+    let reporter = Reporter::new(&host, Audience::User { json: args.location.json });
     let worker = host.worker(reporter.options(args.concurrency, Some(args.checkouts), &stop))?;
 
     let project = host.current();
@@ -104,7 +104,7 @@ impl Reporter {
                     // The result is in the store whether or not anyone reads this.
                     json::print(&json::result(outcome, &[])).ok();
                 }
-                note(words::outcome(outcome));
+                note(human::outcome(outcome));
             }
             Audience::Service(server) => server.observe(outcome),
         }
@@ -133,7 +133,7 @@ impl Observer for Reporter {
         self.raise(match ending {
             Ending::Outcome(outcome) => self.report(&outcome),
             Ending::Postponed(error) => {
-                note(format_args!("agent {root} is put off"));
+                note(format_args!("agent {root} is postponed"));
                 Failure::from(error).report();
                 Exit::Finished
             }

@@ -1,4 +1,4 @@
-//! `--json`: one object a line.
+//! Output for `--json`: one object per line.
 
 use std::fmt::Write;
 
@@ -14,7 +14,7 @@ pub(crate) fn print(value: &impl Serialize) -> Result<()> {
     print_raw(line(&text).as_bytes())
 }
 
-/// Compact JSON as a line. JSON allows some control codes raw, so those are escaped too.
+/// Turns compact JSON into a line, escaping the control codes that JSON allows unescaped.
 pub(super) fn line(text: &str) -> String {
     let mut line = String::with_capacity(text.len() + 1);
     for c in text.chars() {
@@ -46,7 +46,7 @@ pub(crate) fn result(outcome: &Outcome, approvals: &[Approval]) -> Value {
     })
 }
 
-/// Unlike in the journal, every field is there even if it is zero.
+/// Returns token usage as JSON. Unlike the journal, this includes fields that are zero.
 pub(crate) fn usage(usage: &Usage) -> Value {
     json!({
         "inputTokens": usage.input_tokens,

@@ -1,4 +1,4 @@
-//! Shows the libraries' warnings and notices. `ABIDE_LOG=debug` shows more.
+//! Prints the libraries' warnings and notices. `ABIDE_LOG=debug` prints more.
 
 use std::{
     env, fmt,
@@ -20,17 +20,17 @@ static OMITS_REQUESTS: AtomicBool = AtomicBool::new(false);
 
 pub(crate) fn install() {
     let level = env::var("ABIDE_LOG").ok().and_then(|level| level.parse().ok());
-    // Dependencies' logs are left out: they can quote queries, headers and URLs.
+    // Dependencies' logs are excluded because they can quote queries, headers and URLs.
     let ours = Targets::new().with_target("abide", level.unwrap_or(Level::INFO));
     tracing_subscriber::registry().with(Lines).with(ours).init();
 }
 
-/// From now on, every line on standard error is a JSON object.
+/// Prints every later line on standard error as a JSON object.
 pub(crate) fn use_json() {
     USES_JSON.store(true, Ordering::Relaxed);
 }
 
-/// From now on, the server's account of each request is left out. Its warnings are not.
+/// Stops printing the server's log entry for each request. Its warnings are still printed.
 pub(crate) fn omit_requests() {
     OMITS_REQUESTS.store(true, Ordering::Relaxed);
 }
@@ -54,7 +54,7 @@ impl<S: Subscriber> Layer<S> for Lines {
             let (time, level) = (format!("{:.3}", jiff::Timestamp::now()), level.as_str());
             let mut line = json!({"time": time, "level": level.to_lowercase()});
             fields.0.into_iter().for_each(|(name, value)| line[name] = value);
-            // With nobody to read it, work goes on regardless.
+            // A closed standard error must not stop the work.
             io::stderr().write_all(json::line(&line.to_string()).as_bytes()).ok();
             return;
         }

@@ -1,13 +1,13 @@
-//! All that is printed passes through here, so that no control code from a model, a tool or a
-//! store reaches a terminal.
+//! All output passes through this module, so that no control code from a model, a tool or a store
+//! reaches a terminal.
 
 pub(crate) mod json;
 pub(crate) mod logging;
-pub(crate) mod narrator;
+pub(crate) mod events;
 pub(crate) mod progress;
 pub(crate) mod table;
 pub(crate) mod tree;
-pub(crate) mod words;
+pub(crate) mod human;
 
 use std::{
     borrow::Cow,
@@ -30,7 +30,7 @@ pub(crate) fn print(text: impl Display) -> Result<()> {
     print_raw(format!("{}\n", printable(&text.to_string())).as_bytes())
 }
 
-/// Prints bytes that are known to be safe, or are not going to a terminal.
+/// Prints bytes without escaping. They must be known to be safe, or not be going to a terminal.
 pub(crate) fn print_raw(bytes: &[u8]) -> Result<()> {
     let written = LIVE.suspend(|| {
         let mut stdout = io::stdout().lock();
@@ -42,7 +42,7 @@ pub(crate) fn print_raw(bytes: &[u8]) -> Result<()> {
     })
 }
 
-/// Prints one line to standard error. If nobody is there to read it, work goes on regardless.
+/// Prints one line to standard error. Write errors are ignored, so that the work continues.
 pub(crate) fn note(text: impl Display) {
     if logging::uses_json() {
         return tracing::info!("{text}");
@@ -62,12 +62,12 @@ pub(crate) fn warn(warnings: impl IntoIterator<Item = Warning>) {
     }
 }
 
-/// Whether a character could move the cursor, restyle a terminal or reorder what it shows.
+/// Returns whether a character could move the cursor, restyle a terminal or reorder its text.
 fn is_unsafe(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// `text` with its line breaks and tabs, and every other control code spelled out.
+/// Escapes every control code in `text` except line breaks and tabs.
 pub(crate) fn printable(text: &str) -> Cow<'_, str> {
     let needs_escape = |c| is_unsafe(c) && c != '\n' && c != '\t';
     if !text.contains(needs_escape) {
@@ -84,7 +84,8 @@ pub(crate) fn printable(text: &str) -> Cow<'_, str> {
     safe.into()
 }
 
-/// As [`printable`], on one line, so that text cannot pose as a line of ours.
+/// Like [`printable`], but returns one line, so that the text cannot forge a line of abide's
+/// output.
 pub(crate) fn one_line(text: &str) -> String {
     printable(text).replace(['\n', '\t'], " ")
 }
@@ -94,7 +95,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn control_codes_are_spelled_out_and_layout_is_kept() {
+    fn control_codes_are_escaped_and_layout_is_preserved() {
         let text = "a\x1b[2J\r\n\tb\rc\u{9b}\u{202e}\0é🦀";
         assert_eq!(printable(text), "a\\u{1b}[2J\n\tb\\rc\\u{9b}\\u{202e}\\u{0}é🦀");
         assert_eq!(one_line("a\nerror: b"), "a error: b");

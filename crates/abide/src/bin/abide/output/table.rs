@@ -2,7 +2,7 @@ use console::{Alignment, measure_text_width, pad_str};
 
 use super::one_line;
 
-/// Lines up `rows` in columns. Those whose positions are in `numeric` are set to the right.
+/// Aligns `rows` in columns. The columns whose indexes are in `numeric` are right-aligned.
 pub(crate) fn lay_out<const N: usize>(rows: &[[String; N]], numeric: &[usize]) -> Vec<String> {
     let rows: Vec<_> = rows.iter().map(|row| row.each_ref().map(|cell| one_line(cell))).collect();
     let width = |column: usize| rows.iter().map(|row| measure_text_width(&row[column])).max();

@@ -1,9 +1,9 @@
-/// Below this depth a tree is indented no further, or a deep one would not fit any screen.
+/// The maximum indentation, so that a deep tree still fits on the screen.
 const MAX_INDENT: usize = 12;
 
-/// The lines that go in front of each node of a tree, given their depths, each parent first.
+/// Returns the line-drawing prefix for each node of a tree, given the nodes' depths in pre-order.
 pub(crate) fn branches(depths: &[usize]) -> Vec<String> {
-    // Walking upwards, whether a node has been seen at each depth since one above it.
+    // For each depth, whether the reverse walk has seen a node there since the last shallower one.
     let mut has_sibling_below: Vec<bool> = Vec::new();
     let mut branches = Vec::with_capacity(depths.len());
     for &depth in depths.iter().rev() {

@@ -16,7 +16,7 @@ use futures_util::StreamExt;
 
 use crate::{
     args::{self, EvalCommand},
-    config::{given, load_project},
+    config::{non_blank, load_project},
     exit::{Exit, Failure, Result},
     output::note,
     signals::stop_on_signal,
@@ -26,38 +26,39 @@ pub(super) async fn eval(mut args: args::Eval) -> Result {
     if let Some(EvalCommand::Record(args)) = args.command {
         return record::record(args).await;
     }
-    if args.running.workspace != Path::new(".") {
-        return Err(Failure::usage("each case has its own workspace, so leave out --workspace"));
+    if args.run_args.workspace != Path::new(".") {
+        return Err(Failure::usage("each case has its own workspace, so remove --workspace"));
     }
-    let context = args.place.context()?;
+    let context = args.location.context()?;
     let found = context.evals()?;
     found.warnings.iter().for_each(note);
     let cases = select(found.cases, &args)?;
     if args.list {
-        return report::list(&cases, args.place.json);
+        return report::list(&cases, args.location.json);
     }
     // The flag limits the cases that run concurrently, not the requests of one case.
-    let max_concurrency = args.running.max_concurrency.take();
-    let project = load_project(args.running.config(&args.place))?;
+    let max_concurrency = args.run_args.max_concurrency.take();
+    let project = load_project(args.run_args.config(&args.location))?;
     let stop = stop_on_signal()?;
-    // Opened first, so that a wrong path costs nothing and an old report does not outlive a kill.
+    // Create the report first, so that a bad path fails before any case runs, and so that a killed
+    // suite does not leave an old report behind.
     let junit = args.junit.as_deref().map(create).transpose()?;
 
     let mut options = project.suite_options().await?;
     options.max_concurrency = max_concurrency.unwrap_or(options.max_concurrency);
-    options.judge_model = given(&args.judge_model).map(str::to_owned);
+    options.judge_model = non_blank(&args.judge_model).map(str::to_owned);
     options.fresh = args.fresh;
     options
         .outputs
         .extend(["/dev/stdout".into(), "/dev/stderr".into()].into_iter().chain(args.junit.clone()));
 
     let suite = Suite::new(cases, options).await?;
-    let (mut running, mut reports) = (suite.run(&stop), Vec::new());
-    while let Some(case) = running.next().await {
-        report::case(&args.place, &case)?;
+    let (mut results, mut reports) = (suite.run(&stop), Vec::new());
+    while let Some(case) = results.next().await {
+        report::case(&args.location, &case)?;
         reports.push(case);
     }
-    drop(running);
+    drop(results);
     reports.sort_by(|a, b| a.id.cmp(&b.id));
     if let Some(file) = junit {
         evals::junit(&context.project_name(), &reports, file).map_err(|error| {
@@ -65,16 +66,17 @@ pub(super) async fn eval(mut args: args::Eval) -> Result {
         })?;
     }
     let verdict = reports.iter().map(|case| case.status).max().unwrap_or(Verdict::Passed);
-    report::summary(&reports, verdict, args.place.json)?;
+    report::summary(&reports, verdict, args.location.json)?;
     if verdict == Verdict::Unfinished {
-        note("to go on from here, run the same command again");
+        note("to resume, run the same command again");
         return Ok(Exit::Suspended);
     }
     suite.complete().await?;
     Ok(if verdict == Verdict::Passed { Exit::Finished } else { Exit::Failed })
 }
 
-/// The cases that the arguments ask for. Each id must match some, so that a typo is not a pass.
+/// Returns the cases that the arguments select. Each id must match at least one case, so that a
+/// typo cannot make the suite pass.
 fn select(mut cases: Vec<Case>, args: &args::Eval) -> Result<Vec<Case>> {
     if cases.is_empty() {
         return Err(Failure::usage(format!("there are no cases: add {FOLDER}/NAME{SUFFIX}")));

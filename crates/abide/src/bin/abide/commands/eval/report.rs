@@ -1,4 +1,4 @@
-//! How cases and their results are printed.
+//! Prints cases and their results.
 
 use abide::{
     Usage,
@@ -8,9 +8,9 @@ use abide::{
 use serde_json::json;
 
 use crate::{
-    args::Place,
+    args::LocationArgs,
     exit::{Exit, Result},
-    output::{self, one_line, table, words},
+    output::{self, one_line, table, human},
 };
 
 pub(super) fn list(cases: &[Case], as_json: bool) -> Result {
@@ -30,8 +30,8 @@ pub(super) fn list(cases: &[Case], as_json: bool) -> Result {
     Ok(Exit::Finished)
 }
 
-pub(super) fn case(place: &Place, report: &CaseReport) -> Result<()> {
-    if place.json {
+pub(super) fn case(location: &LocationArgs, report: &CaseReport) -> Result<()> {
+    if location.json {
         let mut line = json!({"type": "case"});
         if let (Some(line), serde_json::Value::Object(fields)) =
             (line.as_object_mut(), json!(report))
@@ -53,10 +53,10 @@ pub(super) fn case(place: &Place, report: &CaseReport) -> Result<()> {
         _ => format!("todo  {id}: {}", report.explain()),
     };
     if let Some(agent) = report.agent_id.as_ref().filter(|_| report.status == Verdict::Failed) {
-        text += &format!("its run:   {}\n", place.command(format_args!("logs {agent}")));
+        text += &format!("run:   {}\n", location.command(format_args!("logs {agent}")));
     }
     if let Some(workspace) = &report.workspace {
-        text += &format!("its files: {}\n", workspace.display());
+        text += &format!("files: {}\n", workspace.display());
     }
     output::print(text.trim_end().replace('\n', "\n      "))
 }
@@ -78,6 +78,6 @@ pub(super) fn summary(reports: &[CaseReport], verdict: Verdict, as_json: bool) -
     }
     let unfinished =
         if unfinished > 0 { format!(", {unfinished} unfinished") } else { String::new() };
-    let tokens = words::count(usage.total_tokens(), "token");
+    let tokens = human::count(usage.total_tokens(), "token");
     output::print(format_args!("\n{passed} passed, {failed} failed{unfinished}; {tokens}"))
 }

@@ -1,7 +1,7 @@
-//! `info`: what a project's files come to.
+//! `info`: prints a project's resolved settings.
 //!
-//! The output depends on those files alone: not on variables, the folder's path or the time. So it
-//! can be committed, and its diff shows when a change widens what the agent can do.
+//! The output depends only on the project's files, not on variables, the directory's path or the
+//! time. It can therefore be committed, and its diff shows when a change lets the agent do more.
 
 mod outline;
 mod sections;
@@ -18,17 +18,17 @@ use crate::{
 };
 
 pub(super) async fn info(args: args::Info) -> Result {
-    let place = args.folder.place();
+    let location = args.folder.location();
     let mut survey = match args.connect {
-        true => Survey::connected(place.config(&args.folder.sandbox)).await?,
-        false => Survey::offline(&place.dir).await?,
+        true => Survey::connected(location.config(&args.folder.sandbox)).await?,
+        false => Survey::offline(&location.dir).await?,
     };
     output::warn(survey.warnings.drain(..));
 
     let sections = SECTIONS.iter().map(|(name, section)| ((*name).to_owned(), section(&survey)));
     let mut info = Value::Object(sections.collect::<Map<_, _>>());
-    scrub(&mut info, &survey);
-    if place.json {
+    redact(&mut info, &survey);
+    if location.json {
         json::print(&info)?;
     } else {
         outline::lines(&info).iter().try_for_each(output::print)?;
@@ -36,11 +36,11 @@ pub(super) async fn info(args: args::Info) -> Result {
     Ok(Exit::Finished)
 }
 
-/// Takes secrets out of all text in `value`.
-fn scrub(value: &mut Value, survey: &Survey) {
+/// Redacts secrets from all text in `value`.
+fn redact(value: &mut Value, survey: &Survey) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| scrub(item, survey)),
-        Value::Object(fields) => fields.values_mut().for_each(|field| scrub(field, survey)),
+        Value::Array(items) => items.iter_mut().for_each(|item| redact(item, survey)),
+        Value::Object(fields) => fields.values_mut().for_each(|field| redact(field, survey)),
         Value::String(text) => *text = survey.options.secrets.redact(text).into_owned(),
         _ => {}
     }

@@ -1,10 +1,10 @@
-//! JSON as an indented outline. Nothing is aligned, so a change touches only its own lines.
+//! Formats JSON as an indented outline. Nothing is aligned, so a change affects only its own lines.
 
 use serde_json::Value;
 
 use crate::output::one_line;
 
-/// The lines of the object `top`. Below the top, what is null, false or `[]` is left out.
+/// Returns the outline of the object `top`. Nested fields that are null, false or `[]` are omitted.
 pub(super) fn lines(top: &Value) -> Vec<String> {
     let mut lines = Vec::new();
     for (name, section) in top.as_object().into_iter().flatten() {
@@ -22,13 +22,13 @@ fn add(lines: &mut Vec<String>, indent: &str, label: &str, value: &Value) {
     lines.push(one_line(&format!("{indent}{label}")));
     match value {
         Value::Object(fields) => {
-            let said = fields.iter().filter(|(_, it)| !is_blank(it));
-            said.for_each(|(name, field)| add(lines, &deeper, &format!("{name}:"), field));
+            let shown = fields.iter().filter(|(_, it)| !is_blank(it));
+            shown.for_each(|(name, field)| add(lines, &deeper, &format!("{name}:"), field));
         }
         Value::Array(items) => items.iter().for_each(|item| add(lines, &deeper, "-", item)),
         Value::Null => {}
         Value::String(text) => {
-            // In a command, a line break does not mean what a space does.
+            // Escape line breaks, because in a command they do not mean the same as spaces.
             let text = one_line(&text.replace('\n', "\\n"));
             return lines[at].push_str(&format!(" {text}"));
         }

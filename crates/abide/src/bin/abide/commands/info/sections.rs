@@ -1,4 +1,4 @@
-//! What `info` says of each part of a project.
+//! The sections that `info` prints for each part of a project.
 
 use std::{collections::BTreeMap, env, path::Path, time::Duration};
 
@@ -14,8 +14,9 @@ use super::triggers;
 
 type Section = fn(&Survey) -> Value;
 
-/// The sections, in order. Each is made of what the files say, with lists sorted and paths from the
-/// project's folder. A field that is null, false or an empty list is left out of the text.
+/// The sections, in order. Each is built from the project's files, with lists sorted and paths
+/// relative to the project directory. The text output omits fields that are null, false or empty
+/// lists.
 pub(super) const SECTIONS: &[(&str, Section)] = &[
     ("agent", agent),
     ("limits", limits),
@@ -33,13 +34,13 @@ pub(super) const SECTIONS: &[(&str, Section)] = &[
     ("profiles", triggers::profiles),
 ];
 
-/// An object of `items`, sorted by name.
+/// Returns an object of `items`, sorted by name.
 pub(super) fn by_name<N: ToString>(items: impl IntoIterator<Item = (N, Value)>) -> Value {
     let sorted: BTreeMap<_, _> = items.into_iter().map(|(n, item)| (n.to_string(), item)).collect();
     Value::Object(sorted.into_iter().collect())
 }
 
-/// `items` sorted, each once.
+/// Returns `items` sorted and without duplicates.
 pub(super) fn list(items: impl IntoIterator<Item = impl ToString>) -> Value {
     let mut items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
     items.sort();
@@ -55,7 +56,7 @@ pub(super) fn time(duration: Option<Duration>) -> Value {
     duration.map(|duration| format!("{duration:?}")).into()
 }
 
-/// The files that were read and are called one of `names`.
+/// Returns the loaded project files that have one of `names`.
 fn files(project: &Project, names: &[&str]) -> Value {
     let is_named = |file: &Path| names.iter().any(|it| file.as_os_str().eq_ignore_ascii_case(it));
     list(project.files.iter().filter(|file| is_named(file)).map(|file| file.display()))
@@ -97,18 +98,18 @@ fn limits(survey: &Survey) -> Value {
 
 fn subagents(Survey { project, .. }: &Survey) -> Value {
     by_name(project.subagents.iter().map(|subagent| {
-        let said = json!({
+        let shown = json!({
             "file": path(&project.subagent_files[&subagent.name]),
             "model": subagent.model.as_deref().unwrap_or("inherit"),
             "effort": subagent.model_options.effort,
             "readonly": subagent.tools.readonly,
         });
-        (&subagent.name, said)
+        (&subagent.name, shown)
     }))
 }
 
 fn tools(survey: &Survey) -> Value {
-    // The plan adds the runner's own tools, and drops those that nobody gets.
+    // The plan adds the runner's own tools, but omits tools that no agent can call.
     let specs = survey
         .tools
         .iter()
@@ -144,7 +145,7 @@ fn tool(survey: &Survey, spec: &ToolSpec, is_unlisted: bool) -> Value {
     })
 }
 
-/// What a call must pass, unless a rule names its arguments.
+/// Returns the check that a call to the tool must pass, ignoring rules that match on arguments.
 fn gate(survey: &Survey, spec: &ToolSpec) -> &'static str {
     let options = &survey.options;
     let is_builtin_read = spec.origin == ToolOrigin::Builtin && spec.effect == Effect::Read;
@@ -180,7 +181,7 @@ fn mcp_server(project: &Project, server: &McpServer) -> Value {
     }
 }
 
-/// `text`, less any user, password and query if it is a URL.
+/// Returns `text` without any user, password or query, if it is a URL.
 pub(super) fn without_login(text: &str) -> String {
     let Some((scheme, rest)) = text.split_once("://") else { return text.to_owned() };
     let rest = rest.split(['?', '#']).next().unwrap_or(rest);
@@ -221,12 +222,12 @@ fn skills(Survey { project, .. }: &Survey) -> Value {
 
 fn hooks(Survey { project, .. }: &Survey) -> Value {
     by_name(project.settings.hooks.iter().map(|hook| {
-        let said = json!({
+        let shown = json!({
             "command": shell_line(&hook.command),
             "timeout": time(hook.timeout),
             "secrets": list(&hook.secrets),
             "events": hook.events,
         });
-        (&hook.name, said)
+        (&hook.name, shown)
     }))
 }

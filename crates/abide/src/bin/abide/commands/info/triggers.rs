@@ -1,4 +1,4 @@
-//! What `info` says of automations and channels, and of what they name.
+//! The sections that `info` prints for automations, channels and the settings that they refer to.
 
 use abide::{
     host::{Survey, shell_line, shell_word},
@@ -12,7 +12,7 @@ use super::sections::{by_name, list, path, time, without_login};
 pub(super) fn automations(Survey { project, .. }: &Survey) -> Value {
     let triggers = &project.settings.triggers;
     by_name(triggers.automations.iter().map(|(id, automation)| {
-        let mut said = match &automation.trigger {
+        let mut shown = match &automation.trigger {
             Trigger::Schedule(schedule) => json!({
                 "schedule": schedule.cron,
                 "timezone": schedule.timezone.as_deref().unwrap_or("UTC"),
@@ -25,10 +25,10 @@ pub(super) fn automations(Survey { project, .. }: &Survey) -> Value {
             }
             _ => json!({}),
         };
-        said["repository"] = json!(automation.repository);
-        said["checkout"] = json!(if automation.is_in_place { "main" } else { "worktree" });
-        said["profile"] = json!(automation.profile.as_ref().or(triggers.default_profile.as_ref()));
-        (id, said)
+        shown["repository"] = json!(automation.repository);
+        shown["checkout"] = json!(if automation.is_in_place { "main" } else { "worktree" });
+        shown["profile"] = json!(automation.profile.as_ref().or(triggers.default_profile.as_ref()));
+        (id, shown)
     }))
 }
 
@@ -45,7 +45,7 @@ pub(super) fn channels(Survey { project, .. }: &Survey) -> Value {
             true => json!("members"),
             false => list(&channel.authors),
         };
-        let said = json!({
+        let shown = json!({
             "type": channel.kind.as_str(),
             "route": route(&channel.name),
             "auth": is_generic.then(|| format!("{:?}", channel.webhook.auth).to_lowercase()),
@@ -59,44 +59,44 @@ pub(super) fn channels(Survey { project, .. }: &Survey) -> Value {
             "requireMention": channel.require_mention && !is_generic,
             "profile": channel.profile.as_ref().or(settings.triggers.default_profile.as_ref()),
         });
-        (&channel.name, said)
+        (&channel.name, shown)
     }))
 }
 
 pub(super) fn plugins(Survey { project, .. }: &Survey) -> Value {
     by_name(project.settings.triggers.plugins.iter().map(|(alias, plugin)| {
         let words = plugin.argv.iter().map(|word| shell_word(&without_login(word)).into_owned());
-        let said = json!({
+        let shown = json!({
             "command": words.collect::<Vec<_>>().join(" "),
             "tools": list(&plugin.tools),
             "timeout": time(plugin.timeout),
             "secrets": list(&plugin.secrets),
         });
-        (alias, said)
+        (alias, shown)
     }))
 }
 
 pub(super) fn repositories(Survey { project, .. }: &Survey) -> Value {
     by_name(project.settings.triggers.repositories.iter().map(|(alias, repository)| {
-        let said = json!({
+        let shown = json!({
             "remote": without_login(&repository.remote),
             "path": repository.path.as_deref().map(path),
             "setupScript": repository.setup_script.as_deref().map(path),
             "setup": repository.setup.as_ref().map(shell_line),
         });
-        (alias, said)
+        (alias, shown)
     }))
 }
 
 pub(super) fn profiles(Survey { project, .. }: &Survey) -> Value {
     by_name(project.settings.triggers.profiles.iter().map(|(name, profile)| {
-        let said = json!({
+        let shown = json!({
             "model": profile.model.as_deref().unwrap_or("inherit"),
             "effort": profile.model_options.effort,
             "maxSteps": profile.limits.max_steps,
             "maxTokens": profile.limits.max_tokens,
             "timeout": time(profile.limits.timeout),
         });
-        (name, said)
+        (name, shown)
     }))
 }

@@ -1,4 +1,4 @@
-//! `init`: a small project that works with no key.
+//! `init`: creates a small project that works without an API key.
 
 use std::{
     fs,
@@ -30,13 +30,13 @@ const FILES: [(&str, &str); 8] = template![
     "evals/reports-todos.eval.toml",
 ];
 
-/// In the template, where the project's name goes.
+/// The placeholder for the project's name in the template.
 const NAME: &str = "\"my-agent\"";
 
 pub(super) fn init(args: &args::Init) -> Result {
     let (dir, mut kept) = (&args.dir, 0);
     if dir.exists() && !dir.is_dir() {
-        return Err(Failure::usage(format!("{} is not a folder", dir.display())));
+        return Err(Failure::usage(format!("{} is not a directory", dir.display())));
     }
     let name = name(&std::path::absolute(dir).map_err(Failure::usage)?);
     for (path, text) in FILES {
@@ -53,9 +53,9 @@ pub(super) fn init(args: &args::Init) -> Result {
         }
     }
     if kept > 0 {
-        note("the files that were there already are unchanged, and the new ones may not fit them");
+        note("existing files were left unchanged, so the new files may not be consistent with them");
     }
-    note("next, with no key:");
+    note("next, try these commands, which need no API key:");
     if dir != Path::new(".") {
         note(format_args!("  cd {}", shell_word(&dir.to_string_lossy())));
     }
@@ -66,7 +66,7 @@ pub(super) fn init(args: &args::Init) -> Result {
     Ok(Exit::Finished)
 }
 
-/// The folder's name, as a TOML string.
+/// Returns the directory's name as a TOML string.
 fn name(dir: &Path) -> String {
     let dir = dir.canonicalize().unwrap_or_else(|_| dir.to_owned());
     let name = dir.file_name().unwrap_or_default().to_string_lossy();
@@ -77,8 +77,9 @@ fn name(dir: &Path) -> String {
     }
 }
 
-/// Writes `path` in `dir`, and returns true, unless something has that name. A project's files are
-/// found in any letter case, so one that differs only in that counts as there.
+/// Writes `path` in `dir` unless it already exists, and returns whether it was written.
+///
+/// Names are compared case-insensitively, because that is how a project's files are found.
 fn create(dir: &Path, path: &str, text: &str) -> io::Result<bool> {
     let path = path.split('/').fold(dir.to_owned(), |parent, name| {
         let entries = fs::read_dir(&parent).into_iter().flatten().flatten();
@@ -88,7 +89,7 @@ fn create(dir: &Path, path: &str, text: &str) -> io::Result<bool> {
     fs::create_dir_all(path.parent().unwrap_or(dir))?;
     match fs::File::create_new(&path) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
-        // A part of a file would be kept by the next attempt.
+        // Remove a partly written file, which the next attempt would otherwise keep.
         file => file?.write_all(text.as_bytes()).map(|()| true).inspect_err(|_| {
             fs::remove_file(&path).ok();
         }),

@@ -18,10 +18,10 @@ use serde_json::json;
 use crate::{
     args,
     exit::{Exit, Failure, Result},
-    output::{self, json, note, one_line, words},
+    output::{self, json, note, one_line, human},
 };
 
-/// How often the copy of a large tree says how far it is.
+/// How often to print progress while copying a large tree.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) async fn copy(args: args::Copy) -> Result {
@@ -56,9 +56,9 @@ pub(super) async fn copy(args: args::Copy) -> Result {
             }
         }
         for entry in copy_entries(&*from, &*to).await?.differing {
-            tracing::warn!("{entry} has another value there, which is kept");
+            tracing::warn!("{entry} has a different value in the destination, and was not overwritten");
         }
-        // A damaged tree may be missing from the listing, and must not go unmentioned.
+        // A damaged tree may be missing from the listing, so check for damage and report it.
         let damage = if is_remote {
             note("the source was not checked for damage: run `abide store check` on its server");
             Vec::new()
@@ -66,18 +66,19 @@ pub(super) async fn copy(args: args::Copy) -> Result {
             from.check().await?
         };
         for damage in damage {
-            note(format_args!("error: {}: {}", damage.place, damage.problem));
+            note(format_args!("error: {}: {}", damage.location, damage.problem));
             copier.exit = copier.exit.max(Exit::Failed);
         }
     }
     if copier.has_pointers {
         tracing::warn!(
-            "the source keeps its blobs apart, so the copy needs the same --blobs: see --from-blobs"
+            "the source has a separate blob store, so the copy needs the same --blobs: \
+             see --from-blobs"
         );
     }
     note(format_args!(
-        "the destination now has {} as the source does",
-        words::count(copier.trees, "tree")
+        "the destination now matches the source for {}",
+        human::count(copier.trees, "tree")
     ));
     Ok(copier.exit)
 }
@@ -92,36 +93,36 @@ struct Copier<'a> {
     to: &'a dyn LocalAgentStore,
     json: bool,
     exit: Exit,
-    /// How many are now the same on both sides.
+    /// How many trees are the same in both stores.
     trees: u64,
-    /// Whether any blob that was copied only points to another store.
+    /// Whether any copied blob is only a pointer to another store.
     has_pointers: bool,
 }
 
 impl Copier<'_> {
     async fn copy(&mut self, tree: &TreeId) -> Result<()> {
-        let mut said_at = Instant::now();
+        let mut printed_at = Instant::now();
         let on_progress = |Progress { events, bytes, pointers, .. }| {
             self.has_pointers |= pointers > 0;
-            if said_at.elapsed() >= PROGRESS_INTERVAL {
+            if printed_at.elapsed() >= PROGRESS_INTERVAL {
                 note(format_args!(
                     "{tree}: {}, {}",
-                    words::count(events, "event"),
+                    human::count(events, "event"),
                     HumanBytes(bytes)
                 ));
-                said_at = Instant::now();
+                printed_at = Instant::now();
             }
         };
-        let is_alike = |copied: &Copied| {
+        let is_in_sync = |copied: &Copied| {
             matches!(copied, Copied::Created | Copied::Updated | Copied::Unchanged)
         };
         let copied = async {
             let copied = copy_tree(self.from, self.to, tree, on_progress).await?;
-            if !is_alike(&copied) {
+            if !is_in_sync(&copied) {
                 return Ok(copied);
             }
             let outbox = copy_outbox(self.from, self.to, &tree.root()).await?;
-            Ok(if is_alike(&outbox) { copied } else { outbox })
+            Ok(if is_in_sync(&outbox) { copied } else { outbox })
         };
         let (exit, result, reason) = match copied.await {
             Ok(Copied::Created) => (Exit::Finished, "copied", None),

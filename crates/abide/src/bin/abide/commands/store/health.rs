@@ -11,36 +11,36 @@ use abide::{
 use futures_util::TryStreamExt;
 
 use crate::{
-    args::Place,
+    args::LocationArgs,
     exit::{Exit, Result},
-    output::{self, json, note, one_line, words},
+    output::{self, json, note, one_line, human},
 };
 
-pub(super) async fn check(place: &Place) -> Result {
-    let context = place.context()?;
-    report(place, &context, context.stores.open_existing().await?).await
+pub(super) async fn check(location: &LocationArgs) -> Result {
+    let context = location.context()?;
+    report(location, &context, context.stores.open_existing().await?).await
 }
 
-pub(super) async fn repair(place: &Place) -> Result {
-    let context = place.context()?;
+pub(super) async fn repair(location: &LocationArgs) -> Result {
+    let context = location.context()?;
     let store = context.stores.open_existing().await?;
     for repair in store.repair().await? {
-        if place.json {
+        if location.json {
             json::print(&repair)?;
         } else {
             let abide::store::Repair { place, action, backup, .. } = repair;
-            output::print(one_line(&format!("{place}: {action}; what was there is in {backup}")))?;
+            output::print(one_line(&format!("{place}: {action}; the original is saved in {backup}")))?;
         }
     }
-    report(place, &context, store).await
+    report(location, &context, store).await
 }
 
-async fn report(place: &Place, context: &Context, store: Arc<dyn Backend>) -> Result {
+async fn report(location: &LocationArgs, context: &Context, store: Arc<dyn Backend>) -> Result {
     let mut damage = store.check().await?;
     let store: Arc<dyn LocalAgentStore> = store;
     let damaged: HashSet<_> = damage.iter().map(|damage| damage.tree.clone()).collect();
     let mut trees = store.all_trees(TreeQuery::default());
-    // A backend knows that events are whole, and the runner whether they make sense.
+    // The backend checks that events are intact, and the runner checks that they are consistent.
     while !damaged.contains(&None)
         && let Some(tree) = trees.try_next().await?
     {
@@ -62,7 +62,7 @@ async fn report(place: &Place, context: &Context, store: Arc<dyn Backend>) -> Re
     }
 
     for damage in &damage {
-        if place.json {
+        if location.json {
             json::print(damage)?;
         } else {
             output::print(one_line(&format!("{}: {}", damage.place, damage.problem)))?;
@@ -70,9 +70,9 @@ async fn report(place: &Place, context: &Context, store: Arc<dyn Backend>) -> Re
     }
     let url = &context.stores.records;
     if damage.is_empty() {
-        note(format_args!("{url} is sound"));
+        note(format_args!("{url} is healthy"));
         return Ok(Exit::Finished);
     }
-    note(format_args!("{url} is damaged in {}", words::count(damage.len() as u64, "place")));
+    note(format_args!("{url} is damaged in {}", human::count(damage.len() as u64, "place")));
     Ok(Exit::Failed)
 }

@@ -7,11 +7,11 @@ use serde_json::json;
 use crate::{
     args,
     exit::{Exit, Failure, Result},
-    output::{self, json, note, words::count},
+    output::{self, json, note, human::count},
 };
 
 pub(super) async fn import(args: args::Import) -> Result {
-    let context = args.place.context()?;
+    let context = args.location.context()?;
     let warn_of_secrets = matches!(context.stores.records, StoreUrl::Jsonl(_));
     let mut options = Options::default();
     options.warn_of_secrets = warn_of_secrets;
@@ -22,16 +22,16 @@ pub(super) async fn import(args: args::Import) -> Result {
             error => Failure::usage(error),
         })?;
 
-    if args.place.json {
+    if args.location.json {
         let left_out = left_out.iter().map(|it| json!({"what": it.what, "why": it.why}));
         json::print(&json!({
             "agents": agents, "runs": runs, "events": events, "blobs": blobs,
             "unchangedAgents": unchanged_agents, "leftOut": Vec::from_iter(left_out),
         }))?;
     } else {
-        left_out.iter().for_each(|omission| note(format_args!("error: left out {omission}")));
+        left_out.iter().for_each(|omission| note(format_args!("error: skipped {omission}")));
         output::print(format_args!(
-            "added {}, {}, {} and {}; {} needed nothing",
+            "added {}, {}, {} and {}; {} already up to date",
             count(agents, "agent"),
             count(runs, "run"),
             count(events, "event"),

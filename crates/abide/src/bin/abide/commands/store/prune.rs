@@ -11,11 +11,11 @@ use indicatif::HumanBytes;
 use crate::{
     args,
     exit::{Exit, Result},
-    output::{self, json, note, one_line, words},
+    output::{self, json, note, one_line, human},
 };
 
 pub(super) async fn prune(args: args::Prune) -> Result {
-    let context = args.place.context()?;
+    let context = args.location.context()?;
     let backend = context.stores.open_existing().await?;
     let store: Arc<dyn LocalAgentStore> = backend.clone();
     let before = Timestamp::now().minus(args.older_than);
@@ -28,15 +28,15 @@ pub(super) async fn prune(args: args::Prune) -> Result {
         let deleted = async {
             let root = root?;
             let is_old = !root.status.is_unfinished() && root.updated_at < before;
-            let goes =
+            let is_pruned =
                 is_old && (args.dry_run || control::prune(&store, &root.agent_id, before).await?);
-            Ok::<_, Error>(goes.then_some(root))
+            Ok::<_, Error>(is_pruned.then_some(root))
         };
         match deleted.await {
             Ok(None) => continue,
-            Ok(Some(root)) if args.place.json => json::print(&root)?,
+            Ok(Some(root)) if args.location.json => json::print(&root)?,
             Ok(Some(root)) => {
-                let age = words::age(root.updated_at);
+                let age = human::age(root.updated_at);
                 output::print(one_line(&format!(
                     "{}  {}  {age}  {}",
                     root.agent_id, root.status, root.name
@@ -44,14 +44,14 @@ pub(super) async fn prune(args: args::Prune) -> Result {
             }
             Err(error @ Error::Store(StoreError::Unavailable { .. })) => return Err(error.into()),
             Err(error) => {
-                tracing::warn!("a tree is kept: {error}");
+                tracing::warn!("cannot prune a tree: {error}");
                 continue;
             }
         }
         pruned += 1;
     }
 
-    let trees = words::count(pruned, "tree");
+    let trees = human::count(pruned, "tree");
     if args.dry_run {
         note(format_args!("{trees} would be deleted"));
     } else {

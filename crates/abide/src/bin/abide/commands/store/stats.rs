@@ -6,9 +6,9 @@ use indicatif::HumanBytes;
 use serde::Serialize;
 
 use crate::{
-    args::Place,
+    args::LocationArgs,
     exit::{Exit, Result},
-    output::{self, json, table, words::number},
+    output::{self, json, table, human::number},
 };
 
 #[derive(Default, Serialize)]
@@ -19,7 +19,7 @@ struct Stats {
     trees_by_status: BTreeMap<String, u64>,
     agents: u64,
     runs: u64,
-    /// All that the trees have ever had, which is all that they hold unless some were deleted.
+    /// The number of events ever written to the trees, including any that were since deleted.
     events: u64,
     blobs: u64,
     blob_bytes: u64,
@@ -27,8 +27,8 @@ struct Stats {
     size_bytes: u64,
 }
 
-pub(super) async fn stats(place: &Place) -> Result {
-    let context = place.context()?;
+pub(super) async fn stats(location: &LocationArgs) -> Result {
+    let context = location.context()?;
     let store = context.stores.open_existing().await?;
     let mut stats = Stats {
         store: context.stores.records.to_string(),
@@ -54,7 +54,7 @@ pub(super) async fn stats(place: &Place) -> Result {
             stats.blob_bytes += blob.size_bytes;
         }
     }
-    if place.json {
+    if location.json {
         json::print(&stats)?;
     } else {
         table::lay_out(&rows(&stats), &[]).iter().try_for_each(output::print)?;

@@ -12,14 +12,14 @@ use indicatif::{ProgressDrawTarget, ProgressStyle};
 
 use crate::output::{
     LIVE,
-    narrator::arguments,
+    events::arguments,
     note, one_line,
     tree::branches,
-    words::{count, gist, short_id},
+    human::{count, excerpt, short_id},
 };
 
 const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
-/// How much of a reply that is arriving is shown.
+/// How much of a streaming reply is shown.
 const TAIL_BYTES: usize = 60;
 
 pub(super) struct LiveTree {
@@ -32,20 +32,20 @@ pub(super) struct LiveTree {
 struct Agent {
     name: String,
     children: Vec<AgentId>,
-    /// How its run ended, once it has.
+    /// The final status of the agent's run, if it has ended.
     ending: Option<Status>,
     steps: u64,
     tokens: u64,
-    /// Its calls that have no result, described.
+    /// Descriptions of the agent's unfinished tool calls.
     calls: Vec<(CallId, String)>,
-    /// The end of the reply that is arriving.
+    /// The end of the reply that is streaming.
     tail: String,
 }
 
 impl LiveTree {
     pub(super) async fn new(store: &dyn LocalAgentStore, root: &AgentId) -> Self {
         let mut agents: HashMap<_, Agent> = HashMap::new();
-        // A new agent has no tree yet, and for any other the run itself reports what is wrong.
+        // Errors are ignored: a new agent has no tree yet, and the run reports any other error.
         for node in inspect::tree(store, root).await.unwrap_or_default() {
             if let Some(parent) = node.agent.parent_id.and_then(|id| agents.get_mut(&id)) {
                 parent.children.push(node.agent.agent_id.clone());
@@ -77,7 +77,7 @@ impl LiveTree {
                 agent.tail.clear();
                 let calls = reply.calls().filter(|call| call.name != "task");
                 agent.calls = calls
-                    .map(|it| (it.id.clone(), format!("{} {}", it.name, gist(&arguments(it), 200))))
+                    .map(|it| (it.id.clone(), format!("{} {}", it.name, excerpt(&arguments(it), 200))))
                     .collect();
             }
             Event::CallHeld(hold) => {
@@ -93,7 +93,7 @@ impl LiveTree {
                 if result.outcome == CallOutcome::Interrupted && result.subagent.is_none() {
                     let name = &agent.name;
                     note(format_args!(
-                        "note: a call of {name} was interrupted, and is not run again"
+                        "note: a tool call by {name} was interrupted, and will not be run again"
                     ));
                 }
             }
@@ -109,7 +109,7 @@ impl LiveTree {
         }
     }
 
-    pub(super) fn hear(&mut self, agent: &AgentId, text: &str) {
+    pub(super) fn append_reply(&mut self, agent: &AgentId, text: &str) {
         if let Some(Agent { tail, .. }) = self.agents.get_mut(agent) {
             tail.push_str(text);
             tail.drain(..tail.ceil_char_boundary(tail.len().saturating_sub(TAIL_BYTES)));
@@ -125,7 +125,7 @@ impl LiveTree {
         LIVE.set_message(self.render(true));
     }
 
-    fn render(&self, is_moving: bool) -> String {
+    fn render(&self, is_running: bool) -> String {
         let (rows, columns) = Term::stderr().size();
         let room = usize::from(rows).saturating_sub(3).max(1);
         let mut shown = self.walk(true);
@@ -135,7 +135,7 @@ impl LiveTree {
         let branches = branches(&shown.iter().map(|(_, depth)| *depth).collect::<Vec<_>>());
         let mut lines = Vec::new();
         for ((id, _), branch) in shown.iter().zip(branches).take(room) {
-            let line = self.line(id, &branch, is_moving);
+            let line = self.line(id, &branch, is_running);
             lines.push(
                 truncate_str(&line, usize::from(columns).saturating_sub(1), "…").into_owned(),
             );
@@ -145,7 +145,7 @@ impl LiveTree {
         lines.join("\n")
     }
 
-    /// The agents and their depths, each parent first.
+    /// Returns the agents and their depths, with each parent before its children.
     fn walk(&self, with_ended: bool) -> Vec<(&AgentId, usize)> {
         let (mut walked, mut pending) = (Vec::new(), vec![(&self.root, 0)]);
         while let Some((id, depth)) = pending.pop() {
@@ -158,12 +158,12 @@ impl LiveTree {
         walked
     }
 
-    fn line(&self, id: &AgentId, branch: &str, is_moving: bool) -> String {
+    fn line(&self, id: &AgentId, branch: &str, is_running: bool) -> String {
         let (agent, plain) = (&self.agents[id], Style::new().for_stderr());
         let mark = match agent.ending {
             Some(Status::Finished) => plain.clone().green().apply_to('✓'),
             Some(_) => plain.clone().red().apply_to('✗'),
-            None if is_moving => plain.clone().cyan().apply_to(SPINNER[self.frame % SPINNER.len()]),
+            None if is_running => plain.clone().cyan().apply_to(SPINNER[self.frame % SPINNER.len()]),
             None => plain.clone().yellow().apply_to('‖'),
         };
         let doing = match (agent.ending, agent.calls.first()) {
@@ -180,7 +180,7 @@ impl LiveTree {
     }
 }
 
-/// Leaves the tree on the screen as it ended.
+/// Leaves the tree's final state on the screen.
 impl Drop for LiveTree {
     fn drop(&mut self) {
         LIVE.finish_and_clear();

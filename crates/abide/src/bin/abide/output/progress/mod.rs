@@ -1,4 +1,4 @@
-//! Shows a run as it goes: a live tree on a terminal, plain lines elsewhere, or JSON.
+//! Shows a run's progress as a live tree on a terminal, as plain lines elsewhere, or as JSON.
 
 mod live;
 
@@ -13,42 +13,43 @@ use abide::{
 };
 
 use self::live::LiveTree;
-use super::{json, narrator::Narrator, note};
+use super::{json, events::EventFormatter, note};
 
 pub(crate) struct Progress {
-    narrator: Narrator,
+    formatter: EventFormatter,
     style: Style,
 }
 
 enum Style {
     Json,
-    /// Only what is amiss.
+    /// Only problems, such as retries, are shown.
     Quiet,
     Lines,
     Live(LiveTree),
 }
 
 impl Progress {
-    /// Progress for `root`'s tree. Make it before the run moves, since it starts from the store.
+    /// Creates a display for `root`'s tree. Call this before starting the run, because the initial
+    /// state is read from the store.
     pub(crate) async fn new(store: Arc<dyn LocalAgentStore>, root: &AgentId, json: bool) -> Self {
         let is_dumb = std::env::var_os("TERM").is_none_or(|term| term == "dumb");
         if json || is_dumb || !io::stderr().is_terminal() {
             return Self::lines(store, json);
         }
         let style = Style::Live(LiveTree::new(&*store, root).await);
-        Self { narrator: Narrator::new(store), style }
+        Self { formatter: EventFormatter::new(store), style }
     }
 
-    /// Progress that can share its output with other runs'.
+    /// Creates a line-based display, which can share its output with other runs.
     pub(crate) fn lines(store: Arc<dyn LocalAgentStore>, json: bool) -> Self {
         Self {
-            narrator: Narrator::new(store),
+            formatter: EventFormatter::new(store),
             style: if json { Style::Json } else { Style::Lines },
         }
     }
 
     pub(crate) fn quiet(store: Arc<dyn LocalAgentStore>) -> Self {
-        Self { narrator: Narrator::new(store), style: Style::Quiet }
+        Self { formatter: EventFormatter::new(store), style: Style::Quiet }
     }
 
     pub(crate) async fn show(&mut self, update: Update) {
@@ -60,15 +61,15 @@ impl Progress {
                 if let Style::Live(tree) = style {
                     tree.restart_reply(&agent);
                 }
-                let who = self.narrator.who(&agent).await;
-                note(format_args!("[{who}] retries in {:.1}s: {reason}", delay.as_secs_f64()));
+                let label = self.formatter.label(&agent).await;
+                note(format_args!("[{label}] retries in {:.1}s: {reason}", delay.as_secs_f64()));
             }
-            // A reader that has gone is reported with the result. The run goes on meanwhile.
+            // A closed pipe is reported when the result is printed. The run continues until then.
             (Update::Event(record), Style::Json) => _ = json::print(&record),
             (Update::Event(record), Style::Lines) => {
-                for remark in self.narrator.remarks(&record).iter().filter(|it| !it.is_detail) {
-                    let who = self.narrator.who(&record.agent).await;
-                    note(format_args!("[{who}] {}", remark.brief()));
+                for line in self.formatter.lines(&record).iter().filter(|it| !it.is_detail) {
+                    let label = self.formatter.label(&record.agent).await;
+                    note(format_args!("[{label}] {}", line.brief()));
                 }
             }
             (Update::Event(record), Style::Live(tree)) => tree.apply(&record),
@@ -76,13 +77,13 @@ impl Progress {
                 Update::Text { agent, text, .. } | Update::Reasoning { agent, text, .. },
                 Style::Live(tree),
             ) => {
-                tree.hear(&agent, &text);
+                tree.append_reply(&agent, &text);
             }
             _ => {}
         }
     }
 
-    /// Brings the live tree up to date on the screen.
+    /// Redraws the live tree.
     pub(crate) fn tick(&mut self) {
         if let Style::Live(tree) = &mut self.style {
             tree.draw();

@@ -1,4 +1,4 @@
-//! Journal events in words.
+//! Formats journal events as text.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -9,19 +9,19 @@ use abide::{
 };
 use serde_json::Value;
 
-use super::words::{gist, short_id};
+use super::human::{excerpt, short_id};
 
-/// One thing that an event says.
-pub(crate) struct Remark {
-    /// What happened, in a word or a few.
+/// One line of an event's description.
+pub(crate) struct EventLine {
+    /// What happened, in a few words.
     pub(crate) what: String,
-    /// The text that goes with it, whole.
+    /// The full text that belongs to the event, such as a reply or a tool's output.
     pub(crate) text: String,
-    /// Whether it is bookkeeping, which progress leaves out.
+    /// Whether the line is a detail that `logs` prints but progress output omits.
     pub(crate) is_detail: bool,
 }
 
-impl Remark {
+impl EventLine {
     fn new(what: impl Into<String>, text: impl Into<String>) -> Self {
         Self { what: what.into(), text: text.into(), is_detail: false }
     }
@@ -30,29 +30,29 @@ impl Remark {
         Self { is_detail: true, ..Self::new(what, text) }
     }
 
-    /// The remark on one line.
+    /// Returns the line with its text shortened.
     pub(crate) fn brief(&self) -> String {
-        match gist(&self.text, 120) {
+        match excerpt(&self.text, 120) {
             text if text.is_empty() => self.what.clone(),
             text => format!("{}: {text}", self.what),
         }
     }
 }
 
-/// Remembers what earlier events called things.
-pub(crate) struct Narrator {
+/// Describes events, using the agent and tool names from earlier events.
+pub(crate) struct EventFormatter {
     store: Arc<dyn LocalAgentStore>,
     names: HashMap<AgentId, String>,
     tools: HashMap<CallId, String>,
 }
 
-impl Narrator {
+impl EventFormatter {
     pub(crate) fn new(store: Arc<dyn LocalAgentStore>) -> Self {
         Self { store, names: HashMap::new(), tools: HashMap::new() }
     }
 
-    /// An agent's short id and its kind.
-    pub(crate) async fn who(&mut self, agent: &AgentId) -> String {
+    /// Returns an agent's short id and its subagent name, or `root`.
+    pub(crate) async fn label(&mut self, agent: &AgentId) -> String {
         if !self.names.contains_key(agent) {
             let name = match inspect::agent(&*self.store, agent).await {
                 Ok(summary) if summary.parent_id.is_some() => summary.name,
@@ -64,100 +64,100 @@ impl Narrator {
         format!("{} {}", short_id(agent.as_str()), self.names[agent])
     }
 
-    pub(crate) fn remarks(&mut self, record: &Record) -> Vec<Remark> {
+    pub(crate) fn lines(&mut self, record: &Record) -> Vec<EventLine> {
         let tool = |call| self.tools.get(call).map_or("the call", String::as_str).to_owned();
-        let remark = match &record.event {
+        let line = match &record.event {
             Event::ModelReplied(reply) => {
                 self.tools.extend(reply.calls().map(|call| (call.id.clone(), call.name.clone())));
-                let remarks: Vec<_> = reply.blocks.iter().filter_map(remark_on).collect();
-                if !remarks.is_empty() {
-                    return remarks;
+                let lines: Vec<_> = reply.blocks.iter().filter_map(block_line).collect();
+                if !lines.is_empty() {
+                    return lines;
                 }
-                Remark::new("says nothing", "")
+                EventLine::new("says nothing", "")
             }
             Event::RunQueued(request) => {
                 let by = request.origin.as_ref().map(|it| format!(" by {it}")).unwrap_or_default();
-                Remark::new(format!("is asked{by}"), &request.prompt)
+                EventLine::new(format!("is asked{by}"), &request.prompt)
             }
-            Event::RunStarted { model, .. } => Remark::detail(format!("starts on {model}"), ""),
+            Event::RunStarted { model, .. } => EventLine::detail(format!("starts on {model}"), ""),
             Event::Claimed { holder, progress: 0, .. } => {
-                Remark::detail(format!("is taken by {holder}"), "")
+                EventLine::detail(format!("is claimed by {holder}"), "")
             }
-            Event::Claimed { holder, .. } => Remark::new(format!("is resumed by {holder}"), ""),
-            Event::Suspended(suspension) => Remark::detail("stops", &suspension.reason),
-            Event::ModelSwitched { model, .. } => Remark::new(format!("switches to {model}"), ""),
+            Event::Claimed { holder, .. } => EventLine::new(format!("is resumed by {holder}"), ""),
+            Event::Suspended(suspension) => EventLine::detail("stops", &suspension.reason),
+            Event::ModelSwitched { model, .. } => EventLine::new(format!("switches to {model}"), ""),
             Event::CancelRequested { by, .. } => {
-                Remark::detail(format!("is told to cancel by {by}"), "")
+                EventLine::detail(format!("is told to cancel by {by}"), "")
             }
-            Event::Overflowed { reason, .. } => Remark::new("has outgrown its context", reason),
-            Event::Compacted { summary, .. } => Remark::new("summarises earlier turns", summary),
+            Event::Overflowed { reason, .. } => EventLine::new("exceeds its context window", reason),
+            Event::Compacted { summary, .. } => EventLine::new("summarises earlier turns", summary),
             Event::CallReviewed { call, review, .. } => {
                 let verdict =
-                    if review.hold.is_some() { "may not run unasked" } else { "is allowed" };
-                Remark::detail(format!("{} {verdict}", tool(call)), &review.reason)
+                    if review.hold.is_some() { "needs approval" } else { "is allowed" };
+                EventLine::detail(format!("{} {verdict}", tool(call)), &review.reason)
             }
             Event::CallHeld(hold) if hold.cause == HoldCause::Client => {
-                Remark::new(format!("{} waits for its client", hold.tool), "")
+                EventLine::new(format!("{} waits for its client", hold.tool), "")
             }
-            Event::CallTaken { by, .. } => Remark::detail(format!("client {by} takes a call"), ""),
+            Event::CallTaken { by, .. } => EventLine::detail(format!("client {by} claims a call"), ""),
             Event::CallHeld(hold) => {
                 let id = approvals::id_of(&record.run, hold);
-                Remark::new(format!("{} waits for approval {id}", hold.tool), &hold.reason)
+                EventLine::new(format!("{} waits for approval {id}", hold.tool), &hold.reason)
             }
             Event::HoldAnswered { number, answer, .. } => {
                 let verdict = if answer.approved { "approves" } else { "denies" };
                 let what = format!("{} {verdict} {}.{number}", answer.by, record.run);
-                Remark::new(what, answer.reason.clone().unwrap_or_default())
+                EventLine::new(what, answer.reason.clone().unwrap_or_default())
             }
-            Event::CallStarted { call, .. } => Remark::detail(format!("{} starts", tool(call)), ""),
+            Event::CallStarted { call, .. } => EventLine::detail(format!("{} starts", tool(call)), ""),
             Event::SubagentStarted { name, child_agent_id, .. } => {
                 self.names.insert(child_agent_id.clone(), name.clone());
-                Remark::detail(format!("starts {name} as {child_agent_id}"), "")
+                EventLine::detail(format!("starts {name} as {child_agent_id}"), "")
             }
             Event::Checkpointed(checkpoint) if checkpoint.warnings.is_empty() => {
-                Remark::detail("saves its files", "")
+                EventLine::detail("saves its files", "")
             }
             Event::Checkpointed(checkpoint) => {
                 return checkpoint
                     .warnings
                     .iter()
-                    .map(|it| Remark::new(format!("warning: {it}"), ""))
+                    .map(|it| EventLine::new(format!("warning: {it}"), ""))
                     .collect();
             }
             Event::CallFinished(result) => {
                 let what = format!("{} {}", tool(&result.call), verb(result.outcome));
                 self.tools.remove(&result.call);
-                Remark::new(what, &result.output)
+                EventLine::new(what, &result.output)
             }
             Event::ErrandStarted { name, .. } => {
-                Remark::detail(format!("errand {name} starts"), "")
+                EventLine::detail(format!("errand {name} starts"), "")
             }
-            Event::ErrandPutOff { reason, .. } => Remark::new("puts off an errand", reason),
-            Event::ErrandFinished(result) => Remark::new(of_errand(result), &result.output),
-            Event::RunStalled(why) => Remark::detail("is to stop, after its errands", &why.reason),
+            Event::ErrandPutOff { reason, .. } => EventLine::new("postpones an errand", reason),
+            Event::ErrandFinished(result) => EventLine::new(errand_outcome(result), &result.output),
+            Event::RunStalled(why) => EventLine::detail("will stop after its errands", &why.reason),
             Event::RunConcluded { status, .. } => {
-                Remark::detail(format!("is to end as {status}, after its errands"), "")
+                EventLine::detail(format!("will end as {status} after its errands"), "")
             }
             Event::RunEnded { status, reason, .. } => {
-                Remark::new(status.as_str(), reason.clone().unwrap_or_default())
+                EventLine::new(status.as_str(), reason.clone().unwrap_or_default())
             }
             _ => return Vec::new(),
         };
-        vec![remark]
+        vec![line]
     }
 }
 
-fn remark_on(block: &Block) -> Option<Remark> {
+fn block_line(block: &Block) -> Option<EventLine> {
     match block {
         Block::Text { text, .. } | Block::Reasoning { text, .. } if text.trim().is_empty() => None,
-        Block::Text { text, .. } => Some(Remark::new("says", text)),
-        Block::Reasoning { text, .. } => Some(Remark::detail("thinks", text)),
-        Block::Call(call) => Some(Remark::new(format!("calls {}", call.name), arguments(call))),
+        Block::Text { text, .. } => Some(EventLine::new("says", text)),
+        Block::Reasoning { text, .. } => Some(EventLine::detail("thinks", text)),
+        Block::Call(call) => Some(EventLine::new(format!("calls {}", call.name), arguments(call))),
         _ => None,
     }
 }
 
-/// A call's arguments, with a lone string shown bare.
+/// Formats a call's arguments. A single string argument is shown without JSON syntax.
 pub(crate) fn arguments(call: &ToolCall) -> String {
     match call.input.values().collect::<Vec<_>>()[..] {
         [Value::String(only)] => only.clone(),
@@ -165,8 +165,8 @@ pub(crate) fn arguments(call: &ToolCall) -> String {
     }
 }
 
-/// How an errand went.
-pub(crate) fn of_errand(result: &ErrandResult) -> String {
+/// Describes an errand's outcome.
+pub(crate) fn errand_outcome(result: &ErrandResult) -> String {
     format!("errand {} {}", result.name, verb(result.outcome))
 }
 
