@@ -34,7 +34,7 @@ pub fn deployer(repositories: Vec<Repository>) -> Result<Deployer> {
 }
 
 fn checkouts(repositories: Vec<Repository>) -> Result<Checkouts> {
-    let nowhere = || Error::settings("there is no home folder: set XDG_CACHE_HOME");
+    let nowhere = || Error::settings("cannot find a home directory: set XDG_CACHE_HOME");
     Ok(Checkouts::new(folders::cache("deployments").ok_or_else(nowhere)?, repositories))
 }
 
@@ -73,7 +73,9 @@ impl Host {
             Ok(project) => Ok(project),
             // A cancelled run must be able to end even if its commit no longer exists.
             Err(_) if assignment.is_concluded() => Ok(self.current()),
-            Err(why) => Err(Error::Settings(format!("it was started on {release}, but {why}"))),
+            Err(why) => {
+                Err(Error::Settings(format!("the run was started on {release}, but {why}")))
+            }
         }
     }
 }
@@ -160,7 +162,7 @@ impl Deployment {
             Ok(project) => {
                 project.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
                 host.replace(project);
-                tracing::info!("moved to {}", pin.release);
+                tracing::info!("switched to {}", pin.release);
             }
             Err(error) => self.note_failure(host, pin.release, &error),
         }
@@ -180,7 +182,7 @@ impl Deployment {
         let pin = self.deployments.pin(&self.slug, Some(release.number)).await?;
         if pin.release != *release {
             let commit = pin.release.commit;
-            return Err(Error::Settings(format!("that release is of commit {commit}")));
+            return Err(Error::Settings(format!("that release refers to commit {commit}")));
         }
         Ok(Arc::new(self.load(host, &pin).await?))
     }
@@ -190,7 +192,9 @@ impl Deployment {
         let reason = host.current().options.secrets.redact(&error.to_string()).into_owned();
         let is_known = |it: &FailedLoad| (&it.release, &it.reason) == (&release, &reason);
         if !self.last_failure.borrow().as_ref().is_some_and(is_known) {
-            tracing::error!("cannot load {release}, so the last good one stays in use: {reason}");
+            tracing::error!(
+                "cannot load {release}, so the last valid release stays in use: {reason}"
+            );
         }
         self.last_failure.send_replace(Some(FailedLoad { release, reason, at: Instant::now() }));
     }

@@ -97,12 +97,12 @@ impl fmt::Display for Warning {
                 return write!(f, "the secret {name} has no value: run `abide secret set {name}`");
             }
             Self::CheckpointsOff => "checkpoints are off, so this run's files will not be saved",
-            Self::NoCommit => "there is no commit here, so a worker will begin on its own files",
+            Self::NoCommit => "there is no commit here, so a worker will start from its own files",
             Self::UncommittedChanges => {
                 "uncommitted changes are not submitted: a worker checks out HEAD"
             }
             Self::UnpushedCommit => {
-                "HEAD is on no remote branch: push it, so that workers can fetch it"
+                "HEAD is not on any remote branch: push it, so that workers can fetch it"
             }
         })
     }

@@ -14,7 +14,10 @@ use crate::{Error, Result};
 /// Fails if `folder` is not an existing folder.
 pub fn workspace(folder: &Path) -> Result<PathBuf> {
     if !folder.is_dir() {
-        return Err(Error::Settings(format!("the workspace {} is not a folder", folder.display())));
+        return Err(Error::Settings(format!(
+            "the workspace {} is not a directory",
+            folder.display()
+        )));
     }
     absolute(folder)
 }

@@ -68,7 +68,7 @@ impl Context {
                     hooks.set(resolved.hooks());
                     hooks.start(Reach::Unqueued);
                 }
-                Err(error) => tracing::warn!("hooks are left for later: {error}"),
+                Err(error) => tracing::warn!("hooks are postponed: {error}"),
             }
         }
         Ok((store, hooks))
@@ -92,7 +92,9 @@ pub async fn finish_hooks(hooks: &Hooks, stop: &CancellationToken) {
     let mut finishing = std::pin::pin!(hooks.finish(GRACE));
     let explained = async {
         sleep(SILENCE).await;
-        tracing::info!("waiting for hooks; Ctrl-C leaves their events to the next command");
+        tracing::info!(
+            "waiting for hooks; press Ctrl-C to leave their events for the next command"
+        );
         stop.cancelled().await;
     };
     tokio::select! {

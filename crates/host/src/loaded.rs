@@ -76,7 +76,7 @@ impl LoadedProject {
             || !self.context().settings.triggers.repositories.is_empty();
         if is_in_git && self.options.checkpoints.is_none() {
             return Err(Error::settings(
-                "a worker in git needs checkpoints to restore a tree's files: turn them on",
+                "a worker in a git checkout needs checkpoints to restore files: turn them on",
             ));
         }
         Ok(is_in_git)

@@ -37,7 +37,7 @@ impl Host {
         let (old, new) = (last.context(), &project.context);
         if new.project_name() != old.project_name() || new.stores != old.stores {
             return Err(Error::settings(
-                "the name or the store has changed, which needs a restart",
+                "the project's name or store has changed, which needs a restart",
             ));
         }
         self.replace(self.connect(project)?);

@@ -22,7 +22,7 @@ pub(crate) fn named(project: &Project) -> BTreeSet<(&str, &Path)> {
 pub(crate) fn foreign(project: &Project) -> Vec<Problem> {
     let foreign = named(project).into_iter().filter(|(script, _)| !is_inside(project, script));
     let refuse = |(script, file)| {
-        let message = format!("the script {script} is not a file in the project's folder");
+        let message = format!("the script {script} is not a file in the project directory");
         Problem::new(Severity::Error, file, None, message)
     };
     foreign.map(refuse).collect()

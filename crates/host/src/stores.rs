@@ -65,7 +65,8 @@ impl StoreUrl {
             Some(("postgres" | "postgresql", _)) => return Err(not_built("a Postgres store")),
             Some(("http" | "https", rest)) if rest.contains(['@', '?', '#']) => {
                 return Err(Error::settings(
-                    "a server's URL takes no user, password, ? or #: put its token in ABIDE_TOKEN",
+                    "a server's URL cannot have a user, password, ? or #: put its token in \
+                     ABIDE_TOKEN",
                 ));
             }
             Some(("http" | "https", _)) => Some(Self::Remote(url.trim_end_matches('/').to_owned())),
@@ -146,7 +147,7 @@ impl StoreUrl {
 
 #[cfg(not(all(feature = "sqlite", feature = "jsonl", feature = "postgres", feature = "remote")))]
 fn not_built(store: impl fmt::Display) -> Error {
-    Error::Settings(format!("cannot open {store}: turn on the Cargo feature of its backend"))
+    Error::Settings(format!("cannot open {store}: enable the Cargo feature of its backend"))
 }
 
 impl fmt::Display for StoreUrl {
@@ -178,7 +179,9 @@ impl Stores {
     /// Fails if they are the same.
     pub fn new(records: StoreUrl, blobs: Option<StoreUrl>) -> Result<Self> {
         if blobs.as_ref() == Some(&records) {
-            return Err(Error::settings("blobs need a store of their own: name another, or none"));
+            return Err(Error::settings(
+                "the blob store must differ from the main store: choose another, or omit it",
+            ));
         }
         Ok(Self { records, blobs })
     }
@@ -204,7 +207,9 @@ impl Stores {
     /// Fails if either store is `memory:`.
     pub fn require_shared(&self) -> Result<()> {
         if self.urls().any(|url| *url == StoreUrl::Memory) {
-            return Err(Error::settings("workers cannot share the store memory: name another"));
+            return Err(Error::settings(
+                "workers cannot share an in-memory store: choose another store",
+            ));
         }
         Ok(())
     }

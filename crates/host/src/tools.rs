@@ -31,7 +31,7 @@ impl ResolvedProject {
             let mut known: Vec<_> = tools.iter().map(|tool| tool.spec().name.as_str()).collect();
             known.sort_unstable();
             return Err(Error::Settings(format!(
-                "there is no tool {name:?} to call by hand; use one of {}, or SERVER__TOOL",
+                "there is no tool {name:?} to call manually; use one of {}, or SERVER__TOOL",
                 known.join(", ")
             )));
         };

@@ -81,7 +81,8 @@ async fn problems(config: &HostConfig, author: Author) -> Vec<Problem> {
     }
     problems.extend(CHECKS.iter().flat_map(|check| check(&project)));
     if project.files.is_empty() && problems.is_empty() {
-        let message = "there is no project here, so the defaults apply; `abide init` writes one";
+        let message =
+            "there is no project here, so the defaults apply; run `abide init` to create one";
         problems.push(Problem::new(Severity::Warning, SETTINGS_FILE, None, message));
     }
     let has_errors = problems.iter().any(is_error);
@@ -139,7 +140,7 @@ fn scripts(project: &Project) -> Vec<Problem> {
         |(script, file): (&str, &Path)| match Script::load(project.dir.join(script)).err()? {
             ScriptError::Invalid { line, problem, .. } => Some(error(script, Some(line), problem)),
             ScriptError::Unreadable { cause, .. } => {
-                let fix = "its path starts in the project's folder";
+                let fix = "its path is relative to the project directory";
                 let line = line_where(project, file, |line| line.contains(script));
                 Some(error(file, line, format!("cannot read the script {script}: {cause}; {fix}")))
             }

@@ -91,7 +91,8 @@ impl Variables {
 pub fn secret_file() -> Result<SecretFile> {
     let named = env::var_os(FOLDER_VARIABLE).filter(|value| !value.is_empty()).map(PathBuf::from);
     let usual = || Some(folders::base("XDG_CONFIG_HOME", ".config")?.join("abide/secrets"));
-    let nowhere = || Error::Settings(format!("there is no home folder: set {FOLDER_VARIABLE}"));
+    let nowhere =
+        || Error::Settings(format!("cannot find a home directory: set {FOLDER_VARIABLE}"));
     Ok(SecretFile::new(folders::absolute(&named.or_else(usual).ok_or_else(nowhere)?)?))
 }
 

@@ -212,7 +212,7 @@ fn a_cancel_with_no_owner_is_told_to_the_plugin_by_the_next_worker() {
     let id = sandbox.root_id();
     assert_contains(
         &sandbox.abide(["cancel", &id]).succeeds().stderr,
-        "worker has told automation fix",
+        "worker has notified automation fix",
     );
     assert_eq!(sandbox.marks("calls"), ["started 1"]);
     sandbox.abide(["worker", "--drain"]).succeeds();

@@ -14,7 +14,7 @@ fn an_imported_store_is_served_to_an_unmodified_python_program() {
     let imported = sandbox.abide(["store", "import", "theirs"]).succeeds();
     assert_eq!(
         imported.printed(),
-        "added 2 agents, 3 runs, 123 events and 2 blobs; 0 agents needed nothing\n"
+        "added 2 agents, 3 runs, 123 events and 2 blobs; 0 agents already up to date\n"
     );
     assert!(sandbox.abide(["ls", "--all", "--json"]).succeeds().json().is_empty());
 
@@ -43,7 +43,7 @@ fn an_import_warns_once_of_secrets_in_jsonl_and_fails_if_it_leaves_anything_out(
 
     let first = sandbox.abide(["store", "import", "theirs"]).exits(1);
     assert_eq!(first.stderr.matches("warning: an agent's sdkMetadata").count(), 1);
-    assert_contains(&first.stderr, "error: left out theirs/agents.ndjson:4: ");
+    assert_contains(&first.stderr, "error: skipped theirs/agents.ndjson:4: ");
     assert!(!first.printed().contains(SECRET));
 
     sandbox.write("theirs/agents.ndjson", agents);

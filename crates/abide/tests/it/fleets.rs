@@ -178,7 +178,7 @@ fn a_tree_that_cannot_start_says_why_and_blocks_no_other(store: Store) {
     printed_in(&sandbox, &laptop, "echo unpushed > edited; git commit -qam Unpushed");
     let mut waiting = sandbox.abide(["submit", "cat edited", "--wait"]).in_dir(&laptop).spawn();
     let _worker = sandbox.abide(["worker", "--concurrency", "1"]).in_dir(machine).spawn();
-    waiting.wait_for_output("a worker has put it off: this repository lacks the commit");
+    waiting.wait_for_output("a worker has postponed the run: this repository lacks the commit");
     let id = sandbox.root_id();
     assert_eq!(sandbox.abide(["submit", "cat edited", "--wait"]).succeeds().stdout, "broken\n");
 
@@ -335,7 +335,7 @@ fn settings_that_would_lose_work_are_refused() {
     let sandbox = repository(Store::Sqlite, "", obedient);
     sandbox.abide(["submit", "Go", "--store", "memory:"]).is_refused("cannot share");
     sandbox.abide(DRAIN).args(["--store", "memory:"]).is_refused("cannot share");
-    sandbox.abide(DRAIN).args(["--no-restore"]).is_refused("drop --no-restore");
+    sandbox.abide(DRAIN).args(["--no-restore"]).is_refused("remove --no-restore");
     let refused = sandbox.abide(DRAIN).args(["--no-checkpoints"]).exits(2);
     assert_contains(&refused.stderr, "needs checkpoints");
     sandbox.abide(["submit", "Go", "--resume", "abc"]).exits(2);

@@ -83,7 +83,7 @@ fn connections(project: &Project, allowed: &[Domain]) -> Vec<Problem> {
             Some((host, port)) if allowed.iter().any(|it| it.allows(host, port)) => return None,
             found => match found.and_then(|(host, port)| Domain::of(host, port).ok()) {
                 Some(host) => format!("is at {host}, which is not in --allow-domains"),
-                None => "is not at a host's name, as --allow-domains requires".to_owned(),
+                None => "has no host name to check against --allow-domains".to_owned(),
             },
         };
         Some(refusal(file, format!("{what} {why}")))
@@ -117,10 +117,11 @@ fn endpoint(address: &str) -> Option<(&str, u16)> {
 
 /// Checks for settings that would make abide read or write the operator's own files.
 fn paths(project: &Project) -> Vec<Problem> {
-    let forbidden = "which the operator's lists forbid";
+    let forbidden = "which --allow-domains and --allow-secrets forbid";
     let outside = project.files.iter().filter(|file| !is_inside(project, file));
-    let mut refusals: Vec<_> =
-        outside.map(|it| refusal(it, format!("it is outside the project, {forbidden}"))).collect();
+    let mut refusals: Vec<_> = outside
+        .map(|it| refusal(it, format!("this file is outside the project, {forbidden}")))
+        .collect();
     refusals.extend(scripts::foreign(project));
 
     let triggers = &project.settings.triggers;
@@ -130,7 +131,7 @@ fn paths(project: &Project) -> Vec<Problem> {
             || triggers.workspace_dir.is_some()
             || is_local(&repository.remote)
         {
-            let message = format!("the repository `{alias}` names a folder on this machine");
+            let message = format!("the repository `{alias}` names a directory on this machine");
             refusals.push(refusal(SETTINGS_FILE, format!("{message}, {forbidden}")));
         }
     }

@@ -48,14 +48,16 @@ impl WorktreePool {
             return Ok(pool);
         }
         if !project.resolved.config.restore {
-            return Err(Error::settings("a worker restores each tree's files: drop --no-restore"));
+            return Err(Error::settings(
+                "a worker must restore each tree's files: remove --no-restore",
+            ));
         }
         // A deployment's later release may need checkouts even if this one does not.
         if !project.needs_checkouts()? && project.options.release.is_none() {
             return Ok(pool);
         }
         let shared = options.worktrees.clone().or_else(|| folders::cache("worktrees"));
-        let nowhere = || Error::settings("there is no home folder: pass --worktrees");
+        let nowhere = || Error::settings("cannot find a home directory: pass --worktrees");
         let shared = folders::absolute(&shared.ok_or_else(nowhere)?)?;
         let presence = Presence::announce(&shared.join(LOCKS)).map_err(|error| {
             Error::Settings(format!("cannot use {}: {error}; pass --worktrees", shared.display()))

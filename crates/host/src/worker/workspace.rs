@@ -94,12 +94,12 @@ impl<'a> TreeWorkspace<'a> {
 
     async fn check_out(&self, repository: &Repository<'_>, commit: &str) -> Result<PathBuf> {
         let (folder, subfolder) = (self.folder.as_ref().zip(repository.subfolder.as_ref()))
-            .ok_or("it needs a commit, and this worker is not in a git checkout")?;
+            .ok_or("the run needs a commit, but this worker is not in a git checkout")?;
         let worktree =
             Worktree::ensure(&repository.workspace, folder, commit, repository.remote).await?;
         let workspace = worktree.path().join(subfolder);
         if !workspace.is_dir() {
-            return Err(format!("commit {commit} has no folder {}", subfolder.display()).into());
+            return Err(format!("commit {commit} has no directory {}", subfolder.display()).into());
         }
         Ok(workspace)
     }
@@ -108,7 +108,7 @@ impl<'a> TreeWorkspace<'a> {
         if let Some(folder) = &self.folder
             && let Err(error) = Worktree::remove(folder).await
         {
-            tracing::warn!("a checkout is left behind: {error}");
+            tracing::warn!("cannot remove a checkout: {error}");
         }
     }
 }

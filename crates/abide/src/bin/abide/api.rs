@@ -71,6 +71,9 @@ impl Api {
         let exit =
             if matches!(status.as_u16(), 429 | 502..=504) { Exit::Suspended } else { Exit::Usage };
         let message = body["message"].as_str().map(str::to_owned);
-        Err(Failure::new(exit, message.unwrap_or_else(|| format!("{base} responded with {status}"))))
+        Err(Failure::new(
+            exit,
+            message.unwrap_or_else(|| format!("{base} responded with {status}")),
+        ))
     }
 }

@@ -36,7 +36,8 @@ pub(crate) fn stop_on_signal() -> Result<CancellationToken> {
         }
         signalled.cancel();
         let began = tokio::time::Instant::now();
-        let again = async { while interrupt.recv().await.is_some() && began.elapsed() < DEBOUNCE {} };
+        let again =
+            async { while interrupt.recv().await.is_some() && began.elapsed() < DEBOUNCE {} };
         tokio::time::timeout(HARD_LIMIT, again).await.ok();
         process::exit(Exit::Suspended.code().into());
     });

@@ -56,7 +56,7 @@ fn a_failure_shows_expected_beside_actual_and_how_to_see_the_run() {
     let expected =
         ["evals/a.eval.toml:2", "expected  a reply that is \"Goodbye\"", "actual    Hello"];
     assert_eq!(lines[1..4], expected);
-    let command = lines[4].strip_prefix("its run:   abide ").unwrap();
+    let command = lines[4].strip_prefix("run:   abide ").unwrap();
     assert_contains(&sandbox.abide(command.split(' ')).succeeds().stdout, "Hello");
 }
 

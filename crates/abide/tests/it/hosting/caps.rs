@@ -48,9 +48,9 @@ fn a_project_that_asks_for_more_is_refused_with_all_that_it_asked_for() {
             "the domain *.test is not",
             "the channel `c` is at localhost:1,",
             "the server `h` is at localhost:2,",
-            "the repository `r` names a folder",
-            "the script ../operator.env is not a file in the project's folder",
-            "operator.env: error: it is outside the project",
+            "the repository `r` names a directory",
+            "the script ../operator.env is not a file in the project directory",
+            "operator.env: error: this file is outside the project",
         ] {
             assert_contains(&said, part);
         }

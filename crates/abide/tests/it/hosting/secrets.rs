@@ -47,7 +47,7 @@ fn a_providers_key_and_a_hooks_secret_come_from_the_file() {
 fn a_value_is_never_an_argument_and_only_names_are_listed() {
     let site = project(Store::Default);
     for words in [["KEY", VALUE], ["KEY", "--QQQQ"], ["KEY=QQQQ", "--"]] {
-        let refused = site.abide(["secret", "set"]).args(words).is_refused("never an argument");
+        let refused = site.abide(["secret", "set"]).args(words).is_refused("as an argument");
         assert!(!refused.stderr.contains("QQQQ"), "{refused}");
     }
     site.abide(["secret", "set", "KEY"]).stdin("\n").is_refused("not blank");

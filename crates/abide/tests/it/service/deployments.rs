@@ -212,7 +212,7 @@ fn an_editor_deploys_through_a_server_for_a_worker_that_has_only_a_token() {
     through(deploy(&sandbox, "main"), &viewer).is_refused("needs the editor role");
     let unlisted = json!({"slug": "prod", "repo": sandbox.project, "ref": "main"});
     operator.post("/v1/deployments", unlisted, 403);
-    through(deploy(&sandbox, "main"), &editor).is_refused("blobs need a store of their own");
+    through(deploy(&sandbox, "main"), &editor).is_refused("the blob store must differ");
     sandbox.write("abide.toml", "name = 'team'\nstore = 'memory:'");
     push(&sandbox, "v2");
     through(deploy(&sandbox, "main"), &editor).succeeds();
@@ -245,7 +245,7 @@ fn a_server_loads_new_triggers_and_keeps_the_last_release_that_it_could_load() {
     // This release is valid, but the server does not have its secret.
     sandbox.write("abide.toml", sandbox.read("abide.toml").replace("HOOK_SECRET", "NO_SUCH"));
     release(&sandbox, "v3");
-    server.wait_for_output("the last good one stays in use");
+    server.wait_for_output("the last valid release stays in use");
     assert_eq!(answer(&client)["text"], "v2v2");
     assert_eq!(client.get("/v1/info")["release"]["commit"], good);
 }
@@ -279,7 +279,7 @@ fn neither_a_start_nor_an_older_run_gets_past_the_operators_lists() {
     sandbox.write("abide.toml", "name = 'team'");
     release(&sandbox, "v2");
     let mut capped = on_machine(&sandbox, "one", &["worker", "--allow-secrets="]).spawn();
-    capped.wait_for_output("it was started on release 1");
+    capped.wait_for_output("the run was started on release 1");
     capped.wait_for_output("MORE is not in --allow-secrets");
     assert_eq!(sandbox.requests().len(), 2);
 }
@@ -296,7 +296,7 @@ fn a_deploy_reveals_nothing_about_the_machine_that_checks_it() {
     };
     let model = format!("script/{}/marks/own.toml", sandbox.root.display());
     sandbox.write("abide.toml", format!("name = 'team'\nmodel = '{model}'"));
-    refused("is not a file in the project's folder");
+    refused("is not a file in the project directory");
 
     sandbox.write("abide.toml", "name = 'team'");
     let server = json!({"command": "true", "envFile": "${env:OPERATORS_OWN}"});
@@ -337,7 +337,7 @@ fn old_checkouts_are_removed_but_not_that_of_a_run_in_progress() {
     let mut worker = on_machine(&sandbox, "home", &["worker"]).spawn();
     worker.runs_until(|_| !sandbox.marks("working").is_empty());
     let later: Vec<_> = (2..=9).map(|number| release(&sandbox, &format!("v{number}"))).collect();
-    worker.wait_for_output("moved to release 9");
+    worker.wait_for_output("switched to release 9");
 
     let kept = sandbox.sh("ls ~/.cache/abide/deployments/*").succeeds().stdout;
     assert_contains(&kept, &first);

@@ -27,7 +27,7 @@ fn a_change_affects_only_new_runs_and_an_invalid_change_is_ignored() {
     sandbox.define_tool("version", "echo two", "");
     dev.runs_until(|dev| dev.printed().matches("reloaded").count() == 2);
     sandbox.define_tool("version", "echo three", "efect = 'read'");
-    dev.wait_for_output("the last good project stays");
+    dev.wait_for_output("the last valid version of the project stays");
     assert_contains(&dev.printed(), "bot/tools/version.toml:3: error: unknown key `efect`");
 
     assert_eq!(client.result(&client.start(json!({"prompt": "Go"})).1)["text"], "Second. two");

@@ -15,10 +15,14 @@ const EXIT_CODES: &str = "Exit codes:
 #[derive(Args)]
 #[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
 #[command(after_help = EXIT_CODES)]
-#[command(mut_arg("max_concurrency", |it| it.help("How many cases to run concurrently [default: 4]")))]
+#[command(mut_arg("max_concurrency", |it| it.help("How many cases to run at a time [default: 4]")))]
 #[command(mut_arg("timeout", |it| it.help("Fail a case after this long [default: 10m]")))]
-#[command(mut_arg("max_steps", |it| it.help("Fail a case after this many model calls for one message")))]
-#[command(mut_arg("max_tokens", |it| it.help("Fail a case after this many tokens for one message")))]
+#[command(mut_arg("max_steps", |it| {
+    it.help("Fail a case after this many model calls for one message")
+}))]
+#[command(mut_arg("max_tokens", |it| {
+    it.help("Fail a case after this many tokens for one message")
+}))]
 #[command(mut_arg("workspace", |it| it.hide(true)))]
 #[command(mut_arg("no_checkpoints", |it| it.hide(true)))]
 #[command(mut_arg("no_restore", |it| it.hide(true)))]

@@ -48,7 +48,8 @@ pub(crate) struct RunArgs {
     #[arg(long, env = "ABIDE_LEASE", value_name = "TIME", value_parser = positive_duration)]
     pub(crate) lease: Option<Duration>,
     /// Have a model review each tool call, except reads and calls on an allowlist
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "true")]
     pub(crate) auto_review: Option<bool>,
     /// The model that reviews tool calls [default: the agent's own model]
     #[arg(long, env = "ABIDE_REVIEW_MODEL", value_name = "MODEL")]

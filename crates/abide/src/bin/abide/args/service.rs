@@ -4,7 +4,7 @@ use std::{num::NonZeroUsize, path::PathBuf};
 
 use clap::Args;
 
-use super::{PromptArgs, Capacity, HostingArgs, LocationArgs, RunArgs};
+use super::{Capacity, HostingArgs, LocationArgs, PromptArgs, RunArgs};
 
 #[derive(Args)]
 pub(crate) struct Submit {

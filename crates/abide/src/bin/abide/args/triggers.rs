@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 
 use clap::{Args, Subcommand};
 
-use super::{Capacity, Checkouts, ProjectArgs, LocationArgs, RunArgs};
+use super::{Capacity, Checkouts, LocationArgs, ProjectArgs, RunArgs};
 
 #[derive(Args)]
 pub(crate) struct Dispatch {

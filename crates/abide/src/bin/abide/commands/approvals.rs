@@ -17,7 +17,7 @@ use crate::{
     args,
     config::{non_blank, user},
     exit::{Exit, Result},
-    output::{self, json, note, human},
+    output::{self, human, json, note},
 };
 
 pub(super) async fn list(args: args::Approvals) -> Result {
@@ -41,7 +41,8 @@ pub(super) async fn answer(args: args::Verdict, decide: fn(String) -> Answer) ->
     let context = args.location.context()?;
     let store = context.stores.open_existing().await?;
     let mut answer = decide(non_blank(&args.by).map_or_else(user, str::to_owned));
-    answer.reason = non_blank(&args.reason).map(|it| context.known_secrets().redact(it).into_owned());
+    answer.reason =
+        non_blank(&args.reason).map(|it| context.known_secrets().redact(it).into_owned());
     let verdict = if answer.approved { "approved" } else { "denied" };
     let approval = approvals::answer(&*store, &args.id, answer).await?;
     if args.location.json {

@@ -29,7 +29,8 @@ pub(super) async fn cancel(args: args::Cancel) -> Result {
     match tokio::time::timeout(CANCEL_TIMEOUT, control::cancel(&store, id, &by)).await {
         Ok(cancelled) => _ = cancelled?,
         Err(_) => {
-            let message = format!("the owner of {id} is not responding; the run will stop when it responds");
+            let message =
+                format!("the owner of {id} is not responding; the run will stop when it responds");
             return Err(Failure::new(Exit::Suspended, message));
         }
     }

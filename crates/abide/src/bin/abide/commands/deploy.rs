@@ -14,7 +14,7 @@ use crate::{
     args::{self, LocationArgs},
     config::user,
     exit::{Exit, Failure, Result},
-    output::{self, json, note, table, human},
+    output::{self, human, json, note, table},
 };
 
 const SHORT_COMMIT_CHARS: usize = 12;

@@ -17,7 +17,7 @@ use crate::{
     args::{self, LocationArgs},
     config::{host_on, load_project},
     exit::{Exit, Failure, Result},
-    output::{self, json, note, human},
+    output::{self, human, json, note},
     signals::stop_on_signal,
 };
 

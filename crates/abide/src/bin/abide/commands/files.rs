@@ -18,7 +18,7 @@ use serde_json::json;
 use crate::{
     args,
     exit::{Exit, Result},
-    output::{self, json, note, human},
+    output::{self, human, json, note},
 };
 
 pub(super) fn workspace(context: &Context, clone: &args::CloneArgs) -> Result<PathBuf> {
@@ -55,9 +55,9 @@ pub(super) async fn apply(args: args::Apply) -> Result {
     let applied = checkpoint::apply(&history, &workspace, &branch, &message).await?;
     if args.target.location.json {
         let (commit, left_out) = (&applied.commit, &applied.left_out);
-        json::print(
-            &json!({"agentId": root.agent_id, "branch": branch, "commit": commit, "leftOut": left_out}),
-        )?;
+        json::print(&json!({
+            "agentId": root.agent_id, "branch": branch, "commit": commit, "leftOut": left_out,
+        }))?;
     } else {
         output::print(&branch)?;
     }
@@ -100,7 +100,9 @@ pub(super) async fn fork(args: args::Fork) -> Result {
     note(format_args!("  git -C {} worktree add --detach {} {base}", word(&top), word(&beside)));
     note(format_args!(
         "  {}",
-        args.target.location.command(format_args!("{next_command} --workspace {}", word(&workspace)))
+        args.target
+            .location
+            .command(format_args!("{next_command} --workspace {}", word(&workspace)))
     ));
     Ok(Exit::Finished)
 }

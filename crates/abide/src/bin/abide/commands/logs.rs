@@ -9,7 +9,7 @@ use abide::{
 use crate::{
     args,
     exit::{Exit, Result},
-    output::{self, json, events::EventFormatter, one_line, human},
+    output::{self, events::EventFormatter, human, json, one_line},
 };
 
 pub(super) async fn logs(args: args::Logs) -> Result {

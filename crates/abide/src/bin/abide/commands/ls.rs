@@ -7,7 +7,7 @@ use futures_util::StreamExt;
 use crate::{
     args,
     exit::{Exit, Result},
-    output::{self, json, note, table, human},
+    output::{self, human, json, note, table},
 };
 
 const DEFAULT_LIMIT: usize = 50;

@@ -10,10 +10,10 @@ use abide::{
 };
 
 use crate::{
-    args::{OnInterrupted, LocationArgs, RunArgs},
+    args::{LocationArgs, OnInterrupted, RunArgs},
     config::non_blank,
     exit::Result,
-    output::{self, json, note, human},
+    output::{self, human, json, note},
 };
 
 /// Reports on a run that this process worked on.

@@ -23,11 +23,11 @@ pub(super) async fn plugins(args::Plugins::List(args): args::Plugins) -> Result 
     let mut exit = Exit::Finished;
     for Listed { alias, file, problem, .. } in &listed {
         let Some(problem) = problem else { continue };
-        let place = file.as_ref().map(|file| format!("{}: ", file.display())).unwrap_or_default();
+        let prefix = file.as_ref().map(|file| format!("{}: ", file.display())).unwrap_or_default();
         // A broken plugin is only a warning if the project does not use it.
         let (severity, outcome) =
             if alias.is_some() { ("error", Exit::Failed) } else { ("warning", Exit::Finished) };
-        note(one_line(&format!("{severity}: {place}{problem}")));
+        note(one_line(&format!("{severity}: {prefix}{problem}")));
         exit = exit.max(outcome);
     }
     Ok(exit)

@@ -15,8 +15,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::{approvals, outcome};
 use crate::{
-    args::{self, PromptArgs, LocationArgs, RunArgs},
-    config::{non_blank, host_on, load_project},
+    args::{self, LocationArgs, PromptArgs, RunArgs},
+    config::{host_on, load_project, non_blank},
     exit::{Exit, Failure, Result},
     output::{note, progress::Progress},
     signals::stop_on_signal,
@@ -36,8 +36,10 @@ pub(super) async fn run(args: args::Run) -> Result {
         None => stores.open().await?,
     };
     let host = host_on(project, store)?;
-    let agent =
-        host.agent_for(&recipient(prompt_args), &prompt).await.map_err(|it| explain(it, location))?;
+    let agent = host
+        .agent_for(&recipient(prompt_args), &prompt)
+        .await
+        .map_err(|it| explain(it, location))?;
     let foreground =
         Foreground { location, run_args, options: host.options(), stop, is_switching: false };
     host.start_hooks(Reach::Unqueued);

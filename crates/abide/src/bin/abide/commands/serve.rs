@@ -120,7 +120,9 @@ fn log_start(host: &Host, address: SocketAddr, concurrency: usize) {
 
 fn warn_if_exposed(address: SocketAddr) {
     if !address.ip().is_loopback() {
-        tracing::warn!("other machines can reach this server over plain HTTP: put it behind a TLS proxy");
+        tracing::warn!(
+            "other machines can reach this server over plain HTTP: put it behind a TLS proxy"
+        );
     }
 }
 

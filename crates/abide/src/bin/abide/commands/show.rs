@@ -12,7 +12,7 @@ use super::files;
 use crate::{
     args,
     exit::{Exit, Result},
-    output::{self, json, formatter, one_line, table, tree::branches, human},
+    output::{self, events, human, json, one_line, table, tree::branches},
 };
 
 /// GitHub drops a summary of over 1 MiB, and each code fence can be as long as the text inside it.
@@ -48,7 +48,8 @@ pub(super) async fn show(args: args::Show) -> Result {
     let lines = if args.markdown {
         markdown(&nodes, &pending, &inspect::answer(&*store, &found.agent).await?)
     } else {
-        let outcomes = errands.iter().map(|it| format!("{}: {}", events::errand_outcome(it), it.output));
+        let outcomes =
+            errands.iter().map(|it| format!("{}: {}", events::errand_outcome(it), it.output));
         plain(&nodes, &pending).into_iter().chain(outcomes).map(|line| one_line(&line)).collect()
     };
     lines.iter().try_for_each(output::print)?;
@@ -83,7 +84,9 @@ fn plain(nodes: &[Node], pending: &[Approval]) -> Vec<String> {
             .extend(reason.iter().map(|why| format!("{} {}: {why}", agent.agent_id, agent.status)));
     }
     lines.extend(
-        pending.iter().map(|it| format!("approval {} is pending for {}: {}", it.id, it.tool, it.reason)),
+        pending
+            .iter()
+            .map(|it| format!("approval {} is pending for {}: {}", it.id, it.tool, it.reason)),
     );
     lines
 }

@@ -28,7 +28,8 @@ pub(super) async fn submit(args: args::Submit) -> Result {
     let Submitted { submission, store, warnings, .. } = match &args.resume {
         Some(prefix) => context.resubmit(prefix).await?,
         None => {
-            let (recipient, prompt) = (run::recipient(&args.prompt_args), run::prompt(&args.prompt_args)?);
+            let (recipient, prompt) =
+                (run::recipient(&args.prompt_args), run::prompt(&args.prompt_args)?);
             context.submit(&recipient, prompt, &args.workspace).await?
         }
     };
@@ -40,8 +41,12 @@ pub(super) async fn submit(args: args::Submit) -> Result {
         outcome::describe(location, &*store, &outcome).await?;
         let next_command = location.command(format_args!("submit --resume {id} --wait"));
         match outcome.status {
-            Status::Waiting => note(format_args!("a worker will resume the run once you answer; to follow it: {next_command}")),
-            Status::Suspended => note(format_args!("fix the problem on the workers, then run: {next_command}")),
+            Status::Waiting => note(format_args!(
+                "a worker will resume the run once you answer; to follow it: {next_command}"
+            )),
+            Status::Suspended => {
+                note(format_args!("fix the problem on the workers, then run: {next_command}"))
+            }
             _ => {}
         }
         return Ok(outcome.status.into());

@@ -9,7 +9,7 @@ use crate::{
     args::{NewToken, Token, TokenScope},
     config::{non_blank, user},
     exit::{Exit, Failure, Result},
-    output::{self, json, note, table, human},
+    output::{self, human, json, note, table},
 };
 
 pub(super) async fn dispatch(command: Token) -> Result {
@@ -32,7 +32,9 @@ impl TokenSource {
         let context = at.location.context()?;
         context.stores.require_shared()?;
         match (Api::of(&context)?, non_blank(&at.project)) {
-            (Some(_), Some(_)) => Err(Failure::usage("a server has only one project: remove --project")),
+            (Some(_), Some(_)) => {
+                Err(Failure::usage("a server has only one project: remove --project"))
+            }
             (Some(api), None) => Ok(Self::Server(api)),
             (None, project) => {
                 let store = if may_create {
@@ -57,7 +59,9 @@ async fn create(NewToken { name, role, at }: NewToken) -> Result<()> {
 
     let role = role.into();
     let created = match TokenSource::open(&at, true).await? {
-        TokenSource::Server(api) => api.post(&["tokens"], json!({"name": name, "role": role})).await?,
+        TokenSource::Server(api) => {
+            api.post(&["tokens"], json!({"name": name, "role": role})).await?
+        }
         TokenSource::Store(tokens) => {
             let (token, info) = tokens.create(&name, role, &user()).await?;
             Created { token: token.expose().to_owned(), info }

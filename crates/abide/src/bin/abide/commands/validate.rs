@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::{
     args,
     exit::{Exit, Result},
-    output::{self, json, note, human},
+    output::{self, human, json, note},
 };
 
 pub(super) async fn validate(args: args::ProjectArgs) -> Result {

@@ -20,7 +20,7 @@ use crate::{
     args,
     config::open_host,
     exit::{Exit, Failure, Result},
-    output::{json, note, progress::Progress, human},
+    output::{human, json, note, progress::Progress},
     signals::stop_on_signal,
 };
 

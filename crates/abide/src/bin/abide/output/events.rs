@@ -85,21 +85,26 @@ impl EventFormatter {
             }
             Event::Claimed { holder, .. } => EventLine::new(format!("is resumed by {holder}"), ""),
             Event::Suspended(suspension) => EventLine::detail("stops", &suspension.reason),
-            Event::ModelSwitched { model, .. } => EventLine::new(format!("switches to {model}"), ""),
+            Event::ModelSwitched { model, .. } => {
+                EventLine::new(format!("switches to {model}"), "")
+            }
             Event::CancelRequested { by, .. } => {
                 EventLine::detail(format!("is told to cancel by {by}"), "")
             }
-            Event::Overflowed { reason, .. } => EventLine::new("exceeds its context window", reason),
+            Event::Overflowed { reason, .. } => {
+                EventLine::new("exceeds its context window", reason)
+            }
             Event::Compacted { summary, .. } => EventLine::new("summarises earlier turns", summary),
             Event::CallReviewed { call, review, .. } => {
-                let verdict =
-                    if review.hold.is_some() { "needs approval" } else { "is allowed" };
+                let verdict = if review.hold.is_some() { "needs approval" } else { "is allowed" };
                 EventLine::detail(format!("{} {verdict}", tool(call)), &review.reason)
             }
             Event::CallHeld(hold) if hold.cause == HoldCause::Client => {
                 EventLine::new(format!("{} waits for its client", hold.tool), "")
             }
-            Event::CallTaken { by, .. } => EventLine::detail(format!("client {by} claims a call"), ""),
+            Event::CallTaken { by, .. } => {
+                EventLine::detail(format!("client {by} claims a call"), "")
+            }
             Event::CallHeld(hold) => {
                 let id = approvals::id_of(&record.run, hold);
                 EventLine::new(format!("{} waits for approval {id}", hold.tool), &hold.reason)
@@ -109,7 +114,9 @@ impl EventFormatter {
                 let what = format!("{} {verdict} {}.{number}", answer.by, record.run);
                 EventLine::new(what, answer.reason.clone().unwrap_or_default())
             }
-            Event::CallStarted { call, .. } => EventLine::detail(format!("{} starts", tool(call)), ""),
+            Event::CallStarted { call, .. } => {
+                EventLine::detail(format!("{} starts", tool(call)), "")
+            }
             Event::SubagentStarted { name, child_agent_id, .. } => {
                 self.names.insert(child_agent_id.clone(), name.clone());
                 EventLine::detail(format!("starts {name} as {child_agent_id}"), "")

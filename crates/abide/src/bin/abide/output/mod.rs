@@ -1,13 +1,13 @@
 //! All output passes through this module, so that no control code from a model, a tool or a store
 //! reaches a terminal.
 
+pub(crate) mod events;
+pub(crate) mod human;
 pub(crate) mod json;
 pub(crate) mod logging;
-pub(crate) mod events;
 pub(crate) mod progress;
 pub(crate) mod table;
 pub(crate) mod tree;
-pub(crate) mod human;
 
 use std::{
     borrow::Cow,

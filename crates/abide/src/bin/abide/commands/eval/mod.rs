@@ -16,7 +16,7 @@ use futures_util::StreamExt;
 
 use crate::{
     args::{self, EvalCommand},
-    config::{non_blank, load_project},
+    config::{load_project, non_blank},
     exit::{Exit, Failure, Result},
     output::note,
     signals::stop_on_signal,

@@ -7,7 +7,7 @@ use crate::{
     args,
     config::load_project,
     exit::{Exit, Result},
-    output::{self, note, human::short_id},
+    output::{self, human::short_id, note},
 };
 
 pub(super) async fn record(args: args::Record) -> Result {

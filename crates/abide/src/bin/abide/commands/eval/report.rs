@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::{
     args::LocationArgs,
     exit::{Exit, Result},
-    output::{self, one_line, table, human},
+    output::{self, human, one_line, table},
 };
 
 pub(super) fn list(cases: &[Case], as_json: bool) -> Result {

@@ -53,7 +53,9 @@ pub(super) fn init(args: &args::Init) -> Result {
         }
     }
     if kept > 0 {
-        note("existing files were left unchanged, so the new files may not be consistent with them");
+        note(
+            "existing files were left unchanged, so the new files may not be consistent with them",
+        );
     }
     note("next, try these commands, which need no API key:");
     if dir != Path::new(".") {

@@ -18,7 +18,7 @@ use serde_json::json;
 use crate::{
     args,
     exit::{Exit, Failure, Result},
-    output::{self, json, note, one_line, human},
+    output::{self, human, json, note, one_line},
 };
 
 /// How often to print progress while copying a large tree.
@@ -56,7 +56,9 @@ pub(super) async fn copy(args: args::Copy) -> Result {
             }
         }
         for entry in copy_entries(&*from, &*to).await?.differing {
-            tracing::warn!("{entry} has a different value in the destination, and was not overwritten");
+            tracing::warn!(
+                "{entry} has a different value in the destination, and was not overwritten"
+            );
         }
         // A damaged tree may be missing from the listing, so check for damage and report it.
         let damage = if is_remote {

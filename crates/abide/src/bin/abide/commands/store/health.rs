@@ -13,7 +13,7 @@ use futures_util::TryStreamExt;
 use crate::{
     args::LocationArgs,
     exit::{Exit, Result},
-    output::{self, json, note, one_line, human},
+    output::{self, human, json, note, one_line},
 };
 
 pub(super) async fn check(location: &LocationArgs) -> Result {
@@ -29,7 +29,9 @@ pub(super) async fn repair(location: &LocationArgs) -> Result {
             json::print(&repair)?;
         } else {
             let abide::store::Repair { place, action, backup, .. } = repair;
-            output::print(one_line(&format!("{place}: {action}; the original is saved in {backup}")))?;
+            output::print(one_line(&format!(
+                "{place}: {action}; the original is saved in {backup}"
+            )))?;
         }
     }
     report(location, &context, store).await

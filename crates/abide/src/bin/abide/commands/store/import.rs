@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::{
     args,
     exit::{Exit, Failure, Result},
-    output::{self, json, note, human::count},
+    output::{self, human::count, json, note},
 };
 
 pub(super) async fn import(args: args::Import) -> Result {

@@ -11,7 +11,7 @@ use indicatif::HumanBytes;
 use crate::{
     args,
     exit::{Exit, Result},
-    output::{self, json, note, one_line, human},
+    output::{self, human, json, note, one_line},
 };
 
 pub(super) async fn prune(args: args::Prune) -> Result {

@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::{
     args::LocationArgs,
     exit::{Exit, Result},
-    output::{self, json, table, human::number},
+    output::{self, human::number, json, table},
 };
 
 #[derive(Default, Serialize)]

@@ -13,9 +13,9 @@ use indicatif::{ProgressDrawTarget, ProgressStyle};
 use crate::output::{
     LIVE,
     events::arguments,
+    human::{count, excerpt, short_id},
     note, one_line,
     tree::branches,
-    human::{count, excerpt, short_id},
 };
 
 const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
@@ -77,7 +77,9 @@ impl LiveTree {
                 agent.tail.clear();
                 let calls = reply.calls().filter(|call| call.name != "task");
                 agent.calls = calls
-                    .map(|it| (it.id.clone(), format!("{} {}", it.name, excerpt(&arguments(it), 200))))
+                    .map(|it| {
+                        (it.id.clone(), format!("{} {}", it.name, excerpt(&arguments(it), 200)))
+                    })
                     .collect();
             }
             Event::CallHeld(hold) => {
@@ -163,7 +165,9 @@ impl LiveTree {
         let mark = match agent.ending {
             Some(Status::Finished) => plain.clone().green().apply_to('✓'),
             Some(_) => plain.clone().red().apply_to('✗'),
-            None if is_running => plain.clone().cyan().apply_to(SPINNER[self.frame % SPINNER.len()]),
+            None if is_running => {
+                plain.clone().cyan().apply_to(SPINNER[self.frame % SPINNER.len()])
+            }
             None => plain.clone().yellow().apply_to('‖'),
         };
         let doing = match (agent.ending, agent.calls.first()) {

@@ -13,7 +13,7 @@ use abide::{
 };
 
 use self::live::LiveTree;
-use super::{json, events::EventFormatter, note};
+use super::{events::EventFormatter, json, note};
 
 pub(crate) struct Progress {
     formatter: EventFormatter,
