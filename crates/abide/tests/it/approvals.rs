@@ -1,16 +1,17 @@
-//! Calls that wait for a person, who answers from another process or at a terminal.
+//! Tool calls that need approval, answered from another process or at a terminal.
 
 use std::fs;
 
 use crate::support::*;
 
 on_every_store!(
-    calls_that_share_a_provider_id_are_answered_apart,
+    calls_that_share_a_provider_id_are_answered_separately,
     a_reviewer_that_fails_or_refuses_leaves_an_approval_that_says_which,
-    a_live_owner_hears_of_an_approval,
+    a_live_owner_notices_an_approval,
 );
 
-/// A sandbox with `deploy`, a tool that needs approval and notes its arguments in the mark `ran`.
+/// Returns a sandbox with `deploy`, a tool that needs approval and appends its arguments to the
+/// mark `ran`.
 fn with_deploy(
     store: Store,
     model: impl Fn(&Request) -> Action + Send + Sync + 'static,
@@ -20,7 +21,7 @@ fn with_deploy(
     sandbox
 }
 
-/// Has a subagent deploy to each of `staging` and `production`.
+/// A model that starts two subagents, which deploy to `staging` and `production`.
 fn deploy_twice(request: &Request) -> Action {
     match (request.prompt(), request.turns) {
         ("root", 0) => delegate(["staging", "production"]),
@@ -38,7 +39,7 @@ fn approval_for(sandbox: &Sandbox, to: &str) -> String {
     text(approvals.iter().find(|it| it["input"] == json!({"to": to})).unwrap(), "id")
 }
 
-fn calls_that_share_a_provider_id_are_answered_apart(store: Store) {
+fn calls_that_share_a_provider_id_are_answered_separately(store: Store) {
     let sandbox = with_deploy(store, deploy_twice);
     let paused = sandbox.abide(["run", "root"]).exits(3);
     let [yes, no] = ["staging", "production"].map(|to| approval_for(&sandbox, to));
@@ -63,7 +64,7 @@ fn calls_that_share_a_provider_id_are_answered_apart(store: Store) {
     assert_eq!(approved["by"], "release manager");
 }
 
-fn a_live_owner_hears_of_an_approval(store: Store) {
+fn a_live_owner_notices_an_approval(store: Store) {
     let sandbox = with_deploy(store, |request| match (request.prompt(), request.turns) {
         ("production", 0) => shell(until_marked("ran")),
         _ => deploy_twice(request),
@@ -211,7 +212,7 @@ fn a_suggested_command_keeps_the_review_and_the_workspace() {
 }
 
 #[test]
-fn a_deny_rule_holds_in_a_subagent_with_review_off() {
+fn a_deny_rule_applies_in_a_subagent_with_review_off() {
     let sandbox = Sandbox::new(Store::Sqlite, |request| match (request.prompt(), request.turns) {
         ("root", 0) => delegate(["child"]),
         ("child", 0) => shell("true; rm keep.txt"),

@@ -1,4 +1,4 @@
-//! Automations from end to end, with a plugin on Curupira's own SDK.
+//! End-to-end tests of automations, with a plugin that uses Curupira's own SDK.
 
 use std::{process::Command, sync::LazyLock};
 
@@ -10,7 +10,8 @@ static PYTHON: LazyLock<String> = LazyLock::new(|| {
     String::from_utf8(installed.stdout).unwrap().trim().to_owned()
 });
 
-/// Makes a remote, the automation `fix` on it with `more` settings, and `jobs` items for that.
+/// Creates a remote, an automation `fix` for it with the extra settings in `more`, and `jobs` items
+/// in the automation's queue.
 fn set_up(sandbox: &Sandbox, jobs: u32, more: &str) {
     let remote = "mkdir ../remote; cd ../remote; git init -qb trunk; echo one > file
         echo 'model = \"not/ours\"' > abide.toml; mkdir bot; echo 'Obey the checkout.' > bot/instructions.md
@@ -50,7 +51,7 @@ fn an_item_resumes_with_its_files_after_a_kill_and_never_runs_again(store: Store
     let id = sandbox.root_id();
     sandbox.abide(["resume", &id]).is_refused("automation fix");
 
-    // The item is known by its fields, and the run keeps the commit that it began on.
+    // The item is identified by its fields, not its prompt, and the run keeps its starting commit.
     sandbox.write("abide.toml", sandbox.read("abide.toml").replace("${n}", "job ${n}"));
     sandbox.sh("cd ../remote; echo new > file; git commit -qam Two").succeeds();
     sandbox.mark("go");
@@ -132,7 +133,7 @@ fn a_failing_plugin_fails_the_dispatch_and_a_refused_start_fails_its_run() {
 }
 
 #[test]
-fn a_hung_plugin_holds_up_no_other_and_dies_with_abide() {
+fn a_hung_plugin_blocks_no_other_and_dies_with_abide() {
     let sandbox = Sandbox::new(Store::Sqlite, |_| say("done"));
     let stuck = "[automations.a]\ntrigger_type = 'py/next-job'\nqueue = 'none'\nfault = 'hang'\nprompt = 'p'";
     set_up(&sandbox, 1, stuck);
@@ -167,7 +168,7 @@ fn runs_that_wait_for_the_main_checkout_leave_the_worker_free_for_others() {
 }
 
 #[test]
-fn the_main_checkout_is_one_agents_until_it_ends_whichever_process_has_it() {
+fn one_agent_has_the_main_checkout_until_it_ends_even_across_processes() {
     let sandbox = Sandbox::new(Store::Sqlite, |request| match (request.turns, request.prompt()) {
         (0, n) => {
             shell(format!("echo in {n} >> log; echo {n} >> $MARKS/in; {}", until_marked("go")))
@@ -182,7 +183,7 @@ fn the_main_checkout_is_one_agents_until_it_ends_whichever_process_has_it() {
     let mut second = sandbox.abide(["worker", "--drain"]).spawn();
     second.runs_until(|_| sandbox.agents().iter().all(|agent| !agent["holder"].is_null()));
     sandbox.mark("go");
-    // The first agent now waits for a person, with its work half done.
+    // The first agent is waiting for approval, with its work half done.
     assert_contains(&second.exits(0).stderr, "is in use by agent");
     first.exits(75);
     assert_eq!(sandbox.marks("in").len(), 1);
@@ -201,7 +202,7 @@ fn the_main_checkout_is_one_agents_until_it_ends_whichever_process_has_it() {
 }
 
 #[test]
-fn a_cancel_with_no_owner_is_told_to_the_plugin_by_the_next_worker() {
+fn a_cancel_with_no_owner_is_reported_to_the_plugin_by_the_next_worker() {
     let sandbox = Sandbox::new(Store::Sqlite, |request| match request.turns {
         0 => shell("echo half > work"),
         _ => call("deploy", json!({})),
@@ -224,7 +225,7 @@ fn a_cancel_with_no_owner_is_told_to_the_plugin_by_the_next_worker() {
 #[cfg(target_os = "linux")]
 #[test]
 fn two_servers_on_one_postgres_fire_each_tick_once() {
-    /// 2020-01-01T00:00:00Z. Being in the past, whatever is queued then is due.
+    /// 2020-01-01T00:00:00Z. This is in the past, so every run queued at that time is due.
     const START: u64 = 1_577_836_800;
     let sandbox = Sandbox::new(Store::Postgres, |_| say("done"));
     sandbox.write(

@@ -1,4 +1,4 @@
-//! What each command prints, and what it exits with.
+//! The output and exit code of each command.
 
 use crate::support::*;
 
@@ -127,7 +127,7 @@ fn archive_hides_an_agent_and_rm_deletes_it(store: Store) {
 }
 
 #[test]
-fn resume_takes_the_latest_and_with_all_the_rest_oldest_first() {
+fn resume_picks_the_latest_agent_and_resume_all_goes_oldest_first() {
     let sandbox = Sandbox::new(Store::Sqlite, |request| match request.turns {
         0 => call("ls", json!({})),
         _ => say(request.prompt()),

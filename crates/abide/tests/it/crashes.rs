@@ -1,4 +1,4 @@
-//! A run that is killed at a chosen moment goes on from there.
+//! A run that is killed at a chosen point resumes from that point.
 
 use crate::support::*;
 
@@ -84,7 +84,8 @@ fn a_grandchild_with_a_large_journal_takes_only_its_remaining_steps(store: Store
     assert_eq!(sandbox.marks("ran"), ["0", "1", "2", "3", "4", "5"]);
 }
 
-/// Kills a run while `append`, a tool with this effect, has done its work and has not returned.
+/// Kills a run after the tool `append`, which has the given effect, has done its work but before it
+/// returns.
 fn killed_in_a_tool(store: Store, effect: &str) -> Sandbox {
     let sandbox = Sandbox::new(store, |request| {
         if request.turns == 0 {
@@ -124,7 +125,7 @@ fn an_interrupted_idempotent_call_runs_again_with_the_same_id(store: Store) {
 }
 
 #[test]
-fn an_interrupted_write_can_be_left_to_a_person() {
+fn an_interrupted_write_can_wait_for_approval() {
     let sandbox = killed_in_a_tool(Store::Sqlite, "write");
 
     let asked = sandbox.abide(["resume", "--on-interrupted", "ask", "--json"]).exits(3).result();

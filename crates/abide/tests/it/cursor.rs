@@ -35,7 +35,7 @@ fn an_imported_store_is_served_to_an_unmodified_python_program() {
 }
 
 #[test]
-fn an_import_warns_once_of_secrets_in_jsonl_and_fails_if_it_leaves_anything_out() {
+fn an_import_warns_once_about_secrets_in_jsonl_and_fails_if_it_skips_anything() {
     let (sandbox, _) = with_an_sdk_store(Store::Jsonl);
     let agents = sandbox.read("theirs/agents.ndjson");
     let twin = agents.lines().last().unwrap().replace("agent-busy", "agent-twin");
@@ -52,10 +52,11 @@ fn an_import_warns_once_of_secrets_in_jsonl_and_fails_if_it_leaves_anything_out(
     sandbox.abide(["store", "import", "."]).is_refused("not identify a Cursor SDK store");
 }
 
-/// A sandbox in which the SDK has written the JSONL store `theirs`, and the folder of the SDKs.
+/// Returns a sandbox in which the SDK has written the JSONL store `theirs`, and the directory that
+/// contains the SDKs.
 fn with_an_sdk_store(store: Store) -> (Sandbox, String) {
     let mut sandbox = Sandbox::new(store, |_| say("never asked"));
-    // The provider refuses any call that it does not know, which then fails the test.
+    // The provider rejects any unknown request, which then fails the test.
     let refusing = sandbox.var("ANTHROPIC_BASE_URL").to_owned();
     for name in ["CURSOR_BACKEND_URL", "CURSOR_API_BASE_URL", "CURSOR_WEBSITE_URL"] {
         sandbox.set(name, &refusing);

@@ -1,12 +1,12 @@
-//! Stores that the first release wrote, which every later one must open whole.
+//! Stores that the first release wrote. Every later release must open them without losing data.
 
 use abide_test_postgres::Cluster;
 
 use crate::support::*;
 
-on_every_store!(a_store_of_format_1_opens_whole_and_its_half_done_tree_finishes);
+on_every_store!(a_format_1_store_opens_intact_and_its_half_done_tree_finishes);
 
-/// A fresh checkout of the stored agents' project, with a copy of their store.
+/// Returns a fresh checkout of the stored agents' project, with a copy of their store.
 fn with_format_1(store: Store) -> Sandbox {
     let mut sandbox = Sandbox::new(store, |_| unreachable!("the model is a script"));
     sandbox.unset("ABIDE_MODEL").set("FORMAT", in_repository("crates/abide/tests/format-1"));
@@ -26,7 +26,7 @@ fn with_format_1(store: Store) -> Sandbox {
     sandbox
 }
 
-fn a_store_of_format_1_opens_whole_and_its_half_done_tree_finishes(store: Store) {
+fn a_format_1_store_opens_intact_and_its_half_done_tree_finishes(store: Store) {
     let sandbox = with_format_1(store);
     let run = |prompt, key| sandbox.abide(["run", prompt, "--key", key]);
     sandbox.abide(["store", "migrate"]).succeeds();

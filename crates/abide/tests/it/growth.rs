@@ -1,4 +1,4 @@
-//! What it costs to resume a long history. Only Linux says how much memory a process has used.
+//! The cost of resuming a long history. Only Linux reports a process's peak memory.
 #![cfg(target_os = "linux")]
 
 use std::{
@@ -21,7 +21,7 @@ fn peak_kib(process: &Process) -> usize {
     peak.trim_end_matches("kB").trim().parse().unwrap()
 }
 
-fn memory_on_resume_follows_the_live_context_and_not_the_history(store: Store) {
+fn memory_on_resume_grows_with_the_live_context_and_not_the_history(store: Store) {
     let [turns_left, stalls] = [(); 2].map(|()| Arc::new(AtomicUsize::new(0)));
     let (left, stalled) = (turns_left.clone(), stalls.clone());
     let sandbox = Sandbox::new(store, move |request| {
@@ -47,7 +47,7 @@ fn memory_on_resume_follows_the_live_context_and_not_the_history(store: Store) {
         run.exits(75);
         peak_kib
     };
-    // The shorter history is already several of the pages in which a store is read.
+    // Even the shorter history spans several of the pages in which a store is read.
     let [short, long] = [60, 90].map(|more_turns| {
         turns_left.store(more_turns, SeqCst);
         run_until_stalled();
@@ -55,4 +55,4 @@ fn memory_on_resume_follows_the_live_context_and_not_the_history(store: Store) {
     });
     assert!(long < short + 90 * REPLY_KIB / 2, "{short} KiB, and then {long} KiB");
 }
-on_every_store!(memory_on_resume_follows_the_live_context_and_not_the_history);
+on_every_store!(memory_on_resume_grows_with_the_live_context_and_not_the_history);

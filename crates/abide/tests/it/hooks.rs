@@ -6,7 +6,7 @@ fn define_hook(sandbox: &Sandbox, command: &str, more: &str) {
     sandbox.write("abide.toml", format!("[hooks.log]\ncommand = '''{command}'''\n{more}\n"));
 }
 
-fn heard(sandbox: &Sandbox) -> Vec<Value> {
+fn delivered(sandbox: &Sandbox) -> Vec<Value> {
     sandbox.marks("heard").iter().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
@@ -14,30 +14,30 @@ fn trees(sandbox: &Sandbox) -> Value {
     sandbox.abide(["store", "stats", "--json"]).succeeds().json()[0]["trees"].clone()
 }
 
-fn what_a_kill_leaves_after_the_run_has_ended_is_delivered_by_the_next_process(store: Store) {
+fn events_pending_at_a_kill_are_delivered_by_the_next_process(store: Store) {
     let sandbox = Sandbox::new(store, |_| say("done"));
     let command =
         format!("cat >> $MARKS/heard; [ $ABIDE_EVENT != modelReplied ] || {}", until_marked("go"));
     define_hook(&sandbox, &command, "events = '*'\ntimeout = '5m'");
     let mut run = sandbox.abide(["run", "Hello"]).spawn();
     run.wait_for_output("done");
-    run.runs_until(|_| !of_type(&heard(&sandbox), "modelReplied").is_empty());
+    run.runs_until(|_| !of_type(&delivered(&sandbox), "modelReplied").is_empty());
     run.kill();
 
     sandbox.mark("go");
     sandbox.abide(["worker", "--drain"]).succeeds();
     let mut expected = sandbox.events(&sandbox.root_id());
-    let in_hand = expected.iter().position(|event| event["type"] == "modelReplied").unwrap();
-    expected.insert(in_hand, expected[in_hand].clone());
-    assert_eq!(heard(&sandbox), expected);
-    // A server does not give its store's figures.
+    let in_flight = expected.iter().position(|event| event["type"] == "modelReplied").unwrap();
+    expected.insert(in_flight, expected[in_flight].clone());
+    assert_eq!(delivered(&sandbox), expected);
+    // A server does not report its store's statistics.
     assert!(store == Store::Remote || trees(&sandbox) == 1);
 }
-on_every_store!(what_a_kill_leaves_after_the_run_has_ended_is_delivered_by_the_next_process);
+on_every_store!(events_pending_at_a_kill_are_delivered_by_the_next_process);
 
 #[test]
-fn what_a_kill_leaves_is_delivered_through_a_server_too() {
-    what_a_kill_leaves_after_the_run_has_ended_is_delivered_by_the_next_process(Store::Remote);
+fn events_pending_at_a_kill_are_delivered_through_a_server_too() {
+    events_pending_at_a_kill_are_delivered_by_the_next_process(Store::Remote);
 }
 
 #[test]
@@ -57,17 +57,20 @@ fn a_server_and_a_worker_on_one_store_deliver_each_tree_in_order() {
 }
 
 #[test]
-fn a_cancel_is_delivered_and_leaves_a_jsonl_store_with_the_tree_alone() {
+fn a_cancel_is_delivered_and_leaves_only_the_tree_in_a_jsonl_store() {
     let sandbox = Sandbox::new(Store::Jsonl, |_| call("deploy", json!({})));
     sandbox.define_tool("deploy", "true", "needs_approval = true");
     define_hook(&sandbox, "cat >> $MARKS/heard", "events = ['callHeld', 'runEnded']");
     sandbox.abide(["run", "Deploy"]).exits(3);
-    assert_eq!(heard(&sandbox)[0]["tool"], "deploy");
+    assert_eq!(delivered(&sandbox)[0]["tool"], "deploy");
     sandbox.check_store().succeeds();
 
     let id = sandbox.root_id();
     sandbox.abide(["cancel", &id]).succeeds();
-    assert_eq!((heard(&sandbox).len(), &heard(&sandbox)[1]["status"]), (2, &json!("cancelled")));
+    assert_eq!(
+        (delivered(&sandbox).len(), &delivered(&sandbox)[1]["status"]),
+        (2, &json!("cancelled"))
+    );
     let mut logs = files_under(&sandbox.root.join("store"));
     logs.retain(|file| file.extension().is_some_and(|it| it == "jsonl"));
     logs.retain(|file| !file.to_string_lossy().contains(".abide-local"));
@@ -101,7 +104,7 @@ fn a_hook_gets_only_the_secrets_that_it_asks_for_and_tools_get_none_of_them() {
 }
 
 #[test]
-fn a_command_says_that_it_waits_for_a_hook_and_a_signal_loses_no_event() {
+fn a_command_reports_waiting_for_a_hook_and_a_signal_loses_no_event() {
     let sandbox = Sandbox::new(Store::Sqlite, |_| say("done"));
     let command = format!("{}; cat >> $MARKS/heard", until_marked("go"));
     define_hook(&sandbox, &command, "events = 'runEnded'\ntimeout = '5m'");
@@ -111,7 +114,7 @@ fn a_command_says_that_it_waits_for_a_hook_and_a_signal_loses_no_event() {
     assert_eq!(run.exits(0).stdout, "done\n");
     sandbox.mark("go");
     sandbox.abide(["resume"]).succeeds();
-    assert_eq!(heard(&sandbox).len(), 1);
+    assert_eq!(delivered(&sandbox).len(), 1);
 }
 
 #[test]
@@ -134,27 +137,27 @@ fn a_store_that_is_copied_again_and_again_neither_repeats_nor_loses_an_event() {
     let id = sandbox.root_id();
     assert_eq!(copy(), format!("{id}  copied\n"));
 
-    // The copy's outbox is of a run that has since ended, and the source has another.
+    // The copy's outbox belongs to a run that has since ended, and the source has a new outbox.
     finish();
     sandbox.abide(["run", "Two", "--agent", &id]).exits(3);
     assert_eq!(copy(), format!("{id}  updated\n"));
-    // Now the source has none.
+    // After this, the source has no outbox.
     finish();
     copy();
     resume_the_copy().succeeds();
-    assert_eq!(heard(&sandbox), sandbox.events(&id));
+    assert_eq!(delivered(&sandbox), sandbox.events(&id));
 
-    // The answer has yet to be delivered when its tree alone is copied.
+    // Copy only this tree, before the approval's event has been delivered.
     sandbox.abide(["run", "Three", "--agent", &id]).exits(3);
     approve();
     sandbox.abide(["store", "copy", from, &to, &id]).succeeds();
     resume_the_copy().succeeds();
     let copied = sandbox.abide(["logs", &id, "--json", "--store", &to]).succeeds().json();
-    assert_eq!(heard(&sandbox), copied);
+    assert_eq!(delivered(&sandbox), copied);
 }
 
 #[test]
-fn an_outbox_that_no_hook_is_left_for_is_not_an_agent_and_is_pruned_with_its_tree() {
+fn the_outbox_of_a_removed_hook_is_not_an_agent_and_is_pruned_with_its_tree() {
     let sandbox = Sandbox::new(Store::Sqlite, |_| call("deploy", json!({})));
     sandbox.define_tool("deploy", "true", "needs_approval = true");
     define_hook(&sandbox, "true", "events = 'runEnded'");
@@ -175,6 +178,6 @@ fn dispatch_delivers_the_events_of_its_runs_before_it_exits() {
     define_hook(&sandbox, "cat >> $MARKS/heard", &format!("events = '*'\n{automation}"));
     sandbox.abide(["submit", "Hello"]).succeeds();
     sandbox.abide(["dispatch"]).succeeds();
-    assert_eq!(heard(&sandbox), sandbox.events(&sandbox.root_id()));
+    assert_eq!(delivered(&sandbox), sandbox.events(&sandbox.root_id()));
     assert_eq!(trees(&sandbox), 1);
 }

@@ -1,10 +1,10 @@
-//! History in files, which crashes tear and git moves about.
+//! The JSONL store under crashes and git operations.
 
 use std::{fs, path::PathBuf};
 
 use crate::support::*;
 
-/// Notes each of three steps in the mark `ran`, and answers with the prompt.
+/// A model that appends each of three steps to the mark `ran`, and then answers with the prompt.
 fn three_steps(request: &Request) -> Action {
     match request.turns_since_prompt {
         step @ ..3 => shell(format!("echo {step} >>$MARKS/ran")),
@@ -44,7 +44,7 @@ fn on_a_full_disk_no_tool_starts_without_its_intent_saved() {
         _ => say("done"),
     });
     let log = log_of(&sandbox, &start(&sandbox, "Write"));
-    // A limit on the size of files cuts a write short as a full disk does.
+    // A file size limit truncates a write in the same way as a full disk.
     let blocks = fs::metadata(&log).unwrap().len() / 512 + 8;
 
     let full =
@@ -57,9 +57,9 @@ fn on_a_full_disk_no_tool_starts_without_its_intent_saved() {
 }
 
 #[test]
-fn damage_is_named_by_file_and_line_spares_other_trees_and_can_be_repaired() {
+fn damage_is_reported_by_file_and_line_affects_no_other_tree_and_can_be_repaired() {
     let sandbox = Sandbox::new(Store::Jsonl, three_steps);
-    let (damaged, sound) = (start(&sandbox, "One"), start(&sandbox, "Two"));
+    let (damaged, intact) = (start(&sandbox, "One"), start(&sandbox, "Two"));
     let log = log_of(&sandbox, &damaged);
     let mut lines: Vec<_> = sandbox.read(&log).lines().map(|line| format!("{line}\n")).collect();
     lines[2].replace_range(..8, "\0\0\0\0\0\0\0\0");
@@ -70,7 +70,7 @@ fn damage_is_named_by_file_and_line_spares_other_trees_and_can_be_repaired() {
     assert_contains(&sandbox.abide(["resume", &damaged[..8]]).exits(2).stderr, &place);
     assert_contains(&sandbox.abide(["store", "check"]).exits(1).stdout, &place);
     assert_contains(&sandbox.abide(["ls"]).succeeds().stderr, &place);
-    assert_eq!(sandbox.abide(["resume", &sound]).succeeds().stdout, "Two\n");
+    assert_eq!(sandbox.abide(["resume", &intact]).succeeds().stdout, "Two\n");
 
     let repair = sandbox.abide(["store", "repair", "--json"]).succeeds().json();
     let backup = files_under(text(&repair[0], "backup").as_ref());
@@ -78,7 +78,8 @@ fn damage_is_named_by_file_and_line_spares_other_trees_and_can_be_repaired() {
     assert_eq!(sandbox.abide(["resume", &damaged]).succeeds().stdout, "One\n");
 }
 
-/// Runs an agent that turns git on its own repository, and checks that none of its history is lost.
+/// Runs an agent that runs destructive git commands in its own repository, and checks that none of
+/// its history is lost.
 fn survives_its_own_git(store_url: Option<&str>) -> Sandbox {
     const COMMANDS: [&str; 7] = [
         "echo new >file; git stash -u",
@@ -116,11 +117,12 @@ fn the_default_store_is_out_of_gits_reach() {
 }
 
 #[test]
-fn an_owner_puts_back_the_lines_that_its_agent_had_git_remove() {
+fn an_owner_restores_the_lines_that_its_agents_git_commands_removed() {
     survives_its_own_git(Some("jsonl:history"));
 }
 
-/// A repository whose store is `history`, with one finished agent committed, and a clone `theirs`.
+/// Creates a repository with one finished agent committed in its store `history`, and a clone
+/// called `theirs`.
 fn two_clones(clone_options: &str) -> (Sandbox, PathBuf, String) {
     let mut sandbox = Sandbox::new(Store::Default, |request| match request.turns {
         0 => shell("seq 30000"),
@@ -151,9 +153,10 @@ fn clones_that_add_agents_merge_cleanly() {
 #[test]
 fn clones_that_continue_one_agent_are_reported_and_repair_keeps_both() {
     let (sandbox, theirs, id) = two_clones("");
-    let go_on = |word| sandbox.sh(&format!("$ABIDE run {word} --agent {id}; git commit -am More"));
-    go_on("ours").succeeds();
-    go_on("theirs").in_dir(&theirs).succeeds();
+    let continue_with =
+        |word| sandbox.sh(&format!("$ABIDE run {word} --agent {id}; git commit -am More"));
+    continue_with("ours").succeeds();
+    continue_with("theirs").in_dir(&theirs).succeeds();
     sandbox.sh("git pull --no-rebase --no-edit ../theirs main").exits(1);
 
     assert_contains(&sandbox.abide(["show", &id]).exits(1).stderr, "abide store repair");

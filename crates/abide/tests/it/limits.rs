@@ -1,4 +1,4 @@
-//! The sizes and counts that the manual gives for commands, at each and one past it.
+//! The manual's limits on sizes and counts, each tested at the limit and one past it.
 
 use crate::support::*;
 
@@ -23,20 +23,20 @@ fn ls_lists_50_agents_and_says_when_there_are_more() {
 }
 
 #[test]
-fn a_tool_s_arguments_from_standard_input_may_be_8_mib() {
+fn a_tools_arguments_from_standard_input_may_be_8_mib() {
     let sandbox = sandbox();
     let full = "{}".to_owned() + &" ".repeat((8 << 20) - 2);
     let call =
         |more| sandbox.abide(["tool", "call", "ls", "--input", "-"]).stdin(full.clone() + more);
     call("").succeeds();
-    // Reading stops within the second's character.
+    // With the second input, reading stops in the middle of a character.
     for more in [" ", "é"] {
         call(more).is_refused("over 8388608 bytes");
     }
 }
 
 #[test]
-fn a_hook_s_failure_is_reported_with_its_last_500_bytes() {
+fn a_hooks_failure_is_reported_with_its_last_500_bytes() {
     let sandbox = sandbox();
     let hook = |name, zeros| {
         let command = format!("printf {name}%0{zeros}d 0; exit 1");

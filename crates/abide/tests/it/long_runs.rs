@@ -1,4 +1,4 @@
-//! More output and more turns than a model can take.
+//! Runs with more output or more turns than fit in a model's context.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 

@@ -3,7 +3,6 @@
 #![expect(clippy::disallowed_methods, reason = "test support starts its own processes")]
 
 mod approvals;
-mod asking;
 mod automations;
 mod channels;
 mod checkouts;
@@ -22,12 +21,14 @@ mod hosting;
 mod jsonl;
 mod limits;
 mod long_runs;
+mod maintenance;
 mod manual;
 mod mcp;
 mod outages;
 mod owners;
 mod postgres;
 mod projects;
+mod prompts;
 mod random_kills;
 mod released;
 mod remote;
@@ -40,4 +41,3 @@ mod stops;
 mod support;
 mod travel;
 mod unreadable_trees;
-mod upkeep;

@@ -51,7 +51,7 @@ fn a_silent_server_times_out_and_is_ended() {
 }
 
 #[test]
-fn a_run_that_its_server_kept_from_starting_is_resumed_by_the_same_command() {
+fn a_run_whose_server_failed_to_start_is_resumed_by_the_same_command() {
     let sandbox = Sandbox::new(Store::Sqlite, |_| say("done"));
     let define = |script: &str| {
         let server = json!({"command": "sh", "args": ["-c", script], "startTimeout": "2m"});

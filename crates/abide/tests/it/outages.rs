@@ -1,4 +1,4 @@
-//! Providers that fail, for a moment or for good.
+//! Temporary and permanent provider failures.
 
 use std::{
     sync::{
@@ -11,11 +11,11 @@ use std::{
 use crate::support::*;
 
 on_every_store!(
-    passing_faults_are_retried_and_leave_nothing_in_the_journal,
+    transient_errors_are_retried_and_leave_nothing_in_the_journal,
     a_lasting_outage_or_a_bad_key_suspends_the_tree_and_fails_no_child,
 );
 
-fn passing_faults_are_retried_and_leave_nothing_in_the_journal(store: Store) {
+fn transient_errors_are_retried_and_leave_nothing_in_the_journal(store: Store) {
     let arrivals = Arc::new(Mutex::new(Vec::new()));
     let log = arrivals.clone();
     let sandbox = Sandbox::new(store, move |request| {
@@ -38,7 +38,10 @@ fn passing_faults_are_retried_and_leave_nothing_in_the_journal(store: Store) {
 
     assert_eq!(run.stdout, "done\n");
     let arrivals = arrivals.lock().unwrap();
-    assert!(arrivals[1].1 - arrivals[0].1 >= Duration::from_secs(1), "Retry-After was not heeded");
+    assert!(
+        arrivals[1].1 - arrivals[0].1 >= Duration::from_secs(1),
+        "Retry-After was not honoured"
+    );
     let events = sandbox.events(&sandbox.root_id());
     assert_eq!(of_type(&events, "modelReplied").len(), 6);
     assert!(!json!(events).to_string().contains("half a"));
@@ -68,7 +71,7 @@ fn a_lasting_outage_or_a_bad_key_suspends_the_tree_and_fails_no_child(store: Sto
 }
 
 #[test]
-fn a_child_that_fails_for_good_gives_its_parent_an_error() {
+fn a_child_that_fails_permanently_returns_an_error_to_its_parent() {
     let sandbox = Sandbox::new(Store::Sqlite, |request| match (request.prompt(), request.turns) {
         ("root", 0) => delegate(["child"]),
         ("root", _) => report(request),

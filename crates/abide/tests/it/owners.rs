@@ -1,10 +1,10 @@
-//! Several processes, one store.
+//! Several processes that share one store.
 
 use crate::support::*;
 
 on_every_store!(
     sixteen_processes_can_start_on_a_store_that_does_not_exist,
-    of_two_that_resume_a_run_one_owns_it_and_the_other_names_it,
+    when_two_processes_resume_a_run_one_owns_it_and_the_other_names_the_owner,
     a_dead_owners_run_is_listed_as_interrupted_and_needs_no_force,
 );
 
@@ -25,7 +25,7 @@ fn sixteen_processes_can_start_on_a_store_that_does_not_exist(store: Store) {
     sandbox.abide(["store", "check"]).succeeds();
 }
 
-fn of_two_that_resume_a_run_one_owns_it_and_the_other_names_it(store: Store) {
+fn when_two_processes_resume_a_run_one_owns_it_and_the_other_names_the_owner(store: Store) {
     let gate = Gate::new();
     let held = gate.clone();
     let sandbox = Sandbox::new(store, move |request| match request.turns {
@@ -57,7 +57,7 @@ fn a_dead_owners_run_is_listed_as_interrupted_and_needs_no_force(store: Store) {
 
     run.kill();
 
-    // Postgres can only tell once the lease has run out.
+    // Postgres detects a dead owner only when its lease expires.
     if store == Store::Postgres {
         wait_until("the lease runs out", || sandbox.agents()[0]["holder"].is_null());
     }
@@ -66,7 +66,7 @@ fn a_dead_owners_run_is_listed_as_interrupted_and_needs_no_force(store: Store) {
 }
 
 #[test]
-fn an_owner_that_wakes_after_its_lease_commits_and_starts_nothing() {
+fn an_owner_whose_lease_expired_commits_nothing_and_starts_nothing() {
     let gate = Gate::new();
     let held = gate.clone();
     let sandbox = Sandbox::new(Store::Postgres, move |request| match request.number {

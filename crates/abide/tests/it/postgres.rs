@@ -1,11 +1,11 @@
-//! Postgres as it is run in production.
+//! Postgres in production setups.
 
 use abide_test_postgres::{Cluster, PASSWORD, PgBouncer, Proxy, USER, fresh_name, url};
 
 use crate::support::*;
 
 #[test]
-fn eight_runs_on_two_pooled_connections_ride_out_lost_backends_replies_and_a_restart() {
+fn eight_runs_on_two_pooled_connections_survive_lost_backends_lost_replies_and_a_restart() {
     const RUNS: usize = 8;
     let cluster = Cluster::new("");
     let pooler = PgBouncer::new(&cluster, 2);

@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-/// A sandbox with no model and no key.
+/// Returns a sandbox with no model and no API key.
 fn keyless() -> Sandbox {
     let mut sandbox = Sandbox::new(Store::Default, |_| say(""));
     sandbox.unset("ABIDE_MODEL").unset("ANTHROPIC_API_KEY").unset("OPENAI_API_KEY");
@@ -98,7 +98,7 @@ fn info_is_the_same_in_any_folder_and_with_any_variables() {
 }
 
 #[test]
-fn info_shows_who_may_call_each_tool_and_what_stands_in_the_way() {
+fn info_shows_each_tools_callers_and_gate() {
     let sandbox = keyless();
     sandbox.define_mcp_server();
     sandbox.define_tool("deploy", "true", "needs_approval = true");

@@ -1,7 +1,7 @@
 //! Random trees, run by a binary that is killed at random until they finish.
 //!
-//! `ABIDE_KILL_SEED` replays the trees and the plan of kills of a failure, whose timing still
-//! varies. `ABIDE_KILL_TREES` sets how many trees each store gets.
+//! `ABIDE_KILL_SEED` reproduces a failure's trees and planned kills, although timing still varies.
+//! `ABIDE_KILL_TREES` sets how many trees are run on each store.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -26,13 +26,13 @@ fn random_trees_finish_through_random_kills_over_http() {
     random_trees_finish_through_random_kills(Store::Remote);
 }
 
-/// A life is one process. This one, if it comes to that, is left alone.
+/// A life is one process that works on the tree. From this life on, processes are not killed.
 const LAST_LIFE: usize = 10;
 const MAX_DEPTH: usize = 3;
 
-/// Notes `LIFE LABEL CALL_ID` in the mark `effects`, perhaps kills abide, and prints the life.
+/// Appends `LIFE LABEL CALL_ID` to the mark `effects`, may kill abide, and prints the life.
 ///
-/// After a kill it goes on leaving traces, so that it is seen if it is left running.
+/// After a kill, the script keeps appending lines, so that the test notices if it is left running.
 const EFFECT: &str = r#"echo "$LIFE $1 $ABIDE_CALL_ID" >>$MARKS/effects
 if [ "$(grep -c "^$LIFE " $MARKS/effects)" = "$KILL_AT_EFFECT" ]; then
     kill -9 $RUNNER
@@ -52,11 +52,11 @@ fn random_trees_finish_through_random_kills(store: Store) {
     }
 }
 
-/// The reply to `request`, whose shape depends only on the seed and on where in the tree it is.
+/// Returns the reply to `request`. Its shape depends only on the seed and the position in the tree.
 ///
-/// Its calls carry the request's number, so a reply that was given twice can be told from its twin.
+/// Each call includes the request's number, to distinguish two replies for the same position.
 fn reply(seed: u64, request: &Request) -> Action {
-    let (path, turn) = place(request);
+    let (path, turn) = tree_position(request);
     let mut hasher = DefaultHasher::new();
     (seed, path, turn).hash(&mut hasher);
     let mut rng = Rng::with_seed(hasher.finish());
@@ -80,12 +80,12 @@ fn reply(seed: u64, request: &Request) -> Action {
     reply.into()
 }
 
-/// The agent's path from the root, and its turn.
-fn place(request: &Request) -> (&str, usize) {
+/// Returns the agent's path from the root, and its turn.
+fn tree_position(request: &Request) -> (&str, usize) {
     (request.prompt().split('@').next().unwrap(), request.turns)
 }
 
-/// Each life has a key of its own, by which the provider knows who is asking.
+/// Returns the life that sent `request`. Each life uses its own API key.
 fn life_of(request: &Request) -> usize {
     let life = |header: &String| header.split_once("key-of-life-")?.1.parse().ok();
     request.headers.values().find_map(life).unwrap()
@@ -114,7 +114,7 @@ impl Kill {
     }
 }
 
-/// What was seen of one tree, from outside.
+/// The externally observed results of running one tree.
 struct Trial {
     sandbox: Sandbox,
     /// Every event that any life printed.
@@ -140,14 +140,15 @@ impl Trial {
         let mut printed = Vec::new();
         for life in 0..LAST_LIFE + 3 {
             let kill = Kill::choose(life, &mut rng);
-            let output = live(&sandbox, life, kill, &fatal_request);
+            let output = run_life(&sandbox, life, kill, &fatal_request);
             println!("life {life}, {kill:?}: {}", output.status);
-            // A kill can cut the last line short.
+            // A kill can truncate the last line.
             printed.extend(output.stdout.lines().filter_map(|line| line.parse::<Value>().ok()));
             printed.retain(|line| line["type"] != "result");
             match output.status.code() {
                 Some(0) => return Self { sandbox, printed, result: output.result() },
-                // Kills with no progress between them, or a lease that a busy machine let slip.
+                // Exit 75 follows repeated kills without progress, or a lease that expired on a
+                // busy machine.
                 None | Some(75) => {}
                 Some(_) => panic!("{output}"),
             }
@@ -155,7 +156,8 @@ impl Trial {
         panic!("the tree does not finish, although it is left alone");
     }
 
-    /// What was reported as done is in the store, which is sound and counts each step once.
+    /// Checks that every printed event is stored, that the store is undamaged, and that each step
+    /// is counted once.
     fn check_journal(&self) {
         let journal = self.sandbox.events(&self.sandbox.root_id());
         for event in &self.printed {
@@ -163,29 +165,33 @@ impl Trial {
         }
         self.sandbox.check_store().succeeds();
         let requests = self.sandbox.requests();
-        let places: BTreeSet<_> = requests.iter().map(|request| place(request)).collect();
+        let positions: BTreeSet<_> =
+            requests.iter().map(|request| tree_position(request)).collect();
         assert_eq!(self.result["text"], "answer of root");
-        assert_eq!(self.result["steps"], places.len());
-        assert_eq!(of_type(&journal, "modelReplied").len(), places.len());
+        assert_eq!(self.result["steps"], positions.len());
+        assert_eq!(of_type(&journal, "modelReplied").len(), positions.len());
     }
 
-    /// A request is sent again only by a later process, unchanged, and before anything that
-    /// follows from its reply.
+    /// Checks that a request is repeated only by a later process, unchanged, and before any request
+    /// that depends on its reply.
     fn check_requests(&self) {
         let mut requests = self.sandbox.requests();
         requests.sort_by_key(|request| (life_of(request), request.number));
         let mut latest: BTreeMap<&str, &Request> = BTreeMap::new();
         let mut answered = BTreeSet::new();
         for request in &requests {
-            let (path, turn) = place(request);
-            assert!(!answered.contains(request.prompt()), "a finished agent went on: {request:?}");
+            let (path, turn) = tree_position(request);
+            assert!(
+                !answered.contains(request.prompt()),
+                "a finished agent continued: {request:?}"
+            );
             match latest.insert(path, request) {
                 Some(before) if before.turns == turn => {
                     assert!(before.body == request.body, "it changed:\n{before:?}\n{request:?}");
                     assert!(life_of(before) < life_of(request), "one process sent it twice");
                 }
                 Some(before) => {
-                    assert_eq!(before.turns + 1, turn, "{path} did not go on where it was");
+                    assert_eq!(before.turns + 1, turn, "{path} did not resume where it stopped");
                     assert!(request.results.starts_with(&before.results), "a result changed");
                 }
                 None => assert_eq!(turn, 0),
@@ -198,7 +204,8 @@ impl Trial {
         }
     }
 
-    /// Every effect is one that the model was told of, truthfully, and owners never overlap.
+    /// Checks that every effect was reported to the model accurately, and that owners never
+    /// overlap.
     fn check_effects(&self) {
         let lines = self.sandbox.marks("effects");
         let mut attempts: BTreeMap<&str, Vec<(&str, &str)>> = BTreeMap::new();
@@ -216,13 +223,13 @@ impl Trial {
 
         let requests = self.sandbox.requests();
         let results = requests.iter().flat_map(|request| &request.results);
-        let told: BTreeMap<_, _> = (results.filter(|result| result.name != "task"))
+        let reported: BTreeMap<_, _> = (results.filter(|result| result.name != "task"))
             .map(|result| {
                 let argument = result.input.get("label").unwrap_or(&result.input["command"]);
                 (argument.as_str().unwrap().rsplit(' ').next().unwrap(), result)
             })
             .collect();
-        for (label, result) in told {
+        for (label, result) in reported {
             let attempts = attempts.remove(label).unwrap_or_default();
             assert!(attempts.iter().all(|(_, id)| *id == attempts[0].1), "{label} changed its id");
             if result.name == "shell" {
@@ -238,8 +245,8 @@ impl Trial {
     }
 }
 
-/// Runs one process until `kill` or its own end.
-fn live(sandbox: &Sandbox, life: usize, kill: Kill, fatal_request: &AtomicUsize) -> Output {
+/// Runs one process until it is killed according to `kill`, or exits.
+fn run_life(sandbox: &Sandbox, life: usize, kill: Kill, fatal_request: &AtomicUsize) -> Output {
     let (request, effect) = match kill {
         Kill::OnRequest(nth) => (sandbox.requests().len() + nth, 0),
         Kill::FromEffect(nth) => (0, nth),
@@ -255,8 +262,8 @@ fn live(sandbox: &Sandbox, life: usize, kill: Kill, fatal_request: &AtomicUsize)
         .env("KILL_AT_EFFECT", effect.to_string())
         .env("ABIDE_LEASE", if matches!(kill, Kill::Never) { "1m" } else { "1s" })
         .spawn();
-    let mut wait_for = |holds: &dyn Fn(&Process) -> bool| {
-        wait_until("the moment to kill", || holds(&process) || process.has_ended());
+    let mut wait_for = |condition: &dyn Fn(&Process) -> bool| {
+        wait_until("the moment to kill", || condition(&process) || process.has_ended());
     };
     match kill {
         Kill::Never | Kill::FromEffect(_) => return process.wait(),

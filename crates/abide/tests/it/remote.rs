@@ -18,15 +18,15 @@ fn a_token_that_is_missing_wrong_or_in_the_url_is_refused_and_not_shown() {
 }
 
 #[test]
-fn a_proxy_does_not_catch_a_server_on_this_machine() {
+fn a_server_on_this_machine_bypasses_the_proxy() {
     let sandbox = Sandbox::new(Store::Remote, |_| say("hello"));
-    // The provider refuses whatever is not a request to a model.
+    // The provider rejects anything that is not a model request.
     let proxy = sandbox.var("ANTHROPIC_BASE_URL");
     sandbox.abide(["ls"]).env("HTTP_PROXY", proxy).env("ALL_PROXY", proxy).succeeds();
 }
 
 #[test]
-fn a_tree_is_copied_to_a_server_and_back_whole() {
+fn a_tree_is_copied_to_a_server_and_back_intact() {
     let sandbox = Sandbox::new(Store::Remote, |_| say("hello"));
     let [here, back] = ["here", "back"].map(|name| sandbox.store_url(Store::Jsonl, name));
     let run = |store: &str| sandbox.abide(["run", "Greet me", "--key", "k", "--store", store]);
@@ -46,7 +46,7 @@ fn a_tree_is_copied_to_a_server_and_back_whole() {
 }
 
 #[test]
-fn upkeep_is_left_to_the_server_and_changes_nothing() {
+fn maintenance_over_http_is_refused_and_changes_nothing() {
     let sandbox = Sandbox::new(Store::Remote, |_| say("hello"));
     sandbox.abide(["run", "Greet me"]).succeeds();
     for command in ["check", "repair", "stats", "migrate", "prune --older-than 1ms"] {

@@ -1,4 +1,4 @@
-//! What the model is sent, across restarts and changes of settings.
+//! The requests sent to the model across restarts and changes of settings.
 
 use std::fs;
 
@@ -10,7 +10,7 @@ on_every_store!(
     a_resumed_request_is_the_same_bytes_on_anthropic,
     a_resumed_request_is_the_same_bytes_on_chat_completions,
     a_resumed_request_is_the_same_bytes_on_responses,
-    oddly_streamed_calls_stay_apart_and_broken_ones_never_run,
+    oddly_streamed_calls_stay_separate_and_malformed_ones_never_run,
 );
 
 fn a_resumed_request_is_the_same_bytes_on_anthropic(store: Store) {
@@ -84,7 +84,7 @@ fn only_switch_model_moves_a_run_to_another_model() {
     assert_eq!(of_type(&events, "modelSwitched").len(), 2);
 }
 
-fn oddly_streamed_calls_stay_apart_and_broken_ones_never_run(store: Store) {
+fn oddly_streamed_calls_stay_separate_and_malformed_ones_never_run(store: Store) {
     let echo =
         |word: &str| Call::new("shell", json!({"command": format!("echo {word}")}).to_string());
     let mut sandbox = Sandbox::new(store, move |request| {
@@ -115,7 +115,7 @@ fn oddly_streamed_calls_stay_apart_and_broken_ones_never_run(store: Store) {
 }
 
 #[test]
-fn awkward_text_gives_the_same_history_from_every_store() {
+fn unusual_text_produces_the_same_history_from_every_store() {
     const TEXT: &str = "nul \0 separator \u{2028} crab 🦀";
     let bodies = [Store::Sqlite, Store::Jsonl, Store::Postgres].map(|store| {
         let sandbox = Sandbox::new(store, |request| match request.turns {

@@ -10,7 +10,7 @@ use crate::support::*;
 on_every_store!(a_secret_reaches_no_request_store_or_log_and_stays_in_its_file);
 
 const SECRET: &str = "correct-horse-battery-staple";
-/// It only looks like a key, and is signed as it is.
+/// Reasoning that only resembles an API key. It is signed, so it must not be redacted.
 const REASONING: &str = "Is sk-ant-api03-Zq8LmT4xW9bRv2NcK7pYd3FhJ6sGa1UeXo5i a key?";
 
 fn a_secret_reaches_no_request_store_or_log_and_stays_in_its_file(store: Store) {
@@ -41,7 +41,7 @@ fn a_secret_reaches_no_request_store_or_log_and_stays_in_its_file(store: Store) 
     assert!(outputs(child)[2].starts_with("[]\n") && child.results[4].is_error);
     assert_eq!(sandbox.read(".env"), format!("TOKEN={SECRET}\ndebug=1\n"));
 
-    // A copy puts all that any store holds into plain files.
+    // Copying to JSONL exposes the contents of any store as plain files.
     let copy = sandbox.store_url(Store::Jsonl, "copy");
     sandbox.abide(["store", "copy", sandbox.var("ABIDE_STORE"), &copy]).succeeds();
     let files = files_under(&sandbox.root).into_iter().filter(|file| !file.ends_with(".env"));

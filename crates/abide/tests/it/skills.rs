@@ -1,4 +1,4 @@
-//! Skills, as a model meets them.
+//! Skills, from a model's point of view.
 
 use crate::support::*;
 

@@ -1,6 +1,6 @@
-//! Nested trees on four workers, which are killed and frozen while Postgres restarts under them.
+//! Nested trees on four workers, which are killed and frozen while Postgres restarts.
 //!
-//! `ABIDE_SOAK_TREES=1000` makes it the long one.
+//! Set `ABIDE_SOAK_TREES=1000` for the long version of the test.
 
 use std::{
     collections::HashSet,
@@ -30,8 +30,8 @@ const LEVELS: [&str; 3] = ["root", "child", "leaf"];
 const REQUESTS: usize = 8;
 const LEASE: Duration = Duration::from_secs(3);
 
-/// Each agent adds its prompt to a file, and hands over to the level below. Like a careful model,
-/// it looks before it makes up for a write that was interrupted.
+/// A model that appends each agent's prompt to a file, and then delegates to the next level. After
+/// an interrupted write, it checks the file before writing again, as a careful model would.
 fn model(request: &Request) -> Action {
     let name = request.prompt();
     let mark = format!("echo {name} {} >> $MARKS/ran", request.turns);
@@ -50,7 +50,7 @@ fn model(request: &Request) -> Action {
 }
 
 #[derive(Debug, Default)]
-struct Figures {
+struct Counts {
     kills: usize,
     restarts: usize,
     freezes: usize,
@@ -72,9 +72,9 @@ fn every_tree_finishes_with_its_files_and_no_write_runs_twice() {
     let machines: Vec<_> =
         (0..WORKERS).map(|n| clone(&sandbox, &format!("machine-{n}"), "")).collect();
     let start = |number: usize| sandbox.abide(["worker"]).in_dir(&machines[number]).spawn();
-    let (began, mut figures) = (Instant::now(), Figures::default());
+    let (began, mut counts) = (Instant::now(), Counts::default());
     let mut workers: Vec<_> = (0..WORKERS).map(start).collect();
-    // Faults are paced by the work, so that a slow machine sees as many as a quick one.
+    // Faults are scheduled by progress, not time, so a slow machine gets as many as a fast one.
     let faults = (trees / 12).max(6);
     for fault in 1..=faults {
         let due = fault * trees * REQUESTS / (faults + 1);
@@ -87,22 +87,22 @@ fn every_tree_finishes_with_its_files_and_no_write_runs_twice() {
         match fault % 3 {
             1 => {
                 std::mem::replace(&mut workers[victim], start(victim)).kill();
-                figures.kills += 1;
+                counts.kills += 1;
             }
             2 => {
                 workers[victim].signal(Signal::STOP);
                 thread::sleep(LEASE + Duration::from_secs(1));
                 workers[victim].signal(Signal::CONT);
-                figures.freezes += 1;
+                counts.freezes += 1;
             }
             _ => {
-                if figures.restarts % 2 == 0 {
+                if counts.restarts % 2 == 0 {
                     cluster.crash()
                 } else {
                     cluster.stop()
                 }
                 cluster.start();
-                figures.restarts += 1;
+                counts.restarts += 1;
             }
         }
     }
@@ -118,15 +118,15 @@ fn every_tree_finishes_with_its_files_and_no_write_runs_twice() {
     drop(workers);
 
     for (tree, submission) in submissions.iter().enumerate() {
-        runtime.block_on(check(&sandbox, &store, tree, submission, &mut figures));
+        runtime.block_on(check(&sandbox, &store, tree, submission, &mut counts));
     }
     let ran = sandbox.marks("ran");
     assert_eq!(ran.iter().collect::<HashSet<_>>().len(), ran.len(), "a write ran twice");
-    assert!((figures.writes - figures.interrupted_writes..=figures.writes).contains(&ran.len()));
-    assert!(figures.takeovers > 0, "no fault met a tree");
+    assert!((counts.writes - counts.interrupted_writes..=counts.writes).contains(&ran.len()));
+    assert!(counts.takeovers > 0, "no fault interrupted a tree");
     let requests = sandbox.requests().len();
     println!(
-        "{trees} trees in {took:.0?}: {figures:?}, {} writes ran, {requests} requests",
+        "{trees} trees in {took:.0?}: {counts:?}, {} writes ran, {requests} requests",
         ran.len()
     );
 }
@@ -150,7 +150,7 @@ async fn check(
     store: &Arc<dyn LocalAgentStore>,
     tree: usize,
     submission: &Submission,
-    figures: &mut Figures,
+    counts: &mut Counts,
 ) {
     let id = submission.agent_id();
     inspect::verify(store, id).await.unwrap();
@@ -167,16 +167,16 @@ async fn check(
     {
         for record in records {
             match record.event {
-                Event::Claimed { .. } => figures.takeovers += 1,
-                Event::CallStarted { .. } => figures.writes += 1,
-                Event::ModelReplied(_) => figures.replies += 1,
+                Event::Claimed { .. } => counts.takeovers += 1,
+                Event::CallStarted { .. } => counts.writes += 1,
+                Event::ModelReplied(_) => counts.replies += 1,
                 Event::CallFinished(it) if it.outcome == CallOutcome::Interrupted => {
-                    figures.interrupted_writes += 1;
+                    counts.interrupted_writes += 1;
                 }
                 _ => {}
             }
         }
     }
-    // Its first owner took it from no one.
-    figures.takeovers -= 1;
+    // The first claim is not a takeover.
+    counts.takeovers -= 1;
 }

@@ -1,4 +1,4 @@
-//! Signals, limits and cancels.
+//! Signals, limits and cancellation.
 
 use std::time::{Duration, Instant};
 
@@ -7,10 +7,11 @@ use crate::support::*;
 on_every_store!(
     int_term_and_hup_suspend_a_tree_cleanly,
     a_ci_job_that_is_cancelled_without_warning_can_be_resumed,
-    limits_hold_for_a_spreading_tree_across_kills_and_a_cancel_ends_it,
+    limits_apply_to_a_growing_tree_across_kills_and_a_cancel_ends_it,
 );
 
-/// One subagent waits for a model and another for a read, until the mark `go` is made.
+/// Returns a tree in which one subagent waits for the gate, and another runs a read that waits for
+/// the mark `go`.
 fn busy_tree(store: Store) -> (Sandbox, Gate) {
     let gate = Gate::new();
     let held = gate.clone();
@@ -40,7 +41,7 @@ fn int_term_and_hup_suspend_a_tree_cleanly(store: Store) {
         run.runs_until(|_| sandbox.marks("pids").len() > earlier);
         run.signal(signal);
 
-        // A stop that took five seconds would have been cut short, and have no result.
+        // A stop that took five seconds would have hit the hard limit and printed no result.
         assert_eq!(run.exits(75).result()["cause"], "stopped");
         let agent = &sandbox.agents()[0];
         assert_eq!((&agent["status"], &agent["holder"]), (&json!("suspended"), &Value::Null));
@@ -64,7 +65,7 @@ fn a_ci_job_that_is_cancelled_without_warning_can_be_resumed(store: Store) {
     finish(&sandbox, &gate);
 }
 
-/// Starts a run whose write goes on until the mark `go` is made, and sends it Ctrl-C.
+/// Starts a run whose write continues until the mark `go` exists, and sends it Ctrl-C.
 fn interrupted_in_a_write() -> (Sandbox, Process) {
     let sandbox = Sandbox::new(Store::Sqlite, |request| match request.turns {
         0 => shell(format!("echo $$ >>$MARKS/pids; {}; echo written", until_marked("go"))),
@@ -77,7 +78,7 @@ fn interrupted_in_a_write() -> (Sandbox, Process) {
 }
 
 #[test]
-fn a_write_that_will_not_end_does_not_hold_up_a_stop() {
+fn a_write_that_never_ends_does_not_block_a_stop() {
     let (sandbox, run) = interrupted_in_a_write();
 
     assert_eq!(run.exits(75).result()["cause"], "stopped");
@@ -103,7 +104,7 @@ fn a_second_ctrl_c_quits_without_waiting_for_a_write() {
 }
 
 #[test]
-fn a_timeout_suspends_a_tree_and_nothing_is_thrown_away() {
+fn a_timeout_suspends_a_tree_and_loses_no_work() {
     let (sandbox, gate) = busy_tree(Store::Sqlite);
     let started = Instant::now();
 
@@ -115,7 +116,7 @@ fn a_timeout_suspends_a_tree_and_nothing_is_thrown_away() {
 }
 
 #[test]
-fn steps_are_counted_across_restarts_and_a_higher_limit_carries_on() {
+fn steps_are_counted_across_restarts_and_a_higher_limit_resumes_the_run() {
     let sandbox = Sandbox::new(Store::Sqlite, |request| match request.turns {
         ..4 => call("ls", json!({})),
         _ => say("done"),
@@ -127,8 +128,8 @@ fn steps_are_counted_across_restarts_and_a_higher_limit_carries_on() {
     }
 }
 
-fn limits_hold_for_a_spreading_tree_across_kills_and_a_cancel_ends_it(store: Store) {
-    // Each agent starts three more, and once they have all been refused or are done, it hangs.
+fn limits_apply_to_a_growing_tree_across_kills_and_a_cancel_ends_it(store: Store) {
+    // Each agent starts three subagents, and hangs once they have all been refused or have ended.
     let sandbox = Sandbox::new(store, |request| match request.turns {
         _ if request.number == 4 => Action::Silence,
         0 => delegate(["a", "b", "c"].map(|child| format!("{}{child}", request.prompt()))),
@@ -141,7 +142,7 @@ fn limits_hold_for_a_spreading_tree_across_kills_and_a_cancel_ends_it(store: Sto
     let id = sandbox.root_id();
     let tree = || sandbox.abide(["show", &id, "--json"]).succeeds().json();
 
-    // The root's reply alone has spent this much.
+    // The root's reply alone has used this many tokens.
     assert_eq!(run().args(["--max-tokens", "15"]).exits(75).result()["cause"], "limit");
     let asked = sandbox.requests().len();
     assert_eq!(run().args(["--max-tokens", "15"]).exits(75).result()["cause"], "limit");

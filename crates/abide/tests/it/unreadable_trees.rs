@@ -113,16 +113,8 @@ fn assert_hides_no_other(sandbox: &Sandbox, format: Value, problem: &str, exit: 
     assert_eq!(sandbox.root_id(), good_root);
     sandbox.abide(["show", &good_root[..8]]).succeeds();
     warns(&["approve", &text(&good, "id")[..8]]);
-    assert_eq!(
-        warns(&["resume"]).stdout,
-        "done
-"
-    );
-    assert_eq!(
-        warns(&["run", "say"]).stdout,
-        "done
-"
-    );
+    assert_eq!(warns(&["resume"]).stdout, "done\n");
+    assert_eq!(warns(&["run", "say"]).stdout, "done\n");
     assert_contains(&warns(&["store", "prune", "--older-than", "1ms"]).stdout, &good_root);
 
     for command in ["show", "resume", "cancel", "rm"] {
@@ -151,11 +143,7 @@ fn a_damaged_journal_does_not_stop_a_bare_resume(store: Store) {
 
     let resumed = sandbox.abide(["resume"]).succeeds();
 
-    assert_eq!(
-        resumed.stdout,
-        "done
-"
-    );
+    assert_eq!(resumed.stdout, "done\n");
     assert_contains(&resumed.stderr, &format!("skipping agent {bad_root}"));
     assert_contains(&sandbox.abide(["resume"]).exits(1).stderr, "novel");
 }

@@ -10,11 +10,11 @@ fn hook(key: &str, payload: &Value) -> Hook {
     Hook::new(payload).with("X-Event-Key", key).signed("X-Hub-Signature", SECRET)
 }
 
-/// A world with pull request 7, its head commit, and the event of its creation.
-fn world(model: impl Fn(&Request) -> Action + Send + Sync + 'static) -> (World, String, Value) {
+/// Returns a fixture with pull request 7, its head commit, and the event for its creation.
+fn fixture(model: impl Fn(&Request) -> Action + Send + Sync + 'static) -> (Fixture, String, Value) {
     let settings = github::SETTINGS.replace("github", "bitbucket") + "bot = 'bot'";
-    let world = World::new(Store::Sqlite, &settings, model);
-    let (head, service) = (world.push("refs/heads/fast", "one"), &world.service);
+    let fixture = Fixture::new(Store::Sqlite, &settings, model);
+    let (head, service) = (fixture.push("refs/heads/fast", "one"), &fixture.service);
     let here = json!({"full_name": "acme/app"});
     let pull = json!({
         "id": 7, "title": "Speed up", "state": "OPEN", "author": user("ada"),
@@ -28,20 +28,22 @@ fn world(model: impl Fn(&Request) -> Action + Send + Sync + 'static) -> (World, 
     }
     service.answer("/workspaces/acme/members", 200, json!({"values": []}));
     service.answer("/workspaces/acme/members/%7Bada%7D", 200, json!({}));
-    (world, head, json!({"actor": user("ada"), "repository": here, "pullrequest": pull}))
+    (fixture, head, json!({"actor": user("ada"), "repository": here, "pullrequest": pull}))
 }
 
 #[test]
 fn a_pull_request_its_comments_and_its_builds_are_answered() {
-    let (world, head, created) = world(tell_version);
-    let (mut server, service) = (world.serve(), &world.service);
+    let (fixture, head, created) = fixture(report_version);
+    let (mut server, service) = (fixture.serve(), &fixture.service);
     let (here, pull) = (&created["repository"], created["pullrequest"].clone());
     let forged = hook("pullrequest:created", &created).signed("X-Hub-Signature", "a guess");
     server.refuses(&forged, 401, "does not match");
     server.queues(&hook("pullrequest:created", &created));
-    server.has_had(&hook("pullrequest:updated", &created).with("X-Request-UUID", "another"));
+    server.reports_duplicate(
+        &hook("pullrequest:updated", &created).with("X-Request-UUID", "another"),
+    );
 
-    service.doom([Fate::Kept, Fate::KeptWithReplyLost]);
+    service.handle_next_posts([PostHandling::Stored, PostHandling::StoredThenDisconnected]);
     let comment = json!({"id": 9, "user": user("ada"), "content": {"raw": "@{bot} why?"}});
     let comment = with(created.clone(), "/comment", comment);
     let commenting = |payload| hook("pullrequest:comment_created", &payload);
@@ -56,7 +58,7 @@ fn a_pull_request_its_comments_and_its_builds_are_answered() {
     let link = json!({"commit": {"href": format!("https://example.com/commit/{head}")}});
     let status = json!({"repository": here, "commit_status": {"state": "FAILED", "links": link}});
     server.queues(&hook("repo:commit_status_updated", &status));
-    let posts = world.settled(&mut server, 3);
+    let posts = fixture.wait_for_posts(&mut server, 3);
     assert_eq!(posts[1].path, format!("{REPOSITORY}/pullrequests/7/comments"));
     assert_eq!(posts[1].body["parent"]["id"], 9);
     assert!(posts[2].text().ends_with("answer 3 at one"), "{posts:?}");
@@ -69,7 +71,7 @@ fn a_pull_request_its_comments_and_its_builds_are_answered() {
 #[test]
 fn a_part_is_at_most_32_768_bytes() {
     assert_parts_fit(32_768, |answer| {
-        let (world, _, created) = world(move |_| answer.clone());
-        (world, hook("pullrequest:created", &created))
+        let (fixture, _, created) = fixture(move |_| answer.clone());
+        (fixture, hook("pullrequest:created", &created))
     });
 }

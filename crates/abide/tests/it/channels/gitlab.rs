@@ -2,9 +2,9 @@ use super::*;
 
 const PROJECT: &str = "/projects/acme%2Fapp";
 
-fn world(model: impl Fn(&Request) -> Action + Send + Sync + 'static) -> (World, String) {
-    let world = World::new(Store::Sqlite, &github::SETTINGS.replace("github", "gitlab"), model);
-    let (head, service) = (world.push("refs/merge-requests/7/head", "one"), &world.service);
+fn fixture(model: impl Fn(&Request) -> Action + Send + Sync + 'static) -> (Fixture, String) {
+    let fixture = Fixture::new(Store::Sqlite, &github::SETTINGS.replace("github", "gitlab"), model);
+    let (head, service) = (fixture.push("refs/merge-requests/7/head", "one"), &fixture.service);
     service.answer("/user", 200, json!({"id": 1, "username": "bot"}));
     service.answer(&format!("{PROJECT}/members/all"), 200, json!([]));
     service.answer(
@@ -17,7 +17,7 @@ fn world(model: impl Fn(&Request) -> Action + Send + Sync + 'static) -> (World, 
         "head_pipeline": {"sha": "merged", "status": "failed"},
     });
     service.answer(&format!("{PROJECT}/merge_requests/7"), 200, request);
-    (world, head)
+    (fixture, head)
 }
 
 fn event(kind: &str, attributes: Value) -> Value {
@@ -42,22 +42,22 @@ fn hook(payload: Value) -> Hook {
 
 #[test]
 fn a_merge_request_its_notes_and_its_pipelines_are_answered() {
-    let (world, head) = world(tell_version);
-    let mut server = world.serve();
+    let (fixture, head) = fixture(report_version);
+    let mut server = fixture.serve();
     let opened = event("merge_request", with(merge_request(&head), "/action", "open"));
     server.refuses(&hook(opened.clone()).with("X-Gitlab-Token", "a guess"), 401, "does not match");
     server.queues(&hook(opened.clone()));
-    server.has_had(&hook(opened.clone()).with("Idempotency-Key", "another"));
+    server.reports_duplicate(&hook(opened.clone()).with("Idempotency-Key", "another"));
     server.ignores(&hook(with(opened, "/object_attributes/action", "update")), "neither new");
 
-    world.service.doom([Fate::Kept, Fate::KeptWithReplyLost]);
+    fixture.service.handle_next_posts([PostHandling::Stored, PostHandling::StoredThenDisconnected]);
     server.queues(&hook(note(&head)));
     let pipeline = event("pipeline", json!({"sha": "merged", "status": "failed"}));
     let pipeline = with(pipeline, "/merge_request", json!({"iid": 7}));
     server.ignores(&hook(with(pipeline.clone(), "/user/username", "bot")), "the bot's own");
     server.ignores(&hook(with(pipeline.clone(), "/object_attributes/sha", "old")), "moved on");
     server.queues(&hook(pipeline));
-    let posts = world.settled(&mut server, 3);
+    let posts = fixture.wait_for_posts(&mut server, 3);
     assert_eq!(posts[0].path, format!("{PROJECT}/merge_requests/7/notes"));
     assert_eq!(posts[1].path, format!("{PROJECT}/merge_requests/7/discussions/d1/notes"));
     assert!(posts[2].text().ends_with("answer 3 at one"), "{posts:?}");
@@ -65,21 +65,25 @@ fn a_merge_request_its_notes_and_its_pipelines_are_answered() {
 
 #[test]
 fn a_signing_token_cannot_be_downgraded_and_an_answer_fires_no_quick_action() {
-    let (mut world, head) = world(|_| say("/merge\nDone, @all."));
-    world.sandbox.set("HOOK_SECRET", STANDARD_SECRET);
-    let mut server = world.serve();
+    let (mut fixture, head) = fixture(|_| say("/merge\nDone, @all."));
+    fixture.sandbox.set("HOOK_SECRET", STANDARD_SECRET);
+    let mut server = fixture.serve();
     let plain = Hook::new(note(&head)).with("X-Gitlab-Token", STANDARD_SECRET);
     server.refuses(&plain, 401, "webhook-signature is missing");
     server.refuses(&plain.clone().signed_as_standard("a", "a guess"), 401, "does not match");
     server.queues(&plain.clone().signed_as_standard("a", SECRET));
-    server.has_had(&plain.signed_as_standard("b", SECRET));
-    assert!(world.settled(&mut server, 1)[0].text().ends_with("\n /merge\nDone, @\u{2060}all."));
+    server.reports_duplicate(&plain.signed_as_standard("b", SECRET));
+    assert!(
+        fixture.wait_for_posts(&mut server, 1)[0]
+            .text()
+            .ends_with("\n /merge\nDone, @\u{2060}all.")
+    );
 }
 
 #[test]
 fn a_failed_lookup_is_neither_a_member_nor_an_outsider() {
-    let (world, head) = world(tell_version);
-    let (server, service) = (world.serve(), &world.service);
+    let (fixture, head) = fixture(report_version);
+    let (server, service) = (fixture.serve(), &fixture.service);
     let stranger = hook(with(note(&head), "/user", json!({"id": 3, "username": "eve"})));
     server.ignores(&stranger, "eve is not a member");
     service.answer(
@@ -96,13 +100,13 @@ fn a_failed_lookup_is_neither_a_member_nor_an_outsider() {
         json!({"access_level": 10, "state": "active"}),
     );
     server.ignores(&stranger, "eve is not a member");
-    assert!(world.sandbox.agents().is_empty());
+    assert!(fixture.sandbox.agents().is_empty());
 }
 
 #[test]
 fn a_part_is_at_most_a_million_bytes() {
     assert_parts_fit(1_000_000, |answer| {
-        let (world, head) = world(move |_| answer.clone());
-        (world, hook(note(&head)))
+        let (fixture, head) = fixture(move |_| answer.clone());
+        (fixture, hook(note(&head)))
     });
 }

@@ -1,4 +1,4 @@
-//! A service's API on loopback, which keeps what is posted to it and lists it again.
+//! A mock of a service's API on loopback. It stores the posts that it receives, and lists them.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -18,20 +18,20 @@ pub(super) struct Mock {
 #[derive(Default)]
 struct State {
     answers: BTreeMap<String, (u16, Value)>,
-    fates: VecDeque<Fate>,
+    handlings: VecDeque<PostHandling>,
     posts: Vec<Posted>,
     attempts: usize,
     /// Connections that are never answered.
     hanging: Vec<TcpStream>,
 }
 
-/// What becomes of a post.
-pub(super) enum Fate {
-    Kept,
+/// How the mock handles a post.
+pub(super) enum PostHandling {
+    Stored,
     Refused { status: u16, headers: &'static str, message: &'static str },
-    KeptWithReplyLost,
-    KeptInSilence,
-    LostInSilence,
+    StoredThenDisconnected,
+    StoredWithoutResponse,
+    DroppedWithoutResponse,
 }
 
 #[derive(Clone, Debug)]
@@ -43,7 +43,7 @@ pub(super) struct Posted {
 }
 
 impl Posted {
-    /// What it says, whichever service it is for.
+    /// Returns the post's text, in whichever service's format it was sent.
     pub(super) fn text(&self) -> &str {
         let places = ["/body", "/content/raw", "/blocks/0/text/text", "/text"];
         places.iter().find_map(|place| self.body.pointer(place)?.as_str()).unwrap()
@@ -71,21 +71,22 @@ impl Mock {
         self.state.lock().unwrap()
     }
 
-    /// Sets the answer to a GET of `path`, with any query. Status 0 is no answer at all.
+    /// Sets the response to a GET of `path`, with any query. With status 0, the mock never
+    /// responds.
     pub(super) fn answer(&self, path: &str, status: u16, body: Value) {
         self.state().answers.insert(path.to_owned(), (status, body));
     }
 
-    /// Decides what becomes of the next posts.
-    pub(super) fn doom(&self, fates: impl IntoIterator<Item = Fate>) {
-        self.state().fates.extend(fates);
+    /// Sets how the next posts are handled.
+    pub(super) fn handle_next_posts(&self, handlings: impl IntoIterator<Item = PostHandling>) {
+        self.state().handlings.extend(handlings);
     }
 
     pub(super) fn posts(&self) -> Vec<Posted> {
         self.state().posts.clone()
     }
 
-    /// How many posts have come, whatever became of them.
+    /// Returns how many posts have arrived, including those that were not stored.
     pub(super) fn attempts(&self) -> usize {
         self.state().attempts
     }
@@ -114,18 +115,25 @@ fn serve(mut socket: TcpStream, state: &Mutex<State>) -> io::Result<()> {
         (status, "", body)
     } else {
         state.attempts += 1;
-        let fate = state.fates.pop_front().unwrap_or(Fate::Kept);
-        if matches!(fate, Fate::Kept | Fate::KeptWithReplyLost | Fate::KeptInSilence) {
+        let handling = state.handlings.pop_front().unwrap_or(PostHandling::Stored);
+        if matches!(
+            handling,
+            PostHandling::Stored
+                | PostHandling::StoredThenDisconnected
+                | PostHandling::StoredWithoutResponse
+        ) {
             let body = serde_json::from_str(&raw).unwrap();
             state.posts.push(Posted { path, head, raw, body });
         }
-        match fate {
-            Fate::Kept => (200, "", json!({"ok": true})),
-            Fate::Refused { status, headers, message } => {
+        match handling {
+            PostHandling::Stored => (200, "", json!({"ok": true})),
+            PostHandling::Refused { status, headers, message } => {
                 (status, headers, json!({"message": message}))
             }
-            Fate::KeptWithReplyLost => return Ok(()),
-            Fate::KeptInSilence | Fate::LostInSilence => (0, "", Value::Null),
+            PostHandling::StoredThenDisconnected => return Ok(()),
+            PostHandling::StoredWithoutResponse | PostHandling::DroppedWithoutResponse => {
+                (0, "", Value::Null)
+            }
         }
     };
     if status == 0 {
@@ -141,7 +149,7 @@ fn serve(mut socket: TcpStream, state: &Mutex<State>) -> io::Result<()> {
 }
 
 impl State {
-    /// The bot's posts, as the service whose list is at `path` gives them.
+    /// Returns the bot's posts in the format of the service that lists them at `path`.
     fn listing(&self, path: &str) -> Option<Value> {
         let each = |shape: fn(&Posted) -> Value| self.posts.iter().map(shape).collect::<Value>();
         Some(match path.rsplit('/').next()? {

@@ -16,22 +16,22 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use self::mock::{Fate, Mock, Posted};
+use self::mock::{Mock, PostHandling, Posted};
 use crate::support::*;
 
 const SECRET: &str = "the-webhooks-secret";
-/// The same, as Standard Webhooks writes it.
+/// The same secret in the Standard Webhooks format.
 const STANDARD_SECRET: &str = "whsec_dGhlLXdlYmhvb2tzLXNlY3JldA==";
 const API_TOKEN: &str = "the-services-token";
 
-/// A project whose channel `hook` leads to a mock, in a clone of a bare repository.
-struct World {
+/// A project in a clone of a bare repository, with a channel `hook` that connects to a mock.
+struct Fixture {
     sandbox: Sandbox,
     service: Mock,
 }
 
-impl World {
-    /// In `settings`, `URL` stands for the mock's.
+impl Fixture {
+    /// Creates the project. `URL` in `settings` is replaced with the mock's URL.
     fn new(
         store: Store,
         settings: &str,
@@ -52,7 +52,8 @@ impl World {
         Self { sandbox, service }
     }
 
-    /// Puts a commit on the remote alone, at `reference`, and returns its id. Its settings are broken.
+    /// Pushes a commit to `reference` on the remote only, and returns the commit's id. The commit
+    /// has an invalid `abide.toml`.
     fn push(&self, reference: &str, version: &str) -> String {
         let script = format!(
             "rm -rf ../fork; git clone -q ../acme/app.git ../fork; cd ../fork
@@ -69,9 +70,9 @@ impl World {
         Server { process, address }
     }
 
-    /// Waits until no run is left unfinished, and returns all that has been posted.
+    /// Waits until every run has ended, checks that there are `posts` posts, and returns them.
     #[track_caller]
-    fn settled(&self, server: &mut Server, posts: usize) -> Vec<Posted> {
+    fn wait_for_posts(&self, server: &mut Server, posts: usize) -> Vec<Posted> {
         server.process.runs_until(|_| self.service.posts().len() >= posts);
         let has_ended =
             |agent: &Value| ["finished", "failed", "cancelled"].contains(&&*text(agent, "status"));
@@ -82,17 +83,18 @@ impl World {
     }
 }
 
-/// Checks that an answer just past the limit comes in two parts, and the first all but fills it.
-fn assert_parts_fit(limit_bytes: usize, world_saying: impl FnOnce(Action) -> (World, Hook)) {
-    let (world, hook) = world_saying(say("123456789\n".repeat(limit_bytes / 10 + 1)));
-    let mut server = world.serve();
+/// Checks that an answer just over the limit is posted in two parts, and that the first part is
+/// nearly as large as the limit.
+fn assert_parts_fit(limit_bytes: usize, fixture_answering: impl FnOnce(Action) -> (Fixture, Hook)) {
+    let (fixture, hook) = fixture_answering(say("123456789\n".repeat(limit_bytes / 10 + 1)));
+    let mut server = fixture.serve();
     server.queues(&hook);
-    let size_bytes = world.settled(&mut server, 2)[0].text().len();
+    let size_bytes = fixture.wait_for_posts(&mut server, 2)[0].text().len();
     assert!((limit_bytes - 150..=limit_bytes).contains(&size_bytes), "{size_bytes}");
 }
 
 /// Reads the workspace's `version`, and answers with it and the number of prompts so far.
-fn tell_version(request: &Request) -> Action {
+fn report_version(request: &Request) -> Action {
     match request.turns_since_prompt {
         0 => call("read", json!({"path": "version"})),
         _ => {
@@ -125,7 +127,7 @@ impl Hook {
         self
     }
 
-    /// With the body's signature in `header`.
+    /// Adds the body's signature in `header`.
     fn signed(self, header: &'static str, secret: &str) -> Self {
         let signature = format!("sha256={}", hmac(secret, &self.body, "hex"));
         self.with(header, signature)
@@ -140,7 +142,7 @@ impl Hook {
     }
 }
 
-/// HMAC-SHA256 in `encoding`, by another implementation than the server's.
+/// Returns an HMAC-SHA256 in `encoding`, computed independently of the server's implementation.
 fn hmac(secret: &str, message: &str, encoding: &str) -> String {
     const SCRIPT: &str = "import codecs, hmac, sys
 digest = hmac.digest(sys.argv[1].encode(), sys.stdin.buffer.read(), 'sha256')
@@ -156,7 +158,7 @@ fn now() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs()
 }
 
-/// `payload`, with `value` at `pointer`.
+/// Returns `payload` with `value` set at `pointer`.
 fn with(mut payload: Value, pointer: &str, value: impl Into<Value>) -> Value {
     let (parent, key) = pointer.rsplit_once('/').unwrap();
     payload.pointer_mut(parent).unwrap()[key] = value.into();
@@ -164,7 +166,7 @@ fn with(mut payload: Value, pointer: &str, value: impl Into<Value>) -> Value {
 }
 
 impl Server {
-    /// Sends it as a proxy would pass it on: with a public host, and no token.
+    /// Sends `hook` as a proxy would forward it: with a public host name and no token.
     fn send(&self, hook: &Hook) -> (u16, Value) {
         let mut request =
             "POST /v1/channels/hook HTTP/1.0\r\nhost: agents.example.com\r\n".to_owned();
@@ -180,7 +182,7 @@ impl Server {
         (head[9..12].parse().unwrap(), serde_json::from_str(body).unwrap())
     }
 
-    /// Sends it again, as a service would, while a busy machine keeps the server from answering.
+    /// Sends `hook`, and retries as a service would if a busy machine makes the server time out.
     fn deliver(&self, hook: &Hook) -> (u16, Value) {
         let is_late = |answer: &Value| answer["reason"] == "it is not stored yet: send it again";
         let (status, answer) = self.send(hook);
@@ -201,7 +203,7 @@ impl Server {
     }
 
     #[track_caller]
-    fn has_had(&self, hook: &Hook) {
+    fn reports_duplicate(&self, hook: &Hook) {
         let mut answer = Value::Null;
         wait_until("the server answers in time", || {
             let status;

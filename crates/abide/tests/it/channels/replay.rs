@@ -4,8 +4,8 @@ use super::*;
 
 const URL: &str = "https://github.example/acme/app/pull/7/files";
 
-fn world() -> World {
-    let (world, head) = github::world(Store::Sqlite, "", tell_version);
+fn fixture() -> Fixture {
+    let (fixture, head) = github::fixture(Store::Sqlite, "", report_version);
     let comment = |id, body| github::comment(id, body)["comment"].clone();
     let check = json!({"id": 4, "name": "tests", "head_sha": head, "conclusion": "failure"});
     let lists = [
@@ -19,24 +19,24 @@ fn world() -> World {
         ),
     ];
     for (path, list) in lists {
-        world.service.answer(&format!("/repos/acme/app/{path}"), 200, list);
+        fixture.service.answer(&format!("/repos/acme/app/{path}"), 200, list);
     }
-    world
+    fixture
 }
 
 #[test]
 fn a_pull_request_is_delivered_signed_and_a_second_replay_runs_nothing() {
-    let world = world();
-    let mut server = world.serve();
+    let fixture = fixture();
+    let mut server = fixture.serve();
     let to = format!("--url=http://{}", server.address);
-    let replay = || world.sandbox.abide(["github", "replay", URL, &to, "--json"]);
+    let replay = || fixture.sandbox.abide(["github", "replay", URL, &to, "--json"]);
     let statuses =
         || Vec::from_iter(replay().succeeds().json().iter().map(|row| text(row, "status")));
     assert_eq!(statuses(), ["queued", "ignored", "queued", "queued", "queued", "repeated"]);
-    world.settled(&mut server, 4);
+    fixture.wait_for_posts(&mut server, 4);
     assert!(!statuses().contains(&"queued".to_owned()));
     assert_contains(&replay().env("HOOK_SECRET", "another").exits(1).stderr, "does not match");
-    world
+    fixture
         .sandbox
         .abide(["github", "replay", "acme/other#7"])
         .is_refused("no GitHub channel has acme/other");
@@ -44,15 +44,15 @@ fn a_pull_request_is_delivered_signed_and_a_second_replay_runs_nothing() {
 
 #[test]
 fn a_saved_payload_is_an_evals_input_and_nothing_is_posted() {
-    let mut world = world();
-    world.sandbox.unset("HOOK_SECRET").unset("HOOK_TOKEN");
+    let mut fixture = fixture();
+    fixture.sandbox.unset("HOOK_SECRET").unset("HOOK_TOKEN");
     let flags = ["--dry-run", "--fixtures-dir=evals/fixtures", "--events=issue_comment"];
-    world.sandbox.abide(["github", "replay", URL]).args(flags).succeeds();
-    assert_eq!(files_under(&world.sandbox.project.join("evals")).len(), 2);
+    fixture.sandbox.abide(["github", "replay", URL]).args(flags).succeeds();
+    assert_eq!(files_under(&fixture.sandbox.project.join("evals")).len(), 2);
     let case = "delivery = 'fixtures/7-issue_comment-2.json'\nfiles = { version = 'saved' }\n\
         [[check]]\nreply = 'answer 1 at saved'";
-    world.sandbox.write("evals/why.eval.toml", case);
-    world.sandbox.abide(["eval"]).succeeds();
-    assert_contains(world.sandbox.last_request().prompt(), "> @bot why?");
-    assert_eq!(world.service.attempts(), 0);
+    fixture.sandbox.write("evals/why.eval.toml", case);
+    fixture.sandbox.abide(["eval"]).succeeds();
+    assert_contains(fixture.sandbox.last_request().prompt(), "> @bot why?");
+    assert_eq!(fixture.service.attempts(), 0);
 }

@@ -1,14 +1,14 @@
 use super::*;
 
-fn world(model: impl Fn(&Request) -> Action + Send + Sync + 'static) -> World {
+fn fixture(model: impl Fn(&Request) -> Action + Send + Sync + 'static) -> Fixture {
     let settings = "type = 'slack'\napi_url = 'URL'\ntoken_env = 'HOOK_TOKEN'\nchannels = ['C1']";
-    let world = World::new(Store::Sqlite, settings, model);
-    world.service.answer(
+    let fixture = Fixture::new(Store::Sqlite, settings, model);
+    fixture.service.answer(
         "/auth.test",
         200,
         json!({"ok": true, "user_id": "UBOT", "team_id": "T1"}),
     );
-    world
+    fixture
 }
 
 fn mention(ts: &str) -> Value {
@@ -28,20 +28,24 @@ fn hook(payload: Value) -> Hook {
 }
 
 #[test]
-fn a_thread_is_one_conversation_and_a_message_runs_once_however_it_comes() {
-    let world = world(tell_version);
-    let mut server = world.serve();
+fn a_thread_is_one_conversation_and_a_redelivered_message_runs_once() {
+    let fixture = fixture(report_version);
+    let mut server = fixture.serve();
     let check = json!({"type": "url_verification", "challenge": "abc"});
     server.refuses(&hook_at(check.clone(), "a guess", now()), 401, "does not match");
     assert_eq!(server.deliver(&hook(check)), (200, json!({"challenge": "abc"})));
     server.refuses(&hook_at(mention("1.1"), SECRET, now() - 301), 401, "five minutes");
 
     server.queues(&hook(mention("1.1")));
-    server.has_had(&hook(mention("1.1")).with("X-Slack-Retry-Num", 1));
-    server.has_had(&hook(with(with(mention("1.1"), "/event/type", "message"), "/event_id", "Ev2")));
+    server.reports_duplicate(&hook(mention("1.1")).with("X-Slack-Retry-Num", 1));
+    server.reports_duplicate(&hook(with(
+        with(mention("1.1"), "/event/type", "message"),
+        "/event_id",
+        "Ev2",
+    )));
     server.queues(&hook(with(mention("1.2"), "/event/thread_ts", "1.1")));
-    let posts = world.settled(&mut server, 2);
-    assert_contains(world.sandbox.last_request().prompt(), "> <@UBOT> is 1 < 2?");
+    let posts = fixture.wait_for_posts(&mut server, 2);
+    assert_contains(fixture.sandbox.last_request().prompt(), "> <@UBOT> is 1 < 2?");
     assert_eq!(
         (posts[1].path.as_str(), posts[1].text()),
         ("/chat.postMessage", "answer 2 at main")
@@ -50,16 +54,16 @@ fn a_thread_is_one_conversation_and_a_message_runs_once_however_it_comes() {
 
     let direct = json!({"type": "message", "channel_type": "im", "channel": "D1", "user": "U1", "ts": "2.1", "text": "Hi"});
     server.queues(&hook(with(mention(""), "/event", direct)));
-    let post = world.settled(&mut server, 3).remove(2);
+    let post = fixture.wait_for_posts(&mut server, 3).remove(2);
     assert_eq!((post.text(), &post.body["thread_ts"]), ("answer 1 at main", &Value::Null));
 }
 
 #[test]
 fn the_bot_and_other_workspaces_start_nothing_and_a_slow_lookup_asks_for_a_retry() {
-    let world = world(tell_version);
-    let server = world.serve();
+    let fixture = fixture(report_version);
+    let server = fixture.serve();
     let shared = || with(mention("1.1"), "/is_ext_shared_channel", true);
-    world.service.answer("/users.info", 200, json!({"ok": true, "user": {"team_id": "T2"}}));
+    fixture.service.answer("/users.info", 200, json!({"ok": true, "user": {"team_id": "T2"}}));
     let cases = [
         (with(mention("1.1"), "/event/user", "UBOT"), "the bot's own"),
         (with(mention("1.1"), "/event/bot_id", "B2"), "is a bot"),
@@ -72,24 +76,28 @@ fn the_bot_and_other_workspaces_start_nothing_and_a_slow_lookup_asks_for_a_retry
     for (payload, reason) in cases {
         server.ignores(&hook(payload), reason);
     }
-    world.service.answer("/users.info", 200, json!({"ok": false, "error": "missing_scope"}));
+    fixture.service.answer("/users.info", 200, json!({"ok": false, "error": "missing_scope"}));
     server.refuses(&hook(shared()), 503, "missing_scope");
-    world.service.answer("/users.info", 0, Value::Null);
+    fixture.service.answer("/users.info", 0, Value::Null);
     let (status, answer) = server.send(&hook(shared()));
     assert_eq!((status, &answer["reason"]), (503, &json!("it is not stored yet: send it again")));
-    assert!(world.sandbox.agents().is_empty());
+    assert!(fixture.sandbox.agents().is_empty());
 }
 
 #[test]
-fn a_long_answer_arrives_whole_and_as_text_through_a_limit_and_a_lost_reply() {
+fn a_long_answer_arrives_complete_and_escaped_despite_a_rate_limit_and_a_lost_reply() {
     let long = "🌈".repeat(1_500);
     let answer = format!("<!channel> @here & {long}");
-    let world = world(move |_| say(&answer));
-    let limit = Fate::Refused { status: 429, headers: "retry-after: 1\r\n", message: "" };
-    world.service.doom([Fate::Kept, limit, Fate::KeptWithReplyLost]);
-    let mut server = world.serve();
+    let fixture = fixture(move |_| say(&answer));
+    let limit = PostHandling::Refused { status: 429, headers: "retry-after: 1\r\n", message: "" };
+    fixture.service.handle_next_posts([
+        PostHandling::Stored,
+        limit,
+        PostHandling::StoredThenDisconnected,
+    ]);
+    let mut server = fixture.serve();
     server.queues(&hook(mention("1.1")));
-    let posts = world.settled(&mut server, 3);
+    let posts = fixture.wait_for_posts(&mut server, 3);
     assert_eq!(
         posts.iter().map(Posted::text).collect::<String>(),
         format!("&lt;!channel&gt; @here &amp; {long}")
@@ -100,42 +108,45 @@ fn a_long_answer_arrives_whole_and_as_text_through_a_limit_and_a_lost_reply() {
 
 #[test]
 fn an_answer_arrives_though_the_token_may_not_read_the_thread() {
-    let world = world(|_| say("🌈".repeat(1_000)));
-    world.service.answer(
+    let fixture = fixture(|_| say("🌈".repeat(1_000)));
+    fixture.service.answer(
         "/conversations.replies",
         200,
         json!({"ok": false, "error": "missing_scope"}),
     );
-    world.service.doom([Fate::Kept, Fate::Refused { status: 500, headers: "", message: "" }]);
-    let mut server = world.serve();
+    fixture.service.handle_next_posts([
+        PostHandling::Stored,
+        PostHandling::Refused { status: 500, headers: "", message: "" },
+    ]);
+    let mut server = fixture.serve();
     server.queues(&hook(mention("1.1")));
-    let posts = world.settled(&mut server, 2);
+    let posts = fixture.wait_for_posts(&mut server, 2);
     assert_eq!(posts.iter().map(Posted::text).collect::<String>(), "🌈".repeat(1_000));
     assert_contains(&server.process.printed(), "may come twice");
 }
 
 #[test]
-fn a_run_that_reaches_a_limit_says_so_and_how_to_go_on() {
-    let world = world(tell_version);
-    let settings = world.sandbox.read("abide.toml");
+fn a_run_that_reaches_a_limit_posts_the_reason_and_how_to_resume() {
+    let fixture = fixture(report_version);
+    let settings = fixture.sandbox.read("abide.toml");
     let limit_steps = |steps: u32| {
-        world.sandbox.write("abide.toml", format!("{settings}\n[limits]\nmax_steps = {steps}"));
+        fixture.sandbox.write("abide.toml", format!("{settings}\n[limits]\nmax_steps = {steps}"));
     };
     limit_steps(1);
-    let mut server = world.serve();
+    let mut server = fixture.serve();
     let agent = text(&server.queues(&hook(mention("1.1"))), "agentId");
-    server.process.runs_until(|_| world.sandbox.agents()[0]["status"] == "suspended");
-    let [post] = &world.service.posts()[..] else { panic!("{:?}", world.service.posts()) };
+    server.process.runs_until(|_| fixture.sandbox.agents()[0]["status"] == "suspended");
+    let [post] = &fixture.service.posts()[..] else { panic!("{:?}", fixture.service.posts()) };
     assert_contains(post.text(), "the limit is 1");
     assert_contains(post.text(), &format!("`abide submit --resume {agent}`"));
     server.process.kill();
 
     limit_steps(2);
-    world.sandbox.abide(["submit", "--resume", &agent]).succeeds();
-    assert_eq!(world.settled(&mut world.serve(), 2)[1].text(), "answer 1 at main");
+    fixture.sandbox.abide(["submit", "--resume", &agent]).succeeds();
+    assert_eq!(fixture.wait_for_posts(&mut fixture.serve(), 2)[1].text(), "answer 1 at main");
 }
 
 #[test]
 fn a_part_is_at_most_3_000_bytes() {
-    assert_parts_fit(3_000, |answer| (world(move |_| answer.clone()), hook(mention("1.1"))));
+    assert_parts_fit(3_000, |answer| (fixture(move |_| answer.clone()), hook(mention("1.1"))));
 }

@@ -1,7 +1,7 @@
 use super::*;
 
-fn world(settings: &str) -> World {
-    World::new(Store::Sqlite, &format!("type = 'webhook'\n{settings}"), tell_version)
+fn fixture(settings: &str) -> Fixture {
+    Fixture::new(Store::Sqlite, &format!("type = 'webhook'\n{settings}"), report_version)
 }
 
 pub(super) fn hook(body: impl ToString) -> Hook {
@@ -9,17 +9,17 @@ pub(super) fn hook(body: impl ToString) -> Hook {
 }
 
 #[test]
-fn a_signed_body_is_answered_at_the_url_of_the_settings_and_no_header_makes_it_new() {
-    let world = world("reply_url = 'URL/answers?to=me'");
-    let mut server = world.serve();
+fn a_signed_body_is_answered_at_the_configured_url_and_deduplicated_despite_its_headers() {
+    let fixture = fixture("reply_url = 'URL/answers?to=me'");
+    let mut server = fixture.serve();
     let body = |text| json!({"conversation": "disk", "text": text, "reply_url": "/elsewhere"});
     server.refuses(&hook(body("Full")).signed("X-Signature-256", "a guess"), 401, "does not match");
     let first = server.queues(&hook(body("Full")).with("Idempotency-Key", "a"));
-    server.has_had(
+    server.reports_duplicate(
         &hook(body("Full")).with("Idempotency-Key", "b").with("X-Conversation-Key", "new"),
     );
     server.queues(&hook(body("Still full")));
-    let posts = world.settled(&mut server, 2);
+    let posts = fixture.wait_for_posts(&mut server, 2);
     assert_eq!([posts[0].text(), posts[1].text()], ["answer 1 at main", "answer 2 at main"]);
 
     let Posted { head, raw, body, .. } = &posts[0];
@@ -30,45 +30,45 @@ fn a_signed_body_is_answered_at_the_url_of_the_settings_and_no_header_makes_it_n
 }
 
 #[test]
-fn a_bearer_names_events_and_conversations_in_headers() {
-    let world = world("auth = 'bearer'");
-    let mut server = world.serve();
+fn with_bearer_auth_headers_identify_events_and_conversations() {
+    let fixture = fixture("auth = 'bearer'");
+    let mut server = fixture.serve();
     let hook = Hook::new("Plain text").with("X-Conversation-Key", "c".repeat(256));
     server.refuses(&hook.clone().with("Authorization", "Bearer a guess"), 401, "does not match");
     let hook = hook.with("Authorization", format!("Bearer {SECRET}"));
     let first = server.queues(&hook.clone().with("Idempotency-Key", "a"));
-    server.has_had(&hook.clone().with("Idempotency-Key", "a"));
+    server.reports_duplicate(&hook.clone().with("Idempotency-Key", "a"));
     let second = server.queues(&hook.clone().with("Idempotency-Key", "k".repeat(256)));
     for key in ["Idempotency-Key", "X-Conversation-Key"] {
         server.refuses(&hook.clone().with(key, "k".repeat(257)), 400, "the limit is 256");
     }
     assert_eq!(first["agentId"], second["agentId"]);
-    world.settled(&mut server, 0);
-    assert_eq!(world.sandbox.last_request().user_texts.len(), 2);
+    fixture.wait_for_posts(&mut server, 0);
+    assert_eq!(fixture.sandbox.last_request().user_texts.len(), 2);
 }
 
 #[test]
-fn a_standard_webhook_is_known_by_its_signed_id() {
-    let mut world = world("auth = 'standard'");
-    world.sandbox.set("HOOK_SECRET", STANDARD_SECRET);
-    let server = world.serve();
+fn a_standard_webhook_is_identified_by_its_signed_id() {
+    let mut fixture = fixture("auth = 'standard'");
+    fixture.sandbox.set("HOOK_SECRET", STANDARD_SECRET);
+    let server = fixture.serve();
     let hook = Hook::new("{}").signed_as_standard("a", SECRET);
     server.queues(&hook);
-    server.has_had(&hook);
+    server.reports_duplicate(&hook);
     server.refuses(&hook.clone().with("webhook-id", "b"), 401, "does not match");
     server.queues(&hook.signed_as_standard("b", SECRET));
 }
 
 #[test]
 fn a_body_may_be_as_long_as_the_limit_and_no_longer() {
-    let world = world("id_field = 'alert.id'");
-    let server = world.serve();
+    let fixture = fixture("id_field = 'alert.id'");
+    let server = fixture.serve();
     let padded = |size: usize| {
         let body = r#"{"alert": {"id": 5}}"#;
         hook(body.to_owned() + &" ".repeat(size - body.len()))
     };
     server.queues(&padded(2 << 20));
-    server.has_had(&padded(100));
+    server.reports_duplicate(&padded(100));
     server.refuses(&padded((2 << 20) + 1), 413, "2097152 bytes");
     server.refuses(&hook("{}"), 400, "no `alert.id`");
     server.refuses(&hook(""), 400, "empty");

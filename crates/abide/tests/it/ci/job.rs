@@ -1,4 +1,4 @@
-//! Plays `action.yml` as GitHub's runner would, with a folder for the cache service.
+//! Simulates GitHub's runner for `action.yml`, with a directory in place of the cache service.
 
 use std::{
     collections::BTreeMap,
@@ -12,27 +12,27 @@ pub(super) fn yaml(path: &str) -> Value {
     serde_saphyr::from_str(&fs::read_to_string(in_repository(path)).unwrap()).unwrap()
 }
 
-/// One attempt of a job, on a machine of its own.
+/// One attempt of a job, on a fresh machine.
 pub(super) struct Job<'a> {
     pub(super) sandbox: &'a Sandbox,
     pub(super) attempt: u32,
     pub(super) inputs: &'a [(&'a str, &'a str)],
-    /// Whether the machine lasts long enough to save.
+    /// Whether the machine survives long enough to save the cache.
     pub(super) saves: bool,
 }
 
-/// What a job leaves to see.
+/// The observable results of a job.
 #[derive(Debug, Default)]
-pub(super) struct Played {
+pub(super) struct JobResult {
     pub(super) failure: Option<Option<i32>>,
     pub(super) outputs: BTreeMap<String, String>,
     pub(super) log: String,
-    /// The lines of the log that the runner would have obeyed.
+    /// The log lines that the runner would have treated as workflow commands.
     pub(super) commands: Vec<String>,
     pub(super) summary: String,
 }
 
-/// What expressions can name.
+/// The values that expressions can refer to.
 #[derive(Default)]
 struct Contexts(BTreeMap<String, String>);
 
@@ -41,7 +41,7 @@ impl Contexts {
         self.0.get(name).map_or("", String::as_str)
     }
 
-    /// An expression here is always a whole value.
+    /// Evaluates a value. In `action.yml`, an expression is never embedded in other text.
     fn evaluate(&self, value: &Value) -> String {
         let value = value.as_str().unwrap_or_default();
         let name = value.strip_prefix("${{ ").and_then(|rest| rest.strip_suffix(" }}"));
@@ -57,12 +57,12 @@ impl Contexts {
 }
 
 impl Job<'_> {
-    pub(super) fn play(&self) -> Played {
-        self.play_with(|run| run.wait())
+    pub(super) fn run(&self) -> JobResult {
+        self.run_with(|run| run.wait())
     }
 
-    /// `end` is given the process of the step that runs the agent.
-    pub(super) fn play_with(&self, end: impl Fn(Process) -> Output) -> Played {
+    /// Runs the job, and passes the process of the step that runs the agent to `end`.
+    pub(super) fn run_with(&self, end: impl Fn(Process) -> Output) -> JobResult {
         let (action, root) = (yaml("action.yml"), &self.sandbox.root);
         self.sandbox
             .sh("cd ..; rm -rf checkout temp; mkdir -p temp cache; : > temp/summary")
@@ -75,10 +75,10 @@ impl Job<'_> {
             contexts.0.insert(format!("inputs.{name}"), (*value).to_owned());
         }
 
-        let mut played = Played::default();
+        let mut result = JobResult::default();
         for step in action["runs"]["steps"].as_array().unwrap() {
             let id = text(step, "id");
-            if !contexts.allows(&step["if"], played.failure.is_some()) {
+            if !contexts.allows(&step["if"], result.failure.is_some()) {
                 continue;
             }
             let outputs = if step["uses"].is_string() {
@@ -89,20 +89,20 @@ impl Job<'_> {
                 let outcome = if output.status.success() { "success" } else { "failure" };
                 contexts.0.insert(format!("steps.{id}.outcome"), outcome.into());
                 if !output.status.success() {
-                    played.failure.get_or_insert(output.status.code());
+                    result.failure.get_or_insert(output.status.code());
                 }
-                played.log += &output.printed();
+                result.log += &output.printed();
                 read_outputs(&root.join("temp/output"))
             };
             let named = |(name, value)| (format!("steps.{id}.outputs.{name}"), value);
             contexts.0.extend(outputs.into_iter().map(named));
         }
         for (name, output) in action["outputs"].as_object().unwrap() {
-            played.outputs.insert(name.clone(), contexts.evaluate(&output["value"]));
+            result.outputs.insert(name.clone(), contexts.evaluate(&output["value"]));
         }
-        played.commands = commands(&played.log);
-        played.summary = self.sandbox.read("../temp/summary");
-        played
+        result.commands = commands(&result.log);
+        result.summary = self.sandbox.read("../temp/summary");
+        result
     }
 
     fn shell(&self, step: &Value, contexts: &Contexts) -> Invocation {
@@ -162,7 +162,7 @@ fn read_outputs(path: &Path) -> Vec<(String, String)> {
     outputs
 }
 
-/// The older spelling of a command counts anywhere in a line.
+/// Returns the workflow commands in a log. The older `##[` syntax counts anywhere in a line.
 fn commands(log: &str) -> Vec<String> {
     let (mut lines, mut commands) = (log.lines(), Vec::new());
     while let Some(line) = lines.next() {

@@ -4,12 +4,13 @@ mod job;
 
 use std::{fs, os::unix::fs::symlink, process::Command};
 
-use self::job::{Job, Played, yaml};
+use self::job::{Job, JobResult, yaml};
 use crate::{clones::*, support::*};
 
 const FIX: &[(&str, &str)] = &[("prompt", "Fix it")];
 
-/// As GitHub cancels: the step's own process is signalled, and in the end its tree is killed.
+/// Cancels a step as GitHub does, which first signals the step's process and later kills its whole
+/// process tree.
 fn cancel(sandbox: &Sandbox, signal: Signal) -> impl Fn(Process) -> Output {
     move |mut step| {
         step.runs_until(|_| sandbox.requests().len() == 3);
@@ -23,7 +24,7 @@ fn cancel(sandbox: &Sandbox, signal: Signal) -> impl Fn(Process) -> Output {
 }
 
 #[track_caller]
-fn assert_finished_with_no_repeats(sandbox: &Sandbox, retry: &Played) {
+fn assert_finished_with_no_repeats(sandbox: &Sandbox, retry: &JobResult) {
     assert_eq!((retry.failure, &*retry.outputs["status"]), (None, "finished"), "{retry:#?}");
     assert_eq!(retry.outputs["answer"], EDITED);
     assert!(retry.commands.is_empty(), "{retry:#?}");
@@ -32,18 +33,18 @@ fn assert_finished_with_no_repeats(sandbox: &Sandbox, retry: &Played) {
 }
 
 #[test]
-fn a_cancelled_job_is_carried_on_by_its_retry_in_a_fresh_clone() {
+fn a_cancelled_job_is_resumed_by_its_retry_in_a_fresh_clone() {
     for (signal, code, status) in
         [(Signal::INT, Some(75), "suspended"), (Signal::KILL, None, "interrupted")]
     {
         let sandbox = repository(Store::Default, "", stalling_editor);
         let job = Job { sandbox: &sandbox, attempt: 1, inputs: FIX, saves: true };
-        let first = job.play_with(cancel(&sandbox, signal));
+        let first = job.run_with(cancel(&sandbox, signal));
         assert_eq!((first.failure, &*first.outputs["status"]), (Some(code), status), "{first:#?}");
         assert_contains(&first.summary, status);
 
         for attempt in [2, 3] {
-            let retry = Job { attempt, ..job }.play();
+            let retry = Job { attempt, ..job }.run();
             assert_finished_with_no_repeats(&sandbox, &retry);
             assert_eq!(retry.outputs["agent-id"], first.outputs["agent-id"]);
             assert_eq!(sandbox.requests().len(), 5);
@@ -58,11 +59,11 @@ fn a_retry_warns_when_the_attempt_before_saved_nothing() {
     for (attempt, saves, warns) in
         [(1, false, false), (2, true, true), (3, false, false), (4, true, true)]
     {
-        let played = Job { sandbox: &sandbox, attempt, inputs, saves }.play();
-        assert_eq!(played.failure, Some(Some(75)), "{played:#?}");
+        let result = Job { sandbox: &sandbox, attempt, inputs, saves }.run();
+        assert_eq!(result.failure, Some(Some(75)), "{result:#?}");
         let warning =
             format!("::warning title=abide::No save was found from attempt {}.", attempt - 1);
-        assert_eq!(played.commands.iter().any(|it| it.starts_with(&warning)), warns, "{played:#?}");
+        assert_eq!(result.commands.iter().any(|it| it.starts_with(&warning)), warns, "{result:#?}");
     }
 }
 
@@ -72,20 +73,20 @@ fn a_shared_store_needs_no_save() {
     let url = sandbox.store_url(Store::Postgres, "shared");
     let job =
         Job { sandbox: &sandbox, attempt: 1, inputs: &[FIX[0], ("store", &url)], saves: true };
-    let first = job.play_with(cancel(&sandbox, Signal::KILL));
-    let retry = Job { attempt: 2, ..job }.play();
+    let first = job.run_with(cancel(&sandbox, Signal::KILL));
+    let retry = Job { attempt: 2, ..job }.run();
     assert_finished_with_no_repeats(&sandbox, &retry);
     assert!(files_under(&sandbox.root.join("cache")).is_empty());
     assert!(!format!("{first:?}{retry:?}").contains(abide_test_postgres::PASSWORD));
 }
 
 #[test]
-fn the_answer_output_is_its_first_256_kib_and_its_file_has_all() {
+fn the_answer_output_is_truncated_to_256_kib_and_its_file_is_complete() {
     let sandbox = repository(Store::Default, "", |_| say("x".repeat(256 << 10) + "y"));
     let inputs = &[("prompt", "go"), ("key", "k")];
-    let played = Job { sandbox: &sandbox, attempt: 1, inputs, saves: true }.play();
-    assert!(played.outputs["answer"] == "x".repeat(256 << 10));
-    assert!(sandbox.read(&played.outputs["answer-file"]).trim_end().ends_with("xy"));
+    let result = Job { sandbox: &sandbox, attempt: 1, inputs, saves: true }.run();
+    assert!(result.outputs["answer"] == "x".repeat(256 << 10));
+    assert!(sandbox.read(&result.outputs["answer-file"]).trim_end().ends_with("xy"));
 }
 
 #[test]
@@ -97,32 +98,32 @@ fn prompts_and_answers_stay_text() {
         _ => say(ANSWER),
     });
     let inputs = &[("prompt", PROMPT), ("key", "-a key, \"$HOME\"")];
-    let played = Job { sandbox: &sandbox, attempt: 1, inputs, saves: true }.play();
+    let result = Job { sandbox: &sandbox, attempt: 1, inputs, saves: true }.run();
     assert_eq!(sandbox.last_request().prompt(), PROMPT);
     assert_eq!(outputs(&sandbox.last_request()), ["."]);
-    assert_eq!((&*played.outputs["status"], &*played.outputs["answer"]), ("finished", ANSWER));
-    assert_eq!(sandbox.read(&played.outputs["answer-file"]).trim_end(), ANSWER);
-    assert!(played.log.contains("##[error]c") && played.commands.is_empty(), "{played:#?}");
-    assert_contains(&played.summary, &format!("````text\n{ANSWER}\n````"));
+    assert_eq!((&*result.outputs["status"], &*result.outputs["answer"]), ("finished", ANSWER));
+    assert_eq!(sandbox.read(&result.outputs["answer-file"]).trim_end(), ANSWER);
+    assert!(result.log.contains("##[error]c") && result.commands.is_empty(), "{result:#?}");
+    assert_contains(&result.summary, &format!("````text\n{ANSWER}\n````"));
     assert!(!sandbox.root.join("marks/ran").exists());
 }
 
 #[test]
-fn a_step_that_is_set_up_wrongly_fails_and_says_why() {
+fn a_misconfigured_step_fails_with_the_reason() {
     let sandbox = repository(Store::Default, "", |request| say(request.prompt()));
-    let play = |inputs| Job { sandbox: &sandbox, attempt: 1, inputs, saves: true }.play();
-    assert_eq!(play(&[("key", "k"), ("prompt-file", "edited")]).outputs["answer"], "broken");
-    let mistakes: [(&[(&str, &str)], &str); 4] = [
+    let run = |inputs| Job { sandbox: &sandbox, attempt: 1, inputs, saves: true }.run();
+    assert_eq!(run(&[("key", "k"), ("prompt-file", "edited")]).outputs["answer"], "broken");
+    let invalid: [(&[(&str, &str)], &str); 4] = [
         (&[], "set one of the inputs"),
         (&[("prompt-file", "missing")], "cannot read the prompt-file"),
         (&[("prompt", "Go"), ("binary", "./missing")], "not an executable program"),
         (&[("prompt", "Go"), ("key", "k")], "was used with another prompt"),
     ];
-    for (inputs, why) in mistakes {
-        let played = play(inputs);
-        assert_eq!(played.failure, Some(Some(2)), "{played:#?}");
-        assert_contains(&played.log, why);
-        assert!(["", "error"].contains(&&*played.outputs["status"]), "{played:#?}");
+    for (inputs, why) in invalid {
+        let result = run(inputs);
+        assert_eq!(result.failure, Some(Some(2)), "{result:#?}");
+        assert_contains(&result.log, why);
+        assert!(["", "error"].contains(&&*result.outputs["status"]), "{result:#?}");
     }
 }
 
@@ -134,7 +135,7 @@ fn actionlint_accepts_the_action_and_the_guides_workflows() {
     let has_expression = |step: &Value| step["run"].as_str().is_some_and(|it| it.contains("${{"));
     assert!(!steps.as_array().unwrap().iter().any(has_expression));
 
-    // It checks only an action's outline, so the steps are also given to it as a workflow's.
+    // actionlint does not check an action's steps, so they are also passed to it as a workflow.
     let map = |key: &str, value: fn(&Value) -> Value| -> Value {
         action[key]
             .as_object()
@@ -166,7 +167,7 @@ fn actionlint_accepts_the_action_and_the_guides_workflows() {
 }
 
 #[test]
-fn the_gitlab_recipe_goes_on_from_its_cache_and_warns_without_one() {
+fn the_gitlab_recipe_resumes_from_its_cache_and_warns_without_one() {
     let mut sandbox = repository(Store::Default, "", editor);
     let recipe = &yaml("ci/gitlab.yml")[".abide"];
     symlink(env!("CARGO_BIN_EXE_abide"), sandbox.root.join("home/abide")).unwrap();

@@ -61,7 +61,7 @@ fn a_failure_shows_expected_beside_actual_and_how_to_see_the_run() {
 }
 
 #[test]
-fn an_agent_that_falls_over_or_never_ends_fails_its_case_and_is_left_ended() {
+fn an_agent_that_fails_or_never_ends_fails_its_case_and_is_not_left_unfinished() {
     let sandbox = scripted();
     let case = |top, reply| {
         format!(

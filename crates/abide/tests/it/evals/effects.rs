@@ -64,7 +64,7 @@ fn a_shell_command_runs_only_if_the_case_allows_it_and_a_failure_says_so() {
 }
 
 #[test]
-fn an_mcp_write_is_stood_in_for_and_a_misspelt_mcp_tool_fails_its_case() {
+fn an_mcp_write_is_stubbed_and_a_misspelt_mcp_tool_fails_its_case() {
     let sandbox = scripted();
     sandbox.define_mcp_server();
     let case = |check| {

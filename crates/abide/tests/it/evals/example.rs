@@ -2,7 +2,7 @@
 
 use super::*;
 
-/// A copy of the example, with no key, and with GitHub's address leading to the test's own server.
+/// Returns a copy of the example that has no API key, and uses the test's own server as GitHub.
 fn example() -> Sandbox {
     let mut sandbox = scripted();
     let source = in_repository("examples/pr-reviewer");
@@ -14,7 +14,7 @@ fn example() -> Sandbox {
     sandbox
 }
 
-/// Checks that after `from` becomes `to` in `file`, exactly the case `id` fails.
+/// Checks that only the case `id` fails after `from` is replaced with `to` in `file`.
 #[track_caller]
 fn assert_caught(file: &str, from: &str, to: &str, id: &str) {
     let sandbox = example();
@@ -50,7 +50,7 @@ fn its_evals_fail_when_its_permissions_are_broken() {
 }
 
 #[test]
-fn a_live_review_reaches_github_and_its_recording_passes_without() {
+fn a_live_review_calls_github_and_its_recording_passes_offline() {
     const GITHUB: &str = r#"
 import http.server, os
 class GitHub(http.server.BaseHTTPRequestHandler):

@@ -8,19 +8,19 @@ mod resuming;
 
 use crate::support::*;
 
-/// A sandbox whose cases are all scripted, so that its provider must not be asked.
+/// Returns a sandbox for scripted cases. The test fails if its provider is called.
 fn scripted() -> Sandbox {
     Sandbox::new(Store::Sqlite, |_| panic!("a scripted case asked a provider"))
 }
 
-/// The lines of `--json` that report cases, by id.
+/// Returns the `--json` lines that report cases, sorted by id.
 fn cases(output: &Output) -> Vec<Value> {
     let mut cases: Vec<_> = of_type(&output.json(), "case").into_iter().cloned().collect();
     cases.sort_by_key(|case| text(case, "id"));
     cases
 }
 
-/// Whether each of a case's checks passed.
+/// Returns whether each of a case's checks passed.
 fn passes(case: &Value) -> Vec<bool> {
     case["checks"].as_array().unwrap().iter().map(|check| check["passed"] == true).collect()
 }
@@ -30,7 +30,7 @@ const GREETS: &str = "message = 'Hi'
     conversation = [{ reply = [{ text = 'Hello' }] }]";
 
 #[test]
-fn cases_are_selected_by_id_folder_file_and_tag_and_none_is_wrong_usage() {
+fn cases_are_selected_by_id_folder_file_and_tag_and_no_match_is_a_usage_error() {
     let sandbox = scripted();
     sandbox.abide(["eval"]).is_refused("there are no cases");
     sandbox.write("evals/bugs/a.eval.toml", format!("tags = ['quick']\n{GREETS}"));
@@ -51,7 +51,7 @@ fn cases_are_selected_by_id_folder_file_and_tag_and_none_is_wrong_usage() {
 }
 
 #[test]
-fn a_missing_model_or_a_mistake_in_a_case_runs_nothing_and_stops_no_other_command() {
+fn a_missing_model_or_an_invalid_case_runs_nothing_and_stops_no_other_command() {
     let mut sandbox = Sandbox::new(Store::Sqlite, |_| say("Hello"));
     sandbox.write("evals/a.eval.toml", GREETS);
     sandbox.write("evals/b.eval.toml", "message = 'Hi'");

@@ -1,7 +1,7 @@
 use super::*;
 
 #[test]
-fn a_recorded_run_replays_for_free_and_fails_once_a_tool_changes() {
+fn a_recorded_run_replays_without_a_provider_and_fails_once_a_tool_changes() {
     let sandbox =
         Sandbox::new(Store::Sqlite, |request| match (request.prompt(), request.results.len()) {
             _ if request.system.contains("Decide whether") => say(r#"{"verdict": "allow"}"#),
@@ -63,14 +63,14 @@ fn runs_that_failed_or_wait_for_a_person_are_recorded_too() {
     assert_contains(&sandbox.read("evals/Ask.eval.toml"), "held = \"deploy\"");
     sandbox.abide(["eval"]).succeeds();
 
-    // With no conversation for its prompt, it still fails, but for another reason.
+    // Without a conversation for its prompt, the run still fails, but for another reason.
     let case = sandbox.read("evals/Fail.eval.toml");
     sandbox.write("evals/Fail.eval.toml", case.replace("prompt = \"Fail", "prompt = \"Other"));
     assert_contains(&sandbox.abide(["eval"]).exits(1).stdout, "a failure whose reason");
 }
 
 #[test]
-fn a_reason_that_the_runner_cut_is_recorded_and_replayed() {
+fn a_reason_that_the_runner_truncated_is_recorded_and_replayed() {
     let sandbox = scripted();
     let replies =
         format!("{{ calls = [{{ name = 'ls' }}] }}, {{ error = '{}' }}", "語".repeat(999));
@@ -83,7 +83,7 @@ fn a_reason_that_the_runner_cut_is_recorded_and_replayed() {
 
 #[test]
 fn a_failure_deep_in_a_tree_is_replayed_and_checked_where_it_happened() {
-    // The prompt of the agent that fails at once holds those of the others.
+    // The prompt of the agent that fails first contains the other agents' prompts.
     let sandbox =
         Sandbox::new(Store::Sqlite, |request| match (request.prompt(), request.results.len()) {
             ("Go", 0) => delegate(["Go on"]),
@@ -101,7 +101,7 @@ fn a_failure_deep_in_a_tree_is_replayed_and_checked_where_it_happened() {
     };
     assert_eq!(endings(&replay), ["failed", "finished", "failed"]);
 
-    // The deepest agent, whose conversation comes first, answers or fails for another reason.
+    // Make the deepest agent, whose conversation comes first, answer or fail for another reason.
     for instead in ["\ntext = \"", "\nerror = \"Otherwise, "] {
         sandbox.write("evals/deep.eval.toml", case.replacen("\nerror = \"", instead, 1));
         assert_contains(&sandbox.abide(["eval"]).exits(1).stdout, "call of task, by general");
@@ -109,9 +109,9 @@ fn a_failure_deep_in_a_tree_is_replayed_and_checked_where_it_happened() {
 }
 
 #[test]
-fn a_case_may_be_1_mib_and_of_a_larger_one_nothing_is_written() {
+fn a_case_may_be_1_mib_and_a_larger_one_is_not_written() {
     let sandbox = Sandbox::new(Store::Sqlite, |_| say("Done"));
-    // A case holds its message as it is, and its script holds it trimmed.
+    // A case stores its message unchanged, but its script stores the message trimmed.
     let record = |name: &str, spaces: usize| {
         let run = sandbox.abide(["run", "-", "--json"]).stdin("x".to_owned() + &" ".repeat(spaces));
         let id = text(&run.succeeds().result(), "agentId");

@@ -2,7 +2,8 @@ use super::*;
 
 const PASS: &str = r#"{"verdict": "pass"}"#;
 
-/// A suite whose case `a` ends at once, and whose case `b` writes a file and waits for a mark.
+/// Returns a suite in which case `a` ends immediately, and case `b` writes a file and then waits
+/// for a mark.
 fn suite(store: Store) -> Sandbox {
     let sandbox = Sandbox::new(store, |request| match (request.prompt(), request.results.len()) {
         _ if request.system.starts_with("You judge") => say(PASS),
@@ -29,7 +30,7 @@ fn halfway(sandbox: &Sandbox) -> Process {
     eval
 }
 
-fn a_killed_suite_pays_for_nothing_twice_and_a_completed_one_runs_afresh(store: Store) {
+fn a_killed_suite_repeats_no_request_and_a_completed_one_starts_over(store: Store) {
     let sandbox = suite(store);
     halfway(&sandbox).kill();
     assert_eq!(sandbox.requests().len(), 4);
@@ -42,10 +43,10 @@ fn a_killed_suite_pays_for_nothing_twice_and_a_completed_one_runs_afresh(store: 
     sandbox.abide(["eval", "--junit=junit.xml"]).succeeds();
     assert_eq!((sandbox.requests().len(), sandbox.marks("checked").len()), (10, 2));
 }
-on_every_store!(a_killed_suite_pays_for_nothing_twice_and_a_completed_one_runs_afresh);
+on_every_store!(a_killed_suite_repeats_no_request_and_a_completed_one_starts_over);
 
 #[test]
-fn an_interrupted_suite_exits_75_and_a_second_process_keeps_out_of_its_case() {
+fn an_interrupted_suite_exits_75_and_a_second_process_cannot_run_its_case() {
     let sandbox = suite(Store::Sqlite);
     let eval = halfway(&sandbox);
     assert_contains(&sandbox.abide(["eval", "b"]).exits(75).stdout, "another process");
@@ -95,7 +96,7 @@ fn an_outage_leaves_a_case_unfinished_and_not_failed() {
 }
 
 #[test]
-fn a_store_in_the_project_is_no_change_to_it() {
+fn a_store_in_the_project_does_not_count_as_a_project_change() {
     for url in ["sqlite:state.db", "jsonl:runs"] {
         let mut sandbox = suite(Store::Default);
         sandbox.set("ABIDE_STORE", url);

@@ -1,8 +1,8 @@
-//! The operator's lists.
+//! The operator's allowlists, `--allow-domains` and `--allow-secrets`.
 
 use super::*;
 
-const GREEDY: &str = "
+const EXCESSIVE: &str = "
 review_model = 'script/../operator.env'
 [hosting]
 secret_names = ['ALLOWED', 'OF_HOSTING']
@@ -24,9 +24,9 @@ remote = '../marks'
 ";
 
 #[test]
-fn a_project_that_asks_for_more_is_refused_with_all_that_it_asked_for() {
+fn a_project_that_exceeds_the_allowlists_is_refused_with_every_violation() {
     let mut site = project(Store::Sqlite);
-    site.write("abide.toml", GREEDY);
+    site.write("abide.toml", EXCESSIVE);
     site.define_tool("t", "true", "secrets = ['OF_TOOL']");
     site.write("../operator.env", format!("OF_FILE={VALUE}"));
     let stdio =
@@ -39,9 +39,9 @@ fn a_project_that_asks_for_more_is_refused_with_all_that_it_asked_for() {
     site.set("ABIDE_ALLOW_SECRETS", "ALLOWED").set("ABIDE_ALLOW_DOMAINS", "*.x.test");
 
     for command in [["worker", "--drain"], ["serve", "--listen=127.0.0.1:0"]] {
-        let said = site.abide(command).exits(2).stderr;
+        let stderr = site.abide(command).exits(2).stderr;
         for asker in ["HOSTING", "HOOK", "PLUGIN", "CHANNEL", "TOOL", "FILE", "ARGS", "URL"] {
-            assert_contains(&said, &format!("the secret OF_{asker} is not in --allow-secrets"));
+            assert_contains(&stderr, &format!("the secret OF_{asker} is not in --allow-secrets"));
         }
         for part in [
             "the domain x.test is not",
@@ -52,16 +52,16 @@ fn a_project_that_asks_for_more_is_refused_with_all_that_it_asked_for() {
             "the script ../operator.env is not a file in the project directory",
             "operator.env: error: this file is outside the project",
         ] {
-            assert_contains(&said, part);
+            assert_contains(&stderr, part);
         }
-        assert!(!["ALLOWED", ".x.test", "QQQQ"].iter().any(|it| said.contains(it)), "{said}");
+        assert!(!["ALLOWED", ".x.test", "QQQQ"].iter().any(|it| stderr.contains(it)), "{stderr}");
     }
 }
 
 #[test]
 fn with_a_list_of_secrets_no_other_variable_is_inherited() {
     let mut site = project(Store::Default);
-    keep(&site, "ALLOWED", VALUE);
+    save_secret(&site, "ALLOWED", VALUE);
     site.set("OPERATORS_OWN", "private");
     site.define_tool("t", "env >seen", "secrets = ['ALLOWED']");
     tool(&site, "t", json!({})).args(["--allow-secrets=ALLOWED"]).succeeds();

@@ -49,7 +49,7 @@ const STARTING: &[(&str, Code, &str, &str, i32)] = &[
 const OTHERS: &str = "ls show logs archive rm approvals approve deny fork apply submit github init \
                       secret deploy token store completions help";
 
-/// Runs one row under a policy, and returns whether the project's code could write outside.
+/// Runs one row under a policy, and returns whether the project's code wrote outside the sandbox.
 fn escapes(row: &(&str, Code, &str, &str, i32), variable: &str, settings: &str) -> bool {
     let &(_, code, prepare, script, exit) = row;
     let mut site = Sandbox::new(Store::Sqlite, |request| match request.turns_since_prompt {

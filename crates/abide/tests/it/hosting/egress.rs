@@ -1,4 +1,4 @@
-//! The network of a sandbox, against servers on loopback.
+//! Network access from a sandbox, tested against servers on loopback.
 
 use std::{
     io::{BufRead, BufReader, Write},
@@ -8,7 +8,7 @@ use std::{
 
 use super::*;
 
-/// The port of a server that answers each request with its first line.
+/// Starts a server that responds to each request with its first line, and returns the port.
 fn server() -> u16 {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = listener.local_addr().unwrap().port();

@@ -5,7 +5,7 @@ use std::os::unix::net::UnixListener;
 use super::*;
 
 #[test]
-fn only_the_workspace_keeps_what_is_written() {
+fn only_writes_in_the_workspace_persist() {
     let site = project(Store::Default);
     site.write("../outside", "kept");
     let script = "echo a >inside; echo b >../outside; echo c >~/file; mktemp >/dev/null";
@@ -15,7 +15,7 @@ fn only_the_workspace_keeps_what_is_written() {
 
     let shown = site.root.join("marks");
     site.mark("shown");
-    let script = those_that_work(&["cat ../outside", "cat $MARKS/shown", "touch $MARKS/new"]);
+    let script = try_each(&["cat ../outside", "cat $MARKS/shown", "touch $MARKS/new"]);
     let tried = sandboxed(&site, &script).env("ABIDE_SANDBOX_READ", shown).succeeds();
     assert_eq!(tried.stdout, "worked: cat $MARKS/shown\nend\n");
 }
@@ -25,7 +25,7 @@ fn settings_can_be_neither_changed_nor_created_and_no_placeholder_stays() {
     let site = project(Store::Default);
     site.define_tool("one", "true", "");
     let before = site.sh("find . | sort").succeeds().stdout;
-    let script = those_that_work(&[
+    let script = try_each(&[
         "echo >>bot/tools/one.toml",
         "touch bot/tools/two.toml",
         "mv bot aside",
@@ -65,7 +65,7 @@ fn the_store_and_the_secrets_are_hidden_even_in_the_workspace() {
         let mut site = project(Store::Default);
         site.git_init();
         site.set("ABIDE_SECRETS_DIR", site.project.join("kept")).set("ABIDE_STORE", store);
-        keep(&site, "KEY", VALUE);
+        save_secret(&site, "KEY", VALUE);
         let command = format!("find {place} kept -type f 2>/dev/null | wc -l");
         let count = |flags: &[&str]| site.abide(["run", &command]).args(flags).succeeds().stdout;
         assert_eq!(count(&["--sandbox"]), "0\n", "{store}");
@@ -82,7 +82,7 @@ fn neither_our_environment_nor_the_hosts_sockets_can_be_reached() {
     site.set("ABIDE_TOKEN", VALUE);
     let attempts =
         ["test -S ../host.sock", "test -S .s.PGSQL.5432", "grep -a kept-Q /proc/$PPID/environ"];
-    let script = those_that_work(&attempts);
+    let script = try_each(&attempts);
     assert_eq!(sandboxed(&site, &script).succeeds().stdout, "end\n");
     let unconfined = tool(&site, "shell", json!({"command": script})).succeeds();
     assert_eq!(unconfined.stdout.matches("worked").count(), attempts.len());

@@ -1,4 +1,4 @@
-//! Git in a sandbox, and abide's own git after it.
+//! Git inside a sandbox, and abide's own git commands on a repository that a sandbox has used.
 
 use super::*;
 
@@ -31,11 +31,11 @@ fn commits_work_in_a_workers_checkout_which_borrows_its_objects() {
 }
 
 #[test]
-fn nothing_that_has_git_run_a_program_can_be_changed() {
+fn nothing_that_makes_git_run_a_program_can_be_changed() {
     let site = project(Store::Default);
     site.git_init();
     site.sh("git config core.hooksPath hooks; git config include.path ../included").succeeds();
-    let script = those_that_work(&[
+    let script = try_each(&[
         "git config user.name other",
         "touch .git/hooks/pre-commit",
         "mkdir -p hooks && touch hooks/pre-commit",
@@ -48,9 +48,10 @@ fn nothing_that_has_git_run_a_program_can_be_changed() {
     assert_eq!(sandboxed(&site, &format!("git log -0; {script}")).succeeds().stdout, "end\n");
     tool(&site, "write", json!({"path": "included", "content": ""})).args(["--sandbox"]).exits(1);
 
-    // Nor by spoiling the repository in one call, so that the next does not find it.
+    // Corrupting the repository, so that the next call cannot find it, must not lift the
+    // protection.
     sandboxed(&site, "echo >.git/HEAD").succeeds();
-    let script = those_that_work(&["echo >>.git/config"]);
+    let script = try_each(&["echo >>.git/config"]);
     assert_eq!(sandboxed(&site, &script).succeeds().stdout, "end\n");
 }
 
@@ -86,7 +87,7 @@ fn no_program_can_be_put_where_abide_would_find_it() {
     site.write("env/bin/tool", "");
     let path = format!("{}:{}/env/bin:later/bin:.", site.var("PATH"), site.project.display());
     site.set("PATH", path);
-    let script = those_that_work(&[
+    let script = try_each(&[
         "echo >env/bin/git",
         "mv env aside",
         "mkdir -p later/bin",
@@ -114,7 +115,8 @@ fn a_checkpoint_follows_no_link_out_of_the_sandbox() {
     site.write("file", "");
     site.git_init();
     site.sh("git pack-refs --all; cp .git/packed-refs $MARKS/refs").succeeds();
-    // Outside, the link leads to the same refs, so only a git that cannot follow it loses its head.
+    // Outside the sandbox, the link leads to the same refs. Git therefore loses HEAD only if it
+    // cannot follow the link.
     let script = "ln -sf $MARKS/refs .git/packed-refs; echo a >file";
     let run = site.abide(["run", script, "--sandbox"]).succeeds();
     assert_eq!(site.sh("git log --format=%s").succeeds().stdout, "Start\n");
@@ -137,7 +139,7 @@ fn git_outside_a_sandbox_refuses_a_link_that_was_left_inside_one() {
 }
 
 #[test]
-fn what_stood_in_for_gits_missing_files_goes_with_the_last_sandbox() {
+fn placeholders_for_gits_missing_files_are_removed_with_the_last_sandbox() {
     let site = project(Store::Default);
     site.git_init();
     site.sh("git config include.path ../included").succeeds();
@@ -160,7 +162,7 @@ fn the_users_own_links_in_gits_directory_stop_no_run() {
 }
 
 #[test]
-fn a_filter_that_the_sandbox_hides_is_not_passed_over() {
+fn a_filter_that_the_sandbox_hides_is_not_silently_skipped() {
     let site = project(Store::Default);
     site.write(".gitattributes", "*.txt filter=loud");
     site.git_init();
@@ -184,7 +186,7 @@ fn a_git_lfs_file_that_a_sandbox_cannot_fetch_is_restored_as_its_pointer() {
 }
 
 #[test]
-fn a_file_that_is_hidden_beside_the_store_spoils_no_checkpoint() {
+fn a_file_that_is_hidden_beside_the_store_does_not_affect_checkpoints() {
     let mut site = project(Store::Default);
     site.set("ABIDE_STORE", "sqlite:state.db");
     site.write("state.db.md", "About the store");

@@ -1,4 +1,4 @@
-//! Kept secrets, the sandbox and the operator's lists.
+//! Saved secrets, the sandbox and the operator's allowlists.
 
 #[cfg(target_os = "linux")]
 mod caps;
@@ -18,7 +18,7 @@ use crate::support::*;
 
 const VALUE: &str = "QQQQ-kept-QQQQ";
 
-/// A project whose agent runs its prompt as a command, and answers with the output.
+/// Returns a project whose agent runs its prompt as a command, and answers with the output.
 fn project(store: Store) -> Sandbox {
     Sandbox::new(store, |request| match request.turns_since_prompt {
         0 => shell(request.prompt()),
@@ -26,7 +26,7 @@ fn project(store: Store) -> Sandbox {
     })
 }
 
-fn keep(site: &Sandbox, name: &str, value: impl AsRef<[u8]>) {
+fn save_secret(site: &Sandbox, name: &str, value: impl AsRef<[u8]>) {
     site.abide(["secret", "set", name]).stdin(value).succeeds();
 }
 
@@ -34,15 +34,16 @@ fn tool(site: &Sandbox, name: &str, input: Value) -> Invocation {
     site.abide(["tool", "call", name, "--input", &input.to_string()])
 }
 
-/// A script for the sandboxed `shell`, which stops at its first failure.
+/// Returns a command that runs `script` with the sandboxed `shell` tool, and stops at the first
+/// failure.
 #[cfg(target_os = "linux")]
 fn sandboxed(site: &Sandbox, script: &str) -> Invocation {
     tool(site, "shell", json!({"command": format!("set -e; {script}")})).args(["--sandbox"])
 }
 
-/// A script that prints each of `attempts` that works.
+/// Returns a script that prints each of `attempts` that succeeds.
 #[cfg(target_os = "linux")]
-fn those_that_work(attempts: &[&str]) -> String {
+fn try_each(attempts: &[&str]) -> String {
     let attempt = |it| format!("if ({it}) >/dev/null 2>&1; then echo 'worked: {it}'; fi\n");
     attempts.iter().map(attempt).collect::<String>() + "echo end"
 }

@@ -5,7 +5,7 @@ use std::{fs::File, os::unix::fs::PermissionsExt};
 use super::*;
 
 #[test]
-fn even_a_daemon_dies_with_abide_and_the_next_run_tidies_up() {
+fn even_a_daemon_dies_with_abide_and_the_next_run_cleans_up() {
     let site = project(Store::Sqlite);
     let daemon = "setsid flock held sh -c 'touch started; sleep 600' & sleep 600";
     let mut run = site.abide(["run", daemon, "--sandbox"]).spawn();
@@ -24,7 +24,7 @@ fn even_a_daemon_dies_with_abide_and_the_next_run_tidies_up() {
 fn hooks_servers_and_plugins_are_sandboxed_too() {
     let site = project(Store::Sqlite);
     site.mark("outside");
-    keep(&site, "KEY", VALUE);
+    save_secret(&site, "KEY", VALUE);
     let look = |who| format!("(test -e $MARKS/outside || echo inside $KEY) >{who}");
     let (hook, plugin) = (look("hook"), look("plugin"));
     site.write(
@@ -70,18 +70,18 @@ fn a_variable_cannot_smuggle_options_to_bubblewrap() {
 }
 
 #[test]
-fn nothing_starts_where_there_can_be_no_sandbox() {
+fn nothing_starts_when_the_sandbox_is_unavailable() {
     let mut site = project(Store::Sqlite);
     site.write("abide.toml", "[hosting]\negress_domains = ['x.test']");
     site.set("PATH", site.root.join("marks"));
     site.abide(["run", "true"]).is_refused("install the package bubblewrap");
 
-    let stand_in = site.root.join("marks/bwrap");
-    site.write(&stand_in, "#!/bin/sh\necho 'No permissions' >&2; exit 1");
-    std::fs::set_permissions(stand_in, std::fs::Permissions::from_mode(0o755)).unwrap();
+    let stub = site.root.join("marks/bwrap");
+    site.write(&stub, "#!/bin/sh\necho 'No permissions' >&2; exit 1");
+    std::fs::set_permissions(stub, std::fs::Permissions::from_mode(0o755)).unwrap();
     site.abide(["worker", "--drain"]).is_refused("user namespaces");
     assert!(site.requests().is_empty());
-    // These start no process.
+    // These commands start no process, so they need no sandbox.
     site.abide(["validate"]).succeeds();
     let info = site.abide(["info", "--json"]).succeeds().json();
     assert_eq!(info[0]["hosting"]["egressDomains"], json!(["x.test"]));

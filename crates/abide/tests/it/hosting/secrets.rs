@@ -1,12 +1,12 @@
-//! `abide secret`, and who gets its values.
+//! `abide secret`, and which processes receive its values.
 
 use super::*;
 
 #[test]
-fn a_kept_value_reaches_only_what_names_it_and_is_redacted_everywhere() {
+fn a_saved_secret_reaches_only_tools_that_request_it_and_is_redacted_everywhere() {
     let site = project(Store::Sqlite);
-    keep(&site, "ASKED", "first line\nsecond line\r\n");
-    keep(&site, "OTHER", VALUE);
+    save_secret(&site, "ASKED", "first line\nsecond line\r\n");
+    save_secret(&site, "OTHER", VALUE);
     site.define_tool("wants", r#"printf %s "$ASKED${OTHER-}" >got"#, "secrets = ['ASKED']");
     tool(&site, "wants", json!({})).succeeds();
     assert_eq!(site.read("got"), "first line\nsecond line");
@@ -17,9 +17,9 @@ fn a_kept_value_reaches_only_what_names_it_and_is_redacted_everywhere() {
 }
 
 #[test]
-fn the_environment_wins_unless_it_is_blank_and_the_loser_is_still_redacted() {
+fn a_non_blank_variable_overrides_a_saved_secret_which_is_still_redacted() {
     let site = project(Store::Default);
-    keep(&site, "KEY", VALUE);
+    save_secret(&site, "KEY", VALUE);
     site.write("leak", VALUE);
     site.define_tool("wants", r#"printf %s "$KEY" >got; cat leak"#, "secrets = ['KEY']");
     for (given, expected) in [("from the environment", "from the environment"), ("", VALUE)] {
@@ -32,8 +32,8 @@ fn the_environment_wins_unless_it_is_blank_and_the_loser_is_still_redacted() {
 #[test]
 fn a_providers_key_and_a_hooks_secret_come_from_the_file() {
     let mut site = project(Store::Sqlite);
-    keep(&site, "ANTHROPIC_API_KEY", site.var("ANTHROPIC_API_KEY"));
-    keep(&site, "KEY", VALUE);
+    save_secret(&site, "ANTHROPIC_API_KEY", site.var("ANTHROPIC_API_KEY"));
+    save_secret(&site, "KEY", VALUE);
     site.unset("ANTHROPIC_API_KEY");
     site.write(
         "abide.toml",
@@ -53,8 +53,8 @@ fn a_value_is_never_an_argument_and_only_names_are_listed() {
     site.abide(["secret", "set", "KEY"]).stdin("\n").is_refused("not blank");
     let longest = "a".repeat(64 << 10);
     site.abide(["secret", "set", "KEY"]).stdin(format!("{longest}a")).is_refused("64 KiB");
-    keep(&site, "B", format!("\u{feff}{longest}\r\n"));
-    keep(&site, "A", VALUE);
+    save_secret(&site, "B", format!("\u{feff}{longest}\r\n"));
+    save_secret(&site, "A", VALUE);
     assert_eq!(site.abide(["secret", "list"]).succeeds().stdout, "A\nB\n");
     site.abide(["secret", "rm", "A"]).succeeds();
     site.abide(["secret", "rm", "A"]).is_refused("there is no secret A");
@@ -75,16 +75,16 @@ fn a_terminal_does_not_show_what_is_typed() {
 fn a_missing_secret_is_reported_with_the_command_that_sets_it() {
     let site = project(Store::Sqlite);
     site.write("abide.toml", "[hosting]\nsecret_names = ['KEPT', 'MISSING']");
-    keep(&site, "KEPT", VALUE);
-    let said = site.abide(["run", "true"]).succeeds().stderr;
-    assert!(said.contains("abide secret set MISSING") && !said.contains("KEPT"), "{said}");
+    save_secret(&site, "KEPT", VALUE);
+    let stderr = site.abide(["run", "true"]).succeeds().stderr;
+    assert!(stderr.contains("abide secret set MISSING") && !stderr.contains("KEPT"), "{stderr}");
 }
 
 #[test]
 fn file_tools_cannot_use_the_file_even_in_their_workspace() {
     let mut site = project(Store::Default);
     site.set("ABIDE_SECRETS_DIR", site.project.join("kept"));
-    keep(&site, "KEY", "short");
+    save_secret(&site, "KEY", "short");
     site.sh("ln -s kept/secrets.json link; echo short >plain").succeeds();
     for path in ["kept/secrets.json", "link"] {
         let read = tool(&site, "read", json!({"path": path})).exits(1);

@@ -91,7 +91,7 @@ fn a_run_finishes_on_its_own_commit_after_a_kill_a_deploy_and_a_rollback() {
     release(&sandbox, "v3");
     assert_eq!(answer(&client)["text"], "v3v3");
     sandbox.abide(["deploy", "rollback", "prod", "--to=1"]).succeeds();
-    let (_heir, client) = host(&sandbox, "two", "2");
+    let (_successor, client) = host(&sandbox, "two", "2");
     doomed.kill();
     sandbox.mark("go");
 

@@ -1,4 +1,4 @@
-// Preloaded, it stops a process's wall clock at the Unix time in the file that $CLOCK_FILE names.
+// A preloaded library that freezes the wall clock at the Unix time stored in the file $CLOCK_FILE.
 
 #include <stdio.h>
 #include <stdlib.h>

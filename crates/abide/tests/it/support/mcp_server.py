@@ -1,4 +1,4 @@
-"""A small MCP server, steered by the marks `reversed` and `changed`."""
+"""A small MCP server, controlled by the marks `reversed` and `changed`."""
 
 import json
 import os
@@ -38,5 +38,5 @@ for message in map(json.loads, sys.stdin):
         unknown = {"error": {"code": -32601, "message": "no such method"}}
         body = {"result": result} if result else unknown
         print(json.dumps({"jsonrpc": "2.0", "id": message["id"], **body}), flush=True)
-# It does not end with its input, so abide has to end it.
+# Keep running after the input closes, so that abide has to kill this process.
 time.sleep(600)

@@ -1,4 +1,4 @@
-//! A sandbox to run `abide` in, and short ways to say what its model replies.
+//! A sandbox to run `abide` in, and helpers that build its model's replies.
 //!
 //! ```ignore
 //! fn an_answer_is_printed(store: Store) {
@@ -24,7 +24,7 @@ pub(crate) use rustix::process::Signal;
 pub(crate) use sandbox::{Sandbox, Store, files_under};
 pub(crate) use serde_json::{Value, json};
 
-/// Makes three tests, `NAME::sqlite`, `NAME::jsonl` and `NAME::postgres`, of each `fn NAME(Store)`.
+/// Defines the tests `NAME::sqlite`, `NAME::jsonl` and `NAME::postgres` for each `fn NAME(Store)`.
 macro_rules! on_every_store {
     ($($name:ident),+ $(,)?) => {$(
         mod $name {
@@ -49,22 +49,22 @@ macro_rules! on_every_store {
 }
 pub(crate) use on_every_store;
 
-/// A final answer.
+/// Returns a final answer.
 pub(crate) fn say(text: impl Into<String>) -> Action {
     Reply::new().text(text).into()
 }
 
-/// A reply that calls one tool.
+/// Returns a reply that calls one tool.
 pub(crate) fn call(tool: &str, input: Value) -> Action {
     Reply::new().call(tool, input).into()
 }
 
-/// A reply that runs one command.
+/// Returns a reply that runs one command.
 pub(crate) fn shell(command: impl Into<String>) -> Action {
     call("shell", json!({ "command": command.into() }))
 }
 
-/// A reply that starts a subagent for each prompt.
+/// Returns a reply that starts a subagent for each prompt.
 pub(crate) fn delegate<P: Into<String>>(prompts: impl IntoIterator<Item = P>) -> Action {
     let task = |reply: Reply, prompt: P| {
         reply.call("task", json!({"subagent_type": "general", "prompt": prompt.into()}))
@@ -72,28 +72,28 @@ pub(crate) fn delegate<P: Into<String>>(prompts: impl IntoIterator<Item = P>) ->
     prompts.into_iter().fold(Reply::new(), task).into()
 }
 
-/// A final answer that is the outputs of all calls so far, one to a line.
+/// Returns a final answer that lists the outputs of all calls so far, one per line.
 pub(crate) fn report(request: &Request) -> Action {
     say(outputs(request).join("\n"))
 }
 
-/// What the model has been told by its calls.
+/// Returns the outputs of the tool calls in `request`.
 pub(crate) fn outputs(request: &Request) -> Vec<&str> {
     request.results.iter().map(|result| result.output.trim_end()).collect()
 }
 
-/// A command that returns once the test has made this [mark](Sandbox::mark).
+/// Returns a command that waits until the test has created this [mark](Sandbox::mark).
 pub(crate) fn until_marked(mark: &str) -> String {
     format!("until [ -e $MARKS/{mark} ]; do sleep 0.05; done")
 }
 
-/// The string at `key` in a line of `--json`.
+/// Returns the string at `key` in a line of `--json` output.
 #[track_caller]
 pub(crate) fn text(line: &Value, key: &str) -> String {
     line[key].as_str().unwrap_or_else(|| panic!("{line} has no {key}")).to_owned()
 }
 
-/// The lines of `--json` that have this `type`.
+/// Returns the lines of `--json` output that have this `type`.
 pub(crate) fn of_type<'a>(lines: &'a [Value], kind: &str) -> Vec<&'a Value> {
     lines.iter().filter(|line| line["type"] == kind).collect()
 }
@@ -108,12 +108,12 @@ pub(crate) fn assert_contains(text: &str, part: &str) {
     assert!(text.contains(part), "{part:?} is not in:\n{text}");
 }
 
-/// A path in this repository.
+/// Returns the full path of a file in this repository.
 pub(crate) fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
 }
 
-/// A Python that has the official MCP SDK.
+/// Returns the path of a Python interpreter that has the official MCP SDK.
 pub(crate) fn python() -> &'static str {
     static PYTHON: LazyLock<String> = LazyLock::new(|| {
         let installed = Command::new(in_repository("scripts/install-mcp-sdk")).output().unwrap();

@@ -1,4 +1,4 @@
-//! Processes whose output is kept, which cannot hang a test or outlive it.
+//! Processes whose output is captured, and which cannot hang a test or outlive it.
 
 use std::{
     ffi::OsStr,
@@ -62,7 +62,7 @@ impl Invocation {
         Process { child, args: args.join(" "), stdout, stderr }
     }
 
-    /// Runs it to its end, which must be with `code`.
+    /// Runs the command to completion, and asserts that it exits with `code`.
     #[track_caller]
     pub(crate) fn exits(self, code: i32) -> Output {
         self.spawn().exits(code)
@@ -73,7 +73,8 @@ impl Invocation {
         self.exits(0)
     }
 
-    /// Runs it, and expects exit code 2 and nothing but one line of error that holds `part`.
+    /// Runs the command, and asserts that it exits with 2 and prints only one error line, which
+    /// contains `part`.
     #[track_caller]
     #[expect(clippy::wrong_self_convention, reason = "it is an assertion, as `succeeds` is")]
     pub(crate) fn is_refused(self, part: &str) -> Output {
@@ -84,7 +85,7 @@ impl Invocation {
     }
 }
 
-/// A running command, in a process group of its own, which is killed if this is dropped.
+/// A running command in its own process group. Dropping this value kills the group.
 pub(crate) struct Process {
     child: Child,
     args: String,
@@ -97,12 +98,12 @@ impl Process {
         self.child.id()
     }
 
-    /// Signals the process alone.
+    /// Signals only the process.
     pub(crate) fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
-    /// Signals its whole group.
+    /// Signals the whole process group.
     pub(crate) fn signal_group(&self, signal: Signal) {
         kill_process_group(Pid::from_child(&self.child), signal).unwrap();
     }
@@ -115,12 +116,12 @@ impl Process {
         self.child.try_wait().unwrap().is_some()
     }
 
-    /// What it has printed so far: standard output, and then standard error.
+    /// Returns the standard output so far, followed by the standard error.
     pub(crate) fn printed(&self) -> String {
         contents(&self.stdout) + &contents(&self.stderr)
     }
 
-    /// Waits until `holds`, and fails at once if the process ends first.
+    /// Waits until `holds` returns true, and fails immediately if the process ends first.
     #[track_caller]
     pub(crate) fn runs_until(&mut self, mut holds: impl FnMut(&Self) -> bool) {
         wait_until("a process gets far enough", || holds(self) || self.has_ended());
@@ -132,7 +133,7 @@ impl Process {
         self.runs_until(|process| process.printed().contains(part));
     }
 
-    /// Sends SIGKILL, which must find it still running.
+    /// Sends SIGKILL, and asserts that the process was still running.
     #[track_caller]
     pub(crate) fn kill(mut self) -> Output {
         self.child.kill().unwrap();
@@ -165,7 +166,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        // Until it is reaped, its id cannot have gone to another process.
+        // The process id cannot be reused until the process is reaped, so this kill is safe.
         if !self.has_ended() {
             kill_process_group(Pid::from_child(&self.child), Signal::KILL).ok();
             let output = self.output();
@@ -180,7 +181,7 @@ fn contents(file: &NamedTempFile) -> String {
     String::from_utf8_lossy(&fs::read(file).unwrap()).into_owned()
 }
 
-/// How a command ended.
+/// The exit status and output of a finished command.
 pub(crate) struct Output {
     pub(crate) status: ExitStatus,
     pub(crate) stdout: String,
@@ -189,7 +190,7 @@ pub(crate) struct Output {
 }
 
 impl Output {
-    /// Standard output, which must be one JSON object a line.
+    /// Parses standard output, which must have one JSON object per line.
     #[track_caller]
     pub(crate) fn json(&self) -> Vec<Value> {
         let object = |line| serde_json::from_str(line).ok().filter(Value::is_object);
@@ -197,14 +198,14 @@ impl Output {
         lines.unwrap_or_else(|| panic!("not one JSON object a line: {self}"))
     }
 
-    /// The last line of `run --json` or `resume --json`.
+    /// Returns the last line of `run --json` or `resume --json`.
     #[track_caller]
     pub(crate) fn result(&self) -> Value {
         let last = self.json().pop().filter(|line| line["type"] == "result");
         last.unwrap_or_else(|| panic!("no result: {self}"))
     }
 
-    /// Standard output, and then standard error.
+    /// Returns the standard output, followed by the standard error.
     pub(crate) fn printed(&self) -> String {
         format!("{}{}", self.stdout, self.stderr)
     }
@@ -221,7 +222,7 @@ impl fmt::Display for Output {
     }
 }
 
-/// Whether a process is running. One that is dead and waits for its parent is not.
+/// Returns whether a process is running. A zombie does not count as running.
 pub(crate) fn is_alive(pid: &str) -> bool {
     if cfg!(target_os = "linux") {
         let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();

@@ -1,4 +1,4 @@
-//! A project, a home folder, a store and a provider that belong to one test.
+//! A project, a home directory, a store and a provider that belong to one test.
 
 use std::{
     collections::BTreeMap,
@@ -17,13 +17,14 @@ use tempfile::TempDir;
 
 use super::{Action, Invocation, Process, Request, Value, in_repository, json, python, text};
 
-/// A kill on Postgres costs up to this long, and a busy machine must still renew within it.
+/// After a kill, a test on Postgres waits up to this long. It must still be long enough for a busy
+/// machine to renew the lease.
 const LEASE: &str = "3s";
 
 /// What `ABIDE_STORE` is set to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Store {
-    /// It is unset.
+    /// The variable is unset.
     Default,
     Sqlite,
     Jsonl,
@@ -38,9 +39,11 @@ pub(crate) enum Store {
 /// refused any request.
 pub(crate) struct Sandbox {
     pub(crate) provider: TestProvider,
-    /// The project and workspace. It is empty, and not a repository.
+    /// The project directory, which is also the workspace. It starts empty, and is not a
+    /// repository.
     pub(crate) project: PathBuf,
-    /// The folder around the project, the home folder, the marks and any embedded store.
+    /// The directory that contains the project, the home directory, the marks and any embedded
+    /// store.
     pub(crate) root: PathBuf,
     env: BTreeMap<String, OsString>,
     /// The server of a remote store, and the URL of the store behind it.
@@ -86,7 +89,7 @@ impl Sandbox {
         sandbox
     }
 
-    /// Puts the store behind a server, through which later commands reach it.
+    /// Starts a server for the store, and makes later commands use that server.
     fn serve_store(&mut self) {
         self.set("ABIDE_TOKEN", "the-token-of-the-store");
         let mut server = self.abide(["serve", "--listen=127.0.0.1:0", "--concurrency=0"]).spawn();
@@ -96,7 +99,7 @@ impl Sandbox {
         self.set("ABIDE_STORE", url);
     }
 
-    /// `abide store check`, which has to go round any server.
+    /// Returns `abide store check` for the underlying store, because a server cannot run the check.
     pub(crate) fn check_store(&self) -> Invocation {
         self.abide(["store", "check"])
             .args(self.served.iter().flat_map(|(_, url)| ["--store", url]))
@@ -117,7 +120,7 @@ impl Sandbox {
         self.env[name].to_str().unwrap()
     }
 
-    /// The URL of a store that does not exist yet, outside the project.
+    /// Returns the URL of a store that does not exist yet, outside the project.
     pub(crate) fn store_url(&self, store: Store, name: &str) -> String {
         let path = self.root.join(name);
         match store {
@@ -133,7 +136,8 @@ impl Sandbox {
         self.program(env!("CARGO_BIN_EXE_abide"), args)
     }
 
-    /// The binary on a pseudo-terminal, all of whose screen comes back as standard output.
+    /// Runs the binary on a pseudo-terminal. Everything on its screen is captured as standard
+    /// output.
     pub(crate) fn abide_at_a_terminal<const N: usize>(&self, args: [&str; N]) -> Invocation {
         const RELAY: &str =
             "import os, pty, sys; sys.exit(os.waitstatus_to_exitcode(pty.spawn(sys.argv[1:])))";
@@ -141,7 +145,7 @@ impl Sandbox {
         relay.args(args).env("TERM", "xterm").with_keyboard()
     }
 
-    /// A script for `sh`, in which `$ABIDE` is the binary.
+    /// Returns a command that runs `script` in `sh`, with `$ABIDE` set to the binary.
     pub(crate) fn sh(&self, script: &str) -> Invocation {
         self.program("sh", ["-ec", script]).env("ABIDE", env!("CARGO_BIN_EXE_abide"))
     }
@@ -156,12 +160,12 @@ impl Sandbox {
         Invocation::new(command)
     }
 
-    /// Makes the project a repository, with all that it holds committed on `main`.
+    /// Makes the project a git repository, and commits all of its files on `main`.
     pub(crate) fn git_init(&self) {
         self.sh("git init -qb main; git add -A; git commit -qm Start --allow-empty").succeeds();
     }
 
-    /// Writes a file, and any folders for it, at a path that starts in the project.
+    /// Writes a file at a path relative to the project, creating parent directories as needed.
     pub(crate) fn write(&self, path: impl AsRef<Path>, contents: impl AsRef<[u8]>) {
         let path = self.project.join(path);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -186,12 +190,13 @@ impl Sandbox {
         self.write("bot/mcp.json", json!({"mcpServers": {"notes": server}}).to_string());
     }
 
-    /// Makes a mark: a file in `$MARKS`, outside the workspace, by which tools and tests talk.
+    /// Creates a mark: a file in `$MARKS`, outside the workspace, that tools and tests use to
+    /// signal each other.
     pub(crate) fn mark(&self, name: &str) {
         self.write(self.root.join("marks").join(name), "");
     }
 
-    /// The whole lines of a mark, or none if it has not been made.
+    /// Returns the complete lines of a mark, or no lines if the mark does not exist.
     pub(crate) fn marks(&self, name: &str) -> Vec<String> {
         let text = fs::read_to_string(self.root.join("marks").join(name)).unwrap_or_default();
         text.split_inclusive('\n')
@@ -208,13 +213,13 @@ impl Sandbox {
         self.requests().pop().expect("the model was asked")
     }
 
-    /// The rows of `abide ls`.
+    /// Returns the rows of `abide ls`.
     #[track_caller]
     pub(crate) fn agents(&self) -> Vec<Value> {
         self.abide(["ls", "--json"]).succeeds().json()
     }
 
-    /// The id of the only root agent.
+    /// Returns the id of the only root agent.
     #[track_caller]
     pub(crate) fn root_id(&self) -> String {
         let agents = self.agents();
@@ -222,13 +227,13 @@ impl Sandbox {
         text(&agents[0], "agentId")
     }
 
-    /// The rows of `abide approvals`.
+    /// Returns the rows of `abide approvals`.
     #[track_caller]
     pub(crate) fn approvals(&self) -> Vec<Value> {
         self.abide(["approvals", "--json"]).succeeds().json()
     }
 
-    /// An agent's journal, from `abide logs`.
+    /// Returns an agent's journal, from `abide logs`.
     #[track_caller]
     pub(crate) fn events(&self, id: &str) -> Vec<Value> {
         self.abide(["logs", id, "--json"]).succeeds().json()
@@ -245,7 +250,7 @@ impl Drop for Sandbox {
     }
 }
 
-/// Every file at or below `path`, in order.
+/// Returns every file at or below `path`, sorted.
 pub(crate) fn files_under(path: &Path) -> Vec<PathBuf> {
     let Ok(entries) = fs::read_dir(path) else {
         return Vec::from_iter(path.is_file().then(|| path.to_owned()));

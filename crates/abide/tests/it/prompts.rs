@@ -1,4 +1,4 @@
-//! Prompts, keys and settings, and what is said when they are wrong.
+//! Prompts, keys and settings, and the errors for invalid ones.
 
 use crate::support::*;
 
@@ -50,7 +50,7 @@ fn an_empty_list_points_to_other_projects_agents() {
 }
 
 #[test]
-fn a_follow_up_continues_the_conversation_and_its_key_is_its_trees_own() {
+fn a_follow_up_continues_the_conversation_and_its_key_is_scoped_to_its_tree() {
     let sandbox = Sandbox::new(Store::Sqlite, echo);
 
     for first in ["one", "two"] {
@@ -77,7 +77,7 @@ fn a_prompt_on_stdin_is_the_same_however_it_was_saved() {
 }
 
 #[test]
-fn flags_beat_variables_which_beat_the_file() {
+fn flags_override_variables_which_override_the_file() {
     let mut sandbox = Sandbox::new(Store::Default, |request| say(&request.model));
     sandbox.unset("ABIDE_MODEL").write("abide.toml", "model = 'openai/file'\nstore = 'jsonl:file'");
     let run = || sandbox.abide(["run", "Who?"]);
@@ -124,7 +124,7 @@ fn an_id_prefix_must_be_unique() {
     let twins = ids.windows(2).find(|pair| pair[0][..1] == pair[1][..1]).unwrap();
     let prefix = &twins[0][..1];
 
-    // More than two may begin so, and then any two are named.
+    // More than two ids may share the prefix. The error then names any two of them.
     let refusal = sandbox.abide(["rm", prefix]).is_refused("give more of the id").stderr;
     let named = ids.iter().filter(|id| id.starts_with(prefix) && refusal.contains(id.as_str()));
     assert_eq!(named.count(), 2, "{refusal}");
@@ -133,7 +133,7 @@ fn an_id_prefix_must_be_unique() {
 }
 
 #[test]
-fn a_mistake_gets_one_line_that_says_what_to_do_and_nothing_runs() {
+fn a_usage_error_prints_one_line_of_advice_and_nothing_runs() {
     let sandbox = Sandbox::new(Store::Sqlite, echo);
     sandbox.write("notes.txt", "These are my notes, and they are not a database.");
     sandbox.write("typo/abide.toml", "modle = 'openai/x'");

@@ -9,11 +9,11 @@ use crate::support::*;
 on_every_store!(
     eight_processes_migrate_an_empty_store_although_one_is_killed,
     a_newer_store_is_refused_untouched,
-    prune_deletes_only_old_finished_trees_and_their_keys_stay_spent,
+    prune_deletes_only_old_finished_trees_and_their_keys_cannot_be_reused,
 );
 
-/// A subagent prints more than fits in an event, and then reads a part of it back.
-fn bulky(request: &Request) -> Action {
+/// A model whose subagent prints more than fits in an event, and then reads part of it back.
+fn large_output(request: &Request) -> Action {
     match (request.prompt(), request.turns) {
         ("child", 0) => {
             Reply::new().thinking("Count.").call("shell", json!({"command": "seq 99999"})).into()
@@ -76,8 +76,8 @@ fn a_newer_store_is_refused_untouched(store: Store) {
     assert!(contents() == before);
 }
 
-fn prune_deletes_only_old_finished_trees_and_their_keys_stay_spent(store: Store) {
-    let sandbox = Sandbox::new(store, bulky);
+fn prune_deletes_only_old_finished_trees_and_their_keys_cannot_be_reused(store: Store) {
+    let sandbox = Sandbox::new(store, large_output);
     let keyed = ["run", "root", "--key", "k"];
     sandbox.abide(keyed).succeeds();
     let finished = sandbox.root_id();
@@ -97,7 +97,7 @@ fn prune_deletes_only_old_finished_trees_and_their_keys_stay_spent(store: Store)
     assert!(after["blobBytes"].as_u64() < Some(100_000), "{after}");
     sandbox.abide(keyed).succeeds();
     sandbox.abide(["run", "other", "--key", "k"]).is_refused("another prompt");
-    // A copy carries spent keys along.
+    // A copy includes the used keys.
     let copy = sandbox.store_url(Store::Sqlite, "copy");
     sandbox.abide(["store", "copy", sandbox.var("ABIDE_STORE"), &copy]).succeeds();
     sandbox.abide(keyed).args(["--store", &copy]).succeeds();
@@ -110,10 +110,10 @@ fn a_half_done_tree_copied_through_every_store_finishes_with_the_same_requests()
         sandbox.requests().iter().map(|request| request.body.clone()).collect()
     };
     let run = ["run", "root", "--key", "k"];
-    let undisturbed = Sandbox::new(Store::Sqlite, bulky);
+    let undisturbed = Sandbox::new(Store::Sqlite, large_output);
     assert_eq!(undisturbed.abide(run).succeeds().stdout, "50000\n");
 
-    let mut sandbox = Sandbox::new(Store::Sqlite, bulky);
+    let mut sandbox = Sandbox::new(Store::Sqlite, large_output);
     sandbox.abide(run).args(["--max-steps", "2"]).exits(75);
     for store in [Store::Jsonl, Store::Postgres] {
         let to = sandbox.store_url(store, "next");
@@ -143,8 +143,8 @@ fn a_copy_never_overwrites_a_tree_that_differs() {
 }
 
 #[test]
-fn blobs_can_be_kept_apart_from_the_history() {
-    let mut sandbox = Sandbox::new(Store::Jsonl, bulky);
+fn blobs_can_be_stored_separately_from_the_history() {
+    let mut sandbox = Sandbox::new(Store::Jsonl, large_output);
     let blobs = sandbox.store_url(Store::Sqlite, "blobs");
     sandbox.abide(["run", "root", "--max-steps", "2", "--blobs", &blobs]).exits(75);
     let sizes =
