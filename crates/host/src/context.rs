@@ -60,7 +60,8 @@ impl Context {
     /// Creates a context from settings that need no consent, or that will only be displayed.
     pub(crate) fn new(location: &Location, settings: Settings) -> Result<Self> {
         let dir = absolute(&location.dir)?;
-        // A path from the caller starts at the current folder, and one from the file at the project.
+        // A path from the caller starts at the current folder, and one from the file at the
+        // project.
         let url = |given: &Option<String>, file: &Option<String>| match (given, file) {
             (Some(url), _) => StoreUrl::parse(url, Path::new(".")).map(Some),
             (None, file) => file.as_ref().map(|url| StoreUrl::parse(url, &dir)).transpose(),

@@ -41,8 +41,8 @@ fn checkouts(repositories: Vec<Repository>) -> Result<Checkouts> {
 impl Host {
     /// Moves to each release of the deployment as it becomes current, until the future is dropped.
     ///
-    /// A release that cannot be loaded is logged, and the previous one stays in use. If the host has
-    /// no deployment, this function returns at once.
+    /// A release that cannot be loaded is logged, and the previous one stays in use. If the host
+    /// has no deployment, this function returns at once.
     pub async fn follow_deployment(&self) {
         let Some(deployment) = &self.deployment else { return };
         loop {

@@ -69,7 +69,8 @@ impl Survey {
     }
 }
 
-/// Returns a variable's name in place of its value. `HOME` stays real, because files are read there.
+/// Returns a variable's name in place of its value. `HOME` stays real, because files are read
+/// there.
 fn placeholder(name: &str) -> Option<String> {
     let home = (name == "HOME").then(|| env::var(name).ok()).flatten();
     Some(home.unwrap_or_else(|| format!("${{{name}}}")))

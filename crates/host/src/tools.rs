@@ -18,8 +18,9 @@ use crate::{Error, ResolvedProject, Result};
 impl ResolvedProject {
     /// Calls one built-in, custom or MCP tool, with no model and no store.
     ///
-    /// Returns the redacted text that a model would receive, and whether the tool failed. Deny rules
-    /// apply. Approvals and reviews do not, because the caller is the person whom they would ask.
+    /// Returns the redacted text that a model would receive, and whether the tool failed. Deny
+    /// rules apply. Approvals and reviews do not, because the caller is the person whom they would
+    /// ask.
     ///
     /// # Errors
     ///
@@ -75,7 +76,8 @@ impl ResolvedProject {
         Ok(options)
     }
 
-    /// Returns the project's custom tools. They start processes only in a [`session`](Self::session).
+    /// Returns the project's custom tools. They start processes only in a
+    /// [`session`](Self::session).
     ///
     /// # Errors
     ///

@@ -26,8 +26,8 @@ const CHECKS: &[fn(&Project) -> Vec<Problem>] = &[tool_schemas, scripts, evals, 
 
 /// Returns every error and warning in the project that `config` names, sorted by file and line.
 ///
-/// The project's plugins are started, in its sandbox, to check their parameters. MCP servers are not
-/// started, and the store is not opened.
+/// The project's plugins are started, in its sandbox, to check their parameters. MCP servers are
+/// not started, and the store is not opened.
 pub async fn validate(config: &HostConfig) -> Vec<Problem> {
     problems(config, Author::User).await
 }

@@ -60,7 +60,8 @@ fn domains(project: &Project, allowed: &[Domain]) -> impl Iterator<Item = Proble
     refused.map(|it| refusal(SETTINGS_FILE, format!("the domain {it} is not in --allow-domains")))
 }
 
-/// Checks the hosts that abide itself connects to: MCP servers, channels' services and repositories.
+/// Checks the hosts that abide itself connects to: MCP servers, channels' services and
+/// repositories.
 fn connections(project: &Project, allowed: &[Domain]) -> Vec<Problem> {
     let (settings, own) = (&project.settings, Path::new(SETTINGS_FILE));
     let mut asked = Vec::new();
