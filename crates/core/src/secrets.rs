@@ -90,16 +90,10 @@ impl Secrets {
     /// URL-encoded form. Overlapping secrets become one placeholder. Part of a secret does not
     /// match, so redact text before truncating it.
     pub fn redact<'t>(&self, text: &'t str) -> Cow<'t, str> {
-        let mut found = self.finder.get_or_init(|| Finder::new(&self.values)).find(text);
-        if !self.ignores_shapes {
-            let ends_a_value = |at| found.binary_search_by_key(&at, |f| f.range.end).is_ok();
-            found.extend(shapes::find(text, ends_a_value));
-        }
+        let found = self.find(text);
         if found.is_empty() {
             return text.into();
         }
-        // The sort is stable, so a secret's own name takes precedence over its shape's label.
-        found.sort_by_key(|Found { range, .. }| (range.start, Reverse(range.end)));
         let mut redacted = String::with_capacity(text.len());
         let mut done = 0;
         for Found { range, label } in found {
@@ -110,6 +104,24 @@ impl Secrets {
         }
         redacted.push_str(&text[done..]);
         if redacted == text { text.into() } else { redacted.into() }
+    }
+
+    /// Returns the parts of `text` that match a secret, in order. They may overlap.
+    pub fn matches<'t>(&self, text: &'t str) -> impl Iterator<Item = &'t str> {
+        let parts = self.find(text).into_iter().map(|found| &text[found.range]);
+        parts.filter(|part| Self::placeholders(part).next() != Some(part))
+    }
+
+    /// Returns the matches in `text` in order of their start, with the longest first.
+    fn find(&self, text: &str) -> Vec<Found<'_>> {
+        let mut found = self.finder.get_or_init(|| Finder::new(&self.values)).find(text);
+        if !self.ignores_shapes {
+            let ends_a_value = |at| found.binary_search_by_key(&at, |f| f.range.end).is_ok();
+            found.extend(shapes::find(text, ends_a_value));
+        }
+        // The sort is stable, so a secret's own name takes precedence over its shape's label.
+        found.sort_by_key(|Found { range, .. }| (range.start, Reverse(range.end)));
+        found
     }
 
     /// Returns the well-formed placeholders in `text`.

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::FileCall;
-use crate::workspace::{FileError, Workspace, is_binary};
+use crate::workspace::{FileError, Workspace};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -43,13 +43,16 @@ impl FileCall for Edit {
             return refuse("old_string and new_string are the same, so nothing would change");
         }
         let update = workspace.update(&self.path)?;
-        let before = update.bytes()?;
-        if is_binary(&before) {
-            return Err(FileError::Binary);
-        }
-
-        let view = UnixView::of(&before);
+        let file = update.text().ok_or(FileError::NotFound)?;
+        let before = &file.bytes;
+        let view = UnixView::of(before);
         let starts = self.find(&view, &old)?;
+        if !new.is_ascii() && file.has_legacy_encoding() {
+            return refuse(
+                "it is in an encoding other than UTF-8, such as Latin-1, so new_string must be \
+                 ASCII; use shell to add other characters",
+            );
+        }
         let with_crlf = new.replace('\n', "\r\n");
         let mut after = Vec::with_capacity(before.len() + new.len());
         let mut copied = 0;
@@ -59,7 +62,7 @@ impl FileCall for Edit {
             copied = view.offset_in_file(start + old.len());
         }
         after.extend(&before[copied..]);
-        update.commit(&after)?;
+        update.commit(&after, &old)?;
 
         Ok(match starts[..] {
             [start] => format!("Edited {} at line {}", self.path, view.line_at(start)),
@@ -75,6 +78,10 @@ impl Edit {
         let Some(&first) = starts.first() else {
             return match Secrets::placeholders(old).next() {
                 Some(placeholder) => Err(FileError::Placeholder(placeholder.to_owned())),
+                None if old.contains(char::REPLACEMENT_CHARACTER) => refuse(
+                    "old_string was not found; \u{fffd} stands for bytes that are not UTF-8, so \
+                     edit the text around it",
+                ),
                 None => refuse("old_string was not found; read the file again and copy it exactly"),
             };
         };

@@ -64,6 +64,11 @@ pub(super) fn excerpt(line: &str, start: usize, limit_bytes: usize) -> Cow<'_, s
     }
     let start = line.floor_char_boundary(start);
     let end = line.floor_char_boundary(start + limit_bytes);
-    let note = |cut| if cut == 0 { String::new() } else { format!("[{cut} bytes cut]") };
+    let note = |cut| if cut == 0 { String::new() } else { cut_note(cut) };
     format!("{}{}{}", note(start), &line[start..end], note(line.len() - end)).into()
+}
+
+/// Returns the note that replaces `bytes` bytes of a long line.
+pub(super) fn cut_note(bytes: usize) -> String {
+    format!("[{bytes} bytes cut]")
 }

@@ -11,7 +11,8 @@ use super::{
 use crate::workspace::{FileError, Workspace};
 
 const DEFAULT_LINES: usize = 2000;
-const LINE_BYTES: usize = 4000;
+/// The length at which a line is truncated.
+pub(super) const LINE_BYTES: usize = 4000;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

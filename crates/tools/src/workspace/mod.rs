@@ -10,6 +10,7 @@ mod text;
 mod walk;
 
 use std::{
+    borrow::Cow,
     fmt,
     io::{self, Read},
     path::{Path, PathBuf},
@@ -20,7 +21,7 @@ use abide_process::path::resolve;
 use abide_runner::{Secrets, Session};
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
 use rustix::fs::OFlags;
-pub(crate) use text::is_binary;
+pub(crate) use text::TextFile;
 use tokio_util::sync::CancellationToken;
 
 /// The size limit for a file that is read, searched or edited.
@@ -53,6 +54,13 @@ pub(crate) enum FileError {
          use edit on the text around it"
     )]
     Placeholder(String),
+    #[error(
+        "this would remove or change the secret that is shown as {0}, which you cannot see; \
+         use edit on the text around it"
+    )]
+    LostSecret(String),
+    #[error("it contains invalid UTF-16, which a change would destroy; use shell to work with it")]
+    InvalidUtf16,
     #[error("the call was cancelled")]
     Cancelled,
     /// The call's arguments are invalid, or do not match the file's contents.
@@ -136,8 +144,13 @@ impl Workspace {
     ///
     /// Redaction comes before any truncation, which could otherwise leave part of a secret visible.
     pub(crate) fn text(&self, file: &WorkspacePath) -> Result<String, FileError> {
-        let text = text::decode(&self.bytes(file)?).ok_or(FileError::Binary)?;
-        Ok(self.secrets.redact(&text).into_owned())
+        let text = TextFile::decode(self.bytes(file)?)?;
+        Ok(self.redact(&String::from_utf8_lossy(&text.bytes)).into_owned())
+    }
+
+    /// Replaces each secret in `text` with its placeholder.
+    pub(crate) fn redact<'t>(&self, text: &'t str) -> Cow<'t, str> {
+        self.secrets.redact(text)
     }
 
     fn bytes(&self, file: &WorkspacePath) -> Result<Vec<u8>, FileError> {

@@ -1,6 +1,7 @@
 //! Replaces a file's contents atomically and durably.
 
 use std::{
+    collections::BTreeSet,
     fs::File,
     hash::{DefaultHasher, Hash, Hasher},
     io::{self, Write},
@@ -12,7 +13,7 @@ use std::{
 use abide_runner::Secrets;
 use cap_std::fs::{Dir, Metadata, MetadataExt, OpenOptions};
 
-use super::{FileError, Workspace, WorkspacePath};
+use super::{FileError, TextFile, Workspace, WorkspacePath};
 
 /// A pending change to one file. It holds a lock, so no other agent in this process can change the
 /// file concurrently.
@@ -20,11 +21,14 @@ pub(crate) struct Update<'w> {
     workspace: &'w Workspace,
     file: WorkspacePath,
     before: Option<Metadata>,
+    text: Option<TextFile>,
     _lock: MutexGuard<'static, ()>,
 }
 
 impl Workspace {
     /// Locks the file at `path` for an update, waiting if necessary. The file need not exist.
+    ///
+    /// Fails if the file exists and is too large, is binary, or cannot be decoded without loss.
     pub(crate) fn update(&self, path: &str) -> Result<Update<'_>, FileError> {
         if path.ends_with('/') {
             return Err(FileError::Folder);
@@ -37,7 +41,11 @@ impl Workspace {
             Err(FileError::NotFound) => None,
             Err(error) => return Err(error),
         };
-        Ok(Update { workspace: self, file, before, _lock: lock })
+        let text = before.as_ref().map(|_| TextFile::decode(self.bytes(&file)?)).transpose()?;
+        if text.as_ref().is_some_and(|text| text.is_lossy) {
+            return Err(FileError::InvalidUtf16);
+        }
+        Ok(Update { workspace: self, file, before, text, _lock: lock })
     }
 }
 
@@ -46,14 +54,22 @@ impl Update<'_> {
         self.before.is_none()
     }
 
-    /// Returns the file's current contents, without redacting secrets.
-    pub(crate) fn bytes(&self) -> Result<Vec<u8>, FileError> {
-        self.workspace.bytes(&self.file)
+    /// Returns the file's current contents without redacting secrets, or `None` if it is new.
+    pub(crate) fn text(&self) -> Option<&TextFile> {
+        self.text.as_ref()
     }
 
-    /// Replaces the file's contents with `content`, and syncs them to disk before returning.
-    pub(crate) fn commit(self, content: &[u8]) -> Result<(), FileError> {
-        self.check_placeholders(&String::from_utf8_lossy(content))?;
+    /// Replaces the file's text, and syncs it to disk before returning. The file's encoding and
+    /// byte order mark are preserved.
+    ///
+    /// `quoted` is the part of the old text that the caller supplied, and has therefore seen.
+    pub(crate) fn commit(&self, text: &[u8], quoted: &str) -> Result<(), FileError> {
+        let before = String::from_utf8_lossy(self.text().map_or(&[], |text| &text.bytes));
+        let after = String::from_utf8_lossy(text);
+        check_placeholders(&self.workspace.secrets, &before, &after)?;
+        check_secrets_remain(&self.workspace.secrets, &before, &after, quoted)?;
+        let encoded = self.text().map(|file| file.encode(text));
+        let content = encoded.as_deref().unwrap_or(text);
         self.workspace.check_cancelled()?;
 
         let name = self.file.0.file_name().ok_or(FileError::Folder)?;
@@ -78,29 +94,47 @@ impl Update<'_> {
         file.write_all(content)?;
         file.sync_all()
     }
+}
 
-    /// Rejects a write that would put a redaction placeholder in place of a secret.
-    ///
-    /// A write may add copies of a placeholder only if the file already contains that text
-    /// literally, and no secret in the file is redacted to the same text.
-    fn check_placeholders(&self, after: &str) -> Result<(), FileError> {
-        let mut placeholders: Vec<&str> = Secrets::placeholders(after).collect();
-        if placeholders.is_empty() {
-            return Ok(());
+/// Rejects a write that would put a redaction placeholder in place of a secret.
+///
+/// A write may add copies of a placeholder only if the file already contains that text literally,
+/// and no secret in the file is redacted to the same text.
+fn check_placeholders(secrets: &Secrets, before: &str, after: &str) -> Result<(), FileError> {
+    let placeholders: BTreeSet<&str> = Secrets::placeholders(after).collect();
+    if placeholders.is_empty() {
+        return Ok(());
+    }
+    let redacted = secrets.redact(before);
+    for placeholder in placeholders {
+        let [before, redacted, after] =
+            [before, &*redacted, after].map(|text| text.matches(placeholder).count());
+        if after > before && (before == 0 || redacted > before) {
+            return Err(FileError::Placeholder(placeholder.to_owned()));
         }
-        placeholders.sort_unstable();
-        placeholders.dedup();
-        let before = if self.is_new() { Vec::new() } else { self.bytes()? };
-        let before = String::from_utf8_lossy(&before);
-        let redacted = self.workspace.secrets.redact(&before);
-        for placeholder in placeholders {
-            let [before, redacted, after] =
-                [&*before, &*redacted, after].map(|text| text.matches(placeholder).count());
-            if after > before && (before == 0 || redacted > before) {
-                return Err(FileError::Placeholder(placeholder.to_owned()));
-            }
+    }
+    Ok(())
+}
+
+/// Rejects a write after which the file would lack one of its secrets, unless `quoted` contains
+/// that secret.
+fn check_secrets_remain(
+    secrets: &Secrets,
+    before: &str,
+    after: &str,
+    quoted: &str,
+) -> Result<(), FileError> {
+    let mut hidden: BTreeSet<&str> = secrets.matches(before).collect();
+    if !hidden.is_empty() {
+        for secret in secrets.matches(after) {
+            hidden.remove(secret);
         }
-        Ok(())
+    }
+    let is_lost =
+        |secret: &&str| !after.contains(secret) && !quoted.contains(&secret.replace("\r\n", "\n"));
+    match hidden.into_iter().find(is_lost) {
+        Some(secret) => Err(FileError::LostSecret(secrets.redact(secret).into_owned())),
+        None => Ok(()),
     }
 }
 

@@ -10,6 +10,7 @@ mod kills;
 mod limits;
 #[cfg(feature = "mcp")]
 mod mcp;
+mod rewrites;
 mod search;
 mod secret_file;
 mod shell;
