@@ -6,10 +6,14 @@
 //! the pipe closes, the watchdog kills the command's session. The kernel closes the pipe however
 //! this process ends, even after `kill -9`.
 //!
+//! The watchdog's clean-up runs two more programs, which costs more than a short command does. If
+//! a command exits and leaves nothing in its session, this process removes the registry entry and
+//! kills the idle watchdog instead.
+//!
 //! If there is a sandbox, bubblewrap is started in this way, and the command runs inside it.
 
 use std::{
-    env, fmt,
+    env, fmt, fs,
     io::{self, PipeWriter, Write},
     process::Stdio,
     time::Duration,
@@ -165,10 +169,31 @@ impl Process {
             () = tokio::time::sleep(limit) => Ok(Exit::TimedOut(limit)),
             never = pipes => never,
         };
+        if matches!(exit, Ok(Exit::Status(_) | Exit::Signal(_))) {
+            self.dismiss_idle_watchdog().await;
+        }
         if let Some(cleanup) = self.kill() {
             cleanup.await;
         }
         exit
+    }
+
+    /// Cleans up without the watchdog, if the command has exited and its session is empty.
+    async fn dismiss_idle_watchdog(&mut self) {
+        let leader = self.pid;
+        // Kill the group first, because the kernel does that atomically. A scan could miss a
+        // process that forks and exits while the scan runs.
+        let _ = rustix::process::kill_process_group(leader, Signal::KILL);
+        if unblock(move || is_alone_in_session(leader).unwrap_or(false)).await
+            && let Some(Running { mut watchdog, watchdog_pipe, entry, leader, enclosure }) =
+                self.running.take()
+        {
+            // The signal is sent before the pipe closes, so the watchdog never acts on the pid.
+            let _ = watchdog.start_kill();
+            drop((watchdog_pipe, leader, enclosure));
+            entry.remove();
+            tokio::spawn(async move { watchdog.wait().await });
+        }
     }
 
     /// Kills the process group immediately. The returned future completes when the watchdog has
@@ -212,6 +237,32 @@ fn start_watchdog(tree: &TreeId) -> io::Result<(Child, PipeWriter, registry::Ent
         .stderr(Stdio::null())
         .spawn()?;
     Ok((watchdog, watchdog_pipe, entry))
+}
+
+/// Returns whether `leader` is known to be the only process in its session.
+fn is_alone_in_session(leader: Pid) -> io::Result<bool> {
+    // `/proc` may belong to another pid namespace, in which case its numbers mean nothing here.
+    let our_pid = std::process::id().to_string();
+    if !cfg!(target_os = "linux") || fs::read_link("/proc/self")?.as_os_str() != &*our_pid {
+        return Ok(false);
+    }
+    let leader = leader.as_raw_pid();
+    for entry in fs::read_dir("/proc")? {
+        let name = entry?.file_name();
+        let Some(pid) = name.to_str().and_then(|name| name.parse().ok()) else { continue };
+        #[expect(
+            unsafe_code,
+            reason = "rustix's getsid cannot return a kernel thread's session, 0"
+        )]
+        // SAFETY: the call takes no pointers, and any pid is a valid argument.
+        let session = unsafe { libc::getsid(pid) };
+        let is_unknown =
+            session < 0 && io::Error::last_os_error().raw_os_error() != Some(libc::ESRCH);
+        if is_unknown || (session == leader && pid != leader) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 /// Sends the pid to the watchdog in a single write.

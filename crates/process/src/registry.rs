@@ -69,7 +69,7 @@ impl Entry {
         self.path.with_extension(PROXY)
     }
 
-    /// Removes the entry's files, which the watchdog normally does.
+    /// Removes the entry's files, if no watchdog is left to do so.
     pub(super) fn remove(self) {
         remove(&self.path);
     }

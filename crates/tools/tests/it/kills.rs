@@ -149,6 +149,27 @@ mod linux {
     }
 
     #[tokio::test]
+    async fn a_command_that_leaves_nothing_behind_does_not_wait_for_its_watchdog() {
+        let folder = Folder::new();
+        let tools = take_over(&folder).await;
+        let command = "echo $$ > pids; until [ -e go ]; do sleep 0.01; done";
+        let stop_watchdog = async {
+            let leader = pids_in(folder.path("pids")).await[0];
+            let [watchdog] = processes_with(&tree_hash(&folder))[..] else { panic!("no watchdog") };
+            signal(watchdog, Signal::STOP);
+            folder.put("go", "");
+            [leader, watchdog]
+        };
+        let call = tools.ok("shell", json!({"command": command}));
+        let (ended, pids) =
+            tokio::join!(tokio::time::timeout(Duration::from_secs(60), call), stop_watchdog);
+        ended.unwrap();
+        assert_eq!(lock_files(&folder), 0);
+        let is_reaped = |pid: &Pid| !Path::new(&format!("/proc/{pid}")).exists();
+        until("both processes are reaped", || pids.iter().all(is_reaped)).await;
+    }
+
+    #[tokio::test]
     async fn a_kill_at_any_point_of_startup_leaves_no_command_running() {
         for round in 0..40 {
             let folder = Folder::new();
