@@ -15,7 +15,7 @@ use tokio::{
 };
 
 use crate::{
-    commit::work_bytes,
+    commit::{work_bytes, written_bytes},
     database::Database,
     request::Request,
     value::{Columns, counter, escape},
@@ -132,4 +132,5 @@ fn call(batch: &[Waiting]) -> Request<'_> {
         .bind(events().map(|event| event.at.0).collect::<Vec<_>>())
         .bind(events().map(|event| event.payload.as_str()).collect::<Vec<_>>())
         .work_bytes(commits().map(work_bytes).sum())
+        .sent_bytes(commits().map(written_bytes).sum())
 }

@@ -40,7 +40,8 @@ pub(crate) async fn tree(db: &Database, commit: &TreeCommit, in_doubt: bool) -> 
         .bind(guards.iter().map(Guard::encode).collect::<Value>())
         .bind(changes)
         .bind(blobs)
-        .work_bytes(work_bytes(commit));
+        .work_bytes(work_bytes(commit))
+        .sent_bytes(written_bytes(commit));
     request.in_doubt = in_doubt;
 
     let answer = db.row(request).await?;
@@ -70,25 +71,35 @@ pub(crate) async fn entries(db: &Database, commit: &EntryCommit) -> Result<Recei
         .bind(commit.id.0.cast_signed())
         .bind(guards.iter().map(Guard::encode).collect::<Value>())
         .bind(Value::from(changes))
-        .work_bytes(work_bytes);
+        .work_bytes(work_bytes)
+        .sent_bytes(work_bytes);
     receipt_or_error(db, &db.row(request).await?, guards)
 }
 
 /// Estimates how many bytes the server must process for `commit`.
 pub(crate) fn work_bytes(commit: &TreeCommit) -> usize {
-    let (mut written_bytes, mut deleted_bytes) = (0, 0);
-    for change in &commit.changes {
-        match change {
-            Change::PutAgent(agent, _) => written_bytes += agent.body.as_str().len(),
-            Change::PutRun(run, _) => written_bytes += run.body.as_str().len(),
-            Change::Append(event) => written_bytes += event.payload.as_str().len(),
-            Change::PutBlob(_, data, _) => written_bytes += data.len(),
-            Change::SetQueue(_) | Change::SetDue(_) => {}
-            _ => deleted_bytes = DELETION_WORK_BYTES,
-        }
-    }
+    let deletes = commit.changes.iter().any(|change| size_bytes(change).is_none());
     // Each row costs the server about as much as one KiB of data.
-    written_bytes + deleted_bytes + (commit.changes.len() << 10)
+    written_bytes(commit)
+        + usize::from(deletes) * DELETION_WORK_BYTES
+        + (commit.changes.len() << 10)
+}
+
+/// Returns the size of the bodies, payloads and blobs in `commit`.
+pub(crate) fn written_bytes(commit: &TreeCommit) -> usize {
+    commit.changes.iter().filter_map(size_bytes).sum()
+}
+
+/// Returns the size of the data that `change` writes, or `None` if it is a deletion.
+fn size_bytes(change: &Change) -> Option<usize> {
+    match change {
+        Change::PutAgent(agent, _) => Some(agent.body.as_str().len()),
+        Change::PutRun(run, _) => Some(run.body.as_str().len()),
+        Change::Append(event) => Some(event.payload.as_str().len()),
+        Change::PutBlob(_, data, _) => Some(data.len()),
+        Change::SetQueue(_) | Change::SetDue(_) => Some(0),
+        _ => None,
+    }
 }
 
 fn receipt_or_error(db: &Database, answer: &Row, guards: Vec<Guard>) -> Result<Receipt> {

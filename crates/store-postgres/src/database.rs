@@ -1,8 +1,8 @@
 //! Sends requests through the pool, with timeouts and retries.
 
-use std::time::Duration;
+use std::{mem, sync::Arc, time::Duration};
 
-use abide_store_api::{Result, StoreError};
+use abide_store_api::{Result, StoreError, backend::Progress};
 use backon::{BackoffBuilder, ExponentialBuilder};
 use deadpool_postgres::{Object, Pool};
 use tokio::{
@@ -11,10 +11,13 @@ use tokio::{
 };
 use tokio_postgres::Row;
 
-use crate::{failure::Failure, request::Request, schema::Schema};
+use crate::{failure::Failure, request::Request, schema::Schema, traffic::Traffic};
 
-/// The slowest expected transfer rate, which sets the extra time allowed for a large request.
-const BYTES_PER_SECOND: usize = 1 << 20;
+/// The slowest rate at which the server is expected to process data, during which it is silent.
+const WORK_BYTES_PER_SECOND: usize = 1 << 20;
+/// How much data that cannot be observed is expected to arrive within the store's timeout. By
+/// default, that is about 100 kB/s.
+const UNOBSERVED_BYTES_PER_TIMEOUT: f64 = (3 << 20) as f64;
 const FIRST_CONTACT_WINDOW: Duration = Duration::from_secs(3);
 /// Jitter lengthens each delay by up to 100%, so the averages run from about 10 ms to 500 ms.
 const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
@@ -27,6 +30,7 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
 #[derive(Clone, Debug)]
 pub(crate) struct Database {
     pub(crate) pool: Pool,
+    pub(crate) traffic: Arc<Traffic>,
     /// Whether the store is the pool's only user.
     pub(crate) owns_pool: bool,
     pub(crate) schema: Schema,
@@ -58,7 +62,8 @@ impl Database {
     }
 
     async fn retry(&self, request: &Request<'_>, unreachable_window: Duration) -> Result<Vec<Row>> {
-        let started = Instant::now();
+        let mut started = Instant::now();
+        let mut is_first = true;
         let mut attempt_timeout = self.attempt_timeout();
         let mut delays = BACKOFF.build().enumerate();
         let mut in_doubt = request.in_doubt;
@@ -67,6 +72,10 @@ impl Database {
                 Ok(rows) => return Ok(rows),
                 Err(failure) => failure,
             };
+            if mem::take(&mut is_first) {
+                // A long transfer must not use up the time for retries before it has even failed.
+                started += started.elapsed().saturating_sub(attempt_timeout);
+            }
             let window = if failure.is_unreachable() { unreachable_window } else { self.timeout };
             let should_retry = failure.is_transient() && started.elapsed() < window;
             let Some((retries, delay)) = delays.next().filter(|_| should_retry) else {
@@ -93,22 +102,25 @@ impl Database {
         self.timeout / 6
     }
 
-    /// Sends `request` once.
+    /// Sends `request` once. The attempt times out only if its connection stops moving data.
     pub(crate) async fn attempt(
         &self,
         request: &Request<'_>,
         attempt_timeout: Duration,
     ) -> Result<Vec<Row>, Failure> {
-        let connection = timeout(attempt_timeout, self.pool.get()).await;
-        let connection = connection.map_err(|_| Failure::Timeout(attempt_timeout))?;
-        let extra = Duration::from_secs((request.work_bytes / BYTES_PER_SECOND) as u64);
+        let _permit = self.traffic.admit(request.sent_bytes + request.read_bytes).await;
+        let connection = timeout(attempt_timeout, self.traffic.connection(&self.pool)).await;
+        let (connection, progress) =
+            connection.map_err(|_| Failure::Timeout(attempt_timeout))?.map_err(Failure::Connect)?;
+        let extra = self.extra_silence(request, progress.is_some());
         let attempt_timeout = attempt_timeout.saturating_add(extra);
         let mut in_flight = InFlight { connection: None, attempt_timeout };
-        let connection = in_flight.connection.insert(connection.map_err(Failure::Connect)?);
+        let connection = in_flight.connection.insert(connection);
 
-        let result = match timeout(attempt_timeout, self.send(connection, request)).await {
-            Ok(answer) => answer.map_err(Failure::Request),
-            Err(_) => Err(Failure::Timeout(attempt_timeout)),
+        let (progress, sending) = (progress.unwrap_or_default(), self.send(connection, request));
+        let result = match progress.unless_stalled(attempt_timeout, sending).await {
+            Some(answer) => answer.map_err(Failure::Request),
+            None => Err(Failure::Timeout(attempt_timeout)),
         };
         let connection = in_flight.connection.take();
         if result.as_ref().is_err_and(|failure| !failure.is_refusal()) {
@@ -119,6 +131,19 @@ impl Database {
             }
         }
         result
+    }
+
+    /// Returns how much longer than usual a healthy connection may appear silent during `request`.
+    fn extra_silence(&self, request: &Request<'_>, is_observed: bool) -> Duration {
+        let unobserved_bytes = if is_observed {
+            request.sent_bytes.min(Progress::BUFFERED_BYTES)
+        } else {
+            request.sent_bytes + request.read_bytes
+        };
+        let timeouts = unobserved_bytes as f64 / UNOBSERVED_BYTES_PER_TIMEOUT;
+        let transit = Duration::try_from_secs_f64(self.timeout.as_secs_f64() * timeouts);
+        let work = Duration::from_secs((request.work_bytes / WORK_BYTES_PER_SECOND) as u64);
+        transit.unwrap_or(Duration::MAX).saturating_add(work)
     }
 
     async fn send(

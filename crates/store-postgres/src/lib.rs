@@ -26,6 +26,7 @@ mod read;
 mod request;
 mod schema;
 mod store;
+mod traffic;
 mod value;
 mod watch;
 

@@ -172,7 +172,8 @@ pub(crate) async fn blob(db: &Database, tree: &TreeId, id: &BlobId) -> Result<Op
         .bind(counter(allowed_bytes))
         .label(tree.as_str())
         .label(id.as_str())
-        .work_bytes(allowed_bytes as usize);
+        .work_bytes(allowed_bytes as usize)
+        .read_bytes(allowed_bytes as usize);
         let Some(row) = db.rows(request).await?.pop() else { return Ok(None) };
         match row.value::<Option<Vec<u8>>>("data")? {
             Some(data) => return Ok(Some(data.into())),

@@ -19,6 +19,10 @@ pub(crate) struct Request<'a> {
     /// An estimate of the bytes that the statement sends, reads or scans, which extends its
     /// timeout.
     pub(crate) work_bytes: usize,
+    /// The size of the data that the request carries.
+    pub(crate) sent_bytes: usize,
+    /// The most data that the response is expected to carry.
+    pub(crate) read_bytes: usize,
     /// Whether the request may already have been applied through another path.
     pub(crate) in_doubt: bool,
     /// Whether the SQL is sent as a simple query, which runs as one transaction without further
@@ -75,6 +79,14 @@ impl<'a> Request<'a> {
 
     pub(crate) fn work_bytes(self, work_bytes: usize) -> Self {
         Self { work_bytes, ..self }
+    }
+
+    pub(crate) fn sent_bytes(self, sent_bytes: usize) -> Self {
+        Self { sent_bytes, ..self }
+    }
+
+    pub(crate) fn read_bytes(self, read_bytes: usize) -> Self {
+        Self { read_bytes, ..self }
     }
 
     pub(crate) fn values(&self) -> impl Iterator<Item = &(dyn ToSql + Sync)> {

@@ -16,6 +16,7 @@ use crate::{
     database::Database,
     lease, maintenance, read,
     schema::{self, Schema},
+    traffic::Traffic,
     watch::Wakeups,
 };
 
@@ -114,7 +115,9 @@ impl PostgresLocalAgentStore {
         };
         let place = format!("the Postgres schema {schema:?}");
         let schema = Schema::new(&schema)?;
-        let database = Database { pool, owns_pool: false, schema, place, direct: prepare, timeout };
+        let traffic = Traffic::new(&pool).into();
+        let database =
+            Database { pool, traffic, owns_pool: false, schema, place, direct: prepare, timeout };
         schema::ensure(&database).await?;
         Ok(Self::start(database, listener))
     }

@@ -3,6 +3,7 @@ use std::{
     net::{Ipv4Addr, Shutdown, TcpListener, TcpStream},
     sync::{Arc, Mutex, MutexGuard},
     thread,
+    time::Duration,
 };
 
 /// PostgreSQL's Sync message, which ends a request and any implicit transaction.
@@ -25,6 +26,10 @@ struct State {
     links: Vec<Link>,
     round_trips: usize,
     closed: bool,
+    /// The limit on each direction of each connection, in bytes per second.
+    rate: Option<usize>,
+    /// The total of the bytes that clients have sent.
+    request_bytes: usize,
 }
 
 #[derive(Debug)]
@@ -87,6 +92,16 @@ impl Proxy {
         self.state.lock().links.iter_mut().for_each(|link| link.fault = Some(Fault::Silence));
     }
 
+    /// Limits each direction of each connection to `bytes_per_second`.
+    pub fn throttle(&self, bytes_per_second: usize) {
+        self.state.lock().rate = Some(bytes_per_second);
+    }
+
+    /// Returns the number of bytes that the proxy has read from its clients.
+    pub fn request_bytes(&self) -> usize {
+        self.state.lock().request_bytes
+    }
+
     /// Returns the number of times that a client has sent data and the server has replied.
     pub fn round_trips(&self) -> usize {
         self.state.lock().round_trips
@@ -125,7 +140,8 @@ impl Shared {
                 let mut buffer = vec![0; 1 << 20];
                 while let Ok(length @ 1..) = from.read(&mut buffer) {
                     let forwarded = filter(&mut shared.lock(), id, &buffer[..length]);
-                    if to.write_all(&buffer[..forwarded]).is_err() {
+                    let rate = shared.lock().rate;
+                    if forward(&buffer[..forwarded], &mut to, rate).is_err() {
                         break;
                     }
                 }
@@ -140,9 +156,19 @@ impl Shared {
     }
 }
 
+/// Writes `bytes`, at no more than `rate` bytes per second if that is set.
+fn forward(bytes: &[u8], to: &mut TcpStream, rate: Option<usize>) -> io::Result<()> {
+    let Some(rate) = rate else { return to.write_all(bytes) };
+    bytes.chunks(rate.div_ceil(50)).try_for_each(|chunk| {
+        thread::sleep(Duration::from_secs_f64(chunk.len() as f64 / rate as f64));
+        to.write_all(chunk)
+    })
+}
+
 impl State {
     /// Processes data from a client, and returns how many of the bytes to forward.
     fn request(&mut self, id: usize, bytes: &[u8]) -> usize {
+        self.request_bytes += bytes.len();
         let link = &mut self.links[id];
         link.awaits_reply = true;
         let is_marked = |(marker, _): &mut (Vec<u8>, _)| {

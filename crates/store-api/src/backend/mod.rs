@@ -13,12 +13,14 @@
 
 mod check;
 mod presence;
+mod progress;
 mod slots;
 mod validate;
 mod watchers;
 
 pub use check::{Head, TreeView, check_entries, check_tree};
 pub use presence::{LeaseState, Presence, PresenceId};
+pub use progress::Progress;
 pub use slots::Slots;
 pub use validate::{validate, validate_claim};
 pub use watchers::{Topic, Watchers};

@@ -15,7 +15,7 @@ use super::{
     params::{DRIVER, Params, invalid},
     tls,
 };
-use crate::failure::is_tls_refusal;
+use crate::{failure::is_tls_refusal, traffic};
 
 type Stream = <MakeRustlsConnect as MakeTlsConnect<Socket>>::Stream;
 
@@ -74,6 +74,7 @@ impl deadpool_postgres::Connect for Connector {
     fn connect(&self, _: &Config) -> BoxFuture<'_, Result<(Client, JoinHandle<()>), Error>> {
         Box::pin(async {
             let (client, connection) = self.open().await?;
+            let connection = traffic::observe(connection);
             // Ignore a connection error here, because requests on the connection report it
             // themselves.
             Ok((client, tokio::spawn(async { drop(connection.await) })))

@@ -17,6 +17,7 @@ use crate::{
     database::Database,
     request::Request,
     schema::{self, Schema},
+    traffic::Traffic,
     value::Columns,
 };
 
@@ -111,9 +112,10 @@ impl Settings {
             Manager::from_connect(Config::new(), self.connector.clone(), ManagerConfig::default());
         // The most recently used connection has the server process with the warmest caches.
         let pool = Pool::builder(manager).queue_mode(QueueMode::Lifo);
-        let pool = pool.max_size(self.pool_size.into()).build();
+        let pool = pool.max_size(self.pool_size.into()).build().map_err(invalid)?;
         Ok(Database {
-            pool: pool.map_err(invalid)?,
+            traffic: Traffic::new(&pool).into(),
+            pool,
             owns_pool: true,
             schema: self.schema.clone(),
             place: self.place.clone(),

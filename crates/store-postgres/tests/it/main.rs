@@ -10,6 +10,7 @@ mod owners;
 mod schema;
 mod servers;
 mod settings;
+mod slow_links;
 mod support;
 mod tls;
 mod watch;

@@ -3,6 +3,7 @@
 mod address;
 mod batcher;
 mod transport;
+mod upload;
 
 use std::{fmt, sync::Arc, time::Duration};
 
@@ -37,8 +38,9 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
 pub struct RemoteOptions {
     /// How long a request is retried after its first failure. The default is 30 seconds.
     pub patience: Duration,
-    /// How long an attempt waits for data from the server before it fails. The default is 30
-    /// seconds. One second is added for each 100 kB of the request's body.
+    /// How long an attempt may neither send nor receive data before it fails. The default is 30
+    /// seconds. One second is added for each 100 kB of the request's body, up to 8 MiB, because
+    /// that much may still be in the network's buffers.
     pub timeout: Duration,
 }
 

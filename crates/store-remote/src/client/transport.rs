@@ -1,23 +1,20 @@
 //! Makes single attempts at HTTP requests, and classifies their failures.
 
-use std::{error::Error, fmt::Display, time::Duration};
+use std::{error::Error, fmt::Display, sync::Arc, time::Duration};
 
 use abide_http::root_cause;
-use abide_store_api::{Bytes, Result, StoreError};
+use abide_store_api::{Bytes, Result, StoreError, backend::Progress};
 use reqwest::{
-    Client, Response, StatusCode,
+    Body, Client, Response, StatusCode,
     header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue},
 };
 use serde::de::DeserializeOwned;
-use tokio::{task::spawn_blocking, time::timeout};
+use tokio::task::spawn_blocking;
 
-use super::address::Address;
+use super::{address::Address, upload::Upload};
 use crate::wire::{self, PROTOCOL, PROTOCOL_HEADER, Problem, path};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// The client cannot observe an upload's progress, so it allows the time needed at this rate.
-const SLOWEST_UPLOAD_BYTES_PER_MS: u64 = 100;
 
 /// The connections to one server.
 pub(super) struct Transport {
@@ -106,14 +103,17 @@ impl Transport {
         body: Bytes,
     ) -> Result<Option<Bytes>, Failure> {
         let size_bytes = body.len() as u64;
-        let upload = Duration::from_millis(size_bytes / SLOWEST_UPLOAD_BYTES_PER_MS);
+        let progress = Arc::new(Progress::default());
+        let upload = Upload::new(body, progress.clone());
+        let limit = self.timeout.saturating_add(upload.time_in_buffers());
         let request = self.http.post(self.address.join(path));
-        let request = request.header(CONTENT_TYPE, HeaderValue::from_static(media_type)).body(body);
-        let mut reply = self.wait(self.timeout.saturating_add(upload), request.send()).await?;
+        let request = request.header(CONTENT_TYPE, HeaderValue::from_static(media_type));
+        let mut reply =
+            self.wait(&progress, limit, request.body(Body::wrap(upload)).send()).await?;
         self.check_reply(&reply, size_bytes)?;
 
         let mut content = Vec::new();
-        while let Some(chunk) = self.wait(self.timeout, reply.chunk()).await? {
+        while let Some(chunk) = self.wait(&progress, self.timeout, reply.chunk()).await? {
             content.extend_from_slice(&chunk);
         }
         match reply.status() {
@@ -151,11 +151,12 @@ impl Transport {
 
     async fn wait<T>(
         &self,
+        progress: &Progress,
         limit: Duration,
         step: impl Future<Output = reqwest::Result<T>>,
     ) -> Result<T, Failure> {
-        let timed_out = |_| self.unavailable(format!("no response for {limit:.1?}"));
-        timeout(limit, step).await.map_err(timed_out)?.map_err(|error| {
+        let timed_out = || self.unavailable(format!("no response for {limit:.1?}"));
+        progress.unless_stalled(limit, step).await.ok_or_else(timed_out)?.map_err(|error| {
             let cause = root_cause(&error);
             match (cause.downcast_ref::<rustls::Error>(), cause.downcast_ref::<hyper::Error>()) {
                 (Some(rustls::Error::InvalidCertificate(_)), _) => Failure::Other(self.invalid(

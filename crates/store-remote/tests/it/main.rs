@@ -8,5 +8,6 @@ mod faults;
 mod kills;
 mod limits;
 mod sharing;
+mod slow_links;
 mod support;
 mod wire;
