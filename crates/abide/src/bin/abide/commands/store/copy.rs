@@ -68,7 +68,7 @@ pub(super) async fn copy(args: args::Copy) -> Result {
             from.check().await?
         };
         for damage in damage {
-            note(format_args!("error: {}: {}", damage.location, damage.problem));
+            note(format_args!("error: {}: {}", damage.place, damage.problem));
             copier.exit = copier.exit.max(Exit::Failed);
         }
     }
