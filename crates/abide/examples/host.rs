@@ -24,12 +24,13 @@ async fn main() -> Result<(), Box<dyn Error>> {
     for warning in host.current().warnings() {
         eprintln!("{warning}");
     }
-    host.start_hooks(Reach::Project);
 
     // Run one prompt in this process. Because of the keys, a second start resumes it.
     let agent = Agent::keyed("example-direct", host.options());
+    host.start_hooks(Reach::Unqueued);
     let run = agent.send(Prompt::new("What is left to do?").key("first")).await?;
     let outcome = run.wait().await?;
+    host.finish_hooks(&Default::default()).await;
     println!("direct: {}: {}", outcome.status, outcome.text);
 
     // Queue another prompt, and let a worker run it in a checkout of its own.

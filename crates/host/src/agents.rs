@@ -3,8 +3,8 @@
 use std::pin::pin;
 
 use abide_runner::{
-    Agent, AgentOptions, Prompt, Status,
-    inspect::{self, Filter, Found},
+    Agent, AgentOptions, Prompt,
+    inspect::{self, Found},
 };
 use abide_store_api::{AgentId, LocalAgentStore, StoreError, StoreExt};
 use futures_util::{Stream, TryStreamExt};
@@ -99,17 +99,21 @@ impl Host {
 
     /// Returns the most recent of the [`unfinished`](Self::unfinished) agents.
     ///
-    /// An agent whose journal is damaged is skipped with a warning.
+    /// An agent that is damaged or needs a newer release is skipped with a warning.
     ///
     /// # Errors
     ///
-    /// Fails if the store cannot be read, or if every unfinished agent is damaged.
+    /// Fails if the store cannot be read, or if every unfinished agent had to be skipped.
     pub async fn latest_unfinished(&self) -> Result<Option<AgentId>> {
         let project = self.current();
         let (mut roots, mut damage) = (pin!(unfinished(&project.options)), None);
         while let Some(root) = roots.try_next().await? {
             match inspect::tree(&*project.options.store, &root).await {
-                Err(error @ abide_runner::Error::Store(StoreError::Corrupt { .. })) => {
+                Err(
+                    error @ abide_runner::Error::Store(
+                        StoreError::Corrupt { .. } | StoreError::NewerFormat { .. },
+                    ),
+                ) => {
                     tracing::warn!("skipping agent {root}: {error}");
                     damage.get_or_insert(error);
                 }
@@ -148,10 +152,8 @@ impl Host {
 /// Lists the project's unfinished roots that do not belong to workers, most recent first.
 fn unfinished(options: &AgentOptions) -> impl Stream<Item = abide_runner::Result<AgentId>> {
     let store = &*options.store;
-    let filter =
-        Filter::of_project(Some(options.project.clone())).with_statuses(Status::UNFINISHED);
-    inspect::roots(store, filter).try_filter_map(move |root| async move {
-        let tree = store.tree(&root.agent_id.as_tree()).await?;
-        Ok(tree.is_some_and(|tree| tree.queue.is_none()).then_some(root.agent_id))
+    inspect::unfinished_ids(store, &options.project).try_filter_map(move |root| async move {
+        let tree = store.tree(&root.as_tree()).await?;
+        Ok(tree.is_some_and(|tree| tree.queue.is_none()).then_some(root))
     })
 }

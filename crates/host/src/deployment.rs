@@ -9,14 +9,11 @@ use std::{
 use abide_deploy::{Checkouts, Deployer, Deployments, Pin, Repository};
 use abide_project::Settings;
 use abide_runner::{Release, hooks::Hooks, queue::Assignment};
-use tokio::{
-    sync::{Mutex, watch},
-    time::sleep,
-};
+use tokio::{sync::watch, time::sleep};
 
 use crate::{
-    Context, Error, Host, HostConfig, LoadedProject, ResolvedProject, Result, Stores, folders,
-    validate::DeployValidator,
+    Context, Error, Host, HostConfig, LoadedProject, ResolvedProject, Result, Stores, Warning,
+    folders, validate::DeployValidator,
 };
 
 /// How often the store is asked which release is current.
@@ -89,8 +86,6 @@ pub(crate) struct Deployment {
     deployments: Deployments,
     checkouts: Checkouts,
     last_failure: watch::Sender<Option<FailedLoad>>,
-    /// Held while a new release is being loaded.
-    loading: Mutex<()>,
 }
 
 /// A release that could not be loaded.
@@ -120,7 +115,6 @@ impl Deployment {
             deployments: deployments.of(pin.project.clone()),
             checkouts,
             last_failure: watch::Sender::new(None),
-            loading: Mutex::new(()),
         };
 
         let folder = deployment.checkouts.open(&pin).await?;
@@ -135,7 +129,6 @@ impl Deployment {
 
     /// Moves `host` to the current release, and fails if that release cannot be loaded.
     pub(crate) async fn reload(&self, host: &Host) -> Result<()> {
-        let _loading = self.loading.lock().await;
         host.replace(self.load(host, &self.deployments.pin(&self.slug, None).await?).await?);
         Ok(())
     }
@@ -154,13 +147,12 @@ impl Deployment {
         if is_settled() {
             return Ok(());
         }
-        let _loading = self.loading.lock().await;
+        let _reloading = host.reloading.lock().await;
         if is_settled() {
             return Ok(());
         }
         match self.load(host, &pin).await {
             Ok(project) => {
-                project.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
                 host.replace(project);
                 tracing::info!("switched to {}", pin.release);
             }
@@ -201,7 +193,9 @@ impl Deployment {
 
     async fn load(&self, host: &Host, pin: &Pin) -> Result<LoadedProject> {
         let folder = self.checkouts.open(pin).await?;
-        Ok(released(host.connect(self.resolve(pin, folder.as_ref())?)?, pin, folder))
+        let project = host.connect(self.resolve(pin, folder.as_ref())?)?;
+        project.warnings().iter().for_each(Warning::log);
+        Ok(released(project, pin, folder))
     }
 
     /// Reads the project of a release. Its name and store come from the operator, not its files.

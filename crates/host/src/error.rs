@@ -89,6 +89,17 @@ pub enum Warning {
     UnpushedCommit,
 }
 
+impl Warning {
+    /// Logs the warning, for work in the background that has no caller to return it to.
+    pub(crate) fn log(&self) {
+        match self {
+            // A problem's own text would repeat the word "warning".
+            Self::Project(it) => tracing::warn!("{}: {}", it.file.display(), it.message),
+            other => tracing::warn!("{other}"),
+        }
+    }
+}
+
 impl fmt::Display for Warning {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {

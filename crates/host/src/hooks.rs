@@ -14,7 +14,7 @@ use async_trait::async_trait;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Context, HostConfig, ResolvedProject, Result, tools::command_line};
+use crate::{Context, HostConfig, ResolvedProject, Result, Warning, tools::command_line};
 
 /// How long a process that has finished its work keeps starting hooks.
 const GRACE: Duration = Duration::from_secs(10);
@@ -65,6 +65,7 @@ impl Context {
         {
             match ResolvedProject::in_context(self.clone(), config) {
                 Ok(resolved) => {
+                    resolved.warnings().iter().for_each(Warning::log);
                     hooks.set(resolved.hooks());
                     hooks.start(Reach::Unqueued);
                 }

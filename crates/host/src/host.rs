@@ -1,6 +1,7 @@
 //! [`Host`], which holds the current reading of a project.
 
 use std::{
+    collections::BTreeSet,
     path::Path,
     sync::{Arc, Mutex, PoisonError},
 };
@@ -18,8 +19,23 @@ use crate::{
     HostConfig, LoadedProject, ResolvedProject, Result, deployment::Deployment, finish_hooks,
 };
 
-/// A condition that every reading of the project must meet.
-type Requirement = fn(&LoadedProject) -> Result<()>;
+/// A condition that every reading of the project must meet, once something depends on it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Requirement {
+    ChannelSecrets,
+    Checkouts,
+    Models,
+}
+
+impl Requirement {
+    fn check(self, project: &LoadedProject) -> Result<()> {
+        match self {
+            Self::ChannelSecrets => Ok(project.channels.require_secrets()?),
+            Self::Checkouts => project.needs_checkouts().map(drop),
+            Self::Models => Ok(project.options.check_models()?),
+        }
+    }
+}
 
 /// A project that is ready to run agents. Clones share the project, its store and its hooks.
 ///
@@ -38,7 +54,9 @@ type Requirement = fn(&LoadedProject) -> Result<()>;
 pub struct Host {
     current: watch::Sender<Arc<LoadedProject>>,
     hooks: Hooks,
-    requirements: Arc<Mutex<Vec<Requirement>>>,
+    requirements: Arc<Mutex<BTreeSet<Requirement>>>,
+    /// Held while a new reading is loaded, so that an older one can never replace a newer one.
+    pub(crate) reloading: Arc<tokio::sync::Mutex<()>>,
     pub(crate) deployment: Option<Arc<Deployment>>,
 }
 
@@ -74,7 +92,8 @@ impl Host {
     pub(crate) fn new(project: LoadedProject, hooks: Hooks) -> Self {
         hooks.set(project.resolved.hooks());
         let current = watch::Sender::new(Arc::new(project));
-        Self { current, hooks, requirements: Arc::default(), deployment: None }
+        let (requirements, reloading) = Default::default();
+        Self { current, hooks, requirements, reloading, deployment: None }
     }
 
     /// Returns the current reading of the project.
@@ -116,7 +135,7 @@ impl Host {
     ///
     /// Fails if a channel's secret is not set. A later reload with that problem is refused too.
     pub fn webhooks(&self) -> Result<axum::Router> {
-        self.require(|project| Ok(project.channels.require_secrets()?))?;
+        self.require(&[Requirement::ChannelSecrets])?;
         let host = self.clone();
         Ok(channels::router(move || {
             let project = host.current();
@@ -143,9 +162,9 @@ impl Host {
     }
 
     /// Checks the current reading, and every later one before it is used.
-    pub(crate) fn require(&self, requirement: Requirement) -> Result<()> {
-        requirement(&self.current())?;
-        self.requirements.lock().unwrap_or_else(PoisonError::into_inner).push(requirement);
+    pub(crate) fn require(&self, required: &[Requirement]) -> Result<()> {
+        required.iter().try_for_each(|requirement| requirement.check(&self.current()))?;
+        self.requirements.lock().unwrap_or_else(PoisonError::into_inner).extend(required);
         Ok(())
     }
 
@@ -154,7 +173,7 @@ impl Host {
         let options = project.options(self.current().options.store.clone())?;
         let project = LoadedProject::new(project, options)?;
         let requirements = self.requirements.lock().unwrap_or_else(PoisonError::into_inner);
-        requirements.iter().try_for_each(|requirement| requirement(&project))?;
+        requirements.iter().try_for_each(|requirement| requirement.check(&project))?;
         Ok(project)
     }
 

@@ -28,6 +28,7 @@ impl Host {
     /// Fails as [`open`](Self::open) does, or if the project's name or store has changed. The
     /// previous reading then stays in use.
     pub async fn reload(&self) -> Result<()> {
+        let _reloading = self.reloading.lock().await;
         if let Some(deployment) = &self.deployment {
             return deployment.reload(self).await;
         }

@@ -46,6 +46,9 @@ impl ResolvedProject {
     /// Fails as [`Context::load`] does, if any of the project's files is invalid, if the project
     /// asks for more than the operator allows, or if this machine cannot create its sandbox.
     pub fn load(config: HostConfig) -> Result<Self> {
+        if config.deployment.is_some() {
+            return Err(Error::settings("a deployment can only be opened with Host::open"));
+        }
         Self::in_context(Context::load(&config.location)?.with_overrides(&config), config)
     }
 

@@ -106,9 +106,14 @@ fn local_work(workspace: &Path, has_commit: bool, is_remote: bool) -> Vec<Warnin
         return vec![Warning::NoCommit];
     }
     let git = Git::new(workspace).env("GIT_OPTIONAL_LOCKS", "0");
-    let lists_any = |words: &[&str]| git.call(words).run().is_ok_and(|output| !output.is_empty());
+    // A filter can be a script in the workspace, and submitting must run none of the project's
+    // code.
+    let git = git.without_filters();
+    let lists_any = |words: &[&str]| {
+        git.as_ref().is_ok_and(|git| git.call(words).run().is_ok_and(|output| !output.is_empty()))
+    };
     let mut warnings = Vec::new();
-    if lists_any(&["status", "--porcelain"]) {
+    if lists_any(&["status", "--porcelain", "--ignore-submodules=dirty"]) {
         warnings.push(Warning::UncommittedChanges);
     }
     if is_remote && lists_any(&["rev-list", "-1", "HEAD", "--not", "--remotes", "--"]) {

@@ -1,6 +1,6 @@
 //! Finds every problem in a project. It needs no key, starts only plugins, and writes nothing.
 
-use std::{env, fs, path::Path};
+use std::{fs, path::Path};
 
 use abide_deploy::{InvalidProject, ValidProject, Validator};
 use abide_models::{Script, ScriptError};
@@ -112,7 +112,7 @@ fn line_where(project: &Project, file: &Path, fits: impl Fn(&str) -> bool) -> Op
 
 /// Treats every variable as set, because a project is often checked on a machine without its keys.
 fn variable_or_its_name(name: &str) -> Option<String> {
-    Some(env::var(name).unwrap_or_else(|_| unexpanded(name)))
+    Some(Variables::lookup()(name).unwrap_or_else(|| unexpanded(name)))
 }
 
 fn unexpanded(variable: &str) -> String {
@@ -186,13 +186,17 @@ fn evals(project: &Project) -> Vec<Problem> {
 /// A project that already has errors is not assembled, because the further errors would mislead.
 async fn assemble(
     config: &HostConfig,
-    project: Project,
+    mut project: Project,
     has_errors: bool,
     author: Author,
 ) -> Result<Vec<Problem>> {
     let context = Context::new(&config.location, project.settings.clone())?;
     if has_errors {
         return Ok(Vec::new());
+    }
+    // The name that stands for an unset variable is not a secret, and no plugin may receive it.
+    for server in &mut project.mcp_servers {
+        server.secrets.retain(|name, value| *value != unexpanded(name));
     }
     let mut resolved = ResolvedProject::new(context.clone(), project.clone(), config.clone())?;
     resolved.project.mcp_servers.clear();

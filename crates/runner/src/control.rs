@@ -116,7 +116,8 @@ pub(crate) async fn append_without_lease(
         events.push(&record.id, now, event);
         commit.changes.push(Change::PutRun(record, Expect::Version(version)));
     }
-    events.add_to(&mut commit, Root { row, expect, is_changed: false });
+    // Writing the root makes the commit fail if a newer release has just raised the tree's format.
+    events.add_to(&mut commit, Root { row, expect, is_changed: true });
     Ok(retry::commit_unless_conflict(store, commit).await?)
 }
 

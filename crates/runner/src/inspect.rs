@@ -1,21 +1,25 @@
 //! Reads agents from any process. Nothing in this module acquires a lease or writes.
 
 mod log;
+mod roots;
 
 use std::{
     collections::{BTreeSet, HashMap},
-    future::ready,
     sync::Arc,
 };
 
 use abide_store_api::{
-    AgentId, AgentQuery, EventRange, LocalAgentStore, RunId, RunQuery, Seq, StoreExt, Stored,
-    Timestamp, TreeId,
+    AgentId, AgentQuery, EventRange, LocalAgentStore, RunId, RunQuery, Seq, StoreExt, Timestamp,
+    TreeId,
 };
-use futures_util::{Stream, TryStreamExt};
+use futures_util::TryStreamExt;
 use serde::Serialize;
 
-pub use self::log::Log;
+pub(crate) use self::roots::unfinished_roots;
+pub use self::{
+    log::Log,
+    roots::{Filter, roots, unfinished_ids},
+};
 use crate::{
     Error, Outcome, Release, Result, Status, Tally,
     checkpoint::History,
@@ -67,90 +71,6 @@ impl AgentSummary {
             run_id: row.body.run_id,
         }
     }
-}
-
-/// Selects the root agents to list.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Filter {
-    /// Lists only the agents of this project.
-    pub project: Option<String>,
-    /// Lists only the agents with one of these statuses. An empty list matches every status.
-    pub statuses: Vec<Status>,
-    /// Lists only the agents whose name or id contains this text, ignoring case.
-    pub text: String,
-    /// Continues the listing after the agent with this `updated_at` and id.
-    pub after: Option<(Timestamp, AgentId)>,
-}
-
-impl Filter {
-    /// Selects the agents of one project, or of all projects if `project` is `None`.
-    pub fn of_project(project: Option<String>) -> Self {
-        Self { project, ..Self::default() }
-    }
-
-    /// Narrows the filter to the agents with one of these statuses.
-    #[must_use]
-    pub fn with_statuses(self, statuses: impl Into<Vec<Status>>) -> Self {
-        Self { statuses: statuses.into(), ..self }
-    }
-}
-
-/// Lists root agents, most recently changed first.
-///
-/// # Errors
-///
-/// The stream yields [`Error::Store`] if the store fails. An agent that is damaged, half copied or
-/// in a newer format is skipped with a warning.
-///
-/// # Examples
-///
-/// ```
-/// # use abide_runner::{Result, Status, inspect::{self, Filter}};
-/// use futures_util::TryStreamExt;
-///
-/// # async fn example(store: &dyn abide_store_api::LocalAgentStore) -> Result<()> {
-/// let mut roots = inspect::roots(store, Filter::default().with_statuses(Status::UNFINISHED));
-/// while let Some(root) = roots.try_next().await? {
-///     println!("{} is {}", root.name, root.status);
-/// }
-/// # Ok(())
-/// # }
-/// ```
-pub fn roots(
-    store: &dyn LocalAgentStore,
-    filter: Filter,
-) -> impl Stream<Item = Result<AgentSummary>> + Send + Unpin {
-    let Filter { project, statuses, text, after } = filter;
-    let as_stored = |status| if status == Status::Interrupted { Status::Running } else { status };
-    let agents = store.all_agents(AgentQuery {
-        roots_only: true,
-        origin: Some(ORIGIN.to_owned()),
-        project,
-        statuses: statuses.iter().map(|status| as_stored(*status).to_string()).collect(),
-        after,
-        limit: Some(100),
-        ..AgentQuery::default()
-    });
-    let text: Arc<str> = text.to_lowercase().into();
-    let summaries = agents.err_into().try_filter_map(move |Stored { tree, record, .. }| {
-        let text = text.clone();
-        async move {
-            let read = async {
-                let row = AgentRow::read(&record)?;
-                if !row.body.name.to_lowercase().contains(&*text)
-                    && !row.id.as_str().contains(&*text)
-                {
-                    return Ok(None);
-                }
-                summarise(store, &tree, row).await.map(Some)
-            };
-            Ok::<_, Error>(load::skip_unreadable(&tree, read.await)?.flatten())
-        }
-    });
-    Box::pin(
-        summaries.try_filter(move |it| ready(statuses.is_empty() || statuses.contains(&it.status))),
-    )
 }
 
 /// Returns the summary of one agent.

@@ -13,8 +13,8 @@ use std::{
 };
 
 use abide_store_api::{
-    AgentId, AgentQuery, Change, EventRange, LocalAgentStore, RunId, RunQuery, StoreError,
-    StoreExt, Timestamp, TreeCommit, TreeId, TreeRecord, Watch,
+    AgentId, Change, EventRange, LocalAgentStore, RunId, RunQuery, StoreError, StoreExt, Timestamp,
+    TreeCommit, TreeId, TreeRecord, Watch,
 };
 use futures_util::TryStreamExt;
 use tokio::time::{Instant, sleep};
@@ -25,13 +25,14 @@ pub use self::{
     submission::Submission,
 };
 use crate::{
-    AgentOptions, Error, Release, Result, Run, Status,
+    AgentOptions, Error, Release, Result, Run,
     capacity::Seats,
     driver::{self, LeaseGuard, Start},
+    inspect,
     journal::{Event, codec, format},
     load,
     origin::Origin,
-    records::{ORIGIN, RunRow},
+    records::RunRow,
     retry,
 };
 
@@ -209,14 +210,7 @@ impl Queue {
 
     /// Returns whether a due tree satisfies `is_wanted`. Newer trees are ignored.
     async fn has_due_tree(&self, is_wanted: fn(&TreeRecord) -> bool) -> Result<bool> {
-        let mut roots = self.store.all_agents(AgentQuery {
-            roots_only: true,
-            origin: Some(ORIGIN.to_owned()),
-            project: Some(self.project.clone()),
-            statuses: Status::UNFINISHED.iter().map(Status::to_string).collect(),
-            limit: Some(100),
-            ..AgentQuery::default()
-        });
+        let mut roots = self.store.all_agents(inspect::unfinished_roots(&self.project));
         while let Some(root) = roots.try_next().await? {
             if format::check_root(&root.record).is_ok()
                 && let Some(tree) = load::readable_tree(&*self.store, &root.tree).await?
@@ -337,6 +331,7 @@ impl Assignment {
 
 /// Puts a tree that has work left in `project`'s queue, and makes it due if it was parked.
 pub(crate) async fn offer(store: &dyn LocalAgentStore, id: &TreeId, project: &str) -> Result<()> {
+    format::check(store, id).await?;
     let tree = store.tree(id).await?.ok_or_else(|| load::no_agent(&id.root()))?;
     let mut commit = TreeCommit::new(tree.id);
     if tree.queue.as_deref() != Some(project) {

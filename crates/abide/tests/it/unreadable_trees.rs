@@ -117,6 +117,10 @@ fn assert_hides_no_other(sandbox: &Sandbox, format: Value, problem: &str, exit: 
     assert_eq!(warns(&["run", "say"]).stdout, "done\n");
     assert_contains(&warns(&["store", "prune", "--older-than", "1ms"]).stdout, &good_root);
 
+    // With only the unreadable tree left, resuming must not look like a success.
+    for command in [&["resume"][..], &["resume", "--all"]] {
+        assert_contains(&sandbox.abide(command).exits(exit).stderr, problem);
+    }
     for command in ["show", "resume", "cancel", "rm"] {
         assert_contains(&sandbox.abide([command, &bad_root]).exits(exit).stderr, problem);
     }

@@ -23,7 +23,7 @@ use self::{
     slots::{Slot, Slots},
     workspace::TreeWorkspace,
 };
-use crate::{Error, Host, Result};
+use crate::{Error, Host, Result, host::Requirement};
 
 /// How long to wait before asking an unavailable store, or a queue that is not drained, again.
 const PAUSE: Duration = Duration::from_millis(250);
@@ -80,11 +80,11 @@ impl Host {
     /// Fails if a model cannot be resolved, or if the trees need checkouts but checkpoints or
     /// restores are turned off. A later reload with either problem is refused too.
     pub fn worker(&self, options: WorkerOptions) -> Result<Worker> {
-        if !options.in_place {
-            self.require(|project| project.needs_checkouts().map(drop))?;
-        }
         let pool = WorktreePool::open(&self.current(), &options)?;
-        self.require(|project| Ok(project.options.check_models()?))?;
+        self.require(match options.in_place {
+            true => &[Requirement::Models],
+            false => &[Requirement::Checkouts, Requirement::Models],
+        })?;
         Ok(Worker(Arc::new(Shared { host: self.clone(), options, pool })))
     }
 }

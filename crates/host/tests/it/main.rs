@@ -71,6 +71,17 @@ async fn a_worker_runs_a_submitted_prompt_and_its_hooks() {
 }
 
 #[tokio::test]
+async fn hooks_run_for_each_worker_that_a_host_creates() {
+    let project = Project::new("[hooks.h]\nevents = ['runEnded']\ncommand = 'echo >>ended'");
+    let host = project.open().await;
+    for ended in ["\n", "\n\n"] {
+        Agent::new(host.options()).submit(Prompt::new("Go.")).await.unwrap();
+        host.worker(WorkerOptions::default()).unwrap().drain().await.unwrap();
+        assert_eq!(fs::read_to_string(project.0.path().join("ended")).unwrap(), ended);
+    }
+}
+
+#[tokio::test]
 async fn the_configuration_overrides_the_projects_settings() {
     let project = Project::new("auto_review = true\n[limits]\nmax_steps = 5\nmax_depth = 2");
     let mut config = project.config();

@@ -4,7 +4,7 @@ use std::{
     ffi::{OsStr, OsString},
     fs::File,
     io::{self, Seek, Write},
-    os::unix::process::CommandExt,
+    os::unix::{ffi::OsStringExt, process::CommandExt},
     path::{Path, PathBuf},
     process::{Output, Stdio},
     sync::Arc,
@@ -13,7 +13,7 @@ use std::{
 
 use abide_core::Secrets;
 
-use super::{Error, Result, at, variables};
+use super::{Error, Result, at, records, variables};
 use crate::{Process, ProcessSpec, Supervised, sandbox::GitSandbox};
 
 /// The folder, settings and variables that a series of git commands share.
@@ -32,7 +32,8 @@ use crate::{Process, ProcessSpec, Supervised, sandbox::GitSandbox};
 #[must_use]
 pub struct Git {
     folder: PathBuf,
-    settings: Vec<&'static str>,
+    /// The options that come before each command's name.
+    options: Vec<OsString>,
     /// Variables to set, or to remove if the value is `None`.
     variables: Vec<(OsString, Option<OsString>)>,
     sandbox: Option<Arc<GitSandbox>>,
@@ -50,11 +51,12 @@ impl Git {
     pub(super) fn with_configured_hooks(folder: &Path) -> Self {
         Self {
             folder: folder.to_owned(),
-            settings: vec!["core.fsmonitor=false"],
+            options: Vec::new(),
             variables: variables::misleading().map(|name| (name, None)).collect(),
             sandbox: None,
             scratch: None,
         }
+        .settings(&["core.fsmonitor=false"])
         .env("GIT_LITERAL_PATHSPECS", "1")
         .env("GIT_NO_REPLACE_OBJECTS", "1")
         .env("GIT_TERMINAL_PROMPT", "0")
@@ -62,8 +64,22 @@ impl Git {
 
     /// Adds settings, each in the form `name=value`.
     pub fn settings(mut self, settings: &[&'static str]) -> Self {
-        self.settings.extend(settings);
+        self.options.extend(settings.iter().flat_map(|setting| ["-c".into(), setting.into()]));
         self
+    }
+
+    /// Turns off every filter that git's settings define. This function blocks.
+    ///
+    /// # Errors
+    ///
+    /// Fails if git cannot list its settings.
+    pub fn without_filters(mut self) -> Result<Self> {
+        let list = ["config", "-z", "--name-only", "--get-regexp", r"^filter\."];
+        let keys = self.call(&list).ask()?.unwrap_or_default();
+        // Unlike `-c`, this option accepts a key that contains `=`.
+        let clear = |key: &[u8]| [b"--config-env=", key, b"=ABIDE_EMPTY"].concat();
+        self.options.extend(records(&keys).map(clear).map(OsString::from_vec));
+        Ok(self.env("ABIDE_EMPTY", ""))
     }
 
     /// Sets a variable.
@@ -98,8 +114,7 @@ impl Git {
 
     /// Starts to build a command. The first argument is its name, such as `status`.
     pub fn call(&self, arguments: &[&str]) -> Call<'_> {
-        let settings = self.settings.iter().flat_map(|setting| ["-c", setting]);
-        let mut spec = ProcessSpec::new("git").args(settings).args(arguments);
+        let mut spec = ProcessSpec::new("git").args(&self.options).args(arguments);
         spec.variables.clone_from(&self.variables);
         let spec = spec.stdout(Stdio::piped()).stderr(Stdio::piped());
         Call { git: self, spec, name: arguments.first().copied().unwrap_or_default().to_owned() }

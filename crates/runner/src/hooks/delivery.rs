@@ -107,7 +107,7 @@ impl<'a> Delivery<'a> {
         event: &store::Event,
         mut cursor: Cursor,
     ) -> Result<bool> {
-        let (store, closing) = (&*self.shared.store, &self.shared.closing);
+        let (store, closing) = (&*self.shared.store, self.shared.closing());
         let record = Record {
             seq: event.seq,
             at: event.at,

@@ -19,7 +19,7 @@ use crate::{Error, Result, driver::LeaseGuard, journal::format, update::Updates}
 impl Shared {
     /// Wakes the dispatcher of `root`'s tree, or starts one.
     pub(super) fn wake(self: &Arc<Self>, root: AgentId) {
-        if self.reach.get().is_none() || self.closing.is_cancelled() {
+        if self.reach().is_none() || self.closing().is_cancelled() {
             return;
         }
         self.dispatchers.send_modify(|dispatchers| match dispatchers.entry(root.clone()) {
@@ -33,7 +33,7 @@ impl Shared {
     /// Wakes a dispatcher for every tree within reach whose outbox needs attention.
     pub(super) async fn sweep(self: &Arc<Self>) {
         let hooks = self.hooks();
-        let Some(&reach) = self.reach.get().filter(|_| !hooks.is_empty()) else { return };
+        let Some(reach) = self.reach().filter(|_| !hooks.is_empty()) else { return };
         let mut outboxes = Outbox::all(&*self.store, &self.project);
         while let Some(outbox) = outboxes.next().await {
             let looked = async {
@@ -51,7 +51,8 @@ impl Shared {
 
     async fn dispatch(self: Arc<Self>, root: AgentId, wakeup: Arc<Notify>) {
         loop {
-            if let Some(Ok(_slot)) = self.closing.run_until_cancelled(self.slots.acquire()).await {
+            if let Some(Ok(_slot)) = self.closing().run_until_cancelled(self.slots.acquire()).await
+            {
                 self.deliver(&root, &wakeup).await.unwrap_or_else(|error| self.report(error));
             }
             // This runs under the lock that `wake` takes, so no wake-up is lost between the check
@@ -86,7 +87,7 @@ impl Shared {
             }
             let (id, updates) = (outbox::id(root), Updates::default());
             let taking = LeaseGuard::acquire(&self.store, &id, self.lease, &updates);
-            let Some(guard) = self.closing.run_until_cancelled(taking).await.transpose()? else {
+            let Some(guard) = self.closing().run_until_cancelled(taking).await.transpose()? else {
                 tracing::warn!(
                     "the hooks of a later run will get the remaining events of agent {root}"
                 );
@@ -96,7 +97,7 @@ impl Shared {
             let result = tokio::select! {
                 result = Delivery::run(self, &guard.lease, root, &hooks, wakeup) => result,
                 () = lease_status.lost() => Ok(()),
-                () = self.abandoned.cancelled() => Ok(()),
+                () = self.abandoned().cancelled_owned() => Ok(()),
             };
             guard.release().await;
             result?;

@@ -13,7 +13,7 @@ pub(crate) mod outbox;
 
 use std::{
     collections::{HashMap, HashSet},
-    sync::{Arc, Mutex, OnceLock},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
@@ -116,13 +116,21 @@ struct Shared {
     project: String,
     lease: Duration,
     hooks: watch::Sender<Arc<[Hook]>>,
-    /// Set once delivery has started.
-    reach: OnceLock<Reach>,
+    state: Mutex<DeliveryState>,
     /// The trees that have a dispatcher task, each with the signal that wakes it.
     dispatchers: watch::Sender<HashMap<AgentId, Arc<Notify>>>,
     slots: Semaphore,
     /// The newer trees that have been warned about. Every sweep finds them again.
     reported_newer: Mutex<HashSet<String>>,
+}
+
+/// The state of delivery, from a first [`Hooks::start`] until it is finished or abandoned.
+#[derive(Default)]
+struct DeliveryState {
+    /// `None` until delivery starts.
+    reach: Option<Reach>,
+    /// The number of calls of `start` that no call of `finish` has matched yet.
+    starts: usize,
     /// Cancelled when no further attempt may start.
     closing: CancellationToken,
     /// Cancelled when running attempts must be dropped too.
@@ -132,18 +140,15 @@ struct Shared {
 impl Hooks {
     /// Wraps the options' store, so that the hooks observe every commit made through it.
     pub fn attach(options: &mut AgentOptions) -> Self {
-        let abandoned = CancellationToken::new();
         let shared = Arc::new(Shared {
             store: options.store.clone(),
             project: options.project.clone(),
             lease: options.lease,
             hooks: watch::Sender::default(),
-            reach: OnceLock::new(),
+            state: Mutex::default(),
             dispatchers: watch::Sender::default(),
             slots: Semaphore::new(MAX_TREES),
             reported_newer: Mutex::default(),
-            closing: abandoned.child_token(),
-            abandoned,
         });
         options.store = Arc::new(observed_store::ObservedStore(shared.clone()));
         Self(shared)
@@ -157,37 +162,68 @@ impl Hooks {
     /// Starts delivering in the background, beginning with the events that stopped processes left.
     ///
     /// Before this call, events are only stored for another process to deliver.
+    /// Delivery can be started again after it has finished. If it is already running, the wider of
+    /// the two reaches applies.
     pub fn start(&self, reach: Reach) {
-        if self.0.reach.set(reach).is_ok() {
-            tokio::spawn(
-                self.0
-                    .closing
-                    .clone()
-                    .run_until_cancelled_owned(self.0.clone().sweep_periodically()),
-            );
+        let mut state = self.0.state();
+        if state.closing.is_cancelled() {
+            *state = DeliveryState::default();
         }
+        if state.reach.is_none() {
+            let sweeping = self.0.clone().sweep_periodically();
+            tokio::spawn(state.closing.clone().run_until_cancelled_owned(sweeping));
+        }
+        state.reach = state.reach.filter(|it| *it == Reach::Project).or(Some(reach));
+        state.starts += 1;
     }
 
     /// Delivers the remaining events. After `grace`, starts no more attempts and waits only for the
     /// running ones. Undelivered events stay in the store.
+    ///
+    /// Delivery continues in the background until every call of [`start`](Self::start) has been
+    /// matched by a call of this function.
     pub async fn finish(&self, grace: Duration) {
         let drained = async {
             self.0.sweep().await;
             self.0.idle().await;
         };
         timeout(grace, drained).await.ok();
-        self.0.closing.cancel();
-        self.0.idle().await;
+        let is_last = {
+            let mut state = self.0.state();
+            state.starts = state.starts.saturating_sub(1);
+            state.starts == 0
+        };
+        if is_last {
+            self.0.closing().cancel();
+            self.0.idle().await;
+        }
     }
 
     /// Stops immediately. A later process delivers again any event that was being handled.
     pub async fn abandon(&self) {
-        self.0.abandoned.cancel();
+        self.0.closing().cancel();
+        self.0.abandoned().cancel();
         self.0.idle().await;
     }
 }
 
 impl Shared {
+    fn state(&self) -> MutexGuard<'_, DeliveryState> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn reach(&self) -> Option<Reach> {
+        self.state().reach
+    }
+
+    fn closing(&self) -> CancellationToken {
+        self.state().closing.clone()
+    }
+
+    fn abandoned(&self) -> CancellationToken {
+        self.state().abandoned.clone()
+    }
+
     fn hooks(&self) -> Arc<[Hook]> {
         self.hooks.borrow().clone()
     }

@@ -118,3 +118,35 @@ fn the_operators_lists_bind_the_commands_that_only_inspect_a_project() {
         assert_contains(&output.printed(), "the domain x.test is not in --allow-domains");
     }
 }
+
+#[test]
+fn submit_runs_none_of_the_repositorys_filters() {
+    let site = project(Store::Sqlite);
+    site.write(".gitattributes", "* filter=a=b");
+    site.write("file", "old");
+    site.git_init();
+    site.sh("git config filter.a=b.clean 'touch $MARKS/ran; cat'; printf new >file").succeeds();
+    site.sh("git config filter.a=b.required true").succeeds();
+
+    assert_contains(&site.abide(["submit", "go"]).succeeds().stderr, "uncommitted changes");
+
+    let mark = site.root.join("marks/ran");
+    assert!(!mark.exists());
+    site.sh("git status").succeeds();
+    assert!(mark.exists(), "git itself runs the filter");
+}
+
+#[test]
+fn validate_gives_a_plugin_the_stored_secret_that_a_server_also_uses() {
+    let site = project(Store::Default);
+    site.abide(["secret", "set", "KEY"]).stdin(VALUE).succeeds();
+    let server = json!({"command": "true", "env": {"KEY": "${env:KEY}", "B": "${env:UNSET_KEY}"}});
+    site.write("bot/mcp.json", json!({"mcpServers": {"s": server}}).to_string());
+    site.write(
+        "abide.toml",
+        "[plugins.p]\ntype = 'command'\nargs = ['sh', '-c', 'echo $KEY$UNSET_KEY >seen']\n\
+         secrets = ['KEY', 'UNSET_KEY']\n[automations.a]\ntrigger_type = 'p/t'\nprompt = 'go'",
+    );
+    site.abide(["validate"]).exits(2);
+    assert_eq!(site.read("seen"), format!("{VALUE}\n"));
+}

@@ -25,6 +25,8 @@ pub(super) async fn submit(args: args::Submit) -> Result {
     let location = &args.location;
     let mut context = location.context()?;
     context.limit_trees(args.capacity.max_queued_trees, args.capacity.max_running_trees);
+    // Refuse an unusable store before waiting for a prompt on standard input.
+    context.stores.require_shared()?;
     let Submitted { submission, store, warnings, .. } = match &args.resume {
         Some(prefix) => context.resubmit(prefix).await?,
         None => {
