@@ -45,9 +45,11 @@ fn main() -> ExitCode {
 fn compare(names: &[String]) -> Result<()> {
     let known = SECTIONS.map(|(name, _)| name);
     if let Some(name) = names.iter().find(|name| !known.contains(&name.as_str())) {
-        return Err(
-            format!("there is no section {name:?}: choose from workspace, {}", known.join(", ")).into()
-        );
+        return Err(format!(
+            "there is no section {name:?}: choose from workspace, {}",
+            known.join(", ")
+        )
+        .into());
     }
     let harness = Harness::new()?;
     println!("{}\n\n{}", harness.describe()?, table::HEADER);
