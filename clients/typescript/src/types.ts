@@ -46,6 +46,8 @@ export interface RunInfo {
   /** The tokens used by the run and its subagents. */
   readonly usage: Usage;
   readonly ownUsage: Usage;
+  /** One line for each change to the workspace that could not be saved. */
+  readonly leftOut?: readonly string[];
 }
 
 /** The last message of a run's stream. */
@@ -85,6 +87,7 @@ type Payload =
   | { type: "runEnded"; status: "finished" | "failed" | "cancelled"; reason?: string }
   | { type: "cancelRequested" | "holdAnswered" | "claimed" | "runStarted" | "modelSwitched" }
   | { type: "overflowed" | "compacted" | "callReviewed" | "callStarted" | "checkpointed" }
+  | { type: "workspaceNoticed"; text: string }
   | { type: "errandStarted" | "errandPutOff" | "errandFinished" | "runStalled" | "runConcluded" }
   | { type: "callTaken" | "callReturned" };
 

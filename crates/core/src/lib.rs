@@ -30,6 +30,7 @@ mod secrets;
 pub mod storable;
 mod tool;
 mod usage;
+mod written;
 
 pub use async_trait::async_trait;
 
@@ -42,3 +43,4 @@ pub use tool::{
     Toolset,
 };
 pub use usage::Usage;
+pub use written::{WrittenFile, WrittenFiles};

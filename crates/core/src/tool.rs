@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{CallId, Secrets, ToolOutput, sandbox::Sandbox};
+use crate::{CallId, Secrets, ToolOutput, WrittenFiles, sandbox::Sandbox};
 
 /// A tool that an agent can call.
 ///
@@ -255,12 +255,14 @@ pub struct ToolContext {
     pub purpose: Purpose,
     /// The session, which provides the tree's id, workspace, secrets and sandbox.
     pub session: Session,
+    /// Where a tool that knows which files it changed can declare them.
+    pub written: WrittenFiles,
 }
 
 impl ToolContext {
     /// Creates a context for calling a tool outside a run. During a run, the runner provides one.
     pub fn new(call_id: CallId, agent_id: AgentId, purpose: Purpose, session: Session) -> Self {
-        Self { call_id, agent_id, purpose, session }
+        Self { call_id, agent_id, purpose, session, written: WrittenFiles::default() }
     }
 }
 

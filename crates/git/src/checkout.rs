@@ -13,7 +13,7 @@ pub struct Checkout {
     pub top: PathBuf,
     /// The directory that all worktrees of its repository share.
     pub common_dir: PathBuf,
-    /// The folder that was asked about, from the top of the checkout.
+    /// The path of the folder that was asked about, from the top of the checkout.
     pub subfolder: PathBuf,
 }
 

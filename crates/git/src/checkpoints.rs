@@ -9,25 +9,24 @@ use std::{
 use abide_process::{Launcher, Output, ProcessSpec, sandbox, unblock};
 use abide_runner::{
     Session, ToolError,
-    checkpoint::{Checkpointer, Checkpoints, History},
+    checkpoint::{Checkpointer, Checkpoints, History, TemporaryError},
+    review::Permissions,
 };
 use async_trait::async_trait;
 
 use crate::{
     error::{At, Error, Result},
-    manifest::Manifests,
     marker::{self, Marker},
-    pack,
     repo::Repo,
-    restore::Restorer,
-    save::{Attached, Saver},
-    scan::Scanner,
-    scope::Scope,
+    restore::{Restored, Restorer},
+    save::{BlockingSaver, Saver},
     scratch::Scratch,
+    stored::{load::Loaded, manifest::Manifests},
+    workspace::{Workspace, scope::Scope},
 };
 
 const SETUP_TIMEOUT: Duration = Duration::from_secs(3600);
-/// How much of a failed setup's output is shown.
+/// How many lines of a failed setup command's output are shown.
 const SETUP_OUTPUT_LINES: usize = 20;
 
 /// What [`GitCheckpoints`] saves, and how it restores.
@@ -36,16 +35,18 @@ const SETUP_OUTPUT_LINES: usize = 20;
 pub struct CheckpointOptions {
     /// The store's files and folders, which are never saved, restored or compared.
     ///
-    /// A file's sidecars, such as `state.db-wal`, go with it.
+    /// A file's sidecars, such as `state.db-wal`, are excluded with it.
     pub exclude: Vec<PathBuf>,
     /// Files and folders that this process may run or read as settings at any time. A restore that
-    /// would change one, even by way of a symbolic link, fails before it writes anything.
+    /// would change one, even through a symbolic link, fails before it writes anything.
     pub guarded: Vec<PathBuf>,
-    /// A line of shell that rebuilds ignored files after a restore. It runs until it has succeeded.
+    /// The run's rules. An untracked file of the user's that they deny to `read` is never saved.
+    pub permissions: Permissions,
+    /// A shell command that rebuilds ignored files after a restore. It runs until it has succeeded.
     pub setup: Option<String>,
-    /// With `false`, a tree goes on from the workspace as it is, whatever its checkpoints hold.
+    /// With `false`, a tree continues from the workspace as it is, and ignores its checkpoints.
     pub restore: bool,
-    /// The most that one checkpoint takes of changed files, and again of commits, uncompressed.
+    /// The limit on one checkpoint's changed files, and separately on its commits, uncompressed.
     ///
     /// It is 32 MiB by default, and at most [`Self::MAX_BYTES`].
     pub max_bytes: u64,
@@ -61,6 +62,7 @@ impl Default for CheckpointOptions {
         Self {
             exclude: Vec::new(),
             guarded: Vec::new(),
+            permissions: Permissions::default(),
             setup: None,
             restore: true,
             max_bytes: 32 << 20,
@@ -68,9 +70,18 @@ impl Default for CheckpointOptions {
     }
 }
 
-/// Saves and restores workspaces that are in git checkouts, with the `git` program.
+/// Saves and restores workspaces that are in git checkouts.
 ///
-/// It fails with an [`Error`], or with the store's own error.
+/// Attaching fails with an [`Error`], with the store's own error, or with a [`TemporaryError`] if
+/// the disk is full.
+///
+/// # Examples
+///
+/// ```
+/// # fn configure(options: &mut abide_runner::AgentOptions) {
+/// options.checkpoints = Some(std::sync::Arc::new(abide_git::GitCheckpoints::default()));
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 pub struct GitCheckpoints {
     options: Arc<CheckpointOptions>,
@@ -78,12 +89,13 @@ pub struct GitCheckpoints {
 }
 
 impl GitCheckpoints {
-    /// Checkpoints with these options.
+    /// Creates checkpoints with these options.
     pub fn new(options: CheckpointOptions) -> Self {
         Self { options: Arc::new(options), no_git_notice: Arc::new(Once::new()) }
     }
 
-    async fn take_up(&self, session: &Session, history: &History) -> Result<Option<Saver>> {
+    /// Restores the tree's files. Returns `None` if it has none, and the workspace is not in git.
+    async fn restore(&self, session: &Session, history: &History) -> Result<Option<Restored>> {
         let CheckpointOptions { restore, max_bytes, .. } = *self.options;
         if max_bytes > CheckpointOptions::MAX_BYTES {
             let most = CheckpointOptions::MAX_BYTES >> 20;
@@ -93,54 +105,60 @@ impl GitCheckpoints {
             Err(Error::Corrupt(_)) if !restore => Manifests::default(),
             manifests => manifests?,
         };
-        let (options, owned) = (self.options.clone(), session.clone());
-        let (repo, scope, scratch) = match unblock(move || open(&options, &owned)).await {
+        let (excluded, owned) = (excluded(&self.options, session), session.clone());
+        let opened = unblock(move || open(&owned, &excluded).map(|opened| (opened, excluded)));
+        let ((repo, scope, scratch, marker), excluded) = match opened.await {
             Err(error @ Error::NoRepository { .. }) if restore && !manifests.0.is_empty() => {
                 return Err(Error::Mismatch(error.to_string()));
             }
             Err(error @ Error::NoRepository { .. }) => {
-                let notice = || tracing::warn!("files will not travel with this run: {error}");
+                let notice = || tracing::warn!("this run's files will not be saved: {error}");
                 self.no_git_notice.call_once(notice);
                 return Ok(None);
             }
             opened => opened?,
         };
-        let (scratch, is_loaded) = if restore {
-            pack::load(scratch, history, &manifests).await?
+        let (loaded, scratch) = if restore {
+            // The checkout may still have the files of the last checkpoint that it saw.
+            let since = marker.filter(|it| !it.is_current(&manifests)).map(|marker| {
+                let earlier = &manifests.0[..marker.last_here(&manifests).map_or(0, |it| it + 1)];
+                earlier.iter().rposition(|manifest| manifest.starts_chain).unwrap_or(0)
+            });
+            let count = since.map_or(0, |since| manifests.0.len() - since);
+            Loaded::read(scratch, history, &manifests, count).await?
         } else {
-            (scratch, false)
+            (Loaded::default(), scratch)
         };
-
-        let marker_path = Marker::path(&repo, &session.tree);
-        let mut restorer = Restorer {
-            scanner: Scanner::new(repo, scope, scratch),
+        let restorer = Restorer {
+            workspace: Workspace::new(repo, scope, scratch)?,
+            tree: session.tree.clone(),
             manifests,
-            marker_path,
-            excluded: excluded(&self.options, session),
+            loaded,
+            excluded,
             guarded: self.options.guarded.clone(),
-            is_loaded,
+            is_retry: history.is_retry,
+            is_workers_checkout: false,
         };
-        let ((mut marker, lineage), restorer) = unblock(move || {
-            let restored = if restore { restorer.restore() } else { restorer.start_afresh() };
-            restored.map(|restored| (restored, restorer))
-        })
-        .await?;
+        unblock(move || restorer.run(restore)).await.map(Some)
+    }
 
-        let Restorer { scanner, manifests, marker_path, .. } = restorer;
-        if let Some(line) = self.options.setup.as_ref().filter(|_| marker.needs_setup) {
-            set_up(line, session).await?;
-            marker.needs_setup = false;
-            let done = marker.clone();
-            unblock(move || marker::write(&marker_path, &done)).await?;
+    async fn start_saving(&self, session: &Session, history: &History) -> Result<Option<Saver>> {
+        let Some(mut restored) = self.restore(session, history).await? else { return Ok(None) };
+        let setup = self.options.setup.as_ref().filter(|_| restored.marker.needs_setup);
+        if let Some(command) = setup {
+            set_up(command, session).await?;
         }
-        Ok(Some(Saver::new(
-            scanner,
-            marker,
-            manifests.chain(),
-            lineage,
-            &session.secrets,
-            max_bytes,
-        )))
+        let (has_set_up, session, options) =
+            (setup.is_some(), session.clone(), self.options.clone());
+        unblock(move || {
+            if has_set_up {
+                restored.marker.needs_setup = false;
+                let path = Marker::path(&restored.workspace.repo.git_dir, &session.tree);
+                marker::write(&path, &restored.marker)?;
+            }
+            Saver::new(restored, &session, &options).map(Some)
+        })
+        .await
     }
 }
 
@@ -157,26 +175,57 @@ impl Checkpoints for GitCheckpoints {
         session: &Session,
         history: &History,
     ) -> Result<Option<Box<dyn Checkpointer>>, ToolError> {
-        match self.take_up(session, history).await {
-            Ok(saver) => Ok(saver.map(|saver| Box::new(Attached(Some(saver))) as _)),
-            Err(Error::Store(error)) => Err(error.into()),
-            Err(error) => Err(error.into()),
+        let saver =
+            self.start_saving(session, history).await.map_err(|it| for_runner(it, session))?;
+        Ok(saver.map(|saver| Box::new(BlockingSaver::from(saver)) as _))
+    }
+
+    async fn restore_finished(
+        &self,
+        session: &Session,
+        history: &History,
+    ) -> Result<(), ToolError> {
+        if !self.options.restore || !history.checkpoints.iter().any(|it| !it.blobs.is_empty()) {
+            return Ok(());
         }
+        let problem = match self.restore(session, history).await {
+            Ok(_) => return Ok(()),
+            Err(Error::Mismatch(problem)) => problem,
+            Err(Error::Elsewhere(path)) => format!("they are in {}", path.display()),
+            Err(error) => return Err(for_runner(error, session)),
+        };
+        tracing::warn!(
+            "this run had already finished, and its files were not restored: {problem}. To put its \
+             work on a branch, run: abide apply {}",
+            session.tree
+        );
+        Ok(())
     }
 }
 
-fn open(options: &CheckpointOptions, session: &Session) -> Result<(Repo, Scope, Scratch)> {
+/// Converts an error into the type by which the runner knows whether to try again later.
+fn for_runner(error: Error, session: &Session) -> ToolError {
+    match error.or_disk_full(&session.workspace) {
+        Error::Store(error) => error.into(),
+        error @ Error::DiskFull(_) => TemporaryError::new(error.to_string()).into(),
+        error => error.into(),
+    }
+}
+
+fn open(session: &Session, excluded: &[PathBuf]) -> Result<(Repo, Scope, Scratch, Option<Marker>)> {
     let repo = Launcher::for_session(session).repo()?;
-    let scope = Scope::new(&repo, &session.workspace, &excluded(options, session))?;
+    let scope = Scope::new(&repo, &session.workspace, excluded)?;
     if scope.is_ignored(&repo)? {
         let why = "its repository ignores it".to_owned();
         return Err(Error::NoRepository { folder: session.workspace.to_path_buf(), why });
     }
     let scratch = Scratch::new(&repo)?;
-    Ok((repo, scope, scratch))
+    // A restore reads it again under its lock, and reports any damage.
+    let marker = marker::read(&Marker::path(&repo.git_dir, &session.tree)).unwrap_or_default();
+    Ok((repo, scope, scratch, marker))
 }
 
-/// Git would take what its sandbox hides for deleted.
+/// Returns the paths that checkpoints must not touch: the store, and whatever is hidden from tools.
 fn excluded(options: &CheckpointOptions, session: &Session) -> Vec<PathBuf> {
     let hidden = session.sandbox.iter().flat_map(|sandbox| &sandbox.hidden);
     let sidecars = hidden.clone().flat_map(|path| sandbox::sidecars(path).unwrap_or_default());
@@ -184,12 +233,12 @@ fn excluded(options: &CheckpointOptions, session: &Session) -> Vec<PathBuf> {
     options.exclude.iter().chain(hidden).cloned().chain(sidecars).chain(secret).collect()
 }
 
-/// Runs the setup command as the shell tool would, so that it ends when we do.
-async fn set_up(line: &str, session: &Session) -> Result<()> {
+/// Runs the setup command as the shell tool would, so that it ends when this process does.
+async fn set_up(command: &str, session: &Session) -> Result<()> {
     tracing::info!("running the setup command");
     let launcher = Launcher::for_session(session);
     launcher.wait_for_orphans().await.at("the setup command")?;
-    let ran = launcher.run(ProcessSpec::shell(line), SETUP_TIMEOUT).await;
+    let ran = launcher.run(ProcessSpec::shell(command), SETUP_TIMEOUT).await;
     let Output { exit, text: output, .. } = ran.at("the setup command")?;
     let lines: Vec<_> = output.lines().collect();
     let tail = lines[lines.len().saturating_sub(SETUP_OUTPUT_LINES)..].join("\n");

@@ -7,21 +7,26 @@ use abide_runner::checkpoint::History;
 
 use crate::{
     error::{Error, Result, corrupt},
-    manifest::{Manifest, Manifests},
-    names::{Branch, Oid},
-    pack,
+    names::{Branch, Change, Oid},
     repo::{Queries, Repo, oid},
     scratch::Scratch,
+    stored::{
+        load::Loaded,
+        manifest::{Manifest, Manifests},
+        snapshot::Layer,
+    },
 };
 
 /// What an agent changed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Diff {
-    /// A patch for `git apply` at the top of the checkout. It is the agent's text, unescaped.
+    /// A patch for `git apply` at the top of the checkout. It contains the agent's text, unescaped.
     pub patch: Vec<u8>,
-    /// What was not saved, and so is not in the patch: one line for each.
+    /// One line for each change that was not saved, and so is not in the patch.
     pub left_out: Vec<String>,
+    /// The branches that the agent created and left, whose commits are not in the patch.
+    pub other_branches: Vec<String>,
 }
 
 /// Where an agent's work was put.
@@ -30,65 +35,97 @@ pub struct Diff {
 pub struct Applied {
     /// The commit that the branch is at.
     pub commit: String,
-    /// What was not saved, and so is not on the branch: one line for each.
+    /// One line for each change that was not saved, and so is not on the branch.
     pub left_out: Vec<String>,
+    /// The further branches that were created, one for each of [`Diff::other_branches`].
+    pub other_branches: Vec<String>,
 }
 
-/// What the agent changed, committed or not, up to the last checkpoint in `history`.
+/// Returns what the agent changed, committed or not, up to the last checkpoint in `history`.
 ///
 /// `repository` is a folder in any clone that has the commit that the run began on.
+///
+/// # Errors
+///
+/// Returns [`Error::NothingSaved`] if there are no checkpoints, and [`Error::MissingCommit`] if the
+/// clone lacks that commit. Also fails if the store or git does, or if a checkpoint is damaged.
 pub async fn diff(history: &History, repository: &Path) -> Result<Diff> {
-    let (_, scratch, last) = open(history, repository).await?;
+    let work = Work::load(history, repository).await?;
     unblock(move || {
         let command = ["diff-tree", "-p", "-M", "--binary", "--no-ext-diff", "--no-textconv"];
-        let trees = [last.origin.as_str(), last.tree.as_str()];
-        let patch = scratch.git.call(&command).args(trees).run()?;
-        Ok(Diff { patch, left_out: last.left_out.lines() })
+        let trees = [work.origin.as_str(), work.tree.as_str()];
+        Ok(Diff {
+            patch: work.scratch.git.call(&command).args(trees).run()?,
+            left_out: work.last.left_out.lines(),
+            other_branches: work.other_branches().map(|(branch, _)| branch.0.clone()).collect(),
+        })
     })
     .await
 }
 
-/// Makes `branch` of the agent's own commits, and then one with `message` for the rest of its work.
+/// Creates `branch` from the agent's own commits, and one commit with `message` for the rest.
 ///
-/// The work tree, the index and `HEAD` stay as they are. The same work and message always make the
-/// same commit, so it is safe to repeat. A branch that is elsewhere is not moved.
+/// Each branch that the agent created and then left is created too, with `branch` and a hyphen
+/// before its name. The working tree, the index and `HEAD` do not change. The same work and message
+/// always produce the same commit, so this is safe to repeat.
+///
+/// # Errors
+///
+/// Fails as [`diff`] does. Returns [`Error::BranchExists`], and creates nothing, if one of the
+/// branches is already at another commit.
 pub async fn apply(
     history: &History,
     repository: &Path,
     branch: &str,
     message: &str,
 ) -> Result<Applied> {
-    let (repo, scratch, last) = open(history, repository).await?;
-    let (branch, message) = (Branch(branch.to_owned()), message.to_owned());
+    let work = Work::load(history, repository).await?;
+    let (name, message) = (branch.to_owned(), message.to_owned());
     unblock(move || {
-        if !repo.git.is_valid(&branch)? {
-            return Err(Error::Invalid(format!("{:?} is not a valid branch name", branch.0)));
-        }
-        let commit = commit_the_rest(&scratch, &last, &message)?;
-        match repo.git.resolve(&branch.reference())? {
-            Some(tip) if tip == commit => {}
-            Some(_) => return Err(Error::BranchExists(branch.0)),
-            // To create the branch that an unborn HEAD names would change what is checked out.
-            None if repo.git.head()?.branch.as_ref() == Some(&branch) => {
-                return Err(Error::BranchExists(branch.0));
+        let (git, commit) = (&work.repo.git, work.commit_the_rest(&message)?);
+        let others = work.other_branches().map(|(it, tip)| (format!("{name}-{}", it.0), tip));
+        let others: Vec<_> = others.collect();
+        let mut missing = Vec::new();
+        for (branch, commit) in [(name, &commit)].iter().chain(&others) {
+            let branch = Branch(branch.clone());
+            if !git.is_valid(&branch)? {
+                return Err(Error::Invalid(format!("{:?} is not a valid branch name", branch.0)));
             }
-            None => {
-                scratch.export(&commit, &repo).map_err(corrupt)?;
-                let create = ["update-ref", "--no-deref", "-m", "abide: apply"];
-                repo.git.call(&create).args([&branch.reference(), commit.as_str(), ""]).run()?;
+            match git.resolve(&branch.reference())? {
+                Some(tip) if tip == **commit => {}
+                // Creating the branch that an unborn HEAD names would change what is checked out.
+                None if git.branch()?.as_ref() != Some(&branch) => missing.push((branch, *commit)),
+                _ => return Err(Error::BranchExists(branch.0)),
             }
         }
-        Ok(Applied { commit: commit.to_string(), left_out: last.left_out.lines() })
+        for (branch, commit) in missing {
+            work.scratch.export(commit, &work.repo).map_err(corrupt)?;
+            let create = ["update-ref", "--no-deref", "-m", "abide: apply"];
+            git.call(&create).args([&branch.reference(), commit.as_str(), ""]).run()?;
+        }
+        Ok(Applied {
+            commit: commit.to_string(),
+            left_out: work.last.left_out.lines(),
+            other_branches: others.into_iter().map(|(name, _)| name).collect(),
+        })
     })
     .await
 }
 
-/// The commit that the last checkpoint in `history` builds on, and so can be restored on.
+/// Returns the commit that the last checkpoint in `history` builds on, and can be restored on.
+///
+/// # Errors
+///
+/// Fails if that checkpoint is damaged or needs a newer release.
 pub fn base_commit(history: &History) -> Result<Option<String>> {
     Ok(Manifests::of(history)?.0.pop().and_then(|last| last.base).map(|base| base.to_string()))
 }
 
-/// The commit that is checked out in `folder`, or `None` if there is none yet.
+/// Returns the commit that is checked out in `folder`, or `None` if there is none yet.
+///
+/// # Errors
+///
+/// Returns [`Error::NoRepository`] if `folder` is not in a git checkout.
 pub async fn head_commit(folder: &Path) -> Result<Option<String>> {
     let folder = folder.to_owned();
     let head = unblock(move || {
@@ -100,59 +137,90 @@ pub async fn head_commit(folder: &Path) -> Result<Option<String>> {
     Ok(head.map(|commit| commit.to_string()))
 }
 
-async fn open(history: &History, repository: &Path) -> Result<(Repo, Scratch, Manifest)> {
-    let manifests = Manifests::of(history)?;
-    let last = manifests.0.last().ok_or(Error::NothingSaved)?.clone();
-    let repository = repository.to_owned();
-    let (scratch, repo) = unblock(move || {
-        let repo = Repo::find_store(&repository)?;
-        repo.refuse_links()?;
-        Scratch::new(&repo).map(|scratch| (scratch, repo))
-    })
-    .await?;
-    match pack::load(scratch, history, &manifests).await? {
-        (scratch, true) => Ok((repo, scratch, last)),
-        (_, false) => Err(Error::MissingCommit(last.base.unwrap_or(last.base_tree).to_string())),
-    }
+/// A tree's last checkpoint, as git objects in a scratch space.
+struct Work {
+    repo: Repo,
+    scratch: Scratch,
+    last: Manifest,
+    /// The files.
+    tree: Oid,
+    /// The files without the agent's work.
+    origin: Oid,
 }
 
-/// The agent's head with its uncommitted work on top, but not the user's.
-fn commit_the_rest(scratch: &Scratch, last: &Manifest, message: &str) -> Result<Oid> {
-    let git = &scratch.git;
-    let head_tree = git.tree_of(last.head.as_ref())?;
-    if let Some(head) = &last.head {
-        let walked = git.call(&["rev-list", "--quiet", head.as_str(), "--not", "--all"]).run();
-        walked.map_err(|_| Error::MissingCommit(last.base.as_ref().unwrap_or(head).to_string()))?;
-    }
-    let touched = scratch.diff(&last.origin, &last.tree)?.into_iter();
-    let committed = scratch.diff(&last.base_tree, &head_tree)?.into_iter();
-    // The checkpoint's files say nothing of what is outside the workspace, or was left out.
-    let committed = committed.filter(|change| {
-        let is_within = change.path.as_path().starts_with(&last.folder);
-        is_within && !change.involves_submodule() && !last.left_out.names(&change.path)
-    });
-    let paths: BTreeSet<_> = touched.chain(committed).map(|change| change.path).collect();
-    let mut rest = scratch.diff(&head_tree, &last.tree)?;
-    rest.retain(|change| paths.contains(&change.path));
-
-    let mut date = "0".to_owned();
-    if let Some(head) = &last.head {
-        if rest.is_empty() {
-            return Ok(head.clone());
+impl Work {
+    async fn load(history: &History, repository: &Path) -> Result<Self> {
+        let manifests = Manifests::of(history)?;
+        let last = manifests.0.last().ok_or(Error::NothingSaved)?.clone();
+        let repository = repository.to_owned();
+        let (scratch, repo) = unblock(move || {
+            let repo = Repo::find_store(&repository)?;
+            repo.refuse_links()?;
+            Scratch::new(&repo).map(|scratch| (scratch, repo))
+        })
+        .await?;
+        let (mut loaded, scratch) = Loaded::read(scratch, history, &manifests, 0).await?;
+        if !loaded.has_base {
+            return Err(Error::MissingCommit(last.base.unwrap_or(last.base_tree).to_string()));
         }
-        let listed = git.call(&["rev-list", "--timestamp", "-1", head.as_str()]).run()?;
-        date = String::from_utf8_lossy(&listed).chars().take_while(char::is_ascii_digit).collect();
+        unblock(move || {
+            loaded.unpack_commits(&scratch)?;
+            let tree = loaded.tree(&scratch, &last.base_tree, Layer::Files)?;
+            let origin = loaded.tree(&scratch, &last.base_tree, Layer::Origin)?;
+            Ok(Self { repo, scratch, last, tree, origin })
+        })
+        .await
     }
-    let tree = scratch.patched(&head_tree, &rest)?;
-    let mut git = git.clone().settings(&["i18n.commitEncoding=UTF-8"]);
-    for role in ["AUTHOR", "COMMITTER"] {
-        git = git
-            .env(&format!("GIT_{role}_NAME"), "abide")
-            .env(&format!("GIT_{role}_EMAIL"), "abide@localhost")
-            .env(&format!("GIT_{role}_DATE"), format!("@{date} +0000"));
+
+    /// Returns the agent's branches that have commits which its `HEAD` lacks.
+    fn other_branches(&self) -> impl Iterator<Item = (&Branch, &Oid)> {
+        let is_merged = |tip| self.scratch.git.leads_to(Some(tip), self.last.head.as_ref());
+        self.last.branches.iter().filter(move |(_, tip)| !is_merged(tip))
     }
-    let parent = last.head.iter().flat_map(|head| ["-p", head.as_str()]);
-    let commit = git.call(&["commit-tree", "--no-gpg-sign", tree.as_str()]).args(parent);
-    let message = format!("{}\n", message.replace('\0', " ").trim_end());
-    oid(commit.input(message.as_bytes(), scratch.path())?)
+
+    /// Returns the agent's `HEAD` with its uncommitted work on top, but without the user's.
+    fn commit_the_rest(&self, message: &str) -> Result<Oid> {
+        let Self { scratch, last, .. } = self;
+        let git = &scratch.git;
+        let head_tree = git.tree_of(last.head.as_ref())?;
+        if let Some(head) = &last.head {
+            let walked = git.call(&["rev-list", "--quiet", head.as_str(), "--not", "--all"]).run();
+            let base = last.base.as_ref().unwrap_or(head);
+            walked.map_err(|_| Error::MissingCommit(base.to_string()))?;
+        }
+        let touched = scratch.diff(&self.origin, &self.tree)?.into_iter();
+        let committed = scratch.diff(&last.base_tree, &head_tree)?.into_iter();
+        // The checkpoint's files say nothing about paths that are outside it or were left out.
+        let left_out: BTreeSet<_> = last.left_out.named.iter().map(|gap| &gap.what).collect();
+        let committed = committed.filter(|change| {
+            change.path.as_path().starts_with(&last.folder)
+                && !change.involves_submodule()
+                && !change.path.and_folders().any(|path| left_out.contains(&path.to_string()))
+        });
+        let paths: BTreeSet<_> = touched.chain(committed).map(|change| change.path).collect();
+        let mut rest = scratch.diff(&head_tree, &self.tree)?;
+        rest.retain(|change| paths.contains(&change.path));
+
+        let mut date = "0".to_owned();
+        if let Some(head) = &last.head {
+            if rest.is_empty() {
+                return Ok(head.clone());
+            }
+            let listed = git.call(&["rev-list", "--timestamp", "-1", head.as_str()]).run()?;
+            let listed = String::from_utf8_lossy(&listed);
+            date = listed.chars().take_while(char::is_ascii_digit).collect();
+        }
+        let tree = scratch.patched(&head_tree, rest.iter().map(Change::outcome))?;
+        let mut git = git.clone().settings(&["i18n.commitEncoding=UTF-8"]);
+        for role in ["AUTHOR", "COMMITTER"] {
+            git = git
+                .env(&format!("GIT_{role}_NAME"), "abide")
+                .env(&format!("GIT_{role}_EMAIL"), "abide@localhost")
+                .env(&format!("GIT_{role}_DATE"), format!("@{date} +0000"));
+        }
+        let parent = last.head.iter().flat_map(|head| ["-p", head.as_str()]);
+        let commit = git.call(&["commit-tree", "--no-gpg-sign", tree.as_str()]).args(parent);
+        let message = format!("{}\n", message.replace('\0', " ").trim_end());
+        oid(commit.input(message.as_bytes(), scratch.path())?)
+    }
 }

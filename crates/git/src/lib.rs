@@ -3,9 +3,11 @@
 //! [`GitCheckpoints`] saves a tree's files, and restores them wherever the tree resumes. [`diff`]
 //! and [`apply`] hand the work to a person. A [`Worktree`] is a checkout that belongs to one tree.
 //!
-//! A checkpoint consists of a git tree of the workspace's files and the commit at `HEAD`. abide
-//! builds it in its own index and object store, and stores it as a thin pack of the objects that
-//! the previous checkpoint lacks.
+//! A checkpoint contains what the agent changed, and costs what that change costs. The files that
+//! differ from the base commit are kept in memory as a *snapshot*, and each checkpoint stores the
+//! edits to that snapshot, plus a git pack of any new commits. File tools report the paths that they
+//! write, and a watcher finds the paths that other tools change. Git scans the whole workspace only
+//! when a tree arrives, when git's own state changes, and when the watcher cannot be relied on.
 //!
 //! A restore can write a project's settings. Do not use settings that [`restored_unconfirmed`]
 //! reports until the user has confirmed them.
@@ -13,21 +15,17 @@
 mod checkout;
 mod checkpoints;
 mod error;
-mod files;
 mod handover;
-mod manifest;
 mod marker;
 mod names;
 mod pack;
-mod plan;
-mod refs;
 mod repo;
 mod restore;
 mod save;
-mod scan;
-mod scope;
 mod scratch;
+mod stored;
 mod trust;
+mod workspace;
 mod worktree;
 
 pub use checkout::Checkout;

@@ -1,48 +1,37 @@
-//! Objects into blobs, and back.
+//! Moves git objects in and out of the scratch space.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
-use abide_process::unblock;
-use abide_runner::checkpoint::History;
 use abide_store_api::Bytes;
+use miniz_oxide::deflate;
 use sha1::Sha1;
 use sha2::{Digest, Sha256};
 
 use crate::{
-    error::{Error, Result, corrupt, garbled},
-    manifest::Manifests,
-    names::{Entry, Oid, RepoPath},
-    repo::{Queries, Repo},
+    error::{Error, Result, garbled},
+    names::{Oid, RepoPath},
+    repo::Repo,
     scratch::Scratch,
+    stored::snapshot::Content,
 };
 
 const SIGNATURE: &[u8; 8] = b"PACK\0\0\0\x02";
-/// About how much is held in memory while a history is unpacked.
-const BATCH_BYTES: usize = 64 << 20;
 
-/// An object to pack. Its path leads git to the earlier version, to store it as a change to that.
+/// An object to pack. Git uses the path to find an earlier version to store it as a delta against.
 pub(crate) struct Object {
     pub(crate) oid: Oid,
     pub(crate) path: RepoPath,
 }
 
-impl Object {
-    fn nameless(oid: &Oid) -> Self {
-        Self { oid: oid.clone(), path: RepoPath(Vec::new()) }
-    }
+pub(crate) fn is_pack(blob: &[u8]) -> bool {
+    blob.starts_with(SIGNATURE)
 }
 
 impl Scratch {
-    /// The objects that it takes to get from one tree to another.
-    pub(crate) fn objects_between(&self, old: &Oid, new: &Oid) -> Result<Vec<Object>> {
-        let changed = self.diff_with_folders(old, new)?.into_iter().filter_map(|change| {
-            let entry = change.new.filter(|entry| entry.mode != Entry::SUBMODULE)?;
-            Some(Object { oid: entry.oid, path: change.path })
-        });
-        Ok(changed.chain((old != new).then(|| Object::nameless(new))).collect())
-    }
-
-    /// The objects of `commit` and its history, but for those that `known` reach.
+    /// Lists the objects of `commit` and its history, except those that `known` commits reach.
     pub(crate) fn objects_of<'k>(
         &self,
         commit: &Oid,
@@ -60,31 +49,34 @@ impl Scratch {
     }
 
     pub(crate) fn total_bytes(&self, objects: &[Object]) -> Result<u64> {
-        let sizes = self.feed(&["cat-file", "--batch-check=%(objectsize)"], &id_list(objects))?;
+        let ids = id_list(objects.iter().map(|object| &object.oid));
+        let sizes = self.feed(&["cat-file", "--batch-check=%(objectsize)"], &ids)?;
         let sizes = String::from_utf8_lossy(&sizes);
         sizes.lines().map(|size| size.parse::<u64>().map_err(|_| garbled("cat-file"))).sum()
     }
 
-    /// The first of `objects` whose content passes `test`.
-    pub(crate) fn find<'o>(
+    /// Returns the content of each object. Fails if any is missing.
+    pub(crate) fn read<'o>(
         &self,
-        objects: &'o [Object],
-        test: impl Fn(&[u8]) -> bool,
-    ) -> Result<Option<&'o Object>> {
-        let output = self.feed(&["cat-file", "--batch=%(objectsize)"], &id_list(objects))?;
-        let mut rest = &output[..];
-        for object in objects {
-            let content = take_content(&mut rest).ok_or_else(|| garbled("cat-file"))?;
-            if test(content) {
-                return Ok(Some(object));
-            }
+        ids: impl IntoIterator<Item = &'o Oid>,
+    ) -> Result<HashMap<Oid, Content>> {
+        let ids = BTreeSet::from_iter(ids);
+        if ids.is_empty() {
+            return Ok(HashMap::new());
         }
-        Ok(None)
+        let input = id_list(ids.iter().copied());
+        let output = self.feed(&["cat-file", "--batch=%(objectsize)"], &input)?;
+        let mut rest = &output[..];
+        let entry = |oid: &Oid| {
+            let content = take_content(&mut rest).ok_or_else(|| garbled("cat-file"))?;
+            Ok((oid.clone(), Arc::new(content.to_vec())))
+        };
+        ids.into_iter().map(entry).collect()
     }
 
-    /// A pack of `objects`, which only a reader that has the tree `known` can open.
-    pub(crate) fn pack(&self, objects: &[Object], known: &Oid) -> Result<Bytes> {
-        let mut input = format!("-{known}\n").into_bytes();
+    /// Packs `objects`. Only a reader that has the tree of the commit `known` can open the pack.
+    pub(crate) fn pack(&self, objects: &[Object], known: Option<&Oid>) -> Result<Bytes> {
+        let mut input = known.map(|oid| format!("-{oid}\n")).unwrap_or_default().into_bytes();
         let mut seen = BTreeSet::new();
         for Object { oid, path } in objects.iter().filter(|object| seen.insert(&object.oid)) {
             let hint = path.0.iter().take(1024).take_while(|&&byte| byte != b'\n');
@@ -94,7 +86,33 @@ impl Scratch {
         self.feed(&command, &input).map(Bytes::from)
     }
 
-    /// Copies `commit` and its history to the user's repository, checking every object.
+    /// Adds `blobs` and the objects of `packs` to the scratch space.
+    ///
+    /// They are joined into one pack, so that a long history takes one process. That is possible
+    /// because the offsets in a pack are relative.
+    pub(crate) fn unpack(&self, blobs: &[Content], packs: &[Bytes]) -> Result<()> {
+        if blobs.is_empty() && packs.is_empty() {
+            return Ok(());
+        }
+        let damaged = || Error::Corrupt("it contains an invalid pack".to_owned());
+        let mut joined = [&SIGNATURE[..], &[0; 4]].concat();
+        let mut total = u32::try_from(blobs.len()).map_err(|_| damaged())?;
+        blobs.iter().for_each(|blob| append_blob(&mut joined, blob));
+        for pack in packs {
+            let (count, objects) = split(pack, self.is_sha256).ok_or_else(damaged)?;
+            total = total.checked_add(count).ok_or_else(damaged)?;
+            joined.extend(objects);
+        }
+        joined[SIGNATURE.len()..][..4].copy_from_slice(&total.to_be_bytes());
+        let checksum = match self.is_sha256 {
+            true => Sha256::digest(&joined).to_vec(),
+            false => Sha1::digest(&joined).to_vec(),
+        };
+        joined.extend(checksum);
+        self.feed(&["unpack-objects", "-q"], &joined).map(drop)
+    }
+
+    /// Copies `commit` and its history to the user's repository, and checks every object.
     pub(crate) fn export(&self, commit: &Oid, repo: &Repo) -> Result<()> {
         let listed = self.git.call(&["rev-list", "--objects", commit.as_str(), "--not", "--all"]);
         let pack = self.feed(&["pack-objects", "-q", "--stdout", "--local"], &listed.run()?)?;
@@ -104,8 +122,8 @@ impl Scratch {
     }
 }
 
-fn id_list(objects: &[Object]) -> Vec<u8> {
-    objects.iter().flat_map(|object| object.oid.as_str().bytes().chain([b'\n'])).collect()
+fn id_list<'o>(ids: impl Iterator<Item = &'o Oid>) -> Vec<u8> {
+    ids.flat_map(|oid| oid.as_str().bytes().chain([b'\n'])).collect()
 }
 
 fn take_content<'o>(output: &mut &'o [u8]) -> Option<&'o [u8]> {
@@ -115,58 +133,21 @@ fn take_content<'o>(output: &mut &'o [u8]) -> Option<&'o [u8]> {
     Some(content)
 }
 
-/// Unpacks the last chain of `history` into `scratch`, if the repository has what it builds on.
-pub(crate) async fn load(
-    scratch: Scratch,
-    history: &History,
-    manifests: &Manifests,
-) -> Result<(Scratch, bool)> {
-    let Some(base_tree) = manifests.0.last().map(|last| last.base_tree.clone()) else {
-        return Ok((scratch, false));
-    };
-    let is_sha256 = base_tree.as_str().len() == 64;
-    let (mut scratch, has_base) = unblock(move || {
-        let found = scratch.git.resolve(&format!("{base_tree}^{{tree}}"));
-        found.map(|found| (scratch, found.is_some()))
-    })
-    .await?;
-    if !has_base {
-        return Ok((scratch, false));
-    }
-
-    let chain = &history.checkpoints[history.checkpoints.len() - manifests.chain().len()..];
-    let ids: Vec<_> = chain.iter().flat_map(|checkpoint| &checkpoint.blobs).collect();
-    let mut ids = ids.into_iter().peekable();
-    while ids.peek().is_some() {
-        let (mut packs, mut bytes) = (Vec::new(), 0);
-        while let Some(id) = ids.next_if(|_| bytes < BATCH_BYTES) {
-            let pack = history.blob(id).await?;
-            bytes += pack.len();
-            packs.push(pack);
-        }
-        scratch = unblock(move || {
-            let pack = join(&packs, is_sha256).ok_or(Error::Corrupt("not a pack".to_owned()))?;
-            let unpacked = scratch.feed(&["unpack-objects", "-q"], &pack);
-            unpacked.map(|_| scratch).map_err(corrupt)
-        })
-        .await?;
-    }
-    Ok((scratch, true))
+/// Returns the number of objects in a pack, and their bytes.
+fn split(pack: &[u8], is_sha256: bool) -> Option<(u32, &[u8])> {
+    let (count, rest) = pack.strip_prefix(SIGNATURE)?.split_first_chunk()?;
+    let end = rest.len().checked_sub(if is_sha256 { 32 } else { 20 })?;
+    Some((u32::from_be_bytes(*count), &rest[..end]))
 }
 
-/// Makes one pack of many, so that a long history takes one process. Offsets in packs are relative.
-fn join(packs: &[Bytes], is_sha256: bool) -> Option<Vec<u8>> {
-    let checksum_bytes = if is_sha256 { 32 } else { 20 };
-    let mut joined = [&SIGNATURE[..], &[0; 4]].concat();
-    let mut total = 0_u32;
-    for pack in packs {
-        let (count, rest) = pack.strip_prefix(SIGNATURE)?.split_first_chunk()?;
-        total = total.checked_add(u32::from_be_bytes(*count))?;
-        joined.extend(&rest[..rest.len().checked_sub(checksum_bytes)?]);
+/// Appends a pack entry: the type and size as a variable-length number, then a zlib stream.
+fn append_blob(pack: &mut Vec<u8>, content: &[u8]) {
+    const BLOB: u8 = 3 << 4;
+    let (mut byte, mut rest) = (BLOB | (content.len() & 0xf) as u8, content.len() >> 4);
+    while rest > 0 {
+        pack.push(byte | 0x80);
+        (byte, rest) = ((rest & 0x7f) as u8, rest >> 7);
     }
-    joined[SIGNATURE.len()..][..4].copy_from_slice(&total.to_be_bytes());
-    let checksum =
-        if is_sha256 { Sha256::digest(&joined).to_vec() } else { Sha1::digest(&joined).to_vec() };
-    joined.extend(checksum);
-    Some(joined)
+    pack.push(byte);
+    pack.extend(deflate::compress_to_vec_zlib(content, 0));
 }

@@ -1,16 +1,13 @@
 //! The questions that checkpoints ask of a repository.
 
-use std::{
-    collections::BTreeSet,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use abide_process::git::Call;
 pub(crate) use abide_process::git::{Git, Repo};
 
 use crate::{
     error::{Error, Result, garbled},
-    names::{Branch, Oid, RepoPath, records},
+    names::{Branch, Oid},
 };
 
 /// What is checked out.
@@ -33,10 +30,13 @@ pub(crate) fn oid(call: Call<'_>) -> Result<Oid> {
     Oid::parse(&call.run()?).ok_or_else(|| garbled(&name))
 }
 
-/// Questions about whichever index and objects a [`Git`] is pointed at.
+/// Questions about the refs and objects that a [`Git`] can see.
 pub(crate) trait Queries {
     /// Returns the commit and the branch that are checked out.
     fn head(&self) -> Result<Head>;
+
+    /// Returns the branch that is checked out, or `None` if `HEAD` is detached.
+    fn branch(&self) -> Result<Option<Branch>>;
 
     /// Returns the object that `name` refers to. The name must not begin with a dash.
     fn resolve(&self, name: &str) -> Result<Option<Oid>>;
@@ -53,17 +53,17 @@ pub(crate) trait Queries {
 
     /// Returns whether `branch` is a name that git accepts and cannot mistake for an option.
     fn is_valid(&self, branch: &Branch) -> Result<bool>;
-
-    /// Returns the files in the index that an ignore rule matches.
-    fn listed_but_ignored(&self) -> Result<BTreeSet<RepoPath>>;
 }
 
 impl Queries for Git {
     fn head(&self) -> Result<Head> {
+        Ok(Head { commit: self.resolve("HEAD^{commit}")?, branch: self.branch()? })
+    }
+
+    fn branch(&self) -> Result<Option<Branch>> {
         let name = self.call(&["symbolic-ref", "-q", "HEAD"]).ask()?;
         let name = name.as_deref().and_then(|name| name.strip_prefix(b"refs/heads/"));
-        let branch = name.map(|name| Branch(String::from_utf8_lossy(name.trim_ascii()).into()));
-        Ok(Head { commit: self.resolve("HEAD^{commit}")?, branch })
+        Ok(name.map(|name| Branch(String::from_utf8_lossy(name.trim_ascii()).into())))
     }
 
     fn resolve(&self, name: &str) -> Result<Option<Oid>> {
@@ -93,10 +93,5 @@ impl Queries for Git {
     fn is_valid(&self, branch: &Branch) -> Result<bool> {
         let is_odd = branch.0.starts_with('-') || branch.0.contains('\0') || branch.0 == "HEAD";
         Ok(!is_odd && self.call(&["check-ref-format", &branch.reference()]).ask()?.is_some())
-    }
-
-    fn listed_but_ignored(&self) -> Result<BTreeSet<RepoPath>> {
-        let listed = self.call(&["ls-files", "-z", "-ci", "--exclude-standard"]).run()?;
-        Ok(records(&listed).map(|path| RepoPath(path.to_vec())).collect())
     }
 }

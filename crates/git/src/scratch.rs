@@ -1,6 +1,7 @@
-//! An index and an object store of our own, so that the user's stay as they are.
+//! A temporary index and object store, so that abide never has to change the user's.
 
 use std::{
+    collections::{BTreeSet, HashMap},
     fs::{self, File},
     os::unix::ffi::OsStrExt,
     path::Path,
@@ -14,23 +15,27 @@ use crate::{
     repo::{Git, Repo, oid, state_dir},
 };
 
-/// Nothing here outlives a crash, so nothing needs a sync or a checksum.
-const SETTINGS: [&str; 8] = [
+/// Nothing here is used after a crash, so nothing needs a sync, a checksum or compression.
+const SETTINGS: [&str; 9] = [
     "core.fsync=none",
     "core.ignoreStat=false",
-    "core.looseCompression=1",
+    "core.looseCompression=0",
     "core.safecrlf=false",
+    "core.sparseCheckout=false",
     "core.splitIndex=false",
     "core.untrackedCache=false",
     "index.skipHash=true",
     "index.sparse=false",
 ];
+/// With more paths than this, listing a whole tree is faster than matching each path.
+const MAX_PATH_ARGUMENTS: usize = 200;
 
-/// A temporary folder in git's directory. Its objects are read along with the repository's.
+/// A temporary folder in git's directory. Git reads its objects along with the repository's.
 pub(crate) struct Scratch {
     pub(crate) git: Git,
+    pub(crate) is_sha256: bool,
     folder: TempDir,
-    /// Tells others that the folder is in use.
+    /// Stops other processes from deleting the folder as stale.
     _lock: File,
 }
 
@@ -38,15 +43,15 @@ impl Scratch {
     pub(crate) fn new(repo: &Repo) -> Result<Self> {
         let parent = state_dir(&repo.git_dir).join("scratch");
         fs::create_dir_all(&parent).at(&parent)?;
-        sweep(&parent, "objects");
+        remove_stale(&parent, "objects");
         let folder = TempDir::with_prefix_in("", &parent).at(&parent)?;
-        let lock = hold(folder.path())?;
+        let lock = lock_folder(folder.path())?;
         let objects = folder.path().join("objects");
         borrow_objects(&objects, repo)?;
         let git = repo.git.clone().settings(&SETTINGS).env("GIT_OBJECT_DIRECTORY", objects);
         let git =
             git.env("GIT_INDEX_FILE", folder.path().join("index")).with_scratch(folder.path());
-        Ok(Self { git, folder, _lock: lock })
+        Ok(Self { git, is_sha256: repo.is_sha256, folder, _lock: lock })
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -58,51 +63,82 @@ impl Scratch {
         Ok(self.git.call(arguments).input(input, self.path())?.run()?)
     }
 
-    /// The files that differ between two trees.
+    /// Returns the files that differ between two trees.
     pub(crate) fn diff(&self, old: &Oid, new: &Oid) -> Result<Vec<Change>> {
-        self.diff_tree("-r", old, new)
-    }
-
-    /// The files and the folders that differ between two trees.
-    pub(crate) fn diff_with_folders(&self, old: &Oid, new: &Oid) -> Result<Vec<Change>> {
-        self.diff_tree("-t", old, new)
-    }
-
-    fn diff_tree(&self, depth: &str, old: &Oid, new: &Oid) -> Result<Vec<Change>> {
         if old == new {
             return Ok(Vec::new());
         }
-        let command = ["diff-tree", "-z", "--no-renames", "--ignore-submodules=none", depth];
+        let command = ["diff-tree", "-z", "--no-renames", "--ignore-submodules=none", "-r"];
         let output = self.git.call(&command).args([old.as_str(), new.as_str()]).run()?;
         let records: Vec<_> = records(&output).collect();
         records.chunks(2).map(|pair| change(pair).ok_or_else(|| garbled("diff-tree"))).collect()
     }
 
-    /// `tree` with the new side of each change put in.
-    pub(crate) fn patched(&self, tree: &Oid, changes: &[Change]) -> Result<Oid> {
-        if changes.is_empty() {
+    /// Returns the entries of those `paths` that are files or submodules in `tree`.
+    pub(crate) fn entries(
+        &self,
+        tree: &Oid,
+        paths: &BTreeSet<&RepoPath>,
+    ) -> Result<HashMap<RepoPath, Entry>> {
+        if paths.is_empty() {
+            return Ok(HashMap::new());
+        }
+        let named = paths.iter().filter(|_| paths.len() <= MAX_PATH_ARGUMENTS);
+        let list = self.git.call(&["ls-tree", "-r", "-z", "--full-tree", tree.as_str(), "--"]);
+        let listed = list.args(named.map(|path| path.as_path())).run()?;
+        let mut entries = parse_entries(&listed, 2).ok_or_else(|| garbled("ls-tree"))?;
+        entries.retain(|path, _| paths.contains(path));
+        Ok(entries)
+    }
+
+    /// Returns `tree` with each path set to its entry, or removed if it has none.
+    pub(crate) fn patched<'e>(
+        &self,
+        tree: &Oid,
+        entries: impl IntoIterator<Item = (&'e RepoPath, Option<&'e Entry>)>,
+    ) -> Result<Oid> {
+        let input = self.index_info(entries);
+        if input.is_empty() {
             return Ok(tree.clone());
         }
-        let git = self.git.clone().env("GIT_INDEX_FILE", self.path().join("patched"));
-        git.call(&["read-tree", tree.as_str()]).run()?;
-        git.call(&SET_ENTRIES).input(&index_info(changes), self.path())?.run()?;
-        oid(git.call(&["write-tree"]))
+        self.git.call(&["read-tree", tree.as_str()]).run()?;
+        self.feed(&SET_ENTRIES, &input)?;
+        oid(self.git.call(&["write-tree"]))
+    }
+
+    /// Returns the input with which [`SET_ENTRIES`] sets or removes each path.
+    pub(crate) fn index_info<'e>(
+        &self,
+        entries: impl IntoIterator<Item = (&'e RepoPath, Option<&'e Entry>)>,
+    ) -> Vec<u8> {
+        let mut entries = Vec::from_iter(entries);
+        // Removals come first, in case a file replaces a folder.
+        entries.sort_by_key(|(_, entry)| entry.is_some());
+        let no_object = "0".repeat(if self.is_sha256 { 64 } else { 40 });
+        let line = |(path, entry): (&RepoPath, Option<&Entry>)| {
+            let (mode, oid) = entry.map_or((0, &*no_object), |it| (it.mode, it.oid.as_str()));
+            [format!("{mode:o} {oid}\t").as_bytes(), &path.0, b"\0"].concat()
+        };
+        entries.into_iter().flat_map(line).collect()
     }
 }
 
-/// The command that reads [`index_info`].
+/// The command that reads [`Scratch::index_info`].
 pub(crate) const SET_ENTRIES: [&str; 3] = ["update-index", "-z", "--index-info"];
 
-/// What gives an index the new side of each change.
-pub(crate) fn index_info(changes: &[Change]) -> Vec<u8> {
-    let removed = changes.iter().filter(|change| change.new.is_none());
-    let removed = removed.filter_map(|change| Some((0, &change.old.as_ref()?.oid, &change.path)));
-    let set =
-        changes.iter().filter_map(|c| c.new.as_ref().map(|new| (new.mode, &new.oid, &c.path)));
-    let line = |(mode, oid, path): (u32, &Oid, &RepoPath)| {
-        [format!("{mode:o} {oid}\t").as_bytes(), &path.0, b"\0"].concat()
+/// Parses the output of `ls-tree` or `ls-files -s`. The id is the field at `oid_position`.
+pub(crate) fn parse_entries(
+    listed: &[u8],
+    oid_position: usize,
+) -> Option<HashMap<RepoPath, Entry>> {
+    let parse = |record: &[u8]| {
+        let (fields, path) = record.split_at(memchr::memchr(b'\t', record)?);
+        let fields: Vec<_> = str::from_utf8(fields).ok()?.split(' ').collect();
+        let oid = Oid::parse(fields.get(oid_position)?.as_bytes())?;
+        let mode = u32::from_str_radix(fields[0], 8).ok()?;
+        Some((RepoPath(path[1..].to_vec()), Entry { mode, oid }))
     };
-    removed.chain(set).flat_map(line).collect()
+    records(listed).map(parse).collect()
 }
 
 fn change(pair: &[&[u8]]) -> Option<Change> {
@@ -117,26 +153,30 @@ fn change(pair: &[&[u8]]) -> Option<Change> {
     Some(Change { path, old: entry(old_mode, old)?, new: entry(new_mode, new)? })
 }
 
-/// Lets the object store at `objects` read those of `lender`.
+/// Lets the object store at `objects` read the objects of `lender`.
 pub(crate) fn borrow_objects(objects: &Path, lender: &Repo) -> Result<()> {
     let (info, lent) = (objects.join("info"), lender.common_dir.join("objects"));
     fs::create_dir_all(&info).at(&info)?;
-    fs::write(info.join("alternates"), [lent.as_os_str().as_bytes(), b"\n"].concat()).at(info)
+    let mut lenders = fs::read(info.join("alternates")).unwrap_or_default();
+    lenders.extend(lent.as_os_str().as_bytes().iter().chain(b"\n"));
+    fs::write(info.join("alternates"), lenders).at(info)
 }
 
-/// Keeps a temporary folder from being [swept](sweep), until the file is dropped.
-pub(crate) fn hold(folder: &Path) -> Result<File> {
+/// Protects a temporary folder from [`remove_stale`] until the returned file is dropped.
+pub(crate) fn lock_folder(folder: &Path) -> Result<File> {
     let lock = File::open(folder).at(folder)?;
-    // Where folders cannot be locked, as on NFS, they cannot be swept either.
+    // Where folders cannot be locked, as on NFS, they are never taken for stale either.
     let _ = lock.lock();
     Ok(lock)
 }
 
-/// Removes the folders in `parent` whose makers died. A maker adds `sign` once it holds its own.
-pub(crate) fn sweep(parent: &Path, sign: &str) {
+/// Removes the folders in `parent` whose owners have died.
+///
+/// An owner creates the entry `sign` in its folder only after locking the folder.
+pub(crate) fn remove_stale(parent: &Path, sign: &str) {
     for folder in fs::read_dir(parent).into_iter().flatten().flatten().map(|entry| entry.path()) {
         if folder.join(sign).exists() && File::open(&folder).is_ok_and(|it| it.try_lock().is_ok()) {
-            // Someone else may be sweeping too.
+            // Another process may be removing it too.
             let _ = fs::remove_dir_all(folder);
         }
     }

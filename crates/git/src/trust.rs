@@ -1,4 +1,4 @@
-//! Remembers what restores wrote, so that the store cannot slip settings into a project.
+//! Records what restores wrote, so that a forged checkpoint cannot change a project's settings.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -13,18 +13,16 @@ use sha2::{Digest, Sha256};
 
 use crate::{
     error::{Error, Result, some_of},
-    files::Staged,
-    manifest::VERSION,
-    marker,
+    marker::{self, VERSION},
     names::Change,
     repo::{Repo, state_dir},
-    restore::lock,
-    scope::spellings,
+    restore::{files::Staged, lock},
+    workspace::scope::resolution_steps,
 };
 
 const FILE: &str = "restored.json";
 
-/// Those of `paths` whose present content came from a restore and is not [confirmed](confirm).
+/// Returns those of `paths` whose content came from a restore and is not [confirmed](confirm).
 ///
 /// A folder counts if anything in it does. So does a file that a restore deleted, and a path that
 /// leads to or through a restored file by a symbolic link. If the record cannot be read, every path
@@ -43,14 +41,19 @@ pub fn restored_unconfirmed(paths: &[PathBuf]) -> Vec<PathBuf> {
     };
     paths
         .iter()
-        .filter(|path| reach(path, is_recorded).iter().any(&mut is_restored))
+        .filter(|path| dependencies(path, is_recorded).iter().any(&mut is_restored))
         .cloned()
         .collect()
 }
 
-/// Records the user's consent to whatever restores have so far put at `paths`. It blocks.
+/// Records the user's consent to whatever restores have so far put at `paths`. This blocks.
+///
+/// # Errors
+///
+/// Fails if the record in git's directory cannot be read or written.
 pub fn confirm(paths: &[PathBuf]) -> Result<()> {
-    let places: BTreeSet<_> = paths.iter().flat_map(|path| reach(path, is_recorded)).collect();
+    let places: BTreeSet<_> =
+        paths.iter().flat_map(|path| dependencies(path, is_recorded)).collect();
     let found: BTreeMap<_, _> = places.iter().flat_map(|place| checkouts(place)).collect();
     for (top, state) in found {
         let _lock = lock(&state)?;
@@ -62,9 +65,10 @@ pub fn confirm(paths: &[PathBuf]) -> Result<()> {
     Ok(())
 }
 
-/// Fails if any of `changes` would alter what reading `guarded` gives.
+/// Fails if any of `changes` would alter the content of `guarded`.
 pub(crate) fn guard(repo: &Repo, guarded: &[PathBuf], changes: &[Change]) -> Result<()> {
-    let places: BTreeSet<_> = guarded.iter().flat_map(|path| reach(path, |_| true)).collect();
+    let places: BTreeSet<_> =
+        guarded.iter().flat_map(|path| dependencies(path, |_| true)).collect();
     let is_guarded = |change: &&Change| {
         let file = repo.top.join(change.path.as_path());
         places.iter().any(|place| affects(&file, place))
@@ -73,7 +77,7 @@ pub(crate) fn guard(repo: &Repo, guarded: &[PathBuf], changes: &[Change]) -> Res
     if paths.is_empty() { Ok(()) } else { Err(Error::NeedsConsent(paths)) }
 }
 
-/// Notes what is about to be written or deleted. The checkout's lock must be held.
+/// Records what is about to be written or deleted. The checkout's lock must be held.
 pub(crate) fn record(repo: &Repo, staged: &Staged<'_>) -> Result<()> {
     if staged.changes.is_empty() {
         return Ok(());
@@ -118,17 +122,17 @@ fn locate(top: &Path, hex_path: &str) -> PathBuf {
     top.join(OsStr::from_bytes(&hex::decode(hex_path).unwrap_or_default()))
 }
 
-/// Whether `file` is at, under or on the way to `place`. Case is ignored, as it is on some disks.
+/// Returns whether `file` is at, under or above `place`. Case is ignored, as it is on some disks.
 fn affects(file: &Path, place: &Path) -> bool {
     let fold = |name: &OsStr| name.to_string_lossy().to_uppercase().to_lowercase();
     file.iter().zip(place).all(|(one, other)| one == other || fold(one) == fold(other))
 }
 
-/// Every place that reading `path`, and all under it, could depend on, among those that matter.
-fn reach(path: &Path, matters: fn(&Path) -> bool) -> BTreeSet<PathBuf> {
+/// Returns every path that `matters` and that the content at or under `path` could depend on.
+fn dependencies(path: &Path, matters: fn(&Path) -> bool) -> BTreeSet<PathBuf> {
     let (mut places, mut pending) = (BTreeSet::new(), vec![path.to_owned()]);
     while let Some(path) = pending.pop() {
-        for place in spellings(&path).into_iter().filter(|place| matters(place)) {
+        for place in resolution_steps(&path).into_iter().filter(|place| matters(place)) {
             let mut folders = Vec::from_iter((!place.is_symlink()).then(|| place.clone()));
             if !places.insert(place) {
                 continue;
@@ -147,12 +151,12 @@ fn reach(path: &Path, matters: fn(&Path) -> bool) -> BTreeSet<PathBuf> {
     places
 }
 
-/// Without a record, there is no reason to walk a folder.
+/// Returns whether a checkout around `place` has had a restore. If none has, no walk is needed.
 fn is_recorded(place: &Path) -> bool {
     checkouts(place).next().is_some()
 }
 
-/// The top and the state folder of each checkout around `place` that has had a restore.
+/// Returns the top and the state folder of each checkout around `place` that has had a restore.
 fn checkouts(place: &Path) -> impl Iterator<Item = (&Path, PathBuf)> {
     place.ancestors().filter_map(|top| {
         let mut git_dir = top.join(".git");

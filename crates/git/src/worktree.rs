@@ -17,23 +17,24 @@ use tempfile::TempDir;
 
 use crate::{
     error::{At, Error, Result},
-    files::open_plain,
-    manifest::VERSION,
-    marker,
-    names::Oid,
+    marker::{self, VERSION},
+    names::{Entry, Oid, records},
     repo::{Git, Queries, Repo, state_dir},
-    scratch::{borrow_objects, hold, sweep},
+    scratch::{borrow_objects, lock_folder, parse_entries, remove_stale},
+    workspace::disk::open_plain,
 };
 
 const STAMP: &str = "worktree.json";
-/// Beside the checkouts, the folder for those that are being made or removed.
-const WORKSHOP: &str = ".abide-tmp";
-/// What one is called there.
+/// The file whose presence means that a checkout has work that no checkpoint contains.
+const UNSAVED: &str = "unsaved";
+/// The folder, beside the checkouts, for those that are being created or removed.
+const TEMPORARY: &str = ".abide-tmp";
+/// A checkout's name in its temporary folder.
 const CHECKOUT: &str = "checkout";
 
-/// A checkout that belongs to one tree, and holds nothing of the user's.
+/// A checkout that belongs to one tree, and contains nothing of the user's.
 ///
-/// So a restore in it does not stop at changes that an earlier stay left behind, but replaces them.
+/// A restore in it therefore replaces any changes that an earlier owner left, instead of stopping.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Worktree {
     path: PathBuf,
@@ -55,7 +56,13 @@ impl Worktree {
     /// as it is, and one from another is replaced. Any other folder is refused unless it is empty.
     ///
     /// The folder appears whole or not at all, and the repository is only read. So this is safe to
-    /// repeat after a kill, and to call from several processes at once.
+    /// repeat after a kill, and to call from several processes concurrently.
+    ///
+    /// The checkout has the repository's settings, and the submodules that it has checked out.
+    ///
+    /// # Errors
+    ///
+    /// Fails if `commit` is not a full id or cannot be fetched, or if `folder` is refused.
     pub async fn ensure(
         repository: &Path,
         folder: &Path,
@@ -73,9 +80,10 @@ impl Worktree {
             let stamp = Stamp { version: VERSION, source: name, commit };
             let is_ready = || Ok::<_, Error>(read_stamp(&path)?.as_ref() == Some(&stamp));
             if !is_ready()? {
-                let (workshop, _lock) = workshop(&path)?;
-                let made = workshop.path().join(CHECKOUT);
-                make(&made, &source, &repository, &stamp, &remote)?;
+                let (temporary_folder, _lock) = temporary_folder(&path)?;
+                let made = temporary_folder.path().join(CHECKOUT);
+                create(&made, &source, &repository, &stamp.commit, &remote)?;
+                marker::write(&state_dir(&made.join(".git")).join(STAMP), &stamp)?;
                 if !is_ready()? {
                     discard(&path)?;
                     // Another process may have just put its own there.
@@ -90,21 +98,45 @@ impl Worktree {
         .await
     }
 
-    /// The top of the checkout.
+    /// Returns the top of the checkout.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Removes the checkout at `folder`, if there is one. Any other folder is refused.
+    /// Returns whether the checkout at `folder` has work that no checkpoint contains. This blocks.
+    pub fn has_unsaved_work(folder: &Path) -> bool {
+        state_dir(&folder.join(".git")).join(UNSAVED).exists()
+    }
+
+    /// Removes the checkout at `folder`, if there is one.
+    ///
+    /// # Errors
+    ///
+    /// Refuses any other folder, and a checkout that [has unsaved work](Self::has_unsaved_work).
     pub async fn remove(folder: &Path) -> Result<()> {
         let folder = path::absolute(folder).at(folder)?;
         unblock(move || discard(&folder)).await
     }
 }
 
-/// The commit that `repo` was made at, if it is a [`Worktree`].
+/// Returns the commit that `repo` was created at, if it is a [`Worktree`].
 pub(crate) fn made_at(repo: &Repo) -> Result<Option<Oid>> {
     Ok(marker::read::<Stamp>(&state_dir(&repo.git_dir).join(STAMP))?.map(|stamp| stamp.commit))
+}
+
+/// Records whether a worker's checkout has unsaved work, and returns why the run must then fail.
+///
+/// `unsaved` describes that work. `is_here` is false if it was left in an earlier checkout.
+pub(crate) fn note_unsaved(repo: &Repo, unsaved: &str, is_here: bool) -> Option<String> {
+    let path = state_dir(&repo.git_dir).join(UNSAVED);
+    // An empty file can usually be created even on a full disk.
+    let _ = if is_here { fs::write(path, "") } else { fs::remove_file(path) };
+    let place = match is_here {
+        true => format!("The worker has kept its checkout in {}", repo.top.display()),
+        false => "It is in the checkout of the worker that ran the agent earlier".to_owned(),
+    };
+    (!unsaved.is_empty())
+        .then(|| format!("some of its work could not be saved: {unsaved}. {place}"))
 }
 
 fn read_stamp(folder: &Path) -> Result<Option<Stamp>> {
@@ -112,20 +144,23 @@ fn read_stamp(folder: &Path) -> Result<Option<Stamp>> {
     if git_dir.is_dir() { marker::read(&state_dir(&git_dir).join(STAMP)) } else { Ok(None) }
 }
 
-/// A temporary folder on the same disk as `folder`, and its lock.
-fn workshop(folder: &Path) -> Result<(TempDir, fs::File)> {
-    let parent = folder.with_file_name(WORKSHOP);
+/// Returns a temporary folder on the same disk as `folder`, and its lock.
+fn temporary_folder(folder: &Path) -> Result<(TempDir, fs::File)> {
+    let parent = folder.with_file_name(TEMPORARY);
     fs::create_dir_all(&parent).at(&parent)?;
-    sweep(&parent, CHECKOUT);
-    let workshop = TempDir::with_prefix_in("", &parent).at(&parent)?;
-    let lock = hold(workshop.path())?;
-    Ok((workshop, lock))
+    remove_stale(&parent, CHECKOUT);
+    let temporary_folder = TempDir::with_prefix_in("", &parent).at(&parent)?;
+    let lock = lock_folder(temporary_folder.path())?;
+    Ok((temporary_folder, lock))
 }
 
 fn discard(folder: &Path) -> Result<()> {
+    if Worktree::has_unsaved_work(folder) {
+        return Err(Error::Unsaved(folder.to_owned()));
+    }
     let moved = if read_stamp(folder)?.is_some() {
-        let (workshop, _lock) = workshop(folder)?;
-        fs::rename(folder, workshop.path().join(CHECKOUT))
+        let (temporary_folder, _lock) = temporary_folder(folder)?;
+        fs::rename(folder, temporary_folder.path().join(CHECKOUT))
     } else {
         fs::remove_dir(folder)
     };
@@ -143,8 +178,9 @@ fn discard(folder: &Path) -> Result<()> {
     }
 }
 
-fn make(folder: &Path, source: &Repo, named_in: &Path, stamp: &Stamp, remote: &str) -> Result<()> {
-    fs::create_dir(folder).at(folder)?;
+/// Creates a checkout of `commit`. `named_in` is the folder through which `source` was found.
+fn create(folder: &Path, source: &Repo, named_in: &Path, commit: &Oid, remote: &str) -> Result<()> {
+    fs::create_dir_all(folder).at(folder)?;
     let git_dir = folder.join(".git");
     let git = Git::new(folder).env("GIT_DEFAULT_REF_FORMAT", "files");
     let format = if source.is_sha256 { "--object-format=sha256" } else { "--object-format=sha1" };
@@ -153,7 +189,7 @@ fn make(folder: &Path, source: &Repo, named_in: &Path, stamp: &Stamp, remote: &s
     fs::create_dir_all(git_dir.join("info")).at(&git_dir)?;
     for name in ["shallow", "info/exclude", "info/attributes"] {
         let path = source.common_dir.join(name);
-        // A sandboxed process can make that one a link to a file that it may not read.
+        // A sandboxed process can replace `shallow` with a link to a file that it may not read.
         let original = if name == "shallow" { open_plain(&path) } else { fs::File::open(&path) };
         match original
             .and_then(|mut it| io::copy(&mut it, &mut fs::File::create(git_dir.join(name))?))
@@ -164,37 +200,94 @@ fn make(folder: &Path, source: &Repo, named_in: &Path, stamp: &Stamp, remote: &s
     }
     let list = ["for-each-ref", "--format=%(objectname) %(refname)", "refs/remotes", "refs/tags"];
     fs::write(git_dir.join("packed-refs"), source.git.call(&list).run()?).at(&git_dir)?;
-    include_settings(&git_dir.join("config"), source)?;
+    include_settings(&git, &git_dir.join("config"), source)?;
 
-    let commit = stamp.commit.as_str();
-    if !git.has_commit(&stamp.commit)? {
+    if !git.has_commit(commit)? {
         let url = url(source, named_in, remote)?;
         let fetch = |wanted: &str| {
             let options = ["--no-tags", "--no-recurse-submodules", "--no-auto-gc", "--"];
             git.call(&["fetch", "-q"]).args(options).args([url.as_os_str(), wanted.as_ref()]).run()
         };
-        // Some servers give out only what a branch leads to.
-        fetch(commit).or_else(|_| fetch(&format!("+refs/heads/*:refs/remotes/{remote}/*")))?;
-        if !git.has_commit(&stamp.commit)? {
-            return Err(Error::MissingCommit(commit.to_owned()));
+        // Some servers refuse to send a commit by its id.
+        fetch(commit.as_str())
+            .or_else(|_| fetch(&format!("+refs/heads/*:refs/remotes/{remote}/*")))?;
+        if !git.has_commit(commit)? {
+            return Err(Error::MissingCommit(commit.to_string()));
         }
     }
-    git.call(&["checkout", "-q", "--detach", "--no-recurse-submodules", commit]).run()?;
-    marker::write(&state_dir(&git_dir).join(STAMP), stamp)
+    git.call(&["checkout", "-q", "--detach", "--no-recurse-submodules", commit.as_str()]).run()?;
+    create_submodules(&git, folder, named_in)
+}
+
+/// Checks out each submodule that the checkout around `named_in` has checked out too.
+fn create_submodules(git: &Git, folder: &Path, named_in: &Path) -> Result<()> {
+    let source = folder.join(".gitmodules").exists().then(|| Repo::find(named_in).ok());
+    let Some(source) = source.flatten() else { return Ok(()) };
+    if source.git.call(&["config", "--get-regexp", r"^submodule\..*\.url$"]).ask()?.is_none() {
+        return Ok(());
+    }
+    let listed = git.call(&["ls-files", "-s", "-z"]).run()?;
+    let entries = parse_entries(&listed, 1).unwrap_or_default().into_iter();
+    for (path, Entry { oid, .. }) in entries.filter(|(_, it)| it.mode == Entry::SUBMODULE) {
+        let original = source.top.join(path.as_path());
+        // A submodule's settings can run programs, so it must be where no sandbox can write.
+        let is_genuine = |found: &Repo| {
+            found.top == original && found.common_dir.starts_with(source.git_dir.join("modules"))
+        };
+        let Some(submodule) = Repo::find(&original).ok().filter(is_genuine) else { continue };
+        create(&folder.join(path.as_path()), &submodule, &original, &oid, "origin")?;
+        // A sandbox shows only the objects that the outermost repository borrows.
+        borrow_objects(&folder.join(".git/objects"), &submodule)?;
+    }
+    Ok(())
 }
 
 /// Puts the source's remotes, identity and filters before the checkout's own settings.
-fn include_settings(config: &Path, source: &Repo) -> Result<()> {
-    let mut text = b"[include]\n\tpath = \"".to_vec();
-    for &byte in source.common_dir.join("config").as_os_str().as_bytes() {
-        text.extend(matches!(byte, b'"' | b'\\').then_some(b'\\').into_iter().chain([byte]));
-    }
-    text.extend(b"\"\n[core]\n\tsparseCheckout = false\n");
-    text.extend(fs::read(config).at(config)?);
-    fs::write(config, text).at(config)
+///
+/// A condition such as `includeIf "gitdir:…"` can hold for the source and not for the checkout, so
+/// the files that only the source reads are included by name.
+fn include_settings(git: &Git, config: &Path, source: &Repo) -> Result<()> {
+    let own = fs::read(config).at(config)?;
+    let write = |files: &[PathBuf]| {
+        let mut text = b"[include]\n".to_vec();
+        for file in files {
+            text.extend(b"\tpath = \"");
+            for &byte in file.as_os_str().as_bytes() {
+                text.extend(
+                    matches!(byte, b'"' | b'\\').then_some(b'\\').into_iter().chain([byte]),
+                );
+            }
+            text.extend(b"\"\n");
+        }
+        text.extend(b"[core]\n\tsparseCheckout = false\n".iter().chain(&own));
+        fs::write(config, text).at(config)
+    };
+    let main = source.common_dir.join("config");
+    write(std::slice::from_ref(&main))?;
+
+    // With this variable, git prints the paths in full.
+    let source_git = source.git.clone().env("GIT_DIR", &source.git_dir);
+    let [global, local] = ["global", "local"].map(|scope| {
+        let read = settings_files(git, scope)?;
+        let mut missing = settings_files(&source_git, scope)?;
+        missing.retain(|file| !read.contains(file));
+        Ok::<_, Error>(missing)
+    });
+    write(&[global?, vec![main], local?].concat())
 }
 
-/// Where `remote` is. A relative path is from the top of the source, not of the new checkout.
+/// Returns the files that git reads for the settings of `scope`, in order.
+fn settings_files(git: &Git, scope: &str) -> Result<Vec<PathBuf>> {
+    let listed = git.call(&["config", "--list", "--show-scope", "--show-origin", "-z"]).run()?;
+    let (records, mut files) = (Vec::from_iter(records(&listed)), Vec::new());
+    for setting in records.chunks_exact(3).filter(|setting| setting[0] == scope.as_bytes()) {
+        let file = setting[1].strip_prefix(b"file:").map(|it| PathBuf::from(OsStr::from_bytes(it)));
+        files.extend(file.filter(|file| !files.contains(file)));
+    }
+    Ok(files)
+}
+
+/// Returns the URL of `remote`. A relative path starts from the top of the source, not of the new checkout.
 fn url(source: &Repo, named_in: &Path, remote: &str) -> Result<PathBuf> {
     let url = source.git.call(&["config", "--get", &format!("remote.{remote}.url")]).ask()?;
     let url = url.ok_or_else(|| {

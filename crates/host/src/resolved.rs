@@ -165,6 +165,7 @@ impl ResolvedProject {
         }
         options.setup = setup.map(shell_line);
         options.restore = config.restore;
+        options.permissions = self.project.permissions.clone();
         if let Some(mib) = context.settings.max_checkpoint_mib {
             options.max_bytes = mib.saturating_mul(1 << 20);
         }

@@ -182,7 +182,7 @@ impl Agent {
         if let Some(tools) = prompt.custom_tools {
             Arc::make_mut(&mut options).custom_tools = Some(tools);
         }
-        Ok(Run::spawn(options, run, Start::Acquire, &mut previous_stopped))
+        Ok(Run::spawn(options, run, Start::Sent, &mut previous_stopped))
     }
 
     /// Stores `prompt` for one of the project's [workers](crate::queue) to run.

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Session, ToolError, ids, journal::codec};
+use crate::{Session, ToolError, WrittenFile, ids, journal::codec};
 
 /// Saves and restores the files of workspaces.
 #[async_trait]
@@ -28,6 +28,14 @@ pub trait Checkpoints: Send + Sync + 'static {
         session: &Session,
         history: &History,
     ) -> Result<Option<Box<dyn Checkpointer>>, ToolError>;
+
+    /// Restores the files of a tree whose last run has finished, if that overwrites nothing.
+    ///
+    /// The runner calls this when a finished run's key is sent again, as when a job is repeated in
+    /// a fresh clone. By default it does nothing.
+    async fn restore_finished(&self, _: &Session, _: &History) -> Result<(), ToolError> {
+        Ok(())
+    }
 }
 
 /// Saves one workspace for one owner.
@@ -43,6 +51,41 @@ pub trait Checkpointer: Send + 'static {
     /// checkpoint anything that could not be saved, so that a restore does not present it as
     /// complete.
     async fn save(&mut self, occasion: Occasion) -> Option<NewCheckpoint>;
+
+    /// Receives the files that tools have declared since the last save. By default it ignores them.
+    fn note_written(&mut self, _files: Vec<WrittenFile>) {}
+}
+
+/// The error with which [`Checkpoints`] suspend a run for a problem that can pass, such as a full
+/// disk.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct TemporaryError(String);
+
+impl TemporaryError {
+    /// Creates the error. `reason` is shown to the user.
+    pub fn new(reason: impl Into<String>) -> Self {
+        Self(reason.into())
+    }
+}
+
+/// What the runner needs to know about a checkpoint.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Report {
+    /// One line for each change that is not saved as of this checkpoint.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<String>,
+    /// Why the run must fail instead of finishing, for as long as this is the last checkpoint.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
+}
+
+impl Report {
+    pub(crate) fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// Why a checkpoint is taken.
@@ -51,15 +94,20 @@ pub trait Checkpointer: Send + 'static {
 pub enum Occasion {
     /// A root run is about to start. The current files are its starting point.
     RunStart,
-    /// A run is in progress.
+    /// A run is resuming, and none of its calls was interrupted. Any changes are someone else's.
+    Resume,
+    /// A call has ended or was interrupted, and may have changed any file.
     Progress,
+    /// Calls have ended that changed only the files passed to [`Checkpointer::note_written`].
+    FilesWritten,
 }
 
 /// A checkpoint to store.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct NewCheckpoint {
-    /// A small description that only the implementation reads.
+    /// A small description, which only the implementation reads. If it has a `version` above 1, the
+    /// tree's format rises, so that the first release leaves the tree alone.
     pub manifest: Value,
     /// The bulk data. Each blob is stored under its [`blob_id`].
     ///
@@ -68,12 +116,17 @@ pub struct NewCheckpoint {
     pub blobs: Vec<Bytes>,
     /// Warnings for the user, for example that a file was not saved.
     pub warnings: Vec<String>,
+    /// What the runner needs to know about it.
+    pub report: Report,
+    /// News of the workspace, which is [journaled](crate::journal::Event::WorkspaceNoticed) for the
+    /// root agent and each active subagent.
+    pub notice: Option<String>,
 }
 
 impl NewCheckpoint {
     /// Creates a checkpoint from its parts.
     pub fn new(manifest: Value, blobs: Vec<Bytes>, warnings: Vec<String>) -> Self {
-        Self { manifest, blobs, warnings }
+        Self { manifest, blobs, warnings, report: Report::default(), notice: None }
     }
 }
 
@@ -92,12 +145,20 @@ pub struct Checkpoint {
     /// See [`NewCheckpoint::warnings`].
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+    /// See [`NewCheckpoint::report`].
+    #[serde(default, skip_serializing_if = "Report::is_empty")]
+    pub report: Report,
 }
 
 impl Checkpoint {
+    /// Returns whether the first release would misread the checkpoint.
+    pub(crate) fn needs_format_2(&self) -> bool {
+        !self.report.is_empty() || self.manifest["version"].as_u64().is_some_and(|it| it > 1)
+    }
+
     /// Creates a checkpoint from its parts, for example to build a [`History`] in a test.
     pub fn new(manifest: Value, blobs: Vec<BlobId>, warnings: Vec<String>) -> Self {
-        Self { manifest, blobs, warnings }
+        Self { manifest, blobs, warnings, report: Report::default() }
     }
 }
 
@@ -111,6 +172,8 @@ pub fn blob_id(data: &[u8]) -> BlobId {
 pub struct History {
     /// The checkpoints, oldest first.
     pub checkpoints: Vec<Checkpoint>,
+    /// Whether a run with a key is being repeated, as by a CI job that cleans its checkout first.
+    pub is_retry: bool,
     store: Arc<dyn LocalAgentStore>,
     tree: TreeId,
 }
@@ -122,7 +185,7 @@ impl History {
         tree: TreeId,
         checkpoints: Vec<Checkpoint>,
     ) -> Self {
-        Self { checkpoints, store, tree }
+        Self { checkpoints, is_retry: false, store, tree }
     }
 
     /// Reads a checkpoint's blob, and verifies it against its id.

@@ -224,6 +224,9 @@ pub struct Node {
     pub origin: Option<String>,
     /// For a root, the deployed commit that the current run was started on.
     pub release: Option<Release>,
+    /// For a root, one line for each change to the workspace that its checkpoints do not contain.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<String>,
     /// Totals for all of the agent's runs, excluding its subagents.
     #[serde(flatten)]
     pub own: Tally,
@@ -274,6 +277,7 @@ pub async fn tree(store: &dyn LocalAgentStore, top: &AgentId) -> Result<Vec<Node
             request_id: current.map(|run| run.body.request_id.clone()),
             origin: current.and_then(|run| run.body.origin.clone()),
             release: current.and_then(|run| run.body.release.clone()),
+            left_out: current.map(|run| run.body.left_out.clone()).unwrap_or_default(),
             own: runs.iter().map(|run| run.body.own).sum(),
             agent: AgentSummary::new(row, holder.clone()),
         });

@@ -27,6 +27,8 @@ pub struct Outcome {
     pub cause: Option<SuspendCause>,
     /// The deployed commit that the run was started on.
     pub release: Option<Release>,
+    /// One line for each change to the workspace that the tree's checkpoints do not contain.
+    pub left_out: Vec<String>,
     /// Totals for the root agent alone.
     pub own: Tally,
     /// Totals for the root agent and all its subagents.
@@ -44,6 +46,7 @@ impl Outcome {
             reason: run.body.reason,
             cause: None,
             release: run.body.release,
+            left_out: run.body.left_out,
             own: run.body.own,
             tree: run.body.total,
         }

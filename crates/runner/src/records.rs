@@ -198,6 +198,9 @@ pub(crate) struct RunBody {
     /// The numbers of the holds that had no answer when the owner wrote this record.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) holds: Vec<u32>,
+    /// The changes that the tree's latest checkpoint lacks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) left_out: Vec<String>,
     pub(crate) own: Tally,
     pub(crate) total: Tally,
 }
@@ -225,6 +228,7 @@ impl RunRow {
             release: run.release.clone(),
             reason: run.reason().map(str::to_owned),
             holds: run.open_holds().map(|hold| hold.number).collect(),
+            left_out: run.left_out.clone(),
             own: run.own,
             total: run.total,
             ..queued.body

@@ -104,6 +104,8 @@ pub(crate) struct Run {
     usage: Usage,
     /// Token usage, excluding that of subagents.
     own_usage: Usage,
+    /// One line for each change to the workspace that could not be saved.
+    left_out: Vec<String>,
     /// The release that the run started on, if a deployment's worker has started it.
     release: Option<Release>,
 }
@@ -120,6 +122,7 @@ impl From<Outcome> for Run {
             steps: outcome.tree.steps,
             usage: outcome.tree.usage.into(),
             own_usage: outcome.own.usage.into(),
+            left_out: outcome.left_out,
             release: outcome.release.map(Into::into),
         }
     }

@@ -177,6 +177,10 @@ impl Tool for FakeTool {
         world.sleep_ticks(call.ticks).await;
         if call.kind.has_effect() {
             self.workspace.write(place);
+            // Half of the calls declare their file, as file tools do.
+            if (place.1 + place.2) % 2 == 0 {
+                on.written.declare(vec![crate::workspace::declaration(place)]);
+            }
         }
         Ok(world.scenario.output(place).into())
     }

@@ -48,6 +48,8 @@ pub(crate) struct Run {
     pub(crate) conclusion: Option<String>,
     pub(crate) ending: Option<String>,
     pub(crate) own: Tally,
+    /// The text of the workspace notices that its model has yet to receive.
+    notices: String,
 }
 
 #[derive(Debug, Default)]
@@ -77,6 +79,8 @@ pub(crate) struct Call {
     pub(crate) is_denied: bool,
     /// The call's outcome and output.
     pub(crate) result: Option<(String, String)>,
+    /// The text of the workspace notices that follow its output.
+    pub(crate) notices: String,
 }
 
 impl Journal {
@@ -125,7 +129,11 @@ impl Journal {
         };
         let call = place.and_then(|it| self.calls.get_mut(&it)).filter(|it| it.result.is_none());
         match event.kind.as_str() {
-            "runStarted" if run.has_made_errand("start write") => run.has_started = true,
+            "runStarted" if run.has_made_errand("start write") => {
+                // They follow the prompt.
+                run.notices.clear();
+                run.has_started = true;
+            }
             "claimed" => run.suspended_for = None,
             "suspended" if payload["cause"] == "limit" => {
                 (run.has_made_errand("stall") || run.is_cancelled).then_some(())?;
@@ -159,6 +167,10 @@ impl Journal {
             "checkpointed" => {
                 self.files.append(&mut serde_json::from_value(payload["manifest"].clone()).ok()?);
             }
+            "workspaceNoticed" => {
+                let notice = text("text")?;
+                run.notices += &format!("\n\n<workspace-notice>{notice}</workspace-notice>");
+            }
             "compacted" => {
                 run.compactions += 1;
                 (run.has_overflowed, run.is_just_compacted) = (false, true);
@@ -189,6 +201,12 @@ impl Journal {
                 self.kinds.insert(format!("callFinished:{outcome}"));
                 (call.is_held, call.result) = (false, Some((outcome, text("output")?)));
                 run.own.calls += 1;
+                let (_, reply, _) = place?;
+                let mut calls = self.calls.range_mut((script, reply, 0)..(script, reply + 1, 0));
+                let (_, last) = calls.next_back()?;
+                if last.result.is_some() && calls.all(|(_, call)| call.result.is_some()) {
+                    last.notices = std::mem::take(&mut run.notices);
+                }
                 return Some(place);
             }
             "runEnded" if run.has_made_errand("end") && run.has_made_errand("end write") => {

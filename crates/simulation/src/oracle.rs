@@ -123,8 +123,11 @@ impl Oracle {
             require!(self, is_paired, "{name} does not have one result for each call");
             for result in results {
                 let call = self.journal.calls.values().find(|it| it.id == result.call.as_str());
-                let is_stored = call.and_then(|it| it.result.as_ref()).is_some_and(|stored| {
-                    (stored.0 != "ok", &stored.1) == (result.is_error, &result.output)
+                let is_stored = call.is_some_and(|call| {
+                    call.result.as_ref().is_some_and(|(outcome, output)| {
+                        (outcome != "ok") == result.is_error
+                            && format!("{output}{}", call.notices) == result.output
+                    })
                 });
                 require!(self, is_stored, "{name} contains a result that is not the stored one");
             }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use abide_runner::{
-    Session, ToolError, async_trait,
+    Session, ToolError, WrittenFile, async_trait,
     checkpoint::{Checkpointer, Checkpoints, History, NewCheckpoint, Occasion},
 };
 use serde_json::json;
@@ -42,23 +42,45 @@ impl Checkpoints for Workspace {
         }
         self.world.oracle().check_restore(&saved);
         self.files.lock().unwrap().extend(&saved);
-        Ok(Some(Box::new(Saving { workspace: self.clone(), saved })))
+        let count = history.checkpoints.len();
+        let notice = (count > 0).then(|| format!("restored {count}"));
+        Ok(Some(Box::new(Saving { workspace: self.clone(), saved, declared: Vec::new(), notice })))
     }
 }
 
 struct Saving {
     workspace: Workspace,
     saved: BTreeSet<Place>,
+    declared: Vec<WrittenFile>,
+    /// What the first checkpoint after a restore tells the model.
+    notice: Option<String>,
+}
+
+/// Returns the declaration of the file at `place`.
+pub(crate) fn declaration(place: Place) -> WrittenFile {
+    WrittenFile::new(format!("{place:?}"), true)
 }
 
 #[async_trait]
 impl Checkpointer for Saving {
-    async fn save(&mut self, _: Occasion) -> Option<NewCheckpoint> {
+    fn note_written(&mut self, files: Vec<WrittenFile>) {
+        self.declared.extend(files);
+    }
+
+    async fn save(&mut self, occasion: Occasion) -> Option<NewCheckpoint> {
         let mut new = &*self.workspace.files.lock().unwrap() - &self.saved;
+        if occasion == Occasion::FilesWritten {
+            new.retain(|place| self.declared.contains(&declaration(*place)));
+        }
         self.workspace.world.random_delay().await;
-        let manifest = json!(new.first().and(Some(&new))?);
+        if new.is_empty() && self.notice.is_none() {
+            return None;
+        }
+        let manifest = json!(new);
         self.saved.append(&mut new);
         let blobs = vec![manifest.to_string().into()];
-        Some(NewCheckpoint::new(manifest, blobs, Vec::new()))
+        let mut checkpoint = NewCheckpoint::new(manifest, blobs, Vec::new());
+        checkpoint.notice = self.notice.take();
+        Some(checkpoint)
     }
 }

@@ -29,5 +29,5 @@ mod server;
 mod write;
 
 pub use action::{Action, Call, Gate, Quirk, Reply, Stop, Usage};
-pub use request::{Api, Request, ToolResult};
+pub use request::{Api, Request, ToolResult, without_notices};
 pub use server::TestProvider;

@@ -63,15 +63,20 @@ pub struct Request {
 }
 
 impl Request {
-    /// Returns the text of the latest user message.
+    /// Returns the text of the latest user message, without any workspace notice.
     pub fn prompt(&self) -> &str {
-        self.user_texts.last().map_or("", String::as_str)
+        without_notices(self.user_texts.last().map_or("", String::as_str))
     }
 
     /// Returns the body as JSON, or null if it is not valid JSON.
     pub fn json(&self) -> Value {
         serde_json::from_slice(&self.body).unwrap_or_default()
     }
+}
+
+/// Returns a prompt or a tool's output without the workspace notices that the runner appends.
+pub fn without_notices(text: &str) -> &str {
+    text.split_once("\n\n<workspace-notice>").map_or(text, |(own, _)| own)
 }
 
 impl fmt::Debug for Request {

@@ -85,6 +85,8 @@ class RunInfo(Wire):
     usage: Usage
     """The tokens used by the run and its subagents."""
     own_usage: Usage
+    left_out: list[str] = []
+    """One line for each change to the workspace that could not be saved."""
 
     @property
     def has_ended(self) -> bool:

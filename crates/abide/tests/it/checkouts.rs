@@ -57,19 +57,19 @@ fn a_resume_names_the_files_that_changed_while_it_was_away() {
     sandbox.abide(["run", "echo two >>notes", "--max-steps", "1"]).exits(75);
     sandbox.write("notes", "mine\n");
 
-    assert_contains(&sandbox.abide(["resume"]).succeeds().stderr, "left so: \"notes\"");
+    assert_contains(&sandbox.abide(["resume"]).succeeds().stderr, "and kept: \"notes\"");
     assert_eq!(sandbox.read("notes"), "mine\n");
 }
 
 #[test]
 fn a_restore_says_that_it_switched_branch() {
     let sandbox = repository();
+    sandbox.sh("git clone . ../clone").succeeds();
     sandbox.abide(["run", "git checkout -b fix; git commit --allow-empty -m Fix"]).succeeds();
-    sandbox.sh("git checkout main").succeeds();
 
-    let follow_up = sandbox.abide(["run", "true", "--agent", &sandbox.root_id()]).succeeds();
+    let follow_up = ["run", "true", "--workspace", "../clone", "--agent", &sandbox.root_id()];
 
-    assert_contains(&follow_up.stderr, "on \"fix\"");
+    assert_contains(&sandbox.abide(follow_up).succeeds().stderr, "on \"fix\"");
 }
 
 #[test]

@@ -17,7 +17,7 @@ fn the_diff_and_the_branch_hold_the_agents_work_in_any_clone(store: Store) {
     let apply = || sandbox.abide(["apply", &id]).in_dir(&branched);
     let branch = apply().succeeds().stdout;
     assert_eq!(apply().succeeds().stdout, branch);
-    apply().args(["--branch", "main"]).is_refused("exists and holds other work");
+    apply().args(["--branch", "main"]).is_refused("exists and contains other work");
     apply().args(["--branch", "a..b"]).is_refused("not a valid branch name");
     assert_eq!(printed_in(&sandbox, &branched, "git status -sb"), "## main...origin/main");
     let script = format!("git checkout -q {branch} {FILES}; git log --format=%s main..");

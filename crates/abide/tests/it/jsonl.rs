@@ -126,7 +126,11 @@ fn an_owner_restores_the_lines_that_its_agents_git_commands_removed() {
 fn two_clones(clone_options: &str) -> (Sandbox, PathBuf, String) {
     let mut sandbox = Sandbox::new(Store::Default, |request| match request.turns {
         0 => shell("seq 30000"),
-        _ => say(request.user_texts.join(" ")),
+        _ => {
+            let prompts =
+                request.user_texts.iter().map(|text| abide_test_provider::without_notices(text));
+            say(prompts.collect::<Vec<_>>().join(" "))
+        }
     });
     sandbox.set("ABIDE_STORE", "jsonl:history").git_init();
     sandbox.sh("$ABIDE run shared; git add -A; git commit -m Shared").succeeds();

@@ -168,10 +168,7 @@ fn it_says_once_that_files_will_not_travel() {
     });
     let notices = |flags: &[&str]| {
         let output = sandbox.abide(["run", "Go"]).args(flags).succeeds();
-        ["files will not travel", "files will not be saved"]
-            .iter()
-            .map(|it| output.stderr.matches(it).count())
-            .sum::<usize>()
+        output.stderr.matches("run's files will not be").count()
     };
     assert_eq!(notices(&[]), 1);
     sandbox.git_init();

@@ -24,7 +24,7 @@ async fn the_patch_makes_the_agents_changes_in_any_clone() {
 }
 
 #[tokio::test]
-async fn the_users_own_changes_travel_but_are_not_the_agents() {
+async fn the_users_own_changes_to_tracked_files_are_restored_but_are_not_the_agents() {
     let (world, mut tree) = (World::new(), Tree::new());
     let (first, fresh) = (world.checkout("first"), world.checkout("fresh"));
     sh(&first, "echo user >> b; echo user > before");
@@ -34,15 +34,16 @@ async fn the_users_own_changes_travel_but_are_not_the_agents() {
     tree.start(&first).await;
     tree.step("echo agent > two; rm before").await;
 
-    assert_eq!(tree.changed(&fresh).await, ["before", "one", "two"]);
+    assert_eq!(tree.changed(&fresh).await, ["one", "two"]);
     apply(&tree.history().await, &fresh, "work", "Work").await.unwrap();
     assert_eq!(sh(&fresh, "git diff --name-only main work"), "one\ntwo");
     tree.resume(&fresh).await;
+    sh(&first, "rm between");
     assert_eq!(files(&fresh), files(&first));
 }
 
 #[tokio::test]
-async fn the_branch_holds_the_agents_commits_and_then_the_rest() {
+async fn the_branch_contains_the_agents_commits_and_then_the_rest() {
     let world = World::new();
     let (mut tree, first) = world.worked(WORK).await;
     let other = world.checkout_with("other", "-c user.useConfigOnly=true -c commit.gpgSign=true");
@@ -78,4 +79,25 @@ async fn the_branch_follows_the_files_where_the_agent_undid_its_own_commit() {
     tree.step("git init -q nested").await;
     apply(&tree.history().await, &world.origin(), "work", "Rest").await.unwrap();
     assert_eq!(sh(&world.origin(), "git diff --name-only main work"), "");
+}
+
+#[tokio::test]
+async fn a_branch_that_the_agent_made_and_left_is_restored_and_applied() {
+    let (world, mut tree) = (World::new(), Tree::new());
+    let (first, fresh) = (world.checkout("first"), world.checkout("fresh"));
+    sh(&first, "git branch users $(git commit-tree -p @ -m private @^{tree})");
+    tree.start(&first).await;
+    tree.step("git checkout -qb fix; echo 1 >> a; git commit -qam one; git checkout -q main").await;
+    tree.step("git worktree add -q -b neighbours ../linked; git branch same").await;
+
+    let history = tree.history().await;
+    assert_eq!(diff(&history, &fresh).await.unwrap().other_branches, ["fix"]);
+    let applied = apply(&history, &world.origin(), "work", "Rest").await.unwrap();
+    assert_eq!(applied.other_branches, ["work-fix"]);
+    assert_eq!(sh(&world.origin(), "git log --format=%s work-fix; git fsck --strict"), "one\nbase");
+    tree.resume(&fresh).await;
+    assert_eq!(
+        sh(&fresh, "git branch --format='%(refname:short) %(subject)'"),
+        "fix one\nmain base\nsame base"
+    );
 }

@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use crate::support::{Tree, World, files, sh, state};
 
-/// What the other process is told: the tree, its checkpoints, the workspace and the setup command.
+/// The other process's input: the tree, its checkpoints, the workspace and the setup command.
 type Job = (String, Vec<(Value, Vec<Vec<u8>>)>, PathBuf, Option<String>);
 
 fn this_binary(entry_point: &str) -> Command {
@@ -56,7 +56,7 @@ async fn ensure() {
     Worktree::ensure("origin".as_ref(), "tree".as_ref(), &commit, "origin").await.unwrap();
 }
 
-/// Kills `child` as soon as `condition` holds, unless it has ended by then.
+/// Kills `child` as soon as `condition` is true, unless it has already ended.
 fn kill_when(mut child: Child, condition: impl Fn() -> bool) {
     while !condition() && child.try_wait().unwrap().is_none() {
         thread::yield_now();
@@ -80,9 +80,9 @@ async fn a_killed_restore_is_finished_even_after_the_tree_has_moved_on() {
     let half_done = half_done.unwrap();
     tree.step("echo later > m/1000; rm m/1001").await;
 
-    sh(&half_done, "echo user > mine");
+    sh(&half_done, "echo user > z");
     tree.refuses(&half_done, "other changes").await;
-    sh(&half_done, "rm mine");
+    sh(&half_done, "rm z");
     tree.resume(&half_done).await;
     assert_eq!(state(&half_done), state(&first));
     assert_eq!(sh(&half_done, "git status -s"), sh(&first, "git status -s"));
@@ -143,7 +143,7 @@ async fn without_git_a_new_tree_runs_unsaved() {
 }
 
 #[tokio::test]
-async fn a_workers_checkout_is_whole_after_a_kill_while_it_was_made() {
+async fn a_workers_checkout_is_complete_after_a_kill_while_it_was_created() {
     let world = World::with("", "for n in $(seq 500); do echo $n > src/$n; done");
     let (origin, folder) = (world.origin(), world.root.join("tree"));
     let commit = sh(&origin, "git rev-parse HEAD");
@@ -157,4 +157,38 @@ async fn a_workers_checkout_is_whole_after_a_kill_while_it_was_made() {
         assert_eq!(files(&folder), files(&origin));
         Worktree::remove(&folder).await.unwrap();
     }
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_full_disk_is_named_wherever_the_restore_runs_out_of_room() {
+    let world = World::new();
+    let (tree, _) = world.worked("head -c 1000000 /dev/urandom > big").await;
+    let (fresh, small) = (world.checkout("fresh"), world.root.join("small"));
+    // The file is written three times: as an object, to the scratch folder, and to its place.
+    for kilobytes in [900, 1900, 2900] {
+        let inner = restorer(&tree, &small);
+        let mut command = Command::new("bwrap");
+        command.args(["--dev-bind", "/", "/", "--size", &format!("{kilobytes}000"), "--tmpfs"]);
+        command.arg(&small).args(["sh", "-c", r#"cp -R "$0/." "$1"; shift; exec "$@""#]);
+        command.args([&fresh, &small]).arg(inner.get_program()).args(inner.get_args());
+        let output = command.env("JOB", small.with_extension("job")).output().unwrap();
+        let printed = String::from_utf8_lossy(&output.stdout);
+        assert!(printed.contains("/small is full; free some space"), "{kilobytes}: {output:?}");
+    }
+}
+
+#[test]
+fn a_workers_checkout_has_the_settings_that_its_repository_includes_conditionally() {
+    let world = World::new();
+    let (origin, global) = (world.origin(), world.root.join("global"));
+    let script = r#"git config -f ../work user.email me@work; git config -f ../extra my.local yes
+        git config -f ../global user.email me@home
+        git config -f ../global "includeIf.gitdir:$PWD/.path" "$PWD/../work"
+        git config "includeIf.gitdir:$PWD/.path" ../../extra; git rev-parse HEAD"#;
+    let mut maker = this_binary("ensure");
+    maker.current_dir(&world.root).env("COMMIT", sh(&origin, script));
+    assert!(maker.env("GIT_CONFIG_GLOBAL", global).status().unwrap().success());
+    let ask = "export GIT_CONFIG_GLOBAL=$PWD/../global; git config user.email; git config my.local";
+    assert_eq!(sh(&world.root.join("tree"), ask), "me@work\nyes");
 }

@@ -36,9 +36,9 @@ async fn a_detached_linked_worktree_gets_the_commits_and_moves_no_branch() {
 }
 
 #[tokio::test]
-async fn work_travels_from_before_the_first_commit() {
+async fn work_is_restored_from_before_the_first_commit() {
     let (world, mut tree) = (World::new(), Tree::new());
-    sh(&world.root, "for it in one two three; do git init -q -b main $it; done; echo u > one/u");
+    sh(&world.root, "for it in one two three; do git init -q -b main $it; done");
     let first = world.root.join("one");
     tree.start(&first).await;
     for (script, name) in [("echo 1 > x", "two"), ("git add x; git commit -qm root", "three")] {
@@ -93,7 +93,7 @@ async fn changes_in_other_repositories_are_left_out_by_name() {
     tree.start(&first).await;
     assert_eq!(tree.step("echo x > x").await, "");
     let warning = tree.step("echo y > dep/y; git init -q nested; echo z > nested/z").await;
-    assert!(warning.contains("\"dep\" (it is a") && warning.contains("\"nested\" (it is a"));
+    assert!(warning.contains("\"dep\" (it is in a") && warning.contains("\"nested\" (it is in a"));
 
     let fresh = world.checkout("fresh");
     tree.resume(&fresh).await;

@@ -2,13 +2,16 @@
 
 #![expect(clippy::disallowed_methods, reason = "test support starts its own processes")]
 
+mod authorship;
+mod cost;
 mod handover;
 mod kills;
 mod layouts;
 mod left_out;
 mod mismatch;
+mod round_trip;
 mod runner;
+mod seeded;
 mod support;
-mod travel;
 mod untrusted;
 mod worktree;

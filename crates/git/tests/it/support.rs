@@ -1,4 +1,4 @@
-//! Repositories to work in, and a tree that keeps its checkpoints as the runner would.
+//! Repositories to work in, and a tree that stores its checkpoints as the runner would.
 
 use std::{
     fmt,
@@ -9,7 +9,7 @@ use std::{
 
 use abide_git::{CheckpointOptions, GitCheckpoints};
 use abide_runner::{
-    Secrets, Session,
+    Secrets, Session, WrittenFile,
     checkpoint::{
         Checkpoint, Checkpointer, Checkpoints, History, NewCheckpoint, Occasion, blob_id,
     },
@@ -22,6 +22,7 @@ use tempfile::TempDir;
 use tracing::{Event, Level, Metadata, Subscriber, field::Field, span};
 
 pub(super) const SECRET: &str = "QQQQ-hunter2-QQQQ";
+pub(super) const CHANGES_SIGNATURE: &[u8] = b"ABIDE-FILES\n";
 
 /// Runs a script that must succeed, and returns what it printed.
 pub(super) fn sh(folder: &Path, script: &str) -> String {
@@ -35,7 +36,7 @@ pub(super) fn sh(folder: &Path, script: &str) -> String {
     String::from_utf8_lossy(&output.stdout).trim_end().to_owned()
 }
 
-/// Every file's name, kind, executable bit and content, outside `.git`.
+/// Returns every file's name, kind, executable bit and content, outside `.git`.
 pub(super) fn files(folder: &Path) -> String {
     let script = r#"find . -name .git -prune \
         -o -type l -exec sh -c 'echo "$0 -> $(readlink "$0")"' {} \; \
@@ -43,7 +44,7 @@ pub(super) fn files(folder: &Path) -> String {
     sh(folder, script)
 }
 
-/// [`files`], and the commit and branch that are checked out.
+/// Returns [`files`], and the commit and branch that are checked out.
 pub(super) fn state(folder: &Path) -> String {
     let head = sh(folder, "git rev-parse -q --verify HEAD || true; git branch --show-current");
     format!("{head}\n{}", files(folder))
@@ -60,7 +61,7 @@ impl World {
         Self::with("", "")
     }
 
-    /// With options for `git init`, and a script to run before the first commit.
+    /// Creates a world with options for `git init`, and a script to run before the first commit.
     pub(super) fn with(init_options: &str, script: &str) -> Self {
         let folder = TempDir::new().unwrap();
         let root = folder.path().canonicalize().unwrap();
@@ -87,7 +88,7 @@ impl World {
         self.root.join(name)
     }
 
-    /// A tree that has run `script` in a clone named `first`.
+    /// Returns a tree that has run `script` in a clone named `first`.
     pub(super) async fn worked(&self, script: &str) -> (Tree, PathBuf) {
         let (mut tree, first) = (Tree::new(), self.checkout("first"));
         tree.start(&first).await;
@@ -100,6 +101,8 @@ pub(super) struct Tree {
     pub(super) id: TreeId,
     pub(super) options: CheckpointOptions,
     pub(super) saved: Vec<NewCheckpoint>,
+    pub(super) secrets: Secrets,
+    pub(super) is_retry: bool,
     owner: Option<(Box<dyn Checkpointer>, PathBuf)>,
 }
 
@@ -107,10 +110,12 @@ impl Tree {
     pub(super) fn new() -> Self {
         listen();
         let id = format!("tree-{}", fastrand::u64(..)).into();
-        Self { id, options: CheckpointOptions::default(), saved: Vec::new(), owner: None }
+        let (options, saved, is_retry, owner) = Default::default();
+        let secrets = Secrets::default().with("TOKEN", SECRET);
+        Self { id, options, saved, secrets, is_retry, owner }
     }
 
-    /// Another tree with this one's first `count` checkpoints.
+    /// Returns another tree with this one's first `count` checkpoints.
     pub(super) fn fork(&self, count: usize) -> Self {
         Self { saved: self.saved[..count].to_vec(), ..Self::new() }
     }
@@ -138,14 +143,15 @@ impl Tree {
         for change in changes {
             store.commit(TreeCommit::new(self.id.clone()).with(change).into()).await.unwrap();
         }
-        History::new(store, self.id.clone(), checkpoints)
+        let mut history = History::new(store, self.id.clone(), checkpoints);
+        history.is_retry = self.is_retry;
+        history
     }
 
-    /// Attaches as a new owner, and says whether files will be saved.
+    /// Attaches as a new owner, and returns whether files will be saved.
     pub(super) async fn attach(&mut self, workspace: &Path) -> Result<bool, String> {
         self.owner = None;
-        let secrets = Arc::new(Secrets::default().with("TOKEN", SECRET));
-        let session = Session::new(self.id.clone(), workspace, secrets);
+        let session = Session::new(self.id.clone(), workspace, self.secrets.clone());
         let checkpoints = GitCheckpoints::new(self.options.clone());
         let attached = checkpoints.attach(&session, &self.history().await).await;
         self.owner = attached.map_err(|it| it.to_string())?.map(|it| (it, workspace.to_owned()));
@@ -159,10 +165,16 @@ impl Tree {
 
     pub(super) async fn resume(&mut self, workspace: &Path) {
         assert!(self.attach(workspace).await.unwrap());
+        self.save(Occasion::Resume).await;
+    }
+
+    /// Resumes after a kill that interrupted a call.
+    pub(super) async fn recover(&mut self, workspace: &Path) {
+        assert!(self.attach(workspace).await.unwrap());
         self.save(Occasion::Progress).await;
     }
 
-    /// Checks that the tree will not resume, says `expected`, and leaves the checkout as it was.
+    /// Checks that the tree refuses to resume, reports `expected`, and leaves the checkout as it was.
     pub(super) async fn refuses(&mut self, workspace: &Path, expected: &str) {
         let everything = || format!("{}\n{}", state(workspace), sh(workspace, "git for-each-ref"));
         let before = everything();
@@ -177,6 +189,44 @@ impl Tree {
         self.save(Occasion::Progress).await
     }
 
+    /// Writes a file as a file tool would, and saves. Returns the warnings.
+    pub(super) async fn write(&mut self, path: &str, content: impl AsRef<[u8]>) -> String {
+        let (saver, workspace) = self.owner.as_mut().unwrap();
+        let file = workspace.join(path);
+        saver.note_written(vec![WrittenFile::new(path, !file.exists())]);
+        std::fs::create_dir_all(file.parent().unwrap()).unwrap();
+        std::fs::write(file, content).unwrap();
+        self.save(Occasion::FilesWritten).await
+    }
+
+    /// Returns everything that the model has been told.
+    pub(super) fn told(&self) -> String {
+        self.saved.iter().filter_map(|saved| saved.notice.as_deref()).collect()
+    }
+
+    /// Returns everything that is in the store, decompressed with the help of a new clone.
+    pub(super) fn stored(&self, world: &World) -> String {
+        let (reader, mut text) = (world.checkout("reader"), String::new());
+        for saved in &self.saved {
+            text += &format!("{saved:?}");
+            for blob in &saved.blobs {
+                if let Some(changes) = blob.strip_prefix(CHANGES_SIGNATURE) {
+                    let changes = miniz_oxide::inflate::decompress_to_vec_zlib(changes).unwrap();
+                    text += &String::from_utf8_lossy(&changes);
+                } else {
+                    std::fs::write(reader.join("pack"), blob).unwrap();
+                    sh(&reader, "git unpack-objects -q < pack");
+                }
+            }
+        }
+        text + &sh(&reader, "git cat-file --batch-all-objects --batch")
+    }
+
+    pub(super) async fn patch(&self, repository: &Path) -> String {
+        let diff = abide_git::diff(&self.history().await, repository).await.unwrap();
+        String::from_utf8_lossy(&diff.patch).into_owned()
+    }
+
     pub(super) async fn save(&mut self, occasion: Occasion) -> String {
         let saved = self.owner.as_mut().unwrap().0.save(occasion).await;
         self.saved.extend(saved.clone());
@@ -187,10 +237,9 @@ impl Tree {
         self.saved.last().unwrap().blobs.iter().map(Bytes::len).sum()
     }
 
-    /// The files in the tree's diff.
+    /// Returns the files in the tree's diff.
     pub(super) async fn changed(&self, repository: &Path) -> Vec<String> {
-        let diff = abide_git::diff(&self.history().await, repository).await.unwrap();
-        let patch = String::from_utf8_lossy(&diff.patch);
+        let patch = self.patch(repository).await;
         let headers = patch.lines().filter(|line| line.starts_with("diff --git"));
         headers.map(|line| line.rsplit_once(" b/").unwrap().1.to_owned()).collect()
     }
@@ -198,7 +247,7 @@ impl Tree {
 
 static NOTICES: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
-/// How many of this process's notices have `text` in them.
+/// Returns how many of this process's notices have `text` in them.
 pub(super) fn notices(text: &str) -> usize {
     NOTICES.lock().unwrap().iter().filter(|notice| notice.contains(text)).count()
 }

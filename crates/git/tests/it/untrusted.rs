@@ -1,13 +1,15 @@
-//! Whoever can write the store gets no further than the workspace's files.
+//! A forged checkpoint can change nothing but the workspace's files.
 
 use std::{fs, path::Path};
 
 use abide_git::{apply, confirm, restored_unconfirmed};
 use serde_json::json;
 
-use crate::support::{Tree, World, files, sh};
+use crate::support::{CHANGES_SIGNATURE, Tree, World, files, sh};
 
-/// A tree whose last checkpoint is the git tree that `script` makes with `entry MODE NAME ID`.
+/// Returns a tree whose last checkpoint, of format 1, is the git tree that `script` prints.
+///
+/// The script can use `entry MODE NAME ID`.
 async fn forged(world: &World, script: &str) -> Tree {
     let (mut tree, forge) = world.worked("echo x > x").await;
     let tools = r#"blob() { printf %s "$1" | git hash-object -w --stdin; }
@@ -22,6 +24,8 @@ async fn forged(world: &World, script: &str) -> Tree {
     sh(&forge, &format!("{all} | git pack-objects -q --stdout > ../pack"));
     let last = tree.saved.last_mut().unwrap();
     last.manifest["tree"] = id.into();
+    last.manifest["origin"] = last.manifest["baseTree"].clone();
+    last.manifest["version"] = 1.into();
     last.blobs = vec![fs::read(world.root.join("pack")).unwrap().into()];
     tree
 }
@@ -46,6 +50,54 @@ async fn a_forged_tree_writes_nothing_outside_the_workspace_or_in_git() {
         tree.refuses(&world.checkout("fresh"), "--no-restore").await;
         assert_eq!(sh(&world.root, "find . -name evil"), "", "{entries}");
     }
+}
+
+#[tokio::test]
+async fn forged_changes_write_nothing_outside_the_workspace_or_in_git() {
+    let world = World::new();
+    let (tree, _) = world.worked("echo x > x").await;
+    let fresh = world.checkout("fresh");
+    let oid = sh(&fresh, "printf .. | git hash-object --stdin");
+    let write = |path: &str, mode: u32, oid: &str, at: usize| {
+        let splices = json!([{"at": at, "removed": 0, "added": 2}]);
+        let action = json!({"write": {"mode": mode, "oid": oid, "splices": splices}});
+        json!({"layer": "files", "path": path, "action": action})
+    };
+    let file = |path| write(path, 0o100_644, &oid, 0);
+    let forge = |records: &[serde_json::Value]| {
+        let plain = format!("{}\n....", json!(records));
+        let compressed = miniz_oxide::deflate::compress_to_vec_zlib(plain.as_bytes(), 1);
+        let mut fork = tree.fork(2);
+        fork.saved[1].blobs = vec![[CHANGES_SIGNATURE, &compressed].concat().into()];
+        fork
+    };
+    for record in [
+        file("../evil"),
+        file("/evil"),
+        file(".git/evil"),
+        file("d/.GIT/evil"),
+        file("x\u{0}100644 evil"),
+        write("evil", 0o160_000, &oid, 0),
+        write("evil", 0o100_644, &"1".repeat(40), 0),
+        write("evil", 0o100_644, &oid, 1),
+    ] {
+        forge(&[record]).refuses(&fresh, "damaged").await;
+    }
+    forge(&[write("d", 0o120_000, &oid, 0), file("d/evil")]).refuses(&fresh, "damaged").await;
+    assert_eq!(sh(&world.root, "find . -name evil"), "");
+    forge(&[file("fine")]).resume(&fresh).await;
+    assert_eq!(sh(&fresh, "cat fine"), "..");
+}
+
+#[tokio::test]
+async fn a_checkpoint_of_format_1_is_restored_and_continued() {
+    let world = World::new();
+    let script = "echo 1 >> a; rm b; ln -s a link; git add -A; git write-tree";
+    let (mut tree, fresh) = (forged(&world, script).await, world.checkout("fresh"));
+    tree.resume(&fresh).await;
+    assert_eq!(files(&fresh), files(&world.root.join("first")));
+    tree.step("echo 2 >> a").await;
+    assert_eq!(tree.changed(&world.origin()).await, ["a", "b", "link", "x"]);
 }
 
 #[tokio::test]
@@ -84,11 +136,12 @@ async fn a_damaged_or_newer_checkpoint_is_refused() {
     let cases = [
         ("tree", json!("--output=../evil"), "damaged"),
         ("head", json!("--all"), "damaged"),
-        ("tree", json!("1".repeat(40)), "--no-restore"),
+        ("baseTree", json!("1".repeat(40)), "--no-restore"),
+        ("branches", json!({"-D": "1".repeat(40)}), "not a branch name"),
         ("place", json!({"branch": "../../config"}), "not a branch name"),
         ("place", json!({"branch": "--force"}), "not a branch name"),
         ("folder", json!("../.."), "they were in"),
-        ("version", json!(2), "need a newer abide"),
+        ("version", json!(3), "need a newer abide"),
     ];
     for (field, value, expected) in cases {
         let mut fork = tree.fork(2);
@@ -103,9 +156,9 @@ async fn a_damaged_or_newer_checkpoint_is_refused() {
 }
 
 #[tokio::test]
-async fn going_on_without_restoring_leaves_a_damaged_checkpoint_behind() {
+async fn continuing_without_restoring_leaves_a_damaged_checkpoint_behind() {
     let world = World::new();
-    let (mut tree, first) = world.worked("echo x > x").await;
+    let (mut tree, first) = world.worked("echo x > b").await;
     tree.saved[1].manifest = json!("damaged");
     tree.options.restore = false;
     tree.resume(&first).await;

@@ -4,14 +4,14 @@ use std::path::Path;
 
 use abide_git::{Error, Worktree};
 
-use crate::support::{Tree, World, files, sh, state};
+use crate::support::{SECRET, Tree, World, files, sh, state};
 
 fn head(repository: &Path) -> String {
     sh(repository, "git rev-parse HEAD")
 }
 
 #[tokio::test]
-async fn a_missing_commit_is_fetched_from_the_named_remote_by_many_at_once() {
+async fn a_missing_commit_is_fetched_from_the_named_remote_by_many_concurrently() {
     let world = World::new();
     let repository = world.checkout_with("repository", "--depth 1");
     sh(&repository, "git remote set-url origin ../origin");
@@ -79,7 +79,7 @@ async fn only_a_workers_own_checkout_is_reused_replaced_or_removed() {
 }
 
 #[tokio::test]
-async fn what_an_earlier_stay_left_behind_gives_way_to_the_checkpoint() {
+async fn what_an_earlier_owner_left_behind_is_replaced_by_the_checkpoint() {
     let (world, mut tree) = (World::new(), Tree::new());
     let (origin, one, two) = (world.origin(), world.root.join("one"), world.root.join("two"));
     for folder in [&one, &two] {
@@ -93,4 +93,50 @@ async fn what_an_earlier_stay_left_behind_gives_way_to_the_checkpoint() {
     tree.resume(&one).await;
     assert_eq!(state(&one), state(&two));
     assert_eq!(sh(&one, "git status -s"), "");
+}
+
+#[tokio::test]
+async fn a_checkout_with_unsaved_work_fails_its_run_and_is_kept() {
+    let (world, mut tree) = (World::new(), Tree::new());
+    let (origin, folder) = (world.origin(), world.root.join("tree"));
+    Worktree::ensure(&origin, &folder, &head(&origin), "origin").await.unwrap();
+    tree.options.max_bytes = 10_000;
+    tree.start(&folder).await;
+    let failure = |tree: &Tree| tree.saved.last().unwrap().report.failure.clone();
+
+    assert_ne!(tree.step("mkdir venv; seq 9000 > venv/bulk").await, "");
+    assert_eq!(failure(&tree), None);
+    for (script, fix) in [("seq 9000 > a", "git checkout -q a"), ("true", "echo fine > made")] {
+        tree.step(script).await;
+        if script == "true" {
+            tree.write("made", SECRET).await;
+        }
+        assert!(failure(&tree).unwrap().ends_with(&format!("checkout in {}", folder.display())));
+        assert!(matches!(Worktree::remove(&folder).await, Err(Error::Unsaved(_))));
+        tree.step(fix).await;
+        assert_eq!(failure(&tree), None);
+    }
+    Worktree::remove(&folder).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_checkout_has_the_repositorys_submodules_and_lfs_content() {
+    let add = "for it in dep deep; do git init -q ../$it; echo $it > ../$it/file
+            git -C ../$it add .; git -C ../$it commit -qm $it; done
+        git='git -c protocol.file.allow=always'
+        $git -C ../dep submodule -q add \"$PWD/../deep\" deep; git -C ../dep commit -qm deep
+        $git submodule -q add \"$PWD/../dep\" vendor/dep
+        $git submodule -q add \"$PWD/../deep\" unused
+        $git submodule -q update --init --recursive
+        git lfs install --local; git lfs track '*.bin'; echo weights > model.bin";
+    let (world, mut tree) = (World::with("", add), Tree::new());
+    let (origin, folder) = (world.origin(), world.root.join("tree"));
+    sh(&origin, "git submodule -q deinit -f unused; rm -rf ../dep ../deep");
+    // A repository that a tool could have put in a submodule's place is not used.
+    sh(&origin, "git clone -q vendor/dep/deep unused");
+    Worktree::ensure(&origin, &folder, &head(&origin), "origin").await.unwrap();
+    let script = "cat model.bin vendor/dep/file vendor/dep/deep/file; ls unused; git status -s";
+    assert_eq!(sh(&folder, script), "weights\ndep\ndeep");
+    tree.start(&folder).await;
+    assert_eq!(tree.step("echo x >> a").await, "");
 }

@@ -10,6 +10,7 @@ use std::{
     sync::atomic::{AtomicU64, Ordering},
 };
 
+use abide_git::Worktree;
 use abide_store_api::backend::Presence;
 use tokio::task::spawn_blocking;
 
@@ -74,7 +75,7 @@ impl WorktreePool {
         let (own, shared) = (folders.own.clone(), folders.shared.clone());
         let removing = spawn_blocking(move || {
             // If this fails, the next worker removes the folder as abandoned.
-            fs::remove_dir_all(own).ok();
+            remove_workers_folder(&own);
             remove_abandoned(&shared);
         });
         removing.await.ok();
@@ -85,6 +86,16 @@ impl WorktreePool {
         let number = self.checkouts_made.fetch_add(1, Ordering::Relaxed);
         Some(self.folders.as_ref()?.own.join(number.to_string()))
     }
+}
+
+/// Removes a worker's subfolder, except for any checkouts in it that have unsaved work.
+fn remove_workers_folder(folder: &Path) {
+    for checkout in fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path()) {
+        if !Worktree::has_unsaved_work(&checkout) {
+            fs::remove_dir_all(checkout).ok();
+        }
+    }
+    fs::remove_dir(folder).ok();
 }
 
 fn remove_abandoned(shared: &Path) {
@@ -101,7 +112,7 @@ fn try_remove_abandoned(shared: &Path) -> io::Result<()> {
             && !Presence::is_alive(&shared.join(LOCKS), id)?
         {
             // Another worker may be removing it too.
-            fs::remove_dir_all(entry.path()).ok();
+            remove_workers_folder(&entry.path());
         }
     }
     Ok(())

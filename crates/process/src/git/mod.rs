@@ -33,6 +33,18 @@ pub enum Error {
         /// The message from git or the system.
         why: String,
     },
+    /// The repository belongs to another user, so git refuses to use it.
+    #[error(
+        "git refuses the repository at {}, because another user owns it. If you trust it, run: \
+         git config --global --add safe.directory {word}",
+        folder.display()
+    )]
+    OtherOwner {
+        /// The repository's folder.
+        folder: PathBuf,
+        /// The same folder, quoted for a shell.
+        word: String,
+    },
     /// Git's directory contains a symbolic link that appeared after a sandbox could write there.
     #[error(
         "{link:?} is a symbolic link that a sandboxed tool may have left for git: remove it, or if \

@@ -86,7 +86,8 @@ impl Repo {
     fn describe(folder: &Path, top: &str, settings: &[&'static str]) -> Result<Self> {
         let missing = |why| Error::NoRepository { folder: folder.to_owned(), why };
         folder.metadata().map_err(|error| missing(error.to_string()))?;
-        let git = Git::with_configured_hooks(folder).settings(settings);
+        // `refused_folder` reads git's message.
+        let git = Git::with_configured_hooks(folder).settings(settings).env("LANGUAGE", "en");
         let places = ["--git-dir", "--git-common-dir", "--git-path", "hooks"];
         let ask = || {
             let asked = git.call(&["rev-parse", "--path-format=absolute", top]).args(places);
@@ -99,7 +100,13 @@ impl Repo {
             answer => answer,
         };
         let output = answer.map_err(|error| match error {
-            Error::Failed { message, .. } => missing(message),
+            Error::Failed { message, .. } => match refused_folder(&message) {
+                Some(folder) => {
+                    let word = format!("'{}'", folder.replace('\'', r"'\''"));
+                    Error::OtherOwner { folder: folder.into(), word }
+                }
+                None => missing(message),
+            },
             other => other,
         })?;
         let lines = output.trim_ascii_end().split(|&byte| byte == b'\n');
@@ -110,7 +117,8 @@ impl Repo {
             ));
         };
         Ok(Self {
-            git: Git::new(top).settings(settings),
+            // `safe.directory` names a checkout, so git may refuse to run in its git directory.
+            git: Git::new(if top == common_dir { folder } else { top }).settings(settings),
             top: top.canonicalize().map_err(at(top))?,
             git_dir: git_dir.to_owned(),
             common_dir: common_dir.to_owned(),
@@ -155,4 +163,11 @@ impl Repo {
         paths.dedup();
         Ok(Settings { paths, patterns: patterns.into_iter().flatten().collect() })
     }
+}
+
+/// Returns the repository that git's `message` names, if git refused it for having another owner.
+fn refused_folder(message: &str) -> Option<&str> {
+    let (_, rest) = (message.split_once("dubious ownership in repository at '"))
+        .or_else(|| message.split_once("unsafe repository ('"))?;
+    ["'; ", "' is owned"].iter().find_map(|end| Some(rest.split_once(end)?.0))
 }

@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use super::{lease::LeaseStatus, resources::RunResources, summary};
 use crate::{
     Block, Delta, InvalidArguments, Model, ModelError, ModelRequest, Reply, Secrets, StopReason,
-    SuspendCause, Suspension, Tool, ToolCall, ToolContext, Update, Usage, ids,
+    SuspendCause, Suspension, Tool, ToolCall, ToolContext, Update, Usage, WrittenFiles, ids,
     journal::{CallOutcome, CallResult, ErrandResult, Event, HoldCause, Review},
     origin::{Errand, ErrandError, Errands},
     review::classifier,
@@ -43,6 +43,7 @@ pub(super) fn job(
     resources: &RunResources,
     mut lease_status: LeaseStatus,
     updates: &Updates,
+    written: &WrittenFiles,
 ) -> BoxFuture<'static, JobResult> {
     let options = &resources.rules.options;
     let active = || run.active().expect("only errands are made outside the active phase");
@@ -88,8 +89,9 @@ pub(super) fn job(
             let call = run.calls()[position].call.clone();
             let tool = resources.tools[&call.name].clone();
             let (agent, purpose) = (run.agent.clone(), run.request.purpose);
-            let context =
+            let mut context =
                 ToolContext::new(call.id.clone(), agent, purpose, resources.session.clone());
+            context.written = written.clone();
             async move {
                 lease_status.wait_until_valid().await;
                 Ok(Event::CallFinished(run_tool(tool, call, context).await))

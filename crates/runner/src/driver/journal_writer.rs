@@ -157,9 +157,16 @@ impl JournalWriter {
 
     /// Stages a checkpoint, if one was taken, in the root run `head`.
     pub(crate) fn stage_checkpoint(&mut self, head: &RunId, checkpoint: Option<NewCheckpoint>) {
-        let Some(NewCheckpoint { manifest, blobs, warnings }) = checkpoint else { return };
+        let Some(NewCheckpoint { manifest, blobs, warnings, report, notice }) = checkpoint else {
+            return;
+        };
         let blobs = blobs.into_iter().map(|data| self.stage_blob(data)).collect();
-        self.stage(head, Event::Checkpointed(Checkpoint { manifest, blobs, warnings }));
+        self.stage(head, Event::Checkpointed(Checkpoint { manifest, blobs, warnings, report }));
+        let Some(text) = notice else { return };
+        let runs = self.tree.live().filter(|run| run.id == *head || run.active().is_some());
+        for run in runs.map(|run| run.id.clone()).collect::<BTreeSet<_>>() {
+            self.stage(&run, Event::WorkspaceNoticed { text: text.clone() });
+        }
     }
 
     /// Commits every pending ending and cancellation. This needs no settings, and starts no work.

@@ -12,6 +12,7 @@ mod running_jobs;
 mod saver;
 mod stop;
 mod summary;
+mod workspace;
 
 use std::{sync::Arc, time::Duration};
 
@@ -25,10 +26,9 @@ pub(crate) use journal_writer::JournalWriter;
 pub(crate) use lease::{LeaseGuard, holder_name};
 pub(crate) use stop::Stop;
 
-use self::{resources::RunResources, run_loop::OwnedTree, saver::CheckpointSaver};
+use self::{resources::RunResources, run_loop::OwnedTree};
 use crate::{
     AgentOptions, Error, Outcome, Result, Status, SuspendCause, Suspension,
-    checkpoint::History,
     journal::{Event, format},
     records::RunRow,
     state::Run,
@@ -57,6 +57,9 @@ pub(crate) struct Driver {
 pub(crate) enum Start {
     /// The driver acquires the lease.
     Acquire,
+    /// Like `Acquire`, for a prompt that has just been sent. If the prompt's key belongs to a run
+    /// that has finished, that run's files are restored.
+    Sent,
     /// The driver acquires the lease, and switches the current run to the models in its options.
     SwitchModel,
     /// The tree was claimed from a queue, and must be put off if this process cannot work on it.
@@ -66,6 +69,11 @@ pub(crate) enum Start {
 impl Driver {
     pub(crate) async fn drive(self, start: Start) -> Result<Outcome> {
         if !self.target.status.is_unfinished() {
+            if matches!(start, Start::Sent)
+                && let Some(suspension) = self.restore_finished().await?
+            {
+                return Ok(Outcome::suspended(self.target, suspension));
+            }
             return Outcome::stored(&*self.options.store, &self.tree, self.target).await;
         }
         let overdue = async {
@@ -98,7 +106,7 @@ impl Driver {
         let switch_model = matches!(start, Start::SwitchModel);
         let (guard, is_assigned) = match start {
             Start::Assigned(guard) => (guard, true),
-            Start::Acquire | Start::SwitchModel => tokio::select! {
+            Start::Acquire | Start::Sent | Start::SwitchModel => tokio::select! {
                 guard = LeaseGuard::acquire(store, &self.tree, *lease, &self.updates) => {
                     (guard?, false)
                 }
@@ -152,13 +160,15 @@ impl Driver {
                     resources
                 }
                 None => tokio::select! {
-                    resources = self.prepare(&mut owned, switch_model) => opened.insert(resources?),
-                    stop = self.stop.requested() => {
-                        if self.target.status == Status::Queued {
-                            owned.writer.stage(&head, Event::Suspended(stop.clone()));
-                            owned.writer.sync().await?;
+                    resources = self.prepare(&mut owned, switch_model) => match resources? {
+                        Ok(resources) => opened.insert(resources),
+                        Err(outage) => {
+                            return self.suspend_unprepared(&mut owned, &head, outage, true).await;
                         }
-                        return Ok(self.suspended(&owned.writer, stop));
+                    },
+                    stop = self.stop.requested() => {
+                        let is_queued = self.target.status == Status::Queued;
+                        return self.suspend_unprepared(&mut owned, &head, stop, is_queued).await;
                     }
                 },
             };
@@ -212,17 +222,17 @@ impl Driver {
 
     /// Prepares tools, models and files, in an order that changes nothing if the settings are
     /// wrong.
-    async fn prepare(&self, owned: &mut OwnedTree<'_>, switch_model: bool) -> Result<RunResources> {
+    async fn prepare(
+        &self,
+        owned: &mut OwnedTree<'_>,
+        switch_model: bool,
+    ) -> Result<Result<RunResources, Suspension>> {
         let mut resources = RunResources::open(&self.options, &self.tree).await?;
         let tree = &owned.writer.tree;
         resources.resolve(tree, switch_model)?;
-        if let Some(checkpoints) = &self.options.checkpoints {
-            let store = self.options.store.clone();
-            let history = History::new(store, self.tree.clone(), tree.checkpoints.clone());
-            let attached = checkpoints.attach(&resources.session, &history).await;
-            owned.saver = attached
-                .map_err(|error| resources::setup_error(&self.options, error))?
-                .map(CheckpointSaver::new);
+        match self.attach(&resources.session, tree).await? {
+            Ok(saver) => owned.saver = saver,
+            Err(outage) => return Ok(Err(outage)),
         }
         if switch_model {
             resources
@@ -230,7 +240,22 @@ impl Driver {
                 .into_iter()
                 .for_each(|(run, event)| owned.writer.stage(&run, event));
         }
-        Ok(resources)
+        Ok(Ok(resources))
+    }
+
+    /// Suspends a run before any work has begun. With `is_recorded`, the journal says so too.
+    async fn suspend_unprepared(
+        &self,
+        owned: &mut OwnedTree<'_>,
+        head: &RunId,
+        suspension: Suspension,
+        is_recorded: bool,
+    ) -> Result<Outcome> {
+        if is_recorded {
+            owned.writer.stage(head, Event::Suspended(suspension.clone()));
+            owned.writer.sync().await?;
+        }
+        Ok(self.suspended(&owned.writer, suspension))
     }
 
     async fn ended(&self, writer: &JournalWriter) -> Result<Outcome> {

@@ -22,7 +22,7 @@ use super::{
     stop::until,
 };
 use crate::{
-    Result, SuspendCause, Suspension,
+    Result, SuspendCause, Suspension, WrittenFiles,
     checkpoint::Occasion,
     journal::HoldCause,
     state::{Rules, Run, Step, Work},
@@ -110,7 +110,17 @@ impl<'a> RunLoop<'a, '_> {
             if !self.owned.writer.tree.is_head(self.head) {
                 return Ok(None);
             }
-            self.owned.saver.iter_mut().for_each(CheckpointSaver::begin);
+            let is_with_a_client = self
+                .owned
+                .writer
+                .tree
+                .head()
+                .is_some_and(|head| !head.request.client_tools.is_empty())
+                && self.is_waiting_for_client();
+            if let Some(saver) = &mut self.owned.saver {
+                saver.begin();
+                saver.has_unknown_changes |= is_with_a_client;
+            }
             // The runs that have been waiting go first.
             while self.has_room()
                 && let Some(run) = self.waiting.pop_front()
@@ -133,7 +143,13 @@ impl<'a> RunLoop<'a, '_> {
     async fn save_first(&mut self) {
         let OwnedTree { saver: Some(saver), writer, .. } = self.owned else { return };
         let has_started = writer.tree.head().is_some_and(|run| run.has_started());
-        let occasion = if has_started { Occasion::Progress } else { Occasion::RunStart };
+        let mut calls = writer.tree.live().flat_map(Run::calls);
+        let occasion = match has_started {
+            false => Occasion::RunStart,
+            true if calls.any(|call| call.may_have_changed_files()) => Occasion::Progress,
+            true => Occasion::Resume,
+        };
+        drop(calls);
         tokio::select! {
             biased;
             _ = self.driver.stop.requested() => {}
@@ -220,9 +236,9 @@ impl<'a> RunLoop<'a, '_> {
                 continue;
             }
             let lease_status = self.owned.guard.lease_status.clone();
-            let job =
-                jobs::job(tree, run, work, self.resources, lease_status, &self.driver.updates);
-            self.running.launch(&id, work, job);
+            let (updates, written) = (&self.driver.updates, WrittenFiles::default());
+            let job = jobs::job(tree, run, work, self.resources, lease_status, updates, &written);
+            self.running.launch(&id, work, job, written);
         }
     }
 
@@ -314,6 +330,11 @@ impl<'a> RunLoop<'a, '_> {
         let may_have_changed_files = call.is_some_and(|call| call.has_our_intent());
         match &mut self.owned.saver {
             Some(saver) if may_have_changed_files => saver.defer(finished),
+            Some(saver) if finished.result.is_none() => {
+                // The job was aborted, perhaps part-way through a call.
+                saver.has_unknown_changes |= matches!(finished.work, Work::Call(_));
+                self.record(finished);
+            }
             _ => self.record(finished),
         }
     }

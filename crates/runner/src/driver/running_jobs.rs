@@ -10,7 +10,7 @@ use tokio::{
 };
 
 use super::jobs::JobResult;
-use crate::state::Work;
+use crate::{WrittenFiles, state::Work};
 
 /// The jobs of one run loop.
 ///
@@ -19,7 +19,7 @@ use crate::state::Work;
 #[derive(Default)]
 pub(super) struct RunningJobs {
     jobs: JoinSet<JobResult>,
-    by_task: HashMap<task::Id, (RunId, Work, Instant)>,
+    by_task: HashMap<task::Id, (RunId, Work, Instant, WrittenFiles)>,
     by_run: HashMap<RunId, HashMap<Work, AbortHandle>>,
     /// The number of jobs that call a model.
     requests: usize,
@@ -33,6 +33,8 @@ pub(super) struct FinishedJob {
     pub(super) result: Option<JobResult>,
     /// The time since the job was launched.
     pub(super) took: Duration,
+    /// The files that a call has declared.
+    pub(super) written: WrittenFiles,
 }
 
 impl RunningJobs {
@@ -48,10 +50,16 @@ impl RunningJobs {
         self.by_run.get(run).is_some_and(|jobs| jobs.contains_key(&work))
     }
 
-    pub(super) fn launch(&mut self, run: &RunId, work: Work, job: BoxFuture<'static, JobResult>) {
+    pub(super) fn launch(
+        &mut self,
+        run: &RunId,
+        work: Work,
+        job: BoxFuture<'static, JobResult>,
+        written: WrittenFiles,
+    ) {
         let handle = self.jobs.spawn(job);
         self.requests += usize::from(work.asks_a_model());
-        self.by_task.insert(handle.id(), (run.clone(), work, Instant::now()));
+        self.by_task.insert(handle.id(), (run.clone(), work, Instant::now(), written));
         self.by_run.entry(run.clone()).or_default().insert(work, handle);
     }
 
@@ -93,9 +101,9 @@ impl RunningJobs {
             Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
             Err(aborted) => (aborted.id(), None),
         };
-        let (run, work, launched_at) = self.by_task.remove(&task)?;
+        let (run, work, launched_at, written) = self.by_task.remove(&task)?;
         self.requests -= usize::from(work.asks_a_model());
-        Some(FinishedJob { run, work, result, took: launched_at.elapsed() })
+        Some(FinishedJob { run, work, result, took: launched_at.elapsed(), written })
     }
 
     pub(super) fn clear(&mut self, run: &RunId, work: Work) {

@@ -1,6 +1,6 @@
 //! Delays the results of calls that may have changed files until a checkpoint covers them.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, mem};
 
 use tokio::task::JoinSet;
 
@@ -17,12 +17,15 @@ pub(super) struct CheckpointSaver {
     /// `None` while a save is running, and after a save was abandoned.
     checkpointer: Option<Box<dyn Checkpointer>>,
     waiting: VecDeque<FinishedJob>,
+    /// Whether a call that has no result among `waiting` may have changed files since the last save.
+    pub(super) has_unknown_changes: bool,
     saving: JoinSet<(Box<dyn Checkpointer>, Saved)>,
 }
 
 impl CheckpointSaver {
     pub(super) fn new(checkpointer: Box<dyn Checkpointer>) -> Self {
-        Self { checkpointer: Some(checkpointer), waiting: VecDeque::new(), saving: JoinSet::new() }
+        let (waiting, has_unknown_changes, saving) = Default::default();
+        Self { checkpointer: Some(checkpointer), waiting, has_unknown_changes, saving }
     }
 
     /// Takes a checkpoint before any work has started.
@@ -40,9 +43,18 @@ impl CheckpointSaver {
     /// Starts a save for the waiting results. The previous checkpoint must have been committed.
     pub(super) fn begin(&mut self) {
         if let Some(mut checkpointer) = self.checkpointer.take_if(|_| !self.waiting.is_empty()) {
-            let results = self.waiting.drain(..self.waiting.len().min(MAX_RESULTS)).collect();
+            let results: Vec<_> =
+                self.waiting.drain(..self.waiting.len().min(MAX_RESULTS)).collect();
+            let mut is_known = !mem::take(&mut self.has_unknown_changes);
+            for result in &results {
+                match result.written.take() {
+                    Some(files) => checkpointer.note_written(files),
+                    None => is_known = false,
+                }
+            }
+            let occasion = if is_known { Occasion::FilesWritten } else { Occasion::Progress };
             self.saving.spawn(async move {
-                let checkpoint = checkpointer.save(Occasion::Progress).await;
+                let checkpoint = checkpointer.save(occasion).await;
                 (checkpointer, (checkpoint, results))
             });
         }

@@ -151,6 +151,15 @@ pub enum Event {
     /// The workspace's files were saved. This event belongs to the root run, whichever agent
     /// changed the files, and shares a commit with the results of the calls that it covers.
     Checkpointed(Checkpoint),
+    /// The workspace was found not to be as the run's model left it.
+    ///
+    /// The model receives the text after its next prompt or tool results, so a request that may
+    /// already have been sent does not change.
+    #[non_exhaustive]
+    WorkspaceNoticed {
+        /// What the model is told.
+        text: String,
+    },
     /// A call got its result.
     CallFinished(CallResult),
     /// An [errand](crate::origin) is about to be made.
@@ -220,6 +229,7 @@ impl Event {
         "callStarted",
         "subagentStarted",
         "checkpointed",
+        "workspaceNoticed",
         "callFinished",
         "errandStarted",
         "errandPutOff",

@@ -39,6 +39,8 @@ macro_rules! formats {
 formats! {
     #[cfg(test)]
     event if tests::is_marked(event) => 2,
+    Event::Checkpointed(checkpoint) if checkpoint.needs_format_2() => 2,
+    Event::WorkspaceNoticed { .. } => 2,
     Event::RunQueued(_)
     | Event::CancelRequested { .. }
     | Event::HoldAnswered { .. }

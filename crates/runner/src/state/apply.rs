@@ -60,9 +60,12 @@ impl Tree {
                 let mut active = Box::new(Active { profile, ..Active::default() });
                 if is_root {
                     active.conversation = mem::take(&mut self.conversation);
+                    let last = self.checkpoints.last().map(|it| it.report.left_out.clone());
+                    run.left_out = last.unwrap_or_default();
                 }
                 active.conversation.set_view(view);
-                active.conversation.push(Message::User(run.request.prompt.as_str().into()));
+                let prompt = with_notices(run.request.prompt.clone(), &mut run.notices);
+                active.conversation.push(Message::User(prompt.into()));
                 (run.phase, run.release) = (Phase::Active(active), release.map(|it| *it));
             }
             Event::ModelSwitched { model, options, subagents } => {
@@ -76,7 +79,10 @@ impl Tree {
                     .switch(model, options);
                 Arc::make_mut(&mut self.plan).subagents.extend(subagents);
             }
-            Event::Checkpointed(checkpoint) => self.checkpoints.push(checkpoint),
+            Event::Checkpointed(checkpoint) => {
+                run.left_out.clone_from(&checkpoint.report.left_out);
+                self.checkpoints.push(checkpoint);
+            }
             Event::SubagentStarted { call, name, child_agent_id, child_run_id } => {
                 let parent = run.delegate(&call, name, child_run_id.clone())?;
                 let child = Run::new(child_run_id.clone(), child_agent_id, Some(parent));
@@ -133,6 +139,7 @@ impl Tree {
                     run.suspensions_without_progress.saturating_add(1);
             }
             Event::ModelReplied(reply) => run.apply_reply(reply)?,
+            Event::WorkspaceNoticed { text } => run.notices.push(text),
             Event::Overflowed { reason } => run.phase.active_mut()?.overflow = Some(reason),
             Event::Compacted { summary, kept, usage } => run.compact(&summary, kept, usage)?,
             Event::CallReviewed { call, review, usage } => {
@@ -234,7 +241,7 @@ impl Run {
         let child = call.child.take();
         self.count(Tally { calls: 1, ..Tally::default() });
         self.total += result.subagent.unwrap_or_default();
-        self.phase.active_mut()?.close_calls_if_finished();
+        self.phase.active_mut()?.close_calls_if_finished(&mut self.notices);
         Ok(child)
     }
 
@@ -281,7 +288,7 @@ impl Active {
     }
 
     /// Moves the calls' results into the conversation, once every call has one.
-    fn close_calls_if_finished(&mut self) {
+    fn close_calls_if_finished(&mut self, notices: &mut Vec<String>) {
         if self.calls.iter().any(|call| call.result.is_none()) {
             return;
         }
@@ -292,7 +299,17 @@ impl Active {
             let result = if outcome.is_ok() { ToolResult::ok } else { ToolResult::error };
             Some(result(call.call.id, output))
         });
-        self.conversation.push(Message::Results(results.collect()));
+        let mut results: Vec<_> = results.collect();
+        if let Some(last) = results.last_mut() {
+            last.output = with_notices(mem::take(&mut last.output), notices);
+        }
+        self.conversation.push(Message::Results(results));
         self.unusable_replies = if all_invalid { self.unusable_replies + 1 } else { 0 };
     }
+}
+
+/// Moves `notices` to the end of `text`. Replay computes this text, so its form must never change.
+fn with_notices(text: String, notices: &mut Vec<String>) -> String {
+    let append = |text, notice| format!("{text}\n\n<workspace-notice>{notice}</workspace-notice>");
+    notices.drain(..).fold(text, append)
 }

@@ -44,6 +44,12 @@ impl Call {
         self.result.is_none() && matches!(self.attempt, Attempt::Ours(_))
     }
 
+    /// Returns whether the call has no result, but may have run in an earlier owner or a client.
+    pub(crate) fn may_have_changed_files(&self) -> bool {
+        let was_started = matches!(self.attempt, Attempt::Lost(effect) if effect != Effect::Read);
+        self.result.is_none() && was_started || self.is_with_a_client()
+    }
+
     pub(super) fn new(call: ToolCall) -> Self {
         Self {
             call,

@@ -84,7 +84,8 @@ impl Tree {
         {
             return step;
         }
-        if let Some(ending) = ending(run) {
+        let unsaved = self.checkpoints.last().and_then(|last| last.report.failure.as_ref());
+        if let Some(ending) = ending(run, unsaved.filter(|_| run.parent.is_none())) {
             return run.record(ending);
         }
         if let Some(by) = &run.cancelled_by {
@@ -248,13 +249,16 @@ fn cancel(run: &Run, by: &str) -> Step {
 }
 
 /// Returns the event that ends the run, if a failed errand or the model's replies require one.
-fn ending(run: &Run) -> Option<Event> {
+///
+/// `unsaved` is the reason that the run may not finish, if its work is not all in a checkpoint.
+fn ending(run: &Run, unsaved: Option<&String>) -> Option<Event> {
     if let Some(reason) = &run.errands.start_failure {
         return Some(Event::failed(reason));
     }
     let active = run.active()?;
     match active.final_stop {
         Some(StopReason::Refusal) => Some(Event::failed("the model declined to answer")),
+        Some(_) if unsaved.is_some() => unsaved.map(Event::failed),
         Some(_) => Some(Event::RunEnded { status: Status::Finished, reason: None }),
         None if active.unusable_replies < MAX_UNUSABLE_REPLIES || !active.calls.is_empty() => None,
         None => Some(Event::failed(format!(

@@ -37,6 +37,10 @@ pub(crate) struct Run {
     /// The `progress` of the latest claim.
     pub(super) claimed_progress: u64,
     pub(crate) errands: ErrandLog,
+    /// The workspace notices that the model has not received yet.
+    pub(super) notices: Vec<String>,
+    /// For a root run, the changes that the tree's latest checkpoint lacks.
+    pub(crate) left_out: Vec<String>,
 }
 
 /// The position of a subagent in its tree.
@@ -70,6 +74,8 @@ impl Run {
             suspensions_without_progress: 0,
             claimed_progress: 0,
             errands: ErrandLog::default(),
+            notices: Vec::new(),
+            left_out: Vec::new(),
         }
     }
 

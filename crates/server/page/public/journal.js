@@ -162,6 +162,9 @@ export class Journal {
       case "overflowed":
         member.note(`The conversation was too long for the model: ${event.reason}`);
         break;
+      case "workspaceNoticed":
+        member.note(event.text);
+        break;
       case "compacted":
         member.entries.push({ kind: "summary", at, text: event.summary });
         break;

@@ -128,7 +128,7 @@ impl<C: FileCall> Tool for FileTool<C> {
     async fn call(
         &self,
         input: Map<String, Value>,
-        ToolContext { session, .. }: ToolContext,
+        ToolContext { session, written, .. }: ToolContext,
     ) -> Result<ToolOutput, ToolError> {
         let call: C = schema::parse(input)?;
         let protected = self.protected.clone();
@@ -139,7 +139,9 @@ impl<C: FileCall> Tool for FileTool<C> {
             let workspace = Workspace::open(&session, protected, cancel).map_err(|error| {
                 format!("cannot open the workspace {}: {error}", session.workspace.display())
             })?;
-            Ok(call.run(&workspace).map_err(|error| format!("{}: {error}", call.path()))?.into())
+            let result = call.run(&workspace);
+            written.declare(Vec::from_iter(workspace.written.into_inner()));
+            Ok(result.map_err(|error| format!("{}: {error}", call.path()))?.into())
         })
         .await
     }

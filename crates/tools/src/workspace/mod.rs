@@ -14,11 +14,11 @@ use std::{
     fmt,
     io::{self, Read},
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use abide_process::path::resolve;
-use abide_runner::{Secrets, Session};
+use abide_runner::{Secrets, Session, WrittenFile};
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
 use rustix::fs::OFlags;
 pub(crate) use text::TextFile;
@@ -110,6 +110,8 @@ pub(crate) struct Workspace {
     secrets: Arc<Secrets>,
     is_sandboxed: bool,
     cancel: CancellationToken,
+    /// The file that this call has replaced.
+    pub(crate) written: OnceLock<WrittenFile>,
 }
 
 impl Workspace {
@@ -124,7 +126,8 @@ impl Workspace {
         let hidden = session.secrets.files().chain(sandboxed.map(PathBuf::as_path));
         let hidden = hidden.filter_map(|path| resolve(path).ok()).collect();
         let (secrets, is_sandboxed) = (session.secrets.clone(), session.sandbox.is_some());
-        Ok(Self { root, dir, protected, hidden, secrets, is_sandboxed, cancel })
+        let written = OnceLock::new();
+        Ok(Self { root, dir, protected, hidden, secrets, is_sandboxed, cancel, written })
     }
 
     /// Resolves `path`, which need not exist. Fails if it is hidden or outside the workspace.

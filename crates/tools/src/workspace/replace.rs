@@ -10,7 +10,7 @@ use std::{
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
-use abide_runner::Secrets;
+use abide_runner::{Secrets, WrittenFile};
 use cap_std::fs::{Dir, Metadata, MetadataExt, OpenOptions};
 
 use super::{FileError, TextFile, Workspace, WorkspacePath};
@@ -80,6 +80,8 @@ impl Update<'_> {
             .and_then(|()| folder.rename(&temp_name, &folder, name));
         if written.is_err() {
             let _ = folder.remove_file(&temp_name);
+        } else {
+            self.workspace.written.get_or_init(|| WrittenFile::new(&self.file.0, self.is_new()));
         }
         Ok(written.and_then(|()| sync(&folder))?)
     }

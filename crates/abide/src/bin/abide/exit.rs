@@ -117,6 +117,7 @@ impl From<checkpoint::Error> for Failure {
     fn from(error: checkpoint::Error) -> Self {
         match error {
             checkpoint::Error::Store(error) => error.into(),
+            checkpoint::Error::DiskFull(_) => Self::new(Exit::Suspended, error),
             _ => Self::usage(error),
         }
     }

@@ -151,7 +151,9 @@ fn actionlint_accepts_the_action_and_the_guides_workflows() {
     sandbox.write(".github/workflows/inlined.yml", format!("{inlined:#}"));
 
     let guide = fs::read_to_string(in_repository("docs/guides/ci.md")).unwrap();
-    let workflow = guide.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
+    let block = |number| guide.split("```yaml\n").nth(number).unwrap().split("```").next().unwrap();
+    // The third block is the step that opens a pull request.
+    let workflow = &[block(1), block(3)].concat();
     assert_contains(workflow, "uses: ./vendor/abide");
     sandbox.write(".github/workflows/guide.yml", workflow);
     sandbox.write("vendor/abide/action.yml", fs::read(in_repository("action.yml")).unwrap());

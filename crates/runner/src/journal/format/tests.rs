@@ -15,7 +15,10 @@ use crate::{
 };
 
 /// For each format from 1, a sample of every event and field that it added. Never change a sample.
-const SAMPLES: &[&str] = &[include_str!("../../../tests/it/format-1.jsonl")];
+const SAMPLES: &[&str] = &[
+    include_str!("../../../tests/it/format-1.jsonl"),
+    include_str!("../../../tests/it/format-2.jsonl"),
+];
 
 const MARK: &str = "needs format 2";
 

@@ -174,6 +174,12 @@ pub(crate) struct Apply {
     pub(crate) branch: Option<String>,
     #[command(flatten)]
     pub(crate) clone: CloneArgs,
+    /// The agent, or any unique prefix of its id
+    #[arg(required_unless_present = "key")]
+    pub(crate) id: Option<String>,
+    /// Apply the work of the agent that this key started instead
+    #[arg(long, conflicts_with = "id")]
+    pub(crate) key: Option<String>,
     #[command(flatten)]
-    pub(crate) target: Target,
+    pub(crate) location: LocationArgs,
 }

@@ -15,6 +15,7 @@ use abide::{
 };
 use serde_json::json;
 
+use super::show;
 use crate::{
     args,
     exit::{Exit, Result},
@@ -38,13 +39,18 @@ pub(super) async fn diff(
         // Escaping would corrupt the patch.
         output::print_raw(&diff.patch)?;
     }
+    for branch in &diff.other_branches {
+        note(format_args!(
+            "the agent also committed on the branch {branch:?}; `abide apply` creates it"
+        ));
+    }
     warn_omitted(&diff.left_out);
     Ok(Exit::Finished)
 }
 
 pub(super) async fn apply(args: args::Apply) -> Result {
-    let context = args.target.location.context()?;
-    let (store, found) = context.find(&args.target.id).await?;
+    let context = args.location.context()?;
+    let (store, found) = show::find(&context, args.id.as_deref(), args.key.as_deref()).await?;
     let root = inspect::agent(&*store, &found.root).await?;
     let branch =
         args.branch.unwrap_or_else(|| format!("abide/{}", human::short_id(root.agent_id.as_str())));
@@ -53,13 +59,19 @@ pub(super) async fn apply(args: args::Apply) -> Result {
     let history = inspect::checkpoints(&store, &found.root).await?;
     let workspace = workspace(&context, &args.clone)?;
     let applied = checkpoint::apply(&history, &workspace, &branch, &message).await?;
-    if args.target.location.json {
-        let (commit, left_out) = (&applied.commit, &applied.left_out);
+    if args.location.json {
         json::print(&json!({
-            "agentId": root.agent_id, "branch": branch, "commit": commit, "leftOut": left_out,
+            "agentId": root.agent_id,
+            "branch": branch,
+            "commit": applied.commit,
+            "leftOut": applied.left_out,
+            "otherBranches": applied.other_branches,
         }))?;
     } else {
         output::print(&branch)?;
+    }
+    for other in &applied.other_branches {
+        note(format_args!("the agent also committed on another branch, which is here as {other}"));
     }
     warn_omitted(&applied.left_out);
     if root.status.is_unfinished() {
@@ -68,7 +80,7 @@ pub(super) async fn apply(args: args::Apply) -> Result {
     Ok(Exit::Finished)
 }
 
-fn warn_omitted(left_out: &[String]) {
+pub(super) fn warn_omitted(left_out: &[String]) {
     left_out.iter().for_each(|what| tracing::warn!("omitted because it was not saved: {what}"));
 }
 

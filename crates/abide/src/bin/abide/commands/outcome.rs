@@ -80,6 +80,7 @@ pub(super) async fn describe(
     }
 
     note(human::outcome(outcome));
+    super::files::warn_omitted(&outcome.left_out);
     for approval in &pending {
         super::approvals::describe(approval);
         note(format_args!("  {}", location.command(format_args!("approve {}", approval.id))));

@@ -3,6 +3,7 @@ use std::sync::Arc;
 use abide::{
     Tally,
     approvals::{self, Approval, Filter},
+    host::Context,
     inspect::{self, Node},
     store::LocalAgentStore,
 };
@@ -20,14 +21,7 @@ const MAX_FENCED_BYTES: usize = 128 << 10;
 
 pub(super) async fn show(args: args::Show) -> Result {
     let context = args.location.context()?;
-    let (store, found) = match &args.key {
-        Some(key) => {
-            let store: Arc<dyn LocalAgentStore> = context.stores.open_existing().await?;
-            let found = inspect::find_keyed(&*store, &context.project_name(), key).await?;
-            (store, found)
-        }
-        None => context.find(args.id.as_deref().unwrap_or_default()).await?,
-    };
+    let (store, found) = find(&context, args.id.as_deref(), args.key.as_deref()).await?;
     if args.diff {
         return files::diff(&store, &found.root, &files::workspace(&context, &args.clone)?).await;
     }
@@ -56,6 +50,18 @@ pub(super) async fn show(args: args::Show) -> Result {
     Ok(Exit::Finished)
 }
 
+/// Finds the agent that `key` started, or without a key, the agent that `id` names.
+pub(super) async fn find(
+    context: &Context,
+    id: Option<&str>,
+    key: Option<&str>,
+) -> Result<(Arc<dyn LocalAgentStore>, inspect::Found)> {
+    let Some(key) = key else { return Ok(context.find(id.unwrap_or_default()).await?) };
+    let store: Arc<dyn LocalAgentStore> = context.stores.open_existing().await?;
+    let found = inspect::find_keyed(&*store, &context.project_name(), key).await?;
+    Ok((store, found))
+}
+
 fn plain(nodes: &[Node], pending: &[Approval]) -> Vec<String> {
     let depths: Vec<_> = nodes.iter().map(|node| node.depth as usize).collect();
     let mut rows = vec![["AGENT", "ID", "STATUS", "MODEL", "STEPS", "TOKENS"].map(str::to_owned)];
@@ -77,6 +83,7 @@ fn plain(nodes: &[Node], pending: &[Approval]) -> Vec<String> {
         lines.extend(top.request_id.iter().map(|id| format!("request id {id}")));
         lines.extend(top.origin.iter().map(|origin| format!("started by {origin}")));
         lines.extend(top.release.iter().map(|release| format!("runs on {release}")));
+        lines.extend(top.left_out.iter().map(|what| format!("not saved: {what}")));
         lines.extend(top.agent.holder.iter().map(|holder| format!("owned by {holder}")));
     }
     for Node { agent, reason, .. } in nodes {

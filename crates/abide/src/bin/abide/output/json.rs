@@ -42,6 +42,7 @@ pub(crate) fn result(outcome: &Outcome, approvals: &[Approval]) -> Value {
         "subagents": outcome.tree.subagents,
         "cause": outcome.cause,
         "reason": outcome.reason,
+        "leftOut": outcome.left_out,
         "approvals": approvals,
     })
 }

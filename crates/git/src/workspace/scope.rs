@@ -1,4 +1,4 @@
-//! Which of a checkout's paths are a workspace's to save and restore.
+//! Decides which of a checkout's paths belong to the workspace.
 
 use std::{
     os::unix::ffi::OsStrExt,
@@ -11,9 +11,10 @@ use crate::{
     repo::Repo,
 };
 
-/// What a restore calls a file while it writes it.
+/// The name that a file has while a restore is writing it.
 pub(crate) const PARTIAL_FILE: &str = ".abide-restore.tmp";
 
+/// The paths that checkpoints save and restore.
 #[derive(Clone, Debug)]
 pub(crate) struct Scope {
     /// The workspace, from the top of the checkout. Empty if it is the top.
@@ -37,29 +38,29 @@ impl Scope {
         is_within && !path.as_path().ends_with(PARTIAL_FILE) && !self.excludes(path)
     }
 
-    /// Whether `path` is the store's, or git's own.
+    /// Returns whether `path` belongs to the store or to git.
     pub(crate) fn excludes(&self, path: &RepoPath) -> bool {
         self.excluded.covers(path)
     }
 
-    /// Arguments that keep a command to the workspace.
+    /// Returns the arguments that limit a command to the workspace.
     pub(crate) fn pathspec(&self) -> impl Iterator<Item = &Path> {
         let is_top = self.folder.as_os_str().is_empty();
         [Path::new("--"), &self.folder].into_iter().filter(move |_| !is_top)
     }
 
-    /// Whether git would pass over every file in the workspace.
+    /// Returns whether git ignores the whole workspace.
     pub(crate) fn is_ignored(&self, repo: &Repo) -> Result<bool> {
         if self.folder.as_os_str().is_empty() {
             return Ok(false);
         }
-        // This command refuses the mark that makes a path literal, and `./` does as well.
+        // This command refuses literal pathspecs, and the prefix has the same effect.
         let git = repo.git.clone().env("GIT_LITERAL_PATHSPECS", "0");
         let asked = git.call(&["check-ignore", "-q"]).args([Path::new(".").join(&self.folder)]);
         Ok(asked.ask()?.is_some())
     }
 
-    /// The folder as manifests name it.
+    /// Returns the folder as manifests record it.
     pub(crate) fn name(&self) -> String {
         self.folder.to_string_lossy().into_owned()
     }
@@ -72,7 +73,7 @@ pub(crate) struct PathSet(Vec<Member>);
 #[derive(Clone, Debug)]
 struct Member {
     path: Vec<u8>,
-    /// Only a file has them, as `state.db` has `state.db-wal`.
+    /// Only a file has sidecars, as `state.db` has `state.db-wal`.
     has_sidecars: bool,
 }
 
@@ -82,7 +83,7 @@ impl PathSet {
             let within = path.strip_prefix(&repo.top).ok()?.as_os_str().as_bytes().to_vec();
             (!within.is_empty()).then(|| Member { path: within, has_sidecars: path.is_file() })
         };
-        Self(paths.into_iter().flat_map(|path| spellings(path)).filter_map(member).collect())
+        Self(paths.into_iter().flat_map(|path| resolution_steps(path)).filter_map(member).collect())
     }
 
     pub(crate) fn covers(&self, path: &RepoPath) -> bool {
@@ -94,7 +95,7 @@ impl PathSet {
         })
     }
 
-    /// Whether replacing `path` would change a member, or where its name leads.
+    /// Returns whether replacing `path` would change a member, or what a member's name resolves to.
     pub(crate) fn depends_on(&self, path: &RepoPath) -> bool {
         let is_below = |member: &Member| {
             let split = member.path.split_at_checked(path.0.len());
@@ -106,8 +107,8 @@ impl PathSet {
     }
 }
 
-/// Where `path` leads, and each symbolic link on the way there. It need not exist.
-pub(crate) fn spellings(path: &Path) -> Vec<PathBuf> {
+/// Returns the real path of `path`, and each symbolic link on the way there. It need not exist.
+pub(crate) fn resolution_steps(path: &Path) -> Vec<PathBuf> {
     const MAX_LINKS: usize = 40;
     let mut found = Vec::new();
     let mut reached = PathBuf::new();

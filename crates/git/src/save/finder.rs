@@ -1,0 +1,274 @@
+//! Finds the paths that may have changed: from the watcher if possible, and otherwise by a scan.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    mem, panic,
+    path::PathBuf,
+    thread,
+};
+
+use super::{
+    files::{Author, Files},
+    peers::Peers,
+    users::UsersFiles,
+};
+use crate::{
+    error::Result,
+    names::RepoPath,
+    repo::{Head, Queries},
+    workspace::{
+        Activity, Workspace,
+        disk::Stat,
+        scan::{Index, Status},
+        watcher::Watcher,
+    },
+};
+
+/// How many local paths are listed at the start. As many again can be added while the agent works.
+const MAX_LOCAL: usize = 20;
+
+/// The state of the whole workspace.
+pub(super) struct Scan {
+    status: Status,
+    index: Index,
+}
+
+impl Scan {
+    pub(super) fn head(&self) -> &Head {
+        &self.status.head
+    }
+}
+
+/// Makes the paths that may have changed [pending](Files::pending).
+pub(super) struct Finder {
+    watcher: Option<Watcher>,
+    cannot_watch: bool,
+    pub(super) peers: Peers,
+    /// Where [`UsersFiles`] are kept.
+    pub(super) users_path: PathBuf,
+    /// Whether each path that has been checked since the last scan is ignored and untracked.
+    is_ignored: HashMap<RepoPath, bool>,
+    /// Some of the ignored paths and the user's untracked paths, none of which is saved.
+    pub(super) local: Vec<RepoPath>,
+    /// The nested repositories that the agent has changed, as in [`Status::repositories`].
+    pub(super) repositories: BTreeMap<RepoPath, bool>,
+    users_repositories: BTreeMap<RepoPath, bool>,
+}
+
+impl Finder {
+    pub(super) fn new(peers: Peers, users_path: PathBuf) -> Self {
+        let (watcher, cannot_watch, is_ignored, local) = Default::default();
+        let (repositories, users_repositories) = Default::default();
+        Self {
+            watcher,
+            cannot_watch,
+            peers,
+            users_path,
+            is_ignored,
+            local,
+            repositories,
+            users_repositories,
+        }
+    }
+
+    /// Follows a file that a file tool wrote, so that later changes are seen even if it is ignored.
+    pub(super) fn follow(&mut self, workspace: &Workspace, path: &RepoPath) {
+        if let Ok(Some(stat)) = workspace.disk.find(path).map(|found| found.file()) {
+            self.peers.announce(path, stat.stamp);
+        }
+        self.is_ignored.insert(path.clone(), false);
+        self.watcher.iter_mut().for_each(|watcher| watcher.follow(workspace, path.folders()));
+    }
+
+    /// Finds the changes of commands from the watcher. Returns false if a scan is needed instead.
+    pub(super) fn watch(&mut self, workspace: &Workspace, files: &mut Files) -> Result<bool> {
+        let Activity::Paths(paths) = self.activity(workspace) else { return Ok(false) };
+        self.peers.refresh();
+        files.base.look_up(&workspace.scratch, &paths)?;
+        let is_tracked =
+            |files: &Files, path: &_| files.has(path) || files.base.entry(path).is_some();
+        let unknown: Vec<_> = (paths.iter())
+            .filter(|path| !is_tracked(files, path) && !self.is_ignored.contains_key(path))
+            .filter(|path| workspace.disk.exists(path))
+            .collect();
+        let ignored = workspace.ignored(unknown.iter().copied())?;
+        // A folder's answer does not hold for a file that later takes its name.
+        let files_only = unknown.into_iter().filter(|path| stat(workspace, path).is_some());
+        self.is_ignored.extend(files_only.map(|path| (path.clone(), ignored.contains(path))));
+        self.add_local(ignored.iter(), 2 * MAX_LOCAL);
+
+        for path in paths {
+            let stat = stat(workspace, &path);
+            if !is_tracked(files, &path) {
+                let is_bulk = |unit| files.left_out.get(&unit).is_some_and(|it| it.is_bulk);
+                match stat {
+                    Some(_) if self.is_ignored.get(&path) == Some(&true) => continue,
+                    Some(stat) if files.users.is_untouched(&path, stat.stamp) => continue,
+                    // What is left of the folder may fit.
+                    None if path.folders().any(is_bulk) => return Ok(false),
+                    Some(_) if path.folders().any(is_bulk) => continue,
+                    _ => {}
+                }
+            }
+            // A hard link changes under other names too. Only git can tell that a file which is too
+            // large to read still matches the base.
+            let is_unreadable = |stat: &Stat| {
+                stat.stamp.bytes > files.max_bytes && files.base.entry(&path).is_some()
+            };
+            if stat.is_some_and(|stat| stat.has_other_names || is_unreadable(&stat)) {
+                return Ok(false);
+            }
+            self.suspect(workspace, files, path, Author::Command);
+        }
+        Ok(true)
+    }
+
+    fn activity(&mut self, workspace: &Workspace) -> Activity {
+        let activity = self.watcher.as_mut().map(|watcher| watcher.activity(workspace));
+        let activity = activity.unwrap_or(Activity::Unknown);
+        self.watcher.take_if(|_| matches!(activity, Activity::Unknown));
+        activity
+    }
+
+    /// Examines the whole workspace, and starts the watcher if it is not running.
+    pub(super) fn scan(
+        &mut self,
+        workspace: &Workspace,
+        files: &mut Files,
+        author: Author,
+    ) -> Result<Scan> {
+        self.activity(workspace);
+        let mut prepare = || -> Result<Index> {
+            let index = workspace.index()?;
+            let saved = files.snapshot.paths().chain(files.left_out.keys());
+            let mut followed: HashSet<_> = saved.flat_map(RepoPath::folders).collect();
+            followed.extend(index.folders.iter().cloned());
+            match &mut self.watcher {
+                Some(watcher) => watcher.follow(workspace, followed.into_iter()),
+                None if self.cannot_watch => {}
+                None => self.watcher = Watcher::start(workspace, &followed),
+            }
+            self.cannot_watch = self.watcher.is_none();
+            files.conversions = workspace.conversions()?;
+            Ok(index)
+        };
+        // While a tool might be running, the watcher must be in place before git looks.
+        let (index, status) = match author {
+            Author::User => thread::scope(|scope| {
+                let status = scope.spawn(|| workspace.status());
+                (prepare(), status.join().unwrap_or_else(|panic| panic::resume_unwind(panic)))
+            }),
+            _ => (prepare(), workspace.status()),
+        };
+        Ok(Scan { index: index?, status: status? })
+    }
+
+    /// Makes every path pending that differs from the base or is in the snapshot.
+    ///
+    /// `is_at_base` says that the scan's `HEAD` is the base commit.
+    pub(super) fn take_scan(
+        &mut self,
+        workspace: &Workspace,
+        files: &mut Files,
+        Scan { status, index }: Scan,
+        (author, is_at_base): (Author, bool),
+    ) -> Result<()> {
+        let Status { head, changed: mut tracked, untracked, ignored, mut repositories } = status;
+        tracked.extend(index.unchecked);
+        if !is_at_base {
+            let head_tree = workspace.repo.git.tree_of(head.commit.as_ref())?;
+            for change in workspace.scratch.diff(&files.base.tree, &head_tree)? {
+                if workspace.scope.contains(&change.path) && !change.involves_submodule() {
+                    tracked.insert(change.path);
+                }
+            }
+        }
+        self.is_ignored = tracked.iter().map(|path| (path.clone(), false)).collect();
+        if let Some(watcher) = &mut self.watcher {
+            watcher.follow(workspace, tracked.iter().flat_map(RepoPath::folders));
+        }
+        self.peers.refresh();
+
+        // Saving stops for a file that has become ignored, or that turns out to be the user's.
+        let is_ignored = |path: &RepoPath| path.and_folders().any(|it| ignored.contains(&it));
+        let unwanted = files.snapshot.files().filter(|(path, file)| {
+            let is_users = author == Author::User && !files.snapshot.is_agents(path);
+            !tracked.contains(path)
+                && (is_users && untracked.contains(path) || !file.is_written && is_ignored(path))
+        });
+        let unwanted: Vec<_> = unwanted.map(|(path, _)| path.clone()).collect();
+        unwanted.iter().for_each(|path| files.forget(path));
+
+        let mut paths: BTreeSet<_> = files.snapshot.paths().cloned().collect();
+        let left_out = mem::take(&mut files.left_out);
+        let mut agents: HashSet<_> = files.pending.keys().cloned().collect();
+        for (path, left_out) in left_out {
+            let is_tools = matches!(left_out.author, Author::Tool { .. });
+            let is_changed = tracked.contains(&path) || untracked.contains(&path);
+            agents.extend((left_out.author != Author::User).then(|| path.clone()));
+            if !left_out.is_bulk && (is_tools || is_changed || paths.contains(&path)) {
+                paths.insert(path.clone());
+                files.left_out.insert(path, left_out);
+            }
+        }
+        paths.extend(tracked);
+
+        let (mut users, mut new) = (Vec::new(), Vec::new());
+        for path in untracked.into_iter().filter(|path| !paths.contains(path)) {
+            let Some(stat) = stat(workspace, &path) else {
+                new.push(path);
+                continue;
+            };
+            let is_users = files.users.is_untouched(&path, stat.stamp)
+                || author == Author::User && !path.and_folders().any(|it| agents.contains(&it));
+            if is_users { users.push((path, stat.stamp)) } else { new.push(path) }
+        }
+        if author == Author::User {
+            let top = |path: &RepoPath| {
+                let is_new = |it: &_| !index.folders.contains(it) && workspace.scope.contains(it);
+                path.and_folders().find(is_new)
+            };
+            let tops: BTreeSet<_> = users.iter().filter_map(|(path, _)| top(path)).collect();
+            let mut local = Vec::from_iter(tops.iter().chain(&ignored));
+            local.sort_by_key(|path| path.folders().count());
+            self.local.clear();
+            self.add_local(local.into_iter(), MAX_LOCAL);
+            files.users = UsersFiles::save(users, &self.users_path);
+            self.users_repositories = repositories.clone();
+            self.users_repositories
+                .retain(|path, _| !self.repositories.contains_key(path) && !agents.contains(path));
+        }
+        self.add_local(ignored.iter(), if author == Author::User { 0 } else { 2 * MAX_LOCAL });
+        repositories.retain(|path, state| self.users_repositories.get(path) != Some(state));
+        self.repositories = repositories;
+
+        for path in paths.into_iter().filter(|path| !index.omitted.contains(path)) {
+            self.suspect(workspace, files, path, author);
+        }
+        new.into_iter().for_each(|path| self.suspect(workspace, files, path, Author::Command));
+        Ok(())
+    }
+
+    /// Makes `path` pending, unless it is another agent's file.
+    fn suspect(&self, workspace: &Workspace, files: &mut Files, path: RepoPath, author: Author) {
+        let is_peers = self.peers.are_present
+            && stat(workspace, &path).is_some_and(|stat| self.peers.wrote(&path, stat.stamp));
+        match is_peers {
+            false => files.suspect(path, author),
+            true if files.has(&path) => files.suspect(path, Author::User),
+            true => {}
+        }
+    }
+
+    fn add_local<'p>(&mut self, paths: impl Iterator<Item = &'p RepoPath>, limit: usize) {
+        for path in paths {
+            if self.local.len() < limit && !self.local.contains(path) {
+                self.local.push(path.clone());
+            }
+        }
+    }
+}
+
+fn stat(workspace: &Workspace, path: &RepoPath) -> Option<Stat> {
+    workspace.disk.find(path).ok()?.file()
+}

@@ -1,0 +1,368 @@
+//! Takes checkpoints.
+//!
+//! A save has four steps. The [finder] lists the paths that may have changed. [`files`] reads them
+//! and updates the snapshot. [`commits`] adds any new commits. Then the changes are encoded, with a
+//! [report] of whatever was left out.
+
+mod base;
+mod bulk;
+mod commits;
+mod files;
+mod finder;
+mod merge;
+mod peers;
+mod report;
+mod secrets;
+mod users;
+
+use std::mem;
+
+use abide_process::unblock;
+use abide_runner::{
+    Session, WrittenFile,
+    checkpoint::{Checkpointer, MAX_CHECKPOINT_BYTES, NewCheckpoint, Occasion},
+};
+use abide_store_api::Bytes;
+use async_trait::async_trait;
+
+use self::{
+    commits::{Additions, Commits},
+    files::{Author, Files},
+    finder::Finder,
+    peers::Peers,
+    secrets::SecretFilter,
+    users::UsersFiles,
+};
+use crate::{
+    CheckpointOptions,
+    error::{Error, Result, some_of},
+    marker::Marker,
+    names::RepoPath,
+    repo::{Queries, state_dir},
+    restore::{Arrival, Restored},
+    stored::{
+        changes::Changes,
+        manifest::{Gap, Manifest, Place, VERSION},
+        snapshot::Snapshot,
+    },
+    workspace::Workspace,
+    worktree,
+};
+
+/// A file that changes while git reads it can fail an attempt.
+const ATTEMPTS: usize = 3;
+/// The cost of loading one more checkpoint, in the same terms as a byte of its changes.
+const CHECKPOINT_COST_BYTES: usize = 4 << 10;
+/// A chain is replaced once loading it costs this much more than twice the snapshot's size.
+const CHAIN_ALLOWANCE_BYTES: usize = 256 << 10;
+const SHARED_WARNING: &str = "another agent is working in this checkout. The files that its \
+    commands change may be counted as this agent's work, so give each agent its own git worktree";
+
+/// Saves one workspace while one process owns its tree.
+pub(crate) struct Saver {
+    workspace: Workspace,
+    marker: Marker,
+    finder: Finder,
+    files: Files,
+    commits: Commits,
+    /// The tree's last checkpoint, or before the first, a description of the clean checkout.
+    last: Manifest,
+    /// The current value of [`Manifest::local`].
+    local: Vec<String>,
+    /// How the tree came to this checkout. It is `None` after the first save.
+    arrival: Option<Arrival>,
+    /// The cost of loading the last chain, or `None` if the next checkpoint must start a new one.
+    chain_cost: Option<usize>,
+    needs_scan: bool,
+    needs_new_base: bool,
+    /// The gaps that every checkpoint repeats until their files are saved.
+    lasting_gaps: Vec<Gap>,
+    /// What to tell the model with the next checkpoint.
+    notices: Vec<String>,
+    has_warned_of_peers: bool,
+    is_workers_checkout: bool,
+}
+
+impl Saver {
+    pub(crate) fn new(
+        Restored { workspace, marker, arrival, manifests, loaded }: Restored,
+        session: &Session,
+        options: &CheckpointOptions,
+    ) -> Result<Self> {
+        let chain = if arrival == Arrival::Fresh { &[] } else { manifests.chain() };
+        let last = match chain.last() {
+            Some(last) => last.clone(),
+            None => Manifest::at_head(&workspace)?,
+        };
+        let first_base = manifests.0.first().unwrap_or(&last).base_tree.clone();
+        let secrets = SecretFilter::new(session, options.permissions.clone(), first_base);
+        let mut files =
+            Files::new(Snapshot::default(), last.base_tree.clone(), secrets, options.max_bytes);
+        if loaded.has_base {
+            files.snapshot = loaded.snapshot;
+        } else {
+            // Without the base, the files have to be read from the workspace again.
+            let paths = loaded.snapshot.agents_paths();
+            paths.for_each(|path| files.suspect(path.clone(), Author::Command));
+        }
+
+        let (mut lasting_gaps, mut notices) = (last.left_out.named.clone(), Vec::new());
+        if arrival == Arrival::Stayed {
+            for gap in lasting_gaps.extract_if(.., |gap| !gap.is_lasting) {
+                let is_tools = gap.is_essential;
+                let author = if is_tools { Author::Tool { is_new: true } } else { Author::Command };
+                gap.retry.into_iter().for_each(|path| files.suspect(RepoPath(path.into()), author));
+            }
+            files.pending.retain(|path, _| path.is_safe() && workspace.scope.contains(path));
+        } else if arrival != Arrival::Fresh {
+            notices = report::missing(&workspace, &last.left_out, manifests.local());
+            lasting_gaps.iter_mut().for_each(|gap| (gap.retry, gap.is_lasting) = (None, true));
+        }
+
+        let peers = Peers::join(&state_dir(&workspace.repo.git_dir))?;
+        let users_path = Marker::path(&workspace.repo.git_dir, &session.tree);
+        let chain_cost = loaded.chain_bytes + chain.len() * CHECKPOINT_COST_BYTES;
+        Ok(Self {
+            finder: Finder::new(peers, users_path.with_extension("untracked")),
+            commits: Commits::new(chain),
+            local: manifests.local().to_vec(),
+            chain_cost: (!chain.is_empty() && last.version == VERSION).then_some(chain_cost),
+            needs_scan: true,
+            needs_new_base: !loaded.has_base || arrival == Arrival::Rebased,
+            has_warned_of_peers: false,
+            is_workers_checkout: worktree::made_at(&workspace.repo)?.is_some(),
+            arrival: Some(arrival),
+            workspace,
+            marker,
+            files,
+            last,
+            lasting_gaps,
+            notices,
+        })
+    }
+
+    fn save(&mut self, occasion: Occasion, written: Vec<WrittenFile>) -> Option<NewCheckpoint> {
+        for WrittenFile { path, is_new, .. } in written {
+            let path = RepoPath::from(self.workspace.scope.folder.join(path).as_path());
+            if path.is_safe() && self.workspace.scope.contains(&path) {
+                self.finder.follow(&self.workspace, &path);
+                self.files.suspect(path, Author::Tool { is_new });
+            }
+        }
+        let arrival = self.arrival.take();
+        let author = match (occasion, arrival) {
+            (Occasion::RunStart | Occasion::Resume, _) => Some(Author::User),
+            // An interrupted call can have changed only the checkout in which it ran.
+            (_, Some(Arrival::Stayed)) => {
+                self.files.users = UsersFiles::load(&self.finder.users_path);
+                Some(Author::Command)
+            }
+            (_, Some(_)) => Some(Author::User),
+            (Occasion::FilesWritten, None) if !self.needs_scan => None,
+            (_, None) => Some(Author::Command),
+        };
+        if occasion == Occasion::RunStart {
+            self.lasting_gaps.iter_mut().for_each(|gap| gap.is_essential = false);
+        }
+
+        let mut failure = None;
+        for _ in 0..ATTEMPTS {
+            let author = author.or(self.needs_scan.then_some(Author::Command));
+            match self.examine(author, occasion).and_then(|next| self.encode(next)) {
+                Ok((next, blobs)) => {
+                    if author == Some(Author::User) && arrival != Some(Arrival::Fresh) {
+                        self.note_outside_changes(&next, arrival);
+                    }
+                    return self.publish(next, blobs);
+                }
+                Err(error) => _ = failure.get_or_insert(error),
+            }
+            // The snapshot may be ahead of the store, and `git gc` may have pruned the base.
+            (self.needs_scan, self.chain_cost) = (true, None);
+            let base = format!("{}^{{tree}}", self.files.base.tree);
+            self.needs_new_base |= matches!(self.workspace.repo.git.resolve(&base), Ok(None));
+        }
+        let why = self.files.secrets.redact(&failure?.to_string());
+        let gaps = [Gap::new("the latest changes", why, true)].into_iter();
+        let left_out = gaps.chain(self.lasting_gaps.iter().cloned()).collect();
+        let site = self.marker.site.clone();
+        self.publish(Manifest { site, left_out, ..self.last.clone() }, Vec::new())
+    }
+
+    /// Updates the snapshot with the changes of `author`, or with `None`, only those of file tools.
+    ///
+    /// Returns the next manifest, as far as it is known.
+    fn examine(&mut self, author: Option<Author>, occasion: Occasion) -> Result<Manifest> {
+        let Self { workspace, finder, files, commits, last, .. } = self;
+        let mut next = Manifest { version: VERSION, tree: None, origin: None, ..last.clone() };
+        if let Some(author) = author
+            && (author == Author::User || self.needs_scan || !finder.watch(workspace, files)?)
+        {
+            let scan = finder.scan(workspace, files, author)?;
+            let head = scan.head().clone();
+            let has_moved = occasion == Occasion::RunStart && head.commit != last.head;
+            if self.needs_new_base || has_moved {
+                self.needs_new_base = true;
+                next.base_tree = workspace.repo.git.tree_of(head.commit.as_ref())?;
+                (next.base, next.head) = (head.commit.clone(), head.commit.clone());
+                files.rebase(workspace, next.base_tree.clone())?;
+                self.chain_cost = None;
+            }
+            finder.take_scan(workspace, files, scan, (author, head.commit == next.base))?;
+            commits.scan(workspace, head, author != Author::User)?;
+        }
+        files.update(workspace)?;
+
+        (next.site, next.home) = (self.marker.site.clone(), self.marker.home.clone());
+        next.place = match commits.head.branch.clone() {
+            branch if branch == next.home => Place::Home,
+            Some(it) if !files.secrets.finds_secret(workspace, it.0.as_bytes()) => {
+                Place::Branch(it)
+            }
+            _ => Place::Detached,
+        };
+        Ok(next)
+    }
+
+    /// Completes the manifest, and returns it with its blobs.
+    fn encode(&mut self, mut next: Manifest) -> Result<(Manifest, Vec<Bytes>)> {
+        let Self { workspace, files, .. } = self;
+        let size: usize = files.snapshot.all_files().map(|file| file.content.len()).sum();
+        let is_long = |cost| cost > 2 * size + CHAIN_ALLOWANCE_BYTES;
+        next.starts_chain =
+            self.chain_cost.is_none_or(|cost| is_long(cost) && size as u64 <= files.max_bytes);
+        let known = if next.starts_chain { next.base.clone() } else { next.head.clone() };
+
+        let mut changes = Changes::collect(&mut files.snapshot, next.starts_chain, |paths| {
+            files.base.read(&workspace.scratch, paths)
+        })?;
+        let (mut objects, mut gaps) = (Vec::new(), report::file_gaps(files, &self.finder));
+        let mut additions = Additions {
+            manifest: &mut next,
+            changes: &mut changes,
+            objects: &mut objects,
+            gaps: &mut gaps,
+        };
+        self.commits.save(workspace, files, &mut additions)?;
+
+        let saved = files.changed.iter().filter(|(_, author)| **author != Author::User);
+        let saved: Vec<_> = saved.map(|(path, _)| path.to_string()).collect();
+        self.lasting_gaps.retain(|gap| !saved.contains(&gap.what));
+        let is_new = |lasting: &&Gap| !gaps.iter().any(|gap| gap.what == lasting.what);
+        let lasting: Vec<_> = self.lasting_gaps.iter().filter(is_new).cloned().collect();
+        next.left_out = gaps.into_iter().chain(lasting).collect();
+
+        let mut blobs = Vec::from_iter(changes.encode()?);
+        let cost = blobs.iter().map(Bytes::len).sum::<usize>();
+        if !objects.is_empty() {
+            blobs.push(workspace.scratch.pack(&objects, known.as_ref())?);
+        }
+        if blobs.iter().map(Bytes::len).sum::<usize>() > MAX_CHECKPOINT_BYTES {
+            return Err(Error::TooLarge);
+        }
+        let earlier = self.chain_cost.filter(|_| !next.starts_chain).unwrap_or_default();
+        self.chain_cost = Some(earlier + cost + if cost > 0 { CHECKPOINT_COST_BYTES } else { 0 });
+        (self.needs_scan, self.needs_new_base) = (false, false);
+        Ok((next, blobs))
+    }
+
+    fn note_outside_changes(&mut self, next: &Manifest, arrival: Option<Arrival>) {
+        let has_stayed = matches!(arrival, None | Some(Arrival::Stayed));
+        let heads = [&self.last.head, &next.head];
+        let moved_head = Some(heads).filter(|[from, to]| has_stayed && from != to);
+        self.notices.extend(report::outside_changes(&self.files, moved_head));
+    }
+
+    /// Returns the checkpoint to store, unless it would say nothing new.
+    fn publish(&mut self, mut next: Manifest, blobs: Vec<Bytes>) -> Option<NewCheckpoint> {
+        let is_new = |gap: &&Gap| {
+            !self.last.left_out.named.iter().any(|it| (&it.what, &it.why) == (&gap.what, &gap.why))
+        };
+        let new_gaps = some_of(next.left_out.named.iter().filter(is_new));
+        let warning =
+            (!new_gaps.is_empty()).then(|| format!("left out of the checkpoint: {new_gaps}"));
+        let mut warnings = Vec::from_iter(warning);
+        let has_command =
+            mem::take(&mut self.files.changed).values().any(|it| *it == Author::Command);
+        if has_command && self.finder.peers.are_present && !self.has_warned_of_peers {
+            self.has_warned_of_peers = true;
+            warnings.push(SHARED_WARNING.to_owned());
+        }
+
+        let local = self.finder.local.iter().filter_map(|path| str::from_utf8(&path.0).ok());
+        let local = local.filter(|path| self.files.secrets.redact(path) == *path);
+        let local: Vec<_> = local.map(str::to_owned).collect();
+        let has_new_local = local != self.local;
+        // The first checkpoint at a site is always stored, which shows that the tree has moved.
+        let previous = mem::replace(&mut self.last, next.clone());
+        (self.last.starts_chain, self.last.local, self.local) = (false, None, local);
+        let is_same = next == Manifest { starts_chain: false, local: None, ..previous };
+        if is_same && blobs.is_empty() && !has_new_local && self.notices.is_empty() {
+            return None;
+        }
+        next.local = has_new_local.then(|| self.local.clone());
+
+        let manifest = serde_json::to_value(&next).expect("a manifest is plain data");
+        let mut checkpoint = NewCheckpoint::new(manifest, blobs, warnings);
+        checkpoint.report.left_out = next.left_out.lines();
+        let notice = self.files.secrets.redact(&mem::take(&mut self.notices).join(" "));
+        checkpoint.notice = Some(notice).filter(|notice| !notice.is_empty());
+        if self.is_workers_checkout {
+            let unsaved = some_of(next.left_out.named.iter().filter(|gap| gap.is_essential));
+            let is_here = next.left_out.named.iter().any(|it| it.is_essential && !it.is_lasting);
+            checkpoint.report.failure =
+                worktree::note_unsaved(&self.workspace.repo, &unsaved, is_here);
+        }
+        Some(checkpoint)
+    }
+}
+
+impl Manifest {
+    /// Describes a clean checkout of the workspace's `HEAD`.
+    fn at_head(workspace: &Workspace) -> Result<Self> {
+        let head = workspace.repo.git.resolve("HEAD^{commit}")?;
+        let (home, branches, tree, origin, left_out, local) = Default::default();
+        Ok(Self {
+            version: VERSION,
+            site: String::new(),
+            folder: workspace.scope.name(),
+            starts_chain: true,
+            base_tree: workspace.repo.git.tree_of(head.as_ref())?,
+            base: head.clone(),
+            place: Place::Home,
+            head,
+            home,
+            branches,
+            tree,
+            origin,
+            left_out,
+            local,
+        })
+    }
+}
+
+/// Runs a [`Saver`] on a blocking thread for each save.
+pub(crate) struct BlockingSaver {
+    saver: Option<Saver>,
+    written: Vec<WrittenFile>,
+}
+
+impl From<Saver> for BlockingSaver {
+    fn from(saver: Saver) -> Self {
+        Self { saver: Some(saver), written: Vec::new() }
+    }
+}
+
+#[async_trait]
+impl Checkpointer for BlockingSaver {
+    fn note_written(&mut self, files: Vec<WrittenFile>) {
+        self.written.extend(files);
+    }
+
+    async fn save(&mut self, occasion: Occasion) -> Option<NewCheckpoint> {
+        let (mut saver, written) = (self.saver.take()?, mem::take(&mut self.written));
+        let (checkpoint, saver) = unblock(move || (saver.save(occasion, written), saver)).await;
+        self.saver = Some(saver);
+        checkpoint
+    }
+}

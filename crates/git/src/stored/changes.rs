@@ -1,0 +1,198 @@
+//! The blob that stores one checkpoint's changes to the snapshot.
+//!
+//! The blob is [`SIGNATURE`] followed by a zlib stream. The stream contains one line with a JSON
+//! array of records, and then the bytes that those records add to files.
+
+use std::{collections::HashMap, sync::Arc};
+
+use abide_runner::checkpoint::MAX_CHECKPOINT_BYTES;
+use abide_store_api::Bytes;
+use miniz_oxide::{deflate, inflate};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    delta::{self, Splice},
+    snapshot::{Content, File, Layer, Snapshot, Version},
+};
+use crate::{
+    error::{Error, Result},
+    names::{Entry, Oid, RepoPath},
+};
+
+pub(super) const SIGNATURE: &[u8] = b"ABIDE-FILES\n";
+/// The most that a blob may contain before compression.
+const MAX_BYTES: usize = 4 * MAX_CHECKPOINT_BYTES;
+/// A smaller file is stored whole when it first changes, because reading its base version takes a
+/// git process.
+const MIN_BASE_DELTA_BYTES: usize = 64 << 10;
+
+#[derive(Serialize, Deserialize)]
+struct Record {
+    layer: Layer,
+    path: RepoPath,
+    action: Action,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum Action {
+    /// Returns the path to its state in the base commit.
+    Reset,
+    Delete,
+    /// Gives the path the version that it has in [`Layer::Files`].
+    Share,
+    Write {
+        mode: u32,
+        oid: Oid,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        written: bool,
+        /// The base commit's blob that the splices edit. By default they edit the path's previous
+        /// content in this chain, which is empty if there is none.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        from: Option<Oid>,
+        splices: Vec<Splice>,
+    },
+    /// Marks the path's content as part of a commit. The pack of commits omits that content.
+    Commit,
+}
+
+/// The changes of one checkpoint.
+#[derive(Default)]
+pub(crate) struct Changes {
+    records: Vec<Record>,
+    data: Vec<u8>,
+}
+
+/// The blobs of the base commit that files can be stored as edits to.
+pub(crate) type BaseBlobs = HashMap<RepoPath, (Oid, Content)>;
+
+impl Changes {
+    /// Collects what has changed in `snapshot` since the last call, or with `all`, everything.
+    pub(crate) fn collect(
+        snapshot: &mut Snapshot,
+        all: bool,
+        read_base: impl FnOnce(Vec<&RepoPath>) -> Result<BaseBlobs>,
+    ) -> Result<Self> {
+        let replaced = snapshot.take_changes(all);
+        let large_new_files = replaced.iter().filter(|((layer, path), old)| {
+            let is_large = |file: &File| file.content.len() >= MIN_BASE_DELTA_BYTES;
+            old.file().is_none() && snapshot.get(*layer, path).file().is_some_and(is_large)
+        });
+        let base = read_base(large_new_files.map(|((_, path), _)| path).collect())?;
+
+        let mut changes = Self::default();
+        for ((layer, path), old) in replaced {
+            let action = match snapshot.get(layer, &path) {
+                Version::Base => Action::Reset,
+                Version::Deleted => Action::Delete,
+                _ if layer == Layer::Origin && !snapshot.is_agents(&path) => Action::Share,
+                Version::File(File { entry, content, is_written }) => {
+                    let (from, before) = match (old.file(), base.get(&path)) {
+                        (Some(old), _) => (None, &old.content[..]),
+                        (None, Some((oid, content))) => (Some(oid.clone()), &content[..]),
+                        (None, None) => (None, &[][..]),
+                    };
+                    let splices = delta::compute(before, content, &mut changes.data);
+                    let Entry { mode, oid } = entry.clone();
+                    Action::Write { mode, oid, written: *is_written, from, splices }
+                }
+            };
+            changes.records.push(Record { layer, path, action });
+        }
+        Ok(changes)
+    }
+
+    /// Records that a commit in this checkpoint contains the current content of `path`.
+    pub(crate) fn mark_committed(&mut self, path: RepoPath) {
+        self.records.push(Record { layer: Layer::Files, path, action: Action::Commit });
+    }
+
+    /// Returns the blob, or `None` if there are no changes.
+    pub(crate) fn encode(self) -> Result<Option<Bytes>> {
+        if self.records.is_empty() {
+            return Ok(None);
+        }
+        let mut plain = serde_json::to_vec(&self.records).expect("records are plain data");
+        plain.push(b'\n');
+        plain.extend(self.data);
+        if plain.len() > MAX_BYTES {
+            return Err(Error::TooLarge);
+        }
+        Ok(Some([SIGNATURE, &deflate::compress_to_vec_zlib(&plain, 1)].concat().into()))
+    }
+
+    /// Decodes a blob from the store, which is not trusted.
+    pub(super) fn decode(blob: &[u8]) -> Result<Self> {
+        let compressed = blob.strip_prefix(SIGNATURE).ok_or_else(unreadable)?;
+        let mut plain = inflate::decompress_to_vec_zlib_with_limit(compressed, MAX_BYTES)
+            .map_err(|_| unreadable())?;
+        let data = plain.split_off(memchr::memchr(b'\n', &plain).ok_or_else(unreadable)? + 1);
+        Ok(Self { records: serde_json::from_slice(&plain).map_err(|_| unreadable())?, data })
+    }
+
+    /// Returns the blobs of the base commit that [`apply`](Self::apply) needs.
+    pub(super) fn base_blobs(&self) -> impl Iterator<Item = &Oid> {
+        self.records.iter().filter_map(|record| match &record.action {
+            Action::Write { from, .. } => from.as_ref(),
+            _ => None,
+        })
+    }
+
+    /// Returns each version that these changes give a file. `None` stands for a deletion.
+    pub(super) fn versions(&self) -> impl Iterator<Item = (RepoPath, Option<Entry>)> {
+        let records = self.records.iter().filter(|record| record.layer == Layer::Files);
+        records.filter_map(|Record { path, action, .. }| match action {
+            Action::Delete => Some((path.clone(), None)),
+            Action::Write { mode, oid, .. } => {
+                Some((path.clone(), Some(Entry { mode: *mode, oid: oid.clone() })))
+            }
+            _ => None,
+        })
+    }
+
+    /// Applies the changes to `snapshot`, and adds the contents that commits need to `committed`.
+    ///
+    /// Without `base` it applies only modes and ids, and leaves every file's content empty.
+    pub(super) fn apply(
+        &self,
+        snapshot: &mut Snapshot,
+        base: Option<&HashMap<Oid, Content>>,
+        committed: &mut Vec<Content>,
+    ) -> Result<()> {
+        let mut data = &self.data[..];
+        for Record { layer, path, action } in &self.records {
+            let version = match action {
+                Action::Reset => Version::Base,
+                Action::Delete => Version::Deleted,
+                Action::Share => snapshot.get(Layer::Files, path).clone(),
+                Action::Commit => {
+                    let file = snapshot.get(*layer, path).file().ok_or_else(unreadable)?;
+                    committed.push(file.content.clone());
+                    continue;
+                }
+                Action::Write { mode, oid, written, from, splices } => {
+                    // Taking the old version out lets its content be edited without a copy.
+                    let mut content = match snapshot.replace(*layer, path, Version::Base) {
+                        Version::File(old) => old.content,
+                        _ => Content::default(),
+                    };
+                    if let Some(base) = base {
+                        if let Some(from) = from {
+                            content = base.get(from).ok_or_else(unreadable)?.clone();
+                        }
+                        delta::apply(Arc::make_mut(&mut content), splices, &mut data)
+                            .ok_or_else(unreadable)?;
+                    }
+                    let entry = Entry { mode: *mode, oid: oid.clone() };
+                    Version::File(File { entry, content, is_written: *written })
+                }
+            };
+            snapshot.replace(*layer, path, version);
+        }
+        Ok(())
+    }
+}
+
+fn unreadable() -> Error {
+    Error::Corrupt("its list of changes cannot be read".to_owned())
+}

@@ -1,0 +1,135 @@
+//! The files that differ from the base commit, in memory.
+
+use std::{collections::BTreeMap, mem, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use crate::names::{Entry, RepoPath};
+
+/// The content of a file or the target of a link, as git would store it.
+pub(crate) type Content = Arc<Vec<u8>>;
+
+/// One version of a file.
+#[derive(Clone)]
+pub(crate) struct File {
+    pub(crate) entry: Entry,
+    pub(crate) content: Content,
+    /// Whether a file tool wrote this path. Such a file is saved even if git ignores it.
+    pub(crate) is_written: bool,
+}
+
+/// The state of one path.
+#[derive(Clone, Default)]
+pub(crate) enum Version {
+    /// The path is as it is in the base commit.
+    #[default]
+    Base,
+    Deleted,
+    File(File),
+}
+
+impl Version {
+    pub(crate) fn file(&self) -> Option<&File> {
+        if let Self::File(file) = self { Some(file) } else { None }
+    }
+
+    /// Returns the path's entry, or `None` if the path has no file or is as in the base.
+    pub(crate) fn entry(&self) -> Option<&Entry> {
+        self.file().map(|file| &file.entry)
+    }
+}
+
+impl PartialEq for Version {
+    fn eq(&self, other: &Self) -> bool {
+        mem::discriminant(self) == mem::discriminant(other) && self.entry() == other.entry()
+    }
+}
+
+/// One of the two states of the workspace that a snapshot records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Layer {
+    /// The files as they are.
+    Files,
+    /// The files as they would be without the agent's work, which means the user's changes alone.
+    Origin,
+}
+
+/// How the workspace differs from the base commit. The agent's work is the difference between the
+/// two layers.
+#[derive(Default)]
+pub(crate) struct Snapshot {
+    layers: [BTreeMap<RepoPath, Version>; 2],
+    /// For each path that has changed since the last checkpoint, its version in that checkpoint.
+    replaced: BTreeMap<(Layer, RepoPath), Version>,
+}
+
+impl Snapshot {
+    /// Returns the paths of `layer` that are not as in the base.
+    pub(crate) fn layer(&self, layer: Layer) -> &BTreeMap<RepoPath, Version> {
+        &self.layers[layer as usize]
+    }
+
+    pub(crate) fn get(&self, layer: Layer, path: &RepoPath) -> &Version {
+        self.layer(layer).get(path).unwrap_or(&Version::Base)
+    }
+
+    /// Changes a path, and remembers to include it in the next checkpoint.
+    pub(crate) fn set(&mut self, layer: Layer, path: &RepoPath, version: Version) {
+        let old = self.replace(layer, path, version);
+        self.replaced.entry((layer, path.clone())).or_insert(old);
+    }
+
+    /// Changes a path while checkpoints are being loaded, and returns the previous version.
+    pub(super) fn replace(&mut self, layer: Layer, path: &RepoPath, version: Version) -> Version {
+        let layer = &mut self.layers[layer as usize];
+        match version {
+            Version::Base => layer.remove(path),
+            version => layer.insert(path.clone(), version),
+        }
+        .unwrap_or_default()
+    }
+
+    /// Returns the paths that the next checkpoint must store, each with its version in the previous
+    /// one. A checkpoint that starts a chain stores every path.
+    pub(super) fn take_changes(&mut self, all: bool) -> BTreeMap<(Layer, RepoPath), Version> {
+        let mut replaced = mem::take(&mut self.replaced);
+        if all {
+            let paths = |layer| self.layer(layer).keys().map(move |path| (layer, path.clone()));
+            let paths = paths(Layer::Files).chain(paths(Layer::Origin));
+            replaced = paths.map(|key| (key, Version::Base)).collect();
+        }
+        let is_written = |version: &Version| version.file().is_some_and(|file| file.is_written);
+        replaced.retain(|(layer, path), old| {
+            let new = self.get(*layer, path);
+            new != old || is_written(new) != is_written(old)
+        });
+        replaced
+    }
+
+    /// Returns whether the agent has changed `path`.
+    pub(crate) fn is_agents(&self, path: &RepoPath) -> bool {
+        self.get(Layer::Files, path) != self.get(Layer::Origin, path)
+    }
+
+    /// Returns the paths that either layer mentions.
+    pub(crate) fn paths(&self) -> impl Iterator<Item = &RepoPath> {
+        let [files, origin] = &self.layers;
+        files.keys().chain(origin.keys().filter(|path| !files.contains_key(*path)))
+    }
+
+    /// Returns the paths that the agent has changed.
+    pub(crate) fn agents_paths(&self) -> impl Iterator<Item = &RepoPath> {
+        self.paths().filter(|path| self.is_agents(path))
+    }
+
+    /// Returns the current files that differ from the base.
+    pub(crate) fn files(&self) -> impl Iterator<Item = (&RepoPath, &File)> {
+        self.layer(Layer::Files).iter().filter_map(|(path, it)| Some((path, it.file()?)))
+    }
+
+    /// Returns the files of both layers.
+    pub(crate) fn all_files(&self) -> impl Iterator<Item = &File> {
+        self.layers.iter().flat_map(BTreeMap::values).filter_map(Version::file)
+    }
+}

@@ -1,0 +1,109 @@
+//! Every checkpoint of a random history equals what a full scan by git finds.
+
+use std::{fs, path::Path};
+
+use crate::support::{Tree, World, sh};
+
+const FOLDERS: [&str; 6] = [".", "src", "src/in", "d", "d/e", "deps"];
+const NAMES: [&str; 8] = ["a", "b", "lib", "in", "e", "x.log", "x.txt", "d"];
+
+fn path(rng: &mut fastrand::Rng) -> String {
+    format!("{}/{}", rng.choice(FOLDERS).unwrap(), rng.choice(NAMES).unwrap())
+}
+
+/// Returns a random command. Many fail, as when a path is a folder, and that does not matter.
+fn command(rng: &mut fastrand::Rng) -> String {
+    let (one, other, folder, number) =
+        (path(rng), path(rng), rng.choice(&FOLDERS[1..]).unwrap(), rng.u32(..));
+    match rng.u8(..24) {
+        0..=4 => format!("mkdir -p $(dirname {one}); echo {number} >> {one}"),
+        5 => format!(r"printf '{number}\r\n' > {one}"),
+        6 => format!("rm -f {one}"),
+        7 => format!("rm -rf {folder}"),
+        8 => format!("mv {one} {other}"),
+        9 => format!("mv {folder} {}", rng.choice(&FOLDERS[1..]).unwrap()),
+        10 => format!("chmod {}x {one}", rng.choice(['+', '-']).unwrap()),
+        11 => format!("ln -sfn nowhere{number} {one}"),
+        12 => format!("ln {one} {other}; echo {number} >> {other}"),
+        13 => format!("mkdir -p {folder}/p/q; echo {number} > {folder}/p/q/r"),
+        14 => format!("mkdir -p ../out/e; echo {number} > ../out/e/a; mv ../out {one}"),
+        15 => format!("touch {one}; truncate -s 3 {other}"),
+        16 => "git add -A; git commit -qm step".to_owned(),
+        17 => {
+            rng.choice(["git stash -qu", "git stash pop -q", "git reset -q --hard"]).unwrap().into()
+        }
+        18 => format!("git checkout -qb b{number}"),
+        19 => "git checkout -q main".to_owned(),
+        20 => format!("git add -f {one}"),
+        21 => format!(
+            r"printf '*.log\n{}\n' > .gitignore",
+            rng.choice(["deps", "e", "none"]).unwrap()
+        ),
+        22 => format!("rm -rf {folder}; mkdir -p {folder}; echo {number} > {folder}/a"),
+        _ => format!("cp -R {folder} {one}"),
+    }
+}
+
+/// Returns the tree of the base's files, the tracked files and all others that are not ignored.
+fn scan(checkout: &Path) -> String {
+    let script = "{ git ls-files -z; git ls-tree -rz --name-only origin/main; } > ../tracked
+        export GIT_INDEX_FILE=../scan; rm -f ../scan; git add -A 2>/dev/null
+        tr '\\0' '\\n' < ../tracked | while read -r it; do
+            [ ! -f \"$it\" -a ! -L \"$it\" ] || git add -f \"$it\" 2>/dev/null || true
+        done; git ls-files -s";
+    sh(checkout, script)
+}
+
+async fn saved(tree: &Tree, world: &World) -> String {
+    let patch = abide_git::diff(&tree.history().await, &world.origin()).await.unwrap().patch;
+    fs::write(world.root.join("patch"), patch).unwrap();
+    let script = "export GIT_INDEX_FILE=../saved; git read-tree main
+        [ ! -s ../patch ] || git apply --cached --whitespace=nowarn ../patch; git ls-files -s";
+    sh(&world.origin(), script)
+}
+
+#[tokio::test]
+async fn every_checkpoint_equals_a_full_scan() {
+    let seeds = std::env::var("ABIDE_TEST_SEEDS").map_or(4, |seeds| seeds.parse().unwrap());
+    for seed in 0..seeds {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let world = World::with("", "echo deps >> .gitignore; echo '*.txt text' > .gitattributes");
+        let (mut tree, first) = world.worked("true").await;
+        let mut log = Vec::new();
+        for _ in 0..40 {
+            match rng.u8(..10) {
+                0 => {
+                    log.push("write".to_owned());
+                    let name = format!("written/{}", rng.u8(..3));
+                    tree.write(&name, rng.u64(..).to_string()).await;
+                }
+                1 => {
+                    log.push(command(&mut rng) + " # killed");
+                    sh(&first, &format!("set +e; {}\ntrue", log.last().unwrap()));
+                    tree.recover(&first).await;
+                }
+                _ => {
+                    let commands: Vec<_> = (0..rng.u8(1..4)).map(|_| command(&mut rng)).collect();
+                    log.push(commands.join("; "));
+                    tree.step(&format!("set +e; {}; true", log.last().unwrap())).await;
+                }
+            }
+            assert_eq!(saved(&tree, &world).await, scan(&first), "seed {seed}: {log:#?}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn changes_are_found_when_the_watchers_queue_overflows() {
+    let world = World::new();
+    let (mut tree, first) = world.worked("true").await;
+    let limit = fs::read_to_string("/proc/sys/fs/inotify/max_queued_events").unwrap_or_default();
+    // The kernel merges identical events only if they are adjacent.
+    let mut logs = ["1.log", "2.log"].map(|name| fs::File::create(first.join(name)).unwrap());
+    for count in 0..=limit.trim().parse().unwrap_or(0_usize) {
+        std::io::Write::write_all(&mut logs[count % 2], b".").unwrap();
+    }
+    tree.step("echo 1 >> a; mkdir new").await;
+    tree.step("echo 2 > new/file").await;
+    assert_eq!(tree.changed(&first).await, ["a", "new/file"]);
+}
