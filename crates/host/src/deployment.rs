@@ -1,4 +1,7 @@
-//! Loads a host's project from a deployment, and follows the deployment's releases.
+//! Loads a project from a deployment, and switches to each new release.
+//!
+//! A [`Host`] contains the project that a server or a worker is currently using. This module
+//! replaces that project when the deployment's current release changes.
 
 use std::{
     path::Path,
@@ -45,7 +48,8 @@ impl Host {
         loop {
             sleep(POLL).await;
             if let Err(error) = deployment.advance(self, RETRY).await {
-                // The worker and the server already report a store that is unavailable.
+                // Log only at debug level, because the worker and the server already report a store
+                // that is unavailable.
                 tracing::debug!("cannot read deployment {}: {error}", deployment.slug);
             }
         }
@@ -55,7 +59,10 @@ impl Host {
     pub(crate) async fn project_for(&self, assignment: &Assignment) -> Result<Arc<LoadedProject>> {
         let Some(release) = assignment.release() else {
             if let Some(deployment) = &self.deployment {
-                // A run that starts after a deploy must get the new release.
+                // A run that starts just after a deploy should use the new release, so check for
+                // one without waiting for the next poll. `Duration::MAX` skips a release that has
+                // already failed to load. `follow_deployment` retries it, and until then runs use
+                // the last good release.
                 deployment.advance(self, Duration::MAX).await?;
             }
             return Ok(self.current());
@@ -68,7 +75,8 @@ impl Host {
         };
         match found {
             Ok(project) => Ok(project),
-            // A cancelled run must be able to end even if its commit no longer exists.
+            // A concluded run, such as a cancelled one, has only errands left. The current project
+            // can run those, so the run ends even if its release cannot be loaded.
             Err(_) if assignment.is_concluded() => Ok(self.current()),
             Err(why) => {
                 Err(Error::Settings(format!("the run was started on {release}, but {why}")))
@@ -106,8 +114,10 @@ impl Deployment {
         }
         let checkouts = checkouts(config.repositories.clone())?;
         let store = stores.open_existing().await?;
+        // Look up where the current release's files are. A `Pin` is that location.
         let deployments = Deployments::new(store.clone());
         let pin = deployments.pin(&slug, None).await?;
+        // Restrict later lookups to the project that the current release belongs to.
         let deployment = Self {
             slug,
             config,
@@ -138,6 +148,7 @@ impl Deployment {
     /// A release that cannot be loaded is logged. Only a failure to read the store is an error.
     async fn advance(&self, host: &Host, retry: Duration) -> Result<()> {
         let pin = self.deployments.pin(&self.slug, None).await?;
+        // There is nothing to do if the host is up to date, or if this release failed recently.
         let is_settled = || {
             let is_recent = |it: &FailedLoad| it.release == pin.release && it.at.elapsed() < retry;
             let current = host.current();
@@ -170,7 +181,9 @@ impl Deployment {
         if current.options.release.as_ref() == Some(release) {
             return Ok(current);
         }
-        // Anyone who can write a run could name any commit, so the deployment must confirm it.
+        // `release` comes from the run's journal, and anyone who can write to the store could put
+        // any git commit there. Load that commit only if it was really deployed under this release
+        // number.
         let pin = self.deployments.pin(&self.slug, Some(release.number)).await?;
         if pin.release != *release {
             let commit = pin.release.commit;
@@ -198,7 +211,10 @@ impl Deployment {
         Ok(released(project, pin, folder))
     }
 
-    /// Reads the project of a release. Its name and store come from the operator, not its files.
+    /// Reads the project of a release from `folder`.
+    ///
+    /// The `name`, `store` and `blobs` in the release's `abide.toml` are ignored. The name comes
+    /// from the deployment, and the stores come from the operator's configuration.
     fn resolve(&self, pin: &Pin, folder: &Path) -> Result<ResolvedProject> {
         let mut settings = Settings::load(folder)?;
         (settings.name, settings.store, settings.blobs) = (Some(pin.project.clone()), None, None);
@@ -211,7 +227,10 @@ impl Deployment {
     }
 }
 
-/// Marks `project` as the release `pin`, whose files are in `folder`.
+/// Labels `project` with the release that it was loaded from.
+///
+/// The project also takes ownership of `folder`, so that the release's files stay on disk while the
+/// project is in use.
 fn released(
     mut project: LoadedProject,
     pin: &Pin,

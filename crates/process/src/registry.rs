@@ -1,5 +1,8 @@
 //! Lets a tree's next owner wait for the previous owner's processes to exit.
 //!
+//! Every command has a watchdog, which is a separate process that kills the command when the owner
+//! stops it or dies.
+//!
 //! Each running command has two lock files in a per-user folder. The owner locks `NAME.owner` for
 //! as long as the command should run, and the command's watchdog locks `NAME.watchdog` until the
 //! command has exited. If only the second file is locked, the command is being killed.
@@ -27,10 +30,13 @@ const OWNER: &str = "owner";
 const WATCHDOG: &str = "watchdog";
 const PROXY: &str = "proxy";
 
-/// How long an owner must hold its lock to count as alive.
+/// How long a new owner watches another process's `.owner` lock before it concludes that the
+/// process is alive.
 ///
-/// A dying process closes its files one at a time, so it can release the tree just before it
-/// releases these locks.
+/// On local stores, the lease is a file lock too. A dying process closes its files one at a time,
+/// so it can release the lease just before it releases its `.owner` locks. Without this delay, the
+/// new owner would take that process for a live one, and would not wait for its commands to be
+/// killed.
 const GRACE: Duration = Duration::from_millis(200);
 const ORPHAN_TIMEOUT: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(5);
@@ -42,7 +48,10 @@ pub(super) struct Entry {
 }
 
 impl Entry {
-    /// Creates an entry, and the locked file for the watchdog to hold.
+    /// Creates and locks the two lock files of a new command.
+    ///
+    /// Returns the entry, which has the `.owner` lock, and the `.watchdog` file. The caller must
+    /// pass that file to the watchdog process, which inherits the lock with it.
     pub(super) fn create(tree: &TreeId) -> io::Result<(Self, File)> {
         let folder = folder()?;
         loop {
@@ -69,7 +78,8 @@ impl Entry {
         self.path.with_extension(PROXY)
     }
 
-    /// Removes the entry's files, if no watchdog is left to do so.
+    /// Removes the entry's files. The watchdog normally removes them, so call this only after
+    /// killing the watchdog.
     pub(super) fn remove(self) {
         remove(&self.path);
     }
@@ -83,7 +93,10 @@ impl Drop for Entry {
     }
 }
 
-/// Waits for the exit of every process of `tree` whose owner has died or dropped it.
+/// Waits until the orphaned commands of `tree` have exited.
+///
+/// A command is orphaned if the process that started it has died, or has dropped the command's
+/// [`Entry`].
 pub(crate) async fn wait_for_orphans(tree: &TreeId) -> io::Result<()> {
     let start = Instant::now();
     loop {

@@ -28,10 +28,16 @@ pub trait LocalAgentStore: Send + Sync + 'static {
     /// Applies `commit` atomically, and returns once it is synced to disk.
     ///
     /// If a commit with the same id has already been applied, the store changes nothing and returns
-    /// the original receipt, even if the commit's lease has since ended. See
-    /// [`RETRY_WINDOW`](crate::limits::RETRY_WINDOW) and
-    /// [`guards_itself`](crate::TreeCommit::guards_itself) for how long ids are remembered. If the
-    /// future is dropped, the commit is applied either completely or not at all.
+    /// the original receipt, even if the commit's lease has since ended.
+    ///
+    /// The store remembers a commit's id for at least
+    /// [`RETRY_WINDOW`](crate::limits::RETRY_WINDOW). The exception is a commit whose own
+    /// preconditions prevent it from applying twice (see
+    /// [`guards_itself`](crate::TreeCommit::guards_itself)). The store need only remember the
+    /// latest such commit of each tree, so repeating an older one may fail instead of returning its
+    /// receipt.
+    ///
+    /// If the future is dropped, the commit is applied either completely or not at all.
     ///
     /// # Errors
     ///
@@ -77,7 +83,11 @@ pub trait LocalAgentStore: Send + Sync + 'static {
     /// exist, and [`TooLarge`](crate::StoreError::TooLarge) if [`Claim::holder`] is too long.
     async fn claim(&self, claim: Claim) -> Result<Claimed>;
 
-    /// Extends a timed lease so that it expires `ttl` from now.
+    /// Renews a lease.
+    ///
+    /// A lease that has a [`ttl`](Lease::ttl) is a *timed lease*, and renewing it moves its expiry
+    /// to that long from now. Any other lease lasts until its owner releases it or dies, so
+    /// renewing it only checks that it has not ended.
     ///
     /// # Errors
     ///
@@ -89,7 +99,8 @@ pub trait LocalAgentStore: Send + Sync + 'static {
     /// lease on the same tree.
     async fn release(&self, lease: &Lease) -> Result<()>;
 
-    /// Waits until the condition is true, whichever process makes it so.
+    /// Waits for the condition that `watch` describes: that a tree has changed, or that a queue
+    /// contains a tree that can be claimed. The change can come from any process.
     ///
     /// Returns immediately if the condition is already true. Drop the future to stop waiting,
     /// because a future that is kept but not polled may occupy a connection.

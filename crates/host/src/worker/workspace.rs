@@ -1,4 +1,8 @@
 //! Prepares the folder that a tree works in while a worker owns it.
+//!
+//! A tree normally gets a temporary git worktree. The worktree is made from a source repository,
+//! which is either a clone listed in `[repositories]` or the repository that contains the worker's
+//! configured workspace.
 
 use std::path::PathBuf;
 
@@ -14,19 +18,23 @@ type Result<T> = std::result::Result<T, ToolError>;
 /// The folder that a worker uses while it owns one tree.
 pub(super) struct TreeWorkspace<'a> {
     pool: &'a WorktreePool,
+    /// Where to create the tree's worktree, or `None` if this worker makes no checkouts.
     folder: Option<PathBuf>,
+    /// The lock on the source repository's folder, if the tree works directly in it.
     turn: Option<Turn>,
     slot: Slot,
 }
 
-/// A repository to make checkouts from.
+/// The source repository from which a tree's worktree is made.
 struct Repository<'a> {
-    /// The workspace in the repository's own checkout.
+    /// The workspace's path in the source repository, as opposed to in the tree's worktree.
     workspace: PathBuf,
-    /// The workspace's path from the top of a checkout, or `None` if it is not in git.
+    /// The workspace's path relative to the top of the repository, or `None` if the workspace is
+    /// not in a git repository. The tree works at the same relative path in its worktree.
     subfolder: Option<PathBuf>,
     remote: &'a str,
-    /// Whether this is one of `[repositories]` rather than the worker's own repository.
+    /// Whether this is a clone listed in `[repositories]`. If not, it is the repository that
+    /// contains the worker's configured workspace.
     is_clone: bool,
 }
 
@@ -35,14 +43,16 @@ impl<'a> TreeWorkspace<'a> {
         Self { pool, folder: pool.next_folder(), turn: None, slot }
     }
 
-    /// Checks out what the tree's next run needs, and returns the run's options.
+    /// Prepares the workspace for the tree's next run, and returns options that point the run at
+    /// it.
     pub(super) async fn prepare(
         &mut self,
         project: &LoadedProject,
         assignment: &Assignment,
     ) -> Result<AgentOptions> {
         let (options, placement) = match assignment.origin() {
-            // A concluded run still makes its errands, even if no checkout can be made.
+            // A concluded run has only errands left, which need no workspace. Skip the checkout, so
+            // that a failure to create one cannot stop the run from ending.
             _ if assignment.is_concluded() => return Ok(project.options_for(&Placement::default())),
             Some(origin) => {
                 let placement = project.sources.placement(origin)?;
@@ -56,6 +66,8 @@ impl<'a> TreeWorkspace<'a> {
         let (repository, repositories) =
             (self.repository(project, &placement).await?, &project.repositories);
         if placement.revision == Revision::InPlace {
+            // Only one agent may use the folder at a time. While this tree waits, release its slot
+            // so that the worker can run another tree.
             let (folder, agent) = (&repository.workspace, assignment.agent_id());
             let turn =
                 repositories.take_turn(folder, agent, &*options.store, || self.slot.give_up());
@@ -114,7 +126,8 @@ impl<'a> TreeWorkspace<'a> {
 }
 
 impl Repository<'_> {
-    /// Returns the commit that the tree's work builds on, or `None` if it needs no checkout.
+    /// Returns the git commit at which to create the tree's worktree, or `None` if the tree works
+    /// directly in the source repository's folder.
     async fn commit(
         &self,
         project: &LoadedProject,
@@ -123,18 +136,24 @@ impl Repository<'_> {
     ) -> Result<Option<String>> {
         let repositories = &project.repositories;
         let history = inspect::checkpoints(&project.options.store, assignment.agent_id()).await?;
-        // A follow-up continues from the tree's own files, whatever commit its sender is at.
+        // The tree's checkpoints can be restored only on the commit that they are based on. That
+        // commit therefore takes priority over the one that a follow-up prompt was submitted from.
         let base = abide_git::base_commit(&history)?;
         if let Revision::Commit { id, reference } = revision {
+            // The run's origin names a commit, such as the head of a pull request. A new run uses
+            // that commit, but a run that has already started stays on the base of its checkpoints.
             let commit = base.filter(|_| assignment.has_started()).unwrap_or_else(|| id.clone());
             let reference = reference.as_deref();
-            // An agent compares the commit with its target branch, and a server's copy gets stale.
+            // The agent is likely to compare a pull request with the branch that it will be merged
+            // into. Update the remote-tracking branches first, or a long-running worker would offer
+            // an old version of that branch.
             if !assignment.has_started()
                 && let Err(error) = repositories.refresh(&self.workspace, self.remote).await
             {
                 tracing::warn!("the branches of {} may be out of date: {error}", self.remote);
             }
-            // If this fetch fails, making the checkout fetches all branches instead.
+            // A failure here is only a warning, because `Worktree::ensure` fetches all branches if
+            // the commit is still missing.
             if let Err(error) =
                 repositories.fetch(&self.workspace, self.remote, &commit, reference).await
             {
@@ -146,7 +165,8 @@ impl Repository<'_> {
             Some(base) => Some(base),
             None if self.is_clone => Some(repositories.latest(&self.workspace).await?),
             None if assignment.base_commit().is_some() => assignment.base_commit().map(Into::into),
-            // The worker's own checkout contains its settings, so no tree may work directly in it.
+            // The run names no commit, so use a worktree at the source repository's `HEAD`. If the
+            // tree worked in the source repository itself, it could edit the worker's settings.
             None if history.checkpoints.is_empty() && self.subfolder.is_some() => {
                 abide_git::head_commit(&self.workspace).await?
             }

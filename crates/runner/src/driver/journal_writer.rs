@@ -55,13 +55,16 @@ pub(crate) struct JournalWriter {
 #[derive(Default)]
 struct Batch {
     events: EventBatch,
-    /// Whether the tree is still half copied after this batch.
+    /// Whether this batch is part of a history that is being copied into the tree, with more to
+    /// follow. The root's record is then marked as partial, which stops the tree from running.
     is_partial: bool,
     /// If the batch contains only one event and it is a model's reply, the run of that reply.
     lone_reply: Option<RunId>,
     /// The cause, if the batch suspends the tree.
     suspends: Option<SuspendCause>,
-    /// The run records to rewrite. A subagent's run also has its agent's record.
+    /// The run records to rewrite. A subagent's run is paired with the subagent's own record, which
+    /// is rewritten with it. A root run is paired with `None`, because the root agent's record is
+    /// in `JournalWriter::root`.
     rows: BTreeMap<RunId, (RunRow, Option<AgentRow>)>,
     /// Copies of the events to send as updates, each with its position in the batch.
     records: Vec<(usize, Record)>,
@@ -77,8 +80,11 @@ impl JournalWriter {
         Ok(Self::new(store, lease, updates, loaded))
     }
 
-    /// Opens a tree that contains only the partial record of `root`. No other process can use the
-    /// tree until [`sync`](Self::sync) commits the last of its history.
+    /// Opens a new tree in order to copy a history into it.
+    ///
+    /// The tree must contain only `root`, marked as partial to show that the copy is incomplete. No
+    /// other process can use the tree until [`sync`](Self::sync) commits the last of the history
+    /// and clears that mark.
     pub(crate) async fn open_partial(
         store: Arc<dyn LocalAgentStore>,
         lease: Lease,
@@ -111,8 +117,8 @@ impl JournalWriter {
             due_at: record.due_at,
             batch: Batch::default(),
         };
-        // The records of these runs do not reflect answers that arrived while the tree had no
-        // owner.
+        // A process that answers a hold appends an event, but leaves the run's record to the owner.
+        // Rewrite these records, in case an answer arrived while the tree had no owner.
         held.iter().for_each(|run| writer.mark_affected(run, true));
         writer
     }
@@ -169,7 +175,8 @@ impl JournalWriter {
         }
     }
 
-    /// Commits every pending ending and cancellation. This needs no settings, and starts no work.
+    /// Commits the events that end runs which have already answered, failed or been cancelled. This
+    /// needs no settings, and starts no work.
     pub(crate) async fn settle(&mut self) -> Result<()> {
         self.mark_all_dirty();
         while !self.dirty.is_empty() {
@@ -227,9 +234,10 @@ impl JournalWriter {
 
     /// Commits the staged events. Returns whether another process's events had to be applied first.
     ///
-    /// Every commit is conditional on the last event that this writer has seen. A decision such as
-    /// parking the tree therefore cannot take effect after missing a cancel, an answer or a
-    /// follow-up.
+    /// Other processes can append a cancellation, an answer to a hold or a follow-up prompt at any
+    /// time. The store rejects a commit if the journal has an event that this writer has not seen.
+    /// The writer then applies that event and commits again. Without this check, the writer could
+    /// remove the tree from the queue just after new work arrived, and no worker would claim it.
     pub(crate) async fn sync(&mut self) -> Result<bool> {
         let mut had_conflict = false;
         while !self.is_synced() {
@@ -269,8 +277,10 @@ impl JournalWriter {
         let read =
             || store.all_events(tree.clone(), EventRange::After(before)).try_collect::<Vec<_>>();
         let events = retry::request(read).await?;
-        // The events may have raised the tree's format. Reading the root after them refuses a
-        // format that is too new, and otherwise stops this owner from writing the old one back.
+        // The process that wrote these events may also have raised the format in the root agent's
+        // record, so read that record again, after the events. `AgentRow::read` fails if the format
+        // is too new. Otherwise the fresh copy keeps this owner's next commit from restoring the
+        // old format.
         let id = tree.root();
         let root = retry::request(|| store.agent(&id)).await?;
         self.root =
@@ -299,7 +309,12 @@ impl JournalWriter {
         Ok(())
     }
 
-    /// Returns when a worker should next claim the tree, if this commit is the owner's last.
+    /// Returns the tree's due time, which is when a worker should next claim it if this commit
+    /// turns out to be the owner's last. Returns `None` if the tree has no work left or needs a
+    /// person.
+    ///
+    /// After a conflict, the batch's suspension is ignored, because the other process's event may
+    /// have given the tree new work.
     fn due_at(&self, had_conflict: bool) -> Option<Timestamp> {
         let suspensions = self.tree.head()?.suspensions_without_progress;
         match self.batch.suspends.filter(|_| !had_conflict) {
@@ -331,7 +346,9 @@ impl JournalWriter {
             changes.extend(agent.iter().map(|agent| Change::PutAgent(agent.record(), Expect::Any)));
             changes.push(Change::PutRun(run.record(), Expect::Any));
         }
-        // Others change the root only together with an event, which fails this commit's `after`.
+        // The root's record needs no version check. Another process changes that record only in a
+        // commit that also appends an event, and the new event makes this commit's `after`
+        // condition fail.
         events.add_to(&mut commit, Root { row: &mut self.root, expect: Expect::Any, is_changed });
         commit
     }

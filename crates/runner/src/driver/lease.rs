@@ -18,7 +18,10 @@ const TTLS: RangeInclusive<Duration> = Duration::from_millis(10)..=Duration::fro
 const POLL: Duration = Duration::from_millis(50);
 /// How long to wait for a process that was just killed to exit and release its lock.
 const EXIT_GRACE: Duration = Duration::from_millis(250);
-/// The least time that a renewal gets, even past the deadline, as after the process was frozen.
+/// The minimum timeout of a request to renew a lease.
+///
+/// A request normally times out when the lease expires. A process that was frozen may wake up after
+/// that time, and can still renew the lease if no other process has claimed the tree.
 const MIN_RENEWAL_TIMEOUT: Duration = Duration::from_secs(1);
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -99,10 +102,11 @@ impl LeaseGuard {
         }
     }
 
-    /// Sends one claim. Returns the lease, or else the holder of the tree that the claim named.
+    /// Sends one claim. The inner result is `Ok` if the lease was granted, `Err(Some(_))` if
+    /// another process owns the tree, and `Err(None)` if there was nothing to claim.
     ///
-    /// The claim runs in its own task, so a lease that is granted after the caller has been
-    /// cancelled is still released.
+    /// The claim runs in its own task, which wraps the lease in a guard. If the caller is cancelled
+    /// in the meantime, the task still finishes, and dropping the unused guard releases the lease.
     async fn try_claim(
         store: Arc<dyn LocalAgentStore>,
         claim: Claim,
@@ -192,6 +196,8 @@ impl LeaseStatus {
         self.when(|validity| *validity == Validity::Lost).await;
     }
 
+    /// Waits until the predicate is true of the lease's validity. Never returns if the validity
+    /// stops changing first.
     async fn when(&mut self, holds: impl FnMut(&Validity) -> bool) {
         if self.0.wait_for(holds).await.is_err() {
             future::pending().await

@@ -28,9 +28,14 @@ pub(super) enum GateDecision {
     Run(Effect),
 }
 
-/// Returns the strictest of a call's recorded, pinned and current effects.
+/// Returns the effect that applies to `call`.
+///
+/// A tool's effect can change while a run is unfinished, so this is the strictest of three: the
+/// effect in the call's `CallStarted` event, the tool's effect in the run's plan, and the tool's
+/// current effect.
 pub(super) fn effect(active: &Active, call: &Call, rules: &Rules) -> Effect {
     let name = &call.call.name;
+    // The call has a recorded effect if this owner (`Ours`) or an earlier one (`Lost`) started it.
     let recorded = match call.attempt {
         Attempt::None => None,
         Attempt::Ours(effect) | Attempt::Lost(effect) => Some(effect),
@@ -40,7 +45,13 @@ pub(super) fn effect(active: &Active, call: &Call, rules: &Rules) -> Effect {
     recorded.max(pinned).max(current).unwrap_or(Effect::Read)
 }
 
+/// Decides what to do with `call`, given its run's state (`active`) and the current settings and
+/// tools (`rules`).
+///
+/// The first check that applies decides. The order is: an invalid call, a deny rule, an interrupted
+/// write, an existing hold or approval, a tool that always needs approval, and auto-review.
 pub(super) fn decide(active: &Active, call: &Call, rules: &Rules) -> GateDecision {
+    // The call was handed to a client, which may be running it, so it is too late to refuse it.
     if call.is_with_a_client() {
         return GateDecision::Wait;
     }
@@ -75,6 +86,8 @@ pub(super) fn decide(active: &Active, call: &Call, rules: &Rules) -> GateDecisio
     if let Some((hold, answer)) = &call.hold {
         return gate.follow(hold, answer.as_ref());
     }
+    // Starting an approved call removes its hold. If the call was then interrupted, the approval
+    // still applies, but only to the same definition of the tool.
     if let Some(digest) = &call.approved_for {
         return gate.run_if_unchanged(digest, HoldCause::ToolChanged);
     }
@@ -100,10 +113,13 @@ struct Gate<'a> {
 }
 
 impl Gate<'_> {
+    /// Acts on the answer to `hold`, or waits if there is no answer yet.
     fn follow(&self, hold: &Hold, answer: Option<&Answer>) -> GateDecision {
         match answer {
             None => GateDecision::Wait,
-            // A new hold must still show that the call may already have taken effect.
+            // If the tool has changed since the approval, the call is held again. That hold keeps
+            // the cause `Interrupted`, so that the approver knows that the call may already have
+            // run.
             Some(Answer { approved: true, .. }) if hold.cause == HoldCause::Interrupted => {
                 self.run_if_unchanged(&hold.tool_digest, HoldCause::Interrupted)
             }

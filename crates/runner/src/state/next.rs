@@ -24,11 +24,12 @@ const MAX_UNUSABLE_REPLIES: u32 = 4;
 pub(crate) enum Step {
     /// Record these events in one commit, and then ask for the next step.
     Record(Vec<(RunId, Event)>),
-    /// Ensure that this work is running. If the list is empty, the run is waiting for a subagent, a
-    /// person or its turn.
+    /// Ensure that this work is running. If the list is empty, the run is waiting for a subagent,
+    /// for a person, or for an earlier run of the same agent to end.
     ///
-    /// Work may start only after every recorded event has been synced, except that reads need not
-    /// wait for their own reply.
+    /// Work may start only after every recorded event has been synced. There is one exception: a
+    /// read may start before the model reply that requested it has been synced, because a read
+    /// changes nothing.
     Work(Vec<Work>),
 }
 
@@ -43,7 +44,7 @@ pub(crate) enum Work {
     Review(usize),
     /// Run the call at this position.
     Call(usize),
-    /// Make the errand that has been started.
+    /// Run the errand that the run's latest `ErrandStarted` event recorded.
     Errand,
 }
 
@@ -68,8 +69,10 @@ impl Run {
 impl Tree {
     /// Returns the next step of the run `id`.
     ///
-    /// Without `rules`, nothing new starts: endings and cancellations are recorded, and calls whose
-    /// intent is already recorded are run. A tree can therefore be shut down without any settings.
+    /// `rules` contains the current settings and tools. Pass `None` to wind the tree down, which
+    /// needs no settings. No new work then starts. Runs that have answered, failed or been
+    /// cancelled still end, and a call still runs if this owner has already recorded its
+    /// `CallStarted` event.
     pub(crate) fn next(&self, id: &RunId, rules: Option<&Rules>) -> Step {
         let Some(run) = self.run(id).filter(|run| !run.has_ended()) else { return WAIT };
         // In a stalled tree, only the root's errands may start.
@@ -250,7 +253,8 @@ fn cancel(run: &Run, by: &str) -> Step {
 
 /// Returns the event that ends the run, if a failed errand or the model's replies require one.
 ///
-/// `unsaved` is the reason that the run may not finish, if its work is not all in a checkpoint.
+/// `unsaved` is the reason why the latest checkpoint does not contain all of the run's work, if it
+/// does not. A run that would otherwise finish then fails with that reason.
 fn ending(run: &Run, unsaved: Option<&String>) -> Option<Event> {
     if let Some(reason) = &run.errands.start_failure {
         return Some(Event::failed(reason));

@@ -1,7 +1,9 @@
 //! Builds replies and posts each of them once.
 //!
-//! Each part of a post has a marker that is derived from its errand. After an attempt that may have
-//! succeeded, the existing markers are read from the service, and only the missing parts are sent.
+//! A long post is split into parts that fit the service's size limit. Each part contains a hidden
+//! marker, which consists of the errand's call id and the part's number. After an attempt that may
+//! have succeeded, the existing markers are read from the service, and only the missing parts are
+//! sent.
 
 use std::{sync::Mutex, time::Duration};
 
@@ -20,15 +22,19 @@ use super::{
 /// The longest time that one errand can occupy its worker. After that, the run returns to the queue
 /// and the errand is retried later.
 const TIME_LIMIT: Duration = Duration::from_secs(3 * 60);
-/// The delays after failures other than rate limits. They also give a request whose response was
-/// lost time to take effect before its marker is looked up.
+/// The delays after failures other than rate limits.
+///
+/// A request may have succeeded even though its response was lost. The delay lets the service show
+/// that part before the next attempt looks for its marker.
 const RETRY_DELAYS: [Duration; 3] =
     [Duration::from_secs(1), Duration::from_secs(4), Duration::from_secs(10)];
 
 pub(super) struct Post {
     /// The post's id, which is the same for every attempt.
     pub(super) id: String,
-    /// Whether a part may have been posted without this process receiving confirmation.
+    /// Whether an earlier attempt may have posted a part without this process receiving
+    /// confirmation. If so, the sender must look for markers first. A rate-limited attempt does not
+    /// set this, because the rejected request posted nothing.
     pub(super) is_repeat: bool,
     pub(super) text: String,
     pub(super) agent_id: AgentId,
@@ -41,7 +47,8 @@ pub(super) struct Post {
 }
 
 impl Post {
-    /// Returns the post that reports `errand`'s news, or `None` if there is nothing to report.
+    /// Returns the post for an errand that reports a pending approval, a stall or the end of a run.
+    /// Returns `None` for any other errand.
     pub(super) fn of(errand: Errand) -> Option<Self> {
         let Errand { call_id, is_repeat, agent_id, run_id, news, .. } = errand;
         let (status, approval_id, text) = match news {
@@ -98,7 +105,8 @@ impl Post {
             .collect()
     }
 
-    /// Records that a part was accepted, so that it is not resent if the service lists it late.
+    /// Records that a part was accepted, so that it is not sent again. The service may not yet show
+    /// the part when the next attempt reads the posts back.
     pub(super) fn confirm(&self, marker: String) {
         self.confirmed.lock().unwrap_or_else(|it| it.into_inner()).push(marker);
     }
@@ -141,6 +149,8 @@ impl PostSender {
                 _ if error.is_transient() => {
                     pauses.next().ok_or_else(|| ErrandError::Unavailable(error.to_string()))?
                 }
+                // An immediate retry would fail too, but a later one succeeds if the operator fixes
+                // the token. Return the run to the queue instead of losing the post.
                 _ if error.is_fixable() => {
                     return Err(ErrandError::Unavailable(error.to_string()));
                 }

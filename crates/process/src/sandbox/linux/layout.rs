@@ -2,6 +2,17 @@
 //!
 //! A sandbox starts with an empty file system. A read-only view of the whole host would still let a
 //! process connect to any Unix socket and read the user's keys.
+//!
+//! Two rules of [`Mounts`] explain much of this module:
+//!
+//! A path is protected by mounting over it, and only an existing path can be mounted over. If a
+//! protected path is missing, an empty folder is created there as a *placeholder*, so that a
+//! sandboxed process cannot create the path itself. Where a folder would make git fail, this module
+//! creates a placeholder file first.
+//!
+//! A symbolic link under a writable mount is not trusted, because a process in an earlier sandbox
+//! could have pointed it anywhere. A request to expose a path that leads through such a link is
+//! ignored. Writable mounts must therefore be added before readable ones.
 
 use std::{
     env, fs, io,
@@ -18,7 +29,7 @@ use crate::{
 
 const SYSTEM: [&str; 9] =
     ["/usr", "/etc", "/opt", "/nix/store", "/bin", "/sbin", "/lib", "/lib32", "/lib64"];
-/// The siblings of a `PATH` folder that its programs may need.
+/// The names next to a `PATH` folder that its programs may need, such as the `lib` next to a `bin`.
 const BESIDE_PROGRAMS: [&str; 5] = ["lib", "lib64", "libexec", "include", "pyvenv.cfg"];
 /// The programs that abide and its git commands look up on `PATH`.
 const OWN_PROGRAMS: [&str; 4] = ["bwrap", "git", "git-lfs", "ssh"];
@@ -44,7 +55,10 @@ pub(super) fn of(session: &Session) -> io::Result<Mounts> {
     let git = GitPaths::of(&workspace).map_err(io::Error::other)?;
     let mut mounts = grant_access(&sandbox, &path::absolute(&session.workspace)?, git.as_ref());
 
-    // Otherwise a process could create its own repository there, which abide's git would then use.
+    // Protect `.git` in the workspace, even if it does not exist. Otherwise a process could create
+    // a repository there, and abide's git commands would use that repository's configuration. If
+    // `.git` is the real git directory, it must stay writable, and `guard_repository` protects
+    // parts of it.
     let dot_git = workspace.join(".git");
     if git.as_ref().is_none_or(|git| git.common_dir != dot_git) {
         mounts.protect(&dot_git)?;
@@ -57,14 +71,16 @@ pub(super) fn of(session: &Session) -> io::Result<Mounts> {
 /// the checkout's files.
 pub(super) fn for_git(session: &Session, git: &GitPaths) -> io::Result<Mounts> {
     let sandbox = session.sandbox.as_deref().cloned().unwrap_or_default();
-    // Mount the checkout as writable at first, so that links inside it are not trusted to decide
-    // what is visible.
+    // Tools can write to the checkout, so its links must not be trusted. `Mounts` distrusts only
+    // the links under writable mounts, so mount the checkout as writable while access is granted,
+    // and make it read-only afterwards.
     let mut mounts = grant_access(&sandbox, &git.top, Some(git));
     mounts.make_read_only(&git.top);
     restrict_access(&mut mounts, session, &git.top, Some(git))?;
     Ok(mounts)
 }
 
+/// Returns mounts that expose everything a process may use, before any of it is restricted.
 fn grant_access(sandbox: &Sandbox, workspace: &Path, git: Option<&GitPaths>) -> Mounts {
     let mut mounts = bare();
     mounts.set_workspace(workspace);
@@ -82,6 +98,7 @@ fn grant_access(sandbox: &Sandbox, workspace: &Path, git: Option<&GitPaths>) -> 
     mounts
 }
 
+/// Makes read-only or hides the exposed paths that a process must not change or read.
 fn restrict_access(
     mounts: &mut Mounts,
     session: &Session,
@@ -97,8 +114,9 @@ fn restrict_access(
     let hidden = sandbox.hidden.iter().map(PathBuf::as_path).chain(session.secrets.files());
     hidden.chain([&*registry::folder()?]).try_for_each(|path| mounts.hide(path))?;
     if let Some(git) = git {
-        // If a hidden folder looked empty, git would treat its tracked files as deleted and commit
-        // the deletion.
+        // A hidden folder normally looks empty. Inside the checkout, git would then treat the
+        // folder's tracked files as deleted and commit the deletion, so make listing the folder
+        // fail instead.
         let hidden = sandbox.hidden.iter().filter_map(|path| path.canonicalize().ok());
         let in_checkout = hidden.filter(|it| it.starts_with(&git.top));
         in_checkout
@@ -125,7 +143,8 @@ fn guard_programs(mounts: &mut Mounts, workspace: &Path) -> io::Result<()> {
     for folder in env::split_paths(&env::var_os("PATH").unwrap_or_default()) {
         let folder = workspace.join(folder);
         if folder.canonicalize().is_ok_and(|real| workspace.starts_with(real)) {
-            // The workspace has to stay writable.
+            // This `PATH` folder is the workspace or contains it, so it cannot be made read-only.
+            // Protect only the names of the programs that abide runs.
             OWN_PROGRAMS.iter().try_for_each(|name| mounts.protect(&folder.join(name)))?;
         } else {
             mounts.protect(&folder)?;
@@ -138,35 +157,43 @@ fn guard_programs(mounts: &mut Mounts, workspace: &Path) -> io::Result<()> {
 /// run a program.
 fn guard_repository(mounts: &mut Mounts, git: &GitPaths) -> io::Result<()> {
     let GitPaths { git_dir, common_dir, .. } = git;
-    // Git reads its configuration from the folder that the `commondir` file names. Git fails if
-    // `commondir` is itself a folder, so the placeholder must be a file.
+    // Git reads its configuration from the folder that the `commondir` file names, so a process
+    // must not create that file. The usual placeholder is a folder, which would make git fail. Use
+    // a file that names the git directory itself, which does not change where git looks.
     mounts.ensure_file(&common_dir.join("commondir"), "./\n")?;
     if git.has_worktree_config {
         mounts.ensure_file(&git_dir.join("config.worktree"), "")?;
         mounts.protect(&git_dir.join("config.worktree"))?;
     }
-    // `objects/info` lists the alternate object stores, which the sandbox then exposes. The
+    // `config` and `hooks` can make git run a program. `objects/info` lists the alternate object
+    // stores, so a process that could edit it could make the next sandbox expose any folder. The
     // contents of `info` are copied to workers' checkouts, so a link there could expose any file.
     for name in ["commondir", "config", "hooks", "info", "objects/info"] {
         mounts.protect(&common_dir.join(name))?;
     }
-    // Submodules and other checkouts have settings of their own.
+    // These folders contain the git directories of submodules and of other worktrees, whose
+    // configuration could also make git run a program.
     for folder in ["modules", "worktrees"].map(|name| common_dir.join(name)) {
         if folder.exists() {
             mounts.protect(&folder)?;
         }
     }
+    // A linked worktree's git directory is inside `worktrees`, which is read-only. Committing needs
+    // it to be writable, except for the two files that link it to the repository and the checkout.
     if git_dir != common_dir {
         mounts.write(git_dir);
         ["commondir", "gitdir"].iter().try_for_each(|name| mounts.protect(&git_dir.join(name)))?;
     }
     for path in &git.settings {
-        // Git also fails if an included configuration file is a folder, so use a file here too.
+        // A configuration file that git would read may not exist yet. Git fails if it finds a
+        // folder there, so the placeholder must be a file. The hooks path is meant to be a folder.
         if *path != git.hooks_dir && mounts.could_create(path) {
             mounts.ensure_file(path, "")?;
         }
         mounts.protect(path)?;
     }
+    // Hide abide's own state. Create the folders first, because abide writes to them and so cannot
+    // use a temporary placeholder.
     for ours in [common_dir.join("abide"), git_dir.join("abide")] {
         ignore_if_uncreatable(fs::create_dir_all(&ours), &ours)?;
         mounts.hide(&ours)?;
