@@ -133,12 +133,14 @@ impl Host {
         let top = inspect::tree(store, root).await?.into_iter().next();
         let Some(top) = top.filter(|it| it.agent.status.is_unfinished()) else { return Ok(()) };
         let root = root.clone();
-        // Only a worker checks out what an event's run needs, and replies to the event's sender.
+        // A run that an automation or a channel started needs a worker, because only a worker
+        // creates its checkout and runs its errands.
         if let Some(origin) = top.origin.filter(|_| is_resuming) {
             let is_due = tree.due_at.is_some();
             return Err(Error::NeedsWorker { root, origin, is_due });
         }
-        // A deployed run must finish with the project of its own commit.
+        // A run that started on a release must finish with that release's project, so the project's
+        // folder must be a checkout of the release's git commit.
         if let Some(release) = top.release {
             let here = abide_git::head_commit(&project.context().dir).await.ok().flatten();
             if here.as_ref() != Some(&release.commit) {

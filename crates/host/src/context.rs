@@ -57,11 +57,12 @@ impl Context {
         Self::new(location, Settings::load(&location.dir)?)
     }
 
-    /// Creates a context from settings that need no consent, or that will only be displayed.
+    /// Creates a context without checking whether a checkpoint restored `settings`. Use this only
+    /// for settings that are already trusted, or that will only be displayed.
     pub(crate) fn new(location: &Location, settings: Settings) -> Result<Self> {
         let dir = absolute(&location.dir)?;
-        // A path from the caller starts at the current folder, and one from the file at the
-        // project.
+        // A relative path from the caller is resolved from the current folder. One from
+        // `abide.toml` is resolved from the project's folder.
         let url = |given: &Option<String>, file: &Option<String>| match (given, file) {
             (Some(url), _) => StoreUrl::parse(url, Path::new(".")).map(Some),
             (None, file) => file.as_ref().map(|url| StoreUrl::parse(url, &dir)).transpose(),
@@ -138,7 +139,8 @@ impl Context {
         let named = self.settings.secret_names.iter().chain(asked_for).map(String::as_str);
         let names = keys.chain(SECRET_VARIABLES).chain(named);
         let mut secrets = self.variables.add(self.variables.stored(), names);
-        // Under these names, the variables that could hold the whole URL are hidden from tools too.
+        // Tools do not inherit a variable that has a secret's name. Name each password after the
+        // variable that may contain its URL, so that the whole variable is hidden too.
         for (url, name) in self.stores.urls().zip(["ABIDE_STORE", "ABIDE_BLOBS"]) {
             if let Some(password) = url.password() {
                 secrets = secrets.with(name, password);

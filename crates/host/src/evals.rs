@@ -37,7 +37,8 @@ impl ResolvedProject {
     ///
     /// Fails as [`options`](Self::options) does.
     pub fn record_options(mut self, id: &str) -> Result<RecordOptions> {
-        // A tool that has a key talks to a service, and the case must not need that service.
+        // A tool that has secrets probably calls a service, which the case must not depend on.
+        // Remove such tools, so that the recorded case uses stand-ins for them.
         self.project.tools.retain(|tool| tool.secrets.is_empty());
         let mut options = RecordOptions::new(id, self.session(&self.workspace()?));
         options.custom_tools = Some(Arc::new(self.custom_tools()?));

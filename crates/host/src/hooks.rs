@@ -18,7 +18,7 @@ use crate::{Context, HostConfig, ResolvedProject, Result, Warning, tools::comman
 
 /// How long a process that has finished its work keeps starting hooks.
 const GRACE: Duration = Duration::from_secs(10);
-/// How long it waits for them before it logs that it is waiting.
+/// How long the process waits for hooks before it logs that it is waiting.
 const SILENCE: Duration = Duration::from_secs(1);
 /// How long hooks may still run after a request to stop.
 const STOP_GRACE: Duration = Duration::from_secs(1);

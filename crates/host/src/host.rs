@@ -1,4 +1,4 @@
-//! [`Host`], which holds the current reading of a project.
+//! [`Host`], which contains the current snapshot of a project. Each reload replaces the snapshot.
 
 use std::{
     collections::BTreeSet,
@@ -19,7 +19,8 @@ use crate::{
     HostConfig, LoadedProject, ResolvedProject, Result, deployment::Deployment, finish_hooks,
 };
 
-/// A condition that every reading of the project must meet, once something depends on it.
+/// A condition that the project must meet for some feature of the host, such as a worker, to work.
+/// Once the feature is in use, a reload that breaks the condition is refused.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Requirement {
     ChannelSecrets,
@@ -55,7 +56,7 @@ pub struct Host {
     current: watch::Sender<Arc<LoadedProject>>,
     hooks: Hooks,
     requirements: Arc<Mutex<BTreeSet<Requirement>>>,
-    /// Held while a new reading is loaded, so that an older one can never replace a newer one.
+    /// Locked while a new snapshot is loaded, so that an older one can never replace a newer one.
     pub(crate) reloading: Arc<tokio::sync::Mutex<()>>,
     pub(crate) deployment: Option<Arc<Deployment>>,
 }
@@ -96,12 +97,12 @@ impl Host {
         Self { current, hooks, requirements, reloading, deployment: None }
     }
 
-    /// Returns the current reading of the project.
+    /// Returns the current snapshot of the project.
     pub fn current(&self) -> Arc<LoadedProject> {
         self.current.borrow().clone()
     }
 
-    /// Returns a receiver that sees the current reading, and each one that replaces it.
+    /// Returns a receiver that sees the current snapshot, and each one that replaces it.
     pub fn subscribe(&self) -> watch::Receiver<Arc<LoadedProject>> {
         self.current.subscribe()
     }
@@ -118,8 +119,8 @@ impl Host {
 
     /// Starts to deliver events to the project's hooks in the background.
     ///
-    /// Until then, events are only stored for a process that does deliver them. A
-    /// [`Worker`](crate::Worker) starts and finishes the hooks itself.
+    /// Until you call this method, events stay in the store, where another process can deliver
+    /// them. A [`Worker`](crate::Worker) starts and finishes the hooks itself.
     pub fn start_hooks(&self, reach: Reach) {
         self.hooks.start(reach);
     }
@@ -143,7 +144,8 @@ impl Host {
         }))
     }
 
-    /// Polls plugins and fires schedules, and passes each round to `report`, until it is dropped.
+    /// Polls plugins and fires schedules until the future is dropped. The result of each poll or
+    /// tick, called a [`Round`], is passed to `report`.
     pub async fn run_triggers(&self, report: impl Fn(Round) + Sync) {
         let mut readings = self.subscribe();
         loop {
@@ -161,14 +163,16 @@ impl Host {
         }
     }
 
-    /// Checks the current reading, and every later one before it is used.
+    /// Checks that the current snapshot meets `required`, and makes every later reload check it
+    /// too.
     pub(crate) fn require(&self, required: &[Requirement]) -> Result<()> {
         required.iter().try_for_each(|requirement| requirement.check(&self.current()))?;
         self.requirements.lock().unwrap_or_else(PoisonError::into_inner).extend(required);
         Ok(())
     }
 
-    /// Connects another reading of the project to this host's store, and checks it.
+    /// Connects a newly loaded project to this host's store, and checks it against the host's
+    /// requirements.
     pub(crate) fn connect(&self, project: ResolvedProject) -> Result<LoadedProject> {
         let options = project.options(self.current().options.store.clone())?;
         let project = LoadedProject::new(project, options)?;
@@ -177,7 +181,7 @@ impl Host {
         Ok(project)
     }
 
-    /// Uses `project` from now on. Runs that have started keep the reading that they have.
+    /// Uses `project` from now on. Runs that have started keep the snapshot that they have.
     pub(crate) fn replace(&self, project: LoadedProject) {
         self.hooks.set(project.resolved.hooks());
         self.current.send_replace(Arc::new(project));

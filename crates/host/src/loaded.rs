@@ -1,4 +1,4 @@
-//! One reading of a project, connected to its store.
+//! A snapshot of a project, connected to its store.
 
 use std::{collections::HashMap, path::Path, sync::Arc};
 
@@ -82,7 +82,8 @@ impl LoadedProject {
         Ok(is_in_git)
     }
 
-    /// Returns the options for a run that an event started. The worker sets their workspace.
+    /// Returns the options for a run that an automation or a channel started. The worker must still
+    /// set the workspace in those options.
     pub(crate) fn options_for(&self, placement: &Placement) -> AgentOptions {
         let (mut options, settings) = (self.options.clone(), &self.context().settings.triggers);
         options.errands = Some(self.sources.clone());

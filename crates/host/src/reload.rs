@@ -26,7 +26,7 @@ impl Host {
     /// # Errors
     ///
     /// Fails as [`open`](Self::open) does, or if the project's name or store has changed. The
-    /// previous reading then stays in use.
+    /// previous snapshot then stays in use.
     pub async fn reload(&self) -> Result<()> {
         let _reloading = self.reloading.lock().await;
         if let Some(deployment) = &self.deployment {
@@ -59,7 +59,8 @@ impl Host {
             if now == seen {
                 continue;
             }
-            // A file that is being saved is empty or missing for a moment.
+            // A file that is being saved is empty or missing for a moment, so reload only if a
+            // second read finds the same contents.
             sleep(POLL / 5).await;
             if snapshot(&dir).await == now {
                 seen = now;

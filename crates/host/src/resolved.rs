@@ -71,7 +71,8 @@ impl ResolvedProject {
         }
         let credentials = config.repositories.iter().filter_map(|it| it.credential());
         for (index, credential) in credentials.enumerate() {
-            // The first secret has the variable's own name, which hides the whole list from tools.
+            // Tools do not inherit a variable that has a secret's name. Name the first credential
+            // after the variable that lists the repositories, so that the whole list is hidden.
             let suffix = if index == 0 { String::new() } else { format!("_{index}") };
             secrets = secrets.with(format!("{REPOSITORIES_VARIABLE}{suffix}"), credential);
         }

@@ -46,7 +46,7 @@ impl StoreUrl {
     /// Fails if `url` has none of the known forms. The message never quotes it.
     pub fn parse(url: &str, base: &Path) -> Result<Self> {
         let path = |rest: &str| {
-            // `sqlite:///var/a.db` is how many tools spell it.
+            // Also accept `sqlite:///var/a.db`, which is the form that many other tools use.
             let rest = rest.strip_prefix("//").unwrap_or(rest);
             let path = match (rest.strip_prefix("~/"), env::home_dir()) {
                 (Some(rest), Some(home)) => home.join(rest),
@@ -85,7 +85,8 @@ impl StoreUrl {
         let outside_git = project.join(LOCAL_FOLDER).join("state.db");
         let in_git =
             Checkout::around(project).map(|it| it.common_dir.join("abide").join("state.db"));
-        // An agent may run `git init`, and its store must not move because of that.
+        // Keep using an existing store outside git if there is none inside. Otherwise, an agent
+        // that ran `git init` would make the next command open a new, empty store.
         Self::Sqlite(
             in_git.filter(|it| it.exists() || !outside_git.exists()).unwrap_or(outside_git),
         )

@@ -9,7 +9,7 @@ use abide_store_api::{AgentId, LocalAgentStore};
 
 use crate::{Context, Error, Recipient, Result, Warning, find, folders};
 
-/// A run that has been queued, or that its key had queued before.
+/// A run that has been queued, either just now or by an earlier submission with the same key.
 #[non_exhaustive]
 pub struct Submitted {
     /// The run.
@@ -89,7 +89,8 @@ impl Context {
 
 /// Refuses an agent of another project, whose workers have other repositories and tools.
 async fn require_same_project(root: &AgentId, options: &AgentOptions) -> Result<()> {
-    // This refuses an eval's agent first, because no other project could submit it either.
+    // Refuse an eval's agent first. It belongs to another project too, but an error about the
+    // project would wrongly suggest that the agent could be submitted there.
     Agent::resume(root, options.clone()).await?;
     let (own, project) = (&options.project, inspect::agent(&*options.store, root).await?.project);
     if project == *own {

@@ -131,7 +131,8 @@ fn mcp_server(server: &project::McpServer) -> McpServer {
 /// Removes the servers that cannot have the tool `name`, so that they do not start.
 fn keep_servers_for(name: &str, servers: &mut Vec<project::McpServer>) {
     let has_it = |server: &project::McpServer| name.starts_with(&format!("{}__", server.name));
-    // If a server's name has unusual characters, its tools' names do not begin with it.
+    // If no server's name matches an MCP tool's name, keep every server. The tool may belong to a
+    // server whose name has characters that were replaced in its tools' names.
     if !name.contains("__") || servers.iter().any(has_it) {
         servers.retain(has_it);
     }

@@ -194,7 +194,8 @@ async fn assemble(
     if has_errors {
         return Ok(Vec::new());
     }
-    // The name that stands for an unset variable is not a secret, and no plugin may receive it.
+    // Validation substitutes an unset variable's name for its value. Remove those substitutes from
+    // the secrets, so that no plugin receives one as if it were the real value.
     for server in &mut project.mcp_servers {
         server.secrets.retain(|name, value| *value != unexpanded(name));
     }

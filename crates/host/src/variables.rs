@@ -30,7 +30,8 @@ impl Variables {
         Ok(Self { stored: file.read().map_err(Error::settings)?, file: Some(file) })
     }
 
-    /// Returns a variable. The file overrides a blank one, which CI sets when it has no value.
+    /// Returns a variable from the environment, or from the secrets file if the variable is unset
+    /// or blank. CI systems set a variable to a blank value when they have no value for it.
     pub(crate) fn get(&self, name: &str) -> Option<String> {
         match env::var_os(name).map(|value| value.to_string_lossy().into_owned()) {
             Some(value) if !value.trim().is_empty() => Some(value),
@@ -65,13 +66,14 @@ impl Variables {
         })
     }
 
-    /// Returns the file's folder and every value in the file as secrets.
+    /// Returns secrets that redact every value in the secrets file, and hide the file's folder.
     pub(crate) fn stored(&self) -> Secrets {
         let mut secrets = self.folder().into_iter().fold(Secrets::default(), Secrets::with_file);
         for (name, value) in &self.stored {
             secrets = self.add(secrets, [name.as_str()]);
             if secrets.value(name) != Some(value) {
-                // The overridden value is redacted too, under a name that no tool can ask for.
+                // The environment overrides this value, but it is still a secret and must be
+                // redacted. Add it under a name that no tool can ask for.
                 secrets = secrets.with(format!("stored-{name}"), value);
             }
         }

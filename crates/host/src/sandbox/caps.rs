@@ -94,8 +94,8 @@ fn connections(project: &Project, allowed: &[Domain]) -> Vec<Problem> {
 
 /// Returns the host and port of a URL, or of git's `user@host:path`.
 ///
-/// Only forms that every parser reads the same way are accepted, because a different parser makes
-/// the connection.
+/// Git or an HTTP client parses the address again to connect, and could find a different host in an
+/// ambiguous address. Only forms that every parser reads the same way are therefore accepted.
 fn endpoint(address: &str) -> Option<(&str, u16)> {
     let (authority, usual_port) = match address.split_once("://") {
         Some((scheme, rest)) => {
@@ -103,7 +103,7 @@ fn endpoint(address: &str) -> Option<(&str, u16)> {
             let (_, port) = schemes.iter().find(|(known, _)| scheme.eq_ignore_ascii_case(known))?;
             (rest.split('/').next()?, *port)
         }
-        // Two colons name a helper program.
+        // Reject `helper::address`, which makes git run a remote helper program.
         None => (address.split_once(':').filter(|(_, path)| !path.starts_with(':'))?.0, 22),
     };
     if !authority.chars().all(|c| c.is_ascii_alphanumeric() || "-._:@".contains(c)) {

@@ -28,7 +28,8 @@ pub(crate) fn resolve(
 
     let mut sandbox = Sandbox::default();
     sandbox.egress = Some(domains.clone().unwrap_or_default());
-    // A host on a private network must be named exactly, by the operator if there is a list.
+    // A host may resolve to a private address only if it is listed without a wildcard. If the
+    // operator has a list, that list decides. Otherwise the project's list does.
     let named = allow_domains.as_ref().or(domains.as_ref()).into_iter().flatten();
     sandbox.private_hosts = named.filter(|domain| !domain.is_wildcard()).cloned().collect();
     sandbox.has_clean_environment = allow_secrets.is_some();
@@ -42,7 +43,8 @@ pub(crate) fn resolve(
         sandbox.readable.push(absolute(path)?);
     }
 
-    // If a process created a store in a default location, the next command would use that store.
+    // Hide the default store locations even if they are not in use. Otherwise a sandboxed process
+    // could create a forged store there, which a later command would use.
     let default = StoreUrl::default_for(&project.dir);
     let defaults = default.path().and_then(Path::parent).map(Path::to_owned);
     let defaults = defaults.into_iter().chain([project.dir.join(LOCAL_FOLDER)]);

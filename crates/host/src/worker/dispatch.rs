@@ -28,7 +28,8 @@ impl LoadedProject {
 impl Worker {
     /// Polls every automation once, fires the schedules that are due, and drains the queue.
     ///
-    /// Returns the rounds, or `None` if the worker was stopped before the poll ended.
+    /// Returns the result of each poll as a [`Round`], or `None` if the worker was stopped before
+    /// the poll ended.
     ///
     /// # Errors
     ///

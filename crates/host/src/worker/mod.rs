@@ -25,7 +25,8 @@ use self::{
 };
 use crate::{Error, Host, Result, host::Requirement};
 
-/// How long to wait before asking an unavailable store, or a queue that is not drained, again.
+/// How long to wait before retrying an unavailable store, or before checking again whether the
+/// queue is drained.
 const PAUSE: Duration = Duration::from_millis(250);
 
 /// The settings of a [`Worker`].
@@ -133,7 +134,8 @@ impl Shared {
                     joined.unwrap_or_else(|error| resume_unwind(error.into_panic()));
                     continue;
                 }
-                // The new project may have another lease, or another limit on running trees.
+                // The reloaded project may have a different lease duration or limit on running
+                // trees.
                 Ok(()) = project.changed() => {
                     queue = Queue::new(&project.borrow_and_update().options);
                     continue;
@@ -142,7 +144,8 @@ impl Shared {
             };
             let Some(slot) = slots.try_take() else { continue };
             let claimed = match found {
-                // A stop does not interrupt a claim, so that a tree that it wins is given back.
+                // Let the claim finish even if the worker is stopped meanwhile, so that a tree that
+                // it acquires is released properly.
                 Ok(true) => queue.claim().await,
                 Ok(false) => break,
                 Err(error) => Err(error),

@@ -4,7 +4,8 @@ use std::{num::NonZeroUsize, sync::Arc};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// How many trees a worker may own without a slot, while they wait for their turn in a folder.
+/// How many trees a worker may own without a slot, while they wait for a folder that another agent
+/// is using.
 const MAX_WAITING: usize = 128;
 
 /// A worker's concurrency.

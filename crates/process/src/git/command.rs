@@ -106,9 +106,10 @@ impl Git {
 
     pub(super) fn within(self, sandbox: GitSandbox) -> Self {
         Self { sandbox: Some(Arc::new(sandbox)), ..self }
-            // The sandbox has no network, so a file that is not cached is restored as its pointer.
+            // The sandbox has no network. Make Git LFS restore a file that is not cached as its
+            // pointer, instead of failing.
             .env("GIT_LFS_SKIP_DOWNLOAD_ERRORS", "1")
-            // `check_filters` reads git's messages.
+            // `check_filters` parses git's messages, so they must be in English.
             .env("LANGUAGE", "en")
     }
 
@@ -161,7 +162,8 @@ impl Call<'_> {
 
     /// Sets standard input to an unnamed file in `folder` that contains `input`.
     ///
-    /// A pipe would give git truncated input if this process crashed.
+    /// A file is used instead of a pipe because, if this process crashed while writing to a pipe,
+    /// git would act on the truncated input.
     ///
     /// # Errors
     ///
@@ -174,7 +176,8 @@ impl Call<'_> {
 
     /// Makes git hold `lock` until it ends, even if this process ends first.
     ///
-    /// The lock takes the place of standard output, so the output is discarded.
+    /// Git inherits the locked file as its standard output, so the caller does not receive that
+    /// output.
     ///
     /// # Errors
     ///

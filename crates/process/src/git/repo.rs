@@ -67,8 +67,8 @@ impl Repo {
     /// Returns [`Error::NoRepository`] if `folder` is not in a checkout, or if git 2.31 or later is
     /// not installed.
     pub fn find(folder: &Path) -> Result<Self> {
-        // Ordinary files can imitate a bare repository, whose configuration could point at any
-        // checkout.
+        // Do not let git discover a bare repository. A tool can imitate one with ordinary files,
+        // and its configuration could point git at any checkout.
         Self::describe(folder, "--show-toplevel", &["safe.bareRepository=explicit"])
     }
 
@@ -86,7 +86,7 @@ impl Repo {
     fn describe(folder: &Path, top: &str, settings: &[&'static str]) -> Result<Self> {
         let missing = |why| Error::NoRepository { folder: folder.to_owned(), why };
         folder.metadata().map_err(|error| missing(error.to_string()))?;
-        // `refused_folder` reads git's message.
+        // `refused_folder` parses git's message, so the message must be in English.
         let git = Git::with_configured_hooks(folder).settings(settings).env("LANGUAGE", "en");
         let places = ["--git-dir", "--git-common-dir", "--git-path", "hooks"];
         let ask = || {

@@ -28,7 +28,8 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_jitter();
 /// If a provider asks for a longer wait than this, the tree is suspended to free the process.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
-/// A review is retried less than a reply, because a person can decide instead of the reviewer.
+/// A review is retried fewer times than a reply, because a failed review only sends the call to a
+/// person for approval.
 const MAX_REVIEW_RETRIES: u32 = 2;
 const MAX_REASON_BYTES: usize = 2_000;
 
@@ -129,7 +130,8 @@ async fn run_errand(errands: &dyn Errands, errand: Errand, secrets: &Secrets) ->
     };
     let output = sanitise(&output);
     if !outcome.is_ok() {
-        // The run may still finish, and then nothing else would report this failure.
+        // A failed errand does not always fail the run, so log the failure or it could go
+        // unnoticed.
         tracing::warn!("{name} failed for agent {agent}: {output}");
     }
     Event::ErrandFinished(ErrandResult { call, name, outcome, output })
@@ -197,7 +199,8 @@ pub(super) fn fail_or_suspend(error: ModelError) -> JobResult {
     }
 }
 
-/// Reviews a call, and returns the cause to hold it for, if any. Any failure holds the call.
+/// Asks the review model whether a call needs a person's approval, and returns the cause if so. If
+/// the review fails in any way, the call needs approval.
 async fn review(
     mut caller: ModelCaller,
     request: Result<ModelRequest, String>,

@@ -39,8 +39,8 @@ use crate::{
 const MAX_STRIKES: u32 = 5;
 /// A run that is told to stop returns within this time, whatever its tools and store are doing.
 const STOP_LIMIT: Duration = Duration::from_millis(4_500);
-/// The pause between checks of the tree. Without it, each of the owner's own commits would wake the
-/// watcher.
+/// The pause between checks for other processes' commits. Without a pause, [`watch_tree`] would
+/// wake up for each of the owner's own commits too.
 const WATCH_INTERVAL: Duration = Duration::from_millis(50);
 
 /// One process's attempt to finish a root run, and the runs queued before it.
@@ -57,12 +57,13 @@ pub(crate) struct Driver {
 pub(crate) enum Start {
     /// The driver acquires the lease.
     Acquire,
-    /// Like `Acquire`, for a prompt that has just been sent. If the prompt's key belongs to a run
-    /// that has finished, that run's files are restored.
+    /// The driver acquires the lease for a prompt that has just been sent. If the prompt's key
+    /// belongs to a run that has already finished, the driver only restores that run's files.
     Sent,
     /// The driver acquires the lease, and switches the current run to the models in its options.
     SwitchModel,
-    /// The tree was claimed from a queue, and must be put off if this process cannot work on it.
+    /// A worker has already claimed the tree from a queue. If this process cannot work on the tree,
+    /// the driver must postpone it, or workers would claim it again immediately.
     Assigned(LeaseGuard),
 }
 
@@ -80,7 +81,8 @@ impl Driver {
             loop {
                 self.stop.requested().await;
                 sleep(STOP_LIMIT).await;
-                // A time limit may have been lifted meanwhile.
+                // Check again, because the time limit is lifted if the run now has only errands
+                // left.
                 if let Some(suspension) = self.stop.reason() {
                     break suspension;
                 }
@@ -121,7 +123,8 @@ impl Driver {
                 guard.release().await;
             }
             Err(error) if is_assigned => put_off(store, guard, error.to_string()).await?,
-            // If the run stayed queued, it would look as if another process were about to start it.
+            // Record a suspension. If the run stayed queued, it would look as if another process
+            // were about to start it.
             Err(error @ Error::Settings(_)) if self.target.status == Status::Queued => {
                 put_off(store, guard, error.to_string()).await?;
             }
@@ -145,7 +148,8 @@ impl Driver {
         let mut owned = OwnedTree { guard, writer, saver: None, last_seq };
 
         let mut opened: Option<RunResources> = None;
-        // Cancelling a run needs no settings, so they are resolved only after `next_head`.
+        // `next_head` ends any cancelled runs. Resolve models and tools only after that, so that a
+        // run can be cancelled even if its settings are wrong.
         while let Some(head) = self.next_head(&mut owned.writer).await? {
             self.require_errands(&owned.writer)?;
             self.stop.update_time_limit(&owned.writer.tree);
@@ -181,7 +185,8 @@ impl Driver {
                 // interrupted.
                 owned.writer.tree.take_over();
                 match owned.writer.tree.run(&head) {
-                    // The time limit expired just as the run concluded.
+                    // The time limit expired just as the run concluded. The limit does not apply to
+                    // errands, so continue and run them.
                     Some(run)
                         if run.conclusion().is_some()
                             && suspension.cause == SuspendCause::Limit =>
@@ -194,7 +199,8 @@ impl Driver {
                     }
                     _ => owned.writer.stage(&head, Event::Suspended(suspension.clone())),
                 }
-                // An event that arrives at the last moment may be the awaited answer, or a cancel.
+                // A conflict means that another process has just appended an event. That event may
+                // be the answer that the run is waiting for, or a cancellation, so loop again.
                 let had_conflict = owned.writer.sync().await?;
                 if !had_conflict || suspension.cause == SuspendCause::CrashLoop {
                     return Ok(self.suspended(&owned.writer, suspension));
@@ -220,8 +226,10 @@ impl Driver {
         Ok(writer.tree.head().filter(|_| is_left).map(|run| run.id.clone()))
     }
 
-    /// Prepares tools, models and files, in an order that changes nothing if the settings are
-    /// wrong.
+    /// Prepares tools, models and files. The files are restored last, so that wrong settings cause
+    /// an error before the workspace changes.
+    ///
+    /// The inner `Err` is a temporary failure to restore the files, which suspends the run.
     async fn prepare(
         &self,
         owned: &mut OwnedTree<'_>,
@@ -243,7 +251,8 @@ impl Driver {
         Ok(Ok(resources))
     }
 
-    /// Suspends a run before any work has begun. With `is_recorded`, the journal says so too.
+    /// Suspends a run before any work has begun. The suspension is written to the journal only if
+    /// `is_recorded` is true.
     async fn suspend_unprepared(
         &self,
         owned: &mut OwnedTree<'_>,
@@ -296,8 +305,10 @@ fn record_claim(writer: &mut JournalWriter) -> Option<Suspension> {
     None
 }
 
-/// Commits an owned tree's pending endings and cancellations, and releases it. This needs no
-/// settings.
+/// Ends the runs that have already answered, failed or been cancelled, and releases the tree.
+///
+/// This needs no settings. A run that still has errands cannot end here, so it is suspended for a
+/// worker to finish.
 pub(crate) async fn settle(store: &Arc<dyn LocalAgentStore>, guard: LeaseGuard) -> Result<()> {
     let writer = JournalWriter::open(store.clone(), guard.lease.clone(), Updates::default());
     let settled = async {
@@ -340,10 +351,12 @@ pub(crate) async fn put_off(
     };
     if result.as_ref().is_err_and(|error| !is_transient(error)) {
         result = if format::is_newer(&**store, &lease.tree).await {
-            // The tree stays due, so that a newer worker can claim it immediately.
+            // The tree's format is too new for this process. Leave the tree due, so that a worker
+            // with a newer release of abide can claim it immediately.
             Ok(())
         } else {
-            // The journal is unreadable, so the reason cannot be recorded in it.
+            // The journal is unreadable, so the reason cannot be recorded in it. Only delay the
+            // tree, so that workers do not claim it in a loop.
             let later =
                 Change::SetDue(Some(Timestamp::now().plus(journal_writer::MAX_RETRY_DELAY)));
             let commit = TreeCommit::new(lease.tree.clone()).fenced(lease.fence).with(later);
@@ -359,11 +372,14 @@ pub(crate) async fn read_run(store: &dyn LocalAgentStore, id: &RunId) -> Result<
     RunRow::read(&stored.ok_or_else(|| Error::NotFound(format!("there is no run {id}")))?.record)
 }
 
-/// Publishes the tree's last sequence number when other processes commit. An outage only delays
-/// this, and the owner's next commit would detect their events anyway.
+/// Sends the tree's last sequence number to `seen` when another process commits.
 ///
-/// The owner's `own` commits cause no read. Such a read would happen just as a tool starts, and
-/// would make a store inside the workspace recreate files that the tool's git command is removing.
+/// Errors from the store are ignored. They only delay the notification, and the owner's next commit
+/// would detect the new events anyway.
+///
+/// `own` is the revision of the owner's latest commit, and is used to avoid reading the tree after
+/// the owner's own commits. Such a read would happen just as a tool starts. If the store is inside
+/// the workspace, the read could recreate files that the tool's git command is removing.
 async fn watch_tree(
     store: Arc<dyn LocalAgentStore>,
     id: TreeId,

@@ -30,11 +30,13 @@ use crate::{
 
 /// How long running tools have to finish after the run is told to stop.
 const TOOL_GRACE: Duration = Duration::from_secs(3);
-/// How long the owner waits for a client's result before it parks the tree. Most arrive quickly.
+/// How long the owner waits for a client's result before it suspends the run and releases the tree.
+/// Most results arrive quickly, so waiting avoids having to claim and load the tree again.
 const CLIENT_GRACE: Duration = Duration::from_secs(3);
 /// How long to wait for aborted jobs to be dropped.
 const ABORT_GRACE: Duration = Duration::from_millis(500);
-/// How long a reply's commit waits for its reads. A tool that returns within this time is quick.
+/// How long the commit of a model reply is delayed so that it can include the results of the reads
+/// that the reply requested. A tool whose latest call returned within this time counts as *quick*.
 const QUICK: Duration = Duration::from_millis(2);
 
 /// The state that an owner keeps from one root run to the next.
@@ -82,11 +84,13 @@ struct RunLoop<'a, 'p> {
     owned: &'a mut OwnedTree<'p>,
     head: &'a RunId,
     running: RunningJobs,
-    /// The runs that need a model call, but must wait until another request may be sent.
+    /// The runs that need a model call, but are waiting until [`has_room`](Self::has_room) allows
+    /// another request.
     waiting: VecDeque<RunId>,
     /// The tools whose latest call in this loop was [`QUICK`].
     quick_tools: HashSet<String>,
-    /// Why no more model requests will be sent. Tools still run, so that no work is wasted.
+    /// Why no more model requests will be sent. The calls in replies that have already arrived
+    /// still run.
     blocked: Option<Suspension>,
     /// Why nothing more will be started, and the deadline for running tools.
     stopping: Option<(Suspension, Instant)>,
@@ -102,8 +106,8 @@ impl<'a> RunLoop<'a, '_> {
             if !self.owned.writer.is_synced() {
                 self.read_ahead().await;
                 self.advance(&mut ready);
-                // Any event that this picks up, such as a cancel, is handled before more work
-                // starts.
+                // The commit may discover another process's event, such as a cancellation. Restart
+                // the loop, so that the event is handled before more work starts.
                 self.owned.writer.sync().await?;
                 continue;
             }
@@ -139,7 +143,8 @@ impl<'a> RunLoop<'a, '_> {
         }
     }
 
-    /// Saves the files as this owner found them, which includes the changes of an interrupted call.
+    /// Takes a checkpoint before this owner starts any work. The checkpoint includes any changes
+    /// that an interrupted call made after the previous one.
     async fn save_first(&mut self) {
         let OwnedTree { saver: Some(saver), writer, .. } = self.owned else { return };
         let has_started = writer.tree.head().is_some_and(|run| run.has_started());
@@ -178,8 +183,8 @@ impl<'a> RunLoop<'a, '_> {
             let is_cancelled = tree.run(&id).is_some_and(|run| run.cancelled_by.is_some());
             let is_aborting = is_cancelled && self.running.abort_run(&id);
             match tree.next(&id, self.rules()) {
-                // Record a call as cancelled only after its job has stopped, which marks the run
-                // dirty again.
+                // Do not record a call as cancelled while its job is still running. When the job
+                // stops, the run is marked dirty again and the event is recorded then.
                 Step::Record(events) if is_aborting && events[0].0 == id => {}
                 Step::Record(events) => self.owned.writer.stage_step(id, events),
                 Step::Work(work) => ready.extend((!work.is_empty()).then_some(id)),
@@ -187,13 +192,15 @@ impl<'a> RunLoop<'a, '_> {
         }
     }
 
-    /// Runs a new reply's reads before the reply is committed, so that the reply and their results
-    /// share one sync.
+    /// Runs the reads that a new model reply requested before that reply is committed, so that the
+    /// reply and the results share one sync.
     ///
-    /// A crash during the reads loses the reply, as a crash just before them would, and reads have
-    /// no effects. The next owner considers a tool quick only after it has stored one of that
-    /// tool's results. A read that kills its process therefore cannot prevent its reply from ever
-    /// being stored.
+    /// This is safe because reads change nothing. A crash during the reads loses only the reply,
+    /// just as if the crash had happened before the reply arrived.
+    ///
+    /// A read that kills its process could lose the reply on every attempt. To prevent that, each
+    /// owner starts with no [quick](QUICK) tools, so it commits the reply before its first call to
+    /// each tool.
     async fn read_ahead(&mut self) {
         let Some((id, reads)) = self.quick_reads() else { return };
         self.launch(id.clone());
@@ -209,11 +216,13 @@ impl<'a> RunLoop<'a, '_> {
     /// Returns the calls of the only staged reply, if they are all reads by quick tools.
     fn quick_reads(&self) -> Option<(RunId, Vec<Work>)> {
         let OwnedTree { writer, last_seq, .. } = &*self.owned;
-        // An event that another process has committed may be a cancel.
+        // Do not read ahead if another process has committed an event that this owner has not
+        // applied, because the event may be a cancellation.
         let id = writer.lone_reply().filter(|_| *last_seq.borrow() <= writer.seq)?;
         let (tree, run) = (&writer.tree, writer.tree.run(id)?);
         let Step::Work(wanted) = tree.next(&run.id, self.rules()) else { return None };
-        // These calls are reads. Any other call would have staged an intent after the reply.
+        // There is no need to check the calls' effects. Any call other than a read would have
+        // staged a `CallStarted` event, and the reply would then not be the only staged event.
         let is_quick_read = |work: &Work| match work {
             Work::Call(position) => self.quick_tools.contains(&run.calls()[*position].call.name),
             _ => false,

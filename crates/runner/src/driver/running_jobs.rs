@@ -15,7 +15,8 @@ use crate::{WrittenFiles, state::Work};
 /// The jobs of one run loop.
 ///
 /// A job stays listed from its launch until it is [cleared](Self::clear), so that the same work is
-/// never launched twice. A call may be cleared long after it has finished.
+/// never launched twice. A call that may have changed files is cleared only once its checkpoint is
+/// saved, which can be long after it has finished.
 #[derive(Default)]
 pub(super) struct RunningJobs {
     jobs: JoinSet<JobResult>,
@@ -33,7 +34,7 @@ pub(super) struct FinishedJob {
     pub(super) result: Option<JobResult>,
     /// The time since the job was launched.
     pub(super) took: Duration,
-    /// The files that a call has declared.
+    /// The files that the call changed, if its tool has declared them.
     pub(super) written: WrittenFiles,
 }
 

@@ -1,4 +1,7 @@
 //! Delays the results of calls that may have changed files until a checkpoint covers them.
+//!
+//! A result is committed together with that checkpoint. Otherwise a run could resume in another
+//! checkout with the result of an edit in its conversation, but without the edit in its files.
 
 use std::{collections::VecDeque, mem};
 
@@ -17,7 +20,8 @@ pub(super) struct CheckpointSaver {
     /// `None` while a save is running, and after a save was abandoned.
     checkpointer: Option<Box<dyn Checkpointer>>,
     waiting: VecDeque<FinishedJob>,
-    /// Whether a call that has no result among `waiting` may have changed files since the last save.
+    /// Whether a call that is not in `waiting`, such as an aborted call or a client's, may have
+    /// changed files since the last save. The next save must then scan the whole workspace.
     pub(super) has_unknown_changes: bool,
     saving: JoinSet<(Box<dyn Checkpointer>, Saved)>,
 }
@@ -69,7 +73,8 @@ impl CheckpointSaver {
         Some(saved)
     }
 
-    /// Discards the waiting results. If a save was running, no further saves are made.
+    /// Discards the waiting results. If a save was running, it is aborted and the checkpointer is
+    /// lost with it, so no further saves are made.
     pub(super) fn abandon(&mut self) {
         self.waiting.clear();
         self.saving = JoinSet::new();

@@ -27,8 +27,8 @@ impl Stop {
 
     /// Lifts the time limit while `tree` has only errands left, and restores it otherwise.
     ///
-    /// The limit is for the agent's work. If it applied to errands, a run could be parked with an
-    /// answer that it never delivers.
+    /// The limit is for the agent's work. If it applied to errands, a run could be suspended with
+    /// an answer that it never delivers.
     pub(super) fn update_time_limit(&self, tree: &Tree) {
         let is_timeout_lifted = tree.head().is_some_and(Run::has_only_errands);
         self.is_timeout_lifted

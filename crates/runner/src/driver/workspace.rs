@@ -11,7 +11,8 @@ use crate::{
 };
 
 impl Driver {
-    /// Restores the workspace and returns its saver, or returns why that cannot be done for now.
+    /// Restores the workspace, and returns the saver that takes its later checkpoints, if there is
+    /// one. The inner `Err` is a temporary failure, which suspends the run.
     pub(super) async fn attach(
         &self,
         session: &Session,
@@ -26,14 +27,15 @@ impl Driver {
         }
     }
 
-    /// Restores the files of the target, if it has finished and is the tree's latest run.
+    /// Restores the files of the target run, if it has finished and is the tree's latest run.
     ///
-    /// Returns why that cannot be done for now, if it cannot.
+    /// Returns a suspension if a temporary failure prevents the restore.
     pub(super) async fn restore_finished(&self) -> Result<Option<Suspension>> {
         let (store, checkpoints) = (&*self.options.store, self.options.checkpoints.as_ref());
         let is_finished = self.target.status == Status::Finished;
         let Some(checkpoints) = checkpoints.filter(|_| is_finished) else { return Ok(None) };
-        // A pruned tree leaves its key's outcome behind, but no files.
+        // Pruning a tree keeps the outcome of each keyed run, but deletes the checkpoints, so there
+        // is nothing to restore.
         if store.tree(&self.tree).await?.is_none() {
             return Ok(None);
         }

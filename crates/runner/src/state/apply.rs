@@ -39,8 +39,8 @@ impl Tree {
         }
         let Some(run) = self.runs.get_mut(id).filter(|run| !run.has_ended()) else {
             return match event {
-                // These events are written without a lease, so they can lose a race with the run's
-                // end.
+                // Other processes write these events without a lease, so one can arrive just after
+                // the run has ended. Ignore it.
                 event if event.needs_no_lease() => Ok(()),
                 _ => Err(InvalidTransition("the run does not exist, or has already ended")),
             };
@@ -269,7 +269,8 @@ impl Run {
 
 impl Active {
     fn take_over(&mut self) {
-        // Reads record no intent, so assume that every runnable read was running.
+        // A read records no `CallStarted` event, so the journal does not show whether it started.
+        // Assume that every read that could have been running was.
         let view = &self.conversation.view;
         let was_read =
             |call: &Call| view.tool(&call.call.name).is_none_or(|it| it.effect == Effect::Read);

@@ -13,7 +13,8 @@ pub(crate) struct Call {
     pub(super) attempt: Attempt,
     pub(super) review: Option<Review>,
     pub(super) hold: Option<(Hold, Option<Answer>)>,
-    /// The digest of the tool's definition when an approval was used to start this call.
+    /// The digest of the tool definition that a person approved, once the call has started. If the
+    /// call is interrupted, the approval still applies as long as the definition is unchanged.
     pub(super) approved_for: Option<String>,
     pub(crate) child: Option<RunId>,
     /// The result that a client returned, until the owner records it as the call's result.
@@ -39,7 +40,8 @@ impl Call {
             && self.hold.as_ref().is_some_and(|(it, _)| it.cause == HoldCause::Client)
     }
 
-    /// Returns whether this owner has recorded its intent to run the call. A read has no intent.
+    /// Returns whether this owner has recorded a `CallStarted` event for the call, and no result
+    /// yet. This is never true of a read, which records no such event.
     pub(crate) fn has_our_intent(&self) -> bool {
         self.result.is_none() && matches!(self.attempt, Attempt::Ours(_))
     }

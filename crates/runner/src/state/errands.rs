@@ -1,4 +1,4 @@
-//! Decides which errand a run must make next, and tracks the results of earlier errands.
+//! Decides which errand a run must perform next, and tracks the results of earlier errands.
 
 use super::{
     InvalidTransition, Run, Step, Tree, Work, call::Attempt, next::WAIT, phase::Conclusion,
@@ -11,7 +11,7 @@ use crate::{
 
 const INTERRUPTED: &str = "it may or may not have taken effect, and was not made again";
 
-/// One run's errands, which are made one at a time.
+/// One run's errands, which run one at a time.
 #[derive(Debug, Default)]
 pub(crate) struct ErrandLog {
     /// The errand that has been started and has no result yet.
@@ -19,7 +19,8 @@ pub(crate) struct ErrandLog {
     results: Vec<ErrandResult>,
     /// The reason why an errand at the run's start failed.
     pub(super) start_failure: Option<String>,
-    /// The suspension that the run will be parked with, from `RunStalled` until `Suspended`.
+    /// The suspension to record once the errands that report a stall have finished. `RunStalled`
+    /// sets this, and `Suspended` clears it.
     pub(super) stall: Option<Suspension>,
     /// How many times the run has stalled.
     stalls: u32,
@@ -30,16 +31,18 @@ struct Open {
     call: CallId,
     name: String,
     at: Moment,
-    /// `Attempt::None` after the errand has been put off, when it is known to be safe to repeat.
+    /// Whether the errand may have run. Postponing the errand resets this to `Attempt::None`,
+    /// because an errand is postponed only if it is safe to repeat.
     attempt: Attempt,
     is_repeat: bool,
-    /// Why the errand was put off, unless the tree has been taken over since.
+    /// Why the errand was postponed. The errand is not retried while this is set, and the next
+    /// owner clears it.
     outage: Option<String>,
     /// The hold that the errand reports. The hold may be answered while the errand is running.
     hold: Option<Hold>,
 }
 
-/// An errand that must be made.
+/// An errand that must run.
 struct Due<'t> {
     call: CallId,
     spec: &'t ErrandSpec,
@@ -68,7 +71,7 @@ impl ErrandLog {
         }
     }
 
-    /// Returns the reason why the open errand cannot be made for now.
+    /// Returns the reason why the open errand was postponed, if it was.
     pub(crate) fn outage(&self) -> Option<&str> {
         self.open.as_ref()?.outage.as_deref()
     }
@@ -99,7 +102,8 @@ impl ErrandLog {
 }
 
 impl Run {
-    /// Returns the run's origin, if it has errands that this run must make.
+    /// Returns the run's origin, if it has errands that this run must perform. An eval's run
+    /// performs none.
     pub(crate) fn origin_with_errands(&self) -> Option<&Origin> {
         let origin = self.request.origin.as_deref().filter(|origin| !origin.errands.is_empty());
         origin.filter(|_| self.request.purpose == Purpose::Live)
@@ -110,14 +114,14 @@ impl Run {
             .is_some_and(|origin| origin.errands.iter().any(|it| it.at == moment))
     }
 
-    /// Returns the suspension that the run will be parked with after its errands, unless the run is
-    /// ending instead.
+    /// Returns the suspension to record after the run's errands have reported a stall. Returns
+    /// `None` if the run has not stalled, or is ending instead.
     pub(crate) fn stall(&self) -> Option<&Suspension> {
         let is_ending = self.cancelled_by.is_some() || self.conclusion().is_some();
         self.errands.stall.as_ref().filter(|_| !is_ending)
     }
 
-    /// Returns whether errands must be made before the run is suspended with `suspension`.
+    /// Returns whether errands must run before the run is suspended with `suspension`.
     pub(crate) fn must_stall_for(&self, suspension: &Suspension) -> bool {
         suspension.is_stall()
             && self.has_started()
@@ -130,8 +134,8 @@ impl Run {
         self.conclusion().is_some() || self.stall().is_some()
     }
 
-    /// Replaces `RunEnded` with `RunConcluded` if errands must be made first. Returns any other
-    /// event unchanged.
+    /// Replaces `RunEnded` with `RunConcluded` if errands must run first. Returns any other event
+    /// unchanged.
     pub(crate) fn defer_end(&self, event: Event) -> Event {
         match event {
             Event::RunEnded { status, reason }
@@ -153,7 +157,10 @@ impl Run {
         self.errands.open = Some(Open { call, name, at, attempt, is_repeat, outage: None, hold });
     }
 
-    /// Returns the moments that the run is at. Each has the number of its hold or stall, or else 0.
+    /// Returns the moments whose errands the run needs now.
+    ///
+    /// A run can have several holds and stalls, so each of those moments comes with its number,
+    /// which gives its errands distinct ids. The start and the end have the number 0.
     fn moments(&self) -> Vec<(Moment, u32)> {
         if self.conclusion().is_some() {
             vec![(Moment::End, 0)]
@@ -211,7 +218,7 @@ impl Tree {
         if run.parent.is_some() { self.head() } else { Some(run) }
     }
 
-    /// Returns the first errand that `run` must make.
+    /// Returns the first errand that `run` must perform.
     fn errand_due<'t>(&'t self, run: &'t Run) -> Option<Due<'t>> {
         let specs = &self.root_of(run)?.origin_with_errands()?.errands;
         run.moments().into_iter().find_map(|(moment, number)| {

@@ -41,7 +41,8 @@ pub(crate) struct Tree {
     queue: VecDeque<RunId>,
     /// The root run that ended last.
     last: Option<RunId>,
-    /// The root's conversation, while none of its runs owns it.
+    /// The root's conversation between runs. A root run takes the conversation when it starts, and
+    /// returns it when it ends.
     conversation: Conversation,
     /// The plan of the most recently started root run.
     pub(crate) plan: Arc<Plan>,

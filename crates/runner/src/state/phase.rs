@@ -9,7 +9,8 @@ use crate::{Status, StopReason};
 
 /// How far a run has progressed. A run moves only down this list, and can skip phases.
 ///
-/// Suspension, cancellation and errands occur in several phases, so [`Run`](super::Run) has them.
+/// Suspension, cancellation and errands occur in several phases, so their state is in
+/// [`Run`](super::Run) instead.
 #[derive(Debug)]
 pub(super) enum Phase {
     /// The prompt is stored, and the model has not been called.
@@ -44,7 +45,7 @@ pub(crate) struct Active {
     pub(super) holds: u32,
 }
 
-/// The result of a run that still has errands to make before it ends.
+/// The result of a run that still has errands to run before it ends.
 #[derive(Debug)]
 pub(crate) struct Conclusion {
     pub(crate) status: Status,

@@ -29,7 +29,8 @@ pub(crate) struct Run {
     pub(crate) total: Tally,
     /// The name of the first person or process that asked to cancel the run.
     pub(crate) cancelled_by: Option<String>,
-    /// The `progress` and `strikes` of the latest claim, until its owner suspends the run.
+    /// The `progress` and `strikes` of the latest `Claimed` event. Suspending the run clears this,
+    /// so a new owner that finds it set knows that the previous owner died.
     pub(crate) claim: Option<(u64, u32)>,
     pub(crate) suspension: Option<Suspension>,
     /// How many times the run has been suspended since its progress last changed.
@@ -37,7 +38,8 @@ pub(crate) struct Run {
     /// The `progress` of the latest claim.
     pub(super) claimed_progress: u64,
     pub(crate) errands: ErrandLog,
-    /// The workspace notices that the model has not received yet.
+    /// The texts of `WorkspaceNoticed` events that have not yet been added to a message for the
+    /// model.
     pub(super) notices: Vec<String>,
     /// For a root run, the changes that the tree's latest checkpoint lacks.
     pub(crate) left_out: Vec<String>,

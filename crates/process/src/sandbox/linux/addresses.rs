@@ -1,7 +1,7 @@
 //! Decides which IP addresses an allowed host name may resolve to.
 //!
-//! The operator of a name's DNS controls its addresses, and must not be able to direct a sandbox to
-//! this machine's services.
+//! The person who runs a name's DNS can make the name resolve to any address. Without these checks,
+//! that person could direct a sandbox to this machine's own services.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 

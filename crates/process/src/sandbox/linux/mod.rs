@@ -114,8 +114,9 @@ fn wrap(
         options.extend(["--setenv".into(), name, value]);
     }
 
-    // Pass the variables in a file. Any user could read them in the arguments. In bubblewrap's own
-    // environment, a project's `LD_PRELOAD` would take effect outside the sandbox.
+    // Pass the variables in a file. If they were arguments, any user could read them. If they were
+    // in bubblewrap's own environment, a project's `LD_PRELOAD` would take effect outside the
+    // sandbox.
     let options = options_file(&options)?;
     let mut outer = Command::new(bubblewrap()?);
     outer.env_clear().current_dir("/").args(["--args", &options.as_raw_fd().to_string(), "--"]);

@@ -143,7 +143,8 @@ impl Mounts {
                         .insert(place.into(), if place == real { mount } else { Mount::Readable });
                     return Ok(());
                 }
-                // Mount each ancestor onto itself, because a mount point cannot be renamed.
+                // A process could rename an ancestor and create a new path in its place. Mount each
+                // ancestor onto itself, because a mount point cannot be renamed.
                 Ok(false) => _ = self.table.insert(place.into(), Mount::Writable),
                 Err(error) => {
                     let problem =
@@ -173,8 +174,10 @@ impl Mounts {
         Ok(true)
     }
 
-    /// Resolves `path` and records its links. Returns `None` if a sandboxed process could have
-    /// changed one of those links.
+    /// Resolves `path`, and records its links so that they are recreated in the sandbox.
+    ///
+    /// Returns `None` if one of those links is under a writable mount. A process in an earlier
+    /// sandbox could have pointed such a link at any of the host's files.
     fn follow(&mut self, path: &Path) -> Option<PathBuf> {
         let (real, links) = resolve_noting_links(path).ok().filter(|_| path.is_absolute())?;
         if links.iter().any(|(link, _)| self.is_writable(link)) {
