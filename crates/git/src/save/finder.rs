@@ -99,6 +99,10 @@ impl Finder {
 
         for path in paths {
             let stat = stat(workspace, &path);
+            // A hard link also changes under its other names, even if this name is ignored.
+            if stat.is_some_and(|stat| stat.has_other_names) {
+                return Ok(false);
+            }
             if !is_tracked(files, &path) {
                 let is_bulk = |unit| files.left_out.get(&unit).is_some_and(|it| it.is_bulk);
                 match stat {
@@ -110,12 +114,9 @@ impl Finder {
                     _ => {}
                 }
             }
-            // A hard link changes under other names too. Only git can tell that a file which is too
-            // large to read still matches the base.
-            let is_unreadable = |stat: &Stat| {
-                stat.stamp.bytes > files.max_bytes && files.base.entry(&path).is_some()
-            };
-            if stat.is_some_and(|stat| stat.has_other_names || is_unreadable(&stat)) {
+            // Only git can tell whether a file that is too large to read still matches the base.
+            let is_too_large = stat.is_some_and(|stat| stat.stamp.bytes > files.max_bytes);
+            if is_too_large && files.base.entry(&path).is_some() {
                 return Ok(false);
             }
             self.suspect(workspace, files, path, Author::Command);

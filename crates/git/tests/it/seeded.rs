@@ -107,3 +107,10 @@ async fn changes_are_found_when_the_watchers_queue_overflows() {
     tree.step("echo 2 > new/file").await;
     assert_eq!(tree.changed(&first).await, ["a", "new/file"]);
 }
+
+#[tokio::test]
+async fn a_change_through_a_hard_link_with_an_ignored_name_is_found() {
+    let world = World::new();
+    let (tree, first) = world.worked("ln b link.log; echo more >> link.log").await;
+    assert_eq!(tree.changed(&first).await, ["b"]);
+}
