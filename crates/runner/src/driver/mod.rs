@@ -123,8 +123,7 @@ impl Driver {
                 guard.release().await;
             }
             Err(error) if is_assigned => put_off(store, guard, error.to_string()).await?,
-            // Record a suspension. If the run stayed queued, it would look as if another process
-            // were about to start it.
+            // Suspend the run, or its status would suggest that a process is about to start it.
             Err(error @ Error::Settings(_)) if self.target.status == Status::Queued => {
                 put_off(store, guard, error.to_string()).await?;
             }
@@ -226,10 +225,8 @@ impl Driver {
         Ok(writer.tree.head().filter(|_| is_left).map(|run| run.id.clone()))
     }
 
-    /// Prepares tools, models and files. The files are restored last, so that wrong settings cause
-    /// an error before the workspace changes.
-    ///
-    /// The inner `Err` is a temporary failure to restore the files, which suspends the run.
+    /// Prepares tools and models, and only then restores the files, so that wrong settings leave
+    /// the workspace unchanged. The inner `Err` is a temporary failure to restore the files.
     async fn prepare(
         &self,
         owned: &mut OwnedTree<'_>,
@@ -251,8 +248,7 @@ impl Driver {
         Ok(Ok(resources))
     }
 
-    /// Suspends a run before any work has begun. The suspension is written to the journal only if
-    /// `is_recorded` is true.
+    /// Suspends a run before any work has begun. Writes to the journal only if `is_recorded`.
     async fn suspend_unprepared(
         &self,
         owned: &mut OwnedTree<'_>,
