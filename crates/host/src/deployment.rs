@@ -71,7 +71,7 @@ impl Host {
             Some(deployment) => {
                 deployment.project(self, release).await.map_err(|it| it.to_string())
             }
-            None => Err(format!("it needs a worker with --deployment {}", release.deployment)),
+            None => Err(format!("this worker does not have --deployment {}", release.deployment)),
         };
         match found {
             Ok(project) => Ok(project),

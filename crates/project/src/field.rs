@@ -42,7 +42,7 @@ impl<'a> Field<'a> {
     pub(crate) fn text(self) -> Option<String> {
         match &self.node.kind {
             Kind::Text(text) if !text.trim().is_empty() => Some(text.trim().to_owned()),
-            Kind::Text(_) => self.expected("non-empty, or omitted"),
+            Kind::Text(_) => self.expected("non-empty"),
             _ => self.expected("text, in quotes"),
         }
     }

@@ -56,7 +56,9 @@ pub enum StoreError {
         problem: String,
     },
     /// A later release of abide wrote the data. Nothing was changed.
-    #[error("{place} has format {found}, and this abide reads up to {supported}: upgrade abide")]
+    #[error(
+        "{place} has format {found}, and this abide reads up to format {supported}: upgrade abide"
+    )]
     NewerFormat {
         /// The store or file.
         place: String,

@@ -213,7 +213,7 @@ async fn review(
     let (hold, reason) = match asked.map(|reply| classifier::verdict(&reply)) {
         Ok(Ok(verdict)) if verdict.allow => (None, verdict.reason),
         Ok(Ok(verdict)) => {
-            (Some(HoldCause::ReviewRefused), format!("the reviewer held it: {}", verdict.reason))
+            (Some(HoldCause::ReviewRefused), format!("the reviewer objected: {}", verdict.reason))
         }
         Ok(Err(problem)) => {
             (Some(HoldCause::ReviewUnreadable), format!("the reviewer gave no verdict: {problem}"))

@@ -42,7 +42,10 @@ impl Stop {
     /// Returns the reason to stop, or `None` if the run may continue.
     pub(super) fn reason(&self) -> Option<Suspension> {
         if self.request.is_cancelled() {
-            return Some(Suspension::new(SuspendCause::Stopped, "it was told to stop"));
+            return Some(Suspension::new(
+                SuspendCause::Stopped,
+                "the process that ran it was asked to stop",
+            ));
         }
         let timeout =
             self.timeout.filter(|_| self.deadline().is_some_and(|at| Instant::now() >= at))?;

@@ -92,7 +92,7 @@ pub(super) fn decide(active: &Active, call: &Call, rules: &Rules) -> GateDecisio
         return gate.run_if_unchanged(digest, HoldCause::ToolChanged);
     }
     if tool.spec.needs_approval || pinned.needs_approval {
-        return gate.hold(HoldCause::NeedsApproval, "this tool always needs approval");
+        return gate.hold(HoldCause::NeedsApproval, "the tool is set to ask before every call");
     }
     let is_builtin_read = tool.spec.origin == ToolOrigin::Builtin && effect == Effect::Read;
     let is_exempt = !rules.options.auto_review || is_builtin_read || matches!(rule, Rule::Allow);

@@ -150,3 +150,12 @@ fn validate_gives_a_plugin_the_stored_secret_that_a_server_also_uses() {
     site.abide(["validate"]).exits(2);
     assert_eq!(site.read("seen"), format!("{VALUE}\n"));
 }
+
+#[test]
+fn a_suggested_resume_command_keeps_the_sandbox() {
+    let site = project(Store::Sqlite);
+    let flags = ["--sandbox", "--allow-domains", "a.test,*.b.test", "--allow-secrets", ""];
+    let stopped = site.abide(["run", "true", "--max-steps", "1"]).args(flags).exits(75);
+    let suggested = " --sandbox --allow-domains 'a.test,*.b.test' --allow-secrets ''\n";
+    assert_contains(&stopped.stderr, suggested);
+}

@@ -65,8 +65,8 @@ pub(crate) struct Record {
     /// The case's id [default: recorded-ID]
     #[arg(long)]
     pub(crate) name: Option<String>,
-    /// The agent's workspace, used to read files that are not complete in its journal [default: the
-    /// project]
+    /// The folder where the agent worked. A file that it read only in part is copied from here
+    /// [default: the project's folder]
     #[arg(long, value_name = "DIR")]
     pub(crate) workspace: Option<PathBuf>,
     #[command(flatten)]

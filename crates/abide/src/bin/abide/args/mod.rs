@@ -28,7 +28,7 @@ const EXIT_CODES: &str = "Exit codes:
    3  waiting for an approval
   75  suspended: run the command again to resume";
 
-/// Runs trees of agents, and resumes them where they left off after any interruption.
+/// Runs trees of agents, and resumes them where they left off after any interruption. A tree is one agent together with the subagents that it starts.
 #[derive(Parser)]
 #[command(version, after_help = EXIT_CODES, max_term_width = 100)]
 pub(crate) struct Cli {
@@ -70,7 +70,8 @@ pub(crate) enum Command {
     Submit(Submit),
     /// Run the project's queued agents, each in its own checkout
     Worker(Worker),
-    /// Serve the project over HTTP, with a web page and a worker. Clients need ABIDE_TOKEN
+    /// Serve the project over HTTP, with a web page and a worker. Its token is ABIDE_TOKEN, or a
+    /// random one that it prints
     Serve(Serve),
     /// Poll the automations' plugins, fire the schedules that are due, and run the resulting agents
     #[command(after_help = EXIT_CODES)]

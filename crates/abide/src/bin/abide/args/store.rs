@@ -17,8 +17,8 @@ pub(crate) enum Store {
     Stats(LocationArgs),
     /// Create the store, or upgrade it to the current format
     Migrate(LocationArgs),
-    /// Copy trees to another store. This is safe to repeat, and never overwrites a tree that
-    /// differs
+    /// Copy trees to another store. This is safe to repeat. If the other store has a different
+    /// history for a tree, that tree is left alone
     Copy(Copy),
     /// Import the contents of a Cursor SDK store. This is safe to repeat, and overwrites nothing
     Import(Import),

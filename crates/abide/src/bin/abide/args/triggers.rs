@@ -29,6 +29,6 @@ pub(crate) struct Dispatch {
 
 #[derive(Subcommand)]
 pub(crate) enum Plugins {
-    /// List the project's plugins and those that Curupira has installed, with their triggers
+    /// List the project's plugins and their triggers, and plugins that the Curupira tool installed
     List(ProjectArgs),
 }

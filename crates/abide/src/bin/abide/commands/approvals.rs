@@ -64,8 +64,8 @@ pub(super) async fn answer(args: args::Verdict, decide: fn(String) -> Answer) ->
         };
         let resume = args.location.command(format_args!("resume {}{review}", root.agent_id));
         note(format_args!(
-            "to resume the run, repeat the command that started it, or run this with the \
-             same flags: {resume}"
+            "to resume the run, repeat the command that started it. Or add that command's flags, \
+             such as --workspace and --sandbox, to this one: {resume}"
         ));
     }
     Ok(Exit::Finished)

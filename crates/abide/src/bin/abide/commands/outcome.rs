@@ -10,7 +10,7 @@ use abide::{
 };
 
 use crate::{
-    args::{LocationArgs, OnInterrupted, RunArgs},
+    args::{List, LocationArgs, OnInterrupted, RunArgs, SandboxArgs},
     config::non_blank,
     exit::Result,
     output::{self, human, json, note},
@@ -59,7 +59,21 @@ fn safeguards(run_args: &RunArgs, cause: Option<SuspendCause>) -> String {
         budget(run_args.max_steps).map(|it| format!(" --max-steps {it}")),
         budget(run_args.max_tokens).map(|it| format!(" --max-tokens {it}")),
     ];
-    flags.into_iter().flatten().collect()
+    flags.into_iter().flatten().chain(sandbox_flags(&run_args.sandbox)).collect()
+}
+
+fn sandbox_flags(args: &SandboxArgs) -> Vec<String> {
+    let flag = |name: &str, value: &str| format!(" --{name} {}", shell_word(value));
+    let mut flags = Vec::from_iter(args.sandbox.then(|| " --sandbox".to_owned()));
+    flags.extend(args.sandbox_read.iter().map(|it| flag("sandbox-read", &it.to_string_lossy())));
+    if let Some(List(domains)) = &args.allow_domains {
+        let domains: Vec<_> = domains.iter().map(ToString::to_string).collect();
+        flags.push(flag("allow-domains", &domains.join(",")));
+    }
+    if let Some(List(names)) = &args.allow_secrets {
+        flags.push(flag("allow-secrets", &names.join(",")));
+    }
+    flags
 }
 
 /// Prints the answer, or why there is none.

@@ -41,6 +41,7 @@ async fn report(location: &LocationArgs, context: &Context, store: Arc<dyn Backe
     let mut damage = store.check().await?;
     let store: Arc<dyn LocalAgentStore> = store;
     let damaged: HashSet<_> = damage.iter().map(|damage| damage.tree.clone()).collect();
+    let mut skipped = 0;
     let mut trees = store.all_trees(TreeQuery::default());
     // The backend checks that events are intact, and the runner checks that they are consistent.
     while !damaged.contains(&None)
@@ -55,6 +56,7 @@ async fn report(location: &LocationArgs, context: &Context, store: Arc<dyn Backe
             Err(Error::Store(StoreError::Corrupt { place, problem })) => (place, problem),
             Err(error @ Error::Store(StoreError::NewerFormat { .. })) => {
                 tracing::warn!("skipping agent {id}: {error}");
+                skipped += 1;
                 continue;
             }
             Err(error @ Error::Store(StoreError::Unavailable { .. })) => return Err(error.into()),
@@ -72,7 +74,13 @@ async fn report(location: &LocationArgs, context: &Context, store: Arc<dyn Backe
     }
     let url = &context.stores.records;
     if damage.is_empty() {
-        note(format_args!("{url} is healthy"));
+        match skipped {
+            0 => note(format_args!("{url} is healthy")),
+            _ => note(format_args!(
+                "{url} has no damage, but {} could not be checked",
+                human::count(skipped, "tree")
+            )),
+        }
         return Ok(Exit::Finished);
     }
     note(format_args!("{url} is damaged in {}", human::count(damage.len() as u64, "place")));
