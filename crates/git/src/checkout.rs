@@ -1,7 +1,9 @@
 //! Finds the git checkout around a folder. It runs no process, so git need not be installed.
 
 use std::{
+    ffi::OsStr,
     fs,
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
 
@@ -21,7 +23,8 @@ impl Checkout {
     /// Returns the checkout that contains `folder`, if there is one.
     pub fn around(folder: &Path) -> Option<Self> {
         let folder = folder.canonicalize().ok()?;
-        let (top, git_dir) = folder.ancestors().find_map(|top| Some((top, git_dir(top)?)))?;
+        let mut candidates = folder.ancestors().filter_map(|top| Some((top, git_dir(top)?)));
+        let (top, git_dir) = candidates.find(|(_, git_dir)| git_dir.join("HEAD").exists())?;
         let common = fs::read_to_string(git_dir.join("commondir")).unwrap_or_default();
         Some(Self {
             top: top.to_owned(),
@@ -31,11 +34,9 @@ impl Checkout {
     }
 }
 
-fn git_dir(top: &Path) -> Option<PathBuf> {
+/// Returns where the git directory of a checkout at `top` would be. It need not exist.
+pub(crate) fn git_dir(top: &Path) -> Option<PathBuf> {
     let dot_git = top.join(".git");
-    let git_dir = match fs::read_to_string(&dot_git) {
-        Ok(link) => top.join(link.strip_prefix("gitdir:")?.trim()),
-        Err(_) => dot_git,
-    };
-    git_dir.join("HEAD").exists().then_some(git_dir)
+    let Ok(link) = fs::read(&dot_git) else { return Some(dot_git) };
+    Some(top.join(OsStr::from_bytes(link.strip_prefix(b"gitdir:")?.trim_ascii())))
 }

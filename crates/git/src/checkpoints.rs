@@ -95,7 +95,12 @@ impl GitCheckpoints {
     }
 
     /// Restores the tree's files. Returns `None` if it has none, and the workspace is not in git.
-    async fn restore(&self, session: &Session, history: &History) -> Result<Option<Restored>> {
+    async fn restore(
+        &self,
+        session: &Session,
+        history: &History,
+        is_finished: bool,
+    ) -> Result<Option<Restored>> {
         let CheckpointOptions { restore, max_bytes, .. } = *self.options;
         if max_bytes > CheckpointOptions::MAX_BYTES {
             let most = CheckpointOptions::MAX_BYTES >> 20;
@@ -137,13 +142,16 @@ impl GitCheckpoints {
             excluded,
             guarded: self.options.guarded.clone(),
             is_retry: history.is_retry,
+            is_finished,
             is_workers_checkout: false,
         };
         unblock(move || restorer.run(restore)).await.map(Some)
     }
 
     async fn start_saving(&self, session: &Session, history: &History) -> Result<Option<Saver>> {
-        let Some(mut restored) = self.restore(session, history).await? else { return Ok(None) };
+        let Some(mut restored) = self.restore(session, history, false).await? else {
+            return Ok(None);
+        };
         let setup = self.options.setup.as_ref().filter(|_| restored.marker.needs_setup);
         if let Some(command) = setup {
             set_up(command, session).await?;
@@ -188,7 +196,7 @@ impl Checkpoints for GitCheckpoints {
         if !self.options.restore || !history.checkpoints.iter().any(|it| !it.blobs.is_empty()) {
             return Ok(());
         }
-        let problem = match self.restore(session, history).await {
+        let problem = match self.restore(session, history, true).await {
             Ok(_) => return Ok(()),
             Err(Error::Mismatch(problem)) => problem,
             Err(Error::Elsewhere(path)) => format!("they are in {}", path.display()),

@@ -53,7 +53,8 @@ pub async fn diff(history: &History, repository: &Path) -> Result<Diff> {
     let work = Work::load(history, repository).await?;
     unblock(move || {
         let command = ["diff-tree", "-p", "-M", "--binary", "--no-ext-diff", "--no-textconv"];
-        let trees = [work.origin.as_str(), work.tree.as_str()];
+        let tree = work.with_outside_commits()?;
+        let trees = [work.origin.as_str(), tree.as_str()];
         Ok(Diff {
             patch: work.scratch.git.call(&command).args(trees).run()?,
             left_out: work.last.left_out.lines(),
@@ -170,6 +171,18 @@ impl Work {
             Ok(Self { repo, scratch, last, tree, origin })
         })
         .await
+    }
+
+    /// Returns the files, together with what the agent's commits changed outside the workspace.
+    fn with_outside_commits(&self) -> Result<Oid> {
+        let Self { scratch, last, tree, .. } = self;
+        if last.folder.is_empty() || last.head == last.base {
+            return Ok(tree.clone());
+        }
+        let head_tree = scratch.git.tree_of(last.head.as_ref())?;
+        let mut committed = scratch.diff(&last.base_tree, &head_tree)?;
+        committed.retain(|change| !change.path.as_path().starts_with(&last.folder));
+        scratch.patched(tree, committed.iter().map(Change::outcome)).map_err(corrupt)
     }
 
     /// Returns the agent's branches that have commits which its `HEAD` lacks.

@@ -89,6 +89,9 @@ impl From<RepoPath> for StoredPath {
 }
 
 impl RepoPath {
+    /// The longest path that a checkpoint can contain.
+    pub(crate) const MAX_BYTES: usize = 4096;
+
     pub(crate) fn as_path(&self) -> &Path {
         Path::new(OsStr::from_bytes(&self.0))
     }
@@ -116,7 +119,10 @@ impl RepoPath {
     pub(crate) fn is_safe(&self) -> bool {
         let text = String::from_utf8_lossy(&self.0);
         let is_plain = text.split('/').all(|name| !matches!(name, "" | "." | ".."));
-        is_plain && !text.contains('\0') && !text.split(['/', '\\']).any(could_mean_dot_git)
+        self.0.len() <= Self::MAX_BYTES
+            && is_plain
+            && !text.contains('\0')
+            && !text.split(['/', '\\']).any(could_mean_dot_git)
     }
 }
 

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::{
+    checkout::git_dir,
     error::{Error, Result, some_of},
     marker::{self, VERSION},
     names::Change,
@@ -158,11 +159,6 @@ fn is_recorded(place: &Path) -> bool {
 
 /// Returns the top and the state folder of each checkout around `place` that has had a restore.
 fn checkouts(place: &Path) -> impl Iterator<Item = (&Path, PathBuf)> {
-    place.ancestors().filter_map(|top| {
-        let mut git_dir = top.join(".git");
-        if let Ok(link) = fs::read(&git_dir) {
-            git_dir = top.join(OsStr::from_bytes(link.strip_prefix(b"gitdir: ")?.trim_ascii_end()));
-        }
-        Some((top, state_dir(&git_dir))).filter(|(_, state)| state.join(FILE).exists())
-    })
+    let candidates = place.ancestors().filter_map(|top| Some((top, state_dir(&git_dir(top)?))));
+    candidates.filter(|(_, state)| state.join(FILE).exists())
 }

@@ -69,6 +69,8 @@ pub(crate) struct Restorer {
     pub(crate) guarded: Vec<PathBuf>,
     /// See [`History::is_retry`](abide_runner::checkpoint::History::is_retry).
     pub(crate) is_retry: bool,
+    /// Whether the run has finished. A checkout that is left without its work is then a mismatch.
+    pub(crate) is_finished: bool,
     pub(crate) is_workers_checkout: bool,
 }
 
@@ -114,9 +116,19 @@ impl Restorer {
             let problem = format!("they were in \"./{}\"", last.folder.escape_debug());
             return Err(Error::Mismatch(format!("{problem} of the checkout, not \"./{folder}\"")));
         }
+        // The checkpoint is not trusted, and each path in its snapshot is read from the disk.
+        let foreign = self.loaded.snapshot.retain(|path| self.workspace.scope.contains(path));
+        if !foreign.is_empty() {
+            let paths = some_of(foreign);
+            tracing::warn!("not restored, because they are not part of the workspace: {paths}");
+        }
         let stored: Option<Marker> = marker::read(&self.marker_path())?;
         match stored.as_ref().filter(|marker| marker.is_current(&self.manifests)) {
             Some(marker) if !(self.is_retry && self.is_wiped(last)?) => {
+                if self.is_finished && self.lacks_work(last)? {
+                    let problem = "this checkout has changed since it had them";
+                    return Err(Error::Mismatch(problem.to_owned()));
+                }
                 // The process that restored the files may have died before its first checkpoint.
                 let arrival = match marker.site == last.site {
                     true => Arrival::Stayed,
@@ -157,8 +169,11 @@ impl Restorer {
     }
 
     fn is_wiped(&self, last: &Manifest) -> Result<bool> {
-        Ok(self.loaded.has_base
-            && self.compare(last, &self.workspace.repo.git.head()?)?.is_wiped()?)
+        self.compare(last, &self.workspace.repo.git.head()?)?.is_wiped()
+    }
+
+    fn lacks_work(&self, last: &Manifest) -> Result<bool> {
+        self.compare(last, &self.workspace.repo.git.head()?)?.lacks_work()
     }
 
     /// Fails if the tree last worked in another worktree of this repository, which still exists.
@@ -205,13 +220,19 @@ impl Restorer {
         let outside = step.changes.iter().filter(|change| {
             change.involves_submodule() || !change.path.as_path().starts_with(&scope.folder)
         });
-        for (paths, why) in [
-            (some_of(withheld.iter().map(|it| &it.path)), "git's hooks or settings, or the store"),
-            (some_of(outside.map(|it| &it.path)), "submodules, or outside the workspace"),
-        ] {
-            if !paths.is_empty() {
-                tracing::warn!("not restored, because they are {why}: {paths}");
-            }
+        let withheld = some_of(withheld.iter().map(|it| &it.path));
+        if !withheld.is_empty() {
+            tracing::warn!(
+                "not restored, because they are git's hooks or settings, or the store: {withheld}"
+            );
+        }
+        let outside = some_of(outside.map(|it| &it.path));
+        if !outside.is_empty() {
+            tracing::warn!(
+                "not restored, because they are submodules, or outside the workspace: {outside}. \
+                 The agent's commits change them, so git lists them as modified until you update \
+                 them with `git restore` or `git submodule update`"
+            );
         }
         if count > 0 {
             tracing::info!("restored {count} of the workspace's files from its last checkpoint");

@@ -19,16 +19,29 @@ pub(super) struct Comparison<'a> {
 }
 
 impl Comparison<'_> {
-    /// Returns whether the agent has done some work, and the checkout is at the base without it.
+    /// Returns whether a clean-up such as `git reset --hard` or `git clean` has removed the agent's
+    /// work. Some of the agent's new files may have survived it.
     pub(super) fn is_wiped(&self) -> Result<bool> {
         let Restorer { workspace, loaded, .. } = self.restorer;
-        let paths: BTreeSet<_> = loaded.snapshot.agents_paths().collect();
-        let has_work = !paths.is_empty() || self.last.head != self.last.base;
-        if !has_work || self.head.commit != self.last.base {
+        if !loaded.has_base || self.head.commit != self.last.base {
             return Ok(false);
         }
+        let saved = loaded.snapshot.layer(Layer::Files);
+        let paths = saved.keys().filter(|path| loaded.snapshot.is_agents(path)).collect();
+        let tracked = workspace.scratch.entries(&self.head_tree, &paths)?;
         let found = workspace.measure(paths.iter().copied(), &self.head_tree)?;
-        Ok(found == workspace.scratch.entries(&self.head_tree, &paths)?)
+        let (removed, left): (Vec<_>, Vec<_>) =
+            paths.into_iter().partition(|path| found.get(path) == tracked.get(path));
+        let is_survivor = |path: &&RepoPath| {
+            !tracked.contains_key(path) && found.get(path) == saved[path].entry()
+        };
+        if !left.iter().all(is_survivor) {
+            return Ok(false);
+        }
+        let was_reset = self.last.head != self.last.base || !tracked.is_empty();
+        // `git clean` leaves only ignored files. If others are left, single files were deleted.
+        Ok(was_reset
+            || !removed.is_empty() && workspace.ignored(left.iter().copied())?.len() == left.len())
     }
 
     /// Returns whether `HEAD` can go to the checkpoint's commit, or can stay where it is, without
@@ -58,19 +71,24 @@ impl Comparison<'_> {
 
     /// Returns whether the checkout already has the agent's work, on a commit of its own.
     pub(super) fn has_the_work(&self) -> Result<bool> {
-        let (Restorer { workspace, loaded, .. }, last) = (self.restorer, self.last);
-        if last.tree.as_ref() == Some(&self.head_tree) && !loaded.has_base {
+        let Restorer { loaded, .. } = self.restorer;
+        if self.last.tree.as_ref() == Some(&self.head_tree) && !loaded.has_base {
             return Ok(true);
         }
+        let mut paths = loaded.snapshot.layer(Layer::Files).keys();
+        Ok(paths.any(|path| loaded.snapshot.is_agents(path)) && !self.lacks_work()?)
+    }
+
+    /// Returns whether any of the agent's files or commits is not in the checkout.
+    pub(super) fn lacks_work(&self) -> Result<bool> {
+        let (Restorer { workspace, loaded, .. }, last) = (self.restorer, self.last);
         let saved = loaded.snapshot.layer(Layer::Files);
-        let paths = saved.keys().filter(|path| loaded.snapshot.is_agents(path));
+        let mut paths = saved.keys().filter(|path| loaded.snapshot.is_agents(path));
         let found = workspace.measure(paths.clone(), &self.head_tree)?;
         let has_commits = !loaded.has_base
             || last.head == last.base
             || workspace.scratch.git.leads_to(last.head.as_ref(), self.head.commit.as_ref());
-        Ok(has_commits
-            && paths.clone().next().is_some()
-            && paths.into_iter().all(|path| found.get(path) == saved[path].entry()))
+        Ok(!has_commits || paths.any(|path| found.get(path) != saved[path].entry()))
     }
 
     pub(super) fn wrong_commit(&self) -> Error {

@@ -9,7 +9,10 @@ use crate::{
     names::{Branch, Change, Oid, path_list},
     repo::{Head, Queries},
     scratch::SET_ENTRIES,
-    stored::manifest::{Manifest, Place},
+    stored::{
+        manifest::{Manifest, Place},
+        snapshot::Layer,
+    },
     workspace::Workspace,
 };
 
@@ -19,6 +22,8 @@ const REASON: [&str; 2] = ["-m", "abide: restore a checkpoint"];
 pub(super) struct Move<'r> {
     restorer: &'r Restorer,
     from: Head,
+    /// The git tree of `from`.
+    head_tree: Oid,
     pub(super) to: Head,
     /// The branches to move, each with its present tip and its new one.
     branches: Vec<(Branch, Option<Oid>, Oid)>,
@@ -32,7 +37,9 @@ impl<'r> Move<'r> {
         let &Comparison { restorer, last, head: from, .. } = found;
         let Workspace { repo, scratch, .. } = &restorer.workspace;
         let (to, branches, changes) = (destination(found, marker), Vec::new(), Vec::new());
-        let mut planned = Self { restorer, from: from.clone(), to: to.clone(), branches, changes };
+        let head_tree = found.head_tree.clone();
+        let mut planned =
+            Self { restorer, from: from.clone(), head_tree, to: to.clone(), branches, changes };
 
         match &to.branch {
             _ if to == *from => {}
@@ -104,7 +111,7 @@ impl<'r> Move<'r> {
 
     /// Makes the move. `HEAD` goes last, so that all of it is done again after a kill.
     pub(super) fn make(&self, lock: &File) -> Result<()> {
-        let Self { restorer, from, to, branches, changes } = self;
+        let Self { restorer, from, to, branches, changes, .. } = self;
         let Workspace { repo, scratch, .. } = &restorer.workspace;
         let (git, folder) = (&repo.git, scratch.path());
         if !changes.is_empty() {
@@ -136,7 +143,10 @@ impl<'r> Move<'r> {
         let Restorer { workspace, loaded, .. } = self.restorer;
         let files = loaded.snapshot.files().filter(|(_, file)| !file.is_written);
         let paths = files.map(|(path, _)| path).filter(|path| workspace.disk.exists(path));
-        let ignored = workspace.ignored(paths)?;
+        let mut ignored = workspace.ignored(paths)?;
+        // A file with other content is the user's own, which the restore has left in place.
+        let found = workspace.measure(&ignored, &self.head_tree)?;
+        ignored.retain(|path| found.get(path) == loaded.snapshot.get(Layer::Files, path).entry());
         if !ignored.is_empty() {
             let add = ["add", "-f", "-N", "--pathspec-from-file=-", "--pathspec-file-nul"];
             let add = workspace.repo.git.call(&add);
@@ -155,15 +165,17 @@ fn destination(found: &Comparison<'_>, marker: &Marker) -> Head {
     let commit = if stays { from.commit.clone() } else { last.head.clone() };
 
     let place = from.branch.clone().map_or(Place::Detached, Place::Branch);
+    let is_home = |state: &Manifest| state.home == from.branch;
     let branch = match &last.place {
         Place::Branch(branch) => Some(branch.clone()),
         Place::Detached => None,
         Place::Home if states().any(|state| state.place == place) => marker.home.clone(),
         // A branch that the tree has never worked on is the user's alone, so it does not move.
         // Format 1 did not record the branch.
-        Place::Home => from.branch.clone().filter(|_| {
-            commit == from.commit || states().any(|it| it.version == 1 || it.home == from.branch)
-        }),
+        Place::Home => from
+            .branch
+            .clone()
+            .filter(|_| commit == from.commit || last.version == 1 || states().any(is_home)),
     };
     Head { commit, branch }
 }

@@ -3,7 +3,10 @@
 //! The blob is [`SIGNATURE`] followed by a zlib stream. The stream contains one line with a JSON
 //! array of records, and then the bytes that those records add to files.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use abide_runner::checkpoint::MAX_CHECKPOINT_BYTES;
 use abide_store_api::Bytes;
@@ -11,8 +14,8 @@ use miniz_oxide::{deflate, inflate};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    delta::{self, Splice},
-    snapshot::{Content, File, Layer, Snapshot, Version},
+    delta::{self, MAX_SPLICES, Splice},
+    snapshot::{Content, File, Layer, Snapshot, Version, entry_bytes},
 };
 use crate::{
     error::{Error, Result},
@@ -22,6 +25,8 @@ use crate::{
 pub(super) const SIGNATURE: &[u8] = b"ABIDE-FILES\n";
 /// The most that a blob may contain before compression.
 const MAX_BYTES: usize = 4 * MAX_CHECKPOINT_BYTES;
+/// The most that the line of records may contain.
+const MAX_RECORDS_BYTES: usize = MAX_CHECKPOINT_BYTES;
 /// A smaller file is stored whole when it first changes, because reading its base version takes a
 /// git process.
 const MIN_BASE_DELTA_BYTES: usize = 64 << 10;
@@ -114,10 +119,10 @@ impl Changes {
         }
         let mut plain = serde_json::to_vec(&self.records).expect("records are plain data");
         plain.push(b'\n');
-        plain.extend(self.data);
-        if plain.len() > MAX_BYTES {
+        if plain.len() > MAX_RECORDS_BYTES || plain.len() + self.data.len() > MAX_BYTES {
             return Err(Error::TooLarge);
         }
+        plain.extend(self.data);
         Ok(Some([SIGNATURE, &deflate::compress_to_vec_zlib(&plain, 1)].concat().into()))
     }
 
@@ -126,8 +131,29 @@ impl Changes {
         let compressed = blob.strip_prefix(SIGNATURE).ok_or_else(unreadable)?;
         let mut plain = inflate::decompress_to_vec_zlib_with_limit(compressed, MAX_BYTES)
             .map_err(|_| unreadable())?;
-        let data = plain.split_off(memchr::memchr(b'\n', &plain).ok_or_else(unreadable)? + 1);
-        Ok(Self { records: serde_json::from_slice(&plain).map_err(|_| unreadable())?, data })
+        let end = memchr::memchr(b'\n', &plain).filter(|end| *end < MAX_RECORDS_BYTES);
+        let end = end.ok_or_else(unreadable)?;
+        let records: Vec<Record> =
+            serde_json::from_slice(&plain[..end]).map_err(|_| unreadable())?;
+        // These limits bound the time that applying one blob takes.
+        let mut changed = HashSet::new();
+        let is_valid = |Record { layer, path, action }: &Record| {
+            path.0.len() <= RepoPath::MAX_BYTES
+                && !matches!(action, Action::Write { splices, .. } if splices.len() > MAX_SPLICES)
+                && (matches!(action, Action::Commit) || changed.insert((*layer, path.clone())))
+        };
+        if !records.iter().all(is_valid) {
+            return Err(unreadable());
+        }
+        plain.drain(..=end);
+        Ok(Self { records, data: plain })
+    }
+
+    /// Returns the most that [`apply`](Self::apply) adds to a snapshot, apart from shared content.
+    pub(super) fn added_bytes(&self, base: Option<&HashMap<Oid, Content>>) -> usize {
+        let copied = self.base_blobs().filter_map(|oid| Some(base?.get(oid)?.len()));
+        let entries = self.records.iter().map(|record| entry_bytes(&record.path));
+        copied.chain(entries).fold(self.data.len(), usize::saturating_add)
     }
 
     /// Returns the blobs of the base commit that [`apply`](Self::apply) needs.
@@ -157,7 +183,7 @@ impl Changes {
         &self,
         snapshot: &mut Snapshot,
         base: Option<&HashMap<Oid, Content>>,
-        committed: &mut Vec<Content>,
+        committed: &mut HashMap<Oid, Content>,
     ) -> Result<()> {
         let mut data = &self.data[..];
         for Record { layer, path, action } in &self.records {
@@ -167,7 +193,7 @@ impl Changes {
                 Action::Share => snapshot.get(Layer::Files, path).clone(),
                 Action::Commit => {
                     let file = snapshot.get(*layer, path).file().ok_or_else(unreadable)?;
-                    committed.push(file.content.clone());
+                    committed.insert(file.entry.oid.clone(), file.content.clone());
                     continue;
                 }
                 Action::Write { mode, oid, written, from, splices } => {

@@ -7,8 +7,10 @@ use serde::{Deserialize, Serialize};
 
 /// The length of the sample that is searched for to align the two versions.
 const ANCHOR_BYTES: usize = 64;
-/// How many times a changed region is split in two. It limits a delta to 256 splices.
+/// How many times a changed region is split in two.
 const MAX_DEPTH: u32 = 8;
+/// The most splices that [`compute`] returns. Applying one can move the whole file.
+pub(super) const MAX_SPLICES: usize = 1 << MAX_DEPTH;
 
 /// Replaces `removed` bytes at the offset `at` of the old version with `added` new bytes.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -1,6 +1,9 @@
 //! Rebuilds a tree's snapshot from its stored checkpoints.
 
-use std::collections::HashSet;
+use std::{
+    collections::{HashMap, HashSet},
+    mem,
+};
 
 use abide_process::unblock;
 use abide_runner::checkpoint::{Checkpoint, History};
@@ -11,7 +14,7 @@ use super::{
     changes::{Changes, SIGNATURE},
     format_1,
     manifest::{Manifest, Manifests},
-    snapshot::{Content, Layer, Snapshot},
+    snapshot::{Content, Layer, Snapshot, entry_bytes},
 };
 use crate::{
     error::{Error, Result, corrupt},
@@ -22,6 +25,10 @@ use crate::{
 };
 
 const CONCURRENT_READS: usize = 8;
+/// The most memory that a loaded chain may take. A small forged blob can describe far more.
+const MAX_LOADED_BYTES: usize = 1 << 30;
+/// Above this size, the contents that commits need are moved from memory to the scratch space.
+const MAX_COMMITTED_BYTES: usize = 64 << 20;
 
 /// Versions that checkpoints have saved, and that a restore can therefore overwrite without loss.
 pub(crate) type KnownVersions = HashSet<(RepoPath, Option<Entry>)>;
@@ -33,10 +40,12 @@ pub(crate) struct Loaded {
     /// Whether the repository has the base. Without it, the snapshot has ids but no contents.
     pub(crate) has_base: bool,
     pub(crate) known: KnownVersions,
+    /// An estimate of the memory that `known` takes.
+    known_bytes: usize,
     /// The total size of the chain's [`Changes`].
     pub(crate) chain_bytes: usize,
     /// The contents that the chain's commits need, and that their packs omit.
-    committed: Vec<Content>,
+    committed: HashMap<Oid, Content>,
     /// The packs that are not in the scratch space yet.
     packs: Vec<Bytes>,
 }
@@ -56,7 +65,7 @@ impl Loaded {
         unblock(move || {
             let mut loaded = Self::replay(&scratch, &chain, blobs, count > 0)?;
             for blob in earlier.iter().filter(|blob| blob.starts_with(SIGNATURE)) {
-                loaded.known.extend(Changes::decode(blob)?.versions());
+                loaded.add_versions(&Changes::decode(blob)?, None)?;
             }
             Ok((loaded, scratch))
         })
@@ -71,9 +80,12 @@ impl Loaded {
     ) -> Result<Self> {
         let Some(last) = chain.last() else { return Ok(Self::default()) };
         let has_base = scratch.git.resolve(&format!("{}^{{tree}}", last.base_tree))?.is_some();
-        let (packs, blobs): (Vec<_>, Vec<_>) = blobs.into_iter().partition(|it| pack::is_pack(it));
+        let (mut packs, blobs): (Vec<_>, Vec<_>) =
+            blobs.into_iter().partition(|it| pack::is_pack(it));
+        // `fetch` returns one buffer for all mentions of a blob.
+        let mut seen = HashSet::new();
+        packs.retain(|pack| seen.insert(pack.as_ptr()));
         let chain_bytes = blobs.iter().map(Bytes::len).sum();
-        let all: Vec<_> = blobs.iter().map(|blob| Changes::decode(blob)).collect::<Result<_>>()?;
         let mut loaded = Self { has_base, chain_bytes, packs, ..Self::default() };
 
         if last.version == 1 && has_base {
@@ -83,22 +95,50 @@ impl Loaded {
                 loaded.known = format_1::versions(scratch, chain)?;
             }
         }
-        let base = has_base.then(|| scratch.read(all.iter().flat_map(Changes::base_blobs)));
-        let base = base.transpose().map_err(corrupt)?;
-        for changes in &all {
-            changes.apply(&mut loaded.snapshot, base.as_ref(), &mut loaded.committed)?;
-            loaded.known.extend(changes.versions());
+        for blob in &blobs {
+            loaded.apply(scratch, &Changes::decode(blob)?)?;
         }
         check_paths(&loaded.snapshot)?;
         Ok(loaded)
     }
 
+    fn apply(&mut self, scratch: &Scratch, changes: &Changes) -> Result<()> {
+        let base = self.has_base.then(|| scratch.read(changes.base_blobs()));
+        let base = base.transpose().map_err(corrupt)?;
+        self.add_versions(changes, base.as_ref())?;
+        changes.apply(&mut self.snapshot, base.as_ref(), &mut self.committed)?;
+        if self.committed.values().map(|it| it.len()).sum::<usize>() > MAX_COMMITTED_BYTES {
+            let committed = Vec::from_iter(mem::take(&mut self.committed).into_values());
+            scratch.unpack(&committed, &[]).map_err(corrupt)?;
+        }
+        Ok(())
+    }
+
+    /// Adds the versions in `changes` to those known. Fails if there is no room to apply them.
+    fn add_versions(
+        &mut self,
+        changes: &Changes,
+        base: Option<&HashMap<Oid, Content>>,
+    ) -> Result<()> {
+        let room = MAX_LOADED_BYTES.saturating_sub(self.snapshot.bytes() + self.known_bytes);
+        if changes.added_bytes(base) > room {
+            let limit = MAX_LOADED_BYTES >> 30;
+            return Err(Error::Corrupt(format!("it describes over {limit} GiB of files")));
+        }
+        for version in changes.versions() {
+            let bytes = entry_bytes(&version.0);
+            self.known_bytes += if self.known.insert(version) { bytes } else { 0 };
+        }
+        Ok(())
+    }
+
     /// Makes the chain's commits readable through `scratch`.
     pub(crate) fn unpack_commits(&mut self, scratch: &Scratch) -> Result<()> {
+        let committed = Vec::from_iter(mem::take(&mut self.committed).into_values());
+        let packs = mem::take(&mut self.packs);
         if self.has_base {
-            scratch.unpack(&self.committed, &self.packs).map_err(corrupt)?;
+            scratch.unpack(&committed, &packs).map_err(corrupt)?;
         }
-        (self.committed, self.packs) = Default::default();
         Ok(())
     }
 
@@ -113,10 +153,18 @@ impl Loaded {
     }
 }
 
+/// Returns the blobs of `checkpoints` in order. Each is read once, however often it is listed.
 async fn fetch(history: &History, checkpoints: &[Checkpoint]) -> Result<Vec<Bytes>> {
-    let ids = checkpoints.iter().flat_map(|checkpoint| &checkpoint.blobs);
-    let reads: Vec<_> = ids.map(|id| history.blob(id)).collect();
-    Ok(stream::iter(reads).buffered(CONCURRENT_READS).try_collect().await?)
+    let mut ids = Vec::new();
+    for checkpoint in checkpoints {
+        let mut seen = HashSet::new();
+        ids.extend(checkpoint.blobs.iter().filter(|id| seen.insert(*id)));
+    }
+    let distinct = Vec::from_iter(HashSet::<_>::from_iter(ids.iter().copied()));
+    let reads: Vec<_> = distinct.iter().map(|id| history.blob(id)).collect();
+    let blobs: Vec<_> = stream::iter(reads).buffered(CONCURRENT_READS).try_collect().await?;
+    let blobs: HashMap<_, _> = distinct.into_iter().zip(blobs).collect();
+    Ok(ids.into_iter().map(|id| blobs[id].clone()).collect())
 }
 
 /// Refuses a snapshot with a path or a mode that no workspace could have produced.
@@ -125,8 +173,12 @@ fn check_paths(snapshot: &Snapshot) -> Result<()> {
     if let Some(path) = snapshot.paths().find(|path| !path.is_safe()) {
         return damaged(format!("it contains the path {path}"));
     }
-    let mut folders = snapshot.files().flat_map(|(path, _)| path.folders());
-    if let Some(path) = folders.find(|path| snapshot.get(Layer::Files, path).file().is_some()) {
+    let is_folder = |path: &&RepoPath| {
+        let prefix = path.join(b"");
+        let later = snapshot.layer(Layer::Files).range(&prefix..);
+        later.take_while(|(it, _)| it.0.starts_with(&prefix.0)).any(|(_, it)| it.file().is_some())
+    };
+    if let Some(path) = snapshot.files().map(|(path, _)| path).find(is_folder) {
         return damaged(format!("{path} is both a file and a folder"));
     }
     if snapshot.all_files().any(|file| !Entry::MODES.contains(&file.entry.mode)) {

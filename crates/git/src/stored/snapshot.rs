@@ -1,6 +1,10 @@
 //! The files that differ from the base commit, in memory.
 
-use std::{collections::BTreeMap, mem, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -46,7 +50,7 @@ impl PartialEq for Version {
 }
 
 /// One of the two states of the workspace that a snapshot records.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Layer {
     /// The files as they are.
@@ -62,6 +66,12 @@ pub(crate) struct Snapshot {
     layers: [BTreeMap<RepoPath, Version>; 2],
     /// For each path that has changed since the last checkpoint, its version in that checkpoint.
     replaced: BTreeMap<(Layer, RepoPath), Version>,
+    bytes: usize,
+}
+
+/// Estimates the memory that one entry for `path` takes in a collection, without any content.
+pub(super) fn entry_bytes(path: &RepoPath) -> usize {
+    path.0.len() + 200
 }
 
 impl Snapshot {
@@ -82,12 +92,34 @@ impl Snapshot {
 
     /// Changes a path while checkpoints are being loaded, and returns the previous version.
     pub(super) fn replace(&mut self, layer: Layer, path: &RepoPath, version: Version) -> Version {
+        let bytes = |version: &Version| match version {
+            Version::Base => 0,
+            _ => entry_bytes(path) + version.file().map_or(0, |file| file.content.len()),
+        };
+        self.bytes += bytes(&version);
         let layer = &mut self.layers[layer as usize];
-        match version {
+        let old = match version {
             Version::Base => layer.remove(path),
             version => layer.insert(path.clone(), version),
         }
-        .unwrap_or_default()
+        .unwrap_or_default();
+        self.bytes -= bytes(&old);
+        old
+    }
+
+    /// Estimates the memory that the two layers take.
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Removes the paths for which `is_wanted` is false from both layers, and returns them.
+    pub(crate) fn retain(&mut self, is_wanted: impl Fn(&RepoPath) -> bool) -> BTreeSet<RepoPath> {
+        let unwanted: BTreeSet<_> = self.paths().filter(|path| !is_wanted(path)).cloned().collect();
+        for path in &unwanted {
+            self.replace(Layer::Files, path, Version::Base);
+            self.replace(Layer::Origin, path, Version::Base);
+        }
+        unwanted
     }
 
     /// Returns the paths that the next checkpoint must store, each with its version in the previous

@@ -15,7 +15,7 @@ async fn a_workspace_in_a_subfolder_is_all_that_is_saved_compared_and_written() 
     assert_eq!(state(&fresh.join("src")), state(&first.join("src")));
     assert_eq!(sh(&fresh, "cat b beyond; ls a"), "user\n0\na");
     assert_eq!(notices("outside the workspace: \"beyond\""), 1);
-    assert_eq!(tree.changed(&fresh).await, ["src/lib", "src/new"]);
+    assert_eq!(tree.changed(&fresh).await, ["beyond", "src/lib", "src/new"]);
 }
 
 #[tokio::test]

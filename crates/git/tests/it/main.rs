@@ -9,6 +9,7 @@ mod kills;
 mod layouts;
 mod left_out;
 mod mismatch;
+mod restoring;
 mod round_trip;
 mod runner;
 mod seeded;
