@@ -107,6 +107,25 @@ fn a_restore_that_is_killed_part_way_is_finished() {
     }
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn a_restore_on_a_full_disk_exits_75_and_finishes_once_there_is_room() {
+    let sandbox = repository(Store::Sqlite, "", |request| match request.turns {
+        0 => shell("head -c 1000000 /dev/urandom > big"),
+        _ => say("done"),
+    });
+    sandbox.abide(RUN).args(["--max-steps", "1"]).exits(75);
+    let attempts = r#"git clone -q . ../small/clone; cd ../small/clone
+        head -c 7000000 /dev/zero > ../filler
+        "$ABIDE" run --key job 'Fix it' || echo "exit $?"
+        rm ../filler; "$ABIDE" run --key job 'Fix it'; cmp big ../../project/big"#;
+    let small_disk = r#"mkdir ../small
+        bwrap --dev-bind / / --size 8000000 --tmpfs "${PWD%/*}/small" sh -ec "$ATTEMPTS""#;
+    let output = sandbox.sh(small_disk).env("ATTEMPTS", attempts).succeeds();
+    assert_eq!(output.stdout, "exit 75\ndone\n");
+    assert_contains(&output.stderr, "/small/clone is full");
+}
+
 #[test]
 fn setup_runs_after_a_restore_until_it_has_succeeded() {
     let setup = "setup = 'cat edited >> $MARKS/setup; test -e $MARKS/online'";
