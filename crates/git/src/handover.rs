@@ -53,8 +53,8 @@ pub async fn diff(history: &History, repository: &Path) -> Result<Diff> {
     let work = Work::load(history, repository).await?;
     unblock(move || {
         let command = ["diff-tree", "-p", "-M", "--binary", "--no-ext-diff", "--no-textconv"];
-        let tree = work.with_outside_commits()?;
-        let trees = [work.origin.as_str(), tree.as_str()];
+        let (origin, tree) = (work.start_of_diff()?, work.with_outside_commits()?);
+        let trees = [origin.as_str(), tree.as_str()];
         Ok(Diff {
             patch: work.scratch.git.call(&command).args(trees).run()?,
             left_out: work.last.left_out.lines(),
@@ -183,6 +183,16 @@ impl Work {
         let mut committed = scratch.diff(&last.base_tree, &head_tree)?;
         committed.retain(|change| !change.path.as_path().starts_with(&last.folder));
         scratch.patched(tree, committed.iter().map(Change::outcome)).map_err(corrupt)
+    }
+
+    /// Returns `origin` without those edits of the user's that the agent stashed or discarded.
+    fn start_of_diff(&self) -> Result<Oid> {
+        let Self { scratch, last, .. } = self;
+        let changed = scratch.diff(&last.base_tree, &self.tree)?.into_iter();
+        let changed: BTreeSet<_> = changed.map(|change| change.path).collect();
+        let mut kept = scratch.diff(&last.base_tree, &self.origin)?;
+        kept.retain(|change| changed.contains(&change.path));
+        scratch.patched(&last.base_tree, kept.iter().map(Change::outcome))
     }
 
     /// Returns the agent's branches that have commits which its `HEAD` lacks.

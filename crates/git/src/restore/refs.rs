@@ -142,7 +142,8 @@ impl<'r> Move<'r> {
     fn track_ignored(&self, lock: &File) -> Result<()> {
         let Restorer { workspace, loaded, .. } = self.restorer;
         let files = loaded.snapshot.files().filter(|(_, file)| !file.is_written);
-        let paths = files.map(|(path, _)| path).filter(|path| workspace.disk.exists(path));
+        let paths = files.map(|(path, _)| path).filter(|path| workspace.scope.contains(path));
+        let paths = paths.filter(|path| workspace.disk.exists(path));
         let mut ignored = workspace.ignored(paths)?;
         // A file with other content is the user's own, which the restore has left in place.
         let found = workspace.measure(&ignored, &self.head_tree)?;

@@ -157,11 +157,8 @@ impl Commits {
         } else {
             let contents = scratch.read(objects.iter().map(|object| &object.oid))?;
             let is_sensitive = |Object { oid, path }: &Object| {
-                let is_users = files.users.had(path)
-                    || files.left_out.get(path).is_some_and(|left_out| left_out.is_users);
                 files.secrets.finds_secret(workspace, &contents[oid])
-                    || is_users
-                        && files.secrets.judge_users_file(workspace, path, &contents[oid]).is_some()
+                    || files.withholds_blob(workspace, (path, oid), &contents[oid])
             };
             objects.iter().any(is_sensitive).then_some("one contains a secret")
         };

@@ -1,20 +1,19 @@
 //! Reads the paths that may have changed, and records the changes in the snapshot.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, HashMap},
     mem,
-    sync::Arc,
-    time::{SystemTime, UNIX_EPOCH},
+    time::Duration,
 };
 
-use super::{base::Base, bulk, merge, secrets::SecretFilter, users::UsersFiles};
+use super::{base::Base, bulk, secrets::SecretFilter, users::UsersFiles};
 use crate::{
     error::Result,
     names::{Entry, Oid, RepoPath},
     stored::snapshot::{Content, File, Layer, Snapshot, Version},
     workspace::{
         Conversions, Workspace,
-        disk::{Stamp, Stat},
+        disk::{self, Stamp, Stat},
     },
 };
 
@@ -22,7 +21,7 @@ pub(super) const TOO_LARGE: &str = "over the size limit";
 pub(super) const NESTED: &str = "it is in a repository of its own";
 const UNREADABLE: &str = "it cannot be read";
 /// A file that changed this recently could change again without its times changing.
-const SETTLING_SECONDS: i64 = 3;
+const SETTLING: Duration = Duration::from_secs(3);
 
 /// Who changed a path. When several did, the later variant counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,10 +46,10 @@ pub(super) struct LeftOut {
 }
 
 /// A file to read.
-struct Candidate {
-    path: RepoPath,
-    author: Author,
-    stat: Stat,
+pub(super) struct Candidate {
+    pub(super) path: RepoPath,
+    pub(super) author: Author,
+    pub(super) stat: Stat,
 }
 
 /// Keeps the snapshot up to date with the workspace's files.
@@ -58,6 +57,8 @@ pub(super) struct Files {
     pub(super) snapshot: Snapshot,
     pub(super) base: Base,
     pub(super) users: UsersFiles,
+    /// Whether any file can be a user's. A worker's checkout has only what the run put there.
+    pub(super) has_user: bool,
     pub(super) secrets: SecretFilter,
     pub(super) conversions: Conversions,
     pub(super) max_bytes: u64,
@@ -67,19 +68,17 @@ pub(super) struct Files {
     /// The paths whose version has changed since the last checkpoint.
     pub(super) changed: BTreeMap<RepoPath, Author>,
     /// The metadata that saved files had when they were read, if it proves them unchanged.
-    settled: HashMap<RepoPath, Stat>,
+    pub(super) settled: HashMap<RepoPath, Stat>,
+    /// The stamps of the saved files that file tools wrote, by which their renames are followed.
+    pub(super) written: HashMap<RepoPath, Stamp>,
     /// How many more bytes of changed files the next checkpoint can take.
     room: u64,
 }
 
 impl Files {
-    pub(super) fn new(
-        snapshot: Snapshot,
-        base: Oid,
-        secrets: SecretFilter,
-        max_bytes: u64,
-    ) -> Self {
-        let (users, conversions, left_out, pending, changed, settled) = Default::default();
+    pub(super) fn new(base: Oid, secrets: SecretFilter, max_bytes: u64) -> Self {
+        let (snapshot, users, conversions, left_out) = Default::default();
+        let (pending, changed, settled, written) = Default::default();
         let (base, room) = (Base::new(base), max_bytes);
         Self {
             snapshot,
@@ -92,6 +91,8 @@ impl Files {
             pending,
             changed,
             settled,
+            written,
+            has_user: true,
             room,
         }
     }
@@ -110,6 +111,8 @@ impl Files {
     /// Examines the pending paths. After an error, they are all still pending.
     pub(super) fn update(&mut self, workspace: &Workspace) -> Result<()> {
         self.room = self.max_bytes;
+        // A forged checkpoint can name any path.
+        self.pending.retain(|path, _| workspace.scope.contains(path));
         let pending = self.pending.clone();
         // A file tool's change is stored without comparing it with the base, which takes a process.
         let unknown = pending.iter().filter(|(_, it)| !matches!(it, Author::Tool { .. }));
@@ -132,6 +135,7 @@ impl Files {
         self.make_room(workspace, &mut bulk)?;
         postponed.extend(self.save_all(workspace, &bulk)?);
         self.pending = postponed;
+        self.users.flush();
         Ok(())
     }
 
@@ -192,7 +196,7 @@ impl Files {
         let (mut rest, oversize): (Vec<_>, Vec<_>) =
             candidates.iter().partition(|it| it.stat.stamp.bytes <= self.max_bytes);
         oversize.into_iter().for_each(|candidate| self.leave_out(candidate, TOO_LARGE, false));
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() as i64;
+        let now = disk::now();
         let mut postponed = BTreeMap::new();
         while !rest.is_empty() {
             // Unchanged files take no room, so more than the limit may have to be read.
@@ -222,7 +226,10 @@ impl Files {
                     continue;
                 }
                 self.mark_written(path, *author);
-                if stat.changed + SETTLING_SECONDS <= now {
+                if self.is_written(path) {
+                    self.written.insert(path.clone(), stat.stamp);
+                }
+                if stat.changed + SETTLING <= now {
                     self.settled.insert(path.clone(), *stat);
                 }
             }
@@ -237,20 +244,10 @@ impl Files {
         candidate: &Candidate,
         (entry, content): (Entry, Content),
     ) -> Result<()> {
-        let Candidate { path, author, stat } = candidate;
-        let may_be_users = !self.has(path)
-            && match author {
-                Author::User => true,
-                Author::Command => self.users.may_include(path, stat.stamp),
-                Author::Tool { is_new } => !is_new,
-            };
-        if may_be_users && let Some(why) = self.secrets.judge_users_file(workspace, path, &content)
-        {
-            self.base.look_up(&workspace.scratch, [path])?;
-            if self.base.entry(path).is_none() {
-                self.leave_out(candidate, why, true);
-                return Ok(());
-            }
+        let Candidate { path, author, .. } = candidate;
+        if let Some(why) = self.withhold(workspace, candidate, &entry, &content)? {
+            self.leave_out(candidate, why, true);
+            return Ok(());
         }
         if [&content[..], &path.0].iter().any(|it| self.secrets.finds_secret(workspace, it)) {
             self.leave_out(candidate, "it contains a secret", false);
@@ -298,6 +295,7 @@ impl Files {
     ) -> Result<()> {
         self.settled.remove(path);
         if file.is_none() {
+            self.written.remove(path);
             self.base.look_up(&workspace.scratch, [path])?;
         }
         let entry = file.as_ref().map(|file| &file.entry);
@@ -318,38 +316,6 @@ impl Files {
         Ok(())
     }
 
-    /// Returns what `path` would be without the agent's work, once the user has made it `edited`.
-    fn origin_after(
-        &mut self,
-        workspace: &Workspace,
-        path: &RepoPath,
-        edited: &Version,
-    ) -> Result<Version> {
-        let Some(new) = edited.file().filter(|_| self.snapshot.is_agents(path)) else {
-            return Ok(edited.clone());
-        };
-        let base = self.base.read(&workspace.scratch, vec![path])?.remove(path);
-        let file = |layer| match self.snapshot.get(layer, path) {
-            Version::Base => Some((self.base.entry(path)?.mode, &base.as_ref()?.1)),
-            version => version.file().map(|file| (file.entry.mode, &file.content)),
-        };
-        let (mode, content) = match (file(Layer::Origin), file(Layer::Files)) {
-            // The user has brought back a file that the agent deleted.
-            (_, None) => return Ok(edited.clone()),
-            // A file that the agent created is the agent's as a whole.
-            (None, _) => return Ok(self.snapshot.get(Layer::Origin, path).clone()),
-            (Some((mode, origin)), Some((saved_mode, saved))) => (
-                if new.entry.mode == saved_mode { mode } else { new.entry.mode },
-                merge::without_agents_work(origin, saved, &new.content),
-            ),
-        };
-        let entry = Entry { mode, oid: Oid::of_blob(&content, workspace.repo.is_sha256) };
-        Ok(match self.base.matches(path, Some(&entry)) {
-            true => Version::Base,
-            false => Version::File(File { entry, content: Arc::new(content), is_written: false }),
-        })
-    }
-
     /// Stops saving `path`, which must not be in the base.
     pub(super) fn forget(&mut self, path: &RepoPath) {
         self.settled.remove(path);
@@ -357,24 +323,5 @@ impl Files {
         for layer in [Layer::Files, Layer::Origin] {
             self.snapshot.set(layer, path, Version::Base);
         }
-    }
-
-    /// Makes `tree` the base. The agent's work is then whatever part of it the new base lacks.
-    pub(super) fn rebase(&mut self, workspace: &Workspace, tree: Oid) -> Result<()> {
-        let (mut base, paths) = (Base::new(tree), self.snapshot.paths().cloned());
-        let paths: BTreeSet<_> = paths.collect();
-        base.look_up(&workspace.scratch, &paths)?;
-        for path in &paths {
-            let is_in_base = base.matches(path, self.snapshot.get(Layer::Files, path).entry());
-            if is_in_base || self.snapshot.is_agents(path) {
-                self.snapshot.set(Layer::Origin, path, Version::Base);
-            }
-            if is_in_base {
-                self.snapshot.set(Layer::Files, path, Version::Base);
-            }
-        }
-        self.settled.clear();
-        self.base = base;
-        Ok(())
     }
 }

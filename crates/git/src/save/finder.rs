@@ -2,15 +2,15 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
-    mem, panic,
-    path::PathBuf,
-    thread,
+    mem, panic, thread,
+    time::Duration,
 };
 
 use super::{
     files::{Author, Files},
     peers::Peers,
-    users::UsersFiles,
+    renames,
+    users::Found,
 };
 use crate::{
     error::Result,
@@ -18,7 +18,7 @@ use crate::{
     repo::{Head, Queries},
     workspace::{
         Activity, Workspace,
-        disk::Stat,
+        disk::{self, Stat},
         scan::{Index, Status},
         watcher::Watcher,
     },
@@ -31,6 +31,8 @@ const MAX_LOCAL: usize = 20;
 pub(super) struct Scan {
     status: Status,
     index: Index,
+    /// When the scan began.
+    time: Duration,
 }
 
 impl Scan {
@@ -44,31 +46,18 @@ pub(super) struct Finder {
     watcher: Option<Watcher>,
     cannot_watch: bool,
     pub(super) peers: Peers,
-    /// Where [`UsersFiles`] are kept.
-    pub(super) users_path: PathBuf,
     /// Whether each path that has been checked since the last scan is ignored and untracked.
     is_ignored: HashMap<RepoPath, bool>,
     /// Some of the ignored paths and the user's untracked paths, none of which is saved.
     pub(super) local: Vec<RepoPath>,
     /// The nested repositories that the agent has changed, as in [`Status::repositories`].
     pub(super) repositories: BTreeMap<RepoPath, bool>,
-    users_repositories: BTreeMap<RepoPath, bool>,
 }
 
 impl Finder {
-    pub(super) fn new(peers: Peers, users_path: PathBuf) -> Self {
-        let (watcher, cannot_watch, is_ignored, local) = Default::default();
-        let (repositories, users_repositories) = Default::default();
-        Self {
-            watcher,
-            cannot_watch,
-            peers,
-            users_path,
-            is_ignored,
-            local,
-            repositories,
-            users_repositories,
-        }
+    pub(super) fn new(peers: Peers, local: Vec<RepoPath>) -> Self {
+        let (watcher, cannot_watch, is_ignored, repositories) = Default::default();
+        Self { watcher, cannot_watch, peers, is_ignored, local, repositories }
     }
 
     /// Follows a file that a file tool wrote, so that later changes are seen even if it is ignored.
@@ -78,6 +67,14 @@ impl Finder {
         }
         self.is_ignored.insert(path.clone(), false);
         self.watcher.iter_mut().for_each(|watcher| watcher.follow(workspace, path.folders()));
+    }
+
+    /// Follows the pending files that file tools created to their new names.
+    pub(super) fn follow_renames(&mut self, workspace: &Workspace, files: &mut Files) {
+        for path in renames::find(workspace, files) {
+            self.follow(workspace, &path);
+            files.suspect(path, Author::Tool { is_new: true });
+        }
     }
 
     /// Finds the changes of commands from the watcher. Returns false if a scan is needed instead.
@@ -107,7 +104,7 @@ impl Finder {
                 let is_bulk = |unit| files.left_out.get(&unit).is_some_and(|it| it.is_bulk);
                 match stat {
                     Some(_) if self.is_ignored.get(&path) == Some(&true) => continue,
-                    Some(stat) if files.users.is_untouched(&path, stat.stamp) => continue,
+                    Some(stat) if files.users.is_untouched(workspace, &path, stat) => continue,
                     // What is left of the folder may fit.
                     None if path.folders().any(is_bulk) => return Ok(false),
                     Some(_) if path.folders().any(is_bulk) => continue,
@@ -139,6 +136,7 @@ impl Finder {
         author: Author,
     ) -> Result<Scan> {
         self.activity(workspace);
+        let time = disk::now();
         let mut prepare = || -> Result<Index> {
             let index = workspace.index()?;
             let saved = files.snapshot.paths().chain(files.left_out.keys());
@@ -161,7 +159,7 @@ impl Finder {
             }),
             _ => (prepare(), workspace.status()),
         };
-        Ok(Scan { index: index?, status: status? })
+        Ok(Scan { index: index?, status: status?, time })
     }
 
     /// Makes every path pending that differs from the base or is in the snapshot.
@@ -171,11 +169,30 @@ impl Finder {
         &mut self,
         workspace: &Workspace,
         files: &mut Files,
-        Scan { status, index }: Scan,
+        Scan { status, index, time }: Scan,
         (author, is_at_base): (Author, bool),
     ) -> Result<()> {
-        let Status { head, changed: mut tracked, untracked, ignored, mut repositories } = status;
+        let Status { head, changed: mut tracked, mut untracked, ignored, mut repositories } =
+            status;
         tracked.extend(index.unchecked);
+        // Staging a file of the user's does not make it the agent's work.
+        let is_untouched = |files: &Files, path: &RepoPath| {
+            stat(workspace, path).is_some_and(|stat| match files.has(path) {
+                true => {
+                    !files.is_written(path) && files.users.is_unchanged(workspace, path, stat.stamp)
+                }
+                false => files.users.is_untouched(workspace, path, stat),
+            })
+        };
+        let staged =
+            tracked.iter().filter(|path| files.users.had(path) && is_untouched(files, path));
+        let staged: Vec<_> = staged.cloned().collect();
+        files.base.look_up(&workspace.scratch, &staged)?;
+        self.is_ignored = tracked.iter().map(|path| (path.clone(), false)).collect();
+        for path in staged.into_iter().filter(|path| files.base.entry(path).is_none()) {
+            tracked.remove(&path);
+            untracked.insert(path);
+        }
         if !is_at_base {
             let head_tree = workspace.repo.git.tree_of(head.commit.as_ref())?;
             for change in workspace.scratch.diff(&files.base.tree, &head_tree)? {
@@ -184,7 +201,7 @@ impl Finder {
                 }
             }
         }
-        self.is_ignored = tracked.iter().map(|path| (path.clone(), false)).collect();
+        self.is_ignored.extend(tracked.iter().map(|path| (path.clone(), false)));
         if let Some(watcher) = &mut self.watcher {
             watcher.follow(workspace, tracked.iter().flat_map(RepoPath::folders));
         }
@@ -193,7 +210,8 @@ impl Finder {
         // Saving stops for a file that has become ignored, or that turns out to be the user's.
         let is_ignored = |path: &RepoPath| path.and_folders().any(|it| ignored.contains(&it));
         let unwanted = files.snapshot.files().filter(|(path, file)| {
-            let is_users = author == Author::User && !files.snapshot.is_agents(path);
+            let is_users = author == Author::User && !files.snapshot.is_agents(path)
+                || files.users.lists(path) && is_untouched(files, path);
             !tracked.contains(path)
                 && (is_users && untracked.contains(path) || !file.is_written && is_ignored(path))
         });
@@ -220,7 +238,7 @@ impl Finder {
                 new.push(path);
                 continue;
             };
-            let is_users = files.users.is_untouched(&path, stat.stamp)
+            let is_users = files.users.is_untouched(workspace, &path, stat)
                 || author == Author::User && !path.and_folders().any(|it| agents.contains(&it));
             if is_users { users.push((path, stat.stamp)) } else { new.push(path) }
         }
@@ -234,13 +252,27 @@ impl Finder {
             local.sort_by_key(|path| path.folders().count());
             self.local.clear();
             self.add_local(local.into_iter(), MAX_LOCAL);
-            files.users = UsersFiles::save(users, &self.users_path);
-            self.users_repositories = repositories.clone();
-            self.users_repositories
+            let mut found = Found {
+                files: users,
+                repositories: repositories.clone(),
+                time,
+                ..Found::default()
+            };
+            found
+                .repositories
                 .retain(|path, _| !self.repositories.contains_key(path) && !agents.contains(path));
+            for path in
+                ignored.iter().filter(|path| !paths.contains(path) && !agents.contains(path))
+            {
+                match stat(workspace, path) {
+                    Some(stat) => found.files.push((path.clone(), stat.stamp)),
+                    None => _ = found.folders.insert(path.clone()),
+                }
+            }
+            files.users.replace(workspace, found);
         }
         self.add_local(ignored.iter(), if author == Author::User { 0 } else { 2 * MAX_LOCAL });
-        repositories.retain(|path, state| self.users_repositories.get(path) != Some(state));
+        repositories.retain(|path, state| !files.users.has_repository(path, *state));
         self.repositories = repositories;
 
         for path in paths.into_iter().filter(|path| !index.omitted.contains(path)) {

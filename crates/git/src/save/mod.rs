@@ -10,10 +10,13 @@ mod commits;
 mod files;
 mod finder;
 mod merge;
+mod origin;
 mod peers;
+mod renames;
 mod report;
 mod secrets;
 mod users;
+mod withhold;
 
 use std::mem;
 
@@ -43,7 +46,6 @@ use crate::{
     stored::{
         changes::Changes,
         manifest::{Gap, Manifest, Place, VERSION},
-        snapshot::Snapshot,
     },
     workspace::Workspace,
     worktree,
@@ -96,8 +98,7 @@ impl Saver {
         };
         let first_base = manifests.0.first().unwrap_or(&last).base_tree.clone();
         let secrets = SecretFilter::new(session, options.permissions.clone(), first_base);
-        let mut files =
-            Files::new(Snapshot::default(), last.base_tree.clone(), secrets, options.max_bytes);
+        let mut files = Files::new(last.base_tree.clone(), secrets, options.max_bytes);
         if loaded.has_base {
             files.snapshot = loaded.snapshot;
         } else {
@@ -121,16 +122,20 @@ impl Saver {
 
         let peers = Peers::join(&state_dir(&workspace.repo.git_dir))?;
         let users_path = Marker::path(&workspace.repo.git_dir, &session.tree);
+        files.users =
+            UsersFiles::open(users_path.with_extension("untracked"), arrival == Arrival::Stayed);
+        files.has_user = worktree::made_at(&workspace.repo)?.is_none();
+        let local = manifests.local().iter().map(|path| RepoPath(path.clone().into_bytes()));
         let chain_cost = loaded.chain_bytes + chain.len() * CHECKPOINT_COST_BYTES;
         Ok(Self {
-            finder: Finder::new(peers, users_path.with_extension("untracked")),
+            finder: Finder::new(peers, local.collect()),
             commits: Commits::new(chain),
             local: manifests.local().to_vec(),
             chain_cost: (!chain.is_empty() && last.version == VERSION).then_some(chain_cost),
             needs_scan: true,
             needs_new_base: !loaded.has_base || arrival == Arrival::Rebased,
             has_warned_of_peers: false,
-            is_workers_checkout: worktree::made_at(&workspace.repo)?.is_some(),
+            is_workers_checkout: !files.has_user,
             arrival: Some(arrival),
             workspace,
             marker,
@@ -153,10 +158,7 @@ impl Saver {
         let author = match (occasion, arrival) {
             (Occasion::RunStart | Occasion::Resume, _) => Some(Author::User),
             // An interrupted call can have changed only the checkout in which it ran.
-            (_, Some(Arrival::Stayed)) => {
-                self.files.users = UsersFiles::load(&self.finder.users_path);
-                Some(Author::Command)
-            }
+            (_, Some(Arrival::Stayed)) => Some(Author::Command),
             (_, Some(_)) => Some(Author::User),
             (Occasion::FilesWritten, None) if !self.needs_scan => None,
             (_, None) => Some(Author::Command),
@@ -210,6 +212,9 @@ impl Saver {
             }
             finder.take_scan(workspace, files, scan, (author, head.commit == next.base))?;
             commits.scan(workspace, head, author != Author::User)?;
+        }
+        if author == Some(Author::Command) {
+            finder.follow_renames(workspace, files);
         }
         files.update(workspace)?;
 

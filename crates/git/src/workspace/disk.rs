@@ -8,6 +8,7 @@ use std::{
     io::{self, Read},
     os::fd::{AsFd, BorrowedFd, OwnedFd},
     path::Path,
+    time::Duration,
 };
 
 use rustix::{
@@ -37,19 +38,24 @@ pub(crate) enum Found {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Stat {
     pub(crate) stamp: Stamp,
-    /// When the inode last changed, in seconds since 1970. Unlike `modified`, no tool can set it.
-    pub(crate) changed: i64,
+    /// When the inode last changed, as the time since 1970. Unlike `modified`, no tool can set it.
+    pub(crate) changed: Duration,
     pub(crate) has_other_names: bool,
 }
 
 /// The metadata that changes when a file is edited or replaced, but not when it is renamed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct Stamp {
     /// The mode that git gives the file.
     pub(crate) mode: u32,
     pub(crate) bytes: u64,
-    inode: u64,
+    pub(crate) inode: u64,
     modified: (i64, i64),
+}
+
+/// Returns the present time, in the terms of [`Stat::changed`].
+pub(crate) fn now() -> Duration {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
 impl Found {
@@ -80,7 +86,7 @@ impl Disk {
         let modified = (stat.st_mtime as i64, stat.st_mtime_nsec as i64);
         Ok(Found::File(Stat {
             stamp: Stamp { mode, bytes: stat.st_size as u64, inode: stat.st_ino as u64, modified },
-            changed: stat.st_ctime as i64,
+            changed: Duration::new(stat.st_ctime.max(0) as u64, stat.st_ctime_nsec as u32),
             has_other_names: stat.st_nlink > 1,
         }))
     }

@@ -31,12 +31,26 @@ pub(crate) struct Conversions {
 }
 
 impl Conversions {
-    /// Adds whatever the text of an attributes file might ask for.
-    fn add(&mut self, attributes: &[u8]) {
-        let mentions = |word: &&str| memmem::find(attributes, word.as_bytes()).is_some();
-        self.all |= ["filter", "ident", "working-tree-encoding"].iter().any(mentions);
-        self.line_endings |= ["text", "eol", "crlf"].iter().any(mentions);
+    /// Adds whatever an attributes file might ask for, for `path` or else for any path.
+    fn add(&mut self, attributes: &[u8], path: Option<&RepoPath>) {
+        for line in attributes.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii) {
+            if !line.starts_with(b"#") && path.is_none_or(|path| may_match(line, path)) {
+                let mentions = |word: &&str| memmem::find(line, word.as_bytes()).is_some();
+                self.all |= ["filter", "ident", "working-tree-encoding"].iter().any(mentions);
+                self.line_endings |= ["text", "eol", "crlf"].iter().any(mentions);
+            }
+        }
     }
+}
+
+/// Returns false if `path` lacks the literal ending of the pattern in a line of attributes.
+fn may_match(line: &[u8], path: &RepoPath) -> bool {
+    let pattern = line.split(u8::is_ascii_whitespace).next().unwrap_or_default();
+    let is_literal = |byte: &u8| byte.is_ascii_alphanumeric() || b"._-".contains(byte);
+    let ending = pattern.rsplit(|byte| !is_literal(byte)).next().unwrap_or_default();
+    let is_macro_or_quoted =
+        line.starts_with(b"[attr]") || !line.first().is_some_and(|it| it.is_ascii() && *it != b'"');
+    is_macro_or_quoted || path.0.to_ascii_lowercase().ends_with(&ending.to_ascii_lowercase())
 }
 
 /// The result of reading one file. It is `Ok(None)` if the file has just been deleted.
@@ -67,7 +81,10 @@ impl Workspace {
                 _ => conversions.all = true,
             }
         }
-        files.iter().filter_map(|file| fs::read(file).ok()).for_each(|it| conversions.add(&it));
+        files
+            .iter()
+            .filter_map(|file| fs::read(file).ok())
+            .for_each(|it| conversions.add(&it, None));
         Ok(conversions)
     }
 
@@ -81,9 +98,7 @@ impl Workspace {
         let mut by_folder = HashMap::new();
         let (mut results, mut converted) = (Vec::new(), BTreeSet::new());
         for &(path, Stamp { mode, .. }) in files {
-            let conversions = *by_folder
-                .entry(path.parent())
-                .or_insert_with(|| self.add_attributes(conversions, path));
+            let conversions = self.add_attributes(conversions, path, &mut by_folder);
             let content = self.disk.read(path, max_bytes);
             if let Ok(Some(content)) = &content
                 && (conversions.all || conversions.line_endings && content.contains(&b'\r'))
@@ -112,11 +127,21 @@ impl Workspace {
         Ok(results)
     }
 
-    fn add_attributes(&self, mut conversions: Conversions, path: &RepoPath) -> Conversions {
+    /// `by_folder` caches each folder's attributes, which are `None` if they cannot be read.
+    fn add_attributes(
+        &self,
+        mut conversions: Conversions,
+        path: &RepoPath,
+        by_folder: &mut HashMap<RepoPath, Option<Vec<u8>>>,
+    ) -> Conversions {
+        let read = |folder: &RepoPath| {
+            let read = self.disk.read(&folder.join(b".gitattributes"), MAX_ATTRIBUTES_BYTES);
+            read.ok().map(Option::unwrap_or_default)
+        };
         for folder in path.folders().chain([RepoPath::default()]) {
-            match self.disk.read(&folder.join(b".gitattributes"), MAX_ATTRIBUTES_BYTES) {
-                Ok(attributes) => conversions.add(&attributes.unwrap_or_default()),
-                Err(_) => conversions.all = true,
+            match by_folder.entry(folder).or_insert_with_key(read) {
+                Some(attributes) => conversions.add(attributes, Some(path)),
+                None => conversions.all = true,
             }
         }
         conversions

@@ -16,7 +16,7 @@ async fn count_processes() {
         fs::write(&log, "").unwrap();
         calls
     };
-    let world = World::with("", "echo '* text=auto' > .gitattributes");
+    let world = World::with("", "printf '* text=auto\\n*.bin filter=lfs' > .gitattributes");
     let (mut tree, _) = world.worked("true").await;
     take();
     tree.write("a", "edited\n").await;

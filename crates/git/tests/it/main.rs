@@ -15,4 +15,5 @@ mod runner;
 mod seeded;
 mod support;
 mod untrusted;
+mod users_files;
 mod worktree;
