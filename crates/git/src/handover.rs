@@ -25,7 +25,7 @@ pub struct Diff {
     pub patch: Vec<u8>,
     /// One line for each change that was not saved, and so is not in the patch.
     pub left_out: Vec<String>,
-    /// The branches that the agent created and left, whose commits are not in the patch.
+    /// The branches that the agent committed on and left, whose commits are not in the patch.
     pub other_branches: Vec<String>,
 }
 
@@ -66,7 +66,7 @@ pub async fn diff(history: &History, repository: &Path) -> Result<Diff> {
 
 /// Creates `branch` from the agent's own commits, and one commit with `message` for the rest.
 ///
-/// Each branch that the agent created and then left is created too, with `branch` and a hyphen
+/// Each branch that the agent committed on and left is created too, with `branch` and a hyphen
 /// before its name. The working tree, the index and `HEAD` do not change. The same work and message
 /// always produce the same commit, so this is safe to repeat.
 ///

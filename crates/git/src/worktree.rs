@@ -124,19 +124,11 @@ pub(crate) fn made_at(repo: &Repo) -> Result<Option<Oid>> {
     Ok(marker::read::<Stamp>(&state_dir(&repo.git_dir).join(STAMP))?.map(|stamp| stamp.commit))
 }
 
-/// Records whether a worker's checkout has unsaved work, and returns why the run must then fail.
-///
-/// `unsaved` describes that work. `is_here` is false if it was left in an earlier checkout.
-pub(crate) fn note_unsaved(repo: &Repo, unsaved: &str, is_here: bool) -> Option<String> {
+/// Records whether a worker's checkout has unsaved work, which stops it from being removed.
+pub(crate) fn note_unsaved(repo: &Repo, has_unsaved_work: bool) {
     let path = state_dir(&repo.git_dir).join(UNSAVED);
     // An empty file can usually be created even on a full disk.
-    let _ = if is_here { fs::write(path, "") } else { fs::remove_file(path) };
-    let place = match is_here {
-        true => format!("The worker has kept its checkout in {}", repo.top.display()),
-        false => "It is in the checkout of the worker that ran the agent earlier".to_owned(),
-    };
-    (!unsaved.is_empty())
-        .then(|| format!("some of its work could not be saved: {unsaved}. {place}"))
+    let _ = if has_unsaved_work { fs::write(path, "") } else { fs::remove_file(path) };
 }
 
 fn read_stamp(folder: &Path) -> Result<Option<Stamp>> {

@@ -43,9 +43,10 @@ pub trait Checkpoints: Send + Sync + 'static {
 pub trait Checkpointer: Send + 'static {
     /// Saves the changes since the last checkpoint, or returns `None` if there are none.
     ///
-    /// The runner calls this before any work, and after each call that is not a read. Other calls
-    /// may be running at the time. The checkpoint is committed with the call's result before the
-    /// next `save`. If that commit is never made, `save` is not called again.
+    /// The runner calls this before any work, after each call that is not a read, and before the
+    /// run ends or is suspended. Other calls may be running at the time. The checkpoint is
+    /// committed with the call's result before the next `save`. If that commit is never made,
+    /// `save` is not called again.
     ///
     /// This method cannot fail, because the call's result must be stored in any case. Record in the
     /// checkpoint anything that could not be saved, so that a restore does not present it as
@@ -100,6 +101,9 @@ pub enum Occasion {
     Progress,
     /// Calls have ended that changed only the files passed to [`Checkpointer::note_written`].
     FilesWritten,
+    /// The root run is about to end or be suspended, and no call has run since the last save. This
+    /// is the last chance to save a change that earlier checkpoints missed or postponed.
+    RunEnd,
 }
 
 /// A checkpoint to store.
@@ -121,12 +125,15 @@ pub struct NewCheckpoint {
     /// News of the workspace, which is [journaled](crate::journal::Event::WorkspaceNoticed) for the
     /// root agent and each active subagent.
     pub notice: Option<String>,
+    /// Whether some changes did not fit. The runner then saves again before the run ends, so a
+    /// series of partial checkpoints must make progress.
+    pub is_partial: bool,
 }
 
 impl NewCheckpoint {
     /// Creates a checkpoint from its parts.
     pub fn new(manifest: Value, blobs: Vec<Bytes>, warnings: Vec<String>) -> Self {
-        Self { manifest, blobs, warnings, report: Report::default(), notice: None }
+        Self { manifest, blobs, warnings, ..Self::default() }
     }
 }
 

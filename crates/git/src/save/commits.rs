@@ -1,13 +1,16 @@
-//! Saves the commits at `HEAD` and on the branches that the agent created.
+//! Saves the commits at `HEAD` and on the branches that the agent created or moved.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 
-use super::files::{Files, TOO_LARGE};
+use super::{
+    files::{Files, TOO_LARGE},
+    refs::Refs,
+};
 use crate::{
-    error::{Result, garbled},
-    names::{Branch, Oid},
+    error::Result,
+    names::Oid,
     pack::Object,
-    repo::{Head, Queries},
+    repo::Queries,
     stored::{
         changes::Changes,
         manifest::{Gap, Manifest},
@@ -16,19 +19,15 @@ use crate::{
     workspace::Workspace,
 };
 
-/// The commits and branches of the workspace's repository.
-#[derive(Default)]
+/// Remembers which commits are saved.
+#[derive(Clone, Default)]
 pub(super) struct Commits {
-    /// What was checked out at the last scan.
-    pub(super) head: Head,
-    /// The branches that the agent created, with their tips at the last scan.
-    branches: BTreeMap<Branch, Oid>,
-    /// The other branches, which is `None` before the first scan.
-    others: Option<BTreeSet<Branch>>,
     /// The commits that a reader of the chain has.
     saved: BTreeSet<Oid>,
     /// The commits that cannot be saved, with the reasons, so that each is examined only once.
     refused: HashMap<Oid, &'static str>,
+    /// Whether each refused commit's history includes the agent's own work.
+    is_agents: HashMap<Oid, bool>,
 }
 
 /// The parts of a checkpoint that new commits add to.
@@ -42,40 +41,7 @@ pub(super) struct Additions<'a> {
 impl Commits {
     pub(super) fn new(chain: &[Manifest]) -> Self {
         let tips = chain.iter().flat_map(|it| it.head.iter().chain(it.branches.values()));
-        let branches = chain.last().map(|last| last.branches.clone()).unwrap_or_default();
-        Self { saved: tips.cloned().collect(), branches, ..Self::default() }
-    }
-
-    /// Reads the branches. New ones are the agent's if `is_agents_turn`.
-    pub(super) fn scan(
-        &mut self,
-        workspace: &Workspace,
-        head: Head,
-        is_agents_turn: bool,
-    ) -> Result<()> {
-        let format = "--format=%(objectname) %(refname:lstrip=2) %(HEAD)%(worktreepath)";
-        let listed = workspace.repo.git.call(&["for-each-ref", format, "refs/heads"]).run()?;
-        let (mut branches, mut others) = (BTreeMap::new(), BTreeSet::new());
-        for line in String::from_utf8_lossy(&listed).lines() {
-            let [tip, name, checkout] = line.splitn(3, ' ').collect::<Vec<_>>()[..] else {
-                return Err(garbled("for-each-ref"));
-            };
-            let branch = Branch(name.to_owned());
-            // Linked worktrees share their branches, and another agent may be working in one.
-            let is_elsewhere = checkout.starts_with(" /");
-            let is_new = match &self.others {
-                Some(others) => !others.contains(&branch) && !is_elsewhere,
-                None => false,
-            };
-            if self.branches.contains_key(&branch) || is_new && is_agents_turn {
-                let tip = Oid::parse(tip.as_bytes()).ok_or_else(|| garbled("for-each-ref"))?;
-                branches.insert(branch, tip);
-            } else {
-                others.insert(branch);
-            }
-        }
-        (self.head, self.branches, self.others) = (head, branches, Some(others));
-        Ok(())
+        Self { saved: tips.cloned().collect(), ..Self::default() }
     }
 
     /// Sets the manifest's head and branches, and adds whatever a reader needs to have them.
@@ -83,23 +49,25 @@ impl Commits {
         &mut self,
         workspace: &Workspace,
         files: &mut Files,
+        refs: &Refs,
         to: &mut Additions<'_>,
     ) -> Result<()> {
         if to.manifest.starts_chain {
             self.saved.clear();
         }
         let earlier = to.manifest.head.take();
-        let problem = match self.head.commit.clone() {
-            Some(head) => self
-                .add(workspace, files, &head, to)?
-                .map(|why| Gap::new(format!("the commits up to {}", head.short()), why, false)),
-            None if earlier.is_some() && self.head.branch == to.manifest.home => {
+        let problem = match &refs.head.commit {
+            Some(head) => {
+                let what = format!("the commits up to {}", head.short());
+                self.add_or_gap(workspace, files, refs, (head, what), to)?
+            }
+            None if earlier.is_some() && refs.head.branch == to.manifest.home => {
                 Some(Gap::new("any new commits", "git finds none on the branch", false))
             }
             None => None,
         };
         to.manifest.head = match (&problem, earlier) {
-            (None, _) => self.head.commit.clone(),
+            (None, _) => refs.head.commit.clone(),
             (_, Some(earlier)) if self.saved.contains(&earlier) => Some(earlier),
             (_, Some(earlier))
                 if workspace.repo.git.has_commit(&earlier)?
@@ -112,22 +80,48 @@ impl Commits {
         to.gaps.extend(problem);
 
         to.manifest.branches.clear();
-        for (branch, tip) in self.branches.clone() {
+        for (branch, tip) in &refs.branches {
+            let is_current = refs.head.branch.as_ref() == Some(branch);
+            // In another checkout, the commits at home belong on that checkout's own branch.
+            if is_current && refs.head.branch == to.manifest.home {
+                continue;
+            }
+            let what = files.secrets.redact(&format!("the branch {:?}", branch.0));
             let problem = match files.secrets.finds_secret(workspace, branch.0.as_bytes()) {
-                true => Some("its name contains a secret"),
-                false => self.add(workspace, files, &tip, to)?,
+                true => Some(Gap::new(what, "its name contains a secret", true).with_state(tip)),
+                false => self.add_or_gap(workspace, files, refs, (tip, what), to)?,
             };
             match problem {
-                None => _ = to.manifest.branches.insert(branch, tip),
-                // The files of the current branch are saved as uncommitted changes.
-                Some(_) if self.head.branch.as_ref() == Some(&branch) => {}
-                Some(why) => {
-                    let what = files.secrets.redact(&format!("the branch {:?}", branch.0));
-                    to.gaps.push(Gap::new(what, why, true));
-                }
+                None => _ = to.manifest.branches.insert(branch.clone(), tip.clone()),
+                // The commits of the current branch were saved or reported with `HEAD`.
+                Some(_) if is_current => {}
+                Some(gap) => to.gaps.push(gap),
             }
         }
+        // An entry can contain the user's untracked files, which must not be stored.
+        to.gaps.extend(refs.stashes().map(|entry| {
+            let what = format!("the stash entry {}", entry.short());
+            Gap::new(what, "the stash is not saved", true).with_state(entry)
+        }));
         Ok(())
+    }
+
+    /// Adds `tip`, or returns a gap that calls it `what`.
+    fn add_or_gap(
+        &mut self,
+        workspace: &Workspace,
+        files: &mut Files,
+        refs: &Refs,
+        (tip, what): (&Oid, String),
+        to: &mut Additions<'_>,
+    ) -> Result<Option<Gap>> {
+        let Some(why) = self.add(workspace, files, tip, to)? else { return Ok(None) };
+        let is_agents = match self.is_agents.get(tip) {
+            Some(is_agents) => *is_agents,
+            None => refs.has_agents_commits(workspace, tip, to.manifest.base.as_ref())?,
+        };
+        self.is_agents.insert(tip.clone(), is_agents);
+        Ok(Some(Gap::new(what, why, is_agents).with_state(tip)))
     }
 
     /// Adds the objects of `tip` that a reader lacks, or returns why they cannot be saved.

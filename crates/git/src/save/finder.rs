@@ -283,7 +283,13 @@ impl Finder {
     }
 
     /// Makes `path` pending, unless it is another agent's file.
-    fn suspect(&self, workspace: &Workspace, files: &mut Files, path: RepoPath, author: Author) {
+    pub(super) fn suspect(
+        &self,
+        workspace: &Workspace,
+        files: &mut Files,
+        path: RepoPath,
+        author: Author,
+    ) {
         let is_peers = self.peers.are_present
             && stat(workspace, &path).is_some_and(|stat| self.peers.wrote(&path, stat.stamp));
         match is_peers {

@@ -5,58 +5,59 @@
 //! [report] of whatever was left out.
 
 mod base;
+mod blocking;
 mod bulk;
 mod commits;
+mod encode;
 mod files;
 mod finder;
 mod merge;
+mod missed;
 mod origin;
 mod peers;
+mod refs;
 mod renames;
 mod report;
 mod secrets;
 mod users;
 mod withhold;
 
-use std::mem;
+use std::{
+    mem,
+    time::{Duration, UNIX_EPOCH},
+};
 
-use abide_process::unblock;
 use abide_runner::{
     Session, WrittenFile,
-    checkpoint::{Checkpointer, MAX_CHECKPOINT_BYTES, NewCheckpoint, Occasion},
+    checkpoint::{NewCheckpoint, Occasion},
 };
 use abide_store_api::Bytes;
-use async_trait::async_trait;
 
+pub(crate) use self::blocking::BlockingSaver;
 use self::{
-    commits::{Additions, Commits},
+    commits::Commits,
+    encode::CHECKPOINT_COST_BYTES,
     files::{Author, Files},
     finder::Finder,
     peers::Peers,
+    refs::Refs,
     secrets::SecretFilter,
     users::UsersFiles,
 };
 use crate::{
     CheckpointOptions,
-    error::{Error, Result, some_of},
+    error::{Result, some_of},
     marker::Marker,
     names::RepoPath,
     repo::{Queries, state_dir},
     restore::{Arrival, Restored},
-    stored::{
-        changes::Changes,
-        manifest::{Gap, Manifest, Place, VERSION},
-    },
+    stored::manifest::{Gap, Manifest, Place, VERSION},
     workspace::Workspace,
     worktree,
 };
 
 /// A file that changes while git reads it can fail an attempt.
 const ATTEMPTS: usize = 3;
-/// The cost of loading one more checkpoint, in the same terms as a byte of its changes.
-const CHECKPOINT_COST_BYTES: usize = 4 << 10;
-/// A chain is replaced once loading it costs this much more than twice the snapshot's size.
-const CHAIN_ALLOWANCE_BYTES: usize = 256 << 10;
 const SHARED_WARNING: &str = "another agent is working in this checkout. The files that its \
     commands change may be counted as this agent's work, so give each agent its own git worktree";
 
@@ -66,6 +67,7 @@ pub(crate) struct Saver {
     marker: Marker,
     finder: Finder,
     files: Files,
+    refs: Refs,
     commits: Commits,
     /// The tree's last checkpoint, or before the first, a description of the clean checkout.
     last: Manifest,
@@ -75,6 +77,8 @@ pub(crate) struct Saver {
     arrival: Option<Arrival>,
     /// The cost of loading the last chain, or `None` if the next checkpoint must start a new one.
     chain_cost: Option<usize>,
+    /// When the last command was saved, if the watcher alone has found changes since the last scan.
+    watched_until: Option<Duration>,
     needs_scan: bool,
     needs_new_base: bool,
     /// The gaps that every checkpoint repeats until their files are saved.
@@ -93,7 +97,7 @@ impl Saver {
     ) -> Result<Self> {
         let chain = if arrival == Arrival::Fresh { &[] } else { manifests.chain() };
         let last = match chain.last() {
-            Some(last) => last.clone(),
+            Some(last) => Manifest { starts_chain: false, local: None, ..last.clone() },
             None => Manifest::at_head(&workspace)?,
         };
         let first_base = manifests.0.first().unwrap_or(&last).base_tree.clone();
@@ -117,7 +121,9 @@ impl Saver {
             files.pending.retain(|path, _| path.is_safe() && workspace.scope.contains(path));
         } else if arrival != Arrival::Fresh {
             notices = report::missing(&workspace, &last.left_out, manifests.local());
-            lasting_gaps.iter_mut().for_each(|gap| (gap.retry, gap.is_lasting) = (None, true));
+            for gap in &mut lasting_gaps {
+                (gap.retry, gap.is_lasting, gap.is_elsewhere) = (None, true, true);
+            }
         }
 
         let peers = Peers::join(&state_dir(&workspace.repo.git_dir))?;
@@ -129,9 +135,11 @@ impl Saver {
         let chain_cost = loaded.chain_bytes + chain.len() * CHECKPOINT_COST_BYTES;
         Ok(Self {
             finder: Finder::new(peers, local.collect()),
+            refs: Refs::new(users_path.with_extension("refs"), &last, arrival == Arrival::Stayed),
             commits: Commits::new(chain),
             local: manifests.local().to_vec(),
             chain_cost: (!chain.is_empty() && last.version == VERSION).then_some(chain_cost),
+            watched_until: None,
             needs_scan: true,
             needs_new_base: !loaded.has_base || arrival == Arrival::Rebased,
             has_warned_of_peers: false,
@@ -160,34 +168,38 @@ impl Saver {
             // An interrupted call can have changed only the checkout in which it ran.
             (_, Some(Arrival::Stayed)) => Some(Author::Command),
             (_, Some(_)) => Some(Author::User),
-            (Occasion::FilesWritten, None) if !self.needs_scan => None,
+            (Occasion::FilesWritten | Occasion::RunEnd, None) if !self.needs_scan => None,
             (_, None) => Some(Author::Command),
         };
-        if occasion == Occasion::RunStart {
-            self.lasting_gaps.iter_mut().for_each(|gap| gap.is_essential = false);
-        }
+        let is_run_start = occasion == Occasion::RunStart;
 
         let mut failure = None;
         for _ in 0..ATTEMPTS {
             let author = author.or(self.needs_scan.then_some(Author::Command));
-            match self.examine(author, occasion).and_then(|next| self.encode(next)) {
+            match self.examine(author, occasion).and_then(|next| self.encode(next, is_run_start)) {
                 Ok((next, blobs)) => {
                     if author == Some(Author::User) && arrival != Some(Arrival::Fresh) {
                         self.note_outside_changes(&next, arrival);
                     }
-                    return self.publish(next, blobs);
+                    // Waiting helps a pending file only if other files have taken its room.
+                    let is_partial =
+                        !self.files.pending.is_empty() && !self.files.changed.is_empty();
+                    let mut checkpoint = self.publish(next, blobs)?;
+                    checkpoint.is_partial = is_partial;
+                    return Some(checkpoint);
                 }
                 Err(error) => _ = failure.get_or_insert(error),
             }
-            // The snapshot may be ahead of the store, and `git gc` may have pruned the base.
-            (self.needs_scan, self.chain_cost) = (true, None);
+            // The watcher's events may be lost, and `git gc` may have pruned the base.
+            self.needs_scan = true;
             let base = format!("{}^{{tree}}", self.files.base.tree);
             self.needs_new_base |= matches!(self.workspace.repo.git.resolve(&base), Ok(None));
         }
         let why = self.files.secrets.redact(&failure?.to_string());
-        let gaps = [Gap::new("the latest changes", why, true)].into_iter();
-        let left_out = gaps.chain(self.lasting_gaps.iter().cloned()).collect();
-        let site = self.marker.site.clone();
+        let mut gaps = vec![Gap::new("the latest changes", why, true)];
+        gaps.extend(self.lasting_gaps.iter().cloned());
+        report::mark_inherited(&mut gaps, &self.last.left_out, is_run_start);
+        let (site, left_out) = (self.marker.site.clone(), gaps.into_iter().collect());
         self.publish(Manifest { site, left_out, ..self.last.clone() }, Vec::new())
     }
 
@@ -195,7 +207,12 @@ impl Saver {
     ///
     /// Returns the next manifest, as far as it is known.
     fn examine(&mut self, author: Option<Author>, occasion: Occasion) -> Result<Manifest> {
-        let Self { workspace, finder, files, commits, last, .. } = self;
+        if author.is_some() {
+            self.watched_until = UNIX_EPOCH.elapsed().ok();
+        } else if let Some(until) = self.watched_until.take_if(|_| occasion == Occasion::RunEnd) {
+            self.find_missed(until)?;
+        }
+        let Self { workspace, finder, files, refs, last, .. } = self;
         let mut next = Manifest { version: VERSION, tree: None, origin: None, ..last.clone() };
         if let Some(author) = author
             && (author == Author::User || self.needs_scan || !finder.watch(workspace, files)?)
@@ -211,7 +228,11 @@ impl Saver {
                 self.chain_cost = None;
             }
             finder.take_scan(workspace, files, scan, (author, head.commit == next.base))?;
-            commits.scan(workspace, head, author != Author::User)?;
+            refs.scan(workspace, (head, next.base.as_ref()), author != Author::User)?;
+            self.watched_until = None;
+        } else if refs.stashes().next().is_some() && occasion != Occasion::FilesWritten {
+            // The watcher does not see an entry being dropped.
+            refs.scan(workspace, (refs.head.clone(), next.base.as_ref()), author.is_some())?;
         }
         if author == Some(Author::Command) {
             finder.follow_renames(workspace, files);
@@ -219,7 +240,7 @@ impl Saver {
         files.update(workspace)?;
 
         (next.site, next.home) = (self.marker.site.clone(), self.marker.home.clone());
-        next.place = match commits.head.branch.clone() {
+        next.place = match refs.head.branch.clone() {
             branch if branch == next.home => Place::Home,
             Some(it) if !files.secrets.finds_secret(workspace, it.0.as_bytes()) => {
                 Place::Branch(it)
@@ -227,48 +248,6 @@ impl Saver {
             _ => Place::Detached,
         };
         Ok(next)
-    }
-
-    /// Completes the manifest, and returns it with its blobs.
-    fn encode(&mut self, mut next: Manifest) -> Result<(Manifest, Vec<Bytes>)> {
-        let Self { workspace, files, .. } = self;
-        let size: usize = files.snapshot.all_files().map(|file| file.content.len()).sum();
-        let is_long = |cost| cost > 2 * size + CHAIN_ALLOWANCE_BYTES;
-        next.starts_chain =
-            self.chain_cost.is_none_or(|cost| is_long(cost) && size as u64 <= files.max_bytes);
-        let known = if next.starts_chain { next.base.clone() } else { next.head.clone() };
-
-        let mut changes = Changes::collect(&mut files.snapshot, next.starts_chain, |paths| {
-            files.base.read(&workspace.scratch, paths)
-        })?;
-        let (mut objects, mut gaps) = (Vec::new(), report::file_gaps(files, &self.finder));
-        let mut additions = Additions {
-            manifest: &mut next,
-            changes: &mut changes,
-            objects: &mut objects,
-            gaps: &mut gaps,
-        };
-        self.commits.save(workspace, files, &mut additions)?;
-
-        let saved = files.changed.iter().filter(|(_, author)| **author != Author::User);
-        let saved: Vec<_> = saved.map(|(path, _)| path.to_string()).collect();
-        self.lasting_gaps.retain(|gap| !saved.contains(&gap.what));
-        let is_new = |lasting: &&Gap| !gaps.iter().any(|gap| gap.what == lasting.what);
-        let lasting: Vec<_> = self.lasting_gaps.iter().filter(is_new).cloned().collect();
-        next.left_out = gaps.into_iter().chain(lasting).collect();
-
-        let mut blobs = Vec::from_iter(changes.encode()?);
-        let cost = blobs.iter().map(Bytes::len).sum::<usize>();
-        if !objects.is_empty() {
-            blobs.push(workspace.scratch.pack(&objects, known.as_ref())?);
-        }
-        if blobs.iter().map(Bytes::len).sum::<usize>() > MAX_CHECKPOINT_BYTES {
-            return Err(Error::TooLarge);
-        }
-        let earlier = self.chain_cost.filter(|_| !next.starts_chain).unwrap_or_default();
-        self.chain_cost = Some(earlier + cost + if cost > 0 { CHECKPOINT_COST_BYTES } else { 0 });
-        (self.needs_scan, self.needs_new_base) = (false, false);
-        Ok((next, blobs))
     }
 
     fn note_outside_changes(&mut self, next: &Manifest, arrival: Option<Arrival>) {
@@ -312,12 +291,8 @@ impl Saver {
         checkpoint.report.left_out = next.left_out.lines();
         let notice = self.files.secrets.redact(&mem::take(&mut self.notices).join(" "));
         checkpoint.notice = Some(notice).filter(|notice| !notice.is_empty());
-        if self.is_workers_checkout {
-            let unsaved = some_of(next.left_out.named.iter().filter(|gap| gap.is_essential));
-            let is_here = next.left_out.named.iter().any(|it| it.is_essential && !it.is_lasting);
-            checkpoint.report.failure =
-                worktree::note_unsaved(&self.workspace.repo, &unsaved, is_here);
-        }
+        checkpoint.report.failure =
+            report::failure(&self.workspace, &next.left_out, self.is_workers_checkout);
         Some(checkpoint)
     }
 }
@@ -343,31 +318,5 @@ impl Manifest {
             left_out,
             local,
         })
-    }
-}
-
-/// Runs a [`Saver`] on a blocking thread for each save.
-pub(crate) struct BlockingSaver {
-    saver: Option<Saver>,
-    written: Vec<WrittenFile>,
-}
-
-impl From<Saver> for BlockingSaver {
-    fn from(saver: Saver) -> Self {
-        Self { saver: Some(saver), written: Vec::new() }
-    }
-}
-
-#[async_trait]
-impl Checkpointer for BlockingSaver {
-    fn note_written(&mut self, files: Vec<WrittenFile>) {
-        self.written.extend(files);
-    }
-
-    async fn save(&mut self, occasion: Occasion) -> Option<NewCheckpoint> {
-        let (mut saver, written) = (self.saver.take()?, mem::take(&mut self.written));
-        let (checkpoint, saver) = unblock(move || (saver.save(occasion, written), saver)).await;
-        self.saver = Some(saver);
-        checkpoint
     }
 }

@@ -8,7 +8,8 @@ use crate::{
     error::some_of,
     names::{Oid, RepoPath, commit_name},
     stored::manifest::{Gap, Gaps},
-    workspace::Workspace,
+    workspace::{Workspace, disk::Found},
+    worktree,
 };
 
 const LFS_POINTER: &[u8] = b"version https://git-lfs";
@@ -16,32 +17,78 @@ const LFS_POINTER: &[u8] = b"version https://git-lfs";
 const MAX_NAMED: usize = 50;
 
 /// Returns a gap for each file and folder that is not saved.
-pub(super) fn file_gaps(files: &Files, finder: &Finder) -> Vec<Gap> {
+///
+/// Every change of the agent's is essential, except for bulk and for changes to the user's own
+/// files. A worker's checkout has no files of the user's.
+pub(super) fn file_gaps(
+    workspace: &Workspace,
+    files: &Files,
+    finder: &Finder,
+    is_workers_checkout: bool,
+) -> Vec<Gap> {
     let name = |path: &RepoPath| files.secrets.redact(&path.to_string());
     let retry = |path: &RepoPath| {
         String::from_utf8(path.0.clone()).ok().filter(|text| files.secrets.redact(text) == *text)
     };
     let mut gaps = Vec::new();
     for (path, left_out) in &files.left_out {
-        let is_essential = match left_out.author {
-            Author::User => false,
-            Author::Command => files.base.entry(path).is_some() || files.is_written(path),
-            Author::Tool { .. } => true,
-        };
+        let is_agents = left_out.author != Author::User;
+        let is_essential =
+            is_agents && !left_out.is_bulk && (is_workers_checkout || !left_out.is_users);
+        let stat = workspace.disk.find(path).ok().and_then(Found::file);
+        let stamp = stat.filter(|_| is_essential).map(|stat| stat.stamp);
         gaps.push(Gap {
-            retry: retry(path).filter(|_| left_out.author != Author::User && !left_out.is_users),
+            retry: retry(path).filter(|_| is_agents && !left_out.is_users),
             is_lasting: left_out.is_users,
+            state: stamp.and_then(|stamp| serde_json::to_string(&stamp).ok()),
             ..Gap::new(name(path), left_out.why, is_essential)
         });
     }
     for (path, is_essential) in &finder.repositories {
         gaps.push(Gap { retry: retry(path), ..Gap::new(name(path), NESTED, *is_essential) });
     }
-    for (path, _) in files.snapshot.files().filter(|(_, it)| it.content.starts_with(LFS_POINTER)) {
+    for (path, file) in files.snapshot.files().filter(|(_, it)| it.content.starts_with(LFS_POINTER))
+    {
         let what = format!("the content of {}", name(path));
-        gaps.push(Gap::new(what, "Git LFS stores it", files.snapshot.is_agents(path)));
+        let gap = Gap::new(what, "Git LFS stores it", files.snapshot.is_agents(path));
+        gaps.push(gap.with_state(&file.entry.oid));
     }
     gaps
+}
+
+/// Marks those of `gaps` that are unchanged since before the current run began.
+///
+/// `last` are the previous checkpoint's gaps.
+pub(super) fn mark_inherited(gaps: &mut [Gap], last: &Gaps, is_run_start: bool) {
+    for gap in gaps.iter_mut().filter(|gap| gap.is_essential) {
+        let is_comparable = gap.state.is_some() || gap.is_elsewhere;
+        let earlier = last.named.iter().find(|it| (&it.what, &it.state) == (&gap.what, &gap.state));
+        gap.is_inherited =
+            is_comparable && earlier.is_some_and(|earlier| is_run_start || earlier.is_inherited);
+    }
+}
+
+/// Returns why the run must not finish, if `gaps` include its own work.
+///
+/// Also protects a worker's checkout from removal for as long as it has unsaved work.
+pub(super) fn failure(
+    workspace: &Workspace,
+    gaps: &Gaps,
+    is_workers_checkout: bool,
+) -> Option<String> {
+    let essential = gaps.named.iter().filter(|gap| gap.is_essential);
+    if is_workers_checkout {
+        worktree::note_unsaved(&workspace.repo, essential.clone().any(|gap| !gap.is_elsewhere));
+    }
+    let unsaved: Vec<_> = essential.filter(|gap| !gap.is_inherited).collect();
+    let top = workspace.repo.top.display();
+    let place = match unsaved.iter().all(|gap| gap.is_elsewhere) {
+        true => "It is in the checkout where the agent worked earlier".to_owned(),
+        false if is_workers_checkout => format!("The worker has kept its checkout in {top}"),
+        false => format!("It is only in the checkout at {top}"),
+    };
+    (!unsaved.is_empty())
+        .then(|| format!("some of its work could not be saved: {}. {place}", some_of(&unsaved)))
 }
 
 /// Warns of what a restore did not bring back, and returns the same as notices for the model.

@@ -72,13 +72,13 @@ pub(crate) struct Changes {
 pub(crate) type BaseBlobs = HashMap<RepoPath, (Oid, Content)>;
 
 impl Changes {
-    /// Collects what has changed in `snapshot` since the last call, or with `all`, everything.
+    /// Collects what has changed in `snapshot` since it was saved, or with `all`, everything.
     pub(crate) fn collect(
-        snapshot: &mut Snapshot,
+        snapshot: &Snapshot,
         all: bool,
         read_base: impl FnOnce(Vec<&RepoPath>) -> Result<BaseBlobs>,
     ) -> Result<Self> {
-        let replaced = snapshot.take_changes(all);
+        let replaced = snapshot.changes(all);
         let large_new_files = replaced.iter().filter(|((layer, path), old)| {
             let is_large = |file: &File| file.content.len() >= MIN_BASE_DELTA_BYTES;
             old.file().is_none() && snapshot.get(*layer, path).file().is_some_and(is_large)

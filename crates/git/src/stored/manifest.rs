@@ -34,7 +34,8 @@ pub(crate) struct Manifest {
     /// The branch that [`Place::Home`] means in the checkout that saved it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) home: Option<Branch>,
-    /// The tips of the branches that the agent created.
+    /// The tips of the branches that the agent created or moved. [`home`](Self::home) is not listed
+    /// while it is checked out.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) branches: BTreeMap<Branch, Oid>,
     /// In format 1 only, the git tree of the files.
@@ -70,7 +71,7 @@ pub(crate) struct Gaps {
 }
 
 /// One change that could not be saved.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Gap {
     /// A quoted path, or a description.
     pub(crate) what: String,
@@ -82,15 +83,28 @@ pub(crate) struct Gap {
     #[serde(default, rename = "essential", skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_essential: bool,
     /// Whether later checkpoints cannot find this gap by looking at the workspace, and so must
-    /// repeat it. That is the case once the tree has moved to another checkout.
+    /// repeat it.
     #[serde(default, rename = "lasting", skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_lasting: bool,
+    /// Whether the change is in a checkout that the tree has left.
+    #[serde(default, rename = "elsewhere", skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_elsewhere: bool,
+    /// Identifies the unsaved state, so that a later run can tell whether it has changed again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) state: Option<String>,
+    /// Whether the gap was there when the current run began, and so does not fail that run.
+    #[serde(default, rename = "inherited", skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_inherited: bool,
 }
 
 impl Gap {
     pub(crate) fn new(what: impl ToString, why: impl ToString, is_essential: bool) -> Self {
         let (what, why) = (what.to_string(), why.to_string());
-        Self { what, why, retry: None, is_essential, is_lasting: false }
+        Self { what, why, is_essential, ..Self::default() }
+    }
+
+    pub(crate) fn with_state(self, state: impl ToString) -> Self {
+        Self { state: Some(state.to_string()), ..self }
     }
 }
 
@@ -112,7 +126,7 @@ impl Gaps {
 impl FromIterator<Gap> for Gaps {
     fn from_iter<I: IntoIterator<Item = Gap>>(gaps: I) -> Self {
         let mut named = Vec::from_iter(gaps);
-        named.sort_by_key(|gap| !gap.is_essential);
+        named.sort_by_key(|gap| (!gap.is_essential, gap.is_inherited));
         let more = named.len().saturating_sub(Self::MAX_NAMED);
         named.truncate(Self::MAX_NAMED);
         Self { named, more }
@@ -195,6 +209,7 @@ mod tests {
             "leftOut": {
                 "named": [
                     {"what": "a", "why": "b", "retry": "a", "essential": true, "lasting": true},
+                    {"what": "c", "why": "d", "elsewhere": true, "state": "e", "inherited": true},
                 ],
                 "more": 0,
             },

@@ -124,8 +124,8 @@ impl Snapshot {
 
     /// Returns the paths that the next checkpoint must store, each with its version in the previous
     /// one. A checkpoint that starts a chain stores every path.
-    pub(super) fn take_changes(&mut self, all: bool) -> BTreeMap<(Layer, RepoPath), Version> {
-        let mut replaced = mem::take(&mut self.replaced);
+    pub(super) fn changes(&self, all: bool) -> BTreeMap<(Layer, RepoPath), Version> {
+        let mut replaced = self.replaced.clone();
         if all {
             let paths = |layer| self.layer(layer).keys().map(move |path| (layer, path.clone()));
             let paths = paths(Layer::Files).chain(paths(Layer::Origin));
@@ -137,6 +137,11 @@ impl Snapshot {
             new != old || is_written(new) != is_written(old)
         });
         replaced
+    }
+
+    /// Records that a checkpoint contains all of the [changes](Self::changes) so far.
+    pub(crate) fn mark_saved(&mut self) {
+        self.replaced.clear();
     }
 
     /// Returns whether the agent has changed `path`.

@@ -27,7 +27,7 @@ async fn no_secret_reaches_the_store_and_a_restore_names_what_is_missing() {
     assert_eq!(diff(&tree.history().await, &fresh).await.unwrap().left_out.len(), 5);
     tree.resume(&fresh).await;
     assert_eq!(sh(&fresh, "git status -s; git log --format=%s"), "?? fine\n?? later\nbase");
-    let gaps = r#""a" (it contains a secret), "[redacted:TOKEN]" (it contains a secret)"#;
+    let gaps = r#""[redacted:TOKEN]" (it contains a secret), "a" (it contains a secret)"#;
     assert_eq!(notices(&format!("because they were not saved: {gaps}")), 1);
 }
 

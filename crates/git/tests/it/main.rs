@@ -12,6 +12,7 @@ mod mismatch;
 mod restoring;
 mod round_trip;
 mod runner;
+mod saved_or_failed;
 mod seeded;
 mod support;
 mod untrusted;

@@ -12,7 +12,8 @@ async fn round_trips(world: &World, clone_options: &str, scripts: &[&str]) {
     let (mut tree, first) = (Tree::new(), world.checkout("first"));
     tree.start(&first).await;
     for (number, script) in scripts.iter().enumerate() {
-        assert_eq!(tree.step(script).await, "", "{script}");
+        let warning = tree.step(script).await;
+        assert_eq!(warning.is_empty(), !script.ends_with("git stash -qu"), "{script}: {warning}");
         let fresh = world.checkout_with(&format!("fresh{number}"), clone_options);
         tree.fork(tree.saved.len()).resume(&fresh).await;
         assert_eq!(state(&fresh), state(&first), "{script}");

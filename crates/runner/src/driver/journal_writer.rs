@@ -60,6 +60,7 @@ struct Batch {
     is_partial: bool,
     /// If the batch contains only one event and it is a model's reply, the run of that reply.
     lone_reply: Option<RunId>,
+    has_checkpoint: bool,
     /// The cause, if the batch suspends the tree.
     suspends: Option<SuspendCause>,
     /// The run records to rewrite. A subagent's run is paired with the subagent's own record, which
@@ -131,6 +132,10 @@ impl JournalWriter {
         self.batch.events.size_bytes() >= FULL_BYTES || self.batch.events.len() >= FULL_CHANGES
     }
 
+    pub(crate) fn has_staged_checkpoint(&self) -> bool {
+        self.batch.has_checkpoint
+    }
+
     /// Returns the run whose reply is the only staged event, if there is one.
     pub(crate) fn lone_reply(&self) -> Option<&RunId> {
         self.batch.lone_reply.as_ref()
@@ -163,9 +168,11 @@ impl JournalWriter {
 
     /// Stages a checkpoint, if one was taken, in the root run `head`.
     pub(crate) fn stage_checkpoint(&mut self, head: &RunId, checkpoint: Option<NewCheckpoint>) {
-        let Some(NewCheckpoint { manifest, blobs, warnings, report, notice }) = checkpoint else {
+        let Some(NewCheckpoint { manifest, blobs, warnings, report, notice, .. }) = checkpoint
+        else {
             return;
         };
+        self.batch.has_checkpoint = true;
         let blobs = blobs.into_iter().map(|data| self.stage_blob(data)).collect();
         self.stage(head, Event::Checkpointed(Checkpoint { manifest, blobs, warnings, report }));
         let Some(text) = notice else { return };

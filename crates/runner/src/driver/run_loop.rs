@@ -9,7 +9,7 @@ use std::{
 use abide_store_api::{RunId, Seq, StoreError};
 use tokio::{
     sync::watch,
-    time::{Instant, timeout, timeout_at},
+    time::{Instant, sleep, timeout, timeout_at},
 };
 
 use super::{
@@ -24,7 +24,7 @@ use super::{
 use crate::{
     Result, SuspendCause, Suspension, WrittenFiles,
     checkpoint::Occasion,
-    journal::HoldCause,
+    journal::{Event, HoldCause},
     state::{Rules, Run, Step, Work},
 };
 
@@ -56,7 +56,7 @@ pub(super) async fn work(
     head: &RunId,
 ) -> Result<Option<Suspension>> {
     let mut lease_status = owned.guard.lease_status.clone();
-    let (running, waiting, quick_tools, blocked, stopping) = Default::default();
+    let (running, waiting, quick_tools, blocked, stopping, is_ending) = Default::default();
     let mut run_loop = RunLoop {
         driver,
         resources,
@@ -67,6 +67,7 @@ pub(super) async fn work(
         quick_tools,
         blocked,
         stopping,
+        is_ending,
     };
     let result = tokio::select! {
         biased;
@@ -94,6 +95,8 @@ struct RunLoop<'a, 'p> {
     blocked: Option<Suspension>,
     /// Why nothing more will be started, and the deadline for running tools.
     stopping: Option<(Suspension, Instant)>,
+    /// Whether the event that ends the root run is waiting for a last save.
+    is_ending: bool,
 }
 
 impl<'a> RunLoop<'a, '_> {
@@ -106,6 +109,12 @@ impl<'a> RunLoop<'a, '_> {
             if !self.owned.writer.is_synced() {
                 self.read_ahead().await;
                 self.advance(&mut ready);
+            }
+            if mem::take(&mut self.is_ending) {
+                self.save_last().await?;
+                continue;
+            }
+            if !self.owned.writer.is_synced() {
                 // The commit may discover another process's event, such as a cancellation. Restart
                 // the loop, so that the event is handled before more work starts.
                 self.owned.writer.sync().await?;
@@ -134,6 +143,10 @@ impl<'a> RunLoop<'a, '_> {
             mem::take(&mut ready).into_iter().for_each(|run| self.launch(run));
             let deadline = match (&self.stopping, self.running.is_empty()) {
                 (None, true) if self.is_waiting_for_client() => Some(Instant::now() + CLIENT_GRACE),
+                (_, true) if !is_with_a_client && self.closing_save().is_some() => {
+                    self.save_last().await?;
+                    continue;
+                }
                 (_, true) => return Ok(Some(self.suspension())),
                 (stopping, false) => stopping.as_ref().map(|(_, at)| *at),
             };
@@ -158,8 +171,31 @@ impl<'a> RunLoop<'a, '_> {
         tokio::select! {
             biased;
             _ = self.driver.stop.requested() => {}
-            saved = saver.save_first(occasion) => writer.stage_checkpoint(self.head, saved),
+            saved = saver.save_idle(occasion) => writer.stage_checkpoint(self.head, saved),
         }
+    }
+
+    fn closing_save(&self) -> Option<Occasion> {
+        self.owned.saver.as_ref()?.closing_save()
+    }
+
+    /// Takes one of the checkpoints that must precede the run's end or suspension.
+    ///
+    /// The model's answer stays staged meanwhile. If it were committed first, a crash would let the
+    /// next owner finish the run without this checkpoint.
+    async fn save_last(&mut self) -> Result<()> {
+        let occasion = self.closing_save();
+        let OwnedTree { saver, writer, .. } = self.owned;
+        writer.mark_dirty(self.head.clone());
+        let (Some(saver), Some(occasion)) = (saver, occasion) else { return Ok(()) };
+        if writer.has_staged_checkpoint() {
+            writer.sync().await?;
+        }
+        tokio::select! {
+            saved = saver.save_idle(occasion) => writer.stage_checkpoint(self.head, saved),
+            () = async { self.driver.stop.requested().await; sleep(TOOL_GRACE).await } => {}
+        }
+        Ok(())
     }
 
     fn check_stop(&mut self) {
@@ -186,6 +222,13 @@ impl<'a> RunLoop<'a, '_> {
                 // Do not record a call as cancelled while its job is still running. When the job
                 // stops, the run is marked dirty again and the event is recorded then.
                 Step::Record(events) if is_aborting && events[0].0 == id => {}
+                Step::Record(events)
+                    if id == *self.head
+                        && matches!(events[0].1, Event::RunEnded { .. })
+                        && self.closing_save().is_some() =>
+                {
+                    self.is_ending = true;
+                }
                 Step::Record(events) => self.owned.writer.stage_step(id, events),
                 Step::Work(work) => ready.extend((!work.is_empty()).then_some(id)),
             }
@@ -336,14 +379,10 @@ impl<'a> RunLoop<'a, '_> {
             Some(tool) => _ = self.quick_tools.remove(tool),
             None => {}
         }
-        let may_have_changed_files = call.is_some_and(|call| call.has_our_intent());
+        let is_aborted_call = finished.result.is_none() && matches!(finished.work, Work::Call(_));
+        let may_have_changed_files = is_aborted_call || call.is_some_and(|it| it.has_our_intent());
         match &mut self.owned.saver {
             Some(saver) if may_have_changed_files => saver.defer(finished),
-            Some(saver) if finished.result.is_none() => {
-                // The job was aborted, perhaps part-way through a call.
-                saver.has_unknown_changes |= matches!(finished.work, Work::Call(_));
-                self.record(finished);
-            }
             _ => self.record(finished),
         }
     }

@@ -20,22 +20,41 @@ pub(super) struct CheckpointSaver {
     /// `None` while a save is running, and after a save was abandoned.
     checkpointer: Option<Box<dyn Checkpointer>>,
     waiting: VecDeque<FinishedJob>,
-    /// Whether a call that is not in `waiting`, such as an aborted call or a client's, may have
-    /// changed files since the last save. The next save must then scan the whole workspace.
+    /// Whether a call that is not in `waiting`, such as a client's, may have changed files since
+    /// the last save. The next save must then scan the whole workspace.
     pub(super) has_unknown_changes: bool,
+    /// Whether a call has been saved, or a checkpoint was partial, since the last
+    /// [`Occasion::RunEnd`].
+    is_unsettled: bool,
     saving: JoinSet<(Box<dyn Checkpointer>, Saved)>,
 }
 
 impl CheckpointSaver {
     pub(super) fn new(checkpointer: Box<dyn Checkpointer>) -> Self {
-        let (waiting, has_unknown_changes, saving) = Default::default();
-        Self { checkpointer: Some(checkpointer), waiting, has_unknown_changes, saving }
+        let (waiting, has_unknown_changes, is_unsettled, saving) = Default::default();
+        Self {
+            checkpointer: Some(checkpointer),
+            waiting,
+            has_unknown_changes,
+            is_unsettled,
+            saving,
+        }
     }
 
-    /// Takes a checkpoint before any work has started.
-    pub(super) async fn save_first(&mut self, occasion: Occasion) -> Option<NewCheckpoint> {
+    /// Returns the save that must be made before the run ends or is suspended, if any.
+    pub(super) fn closing_save(&self) -> Option<Occasion> {
+        self.checkpointer.as_ref()?;
+        let settling = self.is_unsettled.then_some(Occasion::RunEnd);
+        if self.has_unknown_changes { Some(Occasion::Progress) } else { settling }
+    }
+
+    /// Takes a checkpoint while no job is running.
+    pub(super) async fn save_idle(&mut self, occasion: Occasion) -> Option<NewCheckpoint> {
         let mut checkpointer = self.checkpointer.take()?;
         let checkpoint = checkpointer.save(occasion).await;
+        let is_partial = checkpoint.as_ref().is_some_and(|it| it.is_partial);
+        self.is_unsettled = is_partial || occasion == Occasion::Progress;
+        self.has_unknown_changes = false;
         self.checkpointer = Some(checkpointer);
         checkpoint
     }
@@ -51,12 +70,14 @@ impl CheckpointSaver {
                 self.waiting.drain(..self.waiting.len().min(MAX_RESULTS)).collect();
             let mut is_known = !mem::take(&mut self.has_unknown_changes);
             for result in &results {
-                match result.written.take() {
+                // An aborted call may have changed files that it had not yet declared.
+                match result.written.take().filter(|_| result.result.is_some()) {
                     Some(files) => checkpointer.note_written(files),
                     None => is_known = false,
                 }
             }
             let occasion = if is_known { Occasion::FilesWritten } else { Occasion::Progress };
+            self.is_unsettled = true;
             self.saving.spawn(async move {
                 let checkpoint = checkpointer.save(occasion).await;
                 (checkpointer, (checkpoint, results))
