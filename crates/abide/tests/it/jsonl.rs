@@ -88,7 +88,7 @@ fn survives_its_own_git(store_url: Option<&str>) -> Sandbox {
         "git reset --hard",
         "git stash -u",
         "git reset --hard HEAD~",
-        "git clean -ffdx",
+        "git clean -ffdx; git stash clear",
     ];
     let mut sandbox = Sandbox::new(Store::Default, |request| {
         COMMANDS.get(request.turns).map_or_else(|| say("done"), |command| shell(*command))

@@ -38,7 +38,8 @@ async fn staging_or_rewriting_a_file_without_changing_it_leaves_it_the_users() {
         "git add -A; git add -f x.log",
     ];
     for script in scripts {
-        assert_eq!(tree.step(script).await, "");
+        let warning = tree.step(script).await;
+        assert_eq!(warning.is_empty(), script != "git stash -qu", "{script}: {warning}");
         tree.resume(&first).await;
         assert_eq!(tree.changed(&first).await, [""; 0], "{script}");
     }

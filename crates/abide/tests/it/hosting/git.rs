@@ -64,7 +64,8 @@ fn a_checkpoint_does_not_run_the_filters_of_a_repository_inside_the_workspace() 
         site.sh("git init -q inner; cd inner; echo a >file; git add .; git commit -qm A")
             .succeeds();
         site.git_init();
-        site.abide(["run", script]).args(flags).succeeds();
+        let run = site.abide(["run", script]).args(flags).exits(1);
+        assert_contains(&run.stderr, "a repository of its own");
         assert_eq!(!site.marks("filter").is_empty(), has_run, "{flags:?}");
     }
 }
@@ -167,7 +168,7 @@ fn a_filter_that_the_sandbox_hides_is_not_silently_skipped() {
     site.write(".gitattributes", "*.txt filter=loud");
     site.git_init();
     site.sh("echo tr a A >$MARKS/loud; git config filter.loud.clean \"sh $MARKS/loud\"").succeeds();
-    let run = site.abide(["run", "echo a >new.txt", "--sandbox"]).succeeds();
+    let run = site.abide(["run", "echo a >new.txt", "--sandbox"]).exits(1);
     assert_contains(&run.stderr, "add --sandbox-read");
     assert_eq!(site.abide(["show", &site.root_id(), "--diff"]).succeeds().stdout, "");
 }
@@ -178,7 +179,7 @@ fn a_git_lfs_file_that_a_sandbox_cannot_fetch_is_restored_as_its_pointer() {
     site.write(".gitattributes", "*.bin filter=lfs");
     site.git_init();
     site.sh("git lfs install --skip-repo; git clone -q . ../fresh").succeeds();
-    site.abide(["run", "echo weights >model.bin; echo a >file", "--sandbox"]).succeeds();
+    site.abide(["run", "echo weights >model.bin; echo a >file", "--sandbox"]).exits(1);
     let next = ["run", "cat file model.bin", "--sandbox", "--agent", &site.root_id()];
     let run = site.abide(next).in_dir(site.project.join("../fresh")).succeeds();
     assert_contains(&run.stdout, "a\nversion https://git-lfs");
