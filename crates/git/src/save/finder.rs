@@ -213,7 +213,8 @@ impl Finder {
             let is_users = author == Author::User && !files.snapshot.is_agents(path)
                 || files.users.lists(path) && is_untouched(files, path);
             !tracked.contains(path)
-                && (is_users && untracked.contains(path) || !file.is_written && is_ignored(path))
+                && (is_users && untracked.contains(path)
+                    || (is_users || !file.is_written) && is_ignored(path))
         });
         let unwanted: Vec<_> = unwanted.map(|(path, _)| path.clone()).collect();
         unwanted.iter().for_each(|path| files.forget(path));

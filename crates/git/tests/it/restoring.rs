@@ -118,15 +118,19 @@ async fn a_forged_checkpoint_cannot_have_a_file_outside_the_workspace_stored_or_
 }
 
 #[tokio::test]
-async fn a_forged_checkpoint_cannot_have_an_ignored_file_of_the_users_tracked() {
-    let world = World::new();
-    let (tree, _) = world.worked("echo x > x").await;
-    let share = json!({"layer": "origin", "path": "own.log", "action": "share"});
-    let (mut tree, other) = (forge(&tree, &[two_dots("own.log"), share]), world.checkout("other"));
-    sh(&other, "echo PRIVATE > own.log");
-    tree.resume(&other).await;
-    assert!(!tree.stored(&world).contains("PRIVATE"));
-    assert_eq!(sh(&other, "git status -s; cat own.log"), "PRIVATE");
+async fn a_forged_checkpoint_cannot_have_an_ignored_file_of_the_users_stored_or_tracked() {
+    for is_written in [false, true] {
+        let world = World::new();
+        let (tree, _) = world.worked("echo x > x").await;
+        let mut write = two_dots("own.log");
+        write["action"]["write"]["written"] = is_written.into();
+        let share = json!({"layer": "origin", "path": "own.log", "action": "share"});
+        let (mut tree, other) = (forge(&tree, &[write, share]), world.checkout("other"));
+        sh(&other, "echo PRIVATE > own.log");
+        tree.resume(&other).await;
+        assert!(!tree.stored(&world).contains("PRIVATE"), "{is_written}");
+        assert_eq!(sh(&other, "git status -s; cat own.log"), "PRIVATE");
+    }
 }
 
 #[tokio::test]
