@@ -55,6 +55,11 @@ pub trait Checkpointer: Send + 'static {
 
     /// Receives the files that tools have declared since the last save. By default it ignores them.
     fn note_written(&mut self, _files: Vec<WrittenFile>) {}
+
+    /// Learns that the agent has changed nothing since the last save, and is about to start a call.
+    ///
+    /// Any changes found at this point are someone else's. By default it does nothing.
+    async fn note_idle(&mut self) {}
 }
 
 /// The error with which [`Checkpoints`] suspend a run for a problem that can pass, such as a full

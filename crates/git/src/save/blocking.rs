@@ -29,6 +29,16 @@ impl Checkpointer for BlockingSaver {
         self.written.extend(files);
     }
 
+    async fn note_idle(&mut self) {
+        let Some(mut saver) = self.saver.take() else { return };
+        let note = move || {
+            let Saver { workspace, finder, files, needs_scan, .. } = &mut saver;
+            *needs_scan = *needs_scan || finder.note_idle(workspace, files).is_err();
+            saver
+        };
+        self.saver = Some(unblock(note).await);
+    }
+
     async fn save(&mut self, occasion: Occasion) -> Option<NewCheckpoint> {
         let (mut saver, written) = (self.saver.take()?, mem::take(&mut self.written));
         let (checkpoint, saver) = unblock(move || (saver.save(occasion, written), saver)).await;

@@ -45,6 +45,10 @@ impl Scan {
 pub(super) struct Finder {
     watcher: Option<Watcher>,
     cannot_watch: bool,
+    /// Whether the watcher has asked for a scan that has not been made yet.
+    owes_scan: bool,
+    /// The paths that disappeared while none of the agent's calls was running.
+    vanished: BTreeSet<RepoPath>,
     pub(super) peers: Peers,
     /// Whether each path that has been checked since the last scan is ignored and untracked.
     is_ignored: HashMap<RepoPath, bool>,
@@ -57,7 +61,8 @@ pub(super) struct Finder {
 impl Finder {
     pub(super) fn new(peers: Peers, local: Vec<RepoPath>) -> Self {
         let (watcher, cannot_watch, is_ignored, repositories) = Default::default();
-        Self { watcher, cannot_watch, peers, is_ignored, local, repositories }
+        let (owes_scan, vanished) = Default::default();
+        Self { watcher, cannot_watch, owes_scan, vanished, peers, is_ignored, local, repositories }
     }
 
     /// Follows a file that a file tool wrote, so that later changes are seen even if it is ignored.
@@ -79,7 +84,10 @@ impl Finder {
 
     /// Finds the changes of commands from the watcher. Returns false if a scan is needed instead.
     pub(super) fn watch(&mut self, workspace: &Workspace, files: &mut Files) -> Result<bool> {
-        let Activity::Paths(paths) = self.activity(workspace) else { return Ok(false) };
+        let (Activity::Paths(mut paths), false) = (self.activity(workspace), self.owes_scan) else {
+            return Ok(false);
+        };
+        paths.extend(self.vanished.iter().cloned());
         self.peers.refresh();
         files.base.look_up(&workspace.scratch, &paths)?;
         let is_tracked =
@@ -118,7 +126,39 @@ impl Finder {
             }
             self.suspect(workspace, files, path, Author::Command);
         }
+        self.vanished.clear();
         Ok(true)
+    }
+
+    /// Counts the changes that the watcher has seen as the user's, apart from those of file tools.
+    pub(super) fn note_idle(&mut self, workspace: &Workspace, files: &mut Files) -> Result<()> {
+        let activity = self.activity(workspace);
+        self.owes_scan |= !matches!(activity, Activity::Paths(_));
+        let (Activity::Paths(paths) | Activity::Git(paths)) = activity else { return Ok(()) };
+        let mut changed = Vec::new();
+        for path in paths.into_iter().filter(|path| !files.left_out.contains_key(path)) {
+            match stat(workspace, &path) {
+                // Most are file tools' temporary files, and asking git about one takes a process.
+                None => _ = self.vanished.insert(path),
+                Some(stat) if files.written.get(&path) == Some(&stat.stamp) => {}
+                Some(stat) => {
+                    self.owes_scan |= stat.has_other_names;
+                    changed.push((path, stat.stamp));
+                }
+            }
+        }
+        files.base.look_up(&workspace.scratch, changed.iter().map(|(path, _)| path))?;
+        let (tracked, untracked): (Vec<_>, _) = (changed.into_iter())
+            .partition(|(path, _)| files.has(path) || files.base.entry(path).is_some());
+        files.users.add(workspace, untracked);
+        files.users.flush();
+        // Postponed files are left for the next checkpoint, which has room for them.
+        let postponed = mem::take(&mut files.pending);
+        let tracked = tracked.into_iter().filter(|(path, _)| !postponed.contains_key(path));
+        tracked.for_each(|(path, _)| files.suspect(path, Author::User));
+        let result = files.update(workspace);
+        files.pending.extend(postponed);
+        result
     }
 
     fn activity(&mut self, workspace: &Workspace) -> Activity {
@@ -280,6 +320,7 @@ impl Finder {
             self.suspect(workspace, files, path, author);
         }
         new.into_iter().for_each(|path| self.suspect(workspace, files, path, Author::Command));
+        (self.owes_scan, self.vanished) = Default::default();
         Ok(())
     }
 
@@ -293,7 +334,9 @@ impl Finder {
     ) {
         let is_peers = self.peers.are_present
             && stat(workspace, &path).is_some_and(|stat| self.peers.wrote(&path, stat.stamp));
+        let has_vanished = self.vanished.contains(&path) && !workspace.disk.exists(&path);
         match is_peers {
+            false if has_vanished => files.suspect(path, Author::User),
             false => files.suspect(path, author),
             true if files.has(&path) => files.suspect(path, Author::User),
             true => {}

@@ -31,8 +31,9 @@ pub(crate) struct Workspace {
 pub(crate) enum Activity {
     /// Only these paths may have changed. They include new folders that git ignores.
     Paths(BTreeSet<RepoPath>),
-    /// Git's own state or a nested repository has changed, so a scan is needed.
-    Git,
+    /// Git's own state or a nested repository has changed, so a scan is needed. The paths are
+    /// as for [`Paths`](Self::Paths), but there may be others.
+    Git(BTreeSet<RepoPath>),
     /// The watcher has lost track of the workspace, so it must be replaced and a scan is needed.
     Unknown,
 }

@@ -108,7 +108,7 @@ impl Watcher {
     pub(crate) fn activity(&mut self, workspace: &Workspace) -> Activity {
         let nested = self.nested.len();
         match self.read_events(workspace) {
-            Ok(Activity::Paths(_)) if self.nested.len() != nested => Activity::Git,
+            Ok(Activity::Paths(paths)) if self.nested.len() != nested => Activity::Git(paths),
             Ok(activity) if !self.has_failed => activity,
             _ => Activity::Unknown,
         }
@@ -171,7 +171,7 @@ impl Watcher {
             }
         }
         self.walk(workspace, Vec::from_iter(new_folders), Some(&mut paths))?;
-        Ok(if needs_scan { Activity::Git } else { Activity::Paths(paths) })
+        Ok(if needs_scan { Activity::Git(paths) } else { Activity::Paths(paths) })
     }
 
     /// Watches the folders in `level` and below, and adds their files to `found`.

@@ -90,3 +90,32 @@ async fn the_edits_of_a_cancelled_call_are_saved() {
     assert_eq!(run(agent(&store, &fresh, &[], 10)).await, Status::Finished);
     assert_eq!(sh(&fresh, "cat new"), "1");
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_file_that_the_user_saves_while_the_model_replies_is_not_saved() {
+    struct WithUser(std::path::PathBuf);
+
+    #[async_trait]
+    impl Model for WithUser {
+        async fn reply(
+            &self,
+            request: &ModelRequest,
+            on: &OnDelta<'_>,
+        ) -> Result<Reply, ModelError> {
+            sh(&self.0, "echo user >> notes");
+            Script(&["echo 1 > one", "echo 2 > two"]).reply(request, on).await
+        }
+    }
+
+    let world = World::new();
+    let store: Arc<dyn LocalAgentStore> = Arc::new(MemoryLocalAgentStore::new());
+    let (first, fresh) = (world.checkout("first"), world.checkout("fresh"));
+    let model: Arc<dyn Model> = Arc::new(WithUser(first.clone()));
+    let mut options = AgentOptions::new(store.clone(), move |_: &str| Ok(model.clone()), "script");
+    options.checkpoints = Some(Arc::new(GitCheckpoints::default()));
+    let options = options.tools(BuiltinTools::new()).workspace(&first);
+    assert_eq!(run(Agent::keyed("job", options)).await, Status::Finished);
+    assert_eq!(run(agent(&store, &fresh, &[], 10)).await, Status::Finished);
+    assert_eq!(sh(&fresh, "git status -s"), "?? one\n?? two");
+}

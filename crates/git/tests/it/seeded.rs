@@ -94,6 +94,32 @@ async fn every_checkpoint_equals_a_full_scan() {
 }
 
 #[tokio::test]
+async fn no_checkpoint_contains_a_file_of_the_users_that_was_neither_changed_nor_committed() {
+    let seeds = std::env::var("ABIDE_TEST_SEEDS").map_or(4, |seeds| seeds.parse().unwrap());
+    for seed in 0..seeds {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let (world, mut tree) = (World::with("", "echo .env >> .gitignore"), Tree::new());
+        let (first, mut log) = (world.checkout("first"), Vec::new());
+        sh(&first, "mkdir mine; echo PRIVATE | tee .env notes > mine/data");
+        tree.start(&first).await;
+        for _ in 0..40 {
+            let script = match rng.u8(..6) {
+                0 => rng.choice(["touch notes", "git add -A", "git stash -qu"]).unwrap().to_owned(),
+                _ => command(&mut rng).replace("git commit -qm step", "true"),
+            };
+            sh(&first, &format!("set +e; {script}\ntrue"));
+            log.push(script);
+            match rng.u8(..8) {
+                0 => tree.recover(&first).await,
+                1 => tree.resume(&first).await,
+                _ => _ = tree.step("true").await,
+            }
+        }
+        assert!(!tree.stored(&world).contains("PRIVATE"), "seed {seed}: {log:#?}");
+    }
+}
+
+#[tokio::test]
 async fn changes_are_found_when_the_watchers_queue_overflows() {
     let world = World::new();
     let (mut tree, first) = world.worked("true").await;

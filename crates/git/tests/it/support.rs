@@ -233,6 +233,13 @@ impl Tree {
         saved.unwrap_or_default().warnings.join("\n")
     }
 
+    /// Runs a script as the user would, just before a call starts.
+    pub(super) async fn idle(&mut self, script: &str) {
+        let (saver, workspace) = self.owner.as_mut().unwrap();
+        sh(workspace, script);
+        saver.note_idle().await;
+    }
+
     pub(super) fn last_blob_bytes(&self) -> usize {
         self.saved.last().unwrap().blobs.iter().map(Bytes::len).sum()
     }

@@ -133,3 +133,32 @@ async fn a_written_file_is_followed_to_another_ignored_name() {
         assert_eq!(tree.changed(&first).await, [name]);
     }
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn changes_between_calls_are_the_users() {
+    for git in ["true", "git add b"] {
+        let world = World::new();
+        let (mut tree, first) = world.worked("true").await;
+        tree.write("written", "agent").await;
+        let edits = "echo PRIVATE | tee notes > .env; echo user | tee -a a >> b; rm src/lib";
+        tree.idle(&format!("{edits}; {git}")).await;
+        tree.step("echo agent >> a; echo 1 >> .env").await;
+        assert_eq!(tree.changed(&first).await, ["a", "written"]);
+        assert!(!tree.patch(&first).await.contains("+user"));
+        assert!(!tree.stored(&world).contains("PRIVATE"));
+    }
+}
+
+#[tokio::test]
+async fn a_workers_checkout_has_no_files_of_the_users() {
+    let (world, mut tree) = (World::with("", "echo .env >> .gitignore"), Tree::new());
+    let (origin, folder) = (world.origin(), world.root.join("tree"));
+    let head = sh(&origin, "git rev-parse HEAD");
+    abide_git::Worktree::ensure(&origin, &folder, &head, "origin").await.unwrap();
+    tree.options.setup = Some("cp b .env".to_owned());
+    tree.start(&folder).await;
+    assert_eq!(sh(&folder, "cat .env"), "b");
+    assert_eq!(tree.write(".env", "DEBUG=1").await, "");
+    assert_eq!(tree.changed(&origin).await, [".env"]);
+}

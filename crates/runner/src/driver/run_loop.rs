@@ -1,5 +1,7 @@
 //! The loop that advances one root run until it ends or cannot continue.
 
+mod checkpoints;
+
 use std::{
     collections::{HashSet, VecDeque},
     future, mem,
@@ -9,7 +11,7 @@ use std::{
 use abide_store_api::{RunId, Seq, StoreError};
 use tokio::{
     sync::watch,
-    time::{Instant, sleep, timeout, timeout_at},
+    time::{Instant, timeout, timeout_at},
 };
 
 use super::{
@@ -23,7 +25,6 @@ use super::{
 };
 use crate::{
     Result, SuspendCause, Suspension, WrittenFiles,
-    checkpoint::Occasion,
     journal::{Event, HoldCause},
     state::{Rules, Run, Step, Work},
 };
@@ -134,6 +135,7 @@ impl<'a> RunLoop<'a, '_> {
                 saver.begin();
                 saver.has_unknown_changes |= is_with_a_client;
             }
+            self.note_idle(&ready).await;
             // The runs that have been waiting go first.
             while self.has_room()
                 && let Some(run) = self.waiting.pop_front()
@@ -154,48 +156,6 @@ impl<'a> RunLoop<'a, '_> {
                 return Ok(Some(self.suspension()));
             }
         }
-    }
-
-    /// Takes a checkpoint before this owner starts any work. The checkpoint includes any changes
-    /// that an interrupted call made after the previous one.
-    async fn save_first(&mut self) {
-        let OwnedTree { saver: Some(saver), writer, .. } = self.owned else { return };
-        let has_started = writer.tree.head().is_some_and(|run| run.has_started());
-        let mut calls = writer.tree.live().flat_map(Run::calls);
-        let occasion = match has_started {
-            false => Occasion::RunStart,
-            true if calls.any(|call| call.may_have_changed_files()) => Occasion::Progress,
-            true => Occasion::Resume,
-        };
-        drop(calls);
-        tokio::select! {
-            biased;
-            _ = self.driver.stop.requested() => {}
-            saved = saver.save_idle(occasion) => writer.stage_checkpoint(self.head, saved),
-        }
-    }
-
-    fn closing_save(&self) -> Option<Occasion> {
-        self.owned.saver.as_ref()?.closing_save()
-    }
-
-    /// Takes one of the checkpoints that must precede the run's end or suspension.
-    ///
-    /// The model's answer stays staged meanwhile. If it were committed first, a crash would let the
-    /// next owner finish the run without this checkpoint.
-    async fn save_last(&mut self) -> Result<()> {
-        let occasion = self.closing_save();
-        let OwnedTree { saver, writer, .. } = self.owned;
-        writer.mark_dirty(self.head.clone());
-        let (Some(saver), Some(occasion)) = (saver, occasion) else { return Ok(()) };
-        if writer.has_staged_checkpoint() {
-            writer.sync().await?;
-        }
-        tokio::select! {
-            saved = saver.save_idle(occasion) => writer.stage_checkpoint(self.head, saved),
-            () = async { self.driver.stop.requested().await; sleep(TOOL_GRACE).await } => {}
-        }
-        Ok(())
     }
 
     fn check_stop(&mut self) {
@@ -383,6 +343,10 @@ impl<'a> RunLoop<'a, '_> {
         let may_have_changed_files = is_aborted_call || call.is_some_and(|it| it.has_our_intent());
         match &mut self.owned.saver {
             Some(saver) if may_have_changed_files => saver.defer(finished),
+            Some(saver) if finished.work == Work::Errand => {
+                saver.has_run_errand = true;
+                self.record(finished);
+            }
             _ => self.record(finished),
         }
     }

@@ -43,6 +43,11 @@ impl RunningJobs {
         self.by_run.is_empty()
     }
 
+    /// Returns whether every job is a request to a model.
+    pub(super) fn has_only_requests(&self) -> bool {
+        self.by_run.values().flat_map(HashMap::keys).all(|work| work.asks_a_model())
+    }
+
     pub(super) fn requests(&self) -> usize {
         self.requests
     }

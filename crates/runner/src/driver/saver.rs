@@ -26,6 +26,9 @@ pub(super) struct CheckpointSaver {
     /// Whether a call has been saved, or a checkpoint was partial, since the last
     /// [`Occasion::RunEnd`].
     is_unsettled: bool,
+    /// Whether an errand has run since the last save that looked at every file. A hook's changes,
+    /// such as a formatter's, are the agent's, but they do not justify a save of their own.
+    pub(super) has_run_errand: bool,
     saving: JoinSet<(Box<dyn Checkpointer>, Saved)>,
 }
 
@@ -37,6 +40,7 @@ impl CheckpointSaver {
             waiting,
             has_unknown_changes,
             is_unsettled,
+            has_run_errand: false,
             saving,
         }
     }
@@ -59,6 +63,14 @@ impl CheckpointSaver {
         checkpoint
     }
 
+    /// Reports that no call or errand is running, unless one may have left unsaved changes.
+    pub(super) async fn note_idle(&mut self) {
+        let is_saved = !self.has_unknown_changes && !self.has_run_errand;
+        if let Some(checkpointer) = self.checkpointer.as_mut().filter(|_| is_saved) {
+            checkpointer.note_idle().await;
+        }
+    }
+
     pub(super) fn defer(&mut self, result: FinishedJob) {
         self.waiting.push_back(result);
     }
@@ -78,6 +90,7 @@ impl CheckpointSaver {
             }
             let occasion = if is_known { Occasion::FilesWritten } else { Occasion::Progress };
             self.is_unsettled = true;
+            self.has_run_errand &= is_known;
             self.saving.spawn(async move {
                 let checkpoint = checkpointer.save(occasion).await;
                 (checkpointer, (checkpoint, results))
