@@ -103,7 +103,12 @@ async fn a_file_that_the_user_saves_while_the_model_replies_is_not_saved() {
             request: &ModelRequest,
             on: &OnDelta<'_>,
         ) -> Result<Reply, ModelError> {
-            sh(&self.0, "echo user >> notes");
+            // File times lag by up to one clock tick, and a change within a tick of a command
+            // counts as the command's. A real reply takes far longer than that.
+            let (asked, notes) = (std::time::SystemTime::now(), self.0.join("notes"));
+            while !notes.metadata().and_then(|it| it.modified()).is_ok_and(|time| time > asked) {
+                sh(&self.0, "echo user >> notes");
+            }
             Script(&["echo 1 > one", "echo 2 > two"]).reply(request, on).await
         }
     }
