@@ -1,10 +1,12 @@
 //! The settings that come from whoever starts a host, as plain data.
 
-use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
+use std::{collections::BTreeSet, num::NonZeroUsize, path::PathBuf, time::Duration};
 
 use abide_deploy::Repository;
 use abide_project::LimitSettings;
-use abide_runner::{OnInterrupted, sandbox::Domain};
+use abide_runner::{OnInterrupted, safeguards::Safeguard, sandbox::Domain};
+
+use crate::folders;
 
 /// Everything that the operator of a [`Host`](crate::Host) decides.
 ///
@@ -24,6 +26,11 @@ pub struct HostConfig {
     pub location: Location,
     /// The limits on the project's processes.
     pub sandbox: SandboxConfig,
+    /// Whether runs that an event starts may work outside the sandbox.
+    pub no_sandbox: bool,
+    /// The safeguards for which a resumed run uses this configuration, even if it began with
+    /// stricter ones.
+    pub lifted: BTreeSet<Safeguard>,
     /// The folder where tools work. The default is the current folder, or for a deployment, the
     /// release's folder.
     pub workspace: Option<PathBuf>,
@@ -65,6 +72,8 @@ impl HostConfig {
         Self {
             location: Location::new(dir),
             sandbox: SandboxConfig::default(),
+            no_sandbox: false,
+            lifted: BTreeSet::new(),
             workspace: None,
             model: None,
             limits: LimitSettings::default(),
@@ -105,6 +114,13 @@ impl Location {
     /// Names the project in `dir`, with the store that its `abide.toml` names.
     pub fn new(dir: impl Into<PathBuf>) -> Self {
         Self { dir: dir.into(), store: None, blobs: None, trust_restored: false }
+    }
+
+    /// Names the project that contains the current folder, as the command does without `--dir`.
+    ///
+    /// If there is no such project, the current folder is used.
+    pub fn current() -> Self {
+        Self::new(folders::current_project())
     }
 }
 

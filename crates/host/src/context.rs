@@ -8,11 +8,12 @@ use std::{
 
 use abide_models::Provider;
 use abide_project::{Project, Settings};
-use abide_runner::{Secrets, inspect::Found};
+use abide_runner::{Secrets, inspect::Found, safeguards::Declared};
 use abide_store_api::{LocalAgentStore, MemoryLocalAgentStore};
 
 use crate::{
-    Error, HostConfig, Location, Result, StoreUrl, Stores, TOKEN_VARIABLE, find, folders::absolute,
+    Error, HostConfig, Location, Result, StoreUrl, Stores, TOKEN_VARIABLE, find,
+    folders::{self, absolute},
     variables::Variables,
 };
 
@@ -90,6 +91,14 @@ impl Context {
     /// Returns the name under which the project's agents are stored.
     pub fn project_name(&self) -> String {
         self.settings.name.clone().unwrap_or_else(|| "default".to_owned())
+    }
+
+    /// Returns how the journal names `workspace` and the project's folder.
+    pub fn declared(&self, workspace: &Path) -> Declared {
+        let mut declared = Declared::default();
+        declared.workspace = folders::named(workspace, &self.dir);
+        declared.dir = folders::named(&self.dir, &self.dir);
+        declared
     }
 
     /// Returns the project's store, or an empty store if it has not been created yet.

@@ -134,6 +134,10 @@ impl ResolvedProject {
         options.lease = config.lease.or(settings.lease).unwrap_or(options.lease);
         options.secrets = self.secrets.clone();
         options.sandbox.clone_from(&self.sandbox);
+        options.declared = context.declared(&options.workspace);
+        options.declared.allow_domains.clone_from(&config.sandbox.allow_domains);
+        options.declared.allow_secrets.clone_from(&config.sandbox.allow_secrets);
+        options.lifted.clone_from(&config.lifted);
         options.permissions = project.permissions.clone();
         options.auto_review = config.auto_review.or(settings.auto_review).unwrap_or(false);
         options.review_model = config.review_model.clone().or(settings.review_model.clone());

@@ -23,6 +23,7 @@ mod filter;
 mod folder;
 mod hooks;
 mod hosting;
+mod locate;
 mod mcp;
 mod misplaced;
 mod permissions;

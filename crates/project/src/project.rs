@@ -14,7 +14,7 @@ use crate::{
 };
 
 pub(crate) const INSTRUCTIONS_FILE: &str = "bot/instructions.md";
-const AGENTS_FILE: &str = "AGENTS.md";
+pub(crate) const AGENTS_FILE: &str = "AGENTS.md";
 
 /// The contents of a project's folder.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -12,7 +12,9 @@ use crate::{
     load::no_agent,
     plan, prune,
     records::{AgentRow, RunRow},
-    retry, storable,
+    retry,
+    safeguards::Safeguards,
+    storable,
 };
 
 /// Which process will work on a new run.
@@ -82,6 +84,8 @@ pub(crate) async fn enqueue(
             origin: origin.clone(),
             base_commit: prompt.base_commit.clone(),
             key: prompt.key.as_ref().map(|key| options.secrets.redact(key).into_owned()),
+            safeguards: Some(Box::new(Safeguards::of(options)))
+                .filter(|it| runs == Runs::Here && **it != Safeguards::default()),
         };
         let run = RunRow::queued(run_id, id.clone(), &request, now);
         let mut commit = TreeCommit::new(id.as_tree())

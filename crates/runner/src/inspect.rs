@@ -27,6 +27,7 @@ use crate::{
     journal::{ErrandResult, Event, codec},
     load::{self, load},
     records::{AgentRow, ORIGIN, RunRow},
+    safeguards::Safeguards,
     state::Tree,
 };
 
@@ -305,6 +306,16 @@ async fn runs_by_agent(
         by_agent.entry(row.agent.clone()).or_default().push(row);
     }
     Ok(by_agent)
+}
+
+/// Returns the safeguards of `root`'s current run.
+///
+/// # Errors
+///
+/// Fails like [`agent`].
+pub async fn safeguards(store: &dyn LocalAgentStore, root: &AgentId) -> Result<Safeguards> {
+    let tree = load(store, &root.as_tree()).await?.tree;
+    Ok(tree.current().map(|run| Safeguards::clone(&run.safeguards)).unwrap_or_default())
 }
 
 /// Returns the checkpoints of `root`'s tree.

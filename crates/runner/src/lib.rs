@@ -60,6 +60,7 @@ mod release;
 mod retry;
 pub mod review;
 mod run;
+pub mod safeguards;
 mod state;
 mod status;
 mod tally;

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
-/// Limits on a run and its subagents. Limits are not stored, so a resumed run uses the values that
-/// you pass.
+/// Limits on a run and its subagents. A resumed run keeps the limits that it began with, if they
+/// are stricter: see [`safeguards`](crate::safeguards).
 ///
 /// Steps, tokens and subagents are counted over a root run and all its subagents, across restarts.
 #[derive(Clone, Debug, PartialEq, Eq)]

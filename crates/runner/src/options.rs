@@ -1,4 +1,5 @@
 use std::{
+    collections::BTreeSet,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -9,15 +10,21 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Capacity, Error, Limits, Model, ModelOptions, Models, Purpose, Release, Result, Secrets,
-    Session, Subagent, ToolFilter, Toolset, checkpoint::Checkpoints, ids, origin::Errands,
-    review::Permissions, sandbox::Sandbox,
+    Session, Subagent, ToolFilter, Toolset,
+    checkpoint::Checkpoints,
+    ids,
+    origin::Errands,
+    review::Permissions,
+    safeguards::{Declared, Safeguard},
+    sandbox::Sandbox,
 };
 
 /// The configuration of an [`Agent`](crate::Agent). Pass it again to resume the agent.
 ///
 /// The model's name and options, the instructions, the subagents and the tools' descriptions are
-/// pinned when a run starts, and that run keeps them whatever you pass later. Other options are
-/// never read from the store: a resumed run uses the values that you pass.
+/// pinned when a run starts, and that run keeps them whatever you pass later. A run also keeps
+/// its [safeguards](crate::safeguards), such as review and limits, until you [lift](Self::lifted)
+/// them. Other options are never read from the store: a resumed run uses the values that you pass.
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct AgentOptions {
@@ -72,6 +79,11 @@ pub struct AgentOptions {
     pub secrets: Secrets,
     /// The sandbox that every process of a tool, an MCP server or a checkpoint runs in.
     pub sandbox: Option<Arc<Sandbox>>,
+    /// The safeguards that the host enforces, such as the operator's lists.
+    pub declared: Declared,
+    /// The safeguards for which a resumed run uses these options, even if it began with stricter
+    /// ones.
+    pub lifted: BTreeSet<Safeguard>,
     /// How long a timed lease lasts, which is also how long a dead owner can delay a takeover.
     pub lease: Duration,
 }
@@ -109,6 +121,8 @@ impl AgentOptions {
             on_interrupted: OnInterrupted::default(),
             secrets: Secrets::default(),
             sandbox: None,
+            declared: Declared::default(),
+            lifted: BTreeSet::new(),
             lease: DEFAULT_LEASE,
         }
     }

@@ -306,7 +306,9 @@ impl Assignment {
     /// A run that has an origin or a release is worked on alone, and the tree is then due again for
     /// the remaining runs. If the work ends in an error, such as a missing tool, the tree is [put
     /// off](Self::put_off).
-    pub fn work(self, options: AgentOptions) -> Run {
+    pub fn work(self, mut options: AgentOptions) -> Run {
+        // The queue decides which project runs the tree, wherever the worker keeps its files.
+        options.declared.dir = None;
         let mut previous_stopped = CancellationToken::new();
         previous_stopped.cancel();
         let last = if options.release.is_some() { self.runs.first } else { self.runs.last };

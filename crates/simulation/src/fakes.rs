@@ -45,7 +45,10 @@ pub(crate) fn agent(process: &Arc<Process>, process_number: usize) -> Agent {
     let mut options = AgentOptions::new(store, models, "model")
         .instructions(format!("Life {process_number}."))
         .custom_tools(Vec::<Arc<dyn Tool>>::from(tools));
-    options.auto_review = scenario.auto_review;
+    // Once every prompt is stored, a process asks for no safeguards. They hold only if the journal
+    // has kept them.
+    let has_prompts_left = process.world.oracle().journal.root_runs() < scenario.prompts.len();
+    options.auto_review = scenario.auto_review && has_prompts_left;
     options.secrets = Secrets::default().without_shapes();
     options.limits.max_concurrency = scenario.max_concurrency;
     options.limits.context_tokens = Some(CONTEXT_TOKENS);
@@ -54,7 +57,7 @@ pub(crate) fn agent(process: &Arc<Process>, process_number: usize) -> Agent {
         options.errands = Some(Arc::new(Sender(process.clone())));
         options.limits.max_steps = (process_number == 0).then_some(1);
     }
-    if scenario.asks_when_interrupted {
+    if scenario.asks_when_interrupted && has_prompts_left {
         options.on_interrupted = OnInterrupted::Ask;
     }
     Agent::keyed(&scenario.seed.to_string(), options)

@@ -25,6 +25,7 @@ mod maintenance;
 mod read;
 mod request;
 mod schema;
+mod shareable;
 mod store;
 mod traffic;
 mod value;
@@ -32,4 +33,5 @@ mod watch;
 
 pub use connect::{display_url, local_paths, password};
 pub use deadpool_postgres;
+pub use shareable::without_password;
 pub use store::{PoolOptions, PostgresLocalAgentStore};

@@ -34,6 +34,7 @@ mod random_kills;
 mod released;
 mod remote;
 mod requests;
+mod safeguards;
 mod secrets;
 mod service;
 mod skills;

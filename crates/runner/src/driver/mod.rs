@@ -9,12 +9,13 @@ mod lease;
 mod resources;
 mod run_loop;
 mod running_jobs;
+mod safeguards;
 mod saver;
 mod stop;
 mod summary;
 mod workspace;
 
-use std::{sync::Arc, time::Duration};
+use std::{mem, sync::Arc, time::Duration};
 
 use abide_store_api::{
     Change, LocalAgentStore, Revision, RunId, Seq, StoreError, StoreExt, Timestamp, TreeCommit,
@@ -26,11 +27,12 @@ pub(crate) use journal_writer::JournalWriter;
 pub(crate) use lease::{LeaseGuard, holder_name};
 pub(crate) use stop::Stop;
 
-use self::{resources::RunResources, run_loop::OwnedTree};
+use self::{resources::RunResources, run_loop::OwnedTree, safeguards::Guarded};
 use crate::{
     AgentOptions, Error, Outcome, Result, Status, SuspendCause, Suspension,
     journal::{Event, format},
     records::RunRow,
+    safeguards::Safeguards,
     state::Run,
     update::Updates,
 };
@@ -146,24 +148,27 @@ impl Driver {
         ));
         let mut owned = OwnedTree { guard, writer, saver: None, last_seq };
 
-        let mut opened: Option<RunResources> = None;
+        let (mut opened, mut is_continuing) = (None::<RunResources>, true);
         // `next_head` ends any cancelled runs. Resolve models and tools only after that, so that a
         // run can be cancelled even if its settings are wrong.
         while let Some(head) = self.next_head(&mut owned.writer).await? {
             self.require_errands(&owned.writer)?;
-            self.stop.update_time_limit(&owned.writer.tree);
+            let Guarded { options, changed } =
+                Guarded::decide(&self.options, &owned.writer.tree, mem::take(&mut is_continuing))?;
+            self.stop.update_time_limit(&owned.writer.tree, options.limits.timeout);
             let empty;
             let resources = match &mut opened {
                 _ if owned.writer.tree.head().is_some_and(Run::has_only_errands) => {
-                    empty = RunResources::empty(&self.options, &self.tree);
+                    empty = RunResources::empty(&options, &self.tree);
                     &empty
                 }
                 Some(resources) => {
+                    resources.rules.options = options;
                     resources.resolve(&owned.writer.tree, false)?;
                     resources
                 }
                 None => tokio::select! {
-                    resources = self.prepare(&mut owned, switch_model) => match resources? {
+                    resources = self.prepare(&options, &mut owned, switch_model) => match resources? {
                         Ok(resources) => opened.insert(resources),
                         Err(outage) => {
                             return self.suspend_unprepared(&mut owned, &head, outage, true).await;
@@ -175,7 +180,7 @@ impl Driver {
                     }
                 },
             };
-            let suspension = match record_claim(&mut owned.writer) {
+            let suspension = match record_claim(&mut owned.writer, changed) {
                 Some(crash_loop) => Some(crash_loop),
                 None => run_loop::work(self, resources, &mut owned, &head).await?,
             };
@@ -229,10 +234,11 @@ impl Driver {
     /// the workspace unchanged. The inner `Err` is a temporary failure to restore the files.
     async fn prepare(
         &self,
+        options: &Arc<AgentOptions>,
         owned: &mut OwnedTree<'_>,
         switch_model: bool,
     ) -> Result<Result<RunResources, Suspension>> {
-        let mut resources = RunResources::open(&self.options, &self.tree).await?;
+        let mut resources = RunResources::open(options, &self.tree).await?;
         let tree = &owned.writer.tree;
         resources.resolve(tree, switch_model)?;
         match self.attach(&resources.session, tree).await? {
@@ -285,7 +291,10 @@ impl Driver {
 
 /// Stages this process's claim to the head run. Returns a suspension instead if the run's owners
 /// keep dying.
-fn record_claim(writer: &mut JournalWriter) -> Option<Suspension> {
+fn record_claim(
+    writer: &mut JournalWriter,
+    safeguards: Option<Box<Safeguards>>,
+) -> Option<Suspension> {
     let (head, spent) = (writer.tree.head()?, writer.tree.total());
     let progress = spent.steps.saturating_add(spent.calls);
     let strikes = head
@@ -296,7 +305,8 @@ fn record_claim(writer: &mut JournalWriter) -> Option<Suspension> {
         let reason = format!("its process died {strikes} times in a row without making progress");
         return Some(Suspension::new(SuspendCause::CrashLoop, reason));
     }
-    writer.stage(&head.id.clone(), Event::Claimed { holder: holder_name(), progress, strikes });
+    let claim = Event::Claimed { holder: holder_name(), progress, strikes, safeguards };
+    writer.stage(&head.id.clone(), claim);
     writer.mark_all_dirty();
     None
 }

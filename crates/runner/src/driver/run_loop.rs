@@ -24,7 +24,7 @@ use super::{
     stop::until,
 };
 use crate::{
-    Result, SuspendCause, Suspension, WrittenFiles,
+    Limits, Result, SuspendCause, Suspension, WrittenFiles,
     journal::{Event, HoldCause},
     state::{Rules, Run, Step, Work},
 };
@@ -159,11 +159,15 @@ impl<'a> RunLoop<'a, '_> {
     }
 
     fn check_stop(&mut self) {
-        self.driver.stop.update_time_limit(&self.owned.writer.tree);
+        self.driver.stop.update_time_limit(&self.owned.writer.tree, self.limits().timeout);
         if let (None, Some(suspension)) = (&self.stopping, self.driver.stop.reason()) {
             self.stopping = Some((suspension, Instant::now() + TOOL_GRACE));
             self.running.abort_requests();
         }
+    }
+
+    fn limits(&self) -> &'a Limits {
+        &self.resources.rules.options.limits
     }
 
     /// Returns the current rules, or `None` if nothing new may start.
@@ -256,7 +260,7 @@ impl<'a> RunLoop<'a, '_> {
 
     /// Returns whether another model request may be sent now.
     fn has_room(&self) -> bool {
-        self.running.requests() < self.driver.options.limits.max_concurrency.max(1)
+        self.running.requests() < self.limits().max_concurrency.max(1)
             && self.blocked.is_none()
             && self.limit_reached().is_none()
     }
@@ -264,7 +268,7 @@ impl<'a> RunLoop<'a, '_> {
     /// Returns the limit that has been reached, if any. Requests in flight count as steps, so that
     /// concurrent agents cannot exceed the limit.
     fn limit_reached(&self) -> Option<Suspension> {
-        let limits = &self.driver.options.limits;
+        let limits = self.limits();
         limits.max_steps.or(limits.max_tokens)?;
         let spent = self.owned.writer.tree.total();
         let steps = (limits.max_steps, spent.steps + self.running.requests() as u64, "steps");

@@ -14,29 +14,27 @@ use crate::{
 /// Tells a driver to suspend its run, on request or when its time limit expires.
 pub(crate) struct Stop {
     request: CancellationToken,
-    timeout: Option<Duration>,
-    deadline: Option<Instant>,
-    is_timeout_lifted: watch::Sender<bool>,
+    began: Instant,
+    /// The time limit that applies at present, counted from `began`.
+    timeout: watch::Sender<Option<Duration>>,
 }
 
 impl Stop {
     pub(crate) fn new(request: CancellationToken, timeout: Option<Duration>) -> Self {
-        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        Self { request, timeout, deadline, is_timeout_lifted: watch::Sender::new(false) }
+        Self { request, began: Instant::now(), timeout: watch::Sender::new(timeout) }
     }
 
-    /// Lifts the time limit while `tree` has only errands left, and restores it otherwise.
+    /// Sets the time limit to `timeout`, or lifts it while `tree` has only errands left.
     ///
     /// The limit is for the agent's work. If it applied to errands, a run could be suspended with
     /// an answer that it never delivers.
-    pub(super) fn update_time_limit(&self, tree: &Tree) {
-        let is_timeout_lifted = tree.head().is_some_and(Run::has_only_errands);
-        self.is_timeout_lifted
-            .send_if_modified(|was| mem::replace(was, is_timeout_lifted) != is_timeout_lifted);
+    pub(super) fn update_time_limit(&self, tree: &Tree, timeout: Option<Duration>) {
+        let timeout = timeout.filter(|_| !tree.head().is_some_and(Run::has_only_errands));
+        self.timeout.send_if_modified(|was| mem::replace(was, timeout) != timeout);
     }
 
     fn deadline(&self) -> Option<Instant> {
-        self.deadline.filter(|_| !*self.is_timeout_lifted.borrow())
+        self.began.checked_add((*self.timeout.borrow())?)
     }
 
     /// Returns the reason to stop, or `None` if the run may continue.
@@ -47,13 +45,12 @@ impl Stop {
                 "the process that ran it was asked to stop",
             ));
         }
-        let timeout =
-            self.timeout.filter(|_| self.deadline().is_some_and(|at| Instant::now() >= at))?;
+        let timeout = self.timeout.borrow().filter(|timeout| self.began.elapsed() >= *timeout)?;
         Some(Suspension::new(SuspendCause::Limit, format!("its time limit of {timeout:?} is up")))
     }
 
     pub(super) async fn requested(&self) -> Suspension {
-        let mut lifted = self.is_timeout_lifted.subscribe();
+        let mut timeout = self.timeout.subscribe();
         loop {
             if let Some(suspension) = self.reason() {
                 return suspension;
@@ -62,7 +59,7 @@ impl Stop {
                 biased;
                 () = self.request.cancelled() => {}
                 () = until(self.deadline()) => {}
-                _ = lifted.changed() => {}
+                _ = timeout.changed() => {}
             }
         }
     }

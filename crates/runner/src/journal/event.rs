@@ -10,6 +10,7 @@ use crate::{
     CallId, Effect, ModelOptions, Purpose, Release, Reply, Status, Suspension, ToolSpec, Usage,
     checkpoint::Checkpoint,
     origin::{Moment, Origin},
+    safeguards::Safeguards,
 };
 
 /// Something that happened in a run.
@@ -66,6 +67,9 @@ pub enum Event {
         progress: u64,
         /// How many consecutive owners died at this same `progress`.
         strikes: u32,
+        /// The run's safeguards from this point on, if this process has changed them.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        safeguards: Option<Box<Safeguards>>,
     },
     /// The owner released the tree with this root run unfinished.
     Suspended(Suspension),
@@ -289,4 +293,7 @@ pub struct Request {
     /// The source of the run, if an event started it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<Box<Origin>>,
+    /// The safeguards that the run begins with. For a submitted run, the first worker chooses them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub safeguards: Option<Box<Safeguards>>,
 }

@@ -10,7 +10,7 @@ mod tests;
 use abide_store_api::{AgentRecord, LocalAgentStore, StoreError, StoreExt, TreeId};
 use serde::de::IgnoredAny;
 
-use super::Event;
+use super::{Event, Request};
 use crate::records::ORIGIN;
 
 /// The format of a new tree.
@@ -41,6 +41,8 @@ formats! {
     event if tests::is_marked(event) => 2,
     Event::Checkpointed(checkpoint) if checkpoint.needs_format_2() => 2,
     Event::WorkspaceNoticed { .. } => 2,
+    Event::RunQueued(Request { safeguards: Some(safeguards), .. })
+    | Event::Claimed { safeguards: Some(safeguards), .. } if safeguards.restricts() => 2,
     Event::RunQueued(_)
     | Event::CancelRequested { .. }
     | Event::HoldAnswered { .. }

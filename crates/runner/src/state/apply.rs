@@ -11,7 +11,7 @@ use super::{
     run::Parent,
 };
 use crate::{
-    CallId, Effect, Message, Reply, StopReason, Tally, ToolResult, Usage,
+    CallId, Effect, Message, Reply, StopReason, SuspendCause, Tally, ToolResult, Usage,
     journal::{CallOutcome, CallResult, Event, HoldCause},
     origin::ErrandSpec,
 };
@@ -35,7 +35,15 @@ impl Tree {
         if let (Event::RunQueued(request), None) = (&event, self.runs.get(id)) {
             self.turns = self.turns.max(request.turn);
             self.queue.push_back(id.clone());
-            self.runs.insert(id.clone(), Run::new(id.clone(), self.root.clone(), None));
+            let mut run = Run::new(id.clone(), self.root.clone(), None);
+            // A run that retries a key continues the earlier attempt, so it keeps its safeguards.
+            if let Some(earlier) = self.last.as_ref().and_then(|last| self.runs.get(last))
+                && request.key.is_some()
+                && request.key == earlier.request.key
+            {
+                run.safeguards.clone_from(&earlier.safeguards);
+            }
+            self.runs.insert(id.clone(), run);
         }
         let Some(run) = self.runs.get_mut(id).filter(|run| !run.has_ended()) else {
             return match event {
@@ -107,7 +115,11 @@ impl Tree {
                     }
                 }
             }
-            Event::RunQueued(request) => (run.request, run.queued_at) = (request, at),
+            Event::RunQueued(mut request) => {
+                let own = request.safeguards.take().unwrap_or_default();
+                *run.safeguards = mem::take(&mut *run.safeguards).tightened(*own);
+                (run.request, run.queued_at) = (request, at);
+            }
             Event::CancelRequested { by } => _ = run.cancelled_by.get_or_insert(by),
             Event::HoldAnswered { number, answer } => {
                 if let Some((_, slot)) = run.held_call(number).and_then(|it| it.hold.as_mut()) {
@@ -122,7 +134,11 @@ impl Tree {
                     call.returned.get_or_insert((outcome, output));
                 }
             }
-            Event::Claimed { progress, strikes, .. } => {
+            Event::Claimed { progress, strikes, safeguards, .. } => {
+                if let Some(safeguards) = safeguards {
+                    run.safeguards = safeguards;
+                }
+                run.has_stopped_at_limit = false;
                 (run.claim, run.suspension) = (Some((progress, strikes)), None);
                 if mem::replace(&mut run.claimed_progress, progress) != progress {
                     run.suspensions_without_progress = 0;
@@ -134,6 +150,7 @@ impl Tree {
             }
             Event::Suspended(suspension) => {
                 run.errands.stall.take_if(|_| suspension.is_stall());
+                run.has_stopped_at_limit |= suspension.cause == SuspendCause::Limit;
                 (run.claim, run.suspension) = (None, Some(suspension));
                 run.suspensions_without_progress =
                     run.suspensions_without_progress.saturating_add(1);

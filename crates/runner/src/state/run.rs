@@ -10,6 +10,7 @@ use super::{
 use crate::{
     Release, Status, Suspension, Tally,
     journal::{Hold, Request},
+    safeguards::Safeguards,
 };
 
 /// One prompt to an agent, and the work done on it so far.
@@ -22,6 +23,10 @@ pub(crate) struct Run {
     pub(crate) request: Request,
     pub(crate) queued_at: Timestamp,
     pub(crate) release: Option<Release>,
+    /// For a root run, the safeguards that apply to it and its subagents.
+    pub(crate) safeguards: Box<Safeguards>,
+    /// Whether a limit has suspended the run since it was last claimed.
+    pub(crate) has_stopped_at_limit: bool,
     pub(super) phase: Phase,
     /// Totals for this run alone.
     pub(crate) own: Tally,
@@ -67,6 +72,8 @@ impl Run {
             request: Request::default(),
             queued_at: Timestamp::default(),
             release: None,
+            safeguards: Box::default(),
+            has_stopped_at_limit: false,
             phase: Phase::Queued,
             own: Tally::default(),
             total: Tally::default(),

@@ -14,5 +14,6 @@ mod newer_trees;
 mod outages;
 mod read_ahead;
 mod resuming;
+mod safeguards;
 mod subagents;
 mod support;

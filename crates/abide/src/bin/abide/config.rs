@@ -1,9 +1,10 @@
-//! Turns flags into the host's configuration, and back into commands to suggest.
+//! Turns flags into the host's configuration.
 
-use std::{env, fmt::Display, path::Path, sync::Arc};
+use std::{env, path::Path, sync::Arc};
 
 use abide::{
-    host::{Context, Host, HostConfig, Location, ResolvedProject, StoreUrl, shell_word},
+    host::{Context, Host, HostConfig, Location, ResolvedProject},
+    safeguards::Safeguard,
     store::LocalAgentStore,
 };
 
@@ -14,8 +15,8 @@ use crate::{
 };
 
 impl LocationArgs {
-    fn resolve(&self) -> Location {
-        let mut location = Location::new(&self.dir);
+    pub(crate) fn resolve(&self) -> Location {
+        let mut location = self.dir.as_ref().map_or_else(Location::current, Location::new);
         location.store = non_blank(&self.store).map(str::to_owned);
         location.blobs = non_blank(&self.blobs).map(str::to_owned);
         location.trust_restored = self.trust_restored;
@@ -32,33 +33,14 @@ impl LocationArgs {
     /// This is the command's only source of a [`HostConfig`], so no command can leave out the
     /// sandbox's flags and variables.
     pub(crate) fn config(&self, sandbox: &SandboxArgs) -> HostConfig {
-        let mut config = HostConfig::new(&self.dir);
-        config.location = self.resolve();
+        let location = self.resolve();
+        let mut config = HostConfig::new(&location.dir);
+        config.location = location;
         config.sandbox.enabled = sandbox.sandbox;
         config.sandbox.readable.clone_from(&sandbox.sandbox_read);
         config.sandbox.allow_domains = sandbox.allow_domains.clone().map(|list| list.0);
         config.sandbox.allow_secrets = sandbox.allow_secrets.clone().map(|list| list.0);
         config
-    }
-
-    /// Returns an `abide` command line with `words`, which acts on the same project and store.
-    pub(crate) fn command(&self, words: impl Display) -> String {
-        let mut line = format!("abide {words}");
-        if self.dir != Path::new(".") {
-            line += &format!(" --dir {}", shell_word(&self.dir.to_string_lossy()));
-        }
-        let stores = [("store", "ABIDE_STORE", &self.store), ("blobs", "ABIDE_BLOBS", &self.blobs)];
-        for (flag, variable, url) in stores {
-            let Some(url) = non_blank(url).filter(|_| env::var(variable).ok() != *url) else {
-                continue;
-            };
-            let shown = match StoreUrl::parse(url, Path::new(".")) {
-                Ok(url @ StoreUrl::Postgres(_)) => url.to_string(),
-                _ => url.to_owned(),
-            };
-            line += &format!(" --{flag} {}", shell_word(&shown));
-        }
-        line
     }
 }
 
@@ -66,7 +48,7 @@ impl RunArgs {
     /// Returns the configuration for a command that runs agents.
     pub(crate) fn config(&self, location: &LocationArgs) -> HostConfig {
         let mut config = location.config(&self.sandbox);
-        config.workspace = Some(self.workspace.clone()).filter(|it| it != Path::new("."));
+        config.workspace = self.workspace.clone().filter(|it| it != Path::new("."));
         config.model = non_blank(&self.model).map(str::to_owned);
         config.idle_timeout = self.idle_timeout;
         config.lease = self.lease;
@@ -75,6 +57,8 @@ impl RunArgs {
         config.on_interrupted = self.on_interrupted.map(Into::into);
         config.checkpoints = !self.no_checkpoints;
         config.restore = !self.no_restore;
+        config.no_sandbox = self.no_sandbox;
+        config.lifted.extend(&self.lift);
         let limits = &mut config.limits;
         limits.max_steps = self.max_steps;
         limits.max_tokens = self.max_tokens;
@@ -84,6 +68,33 @@ impl RunArgs {
         limits.max_concurrency = self.max_concurrency.map(Into::into);
         limits.max_retries = self.max_retries;
         limits.context_tokens = self.context_tokens;
+        config
+    }
+
+    /// Like [`config`](Self::config), for a command that works on the runs that the user has named.
+    ///
+    /// Each flag of such a command lifts the safeguard that it sets. A worker's flags and a
+    /// variable lift nothing, because they were not chosen with a particular run in mind.
+    pub(crate) fn foreground_config(&self, location: &LocationArgs) -> HostConfig {
+        let is_flag = |is_set: bool, variable| is_set && env::var_os(variable).is_none();
+        let SandboxArgs { allow_domains, allow_secrets, .. } = &self.sandbox;
+        let flags = [
+            (Safeguard::AutoReview, self.auto_review == Some(false)),
+            (Safeguard::OnInterrupted, self.on_interrupted.is_some()),
+            (Safeguard::Sandbox, is_flag(self.no_sandbox, "ABIDE_NO_SANDBOX")),
+            (Safeguard::AllowDomains, is_flag(allow_domains.is_some(), "ABIDE_ALLOW_DOMAINS")),
+            (Safeguard::AllowSecrets, is_flag(allow_secrets.is_some(), "ABIDE_ALLOW_SECRETS")),
+            (Safeguard::MaxSteps, self.max_steps.is_some()),
+            (Safeguard::MaxTokens, self.max_tokens.is_some()),
+            (Safeguard::Timeout, self.timeout.is_some()),
+            (Safeguard::MaxDepth, self.max_depth.is_some()),
+            (Safeguard::MaxSubagents, self.max_subagents.is_some()),
+            (Safeguard::MaxConcurrency, self.max_concurrency.is_some()),
+            (Safeguard::Workspace, self.workspace.is_some()),
+            (Safeguard::Dir, location.dir.is_some()),
+        ];
+        let mut config = self.config(location);
+        config.lifted.extend(flags.into_iter().filter_map(|(name, is_set)| is_set.then_some(name)));
         config
     }
 }

@@ -7,6 +7,7 @@ mod config;
 mod exit;
 mod output;
 mod signals;
+mod suggest;
 mod usage;
 
 use std::process::ExitCode;

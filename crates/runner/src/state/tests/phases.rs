@@ -138,7 +138,10 @@ fn an_overflow_asks_for_a_summary_or_fails_a_run_that_has_only_its_prompt() {
 fn suspensions_are_counted_until_a_claim_shows_progress() {
     let mut machine = Machine::started();
     for (progress, count) in [(0, 1), (0, 2), (1, 1)] {
-        machine.apply(ROOT, Event::Claimed { holder: String::new(), progress, strikes: 0 });
+        machine.apply(
+            ROOT,
+            Event::Claimed { holder: String::new(), progress, strikes: 0, safeguards: None },
+        );
         assert_eq!(machine.run(ROOT).status(), Status::Running);
         machine.apply(ROOT, Event::Suspended(Suspension::new(SuspendCause::Outage, "down")));
         let run = machine.run(ROOT);

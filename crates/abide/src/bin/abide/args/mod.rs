@@ -28,7 +28,8 @@ const EXIT_CODES: &str = "Exit codes:
    3  waiting for an approval
   75  suspended: run the command again to resume";
 
-/// Runs trees of agents, and resumes them where they left off after any interruption. A tree is one agent together with the subagents that it starts.
+/// Runs trees of agents, and resumes them where they left off after any interruption. A tree is one
+/// agent together with the subagents that it starts.
 #[derive(Parser)]
 #[command(version, after_help = EXIT_CODES, max_term_width = 100)]
 pub(crate) struct Cli {
@@ -120,9 +121,10 @@ pub(crate) enum Command {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Project and store")]
 pub(crate) struct LocationArgs {
-    /// The project directory, from which settings are read
-    #[arg(long, default_value = ".", value_name = "DIR")]
-    pub(crate) dir: PathBuf,
+    /// The project directory, from which settings are read [default: the nearest one at or above
+    /// the current directory]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) dir: Option<PathBuf>,
     /// The store: sqlite:PATH, jsonl:DIR, postgres://…, https://… or memory: [default:
     /// abide/state.db in git's directory]
     #[arg(long, env = "ABIDE_STORE", value_name = "URL", hide_env_values = true)]

@@ -33,9 +33,9 @@ pub(crate) struct Init {
 /// The arguments of a command that reads a project without opening its store.
 #[derive(Args)]
 pub(crate) struct ProjectArgs {
-    /// The project directory
-    #[arg(long, default_value = ".", value_name = "DIR")]
-    pub(crate) dir: PathBuf,
+    /// The project directory [default: the nearest one at or above the current directory]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) dir: Option<PathBuf>,
     /// Print one JSON object per line
     #[arg(long)]
     pub(crate) json: bool,

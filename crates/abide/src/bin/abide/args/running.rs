@@ -2,8 +2,11 @@
 
 use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
 
-use abide::{sandbox::Domain, tools::SecretFile};
-use clap::{Args, ValueEnum, builder::FalseyValueParser};
+use abide::{safeguards::Safeguard, sandbox::Domain, tools::SecretFile};
+use clap::{
+    Args, ValueEnum,
+    builder::{FalseyValueParser, PossibleValuesParser, TypedValueParser},
+};
 
 use super::positive_duration;
 
@@ -14,9 +17,9 @@ pub(crate) struct RunArgs {
     /// The model: anthropic/NAME, openai/NAME, openai-responses/NAME or script/PATH
     #[arg(long, env = "ABIDE_MODEL")]
     pub(crate) model: Option<String>,
-    /// The directory in which tools run
-    #[arg(long, default_value = ".", value_name = "DIR")]
-    pub(crate) workspace: PathBuf,
+    /// The directory in which tools run [default: the current directory]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) workspace: Option<PathBuf>,
     /// Suspend after this many model calls, counted over the whole tree and across restarts
     #[arg(long, value_name = "N")]
     pub(crate) max_steps: Option<u64>,
@@ -63,8 +66,19 @@ pub(crate) struct RunArgs {
     /// Resume with the workspace as it is, without restoring saved files
     #[arg(long)]
     pub(crate) no_restore: bool,
+    /// Use the current settings for these safeguards, even in a run that began with stricter ones
+    #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = safeguard())]
+    pub(crate) lift: Vec<Safeguard>,
+    /// Let runs that an event starts work outside the sandbox. With `run` and `resume`, also lift
+    /// the sandbox of a run that began in it
+    #[arg(long, env = "ABIDE_NO_SANDBOX", value_parser = FalseyValueParser::new())]
+    pub(crate) no_sandbox: bool,
     #[command(flatten)]
     pub(crate) sandbox: SandboxArgs,
+}
+
+fn safeguard() -> impl TypedValueParser<Value = Safeguard> {
+    PossibleValuesParser::new(Safeguard::ALL.iter().map(|it| it.as_str())).try_map(|it| it.parse())
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -6,7 +6,7 @@ use abide::{
     Secrets,
     approvals::{self, Approval, Filter},
     inspect,
-    journal::{Answer, HoldCause},
+    journal::Answer,
     store::{AgentId, LocalAgentStore},
 };
 use rustix::termios::{QueueSelector, tcflush};
@@ -56,17 +56,10 @@ pub(super) async fn answer(args: args::Verdict, decide: fn(String) -> Answer) ->
     ));
     let root = inspect::agent(&*store, &approval.root_agent_id).await?;
     if root.status.is_unfinished() && root.holder.is_none() {
-        let review = match approval.cause {
-            HoldCause::ReviewRefused
-            | HoldCause::ReviewUnavailable
-            | HoldCause::ReviewUnreadable => " --auto-review",
-            _ => "",
-        };
-        let resume = args.location.command(format_args!("resume {}{review}", root.agent_id));
-        note(format_args!(
-            "to resume the run, repeat the command that started it. Or add that command's flags, \
-             such as --workspace and --sandbox, to this one: {resume}"
-        ));
+        let (location, id) = (&args.location, &root.agent_id);
+        let flags = location.recorded_flags(&context, &*store, id, None).await?;
+        let resume = location.command(format_args!("resume {id}{flags}"));
+        note(format_args!("to resume the run, repeat the command that started it, or: {resume}"));
     }
     Ok(Exit::Finished)
 }

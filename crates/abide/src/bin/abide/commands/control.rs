@@ -38,7 +38,8 @@ pub(super) async fn cancel(args: args::Cancel) -> Result {
     if let Some(top) = inspect::tree(&*store, id).await?.first()
         && let Some(origin) = top.origin.as_ref().filter(|_| top.agent.status.is_unfinished())
     {
-        let command = location.command("worker --drain");
+        let command =
+            location.command(format_args!("worker --drain{}", args.sandbox.repeated_flags()));
         note(format_args!(
             "the run will end once a worker has notified {origin}; if no worker is running, \
              start one: {command}"

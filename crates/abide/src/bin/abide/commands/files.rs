@@ -100,9 +100,15 @@ pub(super) async fn fork(args: args::Fork) -> Result {
     } else {
         format!("run --agent {id} PROMPT")
     };
+    let location = &args.target.location;
+    let continue_in = async |workspace: Option<&Path>| -> Result<String> {
+        let flags = location.recorded_flags(&context, &*store, &id, workspace).await?;
+        Ok(location.command(format_args!("{next_command}{flags}")))
+    };
     let base = checkpoint::base_commit(&inspect::checkpoints(&store, &id).await?)?;
     let Some((base, Checkout { top, subfolder, .. })) = base.zip(checkout) else {
-        note(format_args!("to continue: {}", args.target.location.command(next_command)));
+        let command = continue_in(None).await?;
+        note(format_args!("to continue: {command}"));
         return Ok(Exit::Finished);
     };
     let word = |path: &Path| host::shell_word(&path.to_string_lossy()).into_owned();
@@ -110,11 +116,7 @@ pub(super) async fn fork(args: args::Fork) -> Result {
     let workspace: PathBuf = beside.join(subfolder).components().collect();
     note("to restore the fork's files, run it in a clean checkout of its starting commit:");
     note(format_args!("  git -C {} worktree add --detach {} {base}", word(&top), word(&beside)));
-    note(format_args!(
-        "  {}",
-        args.target
-            .location
-            .command(format_args!("{next_command} --workspace {}", word(&workspace)))
-    ));
+    let command = continue_in(Some(&workspace)).await?;
+    note(format_args!("  {command}"));
     Ok(Exit::Finished)
 }

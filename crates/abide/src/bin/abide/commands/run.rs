@@ -27,7 +27,7 @@ const FRAME: Duration = Duration::from_millis(100);
 
 pub(super) async fn run(args: args::Run) -> Result {
     let args::Run { prompt_args, run_args, location } = &args;
-    let project = load_project(run_args.config(location))?;
+    let project = load_project(run_args.foreground_config(location))?;
     let prompt = prompt(prompt_args)?;
     let stop = &stop_on_signal()?;
     let stores = &project.context().stores;
@@ -39,7 +39,7 @@ pub(super) async fn run(args: args::Run) -> Result {
     let agent = host
         .agent_for(&recipient(prompt_args), &prompt)
         .await
-        .map_err(|it| explain(it, location))?;
+        .map_err(|it| explain(it, location, run_args))?;
     let foreground =
         Foreground { location, run_args, options: host.options(), stop, is_switching: false };
     host.start_hooks(Reach::Unqueued);
@@ -60,7 +60,7 @@ pub(super) async fn resume(mut args: args::Resume) -> Result {
     }
     args.run_args.model = args.switch_model.clone().flatten().or(args.run_args.model);
     let args::Resume { run_args, location, .. } = &args;
-    let project = load_project(run_args.config(location))?;
+    let project = load_project(run_args.foreground_config(location))?;
     let stop = &stop_on_signal()?;
     let (store, root) = match &args.id {
         Some(id) => project.context().find(id).await.map(|(store, it)| (store, Some(it.root)))?,
@@ -85,7 +85,8 @@ pub(super) async fn resume(mut args: args::Resume) -> Result {
             break;
         }
         let resumed = async {
-            let agent = host.resume(root).await.map_err(|error| explain(error, location))?;
+            let agent =
+                host.resume(root).await.map_err(|error| explain(error, location, run_args))?;
             let start = async || match is_switching {
                 true => agent.switch_model().await,
                 false => agent.carry_on().await,
@@ -99,19 +100,24 @@ pub(super) async fn resume(mut args: args::Resume) -> Result {
 }
 
 /// Adds suggested commands to an error about a run that only a worker can resume.
-fn explain(error: host::Error, location: &LocationArgs) -> Failure {
+fn explain(error: host::Error, location: &LocationArgs, run_args: &RunArgs) -> Failure {
+    let flags = run_args.repeated_flags();
+    let worker = location.command(format_args!("worker --drain{flags}"));
     let submit = |root| location.command(format_args!("submit --resume {root}"));
     Failure::usage(match &error {
         host::Error::NeedsWorker { is_due: true, .. } => {
-            format!("{error}: {}", location.command("worker --drain"))
+            format!("{error}: {worker}")
         }
         host::Error::NeedsWorker { root, .. } => {
-            format!("{error}: {} && {}", submit(root), location.command("worker --drain"))
+            format!("{error}: {} && {worker}", submit(root))
         }
         host::Error::NeedsRelease { root, release, .. } => format!(
             "{error}: check that commit out here, or leave the run to \
-             `abide worker --deployment {}`, after `{}` if it is suspended",
-            release.deployment,
+             `{}`, after `{}` if it is suspended",
+            location.command(format_args!(
+                "worker --deployment {}{flags}",
+                host::shell_word(&release.deployment)
+            )),
             submit(root)
         ),
         _ => return error.into(),

@@ -26,7 +26,7 @@ pub(super) async fn eval(mut args: args::Eval) -> Result {
     if let Some(EvalCommand::Record(args)) = args.command {
         return record::record(args).await;
     }
-    if args.run_args.workspace != Path::new(".") {
+    if args.run_args.workspace.as_ref().is_some_and(|it| it != Path::new(".")) {
         return Err(Failure::usage("each case has its own workspace, so remove --workspace"));
     }
     let context = args.location.context()?;
@@ -38,7 +38,7 @@ pub(super) async fn eval(mut args: args::Eval) -> Result {
     }
     // The flag limits the cases that run concurrently, not the requests of one case.
     let max_concurrency = args.run_args.max_concurrency.take();
-    let project = load_project(args.run_args.config(&args.location))?;
+    let project = load_project(args.run_args.foreground_config(&args.location))?;
     let stop = stop_on_signal()?;
     // Create the report first, so that a bad path fails before any case runs, and so that a killed
     // suite does not leave an old report behind.

@@ -21,7 +21,7 @@ pub(super) async fn info(args: args::Info) -> Result {
     let location = args.folder.location();
     let mut survey = match args.connect {
         true => Survey::connected(location.config(&args.folder.sandbox)).await?,
-        false => Survey::offline(&location.dir).await?,
+        false => Survey::offline(&location.resolve().dir).await?,
     };
     output::warn(survey.warnings.drain(..));
 

@@ -1,0 +1,40 @@
+//! Combines the safeguards that a run began with and this process's options.
+
+use std::sync::Arc;
+
+use crate::{AgentOptions, Result, safeguards::Safeguards, state::Tree};
+
+/// The settings under which this process works on the head run.
+pub(super) struct Guarded {
+    pub(super) options: Arc<AgentOptions>,
+    /// The safeguards to record with the claim, if they differ from those in the journal.
+    pub(super) changed: Option<Box<Safeguards>>,
+}
+
+impl Guarded {
+    /// Decides the settings for the head run of `tree`.
+    ///
+    /// If `is_continuing`, this process has just been asked to continue the run, which lifts a
+    /// limit that had stopped it.
+    pub(super) fn decide(
+        options: &Arc<AgentOptions>,
+        tree: &Tree,
+        is_continuing: bool,
+    ) -> Result<Self> {
+        // The agent does nothing more in a run that has only errands left.
+        let Some(head) = tree.head().filter(|head| !head.has_only_errands()) else {
+            return Ok(Self { options: options.clone(), changed: None });
+        };
+        let recorded = &*head.safeguards;
+        let mut kept = recorded.clone().without(options.lifted.iter().copied());
+        if is_continuing && head.has_stopped_at_limit {
+            kept = kept.without(recorded.exhausted(tree.total()));
+        }
+        kept.require(options)?;
+        let safeguards = kept.tightened(Safeguards::of(options));
+        Ok(Self {
+            options: Arc::new(safeguards.applied_to(AgentOptions::clone(options))),
+            changed: (safeguards != *recorded).then(|| Box::new(safeguards)),
+        })
+    }
+}
