@@ -8,7 +8,7 @@
 use std::{sync::Mutex, time::Duration};
 
 use abide_runner::{
-    Status, Suspension,
+    Status, SuspendCause, Suspension,
     origin::{Errand, ErrandError, News},
 };
 use abide_store_api::{AgentId, RunId};
@@ -49,11 +49,12 @@ pub(super) struct Post {
 impl Post {
     /// Returns the post for an errand that reports a pending approval, a stall or the end of a run.
     /// Returns `None` for any other errand.
+    ///
+    /// A post may be public, so it never contains a call's arguments or the reason for a failure or
+    /// a suspension. A reason can quote a provider's response or the output of a command.
     pub(super) fn of(errand: Errand) -> Option<Self> {
         let Errand { call_id, is_repeat, agent_id, run_id, news, .. } = errand;
         let (status, approval_id, text) = match news {
-            // Omit the call's arguments. Only approvers should see them, and a pull request may be
-            // public.
             News::Held { approval_id: id, hold, .. } => {
                 let text = format!(
                     "A call to `{}` is waiting for approval. `abide approvals` shows it. Let it \
@@ -62,23 +63,26 @@ impl Post {
                 );
                 ("held", Some(id), text)
             }
-            News::Stalled(Suspension { reason, .. }) => {
+            News::Stalled(Suspension { cause, .. }) => {
+                let state = match cause {
+                    SuspendCause::Limit => "has reached a limit and is suspended",
+                    _ => "is suspended",
+                };
                 let text = format!(
-                    "The run is suspended: {reason}. Later messages wait behind it. Let it go on \
-                     with `abide submit --resume {agent_id}`, or end it with `abide cancel \
-                     {agent_id}`."
+                    "The run {state}, and later messages wait behind it. See `abide show \
+                     {agent_id}`. Resume it with `abide submit --resume {agent_id}`, or end it \
+                     with `abide cancel {agent_id}`."
                 );
                 (Status::Suspended.as_str(), None, text)
             }
-            News::Ended { status, answer, reason, .. } => {
-                let reason = reason.map(|reason| format!(": {reason}")).unwrap_or_default();
+            News::Ended { status, answer, .. } => {
                 let text = match status {
                     Status::Finished if !answer.trim().is_empty() => answer,
                     Status::Finished => "The run finished, with nothing to say.".to_owned(),
                     Status::Cancelled => {
                         format!("The run was cancelled. See `abide show {agent_id}`.")
                     }
-                    _ => format!("The run failed{reason}\n\nSee `abide show {agent_id}`."),
+                    _ => format!("The run failed. See `abide show {agent_id}`."),
                 };
                 (status.as_str(), None, text)
             }
