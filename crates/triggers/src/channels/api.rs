@@ -31,6 +31,9 @@ pub(super) enum ApiError {
     Network { call: String, source: reqwest::Error },
     #[error("the answer to {call} cannot be used: {reason}")]
     Unusable { call: String, reason: String },
+    /// The service will never accept this call, whatever the operator changes.
+    #[error("{call} was rejected: {reason}")]
+    Rejected { call: String, reason: String },
     /// A problem that the operator must fix, such as a missing token.
     #[error("{0}")]
     Settings(String),
@@ -42,8 +45,12 @@ pub(super) enum ApiError {
 pub(super) type Result<T> = std::result::Result<T, ApiError>;
 
 impl ApiError {
+    pub(super) fn has_status(&self, wanted: StatusCode) -> bool {
+        matches!(self, Self::Status { status, .. } if *status == wanted)
+    }
+
     pub(super) fn is_not_found(&self) -> bool {
-        matches!(self, Self::Status { status: StatusCode::NOT_FOUND, .. })
+        self.has_status(StatusCode::NOT_FOUND)
     }
 
     /// Returns whether the same call may succeed later without any change to the settings.
@@ -53,13 +60,22 @@ impl ApiError {
             Self::Status { status, .. } => {
                 status.is_server_error() || *status == StatusCode::REQUEST_TIMEOUT
             }
-            Self::Unusable { .. } | Self::Settings(_) | Self::NotAllowed(_) => false,
+            _ => false,
         }
     }
 
-    /// Returns whether the call may succeed after the operator fixes a token.
-    pub(super) fn is_fixable(&self) -> bool {
-        matches!(self, Self::Settings(_) | Self::Status { status: StatusCode::UNAUTHORIZED, .. })
+    /// Returns whether the error is known to be about the post or its destination, so that no
+    /// change to a token, a permission or an address would help.
+    pub(super) fn is_permanent(&self) -> bool {
+        match self {
+            Self::Rejected { .. } | Self::NotAllowed(_) => true,
+            // GitHub also uses 403 for a token that lacks a permission.
+            Self::Status { status: StatusCode::FORBIDDEN, message, .. } => {
+                ["is locked", "archived"].iter().any(|words| message.contains(words))
+            }
+            Self::Status { status, .. } => matches!(status.as_u16(), 400 | 409 | 410 | 413 | 422),
+            _ => false,
+        }
     }
 }
 

@@ -153,12 +153,10 @@ impl PostSender {
                 _ if error.is_transient() => {
                     pauses.next().ok_or_else(|| ErrandError::Unavailable(error.to_string()))?
                 }
+                _ if error.is_permanent() => return Err(ErrandError::Failed(error.to_string())),
                 // An immediate retry would fail too, but a later one succeeds if the operator fixes
-                // the token. Return the run to the queue instead of losing the post.
-                _ if error.is_fixable() => {
-                    return Err(ErrandError::Unavailable(error.to_string()));
-                }
-                _ => return Err(ErrandError::Failed(error.to_string())),
+                // the token or its permissions. Return the run to the queue to keep the post.
+                _ => return Err(ErrandError::Unavailable(error.to_string())),
             };
         }
     }

@@ -23,10 +23,32 @@ const MAX_MESSAGE_BYTES: usize = 3_000;
 /// The maximum number of pages of messages to search for an earlier post.
 const MAX_PAGES: usize = 100;
 /// Temporary errors on Slack's side, which Slack reports with status 200.
-const TRANSIENT_ERRORS: [&str; 5] =
-    ["internal_error", "fatal_error", "service_unavailable", "request_timeout", "ratelimited"];
-const TOKEN_ERRORS: [&str; 5] =
-    ["not_authed", "invalid_auth", "token_expired", "token_revoked", "missing_scope"];
+const TRANSIENT_ERRORS: [&str; 8] = [
+    "fatal_error",
+    "internal_error",
+    "org_login_required",
+    "rate_limited",
+    "ratelimited",
+    "request_timeout",
+    "service_unavailable",
+    "team_added_to_org",
+];
+/// The errors that are about a message, its destination or a user. An operator may be able to fix
+/// any other error, for example by replacing the token or inviting the bot to the channel.
+const PERMANENT_ERRORS: [&str; 12] = [
+    "cannot_reply_to_message",
+    "invalid_blocks",
+    "is_archived",
+    "msg_blocks_too_long",
+    "msg_too_long",
+    "no_text",
+    "restricted_action_non_threadable_channel",
+    "restricted_action_read_only_channel",
+    "restricted_action_thread_locked",
+    "restricted_action_thread_only_channel",
+    "user_not_found",
+    "user_not_visible",
+];
 
 pub(super) struct Slack {
     api: Api,
@@ -134,10 +156,10 @@ fn decode_response<T: DeserializeOwned>(method: &str, reply: Value) -> api::Resu
         let message = reply["error"].as_str().unwrap_or("no reason").to_owned();
         return Err(if TRANSIENT_ERRORS.contains(&message.as_str()) {
             ApiError::Status { call, status: StatusCode::SERVICE_UNAVAILABLE, message }
-        } else if TOKEN_ERRORS.contains(&message.as_str()) {
-            ApiError::Settings(format!("Slack refuses the token for {method}: {message}"))
+        } else if PERMANENT_ERRORS.contains(&message.as_str()) {
+            ApiError::Rejected { call, reason: message }
         } else {
-            ApiError::Unusable { call, reason: one_line(&message) }
+            ApiError::Settings(format!("Slack refuses {method}: {}", one_line(&message)))
         });
     }
     serde_json::from_value(reply)

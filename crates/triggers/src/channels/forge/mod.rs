@@ -156,6 +156,32 @@ impl<F: Forge> ForgeChannel<F> {
         Ok(())
     }
 
+    async fn post_parts(&self, thread: Thread<'_>, post: &Post) -> api::Result<()> {
+        let parts = text::for_forge(&post.text, F::MAX_COMMENT_BYTES - MARKER_BYTES);
+        let markers = if post.is_repeat { self.markers(thread).await? } else { Vec::new() };
+        for (marker, part) in post.missing(parts, &markers) {
+            // Put the marker first, so that the model's text cannot hide or imitate it.
+            let text =
+                format!("{}{marker}{}\n\n{part}", F::MARKER_DELIMITERS.0, F::MARKER_DELIMITERS.1);
+            match self.forge.comment(thread, &text).await {
+                // The discussion has been deleted, so post on the pull request itself.
+                Err(error) if thread.id.is_some() && error.is_not_found() => {
+                    self.forge.comment(Thread { id: None, ..thread }, &text).await?;
+                }
+                result => result?,
+            }
+            post.confirm(marker);
+        }
+        Ok(())
+    }
+
+    /// Returns whether a pull request is missing although the token can list the repository's
+    /// others. A 404 alone proves nothing, because a token without access gets one too.
+    async fn is_deleted(&self, Thread { repository, number, .. }: Thread<'_>) -> bool {
+        self.forge.pull(repository, number).await.is_err_and(|error| error.is_not_found())
+            && self.forge.pull_at(repository, "").await.is_ok()
+    }
+
     /// Returns the markers at the start of the bot's comments. Markers in other people's comments
     /// are ignored, because they could be forged to suppress a post.
     async fn markers(&self, thread: Thread<'_>) -> api::Result<Vec<String>> {
@@ -169,7 +195,7 @@ impl<F: Forge> ForgeChannel<F> {
             }
         }
         let reason = format!("there are over {MAX_PAGES} pages of them");
-        Err(ApiError::Unusable { call: "the list of comments".to_owned(), reason })
+        Err(ApiError::Rejected { call: "listing the comments".to_owned(), reason })
     }
 }
 
@@ -232,22 +258,13 @@ impl<F: Forge> Service for ForgeChannel<F> {
             ApiError::NotAllowed(format!("{repository} is not among the channel's `repositories`"))
         })?;
         let thread = Thread { repository, number: *number, id: thread.as_deref() };
-        let parts = text::for_forge(&post.text, F::MAX_COMMENT_BYTES - MARKER_BYTES);
-        let markers = if post.is_repeat { self.markers(thread).await? } else { Vec::new() };
-        for (marker, part) in post.missing(parts, &markers) {
-            // Put the marker first, so that the model's text cannot hide or imitate it.
-            let text =
-                format!("{}{marker}{}\n\n{part}", F::MARKER_DELIMITERS.0, F::MARKER_DELIMITERS.1);
-            match self.forge.comment(thread, &text).await {
-                // The discussion has been deleted, so post on the pull request itself.
-                Err(error) if thread.id.is_some() && error.is_not_found() => {
-                    self.forge.comment(Thread { id: None, ..thread }, &text).await?;
-                }
-                result => result?,
+        match self.post_parts(thread, post).await {
+            Err(error) if error.is_not_found() && self.is_deleted(thread).await => {
+                let reason = format!("the {} has been deleted", F::PULL.0);
+                Err(ApiError::Rejected { call: "the post".to_owned(), reason })
             }
-            post.confirm(marker);
+            result => result,
         }
-        Ok(())
     }
 
     async fn identify(&self) -> api::Result<()> {
