@@ -33,8 +33,8 @@ pub struct Channel {
     pub authors: Vec<String>,
     /// The accounts whose events are always ignored.
     pub ignore_authors: Vec<String>,
-    /// Whether to accept events from people who are not members of the service's project or
-    /// workspace.
+    /// Whether to accept events from people who cannot write to the repository, or who are not full
+    /// members of the Slack workspace.
     pub allow_outsiders: bool,
     /// Whether a comment must mention the bot to start a run.
     pub require_mention: bool,
@@ -244,6 +244,10 @@ fn read_service(table: &mut Table<'_>, channel: &mut Channel) {
     channel.url = table.get("api_url").and_then(url).or(kind.default_url().map(str::to_owned));
     if kind == ChannelKind::Slack {
         channel.rooms = list(table.get("channels"), slack_channel_id);
+        // Anyone can send a direct message, which would bypass the list. `events` can allow them.
+        if !channel.rooms.is_empty() {
+            channel.events.retain(|event| *event != ChannelEvent::DirectMessage);
+        }
     } else {
         let repositories = table.require("repositories", r#"a list such as ["owner/name"]"#);
         channel.repositories = list(repositories, repository);

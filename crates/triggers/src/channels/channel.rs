@@ -164,10 +164,7 @@ impl Channel {
 
     pub(super) async fn identify(&self) {
         if let Err(error) = self.service.identify().await {
-            tracing::warn!(
-                "the channel {} cannot look up its bot account: {error}",
-                self.settings.name
-            );
+            tracing::warn!("the channel {} cannot use its token: {error}", self.settings.name);
         }
     }
 

@@ -59,7 +59,7 @@ pub(super) trait Service: Send + Sync {
     /// Sends the parts of `post` that have not been posted to `place` yet.
     async fn post(&self, place: &ReplyTarget, post: &Post) -> api::Result<()>;
 
-    /// Asks the service for the bot's identity, and caches it.
+    /// Asks the service for the bot's identity and caches it, and checks the token's permissions.
     async fn identify(&self) -> api::Result<()>;
 }
 

@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use abide_runner::async_trait;
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::json;
 
 use super::{
@@ -17,7 +17,6 @@ use crate::channels::{
 };
 
 const PAGE_SIZE: usize = 100;
-const MEMBERS: [&str; 3] = ["OWNER", "MEMBER", "COLLABORATOR"];
 
 pub(in crate::channels) struct GitHub(pub(in crate::channels) Api);
 
@@ -65,13 +64,12 @@ struct PullRequest {
     title: String,
     body: Option<String>,
     user: Option<User>,
-    author_association: String,
     state: String,
     draft: bool,
     head: Branch,
     base: Branch,
     /// Present if the issue is a pull request.
-    pull_request: Option<serde::de::IgnoredAny>,
+    pull_request: Option<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -86,8 +84,6 @@ struct Comment {
     id: u64,
     body: Option<String>,
     user: Option<User>,
-    #[serde(default)]
-    author_association: String,
     path: Option<String>,
     line: Option<u64>,
     in_reply_to_id: Option<u64>,
@@ -114,14 +110,9 @@ struct App {
     name: Option<String>,
 }
 
-fn person(user: Option<User>, association: String) -> Person {
+fn person(user: Option<User>) -> Person {
     let User { login, r#type } = user.unwrap_or_default();
-    Person {
-        name: login.clone(),
-        account: login,
-        membership_key: association,
-        is_bot: r#type == "Bot",
-    }
+    Person { name: login.clone(), account: login, id: String::new(), is_bot: r#type == "Bot" }
 }
 
 impl From<PullRequest> for Pull {
@@ -131,7 +122,7 @@ impl From<PullRequest> for Pull {
             url: it.html_url,
             title: it.title,
             description: it.body.unwrap_or_default(),
-            author: person(it.user, it.author_association),
+            author: person(it.user),
             head: it.head.sha,
             tested: None,
             head_branch: it.head.r#ref,
@@ -152,7 +143,7 @@ impl Comment {
             self.path.is_some().then(|| self.in_reply_to_id.unwrap_or(self.id).to_string());
         Ok(NoticeKind::Comment(notice::Comment {
             key: format!("{prefix}:{}", self.id),
-            author: person(self.user, self.author_association),
+            author: person(self.user),
             text,
             location: notice::location(self.path, self.line),
             thread,
@@ -265,8 +256,23 @@ impl Forge for GitHub {
         Ok(author.into_iter().chain(committer).map(|user| user.login).collect())
     }
 
-    async fn is_member(&self, _: &str, person: &Person) -> api::Result<bool> {
-        Ok(MEMBERS.contains(&person.membership_key.as_str()))
+    // A payload's `author_association` is not enough: it is `MEMBER` or `COLLABORATOR` for people
+    // who can only read, and neither for a member whose membership is private.
+    async fn can_write(&self, repository: &str, person: &Person) -> api::Result<bool> {
+        #[derive(Deserialize)]
+        struct Access {
+            /// The role `maintain` is reported as `write`, and `triage` as `read`.
+            permission: String,
+        }
+        let access = path(repository, &["collaborators", &person.account, "permission"]);
+        match self.0.get::<Access>(&access, &[]).await {
+            Ok(Access { permission }) => Ok(permission == "write" || permission == "admin"),
+            // Either the account does not exist, or the token cannot see the repository.
+            Err(error) if error.is_not_found() => {
+                self.0.get::<IgnoredAny>(&path(repository, &[]), &[]).await.map(|_| false)
+            }
+            Err(error) => Err(error),
+        }
     }
 
     async fn comments(&self, thread: Thread<'_>, page: u32) -> api::Result<Page> {

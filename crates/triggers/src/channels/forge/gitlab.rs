@@ -17,8 +17,8 @@ use crate::channels::{
 };
 
 const PAGE_SIZE: usize = 100;
-/// The lowest role that can read a private project's code, which the agent can also read.
-const REPORTER: u64 = 20;
+/// The lowest role that can push to a project.
+const DEVELOPER: u64 = 30;
 
 pub(in crate::channels) struct GitLab(pub(in crate::channels) Api);
 
@@ -117,7 +117,7 @@ impl From<User> for Person {
     fn from(User { id, username }: User) -> Self {
         let is_bot = ["project_", "group_"].iter().any(|owner| username.starts_with(owner))
             && username.contains("_bot");
-        Self { name: username.clone(), account: username, membership_key: id.to_string(), is_bot }
+        Self { name: username.clone(), account: username, id: id.to_string(), is_bot }
     }
 }
 
@@ -255,15 +255,15 @@ impl Forge for GitLab {
         Ok(Vec::new())
     }
 
-    async fn is_member(&self, repository: &str, person: &Person) -> api::Result<bool> {
+    async fn can_write(&self, repository: &str, person: &Person) -> api::Result<bool> {
         #[derive(Deserialize)]
         struct Member {
             access_level: u64,
             state: String,
         }
-        let path = ["projects", repository, "members", "all", &person.membership_key];
+        let path = ["projects", repository, "members", "all", &person.id];
         match self.0.get::<Member>(&path, &[]).await {
-            Ok(member) => Ok(member.access_level >= REPORTER && member.state == "active"),
+            Ok(member) => Ok(member.access_level >= DEVELOPER && member.state == "active"),
             // A token without access to the project also gets a 404. List the members to tell the
             // two cases apart, because such a token cannot do that either.
             Err(error) if error.is_not_found() => {

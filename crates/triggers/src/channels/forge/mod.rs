@@ -57,9 +57,14 @@ pub(super) trait Forge: Send + Sync {
     /// Returns the accounts that created `commit`, on forges where the payload's actor may differ.
     async fn committers(&self, repository: &str, commit: &str) -> api::Result<Vec<String>>;
 
-    /// Returns `false` only if the forge confirms that `person` is not a member. An inconclusive
-    /// lookup is an error.
-    async fn is_member(&self, repository: &str, person: &Person) -> api::Result<bool>;
+    /// Returns `false` only if the forge confirms that `person` cannot write to the repository. An
+    /// inconclusive lookup is an error.
+    async fn can_write(&self, repository: &str, person: &Person) -> api::Result<bool>;
+
+    /// Checks that the token is allowed to do what [`can_write`](Self::can_write) needs.
+    async fn check_permissions(&self, _repository: &str) -> api::Result<()> {
+        Ok(())
+    }
 
     /// Returns one page of the comments that would include a post to `thread`. Pages start at 1.
     async fn comments(&self, thread: Thread<'_>, page: u32) -> api::Result<Page>;
@@ -149,9 +154,9 @@ impl<F: Forge> ForgeChannel<F> {
     async fn filter_author(&self, repository: &str, author: &Person) -> Result<()> {
         if filter::author(&self.settings, &author.account, author.is_bot)?
             == AuthorAccess::MembersOnly
-            && !self.forge.is_member(repository, author).await?
+            && (author.account.is_empty() || !self.forge.can_write(repository, author).await?)
         {
-            return ignore(format!("{} is not a member of {repository}", author.account));
+            return ignore(format!("{} cannot write to {repository}", author.account));
         }
         Ok(())
     }
@@ -268,6 +273,12 @@ impl<F: Forge> Service for ForgeChannel<F> {
     }
 
     async fn identify(&self) -> api::Result<()> {
-        self.bot().await.map(drop)
+        self.bot().await?;
+        if self.settings.authors.is_empty() && !self.settings.allow_outsiders {
+            for repository in &self.settings.repositories {
+                self.forge.check_permissions(repository).await?;
+            }
+        }
+        Ok(())
     }
 }

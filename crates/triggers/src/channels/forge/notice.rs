@@ -63,8 +63,8 @@ pub(in crate::channels) struct Person {
     pub(super) account: String,
     /// The display name.
     pub(super) name: String,
-    /// The value that is used to check membership on the forge.
-    pub(super) membership_key: String,
+    /// The id by which the forge's API looks up permissions, if that is not the account.
+    pub(super) id: String,
     pub(super) is_bot: bool,
 }
 

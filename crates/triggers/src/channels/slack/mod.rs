@@ -1,5 +1,7 @@
 //! Slack's Events API and Web API.
 
+mod members;
+
 use std::time::SystemTime;
 
 use abide_project::{Channel, ChannelEvent};
@@ -9,6 +11,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
+use self::members::{Identity, User};
 use super::{
     api::{self, Api, ApiError},
     delivery::{Delivery, NoRun, ReplyTarget, Result, RunRequest, Service, ignore, parse},
@@ -57,17 +60,9 @@ pub(super) struct Slack {
 }
 
 #[derive(Deserialize)]
-struct Identity {
-    user_id: String,
-    team_id: String,
-}
-
-#[derive(Deserialize)]
 struct Envelope {
     r#type: String,
     challenge: Option<String>,
-    team_id: Option<String>,
-    is_ext_shared_channel: Option<bool>,
     /// The structure depends on the event's type.
     #[serde(default)]
     event: Value,
@@ -82,7 +77,6 @@ struct Message {
     thread_ts: Option<String>,
     #[serde(default)]
     text: String,
-    user_team: Option<String>,
     bot_id: Option<String>,
 }
 
@@ -183,26 +177,18 @@ impl Slack {
         self.identity.get_or_try_init(|| self.get("auth.test", &[])).await
     }
 
-    async fn is_member(&self, envelope: &Envelope, message: &Message) -> api::Result<bool> {
+    /// Looks `user` up, because an event does not show whether its author is a guest.
+    async fn is_member(&self, user: &str) -> api::Result<bool> {
         #[derive(Deserialize)]
         struct Info {
             user: User,
         }
-        #[derive(Deserialize)]
-        struct User {
-            team_id: String,
+        let identity = self.identity().await?;
+        match self.get::<Info>("users.info", &[("user", user)]).await {
+            Ok(Info { user }) => Ok(identity.has_member(&user)),
+            Err(ApiError::Rejected { .. }) => Ok(false),
+            Err(error) => Err(error),
         }
-        let own_team = &self.identity().await?.team_id;
-        if let Some(team) = &message.user_team {
-            return Ok(team == own_team);
-        }
-        if envelope.is_ext_shared_channel == Some(false)
-            && envelope.team_id.as_ref() == Some(own_team)
-        {
-            return Ok(true);
-        }
-        Ok(self.get::<Info>("users.info", &[("user", &message.user)]).await?.user.team_id
-            == *own_team)
     }
 
     /// Returns the block ids of the bot's posts since the message `after`.
@@ -256,8 +242,7 @@ impl Service for Slack {
     }
 
     async fn interpret(&self, delivery: &Delivery) -> Result<RunRequest> {
-        let mut envelope: Envelope = parse(&delivery.body)?;
-        let (message, settings) = (envelope.message()?, &self.settings);
+        let (message, settings) = (parse::<Envelope>(&delivery.body)?.message()?, &self.settings);
         filter::event(settings, message.event())?;
         let bot = &self.identity().await?.user_id;
         if message.user == *bot {
@@ -275,9 +260,12 @@ impl Service for Slack {
         }
         if filter::author(settings, &message.user, message.bot_id.is_some())?
             == AuthorAccess::MembersOnly
-            && !self.is_member(&envelope, &message).await?
+            && !self.is_member(&message.user).await?
         {
-            return ignore(format!("{} is not a member of the workspace", message.user));
+            return ignore(format!(
+                "{} is a guest, or is not a member of the workspace",
+                message.user
+            ));
         }
         Ok(message.into_request())
     }

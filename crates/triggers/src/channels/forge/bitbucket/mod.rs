@@ -1,20 +1,26 @@
 //! Bitbucket Cloud's webhooks and REST API.
 
+mod permissions;
+
 use std::time::SystemTime;
 
 use abide_runner::async_trait;
-use serde::{Deserialize, de::IgnoredAny};
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::json;
+use url::form_urlencoded;
 
 use super::{
     Forge, Page, Thread,
     notice::{self, Check, Notice, NoticeKind, Person, Pull},
 };
 use crate::channels::{
-    api::{self, Api},
+    api::{self, Api, ApiError},
     delivery::{Delivery, Result, ignore, parse},
     verify,
 };
+
+/// The maximum number of pages to read from a list of permissions or of activity.
+const MAX_PAGES: u32 = 50;
 
 pub(in crate::channels) struct Bitbucket(pub(in crate::channels) Api);
 
@@ -122,16 +128,16 @@ struct Status {
 #[derive(Deserialize)]
 struct List<T> {
     values: Vec<T>,
-    next: Option<IgnoredAny>,
+    next: Option<String>,
 }
 
 /// Identifies the user by account id, because anyone can choose any nickname.
 fn person(user: Option<User>) -> Person {
     let Some(user) = user else { return Person::default() };
     Person {
-        account: user.account_id.clone().or(user.uuid.clone()).unwrap_or_default(),
+        account: user.account_id.or(user.uuid).unwrap_or_default(),
         name: user.display_name.unwrap_or_default(),
-        membership_key: user.uuid.or(user.account_id).unwrap_or_default(),
+        id: String::new(),
         is_bot: user.r#type.as_deref() == Some("app_user"),
     }
 }
@@ -195,6 +201,26 @@ fn path<'a>(repository: &'a str, rest: &[&'a str]) -> Vec<&'a str> {
 impl Bitbucket {
     async fn commit(&self, repository: &str, hash: &str) -> api::Result<Commit> {
         self.0.get(&path(repository, &["commit", hash]), &[]).await
+    }
+
+    /// Returns the items of a list. Uses the query of each `next` link, but never its address.
+    async fn list<T: DeserializeOwned + Send>(
+        &self,
+        path: &[&str],
+        query: &[(&str, &str)],
+    ) -> api::Result<Vec<T>> {
+        let (mut items, mut paging) = (Vec::new(), Vec::<(String, String)>::new());
+        for _ in 0..MAX_PAGES {
+            let next: Vec<_> = paging.iter().map(|(name, value)| (&**name, &**value)).collect();
+            let list: List<T> =
+                self.0.get(path, if next.is_empty() { query } else { &next }).await?;
+            items.extend(list.values);
+            let Some(next) = list.next else { return Ok(items) };
+            let query = next.split_once('?').unwrap_or_default().1;
+            paging = form_urlencoded::parse(query.as_bytes()).into_owned().collect();
+        }
+        let reason = format!("it has over {MAX_PAGES} pages");
+        Err(ApiError::Unusable { call: path.join("/"), reason })
     }
 }
 
@@ -272,21 +298,12 @@ impl Forge for Bitbucket {
         Ok(Vec::from_iter(author.map(|author| person(author.user).account)))
     }
 
-    async fn is_member(&self, repository: &str, person: &Person) -> api::Result<bool> {
-        if person.membership_key.is_empty() {
-            return Ok(false);
-        }
-        let workspace = repository.split('/').next().unwrap_or_default();
-        let path = ["workspaces", workspace, "members", &person.membership_key];
-        match self.0.get::<IgnoredAny>(&path, &[]).await {
-            Ok(_) => Ok(true),
-            // A token without access to the workspace also gets a 404. List the members to tell the
-            // two cases apart, because such a token cannot do that either.
-            Err(error) if error.is_not_found() => {
-                self.0.get::<IgnoredAny>(&path[..3], &[("pagelen", "1")]).await.map(|_| false)
-            }
-            Err(error) => Err(error),
-        }
+    async fn can_write(&self, repository: &str, person: &Person) -> api::Result<bool> {
+        Ok(self.writers(repository).await?.contains(&person.account))
+    }
+
+    async fn check_permissions(&self, repository: &str) -> api::Result<()> {
+        self.writers(repository).await.map(drop)
     }
 
     async fn comments(&self, thread: Thread<'_>, page: u32) -> api::Result<Page> {
