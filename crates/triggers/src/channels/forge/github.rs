@@ -66,6 +66,7 @@ struct PullRequest {
     user: Option<User>,
     state: String,
     draft: bool,
+    updated_at: Option<String>,
     head: Branch,
     base: Branch,
     /// Present if the issue is a pull request.
@@ -129,6 +130,7 @@ impl From<PullRequest> for Pull {
             base_branch: it.base.r#ref,
             is_open: it.state == "open",
             is_draft: it.draft,
+            updated_at: notice::time(it.updated_at),
         }
     }
 }

@@ -72,6 +72,7 @@ struct MergeRequest {
     target_branch: Option<String>,
     state: Option<String>,
     draft: Option<bool>,
+    updated_at: Option<String>,
     action: Option<String>,
     /// Present if the update is a push.
     oldrev: Option<String>,
@@ -138,6 +139,7 @@ impl MergeRequest {
             base_branch: self.target_branch.unwrap_or_default(),
             is_open: self.state.as_deref() == Some("opened"),
             is_draft: self.draft == Some(true),
+            updated_at: notice::time(self.updated_at),
         }
     }
 }

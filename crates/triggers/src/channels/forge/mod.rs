@@ -54,6 +54,12 @@ pub(super) trait Forge: Send + Sync {
     /// Returns the number of a recently updated, open pull request whose head is `commit`.
     async fn pull_at(&self, repository: &str, commit: &str) -> api::Result<Option<u64>>;
 
+    /// Returns whether a notice of a push is really about an edit, on forges that send the same
+    /// event for both.
+    async fn is_edit(&self, _notice: &Notice) -> api::Result<bool> {
+        Ok(false)
+    }
+
     /// Returns the accounts that created `commit`, on forges where the payload's actor may differ.
     async fn committers(&self, repository: &str, commit: &str) -> api::Result<Vec<String>>;
 
@@ -113,10 +119,10 @@ impl<F: Forge> ForgeChannel<F> {
         self.settings.repositories.iter().find(|listed| listed.eq_ignore_ascii_case(repository))
     }
 
-    /// Returns the pull request from the payload if it is complete, or else fetches it.
+    /// Looks up the pull request's current state. The payload's may be out of date, because forges
+    /// do not send deliveries in order, and a failed delivery can be resent much later.
     async fn pull(&self, notice: &Notice) -> Result<Pull> {
         let number = match (&notice.pull, &notice.kind) {
-            (Some(pull), _) if pull.is_complete() => return Ok(pull.clone()),
             (Some(pull), _) => Some(pull.number),
             (None, NoticeKind::Check(check)) => {
                 self.forge.pull_at(&notice.repository, &check.commit).await?
@@ -127,6 +133,9 @@ impl<F: Forge> ForgeChannel<F> {
             return ignore("its commit is not the head of an open pull request");
         };
         let pull = self.forge.pull(&notice.repository, number).await?;
+        // The API can lag behind the webhook.
+        let newer = notice.pull.as_ref().filter(|it| it.is_complete() && it.is_newer_than(&pull));
+        let pull = newer.cloned().unwrap_or(pull);
         if !pull.is_complete() {
             return ignore("its head commit cannot be fetched from the repository");
         }
@@ -143,6 +152,18 @@ impl<F: Forge> ForgeChannel<F> {
             && ![Some(&pull.head), pull.tested.as_ref()].contains(&Some(&check.commit))
         {
             return ignore("the pull request has moved on from the commit that was checked");
+        }
+        let is_stale = notice.pull.as_ref().is_some_and(|it| !pull.head.starts_with(&it.head));
+        let runs_pushes = self.settings.events.contains(&ChannelEvent::Push);
+        match notice.kind {
+            // If pushes start runs, the newer head has a delivery of its own.
+            NoticeKind::Opened | NoticeKind::Pushed if is_stale && runs_pushes => {
+                return ignore("the pull request has moved on from the commit in the delivery");
+            }
+            NoticeKind::Pushed if self.forge.is_edit(notice).await? => {
+                return ignore("the pull request was edited, and has no new commits");
+            }
+            _ => {}
         }
         let committers = self.forge.committers(&notice.repository, &pull.head).await?;
         if committers.iter().any(|account| account.eq_ignore_ascii_case(bot)) {

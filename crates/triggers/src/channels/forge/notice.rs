@@ -1,6 +1,7 @@
 //! A representation of webhook payloads that is common to all forges.
 
 use abide_project::ChannelEvent;
+use jiff::Timestamp;
 
 use super::Forge;
 use crate::channels::{
@@ -55,6 +56,7 @@ pub(in crate::channels) struct Pull {
     pub(super) base_branch: String,
     pub(super) is_open: bool,
     pub(super) is_draft: bool,
+    pub(super) updated_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Default)]
@@ -91,10 +93,19 @@ pub(super) fn location(path: Option<String>, line: Option<u64>) -> Option<String
     Some(path? + &line.map(|line| format!(":{line}")).unwrap_or_default())
 }
 
+/// Parses a time in the format of RFC 3339. A time in any other format counts as unknown.
+pub(super) fn time(text: Option<String>) -> Option<Timestamp> {
+    text?.parse().ok()
+}
+
 impl Pull {
     /// Creates a pull request for which only the number is known.
     pub(super) fn numbered(number: u64) -> Self {
         Self { number, ..Self::default() }
+    }
+
+    pub(super) fn is_newer_than(&self, other: &Self) -> bool {
+        self.updated_at.zip(other.updated_at).is_some_and(|(own, other)| own > other)
     }
 
     /// Returns whether the author is known and the head is a full commit id, safe to pass to git.

@@ -1,5 +1,6 @@
 //! Bitbucket Cloud's webhooks and REST API.
 
+mod activity;
 mod permissions;
 
 use std::time::SystemTime;
@@ -54,6 +55,7 @@ struct PullRequest {
     author: Option<User>,
     state: Option<String>,
     draft: Option<bool>,
+    updated_on: Option<String>,
     source: End,
     destination: End,
     #[serde(default)]
@@ -157,6 +159,7 @@ impl From<PullRequest> for Pull {
             base_branch: name(it.destination.branch),
             is_open: it.state.as_deref() == Some("OPEN"),
             is_draft: it.draft == Some(true),
+            updated_at: notice::time(it.updated_on),
         }
     }
 }
@@ -291,6 +294,13 @@ impl Forge for Bitbucket {
             it.source.commit.as_ref().is_some_and(|head| commit.starts_with(&head.hash))
         };
         Ok(list.values.iter().find(is_at).map(|it| it.id))
+    }
+
+    async fn is_edit(&self, notice: &Notice) -> api::Result<bool> {
+        let Some(pull) = &notice.pull else { return Ok(false) };
+        let number = pull.number.to_string();
+        let path = path(&notice.repository, &["pullrequests", &number, "activity"]);
+        Ok(activity::is_edit(pull, self.list(&path, &[("pagelen", "50")]).await?))
     }
 
     async fn committers(&self, repository: &str, commit: &str) -> api::Result<Vec<String>> {
