@@ -17,8 +17,11 @@ pub struct Channel {
     pub kind: ChannelKind,
     /// The name of the variable that contains the secret for verifying deliveries.
     pub secret_env: String,
-    /// The name of the variable that contains the API token. This is `None` for a generic webhook.
+    /// The name of the variable that contains the API token. This is `None` for a generic webhook,
+    /// and for a channel that has an [`app`](Self::app).
     pub token_env: Option<String>,
+    /// The GitHub App that the channel authenticates as.
+    pub app: Option<GitHubApp>,
     /// The base URL of the service's API. For a generic webhook, this is the optional URL to which
     /// answers are sent.
     pub url: Option<String>,
@@ -48,6 +51,16 @@ pub struct Channel {
     pub profile: Option<String>,
     /// The line in `abide.toml` on which the channel is defined.
     pub line: usize,
+}
+
+/// The credentials of a GitHub App.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GitHubApp {
+    /// The app's id or its client id.
+    pub id: String,
+    /// The name of the variable that contains the app's private key, in PEM format.
+    pub private_key_env: String,
 }
 
 /// The service that sends a [`Channel`]'s webhooks.
@@ -169,7 +182,12 @@ pub enum WebhookAuth {
 impl Channel {
     /// Returns the names of the variables that contain the channel's secrets.
     pub fn secret_names(&self) -> impl Iterator<Item = &str> {
-        [Some(self.secret_env.as_str()), self.token_env.as_deref()].into_iter().flatten()
+        [Some(self.secret_env.as_str()), self.credential_env()].into_iter().flatten()
+    }
+
+    /// Returns the name of the variable that contains the API token or the app's private key.
+    pub fn credential_env(&self) -> Option<&str> {
+        self.app.as_ref().map(|app| app.private_key_env.as_str()).or(self.token_env.as_deref())
     }
 }
 
@@ -204,6 +222,7 @@ fn channel(entry: Field<'_>, table: &mut Table<'_>) -> Option<Channel> {
         kind,
         secret_env: secret_env.and_then(variable).unwrap_or_default(),
         token_env: None,
+        app: None,
         url: None,
         repositories: Vec::new(),
         rooms: Vec::new(),
@@ -238,9 +257,13 @@ fn kind(name: &str, table: &mut Table<'_>) -> Option<ChannelKind> {
 
 fn read_service(table: &mut Table<'_>, channel: &mut Channel) {
     let kind = channel.kind;
-    let token_env =
-        table.require("token_env", "the name of the variable that contains the API token");
-    channel.token_env = token_env.and_then(variable);
+    if kind == ChannelKind::GitHub && (table.has("app_id") || table.has("private_key_env")) {
+        channel.app = github_app(table);
+    } else {
+        let token_env =
+            table.require("token_env", "the name of the variable that contains the API token");
+        channel.token_env = token_env.and_then(variable);
+    }
     channel.url = table.get("api_url").and_then(url).or(kind.default_url().map(str::to_owned));
     if kind == ChannelKind::Slack {
         channel.rooms = list(table.get("channels"), slack_channel_id);
@@ -266,6 +289,16 @@ fn read_service(table: &mut Table<'_>, channel: &mut Channel) {
         .collect();
     channel.allow_outsiders = table.get("allow_outsiders").and_then(Field::boolean) == Some(true);
     channel.require_mention = table.get("require_mention").and_then(Field::boolean) != Some(false);
+}
+
+fn github_app(table: &mut Table<'_>) -> Option<GitHubApp> {
+    if let Some(token_env) = table.get("token_env") {
+        token_env.report(Severity::Error, "an app creates its own tokens; remove `token_env`");
+    }
+    let id = table.require("app_id", "the app's id or client id").and_then(Field::scalar);
+    let key = table.require("private_key_env", "the name of the variable that contains the key");
+    let private_key_env = key.and_then(variable)?;
+    Some(GitHubApp { id: id?.trim().to_owned(), private_key_env })
 }
 
 fn read_webhook(table: &mut Table<'_>, channel: &mut Channel) {

@@ -38,7 +38,7 @@ mod tools;
 pub mod triggers;
 mod variables;
 
-pub use channels::{Channel, ChannelEvent, ChannelKind, WebhookAuth, WebhookSettings};
+pub use channels::{Channel, ChannelEvent, ChannelKind, GitHubApp, WebhookAuth, WebhookSettings};
 pub use duration::{InvalidDuration, parse_duration};
 pub use hooks::Hook;
 pub use hosting::Hosting;

@@ -12,6 +12,8 @@ use serde_json::Value;
 use tokio::{sync::OnceCell, task::spawn_blocking};
 use url::Url;
 
+use super::credentials::Credentials;
+
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_REPLY_BYTES: usize = 32 << 20;
 const MAX_MESSAGE_BYTES: usize = 300;
@@ -79,20 +81,43 @@ impl ApiError {
     }
 }
 
+/// A `POST` of `json`, or a `GET` if there is none.
+struct Request {
+    url: Url,
+    headers: HeaderMap,
+    json: Option<String>,
+}
+
+impl Request {
+    fn method(&self) -> Method {
+        if self.json.is_some() { Method::POST } else { Method::GET }
+    }
+
+    /// Describes the request for a message. The host and the query are left out.
+    fn call(&self) -> String {
+        format!("{} {}", self.method(), self.url.path())
+    }
+
+    fn decode<T: DeserializeOwned>(&self, reply: &[u8]) -> Result<T> {
+        serde_json::from_slice(reply)
+            .map_err(|error| ApiError::Unusable { call: self.call(), reason: error.to_string() })
+    }
+}
+
 pub(super) struct Api {
     base: Url,
-    /// The `Authorization` header, or an error message if a required token is unusable.
-    authorization: std::result::Result<Option<HeaderValue>, String>,
+    credentials: Credentials,
     /// Built on first use, because building a client reads the system's certificates.
     client: OnceCell<Client>,
 }
 
 impl Api {
-    pub(super) fn new(
-        base: Url,
-        authorization: std::result::Result<Option<HeaderValue>, String>,
-    ) -> Self {
-        Self { base, authorization, client: OnceCell::new() }
+    pub(super) fn new(base: Url, credentials: Credentials) -> Self {
+        Self { base, credentials, client: OnceCell::new() }
+    }
+
+    pub(super) fn is_app(&self) -> bool {
+        matches!(self.credentials, Credentials::App(_))
     }
 
     /// Sends a `GET` request. Each element of `path` is escaped as a single segment.
@@ -105,10 +130,8 @@ impl Api {
         if !query.is_empty() {
             url.query_pairs_mut().extend_pairs(query);
         }
-        let call = format!("GET {}", url.path());
-        let reply = self.send(Method::GET, url, HeaderMap::new(), None).await?;
-        serde_json::from_slice(&reply)
-            .map_err(|error| ApiError::Unusable { call, reason: error.to_string() })
+        let request = Request { url, headers: HeaderMap::new(), json: None };
+        request.decode(&self.send(path, &request).await?)
     }
 
     pub(super) async fn post(&self, path: &[&str], body: &Value) -> Result<Vec<u8>> {
@@ -121,7 +144,20 @@ impl Api {
         headers: HeaderMap,
         json: String,
     ) -> Result<Vec<u8>> {
-        self.send(Method::POST, self.url(path), headers, Some(json)).await
+        self.send(path, &Request { url: self.url(path), headers, json: Some(json) }).await
+    }
+
+    /// Sends a request with `authorization` instead of the channel's credentials. The request is a
+    /// `POST` if it has a `body`.
+    pub(super) async fn call_as<T: DeserializeOwned>(
+        &self,
+        authorization: &HeaderValue,
+        path: &[&str],
+        body: Option<&Value>,
+    ) -> Result<T> {
+        let json = body.map(Value::to_string);
+        let request = Request { url: self.url(path), headers: HeaderMap::new(), json };
+        request.decode(&self.send_as(Some(authorization), &request).await?)
     }
 
     fn url(&self, path: &[&str]) -> Url {
@@ -134,27 +170,43 @@ impl Api {
         url
     }
 
-    async fn send(
+    async fn send(&self, path: &[&str], request: &Request) -> Result<Vec<u8>> {
+        let app = match &self.credentials {
+            Credentials::None => return self.send_as(None, request).await,
+            Credentials::Token(token) => return self.send_as(Some(token), request).await,
+            Credentials::Unusable(why) => return Err(ApiError::Settings(why.clone())),
+            Credentials::App(app) => app,
+        };
+        let token = app.authorization(self, path, None).await?;
+        match self.send_as(Some(&token), request).await {
+            // A token can be revoked before it expires.
+            Err(error) if error.has_status(StatusCode::UNAUTHORIZED) => {
+                let renewed = app.authorization(self, path, Some(&token)).await?;
+                self.send_as(Some(&renewed), request).await
+            }
+            result => result,
+        }
+    }
+
+    async fn send_as(
         &self,
-        method: Method,
-        url: Url,
-        mut headers: HeaderMap,
-        json: Option<String>,
+        authorization: Option<&HeaderValue>,
+        request: &Request,
     ) -> Result<Vec<u8>> {
-        let call = format!("{method} {}", url.path());
+        let (call, mut headers) = (request.call(), request.headers.clone());
         let failed = |source: reqwest::Error| ApiError::Network {
             call: call.clone(),
             source: source.without_url(),
         };
-        let authorization = self.authorization.clone().map_err(ApiError::Settings)?;
-        headers.extend(authorization.map(|value| (header::AUTHORIZATION, value)));
+        headers.extend(authorization.map(|value| (header::AUTHORIZATION, value.clone())));
         headers.insert(header::ACCEPT, HeaderValue::from_static("application/json"));
-        let mut request = self.client().await?.request(method, url).headers(headers);
-        if let Some(json) = json {
-            request =
-                request.header(header::CONTENT_TYPE, "application/json; charset=utf-8").body(json);
+        let client = self.client().await?;
+        let mut builder = client.request(request.method(), request.url.clone()).headers(headers);
+        if let Some(json) = request.json.clone() {
+            builder =
+                builder.header(header::CONTENT_TYPE, "application/json; charset=utf-8").body(json);
         }
-        let mut response = request.send().await.map_err(failed)?;
+        let mut response = builder.send().await.map_err(failed)?;
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(failed)? {
             if body.len() + chunk.len() > MAX_REPLY_BYTES {
@@ -255,7 +307,7 @@ mod tests {
 
     #[test]
     fn a_part_of_a_path_cannot_leave_its_segment() {
-        let api = Api::new("https://example.com/api/v4/".parse().unwrap(), Ok(None));
+        let api = Api::new("https://example.com/api/v4/".parse().unwrap(), Credentials::None);
         let url = api.url(&["projects", "a/b", "../../x?y#z"]);
         assert_eq!(url.as_str(), "https://example.com/api/v4/projects/a%2Fb/..%2F..%2Fx%3Fy%23z");
     }

@@ -8,8 +8,6 @@ use abide_runner::{
     origin::{Errand, ErrandError, Errands, Moment, Origin},
     queue::Submission,
 };
-use base64::{Engine, engine::general_purpose::STANDARD};
-use reqwest::header::HeaderValue;
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 use url::Url;
@@ -17,6 +15,7 @@ use url::Url;
 use super::{
     ChannelError, KIND,
     api::{Api, ApiError},
+    credentials::Credentials,
     delivery::{Delivery, Head, NoRun, ReplyTarget, RunRequest, Service},
     forge::{Bitbucket, ForgeChannel, GitHub, GitLab},
     post::{Post, PostSender},
@@ -36,6 +35,7 @@ pub(super) struct Channel {
     settings: project::Channel,
     service: Box<dyn Service>,
     secret: Variable,
+    /// The API token, or the private key of a GitHub App.
     token: Option<Variable>,
     /// Pairs of a repository's path on the forge and its alias in `[repositories]`.
     clones: Vec<(String, String)>,
@@ -81,17 +81,17 @@ impl Channel {
         {
             return Err(format!("there is no [agents.profiles.{profile}]"));
         }
-        let variable = |variable: &String| match secrets.value(variable).map(str::trim) {
+        let variable = |variable: &str| match secrets.value(variable).map(str::trim) {
             None | Some("") => {
                 Err(format!("the channel {name} needs the variable {variable}: set it"))
             }
             Some(value) => Ok(value.to_owned()),
         };
         let (secret, token) =
-            (variable(&settings.secret_env), settings.token_env.as_ref().map(variable));
+            (variable(&settings.secret_env), settings.credential_env().map(variable));
         let url = settings.url.as_deref().map(Url::parse).transpose();
         let url = url.map_err(|error| format!("its URL is not valid: {error}"))?;
-        let api = url.map(|url| Api::new(url, authorization(settings, token.clone())));
+        let api = url.map(|url| Api::new(url, Credentials::new(settings, token.clone())));
         let service: Box<dyn Service> = match (settings.kind, api) {
             (ChannelKind::GitHub, Some(api)) => {
                 Box::new(ForgeChannel::new(GitHub(api), settings.clone()))
@@ -130,8 +130,8 @@ impl Channel {
 
     /// Returns a message for each of the channel's variables that is missing or invalid.
     pub(super) fn variable_problems(&self) -> impl Iterator<Item = String> {
-        let token = authorization(&self.settings, self.token.clone());
-        self.secret.clone().err().into_iter().chain(token.err())
+        let credentials = Credentials::new(&self.settings, self.token.clone());
+        self.secret.clone().err().into_iter().chain(credentials.problem())
     }
 
     pub(super) fn preview(&self, body: &[u8]) -> Result<String, Refusal> {
@@ -149,7 +149,7 @@ impl Channel {
         let token = self.token.clone().filter(Result::is_ok);
         Some(Api::new(
             self.settings.url.as_ref()?.parse().ok()?,
-            authorization(&self.settings, token),
+            Credentials::new(&self.settings, token),
         ))
     }
 
@@ -215,26 +215,6 @@ impl Channel {
         let fields: Vec<_> = names.zip(values.map(String::as_str)).collect();
         template::render(prompt, &fields).map_err(|error| Refusal::Prompt(error.to_string()))
     }
-}
-
-fn authorization(
-    settings: &project::Channel,
-    token: Option<Variable>,
-) -> Result<Option<HeaderValue>, String> {
-    let Some(token) = token.transpose()? else { return Ok(None) };
-    // An Atlassian API token is written as `email:token` and uses basic authentication. An access
-    // token is a bearer token.
-    let value = match settings.kind {
-        ChannelKind::Bitbucket if token.contains(':') => {
-            format!("Basic {}", STANDARD.encode(token))
-        }
-        _ => format!("Bearer {token}"),
-    };
-    let mut value = HeaderValue::from_str(&value).map_err(|_| {
-        format!("the token of the channel {} contains a control character", settings.name)
-    })?;
-    value.set_sensitive(true);
-    Ok(Some(value))
 }
 
 /// Pairs each of a channel's repositories with the entry in `[repositories]` that has its remote.

@@ -6,9 +6,11 @@
 
 mod api;
 mod channel;
+mod credentials;
 mod delivery;
 mod filter;
 mod forge;
+mod github_app;
 mod post;
 mod prompt;
 mod replay;

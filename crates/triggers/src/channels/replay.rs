@@ -11,6 +11,7 @@ use url::Url;
 use super::{
     Channel, ChannelError, Channels,
     api::{self, Api, ApiError},
+    credentials::Credentials,
     route, verify,
 };
 
@@ -193,7 +194,7 @@ impl<'c> Replay<'c> {
         );
         let route = route(&self.channel.settings().name);
         let path: Vec<_> = route.split('/').skip(1).collect();
-        let answer = Api::new(base, Ok(None)).post_with(&path, headers, body).await?;
+        let answer = Api::new(base, Credentials::None).post_with(&path, headers, body).await?;
         Ok(serde_json::from_slice(&answer).unwrap_or_default())
     }
 

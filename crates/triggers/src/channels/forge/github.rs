@@ -231,6 +231,13 @@ impl Forge for GitHub {
         struct Me {
             login: String,
         }
+        #[derive(Deserialize)]
+        struct OwnApp {
+            slug: String,
+        }
+        if self.0.is_app() {
+            return Ok(format!("{}[bot]", self.0.get::<OwnApp>(&["app"], &[]).await?.slug));
+        }
         Ok(self.0.get::<Me>(&["user"], &[]).await?.login)
     }
 

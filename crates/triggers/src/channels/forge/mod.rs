@@ -107,7 +107,7 @@ impl<F: Forge> ForgeChannel<F> {
     async fn bot(&self) -> api::Result<&str> {
         match self.bot.get_or_try_init(|| self.forge.account()).await {
             Ok(bot) => Ok(bot),
-            Err(error) if error.is_transient() => Err(error),
+            Err(error) if error.is_transient() || self.settings.app.is_some() => Err(error),
             Err(error) => Err(ApiError::Settings(format!(
                 "{error}; if the token is an app's, name its account in the channel's `bot`"
             ))),
