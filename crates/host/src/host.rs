@@ -144,14 +144,16 @@ impl Host {
         }))
     }
 
-    /// Polls plugins and fires schedules until the future is dropped. The result of each poll or
-    /// tick, called a [`Round`], is passed to `report`.
+    /// Polls plugins, fires schedules and retries deferred deliveries until the future is dropped.
+    /// The result of each poll or tick, called a [`Round`], is passed to `report`.
     pub async fn run_triggers(&self, report: impl Fn(Round) + Sync) {
         let mut readings = self.subscribe();
         loop {
             let project = readings.borrow_and_update().clone();
             let running = async {
-                tokio::join!(project.channels.introduce(), project.automations.watch(&report));
+                let LoadedProject { channels, automations, options, .. } = &*project;
+                let deliveries = channels.retry_deferred(options);
+                tokio::join!(deliveries, channels.introduce(), automations.watch(&report));
                 // A project with no triggers may gain some at the next reload.
                 std::future::pending().await
             };

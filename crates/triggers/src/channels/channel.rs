@@ -16,6 +16,7 @@ use super::{
     ChannelError, KIND,
     api::{Api, ApiError},
     credentials::Credentials,
+    deferred::Deferrals,
     delivery::{Delivery, Head, NoRun, ReplyTarget, RunRequest, Service},
     forge::{Bitbucket, ForgeChannel, GitHub, GitLab},
     post::{Post, PostSender},
@@ -40,6 +41,7 @@ pub(super) struct Channel {
     /// Pairs of a repository's path on the forge and its alias in `[repositories]`.
     clones: Vec<(String, String)>,
     sender: PostSender,
+    pub(super) deferrals: Deferrals,
 }
 
 /// The value of a variable, or a message for the operator if the variable is not set.
@@ -67,6 +69,17 @@ pub(super) enum Refusal {
     Store(#[from] abide_runner::Error),
     #[error("it is not stored yet: send it again")]
     Slow,
+}
+
+impl Refusal {
+    /// Returns whether the delivery is authentic, and may start a run if it is tried again later.
+    pub(super) fn is_temporary(&self) -> bool {
+        match self {
+            Self::NoRun(NoRun::Lookup(_)) | Self::Prompt(_) | Self::Slow => true,
+            Self::Store(error) => !matches!(error, abide_runner::Error::Invalid(_)),
+            Self::NoSecret | Self::Unverified(_) | Self::NoRun(_) => false,
+        }
+    }
 }
 
 impl Channel {
@@ -121,6 +134,7 @@ impl Channel {
             secret,
             token,
             sender: PostSender::default(),
+            deferrals: Deferrals::default(),
         })
     }
 
@@ -170,13 +184,30 @@ impl Channel {
 
     pub(super) async fn accept(
         &self,
-        delivery: Delivery,
+        delivery: &Delivery,
         options: &AgentOptions,
     ) -> Result<Submission, Refusal> {
         let secret = self.secret().map_err(|_| Refusal::NoSecret)?;
-        self.service.verify(&delivery, secret, SystemTime::now())?;
-        let request = self.interpret(&delivery).await?;
-        let prompt = self.prompt(&request, &delivery)?;
+        self.service.verify(delivery, secret, SystemTime::now())?;
+        self.submit(self.interpret(delivery).await?, delivery, options).await
+    }
+
+    /// Handles a delivery that was verified when it arrived. Each lookup is tried only once.
+    pub(super) async fn accept_deferred(
+        &self,
+        delivery: &Delivery,
+        options: &AgentOptions,
+    ) -> Result<Submission, Refusal> {
+        self.submit(self.service.interpret(delivery).await?, delivery, options).await
+    }
+
+    async fn submit(
+        &self,
+        request: RunRequest,
+        delivery: &Delivery,
+        options: &AgentOptions,
+    ) -> Result<Submission, Refusal> {
+        let prompt = self.prompt(&request, delivery)?;
         let RunRequest { conversation, key, title, place, head, .. } = request;
         let mut origin =
             Origin::new(KIND, &self.settings.name, serde_json::json!(OriginData { place, head }));

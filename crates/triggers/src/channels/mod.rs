@@ -7,6 +7,7 @@
 mod api;
 mod channel;
 mod credentials;
+mod deferred;
 mod delivery;
 mod filter;
 mod forge;
@@ -23,7 +24,7 @@ mod webhook;
 use std::sync::Arc;
 
 use abide_project::{Problem, Settings, Severity};
-use abide_runner::Secrets;
+use abide_runner::{AgentOptions, Secrets};
 use futures_util::future::join_all;
 
 use self::channel::Channel;
@@ -156,6 +157,17 @@ impl Channels {
     /// immediately.
     pub async fn introduce(&self) {
         join_all(self.iter().map(Channel::identify)).await;
+    }
+
+    /// Retries the deliveries that GitHub and GitLab channels could not handle when they arrived.
+    ///
+    /// Those services never resend a delivery. While this future is running, the [`router`]
+    /// therefore stores such a delivery and responds with 202 instead of an error. `options` must
+    /// select the same store and project as the router's. The future never completes, so drop it to
+    /// stop.
+    pub async fn retry_deferred(&self, options: &AgentOptions) {
+        join_all(self.iter().map(|channel| channel.retry_deferred(options))).await;
+        std::future::pending().await
     }
 }
 

@@ -3,7 +3,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use abide_runner::AgentOptions;
+use abide_runner::{AgentOptions, queue::Submission};
 use axum::{
     Router,
     body::Bytes,
@@ -17,12 +17,20 @@ use tokio::time::timeout;
 
 use super::{
     Channels, MAX_BODY_BYTES,
-    channel::Refusal,
+    channel::{Channel, Refusal},
     delivery::{Delivery, NoRun},
 };
 
 /// The time limit for processing a delivery. Processing can continue after the response is sent.
 const TIME_LIMIT: Duration = Duration::from_secs(60);
+/// A delivery is deferred after this long, so that it is stored before the response is due.
+const DEFER_AFTER: Duration = Duration::from_secs(7);
+
+enum Stored {
+    Run(Box<Submission>),
+    /// The delivery will be retried. The text explains why it has not started a run yet.
+    Deferred(String),
+}
 
 type Current = Arc<dyn Fn() -> (Channels, AgentOptions) + Send + Sync>;
 
@@ -66,12 +74,16 @@ async fn receive(
     // Use a separate task, so that processing continues if the sender disconnects or is told to
     // retry. Not every service retries.
     let working = tokio::spawn(async move {
-        let result =
-            timeout(TIME_LIMIT, channel.accept(Delivery { headers, body }, &options)).await;
+        let result = accept_or_defer(&channel, &Delivery { headers, body }, &options).await;
         let clean = |text: String| options.secrets.redact(&text).into_owned();
         let channel = name.as_str();
-        match result.unwrap_or(Err(Refusal::Slow)) {
-            Ok(run) => {
+        match result {
+            Ok(Stored::Deferred(reason)) => {
+                let reason = clean(reason);
+                tracing::warn!(channel, reason, "delivery deferred");
+                reply(StatusCode::ACCEPTED, json!({"status": "deferred", "reason": reason}))
+            }
+            Ok(Stored::Run(run)) => {
                 let (agent, id) = (run.agent_id().as_str(), run.run_id().as_str());
                 let (status, word) = match run.is_new() {
                     true => (StatusCode::ACCEPTED, "queued"),
@@ -98,6 +110,33 @@ async fn receive(
     match timeout(response_timeout, working).await {
         Ok(Ok(response)) => response,
         _ => refuse(StatusCode::SERVICE_UNAVAILABLE, &Refusal::Slow.to_string()),
+    }
+}
+
+async fn accept_or_defer(
+    channel: &Channel,
+    delivery: &Delivery,
+    options: &AgentOptions,
+) -> Result<Stored, Refusal> {
+    // The signature is verified before the first wait, so a slow delivery is an authentic one.
+    let accept = |limit| async move {
+        let accepted = timeout(limit, channel.accept(delivery, options)).await;
+        accepted.unwrap_or(Err(Refusal::Slow)).map(|run| Stored::Run(Box::new(run)))
+    };
+    if !channel.can_defer() {
+        return accept(TIME_LIMIT).await;
+    }
+    let refusal = match accept(DEFER_AFTER).await {
+        Err(refusal) if refusal.is_temporary() => refusal,
+        result => return result,
+    };
+    match (channel.defer(delivery, options).await, refusal) {
+        (Ok(()), Refusal::Slow) => Ok(Stored::Deferred("handling it took too long".to_owned())),
+        (Ok(()), refusal) => Ok(Stored::Deferred(refusal.to_string())),
+        (Err(why), refusal) => {
+            tracing::warn!("cannot defer a delivery to {}: {why}", channel.settings().name);
+            if matches!(refusal, Refusal::Slow) { accept(TIME_LIMIT).await } else { Err(refusal) }
+        }
     }
 }
 

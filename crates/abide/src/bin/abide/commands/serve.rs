@@ -50,10 +50,11 @@ pub(super) async fn serve(args: args::Serve) -> Result {
         let triggers = host.run_triggers(|round| dispatch::log(&round));
         tokio::join!(host.follow_deployment(), follow_reloads(&host, &server), triggers)
     };
-    let ((), exit, _) = tokio::join!(
+    // Start the triggers first, so that even the first delivery can be deferred.
+    let (_, (), exit) = tokio::join!(
+        stop.run_until_cancelled(background),
         server.serve_with(listener, webhooks),
         work(&host, worker, &reporter, &stop),
-        stop.run_until_cancelled(background),
     );
     tracing::info!("stopped");
     Ok(exit)
