@@ -91,7 +91,10 @@ pub enum Moment {
     /// For each call, at any depth, that is waiting for a person's approval.
     Hold,
     /// Each time that the run is about to be suspended until a person resumes it, because it
-    /// reached a limit or its process crashed repeatedly.
+    /// reached a limit, its process crashed repeatedly, or its workspace cannot be prepared.
+    ///
+    /// If a run that has such an errand cannot prepare its workspace before it has started, the run
+    /// fails at the third attempt. Other runs are retried indefinitely.
     Stall,
     /// After the run's result is decided. The run stays unfinished until these errands have been
     /// made, and their failure does not change its result.

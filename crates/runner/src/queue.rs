@@ -329,6 +329,19 @@ impl Assignment {
     pub async fn put_off(self, reason: impl Into<String>) -> Result<()> {
         driver::put_off(&self.store, self.guard, reason.into()).await
     }
+
+    /// Works like [`put_off`](Self::put_off), for a problem that no other worker could avoid, such
+    /// as a commit that does not exist.
+    ///
+    /// A run that has not started, and that reports its [stalls](crate::origin::Moment::Stall),
+    /// fails at the third attempt.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Store`] if the store fails or the lease was lost.
+    pub async fn put_off_or_fail(self, reason: impl Into<String>) -> Result<()> {
+        driver::put_off_or_give_up(&self.store, self.guard, reason.into()).await
+    }
 }
 
 /// Puts a tree that has work left in `project`'s queue, and makes it due if it was parked.

@@ -82,7 +82,8 @@ pub enum SuspendCause {
     Outage,
     /// A provider rejected the key, the account or the model's name.
     Settings,
-    /// The run's process died repeatedly without making progress.
+    /// The run's process died repeatedly without making progress, or the workspace of a run that
+    /// reports its [stalls](crate::origin::Moment::Stall) repeatedly could not be prepared.
     CrashLoop,
     /// Another process owns the tree.
     Owned,

@@ -207,7 +207,10 @@ impl Shared {
             Some(Ok(prepared)) => prepared,
             Some(Err(reason)) => {
                 let reason = self.host.current().options.secrets.redact(&reason).into_owned();
-                assignment.put_off(&reason).await?;
+                match workspace.has_unusable_commit {
+                    true => assignment.put_off_or_fail(&reason).await?,
+                    false => assignment.put_off(&reason).await?,
+                }
                 return Err(Error::Settings(reason));
             }
         };

@@ -23,6 +23,9 @@ pub(super) struct TreeWorkspace<'a> {
     /// The lock on the source repository's folder, if the tree works directly in it.
     turn: Option<Turn>,
     slot: Slot,
+    /// Whether the commit that the run's origin names could not be checked out, although the remote
+    /// was reachable. Waiting is then unlikely to help.
+    pub(super) has_unusable_commit: bool,
 }
 
 /// The source repository from which a tree's worktree is made.
@@ -40,7 +43,7 @@ struct Repository<'a> {
 
 impl<'a> TreeWorkspace<'a> {
     pub(super) fn new(pool: &'a WorktreePool, slot: Slot) -> Self {
-        Self { pool, folder: pool.next_folder(), turn: None, slot }
+        Self { pool, folder: pool.next_folder(), turn: None, slot, has_unusable_commit: false }
     }
 
     /// Prepares the workspace for the tree's next run, and returns options that point the run at
@@ -75,11 +78,16 @@ impl<'a> TreeWorkspace<'a> {
             self.slot.regain().await;
             return Ok(options.workspace(folder));
         }
-        let workspace = match repository.commit(project, assignment, &placement.revision).await? {
-            Some(commit) => self.check_out(&repository, &commit).await?,
-            None => repository.workspace,
+        let Some(commit) = repository.commit(project, assignment, &placement.revision).await?
+        else {
+            return Ok(options.workspace(repository.workspace));
         };
-        Ok(options.workspace(workspace))
+        let workspace = self.check_out(&repository, &commit).await;
+        if workspace.is_err() && matches!(placement.revision, Revision::Commit { .. }) {
+            let refreshed = repositories.refresh(&repository.workspace, repository.remote).await;
+            self.has_unusable_commit = refreshed.is_ok();
+        }
+        Ok(options.workspace(workspace?))
     }
 
     async fn repository(

@@ -3,6 +3,7 @@
 //! Starting a run and resuming one follow the same path: acquire the tree, load it, and work until
 //! the run ends or cannot continue.
 
+mod give_up;
 mod jobs;
 mod journal_writer;
 mod lease;
@@ -23,6 +24,7 @@ use abide_store_api::{
 };
 use tokio::{sync::watch, task::JoinSet, time::sleep};
 
+pub(crate) use give_up::put_off_or_give_up;
 pub(crate) use journal_writer::JournalWriter;
 pub(crate) use lease::{LeaseGuard, holder_name};
 pub(crate) use stop::Stop;
@@ -169,6 +171,9 @@ impl Driver {
                 }
                 None => tokio::select! {
                     resources = self.prepare(&options, &mut owned, switch_model) => match resources? {
+                        Ok(_) if owned.writer.tree.head().is_some_and(Run::has_only_errands) => {
+                            continue;
+                        }
                         Ok(resources) => opened.insert(resources),
                         Err(outage) => {
                             return self.suspend_unprepared(&mut owned, &head, outage, true).await;
@@ -232,6 +237,8 @@ impl Driver {
 
     /// Prepares tools and models, and only then restores the files, so that wrong settings leave
     /// the workspace unchanged. The inner `Err` is a temporary failure to restore the files.
+    ///
+    /// After repeated failures, this may instead leave the run with only errands.
     async fn prepare(
         &self,
         options: &Arc<AgentOptions>,
@@ -241,9 +248,14 @@ impl Driver {
         let mut resources = RunResources::open(options, &self.tree).await?;
         let tree = &owned.writer.tree;
         resources.resolve(tree, switch_model)?;
-        match self.attach(&resources.session, tree).await? {
-            Ok(saver) => owned.saver = saver,
-            Err(outage) => return Ok(Err(outage)),
+        match self.attach(&resources.session, tree).await {
+            Ok(Ok(saver)) => owned.saver = saver,
+            Ok(Err(outage)) => return Ok(Err(outage)),
+            Err(Error::Settings(reason)) => {
+                let has_given_up = give_up::stage(&mut owned.writer, &reason);
+                return if has_given_up { Ok(Ok(resources)) } else { Err(Error::Settings(reason)) };
+            }
+            Err(error) => return Err(error),
         }
         if switch_model {
             resources

@@ -11,6 +11,9 @@ use crate::{
 
 const INTERRUPTED: &str = "it may or may not have taken effect, and was not made again";
 
+/// How many attempts to prepare a workspace may fail before a waiting sender is notified.
+const MAX_PREPARATIONS: u32 = 3;
+
 /// One run's errands, which run one at a time.
 #[derive(Debug, Default)]
 pub(crate) struct ErrandLog {
@@ -127,6 +130,26 @@ impl Run {
             && self.has_started()
             && !self.has_only_errands()
             && self.has_errands_at(Moment::Stall)
+    }
+
+    /// Returns the event that stops the attempts to prepare this run's workspace, after one has
+    /// failed for `reason`. Returns `None` if the run should be tried again.
+    ///
+    /// Only a run that reports its stalls is stopped, because someone is waiting for its answer and
+    /// later runs of the conversation are waiting behind it. A run that has started is suspended
+    /// instead of failed, so that it keeps its work.
+    pub(crate) fn give_up(&self, reason: &str) -> Option<Event> {
+        if !self.has_errands_at(Moment::Stall)
+            || self.has_only_errands()
+            || self.suspensions_without_progress < MAX_PREPARATIONS - 1
+        {
+            return None;
+        }
+        let reason = format!("its workspace could not be prepared: {reason}");
+        Some(match self.has_started() {
+            true => Event::RunStalled(Suspension::new(SuspendCause::CrashLoop, reason)),
+            false => Event::failed(reason),
+        })
     }
 
     /// Returns whether the run has only errands left, and so needs no model, tool or workspace.
