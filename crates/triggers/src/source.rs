@@ -31,7 +31,7 @@ pub struct Placement {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Revision {
-    /// The agent's existing files or, for a new agent, the repository's latest commit.
+    /// The repository's latest commit, or the agent's existing files if it has changed any.
     #[default]
     Latest,
     /// A specific commit. If the agent's existing files are based on a different commit, the run

@@ -7,7 +7,7 @@
 use std::path::PathBuf;
 
 use abide_git::{Checkout, Worktree};
-use abide_runner::{AgentOptions, ToolError, inspect, queue::Assignment};
+use abide_runner::{AgentOptions, ToolError, checkpoint::History, inspect, queue::Assignment};
 use abide_triggers::{Placement, Revision, Turn};
 
 use super::{Slot, WorktreePool};
@@ -170,6 +170,9 @@ impl Repository<'_> {
             return Ok(Some(commit));
         }
         Ok(match base {
+            Some(base) if assignment.origin().is_some() && !assignment.has_started() => {
+                Some(self.newer_commit(project, &history, &base).await.unwrap_or(base))
+            }
             Some(base) => Some(base),
             None if self.is_clone => Some(repositories.latest(&self.workspace).await?),
             None if assignment.base_commit().is_some() => assignment.base_commit().map(Into::into),
@@ -180,5 +183,24 @@ impl Repository<'_> {
             }
             None => None,
         })
+    }
+
+    /// Returns the repository's latest commit if that is not `base`, and the tree has no work that
+    /// it would lose by starting there. Otherwise a long conversation would stay on old code.
+    async fn newer_commit(
+        &self,
+        project: &LoadedProject,
+        history: &History,
+        base: &str,
+    ) -> Option<String> {
+        let latest = match self.is_clone {
+            true => project.repositories.latest(&self.workspace).await.ok()?,
+            false => abide_git::head_commit(&self.workspace).await.ok()??,
+        };
+        if latest == base {
+            return None;
+        }
+        let work = abide_git::diff(history, &self.workspace).await.ok()?;
+        (work.patch.is_empty() && work.other_branches.is_empty()).then_some(latest)
     }
 }
