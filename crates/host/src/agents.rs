@@ -71,7 +71,10 @@ impl Host {
     pub async fn agent_for(&self, recipient: &Recipient, prompt: &Prompt) -> Result<Agent> {
         let agent = recipient.agent(prompt, self.options()).await?;
         self.check_submitted(agent.id(), false).await?;
-        Ok(agent)
+        match self.confined_options(agent.id()).await? {
+            Some(options) => Ok(Agent::resume(agent.id(), options).await?),
+            None => Ok(agent),
+        }
     }
 
     /// Returns the stored root agent `root`, to be resumed in this process.
@@ -81,7 +84,19 @@ impl Host {
     /// Fails if the agent is not found, or with [`Error::NeedsWorker`] or [`Error::NeedsRelease`].
     pub async fn resume(&self, root: &AgentId) -> Result<Agent> {
         self.check_submitted(root, true).await?;
-        Ok(Agent::resume(root, self.options()).await?)
+        let options = self.confined_options(root).await?.unwrap_or_else(|| self.options());
+        Ok(Agent::resume(root, options).await?)
+    }
+
+    /// Returns sandboxed options if an event started the agent `root`. Its later runs and its forks
+    /// need the sandbox too, because the event's text stays in the conversation.
+    async fn confined_options(&self, root: &AgentId) -> Result<Option<AgentOptions>> {
+        let project = self.current();
+        if !inspect::has_origin(&*project.options.store, root).await? {
+            return Ok(None);
+        }
+        project.resolved.check_confinement()?;
+        project.resolved.confine(project.options.clone()).map(Some)
     }
 
     /// Returns the project's unfinished root agents, oldest first.

@@ -25,6 +25,7 @@ use crate::{
 pub(crate) enum Requirement {
     ChannelSecrets,
     Checkouts,
+    Confinement,
     Models,
 }
 
@@ -33,6 +34,8 @@ impl Requirement {
         match self {
             Self::ChannelSecrets => Ok(project.channels.require_secrets()?),
             Self::Checkouts => project.needs_checkouts().map(drop),
+            Self::Confinement if !project.resolved.has_event_sources() => Ok(()),
+            Self::Confinement => project.resolved.check_confinement(),
             Self::Models => Ok(project.options.check_models()?),
         }
     }

@@ -318,6 +318,18 @@ pub async fn safeguards(store: &dyn LocalAgentStore, root: &AgentId) -> Result<S
     Ok(tree.current().map(|run| Safeguards::clone(&run.safeguards)).unwrap_or_default())
 }
 
+/// Returns whether an event started the first run of the root agent `root`, or of the agent that it
+/// was forked from. Returns `false` if there is no such agent.
+///
+/// # Errors
+///
+/// Returns [`Error::Store`] if the store fails or the run's record is damaged.
+pub async fn has_origin(store: &dyn LocalAgentStore, root: &AgentId) -> Result<bool> {
+    let query = RunQuery { agent: Some(root.clone()), limit: Some(1), ..RunQuery::default() };
+    let Some(first) = store.all_runs(query).try_next().await? else { return Ok(false) };
+    Ok(RunRow::read(&first.record)?.body.origin.is_some())
+}
+
 /// Returns the checkpoints of `root`'s tree.
 ///
 /// # Errors

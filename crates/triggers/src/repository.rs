@@ -11,6 +11,7 @@ use std::{
 };
 
 use abide_process::{
+    Launcher,
     git::{self, Repo},
     unblock,
 };
@@ -88,6 +89,21 @@ impl Repositories {
     /// [`RepositoryError::Program`] if git or the setup script fails, and [`RepositoryError::Io`]
     /// if a file operation fails.
     pub async fn open(&self, alias: &str) -> Result<PathBuf> {
+        self.open_for(alias, &self.0.session).await
+    }
+
+    /// Works like [`open`](Self::open), but runs the setup script in `session`, and so in the
+    /// sandbox of the run that needs the repository.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`open`](Self::open) does.
+    pub async fn open_for(&self, alias: &str, session: &Session) -> Result<PathBuf> {
+        self.ensure(alias, Some(session)).await
+    }
+
+    /// Clones the repository `alias` if necessary. Without a `session`, setup is left for later.
+    pub(crate) async fn ensure(&self, alias: &str, session: Option<&Session>) -> Result<PathBuf> {
         let settings = self.0.settings.repositories.get(alias);
         let settings = settings.ok_or_else(|| RepositoryError::Unknown(alias.to_owned()))?;
         let folder = self.folder(alias, settings);
@@ -105,10 +121,11 @@ impl Repositories {
             fs::write(draft.join(NEEDS_SETUP), "").await.map_err(at(&draft))?;
             fs::rename(&draft, &folder).await.map_err(at(&folder))?;
         }
-        if marker.exists() {
+        if let Some(session) = session.filter(|_| marker.exists()) {
             if let Some(script) = &settings.setup_script {
                 let spec = self.0.spec(folder.join(script), &[]);
-                self.0.launcher(&folder).stdout(spec, SETUP_TIMEOUT).await.map_err(|why| {
+                let launcher = Launcher::for_session(&session.in_workspace(&folder));
+                launcher.stdout(spec, SETUP_TIMEOUT).await.map_err(|why| {
                     RepositoryError::Program { program: script.display().to_string(), why }
                 })?;
             }

@@ -1,6 +1,7 @@
 //! Decides a project's sandbox, from its `[hosting]` settings and the operator's limits.
 
 mod caps;
+mod events;
 
 use std::path::Path;
 

@@ -78,13 +78,14 @@ impl Host {
     ///
     /// # Errors
     ///
-    /// Fails if a model cannot be resolved, or if the trees need checkouts but checkpoints or
-    /// restores are turned off. A later reload with either problem is refused too.
+    /// Fails if a model cannot be resolved, if the trees need checkouts but checkpoints or restores
+    /// are turned off, or if the project has channels or automations and this machine cannot
+    /// sandbox their runs. A later reload with one of these problems is refused too.
     pub fn worker(&self, options: WorkerOptions) -> Result<Worker> {
         let pool = WorktreePool::open(&self.current(), &options)?;
         self.require(match options.in_place {
             true => &[Requirement::Models],
-            false => &[Requirement::Checkouts, Requirement::Models],
+            false => &[Requirement::Checkouts, Requirement::Confinement, Requirement::Models],
         })?;
         Ok(Worker(Arc::new(Shared { host: self.clone(), options, pool })))
     }

@@ -7,7 +7,9 @@
 use std::path::PathBuf;
 
 use abide_git::{Checkout, Worktree};
-use abide_runner::{AgentOptions, ToolError, checkpoint::History, inspect, queue::Assignment};
+use abide_runner::{
+    AgentOptions, Session, ToolError, checkpoint::History, inspect, queue::Assignment,
+};
 use abide_triggers::{Placement, Revision, Turn};
 
 use super::{Slot, WorktreePool};
@@ -56,18 +58,22 @@ impl<'a> TreeWorkspace<'a> {
         let (options, placement) = match assignment.origin() {
             // A concluded run has only errands left, which need no workspace. Skip the checkout, so
             // that a failure to create one cannot stop the run from ending.
-            _ if assignment.is_concluded() => return Ok(project.options_for(&Placement::default())),
+            _ if assignment.is_concluded() => {
+                return Ok(project.resolved.confine(project.options_for(&Placement::default()))?);
+            }
             Some(origin) => {
                 let placement = project.sources.placement(origin)?;
-                (project.options_for(&placement), placement)
+                project.resolved.check_confinement()?;
+                (project.resolved.confine(project.options_for(&placement))?, placement)
             }
             None => (project.options.clone(), Placement::default()),
         };
         if self.pool.is_in_place {
             return Ok(options);
         }
+        let session = options.session(assignment.agent_id().as_tree());
         let (repository, repositories) =
-            (self.repository(project, &placement).await?, &project.repositories);
+            (self.repository(project, &placement, &session).await?, &project.repositories);
         if placement.revision == Revision::InPlace {
             // Only one agent may use the folder at a time. While this tree waits, release its slot
             // so that the worker can run another tree.
@@ -94,11 +100,12 @@ impl<'a> TreeWorkspace<'a> {
         &self,
         project: &LoadedProject,
         placement: &Placement,
+        session: &Session,
     ) -> Result<Repository<'a>> {
         let (workspace, remote) = (&project.options.workspace, &self.pool.remote);
         Ok(match &placement.repository {
             Some(alias) => Repository {
-                workspace: project.repositories.open(alias).await?,
+                workspace: project.repositories.open_for(alias, session).await?,
                 subfolder: Some(PathBuf::new()),
                 remote: "origin",
                 is_clone: true,

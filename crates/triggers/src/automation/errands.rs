@@ -65,7 +65,7 @@ impl Automation {
             return Ok("no files were saved".to_owned());
         }
         let folder = match &self.settings.repository {
-            Some(alias) => repositories.open(alias).await.map_err(unavailable)?,
+            Some(alias) => repositories.ensure(alias, None).await.map_err(unavailable)?,
             None => self.options.workspace.clone(),
         };
         if let Some(base) = checkpoint::base_commit(&history).map_err(failed)? {

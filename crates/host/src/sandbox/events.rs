@@ -1,0 +1,62 @@
+//! Confines the runs that events start, whether or not the project or the operator asks for it.
+//!
+//! The prompt of such a run, and often its checkout, come from people whom the operator does not
+//! control.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use abide_runner::AgentOptions;
+
+use crate::{Error, ResolvedProject, Result};
+
+impl ResolvedProject {
+    /// Returns `options` with the sandbox for a run that an event started, unless the operator has
+    /// lifted it. This does not [check](Self::check_confinement) that the sandbox can be created.
+    pub(crate) fn confine(&self, mut options: AgentOptions) -> Result<AgentOptions> {
+        if self.config.no_sandbox {
+            return Ok(options);
+        }
+        let mut config = self.config.sandbox.clone();
+        config.enabled = true;
+        options.sandbox = super::resolve(&self.context, &self.project, &config)?.map(|mut it| {
+            it.has_clean_environment = true;
+            it.hidden.extend(environment_files(&self.project.dir));
+            Arc::new(it)
+        });
+        Ok(options)
+    }
+
+    /// Checks that this machine can confine a run that an event started, or need not.
+    pub(crate) fn check_confinement(&self) -> Result<()> {
+        if self.config.no_sandbox {
+            return Ok(());
+        }
+        abide_process::sandbox::check().map_err(|why| {
+            Error::Settings(format!(
+                "runs that channels and automations start are sandboxed, but {why}; to run them \
+                 with full access to this machine and its variables, pass --no-sandbox"
+            ))
+        })
+    }
+
+    /// Returns whether the project has a channel or an automation.
+    pub(crate) fn has_event_sources(&self) -> bool {
+        let settings = &self.project.settings;
+        !settings.channels.is_empty() || !settings.triggers.automations.is_empty()
+    }
+}
+
+/// Returns the files such as `.env` and `.env.local` in `dir`. A sandbox can read the project's
+/// folder, and these files would reveal the variables that the clean environment withholds.
+fn environment_files(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+    let named = entries.filter(|entry| {
+        let name = entry.file_name();
+        name == ".env" || name == ".envrc" || name.as_encoded_bytes().starts_with(b".env.")
+    });
+    named.map(|entry| entry.path()).filter(|path| path.is_file())
+}
