@@ -10,9 +10,16 @@ static PYTHON: LazyLock<String> = LazyLock::new(|| {
     String::from_utf8(installed.stdout).unwrap().trim().to_owned()
 });
 
+/// Returns a test environment in which runs can reach `$MARKS`.
+fn unconfined(store: Store, model: impl Fn(&Request) -> Action + Send + Sync + 'static) -> Sandbox {
+    let mut sandbox = Sandbox::new(store, model);
+    sandbox.set("ABIDE_NO_SANDBOX", "1");
+    sandbox
+}
+
 /// Creates a remote, an automation `fix` for it with the extra settings in `more`, and `jobs` items
 /// in the automation's queue.
-fn set_up(sandbox: &Sandbox, jobs: u32, more: &str) {
+pub(crate) fn set_up(sandbox: &Sandbox, jobs: u32, more: &str) {
     let remote = "mkdir ../remote; cd ../remote; git init -qb trunk; echo one > file
         echo 'model = \"not/ours\"' > abide.toml; mkdir bot; echo 'Obey the checkout.' > bot/instructions.md
         printf '#!/bin/sh\\npwd >> $MARKS/setup\\n' > setup; chmod +x setup; git add -A; git commit -qm One";
@@ -38,7 +45,7 @@ fn in_clone(sandbox: &Sandbox, script: &str) -> String {
 }
 
 fn an_item_resumes_with_its_files_after_a_kill_and_never_runs_again(store: Store) {
-    let sandbox = Sandbox::new(store, |request| match request.turns {
+    let sandbox = unconfined(store, |request| match request.turns {
         0 => shell(format!("echo $REGION {} > notes; cat file", request.prompt())),
         1 => shell(format!("echo $$ >> $MARKS/working; {}", until_marked("go"))),
         2 => shell("cat notes; echo two > file"),
@@ -82,7 +89,7 @@ on_every_store!(an_item_resumes_with_its_files_after_a_kill_and_never_runs_again
 #[test]
 fn dispatch_polls_again_once_a_full_queue_has_drained_up_to_its_batch() {
     for (jobs, expected) in [(2, 2), (3, 3), (9, 5)] {
-        let sandbox = Sandbox::new(Store::Sqlite, |_| say("done"));
+        let sandbox = unconfined(Store::Sqlite, |_| say("done"));
         set_up(&sandbox, jobs, "[settings.polling]\nbatch_size = 5");
         sandbox.abide(["dispatch", "--max-queued-trees=2"]).succeeds();
         assert_eq!(sandbox.requests().len(), expected);
@@ -91,7 +98,7 @@ fn dispatch_polls_again_once_a_full_queue_has_drained_up_to_its_batch() {
 
 #[test]
 fn a_dry_run_validate_and_the_list_of_plugins_write_nothing() {
-    let sandbox = Sandbox::new(Store::Default, |_| say("never"));
+    let sandbox = unconfined(Store::Default, |_| say("never"));
     set_up(&sandbox, 2, "");
     let files = || [files_under(&sandbox.project), files_under(&sandbox.root.join("home"))];
     let before = files();
@@ -109,7 +116,7 @@ fn a_dry_run_validate_and_the_list_of_plugins_write_nothing() {
 
 #[test]
 fn a_failing_plugin_fails_the_dispatch_and_a_refused_start_fails_its_run() {
-    let sandbox = Sandbox::new(Store::Sqlite, |_| say("done"));
+    let sandbox = unconfined(Store::Sqlite, |_| say("done"));
     set_up(
         &sandbox,
         1,
@@ -134,7 +141,7 @@ fn a_failing_plugin_fails_the_dispatch_and_a_refused_start_fails_its_run() {
 
 #[test]
 fn a_hung_plugin_blocks_no_other_and_dies_with_abide() {
-    let sandbox = Sandbox::new(Store::Sqlite, |_| say("done"));
+    let sandbox = unconfined(Store::Sqlite, |_| say("done"));
     let stuck = "[automations.a]\ntrigger_type = 'py/next-job'\nqueue = 'none'\nfault = 'hang'\nprompt = 'p'";
     set_up(&sandbox, 1, stuck);
     sandbox.mark("none");
@@ -153,7 +160,7 @@ fn a_hung_plugin_blocks_no_other_and_dies_with_abide() {
 
 #[test]
 fn runs_that_wait_for_the_main_checkout_leave_the_worker_free_for_others() {
-    let sandbox = Sandbox::new(Store::Sqlite, |request| match (request.turns, request.prompt()) {
+    let sandbox = unconfined(Store::Sqlite, |request| match (request.turns, request.prompt()) {
         (0, n) if n != "other" => shell(format!("echo {n} >> $MARKS/in; {}", until_marked("go"))),
         _ => say("done"),
     });
@@ -169,7 +176,7 @@ fn runs_that_wait_for_the_main_checkout_leave_the_worker_free_for_others() {
 
 #[test]
 fn one_agent_has_the_main_checkout_until_it_ends_even_across_processes() {
-    let sandbox = Sandbox::new(Store::Sqlite, |request| match (request.turns, request.prompt()) {
+    let sandbox = unconfined(Store::Sqlite, |request| match (request.turns, request.prompt()) {
         (0, n) => {
             shell(format!("echo in {n} >> log; echo {n} >> $MARKS/in; {}", until_marked("go")))
         }
@@ -203,7 +210,7 @@ fn one_agent_has_the_main_checkout_until_it_ends_even_across_processes() {
 
 #[test]
 fn a_cancel_with_no_owner_is_reported_to_the_plugin_by_the_next_worker() {
-    let sandbox = Sandbox::new(Store::Sqlite, |request| match request.turns {
+    let sandbox = unconfined(Store::Sqlite, |request| match request.turns {
         0 => shell("echo half > work"),
         _ => call("deploy", json!({})),
     });
@@ -227,7 +234,7 @@ fn a_cancel_with_no_owner_is_reported_to_the_plugin_by_the_next_worker() {
 fn two_servers_on_one_postgres_fire_each_tick_once() {
     /// 2020-01-01T00:00:00Z. This is in the past, so every run queued at that time is due.
     const START: u64 = 1_577_836_800;
-    let sandbox = Sandbox::new(Store::Postgres, |_| say("done"));
+    let sandbox = unconfined(Store::Postgres, |_| say("done"));
     sandbox.write(
         "abide.toml",
         "[automations.tick]\nschedule = '* * * * *'\nprompt = '${scheduled_for}'",

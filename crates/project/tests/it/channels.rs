@@ -20,6 +20,29 @@ fn a_channel_is_strict_by_default_and_its_variables_are_secrets() {
 }
 
 #[test]
+fn a_github_app_needs_an_id_and_a_key_and_no_token() {
+    let file = GITHUB.replace("token_env = 'FORGE_TOKEN'", "private_key_env = 'APP_KEY'");
+    assert_refused(&[("abide.toml", &file)], &["abide.toml:1: error: `app_id` is missing"]);
+    let file = file + "app_id = 'Iv1.a'\n";
+    assert_eq!(load(&[("abide.toml", &file)]).settings.secret_names, ["APP_KEY", "HOOK_SECRET"]);
+    let both = file + "token_env = 'FORGE_TOKEN'";
+    assert_refused(&[("abide.toml", &both)], &["abide.toml:6: error: an app creates its own"]);
+}
+
+#[test]
+fn listing_slack_channels_turns_direct_messages_off_unless_events_names_them() {
+    for (more, expected) in [
+        ("", true),
+        ("channels = ['C1']", false),
+        ("channels = ['C1']\nevents = ['direct_message']", true),
+    ] {
+        let file = format!("[channels.slack]\nsecret_env = 'S'\ntoken_env = 'T'\n{more}");
+        let events = load(&[("abide.toml", &file)]).settings.channels.remove(0).events;
+        assert_eq!(events.contains(&ChannelEvent::DirectMessage), expected, "{more}");
+    }
+}
+
+#[test]
 fn a_generic_webhook_needs_only_a_secret() {
     let file = "[channels.alerts]\ntype = 'webhook'\nsecret_env = 'S'\nauth = 'Bearer'";
     let channel = load(&[("abide.toml", file)]).settings.channels.remove(0);

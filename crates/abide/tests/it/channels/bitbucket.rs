@@ -1,6 +1,11 @@
 use super::*;
 
 const REPOSITORY: &str = "/repositories/acme/app";
+const PERMISSIONS: &str = "/workspaces/acme/permissions/repositories/app";
+
+fn grant(name: &str, permission: &str) -> Value {
+    json!({"user": user(name), "permission": permission})
+}
 
 fn user(name: &str) -> Value {
     json!({"account_id": name, "uuid": format!("{{{name}}}"), "display_name": "Ada", "type": "user"})
@@ -18,6 +23,7 @@ fn fixture(model: impl Fn(&Request) -> Action + Send + Sync + 'static) -> (Fixtu
     let here = json!({"full_name": "acme/app"});
     let pull = json!({
         "id": 7, "title": "Speed up", "state": "OPEN", "author": user("ada"),
+        "updated_on": "2026-01-02T00:00:00.039178+00:00",
         "source": {"commit": {"hash": head[..12]}, "repository": here}, "destination": {},
     });
     service.answer(&format!("{REPOSITORY}/pullrequests/7"), 200, pull.clone());
@@ -26,8 +32,11 @@ fn fixture(model: impl Fn(&Request) -> Action + Send + Sync + 'static) -> (Fixtu
         let commit = json!({"hash": head, "author": {"user": user("ada")}});
         service.answer(&format!("{REPOSITORY}/commit/{hash}"), 200, commit);
     }
-    service.answer("/workspaces/acme/members", 200, json!({"values": []}));
-    service.answer("/workspaces/acme/members/%7Bada%7D", 200, json!({}));
+    let next = "https://elsewhere.invalid/permissions?page=2";
+    service.answer(PERMISSIONS, 200, json!({"values": [grant("eve", "read")], "next": next}));
+    let last = json!({"values": [grant("ada", "write")]});
+    service.answer(&format!("{PERMISSIONS}?page=2"), 200, last);
+    service.answer(&format!("{REPOSITORY}/pullrequests/7/activity"), 200, json!({"values": []}));
     (fixture, head, json!({"actor": user("ada"), "repository": here, "pullrequest": pull}))
 }
 
@@ -50,9 +59,7 @@ fn a_pull_request_its_comments_and_its_builds_are_answered() {
     server.ignores(&hook("pullrequest:comment_deleted", &comment), "not a new");
     server.ignores(&commenting(with(comment.clone(), "/actor", user("bot"))), "the bot's own");
     let stranger = commenting(with(comment.clone(), "/comment/user", user("eve")));
-    server.ignores(&stranger, "eve is not a member");
-    service.answer("/workspaces/acme/members", 404, json!({"error": {"message": "No workspace"}}));
-    server.refuses(&stranger, 503, "No workspace");
+    server.ignores(&stranger, "eve cannot write");
     server.queues(&commenting(comment));
 
     let link = json!({"commit": {"href": format!("https://example.com/commit/{head}")}});
@@ -66,6 +73,36 @@ fn a_pull_request_its_comments_and_its_builds_are_answered() {
     let fork = with(pull, "/source/repository/full_name", "eve/app");
     service.answer(&format!("{REPOSITORY}/pullrequests/7"), 200, fork);
     server.ignores(&hook("pullrequest:updated", &created), "cannot be fetched");
+}
+
+#[test]
+fn a_repository_token_uses_direct_grants_or_reports_what_it_lacks() {
+    let (fixture, _, created) = fixture(report_version);
+    let direct = format!("{REPOSITORY}/permissions-config/users");
+    for path in [PERMISSIONS, &direct] {
+        fixture.service.answer(path, 403, json!({"error": {"message": "Access denied"}}));
+    }
+    let (mut server, created) = (fixture.serve(), hook("pullrequest:created", &created));
+    server.process.wait_for_output("the token needs admin permission");
+    server.refuses(&created, 503, "the channel's `authors`");
+    fixture.service.answer(&direct, 200, json!({"values": [grant("ada", "admin")]}));
+    server.queues(&created);
+}
+
+#[test]
+fn an_edit_of_the_title_starts_no_review_but_a_push_does() {
+    let (fixture, head, updated) = fixture(report_version);
+    let (server, updated) = (fixture.serve(), hook("pullrequest:updated", &updated));
+    let was_at = |hash: &str| {
+        let source = json!({"commit": {"hash": hash}});
+        let update = json!({"date": "2026-01-01T00:00:00+00:00", "title": "WIP", "source": source});
+        let path = format!("{REPOSITORY}/pullrequests/7/activity");
+        fixture.service.answer(&path, 200, json!({"values": [{"update": update}]}));
+    };
+    was_at(&head[..12]);
+    server.ignores(&updated, "has no new commits");
+    was_at("000000000000");
+    server.queues(&updated);
 }
 
 #[test]

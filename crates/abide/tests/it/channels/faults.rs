@@ -32,19 +32,80 @@ fn a_kill_before_or_during_a_post_neither_loses_nor_repeats_a_part() {
 }
 
 #[test]
-fn a_failed_run_is_reported_despite_a_secondary_limit_and_a_refused_token() {
+fn a_failed_run_is_reported_without_its_reason_despite_a_secondary_limit_and_a_refused_token() {
     let (fixture, head) =
-        github::fixture(Store::Sqlite, "", |_| Action::error(400, "No such thing"));
+        github::fixture(Store::Sqlite, "", |_| Action::error(400, "prompt is too long"));
     let refused = |status, headers, message| PostHandling::Refused { status, headers, message };
     fixture.service.handle_next_posts([
         refused(403, "retry-after: 1\r\n", "You have exceeded a secondary rate limit"),
         refused(401, "", "Bad credentials"),
     ]);
     let mut server = fixture.serve();
-    server.queues(&hook(opened(&head)));
+    let agent = text(&server.queues(&hook(opened(&head))), "agentId");
     let post = fixture.wait_for_posts(&mut server, 1).remove(0);
-    assert_contains(post.text(), "The run failed");
-    assert_contains(post.text(), "No such thing");
+    assert!(post.text().ends_with(&format!("\n\nThe run failed. See `abide show {agent}`.")));
+    assert_contains(&fixture.sandbox.abide(["show", &agent]).succeeds().stdout, "is too long");
+}
+
+#[test]
+fn an_answer_waits_for_a_token_that_lacks_permission_but_not_for_a_deleted_pull_request() {
+    let (fixture, head) = github::fixture(Store::Sqlite, "", report_version);
+    let refused = |status, message| PostHandling::Refused { status, headers: "", message };
+    fixture.service.handle_next_posts([
+        refused(403, "Resource not accessible by personal access token"),
+        refused(404, "Not Found"),
+    ]);
+    let mut server = fixture.serve();
+    let agent = text(&server.queues(&hook(opened(&head))), "agentId");
+    assert!(fixture.wait_for_posts(&mut server, 1)[0].text().ends_with("answer 1 at one"));
+
+    fixture.service.handle_next_posts([PostHandling::DroppedWithoutResponse]);
+    server.queues(&hook(comment(1, "@bot again")));
+    server.process.runs_until(|_| fixture.service.attempts() == 4);
+    server.process.kill();
+    for path in ["pulls/7", "issues/7/comments"] {
+        fixture.service.answer(&format!("/repos/acme/app/{path}"), 404, json!({}));
+    }
+    fixture.wait_for_posts(&mut fixture.serve(), 1);
+    assert_contains(&fixture.sandbox.abide(["logs", &agent]).succeeds().stdout, "has been deleted");
+}
+
+#[test]
+fn a_commit_that_breaks_setup_fails_its_run_and_the_push_that_fixes_it_is_answered() {
+    let (fixture, broken) = github::fixture(Store::Sqlite, "", report_version);
+    fixture.configure("setup = 'grep -q two version || { echo stale lock file; exit 1; }'");
+    let mut server = fixture.serve();
+    let agent = text(&server.queues(&hook(opened(&broken))), "agentId");
+    server.queues(&hook(github::pushed(&github::push(&fixture, "two", "ada"))));
+    let posts = fixture.wait_for_posts(&mut server, 2);
+    assert_contains(posts[0].text(), "The run failed. See");
+    assert!(posts[1].text().ends_with("answer 1 at two"), "{posts:?}");
+    assert_contains(&fixture.sandbox.abide(["logs", &agent]).succeeds().stdout, "stale lock file");
+}
+
+#[test]
+fn a_commit_that_the_remote_has_lost_fails_its_run() {
+    let (fixture, _) = github::fixture(Store::Sqlite, "", report_version);
+    fixture.service.answer("/repos/acme/app/pulls/7", 200, github::pull(&"a".repeat(40)));
+    let mut server = fixture.serve();
+    server.queues(&hook(comment(1, "@bot look")));
+    assert_contains(fixture.wait_for_posts(&mut server, 1)[0].text(), "The run failed. See");
+}
+
+#[test]
+fn a_started_run_whose_own_edit_breaks_setup_posts_that_it_is_suspended() {
+    let (fixture, head) = github::fixture(Store::Sqlite, "", |request| match request.turns {
+        0 => shell("echo broken > version"),
+        _ => call("deploy", json!({})),
+    });
+    fixture.configure("setup = 'grep -q one version'");
+    fixture.sandbox.define_tool("deploy", "true", "needs_approval = true");
+    let mut server = fixture.serve();
+    server.queues(&hook(opened(&head)));
+    server.process.runs_until(|_| fixture.sandbox.agents()[0]["status"] == "waiting");
+    fixture.sandbox.abide(["approve", &text(&fixture.sandbox.approvals()[0], "id")]).succeeds();
+    server.process.runs_until(|_| fixture.service.posts().len() == 2);
+    assert_contains(fixture.service.posts()[1].text(), "The run is suspended");
 }
 
 #[test]

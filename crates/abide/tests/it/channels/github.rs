@@ -11,11 +11,22 @@ pub(super) fn fixture(
 ) -> (Fixture, String) {
     let fixture = Fixture::new(store, &format!("{SETTINGS}{settings}"), model);
     fixture.service.answer("/user", 200, json!({"login": "bot"}));
+    fixture.service.answer("/repos/acme/app", 200, json!({}));
+    grant(&fixture, "ada", "write");
     let head = push(&fixture, "one", "ada");
     (fixture, head)
 }
 
-fn push(fixture: &Fixture, version: &str, by: &str) -> String {
+fn grant(fixture: &Fixture, login: &str, permission: &str) {
+    let path = format!("/repos/acme/app/collaborators/{login}/permission");
+    fixture.service.answer(&path, 200, json!({"permission": permission}));
+}
+
+pub(super) fn pushed(head: &str) -> Value {
+    event("synchronize", "pull_request", pull(head))
+}
+
+pub(super) fn push(fixture: &Fixture, version: &str, by: &str) -> String {
     let head = fixture.push("refs/pull/7/head", version);
     fixture.service.answer("/repos/acme/app/pulls/7", 200, pull(&head));
     fixture.service.answer("/repos/acme/app/pulls", 200, json!([pull(&head)]));
@@ -28,6 +39,7 @@ pub(super) fn pull(head: &str) -> Value {
     json!({
         "number": 7, "title": "Speed up", "body": null, "state": "open", "draft": false,
         "user": {"login": "ada", "type": "User"}, "author_association": "MEMBER",
+        "updated_at": "2026-01-01T00:00:00Z",
         "head": {"ref": "fast", "sha": head, "repo": {"clone_url": "/no/such/fork.git"}},
         "base": {"ref": "main", "sha": "0", "repo": {"full_name": "acme/app"}},
     })
@@ -96,13 +108,12 @@ fn a_pull_request_is_one_conversation_that_follows_its_head() {
 }
 
 #[test]
-fn events_from_the_bot_or_outsiders_and_filtered_events_start_nothing() {
+fn events_from_the_bot_and_filtered_events_start_nothing() {
     let (fixture, head) = fixture(Store::Sqlite, "ignore_authors = ['Eve']", report_version);
     let server = fixture.serve();
     let asking = || comment(1, "@bot look");
     let cases = [
         (with(asking(), "/sender/login", "bot"), "the bot's own"),
-        (with(asking(), "/comment/author_association", "CONTRIBUTOR"), "not a member"),
         (with(asking(), "/comment/user/login", "eve"), "`ignore_authors`"),
         (with(asking(), "/comment/user/type", "Bot"), "is a bot"),
         (with(asking(), "/repository/full_name", "acme/other"), "`repositories`"),
@@ -110,8 +121,6 @@ fn events_from_the_bot_or_outsiders_and_filtered_events_start_nothing() {
         (with(asking(), "/issue", json!({"number": 7})), "not a new"),
         (comment(1, "Looks good"), "does not mention @bot"),
         (comment(1, "<!-- abide:call_1.1 -->\n\n@bot look"), "an agent's answer"),
-        (with(opened(&head), "/pull_request/author_association", "NONE"), "not a member"),
-        (with(opened(&head), "/pull_request/draft", true), "draft"),
         (with(failed("check_run", &head), "/check_run/conclusion", "success"), "`events`"),
         (failed("check_run", &"0".repeat(40)), "not the head"),
         (json!({"zen": "A ping.", "hook_id": 1}), "no repository"),
@@ -119,8 +128,53 @@ fn events_from_the_bot_or_outsiders_and_filtered_events_start_nothing() {
     for (payload, reason) in cases {
         server.ignores(&hook(payload), reason);
     }
+    fixture.service.answer("/repos/acme/app/pulls/7", 200, with(pull(&head), "/draft", true));
+    server.ignores(&hook(opened(&head)), "draft");
     server.refuses(&hook("{\"action\": "), 400, "not what the service sends");
     assert!(fixture.sandbox.agents().is_empty());
+}
+
+#[test]
+fn starting_a_run_takes_write_permission_whatever_the_association_is() {
+    let (fixture, head) = fixture(Store::Sqlite, "", report_version);
+    let server = fixture.serve();
+    for permission in ["read", "none"] {
+        grant(&fixture, "ada", permission);
+        server.ignores(&hook(comment(1, "@bot look")), "ada cannot write to acme/app");
+        server.ignores(&hook(opened(&head)), "ada cannot write to acme/app");
+    }
+    let deleted = with(comment(1, "@bot look"), "/comment/user/login", "gone");
+    server.ignores(&hook(deleted), "gone cannot write");
+    grant(&fixture, "ada", "admin");
+    server.queues(&hook(with(comment(1, "@bot look"), "/comment/author_association", "NONE")));
+}
+
+#[test]
+fn a_late_delivery_never_moves_the_conversation_back_to_an_old_head() {
+    let (fixture, first) = fixture(Store::Sqlite, "", report_version);
+    let (mut server, second) = (fixture.serve(), push(&fixture, "two", "ada"));
+    server.queues(&hook(pushed(&second)));
+    server.ignores(&hook(pushed(&first)), "moved on");
+    server.ignores(&hook(opened(&first)), "moved on");
+    let on_a_line = with(comment(1, "@bot why?"), "/issue", Value::Null);
+    server.queues(&hook(with(on_a_line, "/pull_request", pull(&first))));
+
+    // The API does not show this push yet.
+    let third = fixture.push("refs/pull/7/head", "three");
+    fixture.service.answer(&format!("/repos/acme/app/commits/{third}"), 200, json!({}));
+    server.queues(&hook(with(pushed(&third), "/pull_request/updated_at", "2026-01-02T00:00:00Z")));
+    let posts = fixture.wait_for_posts(&mut server, 3);
+    let answers: Vec<_> = posts.iter().map(|post| post.text().lines().last().unwrap()).collect();
+    assert_eq!(answers, ["answer 1 at two", "answer 2 at two", "answer 3 at three"]);
+}
+
+#[test]
+fn a_late_opening_is_reviewed_at_the_current_head_if_pushes_start_nothing() {
+    let (fixture, first) = fixture(Store::Sqlite, "events = ['pull_request']", report_version);
+    let mut server = fixture.serve();
+    push(&fixture, "two", "ada");
+    server.queues(&hook(opened(&first)));
+    assert!(fixture.wait_for_posts(&mut server, 1)[0].text().ends_with("answer 1 at two"));
 }
 
 #[test]
@@ -213,8 +267,7 @@ fn a_run_sees_the_current_base_branch_and_after_a_push_none_of_its_old_files() {
     server.queues(&hook(comment(1, "@bot again")));
     fixture.wait_for_posts(&mut server, 2);
     fixture.push("refs/heads/next", "newer");
-    let pushed = with(opened(&push(&fixture, "two", "ada")), "/action", "synchronize");
-    server.queues(&hook(pushed));
+    server.queues(&hook(pushed(&push(&fixture, "two", "ada"))));
     let posts = fixture.wait_for_posts(&mut server, 3);
     let answers: Vec<_> = posts.iter().map(|post| post.text().lines().last().unwrap()).collect();
     assert_eq!(answers, ["base one", "base oneold", "newer two"]);
@@ -239,7 +292,7 @@ fn an_agent_keeps_its_files_between_comments_and_discards_them_after_a_push() {
     server.queues(&hook(comment(1, "@bot edit")));
     server.queues(&hook(comment(2, "@bot edit")));
     let head = push(&fixture, "two", "ada");
-    server.queues(&hook(event("synchronize", "pull_request", pull(&head))));
+    server.queues(&hook(pushed(&head)));
     server.queues(&hook(comment(3, "@bot edit")));
     let posts = fixture.wait_for_posts(&mut server, 4);
     let answers: Vec<_> = posts.iter().map(|post| post.text().lines().last().unwrap()).collect();

@@ -81,26 +81,53 @@ fn a_signing_token_cannot_be_downgraded_and_an_answer_fires_no_quick_action() {
 }
 
 #[test]
-fn a_failed_lookup_is_neither_a_member_nor_an_outsider() {
+fn starting_a_run_takes_the_developer_role() {
+    let (fixture, head) = fixture(report_version);
+    let server = fixture.serve();
+    let stranger = hook(with(note(&head), "/user", json!({"id": 3, "username": "eve"})));
+    server.ignores(&stranger, "eve cannot write");
+    let reporter = json!({"access_level": 20, "state": "active"});
+    fixture.service.answer(&format!("{PROJECT}/members/all/3"), 200, reporter);
+    server.ignores(&stranger, "eve cannot write");
+    assert!(fixture.sandbox.agents().is_empty());
+}
+
+#[test]
+fn a_failed_lookup_gets_no_error_response_and_is_decided_later_by_any_server() {
     let (fixture, head) = fixture(report_version);
     let (server, service) = (fixture.serve(), &fixture.service);
-    let stranger = hook(with(note(&head), "/user", json!({"id": 3, "username": "eve"})));
-    server.ignores(&stranger, "eve is not a member");
-    service.answer(
-        &format!("{PROJECT}/members/all"),
-        404,
-        json!({"message": "404 Project Not Found"}),
-    );
-    server.refuses(&stranger, 503, "404 Project Not Found");
-    service.answer(&format!("{PROJECT}/members/all/3"), 403, json!({"message": "403 Forbidden"}));
-    server.refuses(&stranger, 503, "a lookup failed");
-    service.answer(
-        &format!("{PROJECT}/members/all/3"),
-        200,
-        json!({"access_level": 10, "state": "active"}),
-    );
-    server.ignores(&stranger, "eve is not a member");
+    let member = |id: u64, status, body| {
+        service.answer(&format!("{PROJECT}/members/all/{id}"), status, body);
+    };
+    let stranger = with(note(&head), "/user", json!({"id": 3, "username": "eve"}));
+    service.answer(&format!("{PROJECT}/members/all"), 404, json!({"message": "No project"}));
+    server.defers(&hook(with(stranger, "/object_attributes/id", 10)), "No project");
+    member(2, 403, json!({"message": "403 Forbidden"}));
+    let asking = hook(with(note(&head), "/object_attributes/note", format!("@bot {API_TOKEN}")));
+    server.defers(&asking, "a lookup failed");
+    server.defers(&asking, "a lookup failed");
+    server.process.kill();
     assert!(fixture.sandbox.agents().is_empty());
+    let stored = fixture.sandbox.sh("cat ../store.db* | grep -ao '@bot [^\"]*'").succeeds().stdout;
+    assert!(!stored.contains(API_TOKEN), "{stored}");
+
+    member(2, 200, json!({"access_level": 30, "state": "active"}));
+    member(3, 200, json!({"access_level": 10, "state": "active"}));
+    let mut server = fixture.serve();
+    let stats = || fixture.sandbox.abide(["store", "stats", "--json"]).succeeds().json();
+    server.process.runs_until(|_| stats()[0]["entries"] == 0);
+    fixture.wait_for_posts(&mut server, 1);
+}
+
+#[test]
+fn a_full_queue_gets_no_error_response_and_the_delivery_runs_when_there_is_room() {
+    let (fixture, head) = fixture(|_| say("done"));
+    fixture.configure("hosting.max_queued_trees = 1");
+    fixture.sandbox.abide(["submit", "first"]).succeeds();
+    let mut server = fixture.serve_with(&["--concurrency=0"]);
+    server.defers(&hook(note(&head)), "limit of 1 queued tree");
+    let _worker = fixture.sandbox.abide(["worker"]).spawn();
+    fixture.wait_for_posts(&mut server, 1);
 }
 
 #[test]

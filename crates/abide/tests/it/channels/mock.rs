@@ -21,14 +21,53 @@ struct State {
     handlings: VecDeque<PostHandling>,
     posts: Vec<Posted>,
     attempts: usize,
+    app: Option<App>,
     /// Connections that are never answered.
     hanging: Vec<TcpStream>,
+}
+
+/// What GitHub knows about an app.
+#[derive(Default)]
+pub(super) struct App {
+    /// The expiry time of the next installation token.
+    pub(super) expires_at: &'static str,
+    /// The JWT and the body of each request for an installation token.
+    pub(super) requests: Vec<(String, Value)>,
+    /// How many of the installation tokens, from the oldest, are revoked.
+    pub(super) revoked: usize,
+}
+
+impl App {
+    /// Returns the response to a request that creates a token, or that has the wrong kind of token.
+    /// The app's own routes accept only a JWT, and all others only an installation token.
+    fn intercept(&mut self, path: &str, head: &str, body: &str) -> Option<(u16, Value)> {
+        let bearer = head.lines().find_map(|line| line.strip_prefix("authorization: Bearer "));
+        let bearer = bearer.unwrap_or_default();
+        let is_valid = match path.starts_with("/app") || path.ends_with("/installation") {
+            true => bearer.split('.').count() == 3,
+            false => (self.revoked..self.requests.len()).any(|n| bearer == format!("ghs_{n}")),
+        };
+        if !is_valid {
+            return Some((401, json!({"message": "Bad credentials"})));
+        }
+        (path == "/app/installations/5/access_tokens").then(|| {
+            let token = format!("ghs_{}", self.requests.len());
+            self.requests.push((bearer.to_owned(), serde_json::from_str(body).unwrap()));
+            (201, json!({"token": token, "expires_at": self.expires_at}))
+        })
+    }
 }
 
 /// How the mock handles a post.
 pub(super) enum PostHandling {
     Stored,
-    Refused { status: u16, headers: &'static str, message: &'static str },
+    Refused {
+        status: u16,
+        headers: &'static str,
+        message: &'static str,
+    },
+    /// Slack reports most errors with status 200.
+    SlackError(&'static str),
     StoredThenDisconnected,
     StoredWithoutResponse,
     DroppedWithoutResponse,
@@ -71,10 +110,15 @@ impl Mock {
         self.state.lock().unwrap()
     }
 
-    /// Sets the response to a GET of `path`, with any query. With status 0, the mock never
-    /// responds.
+    /// Sets the response to a GET of `path`, which matches any query unless it has one. With status
+    /// 0, the mock never responds.
     pub(super) fn answer(&self, path: &str, status: u16, body: Value) {
         self.state().answers.insert(path.to_owned(), (status, body));
+    }
+
+    /// Makes the mock require a GitHub App's credentials, and passes the app's state to `action`.
+    pub(super) fn app<T>(&self, action: impl FnOnce(&mut App) -> T) -> T {
+        action(self.state().app.get_or_insert_default())
     }
 
     /// Sets how the next posts are handled.
@@ -106,11 +150,15 @@ fn serve(mut socket: TcpStream, state: &Mutex<State>) -> io::Result<()> {
     let path = target.split('?').next().unwrap().to_owned();
 
     let mut state = state.lock().unwrap();
-    let (status, headers, body) = if head.starts_with("GET") {
+    let intercepted = state.app.as_mut().and_then(|app| app.intercept(&path, &head, &raw));
+    let (status, headers, body) = if let Some((status, body)) = intercepted {
+        (status, "", body)
+    } else if head.starts_with("GET") {
         let listing = || {
             if target.contains("&page=2") { Some(json!([])) } else { state.listing(&path) }
         };
-        let answer = state.answers.get(&path).cloned().or_else(|| Some((200, listing()?)));
+        let answer = state.answers.get(&target).or(state.answers.get(&path));
+        let answer = answer.cloned().or_else(|| Some((200, listing()?)));
         let (status, body) = answer.unwrap_or((404, json!({"message": "Not Found"})));
         (status, "", body)
     } else {
@@ -130,6 +178,7 @@ fn serve(mut socket: TcpStream, state: &Mutex<State>) -> io::Result<()> {
             PostHandling::Refused { status, headers, message } => {
                 (status, headers, json!({"message": message}))
             }
+            PostHandling::SlackError(error) => (200, "", json!({"ok": false, "error": error})),
             PostHandling::StoredThenDisconnected => return Ok(()),
             PostHandling::StoredWithoutResponse | PostHandling::DroppedWithoutResponse => {
                 (0, "", Value::Null)

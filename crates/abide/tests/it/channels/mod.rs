@@ -1,8 +1,10 @@
 //! Channels under `abide serve`, from signed request to posted reply, against mocks on loopback.
 
 mod bitbucket;
+mod confinement;
 mod faults;
 mod github;
+mod github_app;
 mod gitlab;
 mod mock;
 mod replay;
@@ -63,8 +65,18 @@ impl Fixture {
         self.sandbox.sh(&script).succeeds().stdout.trim().to_owned()
     }
 
+    /// Adds top-level `settings` to the project's `abide.toml`.
+    fn configure(&self, settings: &str) {
+        self.sandbox
+            .write("abide.toml", format!("{settings}\n{}", self.sandbox.read("abide.toml")));
+    }
+
     fn serve(&self) -> Server {
-        let mut process = self.sandbox.abide(["serve", "--listen", "127.0.0.1:0"]).spawn();
+        self.serve_with(&[])
+    }
+
+    fn serve_with(&self, flags: &[&str]) -> Server {
+        let mut process = self.sandbox.abide(["serve", "--listen=127.0.0.1:0"]).args(flags).spawn();
         process.wait_for_output("serving");
         let address = process.printed().split('/').nth(2).unwrap().to_owned();
         Server { process, address }
@@ -184,7 +196,8 @@ impl Server {
 
     /// Sends `hook`, and retries as a service would if a busy machine makes the server time out.
     fn deliver(&self, hook: &Hook) -> (u16, Value) {
-        let is_late = |answer: &Value| answer["reason"] == "it is not stored yet: send it again";
+        let reasons = ["it is not stored yet: send it again", "handling it took too long"];
+        let is_late = |answer: &Value| reasons.iter().any(|reason| answer["reason"] == *reason);
         let (status, answer) = self.send(hook);
         if !is_late(&answer) {
             return (status, answer);
@@ -198,8 +211,13 @@ impl Server {
     #[track_caller]
     fn queues(&self, hook: &Hook) -> Value {
         let (status, answer) = self.deliver(hook);
-        assert_eq!(status, 202, "{answer}");
+        assert!(status == 202 && answer["status"] != "deferred", "{answer}");
         answer
+    }
+
+    #[track_caller]
+    fn defers(&self, hook: &Hook, reason: &str) {
+        self.refuses(hook, 202, reason);
     }
 
     #[track_caller]
@@ -208,7 +226,7 @@ impl Server {
         wait_until("the server answers in time", || {
             let status;
             (status, answer) = self.send(hook);
-            status != 503
+            status != 503 && answer["status"] != "deferred"
         });
         assert_eq!(answer["status"], "repeated", "{answer}");
     }
