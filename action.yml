@@ -8,12 +8,17 @@ inputs:
     description: A file that contains the prompt. The path is relative to the working directory.
   key:
     description: >-
-      The key that identifies the run. By default, all attempts of this job with this prompt
-      share a key.
+      The key that identifies the run. By default, all attempts of this job with this prompt,
+      working directory and args share a key.
   store:
     description: >-
       The URL of a shared store. If neither this nor ABIDE_STORE is set, the store is saved in
       the Actions cache.
+  allow-repeat:
+    description: >-
+      Set this to true if the agent's work is safe to repeat. A retry then runs even if the cache
+      has no save from the previous attempt.
+    default: "false"
   args:
     description: Extra flags for `abide run`. They are split at white space, and are not expanded.
   working-directory:
@@ -32,7 +37,7 @@ outputs:
     value: ${{ steps.report.outputs.status }}
   answer:
     description: >-
-      The first 256 KiB of the agent's answer. A model wrote this text, so never interpolate it
+      The first 120 KiB of the agent's answer. A model wrote this text, so never interpolate it
       into a script.
     value: ${{ steps.report.outputs.answer }}
   answer-file:
@@ -62,6 +67,8 @@ runs:
         ACTION_JOB_INDEX: ${{ strategy.job-index }}
         ACTION_STORE: ${{ inputs.store }}
         ACTION_BINARY: ${{ inputs.binary }}
+        ACTION_ARGS: ${{ inputs.args }}
+        ACTION_ALLOW_REPEAT: ${{ inputs.allow-repeat }}
       run: exec bash "$GITHUB_ACTION_PATH/ci/github.sh" prepare
 
     - id: restore
@@ -81,6 +88,7 @@ runs:
         ACTION_FOLDER: ${{ steps.prepare.outputs.folder }}
         ACTION_STORE: ${{ inputs.store }}
         ACTION_ARGS: ${{ inputs.args }}
+        ACTION_ALLOW_REPEAT: ${{ inputs.allow-repeat }}
         ACTION_RESTORED: ${{ steps.restore.outputs.cache-matched-key }}
       run: exec bash "$GITHUB_ACTION_PATH/ci/github.sh" run
 

@@ -3,8 +3,11 @@
 # `report` read.
 set -euo pipefail
 
-max_answer_bytes=$((256 * 1024))
+# Later steps receive the answer in a variable, and Linux starts no process that has a variable over
+# 128 KiB.
+max_answer_bytes=$((120 * 1024))
 shared_store=${ACTION_STORE:-${ABIDE_STORE:-}}
+remedy="Use a shared store, or set allow-repeat to true if the work is safe to repeat."
 
 fail() {
     echo "::error title=abide::$1"
@@ -42,6 +45,50 @@ find_binary() {
     fi
 }
 
+split_args() {
+    flags=()
+    read -r -d '' -a flags <<<"$ACTION_ARGS" || true
+}
+
+# Prints what distinguishes this step's work from that of other steps in the job. Limits are left
+# out, because a retry may raise them.
+describe_work() {
+    local flag is_limit=''
+    printf '%s\0' "${PWD#"$GITHUB_WORKSPACE"}"
+    split_args
+    for flag in ${flags[@]+"${flags[@]}"}; do
+        if [ -n "$is_limit" ]; then
+            is_limit=''
+            continue
+        fi
+        case ${flag%%=*} in
+        --max-* | --timeout | --idle-timeout | --context-tokens)
+            [[ $flag == *=* ]] || is_limit=yes
+            ;;
+        *) printf '%s\0' "$flag" ;;
+        esac
+    done
+    cat "$folder/prompt"
+}
+
+# GitHub gives these events a read-only cache unless the workflow sets `cache-mode`, which a script
+# cannot see. A retry detects the missing save itself, but a later workflow run cannot.
+check_cache_is_writable() {
+    case $GITHUB_EVENT_NAME in
+    issue_comment | pull_request_review_comment | pull_request_target | workflow_run) ;;
+    *) return ;;
+    esac
+    local problem="By default, GitHub does not let $GITHUB_EVENT_NAME jobs save to the cache"
+    if [ "$ACTION_ALLOW_REPEAT" = true ]; then
+        return
+    elif [[ $key == *"$GITHUB_RUN_ID"* ]]; then
+        echo "::warning title=abide::$problem, so this job may not be resumable." \
+            "Use a shared store."
+    else
+        fail "$problem, so each workflow run with this key would repeat the work. $remedy"
+    fi
+}
+
 prepare() {
     folder=$(mktemp -d "$RUNNER_TEMP/abide-step.XXXXXX")
     if [ -n "$ACTION_PROMPT" ] && [ -z "$ACTION_PROMPT_FILE" ]; then
@@ -52,15 +99,17 @@ prepare() {
         fail "set one of the inputs prompt and prompt-file, but not both"
     fi
     find_binary
-    key=${ACTION_KEY:-github-$GITHUB_RUN_ID-$GITHUB_JOB-$ACTION_JOB_INDEX-$(digest <"$folder/prompt")}
+    key=${ACTION_KEY:-github-$GITHUB_RUN_ID-$GITHUB_JOB-$ACTION_JOB_INDEX-$(describe_work | digest)}
     printf '%s' "$key" >"$folder/key"
     printf '%s' "$binary" >"$folder/binary"
     # Copy the settings so that the report uses the originals, even if the agent edits them.
     if [ -f abide.toml ]; then cp abide.toml "$folder"; fi
 
     if [ -z "$shared_store" ]; then
+        check_cache_is_writable
         name=abide-$(digest <"$folder/key")
         printf '%s' "sqlite:$RUNNER_TEMP/$name/state.db" >"$folder/store"
+        printf '%s' "$RUNNER_TEMP/$name" >"$folder/cache-path"
         # If an earlier step of this job used the store, the local copy is newer than any cached
         # one.
         if [ ! -d "$RUNNER_TEMP/$name" ]; then
@@ -84,17 +133,33 @@ load() {
     export ABIDE_STORE=${shared_store:-$(<"$folder/store")}
 }
 
+# Refuses a retry that would repeat the work of the previous attempt.
+require_last_save() {
+    if [ ! -f "$folder/last-save" ] || [[ $ACTION_RESTORED == "$(<"$folder/last-save")"* ]]; then
+        return
+    fi
+    local problem="No save was found from attempt $((GITHUB_RUN_ATTEMPT - 1))."
+    if [ "$ACTION_ALLOW_REPEAT" = true ]; then
+        echo "::warning title=abide::$problem Its work will be repeated, including side effects."
+        return
+    fi
+    # Delete any older save that was restored. If it were saved again as this attempt's, the next
+    # attempt would accept it.
+    rm -rf -- "$(<"$folder/cache-path")"
+    fail "$problem A retry could repeat its side effects, so start a new workflow run. $remedy"
+}
+
 run() {
     load
-    local flags=()
-    read -r -d '' -a flags <<<"$ACTION_ARGS" || true
+    split_args
     if [ "$GITHUB_RUN_ATTEMPT" -gt 1 ]; then
         flags+=(--retry)
-        if [ -f "$folder/last-save" ] && [[ $ACTION_RESTORED != "$(<"$folder/last-save")"* ]]; then
-            echo "::warning title=abide::No save was found from attempt $((GITHUB_RUN_ATTEMPT - 1))." \
-                "Its work will be repeated, including side effects." \
-                "Use a shared store to avoid this."
-        fi
+        require_last_save
+    fi
+    # Give this attempt something to save even if abide refuses to start.
+    if [ -f "$folder/cache-path" ]; then
+        mkdir -p -- "$(<"$folder/cache-path")"
+        echo "$GITHUB_RUN_ATTEMPT" >"$(<"$folder/cache-path")/attempt"
     fi
     # Progress output quotes the model, so turn off workflow commands. Write this command to
     # standard error, like the progress output, so that it arrives first.
@@ -102,7 +167,7 @@ run() {
     echo "::stop-commands::$(<"$folder/token")" >&2
     # Hide from the agent's tools the variables that contain the store's password, or that name the
     # files which control the runner.
-    unset ACTION_{FOLDER,STORE,ARGS,RESTORED} GITHUB_{OUTPUT,ENV,PATH,STATE,STEP_SUMMARY}
+    unset ACTION_{FOLDER,STORE,ARGS,RESTORED,ALLOW_REPEAT} GITHUB_{OUTPUT,ENV,PATH,STATE,STEP_SUMMARY}
     exec "$binary" run "--key=$key" ${flags[@]+"${flags[@]}"} - <"$folder/prompt" >"$folder/answer"
 }
 
@@ -128,6 +193,9 @@ report() {
             echo "::warning title=abide::Could not write the job summary."
     fi
     touch "$folder/answer"
+    if [ "$(wc -c <"$folder/answer")" -gt "$max_answer_bytes" ]; then
+        echo "::warning title=abide::The answer output is truncated. Use answer-file instead."
+    fi
     output status "$status"
     output agent-id "$(field agentId <<<"$rows")"
     output answer "$(head -c "$max_answer_bytes" "$folder/answer")"

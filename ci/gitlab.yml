@@ -24,7 +24,11 @@
       retries=${CI_JOB_RETRY_COUNT:-0}
       saved=$(cat .abide/retries 2>/dev/null || echo none)
       if [ "$retries" -gt 0 ] && [ "$saved" != $((retries - 1)) ] && [ "$ABIDE_STORE" = sqlite:.abide/state.db ]; then
-        echo "warning: no save was found from the last attempt, so its work will be repeated" >&2
+        echo "no save was found from the last attempt, so a retry repeats its side effects" >&2
+        if [ "${ABIDE_ALLOW_REPEAT:-}" != true ]; then
+          echo "error: run a new pipeline, use a shared store, or set ABIDE_ALLOW_REPEAT=true" >&2
+          exit 2
+        fi
       fi
       echo "$retries" >.abide/retries
       # Copy the settings so that the summary uses the originals, even if the agent edits them.

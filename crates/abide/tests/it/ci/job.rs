@@ -19,6 +19,8 @@ pub(super) struct Job<'a> {
     pub(super) inputs: &'a [(&'a str, &'a str)],
     /// Whether the machine survives long enough to save the cache.
     pub(super) saves: bool,
+    /// The event that started the workflow.
+    pub(super) event: &'a str,
 }
 
 /// The observable results of a job.
@@ -56,7 +58,12 @@ impl Contexts {
     }
 }
 
-impl Job<'_> {
+impl<'a> Job<'a> {
+    /// Returns the first attempt of a job that a push started.
+    pub(super) fn new(sandbox: &'a Sandbox, inputs: &'a [(&'a str, &'a str)]) -> Self {
+        Self { sandbox, attempt: 1, inputs, saves: true, event: "push" }
+    }
+
     pub(super) fn run(&self) -> JobResult {
         self.run_with(|run| run.wait())
     }
@@ -116,7 +123,9 @@ impl Job<'_> {
             .args([temp.join("step.sh")])
             .in_dir(self.sandbox.root.join("checkout").join(folder))
             .env("GITHUB_ACTION_PATH", in_repository(""))
+            .env("GITHUB_EVENT_NAME", self.event)
             .env("GITHUB_JOB", "fix")
+            .env("GITHUB_WORKSPACE", self.sandbox.root.join("checkout"))
             .env("GITHUB_RUN_ID", "7")
             .env("GITHUB_RUN_ATTEMPT", self.attempt.to_string())
             .env("GITHUB_OUTPUT", temp.join("output"))
@@ -134,7 +143,8 @@ impl Job<'_> {
             self.sandbox.program("cp", ["-R"]).args([from, to]).succeeds();
         };
         if text(step, "uses").starts_with("actions/cache/save@") {
-            if self.saves && Path::new(&with("path")).exists() {
+            // GitHub refuses the save for a comment's job, but the step still succeeds.
+            if self.saves && self.event != "issue_comment" && Path::new(&with("path")).exists() {
                 copy(with("path").into(), cache.join(with("key")));
             }
             return Vec::new();

@@ -2,7 +2,7 @@
 
 mod job;
 
-use std::{fs, os::unix::fs::symlink, process::Command};
+use std::{collections::BTreeSet, fs, os::unix::fs::symlink, process::Command};
 
 use self::job::{Job, JobResult, yaml};
 use crate::{clones::*, support::*};
@@ -38,7 +38,7 @@ fn a_cancelled_job_is_resumed_by_its_retry_in_a_fresh_clone() {
         [(Signal::INT, Some(75), "suspended"), (Signal::KILL, None, "interrupted")]
     {
         let sandbox = repository(Store::Default, "", stalling_editor);
-        let job = Job { sandbox: &sandbox, attempt: 1, inputs: FIX, saves: true };
+        let job = Job::new(&sandbox, FIX);
         let first = job.run_with(cancel(&sandbox, signal));
         assert_eq!((first.failure, &*first.outputs["status"]), (Some(code), status), "{first:#?}");
         assert_contains(&first.summary, status);
@@ -53,13 +53,13 @@ fn a_cancelled_job_is_resumed_by_its_retry_in_a_fresh_clone() {
 }
 
 #[test]
-fn a_retry_warns_when_the_attempt_before_saved_nothing() {
+fn a_retry_that_may_repeat_work_warns_when_the_attempt_before_saved_nothing() {
     let sandbox = repository(Store::Default, "", editor);
-    let inputs = &[FIX[0], ("args", "--max-steps\n  1\n")];
+    let inputs = &[FIX[0], ("args", "--max-steps\n  1\n"), ("allow-repeat", "true")];
     for (attempt, saves, warns) in
         [(1, false, false), (2, true, true), (3, false, false), (4, true, true)]
     {
-        let result = Job { sandbox: &sandbox, attempt, inputs, saves }.run();
+        let result = Job { attempt, saves, ..Job::new(&sandbox, inputs) }.run();
         assert_eq!(result.failure, Some(Some(75)), "{result:#?}");
         let warning =
             format!("::warning title=abide::No save was found from attempt {}.", attempt - 1);
@@ -68,11 +68,68 @@ fn a_retry_warns_when_the_attempt_before_saved_nothing() {
 }
 
 #[test]
+fn every_retry_is_refused_after_an_attempt_that_saved_nothing() {
+    let sandbox = repository(Store::Default, "", editor);
+    let inputs = [FIX[0], ("args", "--max-steps 1")];
+    let job = Job::new(&sandbox, &inputs);
+    job.run();
+    let rest = Job { attempt: 2, saves: false, inputs: FIX, ..job }.run();
+    assert_finished_with_no_repeats(&sandbox, &rest);
+    for attempt in [3, 4] {
+        let retry = Job { attempt, inputs: FIX, ..job }.run();
+        assert_eq!((retry.failure, &*retry.outputs["status"]), (Some(Some(2)), "error"));
+        assert_contains(&retry.log, "No save was found");
+    }
+    assert_eq!(sandbox.marks("ran"), ["1", "2"]);
+}
+
+#[test]
+fn an_attempt_that_abide_refused_can_be_retried() {
+    let mut sandbox = repository(Store::Default, "", |_| say("Done"));
+    sandbox.unset("ABIDE_MODEL");
+    assert_eq!(Job::new(&sandbox, FIX).run().failure, Some(Some(2)));
+    sandbox.set("ABIDE_MODEL", "anthropic/test");
+    assert_eq!(Job { attempt: 2, ..Job::new(&sandbox, FIX) }.run().outputs["answer"], "Done");
+}
+
+#[test]
+fn a_comments_job_with_a_read_only_cache_never_repeats_its_work() {
+    let sandbox = repository(Store::Default, "", editor);
+    let job = Job { event: "issue_comment", ..Job::new(&sandbox, FIX) };
+    assert_contains(&job.run().commands.concat(), "may not be resumable");
+    assert_eq!(Job { attempt: 2, ..job }.run().failure, Some(Some(2)));
+    let across_runs = Job { inputs: &[FIX[0], ("key", "issue-one")], ..job }.run();
+    assert_contains(&across_runs.log, "would repeat the work");
+    assert_eq!(sandbox.marks("ran"), ["1", "2"]);
+}
+
+#[test]
+fn the_default_key_depends_on_the_directory_and_the_flags_but_not_on_limits() {
+    let sandbox = repository(Store::Default, "", |_| say("Done"));
+    sandbox.sh("mkdir api web; touch api/a web/a; git add -A; git commit -qm Parts").succeeds();
+    let agent = |name, value| {
+        let result = Job::new(&sandbox, &[FIX[0], (name, value)]).run();
+        assert_eq!(result.outputs["status"], "finished", "{result:#?}");
+        result.outputs["agent-id"].clone()
+    };
+    let plain = agent("args", "");
+    assert_eq!(agent("args", "--max-steps 9 --timeout=1h"), plain);
+    let agents = BTreeSet::from([
+        plain,
+        agent("working-directory", "api"),
+        agent("working-directory", "web"),
+        agent("args", "--max-steps=9 --workspace api"),
+        agent("args", "--workspace web"),
+    ]);
+    assert_eq!((agents.len(), sandbox.requests().len()), (5, 5));
+}
+
+#[test]
 fn a_shared_store_needs_no_save() {
     let sandbox = repository(Store::Default, "", stalling_editor);
     let url = sandbox.store_url(Store::Postgres, "shared");
-    let job =
-        Job { sandbox: &sandbox, attempt: 1, inputs: &[FIX[0], ("store", &url)], saves: true };
+    let inputs = [FIX[0], ("store", &url)];
+    let job = Job { event: "issue_comment", ..Job::new(&sandbox, &inputs) };
     let first = job.run_with(cancel(&sandbox, Signal::KILL));
     let retry = Job { attempt: 2, ..job }.run();
     assert_finished_with_no_repeats(&sandbox, &retry);
@@ -81,12 +138,13 @@ fn a_shared_store_needs_no_save() {
 }
 
 #[test]
-fn the_answer_output_is_truncated_to_256_kib_and_its_file_is_complete() {
-    let sandbox = repository(Store::Default, "", |_| say("x".repeat(256 << 10) + "y"));
+fn the_answer_output_is_truncated_to_120_kib_and_its_file_is_complete() {
+    let sandbox = repository(Store::Default, "", |_| say("x".repeat(120 << 10) + "y"));
     let inputs = &[("prompt", "go"), ("key", "k")];
-    let result = Job { sandbox: &sandbox, attempt: 1, inputs, saves: true }.run();
-    assert!(result.outputs["answer"] == "x".repeat(256 << 10));
+    let result = Job::new(&sandbox, inputs).run();
+    assert!(result.outputs["answer"] == "x".repeat(120 << 10));
     assert!(sandbox.read(&result.outputs["answer-file"]).trim_end().ends_with("xy"));
+    sandbox.sh("true").env("ANSWER", &result.outputs["answer"]).succeeds();
 }
 
 #[test]
@@ -98,7 +156,7 @@ fn prompts_and_answers_stay_text() {
         _ => say(ANSWER),
     });
     let inputs = &[("prompt", PROMPT), ("key", "-a key, \"$HOME\"")];
-    let result = Job { sandbox: &sandbox, attempt: 1, inputs, saves: true }.run();
+    let result = Job::new(&sandbox, inputs).run();
     assert_eq!(sandbox.last_request().prompt(), PROMPT);
     assert_eq!(outputs(&sandbox.last_request()), ["."]);
     assert_eq!((&*result.outputs["status"], &*result.outputs["answer"]), ("finished", ANSWER));
@@ -111,7 +169,7 @@ fn prompts_and_answers_stay_text() {
 #[test]
 fn a_misconfigured_step_fails_with_the_reason() {
     let sandbox = repository(Store::Default, "", |request| say(request.prompt()));
-    let run = |inputs| Job { sandbox: &sandbox, attempt: 1, inputs, saves: true }.run();
+    let run = |inputs| Job::new(&sandbox, inputs).run();
     assert_eq!(run(&[("key", "k"), ("prompt-file", "edited")]).outputs["answer"], "broken");
     let invalid: [(&[(&str, &str)], &str); 4] = [
         (&[], "set one of the inputs"),
@@ -169,7 +227,7 @@ fn actionlint_accepts_the_action_and_the_guides_workflows() {
 }
 
 #[test]
-fn the_gitlab_recipe_resumes_from_its_cache_and_warns_without_one() {
+fn the_gitlab_recipe_resumes_from_its_cache_and_repeats_work_only_if_allowed() {
     let mut sandbox = repository(Store::Default, "", editor);
     let recipe = &yaml("ci/gitlab.yml")[".abide"];
     symlink(env!("CARGO_BIN_EXE_abide"), sandbox.root.join("home/abide")).unwrap();
@@ -179,20 +237,22 @@ fn the_gitlab_recipe_resumes_from_its_cache_and_warns_without_one() {
         sandbox.set(name, value.as_str().unwrap());
     }
     let cached = recipe["cache"]["paths"][0].as_str().unwrap().trim_end_matches('/');
-    let attempt = |retries: u32, cache_from: Option<u32>, steps: u32, code| {
+    let attempt = |retries: u32, cache_from: Option<u32>, steps: u32, code, may_repeat: bool| {
         let folder = clone(&sandbox, &format!("attempt-{retries}"), "--depth 1");
         if let Some(earlier) = cache_from {
             printed_in(&sandbox, &folder, &format!("cp -R ../attempt-{earlier}/{cached} ."));
         }
         let script = |name: &str| sandbox.sh(recipe[name][0].as_str().unwrap()).in_dir(&folder);
         let run = script("script").env("CI_JOB_RETRY_COUNT", retries.to_string());
+        let run = run.env("ABIDE_ALLOW_REPEAT", may_repeat.to_string());
         let log = run.env("ABIDE_ARGS", format!("--max-steps {steps}")).exits(code).stderr;
         script("after_script").succeeds();
         log.contains("no save was found")
     };
-    assert!(!attempt(0, None, 2, 75) && !attempt(1, Some(0), 9, 0));
+    assert!(!attempt(0, None, 2, 75, false) && !attempt(1, Some(0), 9, 0, false));
     assert_eq!(sandbox.read("../attempt-1/.abide/report/answer.txt").trim_end(), EDITED);
     assert_contains(&sandbox.read("../attempt-1/.abide/report/summary.md"), "abide: finished");
+    assert!(attempt(2, Some(0), 9, 2, false) && attempt(3, Some(2), 9, 2, false));
     assert_eq!(sandbox.marks("ran"), ["1", "2"]);
-    assert!(attempt(2, Some(0), 2, 75) && attempt(3, None, 1, 75));
+    assert!(attempt(4, None, 1, 75, true));
 }
