@@ -5,7 +5,7 @@
 //!
 //! - Review, the handling of interrupted writes and the limits are applied, if they are stricter.
 //! - The sandbox, the operator's lists and the directories cannot be taken from the store. A
-//! process   whose options lack one refuses the run.
+//!   process whose options lack one refuses the run.
 //!
 //! [`AgentOptions::lifted`] names the safeguards to give up.
 
