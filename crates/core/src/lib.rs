@@ -22,6 +22,7 @@
 //! }
 //! ```
 
+pub mod env_file;
 mod message;
 mod model;
 mod output;

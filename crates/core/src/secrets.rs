@@ -1,7 +1,13 @@
 //! Redacts secrets from text before it reaches a model or a store.
 
+mod calls;
 mod encodings;
+mod env_files;
+mod labelled;
+mod names;
 mod shapes;
+mod values;
+mod words;
 
 use std::{
     borrow::Cow,
@@ -10,10 +16,13 @@ use std::{
     fmt,
     ops::Range,
     path::{Path, PathBuf},
-    sync::OnceLock,
+    sync::{Mutex, MutexGuard, PoisonError},
 };
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind};
+use self::{
+    env_files::EnvFiles,
+    values::{Finder, Source, Values},
+};
 
 /// The prefix of every placeholder. A label and `]` follow it.
 const PLACEHOLDER: &str = "[redacted:";
@@ -22,7 +31,8 @@ const MAX_LABEL_BYTES: usize = 128;
 /// A set of named secrets that can be redacted from text.
 ///
 /// In addition to the values that you add, well-known kinds of key are detected by their shape: a
-/// fixed prefix followed by random characters.
+/// fixed prefix followed by random characters. So are passwords in URLs, and random values in
+/// assignments such as `API_TOKEN=…`.
 ///
 /// # Examples
 ///
@@ -32,11 +42,14 @@ const MAX_LABEL_BYTES: usize = 128;
 /// ```
 #[derive(Clone, Default)]
 pub struct Secrets {
-    values: BTreeMap<String, String>,
+    /// The variables that tools do not inherit.
+    variables: BTreeMap<String, String>,
+    /// The values to redact. They grow as `.env` files are found.
+    values: Locked<Values>,
     ignores_shapes: bool,
     files: Vec<PathBuf>,
-    /// The matcher, which is built on first use so that adding a secret is cheap.
-    finder: OnceLock<Finder>,
+    /// `None` if `.env` files are not read.
+    env_files: Option<Locked<EnvFiles>>,
 }
 
 impl Secrets {
@@ -47,13 +60,72 @@ impl Secrets {
     pub const MIN_VALUE_BYTES: usize = 8;
 
     /// Adds a secret. `name` is the name of its environment variable.
+    ///
+    /// The value is redacted unless it is short, or is an ordinary word such as `postgres`.
     #[must_use]
     pub fn with(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.values.insert(name.into(), value.into());
-        Self { finder: OnceLock::new(), ..self }
+        let (name, value) = (name.into(), value.into());
+        self.values.lock().add(&name, &value, Source::Declared);
+        self.variables.insert(name, value);
+        self
     }
 
-    /// Turns off the detection of keys by their shape, so that only the added values are redacted.
+    /// Adds a variable that usually contains a secret, but may not.
+    ///
+    /// Works like [`with`](Self::with), except that a number, a path or a stub such as `not-needed`
+    /// is not redacted.
+    #[must_use]
+    pub fn with_variable(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        let (name, value) = (name.into(), value.into());
+        if !words::is_plain(value.trim()) {
+            return self.with(name, value);
+        }
+        self.variables.insert(name, value);
+        self
+    }
+
+    /// Adds a value to redact as `name`. No variable is hidden from tools.
+    #[must_use]
+    pub fn with_value(self, name: &str, value: &str) -> Self {
+        self.values.lock().add(name, value, Source::Declared);
+        self
+    }
+
+    /// Redacts whatever looks like a secret in a variable, a header or another named setting. No
+    /// variable is hidden from tools.
+    ///
+    /// The password in a URL is a secret. So is the value of a name such as `DB_PASSWORD` or
+    /// `API_KEY`, unless it is a word, a number, a path or a placeholder.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// let secrets = abide_core::Secrets::default()
+    ///     .with_inferred("DB_PASSWORD", "blue-otter-77")
+    ///     .with_inferred("SORT_KEY", "created_at");
+    /// assert_eq!(secrets.redact("blue-otter-77 created_at"), "[redacted:DB_PASSWORD] created_at");
+    /// ```
+    #[must_use]
+    pub fn with_inferred(self, name: &str, value: &str) -> Self {
+        for secret in names::secrets_in(name, value) {
+            self.values.lock().add(name, &secret, Source::Inferred);
+        }
+        self
+    }
+
+    /// Redacts the secrets in the `.env` files that are directly in `folder`, and from then on in
+    /// those that tool calls may reveal. This function blocks.
+    ///
+    /// The files' variables are judged as in [`with_inferred`](Self::with_inferred).
+    #[must_use]
+    pub fn with_env_files(mut self, folder: &Path) -> Self {
+        self.env_files.get_or_insert_default();
+        self.read_env_files(Source::Inferred, |files| files.list(folder));
+        self
+    }
+
+    /// Turns off the detection of secrets by their shape or by the text before them, so that only
+    /// the added values are redacted.
     #[must_use]
     pub fn without_shapes(self) -> Self {
         Self { ignores_shapes: true, ..self }
@@ -75,12 +147,20 @@ impl Secrets {
     /// Returns the names of the variables that a tool's process must not inherit unless it requests
     /// them.
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.values.keys().map(String::as_str)
+        self.variables.keys().map(String::as_str)
     }
 
     /// Returns the value of a secret, for a tool that requests it by name.
     pub fn value(&self, name: &str) -> Option<&str> {
-        self.values.get(name).map(String::as_str)
+        self.variables.get(name).map(String::as_str)
+    }
+
+    /// Returns the names and values that are redacted. A name can have several values.
+    ///
+    /// Values that a tool call wrote to a `.env` file are omitted, because they are the agent's own
+    /// work.
+    pub fn values(&self) -> Vec<(String, String)> {
+        self.values.lock().of_user()
     }
 
     /// Replaces each secret in `text` with a placeholder. Redacting the result again changes
@@ -90,7 +170,8 @@ impl Secrets {
     /// URL-encoded form. Overlapping secrets become one placeholder. Part of a secret does not
     /// match, so redact text before truncating it.
     pub fn redact<'t>(&self, text: &'t str) -> Cow<'t, str> {
-        let found = self.find(text);
+        let finder = self.values.lock().finder();
+        let found = self.find(&finder, text);
         if found.is_empty() {
             return text.into();
         }
@@ -108,16 +189,19 @@ impl Secrets {
 
     /// Returns the parts of `text` that match a secret, in order. They may overlap.
     pub fn matches<'t>(&self, text: &'t str) -> impl Iterator<Item = &'t str> {
-        let parts = self.find(text).into_iter().map(|found| &text[found.range]);
-        parts.filter(|part| Self::placeholders(part).next() != Some(part))
+        let finder = self.values.lock().finder();
+        let parts = self.find(&finder, text).into_iter().map(|found| &text[found.range]);
+        let parts = parts.filter(|part| Self::placeholders(part).next() != Some(part));
+        parts.collect::<Vec<_>>().into_iter()
     }
 
     /// Returns the matches in `text` in order of their start, with the longest first.
-    fn find(&self, text: &str) -> Vec<Found<'_>> {
-        let mut found = self.finder.get_or_init(|| Finder::new(&self.values)).find(text);
+    fn find<'a>(&self, finder: &'a Finder, text: &'a str) -> Vec<Found<'a>> {
+        let mut found = finder.find(text);
         if !self.ignores_shapes {
             let ends_a_value = |at| found.binary_search_by_key(&at, |f| f.range.end).is_ok();
             found.extend(shapes::find(text, ends_a_value));
+            found.extend(labelled::find(text));
         }
         // The sort is stable, so a secret's own name takes precedence over its shape's label.
         found.sort_by_key(|Found { range, .. }| (range.start, Reverse(range.end)));
@@ -157,45 +241,19 @@ struct Found<'l> {
     label: &'l str,
 }
 
-/// Searches for every encoding of every value in a single pass.
-#[derive(Clone)]
-struct Finder {
-    /// The search automaton, or `None` if there are no patterns.
-    automaton: Option<AhoCorasick>,
-    /// The label of each of the automaton's patterns.
-    labels: Vec<String>,
+/// A value that can change behind a shared reference. A clone has its own copy.
+#[derive(Default)]
+struct Locked<T>(Mutex<T>);
+
+impl<T> Locked<T> {
+    fn lock(&self) -> MutexGuard<'_, T> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
-impl Finder {
-    fn new(values: &BTreeMap<String, String>) -> Self {
-        let mut patterns = Vec::new();
-        for (name, value) in values.iter().map(|(name, value)| (name, value.trim())) {
-            if value.len() >= Secrets::MIN_VALUE_BYTES {
-                patterns.extend(encodings::of(value).into_iter().map(|s| (s, label(name))));
-            }
-        }
-        // A value can occur inside a placeholder, as `password` does in `[redacted:db_password]`.
-        // Add each such placeholder as a pattern, so that it is the longer match and is replaced
-        // with itself.
-        let labels = values.keys().map(|name| label(name)).chain(shapes::labels().map(label));
-        let placeholders: Vec<_> = labels
-            .map(|label| (format!("{PLACEHOLDER}{label}]"), label))
-            .filter(|(placeholder, _)| patterns.iter().any(|(s, _)| placeholder.contains(s)))
-            .collect();
-        let (patterns, labels): (Vec<_>, Vec<_>) = patterns.into_iter().chain(placeholders).unzip();
-        // The default, a DFA, is slow to build for a value as long as a certificate.
-        let is_large = patterns.iter().map(String::len).sum::<usize>() > 4096;
-        let mut builder = AhoCorasick::builder();
-        builder.kind(is_large.then_some(AhoCorasickKind::ContiguousNFA));
-        let automaton = (!patterns.is_empty())
-            .then(|| builder.build(patterns).expect("secrets are far smaller than a gigabyte"));
-        Self { automaton, labels }
-    }
-
-    /// Returns every match, including overlapping ones, ordered by end position.
-    fn find(&self, text: &str) -> Vec<Found<'_>> {
-        let matches = self.automaton.iter().flat_map(|all| all.find_overlapping_iter(text));
-        matches.map(|m| Found { range: m.range(), label: &self.labels[m.pattern()] }).collect()
+impl<T: Clone> Clone for Locked<T> {
+    fn clone(&self) -> Self {
+        Self(Mutex::new(self.lock().clone()))
     }
 }
 

@@ -1,6 +1,9 @@
 //! The traits that tools implement, and the types that describe tools and calls.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use abide_store_api::{AgentId, TreeId};
 use async_trait::async_trait;
@@ -222,6 +225,9 @@ pub struct Session {
     pub secrets: Arc<Secrets>,
     /// The sandbox that every process of the session runs in, if there is one.
     pub sandbox: Option<Arc<Sandbox>>,
+    /// The absolute paths of the stores that are on this machine. Searches skip them, and the git
+    /// commands of the session's processes do not see those that are directories.
+    pub stores: Arc<[PathBuf]>,
 }
 
 impl Session {
@@ -233,7 +239,8 @@ impl Session {
         workspace: impl AsRef<Path>,
         secrets: impl Into<Arc<Secrets>>,
     ) -> Self {
-        Self { tree, workspace: workspace.as_ref().into(), secrets: secrets.into(), sandbox: None }
+        let (workspace, secrets) = (workspace.as_ref().into(), secrets.into());
+        Self { tree, workspace, secrets, sandbox: None, stores: Arc::default() }
     }
 
     /// Returns a session with the same secrets and sandbox, in another workspace.

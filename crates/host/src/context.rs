@@ -1,6 +1,7 @@
 //! A project's `abide.toml`, variables and store.
 
 use std::{
+    env,
     num::NonZeroUsize,
     path::{Path, PathBuf},
     sync::Arc,
@@ -14,13 +15,11 @@ use abide_store_api::{LocalAgentStore, MemoryLocalAgentStore};
 use crate::{
     Error, HostConfig, Location, Result, StoreUrl, Stores, TOKEN_VARIABLE, find,
     folders::{self, absolute},
+    mcp_secrets,
     variables::Variables,
 };
 
 pub(crate) const SETTINGS_FILE: &str = "abide.toml";
-
-/// Variables that always contain secrets, in addition to the providers' keys.
-const SECRET_VARIABLES: [&str; 2] = [TOKEN_VARIABLE, "PGPASSWORD"];
 
 /// A project's `abide.toml` and the address of its store.
 ///
@@ -141,13 +140,23 @@ impl Context {
         Ok(project)
     }
 
-    /// Returns the secrets that are known from `abide.toml` and the variables.
+    /// Returns the secrets that are known from `abide.toml`, the variables and the `.env` files.
     pub fn secrets(&self) -> Secrets {
         let keys = Provider::ALL.iter().map(|provider| provider.key_variable());
         let asked_for = self.settings.hooks.iter().flat_map(|hook| &hook.secrets);
         let named = self.settings.secret_names.iter().chain(asked_for).map(String::as_str);
-        let names = keys.chain(SECRET_VARIABLES).chain(named);
-        let mut secrets = self.variables.add(self.variables.stored(), names);
+        let mut secrets =
+            self.variables.add(self.variables.stored(), named.chain([TOKEN_VARIABLE]));
+        // A local model or database often has a stub in these variables.
+        for name in keys.chain(["PGPASSWORD"]) {
+            if let Some(value) = self.variables.get(name) {
+                secrets = secrets.with_variable(name, value);
+            }
+        }
+        for (name, value) in env::vars_os() {
+            secrets = secrets.with_inferred(&name.to_string_lossy(), &value.to_string_lossy());
+        }
+        secrets = secrets.with_env_files(&self.dir);
         // Tools do not inherit a variable that has a secret's name. Name each password after the
         // variable that may contain its URL, so that the whole variable is hidden too.
         for (url, name) in self.stores.urls().zip(["ABIDE_STORE", "ABIDE_BLOBS"]) {
@@ -173,8 +182,8 @@ impl Context {
         let plugins = project.settings.triggers.plugins.values().flat_map(|plugin| &plugin.secrets);
         let names = project.tools.iter().flat_map(|tool| &tool.secrets).chain(plugins);
         let secrets = self.variables.add(self.secrets(), names.map(String::as_str));
-        let expanded = project.mcp_servers.iter().flat_map(|server| &server.secrets);
-        expanded.fold(secrets, |secrets, (name, value)| secrets.with(name, value))
+        let declared = &self.settings.secret_names;
+        project.mcp_servers.iter().fold(secrets, |all, it| mcp_secrets::add(all, it, declared))
     }
 }
 

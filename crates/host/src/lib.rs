@@ -37,6 +37,7 @@ mod folders;
 mod hooks;
 mod host;
 mod loaded;
+mod mcp_secrets;
 mod reload;
 mod resolved;
 mod sandbox;

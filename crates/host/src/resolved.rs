@@ -66,6 +66,7 @@ impl ResolvedProject {
     pub(crate) fn new(context: Context, project: Project, config: HostConfig) -> Result<Self> {
         let sandbox = sandbox::resolve(&context, &project, &config.sandbox)?.map(Arc::new);
         let mut secrets = context.secrets_of(&project);
+        secrets = secrets.with_env_files(config.workspace.as_deref().unwrap_or(Path::new(".")));
         for (name, value) in &config.secrets {
             secrets = secrets.with(name, value);
         }
@@ -133,6 +134,7 @@ impl ResolvedProject {
         options.capacity = settings.hosting.capacity();
         options.lease = config.lease.or(settings.lease).unwrap_or(options.lease);
         options.secrets = self.secrets.clone();
+        options.store_paths = context.stores.paths().collect();
         options.sandbox.clone_from(&self.sandbox);
         options.declared = context.declared(&options.workspace);
         options.declared.allow_domains.clone_from(&config.sandbox.allow_domains);

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use abide_project::{self as project, Project};
 use abide_runner::{
-    AgentOptions, CallId, InvalidArguments, Purpose, Tool, ToolContext, ToolResult, review::Rule,
+    AgentOptions, CallId, CallRedactor, InvalidArguments, Purpose, Tool, ToolContext, ToolResult,
+    review::Rule,
 };
 use abide_store_api::MemoryLocalAgentStore;
 use abide_tools::{
@@ -40,15 +41,16 @@ impl ResolvedProject {
             return Err(Error::Settings(format!("the call was not run: {reason}")));
         }
         let id = CallId::from(&*format!("call_{:032x}", fastrand::u128(..)));
-        let session = self.session(&options.workspace);
+        let mut session = self.session(&options.workspace);
+        session.stores = options.store_paths.into();
+        let redactor = CallRedactor::start(&session, &input).await;
         let call = ToolContext::new(id.clone(), session.tree.root(), Purpose::Live, session);
-        let redact = |text: String| self.secrets.redact(&text).into_owned();
         match tool.call(input, call).await {
-            Ok(output) => Ok(ToolResult::ok(id, redact(output.into_text()))),
+            Ok(output) => Ok(ToolResult::ok(id, redactor.finish(output.into_text()).await)),
             Err(error) if error.is::<InvalidArguments>() => {
-                Err(Error::Settings(redact(error.to_string())))
+                Err(Error::Settings(redactor.finish(error.to_string()).await))
             }
-            Err(error) => Ok(ToolResult::error(id, redact(error.to_string()))),
+            Err(error) => Ok(ToolResult::error(id, redactor.finish(error.to_string()).await)),
         }
     }
 

@@ -106,7 +106,7 @@ impl HeadAndTail {
         }
         // The omitted middle may have split a secret or a character, so also remove a margin on
         // each side of it.
-        let longest = secrets.names().filter_map(|name| secrets.value(name)).map(str::len).max();
+        let longest = secrets.values().iter().map(|(_, value)| value.len()).max();
         let margin = KEY_BYTES + longest.unwrap_or(0) * ESCAPE_BYTES;
         let (head, tail) = (redact(&self.head), redact(tail));
         let (head, before) =

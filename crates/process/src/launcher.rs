@@ -6,7 +6,7 @@ use abide_core::Session;
 
 use crate::{
     Capture, Exit, Pipes, Process, ProcessSpec, Supervised,
-    git::{self, Repo},
+    git::{self, Repo, Wrapper},
     registry, unblock,
 };
 
@@ -42,8 +42,13 @@ impl Launcher {
     /// Fails if the program cannot be run, its directory is missing, or the sandbox cannot be
     /// created. The process does not start in any of these cases.
     pub async fn spawn(&self, spec: ProcessSpec) -> io::Result<Process> {
-        let Session { tree, workspace, secrets, sandbox, .. } = &self.session;
-        let (command, streams) = spec.into_command(workspace, secrets.names());
+        let Session { tree, workspace, secrets, sandbox, stores, .. } = &self.session;
+        let (mut command, streams) = spec.into_command(workspace, secrets.names());
+        if !stores.is_empty() {
+            let session = self.session.clone();
+            let wrapper = unblock(move || Wrapper::of(&session)).await?;
+            wrapper.iter().for_each(|wrapper| wrapper.apply(&mut command));
+        }
         Process::spawn(command, streams, tree, sandbox.is_some().then_some(&self.session)).await
     }
 

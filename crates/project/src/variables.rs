@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, path::MAIN_SEPARATOR_STR};
 
+use abide_runner::env_file::{self, Assignment};
+
 use crate::{
     Severity,
     field::Field,
@@ -93,36 +95,14 @@ impl<'e> Expander<'e> {
 /// Parses the `NAME=value` lines of a `.env` file. References in the values are not expanded.
 pub(crate) fn read_env_file(file: &File<'_>) -> BTreeMap<String, String> {
     let mut variables = BTreeMap::new();
-    let mut rest = file.text.trim_start();
-    while !rest.is_empty() {
-        if let Some((name, value, after)) = assignment(rest) {
-            variables.insert(name.to_owned(), value);
-            rest = after;
-        } else if !rest.starts_with('#') {
-            let line = file.line_at(file.text.len() - rest.len());
-            file.report(file.dialect.severity(), line, "write this line as NAME=value");
+    for (offset, assignment) in env_file::parse(&file.text) {
+        match assignment.filter(|it| is_name(it.name)) {
+            Some(Assignment { name, value, .. }) => _ = variables.insert(name.to_owned(), value),
+            None => {
+                let line = file.line_at(offset);
+                file.report(file.dialect.severity(), line, "write this line as NAME=value");
+            }
         }
-        rest = rest.split_once('\n').map_or("", |(_, rest)| rest.trim_start());
     }
     variables
-}
-
-/// Parses the assignment at the start of `text`. Returns its name, its value and the remaining
-/// text.
-fn assignment(text: &str) -> Option<(&str, String, &str)> {
-    let text = text.strip_prefix("export ").unwrap_or(text);
-    let (name, rest) = text.split_at(text.find(['=', '\n'])?);
-    let name = Some(name.trim()).filter(|name| is_name(name))?;
-    let rest = rest.strip_prefix('=')?;
-    let quoted = rest.trim_start_matches([' ', '\t']);
-    if let Some(quoted) = quoted.strip_prefix('\'') {
-        return quoted.split_once('\'').map(|(value, after)| (name, value.to_owned(), after));
-    }
-    if let Some(quoted) = quoted.strip_prefix('"') {
-        let (end, _) = quoted.match_indices('"').find(|&(at, _)| !quoted[..at].ends_with('\\'))?;
-        let value = quoted[..end].replace("\\n", "\n").replace("\\\"", "\"");
-        return Some((name, value, &quoted[end + 1..]));
-    }
-    let (line, after) = rest.split_at(rest.find('\n').unwrap_or(rest.len()));
-    Some((name, line.split(" #").next()?.trim().to_owned(), after))
 }

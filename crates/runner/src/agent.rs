@@ -116,7 +116,7 @@ impl Agent {
     pub async fn left_unfinished(prompt: &str, options: &AgentOptions) -> Result<Option<Self>> {
         let store = &*options.store;
         let place = Some(options.place());
-        let digest = ids::digest(&[&options.secrets.redact(prompt)]);
+        let digests = crate::enqueue::prompt_digests(prompt, options);
         let mut agents = store.all_agents(AgentQuery {
             roots_only: true,
             origin: Some(ORIGIN.to_owned()),
@@ -136,7 +136,9 @@ impl Agent {
                 let has_prompt = async || {
                     let RunRow { status, body, .. } = read_run(store, &run).await?;
                     Ok::<_, Error>(
-                        status.is_unfinished() && !body.is_keyed && body.prompt_digest == digest,
+                        status.is_unfinished()
+                            && !body.is_keyed
+                            && digests.contains(&body.prompt_digest),
                     )
                 };
                 // The run is read again, because an owner that has exited may have finished it.

@@ -47,7 +47,7 @@ pub(crate) async fn enqueue(
             None => return Err(no_agent(id)),
         };
         options.check_purpose(agent.body.purpose)?;
-        let run_id = match find(store, id, prompt, &ids::digest(&[&text])).await? {
+        let run_id = match find(store, id, prompt, &prompt_digests(&prompt.text, options)).await? {
             Found::Run(run) => return Ok((*run, false)),
             Found::Unused(run_id) => run_id,
         };
@@ -141,6 +141,14 @@ fn check(prompt: &Prompt) -> Result<()> {
     Err(Error::Invalid(problem))
 }
 
+/// Returns the digests that a stored run of `prompt` may have.
+///
+/// A value in the prompt can become a secret after the run is stored, for example when the agent
+/// writes it to a `.env` file. Repeating the command must still find that run.
+pub(crate) fn prompt_digests(prompt: &str, options: &AgentOptions) -> [String; 2] {
+    [&*options.secrets.redact(prompt), prompt].map(|text| ids::digest(&[text]))
+}
+
 enum Found {
     Run(Box<RunRow>),
     /// No run matches. A new run should have this id.
@@ -151,12 +159,12 @@ async fn find(
     store: &dyn LocalAgentStore,
     agent: &AgentId,
     prompt: &Prompt,
-    prompt_digest: &str,
+    digests: &[String],
 ) -> Result<Found> {
     let Some(key) = &prompt.key else {
         let unfinished = if prompt.rejoin { unfinished(store, agent).await? } else { Vec::new() };
         return Ok(
-            match unfinished.into_iter().find(|it| it.body.prompt_digest == prompt_digest) {
+            match unfinished.into_iter().find(|it| digests.contains(&it.body.prompt_digest)) {
                 Some(run) => Found::Run(Box::new(run)),
                 None => Found::Unused(ids::random().into()),
             },
@@ -172,7 +180,7 @@ async fn find(
         let Some(run) = run else { break id };
         (latest, attempt) = (Some(run), attempt + 1);
     };
-    let has_other_prompt = |run: &RunRow| run.body.prompt_digest != prompt_digest;
+    let has_other_prompt = |run: &RunRow| !digests.contains(&run.body.prompt_digest);
     match latest {
         Some(run) if prompt.origin.is_none() && has_other_prompt(&run) => {
             Err(Error::Refused(format!(

@@ -84,6 +84,9 @@ pub struct AgentOptions {
     /// The safeguards for which a resumed run uses these options, even if it began with stricter
     /// ones.
     pub lifted: BTreeSet<Safeguard>,
+    /// The absolute paths of the store's files or directories, if they could be in the workspace's
+    /// checkout. The agent's searches and git commands skip them.
+    pub store_paths: Vec<PathBuf>,
     /// How long a timed lease lasts, which is also how long a dead owner can delay a takeover.
     pub lease: Duration,
 }
@@ -123,6 +126,7 @@ impl AgentOptions {
             sandbox: None,
             declared: Declared::default(),
             lifted: BTreeSet::new(),
+            store_paths: Vec::new(),
             lease: DEFAULT_LEASE,
         }
     }
@@ -173,6 +177,7 @@ impl AgentOptions {
     pub fn session(&self, tree: TreeId) -> Session {
         let mut session = Session::new(tree, self.absolute_workspace(), self.secrets.clone());
         session.sandbox.clone_from(&self.sandbox);
+        session.stores = self.store_paths.as_slice().into();
         session
     }
 

@@ -7,12 +7,13 @@ use serde_json::Value;
 /// The sets of punctuation that common URL encoders leave unescaped.
 const URL_SAFE: [&str; 4] = ["-._~", "-._~/", "-._~!*'()", "-._*"];
 
-/// Returns `value` itself, and its JSON-escaped and URL-encoded forms.
+/// Returns `value` itself, and its CRLF, JSON-escaped and URL-encoded forms.
 pub(super) fn of(value: &str) -> BTreeSet<String> {
     let quoted = Value::from(value).to_string();
     let json = &quoted[1..quoted.len() - 1];
     let mut encodings = BTreeSet::from([
         value.to_owned(),
+        value.replace("\r\n", "\n").replace('\n', "\r\n"),
         json.to_owned(),
         json.replace('/', "\\/"),
         escape_json(json, |c| !c.is_ascii()),

@@ -20,27 +20,73 @@ struct Shape {
 const SHAPES: &[Shape] = &[
     Shape { label: "anthropic-key", prefixes: &["sk-ant-"], tail: |s| random(s, b"-_", 32) },
     Shape { label: "api-key", prefixes: &["sk-"], tail: |s| random(s, b"-_", 32) },
+    Shape { label: "api-key", prefixes: &["gsk_", "xai-"], tail: |s| random(s, b"", 48) },
+    Shape {
+        label: "aws-bedrock-key",
+        prefixes: &["ABSK", "bedrock-api-key-"],
+        tail: |s| random(s, b"+/=", 100),
+    },
     Shape { label: "aws-key-id", prefixes: &["AKIA", "ASIA"], tail: aws_key_id },
     Shape {
         label: "github-token",
-        prefixes: &["ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_"],
+        prefixes: &["ghp_", "gho_", "ghu_", "ghr_", "github_pat_"],
         tail: |s| random(s, b"_", 36),
     },
-    Shape { label: "gitlab-token", prefixes: &["glpat-"], tail: |s| random(s, b"-_", 20) },
+    // An installation token ends with a JWT.
+    Shape { label: "github-token", prefixes: &["ghs_"], tail: |s| dotted(s, 36) },
+    Shape {
+        label: "gitlab-token",
+        prefixes: &[
+            "glpat-",
+            "gloas-",
+            "gldt-",
+            "glrt-",
+            "glrtr-",
+            "glcbt-",
+            "glptt-",
+            "glft-",
+            "glimt-",
+            "glagent-",
+            "glwt-",
+            "glsoat-",
+            "glffct-",
+            "GR1348941",
+        ],
+        tail: |s| dotted(s, 20),
+    },
     Shape { label: "google-key", prefixes: &["AIza"], tail: |s| random(s, b"-_", 35) },
+    Shape { label: "google-key", prefixes: &["GOCSPX-"], tail: |s| random(s, b"-_", 28) },
+    Shape { label: "google-key", prefixes: &["AQ.", "ya29."], tail: |s| dotted(s, 40) },
     Shape { label: "hugging-face-token", prefixes: &["hf_"], tail: |s| random(s, b"", 34) },
     Shape { label: "npm-token", prefixes: &["npm_"], tail: |s| random(s, b"", 36) },
     Shape { label: "pypi-token", prefixes: &["pypi-AgE"], tail: |s| random(s, b"-_", 50) },
     Shape {
         label: "slack-token",
-        prefixes: &["xoxa-", "xoxb-", "xoxp-", "xoxr-", "xoxs-"],
-        tail: |s| random(s, b"-", 24),
+        prefixes: &[
+            "xoxa-",
+            "xoxb-",
+            "xoxc-",
+            "xoxe-",
+            "xoxp-",
+            "xoxr-",
+            "xoxs-",
+            "xoxe.xoxb-",
+            "xoxe.xoxp-",
+            "xapp-",
+        ],
+        tail: |s| after_ids(s, b'-'),
+    },
+    Shape {
+        label: "slack-webhook",
+        prefixes: &["hooks.slack.com/services/"],
+        tail: |s| after_ids(s, b'/'),
     },
     Shape {
         label: "stripe-key",
-        prefixes: &["sk_live_", "rk_live_"],
-        tail: |s| random(s, b"", 24),
+        prefixes: &["sk_live_", "rk_live_", "sk_test_", "rk_test_", "sk_org_"],
+        tail: |s| random(s, b"_", 24),
     },
+    Shape { label: "webhook-secret", prefixes: &["whsec_"], tail: |s| random(s, b"+/=", 32) },
     Shape { label: "private-key", prefixes: &["-----BEGIN "], tail: private_key },
 ];
 
@@ -103,6 +149,28 @@ fn random(text: &str, punctuation: &[u8], min_bytes: usize) -> Option<usize> {
     let changes = pairs.filter(|pair| class(&pair[0]) != class(&pair[1])).count();
     (sample.len() >= min_bytes && changes >= sample.len() / 8)
         .then(|| run(text.as_bytes(), punctuation).count())
+}
+
+/// Works like [`random`] for a tail whose parts are joined by dots, as those of a JWT are.
+fn dotted(text: &str, min_bytes: usize) -> Option<usize> {
+    let tail = &text[..random(text, b"-_.", min_bytes)?];
+    // A dot at the end is the sentence's.
+    Some(tail.trim_end_matches('.').len())
+}
+
+/// Returns the length of a tail that consists of up to four ids and then a random part.
+fn after_ids(text: &str, separator: u8) -> Option<usize> {
+    const MAX_ID_BYTES: usize = 16;
+
+    let mut at = 0;
+    for _ in 0..4 {
+        let length = run(&text.as_bytes()[at..], b"").take(MAX_ID_BYTES).count();
+        if text.as_bytes().get(at + length) != Some(&separator) {
+            break;
+        }
+        at += length + 1;
+    }
+    Some(at + random(&text[at..], b"-", 20)?)
 }
 
 fn aws_key_id(text: &str) -> Option<usize> {

@@ -51,7 +51,10 @@ use crate::{
     names::RepoPath,
     repo::{Queries, state_dir},
     restore::{Arrival, Restored},
-    stored::manifest::{Gap, Manifest, Place, VERSION},
+    stored::{
+        manifest::{Gap, Manifest, Place, VERSION},
+        snapshot::{Layer, Version},
+    },
     workspace::Workspace,
     worktree,
 };
@@ -101,7 +104,9 @@ impl Saver {
             None => Manifest::at_head(&workspace)?,
         };
         let first_base = manifests.0.first().unwrap_or(&last).base_tree.clone();
-        let secrets = SecretFilter::new(session, options.permissions.clone(), first_base);
+        let mut secrets = SecretFilter::new(session, options.permissions.clone(), first_base);
+        let saved = loaded.snapshot.layer(Layer::Files).values().filter_map(Version::file);
+        secrets.saved = saved.map(|file| file.content.clone()).collect();
         let mut files = Files::new(last.base_tree.clone(), secrets, options.max_bytes);
         if loaded.has_base {
             files.snapshot = loaded.snapshot;

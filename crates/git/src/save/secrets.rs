@@ -1,6 +1,6 @@
 //! Decides which files must not be stored.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
 use abide_runner::{
     Secrets, Session, ToolOrigin, ToolSpec,
@@ -10,10 +10,10 @@ use serde_json::{Map, Value};
 
 use crate::{
     names::{Oid, RepoPath},
+    stored::snapshot::Content,
     workspace::Workspace,
 };
 
-const MAX_WORD_LETTERS: usize = 13;
 /// Parts of a file's name that suggest credentials.
 const CREDENTIAL_WORDS: [&str; 6] = ["cred", "secret", "token", "passw", "id_rsa", "id_ed25519"];
 const CREDENTIAL_ENDINGS: [&str; 12] = [
@@ -38,23 +38,45 @@ const SOURCE_ENDINGS: [&str; 16] = [
 
 /// Finds secrets and credentials in what is about to be saved.
 pub(super) struct SecretFilter {
-    /// Each secret's value, and whether it is known to be absent from `first_base`.
-    values: BTreeMap<String, (String, bool)>,
-    /// Finds `values`.
+    /// The session's secrets, which grow as tool calls come across `.env` files.
+    session: Arc<Secrets>,
+    /// Each secret's name and status, by its value.
+    values: BTreeMap<String, (String, Status)>,
+    /// Finds the `values` that are not public.
     finder: Secrets,
     /// The tree's first base. A later base could contain a secret that the agent committed.
     first_base: Oid,
+    /// The files that earlier checkpoints saved. They can contain a password that the agent made
+    /// up, and that a resumed run then finds in a `.env` file.
+    pub(super) saved: Vec<Content>,
     permissions: Permissions,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Status {
+    Unchecked,
+    Secret,
+    /// The base or an earlier checkpoint contains the value, so withholding it protects nothing.
+    Public,
 }
 
 impl SecretFilter {
     pub(super) fn new(session: &Session, permissions: Permissions, first_base: Oid) -> Self {
-        let values = session.secrets.names().filter_map(|name| {
-            let value = session.secrets.value(name)?.trim();
-            (!is_ordinary_word(value)).then(|| (name.to_owned(), (value.to_owned(), false)))
-        });
-        let values = values.collect();
-        Self { finder: finder(&values), values, first_base, permissions }
+        let (session, values) = (session.secrets.clone(), BTreeMap::new());
+        let (finder, saved) = (finder(&values), Vec::new());
+        let mut filter = Self { session, values, finder, first_base, saved, permissions };
+        filter.add_new_values();
+        filter
+    }
+
+    fn add_new_values(&mut self) {
+        let count = self.values.len();
+        for (name, value) in self.session.values() {
+            self.values.entry(value).or_insert((name, Status::Unchecked));
+        }
+        if self.values.len() > count {
+            self.finder = finder(&self.values);
+        }
     }
 
     pub(super) fn redact(&self, text: &str) -> String {
@@ -63,6 +85,7 @@ impl SecretFilter {
 
     /// Returns whether `content` contains the value of a secret that the base does not contain.
     pub(super) fn finds_secret(&mut self, workspace: &Workspace, content: &[u8]) -> bool {
+        self.add_new_values();
         if self.values.is_empty() {
             return false;
         }
@@ -70,20 +93,19 @@ impl SecretFilter {
         if !matches(&self.finder, &text) {
             return false;
         }
-        let count = self.values.len();
-        self.values.retain(|name, (value, is_checked)| {
-            if *is_checked
-                || !matches(&Secrets::default().without_shapes().with(name, &*value), &text)
-            {
-                return true;
+        let mut has_public = false;
+        for (value, (name, status)) in &mut self.values {
+            let one = Secrets::default().without_shapes().with_value(name, value);
+            if *status == Status::Unchecked && matches(&one, &text) {
+                let is_public = tree_contains(workspace, &self.first_base, value)
+                    || self.saved.iter().any(|it| matches(&one, &String::from_utf8_lossy(it)));
+                *status = if is_public { Status::Public } else { Status::Secret };
+                has_public |= is_public;
             }
-            *is_checked = true;
-            !tree_contains(workspace, &self.first_base, value)
-        });
-        if self.values.len() == count {
-            return true;
         }
-        self.finder = finder(&self.values);
+        if has_public {
+            self.finder = finder(&self.values);
+        }
         matches(&self.finder, &text)
     }
 
@@ -107,9 +129,10 @@ impl SecretFilter {
     }
 }
 
-fn finder(values: &BTreeMap<String, (String, bool)>) -> Secrets {
-    let add = |secrets: Secrets, (name, (value, _)): (_, &(String, _))| secrets.with(name, value);
-    values.iter().fold(Secrets::default().without_shapes(), add)
+fn finder(values: &BTreeMap<String, (String, Status)>) -> Secrets {
+    let secret = values.iter().filter(|(_, (_, status))| *status != Status::Public);
+    let none = Secrets::default().without_shapes();
+    secret.fold(none, |secrets, (value, (name, _))| secrets.with_value(name, value))
 }
 
 fn matches(secrets: &Secrets, text: &str) -> bool {
@@ -121,13 +144,6 @@ fn tree_contains(workspace: &Workspace, tree: &Oid, value: &str) -> bool {
     // The value goes through standard input, because other users can read a process's arguments.
     let search = ["grep", "-q", "-a", "-F", "--no-textconv", "-f", "-", tree.as_str(), "--"];
     !value.contains(['\n', '\0']) && workspace.scratch.feed(&search, value.as_bytes()).is_ok()
-}
-
-/// Returns whether `value` reads like `postgres` or `password`, which any file might contain.
-fn is_ordinary_word(value: &str) -> bool {
-    let is_lower_case = value.bytes().all(|byte| byte.is_ascii_lowercase());
-    let is_pronounceable = value.split(['a', 'e', 'i', 'o', 'u', 'y']).all(|run| run.len() <= 4);
-    value.len() <= MAX_WORD_LETTERS && is_lower_case && is_pronounceable
 }
 
 fn has_credential_name(path: &RepoPath) -> bool {
@@ -142,13 +158,6 @@ fn has_credential_name(path: &RepoPath) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn only_short_pronounceable_words_are_ordinary() {
-        assert!(["postgres", "password", "administrator"].into_iter().all(is_ordinary_word));
-        let secrets = ["hunter22", "Password", "xkqzvbnm", "correcthorsebattery"];
-        assert!(!secrets.into_iter().any(is_ordinary_word));
-    }
 
     #[test]
     fn credentials_are_told_from_source_code_by_name() {

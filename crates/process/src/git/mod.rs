@@ -8,6 +8,7 @@ mod links;
 mod paths;
 mod repo;
 mod variables;
+mod wrapper;
 
 use std::{
     io,
@@ -16,6 +17,7 @@ use std::{
 
 #[cfg(target_os = "linux")]
 pub(crate) use self::links::note_own_links;
+pub(crate) use self::wrapper::Wrapper;
 pub use self::{
     command::{Call, Git},
     paths::GitPaths,

@@ -9,8 +9,9 @@ use tokio::time::sleep;
 
 use super::{lease::LeaseStatus, resources::RunResources, summary};
 use crate::{
-    Block, Delta, InvalidArguments, Model, ModelError, ModelRequest, Reply, Secrets, StopReason,
-    SuspendCause, Suspension, Tool, ToolCall, ToolContext, Update, Usage, WrittenFiles, ids,
+    Block, CallRedactor, Delta, InvalidArguments, Model, ModelError, ModelRequest, Reply, Secrets,
+    StopReason, SuspendCause, Suspension, Tool, ToolCall, ToolContext, Update, Usage, WrittenFiles,
+    ids,
     journal::{CallOutcome, CallResult, ErrandResult, Event, HoldCause, Review},
     origin::{Errand, ErrandError, Errands},
     review::classifier,
@@ -138,7 +139,7 @@ async fn run_errand(errands: &dyn Errands, errand: Errand, secrets: &Secrets) ->
 }
 
 async fn run_tool(tool: Arc<dyn Tool>, call: ToolCall, context: ToolContext) -> CallResult {
-    let secrets = context.session.secrets.clone();
+    let redactor = CallRedactor::start(&context.session, &call.input).await;
     let running = AssertUnwindSafe(async { tool.call(call.input, context).await });
     let (outcome, output) = match running.catch_unwind().await {
         Ok(Ok(output)) => (CallOutcome::Ok, output.into_text()),
@@ -148,7 +149,7 @@ async fn run_tool(tool: Arc<dyn Tool>, call: ToolCall, context: ToolContext) -> 
         Ok(Err(error)) => (CallOutcome::Error, error.to_string()),
         Err(panic) => (CallOutcome::Error, format!("The tool panicked: {}", describe(&*panic))),
     };
-    CallResult::new(&call.id, outcome, secrets.redact(&output))
+    CallResult::new(&call.id, outcome, redactor.finish(output).await)
 }
 
 fn describe(panic: &(dyn Any + Send)) -> &str {

@@ -69,6 +69,6 @@ fn the_reviewer_sees_arguments_of_64_kib_and_a_request_of_16_kib_whole() {
 
 #[test]
 fn a_secret_is_replaced_from_8_bytes_on() {
-    let secrets = Secrets::default().with("SHORT", "1234567").with("LONG", "abcdefgh");
-    assert_eq!(secrets.redact("1234567 abcdefgh"), "1234567 [redacted:LONG]");
+    let secrets = Secrets::default().with("SHORT", "1234567").with("LONG", "abcd-efg");
+    assert_eq!(secrets.redact("1234567 abcd-efg"), "1234567 [redacted:LONG]");
 }

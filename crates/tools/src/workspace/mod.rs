@@ -107,6 +107,8 @@ pub(crate) struct Workspace {
     protected: Arc<[PathBuf]>,
     /// The real paths of the files and folders that tools may neither read nor write.
     hidden: Vec<PathBuf>,
+    /// The real paths of the stores, which searches skip.
+    stores: Vec<PathBuf>,
     secrets: Arc<Secrets>,
     is_sandboxed: bool,
     cancel: CancellationToken,
@@ -125,9 +127,10 @@ impl Workspace {
         let sandboxed = session.sandbox.iter().flat_map(|it| &it.hidden);
         let hidden = session.secrets.files().chain(sandboxed.map(PathBuf::as_path));
         let hidden = hidden.filter_map(|path| resolve(path).ok()).collect();
+        let stores = session.stores.iter().filter_map(|path| resolve(path).ok()).collect();
         let (secrets, is_sandboxed) = (session.secrets.clone(), session.sandbox.is_some());
         let written = OnceLock::new();
-        Ok(Self { root, dir, protected, hidden, secrets, is_sandboxed, cancel, written })
+        Ok(Self { root, dir, protected, hidden, stores, secrets, is_sandboxed, cancel, written })
     }
 
     /// Resolves `path`, which need not exist. Fails if it is hidden or outside the workspace.
@@ -148,6 +151,7 @@ impl Workspace {
     /// Redaction comes before any truncation, which could otherwise leave part of a secret visible.
     pub(crate) fn text(&self, file: &WorkspacePath) -> Result<String, FileError> {
         let text = TextFile::decode(self.bytes(file)?)?;
+        self.secrets.learn_from_file(&self.root.join(&file.0));
         Ok(self.redact(&String::from_utf8_lossy(&text.bytes)).into_owned())
     }
 

@@ -7,8 +7,8 @@ use super::{FileError, Workspace, WorkspacePath};
 impl Workspace {
     /// Returns the files and symlinks at or below `start`, sorted by path.
     ///
-    /// Symlinks are not followed. `.git`, `.abide`, paths that are hidden from tools and unreadable
-    /// entries are skipped.
+    /// Symlinks are not followed. `.git`, `.abide`, the stores, paths that are hidden from tools
+    /// and unreadable entries are skipped.
     pub(crate) fn walk(
         &self,
         start: &WorkspacePath,
@@ -19,12 +19,17 @@ impl Workspace {
         // In a repository, ignore files above its root do not apply. Outside a repository,
         // `.gitignore` files are still respected.
         let in_repository = start.ancestors().any(|folder| folder.join(".git").exists());
+        let stores = self.stores.clone();
         let walk = WalkBuilder::new(start)
             .standard_filters(!include_ignored)
             .hidden(false)
             .git_global(false)
             .require_git(in_repository)
-            .filter_entry(|entry| entry.file_name() != ".git" && entry.file_name() != ".abide")
+            .filter_entry(move |entry| {
+                entry.file_name() != ".git"
+                    && entry.file_name() != ".abide"
+                    && !stores.iter().any(|store| entry.path() == store)
+            })
             .sort_by_file_name(Ord::cmp)
             .build();
         let files = walk.flatten().filter(|entry| entry.file_type().is_some_and(|it| !it.is_dir()));

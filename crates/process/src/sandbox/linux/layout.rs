@@ -23,7 +23,7 @@ use abide_core::{Session, sandbox::Sandbox};
 
 use super::{environment::TOOLCHAINS, mounts::Mounts, placeholder::is_uncreatable, search_path};
 use crate::{
-    git::{GitPaths, note_own_links},
+    git::{GitPaths, Wrapper, note_own_links},
     registry,
 };
 
@@ -63,8 +63,33 @@ pub(super) fn of(session: &Session) -> io::Result<Mounts> {
     if git.as_ref().is_none_or(|git| git.common_dir != dot_git) {
         mounts.protect(&dot_git)?;
     }
-    restrict_access(&mut mounts, session, &workspace, git.as_ref())?;
+    let wrapper = Wrapper::of(session)?;
+    if let Some(wrapper) = &wrapper {
+        expose_wrapper(&mut mounts, wrapper, git.as_ref())?;
+    }
+    let wrapped = wrapper.map(|it| it.stores).unwrap_or_default();
+    restrict_access(&mut mounts, session, &workspace, git.as_ref(), &wrapped)?;
     Ok(mounts)
+}
+
+/// Exposes the script that hides the store from git. Also creates the script's sparse-checkout
+/// patterns, because a sandboxed process cannot write to git's `info` folder.
+fn expose_wrapper(
+    mounts: &mut Mounts,
+    wrapper: &Wrapper,
+    git: Option<&GitPaths>,
+) -> io::Result<()> {
+    mounts.read(&wrapper.folder);
+    mounts.protect(&wrapper.folder)?;
+    let Some(git) = git else { return Ok(()) };
+    let Some(patterns) = wrapper.sparse_patterns(&git.top) else { return Ok(()) };
+    let info = git.git_dir.join("info");
+    // A link could lead anywhere, because a linked worktree's git directory is writable.
+    if !info.is_symlink() && fs::create_dir_all(&info).is_ok() {
+        mounts.ensure_file(&info.join("sparse-checkout"), &patterns)?;
+        mounts.protect(&info)?;
+    }
+    Ok(())
 }
 
 /// Returns the mounts for abide's own git commands, which can write to the git directory but not to
@@ -76,7 +101,7 @@ pub(super) fn for_git(session: &Session, git: &GitPaths) -> io::Result<Mounts> {
     // and make it read-only afterwards.
     let mut mounts = grant_access(&sandbox, &git.top, Some(git));
     mounts.make_read_only(&git.top);
-    restrict_access(&mut mounts, session, &git.top, Some(git))?;
+    restrict_access(&mut mounts, session, &git.top, Some(git), &[])?;
     Ok(mounts)
 }
 
@@ -99,11 +124,14 @@ fn grant_access(sandbox: &Sandbox, workspace: &Path, git: Option<&GitPaths>) -> 
 }
 
 /// Makes read-only or hides the exposed paths that a process must not change or read.
+///
+/// `wrapped` lists the stores that the process's git does not see.
 fn restrict_access(
     mounts: &mut Mounts,
     session: &Session,
     workspace: &Path,
     git: Option<&GitPaths>,
+    wrapped: &[PathBuf],
 ) -> io::Result<()> {
     let sandbox = session.sandbox.as_deref().cloned().unwrap_or_default();
     if let Some(git) = git {
@@ -116,11 +144,11 @@ fn restrict_access(
     if let Some(git) = git {
         // A hidden folder normally looks empty. Inside the checkout, git would then treat the
         // folder's tracked files as deleted and commit the deletion, so make listing the folder
-        // fail instead.
+        // fail instead. A wrapped store must look empty, or git could not switch commits.
         let hidden = sandbox.hidden.iter().filter_map(|path| path.canonicalize().ok());
         let in_checkout = hidden.filter(|it| it.starts_with(&git.top));
         in_checkout
-            .filter(|it| !it.starts_with(&git.common_dir))
+            .filter(|it| !it.starts_with(&git.common_dir) && !wrapped.contains(it))
             .for_each(|it| mounts.deny_listing(&it));
     }
     Ok(())

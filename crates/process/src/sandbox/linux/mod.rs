@@ -39,7 +39,7 @@ pub(super) use self::forwarder::forward_if_asked;
 pub(crate) use self::git::GitSandbox;
 use self::placeholder::Placeholder;
 use super::Unavailable;
-use crate::unblock;
+use crate::{git::Wrapper, unblock};
 
 /// The options that isolate a sandbox. Without `--cap-drop`, root could still undo the mounts.
 const ISOLATION: [&str; 4] = ["--unshare-all", "--unshare-user", "--cap-drop", "ALL"];
@@ -92,8 +92,12 @@ pub(crate) async fn enclose(
     }
     options.extend(mounts.arguments());
     let folder = inner.get_current_dir().unwrap_or(&session.workspace);
-    let outer = wrap(prefix, inner, folder, environment::of(inner, &sandbox), options)?;
-    Ok((outer, Enclosure { _placeholders: mounts.into_placeholders(), _proxy: proxy }))
+    let (mut variables, placeholders) =
+        (environment::of(inner, &sandbox), mounts.into_placeholders());
+    let folders: Vec<_> = placeholders.iter().filter_map(Placeholder::folder).collect();
+    Wrapper::ignore_placeholders(&mut variables, &folders);
+    let outer = wrap(prefix, inner, folder, variables, options)?;
+    Ok((outer, Enclosure { _placeholders: placeholders, _proxy: proxy }))
 }
 
 /// Builds the `bwrap` command that runs `prefix` followed by `inner`, with the additional

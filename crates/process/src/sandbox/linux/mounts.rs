@@ -81,8 +81,8 @@ impl Mounts {
 
     /// Creates a placeholder file containing `text` if nothing exists at `path`, so that the path
     /// can be protected.
-    pub(super) fn ensure_file(&mut self, path: &Path, text: &'static str) -> io::Result<()> {
-        match Placeholder::hold(path, Form::File(text)) {
+    pub(super) fn ensure_file(&mut self, path: &Path, text: &str) -> io::Result<()> {
+        match Placeholder::hold(path, &Form::File(text.to_owned())) {
             Ok(placeholder) => self.placeholders.extend(placeholder),
             Err(error) if is_uncreatable(&error, path) => {}
             Err(error) => return Err(error),
@@ -162,7 +162,7 @@ impl Mounts {
         if self.table.contains_key(place) {
             return Ok(false);
         }
-        match Placeholder::hold(place, Form::Folder) {
+        match Placeholder::hold(place, &Form::Folder) {
             Ok(None) => return Ok(false),
             Ok(Some(placeholder)) => {
                 self.placeholders.push(placeholder);

@@ -5,6 +5,7 @@
 //! shared lock on it, and the last one to exit removes it, even if a killed process created it.
 
 use std::{
+    ffi::OsStr,
     fs::{self, DirBuilder, File},
     io::{self, Write},
     os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
@@ -22,18 +23,18 @@ pub(super) struct Placeholder {
     lock: File,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) enum Form {
     /// An empty folder, which git does not see.
     Folder,
     /// A file with this text, for paths where a folder would make git fail.
-    File(&'static str),
+    File(String),
 }
 
 impl Placeholder {
     /// Creates the placeholder at `path`, or shares an existing one. Returns `None` if something
     /// else exists there.
-    pub(super) fn hold(path: &Path, form: Form) -> io::Result<Option<Self>> {
+    pub(super) fn hold(path: &Path, form: &Form) -> io::Result<Option<Self>> {
         loop {
             match Self::try_hold(path, form) {
                 // The last holder has just removed the placeholder, so try again.
@@ -43,7 +44,12 @@ impl Placeholder {
         }
     }
 
-    fn try_hold(path: &Path, form: Form) -> io::Result<Option<Self>> {
+    /// Returns the placeholder's path, if it is a folder.
+    pub(super) fn folder(&self) -> Option<&OsStr> {
+        matches!(self.form, Form::Folder).then(|| self.path.as_os_str())
+    }
+
+    fn try_hold(path: &Path, form: &Form) -> io::Result<Option<Self>> {
         match form.create(path) {
             Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
             _ => {}
@@ -56,7 +62,7 @@ impl Placeholder {
         if lock.metadata()?.ino() != path.symlink_metadata()?.ino() {
             return Err(io::ErrorKind::NotFound.into());
         }
-        Ok(Some(Self { path: path.to_owned(), form, lock }))
+        Ok(Some(Self { path: path.to_owned(), form: form.clone(), lock }))
     }
 
     fn remove_if_last(&self) -> io::Result<()> {
@@ -87,7 +93,7 @@ impl Drop for Placeholder {
 }
 
 impl Form {
-    fn create(self, path: &Path) -> io::Result<()> {
+    fn create(&self, path: &Path) -> io::Result<()> {
         match self {
             Self::Folder => DirBuilder::new().mode(STICKY | 0o777).create(path),
             Self::File(_) if path.symlink_metadata().is_ok() => Ok(()),
@@ -103,7 +109,7 @@ impl Form {
         }
     }
 
-    fn is_at(self, path: &Path) -> io::Result<bool> {
+    fn is_at(&self, path: &Path) -> io::Result<bool> {
         let found = path.symlink_metadata()?;
         Ok(found.mode() & STICKY != 0
             && match self {

@@ -1,0 +1,98 @@
+//! Finds the secrets in a setting that nobody has declared secret, from its name and its value.
+
+use percent_encoding::percent_decode_str;
+
+use super::{
+    labelled,
+    words::{self, is_among, looks_random},
+};
+
+/// Final words that describe a secret instead of naming one, as in `PASSWORD_FILE`.
+const DESCRIPTIONS: &str = "alg algorithm arn backend class command dir directory enabled \
+    endpoint expiration expiry field file format hasher header hint host id issuer label length \
+    lifetime message method mode name path pattern policy prefix prompt provider regex region \
+    route scope source template timeout ttl type uri url user username version";
+/// Words that make a key a credential, as in `API_KEY`.
+const SECRET_KEYS: &str = "access api auth encryption licence license master private signing";
+/// Words that make a key an identifier, however random it looks.
+const PUBLIC_KEYS: &str = "abide cache gpg idempotency pgp pub public publishable";
+/// Words that may name a credential, wherever they are in a name.
+const POSSIBLE_SECRETS: &str =
+    "apikey auth cookie credential credentials key keys pat salt token tokens";
+
+/// How strongly a name suggests that its value is a secret.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Evidence {
+    None,
+    /// A name such as `SORT_KEY` or `STRIPE_KEY`, which only a random value confirms.
+    Weak,
+    /// A name such as `DB_PASSWORD`, whose value may be made of words.
+    Strong,
+}
+
+impl Evidence {
+    pub(super) fn of(name: &str) -> Self {
+        let words = words::pieces(name).filter(|it| !it.starts_with(|c: char| c.is_ascii_digit()));
+        let words: Vec<_> = words.map(str::to_ascii_lowercase).collect();
+        let Some((last, earlier)) = words.split_last() else { return Self::None };
+        let previous = earlier.last().map_or("", String::as_str);
+        let has = |list| words.iter().any(|word| is_among(word, list));
+        let contains = |part| words.iter().any(|word| word.contains(part));
+
+        if is_among(last, DESCRIPTIONS) {
+            // Vault's `SECRET_ID` is itself a credential.
+            if previous == "secret" && last == "id" { Self::Weak } else { Self::None }
+        } else if contains("passw")
+            || contains("passphrase")
+            || contains("secret") && (last.contains("secret") || is_among(last, "key value"))
+        {
+            Self::Strong
+        } else if has("public publishable") || last == "key" && is_among(previous, PUBLIC_KEYS) {
+            Self::None
+        } else if last.ends_with("token")
+            || is_among(last, "apikey authorization pass pw pwd")
+            || last == "key" && is_among(previous, SECRET_KEYS)
+        {
+            Self::Strong
+        } else if contains("secret") || has(POSSIBLE_SECRETS) {
+            Self::Weak
+        } else {
+            Self::None
+        }
+    }
+
+    /// Returns whether `value` is a secret, given this evidence from its name.
+    pub(super) fn confirms(self, value: &str) -> bool {
+        match self {
+            Self::None => false,
+            _ if words::is_plain(value) => false,
+            Self::Strong if !value.contains("://") => !words::is_identifier(value),
+            Self::Strong | Self::Weak => looks_random(value),
+        }
+    }
+}
+
+/// Returns the secrets in the setting `name`: its whole value, or the credentials of a URL in it.
+pub(super) fn secrets_in(name: &str, value: &str) -> Vec<String> {
+    let value = value.trim();
+    let mut found = Vec::new();
+    for range in labelled::url_passwords(value) {
+        found.push(percent_decode_str(&value[range.clone()]).decode_utf8_lossy().into_owned());
+        found.push(value[range].to_owned());
+    }
+    // A URL's query and a connection string such as `Server=a;Password=b` have settings of their
+    // own.
+    if value.contains("://") || value.contains(';') {
+        let settings = value.split(['?', '&', ';', '#']).filter_map(|it| it.split_once('='));
+        let secret = settings.filter(|(name, value)| Evidence::of(name).confirms(value.trim()));
+        found.extend(secret.map(|(_, value)| value.trim().to_owned()));
+    }
+    let credential = match value.split_once(' ') {
+        Some((scheme, rest)) if is_among(scheme, "basic bearer token") => rest.trim_start(),
+        _ => value,
+    };
+    if Evidence::of(name).confirms(credential) && !credential.eq_ignore_ascii_case(name) {
+        found.push(credential.to_owned());
+    }
+    found
+}
