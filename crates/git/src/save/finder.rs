@@ -1,7 +1,7 @@
 //! Finds the paths that may have changed: from the watcher if possible, and otherwise by a scan.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     mem, panic, thread,
     time::Duration,
 };
@@ -19,7 +19,7 @@ use crate::{
     workspace::{
         Activity, Workspace,
         disk::{self, Stat},
-        scan::{Index, Status},
+        scan::{Index, Repositories, Status},
         watcher::Watcher,
     },
 };
@@ -54,8 +54,8 @@ pub(super) struct Finder {
     is_ignored: HashMap<RepoPath, bool>,
     /// Some of the ignored paths and the user's untracked paths, none of which is saved.
     pub(super) local: Vec<RepoPath>,
-    /// The nested repositories that the agent has changed, as in [`Status::repositories`].
-    pub(super) repositories: BTreeMap<RepoPath, bool>,
+    /// The nested repositories that the agent has changed.
+    pub(super) repositories: Repositories,
 }
 
 impl Finder {
@@ -313,7 +313,7 @@ impl Finder {
             files.users.replace(workspace, found);
         }
         self.add_local(ignored.iter(), if author == Author::User { 0 } else { 2 * MAX_LOCAL });
-        repositories.retain(|path, state| !files.users.has_repository(path, *state));
+        repositories.retain(|path, state| !files.users.has_repository(path, state));
         self.repositories = repositories;
 
         for path in paths.into_iter().filter(|path| !index.omitted.contains(path)) {

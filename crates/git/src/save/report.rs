@@ -44,8 +44,9 @@ pub(super) fn file_gaps(
             ..Gap::new(name(path), left_out.why, is_essential)
         });
     }
-    for (path, is_essential) in &finder.repositories {
-        gaps.push(Gap { retry: retry(path), ..Gap::new(name(path), NESTED, *is_essential) });
+    for (path, digest) in &finder.repositories {
+        let (gap, state) = (Gap::new(name(path), NESTED, digest.is_some()), digest.as_ref());
+        gaps.push(Gap { retry: retry(path), state: state.map(Oid::to_string), ..gap });
     }
     for (path, file) in files.snapshot.files().filter(|(_, it)| it.content.starts_with(LFS_POINTER))
     {
@@ -64,7 +65,7 @@ pub(super) fn mark_inherited(gaps: &mut [Gap], last: &Gaps, is_run_start: bool) 
         let is_comparable = gap.state.is_some() || gap.is_elsewhere;
         let earlier = last.named.iter().find(|it| (&it.what, &it.state) == (&gap.what, &gap.state));
         gap.is_inherited =
-            is_comparable && earlier.is_some_and(|earlier| is_run_start || earlier.is_inherited);
+            is_comparable && (is_run_start || earlier.is_some_and(|earlier| earlier.is_inherited));
     }
 }
 

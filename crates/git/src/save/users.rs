@@ -1,7 +1,7 @@
 //! The untracked and ignored files that the agent did not make, and so are the user's.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     fs,
     path::PathBuf,
     time::Duration,
@@ -14,6 +14,7 @@ use crate::{
     workspace::{
         Workspace,
         disk::{Stamp, Stat},
+        scan::Repositories,
     },
 };
 
@@ -37,8 +38,7 @@ pub(super) struct Found {
     pub(super) files: Vec<(RepoPath, Stamp)>,
     /// The ignored folders, whose files are too many to list.
     pub(super) folders: BTreeSet<RepoPath>,
-    /// The nested repositories, as in [`Status`](crate::workspace::scan::Status).
-    pub(super) repositories: BTreeMap<RepoPath, bool>,
+    pub(super) repositories: Repositories,
     /// When the scan began, as the time since 1970.
     pub(super) time: Duration,
 }
@@ -49,7 +49,7 @@ struct Record {
     /// Each file's stamp, and the hash of its content if that was read.
     files: Vec<(RepoPath, Stamp, Option<Oid>)>,
     folders: BTreeSet<RepoPath>,
-    repositories: Vec<(RepoPath, bool)>,
+    repositories: Vec<(RepoPath, Option<Oid>)>,
     /// It is `None` if the workspace could not be examined before the agent worked in it.
     time: Option<Duration>,
     /// The signs of the files that were withheld, each with the name that was the reason.
@@ -183,8 +183,8 @@ impl UsersFiles {
     }
 
     /// Returns whether the user left the nested repository at `path` in this state.
-    pub(super) fn has_repository(&self, path: &RepoPath, state: bool) -> bool {
-        self.record.repositories.iter().any(|it| (&it.0, it.1) == (path, state))
+    pub(super) fn has_repository(&self, path: &RepoPath, state: &Option<Oid>) -> bool {
+        self.record.repositories.iter().any(|it| (&it.0, &it.1) == (path, state))
     }
 }
 

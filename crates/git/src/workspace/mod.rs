@@ -4,6 +4,7 @@ pub(crate) mod disk;
 mod read;
 pub(crate) mod scan;
 pub(crate) mod scope;
+mod submodules;
 #[cfg_attr(not(target_os = "linux"), path = "no_watcher.rs")]
 pub(crate) mod watcher;
 

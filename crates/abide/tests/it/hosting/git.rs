@@ -64,8 +64,9 @@ fn a_checkpoint_does_not_run_the_filters_of_a_repository_inside_the_workspace() 
         site.sh("git init -q inner; cd inner; echo a >file; git add .; git commit -qm A")
             .succeeds();
         site.git_init();
-        // Where git looks into the submodule, it finds an edit that cannot be saved.
-        site.abide(["run", script]).args(flags).exits(has_run.into());
+        site.abide(["run", "echo new >outer"]).args(flags).succeeds();
+        let failed = site.abide(["run", script]).args(flags).exits(1);
+        assert_contains(&failed.stderr, "could not be saved: \"inner\"");
         assert_eq!(!site.marks("filter").is_empty(), has_run, "{flags:?}");
     }
 }
