@@ -19,6 +19,7 @@ use crate::{
 
 pub(super) const TOO_LARGE: &str = "over the size limit";
 pub(super) const NESTED: &str = "it is in a repository of its own";
+const NO_ROOM: &str = "the changed files together exceed 512 MiB";
 const UNREADABLE: &str = "it cannot be read";
 /// A file that changed this recently could change again without its times changing.
 const SETTLING: Duration = Duration::from_secs(3);
@@ -170,14 +171,15 @@ impl Files {
 
     /// Removes from `bulk` whatever does not fit in the checkpoint.
     fn make_room(&mut self, workspace: &Workspace, bulk: &mut Vec<Candidate>) -> Result<()> {
-        if bulk.iter().map(|it| it.stat.stamp.bytes).sum::<u64>() <= self.room {
+        let room = self.room.min(self.snapshot.room() as u64);
+        if bulk.iter().map(|it| it.stat.stamp.bytes).sum::<u64>() <= room {
             return Ok(());
         }
         let mut occupied = self.base.folders(&workspace.scratch)?;
         occupied.extend(self.snapshot.files().flat_map(|(path, _)| path.folders()));
         occupied.extend(RepoPath::from(workspace.scope.folder.as_path()).and_folders());
         let sizes = bulk.iter().map(|it| (&it.path, it.stat.stamp.bytes));
-        let units = bulk::left_out(&workspace.disk, sizes, &occupied, self.room);
+        let units = bulk::left_out(&workspace.disk, sizes, &occupied, room);
         bulk.retain(|it| !it.path.and_folders().any(|unit| units.contains(&unit)));
         for unit in units {
             let (why, author) = (TOO_LARGE, Author::Command);
@@ -214,6 +216,9 @@ impl Files {
                 let Candidate { path, author, stat } = candidate;
                 match result {
                     Ok(Some((entry, _))) if self.is_current(path, Some(&entry)) => {}
+                    Ok(Some((_, content))) if !self.snapshot.has_room(path, content.len()) => {
+                        self.leave_out(candidate, NO_ROOM, false);
+                    }
                     Ok(Some((_, content))) if content.len() as u64 > self.room => {
                         self.leave_out(candidate, TOO_LARGE, false);
                         postponed.insert(path.clone(), *author);

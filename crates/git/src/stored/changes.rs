@@ -1,7 +1,8 @@
 //! The blob that stores one checkpoint's changes to the snapshot.
 //!
 //! The blob is [`SIGNATURE`] followed by a zlib stream. The stream contains one line with a JSON
-//! array of records, and then the bytes that those records add to files.
+//! array of records, and then the bytes that those records add to files. It ends with random bytes,
+//! so that no two checkpoints share a blob even if they make the same change.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -113,10 +114,11 @@ impl Changes {
     }
 
     /// Returns the blob, or `None` if there are no changes.
-    pub(crate) fn encode(self) -> Result<Option<Bytes>> {
+    pub(crate) fn encode(mut self) -> Result<Option<Bytes>> {
         if self.records.is_empty() {
             return Ok(None);
         }
+        self.data.extend(fastrand::u64(..).to_le_bytes());
         let mut plain = serde_json::to_vec(&self.records).expect("records are plain data");
         plain.push(b'\n');
         if plain.len() > MAX_RECORDS_BYTES || plain.len() + self.data.len() > MAX_BYTES {

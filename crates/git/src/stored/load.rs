@@ -14,7 +14,7 @@ use super::{
     changes::{Changes, SIGNATURE},
     format_1,
     manifest::{Manifest, Manifests},
-    snapshot::{Content, Layer, Snapshot, entry_bytes},
+    snapshot::{self, Content, Layer, Snapshot, entry_bytes},
 };
 use crate::{
     error::{Error, Result, corrupt},
@@ -26,7 +26,9 @@ use crate::{
 
 const CONCURRENT_READS: usize = 8;
 /// The most memory that a loaded chain may take. A small forged blob can describe far more.
-const MAX_LOADED_BYTES: usize = 1 << 30;
+const MAX_LOADED_BYTES: usize = 2 * snapshot::MAX_BYTES;
+/// The most memory that [`KnownVersions`] may take. A restore overwrites no version beyond those.
+const MAX_KNOWN_BYTES: usize = 128 << 20;
 /// Above this size, the contents that commits need are moved from memory to the scratch space.
 const MAX_COMMITTED_BYTES: usize = 64 << 20;
 
@@ -64,7 +66,9 @@ impl Loaded {
         let earlier = fetch(history, &all[start.min(all.len() - count)..start]).await?;
         unblock(move || {
             let mut loaded = Self::replay(&scratch, &chain, blobs, count > 0)?;
-            for blob in earlier.iter().filter(|blob| blob.starts_with(SIGNATURE)) {
+            let earlier =
+                Vec::from_iter(earlier.into_iter().filter(|it| it.starts_with(SIGNATURE)));
+            for blob in distinct(&earlier)? {
                 loaded.add_versions(&Changes::decode(blob)?, None)?;
             }
             Ok((loaded, scratch))
@@ -95,7 +99,7 @@ impl Loaded {
                 loaded.known = format_1::versions(scratch, chain)?;
             }
         }
-        for blob in &blobs {
+        for blob in distinct(&blobs)? {
             loaded.apply(scratch, &Changes::decode(blob)?)?;
         }
         check_paths(&loaded.snapshot)?;
@@ -120,12 +124,15 @@ impl Loaded {
         changes: &Changes,
         base: Option<&HashMap<Oid, Content>>,
     ) -> Result<()> {
-        let room = MAX_LOADED_BYTES.saturating_sub(self.snapshot.bytes() + self.known_bytes);
+        let room = MAX_LOADED_BYTES.saturating_sub(self.snapshot.bytes());
         if changes.added_bytes(base) > room {
             let limit = MAX_LOADED_BYTES >> 30;
             return Err(Error::Corrupt(format!("it describes over {limit} GiB of files")));
         }
         for version in changes.versions() {
+            if self.known_bytes > MAX_KNOWN_BYTES {
+                break;
+            }
             let bytes = entry_bytes(&version.0);
             self.known_bytes += if self.known.insert(version) { bytes } else { 0 };
         }
@@ -165,6 +172,15 @@ async fn fetch(history: &History, checkpoints: &[Checkpoint]) -> Result<Vec<Byte
     let blobs: Vec<_> = stream::iter(reads).buffered(CONCURRENT_READS).try_collect().await?;
     let blobs: HashMap<_, _> = distinct.into_iter().zip(blobs).collect();
     Ok(ids.into_iter().map(|id| blobs[id].clone()).collect())
+}
+
+/// Refuses blobs of changes that repeat, since a forger could make one blob cost any amount of time.
+fn distinct(blobs: &[Bytes]) -> Result<&[Bytes]> {
+    let mut seen = HashSet::new();
+    match blobs.iter().all(|blob| seen.insert(blob.as_ptr())) {
+        true => Ok(blobs),
+        false => Err(Error::Corrupt("it repeats the changes of another".to_owned())),
+    }
 }
 
 /// Refuses a snapshot with a path or a mode that no workspace could have produced.

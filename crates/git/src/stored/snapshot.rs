@@ -10,6 +10,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::names::{Entry, RepoPath};
 
+/// The most memory that a saver lets a snapshot take. A loader allows twice as much, because it also
+/// needs room for the changes that it is applying.
+pub(super) const MAX_BYTES: usize = 512 << 20;
+
 /// The content of a file or the target of a link, as git would store it.
 pub(crate) type Content = Arc<Vec<u8>>;
 
@@ -112,6 +116,17 @@ impl Snapshot {
         self.bytes
     }
 
+    /// Returns how many more bytes a saver may add.
+    pub(crate) fn room(&self) -> usize {
+        MAX_BYTES.saturating_sub(self.bytes)
+    }
+
+    /// Returns whether the snapshot could still be loaded if `path` had `bytes` of content.
+    pub(crate) fn has_room(&self, path: &RepoPath, bytes: usize) -> bool {
+        let old = self.get(Layer::Files, path).file().map_or(0, |file| file.content.len());
+        bytes <= old || bytes - old + entry_bytes(path) <= self.room()
+    }
+
     /// Removes the paths for which `is_wanted` is false from both layers, and returns them.
     pub(crate) fn retain(&mut self, is_wanted: impl Fn(&RepoPath) -> bool) -> BTreeSet<RepoPath> {
         let unwanted: BTreeSet<_> = self.paths().filter(|path| !is_wanted(path)).cloned().collect();
@@ -168,5 +183,26 @@ impl Snapshot {
     /// Returns the files of both layers.
     pub(crate) fn all_files(&self) -> impl Iterator<Item = &File> {
         self.layers.iter().flat_map(BTreeMap::values).filter_map(Version::file)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::names::Oid;
+
+    #[test]
+    fn a_full_snapshot_has_room_only_for_a_file_that_does_not_grow() {
+        let (mut snapshot, bytes) = (Snapshot::default(), MAX_BYTES / 16);
+        let entry = Entry { mode: Entry::REGULAR, oid: Oid::of_blob(b"", false) };
+        let file = File { entry, content: Arc::new(vec![0; bytes]), is_written: false };
+        let path = |number: u8| RepoPath(vec![b'a' + number]);
+        for number in 0..15 {
+            assert!(snapshot.has_room(&path(number), bytes));
+            snapshot.set(Layer::Files, &path(number), Version::File(file.clone()));
+        }
+        assert!(!snapshot.has_room(&path(15), bytes) && !snapshot.has_room(&path(0), 2 * bytes));
+        snapshot.set(Layer::Origin, &path(0), Version::File(file));
+        assert!(snapshot.has_room(&path(0), bytes) && !snapshot.has_room(&path(15), 1));
     }
 }

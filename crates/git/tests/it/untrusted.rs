@@ -90,6 +90,20 @@ async fn forged_changes_write_nothing_outside_the_workspace_or_in_git() {
 }
 
 #[tokio::test]
+async fn a_repeated_change_is_restored_but_a_repeated_blob_is_refused() {
+    let world = World::new();
+    let (mut tree, _) = world.worked("true").await;
+    for content in ["1", "2", "1", "2"] {
+        tree.write("x", content).await;
+    }
+    let (mut forged, fresh) = (tree.fork(tree.saved.len()), world.checkout("fresh"));
+    forged.saved.extend(tree.saved.last().cloned());
+    forged.refuses(&fresh, "damaged").await;
+    tree.resume(&fresh).await;
+    assert_eq!(sh(&fresh, "cat x"), "2");
+}
+
+#[tokio::test]
 async fn a_checkpoint_of_format_1_is_restored_and_continued() {
     let world = World::new();
     let script = "echo 1 >> a; rm b; ln -s a link; git add -A; git write-tree";
