@@ -97,13 +97,22 @@ impl<'s> Staged<'s> {
             self.write(&staged, &root_dir, path).at(path.as_path())?;
         }
         // The marker is about to record that the files are there, even after a power cut.
-        #[cfg(target_os = "linux")]
         if !self.changes.is_empty() {
-            rustix::fs::syncfs(fs::File::open(&root).at(&root)?)
-                .map_err(io::Error::from)
-                .at(&root)?;
+            self.sync(&root).at(&root)?;
         }
         fs::remove_dir_all(&self.folder).at(&self.folder)
+    }
+
+    /// Makes the changes durable, with one call for the whole file system where there is one.
+    fn sync(&self, root: &Path) -> io::Result<()> {
+        #[cfg(target_os = "linux")]
+        match rustix::fs::syncfs(fs::File::open(root)?) {
+            Err(rustix::io::Errno::NOSYS) => {}
+            synced => return Ok(synced?),
+        }
+        let paths = self.changes.iter().flat_map(|change| change.path.as_path().ancestors());
+        let paths = paths.filter_map(|path| path.strip_prefix(&self.workspace.scope.folder).ok());
+        BTreeSet::from_iter(paths).into_iter().try_for_each(|path| sync_path(&root.join(path)))
     }
 
     fn within<'p>(&self, path: &'p Path) -> &'p Path {
@@ -148,6 +157,14 @@ impl<'s> Staged<'s> {
             folder.remove_dir_all(name)?;
         }
         folder.rename(PARTIAL_FILE, &folder, name)
+    }
+}
+
+/// Syncs a file or a folder. A link or a deletion becomes durable when its folder is synced.
+fn sync_path(path: &Path) -> io::Result<()> {
+    match path.symlink_metadata() {
+        Ok(found) if found.is_file() || found.is_dir() => fs::File::open(path)?.sync_all(),
+        _ => Ok(()),
     }
 }
 
