@@ -1,18 +1,22 @@
 //! Hands an agent's work to a person, as a patch or as a branch.
 
-use std::{collections::BTreeSet, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 use abide_process::unblock;
 use abide_runner::checkpoint::History;
 
 use crate::{
     error::{Error, Result, corrupt},
-    names::{Branch, Change, Oid},
+    merge,
+    names::{Branch, Change, Entry, Oid},
     repo::{Queries, Repo, oid},
     scratch::Scratch,
     stored::{
         load::Loaded,
-        manifest::{Manifest, Manifests},
+        manifest::{Gap, Manifest, Manifests},
         snapshot::Layer,
     },
 };
@@ -189,9 +193,24 @@ impl Work {
     fn start_of_diff(&self) -> Result<Oid> {
         let Self { scratch, last, .. } = self;
         let changed = scratch.diff(&last.base_tree, &self.tree)?.into_iter();
-        let changed: BTreeSet<_> = changed.map(|change| change.path).collect();
+        let changed: BTreeMap<_, _> = changed.map(|change| (change.path, change.new)).collect();
         let mut kept = scratch.diff(&last.base_tree, &self.origin)?;
-        kept.retain(|change| changed.contains(&change.path));
+        kept.retain(|change| changed.contains_key(&change.path));
+
+        let has_stashed = last.left_out.named.iter().any(|gap| gap.why == Gap::STASHED);
+        for Change { path, old, new } in &mut kept {
+            let (Some(base), Some(origin), Some(saved)) = (old, new, &changed[path]) else {
+                continue;
+            };
+            if origin.oid != saved.oid && base.mode != Entry::SUBMODULE {
+                let ids = [&base.oid, &origin.oid, &saved.oid];
+                let contents = scratch.read(ids)?;
+                let start =
+                    merge::without_undone_edits(ids.map(|id| &contents[id][..]), has_stashed);
+                origin.oid = Oid::of_blob(&start, scratch.is_sha256);
+                scratch.unpack(&[start.into()], &[])?;
+            }
+        }
         scratch.patched(&last.base_tree, kept.iter().map(Change::outcome))
     }
 

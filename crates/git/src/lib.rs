@@ -17,6 +17,7 @@ mod checkpoints;
 mod error;
 mod handover;
 mod marker;
+mod merge;
 mod names;
 mod pack;
 mod repo;

@@ -101,7 +101,7 @@ impl Commits {
         // An entry can contain the user's untracked files, which must not be stored.
         to.gaps.extend(refs.stashes().map(|entry| {
             let what = format!("the stash entry {}", entry.short());
-            Gap::new(what, "the stash is not saved", true).with_state(entry)
+            Gap::new(what, Gap::STASHED, true).with_state(entry)
         }));
         Ok(())
     }

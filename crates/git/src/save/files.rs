@@ -249,7 +249,7 @@ impl Files {
         candidate: &Candidate,
         (entry, content): (Entry, Content),
     ) -> Result<()> {
-        let Candidate { path, author, .. } = candidate;
+        let Candidate { path, author, stat } = candidate;
         if let Some(why) = self.withhold(workspace, candidate, &entry, &content)? {
             self.leave_out(candidate, why, true);
             return Ok(());
@@ -260,7 +260,17 @@ impl Files {
         }
         self.room -= content.len() as u64;
         let is_written = matches!(author, Author::Tool { .. }) || self.is_written(path);
-        self.record(workspace, path, *author, Some(File { entry, content, is_written }))
+        // An untracked file of the user's must be saved once it is committed, but stays the user's.
+        let is_only_committed = *author == Author::Command
+            && self.has_user
+            && !is_written
+            && self.base.entry(path).is_none()
+            && self.users.is_untouched(workspace, path, *stat);
+        let file = File { entry, content, is_written };
+        if is_only_committed {
+            self.snapshot.set(Layer::Origin, path, Version::File(file.clone()));
+        }
+        self.record(workspace, path, *author, Some(file))
     }
 
     fn leave_out(&mut self, candidate: &Candidate, why: &'static str, is_users: bool) {

@@ -11,7 +11,6 @@ mod commits;
 mod encode;
 mod files;
 mod finder;
-mod merge;
 mod missed;
 mod origin;
 mod peers;

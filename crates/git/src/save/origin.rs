@@ -2,9 +2,10 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{base::Base, files::Files, merge};
+use super::{base::Base, files::Files};
 use crate::{
     error::Result,
+    merge,
     names::{Entry, Oid, RepoPath},
     stored::snapshot::{File, Layer, Version},
     workspace::Workspace,

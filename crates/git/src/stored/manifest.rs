@@ -98,6 +98,9 @@ pub(crate) struct Gap {
 }
 
 impl Gap {
+    /// The reason of the gap for a stash entry that the agent made.
+    pub(crate) const STASHED: &str = "the stash is not saved";
+
     pub(crate) fn new(what: impl ToString, why: impl ToString, is_essential: bool) -> Self {
         let (what, why) = (what.to_string(), why.to_string());
         Self { what, why, is_essential, ..Self::default() }

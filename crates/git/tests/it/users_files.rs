@@ -47,7 +47,10 @@ async fn staging_or_rewriting_a_file_without_changing_it_leaves_it_the_users() {
     tree.step("echo private > notes").await;
     assert_eq!(tree.changed(&first).await, ["notes"]);
     tree.step("echo PRIVATE > notes; git commit -qm all").await;
-    assert_eq!(tree.changed(&first).await, ["d/x", "notes", "x.log"]);
+    assert_eq!(tree.changed(&first).await, [""; 0]);
+    let fresh = world.checkout("fresh");
+    tree.fork(tree.saved.len()).resume(&fresh).await;
+    assert_eq!(sh(&fresh, "cat notes d/x; git status -s"), "PRIVATE\nPRIVATE");
     tree.step("git reset -q @~").await;
     assert_eq!(tree.changed(&first).await, [""; 0]);
 }
@@ -111,6 +114,15 @@ async fn an_edit_of_the_users_is_not_in_the_diff_when_it_is_stashed_or_after() {
         tree.step(script).await;
         assert_eq!(tree.changed(&first).await, ["a"]);
     }
+}
+
+#[tokio::test]
+async fn the_users_stashed_lines_are_not_shown_as_removed_when_the_agent_edits_the_file() {
+    let world = World::new();
+    let (mut tree, first) = started(&world, "sed -i 1s/.*/user/ a; echo user >> b").await;
+    tree.step("git stash -q; echo agent | tee -a a >> b").await;
+    let patch = tree.patch(&first).await;
+    assert!(patch.matches("+agent").count() == 2 && !patch.contains("user"), "{patch}");
 }
 
 #[tokio::test]
