@@ -150,11 +150,13 @@ impl Commits {
             Some(TOO_LARGE)
         } else {
             let contents = scratch.read(objects.iter().map(|object| &object.oid))?;
-            let is_sensitive = |Object { oid, path }: &Object| {
-                files.secrets.finds_secret(workspace, &contents[oid])
-                    || files.withholds_blob(workspace, (path, oid), &contents[oid])
-            };
-            objects.iter().any(is_sensitive).then_some("one contains a secret")
+            let mut is_sensitive = false;
+            for Object { oid, path } in &objects {
+                is_sensitive = is_sensitive
+                    || files.secrets.finds_secret(workspace, &contents[oid])
+                    || files.withholds_blob(workspace, (path, oid), &contents[oid])?;
+            }
+            is_sensitive.then_some("one contains a secret")
         };
         if let Some(why) = problem {
             self.refused.insert(tip.clone(), why);

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use super::{base::Base, bulk, secrets::SecretFilter, users::UsersFiles};
+use super::{base::Base, bulk, secrets::SecretFilter, users::UsersFiles, withhold::Harmless};
 use crate::{
     error::Result,
     names::{Entry, Oid, RepoPath},
@@ -61,6 +61,7 @@ pub(super) struct Files {
     /// Whether any file can be a user's. A worker's checkout has only what the run put there.
     pub(super) has_user: bool,
     pub(super) secrets: SecretFilter,
+    pub(super) harmless: Harmless,
     pub(super) conversions: Conversions,
     pub(super) max_bytes: u64,
     pub(super) left_out: BTreeMap<RepoPath, LeftOut>,
@@ -93,6 +94,7 @@ impl Files {
             changed,
             settled,
             written,
+            harmless: Harmless::default(),
             has_user: true,
             room,
         }
@@ -326,6 +328,8 @@ impl Files {
             let origin = self.origin_after(workspace, path, &version)?;
             self.snapshot.set(Layer::Origin, path, origin);
         }
+        let replaced = self.snapshot.get(Layer::Files, path).entry();
+        self.harmless.saved.extend(replaced.map(|entry| entry.oid.clone()));
         self.snapshot.set(Layer::Files, path, version);
         self.changed.insert(path.clone(), author);
         Ok(())

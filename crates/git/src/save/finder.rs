@@ -310,6 +310,7 @@ impl Finder {
                     None => _ = found.folders.insert(path.clone()),
                 }
             }
+            files.sample(workspace, &found);
             files.users.replace(workspace, found);
         }
         self.add_local(ignored.iter(), if author == Author::User { 0 } else { 2 * MAX_LOCAL });

@@ -17,6 +17,7 @@ mod peers;
 mod refs;
 mod renames;
 mod report;
+mod samples;
 mod secrets;
 mod users;
 mod withhold;
@@ -233,6 +234,7 @@ impl Saver {
             }
             finder.take_scan(workspace, files, scan, (author, head.commit == next.base))?;
             refs.scan(workspace, (head, next.base.as_ref()), author != Author::User)?;
+            files.harmless.set_tips(refs.users_tips());
             self.watched_until = None;
         } else if refs.stashes().next().is_some() && occasion != Occasion::FilesWritten {
             // The watcher does not see an entry being dropped.

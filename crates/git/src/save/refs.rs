@@ -60,6 +60,11 @@ impl Refs {
         self.owners.stashes.iter().filter_map(|(entry, is_agents)| is_agents.then_some(entry))
     }
 
+    /// Returns where the user's branches were before the agent moved any.
+    pub(super) fn users_tips(&self) -> Vec<Oid> {
+        self.owners.users.values().cloned().collect()
+    }
+
     /// Returns whether `tip` leads to a commit that is neither the user's nor on a remote.
     pub(super) fn has_agents_commits(
         &self,

@@ -14,6 +14,7 @@ use crate::{
     workspace::Workspace,
 };
 
+pub(super) const CREDENTIAL: &str = "it may contain a credential";
 /// Parts of a file's name that suggest credentials.
 const CREDENTIAL_WORDS: [&str; 6] = ["cred", "secret", "token", "passw", "id_rsa", "id_ed25519"];
 const CREDENTIAL_ENDINGS: [&str; 12] = [
@@ -118,15 +119,50 @@ impl SecretFilter {
         path: &RepoPath,
         content: &[u8],
     ) -> Option<&'static str> {
+        self.judge_name(workspace, path).or_else(|| has_key(content).then_some(CREDENTIAL))
+    }
+
+    /// Works like [`judge_users_file`](Self::judge_users_file), but without the file's content.
+    pub(super) fn judge_name(
+        &self,
+        workspace: &Workspace,
+        path: &RepoPath,
+    ) -> Option<&'static str> {
         let relative = path.as_path().strip_prefix(&workspace.scope.folder).ok()?.to_string_lossy();
-        let input = Map::from_iter([("path".to_owned(), Value::from(relative))]);
-        let read = ToolSpec::new("read", "", Value::Null).with_origin(ToolOrigin::Builtin);
-        if matches!(self.permissions.rule(&read, &input), Rule::Deny(_)) {
+        let is_denied = || {
+            let input = Map::from_iter([("path".to_owned(), Value::from(relative))]);
+            let read = ToolSpec::new("read", "", Value::Null).with_origin(ToolOrigin::Builtin);
+            matches!(self.permissions.rule(&read, &input), Rule::Deny(_))
+        };
+        if self.permissions != Permissions::default() && is_denied() {
             return Some("a rule denies reading it");
         }
-        let has_key = || matches(&Secrets::default(), &String::from_utf8_lossy(content));
-        (has_credential_name(path) || has_key()).then_some("it may contain a credential")
+        has_credential_name(path).then_some(CREDENTIAL)
     }
+
+    /// Returns whether the tree's first base contains `text`, which is therefore no secret.
+    pub(super) fn is_public(&self, workspace: &Workspace, text: &[u8]) -> bool {
+        str::from_utf8(text).is_ok_and(|text| tree_contains(workspace, &self.first_base, text))
+    }
+}
+
+/// Returns whether a file of unknown origin contains a key, and is not source code or prose.
+pub(super) fn is_key_file(path: &RepoPath, content: &[u8]) -> bool {
+    !ends_with(&file_name(path), &SOURCE_ENDINGS) && has_key(content)
+}
+
+/// Returns whether `path` has one of the names that tools give to files of credentials.
+///
+/// A `.pem` file is often only a certificate, so its content has to decide.
+pub(super) fn is_credential_store(path: &RepoPath) -> bool {
+    let name = file_name(path);
+    (name.starts_with(".env.") || ends_with(&name, &CREDENTIAL_ENDINGS))
+        && !ends_with(&name, &SOURCE_ENDINGS)
+        && !name.ends_with(".pem")
+}
+
+fn has_key(content: &[u8]) -> bool {
+    matches(&Secrets::default(), &String::from_utf8_lossy(content))
 }
 
 fn finder(values: &BTreeMap<String, (String, Status)>) -> Secrets {
@@ -147,12 +183,19 @@ fn tree_contains(workspace: &Workspace, tree: &Oid, value: &str) -> bool {
 }
 
 fn has_credential_name(path: &RepoPath) -> bool {
-    let name = path.as_path().file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    let ends_with = |endings: &[&str]| endings.iter().any(|ending| name.ends_with(ending));
+    let name = file_name(path);
     let is_suggestive = name.starts_with(".env.")
-        || ends_with(&CREDENTIAL_ENDINGS)
+        || ends_with(&name, &CREDENTIAL_ENDINGS)
         || CREDENTIAL_WORDS.iter().any(|word| name.contains(word));
-    is_suggestive && !ends_with(&SOURCE_ENDINGS)
+    is_suggestive && !ends_with(&name, &SOURCE_ENDINGS)
+}
+
+fn file_name(path: &RepoPath) -> String {
+    path.as_path().file_name().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+fn ends_with(name: &str, endings: &[&str]) -> bool {
+    endings.iter().any(|ending| name.ends_with(ending))
 }
 
 #[cfg(test)]

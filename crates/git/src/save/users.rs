@@ -9,6 +9,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
+use super::samples::Samples;
 use crate::{
     names::{Oid, RepoPath},
     workspace::{
@@ -54,6 +55,7 @@ struct Record {
     time: Option<Duration>,
     /// The signs of the files that were withheld, each with the name that was the reason.
     withheld: BTreeSet<(Sign, RepoPath)>,
+    samples: Samples,
 }
 
 /// The user's files. Only their metadata and hashes are recorded, and only in the git directory.
@@ -73,8 +75,9 @@ impl UsersFiles {
     pub(super) fn open(location: PathBuf, is_continued: bool) -> Self {
         let json = is_continued.then(|| fs::read(&location).ok()).flatten();
         let record = json.and_then(|json| serde_json::from_slice(&json).ok());
-        let Record { files, folders, repositories, time, withheld } = record.unwrap_or_default();
-        let record = Record { folders, repositories, time, ..Record::default() };
+        let Record { files, folders, repositories, time, withheld, samples } =
+            record.unwrap_or_default();
+        let record = Record { folders, repositories, time, samples, ..Record::default() };
         let mut users = Self { record, location, ..Self::default() };
         files.into_iter().for_each(|(path, stamp, oid)| users.insert(path, stamp, oid));
         withheld.into_iter().for_each(|(sign, name)| users.withhold([sign], &name));
@@ -88,6 +91,7 @@ impl UsersFiles {
         let record = Record { folders, repositories, time: Some(time), ..Record::default() };
         let new = Self { record, location: self.location.clone(), ..Self::default() };
         let old = std::mem::replace(self, new).record;
+        self.record.samples = old.samples;
         self.add(workspace, files);
         for (path, stamp, oid) in old.files {
             if oid.is_some() && !self.by_path.contains_key(&path) && !workspace.disk.exists(&path) {
@@ -129,6 +133,15 @@ impl UsersFiles {
                 self.is_modified = true;
             }
         }
+    }
+
+    /// Remembers how the sensitive file `name` starts.
+    pub(super) fn add_sample(&mut self, name: RepoPath, start: &[u8]) {
+        self.is_modified |= self.record.samples.add(name, start);
+    }
+
+    pub(super) fn samples(&self) -> &Samples {
+        &self.record.samples
     }
 
     /// Writes the list to disk if it has changed.

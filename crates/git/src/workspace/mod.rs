@@ -5,6 +5,7 @@ mod read;
 pub(crate) mod scan;
 pub(crate) mod scope;
 mod submodules;
+mod walk;
 #[cfg_attr(not(target_os = "linux"), path = "no_watcher.rs")]
 pub(crate) mod watcher;
 

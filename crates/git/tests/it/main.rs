@@ -4,6 +4,7 @@
 
 mod authorship;
 mod cost;
+mod credentials;
 mod handover;
 mod kills;
 mod layouts;
