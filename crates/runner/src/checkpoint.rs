@@ -2,7 +2,7 @@
 //!
 //! The runner decides when to save and restore. An implementation of [`Checkpoints`] decides how.
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use abide_store_api::{BlobId, Bytes, LocalAgentStore, StoreError, TreeId};
 use async_trait::async_trait;
@@ -56,10 +56,18 @@ pub trait Checkpointer: Send + 'static {
     /// Receives the files that tools have declared since the last save. By default it ignores them.
     fn note_written(&mut self, _files: Vec<WrittenFile>) {}
 
-    /// Learns that the agent has changed nothing since the last save, and is about to start a call.
+    /// Learns that the agent has changed nothing since the last save, and is about to start a call
+    /// or a hook.
     ///
-    /// Any changes found at this point are someone else's. By default it does nothing.
-    async fn note_idle(&mut self) {}
+    /// Any changes found at this point are someone else's. If the agent is about to call only
+    /// `write` and `edit`, `next` has their `path` arguments. By default it does nothing.
+    async fn note_idle(&mut self, _next: Option<Vec<PathBuf>>) {}
+
+    /// Learns that a hook or another errand has ended, and that no call is running.
+    ///
+    /// Any changes found at this point are the agent's, and belong in the next checkpoint. By
+    /// default it does nothing.
+    async fn note_hook_ended(&mut self) {}
 }
 
 /// The error with which [`Checkpoints`] suspend a run for a problem that can pass, such as a full

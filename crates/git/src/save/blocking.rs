@@ -1,6 +1,6 @@
 //! Adapts the saver, which blocks, to the runner's asynchronous interface.
 
-use std::mem;
+use std::{mem, path::PathBuf};
 
 use abide_process::unblock;
 use abide_runner::{
@@ -17,6 +17,19 @@ pub(crate) struct BlockingSaver {
     written: Vec<WrittenFile>,
 }
 
+impl BlockingSaver {
+    /// Runs `work`, unless the saver was lost with an earlier call that was cancelled.
+    async fn with_saver<T: Send + 'static>(
+        &mut self,
+        work: impl FnOnce(&mut Saver) -> T + Send + 'static,
+    ) -> Option<T> {
+        let mut saver = self.saver.take()?;
+        let (result, saver) = unblock(move || (work(&mut saver), saver)).await;
+        self.saver = Some(saver);
+        Some(result)
+    }
+}
+
 impl From<Saver> for BlockingSaver {
     fn from(saver: Saver) -> Self {
         Self { saver: Some(saver), written: Vec::new() }
@@ -29,20 +42,16 @@ impl Checkpointer for BlockingSaver {
         self.written.extend(files);
     }
 
-    async fn note_idle(&mut self) {
-        let Some(mut saver) = self.saver.take() else { return };
-        let note = move || {
-            let Saver { workspace, finder, files, needs_scan, .. } = &mut saver;
-            *needs_scan = *needs_scan || finder.note_idle(workspace, files).is_err();
-            saver
-        };
-        self.saver = Some(unblock(note).await);
+    async fn note_idle(&mut self, next: Option<Vec<PathBuf>>) {
+        self.with_saver(move |saver| saver.note_idle(next.as_deref())).await;
+    }
+
+    async fn note_hook_ended(&mut self) {
+        self.with_saver(Saver::note_hook_ended).await;
     }
 
     async fn save(&mut self, occasion: Occasion) -> Option<NewCheckpoint> {
-        let (mut saver, written) = (self.saver.take()?, mem::take(&mut self.written));
-        let (checkpoint, saver) = unblock(move || (saver.save(occasion, written), saver)).await;
-        self.saver = Some(saver);
-        checkpoint
+        let written = mem::take(&mut self.written);
+        self.with_saver(move |saver| saver.save(occasion, written)).await?
     }
 }

@@ -54,6 +54,7 @@ impl Saver {
         (self.commits, self.chain_cost) = (commits, Some(earlier_cost + cost));
         (self.needs_scan, self.needs_new_base) = (false, false);
         self.files.snapshot.mark_saved();
+        self.files.room = self.files.max_bytes;
 
         let Self { workspace, files, finder, lasting_gaps, .. } = self;
         let mut gaps = report::file_gaps(workspace, files, finder, self.is_workers_checkout);

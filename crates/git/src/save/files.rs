@@ -74,7 +74,7 @@ pub(super) struct Files {
     /// The stamps of the saved files that file tools wrote, by which their renames are followed.
     pub(super) written: HashMap<RepoPath, Stamp>,
     /// How many more bytes of changed files the next checkpoint can take.
-    room: u64,
+    pub(super) room: u64,
 }
 
 impl Files {
@@ -113,7 +113,6 @@ impl Files {
 
     /// Examines the pending paths. After an error, they are all still pending.
     pub(super) fn update(&mut self, workspace: &Workspace) -> Result<()> {
-        self.room = self.max_bytes;
         // A forged checkpoint can name any path.
         self.pending.retain(|path, _| workspace.scope.contains(path));
         let pending = self.pending.clone();

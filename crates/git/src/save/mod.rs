@@ -11,18 +11,20 @@ mod commits;
 mod encode;
 mod files;
 mod finder;
-mod missed;
+mod idle;
 mod origin;
 mod peers;
 mod refs;
 mod renames;
 mod report;
 mod samples;
+mod scan;
 mod secrets;
 mod users;
 mod withhold;
 
 use std::{
+    collections::BTreeMap,
     mem,
     time::{Duration, UNIX_EPOCH},
 };
@@ -41,6 +43,7 @@ use self::{
     finder::Finder,
     peers::Peers,
     refs::Refs,
+    scan::Turn,
     secrets::SecretFilter,
     users::UsersFiles,
 };
@@ -61,6 +64,7 @@ use crate::{
 
 /// A file that changes while git reads it can fail an attempt.
 const ATTEMPTS: usize = 3;
+const OUTSIDE_WARNING: &str = "changed between the agent's calls, and so not counted as its work";
 const SHARED_WARNING: &str = "another agent is working in this checkout. The files that its \
     commands change may be counted as this agent's work, so give each agent its own git worktree";
 
@@ -88,6 +92,8 @@ pub(crate) struct Saver {
     lasting_gaps: Vec<Gap>,
     /// What to tell the model with the next checkpoint.
     notices: Vec<String>,
+    /// The paths that changed between calls, and whether a warning has named each.
+    outside: BTreeMap<RepoPath, bool>,
     has_warned_of_peers: bool,
     is_workers_checkout: bool,
 }
@@ -147,6 +153,7 @@ impl Saver {
             watched_until: None,
             needs_scan: true,
             needs_new_base: !loaded.has_base || arrival == Arrival::Rebased,
+            outside: BTreeMap::new(),
             has_warned_of_peers: false,
             is_workers_checkout: !files.has_user,
             arrival: Some(arrival),
@@ -167,23 +174,29 @@ impl Saver {
                 self.files.suspect(path, Author::Tool { is_new });
             }
         }
+        if occasion == Occasion::RunEnd {
+            self.note_run_end();
+        }
         let arrival = self.arrival.take();
-        let author = match (occasion, arrival) {
-            (Occasion::RunStart | Occasion::Resume, _) => Some(Author::User),
+        let turn = match (occasion, arrival) {
+            (Occasion::RunStart | Occasion::Resume, _) => Some(Turn::BeforeRun),
             // An interrupted call can have changed only the checkout in which it ran.
-            (_, Some(Arrival::Stayed)) => Some(Author::Command),
-            (_, Some(_)) => Some(Author::User),
-            (Occasion::FilesWritten | Occasion::RunEnd, None) if !self.needs_scan => None,
-            (_, None) => Some(Author::Command),
+            (_, Some(Arrival::Stayed)) => Some(Turn::Command),
+            (_, Some(_)) => Some(Turn::BeforeRun),
+            (Occasion::FilesWritten | Occasion::RunEnd, None) => None,
+            (_, None) => Some(Turn::Command),
         };
         let is_run_start = occasion == Occasion::RunStart;
 
         let mut failure = None;
         for _ in 0..ATTEMPTS {
-            let author = author.or(self.needs_scan.then_some(Author::Command));
-            match self.examine(author, occasion).and_then(|next| self.encode(next, is_run_start)) {
+            let turn = turn.or(self.needs_scan.then_some(Turn::Command));
+            match self
+                .examine(turn, Some(occasion))
+                .and_then(|next| self.encode(next, is_run_start))
+            {
                 Ok((next, blobs)) => {
-                    if author == Some(Author::User) && arrival != Some(Arrival::Fresh) {
+                    if turn == Some(Turn::BeforeRun) && arrival != Some(Arrival::Fresh) {
                         self.note_outside_changes(&next, arrival);
                     }
                     // Waiting helps a pending file only if other files have taken its room.
@@ -208,23 +221,22 @@ impl Saver {
         self.publish(Manifest { site, left_out, ..self.last.clone() }, Vec::new())
     }
 
-    /// Updates the snapshot with the changes of `author`, or with `None`, only those of file tools.
+    /// Updates the snapshot with the changes of `turn`, or with `None`, only those of file tools.
     ///
-    /// Returns the next manifest, as far as it is known.
-    fn examine(&mut self, author: Option<Author>, occasion: Occasion) -> Result<Manifest> {
-        if author.is_some() {
+    /// Returns the next manifest, as far as it is known. There is an `occasion` only if a checkpoint
+    /// is being taken.
+    fn examine(&mut self, turn: Option<Turn>, occasion: Option<Occasion>) -> Result<Manifest> {
+        if turn.is_some() {
             self.watched_until = UNIX_EPOCH.elapsed().ok();
-        } else if let Some(until) = self.watched_until.take_if(|_| occasion == Occasion::RunEnd) {
-            self.find_missed(until)?;
         }
         let Self { workspace, finder, files, refs, last, .. } = self;
         let mut next = Manifest { version: VERSION, tree: None, origin: None, ..last.clone() };
-        if let Some(author) = author
-            && (author == Author::User || self.needs_scan || !finder.watch(workspace, files)?)
+        if let Some(turn) = turn
+            && (turn != Turn::Command || self.needs_scan || !finder.watch(workspace, files)?)
         {
-            let scan = finder.scan(workspace, files, author)?;
+            let scan = finder.scan(workspace, files, turn.author())?;
             let head = scan.head().clone();
-            let has_moved = occasion == Occasion::RunStart && head.commit != last.head;
+            let has_moved = occasion == Some(Occasion::RunStart) && head.commit != last.head;
             if self.needs_new_base || has_moved {
                 self.needs_new_base = true;
                 next.base_tree = workspace.repo.git.tree_of(head.commit.as_ref())?;
@@ -232,16 +244,19 @@ impl Saver {
                 files.rebase(workspace, next.base_tree.clone())?;
                 self.chain_cost = None;
             }
-            finder.take_scan(workspace, files, scan, (author, head.commit == next.base))?;
-            refs.scan(workspace, (head, next.base.as_ref()), author != Author::User)?;
+            finder.take_scan(workspace, files, scan, (turn, head.commit == next.base))?;
+            refs.scan(workspace, (head, next.base.as_ref()), turn == Turn::Command)?;
             files.harmless.set_tips(refs.users_tips());
             self.watched_until = None;
-        } else if refs.stashes().next().is_some() && occasion != Occasion::FilesWritten {
+        } else if refs.stashes().next().is_some() && occasion != Some(Occasion::FilesWritten) {
             // The watcher does not see an entry being dropped.
-            refs.scan(workspace, (refs.head.clone(), next.base.as_ref()), author.is_some())?;
+            refs.scan(workspace, (refs.head.clone(), next.base.as_ref()), turn.is_some())?;
         }
-        if author == Some(Author::Command) {
-            finder.follow_renames(workspace, files);
+        if turn == Some(Turn::Command) {
+            for gap in finder.follow_renames(workspace, files) {
+                self.lasting_gaps.retain(|earlier| earlier.what != gap.what);
+                self.lasting_gaps.push(gap);
+            }
         }
         files.update(workspace)?;
 
@@ -272,6 +287,13 @@ impl Saver {
         let warning =
             (!new_gaps.is_empty()).then(|| format!("left out of the checkpoint: {new_gaps}"));
         let mut warnings = Vec::from_iter(warning);
+        let outside = self.outside.iter_mut();
+        let outside =
+            outside.filter_map(|(path, is_named)| (!mem::replace(is_named, true)).then_some(path));
+        let outside = self.files.secrets.redact(&some_of(Vec::from_iter(outside)));
+        if !outside.is_empty() {
+            warnings.push(format!("{OUTSIDE_WARNING}: {outside}"));
+        }
         let has_command =
             mem::take(&mut self.files.changed).values().any(|it| *it == Author::Command);
         if has_command && self.finder.peers.are_present && !self.has_warned_of_peers {
@@ -287,7 +309,8 @@ impl Saver {
         let previous = mem::replace(&mut self.last, next.clone());
         (self.last.starts_chain, self.last.local, self.local) = (false, None, local);
         let is_same = next == Manifest { starts_chain: false, local: None, ..previous };
-        if is_same && blobs.is_empty() && !has_new_local && self.notices.is_empty() {
+        let has_news = has_new_local || !self.notices.is_empty() || !outside.is_empty();
+        if is_same && blobs.is_empty() && !has_news {
             return None;
         }
         next.local = has_new_local.then(|| self.local.clone());

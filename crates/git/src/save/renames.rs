@@ -1,54 +1,64 @@
 //! Finds the new names of files that file tools wrote, because git does not list an ignored name.
 
-use std::{
-    collections::{HashMap, HashSet, VecDeque},
-    fs,
-    os::unix::{ffi::OsStrExt, fs::DirEntryExt},
-};
+use std::{collections::HashMap, fs::DirEntry, mem, os::unix::fs::DirEntryExt, time::UNIX_EPOCH};
 
-use super::files::Files;
+use super::{
+    files::{Author, Files},
+    finder::Finder,
+};
 use crate::{
     names::RepoPath,
+    stored::manifest::Gap,
     workspace::{Workspace, disk::Stamp},
 };
 
 /// The search gives up after this many directory entries, as it must for a file that was deleted.
 const MAX_ENTRIES: usize = 10_000;
 
-/// Returns the new name of each pending file that a file tool created and that has been renamed.
-pub(super) fn find(workspace: &Workspace, files: &Files) -> Vec<RepoPath> {
-    let Workspace { repo, disk, scope, .. } = workspace;
-    let (mut lost, mut queue) = (HashMap::<u64, Stamp>::new(), VecDeque::new());
-    for path in files.pending.keys().filter(|path| files.base.entry(path).is_none()) {
-        if let Some(stamp) = files.written.get(path).filter(|_| !disk.exists(path)) {
-            lost.insert(stamp.inode, *stamp);
-            queue.push_back(path.parent());
-        }
-    }
-    queue.push_back(scope.folder.as_path().into());
+impl Finder {
+    /// Follows the pending files that file tools created to their new names.
+    ///
+    /// Returns a gap for each file that was not found, and is not known to have been deleted.
+    pub(super) fn follow_renames(&mut self, workspace: &Workspace, files: &mut Files) -> Vec<Gap> {
+        let deleted = mem::take(&mut self.deleted);
+        let is_gone = |(path, author): &(&RepoPath, &Author)| {
+            **author != Author::User
+                && files.is_written(path)
+                && files.base.entry(path).is_none()
+                && !workspace.disk.exists(path)
+        };
+        let mut gone = Vec::from_iter(files.pending.iter().filter(is_gone).map(|it| it.0.clone()));
+        let stamped =
+            gone.iter().filter_map(|path| Some((path.clone(), *files.written.get(path)?)));
+        let mut sought: HashMap<_, _> = stamped.map(|it| (it.1.inode, it)).collect();
 
-    let (mut found, mut seen, mut room) = (Vec::new(), HashSet::new(), MAX_ENTRIES);
-    while let Some(folder) = queue.pop_front().filter(|_| !lost.is_empty() && room > 0) {
-        if !seen.insert(folder.clone()) {
-            continue;
-        }
-        let entries = fs::read_dir(repo.top.join(folder.as_path())).into_iter().flatten();
-        for entry in entries.flatten().take(room) {
-            room -= 1;
-            let path = || {
-                Some(folder.join(entry.file_name().as_bytes()))
-                    .filter(|it| it.is_safe() && scope.contains(it))
-            };
-            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                queue.extend(path());
-            } else if let Some(stamp) = lost.get(&entry.ino())
-                && let Some(path) = path()
-                && disk.find(&path).is_ok_and(|it| it.file().is_some_and(|it| it.stamp == *stamp))
-            {
-                lost.remove(&entry.ino());
-                found.push(path);
+        let roots = gone.iter().map(RepoPath::parent);
+        let roots = Vec::from_iter(roots.chain([workspace.scope.folder.as_path().into()]));
+        let mut entries = workspace.walk(roots, |_| true, MAX_ENTRIES).take(MAX_ENTRIES);
+        while !sought.is_empty()
+            && let Some((path, entry)) = entries.next()
+        {
+            let Some((old_path, stamp)) = sought.get(&entry.ino()) else { continue };
+            let Ok(Some(stat)) = workspace.disk.find(&path).map(|it| it.file()) else { continue };
+            let is_unedited = stat.stamp == *stamp;
+            if is_unedited || !deleted.contains(old_path) && is_as_old(&entry, stamp) {
+                gone.retain(|it| it != old_path);
+                sought.remove(&entry.ino());
+                self.follow(workspace, &path);
+                files.suspect(path, Author::Tool { is_new: is_unedited });
             }
         }
+        let gap = |path: &RepoPath| {
+            let what = files.secrets.redact(&format!("any new name of {path}"));
+            Gap { is_lasting: true, ..Gap::new(what, "the file was not found again", false) }
+        };
+        gone.iter().filter(|path| !deleted.contains(path)).map(gap).collect()
     }
-    found
+}
+
+/// Returns whether `entry` existed when `stamp` was taken, and so does not merely reuse its inode.
+fn is_as_old(entry: &DirEntry, stamp: &Stamp) -> bool {
+    let created = entry.metadata().and_then(|metadata| metadata.created()).ok();
+    let created = created.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    created.is_some_and(|created| stamp.was_modified_since(created))
 }

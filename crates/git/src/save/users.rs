@@ -102,8 +102,19 @@ impl UsersFiles {
         self.is_modified = true;
     }
 
+    /// Adds the files and the repositories that the user changed during a run.
+    pub(super) fn extend(&mut self, workspace: &Workspace, found: Found) {
+        self.add(workspace, found.files);
+        for (path, state) in found.repositories {
+            if !self.has_repository(&path, &state) {
+                self.record.repositories.push((path, state));
+                self.is_modified = true;
+            }
+        }
+    }
+
     /// Adds files that are the user's in their present state.
-    pub(super) fn add(&mut self, workspace: &Workspace, mut files: Vec<(RepoPath, Stamp)>) {
+    fn add(&mut self, workspace: &Workspace, mut files: Vec<(RepoPath, Stamp)>) {
         files.sort_by_key(|(_, stamp)| stamp.bytes);
         let mut bytes = 0;
         for (count, (path, stamp)) in files.into_iter().enumerate() {

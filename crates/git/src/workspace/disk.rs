@@ -58,6 +58,13 @@ pub(crate) fn now() -> Duration {
     std::time::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
+impl Stamp {
+    /// Returns whether the file was last modified at or after `time`, which counts from 1970.
+    pub(crate) fn was_modified_since(&self, time: Duration) -> bool {
+        self.modified >= (time.as_secs().cast_signed(), time.subsec_nanos().into())
+    }
+}
+
 impl Found {
     pub(crate) fn file(self) -> Option<Stat> {
         if let Self::File(stat) = self { Some(stat) } else { None }

@@ -16,7 +16,7 @@ impl Watcher {
         match *self {}
     }
 
-    pub(crate) fn activity(&mut self, _: &Workspace) -> Activity {
+    pub(crate) fn activity(&mut self, _: &Workspace, _: &mut HashSet<RepoPath>) -> Activity {
         match *self {}
     }
 }

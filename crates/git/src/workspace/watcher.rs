@@ -48,6 +48,7 @@ pub(crate) struct Watcher {
     followed: HashSet<RepoPath>,
     /// The tops of nested repositories.
     nested: HashSet<RepoPath>,
+    /// Whether the watches may no longer cover the workspace.
     has_failed: bool,
 }
 
@@ -105,16 +106,26 @@ impl Watcher {
     }
 
     /// Returns what has happened since the last call.
-    pub(crate) fn activity(&mut self, workspace: &Workspace) -> Activity {
+    ///
+    /// Adds to `deleted` the files that were deleted, as opposed to moved away.
+    pub(crate) fn activity(
+        &mut self,
+        workspace: &Workspace,
+        deleted: &mut HashSet<RepoPath>,
+    ) -> Activity {
         let nested = self.nested.len();
-        match self.read_events(workspace) {
+        match self.read_events(workspace, deleted) {
             Ok(Activity::Paths(paths)) if self.nested.len() != nested => Activity::Git(paths),
-            Ok(activity) if !self.has_failed => activity,
-            _ => Activity::Unknown,
+            Ok(activity) => activity,
+            Err(_) => Activity::Unknown,
         }
     }
 
-    fn read_events(&mut self, workspace: &Workspace) -> Result<Activity> {
+    fn read_events(
+        &mut self,
+        workspace: &Workspace,
+        deleted: &mut HashSet<RepoPath>,
+    ) -> Result<Activity> {
         let (mut paths, mut new_folders, mut needs_scan) =
             (BTreeSet::new(), BTreeSet::new(), false);
         let mut buffer = [MaybeUninit::uninit(); 16 << 10];
@@ -134,11 +145,9 @@ impl Watcher {
             {
                 (Some(Watch::Folder(folder)), Some(name)) => (folder, name),
                 // A new folder of refs needs a watch, and new ignore rules can reveal folders.
-                (Some(Watch::Git), Some(b"exclude" | b"config")) => return Ok(Activity::Unknown),
-                (Some(Watch::Git), Some(_)) if has(ReadFlags::ISDIR) => {
-                    return Ok(Activity::Unknown);
-                }
                 (Some(Watch::Git), Some(name)) => {
+                    self.has_failed |=
+                        matches!(name, b"exclude" | b"config") || has(ReadFlags::ISDIR);
                     needs_scan |= !name.ends_with(b".lock");
                     continue;
                 }
@@ -157,8 +166,12 @@ impl Watcher {
             }
             let is_watched = self.watched.contains(&path);
             // Moving a folder moves files that cause no events of their own.
-            if matches!(name, b".gitignore" | b".git") || is_watched && has(ReadFlags::MOVED_FROM) {
-                return Ok(Activity::Unknown);
+            self.has_failed |=
+                matches!(name, b".gitignore" | b".git") || is_watched && has(ReadFlags::MOVED_FROM);
+            if has(ReadFlags::DELETE) {
+                deleted.insert(path.clone());
+            } else if has(ReadFlags::MOVED_FROM) {
+                deleted.remove(&path);
             }
             needs_scan |= path.folders().any(|folder| self.nested.contains(&folder));
             if !has(ReadFlags::ISDIR) {
@@ -169,6 +182,9 @@ impl Watcher {
             } else if has(ReadFlags::CREATE | ReadFlags::MOVED_TO) || !is_watched {
                 new_folders.insert(path);
             }
+        }
+        if self.has_failed {
+            return Ok(Activity::Unknown);
         }
         self.walk(workspace, Vec::from_iter(new_folders), Some(&mut paths))?;
         Ok(if needs_scan { Activity::Git(paths) } else { Activity::Paths(paths) })

@@ -20,14 +20,20 @@ async fn count_processes() {
     let (mut tree, _) = world.worked("true").await;
     take();
     tree.write("a", "edited\n").await;
-    tree.idle(": > temporary; rm temporary").await;
+    tree.idle_before(Some("new/folder/file"), ": > temporary; rm temporary").await;
     tree.write("new/folder/file", "new\n").await;
-    tree.idle("true").await;
+    tree.write(".gitignore", "*.log\n*.tmp\n").await;
+    tree.idle_before(Some("a"), "true").await;
+    tree.write("a", "edited again\n").await;
     assert_eq!(take(), "", "a file tool's checkpoint starts no process");
 
     if cfg!(target_os = "linux") {
+        // The new ignore rules need one scan.
+        tree.idle("true").await;
+        take();
         tree.step("echo 1 | tee -a a >> b; mkdir d; echo 1 > d/f").await;
         assert!(!take().contains("status"), "a command's checkpoint needs no scan");
+        tree.idle("true").await;
         tree.step("echo 2 >> b; echo 2 >> d/f; rm a").await;
         assert_eq!(take(), "", "git is asked about a path only once");
     }

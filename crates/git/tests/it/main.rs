@@ -3,6 +3,7 @@
 #![expect(clippy::disallowed_methods, reason = "test support starts its own processes")]
 
 mod authorship;
+mod between_calls;
 mod cost;
 mod credentials;
 mod handover;

@@ -91,7 +91,6 @@ async fn the_edits_of_a_cancelled_call_are_saved() {
     assert_eq!(sh(&fresh, "cat new"), "1");
 }
 
-#[cfg(target_os = "linux")]
 #[tokio::test]
 async fn a_file_that_the_user_saves_while_the_model_replies_is_not_saved() {
     struct WithUser(std::path::PathBuf);

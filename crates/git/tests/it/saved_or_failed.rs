@@ -120,6 +120,26 @@ async fn unsaved_work_fails_the_run_that_made_it_in_any_checkout() {
 }
 
 #[tokio::test]
+async fn an_edit_in_a_submodule_fails_only_the_run_that_made_it() {
+    let add = "git init -q ../dep; cd ../dep; echo 1 | tee x > y; git add -A; git commit -qm dep
+        cd ../origin; git -c protocol.file.allow=always submodule -q add \"$PWD/../dep\" dep";
+    let (world, mut tree) = (World::with("", add), Tree::new());
+    let first = world.origin();
+    sh(&first, "echo user >> dep/x");
+    tree.start(&first).await;
+    tree.idle("echo user >> dep/x").await;
+    assert_eq!(tree.step("echo 1 >> a").await.matches("left out").count(), 0);
+    for _ in 0..2 {
+        tree.step("echo agent >> dep/y").await;
+        assert!(failure(&tree).contains("\"dep\""));
+        sh(&first, "echo user >> dep/x");
+        tree.start(&first).await;
+        tree.step("git add a").await;
+        assert_eq!(failure(&tree), "");
+    }
+}
+
+#[tokio::test]
 async fn the_users_unsaved_commits_and_stash_fail_nothing() {
     let world = World::new();
     let (mut tree, first) = world.worked("true").await;

@@ -2,6 +2,8 @@
 
 use std::{fs, path::Path};
 
+use abide_runner::checkpoint::Occasion;
+
 use crate::support::{Tree, World, sh};
 
 const FOLDERS: [&str; 6] = [".", "src", "src/in", "d", "d/e", "deps"];
@@ -89,6 +91,75 @@ async fn every_checkpoint_equals_a_full_scan() {
                 }
             }
             assert_eq!(saved(&tree, &world).await, scan(&first), "seed {seed}: {log:#?}");
+        }
+    }
+}
+
+/// Returns a random edit of the user's. Every line that it adds contains `USER`.
+fn users_edit(rng: &mut fastrand::Rng) -> String {
+    let (file, number) = (rng.choice(["a", "b", "src/lib"]).unwrap(), rng.u32(..));
+    match rng.u8(..6) {
+        0..=2 => format!("[ ! -f {file} -o -L {file} ] || echo USER {number} >> {file}"),
+        3 => format!("mkdir -p mine; echo USER {number} > mine/{number}"),
+        4 => format!("mv mine mine{number}"),
+        _ => format!("echo '# USER {number}' >> .gitignore"),
+    }
+}
+
+#[tokio::test]
+async fn among_edits_of_the_users_every_restore_has_the_files_and_no_diff_has_the_users_lines() {
+    let seeds = std::env::var("ABIDE_TEST_SEEDS").map_or(4, |seeds| seeds.parse().unwrap());
+    // Lists the files that git tracks or would add, apart from the user's untracked ones.
+    let visible = |checkout: &Path| {
+        let listed = scan(checkout);
+        Vec::from_iter(listed.lines().filter(|line| !line.contains("\tmine")).map(str::to_owned))
+    };
+    for seed in 0..seeds {
+        let (mut rng, world) = (fastrand::Rng::with_seed(seed), World::new());
+        let ((mut tree, mut checkout), mut log) = (world.worked("true").await, Vec::new());
+        for step in 0..30 {
+            let edit = if rng.bool() { users_edit(&mut rng) } else { "true".to_owned() };
+            let edit = format!("set +e; {edit}; true");
+            // A copy of the user's lines would be the agent's work, and so would a new ignore rule.
+            let is_plain = |it: &String| {
+                !["mv ", "cp ", "ln ", "git", "trunc"].iter().any(|word| it.contains(word))
+            };
+            let script = match rng.u8(..8) {
+                0 => "git add -u; git commit -qm step".to_owned(),
+                _ => std::iter::repeat_with(|| command(&mut rng)).find(is_plain).unwrap(),
+            };
+            let kind = rng.u8(..10);
+            log.push(format!("{kind}: {edit} # {script}"));
+            match kind {
+                0 => {
+                    tree.idle_before(Some("written"), &edit).await;
+                    tree.write("written", step.to_string()).await;
+                    tree.save(Occasion::RunEnd).await;
+                }
+                1 => {
+                    sh(&checkout, &edit);
+                    tree.resume(&checkout).await;
+                }
+                2 => {
+                    tree.hook(&format!("set +e; {script}; true")).await;
+                    tree.idle(&edit).await;
+                    tree.step("true").await;
+                }
+                _ => {
+                    tree.idle(&edit).await;
+                    tree.step(&format!("set +e; {script}; true")).await;
+                }
+            }
+            let patch = tree.patch(&world.origin()).await;
+            let is_users = |line: &str| line.starts_with('+') && line.contains("USER");
+            assert!(!patch.lines().any(is_users), "seed {seed}: {log:#?}\n{patch}");
+            if rng.u8(..5) == 0 {
+                let fresh = world.checkout(&format!("clone{step}"));
+                tree.resume(&fresh).await;
+                assert_eq!(visible(&fresh), visible(&checkout), "seed {seed}: {log:#?}");
+                log.push("restored elsewhere".to_owned());
+                checkout = fresh;
+            }
         }
     }
 }

@@ -2,9 +2,11 @@
 
 use std::{
     fmt,
+    io::Write,
     path::{Path, PathBuf},
     process::Command,
     sync::{Arc, Mutex, Once},
+    time::SystemTime,
 };
 
 use abide_git::{CheckpointOptions, GitCheckpoints};
@@ -233,11 +235,29 @@ impl Tree {
         saved.unwrap_or_default().warnings.join("\n")
     }
 
-    /// Runs a script as the user would, just before a call starts.
+    /// Runs a script as the user would, just before a command starts.
     pub(super) async fn idle(&mut self, script: &str) {
+        self.idle_before(None, script).await;
+    }
+
+    /// Runs a script as the user would, just before a file tool writes `path`, or a command starts.
+    pub(super) async fn idle_before(&mut self, path: Option<&str>, script: &str) {
         let (saver, workspace) = self.owner.as_mut().unwrap();
+        // File times lag by up to one clock tick, which is far less than a model's reply takes.
+        let (now, mut clock) = (SystemTime::now(), tempfile::tempfile().unwrap());
+        while clock.metadata().unwrap().modified().unwrap() <= now {
+            clock.write_all(b".").unwrap();
+        }
         sh(workspace, script);
-        saver.note_idle().await;
+        saver.note_idle(path.map(|path| vec![path.into()])).await;
+    }
+
+    /// Runs a script as a hook would.
+    pub(super) async fn hook(&mut self, script: &str) {
+        let (saver, workspace) = self.owner.as_mut().unwrap();
+        saver.note_idle(None).await;
+        sh(workspace, script);
+        saver.note_hook_ended().await;
     }
 
     pub(super) fn last_blob_bytes(&self) -> usize {

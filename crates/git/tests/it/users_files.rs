@@ -140,26 +140,18 @@ async fn a_written_file_is_followed_to_another_ignored_name() {
     let world = World::with("", "echo 'out*' >> .gitignore");
     let (mut tree, first) = world.worked("true").await;
     tree.write("out/draft", "review").await;
-    for (script, name) in [("mv out/draft out/final", "out/final"), ("mv out out2", "out2/final")] {
-        tree.step(script).await;
+    for (script, name) in [
+        ("mv out/draft out/final", "out/final"),
+        ("mv out out2", "out2/final"),
+        ("mv out2/final x.log; echo more >> x.log", "x.log"),
+    ] {
+        assert_eq!(tree.step(script).await, "");
         assert_eq!(tree.changed(&first).await, [name]);
     }
-}
-
-#[cfg(target_os = "linux")]
-#[tokio::test]
-async fn changes_between_calls_are_the_users() {
-    for git in ["true", "git add b"] {
-        let world = World::new();
-        let (mut tree, first) = world.worked("true").await;
-        tree.write("written", "agent").await;
-        let edits = "echo PRIVATE | tee notes > .env; echo user | tee -a a >> b; rm src/lib";
-        tree.idle(&format!("{edits}; {git}")).await;
-        tree.step("echo agent >> a; echo 1 >> .env").await;
-        assert_eq!(tree.changed(&first).await, ["a", "written"]);
-        assert!(!tree.patch(&first).await.contains("+user"));
-        assert!(!tree.stored(&world).contains("PRIVATE"));
-    }
+    let warning = tree.step("mv x.log y.log; sed s/more/less/ y.log > z.log; rm y.log").await;
+    assert!(warning.contains("any new name of \"x.log\""), "{warning}");
+    tree.write("temporary", "1").await;
+    assert_eq!(tree.step("rm temporary").await.is_empty(), cfg!(target_os = "linux"));
 }
 
 #[tokio::test]

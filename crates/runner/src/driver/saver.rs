@@ -3,7 +3,7 @@
 //! A result is committed together with that checkpoint. Otherwise a run could resume in another
 //! checkout with the result of an edit in its conversation, but without the edit in its files.
 
-use std::{collections::VecDeque, mem};
+use std::{collections::VecDeque, mem, path::PathBuf};
 
 use tokio::task::JoinSet;
 
@@ -26,7 +26,7 @@ pub(super) struct CheckpointSaver {
     /// Whether a call has been saved, or a checkpoint was partial, since the last
     /// [`Occasion::RunEnd`].
     is_unsettled: bool,
-    /// Whether an errand has run since the last save that looked at every file. A hook's changes,
+    /// Whether an errand has run since the checkpointer last looked at every file. A hook's changes,
     /// such as a formatter's, are the agent's, but they do not justify a save of their own.
     pub(super) has_run_errand: bool,
     saving: JoinSet<(Box<dyn Checkpointer>, Saved)>,
@@ -54,6 +54,7 @@ impl CheckpointSaver {
 
     /// Takes a checkpoint while no job is running.
     pub(super) async fn save_idle(&mut self, occasion: Occasion) -> Option<NewCheckpoint> {
+        self.note_errands().await;
         let mut checkpointer = self.checkpointer.take()?;
         let checkpoint = checkpointer.save(occasion).await;
         let is_partial = checkpoint.as_ref().is_some_and(|it| it.is_partial);
@@ -63,11 +64,21 @@ impl CheckpointSaver {
         checkpoint
     }
 
-    /// Reports that no call or errand is running, unless one may have left unsaved changes.
-    pub(super) async fn note_idle(&mut self) {
-        let is_saved = !self.has_unknown_changes && !self.has_run_errand;
-        if let Some(checkpointer) = self.checkpointer.as_mut().filter(|_| is_saved) {
-            checkpointer.note_idle().await;
+    /// Reports that a call or an errand is about to start while no other is running, unless one may
+    /// have left unsaved changes.
+    pub(super) async fn note_idle(&mut self, next: Option<Vec<PathBuf>>) {
+        if let Some(checkpointer) = self.checkpointer.as_mut().filter(|_| !self.has_unknown_changes)
+        {
+            checkpointer.note_idle(next).await;
+        }
+    }
+
+    /// Reports the errands that have ended, if any. No call or errand may be running.
+    pub(super) async fn note_errands(&mut self) {
+        if let Some(checkpointer) = &mut self.checkpointer
+            && mem::take(&mut self.has_run_errand)
+        {
+            checkpointer.note_hook_ended().await;
         }
     }
 

@@ -1,10 +1,16 @@
 //! The run loop's dealings with checkpoints while no call is running.
 
+use std::path::PathBuf;
+
 use abide_store_api::RunId;
 use tokio::time::sleep;
 
 use super::{OwnedTree, RunLoop, TOOL_GRACE};
-use crate::{Result, checkpoint::Occasion, state::Run};
+use crate::{
+    Result, ToolCall,
+    checkpoint::Occasion,
+    state::{Run, Step, Work},
+};
 
 impl RunLoop<'_, '_> {
     /// Takes a checkpoint before this owner starts any work. The checkpoint includes any changes
@@ -49,13 +55,34 @@ impl RunLoop<'_, '_> {
         Ok(())
     }
 
-    /// Tells the checkpointer if one of the `ready` runs is about to start the only running call.
+    /// Tells the checkpointer when the last running errand has ended, and when one of the `ready`
+    /// runs is about to start the only running call or errand.
     pub(super) async fn note_idle(&mut self, ready: &[RunId]) {
-        let OwnedTree { saver: Some(saver), writer, .. } = self.owned else { return };
-        let has_call = |run: &Run| run.calls().iter().any(|call| call.has_our_intent());
-        let will_call = ready.iter().filter_map(|id| writer.tree.run(id)).any(has_call);
-        if will_call && self.running.has_only_requests() {
-            saver.note_idle().await;
+        if self.owned.saver.is_none() || !self.running.has_only_requests() {
+            return;
+        }
+        let tree = &self.owned.writer.tree;
+        let mut paths = Vec::new();
+        for run in ready.iter().filter_map(|id| tree.run(id)) {
+            let calls = run.calls().iter().filter(|call| call.has_our_intent());
+            paths.extend(calls.map(|call| path_to_write(&call.call)));
+            if matches!(tree.next(&run.id, self.rules()), Step::Work(it) if it.contains(&Work::Errand))
+            {
+                paths.push(None);
+            }
+        }
+        let Some(saver) = &mut self.owned.saver else { return };
+        saver.note_errands().await;
+        if !paths.is_empty() {
+            saver.note_idle(paths.into_iter().collect()).await;
         }
     }
+}
+
+/// Returns the file that a call of `write` or `edit` names.
+///
+/// If another tool has one of those names, its changes are still found when it ends.
+fn path_to_write(call: &ToolCall) -> Option<PathBuf> {
+    let path = call.input.get("path").filter(|_| matches!(&*call.name, "write" | "edit"))?;
+    path.as_str().map(PathBuf::from)
 }
