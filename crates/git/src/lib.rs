@@ -5,9 +5,10 @@
 //!
 //! A checkpoint contains what the agent changed, and costs what that change costs. The files that
 //! differ from the base commit are kept in memory as a *snapshot*, and each checkpoint stores the
-//! edits to that snapshot, plus a git pack of any new commits. File tools report the paths that they
-//! write, and a watcher finds the paths that other tools change. Git scans the whole workspace only
-//! when a tree arrives, when git's own state changes, and when the watcher cannot be relied on.
+//! edits to that snapshot, plus a git pack of any new commits. File tools report the paths that
+//! they write, and a watcher finds the paths that other tools change. Git scans the whole workspace
+//! only when a tree arrives, when git's own state changes, and when the watcher cannot be relied
+//! on.
 //!
 //! A restore can write a project's settings. Do not use settings that [`restored_unconfirmed`]
 //! reports until the user has confirmed them.

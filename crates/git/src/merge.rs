@@ -31,8 +31,8 @@ pub(crate) fn without_agents_work(origin: &[u8], saved: &[u8], edited: &[u8]) ->
 /// Returns `origin` without those edits of the user's that the agent took out of the file.
 ///
 /// The user turned `base` into `origin`, and the agent then turned `origin` into `saved`. Where the
-/// agent has other lines in place of the user's, it is taken to have edited the user's lines, unless
-/// it `has_stashed` something.
+/// agent has other lines in place of the user's, it is taken to have edited the user's lines,
+/// unless it `has_stashed` something.
 pub(crate) fn without_undone_edits(
     [base, origin, saved]: [&[u8]; 3],
     has_stashed: bool,

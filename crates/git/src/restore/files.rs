@@ -1,7 +1,7 @@
 //! Writes a checkpoint's files into the workspace.
 //!
-//! Git writes them to the scratch folder, and each is then renamed into place. So whenever a restore
-//! is killed, every path has either its old content or its new content.
+//! Git writes them to the scratch folder, and each is then renamed into place. So whenever a
+//! restore is killed, every path has either its old content or its new content.
 
 use std::{
     collections::BTreeSet,

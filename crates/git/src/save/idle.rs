@@ -70,8 +70,8 @@ impl Saver {
         Ok(())
     }
 
-    /// Makes pending the changes of commands that the watcher cannot see, such as those made through
-    /// a hard link. A change that is later than the last command is not among them.
+    /// Makes pending the changes of commands that the watcher cannot see, such as those made
+    /// through a hard link. A change that is later than the last command is not among them.
     fn find_missed(&mut self) -> Result<()> {
         let Self { workspace, finder, files, watched_until, .. } = self;
         let Some(until) = watched_until.take() else { return Ok(()) };

@@ -223,8 +223,8 @@ impl Saver {
 
     /// Updates the snapshot with the changes of `turn`, or with `None`, only those of file tools.
     ///
-    /// Returns the next manifest, as far as it is known. There is an `occasion` only if a checkpoint
-    /// is being taken.
+    /// Returns the next manifest, as far as it is known. There is an `occasion` only if a
+    /// checkpoint is being taken.
     fn examine(&mut self, turn: Option<Turn>, occasion: Option<Occasion>) -> Result<Manifest> {
         if turn.is_some() {
             self.watched_until = UNIX_EPOCH.elapsed().ok();

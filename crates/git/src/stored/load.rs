@@ -174,7 +174,8 @@ async fn fetch(history: &History, checkpoints: &[Checkpoint]) -> Result<Vec<Byte
     Ok(ids.into_iter().map(|id| blobs[id].clone()).collect())
 }
 
-/// Refuses blobs of changes that repeat, since a forger could make one blob cost any amount of time.
+/// Refuses blobs of changes that repeat, since a forger could make one blob cost any amount of
+/// time.
 fn distinct(blobs: &[Bytes]) -> Result<&[Bytes]> {
     let mut seen = HashSet::new();
     match blobs.iter().all(|blob| seen.insert(blob.as_ptr())) {

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::names::{Entry, RepoPath};
 
-/// The most memory that a saver lets a snapshot take. A loader allows twice as much, because it also
-/// needs room for the changes that it is applying.
+/// The most memory that a saver lets a snapshot take. A loader allows twice as much, because it
+/// also needs room for the changes that it is applying.
 pub(super) const MAX_BYTES: usize = 512 << 20;
 
 /// The content of a file or the target of a link, as git would store it.

@@ -176,7 +176,8 @@ impl Tree {
         self.save(Occasion::Progress).await;
     }
 
-    /// Checks that the tree refuses to resume, reports `expected`, and leaves the checkout as it was.
+    /// Checks that the tree refuses to resume, reports `expected`, and leaves the checkout as it
+    /// was.
     pub(super) async fn refuses(&mut self, workspace: &Path, expected: &str) {
         let everything = || format!("{}\n{}", state(workspace), sh(workspace, "git for-each-ref"));
         let before = everything();

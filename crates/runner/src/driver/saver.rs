@@ -26,8 +26,9 @@ pub(super) struct CheckpointSaver {
     /// Whether a call has been saved, or a checkpoint was partial, since the last
     /// [`Occasion::RunEnd`].
     is_unsettled: bool,
-    /// Whether an errand has run since the checkpointer last looked at every file. A hook's changes,
-    /// such as a formatter's, are the agent's, but they do not justify a save of their own.
+    /// Whether an errand has run since the checkpointer last looked at every file. A hook's
+    /// changes, such as a formatter's, are the agent's, but they do not justify a save of their
+    /// own.
     pub(super) has_run_errand: bool,
     saving: JoinSet<(Box<dyn Checkpointer>, Saved)>,
 }

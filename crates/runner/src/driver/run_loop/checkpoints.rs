@@ -66,7 +66,8 @@ impl RunLoop<'_, '_> {
         for run in ready.iter().filter_map(|id| tree.run(id)) {
             let calls = run.calls().iter().filter(|call| call.has_our_intent());
             paths.extend(calls.map(|call| path_to_write(&call.call)));
-            if matches!(tree.next(&run.id, self.rules()), Step::Work(it) if it.contains(&Work::Errand))
+            if let Step::Work(wanted) = tree.next(&run.id, self.rules())
+                && wanted.contains(&Work::Errand)
             {
                 paths.push(None);
             }
