@@ -67,7 +67,7 @@ impl RunLoop<'_, '_> {
             let calls = run.calls().iter().filter(|call| call.has_our_intent());
             paths.extend(calls.map(|call| path_to_write(&call.call)));
             if let Step::Work(wanted) = tree.next(&run.id, self.rules())
-                && wanted.contains(&Work::Errand)
+                && wanted.into_iter().any(|it| !it.asks_a_model() && !matches!(it, Work::Call(_)))
             {
                 paths.push(None);
             }
