@@ -40,6 +40,8 @@ pub(crate) struct Database {
     pub(crate) direct: bool,
     /// How long a failing request is retried.
     pub(crate) timeout: Duration,
+    /// How much longer a new connection may take, because several servers have to be tried.
+    pub(crate) failover_time: Duration,
 }
 
 impl Database {
@@ -109,9 +111,10 @@ impl Database {
         attempt_timeout: Duration,
     ) -> Result<Vec<Row>, Failure> {
         let _permit = self.traffic.admit(request.sent_bytes + request.read_bytes).await;
-        let connection = timeout(attempt_timeout, self.traffic.connection(&self.pool)).await;
+        let limit = attempt_timeout.saturating_add(self.failover_time);
+        let connection = timeout(limit, self.traffic.connection(&self.pool)).await;
         let (connection, progress) =
-            connection.map_err(|_| Failure::Timeout(attempt_timeout))?.map_err(Failure::Connect)?;
+            connection.map_err(|_| Failure::Timeout(limit))?.map_err(Failure::Connect)?;
         let extra = self.extra_silence(request, progress.is_some());
         let attempt_timeout = attempt_timeout.saturating_add(extra);
         let mut in_flight = InFlight { connection: None, attempt_timeout };

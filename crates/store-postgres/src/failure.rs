@@ -6,6 +6,8 @@ use abide_store_api::StoreError;
 use deadpool_postgres::PoolError;
 use tokio_postgres::error::{DbError, Severity, SqlState};
 
+use crate::connect::{TLS_ADVICE, Unacceptable};
+
 /// Why one attempt at a request failed.
 #[derive(Debug)]
 pub(crate) enum Failure {
@@ -75,16 +77,18 @@ impl Failure {
     fn advice(&self) -> Option<&'static str> {
         const LOGIN: &str = "check the user and password in the URL, PGPASSWORD or ~/.pgpass";
         const DATABASE: &str = "create the database, or correct its name in the URL";
-        const TLS: &str = "check sslmode, sslrootcert and the host's name";
         const SETTINGS: &str = "correct the URL or the PG* variables";
         const SCHEMA: &str = "run `abide store migrate` as a role that may create tables";
         const GRANT: &str = "grant the role use of the schema and its tables, after running \
                              `abide store migrate` as a role that may create them";
         let Some(db_error) = self.db_error() else {
             let Self::Connect(PoolError::Backend(error)) = self else { return None };
+            if let Some(reason) = Unacceptable::inside(error) {
+                return Some(reason.advice);
+            }
             // The driver exposes the kind of its own errors only as text.
             return match error.to_string().as_str() {
-                _ if is_tls_refusal(error) => Some(TLS),
+                _ if is_tls_alert(error) => Some(TLS_ADVICE),
                 "authentication error" => Some(LOGIN),
                 "invalid configuration" if self.to_string().contains("password") => Some(LOGIN),
                 "invalid configuration" => Some(SETTINGS),
@@ -103,7 +107,7 @@ impl Failure {
             (_, "08P01") if mentions("no such database") || mentions("does not exist") => {
                 Some(DATABASE)
             }
-            (_, "08P01") if mentions("SSL required") => Some(TLS),
+            (_, "08P01") if mentions("SSL required") => Some(TLS_ADVICE),
             (_, "08P01") if mentions("unsupported startup parameter") => Some(SETTINGS),
             (Self::Connect(_), "42501") => Some("grant the role CONNECT on the database"),
             (Self::Connect(_), "22023" | "42601" | "42704") => Some(SETTINGS),
@@ -126,12 +130,11 @@ impl Failure {
     }
 }
 
-/// Returns whether TLS negotiation was rejected, as opposed to the connection being lost during it.
-pub(crate) fn is_tls_refusal(error: &tokio_postgres::Error) -> bool {
-    match error.source().and_then(|cause| cause.downcast_ref::<io::Error>()) {
-        Some(cause) => cause.get_ref().is_some_and(|cause| cause.is::<rustls::Error>()),
-        None => error.to_string().contains("TLS handshake"),
-    }
+/// Returns whether the server sent a TLS alert. With TLS 1.3, a server rejects a client's
+/// certificate only after the handshake.
+pub(crate) fn is_tls_alert(error: &tokio_postgres::Error) -> bool {
+    let cause = error.source().and_then(|cause| cause.downcast_ref::<io::Error>()?.get_ref());
+    cause.is_some_and(|cause| cause.is::<rustls::Error>())
 }
 
 impl fmt::Display for Failure {
@@ -140,6 +143,11 @@ impl fmt::Display for Failure {
             (_, Some(db_error), _) => db_error.message().to_owned(),
             (Self::Timeout(waited), ..) => format!("no answer in {waited:.1?}"),
             (Self::Connect(error), _, None) => error.to_string(),
+            (Self::Connect(_), _, Some(error))
+                if let Some(cause) = error.source().filter(|it| it.is::<io::Error>()) =>
+            {
+                format!("cannot connect: {cause}")
+            }
             (.., first) => {
                 let causes = iter::successors(first, |&error| error.source());
                 causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")

@@ -116,8 +116,16 @@ impl PostgresLocalAgentStore {
         let place = format!("the Postgres schema {schema:?}");
         let schema = Schema::new(&schema)?;
         let traffic = Traffic::new(&pool).into();
-        let database =
-            Database { pool, traffic, owns_pool: false, schema, place, direct: prepare, timeout };
+        let database = Database {
+            pool,
+            traffic,
+            owns_pool: false,
+            schema,
+            place,
+            direct: prepare,
+            timeout,
+            failover_time: Duration::ZERO,
+        };
         schema::ensure(&database).await?;
         Ok(Self::start(database, listener))
     }

@@ -195,7 +195,8 @@ impl Shared {
     async fn listen_once(&self, connector: &Connector) -> Result<(), Failure> {
         let attempt_timeout = self.database.attempt_timeout();
         let timed_out = |_| Failure::Timeout(attempt_timeout);
-        let opened = timeout(attempt_timeout, connector.open()).await.map_err(timed_out)?;
+        let limit = attempt_timeout.saturating_add(connector.failover_time());
+        let opened = timeout(limit, connector.open()).await.map_err(timed_out)?;
         let (client, mut connection) = opened.map_err(Failure::Request)?;
         let relay = async {
             while let Some(message) = poll_fn(|cx| connection.poll_message(cx)).await {

@@ -20,18 +20,27 @@ pub struct Certificates {
     pub client: PathBuf,
     /// The private key of the client certificate.
     pub client_key: PathBuf,
+    /// The authority's revocation list from before it revoked anything.
+    pub nothing_revoked: PathBuf,
+    /// The authority's revocation list with the server's certificate on it.
+    pub server_revoked: PathBuf,
     pub(crate) server: PathBuf,
     pub(crate) server_key: PathBuf,
 }
 
 const CONFIG: &str = "[req]\ndistinguished_name = name\n[name]\n\
     [root]\nbasicConstraints = critical, CA:true\nsubjectAltName = DNS:localhost\n\
-    [leaf]\nbasicConstraints = CA:false\nsubjectAltName = DNS:localhost\n";
+    [leaf]\nbasicConstraints = CA:false\nsubjectAltName = DNS:localhost\n\
+    [ca]\ndefault_ca = lists\n\
+    [lists]\ndatabase = index\ncrlnumber = number\ndefault_md = sha256\ndefault_crl_days = 2\n\
+    certificate = authority.crt\nprivate_key = authority.key\n";
 
 impl Certificates {
     pub(crate) fn make(dir: &Path) -> Self {
-        fs::write(dir.join("openssl.cnf"), CONFIG).expect("the folder is writable");
-        programs::chown_to_server(&dir.join("openssl.cnf"));
+        for (file, text) in [("openssl.cnf", CONFIG), ("index", ""), ("number", "01\n")] {
+            fs::write(dir.join(file), text).expect("the folder is writable");
+            programs::chown_to_server(&dir.join(file));
+        }
         let openssl = |args: String| {
             programs::run(
                 programs::as_server(programs::find("openssl"), dir).args(args.split(' ')),
@@ -54,7 +63,12 @@ impl Certificates {
                  -sha256 -days 2 -extfile openssl.cnf -extensions leaf -out {file}.crt"
             ));
         }
+        for step in ["-gencrl -out nothing.crl", "-revoke server.crt", "-gencrl -out server.crl"] {
+            openssl(format!("ca -config openssl.cnf {step}"));
+        }
         Self {
+            nothing_revoked: dir.join("nothing.crl"),
+            server_revoked: dir.join("server.crl"),
             authority: dir.join("authority.crt"),
             self_signed: dir.join("self-signed.crt"),
             self_signed_key: dir.join("self-signed.key"),

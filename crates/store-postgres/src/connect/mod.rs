@@ -1,9 +1,16 @@
 //! Turns a URL into connections, following libpq's rules.
 
+mod auth;
 mod connector;
+mod error;
+mod names;
 mod params;
 mod passfile;
+mod service;
+mod socket;
+mod target;
 mod tls;
+mod verifier;
 
 use std::time::Duration;
 
@@ -11,8 +18,8 @@ use abide_store_api::{Result, StoreError};
 use deadpool_postgres::{Manager, ManagerConfig, Pool, QueueMode};
 use tokio_postgres::Config;
 
-pub(crate) use self::connector::Connector;
 use self::params::{Params, invalid};
+pub(crate) use self::{connector::Connector, error::Unacceptable, tls::ADVICE as TLS_ADVICE};
 use crate::{
     database::Database,
     request::Request,
@@ -26,9 +33,9 @@ const DEFAULT_POOL_SIZE: u16 = 8;
 
 /// Returns the password that a connection to `url` would use.
 ///
-/// The password comes from the URL, `PGPASSWORD` or the password file, in that order. Returns
-/// `None` if there is none or the URL is invalid. This function may block while it reads the
-/// password file.
+/// The password comes from the URL, the service file, `PGPASSWORD` or the password file, in that
+/// order. Returns `None` if there is none or the URL is invalid. This function may block while it
+/// reads those files.
 ///
 /// # Examples
 ///
@@ -37,19 +44,26 @@ const DEFAULT_POOL_SIZE: u16 = 8;
 /// assert_eq!(password.as_deref(), Some("p@ss"));
 /// ```
 pub fn password(url: &str) -> Option<String> {
-    Params::parse(url).ok()?.or_environment().password()
+    let params = resolve(url)?;
+    params.servers().find_map(|server| params.password(server))
+}
+
+/// Returns the parameters of `url`, with those from the environment if they are valid.
+fn resolve(url: &str) -> Option<Params> {
+    Params::parse(url).and_then(Params::or_environment).or_else(|_| Params::parse(url)).ok()
 }
 
 /// Returns the local files that grant access to the database at `url`.
 ///
-/// These are the server's Unix sockets, the password file and the TLS client key, all as absolute
-/// paths. A sandbox can hide them to keep a process away from the store. The list is empty if the
-/// URL is invalid.
+/// These are the server's Unix sockets, the password file, the service file and the TLS client key,
+/// all as absolute paths. A sandbox can hide them to keep a process away from the store. The list
+/// is empty if the URL is invalid.
 pub fn local_paths(url: &str) -> Vec<std::path::PathBuf> {
-    let Ok(params) = Params::parse(url).map(Params::or_environment) else { return Vec::new() };
+    let Some(params) = resolve(url) else { return Vec::new() };
     let local = params.servers().filter(|(host, _)| host.starts_with('/'));
     let sockets = local.map(|(host, port)| format!("{host}/.s.PGSQL.{}", port.unwrap_or("5432")));
-    let files = ["passfile", "sslkey"].into_iter().filter_map(|name| params.get(name));
+    let files =
+        ["passfile", "servicefile", "sslkey"].into_iter().filter_map(|name| params.get(name));
     sockets.chain(files.map(str::to_owned)).filter_map(|it| std::path::absolute(it).ok()).collect()
 }
 
@@ -82,7 +96,7 @@ pub(crate) struct Settings {
 impl Settings {
     pub(crate) async fn load(url: &str) -> Result<Self> {
         let params = Params::parse(url)?;
-        let reading_files = tokio::task::spawn_blocking(|| Self::new(&params.or_environment()));
+        let reading_files = tokio::task::spawn_blocking(|| Self::new(&params.or_environment()?));
         reading_files
             .await
             .map_err(|error| StoreError::unavailable("cannot open Postgres", error))?
@@ -121,6 +135,7 @@ impl Settings {
             place: self.place.clone(),
             direct: false,
             timeout: self.timeout,
+            failover_time: self.connector.failover_time(),
         })
     }
 

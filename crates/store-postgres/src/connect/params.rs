@@ -1,52 +1,23 @@
-//! Connection parameters, from a URL and the environment.
+//! Connection parameters, from a URL, a service file and the environment.
 //!
 //! No error message here quotes the URL, because a mistyped URL may have its password anywhere.
 
-use std::{collections::BTreeMap, env, fmt, path::Path, str::FromStr};
+use std::{
+    collections::BTreeMap,
+    env::{self, VarError},
+    fmt,
+    path::Path,
+    str::FromStr,
+};
 
 use abide_store_api::{Result, StoreError};
 use percent_encoding::percent_decode_str;
 
-use super::passfile;
-
-/// The parameters that are passed to the driver unchanged, each with its variable if it has one.
-pub(super) const DRIVER: &[(&str, &str)] = &[
-    ("host", "PGHOST"),
-    ("hostaddr", "PGHOSTADDR"),
-    ("port", "PGPORT"),
-    ("dbname", "PGDATABASE"),
-    ("user", "PGUSER"),
-    ("options", "PGOPTIONS"),
-    ("application_name", "PGAPPNAME"),
-    ("connect_timeout", "PGCONNECT_TIMEOUT"),
-    ("channel_binding", "PGCHANNELBINDING"),
-    ("target_session_attrs", "PGTARGETSESSIONATTRS"),
-    ("load_balance_hosts", "PGLOADBALANCEHOSTS"),
-    ("sslnegotiation", "PGSSLNEGOTIATION"),
-    ("keepalives", ""),
-    ("keepalives_idle", ""),
-    ("keepalives_interval", ""),
-    ("tcp_user_timeout", ""),
-];
-
-/// The parameters that this crate interprets itself.
-const OWN: &[(&str, &str)] = &[
-    ("password", "PGPASSWORD"),
-    ("passfile", "PGPASSFILE"),
-    ("sslmode", "PGSSLMODE"),
-    ("sslrootcert", "PGSSLROOTCERT"),
-    ("sslcert", "PGSSLCERT"),
-    ("sslkey", "PGSSLKEY"),
-    ("schema", ""),
-    ("pool_size", ""),
-    ("timeout", ""),
-    ("pgbouncer", ""),
-];
+use super::{names, passfile, service};
 
 /// The files in the home directory that are a parameter's default, if they exist.
 const HOME_FILES: &[(&str, &str)] = &[
     ("passfile", ".pgpass"),
-    ("sslrootcert", ".postgresql/root.crt"),
     ("sslcert", ".postgresql/postgresql.crt"),
     ("sslkey", ".postgresql/postgresql.key"),
 ];
@@ -65,10 +36,10 @@ impl Params {
             ));
         };
         let (authority, rest) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
-        if rest.contains('@') {
+        let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
+        if path.contains('@') {
             return Err(invalid(format_args!("the URL has an @ after its host; {ENCODE}")));
         }
-        let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (login, servers) = authority.rsplit_once('@').unwrap_or(("", authority));
         let (user, password) = login.split_once(':').unwrap_or((login, ""));
         let (hosts, ports): (Vec<_>, Vec<_>) = servers.split(',').map(host_and_port).unzip();
@@ -84,11 +55,14 @@ impl Params {
             params.set("port", &ports.join(","))?;
         }
         params.set("dbname", path.strip_prefix('/').unwrap_or(path))?;
-        let mut may_be_password = false;
+        // A password with an unescaped `?` extends to the last `@`.
+        let is_ambiguous = query.contains('@');
+        let mut may_be_password = is_ambiguous;
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-            let known = |name| DRIVER.iter().chain(OWN).find(|(known, _)| *known == name);
-            match pair.split_once('=').map(|(name, value)| (name, known(name), value)) {
-                Some((_, Some((name, _)), value)) => params.set(name, value)?,
+            match pair.split_once('=').map(|(name, value)| (name, names::known(name), value)) {
+                Some((_, Some(name), value)) => params.set(name, value)?,
+                // libpq accepts this JDBC spelling.
+                Some(("ssl", _, "true")) => params.set("requiressl", "1")?,
                 Some((name, None, _)) if !may_be_password => {
                     let advice = "remove it, or see docs/reference/postgres.md for the valid ones";
                     return Err(invalid(format_args!("{name:?} is not a parameter; {advice}")));
@@ -99,29 +73,69 @@ impl Params {
                     )));
                 }
             }
-            may_be_password = pair.starts_with("password=");
+            may_be_password = is_ambiguous || pair.starts_with("password=");
         }
         Ok(params)
     }
 
-    /// Fills in missing parameters from environment variables, and then from libpq's defaults.
-    pub(super) fn or_environment(mut self) -> Self {
-        for (name, variable) in DRIVER.iter().chain(OWN).filter(|(_, it)| !it.is_empty()) {
-            self.or(name, env::var(variable).ok());
+    /// Fills in missing parameters from the service file, then from environment variables, and then
+    /// from libpq's defaults. This function blocks.
+    pub(super) fn or_environment(mut self) -> Result<Self> {
+        let mut variables = Self::default();
+        for (name, variable) in names::PARAMETERS.iter().filter(|(_, it)| !it.is_empty()) {
+            match env::var(variable) {
+                Err(VarError::NotUnicode(_)) => return Err(must_be(name, "UTF-8")),
+                value => variables.or(name, value.ok()),
+            }
         }
+        for name in ["service", "servicefile"] {
+            self.or(name, variables.0.remove(name));
+        }
+        let service = service::find(&self)?;
+        self.fill(service)?;
+        self.fill(variables.0)?;
+
         for (name, file) in HOME_FILES {
-            let path = env::home_dir().map(|home| home.join(file)).filter(|path| path.exists());
-            self.or(name, path.map(|path| path.display().to_string()));
+            self.or(name, home_file(file));
         }
-        let sockets = ["/var/run/postgresql", "/tmp"].into_iter().find(|it| Path::new(it).is_dir());
-        let host = self.get("hostaddr").or(sockets).unwrap_or("localhost").to_owned();
-        self.or("host", Some(host));
+        self.fill_hosts();
         self.or("user", whoami::username().ok());
         self.or("dbname", self.0.get("user").cloned());
+        self.or("application_name", self.0.get("fallback_application_name").cloned());
         self.or("application_name", Some("abide".to_owned()));
-        // Without a timeout, an unresponsive address would prevent the next one from being tried.
-        self.or("connect_timeout", Some("4".to_owned()));
-        self
+        Ok(self)
+    }
+
+    /// Adds the parameters of a source that has a lower priority than those already set.
+    fn fill(&mut self, source: impl IntoIterator<Item = (&'static str, String)>) -> Result<()> {
+        self.expand_requiressl()?;
+        for (name, value) in source {
+            self.or(name, Some(value));
+        }
+        self.expand_requiressl()
+    }
+
+    /// Replaces `requiressl=1`, which is an older spelling of `sslmode=require`.
+    fn expand_requiressl(&mut self) -> Result<()> {
+        let is_required = self.flag("requiressl")? == Some(true);
+        self.0.remove("requiressl");
+        self.or("sslmode", is_required.then(|| "require".to_owned()));
+        Ok(())
+    }
+
+    /// Replaces each missing host with its `hostaddr`, or else with the default socket's folder.
+    fn fill_hosts(&mut self) {
+        let sockets = ["/var/run/postgresql", "/tmp"].into_iter().find(|it| Path::new(it).is_dir());
+        let (mut hosts, addresses) = (self.list("host"), self.list("hostaddr"));
+        if hosts.is_empty() {
+            hosts.resize(addresses.len().max(1), "");
+        }
+        for (index, host) in hosts.iter_mut().enumerate().filter(|(_, host)| host.is_empty()) {
+            let address = addresses.get(index).copied().filter(|it| !it.is_empty());
+            *host = address.or(sockets).unwrap_or("localhost");
+        }
+        let hosts = hosts.join(",");
+        self.0.insert("host", hosts);
     }
 
     pub(super) fn get(&self, name: &str) -> Option<&str> {
@@ -131,12 +145,38 @@ impl Params {
     /// Parses the value of `name`. `expected` describes the valid values in the error message.
     pub(super) fn parsed<T: FromStr>(&self, name: &str, expected: &str) -> Result<Option<T>> {
         let value = self.get(name).map(str::parse).transpose();
-        value.map_err(|_| invalid(format_args!("{name} must be {expected}")))
+        value.map_err(|_| must_be(name, expected))
     }
 
-    pub(super) fn password(&self) -> Option<String> {
+    /// Returns the meaning of the value of `name`, which must be one of `choices`.
+    pub(super) fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
+        let Some(value) = self.get(name) else { return Ok(None) };
+        let chosen = choices.iter().find(|(word, _)| *word == value);
+        chosen.map(|(_, meaning)| Some(*meaning)).ok_or_else(|| {
+            let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
+            must_be(name, &format!("one of {}", words.join(", ")))
+        })
+    }
+
+    /// Returns the value of a parameter that is `0` or `1`.
+    pub(super) fn flag(&self, name: &str) -> Result<Option<bool>> {
+        self.choice(name, &[("0", false), ("1", true)])
+    }
+
+    /// Returns the value of a parameter for which zero or less means that there is no limit.
+    pub(super) fn limit(&self, name: &str) -> Result<Option<u32>> {
+        let number = self.parsed::<i32>(name, "a whole number")?;
+        Ok(number.filter(|it| *it > 0).map(i32::unsigned_abs))
+    }
+
+    /// Returns the elements of a comma-separated value. An unset parameter has none.
+    pub(super) fn list(&self, name: &str) -> Vec<&str> {
+        self.get(name).map_or_else(Vec::new, |value| value.split(',').map(str::trim).collect())
+    }
+
+    /// Returns the password for one of the [`servers`](Self::servers).
+    pub(super) fn password(&self, (host, port): (&str, Option<&str>)) -> Option<String> {
         self.0.get("password").cloned().or_else(|| {
-            let (host, port) = self.servers().next()?;
             let host = if host.starts_with('/') { "localhost" } else { host };
             let wanted = [host, port.unwrap_or("5432"), self.get("dbname")?, self.get("user")?];
             passfile::find(Path::new(self.get("passfile")?), wanted)
@@ -145,9 +185,9 @@ impl Params {
 
     /// Returns each host, with its port if one is set.
     pub(super) fn servers(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
-        let ports = self.get("port").unwrap_or_default().split(',').cycle();
-        let hosts = self.get("host").unwrap_or_default().split(',');
-        hosts.zip(ports.map(|port| Some(port).filter(|port| !port.is_empty())))
+        let split = |name| self.get(name).unwrap_or_default().split(',').map(str::trim);
+        let ports = split("port").map(|port| Some(port).filter(|port| !port.is_empty()));
+        split("host").zip(ports.cycle())
     }
 
     fn set(&mut self, name: &'static str, encoded: &str) -> Result<()> {
@@ -189,6 +229,16 @@ impl fmt::Display for Params {
 
 pub(super) fn invalid(problem: impl fmt::Display) -> StoreError {
     StoreError::Invalid(format!("Postgres settings: {problem}"))
+}
+
+pub(super) fn must_be(name: &str, expected: &str) -> StoreError {
+    invalid(format_args!("{} must be {expected}", names::describe(name)))
+}
+
+/// Returns the path of `file` in the home directory, if the file exists.
+pub(super) fn home_file(file: &str) -> Option<String> {
+    let path = env::home_dir().map(|home| home.join(file)).filter(|path| path.exists())?;
+    Some(path.display().to_string())
 }
 
 fn host_and_port(server: &str) -> (&str, &str) {

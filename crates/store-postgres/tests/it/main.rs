@@ -4,9 +4,11 @@
 
 mod conformance;
 mod costs;
+mod failover;
 mod faults;
 mod maintenance;
 mod owners;
+mod restrictions;
 mod schema;
 mod servers;
 mod settings;

@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::PermissionsExt};
 
-use abide_store_postgres::{display_url, password};
+use abide_store_postgres::{display_url, local_paths, password};
 
 use crate::support::*;
 
@@ -17,7 +17,7 @@ async fn wrong_settings_get_one_line_that_says_what_to_do() {
             ("dbname=nothing".into(), "create the database"),
             ("options=-c%20nonsense=1".into(), "correct the URL"),
             ("sslmode=require".into(), "check sslmode"),
-            ("sslmode=yes".into(), "sslmode must be disable, allow"),
+            ("sslmode=yes".into(), "sslmode (or PGSSLMODE) must be one of disable, allow"),
             ("sslmod=require".into(), "\"sslmod\" is not a parameter"),
             ("schema=a'b".into(), "is not a valid Postgres schema name"),
             ("pool_size=0".into(), "pool_size must be"),
@@ -36,6 +36,7 @@ async fn no_part_of_a_mistyped_password_is_shown() {
     for url in [
         format!("postgres://me:zig/zag@127.0.0.1:{port}/db"),
         format!("postgres://me:zig?zag=1@127.0.0.1:{port}/db"),
+        format!("postgres://127.0.0.1:{port}?zig=zag@127.0.0.1:{port}/db"),
         format!("postgres://me:z@zig/zag@127.0.0.1:{port}/db"),
         format!("postgres://me:zig%ffzag@127.0.0.1:{port}/db"),
         format!("postgres://127.0.0.1:{port}/db?password=zig&zag=1"),
@@ -105,4 +106,55 @@ async fn it_connects_by_unix_socket_and_to_the_first_host_that_answers() {
         create_tree(&open(&url).await, tree).await;
     }
     assert_eq!(cluster.sql(&format!("SELECT count(*) FROM {schema}.trees")), "3");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn urls_that_psql_accepts_are_accepted() {
+    let (cluster, name) = (Cluster::shared(), format!("{}@example.com", fresh_name()));
+    let parameters = [
+        "target_session_attrs=primary&load_balance_hosts=random&connect_timeout=0",
+        "keepalives=1&keepalives_idle=30&keepalives_interval=5&keepalives_count=3",
+        "tcp_user_timeout=60000&gssencmode=disable&client_encoding=UTF8&sslcompression=0",
+        "sslsni=0&sslcertmode=disable&requirepeer=postgres&max_protocol_version=latest",
+        &format!("fallback_application_name={name}"),
+    ];
+    let _store = open(&format!("{}&{}", cluster.fresh_url(), parameters.join("&"))).await;
+    let query =
+        format!("SELECT count(*) > 0 FROM pg_stat_activity WHERE application_name = '{name}'");
+    assert_eq!(cluster.sql(&query), "t");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_service_overrides_variables_and_the_url_overrides_the_service() {
+    if let Some(url) = child_url() {
+        assert_eq!(password(&url).as_deref(), Some(PASSWORD));
+        assert!(local_paths(&url).iter().any(|path| path.ends_with(".pg_service.conf")));
+        return create_tree(&open(&url).await, &fresh_name()).await;
+    }
+    let (cluster, schema) = (Cluster::shared(), fresh_name());
+    let home = tempfile::tempdir().unwrap();
+    let (file, port) = (home.path().join(".pg_service.conf"), cluster.port());
+    let services = format!(
+        "\u{feff}[other]\r\nnonsense\r\n\r\n[agents]\r\n# The team's.\r\n  host=127.0.0.1\r\n\
+         port={port}\r\ndbname=postgres\r\nuser=wrong\r\npassword={PASSWORD}\r\n\
+         [strict]\r\nsslmode=require\r\n[nested]\r\nservice=agents\r\n"
+    );
+    fs::write(&file, services).unwrap();
+    let test = "settings::a_service_overrides_variables_and_the_url_overrides_the_service";
+    let mut child = child(test, &format!("postgres://{USER}@?schema={schema}"));
+    child.env("HOME", home.path()).envs([("PGSERVICE", "agents"), ("PGDATABASE", "wrong")]);
+    assert_passes(child.spawn().unwrap());
+    assert_eq!(cluster.sql(&format!("SELECT count(*) FROM {schema}.trees")), "1");
+
+    for (service, problem) in [
+        ("strict", "does not support TLS"),
+        ("other", ".pg_service.conf:2 is not"),
+        ("nested", ".pg_service.conf:14 is not"),
+        ("missing", "no service file defines"),
+        ("agents&servicefile=/missing", "cannot read /missing"),
+    ] {
+        let url =
+            format!("{}&servicefile={}&service={service}", cluster.fresh_url(), file.display());
+        assert_contains(&refusal(&url).await, problem);
+    }
 }

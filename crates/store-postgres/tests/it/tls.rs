@@ -79,8 +79,48 @@ async fn it_logs_in_by_certificate_and_by_scram_with_channel_binding() {
     ));
     cluster
         .admit("hostssl all scram 127.0.0.1/32 scram-sha-256\nhostssl all all 127.0.0.1/32 cert");
-    assert!(encrypts(&cluster, "user=scram&channel_binding=require").await);
+    let scram = "user=scram&channel_binding=require&require_auth=scram-sha-256";
+    assert!(encrypts(&cluster, scram).await);
+    assert_contains(&refusal(&with(&cluster, &format!("{scram}&require_auth=md5"))).await, "scram");
     assert_contains(&refusal(&with(&cluster, "sslmode=require")).await, "client certificate");
     let (certificate, key) = (files.client.display(), files.client_key.display());
     assert!(encrypts(&cluster, &format!("sslcert={certificate}&sslkey={key}")).await);
+    let withheld = format!("sslcert={certificate}&sslkey={key}&sslcertmode=disable");
+    assert_contains(&refusal(&with(&cluster, &withheld)).await, "client certificate");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_revoked_certificate_is_refused() {
+    let cluster = Cluster::new("");
+    let files = cluster.enable_tls();
+    let folder = tempfile::tempdir().unwrap();
+    let verifying = trusting("verify-ca", &files.authority);
+    let with_list = |name: &str, path: &Path| format!("{verifying}&{name}={}", path.display());
+    let refuses = async |parameters: String, problem| {
+        assert_contains(&refusal(&with(&cluster, &parameters)).await, problem);
+    };
+
+    assert!(encrypts(&cluster, &with_list("sslcrl", &files.nothing_revoked)).await);
+    refuses(with_list("sslcrl", &files.server_revoked), "Revoked").await;
+    refuses(with_list("sslcrl", &files.authority), "contains no revocation list").await;
+    refuses(format!("sslcrl={}", files.server_revoked.display()), "needs sslrootcert").await;
+    refuses(with_list("sslcrldir", folder.path()), "openssl rehash").await;
+    std::fs::copy(&files.server_revoked, folder.path().join("0a1b2c3d.r0")).unwrap();
+    refuses(with_list("sslcrldir", folder.path()), "Revoked").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_handshake_that_fails_a_restriction_does_not_fall_back_to_plain_text() {
+    let cluster = Cluster::new("ssl_max_protocol_version = 'TLSv1.2'");
+    let files = cluster.enable_tls();
+    assert!(encrypts(&cluster, "ssl_min_protocol_version=TLSv1.2").await);
+    assert!(encrypts(&cluster, &trusting("prefer", &files.authority)).await);
+    for parameters in ["ssl_min_protocol_version=TLSv1.3", &trusting("prefer", &files.self_signed)]
+    {
+        assert_contains(&refusal(&with(&cluster, parameters)).await, "handshake failed");
+    }
+
+    cluster.configure("ssl_min_protocol_version = 'TLSv1.3'\nssl_max_protocol_version = ''");
+    let url = with(&cluster, "sslmode=require&ssl_max_protocol_version=TLSv1.2");
+    assert_contains(&refusal(&url).await, "handshake failed");
 }
