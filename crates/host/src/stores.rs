@@ -57,6 +57,16 @@ impl StoreUrl {
         let url = url.trim();
         let parsed = match url.split_once(':') {
             Some(("sqlite", ":memory:") | ("memory", "")) => Some(Self::Memory),
+            Some(("sqlite" | "jsonl", rest)) if rest.contains('?') => {
+                return Err(Error::settings(
+                    "a sqlite: or jsonl: URL is only a path, and has no parameters: remove the ? \
+                     and what follows it",
+                ));
+            }
+            // SQLite's own URI form would otherwise name a file or folder called `file:…`.
+            Some(("sqlite", rest)) if rest.starts_with("file:") => {
+                return Err(Error::settings("write sqlite:PATH, without file:"));
+            }
             Some(("sqlite", rest)) => path(rest).map(Self::Sqlite),
             Some(("jsonl", rest)) => path(rest).map(Self::Jsonl),
             #[cfg(feature = "postgres")]
@@ -255,5 +265,20 @@ fn keep_out_of_git(database: &Path) {
         && let Err(error) = std::fs::write(&ignore, "*\n")
     {
         tracing::warn!("cannot write {}: {error}", ignore.display());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn other_tools_url_syntax_does_not_become_part_of_a_path() {
+        let parse = |url| StoreUrl::parse(url, Path::new("/what?")).map(|it| it.to_string());
+        for url in ["sqlite:x.db?mode=rwc", "sqlite::memory:?a=b", "jsonl:x?a", "sqlite:file:x.db"]
+        {
+            assert!(matches!(parse(url), Err(Error::Settings(_))), "{url}");
+        }
+        assert_eq!(parse("sqlite:x.db").unwrap(), "sqlite:/what?/x.db");
     }
 }
