@@ -104,6 +104,10 @@ prepare() {
     printf '%s' "$binary" >"$folder/binary"
     # Copy the settings so that the report uses the originals, even if the agent edits them.
     if [ -f abide.toml ]; then cp abide.toml "$folder"; fi
+    # The repository identifies a project that has no name, so the report must see it too.
+    if git_dir=$(git rev-parse --absolute-git-dir 2>/dev/null); then
+        echo "gitdir: $git_dir" >"$folder/.git"
+    fi
 
     if [ -z "$shared_store" ]; then
         check_cache_is_writable

@@ -1,7 +1,7 @@
 use std::{path::Path, sync::Arc};
 
-use abide_runner::async_trait;
-use abide_store_api::Timestamp;
+use abide_runner::{async_trait, projects};
+use abide_store_api::{LocalAgentStore, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::{Checkouts, Deployment, Deployments, Error, Record, Result, names};
@@ -43,20 +43,34 @@ pub trait Validator: Send + Sync + 'static {
     ///
     /// Returns the project's problems if it must not be deployed.
     async fn validate(&self, folder: &Path) -> Result<ValidProject, InvalidProject>;
+
+    /// Returns the name in `store` of the [unnamed](ValidProject::unnamed) project in `folder`.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the name cannot be decided.
+    async fn identify(&self, _folder: &Path, _store: &Arc<dyn LocalAgentStore>) -> Result<String> {
+        Ok(projects::DEFAULT.to_owned())
+    }
 }
 
 /// The details of a project that a [`Validator`] has accepted.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ValidProject {
-    /// The project's name.
-    pub name: String,
+    /// The project's name, or `None` if its files do not set one.
+    pub name: Option<String>,
 }
 
 impl ValidProject {
     /// Creates the result for a project called `name`.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into() }
+        Self { name: Some(name.into()) }
+    }
+
+    /// Creates the result for a project whose files do not set a name.
+    pub fn unnamed() -> Self {
+        Self { name: None }
     }
 }
 
@@ -122,7 +136,15 @@ impl Deployer {
         let commit = cache.resolve(&reference).await?;
         let folder = cache.project(&commit, &path).await?;
         let project = match self.validator.validate(folder.as_ref()).await {
-            Ok(ValidProject { name }) => name,
+            Ok(ValidProject { name: Some(name) }) => name,
+            Ok(ValidProject { name: None }) => match to.get(&slug).await {
+                // A deployment keeps its name, even if its repository has moved.
+                Ok(existing) if existing.project == projects::DEFAULT => existing.project,
+                Ok(_) | Err(Error::NotFound(_)) => {
+                    self.validator.identify(folder.as_ref(), &to.store).await?
+                }
+                Err(error) => return Err(error),
+            },
             Err(InvalidProject { problems }) => return Err(Error::Project { commit, problems }),
         };
         let record = Record {

@@ -81,7 +81,7 @@ pub struct Pin {
 /// The deployments in a store. Cloning is cheap.
 #[derive(Clone)]
 pub struct Deployments {
-    store: Arc<dyn LocalAgentStore>,
+    pub(crate) store: Arc<dyn LocalAgentStore>,
     project: Option<String>,
 }
 

@@ -4,12 +4,12 @@ use std::{
     env,
     num::NonZeroUsize,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use abide_models::Provider;
 use abide_project::{Project, Settings};
-use abide_runner::{Secrets, inspect::Found, safeguards::Declared};
+use abide_runner::{Secrets, inspect::Found, projects, safeguards::Declared};
 use abide_store_api::{LocalAgentStore, MemoryLocalAgentStore};
 
 use crate::{
@@ -43,6 +43,9 @@ pub struct Context {
     pub stores: Stores,
     pub(crate) variables: Variables,
     pub(crate) trusts_restored: bool,
+    /// The name that [`identify`](Self::identify) has found for an unnamed project.
+    pub(crate) identified_name: Arc<OnceLock<String>>,
+    name_suffix: String,
 }
 
 impl Context {
@@ -71,11 +74,12 @@ impl Context {
         let records = records.unwrap_or_else(|| StoreUrl::default_for(&dir));
         let stores = Stores::new(records, url(&location.blobs, &settings.blobs)?)?;
         let (variables, trusts_restored) = (Variables::load()?, location.trust_restored);
-        Ok(Self { dir, settings, stores, variables, trusts_restored })
+        let (identified_name, name_suffix) = Default::default();
+        Ok(Self { dir, settings, stores, variables, trusts_restored, identified_name, name_suffix })
     }
 
     pub(crate) fn with_overrides(mut self, config: &HostConfig) -> Self {
-        self.settings.name = Some(self.project_name() + &config.name_suffix);
+        self.name_suffix.clone_from(&config.name_suffix);
         self.limit_trees(config.max_queued_trees, config.max_running_trees);
         self
     }
@@ -88,8 +92,11 @@ impl Context {
     }
 
     /// Returns the name under which the project's agents are stored.
+    ///
+    /// On a shared store, an unnamed project must be [identified](Self::identify) first.
     pub fn project_name(&self) -> String {
-        self.settings.name.clone().unwrap_or_else(|| "default".to_owned())
+        let name = self.settings.name.as_ref().or(self.identified_name.get());
+        name.map_or(projects::DEFAULT, String::as_str).to_owned() + &self.name_suffix
     }
 
     /// Returns how the journal names `workspace` and the project's folder.

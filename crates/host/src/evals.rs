@@ -5,7 +5,7 @@ use std::{env, fs, path::PathBuf, sync::Arc};
 use abide_evals::{RecordOptions, SuiteOptions};
 use abide_project::evals::Evals;
 
-use crate::{Context, ResolvedProject, Result, folders};
+use crate::{Context, Intent, ResolvedProject, Result, folders};
 
 impl Context {
     /// Reads the project's eval cases.
@@ -25,7 +25,7 @@ impl ResolvedProject {
     ///
     /// Fails as [`options`](Self::options) does, or if the store cannot be opened.
     pub async fn suite_options(&self) -> Result<SuiteOptions> {
-        let agent = self.options(self.context.stores.open().await?)?;
+        let agent = self.options(self.context.open(Intent::Read).await?)?;
         let mut options = SuiteOptions::new(self.project.clone(), agent, scratch());
         options.outputs.extend(self.context.stores.paths());
         Ok(options)

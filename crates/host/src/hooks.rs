@@ -14,7 +14,7 @@ use async_trait::async_trait;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Context, HostConfig, ResolvedProject, Result, Warning, tools::command_line};
+use crate::{Context, HostConfig, Intent, ResolvedProject, Result, Warning, tools::command_line};
 
 /// How long a process that has finished its work keeps starting hooks.
 const GRACE: Duration = Duration::from_secs(10);
@@ -48,13 +48,16 @@ impl Context {
     ///
     /// # Errors
     ///
-    /// Fails if the store cannot be read.
+    /// Fails if the store cannot be read, or as [`identify`](Self::identify) does.
     pub async fn attach_hooks(
         &self,
         config: HostConfig,
         store: Arc<dyn LocalAgentStore>,
         root: &AgentId,
     ) -> Result<(Arc<dyn LocalAgentStore>, Hooks)> {
+        if !self.settings.hooks.is_empty() {
+            self.identify(store.clone(), Intent::Read).await?;
+        }
         let mut options = AgentOptions::new(store, Providers::new(), "");
         options.project = self.project_name();
         let (hooks, store) = (Hooks::attach(&mut options), options.store);

@@ -16,7 +16,8 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    HostConfig, LoadedProject, ResolvedProject, Result, deployment::Deployment, finish_hooks,
+    HostConfig, Intent, LoadedProject, ResolvedProject, Result, deployment::Deployment,
+    finish_hooks,
 };
 
 /// A condition that the project must meet for some feature of the host, such as a worker, to work.
@@ -71,18 +72,22 @@ impl Host {
     ///
     /// # Errors
     ///
-    /// Fails as [`ResolvedProject::load`] does, if the store cannot be opened, or if the
-    /// deployment's current release cannot be fetched.
+    /// Fails as [`ResolvedProject::load`] does, if the store cannot be opened, if an unnamed
+    /// project cannot be [identified](crate::Context::identify), or if the deployment's current
+    /// release cannot be fetched.
     pub async fn open(config: HostConfig) -> Result<Self> {
         if let Some(slug) = config.deployment.clone() {
             return Deployment::open(slug, config).await;
         }
         let project = ResolvedProject::load(config)?;
-        let store = project.context.stores.open().await?;
+        let store = project.context.open(Intent::Serve).await?;
         Self::with_store(project, store)
     }
 
     /// Runs `project` on a store that the caller has opened, such as a backend of its own.
+    ///
+    /// If the project's settings name a shared store, [identify](crate::Context::identify) the
+    /// project first.
     ///
     /// # Errors
     ///

@@ -7,7 +7,7 @@ use abide_process::{git::Git, unblock};
 use abide_runner::{Agent, AgentOptions, Prompt, Status, inspect, queue::Submission};
 use abide_store_api::{AgentId, LocalAgentStore};
 
-use crate::{Context, Error, Recipient, Result, Warning, find, folders};
+use crate::{Context, Error, Intent, Recipient, Result, Warning, find, folders};
 
 /// A run that has been queued, either just now or by an earlier submission with the same key.
 #[non_exhaustive]
@@ -76,6 +76,8 @@ impl Context {
             Some(prefix) => self.find(prefix).await.map(|(store, it)| (store, Some(it.root)))?,
             None => (self.stores.open().await? as _, None),
         };
+        let intent = if root.is_some() { Intent::Read } else { Intent::Write };
+        self.identify(store.clone(), intent).await?;
         // The workers choose the models and the tools.
         let mut options = AgentOptions::new(store, Providers::new(), "");
         (options.project, options.secrets) = (self.project_name(), self.secrets_of(&project));

@@ -1,6 +1,6 @@
 //! Finds every problem in a project. It needs no key, starts only plugins, and writes nothing.
 
-use std::{fs, path::Path};
+use std::{fs, path::Path, sync::Arc};
 
 use abide_deploy::{InvalidProject, ValidProject, Validator};
 use abide_models::{Script, ScriptError};
@@ -9,14 +9,15 @@ use abide_project::{
     evals::{Evals, Input},
 };
 use abide_runner::Secrets;
+use abide_store_api::LocalAgentStore;
 use abide_tools::CustomTools;
 use abide_triggers::{Automations, channels::Channels};
 use async_trait::async_trait;
 
 use crate::{
-    Context, Error, HostConfig, ResolvedProject, Result, Survey,
+    Context, Error, HostConfig, Intent, ResolvedProject, Result, Survey,
     context::{SETTINGS_FILE, require_consent},
-    scripts,
+    identity, scripts,
     tools::custom_tool,
     variables::Variables,
 };
@@ -46,9 +47,22 @@ impl Validator for DeployValidator {
             return Err(InvalidProject::new(errors));
         }
         match Context::load(&config.location) {
-            Ok(context) => Ok(ValidProject::new(context.project_name())),
+            Ok(context) => {
+                Ok(context.settings.name.map_or_else(ValidProject::unnamed, ValidProject::new))
+            }
             Err(error) => Err(InvalidProject::new(vec![error.to_string()])),
         }
+    }
+
+    async fn identify(
+        &self,
+        folder: &Path,
+        store: &Arc<dyn LocalAgentStore>,
+    ) -> abide_deploy::Result<String> {
+        identity::name_in(store, folder, Intent::Write).await.map_err(|error| match error {
+            Error::Store(error) => error.into(),
+            error => abide_deploy::Error::Conflict(error.to_string()),
+        })
     }
 }
 

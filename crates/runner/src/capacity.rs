@@ -14,11 +14,10 @@ use tokio::{
 
 use crate::{
     Error, Result, Status, ids, load,
+    projects::SEATS,
     records::{ORIGIN, versioned},
 };
 
-/// The namespace that lists, for each project, the trees that have a seat.
-const SEATS: &str = "abide.seats";
 const FORMAT: u32 = 1;
 /// How often a worker checks for a free seat while all seats are taken.
 const SEAT_POLL: Duration = Duration::from_millis(250);
@@ -92,9 +91,13 @@ struct SeatList {
     trees: Vec<TreeId>,
 }
 
+pub(crate) fn seats_key(project: &str) -> String {
+    ids::digest(&[project])
+}
+
 impl Seats {
     pub(crate) fn new(store: Arc<dyn LocalAgentStore>, project: &str, limit: NonZeroUsize) -> Self {
-        Self { store, key: ids::digest(&[project]), limit: limit.get() }
+        Self { store, key: seats_key(project), limit: limit.get() }
     }
 
     /// Waits until a seat may be free.

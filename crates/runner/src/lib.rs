@@ -52,6 +52,7 @@ pub mod origin;
 mod outcome;
 mod output;
 mod plan;
+pub mod projects;
 mod prompt;
 mod prune;
 pub mod queue;

@@ -112,7 +112,7 @@ impl AgentOptions {
             workspace: PathBuf::from("."),
             checkpoints: None,
             errands: None,
-            project: "default".to_owned(),
+            project: crate::projects::DEFAULT.to_owned(),
             purpose: Purpose::Live,
             name: None,
             limits: Limits::default(),

@@ -7,18 +7,26 @@ use abide_store_api::{
     Timestamp, TreeCommit, limits::MAX_CHANGES,
 };
 use futures_util::TryStreamExt;
+use serde::Serialize;
 
 use crate::{
     Result, Status,
     control::with_tree,
     hooks::outbox,
+    projects::SPENT_KEYS,
     records::{RunRow, versioned},
 };
 
-/// The namespace that stores, by run id, the records of keyed runs whose trees were pruned.
-const SPENT_KEYS: &str = "abide.spent-keys";
-/// The format of those entries.
+/// The format of the entries in [`SPENT_KEYS`].
 const FORMAT: u32 = 1;
+
+/// The value of such an entry. A server uses the project to decide which tokens may read it.
+#[derive(Serialize)]
+struct SpentKey<'a> {
+    #[serde(flatten)]
+    run: &'a RunRow,
+    project: &'a str,
+}
 
 /// Deletes a root agent's tree if it has no work left and has not changed since `before`. Returns
 /// whether the tree was deleted.
@@ -48,7 +56,7 @@ pub async fn prune(
             spent.extend(run.body.is_keyed.then(|| EntryChange {
                 namespace: SPENT_KEYS.to_owned(),
                 key: run.id.to_string(),
-                value: Some(versioned(&run, FORMAT)),
+                value: Some(versioned(&SpentKey { run: &run, project: &root.project }, FORMAT)),
                 expect: Expect::Any,
             }));
         }

@@ -268,6 +268,7 @@ fn a_workers_new_checkout_is_set_up() {
 fn a_tree_with_no_commit_never_works_in_the_workers_own_checkout() {
     let sandbox = repository(Store::Sqlite, "", obedient);
     let outside = sandbox.root.join("home");
+    sandbox.write(outside.join("abide.toml"), "name = 'default'");
     let submitted = sandbox.abide(["submit", "echo more >> edited; cat edited"]).in_dir(&outside);
     assert_contains(&submitted.succeeds().stderr, "there is no commit here");
     assert_eq!(drain(&sandbox)[0]["text"], "broken\nmore");

@@ -20,6 +20,7 @@ mod growth;
 mod handover;
 mod hooks;
 mod hosting;
+mod identity;
 mod jsonl;
 mod jsonl_git;
 mod limits;

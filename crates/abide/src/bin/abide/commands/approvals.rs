@@ -5,6 +5,7 @@ use std::io::{self, IsTerminal};
 use abide::{
     Secrets,
     approvals::{self, Approval, Filter},
+    host::Intent,
     inspect,
     journal::Answer,
     store::{AgentId, LocalAgentStore},
@@ -22,8 +23,12 @@ use crate::{
 
 pub(super) async fn list(args: args::Approvals) -> Result {
     let context = args.location.context()?;
+    let store = context.store_or_empty().await?;
+    if !args.all {
+        context.identify(store.clone(), Intent::Read).await?;
+    }
     let filter = Filter::of_project((!args.all).then(|| context.project_name()));
-    let pending = approvals::pending(&*context.store_or_empty().await?, filter).await?;
+    let pending = approvals::pending(&*store, filter).await?;
     for approval in &pending {
         if args.location.json {
             json::print(approval)?;

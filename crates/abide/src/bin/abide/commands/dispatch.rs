@@ -4,6 +4,7 @@ use std::num::NonZeroUsize;
 
 use abide::{
     AgentOptions, Status,
+    host::Intent,
     host::Observer,
     inspect::{self, Filter},
     store::{StoreExt, Timestamp},
@@ -33,12 +34,14 @@ pub(super) async fn dispatch(args: args::Dispatch) -> Result {
         ));
     }
     if args.dry_run {
-        let options = project.options(context.store_or_empty().await?)?;
+        let store = context.store_or_empty().await?;
+        context.identify(store.clone(), Intent::Read).await?;
+        let options = project.options(store)?;
         return preview(&Automations::new(project.project(), &options)?, json).await;
     }
     context.stores.require_shared()?;
     let stop = stop_on_signal()?;
-    let host = host_on(project, context.stores.open().await?)?;
+    let host = host_on(project, context.open(Intent::Serve).await?)?;
     host.current().check_automations()?;
     let concurrency = args.concurrency.or(settings.max_active_tasks).unwrap_or(NonZeroUsize::MIN);
     let audience = if args.watch { Audience::User { json } } else { Audience::Batch { json } };

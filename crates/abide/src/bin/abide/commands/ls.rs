@@ -1,5 +1,6 @@
 use abide::{
     Status,
+    host::Intent,
     inspect::{self, AgentSummary, Filter},
 };
 use futures_util::StreamExt;
@@ -15,6 +16,9 @@ const DEFAULT_LIMIT: usize = 50;
 pub(super) async fn ls(args: args::Ls) -> Result {
     let context = args.location.context()?;
     let store = context.store_or_empty().await?;
+    if !args.all {
+        context.identify(store.clone(), Intent::Read).await?;
+    }
     let filter = Filter::of_project((!args.all).then(|| context.project_name()));
     let limit = args.limit.or((!args.all && !args.location.json).then_some(DEFAULT_LIMIT));
 

@@ -8,7 +8,7 @@ use std::{
 use abide::{
     Agent, AgentOptions, MAX_PROMPT_BYTES, Outcome, Prompt, Run, Status,
     hooks::Reach,
-    host::{self, Recipient},
+    host::{self, Intent, Recipient},
 };
 use futures_util::StreamExt;
 use tokio_util::sync::CancellationToken;
@@ -31,10 +31,11 @@ pub(super) async fn run(args: args::Run) -> Result {
     let prompt = prompt(prompt_args)?;
     let stop = &stop_on_signal()?;
     let stores = &project.context().stores;
-    let store = match prompt_args.agent {
-        Some(_) => stores.open_existing().await?,
-        None => stores.open().await?,
+    let (store, intent) = match prompt_args.agent {
+        Some(_) => (stores.open_existing().await?, Intent::Read),
+        None => (stores.open().await?, Intent::Write),
     };
+    project.context().identify(store.clone(), intent).await?;
     let host = host_on(project, store)?;
     let agent = host
         .agent_for(&recipient(prompt_args), &prompt)
@@ -66,6 +67,8 @@ pub(super) async fn resume(mut args: args::Resume) -> Result {
         Some(id) => project.context().find(id).await.map(|(store, it)| (store, Some(it.root)))?,
         None => (project.context().store_or_empty().await?, None),
     };
+    let intent = if root.is_some() { Intent::Read } else { Intent::Write };
+    project.context().identify(store.clone(), intent).await?;
     let host = host_on(project, store)?;
     let roots = match root {
         Some(root) => vec![root],

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use abide::{
     Tally,
     approvals::{self, Approval, Filter},
-    host::Context,
+    host::{Context, Intent},
     inspect::{self, Node},
     store::LocalAgentStore,
 };
@@ -58,6 +58,7 @@ pub(super) async fn find(
 ) -> Result<(Arc<dyn LocalAgentStore>, inspect::Found)> {
     let Some(key) = key else { return Ok(context.find(id.unwrap_or_default()).await?) };
     let store: Arc<dyn LocalAgentStore> = context.stores.open_existing().await?;
+    context.identify(store.clone(), Intent::Read).await?;
     let found = inspect::find_keyed(&*store, &context.project_name(), key).await?;
     Ok((store, found))
 }

@@ -1,6 +1,9 @@
 //! `token`: manages the tokens that give access to a project's servers.
 
-use abide::server::{TokenInfo, Tokens};
+use abide::{
+    host::Intent,
+    server::{TokenInfo, Tokens},
+};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -42,6 +45,9 @@ impl TokenSource {
                 } else {
                     context.store_or_empty().await?
                 };
+                if project.is_none() {
+                    context.identify(store.clone(), Intent::Read).await?;
+                }
                 let project = project.map_or_else(|| context.project_name(), str::to_owned);
                 Ok(Self::Store(Tokens::new(store, project)))
             }

@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use abide::{
     Error, control,
+    host::Intent,
     inspect::{self, Filter},
     store::{LocalAgentStore, StoreError, Timestamp},
 };
@@ -21,6 +22,9 @@ pub(super) async fn prune(args: args::Prune) -> Result {
     let before = Timestamp::now().minus(args.older_than);
     let size_before = backend.size_bytes().await?;
 
+    if !args.all {
+        context.identify(store.clone(), Intent::Write).await?;
+    }
     let project = (!args.all).then(|| context.project_name());
     let mut roots = inspect::roots(&*store, Filter::of_project(project));
     let mut pruned = 0;
