@@ -47,6 +47,9 @@ pub(crate) async fn enqueue(
             None => return Err(no_agent(id)),
         };
         options.check_purpose(agent.body.purpose)?;
+        if may_create && agent.project != options.project {
+            return Err(occupied(format_args!("agent {id}")));
+        }
         let run_id = match find(store, id, prompt, &prompt_digests(&prompt.text, options)).await? {
             Found::Run(run) => return Ok((*run, false)),
             Found::Unused(run_id) => run_id,
@@ -149,6 +152,13 @@ pub(crate) fn prompt_digests(prompt: &str, options: &AgentOptions) -> [String; 2
     [&*options.secrets.redact(prompt), prompt].map(|text| ids::digest(&[text]))
 }
 
+/// Returns the error for a record that has a key's id, but that the key did not create.
+///
+/// Ids are predictable and shared by all projects, so another project can store such a record.
+fn occupied(record: std::fmt::Arguments<'_>) -> Error {
+    Error::Refused(format!("the key's {record} belongs to another project: choose a new key"))
+}
+
 enum Found {
     Run(Box<RunRow>),
     /// No run matches. A new run should have this id.
@@ -174,6 +184,9 @@ async fn find(
     let vacancy = loop {
         let id = ids::keyed_run(&agent.as_tree(), key, attempt);
         let run = match store.run(&id).await? {
+            Some(stored) if stored.tree != agent.as_tree() => {
+                return Err(occupied(format_args!("run {id}")));
+            }
             Some(stored) => Some(RunRow::read(&stored.record)?),
             None => prune::spent(store, &id).await?,
         };

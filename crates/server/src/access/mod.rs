@@ -1,9 +1,10 @@
 //! Access control: tokens, their roles, and the checks on each route.
 
 mod guard;
-mod restricted_store;
+mod project_store;
 mod routes;
 mod secret;
+mod store_routes;
 mod tokens;
 
 use std::fmt;
@@ -11,7 +12,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-pub(crate) use self::{guard::Caller, restricted_store::store_routes, routes::Routes};
+pub(crate) use self::{guard::Caller, routes::Routes, store_routes::store_routes};
 pub use self::{
     secret::{InvalidToken, Token},
     tokens::{TokenError, TokenInfo, Tokens},
@@ -28,7 +29,7 @@ pub enum Role {
     Editor,
     /// Can do everything that an editor can, and can also manage tokens.
     Owner,
-    /// Can use the store API, except for the entries that contain tokens and deployments. This
+    /// Can use the store API, for its own project and without tokens or deployments. This
     /// scope neither includes the other three roles nor is included in them.
     Worker,
 }

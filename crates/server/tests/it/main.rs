@@ -9,6 +9,7 @@ mod client_tools;
 mod deployments;
 mod limits;
 mod operations;
+mod project_store;
 mod streams;
 mod support;
 mod tokens;

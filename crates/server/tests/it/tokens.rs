@@ -87,5 +87,7 @@ fn a_workers_token_cannot_access_tokens_or_deployments() {
     assert_eq!((&page["items"][0]["key"], &page["more"]), (&json!("last"), &json!(false)));
     let after = list(&operator, json!({}));
     let after = after["items"].as_array().unwrap();
-    assert_eq!(after[1..after.len() - 1], protected);
+    let is_private = |it: &&Value| text(it, "namespace").starts_with("abide.project/");
+    assert!(after.iter().filter(|it| !is_private(it)).eq(&protected));
+    assert_eq!(after.iter().filter(is_private).count(), 2);
 }

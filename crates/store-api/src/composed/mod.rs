@@ -14,7 +14,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::TryStreamExt;
 
-pub use self::pointer::is_blob_pointer;
+pub use self::{pointer::is_blob_pointer, tree_blobs::ORIGIN as BLOB_TREE_ORIGIN};
 use self::{
     pointer::{MAX_POINTER_BYTES, Pointer},
     tree_blobs::TreeBlobs,

@@ -22,8 +22,8 @@ use crate::{
     limits::{MAX_CHANGES, RETRY_WINDOW},
 };
 
-/// The origin of a blob tree's root agent.
-pub(super) const ORIGIN: &str = "abide-blobs";
+/// The origin of the trees in which a composed store saves the bytes of blobs.
+pub const ORIGIN: &str = "abide-blobs";
 
 /// The body of a blob tree's root agent.
 #[derive(Serialize, Deserialize)]
