@@ -2,7 +2,8 @@
 name: abide
 
 x-environment: &environment
-  ABIDE_STORE: postgres://abide@postgres/abide
+  # The database is reachable only on the private network of these containers.
+  ABIDE_STORE: postgres://abide@postgres/abide?sslmode=disable
   PGPASSWORD: ${POSTGRES_PASSWORD:?set POSTGRES_PASSWORD}
   ABIDE_MODEL: ${ABIDE_MODEL:-}
   # The domains and secrets that the project may request. An empty list allows nothing.
