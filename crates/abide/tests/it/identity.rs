@@ -157,6 +157,26 @@ fn a_store_inside_the_repository_follows_it_into_a_fork() {
 }
 
 #[test]
+fn pruning_keeps_the_blobs_of_another_repository_that_used_the_same_key() {
+    let mut sandbox = Sandbox::new(Store::Default, |request| match request.turns {
+        0 => shell("basename $PWD > edited"),
+        _ => say("done"),
+    });
+    let blobs = sandbox.store_url(Store::Sqlite, "blobs");
+    sandbox.set("ABIDE_STORE", "jsonl:history").set("ABIDE_BLOBS", &blobs);
+    let [shop, bank] = ["shop", "bank"].map(|name| repository(&sandbox, name, ""));
+    assert_eq!([&shop, &bank].map(|it| answer(&sandbox, it)), ["done"; 2]);
+    let prune = |folder| sandbox.abide(["store", "prune", "--older-than=0s"]).in_dir(folder);
+
+    prune(&bank).succeeds();
+    let diff = sandbox.abide(["show", "--key=pr-12", "--diff"]).in_dir(&shop).succeeds();
+    assert_contains(&diff.stdout, "+shop");
+    prune(&shop).succeeds();
+    let stats = sandbox.abide(["store", "stats", "--json", "--store", &blobs]);
+    assert_eq!(stats.env("ABIDE_BLOBS", "").succeeds().json()[0]["blobs"], 0);
+}
+
+#[test]
 fn runs_from_before_the_store_knew_repositories_stay_with_their_repository() {
     let sandbox = counting(Store::Sqlite);
     let [shop, bank, other] = ["shop", "bank", "other"]

@@ -63,8 +63,9 @@ impl<R: LocalAgentStore + ?Sized, B: LocalAgentStore + ?Sized> ComposedLocalAgen
     /// Sets whether the record store may exist in several versions, like a directory tracked in
     /// git.
     ///
-    /// A tree may point to more blobs on another branch than on this one. With `true`, a tree's
-    /// bytes are therefore freed only when the tree is deleted.
+    /// Another branch, or another repository that shares the blob store, may have a tree with the
+    /// same id and other blobs. With `true`, bytes are therefore freed only when a tree that points
+    /// to them is deleted.
     #[must_use]
     pub fn with_branches(self, has_branches: bool) -> Self {
         Self { has_branches, ..self }
@@ -99,10 +100,13 @@ impl<R: LocalAgentStore + ?Sized, B: LocalAgentStore + ?Sized> ComposedLocalAgen
 
     async fn delete_tree(&self, commit: TreeCommit) -> Result<Receipt> {
         let tree = commit.tree.clone();
+        let kept =
+            if self.has_branches { self.others_hashes(&tree).await? } else { HashSet::new() };
         let receipt = self.records.commit(commit.into()).await?;
+        let in_use = async { Ok(&self.referenced_hashes(&tree).await? | &kept) };
         // The commit has been applied, and `Unavailable` is the only error that allows for that. It
         // also prompts the caller to retry, which finishes deleting the bytes.
-        self.sweep(&tree).await.map_err(|cause| {
+        self.tree_blobs(&tree).sweep(in_use).await.map_err(|cause| {
             StoreError::unavailable(format!("deleting the blobs of {}", Subject::Tree(tree)), cause)
         })?;
         Ok(receipt)
@@ -110,6 +114,16 @@ impl<R: LocalAgentStore + ?Sized, B: LocalAgentStore + ?Sized> ComposedLocalAgen
 
     async fn sweep(&self, tree: &TreeId) -> Result<()> {
         self.tree_blobs(tree).sweep(self.referenced_hashes(tree)).await
+    }
+
+    /// Returns the hashes that are stored under a tree's id, but that the tree does not point to.
+    async fn others_hashes(&self, tree: &TreeId) -> Result<HashSet<BlobId>> {
+        let own = match self.referenced_hashes(tree).await {
+            // A damaged tree must still be deletable.
+            Err(StoreError::Corrupt { .. }) => HashSet::new(),
+            own => own?,
+        };
+        Ok(&self.tree_blobs(tree).hashes().await? - &own)
     }
 
     /// Returns the hashes that a tree's pointers refer to.
