@@ -25,7 +25,8 @@ pub struct Sandbox {
     pub egress: Option<Vec<Domain>>,
     /// The hosts in `egress` that may resolve to an address on a private network.
     pub private_hosts: Vec<Domain>,
-    /// Whether a process inherits only basic variables, such as `PATH` and `LANG`.
+    /// Whether a process inherits only basic variables, such as `PATH` and `LANG`. The credentials
+    /// in git's configuration are then withheld too.
     pub has_clean_environment: bool,
 }
 

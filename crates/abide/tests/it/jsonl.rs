@@ -28,7 +28,8 @@ fn a_torn_last_line_is_dropped_with_a_warning() {
     let whole = fs::read(&log).unwrap();
     fs::write(&log, &whole[..whole.len() - 20]).unwrap();
 
-    let resumed = sandbox.abide(["resume"]).succeeds();
+    // The lost line recorded the stop at the limit, so resuming does not lift the limit by itself.
+    let resumed = sandbox.abide(["resume", "--lift", "max-steps"]).succeeds();
 
     assert_contains(&resumed.stderr, "warning");
     assert_contains(&resumed.stderr, "000001.jsonl");
@@ -75,7 +76,10 @@ fn damage_is_reported_by_file_and_line_affects_no_other_tree_and_can_be_repaired
     let repair = sandbox.abide(["store", "repair", "--json"]).succeeds().json();
     let backup = files_under(text(&repair[0], "backup").as_ref());
     assert!(backup.iter().any(|file| sandbox.read(file) == lines.concat()));
-    assert_eq!(sandbox.abide(["resume", &damaged]).succeeds().stdout, "One\n");
+    assert_eq!(
+        sandbox.abide(["resume", &damaged, "--lift", "max-steps"]).succeeds().stdout,
+        "One\n"
+    );
 }
 
 /// Runs an agent that runs destructive git commands in its own repository, and checks that none of

@@ -11,6 +11,8 @@ mod files;
 #[cfg(target_os = "linux")]
 mod git;
 #[cfg(target_os = "linux")]
+mod git_credentials;
+#[cfg(target_os = "linux")]
 mod processes;
 mod secrets;
 

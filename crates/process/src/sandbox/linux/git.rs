@@ -7,7 +7,7 @@ use std::{io, path::Path, process::Command};
 
 use abide_core::Session;
 
-use super::{Enclosure, environment, layout, placeholder::Placeholder, wrap};
+use super::{Enclosure, environment, layout, mounts::MountSources, wrap};
 use crate::git::GitPaths;
 
 /// A session's sandbox, with no network, and with the checkout's files read-only.
@@ -15,14 +15,14 @@ pub(crate) struct GitSandbox {
     session: Session,
     git: GitPaths,
     /// Retained so that each command does not have to create the placeholders again.
-    _placeholders: Vec<Placeholder>,
+    _sources: MountSources,
 }
 
 impl GitSandbox {
     /// Creates the sandbox. This function blocks.
     pub(crate) fn new(session: &Session, git: GitPaths) -> io::Result<Self> {
-        let _placeholders = layout::for_git(session, &git)?.into_placeholders();
-        Ok(Self { session: session.clone(), git, _placeholders })
+        let _sources = layout::for_git(session, &git)?.into_sources();
+        Ok(Self { session: session.clone(), git, _sources })
     }
 
     /// Returns a command that runs `inner` in this sandbox, with write access to `scratch`. This
@@ -41,6 +41,6 @@ impl GitSandbox {
         let sandbox = self.session.sandbox.as_deref().cloned().unwrap_or_default();
         let folder = inner.get_current_dir().unwrap_or(&self.git.top);
         let outer = wrap(&[], inner, folder, environment::of_git(inner, &sandbox), options)?;
-        Ok((outer, Enclosure { _placeholders: mounts.into_placeholders(), _proxy: None }))
+        Ok((outer, Enclosure { _sources: mounts.into_sources(), _proxy: None }))
     }
 }

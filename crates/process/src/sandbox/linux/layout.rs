@@ -21,7 +21,10 @@ use std::{
 
 use abide_core::{Session, sandbox::Sandbox};
 
-use super::{environment::TOOLCHAINS, mounts::Mounts, placeholder::is_uncreatable, search_path};
+use super::{
+    environment::TOOLCHAINS, git_credentials, mounts::Mounts, placeholder::is_uncreatable,
+    search_path,
+};
 use crate::{
     git::{GitPaths, Wrapper, note_own_links},
     registry,
@@ -150,6 +153,9 @@ fn restrict_access(
         in_checkout
             .filter(|it| !it.starts_with(&git.common_dir) && !wrapped.contains(it))
             .for_each(|it| mounts.deny_listing(&it));
+    }
+    if sandbox.has_clean_environment {
+        git_credentials::withhold(mounts, &sandbox, git)?;
     }
     Ok(())
 }

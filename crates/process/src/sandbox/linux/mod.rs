@@ -8,6 +8,7 @@ mod addresses;
 mod environment;
 mod forwarder;
 mod git;
+mod git_credentials;
 mod layout;
 mod mounts;
 mod placeholder;
@@ -37,7 +38,7 @@ use tokio_util::sync::DropGuard;
 
 pub(super) use self::forwarder::forward_if_asked;
 pub(crate) use self::git::GitSandbox;
-use self::placeholder::Placeholder;
+use self::mounts::MountSources;
 use super::Unavailable;
 use crate::{git::Wrapper, unblock};
 
@@ -52,7 +53,7 @@ static BUBBLEWRAP: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
 
 /// The resources that must stay alive while anything runs in a sandbox.
 pub(crate) struct Enclosure {
-    _placeholders: Vec<Placeholder>,
+    _sources: MountSources,
     _proxy: Option<DropGuard>,
 }
 
@@ -92,12 +93,10 @@ pub(crate) async fn enclose(
     }
     options.extend(mounts.arguments());
     let folder = inner.get_current_dir().unwrap_or(&session.workspace);
-    let (mut variables, placeholders) =
-        (environment::of(inner, &sandbox), mounts.into_placeholders());
-    let folders: Vec<_> = placeholders.iter().filter_map(Placeholder::folder).collect();
-    Wrapper::ignore_placeholders(&mut variables, &folders);
+    let (mut variables, sources) = (environment::of(inner, &sandbox), mounts.into_sources());
+    Wrapper::ignore_placeholders(&mut variables, &sources.placeholder_folders());
     let outer = wrap(prefix, inner, folder, variables, options)?;
-    Ok((outer, Enclosure { _placeholders: placeholders, _proxy: proxy }))
+    Ok((outer, Enclosure { _sources: sources, _proxy: proxy }))
 }
 
 /// Builds the `bwrap` command that runs `prefix` followed by `inner`, with the additional

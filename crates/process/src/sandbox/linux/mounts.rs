@@ -6,10 +6,12 @@
 
 use std::{
     collections::BTreeMap,
-    ffi::OsString,
+    ffi::{OsStr, OsString},
     fs, io,
     path::{Path, PathBuf},
 };
+
+use tempfile::{NamedTempFile, TempPath};
 
 use super::placeholder::{Form, Placeholder, case_variant, is_uncreatable};
 use crate::{path::resolve_noting_links, sandbox::sidecars};
@@ -35,9 +37,23 @@ pub(super) struct Mounts {
     table: BTreeMap<PathBuf, Mount>,
     /// The host's symbolic links that lead to mounts, with their targets.
     links: BTreeMap<PathBuf, PathBuf>,
-    placeholders: Vec<Placeholder>,
+    sources: MountSources,
     /// The folder that must stay writable.
     workspace: Option<PathBuf>,
+}
+
+/// The temporary files and folders that a sandbox's mounts need. Dropping this removes them.
+#[derive(Default)]
+pub(super) struct MountSources {
+    placeholders: Vec<Placeholder>,
+    /// The files that are mounted in place of the host's, by mount point.
+    copies: BTreeMap<PathBuf, TempPath>,
+}
+
+impl MountSources {
+    pub(super) fn placeholder_folders(&self) -> Vec<&OsStr> {
+        self.placeholders.iter().filter_map(Placeholder::folder).collect()
+    }
 }
 
 impl Mounts {
@@ -83,7 +99,7 @@ impl Mounts {
     /// can be protected.
     pub(super) fn ensure_file(&mut self, path: &Path, text: &str) -> io::Result<()> {
         match Placeholder::hold(path, &Form::File(text.to_owned())) {
-            Ok(placeholder) => self.placeholders.extend(placeholder),
+            Ok(placeholder) => self.sources.placeholders.extend(placeholder),
             Err(error) if is_uncreatable(&error, path) => {}
             Err(error) => return Err(error),
         }
@@ -103,6 +119,18 @@ impl Mounts {
             return Ok(());
         }
         sidecars(path)?.iter().try_for_each(|sidecar| self.restrict(sidecar, Mount::Hidden))
+    }
+
+    /// If the file `path` is visible, shows a read-only file that contains `text` in its place.
+    pub(super) fn cover(&mut self, path: &Path, text: &str) -> io::Result<()> {
+        let real = path.canonicalize()?;
+        if self.is_visible(&real) {
+            let copy = NamedTempFile::new()?.into_temp_path();
+            fs::write(&copy, text)?;
+            self.table.insert(real.clone(), Mount::Readable);
+            self.sources.copies.insert(real, copy);
+        }
+        Ok(())
     }
 
     /// If `real` is a hidden folder with files on the host, makes listing it fail instead of
@@ -165,7 +193,7 @@ impl Mounts {
         match Placeholder::hold(place, &Form::Folder) {
             Ok(None) => return Ok(false),
             Ok(Some(placeholder)) => {
-                self.placeholders.push(placeholder);
+                self.sources.placeholders.push(placeholder);
                 self.table.insert(place.into(), Mount::Hidden);
             }
             Err(error) if is_uncreatable(&error, place) => {}
@@ -216,7 +244,10 @@ impl Mounts {
         let mut to_seal = vec![Path::new("/")];
         for (path, mount) in &self.table {
             match mount {
-                Mount::Readable => add("--ro-bind", &[path, path]),
+                Mount::Readable => {
+                    let copy = self.sources.copies.get(path).map(|copy| &**copy);
+                    add("--ro-bind", &[copy.unwrap_or(path), path]);
+                }
                 Mount::Writable => add("--bind", &[path, path]),
                 Mount::Private => add("--tmpfs", &[path]),
                 Mount::Hidden if path.is_dir() => {
@@ -240,8 +271,8 @@ impl Mounts {
         arguments
     }
 
-    pub(super) fn into_placeholders(self) -> Vec<Placeholder> {
-        self.placeholders
+    pub(super) fn into_sources(self) -> MountSources {
+        self.sources
     }
 }
 
