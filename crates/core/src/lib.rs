@@ -26,6 +26,7 @@ pub mod env_file;
 mod message;
 mod model;
 mod output;
+mod path_rules;
 pub mod sandbox;
 mod secrets;
 pub mod storable;
@@ -38,6 +39,7 @@ pub use async_trait::async_trait;
 pub use message::{Block, CallId, Content, Message, Reply, StopReason, ToolCall, ToolResult};
 pub use model::{Delta, Model, ModelError, ModelOptions, ModelRequest, Models, OnDelta};
 pub use output::{Part, ToolOutput};
+pub use path_rules::PathRules;
 pub use secrets::Secrets;
 pub use tool::{
     Effect, InvalidArguments, Purpose, Session, Tool, ToolContext, ToolError, ToolOrigin, ToolSpec,

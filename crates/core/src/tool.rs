@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{CallId, Secrets, ToolOutput, WrittenFiles, sandbox::Sandbox};
+use crate::{CallId, PathRules, Secrets, ToolOutput, WrittenFiles, sandbox::Sandbox};
 
 /// A tool that an agent can call.
 ///
@@ -264,12 +264,15 @@ pub struct ToolContext {
     pub session: Session,
     /// Where a tool that knows which files it changed can declare them.
     pub written: WrittenFiles,
+    /// The rules for the files that the call reaches through links or by searching.
+    pub paths: PathRules,
 }
 
 impl ToolContext {
     /// Creates a context for calling a tool outside a run. During a run, the runner provides one.
     pub fn new(call_id: CallId, agent_id: AgentId, purpose: Purpose, session: Session) -> Self {
-        Self { call_id, agent_id, purpose, session, written: WrittenFiles::default() }
+        let (written, paths) = Default::default();
+        Self { call_id, agent_id, purpose, session, written, paths }
     }
 }
 

@@ -1,6 +1,8 @@
 //! Definitions of subagents, and of the tools that an agent may use.
 
-use crate::ModelOptions;
+use std::collections::BTreeMap;
+
+use crate::{ModelOptions, review::CallRule};
 
 /// A kind of agent that any agent in the tree can delegate a task to.
 ///
@@ -28,6 +30,8 @@ pub struct Subagent {
     pub model_options: ModelOptions,
     /// The tools that the subagent may use.
     pub tools: ToolFilter,
+    /// The number of replies after which the subagent fails if it has not answered.
+    pub max_turns: Option<u64>,
 }
 
 impl Subagent {
@@ -66,7 +70,7 @@ impl Subagent {
 /// Selects the tools that an agent may use. A name that ends in `*` matches every name with that
 /// prefix.
 ///
-/// A filter applies to one agent only. Each of the agent's subagents has its own.
+/// A filter also binds every subagent below the agent, so delegating never gains a tool.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ToolFilter {
@@ -77,4 +81,10 @@ pub struct ToolFilter {
     pub except: Vec<String>,
     /// Whether to exclude every tool that is not a [read](crate::Effect::Read).
     pub readonly: bool,
+    /// For each tool that is named here, the only calls that the agent may make.
+    pub only_calls: BTreeMap<String, Vec<CallRule>>,
+    /// Calls that the agent may not make.
+    pub except_calls: Vec<CallRule>,
+    /// Whether to deny every call that is neither a built-in read nor on an allowlist.
+    pub needs_allow_rule: bool,
 }

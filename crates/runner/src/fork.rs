@@ -104,7 +104,9 @@ impl UnusedApprovals {
             Event::CallTaken { number, .. } | Event::CallReturned { number, .. } => {
                 held(number).iter().for_each(|call| _ = self.events.remove(call));
             }
-            Event::CallStarted { call, .. } | Event::CallFinished(CallResult { call, .. }) => {
+            Event::CallStarted { call, .. }
+            | Event::CallRan(CallResult { call, .. })
+            | Event::CallFinished(CallResult { call, .. }) => {
                 self.events.remove(call);
             }
             _ => {}

@@ -40,6 +40,7 @@ mod driver;
 mod enqueue;
 mod error;
 mod fork;
+pub mod guards;
 mod holds;
 pub mod hooks;
 mod ids;

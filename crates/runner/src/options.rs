@@ -12,6 +12,7 @@ use crate::{
     Capacity, Error, Limits, Model, ModelOptions, Models, Purpose, Release, Result, Secrets,
     Session, Subagent, ToolFilter, Toolset,
     checkpoint::Checkpoints,
+    guards::Guard,
     ids,
     origin::Errands,
     review::Permissions,
@@ -69,6 +70,8 @@ pub struct AgentOptions {
     pub release: Option<Release>,
     /// Deny rules, allowlists and the reviewer's instructions.
     pub permissions: Permissions,
+    /// The guards that check prompts, calls and results, in the order in which they run.
+    pub guards: Vec<Arc<dyn Guard>>,
     /// Whether a model reviews each call that is neither a built-in read nor on an allowlist.
     pub auto_review: bool,
     /// The name of the review model. The default is the model of the agent that made the call.
@@ -119,6 +122,7 @@ impl AgentOptions {
             capacity: Capacity::default(),
             release: None,
             permissions: Permissions::default(),
+            guards: Vec::new(),
             auto_review: false,
             review_model: None,
             on_interrupted: OnInterrupted::default(),
@@ -156,6 +160,13 @@ impl AgentOptions {
     #[must_use]
     pub fn subagent(mut self, subagent: Subagent) -> Self {
         self.subagents.push(subagent);
+        self
+    }
+
+    /// Adds a guard, which runs after those that were added before it.
+    #[must_use]
+    pub fn guard(mut self, guard: impl Guard) -> Self {
+        self.guards.push(Arc::new(guard));
         self
     }
 

@@ -72,7 +72,9 @@ impl Plan {
         for subagent in &options.subagents {
             let who = format!("subagent {:?}", subagent.name);
             let model = subagent.model.clone().map(|name| (name, subagent.model_options.clone()));
-            let profile = Profile { model, ..profile(&who, &subagent.prompt, &subagent.tools)? };
+            let mut profile =
+                Profile { model, ..profile(&who, &subagent.prompt, &subagent.tools)? };
+            profile.tools.retain(|tool| root.tools.contains(tool));
             if subagents.insert(subagent.name.clone(), profile).is_some() {
                 return Err(Error::Settings(format!("{who} is defined twice: rename one")));
             }

@@ -7,14 +7,20 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use futures_util::{FutureExt, future::BoxFuture};
 use tokio::time::sleep;
 
-use super::{lease::LeaseStatus, resources::RunResources, summary};
+use super::{
+    guard_jobs::{GuardCaller, OwnedCall},
+    lease::LeaseStatus,
+    resources::RunResources,
+    summary,
+};
 use crate::{
     Block, CallRedactor, Delta, InvalidArguments, Model, ModelError, ModelRequest, Reply, Secrets,
     StopReason, SuspendCause, Suspension, Tool, ToolCall, ToolContext, Update, Usage, WrittenFiles,
+    guards::Stage,
     ids,
     journal::{CallOutcome, CallResult, ErrandResult, Event, HoldCause, Review},
     origin::{Errand, ErrandError, Errands},
-    review::classifier,
+    review::{Call, classifier},
     state::{Run, Tree, Work},
     storable,
     text::excerpt,
@@ -87,6 +93,15 @@ pub(super) fn job(
             }
             .boxed()
         }
+        Work::GuardPrompt => {
+            GuardCaller::new(run, resources).prompt(run.request.prompt.clone(), lease_status)
+        }
+        Work::GuardCall(position) | Work::GuardResult(position) => {
+            let ran = run.calls()[position].guarding.ran.clone();
+            let stage = if ran.is_some() { Stage::After } else { Stage::Before };
+            let call = OwnedCall::at(run, position, stage, resources);
+            GuardCaller::new(run, resources).call(call, ran, lease_status)
+        }
         Work::Call(position) => {
             let call = run.calls()[position].call.clone();
             let tool = resources.tools[&call.name].clone();
@@ -94,9 +109,17 @@ pub(super) fn job(
             let mut context =
                 ToolContext::new(call.id.clone(), agent, purpose, resources.session.clone());
             context.written = written.clone();
+            let checked = Call::new(tool.spec(), &call.input, &resources.rules.workspace);
+            context.paths = options.path_rules(run.subagents(), checked);
+            let guarded = (!options.guards.is_empty()).then(|| {
+                let call = OwnedCall::at(run, position, Stage::After, resources);
+                (GuardCaller::new(run, resources), call)
+            });
             async move {
                 lease_status.wait_until_valid().await;
-                Ok(Event::CallFinished(run_tool(tool, call, context).await))
+                let result = run_tool(tool, call, context).await;
+                let is_guarded = guarded.is_some_and(|(guards, call)| guards.wants(&call, &result));
+                Ok(if is_guarded { Event::CallRan(result) } else { Event::CallFinished(result) })
             }
             .boxed()
         }

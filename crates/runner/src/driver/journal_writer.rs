@@ -209,7 +209,9 @@ impl JournalWriter {
     /// Like [`stage`](Self::stage), for an event that happened at the time `at`.
     pub(crate) fn stage_at(&mut self, id: &RunId, at: Timestamp, mut event: Event) {
         match &mut event {
-            Event::CallFinished(result) => output::shrink(result, &mut self.batch.events),
+            Event::CallFinished(result) | Event::CallRan(result) => {
+                output::shrink(result, &mut self.batch.events)
+            }
             Event::Suspended(suspension) => self.batch.suspends = Some(suspension.cause),
             _ => {}
         }
@@ -364,7 +366,7 @@ impl JournalWriter {
 /// Returns whether `event` makes the records of `run` out of date. An ordinary turn never does.
 fn changes_rows(event: &Event, run: Option<&Run>) -> bool {
     match event {
-        Event::CallFinished(_) => run.is_some_and(Run::has_holds),
+        Event::CallFinished(_) | Event::GuardsAnswered { .. } => run.is_some_and(Run::has_holds),
         Event::RunQueued(_)
         | Event::RunStarted { .. }
         | Event::RunConcluded { .. }

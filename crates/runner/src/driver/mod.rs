@@ -4,6 +4,7 @@
 //! the run ends or cannot continue.
 
 mod give_up;
+mod guard_jobs;
 mod jobs;
 mod journal_writer;
 mod lease;

@@ -27,7 +27,12 @@ impl RunResources {
     /// left.
     pub(crate) fn empty(options: &Arc<AgentOptions>, tree: &TreeId) -> Self {
         Self {
-            rules: Rules { options: options.clone(), plan: Arc::default(), tools: HashMap::new() },
+            rules: Rules {
+                options: options.clone(),
+                workspace: options.absolute_workspace(),
+                plan: Arc::default(),
+                tools: HashMap::new(),
+            },
             session: options.session(tree.clone()),
             specs: Vec::new(),
             models: HashMap::new(),

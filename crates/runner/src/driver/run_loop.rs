@@ -244,7 +244,8 @@ impl<'a> RunLoop<'a, '_> {
             return;
         };
         for work in wanted {
-            if self.running.has(&id, work) {
+            // A prompt's guard that has failed blocks the run, and is not asked again.
+            if self.running.has(&id, work) || work == Work::GuardPrompt && self.blocked.is_some() {
                 continue;
             }
             if work.asks_a_model() && !self.has_room() {
@@ -344,10 +345,14 @@ impl<'a> RunLoop<'a, '_> {
             None => {}
         }
         let is_aborted_call = finished.result.is_none() && matches!(finished.work, Work::Call(_));
-        let may_have_changed_files = is_aborted_call || call.is_some_and(|it| it.has_our_intent());
+        // A guard that follows a write may change files too, as a formatter does.
+        let follows_write = matches!((run, finished.work), (Some(run), Work::GuardResult(position))
+            if run.calls().get(position).is_some_and(|it| it.has_had_effect()));
+        let may_have_changed_files =
+            is_aborted_call || follows_write || call.is_some_and(|it| it.has_our_intent());
         match &mut self.owned.saver {
             Some(saver) if may_have_changed_files => saver.defer(finished),
-            Some(saver) if finished.work == Work::Errand => {
+            Some(saver) if finished.work == Work::Errand || finished.work.asks_guards() => {
                 saver.has_run_errand = true;
                 self.record(finished);
             }

@@ -9,6 +9,7 @@ use super::{Answer, CallOutcome, CallResult, ErrandResult, Hold, Plan, Profile, 
 use crate::{
     CallId, Effect, ModelOptions, Purpose, Release, Reply, Status, Suspension, ToolSpec, Usage,
     checkpoint::Checkpoint,
+    guards::{Stage, Verdict},
     origin::{Moment, Origin},
     safeguards::Safeguards,
 };
@@ -119,6 +120,22 @@ pub enum Event {
         /// The tokens that the summary used.
         usage: Usage,
     },
+    /// The [guards](crate::guards) were asked about a prompt, a call or a result.
+    #[non_exhaustive]
+    GuardsAnswered {
+        /// When they were asked.
+        stage: Stage,
+        /// The call, unless the stage is the prompt.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        call: Option<CallId>,
+        /// Their combined answer.
+        verdict: Verdict,
+        /// Before a call, a hash of the guards. The verdict is discarded if the guards change.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        digest: Option<String>,
+    },
+    /// A tool returned this result, which guards must see before it becomes the call's result.
+    CallRan(CallResult),
     /// The review model was asked about a call.
     #[non_exhaustive]
     CallReviewed {
@@ -151,6 +168,9 @@ pub enum Event {
         child_agent_id: AgentId,
         /// The new agent's run.
         child_run_id: RunId,
+        /// The tools of the subagent's profile that it does not get, because its parent lacks them.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        withheld: Vec<String>,
     },
     /// The workspace's files were saved. This event belongs to the root run, whichever agent
     /// changed the files, and shares a commit with the results of the calls that it covers.
@@ -228,6 +248,8 @@ impl Event {
         "modelReplied",
         "overflowed",
         "compacted",
+        "guardsAnswered",
+        "callRan",
         "callReviewed",
         "callHeld",
         "callStarted",
@@ -257,7 +279,7 @@ impl Event {
     /// Returns the blobs that the event refers to.
     pub(crate) fn blobs(&self) -> &[BlobId] {
         match self {
-            Self::CallFinished(result) => result.full_output.as_slice(),
+            Self::CallFinished(result) | Self::CallRan(result) => result.full_output.as_slice(),
             Self::Checkpointed(checkpoint) => &checkpoint.blobs,
             _ => &[],
         }

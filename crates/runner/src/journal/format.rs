@@ -10,7 +10,7 @@ mod tests;
 use abide_store_api::{AgentRecord, LocalAgentStore, StoreError, StoreExt, TreeId};
 use serde::de::IgnoredAny;
 
-use super::{Event, Request};
+use super::{Event, Hold, HoldCause, Request};
 use crate::records::ORIGIN;
 
 /// The format of a new tree.
@@ -43,6 +43,12 @@ formats! {
     Event::WorkspaceNoticed { .. } => 2,
     Event::RunQueued(Request { safeguards: Some(safeguards), .. })
     | Event::Claimed { safeguards: Some(safeguards), .. } if safeguards.restricts() => 2,
+    Event::GuardsAnswered { .. } | Event::CallRan(_) => 2,
+    Event::SubagentStarted { withheld, .. } if !withheld.is_empty() => 2,
+    Event::CallHeld(Hold {
+        cause: HoldCause::RuleAsked | HoldCause::HookAsked | HoldCause::HookFailed,
+        ..
+    }) => 2,
     Event::RunQueued(_)
     | Event::CancelRequested { .. }
     | Event::HoldAnswered { .. }

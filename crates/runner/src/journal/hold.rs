@@ -47,6 +47,12 @@ pub struct Hold {
 pub enum HoldCause {
     /// The tool always needs approval.
     NeedsApproval,
+    /// An ask rule matches the call.
+    RuleAsked,
+    /// A [guard](crate::guards) asked for approval.
+    HookAsked,
+    /// A guard crashed, timed out or gave an unreadable answer.
+    HookFailed,
     /// The reviewer did not allow the call.
     ReviewRefused,
     /// The reviewer could not be asked.

@@ -5,7 +5,7 @@
 use super::shell::Command;
 
 /// Returns whether `text` matches `pattern`, in which `*` matches any text.
-fn glob_matches(pattern: &str, text: &str) -> bool {
+pub(super) fn glob_matches(pattern: &str, text: &str) -> bool {
     let Some((first, rest)) = pattern.split_once('*') else { return pattern == text };
     let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
     let inner = text.strip_prefix(first).and_then(|text| text.strip_suffix(last));
@@ -16,7 +16,7 @@ fn glob_matches(pattern: &str, text: &str) -> bool {
         .is_some()
 }
 
-fn glob_matches_any_case(pattern: &str, text: &str) -> bool {
+pub(super) fn glob_matches_any_case(pattern: &str, text: &str) -> bool {
     glob_matches(&pattern.trim().to_lowercase(), &text.to_lowercase())
 }
 

@@ -1,8 +1,10 @@
 //! Deny rules and allowlists.
 
+use std::path::Path;
+
 use serde_json::{Map, Value};
 
-use super::{pattern, shell};
+use super::{Call, CallRule, call::Analysis, call_rule, files::Access, pattern};
 use crate::{ToolOrigin, ToolSpec};
 
 /// The calls that a project allows and denies. In every entry, `*` matches any text.
@@ -27,6 +29,12 @@ pub struct Permissions {
     /// Built-in tools that run without review, as `tool` or `tool:path`. The path is relative to
     /// the workspace, and includes everything under it.
     pub tool_allowlist: Vec<String>,
+    /// Further calls that never run.
+    pub deny: Vec<CallRule>,
+    /// Calls that wait for a person's approval, with or without review.
+    pub ask: Vec<CallRule>,
+    /// Further calls that run without review.
+    pub allow: Vec<CallRule>,
     /// Sentences that tell the classifier what to allow.
     pub allow_instructions: Vec<String>,
     /// Sentences that tell the classifier what to hold.
@@ -39,6 +47,8 @@ pub struct Permissions {
 pub enum Rule {
     /// The call must not run, with or without review. The reason names the rule.
     Deny(String),
+    /// The call must wait for a person's approval. The reason names the rule.
+    Ask(String),
     /// The call needs no review.
     Allow,
     /// No rule matches the call.
@@ -46,51 +56,68 @@ pub enum Rule {
 }
 
 impl Permissions {
-    /// Checks a call to `spec` with `input` against the rules. A deny rule overrides any allowlist.
+    /// Checks a call to `spec` with `input` against the rules, as [`check`](Self::check) does.
+    ///
+    /// The workspace is unknown here, so a relative path is taken to start at the project's root.
     pub fn rule(&self, spec: &ToolSpec, input: &Map<String, Value>) -> Rule {
-        let argument = |name| input.get(name).and_then(Value::as_str);
-        let (denial, allowed) = match &spec.origin {
+        self.check(Call::new(spec, input, Path::new("")))
+    }
+
+    /// Checks `call` against the rules. A deny rule overrides an ask rule, and both override any
+    /// allowlist.
+    pub fn check(&self, call: Call<'_>) -> Rule {
+        self.check_analysed(&Analysis::of(call))
+    }
+
+    pub(super) fn check_analysed(&self, analysis: &Analysis<'_>) -> Rule {
+        let call = analysis.call;
+        let (denial, is_listed) = match &call.tool.origin {
             ToolOrigin::Mcp { server, tool } => (
                 denial("mcpDenylist", &self.mcp_denylist, |e| pattern::mcp(e, server, tool)),
                 self.mcp_allowlist.iter().any(|e| e.contains(':') && pattern::mcp(e, server, tool)),
             ),
             ToolOrigin::Builtin => {
-                let (tool, path) = (spec.name.as_str(), argument("path"));
-                let script = argument("command").filter(|_| tool == "shell");
+                let (tool, path) =
+                    (&call.tool.name, call.input.get("path").and_then(Value::as_str));
                 (
-                    denial("toolDenylist", &self.tool_denylist, |entry| {
-                        pattern::denies_tool(entry, tool, path)
-                    })
-                    .or_else(|| self.script_denial(script?)),
-                    self.tool_allowlist.iter().any(|entry| pattern::allows_tool(entry, tool, path))
-                        || script.is_some_and(|script| self.allows_script(script)),
+                    self.builtin_denial(analysis, path),
+                    self.tool_allowlist.iter().any(|entry| pattern::allows_tool(entry, tool, path)),
                 )
             }
             _ => return Rule::Deny("no permission rule covers this kind of tool".to_owned()),
         };
-        match denial {
-            Some(reason) => Rule::Deny(reason),
-            None if allowed => Rule::Allow,
-            None => Rule::Unlisted,
+        if let Some(reason) = denial {
+            Rule::Deny(reason)
+        } else if let Some(rule) = call_rule::restriction(&self.deny, analysis) {
+            Rule::Deny(format!("{} forbids it", rule.name))
+        } else if let Some(rule) = call_rule::restriction(&self.ask, analysis) {
+            Rule::Ask(format!("{} asks for approval", rule.name))
+        } else if is_listed || call_rule::allow(&self.allow, &self.terminal_allowlist, call) {
+            Rule::Allow
+        } else {
+            Rule::Unlisted
         }
     }
 
-    fn script_denial(&self, script: &str) -> Option<String> {
-        if self.terminal_denylist.is_empty() {
-            return None;
-        }
-        let commands = shell::possible_commands(script);
-        denial("terminalDenylist", &self.terminal_denylist, |entry| {
-            pattern::denies_any(entry, &commands)
-        })
-    }
-
-    fn allows_script(&self, script: &str) -> bool {
-        let listed = |words: &Vec<String>| {
-            self.terminal_allowlist.iter().any(|entry| pattern::allows_command(entry, words))
+    fn builtin_denial(&self, analysis: &Analysis<'_>, path: Option<&str>) -> Option<String> {
+        let tool = analysis.call.tool.name.as_str();
+        // A rule about a path also applies to the other ways of reading or writing that path.
+        let denies_indirectly = |entry: &str| {
+            let denies = |tool, path: &str| pattern::denies_tool(entry, tool, Some(path));
+            tool == "grep" && path.is_some_and(|path| denies("read", path))
+                || analysis.script_files(Access::Read).any(|path| denies("read", path))
+                || (analysis.script_files(Access::Write))
+                    .any(|path| denies("write", path) || denies("edit", path))
         };
-        !self.terminal_allowlist.is_empty()
-            && shell::plain_commands(script).is_some_and(|commands| commands.iter().all(listed))
+        denial("toolDenylist", &self.tool_denylist, |entry| {
+            pattern::denies_tool(entry, tool, path)
+                || entry.contains(':') && denies_indirectly(entry)
+        })
+        .or_else(|| {
+            denial("terminalDenylist", &self.terminal_denylist, |entry| {
+                pattern::denies_any(entry, analysis.commands())
+            })
+        })
     }
 }
 

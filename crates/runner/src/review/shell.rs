@@ -13,7 +13,7 @@ const MAX_SCRIPT_BYTES: usize = 256 * 1024;
 const MAX_SCRIPT_DEPTH: usize = 8;
 /// The placeholder for a part of a word that is known only at run time. It also parses as such a
 /// part.
-const UNKNOWN: &str = "${_}";
+pub(super) const UNKNOWN: &str = "${_}";
 
 /// Programs and keywords that run one of their arguments, with the arguments after it.
 const WRAPPERS: &[&str] = &[
@@ -56,11 +56,8 @@ const SHELLS: &[&str] = &["ash", "bash", "dash", "fish", "ksh", "sh", "zsh"];
 /// The options after which `find` runs a command.
 const FIND_ACTIONS: &[&str] = &["-exec", "-execdir", "-ok", "-okdir"];
 
-/// Returns the commands of `script`, if it contains only literal words joined by `;`, `&&`, `
-///
-/// `, `
-///
-/// ` and line breaks.
+/// Returns the commands of `script`, if it contains only literal words joined by `;`, `&&`,
+/// `||`, `|` and line breaks.
 pub(super) fn plain_commands(script: &str) -> Option<Vec<Vec<String>>> {
     let tree = parse(script)?;
     let mut commands = Vec::new();
@@ -145,6 +142,22 @@ impl Command {
         Some(&self.words[at + 1..])
     }
 
+    pub(super) fn words(&self) -> &[String] {
+        &self.words
+    }
+
+    /// Returns the command line from each possible program whose name starts with `prefix`. The
+    /// program's directory is left out, and an empty prefix selects only the first word.
+    pub(super) fn lines_starting_with(&self, prefix: &str) -> impl Iterator<Item = String> {
+        let wrapped = (self.wrapped_from..self.words.len()).filter(|_| !prefix.is_empty());
+        iter::once(0).chain(wrapped).filter_map(move |at| {
+            let name = program(self.words.get(at)?);
+            let arguments = self.words[at + 1..].iter().map(String::as_str);
+            let line = || iter::once(name).chain(arguments).collect::<Vec<_>>().join(" ");
+            name.starts_with(prefix).then(line)
+        })
+    }
+
     /// Returns the arguments that may be scripts themselves.
     fn scripts(&self) -> &[String] {
         let splits = |arguments: &&[String]| {
@@ -176,6 +189,8 @@ fn program(word: &str) -> &str {
 }
 
 /// Returns every command that `script` may run, as far as its text shows.
+///
+/// A redirection is returned as a command named `<` or `>`, whose argument is the file.
 pub(super) fn possible_commands(script: &str) -> Vec<Command> {
     // A backslash joins two lines, even within a word, but not after a comment, so try both
     // readings.
@@ -197,6 +212,13 @@ pub(super) fn possible_commands(script: &str) -> Vec<Command> {
                 let scripts = command.scripts().iter().filter(|word| !is_literal(word));
                 pending.extend(scripts.map(|script| (script.clone(), depth + 1)));
                 commands.push(command);
+            } else if node.kind() == "file_redirect"
+                && let Some(file) = node.child_by_field_name("destination")
+                && file.kind() != "number"
+            {
+                let operator = script.get(node.start_byte()..file.start_byte());
+                let name = if operator.is_some_and(|it| it.contains('>')) { ">" } else { "<" };
+                commands.push(Command::new(vec![name.to_owned(), unquote(file, &script)]));
             }
         }
     }

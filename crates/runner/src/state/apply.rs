@@ -63,7 +63,8 @@ impl Tree {
                 if let Some(plan) = plan {
                     self.plan = plan;
                 }
-                let view = View::new(&self.plan, profile.as_deref(), model, options)
+                let withheld = run.parent.as_ref().map_or(&[][..], |parent| &parent.withheld);
+                let view = View::new(&self.plan, profile.as_deref(), withheld, model, options)
                     .ok_or(InvalidTransition("the plan has no such subagent"))?;
                 let mut active = Box::new(Active { profile, ..Active::default() });
                 if is_root {
@@ -72,7 +73,9 @@ impl Tree {
                     run.left_out = last.unwrap_or_default();
                 }
                 active.conversation.set_view(view);
-                let prompt = with_notices(run.request.prompt.clone(), &mut run.notices);
+                let verdict = run.prompt_verdict.take().unwrap_or_default();
+                let prompt = verdict.annotate(run.request.prompt.clone());
+                let prompt = with_notices(prompt, &mut run.notices);
                 active.conversation.push(Message::User(prompt.into()));
                 (run.phase, run.release) = (Phase::Active(active), release.map(|it| *it));
             }
@@ -91,8 +94,8 @@ impl Tree {
                 run.left_out.clone_from(&checkpoint.report.left_out);
                 self.checkpoints.push(checkpoint);
             }
-            Event::SubagentStarted { call, name, child_agent_id, child_run_id } => {
-                let parent = run.delegate(&call, name, child_run_id.clone())?;
+            Event::SubagentStarted { call, name, child_agent_id, child_run_id, withheld } => {
+                let parent = run.delegate(&call, name, withheld, child_run_id.clone())?;
                 let child = Run::new(child_run_id.clone(), child_agent_id, Some(parent));
                 if self.runs.insert(child_run_id, child).is_some() {
                     return Err(InvalidTransition("the subagent's run already exists"));
@@ -159,6 +162,13 @@ impl Tree {
             Event::WorkspaceNoticed { text } => run.notices.push(text),
             Event::Overflowed { reason } => run.phase.active_mut()?.overflow = Some(reason),
             Event::Compacted { summary, kept, usage } => run.compact(&summary, kept, usage)?,
+            Event::GuardsAnswered { stage, call, verdict, digest } => {
+                run.apply_verdict(stage, call.as_ref(), verdict, digest)?;
+            }
+            Event::CallRan(result) => {
+                let call = run.open_call(&result.call)?;
+                call.guarding.ran = Some(result);
+            }
             Event::CallReviewed { call, review, usage } => {
                 let was_answered = review.hold != Some(HoldCause::ReviewUnavailable);
                 run.open_call(&call)?.review = Some(review);
@@ -243,18 +253,22 @@ impl Run {
         &mut self,
         call: &CallId,
         name: String,
+        withheld: Vec<String>,
         child: RunId,
     ) -> Result<Parent, InvalidTransition> {
         self.open_call(call)?.child = Some(child);
         let (position, depth) = (self.own.subagents, self.depth() + 1);
         self.count(Tally { subagents: 1, ..Tally::default() });
-        Ok(Parent { agent: self.agent.clone(), run: self.id.clone(), name, position, depth })
+        let above = self.subagents().iter().filter(|kind| **kind != name);
+        let kinds = above.chain([&name]).cloned().collect();
+        let (agent, run) = (self.agent.clone(), self.id.clone());
+        Ok(Parent { agent, run, name, kinds, withheld, position, depth })
     }
 
     /// Records a call's result. For a `task` call, returns the run of its subagent.
     fn finish_call(&mut self, result: CallResult) -> Result<Option<RunId>, InvalidTransition> {
         let call = self.open_call(&result.call)?;
-        call.result = Some((result.outcome, result.output));
+        call.result = Some((result.outcome, call.annotate(result.output)));
         let child = call.child.take();
         self.count(Tally { calls: 1, ..Tally::default() });
         self.total += result.subagent.unwrap_or_default();
@@ -262,7 +276,7 @@ impl Run {
         Ok(child)
     }
 
-    fn open_call(&mut self, id: &CallId) -> Result<&mut Call, InvalidTransition> {
+    pub(super) fn open_call(&mut self, id: &CallId) -> Result<&mut Call, InvalidTransition> {
         let calls = &mut self.phase.active_mut()?.calls;
         let call = calls.iter_mut().find(|call| call.result.is_none() && call.call.id == *id);
         call.ok_or(InvalidTransition("the call does not exist, or already has a result"))

@@ -2,6 +2,7 @@
 
 use abide_store_api::RunId;
 
+use super::guarding::Guarding;
 use crate::{
     Effect, ToolCall,
     journal::{Answer, CallOutcome, Hold, HoldCause, Review},
@@ -12,6 +13,7 @@ pub(crate) struct Call {
     pub(crate) call: ToolCall,
     pub(super) attempt: Attempt,
     pub(super) review: Option<Review>,
+    pub(crate) guarding: Guarding,
     pub(super) hold: Option<(Hold, Option<Answer>)>,
     /// The digest of the tool definition that a person approved, once the call has started. If the
     /// call is interrupted, the approval still applies as long as the definition is unchanged.
@@ -43,7 +45,14 @@ impl Call {
     /// Returns whether this owner has recorded a `CallStarted` event for the call, and no result
     /// yet. This is never true of a read, which records no such event.
     pub(crate) fn has_our_intent(&self) -> bool {
-        self.result.is_none() && matches!(self.attempt, Attempt::Ours(_))
+        self.result.is_none()
+            && self.guarding.ran.is_none()
+            && matches!(self.attempt, Attempt::Ours(_))
+    }
+
+    /// Returns whether any owner has started the call as something other than a read.
+    pub(crate) fn has_had_effect(&self) -> bool {
+        matches!(self.attempt, Attempt::Ours(it) | Attempt::Lost(it) if it != Effect::Read)
     }
 
     /// Returns whether the call has no result, but may have run in an earlier owner or a client.
@@ -57,6 +66,7 @@ impl Call {
             call,
             attempt: Attempt::None,
             review: None,
+            guarding: Guarding::default(),
             hold: None,
             approved_for: None,
             child: None,

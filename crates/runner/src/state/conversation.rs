@@ -21,11 +21,13 @@ impl View {
     pub(super) fn new(
         plan: &Plan,
         profile: Option<&str>,
+        withheld: &[String],
         model: String,
         options: ModelOptions,
     ) -> Option<Self> {
         let profile = plan.profile(profile)?;
         let tools = plan.tools.iter().filter(|tool| profile.tools.contains(&tool.name));
+        let tools = tools.filter(|tool| !withheld.contains(&tool.name));
         let (system, tools) = (profile.system.as_str().into(), tools.cloned().collect());
         Some(Self { model, options, system, tools })
     }

@@ -1,14 +1,16 @@
 //! The check that every call passes before it runs, at every depth.
 
 use super::{
-    CurrentTool, Rules,
+    CurrentTool, Rules, Run,
     call::{Attempt, Call},
+    guarding::Before,
     phase::Active,
 };
 use crate::{
     Effect, ToolOrigin,
+    guards::Decision,
     journal::{Answer, CallOutcome, Hold, HoldCause},
-    review::Rule,
+    review::{self, Rule},
 };
 
 pub(crate) const INTERRUPTED: &str = "This call was interrupted, and its outcome is unknown: it \
@@ -22,6 +24,10 @@ pub(super) enum GateDecision {
     Hold(Hold),
     /// The call is held, and has no answer yet.
     Wait,
+    /// Ask the guards about the call.
+    GuardCall,
+    /// Ask the guards about the result that the tool has returned.
+    GuardResult,
     /// Ask the review model about the call.
     Review,
     /// Run the call, which has this effect.
@@ -49,11 +55,15 @@ pub(super) fn effect(active: &Active, call: &Call, rules: &Rules) -> Effect {
 /// tools (`rules`).
 ///
 /// The first check that applies decides. The order is: an invalid call, a deny rule, an interrupted
-/// write, an existing hold or approval, a tool that always needs approval, and auto-review.
-pub(super) fn decide(active: &Active, call: &Call, rules: &Rules) -> GateDecision {
+/// write, a guard's denial, an existing hold or approval, a tool that always needs approval, a rule
+/// or guard that asks for approval, and auto-review.
+pub(super) fn decide(run: &Run, active: &Active, call: &Call, rules: &Rules) -> GateDecision {
     // The call was handed to a client, which may be running it, so it is too late to refuse it.
     if call.is_with_a_client() {
         return GateDecision::Wait;
+    }
+    if call.guarding.ran.is_some() {
+        return GateDecision::GuardResult;
     }
     let (name, view) = (&call.call.name, &active.conversation.view);
     let Some((pinned, tool)) = view.tool(name).zip(rules.tools.get(name)) else {
@@ -68,7 +78,8 @@ pub(super) fn decide(active: &Active, call: &Call, rules: &Rules) -> GateDecisio
     let effect = effect(active, call, rules);
     let gate = Gate { active, call, tool, effect };
 
-    let rule = rules.options.permissions.rule(&tool.spec, &call.call.input);
+    let checked = review::Call::new(&tool.spec, &call.call.input, &rules.workspace);
+    let rule = rules.options.rule(run.subagents(), checked);
     if let Rule::Deny(reason) = &rule {
         return gate.refuse(format!("The call was not run: {reason}."));
     }
@@ -83,6 +94,17 @@ pub(super) fn decide(active: &Active, call: &Call, rules: &Rules) -> GateDecisio
             again, or deny to continue without it";
         return gate.hold(HoldCause::Interrupted, reason);
     }
+    if let Some(reason) = &run.stopped_by_guard {
+        return gate.refuse(format!("The call was not run: {reason}"));
+    }
+    let (decision, reason) = match run.verdict_before(call, &tool.spec, rules) {
+        Before::Unasked => return GateDecision::GuardCall,
+        Before::Unguarded => (Decision::Pass, ""),
+        Before::Answered(verdict) => (verdict.decision, verdict.reason.as_str()),
+    };
+    if decision >= Decision::Deny {
+        return gate.refuse(format!("The call was not run: {reason}"));
+    }
     if let Some((hold, answer)) = &call.hold {
         return gate.follow(hold, answer.as_ref());
     }
@@ -94,8 +116,15 @@ pub(super) fn decide(active: &Active, call: &Call, rules: &Rules) -> GateDecisio
     if tool.spec.needs_approval || pinned.needs_approval {
         return gate.hold(HoldCause::NeedsApproval, "the tool is set to ask before every call");
     }
+    match (decision, &rule) {
+        (Decision::Failed, _) => return gate.hold(HoldCause::HookFailed, reason),
+        (Decision::Ask, _) => return gate.hold(HoldCause::HookAsked, reason),
+        (_, Rule::Ask(reason)) => return gate.hold(HoldCause::RuleAsked, reason),
+        _ => {}
+    }
+    let is_allowed = rule == Rule::Allow || decision == Decision::Allow;
     let is_builtin_read = tool.spec.origin == ToolOrigin::Builtin && effect == Effect::Read;
-    let is_exempt = !rules.options.auto_review || is_builtin_read || matches!(rule, Rule::Allow);
+    let is_exempt = !rules.options.auto_review || is_builtin_read || is_allowed;
     match call.review.as_ref().filter(|review| review.tool_digest == tool.digest) {
         Some(review) => {
             review.hold.map_or_else(|| gate.allow(), |it| gate.hold(it, &review.reason))

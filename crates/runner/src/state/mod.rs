@@ -7,6 +7,7 @@ mod call;
 mod conversation;
 mod errands;
 mod gate;
+mod guarding;
 mod next;
 mod phase;
 mod rules;

@@ -42,6 +42,12 @@ pub(crate) enum Work {
     Summary(usize),
     /// Ask the review model about the call at this position.
     Review(usize),
+    /// Ask the guards about the run's prompt.
+    GuardPrompt,
+    /// Ask the guards about the call at this position.
+    GuardCall(usize),
+    /// Ask the guards about the tool's result for the call at this position.
+    GuardResult(usize),
     /// Run the call at this position.
     Call(usize),
     /// Run the errand that the run's latest `ErrandStarted` event recorded.
@@ -50,7 +56,11 @@ pub(crate) enum Work {
 
 impl Work {
     pub(crate) fn asks_a_model(self) -> bool {
-        !matches!(self, Self::Call(_) | Self::Errand)
+        !matches!(self, Self::Call(_) | Self::Errand) && !self.asks_guards()
+    }
+
+    pub(crate) fn asks_guards(self) -> bool {
+        matches!(self, Self::GuardPrompt | Self::GuardCall(_) | Self::GuardResult(_))
     }
 }
 
@@ -83,6 +93,7 @@ impl Tree {
             .cancel_subagent(run)
             .or_else(|| self.collect_subagent(run))
             .or_else(|| collect_from_client(run))
+            .or_else(|| run.collect_guarded())
             .or_else(|| self.errand_step(run, may_run_errands))
         {
             return step;
@@ -110,6 +121,9 @@ impl Tree {
     fn start(&self, run: &Run, rules: &Rules) -> Step {
         if !self.is_head(&run.id) {
             return WAIT;
+        }
+        if let Some(step) = run.prompt_check(rules) {
+            return step;
         }
         run.record(Event::RunStarted {
             model: rules.options.model.clone(),
@@ -157,10 +171,12 @@ impl Tree {
         for (position, call) in
             active.runnable_calls(is_read).filter(|(_, call)| call.child.is_none())
         {
-            match gate::decide(active, call, rules) {
+            match gate::decide(run, active, call, rules) {
                 GateDecision::Refuse(outcome, output) => return run.finish(call, outcome, output),
                 GateDecision::Hold(hold) => return run.record(Event::CallHeld(hold)),
                 GateDecision::Wait => {}
+                GateDecision::GuardCall => work.push(Work::GuardCall(position)),
+                GateDecision::GuardResult => work.push(Work::GuardResult(position)),
                 GateDecision::Review => work.push(Work::Review(position)),
                 GateDecision::Run(_) if call.call.name == task::NAME => {
                     return self.delegate(run, active, call, rules);
@@ -205,11 +221,16 @@ impl Tree {
         let view = &active.conversation.view;
         let (model, options) =
             own_model.unwrap_or_else(|| (view.model.clone(), view.options.clone()));
+        let offered = self.plan.profile(profile.as_deref()).into_iter().flat_map(|it| &it.tools);
+        let withheld = offered.filter(|tool| view.tool(tool).is_none()).cloned().collect();
         let (child_agent_id, child) = ids::subagent(&run.id, &call.call.id);
         let (request_id, purpose) = (ids::request(&child), run.request.purpose);
         let (call, child_run_id) = (call.call.id.clone(), child.clone());
         Step::Record(vec![
-            (run.id.clone(), Event::SubagentStarted { call, name, child_agent_id, child_run_id }),
+            (
+                run.id.clone(),
+                Event::SubagentStarted { call, name, child_agent_id, child_run_id, withheld },
+            ),
             (
                 child.clone(),
                 Event::RunQueued(Request {
@@ -235,6 +256,10 @@ fn collect_from_client(run: &Run) -> Option<Step> {
 /// Records a result for every open call, and ends the run after its subagents have ended.
 fn cancel(run: &Run, by: &str) -> Step {
     match run.calls().iter().find(|call| call.result.is_none() && call.child.is_none()) {
+        Some(call) if let Some(ran) = &call.guarding.ran => {
+            let output = "The call ran, but the run was cancelled before a hook saw its output.";
+            run.finish(call, ran.outcome, output)
+        }
         Some(call)
             if matches!(call.attempt, Attempt::None | Attempt::Lost(Effect::Read))
                 && !call.is_with_a_client() =>
@@ -259,6 +284,11 @@ fn ending(run: &Run, unsaved: Option<&String>) -> Option<Event> {
     if let Some(reason) = &run.errands.start_failure {
         return Some(Event::failed(reason));
     }
+    if let Some(reason) = run.stopped_by_guard.as_ref().filter(|_| run.calls().is_empty())
+        && run.conclusion().is_none()
+    {
+        return Some(Event::failed(reason));
+    }
     let active = run.active()?;
     match active.final_stop {
         Some(StopReason::Refusal) => Some(Event::failed("the model declined to answer")),
@@ -273,6 +303,10 @@ fn ending(run: &Run, unsaved: Option<&String>) -> Option<Event> {
 
 /// Asks for a reply, or first for a summary if the conversation has grown too long.
 fn model_step(run: &Run, active: &Active, rules: &Rules) -> Step {
+    let kind = rules.options.subagents.iter().find(|it| active.profile.as_ref() == Some(&it.name));
+    if let Some(limit) = kind.and_then(|it| it.max_turns).filter(|it| active.replies >= *it) {
+        return run.record(Event::failed(format!("it reached its limit of {limit} turns")));
+    }
     let context_tokens = rules.options.limits.context_tokens;
     let is_full = context_tokens.is_some_and(|size| active.conversation.tokens() > size / 5 * 4);
     let to_keep =

@@ -1,6 +1,6 @@
 //! The current settings that affect what happens next. None of them is read from the store.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, path::Path, sync::Arc};
 
 use crate::{
     AgentOptions, OnInterrupted, ToolSpec, ids,
@@ -9,6 +9,8 @@ use crate::{
 
 pub(crate) struct Rules {
     pub(crate) options: Arc<AgentOptions>,
+    /// The absolute path of the workspace.
+    pub(crate) workspace: Arc<Path>,
     /// The plan that a root run is pinned to if it starts now.
     pub(crate) plan: Arc<Plan>,
     /// The current tools, by name.

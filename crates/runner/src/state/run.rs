@@ -9,6 +9,7 @@ use super::{
 };
 use crate::{
     Release, Status, Suspension, Tally,
+    guards::Verdict,
     journal::{Hold, Request},
     safeguards::Safeguards,
 };
@@ -43,6 +44,10 @@ pub(crate) struct Run {
     /// The `progress` of the latest claim.
     pub(super) claimed_progress: u64,
     pub(crate) errands: ErrandLog,
+    /// The guards' verdict on a root run's prompt.
+    pub(super) prompt_verdict: Option<Verdict>,
+    /// Why the run must fail as soon as its open calls have results.
+    pub(super) stopped_by_guard: Option<String>,
     /// The texts of `WorkspaceNoticed` events that have not yet been added to a message for the
     /// model.
     pub(super) notices: Vec<String>,
@@ -57,6 +62,10 @@ pub(crate) struct Parent {
     pub(crate) run: RunId,
     /// The kind of subagent that the parent asked for.
     pub(crate) name: String,
+    /// The kinds of the subagents above this one, without repeats, and then `name`.
+    pub(super) kinds: Vec<String>,
+    /// The tools of its profile that the subagent does not get.
+    pub(super) withheld: Vec<String>,
     /// How many subagents the parent's run had started before this one.
     pub(crate) position: u64,
     /// The subagent's depth. The root agent has depth 0.
@@ -83,6 +92,8 @@ impl Run {
             suspensions_without_progress: 0,
             claimed_progress: 0,
             errands: ErrandLog::default(),
+            prompt_verdict: None,
+            stopped_by_guard: None,
             notices: Vec::new(),
             left_out: Vec::new(),
         }

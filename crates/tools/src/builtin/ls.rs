@@ -31,8 +31,9 @@ impl FileCall for Ls {
     }
 
     fn run(&self, workspace: &Workspace) -> Result<String, FileError> {
-        let entries = workspace.entries(&workspace.locate(self.path())?)?;
-        let mut entries = entries.collect::<Result<Vec<_>, _>>()?;
+        let folder = workspace.locate(self.path())?;
+        let mut entries = workspace.entries(&folder)?.collect::<Result<Vec<_>, _>>()?;
+        entries.retain(|entry| !workspace.is_denied(&folder, &entry.file_name()));
         entries.sort_by_cached_key(DirEntry::file_name);
         let mut page = Page::new(self.offset, PAGE_ENTRIES);
         for entry in entries {

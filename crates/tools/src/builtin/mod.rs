@@ -35,8 +35,9 @@ use crate::{
 /// The built-in tools: `read`, `write`, `edit`, `ls`, `glob`, `grep` and `shell`.
 ///
 /// The file tools cannot access anything outside the workspace. They also cannot write to any
-/// `.git`, `.abide`, `bot/permissions.json` or `.cursor/permissions.json`. Without a
-/// [sandbox](crate::sandbox), `shell` has all the permissions of the user who runs abide.
+/// `.git`, `.abide` or `bot/permissions.json`, or to the permission and hook files of Claude Code
+/// and Cursor. Without a [sandbox](crate::sandbox), `shell` has all the permissions of the user who
+/// runs abide.
 ///
 /// # Examples
 ///
@@ -128,7 +129,7 @@ impl<C: FileCall> Tool for FileTool<C> {
     async fn call(
         &self,
         input: Map<String, Value>,
-        ToolContext { session, written, .. }: ToolContext,
+        ToolContext { session, written, paths, .. }: ToolContext,
     ) -> Result<ToolOutput, ToolError> {
         let call: C = schema::parse(input)?;
         let protected = self.protected.clone();
@@ -136,9 +137,10 @@ impl<C: FileCall> Tool for FileTool<C> {
         let cancel = CancellationToken::new();
         let _on_drop = cancel.clone().drop_guard();
         unblock(move || {
-            let workspace = Workspace::open(&session, protected, cancel).map_err(|error| {
+            let mut workspace = Workspace::open(&session, protected, cancel).map_err(|error| {
                 format!("cannot open the workspace {}: {error}", session.workspace.display())
             })?;
+            workspace.rules = paths;
             let result = call.run(&workspace);
             written.declare(Vec::from_iter(workspace.written.into_inner()));
             Ok(result.map_err(|error| format!("{}: {error}", call.path()))?.into())

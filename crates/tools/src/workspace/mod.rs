@@ -11,6 +11,7 @@ mod walk;
 
 use std::{
     borrow::Cow,
+    ffi::OsStr,
     fmt,
     io::{self, Read},
     path::{Path, PathBuf},
@@ -18,7 +19,7 @@ use std::{
 };
 
 use abide_process::path::resolve;
-use abide_runner::{Secrets, Session, WrittenFile};
+use abide_runner::{PathRules, Secrets, Session, WrittenFile};
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
 use rustix::fs::OFlags;
 pub(crate) use text::TextFile;
@@ -37,6 +38,8 @@ pub(crate) enum FileError {
     Protected,
     #[error("it holds secrets or the store, so tools may not use it")]
     Hidden,
+    #[error("{0}")]
+    Denied(String),
     #[error("it is read-only")]
     ReadOnly,
     #[error("no such file or folder; use ls or glob to find it")]
@@ -109,6 +112,8 @@ pub(crate) struct Workspace {
     hidden: Vec<PathBuf>,
     /// The real paths of the stores, which searches skip.
     stores: Vec<PathBuf>,
+    /// The permission rules of the call.
+    pub(crate) rules: PathRules,
     secrets: Arc<Secrets>,
     is_sandboxed: bool,
     cancel: CancellationToken,
@@ -129,13 +134,20 @@ impl Workspace {
         let hidden = hidden.filter_map(|path| resolve(path).ok()).collect();
         let stores = session.stores.iter().filter_map(|path| resolve(path).ok()).collect();
         let (secrets, is_sandboxed) = (session.secrets.clone(), session.sandbox.is_some());
-        let written = OnceLock::new();
-        Ok(Self { root, dir, protected, hidden, stores, secrets, is_sandboxed, cancel, written })
+        let (rules, written) = Default::default();
+        Ok(Self { root, dir, protected, hidden, stores, rules, secrets, is_sandboxed, cancel, written })
     }
 
-    /// Resolves `path`, which need not exist. Fails if it is hidden or outside the workspace.
+    /// Resolves `path`, which need not exist. Fails if it is denied, hidden or outside the
+    /// workspace.
     pub(crate) fn locate(&self, path: &str) -> Result<WorkspacePath, FileError> {
-        self.place(&resolve(&self.root.join(path))?)
+        let place = self.place(&resolve(&self.root.join(path))?)?;
+        self.rules.denial(&place.0).map_or(Ok(place), |reason| Err(FileError::Denied(reason)))
+    }
+
+    /// Returns whether a permission rule denies the entry `name` of `folder`.
+    pub(crate) fn is_denied(&self, folder: &WorkspacePath, name: &OsStr) -> bool {
+        self.rules.denial(&folder.0.join(name)).is_some()
     }
 
     /// Lists the entries of a folder.

@@ -11,6 +11,18 @@ use super::{FileError, Workspace, WorkspacePath};
 
 /// The paths that are always protected, at any depth in the workspace.
 const ALWAYS: [&str; 4] = [".git", ".abide", "bot/permissions.json", ".cursor/permissions.json"];
+/// The permission and hook files of other tools, which are protected by name at any depth.
+const OTHER_TOOLS: [&str; 9] = [
+    ".claude/hooks",
+    ".claude/settings.json",
+    ".claude/settings.local.json",
+    ".claudeignore",
+    ".cursor/cli.json",
+    ".cursor/hooks",
+    ".cursor/hooks.json",
+    ".cursor/sandbox.json",
+    ".cursorignore",
+];
 
 impl Workspace {
     /// Resolves `path`, and fails if tools may not write to it.
@@ -54,7 +66,8 @@ impl Workspace {
 }
 
 fn has_protected_name(path: &Path) -> bool {
-    fold_case(path).ancestors().any(|path| ALWAYS.iter().any(|name| path.ends_with(name)))
+    let is_named = |path: &Path| ALWAYS.iter().chain(&OTHER_TOOLS).any(|it| path.ends_with(it));
+    fold_case(path).ancestors().any(is_named)
 }
 
 /// Returns whether `path` is inside `protected`, or is a sidecar of that file, such as

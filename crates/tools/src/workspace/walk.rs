@@ -1,5 +1,8 @@
 //! Lists the files below a folder, following git's ignore rules.
 
+use std::path::Path;
+
+use abide_process::path::resolve;
 use ignore::WalkBuilder;
 
 use super::{FileError, Workspace, WorkspacePath};
@@ -7,7 +10,7 @@ use super::{FileError, Workspace, WorkspacePath};
 impl Workspace {
     /// Returns the files and symlinks at or below `start`, sorted by path.
     ///
-    /// Symlinks are not followed. `.git`, `.abide`, the stores, paths that are hidden from tools
+    /// Symlinks are not followed. `.git`, `.abide`, the stores, paths that are hidden or denied,
     /// and unreadable entries are skipped.
     pub(crate) fn walk(
         &self,
@@ -34,6 +37,14 @@ impl Workspace {
             .build();
         let files = walk.flatten().filter(|entry| entry.file_type().is_some_and(|it| !it.is_dir()));
         let files = files.filter(|entry| !self.is_hidden(entry.path()));
+        // A file is read through its link, so the rules must allow the link's target too.
+        let files = files.filter(|entry| {
+            let is_denied = |path: &Path| {
+                path.strip_prefix(&self.root).is_ok_and(|it| self.rules.denial(it).is_some())
+            };
+            let target = entry.path_is_symlink().then(|| resolve(entry.path()).ok()).flatten();
+            !is_denied(entry.path()) && !target.is_some_and(|it| is_denied(&it))
+        });
         Ok(files.map(|entry| self.check_cancelled().and_then(|()| self.place(entry.path()))))
     }
 

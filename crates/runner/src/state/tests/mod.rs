@@ -48,7 +48,12 @@ impl Machine {
         let plan = Arc::new(Plan::draw(&options, specs.clone()).unwrap());
         let specs = specs.into_iter().chain([task::spec(&[]), output::spec()]);
         let tools = specs.map(|spec| (spec.name.clone(), spec.into())).collect();
-        let rules = Rules { options: Arc::new(options), plan, tools };
+        let rules = Rules {
+            workspace: options.absolute_workspace(),
+            options: Arc::new(options),
+            plan,
+            tools,
+        };
         let mut machine = Self { tree: Tree::new("agent".into()), rules };
         machine.apply(ROOT, Event::RunQueued(request));
         machine
