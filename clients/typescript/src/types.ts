@@ -89,7 +89,7 @@ type Payload =
   | { type: "overflowed" | "compacted" | "callReviewed" | "callStarted" | "checkpointed" }
   | { type: "workspaceNoticed"; text: string }
   | { type: "errandStarted" | "errandPutOff" | "errandFinished" | "runStalled" | "runConcluded" }
-  | { type: "callTaken" | "callReturned" };
+  | { type: "callTaken" | "callReturned" | "guardsAnswered" | "callRan" };
 
 /** A journal event. At run time it also has the fields that this type does not list. */
 export type JournalEvent = Readonly<

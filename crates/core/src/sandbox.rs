@@ -10,7 +10,8 @@ const MAX_LABEL_BYTES: usize = 63;
 /// The limits on every process that is started for a [session](crate::Session::sandbox).
 ///
 /// By default, a process can write its workspace, can read the system's programs, and has no
-/// network. All paths are absolute.
+/// network. A relative path in `protected` or `hidden` starts at the workspace, and all other
+/// paths are absolute.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Sandbox {

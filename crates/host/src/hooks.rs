@@ -27,7 +27,7 @@ impl ResolvedProject {
     /// Returns the hooks of `abide.toml`. A hook sees only the secrets that it asks for.
     pub(crate) fn hooks(&self) -> Vec<Hook> {
         let session = self.session(&self.context.dir);
-        let hooks = self.context.settings.hooks.iter().map(|hook| {
+        let hooks = self.context.event_hooks().map(|hook| {
             let line = command_line(&hook.command);
             let mut command = CommandHook::new(line, &self.context.dir, self.secrets.clone());
             command.sandbox.clone_from(&session.sandbox);
@@ -40,6 +40,11 @@ impl ResolvedProject {
 }
 
 impl Context {
+    /// Returns the hooks that receive events. The others only run as guards.
+    fn event_hooks(&self) -> impl Iterator<Item = &abide_project::Hook> {
+        self.settings.hooks.iter().filter(|hook| !hook.events.is_empty())
+    }
+
     /// Wraps `store` so that the project's hooks receive what is committed to the tree of `root`.
     ///
     /// This is for operations that run no agent, such as a cancel. If the tree belongs to workers,
@@ -61,9 +66,8 @@ impl Context {
         let mut options = AgentOptions::new(store, Providers::new(), "");
         options.project = self.project_name();
         let (hooks, store) = (Hooks::attach(&mut options), options.store);
-        let defined = &self.settings.hooks;
-        hooks.set(defined.iter().map(|hook| Hook::new(&hook.name, &hook.events, Undelivered)));
-        if !defined.is_empty()
+        hooks.set(self.event_hooks().map(|hook| Hook::new(&hook.name, &hook.events, Undelivered)));
+        if self.event_hooks().next().is_some()
             && store.tree(&root.as_tree()).await?.is_some_and(|tree| tree.queue.is_none())
         {
             match ResolvedProject::in_context(self.clone(), config) {

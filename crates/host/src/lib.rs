@@ -34,6 +34,7 @@ mod deployment;
 mod error;
 mod evals;
 mod folders;
+mod guards;
 mod hooks;
 mod host;
 mod identity;

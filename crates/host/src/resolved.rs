@@ -14,7 +14,7 @@ use abide_runner::{
 use abide_store_api::{LocalAgentStore, TreeId};
 use abide_triggers::{Listed, list_plugins};
 
-use crate::{Context, Error, HostConfig, Result, Warning, folders, sandbox, shell_line};
+use crate::{Context, Error, HostConfig, Result, Warning, folders, guards, sandbox, shell_line};
 
 /// The variable that lists the repositories that deployments may come from.
 const REPOSITORIES_VARIABLE: &str = "ABIDE_ALLOW_REPOS";
@@ -56,7 +56,14 @@ impl ResolvedProject {
         let project = context.project()?;
         let resolved = Self::new(context, project, config)?;
         if resolved.sandbox.is_some() {
-            abide_process::sandbox::check().map_err(Error::settings)?;
+            abide_process::sandbox::check().map_err(|error| {
+                match &resolved.project.guards.sandbox {
+                    Some(it) => {
+                        Error::Settings(format!("{} asks for a sandbox, but {error}", it.origin))
+                    }
+                    None => Error::settings(error),
+                }
+            })?;
         }
         Ok(resolved)
     }
@@ -129,7 +136,7 @@ impl ResolvedProject {
         options.model_options = settings.model_options.clone();
         options.project = context.project_name();
         options.subagents = project.subagents.clone();
-        options.tool_filter = settings.tools.clone();
+        options.tool_filter = project.settings.tools.clone();
         options.limits = config.limits.over(settings.limits.over(Limits::default()));
         options.capacity = settings.hosting.capacity();
         options.lease = config.lease.or(settings.lease).unwrap_or(options.lease);
@@ -141,7 +148,9 @@ impl ResolvedProject {
         options.declared.allow_secrets.clone_from(&config.sandbox.allow_secrets);
         options.lifted.clone_from(&config.lifted);
         options.permissions = project.permissions.clone();
-        options.auto_review = config.auto_review.or(settings.auto_review).unwrap_or(false);
+        guards::add(project, &mut options);
+        options.auto_review =
+            config.auto_review.or(settings.auto_review).unwrap_or(project.guards.needs_review);
         options.review_model = config.review_model.clone().or(settings.review_model.clone());
         options.on_interrupted =
             config.on_interrupted.or(settings.on_interrupted).unwrap_or_default();
@@ -169,6 +178,7 @@ impl ResolvedProject {
         options.exclude = context.stores.paths().chain(secrets_folder).collect();
         if !context.trusts_restored {
             options.guarded = Project::script_folders(&context.dir);
+            options.guarded.extend(self.project.guards.scripts().map(|it| context.dir.join(it)));
         }
         options.setup = setup.map(shell_line);
         options.restore = config.restore;

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use abide_project::{self as project, Project};
 use abide_runner::{
     AgentOptions, CallId, CallRedactor, InvalidArguments, Purpose, Tool, ToolContext, ToolResult,
-    review::Rule,
+    guards::{self, Decision, Query, Subject},
+    review::{Call, Rule},
 };
 use abide_store_api::MemoryLocalAgentStore;
 use abide_tools::{
@@ -20,12 +21,13 @@ impl ResolvedProject {
     /// Calls one built-in, custom or MCP tool, with no model and no store.
     ///
     /// Returns the redacted text that a model would receive, and whether the tool failed. Deny
-    /// rules apply. Approvals and reviews do not, because the caller is the person whom they would
-    /// ask.
+    /// rules and guards apply. Approvals and reviews do not, because the caller is the person whom
+    /// they would ask.
     ///
     /// # Errors
     ///
-    /// Fails without calling the tool if it is unknown, denied or given invalid arguments.
+    /// Fails without calling the tool if it is unknown, denied or given invalid arguments, or if a
+    /// guard fails.
     pub async fn call_tool(mut self, name: &str, input: Map<String, Value>) -> Result<ToolResult> {
         keep_servers_for(name, &mut self.project.mcp_servers);
         let (options, tools) = self.open_tools().await?;
@@ -37,21 +39,45 @@ impl ResolvedProject {
                 known.join(", ")
             )));
         };
-        if let Rule::Deny(reason) = options.permissions.rule(tool.spec(), &input) {
-            return Err(Error::Settings(format!("the call was not run: {reason}")));
-        }
         let id = CallId::from(&*format!("call_{:032x}", fastrand::u128(..)));
-        let mut session = self.session(&options.workspace);
-        session.stores = options.store_paths.into();
-        let redactor = CallRedactor::start(&session, &input).await;
-        let call = ToolContext::new(id.clone(), session.tree.root(), Purpose::Live, session);
-        match tool.call(input, call).await {
-            Ok(output) => Ok(ToolResult::ok(id, redactor.finish(output.into_text()).await)),
-            Err(error) if error.is::<InvalidArguments>() => {
-                Err(Error::Settings(redactor.finish(error.to_string()).await))
-            }
-            Err(error) => Ok(ToolResult::error(id, redactor.finish(error.to_string()).await)),
+        let (mut session, options) = (self.session(&options.workspace), Arc::new(options));
+        session.stores = options.store_paths.clone().into();
+        let root = session.tree.root();
+        let ask = async |subject| {
+            let mut query = Query::new(subject, &root);
+            query.call_id = Some(&id);
+            guards::ask(&options.guards, query, &session).await
+        };
+        let refuse = |reason| Err(Error::Settings(format!("the call was not run: {reason}")));
+        let check_rules = |call| match options.rule(&[], call) {
+            Rule::Deny(reason) => refuse(reason),
+            _ => Ok(call),
+        };
+
+        let call = check_rules(Call::new(tool.spec(), &input, &session.workspace))?;
+        let before = ask(Subject::Call(call)).await;
+        if before.decision >= Decision::Failed {
+            refuse(before.reason.clone())?;
         }
+        let input = before.input.as_ref().unwrap_or(&input);
+        let call = check_rules(Call::new(tool.spec(), input, &session.workspace))?;
+
+        let mut context =
+            ToolContext::new(id.clone(), root.clone(), Purpose::Live, session.clone());
+        context.paths = options.path_rules(&[], call);
+        let redactor = CallRedactor::start(&session, input).await;
+        let (output, is_error) = match tool.call(input.clone(), context).await {
+            Ok(output) => (redactor.finish(output.into_text()).await, false),
+            Err(error) if error.is::<InvalidArguments>() => {
+                return Err(Error::Settings(redactor.finish(error.to_string()).await));
+            }
+            Err(error) => (redactor.finish(error.to_string()).await, true),
+        };
+        let after = ask(Subject::Result { call, output: &output, is_error }).await;
+        let output =
+            before.annotate(after.annotate(after.output.as_ref().unwrap_or(&output).clone()));
+        let result = if is_error { ToolResult::error } else { ToolResult::ok };
+        Ok(result(id.clone(), output))
     }
 
     /// Opens the tools that an agent would have, which starts the MCP servers.

@@ -23,7 +23,8 @@ use crate::{
 };
 
 /// The checks that go beyond each file's syntax. Each gets as much of the project as could be read.
-const CHECKS: &[fn(&Project) -> Vec<Problem>] = &[tool_schemas, scripts, evals, channels];
+const CHECKS: &[fn(&Project) -> Vec<Problem>] =
+    &[tool_schemas, scripts, evals, channels, Project::unused_warnings];
 
 /// Returns every error and warning in the project that `config` names, sorted by file and line.
 ///

@@ -30,6 +30,11 @@ impl<'a> Field<'a> {
         self.file.report(severity, self.node.line, message);
     }
 
+    /// Records that abide ignores this part of another tool's file, which `name` describes.
+    pub(crate) fn note_unused(self, name: impl Into<String>) {
+        self.file.folder.note_unused(&self.file.path, Some((self.node.line, name.into())));
+    }
+
     /// Reports that the value must be `what`, and returns `None`.
     pub(crate) fn expected<T>(self, what: &str) -> Option<T> {
         let subject =
@@ -140,7 +145,8 @@ impl<'a> Field<'a> {
 
     /// Reads a table with `read`, and then reports the keys that `read` did not request.
     ///
-    /// In another tool's file, an unknown key is only reported if it looks like a misspelling.
+    /// In another tool's file, an unknown key is reported if it looks like a misspelling, and is
+    /// otherwise recorded as unused.
     pub(crate) fn table<T>(self, read: impl FnOnce(&mut Table<'a>) -> T) -> Option<T> {
         let mut table = Table { field: self, unread: self.entries()?, known: Vec::new() };
         let value = read(&mut table);
@@ -150,6 +156,8 @@ impl<'a> Field<'a> {
             if self.file.dialect == Dialect::Abide || is_typo {
                 let message = format!("unknown key `{key}`; {}", suggestion(key, &table.known));
                 field.report(self.file.dialect.severity(), message);
+            } else {
+                field.note_unused(key);
             }
         }
         Some(value)

@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::{Problem, Problems, Severity, text};
+use crate::{Problem, Problems, Severity, Unused, text};
 
 const MAX_FILE_BYTES: u64 = 1024 * 1024;
 
@@ -33,7 +33,10 @@ impl Dialect {
 /// A project's folder. The paths that its methods accept and return are relative to `dir`.
 pub(crate) struct Folder {
     pub(crate) dir: PathBuf,
+    /// The directory that `~` stands for in rules.
+    pub(crate) home: PathBuf,
     problems: RefCell<Vec<Problem>>,
+    unused: RefCell<Vec<Unused>>,
     files_read: RefCell<Vec<PathBuf>>,
 }
 
@@ -41,7 +44,8 @@ impl Folder {
     pub(crate) fn open(dir: &Path) -> Result<Self, Problems> {
         match fs::read_dir(dir).and_then(|_| std::path::absolute(dir)) {
             Ok(dir) => {
-                Ok(Self { dir, problems: RefCell::default(), files_read: RefCell::default() })
+                let (problems, unused, files_read) = Default::default();
+                Ok(Self { dir, home: "/~".into(), problems, unused, files_read })
             }
             Err(error) => Err(Problems(vec![Problem {
                 severity: Severity::Error,
@@ -68,7 +72,24 @@ impl Folder {
     /// Reports a problem that applies to a whole file and not to one line.
     pub(crate) fn report(&self, severity: Severity, file: &Path, message: impl Into<String>) {
         let (file, message) = (file.to_owned(), message.into());
-        self.problems.borrow_mut().push(Problem { severity, file, line: None, message });
+        self.add(Problem { severity, file, line: None, message });
+    }
+
+    pub(crate) fn add(&self, problem: Problem) {
+        self.problems.borrow_mut().push(problem);
+    }
+
+    /// Records that abide ignores another tool's `file`, or only the given line and key of it.
+    pub(crate) fn note_unused(&self, file: &Path, key: Option<(usize, String)>) {
+        self.unused.borrow_mut().push(Unused { file: file.to_owned(), key });
+    }
+
+    /// Removes and returns the unused files and keys, sorted.
+    pub(crate) fn take_unused(&self) -> Vec<Unused> {
+        let mut unused = self.unused.take();
+        unused.sort();
+        unused.dedup();
+        unused
     }
 
     /// Finds `path` on disk, ignoring letter case if there is no exact match.

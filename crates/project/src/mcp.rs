@@ -11,6 +11,7 @@ use crate::{
     Severity,
     field::{Field, Table},
     folder::{Dialect, Folder},
+    guards::Restrictions,
     syntax,
     variables::{Env, Expander, read_env_file},
 };
@@ -122,7 +123,7 @@ impl fmt::Debug for McpTransport {
 }
 
 /// Loads the servers and sorts them by name.
-pub(crate) fn load(folder: &Folder, env: Env<'_>) -> Vec<McpServer> {
+pub(crate) fn load(folder: &Folder, env: Env<'_>, restrictions: &Restrictions) -> Vec<McpServer> {
     let mut servers = Vec::new();
     let mut names = BTreeSet::new();
     for (path, dialect) in FILES {
@@ -139,7 +140,9 @@ pub(crate) fn load(folder: &Folder, env: Env<'_>) -> Vec<McpServer> {
         });
         // An overridden server is skipped, so the variables that it refers to need not be set.
         for entry in entries.unwrap_or_default() {
-            if names.insert(entry.key.to_owned()) {
+            if names.insert(entry.key.to_owned())
+                && !restrictions.disables_server(entry.key, dialect)
+            {
                 servers.extend(entry.table(|table| read(entry, table, env)).flatten());
             }
         }

@@ -3,6 +3,7 @@
 use abide_runner::review::Permissions;
 
 use crate::{
+    Severity,
     field::{Field, Table},
     filter::BUILTIN,
     folder::{Dialect, Folder},
@@ -74,7 +75,9 @@ fn rules(field: Field<'_>, check: Check) -> Vec<String> {
             },
             _ => format!("each entry of `{}` must be text, in quotes", field.key),
         };
-        item.report(field.file.dialect.severity(), problem);
+        let is_restriction = field.key.to_lowercase().contains("deny");
+        let severity = if is_restriction { Severity::Error } else { field.file.dialect.severity() };
+        item.report(severity, problem);
         None
     };
     field.items().filter_map(rule).collect()

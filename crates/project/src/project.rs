@@ -8,9 +8,10 @@ use std::{
 use abide_runner::{Subagent, review::Permissions};
 
 use crate::{
-    CommandTool, McpServer, Problem, Problems, Settings, Severity, Skill,
+    CommandTool, Guards, McpServer, Problem, Problems, Settings, Severity, Skill, Unused,
     folder::{Dialect, Folder},
-    hooks, mcp, misplaced, permissions, settings, skills, subagents, tools,
+    guards::{self, Restrictions},
+    hooks, mcp, misplaced, permissions, settings, skills, subagents, tools, unused,
 };
 
 pub(crate) const INSTRUCTIONS_FILE: &str = "bot/instructions.md";
@@ -40,8 +41,12 @@ pub struct Project {
     pub tools: Vec<CommandTool>,
     /// The MCP servers, sorted by name.
     pub mcp_servers: Vec<McpServer>,
-    /// The combined rules of `.cursor/permissions.json` and `bot/permissions.json`.
+    /// The combined rules of `bot/permissions.json` and of Claude Code's and Cursor's files.
     pub permissions: Permissions,
+    /// The hooks that a run waits for, and the other restrictions in those tools' files.
+    pub guards: Guards,
+    /// The files and keys of those tools that abide ignores, sorted.
+    pub unused: Vec<Unused>,
     /// Every file that was read, relative to [`dir`](Self::dir).
     pub files: Vec<PathBuf>,
     /// The problems that did not prevent loading, but may cause unintended behaviour.
@@ -93,17 +98,22 @@ impl Project {
         dir: impl AsRef<Path>,
         env: &dyn Fn(&str) -> Option<String>,
     ) -> Result<(Self, Vec<Problem>), Problems> {
-        let folder = Folder::open(dir.as_ref())?;
+        let mut folder = Folder::open(dir.as_ref())?;
+        if let Some(home) = env("HOME") {
+            folder.home = home.into();
+        }
         let prose = |path, dialect| {
             let file = folder.read_lossy(folder.find_file(path)?, dialect)?;
             file.report_invalid_bytes(0);
             Some(file.text.trim().to_owned()).filter(|text| !text.is_empty())
         };
         let custom_tools = tools::names(&folder);
-        let (subagents, subagent_files) = subagents::load(&folder, &custom_tools)
-            .into_iter()
-            .map(|(name, (subagent, file))| (subagent, (name, file)))
-            .unzip();
+        let mut restrictions = Restrictions::load(&folder, &custom_tools);
+        let (subagents, subagent_files) =
+            subagents::load(&folder, &custom_tools, &mut restrictions.hooks)
+                .into_iter()
+                .map(|(name, (subagent, file))| (subagent, (name, file)))
+                .unzip();
         misplaced::report(&folder);
         let mut project = Self {
             dir: folder.dir.clone(),
@@ -114,11 +124,17 @@ impl Project {
             subagent_files,
             skills: skills::load(&folder),
             tools: tools::load(&folder),
-            mcp_servers: mcp::load(&folder, env),
+            mcp_servers: mcp::load(&folder, env, &restrictions),
             permissions: permissions::load(&folder),
+            guards: Guards::default(),
+            unused: Vec::new(),
             files: folder.files_read(),
             warnings: Vec::new(),
         };
+        restrictions.apply(&folder, &mut project);
+        subagents::report_unreachable_tools(&folder, &project);
+        unused::note_files(&folder, &project);
+        project.unused = folder.take_unused();
         let problems = folder.finish().unwrap_or_else(|problems| problems.0);
         project
             .warnings
@@ -138,7 +154,18 @@ impl Project {
     ///
     /// A project's settings are read once, but these scripts are read each time that they run.
     pub fn script_folders(dir: &Path) -> Vec<PathBuf> {
-        [tools::FOLDER, hooks::FOLDER].map(|folder| dir.join(folder)).into()
+        let folders = [tools::FOLDER, hooks::FOLDER].into_iter().chain(guards::SCRIPT_FOLDERS);
+        folders.map(|folder| dir.join(folder)).collect()
+    }
+
+    /// Returns the paths of the permission files that were read, and of the scripts that guards
+    /// run, relative to [`dir`](Self::dir).
+    pub fn guard_files(&self) -> Vec<&Path> {
+        let names = guards::FILES.into_iter().chain(permissions::FILES.map(|(path, _)| path));
+        let is_guard =
+            |file: &&PathBuf| names.clone().any(|it| file.as_os_str().eq_ignore_ascii_case(it));
+        let files = self.files.iter().filter(is_guard).chain(self.guards.scripts());
+        files.map(PathBuf::as_path).collect()
     }
 
     /// Returns the absolute paths of the files and folders that control what an agent may do.
@@ -152,7 +179,10 @@ impl Project {
         let places = places.iter().map(|(path, _)| *path);
         let places = places
             .chain([settings::FILE, tools::FOLDER, hooks::FOLDER, INSTRUCTIONS_FILE])
-            .map(Path::new);
+            .chain(guards::FILES)
+            .chain(guards::SCRIPT_FOLDERS)
+            .map(Path::new)
+            .chain(self.guards.scripts().map(PathBuf::as_path));
         // Also list the files that were actually read. Their paths may differ in letter case from
         // the standard locations, or they may be links that point outside those locations.
         let read =

@@ -199,7 +199,7 @@ fn read(table: &mut Table<'_>, custom_tools: &[String]) -> Settings {
         });
     }
     settings.triggers = Triggers::read(table);
-    settings.hooks = table.get("hooks").map(hooks::read).unwrap_or_default();
+    settings.hooks = table.get("hooks").map(|it| hooks::read(it, custom_tools)).unwrap_or_default();
     settings.channels = channels::read(table.get("channels"));
     settings
         .secret_names

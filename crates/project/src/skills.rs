@@ -7,7 +7,7 @@ use std::{
 
 use crate::{
     Severity,
-    field::Field,
+    field::{Field, Table},
     folder::{Dialect, File, Folder, extension, file_name, stem},
     syntax::front_matter,
 };
@@ -120,6 +120,14 @@ fn read(file: &File<'_>, top: &Path) -> Option<Skill> {
         let description = [Some(description), text("when_to_use")].into_iter().flatten();
         let description = truncate_description(file, description.collect::<Vec<_>>().join(" "));
         let is_hidden_from_model = table.get("disable-model-invocation").and_then(Field::boolean);
+        if let Some(field) = restriction(table) {
+            let message = format!(
+                "abide cannot enforce `{}` while a skill is in use, so this skill is withheld",
+                field.key
+            );
+            field.report(Severity::Warning, message);
+            return None;
+        }
         let (body, file) = (body.to_owned(), file.path.clone());
         (is_hidden_from_model != Some(true)).then_some(Skill {
             name,
@@ -129,6 +137,19 @@ fn read(file: &File<'_>, top: &Path) -> Option<Skill> {
             folder,
         })
     })?
+}
+
+/// Returns a setting that restricts an agent once it has loaded the skill.
+fn restriction<'a>(table: &mut Table<'a>) -> Option<Field<'a>> {
+    let blocks = |hooks: &Field<'_>| {
+        let can_block = hooks.node.to_json().to_string().contains("PreToolUse");
+        if !can_block {
+            hooks.note_unused(hooks.key);
+        }
+        can_block
+    };
+    let hooks = table.get("hooks").filter(blocks);
+    hooks.or(table.get("disallowed-tools").filter(|list| list.items().next().is_some()))
 }
 
 fn truncate_description(file: &File<'_>, mut description: String) -> String {

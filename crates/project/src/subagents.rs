@@ -8,10 +8,11 @@ use std::{
 use abide_runner::Subagent;
 
 use crate::{
-    Severity,
+    GuardHook, Project, Severity,
     field::Field,
     filter,
     folder::{Dialect, File, Folder, extension, stem},
+    guards,
     settings::{model_fix, model_options},
     syntax::front_matter,
 };
@@ -27,18 +28,24 @@ pub(crate) const FOLDERS: [(&str, Dialect); 3] = [
 const MAX_FOLDER_DEPTH: usize = 4;
 
 /// Loads every subagent, and returns each with the path of its file, keyed by name.
+///
+/// The hooks in their front matter are added to `hooks`.
 pub(crate) fn load(
     folder: &Folder,
     custom_tools: &[String],
+    hooks: &mut Vec<GuardHook>,
 ) -> BTreeMap<String, (Subagent, PathBuf)> {
     let mut subagents = BTreeMap::new();
     for (dir, dialect) in FOLDERS {
         let Some(dir) = folder.find(dir) else { continue };
         for path in markdown_files(folder, &dir, dialect, MAX_FOLDER_DEPTH) {
             let Some(file) = folder.read_lossy(path, dialect) else { continue };
-            let Some(subagent) = read(&file, custom_tools) else { continue };
+            let Some((subagent, own_hooks)) = read(&file, custom_tools) else { continue };
             match subagents.entry(subagent.name.clone()) {
-                Entry::Vacant(entry) => drop(entry.insert((subagent, file.path))),
+                Entry::Vacant(entry) => {
+                    hooks.extend(own_hooks);
+                    entry.insert((subagent, file.path));
+                }
                 Entry::Occupied(entry) if entry.get().1.starts_with(&dir) => {
                     let (name, first) = (entry.key(), entry.get().1.display());
                     let message = format!("{first} also defines `{name}`; rename one of them");
@@ -73,7 +80,7 @@ fn markdown_files(folder: &Folder, dir: &Path, dialect: Dialect, depth: usize) -
     files
 }
 
-fn read(file: &File<'_>, custom_tools: &[String]) -> Option<Subagent> {
+fn read(file: &File<'_>, custom_tools: &[String]) -> Option<(Subagent, Vec<GuardHook>)> {
     if file.text.trim().is_empty() {
         file.report(Severity::Warning, 1, "the file is empty, so it defines no subagent");
         return None;
@@ -95,12 +102,45 @@ fn read(file: &File<'_>, custom_tools: &[String]) -> Option<Subagent> {
                 "model options are ignored for an inherited model; set `model` to use them";
             file.report(Severity::Warning, model_field.map_or(1, |field| field.node.line), message);
         }
+        subagent.max_turns = table.get("maxTurns").and_then(|field| field.count(1));
+        let mut hooks = Vec::new();
         if file.dialect == Dialect::Other {
-            let mode = table.get("permissionMode").and_then(non_empty_text);
-            subagent.tools.readonly |= mode.is_some_and(|mode| mode == "plan");
+            if let Some(mode) = table.get("permissionMode") {
+                match mode.scalar().as_deref() {
+                    Some("plan") => subagent.tools.readonly = true,
+                    Some("dontAsk") => subagent.tools.needs_allow_rule = true,
+                    _ => mode.note_unused(mode.key),
+                }
+            }
+            hooks = table.get("hooks").map(guards::claude_hooks).unwrap_or_default();
+            hooks.iter_mut().for_each(|hook| hook.subagent = Some(subagent.name.clone()));
         }
-        subagent
+        (subagent, hooks)
     })
+}
+
+/// Warns about each subagent that lists a built-in tool which the root agent does not have.
+pub(crate) fn report_unreachable_tools(folder: &Folder, project: &Project) {
+    let root = &project.settings.tools;
+    let is_lost = |tool: &&str| {
+        let is_in = |names: &Vec<String>| names.iter().any(|it| it == tool || it == "*");
+        is_in(&root.except)
+            || !root.only.as_ref().is_none_or(is_in) && !matches!(*tool, "task" | "skill")
+            || root.readonly && matches!(*tool, "write" | "edit" | "shell")
+    };
+    for subagent in &project.subagents {
+        let listed = subagent.tools.only.iter().flatten().map(String::as_str);
+        let lost: Vec<_> =
+            listed.filter(|it| filter::BUILTIN.contains(it)).filter(is_lost).collect();
+        if !lost.is_empty() {
+            let message = format!(
+                "this subagent does not get {}, because a subagent has only tools that the root \
+                 agent has",
+                lost.join(", ")
+            );
+            folder.report(Severity::Warning, &project.subagent_files[&subagent.name], message);
+        }
+    }
 }
 
 /// Returns the text of `field`, or `None` if it is empty.

@@ -181,8 +181,8 @@ pub(crate) struct Approval {
     /// The arguments that the tool will be called with.
     #[schema(value_type = Object)]
     input: Map<String, Value>,
-    /// One of needsApproval, reviewRefused, reviewUnavailable, reviewUnreadable, toolChanged and
-    /// interrupted.
+    /// One of needsApproval, ruleAsked, hookAsked, hookFailed, reviewRefused, reviewUnavailable,
+    /// reviewUnreadable, toolChanged and interrupted.
     #[schema(value_type = String)]
     cause: HoldCause,
     reason: String,

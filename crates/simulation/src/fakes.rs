@@ -15,6 +15,7 @@ use serde_json::{Map, Value, json};
 use crate::{
     Tapped,
     fault::Process,
+    guard::FakeGuard,
     oracle::Oracle,
     scenario::{Kind, Place, last_mark, mark},
     sender::Sender,
@@ -56,6 +57,9 @@ pub(crate) fn agent(process: &Arc<Process>, process_number: usize) -> Agent {
     if scenario.has_origin {
         options.errands = Some(Arc::new(Sender(process.clone())));
         options.limits.max_steps = (process_number == 0).then_some(1);
+    }
+    if scenario.has_guard {
+        options = options.guard(FakeGuard(process.clone()));
     }
     if scenario.asks_when_interrupted && has_prompts_left {
         options.on_interrupted = OnInterrupted::Ask;

@@ -34,6 +34,7 @@ pub(crate) struct Run {
     /// The status in the run's record.
     pub(crate) recorded: String,
     pub(crate) has_started: bool,
+    pub(crate) is_prompt_checked: bool,
     pub(crate) replies: usize,
     pub(crate) compactions: usize,
     /// Whether the conversation has been summarised since the last reply.
@@ -71,6 +72,10 @@ impl Run {
 pub(crate) struct Call {
     pub(crate) id: String,
     pub(crate) reviews: usize,
+    /// The guard's decisions before and after the call.
+    pub(crate) verdicts: [Option<String>; 2],
+    /// Whether the tool's result is stored, and is waiting for the guard.
+    pub(crate) has_run: bool,
     pub(crate) intents: usize,
     is_held: bool,
     pub(crate) approvals: usize,
@@ -162,6 +167,19 @@ impl Journal {
             "cancelRequested" => run.is_cancelled = true,
             "overflowed" => run.has_overflowed = true,
             "subagentStarted" => run.own.subagents += 1,
+            "guardsAnswered" if payload["stage"] == "prompt" => {
+                (!run.is_prompt_checked && !run.has_started).then_some(())?;
+                run.is_prompt_checked = true;
+            }
+            "guardsAnswered" => {
+                let (call, decision) = (call?, payload["verdict"]["decision"].as_str()?);
+                (call.has_run == (payload["stage"] == "after")).then_some(())?;
+                self.kinds.insert(format!("guardsAnswered:{decision}"));
+                let earlier = call.verdicts[usize::from(call.has_run)].replace(decision.to_owned());
+                earlier.is_none().then_some(())?;
+                call.is_denied |= decision == "deny";
+            }
+            "callRan" => call.filter(|call| !call.has_run)?.has_run = true,
             "callReviewed" => call?.reviews += 1,
             "callStarted" => call?.intents += 1,
             "checkpointed" => {

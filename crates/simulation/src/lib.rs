@@ -15,6 +15,7 @@
 
 mod fakes;
 mod fault;
+mod guard;
 mod history;
 mod journal;
 mod oracle;

@@ -9,7 +9,7 @@ use abide_runner::{Message, ModelRequest, Outcome, Reply, Tally, inspect::Node};
 use abide_store_api::{CommitId, Event, NewEvent, RunRecord, TreeCommit};
 
 use crate::{
-    fakes,
+    fakes, guard,
     journal::Journal,
     scenario::{Kind, Place, Scenario},
 };
@@ -75,7 +75,12 @@ impl Oracle {
             Kind::Task(script) => self.journal.runs.get(&script).map(|run| run.ending.as_deref()),
             _ => None,
         };
+        let note = format!("\n\n<hook-note>{}</hook-note>", guard::NOTE);
+        let has_note = output.ends_with(&note);
+        let output = output.strip_suffix(&note).unwrap_or(output);
         let is_right = match (outcome.as_str(), child) {
+            ("ok", None) if plan.guard_adds_note && !has_note => is_cancelled && call.has_run,
+            _ if call.has_run != has_note => false,
             ("ok", Some(ending)) => {
                 ending == Some("finished") && *output == self.scenario.output(place)
             }
@@ -108,6 +113,9 @@ impl Oracle {
         let Some(run) = self.journal.runs.get(&script).filter(|run| run.has_started) else {
             return self.report(format!("{name} was sent before its run was stored"));
         };
+        let is_checked = run.is_prompt_checked
+            || !(self.scenario.has_guard && self.scenario.prompts.contains(&script));
+        require!(self, is_checked, "{name} was sent before its prompt was checked");
         let is_over = run.ending.is_some() || run.conclusion.is_some();
         let is_answered = run.replies > replies || is_over || run.has_overflowed;
         require!(self, !is_answered, "{name} was sent again after its reply was stored");
@@ -153,6 +161,14 @@ impl Oracle {
         require!(self, reviews == Some(0), "call {place:?} was reviewed with {reviews:?} stored");
     }
 
+    /// Checks a call, or with `is_after` its result, that the guard is being asked about.
+    pub(crate) fn check_guard(&mut self, place: Place, is_after: bool) {
+        let is_due = self.journal.calls.get(&place).is_some_and(|call| {
+            call.has_run == is_after && call.verdicts[usize::from(is_after)].is_none()
+        });
+        require!(self, is_due, "the guard was asked about {place:?} too early or again");
+    }
+
     /// Checks a call that a tool is starting.
     pub(crate) fn check_call(&mut self, place: Place, id: &str) {
         let (plan, name) = (self.scenario.call(place), format!("call {place:?}"));
@@ -161,7 +177,10 @@ impl Oracle {
             return self.check_read_ahead(place);
         };
         require!(self, call.id == id, "{name} began under another id");
-        require!(self, call.result.is_none(), "{name} ran again after its result was stored");
+        let has_result = call.result.is_some() || call.has_run;
+        require!(self, !has_result, "{name} ran again after its result was stored");
+        let is_checked = plan.guard_decides.is_none() || call.verdicts[0].is_some();
+        require!(self, is_checked, "{name} ran before its guard's verdict was stored");
         require!(self, !call.is_denied, "{name} ran though it was denied");
         if plan.kind.has_effect() {
             require!(self, begun <= call.intents, "{name} began with no intent stored");
@@ -191,7 +210,9 @@ impl Oracle {
     fn check_read_ahead(&mut self, place @ (script, reply, position): Place) {
         let is_due = self.journal.runs.get(&script).is_some_and(|run| run.replies == reply);
         let is_read = |position| self.scenario.call((script, reply, position)).kind == Kind::Read;
-        let is_free = is_due && !self.scenario.auto_review && (0..=position).all(is_read);
+        let is_checked =
+            self.scenario.auto_review || self.scenario.call(place).guard_decides.is_some();
+        let is_free = is_due && !is_checked && (0..=position).all(is_read);
         require!(self, is_free, "call {place:?} began before its reply was stored");
         self.journal.kinds.insert("readAhead".to_owned());
     }

@@ -1,5 +1,6 @@
 //! Everything that a seed decides: the models' replies, the tools' results and people's answers.
 
+use abide_runner::guards::Decision;
 use fastrand::Rng;
 
 const MAX_DEPTH: usize = 4;
@@ -17,6 +18,7 @@ pub(crate) struct Scenario {
     pub(crate) auto_review: bool,
     pub(crate) asks_when_interrupted: bool,
     pub(crate) has_checkpoints: bool,
+    pub(crate) has_guard: bool,
     /// Whether the prompts come from events. If so, the first process has a limit on steps.
     pub(crate) has_origin: bool,
     pub(crate) max_concurrency: usize,
@@ -44,6 +46,9 @@ pub(crate) struct Call {
     pub(crate) is_large: bool,
     pub(crate) reviewer_allows: bool,
     pub(crate) person_approves: bool,
+    /// What the guard decides before the call, if it applies to the call.
+    pub(crate) guard_decides: Option<Decision>,
+    pub(crate) guard_adds_note: bool,
     pub(crate) ticks: u32,
 }
 
@@ -88,6 +93,7 @@ impl Scenario {
             auto_review: rng.u8(..3) == 0,
             asks_when_interrupted: rng.u8(..3) == 0,
             has_checkpoints: rng.bool(),
+            has_guard: seed % 4 == 1 || seed % 4 == 2,
             has_origin: seed % 2 == 1,
             max_concurrency: [1, 2, 32][rng.usize(..3)],
             max_messages: [5, usize::MAX, usize::MAX][rng.usize(..3)],
@@ -96,6 +102,15 @@ impl Scenario {
             let end = scenario.scripts.len() + max_agents;
             let prompt = scenario.add_script(&mut rng, 0, end);
             scenario.prompts.push(prompt);
+        }
+        if scenario.has_guard {
+            let turns = scenario.scripts.iter_mut().flat_map(|script| &mut script.turns);
+            let calls = turns.flat_map(|turn| &mut turn.calls);
+            for call in calls.filter(|call| !matches!(call.kind, Kind::Task(_))) {
+                use Decision::{Ask, Deny, Failed, Pass};
+                call.guard_decides = [Pass, Pass, Ask, Failed, Deny].get(rng.usize(..8)).copied();
+                call.guard_adds_note = rng.bool();
+            }
         }
         scenario
     }
@@ -123,6 +138,8 @@ impl Scenario {
             is_large: rng.u8(..20) == 0,
             reviewer_allows: rng.u8(..4) > 0,
             person_approves: rng.u8(..3) > 0,
+            guard_decides: None,
+            guard_adds_note: false,
             // The longest exceeds the time that tools are given when a run is told to stop.
             ticks: [0, 0, 1, 2, 5, 200][rng.usize(..6)],
         }
@@ -137,6 +154,7 @@ impl Scenario {
         match call.kind {
             Kind::Task(_) => false,
             Kind::Guarded => true,
+            _ if call.guard_decides > Some(Decision::Allow) => true,
             _ => self.auto_review && !call.reviewer_allows,
         }
     }

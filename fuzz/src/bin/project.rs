@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, path::Path};
 use abide_fuzz::{folder, parts, write};
 use abide_project::{Problem, Project, evals::Evals};
 
-const FILES: [&str; 12] = [
+const FILES: [&str; 17] = [
     "abide.toml",
     "bot/instructions.md",
     "bot/mcp.json",
@@ -20,6 +20,11 @@ const FILES: [&str; 12] = [
     ".cursor/permissions.json",
     ".env",
     "evals/a.eval.toml",
+    ".claude/settings.json",
+    ".cursor/cli.json",
+    ".cursor/hooks.json",
+    ".cursor/sandbox.json",
+    ".cursorignore",
 ];
 
 abide_fuzz::target!(|input| {

@@ -7,7 +7,7 @@ use std::mem;
 
 use abide_runner::{
     ToolOrigin, ToolSpec,
-    review::{Permissions, Rule},
+    review::{CallPattern, CallRule, Permissions, Rule},
 };
 use serde_json::{Map, json};
 
@@ -16,7 +16,8 @@ abide_fuzz::target!(|input| {
     let commands = plain_commands(&script);
 
     let mut allowing = Permissions::default();
-    allowing.terminal_allowlist = vec!["ls".into(), "git status".into()];
+    allowing.terminal_allowlist = vec!["git status".into()];
+    allowing.allow = vec![CallRule::new(CallPattern::Command("ls *".into()), "")];
     if rule(&allowing, &script) == Rule::Allow {
         for words in commands.as_ref().expect("an allowed script has only plain words") {
             let words: Vec<_> = words.iter().map(String::as_str).collect();
@@ -29,6 +30,8 @@ abide_fuzz::target!(|input| {
 
     let mut denying = Permissions::default();
     denying.terminal_denylist = vec!["rm".into()];
+    denying.tool_denylist = vec!["*:.env".into()];
+    denying.ask = vec![CallRule::new(CallPattern::Command("git * main".into()), "")];
     let is_denied = matches!(rule(&denying, &script), Rule::Deny(_));
     assert!(
         is_denied || commands.iter().flatten().all(|words| words[0] != "rm"),

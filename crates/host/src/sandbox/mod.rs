@@ -3,10 +3,10 @@
 mod caps;
 mod events;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use abide_project::Project;
-use abide_runner::sandbox::Sandbox;
+use abide_runner::sandbox::{Domain, Sandbox};
 
 use crate::{
     Context, Error, Result, SandboxConfig, StoreUrl, folders::absolute, stores::LOCAL_FOLDER,
@@ -21,7 +21,14 @@ pub(crate) fn resolve(
     config: &SandboxConfig,
 ) -> Result<Option<Sandbox>> {
     let SandboxConfig { enabled, readable, allow_domains, allow_secrets } = config;
-    let domains = &project.settings.hosting.egress_domains;
+    let requested = project.guards.sandbox.as_ref();
+    let domains = &project.settings.hosting.egress_domains.clone().or_else(|| {
+        // Another tool's list may be wider than the operator's, so only its allowed part applies.
+        let is_allowed = |asked: &Domain| {
+            allow_domains.as_ref().is_none_or(|all| all.iter().any(|it| it.covers(asked)))
+        };
+        Some(requested?.domains.iter().filter(|it| is_allowed(it)).cloned().collect())
+    });
     if !enabled && allow_domains.is_none() && allow_secrets.is_none() && domains.is_none() {
         return Ok(None);
     }
@@ -51,5 +58,12 @@ pub(crate) fn resolve(
     let defaults = defaults.into_iter().chain([project.dir.join(LOCAL_FOLDER)]);
     sandbox.hidden =
         defaults.chain(context.stores.urls().flat_map(StoreUrl::local_paths)).collect();
+    if let Some(requested) = requested {
+        // A relative path applies both in the project's folder and in a worker's checkout.
+        let in_both = |path: &PathBuf| [project.dir.join(path), path.clone()];
+        sandbox.hidden.extend(requested.hidden.iter().flat_map(in_both));
+        sandbox.protected.extend(requested.protected.iter().flat_map(in_both));
+        sandbox.has_clean_environment |= requested.has_clean_environment;
+    }
     Ok(Some(sandbox))
 }

@@ -108,6 +108,9 @@ impl Entry<'_> {
         let is_prose = self.key == "description";
         let kind = match plain.as_str() {
             "" | "~" | "null" => Kind::Null,
+            _ if self.key == "hooks" => {
+                self.value_as_yaml().map_or(Kind::Text(plain), |value| self.nested(&value).kind)
+            }
             text if text.starts_with(['"', '\'', '|', '>']) => {
                 self.yaml().unwrap_or(Kind::Text(plain))
             }
@@ -119,11 +122,30 @@ impl Entry<'_> {
         Node { line: self.line, kind }
     }
 
+    fn value_as_yaml(&self) -> Option<Value> {
+        let yaml = format!("key: {}", self.value.replace("\n\t", "\n  "));
+        Some(serde_saphyr::from_str::<Value>(&yaml).ok()?.get_mut("key")?.take())
+    }
+
+    /// Converts a parsed value. The parser limits nesting, which bounds this recursion.
+    fn nested(&self, value: &Value) -> Node {
+        let kind = match value {
+            Value::Null => Kind::Null,
+            Value::Bool(value) => Kind::Bool(*value),
+            Value::Number(number) => Kind::Number(number.clone()),
+            Value::String(text) => Kind::Text(text.clone()),
+            Value::Array(items) => Kind::List(items.iter().map(|it| self.nested(it)).collect()),
+            Value::Object(entries) => Kind::Table(
+                entries.iter().map(|(key, it)| (key.clone(), self.nested(it))).collect(),
+            ),
+        };
+        Node { line: self.line, kind }
+    }
+
     /// Parses the value as YAML. Returns `None` unless it is a string or a list of strings.
     fn yaml(&self) -> Option<Kind> {
-        let yaml = format!("key: {}", self.value.replace("\n\t", "\n  "));
         let text = |value: &Value| Some(Kind::Text(value.as_str()?.trim().to_owned()));
-        match serde_saphyr::from_str::<Value>(&yaml).ok()?.get("key")? {
+        match &self.value_as_yaml()? {
             Value::Array(items) => {
                 let node = |item| Some(Node { line: self.line, kind: text(item)? });
                 items.iter().map(node).collect::<Option<_>>().map(Kind::List)

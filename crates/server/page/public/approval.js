@@ -13,7 +13,10 @@ export const answers = new EventTarget();
 /** @type {Record<string, string>} */
 const CAUSES = {
   needsApproval: "Always needs approval",
-  reviewRefused: "RejectedError by the reviewer",
+  ruleAsked: "A permission rule asks for approval",
+  hookAsked: "A hook asks for approval",
+  hookFailed: "A hook failed",
+  reviewRefused: "Rejected by the reviewer",
   reviewUnavailable: "The reviewer was unavailable",
   reviewUnreadable: "The reviewer gave no verdict",
   toolChanged: "The tool changed after it was approved",

@@ -38,7 +38,7 @@ fn assert_covers(coverage: &Coverage, kinds: &str) {
 fn a_crash_before_or_after_any_commit_breaks_no_guarantee() {
     let kinds = "subagentStarted callHeld callReviewed compacted checkpointed runEnded:failed \
         callFinished:interrupted callFinished:denied runStalled runConcluded \
-        errandFinished:interrupted workspaceNoticed";
+        errandFinished:interrupted workspaceNoticed guardsAnswered callRan";
     assert_covers(&in_memory().crash_at_every_commit(5), kinds);
 }
 
@@ -50,7 +50,7 @@ fn a_lost_reply_a_takeover_or_a_stop_at_any_commit_breaks_no_guarantee() {
 #[test]
 fn many_faults_in_one_history_break_no_guarantee() {
     let kinds = "overflowed suspended holdAnswered runEnded:cancelled callFinished:cancelled \
-        readAhead";
+        readAhead guardsAnswered:deny guardsAnswered:ask guardsAnswered:failed";
     assert_covers(&in_memory().mix_faults(200), kinds);
 }
 

@@ -131,7 +131,7 @@ impl Workspace {
         let dir = Dir::open_ambient_dir(&root, cap_std::ambient_authority())?;
         let sandboxed = session.sandbox.iter().flat_map(|it| &it.hidden);
         let hidden = session.secrets.files().chain(sandboxed.map(PathBuf::as_path));
-        let hidden = hidden.filter_map(|path| resolve(path).ok()).collect();
+        let hidden = hidden.filter_map(|path| resolve(&root.join(path)).ok()).collect();
         let stores = session.stores.iter().filter_map(|path| resolve(path).ok()).collect();
         let (secrets, is_sandboxed) = (session.secrets.clone(), session.sandbox.is_some());
         let (rules, written) = Default::default();

@@ -141,9 +141,10 @@ fn restrict_access(
         guard_repository(mounts, git)?;
     }
     guard_programs(mounts, workspace)?;
-    sandbox.protected.iter().try_for_each(|path| mounts.protect(path))?;
+    sandbox.protected.iter().try_for_each(|path| mounts.protect(&workspace.join(path)))?;
     let hidden = sandbox.hidden.iter().map(PathBuf::as_path).chain(session.secrets.files());
-    hidden.chain([&*registry::folder()?]).try_for_each(|path| mounts.hide(path))?;
+    let hidden = hidden.map(|path| workspace.join(path));
+    hidden.chain([registry::folder()?]).try_for_each(|path| mounts.hide(&path))?;
     if let Some(git) = git {
         // A hidden folder normally looks empty. Inside the checkout, git would then treat the
         // folder's tracked files as deleted and commit the deletion, so make listing the folder

@@ -95,6 +95,15 @@ impl EventFormatter {
                 EventLine::new("exceeds its context window", reason)
             }
             Event::Compacted { summary, .. } => EventLine::new("summarises earlier turns", summary),
+            Event::GuardsAnswered { call, verdict, .. } => {
+                let subject =
+                    call.as_ref().map_or("its prompt".to_owned(), |it| tool(it).to_string());
+                EventLine::detail(format!("hooks check {subject}"), &verdict.reason)
+            }
+            Event::CallRan(result) => EventLine::detail(
+                format!("{} has run, and waits for hooks", tool(&result.call)),
+                "",
+            ),
             Event::CallReviewed { call, review, .. } => {
                 let verdict = if review.hold.is_some() { "needs approval" } else { "is allowed" };
                 EventLine::detail(format!("{} {verdict}", tool(call)), &review.reason)

@@ -3,6 +3,7 @@
 //! The output depends only on the project's files, not on variables, the directory's path or the
 //! time. It can therefore be committed, and its diff shows when a change lets the agent do more.
 
+mod guards;
 mod outline;
 mod sections;
 mod triggers;

@@ -10,7 +10,7 @@ use abide::{
 };
 use serde_json::{Map, Value, json};
 
-use super::triggers;
+use super::{guards, triggers};
 
 type Section = fn(&Survey) -> Value;
 
@@ -27,11 +27,13 @@ pub(super) const SECTIONS: &[(&str, Section)] = &[
     ("hosting", hosting),
     ("skills", skills),
     ("hooks", hooks),
+    ("guards", guards::guards),
     ("automations", triggers::automations),
     ("channels", triggers::channels),
     ("plugins", triggers::plugins),
     ("repositories", triggers::repositories),
     ("profiles", triggers::profiles),
+    ("unused", guards::unused),
 ];
 
 /// Returns an object of `items`, sorted by name.
@@ -103,6 +105,10 @@ fn subagents(Survey { project, .. }: &Survey) -> Value {
             "model": subagent.model.as_deref().unwrap_or("inherit"),
             "effort": subagent.model_options.effort,
             "readonly": subagent.tools.readonly,
+            "maxTurns": subagent.max_turns,
+            "onlyCalls": guards::rules(subagent.tools.only_calls.values().flatten()),
+            "exceptCalls": guards::rules(&subagent.tools.except_calls),
+            "needsAllowRule": subagent.tools.needs_allow_rule,
         });
         (&subagent.name, shown)
     }))
@@ -151,6 +157,7 @@ fn gate(survey: &Survey, spec: &ToolSpec) -> &'static str {
     let is_builtin_read = spec.origin == ToolOrigin::Builtin && spec.effect == Effect::Read;
     match options.permissions.rule(spec, &Map::new()) {
         Rule::Deny(_) => "denied",
+        Rule::Ask(_) => "approval",
         _ if spec.needs_approval => "approval",
         Rule::Unlisted if options.auto_review && !is_builtin_read => "review",
         _ => "open",
@@ -190,10 +197,10 @@ pub(super) fn without_login(text: &str) -> String {
     format!("{scheme}://{host}{path}")
 }
 
-fn permissions(Survey { project, options, .. }: &Survey) -> Value {
+fn permissions(survey @ Survey { project, options, .. }: &Survey) -> Value {
     let rules = &project.permissions;
     json!({
-        "files": files(project, &["bot/permissions.json", ".cursor/permissions.json"]),
+        "files": list(project.guard_files().iter().map(|file| file.display())),
         "autoReview": options.auto_review,
         "reviewModel": options.review_model,
         "terminalDenylist": list(&rules.terminal_denylist),
@@ -202,6 +209,11 @@ fn permissions(Survey { project, options, .. }: &Survey) -> Value {
         "terminalAllowlist": list(&rules.terminal_allowlist),
         "mcpAllowlist": list(&rules.mcp_allowlist),
         "toolAllowlist": list(&rules.tool_allowlist),
+        "deny": guards::rules(rules.deny.iter().chain(&options.tool_filter.except_calls)),
+        "ask": guards::rules(&rules.ask),
+        "allow": guards::shared_allow_rules(survey),
+        "onlyCalls": guards::rules(options.tool_filter.only_calls.values().flatten()),
+        "needsAllowRule": options.tool_filter.needs_allow_rule,
         "allowInstructions": list(&rules.allow_instructions),
         "blockInstructions": list(&rules.block_instructions),
     })
@@ -209,9 +221,11 @@ fn permissions(Survey { project, options, .. }: &Survey) -> Value {
 
 fn hosting(Survey { project, .. }: &Survey) -> Value {
     let hosting = &project.settings.hosting;
+    let requested = project.guards.sandbox.as_ref().map(|it| &it.domains);
+    let domains = hosting.egress_domains.as_ref().or(requested);
     json!({
-        "sandbox": hosting.egress_domains.is_some(),
-        "egressDomains": hosting.egress_domains.as_ref().map(list),
+        "sandbox": domains.is_some(),
+        "egressDomains": domains.map(list),
         "secretNames": list(&hosting.secret_names),
     })
 }

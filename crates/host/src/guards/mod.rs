@@ -1,0 +1,243 @@
+//! Runs a project's blocking hooks as [guards](abide_runner::guards).
+//!
+//! [`CommandGuard`] starts the command and reads its answer. The three formats differ only in the
+//! calls that they select, the JSON that they send, and the JSON that they expect.
+
+mod arguments;
+mod claude;
+mod cursor;
+mod own;
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use abide_process::{Capture, Exit, Launcher, ProcessSpec, unblock};
+use abide_project::{Command, GuardHook, HookFormat, Project};
+use abide_runner::{
+    AgentOptions, Session, ToolError,
+    guards::{Decision, Guard, Query, Stage, Subject, Verdict},
+    review::{Call, CallPattern, CallRule, PathBase, PathPattern, Permissions},
+};
+use async_trait::async_trait;
+use serde_json::Value;
+
+/// The variables that name the project's folder. A list of arguments can refer to them too.
+const PROJECT_VARIABLES: [&str; 3] =
+    ["ABIDE_PROJECT_DIR", "CLAUDE_PROJECT_DIR", "CURSOR_PROJECT_DIR"];
+/// The exit status with which a hook denies a call, in every format.
+const DENY_STATUS: i32 = 2;
+/// The number of bytes that are reported from the end of a failed command's output.
+const REPORTED_BYTES: usize = 500;
+
+/// Adds the guards of `project` to `options`, whose permissions must already be set.
+pub(crate) fn add(project: &Project, options: &mut AgentOptions) {
+    let permissions = Arc::new(options.permissions.clone());
+    options.guards.extend(project.guards.hooks.iter().map(|hook| {
+        let (project_dir, permissions) = (project.dir.clone(), permissions.clone());
+        let (version, hook) = (hook.fingerprint(), hook.clone());
+        Arc::new(CommandGuard { hook, version, project_dir, permissions }) as Arc<dyn Guard>
+    }));
+    // A sandbox makes these files read-only. Without one, stop the commands that name them.
+    if options.sandbox.is_none() {
+        let protect = |file: &Path| {
+            let line = format!("/{}", file.display()).replace('[', r"\[");
+            let paths = PathPattern::new(PathBase::Directory(project.dir.clone()), [line]).ok()?;
+            let name = format!("{} is protected, so abide", file.display());
+            Some(CallRule::new(CallPattern::Edit(paths), name))
+        };
+        options.permissions.deny.extend(project.guard_files().into_iter().filter_map(protect));
+    }
+}
+
+/// A guard that runs a hook's command in the session's sandbox.
+struct CommandGuard {
+    hook: GuardHook,
+    version: String,
+    project_dir: PathBuf,
+    permissions: Arc<Permissions>,
+}
+
+/// The output of a command that ended with status 0.
+enum Answer<'a> {
+    Json(&'a Value),
+    Text(&'a str),
+}
+
+#[async_trait]
+impl Guard for CommandGuard {
+    fn name(&self) -> &str {
+        &self.hook.name
+    }
+
+    fn version(&self) -> &str {
+        &self.version
+    }
+
+    fn applies_to(&self, query: &Query<'_>) -> bool {
+        let hook = &self.hook;
+        let stage = match query.subject {
+            Subject::Prompt(_) => Stage::Prompt,
+            Subject::Call(_) => Stage::Before,
+            _ => Stage::After,
+        };
+        let meets_condition =
+            |call| hook.condition.is_empty() || hook.condition.iter().any(|it| it.may_match(call));
+        let is_selected = |call: Call<'_>| match hook.format {
+            HookFormat::Abide => hook.matcher.is_match(&call.tool.name),
+            HookFormat::Claude => claude::selects(hook, call, is_error(query), &self.permissions),
+            HookFormat::Cursor => cursor::selects(hook, call, is_error(query)),
+        };
+        stage == hook.stage
+            && hook.subagent.as_ref().is_none_or(|name| query.subagents.contains(name))
+            && call_of(query).is_none_or(|call| is_selected(call) && meets_condition(call))
+    }
+
+    async fn check(&self, query: &Query<'_>, session: &Session) -> Result<Verdict, ToolError> {
+        let Some(command) = &self.hook.command else {
+            return Ok(Verdict::new(Decision::Ask, "abide cannot run this type of hook"));
+        };
+        match self.run(command, query, session).await {
+            Err(error) if self.hook.withholds_on_failure && self.hook.stage == Stage::After => {
+                let mut verdict = Verdict::new(Decision::Failed, error.to_string());
+                verdict.output = Some("The call ran, but its output is withheld.".to_owned());
+                Ok(verdict)
+            }
+            result => result,
+        }
+    }
+}
+
+impl CommandGuard {
+    async fn run(
+        &self,
+        command: &Command,
+        query: &Query<'_>,
+        session: &Session,
+    ) -> Result<Verdict, ToolError> {
+        let input = match self.hook.format {
+            HookFormat::Abide => own::input(&self.hook, query, session),
+            HookFormat::Claude => claude::input(&self.hook, query, session),
+            HookFormat::Cursor => cursor::input(&self.hook, query, session).await,
+        };
+        let spec = self.spec(command, query, session)?.json_input(input).await?;
+        let (output, stdout) = Capture::new(Capture::OUTPUT_BYTES)?;
+        let (errors, stderr) = Capture::new(Capture::STDERR_BYTES)?;
+        let launcher = Launcher::for_session(session);
+        let process = launcher.spawn(spec.stdout(stdout).stderr(stderr)).await?;
+        let pipes = async { tokio::join!(output.fill(), errors.fill()) };
+        let exit = process.finish(self.hook.timeout, pipes).await?;
+        let secrets = session.secrets.clone();
+        let (output, errors) =
+            unblock(move || (output.text(&secrets), errors.text(&secrets))).await;
+        let (output, errors) = (output.trim_start_matches('\u{feff}').trim(), errors.trim());
+
+        let json = json_in(output);
+        let verdict = match &json {
+            Some(json) => self.verdict(&Answer::Json(json), query),
+            None if output.starts_with('{') => Err("its output is not valid JSON".to_owned()),
+            None => self.verdict(&Answer::Text(output), query),
+        };
+        let explanation = if errors.is_empty() && json.is_none() { output } else { errors };
+        match (exit, verdict) {
+            (Exit::Status(0), verdict) => Ok(verdict?),
+            // A command may print a denial and then exit with any status.
+            (Exit::Status(_), Ok(verdict)) if verdict.decision >= Decision::Deny => Ok(verdict),
+            (Exit::Status(DENY_STATUS), _) => Ok(Verdict::deny(explanation)),
+            (exit, _) => {
+                let start = explanation.len().saturating_sub(REPORTED_BYTES);
+                let end = &explanation[explanation.ceil_char_boundary(start)..];
+                Err(format!("[{exit}] {end}").into())
+            }
+        }
+    }
+
+    fn verdict(&self, answer: &Answer<'_>, query: &Query<'_>) -> Result<Verdict, String> {
+        match self.hook.format {
+            HookFormat::Abide => own::verdict(&self.hook, answer),
+            HookFormat::Claude => claude::verdict(&self.hook, answer, call_of(query)),
+            HookFormat::Cursor => cursor::verdict(&self.hook, answer, call_of(query)),
+        }
+    }
+
+    fn spec(
+        &self,
+        command: &Command,
+        query: &Query<'_>,
+        session: &Session,
+    ) -> Result<ProcessSpec, ToolError> {
+        let Self { hook, project_dir, .. } = self;
+        let mut spec = match command {
+            Command::Shell(line) => ProcessSpec::shell(line),
+            Command::Argv(words) => {
+                let dir = project_dir.to_string_lossy();
+                let expand = |word: String, name| word.replace(&format!("${{{name}}}"), &dir);
+                let mut words =
+                    words.iter().map(|it| PROJECT_VARIABLES.into_iter().fold(it.clone(), expand));
+                ProcessSpec::new(words.next().ok_or("its command is empty")?).args(words)
+            }
+        };
+        if hook.format == HookFormat::Abide {
+            spec = spec.current_dir(project_dir);
+        }
+        spec = spec
+            .envs(&hook.variables)
+            .envs(PROJECT_VARIABLES.map(|name| (name, project_dir)))
+            .env("ABIDE_WORKSPACE", &*session.workspace)
+            .env("ABIDE_PURPOSE", if query.purpose.is_live() { "live" } else { "eval" });
+        for name in &hook.secrets {
+            let value = session.secrets.value(name).map(Into::into).or_else(|| env::var_os(name));
+            spec =
+                spec.env(name, value.ok_or_else(|| format!("it needs {name}, which is not set"))?);
+        }
+        Ok(spec)
+    }
+}
+
+/// Returns the JSON object that `output` consists of, or that ends it after some lines of text.
+fn json_in(output: &str) -> Option<Value> {
+    let starts = [0].into_iter().chain(output.rfind("\n{").map(|at| at + 1));
+    starts.filter_map(|at| serde_json::from_str(&output[at..]).ok()).find(Value::is_object)
+}
+
+fn call_of<'a>(query: &Query<'a>) -> Option<Call<'a>> {
+    match query.subject {
+        Subject::Call(call) | Subject::Result { call, .. } => Some(call),
+        _ => None,
+    }
+}
+
+fn is_error(query: &Query<'_>) -> bool {
+    matches!(query.subject, Subject::Result { is_error: true, .. })
+}
+
+/// Reads a decision. An unknown value is an error, because it may have been meant as a denial.
+fn decision(value: &Value, choices: &[(&str, Decision)]) -> Result<Decision, String> {
+    if value.is_null() {
+        return Ok(Decision::Pass);
+    }
+    let word = value.as_str().unwrap_or_default();
+    let choice = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(word));
+    choice.map(|(_, decision)| *decision).ok_or_else(|| format!("{value} is not a decision"))
+}
+
+/// Returns the first of `values` that is text.
+fn text<'v>(values: impl IntoIterator<Item = &'v Value>) -> String {
+    values.into_iter().find_map(Value::as_str).unwrap_or_default().to_owned()
+}
+
+/// Adds the fields of the object `more` to the object `input`.
+fn extend(mut input: Value, more: Value) -> Value {
+    if let (Some(input), Value::Object(more)) = (input.as_object_mut(), more) {
+        input.extend(more);
+    }
+    input
+}
+
+/// Returns the text that replaces a tool's output, if `value` is set.
+fn replaced_output(value: &Value) -> Option<String> {
+    let text = value.as_str().or(value["stdout"].as_str()).map(str::to_owned);
+    text.or_else(|| (!value.is_null()).then(|| value.to_string()))
+}
