@@ -17,6 +17,7 @@ mod evals;
 mod fleets;
 mod formats;
 mod growth;
+mod guards;
 mod handover;
 mod hooks;
 mod hosting;

@@ -219,6 +219,10 @@ fn every_settings_file_is_protected_before_it_exists() {
         ".cursor/permissions.json",
         ".cursor/agents/a.md",
         ".claude/agents/a.md",
+        ".claude/settings.local.json",
+        ".claude/hooks/a.sh",
+        ".cursor/hooks.json",
+        ".cursorignore",
     ];
     for path in SAMPLES.map(|(path, _)| path).into_iter().chain(theirs) {
         assert_eq!(is_protected(path), path != "AGENTS.md", "{path}");

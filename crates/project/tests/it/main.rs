@@ -3,6 +3,7 @@
 mod channels;
 mod evals;
 mod files;
+mod guards;
 mod hooks;
 mod hosting;
 mod limits;

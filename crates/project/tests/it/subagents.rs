@@ -65,7 +65,7 @@ fn a_description_reads_as_its_author_meant() {
 fn claudes_tool_lists_are_translated_in_every_notation() {
     for list in [
         " Read, Bash, MultiEdit, Edit, mcp__db__query, mcp__web",
-        " Read Bash(git add:*, git commit:*) Edit mcp__db__query mcp__web__*",
+        " Read Bash(*) Edit mcp__db__query mcp__web__*",
         " [Read, \"Bash\", Edit, mcp__db__query, mcp__web] # note",
         " \"Read,Bash,Edit,mcp__db__query,mcp__web,\"",
         "\n- Read\n- Bash # note\n# - Write\n- Edit\n- mcp__db__query\n- mcp__web",

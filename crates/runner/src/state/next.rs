@@ -305,7 +305,9 @@ fn ending(run: &Run, unsaved: Option<&String>) -> Option<Event> {
 fn model_step(run: &Run, active: &Active, rules: &Rules) -> Step {
     let kind = rules.options.subagents.iter().find(|it| active.profile.as_ref() == Some(&it.name));
     if let Some(limit) = kind.and_then(|it| it.max_turns).filter(|it| active.replies >= *it) {
-        return run.record(Event::failed(format!("it reached its limit of {limit} turns")));
+        return run.record(Event::failed(format!(
+            "it has not answered, and its limit on turns is {limit}"
+        )));
     }
     let context_tokens = rules.options.limits.context_tokens;
     let is_full = context_tokens.is_some_and(|size| active.conversation.tokens() > size / 5 * 4);

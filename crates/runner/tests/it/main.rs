@@ -5,6 +5,7 @@ mod capacity;
 mod damage;
 mod entries;
 mod errands;
+mod guards;
 mod holds;
 mod hooks;
 mod library;
