@@ -178,7 +178,7 @@ impl ResolvedProject {
         options.exclude = context.stores.paths().chain(secrets_folder).collect();
         if !context.trusts_restored {
             options.guarded = Project::script_folders(&context.dir);
-            options.guarded.extend(self.project.guards.scripts().map(|it| context.dir.join(it)));
+            options.guarded.extend(self.project.scripts().map(|it| context.dir.join(it)));
         }
         options.setup = setup.map(shell_line);
         options.restore = config.restore;

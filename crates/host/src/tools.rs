@@ -119,7 +119,8 @@ impl ResolvedProject {
 }
 
 pub(crate) fn custom_tool(project: &Project, defined: &project::CommandTool) -> CommandTool {
-    let (spec, line) = (defined.spec.clone(), command_line(&defined.command));
+    let (spec, line) =
+        (defined.spec.clone(), command_line(&defined.command.in_project(&project.dir)));
     let mut tool = CommandTool::new(spec.name, spec.description, line);
     tool.project_dir = Some(project.dir.clone());
     tool.effect = spec.effect;

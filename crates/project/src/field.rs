@@ -8,7 +8,7 @@ use std::{collections::HashSet, time::Duration};
 use crate::{
     Severity,
     folder::{Dialect, File},
-    parse_duration,
+    guards, parse_duration,
     problem::{closest_match, suggestion},
     syntax::{Kind, Node},
 };
@@ -134,7 +134,11 @@ impl<'a> Field<'a> {
             if !keys.insert(key) {
                 let message =
                     format!("`{key}` is set again later in the file; remove one of the two");
-                field.report(self.file.dialect.severity(), message);
+                // The earlier value is lost, which must not happen to a restriction.
+                let is_restriction = guards::is_restricting_key(key);
+                let severity =
+                    if is_restriction { Severity::Error } else { self.file.dialect.severity() };
+                field.report(severity, message);
             } else if !matches!(node.kind, Kind::Null) {
                 fields.push(field);
             }

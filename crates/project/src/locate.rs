@@ -8,7 +8,7 @@ use std::{
 use crate::{
     Project,
     folder::{Dialect, Folder},
-    mcp, permissions, project, settings, skills, subagents, tools,
+    guards, mcp, permissions, project, settings, skills, subagents, tools,
 };
 
 impl Project {
@@ -17,7 +17,7 @@ impl Project {
     /// The search goes upwards from `start`, which must be canonical. It ends at `top`, the top of
     /// the git checkout, and never reaches the home folder or another user's folder. The nearest
     /// folder with one of abide's own files is the project. If there is none, the nearest folder
-    /// with another tool's files is.
+    /// with another tool's restrictions is, and then the nearest with any of that tool's files.
     pub fn locate(start: &Path, top: Option<&Path>) -> Option<PathBuf> {
         let home = env::home_dir().and_then(|home| home.canonicalize().ok());
         let is_searched = |dir: &&Path| match top {
@@ -29,8 +29,10 @@ impl Project {
         };
         let folders = start.ancestors().take_while(is_searched).flat_map(Folder::open);
         let folders: Vec<_> = folders.collect();
-        let found = [Dialect::Abide, Dialect::Other].into_iter().find_map(|dialect| {
-            folders.iter().find(|folder| markers(dialect).any(|it| folder.find_file(it).is_some()))
+        let [own, other] = [Dialect::Abide, Dialect::Other].map(|it| Vec::from_iter(markers(it)));
+        let restrictions = [&guards::FILES[..], &permissions::FILES.map(|(path, _)| path)].concat();
+        let found = [own, restrictions, other].into_iter().find_map(|paths| {
+            folders.iter().find(|folder| paths.iter().any(|it| folder.find_file(it).is_some()))
         });
         found.map(|folder| folder.dir.clone())
     }

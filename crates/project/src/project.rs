@@ -158,6 +158,11 @@ impl Project {
         folders.map(|folder| dir.join(folder)).collect()
     }
 
+    /// Returns the scripts that guards and tools run from the project's folder, relative to it.
+    pub fn scripts(&self) -> impl Iterator<Item = &PathBuf> {
+        self.guards.scripts().chain(self.tools.iter().flat_map(|tool| &tool.scripts))
+    }
+
     /// Returns the paths of the permission files that were read, and of the scripts that guards
     /// run, relative to [`dir`](Self::dir).
     pub fn guard_files(&self) -> Vec<&Path> {
@@ -182,7 +187,7 @@ impl Project {
             .chain(guards::FILES)
             .chain(guards::SCRIPT_FOLDERS)
             .map(Path::new)
-            .chain(self.guards.scripts().map(PathBuf::as_path));
+            .chain(self.scripts().map(PathBuf::as_path));
         // Also list the files that were actually read. Their paths may differ in letter case from
         // the standard locations, or they may be links that point outside those locations.
         let read =

@@ -1,15 +1,19 @@
 //! Loads custom tools, each of which is defined by one TOML file.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use abide_runner::{Effect, ToolSpec};
 use serde_json::{Map, Value, json};
 
 use crate::{
-    Severity,
+    HookFormat, Severity,
     field::Field,
     filter::BUILTIN,
     folder::{Dialect, File, Folder, extension, stem},
+    guards::scripts,
     syntax::{self, Kind},
     variables,
 };
@@ -29,6 +33,9 @@ pub struct CommandTool {
     pub spec: ToolSpec,
     /// The command to run.
     pub command: Command,
+    /// The project's scripts that the command runs through `$ABIDE_PROJECT_DIR`, relative to the
+    /// project's folder.
+    pub scripts: Vec<PathBuf>,
     /// How long one call may take.
     pub timeout: Option<Duration>,
     /// The names of the secret variables that are passed to the tool's process.
@@ -49,6 +56,21 @@ pub enum Command {
 }
 
 impl Command {
+    /// The variables that name the project's folder.
+    pub const PROJECT_VARIABLES: [&str; 3] =
+        ["ABIDE_PROJECT_DIR", "CLAUDE_PROJECT_DIR", "CURSOR_PROJECT_DIR"];
+
+    /// Returns the command with `dir` in place of each argument's `${ABIDE_PROJECT_DIR}` and of the
+    /// [other tools' names](Self::PROJECT_VARIABLES) for it. A shell expands them itself.
+    #[must_use]
+    pub fn in_project(&self, dir: &Path) -> Self {
+        let Self::Argv(words) = self else { return self.clone() };
+        let expand =
+            |word: String, name| word.replace(&format!("${{{name}}}"), &dir.to_string_lossy());
+        let word = |word: &String| Self::PROJECT_VARIABLES.into_iter().fold(word.clone(), expand);
+        Self::Argv(words.iter().map(word).collect())
+    }
+
     pub(crate) fn read(field: Field<'_>) -> Option<Self> {
         match &field.node.kind {
             Kind::Text(_) => field.text().map(Self::Shell),
@@ -107,7 +129,13 @@ fn read(file: &File<'_>, name: String) -> Option<CommandTool> {
         let spec = ToolSpec::new(name, description?, schema?)
             .with_effect(effect.unwrap_or_default())
             .with_approval(needs_approval.unwrap_or(false));
-        Some(CommandTool { spec, command: command?, timeout, secrets, file: file.path.clone() })
+        // A tool's own script, and any script that gets secrets, must not come from the workspace.
+        // Other scripts, such as `./gradlew`, are meant to be the workspace's.
+        let written = command?;
+        let (pinned, found) = scripts::pin(written.clone(), &file.folder.dir, HookFormat::Abide);
+        let is_pinned = !secrets.is_empty() || found.iter().any(|it| it.starts_with("bot"));
+        let (command, scripts) = if is_pinned { (pinned, found) } else { (written, Vec::new()) };
+        Some(CommandTool { spec, command, scripts, timeout, secrets, file: file.path.clone() })
     })?
 }
 

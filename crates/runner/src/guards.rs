@@ -138,7 +138,7 @@ pub enum Decision {
     Failed,
     /// The call does not run, or the prompt's run fails. After a call, the model gets the reason.
     Deny,
-    /// Like `Deny`, and the agent's run fails without starting another call.
+    /// Like `Deny`, and the agent's run fails without starting another write or subagent.
     Stop,
 }
 

@@ -17,16 +17,13 @@ use std::{
 use abide_process::{Capture, Exit, Launcher, ProcessSpec, unblock};
 use abide_project::{Command, GuardHook, HookFormat, Project};
 use abide_runner::{
-    AgentOptions, Session, ToolError,
+    AgentOptions, CallRedactor, Session, ToolError,
     guards::{Decision, Guard, Query, Stage, Subject, Verdict},
     review::{Call, CallPattern, CallRule, PathBase, PathPattern, Permissions},
 };
 use async_trait::async_trait;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-/// The variables that name the project's folder. A list of arguments can refer to them too.
-const PROJECT_VARIABLES: [&str; 3] =
-    ["ABIDE_PROJECT_DIR", "CLAUDE_PROJECT_DIR", "CURSOR_PROJECT_DIR"];
 /// The exit status with which a hook denies a call, in every format.
 const DENY_STATUS: i32 = 2;
 /// The number of bytes that are reported from the end of a failed command's output.
@@ -117,6 +114,7 @@ impl CommandGuard {
         query: &Query<'_>,
         session: &Session,
     ) -> Result<Verdict, ToolError> {
+        let redactor = CallRedactor::start(session, &Map::new()).await;
         let input = match self.hook.format {
             HookFormat::Abide => own::input(&self.hook, query, session),
             HookFormat::Claude => claude::input(&self.hook, query, session),
@@ -132,6 +130,7 @@ impl CommandGuard {
         let secrets = session.secrets.clone();
         let (output, errors) =
             unblock(move || (output.text(&secrets), errors.text(&secrets))).await;
+        let output = redactor.finish(output).await;
         let (output, errors) = (output.trim_start_matches('\u{feff}').trim(), errors.trim());
 
         let json = json_in(output);
@@ -169,14 +168,11 @@ impl CommandGuard {
         session: &Session,
     ) -> Result<ProcessSpec, ToolError> {
         let Self { hook, project_dir, .. } = self;
-        let mut spec = match command {
-            Command::Shell(line) => ProcessSpec::shell(line),
+        let mut spec = match command.in_project(project_dir) {
+            Command::Shell(line) => ProcessSpec::shell(&line),
             Command::Argv(words) => {
-                let dir = project_dir.to_string_lossy();
-                let expand = |word: String, name| word.replace(&format!("${{{name}}}"), &dir);
-                let mut words =
-                    words.iter().map(|it| PROJECT_VARIABLES.into_iter().fold(it.clone(), expand));
-                ProcessSpec::new(words.next().ok_or("its command is empty")?).args(words)
+                let (program, arguments) = words.split_first().ok_or("its command is empty")?;
+                ProcessSpec::new(program).args(arguments)
             }
         };
         if hook.format == HookFormat::Abide {
@@ -184,7 +180,7 @@ impl CommandGuard {
         }
         spec = spec
             .envs(&hook.variables)
-            .envs(PROJECT_VARIABLES.map(|name| (name, project_dir)))
+            .envs(Command::PROJECT_VARIABLES.map(|name| (name, project_dir)))
             .env("ABIDE_WORKSPACE", &*session.workspace)
             .env("ABIDE_PURPOSE", if query.purpose.is_live() { "live" } else { "eval" });
         for name in &hook.secrets {

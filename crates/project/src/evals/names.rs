@@ -75,7 +75,7 @@ impl Names {
                 arguments.insert(tool.spec.name.clone(), listed.keys().cloned().collect());
             }
         }
-        let subagents = subagents::load(&folder, &custom).into_keys();
+        let subagents = subagents::load(&folder, &custom, &mut Vec::new()).into_keys();
         let servers = Folder::open(dir)?;
         Ok(Self {
             subagents: subagents.chain(["general".to_owned()]).collect(),
@@ -86,7 +86,8 @@ impl Names {
                 .chain(custom)
                 .collect(),
             arguments,
-            has_servers: !mcp::load(&servers, env).is_empty() || servers.finish().is_err(),
+            has_servers: !mcp::load(&servers, env, &Default::default()).is_empty()
+                || servers.finish().is_err(),
         })
     }
 

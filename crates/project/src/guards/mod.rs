@@ -8,7 +8,7 @@ mod cursor;
 mod hook;
 pub(crate) mod rules;
 mod sandbox;
-mod scripts;
+pub(crate) mod scripts;
 
 use std::{collections::BTreeSet, path::PathBuf};
 
@@ -98,6 +98,13 @@ impl Restrictions {
         project.guards.hooks = own.chain(hooks).collect();
         project.guards.sandbox = sandbox.request(folder, &project.settings.hosting);
     }
+}
+
+/// Returns whether `key`, in another tool's file, names a list or table of restrictions.
+pub(crate) fn is_restricting_key(key: &str) -> bool {
+    let key = key.to_lowercase();
+    ["ask", "hooks", "permissions", "pretooluse", "sandbox"].contains(&key.as_str())
+        || ["deny", "denied", "disallowed", "before"].iter().any(|word| key.contains(word))
 }
 
 /// Reads a file like `.cursorignore` as one rule that denies reading the paths that it lists.

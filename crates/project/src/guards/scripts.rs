@@ -1,6 +1,6 @@
-//! Finds the project's scripts in a hook's command.
+//! Finds the project's scripts in the command of a hook or a tool.
 //!
-//! A hook may run in a checkout that the agent or a stranger has written, so its command must name
+//! A command may run in a checkout that the agent or a stranger has written, so it must name
 //! the project's own copy of a script. That copy is then protected like a settings file.
 
 use std::{
@@ -24,7 +24,7 @@ static PROJECT_DIR: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"^\$\{?[A-Z]+_PROJECT_DIR[^/]*/").expect("the pattern is valid"));
 
 /// Returns `command` with each relative path to a script in `dir` made absolute, and the scripts.
-pub(super) fn pin(command: Command, dir: &Path, format: HookFormat) -> (Command, Vec<PathBuf>) {
+pub(crate) fn pin(command: Command, dir: &Path, format: HookFormat) -> (Command, Vec<PathBuf>) {
     let mut finder =
         Finder { dir, format, expects_program: true, is_first: true, found: Vec::new() };
     let command = match command {

@@ -116,7 +116,8 @@ fn a_restriction_that_cannot_be_enforced_is_an_error() {
         "PreToolUse": [{"hooks": [{"type": "command"}]}],
         "PreTooUse": []},
         "sandbox": {"enabled": true, "filesystem": {"denyRead": ["**/.env"]}},
-        "deniedMcpServers": [{"serverUrl": "https://*"}]}"#;
+        "deniedMcpServers": [{"serverUrl": "https://*"}],
+        "disallowedTools": ["Bash"], "disallowedTools": []}"#;
     assert_refused(
         &[(SETTINGS, text), (".cursor/permissions.json", r#"{"terminalDenylist": ["a | b"]}"#)],
         &[
@@ -129,6 +130,7 @@ fn a_restriction_that_cannot_be_enforced_is_an_error() {
             ".claude/settings.json:7: error: unknown key `PreTooUse`",
             ".claude/settings.json:8: error: abide's sandbox cannot enforce the pattern `**/.env`",
             ".claude/settings.json:9: error: `deniedMcpServers` must be",
+            ".claude/settings.json:10: error: `disallowedTools` is set again",
             ".cursor/permissions.json:1: error: `a | b`",
         ],
     );

@@ -11,6 +11,7 @@ use crate::{
     guards::Decision,
     journal::{Answer, CallOutcome, Hold, HoldCause},
     review::{self, Rule},
+    task,
 };
 
 pub(crate) const INTERRUPTED: &str = "This call was interrupted, and its outcome is unknown: it \
@@ -94,15 +95,18 @@ pub(super) fn decide(run: &Run, active: &Active, call: &Call, rules: &Rules) -> 
             again, or deny to continue without it";
         return gate.hold(HoldCause::Interrupted, reason);
     }
-    if let Some(reason) = &run.stopped_by_guard {
-        return gate.refuse(format!("The call was not run: {reason}"));
-    }
     let (decision, reason) = match run.verdict_before(call, &tool.spec, rules) {
         Before::Unasked => return GateDecision::GuardCall,
         Before::Unguarded => (Decision::Pass, ""),
         Before::Answered(verdict) => (verdict.decision, verdict.reason.as_str()),
     };
     if decision >= Decision::Deny {
+        return gate.refuse(format!("The call was not run: {reason}"));
+    }
+    // A read is not refused, because it may already be running beside the call that was stopped.
+    if let Some(reason) = &run.stopped_by_guard
+        && (effect != Effect::Read || name == task::NAME)
+    {
         return gate.refuse(format!("The call was not run: {reason}"));
     }
     if let Some((hold, answer)) = &call.hold {

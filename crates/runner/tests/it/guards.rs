@@ -128,10 +128,10 @@ async fn an_approval_does_not_cover_arguments_that_a_new_guard_has_changed() {
 async fn a_guard_can_stop_the_run_or_keep_its_prompt_from_the_model() {
     let rig = Rig::new();
     let stops = guard(|it| (it == "after a").then(|| Verdict::new(Decision::Stop, "enough")));
-    let prompt = once("root", [call("send", "a"), call("send", "b")]);
+    let prompt = once("root", [call("look", "a"), call("look", "c"), call("send", "b")]);
     let outcome = run(&rig.options().guard(stops), &prompt).await;
     assert_eq!(outcome.reason.as_deref(), Some("the hook mine stopped the run: enough"));
-    assert_eq!((outcome.status, rig.ran()), (Status::Failed, vec!["a".to_owned()]));
+    assert_eq!((outcome.status, rig.ran()), (Status::Failed, vec!["a".to_owned(), "c".to_owned()]));
 
     for (answer, status) in [
         ((|_| Some(Verdict::deny(""))) as fn(&str) -> _, Status::Failed),

@@ -135,7 +135,18 @@ impl Workspace {
         let stores = session.stores.iter().filter_map(|path| resolve(path).ok()).collect();
         let (secrets, is_sandboxed) = (session.secrets.clone(), session.sandbox.is_some());
         let (rules, written) = Default::default();
-        Ok(Self { root, dir, protected, hidden, stores, rules, secrets, is_sandboxed, cancel, written })
+        Ok(Self {
+            root,
+            dir,
+            protected,
+            hidden,
+            stores,
+            rules,
+            secrets,
+            is_sandboxed,
+            cancel,
+            written,
+        })
     }
 
     /// Resolves `path`, which need not exist. Fails if it is denied, hidden or outside the

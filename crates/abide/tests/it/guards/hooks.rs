@@ -181,3 +181,21 @@ fn a_hook_in_another_workspace_runs_the_projects_script() {
     let call = tool_call(&site, "shell", &json!({"command": "true"}));
     call.args(["--workspace", "../checkout"]).is_refused("/checkout");
 }
+
+#[test]
+fn a_tool_in_another_workspace_runs_its_own_script_from_the_project() {
+    let site = project();
+    site.write(
+        "bot/tools/own.toml",
+        "description = 'A tool.'\ncommand = ['sh', 'bot/tools/own.sh']",
+    );
+    site.define_tool("build", "sh build.sh", "");
+    for (tool, script, expected) in
+        [("own", "bot/tools/own.sh", "project\n"), ("build", "build.sh", "checkout\n")]
+    {
+        site.write(script, "echo project");
+        site.write(format!("../checkout/{script}"), "echo checkout");
+        let call = tool_call(&site, tool, &json!({})).args(["--workspace", "../checkout"]);
+        assert_eq!(call.succeeds().stdout, expected);
+    }
+}

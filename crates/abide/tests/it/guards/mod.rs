@@ -103,6 +103,17 @@ fn a_repositorys_claude_settings_hold_and_cannot_be_overwritten() {
 }
 
 #[test]
+fn the_settings_hold_from_a_subdirectory_that_has_its_own_instructions() {
+    let site = project();
+    site.write(SETTINGS, r#"{"permissions": {"deny": ["Edit(/app/gen/**)"]}}"#);
+    site.write("app/AGENTS.md", "Be brief.");
+    site.git_init();
+    let calls = json!([["write", {"path": site.project.join("app/gen/a"), "content": ""}]]);
+    let results = results(run(&site, &calls).in_dir(site.project.join("app")));
+    assert_contains(&results[0], "`Edit(/app/gen/**)`");
+}
+
+#[test]
 fn an_ask_rule_holds_a_call_and_a_search_skips_what_needs_approval() {
     let site = project();
     site.write(SETTINGS, r#"{"permissions": {"ask": ["Read(private/**)"]}}"#);
