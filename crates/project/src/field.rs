@@ -134,17 +134,19 @@ impl<'a> Field<'a> {
             if !keys.insert(key) {
                 let message =
                     format!("`{key}` is set again later in the file; remove one of the two");
-                // The earlier value is lost, which must not happen to a restriction.
-                let is_restriction = guards::is_restricting_key(key);
-                let severity =
-                    if is_restriction { Severity::Error } else { self.file.dialect.severity() };
-                field.report(severity, message);
+                field.report(self.severity_for(Some(key)), message);
             } else if !matches!(node.kind, Kind::Null) {
                 fields.push(field);
             }
         }
         fields.reverse();
         Some(fields)
+    }
+
+    /// Returns the severity of losing the value of `key`. A lost restriction is always an error.
+    fn severity_for(self, key: Option<&str>) -> Severity {
+        let is_restriction = key.is_some_and(guards::is_restricting_key);
+        if is_restriction { Severity::Error } else { self.file.dialect.severity() }
     }
 
     /// Reads a table with `read`, and then reports the keys that `read` did not request.
@@ -159,7 +161,7 @@ impl<'a> Field<'a> {
             let is_typo = closest_match(key, table.known.iter().copied()).is_some();
             if self.file.dialect == Dialect::Abide || is_typo {
                 let message = format!("unknown key `{key}`; {}", suggestion(key, &table.known));
-                field.report(self.file.dialect.severity(), message);
+                field.report(self.severity_for(guards::misspelt_key(key, &table.known)), message);
             } else {
                 field.note_unused(key);
             }

@@ -126,6 +126,7 @@ fn read(file: &File<'_>, top: &Path) -> Option<Skill> {
                 field.key
             );
             field.report(Severity::Warning, message);
+            table.ignore_rest();
             return None;
         }
         let (body, file) = (body.to_owned(), file.path.clone());
@@ -148,8 +149,11 @@ fn restriction<'a>(table: &mut Table<'a>) -> Option<Field<'a>> {
         }
         can_block
     };
-    let hooks = table.get("hooks").filter(blocks);
-    hooks.or(table.get("disallowed-tools").filter(|list| list.items().next().is_some()))
+    // Only keys that are present are requested, or `allowed-tools` would look like a misspelling.
+    let mut get = |key| table.has(key).then(|| table.get(key)).flatten();
+    let lists = [get("disallowed-tools"), get("disallowedTools")].into_iter().flatten();
+    let mut lists = lists.filter(|list| list.items().next().is_some());
+    get("hooks").filter(blocks).or(lists.next())
 }
 
 fn truncate_description(file: &File<'_>, mut description: String) -> String {

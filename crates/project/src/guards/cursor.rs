@@ -83,10 +83,6 @@ fn hooks(table: &mut Table<'_>, hooks: &mut Vec<GuardHook>) {
         let entries = items(table.get(event.0));
         hooks.extend(entries.filter_map(|it| it.table(|table| handler(it, table, event))?));
     }
-    // These are events of their own, although their names are close to those of blocking events.
-    for key in ["beforeTabFileRead", "subagentStop"] {
-        table.get(key).into_iter().for_each(|it| it.note_unused(key));
-    }
     finish_table(table, &blocking_events());
 }
 

@@ -23,7 +23,6 @@ use crate::{
     Project, Severity,
     field::{Field, Table},
     folder::{Dialect, Folder},
-    problem::closest_match,
 };
 
 /// The other tools' files that restrict an agent.
@@ -103,7 +102,8 @@ impl Restrictions {
 /// Returns whether `key`, in another tool's file, names a list or table of restrictions.
 pub(crate) fn is_restricting_key(key: &str) -> bool {
     let key = key.to_lowercase();
-    ["ask", "hooks", "permissions", "pretooluse", "sandbox"].contains(&key.as_str())
+    ["ask", "hooks", "permissions", "pretooluse", "readonly", "sandbox", "tools"]
+        .contains(&key.as_str())
         || ["deny", "denied", "disallowed", "before"].iter().any(|word| key.contains(word))
 }
 
@@ -119,11 +119,20 @@ fn ignored(folder: &Folder, path: &str) -> Option<CallRule> {
     }
 }
 
+/// Returns the one of `keys` that `key` is almost certainly a misspelling of.
+///
+/// This is stricter than the search for suggestions, because a match stops the project from loading
+/// and other tools have many keys. For example, `tools` is not a misspelling of `hooks`.
+pub(crate) fn misspelt_key<'k>(key: &str, keys: &[&'k str]) -> Option<&'k str> {
+    let distance = |other: &str| strsim::osa_distance(&key.to_lowercase(), &other.to_lowercase());
+    keys.iter().copied().find(|other| distance(other) <= 1 + usize::from(other.len() >= 10))
+}
+
 /// Reports an error for each unread key of `table` that looks like a misspelling of `keys`, whose
 /// restrictions would otherwise be lost. The other unread keys are recorded as unused.
 fn finish_table(table: &mut Table<'_>, keys: &[&str]) {
     for field in table.take_rest() {
-        match closest_match(field.key, keys.iter().copied()) {
+        match misspelt_key(field.key, keys) {
             Some(intended) => {
                 let message = format!("unknown key `{}`; did you mean `{intended}`?", field.key);
                 field.report(Severity::Error, message);
