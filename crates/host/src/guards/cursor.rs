@@ -80,7 +80,8 @@ pub(super) async fn input(hook: &GuardHook, query: &Query<'_>, session: &Session
     let sent = arguments::for_hook(call, GENERAL);
     let more = match (hook.event, &call.tool.origin) {
         ("beforeShellExecution" | "afterShellExecution", _) => {
-            json!({"command": sent["command"], "sandbox": session.sandbox.is_some(), "output": output})
+            let is_sandboxed = session.sandbox.is_some();
+            json!({"command": sent["command"], "sandbox": is_sandboxed, "output": output})
         }
         ("beforeMCPExecution" | "afterMCPExecution", ToolOrigin::Mcp { server, tool }) => json!({
             "tool_name": tool,
@@ -91,12 +92,14 @@ pub(super) async fn input(hook: &GuardHook, query: &Query<'_>, session: &Session
         ("beforeReadFile", _) => {
             let (session, path) = (session.clone(), text([&sent["file_path"]]));
             let content = unblock(move || content(&session, Path::new(&path))).await;
-            json!({"file_path": sent["file_path"], "content": content.unwrap_or_default(), "attachments": []})
+            let content = content.unwrap_or_default();
+            json!({"file_path": sent["file_path"], "content": content, "attachments": []})
         }
         ("afterFileEdit", _) => {
             let (old, new) =
                 (text([&sent["old_string"]]), text([&sent["new_string"], &sent["content"]]));
-            json!({"file_path": sent["file_path"], "edits": [{"old_string": old, "new_string": new}]})
+            let edit = json!({"old_string": old, "new_string": new});
+            json!({"file_path": sent["file_path"], "edits": [edit]})
         }
         ("subagentStart", _) => json!({
             "subagent_type": sent["subagent_type"],

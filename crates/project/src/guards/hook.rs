@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use abide_runner::{guards::Stage, review::CallPattern};
-use regex::Regex;
+use regex::{Regex, RegexBuilder};
 
 use super::scripts;
 use crate::{Command, Hook, Severity, field::Field, folder::Folder, syntax::Kind};
@@ -179,7 +179,7 @@ impl Matcher {
     pub(super) fn regex(field: Field<'_>) -> Self {
         let regex = match &field.node.kind {
             Kind::Text(text) if matches!(text.trim(), "" | "*") => return Self::default(),
-            Kind::Text(text) => Regex::new(text).ok(),
+            Kind::Text(text) => RegexBuilder::new(text).case_insensitive(true).build().ok(),
             _ => None,
         };
         if regex.is_none() {

@@ -139,7 +139,7 @@ fn a_restriction_that_cannot_be_enforced_is_an_error() {
 #[test]
 fn every_file_and_key_that_restricts_nothing_is_named_and_stops_nothing() {
     let text = r#"{"$schema": "x", "model": "opus", "tools": {}, "sandbox": {"enabled": false},
-        "permissions": {"defaultMode": "acceptEdits", "deny": ["// Web", "WebFetch(domain:a.test)"]},
+        "permissions": {"defaultMode": "acceptEdits", "deny": ["// Web", "WebFetch(domain:a)"]},
         "hooks": {"Stop": [{"hooks": [{"type": "agent"}]}],
           "PostToolUse": [{"hooks": [{"command": "x", "async": true}]}]}}"#;
     let project = load(&[
@@ -188,7 +188,8 @@ fn modes_restrict_the_root_agent_and_local_settings_override_shared_ones() {
 
 #[test]
 fn another_tools_sandbox_becomes_a_request_for_ours() {
-    let text = r#"{"permissions": {"allow": ["WebFetch(domain:c.test)"]}, "sandbox": {"enabled": true,
+    let text = r#"{"permissions": {"allow": ["WebFetch(domain:c.test)"]},
+        "sandbox": {"enabled": true,
         "network": {"allowedDomains": ["A.test", "*.b.test"], "deniedDomains": ["x.b.test"]},
         "filesystem": {"denyRead": ["~/.aws", "./keys/**"]}}}"#;
     let request = load(&[(SETTINGS, text)]).guards.sandbox.unwrap();
@@ -230,8 +231,8 @@ fn a_hook_runs_the_projects_own_script_which_is_then_protected() {
 #[test]
 fn a_subagents_front_matter_limits_its_calls_and_defines_its_hooks() {
     let text = "---\ntools: Read Bash(git add:*, git diff:*) mcp__db__query(x)\n\
-        disallowedTools: Read(.env)\nmaxTurns: 3\nhooks:\n  PreToolUse:\n    - matcher: Bash\n      \
-        hooks:\n        - type: command\n          command: 'exit 2'\n---\nBody";
+        disallowedTools: Read(.env)\nmaxTurns: 3\nhooks:\n  PreToolUse:\n    \
+        - matcher: Bash\n      hooks:\n        - type: command\n          command: exit 2\n---\nA";
     let project = load(&[(".claude/agents/a.md", text)]);
     let (subagent, hook) = (&project.subagents[0], &project.guards.hooks[0]);
     let patterns = subagent.tools.only_calls["shell"].iter().map(|rule| rule.pattern.clone());

@@ -131,8 +131,8 @@ fn a_subagents_patterns_and_hooks_bind_it_and_its_descendants_only() {
     let site = project();
     site.write(
         ".claude/agents/gitter.md",
-        "---\ntools: Bash(git:*), Read\nhooks:\n  PreToolUse:\n    - matcher: Read\n      hooks:\n        \
-         - command: echo No reading >&2; exit 2\n---\nUse git.",
+        "---\ntools: Bash(git:*), Read\nhooks:\n  PreToolUse:\n    \
+         - matcher: Read\n      hooks:\n        - command: echo No reading >&2; exit 2\n---\nGo.",
     );
     site.write("bot/subagents/free.md", "Do anything.");
     site.write("README", "text");
