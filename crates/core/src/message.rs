@@ -77,8 +77,9 @@ impl From<&str> for Content {
 ///
 /// Each `native` field contains the data that the provider's client needs to send the block back
 /// exactly as it was received. That data is only ever sent to the model that produced it. When the
-/// model, the system prompt or the tools change, the runner removes all reasoning blocks and
-/// `native` fields.
+/// model changes, the runner removes all reasoning blocks and `native` fields. When the system
+/// prompt, the tools or the earlier messages change, it keeps only the
+/// [portable fields](crate::ModelOptions::portable_fields).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "camelCase")]
 #[non_exhaustive]
@@ -220,6 +221,9 @@ pub struct Reply {
     /// The reason that the reply ended.
     #[serde(default, skip_serializing_if = "StopReason::is_complete")]
     pub stop: StopReason,
+    /// The provider's explanation of why the reply is not complete, if it gave one.
+    #[serde(default, rename = "stopDetail", skip_serializing_if = "Option::is_none")]
+    pub stop_detail: Option<String>,
     /// The tokens that the request and the reply used.
     pub usage: Usage,
 }
@@ -255,6 +259,12 @@ impl Reply {
     pub fn calls(&self) -> impl Iterator<Item = &ToolCall> {
         self.blocks.iter().filter_map(Block::as_call)
     }
+
+    /// Returns whether the reply is the start of an answer that the next reply continues.
+    pub fn is_partial_answer(&self) -> bool {
+        matches!(self.stop, StopReason::Length | StopReason::Paused)
+            && self.calls().next().is_none()
+    }
 }
 
 /// The reason that a reply ended.
@@ -268,9 +278,16 @@ pub enum StopReason {
     /// The reply was truncated at the output limit. If its last block is a call, that call never
     /// runs.
     Length,
-    /// The model or the provider's filter refused to continue. If the reply's last block is a call,
-    /// that call never runs.
+    /// The model or the provider's filter refused to continue. The runner discards the reply and
+    /// asks again.
     Refusal,
+    /// The provider paused a long turn. The runner sends the reply back, so that the turn resumes.
+    Paused,
+    /// The reply filled the context window. The runner discards it and summarises older messages.
+    ContextFull,
+    /// The reply ended for any other reason, such as a call that the provider could not parse. The
+    /// runner discards the reply and asks again.
+    Abnormal,
 }
 
 impl StopReason {

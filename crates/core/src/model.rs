@@ -1,6 +1,6 @@
 //! The traits that model providers implement, with their request and error types.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
@@ -25,6 +25,27 @@ pub trait Model: Send + Sync + 'static {
         request: &ModelRequest,
         on_delta: &OnDelta<'_>,
     ) -> Result<Reply, ModelError>;
+
+    /// Adds the client's own choices about the form of requests to `options`.
+    ///
+    /// The runner calls this when a run starts or switches model, and journals the result. A
+    /// resumed run therefore sends the same bytes, even if the client would now choose otherwise.
+    /// This method must not do I/O.
+    fn pin(&self, _options: &mut ModelOptions) {}
+
+    /// Returns the size of the context window for requests with these options, if it is known.
+    ///
+    /// The runner summarises a conversation that approaches this size. This method must not do I/O.
+    fn context_tokens(&self, _options: &ModelOptions) -> Option<u64> {
+        None
+    }
+
+    /// Returns whether a person wrote the replies in advance, as for a test.
+    ///
+    /// The runner accepts an empty answer from such a model, and lets it repeat a failing call.
+    fn is_scripted(&self) -> bool {
+        false
+    }
 }
 
 /// Resolves the model names that agents use.
@@ -84,6 +105,14 @@ pub struct ModelOptions {
     /// reasoning is not requested.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub effort: Option<String>,
+    /// The variations of its API that the client has [chosen](Model::pin). Only the client
+    /// interprets the names.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub dialect: BTreeSet<String>,
+    /// The keys of a [block's](crate::Block) `native` object that stay valid when the system
+    /// prompt, the tools or the earlier messages change. The client [sets](Model::pin) this.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub portable_fields: BTreeSet<String>,
 }
 
 /// A callback that receives the pieces of a reply as they stream in. The pieces are only displayed,
@@ -122,9 +151,30 @@ pub enum ModelError {
     /// The request exceeds the model's context window.
     #[error("{0}")]
     TooLong(String),
-    /// The provider will never accept this request. The agent's run fails.
+    /// A server error that mentions the context window, which concurrent requests may have filled.
+    /// The runner retries with backoff, then tries one summary, and then suspends the tree.
+    #[error("{0}")]
+    MaybeTooLong(String),
+    /// The provider will never accept this conversation, for example because of its content
+    /// policy. The agent's run fails.
     #[error("{0}")]
     Rejected(String),
+    /// The provider refused the request for a reason that the client does not recognise. If the
+    /// conversation is long, the runner tries one summary. Otherwise it suspends the tree.
+    #[error("{0}")]
+    Unexplained(String),
+    /// The provider refused reasoning from an earlier reply. The runner removes all reasoning from
+    /// the conversation and asks again.
+    #[error("{0}")]
+    InvalidReasoning(String),
+    /// The provider needs requests in another form. The runner journals `options` and asks again.
+    #[error("{message}")]
+    Incompatible {
+        /// A description of the failure.
+        message: String,
+        /// The options to use for the rest of the run.
+        options: Box<ModelOptions>,
+    },
 }
 
 impl ModelError {
@@ -136,6 +186,10 @@ impl ModelError {
     /// Returns the message, so that the caller can redact or shorten it.
     pub fn message_mut(&mut self) -> &mut String {
         let (Self::Transient { message, .. }
+        | Self::Incompatible { message, .. }
+        | Self::MaybeTooLong(message)
+        | Self::Unexplained(message)
+        | Self::InvalidReasoning(message)
         | Self::Settings(message)
         | Self::TooLong(message)
         | Self::Rejected(message)) = self;
