@@ -176,6 +176,11 @@ impl Context {
             if let Some(password) = providers.base_url_password(provider) {
                 secrets = secrets.with(provider.base_url_variable(), password);
             }
+            let variable = provider.headers_variable();
+            secrets = self.variables.add(secrets, [variable]);
+            for (number, value) in (1..).zip(providers.header_secrets(provider)) {
+                secrets = secrets.with(format!("{variable}-{number}"), value);
+            }
         }
         if self.settings.redact_key_shapes == Some(false) {
             secrets.without_shapes()

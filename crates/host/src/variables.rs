@@ -56,13 +56,14 @@ impl Variables {
         set.fold(secrets, |secrets, (name, value)| secrets.with(name, value))
     }
 
-    /// Returns the providers, with their keys and base URLs.
+    /// Returns the providers, with their keys, base URLs and extra headers.
     pub(crate) fn providers(&self) -> Providers {
         let variable = |name| self.get(name).unwrap_or_default();
         Provider::ALL.iter().fold(Providers::new(), |providers, &provider| {
             providers
                 .with_key(provider, variable(provider.key_variable()))
                 .with_base_url(provider, variable(provider.base_url_variable()))
+                .with_headers(provider, variable(provider.headers_variable()))
         })
     }
 

@@ -5,7 +5,8 @@
 //! | Name | Model |
 //! |---|---|
 //! | `anthropic/NAME` | Anthropic Messages |
-//! | `openai/NAME` | OpenAI Chat Completions, or any compatible server |
+//! | `openai/NAME` | Responses at OpenAI itself, and Chat Completions at any compatible server |
+//! | `openai-chat/NAME` | OpenAI Chat Completions |
 //! | `openai-responses/NAME` | OpenAI Responses |
 //! | `script/PATH` | a [`Script`] |
 //!
@@ -22,6 +23,8 @@
 //! error, and the runner decides whether to retry.
 
 mod api;
+mod catalogue;
+mod dialect;
 mod http;
 mod json;
 mod providers;

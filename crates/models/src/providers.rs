@@ -6,11 +6,12 @@ use abide_core::{Model, ModelError, Models};
 
 use crate::{
     Script,
-    api::{Anthropic, Api, Chat, Responses},
-    http::{Client, Endpoint, Limits, Pool},
+    dialect::Family,
+    http::{Client, Endpoint, Limits, Pool, headers},
 };
 
-const FORMS: &str = "anthropic/NAME, openai/NAME, openai-responses/NAME or script/PATH";
+const FORMS: &str =
+    "anthropic/NAME, openai/NAME, openai-chat/NAME, openai-responses/NAME or script/PATH";
 
 /// A model service that is configured with an API key and a base URL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,7 +19,7 @@ const FORMS: &str = "anthropic/NAME, openai/NAME, openai-responses/NAME or scrip
 pub enum Provider {
     /// The provider of `anthropic/NAME` models.
     Anthropic,
-    /// The provider of `openai/NAME` and `openai-responses/NAME` models.
+    /// The provider of `openai/NAME`, `openai-chat/NAME` and `openai-responses/NAME` models.
     OpenAi,
 }
 
@@ -39,6 +40,15 @@ impl Provider {
         match self {
             Self::Anthropic => "ANTHROPIC_BASE_URL",
             Self::OpenAi => "OPENAI_BASE_URL",
+        }
+    }
+
+    /// Returns the name of the environment variable that contains the provider's [extra
+    /// headers](Providers::with_headers).
+    pub fn headers_variable(self) -> &'static str {
+        match self {
+            Self::Anthropic => "ANTHROPIC_CUSTOM_HEADERS",
+            Self::OpenAi => "OPENAI_CUSTOM_HEADERS",
         }
     }
 
@@ -88,14 +98,16 @@ impl Providers {
         Self::default()
     }
 
-    /// Creates providers whose [keys](Provider::key_variable) and [base
-    /// URLs](Provider::base_url_variable) are read from the environment.
+    /// Creates providers whose [keys](Provider::key_variable), [base
+    /// URLs](Provider::base_url_variable) and [extra headers](Provider::headers_variable) are read
+    /// from the environment.
     pub fn from_env() -> Self {
         let variable = |name| env::var_os(name).unwrap_or_default().to_string_lossy().into_owned();
         Provider::ALL.iter().fold(Self::new(), |providers, &provider| {
             providers
                 .with_key(provider, variable(provider.key_variable()))
                 .with_base_url(provider, variable(provider.base_url_variable()))
+                .with_headers(provider, variable(provider.headers_variable()))
         })
     }
 
@@ -117,6 +129,19 @@ impl Providers {
         self
     }
 
+    /// Sets the extra headers of a provider's requests, written one to a line as `Name: value`.
+    ///
+    /// An extra header replaces one of the same name that the client would send.
+    #[must_use]
+    pub fn with_headers(mut self, provider: Provider, headers: impl AsRef<str>) -> Self {
+        let text = headers.as_ref().trim_start_matches('\u{feff}').trim();
+        // A value may end in a quote, so remove only a pair of quotes around the whole text.
+        let unquote = |quote: &char| text.strip_prefix(*quote)?.strip_suffix(*quote);
+        self.account_mut(provider).headers =
+            ['"', '\''].iter().find_map(unquote).unwrap_or(text).into();
+        self
+    }
+
     /// Sets the directory against which a relative `script/PATH` is resolved.
     #[must_use]
     pub fn with_script_dir(mut self, dir: impl Into<PathBuf>) -> Self {
@@ -126,7 +151,7 @@ impl Providers {
 
     /// Sets how long a request may receive nothing before it fails, including the time to connect.
     ///
-    /// The default is 5 minutes.
+    /// The default is 5 minutes. A stream of nothing but keep-alives may last six times as long.
     #[must_use]
     pub fn with_idle_timeout(mut self, timeout: Duration) -> Self {
         self.limits.idle_timeout = timeout;
@@ -142,11 +167,19 @@ impl Providers {
 
     /// Returns the password in a provider's base URL, if any. Treat it as a secret, like the key.
     pub fn base_url_password(&self, provider: Provider) -> Option<String> {
-        let account = match provider {
+        Endpoint::password_in(self.account(provider).base_url.as_deref()?)
+    }
+
+    /// Returns the values in a provider's extra headers that must be treated as secrets.
+    pub fn header_secrets(&self, provider: Provider) -> impl Iterator<Item = &str> {
+        headers::secrets(&self.account(provider).headers)
+    }
+
+    fn account(&self, provider: Provider) -> &Account {
+        match provider {
             Provider::Anthropic => &self.anthropic,
             Provider::OpenAi => &self.openai,
-        };
-        Endpoint::password_in(account.base_url.as_deref()?)
+        }
     }
 
     fn account_mut(&mut self, provider: Provider) -> &mut Account {
@@ -156,10 +189,11 @@ impl Providers {
         }
     }
 
-    fn client<A: Api>(&self, account: &Account, model: &str) -> Result<Arc<dyn Model>, String> {
-        let Account { base_url, key, pool } = account;
-        let endpoint = Endpoint::new(A::PROVIDER, A::PATH, base_url.as_deref(), key.as_deref())?;
-        Ok(Arc::new(Client::<A>::new(model, endpoint, pool.clone(), self.limits)))
+    fn client(&self, family: Family, model: &str) -> Result<Arc<dyn Model>, String> {
+        let provider = family.provider();
+        let Account { base_url, key, headers, pool } = self.account(provider);
+        let root = Endpoint::new(provider, base_url.as_deref(), key.as_deref(), headers)?;
+        Ok(Arc::new(Client::new(family, model, root, pool.clone(), self.limits)))
     }
 
     fn model(&self, name: &str) -> Result<Arc<dyn Model>, String> {
@@ -168,9 +202,10 @@ impl Providers {
             return Err(format!("{name:?} is not a full model name: write {FORMS}"));
         };
         match provider {
-            "anthropic" => self.client::<Anthropic>(&self.anthropic, model),
-            "openai" => self.client::<Chat>(&self.openai, model),
-            "openai-responses" => self.client::<Responses>(&self.openai, model),
+            "anthropic" => self.client(Family::Anthropic, model),
+            "openai" => self.client(Family::OpenAi, model),
+            "openai-chat" => self.client(Family::Chat, model),
+            "openai-responses" => self.client(Family::Responses, model),
             "script" => match Script::load(self.script_dir.join(model)) {
                 Ok(script) => Ok(Arc::new(script)),
                 Err(error) => Err(error.to_string()),
@@ -189,8 +224,8 @@ impl Models for Providers {
     /// # Errors
     ///
     /// Returns [`ModelError::Settings`] if the name is malformed or its provider is unknown, if the
-    /// provider's key is missing or invalid, if its base URL is invalid, or if a script cannot be
-    /// loaded. A key is required only for a provider's default host.
+    /// provider's key is missing or invalid, if its base URL or extra headers are invalid, or if a
+    /// script cannot be loaded. A key is required only for a provider's default host.
     fn resolve(&self, name: &str) -> Result<Arc<dyn Model>, ModelError> {
         self.model(name).map_err(ModelError::Settings)
     }
@@ -200,15 +235,17 @@ impl Models for Providers {
 struct Account {
     key: Option<String>,
     base_url: Option<String>,
+    headers: String,
     pool: Pool,
 }
 
-/// Prints neither the key nor the URL, because a URL can also contain a secret.
+/// Prints no values, because a URL or a header can also contain a secret.
 impl fmt::Debug for Account {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Account")
             .field("has_key", &self.key.is_some())
             .field("has_base_url", &self.base_url.is_some())
+            .field("has_headers", &!self.headers.is_empty())
             .finish()
     }
 }

@@ -16,7 +16,7 @@ const NO_TEXT: &str = "(empty message)";
 const NO_OUTPUT: &str = "(no output)";
 /// The user message that is inserted after a reply if no message follows it. Few models can
 /// continue their own reply.
-const CONTINUE_PROMPT: &str = "Continue.";
+pub(super) const CONTINUE_PROMPT: &str = "Continue.";
 
 const MAX_NAME_CHARS: usize = 64;
 

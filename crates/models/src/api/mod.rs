@@ -3,7 +3,10 @@
 mod anthropic;
 mod chat;
 mod history;
+mod packing;
 mod responses;
+mod schema;
+mod stop;
 
 use std::ops::ControlFlow;
 
@@ -14,17 +17,17 @@ use abide_core::{
 use serde_json::{Value, json};
 
 use crate::{
-    Provider,
+    dialect::Variation,
     http::Failure,
     json::{Object, ValueExt, replace_lone_surrogates},
 };
 pub(crate) use anthropic::Anthropic;
-pub(crate) use chat::Chat;
+pub(crate) use chat::{Chat, PORTABLE_CHAT_FIELDS};
+pub(crate) use packing::{MAX_TOOLS, Packed};
 pub(crate) use responses::Responses;
 
 /// The wire format of one API.
 pub(crate) trait Api: 'static {
-    const PROVIDER: Provider;
     /// The part of the endpoint's path that follows `/v1`.
     const PATH: &str;
 
@@ -48,6 +51,21 @@ pub(crate) trait Assembler: Send {
     fn finish(self) -> Result<Reply, Failure>;
 }
 
+/// Returns whether a stream's event adds to the reply, and does more than keep the stream alive.
+pub(crate) fn is_progress(event: &Value) -> bool {
+    fn has_content(value: &Value) -> bool {
+        match value {
+            Value::String(text) => !text.is_empty(),
+            Value::Array(items) => items.iter().any(has_content),
+            Value::Object(fields) => (fields.iter())
+                .any(|(key, field)| key != "type" && key != "role" && has_content(field)),
+            _ => false,
+        }
+    }
+    let parts = [&event["delta"], &event["item"], &event["choices"][0]["delta"]];
+    event["content_block"].is_object() || parts.into_iter().any(has_content)
+}
+
 /// Passes `piece` to `on_delta`, unless it contains no text.
 fn emit_delta<'a>(on_delta: &OnDelta<'_>, kind: fn(&'a str) -> Delta<'a>, piece: &'a Value) {
     if !piece.text().is_empty() {
@@ -56,12 +74,18 @@ fn emit_delta<'a>(on_delta: &OnDelta<'_>, kind: fn(&'a str) -> Delta<'a>, piece:
 }
 
 /// Returns a tool's declaration in the form that the APIs share, with its schema at `schema_key`.
-fn declare(tool: &ToolSpec, schema_key: &str) -> Object {
+fn declare(tool: &ToolSpec, schema_key: &str, options: &ModelOptions) -> Object {
     // JSON Schema allows `type` and `properties` to be omitted, but both providers require them.
     let mut schema = tool.input_schema.clone().into_object();
     schema.insert("type".into(), "object".into());
     schema.entry("properties").or_insert_with(|| json!({}));
-    json!({ "name": tool.name, "description": tool.description, schema_key: schema }).into_object()
+    let mut description = tool.description.clone();
+    if Variation::PlainSchemas.is_in(options)
+        && let Some(removed) = schema::flatten(&mut schema)
+    {
+        description += &format!("\n\nThe arguments must also satisfy this JSON Schema: {removed}");
+    }
+    json!({ "name": tool.name, "description": description, schema_key: schema }).into_object()
 }
 
 /// Builds a tool call. `arguments` is usually JSON text, but some servers send an object instead.

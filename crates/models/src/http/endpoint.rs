@@ -1,32 +1,39 @@
-//! The URL and the API key for a provider's requests.
+//! The URL, the API key and the headers for a provider's requests.
 
 use std::cmp::Reverse;
 
 use abide_http::is_local;
-use reqwest::{RequestBuilder, header::CONTENT_TYPE};
+use reqwest::{
+    RequestBuilder,
+    header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap},
+};
 use url::Url;
 
+use super::headers;
 use crate::Provider;
 
 /// Shorter values are not redacted. They are placeholders for local servers, and would match
 /// ordinary words.
 const MIN_SECRET_BYTES: usize = 6;
 
+#[derive(Clone)]
 pub(crate) struct Endpoint {
     pub(super) provider: Provider,
     pub(super) url: Url,
     key: Option<String>,
+    headers: HeaderMap,
+    header_secrets: Vec<String>,
 }
 
 impl Endpoint {
-    /// Validates the base URL and the key.
+    /// Validates the base URL, the key and the extra headers, and returns the root of the API.
     ///
-    /// Errors never quote either value, because a key may have been put in the wrong variable.
+    /// Errors never quote a value, because a key may have been put in the wrong variable.
     pub(crate) fn new(
         provider: Provider,
-        path: &str,
         base_url: Option<&str>,
         key: Option<&str>,
+        extra_headers: &str,
     ) -> Result<Self, String> {
         let (key_variable, url_variable) = (provider.key_variable(), provider.base_url_variable());
         let default_url = format!("https://{}", provider.default_host());
@@ -35,10 +42,18 @@ impl Endpoint {
                 "{url_variable} {problem}: write it like {default_url} or http://localhost:8080"
             )
         })?;
-        url.set_path(&format!("{}{path}", api_root(provider, url.path())));
+        url.set_path(&api_root(provider, url.path()));
+        let headers = headers::parse(extra_headers).map_err(|problem| {
+            let variable = provider.headers_variable();
+            format!("{variable} {problem}: write each header on its own line as `Name: value`")
+        })?;
+        let header_secrets = headers::secrets(extra_headers).map(str::to_owned).collect();
+        let needs_key = url.host_str() == Some(provider.default_host())
+            && !headers.contains_key(AUTHORIZATION)
+            && !headers.contains_key("x-api-key");
 
         match key {
-            None if url.host_str() == Some(provider.default_host()) => Err(format!(
+            None if needs_key => Err(format!(
                 "{key_variable} is not set: set it to your key, or set {url_variable} to a server \
                  that does not need a key"
             )),
@@ -46,8 +61,15 @@ impl Endpoint {
                 "{key_variable} contains a line break or another invalid character: copy the key \
                  again"
             )),
-            _ => Ok(Self { provider, url, key: key.map(str::to_owned) }),
+            _ => Ok(Self { provider, url, key: key.map(str::to_owned), headers, header_secrets }),
         }
+    }
+
+    /// Returns the endpoint at `path` below this one.
+    pub(super) fn join(&self, path: &str) -> Self {
+        let mut joined = self.clone();
+        joined.url.set_path(&format!("{}{path}", self.url.path().trim_end_matches('/')));
+        joined
     }
 
     /// Returns the password in a base URL, without percent-decoding it.
@@ -60,11 +82,13 @@ impl Endpoint {
         if self.provider == Provider::Anthropic {
             post = post.header("anthropic-version", "2023-06-01");
         }
-        match (&self.key, self.provider) {
+        let post = match (&self.key, self.provider) {
             (Some(key), Provider::Anthropic) => post.header("x-api-key", key),
             (Some(key), Provider::OpenAi) => post.bearer_auth(key),
             (None, _) => post,
-        }
+        };
+        // An extra header replaces any of these that has the same name.
+        post.headers(self.headers.clone())
     }
 
     /// Returns the URL without its credentials and query, for use in messages.
@@ -72,12 +96,13 @@ impl Endpoint {
         format!("{}{}", self.url.origin().ascii_serialization(), self.url.path())
     }
 
-    /// Redacts the key, the URL's password and the URL's query values from a server's message.
+    /// Redacts the key, the headers, and the URL's password and query from a server's message.
     pub(super) fn redact(&self, text: &str) -> String {
         let query = self.url.query().unwrap_or_default().split('&');
         let mut secrets: Vec<_> = (query.filter_map(|pair| Some(pair.split_once('=')?.1)))
             .chain(self.url.password())
             .chain(self.key.as_deref())
+            .chain(self.header_secrets.iter().map(String::as_str))
             .filter(|secret| secret.len() >= MIN_SECRET_BYTES)
             .collect();
         secrets.sort_by_key(|secret| Reverse(secret.len()));

@@ -1,42 +1,22 @@
 //! Classifies a failed request by what the runner should do about it.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use abide_core::ModelError;
-use abide_http::{causes, header, retry_after};
-use reqwest::{StatusCode, header::HeaderMap};
+use abide_core::{ModelError, Reply, StopReason};
+use abide_http::causes;
 use serde_json::Value;
 
-use super::Endpoint;
-use crate::json::{self, ValueExt};
+use super::{
+    attempt::{Attempt, Remedy},
+    report::{Kind, Report},
+};
+use crate::json::ValueExt;
 
 const MAX_MESSAGE_BYTES: usize = 600;
 
-// Providers have no common error codes for the next three causes, and some send only a message.
-const TOO_LONG: &[&str] = &[
-    "context_length_exceeded",
-    "exceed_context_size",
-    "request_too_large",
-    "string_above_max_length",
-    "context length",
-    "context limit",
-    "context size",
-    "context window",
-    "exceeds the maximum number of tokens",
-    "input is too long",
-    "maximum prompt length",
-    "prompt is too long",
-    "request too large",
-];
-const NO_CREDIT: &[&str] = &[
-    "billing_error",
-    "billing_hard_limit_reached",
-    "billing_not_active",
-    "insufficient_quota",
-    "api usage limits",
-    "credit balance",
-];
-const BAD_KEY: &[&str] = &["invalid_api_key", "api key not valid", "incorrect api key"];
+/// The delay after a rate limit that names none. Most limits are per minute, and the runner's six
+/// retries then last that long.
+const RATE_LIMIT_DELAY: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
 pub(crate) enum Failure {
@@ -45,6 +25,8 @@ pub(crate) enum Failure {
     NoClient(reqwest::Error),
     Network(reqwest::Error),
     IdleTimeout(Duration),
+    /// The stream stayed alive for this long without adding to the reply.
+    NoProgress(Duration),
     /// The body ended before the reply was complete.
     Unfinished,
     InvalidJson(serde_json::Error),
@@ -56,29 +38,7 @@ pub(crate) enum Failure {
     Reported(Report),
 }
 
-/// An error that the provider reported.
-#[derive(Debug, Default)]
-pub(crate) struct Report {
-    /// The HTTP status, or `None` if the error arrived in the body of a successful response.
-    status: Option<StatusCode>,
-    /// The error's `code` and `type` fields, if it has them.
-    codes: Vec<String>,
-    message: String,
-    retry_after: Option<Duration>,
-}
-
 impl Failure {
-    /// Creates a failure from a response with an unsuccessful status.
-    pub(super) fn from_status(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Self {
-        let mut report = Report::from_body(body);
-        if status.is_redirection() {
-            let location = header(headers, "location").and_then(|it| it.split('?').next());
-            report.message = format!("redirects are not followed ({})", location.unwrap_or("?"));
-        }
-        let retry_after = retry_after(headers, SystemTime::now());
-        Self::Reported(Report { status: Some(status), retry_after, ..report })
-    }
-
     /// Creates a failure from the data of an event that is named `error`.
     pub(super) fn reported_in(data: &[u8]) -> Self {
         Self::Reported(Report::from_body(data))
@@ -99,7 +59,10 @@ impl Failure {
     }
 
     /// Converts the failure to a [`ModelError`], with a one-line message that contains no secrets.
-    pub(super) fn into_model_error(self, endpoint: &Endpoint) -> ModelError {
+    ///
+    /// If the provider failed only to parse its model's output, returns an abnormal reply instead.
+    /// The runner then asks again a few times, and does not wait for an outage to end.
+    pub(super) fn into_result(self, attempt: &Attempt<'_>) -> Result<Reply, ModelError> {
         let (kind, what) = match &self {
             Self::UnsupportedContent => {
                 (Kind::Rejected, "does not support this kind of message".into())
@@ -114,6 +77,9 @@ impl Failure {
                 (Kind::of_network(error), format!("{what}: {}", root_cause(error)))
             }
             Self::IdleTimeout(limit) => (Kind::Transient, format!("sent nothing for {limit:?}")),
+            Self::NoProgress(limit) => {
+                (Kind::Transient, format!("sent nothing but keep-alives for {limit:?}"))
+            }
             Self::Unfinished => (Kind::Transient, "stopped before the reply was complete".into()),
             Self::InvalidJson(error) => (Kind::Transient, format!("sent invalid JSON: {error}")),
             Self::NotAReply => {
@@ -124,18 +90,39 @@ impl Failure {
             }
             Self::Reported(report) => (report.kind(), report.describe()),
         };
+        let endpoint = attempt.endpoint;
         let message = format!("{} {}", endpoint.address(), one_line(&endpoint.redact(&what)));
         let (key, url) = (endpoint.provider.key_variable(), endpoint.provider.base_url_variable());
         let settings_error = |advice: &str| {
             ModelError::Settings(format!("{}; check {advice}", message.trim_end_matches('.')))
         };
-        match kind {
-            Kind::Transient => {
-                let retry_after = if let Self::Reported(it) = self { it.retry_after } else { None };
-                ModelError::Transient { message, retry_after }
+        let report = if let Self::Reported(report) = &self { Some(report) } else { None };
+        match report.and_then(|report| attempt.remedy(report, kind)) {
+            Some(Remedy::Options(options)) => {
+                return Err(ModelError::Incompatible { message, options: Box::new(options) });
             }
+            Some(Remedy::Setting(setting)) => return Err(settings_error(&setting)),
+            None => {}
+        }
+        let retry_after = report.and_then(|report| report.retry_after);
+        Err(match kind {
+            Kind::MalformedCall => {
+                let mut reply = Reply::default().with_stop(StopReason::Abnormal);
+                reply.stop_detail = Some(message);
+                return Ok(reply);
+            }
+            Kind::Transient => ModelError::Transient { message, retry_after },
+            Kind::RateLimited => ModelError::Transient {
+                message,
+                retry_after: retry_after.or(Some(RATE_LIMIT_DELAY)),
+            },
             Kind::TooLong => ModelError::TooLong(message),
+            Kind::MaybeTooLong => ModelError::MaybeTooLong(message),
             Kind::Rejected => ModelError::Rejected(message),
+            Kind::BadReasoning => ModelError::InvalidReasoning(message),
+            Kind::Unexplained => ModelError::Unexplained(message),
+            Kind::BadAccount => settings_error("the account's status and settings"),
+            Kind::NoWorkspace => settings_error(endpoint.provider.headers_variable()),
             Kind::BadKey => settings_error(key),
             Kind::NoCredit => settings_error("the account's credit and spending limit"),
             Kind::NotFound => settings_error(&format!("the model's name and {url}")),
@@ -143,19 +130,8 @@ impl Failure {
             Kind::Untrusted => {
                 settings_error(&format!("{url} and the CA certificates (SSL_CERT_FILE)"))
             }
-        }
+        })
     }
-}
-
-enum Kind {
-    Transient,
-    TooLong,
-    Rejected,
-    BadKey,
-    NoCredit,
-    NotFound,
-    WrongAddress,
-    Untrusted,
 }
 
 impl Kind {
@@ -166,73 +142,6 @@ impl Kind {
             Some(rustls::Error::InvalidMessage(_)) if error.is_connect() => Self::WrongAddress,
             _ => Self::Transient,
         }
-    }
-}
-
-impl Report {
-    fn from_body(body: &[u8]) -> Self {
-        match json::parse(body) {
-            Ok(value) => Self::from_json(&value),
-            Err(_) => Self { message: String::from_utf8_lossy(body).into(), ..Self::default() },
-        }
-    }
-
-    fn from_json(value: &Value) -> Self {
-        let value = value.get(0).unwrap_or(value);
-        let error = value.get("error").filter(|error| !error.is_null()).unwrap_or(value);
-        let codes = [&error["code"], &error["type"]].into_iter().filter_map(|code| match code {
-            Value::String(code) => Some(code.clone()),
-            Value::Number(status) => Some(status.to_string()),
-            _ => None,
-        });
-        let message = [&error["message"], &error["detail"], &value["message"], error]
-            .into_iter()
-            .find_map(Value::as_str)
-            .map_or_else(|| error.to_string(), str::to_owned);
-        Self { codes: codes.collect(), message, ..Self::default() }
-    }
-
-    fn kind(&self) -> Kind {
-        let words = format!("{} {}", self.codes.join(" "), self.message).to_lowercase();
-        let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
-        let implied = || self.codes.iter().find_map(|code| implied_status(code));
-        match self.status.map(|status| status.as_u16()).or_else(implied) {
-            Some(300..400 | 405 | 407 | 501) => Kind::WrongAddress,
-            Some(402) => Kind::NoCredit,
-            _ if mentions(NO_CREDIT) => Kind::NoCredit,
-            Some(401 | 403) => Kind::BadKey,
-            _ if mentions(BAD_KEY) => Kind::BadKey,
-            Some(404 | 410) => Kind::NotFound,
-            _ if mentions(&["model_not_found", "invalid model", "not a valid model"]) => {
-                Kind::NotFound
-            }
-            Some(413) => Kind::TooLong,
-            _ if mentions(TOO_LONG) => Kind::TooLong,
-            Some(408 | 409 | 425 | 429 | 498 | 499) => Kind::Transient,
-            Some(400..=499) => Kind::Rejected,
-            _ => Kind::Transient,
-        }
-    }
-
-    fn describe(&self) -> String {
-        let what = match self.status {
-            Some(status) => format!("responded with status {}", status.as_u16()),
-            None => "failed during the reply".to_owned(),
-        };
-        if self.message.trim().is_empty() { what } else { format!("{what}: {}", self.message) }
-    }
-}
-
-/// Returns the HTTP status that corresponds to an error code that arrived during a stream.
-fn implied_status(code: &str) -> Option<u16> {
-    match code {
-        "invalid_request_error" | "invalid_prompt" => Some(400),
-        _ if code.ends_with("_policy") || code.ends_with("_policy_violation") => Some(400),
-        "authentication_error" => Some(401),
-        "permission_error" => Some(403),
-        "not_found_error" => Some(404),
-        "rate_limit_exceeded" => Some(429),
-        _ => code.parse().ok().filter(|status| (400..600).contains(status)),
     }
 }
 

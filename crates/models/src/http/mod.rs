@@ -1,24 +1,35 @@
 //! Sends one request to any [`Api`] over HTTP, and reads the reply.
 
+mod attempt;
 mod endpoint;
 mod events;
 mod failure;
+pub(crate) mod headers;
 mod pool;
+mod report;
 
-use std::{marker::PhantomData, ops::ControlFlow, time::Duration};
+use std::{ops::ControlFlow, sync::OnceLock, time::Duration};
 
-use abide_core::{Model, ModelError, ModelRequest, OnDelta, Reply, async_trait};
+use abide_core::{Model, ModelError, ModelOptions, ModelRequest, OnDelta, Reply, async_trait};
 use reqwest::{Response, header::CONTENT_TYPE};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use crate::{
-    api::{Api, Assembler},
+    api::{Anthropic, Api, Assembler, Chat, Packed, Responses, is_progress},
+    catalogue,
+    dialect::Family,
     json::{self, EventParser},
 };
+use attempt::Attempt;
 pub(crate) use endpoint::Endpoint;
 use events::{Event, EventSplitter};
 pub(crate) use failure::Failure;
 pub(crate) use pool::Pool;
+use report::Report;
+
+/// For how many idle timeouts a stream may send only keep-alives. The bound is generous, because a
+/// model that hides its reasoning sends nothing else while it reasons.
+const KEEP_ALIVE_TIMEOUTS: u32 = 6;
 
 /// The maximum number of bytes to read from the body of an error response.
 const MAX_ERROR_BYTES: usize = 64 << 10;
@@ -38,53 +49,98 @@ impl Default for Limits {
     }
 }
 
-pub(crate) struct Client<A> {
+pub(crate) struct Client {
+    family: Family,
     model: String,
-    endpoint: Endpoint,
+    /// The root of the provider's APIs.
+    root: Endpoint,
     pool: Pool,
     limits: Limits,
-    api: PhantomData<fn() -> A>,
+    context_tokens: OnceLock<Option<u64>>,
 }
 
 #[async_trait]
-impl<A: Api> Model for Client<A> {
+impl Model for Client {
     async fn reply(
         &self,
         request: &ModelRequest,
         on_delta: &OnDelta<'_>,
     ) -> Result<Reply, ModelError> {
-        let attempt = async {
-            let response = self.send(request).await?;
+        let packed = Packed::of(request);
+        let request = packed.as_ref().map_or(request, |packed| &packed.request);
+        let mut reply = if self.family == Family::Anthropic {
+            self.attempt::<Anthropic>(request, on_delta).await?
+        } else if self.family.uses_responses(&request.options) {
+            self.attempt::<Responses>(request, on_delta).await?
+        } else {
+            self.attempt::<Chat>(request, on_delta).await?
+        };
+        if let Some(packed) = &packed {
+            packed.unpack(&mut reply);
+        }
+        Ok(reply)
+    }
+
+    fn pin(&self, options: &mut ModelOptions) {
+        self.family.pin(self.root.url.host_str().unwrap_or_default(), &self.model, options);
+    }
+
+    fn context_tokens(&self, options: &ModelOptions) -> Option<u64> {
+        // A run with no dialect was started by release 0.1.0. Its last request may have been sent
+        // already, so a summary must not replace it.
+        if options.dialect.is_empty() {
+            return None;
+        }
+        let origin = || self.root.url.origin().ascii_serialization();
+        *self.context_tokens.get_or_init(|| catalogue::context_tokens(&origin(), &self.model))
+    }
+}
+
+impl Client {
+    pub(crate) fn new(
+        family: Family,
+        model: &str,
+        root: Endpoint,
+        pool: Pool,
+        limits: Limits,
+    ) -> Self {
+        let (model, context_tokens) = (model.to_owned(), OnceLock::new());
+        Self { family, model, root, pool, limits, context_tokens }
+    }
+
+    async fn attempt<A: Api>(
+        &self,
+        request: &ModelRequest,
+        on_delta: &OnDelta<'_>,
+    ) -> Result<Reply, ModelError> {
+        let endpoint = &self.root.join(A::PATH);
+        let body = A::body(&self.model, request).map(|body| body.to_string());
+        let body_bytes = body.as_ref().map_or(0, String::len);
+        let exchange = async {
+            let post = endpoint.post(self.pool.client(&endpoint.url).await?).body(body?);
+            let response = self.within_idle_timeout(post.send()).await?;
             if response.status().is_success() {
                 self.read_reply(response, A::assembler(&request.options), on_delta).await
             } else {
                 Err(self.read_error(response).await)
             }
         };
-        attempt.await.map_err(|failure| failure.into_model_error(&self.endpoint))
-    }
-}
-
-impl<A: Api> Client<A> {
-    pub(crate) fn new(model: &str, endpoint: Endpoint, pool: Pool, limits: Limits) -> Self {
-        Self { model: model.to_owned(), endpoint, pool, limits, api: PhantomData }
-    }
-
-    async fn send(&self, request: &ModelRequest) -> Result<Response, Failure> {
-        let client = self.pool.client(&self.endpoint.url).await?;
-        let body = A::body(&self.model, request)?.to_string();
-        self.within_idle_timeout(self.endpoint.post(client).body(body).send()).await
+        let attempt = Attempt { endpoint, family: self.family, request, body_bytes };
+        exchange.await.or_else(|failure| failure.into_result(&attempt))
     }
 
     async fn read_error(&self, mut response: Response) -> Failure {
         let mut body = Vec::new();
         // Ignore errors while reading the body, because the status is enough to report the failure.
-        while body.len() < MAX_ERROR_BYTES
-            && let Ok(Some(chunk)) = self.within_idle_timeout(response.chunk()).await
-        {
-            body.extend_from_slice(&chunk);
-        }
-        Failure::from_status(response.status(), response.headers(), &body)
+        let reading = async {
+            while body.len() < MAX_ERROR_BYTES
+                && let Ok(Some(chunk)) = response.chunk().await
+            {
+                body.extend_from_slice(&chunk);
+            }
+        };
+        _ = timeout(self.limits.idle_timeout, reading).await;
+        Failure::Reported(Report::from_response(response.status(), response.headers(), &body))
     }
 
     /// Reads a successful response, which may or may not be streamed.
@@ -101,13 +157,18 @@ impl<A: Api> Client<A> {
         let mut received_bytes = 0_usize;
         // Buffer the body until the first event shows that it is a stream.
         let mut whole = Some(Vec::new());
-        let mut accept = |event: Event| match event.data.trim_ascii() {
+        let progress_timeout = self.limits.idle_timeout.saturating_mul(KEEP_ALIVE_TIMEOUTS);
+        let mut progressed_at = Instant::now();
+        let mut accept = |event: Event, progressed_at: &mut Instant| match event.data.trim_ascii() {
             b"" => Ok(ControlFlow::Continue(())),
             b"[DONE]" => Ok(ControlFlow::Break(())),
             data if event.is_error => Err(Failure::reported_in(data)),
             data => {
                 let event = parser.parse(data).map_err(Failure::InvalidJson)?;
                 Failure::check(&event)?;
+                if is_progress(&event) {
+                    *progressed_at = Instant::now();
+                }
                 assembler.accept(event, on_delta)
             }
         };
@@ -122,16 +183,19 @@ impl<A: Api> Client<A> {
             }
             for event in splitter.push(&chunk) {
                 whole = None;
-                if accept(event)?.is_break() {
+                if accept(event, &mut progressed_at)?.is_break() {
                     let rest = async { while let Ok(Some(_)) = response.chunk().await {} };
                     _ = timeout(DRAIN_TIMEOUT, rest).await;
                     return assembler.finish();
                 }
             }
+            if progressed_at.elapsed() > progress_timeout {
+                return Err(Failure::NoProgress(progress_timeout));
+            }
         }
 
         if let Some(event) = splitter.finish() {
-            _ = accept(event)?;
+            _ = accept(event, &mut progressed_at)?;
         } else if let Some(body) = whole {
             let label = response.headers().get(CONTENT_TYPE).and_then(|it| it.to_str().ok());
             let is_labelled = |kind| label.is_some_and(|label| label.contains(kind));

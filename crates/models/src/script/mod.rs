@@ -167,6 +167,10 @@ impl Model for Script {
         reply.usage = scripted.usage.map_or_else(|| estimate(request, &reply), Usage::from);
         Ok(reply)
     }
+
+    fn is_scripted(&self) -> bool {
+        true
+    }
 }
 
 fn estimate(request: &ModelRequest, reply: &Reply) -> Usage {

@@ -7,12 +7,11 @@ use abide_core::{ModelOptions, ModelRequest};
 use serde_json::Value;
 
 use super::{Api, Assembler};
-use crate::{Provider, http::Failure};
+use crate::http::Failure;
 
 pub(crate) struct Anthropic;
 
 impl Api for Anthropic {
-    const PROVIDER: Provider = Provider::Anthropic;
     const PATH: &str = "/messages";
 
     fn body(model: &str, request: &ModelRequest) -> Result<Value, Failure> {

@@ -6,7 +6,7 @@ use abide_core::{Block, Delta, OnDelta, Reply, StopReason, Usage};
 use serde_json::Value;
 
 use crate::{
-    api::{Assembler, emit_delta, native, read_call},
+    api::{Assembler, emit_delta, native, read_call, stop::Stop},
     http::Failure,
     json::{Object, ValueExt, append},
 };
@@ -15,7 +15,7 @@ use crate::{
 pub(super) struct ReplyBuilder {
     blocks: Vec<OpenBlock>,
     usage: Object,
-    stop: Option<StopReason>,
+    stop: Option<Stop>,
 }
 
 struct OpenBlock {
@@ -40,7 +40,7 @@ impl Assembler for ReplyBuilder {
             }
             "message_delta" => {
                 self.update_usage(&event["usage"]);
-                self.stop = stop_reason(&event["delta"]).or(self.stop);
+                self.stop = stop_reason(&event["delta"]).or(self.stop.take());
             }
             "message_stop" => {
                 self.stop.get_or_insert_default();
@@ -65,7 +65,7 @@ impl Assembler for ReplyBuilder {
         let mut blocks: Vec<_> = self.blocks.into_iter().map(OpenBlock::close).collect();
         // A thinking block that was truncated before its signature must not be sent back, because
         // the API would reject it.
-        if stop != StopReason::Complete
+        if stop.reason != StopReason::Complete
             && let Some(Block::Reasoning { native, .. }) = blocks.last_mut()
         {
             native.take_if(|it| it["type"] == "thinking" && it["signature"].text().is_empty());
@@ -75,7 +75,7 @@ impl Assembler for ReplyBuilder {
         usage.cache_read_tokens = counts["cache_read_input_tokens"].count();
         usage.cache_write_tokens = counts["cache_creation_input_tokens"].count();
         usage.reasoning_tokens = counts["output_tokens_details"]["thinking_tokens"].count();
-        Ok(Reply::new(blocks).with_stop(stop).with_usage(usage))
+        Ok(stop.apply_to(Reply::new(blocks).with_usage(usage)))
     }
 }
 
@@ -149,10 +149,11 @@ fn emit_text_of(block_or_delta: &Value, on_delta: &OnDelta<'_>) {
     emit_delta(on_delta, Delta::Reasoning, &block_or_delta["thinking"]);
 }
 
-fn stop_reason(message: &Value) -> Option<StopReason> {
-    Some(match message["stop_reason"].as_str()? {
-        "max_tokens" | "model_context_window_exceeded" => StopReason::Length,
-        "refusal" => StopReason::Refusal,
-        _ => StopReason::Complete,
-    })
+fn stop_reason(message: &Value) -> Option<Stop> {
+    let mut stop = Stop::read(message["stop_reason"].as_str().filter(|it| !it.is_empty())?);
+    let details = ["category", "explanation"].map(|key| message["stop_details"][key].as_str());
+    if details.iter().any(Option::is_some) {
+        stop.detail = Vec::from_iter(details.into_iter().flatten()).join(": ");
+    }
+    Some(stop)
 }

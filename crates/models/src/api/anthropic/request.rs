@@ -6,17 +6,16 @@ use serde_json::{Value, json};
 use crate::{
     api::{
         declare,
-        history::{self, NO_REPLY, Outcome, Part, Turn, is_blank},
+        history::{self, CONTINUE_PROMPT, NO_REPLY, Outcome, Part, Turn, is_blank},
         restore,
     },
+    dialect::messages_output_tokens,
     http::Failure,
+    json::ValueExt,
 };
 
-/// The API requires an output limit, and every current model accepts this value.
-const DEFAULT_MAX_TOKENS: u32 = 32_000;
-
 pub(super) fn body(model: &str, request: &ModelRequest) -> Result<Value, Failure> {
-    let max_tokens = request.options.max_output_tokens.unwrap_or(DEFAULT_MAX_TOKENS);
+    let max_tokens = messages_output_tokens(&request.options);
     let mut body = json!({ "model": model, "stream": true, "max_tokens": max_tokens });
     if let Some(effort) = &request.options.effort {
         body["thinking"] = json!({ "type": "adaptive", "display": "summarized" });
@@ -25,7 +24,8 @@ pub(super) fn body(model: &str, request: &ModelRequest) -> Result<Value, Failure
 
     let has_tools = !request.tools.is_empty();
     if has_tools {
-        body["tools"] = request.tools.iter().map(|tool| declare(tool, "input_schema")).collect();
+        let declare = |tool| declare(tool, "input_schema", &request.options);
+        body["tools"] = request.tools.iter().map(declare).collect();
         add_cache_breakpoint(&mut body["tools"]);
     }
     if !is_blank(&request.system) {
@@ -33,7 +33,9 @@ pub(super) fn body(model: &str, request: &ModelRequest) -> Result<Value, Failure
         add_cache_breakpoint(&mut body["system"]);
     }
 
-    let turns = history::turns(&request.messages, history::is_word)?;
+    let mut turns = history::turns(&request.messages, history::is_word)?;
+    // The API resumes a paused turn only if no user message follows it.
+    turns.dedup_by(|next, turn| is_paused(turn) && matches!(next, Turn::User(CONTINUE_PROMPT)));
     let mut messages: Vec<_> = turns.iter().map(|turn| message(turn, has_tools)).collect();
     // Set two cache breakpoints. The one at the end writes this request to the cache. The other
     // marks the end of the previous request, because the API searches only 20 blocks back for a
@@ -46,6 +48,13 @@ pub(super) fn body(model: &str, request: &ModelRequest) -> Result<Value, Failure
     }
     body["messages"] = messages.into();
     Ok(body)
+}
+
+/// Returns whether a turn ends in the use of a tool that the provider runs itself.
+fn is_paused(turn: &Turn<'_>) -> bool {
+    let Turn::Assistant(parts) = turn else { return false };
+    let Some(Part::Reasoning { native, .. }) = parts.last() else { return false };
+    ["_tool_use", "_tool_result"].iter().any(|suffix| native["type"].text().ends_with(suffix))
 }
 
 /// Converts a turn to a message.

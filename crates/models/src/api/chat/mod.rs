@@ -8,12 +8,15 @@ use abide_core::{ModelOptions, ModelRequest};
 use serde_json::Value;
 
 use super::{Api, Assembler};
-use crate::{Provider, http::Failure};
+use crate::http::Failure;
+
+/// The native fields that do not depend on the earlier messages, and that DeepSeek, Moonshot and
+/// Gemini need back. `reasoning_details` is not one of them, because it can be signed by Anthropic.
+pub(crate) const PORTABLE_CHAT_FIELDS: [&str; 2] = [reply::TEXT_FIELD, "extra_content"];
 
 pub(crate) struct Chat;
 
 impl Api for Chat {
-    const PROVIDER: Provider = Provider::OpenAi;
     const PATH: &str = "/chat/completions";
 
     fn body(model: &str, request: &ModelRequest) -> Result<Value, Failure> {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::calls::Calls;
 use crate::{
-    api::{Assembler, emit_delta, native, openai_usage},
+    api::{Assembler, emit_delta, native, openai_usage, stop::Stop},
     http::Failure,
     json::{Object, ValueExt, append},
 };
@@ -27,7 +27,7 @@ pub(super) struct ReplyBuilder {
     extra_content: Option<Value>,
     calls: Calls,
     is_refusal: bool,
-    stop: Option<StopReason>,
+    stop: Option<Stop>,
     usage: Usage,
 }
 
@@ -45,13 +45,14 @@ impl Assembler for ReplyBuilder {
         let message = reply["choices"][0].get("message").ok_or(Failure::NotAReply)?;
         self.add_content(message, on_delta);
         message["tool_calls"].items().iter().for_each(|call| self.calls.add_whole(call));
-        self.stop = Some(StopReason::Complete);
-        self.record_stop_and_usage(&reply)
+        self.record_stop_and_usage(&reply)?;
+        self.stop.get_or_insert_default();
+        Ok(())
     }
 
     fn finish(self) -> Result<Reply, Failure> {
         let stop = self.stop.ok_or(Failure::Unfinished)?;
-        let stop = if self.is_refusal { StopReason::Refusal } else { stop };
+        let stop = if self.is_refusal { Stop::new(StopReason::Refusal) } else { stop };
         let details = Some(self.reasoning_details).filter(|details| !details.is_empty());
         let mut fields = json!({
             TEXT_FIELD: self.reasoning_field,
@@ -65,7 +66,7 @@ impl Assembler for ReplyBuilder {
             native(fields).map(|it| Block::Reasoning { text: self.reasoning, native: Some(it) });
         let text = (!self.text.is_empty()).then(|| Block::text(self.text));
         let blocks = reasoning.into_iter().chain(text).chain(self.calls.finish().map(Block::Call));
-        Ok(Reply::new(blocks).with_stop(stop).with_usage(self.usage))
+        Ok(stop.apply_to(Reply::new(blocks).with_usage(self.usage)))
     }
 }
 
@@ -122,12 +123,14 @@ impl ReplyBuilder {
         let choice = &chunk["choices"][0];
         match choice["finish_reason"].text() {
             "" => {}
-            "length" | "model_length" => self.stop = Some(StopReason::Length),
-            "content_filter" => self.stop = Some(StopReason::Refusal),
-            reason @ ("error" | "abort" | "insufficient_system_resource") => {
+            reason @ ("error" | "abort" | "insufficient_system_resource" | "network_error") => {
                 return Err(Failure::reported(choice.get("error").unwrap_or(&reason.into())));
             }
-            _ => _ = self.stop.get_or_insert(StopReason::Complete),
+            // Some servers end every stream with `stop`, which must not hide an earlier reason.
+            spelling => match Stop::read(spelling) {
+                stop if stop.reason == StopReason::Complete => _ = self.stop.get_or_insert(stop),
+                stop => self.stop = Some(stop),
+            },
         }
         Ok(())
     }

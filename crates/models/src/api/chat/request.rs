@@ -1,6 +1,6 @@
 //! Builds the body of a Chat Completions request.
 
-use abide_core::ModelRequest;
+use abide_core::{ModelOptions, ModelRequest};
 use serde_json::{Value, json};
 
 use super::reply::TEXT_FIELD;
@@ -10,21 +10,27 @@ use crate::{
         history::{self, NO_REPLY, Part, Turn, is_blank},
         restore,
     },
+    dialect::Variation,
     http::Failure,
     json::ValueExt,
 };
+
+/// The signature that Google documents for a call that Gemini did not make itself.
+const NO_SIGNATURE: &str = "skip_thought_signature_validator";
 
 pub(super) fn body(model: &str, request: &ModelRequest) -> Result<Value, Failure> {
     let mut body =
         json!({ "model": model, "stream": true, "stream_options": { "include_usage": true } });
     if let Some(limit) = request.options.max_output_tokens {
-        body["max_completion_tokens"] = limit.into();
+        let is_older = Variation::MaxTokens.is_in(&request.options);
+        body[if is_older { "max_tokens" } else { "max_completion_tokens" }] = limit.into();
     }
     if let Some(effort) = &request.options.effort {
         body["reasoning_effort"] = effort.as_str().into();
     }
     if !request.tools.is_empty() {
-        let declare = |tool| json!({ "type": "function", "function": declare(tool, "parameters") });
+        let function = |tool| declare(tool, "parameters", &request.options);
+        let declare = |tool| json!({ "type": "function", "function": function(tool) });
         body["tools"] = request.tools.iter().map(declare).collect();
     }
 
@@ -35,7 +41,7 @@ pub(super) fn body(model: &str, request: &ModelRequest) -> Result<Value, Failure
     for turn in history::turns(&request.messages, is_valid_id)? {
         match turn {
             Turn::User(text) => messages.push(json!({ "role": "user", "content": text })),
-            Turn::Assistant(parts) => messages.push(assistant(&parts)),
+            Turn::Assistant(parts) => messages.push(assistant(&parts, &request.options)),
             Turn::Results(outcomes) => messages.extend(outcomes.iter().map(|outcome| {
                 let (id, content) = (&outcome.call_id, outcome.labelled());
                 json!({ "role": "tool", "tool_call_id": id, "content": content })
@@ -53,7 +59,7 @@ fn is_valid_id(id: &str) -> bool {
     (1..=40).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_graphic())
 }
 
-fn assistant(parts: &[Part<'_>]) -> Value {
+fn assistant(parts: &[Part<'_>], options: &ModelOptions) -> Value {
     let mut message = json!({ "role": "assistant" }).into_object();
     let mut content = String::new();
     let mut calls = Vec::new();
@@ -72,6 +78,17 @@ fn assistant(parts: &[Part<'_>]) -> Value {
                 calls.push(restore(call.source.native.as_ref(), fields));
             }
         }
+    }
+
+    // These providers require their fields even in messages that another model wrote.
+    if Variation::ReasoningContent.is_in(options) {
+        message.entry("reasoning_content").or_insert_with(|| " ".into());
+    }
+    if Variation::ThoughtSignatures.is_in(options)
+        && let Some(first) = calls.first_mut()
+        && first["extra_content"]["google"]["thought_signature"].text().is_empty()
+    {
+        first["extra_content"] = json!({ "google": { "thought_signature": NO_SIGNATURE } });
     }
 
     let mut message = Value::Object(message);

@@ -7,12 +7,11 @@ use abide_core::{ModelOptions, ModelRequest};
 use serde_json::Value;
 
 use super::{Api, Assembler};
-use crate::{Provider, http::Failure};
+use crate::http::Failure;
 
 pub(crate) struct Responses;
 
 impl Api for Responses {
-    const PROVIDER: Provider = Provider::OpenAi;
     const PATH: &str = "/responses";
 
     fn body(model: &str, request: &ModelRequest) -> Result<Value, Failure> {

@@ -6,7 +6,7 @@ use abide_core::{Block, Delta, OnDelta, Reply, StopReason};
 use serde_json::Value;
 
 use crate::{
-    api::{Assembler, emit_delta, native, openai_usage, read_call},
+    api::{Assembler, emit_delta, native, openai_usage, read_call, stop::Stop},
     http::Failure,
     json::ValueExt,
 };
@@ -69,16 +69,18 @@ impl Assembler for ReplyBuilder {
         let usage = openai_usage(&response["usage"], "input_tokens", "output_tokens");
         // Some servers report the status `completed` for a reply that reached the output limit.
         let is_at_limit = self.max_output_tokens.is_some_and(|it| usage.output_tokens >= it.into());
-        let is_refusal = response["incomplete_details"]["reason"] == "content_filter"
-            || items.iter().copied().flat_map(content).any(|part| part["type"] == "refusal");
+        let is_refusal = items.iter().copied().flat_map(content).any(|it| it["type"] == "refusal");
+        let reason = response["incomplete_details"]["reason"].text();
         let stop = match response["status"].text() {
             "failed" | "cancelled" | "in_progress" | "queued" => return Err(Failure::Unfinished),
-            _ if is_refusal => StopReason::Refusal,
-            "incomplete" => StopReason::Length,
-            _ if is_at_limit => StopReason::Length,
-            _ => StopReason::Complete,
+            _ if is_refusal => Stop::new(StopReason::Refusal),
+            _ if !reason.is_empty() => Stop::read(reason),
+            "incomplete" => Stop::new(StopReason::Length),
+            _ if is_at_limit => Stop::new(StopReason::Length),
+            "" => Stop::default(),
+            status => Stop::read(status),
         };
-        Ok(Reply::new(items.into_iter().map(block)).with_stop(stop).with_usage(usage))
+        Ok(stop.apply_to(Reply::new(items.into_iter().map(block)).with_usage(usage)))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Builds the body of a Responses request.
 
-use abide_core::ModelRequest;
+use abide_core::{ModelOptions, ModelRequest};
 use serde_json::{Value, json};
 
 use crate::{
@@ -9,6 +9,7 @@ use crate::{
         history::{self, NO_REPLY, Part, Turn, is_blank},
         restore,
     },
+    dialect::Variation,
     http::Failure,
     json::ValueExt,
 };
@@ -27,7 +28,8 @@ pub(super) fn body(model: &str, request: &ModelRequest) -> Result<Value, Failure
     if !request.tools.is_empty() {
         // `strict` must be disabled explicitly, or the API makes every optional argument required.
         let function = json!({ "type": "function", "strict": false });
-        let declare = |tool| restore(Some(&function), declare(tool, "parameters").into());
+        let declare =
+            |tool| restore(Some(&function), declare(tool, "parameters", &request.options).into());
         body["tools"] = request.tools.iter().map(declare).collect();
     }
     if !is_blank(&request.system) {
@@ -38,7 +40,7 @@ pub(super) fn body(model: &str, request: &ModelRequest) -> Result<Value, Failure
     for turn in history::turns(&request.messages, history::is_word)? {
         match turn {
             Turn::User(text) => input.push(json!({ "role": "user", "content": text })),
-            Turn::Assistant(parts) => input.extend(output_items(&parts)),
+            Turn::Assistant(parts) => input.extend(output_items(&parts, &request.options)),
             Turn::Results(outcomes) => input.extend(outcomes.iter().map(|outcome| {
                 let (id, output) = (&outcome.call_id, outcome.labelled());
                 json!({ "type": "function_call_output", "call_id": id, "output": output })
@@ -49,7 +51,7 @@ pub(super) fn body(model: &str, request: &ModelRequest) -> Result<Value, Failure
     Ok(body)
 }
 
-fn output_items(parts: &[Part<'_>]) -> Vec<Value> {
+fn output_items(parts: &[Part<'_>], options: &ModelOptions) -> Vec<Value> {
     let mut items: Vec<_> = parts.iter().filter_map(item).collect();
     // The API rejects a reasoning item that is not followed by the item that it produced.
     while items.pop_if(|item| item["type"] == "reasoning").is_some() {}
@@ -70,7 +72,19 @@ fn output_items(parts: &[Part<'_>]) -> Vec<Value> {
     if items.is_empty() {
         items.push(message(NO_REPLY, None));
     }
+    if Variation::PlainMessages.is_in(options) {
+        let lacks_id = |item: &&mut Value| item["type"] == "message" && item["id"].is_null();
+        items.iter_mut().filter(lacks_id).for_each(make_plain);
+    }
     items
+}
+
+/// Turns an output message into an input message, because the API defines the former with an id.
+fn make_plain(message: &mut Value) {
+    let parts = message["content"].items().iter();
+    let text: String = parts.flat_map(|it| [it["text"].text(), it["refusal"].text()]).collect();
+    *message = message.without(&["status"]).into();
+    message["content"] = if is_blank(&text) { NO_REPLY.into() } else { text.into() };
 }
 
 fn item(part: &Part<'_>) -> Option<Value> {

@@ -1,0 +1,85 @@
+//! Finds the part of a request that a provider objected to.
+
+use abide_core::{ModelOptions, ModelRequest};
+
+use super::{
+    Endpoint,
+    report::{Kind, Report},
+};
+use crate::dialect::Family;
+
+/// A low estimate of the size of a token in a request's body.
+const BYTES_PER_TOKEN: usize = 3;
+const OUTPUT_LIMIT_NAMES: [&str; 4] =
+    ["max_tokens", "max_completion_tokens", "max_output_tokens", "max_new_tokens"];
+
+/// A request as it was sent.
+pub(super) struct Attempt<'a> {
+    pub(super) endpoint: &'a Endpoint,
+    pub(super) family: Family,
+    pub(super) request: &'a ModelRequest,
+    pub(super) body_bytes: usize,
+}
+
+/// A change that could make a provider accept a request.
+pub(super) enum Remedy {
+    /// The runner can continue with these options.
+    Options(ModelOptions),
+    /// A person must check this setting.
+    Setting(String),
+}
+
+impl Attempt<'_> {
+    /// Returns the remedy for an error that is about the form of the request.
+    pub(super) fn remedy(&self, report: &Report, kind: Kind) -> Option<Remedy> {
+        if !matches!(kind, Kind::Unexplained | Kind::NotFound | Kind::TooLong) {
+            return None;
+        }
+        let (words, options) = (report.words(), &self.request.options);
+        if let Some(options) = self.family.adapt(self.request, &words) {
+            return Some(Remedy::Options(options));
+        }
+        if let Some(limit) = self.refused_output_limit(&words, kind) {
+            let setting = || Remedy::Setting(format!("max_output_tokens, which is {limit}"));
+            return Some(self.family.lower_output(options).map_or_else(setting, Remedy::Options));
+        }
+        let is_about_effort = ["effort", "thinking"].iter().any(|word| words.contains(word));
+        let setting = match (self.refused_tool(&words), &options.effort) {
+            _ if kind != Kind::Unexplained => return None,
+            (Some(tool), _) => format!("the definition of the tool {tool}, or exclude the tool"),
+            (None, Some(effort)) if is_about_effort => format!("effort, which is {effort:?}"),
+            (None, _) => return None,
+        };
+        Some(Remedy::Setting(setting))
+    }
+
+    /// Returns the request's output limit, if the provider refused it as too high.
+    ///
+    /// Some servers subtract the limit from the context window, and then report that the request is
+    /// too long. The limit is the cause if it exceeds the prompt, unless the user chose the limit
+    /// and a summary could shorten the prompt.
+    fn refused_output_limit(&self, words: &str, kind: Kind) -> Option<u32> {
+        let limit = self.family.output_tokens(&self.request.options)?;
+        let is_named = OUTPUT_LIMIT_NAMES.iter().any(|name| words.contains(name));
+        let is_quoted =
+            words.split(|c: char| !c.is_ascii_digit()).any(|it| it.parse() == Ok(limit));
+        let is_cause = match kind {
+            Kind::TooLong => {
+                (is_named || is_quoted)
+                    && (self.request.options.max_output_tokens.is_none()
+                        || self.request.messages.len() == 1)
+                    && self.body_bytes / BYTES_PER_TOKEN < limit as usize
+            }
+            _ => is_named,
+        };
+        is_cause.then_some(limit)
+    }
+
+    /// Returns the name of the tool that an error identifies by its index.
+    fn refused_tool(&self, words: &str) -> Option<&str> {
+        let prefixes = ["function_declarations[", "tools[", "tools."];
+        let (_, rest) = prefixes.iter().find_map(|prefix| words.split_once(prefix))?;
+        let index: usize = rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()?;
+        Some(&self.request.tools.get(index)?.name)
+    }
+}
