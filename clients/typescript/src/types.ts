@@ -88,6 +88,9 @@ type Payload =
   | { type: "cancelRequested" | "holdAnswered" | "claimed" | "runStarted" | "modelSwitched" }
   | { type: "overflowed" | "compacted" | "callReviewed" | "callStarted" | "checkpointed" }
   | { type: "workspaceNoticed"; text: string }
+  | { type: "replyDiscarded"; cause: string; reason: string }
+  | { type: "requestAdapted" | "reasoningDropped"; reason: string }
+  | { type: "loopNoticed"; text: string }
   | { type: "errandStarted" | "errandPutOff" | "errandFinished" | "runStalled" | "runConcluded" }
   | { type: "callTaken" | "callReturned" | "guardsAnswered" | "callRan" };
 

@@ -3,9 +3,9 @@
 use std::{collections::HashMap, sync::Arc};
 
 use abide_runner::{
-    CallId, Reply, Status, StopReason, ToolCall, Usage,
+    CallId, Reply, Status, ToolCall, Usage,
     inspect::Log,
-    journal::{CallOutcome, Event, HoldCause, Plan, Review},
+    journal::{CallOutcome, DiscardCause, Event, HoldCause, Plan, Review},
 };
 use abide_store_api::{AgentId, LocalAgentStore, RunId, Seq, StoreError};
 use serde_json::Value;
@@ -82,9 +82,7 @@ impl Run {
     }
 
     fn push_reply(&mut self, mut reply: Reply) {
-        let is_truncated =
-            |it: &mut Reply| it.stop == StopReason::Length && it.calls().next().is_none();
-        if let Some(start) = self.replies.pop_if(is_truncated) {
+        if let Some(start) = self.replies.pop_if(|it| it.is_partial_answer()) {
             reply.blocks.splice(..0, start.blocks);
         }
         self.replies.push(reply);
@@ -147,6 +145,11 @@ impl Reader {
             Event::ModelReplied(reply) => {
                 *spent += reply.usage;
                 run.push_reply(reply);
+            }
+            Event::ReplyDiscarded(discard) => {
+                *spent += discard.usage;
+                let is_abandoned = discard.cause == DiscardCause::ContextFull;
+                run.replies.pop_if(|it| is_abandoned && it.is_partial_answer());
             }
             Event::Compacted { usage, .. } => {
                 *spent += usage;

@@ -23,7 +23,8 @@ pub struct Limits {
     /// How many times a request is retried during an outage before the run is suspended.
     pub max_retries: u32,
     /// The size of the model's context. Older turns are summarised when a conversation approaches
-    /// it. If unset, they are summarised only after the provider rejects a request as too long.
+    /// it. If unset, the size is the [model's own](crate::Model::context_tokens). If that is
+    /// unknown too, turns are summarised only after the provider rejects a request as too long.
     pub context_tokens: Option<u64>,
 }
 

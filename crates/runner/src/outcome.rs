@@ -2,8 +2,8 @@ use abide_store_api::{AgentId, EventRange, LocalAgentStore, RunId, StoreExt, Tre
 use futures_util::TryStreamExt;
 
 use crate::{
-    Release, Result, Status, StopReason, SuspendCause, Suspension, Tally,
-    journal::{Event, codec},
+    Release, Result, Status, SuspendCause, Suspension, Tally,
+    journal::{DiscardCause, Event, codec},
     records::RunRow,
 };
 
@@ -72,12 +72,18 @@ impl Outcome {
             let mut events = store.all_events(tree.clone(), EventRange::Run(run.id.clone(), 0));
             let mut continues = false;
             while let Some(stored) = events.try_next().await? {
-                if let Event::ModelReplied(reply) = codec::decode(store, tree, &stored).await? {
-                    if !continues {
-                        text.clear();
+                match codec::decode(store, tree, &stored).await? {
+                    Event::ModelReplied(reply) => {
+                        if !continues {
+                            text.clear();
+                        }
+                        text.push_str(&reply.text());
+                        continues = reply.is_partial_answer();
                     }
-                    text.push_str(&reply.text());
-                    continues = reply.stop == StopReason::Length && reply.calls().next().is_none();
+                    Event::ReplyDiscarded(discard) => {
+                        continues &= discard.cause != DiscardCause::ContextFull;
+                    }
+                    _ => {}
                 }
             }
         }

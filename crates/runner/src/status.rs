@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use abide_store_api::Timestamp;
 use serde::{Deserialize, Serialize};
 
 /// The status of a run. An agent has the status of its current run.
@@ -80,7 +81,7 @@ pub enum SuspendCause {
     Limit,
     /// A provider stayed unavailable.
     Outage,
-    /// A provider rejected the key, the account or the model's name.
+    /// A provider refused a request because of the key, the account or another setting.
     Settings,
     /// The run's process died repeatedly without making progress, or the workspace of a run that
     /// reports its [stalls](crate::origin::Moment::Stall) repeatedly could not be prepared.
@@ -89,6 +90,8 @@ pub enum SuspendCause {
     Owned,
     /// The store stayed unavailable.
     Store,
+    /// An agent kept repeating a call that failed in the same way each time.
+    Loop,
 }
 
 /// A [`SuspendCause`] with a description.
@@ -99,11 +102,14 @@ pub struct Suspension {
     pub cause: SuspendCause,
     /// The reason, described for a person.
     pub reason: String,
+    /// The time before which a provider has asked not to be called. Workers wait until then.
+    #[serde(default, rename = "retryAt", skip_serializing_if = "Option::is_none")]
+    pub retry_at: Option<Timestamp>,
 }
 
 impl Suspension {
     pub(crate) fn new(cause: SuspendCause, reason: impl Into<String>) -> Self {
-        Self { cause, reason: reason.into() }
+        Self { cause, reason: reason.into(), retry_at: None }
     }
 
     pub(crate) fn status(&self) -> Status {

@@ -29,7 +29,7 @@ pub enum Update {
         /// The new text.
         text: String,
     },
-    /// A request failed, and will be sent again.
+    /// A request failed or its reply was discarded, and the model will be asked again.
     #[non_exhaustive]
     Retry {
         /// The agent that made the request.

@@ -78,9 +78,12 @@ export type Event = { seq: number; at: number; agentId: string; runId: string } 
   | {
       type: "modelReplied";
       blocks: (CallBlock | { type: "text" | "reasoning"; text: string })[];
-      stop?: "length" | "refusal";
+      stop?: "length" | "refusal" | "paused";
       usage: Usage;
     }
+  | { type: "replyDiscarded"; reason: string; usage: Usage }
+  | { type: "requestAdapted" | "reasoningDropped"; reason: string }
+  | { type: "loopNoticed"; text: string }
   | { type: "overflowed"; reason: string }
   | { type: "workspaceNoticed"; text: string }
   | { type: "compacted"; summary: string; usage: Usage }

@@ -50,9 +50,12 @@ impl CaseRun<'_> {
                     self.answer_approvals().await?;
                     continue;
                 }
-                Some(SuspendCause::Limit | SuspendCause::CrashLoop | SuspendCause::Client) => {
-                    outcome.reason.unwrap_or_default()
-                }
+                Some(
+                    SuspendCause::Limit
+                    | SuspendCause::CrashLoop
+                    | SuspendCause::Loop
+                    | SuspendCause::Client,
+                ) => outcome.reason.unwrap_or_default(),
                 Some(_) => return Err(CaseError::Unfinished(outcome.reason.unwrap_or_default())),
             };
             self.cancel(&self.agent, &reason).await?;

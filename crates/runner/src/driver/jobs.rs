@@ -2,27 +2,27 @@
 
 use std::{any::Any, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
-use abide_store_api::{AgentId, RunId};
+use abide_store_api::AgentId;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use futures_util::{FutureExt, future::BoxFuture};
 use tokio::time::sleep;
 
 use super::{
+    delays::Delays,
     guard_jobs::{GuardCaller, OwnedCall},
     lease::LeaseStatus,
+    reply::{Turn, reply},
     resources::RunResources,
     summary,
 };
 use crate::{
-    Block, CallRedactor, Delta, InvalidArguments, Model, ModelError, ModelRequest, Reply, Secrets,
-    StopReason, SuspendCause, Suspension, Tool, ToolCall, ToolContext, Update, Usage, WrittenFiles,
+    CallRedactor, Delta, InvalidArguments, Model, ModelError, ModelRequest, Reply, Secrets,
+    SuspendCause, Suspension, Tool, ToolCall, ToolContext, Update, Usage, WrittenFiles,
     guards::Stage,
-    ids,
     journal::{CallOutcome, CallResult, ErrandResult, Event, HoldCause, Review},
     origin::{Errand, ErrandError, Errands},
     review::{Call, classifier},
     state::{Run, Tree, Work},
-    storable,
     text::excerpt,
     update::Updates,
 };
@@ -57,7 +57,9 @@ pub(super) fn job(
     let active = || run.active().expect("only errands are made outside the active phase");
     let own_model = || &active().conversation.view.model;
     let caller = |name: &String, lease_status| ModelCaller {
-        model: resources.models[name].clone(),
+        model: resources.rules.models[name].clone(),
+        name: name.clone(),
+        delays: resources.delays.clone(),
         agent: run.agent.clone(),
         max_retries: options.limits.max_retries,
         secrets: resources.session.secrets.clone(),
@@ -66,12 +68,16 @@ pub(super) fn job(
     };
     match work {
         Work::Reply => {
-            let (request, id) = (active().conversation.request(), run.id.clone());
-            reply(caller(own_model(), lease_status), request, id, active().replies + 1).boxed()
+            reply(caller(own_model(), lease_status), Turn::of(run, &resources.rules)).boxed()
         }
         Work::Summary(kept) => {
-            let (request, size) = (active().conversation.request(), options.limits.context_tokens);
-            summary::summarise(caller(own_model(), lease_status), request, kept, size).boxed()
+            let (caller, turn) =
+                (caller(own_model(), lease_status), Turn::of(run, &resources.rules));
+            async move { summary::summarise(caller, &turn, kept).await }.boxed()
+        }
+        Work::EndLoop => {
+            let reason = active().loop_reason().unwrap_or_default();
+            async { Err(Suspension::new(SuspendCause::Loop, reason)) }.boxed()
         }
         Work::Review(position) => {
             let call = &run.calls()[position].call;
@@ -180,49 +186,6 @@ fn describe(panic: &(dyn Any + Send)) -> &str {
     text.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("no message")
 }
 
-async fn reply(
-    mut caller: ModelCaller,
-    request: ModelRequest,
-    run: RunId,
-    number: u64,
-) -> JobResult {
-    let mut reply = match caller.ask(&request, true).await {
-        Ok(reply) => reply,
-        Err(ModelError::TooLong(reason)) => return Ok(Event::Overflowed { reason }),
-        Err(error) => return fail_or_suspend(error),
-    };
-    let mut natives = reply.blocks.iter_mut().filter_map(|block| block.native_mut().as_ref());
-    if let Err(problem) = natives.try_for_each(storable::check) {
-        return Ok(Event::failed(format!("the model's reply cannot be stored: it is {problem}")));
-    }
-    // Truncated arguments can look complete: a call that was cut after its name has no arguments.
-    let cut_off = match reply.stop {
-        StopReason::Complete => None,
-        StopReason::Length => Some("the limit on output cut them off; send less at a time"),
-        _ => Some("the provider stopped the reply before they were whole"),
-    };
-    if let (Some(problem), Some(Block::Call(call))) = (cut_off, reply.blocks.last_mut()) {
-        call.malformed = Some(problem.to_owned());
-    }
-    for (position, block) in reply.blocks.iter_mut().enumerate() {
-        if let Block::Call(call) = block {
-            call.id = ids::call(&run, number, position);
-        }
-    }
-    Ok(Event::ModelReplied(reply))
-}
-
-/// Fails the run if its own request caused the error, and otherwise suspends the tree.
-pub(super) fn fail_or_suspend(error: ModelError) -> JobResult {
-    match error {
-        ModelError::Transient { message, .. } => {
-            Err(Suspension::new(SuspendCause::Outage, message))
-        }
-        ModelError::TooLong(message) | ModelError::Rejected(message) => Ok(Event::failed(message)),
-        other => Err(Suspension::new(SuspendCause::Settings, other.to_string())),
-    }
-}
-
 /// Asks the review model whether a call needs a person's approval, and returns the cause if so. If
 /// the review fails in any way, the call needs approval.
 async fn review(
@@ -230,7 +193,7 @@ async fn review(
     request: Result<ModelRequest, String>,
 ) -> (Option<HoldCause>, String, Usage) {
     let asked = match request {
-        Ok(request) => caller.ask(&request, false).await.map_err(|error| error.to_string()),
+        Ok(request) => caller.ask_unjournaled(request).await.map_err(|error| error.to_string()),
         Err(problem) => Err(problem),
     };
     let usage = asked.as_ref().map(|reply| reply.usage).unwrap_or_default();
@@ -252,6 +215,8 @@ async fn review(
 /// Calls one model on behalf of one agent.
 pub(super) struct ModelCaller {
     model: Arc<dyn Model>,
+    name: String,
+    delays: Delays,
     agent: AgentId,
     max_retries: u32,
     secrets: Arc<Secrets>,
@@ -268,20 +233,54 @@ impl ModelCaller {
     ) -> Result<Reply, ModelError> {
         let mut delays = BACKOFF.with_max_times(self.max_retries as usize).build();
         loop {
+            // Another agent of the tree may have been told to wait.
+            while let Some((delay, message)) = self.delays.remaining(&self.name) {
+                if delay > MAX_RETRY_AFTER {
+                    return Err(ModelError::Transient { message, retry_after: Some(delay) });
+                }
+                sleep(delay).await;
+            }
             self.lease_status.wait_until_valid().await;
-            let error = match self.attempt(request, show_deltas).await {
+            let mut error = match self.attempt(request, show_deltas).await {
                 Ok(reply) => return Ok(reply),
-                Err(error) => self.sanitise(error),
+                Err(error) => error,
             };
-            let ModelError::Transient { message, retry_after } = &error else { return Err(error) };
+            *error.message_mut() = self.sanitise(&error.to_string());
+            let (message, retry_after) = match &error {
+                ModelError::Transient { message, retry_after } => (message, *retry_after),
+                ModelError::MaybeTooLong(message) => (message, None),
+                _ => return Err(error),
+            };
+            if let Some(delay) = retry_after {
+                self.delays.add(&self.name, delay, message);
+            }
             let delay = delays.next().map(|delay| delay.max(retry_after.unwrap_or_default()));
             let Some(delay) = delay.filter(|delay| *delay <= MAX_RETRY_AFTER) else {
                 return Err(error);
             };
-            let agent = self.agent.clone();
-            self.updates.send(|| Update::Retry { agent, reason: message.clone(), delay });
+            self.announce_retry(message, delay);
             sleep(delay).await;
         }
+    }
+
+    /// Sends a request that has no pinned options, and adapts it if the provider asks for that.
+    async fn ask_unjournaled(&mut self, mut request: ModelRequest) -> Result<Reply, ModelError> {
+        self.model.pin(&mut request.options);
+        for _ in 0..MAX_REVIEW_RETRIES {
+            match self.ask(&request, false).await {
+                Err(ModelError::Incompatible { options, .. }) => request.options = *options,
+                result => return result,
+            }
+        }
+        self.ask(&request, false).await
+    }
+
+    pub(super) fn announce_retry(&self, reason: &str, delay: Duration) {
+        self.updates.send(|| Update::Retry {
+            agent: self.agent.clone(),
+            reason: reason.into(),
+            delay,
+        });
     }
 
     async fn attempt(
@@ -305,10 +304,8 @@ impl ModelCaller {
         })
     }
 
-    /// Redacts and shortens an error's message, so that it can be stored.
-    fn sanitise(&self, mut error: ModelError) -> ModelError {
-        let message = error.message_mut();
-        *message = excerpt(&self.secrets.redact(message), MAX_REASON_BYTES).into_owned();
-        error
+    /// Redacts and shortens a provider's message, so that it can be stored.
+    pub(super) fn sanitise(&self, message: &str) -> String {
+        excerpt(&self.secrets.redact(message), MAX_REASON_BYTES).into_owned()
     }
 }

@@ -15,7 +15,7 @@ use futures_util::TryStreamExt;
 use tokio::sync::watch;
 
 use crate::{
-    Result, SuspendCause, Update,
+    Result, SuspendCause, Suspension, Update,
     checkpoint::{Checkpoint, NewCheckpoint},
     journal::{Event, EventBatch, Record, Root, codec},
     load::{self, Loaded},
@@ -61,8 +61,8 @@ struct Batch {
     /// If the batch contains only one event and it is a model's reply, the run of that reply.
     lone_reply: Option<RunId>,
     has_checkpoint: bool,
-    /// The cause, if the batch suspends the tree.
-    suspends: Option<SuspendCause>,
+    /// Why the batch suspends the tree, if it does.
+    suspends: Option<Suspension>,
     /// The run records to rewrite. A subagent's run is paired with the subagent's own record, which
     /// is rewritten with it. A root run is paired with `None`, because the root agent's record is
     /// in `JournalWriter::root`.
@@ -212,7 +212,7 @@ impl JournalWriter {
             Event::CallFinished(result) | Event::CallRan(result) => {
                 output::shrink(result, &mut self.batch.events)
             }
-            Event::Suspended(suspension) => self.batch.suspends = Some(suspension.cause),
+            Event::Suspended(suspension) => self.batch.suspends = Some(suspension.clone()),
             _ => {}
         }
         let position = self.batch.events.len();
@@ -326,7 +326,8 @@ impl JournalWriter {
     /// have given the tree new work.
     fn due_at(&self, had_conflict: bool) -> Option<Timestamp> {
         let suspensions = self.tree.head()?.suspensions_without_progress;
-        match self.batch.suspends.filter(|_| !had_conflict) {
+        let suspension = self.batch.suspends.as_ref().filter(|_| !had_conflict);
+        let due_at = match suspension.map(|it| it.cause) {
             // The tree keeps its place in the queue.
             None | Some(SuspendCause::Stopped) => {
                 Some(self.due_at.unwrap_or(Timestamp(i64::MAX)).min(Timestamp::now()))
@@ -336,7 +337,8 @@ impl JournalWriter {
                 Some(Timestamp::now().plus(retry_delay(suspensions)))
             }
             Some(_) => None,
-        }
+        };
+        due_at.max(suspension.and_then(|it| it.retry_at))
     }
 
     fn commit(&mut self, due_at: Option<Timestamp>) -> TreeCommit {

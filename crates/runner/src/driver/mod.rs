@@ -3,11 +3,13 @@
 //! Starting a run and resuming one follow the same path: acquire the tree, load it, and work until
 //! the run ends or cannot continue.
 
+mod delays;
 mod give_up;
 mod guard_jobs;
 mod jobs;
 mod journal_writer;
 mod lease;
+mod reply;
 mod resources;
 mod run_loop;
 mod running_jobs;

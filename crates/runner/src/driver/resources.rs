@@ -5,8 +5,9 @@ use std::{collections::HashMap, sync::Arc};
 use abide_store_api::{RunId, StoreError, TreeId};
 use futures_util::future::try_join_all;
 
+use super::delays::Delays;
 use crate::{
-    AgentOptions, Error, Model, Result, Session, Tool, ToolError, ToolSpec,
+    AgentOptions, Error, Result, Session, Tool, ToolError, ToolSpec,
     journal::{Event, Plan},
     output::{self, ReadOutput},
     state::{CurrentTool, Rules, Run, Tree},
@@ -18,7 +19,7 @@ pub(crate) struct RunResources {
     pub(crate) session: Session,
     /// The definitions of the tools that the toolsets offer.
     specs: Vec<ToolSpec>,
-    pub(crate) models: HashMap<String, Arc<dyn Model>>,
+    pub(super) delays: Delays,
     pub(crate) tools: HashMap<String, Arc<dyn Tool>>,
 }
 
@@ -32,10 +33,11 @@ impl RunResources {
                 workspace: options.absolute_workspace(),
                 plan: Arc::default(),
                 tools: HashMap::new(),
+                models: HashMap::new(),
             },
             session: options.session(tree.clone()),
             specs: Vec::new(),
-            models: HashMap::new(),
+            delays: Delays::default(),
             tools: HashMap::new(),
         }
     }
@@ -88,9 +90,15 @@ impl RunResources {
         }
         names.extend(options.review_model.as_deref().filter(|_| options.auto_review));
         for name in names {
-            if !self.models.contains_key(name) {
+            if !self.rules.models.contains_key(name) {
                 let model = options.resolve_model(name)?;
-                self.models.insert(name.to_owned(), model);
+                self.rules.models.insert(name.to_owned(), model);
+            }
+        }
+        let profiles = Arc::make_mut(&mut self.rules.plan).subagents.values_mut();
+        for (name, options) in profiles.filter_map(|profile| profile.model.as_mut()) {
+            if let Some(model) = self.rules.models.get(name) {
+                model.pin(options);
             }
         }
         Ok(())
@@ -107,7 +115,7 @@ impl RunResources {
         });
 
         let mut switches = Vec::new();
-        let choice = (options.model.clone(), options.model_options.clone());
+        let choice = (options.model.clone(), self.rules.model_options());
         let head = tree.head().filter(|head| head.has_started());
         let mut pending = Vec::from_iter(head.map(|head| (head, choice)));
         while let Some((run, choice)) = pending.pop() {

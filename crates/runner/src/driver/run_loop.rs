@@ -77,7 +77,7 @@ pub(super) async fn work(
     };
     timeout(ABORT_GRACE, run_loop.running.abort_all()).await.ok();
     owned.saver.iter_mut().for_each(CheckpointSaver::abandon);
-    result
+    Ok(result?.map(|suspension| resources.delays.add_to(suspension)))
 }
 
 struct RunLoop<'a, 'p> {

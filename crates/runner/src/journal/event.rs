@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use abide_store_api::{AgentId, BlobId, RunId};
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, CallOutcome, CallResult, ErrandResult, Hold, Plan, Profile, Review};
+use super::{Answer, CallOutcome, CallResult, Discard, ErrandResult, Hold, Plan, Profile, Review};
 use crate::{
     CallId, Effect, ModelOptions, Purpose, Release, Reply, Status, Suspension, ToolSpec, Usage,
     checkpoint::Checkpoint,
@@ -104,6 +104,28 @@ pub enum Event {
     },
     /// The model replied.
     ModelReplied(Reply),
+    /// The model's reply could not be used, and is not part of the conversation.
+    ReplyDiscarded(Discard),
+    /// The provider refused the form of a request, and the run continues with other options.
+    #[non_exhaustive]
+    RequestAdapted {
+        /// The provider's message.
+        reason: String,
+        /// The model's options from now on.
+        options: ModelOptions,
+    },
+    /// The provider refused earlier reasoning, so all reasoning was removed from the conversation.
+    #[non_exhaustive]
+    ReasoningDropped {
+        /// The provider's message.
+        reason: String,
+    },
+    /// A call has failed repeatedly in the same way.
+    #[non_exhaustive]
+    LoopNoticed {
+        /// What the model is told, after the latest tool results.
+        text: String,
+    },
     /// The provider rejected the conversation as too long.
     #[non_exhaustive]
     Overflowed {
@@ -246,6 +268,10 @@ impl Event {
         "runStarted",
         "modelSwitched",
         "modelReplied",
+        "replyDiscarded",
+        "requestAdapted",
+        "reasoningDropped",
+        "loopNoticed",
         "overflowed",
         "compacted",
         "guardsAnswered",

@@ -10,8 +10,8 @@ mod tests;
 use abide_store_api::{AgentRecord, LocalAgentStore, StoreError, StoreExt, TreeId};
 use serde::de::IgnoredAny;
 
-use super::{Event, Hold, HoldCause, Request};
-use crate::records::ORIGIN;
+use super::{Event, Hold, HoldCause, Profile, Request};
+use crate::{ModelOptions, StopReason, SuspendCause, records::ORIGIN};
 
 /// The format of a new tree.
 pub(crate) const FIRST: u32 = 1;
@@ -49,6 +49,17 @@ formats! {
         cause: HoldCause::RuleAsked | HoldCause::HookAsked | HoldCause::HookFailed,
         ..
     }) => 2,
+    Event::RunStarted { options, plan, .. }
+        if has_dialect(options, plan.iter().flat_map(|plan| plan.subagents.values())) => 2,
+    Event::ModelSwitched { options, subagents, .. }
+        if has_dialect(options, subagents.values()) => 2,
+    Event::ModelReplied(reply) if reply.stop == StopReason::Paused => 2,
+    Event::Suspended(why) | Event::RunStalled(why)
+        if why.cause == SuspendCause::Loop || why.retry_at.is_some() => 2,
+    Event::ReplyDiscarded(_)
+    | Event::RequestAdapted { .. }
+    | Event::ReasoningDropped { .. }
+    | Event::LoopNoticed { .. } => 2,
     Event::RunQueued(_)
     | Event::CancelRequested { .. }
     | Event::HoldAnswered { .. }
@@ -73,6 +84,12 @@ formats! {
     | Event::RunStalled(_)
     | Event::RunConcluded { .. }
     | Event::RunEnded { .. } => 1,
+}
+
+/// Returns whether a model's client has pinned anything in `own` or in a subagent's options.
+fn has_dialect<'a>(own: &'a ModelOptions, subagents: impl Iterator<Item = &'a Profile>) -> bool {
+    let mut all = subagents.filter_map(|profile| Some(&profile.model.as_ref()?.1)).chain([own]);
+    all.any(|options| !options.dialect.is_empty() || !options.portable_fields.is_empty())
 }
 
 const fn highest(formats: &[u32]) -> u32 {

@@ -5,6 +5,7 @@
 
 mod batch;
 pub(crate) mod codec;
+mod discard;
 mod event;
 pub(crate) mod format;
 mod hold;
@@ -16,6 +17,7 @@ use serde_json::{Map, Value, json};
 
 pub(crate) use self::batch::{EventBatch, Root};
 pub use self::{
+    discard::{Discard, DiscardCause},
     event::{Event, Request},
     hold::{Answer, Hold, HoldCause, Review},
     result::{CallOutcome, CallResult, ErrandResult},

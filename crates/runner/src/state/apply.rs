@@ -7,6 +7,7 @@ use abide_store_api::{RunId, Timestamp};
 use super::{
     InvalidTransition, Run, Tree, View,
     call::{Attempt, Call},
+    conversation::CONTINUE,
     phase::{Active, Phase},
     run::Parent,
 };
@@ -15,9 +16,6 @@ use crate::{
     journal::{CallOutcome, CallResult, Event, HoldCause},
     origin::ErrandSpec,
 };
-
-const CONTINUE: &str =
-    "Your reply was cut off by the limit on output. Go on from exactly where it stopped.";
 
 impl Tree {
     /// Marks the calls that the previous owner may have started as interrupted.
@@ -159,6 +157,16 @@ impl Tree {
                     run.suspensions_without_progress.saturating_add(1);
             }
             Event::ModelReplied(reply) => run.apply_reply(reply)?,
+            Event::ReplyDiscarded(discard) => run.discard_reply(discard)?,
+            Event::RequestAdapted { options, .. } => run.adapt(options)?,
+            Event::ReasoningDropped { .. } => run.awaiting_reply()?.conversation.drop_reasoning(),
+            Event::LoopNoticed { text } => {
+                let active = run.awaiting_reply()?;
+                // Replay computes this text, so its form must never change.
+                let notice = format!("\n\n<loop-notice>{text}</loop-notice>");
+                active.conversation.extend_results(&notice)?;
+                active.loops.mark_told();
+            }
             Event::WorkspaceNoticed { text } => run.notices.push(text),
             Event::Overflowed { reason } => run.phase.active_mut()?.overflow = Some(reason),
             Event::Compacted { summary, kept, usage } => run.compact(&summary, kept, usage)?,
@@ -208,20 +216,19 @@ impl Run {
     }
 
     fn apply_reply(&mut self, reply: Reply) -> Result<(), InvalidTransition> {
-        let (active, usage) = (self.phase.active_mut()?, reply.usage);
-        if !active.calls.is_empty() || active.final_stop.is_some() {
-            return Err(InvalidTransition("the run is not waiting for a reply"));
-        }
+        let (active, usage) = (self.awaiting_reply()?, reply.usage);
         active.replies += 1;
+        (active.attempts.last_discard, active.loops.is_fresh) = (None, false);
         active.calls = reply.calls().cloned().map(Call::new).collect();
         active.answer.push_str(&reply.text());
         active.conversation.push_reply(reply.blocks, usage);
         match reply.stop {
             _ if !active.calls.is_empty() => active.answer.clear(),
             StopReason::Length => {
-                active.unusable_replies += 1;
+                active.attempts.unusable_replies += 1;
                 active.conversation.push(Message::User(CONTINUE.into()));
             }
+            StopReason::Paused => active.attempts.unusable_replies += 1,
             stop => active.final_stop = Some(stop),
         }
         self.count_step(usage);
@@ -244,7 +251,7 @@ impl Run {
             self.request.prompt
         );
         active.conversation.compact(opening, kept)?;
-        active.overflow = None;
+        (active.overflow, active.attempts.failed_summaries) = (None, 0);
         self.count_step(usage);
         Ok(())
     }
@@ -288,7 +295,7 @@ impl Run {
         self.phase.active_mut().ok()?.calls.iter_mut().find(|call| has_it(call))
     }
 
-    fn count_step(&mut self, usage: Usage) {
+    pub(super) fn count_step(&mut self, usage: Usage) {
         self.count(Tally { steps: 1, usage, ..Tally::default() });
     }
 
@@ -300,6 +307,7 @@ impl Run {
 
 impl Active {
     fn take_over(&mut self) {
+        self.loops.is_fresh = false;
         // A read records no `CallStarted` event, so the journal does not show whether it started.
         // Assume that every read that could have been running was.
         let view = &self.conversation.view;
@@ -324,6 +332,7 @@ impl Active {
         if self.calls.iter().any(|call| call.result.is_none()) {
             return;
         }
+        self.loops.observe(&self.calls);
         let mut all_invalid = true;
         let results = mem::take(&mut self.calls).into_iter().filter_map(|call| {
             let (outcome, output) = call.result?;
@@ -336,7 +345,11 @@ impl Active {
             last.output = with_notices(mem::take(&mut last.output), notices);
         }
         self.conversation.push(Message::Results(results));
-        self.unusable_replies = if all_invalid { self.unusable_replies + 1 } else { 0 };
+        if all_invalid {
+            self.attempts.unusable_replies += 1;
+        } else {
+            self.attempts.succeed();
+        }
     }
 }
 

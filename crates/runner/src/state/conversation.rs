@@ -1,12 +1,16 @@
 //! The conversation that one agent's model sees.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::InvalidTransition;
 use crate::{Block, Content, Message, ModelOptions, ModelRequest, ToolSpec, Usage, journal::Plan};
 
 /// The approximate size of a token, for text that no provider has counted yet.
 const BYTES_PER_TOKEN: usize = 3;
+
+/// The message that follows a truncated reply. Replay computes it, so it must never change.
+pub(super) const CONTINUE: &str =
+    "Your reply was cut off by the limit on output. Go on from exactly where it stopped.";
 
 /// Everything in a model request except its messages.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -60,7 +64,7 @@ impl Conversation {
         request
     }
 
-    pub(super) fn tokens(&self) -> u64 {
+    pub(crate) fn tokens(&self) -> u64 {
         self.tokens
     }
 
@@ -78,8 +82,12 @@ impl Conversation {
 
     pub(super) fn set_view(&mut self, view: View) {
         let old = &self.view;
-        if (&old.model, &old.system, &old.tools) != (&view.model, &view.system, &view.tools) {
+        if old.model != view.model {
             self.drop_reasoning();
+        } else if (&old.system, &old.tools, &old.options.dialect)
+            != (&view.system, &view.tools, &view.options.dialect)
+        {
+            self.retain_native_fields(&view.options.portable_fields);
         }
         self.view = view;
     }
@@ -88,24 +96,25 @@ impl Conversation {
         self.set_view(View { model, options, ..self.view.clone() });
     }
 
-    /// Returns how many of the latest messages to keep when the rest are summarised, or `None` if
-    /// there is nothing to summarise.
-    ///
-    /// At most a quarter of the conversation is kept, and results are never kept without their
-    /// calls.
+    /// Returns [`to_keep`] for this conversation.
     pub(super) fn to_keep(&self) -> Option<usize> {
-        // The summary is itself a message, so it must replace at least two to make progress.
-        let candidates = self.messages.get(2..)?;
-        let mut room = self.messages.iter().map(size_bytes).sum::<usize>() / 4;
-        let mut kept = 0;
-        for (count, message) in (1..).zip(candidates.iter().rev()) {
-            let Some(left) = room.checked_sub(size_bytes(message)) else { break };
-            room = left;
-            if !matches!(message, Message::Results(_)) {
-                kept = count;
-            }
-        }
-        Some(kept)
+        to_keep(&self.messages)
+    }
+
+    /// Removes the truncated replies at the end, and the requests to continue them.
+    pub(super) fn drop_partial_answer(&mut self) {
+        let kept = without_partial_answer(&self.messages).len();
+        Arc::make_mut(&mut self.messages).truncate(kept);
+    }
+
+    /// Appends `text` to the last of the results that end the conversation.
+    pub(super) fn extend_results(&mut self, text: &str) -> Result<(), InvalidTransition> {
+        let last = match Arc::make_mut(&mut self.messages).last_mut() {
+            Some(Message::Results(results)) => results.last_mut(),
+            _ => None,
+        };
+        last.ok_or(InvalidTransition("the notice does not follow results"))?.output.push_str(text);
+        Ok(())
     }
 
     /// Replaces all but the latest `kept` messages with `opening`.
@@ -121,20 +130,61 @@ impl Conversation {
         Arc::make_mut(&mut self.messages).splice(..first_kept, [Message::User(opening.into())]);
         // The next reply reports the new size. Until then, the conversation must not appear full.
         self.tokens = 0;
-        self.drop_reasoning();
+        self.retain_native_fields(&self.view.options.portable_fields.clone());
         Ok(())
     }
 
-    /// Removes provider-specific blocks. A provider rejects them if anything before them has
-    /// changed.
-    fn drop_reasoning(&mut self) {
+    /// Removes all reasoning and provider-specific data.
+    pub(super) fn drop_reasoning(&mut self) {
+        self.retain_native_fields(&BTreeSet::new());
+    }
+
+    /// Removes the provider-specific data except for `fields`, and any reasoning that has none of
+    /// them. A provider rejects most such data if anything before it has changed.
+    fn retain_native_fields(&mut self, fields: &BTreeSet<String>) {
         for message in Arc::make_mut(&mut self.messages) {
-            if let Message::Assistant(blocks) = message {
-                blocks.retain(|block| !matches!(block, Block::Reasoning { .. }));
-                blocks.iter_mut().for_each(|block| *block.native_mut() = None);
+            let Message::Assistant(blocks) = message else { continue };
+            for block in blocks.iter_mut() {
+                block.native_mut().take_if(|native| {
+                    native.as_object_mut().is_none_or(|native| {
+                        native.retain(|key, _| fields.contains(key));
+                        native.is_empty()
+                    })
+                });
             }
+            blocks.retain(|block| !matches!(block, Block::Reasoning { native: None, .. }));
         }
     }
+}
+
+/// Returns how many of the latest messages to keep when the rest are summarised, or `None` if
+/// there is nothing to summarise.
+///
+/// At most a quarter of the conversation is kept, and results are never kept without their
+/// calls.
+pub(crate) fn to_keep(messages: &[Message]) -> Option<usize> {
+    // The summary is itself a message, so it must replace at least two to make progress.
+    let candidates = messages.get(2..)?;
+    let mut room = messages.iter().map(size_bytes).sum::<usize>() / 4;
+    let mut kept = 0;
+    for (count, message) in (1..).zip(candidates.iter().rev()) {
+        let Some(left) = room.checked_sub(size_bytes(message)) else { break };
+        room = left;
+        if !matches!(message, Message::Results(_)) {
+            kept = count;
+        }
+    }
+    Some(kept)
+}
+
+/// Returns `messages` without the truncated replies at the end and the requests to continue them.
+pub(crate) fn without_partial_answer(mut messages: &[Message]) -> &[Message] {
+    while let [earlier @ .., Message::Assistant(_), Message::User(Content::Text(last))] = messages
+        && last == CONTINUE
+    {
+        messages = earlier;
+    }
+    messages
 }
 
 fn size_bytes(message: &Message) -> usize {

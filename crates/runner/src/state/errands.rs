@@ -56,7 +56,7 @@ struct Due<'t> {
 impl Suspension {
     /// Returns whether this suspension needs a person, who would not otherwise be notified.
     pub(super) fn is_stall(&self) -> bool {
-        matches!(self.cause, SuspendCause::Limit | SuspendCause::CrashLoop)
+        matches!(self.cause, SuspendCause::Limit | SuspendCause::CrashLoop | SuspendCause::Loop)
     }
 }
 

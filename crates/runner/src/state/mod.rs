@@ -8,8 +8,10 @@ mod conversation;
 mod errands;
 mod gate;
 mod guarding;
+mod loops;
 mod next;
 mod phase;
+mod recovery;
 mod rules;
 mod run;
 #[cfg(test)]
@@ -22,10 +24,11 @@ use std::{
 
 use abide_store_api::{AgentId, RunId};
 
-pub(crate) use conversation::{Conversation, View};
+pub(crate) use conversation::{Conversation, View, to_keep, without_partial_answer};
 pub(crate) use gate::INTERRUPTED;
 pub(crate) use next::{Step, Work};
-pub(crate) use rules::{CurrentTool, Rules};
+pub(crate) use recovery::Attempts;
+pub(crate) use rules::{CurrentTool, Rules, SMALL_CONVERSATION_TOKENS};
 pub(crate) use run::Run;
 
 use crate::{Tally, checkpoint::Checkpoint, journal::Plan};

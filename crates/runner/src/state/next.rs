@@ -7,6 +7,7 @@ use super::{
     Rules, Run, Tree,
     call::{Attempt, Call},
     gate::{self, GateDecision},
+    loops::Verdict,
     phase::{Active, Phase},
 };
 use crate::{
@@ -14,10 +15,6 @@ use crate::{
     journal::{CallOutcome, CallResult, Event, Request},
     task,
 };
-
-/// The run fails after this many consecutive replies that are truncated or contain only invalid
-/// calls.
-const MAX_UNUSABLE_REPLIES: u32 = 4;
 
 /// What the driver must do next for a run.
 #[derive(Debug, PartialEq, Eq)]
@@ -40,6 +37,8 @@ pub(crate) enum Work {
     Reply,
     /// Ask the model to summarise all but this many of the latest messages.
     Summary(usize),
+    /// Suspend the tree instead of asking for a reply, because the run is in a loop.
+    EndLoop,
     /// Ask the review model about the call at this position.
     Review(usize),
     /// Ask the guards about the run's prompt.
@@ -127,7 +126,7 @@ impl Tree {
         }
         run.record(Event::RunStarted {
             model: rules.options.model.clone(),
-            options: rules.options.model_options.clone(),
+            options: rules.model_options(),
             profile: None,
             plan: (rules.plan != self.plan).then(|| rules.plan.clone()),
             release: rules.options.release.clone().map(Box::new),
@@ -294,10 +293,7 @@ fn ending(run: &Run, unsaved: Option<&String>) -> Option<Event> {
         Some(StopReason::Refusal) => Some(Event::failed("the model declined to answer")),
         Some(_) if unsaved.is_some() => unsaved.map(Event::failed),
         Some(_) => Some(Event::RunEnded { status: Status::Finished, reason: None }),
-        None if active.unusable_replies < MAX_UNUSABLE_REPLIES || !active.calls.is_empty() => None,
-        None => Some(Event::failed(format!(
-            "{MAX_UNUSABLE_REPLIES} replies in a row were cut off or contained only invalid calls"
-        ))),
+        None => active.attempts.failure().filter(|_| active.calls.is_empty()).map(Event::failed),
     }
 }
 
@@ -309,8 +305,13 @@ fn model_step(run: &Run, active: &Active, rules: &Rules) -> Step {
             "it has not answered, and its limit on turns is {limit}"
         )));
     }
-    let context_tokens = rules.options.limits.context_tokens;
-    let is_full = context_tokens.is_some_and(|size| active.conversation.tokens() > size / 5 * 4);
+    let (view, tokens) = (&active.conversation.view, active.conversation.tokens());
+    match active.loops.verdict().filter(|_| !rules.is_scripted(view)) {
+        Some(Verdict::Tell(text)) => return run.record(Event::LoopNoticed { text }),
+        Some(Verdict::Suspend(_)) => return Step::Work(vec![Work::EndLoop]),
+        None => {}
+    }
+    let is_full = rules.context_tokens(view, tokens).is_some_and(|size| tokens > size / 5 * 4);
     let to_keep =
         (is_full || active.overflow.is_some()).then(|| active.conversation.to_keep()).flatten();
     match (to_keep, &active.overflow) {

@@ -4,7 +4,7 @@ use std::mem;
 
 use abide_store_api::Timestamp;
 
-use super::{Conversation, InvalidTransition, call::Call};
+use super::{Attempts, Conversation, InvalidTransition, call::Call, loops::Loops};
 use crate::{Status, StopReason};
 
 /// How far a run has progressed. A run moves only down this list, and can skip phases.
@@ -37,8 +37,8 @@ pub(crate) struct Active {
     pub(super) final_stop: Option<StopReason>,
     /// The text of the latest reply, after that of any truncated replies that it continues.
     pub(super) answer: String,
-    /// The number of consecutive replies that were truncated or contained only invalid calls.
-    pub(super) unusable_replies: u32,
+    pub(crate) attempts: Attempts,
+    pub(super) loops: Loops,
     /// The provider's message, if it rejected the current conversation as too long.
     pub(super) overflow: Option<String>,
     /// The number of the latest hold.

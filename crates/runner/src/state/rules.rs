@@ -2,10 +2,14 @@
 
 use std::{collections::HashMap, path::Path, sync::Arc};
 
+use super::View;
 use crate::{
-    AgentOptions, OnInterrupted, ToolSpec, ids,
+    AgentOptions, Model, ModelOptions, OnInterrupted, ToolSpec, ids,
     journal::{Plan, codec},
 };
+
+/// A conversation of this size is assumed to fit any model.
+pub(crate) const SMALL_CONVERSATION_TOKENS: u64 = 1_000;
 
 pub(crate) struct Rules {
     pub(crate) options: Arc<AgentOptions>,
@@ -15,11 +19,34 @@ pub(crate) struct Rules {
     pub(crate) plan: Arc<Plan>,
     /// The current tools, by name.
     pub(crate) tools: HashMap<String, CurrentTool>,
+    /// The current models, by name. The state machine calls only their methods that do no I/O.
+    pub(crate) models: HashMap<String, Arc<dyn Model>>,
 }
 
 impl Rules {
     pub(super) fn asks_when_interrupted(&self) -> bool {
         self.options.on_interrupted == OnInterrupted::Ask
+    }
+
+    /// Returns the options that a root run is pinned to if it starts or switches model now.
+    pub(crate) fn model_options(&self) -> ModelOptions {
+        let mut options = self.options.model_options.clone();
+        if let Some(model) = self.models.get(&self.options.model) {
+            model.pin(&mut options);
+        }
+        options
+    }
+
+    /// Returns the size of the context window for a conversation of about `tokens`, if it is known.
+    ///
+    /// The model is asked only when the answer can matter, because it may have to load a catalogue.
+    pub(crate) fn context_tokens(&self, view: &View, tokens: u64) -> Option<u64> {
+        let model = self.models.get(&view.model).filter(|_| tokens > SMALL_CONVERSATION_TOKENS);
+        self.options.limits.context_tokens.or_else(|| model?.context_tokens(&view.options))
+    }
+
+    pub(crate) fn is_scripted(&self, view: &View) -> bool {
+        self.models.get(&view.model).is_some_and(|model| model.is_scripted())
     }
 }
 

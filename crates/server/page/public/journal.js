@@ -21,6 +21,7 @@ import { needsApproval } from "./api.js";
 const STOPS = {
   length: "The reply was truncated at the output limit.",
   refusal: "The model declined to continue.",
+  paused: "The provider paused the reply.",
 };
 
 /** Counts of steps, tool calls and tokens. */
@@ -158,6 +159,18 @@ export class Journal {
       case "modelReplied":
         for (const block of event.blocks) this.#addBlock(member, at, block);
         if (event.stop) member.note(STOPS[event.stop], { isBad: true });
+        break;
+      case "replyDiscarded":
+        member.note(`A reply was discarded: ${event.reason}`, { isBad: true });
+        break;
+      case "requestAdapted":
+        member.note(`The request was adapted to the provider: ${event.reason}`);
+        break;
+      case "reasoningDropped":
+        member.note(`Earlier reasoning was dropped: ${event.reason}`);
+        break;
+      case "loopNoticed":
+        member.note(event.text, { isBad: true });
         break;
       case "overflowed":
         member.note(`The conversation was too long for the model: ${event.reason}`);

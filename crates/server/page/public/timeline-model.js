@@ -19,6 +19,7 @@ const SUSPENSIONS = {
   outage: "Stopped by an outage",
   settings: "Stopped by its settings",
   crashLoop: "Stopped after repeated crashes",
+  loop: "Stopped in a loop",
 };
 
 /** @type {Record<string, [Tone, string]>} */

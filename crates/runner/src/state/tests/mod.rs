@@ -53,6 +53,7 @@ impl Machine {
             options: Arc::new(options),
             plan,
             tools,
+            models: Default::default(),
         };
         let mut machine = Self { tree: Tree::new("agent".into()), rules };
         machine.apply(ROOT, Event::RunQueued(request));

@@ -38,7 +38,7 @@ pub(crate) struct RunArgs {
     /// How many times to retry a request during an outage [default: 6]
     #[arg(long, value_name = "N")]
     pub(crate) max_retries: Option<u32>,
-    /// The model's context size. Older turns are summarised when a conversation approaches it
+    /// Summarise older turns as a conversation nears this size [default: the model's, if known]
     #[arg(long, value_name = "N")]
     pub(crate) context_tokens: Option<u64>,
     /// Suspend after this long, such as 90s or 1h30m

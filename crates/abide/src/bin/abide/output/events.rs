@@ -91,6 +91,12 @@ impl EventFormatter {
             Event::CancelRequested { by, .. } => {
                 EventLine::detail(format!("is told to cancel by {by}"), "")
             }
+            Event::ReplyDiscarded(discard) => {
+                EventLine::detail("discards a reply", &discard.reason)
+            }
+            Event::RequestAdapted { reason, .. } => EventLine::new("adapts its request", reason),
+            Event::ReasoningDropped { reason, .. } => EventLine::new("drops its reasoning", reason),
+            Event::LoopNoticed { text, .. } => EventLine::new("is told that it is looping", text),
             Event::Overflowed { reason, .. } => {
                 EventLine::new("exceeds its context window", reason)
             }

@@ -82,6 +82,10 @@ impl LiveTree {
                     })
                     .collect();
             }
+            Event::ReplyDiscarded(discard) => {
+                agent.steps += 1;
+                agent.tokens = agent.tokens.saturating_add(discard.usage.total_tokens());
+            }
             Event::CallHeld(hold) => {
                 let id = abide::approvals::id_of(&record.run, hold);
                 agent.calls.retain(|(call, _)| *call != hold.call);

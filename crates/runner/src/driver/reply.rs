@@ -1,0 +1,183 @@
+//! Asks a model for its next reply, and turns the reply or the error into an event.
+
+use std::time::Duration;
+
+use abide_store_api::RunId;
+
+use super::{
+    jobs::{JobResult, ModelCaller},
+    summary,
+};
+use crate::{
+    Block, Content, Message, ModelError, ModelRequest, Reply, StopReason, SuspendCause, Suspension,
+    ToolCall, ids,
+    journal::{Discard, DiscardCause, Event},
+    state::{Attempts, Rules, Run, SMALL_CONVERSATION_TOKENS, to_keep, without_partial_answer},
+    storable,
+};
+
+/// The message that follows an empty reply. Resending the request unchanged rarely helps.
+const REMINDER: &str =
+    "Your reply was empty. Continue with the task, or give your final answer if it is done.";
+
+/// The size from which an unexplained refusal is suspected of being about length, if the model's
+/// context window is unknown.
+pub(super) const LONG_CONVERSATION_TOKENS: u64 = 8_000;
+
+/// A run's next request, and the state that decides what becomes of the reply.
+pub(super) struct Turn {
+    pub(super) request: ModelRequest,
+    pub(super) attempts: Attempts,
+    pub(super) context_tokens: Option<u64>,
+    /// The size of the conversation, which is zero directly after a summary.
+    tokens: u64,
+    is_scripted: bool,
+    run: RunId,
+    number: u64,
+}
+
+impl Turn {
+    pub(super) fn of(run: &Run, rules: &Rules) -> Self {
+        let active = run.active().expect("only an active run asks its model");
+        let (view, tokens) = (&active.conversation.view, active.conversation.tokens());
+        Self {
+            request: active.conversation.request(),
+            attempts: active.attempts.clone(),
+            context_tokens: rules.context_tokens(view, tokens),
+            tokens,
+            is_scripted: rules.is_scripted(view),
+            run: run.id.clone(),
+            number: active.replies + 1,
+        }
+    }
+
+    /// Adapts the request if the client knows how. Otherwise fails the run if its conversation
+    /// caused the error, and suspends the tree if anything else did.
+    pub(super) fn handle(&self, error: ModelError) -> JobResult {
+        match error {
+            ModelError::Incompatible { message, options }
+                if *options != self.request.options && self.attempts.may_adapt() =>
+            {
+                Ok(Event::RequestAdapted { reason: message, options: *options })
+            }
+            ModelError::Transient { message, .. } | ModelError::MaybeTooLong(message) => {
+                Err(Suspension::new(SuspendCause::Outage, message))
+            }
+            ModelError::TooLong(message) | ModelError::Rejected(message) => {
+                Ok(Event::failed(message))
+            }
+            other => Err(Suspension::new(SuspendCause::Settings, other.to_string())),
+        }
+    }
+
+    /// Returns why `reply` must be discarded, if it must.
+    fn objection(&self, reply: &Reply) -> Option<(DiscardCause, String)> {
+        let explained = |what: &str| {
+            let text = Some(reply.text()).filter(|_| reply.stop == StopReason::Refusal);
+            let detail = reply.stop_detail.clone().or(text).filter(|it| !it.trim().is_empty());
+            detail.map_or_else(|| what.to_owned(), |detail| format!("{what} ({detail})"))
+        };
+        let is_empty = || reply.calls().next().is_none() && reply.text().trim().is_empty();
+        Some(match reply.stop {
+            StopReason::Complete if !self.is_scripted && is_empty() => {
+                (DiscardCause::Empty, "the model gave neither an answer nor a call".to_owned())
+            }
+            StopReason::Length if self.suspects_full_window(reply) => {
+                (DiscardCause::ContextFull, "the model's replies keep being cut off".to_owned())
+            }
+            StopReason::Complete | StopReason::Length | StopReason::Paused => return None,
+            StopReason::ContextFull => {
+                (DiscardCause::ContextFull, "the reply filled the context window".to_owned())
+            }
+            StopReason::Refusal => {
+                (DiscardCause::Refused, explained("the model declined to answer"))
+            }
+            _ => (DiscardCause::Abnormal, explained("the reply ended abnormally")),
+        })
+    }
+
+    /// Returns whether to try a summary before a truncated reply fails the run. Some servers, such
+    /// as Ollama, report a full context window only by truncating replies.
+    fn suspects_full_window(&self, reply: &Reply) -> bool {
+        let limit = self.request.options.max_output_tokens;
+        self.attempts.is_last()
+            && self.attempts.may_make_room()
+            && self.tokens > SMALL_CONVERSATION_TOKENS
+            && limit.is_none_or(|limit| reply.usage.output_tokens < limit.into())
+            && to_keep(without_partial_answer(&self.request.messages)).is_some()
+    }
+
+    fn has_reasoning(&self) -> bool {
+        let is_native = |block: &Block| {
+            matches!(
+                block,
+                Block::Reasoning { .. }
+                    | Block::Text { native: Some(_), .. }
+                    | Block::Call(ToolCall { native: Some(_), .. })
+            )
+        };
+        let mut messages = self.request.messages.iter();
+        messages.any(|it| matches!(it, Message::Assistant(blocks) if blocks.iter().any(is_native)))
+    }
+
+    fn ends_with_reminder(&self) -> bool {
+        let last = self.request.messages.last();
+        matches!(last, Some(Message::User(Content::Text(text))) if text == REMINDER)
+    }
+}
+
+pub(super) async fn reply(mut caller: ModelCaller, turn: Turn) -> JobResult {
+    let error = match caller.ask(&turn.request, true).await {
+        Ok(reply) => return Ok(judge(&caller, &turn, reply)),
+        Err(error) => error,
+    };
+    let is_length_suspected = match error {
+        ModelError::TooLong(reason) => return Ok(Event::Overflowed { reason }),
+        ModelError::InvalidReasoning(reason) if turn.has_reasoning() => {
+            return Ok(Event::ReasoningDropped { reason });
+        }
+        ModelError::MaybeTooLong(_) => turn.tokens > SMALL_CONVERSATION_TOKENS,
+        ModelError::Unexplained(_) => {
+            turn.tokens > turn.context_tokens.map_or(LONG_CONVERSATION_TOKENS, |size| size / 2)
+        }
+        _ => false,
+    };
+    // The suspicion is not journaled. If the real cause is the key or the account, the summary
+    // fails too, and the conversation is whole when the run resumes.
+    if is_length_suspected
+        && let Some(kept) = to_keep(&turn.request.messages)
+        && let Ok(event @ Event::Compacted { .. }) = summary::summarise(caller, &turn, kept).await
+    {
+        return Ok(event);
+    }
+    turn.handle(error)
+}
+
+fn judge(caller: &ModelCaller, turn: &Turn, mut reply: Reply) -> Event {
+    if let Some((cause, reason)) = turn.objection(&reply) {
+        let reason = caller.sanitise(&reason);
+        let is_asked_again = !turn.attempts.is_last()
+            || cause == DiscardCause::ContextFull && turn.attempts.may_make_room();
+        if is_asked_again {
+            caller.announce_retry(&reason, Duration::ZERO);
+        }
+        let needs_reminder = cause == DiscardCause::Empty && !turn.ends_with_reminder();
+        let reminder = (is_asked_again && needs_reminder).then(|| REMINDER.to_owned());
+        return Event::ReplyDiscarded(Discard { cause, reason, reminder, usage: reply.usage });
+    }
+    let mut natives = reply.blocks.iter_mut().filter_map(|block| block.native_mut().as_ref());
+    if let Err(problem) = natives.try_for_each(storable::check) {
+        return Event::failed(format!("the model's reply cannot be stored: it is {problem}"));
+    }
+    reply.stop_detail = None;
+    // Truncated arguments can look complete: a call that was cut after its name has no arguments.
+    if let (StopReason::Length, Some(Block::Call(call))) = (reply.stop, reply.blocks.last_mut()) {
+        call.malformed = Some("the limit on output cut them off; send less at a time".to_owned());
+    }
+    for (position, block) in reply.blocks.iter_mut().enumerate() {
+        if let Block::Call(call) = block {
+            call.id = ids::call(&turn.run, turn.number, position);
+        }
+    }
+    Event::ModelReplied(reply)
+}
