@@ -26,6 +26,8 @@ pub enum Action {
     Disconnect(Reply),
     /// Streams a reply's content, and then sends nothing until the client disconnects.
     Stall(Reply),
+    /// Streams a reply's content, and then sends only keep-alives until the client disconnects.
+    KeepAlive(Reply),
     /// Sends nothing, not even a status line, until the client disconnects.
     Silence,
     /// Sends nothing until the gate opens, and then performs the action.
@@ -56,6 +58,11 @@ impl Action {
     /// Returns an action that responds with the 400 error for exceeding the model's context length.
     pub fn too_long() -> Self {
         Self::error(400, "prompt is too long: it exceeds the model's maximum context length")
+    }
+
+    /// Returns an action that responds with the 400 error for content that breaks a policy.
+    pub fn blocked(reason: &str) -> Self {
+        Self::error(400, format!("Output blocked by content filtering policy: {reason}"))
     }
 
     /// Returns an action that sends a [`Raw`](Self::Raw) response.
@@ -216,6 +223,8 @@ pub enum Stop {
     Length,
     /// The provider's content filter stopped the reply.
     Refusal,
+    /// The reply ends with exactly this reason. On Responses, its status is `incomplete`.
+    Named(&'static str),
 }
 
 /// The token counts of a reply. The first four fields do not overlap.

@@ -5,6 +5,15 @@
 //! It also records each such [refusal](TestProvider::refusals). It runs on its own threads, so both
 //! synchronous and asynchronous tests can use it.
 //!
+//! The start of a model's name adds the rules of one service:
+//!
+//! | Name | Rules |
+//! |---|---|
+//! | `gpt-6` | Chat Completions refuses `max_tokens`, and tools unless reasoning is off |
+//! | `deepseek` | Every message with calls must come back with `reasoning_content` |
+//! | `gemini` | Every message with calls in the current turn must come back with its signature |
+//! | `small` | Messages refuses a `max_tokens` that does not fit a context window of 16,384 |
+//!
 //! # Examples
 //!
 //! ```
@@ -25,7 +34,9 @@ mod action;
 mod read;
 mod request;
 mod rules;
+mod samples;
 mod server;
+mod services;
 mod write;
 
 pub use action::{Action, Call, Gate, Quirk, Reply, Stop, Usage};

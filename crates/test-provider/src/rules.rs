@@ -31,7 +31,7 @@ impl Signer {
 
 /// Validates a conversation, and returns the signer for the next reply.
 pub(crate) fn check(api: Api, conversation: &Conversation) -> Validation<Signer> {
-    let Conversation { model, system, tools, turns } = conversation;
+    let Conversation { model, account, system, tools, turns } = conversation;
     require(!model.is_empty(), "model is required")?;
     let mut names = HashSet::new();
     for tool in tools {
@@ -43,7 +43,7 @@ pub(crate) fn check(api: Api, conversation: &Conversation) -> Validation<Signer>
     require(turns.last().is_some_and(|it| !it.is_assistant), "a user message must come last")?;
 
     let mut context = DefaultHasher::new();
-    (model, system, tools).hash(&mut context);
+    (model, account, system, tools).hash(&mut context);
     let mut calls = Calls { api, seen: HashSet::new(), unanswered: HashSet::new() };
     for (index, turn) in turns.iter().enumerate() {
         check_turn(turn, &mut calls, Signer(context.clone()))
@@ -64,7 +64,10 @@ fn check_turn<'a>(turn: &'a Turn, calls: &mut Calls<'a>, mut signer: Signer) -> 
             }
             Item::Reasoning { text, signature: Some(signature) } => require(
                 *signature == signer.sign(text),
-                "invalid signature: the reasoning was changed, or made in another conversation",
+                match calls.api {
+                    Api::Responses => "The encrypted content could not be verified.",
+                    Api::Anthropic | Api::Chat => "Invalid `signature` in `thinking` block",
+                },
             )?,
             Item::Reasoning { signature: None, .. } => {}
             Item::Call { id, name, input } => {

@@ -13,11 +13,14 @@ use std::{
 use crate::{
     Action, Api, Quirk, Reply, Request, read,
     rules::{self, Signer},
+    samples,
     write::{self, Ending},
 };
 
 /// A timeout that is long enough that only a failing test reaches it.
 const WAIT_TIMEOUT: Duration = Duration::from_secs(120);
+
+const KEEP_ALIVE_INTERVAL: Duration = Duration::from_millis(5);
 
 /// A mock model provider on a loopback port. It stops serving when it is dropped.
 pub struct TestProvider {
@@ -135,6 +138,11 @@ impl TestProvider {
         self.shared.record().refusals.clone()
     }
 
+    /// Returns the [`refusals`](Self::refusals) and forgets them, for a test that expects some.
+    pub fn take_refusals(&self) -> Vec<String> {
+        std::mem::take(&mut self.shared.record().refusals)
+    }
+
     /// Panics if any request was refused.
     #[track_caller]
     pub fn assert_no_refusals(&self) {
@@ -172,6 +180,10 @@ impl Shared {
 
             let (conversation, reading) = read::conversation(api, &headers, &body);
             let validation = reading.and_then(|()| rules::check(api, &conversation));
+            // The requests that this crate's own tests write by hand have no content type.
+            if validation.is_ok() && headers.contains_key("content-type") {
+                samples::save(api, &body);
+            }
             let request = {
                 let mut record = self.record();
                 let number = record.requests.len() + 1;
@@ -252,6 +264,15 @@ impl Connection {
             Action::Stall(reply) => {
                 self.stream(&reply, request, signer, Ending::None)?;
                 return self.wait_for_disconnect();
+            }
+            Action::KeepAlive(reply) => {
+                self.stream(&reply, request, signer, Ending::None)?;
+                let events = write::keep_alive(request.api);
+                let chunk = format!("{:x}\r\n{events}\r\n", events.len());
+                loop {
+                    self.0.get_mut().write_all(chunk.as_bytes())?;
+                    thread::sleep(KEEP_ALIVE_INTERVAL);
+                }
             }
             Action::Silence => return self.wait_for_disconnect(),
             Action::Held(gate, action) => {

@@ -75,7 +75,7 @@ fn a_child_that_fails_permanently_returns_an_error_to_its_parent() {
     let sandbox = Sandbox::new(Store::Sqlite, |request| match (request.prompt(), request.turns) {
         ("root", 0) => delegate(["child"]),
         ("root", _) => report(request),
-        _ => Action::error(400, "never this"),
+        _ => Action::blocked("never this"),
     });
 
     assert_contains(&sandbox.abide(["run", "root"]).succeeds().stdout, "never this");

@@ -10,7 +10,7 @@ fn echo(request: &Request) -> Action {
 
 fn a_key_starts_resumes_or_prints_and_runs_again_only_with_retry(store: Store) {
     let sandbox = Sandbox::new(store, |request| match request.number {
-        1 => Action::error(400, "never this"),
+        1 => Action::blocked("never this"),
         2 => call("ls", json!({})),
         _ => say("done"),
     });

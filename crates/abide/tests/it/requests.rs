@@ -59,8 +59,10 @@ fn a_resumed_request_is_the_same_bytes(store: Store, api: Api) {
         sandbox.abide(["run", "Next", "--agent", &id, "--model", &api.model(model)]).succeeds();
         sandbox.last_request().reasoning.clone()
     };
-    assert_eq!(reasoning_kept_by("test"), [""; 0], "the instructions are new");
-    assert_eq!(reasoning_kept_by("test"), ["It is there."], "nothing is new");
+    // Only the unsigned reasoning of Chat Completions stays valid under other instructions.
+    let portable: &[_] = if api == Api::Chat { &["Add it.", "It is there."] } else { &[] };
+    assert_eq!(reasoning_kept_by("test"), portable, "the instructions are new");
+    assert_eq!(reasoning_kept_by("test"), [portable, &["It is there."]].concat(), "nothing is new");
     assert_eq!(reasoning_kept_by("new"), [""; 0], "the model is new");
 }
 

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde_json::Value;
 
-use crate::{Api, Request, ToolResult};
+use crate::{Api, Request, ToolResult, services};
 
 /// The result of validating a request. The error is the reason for refusing it.
 pub(crate) type Validation<T = ()> = Result<T, String>;
@@ -20,6 +20,8 @@ pub(crate) fn require(condition: bool, reason: impl Into<String>) -> Validation 
 #[derive(Default)]
 pub(crate) struct Conversation {
     pub(crate) model: String,
+    /// The key to which encrypted reasoning is bound. Only Responses has this rule.
+    pub(crate) account: Option<String>,
     pub(crate) system: String,
     pub(crate) tools: Vec<Tool>,
     /// The turns, whose roles alternate. Consecutive messages with the same role form one turn.
@@ -68,8 +70,12 @@ pub(crate) fn conversation(
                 anthropic::read(&body, &mut conversation)
             }
             Api::Chat => chat::read(&body, &mut conversation),
-            Api::Responses => responses::read(&body, &mut conversation),
-        }
+            Api::Responses => {
+                conversation.account = headers.get("authorization").cloned();
+                responses::read(&body, &mut conversation)
+            }
+        }?;
+        services::check(api, &body, &conversation)
     });
     (conversation, validation)
 }
@@ -152,7 +158,7 @@ fn string(value: &Value) -> String {
     value.as_str().unwrap_or_default().to_owned()
 }
 
-fn list(value: &Value) -> &[Value] {
+pub(crate) fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 

@@ -35,6 +35,7 @@ pub(super) fn write(stream: &mut Stream<'_>, ending: Ending) {
         Stop::Complete => "end_turn",
         Stop::Length => "max_tokens",
         Stop::Refusal => "refusal",
+        Stop::Named(reason) => reason,
     };
     match ending {
         Ending::Complete => {
@@ -43,7 +44,10 @@ pub(super) fn write(stream: &mut Stream<'_>, ending: Ending) {
                 "output_tokens": usage.output_tokens,
                 "output_tokens_details": { "thinking_tokens": usage.reasoning_tokens },
             });
-            let delta = json!({ "stop_reason": stop_reason });
+            let details = (reply.stop == Stop::Refusal).then(|| {
+                json!({ "type": "refusal", "category": "cyber", "explanation": "It could do harm." })
+            });
+            let delta = json!({ "stop_reason": stop_reason, "stop_details": details });
             stream.send(json!({ "type": "message_delta", "delta": delta, "usage": usage }));
             stream.send(json!({ "type": "message_stop" }));
         }

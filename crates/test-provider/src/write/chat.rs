@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::{Ending, Stream, error, openai_usage};
-use crate::{Api, Call, Quirk, Stop, action::Part};
+use crate::{Api, Call, Quirk, Stop, action::Part, services::THOUGHT_SIGNATURE};
 
 pub(super) fn write(stream: &mut Stream<'_>, ending: Ending) {
     let reply = stream.reply;
@@ -35,6 +35,7 @@ pub(super) fn write(stream: &mut Stream<'_>, ending: Ending) {
         Stop::Complete => "stop",
         Stop::Length => "length",
         Stop::Refusal => "content_filter",
+        Stop::Named(reason) => reason,
     };
     match ending {
         Ending::Complete => {
@@ -52,7 +53,10 @@ pub(super) fn write(stream: &mut Stream<'_>, ending: Ending) {
 
 fn call_deltas(stream: &Stream<'_>, call: &Call, index: usize) -> Vec<Value> {
     let opening = json!({ "type": "function", "function": { "name": call.name, "arguments": "" } });
-    let opening = stream.with_call_id(opening, "id", call, index);
+    let mut opening = stream.with_call_id(opening, "id", call, index);
+    if index == 0 && stream.request.model.starts_with("gemini") {
+        opening["extra_content"] = json!({ "google": { "thought_signature": THOUGHT_SIGNATURE } });
+    }
     let continuation = if stream.has(Quirk::RepeatCallNames) { opening.clone() } else { json!({}) };
     let continuations = stream.pieces(&call.arguments).into_iter().map(|piece| {
         let mut continuation = continuation.clone();

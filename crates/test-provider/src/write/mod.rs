@@ -40,6 +40,16 @@ pub(crate) fn events(
     stream.events
 }
 
+/// Returns the events that keep a stream open without adding to its reply.
+pub(crate) fn keep_alive(api: Api) -> String {
+    let event = match api {
+        Api::Anthropic => json!({ "type": "ping" }),
+        Api::Chat => json!({ "choices": [{ "delta": { "role": "assistant", "content": "" } }] }),
+        Api::Responses => json!({ "type": "keepalive" }),
+    };
+    format!(": processing\n\ndata: {event}\n\n")
+}
+
 pub(crate) fn error(api: Api, status: u16, message: &str) -> Value {
     let (anthropic, openai) = match status {
         401 => ("authentication_error", "invalid_api_key"),

@@ -39,7 +39,11 @@ pub(super) fn write(stream: &mut Stream<'_>, ending: Ending) {
         }
         (Ending::Complete, Stop::Complete) => "completed",
         (Ending::Complete, stop) => {
-            let reason = if stop == Stop::Length { "max_output_tokens" } else { "content_filter" };
+            let reason = match stop {
+                Stop::Named(reason) => reason,
+                Stop::Refusal => "content_filter",
+                _ => "max_output_tokens",
+            };
             response["incomplete_details"] = json!({ "reason": reason });
             "incomplete"
         }

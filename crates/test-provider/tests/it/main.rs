@@ -133,13 +133,47 @@ fn responses_refuses_an_invalid_history() {
         "responses",
         &body,
         &[
-            ("/instructions", json!("other"), "signature"),
-            ("/input/1/encrypted_content", Value::Null, "signature"),
+            ("/instructions", json!("other"), "encrypted content"),
+            ("/input/1/encrypted_content", Value::Null, "encrypted content"),
             ("/input/2", user.clone(), "following item"),
             ("/input/2/id", json!("rs"), "twice"),
             ("/input/3", user, "must come first"),
         ],
     );
+}
+
+#[test]
+fn each_service_refuses_what_its_documentation_forbids() {
+    let signed = json!({ "google": { "thought_signature": "skip_thought_signature_validator" } });
+    let function = json!({ "name": "read", "arguments": "{}" });
+    let call =
+        json!({ "id": "a", "type": "function", "function": function, "extra_content": signed });
+    let tool = |number: usize| {
+        let function = json!({ "name": format!("t{number}"), "parameters": { "type": "object" } });
+        json!({ "type": "function", "function": function })
+    };
+    let body = |model: &str| {
+        json!({
+            "model": model, "stream": true, "max_tokens": null, "reasoning_effort": "none",
+            "tools": Vec::from_iter((0..128).map(tool)),
+            "messages": [
+                { "role": "user", "content": "Hi" },
+                { "role": "assistant", "reasoning_content": " ", "tool_calls": [call] },
+                { "role": "tool", "tool_call_id": "a", "content": "ok" },
+            ],
+        })
+    };
+    let either = json!({ "type": "object", "anyOf": [{}] });
+    for (model, change) in [
+        ("any", ("/tools", (0..129).map(tool).collect(), "maximum length 128")),
+        ("any", ("/tools/0/function/parameters", either, "top level")),
+        ("gpt-6", ("/reasoning_effort", Value::Null, "/v1/responses")),
+        ("gpt-6", ("/max_tokens", json!(9), "max_completion_tokens")),
+        ("deepseek", ("/messages/1/reasoning_content", Value::Null, "passed back")),
+        ("gemini", ("/messages/1/tool_calls/0/extra_content", Value::Null, "thought_signature")),
+    ] {
+        assert_strict(&reasoning_provider(), "chat/completions", &body(model), &[change]);
+    }
 }
 
 #[test]

@@ -53,7 +53,7 @@ fn runs_that_failed_or_wait_for_a_person_are_recorded_too() {
         Sandbox::new(Store::Sqlite, |request| match (request.prompt(), request.results.len()) {
             ("Ask", _) => call("deploy", json!({})),
             (_, 0) => call("ls", json!({})),
-            _ => Action::error(400, "no"),
+            _ => Action::blocked("no"),
         });
     sandbox.define_tool("deploy", "true", "needs_approval = true");
     for (prompt, code) in [("Ask", 3), ("Fail", 1)] {
@@ -89,7 +89,7 @@ fn a_failure_deep_in_a_tree_is_replayed_and_checked_where_it_happened() {
             ("Go", 0) => delegate(["Go on"]),
             ("Go on", 0) => delegate(["Go on down"]),
             ("Go on", _) => say("It could not."),
-            _ => Action::error(400, "no"),
+            _ => Action::blocked("no"),
         });
     sandbox.abide(["run", "Go"]).exits(1);
     sandbox.abide(["eval", "record", &sandbox.root_id(), "--name", "deep"]).succeeds();
