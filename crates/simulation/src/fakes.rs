@@ -7,8 +7,8 @@ use std::{
 
 use abide_runner::{
     Agent, AgentOptions, Block, Content, Effect, Message, Model, ModelError, ModelRequest, OnDelta,
-    OnInterrupted, Reply, Secrets, Tool, ToolCall, ToolContext, ToolError, ToolOutput, ToolSpec,
-    Usage, async_trait,
+    OnInterrupted, Reply, Secrets, StopReason, Tool, ToolCall, ToolContext, ToolError, ToolOutput,
+    ToolSpec, Usage, async_trait,
 };
 use serde_json::{Map, Value, json};
 
@@ -17,12 +17,14 @@ use crate::{
     fault::Process,
     guard::FakeGuard,
     oracle::Oracle,
-    scenario::{Kind, Place, last_mark, mark},
+    scenario::{Kind, Mishap, Place, last_mark, mark},
     sender::Sender,
     workspace::Workspace,
 };
 
 const CONTEXT_TOKENS: u64 = 1_000_000;
+/// The text of every reply that the runner must discard.
+pub(crate) const DISCARDED: &str = "Discard this.";
 
 /// Returns the scenario's agent for one process, which has its own workspace.
 pub(crate) fn agent(process: &Arc<Process>, process_number: usize) -> Agent {
@@ -36,6 +38,7 @@ pub(crate) fn agent(process: &Arc<Process>, process_number: usize) -> Agent {
         (Kind::Idempotent, Effect::Idempotent),
         (Kind::Write, Effect::Write),
         (Kind::Guarded, Effect::Write),
+        (Kind::Stuck, Effect::Read),
     ];
     let tools = tools.map(|(kind, effect)| {
         let mut spec = ToolSpec::new(kind.tool(), "", json!({})).with_effect(effect);
@@ -77,6 +80,10 @@ pub(crate) fn reasoning(text: &str) -> Block {
     Block::Reasoning { text: "Hm.".to_owned(), native: Some(json!({"signs": text, "at": 0.1})) }
 }
 
+fn has_reasoning(message: &Message) -> bool {
+    matches!(message, Message::Assistant(blocks) if matches!(blocks[..], [Block::Reasoning { .. }, ..]))
+}
+
 impl Process {
     /// Reports to the oracle that this process is starting some work.
     pub(crate) fn begin(&self, show: impl FnOnce(&mut Oracle)) {
@@ -93,10 +100,14 @@ impl Model for FakeModel {
     async fn reply(&self, request: &ModelRequest, _: &OnDelta<'_>) -> Result<Reply, ModelError> {
         let mut reply = match &request.messages[..] {
             [Message::User(Content::Text(case))] if request.tools.is_empty() => {
-                Ok(Reply::new([Block::text(match serde_json::from_str::<Value>(case) {
-                    Ok(case) => self.review(&case["arguments"]),
-                    Err(_) => self.summarise(case),
-                })]))
+                Ok(match serde_json::from_str::<Value>(case) {
+                    Ok(case) => Reply::new([Block::text(self.review(&case["arguments"]))]),
+                    // Half of the summaries are truncated until a shorter one is requested.
+                    Err(_) if case.len() % 2 == 0 && !request.system.contains("at most") => {
+                        Reply::new([Block::text(DISCARDED)]).with_stop(StopReason::Length)
+                    }
+                    Err(_) => Reply::new([Block::text(self.summarise(case))]),
+                })
             }
             _ => self.converse(request),
         };
@@ -139,6 +150,9 @@ impl FakeModel {
         if request.messages.len() > scenario.max_messages {
             return Err(ModelError::TooLong("too many messages".to_owned()));
         }
+        if let Some(result) = self.go_wrong(index, number, request) {
+            return result;
+        }
         let mut reply = Reply::new([reasoning(&text), Block::text(text)]);
         let Some(turn) = script.turns.get(number) else {
             return if script.fails {
@@ -152,12 +166,42 @@ impl FakeModel {
                 Kind::Task(child) => {
                     json!({"subagent_type": "general", "prompt": format!("#{child}")})
                 }
+                Kind::Stuck => json!({}),
                 _ => json!({"place": [index, number, position]}),
             };
             Block::Call(ToolCall::new(call.kind.tool(), input))
         }));
         let input_tokens = if turn.fills_context { CONTEXT_TOKENS } else { 10 };
         Ok(reply.with_usage(Usage::new(input_tokens, 0)))
+    }
+
+    /// Returns the scenario's mishap for this reply, until the journal has recorded it.
+    fn go_wrong(
+        &self,
+        script: usize,
+        number: usize,
+        request: &ModelRequest,
+    ) -> Option<Result<Reply, ModelError>> {
+        let world = &self.0.world;
+        let is_due = !world.oracle().journal.runs.get(&script)?.mishaps.contains_key(&number);
+        let write = Block::Call(ToolCall::new(Kind::Write.tool(), json!({})));
+        let unusable = Reply::new([Block::text(DISCARDED), write]);
+        Some(match world.scenario.mishap(script, number).filter(|_| is_due)? {
+            Mishap::Empty => Ok(Reply::new([reasoning(DISCARDED)])),
+            Mishap::Refused => Ok(unusable.with_stop(StopReason::Refusal)),
+            Mishap::ContextFull if request.messages.len() > 2 => {
+                Ok(unusable.with_stop(StopReason::ContextFull))
+            }
+            Mishap::Incompatible => {
+                let mut options = Box::new(request.options.clone());
+                options.dialect.insert(mark(script, number));
+                Err(ModelError::Incompatible { message: "not like that".to_owned(), options })
+            }
+            Mishap::InvalidReasoning if request.messages.iter().any(has_reasoning) => {
+                Err(ModelError::InvalidReasoning("not that reasoning".to_owned()))
+            }
+            Mishap::ContextFull | Mishap::InvalidReasoning => return None,
+        })
     }
 }
 
@@ -178,6 +222,9 @@ impl Tool for FakeTool {
         input: Map<String, Value>,
         on: ToolContext,
     ) -> Result<ToolOutput, ToolError> {
+        if self.spec.name == Kind::Stuck.tool() {
+            return Err("it is stuck".into());
+        }
         let (place, world) = (place(&input), &self.process.world);
         self.process.begin(|oracle| oracle.check_call(place, on.call_id.as_str()));
         let call = world.scenario.call(place);

@@ -149,6 +149,7 @@ impl World {
                     return Ok(false);
                 }
                 Some(SuspendCause::Limit) if self.scenario.has_origin => return Ok(false),
+                Some(SuspendCause::Loop) => return Ok(false),
                 Some(_) => panic!("no fault causes {outcome:?}"),
             }
         }

@@ -37,8 +37,13 @@ pub(crate) struct Run {
     pub(crate) is_prompt_checked: bool,
     pub(crate) replies: usize,
     pub(crate) compactions: usize,
-    /// Whether the conversation has been summarised since the last reply.
-    pub(crate) is_just_compacted: bool,
+    /// Whether an event has removed the conversation's reasoning since the last reply.
+    pub(crate) has_lost_reasoning: bool,
+    /// The payload of the event that recorded a failed attempt, by the number of earlier replies.
+    pub(crate) mishaps: BTreeMap<usize, Value>,
+    /// The options of the latest `requestAdapted` event.
+    pub(crate) adapted: Option<Value>,
+    was_told_of_loop: bool,
     pub(crate) has_overflowed: bool,
     pub(crate) is_cancelled: bool,
     suspended_for: Option<String>,
@@ -84,7 +89,7 @@ pub(crate) struct Call {
     pub(crate) is_denied: bool,
     /// The call's outcome and output.
     pub(crate) result: Option<(String, String)>,
-    /// The text of the workspace notices that follow its output.
+    /// The text of the notices that follow its output.
     pub(crate) notices: String,
 }
 
@@ -140,7 +145,8 @@ impl Journal {
                 run.has_started = true;
             }
             "claimed" => run.suspended_for = None,
-            "suspended" if payload["cause"] == "limit" => {
+            "suspended" if payload["cause"] == "loop" && !run.was_told_of_loop => return None,
+            "suspended" if payload["cause"] == "limit" || payload["cause"] == "loop" => {
                 (run.has_made_errand("stall") || run.is_cancelled).then_some(())?;
                 (run.suspended_for, run.is_stalled) = (text("cause"), false);
             }
@@ -166,6 +172,18 @@ impl Journal {
             }
             "cancelRequested" => run.is_cancelled = true,
             "overflowed" => run.has_overflowed = true,
+            "replyDiscarded" if payload["cause"] == "summary" => {}
+            "replyDiscarded" | "requestAdapted" | "reasoningDropped" => {
+                run.mishaps.insert(run.replies, payload.clone()).is_none().then_some(())?;
+                run.has_overflowed |= payload["cause"] == "contextFull";
+                run.has_lost_reasoning |= event.kind != "replyDiscarded";
+                run.adapted = payload.get("options").cloned().or(run.adapted.take());
+            }
+            "loopNoticed" if run.replies >= 3 && !run.was_told_of_loop => {
+                run.was_told_of_loop = true;
+                let call = self.calls.get_mut(&(script, run.replies - 1, 0))?;
+                call.notices += &format!("\n\n<loop-notice>{}</loop-notice>", text("text")?);
+            }
             "subagentStarted" => run.own.subagents += 1,
             "guardsAnswered" if payload["stage"] == "prompt" => {
                 (!run.is_prompt_checked && !run.has_started).then_some(())?;
@@ -191,17 +209,17 @@ impl Journal {
             }
             "compacted" => {
                 run.compactions += 1;
-                (run.has_overflowed, run.is_just_compacted) = (false, true);
+                (run.has_overflowed, run.has_lost_reasoning) = (false, true);
                 self.summaries.insert(text("summary")?);
             }
-            "modelReplied" => {
+            "modelReplied" if payload.get("stop").is_none() => {
                 let ids = payload["blocks"].as_array()?.iter().filter_map(|it| it["id"].as_str());
                 for (position, id) in ids.enumerate() {
                     let place = (script, run.replies, position);
                     self.places.insert(id.to_owned(), place).is_none().then_some(())?;
                     self.calls.insert(place, Call { id: id.to_owned(), ..Call::default() });
                 }
-                (run.replies, run.is_just_compacted) = (run.replies + 1, false);
+                (run.replies, run.has_lost_reasoning) = (run.replies + 1, false);
             }
             "callHeld" => {
                 let call = call?;

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use abide_runner::{Message, ModelRequest, Outcome, Reply, Tally, inspect::Node};
+use abide_runner::{Block, Message, ModelRequest, Outcome, Reply, Tally, inspect::Node};
 use abide_store_api::{CommitId, Event, NewEvent, RunRecord, TreeCommit};
 
 use crate::{
@@ -19,9 +19,9 @@ pub(crate) struct Oracle {
     pub(crate) journal: Journal,
     pub(crate) violations: Vec<String>,
     commits: HashSet<CommitId>,
-    /// The first request that was sent for each script, number of replies and number of
-    /// compactions.
-    requests: HashMap<(usize, usize, usize), ModelRequest>,
+    /// The first request that was sent for each script, number of replies, number of compactions
+    /// and number of mishaps.
+    requests: HashMap<(usize, usize, usize, usize), ModelRequest>,
     /// How many times each call has started.
     begun: HashMap<Place, usize>,
 }
@@ -90,6 +90,7 @@ impl Oracle {
                 begun > 0 && output.starts_with(&format!("{place:?}")) && output.len() < 40_000
             }
             ("ok", None) => begun > 0 && *output == self.scenario.output(place),
+            ("error", None) => plan.kind == Kind::Stuck,
             ("denied", None) => call.is_denied && begun == 0,
             ("interrupted", None) => call.intents > 0 && (plan.kind.is_write() || is_cancelled),
             ("cancelled", None) => is_cancelled && (begun == 0 || !plan.kind.has_effect()),
@@ -120,9 +121,18 @@ impl Oracle {
         let is_answered = run.replies > replies || is_over || run.has_overflowed;
         require!(self, !is_answered, "{name} was sent again after its reply was stored");
         require!(self, run.replies >= replies, "{name} was sent before the last reply was stored");
-        let first = self.requests.entry((script, replies, run.compactions));
+        let first = self.requests.entry((script, replies, run.compactions, run.mishaps.len()));
         let is_same = first.or_insert_with(|| request.clone()) == request;
         require!(self, is_same, "{name} changed when it was sent again");
+
+        let options = serde_json::to_value(&request.options).ok();
+        let is_adapted = run.adapted.is_none() || run.adapted == options;
+        require!(self, is_adapted, "{name} does not have the adapted options");
+        let reminder = run.mishaps.get(&replies).and_then(|mishap| mishap["reminder"].as_str());
+        if let Some(reminder) = reminder.filter(|_| !run.has_lost_reasoning) {
+            let is_reminded = request.messages.last() == Some(&Message::User(reminder.into()));
+            require!(self, is_reminded, "{name} does not end with the stored reminder");
+        }
 
         let (mut open, mut last_reply) = (Vec::new(), None);
         for message in request.messages.iter() {
@@ -139,7 +149,12 @@ impl Oracle {
                 });
                 require!(self, is_stored, "{name} contains a result that is not the stored one");
             }
-            if let Message::Assistant(blocks) = message {
+            if let Message::Assistant(blocks) = message
+                && let Some(first) = blocks.first()
+            {
+                let is_discarded = *first == Block::text(fakes::DISCARDED)
+                    || *first == fakes::reasoning(fakes::DISCARDED);
+                require!(self, !is_discarded, "{name} contains a discarded reply");
                 open.extend(blocks.iter().filter_map(|block| Some(&block.as_call()?.id)));
                 last_reply = Some(blocks);
             }
@@ -147,7 +162,7 @@ impl Oracle {
         require!(self, open.is_empty(), "{name} ends with a call");
         if let Some(blocks) = last_reply.filter(|_| replies > 0) {
             let is_kept = blocks[0] == fakes::reasoning(&Reply::new(blocks.clone()).text());
-            require!(self, is_kept != run.is_just_compacted, "{name} has the wrong reasoning");
+            require!(self, is_kept != run.has_lost_reasoning, "{name} has the wrong reasoning");
         }
     }
 

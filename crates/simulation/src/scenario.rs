@@ -4,6 +4,8 @@ use abide_runner::guards::Decision;
 use fastrand::Rng;
 
 const MAX_DEPTH: usize = 4;
+/// Enough identical failures for the model to be told, for the tree to be suspended, and one more.
+const LOOP_TURNS: usize = 7;
 
 /// Identifies a call by its script, its turn in the script, and its position in the turn.
 pub(crate) type Place = (usize, usize, usize);
@@ -61,6 +63,18 @@ pub(crate) enum Kind {
     Guarded,
     /// A subagent with this script.
     Task(usize),
+    /// A read that always has the same arguments and the same error.
+    Stuck,
+}
+
+/// A way in which the first attempt at a reply goes wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mishap {
+    Empty,
+    Refused,
+    ContextFull,
+    Incompatible,
+    InvalidReasoning,
 }
 
 impl Kind {
@@ -71,11 +85,12 @@ impl Kind {
             Self::Write => "write",
             Self::Guarded => "guarded",
             Self::Task(_) => "task",
+            Self::Stuck => "stuck",
         }
     }
 
     pub(crate) fn has_effect(self) -> bool {
-        !matches!(self, Self::Read | Self::Task(_))
+        !matches!(self, Self::Read | Self::Task(_) | Self::Stuck)
     }
 
     pub(crate) fn is_write(self) -> bool {
@@ -112,7 +127,28 @@ impl Scenario {
                 call.guard_adds_note = rng.bool();
             }
         }
+        // A stuck call does not name its place, so it cannot be reviewed.
+        if seed % 3 == 0 && !scenario.auto_review {
+            let call = Call {
+                kind: Kind::Stuck,
+                is_large: false,
+                reviewer_allows: true,
+                person_approves: true,
+                ticks: 0,
+                guard_decides: None,
+                guard_adds_note: false,
+            };
+            let turn = |_| Turn { calls: vec![call], fills_context: false };
+            scenario.scripts[0].turns.splice(..0, (0..LOOP_TURNS).map(turn));
+        }
         scenario
+    }
+
+    /// Returns what goes wrong in the first attempt at a script's reply, if anything does.
+    pub(crate) fn mishap(&self, script: usize, reply: usize) -> Option<Mishap> {
+        use Mishap::{ContextFull, Empty, Incompatible, InvalidReasoning, Refused};
+        let mut rng = Rng::with_seed(self.seed ^ ((script * 100 + reply + 1) as u64) << 32);
+        [Empty, Refused, ContextFull, Incompatible, InvalidReasoning].get(rng.usize(..16)).copied()
     }
 
     /// Adds a script, and scripts for its subagents, up to a total of `end` scripts.
