@@ -34,6 +34,7 @@ mod owners;
 mod postgres;
 mod projects;
 mod prompts;
+mod providers;
 mod random_kills;
 mod released;
 mod remote;

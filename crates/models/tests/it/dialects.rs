@@ -73,6 +73,17 @@ async fn unknown_blocks_and_fields_go_back_to_anthropic() {
 }
 
 #[tokio::test]
+async fn a_paused_turn_goes_back_with_no_message_after_it() {
+    let block = json!({ "type": "server_tool_use", "id": "s", "name": "web_search", "input": {} });
+    let server = serve(messages(json!([[block]]), "pause_turn"));
+    let mut dialogue = Dialogue::on(&server, Api::Anthropic);
+    assert_eq!(dialogue.step().await.stop, StopReason::Paused);
+    _ = dialogue.ask().await;
+    let sent = server.wait_for(2).json()["messages"].take();
+    assert_eq!((&sent[1]["content"][0]["id"], sent.get(2)), (&block["id"], None));
+}
+
+#[tokio::test]
 async fn thinking_cut_off_before_its_signature_is_not_sent_back() {
     let blocks = json!([[{ "type": "thinking", "thinking": "So", "signature": "" }]]);
     let body = sent_back(Api::Anthropic, messages(blocks, "max_tokens")).await;

@@ -15,7 +15,10 @@ fn kind(error: &ModelError) -> &'static str {
         ModelError::Settings(_) => "settings",
         ModelError::TooLong(_) => "too long",
         ModelError::Rejected(_) => "rejected",
-        _ => unreachable!(),
+        ModelError::MaybeTooLong(_) => "maybe too long",
+        ModelError::Unexplained(_) => "unexplained",
+        ModelError::InvalidReasoning(_) => "invalid reasoning",
+        _ => unreachable!("{error:?}"),
     }
 }
 
@@ -38,7 +41,7 @@ async fn an_error_is_classified_by_its_status() {
         (&[408, 409, 429, 500, 502, 503, 504, 529], "transient"),
         (&[401, 402, 403, 404, 405], "settings"),
         (&[413], "too long"),
-        (&[400, 422], "rejected"),
+        (&[400, 418, 422], "unexplained"),
     ];
     for (statuses, kind) in kinds {
         for &status in statuses {
@@ -59,11 +62,79 @@ async fn a_cause_in_the_body_overrides_a_vague_status() {
         (400, json!({ "message": "Your credit balance is too low" }), "settings"),
         (400, json!("API key not valid"), "settings"),
         (400, json!({ "code": "model_not_found" }), "settings"),
+        (400, json!({ "message": "API key expired. Please renew the API key." }), "settings"),
+        (400, json!({ "details": { "error_code": "organization_on_hold" } }), "settings"),
+        (400, json!({ "message": "This model requires 30-day data retention" }), "settings"),
+        (400, json!({ "message": "anthropic-workspace-id is required" }), "settings"),
+        (400, json!({ "code": "content_filter" }), "rejected"),
+        (403, json!({ "message": "Your input was flagged for harassment" }), "rejected"),
+        (400, json!({ "code": "invalid_encrypted_content" }), "invalid reasoning"),
+        (500, json!({ "message": "Context size has been exceeded." }), "maybe too long"),
     ];
     for (status, error, kind) in cases {
         assert_fails(Action::raw(status, &[], json!({ "error": error }).to_string()), kind).await;
     }
     assert_fails(Action::too_long(), "too long").await;
+}
+
+#[tokio::test]
+async fn every_service_s_overflow_is_recognised_even_behind_openrouter() {
+    for message in [
+        "Range of input length should be [1, 129024]",
+        "Invalid request: Your request exceeded model token limit: 262144",
+        "Prompt exceeds max length",
+        "Input validation error: `inputs` must have less than 4096 tokens. Given: 5000",
+        "Please reduce the length of the messages or completion.",
+    ] {
+        assert_fails(Action::error(400, message), "too long").await;
+        let raw = json!({ "error": { "message": message } }).to_string();
+        let wrapped = json!({ "message": "Provider returned error", "metadata": { "raw": raw } });
+        let action = Action::raw(400, &[], json!({ "error": wrapped }).to_string());
+        let error = attempt(Api::Chat, action).await.unwrap_err();
+        assert!(matches!(&error, ModelError::TooLong(it) if it.ends_with(message)), "{error:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_refused_setting_or_tool_is_named() {
+    for (message, advice) in [
+        ("tools.0.custom.input_schema: JSON schema is invalid", "the tool read"),
+        ("Invalid 'tools[0].function.description': string too long", "the tool read"),
+        ("adaptive thinking is not supported on this model", "effort, which is \"high\""),
+        ("max_tokens: 9000 > 8192, which is the maximum allowed", "max_output_tokens"),
+        ("The maximum context length is 8192, and you requested 9000 more", "max_output_tokens"),
+        ("anthropic-workspace-id is required", "ANTHROPIC_CUSTOM_HEADERS"),
+    ] {
+        let server = serve(Action::error(400, message));
+        let mut dialogue = Dialogue::on(&server, Api::Anthropic);
+        dialogue.request.options.effort = Some("high".into());
+        dialogue.request.options.max_output_tokens = Some(9000);
+        let error = dialogue.ask().await.unwrap_err();
+        let is_right = |it: &str| it.contains(message) && it.contains(advice);
+        assert!(matches!(&error, ModelError::Settings(it) if is_right(it)), "{error:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_delay_is_read_from_the_body_and_a_rate_limit_always_has_one() {
+    let google = json!([{ "error": { "code": 429, "details": [{}, { "retryDelay": "40.5s" }] } }]);
+    for (body, expected_ms) in [(google.to_string(), 40_500), (String::new(), 10_000)] {
+        let error = attempt(Api::Chat, Action::raw(429, &[], body)).await.unwrap_err();
+        let ModelError::Transient { retry_after, .. } = error else { panic!("{error:?}") };
+        assert_eq!(retry_after, Some(Duration::from_millis(expected_ms)));
+    }
+}
+
+#[tokio::test]
+async fn a_stream_of_nothing_but_keep_alives_ends() {
+    let ask = async |api| {
+        let server = serve(Action::KeepAlive(partial()));
+        let providers = providers(&server).with_idle_timeout(Duration::from_secs(1));
+        let error = Dialogue::with(&providers, api).ask().await.unwrap_err();
+        assert_eq!(kind(&error), "transient");
+        assert!(error.to_string().ends_with("nothing but keep-alives for 6s"), "{error}");
+    };
+    tokio::join!(ask(Api::Anthropic), ask(Api::Chat), ask(Api::Responses));
 }
 
 #[tokio::test]
@@ -73,7 +144,12 @@ async fn an_error_inside_a_success_is_classified_like_any_other() {
     let cases = [
         (json!({ "type": "error", "code": "context_length_exceeded" }), "too long"),
         (json!({ "error": { "code": 402, "message": "Pay." } }), "settings"),
-        (json!({ "error": { "type": "invalid_request_error" } }), "rejected"),
+        (json!({ "error": { "type": "invalid_request_error" } }), "unexplained"),
+        (json!({ "type": "error", "code": "bio_policy" }), "rejected"),
+        (
+            json!({ "error": { "code": 500, "message": "Context size has been exceeded." } }),
+            "maybe too long",
+        ),
         (json!({ "error": "Busy." }), "transient"),
     ];
     for (event, kind) in cases {
@@ -113,7 +189,7 @@ async fn retry_after_is_read_in_every_form() {
         (&[("retry-after", "soon")], None),
     ];
     for (headers, expected_ms) in cases {
-        let error = attempt(Api::Chat, Action::raw(429, headers, "")).await.unwrap_err();
+        let error = attempt(Api::Chat, Action::raw(503, headers, "")).await.unwrap_err();
         let ModelError::Transient { retry_after, .. } = error else { panic!("{error:?}") };
         assert_eq!(retry_after, expected_ms.map(Duration::from_millis), "{headers:?}");
     }

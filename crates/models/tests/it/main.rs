@@ -7,5 +7,7 @@ mod failures;
 mod history;
 mod replies;
 mod script;
+mod services;
 mod settings;
+mod stops;
 mod support;

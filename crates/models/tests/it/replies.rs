@@ -54,7 +54,7 @@ async fn a_reply_reports_its_stop_reason() {
 async fn options_are_sent_only_when_set() {
     let places = [
         (Api::Anthropic, "/max_tokens", "/output_config/effort"),
-        (Api::Chat, "/max_completion_tokens", "/reasoning_effort"),
+        (Api::Chat, "/max_tokens", "/reasoning_effort"),
         (Api::Responses, "/max_output_tokens", "/reasoning/effort"),
     ];
     for (api, limit, effort) in places {
@@ -114,10 +114,7 @@ async fn reasoning_kept_under_another_system_prompt_is_rejected() {
         dialogue.step().await;
         dialogue.request.system = "Be long.".into();
         let error = dialogue.ask().await.unwrap_err();
-        assert!(
-            matches!(&error, ModelError::Rejected(it) if it.contains("signature")),
-            "{error:?}"
-        );
+        assert!(matches!(error, ModelError::InvalidReasoning(_)), "{error:?}");
     }
 }
 

@@ -4,9 +4,9 @@ use std::{env, process::Command};
 
 use abide_core::Models;
 use abide_models::{Provider, Providers};
-use abide_test_provider::{Api, Reply, TestProvider};
+use abide_test_provider::{Action, Api, Reply, TestProvider};
 
-use crate::support::{Dialogue, serve};
+use crate::support::{Dialogue, providers, serve};
 
 #[track_caller]
 fn refusal(providers: &Providers, name: &str) -> String {
@@ -71,6 +71,36 @@ async fn base_urls_work_as_people_write_them() {
         } else {
             assert_eq!(server.refusals().pop().unwrap(), format!("no API is at {target}"));
         }
+    }
+}
+
+#[tokio::test]
+async fn extra_headers_are_sent_replace_the_defaults_and_are_never_quoted() {
+    let text = "\u{feff}# The gateway\r\nAuthorization: Bearer gateway-token\r\n\r\n\
+        anthropic-version:2024-01-01\r\nX-Config: {\"a\":\"b:c\"}\r\n";
+    for api in Api::ALL {
+        let server = serve(Action::error(401, "gateway-token has expired"));
+        let providers = (Provider::ALL.iter()).fold(providers(&server), |providers, &provider| {
+            providers.with_headers(provider, text)
+        });
+        let error = Dialogue::with(&providers, api).ask().await.unwrap_err();
+        assert!(!format!("{error} {providers:?}").contains("gateway-token"), "{error}");
+        let sent = ["authorization", "anthropic-version", "x-config"]
+            .map(|name| server.wait_for(1).headers[name].clone());
+        assert_eq!(sent, ["Bearer gateway-token", "2024-01-01", r#"{"a":"b:c"}"#]);
+        let secrets = Vec::from_iter(providers.header_secrets(Provider::OpenAi));
+        assert_eq!(secrets, ["gateway-token", r#"{"a":"b:c"}"#]);
+    }
+}
+
+#[test]
+fn a_header_can_replace_the_key_and_a_bad_one_is_named_by_its_line() {
+    let with = |text: &str| Providers::new().with_headers(Provider::Anthropic, text);
+    assert!(with("'Authorization: Bearer token'").resolve("anthropic/m").is_ok());
+    for line in ["secret", "a secret: b", ": secret", "a: secret\0", "Content-Length: 1"] {
+        let message = refusal(&with(&format!("a: b\n{line}")), "anthropic/m");
+        assert!(message.starts_with("ANTHROPIC_CUSTOM_HEADERS"), "{message}");
+        assert!(message.contains("line 2") && !message.contains("secret"), "{message}");
     }
 }
 

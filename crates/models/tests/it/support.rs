@@ -64,6 +64,7 @@ impl Dialogue {
         request.system = "Be brief.".into();
         request.tools = [ToolSpec::new("read", "Reads a file.", json!({}))].into();
         request.messages = Arc::new(vec![Message::User("Hello".into())]);
+        model.pin(&mut request.options);
         Self { model, request, streamed: Mutex::default() }
     }
 

@@ -63,7 +63,6 @@ async fn truncated_or_invalid_calls_never_run_and_four_such_replies_fail_the_run
         ("send", "[]", StopReason::Complete, "not a JSON object"),
         ("send", &nested(65), StopReason::Complete, "more than 64 levels"),
         ("send", "", StopReason::Length, "cut them off"),
-        ("send", "", StopReason::Refusal, "stopped the reply"),
         ("sned", "{}", StopReason::Complete, "no tool called"),
         ("task", "{}", StopReason::Complete, "missing field"),
         ("task", r#"{"subagent_type":"x","prompt":"p"}"#, StopReason::Complete, "no subagent"),

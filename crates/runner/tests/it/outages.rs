@@ -1,8 +1,11 @@
 //! Providers, stores and leases that fail.
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
+};
 
-use abide_store_api::{Claim, ClaimTarget, Tenure};
+use abide_store_api::{Claim, ClaimTarget, Tenure, Timestamp};
 use tokio::time::{Instant, sleep};
 
 use crate::support::*;
@@ -41,6 +44,43 @@ async fn retry_after_is_honoured_up_to_five_minutes() {
 
     let rig = failing(1, Some(301 * SECOND));
     assert_eq!(run(&rig.options(), "go").await.cause, Some(SuspendCause::Outage));
+}
+
+async fn due_in(rig: &Rig) -> Duration {
+    let tree = rig.store.tree(&rig.root().as_tree()).await.unwrap().unwrap();
+    tree.due_at.unwrap().since(Timestamp::now())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_provider_s_delay_postpones_workers_for_up_to_a_day() {
+    for (asked, expected) in [(3_600 * SECOND, 3_600), (Duration::MAX, 86_400)] {
+        let rig = failing(1, Some(asked));
+        assert_eq!(run(&rig.options(), "go").await.cause, Some(SuspendCause::Outage));
+        assert!((expected - 100..=expected).contains(&due_in(&rig).await.as_secs()));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_process_that_is_stopped_during_a_delay_passes_the_rest_of_it_on() {
+    let rig = failing(1, Some(280 * SECOND));
+    let run = start(&rig.options(), "go").await;
+    sleep(80 * SECOND).await;
+    run.suspend();
+    assert_eq!(run.wait().await.unwrap().cause, Some(SuspendCause::Stopped));
+    assert!((100..=200).contains(&due_in(&rig).await.as_secs()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_delay_that_one_agent_is_given_applies_to_the_others() {
+    let is_busy = AtomicBool::new(true);
+    let rig = Rig::with(move |asked| {
+        let error =
+            ModelError::Transient { message: "busy".into(), retry_after: Some(60 * SECOND) };
+        (asked.prompt == "first" && is_busy.swap(false, Relaxed)).then_some(Err(error))
+    });
+    let second = once("second", [call("look", "a")]);
+    answer(&rig.options(), &once("root", [task("first".into()), task(second)])).await;
+    assert!(rig.request("second/1").at - rig.request("second/0").at >= 60 * SECOND);
 }
 
 #[tokio::test(start_paused = true)]
