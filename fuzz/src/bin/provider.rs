@@ -27,6 +27,11 @@ static WIRE: Mutex<(Vec<Vec<u8>>, Bytes)> = Mutex::new((Vec::new(), Bytes::new()
 static PROVIDERS: LazyLock<Providers> = LazyLock::new(|| block_on(serve()));
 
 abide_fuzz::target!(|input| {
+    let headers = String::from_utf8_lossy(input);
+    let with_headers = PROVIDERS.clone().with_headers(Provider::OpenAi, headers);
+    _ = with_headers.header_secrets(Provider::OpenAi).count();
+    _ = with_headers.resolve("openai/any");
+
     for (api, body) in parts(input, &APIS).into_iter().take(1) {
         let model = PROVIDERS.resolve(&format!("{api}/any")).unwrap();
         block_on(check(&*model, &body));
