@@ -12,12 +12,13 @@ import typing
 from pathlib import Path
 from typing import Any
 
+import typing_extensions
 from anthropic.types.message_create_params import MessageCreateParamsStreaming
 from openai.types.chat import ChatCompletionAssistantMessageParam
 from openai.types.chat import ChatCompletionMessageFunctionToolCallParam as ChatCall
 from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
 from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
-from typing_extensions import NoExtraItems, Required, get_origin, get_type_hints, is_typeddict
+from typing_extensions import NoExtraItems, get_type_hints, is_typeddict
 
 REQUEST_TYPES = {
     "anthropic": MessageCreateParamsStreaming,
@@ -51,7 +52,9 @@ INVALID = {
 def fields(shape: Any) -> tuple[dict[str, Any], set[str]]:
     """Returns the type of each key of a TypedDict, and the keys that it requires."""
     marked = get_type_hints(shape, include_extras=True)
-    required = {key for key, hint in marked.items() if get_origin(hint) is Required}
+    required = {
+        key for key, hint in marked.items() if typing.get_origin(hint) is typing_extensions.Required
+    }
     return get_type_hints(shape), required
 
 

@@ -181,7 +181,6 @@ def litellm(mock: str) -> Iterator[str]:
         env |= {f"LITELLM_LOCAL_{name}": "True" for name in LITELLM_LISTS}
         command = [sys.executable, "-c", "import litellm; litellm.run_server()"]
         command += ["--config", str(config), "--host", "127.0.0.1", "--port", str(port)]
-        command += ["--telemetry", "False"]
         url = f"http://127.0.0.1:{port}"
         with subprocess.Popen(command, cwd=directory, env=env, stdout=subprocess.DEVNULL) as proxy:
             try:

@@ -128,7 +128,7 @@ impl Scenario {
             }
         }
         // A stuck call does not name its place, so it cannot be reviewed.
-        if seed % 3 == 0 && !scenario.auto_review {
+        if seed.is_multiple_of(3) && !scenario.auto_review {
             let call = Call {
                 kind: Kind::Stuck,
                 is_large: false,

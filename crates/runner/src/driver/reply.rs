@@ -154,6 +154,10 @@ pub(super) async fn reply(mut caller: ModelCaller, turn: Turn) -> JobResult {
 }
 
 fn judge(caller: &ModelCaller, turn: &Turn, mut reply: Reply) -> Event {
+    let mut natives = reply.blocks.iter_mut().filter_map(|block| block.native_mut().as_ref());
+    if let Err(problem) = natives.try_for_each(storable::check) {
+        return Event::failed(format!("the model's reply cannot be stored: it is {problem}"));
+    }
     if let Some((cause, reason)) = turn.objection(&reply) {
         let reason = caller.sanitise(&reason);
         let is_asked_again = !turn.attempts.is_last()
@@ -164,10 +168,6 @@ fn judge(caller: &ModelCaller, turn: &Turn, mut reply: Reply) -> Event {
         let needs_reminder = cause == DiscardCause::Empty && !turn.ends_with_reminder();
         let reminder = (is_asked_again && needs_reminder).then(|| REMINDER.to_owned());
         return Event::ReplyDiscarded(Discard { cause, reason, reminder, usage: reply.usage });
-    }
-    let mut natives = reply.blocks.iter_mut().filter_map(|block| block.native_mut().as_ref());
-    if let Err(problem) = natives.try_for_each(storable::check) {
-        return Event::failed(format!("the model's reply cannot be stored: it is {problem}"));
     }
     reply.stop_detail = None;
     // Truncated arguments can look complete: a call that was cut after its name has no arguments.

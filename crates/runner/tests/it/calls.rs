@@ -80,7 +80,10 @@ async fn truncated_or_invalid_calls_never_run_and_four_such_replies_fail_the_run
 #[tokio::test(start_paused = true)]
 async fn a_valid_call_resets_the_count_of_invalid_ones() {
     let labels = ["invalid", "invalid", "invalid", "a", "invalid", "invalid", "invalid"];
-    let prompt = script("root", labels.map(|label| vec![call("look", label)]));
+    // The arguments differ, so that the failures are not also a loop.
+    let mut turn = 0..;
+    let turns = labels.map(|label| vec![json!(["look", {"label": label, "turn": turn.next()}])]);
+    let prompt = script("root", turns);
     assert_eq!(answer(&Rig::new().options(), &prompt).await, "root(wrong label)");
 }
 

@@ -24,7 +24,9 @@ fn main() -> io::Result<ExitCode> {
     });
     writeln!(io::stdout(), "{}", provider.url())?;
     io::copy(&mut io::stdin(), &mut io::sink())?;
-    let refusals = provider.refusals();
+    let mut refusals = provider.refusals();
+    // LiteLLM asks for a list of models as it starts, and the mock has none.
+    refusals.retain(|refusal| !refusal.ends_with("/v1/models"));
     refusals.iter().try_for_each(|refusal| writeln!(io::stderr(), "refused {refusal}"))?;
     Ok(if refusals.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
