@@ -102,7 +102,9 @@ fn a_started_run_whose_own_edit_breaks_setup_posts_that_it_is_suspended() {
     fixture.sandbox.define_tool("deploy", "true", "needs_approval = true");
     let mut server = fixture.serve();
     server.queues(&hook(opened(&head)));
-    server.process.runs_until(|_| fixture.sandbox.agents()[0]["status"] == "waiting");
+    // A worker that still owned the tree would continue without running the setup again.
+    let is_released = |agent: &Value| agent["status"] == "waiting" && agent["holder"].is_null();
+    server.process.runs_until(|_| is_released(&fixture.sandbox.agents()[0]));
     fixture.sandbox.abide(["approve", &text(&fixture.sandbox.approvals()[0], "id")]).succeeds();
     server.process.runs_until(|_| fixture.service.posts().len() == 2);
     assert_contains(fixture.service.posts()[1].text(), "The run is suspended");
