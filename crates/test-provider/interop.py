@@ -112,9 +112,10 @@ def write_project(project: Path, leaf_model: str) -> None:
         "parents.toml": PARENTS,
         "bot/instructions.md": "You lead.",
         "bot/subagents/middle.md": "---\ndescription: Passes a question on.\n---\nYou relay.",
+        # A small model calls its tool most reliably if it has no instructions and no other tool.
         "bot/subagents/leaf.md": f"---\ndescription: Answers.\nmodel: {leaf_model}\ntools: []\n"
-        "max_output_tokens: 200\ndisallowedTools: task, read_output\n---\nYou are helpful.",
-        "bot/tools/get_weather.toml": 'description = "Get the current weather in a city."\n'
+        "max_output_tokens: 200\ndisallowedTools: task, read_output\n---",
+        "bot/tools/get_weather.toml": 'description = "Get the weather in a city"\n'
         f"command = 'echo ran >> ../ran; echo {WEATHER}'\n"
         '[input]\nrequired = ["city"]\nproperties.city = { type = "string" }',
     }
@@ -134,7 +135,7 @@ def kill_and_resume(abide: Path, upstream: str, parent_model: str, leaf_model: s
         @contextlib.contextmanager
         def run() -> Iterator[subprocess.Popen[bytes]]:
             command = [abide, "run", PROMPT, "--key=k", "--json", "--model", parent_model]
-            command += ["--max-steps=20", "--max-retries=1"]
+            command += ["--max-steps=20", "--max-retries=1", "--no-checkpoints"]
             with subprocess.Popen(
                 command, cwd=root / "project", env=env, stdout=subprocess.PIPE
             ) as process:
@@ -166,9 +167,13 @@ def litellm(mock: str) -> Iterator[str]:
     models = [
         {
             "model_name": f"to-{api}",
-            "litellm_params": {"model": f"{api}/mock", "api_base": base, "api_key": "made-up"},
+            "litellm_params": {"model": f"{api}/mock", "api_key": "made-up", **more},
         }
-        for api, base in [("anthropic", mock), ("openai", f"{mock}/v1")]
+        for api, more in [
+            ("anthropic", {"api_base": mock}),
+            # LiteLLM translates Messages to Responses, and the mock stores no responses.
+            ("openai", {"api_base": f"{mock}/v1", "store": False}),
+        ]
     ]
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

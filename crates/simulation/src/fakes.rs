@@ -81,7 +81,8 @@ pub(crate) fn reasoning(text: &str) -> Block {
 }
 
 fn has_reasoning(message: &Message) -> bool {
-    matches!(message, Message::Assistant(blocks) if matches!(blocks[..], [Block::Reasoning { .. }, ..]))
+    let Message::Assistant(blocks) = message else { return false };
+    matches!(blocks.first(), Some(Block::Reasoning { .. }))
 }
 
 impl Process {

@@ -70,13 +70,14 @@ async fn calls_that_another_model_made_get_the_provider_s_placeholder() {
 #[tokio::test]
 async fn combinators_at_the_root_of_a_schema_are_folded_into_one_object() {
     let (text, number) = (json!({ "type": "string" }), json!({ "type": "number" }));
+    let to = json!({ "$ref": "#/anyOf/0/properties/to" });
     let schema = json!({
         "allOf": [{ "$ref": "#/$defs/base" }],
         "anyOf": [
             { "properties": { "id": text, "to": text }, "required": ["id", "to"] },
-            { "properties": { "id": number, "as": { "$ref": "#/anyOf/0/properties/to" } }, "required": ["id"] },
+            { "properties": { "id": number, "as": to }, "required": ["id"] },
         ],
-        "$defs": { "base": { "properties": { "page": number }, "required": ["page"], "oneOf": [] } },
+        "$defs": { "base": { "properties": { "page": number }, "required": ["page"] } },
     });
     let places = ["/tools/0", "/tools/0/function", "/tools/0"];
     for (api, place) in Api::ALL.into_iter().zip(places) {

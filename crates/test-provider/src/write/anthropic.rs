@@ -45,7 +45,8 @@ pub(super) fn write(stream: &mut Stream<'_>, ending: Ending) {
                 "output_tokens_details": { "thinking_tokens": usage.reasoning_tokens },
             });
             let details = (reply.stop == Stop::Refusal).then(|| {
-                json!({ "type": "refusal", "category": "cyber", "explanation": "It could do harm." })
+                let explanation = "It could do harm.";
+                json!({ "type": "refusal", "category": "cyber", "explanation": explanation })
             });
             let delta = json!({ "stop_reason": stop_reason, "stop_details": details });
             stream.send(json!({ "type": "message_delta", "delta": delta, "usage": usage }));
