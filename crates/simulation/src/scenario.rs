@@ -127,8 +127,8 @@ impl Scenario {
                 call.guard_adds_note = rng.bool();
             }
         }
-        // A stuck call does not name its place, so it cannot be reviewed.
-        if seed.is_multiple_of(3) && !scenario.auto_review {
+        // A stuck call does not name its place, so it cannot be reviewed or guarded.
+        if seed.is_multiple_of(3) && !scenario.auto_review && !scenario.has_guard {
             let call = Call {
                 kind: Kind::Stuck,
                 is_large: false,

@@ -18,6 +18,10 @@ pub(super) fn read(body: &Value, conversation: &mut Conversation) -> Validation 
         if let Some(id) = item["id"].as_str() {
             require(ids.insert(id), format!("the item {id} is there twice"))?;
         }
+        if item["role"] == "system" || item["role"] == "developer" {
+            conversation.system += &text(&item["content"]);
+            continue;
+        }
         let is_assistant = item["role"] == "assistant";
         let kind = item["type"].as_str().unwrap_or("message");
         let is_output = is_assistant || matches!(kind, "reasoning" | "function_call");

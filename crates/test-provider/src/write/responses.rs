@@ -18,7 +18,11 @@ pub(super) fn write(stream: &mut Stream<'_>, ending: Ending) {
     let mut output = Vec::new();
     for (index, part) in reply.parts.iter().enumerate() {
         let (item, streamed_field, text) = item(stream, part, index);
-        let opening = json!({ "type": item["type"], "id": item["id"], "status": "in_progress" });
+        let mut opening =
+            json!({ "type": item["type"], "id": item["id"], "status": "in_progress" });
+        for key in ["name", "call_id"].into_iter().filter(|key| item[key].is_string()) {
+            opening[key] = item[key].clone();
+        }
         let mut events = vec![json!({ "type": "response.output_item.added", "item": opening })];
         events.extend(stream.pieces(text).iter().map(|piece| {
             let kind = format!("response.{streamed_field}.delta");
