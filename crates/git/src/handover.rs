@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    path::Path,
+    path::{Component, Path, PathBuf},
 };
 
 use abide_process::unblock;
@@ -124,6 +124,17 @@ pub async fn apply(
 /// Fails if that checkpoint is damaged or needs a newer release.
 pub fn base_commit(history: &History) -> Result<Option<String>> {
     Ok(Manifests::of(history)?.0.pop().and_then(|last| last.base).map(|base| base.to_string()))
+}
+
+/// Returns the path from the top of the checkout to the workspace that `history` was saved in.
+///
+/// # Errors
+///
+/// Fails like [`base_commit`].
+pub fn subfolder(history: &History) -> Result<PathBuf> {
+    let saved = Manifests::of(history)?.0.pop().map(|last| last.folder).unwrap_or_default();
+    // The store is not trusted, so the path must not lead out of the checkout.
+    Ok(Path::new(&saved).components().filter(|it| matches!(it, Component::Normal(_))).collect())
 }
 
 /// Returns the commit that is checked out in `folder`, or `None` if there is none yet.

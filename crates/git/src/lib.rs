@@ -33,6 +33,6 @@ mod worktree;
 pub use checkout::Checkout;
 pub use checkpoints::{CheckpointOptions, GitCheckpoints};
 pub use error::Error;
-pub use handover::{Applied, Diff, apply, base_commit, diff, head_commit};
+pub use handover::{Applied, Diff, apply, base_commit, diff, head_commit, subfolder};
 pub use trust::{confirm, restored_unconfirmed};
 pub use worktree::Worktree;

@@ -105,8 +105,9 @@ pub(super) async fn fork(args: args::Fork) -> Result {
         let flags = location.recorded_flags(&context, &*store, &id, workspace).await?;
         Ok(location.command(format_args!("{next_command}{flags}")))
     };
-    let base = checkpoint::base_commit(&inspect::checkpoints(&store, &id).await?)?;
-    let Some((base, Checkout { top, subfolder, .. })) = base.zip(checkout) else {
+    let history = inspect::checkpoints(&store, &id).await?;
+    let (base, subfolder) = (checkpoint::base_commit(&history)?, checkpoint::subfolder(&history)?);
+    let Some((base, Checkout { top, .. })) = base.zip(checkout) else {
         let command = continue_in(None).await?;
         note(format_args!("to continue: {command}"));
         return Ok(Exit::Finished);
