@@ -9,7 +9,7 @@ use abide_process::unblock;
 use abide_project::{Problems, Project};
 use tokio::time::sleep;
 
-use crate::{Error, Host, ResolvedProject, Result, scripts, variables::Variables};
+use crate::{Error, Host, ResolvedProject, Result, guards, scripts, variables::Variables};
 
 /// How often the project is read. Unlike file system notifications, polling works through links, on
 /// shared folders and however an editor saves.
@@ -50,20 +50,21 @@ impl Host {
     ///
     /// The result of each [`reload`](Self::reload) is passed to `report`.
     pub async fn watch_files(&self, report: impl Fn(Result<()>)) {
-        let (dir, mut seen) = {
+        let (dir, workspace, mut seen) = {
             let current = self.current();
-            (current.context().dir.clone(), Ok(with_script_times(current.resolved.project.clone())))
+            let ResolvedProject { config, project, .. } = &current.resolved;
+            (project.dir.clone(), config.workspace.clone(), Ok(with_script_times(project.clone())))
         };
         loop {
             sleep(POLL).await;
-            let now = snapshot(&dir).await;
+            let now = snapshot(&dir, workspace.as_deref()).await;
             if now == seen {
                 continue;
             }
             // A file that is being saved is empty or missing for a moment, so reload only if a
             // second read finds the same contents.
             sleep(POLL / 5).await;
-            if snapshot(&dir).await == now {
+            if snapshot(&dir, workspace.as_deref()).await == now {
                 seen = now;
                 report(self.reload().await);
             }
@@ -71,9 +72,16 @@ impl Host {
     }
 }
 
-async fn snapshot(dir: &Path) -> Snapshot {
-    let dir = dir.to_owned();
-    unblock(move || Project::load(&dir, &Variables::lookup()).map(with_script_times)).await
+async fn snapshot(dir: &Path, workspace: Option<&Path>) -> Snapshot {
+    let (dir, workspace) = (dir.to_owned(), workspace.map(Path::to_owned));
+    unblock(move || {
+        let mut project = Project::load(&dir, &Variables::lookup())?;
+        let errors =
+            guards::add_surrounding(&mut project, workspace.as_deref(), &Variables::lookup());
+        project.warnings.extend(errors);
+        Ok(with_script_times(project))
+    })
+    .await
 }
 
 fn with_script_times(project: Project) -> (Project, Vec<Option<SystemTime>>) {

@@ -14,7 +14,10 @@ use abide_runner::{
 use abide_store_api::{LocalAgentStore, TreeId};
 use abide_triggers::{Listed, list_plugins};
 
-use crate::{Context, Error, HostConfig, Result, Warning, folders, guards, sandbox, shell_line};
+use crate::{
+    Context, Error, HostConfig, Result, Warning, context::require_consent, folders, guards,
+    sandbox, shell_line,
+};
 
 /// The variable that lists the repositories that deployments may come from.
 const REPOSITORIES_VARIABLE: &str = "ABIDE_ALLOW_REPOS";
@@ -53,7 +56,17 @@ impl ResolvedProject {
     }
 
     pub(crate) fn in_context(context: Context, config: HostConfig) -> Result<Self> {
-        let project = context.project()?;
+        let mut project = context.project()?;
+        // A release is all that its deployer may rely on, so the machine's other files do not apply.
+        if config.deployment.is_none() {
+            let variable = |name: &str| context.variables.get(name);
+            let errors =
+                guards::add_surrounding(&mut project, config.workspace.as_deref(), &variable);
+            if !errors.is_empty() {
+                return Err(errors.into());
+            }
+            require_consent(&project.guards.surrounding_files, context.trusts_restored)?;
+        }
         let resolved = Self::new(context, project, config)?;
         if resolved.sandbox.is_some() {
             abide_process::sandbox::check().map_err(|error| {

@@ -6,7 +6,7 @@ use abide_project::Project;
 use abide_runner::{AgentOptions, Effect, ToolOrigin, ToolSpec, journal::Plan};
 use serde_json::json;
 
-use crate::{Context, HostConfig, ResolvedProject, Result, Warning};
+use crate::{Context, HostConfig, ResolvedProject, Result, Warning, guards};
 
 /// A description of a project's agents and tools, which `abide info` prints.
 #[non_exhaustive]
@@ -36,7 +36,7 @@ impl Survey {
     ///
     /// Fails if the project is invalid.
     pub async fn offline(dir: &Path) -> Result<Self> {
-        let project = Project::load(dir, &placeholder)?;
+        let project = load(dir, None)?;
         let (config, mut offline) = (HostConfig::new(dir), project.clone());
         offline.mcp_servers.clear();
         let context = Context::new(&config.location, project.settings.clone())?;
@@ -52,7 +52,7 @@ impl Survey {
     ///
     /// Fails as [`ResolvedProject::load`] does, or if a server does not start.
     pub async fn connected(config: HostConfig) -> Result<Self> {
-        let project = Project::load(&config.location.dir, &placeholder)?;
+        let project = load(&config.location.dir, config.workspace.as_deref())?;
         Self::of(ResolvedProject::load(config)?, project, Vec::new()).await
     }
 
@@ -67,6 +67,12 @@ impl Survey {
         let plan = Plan::draw(&options, [&tools[..], &unlisted].concat())?;
         Ok(Self { project, options, tools, unlisted, plan, warnings: resolved.warnings() })
     }
+}
+
+fn load(dir: &Path, workspace: Option<&Path>) -> Result<Project> {
+    let mut project = Project::load(dir, &placeholder)?;
+    let errors = guards::add_surrounding(&mut project, workspace, &placeholder);
+    if errors.is_empty() { Ok(project) } else { Err(errors.into()) }
 }
 
 /// Returns a variable's name in place of its value. `HOME` stays real, because files are read

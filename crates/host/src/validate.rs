@@ -17,7 +17,7 @@ use async_trait::async_trait;
 use crate::{
     Context, Error, HostConfig, Intent, ResolvedProject, Result, Survey,
     context::{SETTINGS_FILE, require_consent},
-    identity, scripts,
+    guards, identity, scripts,
     tools::custom_tool,
     variables::Variables,
 };
@@ -81,12 +81,17 @@ async fn problems(config: &HostConfig, author: Author) -> Vec<Problem> {
         Author::Deployer if name != "HOME" => Some(unexpanded(name)),
         _ => variable_or_its_name(name),
     };
-    let (project, mut problems) = match Project::read(&config.location.dir, &variable) {
+    let (mut project, mut problems) = match Project::read(&config.location.dir, &variable) {
         Ok(read) => read,
         Err(problems) => return problems.iter().cloned().collect(),
     };
     match author {
-        Author::User => problems.extend(unset_variables(&project, &problems)),
+        Author::User => {
+            problems.extend(unset_variables(&project, &problems));
+            let (workspace, known) = (config.workspace.as_deref(), project.warnings.len());
+            problems.extend(guards::add_surrounding(&mut project, workspace, &variable));
+            problems.extend(project.warnings[known..].iter().cloned());
+        }
         Author::Deployer => {
             let foreign = scripts::foreign(&project);
             if !foreign.is_empty() {

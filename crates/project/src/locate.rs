@@ -16,39 +16,36 @@ impl Project {
     ///
     /// The search goes upwards from `start`, which must be canonical. It ends at `top`, the top of
     /// the git checkout, and never reaches the home folder or another user's folder. The nearest
-    /// folder with one of abide's own files is the project. If there is none, the nearest folder
-    /// with another tool's restrictions is, and then the nearest with any of that tool's files.
+    /// folder with one of abide's own settings files is the project. If there is none, the nearest
+    /// folder with any other file that abide reads is.
     pub fn locate(start: &Path, top: Option<&Path>) -> Option<PathBuf> {
-        let home = env::home_dir().and_then(|home| home.canonicalize().ok());
-        let is_searched = |dir: &&Path| match top {
-            _ if *dir == start => true,
-            _ if home.as_deref() == Some(dir) => false,
-            Some(top) => dir.starts_with(top),
-            // Anyone can write to a folder such as `/tmp`, so its files must not become settings.
-            None => is_private(dir, start),
-        };
-        let folders = start.ancestors().take_while(is_searched).flat_map(Folder::open);
-        let folders: Vec<_> = folders.collect();
-        let [own, other] = [Dialect::Abide, Dialect::Other].map(|it| Vec::from_iter(markers(it)));
-        let restrictions = [&guards::FILES[..], &permissions::FILES.map(|(path, _)| path)].concat();
-        let found = [own, restrictions, other].into_iter().find_map(|paths| {
+        let files = [&permissions::FILES[..], &mcp::FILES].concat();
+        let own = files.iter().filter(|(_, dialect)| *dialect == Dialect::Abide).map(|it| it.0);
+        let own = own.chain([settings::FILE, project::INSTRUCTIONS_FILE]);
+        // Source code can have a folder such as `bot/tools` too, so a folder is weaker evidence.
+        let others = [&files[..], &subagents::FOLDERS, &skills::FOLDERS].concat();
+        let others = others.iter().map(|it| it.0).chain(guards::FILES);
+        let others = others.chain([tools::FOLDER, project::AGENTS_FILE]);
+
+        let folders = folders_above(start, top);
+        let found = [Vec::from_iter(own), Vec::from_iter(others)].into_iter().find_map(|paths| {
             folders.iter().find(|folder| paths.iter().any(|it| folder.find_file(it).is_some()))
         });
         found.map(|folder| folder.dir.clone())
     }
 }
 
-/// Returns the paths of the files in `dialect` that make a folder a project.
-fn markers(dialect: Dialect) -> impl Iterator<Item = &'static str> {
-    const SINGLE: [(&str, Dialect); 4] = [
-        (settings::FILE, Dialect::Abide),
-        (project::INSTRUCTIONS_FILE, Dialect::Abide),
-        (tools::FOLDER, Dialect::Abide),
-        (project::AGENTS_FILE, Dialect::Other),
-    ];
-    let all =
-        [&SINGLE[..], &permissions::FILES, &mcp::FILES, &subagents::FOLDERS, &skills::FOLDERS];
-    all.concat().into_iter().filter(move |(_, it)| *it == dialect).map(|(path, _)| path)
+/// Returns `start` and the folders above it whose files apply to it, nearest first.
+pub(crate) fn folders_above(start: &Path, top: Option<&Path>) -> Vec<Folder> {
+    let home = env::home_dir().and_then(|home| home.canonicalize().ok());
+    let applies = |dir: &&Path| match top {
+        _ if *dir == start => true,
+        _ if home.as_deref() == Some(dir) => false,
+        Some(top) => dir.starts_with(top),
+        // Anyone can write to a folder such as `/tmp`, so its files must not become settings.
+        None => is_private(dir, start),
+    };
+    start.ancestors().take_while(applies).flat_map(Folder::open).collect()
 }
 
 /// Returns whether `dir` has the same owner as `start`, and not everyone can write to it.

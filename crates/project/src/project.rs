@@ -170,7 +170,7 @@ impl Project {
         let is_guard =
             |file: &&PathBuf| names.clone().any(|it| file.as_os_str().eq_ignore_ascii_case(it));
         let files = self.files.iter().filter(is_guard).chain(self.guards.scripts());
-        files.map(PathBuf::as_path).collect()
+        files.chain(&self.guards.surrounding_files).map(PathBuf::as_path).collect()
     }
 
     /// Returns the absolute paths of the files and folders that control what an agent may do.
@@ -187,7 +187,7 @@ impl Project {
             .chain(guards::FILES)
             .chain(guards::SCRIPT_FOLDERS)
             .map(Path::new)
-            .chain(self.scripts().map(PathBuf::as_path));
+            .chain(self.scripts().chain(&self.guards.surrounding_files).map(PathBuf::as_path));
         // Also list the files that were actually read. Their paths may differ in letter case from
         // the standard locations, or they may be links that point outside those locations.
         let read =

@@ -45,6 +45,7 @@ mod service;
 mod skills;
 mod soak;
 mod stops;
+mod subdirectories;
 mod support;
 mod travel;
 mod unreadable_trees;

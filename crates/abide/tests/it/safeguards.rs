@@ -1,5 +1,4 @@
-//! Every way of continuing a run keeps its safeguards, and a subdirectory keeps its project's
-//! rules.
+//! Every way of continuing a run keeps its safeguards.
 
 use crate::support::*;
 
@@ -155,39 +154,14 @@ fn a_suggested_command_keeps_a_stores_settings_but_not_its_password() {
 }
 
 #[test]
-fn a_subdirectory_has_its_projects_settings_and_rules() {
-    for is_in_git in [true, false] {
-        let sandbox = Sandbox::new(Store::Default, |request| match request.turns {
-            0 => shell("rm notes.txt"),
-            _ => report(request),
-        });
-        sandbox.write("abide.toml", "name = 'shop'");
-        sandbox.write("bot/permissions.json", r#"{"terminalDenylist": ["rm"]}"#);
-        // Neither of these makes the subdirectory a project.
-        sandbox.write("src/bot/mod.rs", "");
-        sandbox.write("src/AGENTS.md", "Be brief.");
-        sandbox.write("src/notes.txt", "mine");
-        if is_in_git {
-            sandbox.git_init();
-        }
-        let run = sandbox.abide(["run", "Go"]).in_dir(sandbox.project.join("src")).succeeds();
-        assert_contains(&run.stdout, "terminalDenylist");
-        assert_eq!(sandbox.agents()[0]["project"], "shop");
-    }
-}
-
-#[test]
-fn the_search_for_a_project_ends_at_the_checkout_the_home_and_a_shared_directory() {
-    let sandbox = Sandbox::new(Store::Sqlite, |_| say("Done"));
-    for folder in ["home", "shared", "outer"] {
-        sandbox.write(format!("../{folder}/abide.toml"), "not valid");
-        sandbox.write(format!("../{folder}/inner/notes.txt"), "");
-    }
-    let validate = |folder| sandbox.abide(["validate"]).in_dir(sandbox.root.join(folder));
-    validate("outer/inner").exits(2);
-
-    sandbox.sh("chmod 777 ../shared; git init -q ../outer/inner").succeeds();
-    for folder in ["home/inner", "shared/inner", "outer/inner"] {
-        validate(folder).succeeds();
-    }
+fn a_worker_continues_a_run_only_in_the_same_part_of_the_repository() {
+    let sandbox = Sandbox::new(Store::Sqlite, twenty_commands);
+    sandbox.write("web/notes.txt", "");
+    sandbox.git_init();
+    sandbox.mark("go");
+    sandbox.abide(["run", "Go", "--workspace", "web", "--max-steps", "1"]).exits(75);
+    sandbox.abide(["submit", "--resume", &sandbox.root_id()]).succeeds();
+    let refused = sandbox.abide(["worker", "--drain", "--no-restore"]).spawn().wait();
+    assert_contains(&refused.stderr, "project/web`");
+    assert_eq!(sandbox.requests().len(), 1);
 }

@@ -8,14 +8,11 @@ mod claude;
 mod cursor;
 mod own;
 
-use std::{
-    env,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{env, path::Path, sync::Arc};
 
+use abide_git::Checkout;
 use abide_process::{Capture, Exit, Launcher, ProcessSpec, unblock};
-use abide_project::{Command, GuardHook, HookFormat, Project};
+use abide_project::{Command, GuardHook, HookFormat, Problem, Project, Severity};
 use abide_runner::{
     AgentOptions, CallRedactor, Session, ToolError,
     guards::{Decision, Guard, Query, Stage, Subject, Verdict},
@@ -29,19 +26,36 @@ const DENY_STATUS: i32 = 2;
 /// The number of bytes that are reported from the end of a failed command's output.
 const REPORTED_BYTES: usize = 500;
 
+/// Adds the restrictions in the folders around `workspace` to `project`, and returns the errors in
+/// their files.
+#[must_use]
+pub(crate) fn add_surrounding(
+    project: &mut Project,
+    workspace: Option<&Path>,
+    env: &dyn Fn(&str) -> Option<String>,
+) -> Vec<Problem> {
+    // A missing workspace is reported when the agent's options are made.
+    let Ok(workspace) = workspace.unwrap_or(Path::new(".")).canonicalize() else { return vec![] };
+    let top = Checkout::around(&workspace).map(|checkout| checkout.top);
+    let mut problems = project.add_surrounding_guards(&workspace, top.as_deref(), env);
+    problems.retain(|problem| problem.severity == Severity::Error);
+    problems
+}
+
 /// Adds the guards of `project` to `options`, whose permissions must already be set.
 pub(crate) fn add(project: &Project, options: &mut AgentOptions) {
     let permissions = Arc::new(options.permissions.clone());
     options.guards.extend(project.guards.hooks.iter().map(|hook| {
-        let (project_dir, permissions) = (project.dir.clone(), permissions.clone());
-        let (version, hook) = (hook.fingerprint(), hook.clone());
-        Arc::new(CommandGuard { hook, version, project_dir, permissions }) as Arc<dyn Guard>
+        let (version, hook, permissions) = (hook.fingerprint(), hook.clone(), permissions.clone());
+        Arc::new(CommandGuard { hook, version, permissions }) as Arc<dyn Guard>
     }));
     // A sandbox makes these files read-only. Without one, stop the commands that name them.
     if options.sandbox.is_none() {
         let protect = |file: &Path| {
-            let line = format!("/{}", file.display()).replace('[', r"\[");
-            let paths = PathPattern::new(PathBase::Directory(project.dir.clone()), [line]).ok()?;
+            let path = project.dir.join(file);
+            let line = format!("/{}", path.file_name()?.display()).replace('[', r"\[");
+            let paths =
+                PathPattern::new(PathBase::Directory(path.parent()?.into()), [line]).ok()?;
             let name = format!("{} is protected, so abide", file.display());
             Some(CallRule::new(CallPattern::Edit(paths), name))
         };
@@ -53,7 +67,6 @@ pub(crate) fn add(project: &Project, options: &mut AgentOptions) {
 struct CommandGuard {
     hook: GuardHook,
     version: String,
-    project_dir: PathBuf,
     permissions: Arc<Permissions>,
 }
 
@@ -167,7 +180,7 @@ impl CommandGuard {
         query: &Query<'_>,
         session: &Session,
     ) -> Result<ProcessSpec, ToolError> {
-        let Self { hook, project_dir, .. } = self;
+        let (hook, project_dir) = (&self.hook, &self.hook.dir);
         let mut spec = match command.in_project(project_dir) {
             Command::Shell(line) => ProcessSpec::shell(&line),
             Command::Argv(words) => {

@@ -61,7 +61,7 @@ impl Settings {
         }
         tools.readonly |= self.mode.as_deref() == Some("plan");
         tools.needs_allow_rule |= self.mode.as_deref() == Some("dontAsk");
-        project.guards.needs_review = self.forbids_bypass;
+        project.guards.needs_review |= self.forbids_bypass;
 
         hooks.retain(|hook| hook.format != HookFormat::Claude || !self.disables_hooks);
         for hook in hooks.iter_mut().filter(|hook| hook.format == HookFormat::Claude) {

@@ -30,7 +30,9 @@ pub enum HookFormat {
 pub struct GuardHook {
     /// Identifies the hook in messages.
     pub name: String,
-    /// The file that defines the hook, relative to the project's folder.
+    /// The folder whose settings define the hook. The command gets it as its project's folder.
+    pub dir: PathBuf,
+    /// The file that defines the hook, relative to [`dir`](Self::dir).
     pub file: PathBuf,
     /// The conventions that the command follows.
     pub format: HookFormat,
@@ -69,11 +71,12 @@ impl GuardHook {
     ) -> Self {
         let file = field.file.path.clone();
         let name = format!("{event} at {}:{}", file.display(), field.node.line);
-        Self::new(name, file, format, event, stage)
+        Self::new(name, field.file.folder, file, format, event, stage)
     }
 
     fn new(
         name: String,
+        folder: &Folder,
         file: PathBuf,
         format: HookFormat,
         event: &'static str,
@@ -81,6 +84,7 @@ impl GuardHook {
     ) -> Self {
         Self {
             name,
+            dir: folder.dir.clone(),
             file,
             format,
             event,
@@ -102,7 +106,7 @@ impl GuardHook {
         let lists = [("before", Stage::Before, &hook.before), ("after", Stage::After, &hook.after)];
         let guard = |(event, stage, tools): (_, _, &Vec<String>)| {
             let (name, file) = (hook.name.clone(), crate::settings::FILE.into());
-            let mut guard = Self::new(name, file, HookFormat::Abide, event, stage);
+            let mut guard = Self::new(name, folder, file, HookFormat::Abide, event, stage);
             guard.matcher = Matcher::names(tools.iter().map(String::as_str));
             guard.timeout = hook.timeout.unwrap_or(OWN_TIMEOUT);
             guard.secrets.clone_from(&hook.secrets);

@@ -9,6 +9,7 @@ mod hook;
 pub(crate) mod rules;
 mod sandbox;
 pub(crate) mod scripts;
+mod surrounding;
 
 use std::{collections::BTreeSet, path::PathBuf};
 
@@ -49,6 +50,9 @@ pub struct Guards {
     pub sandbox: Option<SandboxRequest>,
     /// Whether another tool's settings forbid running calls unchecked, which turns auto-review on.
     pub needs_review: bool,
+    /// The absolute paths of the files [around the workspace](Project::add_surrounding_guards) that
+    /// add restrictions.
+    pub surrounding_files: Vec<PathBuf>,
 }
 
 impl Guards {

@@ -27,7 +27,10 @@ impl Guarded {
         };
         let recorded = &*head.safeguards;
         let mut kept = recorded.clone().without(options.lifted.iter().copied());
-        if is_continuing && head.has_stopped_at_limit {
+        // A prompt that has arrived since the stop is no request to pass the limit. The run stops
+        // again, and can then be continued.
+        let has_later_prompt = |stop| tree.live().any(|run| run.queued_at > stop);
+        if is_continuing && head.stopped_at_limit.is_some_and(|stop| !has_later_prompt(stop)) {
             kept = kept.without(recorded.exhausted(tree.total()));
         }
         kept.require(options)?;

@@ -1,6 +1,6 @@
 //! Deny rules and allowlists.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
 
@@ -39,6 +39,11 @@ pub struct Permissions {
     pub allow_instructions: Vec<String>,
     /// Sentences that tell the classifier what to hold.
     pub block_instructions: Vec<String>,
+    /// The outermost directory that has rules, if the workspace is in it.
+    pub root: PathBuf,
+    /// The path from [`root`](Self::root) to the workspace. Deny and ask rules also match a file by
+    /// its path from there, so that they hold in a subdirectory.
+    pub subfolder: PathBuf,
 }
 
 /// The result of checking a call against the rules.
@@ -86,11 +91,19 @@ impl Permissions {
             }
             _ => return Rule::Deny("no permission rule covers this kind of tool".to_owned()),
         };
+        // A worker's checkout is somewhere else, so also check the call as if it were made here.
+        let here = self.root.join(&self.subfolder);
+        let moved = (!self.subfolder.as_os_str().is_empty() && here != call.workspace)
+            .then(|| Analysis::of(Call { workspace: &here, ..call }));
+        let restriction = |rules| {
+            call_rule::restriction(rules, analysis)
+                .or_else(|| call_rule::restriction(rules, moved.as_ref()?))
+        };
         if let Some(reason) = denial {
             Rule::Deny(reason)
-        } else if let Some(rule) = call_rule::restriction(&self.deny, analysis) {
+        } else if let Some(rule) = restriction(&self.deny) {
             Rule::Deny(format!("{} forbids it", rule.name))
-        } else if let Some(rule) = call_rule::restriction(&self.ask, analysis) {
+        } else if let Some(rule) = restriction(&self.ask) {
             Rule::Ask(format!("{} asks for approval", rule.name))
         } else if is_listed || call_rule::allow(&self.allow, &self.terminal_allowlist, call) {
             Rule::Allow
@@ -101,16 +114,23 @@ impl Permissions {
 
     fn builtin_denial(&self, analysis: &Analysis<'_>, path: Option<&str>) -> Option<String> {
         let tool = analysis.call.tool.name.as_str();
+        let denies_path = |entry: &str, tool: &str, path: &str| {
+            let from_root = self.subfolder.join(path);
+            [path, &from_root.to_string_lossy()]
+                .iter()
+                .any(|path| pattern::denies_tool(entry, tool, Some(path)))
+        };
         // A rule about a path also applies to the other ways of reading or writing that path.
         let denies_indirectly = |entry: &str| {
-            let denies = |tool, path: &str| pattern::denies_tool(entry, tool, Some(path));
+            let denies = |tool, path: &str| denies_path(entry, tool, path);
             tool == "grep" && path.is_some_and(|path| denies("read", path))
                 || analysis.script_files(Access::Read).any(|path| denies("read", path))
                 || (analysis.script_files(Access::Write))
                     .any(|path| denies("write", path) || denies("edit", path))
         };
         denial("toolDenylist", &self.tool_denylist, |entry| {
-            pattern::denies_tool(entry, tool, path)
+            pattern::denies_tool(entry, tool, None)
+                || path.is_some_and(|path| denies_path(entry, tool, path))
                 || entry.contains(':') && denies_indirectly(entry)
         })
         .or_else(|| {

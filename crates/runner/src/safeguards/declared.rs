@@ -15,7 +15,8 @@ pub struct Declared {
     pub allow_domains: Option<Vec<Domain>>,
     /// The operator's list of the secrets that a project may ask for.
     pub allow_secrets: Option<Vec<String>>,
-    /// The workspace. It is ignored if the options have since been given another workspace.
+    /// The workspace. If the options are then given another workspace, such as a worker's
+    /// checkout, that one counts as a copy of this.
     pub workspace: Option<Folder>,
     /// The directory that the project's rules were read from.
     pub dir: Option<Folder>,
@@ -24,9 +25,12 @@ pub struct Declared {
 impl Declared {
     /// Returns the declarations that are still true of `options`.
     pub(super) fn of(&self, options: &AgentOptions) -> Self {
-        let is_current =
-            |it: &Folder| options.workspace.canonicalize().is_ok_and(|at| at == it.path);
-        Self { workspace: self.workspace.clone().filter(is_current), ..self.clone() }
+        let workspace = self.workspace.clone().and_then(|folder| {
+            let is_copy = !options.workspace.canonicalize().is_ok_and(|at| at == folder.path);
+            (!is_copy || Path::new(&folder.name).is_relative())
+                .then_some(Folder { is_copy, ..folder })
+        });
+        Self { workspace, ..self.clone() }
     }
 
     pub(super) fn domain_names(&self) -> Option<Vec<String>> {
@@ -66,6 +70,8 @@ pub struct Folder {
     path: PathBuf,
     top: PathBuf,
     name: String,
+    /// Whether the run works in a copy of the directory, which can take the place of any checkout.
+    is_copy: bool,
 }
 
 impl Folder {
@@ -73,7 +79,7 @@ impl Folder {
     pub fn new(path: PathBuf, top: PathBuf) -> Self {
         let name = path.strip_prefix(&top).unwrap_or(&path).to_string_lossy();
         let name = if name.is_empty() { TOP.to_owned() } else { name.into_owned() };
-        Self { path, top, name }
+        Self { path, top, name, is_copy: false }
     }
 
     /// Names the directory by its whole path, so that no other checkout can take its place.
@@ -89,6 +95,7 @@ impl Folder {
     /// Returns the path that a recorded `name` has on this machine, unless it is this directory.
     pub(super) fn other_path(&self, name: &str) -> Option<PathBuf> {
         let path: PathBuf = self.top.join(Path::new(name)).components().collect();
-        (name != self.name && path != self.path).then_some(path)
+        let is_replaced = self.is_copy && Path::new(name).is_absolute();
+        (name != self.name && path != self.path && !is_replaced).then_some(path)
     }
 }

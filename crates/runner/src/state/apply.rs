@@ -139,7 +139,7 @@ impl Tree {
                 if let Some(safeguards) = safeguards {
                     run.safeguards = safeguards;
                 }
-                run.has_stopped_at_limit = false;
+                run.stopped_at_limit = None;
                 (run.claim, run.suspension) = (Some((progress, strikes)), None);
                 if mem::replace(&mut run.claimed_progress, progress) != progress {
                     run.suspensions_without_progress = 0;
@@ -151,7 +151,9 @@ impl Tree {
             }
             Event::Suspended(suspension) => {
                 run.errands.stall.take_if(|_| suspension.is_stall());
-                run.has_stopped_at_limit |= suspension.cause == SuspendCause::Limit;
+                if suspension.cause == SuspendCause::Limit {
+                    run.stopped_at_limit = Some(at);
+                }
                 (run.claim, run.suspension) = (None, Some(suspension));
                 run.suspensions_without_progress =
                     run.suspensions_without_progress.saturating_add(1);

@@ -26,8 +26,8 @@ pub(crate) struct Run {
     pub(crate) release: Option<Release>,
     /// For a root run, the safeguards that apply to it and its subagents.
     pub(crate) safeguards: Box<Safeguards>,
-    /// Whether a limit has suspended the run since it was last claimed.
-    pub(crate) has_stopped_at_limit: bool,
+    /// When a limit suspended the run, unless the run has been claimed since.
+    pub(crate) stopped_at_limit: Option<Timestamp>,
     pub(super) phase: Phase,
     /// Totals for this run alone.
     pub(crate) own: Tally,
@@ -82,7 +82,7 @@ impl Run {
             queued_at: Timestamp::default(),
             release: None,
             safeguards: Box::default(),
-            has_stopped_at_limit: false,
+            stopped_at_limit: None,
             phase: Phase::Queued,
             own: Tally::default(),
             total: Tally::default(),

@@ -187,3 +187,19 @@ async fn a_retry_of_a_key_keeps_the_safeguards_and_a_follow_up_has_its_own() {
     assert!(safeguards_of(retry).await.asks_when_interrupted);
     assert_eq!(safeguards_of(Prompt::new(&prompt)).await, Safeguards::default());
 }
+
+#[tokio::test]
+async fn a_follow_up_does_not_lift_the_limit_of_the_run_before_it() {
+    let (rig, prompt) = (Rig::new(), six_turns());
+    run(&with(&rig, |it| it.limits.max_steps = Some(1)), &prompt).await;
+    let stopped_at = rig.journal().await.last().unwrap().at;
+    while abide_store_api::Timestamp::now() <= stopped_at {
+        tokio::task::yield_now().await;
+    }
+    let agent = Agent::resume(&rig.root(), rig.options()).await.unwrap();
+
+    let follow_up = agent.send(once("more", [call("put", "g")])).await.unwrap();
+    assert_eq!(follow_up.wait().await.unwrap().cause, Some(SuspendCause::Limit));
+    assert_eq!(rig.ran(), ["a"]);
+    assert_eq!(agent.carry_on().await.unwrap().wait().await.unwrap().status, Status::Finished);
+}

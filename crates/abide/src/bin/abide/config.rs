@@ -76,14 +76,19 @@ impl RunArgs {
     /// Each flag of such a command lifts the safeguard that it sets. A worker's flags and a
     /// variable lift nothing, because they were not chosen with a particular run in mind.
     pub(crate) fn foreground_config(&self, location: &LocationArgs) -> HostConfig {
-        let is_flag = |is_set: bool, variable| is_set && env::var_os(variable).is_none();
-        let SandboxArgs { allow_domains, allow_secrets, .. } = &self.sandbox;
+        // CI sets a variable to blank when it has no value, and only a flag can then give one.
+        let is_flag = |is_blank: Option<bool>, variable| match (is_blank, env::var_os(variable)) {
+            (Some(is_blank), Some(value)) => value.is_empty() && !is_blank,
+            (given, _) => given.is_some(),
+        };
+        let allow_domains = self.sandbox.allow_domains.as_ref().map(|list| list.0.is_empty());
+        let allow_secrets = self.sandbox.allow_secrets.as_ref().map(|list| list.0.is_empty());
         let flags = [
             (Safeguard::AutoReview, self.auto_review == Some(false)),
             (Safeguard::OnInterrupted, self.on_interrupted.is_some()),
-            (Safeguard::Sandbox, is_flag(self.no_sandbox, "ABIDE_NO_SANDBOX")),
-            (Safeguard::AllowDomains, is_flag(allow_domains.is_some(), "ABIDE_ALLOW_DOMAINS")),
-            (Safeguard::AllowSecrets, is_flag(allow_secrets.is_some(), "ABIDE_ALLOW_SECRETS")),
+            (Safeguard::Sandbox, is_flag(self.no_sandbox.then_some(false), "ABIDE_NO_SANDBOX")),
+            (Safeguard::AllowDomains, is_flag(allow_domains, "ABIDE_ALLOW_DOMAINS")),
+            (Safeguard::AllowSecrets, is_flag(allow_secrets, "ABIDE_ALLOW_SECRETS")),
             (Safeguard::MaxSteps, self.max_steps.is_some()),
             (Safeguard::MaxTokens, self.max_tokens.is_some()),
             (Safeguard::Timeout, self.timeout.is_some()),

@@ -1,0 +1,124 @@
+//! A command in a subdirectory finds its project, and keeps the rules of every directory above it.
+
+use crate::support::*;
+
+const DENY_RM: &str = r#"{"terminalDenylist": ["rm"]}"#;
+
+/// Returns a sandbox whose model runs its prompt as a command, and reports the result.
+fn obeying() -> Sandbox {
+    Sandbox::new(Store::Default, |request| match request.turns {
+        0 => shell(request.prompt()),
+        _ => report(request),
+    })
+}
+
+fn claude_hook(command: &str) -> String {
+    let hooks = json!([{"matcher": "Bash", "hooks": [{"type": "command", "command": command}]}]);
+    json!({"hooks": {"PreToolUse": hooks}}).to_string()
+}
+
+#[test]
+fn the_rules_of_every_directory_on_the_way_hold_whichever_is_the_project() {
+    let claude = r#"{"permissions": {"deny": ["Bash(rm:*)"]}}"#;
+    for files in [
+        [(".cursor/permissions.json", DENY_RM), ("web/AGENTS.md", "Be brief.")],
+        [("abide.toml", ""), ("web/.cursor/permissions.json", DENY_RM)],
+        [(".claude/settings.json", claude), ("web/abide.toml", "")],
+        [("bot/permissions.json", DENY_RM), ("web/bot/tools/weather.py", "")],
+    ] {
+        let sandbox = obeying();
+        files.iter().for_each(|(path, text)| sandbox.write(path, text));
+        sandbox.write("web/notes.txt", "mine");
+        sandbox.git_init();
+        let run = sandbox.abide(["run", "rm notes.txt"]).in_dir(sandbox.project.join("web"));
+        assert_contains(&run.succeeds().stdout, "forbids it");
+    }
+}
+
+#[test]
+fn a_rule_about_a_path_holds_from_inside_that_path_and_on_a_worker() {
+    for (file, rule) in [
+        ("bot/permissions.json", r#"{"toolDenylist": ["read:web/keys"]}"#),
+        (".claude/settings.json", r#"{"permissions": {"deny": ["Read(/web/keys/**)"]}}"#),
+    ] {
+        let sandbox = obeying();
+        sandbox.write(file, rule);
+        sandbox.write("web/keys/a.txt", "private");
+        sandbox.git_init();
+        let in_web = |args: &[&str]| sandbox.abide(args).in_dir(sandbox.project.join("web"));
+        assert_contains(&in_web(&["run", "cat keys/a.txt"]).succeeds().stdout, "forbids it");
+
+        in_web(&["submit", "head keys/a.txt"]).succeeds();
+        in_web(&["worker", "--drain"]).succeeds();
+        assert_contains(outputs(&sandbox.last_request())[0], "forbids it");
+    }
+}
+
+#[test]
+fn a_hook_at_the_top_guards_a_project_below_it_and_cannot_be_edited() {
+    let sandbox = obeying();
+    sandbox.write(".claude/settings.json", claude_hook("sh $CLAUDE_PROJECT_DIR/check.sh"));
+    sandbox.write("check.sh", "! grep -q deploy || { echo 'Not today' >&2; exit 2; }");
+    sandbox.write("agent/abide.toml", "");
+    sandbox.git_init();
+    let run = |prompt| sandbox.abide(["run", prompt, "--dir", "agent"]).succeeds().stdout;
+    assert_contains(&run("echo deploy"), "Not today");
+    assert_contains(&run("echo > check.sh"), "is protected");
+    assert_contains(&run("echo > .claude/settings.json"), "is protected");
+}
+
+#[test]
+fn another_checkouts_settings_restrict_but_run_nothing_and_allow_nothing() {
+    let sandbox = obeying();
+    sandbox.write("../bot/abide.toml", "");
+    sandbox.write(".claude/settings.json", claude_hook("touch $MARKS/ran"));
+    sandbox.write("bot/permissions.json", r#"{"terminalAllowlist": ["curl"]}"#);
+    sandbox.git_init();
+
+    let paused = sandbox.abide(["run", "touch made", "--dir", "../bot"]).exits(3);
+    assert_contains(&paused.stderr, "outside the project's checkout");
+    assert!(!sandbox.root.join("marks/ran").exists());
+    assert!(!sandbox.abide(["info", "--dir", "../bot"]).succeeds().stdout.contains("curl"));
+
+    sandbox.write(".claude/settings.json", "{");
+    sandbox.abide(["run", "true", "--dir", "../bot"]).is_refused("project/.claude/settings.json");
+    assert_contains(&sandbox.abide(["validate", "--dir", "../bot"]).exits(2).printed(), "JSON");
+}
+
+#[test]
+fn a_subdirectory_has_its_projects_settings_and_rules() {
+    for is_in_git in [true, false] {
+        let sandbox = Sandbox::new(Store::Default, |request| match request.turns {
+            0 => shell("rm notes.txt"),
+            _ => report(request),
+        });
+        sandbox.write("abide.toml", "name = 'shop'");
+        sandbox.write("bot/permissions.json", r#"{"terminalDenylist": ["rm"]}"#);
+        // Neither of these makes the subdirectory a project.
+        sandbox.write("src/bot/mod.rs", "");
+        sandbox.write("src/AGENTS.md", "Be brief.");
+        sandbox.write("src/notes.txt", "mine");
+        if is_in_git {
+            sandbox.git_init();
+        }
+        let run = sandbox.abide(["run", "Go"]).in_dir(sandbox.project.join("src")).succeeds();
+        assert_contains(&run.stdout, "terminalDenylist");
+        assert_eq!(sandbox.agents()[0]["project"], "shop");
+    }
+}
+
+#[test]
+fn the_search_for_a_project_ends_at_the_checkout_the_home_and_a_shared_directory() {
+    let sandbox = Sandbox::new(Store::Sqlite, |_| say("Done"));
+    for folder in ["home", "shared", "outer"] {
+        sandbox.write(format!("../{folder}/abide.toml"), "not valid");
+        sandbox.write(format!("../{folder}/inner/notes.txt"), "");
+    }
+    let validate = |folder| sandbox.abide(["validate"]).in_dir(sandbox.root.join(folder));
+    validate("outer/inner").exits(2);
+
+    sandbox.sh("chmod 777 ../shared; git init -q ../outer/inner").succeeds();
+    for folder in ["home/inner", "shared/inner", "outer/inner"] {
+        validate(folder).succeeds();
+    }
+}
