@@ -18,10 +18,13 @@ pub const SEATS: &str = "abide.seats";
 /// The namespace that stores, by run id, the records of keyed runs whose trees were pruned.
 pub const SPENT_KEYS: &str = "abide.spent-keys";
 
+/// What follows a project's name in the names under which its agents are stored.
+pub const SUFFIXES: [&str; 3] = ["", "/evals", " (dev)"];
+
 /// Returns whether agents stored under `name` belong to `project`: as its ordinary runs, its evals
 /// or the runs of `abide dev`.
 pub fn is_part_of(name: &str, project: &str) -> bool {
-    name.strip_prefix(project).is_some_and(|suffix| ["", "/evals", " (dev)"].contains(&suffix))
+    name.strip_prefix(project).is_some_and(|suffix| SUFFIXES.contains(&suffix))
 }
 
 /// Returns whether `key`, in [`REPOSITORIES`] or [`SEATS`], is one of `project`'s.

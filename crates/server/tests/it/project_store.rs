@@ -263,3 +263,23 @@ fn a_record_stored_under_another_projects_key_does_not_answer_that_key() {
         }
     });
 }
+
+#[test]
+fn a_listing_finds_its_trees_among_many_of_another_project() {
+    let shop = Shop::new();
+    shop.app.block_on(async {
+        for number in 0..100 {
+            shop.whole().commit(tree(&format!("b{number}"), "bank")).await.unwrap();
+        }
+        for (id, project) in [("a", "shop"), ("c", "shop"), ("d", "shop/evals")] {
+            shop.whole().commit(tree(id, project)).await.unwrap();
+        }
+        let blobs = TreeCommit::new("e".into()).with(agent("e", BLOB_TREE_ORIGIN, "label"));
+        shop.store.commit(blobs.into()).await.unwrap();
+
+        let trees = shop.store.trees(TreeQuery::default()).await.unwrap().items;
+        assert_eq!(Vec::from_iter(trees.iter().map(|it| it.id.as_str())), ["a", "c", "d", "e"]);
+        let runs = shop.store.runs(RunQuery::default()).await.unwrap().items;
+        assert_eq!(Vec::from_iter(runs.iter().map(|it| it.tree.as_str())), ["a", "c", "d"]);
+    });
+}

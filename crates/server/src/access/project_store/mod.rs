@@ -7,7 +7,7 @@ mod entries;
 mod scope;
 
 use std::{
-    collections::HashMap,
+    collections::HashSet,
     future::{pending, ready},
     sync::Arc,
 };
@@ -22,6 +22,10 @@ use abide_store_api::{
 use futures_util::{Stream, StreamExt, TryStreamExt};
 
 use self::scope::Scope;
+
+/// After a listing has met this many trees of other projects, it reads the ids of all of its own
+/// trees, instead of making a query for each further tree.
+const MAX_FOREIGN_LOOKUPS: usize = 32;
 
 pub(super) struct ProjectStore {
     store: Arc<dyn LocalAgentStore>,
@@ -54,6 +58,19 @@ impl ProjectStore {
         Ok(self.ownership(tree).await? == Ownership::Own)
     }
 
+    async fn own_trees(&self) -> Result<HashSet<TreeId>> {
+        let mut trees = HashSet::new();
+        for query in self.scope.root_queries() {
+            let mut roots = self.store.all_agents(query);
+            while let Some(root) = roots.try_next().await? {
+                if self.scope.contains(&root.record) {
+                    trees.insert(root.tree);
+                }
+            }
+        }
+        Ok(trees)
+    }
+
     /// Builds a page from those of `items` that are in the project's trees.
     async fn own_page<T>(
         &self,
@@ -61,19 +78,27 @@ impl ProjectStore {
         limit: Option<usize>,
         tree_of: fn(&T) -> &TreeId,
     ) -> Result<Page<T>> {
-        let (mut own, mut verdicts) = (Vec::new(), HashMap::new());
-        while own.len() < wanted(limit)
+        let (mut page, mut own, mut foreign) = (Vec::new(), HashSet::new(), HashSet::new());
+        while page.len() < wanted(limit)
             && let Some(item) = items.try_next().await?
         {
-            let tree = tree_of(&item);
-            if !verdicts.contains_key(tree) {
-                verdicts.insert(tree.clone(), self.owns(tree).await?);
+            let tree = tree_of(&item).clone();
+            let is_known = own.contains(&tree) || foreign.contains(&tree);
+            if !is_known && foreign.len() < MAX_FOREIGN_LOOKUPS {
+                if self.owns(&tree).await? {
+                    own.insert(tree.clone());
+                } else {
+                    foreign.insert(tree.clone());
+                }
+                if foreign.len() == MAX_FOREIGN_LOOKUPS {
+                    own = self.own_trees().await?;
+                }
             }
-            if verdicts[tree] {
-                own.push(item);
+            if own.contains(&tree) {
+                page.push(item);
             }
         }
-        Ok(Page::take(own, limit))
+        Ok(Page::take(page, limit))
     }
 
     async fn commit_tree(&self, mut commit: TreeCommit) -> Result<Receipt> {

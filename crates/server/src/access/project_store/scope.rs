@@ -12,6 +12,7 @@ use sha2::{Digest, Sha256};
 
 /// The start of every project's prefix.
 const MARKER: &str = "abide.project/";
+const LABELLED: [&str; 2] = [abide_cursor::ORIGIN, BLOB_TREE_ORIGIN];
 
 pub(super) struct Scope {
     pub(super) project: String,
@@ -32,6 +33,15 @@ impl Scope {
             true => agent.project.starts_with(&self.prefix),
             false => projects::is_part_of(&agent.project, &self.project),
         }
+    }
+
+    /// Returns queries that together select all of the project's root agents, and few others.
+    pub(super) fn root_queries(&self) -> Vec<AgentQuery> {
+        let roots = || AgentQuery { roots_only: true, ..AgentQuery::default() };
+        let named = projects::SUFFIXES
+            .map(|it| AgentQuery { project: Some(format!("{}{it}", self.project)), ..roots() });
+        let labelled = LABELLED.map(|it| AgentQuery { origin: Some(it.to_owned()), ..roots() });
+        named.into_iter().chain(labelled).collect()
     }
 
     /// Converts an agent to its stored form. Fails if it is another project's.
@@ -87,5 +97,5 @@ impl Scope {
 
 /// Returns whether agents of this origin use their `project` field for something else.
 fn has_label(origin: &str) -> bool {
-    [abide_cursor::ORIGIN, BLOB_TREE_ORIGIN].contains(&origin)
+    LABELLED.contains(&origin)
 }
