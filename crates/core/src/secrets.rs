@@ -124,6 +124,12 @@ impl Secrets {
         self
     }
 
+    /// Returns the `.env` files in `folder` and in the directories nearest to it, except templates.
+    /// This function blocks.
+    pub fn env_files_under(folder: &Path) -> Vec<PathBuf> {
+        EnvFiles::under(folder)
+    }
+
     /// Turns off the detection of secrets by their shape or by the text before them, so that only
     /// the added values are redacted.
     #[must_use]
@@ -155,10 +161,17 @@ impl Secrets {
         self.variables.get(name).map(String::as_str)
     }
 
-    /// Returns the names and values that are redacted. A name can have several values.
+    /// Returns the length of the longest value that is redacted.
+    pub fn longest_value_bytes(&self) -> usize {
+        self.values.lock().longest_bytes()
+    }
+
+    /// Returns the names and values that a saved file must not contain. A name can have several
+    /// values.
     ///
     /// Values that a tool call wrote to a `.env` file are omitted, because they are the agent's own
-    /// work.
+    /// work. So are inferred values that do not look random, because an agent can write
+    /// `password123` without ever having seen it.
     pub fn values(&self) -> Vec<(String, String)> {
         self.values.lock().of_user()
     }

@@ -106,8 +106,7 @@ impl HeadAndTail {
         }
         // The omitted middle may have split a secret or a character, so also remove a margin on
         // each side of it.
-        let longest = secrets.values().iter().map(|(_, value)| value.len()).max();
-        let margin = KEY_BYTES + longest.unwrap_or(0) * ESCAPE_BYTES;
+        let margin = KEY_BYTES + secrets.longest_value_bytes() * ESCAPE_BYTES;
         let (head, tail) = (redact(&self.head), redact(tail));
         let (head, before) =
             head.split_at(head.floor_char_boundary(head.len().saturating_sub(margin)));

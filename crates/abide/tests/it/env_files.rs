@@ -91,7 +91,8 @@ fn a_file_that_a_call_creates_or_deletes_is_redacted_in_that_call() {
 #[test]
 fn a_copy_of_the_users_password_is_left_out_of_checkpoints() {
     let sandbox = repository();
-    sandbox.write("api/.env", format!("A_SECRET={PASSWORD}"));
+    sandbox.write("api/.env", "A_SECRET=x7Kq9zLm2Vb4Rt8w\nB_PASSWORD=password123");
+    sandbox.abide(["run", "echo password123 >test"]).succeeds();
 
     let run = sandbox.abide(["run", "cut -d= -f2 api/.env >copy"]).exits(1);
 

@@ -24,8 +24,6 @@ const MAX_ENTRIES: usize = 4096;
 const MAX_PATHS: usize = 64;
 /// A file that changed this recently could change again and keep its timestamp.
 const TIMESTAMP_RESOLUTION: Duration = Duration::from_secs(2);
-/// The minimum length of a value that is redacted only after its name.
-const MIN_NAMED_BYTES: usize = 4;
 /// The minimum length of a line of a value that is redacted without the other lines.
 const MIN_LINE_BYTES: usize = 16;
 
@@ -103,6 +101,14 @@ impl EnvFiles {
         }
     }
 
+    /// Returns the files in `folder` and in the directories nearest to it.
+    pub(super) fn under(folder: &Path) -> Vec<PathBuf> {
+        let mut found = Self::default();
+        found.search(folder);
+        found.list(folder);
+        found.files.into_iter().filter(|path| path.is_file()).collect()
+    }
+
     /// Returns the secrets in the files that are new or have changed.
     pub(super) fn read(&mut self, source: Source) -> Values {
         let mut values = Values::default();
@@ -162,13 +168,21 @@ fn add_secrets(path: &Path, source: Source, values: &mut Values) {
     let templates: String = templates.map(|(text, _)| text).collect();
 
     let mut add = |Assignment { name, value, written, text }: Assignment<'_>| {
+        // A weak password would match ordinary text elsewhere, but not in the line that sets it.
+        if !templates.lines().any(|line| line.trim_end_matches(['"', '\'']).ends_with(text)) {
+            let start = text.len() - written.len();
+            for range in names::credential_positions(name, written) {
+                // With the `@`, the text cannot match the start of a longer password.
+                let end = start + range.end;
+                let after_bytes = usize::from(end < text.len());
+                let context = (start + range.start, after_bytes);
+                values.add_in_context(name, &text[..end + after_bytes], context);
+            }
+        }
         let mut secrets = names::secrets_in(name, &value);
         // A value that was copied from the template is public, unless it is a real key.
         secrets.retain(|secret| !templates.contains(secret) || looks_random(secret));
         if secrets.iter().any(|secret| secret == value.trim()) {
-            if (MIN_NAMED_BYTES..Secrets::MIN_VALUE_BYTES).contains(&written.len()) {
-                values.add_after(name, text, text.len() - written.len());
-            }
             // `grep` and `cat -n` print other text between the lines of a value.
             let lines = value.lines().map(str::trim).filter(|line| line.len() >= MIN_LINE_BYTES);
             secrets.extend(lines.filter(|line| looks_random(line)).map(str::to_owned));

@@ -35,7 +35,7 @@ pub(super) fn find(text: &str) -> Vec<Found<'_>> {
         }
         let password = |range| Found { range, label: URL_PASSWORD };
         let secret = match &text[mark.range()] {
-            "://" => url_password(text, mark.start()).map(password),
+            "://" => url_password(text, mark.start()).filter(|it| it.1).map(|it| password(it.0)),
             "password=" if text[..mark.start()].ends_with(['?', '&']) => {
                 let range = literal(text, mark.end(), &mut done);
                 range.filter(|it| Evidence::Strong.confirms(&text[it.clone()])).map(password)
@@ -48,13 +48,14 @@ pub(super) fn find(text: &str) -> Vec<Found<'_>> {
     found
 }
 
-/// Returns the positions of the passwords in the URLs that `text` contains.
-pub(super) fn url_passwords(text: &str) -> impl Iterator<Item = Range<usize>> {
+/// Returns the positions of the passwords in the URLs that `text` contains, and whether each is
+/// unlike a word or a placeholder.
+pub(super) fn url_passwords(text: &str) -> impl Iterator<Item = (Range<usize>, bool)> {
     text.match_indices("://").filter_map(|(at, _)| url_password(text, at))
 }
 
-/// Returns the position of the password in the URL whose `://` is at `at`.
-fn url_password(text: &str, at: usize) -> Option<Range<usize>> {
+/// Works like [`url_passwords`], for the URL whose `://` is at `at`.
+fn url_password(text: &str, at: usize) -> Option<(Range<usize>, bool)> {
     let start = at + "://".len();
     let is_part = |c: char| !c.is_whitespace() && !c.is_control() && !"\"'`\\<>".contains(c);
     let rest = &text[start..text.floor_char_boundary(start + MAX_USER_BYTES)];
@@ -74,14 +75,18 @@ fn url_password(text: &str, at: usize) -> Option<Range<usize>> {
     let end = authority.rfind('@').or_else(|| rest.find('@').filter(|_| !has_no_password))?;
     let (password, host) = (&rest[..end], &rest[end + 1..]);
 
-    let is_template = password.contains(['{', '}', '[', ']'])
+    let has_pair = |open: char, close: char| {
+        password.find(open).is_some_and(|i| password[i..].contains(close))
+    };
+    let is_template = has_pair('{', '}')
+        || has_pair('[', ']')
         || ["$", "%("].iter().any(|start| password.starts_with(start)) && !looks_random(password)
         || password.len() <= 2;
     // In `docker://alpine:3.19-slim@sha256:…`, the text after the colon is a tag.
     let is_image = host.starts_with("sha256:");
     let from = start + colon + 1;
-    (!is_template && !is_image && password != user && Evidence::Strong.confirms(password))
-        .then_some(from..from + end)
+    let is_secret = !is_template && password != user && Evidence::Strong.confirms(password);
+    (!is_image).then_some((from..from + end, is_secret))
 }
 
 /// Returns the random value that is assigned to the name around `at`, if it is a secret's name.

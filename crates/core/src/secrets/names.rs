@@ -1,5 +1,7 @@
 //! Finds the secrets in a setting that nobody has declared secret, from its name and its value.
 
+use std::ops::Range;
+
 use percent_encoding::percent_decode_str;
 
 use super::{
@@ -13,7 +15,8 @@ const DESCRIPTIONS: &str = "alg algorithm arn backend class command dir director
     lifetime message method mode name path pattern policy prefix prompt provider regex region \
     route scope source template timeout ttl type uri url user username version";
 /// Words that make a key a credential, as in `API_KEY`.
-const SECRET_KEYS: &str = "access api auth encryption licence license master private signing";
+const SECRET_KEYS: &str =
+    "access api auth encrypt encryption licence license master private signing";
 /// Words that make a key an identifier, however random it looks.
 const PUBLIC_KEYS: &str = "abide cache gpg idempotency pgp pub public publishable";
 /// Words that may name a credential, wherever they are in a name.
@@ -72,11 +75,28 @@ impl Evidence {
     }
 }
 
+/// Returns the positions in `value` that the setting `name` reserves for a credential, whatever
+/// text is there.
+pub(super) fn credential_positions(name: &str, value: &str) -> Vec<Range<usize>> {
+    let mut found: Vec<_> = labelled::url_passwords(value).map(|(range, _)| range).collect();
+    let is_credential = match Evidence::of(name) {
+        Evidence::Strong => true,
+        // `SORT_KEY=created_at` has no digit, and `AUTH_PORT=8080` has no letter.
+        Evidence::Weak => value.contains(|c: char| c.is_ascii_digit()) && !words::is_plain(value),
+        Evidence::None => false,
+    };
+    if is_credential && !value.contains("://") {
+        found.push(0..value.len());
+    }
+    found.retain(|range| !words::is_reference_or_switch(&value[range.clone()]));
+    found
+}
+
 /// Returns the secrets in the setting `name`: its whole value, or the credentials of a URL in it.
 pub(super) fn secrets_in(name: &str, value: &str) -> Vec<String> {
     let value = value.trim();
     let mut found = Vec::new();
-    for range in labelled::url_passwords(value) {
+    for (range, _) in labelled::url_passwords(value).filter(|(_, is_secret)| *is_secret) {
         found.push(percent_decode_str(&value[range.clone()]).decode_utf8_lossy().into_owned());
         found.push(value[range].to_owned());
     }

@@ -20,8 +20,9 @@ pub(super) enum Source {
 struct Entry {
     source: Source,
     name: String,
-    /// How many leading bytes only identify the value, as `NAME=` does, and are not redacted.
-    context_bytes: usize,
+    /// How many leading and trailing bytes only identify the value, as `NAME=` does, and are not
+    /// redacted.
+    context_bytes: (usize, usize),
 }
 
 #[derive(Clone, Default)]
@@ -36,13 +37,13 @@ impl Values {
     pub(super) fn add(&mut self, name: &str, value: &str, source: Source) {
         let value = value.trim();
         if value.len() >= Secrets::MIN_VALUE_BYTES && !words::is_ordinary_word(value) {
-            self.insert(value.into(), Entry { source, name: name.into(), context_bytes: 0 });
+            self.insert(value.into(), Entry { source, name: name.into(), context_bytes: (0, 0) });
         }
     }
 
-    /// Adds a short value, which is redacted only where it follows the first `context_bytes` of
-    /// `text`.
-    pub(super) fn add_after(&mut self, name: &str, text: &str, context_bytes: usize) {
+    /// Adds a value that is redacted only as part of `text`. `context_bytes` is the length of the
+    /// text before the value and after it.
+    pub(super) fn add_in_context(&mut self, name: &str, text: &str, context_bytes: (usize, usize)) {
         self.insert(text.into(), Entry { source: Source::Call, name: name.into(), context_bytes });
     }
 
@@ -62,9 +63,18 @@ impl Values {
         }
     }
 
-    /// Returns the names and values that did not come from a tool call.
+    /// Returns the length of the longest text that is searched for, before it is encoded.
+    pub(super) fn longest_bytes(&self) -> usize {
+        self.entries.keys().map(String::len).max().unwrap_or(0)
+    }
+
+    /// Returns the names and values that an agent is unlikely to have written by itself.
     pub(super) fn of_user(&self) -> Vec<(String, String)> {
-        let entries = self.entries.iter().filter(|(_, entry)| entry.source != Source::Call);
+        let entries = self.entries.iter().filter(|(value, entry)| match entry.source {
+            Source::Declared => true,
+            Source::Inferred => words::looks_random(value),
+            Source::Call => false,
+        });
         entries.map(|(value, entry)| (entry.name.clone(), value.clone())).collect()
     }
 
@@ -78,7 +88,7 @@ pub(super) struct Finder {
     /// The search automaton, or `None` if there are no patterns.
     automaton: Option<AhoCorasick>,
     /// The label and the `context_bytes` of each of the automaton's patterns.
-    labels: Vec<(String, usize)>,
+    labels: Vec<(String, (usize, usize))>,
 }
 
 impl Finder {
@@ -88,7 +98,7 @@ impl Finder {
         entries.sort_by_key(|(_, entry)| *entry);
         for &(value, Entry { name, context_bytes, .. }) in &entries {
             let forms = match context_bytes {
-                0 => encodings::of(value),
+                (0, 0) => encodings::of(value),
                 _ => [value.clone()].into(),
             };
             patterns.extend(forms.into_iter().map(|form| (form, (label(name), *context_bytes))));
@@ -99,7 +109,7 @@ impl Finder {
         let names = entries.iter().map(|(_, entry)| entry.name.as_str());
         let labels = names.chain(shapes::labels()).chain([labelled::URL_PASSWORD]).map(label);
         let placeholders: Vec<_> = labels
-            .map(|label| (format!("{PLACEHOLDER}{label}]"), (label, 0)))
+            .map(|label| (format!("{PLACEHOLDER}{label}]"), (label, (0, 0))))
             .filter(|(placeholder, _)| patterns.iter().any(|(s, _)| placeholder.contains(s)))
             .collect();
         let (patterns, labels): (Vec<_>, Vec<_>) = patterns.into_iter().chain(placeholders).unzip();
@@ -115,10 +125,15 @@ impl Finder {
     /// Returns every match, including overlapping ones, ordered by end position.
     pub(super) fn find(&self, text: &str) -> Vec<Found<'_>> {
         let matches = self.automaton.iter().flat_map(|all| all.find_overlapping_iter(text));
-        let found = matches.map(|it| {
-            let (label, context_bytes) = &self.labels[it.pattern()];
-            Found { range: it.start() + context_bytes..it.end(), label }
+        let found = matches.filter_map(|it| {
+            let (label, (before, after)) = &self.labels[it.pattern()];
+            // `A_PASSWORD=test` must not match the start of `A_PASSWORD=test_value`.
+            let continues = text[it.end()..].starts_with(|c: char| c.is_alphanumeric() || c == '_');
+            let is_partial = *before > 0 && *after == 0 && continues;
+            (!is_partial).then(|| Found { range: it.start() + before..it.end() - after, label })
         });
-        found.collect()
+        let mut found: Vec<_> = found.collect();
+        found.sort_by_key(|it| it.range.end);
+        found
     }
 }

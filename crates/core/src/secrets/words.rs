@@ -92,6 +92,15 @@ pub(super) fn is_identifier(value: &str) -> bool {
         && pieces(value).last().is_some_and(|last| is_among(last, "key password secret token"))
 }
 
+/// Returns whether `value` is empty, turns an option on or off, or only refers to a variable.
+pub(super) fn is_reference_or_switch(value: &str) -> bool {
+    let name = value.strip_prefix("${").and_then(|rest| rest.strip_suffix('}'));
+    let name = name.or_else(|| value.strip_prefix('$'));
+    value.is_empty()
+        || is_among(value, "0 1 false no none null off on true yes")
+        || name.is_some_and(|it| it.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_'))
+}
+
 /// Accepts dates, versions, IP addresses and durations too.
 fn is_number(value: &str) -> bool {
     let number = value.strip_suffix("ms").or_else(|| value.strip_suffix(['s', 'm', 'h', 'd']));

@@ -3,13 +3,9 @@
 //! The prompt of such a run, and often its checkout, come from people whom the operator does not
 //! control.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::sync::Arc;
 
-use abide_runner::AgentOptions;
+use abide_runner::{AgentOptions, Secrets};
 
 use crate::{Error, ResolvedProject, Result};
 
@@ -24,7 +20,8 @@ impl ResolvedProject {
         config.enabled = true;
         options.sandbox = super::resolve(&self.context, &self.project, &config)?.map(|mut it| {
             it.has_clean_environment = true;
-            it.hidden.extend(environment_files(&self.project.dir));
+            // The project's folder is readable, and these files would reveal the variables.
+            it.hidden.extend(Secrets::env_files_under(&self.project.dir));
             Arc::new(it)
         });
         Ok(options)
@@ -48,15 +45,4 @@ impl ResolvedProject {
         let settings = &self.project.settings;
         !settings.channels.is_empty() || !settings.triggers.automations.is_empty()
     }
-}
-
-/// Returns the files such as `.env` and `.env.local` in `dir`. A sandbox can read the project's
-/// folder, and these files would reveal the variables that the clean environment withholds.
-fn environment_files(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
-    let named = entries.filter(|entry| {
-        let name = entry.file_name();
-        name == ".env" || name == ".envrc" || name.as_encoded_bytes().starts_with(b".env.")
-    });
-    named.map(|entry| entry.path()).filter(|path| path.is_file())
 }

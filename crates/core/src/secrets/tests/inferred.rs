@@ -128,6 +128,8 @@ fn a_urls_password_is_redacted_in_any_text() {
     for (before, password, after) in [
         ("postgres://me:", PASSWORD, "@db:5432/app"),
         ("\"https://me@corp.test:", "s3cr3t", "@x.test/a@b\""),
+        ("postgres://app:", "x7{Kq9zLm2Vb", "@db/app"),
+        ("postgres://app:", "Kq9z[Lm2Vb", "@db/app"),
         ("redis://:", "p@ss-w0rd", "@cache"),
         ("mysql://me:", "a1B/c2D+e3F=", "@db/app"),
         ("mongodb+srv://me:", "p%40ss99", "@a.test,b.test/"),
@@ -281,5 +283,53 @@ fn other_folders_are_read_only_once_a_call_could_reveal_them() {
     put("apps/api", 5);
     put("apps/new", 6);
     secrets.learn_after_call(root, &input(&json!({"command": "cat */*/.env"})), "");
-    assert_eq!((known(&secrets), secrets.values().len(), known(&original)), (6, 3, 0));
+    assert_eq!((known(&secrets), known(&original)), (6, 0));
+}
+
+#[test]
+fn a_saved_file_may_contain_a_guessable_password_or_one_that_the_agent_made_up() {
+    let (folder, random) = (tempfile::tempdir().unwrap(), noise(32));
+    let file = folder.path().join(".env");
+    fs::write(&file, format!("A_PASSWORD=password123\nB_PASSWORD={random}")).unwrap();
+    let secrets = Secrets::default().with("C", "password456").with_env_files(folder.path());
+    fs::write(&file, format!("D_PASSWORD={}", "3f9a0c7e".repeat(4))).unwrap();
+    secrets.learn_after_call(folder.path(), &Map::new(), "");
+
+    let mut names: Vec<_> = secrets.values().into_iter().map(|(name, _)| name).collect();
+    names.sort();
+    assert_eq!(names, ["B_PASSWORD", "C"]);
+    check(&secrets, "password123", "[redacted:A_PASSWORD]");
+}
+
+#[test]
+fn any_password_is_redacted_in_the_line_that_sets_it() {
+    for (name, before, password, after) in [
+        ("URL", "redis://:", "correcthorse", "@cache:6379"),
+        ("URL", "postgres://app:", "x7{Kq9z}Lm2Vb", "@db/app"),
+        ("A_PASSWORD", "", "aiquohvaisha", ""),
+        ("A_PASSWORD", "'", "48151623420815", "'"),
+        ("A_PASSWORD", "", "Winter-is-here-2024", ""),
+        ("A_PASSWORD", "", "MyAdminPassword", ""),
+        ("A_PASSWORD", "", "red", ""),
+        ("VAULT_KEY", "", PASSWORD, ""),
+    ] {
+        let line = format!("{name}={before}{password}{after}");
+        let secrets = secrets_of(".env", &line);
+        check(&secrets, &line, &format!("{name}={before}[redacted:{name}]{after}"));
+        check(&secrets, password, password);
+    }
+    let text = "SORT_KEY=created_at\nA_TOKEN=\nB_TOKEN=${OTHER}\nAUTH_PORT=8080";
+    check(&secrets_of(".env", text), text, text);
+}
+
+#[test]
+fn env_files_are_listed_in_subfolders_and_under_every_name() {
+    let folder = tempfile::tempdir().unwrap();
+    let root = folder.path().canonicalize().unwrap();
+    fs::create_dir(root.join("api")).unwrap();
+    let names = [".dev.vars", ".env-prod", "api/.env", "prod.env"];
+    for name in names.iter().chain(&[".env.example", "notes"]) {
+        fs::write(root.join(name), "").unwrap();
+    }
+    assert_eq!(Secrets::env_files_under(&root), names.map(|name| root.join(name)));
 }
