@@ -113,6 +113,7 @@ impl Context {
     ///
     /// Fails if the store exists but cannot be opened.
     pub async fn store_or_empty(&self) -> Result<Arc<dyn LocalAgentStore>> {
+        self.stores.records.repair().await;
         if !self.stores.exists() {
             return Ok(Arc::new(MemoryLocalAgentStore::new()));
         }

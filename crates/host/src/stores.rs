@@ -127,6 +127,14 @@ impl StoreUrl {
         }
     }
 
+    /// Restores the files of a JSONL store that an agent's killed git command deleted.
+    pub(crate) async fn repair(&self) {
+        if let Self::Jsonl(path) = self {
+            let path = path.clone();
+            abide_process::unblock(move || abide_process::git::repair_after_kill(&path)).await;
+        }
+    }
+
     /// Opens the store, and creates it if it does not exist.
     async fn open(&self) -> Result<Arc<dyn Backend>> {
         Ok(match self {
@@ -138,6 +146,7 @@ impl StoreUrl {
             }
             #[cfg(feature = "jsonl")]
             Self::Jsonl(path) => {
+                self.repair().await;
                 Arc::new(abide_store_jsonl::JsonlLocalAgentStore::open(path).await?)
             }
             #[cfg(feature = "postgres")]
@@ -247,6 +256,7 @@ impl Stores {
     ///
     /// Fails as [`open`](Self::open) does, or if the store does not exist.
     pub async fn open_existing(&self) -> Result<Arc<dyn Backend>> {
+        self.records.repair().await;
         if !self.exists() {
             let url = &self.records;
             return Err(Error::settings(format!(

@@ -3,7 +3,7 @@
 use crate::support::*;
 
 /// Commands that would commit the store, fail because of it, or damage it.
-const COMMANDS: [&str; 9] = [
+const COMMANDS: [&str; 11] = [
     "test -z \"$(git status --porcelain)\"",
     "echo 2 >>file; touch new; git add -A; git commit -m All",
     "echo 3 >>file; git commit -am Tracked; git diff --exit-code HEAD",
@@ -11,6 +11,8 @@ const COMMANDS: [&str; 9] = [
     "echo 4 >>file; touch mine; git stash -u; test ! -e mine; git stash pop; test -e mine",
     "git clean -ffdx; test ! -e mine; git clean -fdX; ! git stash --all",
     "git reset --hard; git checkout .",
+    "echo 5 >>file; git -c alias.ac='!git add -A && git commit -m' ac Alias",
+    "echo 6 >>file; if git stash push -am wip; then exit 1; fi; git checkout file",
     "git -c alias.go=switch go -c side old; mkdir d; cd d; touch a; git add :/; git commit -m A",
     "git rebase main; git switch main; git merge side; git reset --hard old; git reset --hard side",
 ];
@@ -93,6 +95,49 @@ fn the_user_can_commit_the_history_after_a_kill_in_the_middle_of_a_git_command()
     run.kill();
 
     assert_user_can_commit_all_history(&sandbox);
+}
+
+#[test]
+fn opening_the_store_repairs_the_history_and_the_index_after_a_kill_in_a_checkout() {
+    let sandbox = repository(true);
+    let id = sandbox.root_id();
+    sandbox.abide(["run", "true", "--agent", &id]).succeeds();
+    let log = sandbox.sh("git ls-files 'history/trees/*.jsonl'").succeeds().stdout;
+    let before = sandbox.read(log.trim());
+    let hook = format!("#!/bin/sh\necho >$MARKS/hook\n{}\n", until_marked("never"));
+    sandbox.write("../hooks/post-checkout", hook);
+    sandbox.sh("chmod +x ../hooks/post-checkout").succeeds();
+    let mut run = sandbox.abide(["run", "git -c core.hooksPath=../hooks checkout old"]).spawn();
+    run.runs_until(|_| !sandbox.marks("hook").is_empty());
+
+    run.kill();
+
+    // The command's processes end shortly after abide does.
+    let repair = "until test -z \"$(find .git -name 'abide-git.*')\"; do $ABIDE ls || true; done";
+    sandbox.sh(repair).succeeds();
+    assert_eq!(sandbox.read(log.trim()), before);
+    assert_eq!(sandbox.sh("git status --porcelain -uno").succeeds().stdout, "");
+}
+
+/// Commits everything with a git that is not the script, as a login shell does.
+fn commit_without_the_script(is_committed: bool, flags: &[&str]) {
+    let sandbox = repository(is_committed);
+    let command = "PATH=${PATH#*:}; touch new; git add -A; git commit -am New";
+
+    sandbox.abide(["run", command]).args(flags).succeeds();
+
+    assert_eq!(sandbox.sh("git show --name-only --format=%s").succeeds().stdout, "New\n\nnew\n");
+}
+
+#[test]
+fn a_git_that_is_not_the_script_does_not_commit_the_live_log() {
+    commit_without_the_script(false, &[]);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_git_that_is_not_the_script_does_not_delete_the_store_in_the_sandbox() {
+    commit_without_the_script(true, &["--sandbox"]);
 }
 
 #[test]

@@ -22,6 +22,7 @@ pub use self::{
     command::{Call, Git},
     paths::GitPaths,
     repo::{Repo, Settings},
+    wrapper::repair_after_kill,
 };
 
 /// The reason that git could not be run, or failed.

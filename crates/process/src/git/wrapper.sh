@@ -8,6 +8,8 @@
 #   so the user's index has none even if this script is killed.
 # - A sparse checkout stops git from checking or writing the files when it switches commits. Git
 #   still deletes those that the new commit lacks, so this script puts them back.
+#
+# Each command first repairs what killed commands left. `git abide-repair` does nothing else.
 # shellcheck shell=sh disable=SC2046,SC2086,SC2154 # Lists are split at line breaks, not globbed.
 
 set -f
@@ -15,7 +17,7 @@ IFS='
 '
 
 # Find the subcommand. `options` refers to the arguments before it, for use with `eval`.
-options='' position=0 command='' is_value=''
+options='' position=0 command='' alias='' is_value=''
 for argument; do
     position=$((position + 1))
     case $is_value:$argument in
@@ -27,10 +29,26 @@ for argument; do
 done
 if [ -z "$command" ] || [ -z "$ABIDE_GIT_STORES" ]; then exec "$git" "$@"; fi
 
+# Runs git with $settings before the subcommand. `git clean -x` honours only the patterns in `-e`.
+run_git() {
+    count=0
+    for argument; do
+        shift
+        count=$((count + 1))
+        [ "$count" != "$position" ] || set -- "$@" $settings
+        set -- "$@" "$argument"
+        if [ "$count" = "$position" ] && [ "$command" = clean ]; then
+            for pattern in $patterns; do set -- "$@" -e "$negation$pattern"; done
+        fi
+    done
+    "$git" "$@"
+}
+
 # Prints how a subcommand uses the checkout.
 kind_of() {
     case $1 in
         status | diff | diff-files | diff-index | describe | grep | ls-files | clean) echo reads ;;
+        abide-repair) echo repairs ;;
         add | stage | commit | rm | mv) echo stages ;;
         am | bisect | checkout | cherry-pick | merge | pull | rebase | reset | restore | revert | \
             stash | switch) echo updates ;;
@@ -38,8 +56,18 @@ kind_of() {
 }
 kind=$(kind_of "$command")
 if [ -z "$kind" ]; then
-    command=$(eval "\"\$git\" $options config --get \"alias.\$command\"" 2>/dev/null)
-    command=${command%% *}
+    alias=$(eval "\"\$git\" $options config --get \"alias.\$command\"" 2>/dev/null)
+    case $alias in
+        '!'*)
+            # Git puts its own programs first on the PATH of a shell alias.
+            export ABIDE_GIT_FOLDER="${0%/*}"
+            export ABIDE_GIT_ALIAS="!PATH=\$ABIDE_GIT_FOLDER:\$PATH; ${alias#!}"
+            settings=--config-env=alias.$command=ABIDE_GIT_ALIAS
+            run_git "$@"
+            exit
+            ;;
+    esac
+    command=${alias%% *}
     kind=$(kind_of "$command")
 fi
 [ -n "$kind" ] || exec "$git" "$@"
@@ -69,11 +97,16 @@ folders=$(relative $ABIDE_GIT_STORES)
 patterns=$(patterns_for $folders $(relative $ABIDE_GIT_PLACEHOLDERS))
 
 # A command that runs other programs must not pass them our copy of the index.
-has_own_index=$GIT_INDEX_FILE negation=''
-for argument; do
-    case $command:$argument in
+has_own_index=$GIT_INDEX_FILE negation='' is_value=''
+for argument in $(printf '%s' "$alias" | tr ' ' '\n') "$@"; do
+    [ -z "$is_value" ] || { is_value='' && continue; }
+    # In a group of short options, the text after `m` is a message and that after `e` is a pattern.
+    case $argument in --*) flags=$argument ;; *) flags=${argument%%[me]*} ;; esac
+    case $command:$argument in stash:-m | stash:-[!-]m | stash:--message) is_value=yes ;; esac
+    case $command:$flags in
+        *:--) break ;;
         bisect:run | rebase:-x* | rebase:--exec*) has_own_index=yes ;;
-        stash:--all | stash:-a | stash:-a[ukq] | stash:-[ukq]a)
+        stash:--a | stash:--al | stash:--all | stash:-a* | stash:-[!-]*a*)
             echo "abide: git stash --all would remove abide's store; use git stash -u" >&2
             exit 1
             ;;
@@ -84,8 +117,7 @@ for argument; do
 done
 
 index=$git_dir/index sparse_file=$git_dir/info/sparse-checkout
-scratch=$(mktemp -d "$git_dir/abide-git.XXXXXX" 2>/dev/null) || exec "$git" "$@"
-is_sparse='' has_copy='' before=''
+before=''
 
 # Runs git for this script's own purposes.
 own() {
@@ -130,14 +162,13 @@ save_history() {
 
 # Puts back the files that git deleted or shortened.
 restore_history() {
-    for path in $changed; do
+    for path in $(cd "$scratch/saved" && find . -type f); do
         [ "$(size_of "$top/$path")" -ge "$(size_of "$scratch/saved/$path")" ] ||
             link_file "$scratch/saved/$path" "$top/$path"
     done
-    [ -e "$scratch/original" ] || return 0
-    GIT_INDEX_FILE=$scratch/original
-    own ls-files -d -- $folders | grep -vxFf "$scratch/absent" | own checkout-index --stdin
-    GIT_INDEX_FILE=$scratch/index
+    [ -e "$scratch/original" ] && [ -e "$scratch/absent" ] || return 0
+    GIT_INDEX_FILE=$scratch/original own ls-files -d -- $folders | grep -vxFf "$scratch/absent" |
+        GIT_INDEX_FILE=$scratch/original own checkout-index --stdin
 }
 
 # Adds the history that a merge or a switch brought in. Without these files, the user's next
@@ -154,7 +185,7 @@ add_new_history() {
 }
 
 entries() {
-    GIT_INDEX_FILE=$scratch/$1 "$git" -C "$top" --git-dir="$git_dir" ls-files -s | sort
+    GIT_INDEX_FILE=$1 own ls-files -s | sort
 }
 
 # Replaces the user's index with the copy.
@@ -166,33 +197,80 @@ save_index() {
     fi
     # Another process has changed the index since it was copied, so apply only our changes.
     rm -f "$index.lock"
-    entries original >"$scratch/old"
-    entries index >"$scratch/new"
+    entries "$scratch/original" >"$scratch/old"
+    entries "$scratch/index" >"$scratch/new"
     {
         comm -23 "$scratch/old" "$scratch/new" | sed 's/^[0-7]*/0/'
         comm -13 "$scratch/old" "$scratch/new"
     } | (unset GIT_INDEX_FILE && own update-index --index-info)
 }
 
+# Updates the user's index to a HEAD that a killed command moved. Entries that have changed since
+# that command started are kept.
+update_stale_index() {
+    {
+        { entries "$scratch/original" && entries "$index"; } | sort | uniq -u
+        own diff-tree -r --end-of-options "$before" HEAD --
+    } | awk -F '\t' '!/^:/ { kept[$2]; next }
+        !($2 in kept) { split($1, field, " "); print field[2], field[4] FS $2 }' |
+        own update-index --index-info
+}
+
+# Finishes the work of the command that owned $scratch, unless it is running. Descriptor 9 must be
+# open on that folder. Process ids differ between sandboxes, so a lock is used where possible.
+repair() {
+    unset GIT_INDEX_FILE
+    [ -s "$scratch/pid" ] || return
+    if command -v flock >/dev/null; then flock -n 9; else ! kill -0 "$(cat "$scratch/pid")"; fi ||
+        return
+    if [ -s "$scratch/before" ]; then
+        before=$(cat "$scratch/before")
+        # A sandboxed process could have forged any other folder's history.
+        [ "${scratch%/*}" != "$git_dir/abide" ] || restore_history
+        update_stale_index || return
+        [ "${scratch%/*}" != "$git_dir/abide" ] || add_new_history
+    fi
+    rm -rf "$scratch"
+}
+
+scratch_folders() {
+    find "$git_dir" "$git_dir/abide" -maxdepth 1 -type d -name 'abide-git.*' 2>/dev/null
+}
+
+# Removes our sparse-checkout patterns, unless a concurrent command needs them.
+remove_patterns() {
+    [ -n "$(scratch_folders)" ] || ! has_our_patterns || rm -f "$sparse_file" 2>/dev/null
+}
+
+has_our_patterns() {
+    [ "$(head -n 1 "$sparse_file" 2>/dev/null)" = '# abide' ]
+}
+
 # shellcheck disable=SC2317,SC2329 # The trap calls this function.
 finish() {
     status=$?
-    if [ -n "$has_copy" ] && [ "$kind" != reads ]; then
-        [ -z "$before" ] || restore_history 2>/dev/null
+    if [ -n "$before" ]; then
+        restore_history 2>/dev/null
         save_index || status=128
-        if [ -n "$before" ] && own rev-parse -q --verify HEAD >/dev/null; then
-            # This fails in a sandbox, where nothing may write to the store.
-            add_new_history 2>/dev/null
-        fi
+        # This fails in a sandbox, where nothing may write to the store.
+        [ "$kind" != updates ] || add_new_history 2>/dev/null
     fi
     rm -rf "$scratch"
-    # The last of several concurrent commands removes the patterns. A killed one leaves its folder.
-    find "$git_dir" -maxdepth 1 -name 'abide-git.*' -mtime +30 -exec rm -rf {} + 2>/dev/null
-    if [ -n "$is_sparse" ] && [ -z "$(find "$git_dir" -maxdepth 1 -name 'abide-git.*')" ]; then
-        rm -f "$sparse_file" 2>/dev/null
-    fi
+    remove_patterns
     exit "$status"
 }
+
+for scratch in $(scratch_folders); do (repair 9<"$scratch") 2>/dev/null; done
+if [ "$kind" = repairs ]; then remove_patterns; exit 0; fi
+
+# A sandbox cannot write to abide's own folder.
+scratch=$({
+    mkdir -p "$git_dir/abide" && mktemp -d "$git_dir/abide/abide-git.XXXXXX" ||
+        mktemp -d "$git_dir/abide-git.XXXXXX"
+} 2>/dev/null) || exec "$git" "$@"
+exec 9<"$scratch"
+flock 9 2>/dev/null
+echo $$ >"$scratch/pid"
 trap finish EXIT
 trap 'exit 130' HUP INT TERM
 
@@ -216,8 +294,7 @@ if [ -z "$has_own_index" ]; then
             patterns_for $folders | sed 's/^/!/' >>"$scratch/patterns"
             mv "$scratch/patterns" "$sparse_file"
         fi 2>/dev/null
-        if [ "$(head -n 1 "$sparse_file" 2>/dev/null)" = '# abide' ]; then
-            is_sparse=yes
+        if has_our_patterns; then
             for setting in core.sparseCheckout=true core.sparseCheckoutCone=false \
                 index.sparse=false sparse.expectFilesOutsideOfPatterns=true; do
                 settings="$settings$IFS-c$IFS$setting"
@@ -234,26 +311,15 @@ if [ -z "$has_own_index" ]; then
             cp -p "$index" "$scratch/original" && cp -p "$scratch/original" "$scratch/index" || exit
         fi
         export GIT_INDEX_FILE="$scratch/index"
-        if [ "$kind" = updates ]; then
-            save_history || exit
+        [ "$kind" != updates ] || save_history || exit
+        if [ "$kind" != reads ]; then
             before=$(own rev-parse -q --verify HEAD || own hash-object -t tree /dev/null)
+            echo "$before" >"$scratch/before"
         fi
-        has_copy=yes
         mark --skip-worktree || exit
         # The user's own sparse checkout would clear the bits again.
         [ "$users_sparse" != true ] || settings="$settings$IFS-c${IFS}core.sparseCheckout=false"
     fi
 fi
 
-# Insert the settings before the subcommand. `git clean -x` honours only the patterns in `-e`.
-count=0
-for argument; do
-    shift
-    count=$((count + 1))
-    [ "$count" != "$position" ] || set -- "$@" $settings
-    set -- "$@" "$argument"
-    if [ "$count" = "$position" ] && [ "$command" = clean ]; then
-        for pattern in $patterns; do set -- "$@" -e "$negation$pattern"; done
-    fi
-done
-"$git" "$@"
+run_git "$@"

@@ -148,12 +148,13 @@ fn restrict_access(
     if let Some(git) = git {
         // A hidden folder normally looks empty. Inside the checkout, git would then treat the
         // folder's tracked files as deleted and commit the deletion, so make listing the folder
-        // fail instead. A wrapped store must look empty, or git could not switch commits.
+        // fail instead. Git could not switch commits if a wrapped store did that.
         let hidden = sandbox.hidden.iter().filter_map(|path| path.canonicalize().ok());
         let in_checkout = hidden.filter(|it| it.starts_with(&git.top));
         in_checkout
             .filter(|it| !it.starts_with(&git.common_dir) && !wrapped.contains(it))
             .for_each(|it| mounts.deny_listing(&it));
+        wrapped.iter().for_each(|store| mounts.mask_store(store));
     }
     if sandbox.has_clean_environment {
         git_credentials::withhold(mounts, &sandbox, git)?;

@@ -143,6 +143,25 @@ impl Mounts {
         }
     }
 
+    /// If `real` is a hidden store, makes git treat its files as unreadable instead of deleted.
+    ///
+    /// Each subfolder appears as a link to itself, so a path through it fails with `ELOOP`. Git
+    /// can still switch commits, which it cannot do if the store is inaccessible.
+    pub(super) fn mask_store(&mut self, real: &Path) {
+        if self.table.get(real) != Some(&Mount::Hidden) {
+            return;
+        }
+        for entry in fs::read_dir(real).into_iter().flatten().flatten() {
+            let (Ok(kind), path) = (entry.file_type(), entry.path()) else { continue };
+            if kind.is_dir() && !self.table.keys().any(|it| it.starts_with(&path)) {
+                self.links.insert(path, entry.file_name().into());
+            } else if kind.is_file() && entry.file_name() == "abide-store.json" {
+                // This file contains only the format's number.
+                self.table.entry(path).or_insert(Mount::Readable);
+            }
+        }
+    }
+
     fn restrict(&mut self, path: &Path, mount: Mount) -> io::Result<()> {
         let (real, links) = resolve_noting_links(path)?;
         // A link cannot be mounted over, so the only way to prevent its replacement is to make its
