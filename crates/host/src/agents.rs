@@ -69,9 +69,10 @@ impl Host {
     ///
     /// Fails if the agent is not found, or with [`Error::NeedsRelease`].
     pub async fn agent_for(&self, recipient: &Recipient, prompt: &Prompt) -> Result<Agent> {
+        self.current().context().require_own_key(recipient, prompt, &self.options()).await?;
         let agent = recipient.agent(prompt, self.options()).await?;
         if matches!(recipient, Recipient::Existing(_)) {
-            self.current().context().require_own(&*self.options().store, agent.id()).await?;
+            self.current().context().require_own(&self.options().store, agent.id()).await?;
         }
         self.check_submitted(agent.id(), false).await?;
         match self.confined_options(agent.id()).await? {
@@ -86,7 +87,7 @@ impl Host {
     ///
     /// Fails if the agent is not found, or with [`Error::NeedsWorker`] or [`Error::NeedsRelease`].
     pub async fn resume(&self, root: &AgentId) -> Result<Agent> {
-        self.current().context().require_own(&*self.options().store, root).await?;
+        self.current().context().require_own(&self.options().store, root).await?;
         self.check_submitted(root, true).await?;
         let options = self.confined_options(root).await?.unwrap_or_else(|| self.options());
         Ok(Agent::resume(root, options).await?)

@@ -15,6 +15,7 @@ use abide_store_api::{LocalAgentStore, MemoryLocalAgentStore};
 use crate::{
     Error, HostConfig, Location, Result, StoreUrl, Stores, TOKEN_VARIABLE, find,
     folders::{self, absolute},
+    identity::Identity,
     mcp_secrets,
     variables::Variables,
 };
@@ -43,8 +44,8 @@ pub struct Context {
     pub stores: Stores,
     pub(crate) variables: Variables,
     pub(crate) trusts_restored: bool,
-    /// The name that [`identify`](Self::identify) has found for an unnamed project.
-    pub(crate) identified_name: Arc<OnceLock<String>>,
+    /// What [`identify`](Self::identify) has found out about an unnamed project.
+    pub(crate) identity: Arc<OnceLock<Identity>>,
     name_suffix: String,
 }
 
@@ -74,8 +75,8 @@ impl Context {
         let records = records.unwrap_or_else(|| StoreUrl::default_for(&dir));
         let stores = Stores::new(records, url(&location.blobs, &settings.blobs)?)?;
         let (variables, trusts_restored) = (Variables::load()?, location.trust_restored);
-        let (identified_name, name_suffix) = Default::default();
-        Ok(Self { dir, settings, stores, variables, trusts_restored, identified_name, name_suffix })
+        let (identity, name_suffix) = Default::default();
+        Ok(Self { dir, settings, stores, variables, trusts_restored, identity, name_suffix })
     }
 
     pub(crate) fn with_overrides(mut self, config: &HostConfig) -> Self {
@@ -95,7 +96,7 @@ impl Context {
     ///
     /// On a shared store, an unnamed project must be [identified](Self::identify) first.
     pub fn project_name(&self) -> String {
-        let name = self.settings.name.as_ref().or(self.identified_name.get());
+        let name = self.settings.name.as_ref().or(self.identity.get().map(|it| &it.name));
         name.map_or(projects::DEFAULT, String::as_str).to_owned() + &self.name_suffix
     }
 

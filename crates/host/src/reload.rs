@@ -35,7 +35,7 @@ impl Host {
         let last = self.current();
         let config = last.resolved.config.clone();
         let mut project = unblock(move || ResolvedProject::load(config)).await?;
-        project.context.identified_name = last.context().identified_name.clone();
+        project.context.identity = last.context().identity.clone();
         let (old, new) = (last.context(), &project.context);
         if new.project_name() != old.project_name() || new.stores != old.stores {
             return Err(Error::settings(

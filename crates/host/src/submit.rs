@@ -39,6 +39,7 @@ impl Context {
             Recipient::New { .. } => None,
         };
         let (options, mut warnings) = self.submitter(existing).await?;
+        self.require_own_key(recipient, &prompt, &options).await?;
         // Without a key, each submission is a new run.
         prompt.rejoin = false;
         prompt.base_commit = match abide_git::head_commit(&workspace).await {
@@ -84,6 +85,7 @@ impl Context {
         options.capacity = self.settings.hosting.capacity();
         if let Some(root) = &root {
             require_same_project(root, &options).await?;
+            self.require_own(&options.store, root).await?;
         }
         Ok((options, project.warnings.into_iter().map(Warning::Project).collect()))
     }

@@ -60,9 +60,11 @@ impl Validator for DeployValidator {
         folder: &Path,
         store: &Arc<dyn LocalAgentStore>,
     ) -> abide_deploy::Result<String> {
-        identity::name_in(store, folder, Intent::Write).await.map_err(|error| match error {
-            Error::Store(error) => error.into(),
-            error => abide_deploy::Error::Conflict(error.to_string()),
+        identity::find(store, folder, Intent::Write).await.map(|it| it.name).map_err(|error| {
+            match error {
+                Error::Store(error) => error.into(),
+                error => abide_deploy::Error::Conflict(error.to_string()),
+            }
         })
     }
 }

@@ -134,6 +134,9 @@ fn an_approval_survives_a_move_through_every_store_to_another_home() {
         sandbox.abide(["approve", &text(approval, "id")]).succeeds();
     }
 
+    sandbox.abide(run).is_refused("set name = \"default\"");
+    let settings = fs::read_to_string(sandbox.project.join("abide.toml")).unwrap_or_default();
+    sandbox.write("abide.toml", format!("name = 'default'\n{settings}"));
     let finished = sandbox.abide(run).succeeds();
     assert_eq!(finished.stdout, "{\"to\":\"staging\"}\n{\"to\":\"production\"}\n");
     assert_eq!((sandbox.root_id(), sandbox.requests().len()), (id, 6));

@@ -71,9 +71,8 @@ fn a_cancel_is_delivered_and_leaves_only_the_tree_in_a_jsonl_store() {
         (delivered(&sandbox).len(), &delivered(&sandbox)[1]["status"]),
         (2, &json!("cancelled"))
     );
-    let mut logs = files_under(&sandbox.root.join("store"));
+    let mut logs = files_under(&sandbox.root.join("store/trees"));
     logs.retain(|file| file.extension().is_some_and(|it| it == "jsonl"));
-    logs.retain(|file| !file.to_string_lossy().contains(".abide-local"));
     assert_eq!(logs, [sandbox.root.join(format!("store/trees/{id}/000001.jsonl"))]);
 }
 

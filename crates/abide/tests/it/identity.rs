@@ -79,7 +79,8 @@ fn two_repositories_stay_apart_behind_a_server() {
 #[test]
 fn every_kind_of_clone_shares_its_repositorys_keys() {
     let sandbox = counting(Store::Jsonl);
-    answer(&sandbox, &repository(&sandbox, "first", "git@git.test:acme/first.git"));
+    let first = repository(&sandbox, "first", "git@git.test:acme/first.git");
+    sandbox.abide(["run", "Review", "--key", "pr-1"]).in_dir(first).succeeds();
     let job = "https://gitlab-ci-token:sesame@git.test/Acme/app.git";
     repository(&sandbox, "app", "git@git.test:acme/app.git");
     assert_eq!(answer(&sandbox, &clone(&sandbox, "app", "job", "--depth 1", job)), "2");
@@ -116,7 +117,6 @@ fn a_repository_without_a_remote_keeps_its_keys_when_it_is_cloned_moved_or_publi
         ("moved", "mv app moved"),
         ("moved", "git -C moved remote add origin https://git.test/acme/app"),
         ("app", "mkdir app"),
-        ("app", "git init -q app"),
     ] {
         assert_eq!(answer(&sandbox, &made(&sandbox, name, script)), "2", "{script}");
     }
@@ -191,6 +191,57 @@ fn runs_from_before_the_store_knew_repositories_stay_with_their_repository() {
     let job = clone(&sandbox, "shop", "job", "--depth 1", "git@git.test:acme/shop");
     assert_eq!([&job, &shop, &other].map(|it| answer(&sandbox, it)), ["1", "1", "3"]);
     review(&sandbox, &bank).is_refused("also has earlier runs of this one");
+
+    let in_shop = |line: &str| sandbox.abide(line.split(' ')).in_dir(&shop);
+    for line in ["run Review --key pr-13", "submit Review --key pr-13"] {
+        in_shop(line).is_refused("began on a commit that this clone lacks");
+    }
+    let pruned = in_shop("store prune --older-than=0s --json").succeeds();
+    assert_contains(&pruned.stderr, "skipped 1 tree");
+    assert_eq!(pruned.json().len(), 1);
+    fs::write(bank.join("abide.toml"), "name = 'default'").unwrap();
+    let again = sandbox.abide(["run", "Review", "--key", "pr-13"]).in_dir(&bank);
+    assert_eq!(again.succeeds().stdout, "2\n");
+}
+
+#[test]
+fn a_directory_outside_git_does_not_share_its_keys() {
+    let sandbox = counting(Store::Sqlite);
+    let [first, second] = ["n1", "n2"].map(|it| made(&sandbox, it, &format!("mkdir {it}")));
+    assert_eq!([&first, &first].map(|it| answer(&sandbox, it)), ["1", "1"]);
+    for folder in [&second, &repository(&sandbox, "n3", "https://git.test/acme/n3")] {
+        review(&sandbox, folder).is_refused("set name = \"default\"");
+    }
+    fs::write(second.join("abide.toml"), "name = 'default'").unwrap();
+    made(&sandbox, "n1", "git init -q n1; git -C n1 commit -q --allow-empty -m 1");
+    assert_eq!([&first, &second].map(|it| answer(&sandbox, it)), ["1", "1"]);
+}
+
+#[test]
+fn another_repository_in_a_reused_folder_is_refused() {
+    let sandbox = counting(Store::Sqlite);
+    let scratch = repository(&sandbox, "scratch", "");
+    answer(&sandbox, &scratch);
+    repository(&sandbox, "other", "");
+    made(&sandbox, "scratch", "mv scratch old; mv other scratch");
+    review(&sandbox, &scratch).is_refused("set name = \"default\"");
+}
+
+#[test]
+fn a_shallow_clone_of_a_renamed_repository_does_not_repeat_a_key() {
+    let sandbox = counting(Store::Sqlite);
+    let app = repository(&sandbox, "app", "https://git.test/acme/app");
+    answer(&sandbox, &app);
+    made(&sandbox, "app", "git -C app commit -q --allow-empty -m 3");
+    let job = clone(&sandbox, "app", "job", "--depth 1", "https://git.test/acme/renamed");
+    review(&sandbox, &job).is_refused("set name = \"default\"");
+
+    // Neither a run under the new name nor pruning the old run makes the key new.
+    sandbox.abide(["run", "Review", "--key", "pr-13"]).in_dir(&job).succeeds();
+    sandbox.abide(["store", "prune", "--all", "--older-than=0s"]).in_dir(&app).succeeds();
+    let submit = sandbox.abide(["submit", "Review", "--key", "pr-12"]);
+    submit.in_dir(&job).is_refused("has run the key \"pr-12\"");
+    assert_eq!(sandbox.requests().len(), 2);
 }
 
 #[test]

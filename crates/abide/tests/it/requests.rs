@@ -44,6 +44,7 @@ fn a_resumed_request_is_the_same_bytes(store: Store, api: Api) {
     let moved = sandbox.root.join("moved");
     fs::rename(&sandbox.project, &moved).unwrap();
     sandbox.project = moved;
+    sandbox.write("abide.toml", "name = 'default'");
     sandbox.write("bot/instructions.md", "Keep no notes.");
     sandbox.mark("reversed");
     let resumed = sandbox.abide(["run", "Add a note", "--key", "k", "--model", &api.model("new")]);

@@ -29,11 +29,14 @@ pub(super) async fn base_commits(store: &Arc<dyn LocalAgentStore>) -> Result<BTr
 }
 
 /// Returns `None` for a tree that began outside git, or that cannot be decoded.
-async fn base_commit(store: &Arc<dyn LocalAgentStore>, root: AgentId) -> Result<Option<String>> {
+pub(super) async fn base_commit(
+    store: &Arc<dyn LocalAgentStore>,
+    root: AgentId,
+) -> abide_runner::Result<Option<String>> {
     let records = match Log::new(store.clone(), &root, Seq::ZERO).page(MAX_EVENTS).await {
         Ok(page) => page.items,
-        Err(abide_runner::Error::Store(error @ StoreError::Unavailable { .. })) => {
-            return Err(error.into());
+        Err(error @ abide_runner::Error::Store(StoreError::Unavailable { .. })) => {
+            return Err(error);
         }
         Err(_) => return Ok(None),
     };

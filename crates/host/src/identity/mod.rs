@@ -4,6 +4,7 @@
 //! that is derived from its remote. The store's [`registry`] lets other clones find the same name.
 
 mod address;
+mod checks;
 mod earlier;
 mod registry;
 mod repository;
@@ -17,8 +18,8 @@ use std::{
 
 use abide_git::Checkout;
 use abide_process::unblock;
-use abide_runner::projects::{self, DEFAULT};
-use abide_store_api::{AgentId, LocalAgentStore, StoreError, StoreExt};
+use abide_runner::projects::DEFAULT;
+use abide_store_api::{LocalAgentStore, StoreError};
 use sha2::{Digest, Sha256};
 
 use self::{address::Address, registry::Facts, repository::Repository};
@@ -31,7 +32,7 @@ pub enum Intent {
     /// List them, or act on one that the user has chosen by its id. Nothing is recorded.
     Read,
     /// Start, resume or delete them. A directory outside git is refused if `default` belongs to a
-    /// repository.
+    /// repository or to another directory.
     Write,
     /// Serve them. A directory outside git serves `default`, whichever repository has that name.
     Serve,
@@ -61,8 +62,8 @@ impl Context {
     /// already knows. The message then tells the user which `name` to set.
     pub async fn identify(&self, store: Arc<dyn LocalAgentStore>, intent: Intent) -> Result<()> {
         if self.settings.name.is_none() && self.is_store_shared() {
-            let name = name_in(&store, &self.dir, intent).await?;
-            self.identified_name.get_or_init(|| name);
+            let identity = find(&store, &self.dir, intent).await?;
+            self.identity.get_or_init(|| identity);
         }
         Ok(())
     }
@@ -76,43 +77,56 @@ impl Context {
             None => !path.starts_with(&self.dir),
         }
     }
-
-    /// Refuses to let an unnamed project run an agent that is known to be another project's.
-    pub(crate) async fn require_own(
-        &self,
-        store: &dyn LocalAgentStore,
-        root: &AgentId,
-    ) -> Result<()> {
-        let Some(own) = self.identified_name.get() else { return Ok(()) };
-        match store.agent(root).await?.map(|it| it.record.project) {
-            Some(project) if !projects::is_part_of(&project, own) => Err(Error::Settings(format!(
-                "agent {root} belongs to project {project:?}, not {own:?}: pass that project's \
-                 --dir"
-            ))),
-            _ => Ok(()),
-        }
-    }
 }
 
-/// Returns the name in `store` of the unnamed project in `dir`.
-pub(crate) async fn name_in(
+/// What a store's registry shows about an unnamed project.
+#[derive(Debug, Default)]
+pub(crate) struct Identity {
+    pub(crate) name: String,
+    /// The other projects that this one might be, under an earlier or a later remote.
+    possible_aliases: Vec<String>,
+    /// The project's [`Facts::foreign_commits`] that this clone lacks too.
+    foreign_commits: BTreeSet<String>,
+}
+
+/// Identifies the unnamed project in `dir`, and records it in `store` if `intent` calls for that.
+pub(crate) async fn find(
     store: &Arc<dyn LocalAgentStore>,
     dir: &Path,
     intent: Intent,
-) -> Result<String> {
+) -> Result<Identity> {
     let mut known = registry::read(&**store).await?;
-    let Some(checkout) = Checkout::around(dir) else { return outside_git(&known, dir, intent) };
+    let named = |name| Identity { name, ..Identity::default() };
+    let Some(checkout) = Checkout::around(dir) else {
+        return outside_git(&**store, known, dir, intent).await.map(named);
+    };
     let repository = match unblock(move || Repository::of(checkout)).await {
         Ok(repository) => repository,
-        Err(_) if known.is_empty() => return Ok(DEFAULT.to_owned()),
+        Err(_) if known.is_empty() => return Ok(named(DEFAULT.to_owned())),
         Err(error) => return Err(unreadable(error)),
     };
     loop {
-        let (name, mut facts) = decide(store, &repository, &known).await?;
-        if intent == Intent::Read {
-            return Ok(name);
-        }
+        let present = present_in(&repository, recorded_commits(&known)).await?;
+        let (name, mut facts) = match recognise(&repository, &known, &present)? {
+            Some(name) => (name, Facts::default()),
+            None => new_name(store, &repository, known.get(DEFAULT), &present).await?,
+        };
         let recorded = known.get(&name);
+        let is_ruled_out = |it: &Facts| {
+            !repository.is_shallow() && !it.commits.is_empty() && it.commits.is_disjoint(&present)
+        };
+        let identity = Identity {
+            possible_aliases: known
+                .iter()
+                .filter(|(other, it)| **other != name && !is_ruled_out(it))
+                .map(|(other, _)| other.clone())
+                .collect(),
+            foreign_commits: &recorded.unwrap_or(&facts).foreign_commits - &present,
+            name,
+        };
+        if intent == Intent::Read {
+            return Ok(identity);
+        }
         let address = repository.address.iter().map(|it| it.0.clone());
         facts
             .addresses
@@ -125,75 +139,126 @@ pub(crate) async fn name_in(
             facts.commits =
                 unblock(move || repository.sample_commits()).await.map_err(unreadable)?;
         }
-        match facts.save(&**store, &name, recorded.is_none()).await {
+        let saved = facts.save(&**store, &identity.name, recorded.is_none()).await;
+        match saved {
             // Another process has just reserved the name.
             Err(StoreError::Conflict(_)) => known = registry::read(&**store).await?,
-            saved => return Ok(saved.map(|()| name)?),
+            saved => return Ok(saved.map(|()| identity)?),
         }
     }
 }
 
-fn outside_git(known: &BTreeMap<String, Facts>, dir: &Path, intent: Intent) -> Result<String> {
-    // The directory may have been a repository until an agent deleted `.git`.
+/// Names a directory outside git. Only its path identifies it, so a second directory is refused: a
+/// moved project looks the same as another project.
+async fn outside_git(
+    store: &dyn LocalAgentStore,
+    mut known: BTreeMap<String, Facts>,
+    dir: &Path,
+    intent: Intent,
+) -> Result<String> {
     let folder = repository::folder_digest(&dir.canonicalize().unwrap_or_else(|_| dir.to_owned()));
-    if let Some((name, _)) = known.iter().find(|(_, facts)| facts.folders.contains(&folder)) {
-        return Ok(name.clone());
-    }
-    match known.get(DEFAULT) {
-        Some(facts) if intent == Intent::Write => Err(unclear(
-            DEFAULT,
-            format_args!("{}, and this directory is not in git", owner(facts)),
-        )),
-        _ => Ok(DEFAULT.to_owned()),
+    loop {
+        // The directory may have been a repository until an agent deleted `.git`.
+        if let Some(name) = only_match(&known, |it| it.folders.contains(&folder))? {
+            return Ok(name);
+        }
+        if intent != Intent::Write {
+            return Ok(DEFAULT.to_owned());
+        }
+        if let Some(facts) = known.get(DEFAULT) {
+            let problem = format!("{}, and this directory is not in git", owner(facts));
+            return Err(unclear(DEFAULT, problem));
+        }
+        let facts = Facts { folders: BTreeSet::from([folder.clone()]), ..Facts::default() };
+        match facts.save(store, DEFAULT, true).await {
+            Err(StoreError::Conflict(_)) => known = registry::read(store).await?,
+            saved => return Ok(saved.map(|()| DEFAULT.to_owned())?),
+        }
     }
 }
 
-/// Returns the repository's project, and any facts that the decision has found.
-async fn decide(
-    store: &Arc<dyn LocalAgentStore>,
+/// Returns the known project that `repository` is, or `None` if the repository is new to the store.
+fn recognise(
     repository: &Repository,
     known: &BTreeMap<String, Facts>,
-) -> Result<(String, Facts)> {
-    let is_certain = |facts: &Facts| match &repository.address {
+    present: &BTreeSet<String>,
+) -> Result<Option<String>> {
+    let is = |facts: &Facts, wanted: Relation| relation(repository, facts, present) == wanted;
+    let is_exact = |facts: &Facts| match &repository.address {
         Some(address) => facts.addresses.contains(&address.0),
-        None => repository.folders().any(|it| facts.folders.contains(&it)),
+        None => {
+            repository.folders().any(|it| facts.folders.contains(&it)) && is(facts, Relation::Same)
+        }
     };
-    if let Some((name, _)) = known.iter().find(|(_, facts)| is_certain(facts)) {
-        return Ok((name.clone(), Facts::default()));
+    if let Some(name) = only_match(known, is_exact)? {
+        return Ok(Some(name));
     }
+    if let Some(name) = only_match(known, |it| is(it, Relation::Same))? {
+        return Ok(Some(name));
+    }
+    match known.iter().find(|(_, it)| is(it, Relation::Unclear)) {
+        Some((name, facts)) => {
+            Err(unclear(name, format_args!("{}, which may or may not be this one", owner(facts))))
+        }
+        None => Ok(None),
+    }
+}
 
-    let default = known.get(DEFAULT);
-    let earlier = match default {
-        Some(facts) => facts.foreign_commits.clone(),
-        None => earlier::base_commits(store).await?,
+/// Returns the project whose facts match. Fails if several do, because a worker's token can add
+/// any fact to its own project.
+fn only_match(
+    known: &BTreeMap<String, Facts>,
+    matches: impl Fn(&Facts) -> bool,
+) -> Result<Option<String>> {
+    let names: Vec<_> = known.iter().filter(|(_, it)| matches(it)).map(|(name, _)| name).collect();
+    if names.len() > 1 {
+        return Err(Error::Settings(format!(
+            "this project has no name, and it matches each of the store's projects {names:?}: in \
+             abide.toml, set name to the one whose runs and keys are yours"
+        )));
+    }
+    Ok(names.into_iter().next().cloned())
+}
+
+/// Names a repository that is new to the store, and returns any facts that this has found.
+async fn new_name(
+    store: &Arc<dyn LocalAgentStore>,
+    repository: &Repository,
+    default: Option<&Facts>,
+    present: &BTreeSet<String>,
+) -> Result<(String, Facts)> {
+    let problem = match default {
+        // Nothing can show that this repository is a different project.
+        Some(facts) if facts.addresses.is_empty() && facts.commits.is_empty() => {
+            format!("{}, which may or may not be this project", owner(facts))
+        }
+        Some(facts) if !facts.foreign_commits.is_disjoint(present) => {
+            format!("{}, but also has earlier runs of this one", owner(facts))
+        }
+        Some(_) => return Ok((repository.derived_name(), Facts::default())),
+        None => {
+            let earlier = earlier::base_commits(store).await?;
+            let own = present_in(repository, earlier.clone()).await?;
+            if earlier.is_empty() || !own.is_empty() {
+                let foreign_commits = &earlier - &own;
+                return Ok((DEFAULT.to_owned(), Facts { foreign_commits, ..Facts::default() }));
+            }
+            "has runs that began on commits that this clone lacks".to_owned()
+        }
     };
-    let commits = known.values().flat_map(|it| &it.commits).chain(&earlier).cloned().collect();
-    let searched = repository.clone();
-    let present = unblock(move || searched.present(&commits)).await.map_err(unreadable)?;
-    let find = |wanted| known.iter().find(|(_, it)| relation(repository, it, &present) == wanted);
-    if let Some((name, _)) = find(Relation::Same) {
-        return Ok((name.clone(), Facts::default()));
-    }
-    if let Some((name, facts)) = find(Relation::Unclear) {
-        return Err(unclear(
-            name,
-            format_args!("{}, which may or may not be this one", owner(facts)),
-        ));
-    }
-    match (default, earlier.is_disjoint(&present)) {
-        (Some(_), true) => Ok((repository.derived_name(), Facts::default())),
-        (Some(facts), false) => Err(unclear(
-            DEFAULT,
-            format_args!("{}, but also has earlier runs of this one", owner(facts)),
-        )),
-        (None, true) if !earlier.is_empty() => {
-            Err(unclear(DEFAULT, "has runs that began on commits that this clone lacks"))
-        }
-        (None, _) => {
-            let foreign_commits = &earlier - &present;
-            Ok((DEFAULT.to_owned(), Facts { foreign_commits, ..Facts::default() }))
-        }
-    }
+    Err(unclear(DEFAULT, problem))
+}
+
+fn recorded_commits(known: &BTreeMap<String, Facts>) -> BTreeSet<String> {
+    known.values().flat_map(|it| it.commits.iter().chain(&it.foreign_commits)).cloned().collect()
+}
+
+async fn present_in(
+    repository: &Repository,
+    commits: BTreeSet<String>,
+) -> Result<BTreeSet<String>> {
+    let repository = repository.clone();
+    unblock(move || repository.present(&commits)).await.map_err(unreadable)
 }
 
 /// How a repository relates to one in the registry.
@@ -221,8 +286,9 @@ fn relation(repository: &Repository, facts: &Facts, present: &BTreeSet<String>) 
                 false => Relation::Different,
             }
         }
-        None if shares_history || shares_folder => Relation::Same,
-        None if may_share_history => Relation::Unclear,
+        None if shares_history || (shares_folder && facts.commits.is_empty()) => Relation::Same,
+        // A reused folder looks the same as a repository whose history has been replaced.
+        None if shares_folder || may_share_history => Relation::Unclear,
         None => Relation::Different,
     }
 }
@@ -230,6 +296,7 @@ fn relation(repository: &Repository, facts: &Facts, present: &BTreeSet<String>) 
 fn owner(facts: &Facts) -> String {
     match facts.addresses.first() {
         Some(address) => format!("belongs to the repository {}", Address(address.clone())),
+        None if facts.commits.is_empty() => "belongs to another directory".to_owned(),
         None => "belongs to a repository without a remote".to_owned(),
     }
 }
@@ -249,4 +316,24 @@ fn unreadable(error: abide_process::git::Error) -> Error {
 
 fn digest(bytes: &[u8]) -> String {
     hex::encode(&Sha256::digest(bytes)[..16])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_that_two_projects_claim_is_refused() {
+        let has_address = |it: &Facts| it.addresses.contains("git.test/bank");
+        let claim = || Facts {
+            addresses: BTreeSet::from(["git.test/bank".to_owned()]),
+            ..Facts::default()
+        };
+        let mut known = BTreeMap::from([("bank".to_owned(), claim())]);
+        assert_eq!(only_match(&known, has_address).unwrap().as_deref(), Some("bank"));
+
+        known.insert("app".to_owned(), claim());
+        let refusal = only_match(&known, has_address).unwrap_err().to_string();
+        assert!(refusal.contains(r#"["app", "bank"]"#), "{refusal}");
+    }
 }

@@ -27,11 +27,15 @@ pub(super) async fn prune(args: args::Prune) -> Result {
     }
     let project = (!args.all).then(|| context.project_name());
     let mut roots = inspect::roots(&*store, Filter::of_project(project));
-    let mut pruned = 0;
+    let (mut pruned, mut unclear) = (0, 0);
     while let Some(root) = roots.next().await {
         let deleted = async {
             let root = root?;
             let is_old = !root.status.is_unfinished() && root.updated_at < before;
+            if is_old && context.may_be_foreign(&store, &root.agent_id).await? {
+                unclear += 1;
+                return Ok(None);
+            }
             let is_pruned =
                 is_old && (args.dry_run || control::prune(&store, &root.agent_id, before).await?);
             Ok::<_, Error>(is_pruned.then_some(root))
@@ -55,6 +59,13 @@ pub(super) async fn prune(args: args::Prune) -> Result {
         pruned += 1;
     }
 
+    if unclear > 0 {
+        note(format_args!(
+            "skipped {} that began on commits that this clone lacks: if no other repository has \
+             used this store, set name = \"default\" in abide.toml",
+            human::count(unclear, "tree")
+        ));
+    }
     let trees = human::count(pruned, "tree");
     if args.dry_run {
         note(format_args!("{trees} would be deleted"));
