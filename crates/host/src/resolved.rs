@@ -57,7 +57,8 @@ impl ResolvedProject {
 
     pub(crate) fn in_context(context: Context, config: HostConfig) -> Result<Self> {
         let mut project = context.project()?;
-        // A release is all that its deployer may rely on, so the machine's other files do not apply.
+        // A release is all that its deployer may rely on, so the machine's other files do not
+        // apply.
         if config.deployment.is_none() {
             let variable = |name: &str| context.variables.get(name);
             let errors =

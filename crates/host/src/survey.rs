@@ -36,7 +36,7 @@ impl Survey {
     ///
     /// Fails if the project is invalid.
     pub async fn offline(dir: &Path) -> Result<Self> {
-        let project = load(dir, None)?;
+        let project = load(dir)?;
         let (config, mut offline) = (HostConfig::new(dir), project.clone());
         offline.mcp_servers.clear();
         let context = Context::new(&config.location, project.settings.clone())?;
@@ -52,7 +52,7 @@ impl Survey {
     ///
     /// Fails as [`ResolvedProject::load`] does, or if a server does not start.
     pub async fn connected(config: HostConfig) -> Result<Self> {
-        let project = load(&config.location.dir, config.workspace.as_deref())?;
+        let project = load(&config.location.dir)?;
         Self::of(ResolvedProject::load(config)?, project, Vec::new()).await
     }
 
@@ -69,9 +69,11 @@ impl Survey {
     }
 }
 
-fn load(dir: &Path, workspace: Option<&Path>) -> Result<Project> {
+/// Loads the project with its own folder as the workspace, so that the current folder has no
+/// effect.
+fn load(dir: &Path) -> Result<Project> {
     let mut project = Project::load(dir, &placeholder)?;
-    let errors = guards::add_surrounding(&mut project, workspace, &placeholder);
+    let errors = guards::add_surrounding(&mut project, Some(dir), &placeholder);
     if errors.is_empty() { Ok(project) } else { Err(errors.into()) }
 }
 

@@ -161,7 +161,7 @@ fn a_worker_continues_a_run_only_in_the_same_part_of_the_repository() {
     sandbox.mark("go");
     sandbox.abide(["run", "Go", "--workspace", "web", "--max-steps", "1"]).exits(75);
     sandbox.abide(["submit", "--resume", &sandbox.root_id()]).succeeds();
-    let refused = sandbox.abide(["worker", "--drain", "--no-restore"]).spawn().wait();
+    let refused = sandbox.abide(["worker", "--drain"]).spawn().wait();
     assert_contains(&refused.stderr, "project/web`");
     assert_eq!(sandbox.requests().len(), 1);
 }

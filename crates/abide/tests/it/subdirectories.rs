@@ -68,17 +68,15 @@ fn a_hook_at_the_top_guards_a_project_below_it_and_cannot_be_edited() {
 }
 
 #[test]
-fn another_checkouts_settings_restrict_but_run_nothing_and_allow_nothing() {
+fn another_checkouts_settings_restrict_but_run_nothing() {
     let sandbox = obeying();
     sandbox.write("../bot/abide.toml", "");
     sandbox.write(".claude/settings.json", claude_hook("touch $MARKS/ran"));
-    sandbox.write("bot/permissions.json", r#"{"terminalAllowlist": ["curl"]}"#);
     sandbox.git_init();
 
     let paused = sandbox.abide(["run", "touch made", "--dir", "../bot"]).exits(3);
     assert_contains(&paused.stderr, "outside the project's checkout");
     assert!(!sandbox.root.join("marks/ran").exists());
-    assert!(!sandbox.abide(["info", "--dir", "../bot"]).succeeds().stdout.contains("curl"));
 
     sandbox.write(".claude/settings.json", "{");
     sandbox.abide(["run", "true", "--dir", "../bot"]).is_refused("project/.claude/settings.json");

@@ -18,8 +18,9 @@ use crate::{
 impl Project {
     /// Adds the restrictions in `workspace` and in each folder above it, up to `top`.
     ///
-    /// `workspace` must be canonical, and `top` is the top of its git checkout. Returns the problems
-    /// in those folders' files. If any is an error, the project must not be used to run an agent.
+    /// `workspace` must be canonical, and `top` is the top of its git checkout. Returns the
+    /// problems in those folders' files. If any is an error, the project must not be used to run an
+    /// agent.
     #[must_use]
     pub fn add_surrounding_guards(
         &mut self,
@@ -61,7 +62,7 @@ impl Project {
     /// A folder outside the project's own checkout may be a stranger's code, so its hooks never run
     /// and its sandbox settings open no hosts.
     fn add_restrictions(&mut self, folder: &Folder, is_own_checkout: bool) -> bool {
-        let custom_tools: Vec<_> = self.tools.iter().map(|tool| tool.name.clone()).collect();
+        let custom_tools: Vec<_> = self.tools.iter().map(|tool| tool.spec.name.clone()).collect();
         let (restrictions, listed) =
             (Restrictions::load(folder, &custom_tools), permissions::load(folder));
         let files = folder.files_read();
