@@ -10,7 +10,7 @@ use crate::{names::RepoPath, workspace::disk::Disk};
 const GENERATED_SIGNS: [&[u8]; 2] = [b"pyvenv.cfg", b"CACHEDIR.TAG"];
 
 /// Returns whether `folder` is one that a package manager or a build tool makes.
-pub(super) fn is_generated(disk: &Disk, folder: &RepoPath) -> bool {
+fn is_generated(disk: &Disk, folder: &RepoPath) -> bool {
     folder.as_path().ends_with("node_modules")
         || GENERATED_SIGNS.iter().any(|sign| disk.exists(&folder.join(sign)))
 }

@@ -5,6 +5,8 @@ use std::collections::{BTreeSet, HashMap};
 use super::{
     files::{Files, TOO_LARGE},
     refs::Refs,
+    secrets::SECRET,
+    stash::Stashes,
 };
 use crate::{
     error::Result,
@@ -25,9 +27,10 @@ pub(super) struct Commits {
     /// The commits that a reader of the chain has.
     saved: BTreeSet<Oid>,
     /// The commits that cannot be saved, with the reasons, so that each is examined only once.
-    refused: HashMap<Oid, &'static str>,
+    refused: HashMap<Oid, String>,
     /// Whether each refused commit's history includes the agent's own work.
     is_agents: HashMap<Oid, bool>,
+    stashes: Stashes,
 }
 
 /// The parts of a checkpoint that new commits add to.
@@ -99,10 +102,11 @@ impl Commits {
             }
         }
         // An entry can contain the user's untracked files, which must not be stored.
-        to.gaps.extend(refs.stashes().map(|entry| {
+        for entry in refs.stashes() {
             let what = format!("the stash entry {}", entry.short());
-            Gap::new(what, Gap::STASHED, true).with_state(entry)
-        }));
+            let is_essential = self.stashes.has_unsaved_work(workspace, files, entry)?;
+            to.gaps.push(Gap::new(what, Gap::STASHED, is_essential).with_state(entry));
+        }
         Ok(())
     }
 
@@ -131,12 +135,12 @@ impl Commits {
         files: &mut Files,
         tip: &Oid,
         to: &mut Additions<'_>,
-    ) -> Result<Option<&'static str>> {
+    ) -> Result<Option<String>> {
         if self.saved.contains(tip) || to.manifest.base.as_ref() == Some(tip) {
             return Ok(None);
         }
         if let Some(why) = self.refused.get(tip) {
-            return Ok(Some(why));
+            return Ok(Some(why.clone()));
         }
         let scratch = &workspace.scratch;
         let objects = scratch.objects_of(tip, self.saved.iter().chain(&to.manifest.base))?;
@@ -147,19 +151,26 @@ impl Commits {
         let earlier_bytes =
             if to.objects.is_empty() { 0 } else { scratch.total_bytes(to.objects)? };
         let problem = if earlier_bytes + scratch.total_bytes(&objects)? > files.max_bytes {
-            Some(TOO_LARGE)
+            Some(TOO_LARGE.to_owned())
         } else {
             let contents = scratch.read(objects.iter().map(|object| &object.oid))?;
-            let mut is_sensitive = false;
+            let mut problem = None;
             for Object { oid, path } in &objects {
-                is_sensitive = is_sensitive
-                    || files.secrets.finds_secret(workspace, &contents[oid])
-                    || files.withholds_blob(workspace, (path, oid), &contents[oid])?;
+                let why = match files.secrets.finds_secret(workspace, &contents[oid]) {
+                    true => Some(SECRET),
+                    false => files.withhold_object(workspace, (path, oid), &contents[oid])?,
+                };
+                let Some(why) = why else { continue };
+                problem = Some(match path.0.is_empty() {
+                    true => "a message or a file's name contains a secret".to_owned(),
+                    false => files.secrets.redact(&format!("they change {path}, and {why}")),
+                });
+                break;
             }
-            is_sensitive.then_some("one contains a secret")
+            problem
         };
-        if let Some(why) = problem {
-            self.refused.insert(tip.clone(), why);
+        if let Some(why) = &problem {
+            self.refused.insert(tip.clone(), why.clone());
             return Ok(problem);
         }
         in_snapshot.into_iter().for_each(|object| to.changes.mark_committed(object.path));

@@ -54,11 +54,16 @@ impl Saver {
         (self.commits, self.chain_cost) = (commits, Some(earlier_cost + cost));
         (self.needs_scan, self.needs_new_base) = (false, false);
         self.files.snapshot.mark_saved();
+        self.files.users.set_edits(Vec::new());
         self.files.room = self.files.max_bytes;
 
-        let Self { workspace, files, finder, lasting_gaps, .. } = self;
-        let mut gaps = report::file_gaps(workspace, files, finder, self.is_workers_checkout);
+        let Self { workspace, files, finder, lasting_gaps, outside, .. } = self;
+        let mut gaps = report::file_gaps(workspace, files, finder);
         gaps.extend(commit_gaps);
+        gaps.extend(outside.keys().map(|path| {
+            let what = files.secrets.redact(&format!("a change to {path}"));
+            Gap { is_lasting: true, ..Gap::new(what, Gap::OUTSIDE, false) }
+        }));
         let saved = files.changed.iter().filter(|(_, author)| **author != Author::User);
         let saved: Vec<_> = saved.map(|(path, _)| path.to_string()).collect();
         lasting_gaps.retain(|gap| !saved.contains(&gap.what));

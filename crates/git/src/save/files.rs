@@ -6,7 +6,13 @@ use std::{
     time::Duration,
 };
 
-use super::{base::Base, bulk, secrets::SecretFilter, users::UsersFiles, withhold::Harmless};
+use super::{
+    base::Base,
+    bulk,
+    secrets::{SECRET, SecretFilter},
+    users::UsersFiles,
+    withhold::{Harmless, Withheld},
+};
 use crate::{
     error::Result,
     names::{Entry, Oid, RepoPath},
@@ -41,7 +47,7 @@ pub(super) struct LeftOut {
     pub(super) author: Author,
     /// Whether a command generated it, and it was left out to make room.
     pub(super) is_bulk: bool,
-    /// Whether it is an untracked file of the user's, which is held to a stricter test.
+    /// Whether it is an untracked file of the user's, or an untracked copy of one.
     pub(super) is_users: bool,
     stamp: Option<Stamp>,
 }
@@ -251,12 +257,14 @@ impl Files {
         (entry, content): (Entry, Content),
     ) -> Result<()> {
         let Candidate { path, author, stat } = candidate;
-        if let Some(why) = self.withhold(workspace, candidate, &entry, &content)? {
-            self.leave_out(candidate, why, true);
+        if let Some(Withheld { why, is_users }) =
+            self.withhold(workspace, candidate, &entry, &content)?
+        {
+            self.leave_out(candidate, why, is_users);
             return Ok(());
         }
         if [&content[..], &path.0].iter().any(|it| self.secrets.finds_secret(workspace, it)) {
-            self.leave_out(candidate, "it contains a secret", false);
+            self.leave_out(candidate, SECRET, false);
             return Ok(());
         }
         self.room -= content.len() as u64;

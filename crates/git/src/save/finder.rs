@@ -1,7 +1,7 @@
 //! Finds the paths that may have changed: from the watcher if possible, and otherwise by a scan.
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{BTreeSet, HashMap},
     time::Duration,
 };
 
@@ -13,7 +13,7 @@ use crate::{
     error::Result,
     names::RepoPath,
     workspace::{
-        Activity, Workspace,
+        Activity, Departures, Workspace,
         disk::{self, Stat},
         scan::Repositories,
         watcher::Watcher,
@@ -33,8 +33,8 @@ pub(super) struct Finder {
     pub(super) looked_at: Duration,
     /// The paths that disappeared while none of the agent's calls was running.
     pub(super) vanished: BTreeSet<RepoPath>,
-    /// The files that the watcher saw being deleted since renames were last followed.
-    pub(super) deleted: HashSet<RepoPath>,
+    /// The files that the watcher saw being deleted or moved since renames were last followed.
+    pub(super) departures: Departures,
     /// The untracked files that changed between calls, and that have not been reported yet.
     pub(super) unsaved: Vec<RepoPath>,
     pub(super) peers: Peers,
@@ -56,7 +56,7 @@ impl Finder {
             owes_scan: false,
             looked_at: Duration::ZERO,
             vanished: BTreeSet::new(),
-            deleted: HashSet::new(),
+            departures: Departures::new(),
             unsaved: Vec::new(),
             peers,
             is_ignored: HashMap::new(),
@@ -137,7 +137,7 @@ impl Finder {
 
     pub(super) fn activity(&mut self, workspace: &Workspace) -> Activity {
         let activity =
-            self.watcher.as_mut().map(|watcher| watcher.activity(workspace, &mut self.deleted));
+            self.watcher.as_mut().map(|watcher| watcher.activity(workspace, &mut self.departures));
         let activity = activity.unwrap_or(Activity::Unknown);
         self.watcher.take_if(|_| matches!(activity, Activity::Unknown));
         activity
@@ -154,8 +154,12 @@ impl Finder {
         let is_peers = self.peers.are_present
             && stat(workspace, &path).is_some_and(|stat| self.peers.wrote(&path, stat.stamp));
         let has_vanished = self.vanished.contains(&path) && !workspace.disk.exists(&path);
+        let edits = files.users.edits();
+        let is_users_edit = edits
+            .binary_search_by_key(&&path, |(path, _)| path)
+            .is_ok_and(|at| stat(workspace, &path).is_some_and(|stat| stat.stamp == edits[at].1));
         match is_peers {
-            false if has_vanished => files.suspect(path, Author::User),
+            false if has_vanished || is_users_edit => files.suspect(path, Author::User),
             false => files.suspect(path, author),
             true if files.has(&path) => files.suspect(path, Author::User),
             true => {}

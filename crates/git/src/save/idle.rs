@@ -60,11 +60,14 @@ impl Saver {
         }
 
         // A process that the agent left running may have made the change, so it is reported.
-        let Self { finder, files, outside, .. } = self;
+        let Self { workspace, finder, files, outside, .. } = self;
         let unsaved = mem::take(&mut finder.unsaved);
         finder.add_local(unsaved.iter(), 2 * MAX_LOCAL);
         let saved = files.changed.iter().filter(|(_, author)| **author == Author::User);
-        for path in saved.map(|(path, _)| path.clone()).chain(unsaved) {
+        let saved = Vec::from_iter(saved.map(|(path, _)| path.clone()));
+        let stamped = |path: &RepoPath| Some((path.clone(), stat(workspace, path)?.stamp));
+        files.users.set_edits(saved.iter().filter_map(stamped).collect());
+        for path in saved.into_iter().chain(unsaved) {
             outside.entry(path).or_insert(false);
         }
         Ok(())
@@ -102,7 +105,7 @@ impl Finder {
     ) -> Result<()> {
         let activity = self.activity(workspace);
         self.owes_scan |= !matches!(activity, Activity::Paths(_));
-        self.deleted.clear();
+        self.departures.clear();
         let paths = match activity {
             Activity::Paths(paths) | Activity::Git(paths) => paths,
             Activity::Unknown => {
@@ -131,9 +134,7 @@ impl Finder {
         let paths = untracked.iter().map(|(path, _)| path);
         self.check_ignored(workspace, paths.clone())?;
         self.unsaved.extend(paths.filter(|it| self.is_ignored.get(it) == Some(&false)).cloned());
-        let found = Found { files: untracked, ..Found::default() };
-        files.sample(workspace, &found);
-        files.users.extend(workspace, found);
+        files.users.extend(workspace, Found { files: untracked, ..Found::default() });
 
         // Postponed files are left for the next checkpoint, which has room for them.
         let postponed = mem::take(&mut files.pending);

@@ -17,9 +17,9 @@ mod peers;
 mod refs;
 mod renames;
 mod report;
-mod samples;
 mod scan;
 mod secrets;
+mod stash;
 mod users;
 mod withhold;
 
@@ -44,7 +44,7 @@ use self::{
     peers::Peers,
     refs::Refs,
     scan::Turn,
-    secrets::SecretFilter,
+    secrets::{KEY, REASONS, SecretFilter},
     users::UsersFiles,
 };
 use crate::{
@@ -64,7 +64,6 @@ use crate::{
 
 /// A file that changes while git reads it can fail an attempt.
 const ATTEMPTS: usize = 3;
-const OUTSIDE_WARNING: &str = "changed between the agent's calls, and so not counted as its work";
 const SHARED_WARNING: &str = "another agent is working in this checkout. The files that its \
     commands change may be counted as this agent's work, so give each agent its own git worktree";
 
@@ -95,7 +94,6 @@ pub(crate) struct Saver {
     /// The paths that changed between calls, and whether a warning has named each.
     outside: BTreeMap<RepoPath, bool>,
     has_warned_of_peers: bool,
-    is_workers_checkout: bool,
 }
 
 impl Saver {
@@ -125,7 +123,8 @@ impl Saver {
         let (mut lasting_gaps, mut notices) = (last.left_out.named.clone(), Vec::new());
         if arrival == Arrival::Stayed {
             for gap in lasting_gaps.extract_if(.., |gap| !gap.is_lasting) {
-                let is_tools = gap.is_essential;
+                // A file tool's new file would be exempt from the test for keys.
+                let is_tools = gap.is_essential && gap.why != KEY;
                 let author = if is_tools { Author::Tool { is_new: true } } else { Author::Command };
                 gap.retry.into_iter().for_each(|path| files.suspect(RepoPath(path.into()), author));
             }
@@ -153,9 +152,8 @@ impl Saver {
             watched_until: None,
             needs_scan: true,
             needs_new_base: !loaded.has_base || arrival == Arrival::Rebased,
-            outside: BTreeMap::new(),
+            outside: files.users.edits().iter().map(|(path, _)| (path.clone(), false)).collect(),
             has_warned_of_peers: false,
-            is_workers_checkout: !files.has_user,
             arrival: Some(arrival),
             workspace,
             marker,
@@ -187,6 +185,10 @@ impl Saver {
             (_, None) => Some(Turn::Command),
         };
         let is_run_start = occasion == Occasion::RunStart;
+        if is_run_start {
+            self.outside.clear();
+            self.lasting_gaps.retain(|gap| gap.why != Gap::OUTSIDE);
+        }
 
         let mut failure = None;
         for _ in 0..ATTEMPTS {
@@ -283,7 +285,15 @@ impl Saver {
         let is_new = |gap: &&Gap| {
             !self.last.left_out.named.iter().any(|it| (&it.what, &it.why) == (&gap.what, &gap.why))
         };
-        let new_gaps = some_of(next.left_out.named.iter().filter(is_new));
+        let new_gaps = next.left_out.named.iter().filter(is_new);
+        let withheld = some_of(new_gaps.clone().filter(|gap| REASONS.contains(&&*gap.why)));
+        if !withheld.is_empty() {
+            self.notices.push(format!(
+                "These files cannot be saved, and neither can a commit that contains them: \
+                 {withheld}."
+            ));
+        }
+        let new_gaps = some_of(new_gaps.filter(|gap| gap.why != Gap::OUTSIDE));
         let warning =
             (!new_gaps.is_empty()).then(|| format!("left out of the checkpoint: {new_gaps}"));
         let mut warnings = Vec::from_iter(warning);
@@ -292,7 +302,7 @@ impl Saver {
             outside.filter_map(|(path, is_named)| (!mem::replace(is_named, true)).then_some(path));
         let outside = self.files.secrets.redact(&some_of(Vec::from_iter(outside)));
         if !outside.is_empty() {
-            warnings.push(format!("{OUTSIDE_WARNING}: {outside}"));
+            warnings.push(format!("{}: {outside}", Gap::OUTSIDE));
         }
         let has_command =
             mem::take(&mut self.files.changed).values().any(|it| *it == Author::Command);
@@ -321,7 +331,7 @@ impl Saver {
         let notice = self.files.secrets.redact(&mem::take(&mut self.notices).join(" "));
         checkpoint.notice = Some(notice).filter(|notice| !notice.is_empty());
         checkpoint.report.failure =
-            report::failure(&self.workspace, &next.left_out, self.is_workers_checkout);
+            report::failure(&self.workspace, &next.left_out, !self.files.has_user);
         Some(checkpoint)
     }
 }

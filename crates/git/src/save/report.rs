@@ -20,12 +20,7 @@ const MAX_NAMED: usize = 50;
 ///
 /// Every change of the agent's is essential, except for bulk and for changes to the user's own
 /// files. A worker's checkout has no files of the user's.
-pub(super) fn file_gaps(
-    workspace: &Workspace,
-    files: &Files,
-    finder: &Finder,
-    is_workers_checkout: bool,
-) -> Vec<Gap> {
+pub(super) fn file_gaps(workspace: &Workspace, files: &Files, finder: &Finder) -> Vec<Gap> {
     let name = |path: &RepoPath| files.secrets.redact(&path.to_string());
     let retry = |path: &RepoPath| {
         String::from_utf8(path.0.clone()).ok().filter(|text| files.secrets.redact(text) == *text)
@@ -33,8 +28,7 @@ pub(super) fn file_gaps(
     let mut gaps = Vec::new();
     for (path, left_out) in &files.left_out {
         let is_agents = left_out.author != Author::User;
-        let is_essential =
-            is_agents && !left_out.is_bulk && (is_workers_checkout || !left_out.is_users);
+        let is_essential = is_agents && !left_out.is_bulk && !left_out.is_users;
         let stat = workspace.disk.find(path).ok().and_then(Found::file);
         let stamp = stat.filter(|_| is_essential).map(|stat| stat.stamp);
         gaps.push(Gap {
@@ -97,6 +91,9 @@ pub(super) fn failure(
 /// `local` are the unsaved paths of the checkout that the tree came from.
 pub(super) fn missing(workspace: &Workspace, gaps: &Gaps, local: &[String]) -> Vec<String> {
     let mut notices = Vec::new();
+    let mut gaps = gaps.clone();
+    // A tracked file that changed between calls is restored, and an untracked one is in `local`.
+    gaps.named.retain(|gap| gap.why != Gap::OUTSIDE);
     if !gaps.is_empty() {
         let gaps = gaps.lines().join(", ");
         tracing::warn!("not restored, because they were not saved: {gaps}");

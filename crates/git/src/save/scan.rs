@@ -209,7 +209,6 @@ impl Finder {
                     None => _ = found.folders.insert(path.clone()),
                 }
             }
-            files.sample(workspace, &found);
             match turn {
                 Turn::BeforeRun => files.users.replace(workspace, found),
                 _ => files.users.extend(workspace, found),

@@ -1,6 +1,6 @@
 //! Decides which files must not be stored.
 
-use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
+use std::{borrow::Cow, collections::BTreeMap, path::Path, sync::Arc};
 
 use abide_runner::{
     Secrets, Session, ToolOrigin, ToolSpec,
@@ -14,9 +14,20 @@ use crate::{
     workspace::Workspace,
 };
 
-pub(super) const CREDENTIAL: &str = "it may contain a credential";
-/// Parts of a file's name that suggest credentials.
-const CREDENTIAL_WORDS: [&str; 6] = ["cred", "secret", "token", "passw", "id_rsa", "id_ed25519"];
+pub(super) const SECRET: &str = "it contains a secret";
+pub(super) const KEY: &str =
+    "it contains a key in a well-known format, outside a directory such as tests or fixtures";
+const CREDENTIAL: &str = "it may contain a credential of the user's";
+const DENIED: &str = "a rule denies reading it";
+/// The reasons for which a file is withheld.
+pub(super) const REASONS: [&str; 4] = [SECRET, KEY, CREDENTIAL, DENIED];
+
+/// The words that suggest credentials in the name of a data file.
+const CREDENTIAL_WORDS: &str =
+    "cred creds credential credentials secret secrets token passwd password passwords rsa ed25519";
+const DATA_EXTENSIONS: &str = "bak cfg conf csv ini json log properties sh toml txt xml yaml yml";
+/// The directories in which a key is assumed to have been generated for tests.
+const TEST_FOLDERS: &str = "__fixtures__ __tests__ fixture fixtures spec test testdata tests";
 const CREDENTIAL_ENDINGS: [&str; 12] = [
     ".env",
     ".envrc",
@@ -31,11 +42,9 @@ const CREDENTIAL_ENDINGS: [&str; 12] = [
     ".tfvars",
     "kubeconfig",
 ];
-/// A file with one of these endings is source code or prose, whatever the rest of its name is.
-const SOURCE_ENDINGS: [&str; 16] = [
-    ".c", ".cpp", ".cs", ".go", ".h", ".java", ".js", ".jsx", ".md", ".py", ".rb", ".rs", ".ts",
-    ".tsx", ".example", ".sample",
-];
+/// A file with one of these extensions is source code, prose or a template, whatever its name is.
+const SOURCE_EXTENSIONS: &str = "c cjs cpp cs dist example go h java js jsx kt md mjs php py rb rs \
+    sample swift template ts tsx";
 
 /// Finds secrets and credentials in what is about to be saved.
 pub(super) struct SecretFilter {
@@ -119,15 +128,6 @@ impl SecretFilter {
         path: &RepoPath,
         content: &[u8],
     ) -> Option<&'static str> {
-        self.judge_name(workspace, path).or_else(|| has_key(content).then_some(CREDENTIAL))
-    }
-
-    /// Works like [`judge_users_file`](Self::judge_users_file), but without the file's content.
-    pub(super) fn judge_name(
-        &self,
-        workspace: &Workspace,
-        path: &RepoPath,
-    ) -> Option<&'static str> {
         let relative = path.as_path().strip_prefix(&workspace.scope.folder).ok()?.to_string_lossy();
         let is_denied = || {
             let input = Map::from_iter([("path".to_owned(), Value::from(relative))]);
@@ -135,34 +135,33 @@ impl SecretFilter {
             matches!(self.permissions.rule(&read, &input), Rule::Deny(_))
         };
         if self.permissions != Permissions::default() && is_denied() {
-            return Some("a rule denies reading it");
+            return Some(DENIED);
         }
-        has_credential_name(path).then_some(CREDENTIAL)
+        let has_secret = || matches(&Secrets::default(), &String::from_utf8_lossy(content));
+        (has_credential_name(path) || has_secret()).then_some(CREDENTIAL)
     }
 
-    /// Returns whether the tree's first base contains `text`, which is therefore no secret.
-    pub(super) fn is_public(&self, workspace: &Workspace, text: &[u8]) -> bool {
-        str::from_utf8(text).is_ok_and(|text| tree_contains(workspace, &self.first_base, text))
+    /// Returns whether a file of unknown origin has a key in a well-known format that the base
+    /// lacks. Source code and test data are exempt, because their keys are usually made up.
+    pub(super) fn is_key_file(
+        &self,
+        workspace: &Workspace,
+        path: &RepoPath,
+        content: &[u8],
+    ) -> bool {
+        let is_for_tests = |folder: RepoPath| is_among(&file_name(&folder), TEST_FOLDERS);
+        if is_source(&file_name(path)) || path.folders().any(is_for_tests) {
+            return false;
+        }
+        let (detector, text) = (Secrets::default(), String::from_utf8_lossy(content));
+        // A key matches by itself, whereas a password in a URL matches only in its context.
+        let mut keys = detector.matches(&text).filter(|part| matches(&detector, part));
+        keys.any(|key| {
+            // Private keys of one kind can share their first lines, so a later line is compared.
+            let line = key.lines().max_by_key(|line| line.len()).unwrap_or(key);
+            !tree_contains(workspace, &self.first_base, line)
+        })
     }
-}
-
-/// Returns whether a file of unknown origin contains a key, and is not source code or prose.
-pub(super) fn is_key_file(path: &RepoPath, content: &[u8]) -> bool {
-    !ends_with(&file_name(path), &SOURCE_ENDINGS) && has_key(content)
-}
-
-/// Returns whether `path` has one of the names that tools give to files of credentials.
-///
-/// A `.pem` file is often only a certificate, so its content has to decide.
-pub(super) fn is_credential_store(path: &RepoPath) -> bool {
-    let name = file_name(path);
-    (name.starts_with(".env.") || ends_with(&name, &CREDENTIAL_ENDINGS))
-        && !ends_with(&name, &SOURCE_ENDINGS)
-        && !name.ends_with(".pem")
-}
-
-fn has_key(content: &[u8]) -> bool {
-    matches(&Secrets::default(), &String::from_utf8_lossy(content))
 }
 
 fn finder(values: &BTreeMap<String, (String, Status)>) -> Secrets {
@@ -184,18 +183,28 @@ fn tree_contains(workspace: &Workspace, tree: &Oid, value: &str) -> bool {
 
 fn has_credential_name(path: &RepoPath) -> bool {
     let name = file_name(path);
+    let is_data = extension(&name).is_none_or(|it| is_among(it, DATA_EXTENSIONS));
+    let mut words = name.split(|c: char| !c.is_alphanumeric());
     let is_suggestive = name.starts_with(".env.")
-        || ends_with(&name, &CREDENTIAL_ENDINGS)
-        || CREDENTIAL_WORDS.iter().any(|word| name.contains(word));
-    is_suggestive && !ends_with(&name, &SOURCE_ENDINGS)
+        || CREDENTIAL_ENDINGS.iter().any(|ending| name.ends_with(ending))
+        || is_data && words.any(|word| is_among(word, CREDENTIAL_WORDS));
+    is_suggestive && !is_source(&name)
+}
+
+fn is_source(name: &str) -> bool {
+    extension(name).is_some_and(|it| is_among(it, SOURCE_EXTENSIONS))
+}
+
+fn extension(name: &str) -> Option<&str> {
+    Path::new(name).extension()?.to_str()
 }
 
 fn file_name(path: &RepoPath) -> String {
     path.as_path().file_name().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
-fn ends_with(name: &str, endings: &[&str]) -> bool {
-    endings.iter().any(|ending| name.ends_with(ending))
+fn is_among(word: &str, list: &str) -> bool {
+    list.split(' ').any(|it| it == word)
 }
 
 #[cfg(test)]
@@ -206,6 +215,8 @@ mod tests {
     fn credentials_are_told_from_source_code_by_name() {
         let judge = |name: &str| has_credential_name(&RepoPath(name.into()));
         assert!([".env", "a/.env.local", "gha-creds-1.json", "tls.KEY"].into_iter().all(judge));
+        assert!([".vault-token", "id_rsa", "db_password.txt"].into_iter().all(judge));
         assert!(![".env.example", "tokenizer.py", "secret/notes.txt"].into_iter().any(judge));
+        assert!(![".env.dist", "design-tokens.json", "password.html"].into_iter().any(judge));
     }
 }

@@ -1,7 +1,7 @@
 //! The untracked and ignored files that the agent did not make, and so are the user's.
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{BTreeSet, HashMap},
     fs,
     path::PathBuf,
     time::Duration,
@@ -9,7 +9,6 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::samples::Samples;
 use crate::{
     names::{Oid, RepoPath},
     workspace::{
@@ -55,7 +54,8 @@ struct Record {
     time: Option<Duration>,
     /// The signs of the files that were withheld, each with the name that was the reason.
     withheld: BTreeSet<(Sign, RepoPath)>,
-    samples: Samples,
+    /// The saved or tracked files that the user has edited since the last checkpoint.
+    edits: Vec<(RepoPath, Stamp)>,
 }
 
 /// The user's files. Only their metadata and hashes are recorded, and only in the git directory.
@@ -67,7 +67,6 @@ pub(super) struct UsersFiles {
     /// Positions in [`Record::files`].
     by_path: HashMap<RepoPath, usize>,
     names: HashMap<Sign, Vec<RepoPath>>,
-    inodes: HashSet<u64>,
 }
 
 impl UsersFiles {
@@ -75,9 +74,9 @@ impl UsersFiles {
     pub(super) fn open(location: PathBuf, is_continued: bool) -> Self {
         let json = is_continued.then(|| fs::read(&location).ok()).flatten();
         let record = json.and_then(|json| serde_json::from_slice(&json).ok());
-        let Record { files, folders, repositories, time, withheld, samples } =
+        let Record { files, folders, repositories, time, withheld, edits } =
             record.unwrap_or_default();
-        let record = Record { folders, repositories, time, samples, ..Record::default() };
+        let record = Record { folders, repositories, time, edits, ..Record::default() };
         let mut users = Self { record, location, ..Self::default() };
         files.into_iter().for_each(|(path, stamp, oid)| users.insert(path, stamp, oid));
         withheld.into_iter().for_each(|(sign, name)| users.withhold([sign], &name));
@@ -91,7 +90,6 @@ impl UsersFiles {
         let record = Record { folders, repositories, time: Some(time), ..Record::default() };
         let new = Self { record, location: self.location.clone(), ..Self::default() };
         let old = std::mem::replace(self, new).record;
-        self.record.samples = old.samples;
         self.add(workspace, files);
         for (path, stamp, oid) in old.files {
             if oid.is_some() && !self.by_path.contains_key(&path) && !workspace.disk.exists(&path) {
@@ -131,7 +129,6 @@ impl UsersFiles {
         for sign in content.into_iter().chain([Sign::Stamp(stamp)]) {
             self.names.entry(sign).or_default().push(path.clone());
         }
-        self.inodes.insert(stamp.inode);
         self.by_path.insert(path.clone(), self.record.files.len());
         self.record.files.push((path, stamp, oid));
     }
@@ -146,13 +143,16 @@ impl UsersFiles {
         }
     }
 
-    /// Remembers how the sensitive file `name` starts.
-    pub(super) fn add_sample(&mut self, name: RepoPath, start: &[u8]) {
-        self.is_modified |= self.record.samples.add(name, start);
+    /// Returns the user's edits that no checkpoint has recorded yet, in order of their paths.
+    pub(super) fn edits(&self) -> &[(RepoPath, Stamp)] {
+        &self.record.edits
     }
 
-    pub(super) fn samples(&self) -> &Samples {
-        &self.record.samples
+    /// Replaces the [edits](Self::edits), so that they stay the user's if the next call is killed.
+    pub(super) fn set_edits(&mut self, edits: Vec<(RepoPath, Stamp)>) {
+        self.is_modified |= edits != self.record.edits;
+        self.record.edits = edits;
+        self.flush();
     }
 
     /// Writes the list to disk if it has changed.
@@ -182,13 +182,9 @@ impl UsersFiles {
         self.record.time.is_some_and(|time| stat.changed < time)
     }
 
-    /// Returns whether a file may have been the user's, under this name or another.
-    pub(super) fn may_include(&self, path: &RepoPath, stat: Stat) -> bool {
-        let is_unknown = self.record.time.is_none();
-        is_unknown
-            || self.had(path)
-            || self.predates(stat)
-            || self.inodes.contains(&stat.stamp.inode)
+    /// Returns whether a file may be older than the run, even though it is not on the list.
+    pub(super) fn may_predate_run(&self, stat: Stat) -> bool {
+        self.record.time.is_none() || self.predates(stat)
     }
 
     /// Returns whether `path` is on the list.
@@ -199,6 +195,11 @@ impl UsersFiles {
     /// Returns whether the user had a file at `path`, or an ignored folder that contains it.
     pub(super) fn had(&self, path: &RepoPath) -> bool {
         self.lists(path) || path.folders().any(|it| self.record.folders.contains(&it))
+    }
+
+    /// Returns whether the user's file at `path` is known to have had the content `oid`.
+    pub(super) fn had_content(&self, path: &RepoPath, oid: &Oid) -> bool {
+        self.by_path.get(path).is_some_and(|&at| self.record.files[at].2.as_ref() == Some(oid))
     }
 
     /// Returns the names of the user's files that have or had this sign.

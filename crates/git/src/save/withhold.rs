@@ -1,23 +1,28 @@
 //! Keeps the user's credentials and denied files out of the store, under any name.
+//!
+//! Withholding a file by mistake loses the agent's work, so a file is never withheld because it
+//! merely resembles a credential in its name or in some of its lines.
 
 use std::collections::HashSet;
 
-use memchr::memmem;
-
 use super::{
     files::{Author, Candidate, Files},
-    secrets::{self, CREDENTIAL},
+    secrets::KEY,
     users::{self, Sign},
 };
 use crate::{
     error::Result,
     names::{Entry, Oid, RepoPath},
-    stored::snapshot::Layer,
     workspace::{Workspace, disk::Found},
 };
 
-/// Why a file must not be stored, and the name of the file that it came from.
-type Verdict = Option<(&'static str, RepoPath)>;
+/// The decision not to store a file.
+pub(super) struct Withheld {
+    pub(super) why: &'static str,
+    /// Whether the file is untracked, and is the user's own or an exact copy of it. Any other
+    /// withheld file is unsaved work of the agent's.
+    pub(super) is_users: bool,
+}
 
 /// The contents that are safe to store under any name.
 #[derive(Default)]
@@ -38,14 +43,14 @@ impl Harmless {
 }
 
 impl Files {
-    /// Returns why a changed file must not be stored, if it came from such a file of the user's.
+    /// Decides whether a changed file must not be stored.
     pub(super) fn withhold(
         &mut self,
         workspace: &Workspace,
         Candidate { path, author, stat }: &Candidate,
         entry: &Entry,
         content: &[u8],
-    ) -> Result<Option<&'static str>> {
+    ) -> Result<Option<Withheld>> {
         if !self.has_user {
             return Ok(None);
         }
@@ -53,102 +58,82 @@ impl Files {
             true => Some(entry.oid.clone()),
             false => users::hash(workspace, path, stat.stamp),
         };
-        let mut signs = vec![Sign::Stamp(stat.stamp)];
-        signs.extend(on_disk.filter(|_| !content.is_empty()).map(Sign::Content));
-        let find_source = |signs: &[Sign]| {
-            let names = signs.iter().flat_map(|sign| self.users.names(sign));
-            names.filter(|name| *name != path).find_map(|name| self.judge(workspace, name, content))
+        let by_content = on_disk.filter(|_| !content.is_empty()).map(Sign::Content);
+        let (by_stamp, by_path) = (Sign::Stamp(stat.stamp), Sign::Path(path.clone()));
+        let judge = |name: &RepoPath| {
+            Some((self.secrets.judge_users_file(workspace, name, content)?, name.clone()))
         };
-        let by_path = [Sign::Path(path.clone())];
+        let source =
+            |sign: &Sign| self.users.names(sign).iter().filter(|it| *it != path).find_map(judge);
+        let (renamed, copied) = (source(&by_stamp), by_content.as_ref().and_then(source));
+        let is_copy = renamed.is_some() || copied.is_some();
+        let was_users = self.users.had(path) || !self.users.names(&by_path).is_empty();
         let may_be_users = match author {
             Author::User => true,
             _ if self.has(path) => self.users.lists(path),
-            Author::Command | Author::Tool { is_new: false } => {
-                self.users.may_include(path, *stat) || !self.users.names(&by_path[0]).is_empty()
-            }
             Author::Tool { is_new: true } => false,
+            _ => was_users || self.users.may_predate_run(*stat),
         };
-        let mut copy = find_source(&signs);
-        let itself = may_be_users.then(|| self.judge(workspace, path, content)).flatten();
-        let mut found = itself.or_else(|| copy.clone()).or_else(|| find_source(&by_path));
+        let itself = may_be_users.then(|| judge(path)).flatten();
+        let original = itself.or(renamed).or_else(|| source(&by_path));
         // A file tool may have edited an ignored file that a command made.
-        let is_edit = *author == Author::Tool { is_new: false } && !self.has(path);
-        if found.is_none() && (*author == Author::Command || is_edit) {
-            copy = self.judge_unknown(workspace, (path, &entry.oid), content, is_edit)?;
-            found.clone_from(&copy);
-        }
-        let Some((why, name)) = found else { return Ok(None) };
+        let is_commands = matches!(author, Author::Command | Author::Tool { is_new: false });
+        let is_key = is_commands
+            && !(is_copy || was_users && original.is_some())
+            && self.is_new_key_file(workspace, path, content)?;
 
+        let found = original.as_ref().or(copied.as_ref());
+        let Some(why) = is_key.then_some(KEY).or(found.map(|(why, _)| *why)) else {
+            return Ok(None);
+        };
         self.base.look_up(&workspace.scratch, [path])?;
-        match self.base.entry(path) {
-            // A tracked file is withheld only while it is a copy of another file.
-            Some(base) if base == entry || copy.is_none() => return Ok(None),
-            Some(_) => {}
-            None => self.users.withhold(signs.into_iter().chain(by_path), &name),
+        let is_tracked = self.base.entry(path).is_some();
+        if is_tracked && !is_copy || self.is_harmless(workspace, &entry.oid)? {
+            return Ok(None);
         }
-        Ok(Some(why))
+        let is_users = !is_tracked && !is_key;
+        if let Some((_, name)) = found.filter(|_| is_users) {
+            // The user's file stays withheld through edits. An edited copy is the agent's work.
+            let identity = original.is_some().then_some([by_stamp, by_path]);
+            self.users.withhold(identity.into_iter().flatten().chain(by_content), name);
+        }
+        Ok(Some(Withheld { why, is_users }))
     }
 
-    /// Returns whether a blob in a commit came from a file of the user's that must not be stored.
-    pub(super) fn withholds_blob(
+    /// Returns why an object in a commit must not be stored, if there is a reason.
+    pub(super) fn withhold_object(
         &mut self,
         workspace: &Workspace,
         (path, oid): (&RepoPath, &Oid),
         content: &[u8],
-    ) -> Result<bool> {
+    ) -> Result<Option<&'static str>> {
         if !self.has_user {
-            return Ok(false);
-        }
-        let is_users = self.users.had(path)
-            || self.left_out.get(path).is_some_and(|left_out| left_out.is_users);
-        let signs = [Sign::Path(path.clone()), Sign::Content(oid.clone())];
-        let names = signs.iter().flat_map(|sign| self.users.names(sign));
-        let mut names = names.chain(is_users.then_some(path));
-        if names.any(|name| self.judge(workspace, name, content).is_some()) {
-            return Ok(true);
+            return Ok(None);
         }
         // A commit has no path, and a tree has the path of its folder.
         let is_file = !path.0.is_empty() && !matches!(workspace.disk.find(path), Ok(Found::Folder));
-        Ok(is_file && self.judge_unknown(workspace, (path, oid), content, false)?.is_some())
+        let signs = [Sign::Path(path.clone()), Sign::Content(oid.clone())];
+        let names = signs.iter().flat_map(|sign| self.users.names(sign));
+        let mut names = names.chain((is_file && self.users.had(path)).then_some(path));
+        let mut why = names.find_map(|it| self.secrets.judge_users_file(workspace, it, content));
+        if why.is_none() && is_file && self.is_new_key_file(workspace, path, content)? {
+            why = Some(KEY);
+        }
+        Ok(if why.is_none() || self.is_harmless(workspace, oid)? { None } else { why })
     }
 
-    fn judge(&self, workspace: &Workspace, name: &RepoPath, content: &[u8]) -> Verdict {
-        Some((self.secrets.judge_users_file(workspace, name, content)?, name.clone()))
-    }
-
-    /// Judges content that a command may have copied from anywhere, and may have edited.
-    ///
-    /// If a file tool made the last edit, as `is_edit` says, then the file's name does not count,
-    /// and a tracked file is not judged.
-    fn judge_unknown(
+    /// Returns whether a file is neither saved nor tracked, and has a key that may be real.
+    fn is_new_key_file(
         &mut self,
         workspace: &Workspace,
-        (path, oid): (&RepoPath, &Oid),
+        path: &RepoPath,
         content: &[u8],
-        is_edit: bool,
-    ) -> Result<Verdict> {
-        let sources = self.users.samples().sources(content);
-        let is_suspect = !self.has(path)
-            && !content.is_empty()
-            && (!is_edit && secrets::is_credential_store(path)
-                || secrets::is_key_file(path, content));
-        if sources.is_empty() && !is_suspect {
-            return Ok(None);
+    ) -> Result<bool> {
+        if self.has(path) || !self.secrets.is_key_file(workspace, path, content) {
+            return Ok(false);
         }
         self.base.look_up(&workspace.scratch, [path])?;
-        let is_tracked = self.base.entry(path).is_some();
-        if is_tracked && is_edit {
-            return Ok(None);
-        }
-        let saved = self.snapshot.get(Layer::Files, path).file().map_or(&[][..], |it| &it.content);
-        let is_private = |line: &&[u8]| {
-            memmem::find(saved, line).is_none() && !self.secrets.is_public(workspace, line)
-        };
-        let verdict = match sources.iter().find(|(_, lines)| lines.iter().any(is_private)) {
-            Some((name, _)) => self.judge(workspace, name, content),
-            None => (is_suspect && !is_tracked).then(|| (CREDENTIAL, path.clone())),
-        };
-        Ok(if verdict.is_none() || self.is_harmless(workspace, oid)? { None } else { verdict })
+        Ok(self.base.entry(path).is_none())
     }
 
     /// Returns whether a checkpoint or one of the user's commits already has this content.

@@ -100,6 +100,9 @@ pub(crate) struct Gap {
 impl Gap {
     /// The reason of the gap for a stash entry that the agent made.
     pub(crate) const STASHED: &str = "the stash is not saved";
+    /// The reason of the gap for a change that was made while no call was running.
+    pub(crate) const OUTSIDE: &str =
+        "changed between the agent's calls, and so not counted as its work";
 
     pub(crate) fn new(what: impl ToString, why: impl ToString, is_essential: bool) -> Self {
         let (what, why) = (what.to_string(), why.to_string());

@@ -121,19 +121,6 @@ impl Disk {
         })
     }
 
-    /// Returns up to `max_bytes` from the start of a regular file, or `None` if there is none.
-    pub(crate) fn read_start(
-        &self,
-        path: &RepoPath,
-        max_bytes: u64,
-    ) -> io::Result<Option<Vec<u8>>> {
-        self.in_parent(path, |folder, name| {
-            let mut start = Vec::new();
-            open_regular(folder, name)?.0.take(max_bytes).read_to_end(&mut start)?;
-            Ok(start)
-        })
-    }
-
     /// Calls `act` with the folder that contains `path` and the last component of `path`.
     fn in_parent<T>(
         &self,

@@ -9,7 +9,7 @@ mod walk;
 #[cfg_attr(not(target_os = "linux"), path = "no_watcher.rs")]
 pub(crate) mod watcher;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 pub(crate) use self::read::Conversions;
 use self::{disk::Disk, scope::Scope};
@@ -39,6 +39,9 @@ pub(crate) enum Activity {
     /// The watcher has lost track of the workspace, so it must be replaced and a scan is needed.
     Unknown,
 }
+
+/// The files that a watcher saw leave their paths, each with its new path or `None` if deleted.
+pub(crate) type Departures = HashMap<RepoPath, Option<RepoPath>>;
 
 impl Workspace {
     pub(crate) fn new(repo: Repo, scope: Scope, scratch: Scratch) -> Result<Self> {

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Activity, Workspace};
+use super::{Activity, Departures, Workspace};
 use crate::names::RepoPath;
 
 pub(crate) enum Watcher {}
@@ -16,7 +16,7 @@ impl Watcher {
         match *self {}
     }
 
-    pub(crate) fn activity(&mut self, _: &Workspace, _: &mut HashSet<RepoPath>) -> Activity {
+    pub(crate) fn activity(&mut self, _: &Workspace, _: &mut Departures) -> Activity {
         match *self {}
     }
 }

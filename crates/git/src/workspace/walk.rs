@@ -11,18 +11,17 @@ use super::Workspace;
 use crate::names::RepoPath;
 
 impl Workspace {
-    /// Returns the entries in and below `roots`, nearest first. It reads only the folders for which
-    /// `is_wanted` is true, and at most `max_per_folder` entries of each.
+    /// Returns the entries in and below `roots`, nearest first, and at most `max_per_folder` from
+    /// each folder.
     pub(crate) fn walk(
         &self,
         roots: impl IntoIterator<Item = RepoPath>,
-        is_wanted: impl Fn(&RepoPath) -> bool,
         max_per_folder: usize,
     ) -> impl Iterator<Item = (RepoPath, DirEntry)> {
         let (mut queue, mut seen) = (VecDeque::from_iter(roots), HashSet::new());
         let read_next = move || {
             let mut folders = iter::from_fn(|| queue.pop_front());
-            let folder = folders.find(|it| seen.insert(it.clone()) && is_wanted(it))?;
+            let folder = folders.find(|it| seen.insert(it.clone()))?;
             let entries = fs::read_dir(self.repo.top.join(folder.as_path())).into_iter().flatten();
             let entries = entries.flatten().take(max_per_folder);
             let entries = entries.map(|entry| (folder.join(entry.file_name().as_bytes()), entry));

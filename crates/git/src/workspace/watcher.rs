@@ -19,7 +19,7 @@ use rustix::{
     io::Errno,
 };
 
-use super::{Activity, Workspace};
+use super::{Activity, Departures, Workspace};
 use crate::{
     error::{At, Result},
     names::RepoPath,
@@ -107,14 +107,14 @@ impl Watcher {
 
     /// Returns what has happened since the last call.
     ///
-    /// Adds to `deleted` the files that were deleted, as opposed to moved away.
+    /// Adds to `departures` the files that were deleted, or moved between watched folders.
     pub(crate) fn activity(
         &mut self,
         workspace: &Workspace,
-        deleted: &mut HashSet<RepoPath>,
+        departures: &mut Departures,
     ) -> Activity {
         let nested = self.nested.len();
-        match self.read_events(workspace, deleted) {
+        match self.read_events(workspace, departures) {
             Ok(Activity::Paths(paths)) if self.nested.len() != nested => Activity::Git(paths),
             Ok(activity) => activity,
             Err(_) => Activity::Unknown,
@@ -124,10 +124,11 @@ impl Watcher {
     fn read_events(
         &mut self,
         workspace: &Workspace,
-        deleted: &mut HashSet<RepoPath>,
+        departures: &mut Departures,
     ) -> Result<Activity> {
         let (mut paths, mut new_folders, mut needs_scan) =
             (BTreeSet::new(), BTreeSet::new(), false);
+        let mut moves = HashMap::new();
         let mut buffer = [MaybeUninit::uninit(); 16 << 10];
         let Some(queue) = &self.queue else { return Ok(Activity::Unknown) };
         let mut reader = inotify::Reader::new(queue, &mut buffer);
@@ -169,9 +170,12 @@ impl Watcher {
             self.has_failed |=
                 matches!(name, b".gitignore" | b".git") || is_watched && has(ReadFlags::MOVED_FROM);
             if has(ReadFlags::DELETE) {
-                deleted.insert(path.clone());
+                departures.insert(path.clone(), None);
             } else if has(ReadFlags::MOVED_FROM) {
-                deleted.remove(&path);
+                departures.remove(&path);
+                moves.insert(event.cookie(), path.clone());
+            } else if let Some(from) = moves.remove(&event.cookie()) {
+                departures.insert(from, Some(path.clone()));
             }
             needs_scan |= path.folders().any(|folder| self.nested.contains(&folder));
             if !has(ReadFlags::ISDIR) {

@@ -24,6 +24,17 @@ async fn changes_between_calls_are_the_users() {
 }
 
 #[tokio::test]
+async fn an_edit_between_calls_stays_the_users_if_the_next_call_is_killed() {
+    let world = World::new();
+    let (mut tree, first) = world.worked("true").await;
+    tree.idle("echo user >> b").await;
+    sh(&first, "echo agent >> a");
+    tree.recover(&first).await;
+    assert_eq!(tree.changed(&first).await, ["a"]);
+    assert!(tree.saved.last().unwrap().warnings.concat().ends_with("its work: \"b\""));
+}
+
+#[tokio::test]
 async fn without_a_watcher_a_file_tool_does_not_take_the_users_lines() {
     let world = World::new();
     let (mut tree, first) = world.worked("true").await;
@@ -71,6 +82,8 @@ async fn a_file_that_a_daemon_may_have_written_is_named_once() {
         assert!(names("b") && names("report") && !names("x.log"), "{also}: {warning}");
         sh(&first, "echo 2 | tee report > last");
         assert!(tree.save(Occasion::RunEnd).await.ends_with("its work: \"last\""), "{also}");
+        let left_out = tree.saved.last().unwrap().report.left_out.concat();
+        assert!(left_out.contains("a change to \"report\""), "{also}: {left_out}");
         tree.resume(&world.checkout("fresh")).await;
         assert!(tree.told().contains("\"report\""), "{also}: {}", tree.told());
     }

@@ -1,4 +1,4 @@
-//! A credential is not stored wherever a command took it from, but the agent's fixtures are.
+//! The user's credentials are not stored, and the agent's work is not mistaken for them.
 
 use crate::support::{Tree, World, sh};
 
@@ -7,34 +7,57 @@ fn key() -> String {
 }
 
 #[tokio::test]
-async fn a_copy_is_withheld_whatever_its_source_and_even_if_it_is_edited() {
-    let (world, mut tree) = (World::with("", "echo vault >> .gitignore"), Tree::new());
+async fn a_withheld_file_fails_the_run_unless_it_is_only_an_untracked_copy() {
+    let (world, mut tree) = (World::new(), Tree::new());
     let first = world.checkout("first");
-    let files = "mkdir -p vault/prod hr; printf 'HOST=h\\nPASS=PRIVATE-1\\n' > vault/prod/.env
-        echo PRIVATE-2 > creds.json; { echo PRIVATE-3; seq 1300000; } > hr/pay
-        echo PRIVATE-4 > ../.netrc";
-    sh(&first, &format!("{files}; echo PRIVATE-5 {} > ../outside", key()));
-    tree.options.permissions.tool_denylist = vec!["read:hr".to_owned()];
+    sh(&first, &format!("echo PRIVATE > .env; echo PRIVATE {} > ../outside", key()));
     tree.start(&first).await;
-    for (script, name) in [
-        ("cp vault/prod/.env one", "one"),
-        ("sed s/HOST=h/HOST=i/ vault/prod/.env > two", "two"),
-        ("cat vault/prod/.env >> b", "b"),
-        ("mv creds.json three; echo 1 >> three", "three"),
-        ("cp hr/pay four", "four"),
-        ("cp ../.netrc .", ".netrc"),
-        ("cp ../outside five", "five"),
+    let commit = "cp ../outside x; git add x; git commit -qm x; git rm -q x; git commit -qm y";
+    for (script, name, fix) in [
+        ("cp .env b", "\"b\"", "git checkout -q b"),
+        ("cp ../outside new", "\"new\"", "rm new"),
+        (commit, "they change \"x\"", "git reset -q @~2"),
     ] {
-        let warning = tree.step(script).await;
-        assert!(warning.contains(&format!("checkpoint: {name:?} (")), "{script}: {warning}");
+        tree.step(script).await;
+        assert!(tree.failure().contains(name), "{script}: {}", tree.failure());
+        tree.resume(&first).await;
+        assert!(tree.failure().contains(name), "{script}: {}", tree.failure());
+        tree.step(fix).await;
+        assert_eq!(tree.failure(), "", "{fix}");
     }
-    tree.write(".netrc", "PRIVATE-4, edited").await;
-    tree.step("cp vault/prod/.env six.log").await;
-    tree.write("six.log", "HOST=j\nPASS=PRIVATE-1\n").await;
-    sh(&first, "cp vault/prod/.env seven");
-    tree.recover(&first).await;
-    tree.step("cp ../outside x; git add x; git commit -qm x; git rm -q x; git commit -qm y").await;
+    assert!(tree.step("cp .env copy").await.contains("\"copy\" (it may contain a credential"));
+    assert!(tree.told().contains("a commit that contains them: \"copy\""), "{}", tree.told());
+    assert_eq!(tree.failure(), "");
     assert_eq!(tree.changed(&first).await, [""; 0]);
+    assert!(!tree.stored(&world).contains("PRIVATE"));
+}
+
+#[tokio::test]
+async fn a_shared_line_or_a_name_withholds_nothing() {
+    let base =
+        format!("printf '.env\\ndist\\n' >> .gitignore; echo A=1 > .env.test; echo {} > k", key());
+    let (world, mut tree) = (World::with("", &base), Tree::new());
+    let first = world.checkout("first");
+    let users = "printf 'PORT=3000\\nPASS=PRIVATE\\n' > .env; echo {} > design-tokens.json
+        mkdir dist; echo 'a{}' > dist/tokens.css; cp .env.test .env.local";
+    sh(&first, users);
+    tree.start(&first).await;
+    tree.step("cp .env .env.template").await;
+    for script in [
+        "sed -i s/PRIVATE// .env.template",
+        "echo PORT=3000 >> b; cp dist/tokens.css theme.css; echo 1 >> design-tokens.json",
+        "echo save-exact=true > .npmrc; echo use flake > .envrc; cp .env.test same",
+        "git mv .env.test k src; echo B=2 | tee -a src/k >> src/.env.test",
+        "echo psql postgres://dev:devpass1@localhost/a > dev.sh",
+        &format!("mkdir tests; echo {} > tests/key.pem", key().replace('B', "C")),
+        "git add -A; git commit -qm all",
+    ] {
+        assert_eq!(tree.step(script).await, "", "{script}");
+    }
+    let names = ".env.template .envrc .npmrc b design-tokens.json dev.sh same src/.env.test src/k \
+        tests/key.pem theme.css";
+    let changed = tree.changed(&first).await;
+    assert!(names.split(' ').all(|name| changed.iter().any(|it| it == name)), "{changed:?}");
     assert!(!tree.stored(&world).contains("PRIVATE"));
 }
 

@@ -7,10 +7,6 @@ use abide_runner::checkpoint::Occasion;
 
 use crate::support::{SECRET, Tree, World, files, sh};
 
-fn failure(tree: &Tree) -> String {
-    tree.saved.last().unwrap().report.failure.clone().unwrap_or_default()
-}
-
 async fn other_branches(tree: &Tree, repository: &Path) -> Vec<String> {
     diff(&tree.history().await, repository).await.unwrap().other_branches
 }
@@ -43,7 +39,7 @@ async fn a_failed_save_does_not_start_a_chain() {
     let world = World::new();
     let (mut tree, _) = world.worked("head -c 50000 /dev/urandom > big").await;
     tree.step("echo 1 > one; mv .git/HEAD .git/HEAD.away").await;
-    assert!(failure(&tree).contains("the latest changes"));
+    assert!(tree.failure().contains("the latest changes"));
     tree.step("mv .git/HEAD.away .git/HEAD").await;
     assert!(tree.last_blob_bytes() < 1000);
     assert_eq!(tree.changed(&world.origin()).await, ["big", "one"]);
@@ -79,13 +75,13 @@ async fn a_worker_keeps_commits_and_new_files_that_it_could_not_save() {
     let commit = format!("{bulk}; git add -A; git commit -qm all");
     for (script, fix) in [(secret, "rm new"), (commit, "git reset -q @~")] {
         tree.step(&script).await;
-        assert!(failure(&tree).contains("kept its checkout"), "{script}");
+        assert!(tree.failure().contains("kept its checkout"), "{script}");
         tree.resume(&folder).await;
         assert!(
-            failure(&tree).contains("kept its checkout") && Worktree::has_unsaved_work(&folder)
+            tree.failure().contains("kept its checkout") && Worktree::has_unsaved_work(&folder)
         );
         tree.step(fix).await;
-        assert!(failure(&tree).is_empty() && !Worktree::has_unsaved_work(&folder), "{fix}");
+        assert!(tree.failure().is_empty() && !Worktree::has_unsaved_work(&folder), "{fix}");
     }
 }
 
@@ -97,26 +93,26 @@ async fn a_worker_does_not_delete_an_edit_to_a_file_that_looks_like_a_credential
     tree.write(".env", "A=2").await;
     let is_saved = tree.changed(&world.origin()).await == [".env"];
     assert_eq!(Worktree::has_unsaved_work(&folder), !is_saved);
-    assert!(!failure(&tree).contains("earlier"));
+    assert!(!tree.failure().contains("earlier"));
 }
 
 #[tokio::test]
 async fn unsaved_work_fails_the_run_that_made_it_in_any_checkout() {
     let world = World::new();
     let (mut tree, first) = world.worked(&format!("echo {SECRET} >> a")).await;
-    assert!(failure(&tree).ends_with(&format!("only in the checkout at {}", first.display())));
+    assert!(tree.failure().ends_with(&format!("only in the checkout at {}", first.display())));
     tree.start(&first).await;
     tree.resume(&first).await;
     tree.step("git add b").await;
-    assert_eq!(failure(&tree), "");
+    assert_eq!(tree.failure(), "");
     tree.step("echo more >> a").await;
-    assert_ne!(failure(&tree), "");
+    assert_ne!(tree.failure(), "");
 
     let fresh = world.checkout("fresh");
     tree.resume(&fresh).await;
-    assert!(failure(&tree).ends_with("where the agent worked earlier"));
+    assert!(tree.failure().ends_with("where the agent worked earlier"));
     tree.start(&fresh).await;
-    assert_eq!(failure(&tree), "");
+    assert_eq!(tree.failure(), "");
 }
 
 #[tokio::test]
@@ -131,11 +127,11 @@ async fn an_edit_in_a_submodule_fails_only_the_run_that_made_it() {
     assert_eq!(tree.step("echo 1 >> a").await.matches("left out").count(), 0);
     for _ in 0..2 {
         tree.step("echo agent >> dep/y").await;
-        assert!(failure(&tree).contains("\"dep\""));
+        assert!(tree.failure().contains("\"dep\""));
         sh(&first, "echo user >> dep/x");
         tree.start(&first).await;
         tree.step("git add a").await;
-        assert_eq!(failure(&tree), "");
+        assert_eq!(tree.failure(), "");
     }
 }
 
@@ -147,7 +143,7 @@ async fn the_users_unsaved_commits_and_stash_fail_nothing() {
     tree.resume(&first).await;
     tree.step("git add b").await;
     assert_eq!(tree.saved.last().unwrap().report.left_out.len(), 1);
-    assert_eq!(failure(&tree), "");
+    assert_eq!(tree.failure(), "");
 }
 
 #[tokio::test]
@@ -192,13 +188,30 @@ async fn work_in_the_stash_is_named_until_it_is_gone() {
     let world = World::new();
     let (mut tree, first) = world.worked("echo 1 >> a; git stash -q").await;
     tree.resume(&first).await;
-    assert!(failure(&tree).contains("the stash is not saved"));
+    assert!(tree.failure().contains("the stash is not saved"));
     let mut moved = tree.fork(tree.saved.len());
     moved.resume(&world.checkout("fresh")).await;
     assert!(moved.told().contains("not restored: the stash entry"), "{}", moved.told());
     tree.step("git stash apply -q").await;
     tree.step("git stash drop -q").await;
-    assert_eq!(failure(&tree), "");
+    assert_eq!(tree.failure(), "");
+}
+
+#[tokio::test]
+async fn a_stash_entry_fails_the_run_only_if_it_alone_has_work_of_the_agents() {
+    let (world, mut tree) = (World::new(), Tree::new());
+    let first = world.checkout("first");
+    sh(&first, "echo user >> b; echo user > notes; : > empty");
+    tree.start(&first).await;
+    for (script, fails) in [
+        ("git stash -qu", false),
+        ("git stash apply -q", false),
+        ("echo agent >> notes; git stash -qu", true),
+        ("git stash apply -q", false),
+    ] {
+        tree.step(script).await;
+        assert_eq!(!tree.failure().is_empty(), fails, "{script}");
+    }
 }
 
 #[tokio::test]

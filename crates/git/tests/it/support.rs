@@ -202,6 +202,11 @@ impl Tree {
         self.save(Occasion::FilesWritten).await
     }
 
+    /// Returns why the run would fail if it ended now, or an empty string.
+    pub(super) fn failure(&self) -> String {
+        self.saved.last().unwrap().report.failure.clone().unwrap_or_default()
+    }
+
     /// Returns everything that the model has been told.
     pub(super) fn told(&self) -> String {
         self.saved.iter().filter_map(|saved| saved.notice.as_deref()).collect()

@@ -67,7 +67,7 @@ async fn a_credential_is_withheld_under_every_name_that_the_agent_gives_it() {
     }
     assert!(tree.saved.last().unwrap().report.left_out.concat().contains("\"older\" (it may"));
     tree.resume(&first).await;
-    tree.step("echo 2 | tee -a copy >> older; echo agent > b; : > __init__.py").await;
+    tree.step("echo 2 >> older; echo agent > b; : > __init__.py").await;
     tree.step("cp .env gone; git add gone; git commit -qm x; git rm -q gone; git commit -qm y")
         .await;
     assert_eq!(tree.changed(&first).await, ["__init__.py", "b"]);
@@ -149,9 +149,12 @@ async fn a_written_file_is_followed_to_another_ignored_name() {
         assert_eq!(tree.changed(&first).await, [name]);
     }
     let warning = tree.step("mv x.log y.log; sed s/more/less/ y.log > z.log; rm y.log").await;
-    assert!(warning.contains("any new name of \"x.log\""), "{warning}");
+    assert_eq!(warning.contains("any new name of \"x.log\""), cfg!(target_os = "linux"));
     tree.write("temporary", "1").await;
-    assert_eq!(tree.step("rm temporary").await.is_empty(), cfg!(target_os = "linux"));
+    assert_eq!(tree.step("rm temporary").await, "");
+    tree.write("draft", "1").await;
+    assert_eq!(tree.step("mv draft final; sed s/1/2/ final > x; mv x final").await, "");
+    assert_eq!(tree.changed(&first).await, ["final"]);
 }
 
 #[tokio::test]

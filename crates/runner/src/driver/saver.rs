@@ -23,12 +23,12 @@ pub(super) struct CheckpointSaver {
     /// Whether a call that is not in `waiting`, such as a client's, may have changed files since
     /// the last save. The next save must then scan the whole workspace.
     pub(super) has_unknown_changes: bool,
-    /// Whether a call has been saved, or a checkpoint was partial, since the last
-    /// [`Occasion::RunEnd`].
+    /// Whether a call has been saved, an errand has been reported or a checkpoint was partial,
+    /// since the last [`Occasion::RunEnd`].
     is_unsettled: bool,
     /// Whether an errand has run since the checkpointer last looked at every file. A hook's
-    /// changes, such as a formatter's, are the agent's, but they do not justify a save of their
-    /// own.
+    /// changes, such as a formatter's, are the agent's, and go in the next checkpoint or in the
+    /// closing one.
     pub(super) has_run_errand: bool,
     saving: JoinSet<(Box<dyn Checkpointer>, Saved)>,
 }
@@ -49,7 +49,7 @@ impl CheckpointSaver {
     /// Returns the save that must be made before the run ends or is suspended, if any.
     pub(super) fn closing_save(&self) -> Option<Occasion> {
         self.checkpointer.as_ref()?;
-        let settling = self.is_unsettled.then_some(Occasion::RunEnd);
+        let settling = (self.is_unsettled || self.has_run_errand).then_some(Occasion::RunEnd);
         if self.has_unknown_changes { Some(Occasion::Progress) } else { settling }
     }
 
@@ -79,6 +79,7 @@ impl CheckpointSaver {
         if let Some(checkpointer) = &mut self.checkpointer
             && mem::take(&mut self.has_run_errand)
         {
+            self.is_unsettled = true;
             checkpointer.note_hook_ended().await;
         }
     }
