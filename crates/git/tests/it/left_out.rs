@@ -186,7 +186,7 @@ async fn what_a_file_tool_wrote_is_saved_even_if_ignored_and_the_model_hears_of_
     tree.write("out/deep/review.md", "draft\n").await;
     tree.step(&format!("echo more >> out/deep/review.md; echo {SECRET} > key")).await;
     tree.step("rm -r out; git status; mkdir -p out/deep; echo new > out/deep/review.md").await;
-    assert_eq!(tree.told(), "");
+    assert!(tree.told().starts_with("These files cannot be saved"), "{}", tree.told());
 
     let fresh = world.checkout("fresh");
     // The first process dies between its restore and its first checkpoint.
