@@ -93,8 +93,15 @@ impl StoreUrl {
     /// Returns the store of a project that does not name one.
     pub(crate) fn default_for(project: &Path) -> Self {
         let outside_git = project.join(LOCAL_FOLDER).join("state.db");
-        let in_git =
-            Checkout::around(project).map(|it| it.common_dir.join("abide").join("state.db"));
+        let in_git_dir = |git_dir: &Path| git_dir.join("abide").join("state.db");
+        let checkout = Checkout::around(project);
+        // If an agent deletes `.git`, the store is restored there, in what is no repository.
+        let is_below_checkout =
+            |folder: &&Path| checkout.as_ref().is_none_or(|it| **folder != it.top);
+        let real = project.canonicalize().unwrap_or_else(|_| project.to_owned());
+        let folders = real.ancestors().take_while(is_below_checkout);
+        let restored = folders.map(|it| in_git_dir(&it.join(".git"))).find(|it| it.exists());
+        let in_git = restored.or_else(|| checkout.map(|it| in_git_dir(&it.common_dir)));
         // Keep using an existing store outside git if there is none inside. Otherwise, an agent
         // that ran `git init` would make the next command open a new, empty store.
         Self::Sqlite(
@@ -244,7 +251,8 @@ impl Stores {
         Ok(match &self.blobs {
             Some(blobs) => Arc::new(
                 ComposedLocalAgentStore::new(records, blobs.open().await?)
-                    .with_branches(matches!(self.records, StoreUrl::Jsonl(_))),
+                    .with_branches(matches!(self.records, StoreUrl::Jsonl(_)))
+                    .with_loss_check(blobs.path().is_some()),
             ),
             None => records,
         })

@@ -70,11 +70,26 @@ impl Engine {
         let read = || self.local.read().unwrap_or_else(PoisonError::into_inner);
         let mut is_retry = false;
         retrying(|| {
+            // Git may remove the directory, and owned trees are then restored from their mirrors.
+            // If the mirrors are gone too, continuing would silently start an empty store.
+            if !root.is_dir() && !read().is_intact() {
+                return Err(StoreError::unavailable(
+                    format!("cannot use the store {}", root.display()),
+                    "it was deleted or moved while in use: put it back, or its work may be repeated",
+                ));
+            }
             let needs_reopening =
                 |local: &Local| local.could_move(root) || (is_retry && !local.is_intact());
             if needs_reopening(&read()) {
                 let mut local = self.local.write().unwrap_or_else(PoisonError::into_inner);
                 if needs_reopening(&local) {
+                    if !local.is_intact() {
+                        tracing::warn!(
+                            "the locks of the store {} were deleted while in use, so its trees \
+                             have lost their owners",
+                            root.display()
+                        );
+                    }
                     local.reopen(root)?;
                 }
             }

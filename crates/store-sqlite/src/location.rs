@@ -5,23 +5,31 @@ use std::{
     fs::{self, DirBuilder, File},
     io::{self, ErrorKind},
     path::{Path, PathBuf},
-    sync::{Mutex, PoisonError},
+    sync::{Mutex, OnceLock, PoisonError},
 };
 
 use abide_store_api::{Result, StoreError};
 use rusqlite::ErrorCode;
 
-use crate::db::BUSY_TIMEOUT;
+use crate::{db::BUSY_TIMEOUT, recovery::OpenFiles};
 
 /// The canonical path of a database file. Because symbolic links are resolved, every process finds
 /// the same lock files.
 #[derive(Debug)]
-pub(crate) struct Location(PathBuf);
+pub(crate) struct Location {
+    path: PathBuf,
+    /// The files that the first connection opened.
+    pub(crate) opened: OnceLock<OpenFiles>,
+}
 
 impl Location {
+    fn new(path: PathBuf) -> Self {
+        Self { path, opened: OnceLock::new() }
+    }
+
     /// Finds the file at `path`, or creates it as an empty file along with any missing folders.
     pub(crate) fn prepare(path: &Path) -> Result<Self> {
-        let given = Self(path.to_owned());
+        let given = Self::new(path.to_owned());
         let real = find_or_create(path).map_err(|error| given.io_error(error))?;
         let metadata = fs::metadata(&real).map_err(|error| given.io_error(error))?;
         if metadata.is_dir() {
@@ -34,11 +42,11 @@ impl Location {
         if !metadata.is_file() || metadata.len() == 1 {
             return Err(given.not_a_store("it is not a SQLite database"));
         }
-        Ok(Self(real))
+        Ok(Self::new(real))
     }
 
     pub(crate) fn database(&self) -> &Path {
-        &self.0
+        &self.path
     }
 
     pub(crate) fn locks(&self) -> PathBuf {
@@ -47,7 +55,7 @@ impl Location {
 
     /// Returns the database's path with `suffix` appended.
     pub(crate) fn beside(&self, suffix: &str) -> PathBuf {
-        let mut path = self.0.clone().into_os_string();
+        let mut path = self.path.clone().into_os_string();
         path.push(suffix);
         path.into()
     }
@@ -145,7 +153,7 @@ impl Location {
 /// The path is quoted and escaped, so that a message always stays on one line.
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}", self.0)
+        write!(f, "{:?}", self.path)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Repairs and shrinks the file. Meanwhile, other connections can read but must wait to write.
 
-use std::{path::PathBuf, time::Duration};
+use std::{fs, path::PathBuf, time::Duration};
 
 use abide_store_api::{Damage, Repair, Result, StoreError, Timestamp};
 use rusqlite::{
@@ -39,7 +39,7 @@ pub(crate) fn reclaim(db: &Db) -> Result<()> {
 pub(crate) fn repair(db: &Db) -> Result<Vec<Repair>> {
     let found = check::all(db)?;
     let Some(first) = found.first() else { return Ok(Vec::new()) };
-    let backup = back_up(db)?;
+    let backup = back_up(db, "before-repair")?;
     let beyond_repair = |Damage { place, problem, .. }: &Damage| {
         let problem = format!(
             "{problem}, which cannot be repaired: {BEYOND_REPAIR} (the original file is saved as \
@@ -59,19 +59,20 @@ pub(crate) fn repair(db: &Db) -> Result<Vec<Repair>> {
     Ok(actions.into_iter().map(repair).collect())
 }
 
-/// Copies the store page by page, including any damaged pages.
-fn back_up(db: &Db) -> Result<PathBuf> {
-    let path = db.location.beside(&format!(".before-repair-{}", Timestamp::now().0));
+/// Copies the store page by page, including any damaged pages, to a file named after `purpose`.
+pub(crate) fn back_up(db: &Db, purpose: &str) -> Result<PathBuf> {
+    let path = db.location.beside(&format!(".{purpose}-{}", Timestamp::now().0));
     create_file(&path).map_err(|error| db.location.io_error(error))?;
     let step = db.with(|source| {
         let mut copy = Connection::open(&path)?;
         copy.pragma_update(None, "fullfsync", true)?;
         Backup::new(source, &mut copy)?.step(-1)
-    })?;
-    match step {
-        StepResult::Done => Ok(path),
-        _ => Err(db.location.unavailable("the store is too busy to back up: try again")),
+    });
+    if matches!(step, Ok(StepResult::Done)) {
+        return Ok(path);
     }
+    fs::remove_file(&path).ok();
+    step.and(Err(db.location.unavailable("the store is too busy to back up: try again")))
 }
 
 /// Rebuilds damaged indexes and deletes orphaned rows, and returns a description of each action.

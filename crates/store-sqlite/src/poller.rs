@@ -4,7 +4,7 @@ use std::{
     collections::HashMap,
     convert::Infallible,
     sync::{
-        Arc,
+        Arc, Mutex, MutexGuard, PoisonError,
         mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender},
     },
     time::{Duration, Instant},
@@ -27,6 +27,7 @@ const SLEEP_RATIO: u32 = 30;
 /// A handle to the poller thread. Dropping the handle stops the thread.
 #[derive(Debug)]
 pub(crate) struct Poller {
+    db: Arc<Mutex<Db>>,
     wake: SyncSender<()>,
     _stop: Sender<Infallible>,
     _thread: Worker,
@@ -36,9 +37,15 @@ impl Poller {
     pub(crate) fn start(location: &Arc<Location>, watchers: Arc<Watchers>) -> Result<Self> {
         let (wake, woken) = mpsc::sync_channel(1);
         let (stop, stopped) = mpsc::channel();
-        let poll = Poll { db: Db::open(location)?, watchers, version: None, seen: HashMap::new() };
+        let db = Arc::new(Mutex::new(Db::open(location)?));
+        let poll = Poll { db: db.clone(), watchers, version: None, seen: HashMap::new() };
         let thread = Worker::spawn("abide-poller", location, move || poll.run(&woken, &stopped))?;
-        Ok(Self { wake, _stop: stop, _thread: thread })
+        Ok(Self { db, wake, _stop: stop, _thread: thread })
+    }
+
+    /// Borrows the poller's connection. Polling pauses meanwhile.
+    pub(crate) fn db(&self) -> MutexGuard<'_, Db> {
+        self.db.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Starts polling, which continues until no watchers remain. Call this after the watcher has
@@ -50,7 +57,7 @@ impl Poller {
 }
 
 struct Poll {
-    db: Db,
+    db: Arc<Mutex<Db>>,
     watchers: Arc<Watchers>,
     /// SQLite's `data_version` at the last poll.
     version: Option<i64>,
@@ -80,14 +87,16 @@ impl Poll {
 
     /// Wakes the watchers that may be affected by commits since the last poll.
     fn poll(&mut self) -> Result<()> {
-        let version = self.db.value("PRAGMA data_version", [])?;
+        let db = self.db.lock().unwrap_or_else(PoisonError::into_inner);
+        db.location.verify()?;
+        let version = db.value("PRAGMA data_version", [])?;
         if version == self.version {
             return Ok(());
         }
         // List the topics after reading the version. A watcher that registers later sees these
         // commits in its own first check.
         let topics = self.watchers.watched();
-        self.seen = self.db.snapshot(|db| {
+        self.seen = db.snapshot(|db| {
             let mut seen = HashMap::with_capacity(topics.len());
             for topic in &topics {
                 if let Topic::Tree(tree) = topic {

@@ -28,6 +28,7 @@ impl Readers {
     ) -> Result<T> {
         let (location, idle) = (self.location.clone(), self.idle.clone());
         let work = move || {
+            location.verify()?;
             let spare = idle.lock().pop();
             let db = spare.map_or_else(|| Db::open(&location), Ok)?;
             let outcome = db.snapshot(read);

@@ -1,16 +1,25 @@
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use abide_store_api::{
     AgentQuery, AgentRecord, BlobId, BlobInfo, BlobQuery, Bytes, Change, Claim, Claimed, Commit,
     Damage, Entry, EntryQuery, Event, EventQuery, Lease, LocalAgentStore, Maintenance, Page,
     Receipt, Repair, Result, RunQuery, RunRecord, Stored, TreeId, TreeQuery, TreeRecord, Watch,
     async_trait,
-    backend::{Presence, Topic, Watchers, validate, validate_claim},
+    backend::{Topic, validate, validate_claim},
 };
 
 use crate::{
-    check, commit, db::Db, events, lease, location::Location, maintenance, poller::Poller, query,
-    readers::Readers, schema, worker::blocking, writer::Writer,
+    check, commit,
+    db::Db,
+    events,
+    handle::{Connections, Handle},
+    lease, maintenance, query,
+    recovery::is_displaced,
+    worker::blocking,
 };
 
 /// Only a commit changes a tree, and the poller detects commits, so this poll is only a fallback.
@@ -19,21 +28,20 @@ const TREE_POLL: Duration = Duration::from_secs(60);
 /// A queue also changes when time passes or an owner dies, and neither causes a wake-up.
 const QUEUE_POLL: Duration = Duration::from_millis(100);
 
+/// How long a watch waits before it restores displaced files. The command that removed them may
+/// still be running, and `rm -r` fails if files appear in a folder that it is removing.
+const RESTORE_DELAY: Duration = Duration::from_secs(1);
+
 /// A store in one SQLite file, which any number of handles and processes on a machine can share.
+///
+/// If the file is deleted or moved while the store is open, the store restores it at its path.
 ///
 /// Dropping the store waits for the commits that were already sent, closes the file, and ends the
 /// store's [`Tenure::Process`](abide_store_api::Tenure::Process) leases.
 #[derive(Debug)]
 pub struct SqliteLocalAgentStore {
-    location: Arc<Location>,
-    watchers: Arc<Watchers>,
-    // Fields are dropped in this order. The writer's connection closes last, so that it checkpoints
-    // the log into the file. `presence` follows it, so that leases outlast the commits made under
-    // them.
-    poller: Poller,
-    readers: Readers,
-    writer: Writer,
-    presence: Presence,
+    path: PathBuf,
+    handle: Arc<Handle>,
 }
 
 impl SqliteLocalAgentStore {
@@ -69,33 +77,25 @@ impl SqliteLocalAgentStore {
     /// [`Unavailable`]: abide_store_api::StoreError::Unavailable
     pub async fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref().to_owned();
-        blocking(move || {
-            let location = Arc::new(Location::prepare(&path)?);
-            let watchers = Arc::<Watchers>::default();
-            Ok(Self {
-                writer: Writer::start(schema::open(&location)?)?,
-                presence: Presence::announce(&location.locks())
-                    .map_err(|error| location.io_error(error))?,
-                poller: Poller::start(&location, watchers.clone())?,
-                readers: Readers::new(location.clone()),
-                watchers,
-                location,
-            })
-        })
-        .await
+        let handle = Arc::new(blocking(move || Handle::open(&path)).await?);
+        let path = handle.connections().location.database().to_owned();
+        Ok(Self { path, handle })
     }
 
     /// Returns the path of the database file, with symbolic links resolved.
     ///
     /// The store's other files have the same path with a suffix.
     pub fn path(&self) -> &Path {
-        self.location.database()
+        &self.path
     }
 
     /// Runs a long maintenance job on a dedicated connection.
     async fn maintain<T: Send + 'static>(&self, job: fn(&Db) -> Result<T>) -> Result<T> {
-        let location = self.location.clone();
-        blocking(move || job(&Db::open(&location)?)).await
+        let run = |connections: Arc<Connections>| {
+            let location = connections.location.clone();
+            blocking(move || location.verify().and_then(|()| job(&Db::open(&location)?)))
+        };
+        self.handle.run(run).await
     }
 }
 
@@ -104,70 +104,80 @@ impl LocalAgentStore for SqliteLocalAgentStore {
     async fn commit(&self, commit: Commit) -> Result<Receipt> {
         validate(&commit)?;
         let topics = topics(&commit);
-        let receipt = self.writer.write(move |db| commit::apply(db, &commit)).await?;
+        let receipt = self.handle.write(move |db| commit::apply(db, &commit)).await?;
         // If this future is dropped before this point, the poller wakes the watchers instead.
-        topics.iter().flatten().for_each(|topic| self.watchers.wake(topic));
+        topics.iter().flatten().for_each(|topic| self.handle.watchers.wake(topic));
         Ok(receipt)
     }
 
     async fn trees(&self, query: TreeQuery) -> Result<Page<TreeRecord>> {
-        self.readers.read(move |db| query::trees(db, &query)).await
+        self.handle.read(move |db| query::trees(db, &query)).await
     }
 
     async fn agents(&self, query: AgentQuery) -> Result<Page<Stored<AgentRecord>>> {
-        self.readers.read(move |db| query::agents(db, &query)).await
+        self.handle.read(move |db| query::agents(db, &query)).await
     }
 
     async fn runs(&self, query: RunQuery) -> Result<Page<Stored<RunRecord>>> {
-        self.readers.read(move |db| query::runs(db, &query)).await
+        self.handle.read(move |db| query::runs(db, &query)).await
     }
 
     async fn events(&self, query: EventQuery) -> Result<Page<Event>> {
-        self.readers.read(move |db| events::list(db, &query)).await
+        self.handle.read(move |db| events::list(db, &query)).await
     }
 
     async fn blobs(&self, query: BlobQuery) -> Result<Page<BlobInfo>> {
-        self.readers.read(move |db| query::blobs(db, &query)).await
+        self.handle.read(move |db| query::blobs(db, &query)).await
     }
 
     async fn blob(&self, tree: &TreeId, id: &BlobId) -> Result<Option<Bytes>> {
         let (tree, id) = (tree.clone(), id.clone());
-        self.readers.read(move |db| query::blob(db, &tree, &id)).await
+        self.handle.read(move |db| query::blob(db, &tree, &id)).await
     }
 
     async fn entries(&self, query: EntryQuery) -> Result<Page<Entry>> {
-        self.readers.read(move |db| query::entries(db, &query)).await
+        self.handle.read(move |db| query::entries(db, &query)).await
     }
 
     async fn claim(&self, claim: Claim) -> Result<Claimed> {
         validate_claim(&claim)?;
-        let presence = self.presence.id();
-        self.writer.write(move |db| lease::claim(db, &claim, presence)).await
+        let presence = self.handle.presence_id;
+        // If the lock files are gone with the database, every owner appears to be dead.
+        let claim =
+            move |db: &Db| db.location.verify().and_then(|()| lease::claim(db, &claim, presence));
+        self.handle.write(claim).await
     }
 
     async fn renew(&self, lease: &Lease) -> Result<()> {
         let lease = lease.clone();
-        self.writer.write(move |db| lease::renew(db, &lease)).await
+        self.handle.write(move |db| lease::renew(db, &lease)).await
     }
 
     async fn release(&self, lease: &Lease) -> Result<()> {
         let lease = lease.clone();
-        self.writer.write(move |db| lease::release(db, &lease)).await?;
-        self.watchers.wake(&Topic::Queues);
+        self.handle.write(move |db| lease::release(db, &lease)).await?;
+        self.handle.watchers.wake(&Topic::Queues);
         Ok(())
     }
 
     async fn watch(&self, watch: Watch) -> Result<()> {
         let poll = if matches!(watch, Watch::Tree(..)) { TREE_POLL } else { QUEUE_POLL };
-        let holds = || {
-            self.poller.wake();
+        let check = |connections: Arc<Connections>| {
             let watch = watch.clone();
-            self.readers.read(move |db| match watch {
-                Watch::Tree(tree, seen) => Ok(query::revision(db, &tree)? != seen),
-                Watch::Queue(queue) => Ok(lease::next_in_queue(db, &queue)?.is_some()),
-            })
+            async move {
+                connections.poller.wake();
+                let holds = connections.readers.read(move |db| match watch {
+                    Watch::Tree(tree, seen) => Ok(query::revision(db, &tree)? != seen),
+                    Watch::Queue(queue) => Ok(lease::next_in_queue(db, &queue)?.is_some()),
+                });
+                let holds = holds.await;
+                if is_displaced(&holds) {
+                    tokio::time::sleep(RESTORE_DELAY).await;
+                }
+                holds
+            }
         };
-        self.watchers.wait(Topic::from(&watch), poll, holds).await
+        self.handle.watchers.wait(Topic::from(&watch), poll, || self.handle.run(check)).await
     }
 }
 
@@ -186,7 +196,7 @@ impl Maintenance for SqliteLocalAgentStore {
     }
 
     async fn size_bytes(&self) -> Result<u64> {
-        let location = self.location.clone();
+        let location = self.handle.connections().location.clone();
         blocking(move || Ok(location.size_bytes("")? + location.size_bytes("-wal")?)).await
     }
 }

@@ -151,7 +151,7 @@ impl Batcher {
                 next = self.next_queued();
             }
         }
-        let committed = self.db.execute("COMMIT", []);
+        let committed = self.db.execute("COMMIT", []).and_then(|()| self.db.location.verify());
         self.db.roll_back();
         done.into_iter().for_each(|job| job.finish(committed.clone()));
     }

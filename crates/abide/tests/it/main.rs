@@ -26,6 +26,7 @@ mod jsonl;
 mod jsonl_git;
 mod limits;
 mod long_runs;
+mod lost_stores;
 mod maintenance;
 mod manual;
 mod mcp;

@@ -48,13 +48,18 @@ impl Presence {
         }
         let id = PresenceId::random();
         let path = dir.join(id.to_string());
-        // Lock the file before giving it its final name, so that no process can mistake it for the
-        // file of a dead handle.
-        let unnamed = path.with_extension("new");
-        let lock = File::create_new(&unnamed)?;
-        lock.lock()?;
-        fs::rename(&unnamed, &path)?;
-        Ok(Self { id, path, _lock: lock })
+        Ok(Self { id, _lock: create_locked(&path)?, path })
+    }
+
+    /// Creates and locks the file again, in case it was deleted or replaced. The id stays the same,
+    /// so the handle's leases are valid again unless they have been claimed.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the directory is missing, or if the file cannot be created, locked or renamed.
+    pub fn restore(&mut self) -> io::Result<()> {
+        self._lock = create_locked(&self.path)?;
+        Ok(())
     }
 
     /// Returns the id to store with a lease.
@@ -75,6 +80,16 @@ impl Presence {
             Ok(Err(TryLockError::Error(error))) | Err(error) => Err(error),
         }
     }
+}
+
+fn create_locked(path: &Path) -> io::Result<File> {
+    // Lock the file before giving it its final name, so that no process can mistake it for the file
+    // of a dead handle.
+    let unnamed = path.with_extension("new");
+    let lock = File::create(&unnamed)?;
+    lock.lock()?;
+    fs::rename(&unnamed, path)?;
+    Ok(lock)
 }
 
 impl Drop for Presence {

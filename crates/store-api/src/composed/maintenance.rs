@@ -91,7 +91,8 @@ impl<R: LocalAgentStore + ?Sized, B: LocalAgentStore + ?Sized> ComposedLocalAgen
                 let Some(bytes) = source.get(&hash).await? else { continue };
                 for tree in trees {
                     let tree_blobs = self.tree_blobs(&tree);
-                    let pin = tree_blobs.upload([(hash.clone(), bytes.clone())].into()).await?;
+                    let (pin, _) =
+                        tree_blobs.upload([(hash.clone(), bytes.clone())].into()).await?;
                     tree_blobs.unpin(pin).await?;
                     *copied_per_tree.entry(tree).or_default() += 1;
                 }

@@ -1,5 +1,6 @@
 //! A store that saves records in one backend and the bytes of blobs in another.
 
+mod loss;
 mod maintenance;
 mod pointer;
 mod tree_blobs;
@@ -14,11 +15,12 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::TryStreamExt;
 
-pub use self::{pointer::is_blob_pointer, tree_blobs::ORIGIN as BLOB_TREE_ORIGIN};
 use self::{
+    loss::OwnedTrees,
     pointer::{MAX_POINTER_BYTES, Pointer},
     tree_blobs::TreeBlobs,
 };
+pub use self::{pointer::is_blob_pointer, tree_blobs::ORIGIN as BLOB_TREE_ORIGIN};
 use crate::{
     AgentQuery, AgentRecord, BlobId, BlobInfo, BlobQuery, Change, Claim, Claimed, Commit, Entry,
     EntryQuery, Event, EventQuery, Lease, LocalAgentStore, Page, Receipt, Result, RunQuery,
@@ -52,12 +54,14 @@ pub struct ComposedLocalAgentStore<R: ?Sized = dyn LocalAgentStore, B: ?Sized = 
     records: Arc<R>,
     blobs: Arc<B>,
     has_branches: bool,
+    /// `None` if the blob store is not checked for losses.
+    owned: Option<OwnedTrees>,
 }
 
 impl<R: LocalAgentStore + ?Sized, B: LocalAgentStore + ?Sized> ComposedLocalAgentStore<R, B> {
     /// Composes two stores. The result implements [`Maintenance`](crate::Maintenance) if both do.
     pub fn new(records: Arc<R>, blobs: Arc<B>) -> Self {
-        Self { records, blobs, has_branches: false }
+        Self { records, blobs, has_branches: false, owned: Some(OwnedTrees::default()) }
     }
 
     /// Sets whether the record store may exist in several versions, like a directory tracked in
@@ -71,11 +75,24 @@ impl<R: LocalAgentStore + ?Sized, B: LocalAgentStore + ?Sized> ComposedLocalAgen
         Self { has_branches, ..self }
     }
 
+    /// Sets whether each commit by an owner first checks that the blob store has not lost the
+    /// tree's bytes, as it does if its directory is deleted. The default is `true`.
+    ///
+    /// The check is one small read of the blob store. Turn it off if that read is a round trip to
+    /// a server.
+    #[must_use]
+    pub fn with_loss_check(self, is_checked: bool) -> Self {
+        Self { owned: is_checked.then(OwnedTrees::default), ..self }
+    }
+
     fn tree_blobs(&self, tree: &TreeId) -> TreeBlobs<'_, B> {
         TreeBlobs::of(tree, &*self.blobs)
     }
 
     async fn commit_tree(&self, mut commit: TreeCommit) -> Result<Receipt> {
+        if commit.fence.is_some() {
+            self.check_for_loss(&commit.tree).await?;
+        }
         let mut uploads = BTreeMap::new();
         for change in &mut commit.changes {
             if let Change::PutBlob(_, bytes, _) = change {
@@ -88,7 +105,8 @@ impl<R: LocalAgentStore + ?Sized, B: LocalAgentStore + ?Sized> ComposedLocalAgen
             return self.records.commit(commit.into()).await;
         }
         let tree_blobs = self.tree_blobs(&commit.tree);
-        let pin = tree_blobs.upload(uploads).await?;
+        let (pin, uploads) = tree_blobs.upload(uploads).await?;
+        self.owned.iter().for_each(|owned| owned.note_upload(&commit.tree, uploads));
         let outcome = self.records.commit(commit.into()).await;
         // After `Unavailable` the commit may still be applied, so its bytes must stay pinned.
         if !matches!(outcome, Err(StoreError::Unavailable { .. })) {
@@ -104,6 +122,7 @@ impl<R: LocalAgentStore + ?Sized, B: LocalAgentStore + ?Sized> ComposedLocalAgen
             if self.has_branches { self.others_hashes(&tree).await? } else { HashSet::new() };
         let receipt = self.records.commit(commit.into()).await?;
         let in_use = async { Ok(&self.referenced_hashes(&tree).await? | &kept) };
+        self.owned.iter().for_each(|owned| owned.forget(&tree));
         // The commit has been applied, and `Unavailable` is the only error that allows for that. It
         // also prompts the caller to retry, which finishes deleting the bytes.
         self.tree_blobs(&tree).sweep(in_use).await.map_err(|cause| {
@@ -230,6 +249,7 @@ impl<R: LocalAgentStore + ?Sized, B: LocalAgentStore + ?Sized> LocalAgentStore
     }
 
     async fn release(&self, lease: &Lease) -> Result<()> {
+        self.owned.iter().for_each(|owned| owned.forget(&lease.tree));
         self.records.release(lease).await
     }
 

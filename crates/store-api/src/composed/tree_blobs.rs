@@ -18,7 +18,7 @@ use sha2::{Digest, Sha256};
 
 use crate::{
     AgentRecord, BlobId, Change, Claim, Claimed, CommitId, Expect, Json, LocalAgentStore, Result,
-    RunId, RunQuery, RunRecord, StoreError, StoreExt, Timestamp, TreeCommit, TreeId,
+    RunId, RunQuery, RunRecord, Seq, StoreError, StoreExt, Timestamp, TreeCommit, TreeId,
     limits::{MAX_CHANGES, RETRY_WINDOW},
 };
 
@@ -55,8 +55,14 @@ impl<'a, B: LocalAgentStore + ?Sized> TreeBlobs<'a, B> {
         self.store.all_blobs(self.id.clone()).map_ok(|blob| blob.id).try_collect().await
     }
 
-    /// Stores `blobs` by hash, and returns the pin that protects them from a sweep.
-    pub(super) async fn upload(&self, blobs: BTreeMap<BlobId, Bytes>) -> Result<RunId> {
+    /// Returns the blob tree's sequence number, which each upload advances.
+    pub(super) async fn uploads(&self) -> Result<Seq> {
+        Ok(self.store.tree(&self.id).await?.map_or(Seq::ZERO, |tree| tree.last_seq))
+    }
+
+    /// Stores `blobs` by hash. Returns the pin that protects them from a sweep, and the new value of
+    /// [`uploads`](Self::uploads).
+    pub(super) async fn upload(&self, blobs: BTreeMap<BlobId, Bytes>) -> Result<(RunId, Seq)> {
         let now = Timestamp::now();
         let root = AgentRecord {
             id: self.id.root(),
@@ -78,9 +84,8 @@ impl<'a, B: LocalAgentStore + ?Sized> TreeBlobs<'a, B> {
         let puts = blobs.into_iter().map(|(hash, bytes)| Change::PutBlob(hash, bytes, Expect::Any));
         let changes = [Change::PutAgent(root, Expect::Any), Change::PutRun(pin, Expect::Any)];
         let changes = changes.into_iter().chain(puts).collect();
-        self.commit_all(TreeCommit { skip: 1, ..TreeCommit::new(self.id.clone()) }, changes)
-            .await?;
-        Ok(pin_id)
+        let template = TreeCommit { skip: 1, ..TreeCommit::new(self.id.clone()) };
+        Ok((pin_id, self.commit_all(template, changes).await?))
     }
 
     pub(super) async fn unpin(&self, pin: RunId) -> Result<()> {
@@ -116,7 +121,7 @@ impl<'a, B: LocalAgentStore + ?Sized> TreeBlobs<'a, B> {
         let guarded = TreeCommit::new(self.id.clone()).fenced(lease.fence).after(head.last_seq);
         match self.commit_all(guarded, deletes).await {
             Err(StoreError::Conflict(_) | StoreError::LeaseLost(_)) => Ok(()),
-            outcome => outcome,
+            outcome => outcome.map(drop),
         }
     }
 
@@ -137,12 +142,16 @@ impl<'a, B: LocalAgentStore + ?Sized> TreeBlobs<'a, B> {
     }
 
     /// Commits `changes` in order, split across as many copies of `template` as the limit requires.
-    async fn commit_all(&self, template: TreeCommit, changes: Vec<Change>) -> Result<()> {
+    ///
+    /// Returns the sequence number after the last commit.
+    async fn commit_all(&self, template: TreeCommit, changes: Vec<Change>) -> Result<Seq> {
+        let mut last_seq = Seq::ZERO;
         for changes in changes.chunks(MAX_CHANGES) {
             let (id, changes) = (CommitId::random(), changes.to_vec());
-            self.store.commit(TreeCommit { id, changes, ..template.clone() }.into()).await?;
+            let commit = TreeCommit { id, changes, ..template.clone() };
+            last_seq = self.store.commit(commit.into()).await?.last_seq;
         }
-        Ok(())
+        Ok(last_seq)
     }
 }
 

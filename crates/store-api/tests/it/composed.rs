@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use abide_store_api::{conformance::Fixture, limits::MAX_CHANGES};
 
@@ -113,6 +113,29 @@ async fn missing_and_altered_bytes_are_reported_by_reads_and_by_check() {
         );
         let [damage] = &store.check().await.unwrap()[..] else { panic!("expected one problem") };
         assert!(damage.tree == Some(tree()) && damage.problem.contains(problem), "{damage:?}");
+    }
+}
+
+#[tokio::test]
+async fn an_owner_cannot_commit_once_its_bytes_are_lost() {
+    for is_in_use in [true, false] {
+        let pair = Pair::with_tree().await;
+        let store = pair.open().await;
+        let claim = Claim::new(ClaimTarget::Tree(tree()), "the test", Duration::from_secs(60));
+        let claimed = store.claim(claim).await.unwrap();
+        let Claimed::Granted(lease) = claimed else { panic!("{claimed:?}") };
+        let owners = async |change| store.commit(commit([change]).fenced(lease.fence).into()).await;
+        owners(blob("b", "abc")).await.unwrap();
+        if !is_in_use {
+            write(&store, [DeleteBlob("b".into())]).await;
+        }
+        pair.tamper(DeleteTree).await;
+
+        for change in [event("r", "key"), blob("c", "def")] {
+            let result = owners(change).await;
+            let is_refused = matches!(result, Err(StoreError::Unavailable { .. }));
+            assert!(if is_in_use { is_refused } else { result.is_ok() }, "{result:?}");
+        }
     }
 }
 

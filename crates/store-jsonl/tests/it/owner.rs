@@ -178,6 +178,25 @@ async fn an_owner_whose_lease_is_wiped_stops() {
 }
 
 #[tokio::test]
+async fn a_store_that_is_gone_with_its_mirrors_is_unavailable_until_it_is_back() {
+    let folder = Folder::plain();
+    let store = folder.open().await;
+    store.create("t", &["old"]).await;
+    let next = note("t", "next").fenced(store.own("t").await.fence);
+    let elsewhere = folder.root().join("elsewhere");
+    fs::rename(folder.store(), &elsewhere).unwrap();
+
+    let refusal = store.send(next.clone()).await.unwrap_err();
+    assert!(matches!(refusal, StoreError::Unavailable { .. }), "{refusal:?}");
+    assert!(refusal.to_string().contains("deleted or moved"), "{refusal}");
+    assert!(store.entries(Default::default()).await.is_err() && !folder.store().exists());
+
+    fs::rename(&elsewhere, folder.store()).unwrap();
+    store.send(next).await.unwrap();
+    assert_eq!(store.notes("t").await, ["old", "next"]);
+}
+
+#[tokio::test]
 async fn git_running_during_commits_loses_none() {
     for is_tracked in [false, true] {
         let (folder, store, lease) = owner(is_tracked).await;

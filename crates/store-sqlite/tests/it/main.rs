@@ -4,6 +4,7 @@
 
 mod child;
 mod conformance;
+mod displaced;
 mod files;
 mod journal;
 mod maintenance;

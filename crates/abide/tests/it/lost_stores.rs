@@ -1,0 +1,60 @@
+//! An agent that deletes the store that it is running on.
+
+use crate::{clones::*, support::*};
+
+/// Writes a file, runs its prompt as a command, and then runs one more command.
+fn vandal(request: &Request) -> Action {
+    match request.turns {
+        0 => shell("echo before >> $MARKS/ran; echo work > edited"),
+        1 => shell(request.prompt()),
+        2 => shell("echo after >> $MARKS/ran"),
+        _ => say("done"),
+    }
+}
+
+#[test]
+fn a_deleted_default_store_is_restored_and_its_key_repeats_nothing() {
+    for command in ["rm -rf .git && git init -q", "rm -rf .git", "mv .git ../moved"] {
+        let sandbox = repository(Store::Default, "checkpoints = false", vandal);
+        let run = || sandbox.abide(["run", command, "--key", "once"]).succeeds();
+        assert_contains(&run().stderr, "has been restored");
+        assert_eq!(run().stdout, "done\n");
+        assert_eq!(sandbox.marks("ran"), ["before", "after"], "{command}");
+        sandbox.check_store().succeeds();
+    }
+}
+
+#[test]
+fn a_store_that_cannot_be_restored_stops_the_run_before_its_next_effect() {
+    let flags = ["--store=jsonl:../gone", "--blobs=jsonl:../gone"];
+    let sandboxes = flags.map(|_| repository(Store::Sqlite, "", vandal));
+    let runs = sandboxes.iter().zip(flags).map(|(sandbox, flag)| {
+        (sandbox, sandbox.abide(["run", "rm -r ../gone", "--json", flag]).spawn())
+    });
+    for (sandbox, run) in runs.collect::<Vec<_>>() {
+        let result = run.exits(75).result();
+        assert_contains(&text(&result, "reason"), "gone: it was deleted or moved while in use");
+        assert_eq!((&result["cause"], &result["steps"]), (&json!("store"), &json!(2)));
+        assert_eq!(sandbox.marks("ran"), ["before"]);
+    }
+}
+
+#[test]
+fn a_deleted_sqlite_blob_store_is_restored() {
+    let mut sandbox = repository(Store::Jsonl, "", vandal);
+    sandbox.set("ABIDE_BLOBS", "sqlite:../blobs/blobs.db");
+    let run = sandbox.abide(["run", "rm -r ../blobs"]).succeeds();
+    assert_contains(&run.stderr, "has been restored");
+    sandbox.check_store().succeeds();
+}
+
+#[test]
+fn a_worker_continues_on_the_restored_store() {
+    let sandbox = repository(Store::Sqlite, "", vandal);
+    let _worker = sandbox.abide(["worker"]).spawn();
+    let submit = |command| sandbox.abide(["submit", command, "--wait"]).succeeds().stdout;
+    assert_eq!(submit("rm -r $MARKS/../store.db*"), "done\n");
+    assert_eq!(submit("true"), "done\n");
+    assert_eq!(sandbox.marks("ran"), ["before", "after", "before", "after"]);
+    assert_eq!(sandbox.agents().len(), 2);
+}
