@@ -5,7 +5,7 @@ use std::{io, time::Duration};
 use abide_core::Session;
 
 use crate::{
-    Capture, Exit, Pipes, Process, ProcessSpec, Supervised,
+    Capture, Exit, Pipes, Process, ProcessSpec, Supervised, file_limit,
     git::{self, Repo, Wrapper},
     registry, unblock,
 };
@@ -54,10 +54,14 @@ impl Launcher {
 
     /// Runs a process until it ends or `limit` passes, and captures both of its outputs together.
     ///
+    /// The process first [waits for room](file_limit::wait_for_room), which does not count towards
+    /// `limit`.
+    ///
     /// # Errors
     ///
     /// Fails as [`spawn`](Self::spawn) does. An unsuccessful exit is not an error.
     pub async fn run(&self, spec: ProcessSpec, limit: Duration) -> io::Result<Output> {
+        let _room = file_limit::wait_for_room().await;
         let (capture, pipe) = Capture::new(Capture::OUTPUT_BYTES)?;
         let process = self.spawn(spec.stdout(pipe.try_clone()?).stderr(pipe)).await?;
         let exit = process.finish(limit, capture.fill()).await?;
@@ -72,6 +76,7 @@ impl Launcher {
     /// Unless the process succeeds within `limit`, returns one line that describes the failure and
     /// quotes the end of its standard error, with secrets redacted.
     pub async fn stdout(&self, spec: ProcessSpec, limit: Duration) -> Result<String, String> {
+        let _room = file_limit::wait_for_room().await;
         let (child, pipes) = self.supervise(spec).await.map_err(|error| error.to_string())?;
         let output = child.output(pipes, limit, 1 << 20, &self.session.secrets).await?;
         Ok(String::from_utf8_lossy(&output).into_owned())

@@ -33,6 +33,7 @@
 compile_error!("abide needs a Unix system. On Windows, use WSL.");
 
 mod capture;
+pub mod file_limit;
 pub mod git;
 mod launcher;
 pub mod path;

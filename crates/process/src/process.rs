@@ -29,7 +29,7 @@ use tokio::{
 };
 
 use crate::{
-    registry,
+    file_limit, registry,
     sandbox::{self, Enclosure},
     unblock,
 };
@@ -101,7 +101,7 @@ impl Process {
         // leave the command running.
         let (mut watchdog, watchdog_pipe, entry) = unblock(move || start_watchdog(&tree)).await?;
 
-        let (command, enclosure) = match confined_to {
+        let (mut command, enclosure) = match confined_to {
             Some(session) => {
                 let (outer, enclosure) =
                     sandbox::enclose(&command, session, &entry.socket()).await?;
@@ -109,6 +109,7 @@ impl Process {
             }
             None => (command, None),
         };
+        file_limit::restore_in(&mut command);
         let mut command = Command::from(command);
         command.stdin(stdin).stdout(stdout).stderr(stderr);
         let pid_pipe = watchdog_pipe.try_clone()?;

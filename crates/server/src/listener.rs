@@ -25,19 +25,26 @@ const STOP_GRACE: Duration = Duration::from_secs(3);
 /// immediate retry would fail too.
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(1);
+/// The most connections that are refused concurrently. Each uses a file descriptor.
+const MAX_REFUSALS: usize = 32;
 
 pub(crate) async fn accept(server: &Server, listener: TcpListener, router: Router) {
     let options = server.options();
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(options.idle_timeout);
     let (graceful, mut connections) = (GracefulShutdown::new(), JoinSet::new());
+    let mut refusals = JoinSet::new();
 
     while let Some(accepted) = options.stopping.run_until_cancelled(listener.accept()).await {
         while connections.try_join_next().is_some() {}
         let socket = match accepted {
             Ok((socket, _)) if connections.len() < options.max_connections => socket,
             Ok((socket, _)) => {
-                tokio::spawn(timeout(REFUSAL_TIMEOUT, refuse(socket, options.max_connections)));
+                refusals.spawn(timeout(REFUSAL_TIMEOUT, refuse(socket, options.max_connections)));
+                while refusals.try_join_next().is_some() {}
+                if refusals.len() >= MAX_REFUSALS {
+                    refusals.join_next().await;
+                }
                 continue;
             }
             Err(error) => {

@@ -33,7 +33,7 @@ mod secret_file;
 mod workspace;
 
 pub use abide_git as checkpoint;
-pub use abide_process::sandbox;
+pub use abide_process::{file_limit, sandbox};
 pub use builtin::{BuiltinTools, Skill, Skills};
 #[cfg(feature = "mcp")]
 pub use custom::{CommandLine, CommandTool, CustomTool, CustomTools, InvalidTool};

@@ -14,6 +14,7 @@ mod crashes;
 mod cursor;
 mod env_files;
 mod evals;
+mod file_limits;
 mod fleets;
 mod formats;
 mod growth;

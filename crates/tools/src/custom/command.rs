@@ -142,6 +142,7 @@ impl Handler for CommandTool {
         context: ToolContext,
         timeout: Duration,
     ) -> Result<String, ToolError> {
+        let _room = abide_process::file_limit::wait_for_room().await;
         let spec = self.spec(&context)?.json_input(input.into()).await?;
         let (output, stdout) = Capture::new(Capture::OUTPUT_BYTES)?;
         let (errors, stderr) = Capture::new(Capture::STDERR_BYTES)?;

@@ -16,6 +16,7 @@ use crate::exit::{Exit, Failure};
 
 fn main() -> ExitCode {
     abide::tools::sandbox::forward_if_asked();
+    abide::tools::file_limit::raise();
     let cli = match usage::parse() {
         Ok(cli) => cli,
         Err(failure) => return failure.report().into(),

@@ -7,6 +7,7 @@ use abide::{
     hooks::Reach,
     host::{self, Host, HostConfig, StoreUrl, TOKEN_VARIABLE, Worker},
     server::{Server, ServerOptions, Token},
+    tools::file_limit,
 };
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
@@ -172,6 +173,8 @@ impl Access {
     fn server(&self, host: &Host, deployer: Option<Deployer>, stop: &CancellationToken) -> Server {
         let mut options = ServerOptions::new(host.options(), self.token.clone(), stop.clone());
         options.deployer = deployer;
+        // Refuse connections while the store and the tools still have files to work with.
+        options.max_connections = options.max_connections.min(file_limit::current() / 2);
         options.store_is_readable_files =
             matches!(host.current().context().stores.records, StoreUrl::Jsonl(_));
         Server::new(options)
