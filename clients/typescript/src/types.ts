@@ -21,6 +21,8 @@ export interface AgentInfo {
   readonly project: string;
   readonly createdAt: number;
   readonly updatedAt: number;
+  /** When workers will try the agent again, if one has postponed it. */
+  readonly retryAt?: number | null;
 }
 
 export interface Usage {

@@ -11,7 +11,10 @@ use crate::{
     driver::{Start, read_run},
     enqueue::{Runs, enqueue, new_root, unfinished},
     ids, load, prune,
-    queue::{self, Submission},
+    queue::{
+        Submission,
+        due::{self, Delay},
+    },
     records::{AgentRow, ORIGIN, RunRow},
     retry,
 };
@@ -216,25 +219,25 @@ impl Agent {
         if is_new || prompt.origin.is_some() {
             return Ok(self.submission(run, is_new));
         }
-        self.offer(run).await
+        self.offer(run, Delay::Keep).await
     }
 
     /// Puts the agent's unfinished runs in the workers' queue, and returns the last of them.
     ///
     /// If no run is unfinished, returns the run that ended last. Call this to continue a tree that
-    /// a limit has stopped.
+    /// a limit has stopped, or to retry a postponed tree now.
     ///
     /// # Errors
     ///
     /// Returns [`Error::Refused`] if the agent has had no prompt, and [`Error::Store`] if the store
     /// fails.
     pub async fn resubmit(&self) -> Result<Submission> {
-        self.offer(self.last_run().await?).await
+        self.offer(self.last_run().await?, Delay::End).await
     }
 
-    async fn offer(&self, run: RunRow) -> Result<Submission> {
+    async fn offer(&self, run: RunRow, delay: Delay) -> Result<Submission> {
         if run.status.is_unfinished() {
-            queue::offer(self.store(), &self.id.as_tree(), &self.options.project).await?;
+            due::offer(self.store(), &self.id.as_tree(), &self.options.project, delay).await?;
         }
         Ok(self.submission(run, false))
     }

@@ -16,6 +16,7 @@ use crate::{
     journal::{Event, EventBatch, Root, format},
     load,
     options::DEFAULT_LEASE,
+    queue::due,
     records::{AgentRow, RunRow},
     retry,
     update::Updates,
@@ -109,8 +110,8 @@ pub(crate) async fn append_without_lease(
 ) -> Result<bool> {
     let root = store.agent(&tree.root()).await?.ok_or_else(|| load::no_agent(&tree.root()))?;
     let (row, expect) = (&mut AgentRow::read(&root.record)?, Expect::Version(root.version));
-    let now = Timestamp::now();
-    let mut commit = TreeCommit::new(tree.clone()).with(Change::SetDue(Some(now)));
+    let (due_at, now) = (due::immediately(store, tree).await?, Timestamp::now());
+    let mut commit = TreeCommit::new(tree.clone()).with(Change::SetDue(Some(due_at)));
     let mut events = EventBatch::default();
     for Stored { record, version, .. } in runs {
         events.push(&record.id, now, event);

@@ -11,6 +11,7 @@ use crate::{
     journal::{Event, EventBatch, Request, Root, codec},
     load::no_agent,
     plan, prune,
+    queue::due,
     records::{AgentRow, RunRow},
     retry,
     safeguards::Safeguards,
@@ -72,7 +73,7 @@ pub(crate) async fn enqueue(
             None
         };
 
-        let now = Timestamp::now();
+        let (due, now) = (due::for_prompt(store, &agent).await?, Timestamp::now());
         agent.name_after(&text);
         (agent.updated_at, agent.body.turns) = (now, agent.body.turns.saturating_add(1));
         if was_idle {
@@ -91,9 +92,9 @@ pub(crate) async fn enqueue(
                 .filter(|it| runs == Runs::Here && **it != Safeguards::default()),
         };
         let run = RunRow::queued(run_id, id.clone(), &request, now);
-        let mut commit = TreeCommit::new(id.as_tree())
-            .with(Change::PutRun(run.record(), Expect::Absent))
-            .with(Change::SetDue(Some(now)));
+        let mut commit =
+            TreeCommit::new(id.as_tree()).with(Change::PutRun(run.record(), Expect::Absent));
+        commit.changes.extend(due);
         if runs == Runs::OnAWorker {
             commit.changes.push(Change::SetQueue(Some(options.project.clone())));
         } else if was_idle && stored.is_some() {

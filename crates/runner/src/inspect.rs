@@ -10,7 +10,7 @@ use std::{
 
 use abide_store_api::{
     AgentId, AgentQuery, EventRange, LocalAgentStore, RunId, RunQuery, Seq, StoreExt, Timestamp,
-    TreeId,
+    TreeId, TreeRecord,
 };
 use futures_util::TryStreamExt;
 use serde::Serialize;
@@ -26,6 +26,7 @@ use crate::{
     driver::read_run,
     journal::{ErrandResult, Event, codec},
     load::{self, load},
+    queue::due,
     records::{AgentRow, ORIGIN, RunRow},
     safeguards::Safeguards,
     state::Tree,
@@ -55,10 +56,13 @@ pub struct AgentSummary {
     pub holder: Option<String>,
     /// The run that determines the status.
     pub run_id: Option<RunId>,
+    /// When workers will try the agent's tree again, if one has postponed it.
+    pub retry_at: Option<Timestamp>,
 }
 
 impl AgentSummary {
-    fn new(row: AgentRow, holder: Option<String>) -> Self {
+    fn new(row: AgentRow, tree: Option<&TreeRecord>) -> Self {
+        let holder = tree.and_then(|tree| Some(tree.holder.as_ref()?.name.clone()));
         let is_orphan = row.status == Status::Running && holder.is_none();
         Self {
             agent_id: row.id,
@@ -70,6 +74,7 @@ impl AgentSummary {
             updated_at: row.updated_at,
             holder,
             run_id: row.body.run_id,
+            retry_at: tree.filter(|_| row.status.is_unfinished()).and_then(due::retry_at),
         }
     }
 }
@@ -91,15 +96,15 @@ async fn summarise(
     tree: &TreeId,
     mut row: AgentRow,
 ) -> Result<AgentSummary> {
-    let mut holder = None;
+    let mut record = None;
     if row.status.is_unfinished() {
-        holder = store.tree(tree).await?.and_then(|tree| tree.holder);
-        if holder.is_none() {
+        record = store.tree(tree).await?;
+        if record.as_ref().is_none_or(|tree| tree.holder.is_none()) {
             // The owner may have finished the run and exited since the record was read.
             row = load::agent(store, &row.id).await?.1;
         }
     }
-    Ok(AgentSummary::new(row, holder.map(|holder| holder.name)))
+    Ok(AgentSummary::new(row, record.as_ref()))
 }
 
 /// Returns the answer of an agent's current run, which is empty unless the run has finished.
@@ -241,7 +246,8 @@ pub struct Node {
 /// Fails like [`agent`].
 pub async fn tree(store: &dyn LocalAgentStore, top: &AgentId) -> Result<Vec<Node>> {
     let (id, _) = load::agent(store, top).await?;
-    let holder = store.tree(&id).await?.and_then(|tree| tree.holder).map(|holder| holder.name);
+    let record = store.tree(&id).await?;
+    let is_owned = record.as_ref().is_some_and(|tree| tree.holder.is_some());
     let mut children: HashMap<Option<AgentId>, Vec<AgentRow>> = HashMap::new();
     let mut agents = store.all_agents(AgentQuery { tree: Some(id.clone()), ..Default::default() });
     let mut root_status = Status::Idle;
@@ -266,7 +272,7 @@ pub async fn tree(store: &dyn LocalAgentStore, top: &AgentId) -> Result<Vec<Node
         pending.extend(below.into_iter().rev().map(|child| (child, depth + 1)));
 
         // A suspension is recorded only on the root.
-        if row.status == Status::Running && holder.is_none() && root_status.is_unfinished() {
+        if row.status == Status::Running && !is_owned && root_status.is_unfinished() {
             row.status = root_status;
         }
         let runs = runs.remove(&row.id).unwrap_or_default();
@@ -280,7 +286,7 @@ pub async fn tree(store: &dyn LocalAgentStore, top: &AgentId) -> Result<Vec<Node
             release: current.and_then(|run| run.body.release.clone()),
             left_out: current.map(|run| run.body.left_out.clone()).unwrap_or_default(),
             own: runs.iter().map(|run| run.body.own).sum(),
-            agent: AgentSummary::new(row, holder.clone()),
+            agent: AgentSummary::new(row, record.as_ref()),
         });
     }
     Ok(nodes)

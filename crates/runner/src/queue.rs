@@ -3,6 +3,7 @@
 //! There is no coordinator. A worker claims a tree that is due, and if the worker dies, another can
 //! claim the tree.
 
+pub(crate) mod due;
 mod follower;
 mod submission;
 
@@ -342,21 +343,4 @@ impl Assignment {
     pub async fn put_off_or_fail(self, reason: impl Into<String>) -> Result<()> {
         driver::put_off_or_give_up(&self.store, self.guard, reason.into()).await
     }
-}
-
-/// Puts a tree that has work left in `project`'s queue, and makes it due if it was parked.
-pub(crate) async fn offer(store: &dyn LocalAgentStore, id: &TreeId, project: &str) -> Result<()> {
-    format::check(store, id).await?;
-    let tree = store.tree(id).await?.ok_or_else(|| load::no_agent(&id.root()))?;
-    let mut commit = TreeCommit::new(tree.id);
-    if tree.queue.as_deref() != Some(project) {
-        commit.changes.push(Change::SetQueue(Some(project.to_owned())));
-    }
-    if tree.due_at.is_none() {
-        commit.changes.push(Change::SetDue(Some(Timestamp::now())));
-    }
-    if !commit.changes.is_empty() {
-        retry::commit(store, commit).await?;
-    }
-    Ok(())
 }

@@ -20,6 +20,7 @@ export interface Agent {
   status: Status;
   updatedAt: number;
   holder: string | null;
+  retryAt: number | null;
 }
 
 export interface Usage {

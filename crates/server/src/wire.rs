@@ -35,6 +35,8 @@ pub(crate) struct Agent {
     holder: Option<String>,
     /// The run that determines the agent's status: the first unfinished run, or else the latest.
     run_id: Option<String>,
+    /// When workers will try the agent's tree again, if one has postponed it.
+    retry_at: Option<i64>,
 }
 
 impl From<AgentSummary> for Agent {
@@ -49,6 +51,7 @@ impl From<AgentSummary> for Agent {
             updated_at: agent.updated_at.0,
             holder: agent.holder,
             run_id: agent.run_id.map(|id| id.to_string()),
+            retry_at: agent.retry_at.map(|at| at.0),
         }
     }
 }

@@ -54,6 +54,8 @@ class AgentInfo(Wire):
     project: str
     created_at: int
     updated_at: int
+    retry_at: int | None = None
+    """When workers will try the agent again, if one has postponed it."""
 
 
 class AgentPage(Wire):

@@ -14,6 +14,7 @@ mod long_runs;
 mod loops;
 mod newer_trees;
 mod outages;
+mod queue_order;
 mod read_ahead;
 mod recovery;
 mod resuming;

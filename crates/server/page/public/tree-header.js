@@ -4,7 +4,7 @@
 /** @import { Tree } from "./tree-view.js" */
 import * as api from "./api.js";
 import { h, setText, slot } from "./dom.js";
-import { counted } from "./format.js";
+import { clock, counted } from "./format.js";
 import { treeLink } from "./route.js";
 import { act, badge, errorLine } from "./widgets.js";
 
@@ -56,9 +56,10 @@ export function treeHeader(tree, onChanged) {
     cancel.hidden = !UNFINISHED.includes(tree.status);
     if ([resume, cancel].some((it) => it === focused && it.hidden)) heading.focus();
 
-    setNotice([tree.status, suspension, count, asking[0]], () => {
+    setNotice([tree.status, suspension, tree.retryAt, count, asking[0]], () => {
+      const retry = tree.retryAt ? ` (a worker will retry at ${clock(tree.retryAt)})` : "";
       const lines = [
-        tree.status === "suspended" && `Suspended: ${suspension}`,
+        tree.status === "suspended" && `Suspended: ${suspension}${retry}`,
         tree.status === "interrupted" && "The process that was running this tree has stopped.",
         asking[0] &&
           h(

@@ -19,7 +19,14 @@ import { transcriptPanel } from "./transcript.js";
 import { treeHeader } from "./tree-header.js";
 import { emptyState, errorLine } from "./widgets.js";
 
-/** @typedef {{ journal: Journal, timeline: TimelineModel, status: Status, isOwned: boolean }} Tree */
+/**
+ * @typedef {object} Tree
+ * @property {Journal} journal
+ * @property {TimelineModel} timeline
+ * @property {Status} status
+ * @property {boolean} isOwned
+ * @property {number | null} [retryAt]
+ */
 /** @typedef {{ element: HTMLElement, update?: () => void }} Panel */
 
 const TAB_LABELS = { transcript: "Transcript", timeline: "Timeline", changes: "Changes" };
@@ -77,13 +84,14 @@ export function treeView(route, signal) {
   let frame = 0;
 
   /** @param {Agent} agent */
-  function onAgent({ name, status, parentId, holder }) {
+  function onAgent({ name, status, parentId, holder, retryAt }) {
     // If the link names a subagent as the root, redirect to its parent.
     if (parentId) return location.replace(treeLink({ ...route, rootId: parentId }));
     journal.root.name = name || "Untitled";
     document.title = `${journal.root.name} · abide`;
     tree.status = status;
     tree.isOwned = holder !== null;
+    tree.retryAt = retryAt;
     loaded.agent = true;
     if (loaded.history) problem.clear();
     renderSoon();

@@ -142,6 +142,8 @@ pub(super) async fn get_tree(State(server): State<Server>, Ids(id): Ids) -> Resu
 }
 
 /// Queue an agent's unfinished runs for a worker
+///
+/// A tree that is waiting to be retried is tried now.
 #[utoipa::path(post, path = "/v1/agents/{id}/resume", params(("id" = String, Path)), responses((status = 200, description = "The agent", body = Agent)))]
 pub(super) async fn resume_agent(
     State(server): State<Server>,

@@ -55,9 +55,10 @@ pub(super) async fn ls(args: args::Ls) -> Result {
 
 fn row(root: AgentSummary, with_project: bool) -> [String; 5] {
     let project = if with_project { root.project } else { String::new() };
+    let retry = root.retry_at.map(|at| format!(" (retry {})", human::until(at)));
     [
         root.agent_id.to_string(),
-        root.status.to_string(),
+        format!("{}{}", root.status, retry.unwrap_or_default()),
         human::age(root.updated_at),
         project,
         root.name,

@@ -86,6 +86,7 @@ fn plain(nodes: &[Node], pending: &[Approval]) -> Vec<String> {
         lines.extend(top.release.iter().map(|release| format!("runs on {release}")));
         lines.extend(top.left_out.iter().map(|what| format!("not saved: {what}")));
         lines.extend(top.agent.holder.iter().map(|holder| format!("owned by {holder}")));
+        lines.extend(top.agent.retry_at.map(human::retry));
     }
     for Node { agent, reason, .. } in nodes {
         lines

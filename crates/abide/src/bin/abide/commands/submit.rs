@@ -7,7 +7,7 @@ use abide::{
     host::Submitted,
     journal::Event,
     queue::{Followed, Submission},
-    store::{Seq, StoreError},
+    store::{AgentId, LocalAgentStore, Seq, StoreError, StoreExt, Timestamp},
 };
 use serde_json::json;
 
@@ -15,7 +15,7 @@ use super::{outcome, run};
 use crate::{
     args,
     exit::{Exit, Result},
-    output::{self, json, note, progress::Progress},
+    output::{self, human, json, note, progress::Progress},
 };
 
 /// How long to wait before retrying an unavailable store.
@@ -39,7 +39,8 @@ pub(super) async fn submit(args: args::Submit) -> Result {
     let (id, status) = (submission.agent_id(), submission.status());
     if args.wait {
         note(format_args!("agent {id} is {status}"));
-        let outcome = wait(&submission, Progress::lines(store.clone(), location.json)).await?;
+        let progress = Progress::lines(store.clone(), location.json);
+        let outcome = wait(&submission, &*store, progress).await?;
         outcome::describe(location, &*store, &outcome).await?;
         let next_command = location.command(format_args!("submit --resume {id} --wait"));
         match outcome.status {
@@ -70,7 +71,11 @@ pub(super) async fn submit(args: args::Submit) -> Result {
 
 /// Shows a run's events as workers commit them, until the run ends or needs a person. Retries while
 /// the store is unavailable.
-async fn wait(submission: &Submission, mut progress: Progress) -> Result<Outcome> {
+async fn wait(
+    submission: &Submission,
+    store: &dyn LocalAgentStore,
+    mut progress: Progress,
+) -> Result<Outcome> {
     if !submission.status().is_unfinished() {
         return Ok(submission.outcome().await?);
     }
@@ -85,7 +90,8 @@ async fn wait(submission: &Submission, mut progress: Progress) -> Result<Outcome
                     if let Event::Suspended(why) = &record.event
                         && matches!(why.cause, SuspendCause::Settings | SuspendCause::Outage)
                     {
-                        tracing::warn!("a worker has postponed the run: {}", why.reason);
+                        let retry = retry_note(store, &record.agent).await;
+                        tracing::warn!("a worker has postponed the run: {}{retry}", why.reason);
                     }
                     progress.show(Update::Event(Box::new(record))).await;
                 }
@@ -100,4 +106,12 @@ async fn wait(submission: &Submission, mut progress: Progress) -> Result<Outcome
             Err(error) => return Err(error.into()),
         }
     }
+}
+
+/// Returns the end of a message about a postponed tree, which is empty if its delay has passed.
+async fn retry_note(store: &dyn LocalAgentStore, root: &AgentId) -> String {
+    // The worker may not have released the tree yet, so `AgentSummary::retry_at` may be unset.
+    let due_at = store.tree(&root.as_tree()).await.ok().flatten().and_then(|tree| tree.due_at);
+    let retry = due_at.filter(|at| *at > Timestamp::now()).map(human::retry);
+    retry.map(|retry| format!("; {retry}")).unwrap_or_default()
 }

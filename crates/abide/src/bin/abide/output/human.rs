@@ -24,10 +24,23 @@ pub(crate) fn outcome(outcome: &Outcome) -> String {
 
 /// Formats the time since `at`, such as `5m ago`.
 pub(crate) fn age(at: Timestamp) -> String {
-    let seconds = Timestamp::now().since(at).as_secs();
+    format!("{} ago", span(Timestamp::now().since(at).as_secs()))
+}
+
+/// Formats the time until `at`, such as `in 5m`.
+pub(crate) fn until(at: Timestamp) -> String {
+    format!("in {}", span(at.since(Timestamp::now()).as_secs() + 1))
+}
+
+/// Describes when a postponed tree is tried again.
+pub(crate) fn retry(at: Timestamp) -> String {
+    format!("a worker will retry it {}, at {}", until(at), time(at))
+}
+
+fn span(seconds: u64) -> String {
     let units = [(86_400, 'd'), (3_600, 'h'), (60, 'm')];
     let (size, unit) = units.into_iter().find(|(size, _)| seconds >= *size).unwrap_or((1, 's'));
-    format!("{}{unit} ago", seconds / size)
+    format!("{}{unit}", seconds / size)
 }
 
 /// Formats a time, such as `2026-01-31T09:30:00Z`.
