@@ -25,9 +25,9 @@ fn applied(sandbox: &Sandbox) -> String {
     printed_in(sandbox, &sandbox.project, script)
 }
 
-fn work(sandbox: &Sandbox, prompt: &str) {
+fn work(sandbox: &Sandbox, prompt: &str, code: i32) {
     sandbox.abide(["submit", "--key", "job", prompt]).succeeds();
-    sandbox.abide(["worker", "--drain", "--worktrees", "../checkouts"]).succeeds();
+    sandbox.abide(["worker", "--drain", "--worktrees", "../checkouts"]).exits(code);
 }
 
 #[test]
@@ -35,7 +35,7 @@ fn a_worker_saves_the_edit_and_its_result_names_the_folder_that_was_left_out() {
     let sandbox = scripted("max_checkpoint_mib = 1");
     let prompt = "mkdir -p venv/lib; for n in $(seq 30); do seq 20000 > venv/lib/$n; done\n\
                   seq 30000 > edited";
-    work(&sandbox, prompt);
+    work(&sandbox, prompt, 0);
 
     assert_eq!(applied(&sandbox), "edited");
     let gap = "\"venv\" (over the size limit)";
@@ -47,7 +47,7 @@ fn a_worker_saves_the_edit_and_its_result_names_the_folder_that_was_left_out() {
 #[test]
 fn a_worker_that_cannot_save_an_edit_fails_the_run_and_keeps_its_checkout() {
     let sandbox = scripted("max_checkpoint_mib = 1");
-    work(&sandbox, "seq 300000 > edited");
+    work(&sandbox, "seq 300000 > edited", 1);
     // Another worker cleans up after the first.
     sandbox.abide(["worker", "--drain", "--worktrees", "../checkouts"]).succeeds();
 
@@ -64,6 +64,7 @@ fn a_branch_that_a_workers_agent_left_is_applied() {
     work(
         &sandbox,
         "git checkout -qb fix; echo fixed > edited; git commit -qam Fix; git checkout -",
+        0,
     );
 
     let apply = sandbox.abide(["apply", "--key", "job", "--branch", "work"]).succeeds();

@@ -191,7 +191,7 @@ fn one_agent_has_the_main_checkout_until_it_ends_even_across_processes() {
     second.runs_until(|_| sandbox.agents().iter().all(|agent| !agent["holder"].is_null()));
     sandbox.mark("go");
     // The first agent is waiting for approval, with its work half done.
-    assert_contains(&second.exits(0).stderr, "is in use by agent");
+    assert_contains(&second.exits(75).stderr, "is in use by agent");
     first.exits(75);
     assert_eq!(sandbox.marks("in").len(), 1);
 
@@ -223,7 +223,7 @@ fn a_cancel_with_no_owner_is_reported_to_the_plugin_by_the_next_worker() {
         "worker has notified automation fix",
     );
     assert_eq!(sandbox.marks("calls"), ["started 1"]);
-    sandbox.abide(["worker", "--drain"]).succeeds();
+    sandbox.abide(["worker", "--drain"]).exits(1);
     assert_eq!(sandbox.marks("calls"), ["started 1", "finished 1"]);
     assert_eq!(sandbox.agents()[0]["status"], "cancelled");
     assert_eq!(in_clone(&sandbox, &format!("git show abide/fix/{id}:work")), "half\n");

@@ -108,7 +108,7 @@ fn a_tree_that_waits_for_approval_holds_no_worker_and_any_worker_continues_it(st
     sandbox.abide(["submit", "Other", "--wait"]).succeeds();
     first.signal(Signal::TERM);
     first.exits(0);
-    assert_eq!(drain(&sandbox), [] as [Value; 0]);
+    assert_eq!(sandbox.abide(DRAIN).args(["--json"]).exits(3).stdout, "");
 
     let _second = sandbox.abide(["worker"]).in_dir(clone(&sandbox, "machine", "")).spawn();
     sandbox.abide(["approve", &text(&sandbox.approvals()[0], "id")]).succeeds();
@@ -123,7 +123,7 @@ fn a_limit_waits_for_a_person(store: Store) {
     assert_contains(&stopped.stderr, "the limit is 2");
     worker.signal(Signal::TERM);
     worker.exits(0);
-    assert_eq!(drain(&sandbox), [] as [Value; 0]);
+    assert_eq!(sandbox.abide(DRAIN).args(["--json"]).exits(75).stdout, "");
     sandbox.abide(["resume", "--all"]).succeeds();
     assert_eq!(sandbox.requests().len(), 2);
 

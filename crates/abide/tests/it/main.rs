@@ -12,6 +12,7 @@ mod clones;
 mod commands;
 mod crashes;
 mod cursor;
+mod draining;
 mod env_files;
 mod evals;
 mod file_limits;

@@ -30,7 +30,7 @@ pub(crate) struct Worker {
     /// How many trees to run concurrently
     #[arg(long, value_name = "N", default_value = "4")]
     pub(crate) concurrency: NonZeroUsize,
-    /// Exit when no tree is ready to run
+    /// Exit when no tree is ready to run. The exit code is 0 only if every tree has finished
     #[arg(long)]
     pub(crate) drain: bool,
     #[command(flatten)]

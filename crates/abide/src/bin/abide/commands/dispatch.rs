@@ -3,19 +3,16 @@
 use std::num::NonZeroUsize;
 
 use abide::{
-    AgentOptions, Status,
     host::Intent,
     host::Observer,
-    inspect::{self, Filter},
-    store::{StoreExt, Timestamp},
+    store::Timestamp,
     triggers::{AutomationError, Automations, Found, Mode, Round},
 };
-use futures_util::StreamExt;
 use serde_json::json;
 
 use super::worker::{Audience, Reporter};
 use crate::{
-    args::{self, LocationArgs},
+    args,
     config::{host_on, load_project},
     exit::{Exit, Failure, Result},
     output::{self, human, json, note},
@@ -60,7 +57,7 @@ pub(super) async fn dispatch(args: args::Dispatch) -> Result {
         Err(_) => Exit::Finished,
     };
     let worked = reporter.exit(dispatched.map(drop));
-    Ok(polled.max(worked).max(report_unfinished(&args.location, &host.options()).await?))
+    Ok(polled.max(worked).max(reporter.report_left(&args.location, &host, &stop).await?))
 }
 
 async fn preview(automations: &Automations, json: bool) -> Result {
@@ -132,27 +129,4 @@ fn exit_of(rounds: &[Round]) -> Exit {
         if error.is_full_queue() { Exit::Suspended } else { Exit::Failed }
     };
     rounds.iter().flat_map(|round| &round.errors).map(exit).max().unwrap_or(Exit::Finished)
-}
-
-/// Reports the unfinished agents in the project's queue, and returns the exit status for them.
-async fn report_unfinished(location: &LocationArgs, options: &AgentOptions) -> Result {
-    let filter =
-        Filter::of_project(Some(options.project.clone())).with_statuses(Status::UNFINISHED);
-    let (store, mut exit) = (&*options.store, Exit::Finished);
-    let mut roots = inspect::roots(store, filter);
-    while let Some(root) = roots.next().await.transpose()? {
-        let id = &root.agent_id;
-        let tree = store.tree(&id.as_tree()).await?.filter(|tree| tree.queue.is_some());
-        let advice = match (tree.map(|tree| tree.due_at), root.status) {
-            (None, _) => continue,
-            (_, Status::Waiting) => format!("see {}", location.command("approvals")),
-            (Some(Some(_)), _) => "dispatch again later".to_owned(),
-            (Some(None), _) => {
-                format!("to resume: {}", location.command(format_args!("submit --resume {id}")))
-            }
-        };
-        note(format_args!("agent {id} is {}; {advice}", root.status));
-        exit = exit.max(root.status.into());
-    }
-    Ok(exit)
 }

@@ -10,6 +10,7 @@ mod files;
 mod github;
 mod info;
 mod init;
+mod leftovers;
 mod logs;
 mod ls;
 mod mcp;

@@ -1,6 +1,7 @@
 //! `worker`, and how the commands that have a worker report its progress.
 
 use std::{
+    collections::BTreeSet,
     num::NonZeroUsize,
     sync::{Arc, Mutex, PoisonError},
 };
@@ -15,7 +16,7 @@ use abide::{
 use futures_util::{StreamExt, stream::BoxStream};
 use tokio_util::sync::CancellationToken;
 
-use super::dispatch;
+use super::{dispatch, leftovers};
 use crate::{
     args,
     config::open_host,
@@ -30,9 +31,11 @@ pub(super) async fn worker(args: args::Worker) -> Result {
     args.hosting.apply(&mut config)?;
     args.location.context()?.stores.require_shared()?;
     let Some(host) = stop.run_until_cancelled(open_host(config)).await.transpose()? else {
-        return Ok(Exit::Finished);
+        return Ok(if args.drain { Exit::Suspended } else { Exit::Finished });
     };
-    let reporter = Reporter::new(&host, Audience::User { json: args.location.json });
+    let json = args.location.json;
+    let audience = if args.drain { Audience::Batch { json } } else { Audience::User { json } };
+    let reporter = Reporter::new(&host, audience);
     let worker = host.worker(reporter.options(args.concurrency, Some(args.checkouts), &stop))?;
 
     let project = host.current();
@@ -41,10 +44,16 @@ pub(super) async fn worker(args: args::Worker) -> Result {
     options.release.iter().for_each(|release| note(format_args!("starting on {release}")));
     drop(project);
 
-    let following = tokio::spawn(async move { host.follow_deployment().await });
+    let followed = host.clone();
+    let following = tokio::spawn(async move { followed.follow_deployment().await });
     let worked = if args.drain { worker.drain().await } else { worker.run().await };
     following.abort();
-    Ok(reporter.exit(worked))
+    let is_drained = args.drain && worked.is_ok();
+    let exit = reporter.exit(worked);
+    if !is_drained {
+        return Ok(exit);
+    }
+    Ok(exit.max(reporter.report_left(&args.location, &host, &stop).await?))
 }
 
 /// The reader of a worker's reports.
@@ -62,11 +71,14 @@ pub(super) struct Reporter {
     audience: Audience,
     store: Arc<dyn LocalAgentStore>,
     exit: Mutex<Exit>,
+    /// In a batch, the trees that this worker released unfinished.
+    unfinished: Mutex<BTreeSet<AgentId>>,
 }
 
 impl Reporter {
     pub(super) fn new(host: &Host, audience: Audience) -> Arc<Self> {
-        Arc::new(Self { audience, store: host.options().store, exit: Mutex::new(Exit::Finished) })
+        let (exit, unfinished) = (Mutex::new(Exit::Finished), Mutex::default());
+        Arc::new(Self { audience, store: host.options().store, exit, unfinished })
     }
 
     /// Returns the options of a worker that reports here. Without `checkouts`, it works in place.
@@ -89,6 +101,20 @@ impl Reporter {
     /// Prints the worker's own error, if it failed, and returns the exit status.
     pub(super) fn exit(&self, worked: abide::host::Result<()>) -> Exit {
         self.raise(worked.map_or_else(|error| Failure::from(error).report(), |()| Exit::Finished))
+    }
+
+    /// Reports the trees that a batch has left unfinished, and returns the exit status for them.
+    pub(super) async fn report_left(
+        &self,
+        location: &args::LocationArgs,
+        host: &Host,
+        stop: &CancellationToken,
+    ) -> Result {
+        if stop.is_cancelled() {
+            return Ok(Exit::Suspended);
+        }
+        let released = self.unfinished.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        leftovers::report(location, &host.options(), released).await
     }
 
     fn raise(&self, exit: Exit) -> Exit {
@@ -130,6 +156,13 @@ impl Observer for Reporter {
     }
 
     fn released(&self, root: &AgentId, ending: Ending) {
+        if matches!(self.audience, Audience::Batch { .. }) {
+            let mut unfinished = self.unfinished.lock().unwrap_or_else(PoisonError::into_inner);
+            match &ending {
+                Ending::Outcome(outcome) if outcome.cause.is_none() => unfinished.remove(root),
+                _ => unfinished.insert(root.clone()),
+            };
+        }
         self.raise(match ending {
             Ending::Outcome(outcome) => self.report(&outcome),
             Ending::Postponed(error) => {
