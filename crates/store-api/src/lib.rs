@@ -71,7 +71,7 @@ pub use async_trait::async_trait;
 pub use bytes::Bytes;
 
 pub use commit::{Change, Commit, EntryChange, EntryCommit, Expect, Receipt, TreeCommit};
-pub use composed::{BLOB_TREE_ORIGIN, ComposedLocalAgentStore, is_blob_pointer};
+pub use composed::{BLOB_TREE_ORIGIN, ComposedLocalAgentStore, has_blob_pointers, is_blob_pointer};
 pub use error::{Cause, Conflict, Result, StoreError, Subject};
 pub use ext::StoreExt;
 pub use id::{AgentId, BlobId, CommitId, Fence, Revision, RunId, Seq, TreeId};

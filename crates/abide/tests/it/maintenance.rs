@@ -157,11 +157,17 @@ fn blobs_can_be_stored_separately_from_the_history() {
     let from = sandbox.var("ABIDE_STORE");
     let copy = sandbox.abide(["store", "copy", from, &whole, "--from-blobs", &blobs]).succeeds();
     assert!(!copy.stderr.contains("--from-blobs"), "{}", copy.stderr);
-    let thin = sandbox.store_url(Store::Sqlite, "thin");
-    assert_contains(
-        &sandbox.abide(["store", "copy", from, &thin]).succeeds().stderr,
-        "--from-blobs",
-    );
+    let [inferred, thin] = ["inferred", "thin"].map(|name| sandbox.store_url(Store::Sqlite, name));
+    sandbox.abide(["store", "copy", from, &inferred]).succeeds();
+    let outside_the_project = |args: &[&str]| sandbox.abide(args).env("ABIDE_BLOBS", "");
+    outside_the_project(&["store", "check", "--store", &inferred]).succeeds();
+
+    // A copy that was asked for with only pointers does not make a later whole copy succeed.
+    for (flags, code) in [(&[][..], 1), (&["--pointers"], 0), (&[], 1)] {
+        let copy = outside_the_project(&["store", "copy", from, &thin]).args(flags).exits(code);
+        assert_eq!(copy.stdout.contains("--from-blobs"), code == 1, "{copy}");
+    }
+    sandbox.abide(["store", "check", "--store", &thin]).succeeds();
 
     assert_eq!(sandbox.abide(["resume"]).succeeds().stdout, "50000\n");
     sandbox.unset("ABIDE_BLOBS").set("ABIDE_STORE", whole);

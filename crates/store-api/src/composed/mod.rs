@@ -20,7 +20,10 @@ use self::{
     pointer::{MAX_POINTER_BYTES, Pointer},
     tree_blobs::TreeBlobs,
 };
-pub use self::{pointer::is_blob_pointer, tree_blobs::ORIGIN as BLOB_TREE_ORIGIN};
+pub use self::{
+    pointer::{has_blob_pointers, is_blob_pointer},
+    tree_blobs::ORIGIN as BLOB_TREE_ORIGIN,
+};
 use crate::{
     AgentQuery, AgentRecord, BlobId, BlobInfo, BlobQuery, Change, Claim, Claimed, Commit, Entry,
     EntryQuery, Event, EventQuery, Lease, LocalAgentStore, Page, Receipt, Result, RunQuery,

@@ -1,9 +1,10 @@
 //! The line of text that the record store contains in place of a blob.
 
 use bytes::Bytes;
+use futures_util::TryStreamExt;
 use sha2::{Digest, Sha256};
 
-use crate::{BlobId, Result, StoreError};
+use crate::{BlobId, LocalAgentStore, Result, StoreError, StoreExt, TreeId};
 
 const MAGIC: &str = "abide-blob ";
 const FORMAT: u32 = 1;
@@ -23,6 +24,23 @@ const INLINE_HASH_BYTES: usize = 64 << 10;
 /// [`ComposedLocalAgentStore`]: crate::ComposedLocalAgentStore
 pub fn is_blob_pointer(bytes: &[u8]) -> bool {
     !matches!(Pointer::decode(bytes), Ok(None))
+}
+
+/// Returns whether reading any blob of `tree` returns only a [pointer](is_blob_pointer).
+///
+/// # Errors
+///
+/// Fails if the store cannot be read.
+pub async fn has_blob_pointers(store: &dyn LocalAgentStore, tree: &TreeId) -> Result<bool> {
+    let mut blobs = store.all_blobs(tree.clone());
+    while let Some(blob) = blobs.try_next().await? {
+        if blob.size_bytes <= MAX_POINTER_BYTES
+            && store.blob(tree, &blob.id).await?.is_some_and(|bytes| is_blob_pointer(&bytes))
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -35,15 +35,19 @@ pub(crate) struct Copy {
     /// Copy only these agents' trees
     #[arg(value_name = "ID")]
     pub(crate) ids: Vec<String>,
-    /// The blob store of FROM, if it has a separate one
+    /// The blob store of FROM, if it has a separate one [default: the project's, if FROM is the
+    /// project's store]
     #[arg(long, value_name = "URL")]
     pub(crate) from_blobs: Option<String>,
-    /// The blob store of TO, if it should have a separate one
+    /// The blob store of TO, if it should have a separate one [default: the project's, if TO is the
+    /// project's store]
     #[arg(long, value_name = "URL")]
     pub(crate) to_blobs: Option<String>,
-    /// Print one JSON object per line
-    #[arg(long)]
-    pub(crate) json: bool,
+    /// Copy only the pointers to a separate blob store, which both stores will then need
+    #[arg(long, conflicts_with_all = ["from_blobs", "to_blobs"])]
+    pub(crate) pointers: bool,
+    #[command(flatten)]
+    pub(crate) location: LocationArgs,
 }
 
 #[derive(Args)]

@@ -9,6 +9,7 @@ use abide::{
     store::{
         LocalAgentStore, StoreError, StoreExt, TreeId, TreeQuery,
         copy::{Copied, Progress, Side, copy_entries, copy_tree},
+        has_blob_pointers,
     },
 };
 use futures_util::TryStreamExt;
@@ -25,8 +26,13 @@ use crate::{
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) async fn copy(args: args::Copy) -> Result {
-    let (from, to) = (stores(&args.from, &args.from_blobs)?, stores(&args.to, &args.to_blobs)?);
-    if from.records == to.records {
+    // The copy needs no project. Without its blob store, a tree that has pointers is refused.
+    let project = args.location.context().ok().filter(|_| !args.pointers);
+    let project = project.as_ref().map(|context| &context.stores);
+    let from = stores(&args.from, &args.from_blobs, project)?;
+    let to = stores(&args.to, &args.to_blobs, project)?;
+    let refuses_pointers = !args.pointers && from.urls().count() == 1;
+    if is_same(&from.records, &to.records) {
         return Err(Failure::usage("FROM and TO are the same store"));
     }
     let is_remote = from.urls().any(|url| matches!(url, StoreUrl::Remote(_)));
@@ -40,10 +46,10 @@ pub(super) async fn copy(args: args::Copy) -> Result {
     let mut copier = Copier {
         from: &*from,
         to: &*to,
-        json: args.json,
+        json: args.location.json,
         exit: Exit::Finished,
         trees: 0,
-        has_pointers: false,
+        refuses_pointers,
     };
     for tree in &chosen {
         copier.copy(tree).await?;
@@ -72,22 +78,28 @@ pub(super) async fn copy(args: args::Copy) -> Result {
             copier.exit = copier.exit.max(Exit::Failed);
         }
     }
-    if copier.has_pointers {
-        tracing::warn!(
-            "the source has a separate blob store, so the copy needs the same --blobs: \
-             see --from-blobs"
-        );
+    let trees = human::count(copier.trees, "tree");
+    match copier.exit {
+        Exit::Finished => note(format_args!("the destination now matches the source for {trees}")),
+        _ => note(format_args!("the copy is incomplete: it matches the source for only {trees}")),
     }
-    note(format_args!(
-        "the destination now matches the source for {}",
-        human::count(copier.trees, "tree")
-    ));
     Ok(copier.exit)
 }
 
-fn stores(records: &str, blobs: &Option<String>) -> Result<Stores> {
+/// Parses one end of the copy. If that end is the `project`'s store, its blobs are the project's.
+fn stores(records: &str, blobs: &Option<String>, project: Option<&Stores>) -> Result<Stores> {
     let parse = |url: &str| StoreUrl::parse(url, Path::new("."));
-    Ok(Stores::new(parse(records)?, blobs.as_deref().map(parse).transpose()?)?)
+    let (records, blobs) = (parse(records)?, blobs.as_deref().map(parse).transpose()?);
+    match project.filter(|project| blobs.is_none() && is_same(&project.records, &records)) {
+        Some(project) => Ok(project.clone()),
+        None => Ok(Stores::new(records, blobs)?),
+    }
+}
+
+/// Returns whether two URLs name one store, even through a symbolic link or `..`.
+fn is_same(a: &StoreUrl, b: &StoreUrl) -> bool {
+    let real = |url: &StoreUrl| url.path()?.canonicalize().ok();
+    a == b || real(a).is_some_and(|a| Some(a) == real(b))
 }
 
 struct Copier<'a> {
@@ -97,15 +109,14 @@ struct Copier<'a> {
     exit: Exit,
     /// How many trees are the same in both stores.
     trees: u64,
-    /// Whether any copied blob is only a pointer to another store.
-    has_pointers: bool,
+    /// Whether to fail a tree whose blobs are only pointers to another store.
+    refuses_pointers: bool,
 }
 
 impl Copier<'_> {
     async fn copy(&mut self, tree: &TreeId) -> Result<()> {
         let mut printed_at = Instant::now();
-        let on_progress = |Progress { events, bytes, pointers, .. }| {
-            self.has_pointers |= pointers > 0;
+        let on_progress = |Progress { events, bytes, .. }| {
             if printed_at.elapsed() >= PROGRESS_INTERVAL {
                 note(format_args!(
                     "{tree}: {}, {}",
@@ -119,6 +130,13 @@ impl Copier<'_> {
             matches!(copied, Copied::Created | Copied::Updated | Copied::Unchanged)
         };
         let copied = async {
+            if self.refuses_pointers && has_blob_pointers(self.from, tree).await? {
+                return Err(StoreError::Invalid(
+                    "its blobs are in a separate store: name that store with --from-blobs, or pass \
+                     --pointers"
+                        .to_owned(),
+                ));
+            }
             let copied = copy_tree(self.from, self.to, tree, on_progress).await?;
             if !is_in_sync(&copied) {
                 return Ok(copied);
