@@ -39,6 +39,7 @@ mod hooks;
 mod host;
 mod identity;
 mod loaded;
+mod lookup;
 mod mcp_secrets;
 mod reload;
 mod resolved;

@@ -149,6 +149,14 @@ impl Settings {
         let settings = load(&folder, &tools::names(&folder));
         folder.finish().map(|_| settings)
     }
+
+    /// Loads the settings that are valid, and uses the defaults for the others.
+    ///
+    /// Never run an agent with the result, because a safeguard may be among the invalid settings.
+    pub fn load_valid_part(dir: impl AsRef<Path>) -> Self {
+        let load = |folder: Folder| load(&folder, &tools::names(&folder));
+        Folder::open(dir.as_ref()).map(load).unwrap_or_default()
+    }
 }
 
 pub(crate) fn load(folder: &Folder, custom_tools: &[String]) -> Settings {

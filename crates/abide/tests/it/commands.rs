@@ -213,3 +213,34 @@ fn bash_completes_commands_and_flags() {
     assert_eq!(complete("abide resu"), "resume\n");
     assert_eq!(complete("abide store prune --older"), "--older-than\n");
 }
+
+#[test]
+fn an_agent_can_be_inspected_and_cancelled_despite_errors_in_the_settings() {
+    let sandbox = Sandbox::new(Store::Default, |_| say("unused"));
+    let settings = "name = 'app'\nstore = 'sqlite:own.db'\n";
+    sandbox.write("abide.toml", settings);
+    let id = sandbox.abide(["submit", "Go"]).succeeds().stdout.trim_end().to_owned();
+
+    sandbox.write("abide.toml", settings.replace("store", "stor"));
+    sandbox.abide(["cancel", &id]).is_refused("stor");
+    sandbox.write("abide.toml", format!("{settings}auto_reveiw = true"));
+    for command in ["show", "logs", "cancel"] {
+        assert_contains(&sandbox.abide([command, &id]).succeeds().stderr, "auto_reveiw");
+    }
+    sandbox.write("abide.toml", "name = ");
+    let shown = sandbox.abide(["show", &id, "--json", "--store", "sqlite:own.db"]).succeeds();
+    assert_eq!(shown.json()[0]["status"], "cancelled");
+}
+
+#[test]
+fn maintenance_prints_json_when_all_is_well() {
+    let sandbox = Sandbox::new(Store::Sqlite, |_| say("unused"));
+    assert_eq!(
+        sandbox.abide(["store", "migrate", "--json"]).succeeds().json()[0]["upToDate"],
+        true
+    );
+    for command in ["check", "repair"] {
+        let result = sandbox.abide(["store", command, "--json"]).succeeds().result();
+        assert_eq!((&result["healthy"], &result["damaged"]), (&json!(true), &json!(0)));
+    }
+}

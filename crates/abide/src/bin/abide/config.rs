@@ -4,6 +4,7 @@ use std::{env, path::Path, sync::Arc};
 
 use abide::{
     host::{Context, Host, HostConfig, Location, ResolvedProject},
+    inspect::Found,
     safeguards::Safeguard,
     store::LocalAgentStore,
 };
@@ -26,6 +27,14 @@ impl LocationArgs {
     /// Reads `abide.toml`, for a command that starts none of the project's code.
     pub(crate) fn context(&self) -> Result<Context> {
         Ok(Context::load(&self.resolve())?)
+    }
+
+    /// Finds the agent whose id starts with `prefix`, even if `abide.toml` has errors.
+    pub(crate) async fn locate(
+        &self,
+        prefix: &str,
+    ) -> Result<(Context, Arc<dyn LocalAgentStore>, Found)> {
+        Ok(Context::locate(&self.resolve(), prefix).await?)
     }
 
     /// Returns the configuration for a command that can start the project's code.

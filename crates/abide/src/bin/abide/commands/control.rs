@@ -21,8 +21,7 @@ const CANCEL_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub(super) async fn cancel(args: args::Cancel) -> Result {
     let location = &args.target.location;
-    let context = location.context()?;
-    let (store, found) = context.find(&args.target.id).await?;
+    let (context, store, found) = location.locate(&args.target.id).await?;
     let (id, by) = (&found.agent, user());
     let (store, hooks) =
         context.attach_hooks(location.config(&args.sandbox), store, &found.root).await?;

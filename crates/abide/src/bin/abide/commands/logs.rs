@@ -13,8 +13,7 @@ use crate::{
 };
 
 pub(super) async fn logs(args: args::Logs) -> Result {
-    let context = args.target.location.context()?;
-    let (store, found) = context.find(&args.target.id).await?;
+    let (_, store, found) = args.target.location.locate(&args.target.id).await?;
     // For a subagent, print only its own events and those of its descendants.
     let mut chosen = None;
     if found.agent != found.root {

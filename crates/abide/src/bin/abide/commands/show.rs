@@ -20,11 +20,18 @@ use crate::{
 const MAX_FENCED_BYTES: usize = 128 << 10;
 
 pub(super) async fn show(args: args::Show) -> Result {
-    let context = args.location.context()?;
-    let (store, found) = find(&context, args.id.as_deref(), args.key.as_deref()).await?;
-    if args.diff {
-        return files::diff(&store, &found.root, &files::workspace(&context, &args.clone)?).await;
-    }
+    let (store, found) = match &args.id {
+        Some(id) if !args.diff => args.location.locate(id).await.map(|it| (it.1, it.2))?,
+        id => {
+            let context = args.location.context()?;
+            let (store, found) = find(&context, id.as_deref(), args.key.as_deref()).await?;
+            if args.diff {
+                let workspace = files::workspace(&context, &args.clone)?;
+                return files::diff(&store, &found.root, &workspace).await;
+            }
+            (store, found)
+        }
+    };
     let nodes = inspect::tree(&*store, &found.agent).await?;
     if args.location.json {
         for node in &nodes {

@@ -73,6 +73,15 @@ async fn report(location: &LocationArgs, context: &Context, store: Arc<dyn Backe
         }
     }
     let url = &context.stores.records;
+    if location.json {
+        json::print(&serde_json::json!({
+            "type": "result",
+            "store": url.to_string(),
+            "healthy": damage.is_empty(),
+            "damaged": damage.len(),
+            "skipped": skipped,
+        }))?;
+    }
     if damage.is_empty() {
         match skipped {
             0 => note(format_args!("{url} is healthy")),

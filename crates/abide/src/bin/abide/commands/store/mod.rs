@@ -11,7 +11,7 @@ use abide::{host::StoreUrl, postgres::PostgresLocalAgentStore};
 use crate::{
     args::{LocationArgs, Store},
     exit::{Exit, Failure, Result},
-    output::note,
+    output::{json, note},
 };
 
 pub(super) async fn dispatch(command: Store) -> Result {
@@ -41,6 +41,11 @@ async fn migrate(location: &LocationArgs) -> Result {
     }
     // Opening an embedded store upgrades it.
     context.stores.open().await?;
-    context.stores.urls().for_each(|url| note(format_args!("{url} is up to date")));
+    for url in context.stores.urls() {
+        if location.json {
+            json::print(&serde_json::json!({"store": url.to_string(), "upToDate": true}))?;
+        }
+        note(format_args!("{url} is up to date"));
+    }
     Ok(Exit::Finished)
 }
