@@ -1,26 +1,37 @@
 //! Makes single attempts at HTTP requests, and classifies their failures.
 
-use std::{error::Error, fmt::Display, sync::Arc, time::Duration};
+use std::{
+    error::Error,
+    fmt::Display,
+    sync::{Arc, Mutex, PoisonError},
+    time::{Duration, SystemTime},
+};
 
-use abide_http::root_cause;
+use abide_http::{retry_after, root_cause};
 use abide_store_api::{Bytes, Result, StoreError, backend::Progress};
 use reqwest::{
     Body, Client, Response, StatusCode,
     header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue},
 };
 use serde::de::DeserializeOwned;
-use tokio::task::spawn_blocking;
+use tokio::{task::spawn_blocking, time::Instant};
 
 use super::{address::Address, upload::Upload};
 use crate::wire::{self, PROTOCOL, PROTOCOL_HEADER, Problem, path};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// The longest `Retry-After` that is honoured, so that one wrong header cannot silence a worker
+/// until it is restarted.
+const MAX_PAUSE: Duration = Duration::from_secs(600);
 
 /// The connections to one server.
 pub(super) struct Transport {
     http: Client,
     address: Address,
     timeout: Duration,
+    /// The time before which the server has asked not to be contacted. The pause applies to every
+    /// request, because callers have retry loops of their own.
+    paused_until: Mutex<Instant>,
 }
 
 /// Why an attempt failed.
@@ -50,7 +61,7 @@ impl Transport {
         let http = built
             .map_err(|error| StoreError::unavailable(&context, error))?
             .map_err(|error| StoreError::Invalid(format!("{context}: {}", root_cause(&error))))?;
-        Ok(Self { http, address, timeout })
+        Ok(Self { http, address, timeout, paused_until: Mutex::new(Instant::now()) })
     }
 
     pub(super) fn address(&self) -> &Address {
@@ -102,6 +113,13 @@ impl Transport {
         media_type: &'static str,
         body: Bytes,
     ) -> Result<Option<Bytes>, Failure> {
+        let pause = self.extend_pause(Duration::ZERO);
+        if !pause.is_zero() {
+            let seconds = pause.as_secs() + 1;
+            return Err(self
+                .unavailable(format!("it asked for a pause, which ends in {seconds} s"))
+                .into());
+        }
         let size_bytes = body.len() as u64;
         let progress = Arc::new(Progress::default());
         let upload = Upload::new(body, progress.clone());
@@ -110,6 +128,11 @@ impl Transport {
         let request = request.header(CONTENT_TYPE, HeaderValue::from_static(media_type));
         let mut reply =
             self.wait(&progress, limit, request.body(Body::wrap(upload)).send()).await?;
+        if matches!(reply.status(), StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE)
+            && let Some(pause) = retry_after(reply.headers(), SystemTime::now())
+        {
+            self.extend_pause(pause.min(MAX_PAUSE));
+        }
         self.check_reply(&reply, size_bytes)?;
 
         let mut content = Vec::new();
@@ -121,6 +144,14 @@ impl Transport {
             StatusCode::NO_CONTENT => Ok(None),
             _ => Err(Failure::Other(self.parse::<Problem>(&content)?.into())),
         }
+    }
+
+    /// Makes the pause last for at least `pause` from now, and returns how much of it is left.
+    fn extend_pause(&self, pause: Duration) -> Duration {
+        let mut until = self.paused_until.lock().unwrap_or_else(PoisonError::into_inner);
+        let now = Instant::now();
+        *until = (*until).max(now + pause);
+        *until - now
     }
 
     /// Checks that a reply came from the store's routes. The body of any other reply is never read

@@ -163,3 +163,30 @@ async fn a_stopping_server_ends_its_watches_and_still_commits() {
     store.commit(append("t", "last words")).await.unwrap();
     assert_eq!(store.tree(&"t".into()).await.unwrap().unwrap().last_seq.0, 1);
 }
+
+#[tokio::test]
+async fn no_request_is_sent_before_retry_after_has_passed() {
+    for (status, seconds) in [(429, 1), (503, 500)] {
+        let arrivals = Arc::new(Mutex::new(Vec::new()));
+        let log = arrivals.clone();
+        let limit = move |request: Request, next: Next| {
+            log.lock().unwrap().push(std::time::Instant::now());
+            let is_limited = log.lock().unwrap().len() == 2;
+            let refusal = (StatusCode::from_u16(status).unwrap(), [("retry-after", seconds)]);
+            async move { if is_limited { refusal.into_response() } else { next.run(request).await } }
+        };
+        let server = Server::behind(|routes| routes.layer(middleware::from_fn(limit))).await;
+
+        if seconds == 1 {
+            connect(server.port).await.tree(&"t".into()).await.unwrap();
+            let arrivals = arrivals.lock().unwrap();
+            assert!(arrivals.len() == 3 && arrivals[2] - arrivals[1] >= Duration::from_secs(1));
+        } else {
+            let store = connect_without_retries(server.port).await;
+            store.tree(&"t".into()).await.unwrap_err();
+            let error = store.commit(append("t", "later")).await.unwrap_err();
+            assert!(error.to_string().contains("asked for a pause"), "{error}");
+            assert_eq!(arrivals.lock().unwrap().len(), 2);
+        }
+    }
+}
