@@ -91,12 +91,43 @@ impl Update<'_> {
             // Preserve the owner. Only root may do so, and the error is ignored for other users.
             // Without this, every file that root edits would become root's.
             let _ = fchown(file, Some(before.uid()), Some(before.gid()));
+            if let Ok(old) = self.workspace.dir.open(&self.file.0) {
+                copy_attributes(&old.into_std(), file);
+            }
             file.set_permissions(PermissionsExt::from_mode(before.mode()))?;
         }
         file.write_all(content)?;
         file.sync_all()
     }
 }
+
+/// Copies the extended attributes that this process may read and set.
+///
+/// On Linux they include the access control list. Without that list, the file's group would get the
+/// permissions of the list's mask, which can be wider than its own.
+#[cfg(any(target_os = "linux", target_os = "macos"))]
+fn copy_attributes(from: &File, to: &File) {
+    use rustix::fs::{XattrFlags, fgetxattr, flistxattr, fsetxattr};
+
+    /// Linux's limit on the list of names, and on each value.
+    const MAX_BYTES: usize = 64 << 10;
+    /// These vouch for the old contents, and an ordinary write would invalidate them too.
+    const STALE: [&[u8]; 3] = [b"security.capability", b"security.ima", b"security.evm"];
+
+    let (mut names, mut value) = (vec![0; MAX_BYTES], vec![0; MAX_BYTES]);
+    let length = flistxattr(from, &mut names[..]).unwrap_or(0);
+    for name in names[..length].split(|byte| *byte == 0) {
+        if !name.is_empty()
+            && !STALE.contains(&name)
+            && let Ok(length) = fgetxattr(from, name, &mut value[..])
+        {
+            fsetxattr(to, name, &value[..length], XattrFlags::empty()).ok();
+        }
+    }
+}
+
+#[cfg(not(any(target_os = "linux", target_os = "macos")))]
+fn copy_attributes(_: &File, _: &File) {}
 
 /// Rejects a write that would put a redaction placeholder in place of a secret.
 ///

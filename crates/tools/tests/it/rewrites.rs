@@ -131,3 +131,18 @@ async fn a_secret_is_not_dropped_or_changed_unseen() {
         tools.ok("write", write(PEM)).await;
     }
 }
+
+#[tokio::test]
+async fn a_change_preserves_extended_attributes() {
+    use rustix::fs::{XattrFlags, getxattr, setxattr};
+
+    let (folder, tools) = builtin().await;
+    folder.put("f", "old");
+    setxattr(folder.path("f"), "user.note", b"kept", XattrFlags::empty()).unwrap();
+    for (tool, input) in [("edit", edit("old", "new")), ("write", write("newer"))] {
+        tools.ok(tool, input).await;
+        let mut value = [0; 4];
+        getxattr(folder.path("f"), "user.note", &mut value[..]).unwrap();
+        assert_eq!(&value, b"kept");
+    }
+}
