@@ -9,6 +9,7 @@ mod guard_jobs;
 mod jobs;
 mod journal_writer;
 mod lease;
+mod outcome;
 mod reply;
 mod resources;
 mod run_loop;
@@ -95,9 +96,10 @@ impl Driver {
                 }
             }
         };
+        let mut writer = None;
         let suspension = tokio::select! {
             suspension = overdue => suspension,
-            result = self.acquire_and_work(start) => match result {
+            result = self.acquire_and_work(start, &mut writer) => match result {
                 Err(error @ (Error::Owned { .. } | Error::Store(StoreError::LeaseLost(_)))) => {
                     Suspension::new(SuspendCause::Owned, error.to_string())
                 }
@@ -107,10 +109,15 @@ impl Driver {
                 result => return result,
             },
         };
-        Ok(Outcome::suspended(self.target, suspension))
+        Ok(self.interrupted(writer.as_ref(), suspension).await)
     }
 
-    async fn acquire_and_work(&self, start: Start) -> Result<Outcome> {
+    /// Works on the tree. Its state is left in `writer`, even if this future is dropped.
+    async fn acquire_and_work(
+        &self,
+        start: Start,
+        writer: &mut Option<JournalWriter>,
+    ) -> Result<Outcome> {
         let AgentOptions { store, lease, .. } = &*self.options;
         let switch_model = matches!(start, Start::SwitchModel);
         let (guard, is_assigned) = match start {
@@ -124,7 +131,7 @@ impl Driver {
                 }
             },
         };
-        let outcome = self.work(&guard, switch_model).await;
+        let outcome = self.work(&guard, writer, switch_model).await;
         match &outcome {
             Err(Error::Store(StoreError::LeaseLost(_) | StoreError::Unavailable { .. })) => {
                 guard.release().await;
@@ -139,10 +146,15 @@ impl Driver {
         outcome
     }
 
-    async fn work(&self, guard: &LeaseGuard, switch_model: bool) -> Result<Outcome> {
+    async fn work(
+        &self,
+        guard: &LeaseGuard,
+        writer: &mut Option<JournalWriter>,
+        switch_model: bool,
+    ) -> Result<Outcome> {
         let store = &self.options.store;
-        let writer =
-            JournalWriter::open(store.clone(), guard.lease.clone(), self.updates.clone()).await?;
+        let opening = JournalWriter::open(store.clone(), guard.lease.clone(), self.updates.clone());
+        let writer = writer.insert(opening.await?);
         let (seen, last_seq) = watch::channel(writer.seq);
         let mut watcher = JoinSet::new();
         watcher.spawn(watch_tree(
@@ -156,8 +168,8 @@ impl Driver {
         let (mut opened, mut is_continuing) = (None::<RunResources>, true);
         // `next_head` ends any cancelled runs. Resolve models and tools only after that, so that a
         // run can be cancelled even if its settings are wrong.
-        while let Some(head) = self.next_head(&mut owned.writer).await? {
-            self.require_errands(&owned.writer)?;
+        while let Some(head) = self.next_head(owned.writer).await? {
+            self.require_errands(owned.writer)?;
             let Guarded { options, changed } =
                 Guarded::decide(&self.options, &owned.writer.tree, mem::take(&mut is_continuing))?;
             self.stop.update_time_limit(&owned.writer.tree, options.limits.timeout);
@@ -188,7 +200,7 @@ impl Driver {
                     }
                 },
             };
-            let suspension = match record_claim(&mut owned.writer, changed) {
+            let suspension = match record_claim(owned.writer, changed) {
                 Some(crash_loop) => Some(crash_loop),
                 None => run_loop::work(self, resources, &mut owned, &head).await?,
             };
@@ -215,11 +227,11 @@ impl Driver {
                 // be the answer that the run is waiting for, or a cancellation, so loop again.
                 let had_conflict = owned.writer.sync().await?;
                 if !had_conflict || suspension.cause == SuspendCause::CrashLoop {
-                    return Ok(self.suspended(&owned.writer, suspension));
+                    return Ok(self.suspended(owned.writer, suspension));
                 }
             }
         }
-        self.ended(&owned.writer).await
+        self.ended(owned.writer).await
     }
 
     fn require_errands(&self, writer: &JournalWriter) -> Result<()> {
@@ -255,7 +267,7 @@ impl Driver {
             Ok(Ok(saver)) => owned.saver = saver,
             Ok(Err(outage)) => return Ok(Err(outage)),
             Err(Error::Settings(reason)) => {
-                let has_given_up = give_up::stage(&mut owned.writer, &reason);
+                let has_given_up = give_up::stage(owned.writer, &reason);
                 return if has_given_up { Ok(Ok(resources)) } else { Err(Error::Settings(reason)) };
             }
             Err(error) => return Err(error),
@@ -281,26 +293,7 @@ impl Driver {
             owned.writer.stage(head, Event::Suspended(suspension.clone()));
             owned.writer.sync().await?;
         }
-        Ok(self.suspended(&owned.writer, suspension))
-    }
-
-    async fn ended(&self, writer: &JournalWriter) -> Result<Outcome> {
-        let store = &*self.options.store;
-        match writer.tree.run(&self.target.id) {
-            Some(run) => Ok(Outcome::of(RunRow::of(run), run.final_answer().to_owned())),
-            None => {
-                Outcome::stored(store, &self.tree, read_run(store, &self.target.id).await?).await
-            }
-        }
-    }
-
-    fn suspended(&self, writer: &JournalWriter, suspension: Suspension) -> Outcome {
-        let tree = &writer.tree;
-        let mut row = tree.run(&self.target.id).map_or_else(|| self.target.clone(), RunRow::of);
-        if tree.is_head(&row.id) {
-            row.body.total = tree.total();
-        }
-        Outcome::suspended(row, suspension)
+        Ok(self.suspended(owned.writer, suspension))
     }
 }
 

@@ -43,7 +43,7 @@ const QUICK: Duration = Duration::from_millis(2);
 /// The state that an owner keeps from one root run to the next.
 pub(super) struct OwnedTree<'a> {
     pub(super) guard: &'a LeaseGuard,
-    pub(super) writer: JournalWriter,
+    pub(super) writer: &'a mut JournalWriter,
     pub(super) saver: Option<CheckpointSaver>,
     /// The tree's last sequence number, as the watcher last saw it.
     pub(super) last_seq: watch::Receiver<Seq>,

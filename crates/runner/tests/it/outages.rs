@@ -117,7 +117,10 @@ async fn a_store_outage_of_under_fifteen_seconds_is_retried_and_a_longer_one_sus
         let (run, prompt) = mid_write(&rig).await;
         rig.wire.go_down(outage);
         rig.unblock_all();
-        assert_eq!(run.wait().await.unwrap().cause, cause);
+        let outcome = run.wait().await.unwrap();
+        assert_eq!(outcome.cause, cause);
+        let steps = if cause.is_some() { 1 } else { 2 };
+        assert_eq!((outcome.tree.steps, outcome.tree.usage.total_tokens()), (steps, 10 * steps));
         wait_until_idle().await;
         answer(&rig.options(), &prompt).await;
         assert_eq!(rig.ran(), ["a", "b"]);
@@ -150,7 +153,7 @@ async fn a_second_process_is_told_who_owns_the_tree_and_disturbs_nothing() {
     let rig = Rig::new();
     let (first, prompt) = mid_write(&rig).await;
     let second = run(&rig.options(), &prompt).await;
-    assert_eq!(second.cause, Some(SuspendCause::Owned));
+    assert_eq!((second.cause, second.tree.steps), (Some(SuspendCause::Owned), 1));
     assert!(second.reason.unwrap().contains(&std::process::id().to_string()));
     assert!(matches!(control::remove(&rig.store, &rig.root()).await, Err(Error::Owned { .. })));
     rig.unblock_all();
