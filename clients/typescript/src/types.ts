@@ -93,6 +93,7 @@ type Payload =
   | { type: "replyDiscarded"; cause: string; reason: string }
   | { type: "requestAdapted" | "reasoningDropped"; reason: string }
   | { type: "loopNoticed"; text: string }
+  | { type: "toolsChanged"; tools: readonly { readonly name: string }[] }
   | { type: "errandStarted" | "errandPutOff" | "errandFinished" | "runStalled" | "runConcluded" }
   | { type: "callTaken" | "callReturned" | "guardsAnswered" | "callRan" };
 

@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{CallId, PathRules, Secrets, ToolOutput, WrittenFiles, sandbox::Sandbox};
+use crate::{CallId, OpenToolset, PathRules, Secrets, ToolOutput, WrittenFiles, sandbox::Sandbox};
 
 /// A tool that an agent can call.
 ///
@@ -59,7 +59,8 @@ pub trait Tool: Send + Sync + 'static {
     /// # Errors
     ///
     /// An error or a panic is sent to the model as an error result. Return [`InvalidArguments`] if
-    /// the tool rejects `input`.
+    /// the tool rejects `input`, and [`ToolUnavailable`](crate::ToolUnavailable) if the run should
+    /// be suspended until the tool works again.
     async fn call(
         &self,
         input: Map<String, Value>,
@@ -80,6 +81,19 @@ pub trait Toolset: Send + Sync + 'static {
     ///
     /// An error prevents the run from starting or resuming.
     async fn open(&self, session: &Session) -> Result<Vec<Arc<dyn Tool>>, ToolError>;
+
+    /// Opens the toolset as [`open`](Self::open) does, and returns a handle to it.
+    ///
+    /// This is the method that the runner calls. Override it if the toolset has instructions, has
+    /// tools that change, or needs time to shut down. A toolset that wraps another should forward
+    /// it.
+    ///
+    /// # Errors
+    ///
+    /// Fails as `open` does.
+    async fn connect(&self, session: &Session) -> Result<Box<dyn OpenToolset>, ToolError> {
+        Ok(Box::new(self.open(session).await?))
+    }
 }
 
 /// A fixed list of tools that need no setup.

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use abide_project::evals::Case;
 use abide_runner::{
-    Effect, InvalidArguments, Session, Tool, ToolContext, ToolError, ToolOrigin, ToolOutput,
-    ToolSpec, Toolset, async_trait,
+    Effect, InvalidArguments, OpenToolset, Session, Tool, ToolContext, ToolError, ToolOrigin,
+    ToolOutput, ToolSpec, Toolset, async_trait,
 };
 use jsonschema::Validator;
 use serde_json::{Map, Value};
@@ -37,8 +37,42 @@ pub(crate) struct StandIns {
 #[async_trait]
 impl Toolset for StandIns {
     async fn open(&self, session: &Session) -> Result<Vec<Arc<dyn Tool>>, ToolError> {
-        let tools = self.tools.open(session).await?;
-        Ok(tools.into_iter().map(|tool| StandInTool::of(tool, &self.case)).collect())
+        Ok(self.connect(session).await?.tools())
+    }
+
+    async fn connect(&self, session: &Session) -> Result<Box<dyn OpenToolset>, ToolError> {
+        let real = self.tools.connect(session).await?;
+        Ok(Box::new(OpenStandIns { real, case: self.case.clone() }))
+    }
+}
+
+struct OpenStandIns {
+    real: Box<dyn OpenToolset>,
+    case: Arc<Case>,
+}
+
+impl OpenStandIns {
+    fn wrap(&self, tools: Vec<Arc<dyn Tool>>) -> Vec<Arc<dyn Tool>> {
+        tools.into_iter().map(|tool| StandInTool::of(tool, &self.case)).collect()
+    }
+}
+
+#[async_trait]
+impl OpenToolset for OpenStandIns {
+    fn tools(&self) -> Vec<Arc<dyn Tool>> {
+        self.wrap(self.real.tools())
+    }
+
+    fn instructions(&self) -> Option<String> {
+        self.real.instructions()
+    }
+
+    fn take_changed(&self) -> Vec<Arc<dyn Tool>> {
+        self.wrap(self.real.take_changed())
+    }
+
+    async fn close(&self) {
+        self.real.close().await;
     }
 }
 

@@ -12,7 +12,7 @@ use abide_store_api::MemoryLocalAgentStore;
 use abide_tools::{
     BuiltinTools, CommandLine, CommandTool, CustomTools, McpServer, McpTransport, Skill, Skills,
 };
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
 use serde_json::{Map, Value};
 
 use crate::{Error, ResolvedProject, Result};
@@ -30,7 +30,16 @@ impl ResolvedProject {
     /// guard fails.
     pub async fn call_tool(mut self, name: &str, input: Map<String, Value>) -> Result<ToolResult> {
         keep_servers_for(name, &mut self.project.mcp_servers);
-        let (options, tools) = self.open_tools().await?;
+        self.with_tools(|options, tools| self.call_one(options, tools, name, input)).await?
+    }
+
+    async fn call_one(
+        &self,
+        options: AgentOptions,
+        tools: Vec<Arc<dyn Tool>>,
+        name: &str,
+        input: Map<String, Value>,
+    ) -> Result<ToolResult> {
         let Some(tool) = tools.iter().find(|tool| tool.spec().name == name) else {
             let mut known: Vec<_> = tools.iter().map(|tool| tool.spec().name.as_str()).collect();
             known.sort_unstable();
@@ -80,14 +89,25 @@ impl ResolvedProject {
         Ok(result(id.clone(), output))
     }
 
-    /// Opens the tools that an agent would have, which starts the MCP servers.
+    /// Lists the tools that an agent would have, which starts and stops the MCP servers.
     pub(crate) async fn open_tools(&self) -> Result<(AgentOptions, Vec<Arc<dyn Tool>>)> {
+        self.with_tools(|options, tools| std::future::ready((options, tools))).await
+    }
+
+    /// Runs `work` while the tools are open, and then lets them shut down.
+    async fn with_tools<F: Future>(
+        &self,
+        work: impl FnOnce(AgentOptions, Vec<Arc<dyn Tool>>) -> F,
+    ) -> Result<F::Output> {
         let options = self.options(Arc::new(MemoryLocalAgentStore::new()))?;
         let session = self.session(&options.workspace);
         let toolsets = options.toolsets.iter().chain(&options.custom_tools);
-        let opened = try_join_all(toolsets.map(|toolset| toolset.open(&session))).await;
+        let opened = try_join_all(toolsets.map(|toolset| toolset.connect(&session))).await;
         let opened = opened.map_err(|it| Error::settings(self.secrets.redact(&it.to_string())))?;
-        Ok((options, opened.into_iter().flatten().collect()))
+        let tools = opened.iter().flat_map(|toolset| toolset.tools()).collect();
+        let output = work(options, tools).await;
+        join_all(opened.iter().map(|toolset| toolset.close())).await;
+        Ok(output)
     }
 
     pub(crate) fn add_tools(&self, mut options: AgentOptions) -> Result<AgentOptions> {

@@ -136,6 +136,17 @@ impl Process {
         })
     }
 
+    /// Returns the command's process group. The id stays valid while [`finish`](Self::finish) polls
+    /// its `pipes`.
+    pub(crate) fn group(&self) -> Pid {
+        self.pid
+    }
+
+    /// Returns the lock that tells the tree's next owner not to wait for the command.
+    pub(crate) fn owner_lock(&self) -> io::Result<Option<fs::File>> {
+        self.running.as_ref().map(|running| running.entry.owner_lock()).transpose()
+    }
+
     /// Waits for the command itself to exit, without reaping it. Its descendants may still be
     /// running.
     async fn exited(&self) -> io::Result<Exit> {

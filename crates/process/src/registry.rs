@@ -68,6 +68,11 @@ impl Entry {
         }
     }
 
+    /// Returns another handle to the `.owner` lock. Unlocking it marks the command as being killed.
+    pub(super) fn owner_lock(&self) -> io::Result<File> {
+        self.lock.try_clone()
+    }
+
     /// Returns the entry's files, in the order in which they must be removed.
     pub(super) fn files(&self) -> [PathBuf; 3] {
         files(&self.path)

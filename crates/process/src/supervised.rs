@@ -1,15 +1,23 @@
 //! Long-lived processes that communicate over pipes, such as plugins and MCP servers.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{fs::File, io, sync::Arc, time::Duration};
 
 use abide_core::Secrets;
-use tokio::{io::AsyncReadExt, net::unix::pipe, sync::SetOnce, time::timeout};
+use rustix::process::{Signal, kill_process_group};
+use tokio::{
+    io::AsyncReadExt,
+    net::unix::pipe,
+    sync::{Notify, SetOnce},
+    time::timeout,
+};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{Capture, Exit, Process, ProcessSpec};
 
 /// The number of bytes that a message quotes from the end of standard error.
 const QUOTED_BYTES: usize = 400;
+/// How long a process has to exit after its input closes, and again after SIGTERM.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 
 /// A running process whose standard error is captured in the background.
 ///
@@ -17,6 +25,7 @@ const QUOTED_BYTES: usize = 400;
 /// are also killed when the process itself ends, because they could hold its pipes open.
 pub struct Supervised {
     state: Arc<State>,
+    owner_lock: Option<File>,
     _stop: DropGuard,
 }
 
@@ -31,6 +40,7 @@ pub struct Pipes {
 struct State {
     stderr: Capture,
     exit: SetOnce<io::Result<Exit>>,
+    terminate: Notify,
 }
 
 impl Supervised {
@@ -44,12 +54,19 @@ impl Supervised {
         let input = pipe::Sender::from_owned_fd(input.into())?;
         let output = pipe::Receiver::from_owned_fd(output.into())?;
 
-        let state = Arc::new(State { stderr: capture, exit: SetOnce::new() });
+        let (group, owner_lock) = (process.group(), process.owner_lock()?);
+        let state =
+            Arc::new(State { stderr: capture, exit: SetOnce::new(), terminate: Notify::new() });
         let (watched, stop) = (state.clone(), CancellationToken::new());
         tokio::spawn(stop.clone().run_until_cancelled_owned(async move {
-            watched.exit.set(process.finish(Duration::MAX, watched.stderr.fill()).await).ok();
+            let terminating = async {
+                watched.terminate.notified().await;
+                kill_process_group(group, Signal::TERM).ok();
+            };
+            let meanwhile = async { tokio::join!(watched.stderr.fill(), terminating) };
+            watched.exit.set(process.finish(Duration::MAX, meanwhile).await).ok();
         }));
-        Ok((Self { state, _stop: stop.drop_guard() }, Pipes { input, output }))
+        Ok((Self { state, owner_lock, _stop: stop.drop_guard() }, Pipes { input, output }))
     }
 
     /// Returns whether the process has ended.
@@ -64,6 +81,18 @@ impl Supervised {
     /// Fails if the system could not report how the process ended.
     pub async fn wait(&self) -> Result<Exit, &io::Error> {
         self.state.exit.wait().await.as_ref().copied()
+    }
+
+    /// Lets the process shut down. Close its input at the same time.
+    ///
+    /// If the process has not exited after 2 seconds, its group gets SIGTERM, and it is killed 2
+    /// seconds after that. The tree's next owner waits for it meanwhile.
+    pub async fn shut_down(self) {
+        self.owner_lock.iter().for_each(|lock| _ = lock.unlock());
+        if timeout(SHUTDOWN_GRACE, self.wait()).await.is_err() {
+            self.state.terminate.notify_one();
+            timeout(SHUTDOWN_GRACE, self.wait()).await.ok();
+        }
     }
 
     /// Returns the end of the process's standard error, redacted and on one line, if there is any.

@@ -87,6 +87,7 @@ export type Event = { seq: number; at: number; agentId: string; runId: string } 
   | { type: "loopNoticed"; text: string }
   | { type: "overflowed"; reason: string }
   | { type: "workspaceNoticed"; text: string }
+  | { type: "toolsChanged"; tools: { name: string }[] }
   | { type: "compacted"; summary: string; usage: Usage }
   | { type: "callReviewed"; call: string; hold?: string; reason: string; usage: Usage }
   | ({ type: "callHeld"; number: number; call: string } & Pick<

@@ -16,6 +16,7 @@ use crate::{
     Tapped,
     fault::Process,
     guard::FakeGuard,
+    late_tools::LateTools,
     oracle::Oracle,
     scenario::{Kind, Mishap, Place, last_mark, mark},
     sender::Sender,
@@ -63,6 +64,9 @@ pub(crate) fn agent(process: &Arc<Process>, process_number: usize) -> Agent {
     }
     if scenario.has_guard {
         options = options.guard(FakeGuard(process.clone()));
+    }
+    if scenario.has_late_tools {
+        options = options.tools(LateTools(process_number));
     }
     if scenario.asks_when_interrupted && has_prompts_left {
         options.on_interrupted = OnInterrupted::Ask;

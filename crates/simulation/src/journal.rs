@@ -45,6 +45,8 @@ pub(crate) struct Run {
     pub(crate) adapted: Option<Value>,
     was_told_of_loop: bool,
     pub(crate) has_overflowed: bool,
+    /// The names of the tools that the run has been given since it started.
+    pub(crate) late_tools: BTreeSet<String>,
     pub(crate) is_cancelled: bool,
     suspended_for: Option<String>,
     has_origin: bool,
@@ -206,6 +208,12 @@ impl Journal {
             "workspaceNoticed" => {
                 let notice = text("text")?;
                 run.notices += &format!("\n\n<workspace-notice>{notice}</workspace-notice>");
+            }
+            "toolsChanged" => {
+                for tool in payload["tools"].as_array()? {
+                    run.late_tools.insert(tool["name"].as_str()?.to_owned()).then_some(())?;
+                }
+                run.has_lost_reasoning = true;
             }
             "compacted" => {
                 run.compactions += 1;

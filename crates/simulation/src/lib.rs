@@ -18,6 +18,7 @@ mod fault;
 mod guard;
 mod history;
 mod journal;
+mod late_tools;
 mod oracle;
 mod scenario;
 mod sender;

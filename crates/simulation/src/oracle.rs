@@ -11,6 +11,7 @@ use abide_store_api::{CommitId, Event, NewEvent, RunRecord, TreeCommit};
 use crate::{
     fakes, guard,
     journal::Journal,
+    late_tools,
     scenario::{Kind, Place, Scenario},
 };
 
@@ -124,6 +125,9 @@ impl Oracle {
         let first = self.requests.entry((script, replies, run.compactions, run.mishaps.len()));
         let is_same = first.or_insert_with(|| request.clone()) == request;
         require!(self, is_same, "{name} changed when it was sent again");
+        let names = request.tools.iter().map(|tool| &tool.name);
+        let is_stored = names.filter(|it| it.starts_with(late_tools::PREFIX)).eq(&run.late_tools);
+        require!(self, is_stored, "{name} does not have the tools that are stored");
 
         let options = serde_json::to_value(&request.options).ok();
         let is_adapted = run.adapted.is_none() || run.adapted == options;

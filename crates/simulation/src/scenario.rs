@@ -23,6 +23,8 @@ pub(crate) struct Scenario {
     pub(crate) has_guard: bool,
     /// Whether the prompts come from events. If so, the first process has a limit on steps.
     pub(crate) has_origin: bool,
+    /// Whether a toolset adds a tool while the runs are under way.
+    pub(crate) has_late_tools: bool,
     pub(crate) max_concurrency: usize,
     /// The provider rejects a request that has more messages than this.
     pub(crate) max_messages: usize,
@@ -110,6 +112,7 @@ impl Scenario {
             has_checkpoints: rng.bool(),
             has_guard: seed % 4 == 1 || seed % 4 == 2,
             has_origin: seed % 2 == 1,
+            has_late_tools: seed.is_multiple_of(3),
             max_concurrency: [1, 2, 32][rng.usize(..3)],
             max_messages: [5, usize::MAX, usize::MAX][rng.usize(..3)],
         };

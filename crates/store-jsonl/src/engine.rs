@@ -75,7 +75,7 @@ impl Engine {
             if !root.is_dir() && !read().is_intact() {
                 return Err(StoreError::unavailable(
                     format!("cannot use the store {}", root.display()),
-                    "it was deleted or moved while in use: put it back, or its work may be repeated",
+                    "it was deleted or moved while in use: put it back, or work may be repeated",
                 ));
             }
             let needs_reopening =

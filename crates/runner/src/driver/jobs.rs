@@ -12,7 +12,7 @@ use super::{
     guard_jobs::{GuardCaller, OwnedCall},
     lease::LeaseStatus,
     reply::{Turn, reply},
-    resources::RunResources,
+    resources::{RunResources, Unavailability},
     summary,
 };
 use crate::{
@@ -115,6 +115,7 @@ pub(super) fn job(
             let mut context =
                 ToolContext::new(call.id.clone(), agent, purpose, resources.session.clone());
             context.written = written.clone();
+            let unavailability = resources.unavailability.clone();
             let checked = Call::new(tool.spec(), &call.input, &resources.rules.workspace);
             context.paths = options.path_rules(run.subagents(), checked);
             let guarded = (!options.guards.is_empty()).then(|| {
@@ -123,7 +124,7 @@ pub(super) fn job(
             });
             async move {
                 lease_status.wait_until_valid().await;
-                let result = run_tool(tool, call, context).await;
+                let result = run_tool(tool, call, context, &unavailability).await;
                 let is_guarded = guarded.is_some_and(|(guards, call)| guards.wants(&call, &result));
                 Ok(if is_guarded { Event::CallRan(result) } else { Event::CallFinished(result) })
             }
@@ -167,7 +168,13 @@ async fn run_errand(errands: &dyn Errands, errand: Errand, secrets: &Secrets) ->
     Event::ErrandFinished(ErrandResult { call, name, outcome, output })
 }
 
-async fn run_tool(tool: Arc<dyn Tool>, call: ToolCall, context: ToolContext) -> CallResult {
+async fn run_tool(
+    tool: Arc<dyn Tool>,
+    call: ToolCall,
+    context: ToolContext,
+    unavailability: &Unavailability,
+) -> CallResult {
+    let secrets = context.session.secrets.clone();
     let redactor = CallRedactor::start(&context.session, &call.input).await;
     let running = AssertUnwindSafe(async { tool.call(call.input, context).await });
     let (outcome, output) = match running.catch_unwind().await {
@@ -175,7 +182,10 @@ async fn run_tool(tool: Arc<dyn Tool>, call: ToolCall, context: ToolContext) -> 
         Ok(Err(error)) if error.is::<InvalidArguments>() => {
             (CallOutcome::Invalid, error.to_string())
         }
-        Ok(Err(error)) => (CallOutcome::Error, error.to_string()),
+        Ok(Err(error)) => {
+            unavailability.note(&error, &secrets);
+            (CallOutcome::Error, error.to_string())
+        }
         Err(panic) => (CallOutcome::Error, format!("The tool panicked: {}", describe(&*panic))),
     };
     CallResult::new(&call.id, outcome, redactor.finish(output).await)

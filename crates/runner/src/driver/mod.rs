@@ -4,6 +4,7 @@
 //! the run ends or cannot continue.
 
 mod delays;
+mod finish;
 mod give_up;
 mod guard_jobs;
 mod jobs;
@@ -18,13 +19,13 @@ mod safeguards;
 mod saver;
 mod stop;
 mod summary;
+mod watcher;
 mod workspace;
 
 use std::{mem, sync::Arc, time::Duration};
 
 use abide_store_api::{
-    Change, LocalAgentStore, Revision, RunId, Seq, StoreError, StoreExt, Timestamp, TreeCommit,
-    TreeId, Watch,
+    Change, LocalAgentStore, RunId, StoreError, StoreExt, Timestamp, TreeCommit, TreeId,
 };
 use tokio::{sync::watch, task::JoinSet, time::sleep};
 
@@ -33,7 +34,9 @@ pub(crate) use journal_writer::JournalWriter;
 pub(crate) use lease::{LeaseGuard, holder_name};
 pub(crate) use stop::Stop;
 
-use self::{resources::RunResources, run_loop::OwnedTree, safeguards::Guarded};
+use self::{
+    resources::RunResources, run_loop::OwnedTree, safeguards::Guarded, watcher::watch_tree,
+};
 use crate::{
     AgentOptions, Error, Outcome, Result, Status, SuspendCause, Suspension,
     journal::{Event, format},
@@ -47,9 +50,6 @@ use crate::{
 const MAX_STRIKES: u32 = 5;
 /// A run that is told to stop returns within this time, whatever its tools and store are doing.
 const STOP_LIMIT: Duration = Duration::from_millis(4_500);
-/// The pause between checks for other processes' commits. Without a pause, [`watch_tree`] would
-/// wake up for each of the owner's own commits too.
-const WATCH_INTERVAL: Duration = Duration::from_millis(50);
 
 /// One process's attempt to finish a root run, and the runs queued before it.
 pub(crate) struct Driver {
@@ -131,18 +131,9 @@ impl Driver {
                 }
             },
         };
-        let outcome = self.work(&guard, writer, switch_model).await;
-        match &outcome {
-            Err(Error::Store(StoreError::LeaseLost(_) | StoreError::Unavailable { .. })) => {
-                guard.release().await;
-            }
-            Err(error) if is_assigned => put_off(store, guard, error.to_string()).await?,
-            // Suspend the run, or its status would suggest that a process is about to start it.
-            Err(error @ Error::Settings(_)) if self.target.status == Status::Queued => {
-                put_off(store, guard, error.to_string()).await?;
-            }
-            _ => guard.release().await,
-        }
+        let mut opened = None;
+        let outcome = self.work(&guard, writer, &mut opened, switch_model).await;
+        self.finish(guard, opened, &outcome, is_assigned).await?;
         outcome
     }
 
@@ -150,6 +141,7 @@ impl Driver {
         &self,
         guard: &LeaseGuard,
         writer: &mut Option<JournalWriter>,
+        opened: &mut Option<RunResources>,
         switch_model: bool,
     ) -> Result<Outcome> {
         let store = &self.options.store;
@@ -165,7 +157,7 @@ impl Driver {
         ));
         let mut owned = OwnedTree { guard, writer, saver: None, last_seq };
 
-        let (mut opened, mut is_continuing) = (None::<RunResources>, true);
+        let mut is_continuing = true;
         // `next_head` ends any cancelled runs. Resolve models and tools only after that, so that a
         // run can be cancelled even if its settings are wrong.
         while let Some(head) = self.next_head(owned.writer).await? {
@@ -173,11 +165,11 @@ impl Driver {
             let Guarded { options, changed } =
                 Guarded::decide(&self.options, &owned.writer.tree, mem::take(&mut is_continuing))?;
             self.stop.update_time_limit(&owned.writer.tree, options.limits.timeout);
-            let empty;
-            let resources = match &mut opened {
+            let mut empty;
+            let resources = match opened {
                 _ if owned.writer.tree.head().is_some_and(Run::has_only_errands) => {
                     empty = RunResources::empty(&options, &self.tree);
-                    &empty
+                    &mut empty
                 }
                 Some(resources) => {
                     resources.rules.options = options;
@@ -251,7 +243,7 @@ impl Driver {
     }
 
     /// Prepares tools and models, and only then restores the files, so that wrong settings leave
-    /// the workspace unchanged. The inner `Err` is a temporary failure to restore the files.
+    /// the workspace unchanged. The inner `Err` is a temporary failure of either step.
     ///
     /// After repeated failures, this may instead leave the run with only errands.
     async fn prepare(
@@ -260,7 +252,10 @@ impl Driver {
         owned: &mut OwnedTree<'_>,
         switch_model: bool,
     ) -> Result<Result<RunResources, Suspension>> {
-        let mut resources = RunResources::open(options, &self.tree).await?;
+        let mut resources = match RunResources::open(options, &self.tree).await {
+            Ok(resources) => resources,
+            Err(error) => return self.suspension_for(error).map(Err),
+        };
         let tree = &owned.writer.tree;
         resources.resolve(tree, switch_model)?;
         match self.attach(&resources.session, tree).await {
@@ -384,34 +379,4 @@ pub(crate) async fn put_off(
 pub(crate) async fn read_run(store: &dyn LocalAgentStore, id: &RunId) -> Result<RunRow> {
     let stored = store.run(id).await?;
     RunRow::read(&stored.ok_or_else(|| Error::NotFound(format!("there is no run {id}")))?.record)
-}
-
-/// Sends the tree's last sequence number to `seen` when another process commits.
-///
-/// Errors from the store are ignored. They only delay the notification, and the owner's next commit
-/// would detect the new events anyway.
-///
-/// `own` is the revision of the owner's latest commit, and is used to avoid reading the tree after
-/// the owner's own commits. Such a read would happen just as a tool starts. If the store is inside
-/// the workspace, the read could recreate files that the tool's git command is removing.
-async fn watch_tree(
-    store: Arc<dyn LocalAgentStore>,
-    id: TreeId,
-    own: watch::Receiver<Revision>,
-    seen: watch::Sender<Seq>,
-) {
-    let mut known = *own.borrow();
-    // Watching may open its own connections, which would delay the first step.
-    sleep(WATCH_INTERVAL).await;
-    loop {
-        store.watch(Watch::Tree(id.clone(), known)).await.ok();
-        sleep(WATCH_INTERVAL).await;
-        let committed = *own.borrow();
-        if committed > known {
-            known = committed;
-        } else if let Ok(Some(tree)) = store.tree(&id).await {
-            seen.send_replace(tree.last_seq);
-            known = tree.revision;
-        }
-    }
 }

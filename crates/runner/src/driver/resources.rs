@@ -1,10 +1,14 @@
 //! The current models and tools, which are resolved for a root run before it writes anything.
 
+mod toolsets;
+
 use std::{collections::HashMap, sync::Arc};
 
 use abide_store_api::{RunId, StoreError, TreeId};
 use futures_util::future::try_join_all;
 
+use self::toolsets::Toolsets;
+pub(super) use self::toolsets::Unavailability;
 use super::delays::Delays;
 use crate::{
     AgentOptions, Error, Result, Session, Tool, ToolError, ToolSpec,
@@ -21,6 +25,8 @@ pub(crate) struct RunResources {
     specs: Vec<ToolSpec>,
     pub(super) delays: Delays,
     pub(crate) tools: HashMap<String, Arc<dyn Tool>>,
+    toolsets: Toolsets,
+    pub(super) unavailability: Unavailability,
 }
 
 impl RunResources {
@@ -39,20 +45,24 @@ impl RunResources {
             specs: Vec::new(),
             delays: Delays::default(),
             tools: HashMap::new(),
+            toolsets: Toolsets::default(),
+            unavailability: Unavailability::default(),
         }
     }
 
     /// Opens the toolsets. Call [`resolve`](Self::resolve) before using the result.
-    pub(crate) async fn open(options: &Arc<AgentOptions>, tree: &TreeId) -> Result<Self> {
+    pub(crate) async fn open(
+        options: &Arc<AgentOptions>,
+        tree: &TreeId,
+    ) -> Result<Self, ToolError> {
         let empty = Self::empty(options, tree);
         let toolsets = options.toolsets.iter().chain(&options.custom_tools);
-        let opened = try_join_all(toolsets.map(|toolset| toolset.open(&empty.session))).await;
-        let opened = opened.map_err(|error| setup_error(options, error))?;
-        let mut tools: Vec<_> = opened.into_iter().flatten().collect();
+        let opened = try_join_all(toolsets.map(|toolset| toolset.connect(&empty.session))).await?;
+        let mut tools: Vec<_> = opened.iter().flat_map(|toolset| toolset.tools()).collect();
         let specs = tools.iter().map(|tool| tool.spec().clone()).collect();
         tools.push(Arc::new(ReadOutput::new(options.store.clone())));
         let tools = tools.into_iter().map(|tool| (tool.spec().name.clone(), tool)).collect();
-        Ok(Self { specs, tools, ..empty })
+        Ok(Self { specs, tools, toolsets: Toolsets::new(opened), ..empty })
     }
 
     /// Builds the current plan, and resolves every model and tool that the head run could need.
@@ -63,7 +73,8 @@ impl RunResources {
         let is_client_tool = |spec: &ToolSpec| client_tools.iter().any(|it| it.name == spec.name);
         let specs =
             || self.specs.iter().filter(|spec| !is_client_tool(spec)).chain(client_tools).cloned();
-        self.rules.plan = Arc::new(Plan::draw(&options, specs().collect())?);
+        let plan = Plan::draw(&options, specs().collect())?;
+        self.rules.plan = Arc::new(self.toolsets.add_instructions(plan, &options.secrets));
         let offer = |spec: ToolSpec| {
             (
                 spec.name.clone(),
@@ -101,6 +112,7 @@ impl RunResources {
                 model.pin(options);
             }
         }
+        self.resolve_changed_tools(tree);
         Ok(())
     }
 

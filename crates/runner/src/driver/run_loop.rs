@@ -52,7 +52,7 @@ pub(super) struct OwnedTree<'a> {
 /// Works until the run `head` ends, or returns why it must be suspended. No job outlives this call.
 pub(super) async fn work(
     driver: &Driver,
-    resources: &RunResources,
+    resources: &mut RunResources,
     owned: &mut OwnedTree<'_>,
     head: &RunId,
 ) -> Result<Option<Suspension>> {
@@ -82,7 +82,7 @@ pub(super) async fn work(
 
 struct RunLoop<'a, 'p> {
     driver: &'a Driver,
-    resources: &'a RunResources,
+    resources: &'a mut RunResources,
     owned: &'a mut OwnedTree<'p>,
     head: &'a RunId,
     running: RunningJobs,
@@ -100,7 +100,7 @@ struct RunLoop<'a, 'p> {
     is_ending: bool,
 }
 
-impl<'a> RunLoop<'a, '_> {
+impl RunLoop<'_, '_> {
     async fn run(&mut self) -> Result<Option<Suspension>> {
         self.save_first().await;
         let mut ready = Vec::new();
@@ -166,12 +166,12 @@ impl<'a> RunLoop<'a, '_> {
         }
     }
 
-    fn limits(&self) -> &'a Limits {
+    fn limits(&self) -> &Limits {
         &self.resources.rules.options.limits
     }
 
     /// Returns the current rules, or `None` if nothing new may start.
-    fn rules(&self) -> Option<&'a Rules> {
+    fn rules(&self) -> Option<&Rules> {
         let may_begin = self.stopping.is_none() && self.owned.writer.tree.is_head(self.head);
         may_begin.then_some(&self.resources.rules)
     }
@@ -362,6 +362,17 @@ impl<'a> RunLoop<'a, '_> {
 
     fn record(&mut self, FinishedJob { run, work, result, .. }: FinishedJob) {
         self.running.clear(&run, work);
+        if let (Work::Call(_), Some(_)) = (work, &result) {
+            self.blocked = self.blocked.take().or(self.resources.unavailability.take());
+            // The run's tools change only while it has an open call. None of its requests can be in
+            // flight then, so a request that is sent again is still the same.
+            let writer = &mut *self.owned.writer;
+            if let Some(event) =
+                writer.tree.run(&run).and_then(|it| self.resources.tool_changes(&writer.tree, it))
+            {
+                writer.stage(&run, event);
+            }
+        }
         match result {
             Some(Ok(event)) => self.owned.writer.stage(&run, event),
             Some(Err(suspension)) => _ = self.blocked.get_or_insert(suspension),

@@ -1,4 +1,4 @@
-use std::{future, mem, time::Duration};
+use std::{future, mem, sync::OnceLock, time::Duration};
 
 use tokio::{
     sync::watch,
@@ -17,11 +17,14 @@ pub(crate) struct Stop {
     began: Instant,
     /// The time limit that applies at present, counted from `began`.
     timeout: watch::Sender<Option<Duration>>,
+    /// When the reason to stop was first seen.
+    since: OnceLock<Instant>,
 }
 
 impl Stop {
     pub(crate) fn new(request: CancellationToken, timeout: Option<Duration>) -> Self {
-        Self { request, began: Instant::now(), timeout: watch::Sender::new(timeout) }
+        let timeout = watch::Sender::new(timeout);
+        Self { request, began: Instant::now(), timeout, since: OnceLock::new() }
     }
 
     /// Sets the time limit to `timeout`, or lifts it while `tree` has only errands left.
@@ -49,10 +52,17 @@ impl Stop {
         Some(Suspension::new(SuspendCause::Limit, format!("its time limit of {timeout:?} is up")))
     }
 
+    /// Waits until `duration` has passed since the run was told to stop.
+    pub(super) async fn requested_for(&self, duration: Duration) {
+        self.requested().await;
+        sleep_until(*self.since.get_or_init(Instant::now) + duration).await;
+    }
+
     pub(super) async fn requested(&self) -> Suspension {
         let mut timeout = self.timeout.subscribe();
         loop {
             if let Some(suspension) = self.reason() {
+                self.since.get_or_init(Instant::now);
                 return suspension;
             }
             tokio::select! {

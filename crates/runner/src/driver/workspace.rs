@@ -4,7 +4,7 @@ use abide_store_api::StoreExt;
 
 use super::{Driver, resources::setup_error, saver::CheckpointSaver};
 use crate::{
-    Result, Session, Status, SuspendCause, Suspension, ToolError,
+    Result, Session, Status, SuspendCause, Suspension, ToolError, ToolUnavailable,
     checkpoint::{History, TemporaryError},
     load::load,
     state::Tree,
@@ -55,10 +55,12 @@ impl Driver {
         history
     }
 
-    fn suspension_for(&self, error: ToolError) -> Result<Suspension> {
-        match error.downcast::<TemporaryError>() {
-            Ok(error) => Ok(Suspension::new(SuspendCause::Outage, error.to_string())),
-            Err(error) => Err(setup_error(&self.options, error)),
+    pub(super) fn suspension_for(&self, error: ToolError) -> Result<Suspension> {
+        let is_temporary = error.is::<TemporaryError>()
+            || matches!(error.downcast_ref(), Some(ToolUnavailable::Outage(_)));
+        if !is_temporary {
+            return Err(setup_error(&self.options, error));
         }
+        Ok(Suspension::new(SuspendCause::Outage, self.options.secrets.redact(&error.to_string())))
     }
 }

@@ -206,6 +206,13 @@ pub enum Event {
         /// What the model is told.
         text: String,
     },
+    /// A toolset added or redefined tools that the run may use. The run has a call without a
+    /// result, so its next request is the first that contains them.
+    #[non_exhaustive]
+    ToolsChanged {
+        /// The tools' definitions.
+        tools: Vec<ToolSpec>,
+    },
     /// A call got its result.
     CallFinished(CallResult),
     /// An [errand](crate::origin) is about to be made.
@@ -282,6 +289,7 @@ impl Event {
         "subagentStarted",
         "checkpointed",
         "workspaceNoticed",
+        "toolsChanged",
         "callFinished",
         "errandStarted",
         "errandPutOff",

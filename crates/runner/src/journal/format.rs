@@ -60,6 +60,7 @@ formats! {
     | Event::RequestAdapted { .. }
     | Event::ReasoningDropped { .. }
     | Event::LoopNoticed { .. } => 2,
+    Event::ToolsChanged { .. } => 2,
     Event::RunQueued(_)
     | Event::CancelRequested { .. }
     | Event::HoldAnswered { .. }

@@ -36,11 +36,11 @@ impl View {
         Some(Self { model, options, system, tools })
     }
 
-    pub(super) fn tools(&self) -> &[ToolSpec] {
+    pub(crate) fn tools(&self) -> &[ToolSpec] {
         &self.tools
     }
 
-    pub(super) fn tool(&self, name: &str) -> Option<&ToolSpec> {
+    pub(crate) fn tool(&self, name: &str) -> Option<&ToolSpec> {
         self.tools.iter().find(|tool| tool.name == name)
     }
 }
@@ -90,6 +90,14 @@ impl Conversation {
             self.retain_native_fields(&view.options.portable_fields);
         }
         self.view = view;
+    }
+
+    /// Adds `tools`, replacing any that have the same names.
+    pub(super) fn change_tools(&mut self, mut tools: Vec<ToolSpec>) {
+        tools.extend(self.view.tools.iter().cloned());
+        tools.sort_by(|a, b| a.name.cmp(&b.name));
+        tools.dedup_by(|a, b| a.name == b.name);
+        self.set_view(View { tools: tools.into(), ..self.view.clone() });
     }
 
     pub(super) fn switch(&mut self, model: String, options: ModelOptions) {

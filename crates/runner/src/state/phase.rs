@@ -27,7 +27,7 @@ pub(super) enum Phase {
 #[derive(Debug, Default)]
 pub(crate) struct Active {
     /// The subagent whose prompt and tools the run uses, or `None` for the root agent's.
-    pub(super) profile: Option<String>,
+    pub(crate) profile: Option<String>,
     pub(crate) conversation: Conversation,
     /// The calls in the latest reply. The list is cleared when they all have results.
     pub(crate) calls: Vec<Call>,

@@ -21,3 +21,4 @@ mod resuming;
 mod safeguards;
 mod subagents;
 mod support;
+mod toolsets;

@@ -178,6 +178,9 @@ export class Journal {
       case "workspaceNoticed":
         member.note(event.text);
         break;
+      case "toolsChanged":
+        member.note(`New or changed tools: ${event.tools.map((tool) => tool.name).join(", ")}`);
+        break;
       case "compacted":
         member.entries.push({ kind: "summary", at, text: event.summary });
         break;

@@ -60,8 +60,8 @@ impl<'a, B: LocalAgentStore + ?Sized> TreeBlobs<'a, B> {
         Ok(self.store.tree(&self.id).await?.map_or(Seq::ZERO, |tree| tree.last_seq))
     }
 
-    /// Stores `blobs` by hash. Returns the pin that protects them from a sweep, and the new value of
-    /// [`uploads`](Self::uploads).
+    /// Stores `blobs` by hash. Returns the pin that protects them from a sweep, and the new value
+    /// of [`uploads`](Self::uploads).
     pub(super) async fn upload(&self, blobs: BTreeMap<BlobId, Bytes>) -> Result<(RunId, Seq)> {
         let now = Timestamp::now();
         let root = AgentRecord {

@@ -173,7 +173,12 @@ async fn no_request_is_sent_before_retry_after_has_passed() {
             log.lock().unwrap().push(std::time::Instant::now());
             let is_limited = log.lock().unwrap().len() == 2;
             let refusal = (StatusCode::from_u16(status).unwrap(), [("retry-after", seconds)]);
-            async move { if is_limited { refusal.into_response() } else { next.run(request).await } }
+            async move {
+                if is_limited {
+                    return refusal.into_response();
+                }
+                next.run(request).await
+            }
         };
         let server = Server::behind(|routes| routes.layer(middleware::from_fn(limit))).await;
 

@@ -6,14 +6,14 @@ mod tool;
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
-use abide_runner::{Session, Tool, ToolError, ToolOrigin, Toolset};
+use abide_runner::{OpenToolset, Session, Tool, ToolError, ToolOrigin, Toolset};
 use async_trait::async_trait;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 pub use command::{CommandLine, CommandTool};
 pub use tool::{CustomTool, InvalidTool};
 
-use crate::mcp::{Client, Timeouts};
+use crate::mcp::{Client, OpenServer, Timeouts};
 use server::{ClientKind, Server};
 use tool::CheckedTool;
 
@@ -100,7 +100,8 @@ impl Toolset for CustomTools {
         let never = std::time::Duration::MAX;
         let timeouts = Timeouts { start: never, call: never };
         let client = Client::new(ToolOrigin::CUSTOM, self.clone(), timeouts, session);
-        client.open(|listed| self.tools[&*listed.name].spec.clone()).await
+        let tools = self.tools.clone();
+        Ok(OpenServer::open(client, move |listed| tools[&*listed.name].spec.clone()).await?.tools())
     }
 }
 

@@ -1,26 +1,27 @@
-//! Exposes an MCP server's tools, and reconnects when the connection breaks.
+//! Calls an MCP server's tools, and reconnects when the connection breaks.
 
 use std::{sync::Arc, time::Duration};
 
 use abide_process::Launcher;
-use abide_runner::{Session, Tool, ToolContext, ToolError, ToolOutput, ToolSpec};
+use abide_runner::{CallId, InvalidArguments, Session, ToolError, ToolOutput, ToolUnavailable};
 use async_trait::async_trait;
 use rmcp::{
     ServiceError,
     model::{self, CallToolRequestParams, ProtocolVersion},
     service::ClientLifecycleMode,
 };
-use serde_json::{Map, Value};
-use tokio::{
-    sync::{Mutex, Semaphore},
-    time::timeout,
-};
+use tokio::sync::{Mutex, Semaphore};
 
 use super::{
     Link,
+    catalogue::ChangedList,
     connection::{Connection, Failure},
-    wire::{self, Caller},
+    rejection::{Rejection, Retries},
+    wire,
 };
+
+/// The error that rmcp reports, as if it were the server's, if a session ends during a call.
+const SESSION_ENDED: &str = "Session expired (HTTP 404)";
 
 /// The maximum number of concurrent calls to one server.
 ///
@@ -42,10 +43,11 @@ pub(crate) struct Timeouts {
 
 /// The client that one session uses for one server.
 pub(crate) struct Client {
-    server: String,
+    pub(super) server: String,
     endpoint: Box<dyn Endpoint>,
     timeouts: Timeouts,
-    session: Session,
+    pub(super) session: Session,
+    pub(super) changed: ChangedList,
     slots: Semaphore,
     /// The current connection. A connection that is removed from here stays open until its running
     /// calls end.
@@ -64,36 +66,38 @@ impl Client {
             endpoint: Box::new(endpoint),
             timeouts,
             session: session.clone(),
+            changed: ChangedList::default(),
             slots: Semaphore::new(MAX_CALLS_IN_FLIGHT),
             connection: Mutex::default(),
         })
     }
 
-    /// Connects, and returns the server's tools sorted by name.
-    pub(crate) async fn open(
-        self: Arc<Self>,
-        describe: impl Fn(&model::Tool) -> ToolSpec,
-    ) -> Result<Vec<Arc<dyn Tool>>, ToolError> {
+    /// Makes the first connection.
+    pub(super) async fn start(&self) -> Result<Arc<Connection>, ToolError> {
         Launcher::for_session(&self.session).wait_for_orphans().await?;
-        let connection = self.connection().await?;
-        let tools = connection.tools.iter().map(|listed| -> Arc<dyn Tool> {
-            Arc::new(McpTool {
-                spec: describe(listed),
-                listed: listed.clone(),
-                client: self.clone(),
-            })
-        });
-        Ok(tools.collect())
+        let mut retries = Retries::within(self.timeouts.start);
+        loop {
+            match self.connection().await {
+                Ok(connection) => return Ok(connection),
+                Err(failure) if retries.wait(failure.rejection).await => {}
+                Err(failure) => return Err(self.not_run("did not start", &failure)),
+            }
+        }
     }
 
-    async fn connection(&self) -> Result<Arc<Connection>, String> {
+    /// Lets the server shut down. The server is killed instead if a call is still running.
+    pub(super) async fn close(&self) {
+        if let Some(connection) = self.connection.lock().await.take().and_then(Arc::into_inner) {
+            connection.close().await;
+        }
+    }
+
+    async fn connection(&self) -> Result<Arc<Connection>, Failure> {
         let mut current = self.connection.lock().await;
         if let Some(connection) = current.take().filter(|connection| connection.is_open()) {
             return Ok(current.insert(connection).clone());
         }
-        let connection =
-            self.connect().await.map_err(|why| self.error_message("did not start", &why))?;
-        Ok(current.insert(Arc::new(connection)).clone())
+        Ok(current.insert(Arc::new(self.connect().await?)).clone())
     }
 
     /// Connects with the `initialize` handshake, and falls back to discovery if the server refuses
@@ -115,37 +119,85 @@ impl Client {
 
     async fn connect_by(&self, mode: ClientLifecycleMode) -> Result<Connection, Failure> {
         let link = self.endpoint.link(&self.session, mode).await?;
-        link.connect(self.timeouts.start, self.session.secrets.clone()).await
+        link.connect(self.timeouts.start, self.session.secrets.clone(), self.changed.clone()).await
     }
 
-    async fn call(
+    /// Calls `tool`. The call is sent again only if it is known not to have run.
+    pub(super) async fn call(
         &self,
         tool: &model::Tool,
+        id: &CallId,
         request: CallToolRequestParams,
-    ) -> Result<ToolOutput, String> {
+    ) -> Result<ToolOutput, ToolError> {
         let _slot = self.slots.acquire().await;
-        let connection = self.connection().await?;
+        let mut retries = Retries::within(self.timeouts.call);
+        loop {
+            let (what, failure) = match self.connection().await {
+                Err(failure) => ("did not start", failure),
+                Ok(connection) => {
+                    match self.attempt(&connection, tool, id, request.clone()).await {
+                        Ok(result) => return result.map_err(tool_error),
+                        Err(failure) => ("did not accept the call, so it had no effect", failure),
+                    }
+                }
+            };
+            if !retries.wait(failure.rejection).await {
+                return Err(self.not_run(what, &failure));
+            }
+        }
+    }
+
+    /// Sends a call once. The outer error means that the server turned the call away.
+    async fn attempt(
+        &self,
+        connection: &Arc<Connection>,
+        tool: &model::Tool,
+        id: &CallId,
+        request: CallToolRequestParams,
+    ) -> Result<Result<ToolOutput, String>, Failure> {
+        let Connection { service, catalogue, notifications, server } = &**connection;
         // Approval and the decision that a call is safe to repeat were based on the tool as it was
-        // first listed, so a changed tool must not be called.
-        if !connection.tools.iter().any(|now| is_same_tool(now, tool)) {
-            return Err(format!(
+        // listed, so a changed tool must not be called.
+        if !catalogue.current().await.iter().any(|now| is_same_tool(now, tool)) {
+            return Ok(Err(format!(
                 "MCP server {:?} has changed or dropped this tool since it was listed, \
                  so the call was not made",
                 self.server
-            ));
+            )));
         }
-        let failure = match timeout(self.timeouts.call, connection.service.call_tool(request)).await
-        {
-            Ok(Ok(result)) => return wire::output(result),
-            Ok(Err(ServiceError::McpError(error))) => return Err(error.message.into_owned()),
-            Ok(Err(error)) => connection.server.explain(error).await,
-            Err(_) => connection.server.explain_timeout(self.timeouts.call),
+        let calling = notifications.timeout(id, self.timeouts.call, service.call_tool(request));
+        let failure = match calling.await {
+            Ok(Ok(result)) => {
+                // If the call enabled tools, the model's next request should contain them.
+                catalogue.current().await;
+                return Ok(wire::output(result));
+            }
+            Ok(Err(ServiceError::McpError(error))) if error.message != SESSION_ENDED => {
+                return Ok(Err(wire::error(error)));
+            }
+            Ok(Err(error)) => server.explain(error).await,
+            Err(limit) => server.explain_timeout(limit),
         };
-        self.connection.lock().await.take_if(|current| Arc::ptr_eq(current, &connection));
-        Err(self.error_message(
-            "gave no result, so the call may or may not have taken effect",
-            &failure,
-        ))
+        if !matches!(failure.rejection, Some(Rejection::RateLimited(_))) {
+            self.connection.lock().await.take_if(|current| Arc::ptr_eq(current, connection));
+        }
+        match failure.rejection {
+            None | Some(Rejection::ServerError(_)) => Ok(Err(self.error_message(
+                "gave no result, so the call may or may not have taken effect",
+                &failure,
+            ))),
+            Some(_) => Err(failure),
+        }
+    }
+
+    /// Returns the error for a failure that prevented any call from running.
+    fn not_run(&self, what: &str, failure: &Failure) -> ToolError {
+        let message = self.error_message(what, failure);
+        match failure.rejection {
+            Some(Rejection::Unauthorized) => ToolUnavailable::Settings(message).into(),
+            Some(rejection) if rejection.is_temporary() => ToolUnavailable::Outage(message).into(),
+            _ => message.into(),
+        }
     }
 
     fn error_message(&self, what: &str, failure: &Failure) -> String {
@@ -158,32 +210,10 @@ fn is_same_tool(a: &model::Tool, b: &model::Tool) -> bool {
     a.name == b.name && a.input_schema == b.input_schema && wire::effect(a) == wire::effect(b)
 }
 
-struct McpTool {
-    spec: ToolSpec,
-    listed: model::Tool,
-    client: Arc<Client>,
-}
-
-#[async_trait]
-impl Tool for McpTool {
-    fn spec(&self) -> &ToolSpec {
-        &self.spec
-    }
-
-    async fn call(
-        &self,
-        input: Map<String, Value>,
-        context: ToolContext,
-    ) -> Result<ToolOutput, ToolError> {
-        let mut request =
-            CallToolRequestParams::new(self.listed.name.clone()).with_arguments(input);
-        request.meta = Some(Caller::meta(context));
-        self.client.call(&self.listed, request).await.map_err(|error| {
-            if error.starts_with(crate::schema::INVALID) {
-                abide_runner::InvalidArguments::new(error).into()
-            } else {
-                error.into()
-            }
-        })
+fn tool_error(message: String) -> ToolError {
+    if message.starts_with(crate::schema::INVALID) {
+        InvalidArguments::new(message).into()
+    } else {
+        message.into()
     }
 }

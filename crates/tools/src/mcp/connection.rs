@@ -1,13 +1,13 @@
 //! Connects to an MCP server, and explains why a connection failed.
 
-use std::{cmp::Reverse, error::Error, iter, sync::Arc, time::Duration};
+use std::{error::Error, iter, sync::Arc, time::Duration};
 
 use abide_process::Supervised;
 use abide_runner::{Secrets, ToolError};
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, OptionFuture};
 use rmcp::{
     RoleClient, ServiceError,
-    model::{ClientConfig, ProtocolVersion, Tool},
+    model::{ClientConfig, ProtocolVersion},
     service::{
         ClientInitializeError, ClientLifecycleMode, RunningService, serve_client_with_lifecycle,
     },
@@ -15,19 +15,26 @@ use rmcp::{
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::wire;
+use super::{
+    catalogue::{Catalogue, ChangedList},
+    notifications::{Notifications, Observed},
+    rejection::Rejection,
+    wire,
+};
 
-const MAX_LIST_PAGES: usize = 1000;
 const CAUSE_BYTES: usize = 400;
 /// How long to wait for a server to exit after it closes its pipes, so that its exit status can be
 /// reported.
 const EXIT_GRACE: Duration = Duration::from_secs(2);
+/// How long to wait for a transport to close, which over HTTP ends the session.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 type Service = RunningService<RoleClient, ClientConfig>;
 
 /// A transport to a server, before the handshake has run.
 pub(crate) struct Link {
     handshake: BoxFuture<'static, Result<Service, ClientInitializeError>>,
+    notifications: Arc<Notifications>,
     child: Option<Supervised>,
     stop: DropGuard,
 }
@@ -45,8 +52,13 @@ impl Link {
         if mode == ClientLifecycleMode::Initialize {
             config.protocol_version = ProtocolVersion::LATEST_WITH_INITIALIZE;
         }
+        let notifications = Arc::<Notifications>::default();
+        let transport = Observed {
+            transport: transport.into_transport(),
+            notifications: notifications.clone(),
+        };
         let handshake = Box::pin(serve_client_with_lifecycle(config, transport, mode));
-        Self { handshake, child: None, stop: stop.drop_guard() }
+        Self { handshake, notifications, child: None, stop: stop.drop_guard() }
     }
 
     pub(super) fn with_child(self, child: Supervised) -> Self {
@@ -58,14 +70,21 @@ impl Link {
         self,
         limit: Duration,
         secrets: Arc<Secrets>,
+        changed: ChangedList,
     ) -> Result<Connection, Failure> {
+        let (notifications, stop) = (self.notifications, self.stop.token().clone());
         let server = Server { child: self.child, secrets, _stop: self.stop };
         let startup = async {
             let service = self.handshake.await?;
-            Ok::<_, ToolError>((list_tools(&service).await, service))
+            let (peer, changes) = (service.peer().clone(), notifications.tool_changes.subscribe());
+            Ok::<_, ToolError>((Catalogue::read(peer, limit, changes, changed).await, service))
         };
         match tokio::time::timeout(limit, startup).await {
-            Ok(Ok((Ok(tools), service))) => Ok(Connection { service, tools, server }),
+            Ok(Ok((Ok(catalogue), service))) => {
+                let catalogue = Arc::new(catalogue);
+                tokio::spawn(stop.run_until_cancelled_owned(catalogue.clone().follow()));
+                Ok(Connection { service, catalogue, notifications, server })
+            }
             // Keep the service alive here. Disconnecting would make the server exit, and the exit
             // would then be reported as the cause.
             Ok(Ok((Err(error), _service))) => Err(server.explain(error).await),
@@ -75,21 +94,10 @@ impl Link {
     }
 }
 
-/// Lists the server's tools, sorted by name. If two have the same name, the one with the stricter
-/// effect is kept.
-async fn list_tools(service: &Service) -> Result<Vec<Tool>, ServiceError> {
-    if service.peer_info().is_some_and(|info| info.capabilities.tools.is_none()) {
-        return Ok(Vec::new());
-    }
-    let mut tools = service.list_all_tools_with_max_pages(MAX_LIST_PAGES).await?.items;
-    tools.sort_by_cached_key(|tool| (tool.name.clone(), Reverse(wire::effect(tool))));
-    tools.dedup_by(|a, b| a.name == b.name);
-    Ok(tools)
-}
-
 pub(super) struct Connection {
     pub(super) service: Service,
-    pub(super) tools: Vec<Tool>,
+    pub(super) catalogue: Arc<Catalogue>,
+    pub(super) notifications: Arc<Notifications>,
     pub(super) server: Server,
 }
 
@@ -97,6 +105,12 @@ impl Connection {
     pub(super) fn is_open(&self) -> bool {
         let has_exited = self.server.child.as_ref().is_some_and(|child| child.has_exited());
         !has_exited && !self.service.is_transport_closed()
+    }
+
+    /// Closes the transport, and waits for the server to exit if abide started it.
+    pub(super) async fn close(mut self) {
+        let exiting = OptionFuture::from(self.server.child.take().map(Supervised::shut_down));
+        let _ = tokio::join!(biased; exiting, self.service.close_with_timeout(CLOSE_TIMEOUT));
     }
 }
 
@@ -110,10 +124,13 @@ pub(super) struct Server {
 impl Server {
     pub(super) async fn explain(&self, error: impl Into<ToolError>) -> Failure {
         let error = error.into();
+        let rejection = causes(&*error).find_map(Rejection::of);
         let is_refusal = match error.downcast_ref() {
             Some(ClientInitializeError::JsonRpcError(_)) => true,
             // Over HTTP, a server can refuse with just a status code.
-            Some(ClientInitializeError::TransportError { .. }) => self.child.is_none(),
+            Some(ClientInitializeError::TransportError { .. }) => {
+                self.child.is_none() && !rejection.is_some_and(Rejection::is_temporary)
+            }
             _ => false,
         };
         let exit = match &self.child {
@@ -128,9 +145,13 @@ impl Server {
                 format!("its message was over the limit of {} MiB", max_line_length >> 20)
             }
             (Some(exit), _) => format!("it ended ({exit})"),
-            (None, _) => root_cause(&*error).to_string(),
+            (None, _) if rejection == Some(Rejection::Unauthorized) => {
+                "HTTP 401 Unauthorized; check the credentials in its headers".to_owned()
+            }
+            // The outer errors name Rust types and quote the URL, which can contain a key.
+            (None, _) => causes(&*error).last().unwrap_or(&*error).to_string(),
         };
-        Failure { is_refusal, ..self.failure(&cause) }
+        Failure { is_refusal, rejection, ..self.failure(&cause) }
     }
 
     pub(super) fn explain_timeout(&self, limit: Duration) -> Failure {
@@ -144,15 +165,14 @@ impl Server {
         {
             cause = format!("{cause}; its last stderr: {stderr}");
         }
-        Failure { cause, is_refusal: false }
+        Failure { cause, is_refusal: false, rejection: None }
     }
 }
 
-/// Returns the innermost error. The outer errors name Rust types and quote the URL, which can
-/// contain a key.
-fn root_cause<'e>(error: &'e (dyn Error + 'static)) -> &'e (dyn Error + 'static) {
+/// Returns `error` and its causes, outermost first.
+fn causes<'e>(error: &'e (dyn Error + 'static)) -> impl Iterator<Item = &'e (dyn Error + 'static)> {
     // Two of rmcp's errors do not expose their cause through `source`.
-    let chain = iter::successors(Some(error), |&error| {
+    iter::successors(Some(error), |&error| {
         if let Some(ClientInitializeError::TransportError { error, .. }) = error.downcast_ref() {
             return Some(error);
         }
@@ -160,8 +180,7 @@ fn root_cause<'e>(error: &'e (dyn Error + 'static)) -> &'e (dyn Error + 'static)
             Some(StreamableHttpError::Client(error)) => Some(error),
             _ => error.source(),
         }
-    });
-    chain.last().unwrap_or(error)
+    })
 }
 
 /// The reason that a server could not be used.
@@ -169,10 +188,11 @@ pub(super) struct Failure {
     pub(super) cause: String,
     /// Whether the server rejected the handshake, in which case it may accept the other kind.
     pub(super) is_refusal: bool,
+    pub(super) rejection: Option<Rejection>,
 }
 
 impl From<ToolError> for Failure {
     fn from(error: ToolError) -> Self {
-        Self { cause: error.to_string(), is_refusal: false }
+        Self { cause: error.to_string(), is_refusal: false, rejection: None }
     }
 }

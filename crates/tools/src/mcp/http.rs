@@ -29,8 +29,10 @@ pub(super) async fn link(
     let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     let url = url.ok_or("its url must be a valid http:// or https:// address")?;
     let headers = headers.iter().map(header).collect::<Result<_, _>>()?;
-    let config =
-        StreamableHttpClientTransportConfig::with_uri(url.as_str()).custom_headers(headers);
+    // A new session may have other tools, so the client starts it and checks the tool again.
+    let config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
+        .custom_headers(headers)
+        .reinit_on_expired_session(false);
     let client = unblock(move || client(&url)).await?;
     let transport = StreamableHttpClientTransport::with_client(client, config);
     Ok(Link::new(transport, mode, CancellationToken::new()))

@@ -1,24 +1,30 @@
 //! The client for MCP servers.
 
+mod catalogue;
 mod client;
 mod connection;
 mod http;
+mod notifications;
+mod rejection;
+mod toolset;
 pub(crate) mod wire;
 
 use std::{collections::BTreeMap, fmt, path::PathBuf, sync::Arc, time::Duration};
 
 use abide_process::{Launcher, ProcessSpec};
-use abide_runner::{Session, Tool, ToolError, ToolOrigin, Toolset};
+use abide_runner::{OpenToolset, Session, Tool, ToolError, ToolOrigin, Toolset};
 use async_trait::async_trait;
 pub(crate) use client::{Client, Endpoint, Timeouts};
 pub(crate) use connection::Link;
 use rmcp::service::ClientLifecycleMode;
 use tokio_util::sync::CancellationToken;
+pub(crate) use toolset::OpenServer;
 
 /// The tools of one MCP server. The model sees each as `server__tool`.
 ///
 /// Opening this toolset connects to the server, and fails if the server cannot start. If the server
-/// dies or a call times out, the next call starts the server again. No call is ever sent twice.
+/// dies or a call times out, the next call starts the server again. A call is sent again only if
+/// the server has rejected it without running it.
 ///
 /// # Examples
 ///
@@ -41,7 +47,8 @@ pub struct McpServer {
     pub transport: McpTransport,
     /// The time limit for the server to start and list its tools.
     pub start_timeout: Duration,
-    /// The time limit for the server to answer one call.
+    /// The time limit for the server to answer one call. Each report of the call's progress
+    /// restarts it, until the call has run for an hour.
     pub call_timeout: Duration,
 }
 
@@ -61,8 +68,8 @@ impl McpServer {
 #[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum McpTransport {
-    /// A child process that communicates over stdin and stdout. It is killed when this process
-    /// ends.
+    /// A child process that communicates over stdin and stdout. It is asked to exit when the tree
+    /// is released, and is killed if this process dies.
     Stdio {
         /// The program to run.
         command: String,
@@ -96,6 +103,10 @@ impl fmt::Debug for McpTransport {
 #[async_trait]
 impl Toolset for McpServer {
     async fn open(&self, session: &Session) -> Result<Vec<Arc<dyn Tool>>, ToolError> {
+        Ok(self.connect(session).await?.tools())
+    }
+
+    async fn connect(&self, session: &Session) -> Result<Box<dyn OpenToolset>, ToolError> {
         if self.name.eq_ignore_ascii_case(ToolOrigin::CUSTOM) {
             return Err(
                 format!("the MCP server name {} is taken; choose another", self.name).into()
@@ -103,7 +114,8 @@ impl Toolset for McpServer {
         }
         let timeouts = Timeouts { start: self.start_timeout, call: self.call_timeout };
         let client = Client::new(&self.name, self.transport.clone(), timeouts, session);
-        client.open(|tool| wire::spec(&self.name, tool)).await
+        let name = self.name.clone();
+        Ok(Box::new(OpenServer::open(client, move |tool| wire::spec(&name, tool)).await?))
     }
 }
 

@@ -6,8 +6,8 @@ use abide_runner::{CallId, Effect, Part, Purpose, ToolContext, ToolOrigin, ToolO
 use abide_store_api::AgentId;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rmcp::model::{
-    CallToolResult, ContentBlock, Implementation, MetaObject, RequestMetaObject, ResourceContents,
-    Tool, ToolAnnotations,
+    CallToolResult, ContentBlock, ErrorData, Implementation, MetaObject, RequestMetaObject,
+    ResourceContents, Tool, ToolAnnotations,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -110,14 +110,43 @@ fn model_name(server: &str, tool: &str) -> String {
 
 /// Converts a call's result. If the server reports an error, the text of its content is returned.
 pub(super) fn output(result: CallToolResult) -> Result<ToolOutput, String> {
-    let has_text = result.content.iter().any(|block| matches!(block, ContentBlock::Text(_)));
-    let mut output = ToolOutput::new(result.content.into_iter().map(part));
+    let texts = result.content.iter().filter_map(|block| Some(block.as_text()?.text.as_str()));
+    let texts: Vec<_> = texts.collect();
+    let addition = result.structured_content.as_ref().filter(|json| !repeats(&texts, json));
+    let addition = addition.map(|json| Part::Text(json.to_string()));
+    let mut output = ToolOutput::new(result.content.into_iter().map(part).chain(addition));
     output.structured = result.structured_content;
-    if !has_text {
-        // The notes that replace other content must not hide the structured result from the model.
-        output.parts.extend(output.structured.as_ref().map(|json| Part::Text(json.to_string())));
-    }
     if result.is_error == Some(true) { Err(output.into_text()) } else { Ok(output) }
+}
+
+/// Returns whether `texts` already contain the structured result `json`.
+///
+/// SDKs wrap a result that is not an object in one with the field `result`, and send each item of a
+/// list as a text of its own.
+fn repeats(texts: &[&str], json: &Value) -> bool {
+    let is_same = |text: &str, value: &Value| {
+        value == text || serde_json::from_str::<Value>(text).is_ok_and(|parsed| parsed == *value)
+    };
+    let wrapped = json.as_object().filter(|it| it.len() == 1).and_then(|it| it.get("result"));
+    [json].into_iter().chain(wrapped).any(|value| {
+        let items =
+            value.as_array().filter(|items| !texts.is_empty() && items.len() == texts.len());
+        texts.iter().any(|text| is_same(text, value))
+            || items
+                .is_some_and(|items| texts.iter().zip(items).all(|(text, it)| is_same(text, it)))
+    })
+}
+
+/// Converts a protocol error to the text that the model sees.
+pub(super) fn error(ErrorData { message, data, .. }: ErrorData) -> String {
+    let details = data.filter(|data| !data.is_null()).map(|data| match data {
+        Value::String(text) => text,
+        data => data.to_string(),
+    });
+    match details.filter(|details| !message.contains(details.as_str())) {
+        Some(details) => format!("{message}\n{details}"),
+        None => message.into_owned(),
+    }
 }
 
 /// Converts one block of content. A block that is neither text nor an image becomes a note.
@@ -161,6 +190,31 @@ mod tests {
             parts.iter().flat_map(|server| parts.map(|tool| model_name(server, tool))).collect();
         assert_eq!(names.len(), parts.len().pow(2));
         assert!(names.iter().all(|name| is_valid_name(name)));
+    }
+
+    #[test]
+    fn the_model_sees_structured_content_unless_the_text_repeats_it() {
+        for (texts, json, seen) in [
+            (&["2 rows"][..], json!({"rows": [1, 2]}), "2 rows\n{\"rows\":[1,2]}"),
+            (&["Found:", "{ \"a\": 1 }"], json!({"a": 1}), "Found:\n{ \"a\": 1 }"),
+            (&["hello"], json!({"result": "hello"}), "hello"),
+            (&["a", "2"], json!({"result": ["a", 2]}), "a\n2"),
+            (&[], json!({"result": []}), "{\"result\":[]}"),
+        ] {
+            let mut result =
+                CallToolResult::success(texts.iter().copied().map(ContentBlock::text).collect());
+            result.structured_content = Some(json);
+            assert_eq!(output(result.clone()).unwrap().into_text(), seen);
+            result.is_error = Some(true);
+            assert_eq!(output(result).unwrap_err(), seen);
+        }
+    }
+
+    #[test]
+    fn the_model_sees_the_data_of_an_error() {
+        let seen = |data| error(ErrorData::invalid_params("no such user", Some(data)));
+        assert_eq!(seen(json!({"known": ["ann"]})), "no such user\n{\"known\":[\"ann\"]}");
+        assert_eq!([seen(json!("")), seen(Value::Null)], ["no such user"; 2]);
     }
 
     /// These names are stored in journals, so they must never change.

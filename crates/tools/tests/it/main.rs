@@ -10,6 +10,8 @@ mod kills;
 mod limits;
 #[cfg(feature = "mcp")]
 mod mcp;
+#[cfg(feature = "mcp")]
+mod mcp_lifecycle;
 mod rewrites;
 mod search;
 mod secret_file;

@@ -38,7 +38,7 @@ fn server(transport: McpTransport) -> McpServer {
     changed(McpServer::new("py", transport), |it| it.start_timeout = Duration::from_secs(120))
 }
 
-fn stdio(command: &str, args: &[&str]) -> McpServer {
+pub(crate) fn stdio(command: &str, args: &[&str]) -> McpServer {
     server(McpTransport::Stdio {
         command: command.to_owned(),
         args: args.iter().map(ToString::to_string).collect(),
@@ -51,16 +51,16 @@ fn python() -> McpServer {
     stdio(&PYTHON, &[SERVER, "stdio"])
 }
 
-fn http(port: &str, key: &str) -> McpServer {
+pub(crate) fn http(port: &str, key: &str) -> McpServer {
     server(McpTransport::Http {
         url: format!("http://127.0.0.1:{}/mcp/?key=in-the-url", port.trim()),
         headers: BTreeMap::from([("Authorization".to_owned(), format!("Bearer {key}"))]),
     })
 }
 
-struct HttpServer {
+pub(crate) struct HttpServer {
     process: Child,
-    port: String,
+    pub(crate) port: String,
 }
 
 impl HttpServer {
@@ -69,7 +69,7 @@ impl HttpServer {
         Self::of(SERVER, folder, mode).await
     }
 
-    async fn of(script: &str, folder: &Folder, mode: &str) -> Self {
+    pub(crate) async fn of(script: &str, folder: &Folder, mode: &str) -> Self {
         let process = Command::new(&*PYTHON).args([script, mode]).current_dir(&folder.root).spawn();
         let mut server = Self { process: process.unwrap(), port: String::new() };
         until("it listens", || fs::remove_file(folder.path("listening")).is_ok()).await;
