@@ -9,7 +9,7 @@ use abide_runner::{Effect, ToolSpec};
 use serde_json::{Map, Value, json};
 
 use crate::{
-    HookFormat, Severity,
+    Severity,
     field::Field,
     filter::BUILTIN,
     folder::{Dialect, File, Folder, extension, stem},
@@ -132,7 +132,7 @@ fn read(file: &File<'_>, name: String) -> Option<CommandTool> {
         // A tool's own script, and any script that gets secrets, must not come from the workspace.
         // Other scripts, such as `./gradlew`, are meant to be the workspace's.
         let written = command?;
-        let (pinned, found) = scripts::pin(written.clone(), &file.folder.dir, HookFormat::Abide);
+        let (pinned, found) = scripts::pin(written.clone(), &file.folder.dir);
         let is_pinned = !secrets.is_empty() || found.iter().any(|it| it.starts_with("bot"));
         let (command, scripts) = if is_pinned { (pinned, found) } else { (written, Vec::new()) };
         Some(CommandTool { spec, command, scripts, timeout, secrets, file: file.path.clone() })

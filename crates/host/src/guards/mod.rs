@@ -25,6 +25,8 @@ use serde_json::{Map, Value};
 const DENY_STATUS: i32 = 2;
 /// The number of bytes that are reported from the end of a failed command's output.
 const REPORTED_BYTES: usize = 500;
+const SANDBOX_HINT: &str =
+    " (the hook ran in the sandbox; to let it read files outside the project, pass --sandbox-read)";
 
 /// Adds the restrictions in the folders around `workspace` to `project`, and returns the errors in
 /// their files.
@@ -161,7 +163,8 @@ impl CommandGuard {
             (exit, _) => {
                 let start = explanation.len().saturating_sub(REPORTED_BYTES);
                 let end = &explanation[explanation.ceil_char_boundary(start)..];
-                Err(format!("[{exit}] {end}").into())
+                let hint = if session.sandbox.is_some() { SANDBOX_HINT } else { "" };
+                Err(format!("[{exit}] {end}{hint}").into())
             }
         }
     }
@@ -188,8 +191,8 @@ impl CommandGuard {
                 ProcessSpec::new(program).args(arguments)
             }
         };
-        if hook.format == HookFormat::Abide {
-            spec = spec.current_dir(project_dir);
+        if let Some(dir) = start_dir(hook, &session.workspace) {
+            spec = spec.current_dir(dir);
         }
         spec = spec
             .envs(&hook.variables)
@@ -203,6 +206,21 @@ impl CommandGuard {
         }
         Ok(spec)
     }
+}
+
+/// Returns the folder that `hook` starts in, or `None` for the workspace.
+///
+/// A hook starts in another checkout only if that cannot replace the files that its command names.
+fn start_dir<'h>(hook: &'h GuardHook, workspace: &Path) -> Option<&'h Path> {
+    let is_in_project = || {
+        let (Ok(dir), Ok(workspace)) = (hook.dir.canonicalize(), workspace.canonicalize()) else {
+            return false;
+        };
+        workspace.starts_with(&dir)
+            && Checkout::around(&workspace).is_none_or(|checkout| dir.starts_with(checkout.top))
+    };
+    let in_project = || (hook.format == HookFormat::Abide || is_in_project()).then_some(&*hook.dir);
+    hook.start_dir.as_deref().or_else(in_project)
 }
 
 /// Returns the JSON object that `output` consists of, or that ends it after some lines of text.

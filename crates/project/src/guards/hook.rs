@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 use abide_runner::{guards::Stage, review::CallPattern};
 use regex::{Regex, RegexBuilder};
 
-use super::scripts;
+use super::named_paths::{self, NamedPaths};
 use crate::{Command, Hook, Severity, field::Field, folder::Folder, syntax::Kind};
 
 const OWN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -47,10 +47,11 @@ pub struct GuardHook {
     /// If set, the hook applies only to this subagent and to the subagents below it.
     pub subagent: Option<String>,
     /// The command, or `None` if abide cannot run this kind of hook and a person must decide.
-    ///
-    /// The paths of the project's scripts start with `$ABIDE_PROJECT_DIR`.
     pub command: Option<Command>,
-    /// The project's scripts that the command runs, relative to the project's folder.
+    /// The folder that the command must start in, because it names the project's files by relative
+    /// paths.
+    pub start_dir: Option<PathBuf>,
+    /// The project's scripts that the command names, relative to the project's folder.
     pub scripts: Vec<PathBuf>,
     /// How long the command may take.
     pub timeout: Duration,
@@ -93,6 +94,7 @@ impl GuardHook {
             condition: Vec::new(),
             subagent: None,
             command: None,
+            start_dir: None,
             scripts: Vec::new(),
             timeout: OWN_TIMEOUT,
             variables: BTreeMap::new(),
@@ -116,8 +118,8 @@ impl GuardHook {
     }
 
     pub(super) fn with_command(self, command: Command, folder: &Folder) -> Self {
-        let (command, scripts) = scripts::pin(command, &folder.dir, self.format);
-        Self { command: Some(command), scripts, ..self }
+        let NamedPaths { scripts, start } = named_paths::find(&command, &folder.dir, self.format);
+        Self { command: Some(command), scripts, start_dir: start, ..self }
     }
 
     /// Handles a hook that is not a command, such as one that asks a model. `kind` is its type.
@@ -138,7 +140,11 @@ impl GuardHook {
     /// Returns text that is the same for two hooks that select the same calls and do the same.
     pub fn fingerprint(&self) -> String {
         let Self { event, matcher, condition, subagent, command, .. } = self;
-        format!("{event} {} {condition:?} {subagent:?} {command:?}", matcher.as_str())
+        let on_failure = (self.timeout, self.withholds_on_failure);
+        format!(
+            "{event} {} {condition:?} {subagent:?} {command:?} {on_failure:?}",
+            matcher.as_str()
+        )
     }
 }
 

@@ -6,6 +6,7 @@
 mod claude;
 mod cursor;
 mod hook;
+mod named_paths;
 pub(crate) mod rules;
 mod sandbox;
 pub(crate) mod scripts;

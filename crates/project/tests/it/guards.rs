@@ -205,27 +205,35 @@ fn another_tools_sandbox_becomes_a_request_for_ours() {
 }
 
 #[test]
-fn a_hook_runs_the_projects_own_script_which_is_then_protected() {
-    for (written, pinned) in [
-        ("ci/check.py --all", r#""$ABIDE_PROJECT_DIR"/ci/check.py --all"#),
-        (
-            "true && uv run -q './ci/check.py'",
-            r#"true && uv run -q "$ABIDE_PROJECT_DIR"/'./ci/check.py'"#,
-        ),
-        (
-            r#"python3 "$CLAUDE_PROJECT_DIR"/ci/check.py"#,
-            r#"python3 "$CLAUDE_PROJECT_DIR"/ci/check.py"#,
-        ),
-        ("ruff ci/check.py", "ruff ci/check.py"),
+fn a_hooks_command_stays_as_written_and_its_script_is_protected() {
+    for (written, is_relative) in [
+        ("ci/check.py --all", true),
+        ("true && uv run --with pyyaml './ci/check.py'", true),
+        ("bash -euo pipefail ci/check.py", true),
+        (r#"node -e "require('./ci/check.py')""#, true),
+        (r#"bash "$(git rev-parse --show-toplevel)/ci/check.py""#, true),
+        (r#"python3 "$CLAUDE_PROJECT_DIR"/ci/check.py"#, false),
+        (r#"bash "${CLAUDE_PROJECT_DIR:-$(pwd)}/ci/check.py""#, false),
+        (r#"H="$CLAUDE_PROJECT_DIR/ci/check.py"; bash "$H""#, false),
     ] {
         let text =
             json!({"hooks": {"PreToolUse": [{"hooks": [{"command": written}]}]}}).to_string();
         let project = load(&[(SETTINGS, &text), (LOCAL, &text), ("ci/check.py", "")]);
         let [hook] = &project.guards.hooks[..] else { panic!("{:?}", project.guards) };
-        assert_eq!(hook.command, Some(Command::Shell(pinned.into())));
-        let is_protected = project.protected_paths().contains(&project.dir.join("ci/check.py"));
-        assert_eq!(is_protected, !written.starts_with("ruff"));
+        assert_eq!(hook.command, Some(Command::Shell(written.into())));
+        assert_eq!(hook.start_dir.as_ref(), is_relative.then_some(&project.dir), "{written}");
+        assert!(project.protected_paths().contains(&project.dir.join("ci/check.py")), "{written}");
     }
+}
+
+#[test]
+fn a_stricter_copy_of_a_hook_is_not_a_duplicate() {
+    let hook = |hook| json!({"hooks": {"PostToolUse": [{"hooks": [hook]}]}}).to_string();
+    let project = load(&[
+        (SETTINGS, &hook(json!({"command": "scan"}))),
+        (LOCAL, &hook(json!({"command": "scan", "onFailure": "block"}))),
+    ]);
+    assert!(project.guards.hooks.iter().any(|hook| hook.withholds_on_failure));
 }
 
 #[test]

@@ -175,11 +175,43 @@ fn a_formatters_changes_after_a_write_are_saved_as_the_agents() {
 #[test]
 fn a_hook_in_another_workspace_runs_the_projects_script() {
     let site = project();
-    claude_hook(&site, "PreToolUse", "Bash", &json!({"command": "sh ci/check.sh"}));
-    site.write("ci/check.sh", "pwd >&2; exit 2");
+    site.write("ci/check.sh", "echo \"In $(basename $PWD).\" >&2; exit 2");
     site.write("../checkout/ci/check.sh", "exit 0");
-    let call = tool_call(&site, "shell", &json!({"command": "true"}));
-    call.args(["--workspace", "../checkout"]).is_refused("/checkout");
+    for (command, place) in [
+        ("sh -eu ci/check.sh", "In project."),
+        ("cd ci && sh check.sh", "In ci."),
+        ("sh $CLAUDE_PROJECT_DIR/ci/check.sh", "In checkout."),
+    ] {
+        claude_hook(&site, "PreToolUse", "Bash", &json!({"command": command}));
+        let call = tool_call(&site, "shell", &json!({"command": "true"}));
+        call.args(["--workspace", "../checkout"]).is_refused(place);
+    }
+}
+
+#[test]
+fn a_hook_denies_the_same_calls_from_a_subdirectory() {
+    let site = project();
+    site.write("db/seed.sql", "");
+    site.write("deny.sh", "test ! -f db/seed.sql || exit 2");
+    for command in [
+        "if grep -qE '(CONTROL|db/seed.sql)'; then exit 2; fi",
+        "[ ! -f deny.sh ] || sh deny.sh",
+        "sh $CLAUDE_PROJECT_DIR/deny.sh",
+    ] {
+        claude_hook(&site, "PreToolUse", "Bash", &json!({"command": command}));
+        let call = tool_call(&site, "shell", &json!({"command": "cat ../db/seed.sql"}));
+        call.in_dir(site.project.join("db")).is_refused("denied it");
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_hook_that_the_sandbox_breaks_says_how_to_expose_its_files() {
+    let site = project();
+    site.write("../elsewhere/check.sh", "");
+    claude_hook(&site, "PreToolUse", "Bash", &json!({"command": "cat ../elsewhere/check.sh"}));
+    site.write(".claude/settings.local.json", r#"{"sandbox": {"enabled": true}}"#);
+    tool_call(&site, "shell", &json!({"command": "true"})).is_refused("pass --sandbox-read");
 }
 
 #[test]
