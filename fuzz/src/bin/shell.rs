@@ -45,11 +45,16 @@ fn rule(permissions: &Permissions, script: &str) -> Rule {
 }
 
 /// Returns the commands that a POSIX shell would run, or `None` if the script needs any expansion
-/// or redirection.
+/// or redirects to a file.
 fn plain_commands(script: &str) -> Option<Vec<Vec<String>>> {
     let (mut commands, mut words, mut word) = (Vec::new(), Vec::new(), None::<String>);
     let mut chars = script.chars().chain(['\n']).peekable();
     while let Some(c) = chars.next() {
+        if c == ' '
+            && let Some(length) = harmless_redirection(&chars.clone().take(14).collect::<String>())
+        {
+            chars.nth(length - 1);
+        }
         match c {
             ' ' | '\t' => words.extend(word.take()),
             '\n' | ';' | '|' | '&' => {
@@ -78,4 +83,13 @@ fn plain_commands(script: &str) -> Option<Vec<Vec<String>>> {
     }
     commands.retain(|words| !words.is_empty());
     Some(commands)
+}
+
+/// Returns the length of the redirection at the start of `text`, if it cannot change a file.
+fn harmless_redirection(text: &str) -> Option<usize> {
+    let forms = ["2>&1", ">&2", ">/dev/null", "> /dev/null", "2>/dev/null", "2> /dev/null"];
+    let is_next = |form: &&str| {
+        text.strip_prefix(*form).is_some_and(|rest| rest.starts_with([' ', '\n', ';', '|', '&']))
+    };
+    forms.into_iter().find(is_next).map(str::len)
 }

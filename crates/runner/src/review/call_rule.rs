@@ -3,6 +3,8 @@
 //! A rule that restricts matches every call that *may* be one of its kind. A rule that allows
 //! matches only the calls that *must* be.
 
+use std::slice;
+
 use super::{
     Call, PathPattern,
     call::Analysis,
@@ -140,8 +142,10 @@ fn may_run(pattern: &str, analysis: &Analysis<'_>) -> bool {
     let script = script.split_whitespace().collect::<Vec<_>>().join(" ");
     // A pattern such as `curl * | sh` spans several commands, so it is sought in the whole script.
     if pattern.contains(['|', '&', ';', '>', '<', '(', '`']) {
-        let squeeze = |text: &str| text.replace(' ', "");
-        return glob_matches(&format!("*{}*", squeeze(pattern)), &squeeze(&script));
+        let pattern = format!("*{}*", squeeze(pattern));
+        let harmless = [">/dev/null", ">/dev/stdout", ">/dev/stderr"].map(squeeze);
+        let unnamed = harmless.iter().filter(|it| !pattern.contains(it.trim_end()));
+        return glob_matches(&pattern, &unnamed.fold(squeeze(&script), |s, it| s.replace(it, "")));
     }
     let unquoted = pattern.replace(['"', '\''], "");
     let start = unquoted.split(['*', ' ']).next().unwrap_or_default();
@@ -154,11 +158,30 @@ fn may_run(pattern: &str, analysis: &Analysis<'_>) -> bool {
     };
     // A plain prefix gets the treatment of `terminalDenylist`, which ignores the order of options.
     let prefix = pattern.strip_suffix(" *").filter(|it| !it.contains('*'));
+    let has_prefix = |prefix: &str, command: &shell::Command| {
+        let subcommand = prefix.split(' ').nth(1).filter(|it| it.chars().all(char::is_alphabetic));
+        subcommand.is_none_or(|name| command.may_have_subcommand(program, name))
+            && pattern::denies_any(prefix, slice::from_ref(command))
+    };
     let names_program = !program.is_empty() || start.is_empty();
     command_matches(pattern, &script)
         || analysis.commands().iter().any(|it| command_matches(pattern, &it.words().join(" ")))
         || names_program && analysis.commands().iter().any(is_match)
-        || prefix.is_some_and(|prefix| pattern::denies_any(prefix, analysis.commands()))
+        || prefix.is_some_and(|prefix| analysis.commands().iter().any(|it| has_prefix(prefix, it)))
+}
+
+/// Removes the spaces from `text`, and puts one after each run of letters that no `*` follows.
+///
+/// Spacing around operators then makes no difference, but `sh` does not match `shasum`.
+fn squeeze(text: &str) -> String {
+    let (mut squeezed, mut chars) = (String::new(), text.chars().peekable());
+    while let Some(c) = chars.next() {
+        squeezed.extend((c != ' ').then_some(c));
+        if c.is_alphabetic() && chars.peek().is_none_or(|it| !it.is_alphabetic() && *it != '*') {
+            squeezed.push(' ');
+        }
+    }
+    squeezed
 }
 
 fn names_mcp_tool(pattern: &str, origin: &ToolOrigin) -> bool {

@@ -74,7 +74,7 @@ impl ToolFilter {
         }
         let names: Vec<_> = rules.iter().map(|rule| rule.name.as_str()).collect();
         let hint = match analysis.script() {
-            Some(_) => ", written as literal words with no expansions or redirections",
+            Some(_) => ", written as literal words with no expansions or redirections to files",
             None => "",
         };
         Some(format!("this agent is limited to {}{hint}", names.join(" and ")))

@@ -3,7 +3,7 @@
 //! There are two analyses. An allowlist must know everything that a script certainly does, and a
 //! deny rule must see everything that it might do.
 
-use std::iter;
+use std::{iter, mem};
 
 use tree_sitter::{Node, Parser, Tree};
 
@@ -55,16 +55,26 @@ const EVALUATORS: &[&str] =
 const SHELLS: &[&str] = &["ash", "bash", "dash", "fish", "ksh", "sh", "zsh"];
 /// The options after which `find` runs a command.
 const FIND_ACTIONS: &[&str] = &["-exec", "-execdir", "-ok", "-okdir"];
+/// The redirections that cannot change a file, without their spaces.
+const HARMLESS_REDIRECTIONS: &[&str] = &["2>&1", ">&2", ">/dev/null", "2>/dev/null"];
 
 /// Returns the commands of `script`, if it contains only literal words joined by `;`, `&&`,
-/// `||`, `|` and line breaks.
+/// `||`, `|` and line breaks, and redirections that cannot change a file.
 pub(super) fn plain_commands(script: &str) -> Option<Vec<Vec<String>>> {
     let tree = parse(script)?;
     let mut commands = Vec::new();
-    let mut read_to = 0;
+    let (mut read_to, mut redirected_to) = (0, 0);
     for node in nodes(&tree) {
+        if node.start_byte() < redirected_to {
+            continue;
+        }
         let text = text(node, script);
         let is_plain = match node.kind() {
+            "redirected_statement" => true,
+            "file_redirect" => {
+                redirected_to = node.end_byte();
+                is_harmless_redirection(node, script)
+            }
             "program" | "list" | "pipeline" | ";" | "&&" | "||" | "|" => true,
             "command_name" | "concatenation" | "raw_string" | "string_content" | "\"" => true,
             "string" => !text.contains(['$', '`', '\\']),
@@ -77,7 +87,7 @@ pub(super) fn plain_commands(script: &str) -> Option<Vec<Vec<String>>> {
         };
         // The grammar skips more kinds of white space than a shell does.
         let mut skipped = "";
-        if node.child_count() == 0 {
+        if node.child_count() == 0 || node.kind() == "file_redirect" {
             skipped = script.get(read_to..node.start_byte())?;
             read_to = node.end_byte();
         }
@@ -86,6 +96,13 @@ pub(super) fn plain_commands(script: &str) -> Option<Vec<Vec<String>>> {
         }
     }
     (is_blank(script.get(read_to..)?) && !commands.is_empty()).then_some(commands)
+}
+
+fn is_harmless_redirection(node: Node<'_>, script: &str) -> bool {
+    let (before, after) = (script.get(..node.start_byte()), script.get(node.end_byte()..));
+    HARMLESS_REDIRECTIONS.contains(&&*text(node, script).replacen("> /", ">/", 1))
+        && before.is_some_and(|it| it.ends_with(' '))
+        && after.is_some_and(|it| it.is_empty() || it.starts_with([' ', '\n', ';', '|', '&']))
 }
 
 fn is_blank(text: &str) -> bool {
@@ -113,6 +130,8 @@ pub(super) struct Command {
     words: Vec<String>,
     /// The first word is a program, and so may be any word from this index on.
     wrapped_from: usize,
+    /// Whether the words come from a whole script that could not be analysed.
+    is_guess: bool,
 }
 
 impl Command {
@@ -124,7 +143,7 @@ impl Command {
             name if [WRAPPERS, EVALUATORS, SHELLS].iter().any(|list| list.contains(&name)) => 1,
             _ => words.len(),
         };
-        Self { words, wrapped_from }
+        Self { words, wrapped_from, is_guess: false }
     }
 
     /// Returns every word of a script that cannot be analysed. Any of them may be a program.
@@ -132,7 +151,7 @@ impl Command {
         let bare = script.replace("\\n", " ").replace(['"', '\'', '\\'], "");
         let words = bare.split(|c: char| c.is_whitespace() || ";&|()<>`${},=".contains(c));
         let words = words.filter(|word| !word.is_empty()).map(str::to_owned).collect();
-        Self { words, wrapped_from: 1 }
+        Self { words, wrapped_from: 1, is_guess: true }
     }
 
     /// Returns the words after the first program whose name, without its directory, is `wanted`.
@@ -140,6 +159,19 @@ impl Command {
         let mut programs = iter::once(0).chain(self.wrapped_from..self.words.len());
         let at = programs.find(|&at| self.words.get(at).is_some_and(|w| wanted(program(w))))?;
         Some(&self.words[at + 1..])
+    }
+
+    /// Returns whether only options and their values may come between `program` and `subcommand`.
+    pub(super) fn may_have_subcommand(&self, program: &str, subcommand: &str) -> bool {
+        let arguments = self.arguments_of(|name| name.eq_ignore_ascii_case(program));
+        let mut before =
+            arguments.unwrap_or_default().iter().take_while(|word| *word != subcommand);
+        let mut may_be_value = false;
+        self.is_guess
+            || before.all(|word| {
+                let is_option = word.starts_with(['-', '+', '$']);
+                mem::replace(&mut may_be_value, is_option) || is_option
+            })
     }
 
     pub(super) fn words(&self) -> &[String] {

@@ -33,6 +33,7 @@ fn all(cases: &[&str], check: impl Fn(&str) -> bool) {
 fn plain_scripts_of_listed_commands_are_allowed() {
     let scripts = [
         "git status",
+        "git status 2>&1 | wc -l >/dev/null && ls 2> /dev/null",
         "  git   status -s\n",
         "'git' \"status\" --format='%h $x' HEAD~1 übung.txt",
         "git status && ls -1 | wc -l; ls || ls\nls",
@@ -70,6 +71,10 @@ fn anything_more_than_the_listed_command_is_not_that_command() {
         "git status {a,b}",
         "git status ~",
         "git status > x",
+        "git status 2>&1 > x",
+        "git status >/dev/null.txt",
+        "git status >/dev/null x",
+        "git status 2>&1; rm x",
         "git status <<< x",
         "GIT_DIR=x git status",
         "PATH=.; git status",
