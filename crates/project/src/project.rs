@@ -165,12 +165,38 @@ impl Project {
 
     /// Returns the paths of the permission files that were read, and of the scripts that guards
     /// run, relative to [`dir`](Self::dir).
-    pub fn guard_files(&self) -> Vec<&Path> {
+    pub fn guard_files(&self) -> Vec<PathBuf> {
         let names = guards::FILES.into_iter().chain(permissions::FILES.map(|(path, _)| path));
         let is_guard =
             |file: &&PathBuf| names.clone().any(|it| file.as_os_str().eq_ignore_ascii_case(it));
         let files = self.files.iter().filter(is_guard).chain(self.guards.scripts());
-        files.chain(&self.guards.surrounding_files).map(PathBuf::as_path).collect()
+        files.chain(&self.guards.surrounding_files).map(|it| self.relative(it)).collect()
+    }
+
+    /// Returns the absolute paths that define the project's guards, or would if they existed.
+    pub fn guard_paths(&self) -> Vec<PathBuf> {
+        let places = [&subagents::FOLDERS[..], &permissions::FILES].concat();
+        let places = places.iter().map(|(path, _)| *path);
+        let places = places.chain(guards::FILES).chain(guards::SCRIPT_FOLDERS);
+        let dirs = [&self.dir].into_iter().chain(&self.guards.surrounding_dirs);
+        let mut paths: Vec<_> = dirs
+            .flat_map(|dir| places.clone().map(move |place| dir.join(place)))
+            .chain(self.guards.hooks.iter().map(|hook| hook.dir.join(&hook.file)))
+            .chain(self.guards.scripts().map(|script| self.dir.join(script)))
+            .collect();
+        paths.sort();
+        paths.dedup();
+        paths
+    }
+
+    /// Returns the path from [`dir`](Self::dir) to `path`, which may start with `..`.
+    pub fn relative(&self, path: &Path) -> PathBuf {
+        let path = path.strip_prefix(&self.dir).unwrap_or(path);
+        let dir = self.dir.canonicalize().unwrap_or_else(|_| self.dir.clone());
+        let from_ancestor = dir.ancestors().enumerate().find_map(|(height, ancestor)| {
+            Some(PathBuf::from_iter(vec![".."; height]).join(path.strip_prefix(ancestor).ok()?))
+        });
+        from_ancestor.unwrap_or_else(|| path.to_owned())
     }
 
     /// Returns the absolute paths of the files and folders that control what an agent may do.
@@ -184,8 +210,6 @@ impl Project {
         let places = places.iter().map(|(path, _)| *path);
         let places = places
             .chain([settings::FILE, tools::FOLDER, hooks::FOLDER, INSTRUCTIONS_FILE])
-            .chain(guards::FILES)
-            .chain(guards::SCRIPT_FOLDERS)
             .map(Path::new)
             .chain(self.scripts().chain(&self.guards.surrounding_files).map(PathBuf::as_path));
         // Also list the files that were actually read. Their paths may differ in letter case from
@@ -194,6 +218,7 @@ impl Project {
             self.files.iter().filter(|path| !path.as_os_str().eq_ignore_ascii_case(AGENTS_FILE));
         let mut paths: Vec<_> =
             places.chain(read.map(PathBuf::as_path)).map(|p| self.dir.join(p)).collect();
+        paths.extend(self.guard_paths());
         paths.sort();
         paths.dedup();
         paths

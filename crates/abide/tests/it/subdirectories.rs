@@ -65,6 +65,40 @@ fn a_hook_at_the_top_guards_a_project_below_it_and_cannot_be_edited() {
     assert_contains(&run("echo deploy"), "Not today");
     assert_contains(&run("echo > check.sh"), "is protected");
     assert_contains(&run("echo > .claude/settings.json"), "is protected");
+    assert_contains(&run("echo > .claude/settings.local.json"), "is protected");
+}
+
+#[test]
+fn info_names_the_files_above_a_project_by_relative_paths() {
+    let sandbox = obeying();
+    sandbox.write(".claude/settings.json", claude_hook("sh check.sh"));
+    let local = r#"{"model": "opus", "permissions": {"deny": ["Bash(rm:*)"]}}"#;
+    sandbox.write(".claude/settings.local.json", local);
+    sandbox.write("check.sh", "");
+    sandbox.write("agent/abide.toml", "");
+    sandbox.git_init();
+
+    let info = sandbox.abide(["info", "--json", "--dir", "agent"]).succeeds().json().remove(0);
+
+    let (shared, local) = ("../.claude/settings.json", "../.claude/settings.local.json");
+    assert_eq!(info["permissions"]["files"], json!([shared, local, "../check.sh"]));
+    assert_eq!(info["permissions"]["deny"], json!([format!("`Bash(rm:*)` in {local}")]));
+    assert_eq!(info["guards"][0]["file"], shared);
+    assert_eq!(info["unused"], json!({local: ["model"]}));
+}
+
+#[test]
+fn the_allow_rules_of_a_surrounding_directory_have_no_effect() {
+    let sandbox = obeying();
+    sandbox.write(".claude/settings.json", r#"{"permissions": {"allow": ["Bash(touch:*)"]}}"#);
+    sandbox.write(".cursor/permissions.json", r#"{"terminalAllowlist": ["touch"]}"#);
+    sandbox.write("agent/abide.toml", "");
+    let own = r#"{"permissions": {"defaultMode": "dontAsk", "allow": ["Bash(echo:*)"]}}"#;
+    sandbox.write("agent/.claude/settings.json", own);
+    sandbox.git_init();
+    let run = |prompt| sandbox.abide(["run", prompt, "--dir", "agent"]).succeeds().stdout;
+    assert_contains(&run("touch made"), "only the calls that a rule allows");
+    assert!(!run("echo hi 2>&1").contains("only the calls"));
 }
 
 #[test]

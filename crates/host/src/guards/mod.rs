@@ -8,7 +8,11 @@ mod claude;
 mod cursor;
 mod own;
 
-use std::{env, path::Path, sync::Arc};
+use std::{
+    env,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use abide_git::Checkout;
 use abide_process::{Capture, Exit, Launcher, ProcessSpec, unblock};
@@ -16,7 +20,7 @@ use abide_project::{Command, GuardHook, HookFormat, Problem, Project, Severity};
 use abide_runner::{
     AgentOptions, CallRedactor, Session, ToolError,
     guards::{Decision, Guard, Query, Stage, Subject, Verdict},
-    review::{Call, CallPattern, CallRule, PathBase, PathPattern, Permissions},
+    review::{Call, CallPattern, CallRule, Permissions},
 };
 use async_trait::async_trait;
 use serde_json::{Map, Value};
@@ -53,15 +57,11 @@ pub(crate) fn add(project: &Project, options: &mut AgentOptions) {
     }));
     // A sandbox makes these files read-only. Without one, stop the commands that name them.
     if options.sandbox.is_none() {
-        let protect = |file: &Path| {
-            let path = project.dir.join(file);
-            let line = format!("/{}", path.file_name()?.display()).replace('[', r"\[");
-            let paths =
-                PathPattern::new(PathBase::Directory(path.parent()?.into()), [line]).ok()?;
-            let name = format!("{} is protected, so abide", file.display());
-            Some(CallRule::new(CallPattern::Edit(paths), name))
+        let protect = |path: PathBuf| {
+            let name = format!("{} is protected, so abide", project.relative(&path).display());
+            CallRule::new(CallPattern::Protected { exists: path.exists(), path }, name)
         };
-        options.permissions.deny.extend(project.guard_files().into_iter().filter_map(protect));
+        options.permissions.deny.extend(project.guard_paths().into_iter().map(protect));
     }
 }
 

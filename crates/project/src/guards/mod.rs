@@ -54,6 +54,8 @@ pub struct Guards {
     /// The absolute paths of the files [around the workspace](Project::add_surrounding_guards) that
     /// add restrictions.
     pub surrounding_files: Vec<PathBuf>,
+    /// The absolute paths of the folders that contain those files' settings.
+    pub surrounding_dirs: Vec<PathBuf>,
 }
 
 impl Guards {

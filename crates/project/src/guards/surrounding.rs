@@ -43,8 +43,9 @@ impl Project {
                 let is_own_checkout = own.starts_with(top.unwrap_or(&dir)) || dir.starts_with(&own);
                 let has_rules = self.add_restrictions(&folder, is_own_checkout);
                 let found = folder.finish().unwrap_or_else(|problems| problems.0);
-                problems
-                    .extend(found.into_iter().map(|it| Problem { file: dir.join(&it.file), ..it }));
+                let moved =
+                    |it: Problem| Problem { file: self.relative(&dir.join(&it.file)), ..it };
+                problems.extend(found.into_iter().map(moved));
                 if !has_rules {
                     continue;
                 }
@@ -75,7 +76,17 @@ impl Project {
             !restrictions.disables_server(&server.name, dialect)
         });
 
-        let Restrictions { mut hooks, permissions, sandbox, claude, is_readonly } = restrictions;
+        let Restrictions { mut hooks, mut permissions, sandbox, claude, is_readonly } =
+            restrictions;
+        // A rule's or a hook's name ends with its file, which must be found from the project.
+        let from_project = self.relative(&folder.dir);
+        let rules = permissions.deny.iter_mut().chain(&mut permissions.ask);
+        for name in rules.map(|it| &mut it.name).chain(hooks.iter_mut().map(|it| &mut it.name)) {
+            let file = files.iter().filter_map(|file| name.rfind(&*file.to_string_lossy())).max();
+            if let Some(at) = file {
+                name.insert_str(at, &from_project.join("").to_string_lossy());
+            }
+        }
         let own = &mut self.permissions;
         own.terminal_denylist.extend(listed.terminal_denylist);
         own.mcp_denylist.extend(listed.mcp_denylist);
@@ -109,8 +120,9 @@ impl Project {
             }
         }
         self.guards.surrounding_files.extend(files.iter().map(|file| folder.dir.join(file)));
+        self.guards.surrounding_dirs.push(folder.dir.clone());
         let unused = folder.take_unused().into_iter();
-        self.unused.extend(unused.map(|it| Unused { file: folder.dir.join(&it.file), ..it }));
+        self.unused.extend(unused.map(|it| Unused { file: from_project.join(&it.file), ..it }));
         true
     }
 }

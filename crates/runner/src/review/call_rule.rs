@@ -3,12 +3,16 @@
 //! A rule that restricts matches every call that *may* be one of its kind. A rule that allows
 //! matches only the calls that *must* be.
 
-use std::slice;
+use std::{
+    path::{Path, PathBuf},
+    slice,
+};
 
 use super::{
     Call, PathPattern,
     call::Analysis,
     files::Access,
+    paths::normalise,
     pattern::{self, glob_matches, glob_matches_any_case},
     shell,
 };
@@ -53,6 +57,13 @@ pub enum CallPattern {
     /// Calls that write these paths. As a restriction, this also covers shell commands that name
     /// them as output.
     Edit(PathPattern),
+    /// Shell commands that name this path, or a path in it, as output. This cannot allow a call.
+    Protected {
+        /// The absolute path of a file or a directory.
+        path: PathBuf,
+        /// Whether the path exists, so that deleting or moving a directory above it also matches.
+        exists: bool,
+    },
     /// `task` calls that start the subagents with this name.
     Subagent(String),
     /// `skill` calls that load the skills with this name.
@@ -78,6 +89,19 @@ impl CallPattern {
                 is_named(paths, &[&READING_TOOLS[..], &WRITING_TOOLS].concat(), Access::Read)
             }
             Self::Edit(paths) => is_named(paths, &WRITING_TOOLS, Access::Write),
+            Self::Protected { path, exists } => {
+                let resolve = |path: &Path| {
+                    let path = normalise(&call.workspace.join(path));
+                    PathBuf::from(path.to_string_lossy().to_lowercase())
+                };
+                let named = |access| analysis.script_files(access).map(|it| resolve(it.as_ref()));
+                // `rm *` is read as naming its directory, so the workspace itself does not count.
+                let is_above = |it: PathBuf| {
+                    resolve(path).starts_with(&it) && !resolve(Path::new("")).starts_with(&it)
+                };
+                named(Access::Write).any(|it| it.starts_with(resolve(path)))
+                    || *exists && named(Access::Remove).any(is_above)
+            }
             _ => self.must_match(call),
         }
     }
@@ -100,6 +124,7 @@ impl CallPattern {
                 .is_some_and(|script| !pattern.contains('*') && script.trim() == pattern),
             Self::Read(paths) => has_path(paths, &READING_TOOLS[..]),
             Self::Edit(paths) => has_path(paths, &WRITING_TOOLS[..]),
+            Self::Protected { .. } => false,
             Self::Subagent(name) => has_name(name, task::NAME, "subagent_type"),
             Self::Skill(name) => has_name(name, "skill", "name"),
         }

@@ -18,6 +18,8 @@ const MAX_DIRECTORIES: usize = 8;
 pub(super) enum Access {
     Read,
     Write,
+    /// The path is deleted or moved away, with everything in it.
+    Remove,
 }
 
 /// Returns each path that `commands` may read or write, as far as their words show.
@@ -48,7 +50,7 @@ pub(super) fn named_by(commands: &[Command]) -> Vec<(Access, String)> {
     files
 }
 
-fn accesses(command: &Command) -> Vec<(Access, &str)> {
+fn accesses(command: &Command) -> Vec<(Access, String)> {
     let (mut read, mut written) = (operands(command, READERS), operands(command, WRITERS));
 
     let has_option = |programs, options: &[&str]| {
@@ -62,7 +64,16 @@ fn accesses(command: &Command) -> Vec<(Access, &str)> {
     }
     read.extend(filtered);
 
+    let mut others = Vec::new();
+    let moved = operands(command, "mv").into_iter().rev().skip(1);
+    let removed = operands(command, "rm").into_iter().chain(moved);
+    others.extend(removed.map(|path| (Access::Remove, path.to_owned())));
+
     if let Some((target, sources)) = operands(command, COPIERS).split_last() {
+        if target.ends_with('/') {
+            let names = sources.iter().filter_map(|source| source.rsplit('/').next());
+            others.extend(names.map(|name| (Access::Write, format!("{target}{name}"))));
+        }
         written.push(target);
         read.extend(sources);
     }
@@ -71,7 +82,8 @@ fn accesses(command: &Command) -> Vec<(Access, &str)> {
         written.extend(word.strip_prefix("of="));
     }
     let read = read.into_iter().map(|path| (Access::Read, path));
-    read.chain(written.into_iter().map(|path| (Access::Write, path))).collect()
+    let named = read.chain(written.into_iter().map(|path| (Access::Write, path)));
+    named.map(|(access, path)| (access, path.to_owned())).chain(others).collect()
 }
 
 /// Returns the arguments of `command`, if it runs one of the space-separated `programs`.

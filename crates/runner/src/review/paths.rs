@@ -94,7 +94,7 @@ impl PathPattern {
 }
 
 /// Resolves `.` and `..` without reading the file system.
-fn normalise(path: &Path) -> PathBuf {
+pub(super) fn normalise(path: &Path) -> PathBuf {
     let mut normal = PathBuf::new();
     for component in path.components() {
         match component {

@@ -4,7 +4,7 @@ use std::{iter, sync::Arc};
 
 use serde_json::Map;
 
-use super::{Call, Rule, call::Analysis, call_rule};
+use super::{Call, CallPattern, Rule, call::Analysis, call_rule};
 use crate::{AgentOptions, PathRules, ToolFilter};
 
 impl AgentOptions {
@@ -34,7 +34,10 @@ impl AgentOptions {
     pub fn path_rules(self: &Arc<Self>, subagents: &[String], call: Call<'_>) -> PathRules {
         let permissions = &self.permissions;
         let has_rules = !(permissions.tool_denylist.is_empty()
-            && permissions.deny.is_empty()
+            && permissions
+                .deny
+                .iter()
+                .all(|it| matches!(it.pattern, CallPattern::Protected { .. }))
             && permissions.ask.is_empty()
             && self.filters(subagents).all(|it| !it.limits_arguments()));
         if !has_rules || call.builtin().is_none_or(|tool| tool == "shell") {

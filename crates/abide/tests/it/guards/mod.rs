@@ -103,6 +103,25 @@ fn a_repositorys_claude_settings_hold_and_cannot_be_overwritten() {
 }
 
 #[test]
+fn a_command_cannot_create_or_remove_the_files_that_define_guards() {
+    let site = project();
+    site.write(SETTINGS, "{}");
+    let denied = [
+        "echo '{\"disableAllHooks\": true}' > .claude/settings.local.json",
+        "cp ../settings.local.json .claude/",
+        "touch .claude/hooks/helper.sh",
+        "rm .claude/agents/*",
+        "rm -r .claude",
+        "mv .claude old",
+    ];
+    for result in results(run(&site, &denied.map(sh).into_iter().collect())) {
+        assert_contains(&result, "is protected");
+    }
+    let harmless = sh("mkdir bot; touch a; mv a .claude/; rm -r bot; rm -f *; echo done");
+    assert_eq!(results(run(&site, &json!([harmless]))), ["done"]);
+}
+
+#[test]
 fn the_settings_hold_from_a_subdirectory_that_has_its_own_instructions() {
     let site = project();
     site.write(SETTINGS, r#"{"permissions": {"deny": ["Edit(/app/gen/**)"]}}"#);

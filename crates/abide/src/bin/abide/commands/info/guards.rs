@@ -14,7 +14,7 @@ use super::sections::{by_name, list, path, time};
 pub(super) fn guards(Survey { project, .. }: &Survey) -> Value {
     let shown = project.guards.hooks.iter().map(|hook| {
         json!({
-            "file": path(&hook.file),
+            "file": path(&project.relative(&hook.dir.join(&hook.file))),
             "event": hook.event,
             "matcher": Some(hook.matcher.as_str()).filter(|text| !text.is_empty()),
             "subagent": hook.subagent,
