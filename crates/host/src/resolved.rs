@@ -85,7 +85,9 @@ impl ResolvedProject {
     /// Resolves `project` without checking that this machine can create its sandbox. If it cannot,
     /// each process fails to start.
     pub(crate) fn new(context: Context, project: Project, config: HostConfig) -> Result<Self> {
-        let sandbox = sandbox::resolve(&context, &project, &config.sandbox)?.map(Arc::new);
+        let sandbox =
+            sandbox::resolve(&context, &project, &config.sandbox, config.workspace.as_deref())?
+                .map(Arc::new);
         let mut secrets = context.secrets_of(&project);
         secrets = secrets.with_env_files(config.workspace.as_deref().unwrap_or(Path::new(".")));
         for (name, value) in &config.secrets {

@@ -178,7 +178,8 @@ fn translate(name: &str, custom_tools: &[String]) -> Option<String> {
         return (name != "*")
             .then(|| if is_server { format!("{name}__*") } else { name.to_owned() });
     }
-    if name.contains("__") || name.ends_with('*') || custom_tools.iter().any(|tool| tool == name) {
+    let is_pattern = name.contains("__") || name.ends_with('*');
+    if is_pattern || name == "read_output" || custom_tools.iter().any(|tool| tool == name) {
         return Some(name.to_owned());
     }
     let mut spellings = BUILTIN.map(|tool| (tool, tool)).into_iter().chain(ALIASES);

@@ -41,21 +41,37 @@ pub(crate) fn load(
         for path in markdown_files(folder, &dir, dialect, MAX_FOLDER_DEPTH) {
             let Some(file) = folder.read_lossy(path, dialect) else { continue };
             let Some((subagent, own_hooks)) = read(&file, custom_tools) else { continue };
+            hooks.extend(own_hooks);
             match subagents.entry(subagent.name.clone()) {
-                Entry::Vacant(entry) => {
-                    hooks.extend(own_hooks);
-                    entry.insert((subagent, file.path));
+                Entry::Vacant(entry) => _ = entry.insert((subagent, file.path)),
+                Entry::Occupied(entry) => {
+                    let (name, (used, first)) = (&subagent.name, entry.into_mut());
+                    let (is_beside, first) = (first.starts_with(&dir), first.display());
+                    if is_beside {
+                        let message = format!("{first} also defines `{name}`; rename one of them");
+                        folder.report(dialect.severity(), &file.path, message);
+                    }
+                    let key = format!("prompt and model ({first} overrides them)");
+                    folder.note_unused(&file.path, Some((1, key)));
+                    add_restrictions(used, subagent);
                 }
-                Entry::Occupied(entry) if entry.get().1.starts_with(&dir) => {
-                    let (name, first) = (entry.key(), entry.get().1.display());
-                    let message = format!("{first} also defines `{name}`; rename one of them");
-                    folder.report(dialect.severity(), &file.path, message);
-                }
-                Entry::Occupied(_) => {}
             }
         }
     }
     subagents
+}
+
+/// Adds the restrictions of an `overridden` definition to the one that is used.
+fn add_restrictions(used: &mut Subagent, overridden: Subagent) {
+    let (tools, other) = (&mut used.tools, overridden.tools);
+    if tools.only.is_none() {
+        (tools.only, tools.only_calls) = (other.only, other.only_calls);
+    }
+    tools.except.extend(other.except);
+    tools.except_calls.extend(other.except_calls);
+    tools.readonly |= other.readonly;
+    tools.needs_allow_rule |= other.needs_allow_rule;
+    used.max_turns = used.max_turns.or(overridden.max_turns);
 }
 
 fn markdown_files(folder: &Folder, dir: &Path, dialect: Dialect, depth: usize) -> Vec<PathBuf> {

@@ -18,12 +18,14 @@ impl ResolvedProject {
         }
         let mut config = self.config.sandbox.clone();
         config.enabled = true;
-        options.sandbox = super::resolve(&self.context, &self.project, &config)?.map(|mut it| {
-            it.has_clean_environment = true;
-            // The project's folder is readable, and these files would reveal the variables.
-            it.hidden.extend(Secrets::env_files_under(&self.project.dir));
-            Arc::new(it)
-        });
+        let workspace = self.config.workspace.as_deref();
+        options.sandbox =
+            super::resolve(&self.context, &self.project, &config, workspace)?.map(|mut it| {
+                it.has_clean_environment = true;
+                // The project's folder is readable, and these files would reveal the variables.
+                it.hidden.extend(Secrets::env_files_under(&self.project.dir));
+                Arc::new(it)
+            });
         Ok(options)
     }
 

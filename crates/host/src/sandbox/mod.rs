@@ -2,11 +2,18 @@
 
 mod caps;
 mod events;
+mod patterns;
 
-use std::path::{Path, PathBuf};
+use std::{
+    env,
+    path::{Path, PathBuf},
+};
 
 use abide_project::Project;
-use abide_runner::sandbox::{Domain, Sandbox};
+use abide_runner::{
+    review::CallPattern,
+    sandbox::{Domain, Sandbox},
+};
 
 use crate::{
     Context, Error, Result, SandboxConfig, StoreUrl, folders::absolute, stores::LOCAL_FOLDER,
@@ -19,6 +26,7 @@ pub(crate) fn resolve(
     context: &Context,
     project: &Project,
     config: &SandboxConfig,
+    workspace: Option<&Path>,
 ) -> Result<Option<Sandbox>> {
     let SandboxConfig { enabled, readable, allow_domains, allow_secrets } = config;
     let requested = project.guards.sandbox.as_ref();
@@ -64,6 +72,35 @@ pub(crate) fn resolve(
         sandbox.hidden.extend(requested.hidden.iter().flat_map(in_both));
         sandbox.protected.extend(requested.protected.iter().flat_map(in_both));
         sandbox.has_clean_environment |= requested.has_clean_environment;
+        let denied = requested.patterns.iter().chain(&project.guards.denied_paths);
+        restrict_matches(&mut sandbox, project, workspace, &denied.collect::<Vec<_>>());
     }
     Ok(Some(sandbox))
+}
+
+/// Hides the files that match the `Read` patterns, and protects those that match the `Edit` ones.
+fn restrict_matches(
+    sandbox: &mut Sandbox,
+    project: &Project,
+    workspace: Option<&Path>,
+    denied: &[&CallPattern],
+) {
+    // A server may be started in `/` or the home directory, and its runs then work elsewhere.
+    let workspace = workspace.unwrap_or(Path::new(".")).canonicalize().ok();
+    let workspace = workspace.filter(|it| env::home_dir().is_none_or(|home| !home.starts_with(it)));
+    let workspace = workspace.unwrap_or_else(|| project.dir.clone());
+    let others = sandbox.readable.iter().chain(&project.guards.surrounding_dirs);
+    let exposed: Vec<_> = others.chain([&workspace]).cloned().collect();
+    for (paths, hides) in [(&mut sandbox.hidden, true), (&mut sandbox.protected, false)] {
+        let selected = denied.iter().filter_map(|pattern| match pattern {
+            CallPattern::Read(paths) if hides => Some(paths),
+            CallPattern::Edit(paths) if !hides => Some(paths),
+            _ => None,
+        });
+        for path in patterns::expand(selected, &workspace, &exposed) {
+            // The relative path applies in a worker's checkout.
+            paths.extend(path.strip_prefix(&workspace).ok().map(Path::to_owned));
+            paths.push(path);
+        }
+    }
 }

@@ -1,6 +1,6 @@
 //! Reads `.claude/settings.json`, `.claude/settings.local.json` and Claude Code's hooks.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::PathBuf};
 
 use abide_runner::{ToolFilter, guards::Stage};
 
@@ -32,6 +32,9 @@ const DEFAULT_TIMEOUT_SECONDS: u64 = 600;
 #[derive(Default)]
 pub(super) struct Settings {
     mode: Option<String>,
+    /// The file that sets the mode.
+    mode_file: PathBuf,
+    denies_instead_of_asking: bool,
     forbids_bypass: bool,
     disables_hooks: bool,
     variables: BTreeMap<String, String>,
@@ -51,7 +54,7 @@ impl Settings {
             || self.allowed_servers.as_ref().is_some_and(|names| !is_in(names))
     }
 
-    pub(super) fn apply(self, project: &mut Project, hooks: &mut Vec<GuardHook>) {
+    pub(super) fn apply(self, folder: &Folder, project: &mut Project, hooks: &mut Vec<GuardHook>) {
         let tools = &mut project.settings.tools;
         if let Some(main) =
             project.subagents.iter().find(|it| self.agent.as_ref() == Some(&it.name))
@@ -59,9 +62,20 @@ impl Settings {
         {
             tools.clone_from(&main.tools);
         }
-        tools.readonly |= self.mode.as_deref() == Some("plan");
+        if self.mode.as_deref() == Some("plan") {
+            tools.readonly = true;
+            let message = format!(
+                "`defaultMode` is `plan`, so every agent is read-only; to allow changes, set it to \
+                 `default` in {}",
+                FILES[1]
+            );
+            folder.report(Severity::Warning, &self.mode_file, message);
+        }
         tools.needs_allow_rule |= self.mode.as_deref() == Some("dontAsk");
         project.guards.needs_review |= self.forbids_bypass;
+        if self.denies_instead_of_asking {
+            project.permissions.deny.append(&mut project.permissions.ask);
+        }
 
         hooks.retain(|hook| hook.format != HookFormat::Claude || !self.disables_hooks);
         for hook in hooks.iter_mut().filter(|hook| hook.format == HookFormat::Claude) {
@@ -136,6 +150,12 @@ fn permissions(table: &mut Table<'_>, custom_tools: &[String], all: &mut Restric
     rules.ask.extend(rules::list(table.get("ask"), Use::Restrict, custom_tools));
     rules.allow.extend(rules::list(allow, Use::Allow, custom_tools));
     mode(table, &mut all.claude);
+    all.claude.denies_instead_of_asking |=
+        table.get("denyInsteadOfPrompting").and_then(Field::boolean) == Some(true);
+    // abide's file tools never leave the workspace.
+    for key in ["blockReadsOutsideWorkingDirectories", "blockWritesOutsideWorkingDirectories"] {
+        table.get(key);
+    }
     table.reject_misplaced(&["hooks", "sandbox"], "out of \"permissions\"");
     finish_table(table, &["deny", "ask"]);
 }
@@ -144,6 +164,7 @@ fn permissions(table: &mut Table<'_>, custom_tools: &[String], all: &mut Restric
 fn mode(table: &mut Table<'_>, settings: &mut Settings) {
     if let Some(field) = table.get("defaultMode") {
         settings.mode = field.scalar();
+        settings.mode_file.clone_from(&field.file.path);
         if !matches!(settings.mode.as_deref(), Some("plan" | "dontAsk")) {
             field.note_unused(field.key);
         }
@@ -169,6 +190,8 @@ pub(crate) fn hooks(field: Field<'_>) -> Vec<GuardHook> {
         for event in EVENTS {
             hooks.extend(items(table.get(event.0)).flat_map(|it| group(it, event)));
         }
+        let tools = ["Bash", "Read", "Edit", "Write"];
+        table.reject_misplaced(&tools, "into \"PreToolUse\", as the `matcher` of a hook");
         finish_table(table, &["PreToolUse"]);
     });
     hooks

@@ -55,10 +55,8 @@ pub(super) fn load(folder: &Folder, custom_tools: &[String], all: &mut Restricti
     read(folder, SANDBOX_FILE, |table| {
         let kind = table.get("type").and_then(Field::scalar);
         all.is_readonly = kind.as_deref() == Some("workspace_readonly");
-        if kind.as_deref() != Some("insecure_none")
-            && let Some(field) = table.get("networkPolicy")
-        {
-            all.sandbox.read_cursor(field);
+        if kind.as_deref() != Some("insecure_none") {
+            all.sandbox.read_cursor(table);
         }
     });
 }

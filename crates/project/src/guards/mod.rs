@@ -49,6 +49,8 @@ pub struct Guards {
     pub hooks: Vec<GuardHook>,
     /// The sandbox that another tool's settings ask for.
     pub sandbox: Option<SandboxRequest>,
+    /// The paths in `Read` and `Edit` deny rules, which that sandbox also enforces.
+    pub denied_paths: Vec<CallPattern>,
     /// Whether another tool's settings forbid running calls unchecked, which turns auto-review on.
     pub needs_review: bool,
     /// The absolute paths of the files [around the workspace](Project::add_surrounding_guards) that
@@ -70,6 +72,7 @@ impl Guards {
 pub(crate) struct Restrictions {
     pub(crate) hooks: Vec<GuardHook>,
     permissions: Permissions,
+    denied_paths: Vec<CallPattern>,
     sandbox: sandbox::Settings,
     claude: claude::Settings,
     is_readonly: bool,
@@ -80,6 +83,10 @@ impl Restrictions {
         let mut all = Self::default();
         claude::load(folder, custom_tools, &mut all);
         cursor::load(folder, custom_tools, &mut all);
+        // The ignore files do not apply to the sandbox, because they often list dependencies.
+        let denied = all.permissions.deny.iter().map(|rule| rule.pattern.clone());
+        all.denied_paths =
+            denied.filter(|it| matches!(it, CallPattern::Read(_) | CallPattern::Edit(_))).collect();
         all.permissions.deny.extend(IGNORE_FILES.iter().filter_map(|it| ignored(folder, it)));
         all
     }
@@ -90,12 +97,13 @@ impl Restrictions {
     }
 
     pub(crate) fn apply(self, folder: &Folder, project: &mut Project) {
-        let Self { mut hooks, permissions, sandbox, claude, is_readonly } = self;
+        let Self { mut hooks, permissions, denied_paths, sandbox, claude, is_readonly } = self;
         let Permissions { deny, ask, allow, .. } = permissions;
         let own = &mut project.permissions;
         (own.deny, own.ask, own.allow) = (deny, ask, allow);
         project.settings.tools.readonly |= is_readonly;
-        claude.apply(project, &mut hooks);
+        project.guards.denied_paths = denied_paths;
+        claude.apply(folder, project, &mut hooks);
 
         // A hook that is in both the shared and the local settings runs once.
         let mut seen = BTreeSet::new();

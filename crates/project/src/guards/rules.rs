@@ -19,7 +19,9 @@ pub(super) fn list(
     purpose: Use,
     custom_tools: &[String],
 ) -> Vec<CallRule> {
-    let mut rules = Vec::new();
+    let mut rules = Vec::<CallRule>::new();
+    // The positions of the rules with a relative path, to which a later `!` rule applies.
+    let mut relative = Vec::<usize>::new();
     for item in super::items(list) {
         let text = match &item.node.kind {
             Kind::Text(text) => text.trim(),
@@ -29,9 +31,19 @@ pub(super) fn list(
         if text.is_empty() || text.starts_with("//") || text.starts_with('#') {
             continue;
         }
+        if let Some((tool, path)) = text.split_once("(!")
+            && let Ok(exceptions) = patterns(&format!("{tool}({path}"), item.file, purpose, &[])
+            && let [exception @ (CallPattern::Read(_) | CallPattern::Edit(_))] = &exceptions[..]
+        {
+            relative.iter().for_each(|&at| exempt(&mut rules[at].pattern, exception));
+            continue;
+        }
         match patterns(text, item.file, purpose, custom_tools) {
             Ok(patterns) if !patterns.is_empty() => {
                 let name = format!("the rule `{text}` in {}", item.file.path.display());
+                if !text.contains("(/") {
+                    relative.extend(rules.len()..rules.len() + patterns.len());
+                }
                 rules.extend(patterns.into_iter().map(|it| CallRule::new(it, &name)));
             }
             Err(fix) if purpose == Use::Restrict => {
@@ -43,6 +55,16 @@ pub(super) fn list(
         }
     }
     rules
+}
+
+/// Removes the paths of `exception` from `pattern`, if both are about the same tools.
+fn exempt(pattern: &mut CallPattern, exception: &CallPattern) {
+    if let (CallPattern::Read(paths), CallPattern::Read(exception))
+    | (CallPattern::Edit(paths), CallPattern::Edit(exception)) = (pattern, exception)
+        && let Some(rest) = paths.except(exception)
+    {
+        *paths = rest;
+    }
 }
 
 /// Returns the rules that deny `tool` the `path` that the setting `item` lists.
@@ -161,7 +183,7 @@ fn paths(written: &str, file: &File<'_>, purpose: Use) -> Result<Vec<PathPattern
     };
     let anchored = |path| format!("/{}", trim(path));
     let patterns = if written.starts_with('!') {
-        // An exception to another rule is ignored, which leaves that rule stricter.
+        // An exception applies only within a list of rules, and matches nothing by itself.
         Vec::new()
     } else if let Some(path) = written.strip_prefix("//") {
         vec![(root, anchored(path))]

@@ -2,9 +2,12 @@
 
 use std::path::PathBuf;
 
-use abide_runner::sandbox::Domain;
+use abide_runner::{review::CallPattern, sandbox::Domain};
 
-use super::items;
+use super::{
+    items,
+    rules::{self, Use},
+};
 use crate::{
     Hosting, Problem, Severity,
     field::{Field, Table},
@@ -24,6 +27,8 @@ pub struct SandboxRequest {
     pub hidden: Vec<PathBuf>,
     /// Paths that processes must not write. A relative path starts at the workspace.
     pub protected: Vec<PathBuf>,
+    /// Further paths that processes must not read or write, which are written with wildcards.
+    pub patterns: Vec<CallPattern>,
     /// Whether processes inherit only basic variables.
     pub has_clean_environment: bool,
 }
@@ -62,15 +67,15 @@ impl Settings {
         section("network", &mut |table| self.domains(table, ["allowedDomains", "deniedDomains"]));
         section("filesystem", &mut |table| {
             let hidden: Vec<_> =
-                items(table.get("denyRead")).filter_map(|it| self.path(it)).collect();
+                items(table.get("denyRead")).filter_map(|it| self.path(it, "Read")).collect();
             let protected: Vec<_> =
-                items(table.get("denyWrite")).filter_map(|it| self.path(it)).collect();
+                items(table.get("denyWrite")).filter_map(|it| self.path(it, "Edit")).collect();
             self.request.hidden.extend(hidden);
             self.request.protected.extend(protected);
         });
         section("credentials", &mut |table| {
             for entry in items(table.get("files")) {
-                let path = entry.table(|table| self.path(table.get("path")?)).flatten();
+                let path = entry.table(|table| self.path(table.get("path")?, "Read")).flatten();
                 self.request.hidden.extend(path);
             }
             self.request.has_clean_environment |= items(table.get("envVars")).next().is_some();
@@ -82,18 +87,20 @@ impl Settings {
         table.get("enabled").and_then(Field::boolean)
     }
 
-    /// Reads the value of Cursor's `networkPolicy` key.
-    pub(super) fn read_cursor(&mut self, field: Field<'_>) {
-        field.table(|table| {
-            let is_open = table.get("default").and_then(Field::scalar).as_deref() == Some("allow");
-            let denied_before = self.denied_domains.len();
-            self.domains(table, ["allow", "deny"]);
-            if is_open && self.denied_domains.len() == denied_before {
-                field.note_unused(field.key);
-            } else {
-                let origin = format!("`networkPolicy` in {}", field.file.path.display());
-                self.cursor_origin = Some(origin);
+    /// Reads Cursor's `sandbox.json`, if its `type` asks for a sandbox.
+    pub(super) fn read_cursor(&mut self, table: &mut Table<'_>) {
+        self.cursor_origin = Some(super::cursor::SANDBOX_FILE.to_owned());
+        // abide's sandbox always behaves as the strict values of these keys ask.
+        for key in ["readBoundary", "disableTmpWrite"] {
+            table.get(key);
+        }
+        let Some(policy) = table.get("networkPolicy") else { return };
+        policy.table(|table| {
+            if table.get("default").and_then(Field::scalar).as_deref() == Some("allow") {
+                let message = "abide's sandbox cannot allow every host; list the hosts in `allow`";
+                policy.report(Severity::Warning, message);
             }
+            self.domains(table, ["allow", "deny"]);
         });
     }
 
@@ -119,16 +126,22 @@ impl Settings {
         self.denied_domains.extend(items(table.get(deny)).filter_map(parse));
     }
 
-    fn path(&mut self, item: Field<'_>) -> Option<PathBuf> {
+    /// Returns a literal path. A path with wildcards is stored as a pattern for `tool` instead.
+    fn path(&mut self, item: Field<'_>, tool: &str) -> Option<PathBuf> {
         let written = item.text()?;
         let path = written.strip_suffix("/**").or(written.strip_suffix("/*")).unwrap_or(&written);
         if path.contains(['*', '?', '[']) {
-            let message = format!(
-                "abide's sandbox cannot enforce the pattern `{written}` in `{}`; list each path",
-                item.key
-            );
-            let line = Some(item.node.line);
-            self.errors.push(Problem::new(Severity::Error, &item.file.path, line, message));
+            // A rule needs two slashes for an absolute path.
+            let rule = format!("{tool}({}{path})", if path.starts_with('/') { "/" } else { "" });
+            match rules::patterns(&rule, item.file, Use::Restrict, &[]) {
+                Ok(patterns) => self.request.patterns.extend(patterns),
+                Err(fix) => {
+                    let message =
+                        format!("abide cannot enforce `{written}` in `{}`; {fix}", item.key);
+                    let line = Some(item.node.line);
+                    self.errors.push(Problem::new(Severity::Error, &item.file.path, line, message));
+                }
+            }
             return None;
         }
         Some(match path.strip_prefix('~') {

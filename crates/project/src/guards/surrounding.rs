@@ -76,7 +76,7 @@ impl Project {
             !restrictions.disables_server(&server.name, dialect)
         });
 
-        let Restrictions { mut hooks, mut permissions, sandbox, claude, is_readonly } =
+        let Restrictions { mut hooks, mut permissions, denied_paths, sandbox, claude, is_readonly } =
             restrictions;
         // A rule's or a hook's name ends with its file, which must be found from the project.
         let from_project = self.relative(&folder.dir);
@@ -95,7 +95,8 @@ impl Project {
         own.deny.extend(permissions.deny);
         own.ask.extend(permissions.ask);
         self.settings.tools.readonly |= is_readonly;
-        claude.apply(self, &mut hooks);
+        self.guards.denied_paths.extend(denied_paths);
+        claude.apply(folder, self, &mut hooks);
 
         let hooks = hooks.into_iter().filter_map(|hook| match is_own_checkout {
             true => Some(hook),
@@ -115,6 +116,7 @@ impl Project {
                 Some(own) => {
                     own.hidden.extend(request.hidden);
                     own.protected.extend(request.protected);
+                    own.patterns.extend(request.patterns);
                     own.has_clean_environment |= request.has_clean_environment;
                 }
             }

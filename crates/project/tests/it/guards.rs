@@ -114,8 +114,8 @@ fn a_restriction_that_cannot_be_enforced_is_an_error() {
         "ask": [],
         "hooks": {"UserPromptSubmit": [{"hooks": [{"type": "prompt", "prompt": "Safe?"}]}],
         "PreToolUse": [{"hooks": [{"type": "command"}]}],
-        "PreTooUse": []},
-        "sandbox": {"enabled": true, "filesystem": {"denyRead": ["**/.env"]}},
+        "PreTooUse": [], "Bash": []},
+        "sandbox": {"enabled": true, "filesystem": {"denyRead": ["*.[z-a]"]}},
         "deniedMcpServers": [{"serverUrl": "https://*"}],
         "disallowedTools": ["Bash"], "disallowedTools": []}"#;
     assert_refused(
@@ -127,8 +127,9 @@ fn a_restriction_that_cannot_be_enforced_is_an_error() {
             ".claude/settings.json:4: error: `ask` is in the wrong place",
             ".claude/settings.json:5: error: abide cannot run a `UserPromptSubmit` hook",
             ".claude/settings.json:6: error: `command` is missing",
+            ".claude/settings.json:7: error: `Bash` is in the wrong place",
             ".claude/settings.json:7: error: unknown key `PreTooUse`",
-            ".claude/settings.json:8: error: abide's sandbox cannot enforce the pattern `**/.env`",
+            ".claude/settings.json:8: error: abide cannot enforce `*.[z-a]` in `denyRead`",
             ".claude/settings.json:9: error: `deniedMcpServers` must be",
             ".claude/settings.json:10: error: `disallowedTools` is set again",
             ".cursor/permissions.json:1: error: `a | b`",
@@ -179,7 +180,9 @@ fn a_server_that_is_switched_off_is_not_loaded() {
 #[test]
 fn modes_restrict_the_root_agent_and_local_settings_override_shared_ones() {
     let mode = |name: &str| json!({"permissions": {"defaultMode": name}}).to_string();
-    assert!(load(&[(SETTINGS, &mode("plan"))]).settings.tools.readonly);
+    let planning = load(&[(SETTINGS, &mode("plan"))]);
+    assert!(planning.settings.tools.readonly);
+    assert_problems(&planning.warnings, &[".claude/settings.json: warning: `defaultMode` is"]);
     let tools = load(&[(SETTINGS, &mode("plan")), (LOCAL, &mode("dontAsk"))]).settings.tools;
     assert_eq!((tools.readonly, tools.needs_allow_rule), (false, true));
     let text = r#"{"permissions": {"disableBypassPermissionsMode": "disable"}}"#;
@@ -200,8 +203,48 @@ fn another_tools_sandbox_becomes_a_request_for_ours() {
     assert_eq!(request.hidden, ["/home/me/.aws", "./keys"].map(std::path::PathBuf::from));
     let off = load(&[(SETTINGS, text), (LOCAL, r#"{"sandbox": {"enabled": false}}"#)]);
     assert_eq!(off.guards.sandbox, None);
-    let cursors = load(&[(".cursor/sandbox.json", r#"{"networkPolicy": {"default": "deny"}}"#)]);
-    assert!(cursors.guards.sandbox.is_some());
+    for (text, is_on, warnings) in [
+        (r#"{"networkPolicy": {"default": "deny"}}"#, true, 0),
+        (r#"{"networkPolicy": {"default": "allow", "deny": ["a.test"]}}"#, true, 1),
+        (r#"{"type": "workspace_readwrite", "disableTmpWrite": true}"#, true, 0),
+        (r#"{"type": "insecure_none"}"#, false, 0),
+    ] {
+        let project = load(&[(".cursor/sandbox.json", text)]);
+        assert_eq!((project.guards.sandbox.is_some(), project.warnings.len()), (is_on, warnings));
+    }
+}
+
+#[test]
+fn an_exception_applies_to_the_relative_rules_before_it() {
+    let deny = ["Read(.env.*)", "Read(/app/.env.*)", "Read(!.env.example)", "Read(web/.env.*)"];
+    let project = load(&[(SETTINGS, &json!({"permissions": {"deny": deny}}).to_string())]);
+    assert_eq!(check(&project, "edit .env.example"), Rule::Unlisted);
+    for call in ["read .env.local", "read app/.env.example", "read web/.env.example"] {
+        assert!(matches!(check(&project, call), Rule::Deny(_)), "{call}");
+    }
+    assert_eq!(project.unused, []);
+}
+
+#[test]
+fn ask_rules_deny_if_the_settings_forbid_prompting() {
+    let text = r#"{"permissions": {"ask": ["Bash(git tag:*)"], "denyInsteadOfPrompting": true,
+        "blockWritesOutsideWorkingDirectories": true}}"#;
+    let project = load(&[(SETTINGS, text)]);
+    assert!(matches!(check(&project, "shell git tag v1"), Rule::Deny(_)));
+    assert_eq!(project.unused, []);
+}
+
+#[test]
+fn an_overridden_subagent_keeps_its_restrictions_and_is_named() {
+    let claudes = "---\ntools: Read\ndisallowedTools: read_output\nhooks:\n  PreToolUse:\n    \
+        - command: exit 2\n---\nA";
+    let project = load(&[(".claude/agents/a.md", claudes), (".cursor/agents/a.md", "B")]);
+    let tools = &project.subagents[0].tools;
+    assert_eq!(tools.only, Some(vec!["read".into()]));
+    assert_eq!(tools.except, ["read_output"]);
+    assert_eq!(project.guards.hooks[0].subagent.as_deref(), Some("a"));
+    assert_problems(&project.warnings, &[]);
+    assert_problems(&project.unused_warnings(), &[".claude/agents/a.md:1: warning: abide does"]);
 }
 
 #[test]

@@ -61,6 +61,41 @@ impl PathPattern {
         Ok(Self { base, lines, matcher })
     }
 
+    /// Returns this pattern without the paths of `exception`, as if it were followed by `!` lines.
+    ///
+    /// Returns `None` if the two patterns start from different directories.
+    pub fn except(&self, exception: &Self) -> Option<Self> {
+        let negated = exception.lines.iter().map(|line| format!("!{line}"));
+        let lines = self.lines.iter().cloned().chain(negated);
+        Self::new(self.base.clone(), lines).ok().filter(|_| self.base == exception.base)
+    }
+
+    /// Returns the directories that the pattern starts from.
+    pub fn bases<'a>(&'a self, workspace: &'a Path) -> Vec<&'a Path> {
+        match &self.base {
+            PathBase::Project(project) => vec![workspace, project],
+            PathBase::Home(dir) | PathBase::Directory(dir) => vec![dir],
+        }
+    }
+
+    /// Returns where to search for matches: paths from a [base](Self::bases), each with the number
+    /// of levels to search below it, or `None` for all levels.
+    pub fn search_roots(&self) -> impl Iterator<Item = (PathBuf, Option<usize>)> {
+        self.lines.iter().filter(|line| !line.starts_with('!')).map(|line| {
+            let Some(anchored) = line.strip_prefix('/') else { return (PathBuf::new(), None) };
+            let is_literal = |part: &&str| !part.contains(['*', '?', '[', '{', '\\']);
+            let root: PathBuf = anchored.split('/').take_while(is_literal).collect();
+            let depth = anchored.split('/').skip_while(is_literal).count();
+            (root, (!line.contains("**")).then_some(depth))
+        })
+    }
+
+    /// Returns whether the pattern names `path`, which is relative to a [base](Self::bases). The
+    /// directories above `path` are not considered.
+    pub fn names(&self, path: &Path, is_dir: bool) -> bool {
+        self.matcher.matched(path, is_dir).is_ignore()
+    }
+
     /// Returns whether `path` matches from any of the directories that the base stands for.
     pub(super) fn may_match(&self, path: &str, workspace: &Path) -> bool {
         self.matches(path, workspace).contains(&true)
@@ -74,14 +109,11 @@ impl PathPattern {
 
     fn matches(&self, path: &str, workspace: &Path) -> Vec<bool> {
         let in_home = ["~", UNKNOWN].iter().find_map(|it| path.strip_prefix(it)?.strip_prefix('/'));
-        let (path, bases) = match &self.base {
-            PathBase::Project(project) => (workspace.join(path), vec![workspace, project]),
-            PathBase::Home(home) => {
-                (in_home.map_or(workspace.join(path), |it| home.join(it)), vec![home.as_path()])
-            }
-            PathBase::Directory(directory) => (workspace.join(path), vec![directory.as_path()]),
-        };
-        let path = normalise(&path);
+        let path = normalise(&match (&self.base, in_home) {
+            (PathBase::Home(home), Some(in_home)) => home.join(in_home),
+            _ => workspace.join(path),
+        });
+        let bases = self.bases(workspace);
         let relative = bases.into_iter().filter_map(|base| path.strip_prefix(normalise(base)).ok());
         relative.filter(|it| it.is_relative()).map(|it| self.covers(it)).collect()
     }
@@ -89,7 +121,7 @@ impl PathPattern {
     /// Returns whether `path` or one of its directories is ignored.
     fn covers(&self, path: &Path) -> bool {
         let mut places = path.ancestors().filter(|it| !it.as_os_str().is_empty()).enumerate();
-        places.any(|(height, place)| self.matcher.matched(place, height > 0).is_ignore())
+        places.any(|(height, place)| self.names(place, height > 0))
     }
 }
 
