@@ -13,6 +13,7 @@ use abide_store_api::LocalAgentStore;
 use abide_tools::CustomTools;
 use abide_triggers::{Automations, channels::Channels};
 use async_trait::async_trait;
+use serde_json::Value;
 
 use crate::{
     Context, Error, HostConfig, Intent, ResolvedProject, Result, Survey,
@@ -93,6 +94,7 @@ async fn problems(config: &HostConfig, author: Author) -> Vec<Problem> {
             let (workspace, known) = (config.workspace.as_deref(), project.warnings.len());
             problems.extend(guards::add_surrounding(&mut project, workspace, &variable));
             problems.extend(project.warnings[known..].iter().cloned());
+            problems.extend(personal_restrictions(&project));
         }
         Author::Deployer => {
             let foreign = scripts::foreign(&project);
@@ -148,6 +150,19 @@ fn unset_variables(project: &Project, known: &[Problem]) -> Vec<Problem> {
     problems.retain(|problem| !known.contains(problem));
     problems.iter_mut().for_each(|problem| problem.severity = Severity::Warning);
     problems
+}
+
+/// Warns if the user's own Claude Code settings have restrictions, because abide does not read them.
+fn personal_restrictions(project: &Project) -> Option<Problem> {
+    const FILE: &str = ".claude/settings.json";
+    let home = Path::new(&Variables::lookup()("HOME")?).canonicalize().ok()?;
+    let settings: Value = serde_json::from_slice(&fs::read(home.join(FILE)).ok()?).ok()?;
+    let lists = ["/permissions/deny/0", "/permissions/ask/0", "/hooks/PreToolUse/0"];
+    let has_restrictions = lists.iter().any(|first| settings.pointer(first).is_some());
+    let message = "abide does not use this file; copy its restrictions to the project's \
+        .claude/settings.local.json";
+    (has_restrictions && project.dir.canonicalize().ok()? != home)
+        .then(|| Problem::new(Severity::Warning, format!("~/{FILE}"), None, message))
 }
 
 fn tool_schemas(project: &Project) -> Vec<Problem> {

@@ -58,7 +58,12 @@ pub(crate) fn add(project: &Project, options: &mut AgentOptions) {
     // A sandbox makes these files read-only. Without one, stop the commands that name them.
     if options.sandbox.is_none() {
         let protect = |path: PathBuf| {
-            let name = format!("{} is protected, so abide", project.relative(&path).display());
+            let is_named =
+                |hook: &&GuardHook| hook.scripts.iter().any(|it| hook.dir.join(it) == path);
+            let hook = project.guards.hooks.iter().find(is_named);
+            let why = hook.map(|it| format!(" because the hook {} runs it", it.name));
+            let (file, why) = (project.relative(&path), why.unwrap_or_default());
+            let name = format!("{} is protected{why}, so abide", file.display());
             CallRule::new(CallPattern::Protected { exists: path.exists(), path }, name)
         };
         options.permissions.deny.extend(project.guard_paths().into_iter().map(protect));
@@ -109,7 +114,10 @@ impl Guard for CommandGuard {
 
     async fn check(&self, query: &Query<'_>, session: &Session) -> Result<Verdict, ToolError> {
         let Some(command) = &self.hook.command else {
-            return Ok(Verdict::new(Decision::Ask, "abide cannot run this type of hook"));
+            return Ok(Verdict::new(
+                Decision::Ask,
+                "abide does not run this hook; `abide validate` reports why",
+            ));
         };
         match self.run(command, query, session).await {
             Err(error) if self.hook.withholds_on_failure && self.hook.stage == Stage::After => {

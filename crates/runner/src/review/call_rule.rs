@@ -57,7 +57,7 @@ pub enum CallPattern {
     /// Calls that write these paths. As a restriction, this also covers shell commands that name
     /// them as output.
     Edit(PathPattern),
-    /// Shell commands that name this path, or a path in it, as output. This cannot allow a call.
+    /// Calls that may write this path or a path in it. This pattern cannot allow a call.
     Protected {
         /// The absolute path of a file or a directory.
         path: PathBuf,
@@ -99,7 +99,8 @@ impl CallPattern {
                 let is_above = |it: PathBuf| {
                     resolve(path).starts_with(&it) && !resolve(Path::new("")).starts_with(&it)
                 };
-                named(Access::Write).any(|it| it.starts_with(resolve(path)))
+                let argument = call.argument(&WRITING_TOOLS, "path").map(|it| resolve(it.as_ref()));
+                named(Access::Write).chain(argument).any(|it| it.starts_with(resolve(path)))
                     || *exists && named(Access::Remove).any(is_above)
             }
             _ => self.must_match(call),

@@ -84,7 +84,7 @@ fn a_repositorys_claude_settings_hold_and_cannot_be_overwritten() {
         "is protected",
         "is protected",
         "is protected",
-        "is protected",
+        "is protected because the hook PreToolUse at .claude/settings.json:1 runs it",
         "README:1:COLOUR=plain",
         "did add",
     ];
@@ -119,6 +119,14 @@ fn a_command_cannot_create_or_remove_the_files_that_define_guards() {
     }
     let harmless = sh("mkdir bot; touch a; mv a .claude/; rm -r bot; rm -f *; echo done");
     assert_eq!(results(run(&site, &json!([harmless]))), ["done"]);
+}
+
+#[test]
+fn validate_names_the_personal_restrictions_that_do_not_apply() {
+    let site = project();
+    site.write("../home/.claude/settings.json", r#"{"permissions": {"deny": ["Bash"]}}"#);
+    let printed = site.abide(["validate"]).succeeds().stdout;
+    assert_contains(&printed, "~/.claude/settings.json: warning: abide does not use this file");
 }
 
 #[test]
