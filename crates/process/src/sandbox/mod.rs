@@ -80,10 +80,18 @@ pub fn sidecars(path: &Path) -> io::Result<Vec<PathBuf>> {
     };
     let is_sidecar = |neighbour: &PathBuf| {
         let bytes = neighbour.as_os_str().as_encoded_bytes();
-        matches!(bytes.strip_prefix(file.as_os_str().as_encoded_bytes()), Some([b'-' | b'.', ..]))
+        bytes.strip_prefix(file.as_os_str().as_encoded_bytes()).is_some_and(is_sidecar_suffix)
     };
     let neighbours = fs::read_dir(file.with_file_name(""))?.map(|entry| Ok(entry?.path()));
     neighbours.filter(|found| found.as_ref().map_or(true, is_sidecar)).collect()
+}
+
+/// Returns whether adding `suffix` to a file's name makes the name of one of its [`sidecars`].
+///
+/// A template such as `.env.example` is not a sidecar, because it is meant to be shared.
+pub fn is_sidecar_suffix(suffix: &[u8]) -> bool {
+    let is_template = [".example", ".sample", ".template"].iter().any(|it| it.as_bytes() == suffix);
+    matches!(suffix, [b'-' | b'.', ..]) && !is_template
 }
 
 /// Runs the proxy forwarder if this process was started as one.

@@ -5,7 +5,7 @@
 
 use std::path::{Path, PathBuf};
 
-use abide_process::{git::GitPaths, path::resolve};
+use abide_process::{git::GitPaths, path::resolve, sandbox::is_sidecar_suffix};
 
 use super::{FileError, Workspace, WorkspacePath};
 
@@ -76,7 +76,7 @@ fn is_inside_or_sidecar(path: &Path, protected: &Path) -> bool {
     let (path, folded) = (fold_case(path), fold_case(protected));
     let rest =
         path.as_os_str().as_encoded_bytes().strip_prefix(folded.as_os_str().as_encoded_bytes());
-    path.starts_with(&folded) || matches!(rest, Some([b'-' | b'.', ..])) && protected.is_file()
+    path.starts_with(&folded) || rest.is_some_and(is_sidecar_suffix) && protected.is_file()
 }
 
 /// Folds the case of `path`. Converting to upper case first also folds letters such as `ſ`, as file

@@ -219,15 +219,15 @@ fn claudes_sandbox_setting_confines_commands_and_hooks() {
 #[test]
 fn the_sandbox_enforces_deny_rules_and_wildcards_on_every_process() {
     let site = project();
-    let deny = ["Read(./secrets/**)", "Edit(./gen/**)", "Read(*.key)", "Read(!public.key)"];
+    let deny = ["Read(./secrets/**)", "Edit(./gen/**)", "Read(.env*)", "Read(!.env.example)"];
     let settings = json!({
         "sandbox": {"enabled": true, "filesystem": {"denyRead": ["**/*.pem", "~/.ssh/id_*"]}},
         "permissions": {"deny": deny},
     });
     site.write(SETTINGS, settings.to_string());
-    for path in ["secrets/a", "app/deep/a.pem", "app/a.key", "app/public.key", "gen/a"] {
+    for path in ["secrets/a", "app/deep/a.pem", "app/.env", "app/.env.example", "gen/a"] {
         site.write(path, "magenta");
     }
     let script = "exec 2>/dev/null; for f in gen/*; do echo > $f; done; grep -rl magenta . | sort";
-    assert_eq!(results(run(&site, &json!([sh(script)]))), ["./app/public.key\n./gen/a"]);
+    assert_eq!(results(run(&site, &json!([sh(script)]))), ["./app/.env.example\n./gen/a"]);
 }
