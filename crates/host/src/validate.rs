@@ -152,7 +152,7 @@ fn unset_variables(project: &Project, known: &[Problem]) -> Vec<Problem> {
     problems
 }
 
-/// Warns if the user's own Claude Code settings have restrictions, because abide does not read them.
+/// Warns if the user's own Claude Code settings have restrictions, which abide does not apply.
 fn personal_restrictions(project: &Project) -> Option<Problem> {
     const FILE: &str = ".claude/settings.json";
     let home = Path::new(&Variables::lookup()("HOME")?).canonicalize().ok()?;

@@ -9,8 +9,8 @@ use abide_runner::review::PathPattern;
 
 /// Returns the existing paths that match `patterns`. A directory stands for everything in it.
 ///
-/// `exposed` lists the directories that the sandbox shows. A pattern such as `~/**/.env` is searched
-/// for only in those, because the rest of the home directory is invisible anyway.
+/// `exposed` lists the directories that the sandbox shows. A pattern such as `~/**/.env` is
+/// searched for only in those, because the rest of the home directory is invisible.
 pub(super) fn expand<'p>(
     patterns: impl Iterator<Item = &'p PathPattern>,
     workspace: &Path,
@@ -42,7 +42,8 @@ pub(super) fn expand<'p>(
                     .is_ok_and(|it| it != Path::new("") && pattern.names(it, is_dir))
             };
             if patterns.iter().any(is_named) {
-                found.extend(path.exists().then_some(path));
+                // A sandbox cannot mount over a link, so restrict its target.
+                found.extend(path.canonicalize());
             } else if is_dir && depth != Some(0) && !path.ends_with(".git") {
                 pending.extend(path.read_dir().into_iter().flatten().flatten().map(|entry| {
                     let is_dir = entry.file_type().is_ok_and(|it| it.is_dir());

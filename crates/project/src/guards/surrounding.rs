@@ -76,7 +76,8 @@ impl Project {
             !restrictions.disables_server(&server.name, dialect)
         });
 
-        let Restrictions { mut hooks, mut permissions, denied_paths, sandbox, claude, is_readonly } =
+        self.settings.tools.readonly |= restrictions.is_readonly;
+        let Restrictions { mut hooks, mut permissions, denied_paths, sandbox, claude, .. } =
             restrictions;
         // A rule's or a hook's name ends with its file, which must be found from the project.
         let from_project = self.relative(&folder.dir);
@@ -94,7 +95,6 @@ impl Project {
         own.block_instructions.extend(listed.block_instructions);
         own.deny.extend(permissions.deny);
         own.ask.extend(permissions.ask);
-        self.settings.tools.readonly |= is_readonly;
         self.guards.denied_paths.extend(denied_paths);
         claude.apply(folder, self, &mut hooks);
 

@@ -228,6 +228,8 @@ fn the_sandbox_enforces_deny_rules_and_wildcards_on_every_process() {
     for path in ["secrets/a", "app/deep/a.pem", "app/.env", "app/.env.example", "gen/a"] {
         site.write(path, "magenta");
     }
+    site.write("linked", "magenta");
+    site.sh("ln -s linked link.pem").succeeds();
     let script = "exec 2>/dev/null; for f in gen/*; do echo > $f; done; grep -rl magenta . | sort";
     assert_eq!(results(run(&site, &json!([sh(script)]))), ["./app/.env.example\n./gen/a"]);
 }
