@@ -65,7 +65,7 @@ fn a_flag_lifts_a_limit_but_a_setting_or_a_workers_flag_does_not() {
     sandbox.abide(["resume", &forks[1], "--max-steps", "4"]).exits(75);
     sandbox.abide(["resume", &forks[2], "--lift", "max-steps"]).succeeds();
     sandbox.abide(["submit", "--resume", &id]).succeeds();
-    sandbox.abide(["worker", "--drain", "--max-steps", "50"]).spawn().wait();
+    sandbox.abide(["worker", "--drain", "--max-steps", "50"]).exits(75);
 
     assert_eq!(forks.map(|fork| steps(&fork)), [3, 4, 21]);
     assert_eq!(steps(&id), 3);
@@ -106,7 +106,7 @@ fn a_sandboxed_run_continues_only_in_the_sandbox_until_a_flag_lifts_it() {
     sandbox.abide(["resume", &id, "--sandbox"]).is_refused("`--allow-domains x.test`");
     sandbox.abide(["resume", &id]).env("ABIDE_ALLOW_DOMAINS", "y.test").is_refused("x.test");
     sandbox.abide(["submit", "--resume", &id]).succeeds();
-    assert_contains(&sandbox.abide(["worker", "--drain"]).spawn().wait().stderr, flags);
+    assert_contains(&sandbox.abide(["worker", "--drain"]).exits(75).stderr, flags);
     paste(&sandbox, &approved).succeeds();
     paste(&sandbox, &forked).exits(3);
     assert!(!escaped.exists());
@@ -161,7 +161,7 @@ fn a_worker_continues_a_run_only_in_the_same_part_of_the_repository() {
     sandbox.mark("go");
     sandbox.abide(["run", "Go", "--workspace", "web", "--max-steps", "1"]).exits(75);
     sandbox.abide(["submit", "--resume", &sandbox.root_id()]).succeeds();
-    let refused = sandbox.abide(["worker", "--drain"]).spawn().wait();
+    let refused = sandbox.abide(["worker", "--drain"]).exits(75);
     assert_contains(&refused.stderr, "project/web`");
     assert_eq!(sandbox.requests().len(), 1);
 }

@@ -36,6 +36,17 @@ fn the_rules_of_every_directory_on_the_way_hold_whichever_is_the_project() {
 }
 
 #[test]
+fn a_command_that_is_suggested_in_a_subdirectory_works_at_the_top() {
+    let sandbox = obeying();
+    sandbox.write("abide.toml", "");
+    sandbox.write("web/notes.txt", "");
+    let run = sandbox.abide(["run", "ls", "--max-steps", "1"]).in_dir(sandbox.project.join("web"));
+    let stderr = run.exits(75).stderr;
+    let (_, suggested) = stderr.rsplit_once("or: abide ").unwrap();
+    assert_contains(&sandbox.sh(&format!("$ABIDE {suggested}")).succeeds().stdout, "notes.txt");
+}
+
+#[test]
 fn a_rule_about_a_path_holds_from_inside_that_path_and_on_a_worker() {
     for (file, rule) in [
         ("bot/permissions.json", r#"{"toolDenylist": ["read:web/keys"]}"#),

@@ -272,11 +272,12 @@ impl RunLoop<'_, '_> {
         let limits = self.limits();
         limits.max_steps.or(limits.max_tokens)?;
         let spent = self.owned.writer.tree.total();
-        let steps = (limits.max_steps, spent.steps + self.running.requests() as u64, "steps");
-        let tokens = (limits.max_tokens, spent.usage.total_tokens(), "tokens");
+        let steps = (limits.max_steps, spent.steps + self.running.requests() as u64, "step");
+        let tokens = (limits.max_tokens, spent.usage.total_tokens(), "token");
         [steps, tokens].into_iter().find_map(|(limit, used, unit)| {
             let limit = limit.filter(|limit| used >= *limit)?;
-            let reason = format!("it has used {used} {unit}, and the limit is {limit}");
+            let plural = if used == 1 { "" } else { "s" };
+            let reason = format!("it has used {used} {unit}{plural}, and the limit is {limit}");
             Some(Suspension::new(SuspendCause::Limit, reason))
         })
     }

@@ -2,7 +2,11 @@
 
 use std::sync::Arc;
 
-use crate::{AgentOptions, Result, safeguards::Safeguards, state::Tree};
+use crate::{
+    AgentOptions, Result,
+    safeguards::Safeguards,
+    state::{Run, Tree},
+};
 
 /// The settings under which this process works on the head run.
 pub(super) struct Guarded {
@@ -26,7 +30,8 @@ impl Guarded {
             return Ok(Self { options: options.clone(), changed: None });
         };
         let recorded = &*head.safeguards;
-        let mut kept = recorded.clone().without(options.lifted.iter().copied());
+        let lifted = options.lifted.iter().copied();
+        let mut kept = inherited(tree, head).tightened(recorded.clone()).without(lifted);
         // A prompt that has arrived since the stop is no request to pass the limit. The run stops
         // again, and can then be continued.
         let has_later_prompt = |stop| tree.live().any(|run| run.queued_at > stop);
@@ -39,5 +44,17 @@ impl Guarded {
             options: Arc::new(safeguards.applied_to(AgentOptions::clone(options))),
             changed: (safeguards != *recorded).then(|| Box::new(safeguards)),
         })
+    }
+}
+
+/// Returns the safeguards that `head` takes over from the run before it when it starts.
+fn inherited(tree: &Tree, head: &Run) -> Safeguards {
+    match tree.last_ended().filter(|_| !head.has_started()) {
+        // A run that retries a key continues the earlier attempt.
+        Some(last) if head.request.key.is_some() && head.request.key == last.request.key => {
+            Safeguards::clone(&last.safeguards)
+        }
+        Some(last) => last.safeguards.for_follow_up(),
+        None => Safeguards::default(),
     }
 }

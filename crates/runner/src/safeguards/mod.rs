@@ -129,6 +129,22 @@ impl Safeguards {
         Some(format!("--{name} {}", shlex::try_quote(&value).ok()?))
     }
 
+    /// Returns the safeguards that the conversation's next run keeps.
+    ///
+    /// The conversation still contains the text that they protect against. Limits and directories
+    /// belong to one run.
+    pub(crate) fn for_follow_up(&self) -> Self {
+        Self {
+            auto_review: self.auto_review,
+            review_model: self.review_model.clone(),
+            asks_when_interrupted: self.asks_when_interrupted,
+            sandbox: self.sandbox,
+            allow_domains: self.allow_domains.clone(),
+            allow_secrets: self.allow_secrets.clone(),
+            ..Self::default()
+        }
+    }
+
     /// Returns the limits that stopped a run which has used `spent`.
     pub(crate) fn exhausted(&self, spent: Tally) -> BTreeSet<Safeguard> {
         let budgets = [
@@ -208,8 +224,8 @@ impl Safeguards {
         let flags: Vec<_> = missing.iter().filter_map(|&name| self.flag(name, &current)).collect();
         let names: Vec<_> = missing.iter().map(|name| name.as_str()).collect();
         Err(Error::Settings(format!(
-            "this run began with `{}`: pass the same to continue it, or pass `--lift {}` to use \
-             the current settings instead",
+            "this agent began its work with other settings: pass `{}` to continue with those, or \
+             `--lift {}` to use the current ones",
             flags.join(" "),
             names.join(",")
         )))

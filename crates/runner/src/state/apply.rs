@@ -33,15 +33,7 @@ impl Tree {
         if let (Event::RunQueued(request), None) = (&event, self.runs.get(id)) {
             self.turns = self.turns.max(request.turn);
             self.queue.push_back(id.clone());
-            let mut run = Run::new(id.clone(), self.root.clone(), None);
-            // A run that retries a key continues the earlier attempt, so it keeps its safeguards.
-            if let Some(earlier) = self.last.as_ref().and_then(|last| self.runs.get(last))
-                && request.key.is_some()
-                && request.key == earlier.request.key
-            {
-                run.safeguards.clone_from(&earlier.safeguards);
-            }
-            self.runs.insert(id.clone(), run);
+            self.runs.insert(id.clone(), Run::new(id.clone(), self.root.clone(), None));
         }
         let Some(run) = self.runs.get_mut(id).filter(|run| !run.has_ended()) else {
             return match event {
@@ -117,8 +109,7 @@ impl Tree {
                 }
             }
             Event::RunQueued(mut request) => {
-                let own = request.safeguards.take().unwrap_or_default();
-                *run.safeguards = mem::take(&mut *run.safeguards).tightened(*own);
+                run.safeguards = request.safeguards.take().unwrap_or_default();
                 (run.request, run.queued_at) = (request, at);
             }
             Event::CancelRequested { by } => _ = run.cancelled_by.get_or_insert(by),

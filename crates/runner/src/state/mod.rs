@@ -93,9 +93,14 @@ impl Tree {
         self.queue.front() == Some(id)
     }
 
+    /// Returns the root run that ended last.
+    pub(crate) fn last_ended(&self) -> Option<&Run> {
+        self.runs.get(self.last.as_ref()?)
+    }
+
     /// Returns the root run that determines the agent's status.
     pub(crate) fn current(&self) -> Option<&Run> {
-        self.head().or_else(|| self.runs.get(self.last.as_ref()?))
+        self.head().or_else(|| self.last_ended())
     }
 
     /// Returns the totals for the head run and all its subagents.

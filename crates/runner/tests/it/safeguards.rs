@@ -171,9 +171,10 @@ async fn a_worker_applies_the_stricter_limit() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_retry_of_a_key_keeps_the_safeguards_and_a_follow_up_has_its_own() {
+async fn a_retry_keeps_every_safeguard_and_a_follow_up_all_but_the_limits() {
     let (rig, prompt) = (Rig::new(), six_turns());
-    let reviewed = with(&rig, |it| it.on_interrupted = OnInterrupted::Ask);
+    let reviewed =
+        with(&rig, |it| (it.on_interrupted, it.limits.max_steps) = (OnInterrupted::Ask, Some(50)));
     rig.kill_at("a", &reviewed, &prompt);
     control::cancel(&rig.store, &rig.root(), "tester").await.unwrap();
     let agent = Agent::resume(&rig.root(), rig.options()).await.unwrap();
@@ -184,8 +185,9 @@ async fn a_retry_of_a_key_keeps_the_safeguards_and_a_follow_up_has_its_own() {
 
     let mut retry = Prompt::new(&prompt).key("key");
     retry.retry = true;
-    assert!(safeguards_of(retry).await.asks_when_interrupted);
-    assert_eq!(safeguards_of(Prompt::new(&prompt)).await, Safeguards::default());
+    assert_eq!(safeguards_of(retry).await, Safeguards::of(&reviewed));
+    let kept = safeguards_of(Prompt::new(&prompt)).await;
+    assert_eq!((kept.asks_when_interrupted, kept.max_steps), (true, None));
 }
 
 #[tokio::test]
@@ -202,4 +204,20 @@ async fn a_follow_up_does_not_lift_the_limit_of_the_run_before_it() {
     assert_eq!(follow_up.wait().await.unwrap().cause, Some(SuspendCause::Limit));
     assert_eq!(rig.ran(), ["a"]);
     assert_eq!(agent.carry_on().await.unwrap().wait().await.unwrap().status, Status::Finished);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_follow_up_to_a_sandboxed_run_needs_the_sandbox_until_it_is_lifted() {
+    let rig = Rig::new();
+    answer(&rig.options().sandbox(Sandbox::default()), &six_turns()).await;
+    let agent = async |options| Agent::resume(&rig.root(), options).await.unwrap();
+    let follow_up = async || {
+        let prompt = once("more", [call("put", "g")]);
+        agent(rig.options()).await.send(prompt).await.unwrap().wait().await
+    };
+    assert!(matches!(follow_up().await, Err(Error::Settings(why)) if why.contains("--sandbox")));
+
+    let lifting = agent(with(&rig, |it| it.lifted = [Safeguard::Sandbox].into())).await;
+    assert_eq!(lifting.carry_on().await.unwrap().wait().await.unwrap().status, Status::Finished);
+    assert_eq!(follow_up().await.unwrap().status, Status::Finished);
 }
