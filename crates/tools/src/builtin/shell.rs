@@ -3,7 +3,7 @@
 use std::{sync::LazyLock, time::Duration};
 
 use abide_process::{Launcher, ProcessSpec};
-use abide_runner::{Effect, Tool, ToolContext, ToolError, ToolOutput, ToolSpec};
+use abide_runner::{Effect, Secrets, Tool, ToolContext, ToolError, ToolOutput, ToolSpec};
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -19,6 +19,8 @@ const DESCRIPTION: &str = "\
     status if it is not 0. Each call starts a new shell with no stdin and no terminal. Background \
     processes are killed when the command ends, so start a server and use it in the same call. \
     For files, prefer read, edit, write, glob and grep.";
+const PLACEHOLDER_NOTE: &str = ", which stands for a secret. The shell received that text, not the \
+    secret. If the command wrote it to a file, restore the original value or refer to a variable.]";
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -55,7 +57,14 @@ impl Tool for Shell {
         let spec = ProcessSpec::shell(&arguments.command).for_call(&context);
         let spec = spec.envs(self.variables.iter().cloned());
         let launcher = Launcher::for_session(&context.session);
-        let output = launcher.run(spec, Duration::from_secs(seconds)).await?;
+        let mut output = launcher.run(spec, Duration::from_secs(seconds)).await?;
+        // The command is not refused, because it may only search for the placeholder.
+        if let Some(placeholder) = Secrets::placeholders(&arguments.command).next() {
+            if !output.text.is_empty() && !output.text.ends_with('\n') {
+                output.text.push('\n');
+            }
+            output.text.extend(["[The command contains ", placeholder, PLACEHOLDER_NOTE]);
+        }
         Ok(output.exit.report(output.text)?.into())
     }
 }

@@ -48,6 +48,15 @@ async fn a_secret_printed_in_two_chunks_is_redacted() {
 }
 
 #[tokio::test]
+async fn the_result_of_a_command_that_contains_a_placeholder_has_a_note() {
+    let (_folder, tools) = builtin().await;
+    let command = "printf done; echo 'key=[redacted:TOKEN]' >f";
+    let output = tools.ok("shell", json!({"command": command})).await;
+    assert!(output.starts_with("done\n[The command contains [redacted:TOKEN], which"), "{output}");
+    tools.fails("shell", json!({"command": format!("{command}; false")}), "not the secret").await;
+}
+
+#[tokio::test]
 async fn oversized_output_keeps_its_head_and_tail() {
     let (_folder, tools) = builtin().await;
     let command = "echo first; yes | head -c 20000000; echo last";
