@@ -3,6 +3,7 @@
 mod calls;
 mod encodings;
 mod env_files;
+mod inferred;
 mod labelled;
 mod names;
 mod shapes;
@@ -21,6 +22,7 @@ use std::{
 
 use self::{
     env_files::EnvFiles,
+    inferred::Inferred,
     values::{Finder, Source, Values},
 };
 
@@ -95,7 +97,8 @@ impl Secrets {
     /// variable is hidden from tools.
     ///
     /// The password in a URL is a secret. So is the value of a name such as `DB_PASSWORD` or
-    /// `API_KEY`, unless it is a word, a number, a path or a placeholder.
+    /// `API_KEY`. A secret that could match ordinary text, such as a word or a number, is redacted
+    /// only after its name or in its URL.
     ///
     /// # Examples
     ///
@@ -107,9 +110,7 @@ impl Secrets {
     /// ```
     #[must_use]
     pub fn with_inferred(self, name: &str, value: &str) -> Self {
-        for secret in names::secrets_in(name, value) {
-            self.values.lock().add(name, &secret, Source::Inferred);
-        }
+        Inferred::of(name, value).add_to(&mut self.values.lock(), Source::Inferred);
         self
     }
 

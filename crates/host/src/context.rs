@@ -195,8 +195,11 @@ impl Context {
     pub(crate) fn secrets_of(&self, project: &Project) -> Secrets {
         let plugins = project.settings.triggers.plugins.values().flat_map(|plugin| &plugin.secrets);
         let names = project.tools.iter().flat_map(|tool| &tool.secrets).chain(plugins);
-        let secrets = self.variables.add(self.secrets(), names.map(String::as_str));
+        let mut secrets = self.variables.add(self.secrets(), names.map(String::as_str));
         let declared = &self.settings.secret_names;
+        for (name, value) in &project.guards.variables {
+            secrets = mcp_secrets::add_setting(secrets, name, value, declared);
+        }
         project.mcp_servers.iter().fold(secrets, |all, it| mcp_secrets::add(all, it, declared))
     }
 }

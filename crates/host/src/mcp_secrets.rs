@@ -1,10 +1,17 @@
-//! Finds the secrets in an MCP server's settings.
+//! Finds the secrets in an MCP server's settings, and in the variables of other settings files.
 
 use abide_project::{McpServer, McpTransport};
 use abide_runner::Secrets;
 
 /// The minimum length of a part of a URL's path that may be a token.
 const MIN_SEGMENT_BYTES: usize = 24;
+
+/// Adds the secrets in a variable or a header that a settings file defines.
+pub(crate) fn add_setting(all: Secrets, name: &str, value: &str, declared: &[String]) -> Secrets {
+    let is_declared = declared.iter().any(|it| it == name);
+    let all = if is_declared { all.with_value(name, value) } else { all };
+    all.with_inferred(name, value)
+}
 
 /// Adds the secrets of `server`. `declared` lists the project's `secret_names`.
 pub(crate) fn add(mut secrets: Secrets, server: &McpServer, declared: &[String]) -> Secrets {
@@ -16,10 +23,7 @@ pub(crate) fn add(mut secrets: Secrets, server: &McpServer, declared: &[String])
         McpTransport::Http { headers, url } => (headers, std::slice::from_ref(url)),
     };
     for (name, value) in settings {
-        if declared.contains(name) {
-            secrets = secrets.with_value(name, value);
-        }
-        secrets = secrets.with_inferred(name, value);
+        secrets = add_setting(secrets, name, value, declared);
     }
 
     let mut flag = None;

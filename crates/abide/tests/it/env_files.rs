@@ -1,4 +1,4 @@
-//! Secrets that nobody declared: those in `.env` files, the environment and MCP settings.
+//! Secrets that nobody declared: those in `.env` files, the environment and settings files.
 
 use std::fs;
 
@@ -139,4 +139,26 @@ fn the_secrets_in_an_mcp_servers_settings_are_redacted() {
 
     assert!(!shown.contains("otter") && !shown.contains(&segment), "{shown}");
     assert!(shown.contains("europe-west4") && shown.contains("development"), "{shown}");
+}
+
+#[test]
+fn weak_passwords_in_the_environment_and_in_claudes_settings_do_not_reach_the_store() {
+    let mut sandbox = repository();
+    sandbox.set("DB_PASSWORD", "Winter-is-here-2024").set("A_PASSWORD", "hunter2");
+    sandbox.set("REDIS_URL", "redis://:correcthorse@cache:6379");
+    let shared = json!({"env": {"B_TOKEN": PASSWORD, "NODE_ENV": "development"}});
+    let local = json!({"env": {"B_TOKEN": "Lk29fjq0Zm3xPa77", "C_PASSWORD": "aiquohvaisha"}});
+    sandbox.write(".gitignore", ".claude/settings.local.json\n");
+    sandbox.write(".claude/settings.json", shared.to_string());
+    sandbox.write(".claude/settings.local.json", local.to_string());
+    let command = "env | grep ^A_PASS; echo $REDIS_URL $DB_PASSWORD; cat .claude/settings*";
+
+    let run = sandbox.abide(["run", command]).succeeds();
+
+    assert_contains(&run.stdout, "A_PASSWORD=[redacted:A_PASSWORD]");
+    assert_contains(&run.stdout, "redis://:[redacted:REDIS_URL]@cache:6379 [redacted:DB_PASSWORD]");
+    assert_contains(&run.stdout, "development");
+    for secret in ["Winter-is", "hunter2", "correcthorse", PASSWORD, "Lk29fjq0", "aiquohvaisha"] {
+        assert_stayed_in(&sandbox, secret);
+    }
 }

@@ -11,7 +11,7 @@ use std::{
 };
 
 use super::{
-    Secrets, Source, Values, names,
+    Inferred, Secrets, Source, Values,
     words::{is_among, looks_random, pieces},
 };
 use crate::env_file::{self, Assignment};
@@ -168,19 +168,14 @@ fn add_secrets(path: &Path, source: Source, values: &mut Values) {
     let templates: String = templates.map(|(text, _)| text).collect();
 
     let mut add = |Assignment { name, value, written, text }: Assignment<'_>| {
-        // A weak password would match ordinary text elsewhere, but not in the line that sets it.
-        if !templates.lines().any(|line| line.trim_end_matches(['"', '\'']).ends_with(text)) {
-            let start = text.len() - written.len();
-            for range in names::credential_positions(name, written) {
-                // With the `@`, the text cannot match the start of a longer password.
-                let end = start + range.end;
-                let after_bytes = usize::from(end < text.len());
-                let context = (start + range.start, after_bytes);
-                values.add_in_context(name, &text[..end + after_bytes], context);
-            }
-        }
-        let mut secrets = names::secrets_in(name, &value);
+        let mut inferred = Inferred::of(name, &value);
+        let separator = text.strip_prefix(name).and_then(|rest| rest.strip_suffix(written));
+        inferred.add_form(separator.as_slice(), written);
         // A value that was copied from the template is public, unless it is a real key.
+        if templates.lines().any(|line| line.trim_end_matches(['"', '\'']).ends_with(text)) {
+            inferred.in_context.clear();
+        }
+        let secrets = &mut inferred.anywhere;
         secrets.retain(|secret| !templates.contains(secret) || looks_random(secret));
         if secrets.iter().any(|secret| secret == value.trim()) {
             // `grep` and `cat -n` print other text between the lines of a value.
@@ -188,14 +183,14 @@ fn add_secrets(path: &Path, source: Source, values: &mut Values) {
             secrets.extend(lines.filter(|line| looks_random(line)).map(str::to_owned));
             secrets.push(written.to_owned());
         }
-        for secret in secrets {
-            if is_utf16 && secret.len() >= Secrets::MIN_VALUE_BYTES {
-                // `cat` prints a zero byte between the characters.
+        if is_utf16 {
+            // `cat` prints a zero byte between the characters.
+            for secret in secrets.iter().filter(|it| it.len() >= Secrets::MIN_VALUE_BYTES) {
                 let spaced: Vec<_> = secret.chars().map(String::from).collect();
                 values.add(name, &spaced.join("\0"), source);
             }
-            values.add(name, &secret, source);
         }
+        inferred.add_to(values, source);
     };
     let mut add_all =
         |text: &str| env_file::parse(text).filter_map(|(_, it)| it).for_each(&mut add);

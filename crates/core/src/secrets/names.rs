@@ -1,7 +1,5 @@
 //! Finds the secrets in a setting that nobody has declared secret, from its name and its value.
 
-use std::ops::Range;
-
 use percent_encoding::percent_decode_str;
 
 use super::{
@@ -22,6 +20,11 @@ const PUBLIC_KEYS: &str = "abide cache gpg idempotency pgp pub public publishabl
 /// Words that may name a credential, wherever they are in a name.
 const POSSIBLE_SECRETS: &str =
     "apikey auth cookie credential credentials key keys pat salt token tokens";
+/// Words that make a number a quantity, as in `MAX_TOKEN=4096`.
+const QUANTITIES: &str =
+    "age attempts budget cost count days hours limit max min minutes num per rounds seconds size";
+/// The minimum length of a URL's user name that may be a token.
+const MIN_USER_TOKEN_BYTES: usize = 16;
 
 /// How strongly a name suggests that its value is a secret.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -75,21 +78,34 @@ impl Evidence {
     }
 }
 
-/// Returns the positions in `value` that the setting `name` reserves for a credential, whatever
-/// text is there.
-pub(super) fn credential_positions(name: &str, value: &str) -> Vec<Range<usize>> {
-    let mut found: Vec<_> = labelled::url_passwords(value).map(|(range, _)| range).collect();
-    let is_credential = match Evidence::of(name) {
-        Evidence::Strong => true,
+fn has_word(name: &str, list: &str) -> bool {
+    words::pieces(name).any(|word| is_among(word, list))
+}
+
+/// Returns whether `value` is a credential when it follows `name`, however ordinary it looks.
+pub(super) fn is_credential(name: &str, value: &str) -> bool {
+    let is_named = match Evidence::of(name) {
+        // A shell sets `PWD` to the working directory.
+        Evidence::Strong => name != "PWD" || !value.starts_with('/'),
         // `SORT_KEY=created_at` has no digit, and `AUTH_PORT=8080` has no letter.
         Evidence::Weak => value.contains(|c: char| c.is_ascii_digit()) && !words::is_plain(value),
         Evidence::None => false,
     };
-    if is_credential && !value.contains("://") {
-        found.push(0..value.len());
-    }
-    found.retain(|range| !words::is_reference_or_switch(&value[range.clone()]));
-    found
+    let is_quantity = words::is_number(value) && has_word(name, QUANTITIES);
+    is_named && !is_quantity && !value.contains("://") && may_be_password(value)
+}
+
+/// Returns whether `value` needs to be hidden where a password is expected.
+pub(super) fn may_be_password(value: &str) -> bool {
+    !words::is_reference_or_switch(value) && !words::is_well_known(value)
+}
+
+/// Returns the user names of the URLs in `text`.
+fn url_users(text: &str) -> impl Iterator<Item = &str> {
+    text.split("://").skip(1).filter_map(|rest| {
+        let authority = rest.split(|c: char| c.is_whitespace() || "/?#".contains(c)).next()?;
+        authority.split_once('@')?.0.split(':').next()
+    })
 }
 
 /// Returns the secrets in the setting `name`: its whole value, or the credentials of a URL in it.
@@ -99,6 +115,12 @@ pub(super) fn secrets_in(name: &str, value: &str) -> Vec<String> {
     for (range, _) in labelled::url_passwords(value).filter(|(_, is_secret)| *is_secret) {
         found.push(percent_decode_str(&value[range.clone()]).decode_utf8_lossy().into_owned());
         found.push(value[range].to_owned());
+    }
+    // Sentry's DSNs and some git remotes have a token in place of the user's name.
+    if !has_word(name, "public publishable") {
+        let is_token = |user: &&str| user.len() >= MIN_USER_TOKEN_BYTES && looks_random(user);
+        let tokens = url_users(value).filter(is_token).filter(|user| !words::is_plain(user));
+        found.extend(tokens.map(str::to_owned));
     }
     // A URL's query and a connection string such as `Server=a;Password=b` have settings of their
     // own.

@@ -1,6 +1,7 @@
 use super::*;
 
 mod inferred;
+mod sources;
 
 /// Returns random-looking text. It is generated so that secret scanners find no key in this file.
 fn noise(length: usize) -> String {

@@ -41,10 +41,14 @@ impl Values {
         }
     }
 
-    /// Adds a value that is redacted only as part of `text`. `context_bytes` is the length of the
-    /// text before the value and after it.
-    pub(super) fn add_in_context(&mut self, name: &str, text: &str, context_bytes: (usize, usize)) {
-        self.insert(text.into(), Entry { source: Source::Call, name: name.into(), context_bytes });
+    /// Adds a value that is redacted only between `before` and `after`, unless it is already
+    /// redacted everywhere.
+    pub(super) fn add_in_context(&mut self, name: &str, before: &str, value: &str, after: &str) {
+        if !self.entries.contains_key(value) {
+            let context_bytes = (before.len(), after.len());
+            let entry = Entry { source: Source::Call, name: name.into(), context_bytes };
+            self.insert([before, value, after].concat(), entry);
+        }
     }
 
     /// Adds the values that are new. A value keeps its name, so that its placeholder is stable.

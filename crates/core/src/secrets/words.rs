@@ -9,8 +9,8 @@ const MAX_WORD_LETTERS: usize = 13;
 /// The length of the largest 64-bit number.
 const MAX_NUMBER_DIGITS: usize = 20;
 
-/// Words that ask the reader to fill in a value.
-const INSTRUCTIONS: &str = "change changeme fixme here insert placeholder replace todo your";
+/// The default passwords of common services, apart from those in [`STUB_WORDS`].
+const DEFAULT_PASSWORDS: &str = "guest mariadb minioadmin mongo mysql postgres postgresql redis";
 /// The words that stub values are made of, as in `my-secret-key` or `not-needed`.
 const STUB_WORDS: &str = "a access admin api app auth client database db default dev development \
     dummy example fake key lm local me my needed no none not pass password required root sample \
@@ -102,7 +102,7 @@ pub(super) fn is_reference_or_switch(value: &str) -> bool {
 }
 
 /// Accepts dates, versions, IP addresses and durations too.
-fn is_number(value: &str) -> bool {
+pub(super) fn is_number(value: &str) -> bool {
     let number = value.strip_suffix("ms").or_else(|| value.strip_suffix(['s', 'm', 'h', 'd']));
     let number = number.unwrap_or(value);
     number.len() <= MAX_NUMBER_DIGITS
@@ -135,5 +135,29 @@ fn is_placeholder(value: &str) -> bool {
         || [('<', '>'), ('[', ']'), ('{', '}'), ('%', '%')].iter().any(is_enclosed)
         || ["...", "***", "xxxxx", "XXXXX", "EXAMPLE"].iter().any(|mark| value.contains(mark))
         || value.is_ascii() && pieces(value).all(|piece| is_among(piece, STUB_WORDS))
-        || pieces(value).any(|piece| is_among(piece, INSTRUCTIONS)) && !looks_random(value)
+        || is_well_known(value)
+        || is_instruction(value) && !looks_random(value)
+}
+
+/// Returns whether `value` asks the reader to fill it in, as `your-key-here` does and
+/// `Winter-is-here` does not.
+fn is_instruction(value: &str) -> bool {
+    let has = |list: &str| pieces(value).any(|piece| is_among(piece, list));
+    has("changeme fixme placeholder todo")
+        || has("change here insert replace your")
+            && has("apikey it key me pass password prod production secret this token value")
+}
+
+/// Returns whether `value` is common in source code and protects nothing: a default such as
+/// `postgres`, a test value such as `test123`, or a header's name such as `X-CSRF-Token`.
+pub(super) fn is_well_known(value: &str) -> bool {
+    let stem = value.trim_end_matches(|c: char| c.is_ascii_digit());
+    let is_header = value.starts_with("X-")
+        && value.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'-')
+        && pieces(value).last().is_some_and(|last| is_among(last, "key secret token"));
+    is_header
+        || is_among(value, STUB_WORDS)
+        || is_among(value, DEFAULT_PASSWORDS)
+        || is_among(stem, "dummy example fake sample test testing")
+            && "1234567890".starts_with(&value[stem.len()..])
 }

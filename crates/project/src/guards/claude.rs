@@ -38,6 +38,8 @@ pub(super) struct Settings {
     forbids_bypass: bool,
     disables_hooks: bool,
     variables: BTreeMap<String, String>,
+    /// The variables of both files, including those that the second overrides.
+    all_variables: Vec<(String, String)>,
     /// The subagent that Claude Code runs as its main agent.
     agent: Option<String>,
     /// Servers of the other tools' `mcp.json` files that are switched off.
@@ -82,6 +84,7 @@ impl Settings {
             hook.variables.clone_from(&self.variables);
             hook.subagent.take_if(|name| self.agent.as_ref() == Some(name));
         }
+        project.guards.variables.extend(self.all_variables);
     }
 }
 
@@ -120,6 +123,7 @@ fn read(table: &mut Table<'_>, custom_tools: &[String], all: &mut Restrictions) 
         settings
             .variables
             .extend(variables.filter_map(|it| Some((it.key.to_owned(), it.scalar()?))));
+        settings.all_variables.extend(settings.variables.clone());
     }
     for key in ["disabledMcpjsonServers", "disabledMcpServers"] {
         settings.disabled_servers.extend(items(table.get(key)).filter_map(Field::scalar));

@@ -47,6 +47,8 @@ const IGNORE_FILES: [&str; 2] = [".cursorignore", ".claudeignore"];
 pub struct Guards {
     /// The hooks that a run waits for, in the order in which they run.
     pub hooks: Vec<GuardHook>,
+    /// The names and values in the `env` of Claude Code's settings, which may contain secrets.
+    pub variables: Vec<(String, String)>,
     /// The sandbox that another tool's settings ask for.
     pub sandbox: Option<SandboxRequest>,
     /// The paths in `Read` and `Edit` deny rules, which that sandbox also enforces.

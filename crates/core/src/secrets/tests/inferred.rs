@@ -78,6 +78,7 @@ fn words_numbers_paths_and_placeholders_are_never_inferred_to_be_secrets() {
         r"C:\keys\a1",
         "your-api-key-here",
         "change_me_please",
+        "openai-key-goes-here",
         "my-secret-key",
         "db_password",
         "config.api_key",
@@ -172,6 +173,7 @@ fn source_code_that_handles_secrets_is_unchanged() {
         "x://me:${PASSWORD}@h x://me:<password>@h x://me:YOUR_PASSWORD@h ?password={password}",
         "http://localhost:3000/@vite/client https://x.test:8443/?to=me@x.test http://[::1]:80/@a",
         "git+ssh://git@x.test:me/repo2.git@v1 docker://alpine:3.19-slim@sha256:0123abcd",
+        "postgres://test:test123@localhost/app",
         "é://é:é SECRET TOKEN= ://",
     ] {
         check(&Secrets::default(), text, text);
@@ -183,7 +185,7 @@ fn input(arguments: &Value) -> Map<String, Value> {
 }
 
 /// Returns the secrets of a folder that contains one file.
-fn secrets_of(name: &str, content: impl AsRef<[u8]>) -> Secrets {
+pub(super) fn secrets_of(name: &str, content: impl AsRef<[u8]>) -> Secrets {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join(name), content).unwrap();
     Secrets::default().without_shapes().with_env_files(folder.path())
@@ -299,27 +301,6 @@ fn a_saved_file_may_contain_a_guessable_password_or_one_that_the_agent_made_up()
     names.sort();
     assert_eq!(names, ["B_PASSWORD", "C"]);
     check(&secrets, "password123", "[redacted:A_PASSWORD]");
-}
-
-#[test]
-fn any_password_is_redacted_in_the_line_that_sets_it() {
-    for (name, before, password, after) in [
-        ("URL", "redis://:", "correcthorse", "@cache:6379"),
-        ("URL", "postgres://app:", "x7{Kq9z}Lm2Vb", "@db/app"),
-        ("A_PASSWORD", "", "aiquohvaisha", ""),
-        ("A_PASSWORD", "'", "48151623420815", "'"),
-        ("A_PASSWORD", "", "Winter-is-here-2024", ""),
-        ("A_PASSWORD", "", "MyAdminPassword", ""),
-        ("A_PASSWORD", "", "red", ""),
-        ("VAULT_KEY", "", PASSWORD, ""),
-    ] {
-        let line = format!("{name}={before}{password}{after}");
-        let secrets = secrets_of(".env", &line);
-        check(&secrets, &line, &format!("{name}={before}[redacted:{name}]{after}"));
-        check(&secrets, password, password);
-    }
-    let text = "SORT_KEY=created_at\nA_TOKEN=\nB_TOKEN=${OTHER}\nAUTH_PORT=8080";
-    check(&secrets_of(".env", text), text, text);
 }
 
 #[test]
