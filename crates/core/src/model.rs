@@ -151,8 +151,10 @@ pub enum ModelError {
     /// The request exceeds the model's context window.
     #[error("{0}")]
     TooLong(String),
-    /// A server error that mentions the context window, which concurrent requests may have filled.
-    /// The runner retries with backoff, then tries one summary, and then suspends the tree.
+    /// The request is too long for a limit that can change, such as an account's tokens per minute
+    /// or a context window that concurrent requests share.
+    ///
+    /// The runner retries with backoff, then tries a summary, and then suspends the tree.
     #[error("{0}")]
     MaybeTooLong(String),
     /// The provider will never accept this conversation, for example because of its content
@@ -160,7 +162,8 @@ pub enum ModelError {
     #[error("{0}")]
     Rejected(String),
     /// The provider refused the request for a reason that the client does not recognise. If the
-    /// conversation is long, the runner tries one summary. Otherwise it suspends the tree.
+    /// conversation is long and a shorter one is accepted, the runner summarises it. Otherwise it
+    /// suspends the tree.
     #[error("{0}")]
     Unexplained(String),
     /// The provider refused reasoning from an earlier reply. The runner removes all reasoning from

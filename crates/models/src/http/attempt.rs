@@ -6,7 +6,10 @@ use super::{
     Endpoint,
     report::{Kind, Report},
 };
-use crate::dialect::Family;
+use crate::{
+    api::MAX_TOOLS,
+    dialect::{Family, Variation},
+};
 
 /// A low estimate of the size of a token in a request's body.
 const BYTES_PER_TOKEN: usize = 3;
@@ -39,18 +42,18 @@ impl Attempt<'_> {
         if let Some(options) = self.family.adapt(self.request, &words) {
             return Some(Remedy::Options(options));
         }
+        // A description that is too long has the same code as a prompt that is too long.
+        if let Some(setting) = self.refused_tool(&words) {
+            return Some(Remedy::Setting(setting));
+        }
         if let Some(limit) = self.refused_output_limit(&words, kind) {
             let setting = || Remedy::Setting(format!("max_output_tokens, which is {limit}"));
             return Some(self.family.lower_output(options).map_or_else(setting, Remedy::Options));
         }
         let is_about_effort = ["effort", "thinking"].iter().any(|word| words.contains(word));
-        let setting = match (self.refused_tool(&words), &options.effort) {
-            _ if kind != Kind::Unexplained => return None,
-            (Some(tool), _) => format!("the definition of the tool {tool}, or exclude the tool"),
-            (None, Some(effort)) if is_about_effort => format!("effort, which is {effort:?}"),
-            (None, _) => return None,
-        };
-        Some(Remedy::Setting(setting))
+        let effort =
+            options.effort.as_ref().filter(|_| is_about_effort && kind == Kind::Unexplained)?;
+        Some(Remedy::Setting(format!("effort, which is {effort:?}")))
     }
 
     /// Returns the request's output limit, if the provider refused it as too high.
@@ -75,11 +78,18 @@ impl Attempt<'_> {
         is_cause.then_some(limit)
     }
 
-    /// Returns the name of the tool that an error identifies by its index.
-    fn refused_tool(&self, words: &str) -> Option<&str> {
+    /// Returns the setting to check, if an error identifies a tool by its index.
+    fn refused_tool(&self, words: &str) -> Option<String> {
         let prefixes = ["function_declarations[", "tools[", "tools."];
         let (_, rest) = prefixes.iter().find_map(|prefix| words.split_once(prefix))?;
         let index: usize = rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()?;
-        Some(&self.request.tools.get(index)?.name)
+        let ModelRequest { tools, options, .. } = self.request;
+        if Variation::PackedTools.is_in(options)
+            && tools.len() > MAX_TOOLS
+            && index == MAX_TOOLS - 1
+        {
+            return Some(format!("the number of tools, and exclude all but {MAX_TOOLS}"));
+        }
+        Some(format!("the definition of the tool {}, or exclude the tool", tools.get(index)?.name))
     }
 }

@@ -175,6 +175,9 @@ impl Report {
             Some(404 | 410) => Kind::NotFound,
             _ if mentions(NO_MODEL) => Kind::NotFound,
             _ if mentions(BAD_REASONING) => Kind::BadReasoning,
+            // The request exceeds the account's tokens per minute, which a person can raise.
+            Some(429) if mentions(TOO_LONG) => Kind::MaybeTooLong,
+            Some(413) if mentions(&["rate_limit_exceeded"]) => Kind::MaybeTooLong,
             Some(413) => Kind::TooLong,
             // llama.cpp answers 500 when concurrent requests fill the context that they share.
             Some(500..) if mentions(TOO_LONG) => Kind::MaybeTooLong,

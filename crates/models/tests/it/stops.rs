@@ -50,6 +50,12 @@ async fn a_final_stop_does_not_hide_an_earlier_reason() {
 }
 
 #[tokio::test]
+async fn the_string_null_is_not_a_reason() {
+    let chunks = ["null", "stop"].map(|it| json!({ "choices": [{ "finish_reason": it }] }));
+    assert_eq!(attempt(Api::Chat, stream(&chunks)).await.unwrap().stop, StopReason::Complete);
+}
+
+#[tokio::test]
 async fn a_network_error_behind_the_provider_is_transient() {
     let error = attempt(Api::Chat, ending("network_error")).await.unwrap_err();
     assert!(matches!(error, ModelError::Transient { .. }), "{error:?}");

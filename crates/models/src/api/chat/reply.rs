@@ -122,7 +122,8 @@ impl ReplyBuilder {
         }
         let choice = &chunk["choices"][0];
         match choice["finish_reason"].text() {
-            "" => {}
+            // Some servers send the string `"null"` until the reply ends.
+            "" | "null" => {}
             reason @ ("error" | "abort" | "insufficient_system_resource" | "network_error") => {
                 return Err(Failure::reported(choice.get("error").unwrap_or(&reason.into())));
             }
