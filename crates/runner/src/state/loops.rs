@@ -1,8 +1,9 @@
 //! Detects an agent that keeps repeating a call that fails.
 //!
-//! Two calls are identical if they have the same tool, arguments and output. Any new call that
-//! succeeds is progress, and resets the counts. A successful call that is only repeated, such as
-//! reading the same file between two attempts at one edit, is not.
+//! Two failures are identical if they have the same tool and arguments. Their output is ignored,
+//! because it often contains a duration or a temporary path. A successful call with new arguments
+//! or new output is progress, and resets the counts. A successful call that is only repeated, such
+//! as reading the same file between two attempts at one edit, is not.
 
 use std::{
     collections::VecDeque,
@@ -54,16 +55,16 @@ impl Loops {
         self.failures.iter_mut().for_each(|failure| failure.is_in_latest_reply = false);
         for Call { call, result, .. } in calls {
             let Some((outcome, output)) = result else { continue };
-            let fingerprint = || {
+            let fingerprint = |with_output: bool| {
                 let mut hasher = DefaultHasher::new();
-                (&call.name, &call.input, output).hash(&mut hasher);
+                (&call.name, &call.input, with_output.then_some(output)).hash(&mut hasher);
                 hasher.finish()
             };
             match outcome {
                 CallOutcome::Ok if self.failures.is_empty() => {}
-                CallOutcome::Ok => self.succeed(fingerprint()),
+                CallOutcome::Ok => self.succeed(fingerprint(true)),
                 CallOutcome::Error | CallOutcome::Invalid | CallOutcome::Denied => {
-                    self.fail(fingerprint(), &call.name);
+                    self.fail(fingerprint(false), &call.name);
                 }
                 CallOutcome::Interrupted | CallOutcome::Cancelled => {}
             }
@@ -109,13 +110,12 @@ impl Loops {
         let mut latest = self.failures.iter().filter(|it| self.is_fresh && it.is_in_latest_reply);
         latest.find_map(|Failure { tool, count, told_at, .. }| match told_at {
             None if *count >= REPEATS => Some(Verdict::Tell(format!(
-                "The same call to {tool} has failed {count} times with the same result. Repeating \
-                 it will not help. Try another approach, or stop and say what is blocking you."
+                "The same call to {tool} has failed {count} times. Repeating it will not help. \
+                 Try another approach, or stop and say what is blocking you."
             ))),
             Some(told_at) if count > told_at && (count - told_at).is_multiple_of(REPEATS) => {
                 Some(Verdict::Suspend(format!(
-                    "an agent made the same call to {tool} {count} times, and it failed in the \
-                     same way each time"
+                    "an agent made the same call to {tool} {count} times, and it failed each time"
                 )))
             }
             _ => None,
