@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use abide_runner::{
     CallId, Reply, Status, ToolCall, Usage,
     inspect::Log,
-    journal::{CallOutcome, DiscardCause, Event, HoldCause, Plan, Review},
+    journal::{CallOutcome, Event, HoldCause, Plan, Review},
 };
 use abide_store_api::{AgentId, LocalAgentStore, RunId, Seq, StoreError};
 use serde_json::Value;
@@ -148,7 +148,7 @@ impl Reader {
             }
             Event::ReplyDiscarded(discard) => {
                 *spent += discard.usage;
-                let is_abandoned = discard.cause == DiscardCause::ContextFull;
+                let is_abandoned = discard.restarts_answer();
                 run.replies.pop_if(|it| is_abandoned && it.is_partial_answer());
             }
             Event::Compacted { usage, .. } => {

@@ -3,7 +3,7 @@ use futures_util::TryStreamExt;
 
 use crate::{
     Release, Result, Status, SuspendCause, Suspension, Tally,
-    journal::{DiscardCause, Event, codec},
+    journal::{Event, codec},
     records::RunRow,
 };
 
@@ -81,7 +81,7 @@ impl Outcome {
                         continues = reply.is_partial_answer();
                     }
                     Event::ReplyDiscarded(discard) => {
-                        continues &= discard.cause != DiscardCause::ContextFull;
+                        continues &= !discard.restarts_answer();
                     }
                     _ => {}
                 }

@@ -19,6 +19,15 @@ pub struct Discard {
     pub usage: Usage,
 }
 
+impl Discard {
+    /// Returns whether the truncated replies before this one are left out of the run's answer.
+    ///
+    /// A reminder asks for the whole answer, so the next reply does not continue them.
+    pub fn restarts_answer(&self) -> bool {
+        self.cause == DiscardCause::ContextFull || self.reminder.is_some()
+    }
+}
+
 /// Why a reply was discarded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

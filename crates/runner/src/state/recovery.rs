@@ -72,6 +72,7 @@ impl Run {
     }
 
     pub(super) fn discard_reply(&mut self, discard: Discard) -> Result<(), InvalidTransition> {
+        let restarts_answer = discard.restarts_answer();
         let Discard { cause, reason, reminder, usage } = discard;
         let Active { attempts, conversation, answer, overflow, .. } = self.awaiting_reply()?;
         if cause == DiscardCause::Summary {
@@ -79,9 +80,11 @@ impl Run {
         } else {
             attempts.unusable_replies += 1;
         }
+        if restarts_answer {
+            answer.clear();
+        }
         if cause == DiscardCause::ContextFull {
             conversation.drop_partial_answer();
-            answer.clear();
             *overflow = Some(reason.clone());
             if !mem::replace(&mut attempts.has_made_room, true) {
                 attempts.unusable_replies = 0;

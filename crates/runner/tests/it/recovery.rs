@@ -188,3 +188,11 @@ async fn adapted_options_last_for_the_run_and_a_client_that_never_settles_suspen
 
     assert_eq!(run(&adapting(true).options(), "go").await.cause, Some(SuspendCause::Settings));
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_answer_starts_again_after_a_reminder() {
+    let rig = answering([stopped("do", StopReason::Length), Ok(Reply::default())]);
+    for _ in 0..2 {
+        assert_eq!(answer(&rig.options(), "go").await, "done");
+    }
+}
