@@ -15,8 +15,10 @@ pub(crate) fn context_tokens(origin: &str, model: &str) -> Option<u64> {
     };
     // Gateways put the maker before the name, as in `anthropic/claude-haiku-4-5`.
     let bare_name = model.rsplit('/').next().unwrap_or(model);
-    window(PriceRequest::new(model, &usage).with_provider_api_url(origin))
-        .or_else(|| window(PriceRequest::new(bare_name, &usage)))
+    let size = window(PriceRequest::new(model, &usage).with_provider_api_url(origin))
+        .or_else(|| window(PriceRequest::new(bare_name, &usage)))?;
+    // These models reserve 128,000 tokens of their window for output.
+    Some(if bare_name.starts_with("gpt-5") && size == 400_000 { 272_000 } else { size })
 }
 
 #[cfg(test)]
@@ -28,6 +30,7 @@ mod tests {
         for (origin, model, expected) in [
             ("https://api.anthropic.com", "claude-haiku-4-5-20251001", Some(200_000)),
             ("https://api.openai.com", "gpt-4o", Some(128_000)),
+            ("https://api.openai.com", "gpt-5", Some(272_000)),
             ("https://team.openai.azure.com", "gpt-4o", Some(128_000)),
             ("http://localhost:4000", "anthropic/claude-haiku-4-5", Some(200_000)),
             ("https://api.openai.com", "no-such-model", None),

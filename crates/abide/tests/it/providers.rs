@@ -159,3 +159,20 @@ fn a_call_whose_output_varies_is_a_loop_only_if_it_fails() {
         assert_eq!(count(&sandbox, "modelReplied"), replies);
     }
 }
+
+#[test]
+fn a_listed_window_that_is_too_small_is_ignored() {
+    // The catalogue lists 8,192 tokens for this name.
+    for (input_tokens, summaries) in [(7_000, 1), (20_000, 0)] {
+        let sandbox = Sandbox::new(Store::Sqlite, move |request| match request.number {
+            _ if request.tools.is_empty() => say("I have been looking."),
+            0..10 => {
+                let usage = Usage { input_tokens, ..Usage::default() };
+                Reply::new().call("ls", json!({})).usage(usage).into()
+            }
+            _ => say("done"),
+        });
+        sandbox.abide(["run", "Look", "--model=openai/gpt-4"]).succeeds();
+        assert_eq!(count(&sandbox, "compacted"), summaries, "{input_tokens}");
+    }
+}

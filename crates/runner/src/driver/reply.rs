@@ -43,7 +43,7 @@ impl Turn {
         Self {
             request: active.conversation.request(),
             attempts: active.attempts.clone(),
-            context_tokens: rules.context_tokens(view, tokens),
+            context_tokens: rules.context_tokens(&active.conversation),
             tokens,
             is_scripted: rules.is_scripted(view),
             run: run.id.clone(),

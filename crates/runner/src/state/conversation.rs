@@ -1,6 +1,6 @@
 //! The conversation that one agent's model sees.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, mem, sync::Arc};
 
 use super::InvalidTransition;
 use crate::{Block, Content, Message, ModelOptions, ModelRequest, ToolSpec, Usage, journal::Plan};
@@ -54,6 +54,16 @@ pub(crate) struct Conversation {
     /// The size of the next request: the provider's last count, plus an estimate for later
     /// messages.
     tokens: u64,
+    sizes: AcceptedSizes,
+}
+
+/// The sizes, in tokens, of requests that the current model has accepted.
+#[derive(Debug, Default)]
+struct AcceptedSizes {
+    largest: u64,
+    /// The size of the first request after the latest summary.
+    after_summary: u64,
+    is_summary_new: bool,
 }
 
 impl Conversation {
@@ -68,6 +78,14 @@ impl Conversation {
         self.tokens
     }
 
+    /// Returns whether summarising to fit a context window of `size` tokens is worthwhile.
+    ///
+    /// The window is wrong if the model has accepted a larger request. If a summary left the window
+    /// more than three fifths full, the next summary would be due almost immediately.
+    pub(super) fn can_fit(&self, size: u64) -> bool {
+        self.sizes.largest <= size && self.sizes.after_summary <= size / 5 * 3
+    }
+
     pub(super) fn push(&mut self, message: Message) {
         self.tokens = self.tokens.saturating_add((size_bytes(&message) / BYTES_PER_TOKEN) as u64);
         Arc::make_mut(&mut self.messages).push(message);
@@ -78,12 +96,18 @@ impl Conversation {
         if usage.total_tokens() > 0 {
             self.tokens = usage.total_tokens();
         }
+        let request_tokens = usage.total_tokens().saturating_sub(usage.output_tokens);
+        self.sizes.largest = self.sizes.largest.max(request_tokens);
+        if mem::take(&mut self.sizes.is_summary_new) {
+            self.sizes.after_summary = request_tokens;
+        }
     }
 
     pub(super) fn set_view(&mut self, view: View) {
         let old = &self.view;
         if old.model != view.model {
             self.drop_reasoning();
+            self.sizes = AcceptedSizes::default();
         } else if (&old.system, &old.tools, &old.options.dialect)
             != (&view.system, &view.tools, &view.options.dialect)
         {
@@ -137,7 +161,7 @@ impl Conversation {
         }
         Arc::make_mut(&mut self.messages).splice(..first_kept, [Message::User(opening.into())]);
         // The next reply reports the new size. Until then, the conversation must not appear full.
-        self.tokens = 0;
+        (self.tokens, self.sizes.is_summary_new) = (0, true);
         self.retain_native_fields(&self.view.options.portable_fields.clone());
         Ok(())
     }

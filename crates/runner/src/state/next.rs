@@ -311,7 +311,8 @@ fn model_step(run: &Run, active: &Active, rules: &Rules) -> Step {
         Some(Verdict::Suspend(_)) => return Step::Work(vec![Work::EndLoop]),
         None => {}
     }
-    let is_full = rules.context_tokens(view, tokens).is_some_and(|size| tokens > size / 5 * 4);
+    let is_full =
+        rules.context_tokens(&active.conversation).is_some_and(|size| tokens > size / 5 * 4);
     let to_keep =
         (is_full || active.overflow.is_some()).then(|| active.conversation.to_keep()).flatten();
     match (to_keep, &active.overflow) {

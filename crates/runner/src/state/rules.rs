@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, path::Path, sync::Arc};
 
-use super::View;
+use super::{View, conversation::Conversation};
 use crate::{
     AgentOptions, Model, ModelOptions, OnInterrupted, ToolSpec, ids,
     journal::{Plan, codec},
@@ -37,12 +37,14 @@ impl Rules {
         options
     }
 
-    /// Returns the size of the context window for a conversation of about `tokens`, if it is known.
+    /// Returns the size of the context window for `conversation`, if it is known.
     ///
     /// The model is asked only when the answer can matter, because it may have to load a catalogue.
-    pub(crate) fn context_tokens(&self, view: &View, tokens: u64) -> Option<u64> {
+    pub(crate) fn context_tokens(&self, conversation: &Conversation) -> Option<u64> {
+        let (view, tokens) = (&conversation.view, conversation.tokens());
         let model = self.models.get(&view.model).filter(|_| tokens > SMALL_CONVERSATION_TOKENS);
-        self.options.limits.context_tokens.or_else(|| model?.context_tokens(&view.options))
+        let listed = || model?.context_tokens(&view.options).filter(|it| conversation.can_fit(*it));
+        self.options.limits.context_tokens.or_else(listed)
     }
 
     pub(crate) fn is_scripted(&self, view: &View) -> bool {
