@@ -127,7 +127,15 @@ impl Turn {
 }
 
 pub(super) async fn reply(mut caller: ModelCaller, turn: Turn) -> JobResult {
-    let error = match caller.ask(&turn.request, true).await {
+    let is_long =
+        turn.tokens > turn.context_tokens.map_or(LONG_CONVERSATION_TOKENS, |size| size / 2);
+    let mut result = caller.ask(&turn.request, true).await;
+    // A summary loses detail, so first rule out a temporary error in a gateway.
+    if is_long && let Err(ModelError::Unexplained(reason)) = &result {
+        caller.announce_retry(reason, Duration::ZERO);
+        result = caller.ask(&turn.request, true).await;
+    }
+    let error = match result {
         Ok(reply) => return Ok(judge(&caller, &turn, reply)),
         Err(error) => error,
     };
@@ -137,16 +145,10 @@ pub(super) async fn reply(mut caller: ModelCaller, turn: Turn) -> JobResult {
             return Ok(Event::ReasoningDropped { reason });
         }
         ModelError::MaybeTooLong(_) => turn.tokens > SMALL_CONVERSATION_TOKENS,
-        ModelError::Unexplained(_) => {
-            turn.tokens > turn.context_tokens.map_or(LONG_CONVERSATION_TOKENS, |size| size / 2)
-        }
+        ModelError::Unexplained(_) => is_long,
         _ => false,
     };
-    // The suspicion is not journaled. If the real cause is the key or the account, the summary
-    // fails too, and the conversation is whole when the run resumes.
-    if is_length_suspected
-        && let Some(kept) = to_keep(&turn.request.messages)
-        && let Ok(event @ Event::Compacted { .. }) = summary::summarise(caller, &turn, kept).await
+    if is_length_suspected && let Some(event) = summary::summarise_if_it_helps(caller, &turn).await
     {
         return Ok(event);
     }

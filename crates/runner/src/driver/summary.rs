@@ -7,6 +7,7 @@ use super::{
 use crate::{
     Block, Content, Message, ModelError, ModelRequest, Reply, StopReason, Usage,
     journal::{Discard, DiscardCause, Event},
+    state::{shortened, to_keep},
     text::excerpt,
 };
 
@@ -22,6 +23,35 @@ const MIN_PART_BYTES: usize = 200;
 const MAX_SUMMARY_BYTES: usize = 32 << 10;
 /// The length to ask for after one summary was discarded. It halves with each further attempt.
 const SHORT_SUMMARY_WORDS: u32 = 800;
+
+/// The text in place of the summary, in a request that tests whether a summary would help.
+const OMITTED: &str = "The earlier part of this conversation is omitted. Reply only with OK.";
+
+/// Summarises a conversation that may have been refused for its length. Returns `None` if a summary
+/// cannot help, in which case no tokens were used.
+///
+/// A summary's request has no tools, calls or reasoning, so its success proves nothing about the
+/// refusal. A trial request without the older messages is therefore sent first. Only the usage of
+/// its reply is recorded.
+pub(super) async fn summarise_if_it_helps(mut caller: ModelCaller, turn: &Turn) -> Option<Event> {
+    let kept = to_keep(&turn.request.messages).filter(|_| turn.attempts.has_spare_summary())?;
+    let trial = caller.ask(&shortened(&turn.request, OMITTED, kept)?, false).await.ok()?;
+    let discarded = |reason: String| {
+        let (cause, usage) = (DiscardCause::Summary, Usage::default());
+        Event::ReplyDiscarded(Discard { cause, reason, reminder: None, usage })
+    };
+    let mut event = match summarise(caller, turn, kept).await {
+        Ok(Event::RunEnded { reason, .. }) => discarded(reason.unwrap_or_default()),
+        Ok(event) => event,
+        Err(suspension) => discarded(suspension.reason),
+    };
+    if let Event::Compacted { usage, .. } | Event::ReplyDiscarded(Discard { usage, .. }) =
+        &mut event
+    {
+        *usage += trial.usage;
+    }
+    Some(event)
+}
 
 /// Summarises all but the latest `kept` messages. Only a complete reply counts as a summary.
 ///

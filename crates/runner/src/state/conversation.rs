@@ -209,6 +209,19 @@ pub(crate) fn to_keep(messages: &[Message]) -> Option<usize> {
     Some(kept)
 }
 
+/// Returns `request` as it would be after a summary that kept the latest `kept` messages.
+pub(crate) fn shortened(
+    request: &ModelRequest,
+    opening: &str,
+    kept: usize,
+) -> Option<ModelRequest> {
+    let ModelRequest { system, tools, messages, options, .. } = request.clone();
+    let view = View { model: String::new(), options, system, tools };
+    let mut conversation = Conversation { view, messages, ..Conversation::default() };
+    conversation.compact(opening.to_owned(), kept).ok()?;
+    Some(conversation.request())
+}
+
 /// Returns `messages` without the truncated replies at the end and the requests to continue them.
 pub(crate) fn without_partial_answer(mut messages: &[Message]) -> &[Message] {
     while let [earlier @ .., Message::Assistant(_), Message::User(Content::Text(last))] = messages

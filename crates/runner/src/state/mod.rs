@@ -24,7 +24,7 @@ use std::{
 
 use abide_store_api::{AgentId, RunId};
 
-pub(crate) use conversation::{Conversation, View, to_keep, without_partial_answer};
+pub(crate) use conversation::{Conversation, View, shortened, to_keep, without_partial_answer};
 pub(crate) use gate::INTERRUPTED;
 pub(crate) use next::{Step, Work};
 pub(crate) use recovery::Attempts;

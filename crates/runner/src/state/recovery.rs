@@ -31,7 +31,7 @@ pub(crate) struct Attempts {
 impl Attempts {
     /// Records a reply that made progress.
     pub(super) fn succeed(&mut self) {
-        (self.unusable_replies, self.has_made_room) = (0, false);
+        (self.unusable_replies, self.failed_summaries, self.has_made_room) = (0, 0, false);
     }
 
     /// Returns why the run must fail, if it has no attempt left.
@@ -54,6 +54,11 @@ impl Attempts {
     /// Returns whether a summary would still give the run a new set of attempts.
     pub(crate) fn may_make_room(&self) -> bool {
         !self.has_made_room
+    }
+
+    /// Returns whether one more summary could be discarded without failing the run.
+    pub(crate) fn has_spare_summary(&self) -> bool {
+        self.failed_summaries + 1 < MAX_UNUSABLE_REPLIES
     }
 
     pub(crate) fn may_adapt(&self) -> bool {

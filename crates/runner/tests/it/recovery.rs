@@ -130,22 +130,46 @@ async fn a_paused_reply_is_sent_back_and_begins_the_answer() {
     assert!(matches!(rig.request("go/1").request.messages[..], [_, Message::Assistant(_)]));
 }
 
+fn unexplained() -> Answered {
+    Err(ModelError::Unexplained("no".into()))
+}
+
 #[tokio::test(start_paused = true)]
-async fn an_unexplained_refusal_suspends_and_only_a_long_conversation_gets_one_summary() {
-    let refused = || Err(ModelError::Unexplained("no".into()));
-    let rig = answering([looking(10), refused()]);
-    assert_eq!(run(&rig.options(), "go").await.cause, Some(SuspendCause::Settings));
-    assert_eq!(summaries(&rig), 0);
+async fn an_unexplained_refusal_that_is_not_about_length_loses_nothing() {
+    // A long conversation is sent twice, and then once without its older messages.
+    for (tokens, refusals) in [(10, 1), (50_000, 3)] {
+        let rig = answering([looking(tokens)].into_iter().chain(vec![unexplained(); refusals]));
+        assert_eq!(run(&rig.options(), "go").await.cause, Some(SuspendCause::Settings));
+        let refused = rig.request("go/1").request;
+        assert_eq!((answer(&rig.options(), "go").await.as_str(), summaries(&rig)), ("done", 0));
+        assert!(rig.seen().requests.last().unwrap().request == refused);
+    }
 
-    let rig = answering([looking(50_000), refused(), Ok(saying("Short.")), refused()]);
-    assert_eq!(run(&rig.options(), "go").await.cause, Some(SuspendCause::Settings));
+    let rig = answering([looking(50_000), unexplained()]);
+    assert_eq!((answer(&rig.options(), "go").await.as_str(), summaries(&rig)), ("done", 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unexplained_refusal_leads_to_a_summary_if_a_shorter_request_is_accepted() {
+    let replies = [Ok(calling([call("send", "a")])), Ok(saying("Short."))];
+    let rig = answering([looking(50_000), unexplained(), unexplained()].into_iter().chain(replies));
     assert_eq!((answer(&rig.options(), "go").await.as_str(), summaries(&rig)), ("done", 1));
+    assert!(last_messages(&rig).contains("Short."));
+    assert_eq!(rig.ran().len(), 1, "the call in the trial's reply must not run");
+}
 
-    // The summary is refused too, so the cause was not the length, and nothing may be lost.
-    let rig = answering([looking(50_000), refused(), refused()]);
-    assert_eq!(run(&rig.options(), "go").await.cause, Some(SuspendCause::Settings));
-    answer(&rig.options(), "go").await;
-    assert_eq!(rig.asked(), ["go/0", "go/1", "summary/0", "go/1"]);
+#[tokio::test(start_paused = true)]
+async fn summaries_that_are_tried_on_suspicion_are_counted_and_bounded() {
+    let (trial, cut) = (stopped("OK", StopReason::Complete), stopped("Half", StopReason::Length));
+    let attempt = [unexplained(), unexplained(), trial, cut];
+    let attempts = attempt.into_iter().cycle().take(3 * 4);
+    let rig =
+        answering([looking(50_000)].into_iter().chain(attempts).chain(vec![unexplained(); 4]));
+    for _ in 0..2 {
+        let outcome = run(&rig.options(), "go").await;
+        assert_eq!((outcome.cause, summaries(&rig)), (Some(SuspendCause::Settings), 3));
+        assert_eq!(outcome.own.usage, Usage::new(50_000 + 6 * 4_000, 6 * 96));
+    }
 }
 
 #[tokio::test(start_paused = true)]
