@@ -73,6 +73,18 @@ fn a_current_openai_model_works_by_its_obvious_name_across_a_restart() {
 }
 
 #[test]
+fn a_run_with_no_reply_leaves_an_api_that_the_server_does_not_have() {
+    let sandbox = Sandbox::new(Store::Sqlite, |request| match (request.number, request.api) {
+        (1, _) => Action::error(400, "Use /v1/responses instead."),
+        (_, Api::Responses) => Action::error(404, "Not found."),
+        _ => say("done"),
+    });
+    let run = || sandbox.abide(["run", "Go", "--key=k", "--model=openai/test"]);
+    run().exits(75);
+    assert_eq!(run().succeeds().stdout, "done\n");
+}
+
+#[test]
 fn a_run_continues_with_the_key_of_another_organisation() {
     let mut sandbox = long_run();
     sandbox.set("ABIDE_MODEL", "openai-responses/test");

@@ -9,8 +9,8 @@ use super::{
     summary,
 };
 use crate::{
-    Block, Content, Message, ModelError, ModelRequest, Reply, StopReason, SuspendCause, Suspension,
-    ToolCall, ids,
+    Block, Content, Message, ModelError, ModelOptions, ModelRequest, Reply, StopReason,
+    SuspendCause, Suspension, ToolCall, ids,
     journal::{Discard, DiscardCause, Event},
     state::{Attempts, Rules, Run, SMALL_CONVERSATION_TOKENS, to_keep, without_partial_answer},
     storable,
@@ -31,6 +31,9 @@ pub(super) struct Turn {
     pub(super) context_tokens: Option<u64>,
     /// The size of the conversation, which is zero directly after a summary.
     tokens: u64,
+    /// The options to try if the request is refused. A run that has had no reply may have been
+    /// pinned to settings that a person has since corrected.
+    corrected_options: Option<ModelOptions>,
     is_scripted: bool,
     run: RunId,
     number: u64,
@@ -40,7 +43,10 @@ impl Turn {
     pub(super) fn of(run: &Run, rules: &Rules) -> Self {
         let active = run.active().expect("only an active run asks its model");
         let (view, tokens) = (&active.conversation.view, active.conversation.tokens());
+        let is_untried = active.replies == 0 && active.attempts.adaptations == 0;
+        let current = is_untried.then(|| rules.repinned_options(run)).flatten();
         Self {
+            corrected_options: current.filter(|options| *options != view.options),
             request: active.conversation.request(),
             attempts: active.attempts.clone(),
             context_tokens: rules.context_tokens(&active.conversation),
@@ -59,6 +65,12 @@ impl Turn {
                 if *options != self.request.options && self.attempts.may_adapt() =>
             {
                 Ok(Event::RequestAdapted { reason: message, options: *options })
+            }
+            // Only a refusal allows the change, because an earlier owner may have sent the request.
+            ModelError::Settings(reason) | ModelError::Unexplained(reason)
+                if let Some(options) = &self.corrected_options =>
+            {
+                Ok(Event::RequestAdapted { reason, options: options.clone() })
             }
             ModelError::Transient { message, .. } | ModelError::MaybeTooLong(message) => {
                 Err(Suspension::new(SuspendCause::Outage, message))
@@ -148,7 +160,9 @@ pub(super) async fn reply(mut caller: ModelCaller, turn: Turn) -> JobResult {
         ModelError::Unexplained(_) => is_long,
         _ => false,
     };
-    if is_length_suspected && let Some(event) = summary::summarise_if_it_helps(caller, &turn).await
+    if is_length_suspected
+        && turn.corrected_options.is_none()
+        && let Some(event) = summary::summarise_if_it_helps(caller, &turn).await
     {
         return Ok(event);
     }

@@ -307,7 +307,7 @@ impl Run {
 
 impl Active {
     fn take_over(&mut self) {
-        self.loops.is_fresh = false;
+        (self.loops.is_fresh, self.attempts.adaptations) = (false, 0);
         // A read records no `CallStarted` event, so the journal does not show whether it started.
         // Assume that every read that could have been running was.
         let view = &self.conversation.view;

@@ -11,7 +11,7 @@ use crate::{
 /// The run fails after this many consecutive replies that are discarded or truncated, or contain
 /// only invalid calls. The same number of attempts is made at a summary.
 const MAX_UNUSABLE_REPLIES: u32 = 4;
-/// The most times that one run's options are adapted, in case a client never settles on a form.
+/// The most times that one owner adapts a run's options, in case a client never settles on a form.
 const MAX_ADAPTATIONS: u32 = 16;
 
 /// The failed attempts of a run.
@@ -25,7 +25,8 @@ pub(crate) struct Attempts {
     pub(super) last_discard: Option<String>,
     /// Whether a full context window has led to a summary since the last usable reply.
     has_made_room: bool,
-    adaptations: u32,
+    /// The number of times that this owner has adapted the options.
+    pub(crate) adaptations: u32,
 }
 
 impl Attempts {

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, path::Path, sync::Arc};
 
-use super::{View, conversation::Conversation};
+use super::{Run, View, conversation::Conversation};
 use crate::{
     AgentOptions, Model, ModelOptions, OnInterrupted, ToolSpec, ids,
     journal::{Plan, codec},
@@ -35,6 +35,26 @@ impl Rules {
             model.pin(&mut options);
         }
         options
+    }
+
+    /// Returns the options that `run` would be pinned to if it started now with the same model.
+    ///
+    /// If the settings name another model, only the client's choices are made again.
+    pub(crate) fn repinned_options(&self, run: &Run) -> Option<ModelOptions> {
+        let View { model, options, .. } = &run.active()?.conversation.view;
+        let (configured, current) = match &run.parent {
+            None => (self.options.model.clone(), self.model_options()),
+            // A subagent with no model of its own has options that worked for its parent.
+            Some(parent) => self.plan.subagents.get(&parent.name)?.model.clone()?,
+        };
+        if configured == *model {
+            return Some(current);
+        }
+        let mut options = options.clone();
+        options.dialect.clear();
+        options.portable_fields.clear();
+        self.models.get(model)?.pin(&mut options);
+        Some(options)
     }
 
     /// Returns the size of the context window for `conversation`, if it is known.

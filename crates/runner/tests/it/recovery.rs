@@ -220,3 +220,22 @@ async fn the_answer_starts_again_after_a_reminder() {
         assert_eq!(answer(&rig.options(), "go").await, "done");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn corrected_options_replace_the_pinned_ones_only_if_the_first_request_is_refused() {
+    let refused = || Err(ModelError::Settings("check effort".into()));
+    for (answers, cause, expected) in [
+        (vec![refused(), refused()], None, None),
+        (vec![refused()], None, Some("high")),
+        (vec![looking(10), refused(), refused()], Some(SuspendCause::Settings), Some("high")),
+    ] {
+        let rig = answering(answers);
+        let mut wrong = rig.options();
+        wrong.model_options.effort = Some("high".into());
+        assert_eq!(run(&wrong, "go").await.cause, Some(SuspendCause::Settings));
+
+        assert_eq!(run(&rig.options(), "go").await.cause, cause);
+        let effort = rig.seen().requests.last().unwrap().request.options.effort.clone();
+        assert_eq!(effort.as_deref(), expected);
+    }
+}
