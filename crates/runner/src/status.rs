@@ -90,7 +90,7 @@ pub enum SuspendCause {
     Owned,
     /// The store stayed unavailable.
     Store,
-    /// An agent kept repeating a call that failed in the same way each time.
+    /// An agent kept repeating a call that failed each time.
     Loop,
 }
 

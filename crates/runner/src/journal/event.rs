@@ -120,7 +120,7 @@ pub enum Event {
         /// The provider's message.
         reason: String,
     },
-    /// A call has failed repeatedly in the same way.
+    /// The same call has failed repeatedly.
     #[non_exhaustive]
     LoopNoticed {
         /// What the model is told, after the latest tool results.
