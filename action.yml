@@ -17,7 +17,7 @@ inputs:
   allow-repeat:
     description: >-
       Set this to true if the agent's work is safe to repeat. A retry then runs even if the cache
-      has no save from the previous attempt.
+      has no save from the last attempt that ran the agent.
     default: "false"
   args:
     description: Extra flags for `abide run`. They are split at white space, and are not expanded.
@@ -68,7 +68,6 @@ runs:
         ACTION_STORE: ${{ inputs.store }}
         ACTION_BINARY: ${{ inputs.binary }}
         ACTION_ARGS: ${{ inputs.args }}
-        ACTION_ALLOW_REPEAT: ${{ inputs.allow-repeat }}
       run: exec bash "$GITHUB_ACTION_PATH/ci/github.sh" prepare
 
     - id: restore
@@ -78,6 +77,32 @@ runs:
         path: ${{ steps.prepare.outputs.cache-path }}
         key: ${{ steps.prepare.outputs.cache-key }}
         restore-keys: ${{ steps.prepare.outputs.cache-prefix }}
+
+    - id: last-marker
+      if: steps.prepare.outputs.marker-prefix
+      uses: actions/cache/restore@v5
+      with:
+        path: ${{ steps.prepare.outputs.marker-path }}
+        key: ${{ steps.prepare.outputs.marker-key }}
+        restore-keys: ${{ steps.prepare.outputs.marker-prefix }}
+        lookup-only: "true"
+
+    - id: save-marker
+      if: steps.prepare.outputs.marker-path
+      uses: actions/cache/save@v5
+      with:
+        path: ${{ steps.prepare.outputs.marker-path }}
+        key: ${{ steps.prepare.outputs.marker-key }}
+
+    # A refused save does not fail its step, so look the marker up to learn whether the cache is
+    # writable. That depends on the event, the branch and the workflow's `cache-mode`.
+    - id: marker
+      if: steps.prepare.outputs.marker-path
+      uses: actions/cache/restore@v5
+      with:
+        path: ${{ steps.prepare.outputs.marker-path }}
+        key: ${{ steps.prepare.outputs.marker-key }}
+        lookup-only: "true"
 
     # Cancelling a job signals only the step's own process, so both shells use `exec` to make abide
     # that process.
@@ -90,6 +115,8 @@ runs:
         ACTION_ARGS: ${{ inputs.args }}
         ACTION_ALLOW_REPEAT: ${{ inputs.allow-repeat }}
         ACTION_RESTORED: ${{ steps.restore.outputs.cache-matched-key }}
+        ACTION_MARKER: ${{ steps.marker.outputs.cache-matched-key }}
+        ACTION_LAST_MARKER: ${{ steps.last-marker.outputs.cache-matched-key }}
       run: exec bash "$GITHUB_ACTION_PATH/ci/github.sh" run
 
     - id: save

@@ -71,24 +71,6 @@ describe_work() {
     cat "$folder/prompt"
 }
 
-# GitHub gives these events a read-only cache unless the workflow sets `cache-mode`, which a script
-# cannot see. A retry detects the missing save itself, but a later workflow run cannot.
-check_cache_is_writable() {
-    case $GITHUB_EVENT_NAME in
-    issue_comment | pull_request_review_comment | pull_request_target | workflow_run) ;;
-    *) return ;;
-    esac
-    local problem="By default, GitHub does not let $GITHUB_EVENT_NAME jobs save to the cache"
-    if [ "$ACTION_ALLOW_REPEAT" = true ]; then
-        return
-    elif [[ $key == *"$GITHUB_RUN_ID"* ]]; then
-        echo "::warning title=abide::$problem, so this job may not be resumable." \
-            "Use a shared store."
-    else
-        fail "$problem, so each workflow run with this key would repeat the work. $remedy"
-    fi
-}
-
 prepare() {
     folder=$(mktemp -d "$RUNNER_TEMP/abide-step.XXXXXX")
     if [ -n "$ACTION_PROMPT" ] && [ -z "$ACTION_PROMPT_FILE" ]; then
@@ -110,7 +92,6 @@ prepare() {
     fi
 
     if [ -z "$shared_store" ]; then
-        check_cache_is_writable
         name=abide-$(digest <"$folder/key")
         printf '%s' "sqlite:$RUNNER_TEMP/$name/state.db" >"$folder/store"
         printf '%s' "$RUNNER_TEMP/$name" >"$folder/cache-path"
@@ -118,13 +99,20 @@ prepare() {
         # one.
         if [ ! -d "$RUNNER_TEMP/$name" ]; then
             output needs-restore true
-            echo "$name-$GITHUB_RUN_ID-$((GITHUB_RUN_ATTEMPT - 1))-" >"$folder/last-save"
+            if [ "$GITHUB_RUN_ATTEMPT" -gt 1 ]; then
+                echo "$name-$GITHUB_RUN_ID-" >"$folder/save-prefix"
+                output marker-prefix "started-$name-$GITHUB_RUN_ID-"
+            fi
         fi
         output store "$(<"$folder/store")"
         output cache-path "$RUNNER_TEMP/$name"
         output cache-prefix "$name-"
         # A cache entry cannot be overwritten, so each save needs a unique key.
         output cache-key "$name-$GITHUB_RUN_ID-$GITHUB_RUN_ATTEMPT-$(random)"
+        # The marker is a cache entry which records that this attempt reached the agent.
+        echo started >"$RUNNER_TEMP/$name.started"
+        output marker-path "$RUNNER_TEMP/$name.started"
+        output marker-key "started-$name-$GITHUB_RUN_ID-$GITHUB_RUN_ATTEMPT-$(random)"
     fi
     output binary "$binary"
     output folder "$folder"
@@ -137,12 +125,34 @@ load() {
     export ABIDE_STORE=${shared_store:-$(<"$folder/store")}
 }
 
-# Refuses a retry that would repeat the work of the previous attempt.
-require_last_save() {
-    if [ ! -f "$folder/last-save" ] || [[ $ACTION_RESTORED == "$(<"$folder/last-save")"* ]]; then
+# Refuses a key that outlives the workflow run if this attempt's marker could not be saved. A retry
+# detects a missing save itself, but a later workflow run cannot.
+require_writable_cache() {
+    if [ -n "$ACTION_MARKER" ] || [ "$ACTION_ALLOW_REPEAT" = true ]; then
         return
     fi
-    local problem="No save was found from attempt $((GITHUB_RUN_ATTEMPT - 1))."
+    local problem="This $GITHUB_EVENT_NAME job cannot save to the cache"
+    if [[ $key == *"$GITHUB_RUN_ID"* ]]; then
+        echo "::warning title=abide::$problem, so it may not be resumable. Use a shared store."
+    else
+        fail "$problem, so each workflow run with this key would repeat the work. $remedy"
+    fi
+}
+
+# Refuses a retry that would repeat the work of an earlier attempt.
+require_last_save() {
+    [ -f "$folder/save-prefix" ] || return 0
+    local prefix attempt=$((GITHUB_RUN_ATTEMPT - 1))
+    prefix=$(<"$folder/save-prefix")
+    [[ $ACTION_RESTORED != "$prefix$attempt-"* ]] || return 0
+    # If markers can be saved, the latest one names the last attempt that reached the agent.
+    if [ -n "$ACTION_MARKER" ]; then
+        [ -n "$ACTION_LAST_MARKER" ] || return 0
+        attempt=${ACTION_LAST_MARKER#"started-$prefix"}
+        attempt=${attempt%%-*}
+        [[ $ACTION_RESTORED != "$prefix$attempt-"* ]] || return 0
+    fi
+    local problem="No save was found from attempt $attempt."
     if [ "$ACTION_ALLOW_REPEAT" = true ]; then
         echo "::warning title=abide::$problem Its work will be repeated, including side effects."
         return
@@ -160,8 +170,9 @@ run() {
         flags+=(--retry)
         require_last_save
     fi
-    # Give this attempt something to save even if abide refuses to start.
     if [ -f "$folder/cache-path" ]; then
+        require_writable_cache
+        # Give this attempt something to save even if abide refuses to start.
         mkdir -p -- "$(<"$folder/cache-path")"
         echo "$GITHUB_RUN_ATTEMPT" >"$(<"$folder/cache-path")/attempt"
     fi
@@ -171,7 +182,8 @@ run() {
     echo "::stop-commands::$(<"$folder/token")" >&2
     # Hide from the agent's tools the variables that contain the store's password, or that name the
     # files which control the runner.
-    unset ACTION_{FOLDER,STORE,ARGS,RESTORED,ALLOW_REPEAT} GITHUB_{OUTPUT,ENV,PATH,STATE,STEP_SUMMARY}
+    unset ACTION_{FOLDER,STORE,ARGS,RESTORED,ALLOW_REPEAT,MARKER,LAST_MARKER}
+    unset GITHUB_{OUTPUT,ENV,PATH,STATE,STEP_SUMMARY}
     exec "$binary" run "--key=$key" ${flags[@]+"${flags[@]}"} - <"$folder/prompt" >"$folder/answer"
 }
 

@@ -17,7 +17,7 @@ pub(super) struct Job<'a> {
     pub(super) sandbox: &'a Sandbox,
     pub(super) attempt: u32,
     pub(super) inputs: &'a [(&'a str, &'a str)],
-    /// Whether the machine survives long enough to save the cache.
+    /// Whether the machine survives long enough to save the store.
     pub(super) saves: bool,
     /// The event that started the workflow.
     pub(super) event: &'a str,
@@ -143,16 +143,22 @@ impl<'a> Job<'a> {
             self.sandbox.program("cp", ["-R"]).args([from, to]).succeeds();
         };
         if text(step, "uses").starts_with("actions/cache/save@") {
-            // GitHub refuses the save for a comment's job, but the step still succeeds.
-            if self.saves && self.event != "issue_comment" && Path::new(&with("path")).exists() {
+            // GitHub refuses the save for these events, but the step still succeeds.
+            let is_read_only = ["issue_comment", "issues"].contains(&self.event);
+            let is_reached = self.saves || text(step, "id") != "save";
+            if is_reached && !is_read_only && Path::new(&with("path")).exists() {
                 copy(with("path").into(), cache.join(with("key")));
             }
             return Vec::new();
         }
         let saves =
             fs::read_dir(&cache).unwrap().map(|it| it.unwrap().file_name().into_string().unwrap());
-        let latest = saves.filter(|key| key.starts_with(&with("restore-keys"))).max();
-        latest.iter().for_each(|key| copy(cache.join(key), with("path").into()));
+        let prefix =
+            with(if step["with"]["restore-keys"].is_null() { "key" } else { "restore-keys" });
+        let latest = saves.filter(|key| key.starts_with(&prefix)).max();
+        if with("lookup-only") != "true" {
+            latest.iter().for_each(|key| copy(cache.join(key), with("path").into()));
+        }
         Vec::from_iter(latest.map(|key| ("cache-matched-key".to_owned(), key)))
     }
 }

@@ -104,6 +104,26 @@ fn a_comments_job_with_a_read_only_cache_never_repeats_its_work() {
 }
 
 #[test]
+fn a_fixed_key_is_refused_exactly_if_the_cache_cannot_be_written() {
+    let sandbox = repository(Store::Default, "", |_| say("Done"));
+    let inputs = [FIX[0], ("key", "issue-one")];
+    let job = Job::new(&sandbox, &inputs);
+    assert_eq!(Job { event: "issues", ..job }.run().failure, Some(Some(2)));
+    assert!(sandbox.requests().is_empty());
+    // This event's cache is writable here, as if the workflow had set `cache-mode: write`.
+    assert_eq!(Job { event: "workflow_run", ..job }.run().outputs["answer"], "Done");
+}
+
+#[test]
+fn a_retry_needs_no_save_from_attempts_that_never_reached_the_agent() {
+    let sandbox = repository(Store::Default, "", editor);
+    for attempt in [2, 4] {
+        let retry = Job { attempt, ..Job::new(&sandbox, FIX) }.run();
+        assert_finished_with_no_repeats(&sandbox, &retry);
+    }
+}
+
+#[test]
 fn the_default_key_depends_on_the_directory_and_the_flags_but_not_on_limits() {
     let sandbox = repository(Store::Default, "", |_| say("Done"));
     sandbox.sh("mkdir api web; touch api/a web/a; git add -A; git commit -qm Parts").succeeds();
