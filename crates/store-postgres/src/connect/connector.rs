@@ -120,7 +120,8 @@ impl Connector {
 
     /// Connects to the first server that responds and is of the right kind.
     ///
-    /// As in libpq, a failed login ends the search, so that it cannot lead to another database.
+    /// As in libpq, a server's refusal ends the search, so that it cannot lead to another database.
+    /// The exception is a server that is starting up or shutting down.
     pub(crate) async fn open(&self) -> Opened {
         let (candidates, mut last_error) = self.0.candidates().await;
         for target in self.0.targets {
@@ -130,7 +131,7 @@ impl Connector {
                 let is_limited = self.0.is_timeout_explicit || index + 1 < candidates.len();
                 let limit = self.0.connect_timeout.filter(|_| is_limited);
                 last_error = match within(limit, self.0.connect(server, address, *target)).await {
-                    Ok(Err(error)) if !is_failed_login(&error) => Some(error),
+                    Ok(Err(error)) if !is_refusal(&error) => Some(error),
                     Ok(opened) => return opened,
                     Err(expired) => {
                         self.0.timed_out().insert(address.clone(), Instant::now());
@@ -231,9 +232,9 @@ async fn within<T>(limit: Option<Duration>, future: impl Future<Output = T>) -> 
     timeout(limit, future).await.map_err(expired)
 }
 
-fn is_failed_login(error: &Error) -> bool {
-    let codes = [SqlState::INVALID_PASSWORD, SqlState::INVALID_AUTHORIZATION_SPECIFICATION];
-    error.code().is_some_and(|code| codes.contains(code)) || Unacceptable::inside(error).is_some()
+fn is_refusal(error: &Error) -> bool {
+    error.code().is_some_and(|code| *code != SqlState::CANNOT_CONNECT_NOW)
+        || Unacceptable::inside(error).is_some()
 }
 
 impl deadpool_postgres::Connect for Connector {

@@ -57,3 +57,13 @@ async fn a_failed_login_ends_the_search_and_each_host_has_its_own_password() {
     first.stop();
     create_tree(&open(&url).await, "a").await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_missing_database_ends_the_search() {
+    let (first, second) = (Cluster::shared(), Cluster::new(""));
+    second.sql("CREATE DATABASE elsewhere");
+    let url = |ports: &[u16]| url_of(ports, "abide").replace("/postgres?", "/elsewhere?");
+    open(&url(&[second.port()])).await;
+    let error = Store::connect(&url(&[first.port(), second.port()])).await.unwrap_err();
+    assert_contains(&error.to_string(), "does not exist");
+}
