@@ -169,6 +169,36 @@ fn a_late_delivery_never_moves_the_conversation_back_to_an_old_head() {
 }
 
 #[test]
+fn a_push_that_the_api_does_not_show_yet_is_deferred_until_it_does() {
+    let (fixture, first) = fixture(Store::Sqlite, "", report_version);
+    let (mut server, second) = (fixture.serve(), push(&fixture, "two", "ada"));
+    let show = |head: &str| fixture.service.answer("/repos/acme/app/pulls/7", 200, pull(head));
+    show(&first);
+    let payload = with(pushed(&second), "/before", first.as_str());
+    let long_ago = with(payload.clone(), "/pull_request/updated_at", "2020-01-01T00:00:00Z");
+    server.ignores(&hook(long_ago), "moved on");
+    let undated = with(payload, "/pull_request/updated_at", Value::Null);
+    server.defers(&hook(undated), "does not show the push yet");
+    show(&second);
+    assert!(fixture.wait_for_posts(&mut server, 1)[0].text().ends_with("answer 1 at two"));
+}
+
+#[test]
+fn an_answer_survives_a_conflict_and_a_thread_that_accepts_no_reply() {
+    let (fixture, head) = fixture(Store::Sqlite, "", report_version);
+    let refused = |status, message| PostHandling::Refused { status, headers: "", message };
+    fixture.service.handle_next_posts([
+        refused(409, "Resource lock"),
+        refused(422, "user_id can only have one pending review per pull request"),
+    ]);
+    let mut server = fixture.serve();
+    let on_a_line = with(comment(1, "@bot why?"), "/issue", Value::Null);
+    let on_a_line = with(on_a_line, "/comment/path", "a.rs");
+    server.queues(&hook(with(on_a_line, "/pull_request", pull(&head))));
+    assert_eq!(fixture.wait_for_posts(&mut server, 1)[0].path, "/repos/acme/app/issues/7/comments");
+}
+
+#[test]
 fn a_late_opening_is_reviewed_at_the_current_head_if_pushes_start_nothing() {
     let (fixture, first) = fixture(Store::Sqlite, "events = ['pull_request']", report_version);
     let mut server = fixture.serve();

@@ -35,6 +35,8 @@ struct Payload {
     check_run: Option<CheckRun>,
     check_suite: Option<CheckRun>,
     workflow_run: Option<CheckRun>,
+    /// A pull request's head before a push.
+    before: Option<String>,
     // A commit status has its fields at the top level.
     sha: Option<String>,
     state: Option<String>,
@@ -198,7 +200,7 @@ impl Forge for GitHub {
             ("opened" | "reopened" | "ready_for_review", true, ..) if !is_issue => {
                 NoticeKind::Opened
             }
-            ("synchronize", true, ..) => NoticeKind::Pushed,
+            ("synchronize", true, ..) => NoticeKind::Pushed { before: it.before },
             ("created", true, Some(comment), ..) if is_issue => comment.into_kind("comment")?,
             ("created", true, Some(comment), ..) => comment.into_kind("review-comment")?,
             ("submitted", true, _, Some(review), _) => review.into_kind("review")?,

@@ -156,7 +156,9 @@ fn merge_request(it: Payload<MergeRequest>) -> Result<Notice> {
         Some("update") if it.changes.is_some_and(|changes| changes.draft.is_some()) => {
             NoticeKind::Opened
         }
-        Some("update") if request.oldrev.is_some() => NoticeKind::Pushed,
+        Some("update") if request.oldrev.is_some() => {
+            NoticeKind::Pushed { before: request.oldrev.clone() }
+        }
         _ => return ignore("the merge request is neither new nor has new commits"),
     };
     let pull = request.pull(it.user.as_ref());

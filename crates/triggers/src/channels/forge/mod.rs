@@ -9,6 +9,7 @@ use std::time::SystemTime;
 
 use abide_project::{Channel, ChannelEvent};
 use abide_runner::async_trait;
+use reqwest::StatusCode;
 use tokio::sync::OnceCell;
 
 use self::notice::{Notice, NoticeKind, Person, Pull};
@@ -154,13 +155,18 @@ impl<F: Forge> ForgeChannel<F> {
             return ignore("the pull request has moved on from the commit that was checked");
         }
         let is_stale = notice.pull.as_ref().is_some_and(|it| !pull.head.starts_with(&it.head));
+        if is_stale && notice.is_ahead_of(pull) {
+            let call = format!("the lookup of the {}", F::PULL.0);
+            let reason = "it does not show the push yet".to_owned();
+            return Err(ApiError::Unusable { call, reason }.into());
+        }
         let runs_pushes = self.settings.events.contains(&ChannelEvent::Push);
         match notice.kind {
             // If pushes start runs, the newer head has a delivery of its own.
-            NoticeKind::Opened | NoticeKind::Pushed if is_stale && runs_pushes => {
+            NoticeKind::Opened | NoticeKind::Pushed { .. } if is_stale && runs_pushes => {
                 return ignore("the pull request has moved on from the commit in the delivery");
             }
-            NoticeKind::Pushed if self.forge.is_edit(notice).await? => {
+            NoticeKind::Pushed { .. } if self.forge.is_edit(notice).await? => {
                 return ignore("the pull request was edited, and has no new commits");
             }
             _ => {}
@@ -190,8 +196,13 @@ impl<F: Forge> ForgeChannel<F> {
             let text =
                 format!("{}{marker}{}\n\n{part}", F::MARKER_DELIMITERS.0, F::MARKER_DELIMITERS.1);
             match self.forge.comment(thread, &text).await {
-                // The discussion has been deleted, so post on the pull request itself.
-                Err(error) if thread.id.is_some() && error.is_not_found() => {
+                // The discussion has been deleted, or accepts no reply, as on GitHub while the
+                // token's account has a draft review. Post on the pull request itself.
+                Err(error)
+                    if thread.id.is_some()
+                        && (error.is_not_found()
+                            || error.has_status(StatusCode::UNPROCESSABLE_ENTITY)) =>
+                {
                     self.forge.comment(Thread { id: None, ..thread }, &text).await?;
                 }
                 result => result?,
@@ -288,6 +299,10 @@ impl<F: Forge> Service for ForgeChannel<F> {
             Err(error) if error.is_not_found() && self.is_deleted(thread).await => {
                 let reason = format!("the {} has been deleted", F::PULL.0);
                 Err(ApiError::Rejected { call: "the post".to_owned(), reason })
+            }
+            // A forge reports a concurrent change as a conflict, so a later attempt can succeed.
+            Err(ApiError::Status { call, status: StatusCode::CONFLICT, message }) => {
+                Err(ApiError::Unusable { call, reason: format!("409 Conflict: {message}") })
             }
             result => result,
         }

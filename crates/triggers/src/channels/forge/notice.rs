@@ -1,5 +1,7 @@
 //! A representation of webhook payloads that is common to all forges.
 
+use std::time::UNIX_EPOCH;
+
 use abide_project::ChannelEvent;
 use jiff::Timestamp;
 
@@ -8,6 +10,9 @@ use crate::channels::{
     delivery::{Head, ReplyTarget, RunRequest},
     prompt::{CAUTION, one_line, quote},
 };
+
+/// The longest time for which a forge's API is assumed to lag behind its webhooks.
+const MAX_LAG_SECONDS: i64 = 60 * 60;
 
 pub(super) const FIELDS: [&str; 14] = [
     "event",
@@ -37,7 +42,10 @@ pub(in crate::channels) struct Notice {
 
 pub(super) enum NoticeKind {
     Opened,
-    Pushed,
+    Pushed {
+        /// The head before the push, if the forge reports it.
+        before: Option<String>,
+    },
     Comment(Comment),
     Check(Check),
 }
@@ -120,18 +128,27 @@ impl Notice {
     pub(super) fn event(&self) -> ChannelEvent {
         match &self.kind {
             NoticeKind::Opened => ChannelEvent::PullRequest,
-            NoticeKind::Pushed => ChannelEvent::Push,
+            NoticeKind::Pushed { .. } => ChannelEvent::Push,
             NoticeKind::Comment(_) => ChannelEvent::Comment,
             NoticeKind::Check(check) if check.has_passed => ChannelEvent::CiSuccess,
             NoticeKind::Check(_) => ChannelEvent::CiFailure,
         }
     }
 
+    /// Returns whether this is a push that the API, which returned `pull`, may not show yet.
+    pub(super) fn is_ahead_of(&self, pull: &Pull) -> bool {
+        let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs().cast_signed();
+        // After a while, the likelier explanation is that another push restored the old head.
+        let sent_at = self.pull.as_ref().and_then(|it| it.updated_at);
+        matches!(&self.kind, NoticeKind::Pushed { before: Some(before) } if *before == pull.head)
+            && sent_at.is_none_or(|at| now - at.as_second() < MAX_LAG_SECONDS)
+    }
+
     /// Returns the event's key. The key depends only on the body, so neither a header nor a later
     /// lookup can change it.
     fn key(&self) -> String {
         match &self.kind {
-            NoticeKind::Opened | NoticeKind::Pushed => {
+            NoticeKind::Opened | NoticeKind::Pushed { .. } => {
                 format!("head:{}", self.pull.as_ref().map_or("", |pull| &pull.head))
             }
             NoticeKind::Comment(comment) => comment.key.clone(),
@@ -149,7 +166,7 @@ impl Notice {
         let (mut author, mut text) = (pull.author.name.clone(), String::new());
         let (mut location, mut thread, mut check, mut check_url) = Default::default();
         match &self.kind {
-            NoticeKind::Opened | NoticeKind::Pushed => {}
+            NoticeKind::Opened | NoticeKind::Pushed { .. } => {}
             NoticeKind::Comment(it) => {
                 (author, text) = (it.author.name.clone(), it.text.clone());
                 (location, thread) = (it.location.clone().unwrap_or_default(), it.thread.clone());
@@ -198,7 +215,7 @@ impl Notice {
             NoticeKind::Opened => {
                 (format!("{subject} is ready for review. Review its changes."), None)
             }
-            NoticeKind::Pushed => {
+            NoticeKind::Pushed { .. } => {
                 (format!("{subject} has new commits. Review what has changed."), None)
             }
             NoticeKind::Comment(Comment { author, text, location, .. }) => {

@@ -251,7 +251,7 @@ impl Forge for Bitbucket {
                 comment.into_kind()?
             }
             (None | Some("pullrequest:created"), true, None, _) => NoticeKind::Opened,
-            (Some("pullrequest:updated"), true, None, _) => NoticeKind::Pushed,
+            (Some("pullrequest:updated"), true, None, _) => NoticeKind::Pushed { before: None },
             _ => return ignore("it is not a new pull request, commit, comment or result"),
         };
         let (actor, pull) = (person(it.actor).account, it.pullrequest.map(Pull::from));
