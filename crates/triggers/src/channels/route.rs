@@ -130,7 +130,8 @@ async fn accept_or_defer(
         Err(refusal) if refusal.is_temporary() => refusal,
         result => return result,
     };
-    match (channel.defer(delivery, options).await, refusal) {
+    let deferred = channel.defer(delivery, &refusal, options).await;
+    match (deferred, refusal) {
         (Ok(()), Refusal::Slow) => Ok(Stored::Deferred("handling it took too long".to_owned())),
         (Ok(()), refusal) => Ok(Stored::Deferred(refusal.to_string())),
         (Err(why), refusal) => {
