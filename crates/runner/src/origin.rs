@@ -6,7 +6,7 @@
 
 use std::fmt;
 
-use abide_store_api::{AgentId, RunId};
+use abide_store_api::{AgentId, RunId, Timestamp};
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -127,6 +127,8 @@ pub struct Errand {
     pub call_id: CallId,
     /// Whether there was an earlier attempt, which may have taken effect.
     pub is_repeat: bool,
+    /// When the first attempt started.
+    pub started_at: Timestamp,
     /// The source of the run.
     pub origin: Origin,
     /// The root agent.

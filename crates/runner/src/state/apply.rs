@@ -197,7 +197,7 @@ impl Tree {
                 }
             }
             Event::ErrandStarted { call, name, moment, hold, effect } => {
-                run.start_errand(call, ErrandSpec { at: moment, name, effect }, hold);
+                run.start_errand(call, ErrandSpec { at: moment, name, effect }, hold, at);
             }
             Event::ErrandPutOff { call, reason } => run.errands.put_off(&call, reason)?,
             Event::ErrandFinished(result) => run.errands.finish(result)?,

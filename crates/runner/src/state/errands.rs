@@ -1,5 +1,7 @@
 //! Decides which errand a run must perform next, and tracks the results of earlier errands.
 
+use abide_store_api::Timestamp;
+
 use super::{
     InvalidTransition, Run, Step, Tree, Work, call::Attempt, next::WAIT, phase::Conclusion,
 };
@@ -38,6 +40,8 @@ struct Open {
     /// because an errand is postponed only if it is safe to repeat.
     attempt: Attempt,
     is_repeat: bool,
+    /// When the first attempt started.
+    started_at: Timestamp,
     /// Why the errand was postponed. The errand is not retried while this is set, and the next
     /// owner clears it.
     outage: Option<String>,
@@ -170,14 +174,22 @@ impl Run {
         }
     }
 
-    pub(super) fn start_errand(&mut self, call: CallId, spec: ErrandSpec, hold: Option<u32>) {
+    pub(super) fn start_errand(
+        &mut self,
+        call: CallId,
+        spec: ErrandSpec,
+        hold: Option<u32>,
+        now: Timestamp,
+    ) {
         let ErrandSpec { at, name, effect } = spec;
         let is_repeat = self.errands.open.is_some();
+        let started_at = self.errands.open.as_ref().map_or(now, |open| open.started_at);
         // The hold's answer may have been stored first, so search answered holds too.
         let mut holds = self.calls().iter().filter_map(|call| Some(&call.hold.as_ref()?.0));
         let hold = holds.find(|it| Some(it.number) == hold).cloned();
         let attempt = Attempt::Ours(effect);
-        self.errands.open = Some(Open { call, name, at, attempt, is_repeat, outage: None, hold });
+        self.errands.open =
+            Some(Open { call, name, at, attempt, is_repeat, started_at, outage: None, hold });
     }
 
     /// Returns the moments whose errands the run needs now.
@@ -276,6 +288,7 @@ impl Tree {
             name: open.name.clone(),
             call_id: open.call.clone(),
             is_repeat: open.is_repeat,
+            started_at: open.started_at,
             origin: root.origin_with_errands()?.clone(),
             agent_id: root.agent.clone(),
             run_id: root.id.clone(),

@@ -11,11 +11,12 @@ use abide_runner::{
     Status, SuspendCause, Suspension,
     origin::{Errand, ErrandError, News},
 };
-use abide_store_api::{AgentId, RunId};
+use abide_store_api::{AgentId, RunId, Timestamp};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::{
     api::ApiError,
+    deferred::MAX_AGE,
     delivery::{ReplyTarget, Service},
 };
 
@@ -36,6 +37,8 @@ pub(super) struct Post {
     /// confirmation. If so, the sender must look for markers first. A rate-limited attempt does not
     /// set this, because the rejected request posted nothing.
     pub(super) is_repeat: bool,
+    /// When the first attempt started.
+    started_at: Timestamp,
     pub(super) text: String,
     pub(super) agent_id: AgentId,
     pub(super) run_id: RunId,
@@ -53,7 +56,7 @@ impl Post {
     /// A post may be public, so it never contains a call's arguments or the reason for a failure or
     /// a suspension. A reason can quote a provider's response or the output of a command.
     pub(super) fn of(errand: Errand) -> Option<Self> {
-        let Errand { call_id, is_repeat, agent_id, run_id, news, .. } = errand;
+        let Errand { call_id, is_repeat, started_at, agent_id, run_id, news, .. } = errand;
         let (status, approval_id, text) = match news {
             News::Held { approval_id: id, hold, .. } => {
                 let text = format!(
@@ -91,6 +94,7 @@ impl Post {
         Some(Self {
             id: call_id.to_string(),
             is_repeat,
+            started_at,
             text,
             agent_id,
             run_id,
@@ -123,7 +127,22 @@ pub(super) struct PostSender {
 }
 
 impl PostSender {
+    /// Sends `post`. A post that has been failing for [`MAX_AGE`] fails permanently, because some
+    /// errors, such as a deleted Slack channel, look like errors that the operator can fix.
     pub(super) async fn deliver(
+        &self,
+        service: &dyn Service,
+        place: &ReplyTarget,
+        post: Post,
+    ) -> Result<(), ErrandError> {
+        let is_expired = post.started_at.plus(MAX_AGE) <= Timestamp::now();
+        match self.send(service, place, post).await {
+            Err(ErrandError::Unavailable(why)) if is_expired => Err(ErrandError::Failed(why)),
+            result => result,
+        }
+    }
+
+    async fn send(
         &self,
         service: &dyn Service,
         place: &ReplyTarget,
@@ -220,10 +239,19 @@ mod tests {
     }
 
     async fn deliver(sender: &PostSender, service: &LimitingService) -> Result<(), ErrandError> {
+        deliver_since(Timestamp::now(), sender, service).await
+    }
+
+    async fn deliver_since(
+        started_at: Timestamp,
+        sender: &PostSender,
+        service: &LimitingService,
+    ) -> Result<(), ErrandError> {
         let place = ReplyTarget::Caller { conversation: String::new(), event: String::new() };
         let post = Post {
             id: "call".to_owned(),
             is_repeat: false,
+            started_at,
             text: String::new(),
             agent_id: "agent".into(),
             run_id: "run".into(),
@@ -240,6 +268,14 @@ mod tests {
             let service = LimitingService(Duration::from_millis(limit_ms), Mutex::default());
             assert_eq!(deliver(&PostSender::default(), &service).await.is_ok(), is_posted);
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_old_post_is_tried_once_more_and_then_fails_permanently() {
+        let service = LimitingService(Duration::from_secs(600), Mutex::default());
+        let result = deliver_since(Timestamp(0), &PostSender::default(), &service).await;
+        assert!(matches!(result, Err(ErrandError::Failed(_))), "{result:?}");
+        assert_eq!(deliver_since(Timestamp(0), &PostSender::default(), &service).await, Ok(()));
     }
 
     #[tokio::test(start_paused = true)]

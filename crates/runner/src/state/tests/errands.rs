@@ -99,6 +99,17 @@ fn an_errand_that_was_put_off_waits_for_the_next_owner() {
 }
 
 #[test]
+fn every_attempt_of_an_errand_has_the_time_of_the_first() {
+    let mut machine = Machine::with_errands(&[(Moment::Start, Effect::Idempotent)]);
+    for at in [5, 9] {
+        machine.tree.take_over();
+        let Step::Record(mut events) = machine.next(ROOT) else { panic!("no errand is due") };
+        machine.tree.apply(&ROOT.into(), Timestamp(at), events.remove(0).1).unwrap();
+        assert_eq!(machine.errand().started_at, Timestamp(5));
+    }
+}
+
+#[test]
 fn a_hold_is_reported_once() {
     let mut machine = Machine::with_errands(&[(Moment::Hold, Effect::Write)]);
     machine.advance(ROOT);
