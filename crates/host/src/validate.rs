@@ -238,6 +238,8 @@ async fn assemble(
     }
     let mut resolved = ResolvedProject::new(context.clone(), project.clone(), config.clone())?;
     resolved.project.mcp_servers.clear();
+    let needs_sandbox = author == Author::User && resolved.has_event_sources();
+    let confinement = if needs_sandbox { resolved.check_confinement() } else { Ok(()) };
     let Survey { project, options, .. } = Survey::of(resolved, project, Vec::new()).await?;
     let automations = Automations::new(&project, &options)?;
     if author == Author::Deployer {
@@ -247,5 +249,11 @@ async fn assemble(
         // A plugin is a command from `abide.toml`, so a restored file needs consent first.
         require_consent(&[context.dir.join(SETTINGS_FILE)], context.trusts_restored)?;
     }
-    Ok(automations.validate().await)
+    let mut problems = automations.validate().await;
+    if let Err(why) = confinement {
+        // This is only a warning, because the project may be served from another machine.
+        let message = format!("serve, worker and dispatch cannot start on this machine: {why}");
+        problems.push(Problem::new(Severity::Warning, SETTINGS_FILE, None, message));
+    }
+    Ok(problems)
 }

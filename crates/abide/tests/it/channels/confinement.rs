@@ -106,6 +106,8 @@ fn without_bubblewrap_nothing_that_runs_events_starts_unless_the_sandbox_is_lift
     for command in [&["serve", "--listen=127.0.0.1:0"][..], &["worker"]] {
         fixture.sandbox.abide(command).is_refused("pass --no-sandbox");
     }
+    let warnings = fixture.sandbox.abide(["validate"]).succeeds().stdout;
+    assert_contains(&warnings, "warning: serve, worker and dispatch cannot start");
     fixture.sandbox.abide(["run", "mine"]).succeeds();
     let mut server = fixture.serve_with(&["--no-sandbox"]);
     server.queues(&webhook::hook("An alert"));
