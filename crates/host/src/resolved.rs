@@ -156,6 +156,7 @@ impl ResolvedProject {
         options.limits = config.limits.over(settings.limits.over(Limits::default()));
         options.capacity = settings.hosting.capacity();
         options.lease = config.lease.or(settings.lease).unwrap_or(options.lease);
+        options.setup_retry_time = settings.setup_retry_time.unwrap_or(options.setup_retry_time);
         options.secrets = self.secrets.clone();
         options.store_paths = context.stores.paths().collect();
         options.sandbox.clone_from(&self.sandbox);

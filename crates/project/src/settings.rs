@@ -43,6 +43,8 @@ pub struct Settings {
     pub lease: Option<Duration>,
     /// How long a model may send nothing before its request fails.
     pub idle_timeout: Option<Duration>,
+    /// How long a channel's run retries a workspace that cannot be prepared.
+    pub setup_retry_time: Option<Duration>,
     /// Whether tool calls are reviewed.
     pub auto_review: Option<bool>,
     /// The model that reviews tool calls, as `provider/NAME`.
@@ -178,6 +180,7 @@ fn read(table: &mut Table<'_>, custom_tools: &[String]) -> Settings {
         tools: table.get("tools").and_then(|f| filter::root(f, custom_tools)).unwrap_or_default(),
         lease: table.get("lease").and_then(Field::duration),
         idle_timeout: table.get("idle_timeout").and_then(Field::duration),
+        setup_retry_time: table.get("setup_retry_time").and_then(Field::duration),
         auto_review: table.get("auto_review").and_then(Field::boolean),
         review_model: table.get("review_model").and_then(model),
         on_interrupted: table.get("on_interrupted").and_then(|field| field.choice(&interrupted)),

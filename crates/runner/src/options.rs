@@ -80,6 +80,9 @@ pub struct AgentOptions {
     pub on_interrupted: OnInterrupted,
     /// The secrets to hide from models, tools and the store.
     pub secrets: Secrets,
+    /// How long to retry a workspace that cannot be prepared, for a run that reports its
+    /// [stalls](crate::origin::Moment::Stall). The default is five minutes.
+    pub setup_retry_time: Duration,
     /// The sandbox that every process of a tool, an MCP server or a checkpoint runs in.
     pub sandbox: Option<Arc<Sandbox>>,
     /// The safeguards that the host enforces, such as the operator's lists.
@@ -127,6 +130,7 @@ impl AgentOptions {
             review_model: None,
             on_interrupted: OnInterrupted::default(),
             secrets: Secrets::default(),
+            setup_retry_time: Duration::from_secs(5 * 60),
             sandbox: None,
             declared: Declared::default(),
             lifted: BTreeSet::new(),

@@ -335,12 +335,16 @@ impl Assignment {
     /// as a commit that does not exist.
     ///
     /// A run that has not started, and that reports its [stalls](crate::origin::Moment::Stall),
-    /// fails at the third attempt.
+    /// fails after at least three attempts, once they have been failing for `retry_time`.
     ///
     /// # Errors
     ///
     /// Returns [`Error::Store`] if the store fails or the lease was lost.
-    pub async fn put_off_or_fail(self, reason: impl Into<String>) -> Result<()> {
-        driver::put_off_or_give_up(&self.store, self.guard, reason.into()).await
+    pub async fn put_off_or_fail(
+        self,
+        reason: impl Into<String>,
+        retry_time: Duration,
+    ) -> Result<()> {
+        driver::put_off_or_give_up(&self.store, self.guard, reason.into(), retry_time).await
     }
 }

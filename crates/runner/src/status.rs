@@ -105,11 +105,14 @@ pub struct Suspension {
     /// The time before which a provider has asked not to be called. Workers wait until then.
     #[serde(default, rename = "retryAt", skip_serializing_if = "Option::is_none")]
     pub retry_at: Option<Timestamp>,
+    /// Whether this is a failure to prepare the workspace, which counts towards giving up.
+    #[serde(default, rename = "unprepared", skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_unprepared: bool,
 }
 
 impl Suspension {
     pub(crate) fn new(cause: SuspendCause, reason: impl Into<String>) -> Self {
-        Self { cause, reason: reason.into(), retry_at: None }
+        Self { cause, reason: reason.into(), retry_at: None, is_unprepared: false }
     }
 
     pub(crate) fn status(&self) -> Status {

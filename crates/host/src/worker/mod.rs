@@ -208,8 +208,9 @@ impl Shared {
             Some(Ok(prepared)) => prepared,
             Some(Err(reason)) => {
                 let reason = self.host.current().options.secrets.redact(&reason).into_owned();
+                let retry_time = self.host.current().options.setup_retry_time;
                 match workspace.has_unusable_commit {
-                    true => assignment.put_off_or_fail(&reason).await?,
+                    true => assignment.put_off_or_fail(&reason, retry_time).await?,
                     false => assignment.put_off(&reason).await?,
                 }
                 return Err(Error::Settings(reason));

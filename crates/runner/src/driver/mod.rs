@@ -262,8 +262,14 @@ impl Driver {
             Ok(Ok(saver)) => owned.saver = saver,
             Ok(Err(outage)) => return Ok(Err(outage)),
             Err(Error::Settings(reason)) => {
-                let has_given_up = give_up::stage(owned.writer, &reason);
-                return if has_given_up { Ok(Ok(resources)) } else { Err(Error::Settings(reason)) };
+                return match give_up::event(owned.writer, &reason, options.setup_retry_time) {
+                    None => Err(Error::Settings(reason)),
+                    Some((_, Event::Suspended(suspension))) => Ok(Err(suspension)),
+                    Some((run, ending)) => {
+                        owned.writer.stage(&run, ending);
+                        Ok(Ok(resources))
+                    }
+                };
             }
             Err(error) => return Err(error),
         }

@@ -55,7 +55,7 @@ formats! {
         if has_dialect(options, subagents.values()) => 2,
     Event::ModelReplied(reply) if reply.stop == StopReason::Paused => 2,
     Event::Suspended(why) | Event::RunStalled(why)
-        if why.cause == SuspendCause::Loop || why.retry_at.is_some() => 2,
+        if why.cause == SuspendCause::Loop || why.retry_at.is_some() || why.is_unprepared => 2,
     Event::ReplyDiscarded(_)
     | Event::RequestAdapted { .. }
     | Event::ReasoningDropped { .. }

@@ -130,7 +130,7 @@ impl Tree {
                 if let Some(safeguards) = safeguards {
                     run.safeguards = safeguards;
                 }
-                run.stopped_at_limit = None;
+                (run.stopped_at_limit, run.errands.unprepared) = (None, None);
                 (run.claim, run.suspension) = (Some((progress, strikes)), None);
                 if mem::replace(&mut run.claimed_progress, progress) != progress {
                     run.suspensions_without_progress = 0;
@@ -141,7 +141,7 @@ impl Tree {
                 run.errands.begin_stall(suspension);
             }
             Event::Suspended(suspension) => {
-                run.errands.stall.take_if(|_| suspension.is_stall());
+                run.errands.note_suspension(&suspension, at);
                 if suspension.cause == SuspendCause::Limit {
                     run.stopped_at_limit = Some(at);
                 }

@@ -1,5 +1,7 @@
 //! Decides which errand a run must perform next, and tracks the results of earlier errands.
 
+use std::time::Duration;
+
 use abide_store_api::Timestamp;
 
 use super::{
@@ -13,8 +15,8 @@ use crate::{
 
 const INTERRUPTED: &str = "it may or may not have taken effect, and was not made again";
 
-/// How many attempts to prepare a workspace may fail before a waiting sender is notified.
-const MAX_PREPARATIONS: u32 = 3;
+/// How many attempts to prepare a workspace must fail before a waiting sender is notified.
+const MIN_PREPARATIONS: u32 = 3;
 
 /// One run's errands, which run one at a time.
 #[derive(Debug, Default)]
@@ -29,6 +31,8 @@ pub(crate) struct ErrandLog {
     pub(super) stall: Option<Suspension>,
     /// How many times the run has stalled.
     stalls: u32,
+    /// When the first of the consecutive failures to prepare the workspace happened, and their count.
+    pub(super) unprepared: Option<(Timestamp, u32)>,
 }
 
 #[derive(Debug)]
@@ -67,6 +71,12 @@ impl Suspension {
 impl ErrandLog {
     pub(super) fn begin_stall(&mut self, suspension: Suspension) {
         (self.stall, self.stalls) = (Some(suspension), self.stalls.saturating_add(1));
+    }
+
+    pub(super) fn note_suspension(&mut self, suspension: &Suspension, at: Timestamp) {
+        self.stall.take_if(|_| suspension.is_stall());
+        let (since, count) = self.unprepared.unwrap_or((at, 0));
+        self.unprepared = suspension.is_unprepared.then_some((since, count.saturating_add(1)));
     }
 
     pub(super) fn take_over(&mut self) {
@@ -136,18 +146,25 @@ impl Run {
             && self.has_errands_at(Moment::Stall)
     }
 
-    /// Returns the event that stops the attempts to prepare this run's workspace, after one has
-    /// failed for `reason`. Returns `None` if the run should be tried again.
+    /// Returns the event that records a failure to prepare this run's workspace. The event is
+    /// `Suspended` until the failures have lasted for `retry_time`, and then stops the attempts.
     ///
-    /// Only a run that reports its stalls is stopped, because someone is waiting for its answer and
-    /// later runs of the conversation are waiting behind it. A run that has started is suspended
-    /// instead of failed, so that it keeps its work.
-    pub(crate) fn give_up(&self, reason: &str) -> Option<Event> {
-        if !self.has_errands_at(Moment::Stall)
-            || self.has_only_errands()
-            || self.suspensions_without_progress < MAX_PREPARATIONS - 1
-        {
+    /// Returns `None` unless the run reports its stalls. Only such a run is stopped, because someone
+    /// is waiting for its answer and later runs of the conversation are waiting behind it. A run
+    /// that has started stalls instead of failing, so that it keeps its work.
+    pub(crate) fn preparation_failed(
+        &self,
+        reason: &str,
+        now: Timestamp,
+        retry_time: Duration,
+    ) -> Option<Event> {
+        if !self.has_errands_at(Moment::Stall) || self.has_only_errands() {
             return None;
+        }
+        let (since, earlier) = self.errands.unprepared.unwrap_or((now, 0));
+        if earlier < MIN_PREPARATIONS - 1 || now < since.plus(retry_time) {
+            let suspension = Suspension::new(SuspendCause::Settings, reason);
+            return Some(Event::Suspended(Suspension { is_unprepared: true, ..suspension }));
         }
         let reason = format!("its workspace could not be prepared: {reason}");
         Some(match self.has_started() {

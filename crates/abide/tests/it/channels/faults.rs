@@ -74,6 +74,7 @@ fn an_answer_waits_for_a_token_that_lacks_permission_but_not_for_a_deleted_pull_
 fn a_commit_that_breaks_setup_fails_its_run_and_the_push_that_fixes_it_is_answered() {
     let (fixture, broken) = github::fixture(Store::Sqlite, "", report_version);
     fixture.configure("setup = 'grep -q two version || { echo stale lock file; exit 1; }'");
+    fixture.configure("setup_retry_time = '1s'");
     let mut server = fixture.serve();
     let agent = text(&server.queues(&hook(opened(&broken))), "agentId");
     server.queues(&hook(github::pushed(&github::push(&fixture, "two", "ada"))));
@@ -87,6 +88,7 @@ fn a_commit_that_breaks_setup_fails_its_run_and_the_push_that_fixes_it_is_answer
 fn a_commit_that_the_remote_has_lost_fails_its_run() {
     let (fixture, _) = github::fixture(Store::Sqlite, "", report_version);
     fixture.service.answer("/repos/acme/app/pulls/7", 200, github::pull(&"a".repeat(40)));
+    fixture.configure("setup_retry_time = '1s'");
     let mut server = fixture.serve();
     server.queues(&hook(comment(1, "@bot look")));
     assert_contains(fixture.wait_for_posts(&mut server, 1)[0].text(), "The run failed. See");
@@ -100,6 +102,7 @@ fn a_started_run_whose_own_edit_breaks_setup_posts_that_it_is_suspended() {
     });
     fixture.configure("setup = 'grep -q one version'");
     fixture.sandbox.define_tool("deploy", "true", "needs_approval = true");
+    fixture.configure("setup_retry_time = '1s'");
     let mut server = fixture.serve();
     server.queues(&hook(opened(&head)));
     // A worker that still owned the tree would continue without running the setup again.

@@ -1,5 +1,7 @@
 //! Errands at each moment, and the concluding phase.
 
+use std::time::Duration;
+
 use super::*;
 use crate::{
     Purpose, SuspendCause, Suspension,
@@ -106,6 +108,25 @@ fn every_attempt_of_an_errand_has_the_time_of_the_first() {
         let Step::Record(mut events) = machine.next(ROOT) else { panic!("no errand is due") };
         machine.tree.apply(&ROOT.into(), Timestamp(at), events.remove(0).1).unwrap();
         assert_eq!(machine.errand().started_at, Timestamp(5));
+    }
+}
+
+#[test]
+fn a_run_fails_only_after_three_failed_preparations_that_span_the_retry_time() {
+    // Each case lists the seconds at which preparation fails. Only the last failure ends the run.
+    for failures in [&[1_000, 1_002, 1_006, 1_299, 1_300][..], &[1_000, 5_000, 5_001]] {
+        let mut machine = Machine::with_errands(&[(Moment::Stall, Effect::Write)]);
+        for _ in 0..2 {
+            machine
+                .apply(ROOT, Event::Suspended(Suspension::new(SuspendCause::Settings, "no key")));
+        }
+        for seconds in failures {
+            let now = Timestamp(0).plus(Duration::from_secs(*seconds));
+            let event = machine.run(ROOT).preparation_failed("down", now, Duration::from_secs(300));
+            machine.tree.apply(&ROOT.into(), now, event.unwrap()).unwrap();
+            let has_failed = machine.run(ROOT).status() == Status::Failed;
+            assert_eq!(has_failed, Some(seconds) == failures.last(), "at {seconds}");
+        }
     }
 }
 
