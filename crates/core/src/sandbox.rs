@@ -22,6 +22,9 @@ pub struct Sandbox {
     /// Paths that a process cannot see, even in its workspace. Hiding a file also hides its
     /// sidecars, such as `state.db-wal`.
     pub hidden: Vec<PathBuf>,
+    /// Real paths inside readable folders that a process cannot see. Unlike `hidden`, this does not
+    /// apply in the workspace, to sidecars, or to a path that is made readable in its own right.
+    pub withheld: Vec<PathBuf>,
     /// The hosts that a process can reach through a proxy. If `None`, there is no proxy.
     pub egress: Option<Vec<Domain>>,
     /// The hosts in `egress` that may resolve to an address on a private network.

@@ -3,19 +3,33 @@
 //! The prompt of such a run, and often its checkout, come from people whom the operator does not
 //! control.
 
+mod untracked;
+
 use std::sync::Arc;
 
 use abide_runner::{AgentOptions, Secrets};
 
+use self::untracked::Untracked;
 use crate::{Error, ResolvedProject, Result};
 
 impl ResolvedProject {
     /// Returns `options` with the sandbox for a run that an event started, unless the operator has
     /// lifted it. This does not [check](Self::check_confinement) that the sandbox can be created.
-    pub(crate) fn confine(&self, mut options: AgentOptions) -> Result<AgentOptions> {
+    pub(crate) fn confine(&self, options: AgentOptions) -> Result<AgentOptions> {
         if self.config.no_sandbox {
             return Ok(options);
         }
+        let mut options = self.with_clean_sandbox(options)?;
+        let Untracked { paths, credentials } = Untracked::of(&self.project);
+        if let Some(sandbox) = &mut options.sandbox {
+            Arc::make_mut(sandbox).withheld = paths;
+        }
+        // Secret files are out of reach even if the project's folder is the run's workspace.
+        options.secrets = credentials.into_iter().fold(options.secrets, Secrets::with_file);
+        Ok(options)
+    }
+
+    fn with_clean_sandbox(&self, mut options: AgentOptions) -> Result<AgentOptions> {
         let mut config = self.config.sandbox.clone();
         config.enabled = true;
         let workspace = self.config.workspace.as_deref();

@@ -53,6 +53,38 @@ fn a_pull_requests_setup_and_commands_see_nothing_of_the_server_unless_the_sandb
 }
 
 #[test]
+fn a_pull_requests_commands_read_the_projects_code_and_dependencies_but_no_untracked_file() {
+    const TRACKED: [&str; 3] = ["app.go", "logs/README", "src/a.py"];
+    const NEEDED: [&str; 5] =
+        [".claude/hooks/h", "bot/lib/b", "env/pyvenv.cfg", "sdk/cc", "src/node_modules/m/i.js"];
+    const PRIVATE: [&str; 6] =
+        [".claude/notes", ".npmrc", "app", "keys/deploy", "logs/1", "src/local.py"];
+    let probe = Arc::new(OnceLock::new());
+    let (fixture, _) = github::fixture(Store::Sqlite, "", probing(probe.clone()));
+    let sandbox = &fixture.sandbox;
+    let plant = |names: &[&str]| {
+        for name in names {
+            sandbox.write(name, format!("{name} "));
+        }
+    };
+    plant(&TRACKED);
+    sandbox.write(".gitignore", ".npmrc\nkeys\n");
+    sandbox.sh("git add -A; git commit -qm More").succeeds();
+    plant(&NEEDED);
+    plant(&PRIVATE);
+    // These are more files than bubblewrap could cover one by one.
+    sandbox.sh("cd logs; seq 2 4000 | xargs touch").succeeds();
+    let files = [&TRACKED[..], &NEEDED[..], &PRIVATE[..]].concat().join(" ");
+    probe.set(format!("cd {}; cat {files}; true", sandbox.project.display())).unwrap();
+
+    let toolchain = format!("--sandbox-read={}", sandbox.project.join("sdk").display());
+    let mut server = fixture.serve_with(&[toolchain.as_str()]);
+    server.queues(&github::hook(comment(1, "@bot test this")));
+    fixture.wait_for_posts(&mut server, 1);
+    assert_eq!(answer(sandbox), [&TRACKED[..], &NEEDED[..]].concat().join(" "));
+}
+
+#[test]
 fn every_process_that_continues_an_events_conversation_is_confined_and_other_runs_are_not() {
     let probe = Arc::new(OnceLock::new());
     let mut fixture = Fixture::new(Store::Sqlite, "type = 'webhook'", probing(probe.clone()));

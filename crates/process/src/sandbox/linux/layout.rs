@@ -56,7 +56,7 @@ pub(super) fn of(session: &Session) -> io::Result<Mounts> {
         return Err(io::Error::other("a sandbox's workspace cannot be /"));
     }
     let git = GitPaths::of(&workspace).map_err(io::Error::other)?;
-    let mut mounts = grant_access(&sandbox, &path::absolute(&session.workspace)?, git.as_ref());
+    let mut mounts = grant_access(&sandbox, &path::absolute(&session.workspace)?, git.as_ref())?;
 
     // Protect `.git` in the workspace, even if it does not exist. Otherwise a process could create
     // a repository there, and abide's git commands would use that repository's configuration. If
@@ -102,14 +102,14 @@ pub(super) fn for_git(session: &Session, git: &GitPaths) -> io::Result<Mounts> {
     // Tools can write to the checkout, so its links must not be trusted. `Mounts` distrusts only
     // the links under writable mounts, so mount the checkout as writable while access is granted,
     // and make it read-only afterwards.
-    let mut mounts = grant_access(&sandbox, &git.top, Some(git));
+    let mut mounts = grant_access(&sandbox, &git.top, Some(git))?;
     mounts.make_read_only(&git.top);
     restrict_access(&mut mounts, session, &git.top, Some(git), &[])?;
     Ok(mounts)
 }
 
 /// Returns mounts that expose everything a process may use, before any of it is restricted.
-fn grant_access(sandbox: &Sandbox, workspace: &Path, git: Option<&GitPaths>) -> Mounts {
+fn grant_access(sandbox: &Sandbox, workspace: &Path, git: Option<&GitPaths>) -> io::Result<Mounts> {
     let mut mounts = bare();
     mounts.set_workspace(workspace);
     if let Some(git) = git {
@@ -123,7 +123,12 @@ fn grant_access(sandbox: &Sandbox, workspace: &Path, git: Option<&GitPaths>) -> 
         readable.extend(git.settings.iter().chain(&git.patterns).chain(&git.alternates).cloned());
     }
     readable.iter().for_each(|path| mounts.read(path));
-    mounts
+    mounts.withhold(&sandbox.withheld)?;
+    // Expose the readable paths that have just been covered, such as a folder on `PATH`.
+    let is_withheld = |real: PathBuf| sandbox.withheld.iter().any(|it| real.starts_with(it));
+    let covered = readable.iter().filter(|path| path.canonicalize().is_ok_and(is_withheld));
+    covered.for_each(|path| mounts.read(path));
+    Ok(mounts)
 }
 
 /// Makes read-only or hides the exposed paths that a process must not change or read.

@@ -5,7 +5,7 @@
 //! depend on what is already visible and writable.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     ffi::{OsStr, OsString},
     fs, io,
     path::{Path, PathBuf},
@@ -15,6 +15,9 @@ use tempfile::{NamedTempFile, TempPath};
 
 use super::placeholder::{Form, Placeholder, case_variant, is_uncreatable};
 use crate::{path::resolve_noting_links, sandbox::sidecars};
+
+/// Bubblewrap accepts 9,000 arguments, and a mount takes up to four.
+const MAX_MOUNTS: usize = 2_000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Mount {
@@ -119,6 +122,46 @@ impl Mounts {
             return Ok(());
         }
         sidecars(path)?.iter().try_for_each(|sidecar| self.restrict(sidecar, Mount::Hidden))
+    }
+
+    /// Covers those of the real `paths` that are in read-only folders.
+    ///
+    /// If most of a folder is withheld, it takes fewer mounts to cover the folder and expose its
+    /// other entries.
+    pub(super) fn withhold(&mut self, paths: &[PathBuf]) -> io::Result<()> {
+        let paths: BTreeSet<&Path> = paths.iter().map(PathBuf::as_path).collect();
+        let folders: BTreeSet<&Path> = paths.iter().filter_map(|path| path.parent()).collect();
+        for folder in folders {
+            if self.enclosing_mount(folder) != Some(Mount::Readable) || !folder.is_dir() {
+                continue;
+            }
+            let entries = fs::read_dir(folder)?.map(|entry| entry.map(|it| it.path()));
+            let entries: Vec<PathBuf> = entries.collect::<io::Result<_>>()?;
+            let (withheld, others): (Vec<_>, Vec<_>) =
+                entries.into_iter().partition(|path| paths.contains(path.as_path()));
+            if withheld.len() <= others.len() + 1 {
+                // A link cannot be mounted over, and exposes nothing by itself.
+                for path in withheld.into_iter().filter(|path| !path.is_symlink()) {
+                    self.table.entry(path).or_insert(Mount::Hidden);
+                }
+                continue;
+            }
+            self.table.insert(folder.into(), Mount::Hidden);
+            for path in others {
+                if let Ok(target) = fs::read_link(&path) {
+                    self.links.insert(path, target);
+                } else {
+                    self.table.entry(path).or_insert(Mount::Readable);
+                }
+            }
+        }
+        if self.table.len() > MAX_MOUNTS {
+            return Err(io::Error::other(
+                "the project has too many untracked files for the sandbox to hide: run abide from \
+                 a clean clone",
+            ));
+        }
+        Ok(())
     }
 
     /// If the file `path` is visible, shows a read-only file that contains `text` in its place.
