@@ -31,7 +31,7 @@ pub(crate) struct ErrandLog {
     pub(super) stall: Option<Suspension>,
     /// How many times the run has stalled.
     stalls: u32,
-    /// When the first of the consecutive failures to prepare the workspace happened, and their count.
+    /// When the consecutive failures to prepare the workspace began, and how many there are.
     pub(super) unprepared: Option<(Timestamp, u32)>,
 }
 
@@ -149,9 +149,9 @@ impl Run {
     /// Returns the event that records a failure to prepare this run's workspace. The event is
     /// `Suspended` until the failures have lasted for `retry_time`, and then stops the attempts.
     ///
-    /// Returns `None` unless the run reports its stalls. Only such a run is stopped, because someone
-    /// is waiting for its answer and later runs of the conversation are waiting behind it. A run
-    /// that has started stalls instead of failing, so that it keeps its work.
+    /// Returns `None` unless the run reports its stalls. Only such a run is stopped, because
+    /// someone is waiting for its answer and later runs of the conversation are waiting behind it.
+    /// A run that has started stalls instead of failing, so that it keeps its work.
     pub(crate) fn preparation_failed(
         &self,
         reason: &str,
