@@ -3,10 +3,11 @@
 use std::{
     path::Path,
     sync::{Arc, Mutex, PoisonError, RwLock},
+    time::Duration,
 };
 
 use abide_store_api::{
-    Result,
+    Result, StoreError,
     backend::{Presence, PresenceId, Watchers},
 };
 
@@ -20,6 +21,10 @@ use crate::{
     worker::blocking,
     writer::Writer,
 };
+
+/// How long a request waits before it recovers displaced files. The command that removed them may
+/// still be running, and `rm -r` fails if files appear in a folder that it is removing.
+const RECOVERY_DELAY: Duration = Duration::from_secs(1);
 
 /// The connections to one database file.
 #[derive(Debug)]
@@ -35,6 +40,7 @@ pub(crate) struct Connections {
 impl Connections {
     fn open(path: &Path, watchers: &Arc<Watchers>) -> Result<Self> {
         let location = Arc::new(Location::prepare(path)?);
+        location.check_no_saved_copy()?;
         let db = schema::open(&location)?;
         location.pin(&db)?;
         Ok(Self {
@@ -90,6 +96,9 @@ impl Handle {
     }
 
     /// Runs `read` against a consistent snapshot of the store.
+    ///
+    /// A read never creates a missing store again, because the command that moved its folder may
+    /// be about to move it back.
     pub(crate) async fn read<T: Send + 'static>(
         self: &Arc<Self>,
         read: impl Fn(&Db) -> Result<T> + Send + Sync + 'static,
@@ -97,18 +106,34 @@ impl Handle {
         let read = Arc::new(read);
         self.run(|connections| {
             let read = read.clone();
-            async move { connections.readers.read(move |db| read(db)).await }
+            async move {
+                let pooled = read.clone();
+                let result = connections.readers.read(move |db| pooled(db)).await;
+                if !is_displaced(&result) || !connections.location.is_vacant() {
+                    return result;
+                }
+                blocking(move || {
+                    let db = connections.poller.db();
+                    db.snapshot(|db| read(db))
+                })
+                .await
+            }
         })
         .await
     }
 
-    /// Runs `request`. If it finds the files displaced, recovers them and runs it again.
+    /// Runs `request`. If the files stay displaced, recovers them and runs it again.
     ///
     /// Repeating a write is safe, because the store recognises commit ids and fences.
     pub(crate) async fn run<T, F: Future<Output = Result<T>>>(
         self: &Arc<Self>,
         request: impl Fn(Arc<Connections>) -> F,
     ) -> Result<T> {
+        match request(self.connections()).await {
+            result if is_displaced(&result) => {}
+            result => return result,
+        }
+        tokio::time::sleep(RECOVERY_DELAY).await;
         match request(self.connections()).await {
             result if is_displaced(&result) => {}
             result => return result,
@@ -127,8 +152,9 @@ impl Handle {
         }
         // A new connection would open the files by their paths, so use one that is already open.
         recovery::recover(&old.poller.db(), &mut presence)?;
-        let new = Arc::new(Connections::open(old.location.database(), &self.watchers)?);
-        *self.connections.write().unwrap_or_else(PoisonError::into_inner) = new;
+        let new = Connections::open(old.location.database(), &self.watchers)
+            .map_err(|cause| StoreError::unavailable("cannot reopen the store", cause))?;
+        *self.connections.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(new);
         self.watchers.watched().iter().for_each(|topic| self.watchers.wake(topic));
         Ok(())
     }

@@ -119,7 +119,8 @@ impl<'a> LeaseChecker<'a> {
             return Ok(alive);
         }
         let alive = Presence::is_alive(&self.locks, id);
-        let alive = alive.map_err(|error| self.db.location.io_error(error))?;
+        let alive = alive.map_err(|error| self.db.location.io_error(error))?
+            || self.db.location.may_have_lost_lock(id);
         self.alive.insert(id, alive);
         Ok(alive)
     }

@@ -8,10 +8,14 @@
 use std::{
     fs::{self, File},
     io::{self, ErrorKind},
-    path::Path,
+    path::{Path, PathBuf},
+    time::Duration,
 };
 
-use abide_store_api::{Result, StoreError, backend::Presence};
+use abide_store_api::{
+    Result, StoreError,
+    backend::{Presence, PresenceId},
+};
 
 use crate::{
     db::Db,
@@ -23,8 +27,14 @@ use crate::{
 const SIDECARS: [&str; 2] = ["-wal", "-shm"];
 
 /// The file in the locks folder that is locked during a recovery. It contains the ids of the
-/// database that was last restored and of its copy.
+/// database that was last saved and of the one that took its place.
 const RECOVERY: &str = "recovery";
+
+/// The word in the name of a saved copy.
+const SAVED: &str = "recovered";
+
+/// How long other handles have, after a recovery, to create their lock files again.
+const OWNER_GRACE: Duration = Duration::from_secs(5);
 
 /// A file's device and inode numbers, which are not reused while the file is open.
 type FileId = (u64, u64);
@@ -64,6 +74,49 @@ impl Location {
         }
     }
 
+    /// Returns whether no file is at the database's path.
+    pub(crate) fn is_vacant(&self) -> bool {
+        matches!(file_id(self.database()), Ok(None))
+    }
+
+    /// Returns whether the handle `id` may be alive although its lock file is not locked, because
+    /// the file was lost with the database.
+    pub(crate) fn may_have_lost_lock(&self, id: PresenceId) -> bool {
+        let locks = self.locks();
+        let recovered_at = fs::metadata(locks.join(RECOVERY)).and_then(|note| note.modified());
+        let is_recent = recovered_at.is_ok_and(|at| at.elapsed().is_ok_and(|it| it < OWNER_GRACE));
+        (is_recent || self.verify().is_err()) && !locks.join(id.to_string()).exists()
+    }
+
+    /// Fails if a recovery left a copy next to the database. The database may then lack commits,
+    /// and using it would repeat their work.
+    pub(crate) fn check_no_saved_copy(&self) -> Result<()> {
+        if self.saved_copy().is_none() {
+            return Ok(());
+        }
+        // A recovery that is in progress may be about to rename the copy.
+        let _lock = File::open(self.locks().join(RECOVERY)).inspect(|it| _ = it.lock_shared());
+        let Some(copy) = self.saved_copy() else { return Ok(()) };
+        Err(StoreError::Invalid(format!(
+            "the store {self} was deleted or replaced while in use, and using it could repeat \
+             work. Its earlier contents are in {copy:?}. To continue from them, stop abide, delete \
+             the store's -wal and -shm files, and rename that file to the store's name. To use the \
+             store as it is, move that file to another folder"
+        )))
+    }
+
+    fn saved_copy(&self) -> Option<PathBuf> {
+        let prefix = self.beside(&format!(".{SAVED}-"));
+        let prefix = prefix.file_name()?.as_encoded_bytes();
+        let mut entries = fs::read_dir(self.database().parent()?).ok()?.flatten();
+        let copy = entries.find(|entry| {
+            let name = entry.file_name();
+            let time = name.as_encoded_bytes().strip_prefix(prefix);
+            time.is_some_and(|time| time.iter().all(u8::is_ascii_digit))
+        });
+        copy.map(|entry| entry.path())
+    }
+
     fn files(&self) -> io::Result<OpenFiles> {
         let [log, index] = SIDECARS.map(|suffix| file_id(&self.beside(suffix)));
         Ok(OpenFiles { database: file_id(self.database())?, sidecars: [log?, index?] })
@@ -97,11 +150,11 @@ fn save(db: &Db, presence: &mut Presence) -> Result<(), Box<dyn std::error::Erro
     lock.lock()?;
     let note = |now: OpenFiles| format!("{:?} {:?}", opened.database, now.database);
     if fs::read(&note_path)? == note(location.files()?).as_bytes() {
-        // Another handle had the same files open, and has restored them.
+        // Another handle had the same files open, and has saved them.
         return Ok(());
     }
 
-    let copy = back_up(db, "recovered")?;
+    let copy = back_up(db, SAVED)?;
     let found = location.files()?;
     let is_replaced = found.database.is_some() && found.database != opened.database;
     // The old log would corrupt any other database file that it was paired with.
@@ -110,18 +163,13 @@ fn save(db: &Db, presence: &mut Presence) -> Result<(), Box<dyn std::error::Erro
             fs::remove_file(location.beside(suffix))?;
         }
     }
-    if is_replaced {
-        tracing::warn!(
-            "the store {location} was replaced while in use, and its earlier contents are saved \
-             in {copy:?}: bring them back with `abide store copy`, or their work may be repeated"
-        );
-    } else {
+    if !is_replaced {
         fs::rename(&copy, location.database())?;
-        fs::write(&note_path, note(location.files()?))?;
         tracing::warn!(
             "the store {location} was deleted or moved while in use, and has been restored"
         );
     }
+    fs::write(&note_path, note(location.files()?))?;
     let folder = copy.parent().filter(|_| cfg!(unix));
     Ok(folder.map_or(Ok(()), |folder| File::open(folder)?.sync_all())?)
 }

@@ -5,10 +5,10 @@ use std::{
 };
 
 use abide_store_api::{
-    AgentQuery, AgentRecord, BlobId, BlobInfo, BlobQuery, Bytes, Change, Claim, Claimed, Commit,
-    Damage, Entry, EntryQuery, Event, EventQuery, Lease, LocalAgentStore, Maintenance, Page,
-    Receipt, Repair, Result, RunQuery, RunRecord, Stored, TreeId, TreeQuery, TreeRecord, Watch,
-    async_trait,
+    AgentQuery, AgentRecord, BlobId, BlobInfo, BlobQuery, Bytes, Change, Claim, ClaimTarget,
+    Claimed, Commit, Damage, Entry, EntryQuery, Event, EventQuery, Lease, LocalAgentStore,
+    Maintenance, Page, Receipt, Repair, Result, RunQuery, RunRecord, Stored, TreeId, TreeQuery,
+    TreeRecord, Watch, async_trait,
     backend::{Topic, validate, validate_claim},
 };
 
@@ -18,7 +18,6 @@ use crate::{
     events,
     handle::{Connections, Handle},
     lease, maintenance, query,
-    recovery::is_displaced,
     worker::blocking,
 };
 
@@ -28,13 +27,9 @@ const TREE_POLL: Duration = Duration::from_secs(60);
 /// A queue also changes when time passes or an owner dies, and neither causes a wake-up.
 const QUEUE_POLL: Duration = Duration::from_millis(100);
 
-/// How long a watch waits before it restores displaced files. The command that removed them may
-/// still be running, and `rm -r` fails if files appear in a folder that it is removing.
-const RESTORE_DELAY: Duration = Duration::from_secs(1);
-
 /// A store in one SQLite file, which any number of handles and processes on a machine can share.
 ///
-/// If the file is deleted or moved while the store is open, the store restores it at its path.
+/// If the file is deleted or moved while the store is open, the next write restores it.
 ///
 /// Dropping the store waits for the commits that were already sent, closes the file, and ends the
 /// store's [`Tenure::Process`](abide_store_api::Tenure::Process) leases.
@@ -53,6 +48,7 @@ impl SqliteLocalAgentStore {
     /// # Errors
     ///
     /// - [`Invalid`] if the file is not an abide store, or if it or its folder is not writable.
+    ///   Also if it was replaced while in use, and its earlier contents are still next to it.
     /// - [`NewerFormat`] if a later release wrote the file.
     /// - [`Corrupt`] if the file is too damaged to open.
     /// - [`Unavailable`] if the disk is full or failing, or the file stays locked for a minute.
@@ -141,6 +137,14 @@ impl LocalAgentStore for SqliteLocalAgentStore {
 
     async fn claim(&self, claim: Claim) -> Result<Claimed> {
         validate_claim(&claim)?;
+        // An idle worker must not create a missing store's folder again.
+        let is_vacant = self.handle.connections().location.is_vacant();
+        if is_vacant && let ClaimTarget::Queue(queue) = &claim.target {
+            let queue = queue.clone();
+            if self.handle.read(move |db| lease::next_in_queue(db, &queue)).await?.is_none() {
+                return Ok(Claimed::Nothing);
+            }
+        }
         let presence = self.handle.presence_id;
         // If the lock files are gone with the database, every owner appears to be dead.
         let claim =
@@ -162,22 +166,19 @@ impl LocalAgentStore for SqliteLocalAgentStore {
 
     async fn watch(&self, watch: Watch) -> Result<()> {
         let poll = if matches!(watch, Watch::Tree(..)) { TREE_POLL } else { QUEUE_POLL };
-        let check = |connections: Arc<Connections>| {
+        let check = || {
             let watch = watch.clone();
             async move {
-                connections.poller.wake();
-                let holds = connections.readers.read(move |db| match watch {
-                    Watch::Tree(tree, seen) => Ok(query::revision(db, &tree)? != seen),
-                    Watch::Queue(queue) => Ok(lease::next_in_queue(db, &queue)?.is_some()),
+                let holds = self.handle.read(move |db| match &watch {
+                    Watch::Tree(tree, seen) => Ok(query::revision(db, tree)? != *seen),
+                    Watch::Queue(queue) => Ok(lease::next_in_queue(db, queue)?.is_some()),
                 });
                 let holds = holds.await;
-                if is_displaced(&holds) {
-                    tokio::time::sleep(RESTORE_DELAY).await;
-                }
+                self.handle.connections().poller.wake();
                 holds
             }
         };
-        self.handle.watchers.wait(Topic::from(&watch), poll, || self.handle.run(check)).await
+        self.handle.watchers.wait(Topic::from(&watch), poll, check).await
     }
 }
 

@@ -73,22 +73,58 @@ async fn every_handle_moves_to_the_one_restored_file() {
 }
 
 #[tokio::test]
-async fn a_replacement_is_kept_and_the_earlier_contents_are_saved_next_to_it() {
-    let (fixture, elsewhere) = (StoreFixture::new(), StoreFixture::new());
-    create_tree(&elsewhere.store().await, "other").await;
-    let store = fixture.with_tree().await;
-    let fence = own(&store, "t").await.fence;
-    store.commit(append("t", "saved").fenced(fence).into()).await.unwrap();
+async fn reads_and_watches_do_not_create_a_folder_that_was_moved_aside() {
+    let fixture = nested();
+    let (store, folder) = (fixture.with_tree().await, fixture.path.parent().unwrap());
+    let seen = store.tree(&"t".into()).await.unwrap().unwrap().revision;
+    store.commit(append("t", "one").into()).await.unwrap();
+    let aside = folder.with_extension("old");
+    fs::rename(folder, &aside).unwrap();
 
-    fs::rename(&elsewhere.path, &fixture.path).unwrap();
+    store.watch(Watch::Tree("t".into(), seen)).await.unwrap();
+    assert_eq!(texts(&store, "t").await, ["one"]);
+    assert!(!folder.exists());
 
-    assert!(store.tree(&"other".into()).await.unwrap().is_some());
-    let refusal = store.commit(append("t", "lost").fenced(fence).into()).await;
-    assert!(matches!(refusal, Err(StoreError::LeaseLost(_))), "{refusal:?}");
-    assert_eq!(store.check().await.unwrap(), []);
-    let copy = fixture.listing().into_iter().find(|name| name.contains(".recovered-")).unwrap();
-    let copy = Store::open(fixture.dir.path().join(copy)).await.unwrap();
-    assert_eq!(texts(&copy, "t").await, ["saved"]);
+    fs::rename(&aside, folder).unwrap();
+    store.commit(append("t", "two").into()).await.unwrap();
+    assert_eq!(texts(&fixture.store().await, "t").await, ["one", "two"]);
+}
+
+#[tokio::test]
+async fn the_handle_that_restores_a_store_does_not_claim_the_trees_of_a_live_owner() {
+    let fixture = nested();
+    let (owner, rival) = (fixture.with_tree().await, fixture.store().await);
+    let fence = own(&owner, "t").await.fence;
+    remove_folder(&fixture.path);
+
+    assert!(matches!(rival.claim(claim("t", "rival")).await, Ok(Claimed::Held(_))));
+    owner.commit(append("t", "mine").fenced(fence).into()).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_replacement_is_refused_while_the_earlier_contents_are_next_to_it() {
+    let fixture = StoreFixture::new();
+    drop(fixture.with_tree().await);
+    let backup = fixture.dir.path().join("backup");
+    fs::copy(&fixture.path, &backup).unwrap();
+    let store = fixture.store().await;
+    store.commit(append("t", "saved").into()).await.unwrap();
+
+    fs::rename(&backup, &fixture.path).unwrap();
+
+    for _ in 0..2 {
+        let refusal = store.tree(&"t".into()).await;
+        assert!(matches!(refusal, Err(StoreError::Unavailable { .. })), "{refusal:?}");
+    }
+    drop(store);
+    let copies: Vec<_> =
+        fixture.listing().into_iter().filter(|name| name.contains(".recovered-")).collect();
+    assert_eq!(copies.len(), 1, "{copies:?}");
+    let refusal = Store::open(&fixture.path).await.unwrap_err();
+    assert!(matches!(&refusal, StoreError::Invalid(it) if it.contains(&copies[0])), "{refusal}");
+
+    fs::rename(fixture.dir.path().join(&copies[0]), &fixture.path).unwrap();
+    assert_eq!(texts(&fixture.store().await, "t").await, ["saved"]);
 }
 
 #[tokio::test]
@@ -102,7 +138,6 @@ async fn a_store_that_cannot_be_restored_is_unavailable_until_it_can() {
     let refusal = store.commit(commit.clone().into()).await.unwrap_err();
     assert!(matches!(refusal, StoreError::Unavailable { .. }), "{refusal:?}");
     assert!(refusal.to_string().contains("was deleted, moved or replaced"), "{refusal}");
-    assert!(store.entry("any", "key").await.is_err());
 
     fs::remove_file(folder).unwrap();
     store.commit(commit.into()).await.unwrap();
