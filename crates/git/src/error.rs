@@ -125,6 +125,20 @@ impl From<git::Error> for Error {
 }
 
 impl Error {
+    /// Returns the reason to report for a save that failed with this error.
+    pub(crate) fn explain_failed_save(&self) -> String {
+        let message = self.to_string();
+        // Saving starts only in a repository. Git also reports this for a new repository at the
+        // same path, which lacks abide's folders.
+        if message.contains("not a git repository") {
+            "the repository's .git was deleted or replaced during the run; commit the files \
+             yourself, or put the original .git back"
+                .to_owned()
+        } else {
+            message
+        }
+    }
+
     /// Returns [`Error::DiskFull`] instead of this error, if a lack of space near `path` caused it.
     pub(crate) fn or_disk_full(self, path: &Path) -> Self {
         use io::ErrorKind::{QuotaExceeded, StorageFull};

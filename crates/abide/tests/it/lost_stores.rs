@@ -25,6 +25,17 @@ fn a_deleted_default_store_is_restored_and_its_key_repeats_nothing() {
 }
 
 #[test]
+fn with_checkpoints_a_replaced_repository_fails_the_run_and_its_key_repeats_nothing() {
+    let sandbox = repository(Store::Default, "", vandal);
+    let command = "$ABIDE run 'rm -rf .git && git init -q' --key once";
+    let run = sandbox.sh(command).exits(1);
+    assert_contains(&run.stderr, ".git was deleted or replaced during the run");
+    sandbox.sh(&format!("! {command}")).succeeds();
+    assert_eq!(sandbox.marks("ran"), ["before", "after"]);
+    sandbox.check_store().succeeds();
+}
+
+#[test]
 fn a_store_that_cannot_be_restored_stops_the_run_before_its_next_effect() {
     let flags = ["--store=jsonl:../gone", "--blobs=jsonl:../gone"];
     let sandboxes = flags.map(|_| repository(Store::Sqlite, "", vandal));

@@ -215,7 +215,7 @@ impl Saver {
             let base = format!("{}^{{tree}}", self.files.base.tree);
             self.needs_new_base |= matches!(self.workspace.repo.git.resolve(&base), Ok(None));
         }
-        let why = self.files.secrets.redact(&failure?.to_string());
+        let why = self.files.secrets.redact(&failure?.explain_failed_save());
         let mut gaps = vec![Gap::new("the latest changes", why, true)];
         gaps.extend(self.lasting_gaps.iter().cloned());
         report::mark_inherited(&mut gaps, &self.last.left_out, is_run_start);
