@@ -22,7 +22,8 @@ static ORIGINAL: OnceLock<Rlimit> = OnceLock::new();
 /// Raises this process's soft limit on open files, as far as its hard limit allows.
 ///
 /// Call this at the start of `main`. The processes that abide starts get the original limit,
-/// because some programs fail or slow down with a high one.
+/// because some programs fail or slow down with a high one. abide's own git commands keep the
+/// raised limit, because setting it would need a `fork`, which is slower than `posix_spawn`.
 pub fn raise() {
     let original = getrlimit(Resource::Nofile);
     let is_raised = TARGETS.into_iter().any(|target| {

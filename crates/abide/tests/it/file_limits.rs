@@ -21,7 +21,7 @@ fn commands_wait_for_room_under_a_hard_limit() {
 }
 
 #[test]
-fn only_abide_itself_has_a_raised_limit() {
+fn only_abide_and_its_own_git_have_a_raised_limit() {
     let sandbox = repository(Store::Sqlite, "", |request| match request.turns {
         0 => shell("echo new > edited; ulimit -Sn; grep 'open files' /proc/$PPID/limits"),
         _ => report(request),
@@ -34,7 +34,7 @@ fn only_abide_itself_has_a_raised_limit() {
     let words: Vec<_> = run.stdout.split_whitespace().collect();
     assert_eq!(words, ["200", "Max", "open", "files", "900", "900", "files"]);
     let in_git = sandbox.marks("git");
-    assert!(!in_git.is_empty() && in_git.iter().all(|limit| limit == "200"), "{in_git:?}");
+    assert!(!in_git.is_empty() && in_git.iter().all(|limit| limit == "900"), "{in_git:?}");
 }
 
 #[test]

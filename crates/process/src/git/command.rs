@@ -14,7 +14,7 @@ use std::{
 use abide_core::Secrets;
 
 use super::{Error, Result, at, records, variables};
-use crate::{Process, ProcessSpec, Supervised, file_limit, sandbox::GitSandbox};
+use crate::{Process, ProcessSpec, Supervised, sandbox::GitSandbox};
 
 /// The folder, settings and variables that a series of git commands share.
 ///
@@ -136,7 +136,6 @@ impl Git {
             self.sandbox.as_ref().map(|it| it.enclose(&command, self.scratch.as_deref()));
         let mut enclosed = enclosed.transpose()?;
         let command = enclosed.as_mut().map_or(&mut command, |(outer, _)| outer);
-        file_limit::restore_in(command);
         // A separate process group keeps git from being interrupted by a Ctrl-C meant for abide.
         command.stdin(stdin).stdout(stdout).stderr(stderr).process_group(0).output()
     }
