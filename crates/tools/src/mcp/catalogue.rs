@@ -6,18 +6,21 @@ use std::{
     time::Duration,
 };
 
+use abide_runner::ToolError;
 use rmcp::{
     Peer, RoleClient, ServiceError,
     model::{ProtocolVersion, SubscriptionFilter, Tool},
 };
 use tokio::{
     sync::{Mutex, watch},
-    time::timeout,
+    time::{sleep, timeout},
 };
 
 use super::wire;
 
 const MAX_LIST_PAGES: usize = 1000;
+/// Limits the rate of listings for a server that reports a change during each one.
+const LISTING_PAUSE: Duration = Duration::from_secs(1);
 
 /// A server's tools, sorted by name.
 pub(super) type Tools = Arc<[Tool]>;
@@ -56,26 +59,35 @@ impl Catalogue {
         changed: ChangedList,
     ) -> Result<Self, ServiceError> {
         let count = *changes.borrow();
-        let listed = Mutex::new((list(&peer).await?, count));
+        let tools = list(&peer).await?;
+        // The tools may have changed since an earlier connection.
+        if declares_changes(&peer) {
+            changed.set(tools.clone());
+        }
+        let listed = Mutex::new((tools, count));
         Ok(Self { peer, limit, changes, listed, changed })
     }
 
     /// Returns the tools, after reading them again if the server has reported a change.
-    pub(super) async fn current(&self) -> Tools {
+    ///
+    /// After a failure, the next call tries again.
+    pub(super) async fn current(&self) -> Result<Tools, ToolError> {
         let mut listed = self.listed.lock().await;
         let count = *self.changes.borrow();
         if count != listed.1 {
-            match timeout(self.limit, list(&self.peer)).await {
-                Ok(Ok(tools)) => {
-                    self.changed.set(tools.clone());
-                    listed.0 = tools;
-                }
-                // The error is left out, because it can quote a URL that contains a key.
-                _ => tracing::warn!("an MCP server changed its tools, but did not list them"),
-            }
-            listed.1 = count;
+            let Ok(tools) = timeout(self.limit, list(&self.peer)).await else {
+                return Err(format!("it did not list its tools within {:?}", self.limit).into());
+            };
+            *listed = (tools?, count);
+            self.changed.set(listed.0.clone());
         }
-        listed.0.clone()
+        Ok(listed.0.clone())
+    }
+
+    /// Returns the [current](Self::current) tools, or the last list if they cannot be read.
+    pub(super) async fn latest(&self) -> Tools {
+        self.current().await.ok();
+        self.listed.lock().await.0.clone()
     }
 
     /// Reads the tools again after each change, for a server that reports one between calls.
@@ -83,7 +95,8 @@ impl Catalogue {
         let reading = async {
             let mut changes = self.changes.clone();
             while changes.changed().await.is_ok() {
-                self.current().await;
+                self.current().await.ok();
+                sleep(LISTING_PAUSE).await;
             }
         };
         tokio::join!(reading, self.subscribe());
@@ -93,7 +106,7 @@ impl Catalogue {
     async fn subscribe(&self) {
         let is_needed = self.peer.peer_info().is_some_and(|info| {
             info.protocol_version > ProtocolVersion::LATEST_WITH_INITIALIZE
-                && info.capabilities.tools.as_ref().is_some_and(|it| it.list_changed == Some(true))
+                && declares_changes(&self.peer)
         });
         let filter = SubscriptionFilter::builder().tools_list_changed().build();
         if is_needed && let Ok(mut subscription) = self.peer.listen(filter).await {
@@ -101,6 +114,13 @@ impl Catalogue {
             while let Ok(Some(_)) = subscription.next().await {}
         }
     }
+}
+
+/// Returns whether the server has declared that its tools can change.
+pub(super) fn declares_changes(peer: &Peer<RoleClient>) -> bool {
+    peer.peer_info().is_some_and(|info| {
+        info.capabilities.tools.as_ref().is_some_and(|it| it.list_changed == Some(true))
+    })
 }
 
 /// Lists the server's tools. If two have the same name, the one with the stricter effect is kept.

@@ -29,6 +29,9 @@ const SESSION_ENDED: &str = "Session expired (HTTP 404)";
 /// cancels a dropped call.
 const MAX_CALLS_IN_FLIGHT: usize = 256;
 
+/// How long a call's result waits for a changed list of tools. A stop meanwhile loses the result.
+const LISTING_WAIT: Duration = Duration::from_secs(2);
+
 /// A way to reach a server.
 #[async_trait]
 pub(crate) trait Endpoint: Send + Sync + 'static {
@@ -156,9 +159,17 @@ impl Client {
         request: CallToolRequestParams,
     ) -> Result<Result<ToolOutput, String>, Failure> {
         let Connection { service, catalogue, notifications, server } = &**connection;
+        let tools = match catalogue.current().await {
+            Ok(tools) => tools,
+            Err(error) => {
+                let failure = server.explain(error).await;
+                self.disconnect_after(&failure, connection).await;
+                return Err(failure);
+            }
+        };
         // Approval and the decision that a call is safe to repeat were based on the tool as it was
         // listed, so a changed tool must not be called.
-        if !catalogue.current().await.iter().any(|now| is_same_tool(now, tool)) {
+        if !tools.iter().any(|now| is_same_tool(now, tool)) {
             return Ok(Err(format!(
                 "MCP server {:?} has changed or dropped this tool since it was listed, \
                  so the call was not made",
@@ -169,7 +180,7 @@ impl Client {
         let failure = match calling.await {
             Ok(Ok(result)) => {
                 // If the call enabled tools, the model's next request should contain them.
-                catalogue.current().await;
+                tokio::time::timeout(LISTING_WAIT, catalogue.current()).await.ok();
                 return Ok(wire::output(result));
             }
             Ok(Err(ServiceError::McpError(error))) if error.message != SESSION_ENDED => {
@@ -178,15 +189,20 @@ impl Client {
             Ok(Err(error)) => server.explain(error).await,
             Err(limit) => server.explain_timeout(limit),
         };
-        if !matches!(failure.rejection, Some(Rejection::RateLimited(_))) {
-            self.connection.lock().await.take_if(|current| Arc::ptr_eq(current, connection));
-        }
+        self.disconnect_after(&failure, connection).await;
         match failure.rejection {
             None | Some(Rejection::ServerError(_)) => Ok(Err(self.error_message(
                 "gave no result, so the call may or may not have taken effect",
                 &failure,
             ))),
             Some(_) => Err(failure),
+        }
+    }
+
+    /// Makes the next attempt use a new connection, unless the server is only busy.
+    async fn disconnect_after(&self, failure: &Failure, connection: &Arc<Connection>) {
+        if !matches!(failure.rejection, Some(Rejection::RateLimited(_))) {
+            self.connection.lock().await.take_if(|current| Arc::ptr_eq(current, connection));
         }
     }
 

@@ -17,7 +17,7 @@ use rmcp::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::Link;
+use super::{Link, unmatched::CheckedClient};
 
 const MAX_REDIRECTS: usize = 5;
 
@@ -34,7 +34,7 @@ pub(super) async fn link(
         .custom_headers(headers)
         .reinit_on_expired_session(false);
     let client = unblock(move || client(&url)).await?;
-    let transport = StreamableHttpClientTransport::with_client(client, config);
+    let transport = StreamableHttpClientTransport::with_client(CheckedClient(client), config);
     Ok(Link::new(transport, mode, CancellationToken::new()))
 }
 

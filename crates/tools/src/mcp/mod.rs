@@ -7,6 +7,7 @@ mod http;
 mod notifications;
 mod rejection;
 mod toolset;
+mod unmatched;
 pub(crate) mod wire;
 
 use std::{collections::BTreeMap, fmt, path::PathBuf, sync::Arc, time::Duration};

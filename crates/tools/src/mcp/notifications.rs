@@ -24,8 +24,8 @@ use tokio::{
 
 use super::wire::Caller;
 
-/// Progress does not extend a call beyond this, so that a call that never ends still times out.
-const MAX_EXTENDED: Duration = Duration::from_secs(3_600);
+/// Progress extends a call to at most this multiple of its limit, so that every call times out.
+const MAX_EXTENSION: u32 = 30;
 
 #[derive(Default)]
 pub(super) struct Notifications {
@@ -50,7 +50,7 @@ impl Notifications {
         limit: Duration,
         result: impl Future<Output = T>,
     ) -> Result<T, Duration> {
-        let (began, total_limit) = (Instant::now(), limit.max(MAX_EXTENDED));
+        let (began, total_limit) = (Instant::now(), limit.saturating_mul(MAX_EXTENSION));
         self.calls().insert(id.clone(), Progress { token: None, at: began });
         let _watched = WatchedCall(self, id);
         let silence = async {
@@ -170,7 +170,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn only_its_own_progress_extends_a_call_and_for_at_most_an_hour() {
-        assert_eq!([lifetime(2).await, lifetime(1).await], [LIMIT, MAX_EXTENDED]);
+    async fn only_its_own_progress_extends_a_call_and_at_most_thirtyfold() {
+        assert_eq!([lifetime(2).await, lifetime(1).await], [LIMIT, LIMIT * 30]);
     }
 }

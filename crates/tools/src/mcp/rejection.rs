@@ -9,6 +9,8 @@ use reqwest::header::{HeaderMap, RETRY_AFTER};
 use rmcp::transport::streamable_http_client::StreamableHttpError;
 use tokio::time::sleep;
 
+use super::unmatched::UnmatchedError;
+
 const FIRST_DELAY: Duration = Duration::from_millis(250);
 const MAX_DELAY: Duration = Duration::from_secs(15);
 /// How long to retry a server that is down. After that, suspending the run frees the process.
@@ -27,8 +29,8 @@ pub(super) enum Rejection {
     Unauthorized,
     /// Any other 4xx status.
     Refused,
-    /// A 5xx status, with the time to wait if the server gave one. A proxy can send one after it
-    /// has passed the request on, so this is the only case in which a call may have run.
+    /// A 5xx status, 408 or 499, with the time to wait if the server gave one. A proxy can send one
+    /// after it has passed the request on, so this is the only case in which a call may have run.
     ServerError(Option<Duration>),
 }
 
@@ -51,7 +53,15 @@ impl Rejection {
             // rmcp reports any other status only as text.
             StreamableHttpError::UnexpectedServerResponse(text) => {
                 let rest = text.strip_prefix("HTTP 4")?;
-                Some(if rest.starts_with("01") { Self::Unauthorized } else { Self::Refused })
+                Some(match rest.get(..2) {
+                    Some("01") => Self::Unauthorized,
+                    // A gateway sends these when it stops waiting for the server.
+                    Some("08" | "99") => Self::ServerError(None),
+                    _ => Self::Refused,
+                })
+            }
+            StreamableHttpError::Io(error) => {
+                error.get_ref()?.downcast_ref::<UnmatchedError>().map(|it| it.rejection)
             }
             _ => None,
         }

@@ -39,7 +39,7 @@ impl OpenServer {
             tools: Vec::new(),
             given: Mutex::default(),
         };
-        server.tools = server.not_yet_given(&connection.catalogue.current().await);
+        server.tools = server.not_yet_given(&connection.catalogue.latest().await);
         Ok(server)
     }
 

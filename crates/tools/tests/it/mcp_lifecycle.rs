@@ -81,6 +81,8 @@ async fn a_call_that_is_turned_away_is_sent_again_or_reported_as_not_run() {
     for (status, advice, is_settings) in [
         ("401", "had no effect: HTTP 401", true),
         ("403", "had no effect", false),
+        ("408", "may or may not have taken effect", false),
+        ("502", "may or may not have taken effect: The backend went away", false),
         ("503", "may or may not have taken effect", false),
     ] {
         folder.put("statuses", status);
@@ -91,11 +93,15 @@ async fn a_call_that_is_turned_away_is_sent_again_or_reported_as_not_run() {
         tools.ok("py__echo", json!({})).await;
     }
 
+    // A restarted server reports an unknown session with an error that has no id.
+    folder.put("statuses", "400");
+    tools.ok("py__echo", json!({})).await;
+
     // The tools of a new session are checked before the call is sent again.
     folder.put("changed", "");
     folder.put("statuses", "404");
     tools.fails("py__echo", json!({}), "has changed or dropped this tool").await;
-    assert_eq!(folder.get("calls"), b"echo\n".repeat(4));
+    assert_eq!(folder.get("calls"), b"echo\n".repeat(7));
 }
 
 #[tokio::test]
@@ -106,10 +112,23 @@ async fn a_server_that_stays_down_or_busy_is_an_outage() {
     let is_outage =
         |error: ToolError| matches!(error.downcast_ref(), Some(ToolUnavailable::Outage(_)));
 
-    folder.put("statuses", "503");
+    folder.put("statuses", "503 502");
     let tools = Tools::open(&server, &folder.root).await;
     folder.put("statuses", "429 ".repeat(9));
     assert!(is_outage(error_of(&tools).await));
     folder.put("statuses", "503 ".repeat(9));
     assert!(is_outage(server.open(&tools.session).await.err().unwrap()));
+}
+
+#[tokio::test]
+async fn no_call_is_made_until_a_changed_list_has_been_read() {
+    let folder = Folder::new();
+    let tools = Tools::open(&exiting_on("input"), &folder.root).await;
+    folder.put("unlisted", "");
+    tools.ok("py__enable", json!({})).await;
+    tools.fails("py__echo", json!({}), "had no effect").await;
+    assert_eq!(folder.get("calls"), b"enable\n");
+
+    std::fs::remove_file(folder.path("unlisted")).unwrap();
+    tools.ok("py__echo", json!({})).await;
 }
