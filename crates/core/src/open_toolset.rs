@@ -19,7 +19,7 @@ pub trait OpenToolset: Send + Sync + 'static {
 
     /// Returns the tools that have been added or redefined since the previous call.
     ///
-    /// The runner calls this whenever a tool call finishes, so it must be quick.
+    /// The runner calls this whenever a run starts or a tool call finishes, so it must be quick.
     fn take_changed(&self) -> Vec<Arc<dyn Tool>> {
         Vec::new()
     }

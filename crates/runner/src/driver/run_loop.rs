@@ -193,7 +193,14 @@ impl RunLoop<'_, '_> {
                 {
                     self.is_ending = true;
                 }
-                Step::Record(events) => self.owned.writer.stage_step(id, events),
+                Step::Record(events) => {
+                    let between_requests = events.iter().filter(|(_, event)| {
+                        matches!(event, Event::RunStarted { .. } | Event::CallFinished(_))
+                    });
+                    let runs: Vec<_> = between_requests.map(|(run, _)| run.clone()).collect();
+                    self.owned.writer.stage_step(id, events);
+                    runs.iter().for_each(|run| self.stage_tool_changes(run));
+                }
                 Step::Work(work) => ready.extend((!work.is_empty()).then_some(id)),
             }
         }
@@ -361,18 +368,20 @@ impl RunLoop<'_, '_> {
         }
     }
 
+    /// Gives the run `id` the tools that have changed. The run must not have sent a request since
+    /// its last event, so that a request that is sent again is still the same.
+    fn stage_tool_changes(&mut self, id: &RunId) {
+        let tree = &self.owned.writer.tree;
+        if let Some(event) = tree.run(id).and_then(|run| self.resources.tool_changes(tree, run)) {
+            self.owned.writer.stage(id, event);
+        }
+    }
+
     fn record(&mut self, FinishedJob { run, work, result, .. }: FinishedJob) {
         self.running.clear(&run, work);
         if let (Work::Call(_), Some(_)) = (work, &result) {
             self.blocked = self.blocked.take().or(self.resources.unavailability.take());
-            // The run's tools change only while it has an open call. None of its requests can be in
-            // flight then, so a request that is sent again is still the same.
-            let writer = &mut *self.owned.writer;
-            if let Some(event) =
-                writer.tree.run(&run).and_then(|it| self.resources.tool_changes(&writer.tree, it))
-            {
-                writer.stage(&run, event);
-            }
+            self.stage_tool_changes(&run);
         }
         match result {
             Some(Ok(event)) => self.owned.writer.stage(&run, event),

@@ -162,11 +162,7 @@ impl Tree {
             }
             Event::WorkspaceNoticed { text } => run.notices.push(text),
             Event::ToolsChanged { tools } => {
-                let active = run.phase.active_mut()?;
-                if active.calls.is_empty() {
-                    return Err(InvalidTransition("the tools change while no call is open"));
-                }
-                active.conversation.change_tools(tools);
+                run.phase.active_mut()?.conversation.change_tools(tools);
             }
             Event::Overflowed { reason } => run.phase.active_mut()?.overflow = Some(reason),
             Event::Compacted { summary, kept, usage } => run.compact(&summary, kept, usage)?,

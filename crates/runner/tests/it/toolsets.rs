@@ -19,6 +19,8 @@ struct Server {
     rig: Rig,
     instructions: &'static str,
     late: Vec<ToolSpec>,
+    /// Whether `late` is offered from the start, as by a server that remembers the call.
+    remembers: bool,
     /// The number of calls that had been made before the server started.
     earlier_calls: usize,
     shutdown_time: Duration,
@@ -33,7 +35,15 @@ fn on_server(name: &str) -> ToolSpec {
 fn server(rig: &Rig) -> Server {
     let (earlier_calls, shutdown_time, shutdowns) = Default::default();
     let (instructions, late) = ("Enable first.", vec![on_server("late")]);
-    Server { rig: rig.clone(), instructions, late, earlier_calls, shutdown_time, shutdowns }
+    Server {
+        rig: rig.clone(),
+        instructions,
+        late,
+        remembers: false,
+        earlier_calls,
+        shutdown_time,
+        shutdowns,
+    }
 }
 
 #[async_trait]
@@ -50,7 +60,8 @@ impl Toolset for Server {
 #[async_trait]
 impl OpenToolset for Server {
     fn tools(&self) -> Vec<Arc<dyn Tool>> {
-        self.rig.tools([on_server("first").with_effect(Effect::Read)])
+        let late = self.late.iter().filter(|_| self.remembers).cloned();
+        self.rig.tools(late.chain([on_server("first").with_effect(Effect::Read)]))
     }
 
     fn instructions(&self) -> Option<String> {
@@ -89,6 +100,28 @@ async fn instructions_and_added_tools_are_the_same_in_a_resumed_request() {
     assert_eq!(rig.request("root/2").request, before.request);
     assert!(rig.request("root/3").results()[0].output.contains("enable it again"));
     assert_eq!(rig.ran(), ["enable", "late", "enable", "late"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_added_tool_reaches_a_parent_and_a_subagent_that_starts_after_a_resume() {
+    let rig = Rig::new();
+    let first = vec![task(script("first", [enable()]))];
+    let prompt = script("root", [first, vec![task(script("second", [enable()]))]]);
+    rig.kill_at("root/1", &rig.options().tools(server(&rig)), &prompt);
+    assert!(rig.request("root/1").tools().contains(&"s__late"));
+
+    answer(&rig.options().tools(Server { remembers: true, ..server(&rig) }), &prompt).await;
+    assert!(rig.request("second/0").tools().contains(&"s__late"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_toolset_cannot_turn_a_write_into_a_read() {
+    let rig = Rig::new();
+    let write = on_server("write").with_effect(Effect::Write);
+    let late = vec![write.clone().with_effect(Effect::Read)];
+    let options = rig.options().tools(rig.tools([write.clone()]));
+    answer(&options.tools(Server { late, ..server(&rig) }), &script("root", [enable()])).await;
+    assert!(rig.request("root/1").request.tools.contains(&write));
 }
 
 #[tokio::test(start_paused = true)]

@@ -49,7 +49,7 @@ pub struct McpServer {
     /// The time limit for the server to start and list its tools.
     pub start_timeout: Duration,
     /// The time limit for the server to answer one call. Each report of the call's progress
-    /// restarts it, until the call has run for an hour.
+    /// restarts it, until the call has run for 30 times as long.
     pub call_timeout: Duration,
 }
 

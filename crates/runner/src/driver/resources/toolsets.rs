@@ -66,13 +66,20 @@ impl RunResources {
                 self.rules.tools.insert(name.clone(), spec.clone().into());
             }
         }
-        // A tool that was added under an earlier owner stays in the requests, and a call to it may
-        // have been interrupted.
         let views = tree.live().filter_map(Run::active).map(|active| &active.conversation.view);
         for spec in views.flat_map(|view| view.tools()) {
             if !self.rules.tools.contains_key(&spec.name) {
+                // A tool that was added under an earlier owner stays in the requests, and a call to
+                // it may have been interrupted.
                 self.rules.tools.insert(spec.name.clone(), spec.clone().into());
                 self.tools.insert(spec.name.clone(), Arc::new(Withdrawn(spec.clone())));
+            } else if !tree.plan.tools.iter().any(|it| it.name == spec.name)
+                && !self.toolsets.changed.contains_key(&spec.name)
+                && self.specs.iter().any(|it| it.name == spec.name)
+                && let Some(tool) = self.tools.get(&spec.name).cloned()
+            {
+                // The toolset still offers the added tool, so later subagents can have it too.
+                self.adopt(tool);
             }
         }
     }
@@ -95,7 +102,8 @@ impl RunResources {
         let is_news = |spec: &&ToolSpec| {
             changed.contains_key(&spec.name)
                 && may_have(&spec.name)
-                && active.conversation.view.tool(&spec.name) != Some(spec)
+                && (active.conversation.view.tool(&spec.name))
+                    .is_none_or(|pinned| pinned != *spec && pinned.effect == spec.effect)
         };
         let tools: Vec<_> = with_changes.tools.iter().filter(is_news).cloned().collect();
         (!tools.is_empty()).then_some(Event::ToolsChanged { tools })
@@ -107,7 +115,7 @@ impl RunResources {
         if current.get(&spec.name).is_some_and(|existing| {
             existing.runs_in_client
                 || existing.spec.origin != spec.origin
-                || existing.spec.effect < spec.effect
+                || existing.spec.effect != spec.effect
         }) {
             return tracing::warn!("ignoring a change to the origin or effect of {:?}", spec.name);
         }
