@@ -44,7 +44,8 @@ impl Launcher {
     pub async fn spawn(&self, spec: ProcessSpec) -> io::Result<Process> {
         let Session { tree, workspace, secrets, sandbox, stores, .. } = &self.session;
         let (mut command, streams) = spec.into_command(workspace, secrets.names());
-        if !stores.is_empty() {
+        // Only a store that is a folder needs the wrapper, so other sessions avoid a thread hop.
+        if stores.iter().any(|store| store.is_dir()) {
             let session = self.session.clone();
             let wrapper = unblock(move || Wrapper::of(&session)).await?;
             wrapper.iter().for_each(|wrapper| wrapper.apply(&mut command));
