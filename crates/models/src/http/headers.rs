@@ -14,6 +14,10 @@ const PUBLIC: &[&str] = &[
     "x-title",
 ];
 
+/// The words that make a header's value a secret, whatever the value is.
+const CREDENTIAL_WORDS: &[&str] =
+    &["auth", "cookie", "credential", "jwt", "key", "pass", "secret", "session", "sign", "token"];
+
 /// Parses headers that are written one to a line as `Name: value`.
 ///
 /// An error completes a sentence about the variable. It never quotes the text, which is secret.
@@ -37,14 +41,21 @@ pub(crate) fn parse(text: &str) -> Result<HeaderMap, String> {
 /// Returns the secret values in `text`, without any scheme such as `Bearer`.
 pub(crate) fn secrets(text: &str) -> impl Iterator<Item = &str> {
     let headers = lines(text).filter_map(|(_, header)| header);
-    headers.filter(|(name, _)| !PUBLIC.iter().any(|it| it.eq_ignore_ascii_case(name))).map(
-        |(_, value)| match value.split_once(' ') {
+    headers.filter(|(name, value)| is_secret(&name.to_lowercase(), value)).map(|(_, value)| {
+        match value.split_once(' ') {
             Some((scheme, rest)) if matches!(&*scheme.to_lowercase(), "basic" | "bearer") => {
                 rest.trim_start()
             }
             _ => value,
-        },
-    )
+        }
+    })
+}
+
+/// Gateways also take labels, such as an application's name, which the repository contains too.
+fn is_secret(name: &str, value: &str) -> bool {
+    let is_label = !CREDENTIAL_WORDS.iter().any(|word| name.contains(word))
+        && !value.contains(|c: char| c.is_ascii_digit());
+    !is_label && !PUBLIC.contains(&name)
 }
 
 /// Returns the number of each line that is not blank or a comment, with its name and value.
@@ -53,4 +64,16 @@ fn lines(text: &str) -> impl Iterator<Item = (usize, Option<(&str, &str)>)> {
     lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#')).map(|(number, line)| {
         (number, line.split_once(':').map(|(name, value)| (name.trim_end(), value.trim_start())))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_label_is_not_a_secret() {
+        let text = "Helicone-Property-App: billing-service\nUser-Agent: abide/1\n\
+                    Helicone-Auth: Bearer onlyletters\nx-gateway: 9f8a7b6c";
+        assert_eq!(Vec::from_iter(secrets(text)), ["onlyletters", "9f8a7b6c"]);
+    }
 }

@@ -5,7 +5,6 @@ use std::{any::Any, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 use abide_store_api::AgentId;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use futures_util::{FutureExt, future::BoxFuture};
-use tokio::time::sleep;
 
 use super::{
     delays::Delays,
@@ -248,7 +247,7 @@ impl ModelCaller {
                 if delay > MAX_RETRY_AFTER {
                     return Err(ModelError::Transient { message, retry_after: Some(delay) });
                 }
-                sleep(delay).await;
+                self.delays.sleep(delay).await;
             }
             self.lease_status.wait_until_valid().await;
             let mut error = match self.attempt(request, show_deltas).await {
@@ -269,7 +268,7 @@ impl ModelCaller {
                 return Err(error);
             };
             self.announce_retry(message, delay);
-            sleep(delay).await;
+            self.delays.sleep(delay).await;
         }
     }
 

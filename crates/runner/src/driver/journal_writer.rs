@@ -4,16 +4,16 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     mem,
     sync::Arc,
-    time::Duration,
 };
 
 use abide_store_api::{
     self as store, BlobId, Bytes, Change, Conflict, EventRange, Expect, Lease, LocalAgentStore,
-    Receipt, Revision, RunId, Seq, StoreError, StoreExt, Timestamp, TreeCommit,
+    Receipt, RunId, Seq, StoreError, StoreExt, Timestamp, TreeCommit,
 };
 use futures_util::TryStreamExt;
 use tokio::sync::watch;
 
+use super::delays::retry_delay;
 use crate::{
     Result, SuspendCause, Suspension, Update,
     checkpoint::{Checkpoint, NewCheckpoint},
@@ -30,11 +30,6 @@ use crate::{
 const FULL_BYTES: usize = 8 << 20;
 const FULL_CHANGES: usize = 1_000;
 
-/// How long workers wait before retrying a tree after an outage. The delay doubles with each
-/// suspension, up to [`MAX_RETRY_DELAY`].
-const FIRST_RETRY_DELAY: Duration = Duration::from_secs(2);
-pub(super) const MAX_RETRY_DELAY: Duration = Duration::from_secs(600);
-
 /// A tree's state, and the staged events that are in the state but not yet in the store.
 pub(crate) struct JournalWriter {
     store: Arc<dyn LocalAgentStore>,
@@ -46,8 +41,8 @@ pub(crate) struct JournalWriter {
     root: AgentRow,
     /// The last stored event that the state includes.
     pub(crate) seq: Seq,
-    /// The tree's revision when it was loaded, or after this writer's latest commit.
-    pub(super) revision: watch::Sender<Revision>,
+    /// The tree's position when it was loaded, or after this writer's latest commit.
+    pub(super) committed: watch::Sender<Receipt>,
     due_at: Option<Timestamp>,
     batch: Batch,
 }
@@ -114,7 +109,10 @@ impl JournalWriter {
             tree,
             root,
             seq: record.last_seq,
-            revision: watch::Sender::new(record.revision),
+            committed: watch::Sender::new(Receipt {
+                revision: record.revision,
+                last_seq: record.last_seq,
+            }),
             due_at: record.due_at,
             batch: Batch::default(),
         };
@@ -253,8 +251,8 @@ impl JournalWriter {
             let due_at = self.due_at(had_conflict);
             let commit = self.commit(due_at);
             match retry::commit(&*self.store, commit).await {
-                Ok(Receipt { last_seq, revision }) => {
-                    self.revision.send_replace(revision);
+                Ok(receipt @ Receipt { last_seq, .. }) => {
+                    self.committed.send_replace(receipt);
                     let first = self.seq.next();
                     (self.seq, self.due_at) = (last_seq, due_at);
                     for (position, record) in mem::take(&mut self.batch).records {
@@ -378,24 +376,5 @@ fn changes_rows(event: &Event, run: Option<&Run>) -> bool {
         | Event::ModelSwitched { .. }
         | Event::CallHeld(_) => true,
         _ => false,
-    }
-}
-
-fn retry_delay(suspensions_without_progress: u32) -> Duration {
-    FIRST_RETRY_DELAY
-        .saturating_mul(2u32.saturating_pow(suspensions_without_progress.saturating_sub(1)))
-        .min(MAX_RETRY_DELAY)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_retry_delay_doubles_from_two_seconds_to_ten_minutes() {
-        let seconds = [1, 2, 9, 10, u32::MAX].map(|suspensions_without_progress| {
-            retry_delay(suspensions_without_progress).as_secs()
-        });
-        assert_eq!(seconds, [2, 4, 512, 600, 600]);
     }
 }

@@ -148,12 +148,13 @@ impl Driver {
         let opening = JournalWriter::open(store.clone(), guard.lease.clone(), self.updates.clone());
         let writer = writer.insert(opening.await?);
         let (seen, last_seq) = watch::channel(writer.seq);
-        let mut watcher = JoinSet::new();
+        let (mut watcher, delays) = (JoinSet::new(), delays::Delays::default());
         watcher.spawn(watch_tree(
             store.clone(),
             self.tree.clone(),
-            writer.revision.subscribe(),
+            writer.committed.subscribe(),
             seen,
+            delays.clone(),
         ));
         let mut owned = OwnedTree { guard, writer, saver: None, last_seq };
 
@@ -192,6 +193,7 @@ impl Driver {
                     }
                 },
             };
+            resources.delays = delays.clone();
             let suspension = match record_claim(owned.writer, changed) {
                 Some(crash_loop) => Some(crash_loop),
                 None => run_loop::work(self, resources, &mut owned, &head).await?,
@@ -372,8 +374,7 @@ pub(crate) async fn put_off(
         } else {
             // The journal is unreadable, so the reason cannot be recorded in it. Only delay the
             // tree, so that workers do not claim it in a loop.
-            let later =
-                Change::SetDue(Some(Timestamp::now().plus(journal_writer::MAX_RETRY_DELAY)));
+            let later = Change::SetDue(Some(Timestamp::now().plus(delays::MAX_RETRY_DELAY)));
             let commit = TreeCommit::new(lease.tree.clone()).fenced(lease.fence).with(later);
             store.commit(commit.into()).await.map(drop).map_err(Error::from)
         };

@@ -89,7 +89,8 @@ impl Turn {
             let detail = reply.stop_detail.clone().or(text).filter(|it| !it.trim().is_empty());
             detail.map_or_else(|| what.to_owned(), |detail| format!("{what} ({detail})"))
         };
-        let is_empty = || reply.calls().next().is_none() && reply.text().trim().is_empty();
+        let is_empty =
+            || reply.calls().next().is_none() && after_reasoning(&reply.text()).is_empty();
         Some(match reply.stop {
             StopReason::Complete if !self.is_scripted && is_empty() => {
                 (DiscardCause::Empty, "the model gave neither an answer nor a call".to_owned())
@@ -196,4 +197,13 @@ fn judge(caller: &ModelCaller, turn: &Turn, mut reply: Reply) -> Event {
         }
     }
     Event::ModelReplied(reply)
+}
+
+/// Returns `text` without the reasoning that a server with no reasoning parser puts before it.
+fn after_reasoning(text: &str) -> &str {
+    let text = text.trim();
+    match text.strip_prefix("<think>") {
+        Some(rest) => rest.split_once("</think>").map_or("", |(_, answer)| answer),
+        None => text,
+    }
 }

@@ -73,6 +73,9 @@ pub(crate) async fn offer(
     }
     if queued_for(&tree).is_none_or(|due_at| delay == Delay::End && due_at > now) {
         commit.changes.push(Change::SetDue(Some(now)));
+    } else if delay == Delay::End && tree.holder.is_some() {
+        // The owner may be waiting for a provider. This commit changes nothing, but wakes it.
+        commit.changes.push(Change::SetQueue(Some(project.to_owned())));
     }
     if !commit.changes.is_empty() {
         retry::commit(store, commit).await?;

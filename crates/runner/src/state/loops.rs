@@ -1,17 +1,20 @@
 //! Detects an agent that keeps repeating a call that fails.
 //!
 //! Two failures are identical if they have the same tool and arguments. Their output is ignored,
-//! because it often contains a duration or a temporary path. A successful call with new arguments
-//! or new output is progress, and resets the counts. A successful call that is only repeated, such
-//! as reading the same file between two attempts at one edit, is not.
+//! because it often contains a duration or a temporary path. A successful call that may
+//! have changed something is progress, and resets the counts. Reading a file between two attempts
+//! at one edit is not, and neither is a call that is only repeated with the same output.
 
 use std::{
     collections::VecDeque,
     hash::{DefaultHasher, Hash, Hasher},
 };
 
-use super::{call::Call, phase::Active};
-use crate::journal::CallOutcome;
+use super::{
+    call::{Attempt, Call},
+    phase::Active,
+};
+use crate::{Effect, journal::CallOutcome, task};
 
 /// The model is told after this many identical failures, and the tree is suspended after each
 /// further set of this many.
@@ -53,7 +56,11 @@ impl Loops {
     pub(super) fn observe(&mut self, calls: &[Call]) {
         self.is_fresh = true;
         self.failures.iter_mut().for_each(|failure| failure.is_in_latest_reply = false);
-        for Call { call, result, .. } in calls {
+        for Call { call, result, attempt, hold, .. } in calls {
+            // A subagent and a client's tool can change things without a `CallStarted` event.
+            let is_read = matches!(attempt, Attempt::None | Attempt::Lost(Effect::Read))
+                && call.name != task::NAME
+                && hold.is_none();
             let Some((outcome, output)) = result else { continue };
             let fingerprint = |with_output: bool| {
                 let mut hasher = DefaultHasher::new();
@@ -61,7 +68,7 @@ impl Loops {
                 hasher.finish()
             };
             match outcome {
-                CallOutcome::Ok if self.failures.is_empty() => {}
+                CallOutcome::Ok if is_read || self.failures.is_empty() => {}
                 CallOutcome::Ok => self.succeed(fingerprint(true)),
                 CallOutcome::Error | CallOutcome::Invalid | CallOutcome::Denied => {
                     self.fail(fingerprint(false), &call.name);
@@ -111,7 +118,8 @@ impl Loops {
         latest.find_map(|Failure { tool, count, told_at, .. }| match told_at {
             None if *count >= REPEATS => Some(Verdict::Tell(format!(
                 "The same call to {tool} has failed {count} times. Repeating it will not help. \
-                 Try another approach, or stop and say what is blocking you."
+                 Try another approach, or stop and say what is blocking you. If you are waiting \
+                 for something, wait inside one command, with a loop and a time limit."
             ))),
             Some(told_at) if count > told_at && (count - told_at).is_multiple_of(REPEATS) => {
                 Some(Verdict::Suspend(format!(

@@ -28,8 +28,10 @@ async fn the_model_is_told_after_three_identical_failures_and_suspended_after_th
 }
 
 #[tokio::test(start_paused = true)]
-async fn reading_the_same_thing_between_failures_does_not_hide_a_loop() {
-    let rig = repeating(|turn| vec![[call("send", "error"), call("look", "a")][turn % 2].clone()]);
+async fn reading_between_failures_does_not_hide_a_loop() {
+    let rig = repeating(|turn| {
+        vec![[call("send", "error"), call("look", &format!("page {turn}"))][turn % 2].clone()]
+    });
     assert_eq!(run(&rig.options(), "go").await.cause, Some(SuspendCause::Loop));
 }
 

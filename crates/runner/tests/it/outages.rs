@@ -208,3 +208,23 @@ async fn a_timed_lease_that_nobody_renews_is_waited_out() {
     rig.store.claim(Claim { ttl: Duration::ZERO, ..long }).await.unwrap();
     assert_eq!(run.wait().await.unwrap().text, "go()");
 }
+
+#[tokio::test(start_paused = true)]
+async fn resuming_a_tree_ends_the_delay_that_its_owner_is_waiting_out() {
+    let rig = failing(1, Some(200 * SECOND));
+    let agent = Agent::keyed("key", rig.options());
+    let prompt = || Prompt::new("go").key("key");
+    agent.submit(prompt()).await.unwrap();
+    let assignment = queue::Queue::new(&rig.options()).claim().await.unwrap().unwrap();
+    let run = assignment.work(rig.options());
+
+    // Neither the same submission nor a follow-up asks for a retry.
+    sleep(10 * SECOND).await;
+    agent.submit(prompt()).await.unwrap();
+    agent.submit("more").await.unwrap();
+    sleep(10 * SECOND).await;
+    agent.resubmit().await.unwrap();
+
+    assert_eq!(run.wait().await.unwrap().status, Status::Finished);
+    assert_eq!(waits(&rig)[0].as_secs(), 20);
+}

@@ -37,13 +37,14 @@ fn summaries(rig: &Rig) -> usize {
     rig.asked().iter().filter(|label| *label == "summary/0").count()
 }
 
-fn unusable_replies() -> [(Reply, &'static str); 5] {
+fn unusable_replies() -> [(Reply, &'static str); 6] {
     let writing = calling([call("send", "a"), call("send", "b")]);
     let mut refusal = writing.clone().with_stop(StopReason::Refusal);
     refusal.stop_detail = Some("cyber".into());
     [
         (Reply::default(), "neither an answer nor a call"),
         (Reply::new([reasoning(), Block::text(" \n")]), "neither an answer nor a call"),
+        (saying("<think>Hmm.</think>\n"), "neither an answer nor a call"),
         (refusal, "declined to answer (cyber)"),
         (saying("I cannot.").with_stop(StopReason::Refusal), "declined to answer (I cannot.)"),
         (writing.with_stop(StopReason::Abnormal), "ended abnormally"),

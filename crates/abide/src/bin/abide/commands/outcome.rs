@@ -37,6 +37,13 @@ pub(super) async fn report(
         None => return Ok((*status).into()),
         Some(SuspendCause::Approval) => "after you approve or deny, run the same command again",
         Some(SuspendCause::Limit) => "to resume, run the same command with a higher limit",
+        Some(SuspendCause::Loop) => {
+            let cancel = location.command(format_args!("cancel {id}"));
+            let flags = run_args.repeated_flags();
+            let hint = location.command(format_args!("run --agent {id} HINT{flags}"));
+            note(format_args!("to redirect the agent: {cancel} && {hint}"));
+            "to let it try again, run the same command"
+        }
         Some(SuspendCause::Settings) => {
             let switch = location.command(format_args!("{resume} --switch-model MODEL"));
             note(format_args!(
