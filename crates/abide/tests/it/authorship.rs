@@ -175,6 +175,9 @@ fn a_file_that_the_user_edits_during_a_suspension_is_not_in_the_diff() {
 fn a_tree_with_checkpoints_has_a_format_that_the_first_release_refuses() {
     let mut sandbox = scripted("");
     sandbox.set("ABIDE_STORE", "jsonl:../log");
+    // A run of a provider's model pins its dialect, which needs format 2 by itself.
+    sandbox.write("../script.toml", "[[conversation]]\nreply = [{ text = 'Done' }]");
+    sandbox.set("ABIDE_MODEL", "script/../script.toml");
     let has_format_2 = |flags: &[&str]| {
         sandbox.abide(["run", "touch new"]).args(flags).succeeds();
         sandbox.sh("grep -rl '\"format\":2' ../log | wc -l").succeeds().stdout.trim() != "0"

@@ -97,6 +97,7 @@ fn a_tree_that_waits_for_approval_holds_no_worker_and_any_worker_continues_it(st
     let sandbox = repository(store, "", |request| match (request.prompt(), request.turns) {
         ("Ship", 0) => shell("echo ready > edited"),
         ("Ship", 1) => call("ship", json!({})),
+        ("Other", _) => say("Done"),
         _ => report(request),
     });
     sandbox.define_tool("ship", "cat edited", "needs_approval = true");

@@ -164,7 +164,7 @@ fn a_script_may_repeat_a_failing_call_and_end_with_no_text() {
 fn a_call_whose_output_varies_is_a_loop_only_if_it_fails() {
     for (status, exit, replies) in [(1, 75, 6), (0, 0, 9)] {
         let sandbox = Sandbox::new(Store::Sqlite, move |request| match request.turns {
-            0..8 => shell(&format!("echo again >>$MARKS/ran; cat $MARKS/ran; exit {status}")),
+            0..8 => shell(format!("echo again >>$MARKS/ran; cat $MARKS/ran; exit {status}")),
             _ => say("done"),
         });
         sandbox.abide(["run", "Go"]).exits(exit);

@@ -85,9 +85,9 @@ fn tree_position(request: &Request) -> (&str, usize) {
     (request.prompt().split('@').next().unwrap(), request.turns)
 }
 
-/// Returns the life that sent `request`. Each life uses its own API key.
+/// Returns the life that sent `request`. Each life sends its number in an extra header.
 fn life_of(request: &Request) -> usize {
-    let life = |header: &String| header.split_once("key-of-life-")?.1.parse().ok();
+    let life = |header: &String| header.split_once("life-")?.1.parse().ok();
     request.headers.values().find_map(life).unwrap()
 }
 
@@ -253,11 +253,11 @@ fn run_life(sandbox: &Sandbox, life: usize, kill: Kill, fatal_request: &AtomicUs
         _ => (0, 0),
     };
     fatal_request.store(request, Ordering::SeqCst);
-    let key = format!("key-of-life-{life}");
+    let header = format!("x-process: life-{life}");
     let mut process = sandbox
         .sh("export RUNNER=$$; exec $ABIDE run root --key k --json")
-        .env("ANTHROPIC_API_KEY", &key)
-        .env("OPENAI_API_KEY", &key)
+        .env("ANTHROPIC_CUSTOM_HEADERS", &header)
+        .env("OPENAI_CUSTOM_HEADERS", &header)
         .env("LIFE", life.to_string())
         .env("KILL_AT_EFFECT", effect.to_string())
         .env("ABIDE_LEASE", if matches!(kill, Kill::Never) { "1m" } else { "1s" })

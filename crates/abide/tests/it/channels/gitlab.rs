@@ -113,9 +113,10 @@ fn a_failed_lookup_gets_no_error_response_and_is_decided_later_by_any_server() {
 
     member(2, 200, json!({"access_level": 30, "state": "active"}));
     member(3, 200, json!({"access_level": 10, "state": "active"}));
-    let mut server = fixture.serve();
     let stats = || fixture.sandbox.abide(["store", "stats", "--json"]).succeeds().json();
-    server.process.runs_until(|_| stats()[0]["entries"] == 0);
+    let without_deliveries = stats()[0]["entries"].as_u64().unwrap() - 3;
+    let mut server = fixture.serve();
+    server.process.runs_until(|_| stats()[0]["entries"] == without_deliveries);
     fixture.wait_for_posts(&mut server, 1);
 }
 
