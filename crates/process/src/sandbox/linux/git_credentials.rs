@@ -1,7 +1,7 @@
 //! Keeps the credentials in git's configuration out of a sandbox that has a clean environment.
 //!
-//! Git cannot work without its configuration, so the files cannot simply be hidden. The sandbox gets
-//! a copy of each file without the credentials.
+//! Git cannot work without its configuration, so the files cannot simply be hidden. The sandbox
+//! gets a copy of each file without the credentials.
 
 use std::{fs, io, path::PathBuf};
 
