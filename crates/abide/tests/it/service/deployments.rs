@@ -230,7 +230,8 @@ fn an_editor_deploys_through_a_server_for_a_worker_that_has_only_a_token() {
 #[test]
 fn a_server_loads_new_triggers_and_keeps_the_last_release_that_it_could_load() {
     let mut sandbox = team(Store::Sqlite);
-    sandbox.set("HOOK_SECRET", super::limits::SECRET);
+    // The model's command waits for a mark, which a sandbox could not see.
+    sandbox.set("HOOK_SECRET", super::limits::SECRET).set("ABIDE_NO_SANDBOX", "1");
     release(&sandbox, "v1");
     let (mut server, client) = host(&sandbox, "one", "1");
     assert_eq!(super::limits::deliver(&client, "a").status, 404);
