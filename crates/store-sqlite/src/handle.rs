@@ -96,10 +96,23 @@ impl Handle {
     }
 
     /// Runs `read` against a consistent snapshot of the store.
-    ///
-    /// A read never creates a missing store again, because the command that moved its folder may
-    /// be about to move it back.
     pub(crate) async fn read<T: Send + 'static>(
+        self: &Arc<Self>,
+        read: impl Fn(&Db) -> Result<T> + Send + Sync + 'static,
+    ) -> Result<T> {
+        let read = Arc::new(read);
+        self.run(|connections| {
+            let read = read.clone();
+            async move { connections.readers.read(move |db| read(db)).await }
+        })
+        .await
+    }
+
+    /// Like [`read`](Self::read), for a request that is repeated while nothing else happens.
+    ///
+    /// Such a request never creates a missing store again, because the command that moved its
+    /// folder may be about to move it back.
+    pub(crate) async fn poll<T: Send + 'static>(
         self: &Arc<Self>,
         read: impl Fn(&Db) -> Result<T> + Send + Sync + 'static,
     ) -> Result<T> {

@@ -29,7 +29,7 @@ const QUEUE_POLL: Duration = Duration::from_millis(100);
 
 /// A store in one SQLite file, which any number of handles and processes on a machine can share.
 ///
-/// If the file is deleted or moved while the store is open, the next write restores it.
+/// If the file is deleted or moved while the store is open, the next read or write restores it.
 ///
 /// Dropping the store waits for the commits that were already sent, closes the file, and ends the
 /// store's [`Tenure::Process`](abide_store_api::Tenure::Process) leases.
@@ -141,7 +141,7 @@ impl LocalAgentStore for SqliteLocalAgentStore {
         let is_vacant = self.handle.connections().location.is_vacant();
         if is_vacant && let ClaimTarget::Queue(queue) = &claim.target {
             let queue = queue.clone();
-            if self.handle.read(move |db| lease::next_in_queue(db, &queue)).await?.is_none() {
+            if self.handle.poll(move |db| lease::next_in_queue(db, &queue)).await?.is_none() {
                 return Ok(Claimed::Nothing);
             }
         }
@@ -169,7 +169,7 @@ impl LocalAgentStore for SqliteLocalAgentStore {
         let check = || {
             let watch = watch.clone();
             async move {
-                let holds = self.handle.read(move |db| match &watch {
+                let holds = self.handle.poll(move |db| match &watch {
                     Watch::Tree(tree, seen) => Ok(query::revision(db, tree)? != *seen),
                     Watch::Queue(queue) => Ok(lease::next_in_queue(db, queue)?.is_some()),
                 });

@@ -69,3 +69,18 @@ fn a_worker_continues_on_the_restored_store() {
     assert_eq!(sandbox.marks("ran"), ["before", "after", "before", "after"]);
     assert_eq!(sandbox.agents().len(), 2);
 }
+
+#[test]
+fn a_readiness_check_restores_a_deleted_store_and_fails_if_it_cannot() {
+    let sandbox = repository(Store::Default, "", |_| say("done"));
+    sandbox.abide(["run", "Go"]).succeeds();
+    let mut server = sandbox.abide(["serve", "--listen=127.0.0.1:0", "--concurrency=0"]).spawn();
+    server.wait_for_output("serving");
+    let address = server.printed().split(['#', '\n']).next().unwrap().to_owned();
+    let probe = format!("curl -s --noproxy '*' -o /dev/null -w '%{{http_code}}' {address}readyz");
+    let status_after = |command| sandbox.sh(&format!("{command}; {probe}")).succeeds().stdout;
+
+    assert_eq!(status_after("rm -r .git/abide; touch .git/abide"), "503");
+    assert_eq!(status_after("rm .git/abide"), "200");
+    assert_eq!(sandbox.agents().len(), 1);
+}

@@ -41,20 +41,24 @@ pub(crate) fn parse(text: &str) -> Result<HeaderMap, String> {
 /// Returns the secret values in `text`, without any scheme such as `Bearer`.
 pub(crate) fn secrets(text: &str) -> impl Iterator<Item = &str> {
     let headers = lines(text).filter_map(|(_, header)| header);
-    headers.filter(|(name, value)| is_secret(&name.to_lowercase(), value)).map(|(_, value)| {
-        match value.split_once(' ') {
-            Some((scheme, rest)) if matches!(&*scheme.to_lowercase(), "basic" | "bearer") => {
-                rest.trim_start()
-            }
-            _ => value,
+    let secret = headers.filter(|(name, value)| is_secret(&name.to_lowercase(), value));
+    secret.map(|(_, value)| without_scheme(value))
+}
+
+fn without_scheme(value: &str) -> &str {
+    match value.split_once(' ') {
+        Some((scheme, rest)) if matches!(&*scheme.to_lowercase(), "basic" | "bearer") => {
+            rest.trim_start()
         }
-    })
+        _ => value,
+    }
 }
 
 /// Gateways also take labels, such as an application's name, which the repository contains too.
 fn is_secret(name: &str, value: &str) -> bool {
     let is_label = !CREDENTIAL_WORDS.iter().any(|word| name.contains(word))
-        && !value.contains(|c: char| c.is_ascii_digit());
+        && !value.contains(|c: char| c.is_ascii_digit())
+        && without_scheme(value) == value;
     !is_label && !PUBLIC.contains(&name)
 }
 
