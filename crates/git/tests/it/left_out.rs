@@ -115,7 +115,7 @@ async fn a_save_that_fails_says_so_and_the_next_one_catches_up() {
     let world = World::new();
     let (mut tree, _) = world.worked("echo 1 > one").await;
     let warning = tree.step("echo 2 > two; mv .git/HEAD .git/HEAD.away").await;
-    assert!(warning.contains("the latest changes (git"), "{warning}");
+    assert!(warning.contains("the latest changes (the repository's .git"), "{warning}");
     assert_eq!(diff(&tree.history().await, &world.origin()).await.unwrap().left_out.len(), 1);
     tree.step("mv .git/HEAD.away .git/HEAD").await;
     assert_eq!(tree.changed(&world.origin()).await, ["one", "two"]);

@@ -57,7 +57,7 @@ fn without_scheme(value: &str) -> &str {
 /// Gateways also take labels, such as an application's name, which the repository contains too.
 fn is_secret(name: &str, value: &str) -> bool {
     let is_label = !CREDENTIAL_WORDS.iter().any(|word| name.contains(word))
-        && !value.contains(|c: char| c.is_ascii_digit())
+        && value.chars().all(|c| c.is_alphabetic() || "-_./ ".contains(c))
         && without_scheme(value) == value;
     !is_label && !PUBLIC.contains(&name)
 }
