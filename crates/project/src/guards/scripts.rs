@@ -16,9 +16,12 @@ use crate::Command;
 const LAUNCHERS: &str = "! . bash bun bunx deno do else env exec if node npx perl php poetry pwsh \
     python ruby run sh source then timeout ts-node tsx uv zsh";
 
-/// A word, and the white space and operators before it.
-static WORD: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"([\s;&|()]*)([^\s;&|()]+)").expect("the pattern is valid"));
+/// A word, and the white space and operators before it. Quoted text stays in its word, unless it
+/// contains a command substitution.
+static WORD: LazyLock<Regex> = LazyLock::new(|| {
+    let quoted = r#"'[^']*'|"(?:\\.|[^"\\$]|\$[^("])*\$?"|\\."#;
+    Regex::new(&format!(r"([\s;&|()]*)((?:{quoted}|[^\s;&|()])+)")).expect("the pattern is valid")
+});
 static PROJECT_DIR: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"^\$\{?[A-Z]+_PROJECT_DIR[^/]*/").expect("the pattern is valid"));
 
@@ -85,4 +88,25 @@ impl Finder<'_> {
 pub(super) fn inside(path: &Path) -> Option<PathBuf> {
     let path: PathBuf = path.components().filter(|it| *it != Component::CurDir).collect();
     path.components().all(|it| matches!(it, Component::Normal(_))).then_some(path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_script_that_the_command_runs_is_pinned() {
+        let dir = tempfile::tempdir().unwrap();
+        std::fs::write(dir.path().join("a.sh"), "").unwrap();
+        for (written, expected) in [
+            ("sh a.sh a.sh", "sh @a.sh a.sh"),
+            ("cat | './a.sh'", "cat | @'./a.sh'"),
+            (r#"echo "$(./a.sh)""#, r#"echo "$(@./a.sh)""#),
+            ("grep -E '(./a.sh|./a.sh)' && ./a.sh", "grep -E '(./a.sh|./a.sh)' && @./a.sh"),
+            (r#"node -e "require('./a.sh')""#, r#"node -e "require('./a.sh')""#),
+        ] {
+            let expected = Command::Shell(expected.replace('@', r#""$ABIDE_PROJECT_DIR"/"#));
+            assert_eq!(pin(Command::Shell(written.into()), dir.path()).0, expected);
+        }
+    }
 }
