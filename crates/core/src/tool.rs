@@ -51,6 +51,12 @@ pub trait Tool: Send + Sync + 'static {
     /// Returns the tool's name, description, input schema and effect.
     fn spec(&self) -> &ToolSpec;
 
+    /// Returns whether the tool itself calls [`Secrets::learn_before_call`](crate::Secrets) and its
+    /// counterpart. By default the runner does, which costs two switches of thread for each call.
+    fn learns_secrets(&self) -> bool {
+        false
+    }
+
     /// Runs one call.
     ///
     /// The runner cancels a call by dropping its future, so any work that the call started must

@@ -74,7 +74,7 @@ impl ResolvedProject {
         let mut context =
             ToolContext::new(id.clone(), root.clone(), Purpose::Live, session.clone());
         context.paths = options.path_rules(&[], call);
-        let redactor = CallRedactor::start(&session, input).await;
+        let redactor = CallRedactor::for_tool(&**tool, &session, input).await;
         let (output, is_error) = match tool.call(input.clone(), context).await {
             Ok(output) => (redactor.finish(output.into_text()).await, false),
             Err(error) if error.is::<InvalidArguments>() => {

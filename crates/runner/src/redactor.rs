@@ -4,14 +4,14 @@ use std::{borrow::Cow, panic, sync::Arc};
 
 use serde_json::{Map, Value};
 
-use crate::{Secrets, Session};
+use crate::{Secrets, Session, Tool};
 
 /// Redacts a call's output, including the secrets in any `.env` file that the call reveals.
 ///
 /// The runner does this for every call. Use it when you call a tool outside a run.
 pub struct CallRedactor {
     session: Session,
-    /// The call's arguments, or `None` if the session does not read `.env` files.
+    /// The call's arguments, or `None` if no `.env` files have to be read for the call.
     input: Option<Arc<Map<String, Value>>>,
 }
 
@@ -24,6 +24,14 @@ impl CallRedactor {
             unblock(move || secrets.learn_before_call(&workspace, &input)).await;
         }
         Self { session: session.clone(), input }
+    }
+
+    /// Like [`start`](Self::start), but leaves the `.env` files to `tool` if it reads them itself.
+    pub async fn for_tool(tool: &dyn Tool, session: &Session, input: &Map<String, Value>) -> Self {
+        match tool.learns_secrets() {
+            true => Self { session: session.clone(), input: None },
+            false => Self::start(session, input).await,
+        }
     }
 
     /// Returns the call's `output` with secrets redacted.

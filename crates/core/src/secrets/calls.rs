@@ -29,13 +29,16 @@ impl Secrets {
     pub fn learn_after_call(&self, workspace: &Path, input: &Map<String, Value>, output: &str) {
         self.read_env_files(Source::Call, |files| {
             files.find(workspace, paths_in(input));
-            if output.contains(".env") {
-                let lines = output.lines().filter(|line| line.contains(".env"));
-                let mut named: Vec<_> =
-                    lines.flat_map(words).filter(|word| is_env_file(Path::new(word))).collect();
-                named.dedup();
-                named.iter().for_each(|path| files.add(&workspace.join(path)));
-            }
+            add_named_in(output, workspace, files);
+        });
+    }
+
+    /// Like [`learn_after_call`](Self::learn_after_call), for a call that has changed no file but
+    /// `path`. This function blocks.
+    pub fn learn_after_file_call(&self, workspace: &Path, path: &str, output: &str) {
+        self.read_env_files(Source::Call, |files| {
+            files.add(&workspace.join(path));
+            add_named_in(output, workspace, files);
         });
     }
 
@@ -54,6 +57,16 @@ impl Secrets {
         find(&mut files);
         let found = files.read(source);
         self.values.lock().extend(found);
+    }
+}
+
+fn add_named_in(output: &str, workspace: &Path, files: &mut EnvFiles) {
+    if output.contains(".env") {
+        let lines = output.lines().filter(|line| line.contains(".env"));
+        let mut named: Vec<_> =
+            lines.flat_map(words).filter(|word| is_env_file(Path::new(word))).collect();
+        named.dedup();
+        named.iter().for_each(|path| files.add(&workspace.join(path)));
     }
 }
 

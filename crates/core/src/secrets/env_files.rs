@@ -79,9 +79,11 @@ impl EnvFiles {
     pub(super) fn list(&mut self, folder: &Path) {
         if self.has_changed(folder) {
             let entries = fs::read_dir(folder).into_iter().flatten().flatten().take(MAX_ENTRIES);
-            entries.for_each(|entry| self.add(&entry.path()));
-            // A very long listing is truncated, so always try the usual name.
-            self.add(&folder.join(".env"));
+            let count = entries.inspect(|entry| self.add(&entry.path())).count();
+            // A very long listing is truncated, so try the usual name too.
+            if count == MAX_ENTRIES {
+                self.add(&folder.join(".env"));
+            }
         }
     }
 
@@ -144,6 +146,9 @@ pub(super) fn words(text: &str) -> impl Iterator<Item = &str> {
 /// Returns whether `path` is named like `.env`, `.env.local` or `prod.env`, and is no template.
 pub(super) fn is_env_file(path: &Path) -> bool {
     let Some(name) = path.file_name().and_then(|name| name.to_str()) else { return false };
+    if !name.contains("env") && !name.ends_with("vars") {
+        return false;
+    }
     let suffix = name.strip_prefix(".env");
     let is_named = suffix.is_some_and(|it| it.starts_with(['.', '-', '_', '*']))
         || name.ends_with(".env") && !is_among(name, "import.meta.env process.env")

@@ -174,7 +174,7 @@ async fn run_tool(
     unavailability: &Unavailability,
 ) -> CallResult {
     let secrets = context.session.secrets.clone();
-    let redactor = CallRedactor::start(&context.session, &call.input).await;
+    let redactor = CallRedactor::for_tool(&*tool, &context.session, &call.input).await;
     let running = AssertUnwindSafe(async { tool.call(call.input, context).await });
     let (outcome, output) = match running.catch_unwind().await {
         Ok(Ok(output)) => (CallOutcome::Ok, output.into_text()),

@@ -126,6 +126,10 @@ impl<C: FileCall> Tool for FileTool<C> {
         &self.spec
     }
 
+    fn learns_secrets(&self) -> bool {
+        true
+    }
+
     async fn call(
         &self,
         input: Map<String, Value>,
@@ -137,11 +141,15 @@ impl<C: FileCall> Tool for FileTool<C> {
         let cancel = CancellationToken::new();
         let _on_drop = cancel.clone().drop_guard();
         unblock(move || {
+            let named = Map::from_iter([("path".to_owned(), call.path().into())]);
+            session.secrets.learn_before_call(&session.workspace, &named);
             let mut workspace = Workspace::open(&session, protected, cancel).map_err(|error| {
                 format!("cannot open the workspace {}: {error}", session.workspace.display())
             })?;
             workspace.rules = paths;
             let result = call.run(&workspace);
+            let output = result.as_deref().unwrap_or_default();
+            session.secrets.learn_after_file_call(&session.workspace, call.path(), output);
             written.declare(Vec::from_iter(workspace.written.into_inner()));
             Ok(result.map_err(|error| format!("{}: {error}", call.path()))?.into())
         })

@@ -18,7 +18,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use abide_process::path::resolve;
+use abide_process::path::resolve_from;
 use abide_runner::{PathRules, Secrets, Session, WrittenFile};
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
 use rustix::fs::OFlags;
@@ -131,8 +131,9 @@ impl Workspace {
         let dir = Dir::open_ambient_dir(&root, cap_std::ambient_authority())?;
         let sandboxed = session.sandbox.iter().flat_map(|it| &it.hidden);
         let hidden = session.secrets.files().chain(sandboxed.map(PathBuf::as_path));
-        let hidden = hidden.filter_map(|path| resolve(&root.join(path)).ok()).collect();
-        let stores = session.stores.iter().filter_map(|path| resolve(path).ok()).collect();
+        let hidden = hidden.filter_map(|path| resolve_from(&root, path).ok()).collect();
+        let stores =
+            session.stores.iter().filter_map(|path| resolve_from(&root, path).ok()).collect();
         let (secrets, is_sandboxed) = (session.secrets.clone(), session.sandbox.is_some());
         let (rules, written) = Default::default();
         Ok(Self {
@@ -152,7 +153,7 @@ impl Workspace {
     /// Resolves `path`, which need not exist. Fails if it is denied, hidden or outside the
     /// workspace.
     pub(crate) fn locate(&self, path: &str) -> Result<WorkspacePath, FileError> {
-        let place = self.place(&resolve(&self.root.join(path))?)?;
+        let place = self.place(&resolve_from(&self.root, Path::new(path))?)?;
         self.rules.denial(&place.0).map_or(Ok(place), |reason| Err(FileError::Denied(reason)))
     }
 

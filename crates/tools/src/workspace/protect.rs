@@ -5,7 +5,7 @@
 
 use std::path::{Path, PathBuf};
 
-use abide_process::{git::GitPaths, path::resolve, sandbox::is_sidecar_suffix};
+use abide_process::{git::GitPaths, path::resolve_from, sandbox::is_sidecar_suffix};
 
 use super::{FileError, Workspace, WorkspacePath};
 
@@ -33,10 +33,13 @@ impl Workspace {
 
         // If a protected path is a symlink, its target is protected too.
         let always = ALWAYS.iter().map(|name| self.root.join(name));
-        let mut linked = always.filter_map(|path| resolve(&path).ok());
+        let mut linked = always.filter_map(|path| resolve_from(&self.root, &path).ok());
         let git_settings = self.git_settings()?;
-        let mut added =
-            self.protected.iter().chain(&git_settings).filter_map(|path| resolve(path).ok());
+        let mut added = self
+            .protected
+            .iter()
+            .chain(&git_settings)
+            .filter_map(|path| resolve_from(&self.root, path).ok());
 
         let is_protected = has_protected_name(&place.0)
             || as_written.is_relative() && has_protected_name(as_written)
