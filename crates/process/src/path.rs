@@ -1,9 +1,11 @@
-//! Resolves symbolic links in paths that need not exist.
+//! Resolves symbolic links in paths that need not exist, and tests what a path leads to.
 
 use std::{
     fs, io,
     path::{Component, Path, PathBuf},
 };
+
+use rustix::fs::{Access, access};
 
 /// The number of links that Linux follows in one path.
 const MAX_SYMLINKS: usize = 40;
@@ -28,6 +30,11 @@ pub fn resolve_from(root: &Path, path: &Path) -> io::Result<PathBuf> {
     let mut real = root.to_owned();
     follow(&mut real, path.strip_prefix(root).unwrap_or(path), &mut Vec::new())?;
     Ok(real)
+}
+
+/// Returns whether `path` leads to a file that this user may run.
+pub(crate) fn is_executable(path: &Path) -> bool {
+    path.is_file() && access(path, Access::EXEC_OK).is_ok()
 }
 
 /// A symbolic link's real path, and its unresolved target.

@@ -151,17 +151,17 @@ fn a_subdirectory_has_its_projects_settings_and_rules() {
 }
 
 #[test]
-fn the_search_for_a_project_ends_at_the_checkout_the_home_and_a_shared_directory() {
+fn the_search_for_a_project_ends_at_the_checkout_the_home_and_a_public_directory() {
     let sandbox = Sandbox::new(Store::Sqlite, |_| say("Done"));
-    for folder in ["home", "shared", "outer"] {
+    for folder in ["home", "public", "outer"] {
         sandbox.write(format!("../{folder}/abide.toml"), "not valid");
         sandbox.write(format!("../{folder}/inner/notes.txt"), "");
     }
     let validate = |folder| sandbox.abide(["validate"]).in_dir(sandbox.root.join(folder));
     validate("outer/inner").exits(2);
 
-    sandbox.sh("chmod 777 ../shared; git init -q ../outer/inner").succeeds();
-    for folder in ["home/inner", "shared/inner", "outer/inner"] {
+    sandbox.sh("chmod 777 ../public; git init -q ../outer/inner").succeeds();
+    for folder in ["home/inner", "public/inner", "outer/inner"] {
         validate(folder).succeeds();
     }
 }

@@ -15,12 +15,11 @@ use std::{
 };
 
 use abide_core::Session;
-use rustix::fs::{Access, access};
 use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 
 use super::variables;
-use crate::{path::resolve_noting_links, registry};
+use crate::{path::is_executable, path::resolve_noting_links, registry};
 
 const SCRIPT: &str = include_str!("wrapper.sh");
 const GLOB_CHARACTERS: &str = "[]*?\\";
@@ -194,10 +193,6 @@ fn find_git() -> Option<PathBuf> {
 fn script_for(git: &Path) -> String {
     let git = git.to_string_lossy().replace('\'', r"'\''");
     format!("#!/bin/sh\ngit='{git}'\n{SCRIPT}")
-}
-
-fn is_executable(path: &Path) -> bool {
-    path.is_file() && access(path, Access::EXEC_OK).is_ok()
 }
 
 /// Writes the script that wraps `git` to a private folder under `parent`, and returns that folder.

@@ -35,7 +35,7 @@ pub(crate) use lease::{LeaseGuard, holder_name};
 pub(crate) use stop::Stop;
 
 use self::{
-    resources::RunResources, run_loop::OwnedTree, safeguards::Guarded, watcher::watch_tree,
+    resources::RunResources, run_loop::OwnedTree, safeguards::RunSettings, watcher::watch_tree,
 };
 use crate::{
     AgentOptions, Error, Outcome, Result, Status, SuspendCause, Suspension,
@@ -163,8 +163,11 @@ impl Driver {
         // run can be cancelled even if its settings are wrong.
         while let Some(head) = self.next_head(owned.writer).await? {
             self.require_errands(owned.writer)?;
-            let Guarded { options, changed } =
-                Guarded::decide(&self.options, &owned.writer.tree, mem::take(&mut is_continuing))?;
+            let RunSettings { options, changed } = RunSettings::decide(
+                &self.options,
+                &owned.writer.tree,
+                mem::take(&mut is_continuing),
+            )?;
             self.stop.update_time_limit(&owned.writer.tree, options.limits.timeout);
             let mut empty;
             let resources = match opened {

@@ -9,13 +9,13 @@ use crate::{
 };
 
 /// The settings under which this process works on the head run.
-pub(super) struct Guarded {
+pub(super) struct RunSettings {
     pub(super) options: Arc<AgentOptions>,
     /// The safeguards to record with the claim, if they differ from those in the journal.
     pub(super) changed: Option<Box<Safeguards>>,
 }
 
-impl Guarded {
+impl RunSettings {
     /// Decides the settings for the head run of `tree`.
     ///
     /// If `is_continuing`, this process has just been asked to continue the run, which lifts a

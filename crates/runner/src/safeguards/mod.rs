@@ -30,16 +30,16 @@ use crate::{AgentOptions, Error, Limits, OnInterrupted, Result, Tally};
 #[non_exhaustive]
 pub struct Safeguards {
     /// See [`AgentOptions::auto_review`].
-    #[serde(skip_serializing_if = "is_false")]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub auto_review: bool,
     /// The review model, which is used if the current options name none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub review_model: Option<String>,
     /// Whether [`AgentOptions::on_interrupted`] is [`Ask`](OnInterrupted::Ask).
-    #[serde(skip_serializing_if = "is_false")]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub asks_when_interrupted: bool,
     /// Whether tools run in a [sandbox](field@AgentOptions::sandbox).
-    #[serde(skip_serializing_if = "is_false")]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub sandbox: bool,
     /// See [`Declared::allow_domains`].
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -253,8 +253,4 @@ impl Safeguards {
 /// Returns the lower of two limits, where `None` means that there is no limit.
 fn lowest<T: Ord>(one: Option<T>, other: Option<T>) -> Option<T> {
     one.into_iter().chain(other).min()
-}
-
-fn is_false(value: &bool) -> bool {
-    !value
 }

@@ -67,6 +67,17 @@ impl RunArgs {
         ];
         flags.into_iter().flatten().collect::<String>() + &self.sandbox.repeated_flags()
     }
+
+    /// Like [`repeated_flags`](Self::repeated_flags), but also names the current directory if it is
+    /// below the project, because the command may be pasted elsewhere in that project.
+    pub(crate) fn resume_flags(&self, location: &LocationArgs) -> String {
+        let is_below_project = self.workspace.is_none()
+            && location.dir.is_none()
+            && location.resolve().dir != Path::new(".");
+        let here = env::current_dir().ok().filter(|_| is_below_project);
+        let workspace = here.map(|it| flag("workspace", &it.to_string_lossy()));
+        self.repeated_flags() + &workspace.unwrap_or_default()
+    }
 }
 
 impl SandboxArgs {

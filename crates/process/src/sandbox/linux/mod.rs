@@ -30,25 +30,20 @@ use std::{
 };
 
 use abide_core::Session;
-use rustix::{
-    fs::{Access, MemfdFlags},
-    io::FdFlags,
-};
+use rustix::{fs::MemfdFlags, io::FdFlags};
 use tokio_util::sync::DropGuard;
 
 pub(super) use self::forwarder::forward_if_asked;
 pub(crate) use self::git::GitSandbox;
 use self::mounts::MountSources;
 use super::Unavailable;
-use crate::{git::Wrapper, unblock};
+use crate::{git::Wrapper, path::is_executable, unblock};
 
 /// The options that isolate a sandbox. Without `--cap-drop`, root could still undo the mounts.
 const ISOLATION: [&str; 4] = ["--unshare-all", "--unshare-user", "--cap-drop", "ALL"];
 
 static BUBBLEWRAP: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
-    let is_program =
-        |path: &PathBuf| path.is_file() && rustix::fs::access(path, Access::EXEC_OK).is_ok();
-    search_path().into_iter().map(|folder| folder.join("bwrap")).find(is_program)
+    search_path().into_iter().map(|folder| folder.join("bwrap")).find(|path| is_executable(path))
 });
 
 /// The resources that must stay alive while anything runs in a sandbox.

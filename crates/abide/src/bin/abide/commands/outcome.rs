@@ -1,11 +1,8 @@
 //! Reports a run's outcome, and suggests the next command.
 
-use std::{env, path::Path};
-
 use abide::{
     Outcome, Status, SuspendCause,
     approvals::{self, Filter},
-    host::shell_word,
     store::LocalAgentStore,
 };
 
@@ -24,15 +21,7 @@ pub(super) async fn report(
 ) -> Result {
     describe(location, store, outcome).await?;
     let Outcome { agent_id: id, status, .. } = outcome;
-    let mut resume = format!("resume {id}{}", run_args.repeated_flags());
-    // The command may be pasted in another directory of the same project.
-    if run_args.workspace.is_none()
-        && location.dir.is_none()
-        && location.resolve().dir != Path::new(".")
-        && let Ok(here) = env::current_dir()
-    {
-        resume += &format!(" --workspace {}", shell_word(&here.to_string_lossy()));
-    }
+    let resume = format!("resume {id}{}", run_args.resume_flags(location));
     let advice = match outcome.cause {
         None => return Ok((*status).into()),
         Some(SuspendCause::Approval) => "after you approve or deny, run the same command again",
