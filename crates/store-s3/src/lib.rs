@@ -1,0 +1,1 @@
+//! Stores the blobs of an abide store in S3.

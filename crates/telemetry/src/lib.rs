@@ -1,0 +1,1 @@
+//! Exports the work of abide agents as OpenTelemetry traces.
