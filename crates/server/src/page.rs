@@ -14,8 +14,10 @@ static FILES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/page/public");
 ///
 /// The page displays text from models and tools. Even if a bug caused that text to be parsed as
 /// markup, this policy would stop it from running scripts or contacting other origins.
-const POLICY: &str = "default-src 'self'; base-uri 'none'; form-action 'none'; object-src 'none'; \
-    frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
+/// Stored images need the token, so the page fetches them and shows them from `blob:` addresses.
+const POLICY: &str = "default-src 'self'; img-src 'self' blob:; base-uri 'none'; \
+    form-action 'none'; object-src 'none'; frame-ancestors 'none'; \
+    require-trusted-types-for 'script'; trusted-types dompurify";
 
 pub(crate) async fn file(method: Method, uri: Uri) -> Result<Response> {
     let name = match uri.path().trim_start_matches('/') {
