@@ -3,7 +3,7 @@ use std::{
     net::{Ipv4Addr, Shutdown, TcpListener, TcpStream},
     sync::{Arc, Mutex, MutexGuard},
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use socket2::SockRef;
@@ -11,7 +11,8 @@ use socket2::SockRef;
 /// PostgreSQL's Sync message, which ends a request and any implicit transaction.
 const SYNC: &[u8] = b"S\0\0\0\x04";
 
-/// A TCP proxy to a loopback port that injects faults on demand. It cannot inspect TLS traffic.
+/// A TCP proxy to a loopback port that counts round trips, and injects delays and faults on demand.
+/// It cannot inspect TLS traffic.
 #[derive(Debug)]
 pub struct Proxy {
     port: u16,
@@ -27,6 +28,10 @@ struct State {
     armed: Option<(Vec<u8>, Fault)>,
     links: Vec<Link>,
     round_trips: usize,
+    /// The length of the longest chain of round trips whose last reply has been delivered.
+    sequential_round_trips: usize,
+    /// The least time from a request to its reply.
+    delay: Duration,
     closed: bool,
     /// The limit on each direction of each connection, in bytes per second.
     rate: Option<usize>,
@@ -39,6 +44,10 @@ struct Link {
     sockets: [TcpStream; 2],
     fault: Option<Fault>,
     awaits_reply: bool,
+    /// When the client last sent data.
+    requested_at: Instant,
+    /// The place of the latest request in its chain of round trips.
+    depth: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,6 +111,11 @@ impl Proxy {
         self.state.lock().rate = Some(bytes_per_second);
     }
 
+    /// Holds back each reply until `round_trip` has passed since its request.
+    pub fn delay(&self, round_trip: Duration) {
+        self.state.lock().delay = round_trip;
+    }
+
     /// Returns the number of bytes that the proxy has read from its clients.
     pub fn request_bytes(&self) -> usize {
         self.state.lock().request_bytes
@@ -110,6 +124,15 @@ impl Proxy {
     /// Returns the number of times that a client has sent data and the server has replied.
     pub fn round_trips(&self) -> usize {
         self.state.lock().round_trips
+    }
+
+    /// Returns the length of the longest chain of round trips, over all connections, in which each
+    /// request was sent after the previous reply. This is what distance multiplies.
+    ///
+    /// Requests that overlap count once. Set a [`delay`](Self::delay) so that concurrent requests
+    /// do overlap. TCP handshakes are not counted.
+    pub fn sequential_round_trips(&self) -> usize {
+        self.state.lock().sequential_round_trips
     }
 
     /// Returns the number of connections that the proxy has opened to the server.
@@ -137,14 +160,18 @@ impl Shared {
         let server = TcpStream::connect((Ipv4Addr::LOCALHOST, target_port))?;
         let mut state = self.lock();
         let id = state.links.len();
-        let requests: fn(&mut State, usize, &[u8]) -> usize = State::request;
-        for (from, to, filter) in [(&client, &server, requests), (&server, &client, State::reply)] {
+        for (from, to, is_reply) in [(&client, &server, false), (&server, &client, true)] {
             to.set_nodelay(true)?;
             let (shared, mut from, mut to) = (self.clone(), from.try_clone()?, to.try_clone()?);
             thread::spawn(move || {
                 let mut buffer = vec![0; 1 << 20];
                 while let Ok(length @ 1..) = from.read(&mut buffer) {
-                    let forwarded = filter(&mut shared.lock(), id, &buffer[..length]);
+                    let forwarded = if is_reply {
+                        shared.hold_reply(id);
+                        shared.lock().reply(id, &buffer[..length])
+                    } else {
+                        shared.lock().request(id, &buffer[..length])
+                    };
                     let rate = shared.lock().rate;
                     if forward(&buffer[..forwarded], &mut to, rate).is_err() {
                         break;
@@ -156,8 +183,25 @@ impl Shared {
                 }
             });
         }
-        state.links.push(Link { sockets: [client, server], fault: None, awaits_reply: false });
+        state.links.push(Link {
+            sockets: [client, server],
+            fault: None,
+            awaits_reply: false,
+            requested_at: Instant::now(),
+            depth: 0,
+        });
         Ok(())
+    }
+
+    /// Waits until the reply to a link's latest request is due, and adds it to its chain.
+    fn hold_reply(&self, id: usize) {
+        let state = self.lock();
+        let link = &state.links[id];
+        let (left, depth) = (state.delay.saturating_sub(link.requested_at.elapsed()), link.depth);
+        drop(state);
+        thread::sleep(left);
+        let mut state = self.lock();
+        state.sequential_round_trips = state.sequential_round_trips.max(depth);
     }
 }
 
@@ -176,6 +220,8 @@ impl State {
         self.request_bytes += bytes.len();
         let link = &mut self.links[id];
         link.awaits_reply = true;
+        link.requested_at = Instant::now();
+        link.depth = self.sequential_round_trips + 1;
         let is_marked = |(marker, _): &mut (Vec<u8>, _)| {
             link.fault.is_none() && bytes.windows(marker.len()).any(|window| window == marker)
         };
