@@ -18,6 +18,7 @@ import { needsApproval } from "./api.js";
 /** @typedef {{ kind: "note", text: string, isBad: boolean }} Note */
 /** @typedef {Call | Message | Note} Entry */
 
+/** @type {Record<string, string>} */
 const STOPS = {
   length: "The reply was truncated at the output limit.",
   refusal: "The model declined to continue.",
@@ -143,6 +144,7 @@ export class Journal {
       });
     }
     if (event.type === "subagentReported") return member.note(event.output);
+    if (event.type === "guardsAnswered") return;
     if ("call" in event) return this.#applyToCall(member, event);
     const { at, runId } = event;
     switch (event.type) {
@@ -162,7 +164,7 @@ export class Journal {
         break;
       case "modelReplied":
         for (const block of event.blocks) this.#addBlock(member, at, block);
-        if (event.stop) member.note(STOPS[event.stop], { isBad: true });
+        if (event.stop) member.note(STOPS[event.stop] ?? event.stop, { isBad: true });
         break;
       case "replyDiscarded":
         member.note(`A reply was discarded: ${event.reason}`, { isBad: true });
@@ -189,7 +191,7 @@ export class Journal {
         member.note(`Steered by ${event.by}: ${event.text}`);
         break;
       case "steerChecked":
-        if (["pass", "allow"].includes(event.verdict.decision)) break;
+        if (["pass", "allow"].includes(event.verdict.decision ?? "pass")) break;
         member.note(`A steer was not delivered: ${event.verdict.reason}`, { isBad: true });
         break;
       case "toolsChanged":
