@@ -29,6 +29,7 @@ mod scratch;
 mod stored;
 mod touched;
 mod trust;
+mod uncommitted;
 mod workspace;
 mod worktree;
 
@@ -39,4 +40,5 @@ pub use handover::{Applied, Diff, apply, base_commit, diff, head_commit, subfold
 pub use overview::overview;
 pub use touched::Touched;
 pub use trust::{confirm, restored_unconfirmed};
+pub use uncommitted::has_uncommitted_changes;
 pub use worktree::Worktree;

@@ -137,18 +137,13 @@ fn local_work(workspace: &Path, has_commit: bool, is_remote: bool) -> Vec<Warnin
     if !has_commit {
         return vec![Warning::NoCommit];
     }
-    let git = Git::new(workspace).env("GIT_OPTIONAL_LOCKS", "0");
-    // A filter can be a script in the workspace, and submitting must run none of the project's
-    // code.
-    let git = git.without_filters();
-    let lists_any = |words: &[&str]| {
-        git.as_ref().is_ok_and(|git| git.call(words).run().is_ok_and(|output| !output.is_empty()))
-    };
     let mut warnings = Vec::new();
-    if lists_any(&["status", "--porcelain", "--ignore-submodules=dirty"]) {
+    if abide_git::has_uncommitted_changes(workspace) {
         warnings.push(Warning::UncommittedChanges);
     }
-    if is_remote && lists_any(&["rev-list", "-1", "HEAD", "--not", "--remotes", "--"]) {
+    let git = Git::new(workspace);
+    let unpushed = ["rev-list", "-1", "HEAD", "--not", "--remotes", "--"];
+    if is_remote && git.call(&unpushed).run().is_ok_and(|output| !output.is_empty()) {
         warnings.push(Warning::UnpushedCommit);
     }
     warnings

@@ -113,6 +113,17 @@ pub async fn pending(store: &dyn LocalAgentStore, filter: Filter) -> Result<Vec<
     Ok(StoredHold::pending(store, filter).await?.iter().filter_map(Approval::of).collect())
 }
 
+/// Returns the approval that has the full id `id`, with its answer if it has one.
+///
+/// # Errors
+///
+/// Returns [`Error::NotFound`] if there is no such approval, and [`Error::Store`] if the store
+/// fails.
+pub async fn find(store: &dyn LocalAgentStore, id: &str) -> Result<Approval> {
+    let approval = StoredHold::find(store, id).await?.as_ref().and_then(Approval::of);
+    approval.ok_or_else(|| Error::NotFound(format!("there is no approval {id}")))
+}
+
 /// Answers the approval `id`, or the only pending approval whose id starts with `id`.
 ///
 /// Returns the approval with its stored answer. Repeating an answer changes nothing. A live owner

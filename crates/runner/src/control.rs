@@ -21,7 +21,7 @@ use crate::{
     retry,
     update::Updates,
 };
-pub use crate::{fork::fork, prune::prune};
+pub use crate::{fork::fork, prune::prune, raise::raise_limits};
 
 /// How often [`cancel`] checks that the owner it is waiting for is still alive.
 const OWNER_CHECK: Duration = Duration::from_millis(250);

@@ -70,6 +70,7 @@ mod prompt;
 mod prune;
 mod question;
 pub mod queue;
+mod raise;
 mod records;
 mod redactor;
 mod release;

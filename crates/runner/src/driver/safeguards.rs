@@ -29,7 +29,10 @@ impl RunSettings {
         let Some(head) = tree.head().filter(|head| !head.has_only_errands()) else {
             return Ok(Self { options: options.clone(), changed: None });
         };
-        let narrowed = narrowing::options_for(&head.request, options)?;
+        let mut narrowed = narrowing::options_for(&head.request, options)?;
+        if let Some(narrowed) = &mut narrowed {
+            head.apply_raised(&mut narrowed.limits, &options.limits);
+        }
         let options = narrowed.as_ref().unwrap_or(&**options);
         let recorded = &*head.safeguards;
         let lifted = options.lifted.iter().copied();

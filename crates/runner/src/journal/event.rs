@@ -6,8 +6,8 @@ use abide_store_api::{AgentId, RunId};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Answer, CallOutcome, CallResult, Discard, ErrandResult, Hold, Plan, Profile, Request, Review,
-    SteerMessage,
+    Answer, CallOutcome, CallResult, Discard, ErrandResult, Hold, Plan, Profile, Raise, Request,
+    Review, SteerMessage,
 };
 use crate::{
     CallId, Effect, Image, ModelOptions, Release, Reply, Status, Suspension, ToolSpec, Usage,
@@ -20,7 +20,7 @@ use crate::{
 
 /// Something that happened in a run.
 ///
-/// Any process can write the first six kinds without a lease. Each only records a request for the
+/// Any process can write the first seven kinds without a lease. Each only records a request for the
 /// owner to act on, so it has the same meaning before or after an event that the owner was about to
 /// commit.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,6 +68,8 @@ pub enum Event {
     },
     /// A user or the agent's parent sent a message to the run.
     Steered(SteerMessage),
+    /// A person raised the limits of this root run.
+    LimitsRaised(Raise),
     /// A process acquired the tree to work on this root run.
     #[non_exhaustive]
     Claimed {

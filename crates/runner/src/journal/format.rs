@@ -67,7 +67,7 @@ formats! {
     | Event::RequestAdapted { .. }
     | Event::ReasoningDropped { .. }
     | Event::LoopNoticed { .. } => 2,
-    Event::ToolsChanged { .. } => 2,
+    Event::ToolsChanged { .. } | Event::LimitsRaised(_) => 2,
     Event::Steered(_)
     | Event::SteerChecked { .. }
     | Event::MessagesDelivered { .. }

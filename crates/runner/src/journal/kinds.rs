@@ -14,6 +14,7 @@ impl Event {
         "callTaken",
         "callReturned",
         "steered",
+        "limitsRaised",
         "claimed",
         "suspended",
         "runStarted",
@@ -61,6 +62,7 @@ impl Event {
                 | Self::CallTaken { .. }
                 | Self::CallReturned { .. }
                 | Self::Steered(_)
+                | Self::LimitsRaised(_)
         )
     }
 

@@ -10,6 +10,7 @@ mod event;
 pub(crate) mod format;
 mod hold;
 mod kinds;
+mod raise;
 mod request;
 mod result;
 mod steer;
@@ -23,6 +24,7 @@ pub use self::{
     discard::{Discard, DiscardCause},
     event::Event,
     hold::{Answer, Hold, HoldCause, Review},
+    raise::Raise,
     request::Request,
     result::{CallOutcome, CallResult, ErrandResult},
     steer::SteerMessage,

@@ -123,6 +123,7 @@ impl Tree {
                 self.runs.remove(&child);
             }
             Event::Steered(steer) => run.inbox.push(steer),
+            Event::LimitsRaised(raise) => run.raise_limits(&raise),
             Event::SteerChecked { id, verdict } => run.inbox.apply_verdict(&id, verdict)?,
             Event::MessagesDelivered { steers, .. } => run.deliver(&steers)?,
             Event::RunEnded { .. } if run.has_background_work() => {

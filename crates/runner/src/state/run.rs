@@ -15,7 +15,7 @@ use crate::{
     Release, Status, Suspension, Tally,
     checkpoint::Report,
     guards::Verdict,
-    journal::{Hold, Request},
+    journal::{Hold, Raise, Request},
     safeguards::Safeguards,
     todo::Todo,
 };
@@ -38,6 +38,8 @@ pub(crate) struct Run {
     pub(crate) safeguards: Box<Safeguards>,
     /// When a limit suspended the run, unless the run has been claimed since.
     pub(crate) stopped_at_limit: Option<Timestamp>,
+    /// The limits that people have raised, which replace those of the run's definition.
+    pub(crate) raised: Raise,
     pub(super) phase: Phase,
     /// Totals for this run alone.
     pub(crate) own: Tally,
@@ -108,6 +110,7 @@ impl Run {
             release: None,
             safeguards: Box::default(),
             stopped_at_limit: None,
+            raised: Raise::default(),
             phase: Phase::Queued,
             own: Tally::default(),
             total: Tally::default(),

@@ -71,6 +71,7 @@ pub(super) fn of(event: &Event, tools: &ToolNames<'_>) -> Vec<String> {
             quote(&format!("**Message** from {}", code(&steer.by)), &steer.text, MAX_MESSAGE_BYTES)
         }
         Event::CancelRequested { by } => format!("{} asked to cancel the run.", code(by)),
+        Event::LimitsRaised(raise) => format!("{} raised the run's limits.", code(&raise.by)),
         Event::ModelSwitched { model, .. } => format!("Switched to the model {}.", code(model)),
         Event::Compacted { summary, .. } => detail("Earlier messages were summarised", summary),
         Event::ReplyDiscarded(discard) => detail("A reply was discarded", &discard.reason),

@@ -26,6 +26,7 @@ pub(super) const KINDS: Table = &[
         "steered",
         "id:string text:string by:string now?:boolean meantFor?:string fromParent?:boolean",
     ),
+    ("limitsRaised", "by:string maxSteps?:integer maxTokens?:integer maxCostNanoUsd?:integer"),
     ("claimed", "holder:string progress:integer strikes:integer safeguards?:object"),
     ("suspended", SUSPENSION),
     (

@@ -42,6 +42,16 @@ pub(super) async fn list_approvals(
     }))
 }
 
+/// Get an approval, whether it is pending or not
+#[utoipa::path(get, path = "/v1/approvals/{id}", params(("id" = String, Path)), responses((status = 200, description = "The approval, with its answer if it has one", body = Approval)))]
+pub(super) async fn get_approval(
+    State(server): State<Server>,
+    Ids(id): Ids,
+) -> Result<Json<Approval>> {
+    server.require_hold("approval", &id).await?;
+    Ok(Json(approvals::find(&**server.store(), &id).await?.into()))
+}
+
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Verdict {

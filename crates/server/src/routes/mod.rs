@@ -2,11 +2,13 @@
 
 mod agents;
 mod approvals;
+mod archive;
 pub(crate) mod calls;
 mod deployments;
 pub(crate) mod events;
 mod forks;
 mod images;
+mod limits;
 mod operations;
 mod runs;
 mod search;
@@ -16,6 +18,7 @@ mod tokens;
 mod transcripts;
 mod usage;
 mod workers;
+mod workspace;
 
 use abide_cursor::FRAMEWORKS;
 use abide_runner::{
@@ -78,6 +81,8 @@ fn api(server: Option<&Server>) -> Routes {
         .api(Viewer, routes!(events::stream_agent))
         .api(Viewer, routes!(events::stream_run))
         .api(Viewer, routes!(approvals::list_approvals))
+        .api(Viewer, routes!(approvals::get_approval))
+        .api(Viewer, routes!(workspace::get_workspace))
         .api(Viewer, routes!(calls::list_calls))
         .api(Viewer, routes!(usage::get_usage))
         .api(Viewer, routes!(search::search_history))
@@ -92,6 +97,9 @@ fn api(server: Option<&Server>) -> Routes {
         .api(Editor, routes!(steering::steer_agent))
         .api(Editor, routes!(runs::send))
         .api(Editor, routes!(runs::cancel_run))
+        .api(Editor, routes!(limits::raise_limits))
+        .api(Editor, routes!(archive::archive_agent))
+        .api(Editor, routes!(archive::unarchive_agent))
         .api(Editor, routes!(approvals::approve))
         .api(Editor, routes!(approvals::deny))
         .api(Editor, routes!(approvals::answer_question))

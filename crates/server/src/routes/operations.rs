@@ -10,6 +10,7 @@ use axum::{
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::limits::Caps;
 use crate::{
     Role, Server,
     access::Caller,
@@ -58,6 +59,7 @@ pub(super) struct Info {
     role: Role,
     /// The release that this server runs, if it follows a deployment.
     release: Option<Release>,
+    limits: Caps,
 }
 
 /// Get information about the server and the caller
@@ -72,5 +74,6 @@ pub(super) async fn info(
         caller: caller.token().map(|token| token.name.clone()),
         role: caller.token().map_or(Role::Owner, |token| token.role),
         release: server.agent_options().release.map(Into::into),
+        limits: server.agent_options().limits.into(),
     })
 }

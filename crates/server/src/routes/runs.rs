@@ -1,4 +1,3 @@
-use abide_git as checkpoint;
 use abide_runner::{Agent, OutputSchema, Prompt, queue::Submission};
 use abide_store_api::AgentId;
 use axum::{Extension, Json, extract::State, http::StatusCode};
@@ -10,6 +9,7 @@ use super::{
     agents::{Cancellation, wait_for_cancel},
     images::{self, NewAttachment},
     setup::{ClientGuard, ClientTool, Setup},
+    workspace::base_commit,
 };
 use crate::{
     Server,
@@ -83,13 +83,7 @@ async fn submit(
     prompt.client_tools = setup.check_for_workers(&options)?;
     prompt.definition = setup.definition;
     let agent = Agent::resume(root, options.clone()).await?;
-    // A run in a deployment uses the commit that is current when it starts, so none is recorded.
-    if options.release.is_none() {
-        prompt.base_commit = match checkpoint::head_commit(&options.workspace).await {
-            Err(checkpoint::Error::NoRepository { .. }) => None,
-            commit => commit?,
-        };
-    }
+    prompt.base_commit = base_commit(&options).await?;
     Ok(agent.submit(prompt).await?)
 }
 

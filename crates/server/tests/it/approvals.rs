@@ -19,6 +19,7 @@ fn a_pending_call_is_approved_denied_or_cancelled() {
     assert_eq!(client.result(&run)["text"], "deployed");
     assert_eq!(client.post(&format!("{approval}/approve"), json!({}), 200), answered);
     client.post(&format!("{approval}/deny"), json!({}), 409);
+    assert_eq!(client.get(&approval), answered);
 
     let (approval, run) = start_until_pending();
     client.post(&format!("{approval}/deny"), json!({"reason": format!("not with {TOKEN}")}), 200);

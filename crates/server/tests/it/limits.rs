@@ -98,3 +98,33 @@ fn a_connection_over_the_limit_gets_an_error_response() {
     drop(open);
     wait_until("there is room", || client.request("GET /healthz", "", "").unwrap().status == 200);
 }
+
+#[test]
+fn a_raised_limit_replaces_the_old_one_and_a_stale_raise_is_refused() {
+    let (app, client) = App::start(|_| call("count", json!({"to": 1})));
+    let mut options = app.options.clone();
+    options.limits.max_steps = Some(1);
+    let run = format!("/v1/runs/{}", app.run_directly(options, "go").run_id);
+    let raise = |limits, status| client.post(&format!("{run}/limits"), limits, status);
+    assert_contains(&text(&raise(json!({}), 400), "message"), "at least one");
+    assert_contains(&text(&raise(json!({"maxSteps": 1}), 400), "message"), "must be above");
+    assert_contains(&text(&raise(json!({"maxTokens": 9}), 400), "message"), "no limit");
+
+    raise(json!({"maxSteps": 3}), 200);
+    assert_contains(&text(&client.result(&run), "reason"), "used 3 steps, and the limit is 3");
+    client.post(&format!("{run}/cancel"), json!({}), 200);
+    raise(json!({"maxSteps": 5}), 409);
+}
+
+#[test]
+fn a_limit_cannot_be_raised_above_the_servers() {
+    let (counter, _) = App::start(|_| call("count", json!({"to": 1})));
+    let (app, client) = App::without_worker(|it| it.agent.limits.max_steps = Some(2));
+    let mut options = counter.options.clone();
+    (options.store, options.limits.max_steps) = (app.options.store.clone(), Some(1));
+    let route = format!("/v1/runs/{}/limits", app.run_directly(options, "go").run_id);
+    assert_eq!(client.get("/v1/info")["limits"]["maxSteps"], 2);
+    let refusal = client.post(&route, json!({"maxSteps": 3}), 400);
+    assert_contains(&text(&refusal, "message"), "which is 2");
+    client.post(&route, json!({"maxSteps": 2}), 200);
+}

@@ -126,6 +126,9 @@ impl EventFormatter {
             Event::CancelRequested { by, .. } => {
                 EventLine::detail(format!("is told to cancel by {by}"), "")
             }
+            Event::LimitsRaised(raise) => {
+                EventLine::new(format!("has its limits raised by {}", raise.by), "")
+            }
             Event::Steered(steer) => {
                 EventLine::new(format!("is steered by {}", steer.by), &steer.text)
             }
