@@ -63,7 +63,8 @@ pub enum ClaimTarget {
 #[serde(rename_all = "camelCase")]
 pub enum Tenure {
     /// The lease lasts as long as the store handle that claimed it. An embedded store can detect
-    /// when a handle is gone. A store that cannot treats this as [`Timed`](Self::Timed).
+    /// when a handle is gone. A store that cannot always do so treats this as
+    /// [`Timed`](Self::Timed), but may end the lease early if it knows that the handle is gone.
     Process,
     /// The lease must be renewed within its `ttl`. The lease outlives the store handle, so a server
     /// can claim trees on behalf of its clients.

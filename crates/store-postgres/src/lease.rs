@@ -3,16 +3,24 @@
 use std::time::Duration;
 
 use abide_store_api::{
-    Claim, ClaimTarget, Claimed, Holder, Lease, Result, StoreError, Subject, Timestamp,
+    Claim, ClaimTarget, Claimed, Fence, Holder, Lease, Result, StoreError, Subject, Tenure,
+    Timestamp,
 };
+use futures_util::future::try_join_all;
 
 use crate::{
     database::Database,
+    handles::{Handles, unmarked},
     request::Request,
     value::{Columns, escape},
 };
 
-pub(crate) async fn claim(db: &Database, claim: &Claim) -> Result<Claimed> {
+pub(crate) async fn claim(db: &Database, handles: &Handles, claim: &Claim) -> Result<Claimed> {
+    handles.release_dead().await?;
+    let holder = match claim.tenure {
+        Tenure::Process => handles.marked(&claim.holder).await,
+        Tenure::Timed => claim.holder.clone(),
+    };
     let (tree, queue) = match &claim.target {
         ClaimTarget::Tree(tree) => (Some(escape(tree.as_str())), None),
         ClaimTarget::Queue(project) => (None, Some(escape(project))),
@@ -21,10 +29,10 @@ pub(crate) async fn claim(db: &Database, claim: &Claim) -> Result<Claimed> {
         .bind(tree)
         .bind(queue)
         .bind(claim.fence.0.cast_signed())
-        .label(&claim.holder)
+        .label(&holder)
         .bind(ttl_ms(claim.ttl));
     let answer = db.row(request).await?;
-    if let Some(name) = answer.optional_label("rival")? {
+    if let Some(name) = answer.optional_label("rival")?.map(unmarked) {
         let expires_at = Some(Timestamp(answer.value("rival_expires_ms")?));
         return Ok(Claimed::Held(Holder { name, expires_at }));
     }
@@ -45,6 +53,25 @@ pub(crate) async fn renew(db: &Database, lease: &Lease) -> Result<()> {
 
 pub(crate) async fn release(db: &Database, lease: &Lease) -> Result<()> {
     db.rows(lease_request(lease, "CALL abide.release(?, ?)")).await.map(drop)
+}
+
+/// Releases every lease whose holder ends in one of `marks`, which all have the same length.
+pub(crate) async fn release_marked(db: &Database, marks: Vec<&str>) -> Result<()> {
+    let request = Request::new(
+        "SELECT id, fence FROM abide.trees
+         WHERE fence IS NOT NULL AND right(holder, length(?)) = ANY (?)",
+    );
+    let rows = db.rows(request.bind(marks.first().copied()).bind(marks)).await?;
+    let mut leases = Vec::new();
+    for row in rows {
+        leases.push(Lease {
+            tree: row.label("id")?,
+            fence: Fence(row.counter("fence")?),
+            ttl: None,
+        });
+    }
+    let releases: Vec<_> = leases.iter().map(|lease| release(db, lease)).collect();
+    try_join_all(releases).await.map(drop)
 }
 
 fn lease_request<'a>(lease: &'a Lease, call: &str) -> Request<'a> {

@@ -20,6 +20,7 @@ mod commit;
 mod connect;
 mod database;
 mod failure;
+mod handles;
 mod lease;
 mod maintenance;
 mod read;

@@ -10,6 +10,7 @@ use tokio_postgres::Row;
 
 use crate::{
     database::Database,
+    handles::unmarked,
     request::Request,
     value::{Columns, counter, escape, prefix_end},
 };
@@ -31,7 +32,9 @@ pub(crate) async fn trees(db: &Database, query: &TreeQuery) -> Result<Page<TreeR
             last_seq: Seq(row.counter("last_seq")?),
             queue: row.optional_label("queue")?,
             due_at: row.value::<Option<_>>("due_ms")?.map(Timestamp),
-            holder: row.optional_label("holder")?.map(|name| Holder { name, expires_at }),
+            holder: row
+                .optional_label("holder")?
+                .map(|it| Holder { name: unmarked(it), expires_at }),
         })
     })
     .await

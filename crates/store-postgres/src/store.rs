@@ -14,6 +14,7 @@ use crate::{
     commit,
     connect::{Connector, DEFAULT_TIMEOUT, Settings},
     database::Database,
+    handles::Handles,
     lease, maintenance, read,
     schema::{self, Schema},
     traffic::Traffic,
@@ -26,6 +27,7 @@ use crate::{
 pub struct PostgresLocalAgentStore {
     database: Arc<Database>,
     appender: Appender,
+    handles: Arc<Handles>,
     wakeups: Wakeups,
 }
 
@@ -145,8 +147,9 @@ impl PostgresLocalAgentStore {
     fn start(database: Database, listener: Option<Connector>) -> Self {
         let database = Arc::new(database);
         let appender = Appender::start(database.clone());
-        let wakeups = Wakeups::start(database.clone(), listener);
-        Self { database, appender, wakeups }
+        let handles = Arc::new(Handles::new(database.clone()));
+        let wakeups = Wakeups::start(database.clone(), handles.clone(), listener);
+        Self { database, appender, handles, wakeups }
     }
 
     async fn commit_tree(&self, commit: Arc<TreeCommit>) -> Result<Receipt> {
@@ -216,7 +219,7 @@ impl LocalAgentStore for PostgresLocalAgentStore {
 
     async fn claim(&self, claim: Claim) -> Result<Claimed> {
         validate_claim(&claim)?;
-        lease::claim(&self.database, &claim).await
+        lease::claim(&self.database, &self.handles, &claim).await
     }
 
     async fn renew(&self, lease: &Lease) -> Result<()> {

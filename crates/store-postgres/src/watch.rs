@@ -29,6 +29,7 @@ use crate::{
     connect::Connector,
     database::Database,
     failure::Failure,
+    handles::Handles,
     request::Request,
     value::{Columns, escape, unescape},
 };
@@ -55,6 +56,7 @@ pub(crate) struct Wakeups {
 #[derive(Debug)]
 struct Shared {
     database: Arc<Database>,
+    handles: Arc<Handles>,
     watchers: Watchers,
     /// Set by the first watch, so that a handle that never watches never listens or polls.
     wanted: SetOnce<()>,
@@ -65,9 +67,14 @@ struct Shared {
 
 impl Wakeups {
     /// Starts the background tasks. `listener` opens connections for `LISTEN`, if that is possible.
-    pub(crate) fn start(database: Arc<Database>, listener: Option<Connector>) -> Self {
+    pub(crate) fn start(
+        database: Arc<Database>,
+        handles: Arc<Handles>,
+        listener: Option<Connector>,
+    ) -> Self {
         let shared = Arc::new(Shared {
             database,
+            handles,
             watchers: Watchers::default(),
             wanted: SetOnce::new(),
             listening: AtomicBool::new(false),
@@ -115,6 +122,7 @@ impl Shared {
                 Ok(Revision(row.counter("revision")?) != *revision)
             }
             Watch::Queue(project) => {
+                self.handles.release_dead().await?;
                 let request = Request::new(
                     "SELECT id FROM abide.trees
                      WHERE queue = ? AND due_ms <= (SELECT abide.now_ms())

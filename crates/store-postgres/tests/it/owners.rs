@@ -70,6 +70,40 @@ async fn a_stopped_owner_is_replaced_and_commits_nothing_when_it_wakes() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_killed_owner_on_this_machine_loses_its_leases_and_a_stopped_one_keeps_them() {
+    if let Some(url) = child_url() {
+        let store = open(&url).await;
+        let timed = Claim { tenure: Tenure::Timed, ..claim("for a client", LONG) };
+        store.claim(timed).await.unwrap();
+        acquire(&store, "queued", LONG).await;
+        let lease = acquire(&store, "t", LONG).await;
+        store.commit(append(&lease, 0, "ready").into()).await.unwrap();
+        return std::future::pending().await;
+    }
+    let url = Cluster::shared().fresh_url();
+    let store = open(&url).await;
+    create_tree(&store, "t").await;
+    create_tree(&store, "for a client").await;
+    let queued = creation("queued").with(Change::SetQueue(Some("q".into())));
+    store.commit(queued.with(Change::SetDue(Some(Timestamp(0)))).into()).await.unwrap();
+    let test =
+        "owners::a_killed_owner_on_this_machine_loses_its_leases_and_a_stopped_one_keeps_them";
+    let mut owner = child(test, &url).spawn().unwrap();
+    with_timeout(store.watch(Watch::Tree("t".into(), Revision(1)))).await.unwrap();
+
+    let stop = format!("kill -s STOP {}", owner.id());
+    assert!(Command::new("sh").args(["-c", &stop]).status().unwrap().success());
+    let while_stopped = store.claim(claim("t", LONG)).await.unwrap();
+    owner.kill().unwrap();
+    owner.wait().unwrap();
+    assert!(matches!(while_stopped, Claimed::Held(it) if it.name == claim("t", LONG).holder));
+
+    with_timeout(store.watch(Watch::Queue("q".into()))).await.unwrap();
+    assert!(matches!(store.claim(claim("t", LONG)).await, Ok(Claimed::Granted(_))));
+    assert!(matches!(store.claim(claim("for a client", LONG)).await, Ok(Claimed::Held(_))));
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_rejected_commit_does_not_fail_the_others_in_its_batch() {
     let store = open(&Cluster::shared().fresh_url()).await;
     let leases = join_all((0..24).map(async |n| own(&store, &format!("{n}")).await)).await;
