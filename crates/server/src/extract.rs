@@ -1,5 +1,7 @@
 //! Request extractors that enforce the server's limits and reject bad input with an [`ApiError`].
 
+mod shape;
+
 use std::error::Error;
 
 use axum::{
@@ -14,7 +16,6 @@ use tower_http::timeout::TimeoutError;
 use crate::error::{ApiError, Result};
 
 const MAX_BODY_BYTES: usize = 10 << 20;
-const MAX_DEPTH: usize = 64;
 
 /// A JSON request body. An empty body is treated as `{}`.
 pub(crate) struct Body<T>(pub(crate) T);
@@ -25,16 +26,14 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
     async fn from_request(request: Request, _: &S) -> Result<Self> {
         let bytes = read(request).await?;
         let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
-        let too_deep =
-            || ApiError::invalid(format!("the body nests more than {MAX_DEPTH} levels deep"));
-        let value = match serde_json::from_slice(if json.is_empty() { b"{}" } else { json }) {
-            Ok(value) if depth(&value) > MAX_DEPTH => return Err(too_deep()),
-            Ok(value @ Value::Object(_)) => value,
-            Ok(_) => return Err(ApiError::invalid("the body must be a JSON object")),
-            Err(error) => {
-                return Err(ApiError::invalid(format!("the body cannot be read as JSON: {error}")));
-            }
-        };
+        let json = if json.is_empty() { b"{}" } else { json };
+        let parsed = shape::check(json).and_then(|()| serde_json::from_slice::<Value>(json));
+        let value = parsed.map_err(|error| {
+            ApiError::invalid(format!("the body cannot be read as JSON: {error}"))
+        })?;
+        if !value.is_object() {
+            return Err(ApiError::invalid("the body must be a JSON object"));
+        }
         T::deserialize(value)
             .map(Self)
             .map_err(|error| ApiError::invalid(format!("invalid body: {error}")))
@@ -68,15 +67,6 @@ fn read_error(error: &(dyn Error + 'static)) -> ApiError {
         return ApiError::new(StatusCode::REQUEST_TIMEOUT, "timed out reading the body");
     }
     ApiError::invalid(format!("the body could not be read: {error}"))
-}
-
-/// Returns the nesting depth of `value`. The JSON parser's depth limit bounds this recursion.
-fn depth(value: &Value) -> usize {
-    match value {
-        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
-        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
-        _ => 0,
-    }
 }
 
 /// The parameters in a route's path.

@@ -93,3 +93,14 @@ fn a_schema_can_refer_to_a_meta_schema() {
         assert!(validator.problems(&json!({"type": 7})).unwrap().starts_with("at /type, "));
     }
 }
+
+#[test]
+fn a_schema_whose_patterns_would_fill_the_memory_is_refused() {
+    let with_patterns = |count: usize, pattern: &str| {
+        let strings = (0..count).map(|n| json!({"pattern": format!("{pattern}{n}")}));
+        SchemaValidator::new(&json!({"prefixItems": strings.collect::<Vec<_>>()}))
+    };
+    assert!(with_patterns(1, r"^\p{L}{1,20}").is_ok());
+    assert!(with_patterns(2000, r"^\p{L}{1,20}").is_err());
+    assert!(with_patterns(200, "^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}").is_ok());
+}

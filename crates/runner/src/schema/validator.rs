@@ -2,11 +2,16 @@
 
 use std::fmt::Display;
 
-use jsonschema::{PatternOptions, ValidationError, Validator};
+use jsonschema::{FancyRegex, PatternOptions, ValidationError, ValidationOptions, Validator};
 use serde_json::Value;
 
 use super::graph::Graph;
 
+/// The maximum size of a schema, as compact JSON. Compiling one takes about 100 times its size.
+const MAX_BYTES: usize = 256 << 10;
+/// The memory that a schema's compiled patterns share equally, and the most that one may use.
+const ALL_PATTERNS_BYTES: usize = 128 << 20;
+const ONE_PATTERN_BYTES: usize = 10 << 20;
 const MAX_PROBLEMS: usize = 8;
 const MAX_PROBLEM_CHARS: usize = 300;
 /// The limit for a pattern with look-around, as zod emits. Other patterns match in linear time.
@@ -41,26 +46,37 @@ impl SchemaValidator {
     ///
     /// # Errors
     ///
-    /// Fails if the schema is invalid, refers to another document, or has references that loop or
-    /// that multiply the work of checking a value.
+    /// Fails if the schema is invalid, is over 256 KiB, refers to another document, or has patterns
+    /// or references that would take too much memory or work.
     pub fn new(schema: &Value) -> Result<Self, InvalidSchema> {
-        Self::of(schema, jsonschema::options().offline().build(schema))
+        Self::compile(schema, jsonschema::options(), PatternOptions::fancy_regex())
     }
 
     /// Like [`new`](Self::new), but `format` is checked in every draft.
     pub(super) fn with_formats(schema: &Value) -> Result<Self, InvalidSchema> {
-        let compiled = jsonschema::options()
-            .offline()
-            .should_validate_formats(true)
-            .with_pattern_options(PatternOptions::fancy_regex().backtrack_limit(MAX_BACKTRACKS))
-            .build(schema);
-        Self::of(schema, compiled)
+        let options = jsonschema::options().should_validate_formats(true);
+        Self::compile(
+            schema,
+            options,
+            PatternOptions::fancy_regex().backtrack_limit(MAX_BACKTRACKS),
+        )
     }
 
-    fn of(
+    fn compile(
         schema: &Value,
-        compiled: Result<Validator, ValidationError<'_>>,
+        options: ValidationOptions<'_>,
+        patterns: PatternOptions<FancyRegex>,
     ) -> Result<Self, InvalidSchema> {
+        let size = schema.to_string().len();
+        if size > MAX_BYTES {
+            return Err(InvalidSchema(format!("it is {size} bytes, and the limit is {MAX_BYTES}")));
+        }
+        let pattern_bytes =
+            ONE_PATTERN_BYTES.min(ALL_PATTERNS_BYTES / count_patterns(schema).max(1));
+        let compiled = options
+            .offline()
+            .with_pattern_options(patterns.size_limit(pattern_bytes))
+            .build(schema);
         let validator = compiled.map_err(|error| InvalidSchema(describe(&error, &error)))?;
         let graph = Graph::of(schema).map_err(|error| InvalidSchema(error.to_string()))?;
         graph.check().map_err(InvalidSchema)?;
@@ -82,6 +98,18 @@ impl SchemaValidator {
         }
         let errors = self.validator.iter_errors(value).take(MAX_PROBLEMS);
         Some(errors.map(|it| describe(&it, it.masked())).collect::<Vec<_>>().join("; "))
+    }
+}
+
+fn count_patterns(schema: &Value) -> usize {
+    match schema {
+        Value::Array(items) => items.iter().map(count_patterns).sum(),
+        Value::Object(fields) => {
+            usize::from(schema["pattern"].is_string())
+                + schema["patternProperties"].as_object().map_or(0, |patterns| patterns.len())
+                + fields.values().map(count_patterns).sum::<usize>()
+        }
+        _ => 0,
     }
 }
 

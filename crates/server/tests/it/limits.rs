@@ -19,7 +19,9 @@ fn bad_requests_are_refused_with_their_cause_at_each_limit() {
         with_tools(vec![tool("t".into(), json!({"examples": examples}))])
     };
     let padded = |size: usize| r#"{"prompt":"go"}"#.to_owned() + &" ".repeat(size - 15);
-    for body in [many(128), nested(64), padded(10 << 20)] {
+    let with_schema = |schema| with_tools(vec![tool("t".into(), schema)]);
+    let described = |size: usize| with_schema(json!({"description": "x".repeat(size - 34)}));
+    for body in [many(128), nested(64), padded(10 << 20), described(256 << 10)] {
         client.request(&send, "", &body).unwrap().json(202);
     }
     client.get("/v1/agents?limit=200");
@@ -32,6 +34,8 @@ fn bad_requests_are_refused_with_their_cause_at_each_limit() {
         (&send, r#"{"prompt":" "}"#.to_owned(), "empty"),
         (&send, many(129), "at most 128"),
         (&send, nested(65), "64 levels"),
+        (&send, described((256 << 10) + 1), "the limit is 262144"),
+        (&send, with_schema(json!({"enum": vec![0; 250_000]})), "250000 values"),
         (&send, "[".repeat(100_000), "JSON"),
         (&send, with_tools(vec![tool("task".into(), json!({}))]), "twice"),
         (&send, with_tools(vec![tool("t".into(), json!({"required": 1}))]), "inputSchema"),
