@@ -4,7 +4,7 @@
         COMMIT;
         SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
     END IF;
-    IF current_setting('synchronous_commit') = 'off' THEN
+    IF current_setting('synchronous_commit') IN ('off', 'local') THEN
         SET LOCAL synchronous_commit = on;
     END IF;
     -- A plan that is made while a table is tiny is still in use when the table is large.

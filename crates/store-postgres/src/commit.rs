@@ -15,6 +15,7 @@ use tokio_postgres::Row;
 
 use crate::{
     database::Database,
+    replication,
     request::Request,
     value::{Columns, counter, escape},
 };
@@ -44,7 +45,7 @@ pub(crate) async fn tree(db: &Database, commit: &TreeCommit, in_doubt: bool) -> 
         .sent_bytes(written_bytes(commit));
     request.in_doubt = in_doubt;
 
-    let answer = db.row(request).await?;
+    let answer = send(db, request).await?;
     match answer.value("outcome")? {
         "lease_lost" => Err(StoreError::LeaseLost(commit.tree.clone())),
         "no_tree" => Err(StoreError::NotFound(Subject::Tree(commit.tree.clone()))),
@@ -73,7 +74,22 @@ pub(crate) async fn entries(db: &Database, commit: &EntryCommit) -> Result<Recei
         .bind(Value::from(changes))
         .work_bytes(work_bytes)
         .sent_bytes(work_bytes);
-    receipt_or_error(db, &db.row(request).await?, guards)
+    receipt_or_error(db, &send(db, request).await?, guards)
+}
+
+/// Sends a commit, and returns the procedure's answer.
+async fn send(db: &Database, mut request: Request<'_>) -> Result<Row> {
+    let answer = db.repeatable_row(&request).await?;
+    // A procedure that finds an earlier attempt's receipt checks no guard, and writes nothing.
+    let is_repeat = answer.value::<&str>("outcome")? == "done"
+        && answer.value::<Option<i32>>("guard")?.is_none();
+    if !is_repeat {
+        return Ok(answer);
+    }
+    replication::wait_for_standbys(db).await?;
+    // A failover may have come before that wait, so the receipt has to be found again.
+    request.in_doubt = true;
+    db.row(request).await
 }
 
 /// Estimates how many bytes the server must process for `commit`.

@@ -52,7 +52,12 @@ impl Database {
 
     /// Like [`rows`](Self::rows), for a request that always returns one row.
     pub(crate) async fn row(&self, request: Request<'_>) -> Result<Row> {
-        let row = self.rows(request).await?.pop();
+        self.repeatable_row(&request).await
+    }
+
+    /// Like [`row`](Self::row), for a request that the caller may need to send again.
+    pub(crate) async fn repeatable_row(&self, request: &Request<'_>) -> Result<Row> {
+        let row = self.retry(request, self.timeout).await?.pop();
         row.ok_or_else(|| StoreError::corrupt(&self.place, "a row that must exist is missing"))
     }
 

@@ -24,6 +24,7 @@ mod handles;
 mod lease;
 mod maintenance;
 mod read;
+mod replication;
 mod request;
 mod schema;
 mod shareable;

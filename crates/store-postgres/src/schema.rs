@@ -7,12 +7,14 @@ use crate::{database::Database, request::Request, value::Columns};
 /// The default schema name. All SQL in this crate is written with this name.
 pub(crate) const DEFAULT_NAME: &str = "abide";
 const FORMAT: u32 = 1;
-const DEFINITION: [&str; 4] = [
+const DEFINITION: [&str; 5] = [
     include_str!("../sql/tables.sql"),
     include_str!("../sql/commit.sql"),
     include_str!("../sql/lease.sql"),
     include_str!("../sql/check.sql"),
+    VACUUM_SETTINGS,
 ];
+const VACUUM_SETTINGS: &str = include_str!("../sql/vacuum.sql");
 const BEGIN_WRITE: &str = include_str!("../sql/begin_write.sql");
 
 /// A validated schema name, which is safe inside both single and double quotes.
@@ -75,6 +77,12 @@ pub(crate) async fn ensure(database: &Database) -> Result<()> {
         0 => Err(StoreError::corrupt(place, "the abide_store table has the invalid format 0")),
         found => Err(StoreError::NewerFormat { place: place.clone(), found, supported: FORMAT }),
     }
+}
+
+/// Like [`ensure`], and also gives an existing schema the settings that a new one has.
+pub(crate) async fn migrate(database: &Database) -> Result<()> {
+    ensure(database).await?;
+    database.rows(Request::script(VACUUM_SETTINGS.to_owned())).await.map(drop)
 }
 
 const EXISTS: &str = "EXISTS (

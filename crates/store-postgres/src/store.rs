@@ -141,7 +141,7 @@ impl PostgresLocalAgentStore {
     ///
     /// Fails in the same ways as [`connect`](Self::connect).
     pub async fn migrate(url: &str) -> Result<()> {
-        schema::ensure(&Settings::load(url).await?.database()?).await
+        schema::migrate(&Settings::load(url).await?.database()?).await
     }
 
     fn start(database: Database, listener: Option<Connector>) -> Self {

@@ -33,7 +33,7 @@ use super::{
     target::Target,
     tls::{Encryption, Tls},
 };
-use crate::traffic;
+use crate::{replication, traffic};
 
 const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 /// How long an address that has timed out is tried after the others.
@@ -241,10 +241,7 @@ impl deadpool_postgres::Connect for Connector {
     fn connect(&self, _: &Config) -> BoxFuture<'_, Result<(Client, JoinHandle<()>), Error>> {
         Box::pin(async {
             let (client, connection) = self.open().await?;
-            let connection = traffic::observe(connection);
-            // Ignore a connection error here, because requests on the connection report it
-            // themselves.
-            Ok((client, tokio::spawn(async { drop(connection.await) })))
+            Ok((client, tokio::spawn(traffic::observe(replication::drive(connection)))))
         })
     }
 }

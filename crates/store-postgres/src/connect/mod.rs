@@ -19,7 +19,11 @@ use deadpool_postgres::{Manager, ManagerConfig, Pool, QueueMode};
 use tokio_postgres::Config;
 
 use self::params::{Params, invalid};
-pub(crate) use self::{connector::Connector, error::Unacceptable, tls::ADVICE as TLS_ADVICE};
+pub(crate) use self::{
+    connector::{Connection, Connector},
+    error::Unacceptable,
+    tls::ADVICE as TLS_ADVICE,
+};
 use crate::{
     database::Database,
     request::Request,

@@ -8,6 +8,7 @@ mod failover;
 mod faults;
 mod maintenance;
 mod owners;
+mod replication;
 mod restrictions;
 mod schema;
 mod servers;

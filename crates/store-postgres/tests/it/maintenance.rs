@@ -68,3 +68,36 @@ async fn reclaim_frees_deleted_trees_and_old_receipts() {
     assert!(store.size_bytes().await.unwrap() < before_bytes - (1 << 20));
     assert_eq!(cluster.sql("SELECT scope FROM abide.receipts"), "tree:big");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn finished_runs_leave_the_queues_index_however_large_the_store_is() {
+    let cluster = Cluster::new("autovacuum_naptime = 1s");
+    let url = url(cluster.port(), "abide");
+    open(&url).await;
+    let options = || cluster.sql("SELECT reloptions FROM pg_class WHERE relname = 'trees'");
+    let when_created = options();
+    // Release 0.1 created the table without these settings.
+    cluster.sql(
+        "ALTER TABLE abide.trees
+         RESET (autovacuum_vacuum_threshold, autovacuum_vacuum_scale_factor, vacuum_index_cleanup)",
+    );
+    Store::migrate(&url).await.unwrap();
+    assert_eq!(options(), when_created);
+
+    cluster.sql("INSERT INTO abide.trees (id) SELECT generate_series(1, 100000)");
+    cluster.sql("VACUUM ANALYZE abide.trees");
+    cluster.sql(
+        "INSERT INTO abide.trees (id, queue, due_ms)
+         SELECT repeat('id', 50) || n, 'q', n FROM generate_series(1, 2000) n;
+         UPDATE abide.trees SET due_ms = NULL WHERE due_ms IS NOT NULL",
+    );
+    wait_until("a search of the empty queue reads only a few pages", || {
+        let explained = cluster.sql(
+            "EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON)
+             SELECT id FROM abide.trees WHERE queue = 'q' AND due_ms > 0 ORDER BY due_ms LIMIT 1",
+        );
+        let plans: serde_json::Value = serde_json::from_str(&explained).unwrap();
+        let pages = |kind: &str| plans[0]["Plan"][kind].as_u64().unwrap();
+        pages("Shared Hit Blocks") + pages("Shared Read Blocks") <= 10
+    });
+}

@@ -30,20 +30,23 @@ pub(super) async fn prune(args: args::Prune) -> Result {
     }
     let project = (!args.all).then(|| context.project_name());
     let frameworks = if args.all { FRAMEWORKS.clone() } else { Frameworks::default() };
-    let mut roots = frameworks.roots(&*store, Filter::of_project(project));
+    let mut filter = Filter::of_project(project);
+    // The listing starts with the newest root, so skip to the first one that is old enough.
+    filter.after = Some((before, "".into()));
+    let mut roots = frameworks.roots(&*store, filter);
     let (mut pruned, mut unclear) = (0, 0);
     while let Some(root) = roots.next().await {
         let deleted = async {
             let root = root?;
-            let is_old = !root.status.is_unfinished() && root.updated_at < before;
-            if is_old
+            let has_ended = !root.status.is_unfinished();
+            if has_ended
                 && root.framework.is_none()
                 && context.may_be_foreign(&store, &root.agent_id).await?
             {
                 unclear += 1;
                 return Ok(None);
             }
-            let is_pruned = match (is_old, args.dry_run) {
+            let is_pruned = match (has_ended, args.dry_run) {
                 (false, _) => false,
                 (true, true) => frameworks.is_stale(&*store, &root.agent_id, before).await?,
                 (true, false) => frameworks.prune(&store, &root.agent_id, before).await?,
