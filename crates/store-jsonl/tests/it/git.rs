@@ -3,7 +3,7 @@
 use std::{fs, time::Duration};
 
 use abide_store_api::{
-    Change, ClaimTarget, Claimed, LocalAgentStore, Maintenance, StoreExt, Timestamp,
+    Change, ClaimTarget, Claimed, LocalAgentStore, Maintenance, StoreExt, Timestamp, TreeQuery,
 };
 
 use crate::support::{Folder, Store, creation, files, note, put_blob, put_run};
@@ -125,6 +125,24 @@ async fn ids_and_queues_reflect_a_pull_immediately() {
     let refusal = store.send(creation("rival").with(put_run("pulled", "rival"))).await.unwrap_err();
     assert_eq!(refusal.to_string(), "run \"pulled\" already exists");
     assert!(matches!(store.try_claim(queue(), "worker").await, Claimed::Granted(_)));
+}
+
+#[tokio::test]
+async fn a_listing_reflects_a_patch_that_leaves_gits_index_alone() {
+    let folder = Folder::repository();
+    let store = folder.open().await;
+    store.create("t", &[]).await;
+    folder.commit_all();
+    store.append("t", &["patched"]).await;
+    let patch = folder.root().join(".git/change.patch");
+    fs::write(&patch, folder.git("diff").trim_end().to_owned() + "\n").unwrap();
+    folder.git("checkout .");
+
+    let last_seq = async || store.trees(TreeQuery::default()).await.unwrap().items[0].last_seq.0;
+    let index = || fs::read(folder.root().join(".git/index")).unwrap();
+    let (seq_before, index_before) = (last_seq().await, index());
+    folder.git("apply .git/change.patch");
+    assert_eq!((last_seq().await, index()), (seq_before + 1, index_before));
 }
 
 #[tokio::test]
