@@ -2,6 +2,7 @@
 
 mod attachments;
 mod current;
+mod lineage;
 mod log;
 mod recent;
 mod roots;
@@ -23,6 +24,7 @@ pub(crate) use self::roots::unfinished_roots;
 pub use self::{
     attachments::attachments,
     current::current,
+    lineage::{Ancestor, lineage},
     log::Log,
     recent::recent,
     roots::{Filter, roots, unfinished_ids},

@@ -120,7 +120,11 @@ pub(crate) async fn earlier_request(
     }
 }
 
-async fn request_of(store: &dyn LocalAgentStore, tree: &TreeId, run: RunId) -> Result<Request> {
+pub(crate) async fn request_of(
+    store: &dyn LocalAgentStore,
+    tree: &TreeId,
+    run: RunId,
+) -> Result<Request> {
     if let Some(first) = store.event(tree, EventRange::Run(run, 0)).await?
         && let Event::RunQueued(request) = codec::decode(store, tree, &first).await?
     {

@@ -9,6 +9,7 @@ pub(crate) mod events;
 mod forks;
 mod images;
 mod limits;
+mod lineage;
 mod operations;
 mod runs;
 mod search;
@@ -72,6 +73,7 @@ fn api(server: Option<&Server>) -> Routes {
         .api(Viewer, routes!(agents::list_agents))
         .api(Viewer, routes!(agents::get_agent))
         .api(Viewer, routes!(agents::get_tree))
+        .api(Viewer, routes!(lineage::get_lineage))
         .api(Viewer, routes!(transcripts::get_transcript))
         .api(Viewer, routes!(agents::get_diff))
         .api(Viewer, routes!(agents::get_output))
