@@ -1,17 +1,24 @@
 //! Sends requests through the pool, with timeouts and retries.
 
-use std::{mem, sync::Arc, time::Duration};
+use std::{mem, panic, pin::pin, sync::Arc, time::Duration};
 
 use abide_store_api::{Result, StoreError, backend::Progress};
 use backon::{BackoffBuilder, ExponentialBuilder};
 use deadpool_postgres::{Object, Pool};
+use futures_util::future::{join, poll_immediate};
 use tokio::{
-    runtime::Handle,
+    task::JoinSet,
     time::{Instant, sleep, timeout},
 };
-use tokio_postgres::Row;
+use tokio_postgres::{Row, error::SqlState};
 
-use crate::{failure::Failure, request::Request, schema::Schema, traffic::Traffic};
+use crate::{
+    failure::Failure,
+    loan::Loan,
+    request::Request,
+    schema::Schema,
+    traffic::{LARGE_BYTES, Traffic},
+};
 
 /// The slowest rate at which the server is expected to process data, during which it is silent.
 const WORK_BYTES_PER_SECOND: usize = 1 << 20;
@@ -48,6 +55,25 @@ impl Database {
     /// Sends `request` and returns its rows, retrying transient failures until the timeout.
     pub(crate) async fn rows(&self, request: Request<'_>) -> Result<Vec<Row>> {
         self.retry(&request, self.timeout).await
+    }
+
+    /// Like [`rows`](Self::rows), for a quick read, which may share a connection with others.
+    pub(crate) async fn read(self: &Arc<Self>, mut request: Request<'static>) -> Result<Vec<Row>> {
+        // Not every pooler allows pipelining, and only the store's own pool shows whether the reads
+        // ahead of this one are still moving.
+        request.is_pipelined = self.direct && self.owns_pool && request.read_bytes <= LARGE_BYTES;
+        if !request.is_pipelined {
+            return self.rows(request).await;
+        }
+        // Responses arrive in order, so without a task, a caller that stops polling would hold up
+        // the others. Dropping the set aborts the task.
+        let (database, mut task) = (self.clone(), JoinSet::new());
+        task.spawn(async move { database.rows(request).await });
+        match task.join_next().await.expect("the set has a task") {
+            Ok(rows) => rows,
+            Err(error) if error.is_panic() => panic::resume_unwind(error.into_panic()),
+            Err(error) => Err(StoreError::unavailable(format!("cannot use {}", self.place), error)),
+        }
     }
 
     /// Like [`rows`](Self::rows), for a request that always returns one row.
@@ -117,26 +143,34 @@ impl Database {
     ) -> Result<Vec<Row>, Failure> {
         let _permit = self.traffic.admit(request.sent_bytes + request.read_bytes).await;
         let limit = attempt_timeout.saturating_add(self.failover_time);
-        let connection = timeout(limit, self.traffic.connection(&self.pool)).await;
-        let (connection, progress) =
-            connection.map_err(|_| Failure::Timeout(limit))?.map_err(Failure::Connect)?;
+        let loan = match request.is_pipelined {
+            true => self.traffic.reads.join(attempt_timeout),
+            false => Loan::new(attempt_timeout),
+        };
+        let borrowing = loan.connection.get_or_try_init(|| self.traffic.connection(&self.pool));
+        let borrowed = timeout(limit, borrowing).await.map_err(|_| Failure::Timeout(limit))?;
+        let (connection, progress) = borrowed.map_err(Failure::Connect)?;
         let extra = self.extra_silence(request, progress.is_some());
         let attempt_timeout = attempt_timeout.saturating_add(extra);
-        let mut in_flight = InFlight { connection: None, attempt_timeout };
-        let connection = in_flight.connection.insert(connection);
 
-        let (progress, sending) = (progress.unwrap_or_default(), self.send(connection, request));
+        loan.begin();
+        let progress = progress.clone().unwrap_or_default();
+        let sending = self.send(connection, request);
         let result = match progress.unless_stalled(attempt_timeout, sending).await {
+            Some(Err(error))
+                if request.allows_missing_table
+                    && error.code() == Some(&SqlState::UNDEFINED_TABLE) =>
+            {
+                Ok(Vec::new())
+            }
             Some(answer) => answer.map_err(Failure::Request),
             None => Err(Failure::Timeout(attempt_timeout)),
         };
-        let connection = in_flight.connection.take();
-        if result.as_ref().is_err_and(|failure| !failure.is_refusal()) {
-            drop(connection.map(Object::take));
-            if self.owns_pool {
-                // Whatever broke this connection has probably broken the idle ones too.
-                drop(self.pool.retain(|_, _| false));
-            }
+        let is_broken = result.as_ref().is_err_and(|failure| !failure.is_refusal());
+        loan.end(is_broken);
+        if is_broken && self.owns_pool {
+            // Whatever broke this connection has probably broken the idle ones too.
+            drop(self.pool.retain(|_, _| false));
         }
         result
     }
@@ -161,37 +195,21 @@ impl Database {
     ) -> Result<Vec<Row>, tokio_postgres::Error> {
         let sql = self.schema.qualify(&request.sql);
         if request.is_script {
-            connection.batch_execute(&sql).await.map(|()| Vec::new())
-        } else if self.direct {
-            let statement = connection.prepare_typed_cached(&sql, &request.types).await?;
-            connection.query(&statement, &request.values().collect::<Vec<_>>()).await
-        } else {
+            return connection.batch_execute(&sql).await.map(|()| Vec::new());
+        }
+        let unnamed = async {
             let params: Vec<_> = request.values().zip(request.types.iter().cloned()).collect();
             connection.query_typed(&sql, &params).await
+        };
+        if !self.direct {
+            return unnamed.await;
         }
-    }
-}
-
-/// A connection that is waiting for a response.
-///
-/// If the caller is dropped, the connection returns to the pool only after the response arrives.
-/// Returning it sooner would queue the next request behind this one, and closing it would cost a
-/// new connection for each dropped `watch`.
-struct InFlight {
-    connection: Option<Object>,
-    attempt_timeout: Duration,
-}
-
-impl Drop for InFlight {
-    fn drop(&mut self) {
-        let Some(connection) = self.connection.take() else { return };
-        let Ok(runtime) = Handle::try_current() else { return drop(Object::take(connection)) };
-        let attempt_timeout = self.attempt_timeout;
-        runtime.spawn(async move {
-            if !matches!(timeout(attempt_timeout, connection.check_connection()).await, Ok(Ok(())))
-            {
-                drop(Object::take(connection));
-            }
-        });
+        let mut preparing = pin!(connection.prepare_typed_cached(&sql, &request.types));
+        let Some(statement) = poll_immediate(&mut preparing).await else {
+            // Waiting for the statement would cost a round trip, so it is prepared for next time.
+            return join(preparing, unnamed).await.1;
+        };
+        let statement = statement?;
+        connection.query(&statement, &request.values().collect::<Vec<_>>()).await
     }
 }

@@ -22,6 +22,7 @@ mod database;
 mod failure;
 mod handles;
 mod lease;
+mod loan;
 mod maintenance;
 mod read;
 mod replication;

@@ -1,5 +1,7 @@
 //! Reads. Each is one statement, so it sees a consistent snapshot.
 
+use std::sync::Arc;
+
 use abide_store_api::{
     AgentId, AgentQuery, AgentRecord, BlobId, BlobInfo, BlobQuery, Bytes, ChangeQuery, Entry,
     EntryQuery, Event, EventQuery, EventRange, Holder, NumberedRun, Page, Result, Revision, RunId,
@@ -15,7 +17,7 @@ use crate::{
     value::{Columns, counter, escape, prefix_end},
 };
 
-pub(crate) async fn trees(db: &Database, query: &TreeQuery) -> Result<Page<TreeRecord>> {
+pub(crate) async fn trees(db: &Arc<Database>, query: &TreeQuery) -> Result<Page<TreeRecord>> {
     let request = Request::new(
         "SELECT id, revision, last_seq, queue, due_ms, expires_ms,
                 CASE WHEN expires_ms > abide.now_ms() THEN holder END AS holder
@@ -40,7 +42,10 @@ pub(crate) async fn trees(db: &Database, query: &TreeQuery) -> Result<Page<TreeR
     .await
 }
 
-pub(crate) async fn agents(db: &Database, query: &AgentQuery) -> Result<Page<Stored<AgentRecord>>> {
+pub(crate) async fn agents(
+    db: &Arc<Database>,
+    query: &AgentQuery,
+) -> Result<Page<Stored<AgentRecord>>> {
     let prefix = query.id_prefix.as_deref();
     let request = Request::new(
         "SELECT id, tree, version, parent, origin, project, status, updated_ms, body
@@ -61,7 +66,7 @@ pub(crate) async fn agents(db: &Database, query: &AgentQuery) -> Result<Page<Sto
         [] | [_] => request.filter("status", query.statuses.first().map(String::as_str)),
         statuses => request
             .sql(" AND status = ANY(?)")
-            .bind(statuses.iter().map(|status| escape(status)).collect::<Vec<_>>()),
+            .bind(statuses.iter().map(|status| escape(status).into_owned()).collect::<Vec<_>>()),
     };
     page(db, request.sql(" ORDER BY updated_ms DESC, id DESC"), query.limit, |row| {
         let id: AgentId = row.label("id")?;
@@ -79,7 +84,7 @@ pub(crate) async fn agents(db: &Database, query: &AgentQuery) -> Result<Page<Sto
     .await
 }
 
-pub(crate) async fn runs(db: &Database, query: &RunQuery) -> Result<Page<Stored<RunRecord>>> {
+pub(crate) async fn runs(db: &Arc<Database>, query: &RunQuery) -> Result<Page<Stored<RunRecord>>> {
     let request = Request::new(
         "SELECT id, tree, version, agent, turn, status, body FROM abide.runs WHERE true",
     )
@@ -104,7 +109,7 @@ pub(crate) async fn runs(db: &Database, query: &RunQuery) -> Result<Page<Stored<
     .await
 }
 
-pub(crate) async fn events(db: &Database, query: &EventQuery) -> Result<Page<Event>> {
+pub(crate) async fn events(db: &Arc<Database>, query: &EventQuery) -> Result<Page<Event>> {
     const OF_TREE: &str = "tree_no = (SELECT no FROM abide.trees WHERE id = ?)";
     const OF_RUN: &str =
         "run_no = (SELECT no FROM abide.runs WHERE id = ? AND tree IS NOT DISTINCT FROM ?)";
@@ -151,7 +156,10 @@ pub(crate) async fn events(db: &Database, query: &EventQuery) -> Result<Page<Eve
     Ok(Page::take_sized(events.await?, query.limit, |event| event.payload.as_str().len()))
 }
 
-pub(crate) async fn newest_runs(db: &Database, query: ChangeQuery) -> Result<Page<NumberedRun>> {
+pub(crate) async fn newest_runs(
+    db: &Arc<Database>,
+    query: ChangeQuery,
+) -> Result<Page<NumberedRun>> {
     // A damaged store may have a run without a tree.
     let request = Request::new(
         "SELECT no, id, tree,
@@ -170,7 +178,7 @@ pub(crate) async fn newest_runs(db: &Database, query: ChangeQuery) -> Result<Pag
     .await
 }
 
-pub(crate) async fn blobs(db: &Database, query: &BlobQuery) -> Result<Page<BlobInfo>> {
+pub(crate) async fn blobs(db: &Arc<Database>, query: &BlobQuery) -> Result<Page<BlobInfo>> {
     let request = Request::new(
         "SELECT id, octet_length(data)::bigint AS size FROM abide.blobs WHERE tree = ?",
     )
@@ -183,7 +191,7 @@ pub(crate) async fn blobs(db: &Database, query: &BlobQuery) -> Result<Page<BlobI
     .await
 }
 
-pub(crate) async fn blob(db: &Database, tree: &TreeId, id: &BlobId) -> Result<Option<Bytes>> {
+pub(crate) async fn blob(db: &Arc<Database>, tree: &TreeId, id: &BlobId) -> Result<Option<Bytes>> {
     // A large blob is requested a second time, with a timeout that suits its size.
     let mut allowed_bytes = 1 << 20;
     loop {
@@ -197,7 +205,7 @@ pub(crate) async fn blob(db: &Database, tree: &TreeId, id: &BlobId) -> Result<Op
         .label(id.as_str())
         .work_bytes(allowed_bytes as usize)
         .read_bytes(allowed_bytes as usize);
-        let Some(row) = db.rows(request).await?.pop() else { return Ok(None) };
+        let Some(row) = db.read(request).await?.pop() else { return Ok(None) };
         match row.value::<Option<Vec<u8>>>("data")? {
             Some(data) => return Ok(Some(data.into())),
             None => allowed_bytes = row.counter("size")?,
@@ -205,7 +213,7 @@ pub(crate) async fn blob(db: &Database, tree: &TreeId, id: &BlobId) -> Result<Op
     }
 }
 
-pub(crate) async fn entries(db: &Database, query: &EntryQuery) -> Result<Page<Entry>> {
+pub(crate) async fn entries(db: &Arc<Database>, query: &EntryQuery) -> Result<Page<Entry>> {
     let request =
         Request::new("SELECT namespace, key, version, value FROM abide.entries WHERE true")
             .filter("namespace", query.namespace.as_deref())
@@ -228,8 +236,8 @@ fn stored<T>(row: &Row, record: T) -> Result<Stored<T>> {
 }
 
 async fn page<T>(
-    db: &Database,
-    request: Request<'_>,
+    db: &Arc<Database>,
+    request: Request<'static>,
     limit: Option<usize>,
     decode: impl Fn(&Row) -> Result<T>,
 ) -> Result<Page<T>> {
@@ -238,11 +246,11 @@ async fn page<T>(
 
 /// Returns a page's items, plus the next item if there is one.
 async fn items<T>(
-    db: &Database,
-    request: Request<'_>,
+    db: &Arc<Database>,
+    request: Request<'static>,
     limit: Option<usize>,
     decode: impl Fn(&Row) -> Result<T>,
 ) -> Result<Vec<T>> {
     let request = request.sql(" LIMIT ?").bind(counter(Page::<T>::capacity(limit) as u64 + 1));
-    db.rows(request).await?.iter().map(decode).collect()
+    db.read(request).await?.iter().map(decode).collect()
 }

@@ -28,6 +28,10 @@ pub(crate) struct Request<'a> {
     /// Whether the SQL is sent as a simple query, which runs as one transaction without further
     /// messages from the client.
     pub(crate) is_script: bool,
+    /// Whether the request may share a connection with others that start at the same time.
+    pub(crate) is_pipelined: bool,
+    /// Whether a table that does not exist counts as having no rows.
+    pub(crate) allows_missing_table: bool,
 }
 
 impl<'a> Request<'a> {
@@ -60,12 +64,12 @@ impl<'a> Request<'a> {
     }
 
     /// Escapes an id or label, and binds it as the next parameter.
-    pub(crate) fn label(self, label: &'a str) -> Self {
-        self.bind(escape(label))
+    pub(crate) fn label(self, label: &str) -> Self {
+        self.bind(escape(label).into_owned())
     }
 
     /// Adds the condition that `column` equals `label`, if `label` is set.
-    pub(crate) fn filter(self, column: &str, label: Option<&'a str>) -> Self {
+    pub(crate) fn filter(self, column: &str, label: Option<&str>) -> Self {
         self.when(label, |it, label| it.sql(" AND ").sql(column).sql(" = ?").label(label))
     }
 
@@ -117,6 +121,7 @@ params! {
     Value => JSONB,
     Vec<i64> => INT8_ARRAY,
     Vec<&str> => TEXT_ARRAY,
+    Vec<String> => TEXT_ARRAY,
     Vec<Cow<'_, str>> => TEXT_ARRAY,
     Vec<Option<Cow<'_, str>>> => TEXT_ARRAY,
     Vec<&[u8]> => BYTEA_ARRAY,

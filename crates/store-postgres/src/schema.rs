@@ -1,6 +1,7 @@
 //! Names and creates the schema, and checks its format.
 
 use abide_store_api::{Result, StoreError};
+use tokio_postgres::Row;
 
 use crate::{database::Database, request::Request, value::Columns};
 
@@ -45,45 +46,63 @@ impl Schema {
 }
 
 /// Creates the schema if it does not exist, and rejects a database that this release cannot use.
-pub(crate) async fn ensure(database: &Database) -> Result<()> {
+///
+/// Returns whether each connection has its own server session, with no pooler in between, given the
+/// `application_name` that connections start with. An existing store needs one round trip.
+pub(crate) async fn ensure(database: &Database, application_name: &str) -> Result<bool> {
     let place = &database.place;
-    let probe = Request::new(&format!(
-        "SELECT current_setting('server_encoding') AS encoding,
-                current_setting('server_version_num')::bigint / 10000 AS version, {EXISTS} AS made"
-    ));
-    let mut made = false;
-    for row in database.first_rows(probe).await? {
-        let (encoding, version): (&str, _) = (row.value("encoding")?, row.counter("version")?);
-        // SQL_ASCII stores any bytes unchanged, so it works too.
-        if !matches!(encoding, "UTF8" | "SQL_ASCII") {
-            return Err(StoreError::Invalid(format!(
-                "{place}: the encoding {encoding} cannot store all text; use a database created \
-                 with ENCODING 'UTF8'"
-            )));
+    let describe = || {
+        let columns = format!("{SERVER}, {IS_DIRECT} AS direct, format::bigint AS format");
+        Request::new(&format!("SELECT {columns} FROM abide.abide_store ORDER BY format"))
+            .bind(application_name)
+    };
+    let mut first = describe();
+    first.allows_missing_table = true;
+    let store = match database.first_rows(first).await?.pop() {
+        Some(store) => store,
+        None => {
+            let probe = Request::new(&format!("SELECT {SERVER}, {EXISTS} AS made"));
+            let server = database.row(probe).await?;
+            check_server(place, &server)?;
+            if !server.value::<bool>("made")? {
+                database.rows(Request::script(creation())).await?;
+            }
+            database.row(describe()).await?
         }
-        if version < 13 {
-            let problem = format!("{place}: PostgreSQL {version} is too old; use 13 or later");
-            return Err(StoreError::Invalid(problem));
-        }
-        made = row.value("made")?;
-    }
-    if !made {
-        database.rows(Request::script(creation())).await?;
-    }
-
-    let format = Request::new("SELECT format::bigint FROM abide.abide_store ORDER BY 1");
-    match database.row(format).await?.counter("format")?.try_into().unwrap_or(u32::MAX) {
-        FORMAT => Ok(()),
+    };
+    check_server(place, &store)?;
+    match store.counter("format")?.try_into().unwrap_or(u32::MAX) {
+        FORMAT => store.value("direct"),
         0 => Err(StoreError::corrupt(place, "the abide_store table has the invalid format 0")),
         found => Err(StoreError::NewerFormat { place: place.clone(), found, supported: FORMAT }),
     }
 }
 
-/// Like [`ensure`], and also gives an existing schema the settings that a new one has.
-pub(crate) async fn migrate(database: &Database) -> Result<()> {
-    ensure(database).await?;
-    database.rows(Request::script(VACUUM_SETTINGS.to_owned())).await.map(drop)
+/// Rejects a server that cannot hold a store. `row` has the columns of [`SERVER`].
+fn check_server(place: &str, row: &Row) -> Result<()> {
+    let (encoding, version): (&str, _) = (row.value("encoding")?, row.counter("version")?);
+    // SQL_ASCII stores any bytes unchanged, so it works too.
+    if !matches!(encoding, "UTF8" | "SQL_ASCII") {
+        return Err(StoreError::Invalid(format!(
+            "{place}: the encoding {encoding} cannot store all text; use a database created with \
+             ENCODING 'UTF8'"
+        )));
+    }
+    if version < 13 {
+        let problem = format!("{place}: PostgreSQL {version} is too old; use 13 or later");
+        return Err(StoreError::Invalid(problem));
+    }
+    Ok(())
 }
+
+const SERVER: &str = "current_setting('server_encoding') AS encoding,
+    current_setting('server_version_num')::bigint / 10000 AS version";
+
+/// A direct session starts with our startup message. A pooler starts sessions with its own, and
+/// applies our parameters with `SET`, for which the server records a different source.
+const IS_DIRECT: &str = "(
+    SELECT count(*) = 2 FROM pg_catalog.pg_settings WHERE source = 'client'
+    AND (name = 'client_encoding' OR name = 'application_name' AND setting = ?::name))";
 
 const EXISTS: &str = "EXISTS (
     SELECT FROM pg_catalog.pg_tables WHERE schemaname = 'abide' AND tablename = 'abide_store')";

@@ -16,8 +16,10 @@ use abide_store_api::backend::Progress;
 use deadpool_postgres::{Object, ObjectId, Pool, PoolError};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+use crate::loan::SharedLoan;
+
 /// A request that sends or reads more than this is a large transfer.
-const LARGE_BYTES: usize = 1 << 20;
+pub(crate) const LARGE_BYTES: usize = 1 << 20;
 
 tokio::task_local! {
     /// The progress of a connection that the current call of [`Traffic::connection`] has opened.
@@ -30,12 +32,13 @@ tokio::task_local! {
 pub(crate) struct Traffic {
     progress: Mutex<HashMap<ObjectId, Weak<Progress>>>,
     large_transfers: Semaphore,
+    pub(crate) reads: SharedLoan,
 }
 
 impl Traffic {
     pub(crate) fn new(pool: &Pool) -> Self {
         let large_transfers = Semaphore::new(pool.status().max_size.div_ceil(2));
-        Self { progress: Mutex::default(), large_transfers }
+        Self { progress: Mutex::default(), large_transfers, reads: SharedLoan::default() }
     }
 
     /// Waits until a transfer of `bytes` may start.

@@ -26,10 +26,8 @@ pub(crate) use self::{
 };
 use crate::{
     database::Database,
-    request::Request,
     schema::{self, Schema},
     traffic::Traffic,
-    value::Columns,
 };
 
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -124,7 +122,7 @@ impl Settings {
     }
 
     /// Creates the database handle with a new pool. It assumes a pooler until `direct` is set.
-    pub(crate) fn database(&self) -> Result<Database> {
+    fn database(&self) -> Result<Database> {
         // Only the connector has the settings, so the pool cannot print the password.
         let manager =
             Manager::from_connect(Config::new(), self.connector.clone(), ManagerConfig::default());
@@ -143,18 +141,11 @@ impl Settings {
         })
     }
 
-    /// Returns whether each connection has its own server session, with no pooler in between.
-    ///
-    /// A direct session starts with our startup message. A pooler starts sessions with its own, and
-    /// applies our parameters with `SET`, for which the server records a different source.
-    pub(crate) async fn is_direct(&self, database: &Database) -> Result<bool> {
-        if let Some(pooler) = self.pooler {
-            return Ok(!pooler);
-        }
-        let request = Request::new(
-            "SELECT count(*) = 2 AS direct FROM pg_catalog.pg_settings WHERE source = 'client'
-             AND (name = 'client_encoding' OR name = 'application_name' AND setting = ?::name)",
-        );
-        database.row(request.bind(self.application_name.as_str())).await?.value("direct")
+    /// Returns a handle to the database, after creating or checking its schema.
+    pub(crate) async fn open(&self) -> Result<Database> {
+        let mut database = self.database()?;
+        let is_direct = schema::ensure(&database, &self.application_name).await?;
+        database.direct = self.pooler.map_or(is_direct, |pooler| !pooler);
+        Ok(database)
     }
 }
