@@ -2,6 +2,9 @@
 
 const WHOLE = new Intl.NumberFormat("en");
 const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
+const USD = /** @type {const} */ ({ style: "currency", currency: "USD" });
+const DOLLARS = new Intl.NumberFormat("en", USD);
+const SMALL_DOLLARS = new Intl.NumberFormat("en", { ...USD, maximumSignificantDigits: 2 });
 const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
 const DAY = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric" });
 const DATE = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
@@ -48,4 +51,39 @@ export function ago(at) {
   if (minutes < 60) return `${minutes} min ago`;
   if (minutes < 48 * 60) return `${Math.floor(minutes / 60)} h ago`;
   return `${Math.floor(minutes / (24 * 60))} days ago`;
+}
+
+/**
+ * Formats an amount of US dollars. Small amounts keep two significant digits.
+ * @param {number} usd
+ */
+export function dollars(usd) {
+  return (usd > 0 && usd < 0.1 ? SMALL_DOLLARS : DOLLARS).format(usd);
+}
+
+/**
+ * Formats the cost of some steps, which is only a lower bound if any of them has no price.
+ * @param {{ steps: number, unpricedSteps: number, knownCostUsd: number }} spent
+ * @returns {string} An empty string if no step has a price.
+ */
+export function cost({ steps, unpricedSteps, knownCostUsd }) {
+  if (unpricedSteps === steps) return "";
+  return `${unpricedSteps > 0 ? "at least " : ""}${dollars(knownCostUsd)}`;
+}
+
+/**
+ * Joins the facts that are present into one line.
+ * @param {(string | false | null | undefined)[]} parts
+ */
+export function joined(...parts) {
+  return parts.filter(Boolean).join(" · ");
+}
+
+/**
+ * Returns the start of a text as one short line.
+ * @param {string} text
+ */
+export function excerpt(text, chars = 200) {
+  const line = text.slice(0, chars).replace(/\s+/g, " ").trim();
+  return text.length > chars ? `${line}…` : line;
 }

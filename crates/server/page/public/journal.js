@@ -25,21 +25,25 @@ const STOPS = {
   paused: "The provider paused the reply.",
 };
 
-/** Counts of steps, tool calls and tokens. */
+/** Counts of steps, tool calls, tokens and money. */
 export class Tally {
   steps = 0;
   calls = 0;
   inputTokens = 0;
   cachedTokens = 0;
   outputTokens = 0;
+  unpricedSteps = 0;
+  knownCostUsd = 0;
 
   get tokens() {
     return this.inputTokens + this.outputTokens;
   }
 
   /** @param {Usage} usage */
-  addStep({ inputTokens, outputTokens, cacheReadTokens = 0, cacheWriteTokens = 0 }) {
+  addStep({ inputTokens, outputTokens, cacheReadTokens = 0, cacheWriteTokens = 0, costNanoUsd }) {
     this.steps += 1;
+    if (costNanoUsd === undefined) this.unpricedSteps += 1;
+    else this.knownCostUsd += Number(costNanoUsd) / 1e9;
     this.inputTokens += inputTokens + cacheReadTokens + cacheWriteTokens;
     this.cachedTokens += cacheReadTokens;
     this.outputTokens += outputTokens;
@@ -65,6 +69,8 @@ export class TreeAgent {
   /** @type {Status | undefined} */
   ending;
   model = "";
+  /** The prompt of the agent's latest run. */
+  task = "";
   tally = new Tally();
 
   /**
@@ -97,6 +103,7 @@ export class TreeAgent {
   dequeue(runId) {
     const prompt = this.queued.get(runId);
     if (prompt) this.entries.push(prompt);
+    this.task = prompt?.text ?? this.task;
     this.queued.delete(runId);
   }
 }

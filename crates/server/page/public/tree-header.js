@@ -4,7 +4,7 @@
 /** @import { Tree } from "./tree-view.js" */
 import * as api from "./api.js";
 import { h, setText, slot } from "./dom.js";
-import { clock, counted } from "./format.js";
+import { clock, cost, counted, joined } from "./format.js";
 import { treeLink } from "./route.js";
 import { act, badge, errorLine } from "./widgets.js";
 
@@ -44,7 +44,7 @@ export function treeHeader(tree, onChanged) {
     setText(heading, root.name);
     setStatus([tree.status], () => [badge(tree.status)]);
     const counts = [counted(members.size, "agent"), counted(tally.steps, "step")];
-    setText(facts, [...counts, counted(tally.tokens, "token")].join(" · "));
+    setText(facts, joined(...counts, counted(tally.tokens, "token"), cost(tally)));
 
     const asking = [...members.values()].filter((member) => member.approvals > 0);
     const count = asking.reduce((sum, member) => sum + member.approvals, 0);
