@@ -17,7 +17,7 @@ static FILES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/page/public");
 /// Stored images need the token, so the page fetches them and shows them from `blob:` addresses.
 const POLICY: &str = "default-src 'self'; img-src 'self' blob:; base-uri 'none'; \
     form-action 'none'; object-src 'none'; frame-ancestors 'none'; \
-    require-trusted-types-for 'script'; trusted-types dompurify";
+    require-trusted-types-for 'script'; trusted-types 'none'";
 
 pub(crate) async fn file(method: Method, uri: Uri) -> Result<Response> {
     let name = match uri.path().trim_start_matches('/') {

@@ -249,32 +249,6 @@ pub(super) async fn wait_for_cancel<T>(
     })??)
 }
 
-#[derive(Default, Serialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Diff {
-    /// The patch, with invalid UTF-8 replaced. Use `abide show --diff` to get the exact bytes.
-    patch: String,
-    /// The files that were not saved, and so are missing from the patch.
-    left_out: Vec<String>,
-    /// One line for each file that is saved as the agent's work, but that the user may have changed.
-    uncertain: Vec<String>,
-}
-
-/// Get the changes that an agent's tree made to its workspace
-#[utoipa::path(get, path = "/v1/agents/{id}/diff", params(("id" = String, Path)), responses((status = 200, description = "The diff, which is empty if no files were saved", body = Diff)))]
-pub(super) async fn get_diff(State(server): State<Server>, Ids(id): Ids) -> Result<Json<Diff>> {
-    let history = inspect::checkpoints(server.store(), &server.root(&id).await?).await?;
-    if history.checkpoints.is_empty() {
-        return Ok(Json(Diff::default()));
-    }
-    let diff = checkpoint::diff(&history, &server.agent_options().workspace).await?;
-    Ok(Json(Diff {
-        patch: String::from_utf8_lossy(&diff.patch).into_owned(),
-        left_out: diff.left_out,
-        uncertain: diff.uncertain,
-    }))
-}
-
 /// Get the full output of a tool call
 #[utoipa::path(
     get,

@@ -4,6 +4,7 @@ mod agents;
 mod approvals;
 mod archive;
 pub(crate) mod calls;
+mod changes;
 mod deployments;
 pub(crate) mod events;
 mod forks;
@@ -75,7 +76,8 @@ fn api(server: Option<&Server>) -> Routes {
         .api(Viewer, routes!(agents::get_tree))
         .api(Viewer, routes!(lineage::get_lineage))
         .api(Viewer, routes!(transcripts::get_transcript))
-        .api(Viewer, routes!(agents::get_diff))
+        .api(Viewer, routes!(changes::get_diff))
+        .api(Viewer, routes!(changes::get_patch))
         .api(Viewer, routes!(agents::get_output))
         .api(Viewer, routes!(images::get_image))
         .api(Viewer, routes!(runs::get_run))

@@ -89,6 +89,8 @@ fn a_long_output_can_be_read_in_full_and_a_tree_without_checkpoints_has_no_diff(
     assert_eq!(client.status(&format!("GET {agent}/outputs/unknown")), 404);
     assert_eq!(
         client.get(&format!("{agent}/diff")),
-        json!({"patch": "", "leftOut": [], "uncertain": []})
+        json!({"patch": "", "leftOut": [], "uncertain": [], "otherBranches": []})
     );
+    let patch = client.request(&format!("GET {agent}/patch"), "", "").unwrap();
+    assert_eq!(patch.text().unwrap(), "");
 }
