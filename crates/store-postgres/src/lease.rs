@@ -74,7 +74,7 @@ pub(crate) async fn release_marked(db: &Database, marks: Vec<&str>) -> Result<()
     try_join_all(releases).await.map(drop)
 }
 
-fn lease_request<'a>(lease: &'a Lease, call: &str) -> Request<'a> {
+fn lease_request(lease: &Lease, call: &str) -> Request<'static> {
     Request::new(call).label(lease.tree.as_str()).bind(lease.fence.0.cast_signed())
 }
 

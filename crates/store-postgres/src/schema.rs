@@ -78,6 +78,11 @@ pub(crate) async fn ensure(database: &Database, application_name: &str) -> Resul
     }
 }
 
+/// Gives an existing schema the settings that a new one has.
+pub(crate) async fn update_settings(database: &Database) -> Result<()> {
+    database.rows(Request::script(VACUUM_SETTINGS.to_owned())).await.map(drop)
+}
+
 /// Rejects a server that cannot hold a store. `row` has the columns of [`SERVER`].
 fn check_server(place: &str, row: &Row) -> Result<()> {
     let (encoding, version): (&str, _) = (row.value("encoding")?, row.counter("version")?);

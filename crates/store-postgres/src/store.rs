@@ -81,9 +81,7 @@ impl PostgresLocalAgentStore {
     /// ```
     pub async fn connect(url: &str) -> Result<Self> {
         let settings = Settings::load(url).await?;
-        let mut database = settings.database()?;
-        schema::ensure(&database).await?;
-        database.direct = settings.is_direct(&database).await?;
+        let database = settings.open().await?;
         let listener = database.direct.then_some(settings.connector);
         Ok(Self::start(database, listener))
     }
@@ -128,7 +126,7 @@ impl PostgresLocalAgentStore {
             timeout,
             failover_time: Duration::ZERO,
         };
-        schema::ensure(&database).await?;
+        schema::ensure(&database, "").await?;
         Ok(Self::start(database, listener))
     }
 
@@ -141,7 +139,7 @@ impl PostgresLocalAgentStore {
     ///
     /// Fails in the same ways as [`connect`](Self::connect).
     pub async fn migrate(url: &str) -> Result<()> {
-        schema::migrate(&Settings::load(url).await?.database()?).await
+        schema::update_settings(&Settings::load(url).await?.open().await?).await
     }
 
     fn start(database: Database, listener: Option<Connector>) -> Self {

@@ -1,6 +1,8 @@
 //! Checks costs by counting round trips, transactions, bytes and rows, because timing is
 //! unreliable.
 
+use std::time::Duration;
+
 use futures_util::future::join_all;
 
 use crate::support::*;
@@ -20,15 +22,50 @@ async fn a_commit_is_one_round_trip_directly_and_through_a_pooler() {
     }
 }
 
+#[tokio::test]
+async fn opening_a_store_is_one_round_trip_after_the_login_and_so_is_a_first_request() {
+    let (proxy, schema) = (Proxy::new(Cluster::shared().port()), fresh_name());
+    Store::migrate(&url(Cluster::shared().port(), &schema)).await.unwrap();
+    proxy.delay(Duration::from_millis(50));
+    let store = open(&url(proxy.port(), &schema)).await;
+    // The login asks for TLS, starts the session and sends the password.
+    assert_eq!(proxy.sequential_round_trips(), 3 + 1);
+    create_tree(&store, "t").await;
+    assert!(store.tree(&"t".into()).await.unwrap().is_some());
+    assert_eq!(proxy.sequential_round_trips(), 3 + 1 + 2);
+}
+
+#[tokio::test]
+async fn reads_that_start_together_overlap_and_survive_a_lost_connection() {
+    let proxy = Proxy::new(Cluster::shared().port());
+    let store = open(&(url(proxy.port(), &fresh_name()) + "&pool_size=1")).await;
+    let ids: Vec<_> = (0..100).map(|n| TreeId::from(format!("tree {n}"))).collect();
+    join_all(ids.iter().map(|id| create_tree(&store, id.as_str()))).await;
+    let read_all = async || {
+        let trees = join_all(ids.iter().map(|id| store.tree(id))).await;
+        assert!(trees.into_iter().map(|it| it.unwrap().unwrap().id).eq(ids.iter().cloned()));
+    };
+    proxy.delay(Duration::from_millis(50));
+    let before = proxy.sequential_round_trips();
+    read_all().await;
+    // A busy machine may split the reads into a few groups.
+    assert!(proxy.sequential_round_trips() - before <= 10);
+
+    proxy.drop_reply_to("tree 50");
+    read_all().await;
+    assert!(proxy.has_struck());
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn an_append_is_one_statement_which_is_prepared_unless_there_is_a_pooler() {
     let cluster = Cluster::new("log_statement = all");
     let pooler = PgBouncer::new(&cluster, 2);
     for (port, statement) in [(cluster.port(), "execute s"), (pooler.port(), "execute <unnamed>")] {
-        let store = open(&url(port, &fresh_name())).await;
+        let store = open(&(url(port, &fresh_name()) + "&pool_size=1")).await;
         let lease = own(&store, "t").await;
+        store.commit(append(&lease, 0, "prepares the statement").into()).await.unwrap();
         let before = cluster.log().len();
-        for at in 0..20 {
+        for at in 1..=20 {
             store.commit(append(&lease, at, "").into()).await.unwrap();
         }
         let log = cluster.log().split_off(before);
@@ -197,7 +234,7 @@ async fn write_every_way(store: &Store, round: u64) -> Result<()> {
     store.commit(append(&lease, 5_000 + 2 * round, "").into()).await?;
     store.renew(&lease).await?;
     store.release(&lease).await?;
-    store.claim(Claim::new(ClaimTarget::Queue("q".into()), "", std::time::Duration::ZERO)).await?;
+    store.claim(Claim::new(ClaimTarget::Queue("q".into()), "", Duration::ZERO)).await?;
 
     let id = |n: u64| format!("sub{}", 10 * round + n);
     let blob = Change::PutBlob(id(0).into(), Bytes::new(), Expect::Absent);
