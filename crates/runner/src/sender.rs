@@ -9,6 +9,7 @@ const MAX_NAME_CHARS: usize = 200;
 /// Returns `USER@HOST`, the name under which this process's user is recorded.
 pub fn local_user() -> String {
     let name = ["USER", "LOGNAME"].into_iter().find_map(|name| env::var(name).ok());
+    let name = name.or_else(|| whoami::username().ok());
     format!("{}@{}", name.as_deref().unwrap_or("unknown"), host_name())
 }
 
