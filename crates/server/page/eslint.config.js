@@ -4,6 +4,7 @@ import globals from "globals";
 const parsesHtml = ["innerHTML", "outerHTML", "insertAdjacentHTML", "setHTMLUnsafe"];
 
 export default [
+  { ignores: ["public/vendor/"] },
   js.configs.recommended,
   { rules: { eqeqeq: "error", "no-shadow": "error", "no-var": "error", "prefer-const": "error" } },
   {

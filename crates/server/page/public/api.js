@@ -45,6 +45,9 @@ export const cancel = (id) => json(`${agentPath(id)}/cancel`, { body: {} });
 /** @type {(id: string) => Promise<Diff>} */
 export const diff = (id) => json(`${agentPath(id)}/diff`);
 
+/** @type {(id: string) => Promise<Blob>} */
+export const patch = (id) => request(`${agentPath(id)}/patch`).then((it) => it.blob());
+
 /** @type {(id: string, blobId: string) => Promise<string>} */
 export const output = (id, blobId) =>
   request(`${agentPath(id)}/outputs/${encodeURIComponent(blobId)}`).then(textOf);

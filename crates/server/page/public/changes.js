@@ -1,39 +1,106 @@
 // The tab that shows what a tree changed in its workspace.
 
 /** @import { Diff } from "../wire.js" */
-/** @import { Line } from "./patch.js" */
+/** @import { Row } from "./dom.js" */
+/** @import { ChangedFile, Line } from "./patch.js" */
 /** @import { Panel, Tree } from "./tree-view.js" */
 import * as api from "./api.js";
-import { h } from "./dom.js";
+import { lineItem } from "./diff.js";
+import { copyButton, download } from "./download.js";
+import { h, setText, slot } from "./dom.js";
 import { counted, whole } from "./format.js";
 import { pager } from "./pager.js";
 import { parsePatch } from "./patch.js";
 import { showInvisible, withLongText } from "./text.js";
-import { emptyState, errorLine } from "./widgets.js";
+import { act, emptyState, errorLine } from "./widgets.js";
 
-const MAX_MARKED_CHARS = 20_000;
+const FILES_PER_PAGE = 100;
+const LINES_PER_PAGE = 500;
+/** Files start unfolded for as long as they have no more than this many lines together. */
+const UNFOLDED_LINES = 1000;
+
+/** @typedef {ChangedFile & { isOpen: boolean }} FileState */
 
 /**
  * @param {Tree} tree
  * @returns {Panel}
  */
 export function changesPanel({ journal }) {
+  const rootId = journal.root.id;
   const problem = errorLine();
-  const loading = h("p", { class: "muted" }, "Loading…");
-  const head = h("div", {}, loading);
-  const list = pager({ className: "patch", create: lineRow, size: 500, startAt: "first" });
-  const element = h("div", { class: "changes" }, problem.element, head, list.element);
+  const head = h("div", {}, h("p", { class: "muted" }, "Loading…"));
+  const totals = h("p", { class: "totals" });
+  const list = pager({
+    className: "files",
+    create: fileRow,
+    keyOf: (/** @type {FileState} */ file) => `${file.path}\n${file.about === "deleted"}`,
+    size: FILES_PER_PAGE,
+    startAt: "first",
+  });
+  /** @type {FileState[]} */
+  let files = [];
   let shown = { checkpoints: -1, patch: "" };
   let isLoading = false;
+
+  const save = h("button", { onclick: () => act(save, problem, savePatch) }, "Download patch");
+  const copy = copyButton("Copy patch", () => shown.patch);
+  const folder = h("button", { onclick: foldAll });
+  const controls = h("div", { class: "controls" }, folder, copy, save);
+  const toolbar = h("div", { class: "toolbar", hidden: true }, totals, controls);
+  const element = h("div", { class: "changes" }, problem.element, toolbar, head, list.element);
+  element.addEventListener("toggle", () => queueMicrotask(labelFolder), { capture: true });
+
+  async function savePatch() {
+    download(await api.patch(rootId), `abide-${rootId.slice(0, 8)}.patch`);
+  }
+
+  function labelFolder() {
+    const isAnyOpen = list.element.querySelector("details[open]") !== null;
+    setText(folder, isAnyOpen ? "Fold all" : "Unfold");
+  }
+
+  function foldAll() {
+    if (list.element.querySelector("details[open]")) files.forEach((it) => (it.isOpen = false));
+    else unfoldSome(list.shown());
+    list.update(files);
+  }
+
+  /** @param {Diff} diff */
+  function show(diff) {
+    const wasOpen = new Map(files.map(({ path, isOpen }) => [path, isOpen]));
+    files = parsePatch(diff.patch).map((file) => ({ ...file, isOpen: false }));
+    unfoldSome(files.slice(0, FILES_PER_PAGE));
+    for (const file of files) file.isOpen = wasOpen.get(file.path) ?? file.isOpen;
+    list.update(files);
+    labelFolder();
+
+    /** @param {"added" | "removed"} kind */
+    const sum = (kind) => files.reduce((total, file) => total + file[kind], 0);
+    const title = h("strong", {}, `${counted(files.length, "file")} changed`);
+    totals.replaceChildren(title, counts({ added: sum("added"), removed: sum("removed") }));
+    toolbar.hidden = files.length === 0;
+    // The server replaced the bytes that the clipboard cannot hold.
+    copy.hidden = diff.patch.includes("\ufffd");
+    const notices = [
+      notice("These files were not saved, so they are not shown", diff.leftOut),
+      notice("The agent also committed on these branches, which are not shown", diff.otherBranches),
+      notice(
+        "These files changed during a background command, so the changes may be yours",
+        diff.uncertain,
+      ),
+      copy.hidden &&
+        notice("Some text may not be UTF-8. Download the patch to get its exact bytes"),
+    ].filter((it) => it !== false);
+    head.replaceChildren(...notices);
+    if (files.length === 0 && notices.length === 0) head.append(nothing(journal.checkpoints > 0));
+  }
 
   async function load() {
     // The server runs git for each diff, so only fetch one if there is a new checkpoint.
     while (shown.checkpoints !== journal.checkpoints) {
       const { checkpoints } = journal;
-      const diff = await api.diff(journal.root.id);
-      const lines = parsePatch(diff.patch);
-      head.replaceChildren(summary(lines), leftOut(diff), uncertain(diff));
-      if (diff.patch !== shown.patch) list.update(lines);
+      const diff = await api.diff(rootId);
+      show(diff);
       shown = { checkpoints, patch: diff.patch };
     }
   }
@@ -43,51 +110,83 @@ export function changesPanel({ journal }) {
     isLoading = true;
     await load().then(problem.clear, problem.show);
     isLoading = false;
-    loading.remove();
+    if (shown.checkpoints < 0) head.replaceChildren();
   }
 
   return { element, update };
 }
 
-/** @param {Line[]} lines */
-function summary(lines) {
-  /** @param {Line["kind"]} kind */
-  const count = (kind) => lines.filter((line) => line.kind === kind).length;
-  if (lines.length === 0) {
-    return emptyState(
-      "No changes to files",
-      "Changes that agents make in a git checkout appear here.",
-    );
+/** @param {FileState[]} files */
+function unfoldSome(files) {
+  let room = UNFOLDED_LINES;
+  for (const file of files) {
+    const lines = Math.min(file.lines.length, LINES_PER_PAGE);
+    file.isOpen = lines <= room;
+    if (file.isOpen) room -= lines;
   }
+}
+
+/** @param {boolean} isTracked */
+function nothing(isTracked) {
+  return isTracked
+    ? emptyState("No changes to files", "Files that git ignores are not tracked.")
+    : emptyState(
+        "Changes are not tracked",
+        "This agent has no checkpoint, so any files that it changed cannot be shown. ",
+        "abide takes checkpoints when a run works in a git checkout and they are turned on.",
+      );
+}
+
+/**
+ * @param {string} reason
+ * @param {string[]} [names] If this is empty, there is no notice.
+ */
+function notice(reason, names) {
+  if (names?.length === 0) return false;
+  const text = names ? `${reason}:\n${names.join("\n")}` : `${reason}.`;
+  return withLongText(h("p", { class: "notice prose", "data-tone": "warn" }), text);
+}
+
+/** @param {{ added: number, removed: number }} change */
+function counts({ added, removed }) {
   return h(
-    "p",
-    { class: "totals" },
-    h("strong", {}, `${counted(count("file"), "file")} changed`),
-    h("span", { "data-tone": "good" }, ` +${whole(count("added"))}`),
-    h("span", { "data-tone": "bad" }, ` −${whole(count("removed"))}`),
+    "span",
+    { class: "counts" },
+    h("span", { "data-tone": "good" }, ` +${whole(added)}`),
+    h("span", { "data-tone": "bad" }, ` −${whole(removed)}`),
   );
 }
 
-/** @param {Diff} diff */
-function leftOut(diff) {
-  if (diff.leftOut.length === 0) return "";
-  const text = `These files were not saved, so they are not shown:\n${diff.leftOut.join("\n")}`;
-  return withLongText(h("p", { class: "notice prose", "data-tone": "warn" }), text);
-}
+/**
+ * @param {FileState} file
+ * @returns {Row<FileState>}
+ */
+function fileRow(file) {
+  const summary = h("summary");
+  const setSummary = slot(summary);
+  const lines = pager({
+    className: "patch",
+    create: (/** @type {Line} */ line) => ({ element: lineItem(line) }),
+    size: LINES_PER_PAGE,
+    startAt: "first",
+  });
+  const ontoggle = () => update(Object.assign(file, { isOpen: details.open }));
+  const details = h("details", { class: "file", ontoggle }, summary, lines.element);
+  let shownSource = "";
 
-/** @param {Diff} diff */
-function uncertain(diff) {
-  if (!diff.uncertain?.length) return "";
-  const reason = "These files changed during a background command, so the changes may be yours";
-  const text = `${reason}:\n${diff.uncertain.join("\n")}`;
-  return withLongText(h("p", { class: "notice prose", "data-tone": "warn" }), text);
-}
+  /** @param {FileState} next */
+  function update(next) {
+    file = next;
+    setSummary([file.source], () => [
+      h("code", {}, showInvisible(file.path)),
+      file.about && h("span", { class: "muted" }, showInvisible(file.about)),
+      counts(file),
+    ]);
+    details.open = file.isOpen;
+    const source = file.isOpen ? file.source : "";
+    if (source !== shownSource) lines.update(file.isOpen ? file.lines : []);
+    shownSource = source;
+  }
 
-/** @param {Line} line */
-function lineRow({ kind, text, before, after }) {
-  const tag = kind === "added" ? "ins" : kind === "removed" ? "del" : "span";
-  const content =
-    text.length > MAX_MARKED_CHARS ? withLongText(h(tag), text) : h(tag, {}, showInvisible(text));
-  const props = { class: kind, "data-before": before ?? null, "data-after": after ?? null };
-  return { element: h("li", props, content) };
+  return { element: h("li", {}, details), update };
 }

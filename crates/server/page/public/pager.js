@@ -9,11 +9,12 @@ import { whole } from "./format.js";
  * @param {object} options
  * @param {string} options.className The CSS class of the list.
  * @param {(item: T) => Row<T>} options.create
+ * @param {(item: T) => unknown} [options.keyOf] Items with the same key share a row.
  * @param {number} options.size The number of items on a page.
  * @param {"first" | "last"} options.startAt With "last", the page follows new items.
  * @param {() => boolean} [options.isBeingRead] While true, new items do not move the page.
  */
-export function pager({ className, create, size, startAt, isBeingRead = () => false }) {
+export function pager({ className, create, keyOf, size, startAt, isBeingRead = () => false }) {
   /** @type {T[]} */
   let items = [];
   let start = 0;
@@ -21,7 +22,7 @@ export function pager({ className, create, size, startAt, isBeingRead = () => fa
   const lastStart = () => Math.max(0, items.length - size);
 
   const list = h("ol", { class: className });
-  const setRows = keyedList(list, create);
+  const setRows = keyedList(list, create, keyOf);
   const place = h("span");
   const back = [button("First", () => 0), button("Earlier", () => start - size)];
   const forth = [button("Later", () => start + size), button("Last", lastStart)];
@@ -57,6 +58,7 @@ export function pager({ className, create, size, startAt, isBeingRead = () => fa
 
   return {
     element,
+    shown: () => items.slice(start, start + size),
     /** @param {T[]} all */
     update(all) {
       items = all;

@@ -1,41 +1,72 @@
-// Parses a git patch into lines for display.
+// Parses a git patch into files and lines for display.
 
 /**
  * @typedef {object} Line
- * @property {"file" | "about" | "hunk" | "same" | "added" | "removed"} kind
+ * @property {"about" | "hunk" | "same" | "added" | "removed"} kind
  * @property {string} text
  * @property {number} [before] The line number in the old file.
  * @property {number} [after] The line number in the new file.
  */
+/**
+ * @typedef {object} ChangedFile
+ * @property {string} path
+ * @property {string} source The file's part of the patch.
+ * @property {string} about What happened besides edits, such as "new file". It may be empty.
+ * @property {Line[]} lines
+ * @property {number} added
+ * @property {number} removed
+ */
 
 const HUNK = /^@@ -(\d+)(?:,\d+)? \+(\d+)/;
-const ABOUT = /^(new file|deleted file|old mode|new mode|rename from|rename to) /;
 
 /**
  * @param {string} patch
- * @returns {Line[]}
+ * @returns {ChangedFile[]}
  */
 export function parsePatch(patch) {
+  // A regular expression's `^` would also match after a carriage return inside a line.
+  const sources = `\n${patch}`.split("\ndiff --git ").slice(1);
+  return sources.map((source) => {
+    const [paths = "", ...rest] = source.split("\n");
+    const firstHunk = rest.findIndex((line) => HUNK.test(line));
+    const header = firstHunk < 0 ? rest : rest.slice(0, firstHunk);
+    const lines = parseHunks(rest.slice(header.length));
+    /** @param {Line["kind"]} kind */
+    const count = (kind) => lines.filter((line) => line.kind === kind).length;
+    const about = header.flatMap(describe).join(", ");
+    const path = pathOf(paths);
+    return { path, source, about, lines, added: count("added"), removed: count("removed") };
+  });
+}
+
+/** @param {string[]} source The lines of a patch's hunks. */
+export function parseHunks(source) {
   /** @type {Line[]} */
   const lines = [];
-  let [isInHunk, before, after] = [false, 0, 0];
-  for (const line of patch.split("\n")) {
+  let [before, after] = [1, 1];
+  for (const line of source) {
     const [hunk, sign, text] = [HUNK.exec(line), line[0], line.slice(1)];
-    if (line.startsWith("diff --git ")) {
-      isInHunk = false;
-      lines.push({ kind: "file", text: pathOf(line.slice("diff --git ".length)) });
-    } else if (hunk) {
-      [isInHunk, before, after] = [true, Number(hunk[1]), Number(hunk[2])];
+    if (hunk) {
+      [before, after] = [Number(hunk[1]), Number(hunk[2])];
       lines.push({ kind: "hunk", text: line });
-    } else if (!isInHunk) {
-      if (ABOUT.test(line)) lines.push({ kind: "about", text: line });
-      if (line === "GIT binary patch") lines.push({ kind: "about", text: "binary file" });
     } else if (sign === "+") lines.push({ kind: "added", text, after: after++ });
     else if (sign === "-") lines.push({ kind: "removed", text, before: before++ });
     else if (sign === " ") lines.push({ kind: "same", text, before: before++, after: after++ });
     else if (sign === "\\") lines.push({ kind: "about", text: text.trim() });
   }
   return lines;
+}
+
+/** @param {string} line A line of a file's header. */
+function describe(line) {
+  if (line === "new file mode 100644") return ["new file"];
+  if (line === "GIT binary patch") return ["binary file"];
+  if (line.startsWith("deleted file ")) return ["deleted"];
+  if (line.startsWith("rename from ")) {
+    const path = line.slice("rename from ".length);
+    return [`renamed from ${path.startsWith('"') ? unquoted(path.slice(1, -1)) : path}`];
+  }
+  return /^new (file )?mode /.test(line) ? [line] : [];
 }
 
 /**
