@@ -820,7 +820,9 @@ export interface components {
     Diff: {
       /** @description The files that were not saved, and so are missing from the patch. */
       leftOut: string[];
-      /** @description The patch, with invalid UTF-8 replaced. Use `abide show --diff` to get the exact bytes. */
+      /** @description The branches that the agent committed on and left, whose commits are not in the patch. */
+      otherBranches: string[];
+      /** @description The patch, with invalid UTF-8 replaced. The `patch` route has the exact bytes. */
       patch: string;
       /** @description One line for each file that is saved as the agent's work, but that the user may have changed. */
       uncertain: string[];

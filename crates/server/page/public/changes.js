@@ -42,6 +42,7 @@ export function changesPanel({ journal }) {
   let shown = { checkpoints: -1, patch: "" };
   let isLoading = false;
 
+  /** @type {HTMLButtonElement} */
   const save = h("button", { onclick: () => act(save, problem, savePatch) }, "Download patch");
   const copy = copyButton("Copy patch", () => shown.patch);
   const folder = h("button", { onclick: foldAll });
@@ -79,18 +80,23 @@ export function changesPanel({ journal }) {
     const title = h("strong", {}, `${counted(files.length, "file")} changed`);
     totals.replaceChildren(title, counts({ added: sum("added"), removed: sum("removed") }));
     toolbar.hidden = files.length === 0;
-    // The server replaced the bytes that the clipboard cannot hold.
-    copy.hidden = diff.patch.includes("\ufffd");
+    // The server replaced any bytes that are not UTF-8, so a copy might not apply.
+    const isExact = !diff.patch.includes("\ufffd");
+    copy.hidden = !isExact;
     const notices = [
-      notice("These files were not saved, so they are not shown", diff.leftOut),
-      notice("The agent also committed on these branches, which are not shown", diff.otherBranches),
-      notice(
+      ...listed("These files were not saved, so they are not shown", diff.leftOut),
+      ...listed(
+        "The agent also committed on these branches, which are not shown",
+        diff.otherBranches,
+      ),
+      ...listed(
         "These files changed during a background command, so the changes may be yours",
         diff.uncertain,
       ),
-      copy.hidden &&
-        notice("Some text may not be UTF-8. Download the patch to get its exact bytes"),
-    ].filter((it) => it !== false);
+      ...(isExact
+        ? []
+        : ["Some text may not be UTF-8. Download the patch to get its exact bytes."]),
+    ].map((text) => withLongText(h("p", { class: "notice prose", "data-tone": "warn" }), text));
     head.replaceChildren(...notices);
     if (files.length === 0 && notices.length === 0) head.append(nothing(journal.checkpoints > 0));
   }
@@ -139,12 +145,10 @@ function nothing(isTracked) {
 
 /**
  * @param {string} reason
- * @param {string[]} [names] If this is empty, there is no notice.
+ * @param {string[]} names
  */
-function notice(reason, names) {
-  if (names?.length === 0) return false;
-  const text = names ? `${reason}:\n${names.join("\n")}` : `${reason}.`;
-  return withLongText(h("p", { class: "notice prose", "data-tone": "warn" }), text);
+function listed(reason, names = []) {
+  return names.length === 0 ? [] : [`${reason}:\n${names.join("\n")}`];
 }
 
 /** @param {{ added: number, removed: number }} change */
@@ -171,6 +175,7 @@ function fileRow(file) {
     startAt: "first",
   });
   const ontoggle = () => update(Object.assign(file, { isOpen: details.open }));
+  /** @type {HTMLDetailsElement} */
   const details = h("details", { class: "file", ontoggle }, summary, lines.element);
   let shownSource = "";
 
