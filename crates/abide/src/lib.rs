@@ -53,6 +53,8 @@ pub use abide_store_postgres as postgres;
 pub use abide_store_remote as remote;
 #[cfg(feature = "sqlite")]
 pub use abide_store_sqlite as sqlite;
+#[cfg(feature = "telemetry")]
+pub use abide_telemetry as telemetry;
 #[cfg(feature = "tools")]
 pub use abide_tools as tools;
 #[cfg(feature = "triggers")]
@@ -81,4 +83,6 @@ mod manual {
     struct StoreContract;
     #[doc = include_str!("../../../docs/reference/tools.md")]
     struct Tools;
+    #[doc = include_str!("../../../docs/reference/traces.md")]
+    struct Traces;
 }

@@ -153,6 +153,11 @@ impl Context {
         Ok(project)
     }
 
+    /// Starts to export this process's traces, if the variables ask for that.
+    pub(crate) fn start_traces(&self) {
+        abide_telemetry::start(&|name| self.variables.get(name));
+    }
+
     /// Returns the secrets that are known from `abide.toml`, the variables and the `.env` files.
     pub fn secrets(&self) -> Secrets {
         let keys = Provider::ALL.iter().map(|provider| provider.key_variable());
@@ -188,6 +193,7 @@ impl Context {
                 secrets = secrets.with(format!("{variable}-{number}"), value);
             }
         }
+        secrets = abide_telemetry::hide_headers(secrets, &|name| self.variables.get(name));
         if self.settings.redact_key_shapes == Some(false) {
             secrets.without_shapes()
         } else {

@@ -60,6 +60,8 @@ impl Context {
         store: Arc<dyn LocalAgentStore>,
         root: &AgentId,
     ) -> Result<(Arc<dyn LocalAgentStore>, Hooks)> {
+        // A cancel can end runs, and their spans with them.
+        self.start_traces();
         if !self.settings.hooks.is_empty() {
             self.identify(store.clone(), Intent::Read).await?;
         }

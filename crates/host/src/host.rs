@@ -11,6 +11,7 @@ use abide_runner::{
     hooks::{Hooks, Reach},
 };
 use abide_store_api::LocalAgentStore;
+use abide_telemetry::FlushOnDrop;
 use abide_triggers::{Round, channels};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -63,6 +64,8 @@ pub struct Host {
     /// Locked while a new snapshot is loaded, so that an older one can never replace a newer one.
     pub(crate) reloading: Arc<tokio::sync::Mutex<()>>,
     pub(crate) deployment: Option<Arc<Deployment>>,
+    /// Sends the last spans when the last clone is dropped.
+    _traces: Arc<FlushOnDrop>,
 }
 
 impl Host {
@@ -102,7 +105,7 @@ impl Host {
         hooks.set(project.resolved.hooks());
         let current = watch::Sender::new(Arc::new(project));
         let (requirements, reloading) = Default::default();
-        Self { current, hooks, requirements, reloading, deployment: None }
+        Self { current, hooks, requirements, reloading, deployment: None, _traces: Arc::default() }
     }
 
     /// Returns the current snapshot of the project.

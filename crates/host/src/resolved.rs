@@ -147,6 +147,7 @@ impl ResolvedProject {
     /// Fails if the workspace is not a folder, or if a custom tool's name or schema is invalid.
     pub fn options(&self, store: Arc<dyn LocalAgentStore>) -> Result<AgentOptions> {
         let Self { config, context, project, .. } = self;
+        context.start_traces();
         let settings = &context.settings;
         let model = config.model.as_deref().or(settings.model.as_deref());
         let profile = settings.triggers.profile(None);

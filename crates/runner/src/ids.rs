@@ -1,6 +1,6 @@
 //! Ids and digests. Every id that a resumed run must find again is derived, not random.
 
-use abide_store_api::{AgentId, BlobId, Fence, RunId, TreeId};
+use abide_store_api::{AgentId, BlobId, Fence, RunId, Timestamp, TreeId};
 use sha2::{Digest as _, Sha256};
 
 use crate::CallId;
@@ -47,6 +47,19 @@ pub(crate) fn subagent(parent: &RunId, call: &CallId) -> (AgentId, RunId) {
 pub(crate) fn request(run: &RunId) -> String {
     let bytes = hash(&["request", run.as_str()]);
     uuid::Builder::from_custom_bytes(std::array::from_fn(|i| bytes[i])).into_uuid().to_string()
+}
+
+/// Returns the id of a root run's trace. A key gives the same run id in every store, so the id also
+/// depends on the time at which the run was queued.
+pub(crate) fn trace(run: &RunId, queued_at: Timestamp) -> [u8; 16] {
+    let bytes = hash(&["trace", run.as_str(), &queued_at.0.to_string()]);
+    std::array::from_fn(|i| bytes[i])
+}
+
+/// Returns the id of a span. `name` is the id of a run or a call, or the position of an event.
+pub(crate) fn span(trace: [u8; 16], name: &str) -> [u8; 8] {
+    let bytes = hash(&["span", &hex::encode(trace), name]);
+    std::array::from_fn(|i| bytes[i])
 }
 
 pub(crate) fn blob(data: &[u8]) -> BlobId {

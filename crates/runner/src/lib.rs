@@ -88,6 +88,7 @@ mod tally;
 mod task;
 mod text;
 pub mod todo;
+pub mod trace;
 pub mod transcript;
 mod update;
 pub mod workers;

@@ -63,6 +63,7 @@ mod steering;
 mod stops;
 mod subdirectories;
 mod support;
+mod traces;
 mod transcripts;
 mod travel;
 mod unreadable_trees;

@@ -3,6 +3,7 @@
 mod commit;
 mod complete;
 mod rewind;
+mod spans;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -18,6 +19,7 @@ use abide_store_api::{
 use futures_util::TryStreamExt;
 use tokio::sync::watch;
 
+use self::spans::Tracing;
 use super::delays::retry_delay;
 use crate::{
     Result, SuspendCause, Suspension, Update,
@@ -28,6 +30,7 @@ use crate::{
     records::{AgentRow, RunRow},
     retry,
     state::{Run, Step, Tree},
+    trace::Span,
     update::Updates,
 };
 
@@ -40,6 +43,7 @@ pub(crate) struct JournalWriter {
     store: Arc<dyn LocalAgentStore>,
     lease: Lease,
     updates: Updates,
+    tracing: Tracing,
     pub(crate) tree: Tree,
     /// The runs whose next step may have changed.
     dirty: BTreeSet<RunId>,
@@ -75,6 +79,8 @@ struct Batch {
     rows: BTreeMap<RunId, (RunRow, Option<AgentRow>)>,
     /// Copies of the events to send as updates, each with its position in the batch.
     records: Vec<(usize, Record)>,
+    /// The spans that the events end, each with its event's position in the batch.
+    spans: Vec<(usize, Span)>,
 }
 
 impl JournalWriter {
@@ -84,7 +90,7 @@ impl JournalWriter {
         updates: Updates,
     ) -> Result<Self> {
         let loaded = load::load(&*store, &lease.tree).await?;
-        Ok(Self::new(store, lease, updates, loaded))
+        Ok(Self { tracing: Tracing::of_process(), ..Self::new(store, lease, updates, loaded) })
     }
 
     /// Opens a new tree in order to copy a history into it.
@@ -118,6 +124,7 @@ impl JournalWriter {
             store,
             lease,
             updates,
+            tracing: Tracing::default(),
             dirty: BTreeSet::new(),
             tree,
             root,
@@ -226,6 +233,7 @@ impl JournalWriter {
         let position = self.batch.events.len();
         let is_lone_reply = position == 0 && matches!(event, Event::ModelReplied(_));
         self.batch.lone_reply = is_lone_reply.then(|| id.clone());
+        self.stage_span(id, at, &event);
         self.batch.events.push(id, at, &event);
         if let Some(run) = self.tree.run(id).filter(|_| self.updates.are_wanted()) {
             let (agent, run, event) = (run.agent.clone(), id.clone(), event.clone());
@@ -265,6 +273,7 @@ impl JournalWriter {
                     self.committed.send_replace(receipt);
                     let first = self.seq.next();
                     (self.seq, self.due_at) = (last_seq, due_at);
+                    self.tracing.report(first, mem::take(&mut self.batch.spans));
                     for (position, record) in mem::take(&mut self.batch).records {
                         let seq = Seq(first.0 + position as u64);
                         self.updates.send(|| Update::Event(Box::new(Record { seq, ..record })));

@@ -61,6 +61,8 @@ pub(super) async fn work(
     owned: &mut OwnedTree<'_>,
     head: &RunId,
 ) -> Result<Option<Suspension>> {
+    let review_model = resources.rules.options.review_model.as_deref();
+    owned.writer.trace_with(&resources.session.secrets, review_model);
     let mut lease_status = owned.guard.lease_status.clone();
     let (running, waiting, quick_tools, blocked, stopping, is_ending) = Default::default();
     let mut run_loop = RunLoop {

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use abide_store_api::Timestamp;
 
-use super::{Run, Tree, call::Call};
+use super::{Run, Tree, call::Call, phase::Phase};
 use crate::{
-    Activity, Awaited,
-    journal::{Event, HoldCause},
+    Activity, Awaited, Effect,
+    journal::{Event, Hold, HoldCause},
     task,
 };
 
@@ -25,6 +25,31 @@ impl Run {
             | Event::SteerChecked { .. } => {}
             _ if event.needs_no_lease() => {}
             _ => self.changed_at = at,
+        }
+        self.note_call_times(at, event);
+    }
+
+    /// Updates the times at which the run's calls began. A read records no start of its own.
+    fn note_call_times(&mut self, at: Timestamp, event: &Event) {
+        let Phase::Active(active) = &mut self.phase else { return };
+        match event {
+            Event::CallStarted { call, .. }
+            | Event::SubagentStarted { call, .. }
+            | Event::CallReviewed { call, .. }
+            | Event::CallHeld(Hold { call, .. }) => {
+                if let Some(call) = active.calls.iter_mut().find(|it| it.call.id == *call) {
+                    call.began_at = at;
+                }
+            }
+            // Reads run together, but every later call has waited for any other kind of call.
+            Event::CallFinished(result) => {
+                let mut calls = active.calls.iter_mut().skip_while(|it| it.call.id != result.call);
+                let tool = calls.next().and_then(|it| active.conversation.view.tool(&it.call.name));
+                if tool.is_some_and(|it| it.effect != Effect::Read) {
+                    calls.filter(|it| it.child.is_none()).for_each(|it| it.began_at = at);
+                }
+            }
+            _ => {}
         }
     }
 }

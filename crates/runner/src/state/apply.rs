@@ -269,11 +269,11 @@ impl Run {
     }
 
     fn apply_reply(&mut self, reply: Reply) -> Result<(), InvalidTransition> {
-        let (active, usage) = (self.awaiting_reply()?, reply.usage);
+        let (at, active, usage) = (self.changed_at, self.awaiting_reply()?, reply.usage);
         active.replies += 1;
         active.is_answer_accepted = false;
         (active.attempts.last_discard, active.loops.is_fresh) = (None, false);
-        active.calls = reply.calls().cloned().map(Call::new).collect();
+        active.calls = reply.calls().cloned().map(|call| Call::new(call, at)).collect();
         active.answer.push_str(&reply.text());
         active.conversation.push_reply(reply.blocks, usage);
         match reply.stop {

@@ -30,8 +30,8 @@ pub(super) struct Background {
     /// The number of runs that the subagent has been given.
     pub(super) turns: i64,
     /// The subagent's latest run, and the call that started it.
-    run: RunId,
-    call: CallId,
+    pub(super) run: RunId,
+    pub(super) call: CallId,
     /// How that run ended, once the parent has its result.
     status: Option<Status>,
     position: u64,

@@ -1,6 +1,6 @@
 //! The state of one call in a run's latest reply.
 
-use abide_store_api::RunId;
+use abide_store_api::{RunId, Timestamp};
 
 use super::guarding::Guarding;
 use crate::{
@@ -11,6 +11,8 @@ use crate::{
 #[derive(Debug)]
 pub(crate) struct Call {
     pub(crate) call: ToolCall,
+    /// When the call last started or was held, or else when its turn came.
+    pub(super) began_at: Timestamp,
     pub(super) attempt: Attempt,
     pub(super) review: Option<Review>,
     pub(crate) guarding: Guarding,
@@ -66,9 +68,10 @@ impl Call {
         self.result.is_none() && was_started || self.is_with_a_client()
     }
 
-    pub(super) fn new(call: ToolCall) -> Self {
+    pub(super) fn new(call: ToolCall, began_at: Timestamp) -> Self {
         Self {
             call,
+            began_at,
             attempt: Attempt::None,
             review: None,
             guarding: Guarding::default(),

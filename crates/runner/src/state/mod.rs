@@ -21,6 +21,7 @@ mod question;
 mod recovery;
 mod rules;
 mod run;
+mod spans;
 mod subagents;
 #[cfg(test)]
 mod tests;
@@ -39,6 +40,7 @@ pub(crate) use next::{Step, Work};
 pub(crate) use recovery::Attempts;
 pub(crate) use rules::{CurrentTool, Rules, SMALL_CONVERSATION_TOKENS};
 pub(crate) use run::Run;
+pub(crate) use spans::SpanSettings;
 
 use crate::{Tally, Usd, checkpoint::Checkpoint, journal::Plan};
 

@@ -30,6 +30,7 @@ fn main() -> ExitCode {
     let result = match runtime.enable_all().build() {
         Ok(runtime) => {
             let result = runtime.block_on(commands::dispatch(cli.command));
+            abide::telemetry::flush();
             // Dropping the runtime would wait for a blocking read that may never return.
             runtime.shutdown_timeout(std::time::Duration::from_millis(250));
             result
