@@ -10,6 +10,7 @@ import { h, keyedList, setText, slot } from "./dom.js";
 import { ago, date } from "./format.js";
 import { poll } from "./live.js";
 import { agentsLink, treeLink } from "./route.js";
+import { startingPoint } from "./starting-point.js";
 import { badge, emptyState, errorLine } from "./widgets.js";
 
 const FILTERS = {
@@ -53,7 +54,8 @@ export function agentsView(signal) {
       "div",
       { class: "sheet" },
       heading,
-      box,
+      box.element,
+      startingPoint(box.element, signal),
       filters.element,
       problem.element,
       list,

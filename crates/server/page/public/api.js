@@ -1,8 +1,11 @@
 // Wrappers for the API routes that the page uses. See docs/reference/http.md.
 
-/** @import { Agent, Approval, Diff, Event } from "../wire.js" */
+/** @import { Agent, Approval, Diff, Event, Wire } from "../wire.js" */
 import { request, textOf } from "./http.js";
 import { parseJson } from "./json.js";
+
+/** The journal records this after the name of the token. */
+const by = "the web page";
 
 /**
  * @param {string} path
@@ -15,7 +18,7 @@ async function json(path, options) {
 /** @param {string} id */
 const agentPath = (id) => `v1/agents/${encodeURIComponent(id)}`;
 
-/** @returns {Promise<{ project: string, caller: string | null, role: string }>} */
+/** @returns {Promise<Wire["Info"]>} */
 export const info = () => json("v1/info");
 
 /**
@@ -33,14 +36,45 @@ export const agent = (id) => json(agentPath(id));
 /** @type {(key: string) => Promise<Agent>} */
 export const createAgent = (key) => json("v1/agents", { body: { key } });
 
-/** @type {(id: string, run: { prompt: string, key: string }) => Promise<unknown>} */
-export const send = (id, run) => json(`${agentPath(id)}/runs`, { body: run });
+/** @type {(id: string, run: Wire["NewRun"]) => Promise<unknown>} */
+export const send = (id, prompt) => json(`${agentPath(id)}/runs`, { body: prompt });
 
 /** @type {(id: string) => Promise<Agent>} */
 export const resume = (id) => json(`${agentPath(id)}/resume`, { body: {} });
 
+/** @type {(id: string, steer: Wire["Steer"]) => Promise<Wire["Steered"]>} */
+export const steer = (id, message) => json(`${agentPath(id)}/steer`, { body: { ...message, by } });
+
+/** @type {(id: string, at: number) => Promise<Agent>} */
+export const fork = (id, at) => json(`${agentPath(id)}/fork`, { body: { at } });
+
 /** @type {(id: string) => Promise<Agent>} */
-export const cancel = (id) => json(`${agentPath(id)}/cancel`, { body: {} });
+export const archive = (id) => json(`${agentPath(id)}/archive`, { body: {} });
+
+/** @type {(id: string) => Promise<Agent>} */
+export const unarchive = (id) => json(`${agentPath(id)}/unarchive`, { body: {} });
+
+/** @type {(id: string) => Promise<Wire["Ancestor"][]>} */
+export const lineage = async (id) => (await json(`${agentPath(id)}/lineage`)).agents;
+
+/** @type {(id: string) => Promise<Wire["Call"][]>} */
+export const clientCalls = async (id) => (await json(`${agentPath(id)}/calls`)).calls;
+
+/** @type {() => Promise<Wire["Workspace"]>} */
+export const workspace = () => json("v1/workspace");
+
+/** @param {string} id */
+const runPath = (id) => `v1/runs/${encodeURIComponent(id)}`;
+
+/** @type {(runId: string) => Promise<Wire["Run"]>} */
+export const run = (runId) => json(runPath(runId));
+
+/** @type {(runId: string) => Promise<Wire["Run"]>} */
+export const cancel = (runId) => json(`${runPath(runId)}/cancel`, { body: { by } });
+
+/** @type {(runId: string, limits: Wire["NewLimits"]) => Promise<Wire["Run"]>} */
+export const raiseLimits = (runId, limits) =>
+  json(`${runPath(runId)}/limits`, { body: { ...limits, by } });
 
 /** @type {(id: string) => Promise<Diff>} */
 export const diff = (id) => json(`${agentPath(id)}/diff`);
@@ -68,12 +102,15 @@ export const needsApproval = (hold) => hold.cause !== "client";
 /** @returns {Promise<Approval[]>} */
 export const approvals = async () => (await json("v1/approvals")).approvals.filter(needsApproval);
 
+/** @type {(id: string) => Promise<Approval>} */
+export const approval = (id) => json(`v1/approvals/${encodeURIComponent(id)}`);
+
 /** @type {(id: string, text: string) => Promise<Approval>} */
 export const reply = (id, text) =>
-  json(`v1/approvals/${encodeURIComponent(id)}/answer`, { body: { by: "the web page", text } });
+  json(`v1/approvals/${encodeURIComponent(id)}/answer`, { body: { by, text } });
 
 /** @type {(id: string, verdict: "approve" | "deny", reason: string) => Promise<Approval>} */
 export const answer = (id, verdict, reason) =>
   json(`v1/approvals/${encodeURIComponent(id)}/${verdict}`, {
-    body: { by: "the web page", reason: reason || undefined },
+    body: { by, reason: reason || undefined },
   });

@@ -1,11 +1,17 @@
 // The card that asks the user to approve or deny a tool call, or to answer a question.
 
-/** @import { Answer, Approval } from "../wire.js" */
+/** @import { Answer, Approval, Input } from "../wire.js" */
 /** @import { Child } from "./dom.js" */
 import * as api from "./api.js";
-import { h } from "./dom.js";
+import { h, setText } from "./dom.js";
+import { editPreview } from "./edit-preview.js";
+import { RejectedError } from "./http.js";
+import { steadyButton } from "./steady.js";
+import { forTab } from "./storage.js";
 import { argumentList, showInvisible } from "./text.js";
 import { act, errorLine, time } from "./widgets.js";
+
+/** @typedef {Pick<Answer, "approved" | "by"> & Partial<Answer>} Verdict */
 
 /** Fires `answered` when this page has answered an approval. */
 export const answers = new EventTarget();
@@ -24,83 +30,135 @@ const CAUSES = {
   question: "A question",
 };
 
-/** @param {Answer} answer */
+/** @param {Verdict} answer */
 export function describeAnswer({ approved, by, reason, text }) {
   if (text) return `Answered by ${by}: ${text}`;
   return `${approved ? "Approved" : "Denied"} by ${by}${reason ? `: ${reason}` : ""}`;
 }
 
 /**
- * @param {Approval} approval
+ * @param {Omit<Approval, "answer">} approval
  * @param {Child} [origin] Identifies the agent that made the call.
  */
 export function approvalCard({ id, tool, input, cause, reason, heldAt }, origin) {
   const problem = errorLine();
   const isQuestion = cause === "question";
-  const why = isQuestion
-    ? h("input", { placeholder: "Answer", "aria-label": "Answer" })
-    : h("input", { placeholder: "Reason", "aria-label": "Reason (optional)" });
-  const [refusal, consent] = isQuestion ? ["Decline", "Answer"] : ["Deny", "Approve"];
-  const outcome = h("p", { role: "status", tabindex: -1 });
+  const draftName = `reason:${id}`;
+  const field = isQuestion
+    ? h("textarea", { rows: 1, placeholder: "Your answer", "aria-label": "Your answer", onkeydown })
+    : h("input", { placeholder: "Reason (optional)", "aria-label": "Reason (optional)" });
+  field.value = forTab.get(draftName) ?? "";
+  field.addEventListener("input", saveDraft);
+  const choices = h("div", { class: "suggestions for-editors" });
+  if (isQuestion) choices.append(...suggestions(input).map(suggestionButton));
   const controls = h(
     "div",
     { class: "controls for-editors" },
-    why,
-    h("button", { class: "danger", onclick: () => answer("deny") }, refusal),
-    h("button", { class: "primary", onclick: approve }, consent),
+    field,
+    answerButton(isQuestion ? "Decline" : "Deny", false),
+    answerButton(isQuestion ? "Answer" : "Approve", true),
   );
   const wait = h("p", { class: "muted for-viewers" }, "Waiting for an editor to answer.");
+  const outcome = h("p", { class: "outcome prose", role: "status", tabindex: -1 });
+  const footer = h("footer", {}, choices, controls, wait, outcome);
   const element = h(
     "div",
-    { class: "approval", role: "group", "aria-label": `Approval for ${tool}` },
+    {
+      class: "approval",
+      role: "group",
+      "aria-label": isQuestion ? "Question" : `Approval for ${tool}`,
+    },
     h(
       "header",
       {},
-      h("code", {}, showInvisible(tool)),
+      !isQuestion && h("code", {}, showInvisible(tool)),
       h("span", { class: "cause" }, CAUSES[cause] ?? cause),
-      origin,
       time(heldAt),
     ),
+    origin,
     h("p", { class: isQuestion ? "prose" : "prose muted" }, showInvisible(reason)),
-    isQuestion ? undefined : argumentList(input),
-    h("footer", {}, controls, wait, outcome),
+    !isQuestion && (editPreview(tool, input) ?? argumentList(input)),
+    footer,
     problem.element,
   );
 
-  /** @param {MouseEvent} click */
-  function approve(click) {
-    // Ignore the second click of a double click. It may have been meant for the card that was
-    // previously in this position.
-    if (click.detail < 2) answer("approve");
+  function saveDraft() {
+    forTab.set(draftName, field.value || null);
   }
 
-  /** @param {"approve" | "deny"} verdict */
-  function answer(verdict) {
+  /** @param {KeyboardEvent} event */
+  function onkeydown(event) {
+    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+    event.preventDefault();
+    answer(true);
+  }
+
+  /** @param {string} text */
+  function suggestionButton(text) {
+    const onclick = () => {
+      field.value = text;
+      saveDraft();
+      field.focus();
+    };
+    return h("button", { onclick }, showInvisible(text));
+  }
+
+  /**
+   * @param {string} label
+   * @param {boolean} approves
+   */
+  function answerButton(label, approves) {
+    return steadyButton({
+      label,
+      className: approves ? "primary" : "danger",
+      onPress: () => answer(approves),
+      onIgnored: () => problem.show("This card has just moved here. Check it, and press again."),
+    });
+  }
+
+  /** @param {boolean} approves */
+  function answer(approves) {
+    const text = field.value.trim();
+    const isReply = isQuestion && approves;
+    if (isReply && text === "") return field.focus();
     act(controls, problem, async () => {
-      const text = why.value.trim();
-      const isReply = isQuestion && verdict === "approve";
-      const answered = await (isReply ? api.reply(id, text) : api.answer(id, verdict, text));
-      settle(answered.answer ? describeAnswer(answered.answer) : "Answered");
+      try {
+        const verdict = approves ? "approve" : "deny";
+        settle((await (isReply ? api.reply(id, text) : api.answer(id, verdict, text))).answer);
+      } catch (error) {
+        if (!(error instanceof RejectedError && error.status === 409)) throw error;
+        settle((await api.approval(id)).answer);
+        problem.show("Your answer came too late, and was not used.");
+      }
       answers.dispatchEvent(new Event("answered"));
     });
   }
 
-  /** @param {string} text */
-  function settle(text) {
-    outcome.textContent = text;
-    if (controls.contains(document.activeElement)) outcome.focus();
-    controls.remove();
-    wait.remove();
+  /**
+   * Replaces the controls with a note. The card does not shrink, so nothing below it moves up.
+   * @param {Verdict | null | undefined} verdict Absent if the call ended without an answer.
+   */
+  function settle(verdict) {
+    setText(outcome, verdict ? describeAnswer(verdict) : "Withdrawn before anyone answered");
+    outcome.dataset.tone = !verdict ? "plain" : verdict.approved ? "good" : "bad";
+    if (element.classList.contains("settled")) return;
+    if (footer.contains(document.activeElement)) outcome.focus({ preventScroll: true });
+    footer.style.minHeight = `${footer.getBoundingClientRect().height}px`;
+    for (const part of [choices, controls, wait]) part.remove();
     element.classList.add("settled");
+    forTab.set(draftName, null);
   }
 
-  return {
-    element,
-    /** Marks the approval as no longer pending, unless it was answered through this card. */
-    withdraw() {
-      if (controls.isConnected && !controls.hasAttribute("aria-busy")) {
-        settle("Answered elsewhere, or cancelled");
-      }
-    },
-  };
+  return { element, settle };
+}
+
+/**
+ * Returns the answers that a question suggests. Several questions in one call have none.
+ * @param {Input} input
+ * @returns {string[]}
+ */
+function suggestions({ options, questions }) {
+  const all = Array.isArray(questions) ? questions.length === 1 && questions[0]?.options : options;
+  if (!Array.isArray(all)) return [];
+  return all.map((it) => it?.label ?? it).filter((it) => typeof it === "string");
 }

@@ -5,7 +5,7 @@
 /** @import { Call, Entry } from "./journal.js" */
 /** @import { Tree } from "./tree-view.js" */
 import * as api from "./api.js";
-import { approvalCard, describeAnswer } from "./approval.js";
+import { callApprovals } from "./call-approvals.js";
 import { fold, h, slot } from "./dom.js";
 import { duration } from "./format.js";
 import { treeLink } from "./route.js";
@@ -25,6 +25,7 @@ export function callRow(call, tree) {
   const rootId = tree.journal.root.id;
   const [state, outcome, below] = [h("span", { class: "state" }), h("div"), h("div")];
   const [setState, setOutcome, setBelow] = [slot(state), slot(outcome), slot(below)];
+  const approvals = callApprovals(call);
   const preview = h("span", { class: "gist" }, showInvisible(previewOf(input)));
   const details = fold("call", [h("code", {}, showInvisible(name)), preview, state], () => [
     h("div", { class: "body" }, argumentList(input), outcome),
@@ -33,25 +34,23 @@ export function callRow(call, tree) {
 
   function showOutcome() {
     if (!details.open) return;
-    const { review, answer, result } = call;
-    setOutcome([review, answer, result], () => [
+    const { review, result } = call;
+    setOutcome([review, result], () => [
       review && h("p", { class: "muted" }, `Allowed by the reviewer: ${review}`),
-      answer && h("p", { class: "muted" }, describeAnswer(answer)),
       result && resultBlock(result, rootId),
     ]);
   }
 
   function update() {
-    const { hold, result, subagent } = call;
+    const { result, subagent } = call;
     const status = statusOf(call, tree);
     setState([status], () => [
       result && h("small", {}, duration(result.at - call.at)),
       badge(status),
     ]);
     showOutcome();
-    const hadFocus = below.contains(document.activeElement);
-    setBelow([hold, subagent], () => [
-      hold && api.needsApproval(hold) && approvalCard(hold).element,
+    approvals.update();
+    setBelow([subagent], () => [
       subagent &&
         h(
           "a",
@@ -59,12 +58,9 @@ export function callRow(call, tree) {
           `Open ${subagent.name}`,
         ),
     ]);
-    if (hadFocus && !below.contains(document.activeElement)) {
-      details.querySelector("summary")?.focus();
-    }
   }
 
-  return { element: h("li", {}, details, below), update };
+  return { element: h("li", {}, details, approvals.element, below), update };
 }
 
 /**

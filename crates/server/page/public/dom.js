@@ -26,7 +26,17 @@ export function h(tag, props = {}, ...children) {
 
 /** @param {Child[]} children */
 function present(children) {
-  return /** @type {(Node | string)[]} */ (children.filter(Boolean));
+  const all = /** @type {(Node | string)[]} */ (children.filter(Boolean));
+  return all.map((child) => (typeof child === "string" ? showDirection(child) : child));
+}
+
+/**
+ * Replaces each character that would reorder the text after it with its code point.
+ * @param {string} text
+ */
+export function showDirection(text) {
+  const codeOf = (/** @type {string} */ it) => `[U+${it.charCodeAt(0).toString(16).toUpperCase()}]`;
+  return text.replace(/[\u202a-\u202e\u2066-\u2069]/g, codeOf);
 }
 
 /**
@@ -36,7 +46,7 @@ function present(children) {
  * @param {string | number | boolean | null} value
  */
 export function setAttribute(element, name, value) {
-  const text = value === true ? "" : String(value);
+  const text = value === true ? "" : showDirection(String(value));
   if (value === false || value === null) element.removeAttribute(name);
   else if (element.getAttribute(name) !== text) element.setAttribute(name, text);
 }
@@ -48,7 +58,8 @@ export function setAttribute(element, name, value) {
  * @param {string} text
  */
 export function setText(node, text) {
-  if (node.textContent !== text) node.textContent = text;
+  const shown = showDirection(text);
+  if (node.textContent !== shown) node.textContent = shown;
 }
 
 /**

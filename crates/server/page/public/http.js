@@ -1,6 +1,6 @@
 // Sends requests to the server, and tracks whether the server is reachable.
 
-import { forgetToken, token } from "./token.js";
+import { forgetToken, hasToken, token } from "./token.js";
 
 const RESPONSE_TIMEOUT_MS = 30_000;
 const GATEWAY_STATUSES = [502, 503, 504];
@@ -32,13 +32,14 @@ export class UnreachableError extends Error {
 /**
  * Sends a request to `path`, which is relative to the page.
  *
- * If the server rejects the token, this waits for the user to enter another one and then retries,
- * so the user's work is not lost.
+ * If the server rejects the token, a read waits for the user to enter another one and then retries.
+ * A change fails instead, because it must not be made in the name of a token that did not ask for it.
  * @param {string} path
  * @param {{ body?: object, headers?: Record<string, string>, signal?: AbortSignal }} options
  * @returns {Promise<Response>}
  */
 export async function request(path, options = {}) {
+  if (options.body && !hasToken()) throw tokenRefused();
   const bearer = await token();
   const response = await send(path, options, bearer);
   if (GATEWAY_STATUSES.includes(response.status))
@@ -49,7 +50,12 @@ export async function request(path, options = {}) {
   const isTokenUnusable = response.status === 401 || (response.status === 403 && !options.body);
   if (!isTokenUnusable) throw new RejectedError(response.status, await messageOf(response));
   forgetToken(bearer, await messageOf(response));
+  if (options.body) throw tokenRefused();
   return request(path, options);
+}
+
+function tokenRefused() {
+  return new RejectedError(401, "Nothing was changed, because the token was refused. Try again.");
 }
 
 /**

@@ -20,8 +20,9 @@ function withMemoryFallback(area) {
     set(key, value) {
       written.set(key, value);
       try {
-        if (value === null) area().removeItem(scoped(key));
-        else area().setItem(scoped(key), value);
+        // If the new value does not fit, a reload must not bring back the old one.
+        area().removeItem(scoped(key));
+        if (value !== null) area().setItem(scoped(key), value);
       } catch {
         // The value stays in memory until the page is reloaded.
       }

@@ -1,7 +1,7 @@
 // Displays untrusted text from models and tools.
 
 /** @import { Input } from "../wire.js" */
-import { h } from "./dom.js";
+import { h, showDirection } from "./dom.js";
 import { counted } from "./format.js";
 
 /**
@@ -34,12 +34,13 @@ function codeOf(character) {
 }
 
 /**
- * Appends the start of `text` to `element`, with a button that shows more. Laying out megabytes of
+ * Appends the start of a text to `element`, with a button that shows more. Laying out megabytes of
  * text in one step would freeze the tab.
  * @param {HTMLElement} element
- * @param {string} text
+ * @param {string} original
  */
-export function withLongText(element, text, firstChars = FIRST_CHARS) {
+export function withLongText(element, original, firstChars = FIRST_CHARS) {
+  const text = showDirection(original);
   const shown = new Text();
   const more = h("button", { class: "more", onclick: () => grow(MORE_CHARS) });
   /** @param {number} chars */

@@ -18,13 +18,17 @@ byId("token-form", HTMLFormElement).addEventListener("submit", (event) => {
   accept(field.value);
 });
 // The page cannot work without a token, so reopen the dialog if the user presses Escape.
-dialog.addEventListener("close", () => waiting.length > 0 && dialog.showModal());
+dialog.addEventListener("close", () => !hasToken() && dialog.showModal());
 
 /** Saves the token from the URL, if there is one, and removes it from the address bar. */
 export function takeTokenFromLink() {
   if (!location.hash.startsWith(MARK)) return;
   accept(location.hash);
   history.replaceState(null, "", "#/");
+}
+
+export function hasToken() {
+  return forTab.get("token") !== null;
 }
 
 /**
@@ -40,7 +44,7 @@ export async function token() {
 }
 
 /**
- * Discards a token that the server rejected, unless it has already been replaced.
+ * Discards a token that the server rejected and asks for another, unless it has been replaced.
  * @param {string} refused
  * @param {string} why
  */
@@ -50,6 +54,7 @@ export function forgetToken(refused, why) {
   problem.textContent =
     `The server refused that token: ${why}. ` +
     "The token in the server's link changes on each restart, unless ABIDE_TOKEN is set.";
+  if (!dialog.open) dialog.showModal();
 }
 
 /** @param {string} text A token, or a link that contains one. */

@@ -1,103 +1,129 @@
-// The header of a tree's view: its name, its status, and the Resume and Cancel buttons.
+// The header of a tree's view: its name, its status, what it needs from a person, and its buttons.
 
-/** @import { Status } from "../wire.js" */
 /** @import { Tree } from "./tree-view.js" */
 import * as api from "./api.js";
+import { cancelDialog } from "./cancel-dialog.js";
 import { h, setText, slot } from "./dom.js";
 import { clock, cost, counted, joined } from "./format.js";
+import { limitNotice } from "./limit-notice.js";
 import { treeLink } from "./route.js";
+import { leftWaitingText } from "./run-state.js";
+import { commitLabel } from "./starting-point.js";
+import { steadyButton } from "./steady.js";
 import { act, badge, errorLine } from "./widgets.js";
-
-/** @type {Status[]} */
-const STOPPED = ["suspended", "interrupted"];
-/** @type {Status[]} */
-const UNFINISHED = ["queued", "running", "waiting", ...STOPPED];
 
 /**
  * @param {Tree} tree
  * @param {() => void} onChanged
  */
 export function treeHeader(tree, onChanged) {
-  const { journal } = tree;
+  const { journal, runs } = tree;
   const rootId = journal.root.id;
   const problem = errorLine();
   const heading = h("h1", { tabindex: -1, dir: "auto" }, "Loading…");
-  const [status, facts, notice] = [h("span", { role: "status" }), h("span"), h("div")];
-  const [setStatus, setNotice] = [slot(status), slot(notice)];
+  const [status, facts, commit] = [h("span", { role: "status" }), h("span"), h("span")];
+  const [stop, waiting] = [h("div"), h("div")];
+  const [setStatus, setCommit] = [slot(status), slot(commit)];
+  const [setStop, setWaiting] = [slot(stop), slot(waiting)];
 
-  const resume = h("button", { class: "primary for-editors", hidden: true }, "Resume");
-  const cancel = h("button", { class: "for-editors", hidden: true }, "Cancel run");
-  const question = confirmation(() => change(cancel, api.cancel));
-  resume.addEventListener("click", () => change(resume, api.resume));
-  cancel.addEventListener("click", () => question.showModal());
+  const resume = actionButton("Resume", "primary", api.resume);
+  const archive = actionButton("Archive", "", api.archive);
+  const unarchive = actionButton("Unarchive", "primary", api.unarchive);
+  const dialog = cancelDialog(runs, (runId) => act(cancel, problem, () => cancelRun(runId)));
+  const cancel = h("button", { class: "for-editors", onclick: dialog.open }, "Cancel run");
+  const buttons = [resume, cancel, archive, unarchive];
+  for (const button of buttons) button.hidden = true;
 
   /**
-   * @param {HTMLElement} button
+   * These buttons take each other's places as the status changes.
+   * @param {string} label
+   * @param {string} className
    * @param {(id: string) => Promise<unknown>} request
    */
-  function change(button, request) {
-    act(button, problem, () => request(rootId).then(onChanged));
+  function actionButton(label, className, request) {
+    const button = steadyButton({
+      label,
+      className: `${className} for-editors`,
+      onPress: () => act(button, problem, () => request(rootId).then(onChanged)),
+      onIgnored: () => problem.show(`${label} has just appeared here. Press it again to confirm.`),
+    });
+    return button;
+  }
+
+  /** @param {string} runId */
+  async function cancelRun(runId) {
+    const run = await api.cancel(runId);
+    onChanged();
+    if (["finished", "failed"].includes(run.status)) {
+      problem.show(`That run had already ${run.status}, so nothing was cancelled.`);
+    }
   }
 
   function update() {
-    const { root, members, tally, suspension } = journal;
+    const { root, members, tally } = journal;
     setText(heading, root.name);
     setStatus([tree.status], () => [badge(tree.status)]);
     const counts = [counted(members.size, "agent"), counted(tally.steps, "step")];
     setText(facts, joined(...counts, counted(tally.tokens, "token"), cost(tally)));
+    setCommit([runs.commit], () => (runs.commit ? ["from commit ", commitLabel(runs.commit)] : []));
 
-    const asking = [...members.values()].filter((member) => member.approvals > 0);
-    const count = asking.reduce((sum, member) => sum + member.approvals, 0);
-    // A tree that was started on the command line does not resume automatically after an approval.
-    const isAnswered = tree.status === "waiting" && count === 0;
+    const held = [...members.values()].flatMap((it) => [...it.held.values()]);
+    const holds = held.flatMap(({ hold }) => (hold && api.needsApproval(hold) ? [hold] : []));
+    const isLeft = tree.isLeftWaiting === true && held.length === 0;
+    const isStopped = isLeft || tree.status === "suspended" || tree.status === "interrupted";
+    const run = runs.current;
 
+    const hadFocus = element.contains(document.activeElement);
+    resume.hidden = !run || !isStopped || run.needsProgram;
+    cancel.hidden = !run;
+    archive.hidden = !["idle", "finished", "failed", "cancelled"].includes(tree.status) || !!run;
+    unarchive.hidden = tree.status !== "archived";
+    dialog.update();
+    const kind = isLeft ? "left" : (isStopped || tree.status === "archived") && tree.status;
+    // A stop at a limit has a form, which must last while the status catches up with the events.
+    const isAtLimit = run?.suspension?.cause === "limit";
+    setStop([isAtLimit || kind, run?.suspension, tree.retryAt], () => [
+      run && isAtLimit ? limitNotice(run, onChanged) : warning(...explain(isLeft)),
+      run?.needsProgram && isStopped && warning("Run the program that started it to continue."),
+    ]);
+    setWaiting([holds.length, holds[0]], () => [holds[0] && warning(waitingLink(holds))]);
     const focused = document.activeElement;
-    resume.hidden = !STOPPED.includes(tree.status) && !isAnswered;
-    cancel.hidden = !UNFINISHED.includes(tree.status);
-    if ([resume, cancel].some((it) => it === focused && it.hidden)) heading.focus();
-
-    setNotice([tree.status, suspension, tree.retryAt, count, asking[0]], () => {
-      const retry = tree.retryAt ? ` (a worker will retry at ${clock(tree.retryAt)})` : "";
-      const lines = [
-        tree.status === "suspended" && `Suspended: ${suspension}${retry}`,
-        tree.status === "interrupted" && "The process that was running this tree has stopped.",
-        asking[0] &&
-          h(
-            "a",
-            { href: treeLink({ rootId, agentId: asking[0].id }) },
-            `${counted(count, "call")} waiting for approval`,
-          ),
-      ];
-      return lines.map((it) => it && h("p", { class: "notice", "data-tone": "warn" }, it));
-    });
+    if (hadFocus && !(element.contains(focused) && focused?.checkVisibility())) heading.focus();
   }
 
+  /** @param {boolean} isLeft */
+  function explain(isLeft) {
+    const { status: now, retryAt } = tree;
+    const reason = runs.current?.suspension?.reason;
+    const retry = retryAt ? ` (a worker will retry at ${clock(retryAt)})` : "";
+    if (isLeft) return runs.current?.needsProgram ? [] : leftWaitingText(rootId);
+    if (now === "suspended" && reason) return [`Suspended: ${reason}${retry}`];
+    if (now === "interrupted") return ["The process that was running this tree has stopped."];
+    return now === "archived" ? ["This agent is archived. Unarchive it to continue."] : [];
+  }
+
+  /** @param {NonNullable<import("./journal.js").Call["hold"]>[]} holds */
+  function waitingLink(holds) {
+    const questions = holds.filter(({ cause }) => cause === "question").length;
+    const calls = holds.length - questions;
+    const text = joined(
+      calls > 0 && `${counted(calls, "call")} waiting for approval`,
+      questions > 0 && `${counted(questions, "question")} waiting for an answer`,
+    );
+    return h("a", { href: treeLink({ rootId, agentId: holds[0]?.agentId }) }, text);
+  }
+
+  const about = h("p", { class: "facts" }, status, facts, commit, h("code", {}, rootId));
   const element = h(
     "header",
     { class: "tree-header" },
-    h(
-      "div",
-      { class: "title" },
-      h("div", {}, heading, h("p", { class: "facts" }, status, facts, h("code", {}, rootId))),
-      ...[resume, cancel],
-    ),
-    ...[notice, problem.element, question],
+    h("div", { class: "title" }, h("div", {}, heading, about), ...buttons),
+    ...[stop, waiting, problem.element, dialog.element],
   );
   return { element, update };
 }
 
-/** @param {() => void} onConfirmed */
-function confirmation(onConfirmed) {
-  return h(
-    "dialog",
-    { "aria-labelledby": "cancel-title" },
-    h("h2", { id: "cancel-title" }, "Cancel this run?"),
-    h("p", { class: "muted" }, "The run and all its subagents will end, and cannot be resumed."),
-    h(
-      "form",
-      { method: "dialog", class: "controls" },
-      h("button", {}, "Keep it"),
-      h("button", { class: "danger", onclick: onConfirmed }, "Cancel it"),
-    ),
-  );
+/** @param {(Node | string)[]} content */
+function warning(...content) {
+  return content.length > 0 && h("p", { class: "notice", "data-tone": "warn" }, ...content);
 }

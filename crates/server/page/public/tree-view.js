@@ -6,16 +6,17 @@
 /** @import { TreeRoute } from "./route.js" */
 import * as api from "./api.js";
 import { changesPanel } from "./changes.js";
-import { composer } from "./composer.js";
-import { h, setAttribute } from "./dom.js";
+import { h, setAttribute, showDirection } from "./dom.js";
 import { RejectedError } from "./http.js";
 import { Journal } from "./journal.js";
 import { follow, poll } from "./live.js";
 import { outline } from "./outline.js";
 import { agentsLink, TABS, treeLink } from "./route.js";
+import { isLeftWaiting, RunState } from "./run-state.js";
 import { TimelineModel } from "./timeline-model.js";
 import { timelinePanel } from "./timeline.js";
 import { transcriptPanel } from "./transcript.js";
+import { treeComposer } from "./tree-composer.js";
 import { treeHeader } from "./tree-header.js";
 import { emptyState, errorLine } from "./widgets.js";
 
@@ -25,6 +26,8 @@ import { emptyState, errorLine } from "./widgets.js";
  * @property {TimelineModel} timeline
  * @property {Status} status
  * @property {boolean} isOwned
+ * @property {RunState} runs
+ * @property {boolean} [isLeftWaiting]
  * @property {number | null} [retryAt]
  */
 /** @typedef {{ element: HTMLElement, update?: () => void }} Panel */
@@ -48,7 +51,13 @@ export function treeView(route, signal) {
   const { rootId } = route;
   const journal = new Journal(rootId);
   /** @type {Tree} */
-  const tree = { journal, timeline: new TimelineModel(journal), status: "idle", isOwned: false };
+  const tree = {
+    journal,
+    runs: new RunState(rootId),
+    timeline: new TimelineModel(journal),
+    status: "idle",
+    isOwned: false,
+  };
   const loaded = { agent: false, history: false };
   const gone = new AbortController();
   const listening = AbortSignal.any([signal, gone.signal]);
@@ -61,21 +70,13 @@ export function treeView(route, signal) {
   const agents = outline(tree, ({ id }) => (location.hash = treeLink({ rootId, agentId: id })));
   const tabs = TABS.map((tab) => ({ tab, link: h("a", {}, TAB_LABELS[tab]) }));
   const pane = h("section", { class: "pane", tabindex: 0 });
-  const box = composer({
-    draftId: rootId,
-    label: "Continue the conversation",
-    verb: "Send",
-    async send(run) {
-      await api.send(rootId, run);
-      pane.scrollTop = pane.scrollHeight;
-    },
-  });
+  const box = treeComposer(tree, () => (pane.scrollTop = pane.scrollHeight));
   const nav = h("nav", { class: "tabs", "aria-label": "Views" }, ...tabs.map(({ link }) => link));
   const body = h(
     "div",
     { class: "tree-body", hidden: true },
     agents.element,
-    h("div", { class: "stage" }, nav, pane, box),
+    h("div", { class: "stage" }, nav, pane, box.element),
   );
   const element = h("div", { class: "tree-view" }, header.element, problem.element, body);
 
@@ -84,14 +85,16 @@ export function treeView(route, signal) {
   let frame = 0;
 
   /** @param {Agent} agent */
-  function onAgent({ name, status, parentId, holder, retryAt }) {
+  function onAgent(agent) {
+    const { name, status, parentId, holder, retryAt } = agent;
     // If the link names a subagent as the root, redirect to its parent.
     if (parentId) return location.replace(treeLink({ ...route, rootId: parentId }));
     journal.root.name = name || "Untitled";
-    document.title = `${journal.root.name} · abide`;
+    document.title = `${showDirection(journal.root.name)} · abide`;
     tree.status = status;
     tree.isOwned = holder !== null;
     tree.retryAt = retryAt;
+    tree.isLeftWaiting = isLeftWaiting(agent);
     loaded.agent = true;
     if (loaded.history) problem.clear();
     renderSoon();
@@ -101,12 +104,16 @@ export function treeView(route, signal) {
   function onEvents(events) {
     for (const event of events) {
       journal.apply(event);
+      tree.runs.apply(event);
       tree.timeline.apply(event);
       // Otherwise the new owner would be shown as dead until the next poll.
       if (loaded.history && event.type === "claimed") tree.status = "running";
     }
     loaded.history = true;
-    if (events.some(({ type }) => CHANGES_STATUS.includes(type))) refresh();
+    if (events.some(({ type }) => CHANGES_STATUS.includes(type))) {
+      tree.isLeftWaiting = false;
+      refresh();
+    }
     renderSoon();
   }
 
@@ -128,7 +135,7 @@ export function treeView(route, signal) {
     const member = journal.members.get(route.agentId);
     const isTranscript = route.tab === "transcript";
     body.hidden = false;
-    box.hidden = !isTranscript || member !== journal.root;
+    box.update(isTranscript ? member : undefined);
     header.update();
     agents.update(member);
     for (const { tab, link } of tabs) {
