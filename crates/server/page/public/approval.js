@@ -3,8 +3,8 @@
 /** @import { Answer, Approval, Input } from "../wire.js" */
 /** @import { Child } from "./dom.js" */
 import * as api from "./api.js";
+import { textDiff } from "./diff.js";
 import { h, setText } from "./dom.js";
-import { editPreview } from "./edit-preview.js";
 import { RejectedError } from "./http.js";
 import { steadyButton } from "./steady.js";
 import { forTab } from "./storage.js";
@@ -77,7 +77,7 @@ export function approvalCard({ id, tool, input, cause, reason, heldAt }, origin)
     ),
     origin,
     h("p", { class: isQuestion ? "prose" : "prose muted" }, showInvisible(reason)),
-    !isQuestion && (editPreview(tool, input) ?? argumentList(input)),
+    !isQuestion && callArguments(tool, input),
     footer,
     problem.element,
   );
@@ -150,6 +150,17 @@ export function approvalCard({ id, tool, input, cause, reason, heldAt }, origin)
   }
 
   return { element, settle };
+}
+
+/**
+ * Renders every argument in full. The two texts of an edit are shown as a diff.
+ * @param {string} tool
+ * @param {Input} input
+ */
+function callArguments(tool, input) {
+  const { old_string: before, new_string: after, ...others } = input;
+  const isEdit = tool === "edit" && typeof before === "string" && typeof after === "string";
+  return isEdit ? h("div", {}, argumentList(others), textDiff(before, after)) : argumentList(input);
 }
 
 /**

@@ -24,14 +24,13 @@ addEventListener("pointermove", ({ pointerType, x, y }) => {
 });
 
 const observer = new IntersectionObserver((entries) => {
-  for (const { target, isIntersecting } of entries) {
-    if (isIntersecting) {
-      visible.add(target);
-    } else {
-      visible.delete(target);
-      places.delete(target);
-      setAttribute(target, "aria-disabled", false);
-    }
+  for (const { target, isIntersecting, boundingClientRect } of entries) {
+    if (isIntersecting) visible.add(target);
+    else visible.delete(target);
+    places.delete(target);
+    // A button that is only scrolled out of view is still available to a screen reader.
+    const isUnsteady = isIntersecting || boundingClientRect.width === 0;
+    setAttribute(target, "aria-disabled", isUnsteady && "true");
   }
   frame ||= requestAnimationFrame(measureAll);
 });
@@ -76,7 +75,7 @@ function hasJustMoved({ movedAt }) {
  * @param {() => void} [options.onIgnored]
  */
 export function steadyButton({ label, className, onPress, onIgnored }) {
-  const button = h("button", { type: "button", class: className, onclick }, label);
+  const button = h("button", { class: className, "aria-disabled": "true", onclick }, label);
   observer.observe(button);
 
   /** @param {MouseEvent} click */

@@ -58,7 +58,7 @@ pageTest("a call that was answered elsewhere cannot be answered", async (session
   await visit("/approvals");
   await button(page, "Approve").waitFor();
   server.abide("deny", (await server.api("approvals")).approvals[0].id);
-  await see(page, "Answered elsewhere");
+  await see(page, /^Denied by /);
   assert.equal(await button(page, "Approve").count(), 0);
 });
 

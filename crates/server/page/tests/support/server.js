@@ -37,6 +37,11 @@ export class Server {
     }
   }
 
+  /** The folder of the project's git checkout. */
+  get folder() {
+    return this.#project;
+  }
+
   get token() {
     return decodeURIComponent(this.link.hash.slice("#token=".length));
   }
