@@ -7,7 +7,7 @@ use abide_runner::{
     foreign::Frameworks,
     inspect::{self, Found},
 };
-use abide_store_api::{AgentId, LocalAgentStore, StoreError, StoreExt};
+use abide_store_api::{AgentId, LocalAgentStore, StoreError, StoreExt, overlap};
 use futures_util::{Stream, TryStreamExt};
 
 use crate::{Error, Host, Result};
@@ -184,8 +184,13 @@ impl Host {
 /// Lists the project's unfinished roots that do not belong to workers, most recent first.
 fn unfinished(options: &AgentOptions) -> impl Stream<Item = abide_runner::Result<AgentId>> {
     let store = &*options.store;
-    inspect::unfinished_ids(store, &options.project).try_filter_map(move |root| async move {
-        let tree = store.tree(&root.as_tree()).await?;
-        Ok(tree.is_some_and(|tree| tree.queue.is_none()).then_some(root))
-    })
+    let roots = overlap::each(
+        inspect::unfinished_ids(store, &options.project),
+        |_| 1,
+        move |root| async move {
+            let tree = store.tree(&root.as_tree()).await?;
+            Ok(tree.is_some_and(|tree| tree.queue.is_none()).then_some(root))
+        },
+    );
+    roots.try_filter_map(futures_util::future::ok)
 }

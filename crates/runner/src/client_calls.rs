@@ -4,7 +4,7 @@
 //! [takes](take) the call, which records the intent to run it, then runs it and [finishes](finish)
 //! it. The tree's current or next owner records the output as the call's result.
 
-use abide_store_api::{AgentId, EventRange, LocalAgentStore, StoreError, StoreExt};
+use abide_store_api::{AgentId, EventRange, LocalAgentStore, StoreError, StoreExt, overlap};
 use serde_json::{Map, Value};
 
 use crate::{
@@ -43,15 +43,10 @@ pub struct ClientCall {
 ///
 /// Returns [`Error::Store`] if the store fails, or the tree is damaged or needs a newer release.
 pub async fn pending(store: &dyn LocalAgentStore, root: &AgentId) -> Result<Vec<ClientCall>> {
-    let mut calls = Vec::new();
-    for held in
-        StoredHold::pending(store, Filter { project: None, root: Some(root.clone()) }).await?
-    {
-        if held.hold.cause == HoldCause::Client {
-            calls.extend(describe(store, &held).await?);
-        }
-    }
-    Ok(calls)
+    let holds = StoredHold::pending(store, Filter::of_tree(root.clone())).await?;
+    let for_clients = holds.iter().filter(|held| held.hold.cause == HoldCause::Client);
+    let reads = for_clients.map(|held| describe(store, held)).collect();
+    Ok(overlap::all(reads).await?.into_iter().flatten().collect())
 }
 
 /// Returns the call `id`, or `None` if it has a result or its run has stopped waiting for it.

@@ -9,7 +9,7 @@ use abide_store_api::{
 use tokio::time::timeout;
 
 use crate::{
-    Error, Result, Status,
+    Error, Result, Status, bulk,
     driver::{self, LeaseGuard, read_run},
     enqueue::unfinished,
     hooks::outbox,
@@ -56,7 +56,7 @@ pub(crate) async fn cancel_runs(
     load::agent(&**store, &tree.root()).await?;
     let request = Event::CancelRequested { by: by.to_owned() };
     loop {
-        let left = still_unfinished(&**store, runs).await?;
+        let left = still_unfinished(&**store, tree, runs).await?;
         if left.is_empty() {
             return Ok(());
         }
@@ -66,7 +66,7 @@ pub(crate) async fn cancel_runs(
     }
     loop {
         let record = store.tree(tree).await?.ok_or_else(|| load::no_agent(&tree.root()))?;
-        if still_unfinished(&**store, runs).await?.is_empty() {
+        if still_unfinished(&**store, tree, runs).await?.is_empty() {
             return Ok(());
         }
         if record.holder.is_some() {
@@ -83,11 +83,12 @@ pub(crate) async fn cancel_runs(
 
 async fn still_unfinished(
     store: &dyn LocalAgentStore,
+    tree: &TreeId,
     runs: &[RunId],
 ) -> Result<Vec<Stored<RunRecord>>> {
-    let mut left = Vec::new();
+    let (mut found, mut left) = (bulk::runs(store, tree, runs).await?, Vec::new());
     for run in runs {
-        if let Some(stored) = store.run(run).await?
+        if let Some(stored) = found.remove(run)
             && let RunRow { status, body, .. } = RunRow::read(&stored.record)?
             && status.is_unfinished()
             && !body.is_concluded

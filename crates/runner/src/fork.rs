@@ -2,15 +2,16 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    future::ready,
     sync::Arc,
     time::Duration,
 };
 
 use abide_store_api::{
-    AgentId, Change, EventRange, Expect, LocalAgentStore, RunId, Seq, StoreExt, Timestamp,
-    TreeCommit, TreeId,
+    self as store, AgentId, Bytes, Change, EventRange, Expect, LocalAgentStore, RunId, Seq,
+    StoreExt, Timestamp, TreeCommit, TreeId, overlap,
 };
-use futures_util::TryStreamExt;
+use futures_util::{TryStreamExt, stream::BoxStream};
 
 use crate::{
     CallId, Error, Result, SuspendCause, Suspension,
@@ -133,11 +134,11 @@ impl ForkPoint {
         let (mut tree, mut unused, mut last) =
             (Tree::new(id.root()), UnusedApprovals::default(), Seq::ZERO);
         let mut latest = Timestamp::default();
-        let mut events = store.all_events(id.clone(), EventRange::After(Seq::ZERO));
+        let events = store.all_events(id.clone(), EventRange::After(Seq::ZERO));
+        let mut events = codec::decode_each(store, id, events);
         while (last < at || is_starting_a_subagent(&tree))
-            && let Some(stored) = events.try_next().await?
+            && let Some((stored, event)) = events.try_next().await?
         {
-            let event = codec::decode(store, id, &stored).await?;
             unused.track(&stored.run, stored.seq, &event);
             load::replay_decoded(store, &mut tree, &stored, event).await?;
             (last, latest) = (stored.seq, latest.max(stored.at));
@@ -161,10 +162,9 @@ async fn copy(
     let to = writer.tree.root.clone();
     let rename = |id: &str| ids::digest(&["fork", to.as_str(), id]);
     let mut subagents = HashSet::new();
-    let mut events = store.all_events(from.clone(), EventRange::After(Seq::ZERO));
-    while let Some(stored) = events.try_next().await?.filter(|stored| stored.seq <= point.last) {
+    let mut events = events_with_blobs(store, from, point.last);
+    while let Some((stored, mut event, blobs)) = events.try_next().await? {
         let run = RunId::from(rename(stored.run.as_str()));
-        let mut event = codec::decode(store, from, &stored).await?;
         let mut continued = None;
         match &mut event {
             _ if point.omitted.contains(&stored.seq) => continue,
@@ -187,10 +187,31 @@ async fn copy(
         } else if writer.is_full() && !is_starting_a_subagent(&writer.tree) {
             writer.sync_partial().await?;
         }
-        for blob in event.blobs() {
-            writer.stage_blob(codec::get_blob(store, from, &blob).await?);
+        for blob in blobs {
+            writer.stage_blob(blob);
         }
         writer.stage_at(&run, stored.at, event);
     }
     Ok(())
+}
+
+/// Streams a tree's events up to `last`, each decoded and with the blobs that it refers to.
+fn events_with_blobs<'a>(
+    store: &'a dyn LocalAgentStore,
+    tree: &'a TreeId,
+    last: Seq,
+) -> BoxStream<'a, store::Result<(store::Event, Event, Vec<Bytes>)>> {
+    let events = store.all_events(tree.clone(), EventRange::After(Seq::ZERO));
+    let events = events.try_take_while(move |stored| ready(Ok(stored.seq <= last)));
+    let weight = |(_, event): &(store::Event, Event)| 12 * event.blobs().len();
+    overlap::each(
+        codec::decode_each(store, tree, events),
+        weight,
+        move |(stored, event)| async move {
+            let ids = event.blobs();
+            let reads = ids.iter().map(|id| codec::get_blob(store, tree, id)).collect();
+            let blobs = overlap::all(reads).await?;
+            Ok((stored, event, blobs))
+        },
+    )
 }

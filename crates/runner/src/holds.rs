@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use abide_store_api::{
     AgentQuery, AgentRecord, EventRange, LocalAgentStore, RunId, RunRecord, StoreExt, Stored,
-    Timestamp, TreeId,
+    Timestamp, TreeId, overlap,
 };
-use futures_util::TryStreamExt;
+use futures_util::{TryStreamExt, stream};
 
 use crate::{
     Error, Result, Status,
     approvals::{Filter, id_of},
+    bulk::{self, KeyedPair},
     control::append_without_lease,
     journal::{Event, Hold, codec, format},
     load,
@@ -44,19 +45,23 @@ impl StoredHold {
         while let Some(Stored { tree, record, .. }) = agents.try_next().await? {
             by_tree.entry(tree).or_default().push(record);
         }
-        let mut pending = Vec::new();
-        for (tree, agents) in by_tree {
+        let is_named = only_tree.is_some();
+        let read = move |(tree, agents): (TreeId, Vec<AgentRecord>)| async move {
             let read = Self::pending_in(store, &tree, &agents).await;
-            pending.extend(match only_tree {
-                Some(_) => read?,
-                None => load::skip_unreadable(&tree, read)?.unwrap_or_default(),
-            });
-        }
+            if is_named {
+                read
+            } else {
+                Ok(load::skip_unreadable(&tree, read)?.unwrap_or_default())
+            }
+        };
+        let trees: Vec<Result<_>> = by_tree.into_iter().map(Ok).collect();
+        let by_tree = overlap::each(stream::iter(trees), |(_, agents)| agents.len(), read);
+        let mut pending = by_tree.try_concat().await?;
         pending.sort_by_cached_key(|held| (held.at, held.id()));
         Ok(pending)
     }
 
-    /// Returns the unanswered holds of `agents`, which are all in `tree`.
+    /// Returns the unanswered holds of `agents`, which are all in `tree` and are listed newest first.
     async fn pending_in(
         store: &dyn LocalAgentStore,
         tree: &TreeId,
@@ -67,13 +72,26 @@ impl StoredHold {
             Some(root) => format::check_root(root)?,
             None => format::check(store, tree).await?,
         }
+        let mut ids = Vec::new();
+        for agent in agents.iter().rev() {
+            ids.extend(AgentRow::read(agent)?.body.run_id);
+        }
+        let runs = bulk::runs(store, tree, &ids).await?;
+        let mut pairs = Vec::new();
+        for run in ids.iter().filter_map(|id| runs.get(id)) {
+            pairs.extend(RunRow::read(&run.record)?.body.holds.into_iter().map(|number| {
+                let keys = [codec::hold_key(number), codec::answer_key(number)];
+                KeyedPair { run: run.record.id.clone(), keys }
+            }));
+        }
+        let unanswered: Vec<_> = (bulk::keyed_pairs(store, tree, &pairs).await?.into_iter())
+            .filter_map(|[held, answer]| held.filter(|_| answer.is_none()).map(Ok))
+            .collect();
+        let mut events = codec::decode_each(store, tree, stream::iter(unanswered));
         let mut pending = Vec::new();
-        for agent in agents {
-            let Some(id) = AgentRow::read(agent)?.body.run_id else { continue };
-            let Some(run) = store.run(&id).await? else { continue };
-            for number in RunRow::read(&run.record)?.body.holds {
-                let held = Self::read(store, run.clone(), number).await?;
-                pending.extend(held.filter(|held| held.answer.is_none()));
+        while let Some((stored, event)) = events.try_next().await? {
+            if let (Some(run), Event::CallHeld(hold)) = (runs.get(&stored.run), event) {
+                pending.push(Self { run: run.clone(), hold, at: stored.at, answer: None });
             }
         }
         Ok(pending)
@@ -86,14 +104,6 @@ impl StoredHold {
         let Some(run) = store.run(&RunId::from(run)).await? else { return Ok(None) };
         // Reading the root checks that this release may write to the tree.
         load::agent(store, &run.tree.root()).await?;
-        Self::read(store, run, number).await
-    }
-
-    async fn read(
-        store: &dyn LocalAgentStore,
-        run: Stored<RunRecord>,
-        number: u32,
-    ) -> Result<Option<Self>> {
         let Some((at, Event::CallHeld(hold))) = keyed(store, &run, codec::hold_key(number)).await?
         else {
             return Ok(None);

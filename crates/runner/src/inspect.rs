@@ -4,18 +4,17 @@ mod attachments;
 mod current;
 mod lineage;
 mod log;
+mod names;
 mod recent;
 mod roots;
 mod selection;
+mod verify;
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    sync::Arc,
-};
+use std::{collections::HashMap, sync::Arc};
 
 use abide_store_api::{
-    AgentId, AgentQuery, EventRange, LocalAgentStore, RunId, RunQuery, Seq, StoreExt, Timestamp,
-    TreeId, TreeRecord,
+    AgentId, AgentQuery, EventRange, LocalAgentStore, RunId, RunQuery, StoreExt, Timestamp, TreeId,
+    TreeRecord,
 };
 use futures_util::TryStreamExt;
 use serde::Serialize;
@@ -26,8 +25,10 @@ pub use self::{
     current::current,
     lineage::{Ancestor, lineage},
     log::Log,
+    names::SubagentNames,
     recent::recent,
     roots::{Filter, roots, unfinished_ids},
+    verify::verify,
 };
 use crate::{
     Activity, Error, Outcome, Release, Result, Status, Tally, Usd,
@@ -36,7 +37,7 @@ use crate::{
     journal::{ErrandResult, Event, codec},
     load::{self, load},
     queue::due,
-    records::{AgentRow, ORIGIN, RunRow},
+    records::{AgentRow, RunRow},
     safeguards::Safeguards,
     state::Tree,
     todo::Todo,
@@ -172,31 +173,6 @@ pub async fn errands(store: &dyn LocalAgentStore, id: &AgentId) -> Result<Vec<Er
         }
     }
     Ok(results)
-}
-
-/// Checks a tree by replaying its whole journal and reading every blob that the journal refers to.
-///
-/// A tree that another kind of program wrote is skipped.
-///
-/// # Errors
-///
-/// Returns the first problem that it finds, and otherwise fails like [`agent`].
-pub async fn verify(store: &Arc<dyn LocalAgentStore>, root: &AgentId) -> Result<()> {
-    if store.agent(root).await?.is_none_or(|stored| stored.record.origin != ORIGIN) {
-        return Ok(());
-    }
-    let (id, _) = load::agent(&**store, root).await?;
-    let (mut state, mut blobs) = (Tree::new(root.clone()), BTreeSet::new());
-    let mut events = store.all_events(id.clone(), EventRange::After(Seq::ZERO));
-    while let Some(stored) = events.try_next().await? {
-        let event = codec::decode(&**store, &id, &stored).await?;
-        blobs.extend(event.blobs());
-        load::replay_decoded(&**store, &mut state, &stored, event).await?;
-    }
-    for blob in &blobs {
-        codec::get_blob(&**store, &id, blob).await?;
-    }
-    tree(&**store, root).await.map(drop)
 }
 
 /// Finds the agent whose id is `prefix`, or else the only agent whose id starts with `prefix`.

@@ -35,6 +35,7 @@ pub mod approvals;
 pub mod arguments;
 mod attachment;
 pub mod briefing;
+mod bulk;
 mod capacity;
 pub mod checkpoint;
 pub mod client_calls;

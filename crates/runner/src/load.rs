@@ -1,6 +1,6 @@
 //! Rebuilds a tree's state from its store, reading only the events that the state depends on.
 
-use std::mem;
+mod subagents;
 
 use abide_store_api::{
     self as store, AgentId, EventRange, LocalAgentStore, Receipt, RunId, RunQuery, Seq, StoreError,
@@ -8,11 +8,12 @@ use abide_store_api::{
 };
 use futures_util::TryStreamExt;
 
+pub(crate) use self::subagents::{recall, recall_all};
 use crate::{
     Error, Result,
     journal::{Event, codec, format},
     records::AgentRow,
-    state::{Run, Tree},
+    state::Tree,
 };
 
 /// A consistent snapshot of a tree.
@@ -48,18 +49,7 @@ pub(crate) async fn state_at(
             return Err(no_events(id, &run.record.id));
         }
     }
-    let mut parents: Vec<_> = loader.tree.head().map(|run| run.id.clone()).into_iter().collect();
-    while !parents.is_empty() {
-        let parents_now = mem::take(&mut parents);
-        let above = parents_now.iter().filter_map(|id| loader.tree.run(id));
-        parents.extend(above.flat_map(Run::children).cloned());
-        for child in &parents {
-            loader.replay(child.clone()).await?;
-            if !loader.tree.run(child).is_some_and(Run::has_started) {
-                return Err(no_events(id, child));
-            }
-        }
-    }
+    subagents::replay_open(store, &mut loader.tree, at.last_seq).await?;
     Ok(loader.tree)
 }
 
@@ -107,34 +97,6 @@ pub(crate) async fn replay_decoded(
         recall(store, tree, agent, request.turn).await?;
     }
     apply(tree, stored, event)
-}
-
-/// Gives `owner` the history of the runs that its subagent `agent` had before run number `turn`.
-///
-/// They are replayed as the root runs of an empty tree, because those pass their conversation on.
-pub(crate) async fn recall(
-    store: &dyn LocalAgentStore,
-    owner: &mut Tree,
-    agent: AgentId,
-    turn: i64,
-) -> Result<()> {
-    let (id, mut tree) = (&owner.root.as_tree(), owner.for_history(agent.clone()));
-    let mut runs = store.all_runs(RunQuery { agent: Some(agent.clone()), ..RunQuery::default() });
-    while let Some(run) = runs.try_next().await?.filter(|run| run.record.turn < turn) {
-        let mut events = store.all_events(id.clone(), EventRange::Run(run.record.id.clone(), 0));
-        while let Some(stored) = events.try_next().await? {
-            let mut event = codec::decode(store, id, &stored).await?;
-            if let Event::RunStarted { profile, .. } = &mut event {
-                *profile = None;
-            }
-            apply(&mut tree, &stored, event)?;
-        }
-        if !tree.run(&run.record.id).is_some_and(Run::has_ended) {
-            return Err(no_events(id, &run.record.id));
-        }
-    }
-    owner.set_history(agent, tree.into_history());
-    Ok(())
 }
 
 fn no_events(tree: &TreeId, run: &RunId) -> Error {

@@ -15,7 +15,7 @@ use std::{
 
 use abide_store_api::{
     AgentId, Change, EventRange, LocalAgentStore, RunId, RunQuery, StoreError, StoreExt, Timestamp,
-    TreeCommit, TreeId, TreeRecord, Watch,
+    TreeCommit, TreeId, TreeRecord, Watch, overlap,
 };
 use futures_util::TryStreamExt;
 use tokio::time::{Instant, sleep};
@@ -211,10 +211,20 @@ impl Queue {
 
     /// Returns whether a due tree satisfies `is_wanted`. Newer trees are ignored.
     async fn has_due_tree(&self, is_wanted: fn(&TreeRecord) -> bool) -> Result<bool> {
-        let mut roots = self.store.all_agents(inspect::unfinished_roots(&self.project));
-        while let Some(root) = roots.try_next().await? {
-            if format::check_root(&root.record).is_ok()
-                && let Some(tree) = load::readable_tree(&*self.store, &root.tree).await?
+        let store = &*self.store;
+        let roots = store.all_agents(inspect::unfinished_roots(&self.project)).err_into();
+        let mut trees = overlap::each(
+            roots,
+            |_| 1,
+            |root| async move {
+                match format::check_root(&root.record) {
+                    Ok(()) => load::readable_tree(store, &root.tree).await,
+                    Err(_) => Ok(None),
+                }
+            },
+        );
+        while let Some(tree) = trees.try_next().await? {
+            if let Some(tree) = tree
                 && self.is_due(&tree)
                 && is_wanted(&tree)
             {

@@ -21,7 +21,7 @@ use std::{
     time::Duration,
 };
 
-use abide_store_api::{LocalAgentStore, Timestamp};
+use abide_store_api::{LocalAgentStore, Timestamp, overlap};
 use futures_util::TryStreamExt;
 use jiff::{civil::Date, tz::TimeZone};
 
@@ -121,11 +121,18 @@ pub async fn report(store: &dyn LocalAgentStore, query: &Query) -> Result<Report
         })?,
     };
     let filter = Filter { since: Some(query.since), ..Filter::of_project(query.project.clone()) };
-    let mut roots = inspect::roots(store, filter);
+    let since = query.since;
+    let mut trees = overlap::each(
+        inspect::roots(store, filter),
+        |_| 6,
+        |root| async move {
+            let read = steps::of_tree(store, &root.agent_id, since).await;
+            load::skip_unreadable(&root.agent_id.as_tree(), read)
+        },
+    );
     let (mut groups, mut counted) = (BTreeMap::<Option<String>, Tally>::new(), HashSet::new());
-    while let Some(root) = roots.try_next().await? {
-        let read = steps::of_tree(store, &root.agent_id, query.since).await;
-        for step in load::skip_unreadable(&root.agent_id.as_tree(), read)?.unwrap_or_default() {
+    while let Some(steps) = trees.try_next().await? {
+        for step in steps.unwrap_or_default() {
             if !counted.insert(step.id) {
                 continue;
             }

@@ -5,14 +5,15 @@
 mod entries;
 
 use std::{
-    collections::{HashMap, hash_map::Entry},
+    collections::{HashMap, HashSet, hash_map::Entry},
     sync::Arc,
 };
 
 use abide_store_api::{
     AgentId, Change, EventRange, LocalAgentStore, RunId, Seq, StoreExt, TreeCommit, TreeId,
-    copy::COPYING,
+    copy::COPYING, overlap,
 };
+use futures_util::{StreamExt, stream};
 
 use self::entries::{MAX_MESSAGE_BYTES, quote};
 use crate::{
@@ -117,6 +118,15 @@ async fn sections(
 ) -> Result<(Vec<Section>, Option<Seq>)> {
     let tools = entries::tool_names(records);
     let (mut by_run, mut size_bytes, mut omitted) = (HashMap::<RunId, Section>::new(), 0, None);
+    // The runs are in the order in which the loop needs them.
+    let (mut runs, mut seen) = (Vec::new(), HashSet::new());
+    for record in records.iter().rev().filter(|record| seen.insert(&record.run)) {
+        runs.push(Ok((record.agent.clone(), record.run.clone())));
+    }
+    let start = |(agent, run): (AgentId, RunId)| async move {
+        Section::new(store, tree, &agent, &run).await
+    };
+    let mut started = overlap::each(stream::iter(runs), |_| 1, start);
     'records: for record in records.iter().rev() {
         if size_bytes > MAX_BYTES {
             omitted = Some(record.seq);
@@ -125,7 +135,7 @@ async fn sections(
         let section = match by_run.entry(record.run.clone()) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(vacancy) => {
-                let section = Section::new(store, tree, &record.agent, &record.run).await?;
+                let section = started.next().await.expect("every run has a section")?;
                 size_bytes += section.heading.len();
                 vacancy.insert(section)
             }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use abide_store_api::{
     AgentId, AgentQuery, AgentRecord, Change, Expect, LocalAgentStore, StoreExt, Stored, Timestamp,
-    TreeCommit, TreeId,
+    TreeCommit, TreeId, overlap,
 };
 use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
@@ -68,8 +68,11 @@ pub async fn list(
     project: Option<&str>,
 ) -> Result<Vec<WorkerSummary>> {
     let mut workers = Vec::new();
-    for Stored { tree, record, .. } in registrations(store, project).await? {
-        if let Some(holder) = load::readable_tree(store, &tree).await?.and_then(|it| it.holder) {
+    let registered = registrations(store, project).await?;
+    let reads = registered.iter().map(|it| load::readable_tree(store, &it.tree)).collect();
+    let trees = overlap::all(reads).await?;
+    for (Stored { record, .. }, tree) in registered.into_iter().zip(trees) {
+        if let Some(holder) = tree.and_then(|it| it.holder) {
             let Body { started_at, concurrency } = record.body.decode().unwrap_or_default();
             let (name, project, agents) = (holder.name, record.project, Vec::new());
             workers.push(WorkerSummary { name, project, started_at, concurrency, agents });

@@ -46,6 +46,7 @@
 //! |---|---|
 //! | store blobs separately from records | [`ComposedLocalAgentStore`] |
 //! | copy trees between stores | [`copy`] |
+//! | make many calls to a distant store | [`overlap`] |
 //! | write a backend | [`backend`], and the test suite behind the `conformance` feature |
 
 pub mod backend;
@@ -63,6 +64,7 @@ mod lease;
 pub mod limits;
 mod maintenance;
 mod memory;
+pub mod overlap;
 mod query;
 mod record;
 mod store;

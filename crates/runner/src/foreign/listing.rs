@@ -3,7 +3,7 @@
 use std::{pin::Pin, task::ready};
 
 use abide_store_api::{
-    AgentId, AgentQuery, AgentRecord, LocalAgentStore, StoreExt, Stored, Timestamp, TreeId,
+    AgentId, AgentQuery, AgentRecord, LocalAgentStore, StoreExt, Stored, Timestamp, TreeId, overlap,
 };
 use futures_util::{
     StreamExt, TryStreamExt, future,
@@ -104,12 +104,13 @@ impl Frameworks {
                     || agent.framework_id.iter().any(|id| id.to_lowercase().contains(&text))
                     || agent.agent_id.as_str().to_lowercase().contains(&text))
         };
-        store
+        let roots = store
             .all_agents(AgentQuery { after, ..roots_query(framework) })
             .err_into::<Error>()
             .try_take_while(move |root| future::ok(Some(root.record.updated_at) >= since))
-            .try_filter(move |root| future::ready(frameworks.of(&root.record).is_some()))
-            .try_filter_map(move |root| summarise_or_skip(framework, store, root))
+            .try_filter(move |root| future::ready(frameworks.of(&root.record).is_some()));
+        overlap::each(roots, |_| 1, move |root| summarise_or_skip(framework, store, root))
+            .try_filter_map(future::ok)
             .try_filter(move |agent| future::ready(is_wanted(agent)))
             .boxed()
     }

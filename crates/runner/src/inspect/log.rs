@@ -1,14 +1,17 @@
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use abide_store_api::{
     AgentId, EventQuery, EventRange, LocalAgentStore, Page, RunId, Seq, StoreExt, TreeId, Watch,
     limits::MAX_PAGE_ITEMS,
 };
+use futures_util::{TryStreamExt, stream};
 
 use crate::{
-    Result,
-    driver::read_run,
-    journal::{Record, codec, format},
+    Error, Result, bulk,
+    journal::{Event, Record, codec, format},
     load,
 };
 
@@ -48,14 +51,25 @@ impl Log {
         if !page.items.is_empty() {
             format::check(store, &self.tree).await?;
         }
-        let mut records = Vec::with_capacity(page.items.len());
-        for stored in page.items {
-            let agent = match self.agents.get(&stored.run) {
-                Some(agent) => agent.clone(),
-                None => read_run(store, &stored.run).await?.agent,
+        let events = stream::iter(page.items.into_iter().map(Ok).collect::<Vec<_>>());
+        let events: Vec<_> = codec::decode_each(store, &self.tree, events).try_collect().await?;
+        let (mut unknown, mut seen) = (Vec::new(), HashSet::new());
+        for (stored, event) in &events {
+            if !self.agents.contains_key(&stored.run) && seen.insert(&stored.run) {
+                unknown.push(stored.run.clone());
+            }
+            if let Event::SubagentStarted { child_agent_id, child_run_id, .. } = event {
+                self.agents.insert(child_run_id.clone(), child_agent_id.clone());
+            }
+        }
+        let runs = bulk::runs(store, &self.tree, &unknown).await?;
+        self.agents.extend(runs.into_iter().map(|(id, run)| (id, run.record.agent)));
+
+        let mut records = Vec::with_capacity(events.len());
+        for (stored, event) in events {
+            let Some(agent) = self.agents.get(&stored.run).cloned() else {
+                return Err(Error::NotFound(format!("there is no run {}", stored.run)));
             };
-            self.agents.insert(stored.run.clone(), agent.clone());
-            let event = codec::decode(store, &self.tree, &stored).await?;
             records.push(Record { seq: stored.seq, at: stored.at, agent, run: stored.run, event });
         }
         self.after = records.last().map_or(self.after, |record| record.seq);

@@ -2,8 +2,8 @@
 
 use std::{future::ready, sync::Arc};
 
-use abide_store_api::{AgentId, AgentQuery, LocalAgentStore, StoreExt, Stored, Timestamp};
-use futures_util::{Stream, TryStreamExt};
+use abide_store_api::{AgentId, AgentQuery, LocalAgentStore, StoreExt, Stored, Timestamp, overlap};
+use futures_util::{Stream, StreamExt, TryStreamExt};
 
 use super::{AgentSummary, selection, summarise};
 use crate::{
@@ -81,29 +81,32 @@ pub fn roots(
     };
     let agents = selection::active_since(store, query, since);
     let text: Arc<str> = text.to_lowercase().into();
-    let summaries = agents.try_filter_map(move |Stored { tree, record, .. }| {
-        let (text, by) = (text.clone(), by.clone());
-        async move {
-            let read = async {
-                let row = AgentRow::read(&record)?;
-                if !row.body.name.to_lowercase().contains(&*text)
-                    && !row.id.as_str().contains(&*text)
-                {
-                    return Ok(None);
-                }
-                if let Some(by) = &by
-                    && !selection::was_started_by(store, &row, by).await?
-                {
-                    return Ok(None);
-                }
-                summarise(store, &tree, row).await.map(Some)
-            };
-            Ok::<_, Error>(load::skip_unreadable(&tree, read.await)?.flatten())
-        }
-    });
-    Box::pin(
-        summaries.try_filter(move |it| ready(statuses.is_empty() || statuses.contains(&it.status))),
-    )
+    let summaries = overlap::each(
+        agents,
+        |_| 1,
+        move |Stored { tree, record, .. }| {
+            let (text, by) = (text.clone(), by.clone());
+            async move {
+                let read = async {
+                    let row = AgentRow::read(&record)?;
+                    if !row.body.name.to_lowercase().contains(&*text)
+                        && !row.id.as_str().contains(&*text)
+                    {
+                        return Ok(None);
+                    }
+                    if let Some(by) = &by
+                        && !selection::was_started_by(store, &row, by).await?
+                    {
+                        return Ok(None);
+                    }
+                    summarise(store, &tree, row).await.map(Some)
+                };
+                Ok::<_, Error>(load::skip_unreadable(&tree, read.await)?.flatten())
+            }
+        },
+    );
+    let is_wanted = move |it: &AgentSummary| statuses.is_empty() || statuses.contains(&it.status);
+    summaries.try_filter_map(move |summary| ready(Ok(summary.filter(&is_wanted)))).boxed()
 }
 
 /// Lists the ids of a project's unfinished root agents, most recent first.

@@ -4,7 +4,7 @@ use std::future::ready;
 
 use abide_store_api::{
     self as store, AgentQuery, AgentRecord, EventRange, LocalAgentStore, RunQuery, Seq, StoreExt,
-    Stored, Timestamp, TreeId,
+    Stored, Timestamp, TreeId, overlap,
 };
 use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 
@@ -29,14 +29,18 @@ pub(super) fn active_since(
     }
     // A record keeps its time for as long as its run is running, so it can be older than the work.
     let running = store.all_agents(AgentQuery { statuses: vec![running], ..query });
-    let worked = running.err_into::<crate::Error>().try_filter_map(move |root| async move {
-        if root.record.updated_at >= since {
-            return Ok(None);
-        }
-        let has_worked = has_worked_since(store, &root.tree, since).await.map_err(Into::into);
-        Ok(load::skip_unreadable(&root.tree, has_worked)?.unwrap_or_default().then_some(root))
-    });
-    changed.chain(worked).boxed()
+    let worked = overlap::each(
+        running.err_into::<crate::Error>(),
+        |_| 1,
+        move |root| async move {
+            if root.record.updated_at >= since {
+                return Ok(None);
+            }
+            let has_worked = has_worked_since(store, &root.tree, since).await.map_err(Into::into);
+            Ok(load::skip_unreadable(&root.tree, has_worked)?.unwrap_or_default().then_some(root))
+        },
+    );
+    changed.chain(worked.try_filter_map(|root| ready(Ok(root)))).boxed()
 }
 
 async fn has_worked_since(

@@ -4,8 +4,9 @@ use std::{collections::BTreeMap, iter};
 
 use abide_store_api::{
     self as store, BlobId, Bytes, Json, LocalAgentStore, NewEvent, RunId, StoreError, Timestamp,
-    TreeId,
+    TreeId, overlap,
 };
+use futures_util::{Stream, stream::BoxStream};
 use serde::{
     Deserialize, Serialize,
     de::value::{MapAccessDeserializer, MapDeserializer},
@@ -105,6 +106,19 @@ pub(crate) async fn decode(
     }
     event.map_err(|error| {
         StoreError::corrupt(format_args!("event {} of agent {tree}", stored.seq), error)
+    })
+}
+
+/// Like [`decode`] for each of `events`, but overlaps the reads of those that are stored as blobs.
+pub(crate) fn decode_each<'a>(
+    store: &'a dyn LocalAgentStore,
+    tree: &'a TreeId,
+    events: impl Stream<Item = store::Result<store::Event>> + Send + 'a,
+) -> BoxStream<'a, store::Result<(store::Event, Event)>> {
+    let weight = |stored: &store::Event| if Spilled::of(&stored.payload).is_some() { 6 } else { 0 };
+    overlap::each(events, weight, move |stored| async move {
+        let event = decode(store, tree, &stored).await?;
+        Ok((stored, event))
     })
 }
 

@@ -9,7 +9,7 @@ use abide_runner::{
     foreign::Frameworks,
     inspect::{self, Filter},
 };
-use abide_store_api::Timestamp;
+use abide_store_api::{Timestamp, overlap};
 use axum::{Extension, Json, extract::State, http::StatusCode};
 use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
@@ -147,10 +147,8 @@ pub(super) async fn list_agents(
     agents.truncate(size);
     let last = agents.last().filter(|_| has_more);
     let next_cursor = last.map(|last| format!("{}.{}", last.updated_at.0, last.agent_id));
-    let mut current = Vec::new();
-    for agent in agents {
-        current.push(inspect::recent(&**server.store(), agent).await?);
-    }
+    let reads = agents.into_iter().map(|agent| inspect::recent(&**server.store(), agent)).collect();
+    let current = overlap::all(reads).await?;
     Ok(Json(AgentPage { agents: wire::all(current), next_cursor }))
 }
 

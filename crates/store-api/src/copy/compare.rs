@@ -2,8 +2,13 @@
 
 use futures_util::{Stream, TryStreamExt};
 
-use super::{Difference, TreeSnapshot};
-use crate::{AgentQuery, Event, EventRange, Result, RunQuery, Seq, StoreExt, Subject};
+use super::{
+    Difference, TreeSnapshot,
+    lookups::{agents_in, blob_weight, runs_in},
+};
+use crate::{
+    AgentQuery, BlobInfo, Event, EventRange, Result, RunQuery, Seq, StoreExt, Subject, overlap,
+};
 
 /// The state of the destination's tree relative to the source's.
 pub(super) enum CopyComparison {
@@ -98,10 +103,10 @@ impl Comparer<'_> {
     }
 
     async fn agents(&mut self) -> Result<Option<Difference>> {
-        let mut agents = self.found.store.all_agents(self.found.agents());
-        while let Some(theirs) = agents.try_next().await? {
+        let mut agents =
+            agents_in(self.source.store, self.found.store.all_agents(self.found.agents()));
+        while let Some((theirs, ours)) = agents.try_next().await? {
             let subject = Subject::Agent(theirs.record.id.clone());
-            let ours = self.source.store.agent(&theirs.record.id).await?;
             let Some(ours) = ours.filter(|ours| ours.tree == theirs.tree) else {
                 return Ok(Some(Difference::Extra(subject)));
             };
@@ -117,10 +122,9 @@ impl Comparer<'_> {
     }
 
     async fn runs(&mut self) -> Result<Option<Difference>> {
-        let mut runs = self.found.store.all_runs(self.found.runs());
-        while let Some(theirs) = runs.try_next().await? {
+        let mut runs = runs_in(self.source.store, self.found.store.all_runs(self.found.runs()));
+        while let Some((theirs, ours)) = runs.try_next().await? {
             let subject = Subject::Run(theirs.record.id.clone());
-            let ours = self.source.store.run(&theirs.record.id).await?;
             match ours.filter(|ours| ours.tree == theirs.tree) {
                 None => return Ok(Some(Difference::Extra(subject))),
                 Some(ours) if ours.record != theirs.record && !self.source_is_later() => {
@@ -133,15 +137,21 @@ impl Comparer<'_> {
     }
 
     async fn blobs(&mut self) -> Result<Option<Difference>> {
-        let tree = &self.found.head.id;
-        let mut blobs = self.found.store.all_blobs(tree.clone());
-        while let Some(blob) = blobs.try_next().await? {
-            match self.source.store.blob(tree, &blob.id).await? {
-                None => return Ok(Some(Difference::Extra(Subject::Blob(blob.id)))),
-                ours if ours != self.found.store.blob(tree, &blob.id).await? => {
-                    return Ok(Some(Difference::Record(Subject::Blob(blob.id))));
+        let (source, found, tree) = (self.source.store, self.found.store, &self.found.head.id);
+        let compare = |blob: BlobInfo| async move {
+            Ok(match source.blob(tree, &blob.id).await? {
+                None => Some(Difference::Extra(Subject::Blob(blob.id))),
+                ours if ours != found.blob(tree, &blob.id).await? => {
+                    Some(Difference::Record(Subject::Blob(blob.id)))
                 }
-                Some(_) => self.shared_records += 1,
+                Some(_) => None,
+            })
+        };
+        let mut compared = overlap::each(found.all_blobs(tree.clone()), blob_weight, compare);
+        while let Some(difference) = compared.try_next().await? {
+            match difference {
+                Some(difference) => return Ok(Some(difference)),
+                None => self.shared_records += 1,
             }
         }
         Ok(None)

@@ -2,6 +2,7 @@
 
 mod compare;
 mod entries;
+mod lookups;
 mod transfer;
 mod writer;
 

@@ -1,13 +1,14 @@
 //! Reads the source and passes the writer everything that the destination lacks. Each record is
 //! passed after the records that it refers to.
 
-use futures_util::TryStreamExt;
+use futures_util::{TryStreamExt, stream};
 
 use super::{
     AttemptError, Difference, Side, TreeSnapshot,
+    lookups::{agents_in, blob_weight, runs_in},
     writer::{ProgressMeter, Writer},
 };
-use crate::{Change, EventRange, Expect, LocalAgentStore, Seq, StoreExt, Stored, Subject};
+use crate::{Change, EventRange, Expect, LocalAgentStore, Seq, StoreExt, Stored, Subject, overlap};
 
 /// Copies `source` to `to`. `found` is the destination's existing tree, if there is one, and must
 /// be an earlier state of the source.
@@ -24,35 +25,38 @@ pub(super) async fn transfer(
     }
     let mut writer = Writer::open(source, to, found, meter).await?;
 
-    let mut agents = from.all_agents(source.agents());
-    while let Some(agent) = agents.try_next().await? {
-        let id = &agent.record.id;
+    let mut agents = agents_in(to, from.all_agents(source.agents()));
+    while let Some((agent, theirs)) = agents.try_next().await? {
         if agent.record.parent.is_some()
-            && let Some(expect) = needed(&agent, to.agent(id).await?, Subject::Agent(id.clone()))?
+            && let Some(expect) = needed(&agent, theirs, Subject::Agent(agent.record.id.clone()))?
         {
             writer.push(Change::PutAgent(agent.record, expect)).await?;
         }
     }
 
-    let mut runs = from.all_runs(source.runs());
-    while let Some(run) = runs.try_next().await? {
-        let id = &run.record.id;
-        if let Some(expect) = needed(&run, to.run(id).await?, Subject::Run(id.clone()))? {
+    let mut runs = runs_in(to, from.all_runs(source.runs()));
+    while let Some((run, theirs)) = runs.try_next().await? {
+        if let Some(expect) = needed(&run, theirs, Subject::Run(run.record.id.clone()))? {
             writer.push(Change::PutRun(run.record, expect)).await?;
         }
     }
 
     // Both listings are sorted, and the destination's blobs are a subset of the source's.
     let (mut blobs, mut present) = (from.all_blobs(tree.clone()), to.all_blobs(tree.clone()));
-    let mut next_present = present.try_next().await?;
+    let (mut next_present, mut lacking) = (present.try_next().await?, Vec::new());
     while let Some(blob) = blobs.try_next().await? {
         if next_present.as_ref() == Some(&blob) {
             next_present = present.try_next().await?;
         } else {
-            let bytes =
-                from.blob(tree, &blob.id).await?.ok_or(AttemptError::Changed(Side::Source))?;
-            writer.push(Change::PutBlob(blob.id, bytes, Expect::Absent)).await?;
+            lacking.push(Ok(blob));
         }
+    }
+    let mut blobs = overlap::each(stream::iter(lacking), blob_weight, |blob| async move {
+        from.blob(tree, &blob.id).await.map(|bytes| (blob.id, bytes))
+    });
+    while let Some((id, bytes)) = blobs.try_next().await? {
+        let bytes = bytes.ok_or(AttemptError::Changed(Side::Source))?;
+        writer.push(Change::PutBlob(id, bytes, Expect::Absent)).await?;
     }
 
     let copied = found.map_or(Seq::ZERO, |found| found.head.last_seq);

@@ -15,7 +15,7 @@ use abide_store_api::{
 };
 use backon::{ExponentialBuilder, Retryable};
 use serde::{Serialize, de::DeserializeOwned};
-use tokio::time::Instant;
+use tokio::{sync::Semaphore, time::Instant};
 
 use self::{batcher::Batcher, transport::Transport};
 use crate::wire::{self, BlobAddress, LongPoll, commits::Encoded, path};
@@ -23,6 +23,9 @@ use crate::wire::{self, BlobAddress, LongPoll, commits::Encoded, path};
 /// The limit on retrying the first request. If a server has never answered, a wrong address is more
 /// likely than a restart.
 const FIRST_CONTACT_WINDOW: Duration = Duration::from_secs(5);
+
+/// The limit on concurrent reads, each of which needs its own connection.
+const MAX_READS: usize = 32;
 
 /// Jitter lengthens each delay by up to 100%, so that a restarted server's clients do not all
 /// reconnect at the same moment.
@@ -60,6 +63,7 @@ impl Default for RemoteOptions {
 pub struct RemoteLocalAgentStore {
     transport: Arc<Transport>,
     batcher: Batcher,
+    reads: Arc<Semaphore>,
     options: RemoteOptions,
 }
 
@@ -110,13 +114,19 @@ impl RemoteLocalAgentStore {
     pub async fn connect_with(url: &str, token: &str, options: RemoteOptions) -> Result<Self> {
         let transport = Arc::new(Transport::new(url, token, options.timeout).await?);
         with_retries(options.patience.min(FIRST_CONTACT_WINDOW), || transport.handshake()).await?;
-        Ok(Self { batcher: Batcher::start(transport.clone()), transport, options })
+        let reads = Arc::new(Semaphore::new(MAX_READS));
+        Ok(Self { batcher: Batcher::start(transport.clone()), reads, transport, options })
     }
 
     async fn call<A: DeserializeOwned>(&self, path: &str, request: impl Serialize) -> Result<A> {
         let body = Bytes::from(wire::to_json(&request));
         with_retries(self.options.patience, || self.transport.json(path, wire::JSON, body.clone()))
             .await
+    }
+
+    async fn read<A: DeserializeOwned>(&self, path: &str, query: impl Serialize) -> Result<A> {
+        let _permit = self.reads.acquire().await;
+        self.call(path, query).await
     }
 
     fn only_on_the_server(&self, task: &str) -> StoreError {
@@ -148,26 +158,27 @@ impl LocalAgentStore for RemoteLocalAgentStore {
     }
 
     async fn trees(&self, query: TreeQuery) -> Result<Page<TreeRecord>> {
-        self.call(path::TREES, query).await
+        self.read(path::TREES, query).await
     }
 
     async fn agents(&self, query: AgentQuery) -> Result<Page<Stored<AgentRecord>>> {
-        self.call(path::AGENTS, query).await
+        self.read(path::AGENTS, query).await
     }
 
     async fn runs(&self, query: RunQuery) -> Result<Page<Stored<RunRecord>>> {
-        self.call(path::RUNS, query).await
+        self.read(path::RUNS, query).await
     }
 
     async fn events(&self, query: EventQuery) -> Result<Page<Event>> {
-        self.call(path::EVENTS, query).await
+        self.read(path::EVENTS, query).await
     }
 
     async fn blobs(&self, query: BlobQuery) -> Result<Page<BlobInfo>> {
-        self.call(path::BLOBS, query).await
+        self.read(path::BLOBS, query).await
     }
 
     async fn blob(&self, tree: &TreeId, id: &BlobId) -> Result<Option<Bytes>> {
+        let _permit = self.reads.acquire().await;
         let body = Bytes::from(wire::to_json(&BlobAddress { tree: tree.clone(), id: id.clone() }));
         with_retries(self.options.patience, || {
             self.transport.post(path::BLOB, wire::JSON, body.clone())
@@ -176,7 +187,7 @@ impl LocalAgentStore for RemoteLocalAgentStore {
     }
 
     async fn entries(&self, query: EntryQuery) -> Result<Page<Entry>> {
-        self.call(path::ENTRIES, query).await
+        self.read(path::ENTRIES, query).await
     }
 
     async fn claim(&self, claim: Claim) -> Result<Claimed> {

@@ -40,10 +40,15 @@ impl RunLoop<'_, '_> {
     /// Loads the histories of the subagents that are about to be continued.
     pub(super) async fn recall(&mut self) -> Result<()> {
         let driver = self.driver;
-        for (parent, agent, turn) in mem::take(&mut self.recalls) {
-            load::recall(&*driver.options.store, &mut self.owned.writer.tree, agent, turn).await?;
-            self.owned.writer.mark_dirty(parent);
+        let (parents, subagents): (Vec<_>, Vec<_>) = mem::take(&mut self.recalls)
+            .into_iter()
+            .map(|(run, agent, turn)| (run, (agent, turn)))
+            .unzip();
+        if !subagents.is_empty() {
+            load::recall_all(&*driver.options.store, &mut self.owned.writer.tree, subagents)
+                .await?;
         }
+        parents.into_iter().for_each(|parent| self.owned.writer.mark_dirty(parent));
         Ok(())
     }
 }

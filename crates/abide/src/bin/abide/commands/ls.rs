@@ -1,4 +1,4 @@
-use std::path::Path;
+use std::{future::ready, path::Path};
 
 use abide::{
     Status,
@@ -6,14 +6,15 @@ use abide::{
     foreign::Frameworks,
     host::Intent,
     inspect::{self, AgentSummary, Filter},
+    store::overlap,
     tools::checkpoint::Touched,
 };
-use futures_util::StreamExt;
+use futures_util::{StreamExt, TryFutureExt, TryStreamExt, future::ok};
 use jiff::tz::TimeZone;
 
 use crate::{
     args,
-    exit::{Exit, Result},
+    exit::{Exit, Failure, Result},
     output::{self, human, json, note, table},
 };
 
@@ -35,29 +36,29 @@ pub(super) async fn ls(args: args::Ls) -> Result {
     let frameworks =
         if args.all && touched.is_none() { FRAMEWORKS.clone() } else { Frameworks::default() };
 
-    let mut roots = frameworks.roots(&*store, filter);
+    let (store, touched) = (&store, touched.as_ref());
+    let roots = frameworks.roots(&**store, filter).err_into::<Failure>();
+    let roots = roots.try_filter(|root| ready(shows_archived || root.status != Status::Archived));
+    let roots = match touched {
+        None => roots.boxed(),
+        Some(touched) => {
+            let keep = move |root: AgentSummary| async move {
+                Ok(touched.is_changed_by(store, &root.agent_id).await?.then_some(root))
+            };
+            overlap::each(roots, |_| 12, keep).try_filter_map(ok).boxed()
+        }
+    };
+    // One more root than the limit shows that the listing is truncated.
+    let roots = roots.take(limit.map_or(usize::MAX, |limit| limit.saturating_add(1)));
+    let mut roots = overlap::each(roots, |_| 1, |root| inspect::recent(&**store, root).err_into());
     let (mut rows, mut listed, mut is_truncated) = (Vec::<[String; 8]>::new(), 0, false);
-    while !is_truncated && let Some(root) = roots.next().await {
-        let root = root?;
-        if root.status == Status::Archived && !shows_archived {
-            continue;
-        }
-        if let Some(touched) = &touched
-            && !touched.is_changed_by(&store, &root.agent_id).await?
-        {
-            continue;
-        }
+    while let Some(root) = roots.try_next().await? {
         match root {
             _ if Some(listed) == limit => is_truncated = true,
-            root if args.location.json => {
-                json::print(&inspect::recent(&*store, root).await?)?;
-                listed += 1;
-            }
-            root => {
-                rows.push(row(inspect::recent(&*store, root).await?, args.all));
-                listed += 1;
-            }
+            root if args.location.json => json::print(&root)?,
+            root => rows.push(row(root, args.all)),
         }
+        listed += 1;
     }
     if !rows.is_empty() {
         let project = if args.all { "PROJECT" } else { "" };
@@ -79,7 +80,7 @@ pub(super) async fn ls(args: args::Ls) -> Result {
         note("there are more agents: pass a higher --limit, or --all");
     }
     if !args.all {
-        let hidden = FRAMEWORKS.present_in(&*store).await?.join(", ");
+        let hidden = FRAMEWORKS.present_in(&**store).await?.join(", ");
         if !hidden.is_empty() {
             note(format_args!("--all also lists the agents of other frameworks: {hidden}"));
         }

@@ -6,7 +6,7 @@ use abide::{
     Attachment, Block, CallId, ToolCall, approvals,
     foreign::Step,
     guards::Decision,
-    inspect,
+    inspect::SubagentNames,
     journal::{CallOutcome, ErrandResult, Event, HoldCause, Record},
     store::{AgentId, LocalAgentStore, Seq, Timestamp},
 };
@@ -72,26 +72,23 @@ pub(crate) fn print(
 /// Describes events, using the agent and tool names from earlier events.
 pub(crate) struct EventFormatter {
     store: Arc<dyn LocalAgentStore>,
-    names: HashMap<AgentId, String>,
+    names: SubagentNames,
     tools: HashMap<CallId, String>,
 }
 
 impl EventFormatter {
     pub(crate) fn new(store: Arc<dyn LocalAgentStore>) -> Self {
-        Self { store, names: HashMap::new(), tools: HashMap::new() }
+        Self { store, names: SubagentNames::default(), tools: HashMap::new() }
     }
 
     /// Returns an agent's short id and its subagent name, or `root`.
     pub(crate) async fn label(&mut self, agent: &AgentId) -> String {
-        if !self.names.contains_key(agent) {
-            let name = match inspect::agent(&*self.store, agent).await {
-                Ok(summary) if summary.parent_id.is_some() => summary.name,
-                Ok(_) => "root".to_owned(),
-                Err(_) => "agent".to_owned(),
-            };
-            self.names.insert(agent.clone(), name);
-        }
-        format!("{} {}", short_id(agent.as_str()), self.names[agent])
+        let name = self.names.get(&*self.store, agent).await.unwrap_or_else(|_| {
+            // Do not wait for a failing store again at every line.
+            self.names.insert(agent.clone(), "agent".to_owned());
+            Some("agent".to_owned())
+        });
+        format!("{} {}", short_id(agent.as_str()), name.as_deref().unwrap_or("root"))
     }
 
     pub(crate) fn lines(&mut self, record: &Record) -> Vec<EventLine> {

@@ -9,7 +9,7 @@ use abide::{
     store::{
         LocalAgentStore, StoreError, StoreExt, TreeId, TreeQuery,
         copy::{Copied, Progress, Side, copy_entries, copy_tree},
-        has_blob_pointers,
+        has_blob_pointers, overlap,
     },
 };
 use futures_util::TryStreamExt;
@@ -46,25 +46,30 @@ pub(super) async fn copy(args: args::Copy) -> Result {
     }
     let to = to.open().await?;
 
-    let mut copier = Copier {
-        from: &*from,
-        to: &*to,
-        json: args.location.json,
-        exit: Exit::Finished,
-        trees: 0,
-        refuses_pointers,
-    };
+    let (from, to) = (&*from, &*to);
+    let copier = &Copier { from, to, refuses_pointers };
+    let mut report = Report { json: args.location.json, exit: Exit::Finished, trees: 0 };
     for tree in &chosen {
-        copier.copy(tree).await?;
+        report.add(tree, copier.copy(tree).await)?;
     }
     if chosen.is_empty() {
-        let mut trees = from.all_trees(TreeQuery::default());
-        while let Some(tree) = trees.try_next().await? {
-            if !tree.id.is_transient() && !is_outbox(&*from, &tree.id).await? {
-                copier.copy(&tree.id).await?;
+        let mut copies = overlap::each(
+            from.all_trees(TreeQuery::default()),
+            |_| 12,
+            |tree| async move {
+                if tree.id.is_transient() || is_outbox(from, &tree.id).await? {
+                    return Ok(None);
+                }
+                let copied = copier.copy(&tree.id).await;
+                Ok(Some((tree.id, copied)))
+            },
+        );
+        while let Some(copy) = copies.try_next().await? {
+            if let Some((tree, copied)) = copy {
+                report.add(&tree, copied)?;
             }
         }
-        for entry in copy_entries(&*from, &*to).await?.differing {
+        for entry in copy_entries(from, to).await?.differing {
             tracing::warn!(
                 "{entry} has a different value in the destination, and was not overwritten"
             );
@@ -78,15 +83,15 @@ pub(super) async fn copy(args: args::Copy) -> Result {
         };
         for damage in damage {
             note(format_args!("error: {}: {}", damage.place, damage.problem));
-            copier.exit = copier.exit.max(Exit::Failed);
+            report.exit = report.exit.max(Exit::Failed);
         }
     }
-    let trees = human::count(copier.trees, "tree");
-    match copier.exit {
+    let trees = human::count(report.trees, "tree");
+    match report.exit {
         Exit::Finished => note(format_args!("the destination now matches the source for {trees}")),
         _ => note(format_args!("the copy is incomplete: it matches the source for only {trees}")),
     }
-    Ok(copier.exit)
+    Ok(report.exit)
 }
 
 /// Parses one end of the copy. If that end is the `project`'s store, its blobs are the project's.
@@ -108,16 +113,12 @@ fn is_same(a: &StoreUrl, b: &StoreUrl) -> bool {
 struct Copier<'a> {
     from: &'a dyn LocalAgentStore,
     to: &'a dyn LocalAgentStore,
-    json: bool,
-    exit: Exit,
-    /// How many trees are the same in both stores.
-    trees: u64,
     /// Whether to fail a tree whose blobs are only pointers to another store.
     refuses_pointers: bool,
 }
 
 impl Copier<'_> {
-    async fn copy(&mut self, tree: &TreeId) -> Result<()> {
+    async fn copy(&self, tree: &TreeId) -> abide::store::Result<Copied> {
         let mut printed_at = Instant::now();
         let on_progress = |Progress { events, bytes, .. }| {
             if printed_at.elapsed() >= PROGRESS_INTERVAL {
@@ -132,22 +133,33 @@ impl Copier<'_> {
         let is_in_sync = |copied: &Copied| {
             matches!(copied, Copied::Created | Copied::Updated | Copied::Unchanged)
         };
-        let copied = async {
-            if self.refuses_pointers && has_blob_pointers(self.from, tree).await? {
-                return Err(StoreError::Invalid(
-                    "its blobs are in a separate store: name that store with --from-blobs, or pass \
+        if self.refuses_pointers && has_blob_pointers(self.from, tree).await? {
+            return Err(StoreError::Invalid(
+                "its blobs are in a separate store: name that store with --from-blobs, or pass \
                      --pointers"
-                        .to_owned(),
-                ));
-            }
-            let copied = copy_tree(self.from, self.to, tree, on_progress).await?;
-            if !is_in_sync(&copied) {
-                return Ok(copied);
-            }
-            let outbox = copy_outbox(self.from, self.to, &tree.root()).await?;
-            Ok(if is_in_sync(&outbox) { copied } else { outbox })
-        };
-        let (exit, result, reason) = match copied.await {
+                    .to_owned(),
+            ));
+        }
+        let copied = copy_tree(self.from, self.to, tree, on_progress).await?;
+        if !is_in_sync(&copied) {
+            return Ok(copied);
+        }
+        let outbox = copy_outbox(self.from, self.to, &tree.root()).await?;
+        Ok(if is_in_sync(&outbox) { copied } else { outbox })
+    }
+}
+
+/// Prints the result of each tree's copy, and adds the results up.
+struct Report {
+    json: bool,
+    exit: Exit,
+    /// The number of trees that now match the source.
+    trees: u64,
+}
+
+impl Report {
+    fn add(&mut self, tree: &TreeId, copied: abide::store::Result<Copied>) -> Result<()> {
+        let (exit, result, reason) = match copied {
             Ok(Copied::Created) => (Exit::Finished, "copied", None),
             Ok(Copied::Updated) => (Exit::Finished, "updated", None),
             Ok(Copied::Unchanged) => (Exit::Finished, "unchanged", None),

@@ -1,12 +1,12 @@
 //! `store check` and `store repair`.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{collections::HashSet, future::ready, sync::Arc};
 
 use abide::{
     Error,
     cursor::FRAMEWORKS,
     host::{Backend, Context},
-    store::{Damage, LocalAgentStore, StoreError, StoreExt, TreeQuery},
+    store::{Damage, LocalAgentStore, StoreError, StoreExt, TreeQuery, overlap},
 };
 use futures_util::TryStreamExt;
 
@@ -42,16 +42,23 @@ async fn report(location: &LocationArgs, context: &Context, store: Arc<dyn Backe
     let store: Arc<dyn LocalAgentStore> = store;
     let damaged: HashSet<_> = damage.iter().map(|damage| damage.tree.clone()).collect();
     let mut skipped = 0;
-    let mut trees = store.all_trees(TreeQuery::default());
+    let store = &store;
+    let trees = store.all_trees(TreeQuery::default());
+    let trees = trees.try_filter(|tree| ready(!damaged.contains(&Some(tree.id.clone()))));
     // The backend checks that events are intact, and the runner checks that they are consistent.
+    let mut verified = overlap::each(
+        trees,
+        |_| 12,
+        |tree| async move {
+            let result = FRAMEWORKS.verify(store, &tree.id.root()).await;
+            Ok((tree.id, result))
+        },
+    );
     while !damaged.contains(&None)
-        && let Some(tree) = trees.try_next().await?
+        && let Some((tree, result)) = verified.try_next().await?
     {
-        let (id, tree) = (tree.id.root(), Some(tree.id));
-        if damaged.contains(&tree) {
-            continue;
-        }
-        let (place, problem) = match FRAMEWORKS.verify(&store, &id).await {
+        let (id, tree) = (tree.root(), Some(tree));
+        let (place, problem) = match result {
             Ok(()) => continue,
             Err(Error::Store(StoreError::Corrupt { place, problem })) => (place, problem),
             Err(error @ Error::Store(StoreError::NewerFormat { .. })) => {

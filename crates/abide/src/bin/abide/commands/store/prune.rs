@@ -1,13 +1,16 @@
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
 
 use abide::{
     Error,
     cursor::FRAMEWORKS,
     foreign::Frameworks,
     host::Intent,
-    inspect::Filter,
+    inspect::{AgentSummary, Filter},
     search::SearchIndex,
-    store::{LocalAgentStore, StoreError, Timestamp},
+    store::{LocalAgentStore, StoreError, Timestamp, overlap},
 };
 use futures_util::StreamExt;
 use indicatif::HumanBytes;
@@ -33,27 +36,27 @@ pub(super) async fn prune(args: args::Prune) -> Result {
     let mut filter = Filter::of_project(project);
     // The listing starts with the newest root, so skip to the first one that is old enough.
     filter.after = Some((before, "".into()));
-    let mut roots = frameworks.roots(&*store, filter);
-    let (mut pruned, mut unclear) = (0, 0);
-    while let Some(root) = roots.next().await {
-        let deleted = async {
-            let root = root?;
-            let has_ended = !root.status.is_unfinished();
-            if has_ended
-                && root.framework.is_none()
-                && context.may_be_foreign(&store, &root.agent_id).await?
-            {
-                unclear += 1;
-                return Ok(None);
-            }
-            let is_pruned = match (has_ended, args.dry_run) {
-                (false, _) => false,
-                (true, true) => frameworks.is_stale(&*store, &root.agent_id, before).await?,
-                (true, false) => frameworks.prune(&store, &root.agent_id, before).await?,
-            };
-            Ok::<_, Error>(is_pruned.then_some(root))
+    let (context, store, frameworks) = (&context, &store, &frameworks);
+    let (mut pruned, unclear, is_dry_run) = (0, &AtomicU64::new(0), args.dry_run);
+    let delete = |root: AgentSummary| async move {
+        let has_ended = !root.status.is_unfinished();
+        if has_ended
+            && root.framework.is_none()
+            && context.may_be_foreign(store, &root.agent_id).await?
+        {
+            unclear.fetch_add(1, Relaxed);
+            return Ok(None);
+        }
+        let is_pruned = match (has_ended, is_dry_run) {
+            (false, _) => false,
+            (true, true) => frameworks.is_stale(&**store, &root.agent_id, before).await?,
+            (true, false) => frameworks.prune(store, &root.agent_id, before).await?,
         };
-        match deleted.await {
+        Ok::<_, Error>(is_pruned.then_some(root))
+    };
+    let mut deletions = overlap::each(frameworks.roots(&**store, filter), |_| 12, delete);
+    while let Some(deleted) = deletions.next().await {
+        match deleted {
             Ok(None) => continue,
             Ok(Some(root)) if args.location.json => json::print(&root)?,
             Ok(Some(root)) => {
@@ -72,6 +75,7 @@ pub(super) async fn prune(args: args::Prune) -> Result {
         pruned += 1;
     }
 
+    let unclear = unclear.load(Relaxed);
     if unclear > 0 {
         note(format_args!(
             "skipped {} that began on commits that this clone lacks: if no other repository has \
@@ -80,7 +84,7 @@ pub(super) async fn prune(args: args::Prune) -> Result {
         ));
     }
     if !args.all {
-        let kept = FRAMEWORKS.present_in(&*store).await?.join(", ");
+        let kept = FRAMEWORKS.present_in(&**store).await?.join(", ");
         if !kept.is_empty() {
             note(format_args!("--all also prunes the agents of other frameworks: {kept}"));
         }

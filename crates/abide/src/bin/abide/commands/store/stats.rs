@@ -2,9 +2,12 @@ use std::collections::BTreeMap;
 
 use abide::{
     cursor::FRAMEWORKS,
-    store::{AgentQuery, EntryQuery, RunQuery, StoreExt, TreeQuery},
+    store::{AgentQuery, BlobInfo, EntryQuery, RunQuery, StoreExt, TreeQuery, overlap},
 };
-use futures_util::{Stream, TryStreamExt, future::ok};
+use futures_util::{
+    Stream, TryStreamExt,
+    future::{ok, ready},
+};
 use indicatif::HumanBytes;
 use serde::Serialize;
 
@@ -55,18 +58,24 @@ pub(super) async fn stats(location: &LocationArgs) -> Result {
             *stats.trees_by_status.entry(agent.record.status).or_default() += 1;
         }
     }
-    let mut trees = store.all_trees(TreeQuery::default());
-    while let Some(tree) = trees.try_next().await? {
-        if tree.id.is_transient() {
-            continue;
-        }
+    let store = &*store;
+    let trees = store.all_trees(TreeQuery::default());
+    let trees = trees.try_filter(|tree| ready(!tree.id.is_transient()));
+    let mut trees = overlap::each(
+        trees,
+        |_| 1,
+        |tree| {
+            let add = |(events, count, bytes): (u64, u64, u64), blob: BlobInfo| {
+                ok((events, count + 1, bytes + blob.size_bytes))
+            };
+            store.all_blobs(tree.id).try_fold((tree.last_seq.0, 0, 0), add)
+        },
+    );
+    while let Some((events, blobs, blob_bytes)) = trees.try_next().await? {
         stats.trees += 1;
-        stats.events += tree.last_seq.0;
-        let mut blobs = store.all_blobs(tree.id);
-        while let Some(blob) = blobs.try_next().await? {
-            stats.blobs += 1;
-            stats.blob_bytes += blob.size_bytes;
-        }
+        stats.events += events;
+        stats.blobs += blobs;
+        stats.blob_bytes += blob_bytes;
     }
     if location.json {
         json::print(&stats)?;
