@@ -51,6 +51,7 @@ mod real_work;
 mod released;
 mod remote;
 mod requests;
+mod round_trips;
 mod safeguards;
 mod search;
 mod secrets;
