@@ -1,17 +1,15 @@
 // The view that lists the project's root agents, with a prompt box that starts a new one.
 
-/** @import { Agent } from "../wire.js" */
-/** @import { Row } from "./dom.js" */
 /** @import { View } from "./main.js" */
 /** @import { AgentsRoute } from "./route.js" */
+import { agentRow } from "./agent-row.js";
 import * as api from "./api.js";
 import { composer } from "./composer.js";
-import { h, keyedList, setText, slot } from "./dom.js";
-import { ago, date } from "./format.js";
+import { h, keyedList, slot } from "./dom.js";
 import { poll } from "./live.js";
 import { agentsLink, treeLink } from "./route.js";
 import { startingPoint } from "./starting-point.js";
-import { badge, emptyState, errorLine } from "./widgets.js";
+import { emptyState, errorLine } from "./widgets.js";
 
 const FILTERS = {
   All: "",
@@ -66,7 +64,8 @@ export function agentsView(signal) {
       filters.show(route);
       listing.abort();
       listing = new AbortController();
-      poll(() => api.agents({ q: route.q.trim(), status: route.status, cursor: route.cursor }), {
+      const { q, status, cursor } = route;
+      poll(() => api.agents({ q: q.trim(), status, cursor, frameworks: "true" }), {
         signal: AbortSignal.any([signal, listing.signal]),
         onError: problem.show,
         onValue({ agents, nextCursor }) {
@@ -105,25 +104,6 @@ function filterForm() {
     show({ q, status }) {
       if (search.value !== q) search.value = q;
       for (const { radio } of choices) radio.checked = radio.value === status;
-    },
-  };
-}
-
-/**
- * @param {Agent} agent
- * @returns {Row<Agent>}
- */
-function agentRow({ agentId }) {
-  const [name, status, when] = [h("bdi", { class: "name" }), h("span"), h("time")];
-  const setStatus = slot(status);
-  const href = treeLink({ rootId: agentId });
-  return {
-    element: h("li", {}, h("a", { href }, name, h("code", {}, agentId.slice(0, 8)), status, when)),
-    update(agent) {
-      setText(name, agent.name || "Untitled");
-      setStatus([agent.status], () => [badge(agent.status)]);
-      setText(when, ago(agent.updatedAt));
-      when.title = date(agent.updatedAt);
     },
   };
 }

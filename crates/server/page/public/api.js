@@ -22,7 +22,7 @@ const agentPath = (id) => `v1/agents/${encodeURIComponent(id)}`;
 export const info = () => json("v1/info");
 
 /**
- * @param {Record<"q" | "status" | "cursor", string>} filter An empty field matches every agent.
+ * @param {Record<string, string>} filter An empty field matches every agent.
  * @returns {Promise<{ agents: Agent[], nextCursor: string | null }>}
  */
 export function agents(filter) {
@@ -32,6 +32,22 @@ export function agents(filter) {
 
 /** @type {(id: string) => Promise<Agent>} */
 export const agent = (id) => json(agentPath(id));
+
+/** @type {(id: string) => Promise<Wire["TreeAgent"][]>} */
+export const tree = async (id) => (await json(`${agentPath(id)}/tree`)).agents;
+
+/** @type {(id: string, after: number) => Promise<Wire["TranscriptPage"]>} */
+export const messages = (id, after) =>
+  json(`${agentPath(id)}/transcript?after=${after}&limit=1000`);
+
+/** @type {() => Promise<Wire["Worker"][]>} */
+export const workers = async () => (await json("v1/workers")).workers;
+
+/** @type {(since: number, by: string) => Promise<Wire["UsageReport"]>} */
+export function usage(since, by) {
+  const { timeZone } = Intl.DateTimeFormat().resolvedOptions();
+  return json(`v1/usage?${new URLSearchParams({ since: String(since), by, timeZone })}`);
+}
 
 /** @type {(key: string) => Promise<Agent>} */
 export const createAgent = (key) => json("v1/agents", { body: { key } });

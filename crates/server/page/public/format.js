@@ -31,13 +31,17 @@ export function clock(at) {
   return isToday ? CLOCK.format(at) : `${DAY.format(at)} ${CLOCK.format(at)}`;
 }
 
-/** @param {number} ms */
-export function duration(ms) {
+/**
+ * @param {number} ms
+ * @param {{ isTicking?: boolean }} options A duration that keeps growing has no fractions.
+ */
+export function duration(ms, { isTicking = false } = {}) {
   const seconds = Math.round(ms / 1000);
   const minutes = Math.floor(seconds / 60);
   const hours = Math.floor(minutes / 60);
   // Clock skew between machines can make a duration negative.
-  if (ms < 1000) return `${Math.max(0, ms)} ms`;
+  if (isTicking && seconds < 60) return `${Math.max(0, seconds)} s`;
+  if (ms < 1000) return `${Math.max(0, Math.round(ms))} ms`;
   if (seconds < 60) return `${(ms / 1000).toFixed(1)} s`;
   if (minutes < 60) return `${minutes} min ${seconds % 60} s`;
   if (hours < 48) return `${hours} h ${minutes % 60} min`;
@@ -86,4 +90,15 @@ export function joined(...parts) {
 export function excerpt(text, chars = 200) {
   const line = text.slice(0, chars).replace(/\s+/g, " ").trim();
   return text.length > chars ? `${line}…` : line;
+}
+
+/** @param {string} origin */
+export function frameworkName(origin) {
+  /** @type {Record<string, string>} */
+  const names = {
+    "cursor-sdk": "Cursor SDK",
+    "claude-agent-sdk": "Claude Agent SDK",
+    langgraph: "LangGraph",
+  };
+  return names[origin] ?? origin;
 }

@@ -5,6 +5,7 @@ import { agentsView } from "./agents-view.js";
 import * as api from "./api.js";
 import { answers } from "./approval.js";
 import { byId, h, setAttribute, setText } from "./dom.js";
+import { foreignView } from "./foreign-view.js";
 import { connection } from "./http.js";
 import { inboxView } from "./inbox-view.js";
 import { poll } from "./live.js";
@@ -12,7 +13,9 @@ import { agentsLink, parseRoute } from "./route.js";
 import { startTheme } from "./theme.js";
 import { takeTokenFromLink } from "./token.js";
 import { treeView } from "./tree-view.js";
+import { usageView } from "./usage-view.js";
 import { emptyState } from "./widgets.js";
+import { workersView } from "./workers-view.js";
 
 /**
  * @typedef {object} View
@@ -26,7 +29,7 @@ let current;
 function navigate() {
   takeTokenFromLink();
   const route = parseRoute(location.hash);
-  const key = route.view === "tree" ? `tree ${route.rootId}` : route.view;
+  const key = keyOf(route);
   if (current?.key !== key) {
     const previous = current;
     const leave = new AbortController();
@@ -36,9 +39,19 @@ function navigate() {
     if (previous) current.view.element.querySelector("h1")?.focus();
   }
   current.view.show?.(route);
-  const isInbox = route.view === "inbox";
-  setAttribute(byId("to-agents", HTMLElement), "aria-current", !isInbox && "page");
-  setAttribute(byId("to-inbox", HTMLElement), "aria-current", isInbox && "page");
+  const section = document.getElementById(`to-${route.view}`) ?? byId("to-agents", HTMLElement);
+  for (const link of document.querySelectorAll(".top-bar nav a")) {
+    setAttribute(link, "aria-current", link === section && "page");
+  }
+}
+
+/**
+ * Routes that have the same key share one view.
+ * @param {Route} route
+ */
+function keyOf(route) {
+  if (route.view === "foreign") return `foreign ${route.rootId} ${route.agentId}`;
+  return route.view === "tree" ? `tree ${route.rootId}` : route.view;
 }
 
 /**
@@ -55,6 +68,12 @@ function open(route, signal) {
       return inboxView(signal);
     case "tree":
       return treeView(route, signal);
+    case "foreign":
+      return foreignView(route, signal);
+    case "usage":
+      return usageView();
+    case "workers":
+      return workersView(signal);
     case "unknown":
       return {
         element: emptyState("No such page", h("a", { href: agentsLink() }, "See all agents")),

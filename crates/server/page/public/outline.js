@@ -3,29 +3,35 @@
 // The rows are DOM siblings and the traversal is iterative, so a deep tree needs neither nested
 // elements nor recursion.
 
+/** @import { Activity } from "../wire.js" */
 /** @import { Row } from "./dom.js" */
 /** @import { TreeAgent } from "./journal.js" */
 /** @import { Tree } from "./tree-view.js" */
-import { h, keyedList, setAttribute, setText, slot } from "./dom.js";
-import { compact } from "./format.js";
+import { describeWait } from "./activity.js";
+import { h, setAttribute, setText, slot } from "./dom.js";
+import { compact, cost, excerpt, joined } from "./format.js";
+import { virtualList } from "./virtual-list.js";
 import { badge } from "./widgets.js";
 
 /** The maximum indentation level. Deeper rows show their depth as a number instead. */
-const MAX_INDENT = 6;
+const MAX_INDENT = 4;
 
 /**
  * @param {Tree} tree
  * @param {(member: TreeAgent) => void} select
+ * @param {(member: TreeAgent) => Activity | undefined} waitOf
  */
-export function outline(tree, select) {
-  const element = h("ul", { class: "outline", role: "tree", "aria-label": "Agents", onkeydown });
-  const setRows = keyedList(element, row);
+export function outline(tree, select, waitOf) {
+  const element = h("ul", { class: "outline", role: "tree", "aria-label": "Agents" });
+  const list = virtualList(element, row);
   /** @type {Set<TreeAgent>} */
   const folded = new Set();
   /** @type {TreeAgent[]} */
   let visible = [];
   /** @type {TreeAgent | undefined} */
   let selected;
+  /** The row that the Tab key reaches. */
+  let entrance = tree.journal.root;
 
   function render() {
     visible = [];
@@ -34,7 +40,8 @@ export function outline(tree, select) {
       visible.push(member);
       if (!folded.has(member)) for (const it of member.children.toReversed()) pending.push(it);
     }
-    setRows(visible);
+    entrance = selected && visible.includes(selected) ? selected : tree.journal.root;
+    list.update(visible, entrance);
   }
 
   /** @param {TreeAgent} member */
@@ -48,37 +55,58 @@ export function outline(tree, select) {
    * @returns {Row<TreeAgent>}
    */
   function row(member) {
-    const name = h("bdi", { class: "name" });
-    const [tokens, status] = [h("span", { class: "tokens" }), h("span", { class: "status" })];
+    const [name, task] = [h("bdi", { class: "name" }), h("bdi", { class: "task" })];
+    const [status, detail] = [h("span", { class: "status" }), h("bdi", { class: "detail" })];
     const setStatus = slot(status);
+    const siblings = member.parent?.children ?? [member];
     const item = h(
       "li",
-      { role: "treeitem", "aria-level": member.depth + 1, onclick: () => select(member) },
-      h("span", { class: "twisty", onclick: () => toggle(member) }),
+      {
+        role: "treeitem",
+        "aria-level": member.depth + 1,
+        "aria-posinset": siblings.indexOf(member) + 1,
+        onclick: () => select(member),
+        onkeydown: (/** @type {KeyboardEvent} */ event) => onKey(member, event),
+      },
+      h("span", {
+        class: "twisty",
+        onclick(/** @type {MouseEvent} */ event) {
+          if (member.children.length === 0) return;
+          event.stopPropagation();
+          toggle(member);
+        },
+      }),
       member.depth > MAX_INDENT && h("small", { "aria-hidden": "true" }, `↳${member.depth}`),
-      ...[name, status, tokens],
+      ...[name, status, task, detail],
     );
     item.style.setProperty("--indent", String(Math.min(member.depth, MAX_INDENT)));
     return {
       element: item,
       update() {
         const now = tree.journal.statusOf(member, tree);
+        const wait = waitOf(member);
+        const spent = joined(`${compact(member.tally.tokens)} tokens`, cost(member.tally));
         setStatus([now], () => [badge(now)]);
         setText(name, member.name);
-        setText(tokens, `${compact(member.tally.tokens)} tokens`);
+        setText(task, excerpt(member.task));
+        setAttribute(task, "title", excerpt(member.task));
+        setText(detail, wait ? describeWait(wait) : spent);
         const isParent = member.children.length > 0;
+        setAttribute(item, "aria-setsize", siblings.length);
         setAttribute(item, "aria-expanded", isParent && String(!folded.has(member)));
         setAttribute(item, "aria-selected", String(member === selected));
-        setAttribute(item, "tabindex", member === (selected ?? tree.journal.root) ? 0 : -1);
+        setAttribute(item, "tabindex", member === entrance ? 0 : -1);
       },
     };
   }
 
-  /** @param {KeyboardEvent} event */
-  function onkeydown(event) {
-    const index = [...element.children].findIndex((it) => it === event.target);
-    const member = visible[index];
-    if (!member || event.altKey || event.ctrlKey || event.metaKey) return;
+  /**
+   * @param {TreeAgent} member
+   * @param {KeyboardEvent} event
+   */
+  function onKey(member, event) {
+    if (event.altKey || event.ctrlKey || event.metaKey) return;
+    const index = visible.indexOf(member);
     const isOpen = member.children.length > 0 && !folded.has(member);
     /** @type {Record<string, () => void>} */
     const moves = {
@@ -97,14 +125,8 @@ export function outline(tree, select) {
   }
 
   /** @param {TreeAgent | undefined} member */
-  function rowOf(member) {
-    const found = member && element.children[visible.indexOf(member)];
-    return found instanceof HTMLElement ? found : undefined;
-  }
-
-  /** @param {TreeAgent | undefined} member */
   function go(member) {
-    rowOf(member)?.focus();
+    list.reveal(member)?.focus();
   }
 
   return {
@@ -115,7 +137,7 @@ export function outline(tree, select) {
       selected = member;
       if (isNew) for (let it = member?.parent; it; it = it.parent) folded.delete(it);
       render();
-      if (isNew) rowOf(member)?.scrollIntoView({ block: "nearest" });
+      if (isNew) list.reveal(member);
     },
   };
 }

@@ -1,13 +1,15 @@
 // Parses and builds links to views. Routes are in the URL fragment, so the page works under any
 // path prefix.
 
-/** @typedef {"transcript" | "timeline" | "changes"} Tab */
+/** @typedef {"transcript" | "timeline" | "waterfall" | "cost" | "changes"} Tab */
 /** @typedef {{ view: "agents", q: string, status: string, cursor: string }} AgentsRoute */
 /** @typedef {{ view: "tree", rootId: string, tab: Tab, agentId: string }} TreeRoute */
-/** @typedef {AgentsRoute | TreeRoute | { view: "inbox" } | { view: "unknown" }} Route */
+/** @typedef {{ view: "foreign", rootId: string, agentId: string }} ForeignRoute */
+/** @typedef {{ view: "inbox" | "usage" | "workers" | "unknown" }} PlainRoute */
+/** @typedef {AgentsRoute | TreeRoute | ForeignRoute | PlainRoute} Route */
 
 /** @type {Tab[]} */
-export const TABS = ["transcript", "timeline", "changes"];
+export const TABS = ["transcript", "timeline", "waterfall", "cost", "changes"];
 
 /**
  * @param {string} hash
@@ -24,6 +26,10 @@ export function parseRoute(hash) {
       return { view: "agents", q: get("q"), status: get("status"), cursor: get("cursor") };
     }
     if (first === "approvals") return { view: "inbox" };
+    if (first === "usage" || first === "workers") return { view: first };
+    if (first === "frameworks" && rootId) {
+      return { view: "foreign", rootId, agentId: get("agent") || rootId };
+    }
     if (first === "agents" && rootId && tab) {
       return { view: "tree", rootId, tab, agentId: get("agent") || rootId };
     }
@@ -42,6 +48,12 @@ export function agentsLink({ q = "", status = "", cursor = "" } = {}) {
 export function treeLink({ rootId, tab = "transcript", agentId = rootId }) {
   const path = `#/agents/${encodeURIComponent(rootId)}${tab === "transcript" ? "" : `/${tab}`}`;
   return path + query({ agent: agentId === rootId ? "" : agentId });
+}
+
+/** @param {{ rootId: string, agentId?: string }} place In the tree of another framework's agent. */
+export function foreignLink({ rootId, agentId = rootId }) {
+  const search = query({ agent: agentId === rootId ? "" : agentId });
+  return `#/frameworks/${encodeURIComponent(rootId)}${search}`;
 }
 
 /** @param {Record<string, string>} fields */

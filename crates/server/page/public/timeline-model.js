@@ -1,14 +1,20 @@
 // Computes the timeline from a tree's events: when the tree ran, stopped, crashed and resumed.
 
-/** @import { Event } from "../wire.js" */
+/** @import { Event, Status } from "../wire.js" */
 /** @import { Journal } from "./journal.js" */
 /** @import { Tone } from "./widgets.js" */
 import { needsApproval } from "./api.js";
-import { duration } from "./format.js";
+import { clock, duration } from "./format.js";
 import { describeErrand } from "./journal.js";
 
 /** @typedef {{ at: number, tone: Tone, title: string, detail: string, agentId?: string }} TimelineItem */
-/** @typedef {{ state: "working" | "stopped" | "dead", from: number, to?: number }} Span */
+/** @typedef {{ state: keyof SPAN_LABELS, from: number, to?: number, owner: string }} Span */
+
+/**
+ * A process cannot record its own death. It may have worked for all of the time between its last
+ * event and the next owner's claim, or for none of it, so that time counts as unknown.
+ */
+export const SPAN_LABELS = { working: "Working", stopped: "Stopped", unknown: "Working or dead" };
 
 /** @type {Record<string, string>} */
 const SUSPENSIONS = {
@@ -67,8 +73,23 @@ export class TimelineModel {
    */
   death() {
     if (!this.#owner) return undefined;
-    const detail = `${this.#owner.name} stopped responding without releasing the tree`;
-    return { at: this.#owner.seenAt, tone: "bad", title: "Died", detail };
+    const { name, seenAt } = this.#owner;
+    const detail = `${name} stopped responding at an unknown time after its last event, at ${clock(seenAt)}`;
+    return { at: seenAt, tone: "bad", title: "Died", detail };
+  }
+
+  /**
+   * Returns the spans, with any open span ended at the current time.
+   * @param {Status} status The tree's status, which tells whether its owner is alive.
+   * @returns {Required<Span>[]}
+   */
+  spansUntilNow(status) {
+    const now = Date.now();
+    const dead = status === "interrupted" ? this.#owner : undefined;
+    const all = this.spans.map((span) => ({ ...span, to: span.to ?? dead?.seenAt ?? now }));
+    return dead
+      ? [...all, { state: "unknown", from: dead.seenAt, to: now, owner: dead.name }]
+      : all;
   }
 
   /** @param {Event} event */
@@ -81,10 +102,14 @@ export class TimelineModel {
       const agentId = isRoot ? undefined : event.agentId;
       if (description) this.items.push({ at: event.at, detail: "", agentId, ...description });
     }
-    if (this.#owner && !UNLEASED_EVENTS.includes(event.type)) this.#owner.seenAt = event.at;
+    if (UNLEASED_EVENTS.includes(event.type)) return;
     if (event.type === "suspended" || (event.type === "runEnded" && isRoot)) {
-      this.#owner = undefined;
       this.#startSpan(event.type === "suspended" ? "stopped" : undefined, event.at);
+      this.#owner = undefined;
+    } else if (this.#owner) {
+      this.#owner.seenAt = event.at;
+      // An owner that has background commands keeps the tree while it waits for an answer.
+      this.#startSpan(event.type === "answerAwaited" ? "stopped" : "working", event.at);
     }
   }
 
@@ -93,10 +118,11 @@ export class TimelineModel {
     const death = this.death();
     if (death) {
       this.items.push(death);
-      this.#startSpan("dead", death.at);
+      this.#startSpan("unknown", death.at);
     }
     const pause = this.#openSpan();
-    const after = pause ? `, after ${duration(at - pause.from)}` : "";
+    const since = death ? "the last event" : "it stopped";
+    const after = pause ? `, ${duration(at - pause.from)} after ${since}` : "";
     const title = pause ? "Resumed" : "Started";
     this.items.push({ at, tone: "busy", title, detail: `by ${holder}${after}` });
     this.#owner = { name: holder, seenAt: at };
@@ -122,13 +148,20 @@ export class TimelineModel {
           title: describeErrand(event),
           detail: event.output,
         };
+      case "answerAwaited":
+        return { tone: "warn", title: SUSPENSIONS[event.cause] ?? "Paused", detail: event.reason };
       case "suspended": {
         const by = this.#owner ? `${this.#owner.name} released the tree: ` : "";
         const title = SUSPENSIONS[event.cause] ?? "Stopped";
         return { tone: "warn", title, detail: by + event.reason };
       }
       case "subagentStarted":
-        return { tone: "plain", title: "Subagent started", agentId: event.childAgentId };
+        return {
+          tone: "plain",
+          title: event.background ? "Subagent started in the background" : "Subagent started",
+          detail: String(this.#journal.calls.get(event.call)?.block.input.prompt ?? ""),
+          agentId: event.childAgentId,
+        };
       case "callHeld":
         if (!needsApproval(event)) return false;
         if (event.cause === "question") {
@@ -181,7 +214,8 @@ export class TimelineModel {
    */
   #startSpan(state, at) {
     const open = this.#openSpan();
+    if (open && open.state === state) return;
     if (open) open.to = at;
-    if (state) this.spans.push({ state, from: at });
+    if (state) this.spans.push({ state, from: at, owner: this.#owner?.name ?? "" });
   }
 }

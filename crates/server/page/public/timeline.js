@@ -6,11 +6,13 @@ import { h, slot } from "./dom.js";
 import { date, duration } from "./format.js";
 import { pager } from "./pager.js";
 import { treeLink } from "./route.js";
+import { SPAN_LABELS } from "./timeline-model.js";
 import { emptyState, time } from "./widgets.js";
 
 const MAX_SPANS = 100;
 const MAX_DETAIL_CHARS = 300;
-const LABELS = { working: "Working", stopped: "Stopped", dead: "Dead" };
+const UNKNOWN_TIME =
+  "A process records nothing when it dies. It may have worked for any part of the time after its last event.";
 
 /**
  * @param {Tree} tree
@@ -31,7 +33,7 @@ export function timelinePanel(tree) {
     update() {
       const death = tree.status === "interrupted" ? timeline.death() : undefined;
       const items = death ? [...timeline.items, death] : timeline.items;
-      const spans = closeSpans(timeline.spans, death);
+      const spans = timeline.spansUntilNow(tree.status);
       setOverview([items.length, spans.at(-1)?.to], () =>
         items.length > 0
           ? [spans.length > 0 && strip(spans)]
@@ -47,27 +49,15 @@ export function timelinePanel(tree) {
   };
 }
 
-/**
- * Returns the spans, with any open span ended at the current time.
- * @param {Span[]} spans
- * @param {TimelineItem | undefined} death The owner's death, if no process has resumed the tree.
- * @returns {Required<Span>[]}
- */
-function closeSpans(spans, death) {
-  const now = Date.now();
-  const all = spans.map((span) => ({ ...span, to: span.to ?? death?.at ?? now }));
-  return death ? [...all, { state: "dead", from: death.at, to: now }] : all;
-}
-
 /** @param {Required<Span>[]} spans */
 function strip(spans) {
   const bars = spans.slice(-MAX_SPANS).map(({ state, from, to }) => {
-    const title = `${LABELS[state]} for ${duration(to - from)}, from ${date(from)}`;
+    const title = `${SPAN_LABELS[state]} for ${duration(to - from)}, from ${date(from)}`;
     const bar = h("span", { "data-state": state, title });
     bar.style.flexGrow = String(Math.max(1, to - from));
     return bar;
   });
-  const totals = Object.entries(LABELS).map(([state, label]) => {
+  const totals = Object.entries(SPAN_LABELS).map(([state, label]) => {
     const own = spans.filter((span) => span.state === state);
     const ms = own.reduce((sum, { from, to }) => sum + to - from, 0);
     return own.length > 0 && h("li", { "data-state": state }, `${label} ${duration(ms)}`);
@@ -77,6 +67,7 @@ function strip(spans) {
     { class: "overview" },
     h("div", { class: "strip", "aria-hidden": "true" }, ...bars),
     h("ul", { class: "legend" }, ...totals),
+    spans.some(({ state }) => state === "unknown") && h("p", { class: "facts" }, UNKNOWN_TIME),
   );
 }
 
@@ -96,7 +87,8 @@ function itemRow({ at, tone, title, detail, agentId }, { journal }) {
       {},
       h("strong", {}, title),
       member && " · ",
-      member && h("a", { href: treeLink({ rootId: journal.root.id, agentId }) }, member.name),
+      member &&
+        h("a", { href: treeLink({ rootId: journal.root.id, agentId }) }, h("bdi", {}, member.name)),
       short && h("p", {}, short),
     ),
   );

@@ -6,24 +6,28 @@
 /** @import { TreeRoute } from "./route.js" */
 import * as api from "./api.js";
 import { changesPanel } from "./changes.js";
+import { costPanel } from "./cost.js";
 import { h, setAttribute, showDirection } from "./dom.js";
 import { RejectedError } from "./http.js";
 import { Journal } from "./journal.js";
 import { follow, poll } from "./live.js";
-import { outline } from "./outline.js";
-import { agentsLink, TABS, treeLink } from "./route.js";
+import { agentsLink, foreignLink, TABS, treeLink } from "./route.js";
 import { isLeftWaiting, RunState } from "./run-state.js";
+import { sidebar } from "./sidebar.js";
 import { TimelineModel } from "./timeline-model.js";
 import { timelinePanel } from "./timeline.js";
 import { transcriptPanel } from "./transcript.js";
 import { treeComposer } from "./tree-composer.js";
 import { treeHeader } from "./tree-header.js";
+import { waterfallPanel } from "./waterfall.js";
 import { emptyState, errorLine } from "./widgets.js";
+import { Work } from "./work.js";
 
 /**
  * @typedef {object} Tree
  * @property {Journal} journal
  * @property {TimelineModel} timeline
+ * @property {Work} work
  * @property {Status} status
  * @property {boolean} isOwned
  * @property {RunState} runs
@@ -32,7 +36,13 @@ import { emptyState, errorLine } from "./widgets.js";
  */
 /** @typedef {{ element: HTMLElement, update?: () => void }} Panel */
 
-const TAB_LABELS = { transcript: "Transcript", timeline: "Timeline", changes: "Changes" };
+const TAB_LABELS = {
+  transcript: "Transcript",
+  timeline: "Timeline",
+  waterfall: "Waterfall",
+  cost: "Cost",
+  changes: "Changes",
+};
 const CHANGES_STATUS = [
   "runQueued",
   "claimed",
@@ -55,6 +65,7 @@ export function treeView(route, signal) {
     journal,
     runs: new RunState(rootId),
     timeline: new TimelineModel(journal),
+    work: new Work(),
     status: "idle",
     isOwned: false,
   };
@@ -67,7 +78,11 @@ export function treeView(route, signal) {
   follow(rootId, { signal: listening, onValue: onEvents, onError });
 
   const header = treeHeader(tree, refresh);
-  const agents = outline(tree, ({ id }) => (location.hash = treeLink({ rootId, agentId: id })));
+  const agents = sidebar(
+    tree,
+    ({ id }) => (location.hash = treeLink({ rootId, agentId: id })),
+    listening,
+  );
   const tabs = TABS.map((tab) => ({ tab, link: h("a", {}, TAB_LABELS[tab]) }));
   const pane = h("section", { class: "pane", tabindex: 0 });
   const box = treeComposer(tree, () => (pane.scrollTop = pane.scrollHeight));
@@ -89,6 +104,7 @@ export function treeView(route, signal) {
     const { name, status, parentId, holder, retryAt } = agent;
     // If the link names a subagent as the root, redirect to its parent.
     if (parentId) return location.replace(treeLink({ ...route, rootId: parentId }));
+    if (agent.framework) return location.replace(foreignLink(route));
     journal.root.name = name || "Untitled";
     document.title = `${showDirection(journal.root.name)} · abide`;
     tree.status = status;
@@ -106,6 +122,7 @@ export function treeView(route, signal) {
       journal.apply(event);
       tree.runs.apply(event);
       tree.timeline.apply(event);
+      tree.work.apply(event);
       // Otherwise the new owner would be shown as dead until the next poll.
       if (loaded.history && event.type === "claimed") tree.status = "running";
     }
@@ -162,6 +179,8 @@ export function treeView(route, signal) {
    */
   function panelFor(member) {
     if (route.tab === "timeline") return timelinePanel(tree);
+    if (route.tab === "waterfall") return waterfallPanel(tree);
+    if (route.tab === "cost") return costPanel(tree);
     if (route.tab === "changes") return changesPanel(tree);
     if (member) return transcriptPanel(tree, member, pane);
     return { element: emptyState("No such subagent", "Pick one from the tree.") };

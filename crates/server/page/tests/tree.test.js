@@ -15,7 +15,9 @@ pageTest("a tree grows live, with each agent's transcript and tokens", async (se
 
   await page.getByRole("link", { name: "Open planner" }).click();
   await see(page, "The plan is carried out.");
-  await page.getByRole("treeitem", { name: /writer finished 770 tokens/, level: 3 }).click();
+  await page
+    .getByRole("treeitem", { name: /writer finished Write the notes. 770 tokens/, level: 3 })
+    .click();
   await see(page, "2 steps · 3 calls · 700 tokens in, 70 out");
   await page.reload();
   await see(page, "The notes are written.");
