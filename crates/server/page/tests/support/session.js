@@ -1,17 +1,18 @@
 // Sets up a browser tab and a server for each test.
 
-/** @import { Locator, Page } from "playwright-core" */
+/** @import { Browser, Locator, Page } from "playwright-core" */
 /** @import { ServerOptions } from "./server.js" */
 import assert from "node:assert/strict";
 import { after, test } from "node:test";
-import { chromium } from "playwright-core";
-import { PATIENCE_MS, required, Server } from "./server.js";
+import { BROWSERS } from "./browsers.js";
+import { PATIENCE_MS, Server } from "./server.js";
 
-const browser = await chromium.launch({
-  executablePath: required("CHROMIUM"),
-  args: ["--disable-gpu", "--disable-quic"],
-});
-after(() => browser.close());
+/**
+ * The tests of one file share each browser.
+ * @type {Partial<Record<keyof BROWSERS, Promise<Browser>>>}
+ */
+const started = {};
+after(() => Promise.all(Object.values(started).map(async (it) => (await it).close())));
 
 /**
  * @typedef {object} Session
@@ -26,12 +27,12 @@ after(() => browser.close());
  * or sends a request to another origin.
  * @param {string} name
  * @param {(session: Session) => Promise<void>} body
- * @param {ServerOptions} [options]
+ * @param {ServerOptions & { browser?: keyof BROWSERS }} options
  */
-export function pageTest(name, body, options) {
+export function pageTest(name, body, { browser = "chromium", ...options } = {}) {
   test(name, async (context) => {
+    const tabs = await (await (started[browser] ??= BROWSERS[browser]())).newContext();
     const server = new Server();
-    const tabs = await browser.newContext();
     context.after(() => tabs.close().finally(() => server.remove()));
     await server.start(options);
     tabs.setDefaultTimeout(PATIENCE_MS);
