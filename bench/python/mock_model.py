@@ -27,6 +27,11 @@ class MockModel(ThreadingHTTPServer):
         self.last_request = b""
         Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
+    def restart(self, calls: Sequence[Call]) -> None:
+        """Prepares for another prompt, to which the model replies with `calls`."""
+        self.replies = [_reply(step, call) for step, call in enumerate([*calls, None])]
+        self.asked_at, self.replied_at = [], []
+
     def handle_error(self, request: object, client_address: object) -> None:
         """Ignores clients that disconnect. `check` reports a conversation that ended early."""
 

@@ -42,7 +42,7 @@ impl fmt::Display for CallId {
 ///
 /// A [`Model`](crate::Model) that receives an unknown kind of message, content or block should
 /// [reject](crate::ModelError::Rejected) the request instead of omitting that part.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Message {
     /// A message from the user or the parent agent, or a [notice](Content::notice) from abide.
@@ -66,7 +66,7 @@ impl Message {
 }
 
 /// The content of a [`Message::User`].
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Content {
     /// Plain text.
@@ -254,7 +254,7 @@ impl ToolCall {
 }
 
 /// The result of a [`ToolCall`].
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ToolResult {
     /// The id of the call.

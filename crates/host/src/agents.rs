@@ -79,11 +79,15 @@ impl Host {
     ///
     /// Fails if the agent is not found, or with [`Error::NeedsRelease`].
     pub async fn agent_for(&self, recipient: &Recipient, prompt: &Prompt) -> Result<Agent> {
+        if let Recipient::Existing(prefix) = recipient {
+            // The prefix is usually the whole id, so its checks need not wait for the search.
+            let (store, whole) = (self.options().store, AgentId::from(prefix.as_str()));
+            let (found, agent) = tokio::join!(find(&*store, prefix), self.existing(&whole, false));
+            let id = found?.agent;
+            return if id == whole { agent } else { self.existing(&id, false).await };
+        }
         self.current().context().require_own_key(recipient, prompt, &self.options()).await?;
         let agent = recipient.agent(prompt, self.options()).await?;
-        if matches!(recipient, Recipient::Existing(_)) {
-            self.current().context().require_own(&self.options().store, agent.id()).await?;
-        }
         self.check_submitted(agent.id(), false).await?;
         match self.confined_options(agent.id()).await? {
             Some(options) => Ok(Agent::resume(agent.id(), options).await?),
@@ -97,10 +101,25 @@ impl Host {
     ///
     /// Fails if the agent is not found, or with [`Error::NeedsWorker`] or [`Error::NeedsRelease`].
     pub async fn resume(&self, root: &AgentId) -> Result<Agent> {
-        self.current().context().require_own(&self.options().store, root).await?;
-        self.check_submitted(root, true).await?;
-        let options = self.confined_options(root).await?.unwrap_or_else(|| self.options());
-        Ok(Agent::resume(root, options).await?)
+        self.existing(root, true).await
+    }
+
+    /// Makes every check of the stored root agent `root` at once, and returns the agent.
+    async fn existing(&self, root: &AgentId, is_resuming: bool) -> Result<Agent> {
+        let project = self.current();
+        let (is_own, agent, is_ready, confined) = tokio::join!(
+            project.context().require_own(&project.options.store, root),
+            Agent::resume(root, self.options()),
+            self.check_submitted(root, is_resuming),
+            self.confined_options(root),
+        );
+        is_own?;
+        let agent = agent?;
+        is_ready?;
+        Ok(match confined? {
+            Some(options) => agent.with_options(options),
+            None => agent,
+        })
     }
 
     /// Returns sandboxed options if an event started the agent `root`. Its later runs and its forks
@@ -160,6 +179,9 @@ impl Host {
         let Some(tree) = store.tree(&root.as_tree()).await?.filter(|it| it.queue.is_some()) else {
             return Ok(());
         };
+        if !inspect::agent(store, root).await?.status.is_unfinished() {
+            return Ok(());
+        }
         let top = inspect::tree(store, root).await?.into_iter().next();
         let Some(top) = top.filter(|it| it.agent.status.is_unfinished()) else { return Ok(()) };
         let root = root.clone();

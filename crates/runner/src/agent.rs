@@ -7,16 +7,18 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     AgentOptions, Error, Prompt, Result, Run, Status, Steer, Steered,
-    control::root_tree,
+    control::not_a_root,
     driver::{Start, read_run},
-    enqueue::{Runs, enqueue, new_root, unfinished, without_secrets},
+    enqueue::{Runs, enqueue, new_root, without_secrets},
     ids, load, narrowing, prune,
     queue::{
         Submission,
         due::{self, Delay},
     },
     records::{AgentRow, ORIGIN, RunRow},
-    retry, steer,
+    retry,
+    runs::unfinished,
+    steer,
 };
 
 /// A handle to a root agent. The agent is one conversation, and each prompt continues it.
@@ -103,8 +105,11 @@ impl Agent {
     /// # }
     /// ```
     pub async fn resume(id: &AgentId, options: AgentOptions) -> Result<Self> {
-        root_tree(&*options.store, id).await?;
-        options.check_purpose(load::agent(&*options.store, id).await?.1.body.purpose)?;
+        let (tree, row) = load::agent(&*options.store, id).await?;
+        if row.parent.is_some() {
+            return Err(not_a_root(id, &tree));
+        }
+        options.check_purpose(row.body.purpose)?;
         Ok(Self::handle(id.clone(), options, false))
     }
 
@@ -296,7 +301,8 @@ impl Agent {
     /// [`Error::Store`] if the store fails.
     pub async fn require_definition(&self, definition: &serde_json::Value) -> Result<()> {
         let definition = without_secrets(definition, &self.options)?;
-        let runs = unfinished(self.store(), &self.id).await?;
+        let Some(stored) = self.store().agent(&self.id).await? else { return Ok(()) };
+        let runs = unfinished(self.store(), &AgentRow::read(&stored.record)?).await?;
         narrowing::require_same_definition(self.store(), &runs, &definition).await
     }
 
@@ -352,7 +358,7 @@ impl Agent {
     /// Returns the last unfinished run, or else the run that ended last.
     async fn last_run(&self) -> Result<RunRow> {
         let (store, id) = (self.store(), &self.id);
-        match unfinished(store, id).await?.pop() {
+        match unfinished(store, &load::agent(store, id).await?.1).await?.pop() {
             Some(run) => Ok(run),
             None => match load::agent(store, id).await?.1.body.run_id {
                 Some(latest) => read_run(store, &latest).await,

@@ -11,7 +11,6 @@ use tokio::time::timeout;
 use crate::{
     Error, Result, Status, bulk,
     driver::{self, LeaseGuard, read_run},
-    enqueue::unfinished,
     hooks::outbox,
     journal::{Event, EventBatch, Root, format},
     load,
@@ -19,6 +18,7 @@ use crate::{
     queue::due,
     records::{AgentRow, RunRow},
     retry,
+    runs::unfinished,
     update::Updates,
 };
 pub use crate::{fork::fork, prune::prune, raise::raise_limits};
@@ -40,8 +40,8 @@ const OWNER_CHECK: Duration = Duration::from_millis(250);
 /// Returns [`Error::NotFound`] if the agent does not exist, and [`Error::Store`] if the store
 /// fails.
 pub async fn cancel(store: &Arc<dyn LocalAgentStore>, agent: &AgentId, by: &str) -> Result<usize> {
-    let (tree, _) = load::agent(&**store, agent).await?;
-    let runs: Vec<_> = unfinished(&**store, agent).await?.into_iter().map(|run| run.id).collect();
+    let (tree, row) = load::agent(&**store, agent).await?;
+    let runs: Vec<_> = unfinished(&**store, &row).await?.into_iter().map(|run| run.id).collect();
     cancel_runs(store, &tree, &runs, by).await?;
     Ok(runs.len())
 }

@@ -1,10 +1,8 @@
 //! Finds the existing run for a prompt, or stores a new one. Neither needs a lease.
 
 use abide_store_api::{
-    AgentId, Change, Expect, LocalAgentStore, RunId, RunQuery, StoreError, StoreExt, Timestamp,
-    TreeCommit,
+    AgentId, Change, Expect, LocalAgentStore, RunId, StoreError, StoreExt, Timestamp, TreeCommit,
 };
-use futures_util::TryStreamExt;
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
@@ -16,6 +14,7 @@ use crate::{
     queue::due,
     records::{AgentRow, RunRow},
     retry,
+    runs::unfinished,
     safeguards::Safeguards,
     schema, sender, storable,
 };
@@ -67,7 +66,7 @@ pub(crate) async fn enqueue(
         if may_create && agent.project != options.project {
             return Err(occupied(format_args!("agent {id}")));
         }
-        let run_id = match find(store, id, prompt, &prompt_digests(prompt, options)).await? {
+        let run_id = match find(store, &agent, prompt, &prompt_digests(prompt, options)).await? {
             Found::Run(run) => {
                 if let Some(definition) = &definition {
                     let runs = std::slice::from_ref(&*run);
@@ -235,12 +234,13 @@ enum Found {
 
 async fn find(
     store: &dyn LocalAgentStore,
-    agent: &AgentId,
+    row: &AgentRow,
     prompt: &Prompt,
     digests: &[String],
 ) -> Result<Found> {
+    let agent = &row.id;
     let Some(key) = &prompt.key else {
-        let unfinished = if prompt.rejoin { unfinished(store, agent).await? } else { Vec::new() };
+        let unfinished = if prompt.rejoin { unfinished(store, row).await? } else { Vec::new() };
         return Ok(
             match unfinished.into_iter().find(|it| digests.contains(&it.body.prompt_digest)) {
                 Some(run) => Found::Run(Box::new(run)),
@@ -275,18 +275,4 @@ async fn find(
         Some(run) => Ok(Found::Run(Box::new(run))),
         None => Ok(Found::Unused(vacancy)),
     }
-}
-
-/// Returns an agent's unfinished runs, oldest first.
-pub(crate) async fn unfinished(
-    store: &dyn LocalAgentStore,
-    agent: &AgentId,
-) -> Result<Vec<RunRow>> {
-    let mut unfinished = Vec::new();
-    let mut runs = store.all_runs(RunQuery { agent: Some(agent.clone()), ..RunQuery::default() });
-    while let Some(stored) = runs.try_next().await? {
-        unfinished
-            .extend(Some(RunRow::read(&stored.record)?).filter(|it| it.status.is_unfinished()));
-    }
-    Ok(unfinished)
 }

@@ -1,13 +1,14 @@
 //! Rebuilds a tree's state from its store, reading only the events that the state depends on.
 
+pub(crate) mod root;
 mod subagents;
 
 use abide_store_api::{
-    self as store, AgentId, EventRange, LocalAgentStore, Receipt, RunId, RunQuery, Seq, StoreError,
-    StoreExt, TreeId, TreeRecord,
+    self as store, AgentId, LocalAgentStore, Receipt, RunId, StoreError, StoreExt, TreeId,
+    TreeRecord,
 };
-use futures_util::TryStreamExt;
 
+use self::root::{Hints, Replayed};
 pub(crate) use self::subagents::{recall, recall_all};
 use crate::{
     Error, Result,
@@ -16,11 +17,14 @@ use crate::{
     state::Tree,
 };
 
-/// A consistent snapshot of a tree.
+/// A tree as it was at one moment.
 pub(crate) struct Loaded {
     pub(crate) record: TreeRecord,
     pub(crate) root: AgentRow,
     pub(crate) tree: Tree,
+    pub(crate) hints: Hints,
+    /// See [`Replayed::tail_bytes`].
+    pub(crate) tail_bytes: usize,
 }
 
 /// Replays the root's runs, and the runs of subagents whose results their parents do not have.
@@ -28,10 +32,15 @@ pub(crate) struct Loaded {
 /// Other processes may commit meanwhile. Events after the first read are ignored, so the state is
 /// consistent.
 pub(crate) async fn load(store: &dyn LocalAgentStore, id: &TreeId) -> Result<Loaded> {
-    let record = store.tree(id).await?.ok_or_else(|| no_agent(&id.root()))?;
-    let root = agent(store, &id.root()).await?.1;
+    let root_id = id.root();
+    let (record, earlier_root) = tokio::join!(store.tree(id), agent(store, &root_id));
+    let record = record?.ok_or_else(|| no_agent(&root_id))?;
+    let hints = Hints::of(store, &earlier_root?.1);
     let at = Receipt { revision: record.revision, last_seq: record.last_seq };
-    Ok(Loaded { tree: state_at(store, id, at).await?, record, root })
+    // An owner writes the root's record back, so that must not be older than the tree's.
+    let (root, replayed) = tokio::join!(agent(store, &root_id), state_at(store, id, at, &hints));
+    let (root, Replayed { tree, tail_bytes, .. }) = (root?.1, replayed?);
+    Ok(Loaded { record, root, tree, hints, tail_bytes })
 }
 
 /// Returns the state that a tree had at the position `at`.
@@ -39,38 +48,11 @@ pub(crate) async fn state_at(
     store: &dyn LocalAgentStore,
     id: &TreeId,
     at: Receipt,
-) -> Result<Tree> {
-    let mut loader = Loader { store, id, last_seq: at.last_seq, tree: Tree::new(id.root()) };
-
-    let mut runs = store.all_runs(RunQuery { agent: Some(id.root()), ..RunQuery::default() });
-    while let Some(run) = runs.try_next().await? {
-        let has_events = loader.replay(run.record.id.clone()).await?;
-        if !has_events && run.version <= at.revision {
-            return Err(no_events(id, &run.record.id));
-        }
-    }
-    subagents::replay_open(store, &mut loader.tree, at.last_seq).await?;
-    Ok(loader.tree)
-}
-
-struct Loader<'a> {
-    store: &'a dyn LocalAgentStore,
-    id: &'a TreeId,
-    last_seq: Seq,
-    tree: Tree,
-}
-
-impl Loader<'_> {
-    /// Applies the events of `run`, and returns whether it has any.
-    async fn replay(&mut self, run: RunId) -> Result<bool> {
-        let mut has_events = false;
-        let mut events = self.store.all_events(self.id.clone(), EventRange::Run(run, 0));
-        while let Some(stored) = events.try_next().await?.filter(|it| it.seq <= self.last_seq) {
-            replay_event(self.store, &mut self.tree, &stored).await?;
-            has_events = true;
-        }
-        Ok(has_events)
-    }
+    hints: &Hints,
+) -> Result<Replayed> {
+    let mut replayed = root::replay(store, id, at, hints).await?;
+    subagents::replay_open(store, &mut replayed.tree, at.last_seq).await?;
+    Ok(replayed)
 }
 
 /// Applies a stored event. If the event continues a subagent, loads that subagent's history first.

@@ -5,9 +5,9 @@ use serde_json::{Map, Value};
 
 use crate::{
     AgentOptions, Error, Result, ToolSpec,
-    enqueue::unfinished,
     journal::{Event, Request, codec, format},
     records::{AgentRow, RunRow},
+    runs::unfinished,
 };
 
 /// Applies a prompt's [definition](crate::Prompt::definition) to a project's options.
@@ -111,7 +111,7 @@ pub(crate) async fn earlier_request(
         return Ok(Request::default());
     }
     let queued = match agent.body.queued_runs {
-        Some(_) => unfinished(store, &agent.id).await?.pop().map(|run| run.id),
+        Some(_) => unfinished(store, agent).await?.pop().map(|run| run.id),
         None => None,
     };
     match queued.or_else(|| agent.body.run_id.clone()) {

@@ -6,7 +6,7 @@
 
 use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::{
@@ -71,7 +71,7 @@ impl Plan {
 }
 
 /// The tools that one conversation has loaded.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct LoadedTools {
     /// The names, least recently used first.
     names: Vec<String>,

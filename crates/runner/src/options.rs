@@ -115,6 +115,9 @@ pub struct AgentOptions {
     ///
     /// [`Update::awaits_answer`](crate::Update::awaits_answer) reports the start of the wait.
     pub answer_timeout: Duration,
+    /// Takes a snapshot after every so many events, whatever it costs. This is for tests.
+    #[doc(hidden)]
+    pub snapshot_interval: Option<u64>,
 }
 
 impl AgentOptions {
@@ -162,6 +165,7 @@ impl AgentOptions {
             lifted: BTreeSet::new(),
             store_paths: Vec::new(),
             lease: DEFAULT_LEASE,
+            snapshot_interval: None,
             answer_timeout: Duration::from_secs(5 * 60),
         }
     }

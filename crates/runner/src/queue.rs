@@ -14,7 +14,7 @@ use std::{
 };
 
 use abide_store_api::{
-    AgentId, Change, EventRange, LocalAgentStore, RunId, RunQuery, StoreError, StoreExt, Timestamp,
+    AgentId, Change, EventRange, LocalAgentStore, RunId, StoreError, StoreExt, Timestamp,
     TreeCommit, TreeId, TreeRecord, Watch, overlap,
 };
 use futures_util::TryStreamExt;
@@ -34,7 +34,7 @@ use crate::{
     load,
     origin::Origin,
     records::RunRow,
-    retry,
+    retry, runs,
 };
 
 /// The shortest interval between searches for work while a newer tree is waiting in the queue.
@@ -151,9 +151,18 @@ impl Queue {
     async fn runs_left(&self, guard: &LeaseGuard) -> Result<Option<ClaimedRuns>> {
         let (store, id) = (&*self.store, &guard.lease.tree);
         let tree = store.tree(id).await?.ok_or_else(|| load::no_agent(&id.root()))?;
-        let agent = Some(load::agent(store, &id.root()).await?.1.id);
+        let root = load::agent(store, &id.root()).await?.1;
+        // The listing must include the latest run with an origin, up to the current run.
+        let turn = match root.body.origin_turn {
+            Some(origin) => match runs::current_turn(store, &root).await? {
+                current if origin == 0 => current,
+                current if origin < current => origin,
+                _ => 1,
+            },
+            None => 1,
+        };
         let (mut left, mut with_origin) = (Vec::new(), None);
-        let mut runs = store.all_runs(RunQuery { agent, ..RunQuery::default() });
+        let mut runs = runs::from_turn(store, root.id, turn);
         while let Some(stored) = runs.try_next().await? {
             let run = RunRow::read(&stored.record)?;
             if left.is_empty() && run.body.origin.is_some() {

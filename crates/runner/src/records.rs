@@ -72,6 +72,13 @@ pub(crate) struct AgentBody {
     /// Whether a root's run was suspended to wait for a client.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_with_client: bool,
+    /// For a root that has had several runs, the [`Tree::origin_turn`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) origin_turn: Option<i64>,
+    /// A root's [`Pointer`](crate::snapshot::Pointer). It is decoded only when it is used, so that
+    /// damage to it does no harm.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) snapshot: Option<serde_json::Value>,
 }
 
 impl AgentRow {
@@ -110,14 +117,10 @@ impl AgentRow {
             position: parent.position,
             turns: run.request.turn,
             run_id: Some(run.id.clone()),
-            started_by: None,
-            place: None,
             purpose: run.request.purpose,
             own_cost: own.cost(),
             cost: total.cost(),
-            cost_seq: None,
-            queued_runs: None,
-            is_with_client: false,
+            ..AgentBody::default()
         };
         let (id, parent) = (run.agent.clone(), Some(parent.agent.clone()));
         Some(Self {
@@ -174,6 +177,7 @@ impl AgentRow {
         let Some(run) = tree.current() else { return };
         (self.status, self.updated_at) = (run.status(), now);
         (self.body.turns, self.body.run_id) = (tree.turns, Some(run.id.clone()));
+        self.body.origin_turn = (tree.turns > 1).then_some(tree.origin_turn);
         self.body.started_by = run.request.started_by();
         self.body.queued_runs = Some(tree.queued_runs()).filter(|count| *count > 0);
         self.body.is_with_client =

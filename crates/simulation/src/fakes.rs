@@ -63,6 +63,7 @@ pub(crate) fn agent(process: &Arc<Process>, process_number: usize) -> Agent {
     let has_prompts_left = process.world.oracle().journal.root_runs() < scenario.prompts.len();
     options.auto_review = scenario.auto_review && has_prompts_left;
     options.secrets = Secrets::default().without_shapes();
+    options.snapshot_interval = scenario.snapshot_interval();
     options.answer_timeout = Duration::from_millis(50);
     options.limits.max_concurrency = scenario.max_concurrency;
     options.limits.context_tokens = Some(CONTEXT_TOKENS);

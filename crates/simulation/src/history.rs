@@ -127,6 +127,7 @@ impl World {
         }
         let process = Arc::new(Process::new(self, &store));
         let agent = fakes::agent(&process, process_number);
+        self.compare_snapshot(&store, agent.id()).await?;
         let mut outcomes = Vec::new();
         for script in &self.scenario.prompts {
             let outcome = tokio::select! {
@@ -154,9 +155,22 @@ impl World {
                 Some(_) => panic!("no fault causes {outcome:?}"),
             }
         }
+        self.compare_snapshot(&store, agent.id()).await?;
         self.audit(&store, agent.id(), &outcomes).await?;
         control::remove(&store, agent.id()).await?;
         Ok(true)
+    }
+
+    /// Checks that the latest snapshot and the events after it give the state of a full replay.
+    async fn compare_snapshot(
+        &self,
+        store: &Arc<dyn LocalAgentStore>,
+        root: &AgentId,
+    ) -> Result<()> {
+        if self.scenario.snapshot_interval().is_some() {
+            inspect::verify(store, root).await?;
+        }
+        Ok(())
     }
 
     /// Makes another process commit something without a lease.

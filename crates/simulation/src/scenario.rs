@@ -112,6 +112,12 @@ impl Kind {
 }
 
 impl Scenario {
+    /// Returns the number of events between snapshots, if the scenario has any. Its journal is too
+    /// short to get them otherwise.
+    pub(crate) fn snapshot_interval(&self) -> Option<u64> {
+        (self.seed % 3 == 1).then_some(4 + self.seed % 7)
+    }
+
     pub(crate) fn new(seed: u64, max_agents: usize) -> Self {
         let mut rng = Rng::with_seed(seed);
         let mut scenario = Self {

@@ -52,6 +52,10 @@ impl LocalAgentStore for Tapped {
         self.tap.events(&*self.store, query).await
     }
 
+    fn is_editable(&self) -> bool {
+        self.store.is_editable()
+    }
+
     async fn release(&self, lease: &Lease) -> Result<()> {
         self.store.release(lease).await
     }

@@ -81,6 +81,14 @@ pub trait LocalAgentStore: Send + Sync + 'static {
         Ok(Changes::Unknown)
     }
 
+    /// Returns whether people may edit the stored events by hand, as they can in text files.
+    ///
+    /// Implementing this is optional. A runner uses no snapshots in such a store, because they
+    /// would hide the edits. A store that wraps another should pass the call on.
+    fn is_editable(&self) -> bool {
+        false
+    }
+
     /// Acquires a lease on a tree that has no live owner. The tree's earlier fences become invalid.
     ///
     /// If the tree has a live owner, the result is [`Claimed::Held`], not an error.

@@ -194,6 +194,10 @@ impl LocalAgentStore for JsonlLocalAgentStore {
         self.run(|session| session.stamps()).await.map(Changes::Stamps)
     }
 
+    fn is_editable(&self) -> bool {
+        true
+    }
+
     async fn claim(&self, claim: Claim) -> Result<Claimed> {
         validate_claim(&claim)?;
         self.run(move |session| session.claim(&claim)).await

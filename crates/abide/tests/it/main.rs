@@ -22,6 +22,7 @@ mod evals;
 mod file_limits;
 mod filters;
 mod fleets;
+mod follow_ups;
 mod formats;
 mod growth;
 mod guards;

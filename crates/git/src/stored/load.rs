@@ -7,8 +7,7 @@ use std::{
 
 use abide_process::unblock;
 use abide_runner::checkpoint::{Checkpoint, History};
-use abide_store_api::Bytes;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use abide_store_api::{Bytes, overlap};
 
 use super::{
     changes::{Changes, SIGNATURE},
@@ -24,7 +23,6 @@ use crate::{
     scratch::Scratch,
 };
 
-const CONCURRENT_READS: usize = 8;
 /// The most memory that a loaded chain may take. A small forged blob can describe far more.
 const MAX_LOADED_BYTES: usize = 2 * snapshot::MAX_BYTES;
 /// The most memory that [`KnownVersions`] may take. A restore overwrites no version beyond those.
@@ -169,7 +167,7 @@ async fn fetch(history: &History, checkpoints: &[Checkpoint]) -> Result<Vec<Byte
     }
     let distinct = Vec::from_iter(HashSet::<_>::from_iter(ids.iter().copied()));
     let reads: Vec<_> = distinct.iter().map(|id| history.blob(id)).collect();
-    let blobs: Vec<_> = stream::iter(reads).buffered(CONCURRENT_READS).try_collect().await?;
+    let blobs = overlap::all(reads).await?;
     let blobs: HashMap<_, _> = distinct.into_iter().zip(blobs).collect();
     Ok(ids.into_iter().map(|id| blobs[id].clone()).collect())
 }

@@ -58,6 +58,10 @@ impl LocalAgentStore for TranscribedStore {
         self.store.changes(query).await
     }
 
+    fn is_editable(&self) -> bool {
+        self.store.is_editable()
+    }
+
     async fn claim(&self, claim: Claim) -> Result<Claimed> {
         self.store.claim(claim).await
     }

@@ -3,6 +3,7 @@
 mod commit;
 mod complete;
 mod rewind;
+mod snapshots;
 mod spans;
 
 use std::{
@@ -19,13 +20,14 @@ use abide_store_api::{
 use futures_util::TryStreamExt;
 use tokio::sync::watch;
 
+use self::snapshots::Snapshots;
 use self::spans::Tracing;
 use super::delays::retry_delay;
 use crate::{
     Result, SuspendCause, Suspension, Update,
     checkpoint::{Checkpoint, NewCheckpoint},
     journal::{Event, EventBatch, Record, codec},
-    load::{self, Loaded},
+    load::{self, Loaded, root::Hints},
     output,
     records::{AgentRow, RunRow},
     retry,
@@ -54,6 +56,9 @@ pub(crate) struct JournalWriter {
     pub(super) committed: watch::Sender<Receipt>,
     /// The tree's position when the calls that were running last became interrupted.
     taken_over_at: Receipt,
+    /// How to replay the tree up to that position.
+    hints: Hints,
+    snapshots: Snapshots,
     due_at: Option<Timestamp>,
     batch: Batch,
 }
@@ -104,7 +109,8 @@ impl JournalWriter {
         root: AgentRow,
     ) -> Result<Self> {
         let record = store.tree(&lease.tree).await?.ok_or_else(|| load::no_agent(&root.id))?;
-        let loaded = Loaded { record, tree: Tree::new(root.id.clone()), root };
+        let (tree, hints) = (Tree::new(root.id.clone()), Hints::default());
+        let loaded = Loaded { record, root, tree, hints, tail_bytes: 0 };
         Ok(Self::new(store, lease, Updates::default(), loaded))
     }
 
@@ -114,7 +120,7 @@ impl JournalWriter {
         updates: Updates,
         loaded: Loaded,
     ) -> Self {
-        let Loaded { record, root, mut tree } = loaded;
+        let Loaded { record, root, mut tree, hints, tail_bytes } = loaded;
         tree.take_over();
         tree.assume_requests();
         let held: Vec<_> =
@@ -131,6 +137,8 @@ impl JournalWriter {
             seq: record.last_seq,
             committed: watch::Sender::new(position),
             taken_over_at: position,
+            hints,
+            snapshots: Snapshots::new(tail_bytes),
             due_at: record.due_at,
             batch: Batch::default(),
         };
@@ -266,11 +274,14 @@ impl JournalWriter {
     pub(crate) async fn sync(&mut self) -> Result<bool> {
         let mut had_conflict = false;
         while !self.is_synced() {
+            self.stage_snapshot_if_due().await?;
             let due_at = self.due_at(had_conflict);
             let commit = self.commit(due_at);
+            let bytes = Snapshots::bytes_in(&commit);
             match retry::commit(&*self.store, commit).await {
                 Ok(receipt @ Receipt { last_seq, .. }) => {
                     self.committed.send_replace(receipt);
+                    self.snapshots.note_commit(bytes);
                     let first = self.seq.next();
                     (self.seq, self.due_at) = (last_seq, due_at);
                     self.tracing.report(first, mem::take(&mut self.batch.spans));

@@ -146,9 +146,9 @@ impl Driver {
         opened: &mut Option<RunResources>,
         switch_model: bool,
     ) -> Result<Outcome> {
-        let store = &self.options.store;
+        let AgentOptions { store, snapshot_interval, .. } = &*self.options;
         let opening = JournalWriter::open(store.clone(), guard.lease.clone(), self.updates.clone());
-        let writer = writer.insert(opening.await?);
+        let writer = writer.insert(opening.await?.with_snapshot_interval(*snapshot_interval));
         let (seen, last_seq) = watch::channel(writer.seq);
         let (mut watcher, delays) = (JoinSet::new(), delays::Delays::default());
         watcher.spawn(watch_tree(

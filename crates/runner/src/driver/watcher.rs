@@ -24,12 +24,14 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(50);
 pub(super) async fn watch_tree(
     store: Arc<dyn LocalAgentStore>,
     id: TreeId,
-    own: watch::Receiver<Receipt>,
+    mut own: watch::Receiver<Receipt>,
     seen: watch::Sender<Seq>,
     delays: Delays,
 ) {
     let mut known = *own.borrow();
-    // Watching may open its own connections, which would delay the first step.
+    // Watching may open its own connections, which would delay the first step. That step follows
+    // the owner's first commit, which finds any earlier events by itself.
+    own.changed().await.ok();
     sleep(WATCH_INTERVAL).await;
     loop {
         store.watch(Watch::Tree(id.clone(), known.revision)).await.ok();

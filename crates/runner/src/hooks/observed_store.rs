@@ -83,6 +83,10 @@ impl LocalAgentStore for ObservedStore {
         self.0.store.changes(query).await
     }
 
+    fn is_editable(&self) -> bool {
+        self.0.store.is_editable()
+    }
+
     async fn claim(&self, claim: Claim) -> Result<Claimed> {
         self.0.store.claim(claim).await
     }

@@ -15,11 +15,11 @@ use futures_util::{Stream, TryStreamExt};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Error, Purpose, Result,
-    enqueue::unfinished,
-    ids,
+    Error, Purpose, Result, ids,
     journal::{Event, codec},
+    records::AgentRow,
     records::{ORIGIN as RUNNER, versioned},
+    runs::unfinished,
 };
 
 const ORIGIN: &str = "abide.hooks";
@@ -162,10 +162,11 @@ async fn before_work_left(
     let is_ours = |record: &AgentRecord| {
         record.origin == RUNNER && record.project == project && record.status != COPYING
     };
-    if store.agent(root).await?.is_none_or(|stored| !is_ours(&stored.record)) {
+    let Some(stored) = store.agent(root).await?.filter(|stored| is_ours(&stored.record)) else {
         return Ok(None);
-    }
-    let Some(run) = unfinished(store, root).await?.into_iter().next() else { return Ok(None) };
+    };
+    let row = AgentRow::read(&stored.record)?;
+    let Some(run) = unfinished(store, &row).await?.into_iter().next() else { return Ok(None) };
     let tree = root.as_tree();
     let Some(first) = store.event(&tree, EventRange::Run(run.id, 0)).await? else {
         return Ok(None);

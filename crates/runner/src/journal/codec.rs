@@ -35,6 +35,11 @@ impl Spilled {
     }
 }
 
+/// Returns the size of a stored payload. For one that is stored as a blob, this is a lower bound.
+pub(crate) fn size_bytes(payload: &Json) -> usize {
+    if Spilled::of(payload).is_some() { MAX_INLINE_BYTES } else { payload.as_str().len() }
+}
+
 /// Returns the key of a `CallHeld` event, which finds the hold without reading its whole run.
 pub(crate) fn hold_key(number: u32) -> String {
     format!("hold:{number}")

@@ -136,6 +136,9 @@ impl Tree {
                         self.conversation = conversation;
                         self.background = mem::take(&mut run.background);
                     }
+                    if run.request.origin.is_some() {
+                        self.origin_turn = self.origin_turn.max(run.request.turn);
+                    }
                     self.ended_own += run.own;
                     self.ended_total += run.total;
                     self.queue.retain(|queued| queued != id);

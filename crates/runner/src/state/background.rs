@@ -4,7 +4,7 @@
 //! not do, because a fork changes them and keeps the conversation.
 
 use abide_store_api::{AgentId, RunId, Timestamp};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::{
     Conversation, InvalidTransition, Run, Step, Tree,
@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// What an agent knows about one of its background subagents.
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Background {
     pub(super) id: String,
     /// The kind of subagent.
@@ -45,7 +45,7 @@ impl Background {
 }
 
 /// What a subagent's earlier runs leave to its next one.
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct History {
     conversation: Conversation,
     background: Vec<Background>,

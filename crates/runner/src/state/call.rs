@@ -1,6 +1,7 @@
 //! The state of one call in a run's latest reply.
 
 use abide_store_api::{RunId, Timestamp};
+use serde::{Deserialize, Serialize};
 
 use super::guarding::Guarding;
 use crate::{
@@ -8,7 +9,7 @@ use crate::{
     journal::{Answer, CallOutcome, Hold, HoldCause, Review},
 };
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Call {
     pub(crate) call: ToolCall,
     /// When the call last started or was held, or else when its turn came.
@@ -32,7 +33,7 @@ pub(crate) struct Call {
 }
 
 /// What is known about whether a call has run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Attempt {
     /// The call has not run, or has run only as a read.
     None,

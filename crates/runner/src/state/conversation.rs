@@ -4,6 +4,8 @@ mod images;
 
 use std::{collections::BTreeSet, mem, sync::Arc};
 
+use serde::{Deserialize, Serialize};
+
 use super::{InvalidTransition, memory::Memory};
 use crate::{
     Block, Content, Image, Message, ModelOptions, ModelRequest, ToolSpec, Usage,
@@ -18,7 +20,7 @@ pub(super) const CONTINUE: &str =
     "Your reply was cut off by the limit on output. Go on from exactly where it stopped.";
 
 /// Everything in a model request except its messages.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct View {
     pub(crate) model: String,
     pub(crate) options: ModelOptions,
@@ -50,7 +52,7 @@ impl View {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Conversation {
     pub(crate) view: View,
     pub(super) memory: Memory,
@@ -74,7 +76,7 @@ pub(crate) struct Conversation {
 }
 
 /// The sizes, in tokens, of requests that the current model has accepted.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 struct AcceptedSizes {
     largest: u64,
     /// The size of the first request after the latest summary.

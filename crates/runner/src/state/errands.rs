@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use abide_store_api::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use super::{
     InvalidTransition, Run, Step, Tree, Work, call::Attempt, next::WAIT, phase::Conclusion,
@@ -19,7 +20,7 @@ const INTERRUPTED: &str = "it may or may not have taken effect, and was not made
 const MIN_PREPARATIONS: u32 = 3;
 
 /// One run's errands, which run one at a time.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ErrandLog {
     /// The errand that has been started and has no result yet.
     open: Option<Open>,
@@ -35,7 +36,7 @@ pub(crate) struct ErrandLog {
     pub(super) unprepared: Option<(Timestamp, u32)>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 struct Open {
     call: CallId,
     name: String,

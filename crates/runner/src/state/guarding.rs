@@ -2,6 +2,7 @@
 
 use std::mem;
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{InvalidTransition, Rules, Run, Step, Work, call::Call};
@@ -13,7 +14,7 @@ use crate::{
 };
 
 /// The guards' part in one call.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Guarding {
     /// The verdict before the call, and the digest of the guards that gave it.
     before: Option<(Verdict, Option<String>)>,

@@ -7,6 +7,7 @@
 use std::{borrow::Cow, iter};
 
 use abide_store_api::RunId;
+use serde::{Deserialize, Serialize};
 
 use super::{InvalidTransition, Rules, Run, Step, Tree, Work, call::Call, next::WAIT};
 use crate::{
@@ -16,7 +17,7 @@ use crate::{
 };
 
 /// The messages that keep a run from finishing.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Inbox {
     /// The steers that the model has not received, oldest first.
     pub(super) steers: Vec<StoredSteer>,
@@ -32,7 +33,7 @@ pub(super) struct Inbox {
     may_have_asked: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct StoredSteer {
     pub(super) steer: SteerMessage,
     verdict: Option<Verdict>,

@@ -10,6 +10,8 @@ use std::{
     hash::{DefaultHasher, Hash, Hasher},
 };
 
+use serde::{Deserialize, Serialize};
+
 use super::{
     call::{Attempt, Call},
     phase::Active,
@@ -22,7 +24,7 @@ const REPEATS: u32 = 3;
 /// How many distinct failures, and how many distinct successes, are remembered.
 const REMEMBERED: usize = 32;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Loops {
     failures: VecDeque<Failure>,
     successes: VecDeque<u64>,
@@ -32,7 +34,7 @@ pub(super) struct Loops {
     pub(super) is_fresh: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 struct Failure {
     fingerprint: u64,
     tool: String,

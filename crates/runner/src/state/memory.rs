@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Map;
 
 use super::{InvalidTransition, Rules, Run};
@@ -13,7 +14,7 @@ use crate::{
     todo::{self, Todo},
 };
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Memory {
     /// The contents that the agent last read or wrote. A running write shares the map, and ends
     /// before the next result is added, so the map is not copied.

@@ -33,6 +33,7 @@ use std::{
 };
 
 use abide_store_api::{AgentId, RunId};
+use serde::{Deserialize, Serialize};
 
 pub(crate) use conversation::{Conversation, View, shortened, to_keep, without_partial_answer};
 pub(crate) use gate::INTERRUPTED;
@@ -48,7 +49,7 @@ use crate::{Tally, Usd, checkpoint::Checkpoint, journal::Plan};
 ///
 /// A subagent is dropped when its parent has its result, so memory use depends only on the work in
 /// progress.
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Tree {
     pub(crate) root: AgentId,
     runs: HashMap<RunId, Run>,
@@ -69,6 +70,8 @@ pub(crate) struct Tree {
     pub(crate) checkpoints: Vec<Checkpoint>,
     /// The highest turn number among the root's runs.
     pub(crate) turns: i64,
+    /// The highest turn number among the root's ended runs that have an origin, or zero.
+    pub(crate) origin_turn: i64,
     /// Totals for the root's ended runs, without their subagents.
     ended_own: Tally,
     /// Totals for the root's ended runs and their subagents.
@@ -93,6 +96,7 @@ impl Tree {
             plan: Arc::default(),
             checkpoints: Vec::new(),
             turns: 0,
+            origin_turn: 0,
             ended_own: Tally::default(),
             ended_total: Tally::default(),
         }
@@ -132,6 +136,12 @@ impl Tree {
         own += self.head().map(|head| head.own).unwrap_or_default();
         total += self.total();
         (own.cost(), total.cost())
+    }
+
+    /// Estimates the size of a [snapshot](crate::snapshot) of this tree.
+    pub(crate) fn root_size_bytes(&self) -> usize {
+        let largest_parts = (&self.conversation, &self.checkpoints, &self.plan, self.head());
+        serde_json::to_vec(&largest_parts).map_or(0, |json| json.len())
     }
 
     /// Returns the totals for the head run and all its subagents.

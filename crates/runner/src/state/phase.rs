@@ -3,6 +3,7 @@
 use std::mem;
 
 use abide_store_api::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use super::{Attempts, Conversation, InvalidTransition, call::Call, loops::Loops};
 use crate::{Status, StopReason};
@@ -11,7 +12,7 @@ use crate::{Status, StopReason};
 ///
 /// Suspension, cancellation and errands occur in several phases, so their state is in
 /// [`Run`](super::Run) instead.
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Phase {
     /// The prompt is stored, and the model has not been called.
     Queued,
@@ -24,7 +25,7 @@ pub(super) enum Phase {
 }
 
 /// The state of a run that is calling its model and its tools.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Active {
     /// The subagent whose prompt and tools the run uses, or `None` for the root agent's.
     pub(crate) profile: Option<String>,
@@ -50,7 +51,7 @@ pub(crate) struct Active {
 }
 
 /// The result of a run that still has errands to run before it ends.
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Conclusion {
     pub(crate) status: Status,
     pub(super) reason: Option<String>,
@@ -61,7 +62,7 @@ pub(crate) struct Conclusion {
 }
 
 /// The result of a run that is over.
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Ending {
     pub(crate) at: Timestamp,
     pub(super) status: Status,

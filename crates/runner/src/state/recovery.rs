@@ -2,6 +2,8 @@
 
 use std::mem;
 
+use serde::{Deserialize, Serialize};
+
 use super::{InvalidTransition, Run, phase::Active};
 use crate::{
     Message, ModelOptions,
@@ -15,7 +17,7 @@ const MAX_UNUSABLE_REPLIES: u32 = 4;
 const MAX_ADAPTATIONS: u32 = 16;
 
 /// The failed attempts of a run.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Attempts {
     /// The number of consecutive replies that were unusable.
     pub(super) unusable_replies: u32,

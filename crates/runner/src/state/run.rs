@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use abide_store_api::{AgentId, RunId, Timestamp};
+use serde::{Deserialize, Serialize};
 
 use super::{
     background::Background,
@@ -21,7 +22,7 @@ use crate::{
 };
 
 /// One prompt to an agent, and the work done on it so far.
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Run {
     pub(crate) id: RunId,
     pub(crate) agent: AgentId,
@@ -77,7 +78,7 @@ pub(crate) struct Run {
 }
 
 /// The position of a subagent in its tree.
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Parent {
     pub(crate) agent: AgentId,
     pub(crate) run: RunId,

@@ -28,6 +28,7 @@ mod read_ahead;
 mod recovery;
 mod resuming;
 mod safeguards;
+mod snapshots;
 mod steering;
 mod subagents;
 mod support;

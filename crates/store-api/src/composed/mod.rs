@@ -247,6 +247,10 @@ impl<R: LocalAgentStore + ?Sized, B: LocalAgentStore + ?Sized> LocalAgentStore
         self.records.changes(query).await
     }
 
+    fn is_editable(&self) -> bool {
+        self.records.is_editable()
+    }
+
     async fn claim(&self, claim: Claim) -> Result<Claimed> {
         self.records.claim(claim).await
     }

@@ -23,7 +23,11 @@ impl JournalWriter {
             changes.push(Change::PutRun(run.record(), Expect::Any));
         }
         let last = Seq(self.seq.0 + events.len() as u64);
-        let is_changed = is_changed || self.root.has_old_costs(last);
+        let snapshot = self.snapshots.staged.as_ref();
+        if let Some(pointer) = snapshot {
+            self.root.body.snapshot = serde_json::to_value(pointer).ok();
+        }
+        let is_changed = is_changed || snapshot.is_some() || self.root.has_old_costs(last);
         if is_changed {
             self.root.update_costs(&self.tree, last);
         }

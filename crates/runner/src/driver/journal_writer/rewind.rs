@@ -48,7 +48,7 @@ impl JournalWriter {
     /// Returns to the committed state, and drops the staged decisions.
     pub(super) async fn rewind(&mut self) -> Result<Results> {
         let (store, id, seq) = (self.store.clone(), self.lease.tree.clone(), self.seq);
-        let mut tree = load::state_at(&*store, &id, self.taken_over_at).await?;
+        let mut tree = load::state_at(&*store, &id, self.taken_over_at, &self.hints).await?.tree;
         tree.take_over();
         let mut events = store.all_events(id, EventRange::After(self.taken_over_at.last_seq));
         while let Some(stored) = events.try_next().await?.filter(|it| it.seq <= seq) {
