@@ -139,11 +139,11 @@ export function approvalCard({ id, tool, input, cause, reason, heldAt }, origin)
    * @param {Verdict | null | undefined} verdict Absent if the call ended without an answer.
    */
   function settle(verdict) {
+    footer.style.minHeight ||= `${footer.getBoundingClientRect().height}px`;
     setText(outcome, verdict ? describeAnswer(verdict) : "Withdrawn before anyone answered");
     outcome.dataset.tone = !verdict ? "plain" : verdict.approved ? "good" : "bad";
     if (element.classList.contains("settled")) return;
     if (footer.contains(document.activeElement)) outcome.focus({ preventScroll: true });
-    footer.style.minHeight = `${footer.getBoundingClientRect().height}px`;
     for (const part of [choices, controls, wait]) part.remove();
     element.classList.add("settled");
     forTab.set(draftName, null);

@@ -86,7 +86,13 @@ export function treeHeader(tree, onChanged) {
       run && isAtLimit ? limitNotice(run, onChanged) : warning(...explain(isLeft)),
       run?.needsProgram && isStopped && warning("Run the program that started it to continue."),
     ]);
-    setWaiting([holds.length, holds[0]], () => [holds[0] && warning(waitingLink(holds))]);
+    setWaiting([holds.length, holds[0]], () => [
+      holds.length > 0
+        ? warning(waitingLink(holds))
+        : // Removing the line would move the card that was just answered.
+          waiting.hasChildNodes() &&
+          h("p", { class: "notice", "data-tone": "plain" }, "Nothing is waiting for an answer."),
+    ]);
     const focused = document.activeElement;
     if (hadFocus && !(element.contains(focused) && focused?.checkVisibility())) heading.focus();
   }
