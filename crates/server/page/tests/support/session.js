@@ -42,7 +42,8 @@ export function pageTest(name, body, { browser = "chromium", ...options } = {}) 
     tabs.on("weberror", (thrown) => faults.push(String(thrown.error().stack)));
     tabs.on("console", (line) => /Policy|Trusted/.test(line.text()) && faults.push(line.text()));
     tabs.on("request", (sent) => {
-      if (new URL(sent.url()).hostname !== server.link.hostname) faults.push(sent.url());
+      const { hostname } = new URL(sent.url().replace(/^blob:/, ""));
+      if (hostname !== server.link.hostname) faults.push(sent.url());
     });
 
     const page = await tabs.newPage();
