@@ -54,8 +54,10 @@ class Trials:
             "DISABLE_AUTOUPDATER": "1",
         }
 
-    def run(self, cwd: Path, *command: str | Path, url: str = "", stdin: bytes = b"") -> Ran:
-        """Runs a command that must succeed. `url` is the model, and the proxy for other hosts."""
+    def run(
+        self, cwd: Path, *command: str | Path, url: str = "", stdin: bytes = b"", code: int = 0
+    ) -> Ran:
+        """Runs a command that must exit with `code`. `url` is the model and the HTTP proxy."""
         urls = dict.fromkeys(["ANTHROPIC_BASE_URL", "HTTP_PROXY", "HTTPS_PROXY"], url)
         env = self.env | (urls | {"NO_PROXY": "127.0.0.1"} if url else {})
         cpu_before, began_at = _cpu_of_children(), time.monotonic()
@@ -63,7 +65,7 @@ class Trials:
             command, cwd=cwd, env=env, input=stdin, capture_output=True, timeout=600, check=False
         )
         elapsed, cpu = time.monotonic() - began_at, _cpu_of_children() - cpu_before
-        assert done.returncode == 0, f"{command} failed: {done.stderr.decode()}"
+        assert done.returncode == code, f"{command} failed: {done.stderr.decode()}"
         return Ran(done.stdout.decode(), began_at, elapsed, cpu)
 
     def converse(
