@@ -1,10 +1,12 @@
 //! The line of text that the record store contains in place of a blob.
 
+use std::future::ready;
+
 use bytes::Bytes;
 use futures_util::TryStreamExt;
 use sha2::{Digest, Sha256};
 
-use crate::{BlobId, LocalAgentStore, Result, StoreError, StoreExt, TreeId};
+use crate::{BlobId, BlobInfo, LocalAgentStore, Result, StoreError, StoreExt, TreeId, overlap};
 
 const MAGIC: &str = "abide-blob ";
 const FORMAT: u32 = 1;
@@ -32,11 +34,12 @@ pub fn is_blob_pointer(bytes: &[u8]) -> bool {
 ///
 /// Fails if the store cannot be read.
 pub async fn has_blob_pointers(store: &dyn LocalAgentStore, tree: &TreeId) -> Result<bool> {
-    let mut blobs = store.all_blobs(tree.clone());
-    while let Some(blob) = blobs.try_next().await? {
-        if blob.size_bytes <= MAX_POINTER_BYTES
-            && store.blob(tree, &blob.id).await?.is_some_and(|bytes| is_blob_pointer(&bytes))
-        {
+    let blobs = store.all_blobs(tree.clone());
+    let small = blobs.try_filter(|blob| ready(blob.size_bytes <= MAX_POINTER_BYTES));
+    let read = |blob: BlobInfo| async move { store.blob(tree, &blob.id).await };
+    let mut contents = overlap::each(small, |_| 1, read);
+    while let Some(bytes) = contents.try_next().await? {
+        if bytes.is_some_and(|bytes| is_blob_pointer(&bytes)) {
             return Ok(true);
         }
     }

@@ -2,7 +2,8 @@ use futures_util::TryStreamExt;
 
 use super::{BATCH_BYTES, BATCH_CHANGES};
 use crate::{
-    Entry, EntryChange, EntryCommit, EntryQuery, Expect, LocalAgentStore, Result, StoreExt, Subject,
+    Entry, EntryChange, EntryCommit, EntryQuery, Expect, LocalAgentStore, Result, StoreExt,
+    Subject, overlap,
 };
 
 /// Pages of entries have no size limit in bytes, so a small page bounds the memory used.
@@ -37,9 +38,13 @@ pub async fn copy_entries(
     let mut copied = CopiedEntries::default();
     let (mut batch, mut batch_bytes) = (Vec::new(), 0);
     let query = EntryQuery { limit: Some(PAGE_ENTRIES), ..EntryQuery::default() };
-    let mut entries = from.all_entries(query);
-    while let Some(Entry { namespace, key, value, .. }) = entries.try_next().await? {
-        match to.entry(&namespace, &key).await? {
+    let find = |ours: Entry| async move {
+        let theirs = to.entry(&ours.namespace, &ours.key).await?;
+        Ok((ours, theirs))
+    };
+    let mut entries = overlap::each(from.all_entries(query), |_| 2, find);
+    while let Some((Entry { namespace, key, value, .. }, theirs)) = entries.try_next().await? {
+        match theirs {
             Some(theirs) if theirs.value == value => copied.unchanged += 1,
             Some(_) => copied.differing.push(Subject::Entry(namespace, key)),
             None => {

@@ -17,7 +17,7 @@ use abide_store_api::{
     AgentQuery, AgentRecord, BlobId, BlobInfo, BlobQuery, Bytes, Change, Claim, ClaimTarget,
     Claimed, Commit, Conflict, Entry, EntryQuery, Event, EventQuery, Expect, Lease,
     LocalAgentStore, Page, Receipt, Result, Revision, RunQuery, RunRecord, StoreError, StoreExt,
-    Stored, Subject, TreeCommit, TreeId, TreeQuery, TreeRecord, Watch, backend::validate,
+    Stored, Subject, TreeCommit, TreeId, TreeQuery, TreeRecord, Watch, backend::validate, overlap,
 };
 use futures_util::{Stream, StreamExt, TryStreamExt};
 
@@ -79,24 +79,26 @@ impl ProjectStore {
         tree_of: fn(&T) -> &TreeId,
     ) -> Result<Page<T>> {
         let (mut page, mut own, mut foreign) = (Vec::new(), HashSet::new(), HashSet::new());
-        while page.len() < wanted(limit)
-            && let Some(item) = items.try_next().await?
-        {
-            let tree = tree_of(&item).clone();
-            let is_known = own.contains(&tree) || foreign.contains(&tree);
-            if !is_known && foreign.len() < MAX_FOREIGN_LOOKUPS {
-                if self.owns(&tree).await? {
-                    own.insert(tree.clone());
-                } else {
-                    foreign.insert(tree.clone());
+        let mut has_ended = false;
+        while page.len() < wanted(limit) && !has_ended {
+            let size = (wanted(limit) - page.len()).min(MAX_FOREIGN_LOOKUPS);
+            let group: Vec<T> = items.by_ref().take(size).try_collect().await?;
+            has_ended = group.len() < size;
+            if foreign.len() < MAX_FOREIGN_LOOKUPS {
+                let mut unknown: HashSet<TreeId> = group.iter().map(tree_of).cloned().collect();
+                unknown.retain(|tree| !own.contains(tree) && !foreign.contains(tree));
+                let unknown = Vec::from_iter(unknown);
+                let lookups = unknown.iter().map(|tree| self.owns(tree)).collect();
+                let are_own = overlap::all(lookups).await?;
+                for (tree, is_own) in unknown.into_iter().zip(are_own) {
+                    let known = if is_own { &mut own } else { &mut foreign };
+                    known.insert(tree);
                 }
-                if foreign.len() == MAX_FOREIGN_LOOKUPS {
+                if foreign.len() >= MAX_FOREIGN_LOOKUPS {
                     own = self.own_trees().await?;
                 }
             }
-            if own.contains(&tree) {
-                page.push(item);
-            }
+            page.extend(group.into_iter().filter(|item| own.contains(tree_of(item))));
         }
         Ok(Page::take(page, limit))
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use abide::{
     AgentOptions, Error, Status, inspect,
-    store::{AgentId, StoreError, StoreExt},
+    store::{AgentId, StoreError, StoreExt, overlap},
 };
 use futures_util::TryStreamExt;
 
@@ -27,16 +27,20 @@ pub(super) async fn report(
     let mut ids: BTreeSet<_> =
         inspect::unfinished_ids(store, &options.project).try_collect().await?;
     ids.extend(released.iter().cloned());
-    for id in &ids {
-        let read = async {
+    let read = |id: AgentId| async move {
+        let found = async {
             let tree = store.tree(&id.as_tree()).await?;
             if tree.as_ref().is_some_and(|tree| tree.queue.is_none()) {
                 return Ok(None);
             }
             let is_due = tree.is_some_and(|tree| tree.due_at.is_some());
-            Ok(Some((inspect::agent(store, id).await?, is_due)))
+            Ok::<_, Error>(Some((inspect::agent(store, &id).await?, is_due)))
         };
-        let (root, is_due) = match read.await {
+        Ok::<_, Error>(found.await)
+    };
+    let results = overlap::all(ids.iter().cloned().map(read).collect()).await?;
+    for (id, result) in ids.iter().zip(results) {
+        let (root, is_due) = match result {
             Ok(Some(found)) => found,
             // The queue has already warned that the tree is left for a newer worker.
             Ok(None) | Err(Error::Store(StoreError::NewerFormat { .. })) => continue,
