@@ -20,7 +20,7 @@ class MockModel(ThreadingHTTPServer):
     def __init__(self, calls: Sequence[Call], on_request: Callable[[], None] | None) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.replies = [_reply(step, call) for step, call in enumerate([*calls, None])]
+        self.replies = [reply(step, call) for step, call in enumerate([*calls, None])]
         self.on_request = on_request
         self.asked_at: list[float] = []
         self.replied_at: list[float] = []
@@ -76,7 +76,7 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
-def _reply(step: int, call: Call | None) -> bytes:
+def reply(step: int, call: Call | None) -> bytes:
     """Returns a whole HTTP response that makes `call`, or that gives the final answer."""
     block: dict[str, Any] = {"type": "text", "text": ""}
     delta = {"type": "text_delta", "text": "Done."}
