@@ -29,7 +29,7 @@ class MockModel(ThreadingHTTPServer):
 
     def restart(self, calls: Sequence[Call]) -> None:
         """Prepares for another prompt, to which the model replies with `calls`."""
-        self.replies = [_reply(step, call) for step, call in enumerate([*calls, None])]
+        self.replies = [reply(step, call) for step, call in enumerate([*calls, None])]
         self.asked_at, self.replied_at = [], []
 
     def handle_error(self, request: object, client_address: object) -> None:
