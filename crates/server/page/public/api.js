@@ -15,6 +15,9 @@ async function json(path, options) {
   return parseJson(await textOf(await request(path, options)));
 }
 
+/** @param {string} path */
+const file = (path) => request(path).then((response) => response.blob());
+
 /** @param {string} id */
 const agentPath = (id) => `v1/agents/${encodeURIComponent(id)}`;
 
@@ -96,18 +99,41 @@ export const raiseLimits = (runId, limits) =>
 export const diff = (id) => json(`${agentPath(id)}/diff`);
 
 /** @type {(id: string) => Promise<Blob>} */
-export const patch = (id) => request(`${agentPath(id)}/patch`).then((it) => it.blob());
+export const patch = (id) => file(`${agentPath(id)}/patch`);
 
-/** @type {(id: string, blobId: string) => Promise<string>} */
+/** @type {(id: string, blobId: string) => Promise<Blob>} */
 export const output = (id, blobId) =>
-  request(`${agentPath(id)}/outputs/${encodeURIComponent(blobId)}`).then(textOf);
+  file(`${agentPath(id)}/outputs/${encodeURIComponent(blobId)}`);
+
+/** @type {(id: string, blobId: string) => Promise<Blob>} */
+export const image = (id, blobId) => file(`${agentPath(id)}/images/${encodeURIComponent(blobId)}`);
+
+/** @type {(query: { q: string, cursor: string }, signal: AbortSignal) => Promise<import("../wire.js").Wire["SearchPage"]>} */
+export const search = (query, signal) =>
+  json(`v1/search?${new URLSearchParams(query)}`, { signal });
+
+/**
+ * Returns the ids of the root agents whose ids start with `prefix`, archived or not.
+ * @param {string} prefix
+ */
+export async function idsStartingWith(prefix) {
+  const pages = await Promise.all(
+    ["", "archived"].map((status) => agents({ q: prefix, status, cursor: "" })),
+  );
+  return pages
+    .flatMap((page) => page.agents.map((it) => it.agentId))
+    .filter((id) => id.startsWith(prefix));
+}
 
 /** @type {(id: string, after: number) => Promise<{ events: Event[], more: boolean }>} */
 export const events = (id, after) => json(`${agentPath(id)}/events?after=${after}`);
 
 /** @type {(id: string, after: number, signal: AbortSignal) => Promise<Response>} */
 export const stream = (id, after, signal) =>
-  request(`${agentPath(id)}/stream`, { headers: { "last-event-id": String(after) }, signal });
+  request(`${agentPath(id)}/stream?deltas=true`, {
+    headers: { "last-event-id": String(after) },
+    signal,
+  });
 
 /**
  * Returns whether a hold needs a person's approval. Other holds wait for a client to run the tool.

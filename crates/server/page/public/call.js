@@ -1,19 +1,26 @@
 // Renders a tool call in a transcript.
 
-/** @import { CallResult, Input } from "../wire.js" */
+/** @import { CallBlock, Input } from "../wire.js" */
 /** @import { Row } from "./dom.js" */
-/** @import { Call, Entry } from "./journal.js" */
+/** @import { Call, Entry, TreeAgent } from "./journal.js" */
 /** @import { Tree } from "./tree-view.js" */
 import * as api from "./api.js";
+import { briefly } from "./brief.js";
 import { callApprovals } from "./call-approvals.js";
+import { callOutput } from "./call-output.js";
 import { fold, h, slot } from "./dom.js";
-import { duration } from "./format.js";
+import { editPreview } from "./edit-preview.js";
+import { forkButton } from "./fork.js";
+import { counted, duration } from "./format.js";
+import { storedImage } from "./image.js";
 import { treeLink } from "./route.js";
-import { argumentList, showInvisible, withLongText } from "./text.js";
-import { act, badge, errorLine } from "./widgets.js";
+import { argumentList, showInvisible } from "./text.js";
+import { badge } from "./widgets.js";
 
 const PREVIEW_CHARS = 160;
-const WHOLE_OUTPUT_FIRST_CHARS = 1_000_000;
+
+/** @type {WeakSet<Call>} The calls that the reader has unfolded, even if their rows are gone. */
+const unfolded = new WeakSet();
 
 /**
  * @param {Call} call
@@ -23,83 +30,113 @@ const WHOLE_OUTPUT_FIRST_CHARS = 1_000_000;
 export function callRow(call, tree) {
   const { name, input } = call.block;
   const rootId = tree.journal.root.id;
-  const [state, outcome, below] = [h("span", { class: "state" }), h("div"), h("div")];
-  const [setState, setOutcome, setBelow] = [slot(state), slot(outcome), slot(below)];
+  const state = h("span", { class: "state" });
+  const [inputs, outcome, checks, below] = [h("div"), h("div"), h("div"), h("div")];
+  const [setState, setInputs, setOutcome] = [slot(state), slot(inputs), slot(outcome)];
+  const [setChecks, setBelow] = [slot(checks), slot(below)];
   const approvals = callApprovals(call);
-  const preview = h("span", { class: "gist" }, showInvisible(previewOf(input)));
-  const details = fold("call", [h("code", {}, showInvisible(name)), preview, state], () => [
-    h("div", { class: "body" }, argumentList(input), outcome),
-  ]);
-  details.addEventListener("toggle", showOutcome);
+  const preview = h("span", { class: "gist" });
+  const setPreview = slot(preview);
+  const details = fold("call", [h("code", {}, showInvisible(name)), preview, state], () => []);
+  details.append(h("div", { class: "body" }, inputs, outcome));
+  details.open = unfolded.has(call);
+  details.addEventListener("toggle", () => {
+    unfolded[details.open ? "add" : "delete"](call);
+    showBody();
+  });
 
-  function showOutcome() {
+  function showBody() {
     if (!details.open) return;
-    const { review, result } = call;
-    setOutcome([review, result], () => [
-      review && h("p", { class: "muted" }, `Allowed by the reviewer: ${review}`),
-      result && resultBlock(result, rootId),
+    const { changedInput, result } = call;
+    setInputs([changedInput], () => [
+      changedInput && h("p", { class: "muted" }, "The model sent:"),
+      argumentsOf(name, input),
+      changedInput && h("p", { class: "muted" }, "A guard changed that to:"),
+      changedInput && argumentsOf(name, changedInput),
     ]);
+    setOutcome([result], () =>
+      result ? [callOutput(result, rootId), forkButton(tree, result.seq)] : [],
+    );
   }
 
   function update() {
-    const { result, subagent } = call;
+    const { result, subagent, changedInput } = call;
     const status = statusOf(call, tree);
-    setState([status], () => [
-      result && h("small", {}, duration(result.at - call.at)),
-      badge(status),
+    setPreview([changedInput], () => [
+      showInvisible(previewOf({ name, input: changedInput ?? input })),
     ]);
-    showOutcome();
+    setState([status], () => [timeOf(call), badge(status)]);
+    showBody();
+    setChecks([call.checks], () =>
+      call.checks.map((it) => h("div", { class: "check" }, briefly(it))),
+    );
     approvals.update();
-    setBelow([subagent], () => [
-      subagent &&
-        h(
-          "a",
-          { class: "subagent", href: treeLink({ rootId, agentId: subagent.id }) },
-          `Open ${subagent.name}`,
-        ),
+    setBelow([subagent, result], () => [
+      subagent && subagentLink(subagent, tree, call.isBackground),
+      ...(result?.images ?? []).map((image) => storedImage(rootId, image)),
     ]);
   }
 
-  return { element: h("li", {}, details, approvals.element, below), update };
+  return { element: h("li", {}, details, checks, approvals.element, below), update };
+}
+
+/**
+ * @param {TreeAgent} subagent
+ * @param {Tree} tree
+ */
+export function subagentLink({ id, name }, { journal }, isBackground = false) {
+  const href = treeLink({ rootId: journal.root.id, agentId: id });
+  const link = h("a", { href }, `Open ${name}`);
+  return h(
+    "p",
+    { class: "subagent" },
+    link,
+    isBackground && h("small", {}, " started in the background"),
+  );
 }
 
 /**
  * @param {Call} call
  * @param {Tree} tree
  */
-function statusOf({ hold, result }, tree) {
+function statusOf({ hold, result, startedAt, endedAt, client, subagent, isRead }, { isOwned }) {
   if (result) return result.outcome ?? "done";
+  if (endedAt) return "returned";
+  if (client) return "running in client";
   if (hold) return api.needsApproval(hold) ? "waiting" : "waiting for client";
-  return tree.isOwned ? "running" : "pending";
+  if (subagent?.held.size) return "waiting";
+  if (startedAt === undefined) return "not started";
+  if (isOwned) return "running";
+  return subagent ? "paused" : isRead ? "not started" : "interrupted";
+}
+
+/** @param {Call} call */
+function timeOf({ result, startedAt, endedAt }) {
+  const hasRun = result && (result.outcome ?? "error") === "error";
+  if (!hasRun || startedAt === undefined || endedAt === undefined) return undefined;
+  return h("small", {}, duration(endedAt - startedAt));
+}
+
+/**
+ * @param {string} name
+ * @param {Input} input
+ */
+function argumentsOf(name, input) {
+  return editPreview(name, input) ?? argumentList(input);
 }
 
 /**
  * Returns a one-line summary of the arguments, to distinguish the call from similar ones.
- * @param {Input} input
+ * @param {Pick<CallBlock, "name" | "input">} call
  */
-function previewOf(input) {
-  const main = input.command ?? input.pattern ?? input.path ?? input.prompt;
+function previewOf({ name, input }) {
+  if (name === "todo" && Array.isArray(input.todos)) {
+    const done = input.todos.filter((it) => it?.status === "completed");
+    return `${done.length} of ${counted(input.todos.length, "item")} done`;
+  }
+  const main =
+    input.command ?? input.pattern ?? input.path ?? input.prompt ?? input.question ?? input.url;
   const isEmpty = Object.keys(input).length === 0;
   const text = typeof main === "string" ? main : isEmpty ? "" : JSON.stringify(input);
   return text.length > PREVIEW_CHARS ? `${text.slice(0, PREVIEW_CHARS)}…` : text;
-}
-
-/**
- * @param {CallResult} result
- * @param {string} rootId
- */
-function resultBlock({ output, fullOutput }, rootId) {
-  const text = withLongText(h("pre", { class: "output", tabindex: 0 }), output);
-  if (fullOutput === undefined) return output ? text : h("p", { class: "muted" }, "No output");
-  const problem = errorLine();
-  const load = async () => {
-    const all = await api.output(rootId, fullOutput);
-    text.replaceChildren();
-    withLongText(text, all, WHOLE_OUTPUT_FIRST_CHARS).focus();
-    button.remove();
-  };
-  const onclick = () => act(button, problem, load);
-  /** @type {HTMLButtonElement} */
-  const button = h("button", { class: "more", onclick }, "Show the full output");
-  return h("div", {}, text, button, problem.element);
 }

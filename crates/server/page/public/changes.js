@@ -172,6 +172,7 @@ function fileRow(file) {
     className: "patch",
     create: (/** @type {Line} */ line) => ({ element: lineItem(line) }),
     size: LINES_PER_PAGE,
+    isRemembered: false,
     startAt: "first",
   });
   const ontoggle = () => update(Object.assign(file, { isOpen: details.open }));

@@ -1,29 +1,27 @@
 // Computes a tree's agents and their transcripts from its events.
 
-/** @import { Answer, Approval, CallBlock, CallResult, Event, Status, Usage } from "../wire.js" */
+/** @import { Event, EventOf, Status, Usage, Wire } from "../wire.js" */
+/** @import { Tone } from "./widgets.js" */
 import { needsApproval } from "./api.js";
+import { Calls } from "./calls.js";
+import { noteOf } from "./notes.js";
 
 /**
- * @typedef {object} Call
- * @property {"call"} kind
+ * @typedef {object} Message
+ * @property {"prompt" | "steer" | "reply" | "answer" | "reasoning" | "summary"} kind
+ * @property {number} seq
  * @property {number} at
- * @property {CallBlock} block
- * @property {Approval} [hold] The hold that the call is currently waiting on.
- * @property {Answer} [answer] The answer to the call's latest hold.
- * @property {string} [review] Why the reviewer allowed the call.
- * @property {TreeAgent} [subagent]
- * @property {CallResult & { at: number }} [result]
+ * @property {string} text
+ * @property {string} [by]
+ * @property {string} [invocation] The slash command that `text` is the expansion of.
+ * @property {Wire["StoredAttachment"][]} [attachments]
+ * @property {string} [delivery] Why the model has not received the message, if it has not.
+ * @property {boolean} [isDraft] Whether the text is still arriving.
  */
-/** @typedef {{ kind: "prompt" | "reply" | "reasoning" | "summary", at: number, text: string }} Message */
-/** @typedef {{ kind: "note", text: string, isBad: boolean }} Note */
-/** @typedef {Call | Message | Note} Entry */
-
-/** @type {Record<string, string>} */
-const STOPS = {
-  length: "The reply was truncated at the output limit.",
-  refusal: "The model declined to continue.",
-  paused: "The provider paused the reply.",
-};
+/** @typedef {import("./calls.js").Call} Call */
+/** @typedef {{ kind: "note", seq: number, text: string, tone: Tone }} Note */
+/** @typedef {{ kind: "report", seq: number, text: string, subagent: TreeAgent, outcome?: string }} Report */
+/** @typedef {Call | Message | Note | Report} Entry */
 
 /** Counts of steps, tool calls, tokens and money. */
 export class Tally {
@@ -62,6 +60,11 @@ export class TreeAgent {
    */
   queued = new Map();
   /**
+   * Steers by id. Each moves to the transcript when the model receives it, or no longer can.
+   * @type {Map<string, Message & { runId: string }>}
+   */
+  steers = new Map();
+  /**
    * Calls that are waiting for an approval or for a client, by hold id.
    * @type {Map<string, Call>}
    */
@@ -92,17 +95,19 @@ export class TreeAgent {
   }
 
   /**
-   * @param {string} text
-   * @param {{ isBad?: boolean }} options
+   * @param {string} id
+   * @param {string} [delivery] Why the model will not receive the steer.
    */
-  note(text, { isBad = false } = {}) {
-    this.entries.push({ kind: "note", text, isBad });
+  settleSteer(id, delivery) {
+    const steer = this.steers.get(id);
+    if (steer) this.entries.push(Object.assign(steer, { delivery }));
+    this.steers.delete(id);
   }
 
   /** @param {string} runId */
   dequeue(runId) {
     const prompt = this.queued.get(runId);
-    if (prompt) this.entries.push(prompt);
+    if (prompt) this.entries.push(Object.assign(prompt, { delivery: undefined }));
     this.task = prompt?.text ?? this.task;
     this.queued.delete(runId);
   }
@@ -113,13 +118,12 @@ export class Journal {
   checkpoints = 0;
   /** Why the root run is suspended, if it is. */
   suspension = "";
-  /** @type {Map<string, Call>} */
-  calls = new Map();
 
   /** @param {string} rootId */
   constructor(rootId) {
     this.root = new TreeAgent(rootId, "");
     this.members = new Map([[rootId, this.root]]);
+    this.calls = new Calls(rootId);
   }
 
   /**
@@ -144,76 +148,28 @@ export class Journal {
     const member = this.members.get(event.agentId);
     if (!member) return;
     if ("usage" in event) for (const { tally } of [member, this]) tally.addStep(event.usage);
-    if (event.type === "errandFinished") {
+    this.#addEntries(member, event);
+    this.calls.apply(member, event);
+    const [text, tone = "plain"] = noteOf(event) ?? [];
+    if (text) {
+      // A note can precede the start of its run, but not its prompt.
       member.dequeue(event.runId);
-      return member.note(`${describeErrand(event)}: ${event.output}`, {
-        isBad: "outcome" in event,
-      });
+      member.entries.push({ kind: "note", seq: event.seq, text, tone });
     }
-    if (event.type === "subagentReported") return member.note(event.output);
-    if (event.type === "guardsAnswered") return;
-    if ("call" in event) return this.#applyToCall(member, event);
-    const { at, runId } = event;
     switch (event.type) {
-      case "runQueued": {
-        const attached = (event.attachments ?? []).map(({ name }) => `\n\nAttached: ${name}`);
-        member.queued.set(runId, { kind: "prompt", at, text: event.prompt + attached.join("") });
-        break;
-      }
       case "runStarted":
-        member.dequeue(runId);
         member.model = event.model;
         member.ending = undefined;
         break;
       case "modelSwitched":
         member.model = event.model;
-        member.note(`The model was switched to ${event.model}.`);
         break;
-      case "modelReplied":
-        for (const block of event.blocks) this.#addBlock(member, at, block);
-        if (event.stop) member.note(STOPS[event.stop] ?? event.stop, { isBad: true });
+      case "subagentStarted":
+        this.#addSubagent(member, event);
         break;
-      case "replyDiscarded":
-        member.note(`A reply was discarded: ${event.reason}`, { isBad: true });
+      case "callFinished":
+        for (const { tally } of [member, this]) tally.calls += 1;
         break;
-      case "requestAdapted":
-        member.note(`The request was adapted to the provider: ${event.reason}`);
-        break;
-      case "reasoningDropped":
-        member.note(`Earlier reasoning was dropped: ${event.reason}`);
-        break;
-      case "loopNoticed":
-      case "answerRejected":
-        member.note(event.text, { isBad: true });
-        break;
-      case "overflowed":
-        member.note(`The conversation was too long for the model: ${event.reason}`);
-        break;
-      case "workspaceMoved":
-      case "noticed":
-      case "commandEnded":
-        member.note(event.text);
-        break;
-      case "steered":
-        member.note(`Steered by ${event.by}: ${event.text}`);
-        break;
-      case "steerChecked":
-        if (["pass", "allow"].includes(event.verdict.decision ?? "pass")) break;
-        member.note(`A steer was not delivered: ${event.verdict.reason}`, { isBad: true });
-        break;
-      case "toolsChanged":
-        member.note(`New or changed tools: ${event.tools.map((tool) => tool.name).join(", ")}`);
-        break;
-      case "compacted":
-        member.entries.push({ kind: "summary", at, text: event.summary });
-        break;
-      case "holdAnswered": {
-        const call = member.held.get(`${runId}.${event.number}`);
-        if (!call) break;
-        call.answer = event;
-        release(member, call);
-        break;
-      }
       case "checkpointed":
         this.checkpoints += 1;
         break;
@@ -224,84 +180,75 @@ export class Journal {
         this.suspension = event.reason;
         break;
       case "runEnded":
-        member.dequeue(runId);
         member.ending = event.status;
-        if (event.status === "finished") break;
-        member.note(`The run ${describeEnding(event)}`, { isBad: event.status === "failed" });
     }
   }
 
   /**
    * @param {TreeAgent} member
-   * @param {number} at
-   * @param {Extract<Event, { type: "modelReplied" }>["blocks"][number]} block
+   * @param {Event} event
    */
-  #addBlock(member, at, block) {
-    if (block.type === "call") {
-      /** @type {Call} */
-      const call = { kind: "call", at, block };
-      this.calls.set(block.id, call);
-      member.entries.push(call);
-    } else if (block.text) {
-      const kind = block.type === "text" ? "reply" : "reasoning";
-      member.entries.push({ kind, at, text: block.text });
-    }
-  }
-
-  /**
-   * @param {TreeAgent} member
-   * @param {Extract<Event, { call: string }>} event
-   */
-  #applyToCall(member, event) {
-    const call = this.calls.get(event.call);
-    if (!call) return;
+  #addEntries(member, event) {
+    const { seq, at, runId } = event;
+    const { entries } = member;
     switch (event.type) {
-      case "callReviewed":
-        if (!event.hold) call.review = event.reason;
-        break;
-      case "callHeld": {
-        release(member, call);
-        const id = `${event.runId}.${event.number}`;
-        call.hold = { ...event, id, rootAgentId: this.root.id, heldAt: event.at };
-        member.held.set(id, call);
-        break;
+      case "runQueued": {
+        const { prompt: text, by, invocation, attachments } = event;
+        const details = { by, invocation, attachments, delivery: "Queued" };
+        return member.queued.set(runId, { kind: "prompt", seq, at, text, ...details });
       }
-      case "callStarted":
-        release(member, call);
-        break;
-      case "subagentStarted":
-        // A subagent that is continued already has its place in the tree.
-        call.subagent = this.members.get(event.childAgentId);
-        if (call.subagent) break;
-        call.subagent = new TreeAgent(event.childAgentId, event.name, member);
-        member.children.push(call.subagent);
-        this.members.set(event.childAgentId, call.subagent);
-        break;
-      case "callFinished":
-        release(member, call);
-        call.result = event;
-        for (const { tally } of [member, this]) tally.calls += 1;
+      case "runStarted":
+        return member.dequeue(runId);
+      case "steered": {
+        const [text, by] = [event.text, event.fromParent ? member.parent?.name : event.by];
+        const delivery = "The model will receive this before its next request.";
+        return member.steers.set(event.id, { kind: "steer", seq, at, runId, text, by, delivery });
+      }
+      case "steerChecked": {
+        const { decision = "pass", reason = "a guard refused it" } = event.verdict;
+        if (decision === "pass" || decision === "allow") return;
+        return member.settleSteer(event.id, `Not delivered: ${reason}`);
+      }
+      case "messagesDelivered":
+        return event.steers?.forEach((id) => member.settleSteer(id));
+      case "modelReplied":
+        for (const block of event.blocks) {
+          const kind = block.type === "text" ? "reply" : "reasoning";
+          if (block.type === "call") entries.push(this.calls.add(member, event, block));
+          else if (block.text.trim()) entries.push({ kind, seq, at, text: block.text });
+        }
+        return;
+      case "answerAccepted":
+        return entries.push({ kind: "answer", seq, at, text: event.output });
+      case "compacted":
+        return entries.push({ kind: "summary", seq, at, text: event.summary });
+      case "subagentReported": {
+        const { output: text, outcome } = event;
+        const subagent = this.calls.get(event.call)?.subagent;
+        return subagent && entries.push({ kind: "report", seq, text, subagent, outcome });
+      }
+      case "runEnded":
+        member.dequeue(runId);
+        for (const [id, steer] of member.steers) {
+          if (steer.runId === runId)
+            member.settleSteer(id, "The run ended before its model received this.");
+        }
     }
   }
-}
 
-/**
- * @param {TreeAgent} member
- * @param {Call} call
- */
-function release(member, call) {
-  if (call.hold) member.held.delete(call.hold.id);
-  call.hold = undefined;
-}
-
-/** @param {Extract<Event, { type: "errandFinished" }>} event */
-export function describeErrand({ name, outcome }) {
-  if (!outcome) return `Errand ${name}`;
-  return `Errand ${name} ${outcome === "error" ? "failed" : `was ${outcome}`}`;
-}
-
-/** @param {Extract<Event, { type: "runEnded" }>} event */
-function describeEnding({ status, reason = "no reason was given" }) {
-  if (status === "failed") return `failed: ${reason}`;
-  return reason.startsWith("cancelled") ? `was ${reason}.` : `was cancelled: ${reason}`;
+  /**
+   * @param {TreeAgent} member
+   * @param {EventOf<"subagentStarted">} event
+   */
+  #addSubagent(member, { call: callId, childAgentId, name }) {
+    // A subagent that is continued already has its place in the tree.
+    let subagent = this.members.get(childAgentId);
+    if (!subagent) {
+      subagent = new TreeAgent(childAgentId, name, member);
+      member.children.push(subagent);
+      this.members.set(childAgentId, subagent);
+    }
+    const call = this.calls.get(callId);
+    if (call) call.subagent = subagent;
+  }
 }

@@ -1,6 +1,6 @@
 // Keeps the page up to date by polling and streaming, even across server outages and restarts.
 
-/** @import { Event } from "../wire.js" */
+/** @import { Delta, Event } from "../wire.js" */
 import * as api from "./api.js";
 import { UnreachableError } from "./http.js";
 import { parseJson } from "./json.js";
@@ -42,17 +42,18 @@ export function poll(read, { signal, onValue, onError }) {
 
 /**
  * Delivers each event of a tree exactly once and in order. The existing events arrive in one batch,
- * and new events follow as they happen.
+ * and new events follow as they happen, among the deltas of the replies that are being written.
  * @param {string} agentId
- * @param {Listener<Event[]>} listener
+ * @param {Listener<(Event | Delta)[]> & { onClose: () => void }} listener `onClose` is called when a
+ *   stream ends, which voids its deltas.
  */
-export async function follow(agentId, { signal, onValue, onError }) {
+export async function follow(agentId, { signal, onValue, onError, onClose }) {
   /** @type {number | undefined} */
   let seq;
-  /** @param {Event[]} events */
-  const deliver = (events) => {
-    seq = events.at(-1)?.seq ?? seq ?? 0;
-    if (!signal.aborted) onValue(events);
+  /** @param {(Event | Delta)[]} items */
+  const deliver = (items) => {
+    seq = items.findLast((it) => "seq" in it)?.seq ?? seq ?? 0;
+    if (!signal.aborted) onValue(items);
   };
   while (!signal.aborted) {
     try {
@@ -61,6 +62,7 @@ export async function follow(agentId, { signal, onValue, onError }) {
     } catch (error) {
       if (!signal.aborted && !(error instanceof UnreachableError)) onError?.(error);
     }
+    if (!signal.aborted) onClose();
     await sleep(RECONNECT_MS, signal);
   }
 }
@@ -85,7 +87,7 @@ async function history(agentId, signal) {
  * @param {string} agentId
  * @param {number} after
  * @param {AbortSignal} signal
- * @param {(events: Event[]) => void} deliver
+ * @param {(items: (Event | Delta)[]) => void} deliver
  */
 async function streamWhileVisible(agentId, after, signal, deliver) {
   const done = new AbortController();

@@ -10,6 +10,7 @@ import { connection } from "./http.js";
 import { inboxView } from "./inbox-view.js";
 import { poll } from "./live.js";
 import { agentsLink, parseRoute } from "./route.js";
+import { searchView } from "./search-view.js";
 import { startTheme } from "./theme.js";
 import { takeTokenFromLink } from "./token.js";
 import { treeView } from "./tree-view.js";
@@ -64,6 +65,8 @@ function open(route, signal) {
   switch (route.view) {
     case "agents":
       return agentsView(signal);
+    case "search":
+      return searchView(signal);
     case "inbox":
       return inboxView(signal);
     case "tree":

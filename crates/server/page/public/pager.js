@@ -3,6 +3,7 @@
 /** @import { Row } from "./dom.js" */
 import { h, keyedList, setAttribute, setText } from "./dom.js";
 import { whole } from "./format.js";
+import { forTab } from "./storage.js";
 
 /**
  * @template T
@@ -12,13 +13,15 @@ import { whole } from "./format.js";
  * @param {(item: T) => unknown} [options.keyOf] Items with the same key share a row.
  * @param {number} options.size The number of items on a page.
  * @param {"first" | "last"} options.startAt With "last", the page follows new items.
- * @param {() => boolean} [options.isBeingRead] While true, new items do not move the page.
+ * @param {boolean} [options.isRemembered] Whether a later visit to this address opens the same page.
  */
-export function pager({ className, create, keyOf, size, startAt, isBeingRead = () => false }) {
+export function pager({ className, create, keyOf, size, startAt, isRemembered = true }) {
   /** @type {T[]} */
   let items = [];
-  let start = 0;
-  let isFollowing = startAt === "last";
+  const memoryKey = `page:${className}:${location.hash}`;
+  const remembered = isRemembered ? forTab.get(memoryKey) : null;
+  let start = Number(remembered);
+  let isFollowing = startAt === "last" && remembered === null;
   const lastStart = () => Math.max(0, items.length - size);
 
   const list = h("ol", { class: className });
@@ -41,6 +44,7 @@ export function pager({ className, create, keyOf, size, startAt, isBeingRead = (
     const onclick = () => {
       start = Math.max(0, Math.min(target(), lastStart()));
       isFollowing = startAt === "last" && start === lastStart();
+      if (isRemembered) forTab.set(memoryKey, isFollowing ? null : String(start));
       render();
       element.scrollIntoView({ block: ["Earlier", "Last"].includes(label) ? "end" : "start" });
     };
@@ -62,7 +66,7 @@ export function pager({ className, create, keyOf, size, startAt, isBeingRead = (
     /** @param {T[]} all */
     update(all) {
       items = all;
-      start = isFollowing && !isBeingRead() ? lastStart() : Math.min(start, lastStart());
+      start = isFollowing ? lastStart() : Math.min(start, lastStart());
       render();
     },
   };

@@ -3,10 +3,12 @@
 
 /** @typedef {"transcript" | "timeline" | "waterfall" | "cost" | "changes"} Tab */
 /** @typedef {{ view: "agents", q: string, status: string, cursor: string }} AgentsRoute */
-/** @typedef {{ view: "tree", rootId: string, tab: Tab, agentId: string }} TreeRoute */
+/** @typedef {{ view: "search", q: string, cursor: string }} SearchRoute */
+/** @typedef {{ seq?: number, call?: string, words?: string }} Target An entry, and words in it. */
+/** @typedef {{ view: "tree", rootId: string, tab: Tab, agentId: string, target?: Target }} TreeRoute */
 /** @typedef {{ view: "foreign", rootId: string, agentId: string }} ForeignRoute */
 /** @typedef {{ view: "inbox" | "usage" | "workers" | "unknown" }} PlainRoute */
-/** @typedef {AgentsRoute | TreeRoute | ForeignRoute | PlainRoute} Route */
+/** @typedef {AgentsRoute | SearchRoute | TreeRoute | ForeignRoute | PlainRoute} Route */
 
 /** @type {Tab[]} */
 export const TABS = ["transcript", "timeline", "waterfall", "cost", "changes"];
@@ -25,13 +27,16 @@ export function parseRoute(hash) {
     if (first === "") {
       return { view: "agents", q: get("q"), status: get("status"), cursor: get("cursor") };
     }
+    if (first === "search") return { view: "search", q: get("q"), cursor: get("cursor") };
     if (first === "approvals") return { view: "inbox" };
     if (first === "usage" || first === "workers") return { view: first };
     if (first === "frameworks" && rootId) {
       return { view: "foreign", rootId, agentId: get("agent") || rootId };
     }
     if (first === "agents" && rootId && tab) {
-      return { view: "tree", rootId, tab, agentId: get("agent") || rootId };
+      const [seq, call] = [Number(get("at")) || undefined, get("call")];
+      const target = seq || call ? { seq, call, words: get("q") } : undefined;
+      return { view: "tree", rootId, tab, agentId: get("agent") || rootId, target };
     }
   } catch {
     // The fragment has an invalid escape, so treat it as an unknown route.
@@ -44,10 +49,18 @@ export function agentsLink({ q = "", status = "", cursor = "" } = {}) {
   return `#/${query({ q, status, cursor })}`;
 }
 
-/** @param {{ rootId: string, tab?: Tab, agentId?: string }} place */
-export function treeLink({ rootId, tab = "transcript", agentId = rootId }) {
+/** @param {Partial<SearchRoute>} search */
+export function searchLink({ q = "", cursor = "" }) {
+  return `#/search${query({ q, cursor })}`;
+}
+
+/** @param {{ rootId: string, tab?: Tab, agentId?: string, target?: Target }} place */
+export function treeLink({ rootId, tab = "transcript", agentId = rootId, target = {} }) {
   const path = `#/agents/${encodeURIComponent(rootId)}${tab === "transcript" ? "" : `/${tab}`}`;
-  return path + query({ agent: agentId === rootId ? "" : agentId });
+  const { seq = "", call = "", words = "" } = target;
+  return (
+    path + query({ agent: agentId === rootId ? "" : agentId, at: String(seq), call, q: words })
+  );
 }
 
 /** @param {{ rootId: string, agentId?: string }} place In the tree of another framework's agent. */

@@ -5,7 +5,7 @@
 /** @import { Tone } from "./widgets.js" */
 import { needsApproval } from "./api.js";
 import { clock, duration } from "./format.js";
-import { describeErrand } from "./journal.js";
+import { describeErrand } from "./notes.js";
 
 /** @typedef {{ at: number, tone: Tone, title: string, detail: string, agentId?: string }} TimelineItem */
 /** @typedef {{ state: keyof SPAN_LABELS, from: number, to?: number, owner: string }} Span */

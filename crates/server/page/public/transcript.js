@@ -1,56 +1,96 @@
 // The tab that shows one agent's conversation.
 
-/** @import { Row } from "./dom.js" */
 /** @import { Entry, TreeAgent, Tally } from "./journal.js" */
+/** @import { Target } from "./route.js" */
 /** @import { Panel, Tree } from "./tree-view.js" */
-import { callRow } from "./call.js";
-import { fold, h, setText } from "./dom.js";
-import { counted, whole } from "./format.js";
-import { pager } from "./pager.js";
-import { withLongText } from "./text.js";
-import { emptyState, time } from "./widgets.js";
-
-const NEAR_END_PX = 16;
-const FOLDED = { reasoning: "Reasoning", summary: "Older messages were summarised" };
+import { h, setText } from "./dom.js";
+import { entryRow } from "./entry.js";
+import { counted, joined, whole } from "./format.js";
+import { patternOf, showMatches } from "./match.js";
+import { retryNotice } from "./retry.js";
+import { scrollWindow } from "./scroll-window.js";
+import { emptyState } from "./widgets.js";
 
 /**
- * Creates the transcript panel, which keeps the latest entry in view unless the user scrolls up.
  * @param {Tree} tree
  * @param {TreeAgent} member
  * @param {HTMLElement} scroller
+ * @param {AbortSignal} signal Fires when the panel is removed.
  * @returns {Panel}
  */
-export function transcriptPanel(tree, member, scroller) {
-  let isAtEnd = true;
-  let last = { topPx: 0, heightPx: 0 };
-  const list = pager({
+export function transcriptPanel(tree, member, scroller, signal) {
+  const retry = retryNotice(tree, member, signal);
+  const list = scrollWindow({
     className: "entries",
     create: (/** @type {Entry} */ entry) => entryRow(entry, tree, member),
-    size: 100,
-    startAt: "last",
-    isBeingRead: () => !isAtEnd,
+    isReadFromStart: ({ kind }) => kind === "reply" || kind === "answer",
+    foot: retry,
+    scroller,
+    memoryKey: `place:${member.id}`,
+    signal,
   });
   const facts = h("p", { class: "facts" });
   const empty = emptyState("No messages yet", "Send the first one below.");
   empty.hidden = true;
-  const element = h("div", { class: "transcript" }, facts, list.element, empty);
+  /** @type {Entry[]} */
+  let entries = [];
 
   return {
-    element,
+    element: h("div", { class: "transcript" }, facts, list.element, empty),
+    toEnd: list.toEnd,
     update() {
-      // A banner can shrink the scroller and move its end. That does not mean the user scrolled up.
-      const isUntouched =
-        scroller.scrollTop === last.topPx && element.offsetHeight === last.heightPx;
-      const gapPx = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight;
-      isAtEnd = gapPx < NEAR_END_PX || (isAtEnd && isUntouched);
-      const entries = [...member.entries, ...member.queued.values()];
+      const { steers, queued } = member;
+      entries = member.entries.concat(
+        tree.drafts.of(member.id),
+        ...steers.values(),
+        ...queued.values(),
+      );
       empty.hidden = entries.length > 0;
       setText(facts, entries.length > 0 ? describe(member.model, member.tally) : "");
       list.update(entries);
-      if (isAtEnd) scroller.scrollTop = scroller.scrollHeight;
-      last = { topPx: scroller.scrollTop, heightPx: element.offsetHeight };
+    },
+    reveal(target) {
+      const pattern = patternOf(target.words ?? "");
+      const entry = find(entries, target, pattern);
+      const row = entry && list.show(entry);
+      if (!(row instanceof HTMLElement)) return;
+      row.tabIndex = -1;
+      row.focus({ preventScroll: true });
+      if (target.words) unfold(row).then(() => showMatches(row, pattern));
     },
   };
+}
+
+/**
+ * One event can make several entries, and then the words decide.
+ * @param {Entry[]} entries
+ * @param {Target} target
+ * @param {RegExp} pattern
+ */
+function find(entries, { seq, call }, pattern) {
+  const found = entries.filter((it) =>
+    it.kind === "call"
+      ? it.block.id === call || it.seq === seq || (it.result && it.result.seq === seq)
+      : it.seq === seq && it.kind !== "reasoning",
+  );
+  const scores = found.map((it) => {
+    const text = it.kind === "call" ? JSON.stringify([it.block.name, it.block.input]) : it.text;
+    return new Set(text.toLowerCase().match(pattern)).size;
+  });
+  return found[scores.indexOf(Math.max(...scores))];
+}
+
+/**
+ * Unfolds a row, and waits until its content has been built.
+ * @param {HTMLElement} row
+ */
+function unfold(row) {
+  const folded = [...row.querySelectorAll("details")].filter(({ open }) => !open);
+  for (const details of folded) details.open = true;
+  const toggles = folded.map(
+    (it) => new Promise((done) => it.addEventListener("toggle", done, { once: true })),
+  );
+  return Promise.all(toggles);
 }
 
 /**
@@ -60,40 +100,5 @@ export function transcriptPanel(tree, member, scroller) {
 function describe(model, { steps, calls, inputTokens, cachedTokens, outputTokens }) {
   const cached = cachedTokens > 0 ? ` (${whole(cachedTokens)} cached)` : "";
   const tokens = `${counted(inputTokens, "token")} in${cached}, ${whole(outputTokens)} out`;
-  return [model, counted(steps, "step"), counted(calls, "call"), tokens]
-    .filter(Boolean)
-    .join(" · ");
-}
-
-/**
- * @param {Entry} entry
- * @param {Tree} tree
- * @param {TreeAgent} member
- * @returns {Row<Entry>}
- */
-function entryRow(entry, tree, member) {
-  if (entry.kind === "call") return callRow(entry, tree);
-  const prose = () => withLongText(h("div", { class: "prose", dir: "auto" }), entry.text);
-  switch (entry.kind) {
-    case "note":
-      return {
-        element: h("li", { class: "notice", "data-tone": entry.isBad ? "bad" : "plain" }, prose()),
-      };
-    case "reasoning":
-    case "summary":
-      return {
-        element: h(
-          "li",
-          {},
-          fold("aside", [FOLDED[entry.kind]], () => [prose()]),
-        ),
-      };
-    case "prompt":
-    case "reply": {
-      const from = member.parent ? "Task" : "Prompt";
-      const label = h("strong", {}, entry.kind === "prompt" ? from : "Reply");
-      const head = h("div", { class: "said" }, label, time(entry.at));
-      return { element: h("li", { class: entry.kind }, head, prose()) };
-    }
-  }
+  return joined(model, counted(steps, "step"), counted(calls, "call"), tokens);
 }

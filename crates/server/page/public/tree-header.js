@@ -2,6 +2,7 @@
 
 /** @import { Tree } from "./tree-view.js" */
 import * as api from "./api.js";
+import { gistOf } from "./brief.js";
 import { cancelDialog } from "./cancel-dialog.js";
 import { h, setText, slot } from "./dom.js";
 import { clock, cost, counted, joined } from "./format.js";
@@ -103,7 +104,7 @@ export function treeHeader(tree, onChanged) {
     const reason = runs.current?.suspension?.reason;
     const retry = retryAt ? ` (a worker will retry at ${clock(retryAt)})` : "";
     if (isLeft) return runs.current?.needsProgram ? [] : leftWaitingText(rootId);
-    if (now === "suspended" && reason) return [`Suspended: ${reason}${retry}`];
+    if (now === "suspended" && reason) return [`Suspended: ${gistOf(reason)}${retry}`];
     if (now === "interrupted") return ["The process that was running this tree has stopped."];
     return now === "archived" ? ["This agent is archived. Unarchive it to continue."] : [];
   }
@@ -116,7 +117,9 @@ export function treeHeader(tree, onChanged) {
       calls > 0 && `${counted(calls, "call")} waiting for approval`,
       questions > 0 && `${counted(questions, "question")} waiting for an answer`,
     );
-    return h("a", { href: treeLink({ rootId, agentId: holds[0]?.agentId }) }, text);
+    const [{ agentId = rootId, id = "" } = {}] = holds;
+    const target = { call: journal.members.get(agentId)?.held.get(id)?.block.id };
+    return h("a", { href: treeLink({ rootId, agentId, target }) }, text);
   }
 
   const about = h("p", { class: "facts" }, status, facts, commit, h("code", {}, rootId));

@@ -1,13 +1,14 @@
 // The live view of one root agent and all its subagents.
 
-/** @import { Agent, Event, Status } from "../wire.js" */
+/** @import { Agent, Delta, Event, Status } from "../wire.js" */
 /** @import { TreeAgent } from "./journal.js" */
 /** @import { View } from "./main.js" */
-/** @import { TreeRoute } from "./route.js" */
+/** @import { Target, TreeRoute } from "./route.js" */
 import * as api from "./api.js";
 import { changesPanel } from "./changes.js";
 import { costPanel } from "./cost.js";
 import { h, setAttribute, showDirection } from "./dom.js";
+import { Drafts } from "./drafts.js";
 import { RejectedError } from "./http.js";
 import { Journal } from "./journal.js";
 import { follow, poll } from "./live.js";
@@ -26,6 +27,7 @@ import { Work } from "./work.js";
 /**
  * @typedef {object} Tree
  * @property {Journal} journal
+ * @property {Drafts} drafts
  * @property {TimelineModel} timeline
  * @property {Work} work
  * @property {Status} status
@@ -34,7 +36,13 @@ import { Work } from "./work.js";
  * @property {boolean} [isLeftWaiting]
  * @property {number | null} [retryAt]
  */
-/** @typedef {{ element: HTMLElement, update?: () => void }} Panel */
+/**
+ * @typedef {object} Panel
+ * @property {HTMLElement} element
+ * @property {() => void} [update]
+ * @property {() => void} [toEnd]
+ * @property {(target: Target) => void} [reveal]
+ */
 
 const TAB_LABELS = {
   transcript: "Transcript",
@@ -63,6 +71,7 @@ export function treeView(route, signal) {
   /** @type {Tree} */
   const tree = {
     journal,
+    drafts: new Drafts(),
     runs: new RunState(rootId),
     timeline: new TimelineModel(journal),
     work: new Work(),
@@ -75,7 +84,7 @@ export function treeView(route, signal) {
 
   const problem = errorLine();
   const refresh = poll(() => api.agent(rootId), { signal: listening, onValue: onAgent, onError });
-  follow(rootId, { signal: listening, onValue: onEvents, onError });
+  follow(rootId, { signal: listening, onValue: onEvents, onError, onClose });
 
   const header = treeHeader(tree, refresh);
   const agents = sidebar(
@@ -85,7 +94,7 @@ export function treeView(route, signal) {
   );
   const tabs = TABS.map((tab) => ({ tab, link: h("a", {}, TAB_LABELS[tab]) }));
   const pane = h("section", { class: "pane", tabindex: 0 });
-  const box = treeComposer(tree, () => (pane.scrollTop = pane.scrollHeight));
+  const box = treeComposer(tree, () => shown?.panel.toEnd?.());
   const nav = h("nav", { class: "tabs", "aria-label": "Views" }, ...tabs.map(({ link }) => link));
   const body = h(
     "div",
@@ -95,8 +104,11 @@ export function treeView(route, signal) {
   );
   const element = h("div", { class: "tree-view" }, header.element, problem.element, body);
 
-  /** @type {{ subject: unknown, panel: Panel } | undefined} */
+  /** @typedef {{ subject: unknown, panel: Panel, leave: AbortController, topPx: number }} Shown */
+  /** @type {Shown | undefined} */
   let shown;
+  /** @type {Map<unknown, Shown>} The tabs that were visited. A transcript keeps its own place. */
+  const visited = new Map();
   let frame = 0;
 
   /** @param {Agent} agent */
@@ -116,8 +128,10 @@ export function treeView(route, signal) {
     renderSoon();
   }
 
-  /** @param {Event[]} events */
-  function onEvents(events) {
+  /** @param {(Event | Delta)[]} items */
+  function onEvents(items) {
+    for (const item of items) tree.drafts.apply(item);
+    const events = items.filter((it) => "seq" in it);
     for (const event of events) {
       journal.apply(event);
       tree.runs.apply(event);
@@ -134,12 +148,31 @@ export function treeView(route, signal) {
     renderSoon();
   }
 
+  function onClose() {
+    tree.drafts.clear();
+    renderSoon();
+  }
+
   /** @param {unknown} error */
-  function onError(error) {
+  async function onError(error) {
     if (!(error instanceof RejectedError && error.status === 404)) return problem.show(error);
     gone.abort();
-    const back = h("a", { href: agentsLink() }, "See all agents");
-    element.replaceChildren(emptyState("No such agent", "It may have been removed. ", back));
+    const [id, other] = await api.idsStartingWith(rootId).catch(() => []);
+    if (signal.aborted) return;
+    if (id && !other && id !== rootId) {
+      const agentId = route.agentId === rootId ? id : route.agentId;
+      return location.replace(treeLink({ ...route, rootId: id, agentId }));
+    }
+    const back = h(
+      "a",
+      { href: agentsLink(other ? { q: rootId } : {}) },
+      other ? "See them" : "See all agents",
+    );
+    element.replaceChildren(
+      other
+        ? emptyState("Several agents have an id that starts like this", back)
+        : emptyState("No such agent", "It may have been removed. ", back),
+    );
   }
 
   function renderSoon() {
@@ -149,6 +182,12 @@ export function treeView(route, signal) {
   function render() {
     frame = 0;
     if (listening.aborted || !loaded.agent || !loaded.history) return;
+    const { target } = route;
+    if (target) {
+      // Back and a reload must return to where the reader was, and not to the target.
+      route = { ...route, target: undefined };
+      history.replaceState(null, "", treeLink(route));
+    }
     const member = journal.members.get(route.agentId);
     const isTranscript = route.tab === "transcript";
     body.hidden = false;
@@ -162,27 +201,34 @@ export function treeView(route, signal) {
     const subject = isTranscript ? member : route.tab;
     if (!shown || shown.subject !== subject) {
       const hadFocus = pane.contains(document.activeElement);
-      shown = { subject, panel: panelFor(member) };
+      if (shown) shown.topPx = pane.scrollTop;
+      shown?.leave.abort();
+      const leave = new AbortController();
+      const left = AbortSignal.any([listening, leave.signal]);
+      shown = visited.get(subject) ?? { subject, panel: panelFor(member, left), leave, topPx: 0 };
+      if (!isTranscript) visited.set(subject, shown);
       pane.replaceChildren(shown.panel.element);
-      pane.scrollTop = 0;
+      pane.scrollTop = shown.topPx;
       pane.ariaLabel = isTranscript
         ? `Transcript of ${member?.name ?? "an unknown agent"}`
         : TAB_LABELS[route.tab];
       if (hadFocus) pane.focus();
     }
     shown.panel.update?.();
+    if (target) shown.panel.reveal?.(target);
   }
 
   /**
    * @param {TreeAgent | undefined} member
+   * @param {AbortSignal} left Fires when a transcript is replaced.
    * @returns {Panel}
    */
-  function panelFor(member) {
+  function panelFor(member, left) {
     if (route.tab === "timeline") return timelinePanel(tree);
     if (route.tab === "waterfall") return waterfallPanel(tree);
     if (route.tab === "cost") return costPanel(tree);
     if (route.tab === "changes") return changesPanel(tree);
-    if (member) return transcriptPanel(tree, member, pane);
+    if (member) return transcriptPanel(tree, member, pane, left);
     return { element: emptyState("No such subagent", "Pick one from the tree.") };
   }
 

@@ -1,0 +1,56 @@
+// Finds the words of a search in a part of the page, and highlights them.
+
+const MAX_MATCHES = 200;
+
+/**
+ * Returns a pattern that matches any of the words.
+ * @param {string} words
+ */
+export function patternOf(words) {
+  const escaped = words.trim().replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+  return new RegExp(escaped.split(/\s+/).join("|") || "(?!)", "giu");
+}
+
+/**
+ * Highlights the matches in `scope`, and scrolls the first one into view.
+ * @param {Element} scope
+ * @param {RegExp} pattern
+ */
+export function showMatches(scope, pattern) {
+  let ranges = rangesIn(scope, pattern);
+  // The match may be in the part of a long text that is not shown yet.
+  for (let more; ranges.length === 0 && (more = scope.querySelector(".prose > button.more"));) {
+    if (more instanceof HTMLElement) more.click();
+    ranges = rangesIn(scope, pattern);
+  }
+  CSS.highlights?.set("match", new Highlight(...ranges));
+  const [first] = ranges;
+  if (!first) return;
+  for (let box = first.startContainer.parentElement; box; box = box.parentElement) {
+    const [match, outer] = [first.getBoundingClientRect(), box.getBoundingClientRect()];
+    if (match.bottom > outer.bottom - outer.height / 4) {
+      box.scrollTop += match.top - outer.top - outer.height / 2;
+    }
+    if (match.right > outer.right) box.scrollLeft += match.left - outer.left - outer.width / 2;
+  }
+}
+
+/**
+ * @param {Element} scope
+ * @param {RegExp} pattern
+ */
+function rangesIn(scope, pattern) {
+  /** @type {Range[]} */
+  const ranges = [];
+  const walker = document.createTreeWalker(scope, NodeFilter.SHOW_TEXT);
+  for (let node; (node = walker.nextNode());) {
+    if (node.parentElement?.closest("button, .said, .state")) continue;
+    for (const { index, 0: text } of (node.textContent ?? "").matchAll(pattern)) {
+      const range = new Range();
+      range.setStart(node, index);
+      range.setEnd(node, index + text.length);
+      if (ranges.push(range) === MAX_MATCHES) return ranges;
+    }
+  }
+  return ranges;
+}
