@@ -157,7 +157,7 @@ export function approvalCard({ id, tool, input, cause, reason, heldAt }, origin)
  * @param {string} tool
  * @param {Input} input
  */
-function callArguments(tool, input) {
+export function callArguments(tool, input) {
   const { old_string: before, new_string: after, ...others } = input;
   const isEdit = tool === "edit" && typeof before === "string" && typeof after === "string";
   return isEdit ? h("div", {}, argumentList(others), textDiff(before, after)) : argumentList(input);

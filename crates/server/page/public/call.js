@@ -5,16 +5,16 @@
 /** @import { Call, Entry, TreeAgent } from "./journal.js" */
 /** @import { Tree } from "./tree-view.js" */
 import * as api from "./api.js";
+import { callArguments } from "./approval.js";
 import { briefly } from "./brief.js";
 import { callApprovals } from "./call-approvals.js";
 import { callOutput } from "./call-output.js";
 import { fold, h, slot } from "./dom.js";
-import { editPreview } from "./edit-preview.js";
 import { forkButton } from "./fork.js";
 import { counted, duration } from "./format.js";
 import { storedImage } from "./image.js";
 import { treeLink } from "./route.js";
-import { argumentList, showInvisible } from "./text.js";
+import { showInvisible } from "./text.js";
 import { badge } from "./widgets.js";
 
 const PREVIEW_CHARS = 160;
@@ -50,9 +50,9 @@ export function callRow(call, tree) {
     const { changedInput, result } = call;
     setInputs([changedInput], () => [
       changedInput && h("p", { class: "muted" }, "The model sent:"),
-      argumentsOf(name, input),
+      callArguments(name, input),
       changedInput && h("p", { class: "muted" }, "A guard changed that to:"),
-      changedInput && argumentsOf(name, changedInput),
+      changedInput && callArguments(name, changedInput),
     ]);
     setOutcome([result], () =>
       result ? [callOutput(result, rootId), forkButton(tree, result.seq)] : [],
@@ -115,14 +115,6 @@ function timeOf({ result, startedAt, endedAt }) {
   const hasRun = result && (result.outcome ?? "error") === "error";
   if (!hasRun || startedAt === undefined || endedAt === undefined) return undefined;
   return h("small", {}, duration(endedAt - startedAt));
-}
-
-/**
- * @param {string} name
- * @param {Input} input
- */
-function argumentsOf(name, input) {
-  return editPreview(name, input) ?? argumentList(input);
 }
 
 /**

@@ -116,8 +116,6 @@ export class TreeAgent {
 export class Journal {
   tally = new Tally();
   checkpoints = 0;
-  /** Why the root run is suspended, if it is. */
-  suspension = "";
 
   /** @param {string} rootId */
   constructor(rootId) {
@@ -172,12 +170,6 @@ export class Journal {
         break;
       case "checkpointed":
         this.checkpoints += 1;
-        break;
-      case "claimed":
-        this.suspension = "";
-        break;
-      case "suspended":
-        this.suspension = event.reason;
         break;
       case "runEnded":
         member.ending = event.status;

@@ -1,6 +1,6 @@
 // Finds the words of a search in a part of the page, and highlights them.
 
-const MAX_MATCHES = 200;
+const MAX_MATCHES = 1000;
 
 /**
  * Returns a pattern that matches any of the words.
@@ -12,7 +12,7 @@ export function patternOf(words) {
 }
 
 /**
- * Highlights the matches in `scope`, and scrolls the first one into view.
+ * Highlights the matches in `scope`, and scrolls to the first match of the rarest word.
  * @param {Element} scope
  * @param {RegExp} pattern
  */
@@ -24,7 +24,9 @@ export function showMatches(scope, pattern) {
     ranges = rangesIn(scope, pattern);
   }
   CSS.highlights?.set("match", new Highlight(...ranges));
-  const [first] = ranges;
+  const words = ranges.map((range) => String(range).toLowerCase());
+  const counts = words.map((word) => words.filter((it) => it === word).length);
+  const first = ranges[counts.indexOf(Math.min(...counts))];
   if (!first) return;
   for (let box = first.startContainer.parentElement; box; box = box.parentElement) {
     const [match, outer] = [first.getBoundingClientRect(), box.getBoundingClientRect()];
@@ -44,7 +46,7 @@ function rangesIn(scope, pattern) {
   const ranges = [];
   const walker = document.createTreeWalker(scope, NodeFilter.SHOW_TEXT);
   for (let node; (node = walker.nextNode());) {
-    if (node.parentElement?.closest("button, .said, .state")) continue;
+    if (node.parentElement?.closest("button, .said, .state, .gist")) continue;
     for (const { index, 0: text } of (node.textContent ?? "").matchAll(pattern)) {
       const range = new Range();
       range.setStart(node, index);

@@ -56,7 +56,11 @@ export function transcriptPanel(tree, member, scroller, signal) {
       if (!(row instanceof HTMLElement)) return;
       row.tabIndex = -1;
       row.focus({ preventScroll: true });
-      if (target.words) unfold(row).then(() => showMatches(row, pattern));
+      if (!target.words) return;
+      const isResult = entry?.kind === "call" && entry.seq !== target.seq;
+      unfold(row).then(() =>
+        showMatches((isResult && row.querySelector(".body .output")) || row, pattern),
+      );
     },
   };
 }

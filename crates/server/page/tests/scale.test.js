@@ -16,11 +16,10 @@ pageTest(
     await assertSmall(page);
 
     await page.reload();
-    await see(page, "9,903–10,002 of 10,002");
+    await see(page, "The toil is over.");
     await assertSmall(page);
-    await button(page, "Earlier").click();
-    await see(page, "9,803–9,902 of 10,002");
-    await button(page, "First").click();
+    await page.locator(".pane").evaluate((it) => it.scrollBy(0, -300));
+    await button(page, "↑ Start").click();
     await see(page.locator(".prompt"), "Toil");
     await assertSmall(page);
   },
@@ -43,18 +42,20 @@ pageTest(
 );
 
 pageTest("a page has 200 timeline items or 500 diff lines", async ({ server, page, visit }) => {
-  // The file name, the file mode and the hunk header each add one line.
-  const id = await server.run(`Copy${"\nline".repeat(496)}`);
+  // The hunk header adds one line.
+  const id = await server.run(`Copy${"\nline".repeat(498)}`);
   await visit(`/agents/${id}/changes`);
-  await see(page, "+497");
+  await see(page, "+499");
   assert.equal(await page.locator(".patch li").count(), 500);
   assert.equal(await button(page, "Later").isVisible(), false);
-  await server.api(`agents/${id}/runs`, { prompt: `Copy${"\nline".repeat(497)}` });
+  await server.api(`agents/${id}/runs`, { prompt: `Copy${"\nline".repeat(499)}` });
   await see(page, "1–500 of 501");
 
   for (let n = 0; n < 100; n++) await server.api(`agents/${id}/runs`, { prompt: "Hello" });
   await visit(`/agents/${id}/timeline`);
   await button(page, "First").click();
+  await see(page, /^1–200 of /);
+  await page.reload();
   await see(page, /^1–200 of /);
 });
 

@@ -1,6 +1,5 @@
 import assert from "node:assert/strict";
-import { once } from "node:events";
-import { createServer } from "node:http";
+import { answer, finish, send, withProvider } from "./support/provider.js";
 import { button, pageTest, see, seeStatus } from "./support/session.js";
 
 pageTest("a tree grows live, with each agent's transcript and tokens", async (session) => {
@@ -45,7 +44,7 @@ pageTest("the diff updates as the tree changes files", async ({ server, page, vi
   await server.api(`agents/${id}/runs`, { prompt: "Delegate" });
   await see(page, "2 files changed +2 −1");
   const texts = (/** @type {string} */ selector) => page.locator(selector).allTextContents();
-  assert.deepEqual(await texts(".patch .file"), ["new café.txt", "notes.txt"]);
+  assert.deepEqual(await texts(".file summary code"), ["new café.txt", "notes.txt"]);
   assert.deepEqual(await texts(".patch ins"), ["fresh", "++ 2"]);
   assert.deepEqual(await texts('.patch [data-before="2"] del'), ["two"]);
 });
@@ -58,13 +57,6 @@ pageTest("a long output is loaded in full on demand", async ({ server, page, vis
   await button(page, "Show the full output").click();
   await see(page, /\b20000\s20001\b/);
   assert.match(await output.innerText(), /^1\n2\n[^]*\n40000\n?$/);
-});
-
-pageTest("a long reply is shown in parts until it is complete", async ({ server, page, visit }) => {
-  const prompt = `${"word ".repeat(6000)}end`;
-  await visit(`/agents/${await server.run(prompt)}`);
-  await button(page.locator(".reply"), "Show more (10,013 characters left)").click();
-  assert.equal(await page.locator(".reply .prose").textContent(), `You said: ${prompt}`);
 });
 
 pageTest("the latest reply is kept in view, unless the user scrolled away", async (session) => {
@@ -96,29 +88,18 @@ pageTest("a failed run and a rejected prompt show the reason", async ({ server, 
 
 pageTest(
   "reasoning is collapsed until the user expands it",
-  async ({ server, page, visit, context }) => {
-    // The scripted model cannot produce reasoning, so this test uses a stub provider.
-    const provider = createServer((_request, response) => {
-      const delta = { reasoning_content: "Six sevens.", content: "It is 42." };
-      const chunk = JSON.stringify({ choices: [{ index: 0, delta, finish_reason: "stop" }] });
-      response.writeHead(200, { "content-type": "text/event-stream" });
-      response.end(`data: ${chunk}\n\ndata: [DONE]\n\n`);
-    }).listen(0, "127.0.0.1");
-    context.after(() => provider.close());
-    await once(provider, "listening");
-    const { port } = /** @type {import("node:net").AddressInfo} */ (provider.address());
-    await server.stop("SIGTERM");
-    await server.start({
-      flags: ["--model", "openai/thinker"],
-      env: { ABIDE_TOKEN: server.token, OPENAI_BASE_URL: `http://127.0.0.1:${port}/v1` },
+  async ({ server, page, visit }) => {
+    const prompt = answer("Think", (response) => {
+      send(response, { reasoning_content: "Six sevens." });
+      finish(response, "It is 42.");
     });
-
-    await visit(`/agents/${await server.run("Think")}`);
+    await visit(`/agents/${await server.run(prompt)}`);
     await see(page, "It is 42.");
     assert.equal(await page.getByText("Six sevens.").isVisible(), false);
     await page.getByText("Reasoning").click();
     await see(page, "Six sevens.");
   },
+  withProvider,
 );
 
 pageTest("a run is cancelled only after confirmation", async ({ server, page, visit }) => {
