@@ -5,9 +5,8 @@ use std::{
 
 use abide_store_api::{
     AgentId, EventQuery, EventRange, LocalAgentStore, Page, RunId, Seq, StoreExt, TreeId, Watch,
-    limits::MAX_PAGE_ITEMS,
+    limits::{MAX_PAGE_ITEMS, PAGE_PAYLOAD_BYTES},
 };
-use futures_util::{TryStreamExt, stream};
 
 use crate::{
     Error, Result, bulk,
@@ -40,6 +39,7 @@ impl Log {
     }
 
     /// Like [`read`](Self::read), but returns at most `limit` events, and whether more follow.
+    /// A page also ends once its events reach [`PAGE_PAYLOAD_BYTES`].
     ///
     /// # Errors
     ///
@@ -51,8 +51,16 @@ impl Log {
         if !page.items.is_empty() {
             format::check(store, &self.tree).await?;
         }
-        let events = stream::iter(page.items.into_iter().map(Ok).collect::<Vec<_>>());
-        let events: Vec<_> = codec::decode_each(store, &self.tree, events).try_collect().await?;
+        let (mut events, mut unread) = (Vec::new(), page.items.into_iter());
+        let mut total_bytes = 0;
+        // The store's limit on a page does not count the payloads that are stored as blobs.
+        while total_bytes < PAGE_PAYLOAD_BYTES
+            && let Some(stored) = unread.next()
+        {
+            let (event, size_bytes) = codec::decode_sized(store, &self.tree, &stored).await?;
+            total_bytes += size_bytes;
+            events.push((stored, event));
+        }
         let (mut unknown, mut seen) = (Vec::new(), HashSet::new());
         for (stored, event) in &events {
             if !self.agents.contains_key(&stored.run) && seen.insert(&stored.run) {
@@ -73,7 +81,7 @@ impl Log {
             records.push(Record { seq: stored.seq, at: stored.at, agent, run: stored.run, event });
         }
         self.after = records.last().map_or(self.after, |record| record.seq);
-        Ok(Page { items: records, more: page.more })
+        Ok(Page { items: records, more: page.more || unread.len() > 0 })
     }
 
     /// Like [`read`](Self::read), but waits for events while the tree has work left.

@@ -98,18 +98,28 @@ pub(crate) async fn decode(
     tree: &TreeId,
     stored: &store::Event,
 ) -> store::Result<Event> {
-    let event = match Spilled::of(&stored.payload) {
+    Ok(decode_sized(store, tree, stored).await?.0)
+}
+
+/// Like [`decode`], but also returns the size of the whole payload.
+pub(crate) async fn decode_sized(
+    store: &dyn LocalAgentStore,
+    tree: &TreeId,
+    stored: &store::Event,
+) -> store::Result<(Event, usize)> {
+    let (event, size_bytes) = match Spilled::of(&stored.payload) {
         Some(Spilled { blob }) => {
             let data = get_blob(store, tree, &blob).await?;
-            serde_json::from_slice(&data).and_then(|payload| parse(&stored.kind, payload))
+            let payload = serde_json::from_slice(&data);
+            (payload.and_then(|payload| parse(&stored.kind, payload)), data.len())
         }
-        None => parse(&stored.kind, stored.payload.as_raw()),
+        None => (parse(&stored.kind, stored.payload.as_raw()), stored.payload.as_str().len()),
     };
     if event.is_err() {
         // A newer release may have raised the tree's format since the caller checked it.
         format::check(store, tree).await?;
     }
-    event.map_err(|error| {
+    event.map(|event| (event, size_bytes)).map_err(|error| {
         StoreError::corrupt(format_args!("event {} of agent {tree}", stored.seq), error)
     })
 }

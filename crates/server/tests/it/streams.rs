@@ -37,7 +37,7 @@ fn a_stream_sends_new_events_until_its_token_is_revoked_or_the_server_stops() {
 }
 
 #[test]
-fn a_client_that_does_not_read_its_stream_does_not_block_the_run() {
+fn a_client_that_does_not_read_its_stream_holds_one_small_page_and_does_not_block_the_run() {
     // The replies are much larger than the socket buffers.
     let (_app, client) = App::start(|request| match request.turns {
         0..4 => Reply::new([
@@ -49,4 +49,16 @@ fn a_client_that_does_not_read_its_stream_does_not_block_the_run() {
     let (agent, run) = client.start(json!({"prompt": "go"}));
     let _unread = client.stream(&agent, "");
     wait_until("the run ends", || client.get(&run)["status"] == "finished");
+
+    let (mut after, mut replies_by_page) = (0, Vec::new());
+    loop {
+        let page = client.get(&format!("{agent}/events?after={after}"));
+        let events = page["events"].as_array().unwrap();
+        replies_by_page.push(events.iter().filter(|it| it.to_string().len() > 2 << 20).count());
+        after = events.last().unwrap()["seq"].as_u64().unwrap();
+        if page["more"] == false {
+            break;
+        }
+    }
+    assert_eq!(replies_by_page, [2, 2, 0]);
 }
