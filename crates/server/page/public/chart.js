@@ -78,18 +78,13 @@ function barChart(title, periods, series, format) {
     });
     return h("div", { title: `${label}: ${format(sumOf(spent))}` }, ...pieces);
   });
-  const ends = [periods[0]?.label, periods.at(-1)?.label];
+  const ends = [...new Set([periods[0]?.label, periods.at(-1)?.label])];
   const summary = `${title} from ${ends.join(" to ")}. The highest is ${format(peak)}.`;
   const names = parts.map(([name]) => h("li", { "data-series": name }, name));
   return h(
     "figure",
     { class: "chart" },
-    h(
-      "figcaption",
-      {},
-      h("strong", {}, title),
-      names.length > 1 && h("ul", { class: "legend" }, ...names),
-    ),
+    h("figcaption", {}, h("strong", {}, title)),
     h(
       "div",
       { role: "img", "aria-label": summary },
@@ -97,6 +92,7 @@ function barChart(title, periods, series, format) {
       h("div", { class: "bars" }, ...bars),
       h("div", { class: "ends" }, ...ends.map((label) => h("small", {}, label))),
     ),
+    names.length > 1 && h("ul", { class: "legend" }, ...names),
   );
 }
 

@@ -26,7 +26,7 @@ export function foreignView({ rootId, agentId }, signal) {
   const [setStatus, setFoot] = [slot(status), slot(foot)];
   const members = h("nav", { class: "members", "aria-label": "Agents", hidden: true });
   const setMembers = keyedList(members, memberLink, (agent) => agent.agentId);
-  const list = pager({ className: "messages", create: messageRow, size: 100, startAt: "first" });
+  const list = pager({ className: "entries", create: messageRow, size: 100, startAt: "first" });
   /** @type {Message[]} */
   let messages = [];
   let version = "";
@@ -96,12 +96,14 @@ function stepOf({ type, text, name, input, isError }, at) {
   if (type === "prompt" || type === "reply") {
     const speaker = h("strong", {}, type === "prompt" ? "Prompt" : "Reply");
     const body = withLongText(h("div", { class: "prose", dir: "auto" }), words);
-    return h("div", { class: "said", "data-type": type }, h("p", {}, speaker, " ", time(at)), body);
+    return h("div", { class: type }, h("p", { class: "said" }, speaker, time(at)), body);
   }
   const summary = [
-    h("strong", {}, h("bdi", {}, name ?? "Result")),
-    h("bdi", { class: "name muted" }, excerpt(words)),
+    h("code", {}, name ?? "result"),
+    h("bdi", { class: "gist" }, excerpt(words)),
     Boolean(isError) && badge("error"),
   ];
-  return fold("step", summary, () => [withLongText(h("pre", { class: "prose" }), words)]);
+  return fold("call", summary, () => [
+    withLongText(h("pre", { class: "output", tabindex: 0 }), words),
+  ]);
 }

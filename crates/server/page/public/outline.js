@@ -88,8 +88,9 @@ export function outline(tree, select, waitOf) {
         const spent = joined(`${compact(member.tally.tokens)} tokens`, cost(member.tally));
         setStatus([now], () => [badge(now)]);
         setText(name, member.name);
-        setText(task, excerpt(member.task));
-        setAttribute(task, "title", excerpt(member.task));
+        // A root agent is often named after its prompt.
+        setText(task, member.task === member.name ? "" : excerpt(member.task));
+        setAttribute(task, "title", task.textContent);
         setText(detail, wait ? describeWait(wait) : spent);
         const isParent = member.children.length > 0;
         setAttribute(item, "aria-setsize", siblings.length);

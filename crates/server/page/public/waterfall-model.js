@@ -159,8 +159,10 @@ export class WaterfallModel {
       case "callFinished":
         // A subagent's bar ends with its run, which outlasts the call if it is in the background.
         if (!bar.run) {
-          Object.assign(bar, { to: at, problem: event.outcome });
-          bar.workFrom = Math.min(bar.workFrom ?? run.readyAt, at);
+          // An interrupted call had ended by the time that the new owner claimed the tree.
+          const to = event.outcome === "interrupted" ? Math.max(bar.from, run.readyAt) : at;
+          Object.assign(bar, { to, problem: event.outcome });
+          bar.workFrom = Math.min(bar.workFrom ?? run.readyAt, to);
         }
         run.calls.delete(bar);
         this.#calls.delete(call);

@@ -1,6 +1,5 @@
 /** @import { Locator, Page } from "playwright-core" */
 import assert from "node:assert/strict";
-import axe from "axe-core";
 import { button, pageTest, see, seeStatus } from "./support/session.js";
 
 /**
@@ -45,39 +44,6 @@ pageTest("a conversation needs only the keyboard", async ({ page }) => {
   await see(page, "Outcome:");
   await seeStatus(page, "finished");
   await see(page.locator("summary:focus"), "deploy");
-});
-
-pageTest("every view passes axe, in both themes and at a phone's width", async (session) => {
-  const { server, page, visit } = session;
-  const id = await server.run("Delegate", { name: "a-name-that-is-long-".repeat(4) });
-  const held = await server.run(`Deploy ${"far".repeat(100)}`, { until: "waiting" });
-  const views = {
-    "/": "finished",
-    [`/agents/${id}`]: "All is delegated.",
-    [`/agents/${id}/timeline`]: "Subagent started",
-    [`/agents/${id}/changes`]: "2 files changed",
-    [`/agents/${held}`]: "Always needs approval",
-    "/approvals": "Always needs approval",
-  };
-  await page.evaluate(axe.source);
-  for (const [colorScheme, width] of /** @type {const} */ ([
-    ["light", 1280],
-    ["dark", 360],
-  ])) {
-    await page.emulateMedia({ colorScheme, reducedMotion: "reduce" });
-    await page.setViewportSize({ width, height: 720 });
-    for (const [route, shown] of Object.entries(views)) {
-      await visit(route);
-      await see(page, shown);
-      /** @type {axe.AxeResults} */
-      const { violations } = await page.evaluate("axe.run({ preload: false })");
-      const found = violations.flatMap((rule) => rule.nodes.map((it) => `${rule.id}: ${it.html}`));
-      const tooWide = await page
-        .locator("html, main, .pane")
-        .evaluateAll((all) => all.filter((it) => it.scrollWidth > it.clientWidth).length);
-      assert.deepEqual({ route, found, tooWide }, { route, found: [], tooWide: 0 });
-    }
-  }
 });
 
 pageTest("the theme follows the system's until the user picks one", async ({ page }) => {

@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { duration } from "../public/format.js";
 import { button, pageTest, see, seeStatus } from "./support/session.js";
 
 /** @param {import("playwright-core").Page} page */
@@ -30,6 +31,27 @@ pageTest("the page survives a kill -9, and shows the crash and the resume", asyn
     ...["Prompted", "Started", "Died"],
     ...["Resumed", "A call to shell was interrupted", "Finished"],
   ]);
+
+  // The call ran for some of the time between the last event and the resume, but nothing says how much.
+  const events = await server.events(id);
+  const resume = events.findLastIndex(({ type }) => type === "claimed");
+  const unknown = duration(Number(events[resume]?.at) - Number(events[resume - 1]?.at));
+  const [working, ...rest] = await page.locator(".overview .legend li").allTextContents();
+  assert.match(String(working), /^Working \d/);
+  assert.deepEqual(rest, [`Working or dead ${unknown}`]);
+  await see(page, "at an unknown time after its last event");
+
+  await page.getByRole("link", { name: "Waterfall" }).click();
+  await see(page.locator(".steps li", { hasText: "shell" }), "interrupted");
+  assert.deepEqual(await page.locator(".steps a > :first-child").allTextContents(), [
+    "Request",
+    "shell",
+    "Died",
+    "Resumed",
+    "Request",
+  ]);
+  await see(page.locator(".steps li", { hasText: "Died" }), `process ${killed} `);
+
   await page.getByRole("link", { name: "Transcript" }).click();
   await see(page, "The wait is over.");
   // The new server's worker has a checkout of its own.
@@ -53,3 +75,18 @@ pageTest(
   },
   { flags: ["--max-steps", "2"] },
 );
+
+pageTest("the time before a dead tree is cancelled is not counted as work", async (session) => {
+  const { server, page, visit } = session;
+  const id = await server.run("Await", { until: "running" });
+  await visit(`/agents/${id}/waterfall`);
+  await see(page.locator(".steps"), "sleep 600");
+  await server.stop("SIGKILL");
+  await server.start({ flags: ["--concurrency", "0"] });
+  await see(page.locator(".steps"), "Died");
+  await server.api(`agents/${id}/cancel`, {});
+  await visit(`/agents/${id}/timeline`);
+  await seeStatus(page, "cancelled");
+  await see(page.locator(".moments"), "Cancelled");
+  await see(page.locator(".legend"), "Working or dead");
+});

@@ -2,15 +2,16 @@
 
 import assert from "node:assert/strict";
 import { execFileSync, spawn } from "node:child_process";
+import { randomUUID } from "node:crypto";
 import { once } from "node:events";
-import { cpSync, mkdtempSync, rmSync } from "node:fs";
+import { cpSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 
-export const PATIENCE_MS = 120_000;
+export const PATIENCE_MS = 30_000;
 
 /** @param {string} name */
 export function required(name) {
@@ -104,6 +105,38 @@ export class Server {
     const answer = await response.text();
     assert(response.ok, `${path}: ${answer}`);
     return JSON.parse(answer);
+  }
+
+  /**
+   * Returns the first page of a tree's events.
+   * @param {string} id
+   * @returns {Promise<import("../../wire.js").Event[]>}
+   */
+  async events(id) {
+    return (await this.api(`agents/${id}/events`)).events;
+  }
+
+  /**
+   * Imports a session of the Claude Agent SDK in which `answer` follows one call, and returns its id.
+   * @param {string} answer
+   * @returns {Promise<string>}
+   */
+  async importSession(answer) {
+    const sessionId = randomUUID();
+    const entries = [
+      ["user", "What is in the notes?"],
+      ["assistant", [{ type: "tool_use", id: "t1", name: "Read", input: { path: "notes.txt" } }]],
+      ["user", [{ type: "tool_result", tool_use_id: "t1", content: "one two three" }]],
+      ["assistant", [{ type: "text", text: answer }]],
+    ].map(([type, content]) => {
+      const message = { role: type, content };
+      return `${JSON.stringify({ type, uuid: randomUUID(), sessionId, cwd: "/notes", message })}\n`;
+    });
+    const path = join(this.#home, `${sessionId}.jsonl`);
+    writeFileSync(path, entries.join(""));
+    this.abide("store", "import", path);
+    const { agents } = await this.api("agents?frameworks=true");
+    return agents.find((/** @type {{ framework: unknown }} */ it) => it.framework).agentId;
   }
 
   /**
