@@ -15,7 +15,7 @@ import { startTheme } from "./theme.js";
 import { takeTokenFromLink } from "./token.js";
 import { treeView } from "./tree-view.js";
 import { usageView } from "./usage-view.js";
-import { emptyState } from "./widgets.js";
+import { notFound } from "./widgets.js";
 import { workersView } from "./workers-view.js";
 
 /**
@@ -79,7 +79,7 @@ function open(route, signal) {
       return workersView(signal);
     case "unknown":
       return {
-        element: emptyState("No such page", h("a", { href: agentsLink() }, "See all agents")),
+        element: notFound("No such page", h("a", { href: agentsLink() }, "See all agents")),
       };
   }
 }

@@ -12,9 +12,15 @@ import { describeErrand } from "./notes.js";
 
 /**
  * A process cannot record its own death. It may have worked for all of the time between its last
- * event and the next owner's claim, or for none of it, so that time counts as unknown.
+ * event and the next owner's claim, or for none of it, so that time counts as unknown. A
+ * cancel leaves the same events whether or not the owner is alive, so the time before it is unrecorded.
  */
-export const SPAN_LABELS = { working: "Working", stopped: "Stopped", unknown: "Working or dead" };
+export const SPAN_LABELS = {
+  working: "Working",
+  stopped: "Stopped",
+  unknown: "Working or dead",
+  unrecorded: "Unrecorded",
+};
 
 /** @type {Record<string, string>} */
 const SUSPENSIONS = {
@@ -101,6 +107,9 @@ export class TimelineModel {
       const description = this.#describe(event, isRoot);
       const agentId = isRoot ? undefined : event.agentId;
       if (description) this.items.push({ at: event.at, detail: "", agentId, ...description });
+    }
+    if (event.type === "cancelRequested" && isRoot && this.#openSpan()?.state === "working") {
+      this.#startSpan("unrecorded", this.#owner?.seenAt ?? event.at);
     }
     if (UNLEASED_EVENTS.includes(event.type)) return;
     if (event.type === "suspended" || (event.type === "runEnded" && isRoot)) {

@@ -11,8 +11,11 @@ import { emptyState, time } from "./widgets.js";
 
 const MAX_SPANS = 100;
 const MAX_DETAIL_CHARS = 300;
-const UNKNOWN_TIME =
-  "A process records nothing when it dies. It may have worked for any part of the time after its last event.";
+const CAVEATS = {
+  unknown:
+    "A process records nothing when it dies. It may have worked for any part of the time after its last event.",
+  unrecorded: "The journal does not say whether the process was alive until the run was cancelled.",
+};
 
 /**
  * @param {Tree} tree
@@ -67,7 +70,9 @@ function strip(spans) {
     { class: "overview" },
     h("div", { class: "strip", "aria-hidden": "true" }, ...bars),
     h("ul", { class: "legend" }, ...totals),
-    spans.some(({ state }) => state === "unknown") && h("p", { class: "facts" }, UNKNOWN_TIME),
+    ...Object.entries(CAVEATS).map(
+      ([state, text]) => spans.some((it) => it.state === state) && h("p", { class: "facts" }, text),
+    ),
   );
 }
 

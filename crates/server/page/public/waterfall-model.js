@@ -52,6 +52,7 @@ export class WaterfallModel {
    * @type {WeakSet<Bar>}
    */
   #writes = new WeakSet();
+  #claimedAt = 0;
 
   /** @param {Event} event */
   apply(event) {
@@ -65,6 +66,7 @@ export class WaterfallModel {
           this.roots.push(run);
           run.whole.from = at;
         }
+        this.#claimedAt = at;
         // The new owner sends again any request that was in flight.
         for (const it of this.#runs.values()) it.readyAt = at;
         break;
@@ -160,7 +162,8 @@ export class WaterfallModel {
         // A subagent's bar ends with its run, which outlasts the call if it is in the background.
         if (!bar.run) {
           // An interrupted call had ended by the time that the new owner claimed the tree.
-          const to = event.outcome === "interrupted" ? Math.max(bar.from, run.readyAt) : at;
+          const isLost = event.outcome === "interrupted" && this.#claimedAt > (bar.workFrom ?? at);
+          const to = isLost ? this.#claimedAt : at;
           Object.assign(bar, { to, problem: event.outcome });
           bar.workFrom = Math.min(bar.workFrom ?? run.readyAt, to);
         }

@@ -66,7 +66,7 @@ export function waterfallPanel(tree) {
     const spans = tree.timeline
       .spansUntilNow(tree.status)
       .filter((it) => it.from >= from && it.from < to);
-    const pauses = spans.filter(({ state }) => state !== "working");
+    const pauses = spans.filter(({ state }) => state === "stopped" || state === "unknown");
     const last = run.whole.to === undefined ? spans.at(-1) : undefined;
     openUntil = last?.state === "unknown" ? last.from : to;
     scale = timeScale({ from, to }, pauses);
@@ -166,9 +166,12 @@ export function waterfallPanel(tree) {
  * @param {Tree} tree
  */
 function withOwners(steps, spans, tree) {
-  const titles = { working: "Resumed", stopped: "Stopped", unknown: "Died" };
+  const titles = { working: "Resumed", stopped: "Stopped", unknown: "Died", unrecorded: "" };
+  const changes = spans
+    .filter(({ state }) => titles[state])
+    .filter(({ state }, index, all) => state !== (all[index - 1]?.state ?? "working"));
   /** @type {Bar[]} */
-  const marks = spans.slice(1).map(({ state, from, owner }) => ({
+  const marks = changes.map(({ state, from, owner }) => ({
     kind: "owner",
     label: titles[state],
     detail: owner,

@@ -42,6 +42,15 @@ export function emptyState(title, ...hint) {
   return h("div", { class: "blank" }, h("strong", {}, title), h("p", {}, ...hint));
 }
 
+/**
+ * Creates the whole view for a link that leads nowhere.
+ * @param {string} title
+ * @param {Child[]} hint
+ */
+export function notFound(title, ...hint) {
+  return h("div", { class: "blank" }, h("h1", { tabindex: -1 }, title), h("p", {}, ...hint));
+}
+
 /** Creates an element for an error message. It takes no space while it is empty. */
 export function errorLine() {
   const element = h("p", { class: "problem", role: "alert" });

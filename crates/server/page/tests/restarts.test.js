@@ -88,5 +88,8 @@ pageTest("the time before a dead tree is cancelled is not counted as work", asyn
   await visit(`/agents/${id}/timeline`);
   await seeStatus(page, "cancelled");
   await see(page.locator(".moments"), "Cancelled");
-  await see(page.locator(".legend"), "Working or dead");
+  const events = await server.events(id);
+  const cancel = events.findIndex(({ type }) => type === "cancelRequested");
+  const silence = duration(Number(events[cancel + 1]?.at) - Number(events[cancel - 1]?.at));
+  await see(page.locator(".legend"), `Unrecorded ${silence}`);
 });
