@@ -46,10 +46,10 @@ export const messages = (id, after) =>
 /** @type {() => Promise<Wire["Worker"][]>} */
 export const workers = async () => (await json("v1/workers")).workers;
 
-/** @type {(since: number, by: string) => Promise<Wire["UsageReport"]>} */
-export function usage(since, by) {
+/** @type {(since: number, grouping: string) => Promise<Wire["UsageReport"]>} */
+export function usage(since, grouping) {
   const { timeZone } = Intl.DateTimeFormat().resolvedOptions();
-  return json(`v1/usage?${new URLSearchParams({ since: String(since), by, timeZone })}`);
+  return json(`v1/usage?${new URLSearchParams({ since: String(since), by: grouping, timeZone })}`);
 }
 
 /** @type {(key: string) => Promise<Agent>} */

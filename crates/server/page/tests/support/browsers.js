@@ -37,7 +37,11 @@ export const BROWSERS = {
       args: ["--disable-gpu", "--disable-quic"],
     }),
 
-  /** Drives an ordinary Firefox over WebDriver BiDi, so Playwright's own build is not needed. */
+  /**
+   * Drives an ordinary Firefox over WebDriver BiDi, so Playwright's own build is not needed.
+   * Playwright is pinned because 1.65 needs `emulation.setMediaFeaturesOverride`, which Firefox 153
+   * does not have.
+   */
   async firefox() {
     // Any request that is not for loopback ends at this proxy, which passes nothing on.
     const proxy = createServer((socket) => socket.destroy()).listen(0, "127.0.0.1");

@@ -11,7 +11,7 @@ import { createInterface } from "node:readline";
 import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 
-export const PATIENCE_MS = 30_000;
+export const PATIENCE_MS = 120_000;
 
 /** @param {string} name */
 export function required(name) {

@@ -7,9 +7,6 @@ import { after, test } from "node:test";
 import { BROWSERS } from "./browsers.js";
 import { PATIENCE_MS, Server } from "./server.js";
 
-/** Playwright overrides these by default, with a command that Firefox does not have. */
-const AS_INSTALLED = { colorScheme: null, contrast: null, forcedColors: null, reducedMotion: null };
-
 /**
  * The tests of one file share each browser.
  * @type {Partial<Record<keyof BROWSERS, Promise<Browser>>>}
@@ -34,9 +31,7 @@ after(() => Promise.all(Object.values(started).map(async (it) => (await it).clos
  */
 export function pageTest(name, body, { browser = "chromium", ...options } = {}) {
   test(name, async (context) => {
-    const tabs = await (
-      await (started[browser] ??= BROWSERS[browser]())
-    ).newContext(browser === "firefox" ? AS_INSTALLED : {});
+    const tabs = await (await (started[browser] ??= BROWSERS[browser]())).newContext();
     const server = new Server();
     context.after(() => tabs.close().finally(() => server.remove()));
     await server.start(options);
