@@ -7,7 +7,7 @@ import * as api from "./api.js";
 import { composer } from "./composer.js";
 import { h, keyedList, slot } from "./dom.js";
 import { poll } from "./live.js";
-import { agentsLink, treeLink } from "./route.js";
+import { agentsLink, searchLink, treeLink } from "./route.js";
 import { startingPoint } from "./starting-point.js";
 import { emptyState, errorLine } from "./widgets.js";
 
@@ -111,6 +111,11 @@ function filterForm() {
 /** @param {AgentsRoute} route */
 function nothingFound({ q, status }) {
   return q || status
-    ? emptyState("No agents match", h("a", { href: agentsLink() }, "Clear the filters"))
+    ? emptyState(
+        "No agents match",
+        q && h("a", { href: searchLink({ q }) }, "Search what was said"),
+        q && " · ",
+        h("a", { href: agentsLink() }, "Clear the filters"),
+      )
     : emptyState("No agents yet", "Start one above, or with ", h("code", {}, "abide run"), ".");
 }

@@ -7,6 +7,8 @@ import * as api from "./api.js";
 import { fold, h, keyedList, setAttribute, setText, slot } from "./dom.js";
 import { counted, excerpt, frameworkName, joined } from "./format.js";
 import { poll } from "./live.js";
+import { markdown } from "./markdown.js";
+import { showMatch } from "./match.js";
 import { pager } from "./pager.js";
 import { foreignLink } from "./route.js";
 import { withLongText } from "./text.js";
@@ -19,7 +21,7 @@ import { badge, emptyState, errorLine, time } from "./widgets.js";
  * @param {AbortSignal} signal
  * @returns {View}
  */
-export function foreignView({ rootId, agentId }, signal) {
+export function foreignView({ rootId, agentId, target }, signal) {
   const problem = errorLine();
   const heading = h("h1", { tabindex: -1, dir: "auto" }, "Loading…");
   const [status, facts, foot] = [h("span"), h("span"), h("div")];
@@ -71,6 +73,11 @@ export function foreignView({ rootId, agentId }, signal) {
       members.hidden = agents.length === 1;
       setMembers(agents);
       list.update(own);
+      const found = own.find(({ seq }) => seq === target?.seq);
+      const row = found && list.show(found);
+      row?.scrollIntoView();
+      if (row) showMatch(row, target?.words);
+      target = undefined;
       setFoot([own.length === 0], () => [
         own.length === 0 && emptyState("No messages", "abide found none that it can read."),
       ]);
@@ -95,7 +102,10 @@ function stepOf({ type, text, name, input, isError }, at) {
   const words = text ?? JSON.stringify(input ?? null, null, 2);
   if (type === "prompt" || type === "reply") {
     const speaker = h("strong", {}, type === "prompt" ? "Prompt" : "Reply");
-    const body = withLongText(h("div", { class: "prose", dir: "auto" }), words);
+    const body =
+      type === "reply"
+        ? markdown(words)
+        : withLongText(h("div", { class: "prose", dir: "auto" }), words);
     return h("div", { class: type }, h("p", { class: "said" }, speaker, time(at)), body);
   }
   const summary = [

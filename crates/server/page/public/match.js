@@ -12,11 +12,30 @@ export function patternOf(words) {
 }
 
 /**
+ * Focuses a row. If there are words, unfolds the row and shows them.
+ * @param {Element} row
+ * @param {string} [words]
+ * @param {string} [part] A selector for the part of the row that has the words.
+ */
+export async function showMatch(row, words, part) {
+  row.setAttribute("tabindex", "-1");
+  if (row instanceof HTMLElement) row.focus({ preventScroll: true });
+  if (!words) return;
+  const folded = [...row.querySelectorAll("details")].filter(({ open }) => !open);
+  for (const details of folded) details.open = true;
+  // A fold builds its content when it is toggled.
+  await Promise.all(
+    folded.map((it) => new Promise((done) => it.addEventListener("toggle", done, { once: true }))),
+  );
+  highlight((part && row.querySelector(part)) || row, patternOf(words));
+}
+
+/**
  * Highlights the matches in `scope`, and scrolls to the first match of the rarest word.
  * @param {Element} scope
  * @param {RegExp} pattern
  */
-export function showMatches(scope, pattern) {
+function highlight(scope, pattern) {
   let ranges = rangesIn(scope, pattern);
   // The match may be in the part of a long text that is not shown yet.
   for (let more; ranges.length === 0 && (more = scope.querySelector(".prose > button.more"));) {

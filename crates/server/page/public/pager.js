@@ -62,6 +62,16 @@ export function pager({ className, create, keyOf, size, startAt, isRemembered = 
 
   return {
     element,
+    /**
+     * Turns to the page of an item, and returns its row.
+     * @param {T} item
+     */
+    show(item) {
+      const index = items.indexOf(item);
+      [start, isFollowing] = [Math.min(index - (index % size), lastStart()), false];
+      render();
+      return list.children[index - start];
+    },
     shown: () => items.slice(start, start + size),
     /** @param {T[]} all */
     update(all) {

@@ -5,8 +5,9 @@
 /** @typedef {{ view: "agents", q: string, status: string, cursor: string }} AgentsRoute */
 /** @typedef {{ view: "search", q: string, cursor: string }} SearchRoute */
 /** @typedef {{ seq?: number, call?: string, words?: string }} Target An entry, and words in it. */
+/** @typedef {{ rootId: string, agentId?: string, target?: Target }} Place */
 /** @typedef {{ view: "tree", rootId: string, tab: Tab, agentId: string, target?: Target }} TreeRoute */
-/** @typedef {{ view: "foreign", rootId: string, agentId: string }} ForeignRoute */
+/** @typedef {{ view: "foreign", rootId: string, agentId: string, target?: Target }} ForeignRoute */
 /** @typedef {{ view: "inbox" | "usage" | "workers" | "unknown" }} PlainRoute */
 /** @typedef {AgentsRoute | SearchRoute | TreeRoute | ForeignRoute | PlainRoute} Route */
 
@@ -24,6 +25,8 @@ export function parseRoute(hash) {
     const get = (name) => searchParams.get(name) ?? "";
     const [, first, rootId, last = "transcript"] = pathname.split("/").map(decodeURIComponent);
     const tab = TABS.find((it) => it === last);
+    const [seq, call] = [Number(get("at")) || undefined, get("call")];
+    const target = seq || call ? { seq, call, words: get("q") } : undefined;
     if (first === "") {
       return { view: "agents", q: get("q"), status: get("status"), cursor: get("cursor") };
     }
@@ -31,11 +34,9 @@ export function parseRoute(hash) {
     if (first === "approvals") return { view: "inbox" };
     if (first === "usage" || first === "workers") return { view: first };
     if (first === "frameworks" && rootId) {
-      return { view: "foreign", rootId, agentId: get("agent") || rootId };
+      return { view: "foreign", rootId, agentId: get("agent") || rootId, target };
     }
     if (first === "agents" && rootId && tab) {
-      const [seq, call] = [Number(get("at")) || undefined, get("call")];
-      const target = seq || call ? { seq, call, words: get("q") } : undefined;
       return { view: "tree", rootId, tab, agentId: get("agent") || rootId, target };
     }
   } catch {
@@ -54,19 +55,20 @@ export function searchLink({ q = "", cursor = "" }) {
   return `#/search${query({ q, cursor })}`;
 }
 
-/** @param {{ rootId: string, tab?: Tab, agentId?: string, target?: Target }} place */
-export function treeLink({ rootId, tab = "transcript", agentId = rootId, target = {} }) {
-  const path = `#/agents/${encodeURIComponent(rootId)}${tab === "transcript" ? "" : `/${tab}`}`;
-  const { seq = "", call = "", words = "" } = target;
-  return (
-    path + query({ agent: agentId === rootId ? "" : agentId, at: String(seq), call, q: words })
-  );
+/** @param {Place & { tab?: Tab }} place */
+export function treeLink({ tab = "transcript", ...place }) {
+  const path = `#/agents/${encodeURIComponent(place.rootId)}`;
+  return path + (tab === "transcript" ? "" : `/${tab}`) + placeQuery(place);
 }
 
-/** @param {{ rootId: string, agentId?: string }} place In the tree of another framework's agent. */
-export function foreignLink({ rootId, agentId = rootId }) {
-  const search = query({ agent: agentId === rootId ? "" : agentId });
-  return `#/frameworks/${encodeURIComponent(rootId)}${search}`;
+/** @param {Place} place In the tree of another framework's agent. */
+export function foreignLink(place) {
+  return `#/frameworks/${encodeURIComponent(place.rootId)}${placeQuery(place)}`;
+}
+
+/** @param {Place} place */
+function placeQuery({ rootId, agentId = rootId, target: { seq, call = "", words = "" } = {} }) {
+  return query({ agent: agentId === rootId ? "" : agentId, at: String(seq ?? ""), call, q: words });
 }
 
 /** @param {Record<string, string>} fields */

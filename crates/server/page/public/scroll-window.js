@@ -94,7 +94,7 @@ export function scrollWindow({
   }
 
   function noticeScrolling() {
-    isFollowing = isAtEnd() || (isFollowing && scroller.scrollTop === knownTopPx);
+    if (scroller.scrollTop !== knownTopPx) isFollowing = isAtEnd();
   }
 
   function settle() {
@@ -168,6 +168,7 @@ export function scrollWindow({
     /** @param {T[]} all */
     update(all) {
       if (!isNew) noticeScrolling();
+      if (!isNew && all.length > items.length) isFollowing ||= isAtEnd();
       const remembered = isNew && forTab.get(memoryKey);
       [items, isNew] = [all, false];
       if (remembered) return goTo(JSON.parse(remembered));

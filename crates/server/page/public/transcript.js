@@ -6,7 +6,7 @@
 import { h, setText } from "./dom.js";
 import { entryRow } from "./entry.js";
 import { counted, joined, whole } from "./format.js";
-import { patternOf, showMatches } from "./match.js";
+import { patternOf, showMatch } from "./match.js";
 import { retryNotice } from "./retry.js";
 import { scrollWindow } from "./scroll-window.js";
 import { emptyState } from "./widgets.js";
@@ -50,17 +50,10 @@ export function transcriptPanel(tree, member, scroller, signal) {
       list.update(entries);
     },
     reveal(target) {
-      const pattern = patternOf(target.words ?? "");
-      const entry = find(entries, target, pattern);
+      const entry = find(entries, target);
       const row = entry && list.show(entry);
-      if (!(row instanceof HTMLElement)) return;
-      row.tabIndex = -1;
-      row.focus({ preventScroll: true });
-      if (!target.words) return;
       const isResult = entry?.kind === "call" && entry.seq !== target.seq;
-      unfold(row).then(() =>
-        showMatches((isResult && row.querySelector(".body .output")) || row, pattern),
-      );
+      if (row) showMatch(row, target.words, isResult ? ".body .output" : undefined);
     },
   };
 }
@@ -69,9 +62,8 @@ export function transcriptPanel(tree, member, scroller, signal) {
  * One event can make several entries, and then the words decide.
  * @param {Entry[]} entries
  * @param {Target} target
- * @param {RegExp} pattern
  */
-function find(entries, { seq, call }, pattern) {
+function find(entries, { seq, call, words = "" }) {
   const found = entries.filter((it) =>
     it.kind === "call"
       ? it.block.id === call || it.seq === seq || (it.result && it.result.seq === seq)
@@ -79,22 +71,9 @@ function find(entries, { seq, call }, pattern) {
   );
   const scores = found.map((it) => {
     const text = it.kind === "call" ? JSON.stringify([it.block.name, it.block.input]) : it.text;
-    return new Set(text.toLowerCase().match(pattern)).size;
+    return new Set(text.toLowerCase().match(patternOf(words))).size;
   });
   return found[scores.indexOf(Math.max(...scores))];
-}
-
-/**
- * Unfolds a row, and waits until its content has been built.
- * @param {HTMLElement} row
- */
-function unfold(row) {
-  const folded = [...row.querySelectorAll("details")].filter(({ open }) => !open);
-  for (const details of folded) details.open = true;
-  const toggles = folded.map(
-    (it) => new Promise((done) => it.addEventListener("toggle", done, { once: true })),
-  );
-  return Promise.all(toggles);
 }
 
 /**

@@ -135,6 +135,10 @@ pageTest("another framework's agent is listed and can be read", async ({ server,
   await visit("/");
   await visit(`/agents/${id}`);
   await see(page.locator(".prompt"), "What is in the notes?");
+
+  await visit("/search?q=three+words");
+  await page.locator(".hits a", { hasText: "reply" }).click();
+  await see(page.locator(":focus .markdown strong"), "three");
 });
 
 pageTest(
