@@ -64,7 +64,7 @@ pub(super) fn add_activity(agent: &mut AgentSummary, loaded: &Loaded) {
     }
 }
 
-fn activity(run: &Run, Loaded { record, root, tree }: &Loaded) -> Activity {
+fn activity(run: &Run, Loaded { record, root, tree, .. }: &Loaded) -> Activity {
     let own = tree.activity(run);
     if let Some(holder) = &record.holder {
         return match retries::published(holder, &run.agent, own.since) {
