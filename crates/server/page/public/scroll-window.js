@@ -42,6 +42,8 @@ export function scrollWindow({
   let isNew = true;
   /** Where this code left the scroller. Any other position is the reader's doing. */
   let knownTopPx = 0;
+  /** @type {Place | undefined} The reader's place at that position, unless the list is following. */
+  let kept;
 
   const list = h("ol", { class: className });
   const setRows = keyedList(list, create);
@@ -101,7 +103,8 @@ export function scrollWindow({
     knownTopPx = scroller.scrollTop;
     first.hidden = start === 0 || isFollowing;
     latest.hidden = isAtEnd();
-    forTab.set(memoryKey, isFollowing ? null : JSON.stringify(place()));
+    kept = isFollowing ? undefined : place();
+    forTab.set(memoryKey, kept ? JSON.stringify(kept) : null);
   }
 
   function onScroll() {
@@ -151,6 +154,7 @@ export function scrollWindow({
     if (isNew) return;
     noticeScrolling();
     if (isFollowing) follow();
+    else if (kept && scroller.scrollTop === knownTopPx) renderAt(start, kept);
     settle();
   });
   for (const it of [scroller, element]) resizes.observe(it);

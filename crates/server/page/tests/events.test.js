@@ -50,7 +50,7 @@ pageTest(
     );
     assert.deepEqual(
       await page.locator(".call .state small").allTextContents(),
-      expected.map(duration),
+      expected.map((ms) => duration(ms)),
     );
   },
   withProvider,
