@@ -51,6 +51,8 @@ pub use abide_store_jsonl as jsonl;
 pub use abide_store_postgres as postgres;
 #[cfg(feature = "remote")]
 pub use abide_store_remote as remote;
+#[cfg(feature = "s3")]
+pub use abide_store_s3 as s3;
 #[cfg(feature = "sqlite")]
 pub use abide_store_sqlite as sqlite;
 #[cfg(feature = "telemetry")]

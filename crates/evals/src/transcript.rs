@@ -7,7 +7,7 @@ use abide_runner::{
     inspect::Log,
     journal::{CallOutcome, Event, HoldCause, Plan, Review},
 };
-use abide_store_api::{AgentId, LocalAgentStore, RunId, Seq, StoreError};
+use abide_store_api::{AgentId, LocalAgentStore, RunId, Seq, StoreError, StoreExt};
 use serde_json::Value;
 
 use crate::Result;
@@ -102,7 +102,7 @@ impl Transcript {
                 if let Event::CallFinished(result) = &mut record.event
                     && let Some(id) = &result.full_output
                 {
-                    let blob = store.blob(&root.as_tree(), id).await?;
+                    let blob = store.blob_contents(&root.as_tree(), id).await?;
                     let missing = || StoreError::corrupt(format!("blob {id}"), "it is missing");
                     result.output = String::from_utf8_lossy(&blob.ok_or_else(missing)?).into();
                 }

@@ -73,7 +73,11 @@ impl Context {
         };
         let records = url(&location.store, &settings.store)?;
         let records = records.unwrap_or_else(|| StoreUrl::default_for(&dir));
-        let stores = Stores::new(records, url(&location.blobs, &settings.blobs)?)?;
+        // If the caller names a server, the bucket in `abide.toml` is for that server to use.
+        let names_server = location.store.is_some() && matches!(records, StoreUrl::Remote(_));
+        let blobs = url(&location.blobs, &settings.blobs)?
+            .filter(|url| !(names_server && location.blobs.is_none() && url.is_bucket()));
+        let stores = Stores::new(records, blobs)?;
         let (variables, trusts_restored) = (Variables::load()?, location.trust_restored);
         let (identity, name_suffix) = Default::default();
         let mut context =
@@ -181,6 +185,10 @@ impl Context {
             if let Some(password) = url.password() {
                 secrets = secrets.with(name, password);
             }
+        }
+        #[cfg(feature = "s3")]
+        if self.stores.urls().any(StoreUrl::is_bucket) {
+            secrets = self.variables.add_aws(secrets);
         }
         let providers = self.variables.providers();
         for &provider in Provider::ALL {

@@ -65,6 +65,19 @@ impl Variables {
         set.fold(secrets, |secrets, (name, value)| secrets.with(name, value))
     }
 
+    /// Adds the AWS credentials to `secrets`, because they give access to the store's blobs.
+    #[cfg(feature = "s3")]
+    pub(crate) fn add_aws(&self, mut secrets: Secrets) -> Secrets {
+        let found = abide_store_s3::CredentialSources::find(&|name| self.get(name));
+        for (name, value) in found.variables {
+            secrets = secrets.with_variable(name, value);
+        }
+        for (name, value) in &found.profile_values {
+            secrets = secrets.with_value(name, value);
+        }
+        found.files.into_iter().fold(secrets, Secrets::with_file)
+    }
+
     /// Returns the providers, with their keys, base URLs and extra headers.
     pub(crate) fn providers(&self) -> Providers {
         let variable = |name| self.get(name).unwrap_or_default();

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use abide_store_api::LocalAgentStore;
+use abide_store_api::{BlobId, LocalAgentStore, StoreError};
 use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -11,6 +11,7 @@ use serde_json::{Map, Value, json};
 use crate::{
     Effect, Tool, ToolContext, ToolError, ToolOrigin, ToolOutput, ToolSpec, arguments,
     journal::{CallResult, EventBatch, codec},
+    retry,
     text::excerpt,
 };
 
@@ -22,6 +23,11 @@ const MAX_SHOWN_BYTES: usize = 64 << 10;
 const PART_BYTES: usize = 32 << 10;
 /// The middle is discarded from output that is longer than this.
 const MAX_KEPT_BYTES: usize = 64 << 20;
+
+/// An outage of the store that has an output. It suspends the run, and the model is not told.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub(crate) struct Unreachable(pub(crate) StoreError);
 
 /// Replaces a large output with an excerpt, and adds the full output to `batch` as a blob.
 pub(crate) fn shrink(result: &mut CallResult, batch: &mut EventBatch) {
@@ -79,7 +85,12 @@ impl Tool for ReadOutput {
         context: ToolContext,
     ) -> Result<ToolOutput, ToolError> {
         let Input { id, offset } = arguments::parse(&input, || spec().input_schema)?;
-        let data = codec::get_blob(&*self.store, &context.session.tree, &id.into()).await?;
+        let id = BlobId::from(id);
+        let read = || codec::get_blob(&*self.store, &context.session.tree, &id);
+        let data = match retry::request(read).await {
+            Err(error @ StoreError::Unavailable { .. }) => return Err(Unreachable(error).into()),
+            data => data?,
+        };
         let text = String::from_utf8_lossy(&data);
         let start = text.floor_char_boundary(offset);
         let end = text.floor_char_boundary(start + PART_BYTES);

@@ -1,9 +1,10 @@
+use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt, stream};
 
 use crate::{
-    AgentId, AgentQuery, AgentRecord, BlobInfo, BlobQuery, Entry, EntryQuery, Event, EventQuery,
-    EventRange, LocalAgentStore, Page, Result, RunId, RunQuery, RunRecord, StoreError, Stored,
-    TreeId, TreeQuery, TreeRecord,
+    AgentId, AgentQuery, AgentRecord, BlobId, BlobInfo, BlobQuery, Entry, EntryQuery, Event,
+    EventQuery, EventRange, LocalAgentStore, Page, Result, RunId, RunQuery, RunRecord, StoreError,
+    Stored, TreeId, TreeQuery, TreeRecord, is_blob_pointer,
 };
 
 /// Convenience methods for every [`LocalAgentStore`], to read single records and whole listings.
@@ -42,6 +43,25 @@ pub trait StoreExt: LocalAgentStore {
         id: &AgentId,
     ) -> impl Future<Output = Result<Option<Stored<AgentRecord>>>> + Send {
         first(self.agents(AgentQuery { id: Some(id.clone()), ..AgentQuery::default() }))
+    }
+
+    /// Reads a blob in order to use its bytes.
+    ///
+    /// Unlike [`blob`](LocalAgentStore::blob), this fails with [`Invalid`](StoreError::Invalid) if
+    /// the store contains only a [pointer](is_blob_pointer) to them.
+    fn blob_contents(
+        &self,
+        tree: &TreeId,
+        id: &BlobId,
+    ) -> impl Future<Output = Result<Option<Bytes>>> + Send {
+        async move {
+            match self.blob(tree, id).await? {
+                Some(bytes) if is_blob_pointer(&bytes) => Err(StoreError::Invalid(format!(
+                    "the blobs of agent {tree} are in a separate store: name it with --blobs"
+                ))),
+                bytes => Ok(bytes),
+            }
+        }
     }
 
     /// Reads one run.

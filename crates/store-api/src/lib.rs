@@ -44,12 +44,13 @@
 //!
 //! | To | See |
 //! |---|---|
-//! | store blobs separately from records | [`ComposedLocalAgentStore`] |
+//! | store blobs separately from records | [`ComposedLocalAgentStore`] and [`blob_store`] |
 //! | copy trees between stores | [`copy`] |
 //! | make many calls to a distant store | [`overlap`] |
 //! | write a backend | [`backend`], and the test suite behind the `conformance` feature |
 
 pub mod backend;
+pub mod blob_store;
 mod changes;
 mod commit;
 mod composed;

@@ -53,6 +53,7 @@ mod released;
 mod remote;
 mod requests;
 mod round_trips;
+mod s3;
 mod safeguards;
 mod search;
 mod secrets;

@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
 use abide_frameworks::{Result, object::Object, records::encode};
-use abide_store_api::{AgentId, BlobId, BlobQuery, Change, Expect, Json};
+use abide_store_api::{AgentId, BlobId, BlobQuery, Change, Expect, Json, StoreExt};
 use futures_util::stream;
 use serde_json::json;
 
@@ -15,7 +15,7 @@ impl Adapter {
     pub(super) async fn get_blob(&self, input: &Object<'_>) -> Result<Json> {
         let id = input.required("blobId")?;
         let data = match self.agent(&input.required("agentId")?).await? {
-            Some(agent) => self.store.blob(&agent.id.as_tree(), &id).await?,
+            Some(agent) => self.store.blob_contents(&agent.id.as_tree(), &id).await?,
             None => None,
         };
         Ok(encode(&match data {

@@ -4,7 +4,8 @@
 //! before. Events never change, so any number of checkpoints can refer to one position.
 
 use abide_store_api::{
-    BlobId, Change, CommitId, EventQuery, EventRange, Expect, NewEvent, RunId, StoreError, Subject,
+    BlobId, Change, CommitId, EventQuery, EventRange, Expect, NewEvent, RunId, StoreError,
+    StoreExt, Subject,
 };
 use serde::{Deserialize, Serialize};
 
@@ -144,7 +145,7 @@ impl Links {
                     Link::Whole(data) => links.first = data.0,
                     Link::Blob => {
                         let id = BlobId::from(chain);
-                        let blob = store.blob(&tree, &id).await?;
+                        let blob = store.blob_contents(&tree, &id).await?;
                         links.first = blob.ok_or(Failure::missing(Subject::Blob(id)))?.into();
                     }
                     Link::Edit(edit) => links.edits.push(edit),

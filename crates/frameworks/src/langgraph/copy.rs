@@ -118,7 +118,7 @@ impl Duplicate {
         }
         let mut blobs = store.all_blobs(tree.clone());
         while let Some(blob) = blobs.try_next().await? {
-            if let Some(data) = store.blob(&tree, &blob.id).await? {
+            if let Some(data) = store.blob_contents(&tree, &blob.id).await? {
                 copy.changes.push(Change::PutBlob(blob.id, data, Expect::Any));
             }
         }

@@ -22,6 +22,7 @@ use crate::{
     images::{ImageLoader, split_output},
     journal::{CallOutcome, CallResult, ErrandResult, Event, HoldCause, Review},
     origin::{Errand, ErrandError, Errands},
+    output,
     review::{Call, classifier},
     state::{Run, Tree, Work},
     text::excerpt,
@@ -41,7 +42,7 @@ const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
 const MAX_REVIEW_RETRIES: u32 = 2;
 const MAX_REASON_BYTES: usize = 2_000;
 
-/// The event that a job produced, or the reason why no model can be called for now.
+/// The event that a job produced, or the reason why the run cannot go on for now.
 pub(super) type JobResult = Result<Event, Suspension>;
 
 /// Builds the job for `work`. The job borrows nothing, and does nothing until it is polled.
@@ -149,7 +150,7 @@ pub(super) fn job(
             });
             async move {
                 lease_status.wait_until_valid().await;
-                let result = run_tool(tool, call, context, &unavailability).await;
+                let result = run_tool(tool, call, context, &unavailability).await?;
                 let is_guarded = guarded.is_some_and(|(guards, call)| guards.wants(&call, &result));
                 Ok(if is_guarded { Event::CallRan(result) } else { Event::CallFinished(result) })
             }
@@ -199,7 +200,7 @@ async fn run_tool(
     call: ToolCall,
     context: ToolContext,
     unavailability: &Unavailability,
-) -> CallResult {
+) -> Result<CallResult, Suspension> {
     let (secrets, seen) = (context.session.secrets.clone(), context.seen.clone());
     let redactor = CallRedactor::for_tool(&*tool, &context.session, &call.input).await;
     let running = AssertUnwindSafe(async { tool.call(call.input, context).await });
@@ -214,16 +215,19 @@ async fn run_tool(
             (CallOutcome::Invalid, error.to_string())
         }
         Ok(Err(error)) => {
+            if let Some(output::Unreachable(cause)) = error.downcast_ref::<output::Unreachable>() {
+                return Err(Suspension::new(SuspendCause::Outage, cause.to_string()));
+            }
             unavailability.note(&error, &secrets);
             (CallOutcome::Error, error.to_string())
         }
         Err(panic) => (CallOutcome::Error, format!("The tool panicked: {}", describe(&*panic))),
     };
-    CallResult {
+    Ok(CallResult {
         images,
         seen: seen.take(),
         ..CallResult::new(&call.id, outcome, redactor.finish(output).await)
-    }
+    })
 }
 
 fn describe(panic: &(dyn Any + Send)) -> &str {

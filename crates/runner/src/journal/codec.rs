@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, iter};
 
 use abide_store_api::{
-    self as store, BlobId, Bytes, Json, LocalAgentStore, NewEvent, RunId, StoreError, Timestamp,
-    TreeId, overlap,
+    self as store, BlobId, Bytes, Json, LocalAgentStore, NewEvent, RunId, StoreError, StoreExt,
+    Timestamp, TreeId, overlap,
 };
 use futures_util::{Stream, stream::BoxStream};
 use serde::{
@@ -164,9 +164,9 @@ pub(crate) async fn get_blob(
     tree: &TreeId,
     id: &BlobId,
 ) -> store::Result<Bytes> {
-    let problem = match store.blob(tree, id).await? {
+    let problem = match store.blob_contents(tree, id).await? {
         Some(data) if ids::blob(&data) == *id => return Ok(data),
-        Some(_) => "its contents do not match its id; if blobs have their own store, name it too",
+        Some(_) => "its contents do not match its id",
         None => "it is missing",
     };
     Err(StoreError::corrupt(format_args!("blob {id} of agent {tree}"), problem))

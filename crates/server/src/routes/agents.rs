@@ -9,7 +9,7 @@ use abide_runner::{
     foreign::Frameworks,
     inspect::{self, Filter},
 };
-use abide_store_api::{Timestamp, overlap};
+use abide_store_api::{StoreExt, Timestamp, overlap};
 use axum::{Extension, Json, extract::State, http::StatusCode};
 use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
@@ -258,8 +258,10 @@ pub(super) async fn get_output(
     State(server): State<Server>,
     Ids((id, blob)): Ids<(String, String)>,
 ) -> Result<String> {
-    let data =
-        server.store().blob(&server.root(&id).await?.as_tree(), &blob.as_str().into()).await?;
+    let data = server
+        .store()
+        .blob_contents(&server.root(&id).await?.as_tree(), &blob.as_str().into())
+        .await?;
     let data = data.ok_or_else(|| ApiError::not_found(format_args!("output {blob}")))?;
     Ok(String::from_utf8_lossy(&data).into_owned())
 }

@@ -1,6 +1,7 @@
 //! Attachments and images in requests, and the route that serves a stored image.
 
 use abide_runner::{Attachment, Image, Part};
+use abide_store_api::StoreExt;
 use axum::{
     extract::State,
     http::header,
@@ -82,7 +83,8 @@ pub(super) async fn get_image(
     Ids((id, blob)): Ids<(String, String)>,
 ) -> Result<Response> {
     let tree = server.root(&id).await?.as_tree();
-    let data = server.store().blob(&tree, &blob.as_str().into()).await?.unwrap_or_default();
+    let data =
+        server.store().blob_contents(&tree, &blob.as_str().into()).await?.unwrap_or_default();
     // A blob can contain any text that a tool printed, so the type comes from a fixed list of
     // formats that cannot run scripts.
     let media_type = Image::media_type_of(&data)

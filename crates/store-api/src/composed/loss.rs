@@ -1,7 +1,7 @@
 //! Detects that the blob store has lost the bytes of a tree while the tree has an owner.
 //!
 //! Without this check, the owner would finish its run with a history that cannot be restored. Each
-//! upload advances the sequence number of the tree's blob tree, so a number that falls is a cheap
+//! upload advances the tree's upload count, so a number that falls is a cheap
 //! sign of a loss.
 
 use std::{
@@ -10,10 +10,9 @@ use std::{
 };
 
 use super::ComposedLocalAgentStore;
-use crate::{LocalAgentStore, Result, Seq, StoreError, Subject, TreeId};
+use crate::{LocalAgentStore, Result, Seq, StoreError, Subject, TreeId, blob_store::BlobStore};
 
-/// For each tree that this handle commits to as its owner, the blob tree's last known sequence
-/// number.
+/// For each tree that this handle commits to as its owner, its last known upload count.
 #[derive(Default)]
 pub(super) struct OwnedTrees(Mutex<HashMap<TreeId, Seq>>);
 
@@ -33,16 +32,15 @@ impl OwnedTrees {
     }
 }
 
-impl<R: LocalAgentStore + ?Sized, B: LocalAgentStore + ?Sized> ComposedLocalAgentStore<R, B> {
+impl<R: LocalAgentStore + ?Sized, B: BlobStore + ?Sized> ComposedLocalAgentStore<R, B> {
     /// Fails if bytes of `tree` have disappeared since its owner's previous commit.
     pub(super) async fn check_for_loss(&self, tree: &TreeId) -> Result<()> {
         let Some(owned) = &self.owned else { return Ok(()) };
         let known = owned.lock().get(tree).copied().unwrap_or_default();
-        let tree_blobs = self.tree_blobs(tree);
-        let uploads = tree_blobs.uploads().await?;
+        let uploads = self.blobs.upload_count(tree).await?;
         // The number also falls if a sweep deletes a blob tree that nothing points to.
         if uploads < known
-            && !self.referenced_hashes(tree).await?.is_subset(&tree_blobs.hashes().await?)
+            && !self.referenced_hashes(tree).await?.is_subset(&self.blobs.hashes(tree).await?)
         {
             return Err(StoreError::unavailable(
                 format!("the blob store has lost the blobs of {}", Subject::Tree(tree.clone())),

@@ -5,20 +5,17 @@ use std::collections::{BTreeMap, HashMap};
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
 
-use super::{
-    ComposedLocalAgentStore,
-    tree_blobs::{self, RootBody},
-};
+use super::ComposedLocalAgentStore;
 use crate::{
-    AgentQuery, BlobId, Damage, LocalAgentStore, Maintenance, Repair, Result, StoreError, StoreExt,
-    Subject, TreeId, TreeQuery,
+    BlobId, Damage, LocalAgentStore, Maintenance, Repair, Result, StoreError, StoreExt, Subject,
+    TreeId, TreeQuery, blob_store::BlobStore,
 };
 
 #[async_trait]
 impl<R, B> Maintenance for ComposedLocalAgentStore<R, B>
 where
     R: LocalAgentStore + Maintenance + ?Sized,
-    B: LocalAgentStore + Maintenance + ?Sized,
+    B: BlobStore + Maintenance + ?Sized,
 {
     async fn check(&self) -> Result<Vec<Damage>> {
         let mut found = self.records.check().await?;
@@ -49,7 +46,7 @@ where
         if !self.has_branches {
             for tree in self.trees_with_blobs().await? {
                 if self.records.tree(&tree).await?.is_some() {
-                    self.sweep(&tree).await?;
+                    self.blobs.sweep(&tree, Box::pin(self.referenced_hashes(&tree))).await?;
                 }
             }
         }
@@ -62,16 +59,11 @@ where
     }
 }
 
-impl<R: LocalAgentStore + ?Sized, B: LocalAgentStore + ?Sized> ComposedLocalAgentStore<R, B> {
+impl<R: LocalAgentStore + ?Sized, B: BlobStore + ?Sized> ComposedLocalAgentStore<R, B> {
     /// Returns the trees that have bytes in the blob store.
     async fn trees_with_blobs(&self) -> Result<Vec<TreeId>> {
-        let query = AgentQuery { origin: Some(tree_blobs::ORIGIN.into()), ..AgentQuery::default() };
-        let (mut roots, mut trees) = (self.blobs.all_agents(query), Vec::new());
-        while let Some(root) = roots.try_next().await? {
-            let RootBody { tree } = tree_blobs::decode(&root.record.body, root.record.id.as_str())?;
-            trees.push(tree);
-        }
-        Ok(trees)
+        let known = self.records.all_trees(TreeQuery::default()).map_ok(|tree| tree.id);
+        self.blobs.trees_with_bytes(Box::pin(known)).await
     }
 
     /// Copies bytes that a tree is missing from any other tree that has them.
@@ -84,16 +76,14 @@ impl<R: LocalAgentStore + ?Sized, B: LocalAgentStore + ?Sized> ComposedLocalAgen
             if missing_blobs.is_empty() {
                 break;
             }
-            let (source, mut copied_per_tree) =
-                (self.tree_blobs(&source_tree), BTreeMap::<TreeId, u64>::new());
-            for hash in source.hashes().await? {
+            let mut copied_per_tree = BTreeMap::<TreeId, u64>::new();
+            for hash in self.blobs.hashes(&source_tree).await? {
                 let Some(trees) = missing_blobs.remove(&hash) else { continue };
-                let Some(bytes) = source.get(&hash).await? else { continue };
+                let Some(bytes) = self.blobs.download(&source_tree, &hash).await? else { continue };
                 for tree in trees {
-                    let tree_blobs = self.tree_blobs(&tree);
-                    let (pin, _) =
-                        tree_blobs.upload([(hash.clone(), bytes.clone())].into()).await?;
-                    tree_blobs.unpin(pin).await?;
+                    let blobs = [(hash.clone(), bytes.clone())].into();
+                    let upload = self.blobs.upload(&tree, blobs).await?;
+                    self.blobs.unpin(&tree, upload).await?;
                     *copied_per_tree.entry(tree).or_default() += 1;
                 }
             }
@@ -116,7 +106,7 @@ impl<R: LocalAgentStore + ?Sized, B: LocalAgentStore + ?Sized> ComposedLocalAgen
                 Err(StoreError::Corrupt { .. }) => continue,
                 wanted => wanted?,
             };
-            let present = self.tree_blobs(&tree.id).hashes().await?;
+            let present = self.blobs.hashes(&tree.id).await?;
             for hash in wanted.difference(&present) {
                 missing_blobs.entry(hash.clone()).or_default().push(tree.id.clone());
             }

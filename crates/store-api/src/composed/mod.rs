@@ -13,12 +13,11 @@ use std::{
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures_util::TryStreamExt;
+use futures_util::{StreamExt, TryStreamExt, stream};
 
 use self::{
     loss::OwnedTrees,
     pointer::{MAX_POINTER_BYTES, Pointer},
-    tree_blobs::TreeBlobs,
 };
 pub use self::{
     pointer::{has_blob_pointers, is_blob_pointer},
@@ -26,12 +25,15 @@ pub use self::{
 };
 use crate::{
     AgentQuery, AgentRecord, BlobId, BlobInfo, BlobQuery, Change, ChangeQuery, Changes, Claim,
-    Claimed, Commit, Entry, EntryQuery, Event, EventQuery, Lease, LocalAgentStore, Page, Receipt,
-    Result, RunQuery, RunRecord, StoreError, StoreExt, Stored, Subject, TreeCommit, TreeId,
-    TreeQuery, TreeRecord, Watch, backend::validate,
+    Claimed, Commit, Entry, EntryQuery, Event, EventQuery, Expect, Lease, LocalAgentStore, Page,
+    Receipt, Result, RunQuery, RunRecord, StoreError, StoreExt, Stored, Subject, TreeCommit,
+    TreeId, TreeQuery, TreeRecord, Watch, backend::validate, blob_store::BlobStore,
 };
 
-/// A [`LocalAgentStore`] that saves the bytes of blobs in a second store.
+/// How many pointers are read at a time.
+const CONCURRENT_READS: usize = 8;
+
+/// A [`LocalAgentStore`] that saves the bytes of blobs in a [`BlobStore`], such as a second store.
 ///
 /// The record store contains a one-line [pointer](is_blob_pointer) in place of each blob, and it
 /// alone decides whether a commit applies. A blob's bytes are synced before its pointer is
@@ -61,7 +63,7 @@ pub struct ComposedLocalAgentStore<R: ?Sized = dyn LocalAgentStore, B: ?Sized = 
     owned: Option<OwnedTrees>,
 }
 
-impl<R: LocalAgentStore + ?Sized, B: LocalAgentStore + ?Sized> ComposedLocalAgentStore<R, B> {
+impl<R: LocalAgentStore + ?Sized, B: BlobStore + ?Sized> ComposedLocalAgentStore<R, B> {
     /// Composes two stores. The result implements [`Maintenance`](crate::Maintenance) if both do.
     pub fn new(records: Arc<R>, blobs: Arc<B>) -> Self {
         Self { records, blobs, has_branches: false, owned: Some(OwnedTrees::default()) }
@@ -88,13 +90,12 @@ impl<R: LocalAgentStore + ?Sized, B: LocalAgentStore + ?Sized> ComposedLocalAgen
         Self { owned: is_checked.then(OwnedTrees::default), ..self }
     }
 
-    fn tree_blobs(&self, tree: &TreeId) -> TreeBlobs<'_, B> {
-        TreeBlobs::of(tree, &*self.blobs)
-    }
-
     async fn commit_tree(&self, mut commit: TreeCommit) -> Result<Receipt> {
         if commit.fence.is_some() {
             self.check_for_loss(&commit.tree).await?;
+        }
+        if commit.changes.iter().any(|it| matches!(it, Change::PutAgent(_, Expect::Absent))) {
+            self.blobs.check_access().await?;
         }
         let mut uploads = BTreeMap::new();
         for change in &mut commit.changes {
@@ -107,14 +108,14 @@ impl<R: LocalAgentStore + ?Sized, B: LocalAgentStore + ?Sized> ComposedLocalAgen
         if uploads.is_empty() {
             return self.records.commit(commit.into()).await;
         }
-        let tree_blobs = self.tree_blobs(&commit.tree);
-        let (pin, uploads) = tree_blobs.upload(uploads).await?;
-        self.owned.iter().for_each(|owned| owned.note_upload(&commit.tree, uploads));
+        let tree = commit.tree.clone();
+        let upload = self.blobs.upload(&tree, uploads).await?;
+        self.owned.iter().for_each(|owned| owned.note_upload(&tree, upload.count));
         let outcome = self.records.commit(commit.into()).await;
         // After `Unavailable` the commit may still be applied, so its bytes must stay pinned.
         if !matches!(outcome, Err(StoreError::Unavailable { .. })) {
             // A failure here does not change the commit's outcome, and a leftover pin expires.
-            tree_blobs.unpin(pin).await.ok();
+            self.blobs.unpin(&tree, upload).await.ok();
         }
         outcome
     }
@@ -128,14 +129,11 @@ impl<R: LocalAgentStore + ?Sized, B: LocalAgentStore + ?Sized> ComposedLocalAgen
         self.owned.iter().for_each(|owned| owned.forget(&tree));
         // The commit has been applied, and `Unavailable` is the only error that allows for that. It
         // also prompts the caller to retry, which finishes deleting the bytes.
-        self.tree_blobs(&tree).sweep(in_use).await.map_err(|cause| {
+        let swept = self.blobs.sweep(&tree, Box::pin(in_use)).await;
+        swept.map_err(|cause| {
             StoreError::unavailable(format!("deleting the blobs of {}", Subject::Tree(tree)), cause)
         })?;
         Ok(receipt)
-    }
-
-    async fn sweep(&self, tree: &TreeId) -> Result<()> {
-        self.tree_blobs(tree).sweep(self.referenced_hashes(tree)).await
     }
 
     /// Returns the hashes that are stored under a tree's id, but that the tree does not point to.
@@ -145,21 +143,29 @@ impl<R: LocalAgentStore + ?Sized, B: LocalAgentStore + ?Sized> ComposedLocalAgen
             Err(StoreError::Corrupt { .. }) => HashSet::new(),
             own => own?,
         };
-        Ok(&self.tree_blobs(tree).hashes().await? - &own)
+        Ok(&self.blobs.hashes(tree).await? - &own)
     }
 
     /// Returns the hashes that a tree's pointers refer to.
     async fn referenced_hashes(&self, tree: &TreeId) -> Result<HashSet<BlobId>> {
+        let blobs: Vec<BlobInfo> = self.records.all_blobs(tree.clone()).try_collect().await?;
         let mut hashes = HashSet::new();
-        let mut blobs = self.records.all_blobs(tree.clone());
-        while let Some(blob) = blobs.try_next().await? {
-            if blob.size_bytes <= MAX_POINTER_BYTES
-                && let Some(bytes) = self.records.blob(tree, &blob.id).await?
-            {
-                hashes.extend(Pointer::decode(&bytes)?.map(|pointer| pointer.hash));
-            }
+        for bytes in self.read_small(tree, &blobs).await?.into_iter().flatten() {
+            hashes.extend(Pointer::decode(&bytes)?.map(|pointer| pointer.hash));
         }
         Ok(hashes)
+    }
+
+    /// Reads from the record store, in order, those of `blobs` that are small enough to be
+    /// pointers.
+    async fn read_small(&self, tree: &TreeId, blobs: &[BlobInfo]) -> Result<Vec<Option<Bytes>>> {
+        let mut reads = Vec::new();
+        for blob in blobs {
+            if blob.size_bytes <= MAX_POINTER_BYTES {
+                reads.push(self.records.blob(tree, &blob.id));
+            }
+        }
+        stream::iter(reads).buffered(CONCURRENT_READS).boxed().try_collect().await
     }
 }
 
@@ -170,7 +176,7 @@ impl<R: ?Sized, B: ?Sized> fmt::Debug for ComposedLocalAgentStore<R, B> {
 }
 
 #[async_trait]
-impl<R: LocalAgentStore + ?Sized, B: LocalAgentStore + ?Sized> LocalAgentStore
+impl<R: LocalAgentStore + ?Sized, B: BlobStore + ?Sized> LocalAgentStore
     for ComposedLocalAgentStore<R, B>
 {
     async fn commit(&self, commit: Commit) -> Result<Receipt> {
@@ -187,15 +193,13 @@ impl<R: LocalAgentStore + ?Sized, B: LocalAgentStore + ?Sized> LocalAgentStore
     async fn blobs(&self, query: BlobQuery) -> Result<Page<BlobInfo>> {
         'listing: loop {
             let mut page = self.records.blobs(query.clone()).await?;
-            for blob in page.items.iter_mut().filter(|blob| blob.size_bytes <= MAX_POINTER_BYTES) {
-                match self.records.blob(&query.tree, &blob.id).await? {
-                    Some(bytes) => {
-                        let pointer = Pointer::decode(&bytes)?;
-                        blob.size_bytes = pointer.map_or(bytes.len() as u64, |it| it.size_bytes);
-                    }
-                    // The blob was deleted after it was listed.
-                    None => continue 'listing,
-                }
+            let read = self.read_small(&query.tree, &page.items).await?;
+            let small = page.items.iter_mut().filter(|blob| blob.size_bytes <= MAX_POINTER_BYTES);
+            for (blob, bytes) in small.zip(read) {
+                // The blob may have been deleted after it was listed.
+                let Some(bytes) = bytes else { continue 'listing };
+                let pointer = Pointer::decode(&bytes)?;
+                blob.size_bytes = pointer.map_or(bytes.len() as u64, |it| it.size_bytes);
             }
             return Ok(page);
         }
@@ -206,7 +210,7 @@ impl<R: LocalAgentStore + ?Sized, B: LocalAgentStore + ?Sized> LocalAgentStore
         loop {
             let Some(stored) = self.records.blob(tree, id).await? else { return Ok(None) };
             let Some(pointer) = Pointer::decode(&stored)? else { return Ok(Some(stored)) };
-            let problem = match self.tree_blobs(tree).get(&pointer.hash).await? {
+            let problem = match self.blobs.download(tree, &pointer.hash).await? {
                 Some(bytes) if Pointer::to(&bytes).await? == pointer => return Ok(Some(bytes)),
                 Some(_) => "do not match their hash: restore the blob store from a backup",
                 // The blob may have been replaced and swept since its pointer was read.
@@ -252,6 +256,7 @@ impl<R: LocalAgentStore + ?Sized, B: LocalAgentStore + ?Sized> LocalAgentStore
     }
 
     async fn claim(&self, claim: Claim) -> Result<Claimed> {
+        self.blobs.check_access().await?;
         self.records.claim(claim).await
     }
 

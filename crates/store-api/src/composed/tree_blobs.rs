@@ -1,4 +1,4 @@
-//! Stores and garbage-collects the bytes of one tree in the blob store.
+//! Makes every [`LocalAgentStore`] a [`BlobStore`].
 //!
 //! Each tree in the record store has a *blob tree* in the blob store, whose blobs are named by
 //! their hashes. Bytes are uploaded before the pointer to them is committed. To protect them in the
@@ -11,14 +11,17 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use async_trait::async_trait;
 use bytes::Bytes;
-use futures_util::TryStreamExt;
+use futures_util::{TryStreamExt, future::BoxFuture, stream::BoxStream};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::{
-    AgentRecord, BlobId, Change, Claim, Claimed, CommitId, Expect, Json, LocalAgentStore, Result,
-    RunId, RunQuery, RunRecord, Seq, StoreError, StoreExt, Timestamp, TreeCommit, TreeId,
+    AgentQuery, AgentRecord, BlobId, Change, Claim, Claimed, CommitId, Expect, Json,
+    LocalAgentStore, Result, RunQuery, RunRecord, Seq, StoreError, StoreExt, Timestamp, TreeCommit,
+    TreeId,
+    blob_store::{BlobStore, Upload},
     limits::{MAX_CHANGES, RETRY_WINDOW},
 };
 
@@ -27,12 +30,60 @@ pub const ORIGIN: &str = "abide-blobs";
 
 /// The body of a blob tree's root agent.
 #[derive(Serialize, Deserialize)]
-pub(super) struct RootBody {
-    pub tree: TreeId,
+struct RootBody {
+    tree: TreeId,
+}
+
+#[async_trait]
+impl<S: LocalAgentStore + ?Sized> BlobStore for S {
+    async fn upload(&self, tree: &TreeId, blobs: BTreeMap<BlobId, Bytes>) -> Result<Upload> {
+        TreeBlobs::of(tree, self).upload(blobs).await
+    }
+
+    async fn unpin(&self, tree: &TreeId, upload: Upload) -> Result<()> {
+        let unpin = Change::DeleteRun(upload.pin.into(), Expect::Any);
+        self.commit(TreeCommit::new(blob_tree(tree)).with(unpin).into()).await.map(drop)
+    }
+
+    async fn download(&self, tree: &TreeId, hash: &BlobId) -> Result<Option<Bytes>> {
+        self.blob(&blob_tree(tree), hash).await
+    }
+
+    async fn hashes(&self, tree: &TreeId) -> Result<HashSet<BlobId>> {
+        self.all_blobs(blob_tree(tree)).map_ok(|blob| blob.id).try_collect().await
+    }
+
+    async fn trees_with_bytes(&self, _: BoxStream<'_, Result<TreeId>>) -> Result<Vec<TreeId>> {
+        let query = AgentQuery { origin: Some(ORIGIN.into()), ..AgentQuery::default() };
+        let (mut roots, mut trees) = (self.all_agents(query), Vec::new());
+        while let Some(root) = roots.try_next().await? {
+            let RootBody { tree } = decode(&root.record.body, root.record.id.as_str())?;
+            trees.push(tree);
+        }
+        Ok(trees)
+    }
+
+    async fn sweep(
+        &self,
+        tree: &TreeId,
+        in_use: BoxFuture<'_, Result<HashSet<BlobId>>>,
+    ) -> Result<()> {
+        TreeBlobs::of(tree, self).sweep(in_use).await
+    }
+
+    async fn upload_count(&self, tree: &TreeId) -> Result<Seq> {
+        Ok(self.tree(&blob_tree(tree)).await?.map_or(Seq::ZERO, |tree| tree.last_seq))
+    }
+}
+
+/// Returns the id of a tree's blob tree. It is not the tree's own id, because the blob store may
+/// also contain an ordinary tree with that id.
+fn blob_tree(owner: &TreeId) -> TreeId {
+    format!("blobs-1-{}", hex::encode(Sha256::digest(owner.as_str()))).into()
 }
 
 /// The blob tree that contains the bytes of one tree.
-pub(super) struct TreeBlobs<'a, B: ?Sized> {
+struct TreeBlobs<'a, B: ?Sized> {
     store: &'a B,
     /// The tree in the record store that the bytes belong to.
     owner: TreeId,
@@ -40,29 +91,11 @@ pub(super) struct TreeBlobs<'a, B: ?Sized> {
 }
 
 impl<'a, B: LocalAgentStore + ?Sized> TreeBlobs<'a, B> {
-    pub(super) fn of(owner: &TreeId, store: &'a B) -> Self {
-        // The blob tree needs its own id, because the blob store may also contain an ordinary tree
-        // with the owner's id.
-        let id = format!("blobs-1-{}", hex::encode(Sha256::digest(owner.as_str()))).into();
-        Self { store, owner: owner.clone(), id }
+    fn of(owner: &TreeId, store: &'a B) -> Self {
+        Self { store, owner: owner.clone(), id: blob_tree(owner) }
     }
 
-    pub(super) async fn get(&self, hash: &BlobId) -> Result<Option<Bytes>> {
-        self.store.blob(&self.id, hash).await
-    }
-
-    pub(super) async fn hashes(&self) -> Result<HashSet<BlobId>> {
-        self.store.all_blobs(self.id.clone()).map_ok(|blob| blob.id).try_collect().await
-    }
-
-    /// Returns the blob tree's sequence number, which each upload advances.
-    pub(super) async fn uploads(&self) -> Result<Seq> {
-        Ok(self.store.tree(&self.id).await?.map_or(Seq::ZERO, |tree| tree.last_seq))
-    }
-
-    /// Stores `blobs` by hash. Returns the pin that protects them from a sweep, and the new value
-    /// of [`uploads`](Self::uploads).
-    pub(super) async fn upload(&self, blobs: BTreeMap<BlobId, Bytes>) -> Result<(RunId, Seq)> {
+    async fn upload(&self, blobs: BTreeMap<BlobId, Bytes>) -> Result<Upload> {
         let now = Timestamp::now();
         let root = AgentRecord {
             id: self.id.root(),
@@ -80,17 +113,12 @@ impl<'a, B: LocalAgentStore + ?Sized> TreeBlobs<'a, B> {
             status: "pinned".into(),
             body: encode(&blobs.keys().collect::<Vec<_>>()),
         };
-        let pin_id = pin.id.clone();
+        let pin_id = pin.id.to_string();
         let puts = blobs.into_iter().map(|(hash, bytes)| Change::PutBlob(hash, bytes, Expect::Any));
         let changes = [Change::PutAgent(root, Expect::Any), Change::PutRun(pin, Expect::Any)];
         let changes = changes.into_iter().chain(puts).collect();
         let template = TreeCommit { skip: 1, ..TreeCommit::new(self.id.clone()) };
-        Ok((pin_id, self.commit_all(template, changes).await?))
-    }
-
-    pub(super) async fn unpin(&self, pin: RunId) -> Result<()> {
-        let unpin = TreeCommit::new(self.id.clone()).with(Change::DeleteRun(pin, Expect::Any));
-        self.store.commit(unpin.into()).await.map(drop)
+        Ok(Upload { pin: pin_id, count: self.commit_all(template, changes).await? })
     }
 
     /// Deletes the bytes that are neither pinned nor in use, and the blob tree itself if no bytes
@@ -98,10 +126,7 @@ impl<'a, B: LocalAgentStore + ?Sized> TreeBlobs<'a, B> {
     ///
     /// `in_use` is awaited only after the pins have been read. If an upload or another sweep runs
     /// concurrently, this sweep stops without an error.
-    pub(super) async fn sweep(
-        &self,
-        in_use: impl Future<Output = Result<HashSet<BlobId>>>,
-    ) -> Result<()> {
+    async fn sweep(&self, in_use: BoxFuture<'_, Result<HashSet<BlobId>>>) -> Result<()> {
         // Use a fence, because a sequence number alone could also match a blob tree that was
         // deleted and recreated.
         let lease = match self.store.claim(Claim::non_blocking(self.id.clone(), "a sweep")).await {
@@ -115,7 +140,7 @@ impl<'a, B: LocalAgentStore + ?Sized> TreeBlobs<'a, B> {
         if wanted.is_empty() {
             deletes = vec![Change::DeleteTree];
         } else {
-            let present = self.hashes().await?;
+            let present = self.store.hashes(&self.owner).await?;
             deletes.extend(present.difference(&wanted).cloned().map(Change::DeleteBlob));
         }
         let guarded = TreeCommit::new(self.id.clone()).fenced(lease.fence).after(head.last_seq);
@@ -159,7 +184,7 @@ fn encode(ids: &impl Serialize) -> Json {
     Json::encode(ids).expect("ids can be written as JSON")
 }
 
-pub(super) fn decode<'a, T: Deserialize<'a>>(body: &'a Json, record: &str) -> Result<T> {
+fn decode<'a, T: Deserialize<'a>>(body: &'a Json, record: &str) -> Result<T> {
     let place = || format!("record {record:?} of the blob store");
     body.decode().map_err(|problem| StoreError::corrupt(place(), problem))
 }

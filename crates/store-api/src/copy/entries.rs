@@ -3,7 +3,7 @@ use futures_util::TryStreamExt;
 use super::{BATCH_BYTES, BATCH_CHANGES};
 use crate::{
     Entry, EntryChange, EntryCommit, EntryQuery, Expect, LocalAgentStore, Result, StoreExt,
-    Subject, overlap,
+    Subject, blob_store::OWNER_NAMESPACE, overlap,
 };
 
 /// Pages of entries have no size limit in bytes, so a small page bounds the memory used.
@@ -22,7 +22,8 @@ pub struct CopiedEntries {
     pub differing: Vec<Subject>,
 }
 
-/// Copies every entry of `from` that `to` does not have.
+/// Copies every entry of `from` that `to` does not have, except for the
+/// [names](OWNER_NAMESPACE) that `from` has in a blob store.
 ///
 /// The copy can safely be interrupted and repeated. Each entry is copied with the value that it had
 /// when it was read.
@@ -45,6 +46,7 @@ pub async fn copy_entries(
     let mut entries = overlap::each(from.all_entries(query), |_| 2, find);
     while let Some((Entry { namespace, key, value, .. }, theirs)) = entries.try_next().await? {
         match theirs {
+            _ if namespace == OWNER_NAMESPACE => {}
             Some(theirs) if theirs.value == value => copied.unchanged += 1,
             Some(_) => copied.differing.push(Subject::Entry(namespace, key)),
             None => {

@@ -144,7 +144,7 @@ pub(crate) struct LocationArgs {
     /// abide/state.db in git's directory]
     #[arg(long, env = "ABIDE_STORE", value_name = "URL", hide_env_values = true)]
     pub(crate) store: Option<String>,
-    /// A separate store for blobs
+    /// A separate store for blobs, such as s3://BUCKET/PREFIX
     #[arg(long, env = "ABIDE_BLOBS", value_name = "URL", hide_env_values = true)]
     pub(crate) blobs: Option<String>,
     /// Allow the use of settings files that were restored from a checkpoint

@@ -65,6 +65,7 @@ pub(super) async fn archive(args: args::Archive) -> Result {
 pub(super) async fn remove(args: args::Target) -> Result {
     let context = args.location.context()?;
     let (store, found) = context.find(&args.id).await?;
+    context.stores.require_blobs_of(&*store, &found.root.as_tree()).await?;
     FRAMEWORKS.remove(&store, &found.agent).await?;
     let index = SearchIndex::new(store, context.stores.search_folder());
     if let Err(error) = index.erase(found.agent.as_tree()).await {

@@ -47,6 +47,9 @@ pub(super) async fn prune(args: args::Prune) -> Result {
             unclear.fetch_add(1, Relaxed);
             return Ok(None);
         }
+        if has_ended {
+            context.stores.require_blobs_of(&**store, &root.agent_id.as_tree()).await?;
+        }
         let is_pruned = match (has_ended, is_dry_run) {
             (false, _) => false,
             (true, true) => frameworks.is_stale(&**store, &root.agent_id, before).await?,

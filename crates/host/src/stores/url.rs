@@ -1,4 +1,4 @@
-//! Opens stores by their URLs.
+//! The URL of one store, and how it is opened.
 
 use std::{
     env, fmt,
@@ -7,20 +7,10 @@ use std::{
 };
 
 use abide_git::Checkout;
-use abide_store_api::{
-    ComposedLocalAgentStore, LocalAgentStore, Maintenance, MemoryLocalAgentStore,
-};
-use sha2::{Digest, Sha256};
+use abide_store_api::MemoryLocalAgentStore;
 
-use crate::{Context, Error, Result, folders};
-
-/// The folder of the default store, in a project that is not in git.
-pub(crate) const LOCAL_FOLDER: &str = ".abide";
-
-/// A store that also supports maintenance, as all of abide's own stores do.
-pub trait Backend: LocalAgentStore + Maintenance {}
-
-impl<S: LocalAgentStore + Maintenance> Backend for S {}
+use super::{Backend, LOCAL_FOLDER};
+use crate::{Error, Result};
 
 /// A store's address. `Display` leaves out its password.
 #[derive(Clone, PartialEq, Eq)]
@@ -35,6 +25,9 @@ pub enum StoreUrl {
     Postgres(String),
     /// `https://…`, an abide server.
     Remote(String),
+    /// `s3://BUCKET/PREFIX`, which stores only blobs.
+    #[cfg(feature = "s3")]
+    S3(abide_store_s3::S3Url),
     /// `memory:`, which lasts only as long as the process.
     Memory,
 }
@@ -74,6 +67,10 @@ impl StoreUrl {
             Some(("postgres" | "postgresql", _)) => Some(Self::Postgres(url.to_owned())),
             #[cfg(not(feature = "postgres"))]
             Some(("postgres" | "postgresql", _)) => return Err(not_built("a Postgres store")),
+            #[cfg(feature = "s3")]
+            Some(("s3", _)) => Some(Self::S3(url.parse().map_err(Error::settings)?)),
+            #[cfg(not(feature = "s3"))]
+            Some(("s3", _)) => return Err(not_built("an S3 bucket")),
             Some(("http" | "https", rest)) if rest.contains(['@', '?', '#']) => {
                 return Err(Error::settings(
                     "a server's URL cannot have a user, password, ? or #: put its token in \
@@ -86,7 +83,8 @@ impl StoreUrl {
         // The URL is not quoted, because a mistyped one can contain a password anywhere.
         parsed.ok_or_else(|| {
             Error::settings(
-                "a store's URL must be sqlite:PATH, jsonl:DIR, postgres://…, https://… or memory:",
+                "a store's URL must be sqlite:PATH, jsonl:DIR, postgres://…, https://… or memory:, \
+                 or s3://BUCKET/PREFIX for blobs",
             )
         })
     }
@@ -127,6 +125,15 @@ impl StoreUrl {
         }
     }
 
+    /// Returns whether this is an S3 bucket, which can store only blobs.
+    pub(crate) fn is_bucket(&self) -> bool {
+        match self {
+            #[cfg(feature = "s3")]
+            Self::S3(_) => true,
+            _ => false,
+        }
+    }
+
     pub(crate) fn password(&self) -> Option<String> {
         match self {
             #[cfg(feature = "postgres")]
@@ -144,7 +151,7 @@ impl StoreUrl {
     }
 
     #[cfg(feature = "jsonl")]
-    async fn open_jsonl(
+    pub(super) async fn open_jsonl(
         &self,
         path: &Path,
     ) -> Result<Arc<abide_store_jsonl::JsonlLocalAgentStore>> {
@@ -153,7 +160,7 @@ impl StoreUrl {
     }
 
     /// Opens the store, and creates it if it does not exist.
-    async fn open(&self) -> Result<Arc<dyn Backend>> {
+    pub(super) async fn open(&self) -> Result<Arc<dyn Backend>> {
         Ok(match self {
             #[cfg(feature = "sqlite")]
             Self::Sqlite(path) => {
@@ -172,6 +179,8 @@ impl StoreUrl {
                 let token = crate::required_token(url)?;
                 Arc::new(abide_store_remote::RemoteLocalAgentStore::connect(url, &token).await?)
             }
+            #[cfg(feature = "s3")]
+            Self::S3(_) => return Err(Error::settings(super::ONLY_BLOBS)),
             Self::Memory => Arc::new(MemoryLocalAgentStore::new()),
             #[cfg(not(all(feature = "sqlite", feature = "jsonl", feature = "remote")))]
             _ => return Err(not_built(self)),
@@ -179,7 +188,7 @@ impl StoreUrl {
     }
 }
 
-#[cfg(not(all(feature = "sqlite", feature = "jsonl", feature = "postgres", feature = "remote")))]
+#[allow(dead_code, reason = "it is used only if the feature of a backend is off")]
 fn not_built(store: impl fmt::Display) -> Error {
     Error::Settings(format!("cannot open {store}: enable the Cargo feature of its backend"))
 }
@@ -192,144 +201,10 @@ impl fmt::Display for StoreUrl {
             #[cfg(feature = "postgres")]
             Self::Postgres(url) => f.write_str(&abide_store_postgres::display_url(url)),
             Self::Remote(url) => f.write_str(url),
+            #[cfg(feature = "s3")]
+            Self::S3(url) => write!(f, "{url}"),
             Self::Memory => f.write_str("memory:"),
         }
-    }
-}
-
-/// The address of a store, and optionally of a separate store for its blobs.
-#[derive(Clone)]
-pub struct Stores {
-    /// The store for everything except separate blobs.
-    pub records: StoreUrl,
-    blobs: Option<StoreUrl>,
-    /// The project that names the store. Transcripts need its folder and its secrets.
-    #[cfg_attr(not(feature = "jsonl"), allow(dead_code))]
-    pub(crate) context: Option<Arc<Context>>,
-    /// The workspace, if the user has chosen one.
-    pub(crate) workspace: Option<PathBuf>,
-}
-
-impl PartialEq for Stores {
-    fn eq(&self, other: &Self) -> bool {
-        self.urls().eq(other.urls())
-    }
-}
-
-impl Eq for Stores {}
-
-impl Stores {
-    /// Pairs two addresses.
-    ///
-    /// # Errors
-    ///
-    /// Fails if they are the same.
-    pub fn new(records: StoreUrl, blobs: Option<StoreUrl>) -> Result<Self> {
-        if blobs.as_ref() == Some(&records) {
-            return Err(Error::settings(
-                "the blob store must differ from the main store: choose another, or omit it",
-            ));
-        }
-        Ok(Self { records, blobs, context: None, workspace: None })
-    }
-
-    /// Tells a JSONL store which project's secrets to remove from the diffs in its transcripts.
-    /// Without a project, the transcripts have no diffs.
-    #[must_use]
-    pub fn with_secrets_of(self, context: &Context) -> Self {
-        Self { context: Some(Arc::new(context.clone())), ..self }
-    }
-
-    /// Returns the address of the records, and then any address of the blobs.
-    pub fn urls(&self) -> impl Iterator<Item = &StoreUrl> {
-        [&self.records].into_iter().chain(&self.blobs)
-    }
-
-    /// Returns the files and folders of those stores that are on this machine.
-    pub(crate) fn paths(&self) -> impl Iterator<Item = PathBuf> {
-        self.urls().filter_map(|url| url.path().map(Path::to_owned))
-    }
-
-    pub(crate) fn exists(&self) -> bool {
-        self.records.path().is_none_or(Path::exists)
-    }
-
-    /// Returns the folder for the store's search index, which is in the user's cache.
-    ///
-    /// Returns `None` if the store is in memory or does not exist, or if the user has no cache.
-    pub fn search_folder(&self) -> Option<PathBuf> {
-        let address = match self.records.path() {
-            Some(path) => path.canonicalize().ok()?.display().to_string(),
-            None if self.records == StoreUrl::Memory => return None,
-            None => self.records.to_string(),
-        };
-        Some(folders::cache("search")?.join(hex::encode(&Sha256::digest(address)[..16])))
-    }
-
-    /// Checks that other processes can open the store too.
-    ///
-    /// # Errors
-    ///
-    /// Fails if either store is `memory:`.
-    pub fn require_shared(&self) -> Result<()> {
-        if self.urls().any(|url| *url == StoreUrl::Memory) {
-            return Err(Error::settings(
-                "workers cannot share an in-memory store: choose another store",
-            ));
-        }
-        Ok(())
-    }
-
-    /// Opens the store, and creates it if it does not exist.
-    ///
-    /// A JSONL store writes a tree's transcript whenever one of its runs stops.
-    ///
-    /// # Errors
-    ///
-    /// Fails if the store cannot be opened, or if its backend's Cargo feature is off.
-    pub async fn open(&self) -> Result<Arc<dyn Backend>> {
-        #[cfg(feature = "jsonl")]
-        if let StoreUrl::Jsonl(path) = &self.records {
-            let files = self.records.open_jsonl(path).await?;
-            let mut clones = Vec::from_iter(self.workspace.clone());
-            clones.extend(self.context.iter().map(|context| context.dir.clone()));
-            clones.extend([path.clone(), PathBuf::from(".")]);
-            let (store, context) = (self.with_blobs(files.clone()).await?, self.context.clone());
-            return Ok(Arc::new(crate::transcripts::TranscribedStore {
-                store,
-                files,
-                clones,
-                context,
-            }));
-        }
-        self.with_blobs(self.records.open().await?).await
-    }
-
-    async fn with_blobs(&self, records: Arc<dyn Backend>) -> Result<Arc<dyn Backend>> {
-        Ok(match &self.blobs {
-            Some(blobs) => Arc::new(
-                ComposedLocalAgentStore::new(records, blobs.open().await?)
-                    .with_branches(matches!(self.records, StoreUrl::Jsonl(_)))
-                    .with_loss_check(blobs.path().is_some()),
-            ),
-            None => records,
-        })
-    }
-
-    /// Opens a store that should exist already, so that a mistyped path creates nothing.
-    ///
-    /// # Errors
-    ///
-    /// Fails as [`open`](Self::open) does, or if the store does not exist.
-    pub async fn open_existing(&self) -> Result<Arc<dyn Backend>> {
-        self.records.repair().await;
-        if !self.exists() {
-            let url = &self.records;
-            return Err(Error::settings(format!(
-                "there is no store at {url}: check --store and --dir"
-            )));
-        }
-        self.open().await
     }
 }
 
