@@ -12,7 +12,7 @@ use crate::{BlobId, Result, Seq, TreeId};
 /// The namespace of the entries that tell a record store apart from others that use the same blob
 /// store. [`copy_entries`](crate::copy::copy_entries) leaves them out, because a copy is another
 /// store.
-pub const OWNER_NAMESPACE: &str = "abide/blob-owners";
+pub const OWNER_NAMESPACE: &str = "abide.blob-owners";
 
 /// Stores bytes by tree and by hash, which is their SHA-256 in hex.
 ///

@@ -54,8 +54,9 @@ pub trait StoreExt: LocalAgentStore {
         tree: &TreeId,
         id: &BlobId,
     ) -> impl Future<Output = Result<Option<Bytes>>> + Send {
+        let read = self.blob(tree, id);
         async move {
-            match self.blob(tree, id).await? {
+            match read.await? {
                 Some(bytes) if is_blob_pointer(&bytes) => Err(StoreError::Invalid(format!(
                     "the blobs of agent {tree} are in a separate store: name it with --blobs"
                 ))),

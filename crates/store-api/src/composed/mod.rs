@@ -13,7 +13,7 @@ use std::{
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::TryStreamExt;
 
 use self::{
     loss::OwnedTrees,
@@ -27,11 +27,8 @@ use crate::{
     AgentQuery, AgentRecord, BlobId, BlobInfo, BlobQuery, Change, ChangeQuery, Changes, Claim,
     Claimed, Commit, Entry, EntryQuery, Event, EventQuery, Expect, Lease, LocalAgentStore, Page,
     Receipt, Result, RunQuery, RunRecord, StoreError, StoreExt, Stored, Subject, TreeCommit,
-    TreeId, TreeQuery, TreeRecord, Watch, backend::validate, blob_store::BlobStore,
+    TreeId, TreeQuery, TreeRecord, Watch, backend::validate, blob_store::BlobStore, overlap,
 };
-
-/// How many pointers are read at a time.
-const CONCURRENT_READS: usize = 8;
 
 /// A [`LocalAgentStore`] that saves the bytes of blobs in a [`BlobStore`], such as a second store.
 ///
@@ -165,7 +162,7 @@ impl<R: LocalAgentStore + ?Sized, B: BlobStore + ?Sized> ComposedLocalAgentStore
                 reads.push(self.records.blob(tree, &blob.id));
             }
         }
-        stream::iter(reads).buffered(CONCURRENT_READS).boxed().try_collect().await
+        overlap::all(reads).await
     }
 }
 

@@ -98,7 +98,7 @@ pub(super) fn read(path: Option<PathBuf>) -> Result<BTreeMap<String, Section>> {
 fn parse(text: &str) -> Result<BTreeMap<String, Section>, usize> {
     let mut sections = BTreeMap::<String, Section>::new();
     let (mut section, mut group) = (None::<String>, None::<(usize, String)>);
-    for (number, indented) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
+    for (number, indented) in (1_usize..).zip(text.trim_start_matches('\u{feff}').lines()) {
         let (line, indent) = (indented.trim(), indented.len() - indented.trim_start().len());
         if line.is_empty() || line.starts_with(['#', ';']) {
             continue;

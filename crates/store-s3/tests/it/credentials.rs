@@ -15,6 +15,7 @@ region = eu-west-1
 region = eu-north-1 ; another
 aws_access_key_id = OVERRIDDEN
 services = own
+endpoint_url = MOCK/profile
 s3 =
   region = nested
 [services own]
@@ -31,6 +32,8 @@ source_profile = team
 ";
 
 const CREDENTIALS: &str = "[team]\r\naws_access_key_id=TEAM\r\naws_secret_access_key = hunter2\r\n";
+
+type Given<'a> = &'a [(&'a str, &'a str)];
 
 /// A home folder with AWS's files, and a mock of every service that they or the defaults lead to.
 struct Account {
@@ -94,7 +97,7 @@ async fn each_source_of_settings_is_used_in_the_usual_order() {
     let team = ("AWS_PROFILE", "team");
     let container = ("AWS_CONTAINER_CREDENTIALS_FULL_URI", "MOCK/container");
     let web = [("AWS_WEB_IDENTITY_TOKEN_FILE", "TOKEN_FILE"), ("AWS_ROLE_ARN", "arn:web")];
-    let cases: [(&[(&str, &str)], &[&str]); 10] = [
+    let cases: [(Given<'_>, &[&str]); 10] = [
         (&[keys[0], keys[1], team, ("AWS_REGION", "auto")], &["Credential=ENV/", "/auto/s3/"]),
         (&[keys[0], keys[1], ("AWS_SESSION_TOKEN", "abc")], &["x-amz-security-token: abc"]),
         (&[team, container, ("AWS_ACCESS_KEY_ID", " ")], &["Credential=TEAM/", "/eu-north-1/"]),
@@ -118,7 +121,7 @@ async fn each_source_of_settings_is_used_in_the_usual_order() {
 async fn wrong_or_unsupported_settings_are_refused_by_name_and_no_secret_is_quoted() {
     let account = Account::new();
     let wrong_token = [("AWS_WEB_IDENTITY_TOKEN_FILE", "TOKEN_FILE-wrong"), ("AWS_ROLE_ARN", "a")];
-    let cases: [(&[(&str, &str)], &str); 13] = [
+    let cases: [(Given<'_>, &str); 13] = [
         (&[("AWS_PROFILE", "absent")], "no profile \"absent\""),
         (&[("AWS_PROFILE", "sso")], "uses sso_session"),
         (&[("AWS_PROFILE", "assumed")], "uses role_arn"),
