@@ -6,6 +6,7 @@ use abide_store_api::{Damage, Repair, Result, limits::RETRY_WINDOW};
 use crate::{
     database::Database,
     request::Request,
+    schema,
     value::{Columns, counter},
 };
 
@@ -136,8 +137,12 @@ pub(crate) async fn reclaim(db: &Database) -> Result<()> {
     let work_bytes = size_bytes(db).await? as usize;
     let expire = Request::new("DELETE FROM abide.receipts WHERE at < now() - ? * interval '1s'");
     db.rows(expire.bind(counter(RETRY_WINDOW.as_secs())).work_bytes(work_bytes)).await?;
+    // These settings make autovacuum clean `trees` and `agents` promptly. Vacuuming them here too
+    // would read all of their indexes, however little was deleted.
+    schema::update_settings(db).await?;
     // VACUUM FULL would block every run until it finished.
-    db.rows(Request::script(format!("VACUUM {TABLES}")).work_bytes(work_bytes)).await.map(drop)
+    let vacuum = format!("VACUUM {}", TABLES.replace("abide.trees, abide.agents, ", ""));
+    db.rows(Request::script(vacuum).work_bytes(work_bytes)).await.map(drop)
 }
 
 pub(crate) async fn size_bytes(db: &Database) -> Result<u64> {

@@ -73,15 +73,17 @@ async fn reclaim_frees_deleted_trees_and_old_receipts() {
 async fn finished_runs_leave_the_queues_index_however_large_the_store_is() {
     let cluster = Cluster::new("autovacuum_naptime = 1s");
     let url = url(cluster.port(), "abide");
-    open(&url).await;
+    let store = open(&url).await;
     let options = || cluster.sql("SELECT reloptions FROM pg_class WHERE relname = 'trees'");
     let when_created = options();
     // Release 0.1 created the table without these settings.
-    cluster.sql(
-        "ALTER TABLE abide.trees
-         RESET (autovacuum_vacuum_threshold, autovacuum_vacuum_scale_factor, vacuum_index_cleanup)",
-    );
+    let reset = "ALTER TABLE abide.trees RESET
+                 (autovacuum_vacuum_threshold, autovacuum_vacuum_scale_factor, vacuum_index_cleanup)";
+    cluster.sql(reset);
     Store::migrate(&url).await.unwrap();
+    assert_eq!(options(), when_created);
+    cluster.sql(reset);
+    store.reclaim().await.unwrap();
     assert_eq!(options(), when_created);
 
     cluster.sql("INSERT INTO abide.trees (id) SELECT generate_series(1, 100000)");
