@@ -1,6 +1,6 @@
 // Follows what the server knows about each agent of a tree: its to-do list and what it waits for.
 
-/** @import { Activity, Status, Wire } from "../wire.js" */
+/** @import { Activity, Status } from "../wire.js" */
 /** @import { Tree } from "./tree-view.js" */
 import * as api from "./api.js";
 import { clock, duration } from "./format.js";
@@ -18,14 +18,13 @@ const AT_REST = ["idle", "finished", "failed", "cancelled", "archived"];
 export const isUnfinished = (status) => !AT_REST.includes(status);
 
 /**
- * Returns the server's view of the tree's agents by id, and keeps it up to date.
+ * Keeps `tree.work.agents` up to date.
  * @param {Tree} tree
  * @param {AbortSignal} signal
  * @param {() => void} onChange Also called as time passes while the tree is unfinished.
  */
 export function followActivity(tree, signal, onChange) {
-  /** @type {Map<string, Wire["TreeAgent"]>} */
-  const agents = new Map();
+  const { agents } = tree.work;
   let last = { seq: 0, at: 0 };
   let notBefore = 0;
 
@@ -50,7 +49,6 @@ export function followActivity(tree, signal, onChange) {
 
   const timer = setInterval(tick, TICK_MS);
   signal.addEventListener("abort", () => clearInterval(timer));
-  return agents;
 }
 
 /**
@@ -75,5 +73,11 @@ export function describeWait({ waitsFor, name, attempt, nextAttemptAt }) {
   return `Waiting for ${subjects[waitsFor] ?? waitsFor}`;
 }
 
-/** @param {Activity} activity */
-export const waited = ({ since }) => duration(Date.now() - since, { isTicking: true });
+/**
+ * Says how long a wait has lasted. This keeps growing, so it has no fractions of a second.
+ * @param {Activity} activity
+ */
+export function waited({ since }) {
+  const ms = Math.max(0, Date.now() - since);
+  return ms < 60_000 ? `${Math.floor(ms / 1000)} s` : duration(ms);
+}

@@ -118,7 +118,7 @@ export const search = (query, signal) =>
  */
 export async function idsStartingWith(prefix) {
   const pages = await Promise.all(
-    ["", "archived"].map((status) => agents({ q: prefix, status, cursor: "" })),
+    ["", "archived"].map((status) => agents({ q: prefix, status, frameworks: "true" })),
   );
   return pages
     .flatMap((page) => page.agents.map((it) => it.agentId))

@@ -31,16 +31,12 @@ export function clock(at) {
   return isToday ? CLOCK.format(at) : `${DAY.format(at)} ${CLOCK.format(at)}`;
 }
 
-/**
- * @param {number} ms
- * @param {{ isTicking?: boolean }} options A duration that keeps growing has no fractions.
- */
-export function duration(ms, { isTicking = false } = {}) {
+/** @param {number} ms */
+export function duration(ms) {
   const seconds = Math.round(ms / 1000);
   const minutes = Math.floor(seconds / 60);
   const hours = Math.floor(minutes / 60);
   // Clock skew between machines can make a duration negative.
-  if (isTicking && seconds < 60) return `${Math.max(0, seconds)} s`;
   if (ms < 1000) return `${Math.max(0, Math.round(ms))} ms`;
   if (seconds < 60) return `${(ms / 1000).toFixed(1)} s`;
   if (minutes < 60) return `${minutes} min ${seconds % 60} s`;

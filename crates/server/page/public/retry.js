@@ -3,7 +3,6 @@
 /** @import { Activity } from "../wire.js" */
 /** @import { TreeAgent } from "./journal.js" */
 /** @import { Tree } from "./tree-view.js" */
-import * as api from "./api.js";
 import { briefly } from "./brief.js";
 import { h, setText, slot } from "./dom.js";
 import { clock } from "./format.js";
@@ -19,7 +18,7 @@ export function retryNotice(tree, member, signal) {
   const setCause = slot(cause);
   const element = h("div", { class: "notice", "data-tone": "warn", hidden: true }, title, cause);
   const read = async () =>
-    tree.isOwned && !member.ending ? (await api.agent(member.id)).activity : null;
+    tree.isOwned && !member.ending ? tree.work.agents.get(member.id)?.activity : null;
 
   /** @param {Activity | null | undefined} activity */
   function show(activity) {

@@ -6,7 +6,7 @@
 import * as api from "./api.js";
 import { h } from "./dom.js";
 import { ago, counted, date } from "./format.js";
-import { searchLink, treeLink } from "./route.js";
+import { foreignLink, searchLink, treeLink } from "./route.js";
 import { emptyState, errorLine } from "./widgets.js";
 
 const TYPING_MS = 250;
@@ -86,9 +86,13 @@ export function searchView(signal) {
 }
 
 /** @param {Wire["SearchHit"]} hit */
-function hitRow({ rootId, rootName, agentId, agentName, seq, at, kind, parts }) {
+function hitRow({ rootId, rootName, agentId, agentName, seq, at, kind, parts, framework }) {
   const words = new Set(parts.filter((it) => it.isMatch).map((it) => it.text));
-  const href = treeLink({ rootId, agentId, target: { seq, words: [...words].join(" ") } });
+  const href = (framework ? foreignLink : treeLink)({
+    rootId,
+    agentId,
+    target: { seq, words: [...words].join(" ") },
+  });
   const names = agentId === rootId ? [rootName] : [rootName, agentName];
   const head = h(
     "span",

@@ -30,7 +30,8 @@ const TODO_STATES = {
  */
 export function sidebar(tree, select, signal) {
   const { journal } = tree;
-  const known = followActivity(tree, signal, render);
+  const known = tree.work.agents;
+  followActivity(tree, signal, render);
   const agents = outline(tree, select, waitOf);
   const [wait, todos, jobs] = [waitLine(), todoList(), jobList(tree)];
   const progress = h(

@@ -21,7 +21,7 @@ import { transcriptPanel } from "./transcript.js";
 import { treeComposer } from "./tree-composer.js";
 import { treeHeader } from "./tree-header.js";
 import { waterfallPanel } from "./waterfall.js";
-import { emptyState, errorLine } from "./widgets.js";
+import { emptyState, errorLine, notFound } from "./widgets.js";
 import { Work } from "./work.js";
 
 /**
@@ -74,7 +74,7 @@ export function treeView(route, signal) {
     drafts: new Drafts(),
     runs: new RunState(rootId),
     timeline: new TimelineModel(journal),
-    work: new Work(),
+    work: new Work(journal),
     status: "idle",
     isOwned: false,
   };
@@ -170,8 +170,8 @@ export function treeView(route, signal) {
     );
     element.replaceChildren(
       other
-        ? emptyState("Several agents have an id that starts like this", back)
-        : emptyState("No such agent", "It may have been removed. ", back),
+        ? notFound("Several agents have an id that starts like this", back)
+        : notFound("No such agent", "It may have been removed. ", back),
     );
   }
 

@@ -23,6 +23,7 @@ export function virtualList(list, create) {
   let elements = new Map();
   /** @type {T | undefined} */
   let focused;
+  let [topPx, wasShown] = [0, false];
   /** @typedef {{ item: T, index: number }} Placed */
   const setRows = keyedList(list, place, (/** @type {Placed} */ { item }) => item);
 
@@ -69,6 +70,11 @@ export function virtualList(list, create) {
   }
 
   function render() {
+    // An element forgets its position while it is hidden or out of the document.
+    const isShown = list.clientHeight > 0;
+    if (isShown && !wasShown) list.scrollTop = topPx;
+    if (isShown) topPx = list.scrollTop;
+    wasShown = isShown;
     // The height of a row can be measured only when there is one.
     if (!list.firstElementChild) draw(items[0]);
     draw();

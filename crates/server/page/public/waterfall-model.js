@@ -1,9 +1,11 @@
 // Computes when each request, call and subagent of a tree began and ended.
 //
 // The journal records when a request is answered, but not when it is sent. A request is therefore
-// taken to begin with the event that made it possible. The same applies to calls that only read.
+// taken to begin with the event that made it possible.
 
 /** @import { Event, EventOf } from "../wire.js" */
+/** @import { Call } from "./calls.js" */
+/** @import { Journal } from "./journal.js" */
 
 /**
  * @typedef {object} Bar
@@ -13,7 +15,9 @@
  * @property {string} agentId The agent whose transcript has the step.
  * @property {number} depth
  * @property {number} from
- * @property {number} [workFrom] When a call stopped waiting for its turn or its approval.
+ * @property {Call} [call] This knows when the call stopped waiting for its turn or its approval.
+ * @property {number} [startedAt] The recorded start of a call, which is kept if its owner dies.
+ * @property {number} [seq] The event that ended a request.
  * @property {number} [to]
  * @property {string} [problem] The outcome, if it is not success.
  * @property {Run} [run] A subagent's own steps.
@@ -25,7 +29,7 @@
  * @property {string} model
  * @property {Bar[]} bars
  * @property {Set<Bar>} calls The calls that have no result yet.
- * @property {number} readyAt The time since which the run's next request or read could have begun.
+ * @property {number} readyAt The time since which the run's next request could have begun.
  * @property {boolean} hasAnswered Whether the model's last reply needs no further request.
  */
 
@@ -42,17 +46,13 @@ export class WaterfallModel {
   #runs = new Map();
   /** @type {Map<string, Bar>} */
   #calls = new Map();
-  /**
-   * The calls that wait for an answer, by the id of their hold.
-   * @type {Map<string, Bar>}
-   */
-  #held = new Map();
-  /**
-   * The calls whose start was recorded. Later reads of the same reply wait for them.
-   * @type {WeakSet<Bar>}
-   */
-  #writes = new WeakSet();
   #claimedAt = 0;
+  #journal;
+
+  /** @param {Journal} journal */
+  constructor(journal) {
+    this.#journal = journal;
+  }
 
   /** @param {Event} event */
   apply(event) {
@@ -76,32 +76,26 @@ export class WaterfallModel {
         run.readyAt = at;
         break;
       case "modelReplied":
-        addRequest(run, "Request", at);
+        addRequest(run, "Request", event);
         for (const block of event.blocks) if (block.type === "call") this.#addCall(run, block, at);
         run.hasAnswered = run.calls.size === 0 && !event.stop;
         break;
       case "replyDiscarded":
-        addRequest(run, "Request", at, "discarded");
+        addRequest(run, "Request", event, "discarded");
         break;
       case "overflowed":
       case "requestAdapted":
       case "reasoningDropped":
-        addRequest(run, "Request", at, "refused");
+        addRequest(run, "Request", event, "refused");
         break;
       case "compacted":
-        addRequest(run, "Summary", at);
+        addRequest(run, "Summary", event);
         break;
       case "messagesDelivered":
       case "answerRejected":
         run.readyAt = at;
         run.hasAnswered = false;
         break;
-      case "holdAnswered":
-      case "callTaken": {
-        const bar = this.#held.get(`${event.runId}.${event.number}`);
-        if (bar) bar.workFrom = at;
-        break;
-      }
       case "runEnded":
         if (event.status !== "finished") run.whole.problem = event.status;
         for (const bar of [run.whole, ...run.calls]) bar.to = at;
@@ -129,7 +123,14 @@ export class WaterfallModel {
   #addCall(run, { id, name, input }, from) {
     const detail = SUBJECTS.map((key) => input[key]).find((it) => typeof it === "string") ?? "";
     /** @type {Bar} */
-    const bar = { kind: "call", label: name, detail, from, ...placeIn(run) };
+    const bar = {
+      kind: "call",
+      label: name,
+      detail,
+      from,
+      call: this.#journal.calls.get(id),
+      ...placeIn(run),
+    };
     run.bars.push(bar);
     run.calls.add(bar);
     this.#calls.set(id, bar);
@@ -144,16 +145,11 @@ export class WaterfallModel {
     const bar = this.#calls.get(call);
     if (!bar) return;
     switch (event.type) {
-      case "callHeld":
-        bar.workFrom = Infinity;
-        this.#held.set(`${event.runId}.${event.number}`, bar);
-        break;
       case "callStarted":
-        bar.workFrom = at;
-        this.#writes.add(bar);
+        bar.startedAt = at;
         break;
       case "subagentStarted": {
-        const subagent = { label: event.name, agentId: event.childAgentId, workFrom: at };
+        const subagent = { label: event.name, agentId: event.childAgentId };
         Object.assign(bar, { kind: "subagent", ...subagent, run: newRun(bar) });
         if (bar.run) this.#runs.set(event.childRunId, bar.run);
         break;
@@ -162,14 +158,13 @@ export class WaterfallModel {
         // A subagent's bar ends with its run, which outlasts the call if it is in the background.
         if (!bar.run) {
           // An interrupted call had ended by the time that the new owner claimed the tree.
-          const isLost = event.outcome === "interrupted" && this.#claimedAt > (bar.workFrom ?? at);
-          const to = isLost ? this.#claimedAt : at;
-          Object.assign(bar, { to, problem: event.outcome });
-          bar.workFrom = Math.min(bar.workFrom ?? run.readyAt, to);
+          const isLost = event.outcome === "interrupted" && this.#claimedAt > (bar.startedAt ?? at);
+          bar.to = isLost ? this.#claimedAt : bar.call?.endedAt;
+          bar.problem = event.outcome;
         }
         run.calls.delete(bar);
         this.#calls.delete(call);
-        if (run.calls.size === 0 || this.#writes.has(bar)) run.readyAt = at;
+        run.readyAt = at;
     }
   }
 }
@@ -203,11 +198,11 @@ function nextRequest(run) {
 /**
  * @param {Run} run
  * @param {string} label
- * @param {number} to
+ * @param {Event} ending
  * @param {string} [problem]
  */
-function addRequest(run, label, to, problem) {
-  run.bars.push({ ...nextRequest(run), label, to, problem });
+function addRequest(run, label, { at: to, seq }, problem) {
+  run.bars.push({ ...nextRequest(run), label, to, seq, problem });
   run.readyAt = to;
 }
 

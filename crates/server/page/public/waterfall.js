@@ -122,14 +122,15 @@ export function waterfallPanel(tree) {
     return {
       element,
       update() {
-        const { from, to = openUntil, kind, problem } = bar;
-        // A call with no recorded start is either a read or has not had its turn.
-        const workFrom = Math.min(bar.workFrom ?? from, to);
+        const { from, to = openUntil, kind, problem, call } = bar;
+        const startedAt = call ? (call.startedAt ?? bar.startedAt) : from;
+        const workFrom = Math.min(startedAt ?? to, to);
         const tab = kind === "owner" ? "timeline" : "transcript";
+        const target = kind === "call" ? { call: call?.block.id } : { seq: bar.seq };
         setAttribute(
           link,
           "href",
-          treeLink({ rootId: tree.journal.root.id, tab, agentId: bar.agentId }),
+          treeLink({ rootId: tree.journal.root.id, tab, agentId: bar.agentId, target }),
         );
         setText(label, bar.label);
         setText(detail, excerpt(bar.detail));
@@ -138,7 +139,10 @@ export function waterfallPanel(tree) {
         setAttribute(element, "title", joined(bar.label, excerpt(bar.detail), waited));
         setAttribute(element, "data-problem", Boolean(problem));
         setAttribute(work, "data-kind", kind);
-        [wait.hidden, work.hidden] = [workFrom <= from, bar.workFrom === Infinity];
+        [wait.hidden, work.hidden] = [
+          workFrom <= from,
+          startedAt === undefined && bar.to === undefined,
+        ];
         stretch(wait, from, workFrom);
         stretch(work, workFrom, to);
       },
@@ -149,11 +153,11 @@ export function waterfallPanel(tree) {
    * @param {Bar} bar
    * @param {number} ms
    */
-  function describeLength({ kind, problem, workFrom, to }, ms) {
+  function describeLength({ kind, problem, call, to }, ms) {
     if (kind === "owner") return "";
     if (problem) return problem;
     if (to !== undefined) return duration(ms);
-    return workFrom === Infinity ? "waiting" : "unfinished";
+    return call && call.startedAt === undefined ? "waiting" : "unfinished";
   }
 
   return { element: h("div", { class: "fills" }, nothing, content), update };

@@ -9,7 +9,9 @@ pageTest("every view passes axe, in both themes and at a phone's width", async (
     server.run(`Deploy ${"far".repeat(100)}`, { until: "waiting" }),
     server.run("Juggle", { until: "running" }),
   ]);
-  const foreign = await server.importSession("It has three words.");
+  const foreign = await server.importSession(
+    "It has three words.\n\n```js\nconst count = 3; // words\n```",
+  );
   const views = {
     "/": "Claude Agent SDK",
     [`/agents/${id}`]: "All is delegated.",
@@ -21,8 +23,10 @@ pageTest("every view passes axe, in both themes and at a phone's width", async (
     [`/agents/${live}`]: "1 of 3 done",
     [`/frameworks/${foreign}`]: "It has three words.",
     "/approvals": "Always needs approval",
+    "/search?q=notes": "results",
     "/usage": "the operator",
     "/workers": "Juggle",
+    "/agents/nobody": "No such agent",
     "/nowhere": "No such page",
   };
   await page.evaluate(axe.source);

@@ -22,6 +22,19 @@ pageTest(
     await button(page, "↑ Start").click();
     await see(page.locator(".prompt"), "Toil");
     await assertSmall(page);
+
+    await page.getByRole("link", { name: "Waterfall" }).click();
+    await see(page, "401 requests · 10,000 calls");
+    const steps = page.getByRole("list", { name: "Steps" });
+    const last = steps.locator('li[style*="--index: 10400"] a');
+    await steps.press("End");
+    await last.waitFor();
+    await assertSmall(page);
+    await last.click();
+    await see(page, "The toil is over.");
+    await page.goBack();
+    await see(page, "401 requests");
+    assert((await steps.evaluate((it) => it.scrollTop)) > 200_000, "the waterfall kept its place");
   },
   { flags: ["--max-steps", "1000", "--context-tokens", "10000000"] },
 );

@@ -128,12 +128,13 @@ pageTest("another framework's agent is listed and can be read", async ({ server,
   await page.getByRole("link", { name: /What is in the notes.*Claude Agent SDK/ }).click();
   await see(page, "Claude Agent SDK runs this agent · 4 messages");
   await see(page.locator(".reply"), "<img src=x>");
+  await see(page.locator(".reply strong"), "three");
   assert.equal(await page.locator("main :is(img, textarea)").count(), 0);
   await page.locator("summary", { hasText: "Read" }).click();
   await see(page.locator(".output"), "notes.txt");
 
   await visit("/");
-  await visit(`/agents/${id}`);
+  await visit(`/agents/${id.slice(0, 8)}`);
   await see(page.locator(".prompt"), "What is in the notes?");
 
   await visit("/search?q=three+words");
