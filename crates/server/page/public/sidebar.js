@@ -109,9 +109,8 @@ function todoList() {
     /** @param {Wire["Todo"][]} items */
     update(items) {
       element.hidden = items.length === 0;
-      const needed = items.filter(({ status }) => status !== "cancelled");
-      const done = needed.filter(({ status }) => status === "completed");
-      setText(count, `${done.length} of ${needed.length} done`);
+      const done = items.filter(({ status }) => status === "completed");
+      setText(count, `${done.length} of ${items.length} done`);
       setItems([JSON.stringify(items)], () =>
         items.map(({ content, status }) =>
           h(

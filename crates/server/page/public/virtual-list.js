@@ -48,12 +48,20 @@ export function virtualList(list, create) {
     };
   }
 
+  /** Returns the index of the first row in view, and the number of rows that fit. */
+  function view() {
+    const height = list.firstElementChild?.getBoundingClientRect().height;
+    if (!height) return { first: 0, count: 0 };
+    return {
+      first: Math.floor(list.scrollTop / height),
+      count: Math.ceil(list.clientHeight / height) + 1,
+    };
+  }
+
   /** @param {(T | undefined)[]} needed More items to put in the document. */
   function draw(...needed) {
     list.style.setProperty("--count", String(items.length));
-    const height = list.firstElementChild?.clientHeight || 1;
-    const first = Math.floor(list.scrollTop / height);
-    const count = height > 1 ? Math.ceil(list.clientHeight / height) : 0;
+    const { first, count } = view();
     const indexes = new Set(
       [...pinned, focused, ...needed].map((it) => (it ? items.indexOf(it) : -1)),
     );
@@ -88,6 +96,10 @@ export function virtualList(list, create) {
     update(all, ...kept) {
       [items, pinned] = [all, kept];
       render();
+    },
+    inView() {
+      const { first, count } = view();
+      return items.slice(first, first + count);
     },
     /**
      * Scrolls an item into view, and returns its element.

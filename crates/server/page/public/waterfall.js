@@ -38,15 +38,17 @@ export function waterfallPanel(tree) {
     rows.scrollTop = 0;
     update();
   });
+  const zoom = h("input", { type: "checkbox", onchange: update });
   const [facts, legend] = [h("p", { class: "facts" }), h("ul", { class: "legend" })];
   const ticks = TICKS.map(() => h("small"));
   const bands = h("div");
   const rows = h("ol", { class: "steps", "aria-label": "Steps", tabindex: 0 });
   const [setLegend, list] = [slot(legend), virtualList(rows, row)];
+  rows.addEventListener("scroll", () => zoom.checked && update(), { passive: true });
   const content = h(
     "div",
     { class: "waterfall" },
-    h("div", { class: "toolbar" }, picker, facts),
+    h("div", { class: "toolbar" }, picker, h("label", {}, zoom, "Zoom to the rows in view"), facts),
     legend,
     h("div", { class: "axis", "aria-hidden": "true" }, h("div", {}, ...ticks)),
     h("div", { class: "plot" }, h("div", { class: "bands", "aria-hidden": "true" }, bands), rows),
@@ -69,12 +71,22 @@ export function waterfallPanel(tree) {
     const pauses = spans.filter(({ state }) => state === "stopped" || state === "unknown");
     const last = run.whole.to === undefined ? spans.at(-1) : undefined;
     openUntil = last?.state === "unknown" ? last.from : to;
-    scale = timeScale({ from, to }, pauses);
 
     const key = [roots.indexOf(run), tree.work.seq, tree.status].join();
     if (listed.key !== key) {
       listed = { key, bars: withOwners(barsOf(run, tree.status === "running"), spans, tree) };
+      list.update(listed.bars);
     }
+    const period = (zoom.checked && periodOf(list.inView(), openUntil)) || { from, to };
+    const shaded = pauses
+      .filter((it) => it.to > period.from && it.from < period.to)
+      .map((it) => ({
+        ...it,
+        from: Math.max(it.from, period.from),
+        to: Math.min(it.to, period.to),
+      }));
+    scale = timeScale(period, shaded);
+
     const count = (/** @type {Bar["kind"]} */ kind) =>
       counted(listed.bars.filter((bar) => bar.kind === kind).length, kind);
     const note = scale.isShortened && "long pauses are drawn shorter";
@@ -88,10 +100,10 @@ export function waterfallPanel(tree) {
       ...states.map((state) => h("li", { "data-state": state }, SPAN_LABELS[state])),
     ]);
     ticks.forEach((tick, index) => {
-      setText(tick, index === 0 ? "0" : duration(scale.timeAt(TICKS[index] ?? 0) - from));
+      setText(tick, duration(scale.timeAt(TICKS[index] ?? 0) - from));
     });
     bands.replaceChildren(
-      ...pauses
+      ...shaded
         .slice(-MAX_BANDS)
         .map((it) => stretch(h("span", { "data-state": it.state }), it.from, it.to)),
     );
@@ -161,6 +173,19 @@ export function waterfallPanel(tree) {
   }
 
   return { element: h("div", { class: "fills" }, nothing, content), update };
+}
+
+/**
+ * Returns the period that some bars cover, if there are any.
+ * @param {Bar[]} bars
+ * @param {number} openUntil The end of the bars that have none.
+ */
+function periodOf(bars, openUntil) {
+  if (bars.length === 0) return undefined;
+  return {
+    from: Math.min(...bars.map(({ from }) => from)),
+    to: Math.max(...bars.map(({ to }) => to ?? openUntil)),
+  };
 }
 
 /**

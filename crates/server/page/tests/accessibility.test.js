@@ -20,7 +20,7 @@ pageTest("every view passes axe, in both themes and at a phone's width", async (
     [`/agents/${id}/cost`]: "The root agent",
     [`/agents/${id}/changes`]: "2 files changed",
     [`/agents/${held}`]: "Always needs approval",
-    [`/agents/${live}`]: "1 of 3 done",
+    [`/agents/${live}`]: "1 of 4 done",
     [`/frameworks/${foreign}`]: "It has three words.",
     "/approvals": "Always needs approval",
     "/search?q=notes": "results",

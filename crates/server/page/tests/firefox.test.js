@@ -31,7 +31,7 @@ pageTest(
     await page.getByLabel("Continue the conversation").fill("Juggle");
     await page.keyboard.press("Enter");
     await see(page, "2 of 2 active");
-    await see(page, "1 of 3 done");
+    await see(page, "1 of 4 done");
     await page.reload();
     await see(page, "Waiting for shell");
     await server.stop("SIGKILL");

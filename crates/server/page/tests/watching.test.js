@@ -24,7 +24,7 @@ pageTest("a live tree shows its tasks, waits, to-dos and background work", async
   await page.getByRole("treeitem", { name: watcher }).waitFor();
   const progress = page.getByRole("region", { name: "Progress" });
   await see(progress, "Waiting for shell");
-  await see(progress, "1 of 3 done");
+  await see(progress, "1 of 4 done");
   const current = progress.getByRole("listitem").filter({ hasText: "Run the checks" });
   await current.getByRole("img", { name: "In progress" }).waitFor();
   await see(progress, "2 of 2 active");
@@ -149,6 +149,11 @@ pageTest(
     await visit(`/agents/${id}/waterfall`);
     await see(page, "1,101 requests · 0 calls · 1,000 subagents");
     await seeStatus(page, "finished");
+    const endOfAxis = page.locator(".axis small").last();
+    const whole = await endOfAxis.innerText();
+    await page.getByLabel("Zoom to the rows in view").check();
+    assert.notEqual(await endOfAxis.innerText(), whole);
+
     await page.getByRole("treeitem", { level: 1 }).press("End");
     await see(page.locator(":focus"), "Look at part 100.9.");
     await page.locator(".outline").evaluate((it) => it.scrollTo(0, it.scrollHeight / 2));
