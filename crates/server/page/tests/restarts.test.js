@@ -15,7 +15,7 @@ pageTest("the page survives a kill -9, and shows the crash and the resume", asyn
   await see(page, "Cannot reach the server");
 
   // The server has no workers, so nothing claims the tree yet.
-  const reconnection = page.waitForRequest("**/stream");
+  const reconnection = page.waitForRequest(/\/stream\b/);
   await server.start({ flags: ["--concurrency", "0"] });
   assert(Number((await reconnection).headers()["last-event-id"]) > 0);
   await seeStatus(page, "interrupted");
