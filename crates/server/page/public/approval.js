@@ -37,6 +37,15 @@ export function describeAnswer({ approved, by, reason, text }) {
 }
 
 /**
+ * Returns whether the pointer is on a card in `list` that the user has not answered. The list must
+ * then not scroll by itself.
+ * @param {Element} list
+ */
+export function isPointingAtCard(list) {
+  return list.querySelector(".approval:not(.pressed):hover") !== null;
+}
+
+/**
  * @param {Omit<Approval, "answer">} approval
  * @param {Child} [origin] Identifies the agent that made the call.
  */
@@ -121,6 +130,7 @@ export function approvalCard({ id, tool, input, cause, reason, heldAt }, origin)
     const text = field.value.trim();
     const isReply = isQuestion && approves;
     if (isReply && text === "") return field.focus();
+    element.classList.add("pressed");
     act(controls, problem, async () => {
       try {
         const verdict = approves ? "approve" : "deny";

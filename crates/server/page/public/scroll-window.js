@@ -1,6 +1,7 @@
 // A long list in a scrolling pane. Only the rows near the reader's place are in the document.
 
 /** @import { Row } from "./dom.js" */
+import { isPointingAtCard } from "./approval.js";
 import { h, keyedList } from "./dom.js";
 import { forTab } from "./storage.js";
 
@@ -53,6 +54,7 @@ export function scrollWindow({
   const element = h("div", {}, list, foot, jumps);
 
   const lowestPx = () => scroller.scrollHeight - scroller.clientHeight;
+  const mayFollow = () => isFollowing && !isPointingAtCard(list);
   const isAtEnd = () => end === items.length && lowestPx() - scroller.scrollTop < AT_END_PX;
   /** @param {Element} part */
   const offsetOf = (part) =>
@@ -153,7 +155,7 @@ export function scrollWindow({
   const resizes = new ResizeObserver(() => {
     if (isNew) return;
     noticeScrolling();
-    if (isFollowing) follow();
+    if (mayFollow()) follow();
     else if (kept && scroller.scrollTop === knownTopPx) renderAt(start, kept);
     settle();
   });
@@ -176,7 +178,7 @@ export function scrollWindow({
       const remembered = isNew && forTab.get(memoryKey);
       [items, isNew] = [all, false];
       if (remembered) return goTo(JSON.parse(remembered));
-      if (isFollowing) {
+      if (mayFollow()) {
         render(items.length);
         follow();
       } else {

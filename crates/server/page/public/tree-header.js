@@ -1,5 +1,6 @@
 // The header of a tree's view: its name, its status, what it needs from a person, and its buttons.
 
+/** @import { Call } from "./journal.js" */
 /** @import { Tree } from "./tree-view.js" */
 import * as api from "./api.js";
 import { gistOf } from "./brief.js";
@@ -69,7 +70,7 @@ export function treeHeader(tree, onChanged) {
     setCommit([runs.commit], () => (runs.commit ? ["from commit ", commitLabel(runs.commit)] : []));
 
     const held = [...members.values()].flatMap((it) => [...it.held.values()]);
-    const holds = held.flatMap(({ hold }) => (hold && api.needsApproval(hold) ? [hold] : []));
+    const asking = held.filter(({ hold }) => hold && api.needsApproval(hold));
     const isLeft = tree.isLeftWaiting === true && held.length === 0;
     const isStopped = isLeft || tree.status === "suspended" || tree.status === "interrupted";
     const run = runs.current;
@@ -87,9 +88,9 @@ export function treeHeader(tree, onChanged) {
       run && isAtLimit ? limitNotice(run, onChanged) : warning(...explain(isLeft)),
       run?.needsProgram && isStopped && warning("Run the program that started it to continue."),
     ]);
-    setWaiting([holds.length, holds[0]], () => [
-      holds.length > 0
-        ? warning(waitingLink(holds))
+    setWaiting([asking.length, asking[0]?.hold], () => [
+      asking.length > 0
+        ? warning(waitingLink(asking))
         : // Removing the line would move the card that was just answered.
           waiting.hasChildNodes() &&
           h("p", { class: "notice", "data-tone": "plain" }, "Nothing is waiting for an answer."),
@@ -109,17 +110,16 @@ export function treeHeader(tree, onChanged) {
     return now === "archived" ? ["This agent is archived. Unarchive it to continue."] : [];
   }
 
-  /** @param {NonNullable<import("./journal.js").Call["hold"]>[]} holds */
-  function waitingLink(holds) {
-    const questions = holds.filter(({ cause }) => cause === "question").length;
-    const calls = holds.length - questions;
+  /** @param {Call[]} asking */
+  function waitingLink(asking) {
+    const questions = asking.filter(({ hold }) => hold?.cause === "question").length;
+    const calls = asking.length - questions;
+    const [agentId, call] = [asking[0]?.hold?.agentId, asking[0]?.block.id];
     const text = joined(
       calls > 0 && `${counted(calls, "call")} waiting for approval`,
       questions > 0 && `${counted(questions, "question")} waiting for an answer`,
     );
-    const [{ agentId = rootId, id = "" } = {}] = holds;
-    const target = { call: journal.members.get(agentId)?.held.get(id)?.block.id };
-    return h("a", { href: treeLink({ rootId, agentId, target }) }, text);
+    return h("a", { href: treeLink({ rootId, agentId, target: { call } }) }, text);
   }
 
   const about = h("p", { class: "facts" }, status, facts, commit, h("code", {}, rootId));

@@ -200,7 +200,7 @@ pageTest("the notice of a waiting call leads to its card", async ({ server, page
   await visit(`/agents/${id}/timeline`);
   for (const time of ["from another tab", "from the top of the transcript"]) {
     await page.getByRole("link", { name: "1 call waiting for approval" }).click();
-    await page.locator(".approval:focus").waitFor();
+    await page.locator(".entries > li:focus .approval").waitFor();
     const isInView = await button(page, "Approve").evaluate((it) => {
       const { x, y } = it.getBoundingClientRect();
       return document.elementFromPoint(x + 10, y + 10) === it;
