@@ -43,7 +43,7 @@ pageTest("a conversation needs only the keyboard", async ({ page }) => {
   await press("Enter");
   await see(page, "Outcome:");
   await seeStatus(page, "finished");
-  await see(page.locator("summary:focus"), "deploy");
+  await see(page.locator(".outcome:focus"), "Approved");
 });
 
 pageTest("the theme follows the system's until the user picks one", async ({ page }) => {
