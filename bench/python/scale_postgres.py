@@ -107,7 +107,9 @@ class Postgres:
 
     def _start(self, name: str) -> int:
         port = free_port()
-        server = self.processes.start(name, [self._bin / "postgres", "-D", name, "-p", str(port)])
+        command = [str(self._bin / "postgres"), "-D", name, "-p", str(port)]
+        # Unlike SIGKILL, SIGQUIT lets the server end its children and free its shared memory.
+        server = self.processes.start(name, command, stop=signal.SIGQUIT)
         self.servers.append(server)
 
         def is_ready() -> bool:

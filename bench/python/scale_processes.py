@@ -23,7 +23,7 @@ class Processes:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.started: list[Process] = []
+        self.started: dict[Process, signal.Signals] = {}
         self._cpu_seconds: dict[Process, float] = {}
         self._killed_cpu_seconds = 0.0
         self._as_server: list[str] = []
@@ -33,16 +33,25 @@ class Processes:
             os.chown(folder, nobody.pw_uid, nobody.pw_gid)
             self._as_server = ["--reuid=nobody", f"--regid={nobody.pw_gid}", "--clear-groups"]
 
-    def start(self, name: str, command: Command, env: Mapping[str, str] | None = None) -> Process:
-        """Starts a program whose output goes to `name`.log. Without `env`, it is a server."""
+    def start(
+        self,
+        name: str,
+        command: Command,
+        env: Mapping[str, str] | None = None,
+        stop: signal.Signals = signal.SIGKILL,
+    ) -> Process:
+        """Starts a program that the signal `stop` ends, and whose output goes to `name`.log.
+
+        Without `env`, it runs as the database servers' user.
+        """
         with (self.folder / f"{name}.log").open("ab") as log:
-            process = self._spawn(command, env, log.fileno(), log.fileno())
-        self.started.append(process)
+            process = self._spawn(command, env, log.fileno(), stop)
+        self.started[process] = stop
         return process
 
     def run(self, command: Command, env: Mapping[str, str] | None = None) -> str:
         """Runs a program that must succeed, and returns its output. `env` is as for `start`."""
-        with self._spawn(command, env, subprocess.PIPE, subprocess.PIPE) as process:
+        with self._spawn(command, env, subprocess.PIPE, signal.SIGKILL) as process:
             try:
                 output, errors = process.communicate()
             finally:
@@ -52,17 +61,16 @@ class Processes:
         return output.decode()
 
     def _spawn(
-        self, command: Command, env: Mapping[str, str] | None, stdout: int, stderr: int
+        self, command: Command, env: Mapping[str, str] | None, output: int, stop: signal.Signals
     ) -> Process:
-        # Unlike SIGKILL, SIGQUIT lets a server end its children and free its shared memory.
-        flags = ["--pdeathsig=KILL"] if env else [*self._as_server, "--pdeathsig=QUIT"]
+        flags = [*([] if env else self._as_server), f"--pdeathsig={stop.name}"]
         return subprocess.Popen(
             ["setpriv", *flags, *command],
             cwd=self.folder,
             env={"PATH": os.environ["PATH"], "LC_ALL": "C", **(env or {})},
             stdin=subprocess.DEVNULL,
-            stdout=stdout,
-            stderr=stderr,
+            stdout=output,
+            stderr=output,
             start_new_session=True,
         )
 
@@ -94,7 +102,7 @@ class Processes:
 
 @contextmanager
 def processes() -> Iterator[Processes]:
-    """Yields a new folder's `Processes`. The folder is removed after the benchmark has exited."""
+    """Yields a new folder's `Processes`. They end, and the folder is removed, on any exit."""
     folder = mkdtemp(prefix="abide-scale-", dir="/tmp")
     cleaner = subprocess.Popen(
         ["sh", "-c", _CLEAN_UP, "sh", folder], stdin=subprocess.PIPE, start_new_session=True
@@ -103,8 +111,8 @@ def processes() -> Iterator[Processes]:
     try:
         yield running
     finally:
-        for process in running.started:
-            process.send_signal(signal.SIGQUIT if "QUIT" in str(process.args) else signal.SIGKILL)
+        for process, stop in running.started.items():
+            process.send_signal(stop)
         for process in running.started:
             process.wait()
         cleaner.communicate()
