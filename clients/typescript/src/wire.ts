@@ -55,6 +55,23 @@ export interface paths {
     patch?: never;
     trace?: never;
   };
+  "/v1/agents/{id}/archive": {
+    parameters: {
+      query?: never;
+      header?: never;
+      path?: never;
+      cookie?: never;
+    };
+    get?: never;
+    put?: never;
+    /** Archive a root agent that has no work left */
+    post: operations["archive_agent"];
+    delete?: never;
+    options?: never;
+    head?: never;
+    patch?: never;
+    trace?: never;
+  };
   "/v1/agents/{id}/calls": {
     parameters: {
       query?: never;
@@ -157,6 +174,23 @@ export interface paths {
     patch?: never;
     trace?: never;
   };
+  "/v1/agents/{id}/lineage": {
+    parameters: {
+      query?: never;
+      header?: never;
+      path?: never;
+      cookie?: never;
+    };
+    /** Get an agent and the agents above it, with their tasks */
+    get: operations["get_lineage"];
+    put?: never;
+    post?: never;
+    delete?: never;
+    options?: never;
+    head?: never;
+    patch?: never;
+    trace?: never;
+  };
   "/v1/agents/{id}/outputs/{blobId}": {
     parameters: {
       query?: never;
@@ -166,6 +200,23 @@ export interface paths {
     };
     /** Get the full output of a tool call */
     get: operations["get_output"];
+    put?: never;
+    post?: never;
+    delete?: never;
+    options?: never;
+    head?: never;
+    patch?: never;
+    trace?: never;
+  };
+  "/v1/agents/{id}/patch": {
+    parameters: {
+      query?: never;
+      header?: never;
+      path?: never;
+      cookie?: never;
+    };
+    /** Get the changes that an agent's tree made as a file for `git apply` */
+    get: operations["get_patch"];
     put?: never;
     post?: never;
     delete?: never;
@@ -290,6 +341,23 @@ export interface paths {
     patch?: never;
     trace?: never;
   };
+  "/v1/agents/{id}/unarchive": {
+    parameters: {
+      query?: never;
+      header?: never;
+      path?: never;
+      cookie?: never;
+    };
+    get?: never;
+    put?: never;
+    /** Bring back an archived agent */
+    post: operations["unarchive_agent"];
+    delete?: never;
+    options?: never;
+    head?: never;
+    patch?: never;
+    trace?: never;
+  };
   "/v1/approvals": {
     parameters: {
       query?: never;
@@ -299,6 +367,23 @@ export interface paths {
     };
     /** List pending approvals, oldest first */
     get: operations["list_approvals"];
+    put?: never;
+    post?: never;
+    delete?: never;
+    options?: never;
+    head?: never;
+    patch?: never;
+    trace?: never;
+  };
+  "/v1/approvals/{id}": {
+    parameters: {
+      query?: never;
+      header?: never;
+      path?: never;
+      cookie?: never;
+    };
+    /** Get an approval, whether it is pending or not */
+    get: operations["get_approval"];
     put?: never;
     post?: never;
     delete?: never;
@@ -514,6 +599,26 @@ export interface paths {
     patch?: never;
     trace?: never;
   };
+  "/v1/runs/{id}/limits": {
+    parameters: {
+      query?: never;
+      header?: never;
+      path?: never;
+      cookie?: never;
+    };
+    get?: never;
+    put?: never;
+    /**
+     * Raise the limits of a run that has stopped at one, and queue it for a worker
+     * @description A limit cannot exceed the server's own. This route works only over HTTP.
+     */
+    post: operations["raise_limits"];
+    delete?: never;
+    options?: never;
+    head?: never;
+    patch?: never;
+    trace?: never;
+  };
   "/v1/runs/{id}/stream": {
     parameters: {
       query?: never;
@@ -617,6 +722,23 @@ export interface paths {
     patch?: never;
     trace?: never;
   };
+  "/v1/workspace": {
+    parameters: {
+      query?: never;
+      header?: never;
+      path?: never;
+      cookie?: never;
+    };
+    /** Get the commit that a new agent starts from */
+    get: operations["get_workspace"];
+    put?: never;
+    post?: never;
+    delete?: never;
+    options?: never;
+    head?: never;
+    patch?: never;
+    trace?: never;
+  };
 }
 export type webhooks = Record<string, never>;
 export interface components {
@@ -705,6 +827,12 @@ export interface components {
       /** @description The cursor for the next page. Null on the last page. */
       nextCursor?: string | null;
     };
+    Ancestor: {
+      agentId: string;
+      name: string;
+      /** @description The first 4,000 characters of the prompt of the agent's current run. */
+      task: string;
+    };
     Answer: {
       approved: boolean;
       by: string;
@@ -774,6 +902,15 @@ export interface components {
     Cancellation: {
       /** @description Who cancelled the run. This text is recorded after the token's name. */
       by?: string | null;
+    };
+    /** @description The most that the server lets one run use. Null means no limit. */
+    Caps: {
+      /** Format: double */
+      maxCostUsd?: number | null;
+      /** Format: int64 */
+      maxSteps?: number | null;
+      /** Format: int64 */
+      maxTokens?: number | null;
     };
     ClientGuard: {
       /** @description The name that identifies the guard in requests and in messages. */
@@ -854,12 +991,17 @@ export interface components {
     Info: {
       /** @description The name of the caller's token. Null for the operator's token. */
       caller?: string | null;
+      limits: components["schemas"]["Caps"];
       project: string;
       release?: components["schemas"]["Release"] | null;
       /** @description The role of the caller's token. The operator's token is reported as an owner. */
       role: components["schemas"]["Role"];
       /** @description The version of abide. */
       version: string;
+    };
+    Lineage: {
+      /** @description The root comes first, and the agent itself last. */
+      agents: components["schemas"]["Ancestor"][];
     };
     NewAgent: {
       /** @description An idempotency key. Requests with the same key return the same agent. */
@@ -886,6 +1028,16 @@ export interface components {
        * @description The `seq` of the last event to copy. Defaults to the latest.
        */
       at?: number | null;
+    };
+    NewLimits: {
+      /** @description Who raised the limits. This text is recorded after the token's name. */
+      by?: string | null;
+      /** Format: double */
+      maxCostUsd?: number | null;
+      /** Format: int64 */
+      maxSteps?: number | null;
+      /** Format: int64 */
+      maxTokens?: number | null;
     };
     NewRelease: {
       /** @description The project's directory in the repository. Defaults to the root. */
@@ -1253,6 +1405,12 @@ export interface components {
     Workers: {
       workers: components["schemas"]["Worker"][];
     };
+    Workspace: {
+      /** @description The commit that a new agent starts from. Null if the workspace has none. */
+      commit?: string | null;
+      /** @description Whether the workspace has changes that are not in that commit, which a worker will not see. */
+      hasUncommittedChanges: boolean;
+    };
     /** @enum {string} */
     Status:
       | "idle"
@@ -1536,6 +1694,18 @@ export interface components {
       now?: boolean;
       meantFor?: string;
       fromParent?: boolean;
+    };
+    LimitsRaisedEvent: {
+      /** @enum {string} */
+      type: "limitsRaised";
+      seq: number;
+      at: number;
+      agentId: string;
+      runId: string;
+      by: string;
+      maxSteps?: number;
+      maxTokens?: number;
+      maxCostNanoUsd?: number;
     };
     ClaimedEvent: {
       /** @enum {string} */
@@ -1972,6 +2142,7 @@ export interface components {
       | components["schemas"]["CallTakenEvent"]
       | components["schemas"]["CallReturnedEvent"]
       | components["schemas"]["SteeredEvent"]
+      | components["schemas"]["LimitsRaisedEvent"]
       | components["schemas"]["ClaimedEvent"]
       | components["schemas"]["SuspendedEvent"]
       | components["schemas"]["RunStartedEvent"]
@@ -2356,6 +2527,37 @@ export interface operations {
       };
     };
   };
+  archive_agent: {
+    parameters: {
+      query?: never;
+      header?: never;
+      path: {
+        id: string;
+      };
+      cookie?: never;
+    };
+    requestBody?: never;
+    responses: {
+      /** @description The agent */
+      200: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "application/json": components["schemas"]["Agent"];
+        };
+      };
+      /** @description An error */
+      default: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "application/json": components["schemas"]["ApiError"];
+        };
+      };
+    };
+  };
   list_calls: {
     parameters: {
       query?: never;
@@ -2557,6 +2759,37 @@ export interface operations {
       };
     };
   };
+  get_lineage: {
+    parameters: {
+      query?: never;
+      header?: never;
+      path: {
+        id: string;
+      };
+      cookie?: never;
+    };
+    requestBody?: never;
+    responses: {
+      /** @description The agents */
+      200: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "application/json": components["schemas"]["Lineage"];
+        };
+      };
+      /** @description An error */
+      default: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "application/json": components["schemas"]["ApiError"];
+        };
+      };
+    };
+  };
   get_output: {
     parameters: {
       query?: never;
@@ -2577,6 +2810,37 @@ export interface operations {
         };
         content: {
           "text/plain": string;
+        };
+      };
+      /** @description An error */
+      default: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "application/json": components["schemas"]["ApiError"];
+        };
+      };
+    };
+  };
+  get_patch: {
+    parameters: {
+      query?: never;
+      header?: never;
+      path: {
+        id: string;
+      };
+      cookie?: never;
+    };
+    requestBody?: never;
+    responses: {
+      /** @description The patch, which is empty if no files were saved */
+      200: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "text/x-diff": string;
         };
       };
       /** @description An error */
@@ -2798,6 +3062,37 @@ export interface operations {
       };
     };
   };
+  unarchive_agent: {
+    parameters: {
+      query?: never;
+      header?: never;
+      path: {
+        id: string;
+      };
+      cookie?: never;
+    };
+    requestBody?: never;
+    responses: {
+      /** @description The agent */
+      200: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "application/json": components["schemas"]["Agent"];
+        };
+      };
+      /** @description An error */
+      default: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "application/json": components["schemas"]["ApiError"];
+        };
+      };
+    };
+  };
   list_approvals: {
     parameters: {
       query?: {
@@ -2817,6 +3112,37 @@ export interface operations {
         };
         content: {
           "application/json": components["schemas"]["Approvals"];
+        };
+      };
+      /** @description An error */
+      default: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "application/json": components["schemas"]["ApiError"];
+        };
+      };
+    };
+  };
+  get_approval: {
+    parameters: {
+      query?: never;
+      header?: never;
+      path: {
+        id: string;
+      };
+      cookie?: never;
+    };
+    requestBody?: never;
+    responses: {
+      /** @description The approval, with its answer if it has one */
+      200: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "application/json": components["schemas"]["Approval"];
         };
       };
       /** @description An error */
@@ -3226,6 +3552,41 @@ export interface operations {
       };
     };
   };
+  raise_limits: {
+    parameters: {
+      query?: never;
+      header?: never;
+      path: {
+        id: string;
+      };
+      cookie?: never;
+    };
+    requestBody: {
+      content: {
+        "application/json": components["schemas"]["NewLimits"];
+      };
+    };
+    responses: {
+      /** @description The run */
+      200: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "application/json": components["schemas"]["Run"];
+        };
+      };
+      /** @description An error */
+      default: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "application/json": components["schemas"]["ApiError"];
+        };
+      };
+    };
+  };
   stream_run: {
     parameters: {
       query?: {
@@ -3441,6 +3802,35 @@ export interface operations {
         };
         content: {
           "application/json": components["schemas"]["Workers"];
+        };
+      };
+      /** @description An error */
+      default: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "application/json": components["schemas"]["ApiError"];
+        };
+      };
+    };
+  };
+  get_workspace: {
+    parameters: {
+      query?: never;
+      header?: never;
+      path?: never;
+      cookie?: never;
+    };
+    requestBody?: never;
+    responses: {
+      /** @description The state of the server's workspace */
+      200: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "application/json": components["schemas"]["Workspace"];
         };
       };
       /** @description An error */

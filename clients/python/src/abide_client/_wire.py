@@ -17,6 +17,12 @@ class Activity(TypedDict):
     waitsFor: str
 
 
+class Ancestor(TypedDict):
+    agentId: str
+    name: str
+    task: str
+
+
 class Answer(TypedDict):
     approved: bool
     by: str
@@ -42,8 +48,15 @@ class Cancellation(TypedDict):
     by: NotRequired[str | None]
 
 
+class Caps(TypedDict):
+    maxCostUsd: NotRequired[float | None]
+    maxSteps: NotRequired[int | None]
+    maxTokens: NotRequired[int | None]
+
+
 class Diff(TypedDict):
     leftOut: list[str]
+    otherBranches: list[str]
     patch: str
     uncertain: list[str]
 
@@ -68,6 +81,10 @@ class ExcerptPart(TypedDict):
     text: str
 
 
+class Lineage(TypedDict):
+    agents: list[Ancestor]
+
+
 class NewAgent(TypedDict):
     key: NotRequired[str | None]
     name: NotRequired[str | None]
@@ -85,6 +102,13 @@ class NewBranch(TypedDict):
 
 class NewFork(TypedDict):
     at: NotRequired[int | None]
+
+
+class NewLimits(TypedDict):
+    by: NotRequired[str | None]
+    maxCostUsd: NotRequired[float | None]
+    maxSteps: NotRequired[int | None]
+    maxTokens: NotRequired[int | None]
 
 
 class NewRelease(TypedDict):
@@ -224,6 +248,11 @@ class Worker(TypedDict):
 
 class Workers(TypedDict):
     workers: list[Worker]
+
+
+class Workspace(TypedDict):
+    commit: NotRequired[str | None]
+    hasUncommittedChanges: bool
 
 
 Status: TypeAlias = Literal[
@@ -464,6 +493,18 @@ class SteeredEvent(TypedDict):
     now: NotRequired[bool]
     meantFor: NotRequired[str]
     fromParent: NotRequired[bool]
+
+
+class LimitsRaisedEvent(TypedDict):
+    type: Literal["limitsRaised"]
+    seq: int
+    at: int
+    agentId: str
+    runId: str
+    by: str
+    maxSteps: NotRequired[int]
+    maxTokens: NotRequired[int]
+    maxCostNanoUsd: NotRequired[int]
 
 
 class ClaimedEvent(TypedDict):
@@ -1102,6 +1143,7 @@ class DeploymentList(TypedDict):
 
 class Info(TypedDict):
     caller: NotRequired[str | None]
+    limits: Caps
     project: str
     release: NotRequired[Release | None]
     role: Role
@@ -1247,6 +1289,7 @@ JournalEvent: TypeAlias = (
     | CallTakenEvent
     | CallReturnedEvent
     | SteeredEvent
+    | LimitsRaisedEvent
     | ClaimedEvent
     | SuspendedEvent
     | RunStartedEvent
