@@ -13,6 +13,10 @@ const MAX_REASON_BYTES: usize = 1 << 10;
 /// The lengths to which the strings in a JSON attribute are cut, in turn, until the whole fits.
 const STRING_LIMITS: [usize; 4] = [30 << 10, 8 << 10, 1 << 10, 128];
 const CUT_MARK: &str = " [truncated]";
+/// OpenInference's keys. Without them, Phoenix shows no input or output for an agent, and no input
+/// for a tool.
+const INPUT: &str = "input.value";
+const OUTPUT: &str = "output.value";
 
 pub(crate) fn add(texts: &Texts, operation: &Operation, attributes: &mut Attributes) {
     let secrets = &*texts.secrets;
@@ -33,11 +37,23 @@ pub(crate) fn add(texts: &Texts, operation: &Operation, attributes: &mut Attribu
         add_json("gen_ai.output.messages", json!([message]));
     }
     if let Some(arguments) = &texts.arguments {
-        add_json("gen_ai.tool.call.arguments", Value::Object(arguments.clone()));
+        let arguments = encode(Value::Object(arguments.clone()), secrets);
+        attributes.text("gen_ai.tool.call.arguments", arguments.as_str());
+        attributes.text(INPUT, arguments);
     }
+    let mut add_text = |key: &str, text: &str| {
+        attributes.text(key, cut(secrets.redact(text).into_owned(), MAX_ATTRIBUTE_BYTES));
+    };
     if let Some(result) = &texts.result {
-        let result = cut(secrets.redact(result).into_owned(), MAX_ATTRIBUTE_BYTES);
-        attributes.text("gen_ai.tool.call.result", result);
+        add_text("gen_ai.tool.call.result", result);
+    }
+    if matches!(operation, Operation::Run { .. }) {
+        if let [Message::User(Content::Text(prompt))] = &texts.input[..] {
+            add_text(INPUT, prompt);
+        }
+        if let [Block::Text { text, .. }] = &texts.output[..] {
+            add_text(OUTPUT, text);
+        }
     }
 }
 

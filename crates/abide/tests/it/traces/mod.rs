@@ -176,6 +176,7 @@ fn content_is_opt_in_and_the_headers_reach_only_the_collector() {
         attribute(&spans.iter().rfind(|it| it.name == name).unwrap().attributes, key).unwrap()
     };
     assert_contains(&last("invoke_agent shop", "gen_ai.input.messages"), "walrus [redacted:");
+    assert_eq!(last("invoke_agent shop", "output.value"), "walrus");
     assert_contains(&last("chat test", "gen_ai.input.messages"), "tool_call_response");
     assert_contains(&last("chat test", "gen_ai.output.messages"), "walrus");
     assert_contains(&last("execute_tool shell", "gen_ai.tool.call.arguments"), "echo walrus");
