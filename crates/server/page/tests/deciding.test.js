@@ -151,6 +151,14 @@ pageTest(
   { flags: ["--max-steps", "3"] },
 );
 
+pageTest("a budget that `abide run` set is raised by name", async ({ server, page, visit }) => {
+  assert.throws(() => server.abide("run", "Count", "--max-cost", "0.0001"), { status: 75 });
+  await visit(`/agents/${(await server.api("agents")).agents[0].agentId}`);
+  await page.getByLabel("New limit in US dollars").fill("5");
+  await button(page, "Raise and resume").click();
+  await see(page, "Counted.");
+});
+
 pageTest("a reason is kept like a draft", async ({ server, page, visit }) => {
   const id = await server.run("Deploy", { until: "waiting" });
   await visit("/approvals");
