@@ -49,14 +49,14 @@ pub trait StoreExt: LocalAgentStore {
     ///
     /// Unlike [`blob`](LocalAgentStore::blob), this fails with [`Invalid`](StoreError::Invalid) if
     /// the store contains only a [pointer](is_blob_pointer) to them.
+    #[allow(clippy::manual_async_fn, reason = "an async fn here could not promise Send")]
     fn blob_contents(
         &self,
         tree: &TreeId,
         id: &BlobId,
     ) -> impl Future<Output = Result<Option<Bytes>>> + Send {
-        let read = self.blob(tree, id);
         async move {
-            match read.await? {
+            match self.blob(tree, id).await? {
                 Some(bytes) if is_blob_pointer(&bytes) => Err(StoreError::Invalid(format!(
                     "the blobs of agent {tree} are in a separate store: name it with --blobs"
                 ))),
