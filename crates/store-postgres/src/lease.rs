@@ -1,4 +1,5 @@
-//! Leases. The server cannot tell when a client process dies, so every lease is timed.
+//! Leases. The server cannot tell when a client process dies, so every lease is timed. Another
+//! process on the same machine can tell, and [ends the lease early](crate::handles).
 
 use std::time::Duration;
 

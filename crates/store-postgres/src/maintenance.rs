@@ -10,8 +10,11 @@ use crate::{
     value::{Columns, counter},
 };
 
-const TABLES: &str = "abide.abide_store, abide.trees, abide.agents, abide.runs, abide.events, \
-                      abide.blobs, abide.entries, abide.receipts, abide.repairs";
+/// The tables that autovacuum cleans promptly. Vacuuming them in [`reclaim`] too would read all of
+/// their indexes, however little was deleted.
+const AUTOVACUUMED_TABLES: &str = "abide.trees, abide.agents";
+const OTHER_TABLES: &str = "abide.abide_store, abide.runs, abide.events, abide.blobs, \
+                            abide.entries, abide.receipts, abide.repairs";
 
 /// A table, with SQL expressions for the tree and the key of a row `x`.
 struct Table {
@@ -137,18 +140,16 @@ pub(crate) async fn reclaim(db: &Database) -> Result<()> {
     let work_bytes = size_bytes(db).await? as usize;
     let expire = Request::new("DELETE FROM abide.receipts WHERE at < now() - ? * interval '1s'");
     db.rows(expire.bind(counter(RETRY_WINDOW.as_secs())).work_bytes(work_bytes)).await?;
-    // These settings make autovacuum clean `trees` and `agents` promptly. Vacuuming them here too
-    // would read all of their indexes, however little was deleted.
     schema::update_settings(db).await?;
     // VACUUM FULL would block every run until it finished.
-    let vacuum = format!("VACUUM {}", TABLES.replace("abide.trees, abide.agents, ", ""));
+    let vacuum = format!("VACUUM {OTHER_TABLES}");
     db.rows(Request::script(vacuum).work_bytes(work_bytes)).await.map(drop)
 }
 
 pub(crate) async fn size_bytes(db: &Database) -> Result<u64> {
     let sql = format!(
         "SELECT sum(pg_total_relation_size(name::regclass))::bigint AS size
-         FROM unnest(string_to_array('{TABLES}', ', ')) name"
+         FROM unnest(string_to_array('{AUTOVACUUMED_TABLES}, {OTHER_TABLES}', ', ')) name"
     );
     db.row(Request::new(&sql)).await?.counter("size")
 }

@@ -39,7 +39,8 @@ pub const FLUSH_LIMIT: Duration = Duration::from_secs(1);
 
 /// The last words of headers that say where spans go. Their values are often the project's name,
 /// and redacting that would corrupt what the agent reads.
-const DESTINATIONS: [&str; 4] = ["dataset", "project", "stream", "workspace"];
+const DESTINATIONS: [&str; 8] =
+    ["dataset", "org", "organization", "orgid", "project", "stream", "tenant", "workspace"];
 
 /// The queue of this process, or `None` if it exports nothing.
 static QUEUE: OnceLock<Option<Arc<Queue>>> = OnceLock::new();
@@ -137,5 +138,22 @@ fn spawn(settings: Settings) -> Result<Arc<Queue>, String> {
     match trace::set_tracer(Arc::new(Exporter { settings, queue: queue.clone() })) {
         true => Ok(queue),
         false => Err("the program has set a tracer of its own".to_owned()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_is_redacted_but_the_name_of_a_destination_is_not() {
+        let text = "shop-front kestrel-7-walnut";
+        for header in ["X-Scope-OrgID", "x-tenant-id", "x-organization", "x-project-name"] {
+            let list = format!("{header}=shop-front,x-team=kestrel-7-walnut");
+            let variable =
+                |name: &str| (name == "OTEL_EXPORTER_OTLP_HEADERS").then(|| list.clone());
+            let secrets = hide_headers(Secrets::default(), &variable);
+            assert_eq!(secrets.redact(text), "shop-front [redacted:OTEL_EXPORTER_OTLP_HEADERS]");
+        }
     }
 }

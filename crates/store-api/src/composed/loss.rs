@@ -1,8 +1,7 @@
 //! Detects that the blob store has lost the bytes of a tree while the tree has an owner.
 //!
 //! Without this check, the owner would finish its run with a history that cannot be restored. Each
-//! upload advances the tree's upload count, so a number that falls is a cheap
-//! sign of a loss.
+//! upload advances the tree's upload count, so a number that falls is a cheap sign of a loss.
 
 use std::{
     collections::HashMap,
