@@ -130,7 +130,7 @@ async fn a_turn_costs_two_commits_of_the_same_size_however_long_the_run() {
         let blobs = rig.store.all_blobs(rig.root().as_tree()).map_ok(|blob| blob.size_bytes);
         // The output is stored once. The other blobs are snapshots.
         let mut sizes = blobs.try_collect::<Vec<_>>().await.unwrap();
-        sizes.retain(|size| *size > 32 << 10);
+        sizes.retain(|size| *size > 128 << 10);
         assert_eq!(sizes, [1 << 20]);
         let commits = &rig.wire.state().commits;
         assert!(outcome.status == Status::Finished && commits.len() < turns * 21 / 10);

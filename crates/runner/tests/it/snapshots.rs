@@ -54,6 +54,14 @@ async fn snapshot_sizes(rig: &Rig) -> Vec<u64> {
     blobs.map_ok(|blob| blob.size_bytes).try_collect().await.unwrap()
 }
 
+/// Returns a rig whose model answers at once, and reports tokens as if every prompt had 8 kB.
+fn counting_tokens() -> Rig {
+    Rig::with(|asked| {
+        let usage = Usage::new(asked.request.messages.len() as u64 * 1_300, 1);
+        Some(Ok(saying("Done.").with_usage(usage)))
+    })
+}
+
 /// Sends a prompt of 8 kB, and returns the size of the events that were read for it.
 async fn follow_up(rig: &Rig, context_tokens: u64) -> usize {
     let mut options = options(rig);
@@ -65,7 +73,7 @@ async fn follow_up(rig: &Rig, context_tokens: u64) -> usize {
 
 #[tokio::test(start_paused = true)]
 async fn a_follow_up_reads_a_bounded_part_of_the_journal_and_snapshots_add_at_most_half() {
-    let rig = Rig::with(|_| Some(Ok(saying("Done."))));
+    let rig = counting_tokens();
     for turn in 0..200 {
         let read_bytes = follow_up(&rig, 20_000).await;
         assert!(read_bytes < 600_000, "follow-up {turn} read {read_bytes} bytes");
@@ -76,7 +84,7 @@ async fn a_follow_up_reads_a_bounded_part_of_the_journal_and_snapshots_add_at_mo
 
 #[tokio::test(start_paused = true)]
 async fn a_conversation_that_is_as_large_as_its_journal_is_never_copied() {
-    let rig = Rig::with(|_| Some(Ok(saying("Done."))));
+    let rig = counting_tokens();
     for _ in 0..50 {
         follow_up(&rig, u64::from(u32::MAX)).await;
     }
@@ -85,7 +93,7 @@ async fn a_conversation_that_is_as_large_as_its_journal_is_never_copied() {
 
 #[tokio::test(start_paused = true)]
 async fn two_releases_do_not_replace_each_others_snapshot_at_every_run() {
-    let rig = Rig::with(|_| Some(Ok(saying("Done."))));
+    let rig = counting_tokens();
     for _ in 0..40 {
         follow_up(&rig, 20_000).await;
     }
