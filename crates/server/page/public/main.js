@@ -1,22 +1,22 @@
 // Shows the view that the URL selects, and keeps the top bar up to date.
 
 /** @import { Route } from "./route.js" */
-import { agentsView } from "./agents-view.js";
-import * as api from "./api.js";
-import { answers } from "./approval.js";
-import { byId, h, setAttribute, setText } from "./dom.js";
-import { foreignView } from "./foreign-view.js";
-import { connection } from "./http.js";
-import { inboxView } from "./inbox-view.js";
-import { poll } from "./live.js";
+import { agentsView } from "./views/agents-view.js";
+import * as api from "./client/api.js";
+import { answers } from "./actions/approval.js";
+import { byId, h, setAttribute, setText } from "./ui/dom.js";
+import { foreignView } from "./views/foreign-view.js";
+import { connection } from "./client/http.js";
+import { inboxView } from "./views/inbox-view.js";
+import { poll } from "./client/live.js";
 import { agentsLink, parseRoute } from "./route.js";
-import { searchView } from "./search-view.js";
-import { startTheme } from "./theme.js";
-import { takeTokenFromLink } from "./token.js";
-import { treeView } from "./tree-view.js";
-import { usageView } from "./usage-view.js";
-import { notFound } from "./widgets.js";
-import { workersView } from "./workers-view.js";
+import { searchView } from "./views/search-view.js";
+import { startTheme } from "./ui/theme.js";
+import { takeTokenFromLink } from "./client/token.js";
+import { treeView } from "./views/tree-view.js";
+import { usageView } from "./views/usage-view.js";
+import { notFound } from "./ui/widgets.js";
+import { workersView } from "./views/workers-view.js";
 
 /**
  * @typedef {object} View

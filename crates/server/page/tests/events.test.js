@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { appendFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { duration } from "../public/format.js";
+import { duration } from "../public/ui/format.js";
 import { pending } from "./support/decisions.js";
 import { answer, finish, heldReply, withProvider } from "./support/provider.js";
 import { pageTest, see } from "./support/session.js";

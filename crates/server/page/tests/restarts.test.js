@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { duration } from "../public/format.js";
+import { duration } from "../public/ui/format.js";
 import { button, pageTest, see, seeStatus } from "./support/session.js";
 
 /** @param {import("playwright-core").Page} page */

@@ -1,6 +1,6 @@
 /** @import { Page } from "playwright-core" */
 import assert from "node:assert/strict";
-import { duration } from "../public/format.js";
+import { duration } from "../public/ui/format.js";
 import { pageTest, see, seeStatus } from "./support/session.js";
 
 /** @type {(page: Page, selector: string) => Promise<string[]>} */

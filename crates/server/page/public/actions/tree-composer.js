@@ -1,0 +1,56 @@
+// The box below a transcript, which continues the conversation or steers the agent that is shown.
+
+/** @import { TreeAgent } from "../transcript/journal.js" */
+/** @import { Tree } from "../views/tree-view.js" */
+import * as api from "../client/api.js";
+import { composer } from "./composer.js";
+import { h } from "../ui/dom.js";
+
+/**
+ * @param {Tree} tree
+ * @param {() => void} onSent
+ */
+export function treeComposer({ journal, runs }, onSent) {
+  const element = h("div");
+  /** @type {{ member: TreeAgent, box: ReturnType<typeof composer> } | undefined} */
+  let shown;
+
+  /** @param {TreeAgent} member */
+  function boxFor(member) {
+    const isRoot = member === journal.root;
+    return composer({
+      draftId: member.id,
+      label: isRoot ? "Continue the conversation" : `Steer ${member.name}`,
+      verb: isRoot ? "Send" : "Steer",
+      onlySteers: !isRoot,
+      async send(prompt, when) {
+        if (when === "after") {
+          await api.send(member.id, prompt);
+          return onSent();
+        }
+        const steer = { text: prompt.prompt, key: prompt.key, now: when === "now" };
+        const { agentId, isFollowUp } = await api.steer(member.id, steer);
+        onSent();
+        if (isFollowUp) return "The run had ended, so your message was queued as a new run.";
+        if (agentId === member.id) return undefined;
+        const recipient = journal.members.get(agentId)?.name;
+        return `This subagent had ended, so your message went to ${recipient}.`;
+      },
+    });
+  }
+
+  return {
+    element,
+    /** @param {TreeAgent | undefined} member The agent whose transcript is shown, if any. */
+    update(member) {
+      element.hidden = !member;
+      if (!member) return;
+      if (shown?.member !== member) {
+        shown = { member, box: boxFor(member) };
+        element.replaceChildren(shown.box.element);
+      }
+      if (member === journal.root) shown.box.setWorking(runs.current !== undefined);
+      else element.hidden = Boolean(member.ending) && shown.box.isBlank();
+    },
+  };
+}
