@@ -57,7 +57,13 @@ async fn a_key_that_may_only_read_claims_nothing_and_a_later_refusal_is_an_outag
     });
     let store = compose(&Memory::new(), open_mock(&mock).await.unwrap());
 
-    let claimed = store.claim(Claim::non_blocking(tree(), "the test")).await;
+    let claimed = store
+        .claim(Claim::new(
+            abide_store_api::ClaimTarget::Tree(tree()),
+            "the test",
+            std::time::Duration::ZERO,
+        ))
+        .await;
     assert_invalid(claimed, "cannot write to s3://bucket");
     assert!(matches!(store.commit(put("abc")).await, Err(StoreError::Unavailable { .. })));
 }
