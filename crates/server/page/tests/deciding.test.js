@@ -80,6 +80,7 @@ pageTest("the cancel dialog is for one run", async ({ server, page, visit }) => 
   }
   await visit(`/agents/${id}`);
   await button(page, "Cancel run").click();
+  await see(page.getByRole("dialog"), "“Await”");
   await replaceRun();
   await page.getByRole("dialog").waitFor({ state: "hidden" });
 
@@ -136,10 +137,6 @@ pageTest(
     await server.api(`agents/${agentId}/runs`, { prompt: "Promote", definition });
     await visit(`/agents/${agentId}`);
     const field = page.getByLabel("New limit in steps (at most 3)");
-    await field.waitFor();
-    await press(page, "Resume");
-    await see(page, "stopped again at once: it has used 1 step, and the limit is 1");
-
     for (const limit of [2, 3]) {
       await field.fill(String(limit));
       await field.press("Enter");
@@ -147,9 +144,20 @@ pageTest(
     }
     await see(page, /allows a run no more than 3 steps.*--max-steps/);
     assert.equal(await field.count(), 0);
+    await press(page, "Resume");
+    await see(page, "stopped again at once: it has used 3 steps, and the limit is 3");
   },
   { flags: ["--max-steps", "3"] },
 );
+
+pageTest("no button removes a limit that `abide run` set", async ({ server, page, visit }) => {
+  assert.throws(() => server.abide("run", "Promote", "--max-steps", "1"), { status: 75 });
+  await visit(`/agents/${(await server.api("agents")).agents[0].agentId}`);
+  await page.getByLabel("New limit in steps").waitFor();
+  assert.equal(await button(page, "Resume").count(), 0);
+  await button(page, "Raise and resume").click();
+  await see(page, "Suspended: it has used 2 steps, and the limit is 2");
+});
 
 pageTest("a budget that `abide run` set is raised by name", async ({ server, page, visit }) => {
   assert.throws(() => server.abide("run", "Count", "--max-cost", "0.0001"), { status: 75 });

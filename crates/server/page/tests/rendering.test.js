@@ -38,6 +38,7 @@ pageTest(
       "<b>raw</b><img src=x><style>*{display:none}</style>",
       "![chart](http://127.0.0.2:9/pixel.png) ![inline](data:image/png;base64,AAAA)",
       "[one](javascript:alert(1)) [two](#token=other) [three](//127.0.0.2:9/)",
+      `[four](${server.link.origin}#token=other) [five](HTTP://${server.link.host}/#token=other)`,
       "a&#x202e;b `c\u202ed`",
       '```"><img src=x>\n<img src=x>\n```',
     ].join("\n\n");
@@ -47,6 +48,31 @@ pageTest(
     await see(reply, "a[U+202E]b c[U+202E]d");
     assert.equal(await reply.locator("b, img, style").count(), 0);
     assert.deepEqual(await reply.locator("a").allTextContents(), ["Image: chart"]);
+  },
+  withProvider,
+);
+
+pageTest(
+  "a code block copies only the text that it shows",
+  async ({ server, page, visit }) => {
+    await page.context().grantPermissions(["clipboard-read", "clipboard-write"]);
+    const text = "```\nls \x1b]0;; echo hidden;\x07-l\n```";
+    await visit(`/agents/${await server.run(answer("Suggest", text))}`);
+    await see(page, /^ls -l$/);
+    await button(page.locator(".code"), "Copy").click();
+    await see(page, "Copied");
+    assert.equal(await page.evaluate(() => navigator.clipboard.readText()), "ls -l");
+  },
+  withProvider,
+);
+
+pageTest(
+  "a short text that would make millions of table cells is shown as it is",
+  async ({ server, page, visit }) => {
+    const table = `${"|a".repeat(250)}|\n${"|-".repeat(250)}|\n${"b\n".repeat(250)}\n`;
+    await visit(`/agents/${await server.run(answer("Tabulate", table.repeat(100)))}`);
+    await see(page.locator(".markdown"), "|a|a|a");
+    assert.equal(await page.locator("table").count(), 0);
   },
   withProvider,
 );

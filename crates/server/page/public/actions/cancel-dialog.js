@@ -2,7 +2,7 @@
 
 /** @import { RunState } from "./run-state.js" */
 import { h, setText } from "../ui/dom.js";
-import { counted } from "../ui/format.js";
+import { counted, excerpt } from "../ui/format.js";
 
 /**
  * @param {RunState} runs
@@ -10,11 +10,13 @@ import { counted } from "../ui/format.js";
  */
 export function cancelDialog(runs, onConfirmed) {
   let runId = "";
+  const prompt = h("p", { class: "prose", dir: "auto" });
   const queue = h("p", { class: "muted" });
   const element = h(
     "dialog",
     { "aria-labelledby": "cancel-title" },
     h("h2", { id: "cancel-title" }, "Cancel this run?"),
+    prompt,
     h("p", { class: "muted" }, "The run and all its subagents will end, and cannot be resumed."),
     queue,
     h(
@@ -30,6 +32,8 @@ export function cancelDialog(runs, onConfirmed) {
     /** Asks about the current run. */
     open() {
       runId = runs.current?.id ?? "";
+      // A queued run may have taken the place of the one that the user meant.
+      setText(prompt, `“${excerpt(runs.current?.prompt ?? "")}”`);
       const queued = runs.open.size - 1;
       setText(queue, `The ${counted(queued, "prompt")} queued behind it will then run.`);
       queue.hidden = queued < 1;

@@ -11,9 +11,11 @@ const NANOS_PER_DOLLAR = 1e9;
 
 /**
  * @param {OpenRun} run
+ * @param {HTMLElement} resume A plain resume can remove the limit, so this button is shown only if
+ *   there is no new limit to enter.
  * @param {() => void} onRaised
  */
-export function limitNotice(run, onRaised) {
+export function limitNotice(run, resume, onRaised) {
   const problem = errorLine();
   const isRepeat = run.idleStops > 1;
   const what = isRepeat ? "Resumed, but stopped again at once" : "Suspended";
@@ -29,10 +31,13 @@ export function limitNotice(run, onRaised) {
     if (blocking) {
       const { cap, unit, flag } = blocking;
       const text = `This server allows a run no more than ${whole(cap ?? 0)} ${unit}, so it cannot continue this one until it is restarted with a higher `;
-      return element.append(h("p", {}, text, h("code", {}, flag), "."));
+      return element.append(h("p", {}, text, h("code", {}, flag), "."), resume);
     }
     const fields = reached.map(limitField);
-    if (fields.length === 0) return;
+    if (fields.length === 0) {
+      const text = "Resume replaces this limit with the server's own, which may be none.";
+      return element.append(h("p", { class: "for-editors" }, text), resume);
+    }
     const button = h("button", {}, "Raise and resume");
     /** @param {Event} event */
     function onsubmit(event) {
@@ -44,9 +49,12 @@ export function limitNotice(run, onRaised) {
     element.append(h("form", { class: "for-editors", onsubmit }, ...labels, button));
   }
 
-  Promise.all([api.run(run.id), api.info()]).then(([used, { limits: caps }]) => {
+  async function load() {
+    const [used, { limits: caps }] = await Promise.all([api.run(run.id), api.info()]);
     offer(limitsOf(run, used, caps).filter((it) => it.limit !== undefined && it.used >= it.limit));
-  }, problem.show);
+  }
+
+  if (!run.needsProgram) load().catch(problem.show);
   return h("div", {}, element, problem.element);
 }
 

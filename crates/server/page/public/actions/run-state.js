@@ -7,6 +7,7 @@ import { h } from "../ui/dom.js";
 /**
  * @typedef {object} OpenRun
  * @property {string} id
+ * @property {string} prompt
  * @property {boolean} needsProgram
  * @property {Limits} limits
  * @property {Event & { cause: string, reason: string }} [suspension]
@@ -62,8 +63,8 @@ export class RunState {
       this.open.delete(event.runId);
     }
     if (event.type === "runQueued" && event.agentId === this.rootId) {
-      const { runId: id, needsProgram = false, safeguards = {}, baseCommit = "" } = event;
-      this.open.set(id, { id, needsProgram, limits: safeguards, idleStops: 0 });
+      const { runId: id, prompt, needsProgram = false, safeguards = {}, baseCommit = "" } = event;
+      this.open.set(id, { id, prompt, needsProgram, limits: safeguards, idleStops: 0 });
       // A follow-up continues from the tree's saved files, whichever commit it was sent at.
       if (!this.#hasStarted) this.commit = baseCommit;
     }

@@ -55,13 +55,13 @@ export function usage(since, grouping) {
 /** @type {(key: string) => Promise<Agent>} */
 export const createAgent = (key) => json("v1/agents", { body: { key } });
 
-/** @type {(id: string, run: Wire["NewRun"]) => Promise<unknown>} */
+/** @type {(id: string, prompt: Wire["NewRun"]) => Promise<unknown>} */
 export const send = (id, prompt) => json(`${agentPath(id)}/runs`, { body: prompt });
 
 /** @type {(id: string) => Promise<Agent>} */
 export const resume = (id) => json(`${agentPath(id)}/resume`, { body: {} });
 
-/** @type {(id: string, steer: Wire["Steer"]) => Promise<Wire["Steered"]>} */
+/** @type {(id: string, message: Wire["Steer"]) => Promise<Wire["Steered"]>} */
 export const steer = (id, message) => json(`${agentPath(id)}/steer`, { body: { ...message, by } });
 
 /** @type {(id: string, at: number) => Promise<Agent>} */
@@ -108,7 +108,7 @@ export const output = (id, blobId) =>
 /** @type {(id: string, blobId: string) => Promise<Blob>} */
 export const image = (id, blobId) => file(`${agentPath(id)}/images/${encodeURIComponent(blobId)}`);
 
-/** @type {(query: { q: string, cursor: string }, signal: AbortSignal) => Promise<import("../../wire.js").Wire["SearchPage"]>} */
+/** @type {(query: { q: string, cursor: string }, signal: AbortSignal) => Promise<Wire["SearchPage"]>} */
 export const search = (query, signal) =>
   json(`v1/search?${new URLSearchParams(query)}`, { signal });
 

@@ -3,6 +3,7 @@
 /** @import { Entry, TreeAgent, Tally } from "./journal.js" */
 /** @import { Target } from "../route.js" */
 /** @import { Panel, Tree } from "../views/tree-view.js" */
+import { isPointingAtCard } from "../actions/approval.js";
 import { h, setText } from "../ui/dom.js";
 import { entryRow } from "./entry.js";
 import { counted, joined, whole } from "../ui/format.js";
@@ -24,6 +25,7 @@ export function transcriptPanel(tree, member, scroller, signal) {
     className: "entries",
     create: (/** @type {Entry} */ entry) => entryRow(entry, tree, member),
     isReadFromStart: ({ kind }) => kind === "reply" || kind === "answer",
+    mustHoldStill: isPointingAtCard,
     foot: retry,
     scroller,
     memoryKey: `place:${member.id}`,

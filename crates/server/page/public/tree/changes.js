@@ -2,7 +2,7 @@
 
 /** @import { Diff } from "../../wire.js" */
 /** @import { Row } from "../ui/dom.js" */
-/** @import { ChangedFile, Line } from "./patch.js" */
+/** @import { ChangedFile, Line } from "../ui/patch.js" */
 /** @import { Panel, Tree } from "../views/tree-view.js" */
 import * as api from "../client/api.js";
 import { lineItem } from "../ui/diff.js";
@@ -10,7 +10,7 @@ import { copyButton, download } from "../ui/download.js";
 import { h, setText, slot } from "../ui/dom.js";
 import { counted, whole } from "../ui/format.js";
 import { pager } from "../ui/pager.js";
-import { parsePatch } from "./patch.js";
+import { parsePatch } from "../ui/patch.js";
 import { showInvisible, withLongText } from "../ui/text.js";
 import { act, emptyState, errorLine } from "../ui/widgets.js";
 

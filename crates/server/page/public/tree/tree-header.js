@@ -28,7 +28,8 @@ export function treeHeader(tree, onChanged) {
   const [setStatus, setCommit] = [slot(status), slot(commit)];
   const [setStop, setWaiting] = [slot(stop), slot(waiting)];
 
-  const resume = actionButton("Resume", "primary", api.resume);
+  const resumeButton = () => actionButton("Resume", "primary", api.resume);
+  const resume = resumeButton();
   const archive = actionButton("Archive", "", api.archive);
   const unarchive = actionButton("Unarchive", "primary", api.unarchive);
   const dialog = cancelDialog(runs, (runId) => act(cancel, problem, () => cancelRun(runId)));
@@ -74,18 +75,18 @@ export function treeHeader(tree, onChanged) {
     const isLeft = tree.isLeftWaiting === true && held.length === 0;
     const isStopped = isLeft || tree.status === "suspended" || tree.status === "interrupted";
     const run = runs.current;
+    // A stop at a limit has a form, which must last while the status catches up with the events.
+    const isAtLimit = run?.suspension?.cause === "limit";
 
     const hadFocus = element.contains(document.activeElement);
-    resume.hidden = !run || !isStopped || run.needsProgram;
+    resume.hidden = !run || !isStopped || isAtLimit || run.needsProgram;
     cancel.hidden = !run;
     archive.hidden = !["idle", "finished", "failed", "cancelled"].includes(tree.status) || !!run;
     unarchive.hidden = tree.status !== "archived";
     dialog.update();
     const kind = isLeft ? "left" : (isStopped || tree.status === "archived") && tree.status;
-    // A stop at a limit has a form, which must last while the status catches up with the events.
-    const isAtLimit = run?.suspension?.cause === "limit";
     setStop([isAtLimit || kind, run?.suspension, tree.retryAt], () => [
-      run && isAtLimit ? limitNotice(run, onChanged) : warning(...explain(isLeft)),
+      run && isAtLimit ? limitNotice(run, resumeButton(), onChanged) : warning(...explain(isLeft)),
       run?.needsProgram && isStopped && warning("Run the program that started it to continue."),
     ]);
     setWaiting([asking.length, asking[0]?.hold], () => [

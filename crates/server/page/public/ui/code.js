@@ -27,12 +27,9 @@ export function codeBlock(code, language = "") {
   const content = h("code");
   for (const part of parts) content.append(part);
   const pre = h("pre", { class: "scrolls", tabindex: 0 }, content);
-  return h(
-    "div",
-    { class: "code" },
-    pre,
-    copyButton("Copy", () => code),
-  );
+  // Escape sequences can hide text, which must not end up in the user's shell.
+  const copy = copyButton("Copy", () => content.textContent ?? "");
+  return h("div", { class: "code" }, pre, copy);
 }
 
 /**

@@ -1,8 +1,8 @@
 // Renders the lines of a diff.
 
-/** @import { Line } from "../tree/patch.js" */
+/** @import { Line } from "./patch.js" */
 import { h } from "./dom.js";
-import { parseHunks } from "../tree/patch.js";
+import { parseHunks } from "./patch.js";
 import { showInvisible, withLongText } from "./text.js";
 import { structuredPatch } from "../vendor/libraries.js";
 

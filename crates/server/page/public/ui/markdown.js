@@ -8,6 +8,8 @@ import { MarkdownIt } from "../vendor/libraries.js";
 
 /** A longer text is shown as plain text, because rendering it would freeze the tab. */
 const MAX_CHARS = 200_000;
+/** So is a text with more parts. A few lines can make a table of thousands of empty cells. */
+const MAX_TOKENS = 100_000;
 const PLAIN_TAGS = /** @type {const} */ ([
   ...["p", "blockquote", "ul", "li", "em", "strong", "s"],
   ...["table", "thead", "tbody", "tr"],
@@ -16,6 +18,11 @@ const PLAIN_TAGS = /** @type {const} */ ([
 const parser = new MarkdownIt({ html: false, linkify: true, breaks: true });
 // Otherwise file names such as main.rs would become links.
 parser.linkify.set({ fuzzyLink: false, fuzzyEmail: false });
+parser.block.ruler.before("table", "limit", (state, _, endLine) => {
+  if (state.tokens.length <= MAX_TOKENS) return false;
+  state.line = endLine;
+  return true;
+});
 
 /** @typedef {ReturnType<typeof parser.parse>[number]} Token */
 
@@ -30,11 +37,12 @@ export function markdownView() {
   function set(text) {
     if (text === shownText) return;
     shownText = text;
-    if (text.length > MAX_CHARS) {
+    const tokens = text.length <= MAX_CHARS && parser.parse(text, {});
+    if (!tokens || tokens.length > MAX_TOKENS) {
       shownKeys = [];
       return element.replaceChildren(withLongText(h("div", { class: "prose" }), text));
     }
-    const blocks = topLevel(parser.parse(text, {}));
+    const blocks = topLevel(tokens);
     const keys = blocks.map((block) => block.map((it) => it.tag + it.info + it.content).join("\n"));
     let kept = 0;
     while (kept < keys.length && keys[kept] === shownKeys[kept]) kept += 1;
@@ -137,7 +145,8 @@ function leaf(token) {
  * @param {string} href
  */
 function link(href) {
-  const isLinked = /^(https?:\/\/|mailto:)/i.test(href) && !href.startsWith(`${location.origin}/`);
+  const isAbsolute = /^(https?:\/\/|mailto:)/i.test(href) && URL.canParse(href);
+  const isLinked = isAbsolute && new URL(href).origin !== location.origin;
   if (!isLinked) return h("span", { title: href });
   return h("a", { href, title: href, target: "_blank", rel: "noopener noreferrer" });
 }

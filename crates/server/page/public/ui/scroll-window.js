@@ -1,7 +1,6 @@
 // A long list in a scrolling pane. Only the rows near the reader's place are in the document.
 
 /** @import { Row } from "./dom.js" */
-import { isPointingAtCard } from "../actions/approval.js";
 import { h, keyedList } from "./dom.js";
 import { forTab } from "../client/storage.js";
 
@@ -22,6 +21,7 @@ const MARGIN_PX = 12;
  * @param {(item: T) => Row<T>} options.create
  * @param {(item: T) => boolean} options.isReadFromStart If the last item is such an item, following
  *   stops where its start reaches the top.
+ * @param {(list: Element) => boolean} options.mustHoldStill Whether following is paused for now.
  * @param {HTMLElement} options.foot Shown after the rows.
  * @param {HTMLElement} options.scroller
  * @param {string} options.memoryKey The place is kept under this key for as long as the tab is open.
@@ -31,6 +31,7 @@ export function scrollWindow({
   className,
   create,
   isReadFromStart,
+  mustHoldStill,
   foot,
   scroller,
   memoryKey,
@@ -54,7 +55,7 @@ export function scrollWindow({
   const element = h("div", {}, list, foot, jumps);
 
   const lowestPx = () => scroller.scrollHeight - scroller.clientHeight;
-  const mayFollow = () => isFollowing && !isPointingAtCard(list);
+  const mayFollow = () => isFollowing && !mustHoldStill(list);
   const isAtEnd = () => end === items.length && lowestPx() - scroller.scrollTop < AT_END_PX;
   /** @param {Element} part */
   const offsetOf = (part) =>
