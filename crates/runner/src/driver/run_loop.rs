@@ -252,9 +252,13 @@ impl RunLoop<'_, '_> {
         self.resources.commands.prepare(run);
         let mut has_asked = false;
         for work in wanted {
-            // A prompt's guard that has failed blocks the run, and is not asked again.
-            let guards_prompt = matches!(work, Work::GuardPrompt | Work::GuardSteer);
-            if self.running.has(&id, work) || guards_prompt && self.blocked.is_some() {
+            // If one of these jobs fails, it blocks the run and produces no event. It must then not
+            // be launched again.
+            let may_block = match work {
+                Work::Call(position) => run.calls()[position].call.name == crate::output::NAME,
+                _ => matches!(work, Work::GuardPrompt | Work::GuardSteer),
+            };
+            if self.running.has(&id, work) || may_block && self.blocked.is_some() {
                 continue;
             }
             if work.asks_a_model() && !self.has_room() {
