@@ -109,10 +109,21 @@ pub(crate) async fn append_without_lease(
     runs: Vec<Stored<RunRecord>>,
     event: &Event,
 ) -> Result<bool> {
+    append(store, TreeCommit::new(tree.clone()), runs, event).await
+}
+
+/// Does what [`append_without_lease`] does, as part of `commit`.
+pub(crate) async fn append(
+    store: &dyn LocalAgentStore,
+    commit: TreeCommit,
+    runs: Vec<Stored<RunRecord>>,
+    event: &Event,
+) -> Result<bool> {
+    let tree = &commit.tree;
     let root = store.agent(&tree.root()).await?.ok_or_else(|| load::no_agent(&tree.root()))?;
     let (row, expect) = (&mut AgentRow::read(&root.record)?, Expect::Version(root.version));
     let (due_at, now) = (due::immediately(store, tree).await?, Timestamp::now());
-    let mut commit = TreeCommit::new(tree.clone()).with(Change::SetDue(Some(due_at)));
+    let mut commit = commit.with(Change::SetDue(Some(due_at)));
     let mut events = EventBatch::default();
     for Stored { record, version, .. } in runs {
         events.push(&record.id, now, event);

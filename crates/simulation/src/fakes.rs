@@ -22,6 +22,7 @@ use crate::{
     guard::FakeGuard,
     images,
     late_tools::{self, LateTools},
+    limits::FIRST_STEPS,
     oracle::Oracle,
     scenario::{Kind, Mishap, Place, last_mark, mark},
     sender::Sender,
@@ -34,6 +35,10 @@ pub(crate) const DISCARDED: &str = "Discard this.";
 
 /// Returns the scenario's agent for one process, which has its own workspace.
 pub(crate) fn agent(process: &Arc<Process>, process_number: usize) -> Agent {
+    Agent::keyed(&process.world.scenario.seed.to_string(), options(process, process_number))
+}
+
+pub(crate) fn options(process: &Arc<Process>, process_number: usize) -> AgentOptions {
     let scenario = &process.world.scenario;
     let store = Arc::new(Tapped { store: process.direct_store.clone(), tap: process.clone() });
     let provider = Arc::new(FakeModel(process.clone()));
@@ -71,8 +76,8 @@ pub(crate) fn agent(process: &Arc<Process>, process_number: usize) -> Agent {
     if scenario.has_origin {
         options.errands = Some(Arc::new(Sender(process.clone())));
         // Either limit stalls the run after its first step.
-        if scenario.seed.is_multiple_of(2) {
-            options.limits.max_steps = (process_number == 0).then_some(1);
+        if scenario.seed % 4 == 3 {
+            options.limits.max_steps = (process_number == 0).then_some(FIRST_STEPS);
         } else {
             options.limits.max_cost = (process_number == 0).then_some(Usd::from_nanos(1));
             options.lifted.extend((process_number > 0).then_some(Safeguard::MaxCost));
@@ -101,7 +106,7 @@ pub(crate) fn agent(process: &Arc<Process>, process_number: usize) -> Agent {
     if scenario.asks_when_interrupted && has_prompts_left {
         options.on_interrupted = OnInterrupted::Ask;
     }
-    Agent::keyed(&scenario.seed.to_string(), options)
+    options
 }
 
 /// Returns the call that has these arguments.

@@ -21,7 +21,7 @@ use tokio::time::{sleep, timeout};
 use crate::{
     Clock, Coverage, Simulation, Tapped, fakes,
     fault::{Fault, Faults, Process},
-    images,
+    images, limits,
     oracle::Oracle,
     scenario::Scenario,
     sender,
@@ -61,7 +61,8 @@ pub(crate) fn run(
     });
     // Each fault can need another process, and so can each call, because it may need approval.
     let calls = scenario.scripts.iter().flat_map(|it| &it.turns).map(|it| it.calls.len());
-    let max_processes = 3 * faults.len() + calls.sum::<usize>() + 5;
+    // A run with a limit needs one process to raise it, and others to reach it and to lift it.
+    let max_processes = 3 * (faults.len() + scenario.prompts.len()) + calls.sum::<usize>() + 5;
     let is_over = (0..max_processes).any(|process_number| {
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         runtime.enable_all().start_paused(simulation.clock == Clock::Paused);
@@ -128,6 +129,15 @@ impl World {
         let process = Arc::new(Process::new(self, &store));
         let agent = fakes::agent(&process, process_number);
         self.compare_snapshot(&store, agent.id()).await?;
+        let stopped = self.oracle().journal.run_to_raise();
+        if let Some(run) = stopped {
+            tokio::select! {
+                biased;
+                () = process.died.notified() => {}
+                raised = limits::raise(&process, process_number, &run) => raised?,
+            }
+            return Ok(false);
+        }
         let mut outcomes = Vec::new();
         for script in &self.scenario.prompts {
             let outcome = tokio::select! {

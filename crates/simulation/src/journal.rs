@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use crate::{
     command,
+    limits::StepLimit,
     messages::{Inbox, Steers},
     scenario::{Place, mark},
 };
@@ -76,6 +77,7 @@ pub(crate) struct Run {
     /// The notices that have joined the conversation since the last reply or summary.
     pub(crate) new_notices: Vec<String>,
     pub(crate) inbox: Inbox,
+    pub(crate) limit: StepLimit,
 }
 
 #[derive(Debug, Default)]
@@ -146,12 +148,14 @@ impl Journal {
         if event.kind == "runQueued" {
             let script = text("prompt")?.strip_prefix('#')?.parse().ok()?;
             self.scripts.insert(event.run.clone(), script);
-            let run = Run { has_origin: payload.get("origin").is_some(), ..Run::default() };
+            let mut run = Run { has_origin: payload.get("origin").is_some(), ..Run::default() };
+            run.limit.apply(&event.kind, payload)?;
             return self.runs.insert(script, run).is_none().then_some(None);
         }
         let script = *self.scripts.get(&event.run)?;
         self.apply_to_inbox(script, &event.kind, payload)?;
         let run = self.runs.get_mut(&script).filter(|run| run.ending.is_none())?;
+        run.limit.apply(&event.kind, payload)?;
         if let Some(usage) = payload.get("usage") {
             let usage: Usage = serde_json::from_value(usage.clone()).ok()?;
             // Every call has a cost, which is a whole number of billionths for each token.
@@ -198,6 +202,7 @@ impl Journal {
                 run.errand_outcomes.insert(text("name")?, outcome);
             }
             "steered" | "steerChecked" | "messagesDelivered" | "subagentReported" => {}
+            "limitsRaised" => {}
             "cancelRequested" => run.is_cancelled = true,
             "overflowed" => run.has_overflowed = true,
             "replyDiscarded" if payload["cause"] == "summary" => {}

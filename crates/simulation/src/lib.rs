@@ -23,6 +23,7 @@ mod history;
 mod images;
 mod journal;
 mod late_tools;
+mod limits;
 mod messages;
 mod oracle;
 mod scenario;

@@ -75,8 +75,11 @@ impl Oracle {
         let is_saved = self.journal.command_files.is_subset(&self.journal.files);
         let is_saved = is_saved || !self.scenario.has_checkpoints;
         require!(self, is_saved, "the end of a background command was stored without its file");
-        // A commit without a lease leaves the records for the owner to update.
-        for (script, run) in self.journal.runs.iter().filter(|_| commit.fence.is_some()) {
+        require!(self, self.journal.is_within_step_limit(), "a run has exceeded its limit");
+        // A raise, and a commit without a lease, leave the records for the next owner to update.
+        let is_raise = commit.events().any(|event| event.kind == "limitsRaised");
+        let is_owners = commit.fence.is_some() && !is_raise;
+        for (script, run) in self.journal.runs.iter().filter(|_| is_owners) {
             let (recorded, status) = (&run.recorded, self.journal.status(*script));
             require!(self, recorded == status, "run {script} is {status}, not {recorded}");
         }

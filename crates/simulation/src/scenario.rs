@@ -21,7 +21,7 @@ pub(crate) struct Scenario {
     pub(crate) asks_when_interrupted: bool,
     pub(crate) has_checkpoints: bool,
     pub(crate) has_guard: bool,
-    /// Whether the prompts come from events. If so, the first process has a limit on steps.
+    /// Whether the prompts come from events. If so, the first process limits steps or cost.
     pub(crate) has_origin: bool,
     /// Whether a toolset adds a tool while the runs are under way.
     pub(crate) has_late_tools: bool,

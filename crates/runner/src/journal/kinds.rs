@@ -62,7 +62,6 @@ impl Event {
                 | Self::CallTaken { .. }
                 | Self::CallReturned { .. }
                 | Self::Steered(_)
-                | Self::LimitsRaised(_)
         )
     }
 

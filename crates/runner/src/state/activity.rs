@@ -19,6 +19,7 @@ impl Run {
             Event::Checkpointed(_)
             | Event::Noticed { .. }
             | Event::Suspended(_)
+            | Event::LimitsRaised(_)
             | Event::AnswerAwaited(_)
             | Event::SubagentReported(_)
             | Event::CommandEnded { .. }

@@ -221,3 +221,23 @@ async fn a_follow_up_to_a_sandboxed_run_needs_the_sandbox_until_it_is_lifted() {
     assert_eq!(lifting.carry_on().await.unwrap().wait().await.unwrap().status, Status::Finished);
     assert_eq!(follow_up().await.unwrap().status, Status::Finished);
 }
+
+#[tokio::test]
+async fn a_raised_limit_is_kept_by_a_fork_and_never_exceeds_the_owners() {
+    let (rig, prompt) = (Rig::new(), six_turns());
+    let limited = |steps: u64| with(&rig, |it| it.limits.max_steps = Some(steps));
+    let (options, run_id) = (rig.options(), run(&limited(1), &prompt).await.run_id);
+    let mut raise = abide_runner::journal::Raise::by("me");
+    raise.max_steps = Some(4);
+    for _ in 0..2 {
+        abide_runner::control::raise_limits(&options, &run_id, raise.clone()).await.unwrap();
+    }
+    let root = rig.root();
+    let fork = abide_runner::control::fork(&options.store, &root, None).await.unwrap();
+
+    for (id, options, steps) in [(root, limited(2), 2), (fork, options, 4)] {
+        let agent = Agent::resume(&id, options).await.unwrap();
+        let stopped = agent.carry_on().await.unwrap().wait().await.unwrap();
+        assert_eq!((stopped.cause, stopped.tree.steps), (Some(SuspendCause::Limit), steps));
+    }
+}

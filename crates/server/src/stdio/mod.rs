@@ -248,7 +248,7 @@ async fn respond(peer: &Peer, id: u64, response: Response, cancel: &Cancellation
         // Parsing would lose what other frameworks store, such as lone surrogates and huge numbers.
         // In JSON text, a line break can only be white space.
         Some((_, "json")) => String::from_utf8_lossy(&bytes).replace(['\n', '\r'], " "),
-        Some(("image", _)) => {
+        Some(("image", _) | ("text", "x-diff")) => {
             json!({"mediaType": kind, "data": BASE64_STANDARD.encode(&bytes)}).to_string()
         }
         Some(_) => Value::from(String::from_utf8_lossy(&bytes)).to_string(),

@@ -116,6 +116,7 @@ fn a_raised_limit_replaces_the_old_one_and_a_stale_raise_is_refused() {
 
     raise(json!({"maxSteps": 3}), 200);
     assert_contains(&text(&client.result(&run), "reason"), "used 3 steps, and the limit is 3");
+    assert_eq!(raise(json!({"maxSteps": 3}), 200)["status"], "suspended");
     client.post(&format!("{run}/cancel"), json!({}), 200);
     raise(json!({"maxSteps": 5}), 409);
 }

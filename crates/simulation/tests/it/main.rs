@@ -40,7 +40,7 @@ fn a_crash_before_or_after_any_commit_breaks_no_guarantee() {
         callFinished:interrupted callFinished:denied runStalled runConcluded workspaceMoved \
         errandFinished:interrupted noticed guardsAnswered callRan replyDiscarded \
         requestAdapted reasoningDropped loopNoticed toolsChanged \
-        commandStarted commandEnded commandEnded:lost answerAwaited";
+        commandStarted commandEnded commandEnded:lost answerAwaited limitsRaised";
     assert_covers(&in_memory().crash_at_every_commit(5), kinds);
 }
 

@@ -124,7 +124,13 @@ impl EventFormatter {
                 EventLine::detail(format!("is told to cancel by {by}"), "")
             }
             Event::LimitsRaised(raise) => {
-                EventLine::new(format!("has its limits raised by {}", raise.by), "")
+                let limits = [
+                    raise.max_steps.map(|it| format!("{it} steps")),
+                    raise.max_tokens.map(|it| format!("{it} tokens")),
+                    raise.max_cost.map(|it| it.to_string()),
+                ];
+                let limits: Vec<String> = limits.into_iter().flatten().collect();
+                EventLine::new(format!("has its limits raised by {}", raise.by), limits.join(", "))
             }
             Event::Steered(steer) => {
                 EventLine::new(format!("is steered by {}", steer.by), &steer.text)
