@@ -210,6 +210,11 @@ export class Agent<Live extends Delta = Delta> {
     return this.#connection.approvals.list(this.id);
   }
 
+  /** Returns one approval or question, with its answer if it has one. */
+  async approval(id: string): Promise<Approval> {
+    return this.#connection.approvals.get(id);
+  }
+
   /** Approves a pending call, so that it can run. */
   async approve(id: string, answer: Answer = {}): Promise<Approval> {
     return this.#answered(this.#connection.approvals.decide(id, "approve", answer));
@@ -249,10 +254,25 @@ export class Agent<Live extends Delta = Delta> {
     return this.#connection.transport.get(path`/v1/agents/${this.id}/diff`);
   }
 
+  /** Returns the exact bytes of that patch, for `git apply`. */
+  async patch(): Promise<Uint8Array> {
+    return this.#connection.transport.download(path`/v1/agents/${this.id}/patch`);
+  }
+
   /** Commits the agent's changes to a branch. A server refuses this, so use `diff` there. */
   async apply(options: { branch?: string } = {}): Promise<Applied> {
     checkOptions("apply", options, { branch: true });
     return this.#post("apply", options);
+  }
+
+  /** Archives an agent that has no work left. It keeps its history, and refuses prompts. */
+  async archive(): Promise<AgentInfo> {
+    return this.#post("archive");
+  }
+
+  /** Brings back an archived agent. */
+  async unarchive(): Promise<AgentInfo> {
+    return this.#post("unarchive");
   }
 
   /**

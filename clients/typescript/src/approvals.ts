@@ -48,6 +48,10 @@ export class Approvals {
     return (await this.#transport.get<{ approvals: Approval[] }>(route, signal)).approvals;
   }
 
+  async get(id: string): Promise<Approval> {
+    return this.#transport.get(path`/v1/approvals/${id}`);
+  }
+
   async decide(id: string, verdict: "approve" | "deny", answer: Answer): Promise<Approval> {
     checkOptions(verdict, answer, { reason: true, by: true });
     return this.#transport.post(path`/v1/approvals/${id}/${verdict}`, answer);

@@ -107,6 +107,10 @@ export class Child implements Transport {
     return this.#request("GET", path) as Promise<Body>;
   }
 
+  async download(path: string): Promise<Uint8Array> {
+    return Buffer.from((await this.get<{ data: string }>(path)).data, "base64");
+  }
+
   async post<Body>(path: string, body: object = {}): Promise<Body> {
     encodeBody(body, path);
     return (await this.#request("POST", path, body)) as Body;

@@ -71,6 +71,11 @@ export class Client extends History {
     return this.#connection.approvals.list(options.agentId);
   }
 
+  /** Returns one approval or question, with its answer if it has one. */
+  async approval(id: string): Promise<Approval> {
+    return this.#connection.approvals.get(id);
+  }
+
   /** Approves a pending call, so that it can run. */
   async approve(id: string, answer: Answer = {}): Promise<Approval> {
     return this.#connection.approvals.decide(id, "approve", answer);

@@ -114,13 +114,23 @@ export class Http implements Transport {
   }
 
   get<Reply>(path: string, signal?: AbortSignal): Promise<Reply> {
-    return this.#request(path, { method: "GET" }, signal) as Promise<Reply>;
+    return this.#request(path, { method: "GET" }, this.#readJson, signal) as Promise<Reply>;
+  }
+
+  download(path: string): Promise<Uint8Array> {
+    return this.#request(path, { method: "GET" }, async (response) => {
+      // No route serves a file as HTML, so this is another server's page.
+      if (response.headers.get("content-type")?.includes("html")) {
+        throw this.#responseError(response, "");
+      }
+      return Buffer.from(await response.arrayBuffer());
+    });
   }
 
   async post<Reply>(path: string, input: object = {}): Promise<Reply> {
     // The server may close the connection on an oversized body, which would look like an outage.
     const body = encodeBody(input, path);
-    return (await this.#request(path, { method: "POST", body })) as Reply;
+    return (await this.#request(path, { method: "POST", body }, this.#readJson)) as Reply;
   }
 
   async *stream(
@@ -180,7 +190,18 @@ export class Http implements Transport {
     }
   }
 
-  async #request(path: string, init: RequestInit, signal?: AbortSignal): Promise<unknown> {
+  readonly #readJson = async (response: Response): Promise<unknown> => {
+    const reply = parseObject(await response.text());
+    if (!reply && response.status !== 204) throw this.#responseError(response, "");
+    return reply;
+  };
+
+  async #request<Reply>(
+    path: string,
+    init: RequestInit,
+    read: (response: Response) => Promise<Reply>,
+    signal?: AbortSignal,
+  ): Promise<Reply> {
     const backoff = new Backoff(this.retryForMs);
     for (;;) {
       const attempt = new AbortController();
@@ -190,9 +211,7 @@ export class Http implements Transport {
             ...init,
             signal: signal ? AbortSignal.any([signal, attempt.signal]) : attempt.signal,
           });
-          const reply = parseObject(await response.text());
-          if (!reply && response.status !== 204) throw this.#responseError(response, "");
-          return reply;
+          return read(response);
         });
       } catch (error) {
         await backoff.after(error, signal);

@@ -33,7 +33,7 @@ export type { StreamOptions, WaitOptions } from "./follow.js";
 export type { Guard, GuardCall, Verdict } from "./guards.js";
 export { History } from "./history.js";
 export type { HistoryOptions, ListOptions, UsageOptions } from "./history.js";
-export type { Run } from "./run.js";
+export type { RaiseOptions, Run } from "./run.js";
 export { withJsonSchema } from "./schema.js";
 export type { Infer, StandardSchema } from "./schema.js";
 export type { AgentOptions, Definition, Subagent } from "./settings.js";

@@ -3,10 +3,21 @@ import type { Connection } from "./connection.js";
 import { errorFor, RunNotFinishedError, type AbideError } from "./error.js";
 import { Follower, type StreamOptions, type WaitOptions } from "./follow.js";
 import { path } from "./http.js";
-import { checkOptions } from "./options.js";
+import { checkOptions, type Names } from "./options.js";
 import { validate } from "./schema.js";
 import type { Toolbox } from "./tools.js";
 import type { Delta, JournalEvent, RunInfo, RunResult } from "./types.js";
+
+/** New limits for a run. A limit that is left out stays as it is. */
+export interface RaiseOptions {
+  readonly maxSteps?: number;
+  readonly maxTokens?: number;
+  readonly maxCostUsd?: number;
+  /** Who raises the limits, which is recorded in the journal. */
+  readonly by?: string;
+}
+
+const RAISE: Names<RaiseOptions> = { maxSteps: true, maxTokens: true, maxCostUsd: true, by: true };
 
 /**
  * A run, which is one prompt and all of the work that leads to its answer.
@@ -90,6 +101,17 @@ export class Run<Output = unknown, Live extends Delta = Delta> {
     const info = await transport.post<RunInfo>(path`/v1/runs/${this.id}/cancel`);
     await approvals.refresh(this.agentId);
     return info;
+  }
+
+  /**
+   * Raises the limits of a server's run that has stopped at one, and continues the run.
+   *
+   * A limit cannot exceed the server's own. Without a server, call `Agent.resume` with new `limits`
+   * and `lift` instead.
+   */
+  async raiseLimits(options: RaiseOptions): Promise<RunInfo> {
+    checkOptions("raiseLimits", options, RAISE);
+    return this.#connection.transport.post(path`/v1/runs/${this.id}/limits`, options);
   }
 
   async #resultOf(info: RunInfo): Promise<RunResult<Output>> {

@@ -23,6 +23,8 @@ export interface Transport {
   /** How long to keep reopening a stream that has failed. */
   readonly retryForMs: number;
   get<Reply>(path: string, signal?: AbortSignal): Promise<Reply>;
+  /** Returns the exact bytes of a route that serves a file. */
+  download(path: string): Promise<Uint8Array>;
   post<Reply>(path: string, input?: object): Promise<Reply>;
   /** Opens a stream once. The stream ends with a `result` item, or throws. */
   stream(

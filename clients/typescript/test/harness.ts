@@ -23,14 +23,14 @@ export const binary =
 /** Runs a real `abide serve` on loopback, with its own store and the scripted model. */
 export class Server {
   url = "http://127.0.0.1:0";
-  readonly #home = mkdtempSync(join(tmpdir(), "abide-client-"));
+  readonly home = mkdtempSync(join(tmpdir(), "abide-client-"));
   #process: ChildProcess | undefined;
 
   /** Starts the server. A restart reuses the previous port. */
   async start(model = `script/${resolve("../test-model.toml")}`): Promise<void> {
     const child = spawn(binary, ["serve", "--listen", new URL(this.url).host, "--model", model], {
-      cwd: this.#home,
-      env: { PATH: process.env.PATH, HOME: this.#home, ABIDE_TOKEN: TOKEN },
+      cwd: this.home,
+      env: { PATH: process.env.PATH, HOME: this.home, ABIDE_TOKEN: TOKEN },
     });
     this.#process = child;
     const log = text(child.stderr);
@@ -38,7 +38,7 @@ export class Server {
   }
 
   configure(settings: string): void {
-    writeFileSync(join(this.#home, "abide.toml"), settings);
+    writeFileSync(join(this.home, "abide.toml"), settings);
   }
 
   async kill(): Promise<void> {
@@ -47,7 +47,7 @@ export class Server {
 
   async remove(): Promise<void> {
     await this.kill();
-    rmSync(this.#home, { recursive: true, force: true });
+    rmSync(this.home, { recursive: true, force: true });
   }
 
   client(options: ClientOptions = {}): Client {

@@ -201,6 +201,14 @@ class Agent:
         """Cancels the agent's unfinished runs. A cancelled run cannot be resumed."""
         return parse(AgentInfo, self._session.transport.post(self._session.route("/cancel")))
 
+    def archive(self) -> AgentInfo:
+        """Archives an agent that has no work left. It keeps its history, and refuses prompts."""
+        return parse(AgentInfo, self._session.transport.post(self._session.route("/archive")))
+
+    def unarchive(self) -> AgentInfo:
+        """Brings back an archived agent."""
+        return parse(AgentInfo, self._session.transport.post(self._session.route("/unarchive")))
+
     def fork(self, *, at: int | None = None, workspace: StrPath | None = None) -> Agent:
         """Copies the agent up to the event whose `seq` is `at`, or up to its latest event.
 
@@ -216,6 +224,10 @@ class Agent:
         """Returns the changes that the agent and its subagents made to the workspace."""
         return parse(Diff, self._session.transport.get(self._session.route("/diff")))
 
+    def patch(self) -> bytes:
+        """Returns the exact bytes of the agent's changes, for `git apply`."""
+        return self._session.transport.download(self._session.route("/patch"))
+
     def apply(self, *, branch: str | None = None) -> Applied:
         """Commits the agent's changes to a git branch. A server refuses this."""
         route = self._session.route("/apply")
@@ -224,6 +236,10 @@ class Agent:
     def approvals(self) -> list[Approval]:
         """Returns the pending approvals and questions of the agent's tree, oldest first."""
         return _approvals.pending(self._session.transport, self.id)
+
+    def approval(self, id: str) -> Approval:
+        """Returns one approval or question, with its answer if it has one."""
+        return _approvals.get(self._session.transport, id)
 
     def approve(self, id: str, *, reason: str | None = None, by: str | None = None) -> Approval:
         """Approves a pending call, so that it can run."""
@@ -294,6 +310,23 @@ class Run(Generic[T]):
     def cancel(self) -> RunInfo:
         """Cancels the run. A cancelled run cannot be resumed."""
         return parse(RunInfo, self._session.transport.post(path("/v1/runs/{}/cancel", self.id)))
+
+    def raise_limits(
+        self,
+        *,
+        max_steps: int | None = None,
+        max_tokens: int | None = None,
+        max_cost_usd: float | None = None,
+        by: str | None = None,
+    ) -> RunInfo:
+        """Raises the limits of a server's run that has stopped at one, and continues the run.
+
+        A limit cannot exceed the server's own. Without a server, call `Agent.resume` with new
+        `limits` and `lift` instead.
+        """
+        limits = {"maxSteps": max_steps, "maxTokens": max_tokens, "maxCostUsd": max_cost_usd}
+        route = path("/v1/runs/{}/limits", self.id)
+        return parse(RunInfo, self._session.transport.post(route, by=by, **limits))
 
     def _follower(
         self, after: int | None = None, deltas: bool | None = False, only_result: bool = False

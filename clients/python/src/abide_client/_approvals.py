@@ -30,6 +30,10 @@ def pending(transport: Transport, agent_id: str | None) -> list[Approval]:
     return parse(ApprovalList, transport.get("/v1/approvals", agentId=agent_id)).approvals
 
 
+def get(transport: Transport, id: str) -> Approval:
+    return parse(Approval, transport.get(path("/v1/approvals/{}", id)))
+
+
 def respond(transport: Transport, id: str, action: str, **fields: str | None) -> Approval:
     return parse(Approval, transport.post(path("/v1/approvals/{}/" + action, id), **fields))
 

@@ -133,9 +133,13 @@ class AsyncAgent:
     info = _mirror(Agent.info)
     steer = _mirror(Agent.steer)
     cancel = _mirror(Agent.cancel)
+    archive = _mirror(Agent.archive)
+    unarchive = _mirror(Agent.unarchive)
     diff = _mirror(Agent.diff)
+    patch = _mirror(Agent.patch)
     apply = _mirror(Agent.apply)
     approvals = _mirror(Agent.approvals)
+    approval = _mirror(Agent.approval)
     approve = _mirror(Agent.approve)
     deny = _mirror(Agent.deny)
     answer = _mirror(Agent.answer)
@@ -168,6 +172,7 @@ class AsyncRun(Generic[T]):
 
     info = _mirror(Run.info)
     cancel = _mirror(Run.cancel)
+    raise_limits = _mirror(Run.raise_limits)
 
 
 async def _open(work: Callable[[], Agent]) -> AsyncAgent:

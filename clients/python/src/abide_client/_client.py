@@ -86,6 +86,10 @@ class Client(History):
         """
         return _approvals.pending(self._http, agent_id)
 
+    def approval(self, id: str) -> Approval:
+        """Returns one approval or question, with its answer if it has one."""
+        return _approvals.get(self._http, id)
+
     def approve(self, id: str, *, reason: str | None = None, by: str | None = None) -> Approval:
         """Approves a pending call, so that it can run."""
         return _approvals.respond(self._http, id, "approve", reason=reason, by=by)

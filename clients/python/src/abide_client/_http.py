@@ -1,13 +1,15 @@
 import ipaddress
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import httpx
 
 from ._error import AbideError, ErrorCode
 from ._sse import read_messages
 from ._transport import Backoff, StreamMessage, Transport, encode_json, parse_object
+
+Reply = TypeVar("Reply")
 
 # The server sends a comment every 10 seconds, so a connection that is silent for this long is dead.
 STREAM_SILENCE_SECONDS = 30
@@ -78,16 +80,30 @@ class Http(Transport):
 
     def request(self, method: str, path: str, body: object = None) -> dict[str, Any]:
         content = None if body is None else encode_json(body, path)
-        request = self._client.build_request(method, path, content=content)
+        return self._send(self._client.build_request(method, path, content=content), self._json)
+
+    def download(self, path: str) -> bytes:
+        return self._send(self._client.build_request("GET", path), self._file)
+
+    def _json(self, response: httpx.Response) -> dict[str, Any]:
+        reply = parse_object(response.content)
+        if response.status_code == 204 or (response.is_success and reply):
+            return reply
+        raise self._response_error(response)
+
+    def _file(self, response: httpx.Response) -> bytes:
+        # No route serves a file as HTML, so that would be another server's page.
+        if response.is_success and "html" not in response.headers.get("content-type", ""):
+            return response.content
+        raise self._response_error(response)
+
+    def _send(self, request: httpx.Request, read: Callable[[httpx.Response], Reply]) -> Reply:
         backoff = self.backoff()
         while True:
             try:
                 with self._network():
                     response = self._client.send(request)
-                reply = parse_object(response.content)
-                if response.status_code == 204 or (response.is_success and reply):
-                    return reply
-                raise self._response_error(response)
+                return read(response)
             except AbideError as error:
                 backoff.after(error)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import base64
 import itertools
 import logging
 import queue
@@ -107,6 +108,9 @@ class Process(Transport):
     def request(self, method: str, path: str, body: object = None) -> dict[str, Any]:
         _, inbox = self._open(method, path, body)
         return self._body(inbox.get())
+
+    def download(self, path: str) -> bytes:
+        return base64.b64decode(self.get(path)["data"])
 
     def messages(
         self, path: str, after: int | None, deltas: bool

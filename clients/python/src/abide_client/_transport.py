@@ -32,6 +32,10 @@ class Transport(ABC):
         """
 
     @abstractmethod
+    def download(self, path: str) -> bytes:
+        """Returns the exact bytes of a route that serves a file, or raises `AbideError`."""
+
+    @abstractmethod
     def messages(
         self, path: str, after: int | None, deltas: bool
     ) -> Generator[StreamMessage | None, None, None]:
