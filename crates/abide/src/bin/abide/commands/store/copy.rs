@@ -89,7 +89,7 @@ pub(super) async fn copy(args: args::Copy) -> Result {
     let trees = human::count(report.trees, "tree");
     match report.exit {
         Exit::Finished => note(format_args!("the destination now matches the source for {trees}")),
-        _ => note(format_args!("the copy is incomplete: it matches the source for only {trees}")),
+        _ => note(format_args!("the copy is incomplete: it matches the source for {trees}")),
     }
     Ok(report.exit)
 }

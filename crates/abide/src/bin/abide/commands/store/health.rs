@@ -6,13 +6,13 @@ use abide::{
     Error,
     cursor::FRAMEWORKS,
     host::{Backend, Context},
-    store::{Damage, LocalAgentStore, StoreError, StoreExt, TreeQuery, overlap},
+    store::{Damage, LocalAgentStore, StoreError, StoreExt, TreeQuery, has_blob_pointers, overlap},
 };
 use futures_util::TryStreamExt;
 
 use crate::{
     args::LocationArgs,
-    exit::{Exit, Result},
+    exit::{Exit, Failure, Result},
     output::{self, human, json, note, one_line},
 };
 
@@ -42,7 +42,7 @@ async fn report(location: &LocationArgs, context: &Context, store: Arc<dyn Backe
     let store: Arc<dyn LocalAgentStore> = store;
     let damaged: HashSet<_> = damage.iter().map(|damage| damage.tree.clone()).collect();
     let mut skipped = 0;
-    let store = &store;
+    let (store, has_blob_store) = (&store, context.stores.urls().count() > 1);
     let trees = store.all_trees(TreeQuery::default());
     let trees = trees.try_filter(|tree| ready(!damaged.contains(&Some(tree.id.clone()))));
     // The backend checks that events are intact, and the runner checks that they are consistent.
@@ -50,7 +50,15 @@ async fn report(location: &LocationArgs, context: &Context, store: Arc<dyn Backe
         trees,
         |_| 12,
         |tree| async move {
-            let result = FRAMEWORKS.verify(store, &tree.id.root()).await;
+            let lacks_blobs = match has_blob_store {
+                true => Ok(false),
+                false => has_blob_pointers(&**store, &tree.id).await,
+            };
+            let result = match lacks_blobs {
+                Ok(true) => None,
+                Ok(false) => Some(FRAMEWORKS.verify(store, &tree.id.root()).await),
+                Err(error) => Some(Err(Error::Store(error))),
+            };
             Ok((tree.id, result))
         },
     );
@@ -58,6 +66,11 @@ async fn report(location: &LocationArgs, context: &Context, store: Arc<dyn Backe
         && let Some((tree, result)) = verified.try_next().await?
     {
         let (id, tree) = (tree.root(), Some(tree));
+        let Some(result) = result else {
+            return Err(Failure::usage(format!(
+                "cannot check agent {id}, whose blobs are in a separate store: name it with --blobs"
+            )));
+        };
         let (place, problem) = match result {
             Ok(()) => continue,
             Err(Error::Store(StoreError::Corrupt { place, problem })) => (place, problem),

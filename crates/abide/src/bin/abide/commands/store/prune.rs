@@ -58,6 +58,7 @@ pub(super) async fn prune(args: args::Prune) -> Result {
         Ok::<_, Error>(is_pruned.then_some(root))
     };
     let mut deletions = overlap::each(frameworks.roots(&**store, filter), |_| 12, delete);
+    let mut exit = Exit::Finished;
     while let Some(deleted) = deletions.next().await {
         match deleted {
             Ok(None) => continue,
@@ -72,6 +73,10 @@ pub(super) async fn prune(args: args::Prune) -> Result {
             Err(error @ Error::Store(StoreError::Unavailable { .. })) => return Err(error.into()),
             Err(error) => {
                 tracing::warn!("cannot prune a tree: {error}");
+                // Unlike an unreadable tree, a refusal means that the command has to change.
+                if matches!(error, Error::Store(StoreError::Invalid(_))) {
+                    exit = Exit::Failed;
+                }
                 continue;
             }
         }
@@ -101,5 +106,5 @@ pub(super) async fn prune(args: args::Prune) -> Result {
         let freed = HumanBytes(size_before.saturating_sub(backend.size_bytes().await?));
         note(format_args!("deleted {trees}, and freed {freed}"));
     }
-    Ok(Exit::Finished)
+    Ok(exit)
 }
