@@ -109,7 +109,7 @@ pageTest(
       "Waiting.",
     );
     await visit(`/agents/${await server.run(prompt, { until: "running" })}`);
-    await see(page, "started in the background");
+    await see(page, "sent to background");
     await see(page, /A guard refused the call: .*Not here/);
     await see(page, "Waiting.");
     answer("Coordinate", tooLong, "The **story** so far.", "Finished.");

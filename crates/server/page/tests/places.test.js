@@ -97,7 +97,7 @@ pageTest(
     await server.run(
       answer("Audit", [["task", { subagent_type: "writer", prompt: inner }]], "Audited."),
     );
-    await page.getByLabel("Search by name or id").fill("zebra crossing");
+    await page.getByLabel("Filter by name or id").fill("zebra crossing");
     await page.getByRole("link", { name: "Search what was said" }).click();
     await see(page, "2 results");
     await page.getByRole("link", { name: /Audit › writer result/ }).click();

@@ -59,7 +59,12 @@ export function approvalCard({ id, tool, input, cause, reason, heldAt }, origin)
   field.value = forTab.get(draftName) ?? "";
   field.addEventListener("input", saveDraft);
   const choices = h("div", { class: "suggestions for-editors" });
-  if (isQuestion) choices.append(...suggestions(input).map(suggestionButton));
+  const options = isQuestion ? suggestions(input) : [];
+  choices.append(...options.map(suggestionButton));
+  // The reason lists a question's options, which only a viewer does not get as buttons.
+  const lines = reason.split("\n");
+  const isOption = (/** @type {string} */ line) => options.some((it) => line === `- ${it}`);
+  const why = lines.filter((line) => !isOption(line)).join("\n");
   const controls = h(
     "div",
     { class: "controls for-editors" },
@@ -85,7 +90,9 @@ export function approvalCard({ id, tool, input, cause, reason, heldAt }, origin)
       time(heldAt),
     ),
     origin,
-    h("p", { class: isQuestion ? "prose" : "prose muted" }, showInvisible(reason)),
+    cause !== "needsApproval" &&
+      h("p", { class: isQuestion ? "prose" : "prose muted" }, showInvisible(why)),
+    h("p", { class: "prose for-viewers" }, showInvisible(lines.filter(isOption).join("\n"))),
     !isQuestion && callArguments(tool, input),
     footer,
     problem.element,

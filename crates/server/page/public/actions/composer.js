@@ -67,6 +67,7 @@ export function composer({ draftId, label, verb, onlySteers = false, send }) {
   /** A steer is only text, so a message with images waits for the run to end. */
   function showChoice() {
     choice.hidden = !isWorking;
+    box.placeholder = isWorking && !onlySteers ? "Steer, or queue a prompt" : label;
     choice.disabled = images.all().length > 0;
     choice.title = choice.disabled ? "An image can only be sent with a new run." : "";
     if (choice.disabled) choice.value = "after";

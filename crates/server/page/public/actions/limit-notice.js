@@ -38,7 +38,7 @@ export function limitNotice(run, resume, onRaised) {
       const text = "Resume replaces this limit with the server's own, which may be none.";
       return element.append(h("p", { class: "for-editors" }, text), resume);
     }
-    const button = h("button", {}, "Raise and resume");
+    const button = h("button", { class: "primary" }, "Raise and resume");
     /** @param {Event} event */
     function onsubmit(event) {
       event.preventDefault();

@@ -4,14 +4,16 @@
 /** @import { Tree } from "../views/tree-view.js" */
 import * as api from "../client/api.js";
 import { composer } from "./composer.js";
-import { h } from "../ui/dom.js";
+import { h, setText } from "../ui/dom.js";
 
 /**
  * @param {Tree} tree
  * @param {() => void} onSent
  */
-export function treeComposer({ journal, runs }, onSent) {
+export function treeComposer(tree, onSent) {
+  const { journal, runs } = tree;
   const element = h("div");
+  const stalled = h("p", { class: "stalled", role: "status" });
   /** @type {{ member: TreeAgent, box: ReturnType<typeof composer> } | undefined} */
   let shown;
 
@@ -47,10 +49,23 @@ export function treeComposer({ journal, runs }, onSent) {
       if (!member) return;
       if (shown?.member !== member) {
         shown = { member, box: boxFor(member) };
-        element.replaceChildren(shown.box.element);
+        element.replaceChildren(stalled, shown.box.element);
       }
+      setText(stalled, member.steers.size + member.queued.size > 0 ? obstacle(tree) : "");
       if (member === journal.root) shown.box.setWorking(runs.current !== undefined);
       else element.hidden = Boolean(member.ending) && shown.box.isBlank();
     },
   };
+}
+
+/**
+ * Says what a person must do before the model can receive a message, if anything.
+ * @param {Tree} tree
+ */
+function obstacle({ status, retryAt, isLeftWaiting, journal }) {
+  if (status === "waiting" && [...journal.members.values()].some((it) => it.held.size > 0)) {
+    return "Your message waits until the pending calls are answered.";
+  }
+  const isStopped = isLeftWaiting || (["suspended", "interrupted"].includes(status) && !retryAt);
+  return isStopped ? "Your message waits until this agent is resumed." : "";
 }

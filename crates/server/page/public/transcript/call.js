@@ -72,7 +72,7 @@ export function callRow(call, tree) {
     );
     approvals.update();
     setBelow([subagent, result], () => [
-      subagent && subagentLink(subagent, tree, call.isBackground),
+      subagent && subagentLink(subagent, tree),
       ...(result?.images ?? []).map((image) => storedImage(rootId, image)),
     ]);
   }
@@ -84,23 +84,18 @@ export function callRow(call, tree) {
  * @param {TreeAgent} subagent
  * @param {Tree} tree
  */
-export function subagentLink({ id, name }, { journal }, isBackground = false) {
+export function subagentLink({ id, name }, { journal }) {
   const href = treeLink({ rootId: journal.root.id, agentId: id });
-  const link = h("a", { href }, `Open ${name}`);
-  return h(
-    "p",
-    { class: "subagent" },
-    link,
-    isBackground && h("small", {}, " started in the background"),
-  );
+  return h("p", { class: "subagent" }, h("a", { href }, `Open ${name}`));
 }
 
 /**
  * @param {Call} call
  * @param {Tree} tree
  */
-function statusOf({ hold, result, startedAt, endedAt, client, subagent, isRead }, { isOwned }) {
-  if (result) return result.outcome ?? "done";
+function statusOf(call, { isOwned }) {
+  const { hold, result, startedAt, endedAt, client, subagent, isRead } = call;
+  if (result) return result.outcome ?? (call.isBackground ? "sent to background" : "done");
   if (endedAt) return "returned";
   if (client) return "running in client";
   if (hold) return api.needsApproval(hold) ? "waiting" : "waiting for client";
@@ -111,8 +106,8 @@ function statusOf({ hold, result, startedAt, endedAt, client, subagent, isRead }
 }
 
 /** @param {Call} call */
-function timeOf({ result, startedAt, endedAt }) {
-  const hasRun = result && (result.outcome ?? "error") === "error";
+function timeOf({ result, startedAt, endedAt, isBackground }) {
+  const hasRun = result && !isBackground && (result.outcome ?? "error") === "error";
   if (!hasRun || startedAt === undefined || endedAt === undefined) return undefined;
   return h("small", {}, duration(endedAt - startedAt));
 }
@@ -128,7 +123,8 @@ function previewOf({ name, input }) {
   }
   const main =
     input.command ?? input.pattern ?? input.path ?? input.prompt ?? input.question ?? input.url;
-  const isEmpty = Object.keys(input).length === 0;
-  const text = typeof main === "string" ? main : isEmpty ? "" : JSON.stringify(input);
+  const pair = (/** @type {[string, unknown]} */ [key, value]) =>
+    `${key}: ${typeof value === "string" ? value : JSON.stringify(value)}`;
+  const text = typeof main === "string" ? main : Object.entries(input).map(pair).join(", ");
   return text.length > PREVIEW_CHARS ? `${text.slice(0, PREVIEW_CHARS)}…` : text;
 }

@@ -120,6 +120,8 @@ export class Calls {
       case "callFinished": {
         release(member, call);
         call.result = event;
+        const { background } = call.changedInput ?? call.block.input;
+        call.isBackground ||= call.block.name === "shell" && background === true && !event.outcome;
         call.endedAt ??= event.at;
         const open = this.#open.get(member)?.filter((it) => it !== call) ?? [];
         if (open.length > 0) this.#open.set(member, open);

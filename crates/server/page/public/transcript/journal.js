@@ -23,10 +23,9 @@ import { noteOf } from "./notes.js";
 /** @typedef {{ kind: "report", seq: number, text: string, subagent: TreeAgent, outcome?: string }} Report */
 /** @typedef {Call | Message | Note | Report} Entry */
 
-/** Counts of steps, tool calls, tokens and money. */
+/** Counts of steps, tokens and money. */
 export class Tally {
   steps = 0;
-  calls = 0;
   inputTokens = 0;
   cachedTokens = 0;
   outputTokens = 0;
@@ -164,9 +163,6 @@ export class Journal {
         break;
       case "subagentStarted":
         this.#addSubagent(member, event);
-        break;
-      case "callFinished":
-        for (const { tally } of [member, this]) tally.calls += 1;
         break;
       case "checkpointed":
         this.checkpoints += 1;

@@ -36,6 +36,7 @@ export function noteOf(event) {
     case "answerRejected":
       return [`The model was told: ${event.text}`, "warn"];
     case "workspaceMoved":
+      return ["The run continued in another directory."];
     case "noticed":
       return [`The model was told: ${event.text}`];
     case "commandEnded":

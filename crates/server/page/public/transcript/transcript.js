@@ -1,6 +1,6 @@
 // The tab that shows one agent's conversation.
 
-/** @import { Entry, TreeAgent, Tally } from "./journal.js" */
+/** @import { Entry, TreeAgent } from "./journal.js" */
 /** @import { Target } from "../route.js" */
 /** @import { Panel, Tree } from "../views/tree-view.js" */
 import { isPointingAtCard } from "../actions/approval.js";
@@ -48,7 +48,7 @@ export function transcriptPanel(tree, member, scroller, signal) {
         ...queued.values(),
       );
       empty.hidden = entries.length > 0;
-      setText(facts, entries.length > 0 ? describe(member.model, member.tally) : "");
+      setText(facts, entries.length > 0 ? describe(member) : "");
       list.update(entries);
     },
     reveal(target) {
@@ -78,11 +78,9 @@ function find(entries, { seq, call, words = "" }) {
   return found[scores.indexOf(Math.max(...scores))];
 }
 
-/**
- * @param {string} model
- * @param {Tally} tally
- */
-function describe(model, { steps, calls, inputTokens, cachedTokens, outputTokens }) {
+/** @param {TreeAgent} member */
+function describe({ model, entries, tally: { steps, inputTokens, cachedTokens, outputTokens } }) {
+  const calls = entries.filter(({ kind }) => kind === "call").length;
   const cached = cachedTokens > 0 ? ` (${whole(cachedTokens)} cached)` : "";
   const tokens = `${counted(inputTokens, "token")} in${cached}, ${whole(outputTokens)} out`;
   return joined(model, counted(steps, "step"), counted(calls, "call"), tokens);

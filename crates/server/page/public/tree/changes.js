@@ -29,7 +29,7 @@ export function changesPanel({ journal }) {
   const rootId = journal.root.id;
   const problem = errorLine();
   const head = h("div", {}, h("p", { class: "muted" }, "Loading…"));
-  const totals = h("p", { class: "totals" });
+  const totals = h("p");
   const list = pager({
     className: "files",
     create: fileRow,

@@ -132,6 +132,7 @@ export function outline(tree, select, waitOf) {
 
   return {
     element,
+    reveal: () => void list.reveal(selected),
     /** @param {TreeAgent | undefined} member The selected agent. */
     update(member) {
       const isNew = member !== selected;

@@ -6,7 +6,7 @@
 /** @import { TreeAgent } from "../transcript/journal.js" */
 /** @import { Tree } from "../views/tree-view.js" */
 import { describeWait, followActivity, isUnfinished, waited } from "./activity.js";
-import { h, keyedList, setText, slot } from "../ui/dom.js";
+import { h, keyedList, setAttribute, setText, slot } from "../ui/dom.js";
 import { counted, excerpt, joined } from "../ui/format.js";
 import { outline } from "./outline.js";
 import { treeLink } from "../route.js";
@@ -32,16 +32,36 @@ export function sidebar(tree, select, signal) {
   const { journal } = tree;
   const known = tree.work.agents;
   followActivity(tree, signal, render);
-  const agents = outline(tree, select, waitOf);
+  const agents = outline(tree, choose, waitOf);
   const [wait, todos, jobs] = [waitLine(), todoList(), jobList(tree)];
   const progress = h(
     "section",
     { class: "progress", "aria-label": "Progress", tabindex: 0, hidden: true },
     ...[wait.element, todos.element, jobs.element],
   );
-  const element = h("div", { class: "side" }, agents.element, progress);
+  // On a narrow screen, this button stands for the whole sidebar until it is pressed.
+  const [who, what] = [h("bdi", { class: "name" }), h("bdi", { class: "name muted" })];
+  const toggle = h(
+    "button",
+    { "aria-expanded": "false", onclick: () => setOpen(toggle.ariaExpanded === "false") },
+    ...[h("span", { class: "twisty" }), who, " ", what],
+  );
+  const element = h("div", { class: "side" }, toggle, agents.element, progress);
   /** @type {TreeAgent | undefined} */
   let selected;
+
+  /** @param {boolean} isOpen */
+  function setOpen(isOpen) {
+    setAttribute(toggle, "aria-expanded", String(isOpen));
+    if (isOpen) agents.reveal();
+  }
+
+  /** @param {TreeAgent} member */
+  function choose(member) {
+    if (toggle.checkVisibility()) toggle.focus();
+    setOpen(false);
+    select(member);
+  }
 
   /** @param {TreeAgent} member */
   function waitOf(member) {
@@ -51,12 +71,20 @@ export function sidebar(tree, select, signal) {
 
   function render() {
     const agent = known.get(selected?.id ?? "");
-    element.classList.toggle("lone", journal.members.size === 1);
+    const activity = selected && waitOf(selected);
     agents.update(selected);
-    wait.update(selected && waitOf(selected), agent?.queuedRuns ?? 0);
+    wait.update(activity, agent?.queuedRuns ?? 0);
     todos.update(agent?.todos ?? []);
     jobs.update(tree.work.background.of(selected?.id ?? ""));
     progress.hidden = [wait, todos, jobs].every((part) => part.element.hidden);
+
+    const subagents = journal.members.size - 1;
+    const title = subagents > 0 ? counted(subagents, "subagent") : "Progress";
+    const task = agent?.todos?.find(({ status }) => status === "in_progress")?.content;
+    setText(who, selected?.parent ? selected.name : title);
+    const subject = selected?.parent ? selected.task : activity && task;
+    setText(what, joined(activity && describeWait(activity), excerpt(subject ?? "")));
+    element.classList.toggle("lone", subagents === 0);
   }
 
   return {
@@ -90,15 +118,14 @@ function waitLine() {
 }
 
 /**
- * Creates a list with a heading that folds it. On a narrow screen, it starts folded.
+ * Creates a list with a heading that folds it.
  * @param {string} title
  * @param {string} className
  */
 function foldedList(title, className) {
   const [count, list] = [h("small"), h("ul", { class: className })];
-  const open = matchMedia("(width >= 46rem)").matches;
   const summary = h("summary", {}, h("strong", {}, title), count);
-  return { element: h("details", { open }, summary, list), count, list };
+  return { element: h("details", { open: true }, summary, list), count, list };
 }
 
 function todoList() {

@@ -207,7 +207,8 @@ export class TimelineModel {
       }
       case "runEnded": {
         const [tone, title] = ENDINGS[event.status] ?? ["plain", event.status];
-        return { tone, title, detail: event.reason ?? "" };
+        const task = isRoot ? "" : this.#journal.members.get(event.agentId)?.task;
+        return { tone, title, detail: event.reason ?? task ?? "" };
       }
     }
   }

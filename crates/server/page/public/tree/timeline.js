@@ -2,6 +2,7 @@
 
 /** @import { TimelineItem, Span } from "./timeline-model.js" */
 /** @import { Panel, Tree } from "../views/tree-view.js" */
+import { gistOf } from "../ui/brief.js";
 import { h, slot } from "../ui/dom.js";
 import { date, duration } from "../ui/format.js";
 import { pager } from "../ui/pager.js";
@@ -10,7 +11,6 @@ import { SPAN_LABELS } from "./timeline-model.js";
 import { emptyState, time } from "../ui/widgets.js";
 
 const MAX_SPANS = 100;
-const MAX_DETAIL_CHARS = 300;
 const CAVEATS = {
   unknown:
     "A process records nothing when it dies. It may have worked for any part of the time after its last event.",
@@ -82,7 +82,6 @@ function strip(spans) {
  */
 function itemRow({ at, tone, title, detail, agentId }, { journal }) {
   const member = journal.members.get(agentId ?? "");
-  const short = detail.length > MAX_DETAIL_CHARS ? `${detail.slice(0, MAX_DETAIL_CHARS)}…` : detail;
   return h(
     "li",
     { "data-tone": tone },
@@ -94,7 +93,7 @@ function itemRow({ at, tone, title, detail, agentId }, { journal }) {
       member && " · ",
       member &&
         h("a", { href: treeLink({ rootId: journal.root.id, agentId }) }, h("bdi", {}, member.name)),
-      short && h("p", {}, short),
+      detail && h("p", {}, gistOf(detail)),
     ),
   );
 }

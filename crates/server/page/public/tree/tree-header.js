@@ -23,8 +23,12 @@ export function treeHeader(tree, onChanged) {
   const rootId = journal.root.id;
   const problem = errorLine();
   const heading = h("h1", { tabindex: -1, dir: "auto" }, "Loading…");
-  const [status, facts, commit] = [h("span", { role: "status" }), h("span"), h("span")];
-  const [stop, waiting] = [h("div"), h("div")];
+  const [status, facts, commit] = [
+    h("span", { role: "status" }),
+    h("span"),
+    h("span", { class: "base" }),
+  ];
+  const [stop, waiting] = [h("div"), h("p", { class: "asking" })];
   const [setStatus, setCommit] = [slot(status), slot(commit)];
   const [setStop, setWaiting] = [slot(stop), slot(waiting)];
 
@@ -85,17 +89,12 @@ export function treeHeader(tree, onChanged) {
     unarchive.hidden = tree.status !== "archived";
     dialog.update();
     const kind = isLeft ? "left" : (isStopped || tree.status === "archived") && tree.status;
+    resume.classList.toggle("primary", !isAtLimit);
     setStop([isAtLimit || kind, run?.suspension, tree.retryAt], () => [
       run && isAtLimit ? limitNotice(run, resumeButton(), onChanged) : warning(...explain(isLeft)),
       run?.needsProgram && isStopped && warning("Run the program that started it to continue."),
     ]);
-    setWaiting([asking.length, asking[0]?.hold], () => [
-      asking.length > 0
-        ? warning(waitingLink(asking))
-        : // Removing the line would move the card that was just answered.
-          waiting.hasChildNodes() &&
-          h("p", { class: "notice", "data-tone": "plain" }, "Nothing is waiting for an answer."),
-    ]);
+    setWaiting([asking.length, asking[0]?.hold], () => [asking.length > 0 && waitingLink(asking)]);
     const focused = document.activeElement;
     if (hadFocus && !(element.contains(focused) && focused?.checkVisibility())) heading.focus();
   }
@@ -127,8 +126,8 @@ export function treeHeader(tree, onChanged) {
   const element = h(
     "header",
     { class: "tree-header" },
-    h("div", { class: "title" }, h("div", {}, heading, about), ...buttons),
-    ...[stop, waiting, problem.element, dialog.element],
+    h("div", { class: "title" }, h("div", {}, heading, about), waiting, ...buttons),
+    ...[stop, problem.element, dialog.element],
   );
   return { element, update };
 }

@@ -24,6 +24,14 @@ parser.block.ruler.before("table", "limit", (state, _, endLine) => {
   return true;
 });
 
+// The parser has no rule for the items of a task list.
+parser.core.ruler.before("inline", "tasks", ({ tokens }) => {
+  for (const [index, token] of tokens.entries()) {
+    if (token.type !== "inline" || tokens[index - 2]?.type !== "list_item_open") continue;
+    token.content = token.content.replace(/^\[x\] /i, "☑ ").replace(/^\[ \] /, "☐ ");
+  }
+});
+
 /** @typedef {ReturnType<typeof parser.parse>[number]} Token */
 
 /** Creates an element for a text that may grow. Blocks that have not changed are not rebuilt. */

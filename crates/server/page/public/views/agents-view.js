@@ -83,7 +83,7 @@ export function agentsView(signal) {
 }
 
 function filterForm() {
-  const label = "Search by name or id";
+  const label = "Filter by name or id";
   const search = h("input", { type: "search", "aria-label": label, placeholder: label });
   const choices = Object.entries(FILTERS).map(([name, value]) => {
     const radio = h("input", { type: "radio", name: "status", value });
