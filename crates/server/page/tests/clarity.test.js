@@ -38,6 +38,27 @@ pageTest("an answer leaves no banner, and does not move the transcript", async (
   }
 });
 
+pageTest("a phone shows all of a card, and floats nothing over its buttons", async (session) => {
+  const { server, page, visit } = session;
+  await page.setViewportSize(PHONE);
+  const { agentId } = await server.api("agents", {});
+  const definition = { permissions: { ask: ["Edit"] } };
+  await server.api(`agents/${agentId}/runs`, { prompt: "Split", definition });
+  await visit(`/agents/${agentId}`);
+  await page.getByRole("link", { name: "2 calls waiting" }).click();
+  await page.locator("li:focus .approval").waitFor();
+  const [deny, pane] = await Promise.all(
+    [button(page, "Deny"), page.locator(".pane")].map((it) => it.boundingBox()),
+  );
+  assert(deny && pane && deny.y + deny.height <= pane.y + pane.height);
+
+  await page.setViewportSize({ ...PHONE, height: 500 });
+  await page.locator(".pane").evaluate((it) => it.scrollTo(0, 0));
+  await see(page.locator(".jumps"), "Latest");
+  const jumps = await page.locator(".jumps > div").boundingBox();
+  assert(jumps && jumps.x + jumps.width < deny.x);
+});
+
 pageTest("calls are counted as shown, and one in the background is not done", async (session) => {
   const { server, page, visit } = session;
   await visit(`/agents/${await server.run("Juggle", { until: "running" })}`);

@@ -41,6 +41,7 @@ export function sidebar(tree, select, signal) {
   );
   // On a narrow screen, this button stands for the whole sidebar until it is pressed.
   const [who, what] = [h("bdi", { class: "name" }), h("bdi", { class: "name muted" })];
+  /** @type {HTMLButtonElement} */
   const toggle = h(
     "button",
     { "aria-expanded": "false", onclick: () => setOpen(toggle.ariaExpanded === "false") },

@@ -89,7 +89,6 @@ export function treeHeader(tree, onChanged) {
     unarchive.hidden = tree.status !== "archived";
     dialog.update();
     const kind = isLeft ? "left" : (isStopped || tree.status === "archived") && tree.status;
-    resume.classList.toggle("primary", !isAtLimit);
     setStop([isAtLimit || kind, run?.suspension, tree.retryAt], () => [
       run && isAtLimit ? limitNotice(run, resumeButton(), onChanged) : warning(...explain(isLeft)),
       run?.needsProgram && isStopped && warning("Run the program that started it to continue."),

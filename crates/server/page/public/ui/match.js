@@ -12,7 +12,7 @@ export function patternOf(words) {
 }
 
 /**
- * Focuses a row. If there are words, unfolds the row and shows them.
+ * Focuses a row, and shows all of it that fits. If there are words, unfolds the row and shows them.
  * @param {Element} row
  * @param {string} [words]
  * @param {string} [part] A selector for the part of the row that has the words.
@@ -20,7 +20,7 @@ export function patternOf(words) {
 export async function showMatch(row, words, part) {
   row.setAttribute("tabindex", "-1");
   if (row instanceof HTMLElement) row.focus({ preventScroll: true });
-  if (!words) return;
+  if (!words) return row.scrollIntoView({ block: "nearest" });
   const folded = [...row.querySelectorAll("details")].filter(({ open }) => !open);
   for (const details of folded) details.open = true;
   // A fold builds its content when it is toggled.
