@@ -26,8 +26,9 @@ async fn a_store_never_deletes_the_objects_of_another_that_has_the_same_tree() {
     let copied = Pair { records: Memory::new(), url: original.url.clone() };
     let (from, to) = (original.store().await, copied.store().await);
     from.commit(put("abc")).await.unwrap();
-    copy::copy_entries(&from, &to).await.unwrap();
-    copy::copy_tree(&from, &to, &tree(), |_| {}).await.unwrap();
+    assert_eq!(copy::copy_entries(&from, &to).await.unwrap().created, 0);
+    let copied = copy::copy_tree(&from, &to, &tree(), |_| {}).await.unwrap();
+    assert!(matches!(copied, copy::Copied::Created));
 
     from.commit(put("other")).await.unwrap();
     from.reclaim().await.unwrap();
