@@ -149,6 +149,7 @@ pageTest("an archived agent is found and brought back", async ({ server, page, v
   await visit(`/agents/${await server.run("Hello", { name: "Old work" })}`);
   await press(page, "Archive");
   await seeStatus(page, "archived");
+  assert.equal(await page.getByLabel("Continue the conversation").isVisible(), false);
   await visit("/");
   await page.getByLabel("Archived").check();
   await page.getByRole("link", { name: /Old work/ }).click();

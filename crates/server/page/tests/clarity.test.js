@@ -20,6 +20,12 @@ pageTest("a busy tree leaves most of a phone to its transcript", async (session)
   await see(page, "Done: Look at the docs.");
   await page.getByRole("tree").waitFor({ state: "hidden" });
   await button(page, "scout Look at the docs.").and(page.locator(":focus")).waitFor();
+
+  // A finished agent with no subagents has nothing to fold.
+  await visit(`/agents/${await server.run("Hello")}`);
+  await see(page, "You said: Hello");
+  const stage = await page.locator(".stage").boundingBox();
+  assert.equal(stage && Math.round(stage.y + stage.height), PHONE.height);
 });
 
 pageTest("an answer leaves no banner, and does not move the transcript", async (session) => {

@@ -159,6 +159,8 @@ pageTest(
     await visit(`/agents/${id}`);
     const retry = page.locator(".transcript .notice", { hasText: "Attempt 2" });
     await see(retry, /502.*Gateway trouble/);
+    await page.getByRole("button", { name: /Waiting for a retry/ }).click();
+    await see(page.getByRole("region", { name: "Progress" }), /502: Gateway trouble/);
     (await second.asked).writeHead(403, { "content-type": "text/html" }).end(body);
     await see(page.locator(".entries .notice"), /403.*Gateway trouble/);
     await retry.waitFor({ state: "hidden" });

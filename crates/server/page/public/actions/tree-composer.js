@@ -53,7 +53,8 @@ export function treeComposer(tree, onSent) {
       }
       setText(stalled, member.steers.size + member.queued.size > 0 ? obstacle(tree) : "");
       if (member === journal.root) shown.box.setWorking(runs.current !== undefined);
-      else element.hidden = Boolean(member.ending) && shown.box.isBlank();
+      const isOver = member.parent ? Boolean(member.ending) : tree.status === "archived";
+      element.hidden = isOver && shown.box.isBlank();
     },
   };
 }

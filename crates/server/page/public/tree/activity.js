@@ -60,7 +60,7 @@ export function describeWait({ waitsFor, name, attempt, nextAttemptAt }) {
   /** @type {Record<string, string>} */
   const subjects = {
     request: name ?? "the model",
-    retry: `attempt ${attempt} at a request${due}`,
+    retry: `a retry${due} (attempt ${attempt})`,
     call: name ?? "a tool",
     subagents: name ? `subagents: ${name}` : "subagents",
     client: `a client to run ${name ?? "a tool"}`,

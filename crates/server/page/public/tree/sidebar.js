@@ -6,6 +6,7 @@
 /** @import { TreeAgent } from "../transcript/journal.js" */
 /** @import { Tree } from "../views/tree-view.js" */
 import { describeWait, followActivity, isUnfinished, waited } from "./activity.js";
+import { gistOf } from "../ui/brief.js";
 import { h, keyedList, setAttribute, setText, slot } from "../ui/dom.js";
 import { counted, excerpt, joined } from "../ui/format.js";
 import { outline } from "./outline.js";
@@ -112,7 +113,7 @@ function waitLine() {
       if (!activity) return;
       setText(what, describeWait(activity));
       setText(since, waited(activity));
-      const failure = activity.waitsFor === "retry" && excerpt(activity.reason ?? "");
+      const failure = activity.waitsFor === "retry" && gistOf(activity.reason ?? "");
       setText(why, joined(failure, queuedRuns > 0 && `${counted(queuedRuns, "follow-up")} queued`));
     },
   };
