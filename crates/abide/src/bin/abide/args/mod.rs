@@ -26,7 +26,7 @@ const EXIT_CODES: &str = "Exit codes:
    0  finished
    1  failed permanently, or cancelled
    2  invalid usage or settings; nothing ran
-   3  waiting for an approval
+   3  waiting for an approval or an answer
   75  suspended: run the command again to resume";
 
 /// Runs trees of agents, and resumes them where they left off after any interruption. A tree is one

@@ -50,7 +50,7 @@ pub(crate) struct RunArgs {
     /// Retry a request if the model sends nothing for this long [default: 5m]
     #[arg(long, env = "ABIDE_IDLE_TIMEOUT", value_name = "TIME", value_parser = positive_duration)]
     pub(crate) idle_timeout: Option<Duration>,
-    /// On Postgres, how long others wait before they take over from a dead process [default: 15s]
+    /// On Postgres or a remote store, how long other machines wait to take over from a dead process [default: 15s]
     #[arg(long, env = "ABIDE_LEASE", value_name = "TIME", value_parser = positive_duration)]
     pub(crate) lease: Option<Duration>,
     /// Have a model review each tool call, except reads and calls on an allowlist
