@@ -11,7 +11,7 @@ use abide_runner::checkpoint::History;
 use crate::{
     error::{Error, Result, corrupt},
     merge,
-    names::{Branch, Change, Entry, Oid},
+    names::{Branch, Change, Entry, Oid, RepoPath},
     repo::{Queries, Repo, oid},
     scratch::Scratch,
     stored::{
@@ -20,6 +20,9 @@ use crate::{
         snapshot::Layer,
     },
 };
+
+/// The file at the top of every JSONL store.
+const STORE_MARKER: &[u8] = b"abide-store.json";
 
 /// What an agent changed.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -194,6 +197,21 @@ impl Work {
         .await
     }
 
+    /// Returns what the commits since the base changed, except in a JSONL store.
+    ///
+    /// Only a person commits a store, and a checkpoint's files say nothing about it.
+    fn committed(&self, head_tree: &Oid) -> Result<Vec<Change>> {
+        let mut changes = self.scratch.diff(&self.last.base_tree, head_tree)?;
+        let folders = changes.iter().flat_map(|change| change.path.folders());
+        let markers: BTreeSet<RepoPath> =
+            folders.map(|folder| folder.join(STORE_MARKER)).filter(RepoPath::is_safe).collect();
+        let found = self.scratch.entries(head_tree, &markers.iter().collect())?;
+        changes.retain(|change| {
+            !change.path.folders().any(|folder| found.contains_key(&folder.join(STORE_MARKER)))
+        });
+        Ok(changes)
+    }
+
     /// Returns the files, together with what the agent's commits changed outside the workspace.
     fn with_outside_commits(&self) -> Result<Oid> {
         let Self { scratch, last, tree, .. } = self;
@@ -201,7 +219,7 @@ impl Work {
             return Ok(tree.clone());
         }
         let head_tree = scratch.git.tree_of(last.head.as_ref())?;
-        let mut committed = scratch.diff(&last.base_tree, &head_tree)?;
+        let mut committed = self.committed(&head_tree)?;
         committed.retain(|change| !change.path.as_path().starts_with(&last.folder));
         scratch.patched(tree, committed.iter().map(Change::outcome)).map_err(corrupt)
     }
@@ -248,7 +266,7 @@ impl Work {
             walked.map_err(|_| Error::MissingCommit(base.to_string()))?;
         }
         let touched = scratch.diff(&self.origin, &self.tree)?.into_iter();
-        let committed = scratch.diff(&last.base_tree, &head_tree)?.into_iter();
+        let committed = self.committed(&head_tree)?.into_iter();
         // The checkpoint's files say nothing about paths that are outside it or were left out.
         let left_out: BTreeSet<_> = last.left_out.named.iter().map(|gap| &gap.what).collect();
         let committed = committed.filter(|change| {

@@ -82,6 +82,26 @@ async fn the_branch_follows_the_files_where_the_agent_undid_its_own_commit() {
 }
 
 #[tokio::test]
+async fn a_store_that_the_user_committed_stays_on_the_branch_and_is_not_in_the_patch() {
+    for is_in_subfolder in [false, true] {
+        let (world, mut tree) = (World::new(), Tree::new());
+        let (first, fresh) = (world.checkout("first"), world.checkout("fresh"));
+        let workspace = if is_in_subfolder { first.join("src") } else { first.clone() };
+        sh(&first, "mkdir -p store/trees; echo 1 | tee store/abide-store.json > store/trees/log");
+        tree.options.exclude = vec![first.join("store")];
+        tree.start(&workspace).await;
+        sh(&first, "git add store; git commit -qm history");
+        tree.resume(&workspace).await;
+        tree.step("true").await;
+
+        let history = tree.history().await;
+        assert!(diff(&history, &fresh).await.unwrap().patch.is_empty());
+        let applied = apply(&history, &fresh, "work", "Rest").await.unwrap();
+        assert_eq!(Some(applied.commit), head_commit(&first).await.unwrap());
+    }
+}
+
+#[tokio::test]
 async fn a_branch_that_the_agent_made_and_left_is_restored_and_applied() {
     let (world, mut tree) = (World::new(), Tree::new());
     let (first, fresh) = (world.checkout("first"), world.checkout("fresh"));
