@@ -71,7 +71,7 @@ pub use identity::Intent;
 pub use loaded::LoadedProject;
 pub use resolved::ResolvedProject;
 pub use shell::{shell_line, shell_word};
-pub use stores::{Backend, StoreUrl, Stores};
+pub use stores::{Backend, DeletionCheck, StoreUrl, Stores};
 pub use submit::{SentSteer, Submitted};
 pub use survey::Survey;
 pub use validate::validate;

@@ -12,7 +12,7 @@ use std::{
 
 use abide_store_api::{
     Event, EventQuery, EventRange, LocalAgentStore, Page, Result, RunId, RunQuery, RunRecord, Seq,
-    StoreExt, Stored, TreeId, overlap,
+    StoreExt, Stored, TreeId, limits::PAGE_PAYLOAD_BYTES, overlap,
 };
 use futures_util::{
     StreamExt, TryStreamExt,
@@ -29,6 +29,8 @@ const EVENTS_PER_KEY: u64 = 16;
 const EVENTS_PER_ROUND: u64 = 250;
 /// The payloads that are read ahead take about this much memory at most.
 const READ_AHEAD_BYTES: usize = 64 << 20;
+/// The part of that memory that a listing may take.
+const LISTING_BYTES: usize = READ_AHEAD_BYTES / 2;
 
 /// Returns the records of the runs `ids`, which are all in `tree`. A missing run is left out.
 pub(crate) async fn runs(
@@ -127,6 +129,8 @@ pub(crate) struct RunReader<'a> {
     queue: VecDeque<RunId>,
     /// The whole runs that a listing found, once one has been tried.
     listed: Option<HashMap<RunId, Vec<Event>>>,
+    /// The size of the payloads that the listing read.
+    listed_bytes: usize,
     seen: Seen,
 }
 
@@ -136,7 +140,6 @@ struct Seen {
     rounds: u64,
     runs: usize,
     events: usize,
-    bytes: usize,
     oldest: Option<Seq>,
 }
 
@@ -155,7 +158,8 @@ impl RunStart {
 impl<'a> RunReader<'a> {
     /// Creates a reader that ignores the events after `last`.
     pub(crate) fn new(store: &'a dyn LocalAgentStore, tree: &'a TreeId, last: Seq) -> Self {
-        Self { store, tree, last, queue: VecDeque::new(), listed: None, seen: Seen::default() }
+        let (queue, seen) = (VecDeque::new(), Seen::default());
+        Self { store, tree, last, queue, listed: None, listed_bytes: 0, seen }
     }
 
     /// Adds runs to the end of the queue. The oldest should come first.
@@ -169,15 +173,17 @@ impl<'a> RunReader<'a> {
             return Ok(None);
         }
         if let Some(oldest) = self.seen.oldest.filter(|oldest| self.should_list(*oldest)) {
-            self.listed = Some(self.list(oldest).await?);
+            let (runs, bytes) = self.list(oldest).await?;
+            (self.listed, self.listed_bytes) = (Some(runs), bytes);
         }
-        let size = match self.seen.bytes.checked_div(self.seen.runs) {
-            None => SAMPLE,
-            Some(run_bytes) => (READ_AHEAD_BYTES / run_bytes.max(1)).clamp(1, overlap::CAPACITY),
-        };
+        let size = if self.seen.runs == 0 { SAMPLE } else { overlap::CAPACITY };
+        // Earlier runs do not show how large the next ones are, so any read may return a full page.
+        let mut pages_left = (READ_AHEAD_BYTES - self.listed_bytes) / PAGE_PAYLOAD_BYTES;
         let (store, mut reads) = (self.store, Vec::new());
-        for run in self.queue.drain(..size.min(self.queue.len())) {
+        while reads.len() < size && pages_left > 0 {
+            let Some(run) = self.queue.pop_front() else { break };
             let listed = self.listed.as_mut().and_then(|listed| listed.remove(&run));
+            pages_left -= usize::from(listed.is_none());
             let (tree, range) = (self.tree.clone(), EventRange::Run(run.clone(), 0));
             reads.push(async move {
                 let page = match listed {
@@ -218,20 +224,21 @@ impl<'a> RunReader<'a> {
             && self.last.0.saturating_sub(oldest.0) <= allowed
     }
 
-    /// Returns the runs that began at or after `oldest`, or none if they are too large to keep.
-    async fn list(&self, oldest: Seq) -> Result<HashMap<RunId, Vec<Event>>> {
+    /// Returns the runs that began at or after `oldest`, or none if they are too large to keep,
+    /// and at most how many bytes they take.
+    async fn list(&self, oldest: Seq) -> Result<(HashMap<RunId, Vec<Event>>, usize)> {
         let (mut runs, mut bytes) = (HashMap::<_, Vec<_>>::new(), 0);
         let mut events = between(self.store, self.tree, oldest, self.last);
         while let Some(event) = events.try_next().await? {
             bytes += event.payload.as_str().len();
-            if bytes > READ_AHEAD_BYTES {
-                return Ok(HashMap::new());
+            if bytes > LISTING_BYTES {
+                return Ok((HashMap::new(), 0));
             }
             if event.index == 1 || runs.contains_key(&event.run) {
                 runs.entry(event.run.clone()).or_default().push(event);
             }
         }
-        Ok(runs)
+        Ok((runs, bytes))
     }
 }
 
@@ -239,7 +246,27 @@ impl Seen {
     fn add(&mut self, events: &[Event]) {
         self.runs += 1;
         self.events += events.len();
-        self.bytes += events.iter().map(|event| event.payload.as_str().len()).sum::<usize>();
         self.oldest = self.oldest.into_iter().chain(events.first().map(|event| event.seq)).min();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use abide_store_api::MemoryLocalAgentStore;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_group_has_room_for_full_pages_however_small_the_earlier_runs_were() {
+        let (store, tree) = (MemoryLocalAgentStore::new(), TreeId::from("tree"));
+        let wanted: Vec<_> = (0..200).map(|n| RunId::from(format!("run-{n}"))).collect();
+        let mut reader = RunReader::new(&store, &tree, Seq(u64::MAX));
+        reader.extend(wanted.clone());
+        let mut read = Vec::new();
+        while let Some(group) = reader.next_group().await.unwrap() {
+            assert!(group.len() * PAGE_PAYLOAD_BYTES <= 64 << 20, "{} pages", group.len());
+            read.extend(group.into_iter().map(|start| start.run));
+        }
+        assert_eq!(read, wanted);
     }
 }

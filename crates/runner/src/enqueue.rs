@@ -1,7 +1,8 @@
 //! Finds the existing run for a prompt, or stores a new one. Neither needs a lease.
 
 use abide_store_api::{
-    AgentId, Change, Expect, LocalAgentStore, RunId, StoreError, StoreExt, Timestamp, TreeCommit,
+    AgentId, BlobInfo, BlobQuery, Change, Expect, LocalAgentStore, RunId, StoreError, StoreExt,
+    Timestamp, TreeCommit, overlap,
 };
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -18,6 +19,11 @@ use crate::{
     safeguards::Safeguards,
     schema, sender, storable,
 };
+
+/// How many of a tree's blobs [`require_blob_store`] looks at.
+const SAMPLED_BLOBS: usize = 8;
+/// A larger blob is not a pointer to a separate store.
+const MAX_POINTER_BYTES: u64 = 256;
 
 /// Which process will work on a new run.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -55,7 +61,8 @@ pub(crate) async fn enqueue(
     let text = options.secrets.redact(&prompt.text);
     let origin = prompt.origin.clone().map(|it| Box::new(it.without_secrets(&options.secrets)));
     loop {
-        let stored = store.agent(id).await?;
+        let (stored, sample) = tokio::join!(store.agent(id), sample_blobs(store, id, runs));
+        let stored = stored?;
         let (mut agent, expect) = match &stored {
             Some(stored) => (AgentRow::read(&stored.record)?, Expect::Version(stored.version)),
             None if may_create => (new_root(options, id), Expect::Absent),
@@ -84,11 +91,15 @@ pub(crate) async fn enqueue(
             options.check_models()?;
         }
 
-        let earlier = match runs {
-            // A program supplies all of its restrictions with each prompt.
-            Runs::Here if options.is_program => Request::default(),
-            _ => narrowing::earlier_request(store, &agent).await?,
+        let earlier = async {
+            match runs {
+                // A program supplies all of its restrictions with each prompt.
+                Runs::Here if options.is_program => Ok(Request::default()),
+                _ => narrowing::earlier_request(store, &agent).await,
+            }
         };
+        let (earlier, blobs) = tokio::join!(earlier, require_blob_store(store, id, &sample));
+        let earlier = blobs.and(earlier)?;
         let was_idle = !agent.status.is_unfinished();
         let _turn = if runs == Runs::OnAWorker && was_idle {
             match options.capacity.admit(store, &options.project).await {
@@ -155,6 +166,37 @@ pub(crate) async fn enqueue(
             }
             Err(error) => return Err(error.into()),
         }
+    }
+}
+
+/// Lists a few of a tree's blobs if the run will need them here. A sample keeps the cost from
+/// growing with the history.
+async fn sample_blobs(store: &dyn LocalAgentStore, root: &AgentId, runs: Runs) -> Vec<BlobInfo> {
+    if runs != Runs::Here {
+        return Vec::new();
+    }
+    let query = BlobQuery { tree: root.as_tree(), after: None, limit: Some(SAMPLED_BLOBS) };
+    store.blobs(query).await.map(|page| page.items).unwrap_or_default()
+}
+
+/// Refuses a tree whose blobs are in a separate store that this process has not opened. Any other
+/// failure is left for the run, which may not need the blob.
+async fn require_blob_store(
+    store: &dyn LocalAgentStore,
+    root: &AgentId,
+    sample: &[BlobInfo],
+) -> Result<()> {
+    let tree = root.as_tree();
+    let mut reads = Vec::new();
+    for blob in sample {
+        if blob.size_bytes <= MAX_POINTER_BYTES {
+            reads.push(store.blob_contents(&tree, &blob.id));
+        }
+    }
+    let contents = overlap::all(reads).await;
+    match contents {
+        Err(StoreError::Invalid(problem)) => Err(Error::Settings(problem)),
+        _ => Ok(()),
     }
 }
 

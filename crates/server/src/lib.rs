@@ -26,6 +26,7 @@ mod observe;
 mod openapi;
 mod page;
 mod routes;
+mod spool;
 pub mod stdio;
 mod wire;
 

@@ -173,3 +173,38 @@ fn blobs_can_be_stored_separately_from_the_history() {
     sandbox.unset("ABIDE_BLOBS").set("ABIDE_STORE", whole);
     assert_eq!(sandbox.abide(["resume"]).succeeds().stdout, "50000\n");
 }
+
+#[test]
+fn prune_prints_every_tree_that_it_deleted_although_the_store_failed() {
+    let sandbox = Sandbox::new(Store::Postgres, |_| say("done"));
+    let run = |prompt: &str| sandbox.abide(["run", prompt, "--json"]).succeeds().result();
+    let [older, newer] = ["one", "two"].map(|prompt| text(&run(prompt), "agentId"));
+    let schema = sandbox.var("ABIDE_STORE").rsplit('=').next().unwrap();
+    Cluster::shared().sql(&format!(
+        "CREATE FUNCTION {schema}.fail() RETURNS trigger LANGUAGE plpgsql \
+         AS 'BEGIN RAISE io_error; END'; \
+         CREATE TRIGGER fail BEFORE DELETE ON {schema}.trees FOR EACH ROW \
+         WHEN (OLD.id = '{newer}') EXECUTE FUNCTION {schema}.fail()"
+    ));
+
+    let prune = sandbox.abide(["store", "prune", "--older-than", "0s"]).exits(75);
+
+    assert!(prune.stdout.contains(&older) && !prune.stdout.contains(&newer), "{prune}");
+    assert_eq!(sandbox.root_id(), newer);
+}
+
+#[test]
+fn a_tree_is_neither_continued_nor_deleted_without_its_blob_store() {
+    let sandbox = Sandbox::new(Store::Sqlite, large_output);
+    let [blobs, wrong] = ["blobs", "wrong"].map(|name| sandbox.store_url(Store::Sqlite, name));
+    sandbox.abide(["run", "root", "--blobs", &blobs]).succeeds();
+    let id = sandbox.root_id();
+
+    sandbox.abide(["run", "More", "--agent", &id]).is_refused("--blobs");
+    sandbox.abide(["rm", &id, "--blobs", &wrong]).is_refused("has none of the blobs");
+    sandbox.abide(["store", "prune", "--older-than", "0s", "--blobs", &wrong]).exits(1);
+    assert_eq!(sandbox.agents()[0]["status"], "finished");
+
+    sandbox.abide(["rm", &id, "--blobs", "memory:"]).succeeds();
+    assert_eq!(sandbox.agents().len(), 0);
+}

@@ -61,6 +61,7 @@ fn a_tree_is_restored_forked_copied_and_deleted_with_its_blobs() {
         sandbox.abide(["store", "copy", &whole, &second, "--to-blobs", &blobs]).succeeds();
 
         sandbox.abide(["rm", &id]).env("ABIDE_BLOBS", "").is_refused("--blobs");
+        sandbox.abide(["rm", &id]).env("ABIDE_BLOBS", fresh_url()).is_refused("none of the blobs");
         sandbox.abide(["store", "check"]).env("ABIDE_BLOBS", "").is_refused("--blobs");
         let prune = sandbox.abide(["store", "prune", "--older-than", "0s"]).env("ABIDE_BLOBS", "");
         assert_contains(&prune.exits(1).stderr, "--blobs");

@@ -1,5 +1,6 @@
 //! Opens stores by their URLs.
 
+mod deletion;
 mod url;
 
 use std::{
@@ -7,12 +8,11 @@ use std::{
     sync::Arc,
 };
 
-use abide_store_api::{
-    ComposedLocalAgentStore, LocalAgentStore, Maintenance, StoreError, TreeId, has_blob_pointers,
-};
+use abide_store_api::{ComposedLocalAgentStore, LocalAgentStore, Maintenance};
 use sha2::{Digest, Sha256};
 
-pub use self::url::StoreUrl;
+use self::deletion::Blobs;
+pub use self::{deletion::DeletionCheck, url::StoreUrl};
 use crate::{Context, Error, Result, folders};
 
 /// The folder of the default store, in a project that is not in git.
@@ -118,25 +118,6 @@ impl Stores {
         Ok(())
     }
 
-    /// Checks that deleting `tree` from `store` would delete its blobs too.
-    ///
-    /// # Errors
-    ///
-    /// Fails if the blobs are in a separate store, and none is named.
-    pub async fn require_blobs_of(
-        &self,
-        store: &dyn LocalAgentStore,
-        tree: &TreeId,
-    ) -> Result<(), StoreError> {
-        if self.blobs.is_none() && has_blob_pointers(store, tree).await? {
-            return Err(StoreError::Invalid(format!(
-                "the blobs of agent {tree} are in a separate store: name it with --blobs, or pass \
-                 `--blobs memory:` to leave them there"
-            )));
-        }
-        Ok(())
-    }
-
     /// Opens the store, and creates it if it does not exist.
     ///
     /// A JSONL store writes a tree's transcript whenever one of its runs stops.
@@ -145,43 +126,53 @@ impl Stores {
     ///
     /// Fails if the store cannot be opened, or if its backend's Cargo feature is off.
     pub async fn open(&self) -> Result<Arc<dyn Backend>> {
+        Ok(self.open_with_check().await?.0)
+    }
+
+    async fn open_with_check(&self) -> Result<(Arc<dyn Backend>, DeletionCheck)> {
         #[cfg(feature = "jsonl")]
         if let StoreUrl::Jsonl(path) = &self.records {
             let files = self.records.open_jsonl(path).await?;
             let mut clones = Vec::from_iter(self.workspace.clone());
             clones.extend(self.context.iter().map(|context| context.dir.clone()));
             clones.extend([path.clone(), PathBuf::from(".")]);
-            let (store, context) = (self.with_blobs(files.clone()).await?, self.context.clone());
-            return Ok(Arc::new(crate::transcripts::TranscribedStore {
-                store,
-                files,
-                clones,
-                context,
-            }));
+            let (store, check) = self.with_blobs(files.clone()).await?;
+            let context = self.context.clone();
+            let store: Arc<dyn Backend> =
+                Arc::new(crate::transcripts::TranscribedStore { store, files, clones, context });
+            return Ok((store, check));
         }
         self.with_blobs(self.records.open().await?).await
     }
 
-    async fn with_blobs(&self, records: Arc<dyn Backend>) -> Result<Arc<dyn Backend>> {
+    async fn with_blobs(
+        &self,
+        records: Arc<dyn Backend>,
+    ) -> Result<(Arc<dyn Backend>, DeletionCheck)> {
         let has_branches = matches!(self.records, StoreUrl::Jsonl(_));
-        Ok(match &self.blobs {
+        let (store, blobs) = match &self.blobs {
             #[cfg(feature = "s3")]
             Some(StoreUrl::S3(url)) => {
                 let variables = crate::variables::Variables::lookup();
                 let bucket =
                     abide_store_s3::S3BlobStore::open(url, &variables, records.clone()).await?;
-                Arc::new(
-                    ComposedLocalAgentStore::new(records, Arc::new(bucket))
-                        .with_branches(has_branches),
-                )
+                let bucket = Arc::new(bucket);
+                let store = ComposedLocalAgentStore::new(records.clone(), bucket.clone())
+                    .with_branches(has_branches);
+                (Arc::new(store) as Arc<dyn Backend>, Blobs::Bucket(bucket))
             }
-            Some(blobs) => Arc::new(
-                ComposedLocalAgentStore::new(records, blobs.open().await?)
+            Some(url) => {
+                let blobs = url.open().await?;
+                let store = ComposedLocalAgentStore::new(records.clone(), blobs.clone())
                     .with_branches(has_branches)
-                    .with_loss_check(blobs.path().is_some()),
-            ),
-            None => records,
-        })
+                    .with_loss_check(url.path().is_some());
+                let blobs =
+                    if *url == StoreUrl::Memory { Blobs::Ignored } else { Blobs::Store(blobs) };
+                (Arc::new(store) as Arc<dyn Backend>, blobs)
+            }
+            None => (records.clone(), Blobs::Unnamed),
+        };
+        Ok((store, DeletionCheck { records, blobs }))
     }
 
     /// Opens a store that should exist already, so that a mistyped path creates nothing.
@@ -190,6 +181,16 @@ impl Stores {
     ///
     /// Fails as [`open`](Self::open) does, or if the store does not exist.
     pub async fn open_existing(&self) -> Result<Arc<dyn Backend>> {
+        Ok(self.open_for_deleting().await?.0)
+    }
+
+    /// Like [`open_existing`](Self::open_existing), and also returns the check that a tree should
+    /// pass before it is deleted.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`open_existing`](Self::open_existing) does.
+    pub async fn open_for_deleting(&self) -> Result<(Arc<dyn Backend>, DeletionCheck)> {
         self.records.repair().await;
         if !self.exists() {
             let url = &self.records;
@@ -197,6 +198,6 @@ impl Stores {
                 "there is no store at {url}: check --store and --dir"
             )));
         }
-        self.open().await
+        self.open_with_check().await
     }
 }

@@ -369,7 +369,7 @@ impl JournalWriter {
                 Some(self.due_at.unwrap_or(Timestamp(i64::MAX)).min(Timestamp::now()))
             }
             // Another worker, or this one after a restart, may have the right settings.
-            Some(SuspendCause::Outage | SuspendCause::Settings) => {
+            Some(SuspendCause::Outage | SuspendCause::Settings | SuspendCause::Store) => {
                 Some(Timestamp::now().plus(retry_delay(suspensions)))
             }
             Some(_) => None,

@@ -128,6 +128,21 @@ async fn a_store_outage_of_under_fifteen_seconds_is_retried_and_a_longer_one_sus
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_outage_of_part_of_the_store_is_recorded_and_workers_try_again() {
+    let rig = Rig::new();
+    let (run, prompt) = mid_write(&rig).await;
+    rig.wire.state().failing_kind = Some("callFinished");
+    rig.unblock_all();
+    assert_eq!(run.wait().await.unwrap().cause, Some(SuspendCause::Store));
+    assert_eq!(rig.statuses().await, [Status::Suspended]);
+    assert!(due_in(&rig).await <= 60 * SECOND);
+
+    rig.wire.state().failing_kind = None;
+    answer(&rig.options(), &prompt).await;
+    assert_eq!(rig.ran(), ["a", "b"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_short_outage_while_the_owner_catches_up_stops_no_tool() {
     let rig = Rig::new();
     let (run, _) = mid_write(&rig).await;

@@ -1,11 +1,14 @@
 //! A router builder that requires every route to state who may call it.
 
+use std::sync::Arc;
+
 use axum::{Router, middleware::from_fn_with_state};
+use tokio::sync::Semaphore;
 use utoipa::openapi::{OpenApi, security::SecurityRequirement};
 use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
 
 use super::{Role, guard::authorise};
-use crate::Server;
+use crate::{Server, spool};
 
 pub(crate) struct Routes {
     /// `None` if the routes are only being described.
@@ -32,6 +35,23 @@ impl Routes {
         }
         self.router = self.router.routes((schemas, paths, handlers));
         self
+    }
+
+    /// Like [`api`](Self::api), for responses that can be large. Only `at_once` of them are built
+    /// at a time, and they are [spooled](spool).
+    pub(crate) fn large(
+        self,
+        role: Role,
+        at_once: usize,
+        routes: UtoipaMethodRouter<Server>,
+    ) -> Self {
+        let (schemas, paths, mut handlers) = routes;
+        // Over stdio a response is one frame, which has to be in memory.
+        if self.server.as_ref().is_some_and(|server| server.program().is_none()) {
+            let permits = Arc::new(Semaphore::new(at_once));
+            handlers = handlers.route_layer(from_fn_with_state(permits, spool::respond));
+        }
+        self.api(role, (schemas, paths, handlers))
     }
 
     /// Adds routes that need `role` and are omitted from the OpenAPI document.

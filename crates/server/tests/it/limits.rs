@@ -133,3 +133,23 @@ fn a_limit_cannot_be_raised_above_the_servers() {
     assert_contains(&text(&refusal, "message"), "which is 2");
     client.post(&route, json!({"maxSteps": 2}), 200);
 }
+
+#[test]
+fn stalled_readers_of_a_large_output_delay_nobody_and_receive_all_of_it() {
+    let (_app, client) = App::start(|request| match request.turns {
+        0 => call("count", json!({"to": 200_000})),
+        _ => say("done"),
+    });
+    let (agent, run) = client.start(json!({"prompt": "go"}));
+    client.result(&run);
+    let output = text(&events_of_type(&client, &agent, "callFinished")[0], "fullOutput");
+    let route = format!("GET {agent}/outputs/{output}");
+    let expected: String = (0..200_000).map(|number| format!("{number}\n")).collect();
+
+    let stalled = [(); 8].map(|()| client.request(&route, "", "").unwrap());
+
+    for response in stalled.into_iter().rev() {
+        assert_contains(&response.head, &format!("content-length: {}\r\n", expected.len()));
+        assert!(response.text().unwrap() == expected);
+    }
+}

@@ -31,6 +31,8 @@ pub(crate) struct State {
     pub(crate) claim_delay: Duration,
     /// A commit that another process makes just before the next run is suspended.
     pub(crate) ahead_of_suspension: Option<Commit>,
+    /// Commits that have an event of this kind fail, as those with blobs do if S3 is down.
+    pub(crate) failing_kind: Option<&'static str>,
     down_until: Option<Instant>,
 }
 
@@ -54,6 +56,10 @@ impl Tap for Wire {
     async fn commit(&self, store: &dyn LocalAgentStore, commit: Commit) -> store::Result<Receipt> {
         self.reach()?;
         let Commit::Tree(tree) = &commit else { return store.commit(commit).await };
+        let failing = self.state().failing_kind;
+        if failing.is_some_and(|kind| tree.events().any(|event| event.kind == kind)) {
+            return Err(StoreError::unavailable("the blob store", "it is down"));
+        }
         let left = self.state().commits_left;
         match left {
             Some(0) => std::future::pending().await,

@@ -1,6 +1,6 @@
 //! `cancel`, `archive` and `rm`.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use abide::{
     control,
@@ -64,8 +64,10 @@ pub(super) async fn archive(args: args::Archive) -> Result {
 
 pub(super) async fn remove(args: args::Target) -> Result {
     let context = args.location.context()?;
-    let (store, found) = context.find(&args.id).await?;
-    context.stores.require_blobs_of(&*store, &found.root.as_tree()).await?;
+    let (store, check) = context.stores.open_for_deleting().await?;
+    let store: Arc<dyn LocalAgentStore> = store;
+    let found = host::find(&*store, &args.id).await?;
+    check.require_blobs_of(&found.root.as_tree()).await?;
     FRAMEWORKS.remove(&store, &found.agent).await?;
     let index = SearchIndex::new(store, context.stores.search_folder());
     if let Err(error) = index.erase(found.agent.as_tree()).await {

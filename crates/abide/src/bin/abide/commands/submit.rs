@@ -99,7 +99,10 @@ async fn wait(
                 for record in records {
                     // Workers retry after these suspensions, so no outcome will report them.
                     if let Event::Suspended(why) = &record.event
-                        && matches!(why.cause, SuspendCause::Settings | SuspendCause::Outage)
+                        && matches!(
+                            why.cause,
+                            SuspendCause::Settings | SuspendCause::Outage | SuspendCause::Store
+                        )
                     {
                         let retry = retry_note(store, &record.agent).await;
                         tracing::warn!("a worker has postponed the run: {}{retry}", why.reason);

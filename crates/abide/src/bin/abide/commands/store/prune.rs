@@ -14,6 +14,7 @@ use abide::{
 };
 use futures_util::StreamExt;
 use indicatif::HumanBytes;
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     args,
@@ -23,7 +24,7 @@ use crate::{
 
 pub(super) async fn prune(args: args::Prune) -> Result {
     let context = args.location.context()?;
-    let backend = context.stores.open_existing().await?;
+    let (backend, check) = context.stores.open_for_deleting().await?;
     let store: Arc<dyn LocalAgentStore> = backend.clone();
     let before = Timestamp::now().minus(args.older_than);
     let size_before = backend.size_bytes().await?;
@@ -36,7 +37,7 @@ pub(super) async fn prune(args: args::Prune) -> Result {
     let mut filter = Filter::of_project(project);
     // The listing starts with the newest root, so skip to the first one that is old enough.
     filter.after = Some((before, "".into()));
-    let (context, store, frameworks) = (&context, &store, &frameworks);
+    let (context, store, frameworks, check) = (&context, &store, &frameworks, &check);
     let (mut pruned, unclear, is_dry_run) = (0, &AtomicU64::new(0), args.dry_run);
     let delete = |root: AgentSummary| async move {
         let has_ended = !root.status.is_unfinished();
@@ -48,7 +49,7 @@ pub(super) async fn prune(args: args::Prune) -> Result {
             return Ok(None);
         }
         if has_ended {
-            context.stores.require_blobs_of(&**store, &root.agent_id.as_tree()).await?;
+            check.require_blobs_of(&root.agent_id.as_tree()).await?;
         }
         let is_pruned = match (has_ended, is_dry_run) {
             (false, _) => false,
@@ -57,8 +58,11 @@ pub(super) async fn prune(args: args::Prune) -> Result {
         };
         Ok::<_, Error>(is_pruned.then_some(root))
     };
-    let mut deletions = overlap::each(frameworks.roots(&**store, filter), |_| 12, delete);
-    let mut exit = Exit::Finished;
+    // An outage starts no more deletions, but the rest of its group has run and must be reported.
+    let stop = CancellationToken::new();
+    let roots = frameworks.roots(&**store, filter).take_until(stop.cancelled());
+    let mut deletions = overlap::each(roots, |_| 12, delete);
+    let (mut exit, mut outage) = (Exit::Finished, None::<Error>);
     while let Some(deleted) = deletions.next().await {
         match deleted {
             Ok(None) => continue,
@@ -70,7 +74,11 @@ pub(super) async fn prune(args: args::Prune) -> Result {
                     root.agent_id, root.status, root.name
                 )))?;
             }
-            Err(error @ Error::Store(StoreError::Unavailable { .. })) => return Err(error.into()),
+            Err(error @ Error::Store(StoreError::Unavailable { .. })) if outage.is_none() => {
+                stop.cancel();
+                outage = Some(error);
+                continue;
+            }
             Err(error) => {
                 tracing::warn!("cannot prune a tree: {error}");
                 // Unlike an unreadable tree, a refusal means that the command has to change.
@@ -81,6 +89,9 @@ pub(super) async fn prune(args: args::Prune) -> Result {
             }
         }
         pruned += 1;
+    }
+    if let Some(error) = outage {
+        return Err(error.into());
     }
 
     let unclear = unclear.load(Relaxed);
