@@ -57,8 +57,8 @@ pageTest("a conversation is started and continued", async ({ page }) => {
   await box.press("Shift+Enter");
   await box.pressSequentially("line");
   await box.press("Enter");
-  await see(page, "You said: Second line");
-  assert.deepEqual(await page.locator(".entries .prose").allTextContents(), [
+  await see(page, "You said: Second");
+  assert.deepEqual(await page.locator(".entries :is(.prose, .markdown p)").allInnerTexts(), [
     ...["First things", "You said: First things"],
     ...["Second\nline", "You said: Second\nline"],
   ]);

@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { press } from "./support/decisions.js";
 import { button, pageTest, see, seeStatus } from "./support/session.js";
 
 pageTest(
@@ -24,7 +25,7 @@ pageTest(
     await page.getByLabel("Continue the conversation").fill("Deploy");
     await page.keyboard.press("Enter");
     await see(page.locator(".approval"), "9007199254740993");
-    await button(page, "Approve").click();
+    await press(page, "Approve");
     await see(page, "Outcome:");
     await seeStatus(page, "finished");
 

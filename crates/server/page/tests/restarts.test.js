@@ -55,7 +55,7 @@ pageTest("the page survives a kill -9, and shows the crash and the resume", asyn
   await page.getByRole("link", { name: "Transcript" }).click();
   await see(page, "The wait is over.");
   // The new server's worker has a checkout of its own.
-  await see(page, "This run has resumed in another directory.");
+  await see(page, "The run continued in another directory.");
   assert.equal(await page.locator(".entries > li").count(), 4);
 });
 
