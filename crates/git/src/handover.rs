@@ -16,7 +16,7 @@ use crate::{
     scratch::Scratch,
     stored::{
         load::Loaded,
-        manifest::{Gap, Manifest, Manifests},
+        manifest::{Gap, HeadMove, Manifest, Manifests},
         snapshot::Layer,
     },
 };
@@ -64,7 +64,7 @@ pub async fn diff(history: &History, repository: &Path) -> Result<Diff> {
     let work = Work::load(history, repository).await?;
     unblock(move || {
         let command = ["diff-tree", "-p", "-M", "--binary", "--no-ext-diff", "--no-textconv"];
-        let (origin, tree) = (work.start_of_diff()?, work.with_outside_commits()?);
+        let (origin, tree) = work.ends_of_diff()?;
         let trees = [origin.as_str(), tree.as_str()];
         Ok(Diff {
             patch: work.scratch.git.call(&command).args(trees).run()?,
@@ -212,16 +212,62 @@ impl Work {
         Ok(changes)
     }
 
-    /// Returns the files, together with what the agent's commits changed outside the workspace.
-    fn with_outside_commits(&self) -> Result<Oid> {
+    /// Returns the files before and after the agent's work, which includes what its commits changed
+    /// outside the workspace.
+    fn ends_of_diff(&self) -> Result<(Oid, Oid)> {
         let Self { scratch, last, tree, .. } = self;
+        let start = self.start_of_diff()?;
         if last.folder.is_empty() || last.head == last.base {
-            return Ok(tree.clone());
+            return Ok((start, tree.clone()));
         }
         let head_tree = scratch.git.tree_of(last.head.as_ref())?;
         let mut committed = self.committed(&head_tree)?;
         committed.retain(|change| !change.path.as_path().starts_with(&last.folder));
-        scratch.patched(tree, committed.iter().map(Change::outcome)).map_err(corrupt)
+        let origins = self.without_agents_commits(&committed)?;
+        let origins = origins.iter().map(|(path, entry)| (path, entry.as_ref()));
+        let start = scratch.patched(&start, origins).map_err(corrupt)?;
+        let end = scratch.patched(tree, committed.iter().map(Change::outcome)).map_err(corrupt)?;
+        Ok((start, end))
+    }
+
+    /// Returns what each path in `committed` would be if only the user had made commits.
+    fn without_agents_commits(
+        &self,
+        committed: &[Change],
+    ) -> Result<BTreeMap<RepoPath, Option<Entry>>> {
+        let Self { scratch, last, .. } = self;
+        let mut origins: BTreeMap<RepoPath, Option<Entry>> =
+            committed.iter().map(|change| (change.path.clone(), change.old.clone())).collect();
+        for HeadMove { from, to } in last.users_moves.iter().take(HeadMove::MAX_LISTED) {
+            // The last chain need not have a commit that was later discarded.
+            let trees = (scratch.git.tree_of(from.as_ref()), scratch.git.tree_of(to.as_ref()));
+            let (Ok(from), Ok(to)) = trees else { continue };
+            for change in scratch.diff(&from, &to)? {
+                let Some(origin) = origins.get_mut(&change.path) else { continue };
+                *origin = match (origin.take(), &change.old, &change.new) {
+                    // A file that the agent created is the agent's as a whole.
+                    (None, Some(_), _) => None,
+                    (Some(first), Some(old), Some(new))
+                        if first != *old
+                            && first.mode != Entry::SUBMODULE
+                            && !change.involves_submodule() =>
+                    {
+                        let contents = scratch.read([&first.oid, &old.oid, &new.oid])?;
+                        let merged = merge::without_agents_work(
+                            &contents[&first.oid],
+                            &contents[&old.oid],
+                            &contents[&new.oid],
+                        );
+                        let mode = if new.mode == old.mode { first.mode } else { new.mode };
+                        let oid = Oid::of_blob(&merged, scratch.is_sha256);
+                        scratch.unpack(&[merged.into()], &[])?;
+                        Some(Entry { mode, oid })
+                    }
+                    _ => change.new.clone(),
+                };
+            }
+        }
+        Ok(origins)
     }
 
     /// Returns `origin` without those edits of the user's that the agent stashed or discarded.

@@ -259,6 +259,9 @@ impl Saver {
                 (next.base, next.head) = (head.commit.clone(), head.commit.clone());
                 files.rebase(workspace, next.base_tree.clone())?;
                 self.chain_cost = None;
+                refs.users_moves.clear();
+            } else if turn != Turn::Command && files.has_user && !last.folder.is_empty() {
+                refs.note_users_move(&head, last);
             }
             finder.take_scan(workspace, files, scan, (turn, head.commit == next.base))?;
             refs.scan(workspace, (head, next.base.as_ref()), turn == Turn::Command)?;
@@ -277,6 +280,7 @@ impl Saver {
         files.update(workspace)?;
 
         (next.site, next.home) = (self.marker.site.clone(), self.marker.home.clone());
+        next.users_moves.clone_from(&refs.users_moves);
         next.place = match refs.head.branch.clone() {
             branch if branch == next.home => Place::Home,
             Some(it) if !files.secrets.finds_secret(workspace, it.0.as_bytes()) => {
@@ -368,6 +372,7 @@ impl Manifest {
             head,
             home,
             branches,
+            users_moves: Vec::new(),
             tree,
             origin,
             left_out,

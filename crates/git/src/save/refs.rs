@@ -12,7 +12,7 @@ use crate::{
     error::{Result, garbled},
     names::{Branch, Oid},
     repo::Head,
-    stored::manifest::{Manifest, Place},
+    stored::manifest::{HeadMove, Manifest, Place},
     workspace::Workspace,
 };
 
@@ -27,6 +27,8 @@ pub(super) struct Refs {
     pub(super) head: Head,
     /// The branches to save, with their tips.
     pub(super) branches: BTreeMap<Branch, Oid>,
+    /// See [`Manifest::users_moves`].
+    pub(super) users_moves: Vec<HeadMove>,
     owners: Owners,
     /// Where a copy of `owners` is stored for the next process that works in this checkout.
     path: PathBuf,
@@ -52,7 +54,26 @@ impl Refs {
         let stored = json.and_then(|json| serde_json::from_slice(&json).ok());
         let is_complete = stored.is_some();
         let owners = stored.unwrap_or_else(|| Owners::of(last));
-        Self { head: Head::default(), branches: BTreeMap::new(), owners, path, is_complete }
+        let (head, branches) = (Head::default(), BTreeMap::new());
+        Self { head, branches, users_moves: last.users_moves.clone(), owners, path, is_complete }
+    }
+
+    /// Counts a move of `HEAD` to `head` as the user's. Call this before [`scan`](Self::scan).
+    pub(super) fn note_users_move(&mut self, head: &Head, last: &Manifest) {
+        let is_scanned = self.head != Head::default();
+        let from = if is_scanned { &self.head.commit } else { &last.head };
+        // A checkpoint that lacks some of the agent's work may not show where the agent left `HEAD`.
+        let is_known = is_scanned || !last.left_out.named.iter().any(|gap| gap.is_essential);
+        if !is_known || *from == head.commit {
+            return;
+        }
+        let (from, to) = (from.clone(), head.commit.clone());
+        let continued = self.users_moves.last_mut().filter(|it| it.to == from || it.from == from);
+        if let Some(previous) = continued {
+            previous.to = to;
+        } else if self.users_moves.len() < HeadMove::MAX_LISTED {
+            self.users_moves.push(HeadMove { from, to });
+        }
     }
 
     /// Returns the stash entries that the agent made.

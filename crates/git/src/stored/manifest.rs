@@ -38,6 +38,10 @@ pub(crate) struct Manifest {
     /// while it is checked out.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) branches: BTreeMap<Branch, Oid>,
+    /// How the user has moved `HEAD` since the base, oldest first. It is recorded only if the
+    /// workspace is a subfolder, because the snapshot shows who changed the files inside it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) users_moves: Vec<HeadMove>,
     /// In format 1 only, the git tree of the files.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) tree: Option<Oid>,
@@ -62,6 +66,18 @@ pub(crate) enum Place {
     Home,
     Detached,
     Branch(Branch),
+}
+
+/// A move of `HEAD`. `None` stands for the state before the first commit.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct HeadMove {
+    pub(crate) from: Option<Oid>,
+    pub(crate) to: Option<Oid>,
+}
+
+impl HeadMove {
+    /// The most moves that a manifest lists. Any later ones count as the agent's.
+    pub(crate) const MAX_LISTED: usize = 50;
 }
 
 /// The files that are saved as the agent's work, but whose changes may be the user's.
@@ -235,6 +251,7 @@ mod tests {
         assert_reads_back::<Manifest>(serde_json::json!({
             "version": 2, "site": "s", "base": oid, "baseTree": oid, "head": oid, "place": "home",
             "home": "main", "branches": {"fix": oid}, "local": [".env"],
+            "usersMoves": [{"from": oid, "to": oid}],
             "uncertain": {"named": ["notes"], "more": true},
             "leftOut": {
                 "named": [

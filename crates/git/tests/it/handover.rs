@@ -102,6 +102,58 @@ async fn a_store_that_the_user_committed_stays_on_the_branch_and_is_not_in_the_p
 }
 
 #[tokio::test]
+async fn the_users_commits_outside_the_workspace_are_not_in_the_patch() {
+    for is_suspended in [true, false] {
+        let (world, mut tree) = (World::new(), Tree::new());
+        let (first, fresh) = (world.checkout("first"), world.checkout("fresh"));
+        let workspace = first.join("src");
+        tree.start(&workspace).await;
+        for line in [1, 2] {
+            tree.step("echo agent | tee -a lib >> ../a; git commit -qam agent").await;
+            let script = format!(
+                "cd ..; sed -i {line}s/.*/user/ a; echo user >> b; echo user > new{line}
+                 git add -A; git commit -qm user"
+            );
+            if is_suspended {
+                sh(&workspace, &script);
+                tree.resume(&workspace).await;
+            } else {
+                tree.idle(&script).await;
+            }
+        }
+        tree.step("echo agent >> ../new1; git commit -qam agent").await;
+
+        assert_eq!(tree.changed(&fresh).await, ["a", "new1", "src/lib"]);
+        let patch = tree.patch(&fresh).await;
+        assert_eq!(patch.matches("+agent").count(), 5, "{patch}");
+        assert!(!patch.contains("+user") && !patch.contains("-user"), "{patch}");
+        tree.resume(&fresh.join("src")).await;
+        assert_eq!(head_commit(&fresh).await.unwrap(), head_commit(&first).await.unwrap());
+        assert_eq!(tree.patch(&fresh).await, patch);
+    }
+}
+
+#[tokio::test]
+async fn a_commit_that_was_not_saved_before_a_resume_is_still_the_agents() {
+    for is_killed in [true, false] {
+        let (world, mut tree) = (World::new(), Tree::new());
+        let workspace = world.checkout("first").join("src");
+        let script = "seq 2000 > ../b; git commit -qam agent";
+        tree.options.max_bytes = 1000;
+        tree.start(&workspace).await;
+        tree.options.max_bytes = 1 << 20;
+        if is_killed {
+            sh(&workspace, script);
+            tree.recover(&workspace).await;
+        } else {
+            assert!(tree.step(script).await.contains("the commits up to"));
+            tree.resume(&workspace).await;
+        }
+        assert_eq!(tree.changed(&world.origin()).await, ["b"]);
+    }
+}
+
+#[tokio::test]
 async fn a_branch_that_the_agent_made_and_left_is_restored_and_applied() {
     let (world, mut tree) = (World::new(), Tree::new());
     let (first, fresh) = (world.checkout("first"), world.checkout("fresh"));
