@@ -79,12 +79,13 @@ export function steadyButton({ label, className, onPress, onIgnored }) {
   observer.observe(button);
 
   /** @param {MouseEvent} click */
-  function onclick({ detail: clicks }) {
-    if (clicks === 0) return onPress();
-    if (clicks > 1) return;
+  function onclick(click) {
+    if (click.detail === 0) return onPress();
+    if (click.detail > 1) return;
     const place = measure(button);
     if (!hasJustMoved(place) && !place.isUnaimed) return onPress();
     if (!hasJustMoved(place)) place.isUnaimed = false;
+    click.preventDefault();
     onIgnored?.();
   }
 

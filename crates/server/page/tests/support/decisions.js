@@ -17,7 +17,8 @@ export async function steadied(target) {
 }
 
 /**
- * Clicks such a button as a person would, by moving the pointer to it when it is still.
+ * Clicks such a button as a person would, by moving the pointer to it when it is still. If the
+ * page moves at the last moment, the click is ignored and is made again.
  * @param {Page | Locator} scope
  * @param {string} name
  */
@@ -25,7 +26,13 @@ export async function press(scope, name) {
   const target = button(scope, name);
   await target.page().mouse.move(0, 0);
   await steadied(target);
+  const click = await target.evaluateHandle((it) => {
+    const seen = { isIgnored: false };
+    it.addEventListener("click", (event) => (seen.isIgnored = event.defaultPrevented));
+    return seen;
+  });
   await target.click();
+  if ((await click.jsonValue()).isIgnored) await press(scope, name);
 }
 
 /**
