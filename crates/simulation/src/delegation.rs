@@ -25,7 +25,11 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::{Clock, Coverage, Simulation, Tap, Tapped, fault::Fault, history::PROCESS_TIMEOUT};
+use crate::{
+    Clock, Coverage, Simulation, Tap, Tapped,
+    fault::{Claims, Fault},
+    history::PROCESS_TIMEOUT,
+};
 
 /// The prompts that the first subagent receives, in order.
 const PROMPTS: [&str; 3] = ["<first>", "<message>", "<again>"];
@@ -37,6 +41,7 @@ struct Process {
     spec: ToolSpec,
     died: Notify,
     told_to_stop: Notify,
+    claims: Claims,
 }
 
 /// What all the processes of one history have done.
@@ -65,12 +70,15 @@ pub(crate) fn at_every_commit(simulation: &Simulation) -> Coverage {
 fn run(simulation: &Simulation, fault: Option<(usize, Fault)>, coverage: &mut Coverage) -> usize {
     let seen = Arc::new(Mutex::new(Seen::default()));
     let is_over = (0..2).any(|_| {
-        let (died, told_to_stop) = Default::default();
+        let (died, told_to_stop, claims) = Default::default();
         let spec = ToolSpec::new("write", "", json!({}));
-        let process = Arc::new(Process { seen: seen.clone(), fault, spec, died, told_to_stop });
+        let process =
+            Arc::new(Process { seen: seen.clone(), fault, spec, died, told_to_stop, claims });
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         runtime.enable_all().start_paused(simulation.clock == Clock::Paused);
-        let running = async { timeout(PROCESS_TIMEOUT, process.work(simulation)).await };
+        let running = async {
+            timeout(PROCESS_TIMEOUT, process.claims.outlast(process.work(simulation))).await
+        };
         match runtime.build().expect("a runtime can be built").block_on(running) {
             Ok(Ok(is_over)) => is_over,
             failure => panic!("{failure:?} with {fault:?}"),
@@ -244,6 +252,7 @@ impl Tap for Process {
     }
 
     async fn claim(&self, store: &dyn LocalAgentStore, claim: Claim) -> StoreResult<Claimed> {
+        let _in_flight = self.claims.begin().await;
         let claimed = store.claim(Claim { ttl: Duration::from_secs(600), ..claim }).await?;
         if let Claimed::Granted(lease) = &claimed {
             self.seen().leases.push(lease.clone());

@@ -185,6 +185,7 @@ impl Tap for Process {
 
     // The store's clock cannot be paused, so leases are long and the simulation ends them itself.
     async fn claim(&self, store: &dyn LocalAgentStore, claim: Claim) -> Result<Claimed> {
+        let _in_flight = self.world.claims.begin().await;
         let mut claimed = store.claim(Claim { ttl: Duration::from_secs(600), ..claim }).await?;
         if let Claimed::Granted(lease) = &mut claimed {
             self.world.leases.lock().unwrap().push(lease.clone());
@@ -198,5 +199,26 @@ impl Tap for Process {
 
     async fn renew(&self, _: &dyn LocalAgentStore, _: &Lease) -> Result<()> {
         if self.is_partitioned.load(Relaxed) { future::pending().await } else { Ok(()) }
+    }
+}
+
+/// The claims that are in flight.
+///
+/// The simulation expires the leases that it has seen granted, so a process must not end between
+/// sending a claim and receiving its answer.
+#[derive(Default)]
+pub(crate) struct Claims(tokio::sync::RwLock<()>);
+
+impl Claims {
+    /// Returns a guard to keep until the claim has been answered.
+    pub(crate) async fn begin(&self) -> impl Send {
+        self.0.read().await
+    }
+
+    /// Runs a process's `work`, and then waits for its claims.
+    pub(crate) async fn outlast<T>(&self, work: impl Future<Output = T>) -> T {
+        let result = work.await;
+        drop(self.0.write().await);
+        result
     }
 }

@@ -20,7 +20,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::{
     Clock, Coverage, Simulation, Tapped, fakes,
-    fault::{Fault, Faults, Process},
+    fault::{Claims, Fault, Faults, Process},
     images, limits,
     oracle::Oracle,
     scenario::Scenario,
@@ -36,6 +36,7 @@ pub(crate) struct World {
     pub(crate) has_stall: bool,
     /// The leases that were granted to the processes that are still alive.
     pub(crate) leases: Mutex<Vec<Lease>>,
+    pub(crate) claims: Claims,
     clock: Clock,
     faults: Mutex<Faults>,
     commits: AtomicUsize,
@@ -54,6 +55,7 @@ pub(crate) fn run(
         scenario: scenario.clone(),
         has_stall: faults.has_stall(),
         leases: Mutex::default(),
+        claims: Claims::default(),
         clock: simulation.clock,
         faults: Mutex::new(faults.clone()),
         commits: AtomicUsize::new(0),
@@ -66,8 +68,8 @@ pub(crate) fn run(
     let is_over = (0..max_processes).any(|process_number| {
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         runtime.enable_all().start_paused(simulation.clock == Clock::Paused);
-        let running =
-            async { timeout(PROCESS_TIMEOUT, world.run_process(simulation, process_number)).await };
+        let process = world.claims.outlast(world.run_process(simulation, process_number));
+        let running = async { timeout(PROCESS_TIMEOUT, process).await };
         let runtime = runtime.build().expect("a runtime can be built");
         match runtime.block_on(AssertUnwindSafe(running).catch_unwind()) {
             Ok(Ok(Ok(is_over))) => return is_over || !world.oracle().violations.is_empty(),
