@@ -6,20 +6,17 @@
 //! identity, so a copy of the file, such as one in a container image, matches no lease.
 
 use std::{
+    collections::HashSet,
     fs::{self, File},
     io,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
     time::Duration,
 };
 
-use abide_store_api::{Fence, Result};
+use abide_store_api::{Claim, Fence, Result};
 use sha2::{Digest, Sha256};
-use tokio::{
-    sync::{Mutex, OnceCell},
-    task::spawn_blocking,
-    time::Instant,
-};
+use tokio::{task::spawn_blocking, time::Instant};
 
 use crate::{database::Database, lease};
 
@@ -29,31 +26,43 @@ const MARK_PREFIX: &str = " (handle ";
 const DIGEST_BYTES: usize = 8;
 
 /// This store handle, and this user's other handles of the same store on this machine.
+///
+/// No lock is held while waiting, because a caller may stop polling a `watch`.
 #[derive(Debug)]
 pub(crate) struct Handles {
     database: Arc<Database>,
     /// Created on first use. It is `None` if that failed, and leases then only expire.
-    own: OnceCell<Option<LockFile>>,
+    own: Arc<OnceLock<Option<LockFile>>>,
+    /// The fences of the leases that may have this handle's mark.
+    fences: Mutex<HashSet<Fence>>,
     next_search: Mutex<Instant>,
 }
 
 impl Handles {
     pub(crate) fn new(database: Arc<Database>) -> Self {
-        Self { database, own: OnceCell::new(), next_search: Mutex::new(Instant::now()) }
+        let (own, fences) = Default::default();
+        Self { database, own, fences, next_search: Mutex::new(Instant::now()) }
     }
 
-    /// Returns `holder` with this handle's mark.
-    pub(crate) async fn marked(&self, holder: &str) -> String {
-        format!("{holder}{}", self.own().await.map_or("", |own| &own.mark))
+    /// Returns the holder of `claim`, with this handle's mark.
+    pub(crate) async fn mark(&self, claim: &Claim) -> String {
+        let mark = self.own().await.map_or("", |own| &own.mark);
+        locked(&self.fences).insert(claim.fence);
+        format!("{}{mark}", claim.holder)
     }
 
-    /// Releases the leases of every handle whose process has died.
+    /// Records that no lease has `fence`.
+    pub(crate) fn forget(&self, fence: Fence) {
+        locked(&self.fences).remove(&fence);
+    }
+
+    /// Releases the leases of every handle that has been dropped, or whose process has died.
     pub(crate) async fn release_dead(&self) -> Result<()> {
         let Some(own) = self.own().await else { return Ok(()) };
-        let mut next_search = self.next_search.lock().await;
-        if Instant::now() < *next_search {
+        if Instant::now() < *locked(&self.next_search) {
             return Ok(());
         }
+        *locked(&self.next_search) = Instant::now() + SEARCH_INTERVAL;
         let folder = own.folder.clone();
         let dead = spawn_blocking(move || find_dead(&folder)).await.unwrap_or_default();
         if !dead.is_empty() {
@@ -62,18 +71,35 @@ impl Handles {
             let remove = move || dead.iter().for_each(|(path, _)| _ = fs::remove_file(path));
             spawn_blocking(remove).await.ok();
         }
-        *next_search = Instant::now() + SEARCH_INTERVAL;
         Ok(())
     }
 
     async fn own(&self) -> Option<&LockFile> {
-        let create = async || {
-            let place = self.database.place.clone();
-            let created = spawn_blocking(move || LockFile::create(&place)).await.ok()?;
-            created.inspect_err(|error| tracing::debug!("cannot create a lock file: {error}")).ok()
-        };
-        self.own.get_or_init(create).await.as_ref()
+        if self.own.get().is_none() {
+            let (own, place) = (self.own.clone(), self.database.place.clone());
+            let create = move || {
+                let created = LockFile::create(&place);
+                created.inspect_err(|error| tracing::debug!("cannot lock a file: {error}")).ok()
+            };
+            spawn_blocking(move || _ = own.get_or_init(create)).await.ok();
+        }
+        self.own.get()?.as_ref()
     }
+}
+
+impl Drop for Handles {
+    /// Deletes the file, unless the next owner needs it to release a lease.
+    fn drop(&mut self) {
+        if let Some(Some(own)) = self.own.get()
+            && locked(&self.fences).is_empty()
+        {
+            fs::remove_file(&own.path).ok();
+        }
+    }
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Returns a stored holder without its mark.
@@ -105,12 +131,6 @@ impl LockFile {
         lock.lock()?;
         fs::rename(unnamed, &path)?;
         Ok(Self { mark: mark(&path, &lock)?, folder, path, _lock: lock })
-    }
-}
-
-impl Drop for LockFile {
-    fn drop(&mut self) {
-        fs::remove_file(&self.path).ok();
     }
 }
 

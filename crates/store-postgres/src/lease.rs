@@ -19,7 +19,7 @@ use crate::{
 pub(crate) async fn claim(db: &Database, handles: &Handles, claim: &Claim) -> Result<Claimed> {
     handles.release_dead().await?;
     let holder = match claim.tenure {
-        Tenure::Process => handles.marked(&claim.holder).await,
+        Tenure::Process => handles.mark(claim).await,
         Tenure::Timed => claim.holder.clone(),
     };
     let (tree, queue) = match &claim.target {
@@ -33,11 +33,16 @@ pub(crate) async fn claim(db: &Database, handles: &Handles, claim: &Claim) -> Re
         .label(&holder)
         .bind(ttl_ms(claim.ttl));
     let answer = db.row(request).await?;
-    if let Some(name) = answer.optional_label("rival")?.map(unmarked) {
+    let rival = answer.optional_label("rival")?.map(unmarked);
+    let found_tree = answer.optional_label("found_tree")?;
+    if rival.is_some() || found_tree.is_none() {
+        handles.forget(claim.fence);
+    }
+    if let Some(name) = rival {
         let expires_at = Some(Timestamp(answer.value("rival_expires_ms")?));
         return Ok(Claimed::Held(Holder { name, expires_at }));
     }
-    match (answer.optional_label("found_tree")?, &claim.target) {
+    match (found_tree, &claim.target) {
         (Some(tree), _) => {
             Ok(Claimed::Granted(Lease { tree, fence: claim.fence, ttl: Some(claim.ttl) }))
         }

@@ -226,6 +226,7 @@ impl LocalAgentStore for PostgresLocalAgentStore {
 
     async fn release(&self, lease: &Lease) -> Result<()> {
         lease::release(&self.database, lease).await?;
+        self.handles.forget(lease.fence);
         self.wakeups.wake(&Topic::Queues);
         Ok(())
     }

@@ -104,6 +104,15 @@ async fn a_killed_owner_on_this_machine_loses_its_leases_and_a_stopped_one_keeps
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_lease_that_was_never_released_ends_with_its_handle() {
+    let url = Cluster::shared().fresh_url();
+    let (store, dropped) = (open(&url).await, open(&url).await);
+    own(&dropped, "t").await;
+    drop(dropped);
+    with_timeout(acquire(&store, "t", LONG)).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_rejected_commit_does_not_fail_the_others_in_its_batch() {
     let store = open(&Cluster::shared().fresh_url()).await;
     let leases = join_all((0..24).map(async |n| own(&store, &format!("{n}")).await)).await;
