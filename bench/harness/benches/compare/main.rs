@@ -46,7 +46,8 @@ fn compare(names: &[String]) -> Result<()> {
     let known = SECTIONS.map(|(name, _)| name);
     if let Some(name) = names.iter().find(|name| !known.contains(&name.as_str())) {
         return Err(format!(
-            "there is no section {name:?}: choose from workspace, sdk, langgraph, {}",
+            "there is no section {name:?}: choose from workspace, distant, limits, sdk, langgraph, \
+             follow-ups, scale, {}",
             known.join(", ")
         )
         .into());
